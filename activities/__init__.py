@@ -1,0 +1,1 @@
+"""Thin Temporal entry points to supervision and effects."""

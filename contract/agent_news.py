@@ -1,0 +1,179 @@
+"""How a run takes in what its agent did."""
+
+from takeback.contract import episode, names
+from takeback.contract.journal import Action, Checkpoint
+from takeback.contract.models import RunFailure
+from takeback.contract.reports import (
+    Began,
+    Checkpointed,
+    Ended,
+    Entry,
+    Exited,
+    Failed,
+    Launched,
+    Noticed,
+    Succeeded,
+)
+from takeback.contract.requests import Request
+from takeback.contract.state import Ask, RunState
+from takeback.contract.text import clean
+
+WHOLE_AGENT = RunFailure.model_fields["step"].default
+"""The step of a failure that ended the agent itself."""
+
+
+def take(run: RunState, entry: Entry, at: str) -> None:
+    match entry:
+        case Began():
+            _began(run, entry, at)
+        case Ended():
+            _ended(run, entry, at)
+        case Checkpointed():
+            _checkpointed(run, entry, at)
+        case Launched() if entry.launch == run.launch:
+            _launched(run)
+        case Exited() if entry.launch == run.launch:
+            _exited(run, entry, at)
+        case Failed():
+            _failed(run, entry.failure, at)
+        case Succeeded() if _is_retried(run, entry.step):
+            episode.settle_retry(run, None, at)
+        case Noticed():
+            run.notice(entry.text)
+
+
+def admit_failure(run: RunState, at: str, apply_policy: bool = True) -> None:
+    """Let the oldest waiting failure in, if none is open."""
+    if run.failure or not run.waiting_failures or run.state == "taken-over":
+        return
+    episode.fail(run, run.waiting_failures.pop(0), at)
+    if apply_policy:
+        _roll_back_by_policy(run)
+
+
+def record_cancel(run: RunState, ask: Ask, at: str) -> str:
+    """The agent has been stopped on a person's word."""
+    event_id = run.emit(at, ask.actor, names.CANCELLED, ask.request.signature())
+    run.leftovers = []
+    if run.state == "taken-over":
+        run.state, run.handled = episode.resting_state(run), []
+    episode.interrupt_retry(run, "a cancel", at)
+    admit_failure(run, at, apply_policy=False)
+    if run.agent == "finished":
+        return event_id
+    run.agent = "stopped"
+    if run.failure is None:
+        failure = RunFailure(
+            message="The run was cancelled.",
+            retry="safe" if run.setup.retry_safe or not run.dispatched else "unsafe",
+            phase="working" if run.dispatched else "startup",
+        )
+        episode.fail(run, failure, at)
+    if run.failure:
+        run.failure = run.failure.model_copy(update={"cancelled": True})
+    return event_id
+
+
+def _began(run: RunState, entry: Began, at: str) -> None:
+    journal = run.journal
+    journal.actions.append(
+        Action(
+            id=entry.id,
+            label=entry.label,
+            kind=entry.kind,
+            reversible=entry.reversible,
+            position=journal.next_position,
+            started_at=entry.at or at,
+        )
+    )
+    journal.next_position += 1
+    # Picking up a frozen command is part of the hand-back, which should still show afterwards.
+    if not (run.work and run.work.command == "hand_back"):
+        episode.go_on(run)
+
+
+def _ended(run: RunState, entry: Ended, at: str) -> None:
+    action = run.journal.find(entry.id)
+    if action is None or action.outcome != "running":
+        return
+    action.outcome, action.ended_at = entry.outcome, entry.at or at
+    action.effect, action.empty = entry.effect, entry.empty
+    if action.status == "reverted" and not action.empty:
+        # It landed after its compensation, so nobody knows that it is gone.
+        _unknown_again(run, action)
+    shown = action.public()
+    payload = {
+        key: shown[key] for key in ("label", "reversible", "outcome", "summary", "startedAt", "endedAt")
+    }
+    run.progress(at, "agent", "action", {"actionId": action.id, "effectKind": action.kind, **payload})
+
+
+def _unknown_again(run: RunState, action: Action) -> None:
+    for past in run.redoable:
+        past.left -= past.number == action.reverted_by
+    run.redoable = [
+        past for past in run.redoable if past.left or (run.work and run.work.revert == past.number)
+    ]
+    action.status, action.reverted_by = "stuck", None
+    action.problem = "It ended after it was reverted, so its effect may be in place."
+
+
+def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
+    journal = run.journal
+    journal.checkpoints_set += 1
+    id = f"c{journal.checkpoints_set}"
+    label = entry.label or id
+    journal.checkpoints.append(
+        Checkpoint(id=id, label=label, position=journal.next_position, at=entry.at or at)
+    )
+    journal.base = id
+    signature = Request(by=entry.by, reason=entry.reason).signature()
+    actor = "system" if entry.request else "human"
+    payload = {"phase": "confirmed", "checkpointId": id, "checkpointLabel": label, **signature}
+    run.progress(at, actor, "checkpoint", payload, entry.request)
+
+
+def _launched(run: RunState) -> None:
+    run.dispatched = True
+    if run.agent == "starting":
+        run.agent = "running"
+    if run.failure and run.failure.step == WHOLE_AGENT:
+        # A start-up failure was safe only as long as nothing had been dispatched.
+        safety = "safe" if run.setup.retry_safe else "unsafe"
+        run.failure = run.failure.model_copy(update={"retry": safety, "phase": "working", "cancelled": False})
+
+
+def _exited(run: RunState, entry: Exited, at: str) -> None:
+    run.exit_code, run.leftovers = entry.exit_code, entry.leftovers
+    run.agent = "finished" if entry.how == "finished" else "stopped"
+    if entry.how == "finished":
+        take(run, Succeeded(step=WHOLE_AGENT), at)
+        run.emit(at, "agent", names.COMPLETED, {"ok": True, "exitCode": entry.exit_code})
+        if not run.work:
+            episode.go_on(run)
+    elif entry.how == "failed":
+        _failed(run, entry.failure or RunFailure(message="The agent failed."), at)
+    elif entry.how == "cancelled" and not (run.work and (run.work.is_revert or run.work.command == "cancel")):
+        record_cancel(run, Ask(command="cancel", request=Request(reason="Interrupted at its terminal.")), at)
+
+
+def _failed(run: RunState, failure: RunFailure, at: str) -> None:
+    failure = failure.model_copy(update={"message": clean(failure.message)})
+    if _is_retried(run, failure.step):
+        episode.settle_retry(run, failure, at)
+        _roll_back_by_policy(run)
+    elif run.failure and run.failure.step == failure.step:
+        run.failure = failure  # A retry that was interrupted has ended by itself after all.
+    else:
+        run.waiting_failures.append(failure)
+
+
+def _is_retried(run: RunState, step: str) -> bool:
+    return run.state == "retrying" and run.failure is not None and run.failure.step == step
+
+
+def _roll_back_by_policy(run: RunState) -> None:
+    operator_stepping_in = run.work is not None and run.work.command in ("takeover", "cancel")
+    if run.setup.recovery.on_failure == "rollback" and not operator_stepping_in:
+        request = Request(reason="The policy is to roll back on failure.")
+        run.follow_up = Ask(command="rollback", request=request, actor="system")

@@ -1,0 +1,198 @@
+"""Undo, rollback and redo: hold the agent, move one action at a time, then confirm what really happened."""
+
+from takeback.contract import episode, selection
+from takeback.contract.journal import Action
+from takeback.contract.machine import Input, Pending, Result, reduce
+from takeback.contract.models import Refusal
+from takeback.contract.orders import Hold, Order, Revert
+from takeback.contract.reports import Answer, Broke, Findings, Held, Moved, Part
+from takeback.contract.state import Ask, PastRevert, RunState, Work
+
+REDO_DEPTH = 50
+
+
+def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state == "taken-over":
+        return Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
+    if ask.command == "redo" and run.state == "retrying":
+        return Refusal(code="in_progress", reason="A retry is running. Wait for it, or cancel it.")
+    chosen = selection.choose(run, ask, findings)
+    if isinstance(chosen, Refusal):
+        return chosen
+    if findings.blocker:
+        return findings.blocker
+    return None
+
+
+def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
+    chosen = selection.choose(run, ask, findings)
+    assert isinstance(chosen, list)
+    episode.interrupt_retry(run, ask.command, at)
+    work = run.start_work(ask, at)
+    work.horizon = run.journal.next_position
+    if ask.command == "redo":
+        work.revert = run.redoable[-1].number
+        work.queue = [action.id for action in chosen]
+        work.event_id = run.announce(at, ask, {"actionIds": list(work.queue)})
+        return Hold(purpose="revert")
+
+    run.reverts += 1
+    work.revert = run.reverts
+    work.back = episode.resting_state(run)
+    work.queue = [action.id for action in reversed(chosen) if action.reversible]
+    target = run.journal.checkpoint(ask.request.to) or run.journal.base_checkpoint
+    work.checkpoint_id = target.id
+    _request(run, work, [action for action in chosen if action.reversible], at)
+    if not work.queue and not run.agent_live:
+        return _confirm(run, work, at)
+    return Hold(purpose="revert")
+
+
+def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
+    machine = episode.machine_of(run, work.back, actions, run.journal.checkpoint(work.checkpoint_id))
+    machine = reduce(machine, Input(type="UNDO" if work.command == "undo" else "RESTORE", at=at))
+    # The machine confirms an empty restore at once. The run first holds the agent, which may be acting.
+    machine.events = machine.events[:1]
+    machine.state, machine.restored = "undoing" if work.command == "undo" else "restoring", run.restored
+    machine.events[0].payload["actionIds"] = list(work.queue)
+    work.event_id = episode.adopt(run, machine, work)
+
+
+def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
+    current = run.journal.find(work.queue[0]) if work.queue else None
+    if isinstance(answer, Held):
+        run.agent = answer.agent or run.agent
+        _take_latecomers(run, work)
+    elif current and current.status == "reverting":
+        moved = answer if isinstance(answer, Moved) else Moved(failed=Part(), problem=_reason(answer))
+        work.queue.pop(0)
+        _record(run, work, current, moved, at, answered=isinstance(answer, Moved))
+    else:
+        # Nothing is touched while the agent may still be acting.
+        _take_latecomers(run, work)
+        unheld = Moved(failed=Part(), problem=f"The agent could not be stopped: {_reason(answer)}")
+        for id in work.queue:
+            _record(run, work, run.journal.get(id), unheld, at, answered=False)
+        work.queue = []
+    return _next(run, work, at)
+
+
+def _reason(answer: Answer) -> str:
+    return answer.reason if isinstance(answer, Broke) else "The host gave no result."
+
+
+def _take_latecomers(run: RunState, work: Work) -> None:
+    """Actions that the agent began between the request and the hold are part of what is taken back."""
+    request = work.request
+    if work.command == "redo" or request.action is not None or run.setup.attached:
+        return
+    late = [a for a in run.journal.actions if a.position >= work.horizon and request.kind in (None, a.kind)]
+    work.queue[:0] = [action.id for action in reversed(late) if action.reversible]
+
+
+def _next(run: RunState, work: Work, at: str) -> Order | None:
+    while work.queue:
+        action = run.journal.get(work.queue[0])
+        if not action.empty:
+            order = Revert(
+                action=action.model_copy(),
+                redo=work.command == "redo",
+                paths=work.request.paths,
+                force=work.request.force,
+            )
+            work.since, action.status = at, "reverting"
+            return order
+        work.queue.pop(0)
+        if not work.request.paths:
+            _mark_moved(run, work, action)
+    return _confirm(run, work, at)
+
+
+def _record(run: RunState, work: Work, action: Action, moved: Moved, at: str, answered: bool) -> None:
+    """Apply one result. Where the effect divided, the action is split, and its id stays with the rest."""
+    redo = work.command == "redo"
+    action.moves += answered
+    action.status = "reverted" if redo else "stuck" if action.problem else "done"
+    fates = [(f, p) for f, p in (("kept", moved.kept), ("failed", moved.failed), ("taken", moved.taken)) if p]
+    # Reverting goes newest first and redoing oldest first: the parts stand in the order that just worked.
+    copies = [run.journal.split(action, before=redo) for _ in fates[1:]]
+    if redo and copies:
+        run.redoable[-1].left += len(copies)
+    for (fate, part), piece in zip(fates, [action, *reversed(copies)], strict=False):
+        piece.effect = part.effect or piece.effect
+        piece.receipt = part.receipt or piece.receipt
+        if fate == "taken":
+            _mark_moved(run, work, piece)
+        elif fate == "failed":
+            _mark_failed(work, piece, moved.problem)
+    payload = {
+        "actionId": action.id,
+        "ok": moved.failed is None,
+        "problem": moved.problem,
+        "note": moved.note,
+        "startedAt": work.since,
+        "requestEventId": work.event_id,
+    }
+    run.progress(at, "system", "reapplication" if redo else "compensation", payload)
+
+
+def _mark_moved(run: RunState, work: Work, action: Action) -> None:
+    work.moved.append(action.id)
+    action.problem, action.acknowledged = None, False
+    if work.command == "redo":
+        action.status, action.reverted_by, action.receipt = "done", None, None
+        run.redoable[-1].left -= 1
+    else:
+        action.status, action.reverted_by = "reverted", None if action.empty else work.revert
+
+
+def _mark_failed(work: Work, action: Action, problem: str | None) -> None:
+    work.failed.append(action.id)
+    action.problem = problem or "Its reversal failed."
+    if work.command != "redo":
+        action.status, action.acknowledged = "stuck", False
+
+
+def _confirm(run: RunState, work: Work, at: str) -> None:
+    if work.command == "redo":
+        _confirm_redo(run, work, at)
+    else:
+        _confirm_revert(run, work, at)
+    run.work = None
+
+
+def _confirm_revert(run: RunState, work: Work, at: str) -> None:
+    journal = run.journal
+    target = journal.checkpoint(work.checkpoint_id) or journal.base_checkpoint
+    machine = episode.machine_of(run, actions=[], checkpoint=target)
+    settled = set(work.moved + work.failed)
+    asked = [action.id for action in reversed(journal.actions) if action.id in settled]
+    machine.pending = Pending(
+        kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back
+    )
+    episode.adopt(run, reduce(machine, Input(type="CONFIRM", at=at, result=Result(reverted=work.moved))))
+
+    base_before = journal.base
+    if work.command == "rollback":
+        journal.base = target.id
+        for action in journal.actions:
+            if action.position >= target.position and action.in_effect and not action.reversible:
+                action.status, action.problem = "stuck", "It is irreversible."
+    taken = sum(action.reverted_by == work.revert for action in journal.actions)
+    if taken:
+        past = PastRevert(number=work.revert, left=taken, base_before=base_before, base_after=journal.base)
+        run.redoable = [*run.redoable, past][-REDO_DEPTH:]
+
+
+def _confirm_redo(run: RunState, work: Work, at: str) -> None:
+    payload = {"phase": "confirmed", "redone": work.moved, "failed": work.failed}
+    run.progress(at, "system", "redo", payload, outcome_of=work.event_id)
+    if work.moved:
+        run.restored = False
+        if run.state == "restored":
+            run.state = episode.resting_state(run)
+    latest = run.redoable[-1]
+    if latest.left == 0:
+        run.redoable.pop()
+        if run.journal.base == latest.base_after and run.journal.checkpoint(latest.base_before):
+            run.journal.base = latest.base_before

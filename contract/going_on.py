@@ -1,0 +1,198 @@
+"""Retry, takeover, hand-back, resume and checkpoints."""
+
+from takeback.contract import agent_news, episode, names
+from takeback.contract.machine import Input, pause, reduce
+from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Stop
+from takeback.contract.reports import Answer, Broke, Findings, Held
+from takeback.contract.state import Ask, RunState, Work
+from takeback.contract.text import some
+
+_TAKEN_OVER = Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
+_NOT_TAKEN_OVER = Refusal(code="not_taken_over", reason="The run is not taken over. Take it over first.")
+
+
+def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state == "taken-over":
+        return _TAKEN_OVER
+    if run.state == "retrying":
+        return Refusal(code="in_progress", reason="A retry is already running.")
+    if run.failure is None:
+        return Refusal(code="no_failure", reason="Nothing has failed, so there is nothing to retry.")
+    if ask.request.force and not ask.request.reason:
+        return Refusal(code="reason_required", reason="A forced retry needs a reason.")
+    if not ask.request.force:
+        override = "Force it, with a reason, or take over."
+        if run.failure.retry != "safe":
+            reason = f"A retry is unsafe: running it again could repeat a side effect. {override}"
+            return Refusal(code="unsafe", reason=reason)
+        if run.attempts >= run.setup.recovery.max_retries:
+            reason = f"No retries are left: the limit is {run.setup.recovery.max_retries}. {override}"
+            return Refusal(code="retries_exhausted", reason=reason)
+    return findings.blocker
+
+
+def begin_retry(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    assert run.failure
+    machine = episode.machine_of(run)
+    if ask.request.force:
+        machine.failure = run.failure.model_copy(update={"retry": "safe"})
+        machine.max_retries = run.attempts + 1
+    run.start_work(ask, at).event_id = episode.adopt(run, reduce(machine, Input(type="RETRY", at=at)), ask)
+    if run.agent_live:
+        run.agent = "running"
+    else:
+        _count_launch(run)
+    return Retry(launch=run.launch, step=run.failure.step)
+
+
+def end_retry(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    if isinstance(answer, Broke) and run.state == "retrying" and run.failure:
+        update = {"message": f"The retry could not start: {answer.reason}", "phase": "startup"}
+        if run.agent == "starting":
+            run.agent = "stopped"
+        episode.settle_retry(run, run.failure.model_copy(update=update), at)
+
+
+def _count_launch(run: RunState) -> None:
+    run.launch += 1
+    run.agent, run.exit_code, run.leftovers = "starting", None, []
+
+
+def check_takeover(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state == "taken-over":
+        return Refusal(code="taken_over", reason="The run is already taken over.")
+    return None
+
+
+def begin_takeover(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    # The state changes only once the hold is in place, so `taken-over` always means that it is.
+    run.start_work(ask, at)
+    return Hold(purpose="takeover")
+
+
+def end_takeover(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | None:
+    if not isinstance(answer, Held):
+        return _host_failed("The agent could not be held", answer)
+    run.agent = answer.agent or run.agent
+    episode.interrupt_retry(run, "a takeover", at)
+    agent_news.admit_failure(run, at, apply_policy=False)
+    run.handled = []
+    machine = episode.machine_of(run)
+    pause(machine, at)
+    work.event_id = episode.adopt(run, machine, work)
+    run.progress(at, "system", "hold", {"phase": "confirmed", "gated": answer.gated}, work.event_id)
+    return None
+
+
+def check_handle(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state != "taken-over":
+        return _NOT_TAKEN_OVER
+    items = run.open_items
+    if not items:
+        return Refusal(code="unknown_item", reason="No item is open.")
+    if ask.request.id and ask.request.id not in items:
+        return Refusal(code="unknown_item", reason=f"{ask.request.id} is not open. Open: {some(items, 8)}.")
+    return None
+
+
+def begin_handle(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
+    tick = Input(type="HANDLE", id=ask.request.id, handled=ask.request.handled)
+    episode.adopt(run, reduce(episode.machine_of(run), tick))
+
+
+def check_hand_back(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state != "taken-over":
+        return _NOT_TAKEN_OVER
+    unhandled = [item for item in run.open_items if item not in run.handled]
+    if unhandled:
+        return Refusal(code="items_open", reason=f"Not handled yet: {some(unhandled, 8)}.")
+    return findings.blocker if run.agent == "held" and not run.failure else None
+
+
+def begin_hand_back(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    work = run.start_work(ask, at)
+    work.event_id = episode.adopt(run, reduce(episode.machine_of(run), Input(type="HAND_BACK", at=at)), ask)
+    failure, run.failure, run.attempts, run.handled = run.failure, None, 0, []
+    for action in run.journal.actions:
+        action.acknowledged = action.status == "stuck"
+    if failure and failure.step == agent_news.WHOLE_AGENT:
+        # The person did the agent's whole job, so a retry of it that was frozen half way must not go on.
+        work.completes = True
+        return Stop() if run.agent_live else Resume()
+    return Resume(
+        step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_
+    )
+
+
+def end_hand_back(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    _confirm_resume(run, work, answer, at)
+    if work.completes and not isinstance(answer, Broke):
+        run.agent = "stopped" if work.request.raise_ else "finished"
+        payload = {"ok": not work.request.raise_, "byPerson": True}
+        run.emit(at, "human", names.COMPLETED, payload)
+
+
+def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.state == "taken-over":
+        return _TAKEN_OVER
+    if run.failure:
+        return Refusal(code="failure_open", reason="A failure is open. Retry it, or take over and hand back.")
+    if run.agent not in ("held", "stopped"):
+        return Refusal(code="not_held", reason=f"The agent is {run.agent}, not held or stopped.")
+    if run.agent == "stopped" and run.dispatched and not run.setup.retry_safe:
+        reason = (
+            "Running the command again could repeat a side effect, and it was not started with --retry-safe."
+        )
+        return Refusal(code="unsafe", reason=reason)
+    return findings.blocker
+
+
+def begin_resume(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    run.start_work(ask, at).event_id = run.announce(at, ask)
+    if run.agent == "held":
+        return Resume()
+    _count_launch(run)
+    return Resume(launch=run.launch)
+
+
+def end_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    _confirm_resume(run, work, answer, at)
+    if not isinstance(answer, Broke):
+        episode.go_on(run)
+    elif run.agent == "starting":
+        run.agent = "stopped"
+        run.waiting_failures.append(RunFailure(message=answer.reason, retry="safe", phase="resume"))
+
+
+def _confirm_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    if isinstance(answer, Held) and run.agent == "held":
+        run.agent = answer.agent or run.agent
+    problem = answer.reason if isinstance(answer, Broke) else None
+    payload = {"phase": "confirmed", "ok": problem is None, "problem": problem}
+    run.progress(at, "system", "resume", payload, work.event_id)
+
+
+def check_checkpoint(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    return _TAKEN_OVER if run.state == "taken-over" else None
+
+
+def begin_checkpoint(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    event_id = run.start_work(ask, at).event_id = run.announce(at, ask)
+    return Mark(label=ask.request.label, request=event_id)
+
+
+def end_checkpoint(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    if isinstance(answer, Broke):
+        payload = {"phase": "confirmed", "ok": False, "problem": answer.reason}
+        run.progress(at, "system", "checkpoint", payload, work.event_id)
+
+
+def check_message(run: RunState, ask: Ask, findings: Findings) -> Refusal:
+    return Refusal(code="no_conversation", reason="This run's agent has no conversation to take a message.")
+
+
+def _host_failed(what: str, answer: Answer) -> Refusal:
+    return Refusal(
+        code="host_failed", reason=f"{what}: {answer.reason if isinstance(answer, Broke) else '?'}"
+    )

@@ -1,0 +1,154 @@
+"""What a run did: its actions and checkpoints, in order."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from takeback.contract import names
+from takeback.contract.models import Event, Json, Model
+
+
+class Effect(Model):
+    """A reference to stored changes. Only the host can read what `ref` points at."""
+
+    ref: str
+    summary: str = ""
+
+
+class Action(Model):
+    id: str
+    label: str
+    kind: str
+    position: int
+    """Its place in the run. The parts of a split action share one."""
+    reversible: bool = True
+    status: Literal["done", "reverting", "reverted", "stuck"] = "done"
+    outcome: Literal["running", "ok", "failed", "unknown"] = "running"
+    started_at: str
+    ended_at: str | None = None
+    effect: Effect | None = None
+    empty: bool = False
+    """It is known to have changed nothing."""
+    problem: str | None = None
+    acknowledged: bool = False
+    """It is stuck, but a person has handed it back as handled."""
+    receipt: str | None = None
+    """What its reversal replaced, for redo."""
+    reverted_by: int | None = None
+    moves: int = 0
+    """Reversals and redos that reported back. With the id, this names one attempt across crashes."""
+
+    @property
+    def in_effect(self) -> bool:
+        return self.status != "reverted" and not self.empty
+
+    @property
+    def open(self) -> bool:
+        return self.status == "stuck" and not self.acknowledged
+
+    def public(self) -> Json:
+        shown = {
+            "id",
+            "label",
+            "kind",
+            "reversible",
+            "status",
+            "outcome",
+            "started_at",
+            "ended_at",
+            "problem",
+        }
+        summary = self.effect.summary if self.effect else None
+        return {**self.model_dump(mode="json", by_alias=True, include=shown), "summary": summary}
+
+
+class Checkpoint(Model):
+    id: str
+    label: str
+    position: int
+    """The position of the first action after it."""
+    at: str
+
+    @property
+    def number(self) -> int:
+        return checkpoint_number(self.id) or 0
+
+    def public(self) -> Json:
+        return {"id": self.id, "label": self.label, "at": self.at}
+
+
+def checkpoint_number(name: str) -> int | None:
+    """Checkpoints after `start` are c1, c2 and so on."""
+    digits = name.removeprefix("c")
+    return int(digits) if digits != name and digits.isascii() and digits.isdigit() else None
+
+
+class Archive(Model):
+    """The contents of a sealed segment."""
+
+    actions: list[Action] = Field(default_factory=list)
+    checkpoints: list[Checkpoint] = Field(default_factory=list)
+    events: list[Event] = Field(default_factory=list)
+
+
+class Segment(Model):
+    """Enough about sealed actions to know when a request needs them."""
+
+    ref: str
+    actions: int
+    in_effect: int
+    last_position: int
+    first_checkpoint: int
+    last_checkpoint: int
+    last_revert: int
+
+
+class Journal(Model):
+    actions: list[Action] = Field(default_factory=list)
+    checkpoints: list[Checkpoint]
+    base: str = names.START_CHECKPOINT
+    """Where a bare rollback returns to."""
+    next_position: int = 0
+    checkpoints_set: int = 0
+    parts: int = 0
+    segments: list[Segment] = Field(default_factory=list)
+
+    def find(self, id: str | None) -> Action | None:
+        return next((action for action in reversed(self.actions) if action.id == id), None)
+
+    def get(self, id: str) -> Action:
+        action = self.find(id)
+        if action is None:
+            raise KeyError(id)
+        return action
+
+    def checkpoint(self, name: str | None = None) -> Checkpoint | None:
+        """By id, else the newest with that label; with no name, the base."""
+        wanted = name or self.base
+        by_id = (c for c in self.checkpoints if c.id == wanted)
+        by_label = (c for c in reversed(self.checkpoints) if c.label == wanted)
+        return next(by_id, None) or next(by_label, None)
+
+    @property
+    def base_checkpoint(self) -> Checkpoint:
+        return self.checkpoint() or self.checkpoints[0]
+
+    @property
+    def action_count(self) -> int:
+        return len(self.actions) + sum(segment.actions for segment in self.segments)
+
+    @property
+    def anything_in_effect(self) -> bool:
+        return any(a.in_effect for a in self.actions) or any(s.in_effect for s in self.segments)
+
+    def split(self, action: Action, before: bool) -> Action:
+        """A copy of an action, placed right beside it, to hold one part of its effect."""
+        self.parts += 1
+        part = action.model_copy(update={"id": f"{action.id.partition('.')[0]}.{self.parts}", "moves": 0})
+        index = next(i for i, other in enumerate(self.actions) if other is action)
+        self.actions.insert(index if before else index + 1, part)
+        return part
+
+    def absorb(self, archive: Archive) -> None:
+        self.actions = sorted([*archive.actions, *self.actions], key=lambda action: action.position)
+        self.checkpoints = sorted([*archive.checkpoints, *self.checkpoints], key=lambda c: c.number)

@@ -1,0 +1,64 @@
+"""The shapes that every part of the contract shares."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+Actor = Literal["human", "agent", "system"]
+Safety = Literal["safe", "unsafe"]
+State = Literal[
+    "acted", "escalated", "undoing", "restoring", "restored", "retrying", "taken-over", "handed-back"
+]
+AgentStatus = Literal["starting", "running", "waiting", "held", "stopped", "finished"]
+
+
+class Model(BaseModel):
+    """Snake case in Python, camel case on the wire."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, defer_build=True)
+
+    def wire(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+def _absent(value: object) -> bool:
+    return value is None
+
+
+class Failure(Model):
+    message: str
+    retry: Safety = "unsafe"
+    action_id: str | None = Field(default=None, exclude_if=_absent)
+
+
+class RunFailure(Failure):
+    """A failure with what the run knows beyond the machine."""
+
+    phase: Literal["startup", "resume", "restore", "working"] = "working"
+    step: str = "agent"
+    """What failed. A failure of the step that is being retried settles that retry."""
+    cancelled: bool = False
+
+
+class Event(Model):
+    id: str
+    run_id: str
+    actor: Actor
+    type: str
+    at: str
+    payload: Json
+    correlation_id: str | None = Field(default=None, exclude_if=_absent)
+
+
+class Refusal(Model):
+    code: str
+    reason: str
+
+
+class Reply(Model):
+    accepted: bool
+    code: str
+    reason: str | None = None
+    event_id: str | None = None

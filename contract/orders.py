@@ -1,0 +1,54 @@
+"""What a run tells its host to do. One order is out at a time, and each is answered by a report."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from takeback.contract.journal import Action
+from takeback.contract.models import Model
+
+
+class Hold(Model):
+    """Keep the agent from acting. Answered by `Held`."""
+
+    purpose: Literal["revert", "takeover"]
+
+
+class Revert(Model):
+    """Reverse an action, or with `redo` return what its reversal took. Answered by `Moved`."""
+
+    action: Action
+    redo: bool = False
+    paths: list[str] = Field(default_factory=list)
+    force: bool = False
+
+
+class Retry(Model):
+    """Start the failed step again. Answered by `Done` once started; its end is reported separately."""
+
+    launch: int
+    step: str
+
+
+class Resume(Model):
+    """Let the agent go on, in a new launch if one is given. Answered by `Held` with its new status."""
+
+    launch: int | None = None
+    step: str | None = None
+    """The failed step that a person has done, with their `result`, or whose error is to be raised."""
+    result: Any = None
+    raise_: bool = False
+
+
+class Stop(Model):
+    """End the agent and all its descendants. Answered by `Done`."""
+
+
+class Mark(Model):
+    """Set a checkpoint, and report it. Answered by `Done`."""
+
+    label: str | None
+    request: str
+
+
+Order = Hold | Revert | Retry | Resume | Stop | Mark

@@ -1,0 +1,148 @@
+"""What a run is told: by its log or its host about the agent, and by its host about an order."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from takeback.contract.journal import Archive, Effect
+from takeback.contract.models import AgentStatus, Model, Refusal, RunFailure
+from takeback.contract.requests import Label, Message
+
+
+class Began(Model):
+    """Written before the action starts."""
+
+    type: Literal["began"] = "began"
+    id: str
+    label: Label
+    kind: str
+    reversible: bool = True
+    at: str | None = None
+
+
+class Ended(Model):
+    type: Literal["ended"] = "ended"
+    id: str
+    outcome: Literal["ok", "failed", "unknown"]
+    effect: Effect | None = None
+    empty: bool = False
+    at: str | None = None
+
+
+class Checkpointed(Model):
+    type: Literal["checkpointed"] = "checkpointed"
+    label: Label | None = None
+    by: Label | None = None
+    reason: Message | None = None
+    request: str | None = None
+    """The id of the event that asked for it."""
+    at: str | None = None
+
+
+class Launched(Model):
+    """Written before the agent is dispatched."""
+
+    type: Literal["launched"] = "launched"
+    launch: int
+
+
+class Exited(Model):
+    type: Literal["exited"] = "exited"
+    launch: int
+    how: Literal["finished", "failed", "stopped", "cancelled"]
+    """`stopped` is on the run's own order; `cancelled` is by a person at the agent's terminal."""
+    failure: RunFailure | None = None
+    exit_code: int | None = None
+    leftovers: list[Label] = Field(default_factory=list)
+
+
+class Failed(Model):
+    """A step failed, and the agent lives on."""
+
+    type: Literal["failed"] = "failed"
+    failure: RunFailure
+
+
+class Succeeded(Model):
+    """A step ended well. This matters only when it is the one being retried."""
+
+    type: Literal["succeeded"] = "succeeded"
+    step: str
+
+
+class Noticed(Model):
+    type: Literal["noticed"] = "noticed"
+    text: Message
+
+
+Entry = Began | Ended | Checkpointed | Launched | Exited | Failed | Succeeded | Noticed
+
+
+class Batch(Model):
+    """One append to a run's log. A batch that arrives twice, or out of turn, is dropped."""
+
+    number: int
+    end: int
+    """Where the log is to be read on from."""
+    entries: list[Annotated[Entry, Field(discriminator="type")]]
+
+
+class Held(Model):
+    agent: AgentStatus | None = None
+    """The agent's status now, if the order changed it."""
+    gated: bool = True
+    """Whether anything really keeps the agent from acting."""
+
+
+class Part(Model):
+    effect: Effect | None = None
+    receipt: str | None = None
+
+
+class Moved(Model):
+    """How an action's effect divided: what was reversed (or redone), what failed, what was not asked for."""
+
+    taken: Part | None = None
+    failed: Part | None = None
+    kept: Part | None = None
+    problem: Message | None = None
+    note: Message | None = None
+
+
+class Done(Model):
+    pass
+
+
+class Broke(Model):
+    """The host could not carry out the order."""
+
+    reason: Message
+
+
+class Unsealed(Model):
+    ref: str
+    archive: Archive
+
+
+Answer = Held | Moved | Done | Broke
+Report = Entry | Batch | Answer | Unsealed
+
+
+class Question(Model):
+    """What the run must know about stored effects before it can choose the actions of a revert."""
+
+    actions: list[tuple[str, str | None]]
+    """Ids with their effects' references, oldest first. A running action has none yet."""
+    paths: list[str]
+    action: str | None
+
+
+class Findings(Model):
+    blocker: Refusal | None = None
+    """Why nothing may write now."""
+    empty: list[str] = Field(default_factory=list)
+    """Running actions that have changed nothing so far."""
+    matching: list[str] | None = None
+    """The actions that touch the paths asked for. None means that nobody looked."""
+    dependents: list[str] = Field(default_factory=list)
+    """Later actions that build on the action asked for."""

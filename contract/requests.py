@@ -1,0 +1,92 @@
+"""What an operator may ask, and how a signal's payload is read."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+
+from takeback.contract.models import Json, Model, Refusal
+from takeback.contract.names import Command
+from takeback.contract.text import LABEL_LIMIT, clean
+
+PAYLOAD_LIMIT = 256_000
+
+Label = Annotated[str, AfterValidator(lambda text: clean(text, LABEL_LIMIT))]
+Message = Annotated[str, AfterValidator(clean)]
+
+_COMMON_FIELDS = ("requestId", "ifVersion", "by", "reason")
+_SELECTOR_FIELDS = ("action", "paths", "kind", "force")
+_OWN_FIELDS: dict[Command, tuple[str, ...]] = {
+    "undo": _SELECTOR_FIELDS,
+    "redo": _SELECTOR_FIELDS,
+    "rollback": ("to", "force"),
+    "retry": ("force",),
+    "handle": ("id", "handled"),
+    "hand_back": ("result", "raise"),
+    "message": ("text", "autoRun"),
+    "checkpoint": ("label",),
+    "cancel": ("rollback",),
+}
+
+
+class Request(Model):
+    """The fields of all commands together. `parse` admits only a command's own."""
+
+    model_config = ConfigDict(strict=True)
+
+    request_id: Annotated[str, Field(max_length=LABEL_LIMIT)] | None = None
+    if_version: int | None = None
+    by: Label | None = None
+    reason: Message | None = None
+    action: Label | None = None
+    paths: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    kind: Label | None = None
+    force: bool = False
+    to: Label | None = None
+    id: Label | None = None
+    handled: bool = True
+    result: Any = None
+    raise_: bool = Field(default=False, alias="raise")
+    text: str | None = None
+    auto_run: bool | None = None
+    label: Label | None = None
+    rollback: bool = False
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.paths) or self.action is not None or self.kind is not None
+
+    def signature(self) -> Json:
+        """Who asked and why, for an event."""
+        fields = {"by": self.by, "reason": self.reason, "forced": self.force or None}
+        return {key: value for key, value in fields.items() if value is not None}
+
+
+def parse(command: Command, payload: object) -> Request | Refusal:
+    """Read a payload strictly: a misspelt selector must not turn into a request for everything."""
+    if payload is None:
+        return Request()
+    if not isinstance(payload, dict):
+        return _malformed("it must be one JSON object")
+    if len(json.dumps(payload, default=str)) > PAYLOAD_LIMIT:
+        return _malformed(f"it is larger than {PAYLOAD_LIMIT:,} bytes")
+    allowed = (*_OWN_FIELDS.get(command, ()), *_COMMON_FIELDS)
+    for key in payload:
+        if key not in allowed:
+            return _malformed(f"{command} has no field {key!r}; it takes {', '.join(allowed)}")
+    try:
+        request = Request.model_validate({key: value for key, value in payload.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        return _malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+    if "" in (request.action, request.kind, request.to):
+        return _malformed("action, kind and to must not be empty")
+    if request.raise_ and request.result is not None:
+        return _malformed("give result or raise, not both")
+    if command == "handle" and not request.id:
+        return _malformed("handle needs the id of an open item")
+    return request
+
+
+def _malformed(why: str) -> Refusal:
+    return Refusal(code="malformed", reason=clean(f"The request is malformed: {why}."))

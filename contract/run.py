@@ -1,0 +1,181 @@
+"""A run: every rule of recovery, with no I/O and no clock. An input goes in; events and an order come out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from takeback.contract import agent_news, ending, going_back, going_on, names, requests
+from takeback.contract.journal import Checkpoint, Journal
+from takeback.contract.models import Event, Refusal, Reply
+from takeback.contract.orders import Order
+from takeback.contract.reports import Answer, Batch, Findings, Report, Unsealed
+from takeback.contract.requests import Request
+from takeback.contract.state import Ask, Refused, RunState, Setup, Work
+
+REPLIES_KEPT = 500
+REFUSALS_KEPT = 5
+
+
+@dataclass
+class Step:
+    events: list[Event] = field(default_factory=list)
+    order: Order | None = None
+    reply: Reply | None = None
+    """To the request last decided. It may come in a later step, once the host has answered."""
+
+
+class _Rule(NamedTuple):
+    check: Callable[[RunState, Ask, Findings], Refusal | None]
+    begin: Callable[[RunState, Ask, Findings, str], Order | None] | None = None
+    end: Callable[[RunState, Work, Answer, str], Refusal | None] | None = None
+
+
+_RULES: dict[names.Command, _Rule] = {
+    "undo": _Rule(going_back.check, going_back.begin),
+    "rollback": _Rule(going_back.check, going_back.begin),
+    "redo": _Rule(going_back.check, going_back.begin),
+    "retry": _Rule(going_on.check_retry, going_on.begin_retry, going_on.end_retry),
+    "takeover": _Rule(going_on.check_takeover, going_on.begin_takeover, going_on.end_takeover),
+    "handle": _Rule(going_on.check_handle, going_on.begin_handle),
+    "hand_back": _Rule(going_on.check_hand_back, going_on.begin_hand_back, going_on.end_hand_back),
+    "resume": _Rule(going_on.check_resume, going_on.begin_resume, going_on.end_resume),
+    "message": _Rule(going_on.check_message),
+    "checkpoint": _Rule(going_on.check_checkpoint, going_on.begin_checkpoint, going_on.end_checkpoint),
+    "cancel": _Rule(ending.check_cancel, ending.begin_cancel, ending.end_cancel),
+    "close": _Rule(ending.check_close, end=ending.end_close),
+}
+
+
+class Run:
+    """A request is `screen`ed, then `decide`d while the run is not `settling`. All else is `report`ed."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+
+    @classmethod
+    def start(cls, setup: Setup, at: str) -> "Run":
+        first = Checkpoint(id=names.START_CHECKPOINT, label=setup.start_label, position=0, at=at)
+        agent = "waiting" if setup.attached else "starting"
+        state = RunState(setup=setup, journal=Journal(checkpoints=[first]), agent=agent)
+        state.emit(at, "human", names.STARTED, {"label": setup.label, "attached": setup.attached})
+        return cls(state)
+
+    @property
+    def settling(self) -> bool:
+        """A short order is out. Requests wait for it, so that signals sent in a row act in that order."""
+        return self.state.work is not None and not self.state.work.is_revert
+
+    @property
+    def window_ends(self) -> datetime | None:
+        return ending.window_ends(self.state)
+
+    def can(self) -> list[names.Command]:
+        """The commands that are valid now, without force."""
+        return [
+            command for command in names.COMMANDS if self._check(Ask(command=command), Findings()) is None
+        ]
+
+    def screen(self, command: names.Command, payload: object, at: str) -> Ask | Reply:
+        """Read a request, and answer at once the ones that need no look at the journal."""
+        request = requests.parse(command, payload)
+        if isinstance(request, Refusal):
+            return self._refuse(Ask(command=command), request, at)
+        ask = Ask(command=command, request=request)
+        for request_id, reply in self.state.replies:
+            if request_id == request.request_id:
+                return reply
+        if request.if_version not in (None, self.state.version):
+            reason = f"The run has moved on: its version is {self.state.version}, not {request.if_version}."
+            return self._refuse(ask, Refusal(code="stale_version", reason=reason), at)
+        refusal = self._unavailable(ask)
+        return self._refuse(ask, refusal, at) if refusal else ask
+
+    def decide(self, ask: Ask, findings: Findings, at: str) -> Step:
+        run, seen = self.state, len(self.state.events)
+        if ask is run.follow_up:
+            run.follow_up = None
+        refusal = self._check(ask, findings)
+        if refusal:
+            return Step(reply=self._refuse(ask, refusal, at))
+        begin = _RULES[ask.command].begin
+        if begin is None:
+            return self._step(seen, at, None, self._accept(ask, ending.request_close(run, ask, at)))
+        order = begin(run, ask, findings, at)
+        if self.settling:
+            return self._step(seen, at, order)
+        # A revert that had nothing to do has already left its request and its confirmation.
+        event_id = run.work.event_id if run.work else run.events[-2].id if len(run.events) > seen else None
+        return self._step(seen, at, order, self._accept(ask, event_id))
+
+    def shut(self, reason: str, at: str, stop_agent: bool) -> Step:
+        """Close the run whatever its state: the undo window has ended, or Temporal cancelled it."""
+        seen = len(self.state.events)
+        ending.request_close(
+            self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at
+        )
+        if self.state.closing and stop_agent:
+            self.state.closing.stops_agent = True
+        return self._step(seen, at)
+
+    def report(self, report: Report, at: str) -> Step:
+        run, seen = self.state, len(self.state.events)
+        if isinstance(report, Unsealed):
+            run.journal.segments = [segment for segment in run.journal.segments if segment.ref != report.ref]
+            run.journal.absorb(report.archive)
+            return Step()
+        if isinstance(report, Answer):
+            return self._answered(report, at)
+        if run.closed or (isinstance(report, Batch) and report.number != run.batch + 1):
+            return Step()
+        if isinstance(report, Batch):
+            run.batch, run.log_offset = report.number, report.end
+        for entry in report.entries if isinstance(report, Batch) else [report]:
+            agent_news.take(run, entry, at)
+        return self._step(seen, at)
+
+    def _answered(self, answer: Answer, at: str) -> Step:
+        run, seen, work = self.state, len(self.state.events), self.state.work
+        if work is None:
+            return Step()
+        if work.is_revert:
+            return self._step(seen, at, going_back.advance(run, work, answer, at))
+        end = _RULES[work.command].end
+        refusal = end(run, work, answer, at) if end else None
+        run.work = None
+        if work.command == "close":
+            return self._step(seen, at)
+        reply = self._refuse(work, refusal, at) if refusal else self._accept(work, work.event_id)
+        return self._step(seen, at, None, reply)
+
+    def _step(self, seen: int, at: str, order: Order | None = None, reply: Reply | None = None) -> Step:
+        run = self.state
+        run.version += 1
+        if run.work is None and not run.closed:
+            agent_news.admit_failure(run, at)
+            order = ending.pursue_close(run, at)
+        return Step(run.events[seen:], order, reply)
+
+    def _check(self, ask: Ask, findings: Findings) -> Refusal | None:
+        return self._unavailable(ask) or _RULES[ask.command].check(self.state, ask, findings)
+
+    def _unavailable(self, ask: Ask) -> Refusal | None:
+        run = self.state
+        if run.closed or (run.closing and ask.command != "close"):
+            return Refusal(code="closed", reason="The run is closed. Its work is kept, and cannot be undone.")
+        if run.work and run.work.is_revert and ask.command != "close":
+            return Refusal(code="in_progress", reason=f"Another request ({run.work.command}) is in progress.")
+        return None
+
+    def _accept(self, ask: Ask, event_id: str | None) -> Reply:
+        return self._remember(ask, Reply(accepted=True, code="ok", event_id=event_id))
+
+    def _refuse(self, ask: Ask, refusal: Refusal, at: str) -> Reply:
+        refused = Refused(**dict(refusal), command=ask.command, request_id=ask.request.request_id, at=at)
+        self.state.refusals = [*self.state.refusals, refused][-REFUSALS_KEPT:]
+        return self._remember(ask, Reply(accepted=False, code=refusal.code, reason=refusal.reason))
+
+    def _remember(self, ask: Ask, reply: Reply) -> Reply:
+        if ask.request.request_id is not None:
+            self.state.replies = [*self.state.replies, (ask.request.request_id, reply)][-REPLIES_KEPT:]
+        return reply

@@ -1,0 +1,153 @@
+"""Which actions an undo, a rollback or a redo means."""
+
+from takeback.contract.journal import Action, Segment, checkpoint_number
+from takeback.contract.models import Refusal
+from takeback.contract.reports import Findings, Question
+from takeback.contract.requests import Request
+from takeback.contract.state import Ask, RunState
+from takeback.contract.text import some
+
+REACH = 2000
+"""The most actions that one revert takes. Each is an activity, and a history has room for few more."""
+
+
+def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    """The actions to move, oldest first."""
+    chooser = {"undo": _for_undo, "rollback": _for_rollback, "redo": _for_redo}[ask.command]
+    chosen = chooser(run, ask.request, findings)
+    if _needed_segment(run, ask) or (isinstance(chosen, list) and len(chosen) > REACH):
+        return _too_far(run)
+    return chosen
+
+
+def segment_to_load(run: RunState, ask: Ask) -> Segment | None:
+    """The next sealed segment that a request has to see, while there is room for it."""
+    loaded = sum(action.in_effect for action in run.journal.actions)
+    return _needed_segment(run, ask) if loaded <= REACH and len(run.journal.actions) <= 2 * REACH else None
+
+
+def question(run: RunState, ask: Ask) -> Question | None:
+    """What only the stored effects can tell."""
+    request = ask.request
+    if ask.command == "redo" and request.paths:
+        actions = _latest_revert(run)
+    elif ask.command == "undo" and request.selects:
+        actions = [action for action in run.journal.actions if action.in_effect]
+    elif ask.command == "undo":
+        actions = [action for action in run.journal.actions if action.outcome == "running"]
+    else:
+        return None
+    refs = [(action.id, action.effect.ref if action.effect else None) for action in actions]
+    target = request.action if ask.command == "undo" else None
+    return Question(actions=refs, paths=request.paths, action=target) if refs else None
+
+
+def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+    target = run.journal.checkpoint(request.to)
+    if target is None:
+        known = some((f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
+        return Refusal(
+            code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. There is {known}."
+        )
+    chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
+    if run.state == "restored" and not any(action.reversible for action in chosen):
+        earlier = any(
+            action.in_effect and action.position < target.position for action in run.journal.actions
+        )
+        hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
+        return _nothing(f"the run is already back at {target.label}.{hint}")
+    return chosen
+
+
+def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+    in_effect = [action for action in run.journal.actions if action.in_effect]
+    if request.selects:
+        chosen = _selected(run, in_effect, request, findings, "in effect")
+    else:
+        # A running action that has done nothing so far is stopped, but is not what the person means.
+        meant = [action for action in in_effect if action.id not in findings.empty][-1:]
+        chosen = [*meant, *(action for action in in_effect if action.id in findings.empty)]
+    if isinstance(chosen, Refusal):
+        return chosen
+    if not chosen:
+        return _nothing("no action of this run is still in effect.")
+    if findings.dependents:
+        reason = (
+            f"{some(findings.dependents)} changed the same things later. Undo that first, or undo by path."
+        )
+        return Refusal(code="depended_on", reason=reason)
+    if not any(action.reversible for action in chosen):
+        reason = (
+            f"{chosen[-1].id} ({chosen[-1].label}) cannot be undone. Select another action, or roll back."
+        )
+        return Refusal(code="irreversible", reason=reason)
+    return chosen
+
+
+def _for_redo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+    if not run.redoable:
+        return _nothing("no revert is left to redo.")
+    return _selected(run, _latest_revert(run), request, findings, "that the latest revert took")
+
+
+def _latest_revert(run: RunState) -> list[Action]:
+    if not run.redoable:
+        return []
+    return [action for action in run.journal.actions if action.reverted_by == run.redoable[-1].number]
+
+
+def _selected(
+    run: RunState, actions: list[Action], request: Request, findings: Findings, among: str
+) -> list[Action] | Refusal:
+    if request.action is not None and run.journal.find(request.action) is None:
+        return Refusal(code="unknown_action", reason=f"This run has no action {request.action}.")
+    matching = set(findings.matching or ())
+    chosen = [
+        action
+        for action in actions
+        if request.action in (None, action.id)
+        and request.kind in (None, action.kind)
+        and (not request.paths or action.id in matching)
+    ]
+    return chosen or _nothing(f"no change {among} matches the selection.")
+
+
+def _needed_segment(run: RunState, ask: Ask) -> Segment | None:
+    needed = (segment for segment in run.journal.segments if _is_needed(run, ask, segment))
+    return max(needed, key=lambda segment: segment.last_position, default=None)
+
+
+def _is_needed(run: RunState, ask: Ask, segment: Segment) -> bool:
+    journal, request = run.journal, ask.request
+    if ask.command == "redo":
+        if not run.redoable:
+            return False
+        latest = run.redoable[-1]
+        return len(_latest_revert(run)) < latest.left and segment.last_revert >= latest.number
+    if ask.command == "rollback":
+        target = journal.checkpoint(request.to)
+        if target is None:
+            number = checkpoint_number(request.to or "")
+            return number is None or segment.first_checkpoint <= number <= segment.last_checkpoint
+        floor = target.position
+    elif request.action is not None:
+        action = journal.find(request.action)
+        floor = action.position if action else 0
+    elif request.selects:
+        floor = 0
+    else:
+        ended = (a.position for a in journal.actions if a.in_effect and a.outcome != "running")
+        floor = max(ended, default=0)
+    return segment.in_effect > 0 and segment.last_position >= floor
+
+
+def _too_far(run: RunState) -> Refusal:
+    in_effect = [action for action in run.journal.actions if action.in_effect][-REACH // 2 :]
+    floor = in_effect[0].position if in_effect else 0
+    stage = next((c for c in run.journal.checkpoints if c.position >= floor), run.journal.base_checkpoint)
+    reason = f"One revert reaches at most {REACH:,} actions. Go in stages: roll back --to {stage.id} first."
+    return Refusal(code="too_far", reason=reason)
+
+
+def _nothing(why: str) -> Refusal:
+    return Refusal(code="nothing_to_do", reason=f"Nothing to do: {why}")

@@ -1,0 +1,170 @@
+"""Everything that a run remembers. It crosses continue-as-new as JSON."""
+
+from pydantic import Field
+
+from takeback.contract import names
+from takeback.contract.journal import Journal
+from takeback.contract.models import (
+    Actor,
+    AgentStatus,
+    Event,
+    Json,
+    Model,
+    Refusal,
+    Reply,
+    RunFailure,
+    State,
+)
+from takeback.contract.requests import Label, Request
+from takeback.contract.settings import RecoverySettings
+
+NOTICES_KEPT = 20
+
+
+class Setup(Model):
+    """What a run is started with, and never changes."""
+
+    run_id: str
+    key: str
+    """Random. Trace ids, span ids and the run's folder derive from it, because run ids get reused."""
+    label: Label
+    recovery: RecoverySettings = Field(default_factory=RecoverySettings)
+    retry_safe: bool = False
+    """Starting the agent again cannot repeat a side effect."""
+    attached: bool = False
+    """The run has no process of its own."""
+    workspace: str | None = None
+    start_label: Label = names.START_CHECKPOINT
+
+
+class Ask(Model):
+    """A request that has been read, and who made it."""
+
+    command: names.Command
+    request: Request = Field(default_factory=Request)
+    actor: Actor = "human"
+
+
+class Work(Ask):
+    """An accepted request that waits for the host."""
+
+    event_id: str | None = None
+    back: State = "acted"
+    checkpoint_id: str = names.START_CHECKPOINT
+    horizon: int = 0
+    """Actions from this position on reached the journal after the request."""
+    queue: list[str] = Field(default_factory=list)
+    moved: list[str] = Field(default_factory=list)
+    failed: list[str] = Field(default_factory=list)
+    revert: int = 0
+    since: str = ""
+    """When the order now out was given."""
+    completes: bool = False
+    """A hand-back of the agent's whole job, which leaves it nothing to do."""
+    stops_agent: bool = False
+    """A close that also ends whatever the agent left running."""
+
+    @property
+    def is_revert(self) -> bool:
+        return self.command in ("undo", "rollback", "redo")
+
+
+class PastRevert(Model):
+    number: int
+    left: int
+    """How many of its actions redo can still return."""
+    base_before: str
+    base_after: str
+
+
+class Refused(Refusal):
+    command: str
+    request_id: str | None = None
+    at: str
+
+
+class RunState(Model):
+    setup: Setup
+    journal: Journal
+    version: int = 0
+    state: State = "acted"
+    closing: Work | None = None
+    closed: bool = False
+
+    agent: AgentStatus
+    launch: int = 1
+    dispatched: bool = False
+    exit_code: int | None = None
+    leftovers: list[str] = Field(default_factory=list)
+
+    failure: RunFailure | None = None
+    waiting_failures: list[RunFailure] = Field(default_factory=list)
+    attempts: int = 0
+    handled: list[str] = Field(default_factory=list)
+    restored: bool = False
+
+    work: Work | None = None
+    follow_up: Ask | None = None
+    """A rollback that the policy or a cancel calls for. It goes before any other request."""
+    reverts: int = 0
+    redoable: list[PastRevert] = Field(default_factory=list)
+
+    batch: int = 0
+    log_offset: int = 0
+    notices: list[str] = Field(default_factory=list)
+    replies: list[tuple[str, Reply]] = Field(default_factory=list)
+    refusals: list[Refused] = Field(default_factory=list)
+
+    events: list[Event] = Field(default_factory=list)
+    sealed_events: list[str] = Field(default_factory=list)
+    run_events: int = 0
+    recovery_events: int = 0
+
+    @property
+    def agent_live(self) -> bool:
+        return not self.setup.attached and self.agent not in ("stopped", "finished")
+
+    @property
+    def open_items(self) -> list[str]:
+        stuck = [action.id for action in self.journal.actions if action.open]
+        return [names.FAILURE_ITEM, *stuck] if self.failure else stuck
+
+    @property
+    def needs_person(self) -> bool:
+        if self.closed or self.follow_up or self.state in ("undoing", "restoring", "retrying"):
+            return False
+        return self.state == "taken-over" or self.agent == "held" or bool(self.open_items)
+
+    def emit(self, at: str, actor: Actor, type: str, payload: Json, outcome_of: str | None = None) -> str:
+        """Add one of the run's own events, as opposed to the machine's."""
+        self.run_events += 1
+        run_id = self.setup.run_id
+        id = f"{run_id}:run:{self.run_events}"
+        self.events.append(
+            Event(
+                id=id,
+                run_id=run_id,
+                actor=actor,
+                type=type,
+                at=at,
+                payload=payload,
+                correlation_id=outcome_of,
+            )
+        )
+        return id
+
+    def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
+        return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)
+
+    def announce(self, at: str, ask: Ask, payload: Json | None = None) -> str:
+        """The request event of a command that the machine does not have."""
+        fields = {"phase": "requested", **(payload or {}), **ask.request.signature()}
+        return self.progress(at, ask.actor, ask.command, fields)
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices = [*self.notices, text][-NOTICES_KEPT:]
+
+    def start_work(self, ask: Ask, at: str) -> Work:
+        self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, since=at)
+        return self.work

@@ -1,0 +1,59 @@
+"""What the queries answer."""
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.run import Run
+from takeback.contract.state import RunState
+
+NEWEST_ACTIONS = 20
+EVENTS_PER_PAGE = 500
+
+
+def status_of(run: Run, workflow_id: str) -> Json:
+    state, setup, journal = run.state, run.state.setup, run.state.journal
+    pending = state.work or state.follow_up or (None if state.closed else state.closing)
+    window_ends = run.window_ends
+    return {
+        "runId": setup.run_id,
+        "workflowId": workflow_id,
+        "label": setup.label,
+        "workspace": setup.workspace,
+        "attached": setup.attached,
+        "version": state.version,
+        "closed": state.closed,
+        "state": state.state,
+        "needsPerson": state.needs_person,
+        "pending": names.spelling(pending.command) if pending else None,
+        "agent": {
+            "status": state.agent,
+            "launch": state.launch,
+            "exitCode": state.exit_code,
+            "leftovers": state.leftovers,
+        },
+        "checkpoint": journal.base_checkpoint.public(),
+        "actions": [action.public() for action in journal.actions[-NEWEST_ACTIONS:]],
+        "actionCount": journal.action_count,
+        "anythingInEffect": journal.anything_in_effect,
+        "failure": state.failure.model_dump(by_alias=True, exclude={"step"}) if state.failure else None,
+        "openItems": state.open_items,
+        "handled": state.handled,
+        "attempts": state.attempts,
+        "maxRetries": setup.recovery.max_retries,
+        "can": [names.spelling(command) for command in run.can()],
+        "undoUntil": window_ends.isoformat() if window_ends else None,
+        "notices": state.notices,
+        "refusals": [refused.wire() for refused in state.refusals],
+    }
+
+
+def events_page(state: RunState, query: object) -> list[Json]:
+    """Retained events after `after`, which is an event's id or a number of the run's events to skip."""
+    fields = query if isinstance(query, dict) else {}
+    after, limit = fields.get("after"), fields.get("limit")
+    if isinstance(after, int):
+        sealed = state.run_events + state.recovery_events - len(state.events)
+        first = max(0, after - sealed)
+    else:
+        first = next((index + 1 for index, event in enumerate(state.events) if event.id == after), 0)
+    size = min(limit, EVENTS_PER_PAGE) if isinstance(limit, int) and limit >= 0 else EVENTS_PER_PAGE
+    return [event.wire() for event in state.events[first : first + size]]

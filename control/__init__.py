@@ -1,0 +1,1 @@
+"""The operator client, and the command line on top of it."""

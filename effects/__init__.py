@@ -1,0 +1,1 @@
+"""Each kind of effect, with its inverse."""

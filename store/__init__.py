@@ -1,0 +1,1 @@
+"""Blobs, snapshots, locks and the log of each run."""

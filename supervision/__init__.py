@@ -1,0 +1,1 @@
+"""Starting, watching, holding and ending the process of a run."""

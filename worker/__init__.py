@@ -1,0 +1,1 @@
+"""The worker, the embedded server, the connection and telemetry set-up."""

@@ -1,0 +1,1 @@
+"""`Recovery` and the run workflow. Deterministic: activities are called by name."""

@@ -1,0 +1,114 @@
+"""Writes that survive a crash, and locks that do not."""
+
+import fcntl
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+
+
+def sync_file(fd: int) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(fd)
+
+
+def sync_folder(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def make_folder(path: Path) -> Path:
+    """Create a folder and its parents, for their owner alone, whatever the umask."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        with suppress(FileExistsError):
+            path.mkdir(0o700)
+            path.chmod(0o700)
+            sync_folder(path.parent)
+    return path
+
+
+def open_private(path: Path, flags: int) -> int:
+    fd = os.open(path, flags | os.O_CREAT, 0o600)
+    os.fchmod(fd, 0o600)
+    return fd
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Errors of `write` and `fsync` carry no file name. People need one."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def write_file(path: Path, data: bytes, durable: bool = True) -> None:
+    """Replace a file in one step."""
+    fd, temporary = tempfile.mkstemp(dir=make_folder(path.parent), prefix=".", suffix=".tmp")
+    try:
+        with naming(path):
+            os.fchmod(fd, 0o600)
+            write_all(fd, data)
+            if durable:
+                sync_file(fd)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+    finally:
+        os.close(fd)
+    if durable:
+        sync_folder(path.parent)
+
+
+def write_json(path: Path, value: object, durable: bool = True) -> None:
+    write_file(path, json.dumps(value).encode(), durable)
+
+
+def read_json(path: Path) -> Any:
+    """None when there is no such file."""
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise TakebackError("store_damaged", f"{path} is damaged: it is not valid JSON.") from None
+
+
+def read_hint(path: Path) -> Any:
+    """For files that are not synced, where a damaged one means the same as none."""
+    try:
+        return read_json(path)
+    except TakebackError:
+        return None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[int]:
+    """Hold an exclusive lock on a file. The kernel lets go of it when its holder dies."""
+    make_folder(path.parent)
+    fd = open_private(path, os.O_RDWR)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield fd
+    finally:
+        os.close(fd)

@@ -1,0 +1,53 @@
+"""The folder that holds all local state."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.store.durable import locked, make_folder, read_json, write_json
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def locate(cls) -> "Home":
+        configured = os.environ.get(names.HOME_VARIABLE)
+        if not configured:
+            import platformdirs
+
+            configured = platformdirs.user_state_dir("takeback")
+        return cls(Path(os.path.realpath(os.path.expanduser(configured))))
+
+    @cached_property
+    def id(self) -> str:
+        """Random, so that two homes never share a task queue. Reading it sets the home up."""
+        marker = self.path / "store" / "format.json"
+        found = read_json(marker)
+        if found is None:
+            with locked(self.path / "store" / "format.lock"):
+                found = read_json(marker) or {"format": FORMAT, "id": secrets.token_hex(6)}
+                write_json(marker, found)
+        if found["format"] != FORMAT:
+            reason = f"{self.path} has store format {found['format']}; this release reads {FORMAT}. Upgrade takeback."
+            raise TakebackError("store_format", reason)
+        return str(found["id"])
+
+    @property
+    def task_queue(self) -> str:
+        return f"takeback-{self.id}"
+
+    def store_folder(self, name: str) -> Path:
+        self.id  # noqa: B018 - no part of the store is used before its format is checked
+        return make_folder(self.path / "store" / name)
+
+    @property
+    def services(self) -> Path:
+        return make_folder(self.path / "services")

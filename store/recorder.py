@@ -1,0 +1,144 @@
+"""A run's log. Everything that happens outside workflow code is appended and synced here first.
+
+Each line is one numbered batch of entries, with the recorder's state after it. So a batch is all or
+nothing, and appending costs the same however long the log is.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from takeback.contract.errors import TakebackError
+from takeback.store.durable import locked, naming, sync_file, sync_folder, write_all
+
+BATCHES_PER_READ = 100
+
+
+@dataclass
+class Head:
+    """The state that all processes of a run share."""
+
+    batch: int = 0
+    actions: int = 0
+    checkpoints: int = 0
+    action: str | None = None
+    """The one that is open."""
+    gate: Literal["open", "held", "closed"] = "open"
+    last_request: str | None = None
+
+    snapshot: str | None = None
+    """What the files were when the changes that are now the run's began."""
+    tracked: list[str] = field(default_factory=list)
+    workspace_identity: str | None = None
+
+    launch: int = 0
+    phase: Literal["claimed", "running", "ended"] = "ended"
+    supervisor: str | None = None
+    process: str | None = None
+    stopping: bool = False
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+class Transaction:
+    """Changes to the head and new entries, which `commit` appends as one batch."""
+
+    def __init__(self, path: Path, fd: int) -> None:
+        self._path, self._fd = path, fd
+        self._end, self.head = _last_batch(path, fd)
+        self._committed = asdict(self.head)
+        self.entries: list[dict[str, Any]] = []
+
+    def add(self, type: str, **fields: object) -> None:
+        self.entries.append({"type": type, **fields})
+
+    def begin_action(self, label: str, kind: str, at: str | None = None) -> None:
+        self.head.actions += 1
+        self.head.action = f"a{self.head.actions}"
+        self.add("began", id=self.head.action, label=label, kind=kind, at=at or now())
+
+    def end_action(self, outcome: str, effect: dict[str, str] | None) -> None:
+        self.add("ended", id=self.head.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
+        self.head.action = None
+
+    def commit(self) -> None:
+        if not self.entries and asdict(self.head) == self._committed:
+            return
+        self.head.batch += 1
+        self._committed = asdict(self.head)
+        body = json.dumps({"entries": self.entries, "head": self._committed}, separators=(",", ":")).encode()
+        line = b"%08x %s\n" % (zlib.crc32(body), body)
+        with naming(self._path):
+            os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.
+            os.lseek(self._fd, self._end, os.SEEK_SET)
+            write_all(self._fd, line)
+            sync_file(self._fd)
+        if self._end == 0:
+            sync_folder(self._path.parent)
+        self._end += len(line)
+        self.entries = []
+
+
+class Recorder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
+        with locked(self.path) as fd:
+            transaction = Transaction(self.path, fd)
+            yield transaction
+            transaction.commit()
+
+    def head(self) -> Head:
+        try:
+            with self.path.open("rb") as file:
+                return _last_batch(self.path, file.fileno())[1]
+        except FileNotFoundError:
+            return Head()
+
+    def has_more(self, offset: int) -> bool:
+        return self.path.stat().st_size > offset and bool(self.read(offset))
+
+    def read(self, offset: int) -> list[dict[str, Any]]:
+        """The next batches from an offset, in the shape of `contract.reports.Batch`."""
+        batches: list[dict[str, Any]] = []
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n") or len(batches) == BATCHES_PER_READ:
+                    break
+                offset += len(line)
+                record = _parse(self.path, line[:-1])
+                batches.append({"number": record["head"]["batch"], "end": offset, "entries": record["entries"]})
+        return batches
+
+
+def _parse(path: Path, line: bytes) -> Any:
+    checksum, _, body = line.partition(b" ")
+    if checksum != b"%08x" % zlib.crc32(body):
+        raise TakebackError("store_damaged", f"{path} is damaged: a line does not match its checksum.")
+    return json.loads(body)
+
+
+def _last_batch(path: Path, fd: int) -> tuple[int, Head]:
+    """Where the last whole line ends, and its head."""
+    size, window = os.fstat(fd).st_size, 8192
+    while True:
+        start = max(0, size - window)
+        lines = os.pread(fd, size - start, start).split(b"\n")
+        if len(lines) >= 3 or start == 0:
+            break
+        window *= 4
+    if len(lines) == 1:
+        return 0, Head()
+    return size - len(lines[-1]), Head(**_parse(path, lines[-2])["head"])

@@ -1,0 +1,130 @@
+"""Each run's folder in the store, and the runs of each workspace."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from blake3 import blake3
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.settings import WorkspaceSettings
+from takeback.store.durable import locked, read_json, write_file, write_json
+from takeback.store.home import Home
+from takeback.store.locks import PathLock
+from takeback.store.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """What stays out of the history: the command itself, and its environment."""
+
+    run_id: str
+    label: str
+    workspace: str
+    settings: WorkspaceSettings = field(default_factory=WorkspaceSettings)
+    command: list[str] = field(default_factory=list)
+    """Empty for an attached run."""
+    cwd: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    umask: int = 0o022
+    retry_safe: bool = False
+
+
+class StoredRun:
+    def __init__(self, home: Home, key: str) -> None:
+        if not re.fullmatch("[0-9a-f]{32}", key):
+            raise TakebackError("unknown_run", f"{key!r} is not the key of a run.")
+        self.home, self.key = home, key
+        self.folder = home.store_folder("runs") / key
+        self.recorder = Recorder(self.folder / "log")
+        self.output = self.folder / "output"
+
+    @classmethod
+    def create(cls, home: Home, spec: RunSpec) -> "StoredRun":
+        run = cls(home, os.urandom(16).hex())
+        write_json(run.folder / "spec.json", asdict(spec))
+        return run
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        fields = read_json(self.folder / "spec.json")
+        if fields is None:
+            reason = f"This run's files are not in {self.home.path}. Use the machine and home that started it."
+            raise TakebackError("not_local", reason)
+        return RunSpec(**{**fields, "settings": WorkspaceSettings(**fields["settings"])})
+
+    @property
+    def attached(self) -> bool:
+        return not self.spec.command
+
+    @property
+    def has_reverted(self) -> bool:
+        return (self.folder / "reverts").exists()
+
+    @property
+    def is_superseded(self) -> bool:
+        """Its id has been used again, so in Temporal it now means another run."""
+        return read_json(self._id_marker) not in (None, self.key)
+
+    def lock(self, purpose: str) -> PathLock:
+        return PathLock(self.home, self.key, self.spec.run_id, purpose)
+
+    def enlist(self) -> None:
+        """Make it the newest run of its workspace."""
+        if self.attached:
+            write_file(self._attached_marker, b"")
+        write_json(self._id_marker, self.key)
+        index = _index(self.home, self.spec.workspace)
+        with locked(index.with_suffix(".lock")):
+            write_json(index, [*(read_json(index) or []), self.key])
+
+    def stop_attaching(self) -> None:
+        self._attached_marker.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Forget a run that never started."""
+        self.lock("launch").release()
+        self.stop_attaching()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def retire(self) -> None:
+        """A closed run starts nothing again, so its environment and the secrets in it can go."""
+        self.stop_attaching()
+        self.lock("launch").release()
+        write_json(self.folder / "spec.json", asdict(replace(self.spec, environment={})))
+
+    @property
+    def _id_marker(self) -> Path:
+        return self.home.store_folder("ids") / _file_name(self.spec.run_id)
+
+    @property
+    def _attached_marker(self) -> Path:
+        return self.home.store_folder("attached") / self.key
+
+
+def runs_around(home: Home, folder: str) -> Iterator[StoredRun]:
+    """The runs of the nearest workspace at or above a folder, newest first."""
+    for workspace in (Path(folder), *Path(folder).parents):
+        runs = (StoredRun(home, key) for key in reversed(read_json(_index(home, str(workspace))) or []))
+        existing = (run for run in runs if run.folder.exists())
+        if newest := next(existing, None):
+            yield newest
+            yield from existing
+            return
+
+
+def open_attached_runs(home: Home) -> list[StoredRun]:
+    markers = home.store_folder("attached").iterdir()
+    return [StoredRun(home, marker.name) for marker in markers if not marker.name.startswith(".")]
+
+
+def _index(home: Home, workspace: str) -> Path:
+    return home.store_folder("workspaces") / _file_name(workspace)
+
+
+def _file_name(text: str) -> str:
+    return f"{blake3(os.fsencode(text)).hexdigest(16)}.json"

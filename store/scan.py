@@ -1,0 +1,234 @@
+"""The first half of a snapshot: find what changed since the last one, without reading any file."""
+
+import os
+import stat
+import time
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import printable, size_text, some
+from takeback.store.blobs import Blobs, Damaged
+from takeback.store.scope import Scope, is_live_database
+from takeback.store.stat_cache import UNTRUSTED, Listing, stamp, stamp_fields, trusted_stamp
+from takeback.store.trees import FIFO, FOLDER, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
+
+DEEPEST = 200
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@dataclass(slots=True)
+class Folder:
+    """One whose tree has to be built anew."""
+
+    path: bytes
+    mode: int
+    stamp: int
+    entries: Tree = field(default_factory=dict)
+    stamps: dict[bytes, int] = field(default_factory=dict)
+    """Of everything in it but subfolders."""
+    subfolders: list[bytes] = field(default_factory=list)
+    changed: dict[bytes, "Folder"] = field(default_factory=dict)
+
+
+Unread = tuple[Folder, bytes, os.stat_result]
+
+
+def unprotected(status: os.stat_result, why: str, fingerprint: int | None = None) -> Entry:
+    mark = stamp(status) if fingerprint is None else fingerprint
+    return Entry(UNPROTECTED, stat.S_IMODE(status.st_mode), mark % 2**64, why.encode())
+
+
+def entry_without_contents(path: bytes, status: os.stat_result, scope: Scope) -> Entry | None:
+    """The entry of anything but a folder. None for a file, whose contents have to be read."""
+    mode = status.st_mode
+    if stat.S_ISREG(mode):
+        limit = scope.settings.max_file_size
+        return unprotected(status, f"it is larger than {size_text(limit)}") if status.st_size > limit else None
+    if stat.S_ISLNK(mode):
+        return Entry(LINK, ref=os.readlink(path))
+    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+        return Entry(FIFO if stat.S_ISFIFO(mode) else SOCKET, stat.S_IMODE(mode))
+    return unprotected(status, "it is a device", status.st_rdev)
+
+
+class Scan:
+    def __init__(self, blobs: Blobs, scope: Scope, check_limits: bool, seen: Callable[[int], None]) -> None:
+        self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
+        self._started = time.time_ns()
+        self._earlier: dict[bytes, Listing] = {}
+        self._sizes: dict[bytes, int] = {}
+        self._files = self._bytes = 0
+        self.listings: dict[bytes, Listing] = {}
+        self.unread: list[Unread] = []
+        self.git_pointers: list[bytes] = []
+        """Files named `.git`, which say where a repository really is."""
+
+    def root(self, path: bytes, earlier: dict[bytes, Listing]) -> Folder:
+        """A root, as the only thing in its parent. `listings` then holds its unchanged folders."""
+        self._earlier, self.listings = earlier, {}
+        parent_path, _, name = path.rpartition(b"/")
+        parent = Folder(parent_path, 0, UNTRUSTED)
+        try:
+            status = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return parent
+        if stat.S_ISDIR(status.st_mode):
+            self._add_subfolder(parent, name, self._visit(path, path, None, 0))
+        else:
+            self._add_file(parent, name, status)
+        if self._check_limits and self._bytes > self._scope.settings.max_size:
+            self._refuse()
+        return parent
+
+    def _visit(self, path: bytes, name: bytes, parent_fd: int | None, depth: int) -> Folder | Entry | None:
+        try:
+            fd = os.open(name, _OPEN_FOLDER, dir_fd=parent_fd)
+            try:
+                status = os.fstat(fd)
+                if depth > DEEPEST:
+                    return unprotected(status, "it is nested too deep")
+                return self._look_inside(path, fd, status, depth)
+            finally:
+                os.close(fd)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except PermissionError as error:
+            return unprotected(os.lstat(name, dir_fd=parent_fd), f"it cannot be read: {error.strerror}")
+
+    def _look_inside(self, path: bytes, fd: int, status: os.stat_result, depth: int) -> Folder | Entry:
+        earlier = self._earlier.get(path)
+        same_names = earlier is not None and earlier[0] == stamp(status)
+        if earlier and same_names:
+            files = earlier[1].split(b"/") if earlier[1] else []
+            subfolders = earlier[3].split(b"/") if earlier[3] else []
+        else:
+            files, subfolders = self._list(path, fd)
+            if is_live_database(files):
+                return unprotected(status, "it holds a running PostgreSQL server's data", _fingerprint(path))
+        statuses = _statuses(files, fd)
+        if b".git" in files:
+            self.git_pointers.append(path + b"/.git")
+        same_files = (
+            earlier is not None
+            and same_names
+            and array("q", map(hash, map(stamp_fields, statuses))).tobytes() == earlier[2]
+        )
+        size = earlier[5] if earlier and same_files else sum(each.st_size for each in statuses)
+        self._count(path, len(files), size)
+
+        below = [self._visit(path + b"/" + name, name, fd, depth + 1) for name in subfolders]
+        mode = stat.S_IMODE(status.st_mode)
+        if earlier and same_files and all(type(each) is Entry and each.kind == FOLDER for each in below):
+            self.listings[path] = earlier
+            return Entry(FOLDER, mode, 0, earlier[4])
+
+        folder = Folder(path, mode, trusted_stamp(status, self._started))
+        self._add_files(folder, files, statuses, earlier)
+        for name, found in zip(subfolders, below, strict=True):
+            self._add_subfolder(folder, name, found)
+        return folder
+
+    def _list(self, path: bytes, fd: int) -> tuple[list[bytes], list[bytes]]:
+        files: list[bytes] = []
+        subfolders: list[bytes] = []
+        filtered = bool(self._scope.settings.ignore)
+        with os.scandir(fd) as found:
+            for item in found:
+                name, is_folder = os.fsencode(item.name), item.is_dir(follow_symlinks=False)
+                if not ((is_folder or filtered) and self._scope.leaves_out(path + b"/" + name, is_folder)):
+                    (subfolders if is_folder else files).append(name)
+        return files, subfolders
+
+    def _add_files(
+        self, folder: Folder, files: list[bytes], statuses: list[os.stat_result], earlier: Listing | None
+    ) -> None:
+        stamps: dict[bytes, int] = {}
+        tree: Tree = {}
+        if earlier and earlier[1]:
+            with suppress(Damaged):
+                tree = decode_tree(self._blobs.get(earlier[4]))
+                stamps = dict(zip(earlier[1].split(b"/"), array("q", earlier[2]), strict=True))
+        for name, status in zip(files, statuses, strict=True):
+            if stamps.get(name) == stamp(status):
+                folder.entries[name], folder.stamps[name] = tree[name], stamps[name]
+            else:
+                self._add_file(folder, name, status)
+
+    def _add_file(self, folder: Folder, name: bytes, status: os.stat_result) -> None:
+        try:
+            entry = entry_without_contents(folder.path + b"/" + name, status, self._scope)
+        except OSError as error:
+            entry = unprotected(status, f"it cannot be read: {error.strerror}")
+        folder.stamps[name] = trusted_stamp(status, self._started)
+        if entry is None:
+            self.unread.append((folder, name, status))
+        else:
+            folder.entries[name] = entry
+
+    @staticmethod
+    def _add_subfolder(folder: Folder, name: bytes, found: Folder | Entry | None) -> None:
+        if found is None:
+            folder.stamp = UNTRUSTED
+            return
+        folder.subfolders.append(name)
+        if isinstance(found, Folder):
+            folder.changed[name] = found
+        else:
+            folder.entries[name] = found
+
+    def _count(self, path: bytes, files: int, size: int) -> None:
+        self._files += files
+        self._bytes += size
+        self._sizes[path] = size
+        self._seen(self._files)
+        limits = self._scope.settings
+        if self._check_limits and (self._files > limits.max_files or self._bytes > limits.max_size):
+            self._refuse()
+
+    def size_of(self, folder: Folder) -> int:
+        return self._sizes.get(folder.path, 0)
+
+    def _refuse(self) -> None:
+        limits = self._scope.settings
+        if self._files > limits.max_files:
+            excess = f"more than {limits.max_files:,} files (max_files)"
+        else:
+            excess = f"more than {size_text(limits.max_size)} (max_size)"
+        largest = _largest_in(max(self._sizes, key=self._sizes.__getitem__))
+        reason = (
+            f"{self._scope.workspace} holds {excess}. The largest seen: {largest}. Narrow it with "
+            "--workspace DIR, or list what needs no protection under `ignore` in takeback.toml."
+        )
+        raise TakebackError("workspace_too_large", printable(reason))
+
+
+def _statuses(names: list[bytes], fd: int) -> list[os.stat_result]:
+    """Names that have just vanished are taken out of `names`."""
+    lstat = os.lstat
+    try:
+        return [lstat(name, dir_fd=fd) for name in names]
+    except FileNotFoundError:
+        found = {}
+        for name in names:
+            with suppress(FileNotFoundError):
+                found[name] = lstat(name, dir_fd=fd)
+        names[:] = found
+        return list(found.values())
+
+
+def _fingerprint(path: bytes) -> int:
+    total = 0
+    for folder, _, files in os.walk(path):
+        for name in files:
+            with suppress(OSError):
+                total += stamp(os.lstat(os.path.join(folder, name)))
+    return total
+
+
+def _largest_in(folder: bytes) -> str:
+    with os.scandir(folder) as found:
+        sizes = sorted(((item.stat(follow_symlinks=False).st_size, item.path) for item in found), reverse=True)
+    return some(f"{os.fsdecode(path)} ({size_text(size)})" for size, path in sizes[:2])

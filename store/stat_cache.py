@@ -1,0 +1,50 @@
+"""What each folder looked like at the last snapshot, so that the next one reads only what changed."""
+
+import marshal
+import os
+import sys
+from contextlib import suppress
+from operator import attrgetter
+
+from takeback.store.blobs import Blobs, digest_of
+from takeback.store.contents import DIGEST_SIZE
+from takeback.store.durable import write_file
+from takeback.store.scope import Scope
+
+UNTRUSTED = 0
+
+Listing = tuple[int, bytes, bytes, bytes, bytes, int]
+"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree and its files' bytes."""
+
+# No program can set ctime, so an edit that keeps size and mtime still shows.
+stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+
+
+def stamp(stat: os.stat_result) -> int:
+    return hash(stamp_fields(stat))
+
+
+def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
+    """A change within one tick of the file system's clock after `stat` would not alter the stamp."""
+    coarse_clock = stat.st_ctime_ns % 10**7 == 0
+    tick = 2 * 10**9 if coarse_clock else 2 * 10**7
+    return stamp(stat) if stat.st_ctime_ns < read_at - tick else UNTRUSTED
+
+
+class StatCache:
+    """Only ever a shortcut: one that is lost, damaged or from before damage to the store is ignored."""
+
+    def __init__(self, blobs: Blobs, scope: Scope, root: str) -> None:
+        self._file = blobs.home.store_folder("cache") / digest_of(os.fsencode(root)).hex()[:32]
+        self._valid_for = repr((sys.version, blobs.epoch(), scope)).encode()
+        self.listings: dict[bytes, Listing] = {}
+        with suppress(FileNotFoundError):
+            data = self._file.read_bytes()
+            if data[:DIGEST_SIZE] == digest_of(self._valid_for + data[DIGEST_SIZE:]):
+                self.listings = marshal.loads(data[DIGEST_SIZE:])
+
+    def save(self, listings: dict[bytes, Listing]) -> None:
+        if listings != self.listings:
+            data = marshal.dumps(listings, 2)
+            with suppress(OSError):
+                write_file(self._file, digest_of(self._valid_for + data) + data, durable=False)

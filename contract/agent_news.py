@@ -2,7 +2,7 @@
 
 from takeback.contract import episode, names
 from takeback.contract.journal import Action, Checkpoint
-from takeback.contract.models import RunFailure
+from takeback.contract.models import Actor, RunFailure
 from takeback.contract.reports import (
     Began,
     Checkpointed,
@@ -10,6 +10,7 @@ from takeback.contract.reports import (
     Entry,
     Exited,
     Failed,
+    Held,
     Launched,
     Noticed,
     Succeeded,
@@ -40,6 +41,12 @@ def take(run: RunState, entry: Entry, at: str) -> None:
             episode.settle_retry(run, None, at)
         case Noticed():
             run.notice(entry.text)
+
+
+def held(run: RunState, answer: Held) -> None:
+    # An agent that ended meanwhile has said so itself, and that is the later news.
+    if run.agent_live and answer.agent:
+        run.agent = answer.agent
 
 
 def admit_failure(run: RunState, at: str, apply_policy: bool = True) -> None:
@@ -102,18 +109,14 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
         # It landed after its compensation, so nobody knows that it is gone.
         _unknown_again(run, action)
     shown = action.public()
-    payload = {
-        key: shown[key] for key in ("label", "reversible", "outcome", "summary", "startedAt", "endedAt")
-    }
+    payload = {key: shown[key] for key in ("label", "reversible", "outcome", "summary", "startedAt", "endedAt")}
     run.progress(at, "agent", "action", {"actionId": action.id, "effectKind": action.kind, **payload})
 
 
 def _unknown_again(run: RunState, action: Action) -> None:
     for past in run.redoable:
         past.left -= past.number == action.reverted_by
-    run.redoable = [
-        past for past in run.redoable if past.left or (run.work and run.work.revert == past.number)
-    ]
+    run.redoable = [past for past in run.redoable if past.left or (run.work and run.work.revert == past.number)]
     action.status, action.reverted_by = "stuck", None
     action.problem = "It ended after it was reverted, so its effect may be in place."
 
@@ -123,12 +126,10 @@ def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
     journal.checkpoints_set += 1
     id = f"c{journal.checkpoints_set}"
     label = entry.label or id
-    journal.checkpoints.append(
-        Checkpoint(id=id, label=label, position=journal.next_position, at=entry.at or at)
-    )
+    journal.checkpoints.append(Checkpoint(id=id, label=label, position=journal.next_position, at=entry.at or at))
     journal.base = id
     signature = Request(by=entry.by, reason=entry.reason).signature()
-    actor = "system" if entry.request else "human"
+    actor: Actor = "system" if entry.request else "human"
     payload = {"phase": "confirmed", "checkpointId": id, "checkpointLabel": label, **signature}
     run.progress(at, actor, "checkpoint", payload, entry.request)
 

@@ -28,9 +28,7 @@ def end_cancel(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | 
     work.event_id = agent_news.record_cancel(run, work, at)
     run.progress(at, "system", "stop", {"phase": "confirmed"}, work.event_id)
     if work.request.rollback:
-        run.follow_up = Ask(
-            command="rollback", request=Request(by=work.request.by, reason=work.request.reason)
-        )
+        run.follow_up = Ask(command="rollback", request=Request(by=work.request.by, reason=work.request.reason))
     return None
 
 
@@ -44,9 +42,7 @@ def check_close(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
 def request_close(run: RunState, ask: Ask, at: str) -> str | None:
     """A close waits for the revert in progress, which nothing may cut short."""
     if run.closing is None:
-        run.closing = Work(
-            command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask)
-        )
+        run.closing = Work(command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask))
     return run.closing.event_id
 
 

@@ -45,7 +45,8 @@ def adopt(run: RunState, machine: Machine, ask: Ask | None = None) -> str | None
     if ask:
         machine.events[0].actor = ask.actor
         machine.events[0].payload.update(ask.request.signature())
-    run.events.extend(machine.events)
+    for event in machine.events:
+        run.record(event)
     run.recovery_events += len(machine.events)
     return machine.events[0].id
 

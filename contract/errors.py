@@ -25,7 +25,5 @@ def explain(error: Exception) -> TakebackError:
     name = error.filename.decode(errors="replace") if isinstance(error.filename, bytes) else error.filename
     where = f" ({printable(str(name))})" if name else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return TakebackError(
-            "disk_full", f"The disk is full: no space left{where}. Free some, then try again."
-        )
+        return TakebackError("disk_full", f"The disk is full: no space left{where}. Free some, then try again.")
     return TakebackError("io_error", f"{error.strerror or error}{where}")

@@ -1,6 +1,6 @@
 """Undo, rollback and redo: hold the agent, move one action at a time, then confirm what really happened."""
 
-from takeback.contract import episode, selection
+from takeback.contract import agent_news, episode, selection
 from takeback.contract.journal import Action
 from takeback.contract.machine import Input, Pending, Result, reduce
 from takeback.contract.models import Refusal
@@ -17,11 +17,7 @@ def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     if ask.command == "redo" and run.state == "retrying":
         return Refusal(code="in_progress", reason="A retry is running. Wait for it, or cancel it.")
     chosen = selection.choose(run, ask, findings)
-    if isinstance(chosen, Refusal):
-        return chosen
-    if findings.blocker:
-        return findings.blocker
-    return None
+    return findings.blocker or (chosen if isinstance(chosen, Refusal) else None)
 
 
 def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
@@ -44,7 +40,8 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     work.checkpoint_id = target.id
     _request(run, work, [action for action in chosen if action.reversible], at)
     if not work.queue and not run.agent_live:
-        return _confirm(run, work, at)
+        _confirm(run, work, at)
+        return None
     return Hold(purpose="revert")
 
 
@@ -61,7 +58,7 @@ def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
 def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
-        run.agent = answer.agent or run.agent
+        agent_news.held(run, answer)
         _take_latecomers(run, work)
     elif current and current.status == "reverting":
         moved = answer if isinstance(answer, Moved) else Moved(failed=Part(), problem=_reason(answer))
@@ -105,7 +102,8 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
         work.queue.pop(0)
         if not work.request.paths:
             _mark_moved(run, work, action)
-    return _confirm(run, work, at)
+    _confirm(run, work, at)
+    return None
 
 
 def _record(run: RunState, work: Work, action: Action, moved: Moved, at: str, answered: bool) -> None:
@@ -167,9 +165,7 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
     machine = episode.machine_of(run, actions=[], checkpoint=target)
     settled = set(work.moved + work.failed)
     asked = [action.id for action in reversed(journal.actions) if action.id in settled]
-    machine.pending = Pending(
-        kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back
-    )
+    machine.pending = Pending(kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back)
     episode.adopt(run, reduce(machine, Input(type="CONFIRM", at=at, result=Result(reverted=work.moved))))
 
     base_before = journal.base
@@ -180,7 +176,7 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
                 action.status, action.problem = "stuck", "It is irreversible."
     taken = sum(action.reverted_by == work.revert for action in journal.actions)
     if taken:
-        past = PastRevert(number=work.revert, left=taken, base_before=base_before, base_after=journal.base)
+        past = PastRevert(number=work.revert, left=taken, at=at, base_before=base_before, base_after=journal.base)
         run.redoable = [*run.redoable, past][-REDO_DEPTH:]
 
 

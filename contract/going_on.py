@@ -74,7 +74,7 @@ def begin_takeover(run: RunState, ask: Ask, findings: Findings, at: str) -> Orde
 def end_takeover(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | None:
     if not isinstance(answer, Held):
         return _host_failed("The agent could not be held", answer)
-    run.agent = answer.agent or run.agent
+    agent_news.held(run, answer)
     episode.interrupt_retry(run, "a takeover", at)
     agent_news.admit_failure(run, at, apply_policy=False)
     run.handled = []
@@ -120,9 +120,7 @@ def begin_hand_back(run: RunState, ask: Ask, findings: Findings, at: str) -> Ord
         # The person did the agent's whole job, so a retry of it that was frozen half way must not go on.
         work.completes = True
         return Stop() if run.agent_live else Resume()
-    return Resume(
-        step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_
-    )
+    return Resume(step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_)
 
 
 def end_hand_back(run: RunState, work: Work, answer: Answer, at: str) -> None:
@@ -141,9 +139,7 @@ def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     if run.agent not in ("held", "stopped"):
         return Refusal(code="not_held", reason=f"The agent is {run.agent}, not held or stopped.")
     if run.agent == "stopped" and run.dispatched and not run.setup.retry_safe:
-        reason = (
-            "Running the command again could repeat a side effect, and it was not started with --retry-safe."
-        )
+        reason = "Running the command again could repeat a side effect, and it was not started with --retry-safe."
         return Refusal(code="unsafe", reason=reason)
     return findings.blocker
 
@@ -193,6 +189,4 @@ def check_message(run: RunState, ask: Ask, findings: Findings) -> Refusal:
 
 
 def _host_failed(what: str, answer: Answer) -> Refusal:
-    return Refusal(
-        code="host_failed", reason=f"{what}: {answer.reason if isinstance(answer, Broke) else '?'}"
-    )
+    return Refusal(code="host_failed", reason=f"{what}: {answer.reason if isinstance(answer, Broke) else '?'}")

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from takeback.contract import names
-from takeback.contract.models import Event, Json, Model
+from takeback.contract.models import Json, Model, RunEvent
 
 
 class Effect(Model):
@@ -88,7 +88,7 @@ class Archive(Model):
 
     actions: list[Action] = Field(default_factory=list)
     checkpoints: list[Checkpoint] = Field(default_factory=list)
-    events: list[Event] = Field(default_factory=list)
+    events: list[RunEvent] = Field(default_factory=list)
 
 
 class Segment(Model):

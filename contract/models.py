@@ -5,12 +5,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from takeback.contract.names import SPAN_FIELDS
+
 Json = dict[str, Any]
 Actor = Literal["human", "agent", "system"]
 Safety = Literal["safe", "unsafe"]
-State = Literal[
-    "acted", "escalated", "undoing", "restoring", "restored", "retrying", "taken-over", "handed-back"
-]
+State = Literal["acted", "escalated", "undoing", "restoring", "restored", "retrying", "taken-over", "handed-back"]
 AgentStatus = Literal["starting", "running", "waiting", "held", "stopped", "finished"]
 
 
@@ -50,6 +50,17 @@ class Event(Model):
     at: str
     payload: Json
     correlation_id: str | None = Field(default=None, exclude_if=_absent)
+
+
+class RunEvent(Event):
+    """An event with what its span needs, so that a span sent again is the same span."""
+
+    state: State
+    since: str | None = None
+    """For an outcome, when it was asked for."""
+
+    def public(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude=set(SPAN_FIELDS))
 
 
 class Refusal(Model):

@@ -32,6 +32,7 @@ LABEL_MEMO: Final = "TakebackLabel"
 WORKSPACE_MEMO: Final = "TakebackWorkspace"
 
 WATCH_ACTIVITY: Final = "takeback.watch"
+READ_ACTIVITY: Final = "takeback.read"
 DRAIN_ACTIVITY: Final = "takeback.drain"
 INSPECT_ACTIVITY: Final = "takeback.inspect"
 HOLD_ACTIVITY: Final = "takeback.hold"
@@ -45,6 +46,8 @@ UNSEAL_ACTIVITY: Final = "takeback.unseal"
 CLOSE_ACTIVITY: Final = "takeback.close"
 
 EVENT_SINK: Final = "takeback.events"
+SPAN_FIELDS: Final = frozenset({"state", "since"})
+"""Kept with an event for its span, and no part of the event itself."""
 
 STARTED: Final = "execution.started"
 PROGRESS: Final = "execution.progress"

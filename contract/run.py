@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from takeback.contract import agent_news, ending, going_back, going_on, names, requests
 from takeback.contract.journal import Checkpoint, Journal
-from takeback.contract.models import Event, Refusal, Reply
+from takeback.contract.models import Refusal, Reply, RunEvent
 from takeback.contract.orders import Order
 from takeback.contract.reports import Answer, Batch, Findings, Report, Unsealed
 from takeback.contract.requests import Request
@@ -19,7 +19,7 @@ REFUSALS_KEPT = 5
 
 @dataclass
 class Step:
-    events: list[Event] = field(default_factory=list)
+    events: list[RunEvent] = field(default_factory=list)
     order: Order | None = None
     reply: Reply | None = None
     """To the request last decided. It may come in a later step, once the host has answered."""
@@ -72,9 +72,7 @@ class Run:
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
-        return [
-            command for command in names.COMMANDS if self._check(Ask(command=command), Findings()) is None
-        ]
+        return [command for command in names.COMMANDS if self._check(Ask(command=command), Findings()) is None]
 
     def screen(self, command: names.Command, payload: object, at: str) -> Ask | Reply:
         """Read a request, and answer at once the ones that need no look at the journal."""
@@ -111,9 +109,7 @@ class Run:
     def shut(self, reason: str, at: str, stop_agent: bool) -> Step:
         """Close the run whatever its state: the undo window has ended, or Temporal cancelled it."""
         seen = len(self.state.events)
-        ending.request_close(
-            self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at
-        )
+        ending.request_close(self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at)
         if self.state.closing and stop_agent:
             self.state.closing.stops_agent = True
         return self._step(seen, at)

@@ -6,10 +6,7 @@ from takeback.contract.state import RunState
 
 TAIL = 200
 SEGMENT_SIZE = 500
-
-
-def is_overgrown(run: RunState) -> bool:
-    return len(run.events) > TAIL + 2 * SEGMENT_SIZE
+EVENTS_PER_HISTORY = 1000
 
 
 def next_archive(run: RunState) -> Archive | None:

@@ -22,6 +22,8 @@ def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusa
 
 def segment_to_load(run: RunState, ask: Ask) -> Segment | None:
     """The next sealed segment that a request has to see, while there is room for it."""
+    if ask.command not in ("undo", "rollback", "redo"):
+        return None
     loaded = sum(action.in_effect for action in run.journal.actions)
     return _needed_segment(run, ask) if loaded <= REACH and len(run.journal.actions) <= 2 * REACH else None
 
@@ -46,14 +48,10 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
     target = run.journal.checkpoint(request.to)
     if target is None:
         known = some((f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
-        return Refusal(
-            code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. There is {known}."
-        )
+        return Refusal(code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. There is {known}.")
     chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
     if run.state == "restored" and not any(action.reversible for action in chosen):
-        earlier = any(
-            action.in_effect and action.position < target.position for action in run.journal.actions
-        )
+        earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
         return _nothing(f"the run is already back at {target.label}.{hint}")
     return chosen
@@ -72,14 +70,10 @@ def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Actio
     if not chosen:
         return _nothing("no action of this run is still in effect.")
     if findings.dependents:
-        reason = (
-            f"{some(findings.dependents)} changed the same things later. Undo that first, or undo by path."
-        )
+        reason = f"{some(findings.dependents)} changed the same things later. Undo that first, or undo by path."
         return Refusal(code="depended_on", reason=reason)
     if not any(action.reversible for action in chosen):
-        reason = (
-            f"{chosen[-1].id} ({chosen[-1].label}) cannot be undone. Select another action, or roll back."
-        )
+        reason = f"{chosen[-1].id} ({chosen[-1].label}) cannot be undone. Select another action, or roll back."
         return Refusal(code="irreversible", reason=reason)
     return chosen
 

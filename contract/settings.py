@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+POLICY_FILE = "takeback.toml"
 DEFAULT_MAX_RETRIES = 2
 
 

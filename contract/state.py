@@ -12,6 +12,7 @@ from takeback.contract.models import (
     Model,
     Refusal,
     Reply,
+    RunEvent,
     RunFailure,
     State,
 )
@@ -73,6 +74,7 @@ class PastRevert(Model):
     number: int
     left: int
     """How many of its actions redo can still return."""
+    at: str
     base_before: str
     base_after: str
 
@@ -115,7 +117,7 @@ class RunState(Model):
     replies: list[tuple[str, Reply]] = Field(default_factory=list)
     refusals: list[Refused] = Field(default_factory=list)
 
-    events: list[Event] = Field(default_factory=list)
+    events: list[RunEvent] = Field(default_factory=list)
     sealed_events: list[str] = Field(default_factory=list)
     run_events: int = 0
     recovery_events: int = 0
@@ -140,18 +142,15 @@ class RunState(Model):
         self.run_events += 1
         run_id = self.setup.run_id
         id = f"{run_id}:run:{self.run_events}"
-        self.events.append(
-            Event(
-                id=id,
-                run_id=run_id,
-                actor=actor,
-                type=type,
-                at=at,
-                payload=payload,
-                correlation_id=outcome_of,
-            )
+        self.record(
+            Event(id=id, run_id=run_id, actor=actor, type=type, at=at, payload=payload, correlation_id=outcome_of)
         )
         return id
+
+    def record(self, event: Event) -> None:
+        requests = (earlier.at for earlier in reversed(self.events) if earlier.id == event.correlation_id)
+        since = next(requests, None) if event.correlation_id else None
+        self.events.append(RunEvent(**dict(event), state=self.state, since=since))
 
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)

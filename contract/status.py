@@ -40,6 +40,7 @@ def status_of(run: Run, workflow_id: str) -> Json:
         "attempts": state.attempts,
         "maxRetries": setup.recovery.max_retries,
         "can": [names.spelling(command) for command in run.can()],
+        "lastRevertAt": state.redoable[-1].at if state.redoable else None,
         "undoUntil": window_ends.isoformat() if window_ends else None,
         "notices": state.notices,
         "refusals": [refused.wire() for refused in state.refusals],
@@ -56,4 +57,4 @@ def events_page(state: RunState, query: object) -> list[Json]:
     else:
         first = next((index + 1 for index, event in enumerate(state.events) if event.id == after), 0)
     size = min(limit, EVENTS_PER_PAGE) if isinstance(limit, int) and limit >= 0 else EVENTS_PER_PAGE
-    return [event.wire() for event in state.events[first : first + size]]
+    return [event.public() for event in state.events[first : first + size]]

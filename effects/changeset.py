@@ -1,0 +1,72 @@
+"""A file effect: the paths that changed, each with what it was and what it became."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from takeback.store.blobs import Blobs
+from takeback.store.trees import Change, Entry, Snapshot, entry_from_json, entry_to_json
+
+
+@dataclass(frozen=True)
+class Changeset:
+    """Reverting one moves each path from `after` to `before`. Redo is reverting a revert's own changeset."""
+
+    blobs: Blobs
+    changes: dict[str, Change]
+    before_ref: str
+    after_ref: str
+    """The snapshots on either side, which tell what stood around the changes."""
+    context: dict[str, Entry | None] = field(default_factory=dict)
+    """Unchanged paths that are known better than the snapshots know them."""
+
+    @classmethod
+    def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
+        return cls(blobs, Snapshot.load(blobs, before_ref).changes_to(after), before_ref, after.save())
+
+    @classmethod
+    def load(cls, blobs: Blobs, ref: str) -> "Changeset":
+        stored = blobs.get_json(ref)
+        changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
+        context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
+        return cls(blobs, changes, stored["before"], stored["after"], context)
+
+    def save(self) -> str:
+        return self.blobs.put_json(
+            {
+                "before": self.before_ref,
+                "after": self.after_ref,
+                "changes": {path: list(map(entry_to_json, self.changes[path])) for path in sorted(self.changes)},
+                "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
+            }
+        )
+
+    def only(self, paths: Iterable[str]) -> "Changeset":
+        return replace(self, changes={path: self.changes[path] for path in paths if path in self.changes})
+
+    @cached_property
+    def before(self) -> Snapshot:
+        return Snapshot.load(self.blobs, self.before_ref)
+
+    @cached_property
+    def after(self) -> Snapshot:
+        return Snapshot.load(self.blobs, self.after_ref)
+
+    def sides(self, path: str) -> Change:
+        """What stood at any path, changed or not."""
+        if path in self.changes:
+            return self.changes[path]
+        if path in self.context:
+            return Change(self.context[path], self.context[path])
+        before, after = self.before.get(path), self.after.get(path)
+        return Change(before and before.bare(), after and after.bare())
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors_of(path: str) -> Iterable[str]:
+    """Nearest first."""
+    while path := parent_of(path):
+        yield path

@@ -1,0 +1,61 @@
+"""File effects in words."""
+
+import os
+from collections import Counter
+
+from takeback.contract.text import count, printable, some
+from takeback.effects.changeset import Changeset, parent_of
+from takeback.effects.git import repositories
+from takeback.effects.plan import Plan
+from takeback.store.locks import is_within
+from takeback.store.trees import FOLDER, Change, kind_of
+
+EDITS_LABEL = "Edits"
+
+
+def relative(path: str, workspace: str) -> str:
+    return os.path.relpath(path, workspace) if is_within(path, workspace) else path
+
+
+def verb(change: Change) -> str:
+    return "added" if change.before is None else "deleted" if change.after is None else "modified"
+
+
+def visible_changes(changeset: Changeset) -> tuple[dict[str, Change], list[str]]:
+    """The changes that a person would list, and the git folders that changed besides."""
+    inside_git = repositories(changeset)
+    hidden = {f"{git_dir}/{name}" for git_dir, names in inside_git.items() for name in names} | inside_git.keys()
+    implied = {parent_of(path) for path in changeset.changes}
+    visible = {
+        path: change
+        for path, change in sorted(changeset.changes.items())
+        if path not in hidden and not (path in implied and {*map(kind_of, change)} == {FOLDER, None})
+    }
+    return visible, sorted(inside_git)
+
+
+def summary(changeset: Changeset, workspace: str) -> str:
+    """Such as `3 files: 2 modified, 1 deleted (a.py, b.py, .env); git state`."""
+    visible, git_dirs = visible_changes(changeset)
+    parts = []
+    if visible:
+        verbs = Counter(map(verb, visible.values()))
+        tally = ", ".join(f"{verbs[word]:,} {word}" for word in ("modified", "added", "deleted") if verbs[word])
+        shallow_first = sorted(visible, key=lambda path: path.count("/"))
+        examples = some(relative(path, workspace)[-60:] for path in shallow_first)
+        parts.append(f"{count(len(visible), 'file')}: {tally} ({examples})")
+    if git_dirs:
+        parts.append("git state")
+    return printable("; ".join(parts))
+
+
+def problems(plan: Plan, workspace: str) -> list[str]:
+    found = sorted(plan.problems.items())
+    lines = [f"{relative(path, workspace)}: {why}" for path, why in found if why]
+    return lines or [f"{relative(path, workspace)}: it was left as it is" for path, _ in found]
+
+
+def notes(plan: Plan, workspace: str) -> list[str]:
+    merged = [f"{relative(path, workspace)}: later edits are kept" for path in sorted(plan.merged)]
+    kept = [f"{relative(path, workspace)}/ stays: it holds other files" for path in sorted(plan.kept_folders)]
+    return merged + kept

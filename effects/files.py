@@ -1,0 +1,94 @@
+"""The file effect, as a run's orders and questions reach it."""
+
+from collections.abc import Callable
+
+from takeback.contract.journal import Effect
+from takeback.contract.orders import Revert
+from takeback.contract.reports import Findings, Moved, Part, Question
+from takeback.contract.text import some
+from takeback.effects import describe, selectors
+from takeback.effects.changeset import Changeset
+from takeback.effects.reversal import Reversal, revert
+from takeback.effects.workspace import Workspace
+from takeback.store.blobs import Blobs, Damaged
+from takeback.store.durable import read_json, write_json
+
+MOST_NAMED = 5
+
+
+def inspect(workspace: Workspace, question: Question) -> Findings:
+    paths = selectors.absolute(workspace.path, question.paths)
+    findings = Findings(matching=[])
+    with Blobs(workspace.run.home) as blobs:
+        asked_for: Changeset | None = None
+        for id, ref in question.actions:
+            if question.action and id != question.action and asked_for is None:
+                continue
+            changeset = Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs)
+            if changeset is None or not changeset.changes:
+                findings.empty.append(id)
+                continue
+            matches = selectors.matching(changeset, paths)
+            if matches:
+                findings.matching = [*(findings.matching or []), id]
+            if id == question.action:
+                asked_for = changeset.only(matches)
+            elif asked_for and selectors.builds_on(changeset, asked_for):
+                findings.dependents.append(id)
+    return findings
+
+
+def move(workspace: Workspace, order: Revert) -> Moved:
+    """Revert or redo one action. Safe to call again at any point, with the same result."""
+    attempt = workspace.run.folder / "reverts" / f"{order.action.id}-{order.action.moves}"
+    result = attempt.with_name(f"{attempt.name}.result")
+    known = read_json(result)
+    if known and known["order"] == order.wire():
+        return Moved.model_validate(known["moved"])
+    with workspace.writing(), Blobs(workspace.run.home) as blobs:
+        if not attempt.exists():
+            workspace.check_in_place(workspace.run.recorder.head())
+        try:
+            moved, _ = apply(workspace, blobs, order, lambda part: revert(part, workspace.scope, order.force, attempt))
+        except Damaged as error:
+            return Moved(failed=Part(), problem=f"The record of this action cannot be read: {error.reason}")
+        blobs.commit()
+        with workspace.run.recorder.transaction() as log:
+            workspace.note_identity(log)
+        write_json(result, {"order": order.wire(), "moved": moved.wire()})
+    return moved
+
+
+def apply(
+    workspace: Workspace, blobs: Blobs, order: Revert, reverse: Callable[[Changeset], Reversal]
+) -> tuple[Moved, Reversal | None]:
+    """Reverse the part of an action that an order selects, and divide the action by what became of it."""
+    action = order.action
+    if action.effect is None:
+        return Moved(failed=Part(), problem="What it changed has not been recorded yet."), None
+    effect = Changeset.load(blobs, action.effect.ref)
+    source = Changeset.load(blobs, action.receipt) if order.redo and action.receipt else effect
+    paths = selectors.absolute(workspace.path, order.paths)
+    selected = selectors.with_their_folders(source, selectors.matching(source, paths))
+    meant = selected | selectors.matching(effect, paths)
+    if not meant:
+        return Moved(kept=Part()), None
+    reversal = reverse(source.only(selected))
+
+    def part(of: set[str], receipt: Changeset | None) -> Part | None:
+        piece = effect.only(of)
+        if not piece.changes and not (receipt and receipt.changes):
+            return None
+        return Part(effect=Effect(**workspace.effect_of(piece)), receipt=receipt.save() if receipt else None)
+
+    stuck = reversal.stuck
+    kept = (effect.changes.keys() | source.changes.keys()) - meant
+    problems = describe.problems(reversal.plan, workspace.path)
+    moved = Moved(
+        taken=part(meant - stuck, None if order.redo else reversal.receipt),
+        failed=part(stuck, source.only(stuck) if order.redo else None),
+        kept=part(kept, source.only(kept) if order.redo else None),
+        problem=some(problems, MOST_NAMED, "; ") or None,
+        note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
+    )
+    return moved, reversal

@@ -1,0 +1,178 @@
+"""A repository's own folder. Git is never run: its settings, filters and hooks have no part in this."""
+
+import os
+from collections.abc import Iterable
+
+from takeback.contract.text import some
+from takeback.effects import git_index
+from takeback.effects.changeset import Changeset, parent_of
+from takeback.effects.git_refs import PACKED, STASH, plan_refs, ref_files
+from takeback.effects.plan import CHANGED_SINCE, Plan, why_unprotected
+from takeback.store.blobs import Damaged
+from takeback.store.trees import FOLDER, Snapshot, kind_of
+
+_OBJECT_STORES = ("objects/", "lfs/")
+_OBJECT_LOOKUPS = ("objects/info/", "objects/pack/multi-pack-index", "objects/maintenance.lock")
+_BOOKKEEPING = ("FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "gc.", "info/refs", "sharedindex.")
+
+
+def repositories(changeset: Changeset) -> dict[str, list[str]]:
+    """The changed paths inside each git folder, relative to it."""
+    owners: dict[str, str | None] = {"": None}
+
+    def owner(folder: str) -> str | None:
+        if folder not in owners:
+            above = owner(parent_of(folder))
+            # Below `.git`, the folders of submodules and worktrees have any name.
+            likely = above is not None or folder.endswith((".git", ".bare"))
+            found = likely and any(_is_git_dir(side, folder) for side in (changeset.before, changeset.after))
+            owners[folder] = folder if found else above
+        return owners[folder]
+
+    grouped: dict[str, list[str]] = {}
+    for path in changeset.changes:
+        if git_dir := owner(parent_of(path)):
+            grouped.setdefault(git_dir, []).append(path[len(git_dir) + 1 :])
+    return grouped
+
+
+def _is_git_dir(snapshot: Snapshot, folder: str) -> bool:
+    names = snapshot.children(snapshot.get(folder))
+    return b"HEAD" in names and (b"objects" in names or b"commondir" in names)
+
+
+def plan_repositories(plan: Plan) -> set[str]:
+    """Plan every change inside a git folder, and return those paths."""
+    dealt_with = set()
+    for git_dir, names in repositories(plan.changeset).items():
+        paths = [f"{git_dir}/{name}" for name in names]
+        dealt_with.update(paths)
+        try:
+            if "HEAD" in names and plan.changeset.sides(f"{git_dir}/HEAD").before is None:
+                _plan_removal(plan, git_dir, names)
+            else:
+                _plan_changes(plan, git_dir, names)
+        except Damaged as error:
+            _leave_whole(plan, git_dir, error.reason)
+    return dealt_with
+
+
+def _plan_removal(plan: Plan, git_dir: str, names: list[str]) -> None:
+    """A repository that the action made goes whole, or stays whole if anyone has worked in it since."""
+    _plan_changes(plan, git_dir, names)
+    if not plan.force and (_has_problem(plan, git_dir) or _has_new_work(plan, git_dir)):
+        return _leave_whole(plan, git_dir, "this repository has been worked in since")
+    inside = plan.disk.children(git_dir)
+    for path in inside:
+        if why := why_unprotected(plan.disk.entry(path)):
+            return _leave_whole(plan, git_dir, why)
+        inside += plan.disk.children(path)
+    for path in inside:
+        plan.write(path, plan.changeset.changes[path].before if path in plan.changeset.changes else None)
+
+
+def _has_problem(plan: Plan, git_dir: str) -> bool:
+    return any(path.startswith(git_dir + "/") for path in plan.problems)
+
+
+def _has_new_work(plan: Plan, git_dir: str) -> bool:
+    """Whether anything but git's bookkeeping and fetched history would be lost with the folder."""
+    inside = plan.disk.children(git_dir)
+    for path in inside:
+        name = path[len(git_dir) + 1 :]
+        if (name + "/").startswith((*_OBJECT_STORES, "logs/", "refs/remotes/", *_BOOKKEEPING)):
+            continue
+        if kind_of(plan.disk.entry(path)) == FOLDER:
+            inside += plan.disk.children(path)
+        elif plan.outcome(path) not in (None, plan.changeset.sides(path).before):
+            return True
+    return False
+
+
+def _leave_whole(plan: Plan, git_dir: str, why: str) -> None:
+    for path in {*plan.writes, *plan.changeset.changes, *plan.problems}:
+        if path.startswith(git_dir + "/"):
+            plan.leave(path, "")
+            plan.problems[path] = ""
+    plan.leave(git_dir, why)
+
+
+def _plan_changes(plan: Plan, git_dir: str, names: list[str]) -> None:
+    refs = ref_files(plan.changeset, git_dir, names)
+    stuck_refs = plan_refs(plan, git_dir, refs) if refs else set()
+    for name in sorted(set(names) - set(refs)):
+        path = f"{git_dir}/{name}"
+        if name.startswith(_OBJECT_LOOKUPS) or name.startswith(_BOOKKEEPING):
+            plan.restore_if_untouched(path)
+        elif (name + "/").startswith(_OBJECT_STORES):
+            _plan_object(plan, path)
+        elif name.removeprefix("logs/") in stuck_refs or (name == "logs/HEAD" and stuck_refs):
+            plan.leave(path, "")
+        elif name == f"logs/{STASH}":
+            plan.restore(path)
+        elif name.startswith("logs/"):
+            plan.restore_if_untouched(path)
+        elif name == "index":
+            _plan_index(plan, path)
+        elif name == "HEAD" and _checked_out(plan, path) in stuck_refs:
+            plan.leave(path, "it stays on the branch that has moved")
+        else:
+            plan.restore(path)
+    for name in refs:  # A ref's file may have taken the place of a folder, or the other way round.
+        if kind_of(plan.changeset.sides(f"{git_dir}/{name}").before) == FOLDER and name not in stuck_refs:
+            plan.restore_if_untouched(f"{git_dir}/{name}")
+    if any(f"{git_dir}/{name}" in plan.writes for name in ("HEAD", "index", PACKED)) or refs:
+        _bring_back_objects(plan, git_dir)
+
+
+def _checked_out(plan: Plan, head: str) -> str:
+    return os.fsdecode(plan.read(plan.disk.entry(head)) or b"").removeprefix("ref:").strip()
+
+
+def _plan_object(plan: Plan, path: str) -> None:
+    """Objects come back, but never go: later commits may rest on them."""
+    before, after = plan.changeset.sides(path)
+    if before is not None and (after is not None or not _is_there(plan, path)):
+        plan.restore(path)
+        plan.first.add(path)
+
+
+def _bring_back_objects(plan: Plan, git_dir: str) -> None:
+    """What the restored refs point at may have been pruned since, by a `git gc` that was no part of this."""
+    objects = plan.changeset.before.walk(f"{git_dir}/objects")
+    for path, entry in objects:
+        lookup = path[len(git_dir) + 1 :].startswith(_OBJECT_LOOKUPS)
+        if not lookup and not why_unprotected(entry) and not _is_there(plan, path):
+            plan.write(path, entry)
+            plan.first.add(path)
+
+
+def _is_there(plan: Plan, path: str) -> bool:
+    # Without reading it: an object's name already says what it holds.
+    if path in plan.disk.pretend or kind_of(plan.disk.entry(parent_of(path))) != FOLDER:
+        return plan.disk.entry(path) is not None
+    return os.path.lexists(path)
+
+
+def _plan_index(plan: Plan, path: str) -> None:
+    before, after = plan.changeset.sides(path)
+    now = plan.disk.entry(path)
+    if f"{path}.lock" not in plan.changeset.changes and plan.disk.entry(f"{path}.lock") and not plan.force:
+        return plan.leave(path, "git is using it (index.lock exists)")
+    if now is None or now in (before, after) or why_unprotected(before, now):
+        return plan.restore(path)
+    try:
+        (was, _), (became, _), (is_now, algorithm) = (git_index.parse(plan.read(e)) for e in (before, after, now))
+    except git_index.Unreadable:
+        return plan.write(path, before) if plan.force else plan.leave(path, CHANGED_SINCE)
+    result, conflicts = git_index.take_back(was, became, is_now)
+    if conflicts and not plan.force:
+        plan.leave(path, f"{_names(conflicts)} has been staged again since")
+    elif conflicts or git_index.staged(result) == git_index.staged(was):
+        plan.write(path, before)
+    elif result != is_now:
+        plan.write(path, plan.disk.keep(git_index.serialize(result, algorithm), now.mode))
+
+
+def _names(paths: Iterable[bytes]) -> str:
+    return some(map(os.fsdecode, paths))

@@ -1,0 +1,149 @@
+"""Git's refs, compared by what they point at, because git moves them between files as it likes."""
+
+import os
+from collections.abc import Iterator
+
+from takeback.effects.changeset import Changeset
+from takeback.effects.plan import Plan, why_unprotected
+from takeback.store.blobs import Blobs
+from takeback.store.contents import stored_bytes
+from takeback.store.trees import FILE, FOLDER, Change, Entry, kind_of
+
+PACKED = "packed-refs"
+STASH = "refs/stash"
+
+
+def plan_refs(plan: Plan, git_dir: str, names: list[str]) -> set[str]:
+    """Plan the changed files among `refs/` and `packed-refs`, and return the refs that have to stay."""
+    return _Refs(plan, git_dir).plan(names)
+
+
+class _Refs:
+    def __init__(self, plan: Plan, git_dir: str) -> None:
+        self._plan, self._git_dir = plan, git_dir
+        self._packed_path = f"{git_dir}/{PACKED}"
+        self._reader = _Reader(plan.disk.blobs)
+
+    def plan(self, names: list[str]) -> set[str]:
+        plan = self._plan
+        packed_before, packed_after = plan.changeset.sides(self._packed_path)
+        packed_now = plan.disk.entry(self._packed_path)
+        refs = self._reader.touched(names, Change(packed_before, packed_after))
+
+        wanted, stuck = {}, set()
+        for ref in refs:
+            loose_before, loose_after = plan.changeset.sides(self._path(ref))
+            loose_now = plan.disk.entry(self._path(ref))
+            before = self._value(ref, loose_before, packed_before)
+            after = self._value(ref, loose_after, packed_after)
+            now = wanted[ref] = self._value(ref, loose_now, packed_now)
+            why = why_unprotected(loose_before, loose_now, packed_before, packed_now)
+            if not why and before in (after, now):
+                continue
+            if not why and (plan.force or (now == after and not self._in_use(ref))):
+                wanted[ref] = before
+            elif why or not ref.startswith("refs/remotes/"):  # A later fetch is no conflict.
+                stuck.add(ref)
+                where = self._path(ref) if self._path(ref) in plan.changeset.changes else self._packed_path
+                plan.problems[where] = why or f"{ref} has moved since, so it stays where it is"
+
+        # Where it can, put the files back as they were. Then correct each ref that this leaves wrong.
+        if PACKED in names and not stuck:
+            plan.restore_if_untouched(self._packed_path)
+        for ref in wanted.keys() - stuck:
+            if self._path(ref) in plan.changeset.changes:
+                plan.restore_if_untouched(self._path(ref))
+            self._correct(ref, wanted[ref])
+        plan.pinned.update([self._packed_path, *map(self._path, refs)])
+        return stuck
+
+    def _in_use(self, ref: str) -> bool:
+        """Git is writing it now; or it is the stash, whose entries are the lines of its log."""
+        plan, lock, log = self._plan, self._path(ref) + ".lock", self._path(f"logs/{STASH}")
+        if lock not in plan.changeset.changes and plan.disk.entry(lock):
+            return True
+        return ref == STASH and plan.disk.entry(log) != plan.changeset.sides(log).after
+
+    def _correct(self, ref: str, value: bytes | None) -> None:
+        plan, path = self._plan, self._path(ref)
+        packed = plan.outcome(self._packed_path)
+        if self._value(ref, plan.outcome(path), packed) == value:
+            return
+        if value is not None:
+            plan.write(path, plan.disk.keep(value + b"\n", 0o644))
+            folder = os.path.dirname(path)
+            while plan.outcome(folder) is None and folder != self._git_dir:
+                plan.write(folder, Entry(FOLDER, 0o755))
+                folder = os.path.dirname(folder)
+            return
+        if kind_of(plan.outcome(path)) == FILE:
+            plan.write(path, None)
+        if packed and ref in self._reader.table(packed):
+            plan.write(self._packed_path, plan.disk.keep(_without(plan.read(packed) or b"", ref), packed.mode))
+
+    def _path(self, name: str) -> str:
+        return f"{self._git_dir}/{name}"
+
+    def _value(self, ref: str, loose: Entry | None, packed: Entry | None) -> bytes | None:
+        return self._reader.value(ref, loose, packed)
+
+
+class _Reader:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._tables: dict[Entry | None, dict[str, bytes]] = {}
+
+    def value(self, ref: str, loose: Entry | None, packed: Entry | None) -> bytes | None:
+        is_loose = loose is not None and loose.kind == FILE
+        return self._text(loose).strip() if is_loose else self.table(packed).get(ref)
+
+    def table(self, packed: Entry | None) -> dict[str, bytes]:
+        if packed not in self._tables:
+            lines = (line.split(b" ", 1) for line in self._text(packed).splitlines())
+            rows = (line for line in lines if len(line) == 2 and not line[0].startswith(b"#"))
+            self._tables[packed] = {os.fsdecode(ref): value for value, ref in rows}
+        return self._tables[packed]
+
+    def touched(self, names: list[str], packed: Change) -> list[str]:
+        """The refs that these changed files may have moved."""
+        was, became = map(self.table, packed if PACKED in names else (None, None))
+        repacked = {ref for ref in was.keys() | became.keys() if was.get(ref) != became.get(ref)}
+        return sorted({*names, *repacked} - {PACKED})
+
+    def _text(self, entry: Entry | None) -> bytes:
+        return stored_bytes(self._blobs, entry) if entry and entry.kind == FILE else b""
+
+
+def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]:
+    """Those among a git folder's changed names that hold refs."""
+    return [
+        name
+        for name in names
+        if (name == PACKED or name.startswith("refs/"))
+        and not name.endswith(".lock")
+        and any(kind_of(side) not in (None, FOLDER) for side in changeset.sides(f"{git_dir}/{name}"))
+    ]
+
+
+def describe_moves(changeset: Changeset, git_dir: str, names: list[str]) -> Iterator[str]:
+    reader, packed = _Reader(changeset.blobs), changeset.sides(f"{git_dir}/{PACKED}")
+    head = ["HEAD"] if "HEAD" in names else []
+    for ref in reader.touched([*head, *ref_files(changeset, git_dir, names)], packed):
+        values = [reader.value(ref, *side) for side in zip(changeset.sides(f"{git_dir}/{ref}"), packed, strict=True)]
+        if values[0] != values[1]:
+            yield f"{ref} {' -> '.join(map(_short, values))}"
+
+
+def _short(value: bytes | None) -> str:
+    text = os.fsdecode(value or b"(none)")
+    return text.removeprefix("ref: ") if text.startswith("ref: ") else text[:8]
+
+
+def _without(packed: bytes, ref: str) -> bytes:
+    kept, dropping = [], False
+    for line in packed.splitlines(keepends=True):
+        if not line.startswith(b"^"):  # Such a line belongs to the tag above it.
+            dropping = line.rstrip().endswith(b" " + os.fsencode(ref))
+        if not dropping:
+            kept.append(line)
+    return b"".join(kept)

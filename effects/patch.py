@@ -1,0 +1,120 @@
+"""File effects as a reviewer reads them: one patch a file, and git's state in a line or two."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from takeback.contract.text import printable, size_text
+from takeback.effects import describe, git_refs, selectors
+from takeback.effects.changeset import Changeset
+from takeback.effects.git import repositories
+from takeback.store.blobs import Blobs, Damaged
+from takeback.store.contents import stored_bytes
+from takeback.store.trees import FIFO, FILE, FOLDER, LINK, SOCKET, UNPROTECTED, Change, Entry
+
+LARGEST_PATCH = 2 << 20
+_KINDS = {FILE: "file", FOLDER: "folder", LINK: "link", FIFO: "FIFO", SOCKET: "socket", UNPROTECTED: "unprotected"}
+
+
+@dataclass
+class FilePatch:
+    path: str
+    status: str
+    kind: str
+    old_path: str | None = None
+    added: int = 0
+    removed: int = 0
+    remark: str | None = None
+    """Why there are no lines to show."""
+    lines: list[str] = field(default_factory=list)
+
+
+def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple[str, Change]]:
+    """Changes to one path join up where nobody else changed it in between."""
+    chains: dict[str, list[Change]] = {}
+    for changeset in changesets:
+        selected = changeset.only(selectors.matching(changeset, paths))
+        for path, change in describe.visible_changes(selected)[0].items():
+            chain = chains.setdefault(path, [])
+            if chain and chain[-1].after == change.before:
+                change = Change(chain.pop().before, change.after)
+            if change.before != change.after:
+                chain.append(change)
+    return [(path, change) for path in sorted(chains) for change in chains[path]]
+
+
+def patches(blobs: Blobs, changes: list[tuple[str, Change]], workspace: str) -> Iterator[FilePatch]:
+    deleted = {before: path for path, (before, after) in changes if before and not after and before.size}
+    renames = {
+        path: deleted.pop(after) for path, (before, after) in changes if after and not before and after in deleted
+    }
+    moved_away = set(renames.values())
+    for path, change in changes:
+        shown = describe.relative(path, workspace)
+        if path in renames:
+            yield FilePatch(shown, "renamed", "file", old_path=describe.relative(renames[path], workspace))
+        elif path not in moved_away or change.after:
+            yield _patch(blobs, shown, change)
+
+
+def _patch(blobs: Blobs, path: str, change: Change) -> FilePatch:
+    before, after = change
+    sides = [side for side in change if side]
+    patch = FilePatch(path, describe.verb(change), _KINDS[sides[-1].kind])
+    if before and after and before.kind != after.kind:
+        patch.lines.append(f"was a {_KINDS[before.kind]}, is a {_KINDS[after.kind]}")
+    elif before and after and before.mode != after.mode:
+        patch.lines += [f"old mode {before.mode:04o}", f"new mode {after.mode:04o}"]
+    if unprotected := next((side for side in sides if side.kind == UNPROTECTED), None):
+        patch.remark = f"not protected, because {unprotected.ref.decode()}"
+    elif any(side.size > LARGEST_PATCH for side in sides):
+        patch.remark = f"large, {_sizes(change)}"
+    elif (before and before.ref) != (after and after.ref):
+        try:
+            _add_hunks(patch, change, _contents(blobs, before), _contents(blobs, after))
+        except Damaged as error:
+            patch.remark = error.reason
+    return patch
+
+
+def _sizes(change: Change) -> str:
+    return " to ".join(size_text(side.size) for side in change if side)
+
+
+def _contents(blobs: Blobs, entry: Entry | None) -> bytes:
+    if entry and entry.kind == LINK:
+        return b"link to " + entry.ref + b"\n"
+    return stored_bytes(blobs, entry) if entry and entry.kind == FILE else b""
+
+
+def _add_hunks(patch: FilePatch, change: Change, old: bytes, new: bytes) -> None:
+    if b"\0" in old or b"\0" in new:
+        patch.remark = f"binary, {_sizes(change)}"
+        return
+    name = printable(patch.path).lstrip("/")
+    labels = (f"a/{name}" if change.before else "/dev/null", f"b/{name}" if change.after else "/dev/null")
+    for number, line in enumerate(difflib.unified_diff(_lines(old), _lines(new), *labels)):
+        patch.lines.append(line.removesuffix("\n"))
+        if not line.endswith("\n"):
+            patch.lines.append("\\ No newline at end of file")
+        if number > 1:
+            patch.added += line.startswith("+")
+            patch.removed += line.startswith("-")
+
+
+def _lines(data: bytes) -> list[str]:
+    *whole, last = os.fsdecode(data).split("\n")
+    return [line + "\n" for line in whole] + ([last] if last else [])
+
+
+def git_summary(changeset: Changeset, workspace: str) -> Iterator[str]:
+    for git_dir, names in sorted(repositories(changeset).items()):
+        try:
+            moves = list(git_refs.describe_moves(changeset, git_dir, names))
+        except Damaged as error:
+            moves = [error.reason]
+        if "index" in names:
+            moves.append("the index was written")
+        for text in moves or ["git's own files changed"]:
+            yield f"{describe.relative(git_dir, workspace)}: {text}"

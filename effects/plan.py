@@ -1,0 +1,97 @@
+"""What a revert is going to write, decided before anything is written: compare, then restore."""
+
+from dataclasses import dataclass, field
+
+from takeback.effects.changeset import Changeset
+from takeback.effects.disk import Disk
+from takeback.effects.merge import LARGEST_TEXT, merge_text
+from takeback.store.blobs import Damaged
+from takeback.store.contents import stored_bytes
+from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
+
+CHANGED_SINCE = "it has been changed since"
+
+
+@dataclass
+class Plan:
+    changeset: Changeset
+    disk: Disk
+    force: bool
+    writes: dict[str, Entry | None] = field(default_factory=dict)
+    """What each path is to become. None deletes it."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """Paths that stay as they are, and why. An empty reason means that another path's explains it."""
+    merged: set[str] = field(default_factory=set)
+    kept_folders: list[str] = field(default_factory=list)
+    """Folders that the action made, but that now hold something else."""
+    caches: dict[str, list[str]] = field(default_factory=dict)
+    """For a folder that goes, the caches in it."""
+    units: list[list[str]] = field(default_factory=list)
+    """Paths that are written together or not at all."""
+    first: set[str] = field(default_factory=set)
+    """Paths that other writes refer to."""
+    pinned: set[str] = field(default_factory=set)
+    """Unchanged paths that a redo will have to know about."""
+
+    def outcome(self, path: str) -> Entry | None:
+        return self.writes[path] if path in self.writes else self.disk.entry(path)
+
+    def write(self, path: str, entry: Entry | None) -> None:
+        if entry == self.disk.entry(path) or path in self.problems:
+            self.writes.pop(path, None)
+        else:
+            self.writes[path] = entry
+
+    def leave(self, path: str, why: str) -> None:
+        self.writes.pop(path, None)
+        self.merged.discard(path)
+        self.problems[path] = self.problems.get(path) or why
+
+    def read(self, entry: Entry | None) -> bytes | None:
+        return stored_bytes(self.disk.blobs, entry) if entry and entry.kind == FILE else None
+
+    def restore(self, path: str) -> None:
+        """The rule for an ordinary path."""
+        before, after = self.changeset.sides(path)
+        now = self.disk.entry(path)
+        if why := why_unprotected(before, now):
+            self.leave(path, why)
+        elif now in (before, after) or self.force:
+            self.write(path, before)
+        elif kind_of(now) == FOLDER == kind_of(after) and kind_of(before) != FOLDER:
+            self.write(path, before)  # Only its mode differs. What it holds is judged path by path.
+        elif kind_of(now) == FOLDER == kind_of(before) and kind_of(after) != FOLDER:
+            pass  # A person has made the folder again.
+        elif before and after and now and before.kind == after.kind == now.kind == FILE:
+            self._merge(path, before, after, now)
+        else:
+            self.leave(path, CHANGED_SINCE if now else "it has been deleted since")
+
+    def restore_if_untouched(self, path: str) -> None:
+        """The rule for bookkeeping that its program rewrites all the time. It never conflicts."""
+        before, after = self.changeset.sides(path)
+        if self.disk.entry(path) == after and not why_unprotected(before, after):
+            self.write(path, before)
+
+    def _merge(self, path: str, before: Entry, after: Entry, now: Entry) -> None:
+        mode = now.mode if before.mode == after.mode else before.mode
+        if now.mode not in (mode, after.mode):
+            self.leave(path, "its mode has been changed since")
+        elif now.ref in (after.ref, before.ref) or before.ref == after.ref:
+            self.write(path, (before if now.ref == after.ref else now)._replace(mode=mode))
+        elif max(before.size, after.size, now.size) > LARGEST_TEXT:
+            self.leave(path, CHANGED_SINCE)
+        else:
+            try:
+                merged = merge_text(*(stored_bytes(self.disk.blobs, side) for side in (after, now, before)))
+            except Damaged as error:
+                return self.leave(path, error.reason)
+            if merged is None:
+                return self.leave(path, f"{CHANGED_SINCE}, in the same place")
+            self.write(path, self.disk.keep(merged, mode))
+            self.merged.add(path)
+
+
+def why_unprotected(*entries: Entry | None) -> str | None:
+    found = next((entry for entry in entries if entry and entry.kind == UNPROTECTED), None)
+    return f"not protected, because {found.ref.decode()}" if found else None

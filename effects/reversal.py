@@ -1,0 +1,94 @@
+"""Reverting one changeset: plan it, record the plan, write it, and account for every path."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback.effects.changeset import Changeset
+from takeback.effects.disk import Disk
+from takeback.effects.git import plan_repositories
+from takeback.effects.plan import Plan
+from takeback.effects.plan_folders import settle_folders
+from takeback.effects.sqlite_files import plan_databases
+from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
+from takeback.store.blobs import Damaged
+from takeback.store.contents import stored_chunks
+from takeback.store.durable import read_json, write_json
+from takeback.store.scope import Scope
+from takeback.store.trees import FILE, FOLDER, Change, Entry, kind_of
+
+
+@dataclass
+class Reversal:
+    plan: Plan
+    receipt: Changeset
+    """What it replaced, with what. Reverting this is the redo."""
+
+    @property
+    def stuck(self) -> set[str]:
+        """The changes that are still in effect."""
+        changes, problems = self.plan.changeset.changes, self.plan.problems
+        found = changes.keys() & problems.keys()
+        # A path that is no change itself (a database's main file, a git object) speaks for its neighbours.
+        return found or (set(changes) if problems else set())
+
+
+def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
+    plan = Plan(changeset, disk, force)
+    paths = changeset.changes.keys() - plan_repositories(plan)
+    for path in sorted(paths - plan_databases(plan, paths)):
+        plan.restore(path)
+    settle_folders(plan)
+    return plan
+
+
+def rehearse(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
+    """What `revert` would do. The disk then pretends that it was done, for the next rehearsal."""
+    plan = make_plan(changeset, disk, force)
+    for path, entry in list(plan.writes.items()):
+        if entry and entry.kind == FILE:
+            try:
+                for _ in stored_chunks(disk.blobs, entry):
+                    pass
+            except Damaged as error:
+                plan.leave(path, error.reason)
+    reversal = Reversal(plan, _receipt(plan))
+    disk.assume(plan.writes)
+    return reversal
+
+
+def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Reversal:
+    """Called again with the same `attempt` file after a crash, it ends as the first call would have."""
+    blobs = changeset.blobs
+    disk = Disk(blobs, scope)
+    if earlier := read_json(attempt):
+        set_modes(earlier["closedFolders"])
+        with suppress(Damaged):
+            _look_past(disk, Changeset.load(blobs, earlier["receipt"]))
+    plan = make_plan(changeset, disk, force)
+    if plan.writes:
+        receipt = _receipt(plan).save()
+        blobs.commit()
+        write_json(attempt, {"receipt": receipt, "closedFolders": closed_folders(plan)})
+        Writer(plan).run()
+    return Reversal(plan, _receipt(plan))
+
+
+def _look_past(disk: Disk, unfinished: Changeset) -> None:
+    """Plan from what stood there before the first attempt, wherever nobody has touched its writes since."""
+    originals: dict[str, Entry | None] = {}
+    for path in unfinished.changes:
+        clear_temporary(path)
+    for path, (replaced, written) in unfinished.changes.items():
+        now = disk.actual(path)
+        half_swapped = now is None and (kind_of(replaced) == FOLDER) != (kind_of(written) == FOLDER)
+        if now == written or half_swapped or kind_of(now) == FOLDER == kind_of(written):
+            originals[path] = replaced
+    disk.assume(originals)
+
+
+def _receipt(plan: Plan) -> Changeset:
+    changeset, disk = plan.changeset, plan.disk
+    changes = {path: Change(disk.entry(path), entry) for path, entry in plan.writes.items()}
+    context = {path: disk.entry(path) for path in plan.pinned - changes.keys()}
+    return Changeset(changeset.blobs, changes, changeset.after_ref, changeset.before_ref, context)

@@ -1,0 +1,79 @@
+"""A SQLite database and its side files, which are only valid together."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from takeback.effects.plan import CHANGED_SINCE, Plan, why_unprotected
+from takeback.store.blobs import Damaged
+from takeback.store.contents import stored_chunks
+from takeback.store.trees import FILE, Entry
+
+SIDE_FILES = ("-wal", "-journal", "-shm")
+_MAGIC = b"SQLite format 3\0"
+_PAGE = 512
+
+
+def database_of(path: str) -> str:
+    return path.rpartition("-")[0] if path.endswith(SIDE_FILES) else path
+
+
+def plan_databases(plan: Plan, paths: Iterable[str]) -> set[str]:
+    """Plan the databases among some paths, and return the paths that this has dealt with."""
+    databases = [path for path in {database_of(path) for path in paths} if _is_database(plan, path)]
+    holders = _holders({path + side for path in databases for side in ("", *SIDE_FILES)}) if databases else {}
+    dealt_with = set()
+    for database in databases:
+        members = [database, *(database + side for side in SIDE_FILES)]
+        dealt_with.update(members)
+        _plan_unit(plan, members, next((holders[path] for path in members if path in holders), None))
+    return dealt_with
+
+
+def _plan_unit(plan: Plan, members: list[str], holder: int | None) -> None:
+    # The shared-memory file is rebuilt by whoever opens the database next, so it decides nothing.
+    deciding = {path: plan.changeset.sides(path) for path in members[:-1]}
+    now = {path: plan.disk.entry(path) for path in deciding}
+    if all(_same(now[path], before) for path, (before, _) in deciding.items()):
+        if holder is None:
+            for path in members:
+                plan.restore_if_untouched(path)
+        return
+    why = why_unprotected(*now.values(), *(before for before, _ in deciding.values()))
+    if holder is not None:
+        why = f"process {holder} has this database open"
+    elif not plan.force and not all(_same(now[path], after) for path, (_, after) in deciding.items()):
+        why = why or CHANGED_SINCE
+    for path in members:
+        if why:
+            plan.leave(path, why if path == members[0] else "")
+        else:
+            before = plan.changeset.sides(path).before
+            plan.write(path, None if why_unprotected(before) else before)
+    plan.units.append(members)
+    plan.pinned.update(members)
+
+
+def _same(one: Entry | None, other: Entry | None) -> bool:
+    """An empty log, which a reader may leave or remove, says the same as none."""
+    return one == other or all(entry is None or (entry.kind == FILE and not entry.size) for entry in (one, other))
+
+
+def _is_database(plan: Plan, path: str) -> bool:
+    for entry in plan.changeset.sides(path):
+        if entry and entry.kind == FILE and entry.size and entry.size % _PAGE == 0:
+            with suppress(Damaged):
+                if next(stored_chunks(plan.disk.blobs, entry)).startswith(_MAGIC):
+                    return True
+    return False
+
+
+def _holders(paths: set[str]) -> dict[str, int]:
+    import psutil
+
+    holders = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid():
+                holders.update({file.path: process.pid for file in process.open_files() if file.path in paths})
+    return holders

@@ -1,0 +1,234 @@
+"""A run's files: which changes are the run's, and which are the person's or another run's.
+
+The log's head holds a snapshot exactly while changes count as the run's. For a command that is while
+it runs. For an attached run it is always, except during a takeover and while another run writes.
+"""
+
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.settings import POLICY_FILE
+from takeback.contract.text import LABEL_LIMIT, clean, printable
+from takeback.effects import describe, notices
+from takeback.effects.changeset import Changeset
+from takeback.store.blobs import Blobs
+from takeback.store.capture import Capture, Progress, capture, no_progress
+from takeback.store.locks import is_within, overlap
+from takeback.store.recorder import Head, Transaction, now
+from takeback.store.runs import StoredRun, open_attached_runs
+from takeback.store.scope import Scope
+from takeback.store.trees import Snapshot
+
+_INODE_GENERATION = 0x80087601
+
+
+class Workspace:
+    def __init__(self, run: StoredRun, progress: Progress = no_progress) -> None:
+        self.run, self.path, self._progress = run, run.spec.workspace, progress
+        self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
+
+    def roots(self, head: Head) -> list[str]:
+        return [self.path, *head.tracked]
+
+    def survey(self, log: Transaction) -> None:
+        """The first snapshot, which refuses what is too large and names what it cannot protect."""
+        for root in self.roots(log.head):
+            self._refuse_too_wide(root)
+        with Blobs(self.run.home) as blobs:
+            found = capture(blobs, self.scope, self.roots(log.head), True, self._progress)
+        log.head.workspace_identity = _identity(self.path)
+        self._name_gaps(log, found)
+
+    def start_counting(self, log: Transaction) -> None:
+        """From now on, changes are the run's."""
+        with Blobs(self.run.home) as blobs:
+            log.head.snapshot = self._capture(blobs, log.head).snapshot.save()
+
+    def begin_action(self, log: Transaction, label: str) -> None:
+        if log.head.snapshot is None:
+            self.start_counting(log)
+        log.begin_action(label, names.FILES_KIND)
+
+    def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True) -> None:
+        """End the open action with the changes so far. An attached run has one only if there are some."""
+        head = log.head
+        if head.snapshot is None:
+            return
+        if self.run.attached:
+            self.check_in_place(head)
+        with Blobs(self.run.home) as blobs:
+            found = self._capture(blobs, head)
+            changeset = Changeset.between(blobs, head.snapshot, found.snapshot)
+            effect = self.effect_of(changeset) if changeset.changes else None
+            blobs.commit()
+        if effect and head.action is None:
+            log.begin_action(describe.EDITS_LABEL, names.FILES_KIND)
+        if head.action:
+            log.end_action(outcome, effect)
+        if f"{self.path}/{POLICY_FILE}" in changeset.changes:
+            log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
+        head.snapshot = changeset.after_ref if keep_counting else None
+        head.workspace_identity = _identity(self.path)
+
+    def checkpoint(self, log: Transaction, label: str | None, **signature: str | None) -> None:
+        """Split the run here."""
+        splits_a_command = log.head.action is not None
+        if self.run.attached:
+            self.catch_up(log)
+        else:
+            self.cut(log)
+        label = clean(label, LABEL_LIMIT) if label else None
+        log.head.checkpoints += 1
+        log.add("checkpointed", label=label, at=now(), **signature)
+        if splits_a_command:
+            self.begin_action(log, f"{self.run.spec.label} (after {label or 'a checkpoint'})")
+
+    def catch_up(self, log: Transaction) -> None:
+        """Record an attached run's edits so far."""
+        if log.head.gate == "open":
+            with self.run.lock("reading").held(self.roots(log.head)):
+                if log.head.snapshot is None:
+                    self.start_counting(log)
+                else:
+                    self.cut(log)
+
+    def obstacle(self) -> TakebackError | None:
+        """What stands in the way of writing here."""
+        try:
+            head = self.run.recorder.head()
+            self.run.lock("reading").check(self.roots(head))
+            if head.action is None:  # A command that is at work may replace its own workspace.
+                self.check_in_place(head)
+        except (OSError, TakebackError) as error:
+            return explain(error)
+        return None
+
+    def track(self, log: Transaction, paths: list[str]) -> None:
+        """Protect more paths, as they are now."""
+        head = log.head
+        new: list[str] = []
+        for path in sorted(paths):
+            self._refuse_too_wide(path)
+            known = [*self.roots(head), *new]
+            if inner := next((root for root in known if root != path and is_within(root, path)), None):
+                reason = f"{path} holds {inner}, which is already protected. Track what lies beside it instead."
+                raise TakebackError("overlapping_paths", printable(reason))
+            if not any(is_within(path, root) for root in known):
+                new.append(path)
+        self.run.lock("reading").check(new)
+        with Blobs(self.run.home) as blobs:
+            found = capture(blobs, self.scope, new, True, self._progress)
+            if head.snapshot:
+                earlier = Snapshot.load(blobs, head.snapshot)
+                head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
+                blobs.commit()
+        head.tracked = [*head.tracked, *new]
+        self._name_gaps(log, found)
+
+    def changes_so_far(self, blobs: Blobs) -> Changeset | None:
+        """What has changed since the last cut, without making one."""
+        head = self.run.recorder.head()
+        if head.snapshot is None:
+            return None
+        return Changeset.between(blobs, head.snapshot, self._capture(blobs, head).snapshot)
+
+    def effect_of(self, changeset: Changeset) -> dict[str, str]:
+        return {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
+
+    def check_in_place(self, head: Head) -> None:
+        identity = _identity(self.path)
+        if identity != head.workspace_identity:
+            what = "was moved or deleted" if identity is None else "is not the folder that this run worked in"
+            reason = f"The workspace {self.path} {what}. Nothing was touched. Put it back, then try again."
+            raise TakebackError("workspace_missing", printable(reason))
+
+    def note_identity(self, log: Transaction) -> None:
+        log.head.workspace_identity = _identity(self.path)
+
+    def pause_attached_runs(self, head: Head) -> None:
+        """Call with the lock, before writing: what follows is not an edit of theirs."""
+        for other in self._attached_around(head):
+            with other.run.recorder.transaction() as log:
+                try:
+                    other.cut(log, keep_counting=False)
+                except TakebackError:
+                    log.head.snapshot = None
+                if other.run.key != self.run.key:
+                    text = f"Run {self.run.spec.run_id} has worked here too. Its changes are its own to undo."
+                    log.add("noticed", text=text)
+
+    def resume_attached_runs(self, head: Head) -> None:
+        for other in self._attached_around(head):
+            # One that cannot start now does so when it next catches up.
+            with suppress(OSError, TakebackError), other.run.recorder.transaction() as log:
+                if log.head.gate == "open" and log.head.snapshot is None:
+                    other.start_counting(log)
+
+    def supersede_attached_runs(self, head: Head) -> None:
+        """Only one attached run counts the edits to a path. Older ones keep what they have recorded."""
+        self.pause_attached_runs(head)
+        for other in self._attached_around(head):
+            with other.run.recorder.transaction() as log:
+                log.head.gate = "closed"
+            other.run.stop_attaching()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the workspace for a revert."""
+        head = self.run.recorder.head()
+        with self.run.lock("revert").held(self.roots(head)):
+            self.pause_attached_runs(head)
+            try:
+                yield
+            finally:
+                self.resume_attached_runs(head)
+
+    def _attached_around(self, head: Head) -> list["Workspace"]:
+        others = [Workspace(run) for run in open_attached_runs(self.run.home)]
+        return [other for other in others if overlap(other.roots(other.run.recorder.head()), self.roots(head))]
+
+    def _capture(self, blobs: Blobs, head: Head) -> Capture:
+        return capture(blobs, self.scope, self.roots(head), progress=self._progress)
+
+    def _name_gaps(self, log: Transaction, found: Capture) -> None:
+        if self.path in found.snapshot.roots:
+            gaps = notices.about_capture(found, self.path, self.run.spec.environment)
+        else:
+            gaps = notices.about_unprotected(found, self.path)
+        for text in gaps:
+            log.add("noticed", text=clean(text))
+
+    def _refuse_too_wide(self, root: str) -> None:
+        if is_within(os.path.realpath(os.path.expanduser("~")), root):
+            reason = (
+                f"{root} is your home folder, or holds it: a rollback there would also take back what every "
+                "other program did meanwhile. Narrow it: run in a project's folder, or pass --workspace DIR."
+            )
+            raise TakebackError("workspace_too_large", printable(reason))
+        if is_within(root, self.scope.home):
+            raise TakebackError("workspace_in_store", printable(f"{root} lies inside takeback's own home."))
+
+
+def _identity(folder: str) -> str | None:
+    """Tells a folder from another at the same path. Inode numbers alone get reused at once."""
+    try:
+        status = os.lstat(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not stat.S_ISDIR(status.st_mode) or os.path.realpath(folder) != folder:
+        return f"not a folder:{status.st_ino}"
+    generation = str(getattr(status, "st_birthtime", ""))
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fd = os.open(folder, os.O_RDONLY)
+            try:
+                generation = fcntl.ioctl(fd, _INODE_GENERATION, bytes(8)).hex()
+            finally:
+                os.close(fd)
+    return f"{status.st_ino}:{generation}"

@@ -1,0 +1,139 @@
+"""The activities of a supervised or attached run. Each may be called again after a crash."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio import activity
+
+from takeback.activities.heartbeat import in_thread
+from takeback.contract import names
+from takeback.contract.calls import StoreCall
+from takeback.contract.errors import TakebackError
+from takeback.contract.models import Json
+from takeback.contract.orders import Mark, Revert
+from takeback.contract.reports import Question
+from takeback.effects import files
+from takeback.effects.workspace import Workspace
+from takeback.store.blobs import Blobs
+from takeback.store.durable import locked
+from takeback.store.home import Home
+from takeback.store.recorder import BATCHES_PER_READ
+from takeback.store.runs import StoredRun
+from takeback.supervision import steering
+from takeback.supervision.launch import is_lost
+
+WATCH_FOR = 3600.0
+_SLOWEST_POLL = 0.1
+
+Operation = Callable[[StoredRun, Any], object]
+Activity = Callable[[Json], Awaitable[Json]]
+
+
+def _drain(run: StoredRun, _: None) -> Json | None:
+    workspace = Workspace(run)
+    if obstacle := workspace.obstacle():
+        return {"code": obstacle.code, "reason": obstacle.reason}
+    if run.attached:
+        with run.recorder.transaction() as log:
+            workspace.catch_up(log)
+    return None
+
+
+def _checkpoint(run: StoredRun, order: Json) -> None:
+    mark = Mark.model_validate(order)
+    with run.recorder.transaction() as log:
+        if log.head.last_request != mark.request:
+            log.head.last_request = mark.request
+            Workspace(run).checkpoint(log, mark.label, request=mark.request)
+
+
+def _seal(run: StoredRun, archive: Json) -> str:
+    with Blobs(run.home) as blobs:
+        ref = blobs.put_json(archive)
+        blobs.commit()
+    return ref
+
+
+def _unseal(run: StoredRun, ref: str) -> object:
+    with Blobs(run.home) as blobs:
+        return blobs.get_json(ref)
+
+
+def _close(run: StoredRun, _: None) -> None:
+    with run.recorder.transaction() as log:
+        was_held, log.head.gate, log.head.snapshot = log.head.gate == "held", "closed", None
+    if was_held:
+        steering.release(run)
+    run.retire()
+
+
+_OPERATIONS: dict[str, Operation] = {
+    names.READ_ACTIVITY: lambda run, _: None,
+    names.DRAIN_ACTIVITY: _drain,
+    names.INSPECT_ACTIVITY: lambda run, question: files.inspect(Workspace(run), Question(**question)).wire(),
+    names.HOLD_ACTIVITY: lambda run, _: steering.freeze(run),
+    names.STOP_ACTIVITY: lambda run, _: steering.stop(run),
+    names.LAUNCH_ACTIVITY: steering.launch_again,
+    names.RELEASE_ACTIVITY: lambda run, _: steering.release(run),
+    names.CHECKPOINT_ACTIVITY: _checkpoint,
+    names.REVERT_ACTIVITY: lambda run, order: files.move(Workspace(run), Revert(**order)).wire(),
+    names.SEAL_ACTIVITY: _seal,
+    names.UNSEAL_ACTIVITY: _unseal,
+    names.CLOSE_ACTIVITY: _close,
+}
+
+
+def run_activities(home: Home) -> list[Activity]:
+    return [_watch(home), *(_entry_point(home, name, operation) for name, operation in _OPERATIONS.items())]
+
+
+def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
+    @activity.defn(name=name)
+    async def perform(request: Json) -> Json:
+        call = StoreCall.model_validate(request)
+
+        def work() -> Json:
+            run = _stored_run(home, call)
+            # An attempt that Temporal has given up on may still be at work.
+            with locked(run.folder / "orders.lock"):
+                return _result(run, call, operation(run, call.argument))
+
+        return await in_thread(work)
+
+    return perform
+
+
+def _watch(home: Home) -> Activity:
+    @activity.defn(name=names.WATCH_ACTIVITY)
+    async def watch(request: Json) -> Json:
+        """Wait for the log to grow. This is also how a restarted worker adopts a running command."""
+        call = StoreCall.model_validate(request)
+        run = await in_thread(lambda: _stored_run(home, call))
+        started = checked = time.monotonic()
+        while (waited := time.monotonic() - started) < WATCH_FOR:
+            if run.recorder.has_more(call.log_offset):
+                break
+            if time.monotonic() - checked > 1:
+                checked = time.monotonic()
+                activity.heartbeat()
+                if is_lost(run.recorder.head()):
+                    await in_thread(lambda: steering.record_if_lost(run))
+            await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
+        return await in_thread(lambda: _result(run, call, None))
+
+    return watch
+
+
+def _stored_run(home: Home, call: StoreCall) -> StoredRun:
+    """A worker acts only on what its owner's store holds for this very workflow."""
+    run = StoredRun(home, call.key)
+    if run.spec.run_id != activity.info().workflow_id:
+        raise TakebackError("unknown_run", "The store holds no such run for this workflow.")
+    return run
+
+
+def _result(run: StoredRun, call: StoreCall, value: object) -> Json:
+    batches = run.recorder.read(call.log_offset)
+    return {"value": value, "batches": batches, "more": len(batches) == BATCHES_PER_READ}

@@ -1,0 +1,74 @@
+"""How an event becomes a span. Every id derives from the run's key, so a span sent again is the same span."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from takeback.contract import names
+from takeback.contract.models import RunEvent
+
+Attribute = str | bool | int | float | list[str]
+
+_MADE_OF_ARGUMENTS = ("label", "summary", "problem", "note")
+
+
+@dataclass(frozen=True)
+class EventSpan:
+    name: str
+    trace_id: int
+    span_id: int
+    parent_id: int | None
+    link_id: int | None
+    start: int
+    end: int
+    error: str | None
+    attributes: dict[str, Attribute]
+
+
+def span_of(key: str, event: RunEvent, with_arguments: bool) -> EventSpan:
+    def derive(*parts: str, size: int = 8) -> int:
+        return int.from_bytes(hashlib.sha256("/".join((key, *parts)).encode()).digest()[:size]) or 1
+
+    payload = event.payload
+    # An outcome's id comes from its request's, so that compensations can name a parent that does not exist yet.
+    span_id = derive("outcome", event.correlation_id) if event.correlation_id else derive("event", event.id)
+    root_id = derive("event", f"{event.run_id}:run:1")
+    request = payload.get("requestEventId")
+    attributes: dict[str, Attribute] = {
+        "takeback.run.id": event.run_id,
+        "takeback.run.state": event.state,
+        "takeback.event.id": event.id,
+        "takeback.event.kind": payload.get("kind") or payload.get("recovery") or event.type.rpartition(".")[2],
+        "takeback.event.actor": event.actor,
+    }
+    if event.correlation_id:
+        attributes["takeback.event.correlation_id"] = event.correlation_id
+    for name, value in payload.items():
+        if value is not None and (with_arguments or name not in _MADE_OF_ARGUMENTS):
+            attributes[f"takeback.event.payload.{name}"] = json.dumps(value) if isinstance(value, dict) else value
+    end = _nanoseconds(payload.get("endedAt") or event.at)
+    return EventSpan(
+        name=event.type,
+        trace_id=derive("trace", size=16),
+        span_id=span_id,
+        parent_id=None if span_id == root_id else derive("outcome", request) if request else root_id,
+        link_id=derive("event", event.correlation_id) if event.correlation_id else None,
+        start=min(end, _nanoseconds(payload.get("startedAt") or event.since or event.at)),
+        end=end,
+        error=_error(event),
+        attributes=attributes,
+    )
+
+
+def _error(event: RunEvent) -> str | None:
+    payload = event.payload
+    if event.type == names.FAILED:
+        return str(payload["message"])
+    if payload.get("failed"):
+        return f"Stuck: {', '.join(payload['failed'][:10])}"
+    return "It failed." if payload.get("ok") is False or payload.get("outcome") == "failed" else None
+
+
+def _nanoseconds(at: str) -> int:
+    return round(datetime.fromisoformat(at).timestamp() * 1e6) * 1000

@@ -1,0 +1,35 @@
+"""Gives workflows a way to hand over their events, and decides which of them to send."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
+
+from takeback.contract import names
+from takeback.contract.models import RunEvent
+
+RUNS_REMEMBERED = 10_000
+
+
+class EventTracing(Interceptor):
+    """At least once: the first time this worker meets a run it sends all its events, and later replays none."""
+
+    def __init__(self, send: Callable[[str, RunEvent], None]) -> None:
+        self._send = send
+        self._sent: OrderedDict[str, int] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[names.EVENT_SINK] = self._take
+
+    def _take(self, key: str, events: list[RunEvent], total: int, seen_before: bool) -> None:
+        """`events` are the newest of the `total` that the run has had."""
+        with self._lock:
+            sent = self._sent.pop(key, 0)
+            self._sent[key] = max(sent, total)
+            if len(self._sent) > RUNS_REMEMBERED:
+                self._sent.popitem(last=False)
+        for number, event in enumerate(events, total - len(events) + 1):
+            if number > sent or not seen_before:
+                self._send(key, event)

@@ -1,0 +1,141 @@
+"""One start of a run's command, as its log records it. Every step happens under the log's lock."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from takeback.effects.workspace import Workspace
+from takeback.store.durable import open_private
+from takeback.store.process_id import identify, is_alive
+from takeback.store.recorder import Head, Transaction
+from takeback.store.runs import StoredRun
+
+RECORDED_LATE = "The command's last changes were recorded late. Edits made until then count as its own."
+
+
+@dataclass
+class Wiring:
+    """The descriptors that a supervisor inherits. The default has nobody watching, and no input."""
+
+    front: int | None = None
+    """A socket to the `takeback run` in the foreground."""
+    detached: bool = False
+    """The front leaves as soon as it has said to go."""
+    terminal: list[int] = field(default_factory=list)
+    """The two ends of a pseudo-terminal, if there is one."""
+    on_terminal: list[int] = field(default_factory=list)
+    """Which of the standard streams are to be that terminal."""
+    inherit_input: bool = False
+    one_output: bool = False
+    """Output and errors go to the same place, so their order has to be kept."""
+    extra: list[int] = field(default_factory=list)
+
+
+def claim(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
+    """Start the supervisor of a launch, unless that launch has been claimed before: it runs at most once."""
+    with run.recorder.transaction() as log:
+        head = log.head
+        if head.launch >= number or head.gate == "closed":
+            return None
+        supervisor = _spawn(run, wiring)
+        head.launch, head.phase, head.gate, head.stopping = number, "claimed", "open", False
+        head.supervisor, head.process = identify(supervisor.pid), None
+    return supervisor
+
+
+def _spawn(run: StoredRun, wiring: Wiring) -> "subprocess.Popen[bytes]":
+    arguments = [str(run.home.path), run.key, json.dumps(asdict(wiring))]
+    log = open_private(run.folder / "supervisor.log", os.O_WRONLY | os.O_APPEND)
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "takeback.supervision.supervisor", *arguments],
+            stdin=None if wiring.inherit_input else subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=run.folder,
+            start_new_session=True,
+            pass_fds=[*([] if wiring.front is None else [wiring.front]), *wiring.terminal, *wiring.extra],
+        )
+    finally:
+        os.close(log)
+
+
+@dataclass(frozen=True)
+class Ending:
+    how: Literal["finished", "failed", "stopped", "cancelled"]
+    exit_code: int | None = None
+    message: str = ""
+    dispatched: bool = True
+    leftovers: Sequence[str] = ()
+
+    @classmethod
+    def of_status(cls, status: int, leftovers: Sequence[str]) -> "Ending":
+        """From a return code as `subprocess` gives it."""
+        if status == 0:
+            return cls("finished", 0, leftovers=leftovers)
+        if status > 0:
+            return cls("failed", status, f"The command exited with status {status}.", leftovers=leftovers)
+        name = f"signal {-status}"
+        with suppress(ValueError):
+            name = signal.Signals(-status).name
+        return cls("failed", 128 - status, f"The command was killed by {name}.", leftovers=leftovers)
+
+    @classmethod
+    def before_start(cls, message: str, exit_code: int | None = None) -> "Ending":
+        return cls("failed", exit_code, message, dispatched=False)
+
+
+def record_end(run: StoredRun, log: Transaction, ending: Ending) -> None:
+    """Record the command's last changes and how it ended, once, and let go of the workspace."""
+    head = log.head
+    if head.phase == "ended":
+        return
+    how = "stopped" if head.stopping else ending.how
+    failure = None
+    if how == "failed":
+        failure = {
+            "message": ending.message,
+            "retry": "safe" if run.spec.retry_safe or not ending.dispatched else "unsafe",
+            "phase": "working" if ending.dispatched else "startup",
+            "actionId": head.action,
+        }
+    known = how in ("finished", "failed") and ending.exit_code is not None
+    outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
+    leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
+    was_writing = head.action is not None
+    workspace = Workspace(run)
+    workspace.cut(log, outcome, keep_counting=False)
+    log.add("exited", launch=head.launch, how=how, failure=failure, exitCode=ending.exit_code, leftovers=leftovers)
+    head.phase = "ended"
+    if was_writing:
+        workspace.resume_attached_runs(head)
+    # The lock goes first, so that whoever learns of the end finds the workspace free.
+    run.lock("launch").release()
+    log.commit()
+
+
+def is_lost(head: Head) -> bool:
+    return head.phase != "ended" and not is_alive(head.supervisor) and not is_alive(head.process)
+
+
+def is_over(head: Head) -> bool:
+    return head.phase == "ended" or is_lost(head)
+
+
+def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
+    """Take the workspace, and journal an action before the command can do anything."""
+    workspace, head = Workspace(run), log.head
+    workspace.check_in_place(head)
+    hold_workspace(run, log)
+    workspace.pause_attached_runs(head)
+    workspace.begin_action(log, label)
+
+
+def hold_workspace(run: StoredRun, log: Transaction) -> None:
+    run.lock("launch").acquire(Workspace(run).roots(log.head), [log.head.supervisor, log.head.process])

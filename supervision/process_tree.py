@@ -1,0 +1,100 @@
+"""All the processes of a run. A process group is not enough: tools leave theirs, and daemons their session."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.store.process_id import is_alive, pid_of
+from takeback.store.recorder import Head
+
+GRACE = 3.0
+PATIENCE = 20.0
+_POLL = 0.02
+
+
+class ProcessTree:
+    """The supervisor's descendants, and whatever carries the run's mark in its environment."""
+
+    def __init__(self, key: str, head: Head) -> None:
+        self._key, self._supervisor, self._command = key, head.supervisor, head.process
+
+    def members(self) -> list[psutil.Process]:
+        """Parents before their children."""
+        children: dict[int, list[psutil.Process]] = {}
+        found, services = [], set()
+        for process in map(_process, psutil.pids()):
+            with suppress(psutil.Error, OSError):
+                if process is None or process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                children.setdefault(process.ppid(), []).append(process)
+                marks = process.environ()
+                if names.SERVICE_VARIABLE in marks:
+                    services.add(process.pid)  # A server or worker that the command happened to bring up.
+                elif marks.get(names.LAUNCH_VARIABLE) == self._key:
+                    found.append(process)
+        if self._command and is_alive(self._command):
+            found += filter(None, [_process(pid_of(self._command))])
+        if self._supervisor and is_alive(self._supervisor):
+            found += children.get(pid_of(self._supervisor), [])
+        members: dict[int, psutil.Process] = {}
+        for process in found:
+            if process.pid not in members and process.pid not in services and process.pid != os.getpid():
+                members[process.pid] = process
+                found += children.get(process.pid, [])
+        return sorted(members.values(), key=lambda process: (process.create_time(), process.pid))
+
+    def names(self) -> list[str]:
+        described = []
+        for process in self.members():
+            with suppress(psutil.Error):
+                described.append(f"{process.name()} (pid {process.pid})")
+        return described
+
+    def freeze(self) -> None:
+        """Repeats until no member is left that could have started another."""
+        frozen: set[int] = set()
+        while fresh := [process for process in self.members() if process.pid not in frozen]:
+            _send(fresh, signal.SIGSTOP)
+            frozen.update(process.pid for process in fresh)
+
+    def thaw(self) -> None:
+        # Children first, so that a shell does not wake to find its job stopped.
+        _send(self.members()[::-1], signal.SIGCONT)
+
+    def end(self, first: signal.Signals = signal.SIGTERM) -> None:
+        """Returns only when every member is dead."""
+        started = time.monotonic()
+        members = self.members()
+        _send(members, first)
+        while members:
+            time.sleep(_POLL)
+            members, waited = self.members(), time.monotonic() - started
+            if members and waited > PATIENCE:
+                raise TakebackError("process_survives", f"These would not end: {', '.join(self.names())}.")
+            if waited > GRACE or first == signal.SIGKILL:
+                _send(members, signal.SIGKILL)
+
+
+def _process(pid: int) -> psutil.Process | None:
+    try:
+        process = psutil.Process(pid)
+        process.create_time()
+    except psutil.Error:
+        return None
+    return process
+
+
+def _send(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        try:
+            process.send_signal(number)
+        except psutil.NoSuchProcess:
+            continue
+        except psutil.AccessDenied:
+            if number in (signal.SIGSTOP, signal.SIGKILL):
+                raise TakebackError("process_survives", f"Process {process.pid} belongs to another user.") from None

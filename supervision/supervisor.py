@@ -1,0 +1,266 @@
+"""The small detached process that owns one launch. It outlives the terminal, the worker and the server."""
+
+import errno
+import fcntl
+import gc
+import json
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import sys
+import termios
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.text import printable
+from takeback.store.home import Home
+from takeback.store.process_id import identify, own_id
+from takeback.store.recorder import Transaction
+from takeback.store.runs import StoredRun
+from takeback.supervision import frames
+from takeback.supervision.launch import RECORDED_LATE, Ending, Wiring, hold_workspace, record_end, start_writing
+from takeback.supervision.streams import Streams
+
+if TYPE_CHECKING:
+    from takeback.supervision.process_tree import ProcessTree
+
+_SET_CHILD_SUBREAPER = 36
+_RECORD_AGAIN_AFTER = 2.0
+
+
+class Supervisor:
+    def __init__(self, run: StoredRun, wiring: Wiring) -> None:
+        self._run, self._wiring = run, wiring
+        self._selector = selectors.DefaultSelector()
+        self._streams = Streams(wiring, run.output, self._selector)
+        self._command: subprocess.Popen[bytes] | None = None
+        self._status: int | None = None
+        self._has_children = True
+        self._suspended = False
+        self._cancelled = False
+        self._canceller: threading.Thread | None = None
+
+    def supervise(self) -> None:
+        self._prepare()
+        ending = self._start() or self._wait_for_exit()
+        self._streams.tell(frames.EXITED, json.dumps(ending.exit_code).encode())
+        self._record(ending)
+        # What the command left running keeps a parent that can be found, and a place for its output.
+        while self._command and self._has_children:
+            self._wait_for_news()
+
+    def _prepare(self) -> None:
+        wake_read, wake_write = os.pipe()
+        os.set_blocking(wake_write, False)
+        self._wake = wake_read
+        self._selector.register(wake_read, selectors.EVENT_READ)
+        signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
+        # Handlers, not SIG_IGN, which the command would inherit.
+        for number in (signal.SIGCHLD, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: self._cancel(signal.Signals(number)))
+        if sys.platform == "linux":
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        if self._wiring.terminal:
+            fcntl.ioctl(self._wiring.terminal[1], termios.TIOCSCTTY, 0)
+
+    def _start(self) -> Ending | None:
+        """An ending means that the command was not started."""
+        front = self._streams.front
+        if front and frames.receive(front) is None:
+            return Ending.before_start("`takeback run` ended before the command was started.")
+        if self._wiring.detached:
+            self._streams.drop_front()
+        elif front:
+            self._selector.register(front, selectors.EVENT_READ)
+        try:
+            while True:
+                with self._run.recorder.transaction() as log:
+                    if not self._is_mine(log) or log.head.stopping or self._cancelled:
+                        return Ending("cancelled" if self._cancelled else "stopped", dispatched=False)
+                    if log.head.gate == "open":
+                        return self._dispatch(log)
+                time.sleep(0.1)
+        except (OSError, TakebackError) as error:
+            return None if self._command else Ending.before_start(explain(error).reason)
+
+    def _dispatch(self, log: Transaction) -> Ending | None:
+        start_writing(self._run, log, self._run.spec.label)
+        log.add("launched", launch=log.head.launch)
+        log.head.phase = "running"
+        log.commit()
+        try:
+            self._command = self._execute()
+        except OSError as error:
+            missing = error.errno == errno.ENOENT and error.filename != self._run.spec.cwd
+            why = "command not found" if missing else error.strerror
+            return Ending.before_start(printable(f"{error.filename}: {why}."), 127 if missing else 126)
+        self._streams.let_go()
+        self._streams.tell(frames.STARTED, str(self._command.pid).encode())
+        log.head.process = identify(self._command.pid)
+        hold_workspace(self._run, log)
+        return None
+
+    def _execute(self) -> "subprocess.Popen[bytes]":
+        spec = self._run.spec
+        marks = {
+            names.HOME_VARIABLE: str(self._run.home.path),
+            names.RUN_VARIABLE: spec.run_id,
+            names.LAUNCH_VARIABLE: self._run.key,
+        }
+        stdin, stdout, stderr = self._streams.for_command()
+
+        def execute(command: list[str]) -> "subprocess.Popen[bytes]":
+            return subprocess.Popen(
+                command,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=spec.cwd,
+                env={**spec.environment, **marks},
+                umask=spec.umask,
+                process_group=0,
+                pass_fds=self._wiring.extra,
+                preexec_fn=self._take_the_terminal if self._wiring.terminal else None,
+            )
+
+        try:
+            return execute(spec.command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        # As a shell does with a script that has no #! line.
+        script = shutil.which(spec.command[0], path=spec.environment.get("PATH")) or spec.command[0]
+        return execute(["/bin/sh", script, *spec.command[1:]])
+
+    def _take_the_terminal(self) -> None:
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        os.tcsetpgrp(self._wiring.terminal[1], os.getpid())
+        signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+
+    def _wait_for_exit(self) -> Ending:
+        self._reap()
+        while self._status is None:
+            if self._cancelled:
+                self._cancel(signal.SIGINT)
+            self._wait_for_news()
+        while self._canceller and self._canceller.is_alive():
+            self._wait_for_news(0.05)
+        self._streams.drain()
+        if self._wiring.terminal:
+            # Out of the foreground, what the command left running is not hung up on when this process ends.
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            with suppress(OSError):
+                os.tcsetpgrp(self._wiring.terminal[1], os.getpgrp())
+        leftovers = self._tree().names() if self._has_children or sys.platform != "linux" else []
+        ending = Ending.of_status(self._status, leftovers)
+        interrupted = self._cancelled or (bool(self._wiring.terminal) and self._status == -signal.SIGINT)
+        return replace(ending, how="cancelled") if interrupted else ending
+
+    def _wait_for_news(self, timeout: float | None = None) -> None:
+        for key, _ in self._selector.select(timeout):
+            if key.fd == self._wake:
+                os.read(self._wake, 4096)
+                self._reap()
+            elif self._streams.front and key.fileobj is self._streams.front:
+                self._hear_front()
+            else:
+                self._streams.pump(key.fd)
+
+    def _hear_front(self) -> None:
+        frame = self._streams.front and frames.receive(self._streams.front)
+        if frame and frame[0] != frames.GO:
+            return self._streams.reader_left(frame[0])
+        if not frame:
+            self._streams.drop_front()
+        self._continue_after_ctrl_z()
+
+    def _continue_after_ctrl_z(self) -> None:
+        if self._suspended and self._command and self._run.recorder.head().gate == "open":
+            with suppress(ProcessLookupError):
+                os.killpg(self._command.pid, signal.SIGCONT)
+        self._suspended = False
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            except ChildProcessError:
+                self._has_children = False
+                return
+            if pid == 0:
+                return
+            if not self._command or pid != self._command.pid:
+                continue
+            if not os.WIFSTOPPED(status):
+                self._status = self._command.returncode = os.waitstatus_to_exitcode(status)
+            elif os.WSTOPSIG(status) == signal.SIGTSTP:
+                self._suspended = True
+                self._streams.tell(frames.SUSPENDED)
+                if not self._streams.front:
+                    self._continue_after_ctrl_z()
+
+    def _cancel(self, first: signal.Signals) -> None:
+        """In a thread, because the command's last output still has to flow while it is given time to end."""
+        if self._status is not None:
+            return
+        self._cancelled = True
+        if self._command and not self._canceller:
+
+            def end() -> None:
+                self._tree().end(signal.SIGKILL if self._run.recorder.head().gate == "held" else first)
+
+            self._canceller = threading.Thread(target=end)
+            self._canceller.start()
+
+    def _record(self, ending: Ending) -> None:
+        """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
+        late = False
+        while self._run.folder.exists():
+            try:
+                with self._run.recorder.transaction() as log:
+                    if self._is_mine(log):
+                        if late:
+                            log.add("noticed", text=RECORDED_LATE)
+                        record_end(self._run, log, ending)
+            except (OSError, TakebackError) as error:
+                self._streams.tell(frames.RECORDED, json.dumps([explain(error).code, explain(error).reason]).encode())
+                self._streams.drop_front()
+                late = True
+                time.sleep(_RECORD_AGAIN_AFTER)
+            else:
+                self._streams.tell(frames.RECORDED)
+                self._streams.drop_front()
+                return
+
+    @staticmethod
+    def _is_mine(log: Transaction) -> bool:
+        return log.head.supervisor == own_id() and log.head.phase != "ended"
+
+    def _tree(self) -> "ProcessTree":
+        from takeback.supervision.process_tree import ProcessTree
+
+        return ProcessTree(self._run.key, self._run.recorder.head())
+
+
+def main() -> None:
+    gc.freeze()
+    home, key, wiring = sys.argv[1:]
+    run = StoredRun(Home(Path(home)), key)
+    with suppress(FileNotFoundError):  # The run was given up before it began.
+        Supervisor(run, Wiring(**json.loads(wiring))).supervise()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Background processes of a home, each known by a record of its process."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from takeback.contract import names
+from takeback.contract.text import clean
+from takeback.store.durable import open_private, read_hint, write_json
+from takeback.store.process_id import identify, is_alive, pid_of
+
+LARGEST_LOG = 10 << 20
+_STOP_PATIENCE = 10.0
+
+
+class Daemon:
+    def __init__(self, record: Path) -> None:
+        self._record = record
+        self.log = record.with_suffix(".log")
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What was recorded at its last start, whether or not it still runs."""
+        return read_hint(self._record) or {}
+
+    @property
+    def pid(self) -> int | None:
+        process = self.facts.get("process")
+        return pid_of(process) if process and is_alive(process) else None
+
+    def note(self, **facts: object) -> None:
+        write_json(self._record, {**self.facts, **facts}, durable=False)
+
+    def start(self, command: list[str], environment: Mapping[str, str], **facts: object) -> None:
+        """It waits until it is on record, so a crash here cannot leave one that nobody knows of."""
+        too_large = self.log.exists() and self.log.stat().st_size > LARGEST_LOG
+        log = open_private(self.log, os.O_WRONLY | os.O_APPEND | (os.O_TRUNC if too_large else 0))
+        inherited = {k: v for k, v in environment.items() if k not in (names.LAUNCH_VARIABLE, names.RUN_VARIABLE)}
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", 'read go && exec "$@" </dev/null', "sh", *command],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=self._record.parent,
+            env={**inherited, names.SERVICE_VARIABLE: "1"},
+            umask=0o077,
+            start_new_session=True,
+        )
+        os.close(log)
+        assert process.stdin
+        with process.stdin:
+            write_json(self._record, {"process": identify(process.pid), **facts}, durable=False)
+            process.stdin.write(b"\n")
+
+    def stop(self) -> int | None:
+        """The pid that it had, if it was running."""
+        pid, deadline = self.pid, time.monotonic() + _STOP_PATIENCE
+        with suppress(ProcessLookupError):
+            if pid:
+                os.kill(pid, signal.SIGTERM)
+            while pid and self.pid:
+                if time.monotonic() > deadline:
+                    os.kill(pid, signal.SIGKILL)
+                time.sleep(0.02)
+        return pid
+
+    def forget(self) -> None:
+        self._record.unlink(missing_ok=True)
+
+    def last_words(self) -> str:
+        lines = self.log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
+        errors = [line for line in lines if "Error" in line] or lines
+        return f"{clean(errors[-1], 300) if errors else 'it said nothing'} (see {self.log})"

@@ -1,0 +1,128 @@
+"""Bringing up whatever a command needs and is not running: the embedded server, and this home's worker."""
+
+import asyncio
+import hashlib
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+
+from takeback import __version__
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.store.durable import locked
+from takeback.store.home import Home
+from takeback.store.process_id import own_id
+from takeback.worker import trace_settings
+from takeback.worker.daemons import Daemon
+from takeback.worker.embedded import START_PATIENCE, EmbeddedServer
+from takeback.worker.target import DEFAULT_NAMESPACE, Target
+
+_SERVER_TRIES = 3
+
+
+class Services:
+    def __init__(self, home: Home, flags: Mapping[str, str], say: Callable[[str], None]) -> None:
+        self.home, self._say = home, say
+        self.server = EmbeddedServer(home)
+        configured = Target.configured(flags)
+        # The embedded server's address may have been exported, for Temporal's own CLI.
+        own = (self.server.target.address, DEFAULT_NAMESPACE)
+        self._external = configured if configured and (configured.address, configured.namespace) != own else None
+        name = "worker"
+        if self._external:
+            name += (
+                "-" + hashlib.sha256(f"{self._external.address}/{self._external.namespace}".encode()).hexdigest()[:8]
+            )
+        self.worker = Daemon(home.services / f"{name}.json")
+
+    @property
+    def target(self) -> Target:
+        return self._external or self.server.target
+
+    @property
+    def has_history(self) -> bool:
+        """Whether there can be any run to ask about."""
+        return self._external is not None or self.server.database.exists()
+
+    async def ensure(self, worker: bool = True, apply_tracing: bool = False) -> None:
+        """Callers at the same time start one of each between them."""
+        if self._server_is_up and not (worker and self._worker_is_due(apply_tracing)):
+            return
+        if self._external:
+            await self._external.connect()
+        async with self._turn():
+            if not self._server_is_up:
+                await self._start_server()
+            if worker and self._worker_is_due(apply_tracing):
+                await self._start_worker(apply_tracing)
+
+    async def become_the_worker(self) -> None:
+        """Put this process on record in place of the worker in the background."""
+        await self.ensure(worker=False)
+        async with self._turn():
+            if self.worker.pid and self.worker.facts.get("foreground"):
+                raise TakebackError("worker_running", f"This home's worker is already running (pid {self.worker.pid}).")
+            self.worker.stop()
+            self.worker.note(
+                process=own_id(), foreground=True, **self._worker_facts(trace_settings.settings_in(os.environ))
+            )
+
+    def down(self) -> dict[str, int | None]:
+        """Stop the server and every worker of this home, and say which were running."""
+        with locked(self.home.services / "services.lock"):
+            workers = [Daemon(record) for record in self.home.services.glob("worker*.json")]
+            stopped = [worker.stop() for worker in workers]
+            for worker in workers:
+                worker.forget()
+            return {"server": self.server.daemon.stop(), "worker": next(filter(None, stopped), None)}
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        with ExitStack() as lock:
+            await asyncio.to_thread(lock.enter_context, locked(self.home.services / "services.lock"))
+            yield
+
+    def _worker_facts(self, tracing: Mapping[str, str]) -> dict[str, object]:
+        return {"address": self.target.address, "version": __version__, "tracing": dict(tracing)}
+
+    @property
+    def _server_is_up(self) -> bool:
+        return self._external is not None or self.server.is_ready
+
+    def _worker_is_due(self, apply_tracing: bool) -> bool:
+        facts = self.worker.facts
+        if not self.worker.pid:
+            return True
+        wanted = self._worker_facts(self._tracing(apply_tracing))
+        return not facts.get("foreground") and not (facts.get("ready") and wanted.items() <= facts.items())
+
+    def _tracing(self, apply: bool) -> dict[str, str]:
+        """A worker keeps its tracing settings until `up` or `run` is given others, or until `down`."""
+        given, kept = trace_settings.settings_in(os.environ), self.worker.facts.get("tracing", {})
+        return dict(given or kept) if apply else dict(kept or ({} if self.worker.pid else given))
+
+    async def _start_server(self) -> None:
+        for tries_left in reversed(range(_SERVER_TRIES)):
+            if not self.server.daemon.pid:
+                self.server.spawn(self._say)
+            try:
+                return await self.server.wait_until_ready()
+            except TakebackError as error:
+                # Another program may have taken a port between the check and the start.
+                if not tries_left or "address already in use" not in error.reason:
+                    raise
+
+    async def _start_worker(self, apply_tracing: bool) -> None:
+        tracing = self._tracing(apply_tracing)
+        await asyncio.to_thread(self.worker.stop)
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "TEMPORAL_"))}
+        environment |= {**tracing, **self.target.environment(), names.HOME_VARIABLE: str(self.home.path)}
+        command = [sys.executable, "-P", "-m", "takeback.worker.serve"]
+        self.worker.start(command, environment, **self._worker_facts(tracing))
+        deadline = time.monotonic() + START_PATIENCE
+        while not self.worker.facts.get("ready"):
+            if not self.worker.pid or time.monotonic() > deadline:
+                raise TakebackError("worker_failed", f"The worker did not start: {self.worker.last_words()}")
+            await asyncio.sleep(0.02)

@@ -1,0 +1,108 @@
+"""Exporting spans by the standard `OTEL_*` settings, on a thread of its own, so a dead collector slows nothing."""
+
+import logging
+import os
+import threading
+from collections import deque
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags, set_span_in_context
+
+from takeback import __version__
+from takeback.contract.models import RunEvent
+from takeback.interceptors.spans import EventSpan, span_of
+from takeback.worker.trace_settings import ARGUMENTS_VARIABLE, is_on, protocol
+
+BACKLOG = 100_000
+BATCH = 256
+_LONGEST_PAUSE = 10.0
+
+
+class SpanSender:
+    """What the collector does not take is kept and offered again."""
+
+    def __init__(self) -> None:
+        self._exporter = _exporter()
+        self._with_arguments = is_on(os.environ.get(ARGUMENTS_VARIABLE))
+        self._ids = _GivenIds()
+        resource = Resource.create()
+        if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
+            resource = resource.merge(Resource({SERVICE_NAME: "takeback"}))
+        provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        self._tracer = provider.get_tracer("takeback", __version__)
+        self._waiting: deque[tuple[str, RunEvent]] = deque(maxlen=BACKLOG)
+        self._news = threading.Event()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._export, name="spans", daemon=True)
+        self._thread.start()
+
+    def send(self, key: str, event: RunEvent) -> None:
+        self._waiting.append((key, event))
+        self._news.set()
+
+    def close(self, patience: float = 2.0) -> None:
+        self._closing.set()
+        self._news.set()
+        self._thread.join(patience)
+
+    def _export(self) -> None:
+        while self._waiting or not self._closing.is_set():
+            if not self._waiting:
+                self._news.wait()
+                self._news.clear()
+                self._closing.wait(0.05)  # Events come in bursts.
+            taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
+            built = (self._build(span_of(key, event, self._with_arguments)) for key, event in taken)
+            spans, pause = [span for span in built if span], 0.5
+            while spans and not self._offer(spans) and not self._closing.wait(pause):
+                pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _offer(self, spans: list[ReadableSpan]) -> bool:
+        try:
+            return self._exporter.export(spans) == SpanExportResult.SUCCESS
+        except Exception as error:
+            logging.getLogger(__name__).warning("Spans could not be exported: %s", error)
+            return False
+
+    def _build(self, source: EventSpan) -> ReadableSpan | None:
+        """None if the sampler drops it."""
+
+        def in_trace(span_id: int) -> SpanContext:
+            return SpanContext(source.trace_id, span_id, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
+
+        self._ids.source = source
+        if not self._tracer.start_span(source.name, Context()).is_recording():
+            return None  # Asked as a root, so that a run's spans are kept or dropped together.
+        parent = set_span_in_context(NonRecordingSpan(in_trace(source.parent_id))) if source.parent_id else Context()
+        links = [Link(in_trace(source.link_id))] if source.link_id else []
+        span = self._tracer.start_span(
+            source.name, parent, attributes=source.attributes, links=links, start_time=source.start
+        )
+        if source.error:
+            span.set_status(StatusCode.ERROR, source.error)
+        span.end(source.end)
+        return span if isinstance(span, ReadableSpan) else None
+
+
+class _GivenIds(IdGenerator):
+    source: EventSpan
+
+    def generate_trace_id(self) -> int:
+        return self.source.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.source.span_id
+
+
+def _exporter() -> SpanExporter:
+    if protocol(os.environ) == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
+
+        return GrpcExporter()
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    return OTLPSpanExporter()

@@ -1,0 +1,59 @@
+"""What a way in has to supply. It holds no rule of recovery: it does as it is told, and says what happened."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from takeback.contract.journal import Archive
+from takeback.contract.models import Refusal
+from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
+from takeback.contract.reports import Checkpointed, Findings, Held, Moved, Question, Report
+
+
+class Host(ABC):
+    """Its methods are workflow code. An activity failure that one lets through is reported to the run."""
+
+    report: Callable[[Report], None]
+    """Tells the run what the agent did. `Recovery` sets it."""
+
+    @abstractmethod
+    async def hold(self, order: Hold) -> Held:
+        """Return once the agent cannot act, and all that it did has been reported."""
+
+    @abstractmethod
+    async def revert(self, order: Revert) -> Moved: ...
+
+    @abstractmethod
+    async def retry(self, order: Retry) -> None: ...
+
+    @abstractmethod
+    async def resume(self, order: Resume) -> Held: ...
+
+    @abstractmethod
+    async def stop(self) -> None: ...
+
+    async def follow(self) -> None:
+        """Runs beside the run for as long as it is served, to report what happens outside workflow code."""
+        await workflow.wait_condition(lambda: False)
+
+    async def close(self) -> None:
+        """The run has closed: let go of whatever was kept for it."""
+        return None
+
+    async def mark(self, order: Mark) -> None:
+        self.report(Checkpointed(label=order.label, request=order.request))
+
+    async def drain(self) -> Refusal | None:
+        """Report whatever is not yet in the journal. Return a reason if nothing may be written now."""
+        return None
+
+    async def inspect(self, question: Question) -> Findings:
+        return Findings()
+
+    async def seal(self, archive: Archive) -> str | None:
+        """Store old entries and return a reference. A host with no store returns None, and all is carried."""
+        return None
+
+    async def unseal(self, ref: str) -> Archive:
+        raise NotImplementedError("A host that seals must also unseal.")

@@ -1,0 +1,210 @@
+"""Drives a `Run` inside any workflow: requests come in by signal or update, and orders go out to a `Host`."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
+
+from takeback.contract import names, sealing, selection
+from takeback.contract.models import Json, Refusal, Reply, RunEvent
+from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Revert, Stop
+from takeback.contract.reports import Answer, Broke, Done, Findings, Report, Unsealed
+from takeback.contract.run import Run, Step
+from takeback.contract.state import Ask
+from takeback.contract.status import events_page, status_of
+from takeback.workflows.host import Host
+from takeback.workflows.inbox import Inbox, decode, undecoded
+from takeback.workflows.visibility import Visibility
+
+_WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
+
+
+def now() -> str:
+    return workflow.now().isoformat()
+
+
+def cause_of(error: FailureError) -> Refusal:
+    cause = error.cause if isinstance(error, ActivityError) and error.cause else error
+    if isinstance(cause, TimeoutError):
+        return Refusal(code="worker_lost", reason="No worker finished it, in any of the attempts allowed.")
+    code = cause.type if isinstance(cause, ApplicationError) else None
+    return Refusal(code=code or "host_failed", reason=getattr(cause, "message", str(cause)))
+
+
+def _crashed(task: "asyncio.Task[None]") -> bool:
+    return task.done() and not task.cancelled() and task.exception() is not None
+
+
+class Recovery:
+    """Making one installs the handlers. They are answered while `serve` runs."""
+
+    def __init__(self, run: Run, host: Host) -> None:
+        self.run, self._host = run, host
+        host.report = self.report
+        self._inbox = Inbox()
+        self._visibility = Visibility()
+        self._order: Order | None = None
+        self._reply: Reply | None = None
+        self._deciding = False
+        self._tidied_up = False
+        self._may_continue_as_new = False
+        self._sealed_at_version = -1
+        self._most_events = len(run.state.events) + sealing.EVENTS_PER_HISTORY
+        workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *_: self.status()))
+        workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: run.state.wire()))
+        workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(run.state, decode(query))))
+        self._export(run.state.events, carried=True)
+
+    def status(self) -> Json:
+        return status_of(self.run, workflow.info().workflow_id)
+
+    def report(self, report: Report) -> None:
+        self._take(self.run.report(report, now()))
+
+    async def serve(self, continue_as_new: bool = False) -> None:
+        """Until the run is closed or, if allowed, until its state is ready to cross to a new history.
+
+        Temporal's own cancel stops the agent and closes the run, but cuts no compensation short.
+        """
+        self._may_continue_as_new = continue_as_new
+        self._visibility.show(self.run.state)
+        duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
+        loops = [asyncio.create_task(duty()) for duty in duties]
+        while not self._can_return:
+            try:
+                await workflow.wait_condition(lambda: self._can_return or any(map(_crashed, loops)))
+            except asyncio.CancelledError:
+                if workflow.cancellation_reason() is None:
+                    raise  # The worker is only dropping the workflow from its cache.
+                self._take(self.run.shut("Cancelled through Temporal.", now(), stop_agent=True))
+            for loop in filter(_crashed, loops):
+                loop.result()  # A bug in one of them fails the workflow task, as it should.
+        for loop in loops:
+            loop.cancel()
+
+    @property
+    def _can_return(self) -> bool:
+        return self._is_quiet and (self._tidied_up or self._sealed_at_version == self.run.state.version)
+
+    @property
+    def _is_quiet(self) -> bool:
+        state = self.run.state
+        busy = self._deciding or self._inbox.letters or state.work or state.follow_up
+        return not busy and workflow.all_handlers_finished()
+
+    @property
+    def _wants_sealing(self) -> bool:
+        state = self.run.state
+        due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._most_events
+        return self._may_continue_as_new and due and not (state.closed or state.work or state.closing)
+
+    def _take(self, step: Step) -> None:
+        self._order = step.order or self._order
+        self._reply = step.reply or self._reply
+        self._export(step.events)
+        self._visibility.show(self.run.state)
+
+    def _export(self, events: list[RunEvent], carried: bool = False) -> None:
+        sink = workflow.extern_functions().get(names.EVENT_SINK)
+        if sink and events:
+            state = self.run.state
+            seen_before = carried or workflow.unsafe.is_replaying()
+            sink(state.setup.key, events, state.run_events + state.recovery_events, seen_before)
+
+    async def _take_requests(self) -> None:
+        """One at a time, in the order of arrival. Sealing takes its turn here, so no request sees it half done."""
+        letters, state = self._inbox.letters, self.run.state
+
+        def seal_now() -> bool:
+            return self._wants_sealing and self._sealed_at_version != state.version
+
+        while True:
+            await workflow.wait_condition(
+                lambda: not self.run.settling and bool(letters or (state.follow_up and not state.work) or seal_now())
+            )
+            if self.run.settling:
+                continue
+            self._deciding = True
+            if state.follow_up and not state.work:
+                await self._decide(state.follow_up)
+            elif letters:
+                letter = letters.popleft()
+                screened = self.run.screen(letter.command, letter.payload, now())
+                letter.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
+            elif seal_now():
+                await self._seal()
+            self._deciding = False
+
+    async def _decide(self, ask: Ask) -> Reply:
+        try:
+            findings = await self._look_into(ask) if ask.command in _WRITING_COMMANDS else Findings()
+        except FailureError as error:
+            findings = Findings(blocker=cause_of(error))
+        await workflow.wait_condition(lambda: not self.run.settling)
+        self._reply = None
+        self._take(self.run.decide(ask, findings, now()))
+        await workflow.wait_condition(lambda: self._reply is not None)
+        assert self._reply
+        return self._reply
+
+    async def _look_into(self, ask: Ask) -> Findings:
+        if blocker := await self._host.drain():
+            return Findings(blocker=blocker)
+        while segment := selection.segment_to_load(self.run.state, ask):
+            self.report(Unsealed(ref=segment.ref, archive=await self._host.unseal(segment.ref)))
+        question = selection.question(self.run.state, ask)
+        return await self._host.inspect(question) if question else Findings()
+
+    async def _give_orders(self) -> None:
+        while True:
+            await workflow.wait_condition(lambda: self._order is not None)
+            order, self._order = self._order, None
+            assert order
+            try:
+                answer = await self._carry_out(order)
+            except FailureError as error:
+                answer = Broke(reason=cause_of(error).reason)
+            self.report(answer)
+
+    async def _carry_out(self, order: Order) -> Answer:
+        match order:
+            case Hold():
+                return await self._host.hold(order)
+            case Revert():
+                return await self._host.revert(order)
+            case Resume():
+                return await self._host.resume(order)
+            case Retry():
+                await self._host.retry(order)
+            case Stop():
+                await self._host.stop()
+            case Mark():
+                await self._host.mark(order)
+        return Done()
+
+    async def _keep_time(self) -> None:
+        """The undo window. Its timer is set again only when it fires early, not at each event."""
+        while True:
+            await workflow.wait_condition(lambda: self.run.window_ends is not None and not self._deciding)
+            ends = self.run.window_ends
+            if ends and ends > workflow.now():
+                await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
+            elif ends and not self._deciding:
+                self._take(self.run.shut("The undo window has ended.", now(), stop_agent=False))
+
+    async def _tidy_up(self) -> None:
+        await workflow.wait_condition(lambda: self.run.state.closed)
+        with suppress(FailureError):  # The run is closed either way.
+            await self._host.close()
+        self._tidied_up = True
+
+    async def _seal(self) -> None:
+        state = self.run.state
+        try:
+            while (archive := sealing.next_archive(state)) and (ref := await self._host.seal(archive)):
+                sealing.drop(state, archive, ref)
+        except FailureError as error:
+            state.notice(f"Old entries could not be moved to the store: {cause_of(error).reason}")
+        self._sealed_at_version, self._most_events = state.version, -1

@@ -1,0 +1,34 @@
+"""The workflow of a supervised or attached run."""
+
+import asyncio
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.run import Run
+from takeback.contract.state import RunState, Setup
+from takeback.workflows.recovery import Recovery, now
+from takeback.workflows.store_host import StoreHost
+
+
+@workflow.defn(name=names.RUN_WORKFLOW)
+class RunWorkflow:
+    @workflow.init
+    def __init__(self, start: Json) -> None:
+        """`start` has the `setup` of a new run, or the `state` of one that continues."""
+        if "state" in start:
+            run = Run(RunState.model_validate(start["state"]))
+        else:
+            run = Run.start(Setup.model_validate(start["setup"]), now())
+        self._recovery = Recovery(run, StoreHost(run.state))
+
+    @workflow.run
+    async def run(self, start: Json) -> Json:
+        state = self._recovery.run.state
+        await self._recovery.serve(continue_as_new=True)
+        if not state.closed:
+            workflow.continue_as_new({"state": state.wire()})
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        return self._recovery.status()

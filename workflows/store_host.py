@@ -1,0 +1,115 @@
+"""The host of a supervised or attached run, whose agent and files are reached through the store."""
+
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
+
+from takeback.contract import names
+from takeback.contract.calls import StoreCall, StoreResult
+from takeback.contract.journal import Archive
+from takeback.contract.models import Refusal
+from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
+from takeback.contract.reports import Findings, Held, Moved, Noticed, Question
+from takeback.contract.state import RunState
+from takeback.workflows.host import Host
+from takeback.workflows.recovery import cause_of
+
+# An attempt is used up when a worker dies, or when another run has the workspace.
+RETRY_POLICY = RetryPolicy(
+    initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12
+)
+HEARTBEAT_TIMEOUT = timedelta(seconds=4)
+LONGEST_ATTEMPT = timedelta(hours=12)
+_LONGEST_PAUSE = 600
+
+
+class StoreHost(Host):
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._log_grew = state.setup.attached
+        workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self._on_log_grew)
+
+    def _on_log_grew(self, *_: object) -> None:
+        self._log_grew = True
+
+    async def follow(self) -> None:
+        """An idle run has no activity out: it is watched only while its agent lives."""
+        pause = 1
+        while True:
+            await workflow.wait_condition(lambda: self._state.agent_live or self._log_grew)
+            self._log_grew = False
+            try:
+                await self._call(names.WATCH_ACTIVITY if self._state.agent_live else names.READ_ACTIVITY)
+                pause = 1
+            except FailureError as error:
+                self.report(Noticed(text=f"The run's log could not be read: {cause_of(error).reason}"))
+                await workflow.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def hold(self, order: Hold) -> Held:
+        gated = not self._state.setup.attached
+        if order.purpose == "takeover":
+            return Held(agent="held" if await self._call(names.HOLD_ACTIVITY) else None, gated=gated)
+        if gated:
+            await self.stop()
+        return Held(gated=gated)
+
+    async def revert(self, order: Revert) -> Moved:
+        return Moved.model_validate(await self._call(names.REVERT_ACTIVITY, order.wire()))
+
+    async def retry(self, order: Retry) -> None:
+        await self._call(names.LAUNCH_ACTIVITY, order.launch)
+
+    async def resume(self, order: Resume) -> Held:
+        if order.launch is None:
+            await self._call(names.RELEASE_ACTIVITY)
+        else:
+            await self._call(names.LAUNCH_ACTIVITY, order.launch)
+        return Held(agent="running")
+
+    async def stop(self) -> None:
+        await self._call(names.STOP_ACTIVITY)
+
+    async def mark(self, order: Mark) -> None:
+        await self._call(names.CHECKPOINT_ACTIVITY, order.wire())
+
+    async def drain(self) -> Refusal | None:
+        blocker = await self._call(names.DRAIN_ACTIVITY)
+        return Refusal.model_validate(blocker) if blocker else None
+
+    async def inspect(self, question: Question) -> Findings:
+        return Findings.model_validate(await self._call(names.INSPECT_ACTIVITY, question.wire()))
+
+    async def seal(self, archive: Archive) -> str:
+        return str(await self._call(names.SEAL_ACTIVITY, archive.wire()))
+
+    async def unseal(self, ref: str) -> Archive:
+        return Archive.model_validate(await self._call(names.UNSEAL_ACTIVITY, ref))
+
+    async def close(self) -> None:
+        await self._call(names.CLOSE_ACTIVITY)
+
+    async def _call(self, activity: str, argument: object = None) -> Any:
+        result = await self._execute(activity, argument)
+        more = result.more and activity not in (names.WATCH_ACTIVITY, names.SEAL_ACTIVITY)
+        while more:
+            more = (await self._execute(names.READ_ACTIVITY, None)).more
+        return result.value
+
+    async def _execute(self, activity: str, argument: object) -> StoreResult:
+        call = StoreCall(key=self._state.setup.key, log_offset=self._state.log_offset, argument=argument)
+        result = StoreResult.model_validate(
+            await workflow.execute_activity(
+                activity,
+                call.wire(),
+                start_to_close_timeout=LONGEST_ATTEMPT,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                retry_policy=RETRY_POLICY,
+            )
+        )
+        for batch in result.batches:
+            self.report(batch)
+        return result

@@ -1,0 +1,3 @@
+from takeback.control.cli.main import main
+
+main()

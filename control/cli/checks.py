@@ -1,0 +1,72 @@
+"""What `takeback doctor` looks at. It starts nothing."""
+
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+
+from takeback.contract.text import size_text
+from takeback.control.cli.session import Session
+from takeback.control.operator import Operator
+from takeback.control.policy import load_policy
+from takeback.effects import notices
+from takeback.store.blobs import Blobs
+from takeback.store.durable import write_file
+from takeback.worker import server_program, trace_settings
+
+LITTLE_SPACE = 10**9
+
+Finding = tuple[str, str]
+"""`ok`, `warning` or `failed`, and the details."""
+
+
+async def _store(session: Session) -> Finding:
+    packs = session.home.store_folder("packs")
+    write_file(packs / "probe", b"probe")
+    (packs / "probe").unlink()
+    with Blobs(session.home) as blobs:
+        damaged = blobs.count_damaged()
+    used, free = sum(file.stat().st_size for file in packs.glob("*.pack")), shutil.disk_usage(packs).free
+    detail = f"{session.home.path} holds {size_text(used)}, with {size_text(free)} free"
+    if damaged:
+        return "warning", f"{detail}. Known to be damaged or missing: {damaged:,} blobs"
+    return "warning" if free < LITTLE_SPACE else "ok", detail
+
+
+async def _workspace(session: Session) -> Finding:
+    policy = load_policy(session.here, None)
+    remarks = [*policy.notices, *notices.about_installation(session.here)]
+    return ("warning", " ".join(remarks)) if remarks else ("ok", f"the policy for {session.here} is valid")
+
+
+async def _temporal(session: Session) -> Finding:
+    services = session.services
+    if services.target.embedded and not services.server.is_ready:
+        program = server_program.find()
+        return "ok", f"not running; the next command starts {program or 'it, after downloading it from conda-forge'}"
+    await Operator(await services.target.connect(), patience=0).runs(limit=1)
+    return "ok", f"{services.target} answers"
+
+
+async def _worker(session: Session) -> Finding:
+    worker = session.services.worker
+    return (
+        "ok",
+        f"pid {worker.pid}, logging to {worker.log}" if worker.pid else "not running; the next command starts it",
+    )
+
+
+async def _traces(session: Session) -> Finding:
+    worker, here = session.services.worker, trace_settings.settings_in(os.environ)
+    in_force = worker.facts.get("tracing", {}) if worker.pid else here
+    if here and here != in_force:
+        return "warning", "this shell's OTEL_* settings are not the worker's; `takeback up` applies them"
+    return "ok", trace_settings.describe(in_force)
+
+
+CHECKS: dict[str, Callable[[Session], Awaitable[Finding]]] = {
+    "store": _store,
+    "workspace": _workspace,
+    "temporal": _temporal,
+    "worker": _worker,
+    "traces": _traces,
+}

@@ -1,0 +1,152 @@
+"""`takeback checkpoint` and `takeback track`."""
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from takeback.contract.errors import TakebackError
+from takeback.control.cli.options import change_options, command, not_empty
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from takeback.control.cli.session import Session
+    from takeback.effects.workspace import Workspace
+    from takeback.store.recorder import Transaction
+    from takeback.store.runs import StoredRun
+
+
+@command("checkpoint", "takeback checkpoint before-refactor", "takeback rollback --to before-refactor")
+@click.argument("label", required=False)
+@change_options
+async def checkpoint(
+    session: "Session", label: str | None, run_id: str | None, reason: str | None, no_wait: bool
+) -> None:
+    """Mark a point to roll back to.
+
+    Called by a running command, it splits the command's changes there. With no command running, it
+    protects this folder from now on: edit by any means, then `takeback rollback`.
+    """
+    from takeback.contract.text import LABEL_LIMIT, clean
+    from takeback.control.cli.session import signed
+
+    label = clean(label, LABEL_LIMIT) if label else None
+    if working := _run_at_work(session, run_id):
+        # Straight to the log: a command goes on while Temporal is away.
+        signature = signed(reason)
+        _append(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
+        run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
+    elif run_id := run_id or await _open_attached_run(session):
+        async with session.open_run(run_id) as (operator, _):
+            reply = await operator.request(run_id, "checkpoint", signed(reason, label=label))
+            outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
+        if "problem" in outcome:
+            raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
+        id = outcome["checkpointId"]
+    else:
+        run_id, id = (await _attach(session, label)).spec.run_id, "start"
+    session.screen.result(
+        {"accepted": True, "code": "ok", "runId": run_id, "checkpoint": {"id": id, "label": label or id}}
+    )
+    session.screen.aside = session.enclosing_run is not None
+    session.screen.line(
+        "Checkpoint ", (label or id, "bold"), f" set in run {run_id}. `takeback rollback` returns to it."
+    )
+
+
+@command("track", "takeback track ~/.config/mytool ../shared-data")
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="PATH...", callback=not_empty, type=click.Path(readable=False)
+)
+@change_options
+async def track(
+    session: "Session", paths: tuple[str, ...], run_id: str | None, reason: str | None, no_wait: bool
+) -> None:
+    """Protect paths outside the workspace too.
+
+    They are protected as they are now, and need not exist yet. With no command running, they also
+    count for the commands that you run here next.
+    """
+    import os
+
+    from takeback.contract.text import printable
+
+    if any(re.match(r"[a-z][a-z0-9+.-]*://", path) for path in paths):
+        raise TakebackError("unsupported", "This release tracks files and folders, not databases.")
+    # A link is protected, and so is what it leads to.
+    wanted = sorted({place for path in session.absolute(paths) for place in (path, os.path.realpath(path))})
+
+    def add(run: "StoredRun") -> None:
+        _append(session, run, lambda workspace, log: workspace.track(log, wanted))
+
+    if run := _run_at_work(session, run_id):
+        add(run)
+    else:
+        run_id = (
+            run_id or await _open_attached_run(session, or_failed=True) or (await _attach(session, None)).spec.run_id
+        )
+        async with session.open_run(run_id) as (operator, _):
+            run = await operator.stored_run(run_id)
+            add(run)
+            await operator.announce_log(run_id)
+    tracked = run.recorder.head().tracked
+    session.screen.result({"accepted": True, "code": "ok", "runId": run.spec.run_id, "tracked": tracked})
+    session.screen.aside = session.enclosing_run is not None
+    session.screen.line(f"Run {run.spec.run_id} protects ", printable(", ".join([run.spec.workspace, *tracked])), ".")
+
+
+def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
+    run = session.newest_run()
+    if run is None or run_id not in (None, run.spec.run_id):
+        return None
+    head = run.recorder.head()
+    return run if head.phase == "running" and head.gate == "open" else None
+
+
+def _append(session: "Session", run: "StoredRun", write: "Callable[[Workspace, Transaction], None]") -> None:
+    from takeback.effects.workspace import Workspace
+    from takeback.supervision.launch import hold_workspace
+
+    with session.screen.progress() as progress, run.recorder.transaction() as log:
+        if log.head.gate == "closed":
+            raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")
+        write(Workspace(run, progress), log)
+        if log.head.action:
+            hold_workspace(run, log)
+        notices = [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
+    for notice in notices:
+        session.screen.warn(notice)
+
+
+async def _open_attached_run(session: "Session", or_failed: bool = False) -> str | None:
+    """This workspace's newest run, if it is one that goes on counting edits, or may yet be retried."""
+    run = session.newest_run()
+    if run is None or run.recorder.head().gate == "closed":
+        return None
+    with suppress(TakebackError):
+        async with session.open_run(None) as (operator, run_id):
+            status = await operator.status(run_id)
+        if not status["closed"] and (run.attached or (or_failed and "retry" in status["can"])):
+            return run_id
+        if status["needsPerson"]:
+            session.screen.warn(f"Run {run_id} still needs a person. From now on, reach it with --run {run_id}.")
+    return None
+
+
+async def _attach(session: "Session", label: str | None) -> "StoredRun":
+    from takeback.control import starting
+    from takeback.control.policy import load_policy
+
+    workspace = starting.workspace_at(session.here)
+    policy = load_policy(workspace, None)
+    async with session.connect(apply_tracing=True) as operator:
+        with starting.new_run(session.home, starting.attached_spec(workspace, policy)) as run:
+            with session.screen.progress() as progress:
+                notices = starting.take_first_snapshot(run, policy, progress)
+            await operator.start(run, policy.recovery, label)
+    run.enlist()
+    for notice in notices:
+        session.screen.warn(notice)
+    return run

@@ -1,0 +1,76 @@
+"""The entry point. Each command imports what it needs when it runs, so that `--help` stays instant."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+
+import click
+
+from takeback import __version__
+from takeback.control.cli import demo, journal, looking, reverting, running, services, steering
+from takeback.control.cli.options import connection_options, examples
+
+SECTIONS: dict[str, list[click.Command]] = {
+    "Start": [running.run, journal.checkpoint, journal.track, demo.demo],
+    "Look": [looking.ls, looking.status, looking.log, looking.diff, looking.events, looking.output],
+    "Go back": [reverting.undo, reverting.rollback, reverting.redo],
+    "Go on, or end": [
+        steering.retry,
+        steering.takeover,
+        steering.handle,
+        steering.hand_back,
+        steering.resume,
+        steering.cancel,
+        steering.close,
+    ],
+    "This machine": [services.init, services.up, services.down, services.worker, services.doctor],
+}
+
+
+class Sectioned(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:<10}", each.get_short_help_str(66)) for each in commands])
+
+
+@click.group(
+    cls=Sectioned,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples(
+        "takeback run -- ./migrate.sh    run a command, protected",
+        "takeback diff                   see what it changed",
+        "takeback rollback               take it all back",
+    )
+    + '\n\nShell completion: eval "$(_TAKEBACK_COMPLETE=bash_source takeback)" (or zsh_source, fish_source).'
+    + "\n\nExit status: 0 done; 1 refused or failed; 2 usage; 3 done, but something is stuck.",
+)
+@click.version_option(__version__, prog_name="takeback")
+@connection_options(hidden=False)
+def cli() -> None:
+    """Run any command as a durable Temporal workflow, and take back what it did.
+
+    With no Temporal configured, a local server and worker start on first use. The connection flags
+    below may also follow a command's name.
+    """
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # Most of a command's time is imports, which make no garbage.
+    for fd in (0, 1, 2):
+        try:
+            os.fstat(fd)
+        except OSError:  # Closed, so the next file to be opened would be taken for it.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    status = 0
+    try:
+        cli(prog_name="takeback")
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else 1
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    # Tearing the interpreter down is slow, and races with the threads of Temporal's client.
+    os._exit(status)

@@ -1,0 +1,134 @@
+"""What all commands have in common: their flags, and how they start and end."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from takeback.control.cli.session import Session
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+FAILED, STUCK, INTERRUPTED, BROKEN_PIPE = 1, 3, 130, 141
+_FLAGS = "takeback.temporal"
+
+# Temporal's own flags, each with the variable that it stands in for.
+_CONNECTION = (
+    ("--address", "TEMPORAL_ADDRESS", "HOST:PORT", "Use this Temporal, not the embedded one."),
+    ("--namespace", "TEMPORAL_NAMESPACE", "NAME", "Its namespace."),
+    ("--profile", "TEMPORAL_PROFILE", "NAME", "A profile of Temporal's configuration file."),
+    ("--config-file", "TEMPORAL_CONFIG_FILE", "FILE", "That file."),
+    ("--api-key", "TEMPORAL_API_KEY", "KEY", "An API key. It turns TLS on."),
+    ("--tls", "TEMPORAL_TLS", None, "Use TLS."),
+    ("--tls-ca-path", "TEMPORAL_TLS_SERVER_CA_CERT_PATH", "FILE", "The server's certificate authority."),
+    ("--tls-cert-path", "TEMPORAL_TLS_CLIENT_CERT_PATH", "FILE", "The client's certificate."),
+    ("--tls-key-path", "TEMPORAL_TLS_CLIENT_KEY_PATH", "FILE", "The client's private key."),
+    ("--tls-server-name", "TEMPORAL_TLS_SERVER_NAME", "NAME", "The name in the server's certificate."),
+    ("--codec-endpoint", "TEMPORAL_CODEC_ENDPOINT", "URL", "A codec server for payloads."),
+    ("--codec-auth", "TEMPORAL_CODEC_AUTH", "HEADER", "Its Authorization header."),
+)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), function)
+
+
+def examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def connection_options(hidden: bool) -> Decorator:
+    def option(flag: str, variable: str, metavar: str | None, help: str) -> Decorator:
+        def keep(context: click.Context, _: click.Parameter, value: str | bool | None) -> None:
+            if value:
+                text = "true" if value is True else os.path.abspath(value) if metavar == "FILE" else value
+                context.meta.setdefault(_FLAGS, {})[variable] = text
+
+        shared: dict[str, Any] = {"help": help, "hidden": hidden, "callback": keep, "expose_value": False}
+        return click.option(flag, metavar=metavar, **shared) if metavar else click.option(flag, is_flag=True, **shared)
+
+    return together(*(option(*row) for row in _CONNECTION))
+
+
+def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from itertools import islice
+
+    from takeback.store.home import Home
+    from takeback.store.runs import runs_around
+
+    ids = (run.spec.run_id for run in islice(runs_around(Home.locate(), os.getcwd()), 50))
+    return [id for id in ids if id.startswith(typed)]
+
+
+def not_empty(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+    """An unset shell variable must not turn a narrow request into a wide one."""
+    if value == "" or (isinstance(value, tuple) and "" in value):
+        raise click.BadParameter("it is empty.")
+    return value
+
+
+run_option = click.option(
+    "--run",
+    "run_id",
+    metavar="ID",
+    callback=not_empty,
+    shell_complete=_complete_run,
+    help="The run. By default, this workspace's newest.",
+)
+change_options = together(
+    run_option,
+    click.option("--reason", metavar="TEXT", help="Why. It goes into the event."),
+    click.option("--no-wait", is_flag=True, help="Return once the request is accepted."),
+)
+selector_options = together(
+    click.argument("paths", nargs=-1, metavar="[PATH]...", callback=not_empty, type=click.Path(readable=False)),
+    click.option("--action", metavar="ID", callback=not_empty, help="Only this action (see `takeback log`)."),
+    click.option("--kind", metavar="KIND", callback=not_empty, help="Only effects of this kind, such as files."),
+)
+
+
+def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> Callable[..., click.Command]:
+    """A command's function takes a `Session` first, may be async, and returns its exit status or None."""
+
+    def build(function: Callable[..., Any]) -> click.Command:
+        @functools.wraps(function)
+        def callback(as_json: bool, **arguments: Any) -> None:
+            from takeback.control.cli.session import Session
+
+            context = click.get_current_context()
+            session = Session(as_json, context.meta.get(_FLAGS, {}))
+            context.exit(_guarded(session, lambda: function(session, **arguments), failure))
+
+        made: click.Command = click.command(name, epilog=examples(*shown) if shown else None, **settings)(callback)
+        click.option("--json", "as_json", is_flag=True, help="Print JSON.")(made)
+        connection_options(hidden=True)(made)
+        return made
+
+    return build
+
+
+def _guarded(session: "Session", work: Callable[[], Any], failure: int) -> int:
+    from takeback.contract.errors import explain
+
+    try:
+        result = work()
+        if inspect.iscoroutine(result):
+            import asyncio
+
+            result = asyncio.run(result)
+        return result or 0
+    except (KeyboardInterrupt, click.Abort):
+        return INTERRUPTED
+    except BrokenPipeError:
+        return BROKEN_PIPE
+    except click.ClickException:
+        raise
+    except Exception as error:
+        if os.environ.get("TAKEBACK_DEBUG"):
+            raise
+        session.screen.error(explain(error))
+        return failure

@@ -1,0 +1,162 @@
+"""A revert at the command line: find the run, preview, ask, request, and report what really happened."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import count, printable
+from takeback.control.cli.options import STUCK
+from takeback.control.cli.session import Session, signed
+from takeback.control.cli.views import NOT_WATCHED, Json, show_next
+from takeback.control.local import LocalOperator
+
+RUNS_CONSIDERED = 50
+PATHS_IN_A_PROMPT = 15
+_VERB_STYLES = {"restore": "green", "delete": "red", "merge": "yellow"}
+
+
+@dataclass
+class RevertFlow:
+    session: Session
+    command: names.Command
+    dry_run: bool
+    force: bool
+    yes: bool
+    reason: str | None
+    no_wait: bool
+    paths: tuple[str, ...] = ()
+    action: str | None = None
+    kind: str | None = None
+    to: str | None = None
+
+    async def undo(self, given: str | None) -> int:
+        async with self.session.open_run(given) as (operator, run_id):
+            try:
+                return await self._perform(operator, run_id)
+            except TakebackError as error:
+                passable = given is None and self.action is None and error.code in ("nothing_to_do", "closed")
+                older = await self._older_run(operator, run_id) if passable else None
+                if older is None:
+                    raise
+            text = f"Run {run_id} has nothing left in effect. The run before it is {older['runId']} ({older['label']})."
+            if not (self.yes or self.dry_run or self.session.screen.can_ask):
+                raise TakebackError("confirmation_required", f"{text} Pass --yes, or --run {older['runId']}.")
+            self.session.screen.note(text)
+            return await self._perform(operator, older["runId"], ask=not self.yes)
+
+    async def rollback(self, given: str | None) -> int:
+        async with self.session.open_run(given) as (operator, run_id):
+            return await self._perform(operator, run_id, ask=not self.yes)
+
+    async def redo(self, given: str | None) -> int:
+        async with self.session.open_run(given) as (operator, run_id):
+            if given is None:
+                reverted = [run for run in islice(self.session.runs_here(), RUNS_CONSIDERED) if run.has_reverted]
+                statuses = [await _open_status(operator, run.spec.run_id) for run in reverted if not run.is_superseded]
+                latest = [
+                    (status["lastRevertAt"], status["runId"]) for status in statuses if status.get("lastRevertAt")
+                ]
+                run_id = max(latest, default=("", run_id))[1]
+            return await self._perform(operator, run_id)
+
+    async def _older_run(self, operator: LocalOperator, newest: str) -> Json | None:
+        if (await operator.status(newest))["anythingInEffect"]:
+            return None
+        for run in islice(self.session.runs_here(), 1, RUNS_CONSIDERED):
+            status = {} if run.is_superseded else await _open_status(operator, run.spec.run_id)
+            if status.get("anythingInEffect"):
+                return status
+        return None
+
+    async def _perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
+        screen = self.session.screen
+        paths = [printable(path) for path in self.session.absolute(self.paths)]
+        selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
+        fields = signed(self.reason, force=self.force, **selectors)
+        if self.dry_run or ask:
+            async with self.session.replica(operator, run_id) as replica:
+                preview = replica.preview(self.command, fields)
+            self._show_preview(preview)
+            if self.dry_run:
+                screen.result(preview)
+                screen.line(("This was a dry run: nothing was changed.", "dim"))
+                return STUCK if any(action["stuck"] for action in preview["actions"]) else 0
+            if not screen.can_ask:
+                raise TakebackError("confirmation_required", "Nothing was changed. With no terminal, pass --yes.")
+            screen.confirm("Go ahead?")
+            if preview["checkpoint"]:
+                fields["to"] = preview["checkpoint"]["id"]  # Not one that was set while the person was reading.
+        reply = await operator.request(run_id, self.command, fields)
+        if self.no_wait:
+            screen.result({**reply, "runId": run_id})
+            screen.line(f"The {self.command} is accepted. `takeback status` shows how it goes.")
+            return 0
+        return await report_revert(self.session, operator, run_id, reply)
+
+    def _show_preview(self, preview: Json) -> None:
+        screen, checkpoint = self.session.screen, preview["checkpoint"]
+        target = f" to {checkpoint['label']}" if checkpoint else ""
+        screen.line((f"{self.command.capitalize()} of run {preview['runId']}{target}", "bold"))
+        if preview["stopsAgent"]:
+            screen.line(("The command and its children are stopped first.", "yellow"))
+        for action in preview["actions"]:
+            screen.line((f"  {action['id']}", "bold"), f" {action['label']}")
+            shown = action["paths"] if self.dry_run else action["paths"][:PATHS_IN_A_PROMPT]
+            for item in shown:
+                screen.line("    ", (f"{item['will']:<8}", _VERB_STYLES[item["will"]]), item["path"])
+            if more := len(action["paths"]) - len(shown):
+                screen.line((f"    and {more:,} more (--dry-run lists all)", "dim"))
+            for git_dir in action["git"]:
+                screen.line("    ", ("restore ", "green"), f"git's state in {git_dir}")
+            for line in action["stuck"]:
+                screen.line("    ", ("stuck   ", "bold red"), line)
+            for line in action["notes"]:
+                screen.line("    ", (f"note    {line}", "dim"))
+        if not preview["actions"]:
+            screen.line("  No file would change.")
+        elif self.command != "redo" and not preview["attached"]:
+            screen.line(("Edits that you made while the command ran cannot be told from its own, and go too.", "dim"))
+
+
+async def _open_status(operator: LocalOperator, run_id: str) -> Json:
+    with suppress(TakebackError):
+        status = await operator.status(run_id)
+        return {} if status["closed"] else status
+    return {}
+
+
+async def report_revert(session: Session, operator: LocalOperator, run_id: str, reply: Json) -> int:
+    screen = session.screen
+    outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
+    events = await operator.events(run_id, reply["eventId"])
+    steps = [event["payload"] for event in events if event["payload"].get("requestEventId") == reply["eventId"]]
+    status = await operator.status(run_id)
+    is_redo = "redone" in outcome
+    moved = outcome["redone" if is_redo else "reverted"]
+    problems = [{"actionId": step["actionId"], "problem": step["problem"]} for step in steps if step["problem"]]
+    notes = [step["note"] for step in steps if step["note"]]
+    listed = {"redone" if is_redo else "reverted": moved, "failed": outcome["failed"]}
+    screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
+
+    shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
+    for action in shown if is_redo else reversed(shown):
+        screen.line(("Redone " if is_redo else "Reverted ", "green"), f"{action['id']}: {action['summary']}")
+    for note in notes:
+        screen.line((f"Note: {note}", "dim"))
+    for problem in problems:
+        screen.line(
+            ("Not redone " if is_redo else "Stuck ", "bold red"), f"{problem['actionId']}: {problem['problem']}"
+        )
+    if outcome["failed"]:
+        screen.line(f"Those files are left as they are, in {count(len(outcome['failed']), 'action')}.")
+        screen.line("The same command tries again. With --force it replaces later changes too, and redo returns them.")
+    elif outcome.get("recovery") == "restore":
+        screen.line((f"Run {run_id} is back at {status['checkpoint']['label']}.", "bold"))
+    elif not shown:
+        screen.line("No file was changed.")
+    if moved and not is_redo and not status["attached"]:
+        screen.line((NOT_WATCHED, "dim"))
+    show_next(screen, status, session.flag_for(run_id))
+    return STUCK if outcome["failed"] else 0

@@ -1,0 +1,120 @@
+"""One invocation of the CLI: its home, its Temporal, and the run that it means."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean, printable
+from takeback.control.cli.screen import Screen
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun, runs_around
+
+if TYPE_CHECKING:
+    from takeback.control.local import LocalOperator
+    from takeback.control.replica import Replica
+    from takeback.worker.services import Services
+
+
+class Session:
+    def __init__(self, as_json: bool, temporal_flags: Mapping[str, str]) -> None:
+        self.screen = Screen(as_json)
+        self._temporal_flags = temporal_flags
+
+    @cached_property
+    def home(self) -> Home:
+        return Home.locate()
+
+    @cached_property
+    def services(self) -> "Services":
+        from takeback.worker.services import Services
+
+        return Services(self.home, self._temporal_flags, self.screen.note)
+
+    def connect(self, worker: bool = True, apply_tracing: bool = False) -> AbstractAsyncContextManager["LocalOperator"]:
+        from takeback.control.local import connect
+
+        return connect(self.services, worker, apply_tracing)
+
+    @property
+    def here(self) -> str:
+        try:
+            return os.getcwd()
+        except FileNotFoundError:
+            # A command may have deleted the very folder that the person's shell is in.
+            if os.path.isabs(remembered := os.environ.get("PWD", "")):
+                return os.path.realpath(remembered)
+            raise TakebackError("workspace_missing", "The current folder has been deleted.") from None
+
+    @property
+    def enclosing_run(self) -> StoredRun | None:
+        """The run whose command has called us."""
+        with suppress(TakebackError):
+            run = StoredRun(self.home, os.environ.get(names.LAUNCH_VARIABLE, ""))
+            if run.recorder.head().phase == "running":
+                return run
+        return None
+
+    def runs_here(self) -> Iterator[StoredRun]:
+        return runs_around(self.home, self.here)
+
+    def newest_run(self) -> StoredRun | None:
+        return self.enclosing_run or next(self.runs_here(), None)
+
+    def choose_run(self, given: str | None) -> str:
+        if given is not None:
+            if not self.services.has_history or printable(given) != given:
+                raise TakebackError("unknown_run", printable(f"There is no run {given}. `takeback ls` lists them."))
+            return given
+        if run := self.newest_run():
+            return run.spec.run_id
+        reason = (
+            f"No run has worked in {self.here}. Start one with `takeback run -- COMMAND` or `takeback checkpoint`, "
+            "or name one with --run (`takeback ls` lists them)."
+        )
+        raise TakebackError("no_run", printable(reason))
+
+    @asynccontextmanager
+    async def open_run(self, given: str | None) -> AsyncIterator[tuple["LocalOperator", str]]:
+        run_id = self.choose_run(given)
+        async with self.connect() as operator:
+            if given is None and (meant := self.newest_run()) and meant.is_superseded:
+                reason = f"The id {run_id} of this workspace's newest run now belongs to a run in another folder."
+                raise TakebackError("closed", reason)
+            yield operator, run_id
+
+    @asynccontextmanager
+    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["Replica"]:
+        from takeback.control.replica import Replica
+        from takeback.store.blobs import Blobs
+
+        state = await operator.state(run_id)
+        with Blobs(self.home) as blobs:
+            yield Replica(state, self.home, blobs)
+
+    def flag_for(self, run_id: str) -> str:
+        """What a suggested command needs in order to mean this run from here."""
+        import shlex
+
+        newest = None
+        with suppress(TakebackError):
+            newest = self.newest_run()
+        return "" if newest and newest.spec.run_id == run_id else f" --run {shlex.quote(run_id)}"
+
+    def absolute(self, paths: tuple[str, ...]) -> list[str]:
+        """With links resolved in all but the last name, since a link is itself a thing that can change."""
+        full = (os.path.split(os.path.normpath(os.path.join(self.here, path))) for path in paths)
+        return [os.path.join(os.path.realpath(folder), name) for folder, name in full]
+
+
+def signed(reason: str | None, **fields: Any) -> dict[str, Any]:
+    """The fields of a request, with who asks and why."""
+    import getpass
+
+    with suppress(KeyError, OSError):
+        fields["by"] = clean(getpass.getuser())
+    fields["reason"] = clean(reason) if reason else None
+    return {name: value for name, value in fields.items() if value is not None and value != []}

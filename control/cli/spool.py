@@ -1,0 +1,45 @@
+"""Printing a command's stored output."""
+
+import codecs
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from takeback.contract.text import printable
+from takeback.control.cli.screen import Screen
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-~]|[=>78])")
+_UNFINISHED = re.compile(r"\x1b[^\x1b\n]{0,200}\Z")
+
+
+class Spool:
+    """A pipe gets the very bytes. A terminal gets the text, so that old output cannot take it over."""
+
+    def __init__(self, path: Path, screen: Screen, from_end: bool = False) -> None:
+        self._path, self._screen = path, screen
+        self._offset = path.stat().st_size if from_end and path.exists() else 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._held_back = ""
+
+    def print_more(self, last: bool = False) -> None:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            while data := file.read(1 << 16):
+                self._offset += len(data)
+                self._print(data, False)
+        if last:
+            self._print(b"", True)
+
+    def _print(self, data: bytes, last: bool) -> None:
+        if self._screen.as_json:
+            if text := self._decoder.decode(data, last):
+                self._screen.result({"text": text})
+        elif sys.stdout.isatty():
+            text = _ESCAPE_SEQUENCE.sub("", self._held_back + self._decoder.decode(data, last))
+            unfinished = None if last else _UNFINISHED.search(text)
+            self._held_back = unfinished[0] if unfinished else ""
+            print(printable(text.removesuffix(self._held_back), keep="\t\r\n"), end="", flush=True)
+        else:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()

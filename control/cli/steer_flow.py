@@ -1,0 +1,203 @@
+"""Sending a command to one run or to many, waiting until it is confirmed, and saying where that leaves things."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.control.cli.options import FAILED, STUCK
+from takeback.control.cli.revert_flow import report_revert
+from takeback.control.cli.session import Session, signed
+from takeback.control.cli.spool import Spool
+from takeback.control.cli.views import Json, show_end_of_launch, show_next
+from takeback.control.local import LocalOperator
+from takeback.control.operator import polling
+
+_AT_ONCE = 8
+
+Report = Callable[[LocalOperator, str, Json], Awaitable[int]]
+
+
+@dataclass
+class SteerFlow:
+    session: Session
+    run_id: str | None
+    reason: str | None
+    no_wait: bool
+    query: str | None = None
+    dry_run: bool = False
+
+    async def retry(self, force: bool) -> int:
+        spool = None
+
+        async def note_end_of_output(operator: LocalOperator, run_id: str) -> None:
+            nonlocal spool
+            with suppress(TakebackError):
+                spool = Spool((await operator.stored_run(run_id)).output, self.session.screen, from_end=True)
+
+        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            waiting = asyncio.ensure_future(_settled(operator, run_id, reply))
+            while not waiting.done():
+                await asyncio.wait([waiting], timeout=0.05)
+                if spool and not self.session.screen.as_json:
+                    spool.print_more(last=waiting.done())
+            outcome, status = waiting.result()
+            ok = outcome["type"] == names.RETRIED
+            self._result(reply, status, ok=ok)
+            show_end_of_launch(self.session.screen, status, self.session.flag_for(run_id))
+            return 0 if ok else FAILED
+
+        return await self._send("retry", {"force": force}, report, note_end_of_output)
+
+    async def takeover(self) -> int:
+        def words(outcome: Json, status: Json) -> str:
+            if not outcome["gated"]:
+                return "Taken over. Nothing stops other programs from writing here, but changes from now on are yours."
+            frozen = " The command is frozen." if status["agent"]["status"] == "held" else ""
+            items = f" Open items: {', '.join(status['openItems'])}." if status["openItems"] else ""
+            return f"Taken over.{frozen} Changes from now on are yours.{items}"
+
+        return await self._send("takeover", {}, self._saying(words))
+
+    async def handle(self, items: list[str], handled: bool) -> int:
+        async with self.session.open_run(self.run_id) as (operator, run_id):
+            status = await operator.status(run_id)
+            # An unknown item goes first, so that a typing error ticks nothing.
+            for item in sorted(items, key=lambda item: item in status["openItems"]):
+                reply = await operator.request(run_id, "handle", signed(self.reason, id=item, handled=handled))
+            status = await operator.status(run_id)
+        left = [item for item in status["openItems"] if item not in status["handled"]]
+        self._result(reply, status, handled=status["handled"])
+        self.session.screen.line(f"Still open: {', '.join(left)}." if left else "Every item is handled.")
+        show_next(self.session.screen, status, self.session.flag_for(run_id))
+        return 0
+
+    async def hand_back(self, tick_all: bool, fields: Json) -> int:
+        async def tick(operator: LocalOperator, run_id: str) -> None:
+            for item in (await operator.status(run_id))["openItems"] if tick_all else ():
+                await operator.request(run_id, "handle", signed(self.reason, id=item))
+
+        def words(outcome: Json, status: Json) -> str:
+            return "Handed back." + (" The command goes on." if status["agent"]["status"] == "running" else "")
+
+        return await self._send("hand_back", fields, self._saying(words), tick)
+
+    async def resume(self) -> int:
+        return await self._send("resume", {}, self._saying(lambda *_: "The command goes on, in the background."))
+
+    async def cancel(self, rollback: bool) -> int:
+        kept = self._saying(lambda *_: "Cancelled. The command and its children are stopped, and its changes are kept.")
+
+        async def rolled_back(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            _, status = await _settled(operator, run_id, reply)
+            self.session.screen.line("Cancelled. The command and its children are stopped.")
+            if request := await _rollback_after(operator, run_id, reply):
+                return await report_revert(self.session, operator, run_id, {**reply, "eventId": request})
+            refused = status["refusals"][-1]
+            if refused["code"] == "nothing_to_do":
+                return await kept(operator, run_id, reply)
+            raise TakebackError(refused["code"], f"The run is cancelled, but not rolled back. {refused['reason']}")
+
+        return await self._send("cancel", {"rollback": rollback}, rolled_back if rollback else kept)
+
+    async def close(self) -> int:
+        said = self._saying(lambda *_: "Closed. The work is kept, and can no longer be undone.")
+
+        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            await operator.wait_until_closed(run_id)
+            return await said(operator, run_id, reply)
+
+        return await self._send("close", {}, report)
+
+    def _saying(self, words: Callable[[Json, Json], str]) -> Report:
+        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            outcome, status = await _settled(operator, run_id, reply)
+            if problem := outcome["payload"].get("problem"):
+                raise TakebackError("host_failed", f"The command could not go on. {problem}", status["can"])
+            self._result(reply, status)
+            self.session.screen.line(words(outcome["payload"], status))
+            show_next(self.session.screen, status, self.session.flag_for(run_id))
+            return 0
+
+        return report
+
+    def _result(self, reply: Json, status: Json, **more: object) -> None:
+        shown = {key: status[key] for key in ("runId", "state", "closed", "agent", "failure", "openItems", "can")}
+        self.session.screen.result({**reply, **shown, **more})
+
+    async def _send(
+        self,
+        command: names.Command,
+        fields: Json,
+        report: Report,
+        prepare: Callable[[LocalOperator, str], Awaitable[None]] | None = None,
+    ) -> int:
+        fields = signed(self.reason, **fields)
+        if self.query or self.dry_run:
+            return await self._send_to_many(command, fields)
+        async with self.session.open_run(self.run_id) as (operator, run_id):
+            if prepare:
+                await prepare(operator, run_id)
+            reply = await operator.request(run_id, command, fields)
+            if not self.no_wait:
+                return await report(operator, run_id, reply)
+        self.session.screen.result({**reply, "runId": run_id})
+        self.session.screen.line(f"The {names.spelling(command)} is accepted. `takeback status` shows how it goes.")
+        return 0
+
+    async def _send_to_many(self, command: names.Command, fields: Json) -> int:
+        screen, room = self.session.screen, asyncio.Semaphore(_AT_ONCE)
+        only = None if self.query else self.session.choose_run(self.run_id)
+
+        async def send(run_id: str) -> Json:
+            async with room:
+                try:
+                    return {"runId": run_id, **await self._send_quietly(operator, run_id, command, fields)}
+                except TakebackError as error:
+                    return {"runId": run_id, "accepted": False, "code": error.code, "reason": error.reason}
+
+        async with self.session.connect() as operator:
+            ids = [only] if only else [run["runId"] for run in await operator.runs(self.query) if not run["closed"]]
+            results = await asyncio.gather(*map(send, ids))
+        screen.result({"dryRun": self.dry_run, "runs": results})
+        for result in results:
+            done = f"would {command}" if self.dry_run else "accepted" if self.no_wait else "done"
+            screen.line((result["runId"], "bold"), "  ", (result["reason"], "red") if result["reason"] else done)
+        if not results:
+            screen.note("No open run matches.")
+        troubles = {result["code"] for result in results} - {"ok"}
+        return 0 if self.dry_run or not troubles else STUCK if troubles == {"stuck"} else FAILED
+
+    async def _send_quietly(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
+        if self.dry_run:
+            async with self.session.replica(operator, run_id) as replica:
+                replica.check(command, fields)
+            return {"accepted": True, "code": "ok", "reason": None}
+        reply = await operator.request(run_id, command, fields)
+        if self.no_wait:
+            return reply
+        outcome, status = await _settled(operator, run_id, reply)
+        if outcome["type"] == names.FAILED:
+            return {**reply, "code": "failed", "reason": outcome["payload"]["message"]}
+        if fields.get("rollback") and status["state"] != "restored":
+            return {**reply, "code": "failed", "reason": f"Not rolled back. {status['refusals'][-1]['reason']}"}
+        if fields.get("rollback") and (stuck := set(status["openItems"]) - {names.FAILURE_ITEM}):
+            return {**reply, "code": "stuck", "reason": f"Stuck: {', '.join(sorted(stuck))}"}
+        return reply
+
+
+async def _settled(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
+    """A request's outcome, and the status once whatever follows from it is done too."""
+    outcome = await operator.outcome(run_id, reply["eventId"])
+    async for _ in polling():
+        status = await operator.status(run_id)
+        if not status["pending"]:
+            break
+    return outcome, status
+
+
+async def _rollback_after(operator: LocalOperator, run_id: str, reply: Json) -> str | None:
+    events = await operator.events(run_id, reply["eventId"])
+    return next((event["id"] for event in events if event["payload"].get("recovery") == "restore"), None)

@@ -1,0 +1,107 @@
+"""The commands that take a run on, or end it."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from takeback.control.cli.options import change_options, command, not_empty, together
+
+if TYPE_CHECKING:
+    from takeback.control.cli.session import Session
+    from takeback.control.cli.steer_flow import SteerFlow
+
+many_options = together(
+    click.option("--query", metavar="Q", callback=not_empty, help="All open runs that match a visibility query."),
+    click.option("--dry-run", is_flag=True, help="Only list the runs that this would apply to."),
+)
+
+
+def _flow(session: "Session", options: dict[str, Any]) -> "SteerFlow":
+    from takeback.control.cli.steer_flow import SteerFlow
+
+    if options.get("query") and options["run_id"]:
+        raise click.UsageError("Give --run or --query, not both.")
+    return SteerFlow(session, **options)
+
+
+@command("retry", "takeback retry", 'takeback retry --force --reason "the charge did not go through"')
+@click.option("--force", is_flag=True, help="Even if it is unsafe or no retries are left. Needs --reason.")
+@many_options
+@change_options
+async def retry(session: "Session", force: bool, **options: Any) -> int:
+    """Run a failed command again.
+
+    It runs in the first one's folder and environment, with no input, on the files as they are now.
+    """
+    return await _flow(session, options).retry(force)
+
+
+@command("takeover", "takeback takeover", "takeback handle failure", "takeback hand-back")
+@change_options
+async def takeover(session: "Session", **options: Any) -> int:
+    """Freeze the command, and work on the files yourself.
+
+    Whatever changes until you hand the run back is yours, and is never reverted.
+    """
+    return await _flow(session, options).takeover()
+
+
+@command("handle", "takeback handle failure a2")
+@click.argument("items", nargs=-1, required=True, metavar="ITEM...", callback=not_empty)
+@click.option("--untick", is_flag=True, help="Mark them as open again.")
+@change_options
+async def handle(session: "Session", items: tuple[str, ...], untick: bool, **options: Any) -> int:
+    """Tick open items of a takeover as dealt with."""
+    return await _flow(session, options).handle(list(items), not untick)
+
+
+def _json(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    try:
+        return None if value is None else json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+
+
+@command("hand-back", "takeback hand-back --all")
+@click.option("--all", "tick_all", is_flag=True, help="Tick every open item first.")
+@click.option("--result", metavar="JSON", callback=_json, help="The result of the step that you did.")
+@click.option("--raise", "raise_", is_flag=True, help="The step stays failed, and the run ends as not ok.")
+@change_options
+async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: bool, **options: Any) -> int:
+    """End a takeover.
+
+    A frozen command goes on. One that had failed counts as done by you.
+    """
+    if raise_ and result is not None:
+        raise click.UsageError("Give --result or --raise, not both.")
+    return await _flow(session, options).hand_back(tick_all, {"result": result, "raise": raise_ or None})
+
+
+@command("resume", "takeback resume")
+@change_options
+async def resume(session: "Session", **options: Any) -> int:
+    """Let a held or stopped command go on.
+
+    One that a revert stopped is started again, and only if it was run with --retry-safe.
+    """
+    return await _flow(session, options).resume()
+
+
+@command(
+    "cancel", "takeback cancel --rollback", "takeback cancel --query \"WorkflowId STARTS_WITH 'nightly'\" --dry-run"
+)
+@click.option("--rollback", is_flag=True, help="Then roll back to the newest checkpoint.")
+@many_options
+@change_options
+async def cancel(session: "Session", rollback: bool, **options: Any) -> int:
+    """Stop the command and all its children, and keep its changes."""
+    return await _flow(session, options).cancel(rollback)
+
+
+@command("close", "takeback close", "takeback close --query \"TakebackState = 'restored'\"")
+@many_options
+@change_options
+async def close(session: "Session", **options: Any) -> int:
+    """Keep a run's work, and end the right to undo it."""
+    return await _flow(session, options).close()

@@ -1,0 +1,134 @@
+"""A run, in words."""
+
+from datetime import datetime
+from typing import Any
+
+from takeback.contract.text import count
+from takeback.control.cli.screen import Piece, Screen
+
+Json = dict[str, Any]
+
+NOT_WATCHED = "Only the recorded file changes were reverted. What else it did (a push, a request) was not watched."
+
+_STYLES = {"escalated": "bold red", "taken-over": "bold yellow", "stuck": "bold red", "reverted": "cyan"}
+_SUGGESTIONS = {
+    "diff": "see what changed",
+    "rollback": "take it all back",
+    "undo": "take back the newest action, or some paths",
+    "redo": "return what the latest revert took",
+    "retry": "run it again",
+    "takeover": "fix it yourself, then hand it back",
+    "handle": "tick an open item as dealt with",
+    "hand-back": "end the takeover",
+    "resume": "let it go on",
+    "cancel": "stop it, and keep its changes",
+    "close": "keep things as they are, and end the right to undo",
+}
+
+
+def local_time(at: str) -> str:
+    return datetime.fromisoformat(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def styled_state(state: str) -> tuple[str, str]:
+    return state, _STYLES.get(state, "green")
+
+
+def show_action(screen: Screen, action: Json) -> None:
+    outcome = "" if action["outcome"] == "ok" else f" ({action['outcome']})"
+    status = (f"{action['status']:<9}", _STYLES.get(action["status"], ""))
+    screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome, "dim"))
+    if action["summary"] or action["outcome"] != "running":
+        screen.line(" " * 19, (action["summary"] or "no changes", "dim"))
+    if action["problem"]:
+        screen.line(" " * 19, (action["problem"], "red"))
+
+
+def show_status(screen: Screen, status: Json, flag: str) -> None:
+    def row(name: str, *value: Piece) -> None:
+        screen.line((f"{name:<12}", "dim"), *value)
+
+    agent = status["agent"]
+    row("Run", (status["runId"], "bold"), "  ", status["label"])
+    row("Workspace", status["workspace"] or "")
+    marks = [mark for mark, holds in (("closed", status["closed"]), ("needs a person", status["needsPerson"])) if holds]
+    row("State", styled_state(status["state"]), *(f", {mark}" for mark in marks))
+    if not status["attached"]:
+        row("Command", agent["status"], "" if agent["exitCode"] is None else f" (exit status {agent['exitCode']})")
+    if agent["leftovers"]:
+        row("Left behind", ", ".join(agent["leftovers"]))
+    checkpoint = status["checkpoint"]
+    row("Checkpoint", checkpoint["label"], "" if checkpoint["id"] == checkpoint["label"] else f" ({checkpoint['id']})")
+    if failure := status["failure"]:
+        retries = f"retry is {failure['retry']}, {status['attempts']} of {status['maxRetries']} used"
+        row("Failure", (failure["message"], "red"), f" ({retries})")
+    if status["openItems"]:
+        row("Open items", ", ".join(item + " (handled)" * (item in status["handled"]) for item in status["openItems"]))
+    if status["undoUntil"]:
+        row("Undo until", local_time(status["undoUntil"]))
+    if status["refusals"]:
+        last = status["refusals"][-1]
+        row("Refused", f"{last['command']} at {local_time(last['at'])}: {last['reason']}")
+    for notice in status["notices"]:
+        row("Note", (notice, "yellow"))
+    if status["actions"]:
+        older = status["actionCount"] - len(status["actions"])
+        screen.line()
+        screen.line("Actions", (f" ({count(older, 'older one')} in `takeback log`)" if older else "", "dim"))
+        for action in status["actions"]:
+            show_action(screen, action)
+    if status["attached"] and not status["closed"]:
+        screen.line(("Edits since the last checkpoint show in `takeback diff`.", "dim"))
+    show_next(screen, status, flag)
+
+
+def show_next(screen: Screen, status: Json, flag: str) -> None:
+    """The valid commands that make sense now."""
+    can, changed = set(status["can"]), status["anythingInEffect"] or status["attached"]
+    can |= {"diff"} if changed and not status["closed"] else set()
+    can -= set() if changed else {"rollback", "undo"}
+    can -= set() if status["needsPerson"] else {"takeover", "close"}
+    can -= {"cancel"} if status["agent"]["status"] in ("stopped", "finished") else set()
+    if set(status["openItems"]) <= set(status["handled"]):
+        can.discard("handle")
+    unhandled = " ".join(item for item in status["openItems"][:5] if item not in status["handled"])
+    commands = {name: f"{name} {unhandled}" if name == "handle" else name for name in _SUGGESTIONS if name in can}
+    if commands:
+        width = max(map(len, commands.values())) + len(flag)
+        screen.line()
+        for name, command in commands.items():
+            screen.line("  ", (f"takeback {command + flag:<{width}}", "bold"), "   ", (_SUGGESTIONS[name], "dim"))
+
+
+def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
+    """What a command changed, and what the person can do about it."""
+    failure = status["failure"]
+    verdict: Piece = (failure["message"], "red") if failure else (f"The command {status['agent']['status']}.", "green")
+    screen.line(("takeback: ", "bold"), verdict, (f" (run {status['runId']})", "dim"))
+    changes = [action for action in status["actions"] if action["summary"]]
+    for action in changes[-5:]:
+        undone = "" if action["status"] == "done" else f" [{action['status']}]"
+        screen.line(f"  {action['id']}: {action['summary']}", (undone, _STYLES.get(action["status"], "")))
+        if action["problem"]:
+            screen.line("      ", (action["problem"], "red"))
+    if not changes and status["actionCount"] == len(status["actions"]):
+        screen.line("  No files changed.")
+    if leftovers := status["agent"]["leftovers"]:
+        screen.warn(f"Still running: {', '.join(leftovers)}. A revert ends them; what they write now is not recorded.")
+    show_next(screen, status, flag)
+
+
+def show_event(screen: Screen, event: Json) -> None:
+    payload = event["payload"]
+    details = " ".join(
+        f"{key}={value}" for key, value in payload.items() if value not in (None, []) and key[-2:] != "At"
+    )
+    number = ":".join(event["id"].rsplit(":", 2)[1:])
+    style = "red" if event["type"] == "execution.failed" else "bold"
+    screen.line(
+        (local_time(event["at"]), "dim"),
+        f" {number:<12} ",
+        (f"{event['type']:<20}", style),
+        f"{event['actor']:<7}",
+        details,
+    )

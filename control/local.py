@@ -1,0 +1,125 @@
+"""The operator client of one home, which also starts runs and brings back a server or worker that has died."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+
+from temporalio.client import Client
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.settings import RecoverySettings
+from takeback.contract.text import printable
+from takeback.control.operator import Json, Operator
+from takeback.store.blobs import Blobs
+from takeback.store.runs import StoredRun
+from takeback.worker.services import Services
+
+_CHECK_SERVICES_EVERY = 1.0
+
+
+class LocalOperator(Operator):
+    def __init__(self, client: Client, services: Services) -> None:
+        super().__init__(client)
+        self.services = services
+
+    async def start(self, run: StoredRun, recovery: RecoverySettings, start_label: str | None = None) -> None:
+        spec = run.spec
+        setup = {
+            "runId": spec.run_id,
+            "key": run.key,
+            "label": spec.label,
+            "recovery": asdict(recovery),
+            "retrySafe": spec.retry_safe,
+            "attached": run.attached,
+            "workspace": printable(spec.workspace),
+            "startLabel": start_label or names.START_CHECKPOINT,
+        }
+        memo = {names.LABEL_MEMO: spec.label, names.WORKSPACE_MEMO: setup["workspace"], names.STATE_ATTRIBUTE: "acted"}
+        registered = TypedSearchAttributes(
+            [
+                SearchAttributePair(SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE), "acted"),
+                SearchAttributePair(SearchAttributeKey.for_bool(names.NEEDS_PERSON_ATTRIBUTE), False),
+            ]
+        )
+
+        async def start_with(attributes: TypedSearchAttributes | None) -> None:
+            try:
+                await self._client.start_workflow(
+                    names.RUN_WORKFLOW,
+                    {"setup": setup},
+                    id=spec.run_id,
+                    task_queue=run.home.task_queue,
+                    memo=memo,
+                    search_attributes=attributes,
+                )
+            except RPCError as error:
+                if not (attributes and error.status == RPCStatusCode.INVALID_ARGUMENT):
+                    raise
+                await start_with(None)  # This cluster does not have them, so the memo has to do.
+
+        try:
+            await self._call(None, lambda: start_with(registered))
+        except WorkflowAlreadyStartedError:
+            with suppress(TakebackError):
+                if (await self.state(spec.run_id))["setup"]["key"] == run.key:
+                    return  # The reply to an earlier try was lost.
+            reason = f"A run called {spec.run_id} is still open. Choose another --id, or close that run."
+            raise TakebackError("run_exists", reason) from None
+
+    async def state(self, run_id: str) -> Json:
+        """All that the run remembers, as `contract.state.RunState`."""
+        state: Json = await self._query(run_id, names.STATE_QUERY)
+        return state
+
+    async def all_events(self, run_id: str, skip: int) -> list[Json]:
+        """Those that the run has moved to the store too."""
+        state = await self.state(run_id)
+        events, sealed = state["events"], state["runEvents"] + state["recoveryEvents"] - len(state["events"])
+        if skip < sealed:
+            with Blobs(self.services.home) as blobs:
+                events = [event for ref in state["sealedEvents"] for event in blobs.get_json(ref)["events"]] + events
+            sealed = 0
+        return [{key: event[key] for key in event if key not in names.SPAN_FIELDS} for event in events[skip - sealed :]]
+
+    async def stored_run(self, run_id: str) -> StoredRun:
+        run = StoredRun(self.services.home, (await self.state(run_id))["setup"]["key"])
+        run.spec  # noqa: B018 - refuses a run that belongs to another home
+        return run
+
+    async def announce_log(self, run_id: str) -> None:
+        """Tell a run that nobody watches that its log has grown."""
+        await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
+
+    async def wait_until_closed(self, run_id: str) -> None:
+        with suppress(Exception):
+            await self._call(run_id, self._client.get_workflow_handle(run_id).result)
+
+    def _where(self) -> str:
+        return str(self.services.target)
+
+
+@asynccontextmanager
+async def connect(services: Services, worker: bool = True, apply_tracing: bool = False) -> AsyncIterator[LocalOperator]:
+    await services.ensure(worker, apply_tracing)
+    try:
+        client = await services.target.connect()
+    except TakebackError:
+        await services.ensure(worker)  # It may have died just now.
+        client = await services.target.connect()
+
+    async def keep_up() -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SERVICES_EVERY)
+            with suppress(TakebackError, OSError):
+                await services.ensure(worker)
+
+    keeper = asyncio.create_task(keep_up())
+    try:
+        yield LocalOperator(client, services)
+    finally:
+        keeper.cancel()

@@ -1,0 +1,39 @@
+"""Finding a run's policy: the user's own settings, then the workspace's file, then `--policy`."""
+
+import os
+from pathlib import Path
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.settings import POLICY_FILE, Policy
+from takeback.contract.text import printable
+
+LARGEST_POLICY = 1 << 20
+
+
+def user_policy_path() -> Path:
+    import platformdirs
+
+    return Path(platformdirs.user_config_dir("takeback"), POLICY_FILE)
+
+
+def load_policy(workspace: str, given: str | None) -> Policy:
+    places = [(user_policy_path(), True), (Path(workspace, POLICY_FILE), False)]
+    files = [(path, trusted) for path, trusted in places if os.path.lexists(path)]
+    if given is not None:
+        files.append((Path(given), True))
+    if not files:
+        return Policy()
+    from takeback.contract.policy import PolicyFile, combine
+
+    return combine([PolicyFile(str(path), _read(path), trusted) for path, trusted in files])
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_POLICY + 1)
+    except OSError as error:
+        raise TakebackError("bad_policy", printable(f"{path}: {error.strerror}.")) from None
+    if len(data) > LARGEST_POLICY:
+        raise TakebackError("bad_policy", printable(f"{path} is larger than 1 MB, so it is not a policy."))
+    return data

@@ -1,0 +1,127 @@
+"""A private copy of a run, for looking at all of it and for trying a request out."""
+
+from takeback.contract import names, selection
+from takeback.contract.errors import TakebackError
+from takeback.contract.journal import Action, Archive, Effect
+from takeback.contract.models import Json, Refusal
+from takeback.contract.orders import Order, Revert
+from takeback.contract.reports import Answer, Batch, Began, Ended, Findings, Held, Unsealed
+from takeback.contract.run import Run, Step
+from takeback.contract.state import Ask, RunState
+from takeback.contract.text import printable
+from takeback.effects import describe, files
+from takeback.effects.disk import Disk
+from takeback.effects.reversal import Reversal, rehearse
+from takeback.effects.workspace import Workspace
+from takeback.store.blobs import Blobs
+from takeback.store.home import Home
+from takeback.store.recorder import now
+from takeback.store.runs import StoredRun
+from takeback.store.trees import FOLDER, kind_of
+
+
+class Replica:
+    """It follows the real run's rules, because it is a `Run` too. Nothing in the workspace is written."""
+
+    def __init__(self, state: Json, home: Home, blobs: Blobs) -> None:
+        self.run = Run(RunState.model_validate(state))
+        self.state, self.blobs = self.run.state, blobs
+        self._stored = StoredRun(home, self.state.setup.key)
+        self.workspace = Workspace(self._stored)
+
+    def unseal_all(self) -> None:
+        for segment in list(self.state.journal.segments):
+            self._unseal(segment.ref)
+
+    def catch_up(self) -> None:
+        """Add what the run has not heard of yet: the rest of its log, and changes since the last cut."""
+        while batches := self._stored.recorder.read(self.state.log_offset):
+            for batch in batches:
+                self.run.report(Batch.model_validate(batch), now())
+            if self.state.log_offset != batches[-1]["end"]:
+                break
+        head = self._stored.recorder.head()
+        if self._stored.attached and head.snapshot:
+            self.workspace.check_in_place(head)
+        changeset = self.workspace.changes_so_far(self.blobs)
+        if changeset is None or not changeset.changes:
+            return
+        effect = Effect(**self.workspace.effect_of(changeset))
+        self.blobs.commit()
+        if head.action is None:
+            id = f"a{head.actions + 1}"
+            self.run.report(Began(id=id, label=describe.EDITS_LABEL, kind=names.FILES_KIND), now())
+            self.run.report(Ended(id=id, outcome="ok", effect=effect), now())
+        elif running := self.state.journal.find(head.action):
+            running.effect = effect
+
+    def check(self, command: names.Command, fields: Json) -> Step:
+        """Try a request out. Raises the refusal that the real run would give."""
+        can = [names.spelling(each) for each in self.run.can()]
+        ask = self.run.screen(command, fields, now())
+        step = self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, Ask) else Step(reply=ask)
+        if step.reply and not step.reply.accepted:
+            raise TakebackError(step.reply.code, step.reply.reason or "", can)
+        return step
+
+    def preview(self, command: names.Command, fields: Json) -> Json:
+        """What a revert would do."""
+        step = self.check(command, fields)
+        stops_agent = self.state.agent_live or bool(self.state.leftovers)
+        disk, actions, order = Disk(self.blobs, self.workspace.scope), [], step.order
+        while order:
+            answer, described = self._rehearse(order, disk)
+            actions += [described] if described else []
+            order = self.run.report(answer, now()).order
+        target = self.state.journal.checkpoint(fields.get("to")) if command == "rollback" else None
+        return {
+            "dryRun": True,
+            "runId": self.state.setup.run_id,
+            "command": command,
+            "checkpoint": target.public() if target else None,
+            "attached": self._stored.attached,
+            "stopsAgent": stops_agent,
+            "actions": actions,
+        }
+
+    def _findings(self, ask: Ask) -> Findings:
+        if blocker := self.workspace.obstacle():
+            return Findings(blocker=Refusal(code=blocker.code, reason=blocker.reason))
+        self.catch_up()
+        while segment := selection.segment_to_load(self.state, ask):
+            self._unseal(segment.ref)
+        question = selection.question(self.state, ask)
+        return files.inspect(self.workspace, question) if question else Findings()
+
+    def _rehearse(self, order: Order, disk: Disk) -> tuple[Answer, Json | None]:
+        if not isinstance(order, Revert):
+            for action in self.state.journal.actions:
+                if action.outcome == "running":
+                    ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
+                    self.run.report(ended, now())
+            return Held(), None
+        moved, reversal = files.apply(self.workspace, self.blobs, order, lambda part: rehearse(part, disk, order.force))
+        if reversal is None and not moved.problem:
+            return moved, None
+        return moved, self._describe(order.action, reversal, moved.problem)
+
+    def _describe(self, action: Action, reversal: Reversal | None, problem: str | None) -> Json:
+        described: Json = {"id": action.id, "label": action.label, "paths": [], "git": [], "stuck": [], "notes": []}
+        if reversal is None:
+            return {**described, "stuck": [problem]}
+        root, plan = self.workspace.path, reversal.plan
+        visible, git_dirs = describe.visible_changes(reversal.receipt)
+        for path, (now_there, written) in visible.items():
+            verb = "delete" if written is None else "merge" if path in plan.merged else "restore"
+            slash = "/" if kind_of(written or now_there) == FOLDER else ""
+            described["paths"].append({"path": describe.relative(path, root) + slash, "will": verb})
+        described["git"] = [describe.relative(git_dir, root) for git_dir in git_dirs]
+        described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
+        described["notes"] = [printable(line) for line in describe.notes(plan, root)]
+        return described
+
+    def _unseal(self, ref: str) -> None:
+        self.run.report(Unsealed(ref=ref, archive=self._archive(ref)), now())
+
+    def _archive(self, ref: str) -> Archive:
+        return Archive.model_validate(self.blobs.get_json(ref))

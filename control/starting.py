@@ -1,0 +1,100 @@
+"""Setting a new run up in the store, before Temporal hears of it."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.settings import Policy
+from takeback.contract.text import LABEL_LIMIT, clean, printable, secrets_in
+from takeback.effects import notices
+from takeback.effects.workspace import Workspace
+from takeback.store.capture import Progress
+from takeback.store.home import Home
+from takeback.store.locks import is_within
+from takeback.store.runs import RunSpec, StoredRun, open_attached_runs
+
+ATTACHED_LABEL = "Edits by any means"
+
+
+def workspace_at(folder: str) -> str:
+    path = os.path.realpath(folder)
+    if not os.path.isdir(path):
+        raise TakebackError("workspace_missing", printable(f"The workspace {folder} is not a folder."))
+    return path
+
+
+def new_run_id(workspace: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(workspace).lower()).strip("-")[:24].rstrip("-")
+    return f"{name or 'run'}-{os.urandom(3).hex()}"
+
+
+def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
+    environment, here = _environment_as_given(), os.getcwd()
+    if not is_within(here, workspace):
+        here = environment["PWD"] = workspace
+    umask = os.umask(0)
+    os.umask(umask)
+    secrets = secrets_in(environment)
+    words = [clean(word, LABEL_LIMIT, secrets) for word in command[:100]]
+    return RunSpec(
+        run_id=run_id or new_run_id(workspace),
+        label=clean(shlex.join(words), LABEL_LIMIT),
+        workspace=workspace,
+        settings=policy.workspace,
+        command=command,
+        cwd=here,
+        environment=environment,
+        umask=umask,
+        retry_safe=retry_safe,
+    )
+
+
+def attached_spec(workspace: str, policy: Policy) -> RunSpec:
+    return RunSpec(run_id=new_run_id(workspace), label=ATTACHED_LABEL, workspace=workspace, settings=policy.workspace)
+
+
+@contextmanager
+def new_run(home: Home, spec: RunSpec) -> Iterator[StoredRun]:
+    """A run that leaves no trace if it cannot be started."""
+    run = StoredRun.create(home, spec)
+    try:
+        yield run
+    except BaseException:
+        run.discard()
+        raise
+
+
+def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress) -> list[str]:
+    """Take the workspace, and return what the person should know before anything starts."""
+    workspace = Workspace(run, progress)
+    with run.recorder.transaction() as log:
+        head = log.head
+        # What was tracked for the edits in this workspace is tracked for a command there too.
+        for other in open_attached_runs(run.home):
+            if other.spec.workspace == workspace.path:
+                head.tracked = other.recorder.head().tracked
+        run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
+        workspace.survey(log)
+        if run.attached:
+            workspace.supersede_attached_runs(head)
+            workspace.start_counting(log)
+        for text in (*policy.notices, *notices.about_installation(workspace.path)):
+            log.add("noticed", text=clean(text))
+        return [entry["text"] for entry in log.entries]
+
+
+def _environment_as_given() -> dict[str, str]:
+    """Python sets LC_CTYPE for itself when the locale is C. The command should not see that."""
+    environment = dict(os.environ)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            original = dict(item.partition(b"=")[::2] for item in Path("/proc/self/environ").read_bytes().split(b"\0"))
+            environment.pop("LC_CTYPE", None)
+            if b"LC_CTYPE" in original:
+                environment["LC_CTYPE"] = os.fsdecode(original[b"LC_CTYPE"])
+    return environment

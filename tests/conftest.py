@@ -1,0 +1,67 @@
+import json
+import os
+import signal
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from temporalio.client import Client
+
+from support.project import Project, environment_for
+from takeback.store.home import Home
+from takeback.store.process_id import is_alive, pid_of
+from takeback.store.runs import StoredRun
+from takeback.supervision.process_tree import ProcessTree
+from takeback.worker import server_program
+
+
+@pytest.fixture(scope="session")
+def temporal_cli():
+    return server_program.obtain(print)
+
+
+@contextmanager
+def a_home(folder, temporal_cli):
+    """Whatever the tests started in it is ended afterwards."""
+    env = environment_for(folder, temporal_cli)
+    try:
+        yield env
+    finally:
+        Project(folder / "anywhere", env).takeback("down")
+        home = Home(Path(env["TAKEBACK_HOME"]))
+        for run in [StoredRun(home, each.name) for each in (home.path / "store" / "runs").glob("*")]:
+            head = run.recorder.head()
+            if is_alive(head.supervisor) or head.phase != "ended":
+                ProcessTree(run.key, head).end(signal.SIGKILL)
+                with suppress(ProcessLookupError):
+                    if is_alive(head.supervisor):
+                        os.kill(pid_of(head.supervisor), signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def shared_env(tmp_path_factory, temporal_cli):
+    with a_home(tmp_path_factory.mktemp("shared"), temporal_cli) as env:
+        yield env
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory, shared_env):
+    """What `takeback up --json` says of the server that most tests share."""
+    return json.loads(Project(tmp_path_factory.mktemp("up"), shared_env).takeback("up", "--json").stdout)
+
+
+@pytest.fixture
+async def client(shared_server):
+    return await Client.connect(shared_server["address"])
+
+
+@pytest.fixture
+def project(tmp_path, shared_env):
+    return Project(tmp_path / "project", shared_env)
+
+
+@pytest.fixture
+def lone_project(tmp_path, temporal_cli):
+    """With a store, a server and a worker of its own, for tests that damage or kill them."""
+    with a_home(tmp_path, temporal_cli) as env:
+        yield Project(tmp_path / "project", env)

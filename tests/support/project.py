@@ -1,0 +1,120 @@
+"""Driving the real `takeback` command, as a person in a project folder would."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from takeback.store.process_id import identify
+
+BIN = Path(sys.executable).parent
+TAKEBACK = str(BIN / "takeback")
+
+
+def until(condition, timeout=90):
+    """Wait for a condition, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.03)
+    return value
+
+
+def is_running(pid):
+    return identify(pid) is not None
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_running(pid))
+
+
+def environment_for(folder, temporal_cli):
+    """A home of its own, and nothing of the developer's settings."""
+    foreign = ("TEMPORAL_", "TAKEBACK_", "OTEL_", "GIT_", "XDG_", "FORCE_COLOR", "PYTEST_")
+    (folder / "user").mkdir(exist_ok=True)
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(foreign)},
+        "HOME": str(folder / "user"),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "TAKEBACK_HOME": str(folder / "home"),
+        "TAKEBACK_TEMPORAL_CLI": temporal_cli,
+        **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
+        **{f"GIT_{role}_EMAIL": "test@example.com" for role in ("AUTHOR", "COMMITTER")},
+    }
+
+
+class Project:
+    def __init__(self, path, env):
+        self.path, self.env = path, dict(env)
+        self.home = Path(env["TAKEBACK_HOME"])
+        path.mkdir(parents=True, exist_ok=True)
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def __fspath__(self):
+        return str(self.path)
+
+    def beside(self, name):
+        """A path outside the workspace."""
+        return self.path.parent / name
+
+    def takeback(self, *arguments, expect=0, cwd=None, env=None, **options):
+        """`expect=None` accepts any exit status."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            [TAKEBACK, *map(str, arguments)],
+            cwd=cwd or self.path,
+            env={**self.env, **(env or {})},
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=200,
+            **options,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, command, *arguments, **options):
+        return json.loads(self.takeback(command, "--json", *arguments, **options).stdout)
+
+    def refusal(self, command, *arguments, **options):
+        return self.json(command, *arguments, expect=1, **options)["code"]
+
+    def run(self, script, *flags, **options):
+        """A shell script as the agent."""
+        return self.takeback("run", *flags, "--", "sh", "-c", script, **options)
+
+    def start(self, script, *flags):
+        """The same, detached. Returns the run's id."""
+        return self.json("run", "--detach", *flags, "--", "sh", "-c", script)["runId"]
+
+    def spawn(self, *arguments, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen([TAKEBACK, *arguments], cwd=self.path, env=self.env, text=True, **options)
+
+    def sh(self, script):
+        """A shell script as the person."""
+        done = subprocess.run(["sh", "-ec", script], cwd=self.path, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def status(self, *flags):
+        return self.json("status", *flags)
+
+    def status_when(self, condition, *flags):
+        return until(lambda: condition(status := self.status(*flags)) and status)
+
+    def events(self, *flags):
+        return [json.loads(line) for line in self.takeback("events", "--json", *flags).stdout.splitlines()]
+
+    def wait_for(self, path):
+        """For a file that the command writes, and return its text."""
+        path = self.path / path
+        return until(lambda: path.exists() and path.read_text().endswith("\n") and path.read_text()).strip()

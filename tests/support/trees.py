@@ -1,0 +1,32 @@
+"""An independent judge of "the same tree": paths, kinds, bytes, permission bits and link targets."""
+
+import hashlib
+import os
+import stat
+
+
+def tree(root, skip=()):
+    """`skip` has folders, relative to the root, that are left out."""
+    root, found = os.fspath(root), {}
+    pending = [""]
+    while pending:
+        name = pending.pop()
+        path = os.path.join(root, name) if name else root
+        status = os.lstat(path)
+        detail = None
+        if stat.S_ISDIR(status.st_mode):
+            pending += [child for each in os.listdir(path) if (child := os.path.join(name, each)) not in skip]
+        elif stat.S_ISLNK(status.st_mode):
+            detail = os.readlink(path)
+        elif stat.S_ISREG(status.st_mode):
+            with open(path, "rb") as file:
+                detail = hashlib.file_digest(file, "sha256").hexdigest()
+        found[name] = (stat.filemode(status.st_mode), detail)
+    return found
+
+
+def write(root, files):
+    for name, contents in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())

@@ -82,14 +82,14 @@ def staged(index: Index) -> dict[bytes, list[bytes]]:
     return {path: [stage.meaning for stage in stages] for path, stages in index.items()}
 
 
-def take_back(before: Index, after: Index, now: Index) -> tuple[Index, list[bytes]]:
+def take_back(before: Index, after: Index, now: Index, force: bool) -> tuple[Index, list[bytes]]:
     """`now` without the step from `before` to `after`, and the paths that have been staged again since."""
     was, became, is_now = staged(before), staged(after), staged(now)
     result, conflicts = dict(now), []
     for path in sorted(was.keys() | became.keys()):
         if was.get(path) in (became.get(path), is_now.get(path)):
             continue
-        if is_now.get(path) != became.get(path):
+        if is_now.get(path) != became.get(path) and not force:
             conflicts.append(path)
         elif path in before:
             result[path] = before[path]

@@ -18,6 +18,10 @@ def plan_refs(plan: Plan, git_dir: str, names: list[str]) -> set[str]:
     return _Refs(plan, git_dir).plan(names)
 
 
+def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
+    return list(_Reader(plan.disk.blobs).table(packed))
+
+
 class _Refs:
     def __init__(self, plan: Plan, git_dir: str) -> None:
         self._plan, self._git_dir = plan, git_dir
@@ -40,12 +44,14 @@ class _Refs:
             why = why_unprotected(loose_before, loose_now, packed_before, packed_now)
             if not why and before in (after, now):
                 continue
-            if not why and (plan.force or (now == after and not self._in_use(ref))):
+            adopted = before is None and now == after and self._checked_out_since(ref)
+            if not why and (plan.force or (now == after and not self._in_use(ref) and not adopted)):
                 wanted[ref] = before
             elif why or not ref.startswith("refs/remotes/"):  # A later fetch is no conflict.
                 stuck.add(ref)
                 where = self._path(ref) if self._path(ref) in plan.changeset.changes else self._packed_path
-                plan.problems[where] = why or f"{ref} has moved since, so it stays where it is"
+                what = "been checked out" if adopted else "moved"
+                plan.problems[where] = why or f"{ref} has {what} since, so it stays where it is"
 
         # Where it can, put the files back as they were. Then correct each ref that this leaves wrong.
         if PACKED in names and not stuck:
@@ -64,6 +70,19 @@ class _Refs:
             return True
         return ref == STASH and plan.disk.entry(log) != plan.changeset.sides(log).after
 
+    def _checked_out_since(self, ref: str) -> bool:
+        """Deleting it would leave a work tree on a branch that does not exist."""
+        if not ref.startswith("refs/heads/"):
+            return False
+        plan, own_head, pointer = self._plan, self._path("HEAD"), b"ref: " + os.fsencode(ref)
+        for head in (own_head, *(f"{folder}/HEAD" for folder in plan.disk.children(self._path("worktrees")))):
+            before, after = plan.changeset.sides(head)
+            # The worktrees have been planned already. This folder's own HEAD has not.
+            goes_back = head == own_head and head in plan.changeset.changes and plan.disk.entry(head) == after
+            if not goes_back and self._value("", plan.outcome(head), None) == pointer != self._value("", before, None):
+                return True
+        return False
+
     def _correct(self, ref: str, value: bytes | None) -> None:
         plan, path = self._plan, self._path(ref)
         packed = plan.outcome(self._packed_path)
@@ -71,10 +90,6 @@ class _Refs:
             return
         if value is not None:
             plan.write(path, plan.disk.keep(value + b"\n", 0o644))
-            folder = os.path.dirname(path)
-            while plan.outcome(folder) is None and folder != self._git_dir:
-                plan.write(folder, Entry(FOLDER, 0o755))
-                folder = os.path.dirname(folder)
             return
         if kind_of(plan.outcome(path)) == FILE:
             plan.write(path, None)

@@ -14,15 +14,15 @@ from takeback.store.locks import is_within
 MOST_NAMED = 8
 
 
-def about_unprotected(found: Capture, workspace: str) -> Iterator[str]:
-    for path, why in sorted(found.unprotected.items())[:MOST_NAMED]:
+def about_unprotected(reasons: Mapping[str, str], workspace: str) -> Iterator[str]:
+    for path, why in sorted(reasons.items())[:MOST_NAMED]:
         yield f"Not protected: {relative(path, workspace)}, because {why}."
-    if len(found.unprotected) > MOST_NAMED:
-        yield f"Not protected: {count(len(found.unprotected) - MOST_NAMED, 'more path')}."
+    if len(reasons) > MOST_NAMED:
+        yield f"Not protected: {count(len(reasons) - MOST_NAMED, 'more path')}."
 
 
 def about_capture(found: Capture, workspace: str, environment: Mapping[str, str]) -> Iterator[str]:
-    yield from about_unprotected(found, workspace)
+    yield from about_unprotected(found.unprotected, workspace)
     for git_dir in sorted(_git_folders(found, workspace, environment))[:MOST_NAMED]:
         if not any(is_within(git_dir, root) for root in found.snapshot.roots):
             yield f"Not protected: git history in {git_dir}, outside the workspace. `takeback track` adds it."

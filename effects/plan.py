@@ -28,8 +28,8 @@ class Plan:
     """For a folder that goes, the caches in it."""
     units: list[list[str]] = field(default_factory=list)
     """Paths that are written together or not at all."""
-    first: set[str] = field(default_factory=set)
-    """Paths that other writes refer to."""
+    first: dict[str, str] = field(default_factory=dict)
+    """Paths that other writes refer to, each with the folder that holds those."""
     pinned: set[str] = field(default_factory=set)
     """Unchanged paths that a redo will have to know about."""
 
@@ -46,6 +46,14 @@ class Plan:
         self.writes.pop(path, None)
         self.merged.discard(path)
         self.problems[path] = self.problems.get(path) or why
+
+    def resting_on(self, path: str) -> list[str]:
+        """The writes that must not happen without this one: refs are never pointed at missing history."""
+        folder = self.first.get(path)
+        if folder is None or self.disk.entry(f"{folder}/HEAD") is None:  # Then there is nothing to spoil.
+            return []
+        inside = (other for other in self.writes if other.startswith(folder + "/") and other not in self.first)
+        return [other for other in inside if kind_of(self.writes[other]) != FOLDER]
 
     def read(self, entry: Entry | None) -> bytes | None:
         return stored_bytes(self.disk.blobs, entry) if entry and entry.kind == FILE else None

@@ -4,18 +4,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from takeback.effects.changeset import Changeset
+from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
-from takeback.effects.git import plan_repositories
+from takeback.effects.git import plan_repositories, repositories
 from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
+from takeback.effects.plan_spelling import spare_respelled
+from takeback.effects.plan_unseen import plan_unseen_folders
 from takeback.effects.sqlite_files import plan_databases
 from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs import Damaged
 from takeback.store.contents import stored_chunks
 from takeback.store.durable import read_json, write_json
 from takeback.store.scope import Scope
-from takeback.store.trees import FILE, FOLDER, Change, Entry, kind_of
+from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Change, Entry, kind_of
 
 
 @dataclass
@@ -29,15 +31,21 @@ class Reversal:
         """The changes that are still in effect."""
         changes, problems = self.plan.changeset.changes, self.plan.problems
         found = changes.keys() & problems.keys()
-        # A path that is no change itself (a database's main file, a git object) speaks for its neighbours.
+        # A path that is no change itself (a packed ref, a git object) speaks for the changes that it serves.
+        if around := {folder for path in problems.keys() - found for folder in ancestors_of(path)}:
+            found |= {folder for folder in around & changes.keys() if kind_of(changes[folder].after) == UNPROTECTED}
+            for git_dir, names in repositories(self.plan.changeset).items():
+                if git_dir in around:
+                    found |= {f"{git_dir}/{name}" for name in names}
         return found or (set(changes) if problems else set())
 
 
 def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     plan = Plan(changeset, disk, force)
-    paths = changeset.changes.keys() - plan_repositories(plan)
+    paths = changeset.changes.keys() - plan_repositories(plan) - plan_unseen_folders(plan)
     for path in sorted(paths - plan_databases(plan, paths)):
         plan.restore(path)
+    spare_respelled(plan)
     settle_folders(plan)
     return plan
 
@@ -52,6 +60,8 @@ def rehearse(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
                     pass
             except Damaged as error:
                 plan.leave(path, error.reason)
+                for other in plan.resting_on(path):
+                    plan.leave(other, "")
     reversal = Reversal(plan, _receipt(plan))
     disk.assume(plan.writes)
     return reversal
@@ -62,9 +72,13 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
     blobs = changeset.blobs
     disk = Disk(blobs, scope)
     if earlier := read_json(attempt):
-        set_modes(earlier["closedFolders"])
+        unfinished: dict[str, Change] = {}
         with suppress(Damaged):
-            _look_past(disk, Changeset.load(blobs, earlier["receipt"]))
+            unfinished = Changeset.load(blobs, earlier["receipt"]).changes
+        for path in unfinished:  # Before their folders are closed again.
+            clear_temporary(path)
+        set_modes(earlier["closedFolders"])
+        _look_past(disk, unfinished)
     plan = make_plan(changeset, disk, force)
     if plan.writes:
         receipt = _receipt(plan).save()
@@ -74,12 +88,10 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
     return Reversal(plan, _receipt(plan))
 
 
-def _look_past(disk: Disk, unfinished: Changeset) -> None:
+def _look_past(disk: Disk, unfinished: dict[str, Change]) -> None:
     """Plan from what stood there before the first attempt, wherever nobody has touched its writes since."""
     originals: dict[str, Entry | None] = {}
-    for path in unfinished.changes:
-        clear_temporary(path)
-    for path, (replaced, written) in unfinished.changes.items():
+    for path, (replaced, written) in unfinished.items():
         now = disk.actual(path)
         half_swapped = now is None and (kind_of(replaced) == FOLDER) != (kind_of(written) == FOLDER)
         if now == written or half_swapped or kind_of(now) == FOLDER == kind_of(written):

@@ -23,7 +23,7 @@ from takeback.store.locks import is_within, overlap
 from takeback.store.recorder import Head, Transaction, now
 from takeback.store.runs import StoredRun, open_attached_runs
 from takeback.store.scope import Scope
-from takeback.store.trees import Snapshot
+from takeback.store.trees import UNPROTECTED, Snapshot, kind_of
 
 _INODE_GENERATION = 0x80087601
 
@@ -73,6 +73,12 @@ class Workspace:
             log.end_action(outcome, effect)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
+        known = {path for path, (before, _) in changeset.changes.items() if kind_of(before) == UNPROTECTED}
+        newly = {
+            path: why for path, why in found.unprotected.items() if path in changeset.changes and path not in known
+        }
+        for text in notices.about_unprotected(newly, self.path):
+            log.add("noticed", text=clean(text))
         head.snapshot = changeset.after_ref if keep_counting else None
         head.workspace_identity = _identity(self.path)
 
@@ -200,7 +206,7 @@ class Workspace:
         if self.path in found.snapshot.roots:
             gaps = notices.about_capture(found, self.path, self.run.spec.environment)
         else:
-            gaps = notices.about_unprotected(found, self.path)
+            gaps = notices.about_unprotected(found.unprotected, self.path)
         for text in gaps:
             log.add("noticed", text=clean(text))
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
 from takeback.effects.plan import Plan
-from takeback.store.blobs import Damaged, digest_of
+from takeback.store.blobs import digest_of
 from takeback.store.contents import CHUNK, file_entry, open_for_reading, read_chunks, stored_chunks
 from takeback.store.durable import write_all
 from takeback.store.stat_cache import stamp
@@ -27,7 +27,8 @@ def temporary_for(path: str) -> str:
 
 def closed_folders(plan: Plan) -> dict[str, int]:
     """Read-only folders that have to be opened for the plan's writes, with their modes."""
-    folders = {folder: plan.disk.actual(folder) for folder in map(parent_of, plan.writes) if folder}
+    written_in = {*map(parent_of, plan.writes), *(folder for folder, caches in plan.caches.items() if caches)}
+    folders = {folder: plan.disk.actual(folder) for folder in written_in if folder}
     return {
         folder: entry.mode
         for folder, entry in folders.items()
@@ -38,7 +39,8 @@ def closed_folders(plan: Plan) -> dict[str, int]:
 def set_modes(modes: dict[str, int]) -> None:
     for folder, mode in modes.items():
         with suppress(OSError):
-            if stat.S_ISDIR(os.lstat(folder).st_mode):
+            # By now, it or a folder above it may have turned back into a link.
+            if os.path.realpath(folder) == folder and os.path.isdir(folder):
                 os.chmod(folder, mode)
 
 
@@ -63,13 +65,13 @@ class Writer:
         _sync({root for root in self._plan.changeset.before.roots if self._plan.writes})
 
     def _write_everything(self) -> None:
-        todo = self._todo
+        todo, first = self._todo, self._plan.first
         folders_in_the_way = {
             path for path, entry in todo.items() if entry and entry.kind != FOLDER == self._kind_now(path)
         }
         ordinary = [path for path in todo if path not in folders_in_the_way]
         writes = [path for path in ordinary if todo[path] is not None or path in self._units]
-        writes.sort(key=lambda path: (kind_of(todo[path]) != FOLDER, path not in self._plan.first, path))
+        writes.sort(key=lambda path: (0 if kind_of(todo[path]) == FOLDER else 1 if path in first else 2, path))
         for path in writes:
             if path in todo:
                 self._attempt([member for member in self._units.get(path, [path]) if member in todo])
@@ -80,7 +82,7 @@ class Writer:
         for path in rest:
             if self._write_failed:
                 self._plan.leave(path, "")
-            else:
+            elif path in todo:
                 self._attempt([path])
 
     def _attempt(self, paths: list[str]) -> None:
@@ -109,14 +111,8 @@ class Writer:
         )
         for path in paths:
             self._plan.leave(path, why if path == paths[0] and not explained else "")
-        if isinstance(error, Damaged) and paths[0] in self._plan.first:
-            self._abandon_repository(paths[0])
-
-    def _abandon_repository(self, missing_object: str) -> None:
-        """Refs must not be pointed at history that could not be brought back."""
-        git_dir = missing_object.rpartition("/objects/")[0]
-        for path in [path for path in self._todo if git_dir and path.startswith(git_dir + "/")]:
-            if path not in self._plan.first:
+        for path in self._plan.resting_on(paths[0]):
+            if path in self._todo:
                 del self._todo[path]
                 self._plan.leave(path, "")
 
@@ -214,7 +210,7 @@ class Writer:
             return
         if kind_now == FOLDER:
             for cache in self._plan.caches.get(path, ()):
-                shutil.rmtree(cache)
+                _remove_cache(cache)
             os.rmdir(path)
         elif kind_now and (entry is None or entry.kind == FOLDER):
             os.unlink(path)
@@ -228,6 +224,13 @@ class Writer:
                     os.chmod(path, entry.mode)
                 except OSError as error:
                     self._plan.leave(path, f"its mode could not be set: {error.strerror}")
+
+
+def _remove_cache(cache: str) -> None:
+    for folder, _, _ in os.walk(cache):
+        with suppress(OSError):
+            os.chmod(folder, _OWNER_ALL)
+    shutil.rmtree(cache)
 
 
 def clear_temporary(path: str) -> None:

@@ -1,0 +1,125 @@
+"""What a person changes after the agent is kept, or named; never lost."""
+
+import pytest
+
+from support.trees import tree, write
+from takeback.effects import writer
+
+pytest_plugins = ["support.bench"]
+
+
+def text(**lines):
+    """A hundred lines, with `at5="x"` replacing the fifth."""
+    return "".join(f"{lines.get(f'at{number}', f'line {number}')}\n" for number in range(1, 101))
+
+
+def agent_edits_line_5(project):
+    write(project, {"a.txt": text(), "../edited": text(at5="agent")})
+    project.run("cat ../edited > a.txt")
+
+
+def test_undo_keeps_a_persons_new_file_and_their_edit_elsewhere_in_the_file(project):
+    agent_edits_line_5(project)
+    write(project, {"a.txt": text(at5="agent", at90="person"), "mine": "mine"})
+    assert project.json("undo")["notes"] == ["a.txt: later edits are kept"]
+    assert (project / "a.txt").read_text() == text(at90="person")
+    assert (project / "mine").read_text() == "mine"
+
+
+def test_an_edit_to_the_same_line_is_stuck_until_forced_and_redo_returns_it(project):
+    agent_edits_line_5(project)
+    write(project, {"a.txt": text(at5="person")})
+    assert "a.txt" in project.json("undo", expect=3)["problems"][0]["problem"]
+    assert (project / "a.txt").read_text() == text(at5="person")
+    assert [action["status"] for action in project.status()["actions"]] == ["stuck"]
+    project.takeback("undo", "--force")
+    assert (project / "a.txt").read_text() == text()
+    project.takeback("redo")
+    assert (project / "a.txt").read_text() == text(at5="person")
+
+
+def test_a_folder_that_the_agent_made_stays_for_a_persons_file(project):
+    project.run("mkdir -p made/deep made/other; echo a > made/a; echo b > made/deep/b")
+    write(project, {"made/deep/mine": "mine"})
+    assert project.json("undo")["notes"] == ["made/deep/ stays: it holds other files"]
+    assert tree(project).keys() == {"", "made", "made/deep", "made/deep/mine"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "person"),
+    [
+        ("echo agent > new", "echo person >> new"),
+        ("echo agent > new", "chmod +x new"),
+        ("rm a", "echo person > a"),
+        ("rm a", "mkdir a; echo person > a/mine"),
+        ("echo agent > a", "rm a"),
+        ("echo agent > a", "rm a; ln -s elsewhere a"),
+        ("chmod 600 a", "chmod 755 a"),
+        ("chmod 700 d", "chmod 711 d"),
+        ("ln -sf agent link", "ln -sf person link"),
+        ("rm a; mkdir a", "echo person > a/mine"),
+        ("rm -r d", "echo person > d"),
+        ("rm d/b", "rmdir d"),
+        ("printf 'x\\0\\n2\\n3\\n4\\n' > binary", "printf 'x\\0\\n2\\n3\\ny\\n' > binary"),
+    ],
+)
+def test_a_conflict_is_left_alone_and_a_forced_undo_can_be_redone(bench, agent, person):
+    write(bench, {"a": "a\n", "d/b": "b\n", "binary": "1\0\n2\n3\n4\n"})
+    bench.sh("ln -s old link")
+    before, changeset = tree(bench), bench.act(agent)
+    bench.sh(person)
+    theirs = tree(bench)
+    assert bench.undo(changeset).stuck
+    assert tree(bench) == theirs
+    forced = bench.undo_cleanly(changeset, force=True)
+    assert tree(bench) == before
+    bench.redo(forced)
+    assert tree(bench) == theirs
+
+
+def test_a_conflict_does_not_hold_up_the_other_files(bench):
+    write(bench, {"a": "a", "b": "b"})
+    changeset = bench.act("echo agent | tee a b c")
+    write(bench, {"a": "person"})
+    assert bench.stuck(bench.undo(changeset)) == {"a"}
+    assert bench.sh("cat *") == "personb"
+
+
+def test_a_person_who_undid_it_by_hand_causes_no_conflict_and_no_write(bench):
+    write(bench, {"a": "a\n", "d/b": "b\n"})
+    changeset = bench.act("echo agent > a; rm -r d; echo new > new")
+    bench.sh("echo a > a; mkdir d; echo b > d/b; rm new")
+    assert bench.undo_cleanly(changeset).receipt.changes == {}
+
+
+@pytest.mark.parametrize(
+    ("agent", "person", "expected"),
+    [("echo agent > a", "chmod 700 a", ("a\n", 0o700)), ("chmod 700 a", "echo person > a", ("person\n", 0o640))],
+)
+def test_mode_and_contents_are_taken_back_apart(bench, agent, person, expected):
+    bench.sh("echo a > a; chmod 640 a")
+    changeset = bench.act(agent)
+    bench.sh(person)
+    bench.undo_cleanly(changeset)
+    assert ((bench / "a").read_text(), (bench / "a").stat().st_mode & 0o777) == expected
+
+
+def test_redo_keeps_what_a_person_edited_after_the_undo(bench):
+    write(bench, {"a": text()})
+    undone = bench.undo_cleanly(bench.act(lambda: write(bench, {"a": text(at5="agent")})))
+    write(bench, {"a": text(at90="person")})
+    bench.redo(undone)
+    assert (bench / "a").read_text() == text(at5="agent", at90="person")
+
+
+def test_a_file_that_is_saved_in_the_middle_of_a_revert_is_not_replaced(bench, monkeypatch):
+    write(bench, {"a": "old"})
+    changeset, write_all = bench.act("echo agent | tee a new"), writer.write_all
+
+    def save_meanwhile(fd, data):
+        write(bench, {"a": "person", "new": "person too"})
+        write_all(fd, data)
+
+    monkeypatch.setattr(writer, "write_all", save_meanwhile)
+    assert bench.stuck(bench.revert(changeset)) == {"a", "new"}
+    assert {path.name: path.read_text() for path in bench.path.iterdir()} == {"a": "person", "new": "person too"}

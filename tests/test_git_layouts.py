@@ -1,0 +1,69 @@
+"""Repositories inside the workspace, around it and beside it."""
+
+import pytest
+
+from support.repositories import COMMIT, REPOSITORY, repository_tree
+
+pytest_plugins = ["support.bench"]
+
+LIBRARY = f"(mkdir ../library; cd ../library; {REPOSITORY})"
+GIT = "git -c protocol.file.allow=always"
+SUBMODULE = f"{GIT} submodule -q add $PWD/../library libs/sub; git commit -qm submodule"
+
+
+def test_submodules_inner_clones_and_worktrees_are_each_restored(project):
+    project.sh(f"{REPOSITORY}{LIBRARY}; {SUBMODULE}; git clone -q ../library clone; git worktree add -q linked other")
+    project.sh("git init -q unborn; echo draft > unborn/a.txt")
+    before = repository_tree(project)
+    ran = project.run(f"set -e; for d in libs/sub clone unborn linked; do (cd $d; rm a.txt; {COMMIT}); done")
+    after = repository_tree(project)
+    assert "Not protected" not in ran.stderr
+    project.takeback("rollback", "--yes")
+    assert repository_tree(project) == before
+    project.takeback("redo")
+    assert repository_tree(project) == after
+
+
+@pytest.mark.parametrize(
+    ("setup", "agent"),
+    [
+        ("true", SUBMODULE),
+        (SUBMODULE, "git rm -qf libs/sub; rm -rf .git/modules"),
+        (SUBMODULE, "git submodule -q deinit -f libs/sub"),
+        (SUBMODULE, f"{GIT} clone -q --recurse-submodules . copy"),
+        (SUBMODULE, "rm -rf .git libs"),
+        ("true", f"git worktree add -q linked; cd linked; {COMMIT}"),
+        ("git worktree add -q linked", "git worktree remove linked"),
+        ("git clone -q ../library inner", "mv inner moved"),
+        ("git clone -q ../library inner", "rm -rf inner; echo file > inner"),
+        ("git clone -q ../library inner", "cd inner; git init -q --separate-git-dir ../history"),
+        ("true", "git init -q unborn"),
+    ],
+)
+def test_adding_moving_and_removing_inner_repositories_is_undone_and_redone(bench, setup, agent):
+    bench.sh(f"{REPOSITORY}{LIBRARY}; {setup}")
+    bench.round_trip(agent, repository_tree)
+
+
+def test_a_persons_commit_in_a_submodule_keeps_the_clone_that_holds_it(bench):
+    bench.sh(f"{REPOSITORY}{LIBRARY}; {SUBMODULE}")
+    changeset = bench.act(f"{GIT} clone -q --recurse-submodules . copy")
+    commit = bench.sh("cd copy/libs/sub; git commit -q --allow-empty -m mine; git rev-parse HEAD")
+    assert "worked in since" in bench.problems(bench.undo(changeset))
+    assert repository_tree(bench)
+    assert bench.sh("git -C copy/libs/sub rev-parse HEAD") == commit
+
+
+@pytest.mark.parametrize("layout", ["mkdir part; echo one > part/a.txt", "git worktree add -q ../part"])
+def test_history_outside_the_workspace_is_named_and_restored_once_tracked(project, layout):
+    project.sh(f"{REPOSITORY}{layout}")
+    part = project / "part" if (project / "part").exists() else project.beside("part")
+    ran = project.run(f"rm a.txt; {COMMIT}", cwd=part)
+    assert f"Not protected: git history in {project / '.git'}" in ran.stderr
+    project.takeback("rollback", "--yes", cwd=part)
+    assert (part / "a.txt").exists() and not (part / "agent.txt").exists()
+
+    before = repository_tree(project), repository_tree(project, part)
+    ran = project.run("takeback track " + str(project / ".git") + "; git commit -qam again", cwd=part)
+    project.takeback("rollback", "--yes", cwd=part)
+    assert (repository_tree(project), repository_tree(project, part)) == before

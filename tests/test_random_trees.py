@@ -1,0 +1,160 @@
+"""Random trees under random changes. `Bench.undo` also checks every dry run against the real revert."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+from support.project import until
+from support.random_trees import Scribbler
+from support.trees import tree, write
+from takeback.effects import writer
+from takeback.effects.disk import Disk
+from takeback.effects.reversal import rehearse
+from takeback.store import stat_cache
+
+pytest_plugins = ["support.bench"]
+
+SEEDS = range(int(os.environ.get("RANDOM_TREES", "15")))
+
+
+@pytest.fixture(params=SEEDS)
+def random(request, bench):
+    """With a random tree in the workspace. Links lead to a folder outside it, which must never change."""
+    made, outside = Random(request.param), bench.beside("outside")
+    write(outside, {"a/b": "outside", "b": "outside"})
+    before = tree(outside)
+    Scribbler(made, bench, "start").change(20)
+    yield made
+    assert tree(outside) == before
+
+
+@pytest.fixture
+def agent(random, bench):
+    scribbler = Scribbler(random, bench, "agent")
+    return lambda: scribbler.change(random.randrange(1, 16))
+
+
+def lines_by(bench, signature):
+    files = [name for name, (mode, _) in tree(bench).items() if mode.startswith("-")]
+    return {(name, line) for name in files for line in (bench / name).read_bytes().splitlines() if signature in line}
+
+
+def test_actions_are_rolled_back_and_redone_through_each_tree_between(bench, agent):
+    trees, actions = [tree(bench)], []
+    for _ in range(3):
+        actions.append(bench.act(agent))
+        trees.append(tree(bench))
+    undone = []
+    for action, expected in zip(reversed(actions), reversed(trees[:-1]), strict=True):
+        undone.append(bench.undo_cleanly(action))
+        assert tree(bench) == expected
+    for reversal, expected in zip(reversed(undone), trees[1:], strict=True):
+        bench.redo(reversal)
+        assert tree(bench) == expected
+
+
+def test_the_dry_run_of_a_rollback_foretells_every_action(bench, random, agent):
+    actions = []
+    for _ in range(3):
+        actions.insert(0, bench.act(agent))
+        Scribbler(random, bench, "person").change(3)
+    force, untouched = random.random() < 0.5, tree(bench)
+    disk = Disk(bench.blobs, bench.scope)
+    foretold = [rehearse(action, disk, force) for action in actions]
+    assert tree(bench) == untouched
+    for action, expected in zip(actions, foretold, strict=True):
+        done = bench.revert(action, force)
+        assert (done.stuck, done.receipt.changes) == (expected.stuck, expected.receipt.changes)
+
+
+def test_a_persons_later_work_is_never_lost_and_what_is_reported_as_taken_is(bench, random, agent):
+    before, action = tree(bench), bench.act(agent)
+    after = tree(bench)
+    Scribbler(random, bench, "person").change(random.randrange(1, 12))
+    theirs, their_lines = tree(bench), lines_by(bench, b"person")
+    reversal = bench.undo(action)
+    now, stuck = tree(bench), bench.stuck(reversal)
+
+    assert lines_by(bench, b"person") == their_lines
+    for name in before.keys() | after.keys() | theirs.keys() | now.keys():
+        was, became, found, is_now = (each.get(name) for each in (before, after, theirs, now))
+        holds_something = any(other.startswith(name + "/") for other in now)
+        if was == became or name in stuck:
+            assert is_now == found
+        elif found == became and not holds_something:
+            assert is_now == was
+        elif found and found != became and found[0][0] in "lp":
+            assert is_now == found
+    assert {name for name, _ in lines_by(bench, b"agent")} <= stuck | {n for n in theirs if theirs[n] != after.get(n)}
+    bench.redo(reversal)
+    assert tree(bench) == theirs
+
+
+def test_force_takes_everything_back_and_redo_returns_the_persons_work(bench, random, agent):
+    before, action = tree(bench), bench.act(agent)
+    after = tree(bench)
+    Scribbler(random, bench, "person").change(random.randrange(1, 12))
+    theirs = tree(bench)
+    forced = bench.undo_cleanly(action, force=True)
+    now = tree(bench)
+    for name in before.keys() | after.keys():
+        stays_for_others = name not in before and any(other.startswith(name + "/") for other in now)
+        if before.get(name) != after.get(name) and not stays_for_others:
+            assert now.get(name) == before.get(name)
+    bench.redo(forced)
+    assert tree(bench) == theirs
+
+
+class Killed(BaseException):
+    pass
+
+
+class DyingOs:
+    """`os`, in a process that is killed at its nth write: nothing after it happens, not even clean-up."""
+
+    WRITES = ("open", "rename", "unlink", "mkdir", "rmdir", "chmod", "fchmod", "symlink", "mkfifo")
+
+    def __init__(self, writes):
+        self.left = writes
+
+    def __getattr__(self, name):
+        if name in self.WRITES:
+            self.left -= 1
+            if self.left < 0:
+                raise Killed
+        return getattr(os, name)
+
+
+def test_a_revert_that_is_killed_again_and_again_ends_as_one_that_was_not(bench, random, agent, monkeypatch):
+    action = bench.act(agent)
+    Scribbler(random, bench, "person").change(random.randrange(6))
+    theirs, force = tree(bench), random.random() < 0.5
+    whole = bench.undo(action, force)
+    expected = tree(bench)
+    bench.redo(whole)
+
+    attempt = bench.new_attempt()
+    for _ in range(3):
+        with monkeypatch.context() as patch, suppress(Killed):
+            patch.setattr(writer, "os", DyingOs(random.randrange(2 * len(whole.receipt.changes) + 2)))
+            bench.revert(action, force, attempt)
+    finished = bench.revert(action, force, attempt)
+    assert (tree(bench), finished.stuck) == (expected, whole.stuck)
+    bench.redo(finished)
+    assert tree(bench) == theirs
+
+
+def test_a_snapshot_through_the_stat_cache_equals_one_without(bench, agent):
+    for _ in range(3):
+        # Only what is older than a tick of the clock gets into the cache.
+        newest = os.lstat(max((bench / name for name in tree(bench)), key=lambda path: os.lstat(path).st_ctime_ns))
+        until(lambda newest=newest: stat_cache.trusted_stamp(newest, time.time_ns()))
+        bench.capture()
+        agent()
+    cached = bench.capture().snapshot
+    shutil.rmtree(bench.home / "store" / "cache")
+    assert cached.roots == bench.capture().snapshot.roots

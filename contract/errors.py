@@ -26,4 +26,6 @@ def explain(error: Exception) -> TakebackError:
     where = f" ({printable(str(name))})" if name else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return TakebackError("disk_full", f"The disk is full: no space left{where}. Free some, then try again.")
+    if error.errno == errno.EFBIG:
+        return TakebackError("disk_full", f"No more can be written: the limit on file size is reached{where}.")
     return TakebackError("io_error", f"{error.strerror or error}{where}")

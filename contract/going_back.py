@@ -59,6 +59,7 @@ def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
         agent_news.held(run, answer)
+        run.leftovers = []
         _take_latecomers(run, work)
     elif current and current.status == "reverting":
         moved = answer if isinstance(answer, Moved) else Moved(failed=Part(), problem=_reason(answer))

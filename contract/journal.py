@@ -134,6 +134,12 @@ class Journal(Model):
         return self.checkpoint() or self.checkpoints[0]
 
     @property
+    def stuck_since_base(self) -> list[Action]:
+        """What keeps the run from being back at its checkpoint."""
+        floor = self.base_checkpoint.position
+        return [action for action in self.actions if action.status == "stuck" and action.position >= floor]
+
+    @property
     def action_count(self) -> int:
         return len(self.actions) + sum(segment.actions for segment in self.segments)
 

@@ -54,7 +54,9 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
         earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
         return _nothing(f"the run is already back at {target.label}.{hint}")
-    return chosen
+    # As in the machine, a reversal that has failed is left out. It is tried again when asked for again.
+    tries_again = request.force or run.state in ("restored", "handed-back")
+    return [action for action in chosen if tries_again or action.status != "stuck"]
 
 
 def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:

@@ -33,6 +33,9 @@ def status_of(run: Run, workflow_id: str) -> Json:
         "checkpoint": journal.base_checkpoint.public(),
         "actions": [action.public() for action in journal.actions[-NEWEST_ACTIONS:]],
         "actionCount": journal.action_count,
+        "stuckSinceCheckpoint": [
+            {"actionId": a.id, "problem": a.problem} for a in journal.stuck_since_base[-NEWEST_ACTIONS:]
+        ],
         "anythingInEffect": journal.anything_in_effect,
         "failure": state.failure.model_dump(by_alias=True, exclude={"step"}) if state.failure else None,
         "openItems": state.open_items,

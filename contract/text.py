@@ -10,7 +10,7 @@ REDACTED = "[redacted]"
 # C0 and C1 controls, line separators, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECRET_WORD = r"(?:secret|token|passw(?:or)?d|passphrase|api[-_]?key|access[-_]?key|private[-_]?key)"
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'&]+)"""
+_VALUE = r"""(?:\[redacted\]|"[^"]*"|'[^']*'|[^\s"'&]+)"""
 _SECRET_PATTERNS = (
     rf"(?i)(authorization:\s*(?:\w+ )?|bearer\s+){_VALUE}",
     rf"""(?i)({_SECRET_WORD}["']?(?:=|: ?)){_VALUE}""",
@@ -66,7 +66,7 @@ def some(items: Iterable[str], most: int = 3, separator: str = ", ") -> str:
 
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
+        if size < 999.5:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"

@@ -10,6 +10,7 @@ from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask, RunState
 from takeback.contract.text import printable
 from takeback.effects import describe, files
+from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.reversal import Reversal, rehearse
 from takeback.effects.workspace import Workspace
@@ -73,7 +74,10 @@ class Replica:
             answer, described = self._rehearse(order, disk)
             actions += [described] if described else []
             order = self.run.report(answer, now()).order
-        target = self.state.journal.checkpoint(fields.get("to")) if command == "rollback" else None
+        target = self.state.journal.base_checkpoint if command == "rollback" else None
+        tried = {action["id"] for action in actions}
+        left_out = [action for action in self.state.journal.stuck_since_base if target and action.id not in tried]
+        actions += [self._describe(action, None, action.problem) for action in left_out]
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,
@@ -97,6 +101,9 @@ class Replica:
         if not isinstance(order, Revert):
             for action in self.state.journal.actions:
                 if action.outcome == "running":
+                    if action.effect:  # It is still writing, but the real revert stops it first.
+                        changes = Changeset.load(self.blobs, action.effect.ref).changes
+                        disk.assume({path: change.after for path, change in changes.items()})
                     ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
                     self.run.report(ended, now())
             return Held(), None

@@ -20,6 +20,7 @@ from takeback.activities.run_activities import run_activities
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Model
+from takeback.contract.text import clean
 from takeback.interceptors.tracing import EventTracing
 from takeback.store.home import Home
 from takeback.worker import trace_settings
@@ -29,6 +30,7 @@ from takeback.workflows.run_workflow import RunWorkflow
 MOST_ACTIVITIES = 1000
 """Each live run keeps one waiting on its log."""
 RUNS_TO_RESEND = 100
+SHUTDOWN_PATIENCE = 1.0
 
 
 def sandbox() -> SandboxedWorkflowRunner:
@@ -60,7 +62,7 @@ def _build_models(base: type[Model]) -> None:
 
 
 async def serve(services: Services, on_ready: Callable[[], None]) -> None:
-    """Until SIGINT or SIGTERM. Commands that are running go on, and the next worker adopts them."""
+    """Ends the process at SIGINT or SIGTERM. Commands that are running go on, and the next worker adopts them."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(64))
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -72,17 +74,20 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
 
         sender = SpanSender()
     client = await services.target.connect()
-    try:
-        async with make_worker(client, services.home, [EventTracing(sender.send)] if sender else []):
-            gc.freeze()
-            on_ready()
-            resending = asyncio.create_task(_resend_spans(client, services.home)) if sender else None
-            await stopping.wait()
-            if resending:
-                resending.cancel()
-    finally:
-        if sender:
-            sender.close()
+    worker = make_worker(client, services.home, [EventTracing(sender.send)] if sender else [])
+    running = asyncio.create_task(worker.run())
+    running.add_done_callback(lambda _: stopping.set())
+    gc.freeze()
+    on_ready()
+    chores = [asyncio.create_task(_resend_spans(client, services.home))] if sender else []
+    await stopping.wait()
+    if running.done() and (error := running.exception()):
+        raise TakebackError("worker_failed", clean(f"The worker cannot serve {services.target}: {error}"))
+    # Not for long: the server may be gone, and all that a worker does is made to survive being cut off.
+    await asyncio.wait([asyncio.create_task(worker.shutdown()), *chores], timeout=SHUTDOWN_PATIENCE)
+    if sender:
+        sender.close()
+    os._exit(0)
 
 
 async def _resend_spans(client: Client, home: Home) -> None:
@@ -106,8 +111,6 @@ def _configure_logging() -> None:
 async def _serve_in_background() -> None:
     services = Services(Home.locate(), {}, print)
     await serve(services, lambda: services.worker.note(ready=True))
-    # Threads of activities may still be at work. They are made to survive being cut off.
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -136,8 +136,12 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     is_redo = "redone" in outcome
     moved = outcome["redone" if is_redo else "reverted"]
     problems = [{"actionId": step["actionId"], "problem": step["problem"]} for step in steps if step["problem"]]
+    failed = outcome["failed"]
+    if outcome.get("recovery") == "restore":
+        stuck_before = [item for item in status["stuckSinceCheckpoint"] if item["actionId"] not in failed]
+        problems, failed = problems + stuck_before, failed + [item["actionId"] for item in stuck_before]
     notes = [step["note"] for step in steps if step["note"]]
-    listed = {"redone" if is_redo else "reverted": moved, "failed": outcome["failed"]}
+    listed = {"redone" if is_redo else "reverted": moved, "failed": failed}
     screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
 
     shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
@@ -149,8 +153,8 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         screen.line(
             ("Not redone " if is_redo else "Stuck ", "bold red"), f"{problem['actionId']}: {problem['problem']}"
         )
-    if outcome["failed"]:
-        screen.line(f"Those files are left as they are, in {count(len(outcome['failed']), 'action')}.")
+    if failed:
+        screen.line(f"Those files are left as they are, in {count(len(failed), 'action')}.")
         screen.line("The same command tries again. With --force it replaces later changes too, and redo returns them.")
     elif outcome.get("recovery") == "restore":
         screen.line((f"Run {run_id} is back at {status['checkpoint']['label']}.", "bold"))
@@ -159,4 +163,4 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     if moved and not is_redo and not status["attached"]:
         screen.line((NOT_WATCHED, "dim"))
     show_next(screen, status, session.flag_for(run_id))
-    return STUCK if outcome["failed"] else 0
+    return STUCK if failed else 0

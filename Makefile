@@ -20,7 +20,8 @@ bench: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "takeback needs Python 3.11 or newer: try make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	@# Debian ships venv without pip. Its own pip can then fill the gap.
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from temporalio import activity
@@ -112,16 +113,16 @@ def _watch(home: Home) -> Activity:
         call = StoreCall.model_validate(request)
         run = await in_thread(lambda: _stored_run(home, call))
         started = checked = time.monotonic()
-        while (waited := time.monotonic() - started) < WATCH_FOR:
-            if run.recorder.has_more(call.log_offset):
-                break
-            if time.monotonic() - checked > 1:
-                checked = time.monotonic()
-                activity.heartbeat()
-                if is_lost(run.recorder.head()):
-                    await in_thread(lambda: steering.record_if_lost(run))
-            await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
-        return await in_thread(lambda: _result(run, call, None))
+        # An error ends the wait too. Reading the log below then names it.
+        with suppress(OSError, TakebackError):
+            while (waited := time.monotonic() - started) < WATCH_FOR and not run.recorder.has_more(call.log_offset):
+                if time.monotonic() - checked > 1:
+                    checked = time.monotonic()
+                    activity.heartbeat()
+                    if is_lost(run.recorder.head()):
+                        await in_thread(lambda: steering.record_if_lost(run))
+                await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
+        return await in_thread(lambda: _result(_stored_run(home, call), call, None))
 
     return watch
 

@@ -7,7 +7,7 @@ OUTPUT, ERRORS = b"1", b"2"
 """From the supervisor: bytes of that stream. From the front: nobody reads that stream any more."""
 GO = b"g"
 """From the front: start the command, or continue it after Ctrl-Z."""
-STARTED, SUSPENDED, EXITED, RECORDED = b"s", b"z", b"x", b"r"
+STARTED, SUSPENDED, EXITED, PROGRESS, RECORDED = b"s", b"z", b"x", b"p", b"r"
 
 _HEADER = struct.Struct("<cI")
 

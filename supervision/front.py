@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from takeback.contract.errors import TakebackError
+from takeback.store.capture import Progress
 from takeback.store.runs import StoredRun
 from takeback.supervision import frames
 from takeback.supervision.launch import Wiring, claim
@@ -68,7 +69,7 @@ class Front:
         self._supervisor.kill()
         self._supervisor.wait()
 
-    def attend(self) -> Outcome:
+    def attend(self, progress: Progress) -> Outcome:
         """Start the command, and relay it until its end has been recorded."""
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
         if terminal := self._terminal:
@@ -80,7 +81,7 @@ class Front:
         earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         try:
             self.go()
-            while self._relay():
+            while self._relay(progress):
                 pass
         finally:
             for number, handler in earlier.items():
@@ -93,7 +94,7 @@ class Front:
         self._outcome.interrupted = True
         self._supervisor.send_signal(number)
 
-    def _relay(self) -> bool:
+    def _relay(self, progress: Progress) -> bool:
         terminal = self._terminal
         keyboard = [0] if terminal and terminal.reading and self._command else []
         backlog = [terminal.master] if terminal and terminal.has_keys_waiting else []
@@ -106,6 +107,9 @@ class Front:
         if self._link.fileno() not in readable:
             return True
         frame = frames.receive(self._link)
+        if frame and frame[0] == frames.PROGRESS:
+            progress(*json.loads(frame[1]))
+            return True
         return frame is not None and self._take(*frame)
 
     def _read_keys(self, terminal: Terminal) -> None:

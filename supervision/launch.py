@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from takeback.effects.workspace import Workspace
+from takeback.store.capture import Progress, no_progress
 from takeback.store.durable import open_private
 from takeback.store.process_id import identify, is_alive
 from takeback.store.recorder import Head, Transaction
@@ -91,7 +92,7 @@ class Ending:
         return cls("failed", exit_code, message, dispatched=False)
 
 
-def record_end(run: StoredRun, log: Transaction, ending: Ending) -> None:
+def record_end(run: StoredRun, log: Transaction, ending: Ending, progress: Progress = no_progress) -> None:
     """Record the command's last changes and how it ended, once, and let go of the workspace."""
     head = log.head
     if head.phase == "ended":
@@ -109,7 +110,7 @@ def record_end(run: StoredRun, log: Transaction, ending: Ending) -> None:
     outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
     was_writing = head.action is not None
-    workspace = Workspace(run)
+    workspace = Workspace(run, progress)
     workspace.cut(log, outcome, keep_counting=False)
     log.add("exited", launch=head.launch, how=how, failure=failure, exitCode=ending.exit_code, leftovers=leftovers)
     head.phase = "ended"

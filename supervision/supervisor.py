@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _SET_CHILD_SUBREAPER = 36
 _RECORD_AGAIN_AFTER = 2.0
+_PROGRESS_EVERY = 0.1
 
 
 class Supervisor:
@@ -46,6 +47,7 @@ class Supervisor:
         self._has_children = True
         self._suspended = False
         self._cancelled = False
+        self._progress_shown = 0.0
         self._canceller: threading.Thread | None = None
 
     def supervise(self) -> None:
@@ -233,7 +235,7 @@ class Supervisor:
                     if self._is_mine(log):
                         if late:
                             log.add("noticed", text=RECORDED_LATE)
-                        record_end(self._run, log, ending)
+                        record_end(self._run, log, ending, self._show_progress)
             except (OSError, TakebackError) as error:
                 self._streams.tell(frames.RECORDED, json.dumps([explain(error).code, explain(error).reason]).encode())
                 self._streams.drop_front()
@@ -243,6 +245,11 @@ class Supervisor:
                 self._streams.tell(frames.RECORDED)
                 self._streams.drop_front()
                 return
+
+    def _show_progress(self, phase: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._progress_shown > _PROGRESS_EVERY:
+            self._progress_shown = time.monotonic()
+            self._streams.tell(frames.PROGRESS, json.dumps([phase, done, total]).encode())
 
     @staticmethod
     def _is_mine(log: Transaction) -> bool:

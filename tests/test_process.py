@@ -8,7 +8,7 @@ import termios
 
 import pytest
 
-from support.project import TAKEBACK, is_running, until
+from support.project import TAKEBACK, is_running, kill, until
 from support.terminal import Terminal
 
 WAIT_FOR_GO = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.05; done"
@@ -160,7 +160,7 @@ def test_a_takeover_freezes_the_command_and_what_changes_meanwhile_is_the_person
 def test_a_lost_supervisor_gives_an_unknown_outcome_and_the_changes_can_still_be_taken_back(project):
     project.start(f"echo x > made; echo $PPID > ../supervisor; {WAIT_FOR_GO}", "--retry-safe")
     command = int(project.wait_for("../pid"))
-    subprocess.run(["kill", "-9", project.wait_for("../supervisor")], check=True)
+    kill(int(project.wait_for("../supervisor")))
     assert project.status()["agent"]["status"] == "running"
     project.beside("go").touch()
     until(lambda: not is_running(command))

@@ -49,6 +49,7 @@ def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] 
         workflow_runner=sandbox(),
         max_concurrent_activities=MOST_ACTIVITIES,
         max_cached_workflows=200,
+        max_heartbeat_throttle_interval=timedelta(seconds=1),
         # How long a run waits for a worker that has died, before its next task goes to the new one.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )

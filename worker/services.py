@@ -96,7 +96,9 @@ class Services:
         if not self.worker.pid:
             return True
         wanted = self._worker_facts(self._tracing(apply_tracing))
-        return not facts.get("foreground") and not (facts.get("ready") and wanted.items() <= facts.items())
+        # One whose installation has been removed can no longer start a supervisor.
+        usable = facts.get("ready") and os.path.exists(facts["python"]) and wanted.items() <= facts.items()
+        return not (usable or facts.get("foreground"))
 
     def _tracing(self, apply: bool) -> dict[str, str]:
         """A worker keeps its tracing settings until `up` or `run` is given others, or until `down`."""
@@ -120,7 +122,7 @@ class Services:
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "TEMPORAL_"))}
         environment |= {**tracing, **self.target.environment(), names.HOME_VARIABLE: str(self.home.path)}
         command = [sys.executable, "-P", "-m", "takeback.worker.serve"]
-        self.worker.start(command, environment, **self._worker_facts(tracing))
+        self.worker.start(command, environment, python=sys.executable, **self._worker_facts(tracing))
         deadline = time.monotonic() + START_PATIENCE
         while not self.worker.facts.get("ready"):
             if not self.worker.pid or time.monotonic() > deadline:

@@ -10,9 +10,9 @@ from temporalio.exceptions import FailureError
 from takeback.contract import names
 from takeback.contract.calls import StoreCall, StoreResult
 from takeback.contract.journal import Archive
-from takeback.contract.models import Refusal
+from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
-from takeback.contract.reports import Findings, Held, Moved, Noticed, Question
+from takeback.contract.reports import Exited, Findings, Held, Moved, Noticed, Question
 from takeback.contract.state import RunState
 from takeback.workflows.host import Host
 from takeback.workflows.recovery import cause_of
@@ -24,6 +24,8 @@ RETRY_POLICY = RetryPolicy(
 HEARTBEAT_TIMEOUT = timedelta(seconds=4)
 LONGEST_ATTEMPT = timedelta(hours=12)
 _LONGEST_PAUSE = 600
+_NOT_IN_STORE = ("not_local", "unknown_run")
+"""No word will ever come from such a run's agent, and a run that waited for one could not be closed."""
 
 
 class StoreHost(Host):
@@ -45,7 +47,12 @@ class StoreHost(Host):
                 await self._call(names.WATCH_ACTIVITY if self._state.agent_live else names.READ_ACTIVITY)
                 pause = 1
             except FailureError as error:
-                self.report(Noticed(text=f"The run's log could not be read: {cause_of(error).reason}"))
+                cause = cause_of(error)
+                if cause.code in _NOT_IN_STORE and self._state.agent_live:
+                    failure = RunFailure(message=cause.reason, phase="working" if self._state.dispatched else "startup")
+                    self.report(Exited(launch=self._state.launch, how="failed", failure=failure))
+                    continue
+                self.report(Noticed(text=f"The run's log could not be read: {cause.reason}"))
                 await workflow.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE)
 

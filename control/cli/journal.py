@@ -98,7 +98,7 @@ async def track(
 
 
 def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
-    run = session.newest_run()
+    run = session.enclosing_run or session.newest_run()
     if run is None or run_id not in (None, run.spec.run_id):
         return None
     head = run.recorder.head()

@@ -129,7 +129,8 @@ async def _open_status(operator: LocalOperator, run_id: str) -> Json:
 
 async def report_revert(session: Session, operator: LocalOperator, run_id: str, reply: Json) -> int:
     screen = session.screen
-    outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
+    with screen.waiting("Restoring files"):
+        outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
     events = await operator.events(run_id, reply["eventId"])
     steps = [event["payload"] for event in events if event["payload"].get("requestEventId") == reply["eventId"]]
     status = await operator.status(run_id)

@@ -77,7 +77,9 @@ def run(
         screen.line(stored.spec.run_id)
         screen.note(f"Follow it with `takeback output --follow{session.flag_for(stored.spec.run_id)}`.")
         return 0
-    return _report(session, stored, front.attend(), notices)
+    with screen.progress() as progress:
+        outcome = front.attend(progress)
+    return _report(session, stored, outcome, notices)
 
 
 async def _start(session: "Session", stored: "StoredRun", policy: "Policy") -> None:

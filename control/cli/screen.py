@@ -5,8 +5,8 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, TextIO
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable, size_text
@@ -67,10 +67,11 @@ class Screen:
     @contextmanager
     def progress(self) -> Iterator["Progress"]:
         """Shown only on a terminal, and only once the work has turned out to be long."""
-        started, bar = time.monotonic(), None
+        started, bar = 0.0, None
 
         def report(phase: str, done: int, total: int | None) -> None:
-            nonlocal bar
+            nonlocal started, bar
+            started = started or time.monotonic()
             if bar is None:
                 if time.monotonic() - started < _QUIET_FOR:
                     return
@@ -89,11 +90,18 @@ class Screen:
             if bar:
                 bar.stop()
 
+    def waiting(self, text: str) -> AbstractContextManager[object]:
+        return self._console(True).status(text) if os.isatty(2) and self._is_styled(sys.stderr) else nullcontext()
+
+    def _is_styled(self, stream: TextIO) -> bool:
+        wanted = stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
+        return wanted and not (self.as_json or os.environ.get("NO_COLOR"))
+
     def _write(self, to_errors: bool, pieces: "tuple[Piece, ...] | list[Piece]") -> None:
         styled = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
         safe = [(printable(text, keep="\t"), style) for text, style in styled]
         stream = sys.stderr if to_errors else sys.stdout
-        if (stream.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR"):
+        if self._is_styled(stream):
             from rich.text import Text
 
             self._console(to_errors).print(Text.assemble(*safe), soft_wrap=True)

@@ -62,7 +62,7 @@ class Session:
         return runs_around(self.home, self.here)
 
     def newest_run(self) -> StoredRun | None:
-        return self.enclosing_run or next(self.runs_here(), None)
+        return next(self.runs_here(), None) or self.enclosing_run
 
     def choose_run(self, given: str | None) -> str:
         if given is not None:

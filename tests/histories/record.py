@@ -1,0 +1,69 @@
+"""Records the histories that the tests replay: `python tests/histories/record.py NAME...`.
+
+A history that is already here stays as it is, because users have such histories too. Add new ones beside it.
+"""
+
+import asyncio
+import gzip
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from temporalio.client import Client
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from support.project import Project, environment_for
+from takeback.worker import server_program
+
+
+def supervised(project):
+    project.run("echo x > a; takeback checkpoint half; echo x | tee b c; exit 1", "--retry-safe", expect=1)
+    project.takeback("undo", "b")
+    project.takeback("retry", expect=1)
+    (project / "a").write_text("a person's edit")
+    project.takeback("rollback", "--to", "start", "--yes", expect=3)
+    project.takeback("redo")
+    project.takeback("hand-back", expect=1)
+    project.takeback("takeover")
+    project.takeback("hand-back", "--all")
+    project.takeback("close")
+
+
+def attached(project):
+    (project / "takeback.toml").write_text('[recovery]\nundo_window = "10s"\n')
+    project.takeback("checkpoint")
+    project.takeback("track", "../outside")
+    (project / "a").touch()
+    project.takeback("checkpoint", "second")
+    project.takeback("rollback", "--to", "start", "--yes")
+    project.status_when(lambda status: status["closed"])
+
+
+def cancelled(project):
+    project.start("echo x > a; sleep 1000", "--retry-safe")
+    project.wait_for("a")
+    for command in (["takeover"], ["hand-back"], ["undo"], ["resume"], ["cancel", "--rollback"]):
+        project.takeback(*command)
+    run_id, address = project.status()["runId"], project.json("up")["address"]
+    project.sh(f"$TAKEBACK_TEMPORAL_CLI workflow cancel -w {run_id} --address {address}")
+    project.status_when(lambda status: status["closed"])
+
+
+async def record(name, project):
+    globals()[name](project)
+    client = await Client.connect(project.json("up")["address"])
+    history = await client.get_workflow_handle(project.status()["runId"]).fetch_history()
+    anonymous = re.sub(r"\d+@[\w.-]+", "worker", history.to_json())
+    with open(Path(__file__).with_name(f"{name}.json.gz"), "xb") as file:
+        file.write(gzip.compress(anonymous.encode(), mtime=0))
+
+
+with tempfile.TemporaryDirectory() as folder:
+    env = {**environment_for(Path(folder), server_program.obtain(print)), "LOGNAME": "ada"}
+    try:
+        for name in sys.argv[1:]:
+            asyncio.run(record(name, Project(Path(folder, name), env)))
+    finally:
+        Project(Path(folder), env).takeback("down")

@@ -75,8 +75,7 @@ def apply(
         return Moved(kept=Part()), None
     reversal = reverse(source.only(selected))
 
-    def part(of: set[str], receipt: Changeset | None) -> Part | None:
-        piece = effect.only(of)
+    def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
         if not piece.changes and not (receipt and receipt.changes):
             return None
         return Part(effect=Effect(**workspace.effect_of(piece)), receipt=receipt.save() if receipt else None)
@@ -84,11 +83,19 @@ def apply(
     stuck = reversal.stuck
     kept = (effect.changes.keys() | source.changes.keys()) - meant
     problems = describe.problems(reversal.plan, workspace.path)
+    taken = effect.only(meant - stuck)
+    if order.redo and order.force and _replaced_later_changes(reversal):
+        taken = reversal.receipt  # So that the next undo returns them.
     moved = Moved(
-        taken=part(meant - stuck, None if order.redo else reversal.receipt),
-        failed=part(stuck, source.only(stuck) if order.redo else None),
-        kept=part(kept, source.only(kept) if order.redo else None),
+        taken=part(taken, None if order.redo else reversal.receipt),
+        failed=part(effect.only(stuck), source.only(stuck) if order.redo else None),
+        kept=part(effect.only(kept), source.only(kept) if order.redo else None),
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
     return moved, reversal
+
+
+def _replaced_later_changes(reversal: Reversal) -> bool:
+    expected = reversal.plan.changeset
+    return any(replaced != expected.sides(path).after for path, (replaced, _) in reversal.receipt.changes.items())

@@ -38,6 +38,17 @@ def test_an_edit_to_the_same_line_is_stuck_until_forced_and_redo_returns_it(proj
     assert (project / "a.txt").read_text() == text(at5="person")
 
 
+def test_what_a_forced_redo_replaces_comes_back_with_the_next_undo(project):
+    agent_edits_line_5(project)
+    project.takeback("undo")
+    write(project, {"a.txt": text(at5="person")})
+    project.takeback("redo", expect=3)
+    project.takeback("redo", "--force")
+    assert (project / "a.txt").read_text() == text(at5="agent")
+    project.takeback("undo")
+    assert (project / "a.txt").read_text() == text(at5="person")
+
+
 def test_a_folder_that_the_agent_made_stays_for_a_persons_file(project):
     project.run("mkdir -p made/deep made/other; echo a > made/a; echo b > made/deep/b")
     write(project, {"made/deep/mine": "mine"})

@@ -99,6 +99,7 @@ def test_what_the_policy_ignores_is_neither_restored_nor_deleted(bench):
 def test_only_the_edited_file_is_written_and_make_and_python_see_it(project):
     write(project, {f"f{number}": str(number) for number in range(198)})
     write(project, {"module.py": "x = 1\n", "Makefile": "../built: module.py\n\tcp module.py ../built\n"})
+    project.env.pop("MAKEFLAGS", None)
     value = f"env -u PYTHONDONTWRITEBYTECODE {sys.executable} -c 'import module; print(module.x)'"
 
     def others():

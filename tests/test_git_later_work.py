@@ -40,6 +40,19 @@ def test_a_commit_on_top_stays_checked_out_until_forced_and_redo_returns_it(benc
     assert repository_tree(bench) and bench.sh(head) == theirs
 
 
+def test_a_commit_that_a_forced_redo_displaces_comes_back_with_the_next_undo(project):
+    project.sh(REPOSITORY)
+    project.run(COMMIT)
+    project.takeback("undo")
+    project.sh(f"{ON_TOP}; git gc -q")
+    theirs = refs(project)
+    project.takeback("redo", "--force")
+    assert project.sh("git log -1 --format=%s") == "agent"
+    project.takeback("undo")
+    assert repository_tree(project) and refs(project) == theirs
+    assert project.sh("git status --porcelain") == ""
+
+
 def test_git_status_and_fetch_afterwards_are_no_conflict(project):
     project.sh(CLONE)
     before = project.sh("git rev-parse HEAD")

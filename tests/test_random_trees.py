@@ -3,15 +3,14 @@
 import os
 import shutil
 import time
-from contextlib import suppress
 from random import Random
 
 import pytest
 
+from support.killing import revert_until_killed
 from support.project import until
 from support.random_trees import Scribbler
 from support.trees import tree, write
-from takeback.effects import writer
 from takeback.effects.disk import Disk
 from takeback.effects.reversal import rehearse
 from takeback.store import stat_cache
@@ -109,27 +108,7 @@ def test_force_takes_everything_back_and_redo_returns_the_persons_work(bench, ra
     assert tree(bench) == theirs
 
 
-class Killed(BaseException):
-    pass
-
-
-class DyingOs:
-    """`os`, in a process that is killed at its nth write: nothing after it happens, not even clean-up."""
-
-    WRITES = ("open", "rename", "unlink", "mkdir", "rmdir", "chmod", "fchmod", "symlink", "mkfifo")
-
-    def __init__(self, writes):
-        self.left = writes
-
-    def __getattr__(self, name):
-        if name in self.WRITES:
-            self.left -= 1
-            if self.left < 0:
-                raise Killed
-        return getattr(os, name)
-
-
-def test_a_revert_that_is_killed_again_and_again_ends_as_one_that_was_not(bench, random, agent, monkeypatch):
+def test_a_revert_that_is_killed_again_and_again_ends_as_one_that_was_not(bench, random, agent):
     action = bench.act(agent)
     Scribbler(random, bench, "person").change(random.randrange(6))
     theirs, force = tree(bench), random.random() < 0.5
@@ -139,9 +118,7 @@ def test_a_revert_that_is_killed_again_and_again_ends_as_one_that_was_not(bench,
 
     attempt = bench.new_attempt()
     for _ in range(3):
-        with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(writer, "os", DyingOs(random.randrange(2 * len(whole.receipt.changes) + 2)))
-            bench.revert(action, force, attempt)
+        revert_until_killed(bench, action, force, attempt, random.randrange(2 * len(whole.receipt.changes) + 2))
     finished = bench.revert(action, force, attempt)
     assert (tree(bench), finished.stuck) == (expected, whole.stuck)
     bench.redo(finished)

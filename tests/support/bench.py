@@ -24,6 +24,7 @@ class Bench(Project):
     def __init__(self, folder):
         folder = Path(os.path.realpath(folder))
         super().__init__(folder / "project", environment_for(folder, "unused"))
+        self.env.update(GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="maintenance.auto", GIT_CONFIG_VALUE_0="false")
         self.blobs = Blobs(Home(self.home))
         self.roots = [str(self.path)]
         self._attempts = (folder / f"attempt-{number}" for number in itertools.count())

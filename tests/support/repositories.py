@@ -6,6 +6,7 @@ from support.trees import tree
 
 REPOSITORY = """
 git init -q -b main .
+git config maintenance.auto false  # Newer gits run it in the background, after a commit has returned.
 echo one > a.txt; echo two > b.txt; echo '*.log' > .gitignore
 git add .; git commit -qm first
 git branch other; git branch topic/deep; git tag -a v1 -m v1

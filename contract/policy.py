@@ -58,13 +58,17 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _number(value: object) -> object:
+    return int(value) if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,12}\s*", value) else value
+
+
 def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
 Duration = Annotated[float, BeforeValidator(_duration)]
 Size = Annotated[int, BeforeValidator(lambda value: int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')))]
-Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
+Count = Annotated[int, Field(ge=0, le=10**9, strict=True), BeforeValidator(_number)]
 Word = BeforeValidator(_word)
 
 

@@ -90,7 +90,8 @@ class Operator:
             reply = await self._call(run_id, send)
         except (TakebackError, WorkflowUpdateFailedError) as error:
             if isinstance(error, TakebackError) and error.code != "unknown_run":
-                raise
+                unsure = " The request may still have arrived: look at the run's status."
+                raise TakebackError(error.code, error.reason.removesuffix(".") + "." + unsure) from None
             await self.status(run_id)
             raise TakebackError("closed", _CLOSED) from None
         if not reply["accepted"]:

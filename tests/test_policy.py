@@ -22,6 +22,7 @@ def test_the_template_holds_the_defaults():
         SAMPLE.encode(),
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.encode("utf-16"),
+        SAMPLE.replace("5", '"5"').encode(),
         SAMPLE.encode("cp1252"),
         SAMPLE.replace("\n", "\r\n").encode(),
         SAMPLE.replace("\n", "\r").encode(),

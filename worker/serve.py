@@ -74,7 +74,7 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
         from takeback.worker.telemetry import SpanSender
 
         sender = SpanSender()
-    client = await services.target.connect()
+    client = await services.target.connect(with_logs=True)
     worker = make_worker(client, services.home, [EventTracing(sender.send)] if sender else [])
     running = asyncio.create_task(worker.run())
     running.add_done_callback(lambda _: stopping.set())

@@ -6,11 +6,13 @@ import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfigProfile
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
@@ -51,13 +53,14 @@ class Target:
     def environment(self) -> dict[str, str]:
         return {**self.variables, "TEMPORAL_ADDRESS": self.address, "TEMPORAL_NAMESPACE": self.namespace}
 
-    async def connect(self) -> Client:
+    async def connect(self, with_logs: bool = False) -> Client:
+        runtime = None if with_logs else _quiet_runtime()
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 if self.embedded:
-                    return await Client.connect(self.address, namespace=self.namespace)
+                    return await Client.connect(self.address, namespace=self.namespace, runtime=runtime)
                 config = _profile(self.environment()).to_client_connect_config()
-                return await Client.connect(**config, data_converter=self._converter())
+                return await Client.connect(**config, data_converter=self._converter(), runtime=runtime)
         except (RuntimeError, TimeoutError, ValueError, OSError) as error:
             raise TakebackError("unreachable", f"Cannot reach {self}: {_cause(error)}.") from None
 
@@ -70,6 +73,12 @@ class Target:
 
         authorization = self.variables.get("TEMPORAL_CODEC_AUTH") or codec.get("auth")
         return replace(DataConverter.default, payload_codec=RemoteCodec(endpoint, self.namespace, authorization))
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """By default the SDK logs its retries to standard output, which belongs to a command or to JSON."""
+    return Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
 
 
 def _profile(variables: Mapping[str, str]) -> ClientConfigProfile:

@@ -130,5 +130,5 @@ def _guarded(session: "Session", work: Callable[[], Any], failure: int) -> int:
     except Exception as error:
         if os.environ.get("TAKEBACK_DEBUG"):
             raise
-        session.screen.error(explain(error))
+        session.screen.error(session.root_cause(explain(error)))
         return failure

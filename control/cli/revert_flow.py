@@ -156,7 +156,7 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         )
     if failed:
         screen.line(f"Those files are left as they are, in {count(len(failed), 'action')}.")
-        screen.line("The same command tries again. With --force it replaces later changes too, and redo returns them.")
+        screen.line("The same command tries again. Where later changes are in the way, --force replaces them.")
     elif outcome.get("recovery") == "restore":
         screen.line((f"Run {run_id} is back at {status['checkpoint']['label']}.", "bold"))
     elif not shown:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from takeback.control.replica import Replica
     from takeback.worker.services import Services
 
+_SERVICE_FAILURES = ("unreachable", "no_worker", "server_failed", "worker_failed")
+_NEXT_TO_NOTHING = 1 << 20
+
 
 class Session:
     def __init__(self, as_json: bool, temporal_flags: Mapping[str, str]) -> None:
@@ -94,6 +97,16 @@ class Session:
         state = await operator.state(run_id)
         with Blobs(self.home) as blobs:
             yield Replica(state, self.home, blobs)
+
+    def root_cause(self, error: TakebackError) -> TakebackError:
+        """A server or worker whose disk is full fails in ways that do not say so."""
+        import shutil
+
+        with suppress(OSError):
+            if error.code in _SERVICE_FAILURES and shutil.disk_usage(self.home.path).free < _NEXT_TO_NOTHING:
+                reason = f"The disk of {self.home.path} is full. Free some space, then try again. ({error.reason})"
+                return TakebackError("disk_full", reason)
+        return error
 
     def flag_for(self, run_id: str) -> str:
         """What a suggested command needs in order to mean this run from here."""

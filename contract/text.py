@@ -13,7 +13,7 @@ _SECRET_WORD = r"(?:secret|token|passw(?:or)?d|passphrase|api[-_]?key|access[-_]
 _VALUE = r"""(?:\[redacted\]|"[^"]*"|'[^']*'|[^\s"'&]+)"""
 _SECRET_PATTERNS = (
     rf"(?i)(authorization:\s*(?:\w+ )?|bearer\s+){_VALUE}",
-    rf"""(?i)({_SECRET_WORD}["']?(?:=|: ?)){_VALUE}""",
+    rf"""(?i)({_SECRET_WORD}(?:["']?=|["']: ?)|\bx-[\w-]{{0,30}}{_SECRET_WORD}: ?){_VALUE}""",
     rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD}\s+){_VALUE}",
     r"(://[^\s/:@]*:)[^\s/]+(?=@)",
     r"""((?:-u|--user) ["']?[^\s:/]+:)[^\s"']+""",

@@ -11,6 +11,7 @@ from takeback.contract.text import clean, printable, secrets_in, size_text
         "API_KEY='hunter2hunter2 x' deploy",
         "psql postgres://ada:hunter2hunter2@db/shop",
         'curl -H "Authorization: Bearer hunter2hunter2" x',
+        "curl -H 'X-Api-Key: hunter2hunter2' x",
         "curl -u ada:hunter2hunter2 x",
         'post {"password": "hunter2hunter2"}',
         "echo ghp_hunter2hunter2hunter2",
@@ -28,6 +29,7 @@ def test_the_values_of_secret_variables_are_redacted_wherever_they_stand():
 
 def test_ordinary_text_is_left_alone_and_long_text_is_cut():
     assert clean("pytest tests/test_tokens.py -k 日本語") == "pytest tests/test_tokens.py -k 日本語"
+    assert clean("secret: it has been changed since") == "secret: it has been changed since"
     assert clean("x" * 10**7, 10) == "x" * 9 + "…"
 
 

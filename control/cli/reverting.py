@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 revert_options = together(
     click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing."),
-    click.option("--force", is_flag=True, help="Replace later changes too. They are stored, and redo returns them."),
+    click.option("--force", is_flag=True, help="Replace later changes too. They are stored, so this can be reversed."),
     click.option("--yes", "-y", is_flag=True, help="Do not ask."),
     change_options,
 )

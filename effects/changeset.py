@@ -32,6 +32,10 @@ class Changeset:
         return cls(blobs, changes, stored["before"], stored["after"], context)
 
     def save(self) -> str:
+        return self._ref
+
+    @cached_property
+    def _ref(self) -> str:
         return self.blobs.put_json(
             {
                 "before": self.before_ref,

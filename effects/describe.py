@@ -1,6 +1,5 @@
 """File effects in words."""
 
-import os
 from collections import Counter
 
 from takeback.contract.text import count, printable, some
@@ -14,7 +13,7 @@ EDITS_LABEL = "Edits"
 
 
 def relative(path: str, workspace: str) -> str:
-    return os.path.relpath(path, workspace) if is_within(path, workspace) else path
+    return (path[len(workspace) + 1 :] or ".") if is_within(path, workspace) else path
 
 
 def verb(change: Change) -> str:

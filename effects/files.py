@@ -78,7 +78,8 @@ def apply(
     def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
         if not piece.changes and not (receipt and receipt.changes):
             return None
-        return Part(effect=Effect(**workspace.effect_of(piece)), receipt=receipt.save() if receipt else None)
+        divided = None if piece.changes == effect.changes else Effect(**workspace.effect_of(piece))
+        return Part(effect=divided, receipt=receipt.save() if receipt else None)
 
     stuck = reversal.stuck
     kept = (effect.changes.keys() | source.changes.keys()) - meant

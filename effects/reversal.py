@@ -41,6 +41,8 @@ class Reversal:
 
 
 def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
+    sides = (entry for change in changeset.changes.values() for entry in change)
+    disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
     plan = Plan(changeset, disk, force)
     paths = changeset.changes.keys() - plan_repositories(plan) - plan_unseen_folders(plan)
     for path in sorted(paths - plan_databases(plan, paths)):
@@ -80,12 +82,13 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
         set_modes(earlier["closedFolders"])
         _look_past(disk, unfinished)
     plan = make_plan(changeset, disk, force)
+    receipt = _receipt(plan)
     if plan.writes:
-        receipt = _receipt(plan).save()
+        ref = receipt.save()
         blobs.commit()
-        write_json(attempt, {"receipt": receipt, "closedFolders": closed_folders(plan)})
+        write_json(attempt, {"receipt": ref, "closedFolders": closed_folders(plan)})
         Writer(plan).run()
-    return Reversal(plan, _receipt(plan))
+    return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) else _receipt(plan))
 
 
 def _look_past(disk: Disk, unfinished: dict[str, Change]) -> None:

@@ -28,6 +28,8 @@ def matching(changeset: Changeset, selectors: list[str]) -> set[str]:
 def with_their_folders(changeset: Changeset, paths: set[str]) -> set[str]:
     """Those changes, and the folders that have to come back for them."""
     changes = changeset.changes
+    if len(paths) == len(changes):
+        return paths
     above = {folder for path in paths if changes[path].before for folder in ancestors_of(path)}
     return paths | {
         folder

@@ -5,7 +5,10 @@ import shutil
 import stat
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
@@ -18,6 +21,14 @@ from takeback.store.trees import FIFO, FILE, FOLDER, LINK, Entry, kind_of
 
 _OWNER_ALL = stat.S_IRWXU
 _EMPTY_CHUNK = bytes(CHUNK)
+_BATCH_FILES = 1000
+_BATCH_BYTES = 64 << 20
+_RENAMERS = 4
+
+
+class _Unit(NamedTuple):
+    entries: dict[str, Entry | None]
+    staged: list[str]
 
 
 def temporary_for(path: str) -> str:
@@ -51,6 +62,7 @@ class Writer:
         self._plan, self._disk = plan, plan.disk
         self._todo = {path: entry for path, entry in plan.writes.items() if entry != plan.disk.actual(path)}
         self._units = {path: unit for unit in plan.units for path in unit}
+        self._roots = set(plan.changeset.before.roots)
         self._write_failed = False
         self._is_root = os.geteuid() == 0
 
@@ -62,19 +74,19 @@ class Writer:
         finally:
             set_modes(closed)
             self._set_folder_modes()
-        _sync({root for root in self._plan.changeset.before.roots if self._plan.writes})
+        _sync(self._roots)
 
     def _write_everything(self) -> None:
         todo, first = self._todo, self._plan.first
         folders_in_the_way = {
             path for path, entry in todo.items() if entry and entry.kind != FOLDER == self._kind_now(path)
         }
-        ordinary = [path for path in todo if path not in folders_in_the_way]
-        writes = [path for path in ordinary if todo[path] is not None or path in self._units]
-        writes.sort(key=lambda path: (0 if kind_of(todo[path]) == FOLDER else 1 if path in first else 2, path))
+        writes = sorted(path for path in todo.keys() - folders_in_the_way if todo[path] or path in self._units)
         for path in writes:
-            if path in todo:
-                self._attempt([member for member in self._units.get(path, [path]) if member in todo])
+            if kind_of(todo.get(path)) == FOLDER:
+                self._attempt(path)
+        self._attempt_in_batches([path for path in writes if path in first])
+        self._attempt_in_batches(writes)
 
         # Deepest first, and first what must make room for a file.
         rest = sorted(todo, reverse=True)
@@ -82,27 +94,61 @@ class Writer:
         for path in rest:
             if self._write_failed:
                 self._plan.leave(path, "")
-            elif path in todo:
-                self._attempt([path])
+            else:
+                self._attempt(path)
 
-    def _attempt(self, paths: list[str]) -> None:
-        """Stage them all, then put them all in place."""
-        entries = {path: self._todo.pop(path) for path in paths}
-        staged = []
+    def _attempt(self, path: str) -> None:
+        if unit := self._prepare(path):
+            self._account_for(unit, self._commit(unit))
+
+    def _attempt_in_batches(self, paths: list[str]) -> None:
+        """New contents reach the disk before they take a name, so that even a power cut leaves files whole."""
+        batch, size = [], 0
+        for number, path in enumerate(paths, 1):
+            if unit := self._prepare(path):
+                batch.append(unit)
+                size += sum(entry.size for entry in unit.entries.values() if entry)
+            if batch and (len(batch) == _BATCH_FILES or size >= _BATCH_BYTES or number == len(paths)):
+                _sync(self._roots)
+                # Threads, because a rename mostly waits for the old file's blocks to be freed.
+                shares = [batch[start::_RENAMERS] for start in range(min(_RENAMERS, len(batch)))]
+                with ThreadPoolExecutor(_RENAMERS) as pool:
+                    results = list(pool.map(lambda share: [(unit, self._commit(unit)) for unit in share], shares))
+                for unit, error in chain.from_iterable(results):
+                    self._account_for(unit, error)
+                batch, size = [], 0
+
+    def _prepare(self, path: str) -> _Unit | None:
+        """Stage a path, with all that has to be written together with it."""
+        if path not in self._todo:
+            return None
+        unit = _Unit({each: self._todo.pop(each) for each in self._units.get(path, [path]) if each in self._todo}, [])
         try:
-            for path, entry in entries.items():
-                if entry is not None and not self._only_mode_differs(path, entry):
-                    staged.append(path)
-                    self._stage(path, entry)
-            for path in entries:
-                self._check_untouched(path)
-            for path, entry in entries.items():
-                self._put_in_place(path, entry, path in staged)
+            for member, entry in unit.entries.items():
+                if entry is not None and not self._only_mode_differs(member, entry):
+                    unit.staged.append(member)
+                    self._stage(member, entry)
         except (OSError, TakebackError) as error:
-            for path in staged:
+            self._account_for(unit, error)
+            return None
+        return unit
+
+    def _commit(self, unit: _Unit) -> OSError | TakebackError | None:
+        try:
+            for path in unit.entries:
+                self._check_untouched(path)
+            for path, entry in unit.entries.items():
+                self._put_in_place(path, entry, path in unit.staged)
+        except (OSError, TakebackError) as error:
+            return error
+        return None
+
+    def _account_for(self, unit: _Unit, error: OSError | TakebackError | None) -> None:
+        if error:
+            for path in unit.staged:
                 clear_temporary(path)
-            self._write_failed |= isinstance(error, OSError) and any(entries.values())
-            self._give_up(paths, error)
+            self._write_failed |= isinstance(error, OSError) and any(unit.entries.values())
+            self._give_up(list(unit.entries), error)
 
     def _give_up(self, paths: list[str], error: OSError | TakebackError) -> None:
         why = error.reason if isinstance(error, TakebackError) else f"it could not be written: {error.strerror}"

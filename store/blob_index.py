@@ -52,8 +52,8 @@ class BlobIndex:
     def known(self, digests: Sequence[bytes]) -> dict[bytes, Location]:
         """Those that need not be stored again."""
         found = {}
-        with self._explained():
-            for start in range(0, len(digests), _MOST_PARAMETERS):
+        for start in range(0, len(digests), _MOST_PARAMETERS):
+            with self._explained():
                 some = digests[start : start + _MOST_PARAMETERS]
                 marks = ",".join("?" * len(some))
                 query = f"SELECT digest, pack, offset, length FROM blobs WHERE NOT damaged AND digest IN ({marks})"

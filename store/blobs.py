@@ -42,6 +42,7 @@ class Blobs:
         self._codecs = threading.local()
         self._readers: dict[str, int] = {}
         self._pending: dict[bytes, Location] = {}
+        self._expected: dict[bytes, Location] = {}
         self._pack: _OpenPack | None = None
 
     def __enter__(self) -> Self:
@@ -64,9 +65,14 @@ class Blobs:
         with self._lock:
             return self._index.count_damaged()
 
+    def expect(self, digests: Sequence[bytes]) -> None:
+        """Look many up at once, ahead of reading or putting them one by one."""
+        with self._lock:
+            self._expected = self._index.known(digests)
+
     def get(self, digest: bytes) -> bytes:
         with self._lock:
-            location = self._pending.get(digest) or self._index.locate(digest)
+            location = self._pending.get(digest) or self._expected.get(digest) or self._index.locate(digest)
         if location is None:
             raise Damaged(digest, "missing")
         return self._read(digest, location)
@@ -79,7 +85,8 @@ class Blobs:
         digests = [digest_of(data) for data in contents]
         with self._lock:
             new = {d: data for d, data in zip(digests, contents, strict=True) if d not in self._pending}
-            known = self._index.known(list(new))
+            known = {digest: self._expected[digest] for digest in new if digest in self._expected}
+            known |= self._index.known([digest for digest in new if digest not in known])
         for digest, location in known.items():
             with suppress(Damaged):
                 if verify:
@@ -132,6 +139,7 @@ class Blobs:
         except (zstandard.ZstdError, MemoryError, OverflowError):
             what = "damaged"
         with self._lock, suppress(OSError):
+            self._expected.pop(digest, None)
             self._index.mark_damaged(digest)
         raise Damaged(digest, what)
 

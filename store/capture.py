@@ -43,7 +43,7 @@ def capture(
     scanned = []
     for root in roots:
         cache = StatCache(blobs, scope, root)
-        scanned.append((root, cache, scan.root(os.fsencode(root), cache.listings), scan.listings))
+        scanned.append((root, cache, scan.root(os.fsencode(root), cache), scan.listings))
     _read_all(blobs, scan.unread, progress)
     _distrust_torn_databases(scan.unread)
 
@@ -75,7 +75,7 @@ def _build(folder: Folder, scan: Scan, listings: dict[bytes, Listing], trees: li
     digest = digest_of(trees[-1])
     stamps = array("q", folder.stamps.values()).tobytes()
     files, subfolders = b"/".join(folder.stamps), b"/".join(folder.subfolders)
-    listings[folder.path] = (folder.stamp, files, stamps, subfolders, digest, scan.size_of(folder))
+    listings[folder.path] = (folder.stamp, files, stamps, subfolders, digest, scan.size_of(folder), folder.mode)
     return Entry(FOLDER, folder.mode, 0, digest)
 
 

@@ -12,7 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable, size_text, some
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.scope import Scope, is_live_database
-from takeback.store.stat_cache import UNTRUSTED, Listing, stamp, stamp_fields, trusted_stamp
+from takeback.store.stat_cache import UNTRUSTED, Listing, StatCache, stamp, trusted_stamp
 from takeback.store.trees import FIFO, FOLDER, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
 
 DEEPEST = 200
@@ -64,11 +64,14 @@ class Scan:
         self.listings: dict[bytes, Listing] = {}
         self.unread: list[Unread] = []
         self.git_pointers: list[bytes] = []
-        """Files named `.git`, which say where a repository really is."""
+        """Files named `.git`, which say where a repository really is. Complete only with `check_limits`."""
 
-    def root(self, path: bytes, earlier: dict[bytes, Listing]) -> Folder:
+    def root(self, path: bytes, cache: StatCache) -> Folder:
         """A root, as the only thing in its parent. `listings` then holds its unchanged folders."""
-        self._earlier, self.listings = earlier, {}
+        self._earlier, self.listings = cache.listings, cache.unchanged()
+        if self._check_limits:
+            for folder, listing in self.listings.items():
+                self._count(folder, listing[1].split(b"/") if listing[1] else [], listing[5])
         parent_path, _, name = path.rpartition(b"/")
         parent = Folder(parent_path, 0, UNTRUSTED)
         try:
@@ -84,6 +87,8 @@ class Scan:
         return parent
 
     def _visit(self, path: bytes, name: bytes, parent_fd: int | None, depth: int) -> Folder | Entry | None:
+        if same := self.listings.get(path):
+            return Entry(FOLDER, same[6], 0, same[4])
         try:
             fd = os.open(name, _OPEN_FOLDER, dir_fd=parent_fd)
             try:
@@ -100,8 +105,7 @@ class Scan:
 
     def _look_inside(self, path: bytes, fd: int, status: os.stat_result, depth: int) -> Folder | Entry:
         earlier = self._earlier.get(path)
-        same_names = earlier is not None and earlier[0] == stamp(status)
-        if earlier and same_names:
+        if earlier and earlier[0] == stamp(status):
             files = earlier[1].split(b"/") if earlier[1] else []
             subfolders = earlier[3].split(b"/") if earlier[3] else []
         else:
@@ -109,26 +113,11 @@ class Scan:
             if is_live_database(files):
                 return unprotected(status, "it holds a running PostgreSQL server's data", _fingerprint(path))
         statuses = _statuses(files, fd)
-        if b".git" in files:
-            self.git_pointers.append(path + b"/.git")
-        same_files = (
-            earlier is not None
-            and same_names
-            and array("q", map(hash, map(stamp_fields, statuses))).tobytes() == earlier[2]
-        )
-        size = earlier[5] if earlier and same_files else sum(each.st_size for each in statuses)
-        self._count(path, len(files), size)
-
-        below = [self._visit(path + b"/" + name, name, fd, depth + 1) for name in subfolders]
-        mode = stat.S_IMODE(status.st_mode)
-        if earlier and same_files and all(type(each) is Entry and each.kind == FOLDER for each in below):
-            self.listings[path] = earlier
-            return Entry(FOLDER, mode, 0, earlier[4])
-
-        folder = Folder(path, mode, trusted_stamp(status, self._started))
+        self._count(path, files, sum(each.st_size for each in statuses))
+        folder = Folder(path, stat.S_IMODE(status.st_mode), trusted_stamp(status, self._started))
         self._add_files(folder, files, statuses, earlier)
-        for name, found in zip(subfolders, below, strict=True):
-            self._add_subfolder(folder, name, found)
+        for name in subfolders:
+            self._add_subfolder(folder, name, self._visit(path + b"/" + name, name, fd, depth + 1))
         return folder
 
     def _list(self, path: bytes, fd: int) -> tuple[list[bytes], list[bytes]]:
@@ -179,8 +168,10 @@ class Scan:
         else:
             folder.entries[name] = found
 
-    def _count(self, path: bytes, files: int, size: int) -> None:
-        self._files += files
+    def _count(self, path: bytes, files: list[bytes], size: int) -> None:
+        if b".git" in files:
+            self.git_pointers.append(path + b"/.git")
+        self._files += len(files)
         self._bytes += size
         self._sizes[path] = size
         self._seen(self._files)

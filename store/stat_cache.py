@@ -3,6 +3,7 @@
 import marshal
 import os
 import sys
+from array import array
 from contextlib import suppress
 from operator import attrgetter
 
@@ -12,16 +13,20 @@ from takeback.store.durable import write_file
 from takeback.store.scope import Scope
 
 UNTRUSTED = 0
+_LAYOUT = 1
 
-Listing = tuple[int, bytes, bytes, bytes, bytes, int]
-"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree and its files' bytes."""
+Listing = tuple[int, bytes, bytes, bytes, bytes, int, int]
+"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree, its files' bytes and its mode.
+
+A plain tuple, with names joined by slashes, because tens of thousands are loaded for each snapshot.
+"""
 
 # No program can set ctime, so an edit that keeps size and mtime still shows.
-stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+_stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 
 
 def stamp(stat: os.stat_result) -> int:
-    return hash(stamp_fields(stat))
+    return hash(_stamp_fields(stat))
 
 
 def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
@@ -36,12 +41,33 @@ class StatCache:
 
     def __init__(self, blobs: Blobs, scope: Scope, root: str) -> None:
         self._file = blobs.home.store_folder("cache") / digest_of(os.fsencode(root)).hex()[:32]
-        self._valid_for = repr((sys.version, blobs.epoch(), scope)).encode()
+        self._valid_for = repr((_LAYOUT, sys.version, blobs.epoch(), scope)).encode()
         self.listings: dict[bytes, Listing] = {}
         with suppress(FileNotFoundError):
             data = self._file.read_bytes()
             if data[:DIGEST_SIZE] == digest_of(self._valid_for + data[DIGEST_SIZE:]):
                 self.listings = marshal.loads(data[DIGEST_SIZE:])
+
+    def unchanged(self) -> dict[bytes, Listing]:
+        """The folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
+        lstat, fields, same = os.lstat, _stamp_fields, dict(self.listings)
+        for path, listing in self.listings.items():
+            try:
+                if hash(fields(lstat(path))) == listing[0]:
+                    if not listing[1]:
+                        continue
+                    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+                    try:
+                        stamps = array("q", [hash(fields(lstat(name, dir_fd=fd))) for name in listing[1].split(b"/")])
+                    finally:
+                        os.close(fd)
+                    if stamps.tobytes() == listing[2]:
+                        continue
+            except OSError:
+                pass
+            while same.pop(path, None):
+                path = path.rpartition(b"/")[0]
+        return same
 
     def save(self, listings: dict[bytes, Listing]) -> None:
         if listings != self.listings:

@@ -20,10 +20,11 @@ from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
 from takeback.store.durable import locked
 from takeback.store.home import Home
+from takeback.store.process_id import is_alive
 from takeback.store.recorder import BATCHES_PER_READ
 from takeback.store.runs import StoredRun
 from takeback.supervision import steering
-from takeback.supervision.launch import is_lost
+from takeback.supervision.launch import SIGN_OF_LIFE_EVERY
 
 WATCH_FOR = 3600.0
 _SLOWEST_POLL = 0.1
@@ -33,6 +34,7 @@ Activity = Callable[[Json], Awaitable[Json]]
 
 
 def _drain(run: StoredRun, _: None) -> Json | None:
+    steering.adopt(run)
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}
@@ -116,11 +118,11 @@ def _watch(home: Home) -> Activity:
         # An error ends the wait too. Reading the log below then names it.
         with suppress(OSError, TakebackError):
             while (waited := time.monotonic() - started) < WATCH_FOR and not run.recorder.has_more(call.log_offset):
-                if time.monotonic() - checked > 1:
+                if time.monotonic() - checked > SIGN_OF_LIFE_EVERY:
                     checked = time.monotonic()
                     activity.heartbeat()
-                    if is_lost(run.recorder.head()):
-                        await in_thread(lambda: steering.record_if_lost(run))
+                    if not is_alive(run.recorder.head().supervisor):
+                        await in_thread(lambda: steering.adopt(run))
                 await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
         return await in_thread(lambda: _result(_stored_run(home, call), call, None))
 

@@ -46,7 +46,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
 
 
 def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
-    machine = episode.machine_of(run, work.back, actions, run.journal.checkpoint(work.checkpoint_id))
+    machine = episode.machine_of(run, work.back, actions, run.journal.by_id(work.checkpoint_id))
     machine = reduce(machine, Input(type="UNDO" if work.command == "undo" else "RESTORE", at=at))
     # The machine confirms an empty restore at once. The run first holds the agent, which may be acting.
     machine.events = machine.events[:1]
@@ -59,6 +59,8 @@ def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
         agent_news.held(run, answer)
+        if run.leftovers:
+            run.notice("What the command left running has been ended. What that wrote afterwards was not recorded.")
         run.leftovers = []
         _take_latecomers(run, work)
     elif current and current.status == "reverting":
@@ -162,7 +164,7 @@ def _confirm(run: RunState, work: Work, at: str) -> None:
 
 def _confirm_revert(run: RunState, work: Work, at: str) -> None:
     journal = run.journal
-    target = journal.checkpoint(work.checkpoint_id) or journal.base_checkpoint
+    target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
     machine = episode.machine_of(run, actions=[], checkpoint=target)
     settled = set(work.moved + work.failed)
     asked = [action.id for action in reversed(journal.actions) if action.id in settled]
@@ -177,7 +179,15 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
                 action.status, action.problem = "stuck", "It is irreversible."
     taken = sum(action.reverted_by == work.revert for action in journal.actions)
     if taken:
-        past = PastRevert(number=work.revert, left=taken, at=at, base_before=base_before, base_after=journal.base)
+        past = PastRevert(
+            number=work.revert,
+            left=taken,
+            at=at,
+            base_before=base_before,
+            base_after=journal.base,
+            next_position=journal.next_position,
+            checkpoints_set=journal.checkpoints_set,
+        )
         run.redoable = [*run.redoable, past][-REDO_DEPTH:]
 
 
@@ -188,8 +198,12 @@ def _confirm_redo(run: RunState, work: Work, at: str) -> None:
         run.restored = False
         if run.state == "restored":
             run.state = episode.resting_state(run)
-    latest = run.redoable[-1]
+    latest, journal = run.redoable[-1], run.journal
+    overrode_newer = work.request.force and journal.next_position > latest.next_position
+    is_new_work = overrode_newer or journal.checkpoints_set > latest.checkpoints_set
+    if is_new_work:
+        journal.make_newest(work.moved)
     if latest.left == 0:
         run.redoable.pop()
-        if run.journal.base == latest.base_after and run.journal.checkpoint(latest.base_before):
-            run.journal.base = latest.base_before
+        if not is_new_work and journal.base == latest.base_after and journal.by_id(latest.base_before):
+            journal.base = latest.base_before

@@ -19,7 +19,7 @@ def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
         return Refusal(code="in_progress", reason="A retry is already running.")
     if run.failure is None:
         return Refusal(code="no_failure", reason="Nothing has failed, so there is nothing to retry.")
-    if ask.request.force and not ask.request.reason:
+    if ask.request.force and not (ask.request.reason or "").strip():
         return Refusal(code="reason_required", reason="A forced retry needs a reason.")
     if not ask.request.force:
         override = "Force it, with a reason, or take over."

@@ -122,16 +122,18 @@ class Journal(Model):
             raise KeyError(id)
         return action
 
-    def checkpoint(self, name: str | None = None) -> Checkpoint | None:
-        """By id, else the newest with that label; with no name, the base."""
-        wanted = name or self.base
-        by_id = (c for c in self.checkpoints if c.id == wanted)
-        by_label = (c for c in reversed(self.checkpoints) if c.label == wanted)
-        return next(by_id, None) or next(by_label, None)
+    def by_id(self, id: str) -> Checkpoint | None:
+        return next((checkpoint for checkpoint in self.checkpoints if checkpoint.id == id), None)
+
+    def checkpoint(self, name: str | None) -> Checkpoint | None:
+        """The newest with that label, else by id: a person's own names come first. With no name, the base."""
+        if name is None:
+            return self.base_checkpoint
+        return next((c for c in reversed(self.checkpoints) if c.label == name != c.id), None) or self.by_id(name)
 
     @property
     def base_checkpoint(self) -> Checkpoint:
-        return self.checkpoint() or self.checkpoints[0]
+        return self.by_id(self.base) or self.checkpoints[0]
 
     @property
     def stuck_since_base(self) -> list[Action]:
@@ -154,6 +156,12 @@ class Journal(Model):
         index = next(i for i, other in enumerate(self.actions) if other is action)
         self.actions.insert(index if before else index + 1, part)
         return part
+
+    def make_newest(self, ids: list[str]) -> None:
+        for id in ids:
+            self.get(id).position = self.next_position
+            self.next_position += 1
+        self.actions.sort(key=lambda action: action.position)
 
     def absorb(self, archive: Archive) -> None:
         self.actions = sorted([*archive.actions, *self.actions], key=lambda action: action.position)

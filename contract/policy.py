@@ -188,6 +188,8 @@ def _decode(data: bytes) -> str:
 def _describe(error: Any) -> str:
     names = [part for part in error["loc"] if isinstance(part, str) and re.fullmatch(r"[^\[\]]+", part)]
     place = ".".join(names)
+    if error["type"] == "model_type":
+        return f"{place} must be a table, written [{place}]"
     if error["type"] != "extra_forbidden":
         return f"{place} = {str(error['input'])[:60]!r}: {error['msg'].removeprefix('Value error, ')}"
     known = list((_TABLES.get(names[-2], _File) if len(names) > 1 else _File).model_fields)

@@ -79,8 +79,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
     except ValidationError as error:
         first = error.errors()[0]
         return _malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
-    if "" in (request.action, request.kind, request.to):
-        return _malformed("action, kind and to must not be empty")
+    if "" in (request.action, request.kind, request.to) or payload.get("paths") == []:
+        return _malformed("action, paths, kind and to must not be empty")
     if request.raise_ and request.result is not None:
         return _malformed("give result or raise, not both")
     if command == "handle" and not request.id:

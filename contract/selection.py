@@ -47,8 +47,10 @@ def question(run: RunState, ask: Ask) -> Question | None:
 def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
     target = run.journal.checkpoint(request.to)
     if target is None:
-        known = some((f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
-        return Refusal(code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. There is {known}.")
+        known = some((c.id if c.id == c.label else f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
+        return Refusal(
+            code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. The newest are: {known}."
+        )
     chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
     if run.state == "restored" and not any(action.reversible for action in chosen):
         earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)

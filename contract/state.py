@@ -77,6 +77,9 @@ class PastRevert(Model):
     at: str
     base_before: str
     base_after: str
+    next_position: int
+    checkpoints_set: int
+    """How far the journal had come, which shows what has happened since."""
 
 
 class Refused(Refusal):

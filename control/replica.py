@@ -19,6 +19,7 @@ from takeback.store.home import Home
 from takeback.store.recorder import now
 from takeback.store.runs import StoredRun
 from takeback.store.trees import FOLDER, kind_of
+from takeback.supervision import steering
 
 
 class Replica:
@@ -36,6 +37,7 @@ class Replica:
 
     def catch_up(self) -> None:
         """Add what the run has not heard of yet: the rest of its log, and changes since the last cut."""
+        steering.adopt(self._stored)
         while batches := self._stored.recorder.read(self.state.log_offset):
             for batch in batches:
                 self.run.report(Batch.model_validate(batch), now())

@@ -11,7 +11,7 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.settings import Policy
 from takeback.contract.text import LABEL_LIMIT, clean, printable, secrets_in
-from takeback.effects import notices
+from takeback.effects import lending, notices
 from takeback.effects.workspace import Workspace
 from takeback.store.capture import Progress
 from takeback.store.home import Home
@@ -81,7 +81,7 @@ def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress) -> l
         run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         workspace.survey(log)
         if run.attached:
-            workspace.supersede_attached_runs(head)
+            lending.supersede(workspace, head)
             workspace.start_counting(log)
         for text in (*policy.notices, *notices.about_installation(workspace.path)):
             log.add("noticed", text=clean(text))

@@ -19,6 +19,8 @@ class Changeset:
     """The snapshots on either side, which tell what stood around the changes."""
     context: dict[str, Entry | None] = field(default_factory=dict)
     """Unchanged paths that are known better than the snapshots know them."""
+    doubtful: frozenset[str] = frozenset()
+    """Changes that may not be the action's own."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -29,7 +31,7 @@ class Changeset:
         stored = blobs.get_json(ref)
         changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
         context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
-        return cls(blobs, changes, stored["before"], stored["after"], context)
+        return cls(blobs, changes, stored["before"], stored["after"], context, frozenset(stored["doubtful"]))
 
     def save(self) -> str:
         return self._ref
@@ -41,6 +43,7 @@ class Changeset:
                 "before": self.before_ref,
                 "after": self.after_ref,
                 "changes": {path: list(map(entry_to_json, self.changes[path])) for path in sorted(self.changes)},
+                "doubtful": sorted(self.doubtful & self.changes.keys()),
                 "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
             }
         )

@@ -6,7 +6,7 @@ from takeback.contract.journal import Effect
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Findings, Moved, Part, Question
 from takeback.contract.text import some
-from takeback.effects import describe, selectors
+from takeback.effects import describe, lending, selectors
 from takeback.effects.changeset import Changeset
 from takeback.effects.reversal import Reversal, revert
 from takeback.effects.workspace import Workspace
@@ -45,7 +45,7 @@ def move(workspace: Workspace, order: Revert) -> Moved:
     known = read_json(result)
     if known and known["order"] == order.wire():
         return Moved.model_validate(known["moved"])
-    with workspace.writing(), Blobs(workspace.run.home) as blobs:
+    with lending.writing(workspace), Blobs(workspace.run.home) as blobs:
         if not attempt.exists():
             workspace.check_in_place(workspace.run.recorder.head())
         try:

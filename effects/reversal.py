@@ -6,6 +6,7 @@ from pathlib import Path
 
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
+from takeback.effects.doubt import left_alone
 from takeback.effects.git import plan_repositories, repositories
 from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
@@ -43,12 +44,16 @@ class Reversal:
 def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     sides = (entry for change in changeset.changes.values() for entry in change)
     disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
-    plan = Plan(changeset, disk, force)
-    paths = changeset.changes.keys() - plan_repositories(plan) - plan_unseen_folders(plan)
+    left = {} if force else left_alone(changeset)
+    plan = Plan(
+        changeset.only(changeset.changes.keys() - left.keys()) if left else changeset, disk, force, problems=left
+    )
+    paths = plan.changeset.changes.keys() - plan_repositories(plan) - plan_unseen_folders(plan)
     for path in sorted(paths - plan_databases(plan, paths)):
         plan.restore(path)
     spare_respelled(plan)
     settle_folders(plan)
+    plan.changeset = changeset
     return plan
 
 

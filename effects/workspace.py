@@ -1,27 +1,28 @@
 """A run's files: which changes are the run's, and which are the person's or another run's.
 
 The log's head holds a snapshot exactly while changes count as the run's. For a command that is while
-it runs. For an attached run it is always, except during a takeover and while another run writes.
+it runs. For an attached run it is always, except during a takeover, and apart from paths that it has lent.
 """
 
 import fcntl
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from contextlib import suppress
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
-from takeback.contract.text import LABEL_LIMIT, clean, printable
+from takeback.contract.text import LABEL_LIMIT, clean, printable, some
 from takeback.effects import describe, notices
 from takeback.effects.changeset import Changeset
+from takeback.effects.doubt import with_doubts
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
-from takeback.store.locks import is_within, overlap
+from takeback.store.locks import is_within
 from takeback.store.recorder import Head, Transaction, now
-from takeback.store.runs import StoredRun, open_attached_runs
+from takeback.store.runs import StoredRun
 from takeback.store.scope import Scope
 from takeback.store.trees import UNPROTECTED, Snapshot, kind_of
 
@@ -55,7 +56,7 @@ class Workspace:
             self.start_counting(log)
         log.begin_action(label, names.FILES_KIND)
 
-    def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True) -> None:
+    def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True, last_seen_ns: int = 0) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
         head = log.head
         if head.snapshot is None:
@@ -64,7 +65,9 @@ class Workspace:
             self.check_in_place(head)
         with Blobs(self.run.home) as blobs:
             found = self._capture(blobs, head)
-            changeset = Changeset.between(blobs, head.snapshot, found.snapshot)
+            changeset = self._own_changes(blobs, head, head.snapshot, found)
+            if last_seen_ns and time.time_ns() > last_seen_ns:
+                changeset = with_doubts(changeset, last_seen_ns)
             effect = self.effect_of(changeset) if changeset.changes else None
             blobs.commit()
         if effect and head.action is None:
@@ -73,6 +76,11 @@ class Workspace:
             log.end_action(outcome, effect)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
+        if changeset.doubtful:
+            late = some(sorted(describe.relative(path, self.path) for path in changeset.doubtful))
+            log.add(
+                "noticed", text=clean(f"Changed after the command was last seen, and reverted only by force: {late}.")
+            )
         known = {path for path, (before, _) in changeset.changes.items() if kind_of(before) == UNPROTECTED}
         newly = {
             path: why for path, why in found.unprotected.items() if path in changeset.changes and path not in known
@@ -103,6 +111,7 @@ class Workspace:
                     self.start_counting(log)
                 else:
                     self.cut(log)
+                log.head.lent = []  # With the lock in hand, nobody is still writing.
 
     def obstacle(self) -> TakebackError | None:
         """What stands in the way of writing here."""
@@ -142,7 +151,7 @@ class Workspace:
         head = self.run.recorder.head()
         if head.snapshot is None:
             return None
-        return Changeset.between(blobs, head.snapshot, self._capture(blobs, head).snapshot)
+        return self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
 
     def effect_of(self, changeset: Changeset) -> dict[str, str]:
         return {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
@@ -157,47 +166,11 @@ class Workspace:
     def note_identity(self, log: Transaction) -> None:
         log.head.workspace_identity = _identity(self.path)
 
-    def pause_attached_runs(self, head: Head) -> None:
-        """Call with the lock, before writing: what follows is not an edit of theirs."""
-        for other in self._attached_around(head):
-            with other.run.recorder.transaction() as log:
-                try:
-                    other.cut(log, keep_counting=False)
-                except TakebackError:
-                    log.head.snapshot = None
-                if other.run.key != self.run.key:
-                    text = f"Run {self.run.spec.run_id} has worked here too. Its changes are its own to undo."
-                    log.add("noticed", text=text)
-
-    def resume_attached_runs(self, head: Head) -> None:
-        for other in self._attached_around(head):
-            # One that cannot start now does so when it next catches up.
-            with suppress(OSError, TakebackError), other.run.recorder.transaction() as log:
-                if log.head.gate == "open" and log.head.snapshot is None:
-                    other.start_counting(log)
-
-    def supersede_attached_runs(self, head: Head) -> None:
-        """Only one attached run counts the edits to a path. Older ones keep what they have recorded."""
-        self.pause_attached_runs(head)
-        for other in self._attached_around(head):
-            with other.run.recorder.transaction() as log:
-                log.head.gate = "closed"
-            other.run.stop_attaching()
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the workspace for a revert."""
-        head = self.run.recorder.head()
-        with self.run.lock("revert").held(self.roots(head)):
-            self.pause_attached_runs(head)
-            try:
-                yield
-            finally:
-                self.resume_attached_runs(head)
-
-    def _attached_around(self, head: Head) -> list["Workspace"]:
-        others = [Workspace(run) for run in open_attached_runs(self.run.home)]
-        return [other for other in others if overlap(other.roots(other.run.recorder.head()), self.roots(head))]
+    def _own_changes(self, blobs: Blobs, head: Head, snapshot: str, found: Capture) -> Changeset:
+        changeset = Changeset.between(blobs, snapshot, found.snapshot)
+        if not head.lent:
+            return changeset
+        return changeset.only(path for path in changeset.changes if not any(is_within(path, r) for r in head.lent))
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
         return capture(blobs, self.scope, self.roots(head), progress=self._progress)

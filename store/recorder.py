@@ -35,6 +35,8 @@ class Head:
     snapshot: str | None = None
     """What the files were when the changes that are now the run's began."""
     tracked: list[str] = field(default_factory=list)
+    lent: list[str] = field(default_factory=list)
+    """Paths in which another run, or a revert, is writing."""
     workspace_identity: str | None = None
 
     launch: int = 0

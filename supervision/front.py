@@ -22,6 +22,8 @@ class Outcome:
     interrupted: bool = False
     error: TakebackError | None = None
     """Why the command's changes could not be recorded."""
+    output_lost: str | None = None
+    """Why some output could not be written where it was sent. The command itself cannot know."""
 
 
 def inherited_descriptors() -> list[int]:
@@ -76,7 +78,7 @@ class Front:
             handlers[signal.SIGWINCH] = lambda *_: terminal.copy_size()
             handlers[signal.SIGCONT] = lambda *_: terminal.grab()
             terminal.grab()
-        else:
+        if not os.isatty(0):
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         try:
@@ -96,13 +98,13 @@ class Front:
 
     def _relay(self, progress: Progress) -> bool:
         terminal = self._terminal
-        keyboard = [0] if terminal and terminal.reading and self._command else []
+        keyboard = [terminal.keyboard] if terminal and terminal.reading and self._command else []
         backlog = [terminal.master] if terminal and terminal.has_keys_waiting else []
         # The timeout notices a job that has been brought to the foreground.
         readable, writable, _ = select.select([self._link.fileno(), *keyboard], backlog, [], 1 if terminal else None)
         if terminal and writable:
             terminal.type()
-        if terminal and 0 in readable:
+        if terminal and terminal.keyboard in readable:
             self._read_keys(terminal)
         if self._link.fileno() not in readable:
             return True
@@ -114,13 +116,13 @@ class Front:
 
     def _read_keys(self, terminal: Terminal) -> None:
         try:
-            keys = os.read(0, 4096)
+            keys = os.read(terminal.keyboard, 4096)
         except OSError:
             keys = b""
         if not keys:
-            terminal.reading = False  # The terminal is closed, which cancels nothing.
+            terminal.restore()  # The terminal is closed, which cancels nothing.
         elif terminal.is_interrupt(keys, self._command):
-            self._interrupt(signal.SIGINT)
+            terminal.interrupt()
         else:
             terminal.type(keys)
 
@@ -133,6 +135,8 @@ class Front:
             self._outcome.exit_code, self._command = json.loads(body), None
             if self._terminal:
                 self._terminal.restore()
+            with suppress(OSError):
+                frames.send(self._link, frames.EXITED)
         elif kind == frames.RECORDED:
             self._outcome.error = TakebackError(*json.loads(body)) if body else None
             return False
@@ -147,7 +151,9 @@ class Front:
                 select.select([], [fd], [])
                 with suppress(BlockingIOError):
                     data = data[os.write(fd, data) :]
-        except OSError:
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError) and not (self._terminal and fd in self._terminal.streams):
+                self._outcome.output_lost = error.strerror
             self._unread.add(kind)
             with suppress(OSError):
                 frames.send(self._link, kind)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from takeback.effects import lending
 from takeback.effects.workspace import Workspace
 from takeback.store.capture import Progress, no_progress
 from takeback.store.durable import open_private
@@ -17,7 +18,8 @@ from takeback.store.process_id import identify, is_alive
 from takeback.store.recorder import Head, Transaction
 from takeback.store.runs import StoredRun
 
-RECORDED_LATE = "The command's last changes were recorded late. Edits made until then count as its own."
+SIGN_OF_LIFE_EVERY = 0.5
+_SIGN_OF_LIFE_LASTS_NS = 800_000_000
 
 
 @dataclass
@@ -111,14 +113,27 @@ def record_end(run: StoredRun, log: Transaction, ending: Ending, progress: Progr
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
     was_writing = head.action is not None
     workspace = Workspace(run, progress)
-    workspace.cut(log, outcome, keep_counting=False)
+    workspace.cut(log, outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
     log.add("exited", launch=head.launch, how=how, failure=failure, exitCode=ending.exit_code, leftovers=leftovers)
     head.phase = "ended"
     if was_writing:
-        workspace.resume_attached_runs(head)
+        lending.give_back(workspace, head)
     # The lock goes first, so that whoever learns of the end finds the workspace free.
     run.lock("launch").release()
     log.commit()
+
+
+def note_alive(run: StoredRun) -> None:
+    """If the end is recorded late, this tells the command's changes from those made after it had died."""
+    with suppress(OSError):
+        (run.folder / "alive").touch(0o600)
+
+
+def _last_seen_ns(run: StoredRun) -> int:
+    try:
+        return (run.folder / "alive").stat().st_mtime_ns + _SIGN_OF_LIFE_LASTS_NS
+    except FileNotFoundError:
+        return 0
 
 
 def is_lost(head: Head) -> bool:
@@ -134,8 +149,9 @@ def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
     workspace, head = Workspace(run), log.head
     workspace.check_in_place(head)
     hold_workspace(run, log)
-    workspace.pause_attached_runs(head)
+    lending.borrow(workspace, head)
     workspace.begin_action(log, label)
+    note_alive(run)
 
 
 def hold_workspace(run: StoredRun, log: Transaction) -> None:

@@ -5,10 +5,11 @@ import time
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
+from takeback.effects import lending
 from takeback.effects.workspace import Workspace
 from takeback.store.process_id import is_alive
 from takeback.store.runs import StoredRun
-from takeback.supervision.launch import RECORDED_LATE, Ending, Wiring, claim, is_lost, record_end, start_writing
+from takeback.supervision.launch import Ending, Wiring, claim, is_lost, note_alive, record_end, start_writing
 from takeback.supervision.process_tree import ProcessTree
 
 SUPERVISOR_PATIENCE = 10.0
@@ -19,12 +20,15 @@ def stop(run: StoredRun) -> None:
     if run.attached:
         return
     head = run.recorder.head()
+    was_alive = is_alive(head.process)
     # On a full disk this cannot be written. The command, which may be what fills it, is ended regardless.
     with suppress(OSError), run.recorder.transaction() as log:
         head = log.head
         head.stopping = head.stopping or head.phase == "claimed" or (head.phase == "running" and is_alive(head.process))
     # A frozen command is not woken to say goodbye: it would act on what a person has changed since.
     ProcessTree(run.key, head).end(signal.SIGKILL if head.gate == "held" else signal.SIGTERM)
+    if was_alive:
+        note_alive(run)
     if head.phase == "running":
         _let_supervisor_record(run)
     with run.recorder.transaction() as log:
@@ -41,6 +45,7 @@ def _let_supervisor_record(run: StoredRun) -> None:
 def freeze(run: StoredRun) -> bool:
     """From here to `release`, changes are the person's. Returns whether a live command is being held."""
     workspace = Workspace(run)
+    adopt(run)
     head = run.recorder.head()
     if head.phase == "running" and not is_alive(head.process):
         _let_supervisor_record(run)
@@ -62,7 +67,7 @@ def freeze(run: StoredRun) -> bool:
             tree.thaw()
             raise
         if head.phase == "running":
-            workspace.resume_attached_runs(head)
+            lending.give_back(workspace, head)
         run.lock("launch").release()
         return head.phase != "ended"
 
@@ -88,8 +93,13 @@ def launch_again(run: StoredRun, number: int) -> None:
         claim(run, number, Wiring())
 
 
-def record_if_lost(run: StoredRun) -> None:
-    """A launch whose supervisor and command are both gone will never report."""
+def adopt(run: StoredRun) -> None:
+    """Stand in for a supervisor that has died. Once its command is gone too, nobody else will report."""
+    head = run.recorder.head()
+    if head.phase == "ended" or is_alive(head.supervisor):
+        return
+    if is_alive(head.process):
+        return note_alive(run)
     with run.recorder.transaction() as log:
         if not is_lost(log.head):
             return
@@ -98,5 +108,4 @@ def record_if_lost(run: StoredRun) -> None:
         else:
             message = "The command's supervisor was lost, so how the command ended is unknown."
             ending = Ending("failed", None, message, leftovers=ProcessTree(run.key, log.head).names())
-            log.add("noticed", text=RECORDED_LATE)
         record_end(run, log, ending)

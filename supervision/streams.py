@@ -1,6 +1,7 @@
 """The command's output: spooled to disk always, and passed to the front for as long as there is one."""
 
 import os
+import select
 import selectors
 import socket
 import subprocess
@@ -75,6 +76,13 @@ class Streams:
         if self.front:
             with suppress(OSError):
                 frames.send(self.front, kind, body)
+
+    def wait_for_front(self, patience: float) -> None:
+        """Until it has passed all output on, because it may be writing that to a file in the workspace."""
+        while self.front and select.select([self.front], [], [], patience)[0]:
+            frame = frames.receive(self.front)
+            if frame is None or frame[0] == frames.EXITED:
+                return
 
     def drop_front(self) -> None:
         if self.front:

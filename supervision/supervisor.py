@@ -26,7 +26,15 @@ from takeback.store.process_id import identify, own_id
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
 from takeback.supervision import frames
-from takeback.supervision.launch import RECORDED_LATE, Ending, Wiring, hold_workspace, record_end, start_writing
+from takeback.supervision.launch import (
+    SIGN_OF_LIFE_EVERY,
+    Ending,
+    Wiring,
+    hold_workspace,
+    note_alive,
+    record_end,
+    start_writing,
+)
 from takeback.supervision.streams import Streams
 
 if TYPE_CHECKING:
@@ -35,6 +43,8 @@ if TYPE_CHECKING:
 _SET_CHILD_SUBREAPER = 36
 _RECORD_AGAIN_AFTER = 2.0
 _PROGRESS_EVERY = 0.1
+_PULSE = SIGN_OF_LIFE_EVERY / 2
+_FRONT_PATIENCE = 2.0
 
 
 class Supervisor:
@@ -54,6 +64,8 @@ class Supervisor:
         self._prepare()
         ending = self._start() or self._wait_for_exit()
         self._streams.tell(frames.EXITED, json.dumps(ending.exit_code).encode())
+        self._streams.wait_for_front(_FRONT_PATIENCE)
+        note_alive(self._run)
         self._record(ending)
         # What the command left running keeps a parent that can be found, and a place for its output.
         while self._command and self._has_children:
@@ -153,10 +165,14 @@ class Supervisor:
 
     def _wait_for_exit(self) -> Ending:
         self._reap()
+        noted = 0.0
         while self._status is None:
             if self._cancelled:
                 self._cancel(signal.SIGINT)
-            self._wait_for_news()
+            self._wait_for_news(_PULSE)
+            if time.monotonic() - noted > SIGN_OF_LIFE_EVERY - _PULSE / 2:
+                noted = time.monotonic()
+                note_alive(self._run)
         while self._canceller and self._canceller.is_alive():
             self._wait_for_news(0.05)
         self._streams.drain()
@@ -228,18 +244,14 @@ class Supervisor:
 
     def _record(self, ending: Ending) -> None:
         """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
-        late = False
         while self._run.folder.exists():
             try:
                 with self._run.recorder.transaction() as log:
                     if self._is_mine(log):
-                        if late:
-                            log.add("noticed", text=RECORDED_LATE)
                         record_end(self._run, log, ending, self._show_progress)
             except (OSError, TakebackError) as error:
                 self._streams.tell(frames.RECORDED, json.dumps([explain(error).code, explain(error).reason]).encode())
                 self._streams.drop_front()
-                late = True
                 time.sleep(_RECORD_AGAIN_AFTER)
             else:
                 self._streams.tell(frames.RECORDED)

@@ -1,5 +1,7 @@
 """Checkpoint, edit by any means, roll back."""
 
+from support.project import TAKEBACK
+from support.terminal import Terminal
 from support.trees import tree, write
 
 
@@ -69,3 +71,35 @@ def test_track_protects_paths_outside_from_a_command_or_ahead_of_one(project):
     project.takeback("rollback", "--yes")
     assert tree(outside, skip=["untracked"]) == before
     assert (outside / "untracked").read_text() == "x\n"
+
+
+def test_a_run_in_a_subfolder_borrows_only_that_folder(project):
+    write(project, {"file": "original", "sub/file": "original"})
+    attached = project.json("checkpoint")["runId"]
+    project.run("rm ../file; echo command > file", cwd=project / "sub")
+    project.takeback("rollback", "--yes", "--run", attached)
+    assert ((project / "file").read_text(), (project / "sub/file").read_text()) == ("original", "command\n")
+
+
+def test_what_a_forced_redo_replaced_comes_back_with_undo(project):
+    write(project, {"file": "original"})
+    project.takeback("checkpoint")
+    write(project, {"file": "second"})
+    project.takeback("rollback", "--yes")
+    write(project, {"file": "precious"})
+    for command, text in ((["redo", "--force"], "second"), (["undo"], "precious"), (["undo"], "original")):
+        project.takeback(*command)
+        assert (project / "file").read_text() == text
+
+
+def test_rollback_asks_again_when_its_preview_no_longer_holds(project):
+    project.takeback("checkpoint")
+    terminal = Terminal(project, TAKEBACK, "rollback")
+    terminal.expect("Go ahead?")
+    write(project, {"written-meanwhile": "x"})
+    terminal.screen = ""
+    terminal.type("y\r")
+    terminal.expect("written-meanwhile")
+    terminal.expect("Go ahead?")
+    terminal.type("\x03")
+    assert (terminal.wait(), (project / "written-meanwhile").exists()) == (130, True)

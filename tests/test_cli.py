@@ -63,7 +63,7 @@ def test_status_has_the_fixed_shape(project):
     assert [event["type"] for event in project.events()][::4] == ["execution.started", "execution.failed"]
     refused = project.takeback("hand-back", expect=1).stderr
     assert "not taken over" in refused
-    assert "Valid now: undo, rollback, retry" in refused
+    assert f"Valid now for run {status['runId']}: undo, rollback, retry" in refused
 
 
 def test_diff_reads_like_a_pull_request(project):

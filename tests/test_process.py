@@ -1,10 +1,12 @@
 """The command behaves as if it were run directly."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import termios
+import time
 
 import pytest
 
@@ -158,13 +160,66 @@ def test_a_takeover_freezes_the_command_and_what_changes_meanwhile_is_the_person
 
 
 def test_a_lost_supervisor_gives_an_unknown_outcome_and_the_changes_can_still_be_taken_back(project):
-    project.start(f"echo x > made; echo $PPID > ../supervisor; {WAIT_FOR_GO}", "--retry-safe")
+    project.start(f"echo x > made; echo $PPID > ../supervisor; echo $TAKEBACK_LAUNCH > ../key; {WAIT_FOR_GO}")
     command = int(project.wait_for("../pid"))
     kill(int(project.wait_for("../supervisor")))
     assert project.status()["agent"]["status"] == "running"
+    alive = project.home / "store/runs" / project.wait_for("../key") / "alive"
+    until(lambda: alive.stat().st_mtime > (project / "made").stat().st_ctime)
     project.beside("go").touch()
     until(lambda: not is_running(command))
     status = project.status_when(lambda status: status["failure"])
     assert status["actions"][0]["outcome"] == "unknown"
     project.takeback("rollback", "--yes")
     assert not (project / "made").exists()
+
+
+def test_work_done_after_a_reboot_is_not_taken_for_the_commands(lone_project):
+    project = lone_project
+    project.sh("git init -q . && git commit -q --allow-empty -m first")
+    project.start(f"echo x > commands; echo $PPID > ../supervisor; {WAIT_FOR_GO}")
+    pids = [int(project.wait_for(name)) for name in ("../supervisor", "../pid")]
+    (alive,) = project.home.glob("store/runs/*/alive")
+    until(lambda: alive.stat().st_mtime > (project / "commands").stat().st_ctime)
+    project.takeback("down")
+    for pid in pids:
+        kill(pid)
+    until(lambda: time.time() > alive.stat().st_mtime + 1)
+    commit = project.sh("echo x > persons && git add persons && git commit -qm mine && git rev-parse HEAD")
+
+    assert "may be yours" in project.takeback("rollback", "--dry-run", expect=3).stdout
+    project.takeback("rollback", "--yes", expect=3)
+    assert (sorted(os.listdir(project)), project.sh("git rev-parse HEAD")) == ([".git", "persons"], commit)
+    project.takeback("rollback", "--yes", "--force")
+    assert os.listdir(project) == [".git"]
+
+
+def test_output_that_cannot_be_written_is_a_failure(project):
+    assert project.sh("takeback run -- echo hi > /dev/full 2> ../errors || echo $?") == "125"
+    assert "No space left" in project.beside("errors").read_text()
+
+
+def test_output_sent_into_the_workspace_does_not_make_the_action_stuck(project):
+    project.sh("takeback run -- seq 100000 > log 2>&1 && takeback rollback --yes")
+    assert (project / "log").read_text() == ""
+
+
+def test_ctrl_c_stops_the_script_around_it_and_cancels_a_retry(project):
+    script = f"for i in 1 2; do takeback run --retry-safe -- sh -c 'echo x >> ../ran; {WAIT_FOR_GO}'; done"
+    terminal = Terminal(project, "bash", "-c", script)
+    project.wait_for("../pid")
+    terminal.type("\x03")
+    assert (terminal.wait(), project.beside("ran").read_text()) == (-signal.SIGINT, "x\n")
+    project.beside("pid").unlink()
+    terminal = Terminal(project, TAKEBACK, "retry")
+    command = int(project.wait_for("../pid"))
+    until(lambda: project.status()["agent"]["status"] == "running")
+    terminal.type("\x03")
+    assert (terminal.wait(), is_running(command)) == (130, False)
+
+
+def test_a_command_whose_input_is_a_pipe_can_still_ask_on_the_terminal(project):
+    terminal = Terminal(project, "sh", "-c", "echo piped | takeback run -- sh -c 'cat; read a </dev/tty; echo got-$a'")
+    terminal.expect("piped")
+    terminal.type("yes\r")
+    assert (terminal.wait(), "got-yes\r\n" in terminal.screen) == (0, True)

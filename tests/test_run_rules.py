@@ -52,6 +52,16 @@ def test_a_bare_rollback_goes_to_the_newest_checkpoint_and_no_further():
     assert driver.status["checkpoint"]["label"] == "half"
 
 
+def test_a_label_goes_before_an_id_and_a_redo_after_a_checkpoint_is_new_work():
+    driver = Driver().launched()
+    driver.act(), driver.report(Checkpointed(label="c2")), driver.act(), driver.report(Checkpointed(label="c3"))
+    driver.exit()
+    driver.ask("rollback", to="c2")
+    assert driver.statuses() == {"a1": "done", "a2": "reverted"}
+    driver.ask("checkpoint"), driver.ask("redo"), driver.ask("rollback")
+    assert driver.statuses() == {"a1": "done", "a2": "reverted"}
+
+
 def test_undo_passes_over_actions_that_changed_nothing():
     driver = Driver().launched()
     driver.act()
@@ -143,7 +153,7 @@ def test_retries_are_bounded_and_force_needs_a_reason_and_shows_in_the_event():
     assert driver.ask("retry") == "ok"
     driver.exit("safe")
     assert driver.ask("retry") == "retries_exhausted"
-    assert driver.ask("retry", force=True) == "reason_required"
+    assert driver.ask("retry", force=True, reason=" ") == "reason_required"
     assert driver.ask("retry", force=True, reason="once more", by="ada") == "ok"
     expected = {
         "phase": "requested",
@@ -284,7 +294,18 @@ def test_request_ids_and_versions():
 
 @pytest.mark.parametrize(
     "payload",
-    ["yes", 3, [], {"path": "a"}, {"paths": "a"}, {"force": "true"}, {"action": ""}, {"paths": [""]}, {"to": "start"}],
+    [
+        "yes",
+        3,
+        [],
+        {"path": "a"},
+        {"paths": "a"},
+        {"force": "true"},
+        {"action": ""},
+        {"paths": [""]},
+        {"paths": []},
+        {"to": "start"},
+    ],
 )
 def test_a_malformed_request_changes_nothing_and_shows_in_the_status(payload):
     driver = failed_run()

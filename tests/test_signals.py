@@ -101,10 +101,15 @@ async def test_temporals_own_cancel_stops_and_closes_and_reverts_nothing(project
     assert (is_running(pid), (project / "made").exists(), project.status()["closed"]) == (False, True, True)
 
 
-async def test_a_terminated_run_shows_as_closed(project, client):
-    await client.get_workflow_handle(project.start("true")).terminate()
+async def test_a_terminated_run_shows_as_closed_and_its_command_can_still_be_stopped(project, client):
+    handle = client.get_workflow_handle(project.start("echo $$ > ../pid; sleep 1000"))
+    pid = int(project.wait_for("../pid"))
+    project.status()
+    await handle.terminate()
     assert project.status()["can"] == []
     assert project.refusal("rollback", "--yes") == "closed"
+    project.takeback("cancel")
+    assert not is_running(pid)
 
 
 async def test_a_history_holds_no_contents_environment_or_secrets(project, client):

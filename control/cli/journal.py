@@ -106,29 +106,34 @@ def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
 
 
 def _append(session: "Session", run: "StoredRun", write: "Callable[[Workspace, Transaction], None]") -> None:
+    from takeback.effects import lending
     from takeback.effects.workspace import Workspace
     from takeback.supervision.launch import hold_workspace
 
     with session.screen.progress() as progress, run.recorder.transaction() as log:
         if log.head.gate == "closed":
             raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")
-        write(Workspace(run, progress), log)
-        if log.head.action:
+        workspace, tracked = Workspace(run, progress), log.head.tracked
+        write(workspace, log)
+        if log.head.action and log.head.tracked != tracked:
             hold_workspace(run, log)
+            lending.borrow(workspace, log.head)
         notices = [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
     for notice in notices:
         session.screen.warn(notice)
 
 
 async def _open_attached_run(session: "Session", or_failed: bool = False) -> str | None:
-    """This workspace's newest run, if it is one that goes on counting edits, or may yet be retried."""
+    """This workspace's newest run, if it goes on counting edits, is in a person's hands, or may yet be retried."""
     run = session.newest_run()
     if run is None or run.recorder.head().gate == "closed":
         return None
     with suppress(TakebackError):
         async with session.open_run(None) as (operator, run_id):
             status = await operator.status(run_id)
-        if not status["closed"] and (run.attached or (or_failed and "retry" in status["can"])):
+        if not status["closed"] and (
+            run.attached or status["state"] == "taken-over" or (or_failed and "retry" in status["can"])
+        ):
             return run_id
         if status["needsPerson"]:
             session.screen.warn(f"Run {run_id} still needs a person. From now on, reach it with --run {run_id}.")

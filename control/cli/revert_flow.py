@@ -66,6 +66,11 @@ class RevertFlow:
             return None
         for run in islice(self.session.runs_here(), 1, RUNS_CONSIDERED):
             status = {} if run.is_superseded else await _open_status(operator, run.spec.run_id)
+            if status.get("attached"):  # Its newest edits are in no action yet.
+                with suppress(TakebackError):
+                    async with self.session.replica(operator, run.spec.run_id) as replica:
+                        replica.catch_up()
+                    status["anythingInEffect"] = replica.state.journal.anything_in_effect
             if status.get("anythingInEffect"):
                 return status
         return None
@@ -75,19 +80,28 @@ class RevertFlow:
         paths = [printable(path) for path in self.session.absolute(self.paths)]
         selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
         fields = signed(self.reason, force=self.force, **selectors)
-        if self.dry_run or ask:
+        approved = None
+        while self.dry_run or ask:
             async with self.session.replica(operator, run_id) as replica:
                 preview = replica.preview(self.command, fields)
+            if preview == approved:
+                break
+            if approved:
+                screen.line(("Things have changed while you were reading.", "bold yellow"))
             self._show_preview(preview)
             if self.dry_run:
                 screen.result(preview)
                 screen.line(("This was a dry run: nothing was changed.", "dim"))
                 return STUCK if any(action["stuck"] for action in preview["actions"]) else 0
             if not screen.can_ask:
-                raise TakebackError("confirmation_required", "Nothing was changed. With no terminal, pass --yes.")
+                reason = "Nothing was changed. With no terminal, pass --yes."
+                raise TakebackError("confirmation_required", reason, (await operator.status(run_id))["can"])
             screen.confirm("Go ahead?")
-            if preview["checkpoint"]:
-                fields["to"] = preview["checkpoint"]["id"]  # Not one that was set while the person was reading.
+            approved = preview
+            if preview["stopsAgent"]:  # It never holds still, and the preview has said so.
+                if preview["checkpoint"]:
+                    fields.setdefault("to", preview["checkpoint"]["label"])
+                break
         reply = await operator.request(run_id, self.command, fields)
         if self.no_wait:
             screen.result({**reply, "runId": run_id})
@@ -100,7 +114,7 @@ class RevertFlow:
         target = f" to {checkpoint['label']}" if checkpoint else ""
         screen.line((f"{self.command.capitalize()} of run {preview['runId']}{target}", "bold"))
         if preview["stopsAgent"]:
-            screen.line(("The command and its children are stopped first.", "yellow"))
+            screen.line(("The command is stopped first. What it changes until then is taken back too.", "yellow"))
         for action in preview["actions"]:
             screen.line((f"  {action['id']}", "bold"), f" {action['label']}")
             shown = action["paths"] if self.dry_run else action["paths"][:PATHS_IN_A_PROMPT]
@@ -147,8 +161,10 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
 
     shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
     for action in shown if is_redo else reversed(shown):
-        screen.line(("Redone " if is_redo else "Reverted ", "green"), f"{action['id']}: {action['summary']}")
-    for note in notes:
+        screen.line(
+            ("Redone " if is_redo else "Reverted ", "green"), f"{action['id']}, which changed {action['summary']}"
+        )
+    for note in notes + ([] if is_redo else status["notices"]):
         screen.line((f"Note: {note}", "dim"))
     for problem in problems:
         screen.line(

@@ -1,11 +1,14 @@
 """`takeback run`."""
 
+import os
 import re
+import signal
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from takeback.control.cli.options import command, not_empty
+from takeback.contract.errors import TakebackError
+from takeback.control.cli.options import INTERRUPTED, command, not_empty
 
 if TYPE_CHECKING:
     from takeback.contract.settings import Policy
@@ -79,7 +82,15 @@ def run(
         return 0
     with screen.progress() as progress:
         outcome = front.attend(progress)
-    return _report(session, stored, outcome, notices)
+    status = _report(session, stored, outcome, notices)
+    if outcome.output_lost:
+        reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
+        raise TakebackError("output_lost", reason)
+    if status == INTERRUPTED and os.isatty(2) and os.getsid(0) != os.getpid():
+        # A shell stops its loop or script only if the command really died of Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return status
 
 
 async def _start(session: "Session", stored: "StoredRun", policy: "Policy") -> None:
@@ -91,7 +102,6 @@ async def _start(session: "Session", stored: "StoredRun", policy: "Policy") -> N
 def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: list[str]) -> int:
     import asyncio
 
-    from takeback.contract.errors import TakebackError
     from takeback.control.cli.views import show_end_of_launch
 
     screen, run_id = session.screen, stored.spec.run_id
@@ -112,14 +122,20 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: l
             raise
         screen.warn(f"The command's end is recorded, and run {run_id} will learn of it later. {error.reason}")
         return outcome.exit_code
-    for notice in status["notices"]:
-        if notice not in told:
-            screen.warn(notice)
     screen.result(status)
-    show_end_of_launch(screen, status, session.flag_for(run_id))
+    if not _errors_go_into(stored.spec.workspace):
+        for notice in status["notices"]:
+            if notice not in told:
+                screen.warn(notice)
+        show_end_of_launch(screen, status, session.flag_for(run_id))
     if outcome.exit_code is not None:
         return outcome.exit_code
-    return 130 if outcome.interrupted else OWN_FAILURE
+    return INTERRUPTED if outcome.interrupted else OWN_FAILURE
+
+
+def _errors_go_into(workspace: str) -> bool:
+    """Words added to a file there would count as a later edit, and make the action stuck."""
+    return os.path.realpath("/dev/fd/2").startswith(workspace + "/")
 
 
 async def wait_for_end(operator: "LocalOperator", run_id: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ class Screen:
         self.as_json = as_json
         self.aside = False
         """Standard output belongs to a command, so even results go to standard error."""
+        self.run_id: str | None = None
+        """The run that a refusal is about."""
         self._consoles: dict[bool, Console] = {}
 
     def line(self, *pieces: Piece) -> None:
@@ -52,7 +55,13 @@ class Screen:
             return
         self._write(True, [("error: ", "bold red"), error.reason, (f" [{error.code}]", "dim")])
         if error.can:
-            self._write(True, ["Valid now: ", (", ".join(error.can), "bold")])
+            self._write(
+                True,
+                [
+                    f"Valid now for run {self.run_id}: " if self.run_id else "Valid now: ",
+                    (", ".join(error.can), "bold"),
+                ],
+            )
 
     @property
     def can_ask(self) -> bool:
@@ -61,7 +70,13 @@ class Screen:
     def confirm(self, question: str) -> None:
         import click
 
-        if not click.confirm(printable(question), err=True):
+        # Under asyncio, Ctrl-C would only be noted, while the prompt went on waiting.
+        earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            agreed = click.confirm(printable(question), err=True)
+        finally:
+            signal.signal(signal.SIGINT, earlier)
+        if not agreed:
             raise TakebackError("declined", "Nothing was changed.")
 
     @contextmanager

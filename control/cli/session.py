@@ -82,7 +82,7 @@ class Session:
 
     @asynccontextmanager
     async def open_run(self, given: str | None) -> AsyncIterator[tuple["LocalOperator", str]]:
-        run_id = self.choose_run(given)
+        run_id = self.screen.run_id = self.choose_run(given)
         async with self.connect() as operator:
             if given is None and (meant := self.newest_run()) and meant.is_superseded:
                 reason = f"The id {run_id} of this workspace's newest run now belongs to a run in another folder."

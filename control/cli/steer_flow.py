@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.control.cli.options import FAILED, STUCK
+from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
 from takeback.control.cli.revert_flow import report_revert
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.spool import Spool
@@ -39,15 +39,22 @@ class SteerFlow:
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             waiting = asyncio.ensure_future(_settled(operator, run_id, reply))
+            interrupted = False
             while not waiting.done():
-                await asyncio.wait([waiting], timeout=0.05)
+                try:
+                    await asyncio.wait([waiting], timeout=0.05)
+                except asyncio.CancelledError:  # Ctrl-C cancels a retry, as it does a first run.
+                    if task := asyncio.current_task():
+                        task.uncancel()
+                    interrupted = True
+                    await operator.request(run_id, "cancel", signed("Interrupted at its terminal."))
                 if spool and not self.session.screen.as_json:
                     spool.print_more(last=waiting.done())
             outcome, status = waiting.result()
             ok = outcome["type"] == names.RETRIED
             self._result(reply, status, ok=ok)
             show_end_of_launch(self.session.screen, status, self.session.flag_for(run_id))
-            return 0 if ok else FAILED
+            return 0 if ok else INTERRUPTED if interrupted else FAILED
 
         return await self._send("retry", {"force": force}, report, note_end_of_output)
 
@@ -88,11 +95,13 @@ class SteerFlow:
         return await self._send("resume", {}, self._saying(lambda *_: "The command goes on, in the background."))
 
     async def cancel(self, rollback: bool) -> int:
-        kept = self._saying(lambda *_: "Cancelled. The command and its children are stopped, and its changes are kept.")
+        kept = self._saying(
+            lambda _, status: f"Cancelled {status['runId']}. Nothing runs now, and its changes are kept."
+        )
 
         async def rolled_back(operator: LocalOperator, run_id: str, reply: Json) -> int:
             _, status = await _settled(operator, run_id, reply)
-            self.session.screen.line("Cancelled. The command and its children are stopped.")
+            self.session.screen.line(f"Cancelled {run_id}.")
             if request := await _rollback_after(operator, run_id, reply):
                 return await report_revert(self.session, operator, run_id, {**reply, "eventId": request})
             refused = status["refusals"][-1]
@@ -100,10 +109,33 @@ class SteerFlow:
                 return await kept(operator, run_id, reply)
             raise TakebackError(refused["code"], f"The run is cancelled, but not rolled back. {refused['reason']}")
 
-        return await self._send("cancel", {"rollback": rollback}, rolled_back if rollback else kept)
+        try:
+            return await self._send("cancel", {"rollback": rollback}, rolled_back if rollback else kept)
+        except TakebackError as error:
+            if error.code == "closed" and await self._stop_orphan():
+                reason = "The run was terminated, so nothing can be rolled back. Its command is stopped now."
+                if rollback:
+                    raise TakebackError("closed", reason) from None
+                self.session.screen.result({"accepted": True, "code": "ok", "reason": reason, "eventId": None})
+                self.session.screen.line(reason)
+                return 0
+            raise
+
+    async def _stop_orphan(self) -> bool:
+        """A workflow that was terminated had no chance to stop its command."""
+        from takeback.supervision import launch, steering
+
+        async with self.session.open_run(self.run_id) as (operator, run_id):
+            run = await operator.stored_run(run_id)
+        if launch.is_over(run.recorder.head()):
+            return False
+        steering.stop(run)
+        return True
 
     async def close(self) -> int:
-        said = self._saying(lambda *_: "Closed. The work is kept, and can no longer be undone.")
+        said = self._saying(
+            lambda _, status: f"Closed {status['runId']}. The work is kept, and can no longer be undone."
+        )
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             await operator.wait_until_closed(run_id)

@@ -35,8 +35,9 @@ def styled_state(state: str) -> tuple[str, str]:
 
 
 def show_action(screen: Screen, action: Json) -> None:
-    outcome = "" if action["outcome"] == "ok" else f" ({action['outcome']})"
-    status = (f"{action['status']:<9}", _STYLES.get(action["status"], ""))
+    outcome = "" if action["outcome"] in ("ok", "running") else f" ({action['outcome']})"
+    word = "running" if (action["status"], action["outcome"]) == ("done", "running") else action["status"]
+    status = (f"{word:<9}", _STYLES.get(word, ""))
     screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome, "dim"))
     if action["summary"] or action["outcome"] != "running":
         screen.line(" " * 19, (action["summary"] or "no changes", "dim"))
@@ -113,6 +114,8 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
             screen.line("      ", (action["problem"], "red"))
     if not changes and status["actionCount"] == len(status["actions"]):
         screen.line("  No files changed.")
+    if status["state"] == "restored":
+        screen.line(f"  The run has been rolled back to {status['checkpoint']['label']}.")
     if leftovers := status["agent"]["leftovers"]:
         screen.warn(f"Still running: {', '.join(leftovers)}. A revert ends them; what they write now is not recorded.")
     show_next(screen, status, flag)

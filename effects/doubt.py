@@ -1,0 +1,36 @@
+"""Changes that were recorded late, after a crash or on a full disk, and so may be a person's."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from takeback.effects.changeset import Changeset
+from takeback.effects.git import repositories
+from takeback.effects.sqlite_files import database_of
+from takeback.store.trees import FOLDER
+
+DOUBTFUL = "it changed after the command was last seen alive, so the change may be yours"
+
+
+def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
+    """Bringing back what was deleted harms nobody, and a folder goes only when it is empty."""
+    late = set()
+    for path, (_, after) in changeset.changes.items():
+        with suppress(OSError):
+            if after and after.kind != FOLDER and os.lstat(path).st_ctime_ns > last_seen_ns:
+                late.add(path)
+    return replace(changeset, doubtful=frozenset(late))
+
+
+def left_alone(changeset: Changeset) -> dict[str, str]:
+    """The doubtful changes, with all that is only valid together with them."""
+    doubtful = changeset.doubtful & changeset.changes.keys()
+    if not doubtful:
+        return {}
+    databases = set(map(database_of, doubtful))
+    left = {path: DOUBTFUL if path in doubtful else "" for path in changeset.changes if database_of(path) in databases}
+    for git_dir, names in repositories(changeset).items():
+        paths = [f"{git_dir}/{name}" for name in names]
+        if not doubtful.isdisjoint(paths):
+            left |= {**dict.fromkeys(paths, ""), git_dir: DOUBTFUL}
+    return left

@@ -1,10 +1,12 @@
 """The second half of a snapshot: read what the scan found changed, and build the trees."""
 
+import gc
 import os
 import stat
 import time
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from takeback.store.blobs import Blobs, digest_of
@@ -35,6 +37,19 @@ class Capture:
     git_pointers: list[str] = field(default_factory=list)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A snapshot makes objects by the hundred thousand and no cycles, so collecting would only rescan them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def capture(
     blobs: Blobs, scope: Scope, roots: list[str], check_limits: bool = False, progress: Progress = no_progress
 ) -> Capture:
@@ -167,7 +182,8 @@ def _read_with_care(blobs: Blobs, folder: Folder, name: bytes, status: os.stat_r
 
 def _distrust_torn_databases(unread: list[Unread]) -> None:
     """A SQLite file and its log are a valid copy only if neither moved on while the other was read."""
-    scanned = {(folder.path, name): (folder, status) for folder, name, status in unread}
+    with_logs = {folder.path for folder, name, _ in unread if name.endswith(SQLITE_LOGS)}
+    scanned = {(folder.path, name): (folder, status) for folder, name, status in unread if folder.path in with_logs}
     for (path, name), (folder, _) in scanned.items():
         database = name.rpartition(b"-")[0]
         if not name.endswith(SQLITE_LOGS) or database not in folder.entries:

@@ -141,7 +141,7 @@ class Scan:
                 tree = decode_tree(self._blobs.get(earlier[4]))
                 stamps = dict(zip(earlier[1].split(b"/"), array("q", earlier[2]), strict=True))
         for name, status in zip(files, statuses, strict=True):
-            if stamps.get(name) == stamp(status):
+            if name in stamps and stamps[name] == stamp(status):
                 folder.entries[name], folder.stamps[name] = tree[name], stamps[name]
             else:
                 self._add_file(folder, name, status)

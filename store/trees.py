@@ -47,13 +47,15 @@ def encode_tree(tree: Tree) -> bytes:
 
 
 def decode_tree(data: bytes) -> Tree:
+    # `tuple.__new__` skips the named tuple's constructor, which is half of this loop's time.
+    unpack, header_size, make, end = _ENTRY_HEADER.unpack_from, _ENTRY_HEADER.size, tuple.__new__, len(data)
     tree, offset = {}, 0
-    while offset < len(data):
-        kind, mode, size, name_length, ref_length = _ENTRY_HEADER.unpack_from(data, offset)
-        name_start = offset + _ENTRY_HEADER.size
+    while offset < end:
+        kind, mode, size, name_length, ref_length = unpack(data, offset)
+        name_start = offset + header_size
         ref_start = name_start + name_length
         offset = ref_start + ref_length
-        tree[data[name_start:ref_start]] = Entry(chr(kind), mode, size, data[ref_start:offset])
+        tree[data[name_start:ref_start]] = make(Entry, (chr(kind), mode, size, data[ref_start:offset]))
     return tree
 
 
@@ -119,9 +121,6 @@ class Snapshot:
             if UNPROTECTED in (kind_of(old), kind_of(new)):
                 continue
             olds, news = self.children(old), later.children(new)
-            stack += [
-                (f"{path}/{os.fsdecode(name)}", olds.get(name), news.get(name))
-                for name in olds.keys() | news.keys()
-                if olds.get(name) != news.get(name)
-            ]
+            differing = {name for name, _ in olds.items() ^ news.items()}
+            stack += [(f"{path}/{os.fsdecode(name)}", olds.get(name), news.get(name)) for name in differing]
         return changes

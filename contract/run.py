@@ -126,9 +126,10 @@ class Run:
             return Step()
         if isinstance(report, Batch):
             run.batch, run.log_offset = report.number, report.end
-        for entry in report.entries if isinstance(report, Batch) else [report]:
+        entries = report.entries if isinstance(report, Batch) else [report]
+        for entry in entries:
             agent_news.take(run, entry, at)
-        return self._step(seen, at)
+        return self._step(seen, at) if entries else Step()
 
     def _answered(self, answer: Answer, at: str) -> Step:
         run, seen, work = self.state, len(self.state.events), self.state.work

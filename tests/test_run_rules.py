@@ -326,6 +326,9 @@ def test_batches_count_once_and_in_order_and_an_old_launch_says_nothing():
     third = Batch(number=3, end=30, entries=[Began(id="a3", label="x", kind="files")])
     for batch in (first, first, third):
         driver.report(batch)
+    version = driver.state.version
+    driver.report(Batch(number=2, end=10, entries=[]))
+    assert driver.state.version == version, "a batch with no news must not make a client's version stale"
     driver.report(Exited(launch=0, how="finished"))
     assert (list(driver.statuses()), driver.state.log_offset, driver.state.agent) == (["a1"], 10, "starting")
 

@@ -55,7 +55,7 @@ async def record(name, project):
     globals()[name](project)
     client = await Client.connect(project.json("up")["address"])
     history = await client.get_workflow_handle(project.status()["runId"]).fetch_history()
-    anonymous = re.sub(r"\d+@[\w.-]+", "worker", history.to_json())
+    anonymous = re.sub(r'(?<="identity": ")[^"]*', "someone", history.to_json())
     with open(Path(__file__).with_name(f"{name}.json.gz"), "xb") as file:
         file.write(gzip.compress(anonymous.encode(), mtime=0))
 

@@ -4,8 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.frameworks.langgraph import LangGraphNodes, LangGraphTools
+from takeback.interceptors.frameworks.openai_agents import McpServers, OpenAIAgents
+from takeback.interceptors.frameworks.pydantic_ai import PydanticAI, PydanticAITools
 
-FRAMEWORKS: tuple[Framework, ...] = ()
+# The first that reads a call has it, so a framework's tools come before the rest of it.
+FRAMEWORKS: tuple[Framework, ...] = (
+    PydanticAITools(),
+    PydanticAI(),
+    LangGraphTools(),
+    LangGraphNodes(),
+    McpServers(),
+    OpenAIAgents(),
+)
 PLAIN = Framework()
 
 

@@ -16,6 +16,11 @@ class ToolCall:
     """A model call, and the framework's own traffic, are read-only with no declaration."""
 
 
+def part(value: Any, name: str, default: Any = None) -> Any:
+    """A field of a framework's object, or of the JSON that the object became on its way through a history."""
+    return value.get(name, default) if isinstance(value, Mapping) else getattr(value, name, default)
+
+
 class Framework:
     """Deterministic, and without importing the framework: these methods run in every protected workflow."""
 
@@ -41,6 +46,10 @@ class Framework:
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         """The JSON of an activity's result, from the JSON that a person gave for the tool."""
+        return result
+
+    def fit(self, args: Sequence[Any], result: Any) -> Any:
+        """An earlier call's result, as the answer to this call."""
         return result
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:

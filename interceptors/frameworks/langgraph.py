@@ -1,0 +1,204 @@
+"""LangGraph, through temporalio-langgraph. An activity is a node or a task, and a node may carry many tool calls."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from inspect import getclosurevars
+from typing import Any
+
+from takeback.contract.declarations import step_of
+from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+
+# A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.
+_TOOL_NODE = ".tools"
+
+
+class LangGraphNodes(Framework):
+    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+        if not _is_node(args):
+            return None
+        positional = [_without_ids(value) for value in part(args[0], "args")]
+        named = {name: value for name, value in part(args[0], "kwargs").items() if name != "config"}
+        if named and not positional:
+            return ToolCall(activity, named)
+        return ToolCall(activity, [*positional, named] if named else positional)
+
+    def unwrap(self, result: Any) -> Any:
+        command = part(result, "langgraph_command")
+        return part(command, "update") if command else part(result, "result")
+
+    def did_its_work(self, result: Any) -> bool:
+        return part(result, "langgraph_interrupts") is None
+
+    def wrap(self, args: Sequence[Any], result: Any) -> Any:
+        return {"result": result}
+
+    def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
+        return False
+
+    def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
+        messages = _messages(state := _input(args))
+        if not messages:
+            return args
+        # Some providers take system messages only at the top, and nodes expect the newest message to be last.
+        top = next((i for i, message in enumerate(messages) if part(message, "type") != "system"), len(messages))
+        told = [*messages[:top], {"type": "system", "content": note}, *messages[top:]]
+        return _with_input(args, _with(state, messages=told))
+
+    def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
+        activities = part(plugin, "activities") if _is_plugin(plugin) else ()
+        return {getattr(each, "__temporal_activity_definition").name: _function_in(each) for each in activities}
+
+    def unseen_in(self, plugin: object) -> Iterable[str]:
+        activities = self.functions_of(plugin)
+        for interceptor in part(plugin, "interceptors") if _is_plugin(plugin) else ():
+            for graph_name, graph in getattr(interceptor, "_graphs", {}).items():
+                for name, node in graph.nodes.items():
+                    if f"{graph_name}.{name}" not in activities:
+                        declared = step_of(_function_in(node.runnable.afunc))
+                        if not (declared and declared.effect == "read_only"):
+                            yield f"{graph_name}.{name}"
+
+    def carries_tools(self, plugin: object) -> bool:
+        return _is_plugin(plugin)
+
+
+class LangGraphTools(Framework):
+    """A ToolNode that is sent tool calls, or a node named `tools` whose state ends with some."""
+
+    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+        calls = _tool_calls(args) if _is_tool_node(activity, args) else []
+        return ToolCall(calls[0]["name"], calls[0]["args"], "function") if calls else None
+
+    def split(self, activity: str, args: Sequence[Any]) -> list[Sequence[Any]] | None:
+        given, calls = _input(args), _tool_calls(args)
+        if len(calls) < 2:
+            return None
+        if _sent_calls(given):
+            return [_with_input(args, [call]) for call in calls]
+        *earlier, last = _messages(given)
+        return [_with_input(args, _with(given, messages=[*earlier, _with(last, tool_calls=[call])])) for call in calls]
+
+    def merge(self, results: list[Any]) -> Any:
+        if interrupted := [result for result in results if result.langgraph_interrupts is not None]:
+            return interrupted[0]
+        update: dict[str, Any] = {}
+        messages: list[Any] = []
+        command = None
+        for result in results:
+            for each, its_command in _updates(result):
+                update, command = {**update, **each}, its_command or command
+                # A node that returns its whole state would replace the model's message with the one made for the part.
+                messages += [message for message in _messages(each) if not part(message, "tool_calls")]
+        update["messages"] = messages
+        if command:
+            return _with(results[0], result=None, langgraph_command={**command, "update": update})
+        return _with(results[0], result=update)
+
+    def unwrap(self, result: Any) -> Any:
+        content = part(_answer(result), "content")
+        # A ToolMessage holds any other result as JSON.
+        with suppress(TypeError, ValueError):
+            if isinstance(value := json.loads(content), dict | list):
+                return value
+        return content
+
+    def did_its_work(self, result: Any) -> bool:
+        return part(result, "langgraph_interrupts") is None and part(_answer(result), "status") != "error"
+
+    def wrap(self, args: Sequence[Any], result: Any) -> Any:
+        call, content = _tool_calls(args)[0], result if isinstance(result, str) else json.dumps(result)
+        message = {"type": "tool", "name": call["name"], "tool_call_id": call["id"], "content": content}
+        return {"result": {"messages": [message]}}
+
+    def fit(self, args: Sequence[Any], result: Any) -> Any:
+        # The model has asked again under a new id, and its provider refuses an answer to the old one.
+        if answer := _answer(result):
+            answer["tool_call_id"] = _tool_calls(args)[0]["id"]
+        return result
+
+    def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
+        return True
+
+
+def _is_plugin(plugin: object) -> bool:
+    return any(kind.__module__.startswith("temporalio.langgraph") for kind in type(plugin).__mro__)
+
+
+def _function_in(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """The integration keeps the user's function only in a closure."""
+    function: Callable[..., Any] = getclosurevars(wrapper).nonlocals.get("func", wrapper)
+    return function
+
+
+def _is_node(args: Sequence[Any]) -> bool:
+    return len(args) == 1 and part(args[0], "langgraph_config") is not None
+
+
+def _is_tool_node(activity: str, args: Sequence[Any]) -> bool:
+    if not (_is_node(args) and (activity.endswith(_TOOL_NODE) or _sent_calls(_input(args)))):
+        return False
+    # Each part would get the answer to an interrupt, so one approval would pass for all. The node then stays whole.
+    pad = part(args[0], "langgraph_config").get("configurable", {}).get("__pregel_scratchpad", {})
+    return len(_tool_calls(args)) < 2 or (not pad.get("resume") and pad.get("null_resume") is None)
+
+
+def _input(args: Sequence[Any]) -> Any:
+    return next(iter(part(args[0], "args")), None)
+
+
+def _with_input(args: Sequence[Any], value: Any) -> Sequence[Any]:
+    return [_with(args[0], args=(value, *part(args[0], "args")[1:]))]
+
+
+def _with(value: Any, **fields: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {**value, **fields}
+    changed = copy(value)
+    vars(changed).update(fields)
+    return changed
+
+
+def _messages(state: Any) -> list[Any]:
+    messages = part(state, "messages")
+    return list(messages) if isinstance(messages, list | tuple) else [messages] if part(messages, "type") else []
+
+
+def _sent_calls(given: Any) -> list[Any]:
+    if part(given, "__type") == "tool_call_with_context":
+        return [given["tool_call"]]
+    return given if isinstance(given, list) and all(part(call, "type") == "tool_call" for call in given) else []
+
+
+def _tool_calls(args: Sequence[Any]) -> list[Any]:
+    messages = _messages(given := _input(args))
+    return _sent_calls(given) or (messages and part(messages[-1], "tool_calls")) or []
+
+
+def _updates(result: Any) -> Iterable[tuple[Mapping[str, Any], Any]]:
+    """Each change of state in a node's result, with its Command. A ToolNode gives a list if a tool returned one."""
+    value = part(result, "langgraph_command") or part(result, "result")
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, Mapping):
+            yield (each["update"] or {}, each) if {"update", "goto"} <= each.keys() else (each, None)
+
+
+def _answer(result: Any) -> Any:
+    messages = [message for update, _ in _updates(result) for message in _messages(update)]
+    return next((message for message in reversed(messages) if part(message, "tool_call_id")), None)
+
+
+def _without_ids(state: Any) -> Any:
+    """Messages get new ids, and new token counts, each time that they are made."""
+    if not (messages := _messages(state)):
+        return state
+    fields = state if isinstance(state, Mapping) else vars(state)
+    return {**fields, "messages": [_gist(message) for message in messages]}
+
+
+def _gist(message: Any) -> Any:
+    if part(message, "type") is None:
+        return message
+    calls = [{"name": call["name"], "args": call["args"]} for call in part(message, "tool_calls") or ()]
+    return {"type": part(message, "type"), "content": part(message, "content"), "tool_calls": calls}

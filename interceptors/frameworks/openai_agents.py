@@ -1,0 +1,79 @@
+"""The OpenAI Agents SDK, through temporalio-openai-agents. A tool from `activity_as_tool` is a plain activity."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+
+_MODEL_CALLS = ("invoke_model_activity", "invoke_model_activity_streaming")
+_HARMLESS_TOOLS = ("FileSearchTool", "WebSearchTool", "ToolSearchTool", "ImageGenerationTool")
+# temporalio-mcp's names, and those of the older providers.
+_MCP = re.compile(
+    r"(?:temporalio\.mcp\..+\.|.+-state(?:less|ful)-)(call-tool|list-|get-prompt|read-res|server-session)"
+)
+
+
+class OpenAIAgents(Framework):
+    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+        if activity in _MODEL_CALLS:
+            return ToolCall(activity, {}, role="model")
+        if args and type(args[0]).__module__ in ("agents.run_context", "agents.tool_context"):
+            # The wrapper around the user's context holds a call id and token counts, which no second pass repeats.
+            return ToolCall(activity, [args[0].context, *args[1:]])
+        return None
+
+    def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
+        if not (isinstance(args[0], dict) and "model_settings" in args[0]):
+            return args
+        instructions = "\n\n".join(filter(None, [args[0].get("system_instructions"), note]))
+        return [{**args[0], "system_instructions": instructions}, *args[1:]]
+
+    def tools_offered(self, args: Sequence[Any], activities: Collection[str]) -> dict[str, bool]:
+        offered = {}
+        for tool in part(args[0], "tools") or ():
+            kind, config = type(tool).__name__, part(tool, "tool_config")
+            if kind not in _HARMLESS_TOOLS:
+                name = part(tool, "name") or part(config, "name") or part(config, "server_label") or kind
+                offered[name] = kind == "FunctionToolInput" and name in activities
+        return offered
+
+
+class McpServers(Framework):
+    """One activity carries every tool of a server."""
+
+    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+        if not (match := _MCP.match(activity)):
+            return None
+        request = args[0] if args else None
+        name = part(request, "tool_name") or part(request, "name")
+        if match[1] == "call-tool":
+            return ToolCall(name, part(request, "arguments") or {}, "function") if name else None
+        return ToolCall(activity, {key: part(request, key) for key in ("name", "arguments", "uri")}, role="plumbing")
+
+    def unwrap(self, result: Any) -> Any:
+        structured = part(result, "structured_content", part(result, "structuredContent"))
+        if structured is not None:
+            # A server wraps what is not an object.
+            is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
+            return structured["result"] if is_wrapped else structured
+        texts = [part(block, "text") for block in part(result, "content") or ()]
+        if len(texts) != 1 or texts[0] is None:
+            return result
+        with suppress(ValueError):
+            if isinstance(value := json.loads(texts[0]), dict | list):
+                return value
+        return texts[0]
+
+    def did_its_work(self, result: Any) -> bool:
+        return not (part(result, "is_error") or part(result, "isError"))
+
+    def wrap(self, args: Sequence[Any], result: Any) -> Any:
+        text = result if isinstance(result, str) else json.dumps(result)
+        structured = result if isinstance(result, dict) else {"result": result}
+        return {"content": [{"type": "text", "text": text}], "structuredContent": structured}
+
+    def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
+        return "call-tool" in activity

@@ -76,4 +76,4 @@ class McpServers(Framework):
         return {"content": [{"type": "text", "text": text}], "structuredContent": structured}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
-        return "call-tool" in activity
+        return bool(_MCP.match(activity)) and "call-tool" in activity

@@ -39,7 +39,7 @@ class PydanticAITools(Framework):
         return {"kind": "tool_return", "result": result}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
-        return True
+        return activity.startswith("agent__") and activity.endswith(_TOOL_CALLS)
 
     def carries_tools(self, plugin: object) -> bool:
         return any(kind.__module__ == "pydantic_ai.durable_exec.temporal" for kind in type(plugin).__mro__)

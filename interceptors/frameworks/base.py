@@ -10,8 +10,8 @@ class ToolCall:
     name: str
     args: Mapping[str, Any] | Sequence[Any]
     """What the tool was asked, by name or in the order of its parameters. Nothing that differs from run to run."""
-    declared_on: Literal["activity", "function", "workflow"] = "activity"
-    """Where to look for the declaration of that name."""
+    declared_on: Literal["activity", "function", "workflow", "name"] = "activity"
+    """Where to look for the declaration of that name. With `name`, only in the plugin's `tools=`."""
     role: Literal["tool", "model", "plumbing"] = "tool"
     """A model call, and the framework's own traffic, are read-only with no declaration."""
 
@@ -63,6 +63,10 @@ class Framework:
     def tools_offered(self, args: Sequence[Any], activities: Collection[str]) -> dict[str, bool]:
         """The tools in a model call, and for each whether its calls are activities, which the journal sees."""
         return {}
+
+    def tools_listed(self, result: Any) -> Iterable[str]:
+        """From a result of the framework's own traffic: a server's tools, whose calls will be activities."""
+        return ()
 
     def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
         """As a worker starts: the users' functions behind the activities that a Temporal plugin made, by name."""

@@ -119,7 +119,7 @@ class LangGraphTools(Framework):
         return result
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
-        return activity.endswith(_TOOL_NODE)
+        return True
 
 
 def _is_plugin(plugin: object) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -50,7 +50,7 @@ class McpServers(Framework):
         request = args[0] if args else None
         name = part(request, "tool_name") or part(request, "name")
         if match[1] == "call-tool":
-            return ToolCall(name, part(request, "arguments") or {}, "function") if name else None
+            return ToolCall(name, part(request, "arguments") or {}, "name") if name else None
         return ToolCall(activity, {key: part(request, key) for key in ("name", "arguments", "uri")}, role="plumbing")
 
     def unwrap(self, result: Any) -> Any:
@@ -76,4 +76,7 @@ class McpServers(Framework):
         return {"content": [{"type": "text", "text": text}], "structuredContent": structured}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
-        return bool(_MCP.match(activity)) and "call-tool" in activity
+        return "call-tool" in activity
+
+    def tools_listed(self, result: Any) -> Iterable[str]:
+        return [part(tool, "name") for tool in (result if isinstance(result, list) else part(result, "tools") or ())]

@@ -24,7 +24,8 @@ class PydanticAITools(Framework):
             return None
         # A `prepare` function may have renamed the tool for the model.
         name = part(args[0], "original_name") or part(args[0], "name")
-        return ToolCall(name, part(args[0], "tool_args"), "function") if name else None
+        is_remote = "__mcp_server__" in activity
+        return ToolCall(name, part(args[0], "tool_args"), "name" if is_remote else "function") if name else None
 
     def unwrap(self, result: Any) -> Any:
         kind, value = part(result, "kind"), part(result, "result")
@@ -39,7 +40,7 @@ class PydanticAITools(Framework):
         return {"kind": "tool_return", "result": result}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
-        return activity.startswith("agent__") and activity.endswith(_TOOL_CALLS)
+        return True
 
     def carries_tools(self, plugin: object) -> bool:
         return any(kind.__module__ == "pydantic_ai.durable_exec.temporal" for kind in type(plugin).__mro__)

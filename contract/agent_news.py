@@ -89,6 +89,7 @@ def _began(run: RunState, entry: Began, at: str) -> None:
             label=entry.label,
             kind=entry.kind,
             reversible=entry.reversible,
+            empty=entry.empty,
             position=journal.next_position,
             started_at=entry.at or at,
         )
@@ -127,9 +128,10 @@ def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
     id = f"c{journal.checkpoints_set}"
     label = entry.label or id
     journal.checkpoints.append(Checkpoint(id=id, label=label, position=journal.next_position, at=entry.at or at))
-    journal.base = id
+    if not entry.automatic:
+        journal.base = id
     signature = Request(by=entry.by, reason=entry.reason).signature()
-    actor: Actor = "system" if entry.request else "human"
+    actor: Actor = "system" if entry.request or entry.automatic else "human"
     payload = {"phase": "confirmed", "checkpointId": id, "checkpointLabel": label, **signature}
     run.progress(at, actor, "checkpoint", payload, entry.request)
 

@@ -74,6 +74,8 @@ def _close(run: RunState, work: Work, at: str) -> None:
 
 def window_ends(run: RunState) -> datetime | None:
     """When the right to undo ends, unless something holds the window open."""
-    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person or run.failure:
+    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person:
+        return None
+    if run.failure and not run.over:
         return None
     return datetime.fromisoformat(run.events[-1].at) + timedelta(seconds=run.setup.recovery.undo_window)

@@ -36,8 +36,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     work.revert = run.reverts
     work.back = episode.resting_state(run)
     work.queue = [action.id for action in reversed(chosen) if action.reversible]
-    target = run.journal.checkpoint(ask.request.to) or run.journal.base_checkpoint
-    work.checkpoint_id = target.id
+    work.checkpoint_id = selection.target_of(run, ask).id
     _request(run, work, [action for action in chosen if action.reversible], at)
     if not work.queue and not run.agent_live:
         _confirm(run, work, at)
@@ -84,7 +83,7 @@ def _reason(answer: Answer) -> str:
 def _take_latecomers(run: RunState, work: Work) -> None:
     """Actions that the agent began between the request and the hold are part of what is taken back."""
     request = work.request
-    if work.command == "redo" or request.action is not None or run.setup.attached:
+    if work.command == "redo" or request.action is not None or run.setup.attached or work.scope:
         return
     late = [a for a in run.journal.actions if a.position >= work.horizon and request.kind in (None, a.kind)]
     work.queue[:0] = [action.id for action in reversed(late) if action.reversible]
@@ -124,6 +123,8 @@ def _record(run: RunState, work: Work, action: Action, moved: Moved, at: str, an
         piece.receipt = part.receipt or piece.receipt
         if fate == "taken":
             _mark_moved(run, work, piece)
+            if part.for_good:
+                piece.reverted_by = None
         elif fate == "failed":
             _mark_failed(work, piece, moved.problem)
     payload = {
@@ -173,9 +174,12 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
 
     base_before = journal.base
     if work.command == "rollback":
-        journal.base = target.id
+        only = work.only
+        if only is None:
+            journal.base = target.id
         for action in journal.actions:
-            if action.position >= target.position and action.in_effect and not action.reversible:
+            meant = action.position >= target.position if only is None else action.id in only
+            if meant and action.in_effect and not action.reversible:
                 action.status, action.problem = "stuck", "It is irreversible."
     taken = sum(action.reverted_by == work.revert for action in journal.actions)
     if taken:

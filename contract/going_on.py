@@ -10,9 +10,12 @@ from takeback.contract.text import some
 
 _TAKEN_OVER = Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
 _NOT_TAKEN_OVER = Refusal(code="not_taken_over", reason="The run is not taken over. Take it over first.")
+_OVER = Refusal(code="workflow_ended", reason="The workflow has ended, so it cannot go on. Start a new one.")
 
 
 def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.over:
+        return _OVER
     if run.state == "taken-over":
         return _TAKEN_OVER
     if run.state == "retrying":
@@ -132,6 +135,8 @@ def end_hand_back(run: RunState, work: Work, answer: Answer, at: str) -> None:
 
 
 def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    if run.over:
+        return _OVER
     if run.state == "taken-over":
         return _TAKEN_OVER
     if run.failure:

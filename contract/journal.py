@@ -111,6 +111,8 @@ class Journal(Model):
     next_position: int = 0
     checkpoints_set: int = 0
     parts: int = 0
+    shed: int = 0
+    """How many old actions a workflow's journal no longer holds."""
     segments: list[Segment] = Field(default_factory=list)
 
     def find(self, id: str | None) -> Action | None:
@@ -143,7 +145,7 @@ class Journal(Model):
 
     @property
     def action_count(self) -> int:
-        return len(self.actions) + sum(segment.actions for segment in self.segments)
+        return len(self.actions) + self.shed + sum(segment.actions for segment in self.segments)
 
     @property
     def anything_in_effect(self) -> bool:

@@ -23,6 +23,13 @@ class Model(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
+def build_all(base: type[Model] = Model) -> None:
+    """As a worker starts, and not in the middle of its first workflow task."""
+    for model in base.__subclasses__():
+        model.model_rebuild()
+        build_all(model)
+
+
 def _absent(value: object) -> bool:
     return value is None
 

@@ -19,17 +19,38 @@ Command = Literal[
 COMMANDS: Final[tuple[Command, ...]] = get_args(Command)
 
 RUN_WORKFLOW: Final = "takeback.run"
+KEEPER_WORKFLOW: Final = "takeback.keeper"
+SHELF_WORKFLOW: Final = "takeback.shelf"
+KEEPER_PREFIX: Final = "takeback/"
+PROTECTED_PATCH: Final = "takeback-1"
+PLUGIN_RUNS: Final = f"WorkflowType = '{KEEPER_WORKFLOW}' OR TemporalChangeVersion = '{PROTECTED_PATCH}'"
+"""A visibility query. Temporal lists a workflow's patches by itself."""
 
 STATUS_QUERY: Final = "recovery.status"
 EVENTS_QUERY: Final = "recovery.events"
 STATE_QUERY: Final = "takeback.state"
+PARCEL_QUERY: Final = "takeback.parcel"
 LOG_GREW_SIGNAL: Final = "takeback.log_grew"
+SAVED_SIGNAL: Final = "takeback.saved"
+LANDED_SIGNAL: Final = "takeback.landed"
+PARENT_HOLDS_SIGNAL: Final = "takeback.parent_holds"
+STEP_ASIDE_SIGNAL: Final = "takeback.step_aside"
+
+STEP_HEADER: Final = "takeback-step"
+PARENT_HEADER: Final = "takeback-parent"
+CARRIED_HEADER: Final = "takeback-carried"
+
+MOVING: Final = "moving"
+"""The code of a refusal, and a word in a query's error, while a run crosses to its next history. Ask again."""
 
 STATE_ATTRIBUTE: Final = "TakebackState"
 NEEDS_PERSON_ATTRIBUTE: Final = "TakebackNeedsPerson"
 AGENT_MEMO: Final = "TakebackAgent"
 LABEL_MEMO: Final = "TakebackLabel"
 WORKSPACE_MEMO: Final = "TakebackWorkspace"
+KEEPER_MEMO: Final = "TakebackKeeper"
+RUN_MEMO: Final = "TakebackRun"
+ORIGIN_MEMO: Final = "TakebackOrigin"
 
 WATCH_ACTIVITY: Final = "takeback.watch"
 READ_ACTIVITY: Final = "takeback.read"
@@ -44,8 +65,14 @@ REVERT_ACTIVITY: Final = "takeback.revert"
 SEAL_ACTIVITY: Final = "takeback.seal"
 UNSEAL_ACTIVITY: Final = "takeback.unseal"
 CLOSE_ACTIVITY: Final = "takeback.close"
+BEGIN_ACTIVITY: Final = "takeback.begin"
+PACK_ACTIVITY: Final = "takeback.pack"
+FETCH_ACTIVITY: Final = "takeback.fetch"
+CHILD_ACTIVITY: Final = "takeback.ask_child"
+NOTIFY_ACTIVITY: Final = "takeback.notify"
 
 EVENT_SINK: Final = "takeback.events"
+HINTS_SOURCE: Final = "takeback.hints"
 SPAN_FIELDS: Final = frozenset({"state", "since"})
 """Kept with an event for its span, and no part of the event itself."""
 
@@ -71,6 +98,11 @@ SERVICE_VARIABLE: Final = "TAKEBACK_SERVICE"
 def handler(command: Command) -> str:
     """The name of a command's signal, and of its update."""
     return f"recovery.{command}"
+
+
+def keeper_id(run_id: str, aside: str | None = None) -> str:
+    """The workflow that carries a run once its own has ended. One whose run id is used again moves `aside`."""
+    return f"{KEEPER_PREFIX}{run_id}" + (f"/{aside[:12]}" if aside else "")
 
 
 def spelling(command: Command) -> str:

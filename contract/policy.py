@@ -43,7 +43,7 @@ def _quantity(value: object, units: dict[str, Any], example: str) -> float:
     return float(sum(float(number) * units[unit] for number, unit in parts))
 
 
-def _duration(value: object) -> float:
+def duration(value: object) -> float:
     seconds = _quantity(value, _SECONDS, '"30s", "15m", "12h" or "7d"')
     if not 0 < seconds <= LONGEST_DURATION:
         raise ValueError("it must be more than zero, and at most 100 years")
@@ -66,7 +66,7 @@ def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(_duration)]
+Duration = Annotated[float, BeforeValidator(duration)]
 Size = Annotated[int, BeforeValidator(lambda value: int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')))]
 Count = Annotated[int, Field(ge=0, le=10**9, strict=True), BeforeValidator(_number)]
 Word = BeforeValidator(_word)

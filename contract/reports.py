@@ -17,6 +17,8 @@ class Began(Model):
     label: Label
     kind: str
     reversible: bool = True
+    empty: bool = False
+    """It only reads."""
     at: str | None = None
 
 
@@ -36,6 +38,8 @@ class Checkpointed(Model):
     reason: Message | None = None
     request: str | None = None
     """The id of the event that asked for it."""
+    automatic: bool = False
+    """It can be named, but a bare rollback does not stop at it."""
     at: str | None = None
 
 
@@ -78,6 +82,64 @@ class Noticed(Model):
 Entry = Began | Ended | Checkpointed | Launched | Exited | Failed | Succeeded | Noticed
 
 
+class AgentIs(Model):
+    status: AgentStatus
+
+
+class Restarted(Model):
+    """A failed action runs again, or a person finishes it."""
+
+    id: str
+    empty: bool
+
+
+class Superseded(Model):
+    """On its way back to the step that is being retried, the code met this failure."""
+
+    failure: RunFailure
+
+
+class Withdrawn(Model):
+    """Nothing waits for a decision on this failed step any more."""
+
+    step: str
+    reason: Message
+
+
+class Reused(Model):
+    """The code started again and asked for an action that still stands, so it was not done again."""
+
+    id: str
+
+
+class Released(Model):
+    """The code ran an action's compensation itself."""
+
+    id: str
+    problem: Message | None = None
+
+
+class Landed(Model):
+    """An attempt at an action ended after the action's compensation."""
+
+    id: str
+
+
+class Interrupted(Model):
+    """Temporal's own cancel reached the workflow."""
+
+
+class Over(Model):
+    """The workflow's code has ended, and nothing can make it go on."""
+
+    failure: Message | None = None
+    compensate: bool = False
+
+
+WorkflowEntry = AgentIs | Restarted | Superseded | Withdrawn | Reused | Released | Landed | Interrupted | Over
+"""What only happens where the agent is a workflow's own code."""
+
+
 class Batch(Model):
     """One append to a run's log. A batch that arrives twice, or out of turn, is dropped."""
 
@@ -97,6 +159,8 @@ class Held(Model):
 class Part(Model):
     effect: Effect | None = None
     receipt: str | None = None
+    for_good: bool = False
+    """No redo can return it."""
 
 
 class Moved(Model):
@@ -125,7 +189,7 @@ class Unsealed(Model):
 
 
 Answer = Held | Moved | Done | Broke
-Report = Entry | Batch | Answer | Unsealed
+Report = Entry | WorkflowEntry | Batch | Answer | Unsealed
 
 
 class Question(Model):
@@ -140,6 +204,8 @@ class Question(Model):
 class Findings(Model):
     blocker: Refusal | None = None
     """Why nothing may write now."""
+    objection: Refusal | None = None
+    """What the host finds wrong with a request that is otherwise valid."""
     empty: list[str] = Field(default_factory=list)
     """Running actions that have changed nothing so far."""
     matching: list[str] | None = None

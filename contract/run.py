@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from takeback.contract import agent_news, ending, going_back, going_on, names, requests
+from takeback.contract import agent_news, ending, going_back, going_on, names, requests, workflow_news
 from takeback.contract.journal import Checkpoint, Journal
 from takeback.contract.models import Refusal, Reply, RunEvent
 from takeback.contract.orders import Order
-from takeback.contract.reports import Answer, Batch, Findings, Report, Unsealed
+from takeback.contract.reports import Answer, Batch, Findings, Report, Unsealed, WorkflowEntry
 from takeback.contract.requests import Request
 from takeback.contract.state import Ask, Refused, RunState, Setup, Work
 
@@ -124,6 +124,9 @@ class Run:
             return self._answered(report, at)
         if run.closed or (isinstance(report, Batch) and report.number != run.batch + 1):
             return Step()
+        if isinstance(report, WorkflowEntry):
+            workflow_news.take(run, report, at)
+            return self._step(seen, at)
         if isinstance(report, Batch):
             run.batch, run.log_offset = report.number, report.end
         entries = report.entries if isinstance(report, Batch) else [report]
@@ -154,7 +157,7 @@ class Run:
         return Step(run.events[seen:], order, reply)
 
     def _check(self, ask: Ask, findings: Findings) -> Refusal | None:
-        return self._unavailable(ask) or _RULES[ask.command].check(self.state, ask, findings)
+        return self._unavailable(ask) or _RULES[ask.command].check(self.state, ask, findings) or findings.objection
 
     def _unavailable(self, ask: Ask) -> Refusal | None:
         run = self.state

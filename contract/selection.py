@@ -1,6 +1,6 @@
 """Which actions an undo, a rollback or a redo means."""
 
-from takeback.contract.journal import Action, Segment, checkpoint_number
+from takeback.contract.journal import Action, Checkpoint, Segment, checkpoint_number
 from takeback.contract.models import Refusal
 from takeback.contract.reports import Findings, Question
 from takeback.contract.requests import Request
@@ -14,10 +14,23 @@ REACH = 2000
 def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
     """The actions to move, oldest first."""
     chooser = {"undo": _for_undo, "rollback": _for_rollback, "redo": _for_redo}[ask.command]
-    chosen = chooser(run, ask.request, findings)
-    if _needed_segment(run, ask) or (isinstance(chosen, list) and len(chosen) > REACH):
+    chosen = _in_scope(run, ask) if ask.scope else chooser(run, ask.request, findings)
+    # A workflow that ends by compensating makes no other use of its history.
+    reach = 2 * REACH if ask.scope else REACH
+    if _needed_segment(run, ask) or (isinstance(chosen, list) and sum(a.reversible for a in chosen) > reach):
         return _too_far(run)
     return chosen
+
+
+def target_of(run: RunState, ask: Ask) -> Checkpoint:
+    named = run.journal.by_id(ask.scope.checkpoint_id) if ask.scope else run.journal.checkpoint(ask.request.to)
+    return named or run.journal.base_checkpoint
+
+
+def _in_scope(run: RunState, ask: Ask) -> list[Action] | Refusal:
+    only = ask.only
+    chosen = [action for action in run.journal.actions if action.in_effect and (only is None or action.id in only)]
+    return chosen if chosen or only is None else _nothing("none of those actions is in effect.")
 
 
 def segment_to_load(run: RunState, ask: Ask) -> Segment | None:
@@ -83,6 +96,9 @@ def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Actio
 
 
 def _for_redo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+    if not run.redoable and run.setup.in_workflow and run.reverts:
+        again = "" if run.over else " A retry or a resume runs the undone steps again."
+        return _nothing(f"a step whose compensation has run cannot be redone.{again}")
     if not run.redoable:
         return _nothing("no revert is left to redo.")
     return _selected(run, _latest_revert(run), request, findings, "that the latest revert took")

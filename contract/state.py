@@ -34,8 +34,20 @@ class Setup(Model):
     """Starting the agent again cannot repeat a side effect."""
     attached: bool = False
     """The run has no process of its own."""
+    in_workflow: bool = False
+    """The agent is the code of a user's workflow."""
+    parent_key: str | None = None
+    """The key of the step that started it as a child workflow."""
     workspace: str | None = None
     start_label: Label = names.START_CHECKPOINT
+
+
+class Scope(Model):
+    """What a revert takes when the run itself asks, and so knows exactly."""
+
+    checkpoint_id: str = names.START_CHECKPOINT
+    action_ids: list[str] | None = None
+    """If given, these alone."""
 
 
 class Ask(Model):
@@ -44,6 +56,11 @@ class Ask(Model):
     command: names.Command
     request: Request = Field(default_factory=Request)
     actor: Actor = "human"
+    scope: Scope | None = None
+
+    @property
+    def only(self) -> set[str] | None:
+        return None if self.scope is None or self.scope.action_ids is None else set(self.scope.action_ids)
 
 
 class Work(Ask):
@@ -99,6 +116,8 @@ class RunState(Model):
     agent: AgentStatus
     launch: int = 1
     dispatched: bool = False
+    over: bool = False
+    """The workflow that was the agent has ended."""
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
 
@@ -138,7 +157,9 @@ class RunState(Model):
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring", "retrying"):
             return False
-        return self.state == "taken-over" or self.agent == "held" or bool(self.open_items)
+        if self.state == "taken-over" or self.agent == "held":
+            return True
+        return bool(self.open_items) and not (self.over and not self.journal.anything_in_effect)
 
     def emit(self, at: str, actor: Actor, type: str, payload: Json, outcome_of: str | None = None) -> str:
         """Add one of the run's own events, as opposed to the machine's."""
@@ -168,5 +189,5 @@ class RunState(Model):
             self.notices = [*self.notices, text][-NOTICES_KEPT:]
 
     def start_work(self, ask: Ask, at: str) -> Work:
-        self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, since=at)
+        self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
         return self.work

@@ -19,6 +19,7 @@ def status_of(run: Run, workflow_id: str) -> Json:
         "label": setup.label,
         "workspace": setup.workspace,
         "attached": setup.attached,
+        "inWorkflow": setup.in_workflow,
         "version": state.version,
         "closed": state.closed,
         "state": state.state,

@@ -79,6 +79,8 @@ class LocalOperator(Operator):
     async def all_events(self, run_id: str, skip: int) -> list[Json]:
         """Those that the run has moved to the store too."""
         state = await self.state(run_id)
+        if state["setup"].get("inWorkflow"):
+            return await self.events(run_id, skip)
         events, sealed = state["events"], state["runEvents"] + state["recoveryEvents"] - len(state["events"])
         if skip < sealed:
             with Blobs(self.services.home) as blobs:
@@ -87,7 +89,12 @@ class LocalOperator(Operator):
         return [{key: event[key] for key in event if key not in names.SPAN_FIELDS} for event in events[skip - sealed :]]
 
     async def stored_run(self, run_id: str) -> StoredRun:
-        run = StoredRun(self.services.home, (await self.state(run_id))["setup"]["key"])
+        setup = (await self.state(run_id))["setup"]
+        if setup.get("inWorkflow"):
+            raise TakebackError(
+                "no_workspace", printable(f"Run {run_id} is a workflow: it has no files and no output.")
+            )
+        run = StoredRun(self.services.home, setup["key"])
         run.spec  # noqa: B018 - refuses a run that belongs to another home
         return run
 

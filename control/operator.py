@@ -2,23 +2,24 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio.client import (
     Client,
+    WorkflowExecution,
     WorkflowExecutionStatus,
     WorkflowQueryFailedError,
-    WorkflowQueryRejectedError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
     WorkflowUpdateStage,
 )
-from temporalio.common import QueryRejectCondition
 from temporalio.service import RPCError, RPCStatusCode
 
+from takeback.activities.finding import CALL_TIMEOUT, Found, find, taker_of_requests
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, printable
@@ -26,7 +27,6 @@ from takeback.contract.text import clean, printable
 Json = dict[str, Any]
 T = TypeVar("T")
 
-_CALL_TIMEOUT = timedelta(seconds=10)
 _PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -40,6 +40,10 @@ _PASSING = (
 _CLOSED = "The run is closed. Its work is kept, and cannot be undone."
 
 
+class _Moving(Exception):
+    """The run is between two workflows or histories."""
+
+
 class Operator:
     """Results are the JSON of the contract. Every failure and refusal is a `TakebackError`.
 
@@ -50,24 +54,16 @@ class Operator:
         self._client, self._patience = client, patience
 
     async def status(self, run_id: str) -> Json:
-        handle = self._client.get_workflow_handle(run_id)
-        open_only = QueryRejectCondition.NOT_OPEN
-        try:
-            status: Json = await self._call(
-                run_id, lambda: handle.query(names.STATUS_QUERY, reject_condition=open_only, rpc_timeout=_CALL_TIMEOUT)
-            )
-            return status
-        except WorkflowQueryRejectedError as rejected:
-            status = dict(await self._query(run_id, names.STATUS_QUERY))
-            if rejected.status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
-                return status
-            # A run that was terminated never learned of it.
-            return {**status, "closed": True, "needsPerson": False, "pending": None, "can": [], "undoUntil": None}
+        return (await self._call(run_id, lambda: find(self._client, run_id))).status
 
     async def events(self, run_id: str, after: str | int | None = None) -> list[Json]:
         """The events that the run retains, after an event's id or a number of events."""
+        return await self._call(run_id, lambda: self._events(run_id, after))
+
+    async def _events(self, run_id: str, after: str | int | None, found: Found | None = None) -> list[Json]:
+        found = found or await find(self._client, run_id)
         events: list[Json] = []
-        while page := await self._query(run_id, names.EVENTS_QUERY, {"after": after}):
+        while page := await found.query(names.EVENTS_QUERY, {"after": after}):
             events += page
             after = page[-1]["id"]
         return events
@@ -76,34 +72,52 @@ class Operator:
         """Send a command with the fields of its signal. Returns `{accepted, code, reason, eventId}`."""
         # With an id, sending it again after a lost connection cannot make it happen twice.
         payload = {"requestId": os.urandom(12).hex(), **(fields or {})}
-        handle = self._client.get_workflow_handle(run_id)
 
         async def send() -> Json:
-            accepted = WorkflowUpdateStage.ACCEPTED
-            update = await handle.start_update(
-                names.handler(command), payload, wait_for_stage=accepted, rpc_timeout=_CALL_TIMEOUT
-            )
-            reply: Json = await update.result()
+            # Any workflow can have this id, and one that is no run must not get an update.
+            found = await find(self._client, run_id)
+            if found.status.get("protected") is False:
+                raise TakebackError("unprotected", found.status["notices"][0])
+            if found.status["closed"]:
+                raise TakebackError("closed", _CLOSED)
+            taker = await taker_of_requests(self._client, found)
+            try:
+                update = await taker.start_update(
+                    names.handler(command),
+                    payload,
+                    wait_for_stage=WorkflowUpdateStage.ACCEPTED,
+                    rpc_timeout=CALL_TIMEOUT,
+                )
+                reply: Json = await update.result()
+            except (RPCError, WorkflowUpdateFailedError) as error:
+                if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                raise _Moving from error  # Its workflow has just ended, and a keeper may have it now.
+            if reply["code"] == names.MOVING:
+                raise _Moving
             return reply
 
         try:
             reply = await self._call(run_id, send)
-        except (TakebackError, WorkflowUpdateFailedError) as error:
-            if isinstance(error, TakebackError) and error.code != "unknown_run":
-                unsure = " The request may still have arrived: look at the run's status."
-                raise TakebackError(error.code, error.reason.removesuffix(".") + "." + unsure) from None
-            await self.status(run_id)
-            raise TakebackError("closed", _CLOSED) from None
+        except TakebackError as error:
+            if error.code not in ("unreachable", "no_worker"):
+                raise
+            unsure = " The request may still have arrived: look at the run's status."
+            raise TakebackError(error.code, error.reason.removesuffix(".") + "." + unsure) from None
         if not reply["accepted"]:
             raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])
         return reply
 
     async def outcome(self, run_id: str, event_id: str) -> Json:
         """Wait for the event that answers a request's."""
+
+        async def look(after: str) -> tuple[bool, list[Json]]:
+            found = await find(self._client, run_id)
+            return found.status["closed"], await self._events(run_id, after, found)
+
         after = event_id
         async for _ in polling():
-            closed = (await self.status(run_id))["closed"]
-            events = await self.events(run_id, after)
+            closed, events = await self._call(run_id, partial(look, after))
             if found := next((event for event in events if event.get("correlationId") == event_id), None):
                 return found
             if closed:
@@ -115,27 +129,23 @@ class Operator:
         self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
     ) -> list[Json]:
         """Newest first. This reads Temporal's visibility store, and needs no worker."""
-        clauses = [f"WorkflowType = '{names.RUN_WORKFLOW}'"]
+        clauses = [f"(WorkflowType = '{names.RUN_WORKFLOW}' OR {names.PLUGIN_RUNS})"]
         clauses.append("ExecutionStatus = 'Running'" if needs_person else "ExecutionStatus != 'ContinuedAsNew'")
         if query:
-            clauses.append(f"({query})")
+            clauses.append(f"({_with_keepers(query)})")
 
         async def listing() -> list[Json]:
             found: list[Json] = []
-            async for execution in self._client.list_workflows(" AND ".join(clauses), rpc_timeout=_CALL_TIMEOUT):
-                memo = await execution.memo()
-                closed = execution.status != WorkflowExecutionStatus.RUNNING
-                run = {
-                    "runId": execution.id,
-                    "state": memo.get(names.STATE_ATTRIBUTE),
-                    "needsPerson": bool(memo.get(names.NEEDS_PERSON_ATTRIBUTE)) and not closed,
-                    "agent": {"status": memo.get(names.AGENT_MEMO)},
-                    "closed": closed,
-                    "label": memo.get(names.LABEL_MEMO),
-                    "workspace": memo.get(names.WORKSPACE_MEMO),
-                    "startedAt": execution.start_time.isoformat(),
-                }
-                if run["needsPerson"] or not needs_person:
+            kept: set[str] = set()
+            async for execution in self._client.list_workflows(" AND ".join(clauses), rpc_timeout=CALL_TIMEOUT):
+                memo = await _own_memo(execution)
+                kept.add(memo.get(names.ORIGIN_MEMO, ""))
+                run = _listed(execution, memo)
+                if (
+                    not memo.get(names.KEEPER_MEMO)
+                    and execution.run_id not in kept
+                    and (run["needsPerson"] or not needs_person)
+                ):
                     found.append(run)
                 if len(found) == limit:
                     break
@@ -143,9 +153,11 @@ class Operator:
 
         return await self._call(None, listing)
 
-    async def _query(self, run_id: str, name: str, *arguments: Json) -> Any:
-        handle = self._client.get_workflow_handle(run_id)
-        return await self._call(run_id, lambda: handle.query(name, args=arguments, rpc_timeout=_CALL_TIMEOUT))
+    async def _query(self, run_id: str, name: str) -> Any:
+        async def query() -> Any:
+            return await (await find(self._client, run_id)).query(name)
+
+        return await self._call(run_id, query)
 
     async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:
         failing_since = None
@@ -153,16 +165,22 @@ class Operator:
             started = time.monotonic()
             try:
                 return await call()
-            except WorkflowQueryFailedError as error:
-                reason = f"{run_id} does not answer as a takeback run: {error.message}"
-                raise TakebackError("not_a_run", clean(reason)) from None
+            except (WorkflowQueryFailedError, _Moving) as error:
+                if isinstance(error, WorkflowQueryFailedError) and names.MOVING not in error.message:
+                    reason = f"{run_id} does not answer as a takeback run: {error.message}"
+                    raise TakebackError("not_a_run", clean(reason)) from None
+                failing_since = failing_since or started
+                if time.monotonic() - failing_since > self._patience:
+                    raise TakebackError(
+                        "no_worker", f"Run {run_id} has not reached its next workflow. Is its worker up?"
+                    ) from None
             except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
                 if isinstance(error, RPCError) and error.status not in _PASSING:
                     raise self._explain(run_id, error) from None
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from None
                 # A long wait that was cut off starts the count only now.
-                failing_since = failing_since or max(started, time.monotonic() - _CALL_TIMEOUT.total_seconds())
+                failing_since = failing_since or max(started, time.monotonic() - CALL_TIMEOUT.total_seconds())
                 if time.monotonic() - failing_since > self._patience:
                     raise self._explain(run_id, error) from None
             await asyncio.sleep(0.2)
@@ -181,6 +199,36 @@ class Operator:
             reason = f"No answer from {self._where()}. Is the worker of this run up? ({said})"
             return TakebackError("no_worker", reason)
         return TakebackError("unreachable", f"Cannot use {self._where()}: {said}")
+
+
+def _with_keepers(query: str) -> str:
+    """A run that has ended lives on under its keeper's id, so a condition on the id must find that too."""
+
+    def either(match: re.Match[str]) -> str:
+        return f"({match[0]} OR {match[1]}{names.KEEPER_PREFIX}{match[3]}{match[2]})"
+
+    return re.sub(r"""(\bWorkflowId\s*(?:=|(?i:STARTS_WITH))\s*(['"]))([^'"]*)\2""", either, query)
+
+
+async def _own_memo(execution: WorkflowExecution) -> Json:
+    """The user's own keys may need a converter that is not here."""
+    keys = [key for key in execution.raw_info.memo.fields if key.startswith("Takeback")]
+    return {key: await execution.memo_value(key) for key in keys}
+
+
+def _listed(execution: WorkflowExecution, memo: Json) -> Json:
+    closed = execution.status != WorkflowExecutionStatus.RUNNING
+    return {
+        "runId": memo.get(names.RUN_MEMO) or execution.id,
+        "workflowId": execution.id,
+        "state": memo.get(names.STATE_ATTRIBUTE),
+        "needsPerson": bool(memo.get(names.NEEDS_PERSON_ATTRIBUTE)) and not closed,
+        "agent": {"status": memo.get(names.AGENT_MEMO)},
+        "closed": closed,
+        "label": memo.get(names.LABEL_MEMO),
+        "workspace": memo.get(names.WORKSPACE_MEMO),
+        "startedAt": execution.start_time.isoformat(),
+    }
 
 
 async def polling(slowest: float = 0.25) -> AsyncIterator[None]:

@@ -1,14 +1,15 @@
-"""A private copy of a run, for looking at all of it and for trying a request out."""
+"""A private copy of a run whose effects are in the store."""
+
+from functools import cached_property
 
 from takeback.contract import names, selection
-from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action, Archive, Effect
 from takeback.contract.models import Json, Refusal
 from takeback.contract.orders import Order, Revert
 from takeback.contract.reports import Answer, Batch, Began, Ended, Findings, Held, Unsealed
-from takeback.contract.run import Run, Step
-from takeback.contract.state import Ask, RunState
+from takeback.contract.state import Ask
 from takeback.contract.text import printable
+from takeback.control.run_copy import RunCopy, described_as
 from takeback.effects import describe, files
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
@@ -22,12 +23,12 @@ from takeback.store.trees import FOLDER, kind_of
 from takeback.supervision import steering
 
 
-class Replica:
-    """It follows the real run's rules, because it is a `Run` too. Nothing in the workspace is written."""
+class Replica(RunCopy):
+    """Nothing in the workspace is written."""
 
     def __init__(self, state: Json, home: Home, blobs: Blobs) -> None:
-        self.run = Run(RunState.model_validate(state))
-        self.state, self.blobs = self.run.state, blobs
+        super().__init__(state)
+        self.blobs = blobs
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
 
@@ -58,37 +59,9 @@ class Replica:
         elif running := self.state.journal.find(head.action):
             running.effect = effect
 
-    def check(self, command: names.Command, fields: Json) -> Step:
-        """Try a request out. Raises the refusal that the real run would give."""
-        can = [names.spelling(each) for each in self.run.can()]
-        ask = self.run.screen(command, fields, now())
-        step = self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, Ask) else Step(reply=ask)
-        if step.reply and not step.reply.accepted:
-            raise TakebackError(step.reply.code, step.reply.reason or "", can)
-        return step
-
-    def preview(self, command: names.Command, fields: Json) -> Json:
-        """What a revert would do."""
-        step = self.check(command, fields)
-        stops_agent = self.state.agent_live or bool(self.state.leftovers)
-        disk, actions, order = Disk(self.blobs, self.workspace.scope), [], step.order
-        while order:
-            answer, described = self._rehearse(order, disk)
-            actions += [described] if described else []
-            order = self.run.report(answer, now()).order
-        target = self.state.journal.base_checkpoint if command == "rollback" else None
-        tried = {action["id"] for action in actions}
-        left_out = [action for action in self.state.journal.stuck_since_base if target and action.id not in tried]
-        actions += [self._describe(action, None, action.problem) for action in left_out]
-        return {
-            "dryRun": True,
-            "runId": self.state.setup.run_id,
-            "command": command,
-            "checkpoint": target.public() if target else None,
-            "attached": self._stored.attached,
-            "stopsAgent": stops_agent,
-            "actions": actions,
-        }
+    @cached_property
+    def _disk(self) -> Disk:
+        return Disk(self.blobs, self.workspace.scope)
 
     def _findings(self, ask: Ask) -> Findings:
         if blocker := self.workspace.obstacle():
@@ -99,7 +72,8 @@ class Replica:
         question = selection.question(self.state, ask)
         return files.inspect(self.workspace, question) if question else Findings()
 
-    def _rehearse(self, order: Order, disk: Disk) -> tuple[Answer, Json | None]:
+    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+        disk = self._disk
         if not isinstance(order, Revert):
             for action in self.state.journal.actions:
                 if action.outcome == "running":
@@ -115,9 +89,9 @@ class Replica:
         return moved, self._describe(order.action, reversal, moved.problem)
 
     def _describe(self, action: Action, reversal: Reversal | None, problem: str | None) -> Json:
-        described: Json = {"id": action.id, "label": action.label, "paths": [], "git": [], "stuck": [], "notes": []}
         if reversal is None:
-            return {**described, "stuck": [problem]}
+            return described_as(action, problem)
+        described = described_as(action)
         root, plan = self.workspace.path, reversal.plan
         visible, git_dirs = describe.visible_changes(reversal.receipt)
         for path, (now_there, written) in visible.items():

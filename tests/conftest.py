@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
+from support.plugged import Desk, eventually
 from support.project import Project, environment_for
 from takeback.store.home import Home
 from takeback.store.process_id import is_alive, pid_of
@@ -53,6 +55,22 @@ def shared_server(tmp_path_factory, shared_env):
 @pytest.fixture
 async def client(shared_server):
     return await Client.connect(shared_server["address"])
+
+
+@pytest.fixture
+def bare_desk(client):
+    """With no worker yet."""
+    return Desk(client)
+
+
+@pytest.fixture
+async def desk(bare_desk):
+    worker = bare_desk.worker()
+    running = asyncio.create_task(worker.run())
+    await eventually(lambda: worker.is_running or running.done())
+    yield bare_desk
+    await worker.shutdown()
+    await running
 
 
 @pytest.fixture

@@ -8,18 +8,15 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.client import Client, WorkflowQueryFailedError
-from temporalio.service import RPCError
+from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from takeback.activities.run_activities import run_activities
-from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Model
+from takeback.contract.models import build_all
 from takeback.contract.text import clean
 from takeback.interceptors.tracing import EventTracing
 from takeback.store.home import Home
@@ -29,7 +26,6 @@ from takeback.workflows.run_workflow import RunWorkflow
 
 MOST_ACTIVITIES = 1000
 """Each live run keeps one waiting on its log."""
-RUNS_TO_RESEND = 100
 SHUTDOWN_PATIENCE = 1.0
 
 
@@ -39,7 +35,7 @@ def sandbox() -> SandboxedWorkflowRunner:
 
 
 def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] = ()) -> Worker:
-    _build_models(Model)
+    build_all()
     return Worker(
         client,
         task_queue=home.task_queue,
@@ -55,13 +51,6 @@ def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] 
     )
 
 
-def _build_models(base: type[Model]) -> None:
-    """Now, and not in the middle of the first workflow task."""
-    for model in base.__subclasses__():
-        model.model_rebuild()
-        _build_models(model)
-
-
 async def serve(services: Services, on_ready: Callable[[], None]) -> None:
     """Ends the process at SIGINT or SIGTERM. Commands that are running go on, and the next worker adopts them."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -71,7 +60,7 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Supervisors are never waited for.
     sender = None
     if trace_settings.destination(os.environ):
-        from takeback.worker.telemetry import SpanSender
+        from takeback.worker.telemetry import SpanSender, resend_spans
 
         sender = SpanSender()
     client = await services.target.connect(with_logs=True)
@@ -80,7 +69,7 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
     running.add_done_callback(lambda _: stopping.set())
     gc.freeze()
     on_ready()
-    chores = [asyncio.create_task(_resend_spans(client, services.home))] if sender else []
+    chores = [asyncio.create_task(resend_spans(client, services.home.task_queue))] if sender else []
     await stopping.wait()
     if running.done() and (error := running.exception()):
         raise TakebackError("worker_failed", clean(f"The worker cannot serve {services.target}: {error}"))
@@ -89,14 +78,6 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
     if sender:
         sender.close()
     os._exit(0)
-
-
-async def _resend_spans(client: Client, home: Home) -> None:
-    """The last worker may have died with spans unsent. Loading a run sends its events again."""
-    with suppress(RPCError):
-        async for run in client.list_workflows(f"TaskQueue = '{home.task_queue}'", limit=RUNS_TO_RESEND):
-            with suppress(RPCError, WorkflowQueryFailedError):
-                await client.get_workflow_handle(run.id, run_id=run.run_id).query(names.STATUS_QUERY)
 
 
 async def serve_in_foreground(services: Services, on_ready: Callable[[], None]) -> None:

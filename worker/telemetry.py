@@ -4,35 +4,43 @@ import logging
 import os
 import threading
 from collections import deque
+from contextlib import suppress
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Sampler
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags, set_span_in_context
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError
 
 from takeback import __version__
+from takeback.contract import names
 from takeback.contract.models import RunEvent
 from takeback.interceptors.spans import EventSpan, span_of
 from takeback.worker.trace_settings import ARGUMENTS_VARIABLE, is_on, protocol
 
 BACKLOG = 100_000
 BATCH = 256
+RUNS_TO_RESEND = 100
 _LONGEST_PAUSE = 10.0
 
 
 class SpanSender:
     """What the collector does not take is kept and offered again."""
 
-    def __init__(self) -> None:
-        self._exporter = _exporter()
+    def __init__(
+        self, exporter: SpanExporter | None = None, resource: Resource | None = None, sampler: Sampler | None = None
+    ) -> None:
+        self._exporter = exporter or _exporter()
         self._with_arguments = is_on(os.environ.get(ARGUMENTS_VARIABLE))
         self._ids = _GivenIds()
-        resource = Resource.create()
+        resource = resource or Resource.create()
         if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
             resource = resource.merge(Resource({SERVICE_NAME: "takeback"}))
-        provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        provider = TracerProvider(sampler, resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._tracer = provider.get_tracer("takeback", __version__)
         self._waiting: deque[tuple[str, RunEvent]] = deque(maxlen=BACKLOG)
         self._news = threading.Event()
@@ -86,6 +94,16 @@ class SpanSender:
             span.set_status(StatusCode.ERROR, source.error)
         span.end(source.end)
         return span if isinstance(span, ReadableSpan) else None
+
+
+async def resend_spans(client: Client, task_queue: str, among: str = "") -> None:
+    """The last worker may have died with spans unsent. Loading a run sends its events again."""
+    quoted = task_queue.replace("\\", "\\\\").replace("'", "\\'")
+    query = f"TaskQueue = '{quoted}'" + (f" AND ({among})" if among else "")
+    with suppress(RPCError):
+        async for run in client.list_workflows(query, limit=RUNS_TO_RESEND):
+            with suppress(RPCError, WorkflowQueryFailedError):
+                await client.get_workflow_handle(run.id, run_id=run.run_id).query(names.STATUS_QUERY)
 
 
 class _GivenIds(IdGenerator):

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from takeback.contract.journal import Archive
-from takeback.contract.models import Refusal
+from takeback.contract.models import Json, Refusal, RunEvent
 from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
 from takeback.contract.reports import Checkpointed, Findings, Held, Moved, Question, Report
+from takeback.contract.state import Ask
 
 
 class Host(ABC):
@@ -50,6 +51,17 @@ class Host(ABC):
 
     async def inspect(self, question: Question) -> Findings:
         return Findings()
+
+    def objection(self, ask: Ask) -> Refusal | None:
+        """What is wrong with a request, where only the host can tell."""
+        return None
+
+    def observe(self, events: list[RunEvent]) -> None:
+        return None
+
+    def describe(self) -> Json:
+        """What the host adds to the status."""
+        return {}
 
     async def seal(self, archive: Archive) -> str | None:
         """Store old entries and return a reference. A host with no store returns None, and all is carried."""

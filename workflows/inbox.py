@@ -11,20 +11,30 @@ from temporalio.common import RawValue
 
 from takeback.contract import names
 from takeback.contract.models import Json, Reply
+from takeback.contract.state import Ask
+from takeback.workflows.waiting import until
 
 _NOT_AN_OBJECT = "unreadable"
+_MOVING = Reply(accepted=False, code=names.MOVING, reason="The run is moving to its next workflow. Ask again.")
 
 
-@dataclass
+@dataclass(eq=False)
 class Letter:
     command: names.Command
     payload: object
     reply: Reply | None = None
+    own: Ask | None = None
+    """The run's own request, which needs no reading."""
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, validator: Callable[..., None] | None = None) -> None:
         self.letters: deque[Letter] = deque()
+        self.callers = 0
+        """The updates that wait for their reply."""
+        self.moving = False
+        """The run is crossing to another workflow or history, and answers nothing more here."""
+        self._validator = validator
         for command in names.COMMANDS:
             self._listen(command)
 
@@ -35,12 +45,15 @@ class Inbox:
         async def update(*payloads: object) -> Json:
             letter = Letter(command, decode(payloads))
             self.letters.append(letter)
-            await workflow.wait_condition(lambda: letter.reply is not None)
-            assert letter.reply
-            return letter.reply.wire()
+            self.callers += 1
+            await until(lambda: letter.reply or self.moving)
+            self.callers -= 1
+            if letter.reply is None:
+                self.letters.remove(letter)
+            return (letter.reply or _MOVING).wire()
 
         workflow.set_signal_handler(names.handler(command), undecoded(signal))
-        workflow.set_update_handler(names.handler(command), undecoded(update))
+        workflow.set_update_handler(names.handler(command), undecoded(update), validator=self._validator)
 
 
 def undecoded(handler: Callable[..., Any]) -> Callable[..., Any]:

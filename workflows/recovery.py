@@ -1,6 +1,7 @@
 """Drives a `Run` inside any workflow: requests come in by signal or update, and orders go out to a `Host`."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,19 +11,17 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError,
 from takeback.contract import names, sealing, selection
 from takeback.contract.models import Json, Refusal, Reply, RunEvent
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Revert, Stop
-from takeback.contract.reports import Answer, Broke, Done, Findings, Report, Unsealed
+from takeback.contract.reports import Answer, Began, Broke, Checkpointed, Done, Ended, Findings, Report, Unsealed
 from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask
 from takeback.contract.status import events_page, status_of
+from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
 from takeback.workflows.host import Host
-from takeback.workflows.inbox import Inbox, decode, undecoded
+from takeback.workflows.inbox import Inbox, Letter, decode, undecoded
 from takeback.workflows.visibility import Visibility
+from takeback.workflows.waiting import now, until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
-
-
-def now() -> str:
-    return workflow.now().isoformat()
 
 
 def cause_of(error: FailureError) -> Refusal:
@@ -40,11 +39,12 @@ def _crashed(task: "asyncio.Task[None]") -> bool:
 class Recovery:
     """Making one installs the handlers. They are answered while `serve` runs."""
 
-    def __init__(self, run: Run, host: Host) -> None:
+    def __init__(self, run: Run, host: Host, inbox: Inbox | None = None, visibility: Visibility | None = None) -> None:
         self.run, self._host = run, host
         host.report = self.report
-        self._inbox = Inbox()
-        self._visibility = Visibility()
+        self._inbox = inbox or Inbox()
+        self._visibility = visibility or Visibility()
+        self._duties: list[asyncio.Task[None]] = []
         self._order: Order | None = None
         self._reply: Reply | None = None
         self._deciding = False
@@ -58,10 +58,37 @@ class Recovery:
         self._export(run.state.events, carried=True)
 
     def status(self) -> Json:
-        return status_of(self.run, workflow.info().workflow_id)
+        return {**status_of(self.run, workflow.info().workflow_id), **self._host.describe()}
 
     def report(self, report: Report) -> None:
-        self._take(self.run.report(report, now()))
+        routine = self.run.state.setup.in_workflow and isinstance(report, Began | Ended | Checkpointed)
+        self._take(self.run.report(report, now()), routine)
+
+    async def ask(self, ask: Ask) -> Reply:
+        """One of the run's own requests, in its turn. Returns once it has been carried out."""
+        letter = Letter(ask.command, None, own=ask)
+        self._inbox.letters.append(letter)
+        await until(lambda: letter.reply and not self.run.state.work)
+        assert letter.reply
+        return letter.reply
+
+    def shut(self, reason: str, stop_agent: bool = False) -> None:
+        self._take(self.run.shut(reason, now(), stop_agent))
+
+    def start(self) -> None:
+        """Answer requests from now on, until `stop`. `serve` does both."""
+        self._visibility.show(self.run.state)
+        duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
+        self._duties = [asyncio.create_task(duty()) for duty in duties]
+
+    def stop(self) -> None:
+        for duty in self._duties:
+            duty.cancel()
+
+    async def wait(self, condition: Callable[[], object]) -> None:
+        await until(lambda: condition() or any(map(_crashed, self._duties)))
+        for duty in filter(_crashed, self._duties):
+            duty.result()  # A bug in one of them fails the workflow task, as it should.
 
     async def serve(self, continue_as_new: bool = False) -> None:
         """Until the run is closed or, if allowed, until its state is ready to cross to a new history.
@@ -69,30 +96,25 @@ class Recovery:
         Temporal's own cancel stops the agent and closes the run, but cuts no compensation short.
         """
         self._may_continue_as_new = continue_as_new
-        self._visibility.show(self.run.state)
-        duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
-        loops = [asyncio.create_task(duty()) for duty in duties]
+        self.start()
         while not self._can_return:
             try:
-                await workflow.wait_condition(lambda: self._can_return or any(map(_crashed, loops)))
+                await self.wait(lambda: self._can_return)
             except asyncio.CancelledError:
                 if workflow.cancellation_reason() is None:
                     raise  # The worker is only dropping the workflow from its cache.
-                self._take(self.run.shut("Cancelled through Temporal.", now(), stop_agent=True))
-            for loop in filter(_crashed, loops):
-                loop.result()  # A bug in one of them fails the workflow task, as it should.
-        for loop in loops:
-            loop.cancel()
+                self.shut(CANCELLED_BY_TEMPORAL, stop_agent=True)
+        self.stop()
 
     @property
     def _can_return(self) -> bool:
-        return self._is_quiet and (self._tidied_up or self._sealed_at_version == self.run.state.version)
+        return self.is_quiet and (self._tidied_up or self._sealed_at_version == self.run.state.version)
 
     @property
-    def _is_quiet(self) -> bool:
+    def is_quiet(self) -> bool:
         state = self.run.state
         busy = self._deciding or self._inbox.letters or state.work or state.follow_up
-        return not busy and workflow.all_handlers_finished()
+        return not busy and not self._inbox.callers
 
     @property
     def _wants_sealing(self) -> bool:
@@ -100,11 +122,12 @@ class Recovery:
         due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._most_events
         return self._may_continue_as_new and due and not (state.closed or state.work or state.closing)
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: Step, routine: bool = False) -> None:
         self._order = step.order or self._order
         self._reply = step.reply or self._reply
         self._export(step.events)
-        self._visibility.show(self.run.state)
+        self._host.observe(step.events)
+        self._visibility.show(self.run.state, routine)
 
     def _export(self, events: list[RunEvent], carried: bool = False) -> None:
         sink = workflow.extern_functions().get(names.EVENT_SINK)
@@ -121,17 +144,15 @@ class Recovery:
             return self._wants_sealing and self._sealed_at_version != state.version
 
         while True:
-            await workflow.wait_condition(
+            await until(
                 lambda: not self.run.settling and bool(letters or (state.follow_up and not state.work) or seal_now())
             )
-            if self.run.settling:
-                continue
             self._deciding = True
             if state.follow_up and not state.work:
                 await self._decide(state.follow_up)
             elif letters:
                 letter = letters.popleft()
-                screened = self.run.screen(letter.command, letter.payload, now())
+                screened = letter.own or self.run.screen(letter.command, letter.payload, now())
                 letter.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
             elif seal_now():
                 await self._seal()
@@ -142,10 +163,11 @@ class Recovery:
             findings = await self._look_into(ask) if ask.command in _WRITING_COMMANDS else Findings()
         except FailureError as error:
             findings = Findings(blocker=cause_of(error))
-        await workflow.wait_condition(lambda: not self.run.settling)
+        await until(lambda: not self.run.settling)
+        findings.objection = self._host.objection(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
-        await workflow.wait_condition(lambda: self._reply is not None)
+        await until(lambda: self._reply is not None)
         assert self._reply
         return self._reply
 
@@ -159,7 +181,7 @@ class Recovery:
 
     async def _give_orders(self) -> None:
         while True:
-            await workflow.wait_condition(lambda: self._order is not None)
+            await until(lambda: self._order is not None)
             order, self._order = self._order, None
             assert order
             try:
@@ -187,15 +209,15 @@ class Recovery:
     async def _keep_time(self) -> None:
         """The undo window. Its timer is set again only when it fires early, not at each event."""
         while True:
-            await workflow.wait_condition(lambda: self.run.window_ends is not None and not self._deciding)
+            await until(lambda: not self._deciding and self.run.window_ends)
             ends = self.run.window_ends
             if ends and ends > workflow.now():
                 await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
             elif ends and not self._deciding:
-                self._take(self.run.shut("The undo window has ended.", now(), stop_agent=False))
+                self.shut("The undo window has ended.")
 
     async def _tidy_up(self) -> None:
-        await workflow.wait_condition(lambda: self.run.state.closed)
+        await until(lambda: self.run.state.closed)
         with suppress(FailureError):  # The run is closed either way.
             await self._host.close()
         self._tidied_up = True

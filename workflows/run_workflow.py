@@ -8,8 +8,9 @@ from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.run import Run
 from takeback.contract.state import RunState, Setup
-from takeback.workflows.recovery import Recovery, now
+from takeback.workflows.recovery import Recovery
 from takeback.workflows.store_host import StoreHost
+from takeback.workflows.waiting import now
 
 
 @workflow.defn(name=names.RUN_WORKFLOW)

@@ -1,9 +1,10 @@
 """Showing a run's state in Temporal's own lists, so that a held run does not look like a healthy one."""
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from takeback.contract import names
+from takeback.contract.models import Json
 from takeback.contract.state import RunState
 
 _STATE = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
@@ -11,19 +12,35 @@ _NEEDS_PERSON = SearchAttributeKey.for_bool(names.NEEDS_PERSON_ATTRIBUTE)
 
 
 class Visibility:
-    def __init__(self) -> None:
+    def __init__(self, searchable: bool = False, memo: Json | None = None) -> None:
         # Setting an attribute that the server does not know fails the task. Whoever started the run has found out.
-        self._registered = workflow.info().typed_search_attributes.get(_STATE) is not None
+        self._registered = searchable or workflow.info().typed_search_attributes.get(_STATE) is not None
+        self._first_memo = memo or {}
         self._shown: tuple[str, bool] | None = None
         self._agent: str | None = None
 
-    def show(self, run: RunState) -> None:
+    def attributes(self) -> TypedSearchAttributes | None:
+        """For a workflow that is to carry the run on."""
+        if not (self._registered and self._shown):
+            return None
+        state, needs_person = self._shown
+        return TypedSearchAttributes(
+            [SearchAttributePair(_STATE, state), SearchAttributePair(_NEEDS_PERSON, needs_person)]
+        )
+
+    def show(self, run: RunState, routine: bool = False) -> None:
+        """A `routine` step opens and closes no item, so that it costs no look at the whole journal."""
+        if routine and self._shown and (run.state, run.agent) == (self._shown[0], self._agent):
+            return
         current = (run.state, run.needs_person)
         if (current, run.agent) == (self._shown, self._agent):
             return
-        workflow.upsert_memo(
-            {names.STATE_ATTRIBUTE: current[0], names.NEEDS_PERSON_ATTRIBUTE: current[1], names.AGENT_MEMO: run.agent}
-        )
+        memo = {
+            names.STATE_ATTRIBUTE: current[0],
+            names.NEEDS_PERSON_ATTRIBUTE: current[1],
+            names.AGENT_MEMO: run.agent,
+        }
+        workflow.upsert_memo(memo if self._shown else {**self._first_memo, **memo})
         if self._registered and current != self._shown:
             workflow.upsert_search_attributes([_STATE.value_set(current[0]), _NEEDS_PERSON.value_set(current[1])])
         self._shown, self._agent = current, run.agent

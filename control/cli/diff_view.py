@@ -1,7 +1,9 @@
 """A diff that reads like a pull request: the list of files first, then each file's patch."""
 
+from takeback.contract.journal import Action
 from takeback.contract.text import count, printable
 from takeback.control.cli.screen import Screen
+from takeback.control.cli.views import show_action
 from takeback.control.replica import Replica
 from takeback.effects.changeset import Changeset
 from takeback.effects.patch import FilePatch, git_summary, net_changes, patches
@@ -37,6 +39,16 @@ def show_diff(screen: Screen, replica: Replica, changesets: list[Changeset], pat
             for line in file.lines:
                 style = next((style for start, style in _LINE_STYLES if line.startswith(start)), "")
                 screen.line((line, style))
+
+
+def show_steps(screen: Screen, run_id: str, actions: list[Action]) -> None:
+    """A workflow's steps have no patch, only what they were and what undoes them."""
+    shown = [action.public() for action in actions]
+    screen.result({"runId": run_id, "files": [], "git": [], "actions": shown})
+    for action in shown:
+        show_action(screen, action)
+    if not shown:
+        screen.note("No changes are in effect.")
 
 
 def _title(file: FilePatch) -> str:

@@ -81,7 +81,8 @@ async def diff(
     session: "Session", paths: tuple[str, ...], action: str | None, kind: str | None, stat: bool, run_id: str | None
 ) -> None:
     """Show the changes of a run that are still in effect."""
-    from takeback.control.cli.diff_view import show_diff
+    from takeback.control.cli.diff_view import show_diff, show_steps
+    from takeback.control.replica import Replica
     from takeback.effects.changeset import Changeset
 
     async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
@@ -91,6 +92,8 @@ async def diff(
         if action and not any(each.id == action for each in actions):
             raise TakebackError("unknown_action", f"This run has no action {action}. `takeback log` lists them.")
         chosen = [a for a in actions if (a.id == action if action else a.in_effect) and kind in (None, a.kind)]
+        if not isinstance(replica, Replica):
+            return show_steps(session.screen, run_id, [] if paths else chosen)
         changesets = [Changeset.load(replica.blobs, each.effect.ref) for each in chosen if each.effect]
         show_diff(session.screen, replica, changesets, session.absolute(paths), stat)
 

@@ -8,6 +8,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import count, printable
 from takeback.control.cli.options import STUCK
+from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.views import NOT_WATCHED, Json, show_next
 from takeback.control.local import LocalOperator
@@ -113,7 +114,9 @@ class RevertFlow:
         screen, checkpoint = self.session.screen, preview["checkpoint"]
         target = f" to {checkpoint['label']}" if checkpoint else ""
         screen.line((f"{self.command.capitalize()} of run {preview['runId']}{target}", "bold"))
-        if preview["stopsAgent"]:
+        if preview["stopsAgent"] and preview["inWorkflow"]:
+            screen.line(("The workflow is held first. Steps that it starts until then are taken back too.", "yellow"))
+        elif preview["stopsAgent"]:
             screen.line(("The command is stopped first. What it changes until then is taken back too.", "yellow"))
         for action in preview["actions"]:
             screen.line((f"  {action['id']}", "bold"), f" {action['label']}")
@@ -129,8 +132,8 @@ class RevertFlow:
             for line in action["notes"]:
                 screen.line("    ", (f"note    {line}", "dim"))
         if not preview["actions"]:
-            screen.line("  No file would change.")
-        elif self.command != "redo" and not preview["attached"]:
+            screen.line("  Nothing would change." if preview["inWorkflow"] else "  No file would change.")
+        elif self.command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
             screen.line(("Edits that you made while the command ran cannot be told from its own, and go too.", "dim"))
 
 
@@ -143,7 +146,7 @@ async def _open_status(operator: LocalOperator, run_id: str) -> Json:
 
 async def report_revert(session: Session, operator: LocalOperator, run_id: str, reply: Json) -> int:
     screen = session.screen
-    with screen.waiting("Restoring files"):
+    with screen.waiting("Reverting"):
         outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
     events = await operator.events(run_id, reply["eventId"])
     steps = [event["payload"] for event in events if event["payload"].get("requestEventId") == reply["eventId"]]
@@ -159,6 +162,10 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     listed = {"redone" if is_redo else "reverted": moved, "failed": failed}
     screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
 
+    if status.get("inWorkflow"):
+        _show_compensations(screen, status, moved, problems, is_rollback=outcome.get("recovery") == "restore")
+        show_next(screen, status, session.flag_for(run_id))
+        return STUCK if failed else 0
     shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
     for action in shown if is_redo else reversed(shown):
         screen.line(
@@ -181,3 +188,23 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         screen.line((NOT_WATCHED, "dim"))
     show_next(screen, status, session.flag_for(run_id))
     return STUCK if failed else 0
+
+
+def _show_compensations(
+    screen: Screen, status: Json, moved: list[str], problems: list[Json], is_rollback: bool
+) -> None:
+    labels = {action["id"]: f"{action['id']} {action['label']}" for action in status["actions"]}
+    for id in moved[:PATHS_IN_A_PROMPT]:
+        screen.line(("Compensated ", "green"), labels.get(id, id))
+    if len(moved) > PATHS_IN_A_PROMPT:
+        screen.line((f"and {len(moved) - PATHS_IN_A_PROMPT:,} more", "dim"))
+    for problem in problems:
+        screen.line(
+            ("Stuck ", "bold red"), f"{labels.get(problem['actionId'], problem['actionId'])}: {problem['problem']}"
+        )
+    if status["unprotected"]:
+        screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
+    if problems:
+        screen.line("What is stuck stays in effect. The same command tries a failed compensation again.")
+    elif is_rollback:
+        screen.line((f"Run {status['runId']} is back at {status['checkpoint']['label']}.", "bold"))

@@ -15,7 +15,7 @@ from takeback.store.runs import StoredRun, runs_around
 
 if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
-    from takeback.control.replica import Replica
+    from takeback.control.run_copy import RunCopy
     from takeback.worker.services import Services
 
 _SERVICE_FAILURES = ("unreachable", "no_worker", "server_failed", "worker_failed")
@@ -90,11 +90,15 @@ class Session:
             yield operator, run_id
 
     @asynccontextmanager
-    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["Replica"]:
+    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["RunCopy"]:
         from takeback.control.replica import Replica
+        from takeback.control.run_copy import RunCopy
         from takeback.store.blobs import Blobs
 
         state = await operator.state(run_id)
+        if state["setup"].get("inWorkflow"):
+            yield RunCopy(state)
+            return
         with Blobs(self.home) as blobs:
             yield Replica(state, self.home, blobs)
 

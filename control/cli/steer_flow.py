@@ -11,7 +11,7 @@ from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
 from takeback.control.cli.revert_flow import report_revert
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.spool import Spool
-from takeback.control.cli.views import Json, show_end_of_launch, show_next
+from takeback.control.cli.views import Json, agent_word, show_end_of_launch, show_end_of_retry, show_next
 from takeback.control.local import LocalOperator
 from takeback.control.operator import polling
 
@@ -53,17 +53,23 @@ class SteerFlow:
             outcome, status = waiting.result()
             ok = outcome["type"] == names.RETRIED
             self._result(reply, status, ok=ok)
-            show_end_of_launch(self.session.screen, status, self.session.flag_for(run_id))
+            show = show_end_of_retry if status.get("inWorkflow") else show_end_of_launch
+            show(self.session.screen, status, self.session.flag_for(run_id))
             return 0 if ok else INTERRUPTED if interrupted else FAILED
 
         return await self._send("retry", {"force": force}, report, note_end_of_output)
 
     async def takeover(self) -> int:
         def words(outcome: Json, status: Json) -> str:
+            items = f" Open items: {', '.join(status['openItems'])}." if status["openItems"] else ""
+            if status.get("inWorkflow"):
+                flying = (
+                    f" Still in flight: {', '.join(status['inFlight']) or 'a child'}." if not outcome["gated"] else ""
+                )
+                return f"Taken over. The workflow starts no step until you hand it back.{flying}{items}"
             if not outcome["gated"]:
                 return "Taken over. Nothing stops other programs from writing here, but changes from now on are yours."
             frozen = " The command is frozen." if status["agent"]["status"] == "held" else ""
-            items = f" Open items: {', '.join(status['openItems'])}." if status["openItems"] else ""
             return f"Taken over.{frozen} Changes from now on are yours.{items}"
 
         return await self._send("takeover", {}, self._saying(words))
@@ -87,12 +93,16 @@ class SteerFlow:
                 await operator.request(run_id, "handle", signed(self.reason, id=item))
 
         def words(outcome: Json, status: Json) -> str:
-            return "Handed back." + (" The command goes on." if status["agent"]["status"] == "running" else "")
+            return "Handed back." + (
+                f" The {agent_word(status)} goes on." if status["agent"]["status"] == "running" else ""
+            )
 
         return await self._send("hand_back", fields, self._saying(words), tick)
 
     async def resume(self) -> int:
-        return await self._send("resume", {}, self._saying(lambda *_: "The command goes on, in the background."))
+        return await self._send(
+            "resume", {}, self._saying(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
+        )
 
     async def cancel(self, rollback: bool) -> int:
         kept = self._saying(
@@ -126,6 +136,8 @@ class SteerFlow:
         from takeback.supervision import launch, steering
 
         async with self.session.open_run(self.run_id) as (operator, run_id):
+            if (await operator.status(run_id)).get("inWorkflow"):
+                return False
             run = await operator.stored_run(run_id)
         if launch.is_over(run.recorder.head()):
             return False

@@ -26,6 +26,20 @@ _SUGGESTIONS = {
 }
 
 
+_FINDINGS = {
+    "undeclared": "Undeclared",
+    "unprotected": "Unprotected",
+    "wouldBound": "Would bound",
+    "wouldHold": "Would hold",
+    "wouldUndo": "Would undo",
+    "wouldLeave": "Would leave",
+}
+
+
+def agent_word(status: Json) -> str:
+    return "workflow" if status.get("inWorkflow") else "command"
+
+
 def local_time(at: str) -> str:
     return datetime.fromisoformat(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
@@ -51,11 +65,18 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
 
     agent = status["agent"]
     row("Run", (status["runId"], "bold"), "  ", status["label"])
-    row("Workspace", status["workspace"] or "")
+    if status["workspace"]:
+        row("Workspace", status["workspace"])
+    if status["workflowId"] != status["runId"]:
+        row("Signals to", status["workflowId"])
     marks = [mark for mark, holds in (("closed", status["closed"]), ("needs a person", status["needsPerson"])) if holds]
     row("State", styled_state(status["state"]), *(f", {mark}" for mark in marks))
     if not status["attached"]:
-        row("Command", agent["status"], "" if agent["exitCode"] is None else f" (exit status {agent['exitCode']})")
+        row(
+            agent_word(status).capitalize(),
+            agent["status"],
+            "" if agent["exitCode"] is None else f" (exit status {agent['exitCode']})",
+        )
     if agent["leftovers"]:
         row("Left behind", ", ".join(agent["leftovers"]))
     checkpoint = status["checkpoint"]
@@ -70,6 +91,12 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     if status["refusals"]:
         last = status["refusals"][-1]
         row("Refused", f"{last['command']} at {local_time(last['at'])}: {last['reason']}")
+    if status.get("startsAgain"):
+        row("Note", ("Steps were undone, so the workflow starts again when it goes on.", "yellow"))
+    findings = {**status, **status.get("observed", {})}
+    for key, title in _FINDINGS.items():
+        if findings.get(key):
+            row(title, (", ".join(findings[key]), "yellow"))
     for notice in status["notices"]:
         row("Note", (notice, "yellow"))
     if status["actions"]:
@@ -86,10 +113,11 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
 def show_next(screen: Screen, status: Json, flag: str) -> None:
     """The valid commands that make sense now."""
     can, changed = set(status["can"]), status["anythingInEffect"] or status["attached"]
-    can |= {"diff"} if changed and not status["closed"] else set()
+    can |= {"diff"} if changed and can else set()
     can -= set() if changed else {"rollback", "undo"}
     can -= set() if status["needsPerson"] else {"takeover", "close"}
     can -= {"cancel"} if status["agent"]["status"] in ("stopped", "finished") else set()
+    can -= {"cancel"} if status.get("workflowEnded") else set()
     if set(status["openItems"]) <= set(status["handled"]):
         can.discard("handle")
     unhandled = " ".join(item for item in status["openItems"][:5] if item not in status["handled"])
@@ -118,6 +146,15 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
         screen.line(f"  The run has been rolled back to {status['checkpoint']['label']}.")
     if leftovers := status["agent"]["leftovers"]:
         screen.warn(f"Still running: {', '.join(leftovers)}. A revert ends them; what they write now is not recorded.")
+    show_next(screen, status, flag)
+
+
+def show_end_of_retry(screen: Screen, status: Json, flag: str) -> None:
+    """Of a workflow's step."""
+    if failure := status["failure"]:
+        screen.line((failure["message"], "red"), f" ({status['attempts']} of {status['maxRetries']} retries used)")
+    else:
+        screen.line(f"The workflow {'has finished' if status['agent']['status'] == 'finished' else 'goes on'}.")
     show_next(screen, status, flag)
 
 

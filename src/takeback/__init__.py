@@ -1,19 +1,43 @@
 """Make an agent's run recoverable. Names load on first use, so that the CLI starts quickly."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from takeback.contract.declarations import Call, irreversible, on_revert, read_only, recoverable, reversible
     from takeback.contract.errors import TakebackError
     from takeback.control.operator import Operator
+    from takeback.interceptors.activity_side import current_key, remember
+    from takeback.interceptors.strand import checkpoint
+    from takeback.worker.plugin import RecoveryPlugin
 
 __version__ = "0.1.0"
-__all__ = ["Operator", "TakebackError"]
+__all__ = [
+    "Call",
+    "Operator",
+    "RecoveryPlugin",
+    "TakebackError",
+    "checkpoint",
+    "current_key",
+    "irreversible",
+    "on_revert",
+    "read_only",
+    "recoverable",
+    "remember",
+    "reversible",
+]
 
-_MODULES = {"Operator": "takeback.control.operator", "TakebackError": "takeback.contract.errors"}
+_MODULES = {
+    "Operator": "control.operator",
+    "RecoveryPlugin": "worker.plugin",
+    "TakebackError": "contract.errors",
+    "checkpoint": "interceptors.strand",
+    "current_key": "interceptors.activity_side",
+    "remember": "interceptors.activity_side",
+}
 
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'takeback' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    # Unlike importlib, __import__ is seen by Temporal's sandbox, which then passes the worker's own module through.
+    return getattr(__import__(f"takeback.{_MODULES.get(name, 'contract.declarations')}", fromlist=[name]), name)

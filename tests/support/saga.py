@@ -13,7 +13,8 @@ from takeback.contract.run import Run
 from takeback.contract.settings import RecoverySettings
 from takeback.contract.state import Setup
 from takeback.workflows.host import Host
-from takeback.workflows.recovery import Recovery, now
+from takeback.workflows.recovery import Recovery
+from takeback.workflows.waiting import now
 
 BOUNDED = {
     "start_to_close_timeout": timedelta(seconds=60),

@@ -1,0 +1,66 @@
+"""What a parent asks of a child workflow that is a run of its own."""
+
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from takeback.activities.finding import CALL_TIMEOUT, Found, find, taker_of_requests
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.text import some
+
+
+async def ask(client: Client, question: Json) -> Json | None:
+    """Whether it stands still or, given a `rollback`, how that went. None means that it is too early to say."""
+    id = question["workflowId"]
+    try:
+        found = await _find_child(client, question)
+    except WorkflowQueryFailedError as error:
+        if names.MOVING in error.message:
+            return None
+        return {"problem": f"{id} does not answer as a run. Does its worker have RecoveryPlugin?"}
+    if found is None:
+        return {"problem": f"Run {id} is unprotected, or its history is gone."}
+    status, request = found.status, question.get("rollback")
+    if request is None:
+        return None if status["inFlight"] else {"problem": None}
+    if status["pending"] or not (status["workflowEnded"] or status["closed"]):
+        return None
+    if status["anythingInEffect"] and not status["closed"]:
+        taker = await taker_of_requests(client, found)
+        fields = {**request, "to": names.START_CHECKPOINT, "reason": "Its parent is being rolled back."}
+        reply = await taker.execute_update(names.handler("rollback"), fields, rpc_timeout=CALL_TIMEOUT)
+        status = await taker.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT)
+        if status["pending"] or reply["code"] == names.MOVING:
+            return None
+        if reply["code"] not in ("ok", "nothing_to_do"):
+            return {"problem": f"Run {id} refused the rollback: {reply['reason']}"}
+    return {"problem": _left_in(id, status)}
+
+
+async def _find_child(client: Client, question: Json) -> Found | None:
+    """Its id may have been used again since, so each place that it can be in is checked against the step's key."""
+    id, key = question["workflowId"], question["key"]
+    for workflow_id, run_id in (
+        (id, None),
+        (names.keeper_id(id), None),
+        (names.keeper_id(id, key), None),
+        (id, question["runId"]),
+    ):
+        try:
+            found = await find(client, workflow_id, run_id)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            continue
+        if found.status.get("parentKey") == key:
+            return found
+    return None
+
+
+def _left_in(id: str, status: Json) -> str | None:
+    if not status["anythingInEffect"]:
+        return None
+    if status["closed"]:
+        return f"Run {id} is closed, so its work is kept."
+    stuck = (f"{item['actionId']} ({item['problem']})" for item in status["stuckSinceCheckpoint"])
+    return f"Still in effect in run {id}: {some(stuck) or 'see its status'}"

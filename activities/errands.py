@@ -1,0 +1,84 @@
+"""The plugin's own local activities."""
+
+import asyncio
+import base64
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from temporalio import activity
+from temporalio.api.common.v1 import Payloads
+from temporalio.client import Client
+from temporalio.converter import DataConverter, WorkflowSerializationContext
+from temporalio.service import RPCError
+
+from takeback.activities import children
+from takeback.activities.finding import CALL_TIMEOUT
+from takeback.contract import names
+from takeback.contract.catalogue import Beginning, Catalogue, Rules
+from takeback.contract.models import Json
+from takeback.contract.parcel import Piece
+
+Notify = Callable[[Json], object]
+
+_ASK_AGAIN_AFTER = 60.0
+
+
+class Errands:
+    def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notify: Notify | None) -> None:
+        self._client, self._rules, self._catalogue, self._notify = client, rules, catalogue, notify
+        self._searchable = (False, 0.0)
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [self.begin, self.pack, self.fetch, self.ask_child, self.notify]
+
+    @activity.defn(name=names.BEGIN_ACTIVITY)
+    async def begin(self, question: Json) -> Json:
+        carried = None
+        if sealed := question["sealed"]:
+            [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(sealed)).payloads, [str])
+        rules = self._rules.get(question["workflow"]) or Rules()
+        searchable = await self._is_searchable()
+        return Beginning(rules=rules, catalogue=self._catalogue, searchable=searchable, carried=carried).wire()
+
+    @activity.defn(name=names.PACK_ACTIVITY)
+    async def pack(self, luggage: str) -> str:
+        return base64.b64encode(
+            Payloads(payloads=await self._converter().encode([luggage])).SerializeToString()
+        ).decode()
+
+    @activity.defn(name=names.FETCH_ACTIVITY)
+    async def fetch(self, where: Json) -> str:
+        piece = Piece.model_validate(where)
+        handle = self._client.get_workflow_handle(piece.workflow_id, run_id=piece.run_id)
+        if piece.ended:
+            return str(await handle.query(names.PARCEL_QUERY, {"index": piece.index}))
+        return str(await handle.result())
+
+    @activity.defn(name=names.CHILD_ACTIVITY)
+    async def ask_child(self, question: Json) -> Json | None:
+        return await children.ask(self._client, question)
+
+    @activity.defn(name=names.NOTIFY_ACTIVITY)
+    async def notify(self, status: Json) -> None:
+        if self._notify and inspect.isawaitable(told := await asyncio.to_thread(self._notify, status)):
+            await told
+
+    def _converter(self) -> DataConverter:
+        context = WorkflowSerializationContext(
+            namespace=self._client.namespace, workflow_id=activity.info().workflow_id or ""
+        )
+        return self._client.data_converter.with_context(context)
+
+    async def _is_searchable(self) -> bool:
+        """By a query, since a worker's credentials often may not list the attributes."""
+        found, until = self._searchable
+        if time.monotonic() >= until:
+            query = f"{names.STATE_ATTRIBUTE} = '-' AND {names.NEEDS_PERSON_ATTRIBUTE} = true"
+            try:
+                found = await self._client.count_workflows(query, rpc_timeout=CALL_TIMEOUT) is not None
+            except RPCError:
+                found = False
+            self._searchable = (found, time.monotonic() + _ASK_AGAIN_AFTER)
+        return found

@@ -1,0 +1,118 @@
+"""Which workflow answers for a run now: its own, or the keeper that has outlived it."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowHandle,
+    WorkflowQueryRejectedError,
+)
+from temporalio.common import QueryRejectCondition, SearchAttributeKey, TypedSearchAttributes
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from takeback.contract import names
+
+Json = dict[str, Any]
+
+CALL_TIMEOUT = timedelta(seconds=10)
+_CUT_OFF = {WorkflowExecutionStatus.TERMINATED: "was terminated", WorkflowExecutionStatus.TIMED_OUT: "timed out"}
+_CLOSED: Json = {"closed": True, "needsPerson": False, "pending": None, "can": [], "undoUntil": None}
+
+
+@dataclass(frozen=True)
+class Found:
+    handle: WorkflowHandle[Any, Any]
+    status: Json
+    orphan: WorkflowExecutionDescription | None = None
+    """A workflow that was cut off before it could start a keeper. It answers queries, but takes no request."""
+
+    async def query(self, name: str, fields: Json | None = None) -> Any:
+        ended = {"ended": _CUT_OFF[self.orphan.status]} if self.orphan and self.orphan.status else {}
+        return await self.handle.query(name, {**(fields or {}), **ended}, rpc_timeout=CALL_TIMEOUT)
+
+
+async def find(client: Client, workflow_id: str, run_id: str | None = None) -> Found:
+    try:
+        return await _find(client, client.get_workflow_handle(workflow_id, run_id=run_id))
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND or run_id or workflow_id.startswith(names.KEEPER_PREFIX):
+            raise
+        # Its history may have expired while it can still be undone.
+        return await _find(client, client.get_workflow_handle(names.keeper_id(workflow_id)))
+
+
+async def _find(client: Client, handle: WorkflowHandle[Any, Any]) -> Found:
+    while True:
+        try:
+            open_only = QueryRejectCondition.NOT_OPEN
+            status = await handle.query(names.STATUS_QUERY, reject_condition=open_only, rpc_timeout=CALL_TIMEOUT)
+            return Found(handle, status)
+        except WorkflowQueryRejectedError:
+            ended = await handle.describe(rpc_timeout=CALL_TIMEOUT)
+        if handle.run_id or ended.status not in (
+            WorkflowExecutionStatus.RUNNING,
+            WorkflowExecutionStatus.CONTINUED_AS_NEW,
+        ):
+            break
+    keeper = await ended.memo_value(names.KEEPER_MEMO, None)
+    is_cut_off = ended.status in _CUT_OFF and not ended.workflow_type.startswith("takeback.")
+    if is_cut_off and not keeper and await _origin_of_keeper(client, handle.id) == ended.run_id:
+        keeper = names.keeper_id(handle.id)
+    if keeper and not handle.run_id:
+        try:
+            return await _find(client, client.get_workflow_handle(keeper))
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+    elif is_cut_off and not keeper:
+        orphan = Found(handle, {}, ended)
+        status = await orphan.query(names.STATUS_QUERY)
+        if status.get("protected"):
+            return Found(handle, status, ended)
+    # A run that was terminated never learned of it.
+    return Found(handle, {**await handle.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT), **_CLOSED})
+
+
+async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
+    try:
+        keeper = await client.get_workflow_handle(names.keeper_id(run_id)).describe(rpc_timeout=CALL_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+    return str(await keeper.memo_value(names.ORIGIN_MEMO, ""))
+
+
+async def taker_of_requests(client: Client, found: Found) -> WorkflowHandle[Any, Any]:
+    """For a workflow that was cut off, this starts a keeper, which reads the journal from its history."""
+    ended = found.orphan
+    if ended is None or ended.status is None:
+        return found.handle
+    keeper = client.get_workflow_handle(names.keeper_id(ended.id))
+    piece = {"workflowId": ended.id, "runId": ended.run_id, "ended": _CUT_OFF[ended.status]}
+    state = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
+    attributes = TypedSearchAttributes([pair for pair in ended.typed_search_attributes if pair.key.name == state.name])
+    while await _origin_of_keeper(client, ended.id) != ended.run_id:
+        try:
+            await client.start_workflow(
+                names.KEEPER_WORKFLOW,
+                {"luggage": {"pieces": [piece]}, "notifies": False},
+                id=keeper.id,
+                task_queue=ended.task_queue,
+                memo={names.LABEL_MEMO: ended.workflow_type, names.ORIGIN_MEMO: ended.run_id, names.RUN_MEMO: ended.id},
+                search_attributes=attributes,
+                rpc_timeout=CALL_TIMEOUT,
+            )
+        except WorkflowAlreadyStartedError:
+            if await _origin_of_keeper(client, ended.id) != ended.run_id:
+                with suppress(RPCError):
+                    await keeper.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
+                await asyncio.sleep(0.2)
+    return keeper

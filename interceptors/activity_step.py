@@ -1,0 +1,161 @@
+"""A step that is an activity, local or not."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError, RetryState
+from temporalio.worker import StartActivityInput, StartLocalActivityInput
+
+from takeback.contract import names
+from takeback.contract.book import Record, Stored
+from takeback.contract.catalogue import READ_ONLY
+from takeback.contract.reports import Released
+from takeback.interceptors import failures, frameworks, release
+from takeback.interceptors.step import DONE_BY_A_PERSON, Step
+from takeback.interceptors.strand import Strand
+from takeback.workflows import compensation
+from takeback.workflows.values import freeze, header, raw
+
+if TYPE_CHECKING:
+    from takeback.interceptors.live_host import LiveHost
+
+Input = StartActivityInput | StartLocalActivityInput
+
+SAFE_ATTEMPTS = 3
+_Cancellation = workflow.ActivityCancellationType
+
+
+def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
+    if policy and policy.maximum_attempts > 0:
+        return policy
+    policy = policy or RetryPolicy()
+    final = [*(policy.non_retryable_error_types or ()), *raises]
+    return replace(policy, maximum_attempts=SAFE_ATTEMPTS if safe else 1, non_retryable_error_types=final)
+
+
+def with_key(input: Input, record: Record, compensates: bool) -> dict[str, Any]:
+    """The headers of an activity that does a step, or its compensation."""
+    fields = {"id": record.id, "key": record.key, "launch": record.launches}
+    if compensates:
+        fields["undoes"] = f"{record.declared_on}:{record.tool}"
+    return {**input.headers, names.STEP_HEADER: header(fields)}
+
+
+class ActivityStep(Step):
+    def __init__(self, strand: Strand, input: Input, start: Callable[[Any], "asyncio.Future[Any]"]) -> None:
+        framework, call = frameworks.read(input.activity, input.args)
+        super().__init__(strand, framework, call, input.ret_type)
+        self.input, self._start = input, start
+        self._attempts = 1
+        self._released: Record | None = None
+        self._at_once = True
+        self._frozen: list[Stored] = []
+
+    def begin(self, host: Callable[[], "LiveHost | None"]) -> None:
+        # The code may change an argument after the call, and a later launch must send what it was given.
+        plain = self.framework is frameworks.PLAIN
+        super().begin(host)
+        self._frozen = [] if not plain else self._frozen_arguments()
+        self._at_once = False
+
+    def _frozen_arguments(self) -> list[Stored]:
+        if not hasattr(self, "args"):
+            return [freeze(arg) for arg in self.input.args]
+        params = self.tool.params
+        return [self.args[params[i] if i < len(params) else str(i)] for i in range(len(self.input.args))]
+
+    def _may_start(self) -> bool:
+        if not super()._may_start():
+            return False
+        if self.input.activity not in self.host.compensations:
+            return True
+        self._released = release.target(self.host.book, self.input.activity, self.input.args)
+        return not (self._released and self._released.running)
+
+    def _journal(self, replacing: Record | None) -> None:
+        if self._released:
+            self.tool, self.label = READ_ONLY, f"Undo: {self._released.label}"
+        super()._journal(replacing)
+
+    def describe(self, record: Record) -> None:
+        input = self.input
+        record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
+        record.local = isinstance(input, StartLocalActivityInput)
+        timeout = input.start_to_close_timeout or input.schedule_to_close_timeout
+        record.timeout = timeout.total_seconds() if timeout else 0
+
+    def start_inner(self) -> "asyncio.Future[Any]":
+        input, host, released = self.input, self.host, self._released
+        if released and (released.undone or released.released_by):
+            done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+            done.set_result(None)
+            return done
+        policy = bounded(input.retry_policy, self.tool.safe, host.book.rules.raises)
+        self._attempts = policy.maximum_attempts
+        return self._start(
+            replace(
+                input,
+                args=compensation.arguments_for(host.book, released) if released else self._arguments(),
+                retry_policy=policy,
+                cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
+                headers=with_key(input, released or self.record, compensates=released is not None),
+            )
+        )
+
+    def _arguments(self) -> Sequence[Any]:
+        host, args = self.host, self.input.args
+        if self._frozen and not self._at_once:
+            args = [arg if freeze(arg) == then else raw(then) for arg, then in zip(args, self._frozen, strict=True)]
+        if self.tool.effect == "read_only" and self.call.role != "plumbing":
+            host.take_tools(self.framework.tools_offered(args, host.activities))
+            if host.book.noted and (note := host.book.note_for_agent()):
+                args = self.framework.tell(args, note)
+        return args
+
+    @property
+    def on_cancel(self) -> tuple[bool, bool]:
+        chosen = self.input.cancellation_type
+        return chosen != _Cancellation.ABANDON, chosen == _Cancellation.WAIT_CANCELLATION_COMPLETED
+
+    def cancel_error(self) -> BaseException:
+        error = ActivityError(
+            "Activity cancelled",
+            scheduled_event_id=0,
+            started_event_id=0,
+            identity="",
+            activity_type=self.input.activity,
+            activity_id=self.input.activity_id or "",
+            retry_state=RetryState.CANCEL_REQUESTED,
+        )
+        error.__cause__ = CancelledError("Activity cancelled")
+        return error
+
+    def judge(self, error: BaseException) -> bool:
+        record = self.record
+        if not record.local and failures.never_started(error, self._attempts):
+            return False
+        if record.changes and failures.timed_out(error):
+            used_up = self._attempts == 1 or getattr(error, "retry_state", None) == RetryState.MAXIMUM_ATTEMPTS_REACHED
+            record.last_attempt, record.timed_out = self._attempts if used_up else 0, True
+            record.may_land = (record.launches, record.last_attempt) not in record.late_ends
+        return True
+
+    def succeeded(self) -> None:
+        released = self._released
+        if released and not (released.undone or released.released_by):
+            released.released_by = self.record.id
+            self.host.tell(Released(id=released.id, problem=compensation.MAY_LAND if released.may_land else None))
+
+    @property
+    def answers_a_model(self) -> bool:
+        return self.framework.answers_a_model(self.input.activity, self.host.tools_offered)
+
+    def result_from(self, answer: Stored | None) -> Stored:
+        if answer is None and self.answers_a_model:
+            answer = json.dumps(DONE_BY_A_PERSON)
+        return json.dumps(self.framework.wrap(self.input.args, json.loads(answer or "null")))

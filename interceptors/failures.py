@@ -1,0 +1,54 @@
+"""Reading the error of a step or a workflow."""
+
+from collections.abc import Collection, Iterator
+
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    CancelledError,
+    ChildWorkflowError,
+    FailureError,
+    TimeoutError,
+    TimeoutType,
+)
+
+
+def _layers(error: BaseException) -> Iterator[BaseException]:
+    """Down to the first error that is more than Temporal's wrapping."""
+    yield error
+    if isinstance(error, ActivityError | ChildWorkflowError) and error.__cause__:
+        yield from _layers(error.__cause__)
+
+
+def is_named(error: BaseException, names: Collection[str]) -> bool:
+    for layer in _layers(error):
+        own = [layer.type] if isinstance(layer, ApplicationError) and layer.type else []
+        if any(name in names for name in (*own, *(base.__name__ for base in type(layer).__mro__))):
+            return True
+    return False
+
+
+def words(error: BaseException) -> str:
+    *_, cause = _layers(error)
+    text = cause.message if isinstance(cause, FailureError) else str(cause)
+    kind = (
+        cause.type
+        if isinstance(cause, ApplicationError)
+        else None
+        if isinstance(cause, FailureError)
+        else type(cause).__name__
+    )
+    return f"{kind}: {text}" if kind and text else kind or text or type(cause).__name__
+
+
+def timed_out(error: BaseException) -> bool:
+    """While an attempt was at work, which may therefore go on."""
+    cause = error.__cause__ if isinstance(error, ActivityError) else error
+    return isinstance(cause, TimeoutError) and cause.type != TimeoutType.SCHEDULE_TO_START
+
+
+def never_started(error: BaseException, attempts: int) -> bool:
+    """Only for a regular activity. With more attempts than one, an earlier one may have run."""
+    if not isinstance(error, ActivityError) or not isinstance(error.__cause__, CancelledError | TimeoutError):
+        return False
+    return error.started_event_id == 0 and (attempts == 1 or error.scheduled_event_id == 0)

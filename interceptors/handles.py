@@ -1,0 +1,66 @@
+"""What the user's code holds in place of Temporal's own handles."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from temporalio import workflow
+
+from takeback.interceptors.child_step import ChildStep
+from takeback.interceptors.step import Step
+from takeback.workflows.waiting import until
+
+
+async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None) -> Any:
+    if merge is None:
+        return await steps[0].delivery
+    return merge(list(await asyncio.gather(*(step.delivery for step in steps))))
+
+
+class ActivityHandle(workflow.ActivityHandle[Any]):
+    """A cancel goes to the steps, which decide what the code is told. So none is lost before the first tick."""
+
+    def __init__(self, steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None = None) -> None:
+        super().__init__(_answer(steps, merge))
+        self._steps = steps
+
+    def cancel(self, msg: Any | None = None) -> bool:
+        for step in self._steps:
+            step.abandon()
+        return not self.done()
+
+
+class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
+    def __init__(self, step: ChildStep) -> None:
+        super().__init__(_answer([step], None))
+        self._step = step
+
+    async def started(self) -> "ChildHandle":
+        step = self._step
+        try:
+            await until(lambda: step.last_child or step.delivery.done() or step.is_from_journal)
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        if step.delivery.done() and not (hasattr(step, "record") and step.record.dispatched):
+            await self  # Raises why it did not start.
+        return self
+
+    def cancel(self, msg: Any | None = None) -> bool:
+        self._step.abandon()
+        return not self.done()
+
+    @property
+    def id(self) -> str:
+        return self._step.record.child_id or self._step.input.id
+
+    @property
+    def first_execution_run_id(self) -> str | None:
+        return self._step.record.child_run
+
+    async def signal(self, signal: Any, *args: Any, **options: Any) -> None:
+        step = self._step
+        await until(lambda: step.host.is_open and (step.child or not step.record.running))
+        # A child that the journal answers for has had its signals already.
+        if child := step.child or step.last_child:
+            await child.signal(signal, *args, **options)

@@ -1,0 +1,314 @@
+"""A protected history from its first task to its end: beginning, running the user's code, starting again, ending."""
+
+import asyncio
+import hashlib
+import json
+import typing
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError, is_cancelled_exception
+from temporalio.worker import ContinueAsNewInput, ExecuteWorkflowInput, WorkflowInboundInterceptor
+
+from takeback.contract import names, script
+from takeback.contract.book import Book, Leg, Mark
+from takeback.contract.catalogue import Beginning
+from takeback.contract.models import Json
+from takeback.contract.parcel import Luggage, Parcel, lighten
+from takeback.contract.reports import AgentIs, Checkpointed, Interrupted, Over
+from takeback.contract.run import Run
+from takeback.contract.settings import RecoverySettings
+from takeback.contract.state import Setup
+from takeback.interceptors import failures
+from takeback.interceptors.handlers import Handlers
+from takeback.interceptors.live_host import LiveHost
+from takeback.interceptors.strand import OWN, Strand, strand
+from takeback.workflows import crossing, queries
+from takeback.workflows.errands import errand
+from takeback.workflows.post import Post, is_ours
+from takeback.workflows.values import freeze, from_header, header, raw, thaw
+from takeback.workflows.visibility import Visibility
+from takeback.workflows.waiting import now, others_first, outlast_cancel, until
+
+
+def carried_here() -> Json | None:
+    """What the history before this one sent. A workflow's retry or cron run inherits the header, but not the run."""
+    info = workflow.info()
+    carried = from_header(info.headers.get(names.CARRIED_HEADER))
+    return carried if carried and carried["from"] == info.continued_run_id else None
+
+
+class Life:
+    def __init__(self, next: WorkflowInboundInterceptor, post: Post) -> None:
+        self._next, self._post = next, post
+        self.host: LiveHost | None = None
+        self.handlers: Handlers | None = None
+        self.main = Strand(None)
+        self.asked_to_continue: ContinueAsNewInput | None = None
+        self.extra_headers: Json = {}
+        self._input: ExecuteWorkflowInput | None = None
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        self.task = asyncio.create_task(self._live())
+
+    async def execute(
+        self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
+    ) -> Any:
+        self._input, self._continue_as_new = input, continue_as_new
+        return await outlast_cancel(self.task)
+
+    async def _live(self) -> Any:
+        strand.set(OWN)
+        host, reenters = await self._begin()
+        handlers = self.handlers
+        assert handlers
+        await until(lambda: self._input)
+        self._open_leg(host, reenters)
+        chores = [asyncio.create_task(chore()) for chore in (handlers.mend, handlers.deliver_again)]
+        for chore in chores:
+            chore.add_done_callback(self._take_crash)
+        await others_first()  # Handlers that came with the start go before the main method, as with no plugin.
+        main = asyncio.create_task(self._run_main())
+        main.add_done_callback(self._take_outcome)
+        return await self._supervise(host, main)
+
+    async def _begin(self) -> tuple[LiveHost, bool]:
+        info, carried = workflow.info(), carried_here()
+        question = {"workflow": info.workflow_type, "sealed": carried and carried["sealed"]}
+        beginning = Beginning.model_validate(await _vital(errand(names.BEGIN_ACTIVITY, question)))
+        luggage = Luggage.model_validate_json(beginning.carried) if beginning.carried else Luggage()
+        parcel = await crossing.unpack(luggage) if beginning.carried else _new_run(beginning)
+        parcel.book.rules.hook = beginning.rules.hook
+        self._post.put_first(luggage.signals)
+        inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in info.raw_memo else {}
+        visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
+        host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
+        queries.answer_queries(host)
+        self.handlers = Handlers(host, self._next, lambda error: self._take((None, error)))
+        self.handlers.take_carried([signal for signal in luggage.signals if not is_ours(signal[0])])
+        if not luggage.reenters:
+            leg = Leg(info.workflow_type, info.task_queue, [], workflow.random_seed())
+            parcel.book.trace.append(Mark("leg", leg=leg))
+        host.recovery.start()
+        self.host = self.main.run = host
+        return host, luggage.reenters
+
+    def _open_leg(self, host: LiveHost, reenters: bool) -> None:
+        assert self._input
+        leg = next(mark.leg for mark in reversed(host.book.trace) if mark.leg)
+        leg.args = [freeze(arg) for arg in self._input.args]
+        if reenters and script.retraces(host.book):
+            workflow.random().seed(leg.seed)
+        else:
+            leg.seed = workflow.random_seed()
+        with suppress(Exception):
+            host.result_type = typing.get_type_hints(self._input.run_fn).get("return")
+
+    async def _run_main(self) -> Any:
+        assert self._input
+        strand.set(self.main)
+        return await self._next.execute_workflow(self._input)
+
+    def _take(self, outcome: tuple[Any, BaseException | None]) -> None:
+        if self._outcome is None or _is_bug(outcome[1]):
+            self._outcome = outcome
+
+    def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
+        error = asyncio.CancelledError() if main.cancelled() else main.exception()
+        self._take((None if error else main.result(), error))
+
+    def _take_crash(self, chore: "asyncio.Task[None]") -> None:
+        if not chore.cancelled() and (error := chore.exception()):
+            crash = RuntimeError(f"Putting the workflow right after a revert failed: {error}")
+            crash.__cause__ = error
+            self._take((None, crash))
+
+    async def _supervise(self, host: LiveHost, main: "asyncio.Task[Any]") -> Any:
+        state, book = host.state, host.book
+
+        def has_bug() -> bool:
+            return self._outcome is not None and _is_bug(self._outcome[1])
+
+        def cancel_is_due() -> bool:
+            is_new = not host.cancelling or book.false_ground or not state.agent_live
+            return workflow.cancellation_reason() is not None and bool(is_new) and host.is_calm and not host.unmended
+
+        def may_start_again() -> bool:
+            decided = state.failure is None or state.state == "retrying"
+            in_the_way = book.paused or book.parent_holds or host.unmended or state.state == "taken-over"
+            return bool(book.false_ground) and decided and not in_the_way and state.agent_live and host.is_calm
+
+        def is_finished() -> bool:
+            return host.is_calm and (state.closed or host.finished_with is not None)
+
+        while True:
+            await host.recovery.wait(
+                lambda: (
+                    has_bug()
+                    or is_finished()
+                    or cancel_is_due()
+                    or may_start_again()
+                    or (self._outcome and host.is_open)
+                )
+            )
+            if has_bug():  # It fails the workflow task, as with no plugin, and nothing is compensated.
+                raise self._outcome[1]  # type: ignore[index, misc]
+            if is_finished():
+                return await self._end(host, *_verdict(host))
+            if cancel_is_due():
+                if not self._pass_on_cancel(host, main):
+                    return await self._end(host, None, asyncio.CancelledError())
+            elif may_start_again():
+                await host.settle()
+                await host.recovery.wait(lambda: host.is_at_rest)
+                if may_start_again() and not cancel_is_due():
+                    return await self._start_again(host)
+            elif self._outcome and isinstance(self._outcome[1], workflow.ContinueAsNewError):
+                await host.recovery.wait(lambda: host.is_at_rest)
+                if host.is_open:
+                    return await self._continue(host)
+            elif self._outcome:
+                return await self._end(host, *self._outcome)
+
+    def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
+        """False where the code must not run again, not even to clean up."""
+        book = host.book
+        may_clean_up = not (book.false_ground or host.cancelling or self._outcome) and host.state.agent_live
+        if not host.cancelling:
+            host.cancelling = True
+            host.tell(Interrupted())
+        book.paused = book.parent_holds = False
+        if may_clean_up:
+            host.tell(AgentIs(status="running"))
+            for step in host.held.values():
+                step.record.verdict = "raise"
+            main.cancel()
+        return may_clean_up
+
+    async def _end(self, host: LiveHost, result: Any, error: BaseException | None) -> Any:
+        state, recovery = host.state, host.recovery
+        host.ending = True
+        if error and not state.closed:
+            await host.settle(at_once=host.cancelling)
+            await recovery.wait(lambda: host.is_calm and state.state != "taken-over")
+        if not state.closed:
+            host.give_up_on_running_steps()
+            cancelled = error is not None and host.cancelling and is_cancelled_exception(error)
+            failure = (
+                "The workflow was cancelled."
+                if cancelled
+                else error and f"The workflow failed: {failures.words(error)}"
+            )
+            by_policy = host.book.rules.on_failure == "rollback" and host.finished_with is None
+            host.tell(Over(failure=failure, compensate=host.cancelling or by_policy))
+            await recovery.wait(lambda: host.is_at_rest)
+        may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
+        if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
+            await crossing.hand_to_keeper(host)
+        else:
+            if not state.closed:
+                recovery.shut("The workflow has ended with nothing in effect.")
+            await recovery.wait(lambda: state.closed and recovery.is_quiet)
+            recovery.stop()
+        if error:
+            raise error
+        return result
+
+    async def _start_again(self, host: LiveHost) -> Any:
+        assert self.handlers
+        host.ending = True
+        await self.handlers.let_go()
+        await host.recovery.wait(lambda: host.is_at_rest)
+        self.handlers.withdraw_undone_failures()
+        leg = script.rewind(host.book)
+        host.book.retracing = host.state.state == "retrying"
+        await self._move(host, reenters=True)
+        if workflow.cancellation_reason() is not None:
+            return await self._stay_for_cancel(host)
+        workflow.continue_as_new(args=[raw(arg) for arg in leg.args], workflow=leg.workflow, task_queue=leg.task_queue)
+
+    async def _continue(self, host: LiveHost) -> Any:
+        """The user's own continue-as-new."""
+        asked = self.asked_to_continue
+        assert asked
+        if (
+            asked.workflow not in (None, workflow.info().workflow_type)
+            and host.catalogue.tool("workflow", asked.workflow or "").effect != "run"
+        ):
+            await self._end(host, None, None)
+            self._continue_as_new(asked)
+        host.ending = True
+        for message in host.book.messages.values():
+            message.finished = True
+        host.give_up_on_running_steps()
+        if any(record.changes for record in host.book.records.values()):
+            host.tell(Checkpointed(label="continue-as-new", automatic=True))
+        lighten(host.state, host.book)
+        await self._move(host, reenters=False)
+        if workflow.cancellation_reason() is not None:
+            return await self._stay_for_cancel(host)
+        self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
+
+    async def _move(self, host: LiveHost, reenters: bool) -> None:
+        """Only a header can cross beside the user's arguments, and no codec sees one. So a worker encodes it first."""
+        assert self.handlers
+        host.give_up_on_running_steps()
+        luggage = await crossing.depart(host)
+        luggage.reenters = reenters
+        while True:
+            luggage.signals += [*self._post.take_all(), *self.handlers.late]
+            self.handlers.late.clear()
+            sealed = await _vital(errand(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True)))
+            await until(lambda: not self._post.callers)
+            if not (self._post.letters or self._post.news or self.handlers.late):
+                break
+        needed = reenters or bool(luggage.signals or host.book.script)
+        carried = {"sealed": sealed, "needed": needed, "from": workflow.info().run_id}
+        self.extra_headers = {names.CARRIED_HEADER: header(carried)}
+
+    async def _stay_for_cancel(self, host: LiveHost) -> Any:
+        """A cancel would be lost in the crossing."""
+        self._post.moving, host.cancelling, self.extra_headers = False, True, {}
+        host.recovery.start()
+        host.tell(Interrupted())
+        return await self._end(host, None, asyncio.CancelledError())
+
+
+def _new_run(beginning: Beginning) -> Parcel:
+    info, rules = workflow.info(), beginning.rules
+    setup = Setup(
+        run_id=info.workflow_id,
+        # The server's random id: unlike a value of ours, it is the same if the first task has to be run again.
+        key=hashlib.sha256(info.original_execution_run_id.encode()).hexdigest()[:32],
+        label=info.workflow_type,
+        recovery=RecoverySettings(max_retries=rules.max_retries, undo_window=rules.undo_window),
+        in_workflow=True,
+        parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
+    )
+    state = Run.start(setup, now()).state
+    state.agent = "running"
+    return Parcel(state=state, book=Book(rules=rules))
+
+
+def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
+    """How a workflow ends that a person has closed, or finished by hand."""
+    work = host.finished_with
+    if work and not work.request.raise_:
+        return thaw(json.dumps(work.request.result), host.result_type), None
+    if workflow.cancellation_reason() is not None:
+        return None, asyncio.CancelledError()
+    return None, ApplicationError("An operator has ended the run.", type="takeback.Cancelled", non_retryable=True)
+
+
+def _is_bug(error: BaseException | None) -> bool:
+    return isinstance(error, Exception) and not workflow.is_failure_exception(error)
+
+
+async def _vital(errand: Awaitable[Any]) -> Any:
+    """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
+    try:
+        return await errand
+    except FailureError as error:
+        raise RuntimeError(f"takeback cannot go on: {failures.words(error)}") from error

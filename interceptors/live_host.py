@@ -1,0 +1,329 @@
+"""The host of a workflow whose code still runs: the gate, and what each order does to the steps."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from takeback.contract import names, script
+from takeback.contract.agent_news import WHOLE_AGENT
+from takeback.contract.book import Mark, Record
+from takeback.contract.catalogue import Catalogue
+from takeback.contract.models import AgentStatus, Refusal, RunFailure
+from takeback.contract.orders import Hold, Resume, Retry
+from takeback.contract.parcel import Parcel
+from takeback.contract.reports import (
+    AgentIs,
+    Checkpointed,
+    Failed,
+    Held,
+    Launched,
+    Noticed,
+    Report,
+    Succeeded,
+    Superseded,
+    Withdrawn,
+)
+from takeback.contract.state import Ask
+from takeback.contract.text import clean, some
+from takeback.interceptors import results
+from takeback.interceptors.child_step import ChildStep
+from takeback.interceptors.step import Step
+from takeback.workflows import compensation
+from takeback.workflows.post import Post
+from takeback.workflows.step_host import Duty, StepHost
+from takeback.workflows.visibility import Visibility
+from takeback.workflows.waiting import next_task, stay_cached, until
+
+PATIENCE = 30.0
+"""Seconds that a hold waits for the steps in flight."""
+STAGE = 1000
+"""Actions between the checkpoints that let a long rollback go in stages."""
+NAMES_LISTED = 100
+
+
+class LiveHost(StepHost):
+    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, catalogue: Catalogue) -> None:
+        self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
+        self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
+        self.tools_offered: set[str] = set()
+        self.steps: dict[Step, None] = {}
+        """Those under way, in order."""
+        self.held: dict[str, Step] = {}
+        self.undone: list[Record] = []
+        """By the latest revert, until the code has been put right for it."""
+        self.unmended = False
+        self.cancelling = self.ending = False
+        self.result_type: object = None
+        self.finished_with: Ask | None = None
+        """A hand-back of the whole workflow."""
+        self._children: list[ChildStep] = []
+        super().__init__(parcel, post, visibility, catalogue.notifies)
+        self._list(self.book.unprotected, catalogue.unseen)
+
+    @property
+    def is_free(self) -> bool:
+        """No person and no revert keeps the code from acting."""
+        state, book = self.state, self.book
+        if book.paused or book.false_ground or book.parent_holds or self.unmended or self.ending:
+            return False
+        return state.work is None and state.follow_up is None and state.state != "taken-over" and state.agent_live
+
+    @property
+    def is_open(self) -> bool:
+        """Steps may start, and the code may have their answers."""
+        state = self.state
+        if state.failure or state.waiting_failures:
+            return state.state == "retrying" and self.book.retracing and self.is_free
+        return self.is_free
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.is_free and self.state.state != "retrying"
+
+    @property
+    def winding_up(self) -> bool:
+        """Failures are no longer held."""
+        return self.cancelling or self.ending
+
+    def tell(self, report: Report) -> None:
+        stay_cached()
+        if not self.post.moving:
+            self.report(report)
+
+    def before_action(self, record: Record, declared: bool) -> None:
+        if record.changes and not self.state.dispatched:
+            self.tell(Launched(launch=self.state.launch))
+        if not declared:
+            self._list(self.book.undeclared, [record.tool])
+        message = self.book.messages.get(record.owner)
+        if message and message.update_id and not message.checkpoint_id:
+            self.tell(Checkpointed(label=f"{message.name} {message.number}"))
+            message.checkpoint_id = self.state.journal.base
+        elif self.book.steps % STAGE == 1 and self.book.steps > 1:
+            self.tell(Checkpointed(automatic=True))
+
+    def checkpoint(self, owner: int, label: str) -> None:
+        if self.book.false_ground or self.ending:
+            return
+        if not script.take_checkpoint(self.book, owner, label):
+            self.tell(Checkpointed(label=label))
+        self.book.trace.append(Mark("checkpoint", label, owner))
+
+    def reseed(self, record: Record, earlier: int | None, retraced: bool) -> None:
+        """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
+        if retraced:
+            record.seed = earlier if script.retraces(self.book) else workflow.random_seed() + self.book.steps
+            if record.seed is not None:
+                workflow.random().seed(record.seed)
+
+    def take_tools(self, offered: Mapping[str, bool]) -> None:
+        self.tools_offered.update(offered)
+        self.list_unprotected(name for name, seen in offered.items() if not seen)
+
+    def list_unprotected(self, found: Iterable[str]) -> None:
+        self._list(self.book.unprotected, found)
+
+    def _list(self, listed: list[str], found: Iterable[str]) -> None:
+        for name in found:
+            if len(listed) < NAMES_LISTED and name not in listed:
+                listed.append(clean(name))
+
+    def _is_retried(self, record: Record) -> bool:
+        failure = self.state.failure
+        return self.state.state == "retrying" and failure is not None and failure.step in (record.id, record.replaces)
+
+    def escalate(self, step: Step, message: str, safe: bool) -> None:
+        record = step.record
+        record.held, record.verdict, self.held[record.id] = True, None, step
+        failure = RunFailure(
+            message=clean(message), retry="safe" if safe else "unsafe", action_id=record.id, step=record.id
+        )
+        retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
+        in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
+        self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
+
+    def step_succeeded(self, record: Record) -> None:
+        if self.state.failure and self._is_retried(record):
+            self.tell(Succeeded(step=self.state.failure.step))
+        elif self.state.failure and self.state.failure.step in (record.id, record.replaces):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
+
+    def step_raised(self, record: Record, message: str, safe: bool) -> None:
+        """Its error goes to the code, which also ends a retry of it."""
+        if self._is_retried(record):
+            retry = "safe" if safe else "unsafe"
+            self.tell(
+                Superseded(failure=RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id))
+            )
+        if self.state.failure and self.state.failure.step in (record.id, record.replaces):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
+
+    def withdraw(self, record: Record, reason: str) -> None:
+        record.held, record.verdict = False, None
+        self.tell(Withdrawn(step=record.id, reason=reason))
+
+    def take_as_undone(self, record: Record) -> None:
+        if not record.undone:
+            self.undone.append(record)
+            self.book.note(record)
+        super().take_as_undone(record)
+
+    def in_flight(self, chosen: Callable[[Step], bool] = lambda step: True) -> list[Step]:
+        return [step for step in self.steps if step.inner and chosen(step)]
+
+    async def settle(self, chosen: Callable[[Step], bool] = lambda step: True, at_once: bool = False) -> None:
+        """Wait for steps to end, and cancel those that take long. Their own timeouts bound the rest."""
+
+        def meant(step: Step) -> bool:
+            return chosen(step) and not (isinstance(step, ChildStep) and step.outlives_parent)
+
+        for step in self.in_flight(meant):
+            if at_once or isinstance(step, ChildStep):
+                step.interrupt()
+        await until(lambda: not self.in_flight(meant), PATIENCE)
+        for step in self.in_flight(meant):
+            step.interrupt()
+        await until(lambda: not self.in_flight(meant))
+
+    async def hold(self, order: Hold) -> Held:
+        work = self.state.work
+        assert work
+        if order.purpose == "takeover":
+            still = await self._wait_for_steps()
+            if still:
+                self.tell(Noticed(text=f"Still in flight at the takeover: {some(s.record.id for s in still)}."))
+            return Held(agent="held", gated=not still)
+        self.unmended = True
+        if work.scope is None:
+            self.book.paused = self.book.paused or self.state.agent_live
+            doomed = self.in_flight(lambda step: step.record.id in work.queue)
+            for step in doomed:
+                if isinstance(step, ChildStep):
+                    step.interrupt()
+            await until(lambda: not any(isinstance(step, ChildStep) and step.inner for step in doomed), PATIENCE)
+            for step in await self._wait_for_steps():
+                if step in doomed:
+                    step.interrupt()
+        if any(self.book.records[id].local for id in work.queue):
+            await next_task()  # What a local activity remembered comes only with the next task.
+        return Held()
+
+    async def stop(self) -> None:
+        # To cancel a child that is a run would compensate it, and a cancel keeps the effects. It is held instead.
+        for step in self.in_flight(lambda step: not step.record.child_is_run):
+            step.interrupt()
+        work = self.state.work
+        if work and work.completes:
+            self.finished_with = work
+        await self._wait_for_steps()
+
+    async def _wait_for_steps(self) -> list[Step]:
+        """Returns those that are still at work after the bound."""
+        deadline = workflow.time() + PATIENCE
+
+        def at_work() -> list[Step]:
+            return self.in_flight(lambda step: not step.record.child_is_run)
+
+        await until(lambda: not at_work() and not self._children_to_tell() and not self._child_is_starting(), PATIENCE)
+        busy = []
+        for step in self.in_flight(lambda step: step.record.child_is_run):
+            with suppress(FailureError):
+                if await compensation.ask_child(step.record, deadline - workflow.time()):
+                    continue
+            busy.append(step)
+        return at_work() + busy
+
+    def _child_is_starting(self) -> bool:
+        return any(isinstance(step, ChildStep) and step.inner and not step.child for step in self.steps)
+
+    async def retry(self, order: Retry) -> None:
+        self._go_on()
+        if order.step == WHOLE_AGENT:  # It was cancelled, and goes on from where it stood.
+            return self.tell(Succeeded(step=WHOLE_AGENT))
+        record = self._awaiting(order.step)
+        if record.held:
+            record.verdict = "again"
+        self.book.retracing = bool(self.book.false_ground or self.book.script)
+
+    def _awaiting(self, step: str) -> Record:
+        """The failed step, or the one that has taken its place."""
+        later = (record for record in reversed(self.book.records.values()) if record.replaces == step)
+        return next(later, self.book.records[step])
+
+    async def resume(self, order: Resume) -> Held:
+        work = self.state.work
+        if work and work.completes:
+            self.finished_with = work
+            return Held()
+        self._go_on()
+        if order.step and (record := self._awaiting(order.step)).held:
+            record.verdict = "raise" if order.raise_ else "done"
+            record.answer = None if order.result is None else json.dumps(order.result)
+        return Held(agent="running")
+
+    def _go_on(self) -> None:
+        self.book.paused = False
+        if self.state.agent in ("stopped", "starting") and not self.state.over:
+            self.tell(AgentIs(status="running"))
+
+    def objection(self, ask: Ask) -> Refusal | None:
+        failure = self.state.failure
+        if ask.command != "hand_back" or failure is None or self.state.over or ask.request.raise_:
+            return None
+        if failure.step == WHOLE_AGENT:
+            return results.check("the workflow", self.result_type, ask.request.result)
+        record = self._awaiting(failure.step)
+        if record.running:
+            return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
+        return results.check_step(self.held.get(record.id), record, ask.request.result)
+
+    def duties(self) -> list[Duty]:
+        return [*super().duties(), self._show_agent, self._hold_children]
+
+    def _agent_status(self) -> AgentStatus:
+        state = self.state
+        if state.agent not in ("running", "held", "waiting") or not self.is_calm or self.unmended or self.ending:
+            return state.agent
+        if self.book.paused or state.state == "taken-over" or (state.failure and state.state != "retrying"):
+            return "held"
+        return "waiting" if self.book.parent_holds else "running"
+
+    async def _show_agent(self) -> None:
+        state, book = self.state, self.book
+        while True:
+            await until(lambda: self._agent_status() != state.agent or (book.retracing and state.state != "retrying"))
+            book.retracing = book.retracing and state.state == "retrying"
+            if self._agent_status() != state.agent:
+                self.report(AgentIs(status=self._agent_status()))
+
+    def _children_to_tell(self) -> list[ChildStep]:
+        state = self.state
+        stepping_in = state.work is not None and state.work.command in ("takeover", "cancel")
+        holds = (
+            stepping_in
+            or self.book.paused
+            or self.book.parent_holds
+            or state.state == "taken-over"
+            or not state.agent_live
+        )
+        holds = holds and not self.ending
+        return [
+            step for step in self._children if step.child and step.record.child_is_run and step.told_to_hold != holds
+        ]
+
+    def watch_child(self, step: ChildStep) -> None:
+        self._children = [*(other for other in self._children if not other.delivery.done() or other.inner), step]
+
+    async def _hold_children(self) -> None:
+        """A child that is a run stands still with its parent."""
+        while True:
+            await until(lambda: self._children and self._children_to_tell())
+            step = self._children_to_tell()[0]
+            holds = not step.told_to_hold
+            with suppress(FailureError):  # It has just ended.
+                if step.child:
+                    await step.child.signal(names.PARENT_HOLDS_SIGNAL, {"holds": holds})
+            step.told_to_hold = holds

@@ -1,0 +1,52 @@
+"""Checking the result that a person gives at a hand-back against the type that the code expects."""
+
+import json
+from typing import Any
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.book import Record
+from takeback.contract.models import Refusal
+from takeback.contract.text import clean
+from takeback.interceptors.activity_step import ActivityStep
+from takeback.interceptors.frameworks import PLAIN
+from takeback.interceptors.step import Step
+from takeback.workflows.values import thaw
+
+
+def check_step(step: Step | None, record: Record, result: Any) -> Refusal | None:
+    for_a_model = isinstance(step, ActivityStep) and step.answers_a_model
+    if result is None and (record.completed or for_a_model):
+        return None
+    hints_of = workflow.extern_functions().get(names.HINTS_SOURCE)
+    declared = hints_of(f"{record.declared_on}:{record.tool}").get("return") if hints_of else None
+    if step is None or step.result_type is None:
+        return check(record.tool, declared, result)
+    if step.framework is not PLAIN and (refusal := check(record.tool, declared, result)):
+        return refusal
+    return _try(record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result)))
+
+
+def check(name: str, hint: Any, result: Any) -> Refusal | None:
+    return None if hint is None else _try(name, hint, result, json.dumps(result))
+
+
+def _try(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
+    try:
+        value = thaw(stored, hint)
+        # A converter gives None for null whatever the type, and takes true for a number.
+        if value is None:
+            thaw(" null", hint)
+        elif isinstance(result, bool) and hint in (int, float):
+            raise TypeError("a boolean is no number")
+    except Exception as error:
+        expected = getattr(hint, "__name__", "") if isinstance(hint, type) else str(hint).replace("typing.", "")
+        if result is None:
+            reason = (
+                f"The code expects a result of type {expected} from {name}. Give it with --result JSON, or use --raise."
+            )
+        else:
+            reason = f"That result does not fit {name}, which returns {expected}: {error}"
+        return Refusal(code="bad_result", reason=clean(reason))
+    return None

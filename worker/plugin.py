@@ -1,0 +1,146 @@
+"""`RecoveryPlugin`: it only wires the parts into a worker or a replayer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any, get_args
+
+from temporalio.client import Client
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    Interceptor,
+    ReplayerConfig,
+    Worker,
+    WorkerConfig,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowRunner,
+)
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from takeback import __version__
+from takeback.activities.errands import Errands, Notify
+from takeback.contract import names
+from takeback.contract.catalogue import Mode
+from takeback.contract.declarations import StepDeclaration
+from takeback.contract.errors import TakebackError
+from takeback.contract.models import build_all
+from takeback.interceptors.activity_side import ActivityInbound
+from takeback.interceptors.workflow_side import Deployment, Inbound
+from takeback.worker.plugin_tracing import PluginTracing
+from takeback.worker.registration import Registration, activity_name, missing_compensations
+from takeback.workflows.keeper import own_workflows
+
+PASSED_THROUGH = ("takeback", "pydantic", "pydantic_core", "annotated_types")
+
+
+class RecoveryPlugin(SimplePlugin):
+    """Makes each `@recoverable` workflow of a worker a run. Give it to the client, or to a worker or a replayer.
+
+    Args:
+        mode: "on" protects new runs. "observe" changes nothing, and reports what it would do. "off" protects no
+            new run. A run that began protected stays so in every mode.
+        tools: Declarations for what has no function to decorate, by its name: an MCP tool, or another
+            language's activity.
+        notify: Gets a run's status when it needs a person. It may be async, and may be called more than once.
+    """
+
+    def __init__(
+        self,
+        mode: Mode = "on",
+        *,
+        tools: Mapping[str, StepDeclaration] | None = None,
+        notify: Notify | None = None,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise ValueError(f'mode must be "on", "observe" or "off", not {mode!r}')
+        super().__init__("takeback.RecoveryPlugin", version=__version__, workflow_runner=_pass_through)
+        self._mode, self._tools, self._notify = mode, dict(tools or {}), notify
+        build_all()
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        if _wiring_of(config):  # It was given to the client too.
+            return config
+        config = super().configure_worker(config)
+        client, workflows = config["client"], list(config.get("workflows", ()))
+        activities = list(config.get("activities", ()))
+        plugins = [*client.config()["plugins"], *config.get("plugins", ())]
+        registration = Registration(workflows, activities, plugins, self._tools)
+        registration.catalogue.notifies = self._notify is not None
+        activities += missing_compensations(registration, activities)
+        tracing = PluginTracing() if workflows else None
+        if workflows:
+            if not activities and isinstance(plugins[-1], RecoveryPlugin):
+                config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
+            activities += Errands(client, registration.rules, registration.catalogue, self._notify).all()
+            deployment = config.get("deployment_config")
+            config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
+        config["activities"] = activities
+        config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, client, tracing)]
+        return config
+
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        if _wiring_of(config):
+            return config
+        config = super().configure_replayer(config)
+        workflows = list(config.get("workflows", ()))
+        registration = Registration(workflows, (), (), self._tools)
+        config["workflows"] = workflows + own_workflows(versioned=False)
+        config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, None, None)]
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        config = worker.config(active_config=True)
+        _check_polling(config)
+        wiring = _wiring_of(config)
+        if wiring is None or wiring.tracing is None or not wiring.tracing.start():
+            return await next(worker)
+        resending = asyncio.create_task(wiring.tracing.resend(worker.client, worker.task_queue))
+        try:
+            await next(worker)
+        finally:
+            resending.cancel()
+            await asyncio.to_thread(wiring.tracing.close)
+
+
+class _Wiring(Interceptor):
+    def __init__(
+        self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
+    ) -> None:
+        self._deployment = Deployment(mode, registration.rules, registration.catalogue)
+        self._hints, self._client, self.tracing = registration.hints, client, tracing
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return ActivityInbound(next, self._client, self._hints) if self._client else next
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints
+        if self.tracing:
+            self.tracing.workflow_interceptor_class(input)
+        return type("RecoveryInbound", (Inbound,), {"deployment": self._deployment})
+
+
+def _wiring_of(config: Mapping[str, Any]) -> _Wiring | None:
+    return next((each for each in config.get("interceptors", ()) if isinstance(each, _Wiring)), None)
+
+
+def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    if runner is None:
+        runner = SandboxedWorkflowRunner()
+    if isinstance(runner, SandboxedWorkflowRunner):
+        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules(*PASSED_THROUGH))
+    return runner
+
+
+def _check_polling(config: WorkerConfig) -> None:
+    registered = [activity_name(function) or "" for function in config.get("activities", ())]
+    if (
+        registered
+        and all(name.startswith("takeback.") for name in registered)
+        and not config.get("no_remote_activities")
+    ):
+        reason = (
+            "This worker has no activities of its own. Give it no_remote_activities=True, or list RecoveryPlugin last."
+        )
+        raise TakebackError("bad_worker", reason)

@@ -1,0 +1,83 @@
+"""Moving a run to another history: across continue-as-new, or to the keeper that outlives its workflow."""
+
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
+
+from takeback.contract import names
+from takeback.contract.parcel import INLINE_SIZE, PIECE_SIZE, Luggage, Parcel, Piece, pieces_of
+from takeback.workflows.errands import errand
+from takeback.workflows.step_host import StepHost
+from takeback.workflows.values import raw
+from takeback.workflows.waiting import next_task, until
+
+_TRIES_FOR_THE_NAME = 8
+_ABANDON = workflow.ParentClosePolicy.ABANDON
+
+
+async def depart(host: StepHost) -> Luggage:
+    """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
+    host.post.moving = True
+    host.recovery.stop()
+    packed = host.parcel.pack()
+    luggage = Luggage(packed=packed if len(packed) <= INLINE_SIZE else "")
+    prefix = f"{names.keeper_id(host.state.setup.run_id)}/shelf-{workflow.info().original_execution_run_id}"
+    for index, text in enumerate(() if luggage.packed else pieces_of(packed)):
+        id = f"{prefix}-{host.state.version}-{index}"
+        await workflow.start_child_workflow(names.SHELF_WORKFLOW, text, id=id, parent_close_policy=_ABANDON)
+        luggage.pieces.append(Piece(workflow_id=id))
+    await until(lambda: not host.post.callers)
+    return luggage
+
+
+async def unpack(luggage: Luggage) -> Parcel:
+    texts, pieces = [luggage.packed], list(luggage.pieces)
+    for piece in pieces:
+        try:
+            texts.append(await errand(names.FETCH_ACTIVITY, piece.wire()))
+        except FailureError as error:
+            # This fails only the workflow task, which Temporal tries again. The run is not lost.
+            raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
+        if piece.ended and len(texts[-1]) == PIECE_SIZE:
+            pieces.append(piece.model_copy(update={"index": piece.index + 1}))
+        if piece is not pieces[-1]:
+            await next_task()  # One workflow task has no room for them all.
+    return Parcel.unpack("".join(texts))
+
+
+async def hand_to_keeper(host: StepHost, aside: bool = False) -> None:
+    setup, info = host.state.setup, workflow.info()
+    start = {"luggage": (await depart(host)).wire(), "notifies": host.notifies}
+    memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
+    ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
+    ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]
+    for tried, id in enumerate(ids):
+        try:
+            keeper = await workflow.start_child_workflow(
+                names.KEEPER_WORKFLOW,
+                start,
+                id=id,
+                parent_close_policy=_ABANDON,
+                memo={**memo, names.RUN_MEMO: setup.run_id} if id == names.keeper_id(setup.run_id) else memo,
+                search_attributes=host.visibility.attributes(),
+            )
+            break
+        except WorkflowAlreadyStartedError:
+            if tried == len(ids) - 1:
+                raise
+            # An earlier run of this id has the name. A signal sent by hand must reach the newest.
+            if id == names.keeper_id(setup.run_id):
+                with suppress(FailureError):
+                    await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
+                await workflow.sleep(0.05 * 2**tried)
+    workflow.upsert_memo({names.KEEPER_MEMO: keeper.id})
+    while signals := await _late_signals(host):
+        for name, args in signals:
+            with suppress(FailureError):  # The first may have closed it.
+                await keeper.signal(name, args=[raw(arg) for arg in args])
+
+
+async def _late_signals(host: StepHost) -> list[tuple[str, list[str]]]:
+    await until(lambda: not host.post.callers)
+    return host.post.take_all()

@@ -1,0 +1,102 @@
+"""The workflows that the plugin adds to a worker."""
+
+import asyncio
+
+from temporalio import workflow
+from temporalio.common import VersioningBehavior
+
+from takeback.contract import names, steps
+from takeback.contract.models import Json
+from takeback.contract.parcel import Luggage
+from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
+from takeback.workflows import crossing, queries
+from takeback.workflows.inbox import undecoded
+from takeback.workflows.post import Post
+from takeback.workflows.step_host import StepHost
+from takeback.workflows.visibility import Visibility
+from takeback.workflows.waiting import now, outlast_cancel
+
+
+def say_moving(*_: object) -> None:
+    raise RuntimeError(f"takeback: the run is {names.MOVING}. Ask again.")
+
+
+class Keeper:
+    """Carries a run whose own workflow has ended, for as long as it can be undone."""
+
+    def __init__(self) -> None:
+        self._post, self._name_wanted = Post(), False
+        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, undecoded(lambda *_: self._give_up_name()))
+        for query in (names.STATUS_QUERY, names.STATE_QUERY, names.EVENTS_QUERY):
+            workflow.set_query_handler(query, undecoded(lambda *_: say_moving()))
+
+    def _give_up_name(self) -> None:
+        self._name_wanted = True
+
+    async def keep(self, start: Json) -> None:
+        luggage = Luggage.model_validate(start["luggage"])
+        parcel = await crossing.unpack(luggage)
+        self._post.put_first(luggage.signals)
+        if ended := next((piece.ended for piece in luggage.pieces), None):
+            steps.orphan(parcel, ended, now())
+        host = StepHost(parcel, self._post, Visibility(), start["notifies"])
+        queries.answer_queries(host)
+        recovery, state = host.recovery, host.state
+
+        def cancelled() -> bool:
+            return workflow.cancellation_reason() is not None
+
+        def must_move() -> bool:
+            wanted = self._name_wanted or workflow.info().is_continue_as_new_suggested()
+            return wanted and not state.closing and host.is_at_rest
+
+        recovery.start()
+        await recovery.wait(lambda: state.closed or cancelled() or must_move())
+        if cancelled() or state.closed:
+            if not state.closed:
+                recovery.shut(CANCELLED_BY_TEMPORAL)
+            await recovery.wait(lambda: state.closed and recovery.is_quiet)
+            if cancelled():
+                raise asyncio.CancelledError
+        elif self._name_wanted:
+            await crossing.hand_to_keeper(host, aside=True)
+        else:
+            luggage = await crossing.depart(host)
+            luggage.signals = self._post.take_all()
+            workflow.continue_as_new({**start, "luggage": luggage.wire()})
+
+
+@workflow.defn(name=names.KEEPER_WORKFLOW, sandboxed=False)
+class KeeperWorkflow:
+    def __init__(self) -> None:
+        self._keeper = Keeper()
+
+    @workflow.run
+    async def run(self, start: Json) -> None:
+        await outlast_cancel(asyncio.create_task(self._keeper.keep(start)))
+
+
+@workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False)
+class ShelfWorkflow:
+    @workflow.run
+    async def run(self, piece: str) -> str:
+        return piece
+
+
+# A versioned worker wants a behaviour on each workflow, and the server refuses one from any other worker.
+@workflow.defn(name=names.KEEPER_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+class VersionedKeeperWorkflow(KeeperWorkflow):
+    @workflow.run
+    async def run(self, start: Json) -> None:
+        await super().run(start)
+
+
+@workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+class VersionedShelfWorkflow:
+    @workflow.run
+    async def run(self, piece: str) -> str:
+        return piece
+
+
+def own_workflows(versioned: bool) -> list[type]:
+    return [VersionedKeeperWorkflow, VersionedShelfWorkflow] if versioned else [KeeperWorkflow, ShelfWorkflow]

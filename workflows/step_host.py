@@ -1,0 +1,186 @@
+"""The host of a run whose actions are a workflow's steps. As it stands, it serves one whose code has ended."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from takeback.contract import names
+from takeback.contract.book import Record
+from takeback.contract.models import Json, RunEvent
+from takeback.contract.orders import Hold, Resume, Retry, Revert
+from takeback.contract.parcel import Parcel
+from takeback.contract.reports import Held, Landed, Moved, Noticed, Part
+from takeback.contract.requests import Request
+from takeback.contract.run import Run
+from takeback.contract.state import Ask, Scope
+from takeback.contract.steps import cut_off, host_status
+from takeback.workflows import compensation
+from takeback.workflows.errands import errand
+from takeback.workflows.host import Host
+from takeback.workflows.post import Post
+from takeback.workflows.recovery import Recovery, cause_of
+from takeback.workflows.values import from_json
+from takeback.workflows.visibility import Visibility
+from takeback.workflows.waiting import until
+
+Duty = Callable[[], Coroutine[Any, Any, None]]
+
+
+class StepHost(Host):
+    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, notifies: bool) -> None:
+        self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
+        self.post, self.visibility, self.notifies = post, visibility, notifies
+        self._chores = 0
+        self.recovery = Recovery(Run(self.state), self, post, visibility)
+
+    @property
+    def is_calm(self) -> bool:
+        """No request is being carried out."""
+        return self.state.work is None and self.state.follow_up is None
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Nothing is under way that a move to another history would cut off."""
+        waiting = self.post.news or self.book.untold or self._may_heal
+        return self.recovery.is_quiet and not self._chores and not waiting
+
+    async def hold(self, order: Hold) -> Held:
+        return Held()
+
+    async def retry(self, order: Retry) -> None:
+        raise NotImplementedError("The run refuses a retry once its workflow has ended.")
+
+    async def resume(self, order: Resume) -> Held:
+        return Held()
+
+    async def stop(self) -> None:
+        return None
+
+    async def revert(self, order: Revert) -> Moved:
+        record = self.book.records[order.action.id]
+        if record.child_is_run:
+            problem = await compensation.roll_back_child(record, order.action.moves, order.force)
+            if problem is None:
+                self.take_as_undone(record)
+        elif record.released_by and order.action.problem is None:
+            problem = None  # The code's own call of the compensation was in flight.
+        else:
+            problem = await self._compensate(record, order.force)
+        return Moved(failed=Part(), problem=problem) if problem else Moved(taken=Part(for_good=True))
+
+    async def _compensate(self, record: Record, force: bool) -> str | None:
+        while True:
+            self._read_news()
+            before = (record.in_doubt, len(record.late_ends))
+            await compensation.compensate(self.book, record)
+            self.take_as_undone(record)
+            self._read_news()
+            if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
+                break
+        self.book.landed = [id for id in self.book.landed if id != record.id]
+        if record.running or (record.may_land and not force):
+            return compensation.MAY_LAND
+        record.may_land = False
+        return None
+
+    def take_as_undone(self, record: Record) -> None:
+        record.undone = True
+
+    def take_as_landed(self, record: Record) -> None:
+        """An attempt has ended, perhaps after the compensation that was meant for it."""
+        if (record.undone or record.released_by) and record.id not in self.book.landed:
+            self.book.landed.append(record.id)
+
+    def give_up_on_running_steps(self) -> None:
+        for ended in cut_off(self.book):
+            self.report(ended)
+
+    def observe(self, events: list[RunEvent]) -> None:
+        for event in events:
+            if event.type == names.FAILED or (
+                event.actor == "system" and "recovery" in event.payload and not event.correlation_id
+            ):
+                self.book.untold = True
+
+    def describe(self) -> Json:
+        return host_status(self.state, self.book)
+
+    def duties(self) -> list[Duty]:
+        return [self._follow_news, self._heal, self._notify]
+
+    async def follow(self) -> None:
+        await asyncio.gather(*(duty() for duty in self.duties()))
+
+    async def _follow_news(self) -> None:
+        while True:
+            await until(lambda: self.post.news)
+            self._read_news()
+
+    def _read_news(self) -> None:
+        while self.post.news:
+            name, fields = self.post.news.popleft()
+            record = self.book.records.get(str(fields.get("id")))
+            if name == names.PARENT_HOLDS_SIGNAL:
+                self.book.parent_holds = fields.get("holds") is True
+            elif record is None or record.key != fields.get("key"):
+                continue  # It is from an earlier run of this id.
+            elif name == names.SAVED_SIGNAL:
+                # A later attempt would save what the first had already changed.
+                record.saved = record.saved or from_json(fields.get("value"))
+            elif isinstance(launch := fields.get("launch"), int) and isinstance(attempt := fields.get("attempt"), int):
+                self._take_late_end(record, launch, attempt)
+
+    def _take_late_end(self, record: Record, launch: int, attempt: int) -> None:
+        if (launch, attempt) not in record.late_ends:
+            record.late_ends.append((launch, attempt))
+            if launch == record.launches and record.last_attempt in (0, attempt):
+                record.may_land = False
+            self.take_as_landed(record)
+
+    @property
+    def _may_heal(self) -> bool:
+        state = self.state
+        return (
+            bool(self.book.landed)
+            and self.is_calm
+            and not state.closing
+            and state.state not in ("taken-over", "retrying")
+        )
+
+    async def _heal(self) -> None:
+        """Compensates once more what landed after its compensation."""
+        while True:
+            await until(lambda: self._may_heal)
+            self._chores += 1
+            ids, self.book.landed = self.book.landed, []
+            for id in ids:
+                self.report(Landed(id=id))
+            request = Request(reason="A step ended after its compensation.")
+            reply = await self.recovery.ask(
+                Ask(command="undo", request=request, actor="system", scope=Scope(action_ids=ids))
+            )
+            if reply.code in ("in_progress", "taken_over"):
+                self.book.landed += ids
+            self._chores -= 1
+
+    async def _notify(self) -> None:
+        while True:
+            await until(lambda: self.book.untold and self.is_calm)
+            self.book.untold = False
+            if not self.state.needs_person or self.state.state == "taken-over":
+                continue
+            status = self.recovery.status()
+            cause = (
+                status["failure"]["message"] if status["failure"] else f"Stuck: {', '.join(status['openItems'][:10])}"
+            )
+            workflow.logger.warning("Run %r needs a person: %s", status["runId"], cause)
+            self._chores += 1
+            try:
+                if self.notifies:
+                    await errand(names.NOTIFY_ACTIVITY, status, attempts=3, timeout=10)
+            except FailureError as error:
+                self.report(Noticed(text=f"Nobody could be notified: {cause_of(error).reason}"))
+            self._chores -= 1

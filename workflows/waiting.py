@@ -1,0 +1,64 @@
+"""Waiting in workflow code, and telling a cancel from an eviction."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from temporalio import workflow
+
+T = TypeVar("T")
+
+
+def now() -> str:
+    return workflow.now().isoformat()
+
+
+def stay_cached() -> None:
+    """Raises while the worker drops the workflow from its cache, when every task seems cancelled and nothing is."""
+    workflow.random()
+
+
+async def until(condition: Callable[[], object], timeout: float | None = None) -> bool:
+    """Whether the condition held in time. Only a cancel of this very task ends the wait, not one of the workflow."""
+    deadline = None if timeout is None else workflow.time() + timeout
+    while not condition():
+        left = None if deadline is None else deadline - workflow.time()
+        if left is not None and left <= 0:
+            return False
+        try:
+            await workflow.wait_condition(lambda: bool(condition()), timeout=left)
+        except TimeoutError:
+            return bool(condition())
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+    return True
+
+
+async def outlast_cancel(task: "asyncio.Task[T]") -> T:
+    """For a workflow's top. The task learns of a cancel from `workflow.cancellation_reason()`, and is not cut short."""
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            stay_cached()
+            uncancel()
+    return task.result()
+
+
+def uncancel() -> None:
+    task = asyncio.current_task()
+    while task and task.cancelling():
+        task.uncancel()
+
+
+async def others_first() -> None:
+    """Let every task run that can."""
+    for _ in range(2):  # The first wait ends together with all others whose condition holds.
+        await until(partial(next, iter([False]), True))
+
+
+async def next_task() -> None:
+    """End the workflow task, so that the server takes what it has done, and hands over the signals that wait."""
+    await workflow.sleep(0.001)

@@ -1,5 +1,7 @@
 """What a parent asks of a child workflow that is a run of its own."""
 
+import asyncio
+
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -8,9 +10,19 @@ from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.text import some
 
+_LOOKS = 40
+
 
 async def ask(client: Client, question: Json) -> Json | None:
     """Whether it stands still or, given a `rollback`, how that went. None means that it is too early to say."""
+    for look in range(_LOOKS):
+        if answer := await _ask_once(client, question):
+            return answer
+        await asyncio.sleep(0.02 * look)
+    return None
+
+
+async def _ask_once(client: Client, question: Json) -> Json | None:
     id = question["workflowId"]
     try:
         found = await _find_child(client, question)

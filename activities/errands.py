@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import inspect
+import json
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.api.common.v1 import Payloads
@@ -20,15 +21,42 @@ from takeback.contract.catalogue import Beginning, Catalogue, Rules
 from takeback.contract.models import Json
 from takeback.contract.parcel import Piece
 
+T = TypeVar("T")
 Notify = Callable[[Json], object]
 
 _ASK_AGAIN_AFTER = 60.0
+_FORGET_AFTER = 600.0
+_MOMENT = 0.15
+
+
+class _Aside:
+    """Work that needs another workflow to answer.
+
+    A local activity holds its workflow's task, which may be the only one that the worker has room for.
+    So the work goes on beside it, and the workflow asks again until it is done.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, asyncio.Task[Any]] = {}
+
+    async def soon(self, question: Json, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        key = json.dumps([activity.info().workflow_run_id, question], sort_keys=True)
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(asyncio.wait_for(work(), _ASK_AGAIN_AFTER))
+            asyncio.get_running_loop().call_later(_FORGET_AFTER, self._tasks.pop, key, None)
+        task = self._tasks[key]
+        await asyncio.wait([task], timeout=_MOMENT)
+        if not task.done():
+            return None
+        self._tasks.pop(key, None)
+        return task.result()  # type: ignore[no-any-return]
 
 
 class Errands:
     def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notify: Notify | None) -> None:
         self._client, self._rules, self._catalogue, self._notify = client, rules, catalogue, notify
         self._searchable = (False, 0.0)
+        self._aside = _Aside()
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.begin, self.pack, self.fetch, self.ask_child, self.notify]
@@ -49,8 +77,10 @@ class Errands:
         ).decode()
 
     @activity.defn(name=names.FETCH_ACTIVITY)
-    async def fetch(self, where: Json) -> str:
-        piece = Piece.model_validate(where)
+    async def fetch(self, where: Json) -> str | None:
+        return await self._aside.soon(where, lambda: self._fetch(Piece.model_validate(where)))
+
+    async def _fetch(self, piece: Piece) -> str:
         handle = self._client.get_workflow_handle(piece.workflow_id, run_id=piece.run_id)
         if piece.ended:
             return str(await handle.query(names.PARCEL_QUERY, {"index": piece.index}))
@@ -58,7 +88,7 @@ class Errands:
 
     @activity.defn(name=names.CHILD_ACTIVITY)
     async def ask_child(self, question: Json) -> Json | None:
-        return await children.ask(self._client, question)
+        return await self._aside.soon(question, lambda: children.ask(self._client, question))
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, status: Json) -> None:

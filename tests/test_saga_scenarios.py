@@ -1,16 +1,13 @@
 """Faults that sagas are known for, each on a real server with the workflow cache off."""
 
-from datetime import timedelta
-
 import pytest
-from temporalio import workflow
 from temporalio.api.enums.v1 import EventType
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.exceptions import ActivityError, CancelledError
+from temporalio.exceptions import CancelledError
 
 from support.plugged import eventually
-from support.trips import WORKFLOWS, Booking, World
-from takeback import Call, recoverable
+from support.trips import Booking, World
+from takeback import Call
 
 
 def releases(world):
@@ -173,30 +170,12 @@ async def test_a_mail_whose_words_now_differ_is_held_for_a_person(desk, way):
     assert world.mails == (["a#1", "a#2"] if way == "retry" else ["a#1"])
 
 
-@recoverable(on_failure="rollback")
-@workflow.defn
-class WrittenByHand:
-    @workflow.run
-    async def run(self, plan: list) -> None:
-        options = {"start_to_close_timeout": timedelta(seconds=60)}
-        await workflow.execute_activity_method(World.book, "a", **options)
-        booking = await workflow.execute_activity_method(World.book, "b", **options)
-        try:
-            await workflow.execute_activity_method(World.mail, "x", **options)
-        except ActivityError:
-            call = Call(args={"hotel": "b"}) if plan == ["by args"] else Call(result=booking)
-            await workflow.execute_activity_method(World.release, call, **options)
-            raise
-
-
 @pytest.mark.parametrize("how", ["by args", "by result"])
-async def test_an_undo_that_the_users_old_except_block_calls_runs_once(bare_desk, how):
-    desk = bare_desk
+async def test_an_undo_that_the_users_old_except_block_calls_runs_once(desk, how):
     desk.world.fail("mail x")
-    async with desk.worker(workflows=[*WORKFLOWS, WrittenByHand]):
-        run = await desk.start("WrittenByHand", how)
-        await run.failure()
-        assert (await run.actions())[:2] == [("Book a", "reverted"), ("Book b", "reverted")]
+    run = await desk.start("WrittenByHand", how)
+    await run.failure()
+    assert (await run.actions())[:2] == [("Book a", "reverted"), ("Book b", "reverted")]
     assert (releases(desk.world), desk.world.booked) == (["release b", "release a"], [])
 
 

@@ -11,7 +11,7 @@ from takeback.contract import names
 from takeback.contract.book import Book, Record
 from takeback.contract.catalogue import WHOLE_CALL
 from takeback.contract.models import Json
-from takeback.workflows.errands import errand
+from takeback.workflows.errands import slow_errand
 from takeback.workflows.values import raw, to_json
 
 SHORTEST_TIMEOUT = 10.0
@@ -75,11 +75,8 @@ async def compensate(book: Book, record: Record) -> None:
 async def ask_child(record: Record, patience: float, **fields: object) -> Json | None:
     """Its answer, or None if it had none in time."""
     question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
-    deadline, pause = workflow.time() + patience, 0.1
-    while (answer := await errand(names.CHILD_ACTIVITY, question)) is None and workflow.time() < deadline:
-        await workflow.sleep(pause)
-        pause = min(pause * 2, 60)
-    return answer  # type: ignore[no-any-return]
+    answer: Json | None = await slow_errand(names.CHILD_ACTIVITY, question, patience)
+    return answer
 
 
 async def roll_back_child(record: Record, attempt: int, force: bool) -> str | None:

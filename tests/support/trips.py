@@ -210,4 +210,20 @@ class Plain(Planned):
         return await self.follow(plan)
 
 
-WORKFLOWS = [Trip, Saga, Impatient, Chat, Plain]
+@recoverable(on_failure="rollback")
+@workflow.defn
+class WrittenByHand:
+    @workflow.run
+    async def run(self, plan: list) -> None:
+        options = {"start_to_close_timeout": timedelta(seconds=60)}
+        await workflow.execute_activity_method(World.book, "a", **options)
+        booking = await workflow.execute_activity_method(World.book, "b", **options)
+        try:
+            await workflow.execute_activity_method(World.mail, "x", **options)
+        except ActivityError:
+            call = Call(args={"hotel": "b"}) if plan == ["by args"] else Call(result=booking)
+            await workflow.execute_activity_method(World.release, call, **options)
+            raise
+
+
+WORKFLOWS = [Trip, Saga, Impatient, Chat, Plain, WrittenByHand]

@@ -155,6 +155,14 @@ class ActivityStep(Step):
     def answers_a_model(self) -> bool:
         return self.framework.answers_a_model(self.input.activity, self.host.tools_offered)
 
+    def revive(self, result: Stored | None) -> Any:
+        return self.framework.fit(self.input.args, super().revive(result))
+
+    def _deliver(self) -> None:
+        super()._deliver()
+        if self.call.role == "plumbing" and self._outcome:
+            self.host.activities |= frozenset(self.framework.tools_listed(self._outcome[0]))
+
     def result_from(self, answer: Stored | None) -> Stored:
         if answer is None and self.answers_a_model:
             answer = json.dumps(DONE_BY_A_PERSON)

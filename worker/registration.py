@@ -64,7 +64,9 @@ class Registration:
         for name, declaration in by_name.items():
             self._take_by_name(name, declaration)
         declared = (key.removeprefix("activity:") for key in self.catalogue.tools if key.startswith("activity:"))
-        self.catalogue.activities = sorted({*own, *declared})
+        # A model knows an activity by the name of its function.
+        functions = (getattr(function, "__name__", name) for name, function in own.items())
+        self.catalogue.activities = sorted({*own, *declared, *functions})
 
     def hints(self, key: str) -> Mapping[str, Any]:
         """The types of a step's parameters and result."""
@@ -110,7 +112,7 @@ class Registration:
         if not isinstance(declaration, StepDeclaration):
             raise _wrong(name, "its entry in tools= must be reversible(...), irreversible() or read_only()")
         keys = [key for key in self._functions if key.partition(":")[2] == name]
-        for key in keys or [f":{name}"]:
+        for key in [*keys, f":{name}"]:
             self._take(key, self._functions.get(key), declaration, own=True, blame=name)
 
     def _take(self, key: str, function: Any, declared: StepDeclaration | None, own: bool, blame: object = None) -> None:

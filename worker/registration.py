@@ -7,6 +7,7 @@ import string
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -86,7 +87,9 @@ class Registration:
                 found.setdefault(f"function:{target.__name__}", []).append(target)
         for key, targets in found.items():
             # Of two functions with one name, nothing tells which a call means. Undeclared is the safe reading.
-            if len({declarations.step_of(target) for target in targets}) > 1:
+            # A script that imports itself has each function twice, so compensations are compared by name.
+            declared = filter(None, map(declarations.step_of, targets))
+            if len({replace(each, undo=activity_name(each.undo)) for each in declared}) > 1:
                 continue
             if key.startswith("function:"):
                 self._take(key, targets[-1], declarations.step_of(targets[-1]), own=True)

@@ -26,7 +26,7 @@ Notify = Callable[[Json], object]
 
 _ASK_AGAIN_AFTER = 60.0
 _FORGET_AFTER = 600.0
-_MOMENT = 0.15
+_MOMENT, _WHILE = 0.15, 5.0
 
 
 class _Aside:
@@ -45,7 +45,7 @@ class _Aside:
             self._tasks[key] = asyncio.create_task(asyncio.wait_for(work(), _ASK_AGAIN_AFTER))
             asyncio.get_running_loop().call_later(_FORGET_AFTER, self._tasks.pop, key, None)
         task = self._tasks[key]
-        await asyncio.wait([task], timeout=_MOMENT)
+        await asyncio.wait([task], timeout=_MOMENT if activity.info().is_local else _WHILE)
         if not task.done():
             return None
         self._tasks.pop(key, None)
@@ -66,9 +66,13 @@ class Errands:
         carried = None
         if sealed := question["sealed"]:
             [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(sealed)).payloads, [str])
+        converter = self._client.data_converter
+        encodes = bool(converter.payload_codec or converter.external_storage)
         rules = self._rules.get(question["workflow"]) or Rules()
         searchable = await self._is_searchable()
-        return Beginning(rules=rules, catalogue=self._catalogue, searchable=searchable, carried=carried).wire()
+        return Beginning(
+            rules=rules, catalogue=self._catalogue, searchable=searchable, encodes=encodes, carried=carried
+        ).wire()
 
     @activity.defn(name=names.PACK_ACTIVITY)
     async def pack(self, luggage: str) -> str:
@@ -107,7 +111,7 @@ class Errands:
         if time.monotonic() >= until:
             query = f"{names.STATE_ATTRIBUTE} = '-' AND {names.NEEDS_PERSON_ATTRIBUTE} = true"
             try:
-                found = await self._client.count_workflows(query, rpc_timeout=CALL_TIMEOUT) is not None
+                found = await self._client.count_workflows(query, rpc_timeout=CALL_TIMEOUT / 4) is not None
             except RPCError:
                 found = False
             self._searchable = (found, time.monotonic() + _ASK_AGAIN_AFTER)

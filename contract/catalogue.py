@@ -67,4 +67,6 @@ class Beginning(Model):
     catalogue: Catalogue
     searchable: bool
     """Whether the namespace has the search attributes."""
+    encodes: bool
+    """Whether the data converter has a codec or external storage."""
     carried: str | None = None

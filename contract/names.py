@@ -23,6 +23,7 @@ KEEPER_WORKFLOW: Final = "takeback.keeper"
 SHELF_WORKFLOW: Final = "takeback.shelf"
 KEEPER_PREFIX: Final = "takeback/"
 PROTECTED_PATCH: Final = "takeback-1"
+UNCACHED_PATCH: Final = "takeback-uncached"
 PLUGIN_RUNS: Final = f"WorkflowType = '{KEEPER_WORKFLOW}' OR TemporalChangeVersion = '{PROTECTED_PATCH}'"
 """A visibility query. Temporal lists a workflow's patches by itself."""
 
@@ -72,6 +73,7 @@ CHILD_ACTIVITY: Final = "takeback.ask_child"
 NOTIFY_ACTIVITY: Final = "takeback.notify"
 
 EVENT_SINK: Final = "takeback.events"
+UNCACHED_WORKER: Final = "takeback.uncached"
 HINTS_SOURCE: Final = "takeback.hints"
 SPAN_FIELDS: Final = frozenset({"state", "since"})
 """Kept with an event for its span, and no part of the event itself."""

@@ -1,49 +1,40 @@
 """A protected history from its first task to its end: beginning, running the user's code, starting again, ending."""
 
 import asyncio
-import hashlib
 import json
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError, FailureError, is_cancelled_exception
+from temporalio.exceptions import ApplicationError, is_cancelled_exception
 from temporalio.worker import ContinueAsNewInput, ExecuteWorkflowInput, WorkflowInboundInterceptor
 
 from takeback.contract import names, script
-from takeback.contract.book import Book, Leg, Mark
-from takeback.contract.catalogue import Beginning
+from takeback.contract.book import Leg, Mark
+from takeback.contract.catalogue import Rules
 from takeback.contract.models import Json
-from takeback.contract.parcel import Luggage, Parcel, lighten
+from takeback.contract.parcel import lighten
 from takeback.contract.reports import AgentIs, Checkpointed, Interrupted, Over
-from takeback.contract.run import Run
-from takeback.contract.settings import RecoverySettings
-from takeback.contract.state import Setup
 from takeback.interceptors import failures
+from takeback.interceptors.beginning import Carried, begin, glimpse, vital
 from takeback.interceptors.handlers import Handlers
 from takeback.interceptors.live_host import LiveHost
 from takeback.interceptors.strand import OWN, Strand, strand
-from takeback.workflows import crossing, queries
+from takeback.workflows import crossing, errands, queries
 from takeback.workflows.errands import errand
 from takeback.workflows.post import Post, is_ours
-from takeback.workflows.values import freeze, from_header, header, raw, thaw
+from takeback.workflows.values import freeze, header, raw, thaw
 from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import now, others_first, outlast_cancel, until
-
-
-def carried_here() -> Json | None:
-    """What the history before this one sent. A workflow's retry or cron run inherits the header, but not the run."""
-    info = workflow.info()
-    carried = from_header(info.headers.get(names.CARRIED_HEADER))
-    return carried if carried and carried["from"] == info.continued_run_id else None
+from takeback.workflows.waiting import others_first, outlast_cancel, until
 
 
 class Life:
-    def __init__(self, next: WorkflowInboundInterceptor, post: Post) -> None:
-        self._next, self._post = next, post
+    def __init__(self, next: WorkflowInboundInterceptor, post: Post, carried: Carried | None, rules: Rules) -> None:
+        self._next, self._post, self._carried = next, post, carried
+        queries.answer_queries(lambda: glimpse(carried, rules))
         self.host: LiveHost | None = None
         self.handlers: Handlers | None = None
         self.main = Strand(None)
@@ -75,17 +66,18 @@ class Life:
         return await self._supervise(host, main)
 
     async def _begin(self) -> tuple[LiveHost, bool]:
-        info, carried = workflow.info(), carried_here()
-        question = {"workflow": info.workflow_type, "sealed": carried and carried["sealed"]}
-        beginning = Beginning.model_validate(await _vital(errand(names.BEGIN_ACTIVITY, question)))
-        luggage = Luggage.model_validate_json(beginning.carried) if beginning.carried else Luggage()
-        parcel = await crossing.unpack(luggage) if beginning.carried else _new_run(beginning)
+        info = workflow.info()
+        errands.choose_how()
+        beginning, luggage, parcel = await begin(self._carried)
+        self._encodes = beginning.encodes
+        if parcel.state.agent == "starting":
+            parcel.state.agent = "running"
         parcel.book.rules.hook = beginning.rules.hook
         self._post.put_first(luggage.signals)
         inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in info.raw_memo else {}
         visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
         host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
-        queries.answer_queries(host)
+        queries.answer_queries(lambda: parcel)
         self.handlers = Handlers(host, self._next, lambda error: self._take((None, error)))
         self.handlers.take_carried([signal for signal in luggage.signals if not is_ours(signal[0])])
         if not luggage.reenters:
@@ -252,21 +244,23 @@ class Life:
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
     async def _move(self, host: LiveHost, reenters: bool) -> None:
-        """Only a header can cross beside the user's arguments, and no codec sees one. So a worker encodes it first."""
         assert self.handlers
         host.give_up_on_running_steps()
         luggage = await crossing.depart(host)
         luggage.reenters = reenters
+        carried = Carried(sent_by=workflow.info().run_id, needed=reenters or bool(host.book.script))
         while True:
             luggage.signals += [*self._post.take_all(), *self.handlers.late]
             self.handlers.late.clear()
-            sealed = await _vital(errand(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True)))
+            if not self._encodes:
+                carried.luggage = luggage
+                break
+            carried.sealed = await vital(errand(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True)))
             await until(lambda: not self._post.callers)
             if not (self._post.letters or self._post.news or self.handlers.late):
                 break
-        needed = reenters or bool(luggage.signals or host.book.script)
-        carried = {"sealed": sealed, "needed": needed, "from": workflow.info().run_id}
-        self.extra_headers = {names.CARRIED_HEADER: header(carried)}
+        carried.needed = carried.needed or bool(luggage.signals)
+        self.extra_headers = {names.CARRIED_HEADER: header(carried.wire())}
 
     async def _stay_for_cancel(self, host: LiveHost) -> Any:
         """A cancel would be lost in the crossing."""
@@ -274,22 +268,6 @@ class Life:
         host.recovery.start()
         host.tell(Interrupted())
         return await self._end(host, None, asyncio.CancelledError())
-
-
-def _new_run(beginning: Beginning) -> Parcel:
-    info, rules = workflow.info(), beginning.rules
-    setup = Setup(
-        run_id=info.workflow_id,
-        # The server's random id: unlike a value of ours, it is the same if the first task has to be run again.
-        key=hashlib.sha256(info.original_execution_run_id.encode()).hexdigest()[:32],
-        label=info.workflow_type,
-        recovery=RecoverySettings(max_retries=rules.max_retries, undo_window=rules.undo_window),
-        in_workflow=True,
-        parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
-    )
-    state = Run.start(setup, now()).state
-    state.agent = "running"
-    return Parcel(state=state, book=Book(rules=rules))
 
 
 def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
@@ -304,11 +282,3 @@ def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
 
 def _is_bug(error: BaseException | None) -> bool:
     return isinstance(error, Exception) and not workflow.is_failure_exception(error)
-
-
-async def _vital(errand: Awaitable[Any]) -> Any:
-    """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
-    try:
-        return await errand
-    except FailureError as error:
-        raise RuntimeError(f"takeback cannot go on: {failures.words(error)}") from error

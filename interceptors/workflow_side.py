@@ -25,14 +25,13 @@ from takeback.contract import names
 from takeback.contract.catalogue import Catalogue, Mode, Rules
 from takeback.interceptors import frameworks
 from takeback.interceptors.activity_step import ActivityStep, Input, with_key
+from takeback.interceptors.beginning import carried_here
 from takeback.interceptors.child_step import ChildStep, SignalStep
 from takeback.interceptors.handles import ActivityHandle, ChildHandle
-from takeback.interceptors.life import Life, carried_here
+from takeback.interceptors.life import Life
 from takeback.interceptors.onlooker import WHY, Onlooker
 from takeback.interceptors.strand import OWN, Strand, strand
 from takeback.workflows.compensation import compensating
-from takeback.workflows.inbox import undecoded
-from takeback.workflows.keeper import say_moving
 from takeback.workflows.post import Post, is_ours
 from takeback.workflows.waiting import stay_cached, until
 
@@ -69,12 +68,10 @@ class Inbound(WorkflowInboundInterceptor):
         if not self._decided:
             self._decided = True
             carried, mode = carried_here(), self.deployment.mode
-            protects = (self._rules is not None and mode == "on") or bool(carried and carried["needed"])
+            protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
-                for query in (names.STATUS_QUERY, names.STATE_QUERY, names.EVENTS_QUERY):
-                    workflow.set_query_handler(query, undecoded(lambda *_: say_moving()))
-                self.life = Life(self.next, self._post or Post())
+                self.life = Life(self.next, self._post or Post(), carried, self._rules or Rules())
             elif self._rules:
                 self.onlooker = Onlooker(mode, self._rules, self.deployment.catalogue)
         return self.life

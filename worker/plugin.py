@@ -77,7 +77,9 @@ class RecoveryPlugin(SimplePlugin):
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
         config["activities"] = activities
-        config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, client, tracing)]
+        wiring = _Wiring(self._mode, registration, client, tracing)
+        wiring.uncached = config.get("max_cached_workflows") == 0 and not config.get("no_remote_activities")
+        config["interceptors"] = [*config.get("interceptors", ()), wiring]
         return config
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
@@ -105,6 +107,8 @@ class RecoveryPlugin(SimplePlugin):
 
 
 class _Wiring(Interceptor):
+    uncached = False
+
     def __init__(
         self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
     ) -> None:
@@ -116,6 +120,8 @@ class _Wiring(Interceptor):
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints
+        if self.uncached:
+            input.unsafe_extern_functions[names.UNCACHED_WORKER] = bool
         if self.tracing:
             self.tracing.workflow_interceptor_class(input)
         return type("RecoveryInbound", (Inbound,), {"deployment": self._deployment})

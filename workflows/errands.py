@@ -1,19 +1,34 @@
-"""The plugin's own local activities. They run in whichever worker runs the workflow, and need no other."""
+"""Calling the plugin's own activities. As local ones they run in the workflow's own worker, and need no other."""
 
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from takeback.contract import names
 from takeback.contract.models import Json
 
+TIMEOUT = timedelta(seconds=10)
 
-async def errand(name: str, argument: object, attempts: int = 5, timeout: float = 30) -> Any:
+_are_local: ContextVar[bool] = ContextVar("takeback.errands_are_local", default=True)
+
+
+def choose_how() -> None:
+    """Once for a history, at the top of the task that all its errands descend from.
+
+    A worker with no workflow cache drops a local activity whenever another workflow's task comes, and the
+    workflow then stalls until its task times out. So a history that begins on one uses regular activities.
+    """
+    uncached = names.UNCACHED_WORKER in workflow.extern_functions()
+    _are_local.set(not ((uncached or workflow.unsafe.is_replaying()) and workflow.patched(names.UNCACHED_PATCH)))
+
+
+async def errand(name: str, argument: object, attempts: int = 5) -> Any:
     policy = RetryPolicy(initial_interval=timedelta(milliseconds=500), maximum_attempts=attempts)
-    return await workflow.execute_local_activity(
-        name, argument, start_to_close_timeout=timedelta(seconds=timeout), retry_policy=policy
-    )
+    execute: Any = workflow.execute_local_activity if _are_local.get() else workflow.execute_activity
+    return await execute(name, argument, start_to_close_timeout=TIMEOUT, retry_policy=policy)
 
 
 async def slow_errand(name: str, question: Json, patience: float) -> Any:

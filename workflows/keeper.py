@@ -9,16 +9,12 @@ from takeback.contract import names, steps
 from takeback.contract.models import Json
 from takeback.contract.parcel import Luggage
 from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
-from takeback.workflows import crossing, queries
+from takeback.workflows import crossing, errands, queries
 from takeback.workflows.inbox import undecoded
 from takeback.workflows.post import Post
 from takeback.workflows.step_host import StepHost
 from takeback.workflows.visibility import Visibility
 from takeback.workflows.waiting import now, outlast_cancel
-
-
-def say_moving(*_: object) -> None:
-    raise RuntimeError(f"takeback: the run is {names.MOVING}. Ask again.")
 
 
 class Keeper:
@@ -27,20 +23,20 @@ class Keeper:
     def __init__(self) -> None:
         self._post, self._name_wanted = Post(), False
         workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, undecoded(lambda *_: self._give_up_name()))
-        for query in (names.STATUS_QUERY, names.STATE_QUERY, names.EVENTS_QUERY):
-            workflow.set_query_handler(query, undecoded(lambda *_: say_moving()))
+        queries.answer_queries(lambda: None)
 
     def _give_up_name(self) -> None:
         self._name_wanted = True
 
     async def keep(self, start: Json) -> None:
+        errands.choose_how()
         luggage = Luggage.model_validate(start["luggage"])
         parcel = await crossing.unpack(luggage)
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
             steps.orphan(parcel, ended, now())
         host = StepHost(parcel, self._post, Visibility(), start["notifies"])
-        queries.answer_queries(host)
+        queries.answer_queries(lambda: parcel)
         recovery, state = host.recovery, host.state
 
         def cancelled() -> bool:

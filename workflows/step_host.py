@@ -180,7 +180,7 @@ class StepHost(Host):
             self._chores += 1
             try:
                 if self.notifies:
-                    await errand(names.NOTIFY_ACTIVITY, status, attempts=3, timeout=10)
+                    await errand(names.NOTIFY_ACTIVITY, status, attempts=3)
             except FailureError as error:
                 self.report(Noticed(text=f"Nobody could be notified: {cause_of(error).reason}"))
             self._chores -= 1

@@ -34,9 +34,8 @@ class _Abandoned(Exception):
 
 
 def named(tool: Tool, call: ToolCall) -> dict[str, Any]:
-    if isinstance(call.args, Mapping):
-        return dict(call.args)
-    return {tool.params[i] if i < len(tool.params) else str(i): value for i, value in enumerate(call.args)}
+    given = call.args.items() if isinstance(call.args, Mapping) else enumerate(call.args)
+    return {tool.params[k] if isinstance(k, int) and k < len(tool.params) else str(k): value for k, value in given}
 
 
 def label_of(tool: Tool, name: str, args: Mapping[str, Any]) -> str:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 @dataclass(frozen=True)
 class ToolCall:
     name: str
-    args: Mapping[str, Any] | Sequence[Any]
-    """What the tool was asked, by name or in the order of its parameters. Nothing that differs from run to run."""
+    args: Mapping[Any, Any] | Sequence[Any]
+    """What the tool was asked, by the name or the position of each parameter. Nothing that differs from run to run."""
     declared_on: Literal["activity", "function", "workflow", "name"] = "activity"
     """Where to look for the declaration of that name. With `name`, only in the plugin's `tools=`."""
     role: Literal["tool", "model", "plumbing"] = "tool"

@@ -18,15 +18,12 @@ class LangGraphNodes(Framework):
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         if not _is_node(args):
             return None
-        positional = [_without_ids(value) for value in part(args[0], "args")]
+        positional = {index: _without_ids(value) for index, value in enumerate(part(args[0], "args"))}
         named = {name: value for name, value in part(args[0], "kwargs").items() if name != "config"}
-        if named and not positional:
-            return ToolCall(activity, named)
-        return ToolCall(activity, [*positional, named] if named else positional)
+        return ToolCall(activity, {**positional, **named})
 
     def unwrap(self, result: Any) -> Any:
-        command = part(result, "langgraph_command")
-        return part(command, "update") if command else part(result, "result")
+        return _update(result)
 
     def did_its_work(self, result: Any) -> bool:
         return part(result, "langgraph_interrupts") is None
@@ -81,19 +78,15 @@ class LangGraphTools(Framework):
         return [_with_input(args, _with(given, messages=[*earlier, _with(last, tool_calls=[call])])) for call in calls]
 
     def merge(self, results: list[Any]) -> Any:
-        if interrupted := [result for result in results if result.langgraph_interrupts is not None]:
-            return interrupted[0]
-        update: dict[str, Any] = {}
-        messages: list[Any] = []
-        command = None
         for result in results:
-            for each, its_command in _updates(result):
-                update, command = {**update, **each}, its_command or command
-                # A node that returns its whole state would replace the model's message with the one made for the part.
-                messages += [message for message in _messages(each) if not part(message, "tool_calls")]
-        update["messages"] = messages
-        if command:
-            return _with(results[0], result=None, langgraph_command={**command, "update": update})
+            if not isinstance(_update(result), Mapping):
+                return result  # An interrupt, which stops the whole node.
+        update = {key: value for result in results for key, value in _update(result).items()}
+        # A node that returns its whole state would replace the model's message with the one made for the part.
+        messages = [message for result in results for message in _messages(_update(result))]
+        update["messages"] = [message for message in messages if not part(message, "tool_calls")]
+        if commands := [result for result in results if result.langgraph_command]:
+            return _with(commands[-1], langgraph_command={**commands[-1].langgraph_command, "update": update})
         return _with(results[0], result=update)
 
     def unwrap(self, result: Any) -> Any:
@@ -176,17 +169,13 @@ def _tool_calls(args: Sequence[Any]) -> list[Any]:
     return _sent_calls(given) or (messages and part(messages[-1], "tool_calls")) or []
 
 
-def _updates(result: Any) -> Iterable[tuple[Mapping[str, Any], Any]]:
-    """Each change of state in a node's result, with its Command. A ToolNode gives a list if a tool returned one."""
-    value = part(result, "langgraph_command") or part(result, "result")
-    for each in value if isinstance(value, list) else [value]:
-        if isinstance(each, Mapping):
-            yield (each["update"] or {}, each) if {"update", "goto"} <= each.keys() else (each, None)
+def _update(result: Any) -> Any:
+    command = part(result, "langgraph_command")
+    return command["update"] or {} if command else part(result, "result")
 
 
 def _answer(result: Any) -> Any:
-    messages = [message for update, _ in _updates(result) for message in _messages(update)]
-    return next((message for message in reversed(messages) if part(message, "tool_call_id")), None)
+    return next((message for message in reversed(_messages(_update(result))) if part(message, "tool_call_id")), None)
 
 
 def _without_ids(state: Any) -> Any:

@@ -141,7 +141,7 @@ class Book(Model):
     undeclared: list[str] = Field(default_factory=list)
 
     def note(self, record: Record) -> None:
-        self.noted = [*(id for id in self.noted if id != record.id), record.id][-NOTES_KEPT:]
+        self.noted = [*(id for id in self.noted if id not in (record.id, record.replaces)), record.id][-NOTES_KEPT:]
 
     def note_for_agent(self) -> str | None:
         lines = []

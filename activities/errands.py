@@ -26,7 +26,7 @@ Notify = Callable[[Json], object]
 
 _ASK_AGAIN_AFTER = 60.0
 _FORGET_AFTER = 600.0
-_MOMENT, _WHILE = 0.15, 5.0
+_MOMENT, _WHILE = 1.0, 5.0
 
 
 class _Aside:

@@ -11,6 +11,7 @@ from temporalio.client import (
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowHandle,
+    WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
 )
 from temporalio.common import QueryRejectCondition, SearchAttributeKey, TypedSearchAttributes
@@ -72,12 +73,25 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any]) -> Found:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
     elif is_cut_off and not keeper:
-        orphan = Found(handle, {}, ended)
-        status = await orphan.query(names.STATUS_QUERY)
-        if status.get("protected"):
-            return Found(handle, status, ended)
+        orphan = await _orphan(client, ended)
+        if orphan.status.get("protected"):
+            return orphan
     # A run that was terminated never learned of it.
     return Found(handle, {**await handle.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT), **_CLOSED})
+
+
+async def _orphan(client: Client, ended: WorkflowExecutionDescription) -> Found:
+    handle = client.get_workflow_handle(ended.id, run_id=ended.run_id)
+    try:
+        return Found(handle, await Found(handle, {}, ended).query(names.STATUS_QUERY), ended)
+    except WorkflowQueryFailedError as error:
+        if names.MOVING not in error.message:
+            raise
+    # It was cut off before it had read its journal, which the history before it still has.
+    first = await anext(handle.fetch_history_events(page_size=1, rpc_timeout=CALL_TIMEOUT))
+    earlier = first.workflow_execution_started_event_attributes.continued_execution_run_id
+    handle = client.get_workflow_handle(ended.id, run_id=earlier)
+    return Found(handle, await Found(handle, {}, ended).query(names.STATUS_QUERY), ended)
 
 
 async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
@@ -96,7 +110,7 @@ async def taker_of_requests(client: Client, found: Found) -> WorkflowHandle[Any,
     if ended is None or ended.status is None:
         return found.handle
     keeper = client.get_workflow_handle(names.keeper_id(ended.id))
-    piece = {"workflowId": ended.id, "runId": ended.run_id, "ended": _CUT_OFF[ended.status]}
+    piece = {"workflowId": ended.id, "runId": found.handle.run_id, "ended": _CUT_OFF[ended.status]}
     state = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
     attributes = TypedSearchAttributes([pair for pair in ended.typed_search_attributes if pair.key.name == state.name])
     while await _origin_of_keeper(client, ended.id) != ended.run_id:

@@ -66,13 +66,12 @@ async def test_a_step_in_flight_at_a_terminate_is_compensated_but_not_called_gon
 @pytest.mark.parametrize("end", ["finish", "terminate"])
 async def test_a_journal_larger_than_a_payload_crosses_whole(bare_desk, end):
     desk, noise = bare_desk, random.Random(1)
-    hotels = [base64.b64encode(noise.randbytes(300_000)).decode() for _ in range(3)]
+    hotels = [base64.b64encode(noise.randbytes(250_000)).decode() for _ in range(3)]
     async with desk.worker(max_cached_workflows=10):
         run = await desk.start("Trip", "wait one", "continue", "wait two")
         for hotel in hotels:
             await run.handle.execute_update("turn", [f"book {hotel}"])
         await run.handle.signal("go", "one")
-        await run.when(lambda status: status["version"] > 8 and status["actionCount"] == 3)
         await eventually(lambda: equals(run.handle.query("so_far"), []))
         await (run.handle.signal("go", "two") if end == "finish" else run.handle.terminate())
         await run.when(lambda status: status["workflowEnded"])

@@ -14,6 +14,7 @@ from takeback.workflows.values import raw
 from takeback.workflows.waiting import next_task, until
 
 _TRIES_FOR_THE_NAME = 8
+_PIECES_PER_TASK = 4
 _ABANDON = workflow.ParentClosePolicy.ABANDON
 
 
@@ -42,7 +43,7 @@ async def unpack(luggage: Luggage) -> Parcel:
             raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
         if piece.ended and len(texts[-1]) == PIECE_SIZE:
             pieces.append(piece.model_copy(update={"index": piece.index + 1}))
-        if piece is not pieces[-1]:
+        if len(texts) % _PIECES_PER_TASK == 0:
             await next_task()  # One workflow task has no room for them all.
     return Parcel.unpack("".join(texts))
 

@@ -1,0 +1,144 @@
+"""The plugin beside what a user already has: converter, codec, interceptors, tracing, and other workers."""
+
+import json
+import subprocess
+import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client
+from temporalio.common import RetryPolicy
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import PayloadCodec
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
+
+from support import shop
+from support.plugged import Desk
+from takeback import RecoveryPlugin
+from takeback.interceptors.activity_step import bounded
+
+SECRET = "hotel-that-must-not-show"
+
+
+class Squeeze(PayloadCodec):
+    async def encode(self, payloads):
+        scrambled = (bytes(byte ^ 90 for byte in zlib.compress(each.SerializeToString())) for each in payloads)
+        return [Payload(metadata={"encoding": b"binary/scrambled"}, data=data) for data in scrambled]
+
+    async def decode(self, payloads):
+        return [
+            Payload.FromString(zlib.decompress(bytes(byte ^ 90 for byte in each.data)))
+            if each.metadata.get("encoding") == b"binary/scrambled"
+            else each
+            for each in payloads
+        ]
+
+
+async def chain(client, id):
+    """The histories of a workflow id, newest first."""
+    histories, run_id = [], None
+    while run_id != "":
+        histories.append(await client.get_workflow_handle(id, run_id=run_id).fetch_history())
+        run_id = histories[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return histories
+
+
+@pytest.mark.parametrize("cached", [0, 10])
+async def test_the_journal_crosses_through_the_users_codec(shared_server, cached):
+    converter = replace(pydantic_data_converter, payload_codec=Squeeze())
+    desk = Desk(await Client.connect(shared_server["address"], data_converter=converter, plugins=[RecoveryPlugin()]))
+    desk.world.fail("book b", 3)
+    async with desk.worker(plugin=None, max_cached_workflows=cached):
+        run = await desk.start("Trip", f"book {SECRET}", "continue", "book a", "book b")
+        await run.held()
+        await run.do("undo", action="a2")
+        await run.do("retry")
+        await run.result()
+        await run.do("rollback")
+    assert (desk.world.booked, desk.world.calls[-1].result.hotel) == ([], SECRET)
+    histories = [*await chain(desk.client, run.id), *await chain(desk.client, f"takeback/{run.id}")]
+    assert len(histories) == 4
+    assert not any(SECRET.encode() in event.SerializeToString() for history in histories for event in history.events)
+    for history in histories[:2]:
+        header = history.events[0].workflow_execution_started_event_attributes.header.fields["takeback-carried"]
+        assert json.loads(header.data)["luggage"] is None
+
+
+async def test_types_defaults_binary_values_and_sync_activities_reach_a_compensation(shared_server):
+    desk = Desk(await Client.connect(shared_server["address"], data_converter=pydantic_data_converter))
+    shop.seen.clear()
+    options = {"workflows": [shop.Checkout], "activities": [shop.charge, shop.upload, shop.reserve]}
+    with ThreadPoolExecutor(2) as threads:
+        async with desk.worker(activity_executor=threads, **options):
+            run = await desk.start("Checkout")
+            await run.failure()
+            assert [label for label, _ in await run.actions()] == ["Charge 12.50 EUR", "upload", "reserve"]
+    reserved, uploaded, charged = shop.seen
+    assert (charged.args, charged.result) == ({"order": shop.ORDER, "currency": "EUR"}, shop.RECEIPT)
+    assert (uploaded.args, uploaded.result) == ({"data": b"\x00\xff"}, b"\xfe")
+    assert reserved == (["bolt"], 7)
+
+
+async def test_the_users_interceptors_see_compensations_and_the_plugin_may_be_given_twice(shared_server):
+    seen = []
+
+    class Watcher(Interceptor):
+        def intercept_activity(self, next):
+            class Inbound(ActivityInboundInterceptor):
+                async def execute_activity(self, input):
+                    seen.append(input.fn.__name__)
+                    return await super().execute_activity(input)
+
+            return Inbound(next)
+
+    desk = Desk(await Client.connect(shared_server["address"], plugins=[RecoveryPlugin()]))
+    with pytest.warns(UserWarning, match="same plugin"):
+        worker = desk.worker(interceptors=[Watcher()])
+    async with worker:
+        await (await desk.start("Saga", "book a", "fail now")).failure()
+    assert seen[-2:] == ["book", "release"]
+
+
+async def test_workflows_and_activities_may_be_on_workers_of_their_own(bare_desk):
+    desk = bare_desk
+    only_workflows = desk.worker(activities=[], max_cached_workflows=10)
+    assert only_workflows.config(active_config=True)["no_remote_activities"]
+    async with only_workflows, desk.worker(workflows=[]):
+        await (await desk.start("Saga", "book a", "child Trip,kid,book b", "fail now")).failure()
+    assert desk.world.log == ["book a", "book b", "release b", "release a"]
+
+
+async def test_a_step_adds_no_history_event(bare_desk):
+    async def between_first_and_last_step(name):
+        run = await desk.start(name, *(f"book {number}" for number in range(5)))
+        await run.result()
+        types = [event.event_type for event in (await run.handle.fetch_history()).events]
+        steps = [index for index, type in enumerate(types) if type == EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED]
+        return types[steps[0] : steps[4]]
+
+    desk = bare_desk
+    async with desk.worker(max_cached_workflows=10):
+        assert await between_first_and_last_step("Trip") == await between_first_and_last_step("Plain")
+
+
+@pytest.mark.parametrize(
+    ("written", "safe", "attempts"),
+    [(None, True, 3), (None, False, 1), (RetryPolicy(), False, 1), (RetryPolicy(maximum_attempts=7), False, 7)],
+)
+def test_no_step_retries_without_a_bound(written, safe, attempts):
+    assert bounded(written, safe).maximum_attempts == attempts
+
+
+@pytest.mark.parametrize("provider", ["sdk", "temporal"])
+def test_spans_go_through_the_users_own_tracer_provider(shared_server, shared_env, provider):
+    """In a process of its own, because a provider can be set only once."""
+    command = [sys.executable, "-m", "support.traced", shared_server["address"], provider]
+    done = subprocess.run(command, cwd=Path(__file__).parent, env=shared_env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert (found["spans"], found["traces"], found["service"]) == (found["events"], 1, ["shop"])

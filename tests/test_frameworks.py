@@ -17,6 +17,8 @@ from support.agents import stage, with_langgraph, with_openai, with_pydantic
 from takeback import Operator, RecoveryPlugin, reversible
 from takeback.control.operator import polling
 
+# Temporal's converter calls `dict()` on LangChain's messages, and only the older MCP provider needs no further package.
+pytestmark = pytest.mark.filterwarnings("ignore:The `dict` method", "ignore:.*(mcp_server|MCPServerProvider)")
 every_framework = pytest.mark.parametrize(
     "framework", [with_openai, with_pydantic, with_langgraph], ids=["openai", "pydantic", "langgraph"]
 )
@@ -162,6 +164,14 @@ async def test_langgraph_nodes_are_steps_whatever_ids_their_messages_have(start,
     assert world.released[0].args["state"]["item"] == "report"
 
 
+async def test_a_langgraph_task_has_its_arguments_by_name(start, world):
+    async with start(with_langgraph.task_options(), "Packing") as run:
+        await run.result()
+        await run.ask("rollback")
+    released = [(call.label, call.args, call.result) for call in world.released]
+    assert released == [("Pack 3 of socks", {"item": "socks", "count": 3}, "pack-socks")]
+
+
 async def test_one_approval_does_not_pass_for_two_langgraph_tools(start, world):
     world.script = [["buy boat", "buy plane"]]
     graph = with_langgraph.agent_graph(with_langgraph.tools_from_state, sends=False)
@@ -177,8 +187,7 @@ async def test_the_tools_of_an_mcp_server_are_declared_by_name(start, world, tmp
         "args": [str(Path(stage.__file__).with_name("shop_server.py")), str(tmp_path)],
     }
     provider = StatelessMCPServerProvider("shop", lambda: MCPServerStdio(command, client_session_timeout_seconds=60))
-    with pytest.deprecated_call():
-        options = with_openai.worker_options(mcp_server_providers=[provider])
+    options = with_openai.worker_options(mcp_server_providers=[provider])
     async with start(options, "McpErrand", {"reserve": reversible(undo=stage.release, label="Hold {item}")}) as run:
         assert (await run.result()).endswith("poke-bear")
         assert (await run.status())["unprotected"] == []

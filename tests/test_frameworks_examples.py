@@ -111,6 +111,11 @@ def test_openai_agents_chat_example(project, shared_server):
         example.held_by("only by phone")
         assert example.world() == {"taxi-thursday", "room-friday"}
 
+        example.do("rollback")
+        assert example.world() == {"taxi-thursday"}
+        example.do("retry", expect=1)  # The turn runs again, up to the table.
+        assert example.world() == {"taxi-thursday", "room-friday"}
+
         example.take_over_and_hand_back()
         example.wait_for("agent: You have: taxi-thursday, room-friday, table-17.")
 
@@ -119,5 +124,7 @@ def test_openai_agents_chat_example(project, shared_server):
 
         print("A taxi for Monday.", file=example.process.stdin, flush=True)
         output = example.wait_for("agent: You have: taxi-thursday, taxi-monday.")
-        assert "Book a room for friday: was undone" in output
+        note = output.rpartition("The model is told")[2]
+        assert "Book a room for friday: was undone, and is no longer in effect" in note
+        assert "done again" not in note
         assert example.world() == {"taxi-thursday", "taxi-monday"}

@@ -54,7 +54,7 @@ class McpServers(Framework):
         return ToolCall(activity, {key: part(request, key) for key in ("name", "arguments", "uri")}, role="plumbing")
 
     def unwrap(self, result: Any) -> Any:
-        structured = part(result, "structured_content", part(result, "structuredContent"))
+        structured = _either(result, "structured_content", "structuredContent")
         if structured is not None:
             # A server wraps what is not an object.
             is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
@@ -68,7 +68,7 @@ class McpServers(Framework):
         return texts[0]
 
     def did_its_work(self, result: Any) -> bool:
-        return not (part(result, "is_error") or part(result, "isError"))
+        return not _either(result, "is_error", "isError")
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         text = result if isinstance(result, str) else json.dumps(result)
@@ -80,3 +80,9 @@ class McpServers(Framework):
 
     def tools_listed(self, result: Any) -> Iterable[str]:
         return [part(tool, "name") for tool in (result if isinstance(result, list) else part(result, "tools") or ())]
+
+
+def _either(result: Any, name: str, older_name: str) -> Any:
+    """MCP 2 renamed its fields. Under it, fastmcp answers to the older name by an import, which the sandbox refuses."""
+    value = part(result, name, ...)
+    return part(result, older_name) if value is ... else value

@@ -3,10 +3,11 @@ from datetime import timedelta
 from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
-from temporalio import workflow
+from temporalio import langgraph, workflow
 from temporalio.langgraph import LangGraphPlugin, graph
 
 from takeback import irreversible, read_only, recoverable, reversible
@@ -101,6 +102,25 @@ def pipeline():
     return built.add_edge(START, "post").add_edge("post", "file")
 
 
+@task
+@reversible(undo=stage.release, label="Pack {count} of {item}")
+async def pack(item, count=1):
+    return stage.do("pack", item)
+
+
+@entrypoint()
+async def packing(item):
+    return await pack(item, count=3)
+
+
+@recoverable
+@workflow.defn
+class Packing:
+    @workflow.run
+    async def run(self) -> str:
+        return await langgraph.entrypoint("packing").ainvoke("socks")
+
+
 @recoverable
 @workflow.defn
 class Errand:
@@ -123,3 +143,8 @@ class ApproveOnce:
 def worker_options(built=None):
     plugin = LangGraphPlugin(graphs={"errand": built or agent_graph(ToolNode(TOOLS), sends=True)})
     return [plugin], {"workflows": [Errand, ApproveOnce]}
+
+
+def task_options():
+    plugin = LangGraphPlugin(entrypoints={"packing": packing}, tasks=[pack], activity_options={"pack": ACTIVITY})
+    return [plugin], {"workflows": [Packing]}

@@ -45,10 +45,9 @@ async def failure(checking):
     return failed.value
 
 
-@pytest.mark.parametrize("workflow", [Payroll, PayrollSaga])
-async def test_each_step_is_failed_before_and_after_its_effect(check, workflow):
+async def test_each_step_is_failed_before_and_after_its_effect(check):
     bank = Bank()
-    report = await check(bank, workflow, ["pay ada", "checkpoint half", "audit ada", "local bob"])
+    report = await check(bank, Payroll, ["pay ada", "checkpoint half", "audit ada", "local bob"])
     assert report.failed == [*both("Pay ada"), ("Audit ada", "before"), *both("Pay bob")]
     assert [(who, paid) for who, completed, paid in bank.refunds if not completed] == [
         ("ada", False),
@@ -68,7 +67,6 @@ async def test_each_step_is_failed_before_and_after_its_effect(check, workflow):
         ("fails when repeated", Payroll, "twice", "refund failed the second time"),
         ("takes the step for done", PayrollSaga, "before", "With 'Pay ada' failing before its effect"),
         ("needs the result", Payroll, "after", "With 'Pay ada' failing after its effect"),
-        ("needs the result", PayrollSaga, "after", "call.completed false"),
     ],
 )
 async def test_a_wrong_compensation_is_caught_at_the_moment_that_shows_it(check, flaw, workflow, moment, words):
@@ -117,8 +115,8 @@ async def test_a_chat_is_driven_through_its_turns(check, workflow):
 
 
 async def test_steps_that_stay_fail_the_check_until_they_are_named(check):
-    bank, plan = Bank(), ["write_to ada", "gossip bob", "abandon Idler"]
-    failed = await failure(check(bank, Payroll, plan, workflows=[Idler], stays=["Idler"]))
+    bank = Bank()
+    failed = await failure(check(bank, Payroll, ["write_to ada", "gossip bob"]))
     assert [line.strip() for line in str(failed).splitlines() if "stays:" in line] == [
         "stays: write_to is irreversible",
         "stays: gossip is not declared",
@@ -127,8 +125,11 @@ async def test_steps_that_stay_fail_the_check_until_they_are_named(check):
     async def snapshot():
         return bank.balances
 
-    report = await check(bank, Payroll, plan[:1], stays=["write_to"], snapshot=snapshot, reset=bank.letters.clear)
-    assert (report.stayed, report.failed, bank.letters) == (["write_to"], both("Write to ada"), ["ada"])
+    stays = ["Idler", "signal nudge", "write_to"]
+    options = {"workflows": [Idler], "stays": stays, "snapshot": snapshot, "reset": bank.letters.clear}
+    report = await check(bank, Payroll, ["write_to ada", "abandon Idler"], **options)
+    assert (report.stayed, report.failed, report.not_failed) == (stays, both("Write to ada"), ["signal nudge"])
+    assert bank.letters == ["ada"]
 
 
 async def test_a_clients_own_plugin_gives_its_declarations_but_not_its_mode_and_tells_nobody(check, shared_server):

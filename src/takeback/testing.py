@@ -131,7 +131,7 @@ async def check_recovery(
         await asyncio.wait([checking])  # It ends its workflows first.
         if not serving.done():
             # An activity that ignores its cancel must not keep the test from ending.
-            await asyncio.wait([asyncio.create_task(worker.shutdown()), serving], timeout=timeout)
+            await asyncio.wait([asyncio.create_task(worker.shutdown()), serving], timeout=_CLEAN_UP_SECONDS)
 
 
 def _worker(client: Client, queue: str, main: type, saboteur: "_Saboteur", options: Json) -> tuple[Client, Worker]:
@@ -356,13 +356,12 @@ class _Check:
         unmoved = trial.moment == "clean" and not _differences(before, await self._look())
         trial.awaited = "the rollback"
         await self._roll_back(id)
-        journals = {run: await self._journal(run) for run in list(trial.runs)}
+        journals = {run: await self._journal(run) for run in {id: None, **trial.runs}}
         trial.awaited = "snapshot"
         differences = _differences(before, await self._look())
         statuses = [await self.operator.status(run) for run in journals]
-        if not (statuses[0]["workflowEnded"] or statuses[0]["closed"]):
-            trial.awaited = "the workflow to close"
-            await self._close(handle)
+        trial.awaited = "the workflow to close"
+        await self._close(handle, statuses[0])
         self._learn(trial, journals, statuses)
         self._judge(trial, journals, statuses, differences)
         undone = (a for journal in journals.values() for a in journal.actions if a.reversible and not a.empty)
@@ -389,8 +388,7 @@ class _Check:
                 failure = next((each["failure"] for each in (status, *held) if each["failure"]), None)
                 if failure and not trial.victim:
                     raise trial.failure(f"the workflow failed by itself: {failure['message']}")
-                busy = status["pending"] or status["inFlight"] or any(map(_is_running, status["actions"]))
-                if failure or (ended and (trial.victim or not driving)) or (driven and (ended or not busy)):
+                if failure or (ended and (trial.victim or not driving)) or (driven and (ended or not _is_busy(status))):
                     return
         finally:
             if driving:
@@ -415,14 +413,15 @@ class _Check:
                     raise
             return
 
-    async def _close(self, handle: WorkflowHandle[Any, Any]) -> None:
+    async def _close(self, handle: WorkflowHandle[Any, Any], status: Json) -> None:
         """If it were terminated, its code would stay in the worker's cache, and be torn down by the collector."""
         with suppress(TakebackError, WorkflowFailureError), warnings.catch_warnings():
             # A handler that is held ends with the workflow, and that is no fault of the user's.
             warnings.simplefilter("ignore", workflow.UnfinishedUpdateHandlersWarning)
             warnings.simplefilter("ignore", workflow.UnfinishedSignalHandlersWarning)
-            await self.operator.request(handle.id, "cancel")
-            await self.operator.request(handle.id, "close")
+            if not (status["workflowEnded"] or status["closed"]):
+                await self.operator.request(handle.id, "cancel")
+                await self.operator.request(handle.id, "close")
             await handle.result()
 
     async def _journal(self, run_id: str) -> Journal:
@@ -485,8 +484,9 @@ class _Check:
                     raise
 
 
-def _is_running(action: Json) -> bool:
-    return bool(action["outcome"] == "running")
+def _is_busy(status: Json) -> bool:
+    running = status["inFlight"] or any(action["outcome"] == "running" for action in status["actions"])
+    return bool(running or status["pending"] or status["agent"]["status"] == "starting")
 
 
 def _told_by_child(action: Action, journals: Mapping[str, Journal]) -> bool:

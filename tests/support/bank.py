@@ -83,7 +83,8 @@ async def do(line):
             await workflow.execute_child_workflow(name, lines)
         case "abandon":
             abandon = workflow.ParentClosePolicy.ABANDON
-            await workflow.start_child_workflow(rest, [], parent_close_policy=abandon)
+            child = await workflow.start_child_workflow(rest, [], parent_close_policy=abandon)
+            await workflow.get_external_workflow_handle(child.id).signal("nudge")
         case "at-first":
             if await do("audit refunds") < 2:
                 await do(rest)

@@ -1,0 +1,163 @@
+"""Records the plugin's histories that the tests replay: `python tests/histories/record_plugin.py [--again] [NAME...]`.
+
+A history that is already here stays as it is, because users have such histories too. `--again` replaces it.
+"""
+
+import asyncio
+import gzip
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from temporalio.client import Client
+from temporalio.converter import DataConverter, DefaultFailureConverter
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from support.frozen import WORKFLOWS, Depot
+from support.plugged import Desk, eventually
+from support.project import Project, environment_for
+from takeback import RecoveryPlugin
+from takeback.worker import server_program
+
+FOLDER = Path(__file__).with_name("plugin")
+UNEVEN = ["load a", "try load broken", ["load b", "stamp c"], "wait on", ["load d", "dust e"], "load broken"]
+
+
+def worker(desk, plugin=True, cached=1000):
+    return desk.worker(plugin, WORKFLOWS, max_cached_workflows=cached, identity="someone")
+
+
+async def keeper_of(desk, run):
+    handle = desk.client.get_workflow_handle((await run.status())["workflowId"])
+    await run.send("close")
+    await handle.result()
+    return handle
+
+
+async def adopted(desk):
+    async with worker(desk, None, cached=0):
+        run = await desk.start("Freight", *UNEVEN, id="adopted")
+        await eventually(lambda: has_results(run, 4))
+    async with worker(desk):
+        await run.handle.signal("go", "on")
+        await run.failure()
+    return {"adopted": run.handle}
+
+
+async def has_results(run, count):
+    return len(await run.handle.query("so_far")) == count
+
+
+async def off(desk):
+    async with worker(desk, RecoveryPlugin("off")):
+        run = await desk.start("FreightSaga", *UNEVEN, id="off")
+        await run.handle.signal("go", "on")
+        await run.failure()
+    return {"off": run.handle}
+
+
+async def escalation(desk):
+    desk.world.failing.update(["load b", "stamp c"])
+    async with worker(desk):
+        run = await desk.start("Freight", ["load a", "weigh a"], "load b", "stamp c", "local d", id="escalation")
+        await run.held()
+        await run.do("retry")
+        await run.when(lambda status: status["needsPerson"] and "stamp" in status["failure"]["message"])
+        await run.hand_back(result="by hand")
+        assert await run.result() == ["a", "a", "b", "by hand", "d"]
+        await run.do("undo")
+        await run.do("rollback")
+        return {"escalation": run.handle, "keeper": await keeper_of(desk, run)}
+
+
+async def saga(desk, id="saga", cached=1000):
+    async with worker(desk, cached=cached):
+        run = await desk.start("FreightSaga", "load a", "child FreightSaga,load b", ["load c", "load broken"], id=id)
+        await run.failure()
+        assert desk.world.loaded == []
+    return {id: run.handle, f"{id}-child": desk.client.get_workflow_handle(f"{id}-child")}
+
+
+async def uncached(desk):
+    return await saga(desk, "uncached", cached=0)
+
+
+async def again(desk):
+    desk.world.failing["load c"] = 1
+    async with worker(desk):
+        run = await desk.start("Freight", "load a", "wait on", "stamp b", "load c", id="again")
+        first = desk.client.get_workflow_handle(run.id, run_id=(await run.handle.describe()).run_id)
+        await run.handle.signal("go", "on")
+        await run.held()
+        await run.do("rollback")
+        await run.do("retry")
+        assert (await run.result(), desk.world.log.count("stamp b")) == (["a", "on", "b", "c"], 1)
+    return {"again-before": first, "again-after": run.handle}
+
+
+async def chat(desk):
+    desk.world.failing["load c"] = 1
+    async with worker(desk):
+        run = await desk.start("FreightChat", "wait bye", id="chat")
+        await run.handle.execute_update("turn", ["load a"])
+        await run.handle.execute_update("turn", ["load b"])
+        await run.do("rollback")
+        turn = asyncio.create_task(run.handle.execute_update("turn", ["load c"]))
+        await run.held()
+        await run.do("retry")
+        await turn
+        await run.handle.signal("go", "bye")
+        assert await run.result() == ["a", "c", "bye"]
+    return {"chat": run.handle}
+
+
+STORIES = {story.__name__: story for story in (adopted, off, escalation, saga, uncached, again, chat)}
+
+
+def scrubbed(value):
+    """A sticky queue's name and a stack trace would tell of this machine. A replay reads neither."""
+    if isinstance(value, list):
+        return [scrubbed(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: scrubbed(each) for key, each in value.items() if key != "stackTrace"}
+    if "identity" in kept:
+        kept["identity"] = "someone"
+    if kept.get("kind") == "TASK_QUEUE_KIND_STICKY":
+        kept["name"] = "sticky"
+    return kept
+
+
+class Untraced(DefaultFailureConverter):
+    """The plugin packs a failed step's error into payloads, where no scrubbing would find its stack trace."""
+
+    def to_failure(self, exception, payload_converter, failure):
+        super().to_failure(exception, payload_converter, failure)
+        while failure:
+            failure.stack_trace = ""
+            failure = failure.cause if failure.HasField("cause") else None
+
+
+async def record(address, name, replace):
+    converter = DataConverter(failure_converter_class=Untraced)
+    desk = Desk(await Client.connect(address, identity="someone", data_converter=converter))
+    desk.world, desk.queue = Depot(), name
+    for file_name, handle in (await STORIES[name](desk)).items():
+        path, history = FOLDER / f"{file_name}.json.gz", await handle.fetch_history()
+        if replace or not path.exists():
+            text = json.dumps({"workflowId": handle.id, "history": scrubbed(history.to_json_dict())}, indent=1)
+            path.write_bytes(gzip.compress(text.encode(), mtime=0))
+            print(path.name)
+
+
+FOLDER.mkdir(exist_ok=True)
+with tempfile.TemporaryDirectory() as folder:
+    project = Project(Path(folder), environment_for(Path(folder), server_program.obtain(print)))
+    try:
+        address = project.json("up")["address"]
+        for name in [word for word in sys.argv[1:] if word != "--again"] or STORIES:
+            asyncio.run(record(address, name, "--again" in sys.argv))
+    finally:
+        project.takeback("down")

@@ -78,7 +78,9 @@ class Onlooker:
         if self._mode != "observe":
             return
         framework, call = frameworks.read(name, args)
-        tool = self._watch(call, "activity", handle)
+        for part in framework.split(name, args) or [args]:
+            call = frameworks.read(name, part)[1]
+            tool = self._watch(call, "activity", handle)
         if not (policy and policy.maximum_attempts):
             attempts = SAFE_ATTEMPTS if tool.safe else 1
             self._find("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
@@ -89,7 +91,8 @@ class Onlooker:
 
     def watch_child(self, name: str, args: Sequence[Any], handle: "asyncio.Future[Any]") -> None:
         if self._mode == "observe":
-            self._watch(ToolCall(name, args, "workflow"), "child", handle)
+            framework, call = frameworks.read(name, args)
+            self._watch(ToolCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
 
     def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> Tool:
         tool = self._catalogue.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY

@@ -64,9 +64,9 @@ class Run:
 @pytest.fixture
 def start(shared_server):
     @asynccontextmanager
-    async def start(options, workflow="Errand", tools=None, **worker_options):
+    async def start(options, workflow="Errand", tools=None, mode="on", **worker_options):
         plugins, registered = options
-        client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(tools=tools)])
+        client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
         name = f"agent-{uuid.uuid4().hex}"
         async with Worker(client, task_queue=name, **registered, **worker_options):
             yield Run(client, await client.start_workflow(workflow, id=name, task_queue=name))
@@ -149,6 +149,16 @@ async def test_a_langgraph_node_named_tools_is_run_once_for_each_call(start, wor
         await run.ask("retry")
         assert await run.result() == "reserve-room reserve-car look-map"
     assert world.happened == ["reserve room", "reserve car", "look map"]
+
+
+async def test_observing_reports_every_call_of_a_tool_node_and_leaves_it_whole(start, world):
+    world.script = [["reserve room", "poke bear"]]
+    async with start(with_langgraph.worker_options(), mode="observe") as run:
+        await run.result()
+        assert list(await run.actions()) == ["errand.model", "Reserve room", "poke"]
+        history = await run.handle.fetch_history()
+    scheduled = [event.activity_task_scheduled_event_attributes.activity_type.name for event in history.events]
+    assert scheduled.count("errand.tools") == 1
 
 
 async def test_langgraph_nodes_are_steps_whatever_ids_their_messages_have(start, world):

@@ -50,7 +50,7 @@ async def queue():
     await now.served.wait()
 
 
-@activity.defn
+@activity.defn(name="stage.release")
 async def release(call: Call) -> None:
     now.released.append(call)
     if call.completed:

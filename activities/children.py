@@ -1,6 +1,7 @@
 """What a parent asks of a child workflow that is a run of its own."""
 
 import asyncio
+from contextlib import suppress
 
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -35,7 +36,11 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
     status, request = found.status, question.get("rollback")
     if request is None:
         return None if status["inFlight"] else {"problem": None}
-    if status["pending"] or not (status["workflowEnded"] or status["closed"]):
+    if not (status["workflowEnded"] or status["closed"]):
+        with suppress(RPCError):  # It may have ended just now.
+            await found.handle.cancel(rpc_timeout=CALL_TIMEOUT)  # It then compensates itself.
+        return None
+    if status["pending"]:
         return None
     if status["anythingInEffect"] and not status["closed"]:
         taker = await taker_of_requests(client, found)

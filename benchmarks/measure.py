@@ -25,6 +25,10 @@ class Figure:
         print(f"| {self.what} | {' | '.join(map(str, cells))} |", flush=True)
 
     def _amount(self, value: float) -> str:
+        if not self.unit:
+            return f"{value:g}"
+        if self.unit == "s" and value < 0.05:
+            return f"{value * 1000:.1f} ms"
         if self.unit == "s":
             return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.0f} ms"
         return f"{value / 1e6:,.1f} MB"

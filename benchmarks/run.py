@@ -9,11 +9,12 @@ import tempfile
 from pathlib import Path
 
 import large_file
+import plugin
 import snapshots
 import startup
 from measure import Figure
 
-PARTS = ("snapshots", "large-file", "startup")
+PARTS = ("snapshots", "large-file", "startup", "plugin")
 PACKAGES = ("ansible", "botocore", "django", "matplotlib", "pandas", "scikit-learn", "sympy")
 
 
@@ -43,6 +44,8 @@ def main() -> None:
             large_file.run(scratch / "large-file")
         if "startup" in parts:
             startup.run(scratch / "startup")
+        if "plugin" in parts:
+            plugin.run(scratch / "plugin")
 
 
 if __name__ == "__main__":

@@ -88,6 +88,7 @@ def _began(run: RunState, entry: Began, at: str) -> None:
             id=entry.id,
             label=entry.label,
             kind=entry.kind,
+            tool=entry.tool,
             reversible=entry.reversible,
             empty=entry.empty,
             position=journal.next_position,
@@ -111,6 +112,8 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
         _unknown_again(run, action)
     shown = action.public()
     payload = {key: shown[key] for key in ("label", "reversible", "outcome", "summary", "startedAt", "endedAt")}
+    if action.tool:
+        payload["tool"] = action.tool
     run.progress(at, "agent", "action", {"actionId": action.id, "effectKind": action.kind, **payload})
 
 

@@ -55,6 +55,8 @@ class Catalogue(Model):
     activities: list[str] = Field(default_factory=list)
     unseen: list[str] = Field(default_factory=list)
     notifies: bool = False
+    polls: bool = False
+    """The worker takes regular activities, not only local ones."""
 
     def tool(self, declared_on: str, name: str) -> Tool:
         return self.tools.get(f"{declared_on}:{name}") or self.tools.get(f":{name}") or UNDECLARED

@@ -177,10 +177,9 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
         only = work.only
         if only is None:
             journal.base = target.id
-        for action in journal.actions:
-            meant = action.position >= target.position if only is None else action.id in only
-            if meant and action.in_effect and not action.reversible:
-                action.status, action.problem = "stuck", "It is irreversible."
+        _name_what_stays(
+            [a for a in journal.actions if (a.position >= target.position if only is None else a.id in only)]
+        )
     taken = sum(action.reverted_by == work.revert for action in journal.actions)
     if taken:
         past = PastRevert(
@@ -193,6 +192,18 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
             checkpoints_set=journal.checkpoints_set,
         )
         run.redoable = [*run.redoable, past][-REDO_DEPTH:]
+
+
+def _name_what_stays(meant: list[Action]) -> None:
+    ids = {action.id for action in meant}
+    for action in meant:
+        if action.undoes and action.undoes not in ids:
+            action.status, action.empty = "stuck", False
+            action.problem = f"It undid {action.undoes}, from before this point, which a rollback cannot bring back."
+        elif action.undoes:
+            action.status, action.empty, action.problem = "done", True, None
+        elif action.in_effect and not action.reversible:
+            action.status, action.problem = "stuck", "It is irreversible."
 
 
 def _confirm_redo(run: RunState, work: Work, at: str) -> None:

@@ -19,6 +19,10 @@ class Action(Model):
     id: str
     label: str
     kind: str
+    tool: str | None = None
+    """The name of what was called. Unlike the label, it holds no argument."""
+    undoes: str | None = None
+    """The action whose compensation it is, where the agent ran that itself."""
     position: int
     """Its place in the run. The parts of a split action share one."""
     reversible: bool = True

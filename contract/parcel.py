@@ -15,7 +15,7 @@ from takeback.contract.text import count
 EVENTS_CARRIED = 2000
 ACTIONS_CARRIED = 4000
 BYTES_CARRIED = 12_000_000
-INLINE_SIZE = 250_000
+INLINE_SIZE = 900_000
 PIECE_SIZE = 500_000
 """Just under the size at which Temporal warns of a payload."""
 _SHED = "earlier"

@@ -16,6 +16,7 @@ class Began(Model):
     id: str
     label: Label
     kind: str
+    tool: str | None = None
     reversible: bool = True
     empty: bool = False
     """It only reads."""
@@ -116,6 +117,7 @@ class Released(Model):
     """The code ran an action's compensation itself."""
 
     id: str
+    by: str
     problem: Message | None = None
 
 

@@ -65,7 +65,8 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
             code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. The newest are: {known}."
         )
     chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
-    if run.state == "restored" and not any(action.reversible for action in chosen):
+    goes_further = target.position < run.journal.base_checkpoint.position and run.setup.in_workflow
+    if run.state == "restored" and not goes_further and not any(action.reversible for action in chosen):
         earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
         return _nothing(f"the run is already back at {target.label}.{hint}")

@@ -19,6 +19,7 @@ _SECRET_PATTERNS = (
     r"""((?:-u|--user) ["']?[^\s:/]+:)[^\s"']+""",
     r"()\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[\w.-]{16,}",
 )
+_SECRETS = tuple(map(re.compile, _SECRET_PATTERNS))
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -40,8 +41,9 @@ def clean(text: str, limit: int = MESSAGE_LIMIT, secrets: Iterable[str] = ()) ->
     for secret in secrets:
         text = text.replace(secret, REDACTED)
     text = text[: limit * 4]
-    for pattern in _SECRET_PATTERNS:
-        text = re.sub(pattern, rf"\1{REDACTED}", text)
+    for pattern in _SECRETS:
+        if pattern.search(text):
+            text = pattern.sub(rf"\1{REDACTED}", text)
     text = printable(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

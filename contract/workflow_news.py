@@ -37,6 +37,7 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
         case Released():
             action = run.journal.get(entry.id)
             action.status, action.problem = "stuck" if entry.problem else "reverted", entry.problem
+            run.journal.get(entry.by).undoes = action.id
             payload = {"actionId": action.id, "ok": entry.problem is None, "problem": entry.problem}
             run.progress(at, "agent", "compensation", payload)
         case Landed():

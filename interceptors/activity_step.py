@@ -3,13 +3,13 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError, RetryState
-from temporalio.worker import StartActivityInput, StartLocalActivityInput
+from temporalio.worker import StartActivityInput, StartLocalActivityInput, WorkflowOutboundInterceptor
 
 from takeback.contract import names
 from takeback.contract.book import Record, Stored
@@ -40,17 +40,29 @@ def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) 
 
 def with_key(input: Input, record: Record, compensates: bool) -> dict[str, Any]:
     """The headers of an activity that does a step, or its compensation."""
-    fields = {"id": record.id, "key": record.key, "launch": record.launches}
+    step = {"id": record.id, "key": record.key, "launch": record.launches}
     if compensates:
-        fields["undoes"] = f"{record.declared_on}:{record.tool}"
-    return {**input.headers, names.STEP_HEADER: header(fields)}
+        step["undoes"] = f"{record.declared_on}:{record.tool}"
+    return {**input.headers, names.STEP_HEADER: header(step)}
+
+
+def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:
+    shared = {each.name: getattr(input, each.name) for each in fields(input) if each.name != "local_retry_threshold"}
+    return StartActivityInput(
+        **shared,
+        task_queue=None,
+        heartbeat_timeout=None,
+        disable_eager_execution=False,
+        versioning_intent=None,
+        priority=Priority.default,
+    )
 
 
 class ActivityStep(Step):
-    def __init__(self, strand: Strand, input: Input, start: Callable[[Any], "asyncio.Future[Any]"]) -> None:
+    def __init__(self, strand: Strand, input: Input, next: WorkflowOutboundInterceptor) -> None:
         framework, call = frameworks.read(input.activity, input.args)
         super().__init__(strand, framework, call, input.ret_type)
-        self.input, self._start = input, start
+        self.input, self._next = input, next
         self._attempts = 1
         self._released: Record | None = None
         self._at_once = True
@@ -72,9 +84,10 @@ class ActivityStep(Step):
     def _may_start(self) -> bool:
         if not super()._may_start():
             return False
-        if self.input.activity not in self.host.compensations:
+        # An activity that can itself be undone, as a deposit that undoes a withdrawal, is a step like any other.
+        if self.input.activity not in self.host.compensations or self.tool.undo:
             return True
-        self._released = release.target(self.host.book, self.input.activity, self.input.args)
+        self._released = release.target(self.host.book, self.strand.owner, self.input.activity, self.input.args)
         return not (self._released and self._released.running)
 
     def _journal(self, replacing: Record | None) -> None:
@@ -84,12 +97,17 @@ class ActivityStep(Step):
 
     def describe(self, record: Record) -> None:
         input = self.input
+        # Temporal runs a local activity again if its worker dies, whatever its policy says.
+        once = self.tool.effect != "undeclared" and bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1
+        must_not_repeat = once and not self.tool.safe and self.host.catalogue.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
-        record.local = isinstance(input, StartLocalActivityInput)
+        record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat
         timeout = input.start_to_close_timeout or input.schedule_to_close_timeout
         record.timeout = timeout.total_seconds() if timeout else 0
 
     def start_inner(self) -> "asyncio.Future[Any]":
+        if isinstance(self.input, StartLocalActivityInput) and not self.record.local:
+            self.input = _as_regular(self.input)
         input, host, released = self.input, self.host, self._released
         if released and (released.undone or released.released_by):
             done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -97,7 +115,10 @@ class ActivityStep(Step):
             return done
         policy = bounded(input.retry_policy, self.tool.safe, host.book.rules.raises)
         self._attempts = policy.maximum_attempts
-        return self._start(
+        start: Any = (
+            self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
+        )
+        return start(  # type: ignore[no-any-return]
             replace(
                 input,
                 args=compensation.arguments_for(host.book, released) if released else self._arguments(),
@@ -149,7 +170,11 @@ class ActivityStep(Step):
         released = self._released
         if released and not (released.undone or released.released_by):
             released.released_by = self.record.id
-            self.host.tell(Released(id=released.id, problem=compensation.MAY_LAND if released.may_land else None))
+            self.host.tell(
+                Released(
+                    id=released.id, by=self.record.id, problem=compensation.MAY_LAND if released.may_land else None
+                )
+            )
 
     @property
     def answers_a_model(self) -> bool:

@@ -18,7 +18,7 @@ from takeback.contract.reports import Succeeded
 from takeback.contract.requests import Request
 from takeback.contract.state import Ask, Scope
 from takeback.interceptors import failures
-from takeback.interceptors.live_host import LiveHost
+from takeback.interceptors.live_host import LiveHost, is_child
 from takeback.interceptors.strand import OWN, Strand, strand
 from takeback.workflows.compensation import call_of
 from takeback.workflows.post import Signal
@@ -123,8 +123,8 @@ class Handlers:
 
     async def _take_back(self, message: Message, error: BaseException) -> None:
         host = self._host
-        await host.settle(lambda step: step.strand.owner == message.number)
-        ids = [record.id for record in self._book.in_trace(message.number) if record.changes and record.dispatched]
+        await host.settle(lambda step: step.strand.owner == message.number, at_once=is_child)
+        ids = [record.id for record in self._book.in_trace(message.number) if record.dispatched]
         scope = Scope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
         request = Request(reason=f"The handler of {message.name} failed: {failures.words(error)}")
         while any(host.state.journal.get(id).in_effect for id in ids) and not host.ending:

@@ -21,7 +21,7 @@ from takeback.contract.reports import AgentIs, Checkpointed, Interrupted, Over
 from takeback.interceptors import failures
 from takeback.interceptors.beginning import Carried, begin, glimpse, vital
 from takeback.interceptors.handlers import Handlers
-from takeback.interceptors.live_host import LiveHost
+from takeback.interceptors.live_host import LiveHost, is_child
 from takeback.interceptors.strand import OWN, Strand, strand
 from takeback.workflows import crossing, errands, queries
 from takeback.workflows.errands import errand
@@ -182,8 +182,12 @@ class Life:
     async def _end(self, host: LiveHost, result: Any, error: BaseException | None) -> Any:
         state, recovery = host.state, host.recovery
         host.ending = True
+        compensates = host.cancelling or (host.book.rules.on_failure == "rollback" and host.finished_with is None)
         if error and not state.closed:
-            await host.settle(at_once=host.cancelling)
+            # To cancel a child compensates it. Where the effects are to be kept, its own close policy ends it.
+            await host.settle(
+                lambda step: compensates or not is_child(step), at_once=lambda step: host.cancelling or is_child(step)
+            )
             await recovery.wait(lambda: host.is_calm and state.state != "taken-over")
         if not state.closed:
             host.give_up_on_running_steps()
@@ -193,8 +197,7 @@ class Life:
                 if cancelled
                 else error and f"The workflow failed: {failures.words(error)}"
             )
-            by_policy = host.book.rules.on_failure == "rollback" and host.finished_with is None
-            host.tell(Over(failure=failure, compensate=host.cancelling or by_policy))
+            host.tell(Over(failure=failure, compensate=compensates))
             await recovery.wait(lambda: host.is_at_rest)
         may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
         if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):

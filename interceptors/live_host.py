@@ -44,6 +44,14 @@ STAGE = 1000
 NAMES_LISTED = 100
 
 
+def _any(step: Step) -> bool:
+    return True
+
+
+def is_child(step: Step) -> bool:
+    return isinstance(step, ChildStep)
+
+
 class LiveHost(StepHost):
     def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, catalogue: Catalogue) -> None:
         self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
@@ -171,17 +179,19 @@ class LiveHost(StepHost):
             self.book.note(record)
         super().take_as_undone(record)
 
-    def in_flight(self, chosen: Callable[[Step], bool] = lambda step: True) -> list[Step]:
+    def in_flight(self, chosen: Callable[[Step], bool] = _any) -> list[Step]:
         return [step for step in self.steps if step.inner and chosen(step)]
 
-    async def settle(self, chosen: Callable[[Step], bool] = lambda step: True, at_once: bool = False) -> None:
+    async def settle(
+        self, chosen: Callable[[Step], bool] = _any, at_once: Callable[[Step], bool] | None = None
+    ) -> None:
         """Wait for steps to end, and cancel those that take long. Their own timeouts bound the rest."""
 
         def meant(step: Step) -> bool:
             return chosen(step) and not (isinstance(step, ChildStep) and step.outlives_parent)
 
         for step in self.in_flight(meant):
-            if at_once or isinstance(step, ChildStep):
+            if at_once and at_once(step):
                 step.interrupt()
         await until(lambda: not self.in_flight(meant), PATIENCE)
         for step in self.in_flight(meant):
@@ -198,7 +208,7 @@ class LiveHost(StepHost):
             return Held(agent="held", gated=not still)
         self.unmended = True
         if work.scope is None:
-            self.book.paused = self.book.paused or self.state.agent_live
+            self.book.paused = True
             doomed = self.in_flight(lambda step: step.record.id in work.queue)
             for step in doomed:
                 if isinstance(step, ChildStep):

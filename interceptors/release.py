@@ -10,7 +10,7 @@ from takeback.contract.declarations import Call
 from takeback.workflows.values import freeze
 
 
-def target(book: Book, activity: str, args: Sequence[Any]) -> Record | None:
+def target(book: Book, owner: int, activity: str, args: Sequence[Any]) -> Record | None:
     """The newest step that fits and still stands, else one that the run has already compensated."""
     fitting = [
         record
@@ -18,7 +18,7 @@ def target(book: Book, activity: str, args: Sequence[Any]) -> Record | None:
         if record.undo and record.undo.activity == activity and not record.redone and _fits(record, args)
     ]
     standing = (record for record in fitting if not (record.undone or record.released_by))
-    return next(standing, None) or next((record for record in fitting if record.undone), None)
+    return next(standing, None) or next((record for record in fitting if record.undone and record.owner == owner), None)
 
 
 def _fits(record: Record, args: Sequence[Any]) -> bool:

@@ -221,7 +221,16 @@ class Step(ABC):
         host.before_action(record, declared=tool.effect != "undeclared")
         book.trace.append(Mark("call", id, record.owner))
         reversible = record.undo is not None or record.child_is_run
-        host.tell(Began(id=id, label=record.label, kind=self.kind, reversible=reversible, empty=not record.changes))
+        host.tell(
+            Began(
+                id=id,
+                label=record.label,
+                kind=self.kind,
+                tool=record.tool,
+                reversible=reversible,
+                empty=not record.changes,
+            )
+        )
 
     def _start_anew(self, replacing: Record | None) -> None:
         self._journal(replacing)

@@ -142,7 +142,7 @@ class Outbound(WorkflowOutboundInterceptor):
         framework, _ = frameworks.read(input.activity, input.args)
         parts = framework.split(input.activity, input.args)
         inputs = [input] if parts is None else [_part(input, number, args) for number, args in enumerate(parts)]
-        steps = [ActivityStep(current, each, start) for each in inputs]
+        steps = [ActivityStep(current, each, self.next) for each in inputs]
         for step in steps:
             step.begin(lambda: life.host)
         return ActivityHandle(steps, None if parts is None else framework.merge)

@@ -1,5 +1,6 @@
 """Child workflows roll back with their parent."""
 
+import pytest
 from temporalio.exceptions import CancelledError
 
 
@@ -65,3 +66,26 @@ async def test_a_finished_child_is_answered_from_the_journal(desk):
     await run.do("undo", action="a2")
     await run.do("retry")
     assert (await run.result(), desk.world.log.count("book a")) == (["['a#1']", "b#3", "c#4"], 1)
+
+
+@pytest.mark.parametrize("policy", ["terminated", "abandoned"])
+async def test_a_child_is_left_alone_when_its_parent_fails_and_rolled_back_when_asked(desk, policy):
+    run = await desk.start("Trip", f"spawn {policy}", "wait go", "fail now")
+    await desk.run(f"{run.id}-kid").when(lambda status: status["actions"] and not status["inFlight"])
+    await run.handle.signal("go", "go")
+    await run.failure()
+    await desk.run(f"{run.id}-kid").when(lambda status: status["workflowEnded"] == (policy == "terminated"))
+    assert desk.world.booked == ["b"]
+    assert ((await run.do("rollback"))["reverted"], desk.world.booked) == (["a1"], [])
+
+
+async def test_a_signal_to_another_workflow_is_not_sent_twice(desk):
+    other = await desk.start("Plain", "wait never")
+    desk.world.fail("book b", 3)
+    run = await desk.start("Trip", "book a", f"tell {other.id}", "book b")
+    await run.held()
+    await run.do("rollback")
+    assert ("signal go", "stuck") in await run.actions()
+    await run.do("retry")
+    await run.result()
+    assert await other.handle.query("heard") == ["told"]

@@ -18,7 +18,7 @@ from temporalio.converter import PayloadCodec
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from support import shop
-from support.plugged import Desk
+from support.plugged import Desk, chain
 from takeback import RecoveryPlugin
 from takeback.interceptors.activity_step import bounded
 
@@ -37,15 +37,6 @@ class Squeeze(PayloadCodec):
             else each
             for each in payloads
         ]
-
-
-async def chain(client, id):
-    """The histories of a workflow id, newest first."""
-    histories, run_id = [], None
-    while run_id != "":
-        histories.append(await client.get_workflow_handle(id, run_id=run_id).fetch_history())
-        run_id = histories[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    return histories
 
 
 @pytest.mark.parametrize("cached", [0, 10])

@@ -155,3 +155,31 @@ async def test_a_rollback_past_a_continue_as_new_starts_again_from_the_earlier_h
     assert (await run.do("retry"))["ok"]
     await run.result()
     assert (world.booked, world.mails, world.log.count("book b")) == (["a", "b", "c"], ["x"], 1)
+
+
+async def test_a_rollback_after_a_cancel_also_starts_the_run_again(desk):
+    run = await desk.start("Trip", "book a", "wait go")
+    await waiting(run, 1)
+    await run.do("cancel", rollback=True)
+    await run.when(lambda status: status["state"] == "restored")
+    await run.do("retry", force=True, reason="after all")
+    await run.handle.signal("go", "go")
+    assert (await run.result(), desk.world.booked) == (["a#2"], ["a"])
+
+
+async def test_a_local_activity_that_must_not_be_repeated_runs_as_a_regular_one(desk):
+    run = await desk.start("Trip", "local book a", "local stray x", "local mail y")
+    await run.result()
+    events = (await run.handle.fetch_history()).events
+    regular = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
+    assert regular & {"book", "stray", "mail"} == {"mail"}
+
+
+async def test_a_rollback_does_not_claim_to_bring_back_what_the_code_itself_released(desk):
+    run = await desk.start("Trip", "book a", "checkpoint booked", "give-up a", "book b")
+    await run.result()
+    await run.do("rollback")
+    assert await run.actions() == [("Book a", "reverted"), ("Undo: Book a", "stuck"), ("Book b", "reverted")]
+    await run.do("rollback", to="start")
+    status = await run.status()
+    assert (status["openItems"], status["anythingInEffect"], desk.world.log.count("release a")) == ([], False, 1)

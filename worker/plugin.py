@@ -76,9 +76,10 @@ class RecoveryPlugin(SimplePlugin):
             activities += Errands(client, registration.rules, registration.catalogue, self._notify).all()
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
+        registration.catalogue.polls = not config.get("no_remote_activities")
         config["activities"] = activities
         wiring = _Wiring(self._mode, registration, client, tracing)
-        wiring.uncached = config.get("max_cached_workflows") == 0 and not config.get("no_remote_activities")
+        wiring.uncached = config.get("max_cached_workflows") == 0 and registration.catalogue.polls
         config["interceptors"] = [*config.get("interceptors", ()), wiring]
         return config
 

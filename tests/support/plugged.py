@@ -117,3 +117,12 @@ class Desk:
 async def replay(history, plugin=True, workflows=WORKFLOWS):
     plugins = [RecoveryPlugin() if plugin is True else plugin] if plugin else []
     await Replayer(workflows=workflows, plugins=plugins, workflow_runner=sandbox()).replay_workflow(history)
+
+
+async def chain(client, id):
+    """The histories of a workflow id, newest first."""
+    histories, run_id = [], None
+    while run_id != "":
+        histories.append(await client.get_workflow_handle(id, run_id=run_id).fetch_history())
+        run_id = histories[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return histories

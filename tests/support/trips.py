@@ -131,6 +131,17 @@ class Planned:
                     return await self.do(rest)
                 except ActivityError as error:
                     return f"caught {error.cause.type}"
+            case "give-up":
+                timeout = timedelta(seconds=60)
+                call = Call({"hotel": rest})
+                return await workflow.execute_activity_method(World.release, call, start_to_close_timeout=timeout)
+            case "spawn":
+                id, abandon = f"{workflow.info().workflow_id}-kid", workflow.ParentClosePolicy.ABANDON
+                options = {"parent_close_policy": abandon} if rest == "abandoned" else {}
+                await workflow.start_child_workflow("Trip", ["book b", "wait never"], id=id, **options)
+                return None
+            case "tell":
+                return await workflow.get_external_workflow_handle(rest).signal("go", "told")
             case "child":
                 name, id, *lines = rest.split(",")
                 child_id = f"{workflow.info().workflow_id}-{id}"
@@ -160,6 +171,10 @@ class Planned:
             results.append(await self.do(line))
             self.results.append(results[-1])
         return results
+
+    @workflow.query
+    def heard(self) -> list:
+        return self.signals
 
     @workflow.query
     def so_far(self) -> list:

@@ -71,8 +71,14 @@ class Record:
     late_ends: list[tuple[int, int]] = field(default_factory=list)
     """The launch and attempt of each that has said that it ended past its time."""
     timed_out: bool = False
+    """Perhaps only in an earlier attempt. The run stays open for word of it."""
     seed: int | None = None
     """The workflow's random numbers were seeded anew after this call."""
+
+    @property
+    def error_seen(self) -> bool:
+        """The code has dealt with its failure, so a call like it is a new one."""
+        return self.seen and self.error is not None and self.child_id is None
 
     @property
     def in_doubt(self) -> bool:

@@ -63,7 +63,7 @@ class ActivityStep(Step):
         framework, call = frameworks.read(input.activity, input.args)
         super().__init__(strand, framework, call, input.ret_type)
         self.input, self._next = input, next
-        self._attempts = 1
+        self._attempts, self._launched_at = 1, 0.0
         self._released: Record | None = None
         self._at_once = True
         self._frozen: list[Stored] = []
@@ -76,7 +76,7 @@ class ActivityStep(Step):
         self._at_once = False
 
     def _frozen_arguments(self) -> list[Stored]:
-        if not hasattr(self, "args"):
+        if not self.joined:
             return [freeze(arg) for arg in self.input.args]
         params = self.tool.params
         return [self.args[params[i] if i < len(params) else str(i)] for i in range(len(self.input.args))]
@@ -114,7 +114,7 @@ class ActivityStep(Step):
             done.set_result(None)
             return done
         policy = bounded(input.retry_policy, self.tool.safe, host.book.rules.raises)
-        self._attempts = policy.maximum_attempts
+        self._attempts, self._launched_at = policy.maximum_attempts, workflow.time()
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
         )
@@ -165,6 +165,17 @@ class ActivityStep(Step):
             record.last_attempt, record.timed_out = self._attempts if used_up else 0, True
             record.may_land = (record.launches, record.last_attempt) not in record.late_ends
         return True
+
+    def ended(self) -> None:
+        """Temporal does not say why earlier attempts failed, so any that had the time to time out may have."""
+        limits = (self.input.start_to_close_timeout, getattr(self.input, "heartbeat_timeout", None))
+        taken = workflow.time() - self._launched_at
+        if (
+            self.record.undo
+            and self._attempts > 1
+            and any(limit and taken >= limit.total_seconds() for limit in limits)
+        ):
+            self.record.timed_out = True
 
     def succeeded(self) -> None:
         released = self._released

@@ -44,7 +44,7 @@ class ChildStep(Step):
 
     @property
     def is_from_journal(self) -> bool:
-        return hasattr(self, "record") and self.record.id == self._script_id
+        return self.entered and self.record.id == self._script_id
 
     def describe(self, record: Record) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue

@@ -27,7 +27,7 @@ class ActivityHandle(workflow.ActivityHandle[Any]):
     def cancel(self, msg: Any | None = None) -> bool:
         for step in self._steps:
             step.abandon()
-        return not self.done()
+        return not all(step.delivery.done() for step in self._steps)
 
 
 class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
@@ -42,13 +42,13 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
         except asyncio.CancelledError:
             self.cancel()
             raise
-        if step.delivery.done() and not (hasattr(step, "record") and step.record.dispatched):
+        if step.delivery.done() and not (step.entered and step.record.dispatched):
             await self  # Raises why it did not start.
         return self
 
     def cancel(self, msg: Any | None = None) -> bool:
         self._step.abandon()
-        return not self.done()
+        return not self._step.delivery.done()
 
     @property
     def id(self) -> str:

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
 
-from takeback.contract import names, script
+from takeback.contract import script
 from takeback.contract.agent_news import WHOLE_AGENT
 from takeback.contract.book import Mark, Record
 from takeback.contract.catalogue import Catalogue
@@ -29,9 +27,9 @@ from takeback.contract.reports import (
 from takeback.contract.state import Ask
 from takeback.contract.text import clean, some
 from takeback.interceptors import results
+from takeback.interceptors.child_runs import ChildRuns
 from takeback.interceptors.child_step import ChildStep
 from takeback.interceptors.step import Step
-from takeback.workflows import compensation
 from takeback.workflows.post import Post
 from takeback.workflows.step_host import Duty, StepHost
 from takeback.workflows.visibility import Visibility
@@ -67,7 +65,7 @@ class LiveHost(StepHost):
         self.result_type: object = None
         self.finished_with: Ask | None = None
         """A hand-back of the whole workflow."""
-        self._children: list[ChildStep] = []
+        self.children = ChildRuns(self._holds_children)
         super().__init__(parcel, post, visibility, catalogue.notifies)
         self._list(self.book.unprotected, catalogue.unseen)
 
@@ -237,17 +235,9 @@ class LiveHost(StepHost):
         def at_work() -> list[Step]:
             return self.in_flight(lambda step: not step.record.child_is_run)
 
-        await until(lambda: not at_work() and not self._children_to_tell() and not self._child_is_starting(), PATIENCE)
-        busy = []
-        for step in self.in_flight(lambda step: step.record.child_is_run):
-            with suppress(FailureError):
-                if await compensation.ask_child(step.record, deadline - workflow.time()):
-                    continue
-            busy.append(step)
-        return at_work() + busy
-
-    def _child_is_starting(self) -> bool:
-        return any(isinstance(step, ChildStep) and step.inner and not step.child for step in self.steps)
+        await until(lambda: not at_work() and self.children.are_told, PATIENCE)
+        busy = await self.children.still_at_work(deadline)
+        return [*at_work(), *busy]
 
     async def retry(self, order: Retry) -> None:
         self._go_on()
@@ -291,7 +281,7 @@ class LiveHost(StepHost):
         return results.check_step(self.held.get(record.id), record, ask.request.result)
 
     def duties(self) -> list[Duty]:
-        return [*super().duties(), self._show_agent, self._hold_children]
+        return [*super().duties(), self._show_agent, self.children.follow]
 
     def _agent_status(self) -> AgentStatus:
         state = self.state
@@ -309,31 +299,8 @@ class LiveHost(StepHost):
             if self._agent_status() != state.agent:
                 self.report(AgentIs(status=self._agent_status()))
 
-    def _children_to_tell(self) -> list[ChildStep]:
-        state = self.state
+    def _holds_children(self) -> bool:
+        state, book = self.state, self.book
         stepping_in = state.work is not None and state.work.command in ("takeover", "cancel")
-        holds = (
-            stepping_in
-            or self.book.paused
-            or self.book.parent_holds
-            or state.state == "taken-over"
-            or not state.agent_live
-        )
-        holds = holds and not self.ending
-        return [
-            step for step in self._children if step.child and step.record.child_is_run and step.told_to_hold != holds
-        ]
-
-    def watch_child(self, step: ChildStep) -> None:
-        self._children = [*(other for other in self._children if not other.delivery.done() or other.inner), step]
-
-    async def _hold_children(self) -> None:
-        """A child that is a run stands still with its parent."""
-        while True:
-            await until(lambda: self._children and self._children_to_tell())
-            step = self._children_to_tell()[0]
-            holds = not step.told_to_hold
-            with suppress(FailureError):  # It has just ended.
-                if step.child:
-                    await step.child.signal(names.PARENT_HOLDS_SIGNAL, {"holds": holds})
-            step.told_to_hold = holds
+        held = book.paused or book.parent_holds or state.state == "taken-over" or not state.agent_live
+        return (stepping_in or held) and not self.ending

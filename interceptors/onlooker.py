@@ -20,7 +20,7 @@ from takeback.contract.text import clean
 from takeback.interceptors import failures, frameworks
 from takeback.interceptors.activity_step import SAFE_ATTEMPTS
 from takeback.interceptors.frameworks.base import ToolCall
-from takeback.interceptors.step import label_of, named
+from takeback.interceptors.naming import label_of, named
 from takeback.workflows.inbox import decode, undecoded
 from takeback.workflows.waiting import now
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import hashlib
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from temporalio import workflow
@@ -13,12 +11,12 @@ from temporalio.exceptions import ApplicationError, CancelledError, is_cancelled
 
 from takeback.contract import script
 from takeback.contract.book import Mark, Record, Stored
-from takeback.contract.catalogue import READ_ONLY, UNDECLARED, Tool
+from takeback.contract.catalogue import READ_ONLY, UNDECLARED
 from takeback.contract.reports import Began, Ended, Restarted, Reused
 from takeback.contract.steps import effect_of
-from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.interceptors import failures
 from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.naming import label_of, named
 from takeback.interceptors.strand import Strand
 from takeback.workflows.values import freeze, freeze_error, thaw, thaw_error
 from takeback.workflows.waiting import stay_cached, until
@@ -33,24 +31,13 @@ class _Abandoned(Exception):
     """The code no longer waits for the step."""
 
 
-def named(tool: Tool, call: ToolCall) -> dict[str, Any]:
-    given = call.args.items() if isinstance(call.args, Mapping) else enumerate(call.args)
-    return {tool.params[k] if isinstance(k, int) and k < len(tool.params) else str(k): value for k, value in given}
-
-
-def label_of(tool: Tool, name: str, args: Mapping[str, Any]) -> str:
-    if tool.label:
-        with suppress(Exception):  # A label must never fail a step.
-            defaults = {name: json.loads(value) for name, value in tool.defaults.items()}
-            name = tool.label.format_map({**defaults, **args})
-    return clean(name, LABEL_LIMIT)
-
-
 class Step(ABC):
     kind = "activity"
     escalates = True
     host: "LiveHost"
+    """Once `joined`. A call from the workflow's constructor comes before there is one."""
     record: Record
+    """Once `entered`, which waits for the gate."""
 
     def __init__(self, strand: Strand, framework: Framework, call: ToolCall, result_type: Any) -> None:
         self.strand, self.framework, self.call, self.result_type = strand, framework, call, result_type
@@ -58,6 +45,7 @@ class Step(ABC):
         self.inner: asyncio.Future[Any] | None = None
         """The launch in flight."""
         self.tool = UNDECLARED
+        self.joined = self.entered = False
         self._abandoned = self._interrupted = self._cancel_sent = self._raises_anyway = False
         self._outcome: tuple[Any, BaseException | None] | None = None
         """As Temporal gave it, where this history has seen it."""
@@ -83,6 +71,9 @@ class Step(ABC):
         """Whether the launch that ended so may have had an effect."""
         return True
 
+    def ended(self) -> None:
+        return None
+
     def succeeded(self) -> None:
         return None
 
@@ -105,7 +96,7 @@ class Step(ABC):
             self._send_cancel()
 
     def _join(self, host: "LiveHost") -> None:
-        self.host = host
+        self.host, self.joined = host, True
         self.tool = (
             READ_ONLY if self.call.role != "tool" else host.catalogue.tool(self.call.declared_on, self.call.name)
         )
@@ -117,7 +108,7 @@ class Step(ABC):
         return self.host.is_open
 
     def _settle(self, driver: "asyncio.Task[Any]") -> None:
-        if hasattr(self, "host"):
+        if self.joined:
             self.host.steps.pop(self, None)
         error = None if driver.cancelled() else driver.exception()
         if self.delivery.done():
@@ -128,19 +119,19 @@ class Step(ABC):
             self.delivery.cancel()
 
     async def _drive(self, host: Callable[[], "LiveHost | None"]) -> None:
-        if not hasattr(self, "host"):
+        if not self.joined:
             await until(host)
             self._join(host())  # type: ignore[arg-type]
         self.host.steps[self] = None
         try:
-            if not hasattr(self, "record"):
+            if not self.entered:
                 await self._wait(self._may_start)
                 self._enter()
             while not await self._advance():
                 pass
         except _Abandoned:
             stay_cached()
-            if hasattr(self, "record") and self.record.held and not self.strand.dead:
+            if self.entered and self.record.held and not self.strand.dead:
                 self.host.withdraw(self.record, "The workflow no longer waits for the step.")
             self._deliver_cancel()
 
@@ -161,7 +152,7 @@ class Step(ABC):
         if match.verdict == "again":
             self._start_anew(earlier)
         else:
-            self.record = earlier
+            self.record, self.entered = earlier, True
             host.book.trace.append(Mark("call", earlier.id, earlier.owner))
             if match.verdict == "differs" and (earlier.result or earlier.error):
                 message = (
@@ -203,11 +194,11 @@ class Step(ABC):
 
     def _journal(self, replacing: Record | None) -> None:
         host, book, tool = self.host, self.host.book, self.tool
-        was_traced = hasattr(self, "record")
+        was_traced, self.entered = self.entered, True
         book.steps += 1
         id = f"a{book.steps}"
         key = hashlib.sha256(f"{host.state.setup.key}/{id}".encode()).hexdigest()[:32]
-        if replacing and replacing.held and not (replacing.undone or replacing.completed):
+        if replacing and replacing.held and not (replacing.undone or replacing.completed or replacing.error_seen):
             key = replacing.key  # A retry, though its arguments have changed.
         record = self.record = book.records[id] = Record(
             id, self.call.name, self.call.declared_on, self.label, key, self.args, self.strand.owner
@@ -276,6 +267,7 @@ class Step(ABC):
         if not record.running:
             return  # The run has given up on it, because the workflow is ending.
         record.running = False
+        self.ended()
         host.take_as_landed(record)
         if error is None:
             self._take_result(inner.result())
@@ -326,7 +318,8 @@ class Step(ABC):
         await self._wait(lambda: host.is_free)
         verdict = record.verdict
         del host.held[record.id]
-        if verdict == "again" and (record.undone or record.completed or self.kind == "child"):
+        is_another = record.undone or record.completed or record.args != self.args or self.kind == "child"
+        if verdict == "again" and is_another:
             return self._start_anew(record)
         if verdict == "done" and record.undone:
             self._journal(record)
@@ -348,7 +341,8 @@ class Step(ABC):
         self._outcome = None
         if record.completed:  # It stood already, with other arguments.
             record.args = self.args
-            record.result = self.result_from(answer) if answer else record.result
+            if answer:
+                record.result, record.value = self.result_from(answer), answer
             return host.tell(Reused(id=record.id))
         if not is_new:
             host.tell(Restarted(id=record.id, empty=not record.changes))
@@ -384,8 +378,9 @@ class Step(ABC):
         return thaw(result, self.result_type)
 
     def _deliver_after_cancel(self) -> None:
-        """A step that finished anyway must not swallow the workflow's cancel."""
-        swallows = self._outcome and self._outcome[1] is None and workflow.cancellation_reason() is not None
+        """A step that finished anyway swallows a cancel only if the code asked so, and never the workflow's."""
+        finished = self._outcome and self._outcome[1] is None
+        swallows = finished and (workflow.cancellation_reason() is not None or not self.on_cancel[1])
         if self.record.held and not self.strand.dead:
             self.host.withdraw(self.record, "The workflow no longer waits for the step.")
         if self.strand.dead or swallows or not self.host.is_free:

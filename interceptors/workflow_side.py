@@ -159,7 +159,7 @@ class Outbound(WorkflowOutboundInterceptor):
         assert life.host
         step = ChildStep(current, input, self.next.start_child_workflow)
         step.begin(lambda: life.host)
-        life.host.watch_child(step)
+        life.host.children.watch(step)
         return await ChildHandle(step).started()
 
     async def signal_external_workflow(self, input: SignalExternalWorkflowInput) -> None:

@@ -92,6 +92,20 @@ async def test_a_step_that_lands_after_its_compensation_is_never_a_clean_rollbac
     assert (desk.world.bookings, desk.world.booked, releases(desk.world)) == (1, [], ["release a"] * 2)
 
 
+async def test_an_earlier_attempt_that_lands_after_the_compensation_is_removed_too(desk):
+    world = desk.world
+    gate = world.block("book a")
+    run = await desk.start("Saga", "eager book a", "fail now")
+    await desk.called("book a")
+    del world.gates["book a"]
+    await run.failure()
+    assert (world.log, world.booked) == (["book a", "book a", "release a"], [])
+    gate.set()
+    await desk.called("release a", 2)
+    await run.when(lambda status: not status["anythingInEffect"])
+    assert (world.bookings, world.booked) == (2, [])
+
+
 async def test_a_compensation_that_keeps_failing_is_stuck_across_a_restart_and_only_it_is_owed(bare_desk):
     desk = bare_desk
     desk.world.fail("release b")

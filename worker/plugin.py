@@ -28,8 +28,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import build_all
 from takeback.interceptors.activity_side import ActivityInbound
 from takeback.interceptors.workflow_side import Deployment, Inbound
+from takeback.worker.declared import activity_name
 from takeback.worker.plugin_tracing import PluginTracing
-from takeback.worker.registration import Registration, activity_name, missing_compensations
+from takeback.worker.registration import Registration, missing_compensations
 from takeback.workflows.keeper import own_workflows
 
 PASSED_THROUGH = ("takeback", "pydantic", "pydantic_core", "annotated_types")

@@ -38,7 +38,6 @@ from takeback.contract.models import Json
 from takeback.control.operator import Operator, polling
 from takeback.interceptors import frameworks
 from takeback.worker.plugin import RecoveryPlugin
-from takeback.worker.registration import workflow_name
 from takeback.workflows.values import from_header
 
 __all__ = ["RecoveryCheckFailed", "Report", "check_recovery"]
@@ -113,9 +112,7 @@ async def check_recovery(
     Raises:
         RecoveryCheckFailed: At the first run that does not put the world back.
     """
-    name = workflow_name(workflow) if isinstance(workflow, type) else None
-    if name is None or declarations.run_of(workflow) is None:
-        raise TypeError(f"check_recovery takes a workflow's class that is marked @recoverable, not {workflow!r}")
+    name = _name_of_run(workflow)
     queue, saboteur = f"takeback-testing-{uuid.uuid4().hex}", _Saboteur()
     client, worker = _worker(client, queue, workflow, saboteur, worker_options)
     expected = {stays} if isinstance(stays, str) else set(stays)
@@ -132,6 +129,13 @@ async def check_recovery(
         if not serving.done():
             # An activity that ignores its cancel must not keep the test from ending.
             await asyncio.wait([asyncio.create_task(worker.shutdown()), serving], timeout=_CLEAN_UP_SECONDS)
+
+
+def _name_of_run(main: object) -> str:
+    definition = workflow._Definition.from_class(main) if isinstance(main, type) else None
+    if not (definition and definition.name and declarations.run_of(main)):
+        raise TypeError(f"check_recovery takes a workflow's class that is marked @recoverable, not {main!r}")
+    return definition.name
 
 
 def _worker(client: Client, queue: str, main: type, saboteur: "_Saboteur", options: Json) -> tuple[Client, Worker]:

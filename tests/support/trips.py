@@ -146,16 +146,17 @@ class Planned:
                 name, id, *lines = rest.split(",")
                 child_id = f"{workflow.info().workflow_id}-{id}"
                 return str(await workflow.execute_child_workflow(name, lines, id=child_id))
-            case "local" | "hasty":
-                return await self.call(
-                    *rest.split(" ", 1), local=verb == "local", seconds=0.5 if verb == "hasty" else 60
-                )
+            case "local":
+                return await self.call(*rest.split(" ", 1), local=True)
+            case "hasty":
+                return await self.call(*rest.split(" ", 1), seconds=1, policy=RetryPolicy(maximum_attempts=1))
+            case "eager":
+                return await self.call(*rest.split(" ", 1), seconds=2)
         return await self.call(verb, rest)
 
-    async def call(self, verb, argument, local=False, seconds=60):
+    async def call(self, verb, argument, local=False, seconds=60, policy=QUICKLY):
         argument = argument.format(last=self.results[-1] if self.results else None, uuid=workflow.uuid4())
         execute = workflow.execute_local_activity_method if local else workflow.execute_activity_method
-        policy = QUICKLY if seconds == 60 else RetryPolicy(maximum_attempts=1)
         timeout = timedelta(seconds=seconds)
         result = await execute(getattr(World, verb), argument, start_to_close_timeout=timeout, retry_policy=policy)
         return f"{result.hotel}#{result.number}" if isinstance(result, Booking) else result

@@ -171,7 +171,7 @@ class Life:
         if not host.cancelling:
             host.cancelling = True
             host.tell(Interrupted())
-        book.paused = book.parent_holds = False
+        book.paused = False
         if may_clean_up:
             host.tell(AgentIs(status="running"))
             for step in host.held.values():

@@ -21,18 +21,25 @@ PIECE_SIZE = 500_000
 _SHED = "earlier"
 
 
+def squeeze(model: Model) -> str:
+    return base64.b64encode(zlib.compress(model.model_dump_json(by_alias=True).encode(), 1)).decode()
+
+
+def expand(packed: str) -> bytes:
+    return zlib.decompress(base64.b64decode(packed))
+
+
 class Parcel(Model):
     state: RunState
     book: Book
 
     def pack(self) -> str:
         state = self.state.model_copy(update={"events": self.state.events[-EVENTS_CARRIED:]})
-        text = Parcel(state=state, book=self.book).model_dump_json(by_alias=True)
-        return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+        return squeeze(Parcel(state=state, book=self.book))
 
     @classmethod
     def unpack(cls, packed: str) -> "Parcel":
-        return cls.model_validate_json(zlib.decompress(base64.b64decode(packed)))
+        return cls.model_validate_json(expand(packed))
 
 
 class Piece(Model):

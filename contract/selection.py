@@ -69,6 +69,8 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
     if run.state == "restored" and not goes_further and not any(action.reversible for action in chosen):
         earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
+        if staying := [action.id for action in chosen if action.in_effect]:
+            return _nothing(f"what is left since {target.label} cannot be undone: {some(staying)}.{hint}")
         return _nothing(f"the run is already back at {target.label}.{hint}")
     # As in the machine, a reversal that has failed is left out. It is tried again when asked for again.
     tries_again = request.force or run.state in ("restored", "handed-back")

@@ -73,7 +73,7 @@ class LiveHost(StepHost):
     def is_free(self) -> bool:
         """No person and no revert keeps the code from acting."""
         state, book = self.state, self.book
-        if book.paused or book.false_ground or self.unmended or self.ending:
+        if book.paused or book.false_ground or self.unmended or self.ending or self.recovery.has_requests:
             return False
         if book.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
             return False

@@ -36,6 +36,7 @@ async def test_an_undeclared_step_gets_one_attempt_and_is_irreversible(desk):
     assert (desk.world.log, status["undeclared"], status["failure"]["retry"]) == (["stray x"], ["stray"], "unsafe")
     await run.do("rollback")
     assert await run.actions() == [("stray", "stuck")]
+    assert "cannot be undone: a1" in (await run.refusal("rollback")).reason
 
 
 async def test_a_result_at_hand_back_is_checked_against_the_steps_type(desk):

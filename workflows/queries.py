@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from takeback.contract import names, steps
 from takeback.contract.models import Json
-from takeback.contract.parcel import PIECE_SIZE, Parcel
+from takeback.contract.parcel import PIECE_SIZE, Parcel, squeeze
 from takeback.contract.run import Run
 from takeback.contract.status import events_page, status_of
 from takeback.workflows.inbox import decode, undecoded
@@ -34,7 +34,8 @@ def answer_queries(current: Callable[[], Parcel | None]) -> None:
 
     def state(*query: object) -> Json:
         found = parcel(query).state
-        return found.model_copy(update={"events": found.events[-1:]}).wire()
+        # A long journal would not fit in the answer as it is.
+        return {"packed": squeeze(found.model_copy(update={"events": found.events[-1:]}))}
 
     def events(*query: object) -> list[Json]:
         return events_page(parcel(query).state, fields(query))

@@ -19,7 +19,7 @@ from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
 from takeback.workflows.host import Host
 from takeback.workflows.inbox import Inbox, Letter, decode, undecoded
 from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import now, until
+from takeback.workflows.waiting import in_turn, now, until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
 
@@ -111,9 +111,13 @@ class Recovery:
         return self.is_quiet and (self._tidied_up or self._sealed_at_version == self.run.state.version)
 
     @property
+    def has_requests(self) -> bool:
+        return self._deciding or bool(self._inbox.letters)
+
+    @property
     def is_quiet(self) -> bool:
         state = self.run.state
-        busy = self._deciding or self._inbox.letters or state.work or state.follow_up
+        busy = self.has_requests or state.work or state.follow_up
         return not busy and not self._inbox.callers
 
     @property
@@ -144,9 +148,11 @@ class Recovery:
             return self._wants_sealing and self._sealed_at_version != state.version
 
         while True:
-            await until(
+            await in_turn(
                 lambda: not self.run.settling and bool(letters or (state.follow_up and not state.work) or seal_now())
             )
+            if self.run.settling:
+                continue
             self._deciding = True
             if state.follow_up and not state.work:
                 await self._decide(state.follow_up)
@@ -163,11 +169,11 @@ class Recovery:
             findings = await self._look_into(ask) if ask.command in _WRITING_COMMANDS else Findings()
         except FailureError as error:
             findings = Findings(blocker=cause_of(error))
-        await until(lambda: not self.run.settling)
+        await in_turn(lambda: not self.run.settling)
         findings.objection = self._host.objection(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
-        await until(lambda: self._reply is not None)
+        await in_turn(lambda: self._reply is not None)
         assert self._reply
         return self._reply
 
@@ -181,7 +187,7 @@ class Recovery:
 
     async def _give_orders(self) -> None:
         while True:
-            await until(lambda: self._order is not None)
+            await in_turn(lambda: self._order is not None)
             order, self._order = self._order, None
             assert order
             try:
@@ -209,7 +215,7 @@ class Recovery:
     async def _keep_time(self) -> None:
         """The undo window. Its timer is set again only when it fires early, not at each event."""
         while True:
-            await until(lambda: not self._deciding and self.run.window_ends)
+            await in_turn(lambda: not self._deciding and self.run.window_ends)
             ends = self.run.window_ends
             if ends and ends > workflow.now():
                 await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
@@ -217,7 +223,7 @@ class Recovery:
                 self.shut("The undo window has ended.")
 
     async def _tidy_up(self) -> None:
-        await until(lambda: self.run.state.closed)
+        await in_turn(lambda: self.run.state.closed)
         with suppress(FailureError):  # The run is closed either way.
             await self._host.close()
         self._tidied_up = True

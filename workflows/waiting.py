@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from temporalio import workflow
@@ -36,6 +35,15 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
     return True
 
 
+async def in_turn(condition: Callable[[], object]) -> None:
+    """As `until`, but others go first even if it holds already. One of them may have made it false again."""
+    try:
+        await workflow.wait_condition(lambda: bool(condition()))
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+
+
 async def outlast_cancel(task: "asyncio.Task[T]") -> T:
     """For a workflow's top. The task learns of a cancel from `workflow.cancellation_reason()`, and is not cut short."""
     while not task.done():
@@ -56,7 +64,7 @@ def uncancel() -> None:
 async def others_first() -> None:
     """Let every task run that can."""
     for _ in range(2):  # The first wait ends together with all others whose condition holds.
-        await until(partial(next, iter([False]), True))
+        await in_turn(lambda: True)
 
 
 async def next_task() -> None:

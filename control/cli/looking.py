@@ -107,15 +107,15 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
     from takeback.control.operator import polling
 
     async with session.open_run(run_id) as (operator, run_id):
-        shown, version = 0, None
+        shown, last, version = 0, None, None
         async for _ in polling():
             found = await operator.status(run_id)
             if found["version"] != version:
                 version = found["version"]
-                for event in await operator.all_events(run_id, shown):
+                for event in await operator.all_events(run_id, shown, last):
                     session.screen.result(event)
                     show_event(session.screen, event)
-                    shown += 1
+                    shown, last = shown + 1, event["id"]
             if not follow or found["closed"]:
                 break
 

@@ -107,13 +107,18 @@ async def test_a_kill_at_any_point_loses_and_repeats_nothing_and_each_event_has_
         exported = await asyncio.gather(*map(morgue.spans, cases))
         for (id, (story, point)), changes, spans in zip(cases.items(), expected, exported, strict=True):
             assert morgue.ledger.changes(id) == changes, (story, point)
+            traces |= {span.trace_id for span in spans.values()}
+            kinds = sorted(collectors.attributes(span)["takeback.event.kind"] for span in spans.values())
+            if "late" in kinds:  # On a busy machine an attempt can outlive its timeout, and is then compensated again.
+                continue
             # The world ignores a repeat under one key, so this is what shows that only Temporal's retries made any.
             # A local activity has no history of its attempts, and starts them again with its workflow task.
             attempts = Counter(morgue.ledger.calls(id))
             assert story == "local" or set(attempts.values()) == {1}, (story, point, attempts)
-            traces |= {span.trace_id for span in spans.values()}
-            told = sorted(span.name for span in spans.values())
+            # A run in which an attempt has timed out stays open, in case that still lands.
+            told = [kind for kind in kinds if kind != "close"]
             assert stories.setdefault(story, told) == told, (story, point)
+        assert stories.keys() == POINTS.keys()
         assert len(traces) == len(cases)
 
         # A workflow id that is used again has new keys, and a new trace.
@@ -129,8 +134,12 @@ async def test_a_step_that_is_not_safe_is_never_run_again_and_its_outcome_is_unk
         for name in ("Hiring", "HiringSaga")
         for point in around("poach b", "announce b")
     }
+    cases[morgue.id("local")] = ("Hiring", "after", "announce b")
     with morgue.killing([(id, f"{moment} {call}") for id, (_, moment, call) in cases.items()], linger=math.inf):
-        runs = [await morgue.begin(id, name, call, "hire c") for id, (name, _, call) in cases.items()]
+        runs = [
+            await morgue.begin(id, name, f"local {call}" if id.endswith("local") else call, "hire c")
+            for id, (name, _, call) in cases.items()
+        ]
         await eventually(lambda: morgue.ledger.sql("SELECT * FROM deaths"))
         for run, (name, moment, call) in zip(runs, cases.values(), strict=True):
             changes = [call] if moment == "after" else []

@@ -6,6 +6,7 @@ import inspect
 import json
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -15,11 +16,13 @@ from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
 from takeback.activities import children
+from takeback.activities.alerts import send_alert
 from takeback.activities.finding import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.catalogue import Beginning, Catalogue, Rules
 from takeback.contract.models import Json
 from takeback.contract.parcel import Piece
+from takeback.contract.settings import NotifySettings
 
 T = TypeVar("T")
 Notify = Callable[[Json], object]
@@ -27,6 +30,16 @@ Notify = Callable[[Json], object]
 _ASK_AGAIN_AFTER = 60.0
 _FORGET_AFTER = 600.0
 _MOMENT, _WHILE = 1.0, 5.0
+
+
+@dataclass(frozen=True)
+class Notifier:
+    function: Notify | None
+    settings: NotifySettings
+
+    @property
+    def channels(self) -> list[str]:
+        return ["function"] * (self.function is not None) + self.settings.channels
 
 
 class _Aside:
@@ -53,8 +66,8 @@ class _Aside:
 
 
 class Errands:
-    def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notify: Notify | None) -> None:
-        self._client, self._rules, self._catalogue, self._notify = client, rules, catalogue, notify
+    def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notifier: Notifier) -> None:
+        self._client, self._rules, self._catalogue, self._notifier = client, rules, catalogue, notifier
         self._searchable = (False, 0.0)
         self._aside = _Aside()
 
@@ -95,8 +108,11 @@ class Errands:
         return await self._aside.soon(question, lambda: children.ask(self._client, question))
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
-    async def notify(self, status: Json) -> None:
-        if self._notify and inspect.isawaitable(told := await asyncio.to_thread(self._notify, status)):
+    async def notify(self, message: Json) -> None:
+        function, status = self._notifier.function, message["status"]
+        if message["channel"] != "function":
+            await send_alert(self._notifier.settings, message)
+        elif function and inspect.isawaitable(told := await asyncio.to_thread(function, status)):
             await told
 
     def _converter(self) -> DataConverter:

@@ -117,7 +117,7 @@ async def taker_of_requests(client: Client, found: Found) -> WorkflowHandle[Any,
         try:
             await client.start_workflow(
                 names.KEEPER_WORKFLOW,
-                {"luggage": {"pieces": [piece]}, "notifies": False},
+                {"luggage": {"pieces": [piece]}, "channels": []},
                 id=keeper.id,
                 task_queue=ended.task_queue,
                 memo={names.LABEL_MEMO: ended.workflow_type, names.ORIGIN_MEMO: ended.run_id, names.RUN_MEMO: ended.id},

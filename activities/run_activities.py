@@ -8,6 +8,7 @@ from typing import Any
 
 from temporalio import activity
 
+from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
 from takeback.contract.calls import StoreCall
@@ -89,7 +90,11 @@ _OPERATIONS: dict[str, Operation] = {
 
 
 def run_activities(home: Home) -> list[Activity]:
-    return [_watch(home), *(_entry_point(home, name, operation) for name, operation in _OPERATIONS.items())]
+    return [
+        _watch(home),
+        _notify(home),
+        *(_entry_point(home, name, operation) for name, operation in _OPERATIONS.items()),
+    ]
 
 
 def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
@@ -127,6 +132,17 @@ def _watch(home: Home) -> Activity:
         return await in_thread(lambda: _result(_stored_run(home, call), call, None))
 
     return watch
+
+
+def _notify(home: Home) -> Activity:
+    @activity.defn(name=names.NOTIFY_ACTIVITY)
+    async def notify(request: Json) -> Json:
+        """It takes no lock, so that a slow webhook holds up no order."""
+        call = StoreCall.model_validate(request)
+        await send_alert(await in_thread(lambda: _stored_run(home, call).spec.notify), call.argument)
+        return {}
+
+    return notify
 
 
 def _stored_run(home: Home, call: StoreCall) -> StoredRun:

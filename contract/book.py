@@ -141,8 +141,6 @@ class Book(Model):
     landed: list[str] = Field(default_factory=list)
     """Steps that ended after their compensation, and need it again."""
     noted: list[str] = Field(default_factory=list)
-    untold: bool = False
-    """There is trouble that nobody has been notified of."""
     unprotected: list[str] = Field(default_factory=list)
     undeclared: list[str] = Field(default_factory=list)
 

@@ -54,7 +54,7 @@ class Catalogue(Model):
     """By `activity:NAME`, `function:NAME` or `workflow:NAME`, and by `:NAME` for what is declared by name alone."""
     activities: list[str] = Field(default_factory=list)
     unseen: list[str] = Field(default_factory=list)
-    notifies: bool = False
+    channels: list[str] = Field(default_factory=list)
     polls: bool = False
     """The worker takes regular activities, not only local ones."""
 

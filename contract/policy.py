@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import re
+import shlex
 import tomllib
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
@@ -16,6 +17,8 @@ from takeback.contract.text import printable
 
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
 """They name commands, hosts or credentials, so a file that an agent could write must not have them."""
+_ACTED_ON = ("recovery", "workspace", "notify")
+_RESERVED = set(TRUSTED_TABLES) - set(_ACTED_ON)
 LONGEST_DURATION = 100 * 365 * 86400
 
 _SECONDS = {
@@ -56,6 +59,18 @@ def _pattern(pattern: str) -> str:
     except (ValueError, re.error):
         raise ValueError("it is not a gitignore pattern") from None
     return pattern
+
+
+def _url(text: str) -> str:
+    """An empty one switches off what an earlier file set."""
+    text = text.strip()
+    if text and not re.fullmatch(r"(?i)https?://[^\s/@]+(/[!-~]*)?", text):
+        raise ValueError("it must be an http:// or https:// address in ASCII, with no spaces, user name or password")
+    return text
+
+
+def _command_line(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 def _number(value: object) -> object:
@@ -113,9 +128,15 @@ class _Fallback(_Table):
     chain: list[_Step] = Field(default_factory=list)
 
 
+class _Notify(_Table):
+    webhook: Annotated[str, AfterValidator(_url)] | None = None
+    command: Annotated[list[str], BeforeValidator(_command_line)] = Field(default_factory=list)
+
+
 class _File(_Table):
     recovery: _Recovery = Field(default_factory=_Recovery)
     workspace: _Workspace = Field(default_factory=_Workspace)
+    notify: _Notify = Field(default_factory=_Notify)
     supervision: _Supervision | None = None
     fallback: _Fallback | None = None
 
@@ -126,6 +147,7 @@ _TABLES: dict[str, type[_Table]] = {
     "supervision": _Supervision,
     "fallback": _Fallback,
     "chain": _Step,
+    "notify": _Notify,
 }
 
 
@@ -147,6 +169,7 @@ def combine(files: list[PolicyFile]) -> Policy:
         policy = Policy(
             recovery=replace(policy.recovery, **parsed.recovery.model_dump(exclude_unset=True)),
             workspace=replace(policy.workspace, **workspace),
+            notify=replace(policy.notify, **parsed.notify.model_dump(exclude_unset=True)),
             notices=[*policy.notices, notice] if unused else policy.notices,
         )
     return policy
@@ -165,10 +188,10 @@ def _parse(file: PolicyFile) -> tuple[_File, list[str]]:
         why = "an agent or a cloned repository could have written it. Move it to your own settings, or to --policy"
         raise _bad(file, f"[{trusted_only[0]}] is not allowed in a workspace's file, because {why}.")
     try:
-        parsed = _File.model_validate({name: table for name, table in tables.items() if name not in trusted_only})
+        parsed = _File.model_validate({name: table for name, table in tables.items() if name not in _RESERVED})
     except ValidationError as error:
         raise _bad(file, "; ".join(map(_describe, error.errors()[:5])) + ".") from None
-    return parsed, [name for name, table in tables.items() if name not in ("recovery", "workspace") and table]
+    return parsed, [name for name, table in tables.items() if name not in _ACTED_ON and table]
 
 
 def _decode(data: bytes) -> str:
@@ -191,7 +214,8 @@ def _describe(error: Any) -> str:
     if error["type"] == "model_type":
         return f"{place} must be a table, written [{place}]"
     if error["type"] != "extra_forbidden":
-        return f"{place} = {str(error['input'])[:60]!r}: {error['msg'].removeprefix('Value error, ')}"
+        value = "" if names[0] == "notify" else f" = {str(error['input'])[:60]!r}"  # It may hold a secret.
+        return f"{place}{value}: {error['msg'].removeprefix('Value error, ')}"
     known = list((_TABLES.get(names[-2], _File) if len(names) > 1 else _File).model_fields)
     home = next((table for table, model in _TABLES.items() if names[-1] in model.model_fields), None)
     close = difflib.get_close_matches(names[-1].lower(), known, 1)

@@ -5,6 +5,7 @@ from typing import Literal
 
 POLICY_FILE = "takeback.toml"
 DEFAULT_MAX_RETRIES = 2
+NOTIFY_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,18 @@ class WorkspaceSettings:
 
 
 @dataclass(frozen=True)
+class NotifySettings:
+    webhook: str | None = None
+    command: list[str] = field(default_factory=list)
+
+    @property
+    def channels(self) -> list[str]:
+        return [name for name, setting in (("webhook", self.webhook), ("command", self.command)) if setting]
+
+
+@dataclass(frozen=True)
 class Policy:
     recovery: RecoverySettings = field(default_factory=RecoverySettings)
     workspace: WorkspaceSettings = field(default_factory=WorkspaceSettings)
+    notify: NotifySettings = field(default_factory=NotifySettings)
     notices: list[str] = field(default_factory=list)

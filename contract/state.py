@@ -38,6 +38,8 @@ class Setup(Model):
     """The agent is the code of a user's workflow."""
     parent_key: str | None = None
     """The key of the step that started it as a child workflow."""
+    channels: list[str] = Field(default_factory=list)
+    """By which the policy notifies. Where they lead stays out of the history."""
     workspace: str | None = None
     start_label: Label = names.START_CHECKPOINT
 
@@ -126,6 +128,8 @@ class RunState(Model):
     attempts: int = 0
     handled: list[str] = Field(default_factory=list)
     restored: bool = False
+    untold: str | None = None
+    """The newest event that may mean trouble, until people have been notified."""
 
     work: Work | None = None
     follow_up: Ask | None = None
@@ -175,6 +179,9 @@ class RunState(Model):
         requests = (earlier.at for earlier in reversed(self.events) if earlier.id == event.correlation_id)
         since = next(requests, None) if event.correlation_id else None
         self.events.append(RunEvent(**dict(event), state=self.state, since=since))
+        reverts_unasked = event.actor == "system" and "recovery" in event.payload and not event.correlation_id
+        if event.type == names.FAILED or reverts_unasked:
+            self.untold = event.id
 
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)

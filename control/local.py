@@ -37,6 +37,7 @@ class LocalOperator(Operator):
             "recovery": asdict(recovery),
             "retrySafe": spec.retry_safe,
             "attached": run.attached,
+            "channels": spec.notify.channels,
             "workspace": printable(spec.workspace),
             "startLabel": start_label or names.START_CHECKPOINT,
         }

@@ -51,11 +51,18 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
         environment=environment,
         umask=umask,
         retry_safe=retry_safe,
+        notify=policy.notify,
     )
 
 
 def attached_spec(workspace: str, policy: Policy) -> RunSpec:
-    return RunSpec(run_id=new_run_id(workspace), label=ATTACHED_LABEL, workspace=workspace, settings=policy.workspace)
+    return RunSpec(
+        run_id=new_run_id(workspace),
+        label=ATTACHED_LABEL,
+        workspace=workspace,
+        settings=policy.workspace,
+        notify=policy.notify,
+    )
 
 
 @contextmanager

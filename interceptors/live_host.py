@@ -66,7 +66,7 @@ class LiveHost(StepHost):
         self.finished_with: Ask | None = None
         """A hand-back of the whole workflow."""
         self.children = ChildRuns(self._holds_children)
-        super().__init__(parcel, post, visibility, catalogue.notifies)
+        super().__init__(parcel, post, visibility, catalogue.channels)
         self._list(self.book.unprotected, catalogue.unseen)
 
     @property
@@ -90,6 +90,10 @@ class LiveHost(StepHost):
     @property
     def is_unattended(self) -> bool:
         return self.is_free and self.state.state != "retrying"
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.ending
 
     @property
     def winding_up(self) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import WorkspaceSettings
+from takeback.contract.settings import NotifySettings, WorkspaceSettings
 from takeback.store.durable import locked, read_json, write_file, write_json
 from takeback.store.home import Home
 from takeback.store.locks import PathLock
@@ -32,6 +32,7 @@ class RunSpec:
     environment: dict[str, str] = field(default_factory=dict)
     umask: int = 0o022
     retry_safe: bool = False
+    notify: NotifySettings = field(default_factory=NotifySettings)
 
 
 class StoredRun:
@@ -55,7 +56,11 @@ class StoredRun:
         if fields is None:
             reason = f"This run's files are not in {self.home.path}. Use the machine and home that started it."
             raise TakebackError("not_local", reason)
-        return RunSpec(**{**fields, "settings": WorkspaceSettings(**fields["settings"])})
+        tables = {
+            "settings": WorkspaceSettings(**fields["settings"]),
+            "notify": NotifySettings(**fields.get("notify", {})),
+        }
+        return RunSpec(**{**fields, **tables})
 
     @property
     def attached(self) -> bool:
@@ -95,7 +100,7 @@ class StoredRun:
         """A closed run starts nothing again, so its environment and the secrets in it can go."""
         self.stop_attaching()
         self.lock("launch").release()
-        write_json(self.folder / "spec.json", asdict(replace(self.spec, environment={})))
+        write_json(self.folder / "spec.json", asdict(replace(self.spec, environment={}, notify=NotifySettings())))
 
     @property
     def _id_marker(self) -> Path:

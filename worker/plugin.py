@@ -1,6 +1,7 @@
 """`RecoveryPlugin`: it only wires the parts into a worker or a replayer."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, get_args
@@ -20,14 +21,16 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from takeback import __version__
-from takeback.activities.errands import Errands, Notify
+from takeback.activities.errands import Errands, Notifier, Notify
 from takeback.contract import names
 from takeback.contract.catalogue import Mode
 from takeback.contract.declarations import StepDeclaration
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import build_all
+from takeback.contract.settings import Policy
 from takeback.interceptors.activity_side import ActivityInbound
 from takeback.interceptors.workflow_side import Deployment, Inbound
+from takeback.store.policy_files import load_one
 from takeback.worker.declared import activity_name
 from takeback.worker.plugin_tracing import PluginTracing
 from takeback.worker.registration import Registration, missing_compensations
@@ -45,6 +48,7 @@ class RecoveryPlugin(SimplePlugin):
         tools: Declarations for what has no function to decorate, by its name: an MCP tool, or another
             language's activity.
         notify: Gets a run's status when it needs a person. It may be async, and may be called more than once.
+        policy: A policy file, whose `[notify]` table is used.
     """
 
     def __init__(
@@ -53,11 +57,13 @@ class RecoveryPlugin(SimplePlugin):
         *,
         tools: Mapping[str, StepDeclaration] | None = None,
         notify: Notify | None = None,
+        policy: str | os.PathLike[str] | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f'mode must be "on", "observe" or "off", not {mode!r}')
         super().__init__("takeback.RecoveryPlugin", version=__version__, workflow_runner=_pass_through)
-        self._mode, self._tools, self._notify = mode, dict(tools or {}), notify
+        self._mode, self._tools = mode, dict(tools or {})
+        self._notifier = Notifier(notify, (Policy() if policy is None else load_one(policy)).notify)
         build_all()
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -68,13 +74,13 @@ class RecoveryPlugin(SimplePlugin):
         activities = list(config.get("activities", ()))
         plugins = [*client.config()["plugins"], *config.get("plugins", ())]
         registration = Registration(workflows, activities, plugins, self._tools)
-        registration.catalogue.notifies = self._notify is not None
+        registration.catalogue.channels = self._notifier.channels
         activities += missing_compensations(registration, activities)
         tracing = PluginTracing() if workflows else None
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
                 config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
-            activities += Errands(client, registration.rules, registration.catalogue, self._notify).all()
+            activities += Errands(client, registration.rules, registration.catalogue, self._notifier).all()
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
         registration.catalogue.polls = not config.get("no_remote_activities")

@@ -50,7 +50,7 @@ async def unpack(luggage: Luggage) -> Parcel:
 
 async def hand_to_keeper(host: StepHost, aside: bool = False) -> None:
     setup, info = host.state.setup, workflow.info()
-    start = {"luggage": (await depart(host)).wire(), "notifies": host.notifies}
+    start = {"luggage": (await depart(host)).wire(), "channels": list(host.channels)}
     memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
     ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
     ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]

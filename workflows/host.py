@@ -1,15 +1,24 @@
 """What a way in has to supply. It holds no rule of recovery: it does as it is told, and says what happened."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
 
 from takeback.contract.journal import Archive
-from takeback.contract.models import Json, Refusal, RunEvent
+from takeback.contract.models import Json, Refusal
 from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
 from takeback.contract.reports import Checkpointed, Findings, Held, Moved, Question, Report
 from takeback.contract.state import Ask
+
+
+def cause_of(error: FailureError) -> Refusal:
+    cause = error.cause if isinstance(error, ActivityError) and error.cause else error
+    if isinstance(cause, TimeoutError):
+        return Refusal(code="worker_lost", reason="No worker finished it, in any of the attempts allowed.")
+    code = cause.type if isinstance(cause, ApplicationError) else None
+    return Refusal(code=code or "host_failed", reason=getattr(cause, "message", str(cause)))
 
 
 class Host(ABC):
@@ -17,6 +26,8 @@ class Host(ABC):
 
     report: Callable[[Report], None]
     """Tells the run what the agent did. `Recovery` sets it."""
+    channels: Sequence[str] = ()
+    """By which it can `notify`."""
 
     @abstractmethod
     async def hold(self, order: Hold) -> Held:
@@ -52,11 +63,16 @@ class Host(ABC):
     async def inspect(self, question: Question) -> Findings:
         return Findings()
 
+    async def notify(self, message: Json) -> None:
+        raise NotImplementedError("A host with channels must notify.")
+
+    @property
+    def is_leaving(self) -> bool:
+        """The run is about to move to another workflow, which can notify in its place."""
+        return False
+
     def objection(self, ask: Ask) -> Refusal | None:
         """What is wrong with a request, where only the host can tell."""
-        return None
-
-    def observe(self, events: list[RunEvent]) -> None:
         return None
 
     def describe(self) -> Json:

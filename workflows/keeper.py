@@ -35,7 +35,7 @@ class Keeper:
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
             steps.orphan(parcel, ended, now())
-        host = StepHost(parcel, self._post, Visibility(), start["notifies"])
+        host = StepHost(parcel, self._post, Visibility(), start["channels"])
         queries.answer_queries(lambda: parcel)
         recovery, state = host.recovery, host.state
 

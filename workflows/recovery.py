@@ -6,30 +6,23 @@ from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
+from temporalio.exceptions import FailureError
 
 from takeback.contract import names, sealing, selection
-from takeback.contract.models import Json, Refusal, Reply, RunEvent
+from takeback.contract.models import Json, Reply, RunEvent
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Revert, Stop
 from takeback.contract.reports import Answer, Began, Broke, Checkpointed, Done, Ended, Findings, Report, Unsealed
 from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask
 from takeback.contract.status import events_page, status_of
 from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
-from takeback.workflows.host import Host
+from takeback.workflows.alerts import tell_of_trouble
+from takeback.workflows.host import Host, cause_of
 from takeback.workflows.inbox import Inbox, Letter, decode, undecoded
 from takeback.workflows.visibility import Visibility
 from takeback.workflows.waiting import in_turn, now, until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
-
-
-def cause_of(error: FailureError) -> Refusal:
-    cause = error.cause if isinstance(error, ActivityError) and error.cause else error
-    if isinstance(cause, TimeoutError):
-        return Refusal(code="worker_lost", reason="No worker finished it, in any of the attempts allowed.")
-    code = cause.type if isinstance(cause, ApplicationError) else None
-    return Refusal(code=code or "host_failed", reason=getattr(cause, "message", str(cause)))
 
 
 def _crashed(task: "asyncio.Task[None]") -> bool:
@@ -80,6 +73,8 @@ class Recovery:
         self._visibility.show(self.run.state)
         duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
+        if self._host.channels or self.run.state.setup.in_workflow:
+            self._duties.append(asyncio.create_task(tell_of_trouble(self.run.state, self._host, self.status)))
 
     def stop(self) -> None:
         for duty in self._duties:
@@ -130,7 +125,6 @@ class Recovery:
         self._order = step.order or self._order
         self._reply = step.reply or self._reply
         self._export(step.events)
-        self._host.observe(step.events)
         self._visibility.show(self.run.state, routine)
 
     def _export(self, events: list[RunEvent], carried: bool = False) -> None:

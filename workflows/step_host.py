@@ -1,27 +1,25 @@
 """The host of a run whose actions are a workflow's steps. As it stands, it serves one whose code has ended."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
-
-from temporalio import workflow
-from temporalio.exceptions import FailureError
 
 from takeback.contract import names
 from takeback.contract.book import Record
-from takeback.contract.models import Json, RunEvent
+from takeback.contract.models import Json
 from takeback.contract.orders import Hold, Resume, Retry, Revert
 from takeback.contract.parcel import Parcel
-from takeback.contract.reports import Held, Landed, Moved, Noticed, Part
+from takeback.contract.reports import Held, Landed, Moved, Part
 from takeback.contract.requests import Request
 from takeback.contract.run import Run
+from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import Ask, Scope
 from takeback.contract.steps import cut_off, host_status
 from takeback.workflows import compensation
 from takeback.workflows.errands import errand
 from takeback.workflows.host import Host
 from takeback.workflows.post import Post
-from takeback.workflows.recovery import Recovery, cause_of
+from takeback.workflows.recovery import Recovery
 from takeback.workflows.values import from_json
 from takeback.workflows.visibility import Visibility
 from takeback.workflows.waiting import until
@@ -30,9 +28,9 @@ Duty = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
-    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, notifies: bool) -> None:
+    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, channels: Sequence[str]) -> None:
         self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
-        self.post, self.visibility, self.notifies = post, visibility, notifies
+        self.post, self.visibility, self.channels = post, visibility, channels
         self._chores = 0
         self.recovery = Recovery(Run(self.state), self, post, visibility)
 
@@ -44,7 +42,7 @@ class StepHost(Host):
     @property
     def is_at_rest(self) -> bool:
         """Nothing is under way that a move to another history would cut off."""
-        waiting = self.post.news or self.book.untold or self._may_heal
+        waiting = self.post.news or self._may_heal
         return self.recovery.is_quiet and not self._chores and not waiting
 
     async def hold(self, order: Hold) -> Held:
@@ -98,18 +96,14 @@ class StepHost(Host):
         for ended in cut_off(self.book):
             self.report(ended)
 
-    def observe(self, events: list[RunEvent]) -> None:
-        for event in events:
-            if event.type == names.FAILED or (
-                event.actor == "system" and "recovery" in event.payload and not event.correlation_id
-            ):
-                self.book.untold = True
+    async def notify(self, message: Json) -> None:
+        await errand(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
 
     def describe(self) -> Json:
         return host_status(self.state, self.book)
 
     def duties(self) -> list[Duty]:
-        return [self._follow_news, self._heal, self._notify]
+        return [self._follow_news, self._heal]
 
     async def follow(self) -> None:
         await asyncio.gather(*(duty() for duty in self.duties()))
@@ -164,23 +158,4 @@ class StepHost(Host):
             )
             if reply.code in ("in_progress", "taken_over"):
                 self.book.landed += ids
-            self._chores -= 1
-
-    async def _notify(self) -> None:
-        while True:
-            await until(lambda: self.book.untold and self.is_calm)
-            self.book.untold = False
-            if not self.state.needs_person or self.state.state == "taken-over":
-                continue
-            status = self.recovery.status()
-            cause = (
-                status["failure"]["message"] if status["failure"] else f"Stuck: {', '.join(status['openItems'][:10])}"
-            )
-            workflow.logger.warning("Run %r needs a person: %s", status["runId"], cause)
-            self._chores += 1
-            try:
-                if self.notifies:
-                    await errand(names.NOTIFY_ACTIVITY, status, attempts=3)
-            except FailureError as error:
-                self.report(Noticed(text=f"Nobody could be notified: {cause_of(error).reason}"))
             self._chores -= 1

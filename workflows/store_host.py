@@ -10,12 +10,12 @@ from temporalio.exceptions import FailureError
 from takeback.contract import names
 from takeback.contract.calls import StoreCall, StoreResult
 from takeback.contract.journal import Archive
-from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.models import Json, Refusal, RunFailure
 from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
 from takeback.contract.reports import Exited, Findings, Held, Moved, Noticed, Question
+from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import RunState
-from takeback.workflows.host import Host
-from takeback.workflows.recovery import cause_of
+from takeback.workflows.host import Host, cause_of
 
 # An attempt is used up when a worker dies, or when another run has the workspace.
 RETRY_POLICY = RetryPolicy(
@@ -30,7 +30,7 @@ _NOT_IN_STORE = ("not_local", "unknown_run")
 
 class StoreHost(Host):
     def __init__(self, state: RunState) -> None:
-        self._state = state
+        self._state, self.channels = state, state.setup.channels
         self._log_grew = state.setup.attached
         workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self._on_log_grew)
 
@@ -95,6 +95,14 @@ class StoreHost(Host):
 
     async def unseal(self, ref: str) -> Archive:
         return Archive.model_validate(await self._call(names.UNSEAL_ACTIVITY, ref))
+
+    async def notify(self, message: Json) -> None:
+        await workflow.execute_activity(
+            names.NOTIFY_ACTIVITY,
+            StoreCall(key=self._state.setup.key, log_offset=0, argument=message).wire(),
+            start_to_close_timeout=timedelta(seconds=20),
+            retry_policy=RetryPolicy(maximum_attempts=NOTIFY_ATTEMPTS),
+        )
 
     async def close(self) -> None:
         await self._call(names.CLOSE_ACTIVITY)

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from takeback.contract.text import size_text
 from takeback.control.cli.session import Session
 from takeback.control.operator import Operator
-from takeback.control.policy import load_policy
 from takeback.effects import notices
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_file
+from takeback.store.policy_files import load_policy
 from takeback.worker import server_program, trace_settings
 
 LITTLE_SPACE = 10**9

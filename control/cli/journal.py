@@ -142,7 +142,7 @@ async def _open_attached_run(session: "Session", or_failed: bool = False) -> str
 
 async def _attach(session: "Session", label: str | None) -> "StoredRun":
     from takeback.control import starting
-    from takeback.control.policy import load_policy
+    from takeback.store.policy_files import load_policy
 
     workspace = starting.workspace_at(session.here)
     policy = load_policy(workspace, None)

@@ -54,7 +54,7 @@ def run(
     failure of takeback's own). Ctrl-C cancels it. Closing the terminal does not.
     """
     from takeback.control import starting
-    from takeback.control.policy import load_policy
+    from takeback.store.policy_files import load_policy
     from takeback.supervision.front import Front
 
     screen = session.screen

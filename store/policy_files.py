@@ -28,6 +28,12 @@ def load_policy(workspace: str, given: str | None) -> Policy:
     return combine([PolicyFile(str(path), _read(path), trusted) for path, trusted in files])
 
 
+def load_one(path: str | os.PathLike[str]) -> Policy:
+    from takeback.contract.policy import PolicyFile, combine
+
+    return combine([PolicyFile(os.fspath(path), _read(Path(path)), trusted=True)])
+
+
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

@@ -1,0 +1,19 @@
+"""What the two notifying activities share: a command's, and the plugin's."""
+
+import asyncio
+
+from temporalio.exceptions import ApplicationError
+
+from takeback.contract.alert import alert_of
+from takeback.contract.errors import TakebackError
+from takeback.contract.models import Json
+from takeback.contract.settings import NotifySettings
+from takeback.supervision import notifying
+
+
+async def send_alert(settings: NotifySettings, message: Json) -> None:
+    alert = alert_of(message["status"], message["eventId"])
+    try:
+        await asyncio.to_thread(notifying.send, settings, message["channel"], alert)
+    except TakebackError as error:
+        raise ApplicationError(error.reason, type=error.code) from None

@@ -1,0 +1,31 @@
+"""What a person is sent when a run needs them."""
+
+import shlex
+
+from takeback.contract.models import Json
+from takeback.contract.text import some
+
+_WAYS_ON = ("retry", "resume", "rollback", "takeover")
+
+
+def cause_in(status: Json) -> str:
+    failure = status["failure"]
+    stuck = some(item for item in status["openItems"] if not failure or item != "failure")
+    return " ".join(part for part in (failure and failure["message"], stuck and f"Stuck: {stuck}.") if part)
+
+
+def alert_of(status: Json, event_id: str) -> Json:
+    """`text` is the field that chat services' webhooks show."""
+    valid = [name for name in _WAYS_ON if name in status["can"] and (name != "rollback" or status["anythingInEffect"])]
+    commands = [f"takeback {name} --run={shlex.quote(status['runId'])}" for name in valid]
+    cause = cause_in(status)
+    text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *commands])
+    return {
+        # They would read <!channel> or <URL|words> in an agent's message as markup.
+        "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "runId": status["runId"],
+        "eventId": event_id,
+        "state": status["state"],
+        "cause": cause,
+        "commands": commands,
+    }

@@ -1,0 +1,35 @@
+"""Telling people that a run needs one of them. A channel that fails holds up neither the run nor the others."""
+
+import asyncio
+from collections.abc import Callable
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from takeback.contract.alert import cause_in
+from takeback.contract.models import Json
+from takeback.contract.reports import Noticed
+from takeback.contract.state import RunState
+from takeback.workflows.host import Host, cause_of
+from takeback.workflows.waiting import until
+
+
+async def tell_of_trouble(state: RunState, host: Host, status_now: Callable[[], Json]) -> None:
+    async def tell(channel: str, status: Json, event_id: str) -> None:
+        try:
+            await host.notify({"channel": channel, "status": status, "eventId": event_id})
+        except FailureError as error:
+            host.report(Noticed(text=f"A notification was not delivered: {cause_of(error).reason}"))
+
+    while True:
+        await until(lambda: state.untold and not (state.work or state.follow_up or host.is_leaving))
+        event_id = state.untold
+        assert event_id
+        person_knows = state.state == "taken-over" or (state.failure and state.failure.cancelled)
+        if state.needs_person and not person_knows:
+            status = status_now()
+            workflow.logger.warning("Run %r needs a person: %s", status["runId"], cause_in(status))
+            await asyncio.gather(*(tell(channel, status, event_id) for channel in host.channels))
+        # Only now, so that the next history tells again what a crossing cut off.
+        if state.untold == event_id:
+            state.untold = None

@@ -69,7 +69,13 @@ def start(shared_server):
         client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
         name = f"agent-{uuid.uuid4().hex}"
         async with Worker(client, task_queue=name, **registered, **worker_options):
-            yield Run(client, await client.start_workflow(workflow, id=name, task_queue=name))
+            run = Run(client, await client.start_workflow(workflow, id=name, task_queue=name))
+            yield run
+            # A workflow that is open when its worker stops is left to the garbage collector, which may run
+            # LangGraphPlugin's clean-up inside a later test's workflow, and so take that one's graphs.
+            if not (await run.status())["closed"]:
+                await run.operator.request(name, "close")
+                await client.get_workflow_handle((await run.status())["workflowId"]).result()
 
     return start
 

@@ -35,6 +35,8 @@ from takeback.contract import declarations, names
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action, Journal
 from takeback.contract.models import Json
+from takeback.contract.parcel import expand
+from takeback.contract.state import RunState
 from takeback.control.operator import Operator, polling
 from takeback.interceptors import frameworks
 from takeback.worker.plugin import RecoveryPlugin
@@ -432,7 +434,7 @@ class _Check:
         async def query() -> Any:
             return await (await find(self.client, run_id)).query(names.STATE_QUERY)
 
-        return Journal.model_validate((await self.operator._call(run_id, query))["journal"])
+        return RunState.model_validate_json(expand((await self.operator._call(run_id, query))["packed"])).journal
 
     def _learn(self, trial: _Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
         self.report.unprotected = sorted(set(self.report.unprotected).union(*(s["unprotected"] for s in statuses)))

@@ -70,7 +70,7 @@ def _url(text: str) -> str:
 
 
 def _command_line(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
+    return shlex.split(value.replace("\xa0", " ")) if isinstance(value, str) else value
 
 
 def _number(value: object) -> object:

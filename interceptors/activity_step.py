@@ -98,7 +98,7 @@ class ActivityStep(Step):
     def describe(self, record: Record) -> None:
         input = self.input
         # Temporal runs a local activity again if its worker dies, whatever its policy says.
-        once = self.tool.effect != "undeclared" and bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1
+        once = bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1
         must_not_repeat = once and not self.tool.safe and self.host.catalogue.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
         record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat

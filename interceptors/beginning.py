@@ -1,7 +1,6 @@
 """How a protected history gets its run: a new one, or the one that the history before it sent."""
 
 import hashlib
-from collections.abc import Awaitable
 from typing import Any
 
 from temporalio import workflow
@@ -17,7 +16,7 @@ from takeback.contract.settings import RecoverySettings
 from takeback.contract.state import Setup
 from takeback.interceptors import failures
 from takeback.workflows import crossing
-from takeback.workflows.errands import errand
+from takeback.workflows.errands import UNTIL_DONE, errand
 from takeback.workflows.values import from_header
 from takeback.workflows.waiting import now
 
@@ -43,7 +42,7 @@ def carried_here() -> Carried | None:
 
 async def begin(carried: Carried | None) -> tuple[Beginning, Luggage, Parcel]:
     question = {"workflow": workflow.info().workflow_type, "sealed": carried and carried.sealed}
-    beginning = Beginning.model_validate(await vital(errand(names.BEGIN_ACTIVITY, question)))
+    beginning = Beginning.model_validate(await vital(names.BEGIN_ACTIVITY, question))
     if carried is None:
         return beginning, Luggage(), _new_run(beginning.rules)
     luggage = carried.luggage or Luggage.model_validate_json(beginning.carried or "")
@@ -71,9 +70,9 @@ def _new_run(rules: Rules) -> Parcel:
     return Parcel(state=Run.start(setup, now()).state, book=Book(rules=rules))
 
 
-async def vital(errand: Awaitable[Any]) -> Any:
+async def vital(name: str, argument: object) -> Any:
     """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
     try:
-        return await errand
+        return await errand(name, argument, UNTIL_DONE)
     except FailureError as error:
         raise RuntimeError(f"takeback cannot go on: {failures.words(error)}") from error

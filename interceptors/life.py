@@ -24,7 +24,6 @@ from takeback.interceptors.handlers import Handlers
 from takeback.interceptors.live_host import LiveHost, is_child
 from takeback.interceptors.strand import OWN, Strand, strand
 from takeback.workflows import crossing, errands, queries
-from takeback.workflows.errands import errand
 from takeback.workflows.post import Post, is_ours
 from takeback.workflows.values import freeze, header, raw, thaw
 from takeback.workflows.visibility import Visibility
@@ -258,7 +257,7 @@ class Life:
             if not self._encodes:
                 carried.luggage = luggage
                 break
-            carried.sealed = await vital(errand(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True)))
+            carried.sealed = await vital(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True))
             await until(lambda: not self._post.callers)
             if not (self._post.letters or self._post.news or self.handlers.late):
                 break

@@ -52,7 +52,8 @@ def test_the_wheel_holds_every_folder_under_one_name_and_works(source, lone_proj
     (wheel,) = (source / "dist").glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     modules = {f"takeback/{path.relative_to(source)}" for folder in FOLDERS for path in (source / folder).rglob("*.py")}
-    assert packed == {*modules, "takeback/__init__.py", "takeback/py.typed", "takeback/testing.py"}
+    modules |= {str(path.relative_to(source / "src")) for path in (source / "src/takeback/testing").glob("*.py")}
+    assert packed == {*modules, "takeback/__init__.py", "takeback/py.typed"}
     assert {path.parent.name for path in source.glob("*/__init__.py")} == set(FOLDERS)
     install_and_use(wheel, lone_project)
 

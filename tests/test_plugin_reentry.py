@@ -172,7 +172,7 @@ async def test_a_local_activity_that_must_not_be_repeated_runs_as_a_regular_one(
     await run.result()
     events = (await run.handle.fetch_history()).events
     regular = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
-    assert regular & {"book", "stray", "mail"} == {"mail"}
+    assert regular & {"book", "stray", "mail"} == {"stray", "mail"}
 
 
 async def test_a_rollback_does_not_claim_to_bring_back_what_the_code_itself_released(desk):

@@ -8,7 +8,7 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from takeback.contract import names
 from takeback.contract.parcel import INLINE_SIZE, PIECE_SIZE, Luggage, Parcel, Piece, pieces_of
-from takeback.workflows.errands import slow_errand
+from takeback.workflows.errands import UNTIL_DONE, slow_errand
 from takeback.workflows.step_host import StepHost
 from takeback.workflows.values import raw
 from takeback.workflows.waiting import next_task, until
@@ -37,7 +37,7 @@ async def unpack(luggage: Luggage) -> Parcel:
     texts, pieces = [luggage.packed], list(luggage.pieces)
     for piece in pieces:
         try:
-            texts.append(await slow_errand(names.FETCH_ACTIVITY, piece.wire(), math.inf))
+            texts.append(await slow_errand(names.FETCH_ACTIVITY, piece.wire(), math.inf, UNTIL_DONE))
         except FailureError as error:
             # This fails only the workflow task, which Temporal tries again. The run is not lost.
             raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error

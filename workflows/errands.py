@@ -11,6 +11,8 @@ from takeback.contract import names
 from takeback.contract.models import Json
 
 TIMEOUT = timedelta(seconds=10)
+UNTIL_DONE = 0
+"""Attempts for an errand that changes nothing, and without which the run cannot go on."""
 
 _are_local: ContextVar[bool] = ContextVar("takeback.errands_are_local", default=True)
 
@@ -26,16 +28,16 @@ def choose_how() -> None:
 
 
 async def errand(name: str, argument: object, attempts: int = 5) -> Any:
-    policy = RetryPolicy(initial_interval=timedelta(milliseconds=500), maximum_attempts=attempts)
+    policy = RetryPolicy(timedelta(milliseconds=500), maximum_interval=timedelta(seconds=30), maximum_attempts=attempts)
     execute: Any = workflow.execute_local_activity if _are_local.get() else workflow.execute_activity
     return await execute(name, argument, start_to_close_timeout=TIMEOUT, retry_policy=policy)
 
 
-async def slow_errand(name: str, question: Json, patience: float) -> Any:
+async def slow_errand(name: str, question: Json, patience: float, attempts: int = 5) -> Any:
     """One that answers None until it is done. So does this, once the time is up."""
     question = {**question, "asked": workflow.info().get_current_history_length()}
     deadline, pause = workflow.time() + patience, 0.1
-    while (answer := await errand(name, question)) is None and workflow.time() < deadline:
+    while (answer := await errand(name, question, attempts)) is None and workflow.time() < deadline:
         await workflow.sleep(pause)
         pause = min(pause * 1.5, 60)
     return answer

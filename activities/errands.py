@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 
 from takeback.activities import children
 from takeback.activities.alerts import send_alert
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.finding import CALL_TIMEOUT, names_keeper, start_keeper
 from takeback.contract import names
 from takeback.contract.catalogue import Beginning, Catalogue, Rules
 from takeback.contract.models import Json
@@ -72,7 +72,7 @@ class Errands:
         self._aside = _Aside()
 
     def all(self) -> list[Callable[..., Any]]:
-        return [self.begin, self.pack, self.fetch, self.ask_child, self.notify]
+        return [self.begin, self.pack, self.fetch, self.ask_child, self.keep, self.verify_keeper, self.notify]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
     async def begin(self, question: Json) -> Json:
@@ -106,6 +106,14 @@ class Errands:
     @activity.defn(name=names.CHILD_ACTIVITY)
     async def ask_child(self, question: Json) -> Json | None:
         return await self._aside.soon(question, lambda: children.ask(self._client, question))
+
+    @activity.defn(name=names.KEEP_ACTIVITY)
+    async def keep(self, order: Json) -> str | None:
+        return await start_keeper(self._client, order)
+
+    @activity.defn(name=names.VERIFY_ACTIVITY)
+    async def verify_keeper(self, question: Json) -> bool | None:
+        return await names_keeper(self._client, question)
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:

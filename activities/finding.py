@@ -14,7 +14,7 @@ from temporalio.client import (
     WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
 )
-from temporalio.common import QueryRejectCondition, SearchAttributeKey, TypedSearchAttributes
+from temporalio.common import QueryRejectCondition, SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -23,6 +23,7 @@ from takeback.contract import names
 Json = dict[str, Any]
 
 CALL_TIMEOUT = timedelta(seconds=10)
+_TRIES = 14
 _CUT_OFF = {WorkflowExecutionStatus.TERMINATED: "was terminated", WorkflowExecutionStatus.TIMED_OUT: "timed out"}
 _CLOSED: Json = {"closed": True, "needsPerson": False, "pending": None, "can": [], "undoUntil": None}
 
@@ -130,3 +131,40 @@ async def taker_of_requests(client: Client, found: Found) -> WorkflowHandle[Any,
                     await keeper.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
                 await asyncio.sleep(0.2)
     return keeper
+
+
+async def start_keeper(client: Client, order: Json) -> str | None:
+    """Its run id, or None if another keeper does not give up the name."""
+    state = SearchAttributePair(SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE), "acted")
+    for tried in range(_TRIES):
+        try:
+            keeper = await client.start_workflow(
+                names.KEEPER_WORKFLOW,
+                order["start"],
+                id=order["id"],
+                task_queue=order["taskQueue"],
+                search_attributes=TypedSearchAttributes([state] if order["searchable"] else []),
+                rpc_timeout=CALL_TIMEOUT,
+            )
+            return keeper.first_execution_run_id
+        except WorkflowAlreadyStartedError:
+            with suppress(RPCError):
+                await client.get_workflow_handle(order["id"]).signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
+            await asyncio.sleep(0.03 * (tried + 1))
+    return None
+
+
+async def names_keeper(client: Client, question: Json) -> bool | None:
+    """Whether a workflow has closed with this keeper in its memo. None while it is open."""
+    origin = client.get_workflow_handle(question["workflowId"], run_id=question["runId"])
+    for tried in range(5 if question["waits"] else 1):
+        await asyncio.sleep(0.03 * tried)
+        try:
+            found = await origin.describe(rpc_timeout=CALL_TIMEOUT)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return True  # It has expired, and this is the only journal left.
+        if found.status != WorkflowExecutionStatus.RUNNING:
+            return bool(await found.memo_value(names.KEEPER_RUN_MEMO, None) == question["keeperRun"])
+    return None

@@ -114,6 +114,10 @@ class Mark:
     owner: int = MAIN
     retraced: bool = False
     """In a script: it came before the first reverted action."""
+    exact: bool = False
+    """In a script: a person has looked at a call that differed from it, so only its very arguments match now."""
+    waited: float = 0
+    """Seconds that the code spent on timers since the mark before."""
     leg: Leg | None = None
 
 

@@ -9,8 +9,8 @@ from takeback.contract.book import MAIN, Book, Leg, Mark, Record, Stored, digest
 @dataclass(frozen=True)
 class Match:
     record: Record
-    verdict: Literal["stands", "again", "differs"]
-    """The journal answers it; it runs again; it is in effect, but with other arguments."""
+    verdict: Literal["stands", "again", "differs", "strays"]
+    """The journal answers it; it runs again; it is in effect, but with other arguments; it was not made like this."""
     retraced: bool = False
 
 
@@ -62,7 +62,10 @@ def match(book: Book, owner: int, tool: str, args: dict[str, Stored]) -> Match |
     if not alike:
         return None
     same = next((index for index in alike if _same(book.records[book.script[index].ref].args, args)), None)
-    mark = book.script.pop(alike[0] if same is None else same)
+    chosen = next((index for index in alike if not book.script[index].exact), None) if same is None else same
+    if chosen is None:
+        return None
+    mark = book.script.pop(chosen)
     record = book.records[mark.ref]
     stands = record.changes and record.dispatched and not record.undone and not record.released_by
     if record.held and record.verdict == "again" and same is None:
@@ -70,7 +73,7 @@ def match(book: Book, owner: int, tool: str, args: dict[str, Stored]) -> Match |
     if record.held and (record.verdict or not record.undone):
         return Match(record, "stands", mark.retraced)
     if same is None:
-        return Match(record, "differs" if stands else "again")
+        return Match(record, "differs" if stands else "strays")
     ended = record.result is not None or record.error is not None
     if stands and not ended:
         return Match(record, "differs")  # It was cut off, and only a person can tell what came of it.
@@ -79,6 +82,36 @@ def match(book: Book, owner: int, tool: str, args: dict[str, Stored]) -> Match |
 
 def _same(earlier: dict[str, Stored], now: dict[str, Stored]) -> bool:
     return earlier == now or (earlier.keys() == now.keys() and digest(earlier) == digest(now))
+
+
+def keep_for_exact_call(book: Book, record: Record) -> None:
+    """The call that differed may have been a new one, and the old one may be still to come."""
+    book.script.append(Mark("call", record.id, record.owner, exact=True))
+
+
+def left_its_path(book: Book, owner: int) -> bool:
+    """Asked of a call that is new: whether calls that stand, from before the first reverted one, were passed over."""
+    passed_over = (book.records[m.ref] for m in book.script if m.retraced and m.kind == "call" and m.owner == owner)
+    return any(record.changes and record.dispatched for record in passed_over)
+
+
+def leave_path(book: Book, owner: int) -> None:
+    for mark in book.script:
+        mark.retraced = mark.retraced and mark.owner != owner
+
+
+def tidy(book: Book) -> None:
+    """Between histories: forget the calls that could only be run again anyway."""
+
+    def matters(mark: Mark) -> bool:
+        record = book.records.get(mark.ref)
+        return bool(record and not mark.exact and (record.held or (record.changes and not record.undone)))
+
+    book.script = [mark for mark in book.script if mark.kind == "message" or (mark.kind == "call" and matters(mark))]
+
+
+def drop_message(book: Book, owner: int) -> None:
+    book.script = [mark for mark in book.script if mark.owner != owner]
 
 
 def take_checkpoint(book: Book, owner: int, label: str) -> bool:

@@ -140,6 +140,8 @@ class Operator:
             async for execution in self._client.list_workflows(" AND ".join(clauses), rpc_timeout=CALL_TIMEOUT):
                 memo = await _own_memo(execution)
                 kept.add(memo.get(names.ORIGIN_MEMO, ""))
+                if execution.workflow_type == names.KEEPER_WORKFLOW and names.ORIGIN_MEMO not in memo:
+                    continue  # It was started by a task that Temporal then discarded.
                 run = _listed(execution, memo)
                 if (
                     not memo.get(names.KEEPER_MEMO)

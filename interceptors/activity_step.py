@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from takeback.workflows import compensation
 from takeback.workflows.values import freeze, header, raw
 
 if TYPE_CHECKING:
-    from takeback.interceptors.live_host import LiveHost
+    pass
 
 Input = StartActivityInput | StartLocalActivityInput
 
@@ -65,21 +65,10 @@ class ActivityStep(Step):
         self.input, self._next = input, next
         self._attempts, self._launched_at = 1, 0.0
         self._released: Record | None = None
-        self._at_once = True
-        self._frozen: list[Stored] = []
 
-    def begin(self, host: Callable[[], "LiveHost | None"]) -> None:
-        # The code may change an argument after the call, and a later launch must send what it was given.
-        plain = self.framework is frameworks.PLAIN
-        super().begin(host)
-        self._frozen = [] if not plain else self._frozen_arguments()
-        self._at_once = False
-
-    def _frozen_arguments(self) -> list[Stored]:
-        if not self.joined:
-            return [freeze(arg) for arg in self.input.args]
-        params = self.tool.params
-        return [self.args[params[i] if i < len(params) else str(i)] for i in range(len(self.input.args))]
+    @property
+    def matters(self) -> bool:
+        return super().matters or self._released is not None
 
     def _may_start(self) -> bool:
         if not super()._may_start():
@@ -121,7 +110,7 @@ class ActivityStep(Step):
         return start(  # type: ignore[no-any-return]
             replace(
                 input,
-                args=compensation.arguments_for(host.book, released) if released else self._arguments(),
+                args=release.arguments(host.book, released, input.args) if released else self._arguments(),
                 retry_policy=policy,
                 cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
                 headers=with_key(input, released or self.record, compensates=released is not None),
@@ -130,8 +119,10 @@ class ActivityStep(Step):
 
     def _arguments(self) -> Sequence[Any]:
         host, args = self.host, self.input.args
-        if self._frozen and not self._at_once:
-            args = [arg if freeze(arg) == then else raw(then) for arg, then in zip(args, self._frozen, strict=True)]
+        if self._has_ticked and self.framework is frameworks.PLAIN:
+            args = [
+                arg if freeze(arg) == then else raw(then) for arg, then in zip(args, self.given.values(), strict=True)
+            ]
         if self.tool.effect == "read_only" and self.call.role != "plumbing":
             host.take_tools(self.framework.tools_offered(args, host.activities))
             if host.book.noted and (note := host.book.note_for_agent()):

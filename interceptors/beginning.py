@@ -27,13 +27,15 @@ class Carried(Model):
     sent_by: str
     needed: bool
     """The code must not run without it, whatever the next worker's mode is."""
+    messages_seen: int = 0
+    seed: int | None = None
+    """Makes random values repeat, up to the first reverted action."""
     luggage: Luggage | None = None
     sealed: str | None = None
     """The luggage as the user's codec wrote it, since no codec sees a header."""
 
 
-def carried_here() -> Carried | None:
-    info = workflow.info()
+def carried_here(info: workflow.Info) -> Carried | None:
     fields = from_header(info.headers.get(names.CARRIED_HEADER))
     carried = Carried.model_validate(fields) if fields else None
     # A workflow's retry or next cron run inherits the header, but not the run.
@@ -67,7 +69,10 @@ def _new_run(rules: Rules) -> Parcel:
         in_workflow=True,
         parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
     )
-    return Parcel(state=Run.start(setup, now()).state, book=Book(rules=rules))
+    state = Run.start(setup, now()).state
+    if info.attempt > 1 or (info.cron_schedule and info.continued_run_id):
+        state.notice("This workflow's earlier attempts or firings are runs of their own: `takeback ls` lists them.")
+    return Parcel(state=state, book=Book(rules=rules))
 
 
 async def vital(name: str, argument: object) -> Any:

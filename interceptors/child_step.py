@@ -36,11 +36,15 @@ class ChildStep(Step):
         self.child: Child | None = None
         """While it runs."""
         self.last_child: Child | None = None
-        self.told_to_hold = False
+        self.told_to_hold = self.awaited = False
 
     @property
     def outlives_parent(self) -> bool:
         return self.input.parent_close_policy == workflow.ParentClosePolicy.ABANDON
+
+    @property
+    def result_is_wanted(self) -> bool:
+        return self.awaited or not self.outlives_parent
 
     @property
     def is_from_journal(self) -> bool:

@@ -1,64 +1,110 @@
 """The user's signal and update handlers in a protected run, and putting their code right after a revert."""
 
 import asyncio
-import inspect
-import typing
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import HandleSignalInput, HandleUpdateInput, WorkflowInboundInterceptor
+from temporalio.worker import HandleUpdateInput, WorkflowInboundInterceptor
 
 from takeback.contract import names, script
-from takeback.contract.book import MAIN, Mark, Message, Record
+from takeback.contract.book import MAIN, Book, Mark, Message, Record
+from takeback.contract.catalogue import Rules
 from takeback.contract.declarations import Call
-from takeback.contract.reports import Succeeded
+from takeback.contract.reports import Noticed, Succeeded
 from takeback.contract.requests import Request
 from takeback.contract.state import Ask, Scope
-from takeback.interceptors import failures
-from takeback.interceptors.live_host import LiveHost, is_child
-from takeback.interceptors.strand import OWN, Strand, strand
+from takeback.interceptors import failures, messages
+from takeback.interceptors.live_host import PATIENCE, LiveHost, is_child
+from takeback.interceptors.messages import Input
+from takeback.interceptors.strand import OWN, Marker, Strand, strand
 from takeback.workflows.compensation import call_of
 from takeback.workflows.post import Signal
-from takeback.workflows.values import freeze, raw, thaw_leniently
 from takeback.workflows.waiting import others_first, stay_cached, uncancel, until
-
-Input = HandleSignalInput | HandleUpdateInput
 
 _STARTED_AGAIN = "The workflow starts again after a revert. This update goes on without you: do not repeat it."
 _LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
 
 
+class Owner(Marker, Protocol):
+    host: LiveHost | None
+    may_run: bool
+    has_returned: bool
+    continues: bool
+
+    def end_with(self, error: BaseException) -> None: ...
+
+
 class Handlers:
-    def __init__(self, host: LiveHost, next: WorkflowInboundInterceptor, end: Callable[[BaseException], None]) -> None:
-        self._host, self._book, self._next, self._end_workflow = host, host.book, next, end
+    """Handlers run from the first task, as with no plugin. Until there is a host, a stand-in book takes their marks."""
+
+    def __init__(self, next: WorkflowInboundInterceptor, life: Owner, messages_seen: int) -> None:
+        self._next, self._life = next, life
+        self._book = Book(rules=Rules(), messages_seen=messages_seen)
         self._strands: dict[int, Strand] = {}
         self._restarting = False
+        self._doubted: list[str] = []
         self.late: list[Signal] = []
         """Signals that came after the run had begun to move."""
 
+    @property
+    def _host(self) -> LiveHost:
+        assert self._life.host
+        return self._life.host
+
+    def attach(self, book: Book, carried: list[Signal]) -> None:
+        early, self._book = self._book, book
+        book.messages.update(early.messages)
+        book.messages_seen = max(book.messages_seen, early.messages_seen)
+        book.trace += early.trace
+        for name, args in carried:
+            book.script.append(Mark("message", owner=self._note(name, args, None).number))
+
     async def handle(self, input: Input) -> Any:
-        host, book = self._host, self._book
-        is_update = isinstance(input, HandleUpdateInput)
-        if is_update:
-            await until(lambda: host.ending or not (book.false_ground or host.unmended or script.next_message(book)))
-            if host.ending:
-                raise ApplicationError(_LEAVING, type="takeback.NotHandled", non_retryable=True)
-        name = input.update if isinstance(input, HandleUpdateInput) else input.signal
-        args = _freeze_all(input.args, is_dynamic=not _handler(name, is_update))
-        if host.post.moving:
+        life = self._life
+        if isinstance(input, HandleUpdateInput):
+            await self._admit(input)
+        else:
+            await until(lambda: life.may_run)
+        name, args = messages.frozen(input)
+        host, book = life.host, self._book
+        if life.continues or (host and host.post.moving):
             return self.late.append((name, args))
+        if host and life.has_returned:
+            host.tell(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
         message = self._note(name, args, getattr(input, "id", None))
-        if not is_update and script.next_message(book):
-            return book.script.append(Mark("message", owner=message.number))  # Behind those that came before it.
-        book.trace.append(Mark("message", owner=message.number))
+        mark = Mark("message", owner=message.number)
+        if message.update_id is None and script.next_message(book):
+            return book.script.append(mark)  # Behind those that came before it.
+        (host.trace if host else book.trace.append)(mark)
         return await self._run(message, input)
 
-    def take_carried(self, signals: list[Signal]) -> None:
-        for name, args in signals:
-            self._book.script.append(Mark("message", owner=self._note(name, args, None).number))
+    async def _admit(self, input: HandleUpdateInput) -> None:
+        life = self._life
+
+        def is_leaving() -> bool:
+            return life.continues or bool(life.host and life.host.ending)
+
+        def is_ready() -> bool:
+            mending = life.host is not None and life.host.unmended
+            return life.may_run and not (mending or self._book.false_ground or script.next_message(self._book))
+
+        waits = not is_ready()
+        await until(lambda: is_leaving() or is_ready())
+        if is_leaving():
+            raise ApplicationError(_LEAVING, type="takeback.NotHandled", non_retryable=True)
+        if waits:
+            self._validate(input)
+
+    def _validate(self, input: HandleUpdateInput) -> None:
+        """Again, because what the validator saw when the update came is past."""
+        try:
+            self._next.handle_update_validator(input)
+        except Exception as error:
+            if workflow.is_failure_exception(error):
+                raise
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
 
     def _note(self, name: str, args: list[str], update_id: str | None) -> Message:
         book = self._book
@@ -67,52 +113,52 @@ class Handlers:
         return book.messages[book.messages_seen]
 
     async def _run(self, message: Message, input: Input) -> Any:
-        message.finished = False
-        try:
-            while True:
-                current = self._strands[message.number] = Strand(self._host, message.number)
-                result, error = await self._invoke(current, input)
-                if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
-                    await until(lambda: self._host.is_open or self._host.ending or self._strands[message.number].dead)
-                if not current.dead:
-                    break
-                await until(lambda: self._restarting or self._host.is_open)
-                if self._restarting:
-                    if message.update_id:
-                        raise ApplicationError(_STARTED_AGAIN, type="takeback.StartedAgain", non_retryable=True)
+        life, message.finished = self._life, False
+        while True:
+            current = self._strands[message.number] = Strand(life, message.number)
+            result, error = await self._invoke(current, input)
+            if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
+                await until(lambda: life.host)
+                await until(lambda: self._host.is_open or self._host.ending or self._strands[message.number].dead)
+            if not current.dead:
+                break
+            await until(lambda: self._restarting or self._host.is_open)
+            if self._restarting:
+                del self._strands[message.number]
+                if message.update_id is None:
                     return None
-                input = _input_for(message, input.headers)
+                raise ApplicationError(_STARTED_AGAIN, type="takeback.StartedAgain", non_retryable=True)
+            input = messages.input_for(message, input.headers)
+        if life.host:
             self._settle_retry(message)
-            if error and message.update_id:
-                await self._take_back(message, error)
-            message.finished = True
-        finally:
-            self._strands.pop(message.number, None)
+        if error and message.update_id and current.acted:
+            await self._take_back(message, error)
+        message.finished = True
+        del self._strands[message.number]
         if error is None:
             return result
         if message.update_id:
             raise error
-        self._end_workflow(error)  # A signal handler's failure is the workflow's.
+        life.end_with(error)  # A signal handler's failure is the workflow's.
 
     async def _invoke(self, current: Strand, input: Input) -> tuple[Any, BaseException | None]:
-        current.task = asyncio.current_task()
+        """With no `finally`: the collector would run that within whichever other workflow is at work."""
+        current.task, result, failure = asyncio.current_task(), None, None
         strand.set(current)
         try:
             if isinstance(input, HandleUpdateInput):
-                return await self._next.handle_update_handler(input), None
-            await self._next.handle_signal(input)
-            return None, None
+                result = await self._next.handle_update_handler(input)
+            else:
+                await self._next.handle_signal(input)
         except (Exception, asyncio.CancelledError, workflow.ContinueAsNewError) as error:
             stay_cached()
-            is_bug = isinstance(error, Exception) and not workflow.is_failure_exception(error)
-            if is_bug and not current.dead:
+            if isinstance(error, Exception) and not workflow.is_failure_exception(error) and not current.dead:
                 raise
-            return None, error
-        finally:
-            current.task = None
-            uncancel()
-            with suppress(ValueError):
-                strand.set(OWN)
+            failure = error
+        current.task = None
+        uncancel()
+        strand.set(OWN)
+        return result, failure
 
     def _settle_retry(self, message: Message) -> None:
         """A handler that ran again may never call the step that had failed."""
@@ -143,8 +189,11 @@ class Handlers:
             undone, host.undone = host.undone, []
             believed = [record for record in undone if record.seen and (record.completed or record.child_id)]
             of_handlers = [record for record in believed if record.owner != MAIN]
-            if not book.paused:  # A handler's own failure, which its code has seen.
+            if not book.paused and book.rules.hook:  # A handler's own failure.
                 self._call_hook(of_handlers)
+            elif not book.paused:
+                self._doubted += [record.id for record in believed]
+                host.main_waits = bool(self._doubted)
             elif book.rules.hook and of_handlers == believed and not book.false_ground:
                 at_work = sorted({record.owner for record in believed} & self._strands.keys())
                 await self._unwind(at_work)
@@ -156,6 +205,15 @@ class Handlers:
             else:
                 book.false_ground += [record.id for record in believed]
             host.unmended = bool(host.undone)
+
+    async def start_again_when_answered(self) -> None:
+        """With no hook, a failed handler may have left state behind. Other callers get their answers first."""
+        host = self._host
+        while True:
+            await until(lambda: self._doubted)
+            await until(lambda: not self._strands and not host.in_flight(lambda step: step.matters), PATIENCE)
+            self._book.false_ground += self._doubted
+            self._doubted, host.main_waits = [], False
 
     def withdraw_undone_failures(self) -> None:
         """A failure that still waits in the queue needs no decision once its step has been undone."""
@@ -181,65 +239,28 @@ class Handlers:
     def _call_hook(self, records: list[Record]) -> None:
         hook = getattr(workflow.instance(), self._book.rules.hook or "", None)
         if hook and records and not self._host.ending:
-            token = strand.set(Strand(self._host))
+            token = strand.set(Strand(self._life))
             hook([Call(**call_of(self._book, record)) for record in records])
             strand.reset(token)
 
-    async def deliver_again(self) -> None:
-        """The messages of an earlier pass, each where it came then, or else as soon as the code has nothing to do."""
-        host, book = self._host, self._book
-
-        def is_due() -> bool:
-            return book.script[0].kind == "message"
-
-        def is_idle() -> bool:
-            return not host.in_flight(lambda step: step.kind != "child")
-
-        while True:
-            await until(lambda: book.script and host.is_open and script.next_message(book) and (is_due() or is_idle()))
-            if not is_due():
-                before = len(book.trace)
-                for _ in range(3):
-                    await others_first()
-                if len(book.trace) != before or not host.is_open:
-                    continue
-            if mark := script.next_message(book):
-                book.script.remove(mark)
-                book.trace.append(Mark("message", owner=mark.owner))
-                task = asyncio.create_task(self._redeliver(book.messages[mark.owner]))
-                task.add_done_callback(self._check)
-                await others_first()
+    def redeliver(self, message: Message) -> "asyncio.Task[None]":
+        task = asyncio.create_task(self._redeliver(message))
+        task.add_done_callback(self._check)
+        return task
 
     async def _redeliver(self, message: Message) -> None:
+        await until(lambda: messages.has_handler(message))
+        input = messages.input_for(message, {})
         try:
-            await self._run(message, _input_for(message, {}))
+            if isinstance(input, HandleUpdateInput):
+                self._validate(input)
+            await self._run(message, input)
         except Exception as error:
             if not workflow.is_failure_exception(error):  # A failure was for a caller, who has had it.
                 raise
+            self._settle_retry(message)
+            script.drop_message(self._book, message.number)
 
     def _check(self, task: "asyncio.Task[None]") -> None:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._end_workflow(error)
-
-
-def _handler(name: str, is_update: bool) -> Callable[..., Any] | None:
-    return workflow.get_update_handler(name) if is_update else workflow.get_signal_handler(name)
-
-
-def _freeze_all(args: Sequence[Any], is_dynamic: bool) -> list[str]:
-    """A dynamic handler gets the name, and then its arguments as one list."""
-    return [freeze(arg) for arg in (args[1] if is_dynamic and len(args) == 2 and isinstance(args[1], list) else args)]
-
-
-def _input_for(message: Message, headers: Any) -> Input:
-    handler = _handler(message.name, message.update_id is not None)
-    args: list[Any] = [message.name, [raw(arg) for arg in message.args]]
-    if handler:
-        hints = {}
-        with suppress(Exception):
-            hints = typing.get_type_hints(handler)
-        types = [hints.get(name) for name in inspect.signature(handler).parameters]
-        args = [thaw_leniently(arg, types[i] if i < len(types) else None) for i, arg in enumerate(message.args)]
-    if message.update_id:
-        return HandleUpdateInput(message.update_id, message.name, args, headers)
-    return HandleSignalInput(message.name, args, headers)
+            self._life.end_with(error)

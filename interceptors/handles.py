@@ -6,6 +6,7 @@ from typing import Any
 
 from temporalio import workflow
 
+from takeback.contract import script
 from takeback.interceptors.child_step import ChildStep
 from takeback.interceptors.step import Step
 from takeback.workflows.waiting import until
@@ -17,12 +18,19 @@ async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | Non
     return merge(list(await asyncio.gather(*(step.delivery for step in steps))))
 
 
+def _leave_quietly(handle: "asyncio.Task[Any]") -> None:
+    """Like Temporal's own handles, which log nothing when a worker stops. An error is in the journal anyway."""
+    handle._log_destroy_pending = False  # type: ignore[attr-defined]
+    asyncio.Task.add_done_callback(handle, lambda done: done.cancelled() or done.exception())
+
+
 class ActivityHandle(workflow.ActivityHandle[Any]):
     """A cancel goes to the steps, which decide what the code is told. So none is lost before the first tick."""
 
     def __init__(self, steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None = None) -> None:
         super().__init__(_answer(steps, merge))
         self._steps = steps
+        _leave_quietly(self)
 
     def cancel(self, msg: Any | None = None) -> bool:
         for step in self._steps:
@@ -34,6 +42,11 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
     def __init__(self, step: ChildStep) -> None:
         super().__init__(_answer([step], None))
         self._step = step
+        _leave_quietly(self)
+
+    def add_done_callback(self, *args: Any, **options: Any) -> None:
+        self._step.awaited = True
+        super().add_done_callback(*args, **options)
 
     async def started(self) -> "ChildHandle":
         step = self._step
@@ -61,6 +74,8 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
     async def signal(self, signal: Any, *args: Any, **options: Any) -> None:
         step = self._step
         await until(lambda: step.host.is_open and (step.child or not step.record.running))
-        # A child that the journal answers for has had its signals already.
         if child := step.child or step.last_child:
             await child.signal(signal, *args, **options)
+        elif step.record.in_doubt and not script.retraces(step.host.book):
+            await workflow.get_external_workflow_handle(self.id).signal(signal, *args, **options)
+        # Else the journal answers for the child, and it has had this signal in the earlier pass.

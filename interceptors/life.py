@@ -17,11 +17,14 @@ from takeback.contract.book import Leg, Mark
 from takeback.contract.catalogue import Rules
 from takeback.contract.models import Json
 from takeback.contract.parcel import lighten
-from takeback.contract.reports import AgentIs, Checkpointed, Interrupted, Over
+from takeback.contract.reports import AgentIs, Checkpointed, Interrupted, Noticed, Over
+from takeback.contract.text import some
 from takeback.interceptors import failures
 from takeback.interceptors.beginning import Carried, begin, glimpse, vital
 from takeback.interceptors.handlers import Handlers
 from takeback.interceptors.live_host import LiveHost, is_child
+from takeback.interceptors.redelivery import deliver_again, note_timers
+from takeback.interceptors.step import Step
 from takeback.interceptors.strand import OWN, Strand, strand
 from takeback.workflows import crossing, errands, queries
 from takeback.workflows.post import Post, is_ours
@@ -35,76 +38,95 @@ class Life:
         self._next, self._post, self._carried = next, post, carried
         queries.answer_queries(lambda: glimpse(carried, rules))
         self.host: LiveHost | None = None
-        self.handlers: Handlers | None = None
-        self.main = Strand(None)
+        self.may_run = not (carried and carried.needed)
+        """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
+        self.has_returned = self.continues = False
+        self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
+        self.main = Strand(self)
         self.asked_to_continue: ContinueAsNewInput | None = None
         self.extra_headers: Json = {}
         self._input: ExecuteWorkflowInput | None = None
+        self._early_checkpoints: list[tuple[int, str]] = []
         self._outcome: tuple[Any, BaseException | None] | None = None
+        info = workflow.info()
+        seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
+        self._leg = Leg(info.workflow_type, info.task_queue, [], seed)
         self.task = asyncio.create_task(self._live())
 
     async def execute(
         self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
     ) -> Any:
         self._input, self._continue_as_new = input, continue_as_new
+        self._leg.args = [freeze(arg) for arg in input.args]
+        self._main = asyncio.create_task(self._run_main())
+        self._main.add_done_callback(self._take_outcome)
         return await outlast_cancel(self.task)
+
+    def checkpoint(self, owner: int, label: str) -> None:
+        if self.host:
+            self.host.checkpoint(owner, label)
+        else:
+            self._early_checkpoints.append((owner, label))
+
+    def end_with(self, error: BaseException) -> None:
+        self._take((None, error))
 
     async def _live(self) -> Any:
         strand.set(OWN)
-        host, reenters = await self._begin()
-        handlers = self.handlers
-        assert handlers
-        await until(lambda: self._input)
-        self._open_leg(host, reenters)
-        chores = [asyncio.create_task(chore()) for chore in (handlers.mend, handlers.deliver_again)]
-        for chore in chores:
-            chore.add_done_callback(self._take_crash)
-        await others_first()  # Handlers that came with the start go before the main method, as with no plugin.
-        main = asyncio.create_task(self._run_main())
-        main.add_done_callback(self._take_outcome)
-        return await self._supervise(host, main)
-
-    async def _begin(self) -> tuple[LiveHost, bool]:
-        info = workflow.info()
         errands.choose_how()
+        beginning = asyncio.create_task(self._begin())
+        await until(lambda: self._has_bug or (beginning.done() and self._input))
+        self._raise_bug()
+        host, handlers = beginning.result(), self.handlers
+        with suppress(Exception):
+            host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
+        redelivery = deliver_again(host, handlers.redeliver)
+        for chore in (handlers.mend(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
+            asyncio.create_task(chore).add_done_callback(self._take_crash)
+        if not self.may_run:
+            await others_first()  # A message that came with the start goes before the main method again.
+            self.may_run = True
+        return await self._supervise(host, self._main)
+
+    async def _begin(self) -> LiveHost:
         beginning, luggage, parcel = await begin(self._carried)
-        self._encodes = beginning.encodes
+        self._encodes, book = beginning.encodes, parcel.book
         if parcel.state.agent == "starting":
             parcel.state.agent = "running"
-        parcel.book.rules.hook = beginning.rules.hook
+        book.rules.hook = beginning.rules.hook
         self._post.put_first(luggage.signals)
-        inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in info.raw_memo else {}
+        inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in workflow.info().raw_memo else {}
         visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
-        host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
+        host = self.host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
         queries.answer_queries(lambda: parcel)
-        self.handlers = Handlers(host, self._next, lambda error: self._take((None, error)))
-        self.handlers.take_carried([signal for signal in luggage.signals if not is_ours(signal[0])])
-        if not luggage.reenters:
-            leg = Leg(info.workflow_type, info.task_queue, [], workflow.random_seed())
-            parcel.book.trace.append(Mark("leg", leg=leg))
+        if luggage.reenters:
+            book.trace.pop()
+        book.trace.append(Mark("leg", leg=self._leg))
+        self.handlers.attach(book, [signal for signal in luggage.signals if not is_ours(signal[0])])
         host.recovery.start()
-        self.host = self.main.run = host
-        return host, luggage.reenters
+        for owner, label in self._early_checkpoints:
+            host.checkpoint(owner, label)
+        return host
 
-    def _open_leg(self, host: LiveHost, reenters: bool) -> None:
-        assert self._input
-        leg = next(mark.leg for mark in reversed(host.book.trace) if mark.leg)
-        leg.args = [freeze(arg) for arg in self._input.args]
-        if reenters and script.retraces(host.book):
-            workflow.random().seed(leg.seed)
-        else:
-            leg.seed = workflow.random_seed()
-        with suppress(Exception):
-            host.result_type = typing.get_type_hints(self._input.run_fn).get("return")
+    @property
+    def _has_bug(self) -> bool:
+        return self._outcome is not None and _is_bug(self._outcome[1])
+
+    def _raise_bug(self) -> None:
+        """It fails the workflow task, as with no plugin, and nothing is compensated."""
+        if self._outcome and self._outcome[1] and self._has_bug:
+            raise self._outcome[1]
 
     async def _run_main(self) -> Any:
         assert self._input
         strand.set(self.main)
+        await until(lambda: self.may_run)
         return await self._next.execute_workflow(self._input)
 
     def _take(self, outcome: tuple[Any, BaseException | None]) -> None:
         if self._outcome is None or _is_bug(outcome[1]):
-            self._outcome = outcome
+            self._outcome, self.has_returned = outcome, True
+            self.continues = isinstance(outcome[1], workflow.ContinueAsNewError)
 
     def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
         error = asyncio.CancelledError() if main.cancelled() else main.exception()
@@ -119,9 +141,6 @@ class Life:
     async def _supervise(self, host: LiveHost, main: "asyncio.Task[Any]") -> Any:
         state, book = host.state, host.book
 
-        def has_bug() -> bool:
-            return self._outcome is not None and _is_bug(self._outcome[1])
-
         def cancel_is_due() -> bool:
             is_new = not host.cancelling or book.false_ground or not state.agent_live
             return workflow.cancellation_reason() is not None and bool(is_new) and host.is_calm and not host.unmended
@@ -131,29 +150,37 @@ class Life:
             in_the_way = book.paused or book.parent_holds or host.unmended or state.state == "taken-over"
             return bool(book.false_ground) and decided and not in_the_way and state.agent_live and host.is_calm
 
+        def in_flight() -> list[Step]:
+            return host.in_flight(lambda step: step.matters and not step.outlives_parent)
+
         def is_finished() -> bool:
             return host.is_calm and (state.closed or host.finished_with is not None)
 
         while True:
             await host.recovery.wait(
                 lambda: (
-                    has_bug()
+                    self._has_bug
                     or is_finished()
                     or cancel_is_due()
                     or may_start_again()
-                    or (self._outcome and host.is_open)
+                    or (self._outcome and host.admits(self.main))
                 )
             )
-            if has_bug():  # It fails the workflow task, as with no plugin, and nothing is compensated.
-                raise self._outcome[1]  # type: ignore[index, misc]
+            self._raise_bug()
             if is_finished():
                 return await self._end(host, *_verdict(host))
             if cancel_is_due():
                 if not self._pass_on_cancel(host, main):
                     return await self._end(host, None, asyncio.CancelledError())
             elif may_start_again():
-                await host.settle()
-                await host.recovery.wait(lambda: host.is_at_rest)
+                # Their outcomes would be lost in the crossing, and to cancel a child would compensate it.
+                if flying := list(filter(is_child, in_flight())):
+                    host.tell(
+                        Noticed(text=f"It starts again once {some(step.record.id for step in flying)} has ended.")
+                    )
+                await host.recovery.wait(
+                    lambda: not may_start_again() or cancel_is_due() or (host.is_at_rest and not in_flight())
+                )
                 if may_start_again() and not cancel_is_due():
                     return await self._start_again(host)
             elif self._outcome and isinstance(self._outcome[1], workflow.ContinueAsNewError):
@@ -166,7 +193,9 @@ class Life:
     def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
         """False where the code must not run again, not even to clean up."""
         book = host.book
-        may_clean_up = not (book.false_ground or host.cancelling or self._outcome) and host.state.agent_live
+        may_clean_up = (
+            not (book.false_ground or host.main_waits or host.cancelling or self._outcome) and host.state.agent_live
+        )
         if not host.cancelling:
             host.cancelling = True
             host.tell(Interrupted())
@@ -200,7 +229,10 @@ class Life:
             await recovery.wait(lambda: host.is_at_rest)
         may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
         if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
-            await crossing.hand_to_keeper(host)
+            # The server takes signals for as long as the workflow is open, and its code would never see them.
+            await crossing.hand_to_keeper(host, at_once=error is None and host.book.messages_seen > 0)
+            for name, _ in self.handlers.late:
+                workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)
         else:
             if not state.closed:
                 recovery.shut("The workflow has ended with nothing in effect.")
@@ -211,14 +243,13 @@ class Life:
         return result
 
     async def _start_again(self, host: LiveHost) -> Any:
-        assert self.handlers
         host.ending = True
         await self.handlers.let_go()
         await host.recovery.wait(lambda: host.is_at_rest)
         self.handlers.withdraw_undone_failures()
         leg = script.rewind(host.book)
         host.book.retracing = host.state.state == "retrying"
-        await self._move(host, reenters=True)
+        await self._move(host, reenters=True, seed=leg.seed if script.retraces(host.book) else None)
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)
         workflow.continue_as_new(args=[raw(arg) for arg in leg.args], workflow=leg.workflow, task_queue=leg.task_queue)
@@ -239,18 +270,23 @@ class Life:
         host.give_up_on_running_steps()
         if any(record.changes for record in host.book.records.values()):
             host.tell(Checkpointed(label="continue-as-new", automatic=True))
+        script.tidy(host.book)
         lighten(host.state, host.book)
         await self._move(host, reenters=False)
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
-    async def _move(self, host: LiveHost, reenters: bool) -> None:
-        assert self.handlers
+    async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
         host.give_up_on_running_steps()
         luggage = await crossing.depart(host)
         luggage.reenters = reenters
-        carried = Carried(sent_by=workflow.info().run_id, needed=reenters or bool(host.book.script))
+        carried = Carried(
+            sent_by=workflow.info().run_id,
+            needed=reenters or bool(host.book.script),
+            messages_seen=host.book.messages_seen,
+            seed=seed,
+        )
         while True:
             luggage.signals += [*self._post.take_all(), *self.handlers.late]
             self.handlers.late.clear()

@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from takeback.contract import script
 from takeback.contract.agent_news import WHOLE_AGENT
-from takeback.contract.book import Mark, Record
+from takeback.contract.book import MAIN, Mark, Record
 from takeback.contract.catalogue import Catalogue
 from takeback.contract.models import AgentStatus, Refusal, RunFailure
 from takeback.contract.orders import Hold, Resume, Retry
@@ -30,6 +30,7 @@ from takeback.interceptors import results
 from takeback.interceptors.child_runs import ChildRuns
 from takeback.interceptors.child_step import ChildStep
 from takeback.interceptors.step import Step
+from takeback.interceptors.strand import Strand
 from takeback.workflows.post import Post
 from takeback.workflows.step_host import Duty, StepHost
 from takeback.workflows.visibility import Visibility
@@ -62,6 +63,9 @@ class LiveHost(StepHost):
         """By the latest revert, until the code has been put right for it."""
         self.unmended = False
         self.cancelling = self.ending = False
+        self.main_waits = False
+        """A handler's steps were undone, and the workflow starts again once the others have answered."""
+        self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
         self.result_type: object = None
         self.finished_with: Ask | None = None
         """A hand-back of the whole workflow."""
@@ -86,6 +90,24 @@ class LiveHost(StepHost):
         if state.failure or state.waiting_failures:
             return state.state == "retrying" and self.book.retracing and self.is_free
         return self.is_free
+
+    @property
+    def is_at_rest(self) -> bool:
+        return super().is_at_rest and self.children.are_told
+
+    def admits(self, strand: Strand) -> bool:
+        return self.is_open and not (self.main_waits and strand.owner == MAIN)
+
+    def trace(self, mark: Mark) -> None:
+        """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
+        if (
+            mark.kind != "answer"
+            and not mark.waited
+            and not any(step.entered and step.record.id != mark.ref for step in self.steps)
+        ):
+            mark.waited = max(0, (workflow.time() if mark.kind == "call" else self.woken_at) - self._marked_at)
+        self._marked_at = workflow.time()
+        self.book.trace.append(mark)
 
     @property
     def is_unattended(self) -> bool:
@@ -192,7 +214,7 @@ class LiveHost(StepHost):
         """Wait for steps to end, and cancel those that take long. Their own timeouts bound the rest."""
 
         def meant(step: Step) -> bool:
-            return chosen(step) and not (isinstance(step, ChildStep) and step.outlives_parent)
+            return chosen(step) and step.matters and not step.outlives_parent
 
         for step in self.in_flight(meant):
             if at_once and at_once(step):
@@ -239,7 +261,7 @@ class LiveHost(StepHost):
         deadline = workflow.time() + PATIENCE
 
         def at_work() -> list[Step]:
-            return self.in_flight(lambda step: not step.record.child_is_run)
+            return self.in_flight(lambda step: step.matters and not step.record.child_is_run)
 
         await until(lambda: not at_work() and self.children.are_told, PATIENCE)
         busy = await self.children.still_at_work(deadline)

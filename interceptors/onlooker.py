@@ -20,7 +20,7 @@ from takeback.contract.text import clean
 from takeback.interceptors import failures, frameworks
 from takeback.interceptors.activity_step import SAFE_ATTEMPTS
 from takeback.interceptors.frameworks.base import ToolCall
-from takeback.interceptors.naming import label_of, named
+from takeback.interceptors.naming import keyed, label_of, named
 from takeback.workflows.inbox import decode, undecoded
 from takeback.workflows.waiting import now
 
@@ -99,7 +99,7 @@ class Onlooker:
         if tool.effect == "undeclared":
             self._find("undeclared", call.name, "{} is not declared, and would count as irreversible")
         id, empty = f"a{self._run.state.journal.next_position + 1}", tool.effect == "read_only"
-        label, reversible = label_of(tool, call.name, named(tool, call)), tool.effect in ("reversible", "run")
+        label, reversible = label_of(tool, call.name, named(tool, keyed(call))), tool.effect in ("reversible", "run")
         self._run.report(Began(id=id, label=label, kind=kind, reversible=reversible, empty=empty), now())
 
         def ended(done: "asyncio.Future[Any]") -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from takeback.contract.book import Book, Record, Stored
 from takeback.contract.catalogue import WHOLE_CALL
 from takeback.contract.declarations import Call
+from takeback.workflows.compensation import call_of
 from takeback.workflows.values import freeze
 
 
@@ -21,8 +22,17 @@ def target(book: Book, owner: int, activity: str, args: Sequence[Any]) -> Record
     return next(standing, None) or next((record for record in fitting if record.undone and record.owner == owner), None)
 
 
+def arguments(book: Book, record: Record, args: Sequence[Any]) -> list[Any]:
+    """As the code gave them, but for a `Call`, which gets all that the journal knows."""
+    assert record.undo
+    whole = {index for index, name in enumerate(record.undo.takes) if name == WHOLE_CALL}
+    return [call_of(book, record) if index in whole else arg for index, arg in enumerate(args)]
+
+
 def _fits(record: Record, args: Sequence[Any]) -> bool:
     assert record.undo
+    if any(arg is not None for arg in args[len(record.undo.takes) :]):
+        return False  # It asks for something else than the compensation would, such as a part of a refund.
     values = {"result": record.value or record.result, **record.args}
     return all(
         _fits_call(record, given) if name == WHOLE_CALL else _equal(given, values.get(name))

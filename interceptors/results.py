@@ -47,6 +47,6 @@ def _try(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
                 f"The code expects a result of type {expected} from {name}. Give it with --result JSON, or use --raise."
             )
         else:
-            reason = f"That result does not fit {name}, which returns {expected}: {error}"
+            reason = f"That result does not fit {name}, which returns {expected}: {' '.join(str(error).split())}"
         return Refusal(code="bad_result", reason=clean(reason))
     return None

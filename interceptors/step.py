@@ -16,7 +16,7 @@ from takeback.contract.reports import Began, Ended, Restarted, Reused
 from takeback.contract.steps import effect_of
 from takeback.interceptors import failures
 from takeback.interceptors.frameworks.base import Framework, ToolCall
-from takeback.interceptors.naming import label_of, named
+from takeback.interceptors.naming import fingerprint, keyed, label_of, named
 from takeback.interceptors.strand import Strand
 from takeback.workflows.values import freeze, freeze_error, thaw, thaw_error
 from takeback.workflows.waiting import stay_cached, until
@@ -45,7 +45,9 @@ class Step(ABC):
         self.inner: asyncio.Future[Any] | None = None
         """The launch in flight."""
         self.tool = UNDECLARED
-        self.joined = self.entered = False
+        self.joined = self.entered = self._has_ticked = False
+        # Now, because the code may change an argument after the call.
+        self.given = {key: freeze(value) for key, value in keyed(call).items()}
         self._abandoned = self._interrupted = self._cancel_sent = self._raises_anyway = False
         self._outcome: tuple[Any, BaseException | None] | None = None
         """As Temporal gave it, where this history has seen it."""
@@ -88,6 +90,21 @@ class Step(ABC):
 
     def abandon(self) -> None:
         self._abandoned = True
+        if not self._has_ticked:  # As with no plugin, where the handle's own task is then cancelled.
+            self.delivery.cancel()
+
+    @property
+    def matters(self) -> bool:
+        """Whether a revert or an ending has to wait for it."""
+        return self.record.changes
+
+    @property
+    def outlives_parent(self) -> bool:
+        return False
+
+    @property
+    def result_is_wanted(self) -> bool:
+        return True
 
     def interrupt(self) -> None:
         """On the run's order. What comes of the step is then no failure of its own."""
@@ -100,12 +117,13 @@ class Step(ABC):
         self.tool = (
             READ_ONLY if self.call.role != "tool" else host.catalogue.tool(self.call.declared_on, self.call.name)
         )
-        args = named(self.tool, self.call)
-        self.label = label_of(self.tool, self.call.name, args)
-        self.args = {**self.tool.defaults, **{name: freeze(value) for name, value in args.items()}}
+        self.label = label_of(self.tool, self.call.name, named(self.tool, keyed(self.call)))
+        self.args = {**self.tool.defaults, **named(self.tool, self.given)}
+        if self.tool.undo is None:
+            self.args = {name: fingerprint(value) for name, value in self.args.items()}
 
     def _may_start(self) -> bool:
-        return self.host.is_open
+        return self.host.admits(self.strand)
 
     def _settle(self, driver: "asyncio.Task[Any]") -> None:
         if self.joined:
@@ -119,6 +137,7 @@ class Step(ABC):
             self.delivery.cancel()
 
     async def _drive(self, host: Callable[[], "LiveHost | None"]) -> None:
+        self._has_ticked = True
         if not self.joined:
             await until(host)
             self._join(host())  # type: ignore[arg-type]
@@ -145,26 +164,40 @@ class Step(ABC):
         """Find the call in the script of a run that has started again, or else start it."""
         host = self.host
         match = script.match(host.book, self.strand.owner, self.call.name, self.args) if host.book.script else None
-        if match is None:
+        earlier = match.record if match else None
+        self._script_id = earlier.id if earlier else None
+        is_new = match is None or match.verdict == "strays"
+        if is_new and self.tool.effect != "read_only" and script.left_its_path(host.book, self.strand.owner):
+            return self._hold_unstarted(earlier)
+        if match is None or earlier is None:
             return self._start_anew(None)
-        earlier = match.record
-        self._script_id = earlier.id
-        if match.verdict == "again":
+        if match.verdict in ("again", "strays"):
             self._start_anew(earlier)
         else:
             self.record, self.entered = earlier, True
-            host.book.trace.append(Mark("call", earlier.id, earlier.owner))
+            host.trace(Mark("call", earlier.id, earlier.owner))
             if match.verdict == "differs" and (earlier.result or earlier.error):
                 message = (
                     f"{earlier.tool} was already called as {earlier.id}, with other arguments, and that still stands. "
                     "Force a retry to call it again, or take over and hand back to count it as done."
                 )
+                script.keep_for_exact_call(host.book, earlier)
                 host.escalate(self, message, safe=False)
             elif match.verdict == "differs":
                 self._interrupted = True
             elif not match.retraced and not earlier.held:
                 host.tell(Reused(id=earlier.id))
         host.reseed(self.record, earlier.seed, match.retraced)
+
+    def _hold_unstarted(self, replacing: Record | None) -> None:
+        self._journal(replacing)
+        self._report_end("failed")
+        script.leave_path(self.host.book, self.strand.owner)
+        message = (
+            f"{self.record.tool} was not started: the code has started again, and has taken another way than the one "
+            "whose steps still stand. Force a retry to let it, or roll back further."
+        )
+        self.host.escalate(self, message, safe=False)
 
     async def _advance(self) -> bool:
         """Whether the code has its answer."""
@@ -177,11 +210,15 @@ class Step(ABC):
         elif record.held:
             await self._await_verdict()
         else:
-            await self._wait(lambda: host.is_open and script.may_answer(host.book, self._script_id or record.id))
+            await self._wait(
+                lambda: host.admits(self.strand) and script.may_answer(host.book, self._script_id or record.id)
+            )
             if record.undone and not self._raises_anyway and not host.winding_up:
                 self._start_anew(record)
             elif host.winding_up and (self._interrupted or record.undone) and not self._raises_anyway:
                 raise _Abandoned
+            elif self._interrupted and not self.result_is_wanted:
+                await self._wait(lambda: self.result_is_wanted)
             elif self._interrupted and not (self.tool.safe or not record.dispatched):
                 self._interrupted = False
                 host.escalate(self, f"{record.tool} was cut off, and its outcome is unknown.", safe=False)
@@ -208,9 +245,9 @@ class Step(ABC):
         if replacing:
             record.replaces, replacing.redone, replacing.held, replacing.verdict = replacing.id, True, False, None
             if was_traced:
-                book.trace.remove(Mark("call", replacing.id, replacing.owner))
+                book.trace = [mark for mark in book.trace if mark.kind != "call" or mark.ref != replacing.id]
         host.before_action(record, declared=tool.effect != "undeclared")
-        book.trace.append(Mark("call", id, record.owner))
+        host.trace(Mark("call", id, record.owner))
         reversible = record.undo is not None or record.child_is_run
         host.tell(
             Began(
@@ -297,7 +334,8 @@ class Step(ABC):
         record.error = freeze_error(error)
         message, safe = f"{record.tool} failed: {failures.words(error)}", self.tool.safe or not record.dispatched
         plain = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
-        if plain or self._abandoned or host.winding_up:
+        # Somebody has cancelled that child on purpose.
+        if plain or self._abandoned or host.winding_up or (cancelled and self.kind == "child"):
             host.step_raised(record, message, safe)
         else:
             host.escalate(self, message, safe)
@@ -340,7 +378,6 @@ class Step(ABC):
         host.book.note(record)
         self._outcome = None
         if record.completed:  # It stood already, with other arguments.
-            record.args = self.args
             if answer:
                 record.result, record.value = self.result_from(answer), answer
             return host.tell(Reused(id=record.id))
@@ -367,7 +404,7 @@ class Step(ABC):
         record.seen = True
         if self._script_id:
             script.answered(host.book, self._script_id)
-        host.book.trace.append(Mark("answer", record.id, record.owner))
+        host.trace(Mark("answer", record.id, record.owner))
         result, error = self._outcome
         if error:
             self.delivery.set_exception(error)

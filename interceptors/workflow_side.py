@@ -56,6 +56,9 @@ class Inbound(WorkflowInboundInterceptor):
         self.onlooker: Onlooker | None = None
         self._outbound, self._post = outbound, None
         super().init(Outbound(outbound, self))
+        self._carried = None if self._decided else carried_here(info)
+        if self._carried and self._carried.seed is not None:
+            workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
             self._post = Post(self._validate)
 
@@ -67,7 +70,7 @@ class Inbound(WorkflowInboundInterceptor):
     def decide(self) -> Life | None:
         if not self._decided:
             self._decided = True
-            carried, mode = carried_here(), self.deployment.mode
+            carried, mode = self._carried, self.deployment.mode
             protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
@@ -95,16 +98,12 @@ class Inbound(WorkflowInboundInterceptor):
         life = self.decide()
         if life is None or is_ours(input.signal):
             return await self.next.handle_signal(input)
-        await until(lambda: life.host)
-        assert life.handlers
         await life.handlers.handle(input)
 
     async def handle_update_handler(self, input: HandleUpdateInput) -> Any:
         life = self.decide()
         if life is None or is_ours(input.update):
             return await self.next.handle_update_handler(input)
-        await until(lambda: life.host)
-        assert life.handlers
         return await life.handlers.handle(input)
 
 

@@ -25,6 +25,7 @@ async def test_a_bare_rollback_takes_the_last_turn_and_the_hook_corrects_the_sta
 async def test_a_handlers_failure_compensates_its_own_actions_alone_and_reaches_its_caller(desk, name):
     gate = desk.world.block("book slow")
     run = await desk.start(name, "book main", "wait bye")
+    await run.when(lambda status: status["actions"] and not status["inFlight"])
     other = turn(run, "book slow")
     await desk.called("book slow")
     with pytest.raises(WorkflowUpdateFailedError) as failed:
@@ -33,7 +34,8 @@ async def test_a_handlers_failure_compensates_its_own_actions_alone_and_reaches_
     gate.set()
     assert await other == ["slow#3"]
     assert ("Mail x", "stuck") in await run.actions()
-    assert ("a#2" in await run.handle.query("so_far")) == (name == "Saga")
+    await run.handle.signal("go", "bye")
+    assert [result for result in await run.result() if result] == ["main#1", "slow#3"]
 
 
 async def test_a_failed_tool_is_held_with_its_update_and_a_retry_answers_the_caller(desk):

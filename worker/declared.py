@@ -1,7 +1,6 @@
 """One declaration, checked and turned into data."""
 
 import inspect
-import json
 import re
 import string
 import typing
@@ -11,12 +10,14 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity, workflow
+from temporalio.converter import PayloadConverter
 
 from takeback.contract import declarations
 from takeback.contract.catalogue import WHOLE_CALL, Rules, Tool, Undo
 from takeback.contract.declarations import Call, RunDeclaration, StepDeclaration
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy import duration
+from takeback.workflows.values import freeze
 
 Function = Callable[..., Any]
 
@@ -31,13 +32,16 @@ def workflow_name(workflow_class: type) -> str | None:
     return definition.name if definition else None
 
 
-def tool_of(blame: object, function: Function | None, declared: StepDeclaration) -> Tool:
-    params, defaults = parameters_of(function) if function else ((), {})
+def tool_of(blame: object, function: Function | None, declared: StepDeclaration, converter: PayloadConverter) -> Tool:
+    params, found = (parameters_of(function), _defaults(function, converter)) if function else ((), {})
+    defaults = {name: value for name, value in found.items() if value is not None}
     known = params if function and not _takes_any(function) else None
     if declared.retry not in ("safe", "unsafe"):
         raise wrong(blame, f'retry must be "safe" or "unsafe", not {declared.retry!r}')
     _check_label(blame, declared.label, known)
     undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
+    if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
+        raise wrong(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
     return Tool(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
 
 
@@ -61,10 +65,19 @@ def _takes_any(function: Function) -> bool:
     return any(p.kind == p.VAR_KEYWORD for p in _signature(function))
 
 
-def parameters_of(function: Function) -> tuple[tuple[str, ...], dict[str, str]]:
-    parameters = [p for p in _signature(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    plain = (p for p in parameters if p.default is None or type(p.default) in (str, int, float, bool))
-    return tuple(p.name for p in parameters), {p.name: json.dumps(p.default) for p in plain}
+def parameters_of(function: Function) -> tuple[str, ...]:
+    return tuple(p.name for p in _signature(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+
+
+def _defaults(function: Function, converter: PayloadConverter) -> dict[str, str | None]:
+    """None for one that the converter cannot write."""
+    found: dict[str, str | None] = {}
+    for parameter in _signature(function):
+        if parameter.default is not parameter.empty:
+            found[parameter.name] = None
+            with suppress(Exception):
+                found[parameter.name] = freeze(parameter.default, converter)
+    return found
 
 
 def _check_label(blame: object, label: object, params: Sequence[str] | None) -> None:

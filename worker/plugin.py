@@ -73,7 +73,9 @@ class RecoveryPlugin(SimplePlugin):
         client, workflows = config["client"], list(config.get("workflows", ()))
         activities = list(config.get("activities", ()))
         plugins = [*client.config()["plugins"], *config.get("plugins", ())]
-        registration = Registration(workflows, activities, plugins, self._tools)
+        registration = Registration(
+            workflows, activities, plugins, self._tools, client.data_converter.payload_converter
+        )
         registration.catalogue.channels = self._notifier.channels
         activities += missing_compensations(registration, activities)
         tracing = PluginTracing() if workflows else None
@@ -95,7 +97,7 @@ class RecoveryPlugin(SimplePlugin):
             return config
         config = super().configure_replayer(config)
         workflows = list(config.get("workflows", ()))
-        registration = Registration(workflows, (), (), self._tools)
+        registration = Registration(workflows, (), (), self._tools, config["data_converter"].payload_converter)
         config["workflows"] = workflows + own_workflows(versioned=False)
         config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, None, None)]
         return config

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
+from temporalio.converter import PayloadConverter
 
 from takeback.contract import declarations
 from takeback.contract.catalogue import Catalogue, Rules, Tool
@@ -34,7 +35,9 @@ class Registration:
         activities: Sequence[Function],
         plugins: Iterable[object],
         by_name: Mapping[str, StepDeclaration],
+        converter: PayloadConverter,
     ) -> None:
+        self._converter = converter
         self.catalogue = Catalogue()
         self.rules: dict[str, Rules] = {}
         self.compensations: dict[str, Function] = {}
@@ -99,7 +102,7 @@ class Registration:
         definition = workflow._Definition.must_from_class(workflow_class)
         self._take(f"workflow:{name}", definition.run_fn, step, own, blame=workflow_class)
         if run and step is None:
-            self.catalogue.tools[f"workflow:{name}"] = Tool("run", params=parameters_of(definition.run_fn)[0])
+            self.catalogue.tools[f"workflow:{name}"] = Tool("run", params=parameters_of(definition.run_fn))
         if run and own:
             self.rules[name] = rules_of(workflow_class, run)
 
@@ -116,7 +119,7 @@ class Registration:
         if declared is None:
             self.catalogue.tools.pop(key, None)
             return
-        tool = self.catalogue.tools[key] = tool_of(blame, function, declared)
+        tool = self.catalogue.tools[key] = tool_of(blame, function, declared, self._converter)
         if tool.undo and own:
             self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
 

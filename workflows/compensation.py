@@ -61,15 +61,14 @@ async def compensate(book: Book, record: Record) -> None:
         ),
     }
     token = compensating.set(record)
-    try:
-        if record.local:
-            await workflow.execute_local_activity(record.undo.activity, **options)
-        else:
-            await workflow.execute_activity(
-                record.undo.activity, task_queue=record.task_queue, schedule_to_start_timeout=NO_WORKER_AFTER, **options
-            )
-    finally:
-        compensating.reset(token)
+    if record.local:
+        handle = workflow.start_local_activity(record.undo.activity, **options)
+    else:
+        handle = workflow.start_activity(
+            record.undo.activity, task_queue=record.task_queue, schedule_to_start_timeout=NO_WORKER_AFTER, **options
+        )
+    compensating.reset(token)
+    await handle
 
 
 async def ask_child(record: Record, patience: float, **fields: object) -> Json | None:

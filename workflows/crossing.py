@@ -7,8 +7,9 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from takeback.contract import names
+from takeback.contract.models import Json
 from takeback.contract.parcel import INLINE_SIZE, PIECE_SIZE, Luggage, Parcel, Piece, pieces_of
-from takeback.workflows.errands import UNTIL_DONE, slow_errand
+from takeback.workflows.errands import UNTIL_DONE, are_local, errand, slow_errand
 from takeback.workflows.step_host import StepHost
 from takeback.workflows.values import raw
 from takeback.workflows.waiting import next_task, until
@@ -48,9 +49,12 @@ async def unpack(luggage: Luggage) -> Parcel:
     return Parcel.unpack("".join(texts))
 
 
-async def hand_to_keeper(host: StepHost, aside: bool = False) -> None:
+async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
     setup, info = host.state.setup, workflow.info()
-    start = {"luggage": (await depart(host)).wire(), "channels": list(host.channels)}
+    luggage = await depart(host)
+    start = {"luggage": luggage.wire(), "channels": list(host.channels)}
+    if at_once and luggage.packed and are_local() and await _start_within_task(host, start):
+        return
     memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
     ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
     ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]
@@ -74,12 +78,34 @@ async def hand_to_keeper(host: StepHost, aside: bool = False) -> None:
                     await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
                 await workflow.sleep(0.05 * 2**tried)
     workflow.upsert_memo({names.KEEPER_MEMO: keeper.id})
-    while signals := await _late_signals(host):
+    await _forward_signals(host, keeper.id)
+
+
+async def _start_within_task(host: StepHost, start: Json) -> bool:
+    """A child takes another task to start. A local activity does not, so Temporal's own rule holds.
+
+    If a signal comes meanwhile, Temporal discards this task and runs it again with the signal. So the keeper
+    acts only once it finds itself named in the memo of the closed workflow.
+    """
+    info, state = workflow.info(), host.state
+    order = {
+        "id": names.keeper_id(state.setup.run_id),
+        "taskQueue": info.task_queue,
+        "start": {**start, "origin": {"workflowId": info.workflow_id, "runId": info.run_id}},
+        "searchable": host.visibility.attributes() is not None,
+    }
+    try:
+        keeper_run = await errand(names.KEEP_ACTIVITY, order, attempts=1)
+    except FailureError:
+        return False
+    if keeper_run:
+        workflow.upsert_memo({names.KEEPER_MEMO: order["id"], names.KEEPER_RUN_MEMO: keeper_run})
+        await _forward_signals(host, names.keeper_id(state.setup.run_id))
+    return bool(keeper_run)
+
+
+async def _forward_signals(host: StepHost, keeper_id: str) -> None:
+    while await until(lambda: not host.post.callers) and (signals := host.post.take_all()):
         for name, args in signals:
             with suppress(FailureError):  # The first may have closed it.
-                await keeper.signal(name, args=[raw(arg) for arg in args])
-
-
-async def _late_signals(host: StepHost) -> list[tuple[str, list[str]]]:
-    await until(lambda: not host.post.callers)
-    return host.post.take_all()
+                await workflow.get_external_workflow_handle(keeper_id).signal(name, args=[raw(arg) for arg in args])

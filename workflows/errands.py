@@ -27,6 +27,10 @@ def choose_how() -> None:
     _are_local.set(not ((uncached or workflow.unsafe.is_replaying()) and workflow.patched(names.UNCACHED_PATCH)))
 
 
+def are_local() -> bool:
+    return _are_local.get()
+
+
 async def errand(name: str, argument: object, attempts: int = 5) -> Any:
     policy = RetryPolicy(timedelta(milliseconds=500), maximum_interval=timedelta(seconds=30), maximum_attempts=attempts)
     execute: Any = workflow.execute_local_activity if _are_local.get() else workflow.execute_activity

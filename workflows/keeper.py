@@ -14,7 +14,9 @@ from takeback.workflows.inbox import undecoded
 from takeback.workflows.post import Post
 from takeback.workflows.step_host import StepHost
 from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import now, outlast_cancel
+from takeback.workflows.waiting import now, outlast_cancel, until
+
+_LONGEST_PAUSE = 86400.0
 
 
 class Keeper:
@@ -28,6 +30,18 @@ class Keeper:
     def _give_up_name(self) -> None:
         self._name_wanted = True
 
+    async def _is_wanted_by(self, origin: Json) -> bool:
+        """False if the task that started this keeper was discarded, and the workflow went on."""
+        me, pause = workflow.info().first_execution_run_id, 0.5
+        while True:
+            last_look = self._name_wanted or pause > _LONGEST_PAUSE
+            question = {**origin, "keeperRun": me, "waits": not last_look}
+            verdict = await errands.errand(names.VERIFY_ACTIVITY, question, errands.UNTIL_DONE)
+            if verdict is not None or last_look:
+                return bool(verdict)
+            await until(lambda: self._name_wanted, pause)
+            pause *= 1.5
+
     async def keep(self, start: Json) -> None:
         errands.choose_how()
         luggage = Luggage.model_validate(start["luggage"])
@@ -35,8 +49,13 @@ class Keeper:
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
             steps.orphan(parcel, ended, now())
-        host = StepHost(parcel, self._post, Visibility(), start["channels"])
         queries.answer_queries(lambda: parcel)
+        memo, setup = {}, parcel.state.setup
+        if origin := start.pop("origin", None):
+            if not await self._is_wanted_by(origin):
+                return
+            memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
+        host = StepHost(parcel, self._post, Visibility(memo=memo), start["channels"])
         recovery, state = host.recovery, host.state
 
         def cancelled() -> bool:

@@ -202,6 +202,8 @@ def _show_compensations(
         screen.line(
             ("Stuck ", "bold red"), f"{labels.get(problem['actionId'], problem['actionId'])}: {problem['problem']}"
         )
+    for notice in status["notices"]:
+        screen.line((f"Note: {notice}", "dim"))
     if status["unprotected"]:
         screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
     if problems:

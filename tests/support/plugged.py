@@ -107,6 +107,12 @@ class Desk:
         await self.client.start_workflow(name, list(plan), id=id, task_queue=self.queue, **options)
         return Started(self, id)
 
+    async def begin(self, name, *args, **options):
+        """For a workflow that takes no plan."""
+        id = f"run-{uuid.uuid4().hex[:12]}"
+        await self.client.start_workflow(name, args=args, id=id, task_queue=self.queue, **options)
+        return Started(self, id)
+
     def run(self, id):
         return Started(self, id)
 

@@ -152,9 +152,10 @@ class StepHost(Host):
             ids, self.book.landed = self.book.landed, []
             for id in ids:
                 self.report(Landed(id=id))
+            command: names.Command = "rollback" if self.state.state == "restored" else "undo"  # It keeps the state.
             request = Request(reason="A step ended after its compensation.")
             reply = await self.recovery.ask(
-                Ask(command="undo", request=request, actor="system", scope=Scope(action_ids=ids))
+                Ask(command=command, request=request, actor="system", scope=Scope(action_ids=ids))
             )
             if reply.code in ("in_progress", "taken_over"):
                 self.book.landed += ids

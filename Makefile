@@ -7,7 +7,9 @@ demo: .venv/.installed
 	$(BIN)/takeback demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3
+	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
+	$(BIN)/python -m compileall -q src/takeback/*/ tests/support
+	$(BIN)/pytest -n 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -64,6 +64,6 @@ with tempfile.TemporaryDirectory() as folder:
     env = {**environment_for(Path(folder), server_program.obtain(print)), "LOGNAME": "ada"}
     try:
         for name in sys.argv[1:]:
-            asyncio.run(record(name, Project(Path(folder, name), env)))
+            asyncio.run(record(name, Project(Path(folder, name), env, warm=False)))
     finally:
-        Project(Path(folder), env).takeback("down")
+        Project(Path(folder), env, warm=False).takeback("down")

@@ -154,7 +154,7 @@ async def record(address, name, replace):
 
 FOLDER.mkdir(exist_ok=True)
 with tempfile.TemporaryDirectory() as folder:
-    project = Project(Path(folder), environment_for(Path(folder), server_program.obtain(print)))
+    project = Project(Path(folder), environment_for(Path(folder), server_program.obtain(print)), warm=False)
     try:
         address = project.json("up")["address"]
         for name in [word for word in sys.argv[1:] if word != "--again"] or STORIES:

@@ -15,13 +15,13 @@ from takeback import Operator, RecoveryPlugin, TakebackError
 
 async def eventually(condition, timeout=60):
     """Wait for a condition, async or not, and return its value."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         value = condition()
         if value := await value if asyncio.iscoroutine(value) else value:
             return value
-        assert time.monotonic() < deadline, "the condition never came true"
-        await asyncio.sleep(0.02)
+        assert (waited := time.monotonic() - started) < timeout, "the condition never came true"
+        await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # With the cache off, each query replays the history.
 
 
 def sandbox():

@@ -8,10 +8,17 @@ import sys
 import time
 from pathlib import Path
 
+from support import warm
 from takeback.store.process_id import identify
 
 BIN = Path(sys.executable).parent
 TAKEBACK = str(BIN / "takeback")
+TIMEOUT = 200
+WARM_COMMANDS = {
+    *("status", "ls", "log", "diff", "events", "output", "checkpoint", "track", "undo", "rollback", "redo"),
+    *("retry", "takeover", "handle", "hand-back", "resume", "cancel", "close", "up", "down"),
+}
+"""The demo, the packaging tests and the commands of agents start these cold too."""
 
 
 def until(condition, timeout=90):
@@ -48,8 +55,8 @@ def environment_for(folder, temporal_cli):
 
 
 class Project:
-    def __init__(self, path, env):
-        self.path, self.env = path, dict(env)
+    def __init__(self, path, env, warm=True):
+        self.path, self.env, self.warm = path, dict(env), warm
         self.home = Path(env["TAKEBACK_HOME"])
         path.mkdir(parents=True, exist_ok=True)
 
@@ -65,18 +72,14 @@ class Project:
 
     def takeback(self, *arguments, expect=0, cwd=None, env=None, **options):
         """`expect=None` accepts any exit status."""
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run(
-            [TAKEBACK, *map(str, arguments)],
-            cwd=cwd or self.path,
-            env={**self.env, **(env or {})},
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=200,
-            **options,
-        )
+        command, cwd = [TAKEBACK, *map(str, arguments)], cwd or self.path
+        if self.warm and arguments and arguments[0] in WARM_COMMANDS and not (env or options):
+            done = warm.run(command, cwd, self.env, TIMEOUT)
+        else:
+            if "input" not in options:
+                options.setdefault("stdin", subprocess.DEVNULL)
+            text = {"capture_output": True, "encoding": "utf-8", "errors": "surrogateescape"}
+            done = subprocess.run(command, cwd=cwd, env={**self.env, **(env or {})}, timeout=TIMEOUT, **text, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done

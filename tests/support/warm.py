@@ -1,0 +1,37 @@
+"""The `takeback` command in a process forked from one that has done its imports, which are most of its time."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [f"takeback.control.{name}" for name in ("local", "replica", "cli.main", "cli.steer_flow", "cli.diff_view")]
+    + ["rich.console", "rich.progress"]
+)
+
+
+def _become(command, cwd, env, outputs):
+    from takeback.control.cli.main import main
+
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY), number)
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(cwd)
+    sys.argv = command
+    main()
+
+
+def run(command, cwd, env, timeout):
+    with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
+        process = _FORKS.Process(target=_become, args=(command, os.fspath(cwd), env, (stdout.name, stderr.name)))
+        process.start()
+        process.join(timeout)
+        if process.exitcode is None:
+            process.kill()
+            raise subprocess.TimeoutExpired(command, timeout)
+        texts = (each.read().decode(errors="surrogateescape") for each in (stdout, stderr))
+        return subprocess.CompletedProcess(command, process.exitcode, *texts)

@@ -18,7 +18,7 @@ from temporalio.worker import Worker
 
 from takeback import RecoveryPlugin
 
-ROUNDS = 9
+ROUNDS = 15
 LONG, SHORT = 2000, 100
 
 

@@ -110,8 +110,14 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     if action.status == "reverted" and not action.empty:
         # It landed after its compensation, so nobody knows that it is gone.
         _unknown_again(run, action)
-    shown = action.public()
-    payload = {key: shown[key] for key in ("label", "reversible", "outcome", "summary", "startedAt", "endedAt")}
+    payload = {
+        "label": action.label,
+        "reversible": action.reversible,
+        "outcome": action.outcome,
+        "summary": action.effect.summary if action.effect else None,
+        "startedAt": action.started_at,
+        "endedAt": action.ended_at,
+    }
     if action.tool:
         payload["tool"] = action.tool
     run.progress(at, "agent", "action", {"actionId": action.id, "effectKind": action.kind, **payload})

@@ -3,18 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from takeback.contract import agent_news, ending, going_back, going_on, names, requests, workflow_news
 from takeback.contract.journal import Checkpoint, Journal
 from takeback.contract.models import Refusal, Reply, RunEvent
 from takeback.contract.orders import Order
-from takeback.contract.reports import Answer, Batch, Findings, Report, Unsealed, WorkflowEntry
+from takeback.contract.reports import (
+    Answer,
+    Batch,
+    Began,
+    Ended,
+    Entry,
+    Findings,
+    Moved,
+    Report,
+    Unsealed,
+    WorkflowEntry,
+)
 from takeback.contract.requests import Request
 from takeback.contract.state import Ask, Refused, RunState, Setup, Work
 
 REPLIES_KEPT = 500
 REFUSALS_KEPT = 5
+_EACH_STEP = (Began, Ended)
+"""Told by their type alone: `isinstance` is slow for models, and slower in Temporal's sandbox."""
 
 
 @dataclass
@@ -116,6 +129,11 @@ class Run:
 
     def report(self, report: Report, at: str) -> Step:
         run, seen = self.state, len(self.state.events)
+        if type(report) in _EACH_STEP and not run.closed:
+            agent_news.take(run, cast(Entry, report), at)
+            return self._step(seen, at)
+        if type(report) is Moved:
+            return self._answered(report, at)
         if isinstance(report, Unsealed):
             run.journal.segments = [segment for segment in run.journal.segments if segment.ref != report.ref]
             run.journal.absorb(report.archive)

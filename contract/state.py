@@ -170,15 +170,17 @@ class RunState(Model):
         self.run_events += 1
         run_id = self.setup.run_id
         id = f"{run_id}:run:{self.run_events}"
-        self.record(
-            Event(id=id, run_id=run_id, actor=actor, type=type, at=at, payload=payload, correlation_id=outcome_of)
-        )
+        self._add(id, actor, type, at, payload, outcome_of)
         return id
 
     def record(self, event: Event) -> None:
-        requests = (earlier.at for earlier in reversed(self.events) if earlier.id == event.correlation_id)
-        since = next(requests, None) if event.correlation_id else None
-        self.events.append(RunEvent(**dict(event), state=self.state, since=since))
+        self._add(event.id, event.actor, event.type, event.at, event.payload, event.correlation_id)
+
+    def _add(self, id: str, actor: Actor, type: str, at: str, payload: Json, outcome_of: str | None) -> None:
+        since = next((each.at for each in reversed(self.events) if each.id == outcome_of), None) if outcome_of else None
+        fields = {"id": id, "run_id": self.setup.run_id, "actor": actor, "type": type, "at": at, "payload": payload}
+        event = RunEvent.model_validate({**fields, "correlation_id": outcome_of, "state": self.state, "since": since})
+        self.events.append(event)
         reverts_unasked = event.actor == "system" and "recovery" in event.payload and not event.correlation_id
         if event.type == names.FAILED or reverts_unasked:
             self.untold = event.id

@@ -44,7 +44,8 @@ def clean(text: str, limit: int = MESSAGE_LIMIT, secrets: Iterable[str] = ()) ->
     for pattern in _SECRETS:
         if pattern.search(text):
             text = pattern.sub(rf"\1{REDACTED}", text)
-    text = printable(text)
+    if not text.isascii() or not text.isprintable():
+        text = printable(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

@@ -40,7 +40,7 @@ class Recovery:
         self._duties: list[asyncio.Task[None]] = []
         self._order: Order | None = None
         self._reply: Reply | None = None
-        self._deciding = False
+        self._deciding = self._has_crashed = False
         self._tidied_up = False
         self._may_continue_as_new = False
         self._sealed_at_version = -1
@@ -54,7 +54,7 @@ class Recovery:
         return {**status_of(self.run, workflow.info().workflow_id), **self._host.describe()}
 
     def report(self, report: Report) -> None:
-        routine = self.run.state.setup.in_workflow and isinstance(report, Began | Ended | Checkpointed)
+        routine = self.run.state.setup.in_workflow and type(report) in (Began, Ended, Checkpointed)
         self._take(self.run.report(report, now()), routine)
 
     async def ask(self, ask: Ask) -> Reply:
@@ -75,13 +75,18 @@ class Recovery:
         self._duties = [asyncio.create_task(duty()) for duty in duties]
         if self._host.channels or self.run.state.setup.in_workflow:
             self._duties.append(asyncio.create_task(tell_of_trouble(self.run.state, self._host, self.status)))
+        for duty in self._duties:
+            duty.add_done_callback(self._note_end)
+
+    def _note_end(self, duty: "asyncio.Task[None]") -> None:
+        self._has_crashed = self._has_crashed or _crashed(duty)
 
     def stop(self) -> None:
         for duty in self._duties:
             duty.cancel()
 
     async def wait(self, condition: Callable[[], object]) -> None:
-        await until(lambda: condition() or any(map(_crashed, self._duties)))
+        await until(lambda: condition() or self._has_crashed)
         for duty in filter(_crashed, self._duties):
             duty.result()  # A bug in one of them fails the workflow task, as it should.
 
@@ -117,9 +122,11 @@ class Recovery:
 
     @property
     def _wants_sealing(self) -> bool:
+        if not self._may_continue_as_new:
+            return False
         state = self.run.state
         due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._most_events
-        return self._may_continue_as_new and due and not (state.closed or state.work or state.closing)
+        return due and not (state.closed or state.work or state.closing)
 
     def _take(self, step: Step, routine: bool = False) -> None:
         self._order = step.order or self._order

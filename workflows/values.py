@@ -20,6 +20,8 @@ _OPAQUE = "$payload"
 def freeze(value: object, converter: PayloadConverter | None = None) -> Stored:
     if value is None:
         return "null"
+    if type(value) in (str, int):  # Most arguments are, and a converter takes ten times as long.
+        return json.dumps(value)
     payload = (converter or workflow.payload_converter()).to_payload(value)
     if len(payload.metadata) == 1 and payload.metadata.get("encoding") == _JSON:
         return payload.data.decode()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from temporalio import workflow
 
@@ -26,7 +26,7 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
         if left is not None and left <= 0:
             return False
         try:
-            await workflow.wait_condition(lambda: bool(condition()), timeout=left)
+            await workflow.wait_condition(cast("Callable[[], bool]", condition), timeout=left)
         except TimeoutError:
             return bool(condition())
         except asyncio.CancelledError:
@@ -38,7 +38,7 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
 async def in_turn(condition: Callable[[], object]) -> None:
     """As `until`, but others go first even if it holds already. One of them may have made it false again."""
     try:
-        await workflow.wait_condition(lambda: bool(condition()))
+        await workflow.wait_condition(cast("Callable[[], bool]", condition))
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise

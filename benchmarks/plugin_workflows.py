@@ -1,6 +1,8 @@
 """The same steps three ways: bare, as a saga written by hand, and with the plugin."""
 
+import asyncio
 import time
+from collections import defaultdict
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -9,24 +11,47 @@ from temporalio.exceptions import ApplicationError
 from takeback import Call, recoverable, reversible
 
 OPTIONS = {"start_to_close_timeout": timedelta(seconds=60)}
-ticks: list[float] = []
-"""When each activity ran."""
+
+
+class Baton:
+    """Two workflows take turns, step by step, so that a machine whose speed drifts treats both alike."""
+
+    def __init__(self) -> None:
+        self.times: dict[str, list[float]] = defaultdict(list)
+        """For each workflow: to its first activity, between its activities, and from its last to its result."""
+        self._lock, self._since = asyncio.Lock(), 0.0
+
+    async def take(self) -> None:
+        await self._lock.acquire()
+        self._since = time.perf_counter()
+
+    def give(self, name: str) -> None:
+        self.times[name].append(time.perf_counter() - self._since)
+        self._lock.release()
+
+
+baton = Baton()
+
+
+async def wait_a_turn() -> None:
+    baton.give(str(activity.info().workflow_type))
+    await baton.take()
 
 
 @activity.defn
 async def release(call: Call) -> None:
-    ticks.append(time.perf_counter())
+    await wait_a_turn()
 
 
 @activity.defn
 async def release_by_hand(room: str) -> None:
-    ticks.append(time.perf_counter())
+    await wait_a_turn()
 
 
 @reversible(undo=release, retry="safe", label="Book {room}")
 @activity.defn
 async def book(room: str) -> str:
-    ticks.append(time.perf_counter())
+    await wait_a_turn()
     return room
 
 

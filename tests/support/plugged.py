@@ -20,7 +20,8 @@ async def eventually(condition, timeout=60):
         value = condition()
         if value := await value if asyncio.iscoroutine(value) else value:
             return value
-        assert (waited := time.monotonic() - started) < timeout, "the condition never came true"
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never came true"
         await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # With the cache off, each query replays the history.
 
 

@@ -1,7 +1,6 @@
 """The operator client of one home, which also starts runs and brings back a server or worker that has died."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
@@ -75,12 +74,7 @@ class LocalOperator(Operator):
 
     async def state(self, run_id: str) -> Json:
         """All that the run remembers, as `contract.state.RunState`."""
-        state: Json = await self._query(run_id, names.STATE_QUERY)
-        if "packed" in state:
-            from takeback.contract.parcel import expand
-
-            state = json.loads(expand(state["packed"]))
-        return state
+        return await self._state(run_id)
 
     async def all_events(self, run_id: str, skip: int, last: str | None) -> list[Json]:
         """After those that were shown, the `last` of which has that id. Those in the store come too."""

@@ -1,6 +1,7 @@
 """The operator client: everything that a person can ask of a run, over Temporal alone."""
 
 import asyncio
+import json
 import os
 import re
 import time
@@ -155,11 +156,16 @@ class Operator:
 
         return await self._call(None, listing)
 
-    async def _query(self, run_id: str, name: str) -> Any:
+    async def _state(self, run_id: str) -> Json:
         async def query() -> Any:
-            return await (await find(self._client, run_id)).query(name)
+            return await (await find(self._client, run_id)).query(names.STATE_QUERY)
 
-        return await self._call(run_id, query)
+        state: Json = await self._call(run_id, query)
+        if "packed" in state:
+            from takeback.contract.parcel import expand
+
+            state = json.loads(expand(state["packed"]))
+        return state
 
     async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:
         failing_since = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from temporalio import workflow
 from temporalio.exceptions import (
     ActivityError,
     ApplicationError,
@@ -18,6 +19,11 @@ def _layers(error: BaseException) -> Iterator[BaseException]:
     yield error
     if isinstance(error, ActivityError | ChildWorkflowError) and error.__cause__:
         yield from _layers(error.__cause__)
+
+
+def is_bug(error: BaseException | None) -> bool:
+    """Temporal fails only the workflow task for it, not the workflow."""
+    return isinstance(error, Exception) and not workflow.is_failure_exception(error)
 
 
 def is_named(error: BaseException, names: Collection[str]) -> bool:

@@ -30,8 +30,12 @@ _LEAVING = "The workflow is ending, or moving to its next history, and has not h
 class Owner(Marker, Protocol):
     host: LiveHost | None
     may_run: bool
-    has_returned: bool
-    continues: bool
+
+    @property
+    def has_returned(self) -> bool: ...
+
+    @property
+    def continues(self) -> bool: ...
 
     def end_with(self, error: BaseException) -> None: ...
 
@@ -152,7 +156,7 @@ class Handlers:
                 await self._next.handle_signal(input)
         except (Exception, asyncio.CancelledError, workflow.ContinueAsNewError) as error:
             stay_cached()
-            if isinstance(error, Exception) and not workflow.is_failure_exception(error) and not current.dead:
+            if failures.is_bug(error) and not current.dead:
                 raise
             failure = error
         current.task = None

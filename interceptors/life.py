@@ -40,7 +40,6 @@ class Life:
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
         """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
-        self.has_returned = self.continues = False
         self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
         self.main = Strand(self)
         self.asked_to_continue: ContinueAsNewInput | None = None
@@ -98,7 +97,6 @@ class Life:
         inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in workflow.info().raw_memo else {}
         visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
         host = self.host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
-        queries.answer_queries(lambda: parcel)
         if luggage.reenters:
             book.trace.pop()
         book.trace.append(Mark("leg", leg=self._leg))
@@ -109,8 +107,16 @@ class Life:
         return host
 
     @property
+    def has_returned(self) -> bool:
+        return self._outcome is not None
+
+    @property
+    def continues(self) -> bool:
+        return self._outcome is not None and isinstance(self._outcome[1], workflow.ContinueAsNewError)
+
+    @property
     def _has_bug(self) -> bool:
-        return self._outcome is not None and _is_bug(self._outcome[1])
+        return self._outcome is not None and failures.is_bug(self._outcome[1])
 
     def _raise_bug(self) -> None:
         """It fails the workflow task, as with no plugin, and nothing is compensated."""
@@ -124,9 +130,8 @@ class Life:
         return await self._next.execute_workflow(self._input)
 
     def _take(self, outcome: tuple[Any, BaseException | None]) -> None:
-        if self._outcome is None or _is_bug(outcome[1]):
-            self._outcome, self.has_returned = outcome, True
-            self.continues = isinstance(outcome[1], workflow.ContinueAsNewError)
+        if self._outcome is None or failures.is_bug(outcome[1]):
+            self._outcome = outcome
 
     def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
         error = asyncio.CancelledError() if main.cancelled() else main.exception()
@@ -183,7 +188,7 @@ class Life:
                 )
                 if may_start_again() and not cancel_is_due():
                     return await self._start_again(host)
-            elif self._outcome and isinstance(self._outcome[1], workflow.ContinueAsNewError):
+            elif self.continues:
                 await host.recovery.wait(lambda: host.is_at_rest)
                 if host.is_open:
                     return await self._continue(host)
@@ -249,6 +254,7 @@ class Life:
         self.handlers.withdraw_undone_failures()
         leg = script.rewind(host.book)
         host.book.retracing = host.state.state == "retrying"
+        host.give_up_on_running_steps()
         await self._move(host, reenters=True, seed=leg.seed if script.retraces(host.book) else None)
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)
@@ -278,7 +284,6 @@ class Life:
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
     async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
-        host.give_up_on_running_steps()
         luggage = await crossing.depart(host)
         luggage.reenters = reenters
         carried = Carried(
@@ -316,7 +321,3 @@ def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
     if workflow.cancellation_reason() is not None:
         return None, asyncio.CancelledError()
     return None, ApplicationError("An operator has ended the run.", type="takeback.Cancelled", non_retryable=True)
-
-
-def _is_bug(error: BaseException | None) -> bool:
-    return isinstance(error, Exception) and not workflow.is_failure_exception(error)

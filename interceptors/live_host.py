@@ -51,6 +51,10 @@ def is_child(step: Step) -> bool:
     return isinstance(step, ChildStep)
 
 
+def _failure_of(record: Record, message: str, safe: bool) -> RunFailure:
+    return RunFailure(message=clean(message), retry="safe" if safe else "unsafe", action_id=record.id, step=record.id)
+
+
 class LiveHost(StepHost):
     def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, catalogue: Catalogue) -> None:
         self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
@@ -165,16 +169,17 @@ class LiveHost(StepHost):
             if len(listed) < NAMES_LISTED and name not in listed:
                 listed.append(clean(name))
 
+    def _is_open_failure(self, record: Record) -> bool:
+        """Itself, or as the step that took the failed one's place."""
+        return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
+
     def _is_retried(self, record: Record) -> bool:
-        failure = self.state.failure
-        return self.state.state == "retrying" and failure is not None and failure.step in (record.id, record.replaces)
+        return self.state.state == "retrying" and self._is_open_failure(record)
 
     def escalate(self, step: Step, message: str, safe: bool) -> None:
         record = step.record
         record.held, record.verdict, self.held[record.id] = True, None, step
-        failure = RunFailure(
-            message=clean(message), retry="safe" if safe else "unsafe", action_id=record.id, step=record.id
-        )
+        failure = _failure_of(record, message, safe)
         retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
         in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
         self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
@@ -182,17 +187,14 @@ class LiveHost(StepHost):
     def step_succeeded(self, record: Record) -> None:
         if self.state.failure and self._is_retried(record):
             self.tell(Succeeded(step=self.state.failure.step))
-        elif self.state.failure and self.state.failure.step in (record.id, record.replaces):
+        elif self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
 
     def step_raised(self, record: Record, message: str, safe: bool) -> None:
         """Its error goes to the code, which also ends a retry of it."""
         if self._is_retried(record):
-            retry = "safe" if safe else "unsafe"
-            self.tell(
-                Superseded(failure=RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id))
-            )
-        if self.state.failure and self.state.failure.step in (record.id, record.replaces):
+            self.tell(Superseded(failure=_failure_of(record, message, safe)))
+        if self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
 
     def withdraw(self, record: Record, reason: str) -> None:

@@ -23,7 +23,7 @@ from temporalio.worker import (
 
 from takeback.contract import names
 from takeback.contract.catalogue import Catalogue, Mode, Rules
-from takeback.interceptors import frameworks
+from takeback.interceptors import failures, frameworks
 from takeback.interceptors.activity_step import ActivityStep, Input, with_key
 from takeback.interceptors.beginning import carried_here
 from takeback.interceptors.child_step import ChildStep, SignalStep
@@ -88,7 +88,7 @@ class Inbound(WorkflowInboundInterceptor):
             result = await self.next.execute_workflow(input)
         except (Exception, asyncio.CancelledError) as error:
             stay_cached()
-            if not isinstance(error, Exception) or workflow.is_failure_exception(error):
+            if not failures.is_bug(error):
                 self.onlooker.ended(error)
             raise
         self.onlooker.ended(None)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 from typing import Any, get_args
 
 from temporalio.client import Client
@@ -32,11 +31,10 @@ from takeback.interceptors.activity_side import ActivityInbound
 from takeback.interceptors.workflow_side import Deployment, Inbound
 from takeback.store.policy_files import load_one
 from takeback.worker.declared import activity_name
+from takeback.worker.passthrough import with_takeback
 from takeback.worker.plugin_tracing import PluginTracing
 from takeback.worker.registration import Registration, missing_compensations
 from takeback.workflows.keeper import own_workflows
-
-PASSED_THROUGH = ("takeback", "pydantic", "pydantic_core", "annotated_types")
 
 
 class RecoveryPlugin(SimplePlugin):
@@ -145,7 +143,7 @@ def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     if runner is None:
         runner = SandboxedWorkflowRunner()
     if isinstance(runner, SandboxedWorkflowRunner):
-        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules(*PASSED_THROUGH))
+        return with_takeback(runner)
     return runner
 
 

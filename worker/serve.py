@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from takeback.activities.run_activities import run_activities
 from takeback.contract.errors import TakebackError
@@ -21,6 +21,7 @@ from takeback.contract.text import clean
 from takeback.interceptors.tracing import EventTracing
 from takeback.store.home import Home
 from takeback.worker import trace_settings
+from takeback.worker.passthrough import with_takeback
 from takeback.worker.services import Services
 from takeback.workflows.run_workflow import RunWorkflow
 
@@ -30,8 +31,7 @@ SHUTDOWN_PATIENCE = 1.0
 
 
 def sandbox() -> SandboxedWorkflowRunner:
-    passed_through = ("takeback", "pydantic", "pydantic_core", "annotated_types")
-    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules(*passed_through))
+    return with_takeback(SandboxedWorkflowRunner())
 
 
 def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] = ()) -> Worker:

@@ -56,7 +56,6 @@ class Keeper:
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
         host = StepHost(parcel, self._post, Visibility(memo=memo), start["channels"])
-        queries.answer_queries(lambda: parcel)  # In place of the plainer ones that a Recovery sets.
         recovery, state = host.recovery, host.state
 
         def cancelled() -> bool:

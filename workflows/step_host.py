@@ -15,7 +15,7 @@ from takeback.contract.run import Run
 from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import Ask, Scope
 from takeback.contract.steps import cut_off, host_status
-from takeback.workflows import compensation
+from takeback.workflows import compensation, queries
 from takeback.workflows.errands import errand
 from takeback.workflows.host import Host
 from takeback.workflows.post import Post
@@ -33,6 +33,7 @@ class StepHost(Host):
         self.post, self.visibility, self.channels = post, visibility, channels
         self._chores = 0
         self.recovery = Recovery(Run(self.state), self, post, visibility)
+        queries.answer_queries(lambda: parcel)  # In place of the plainer ones that a Recovery sets.
 
     @property
     def is_calm(self) -> bool:

@@ -15,12 +15,11 @@ from temporalio import workflow
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT, find
+from takeback.activities.finding import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action, Journal
 from takeback.contract.models import Json
-from takeback.contract.parcel import expand
 from takeback.contract.state import RunState
 from takeback.control.operator import Operator, polling
 from takeback.testing.differences import differences_between, few
@@ -163,10 +162,7 @@ class Check:
             await handle.result()
 
     async def _journal(self, run_id: str) -> Journal:
-        async def query() -> Any:
-            return await (await find(self.client, run_id)).query(names.STATE_QUERY)
-
-        return RunState.model_validate_json(expand((await self.operator._call(run_id, query))["packed"])).journal
+        return RunState.model_validate(await self.operator._state(run_id)).journal
 
     def _learn(self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
         self.report.unprotected = sorted(set(self.report.unprotected).union(*(s["unprotected"] for s in statuses)))

@@ -18,6 +18,20 @@ Command = Literal[
 ]
 COMMANDS: Final[tuple[Command, ...]] = get_args(Command)
 
+TroubleKind = Literal[
+    "limit",  # of rate, usage or capacity
+    "context",
+    "crash",
+    "hang",
+    "lost",
+    "question",
+    "login",  # not authenticated, or the account cannot pay
+    "missing",  # not installed, or not allowed on this worker
+    "gone",  # the agent says for certain that it has no such conversation
+    "startup",  # anything else before the prompt was sent
+]
+BUILT_IN_AGENTS: Final = ("claude", "codex", "gemini", "opencode")
+
 RUN_WORKFLOW: Final = "takeback.run"
 KEEPER_WORKFLOW: Final = "takeback.keeper"
 SHELF_WORKFLOW: Final = "takeback.shelf"

@@ -35,8 +35,78 @@ class NotifySettings:
 
 
 @dataclass(frozen=True)
+class SupervisionSettings:
+    """Durations are in seconds."""
+
+    max_restarts: int = 5
+    max_identical_crashes: int = 3
+    restart_backoff: float = 2
+    max_context_resets: int = 10
+    hang_timeout: float = 15 * 60
+    startup_timeout: float = 5 * 60
+    limit_poll_base: float = 60
+    limit_poll_max: float = 30 * 60
+    lease: float = 60
+    on_worker_lost: Literal["requeue", "escalate"] = "requeue"
+    max_duration: float | None = None
+
+
+StepKind = Literal["wait", "fallback_agent", "fallback_provider", "fallback_model", "ask_user", "fail"]
+
+
+@dataclass(frozen=True)
+class FallbackStep:
+    kind: StepKind = "wait"
+    max_wait: float | None = None
+    agent: str | None = None
+    provider: str | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class ProviderSettings:
+    """Another way to reach models with the same agent. These are the add-on models."""
+
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    models: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    adapter: str | None = None
+    """A built-in one. With none, the agent is described by the fields from `resume` on."""
+    command: list[str] = field(default_factory=list)
+    """For a built-in adapter, the program alone, if it has another name or place."""
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    """`${NAME}` in a value stands for that variable of the run's environment."""
+    models: list[str] = field(default_factory=list)
+    """The first is the default, and `fallback_model` takes them in order."""
+    providers: dict[str, ProviderSettings] = field(default_factory=dict)
+
+    resume: list[str] = field(default_factory=list)
+    open: list[str] = field(default_factory=list)
+    model_args: list[str] = field(default_factory=list)
+    exit_codes: dict[str, list[int]] = field(default_factory=dict)
+    """By kind of trouble."""
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    add_on_models: bool = True
+
+
+@dataclass(frozen=True)
 class Policy:
     recovery: RecoverySettings = field(default_factory=RecoverySettings)
     workspace: WorkspaceSettings = field(default_factory=WorkspaceSettings)
     notify: NotifySettings = field(default_factory=NotifySettings)
     notices: list[str] = field(default_factory=list)
+    supervision: SupervisionSettings = field(default_factory=SupervisionSettings)
+    chain: list[FallbackStep] = field(default_factory=lambda: [FallbackStep()])
+    agents: dict[str, AgentSettings] = field(default_factory=dict)
+    """Those that have a table, in the order of the files."""
+    unusable_agents: dict[str, str] = field(default_factory=dict)
+    """What is wrong with each one's table. It is an error only for a run that needs that agent."""
+    worker: WorkerSettings = field(default_factory=WorkerSettings)

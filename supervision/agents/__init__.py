@@ -1,0 +1,1 @@
+"""One adapter for each coding agent. An adapter knows a program's flags and its stream, and decides nothing."""

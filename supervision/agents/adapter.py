@@ -1,0 +1,85 @@
+"""What an agent's adapter has to supply. One is made for each launch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.settings import AgentSettings
+from takeback.supervision.agents.news import News, Trouble
+
+HOOK_TIMEOUT = 3600
+"""Seconds, to give the agent. Agents run the tool when a hook times out, so ours gives up sooner, and refuses."""
+
+
+@dataclass(frozen=True)
+class Start:
+    settings: AgentSettings
+    model: str | None
+    arguments: list[str]
+    """The user's own: the policy's, the provider's, then those after `--`."""
+    conversation: str | None
+    """The one to resume."""
+    prompt: str
+    environment: dict[str, str]
+    """The run's, with the policy's and the provider's on top."""
+    cwd: str
+    folder: Path
+    """The adapter's own, outside the workspace. It lasts across launches, and may not exist yet."""
+    hook: list[str]
+    """A command that takes one more word, which names the event, and a JSON object as input. Exit 2 is a refusal."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    """On top of the start's."""
+    input: str = ""
+
+
+class Adapter(ABC):
+    """A line or a payload that makes a method raise is kept as an unknown one, and the launch goes on."""
+
+    install_help = ""
+    login_help = ""
+    """Each is a sentence that says what to run."""
+
+    def __init__(self, start: Start) -> None:
+        self.start = start
+
+    @abstractmethod
+    def invocation(self) -> Invocation:
+        """It may write in the start's `folder`, and nowhere else. Arguments that it cannot go with are an error."""
+
+    @abstractmethod
+    def permissions(self) -> str:
+        """What the agent may do without asking, in a sentence or two. This writes nothing."""
+
+    @abstractmethod
+    def open_command(self, conversation: str) -> list[str]:
+        """With which a person opens the conversation, from the start's `cwd`. Empty if there is none."""
+
+    @abstractmethod
+    def read(self, line: str) -> list[News] | None:
+        """A line of standard output, without its end. None if it is not understood, and is to be shown as it is."""
+
+    def read_error(self, line: str) -> list[News] | None:
+        """The same for standard error."""
+        return None
+
+    @abstractmethod
+    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+        """The hook waits until the news has been journaled. All earlier output has been `read` by then."""
+
+    def hook_output(self, event: str, payload: dict[str, Any]) -> str:
+        """What a hook that was not refused prints."""
+        return ""
+
+    @abstractmethod
+    def verdict(self, status: int | None) -> Trouble | None:
+        """None if the agent finished its turn. A negative status is a signal; None, that it concluded and lingered."""
+
+    def behind_silence(self) -> Trouble | None:
+        """Asked before a hang is declared: a limit that the agent waits out without a word, if there is any sign."""
+        return None

@@ -1,0 +1,87 @@
+"""What an adapter makes of an agent's stream and hooks, in words that are the same for every agent."""
+
+from dataclasses import dataclass
+
+from takeback.contract.names import TroubleKind
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Why an agent did not finish. It comes from an error envelope or an exit status, never from the agent's prose."""
+
+    kind: TroubleKind
+    message: str
+    """For a question, the question with its choices."""
+    reset_at: float | None = None
+    """Seconds since the epoch, and only if the agent or its provider reported it."""
+
+
+@dataclass(frozen=True)
+class Identified:
+    """The agent has loaded or made this conversation. From a hook, it has not yet sent the prompt."""
+
+    conversation: str
+
+
+@dataclass(frozen=True)
+class Said:
+    """The model's own text, line ends included. An error that is dressed up as a reply is not one."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Remarked:
+    """A warning or a retry notice of the program, for its output."""
+
+    text: str
+    lasting: bool = False
+    """It belongs in the run's status too, as a denied permission does."""
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    tool: str
+    label: str
+    """Such as `Edit src/app.py` or `Run make test`."""
+    reads_only: bool = False
+    """It cannot change a file itself. That goes for a subagent too, whose own calls are reported."""
+
+
+@dataclass(frozen=True)
+class CallBegan:
+    """Only from a hook that holds the tool back until it is answered."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
+class CallEnded:
+    """From the hook after a tool, and again from the stream, because that hook does not always fire."""
+
+    id: str
+    ok: bool
+
+
+@dataclass(frozen=True)
+class Unhooked:
+    """The stream shows a call that really ran, and has ended, although no hook announced it."""
+
+    call: Call
+    ok: bool
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """The agent has met this, and waits or retries by itself. It is stopped if that is hopeless or takes long."""
+
+    trouble: Trouble
+
+
+@dataclass(frozen=True)
+class Concluded:
+    """The agent has printed its result, good or bad, and should now exit."""
+
+
+News = Identified | Said | Remarked | CallBegan | CallEnded | Unhooked | Stalled | Concluded

@@ -2,12 +2,13 @@ import asyncio
 import json
 import os
 import signal
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from temporalio.client import Client
 
+from support.coding.stage import Stage
 from support.plugged import Desk, eventually
 from support.project import Project, environment_for
 from takeback.store.home import Home
@@ -83,3 +84,15 @@ def lone_project(tmp_path, temporal_cli):
     """With a store, a server and a worker of its own, for tests that damage or kill them."""
     with a_home(tmp_path, temporal_cli) as env:
         yield Project(tmp_path / "project", env)
+
+
+@pytest.fixture
+def stage(tmp_path, shared_env):
+    with closing(Stage(tmp_path / "project", shared_env)) as made:
+        yield made
+
+
+@pytest.fixture
+def lone_stage(tmp_path, temporal_cli):
+    with a_home(tmp_path, temporal_cli) as env, closing(Stage(tmp_path / "project", env)) as made:
+        yield made

@@ -5,26 +5,13 @@ import os
 import pwd
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
-from takeback.store.durable import locked
-
-_INSTALL = """
-import asyncio, os, sys
-from rattler import VirtualPackage, install, solve
-
-async def main():
-    records = await solve(["conda-forge"], ["postgresql"], virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=sys.argv[1], show_progress=False)
-
-asyncio.run(main())
-os._exit(0)
-"""
+from support import conda
 
 
 def programs():
@@ -38,11 +25,7 @@ def _download():
     cache = Path("/var/cache/takeback-tests" if os.geteuid() == 0 else platformdirs.user_cache_dir("takeback-tests"))
     cache.mkdir(parents=True, exist_ok=True)
     cache.chmod(0o755)
-    with locked(cache / "download.lock"):
-        if not (cache / "complete").exists():
-            subprocess.run([sys.executable, "-c", _INSTALL, cache / "postgresql"], check=True, umask=0o022)
-            (cache / "complete").touch()
-    return cache / "postgresql" / "bin"
+    return conda.download("postgresql", cache)
 
 
 class Postgres:

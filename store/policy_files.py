@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import POLICY_FILE, Policy
+from takeback.contract.settings import POLICY_FILE, Policy, WorkerSettings
 from takeback.contract.text import printable
 
 LARGEST_POLICY = 1 << 20
@@ -21,17 +21,28 @@ def load_policy(workspace: str, given: str | None) -> Policy:
     files = [(path, trusted) for path, trusted in places if os.path.lexists(path)]
     if given is not None:
         files.append((Path(given), True))
+    return _load(files)
+
+
+def load_one(path: str | os.PathLike[str]) -> Policy:
+    return _load([(Path(path), True)])
+
+
+def load_worker_settings() -> WorkerSettings:
+    path = user_policy_path()
+    return load_one(path).worker if os.path.lexists(path) else WorkerSettings()
+
+
+def _load(files: list[tuple[Path, bool]]) -> Policy:
+    """Each comes with whether it is trusted."""
     if not files:
         return Policy()
     from takeback.contract.policy import PolicyFile, combine
 
-    return combine([PolicyFile(str(path), _read(path), trusted) for path, trusted in files])
-
-
-def load_one(path: str | os.PathLike[str]) -> Policy:
-    from takeback.contract.policy import PolicyFile, combine
-
-    return combine([PolicyFile(os.fspath(path), _read(Path(path)), trusted=True)])
+    own = os.path.realpath(user_policy_path())
+    return combine(
+        [PolicyFile(str(path), _read(path), trusted, own=os.path.realpath(path) == own) for path, trusted in files]
+    )
 
 
 def _read(path: Path) -> bytes:

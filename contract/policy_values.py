@@ -1,0 +1,123 @@
+"""The kinds of value in a policy file."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pathspec import GitIgnoreSpec
+from pydantic import AfterValidator, BeforeValidator, Field
+
+LONGEST_DURATION = 100 * 365 * 86400
+
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_BYTES = {
+    "b": 1,
+    **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
+    **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
+}
+_QUANTITY = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+
+
+@dataclass(frozen=True)
+class Milliseconds:
+    """The value of a JSON key whose name gives the unit."""
+
+    value: object
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def seconds(self) -> float:
+        number = _number(self.value)
+        if isinstance(number, bool) or not isinstance(number, int | float):
+            raise ValueError("it must be a number of milliseconds, such as 60000")
+        return max(0, min(number, LONGEST_DURATION * 2000)) / 1000  # An integer may be too large for a float.
+
+
+def _quantity(value: object, units: dict[str, Any], example: str) -> float:
+    """A bare number is refused: nobody can tell what unit was meant."""
+    text = value.lower() if isinstance(value, str) else ""
+    parts = re.findall(_QUANTITY, text[:100]) if re.fullmatch(f"(?:{_QUANTITY})+", text[:100]) else []
+    if not parts or any(unit not in units for _, unit in parts):
+        raise ValueError(f"it needs a number and a unit, in quotes, such as {example}")
+    return float(sum(float(number) * units[unit] for number, unit in parts))
+
+
+def duration(value: object) -> float:
+    examples = '"30s", "15m", "12h" or "7d"'
+    seconds = value.seconds() if isinstance(value, Milliseconds) else _quantity(value, _SECONDS, examples)
+    if not 0 < seconds <= LONGEST_DURATION:
+        raise ValueError("it must be more than zero, and at most 100 years")
+    return seconds
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error):
+        raise ValueError("it is not a gitignore pattern") from None
+    return pattern
+
+
+def _url(text: str) -> str:
+    """An empty one switches off what an earlier file set."""
+    text = text.strip()
+    if text and not re.fullmatch(r"(?i)https?://[^\s/@]+(/[!-~]*)?", text):
+        raise ValueError("it must be an http:// or https:// address in ASCII, with no spaces, user name or password")
+    return text
+
+
+def _command_line(value: object) -> object:
+    return shlex.split(value.replace("\xa0", " ")) if isinstance(value, str) else value
+
+
+def _passable(text: str) -> str:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("it has a character that cannot be passed to a program")
+    return text
+
+
+def _variables(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if not all(re.fullmatch(r"[^=\s\0\ud800-\udfff]+", name) for name in value):
+        raise ValueError('the name of a variable cannot be empty, or have a space or "=" in it')
+    return {name: str(text) if type(text) is int else text for name, text in value.items()}
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _number(value: object) -> object:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,12}\s*", value) else value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(duration)]
+Size = Annotated[int, BeforeValidator(lambda value: int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')))]
+Count = Annotated[int, Field(ge=0, le=10**9, strict=True), BeforeValidator(_number)]
+Word = BeforeValidator(_word)
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Url = Annotated[str, AfterValidator(_url)]
+CommandLine = BeforeValidator(_command_line)
+Argument = Annotated[str, AfterValidator(_passable)]
+Arguments = Annotated[list[Argument], CommandLine]
+Variables = Annotated[dict[str, Argument], BeforeValidator(_variables)]
+Models = Annotated[list[Annotated[Argument, Field(min_length=1)]], BeforeValidator(_listed)]
+ExitCodes = Annotated[
+    list[Annotated[int, Field(ge=1, le=255, strict=True), BeforeValidator(_number)]], BeforeValidator(_listed)
+]

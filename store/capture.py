@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from takeback.store.blobs import Blobs, digest_of
 from takeback.store.contents import CHUNK, file_entry, open_for_reading, read_chunks
-from takeback.store.scan import Folder, Scan, Unread, unprotected
+from takeback.store.scan import Folder, Scan, ScannedRoot, Unread, unprotected
 from takeback.store.scope import Scope
-from takeback.store.stat_cache import UNTRUSTED, Listing, StatCache, stamp, trusted_stamp
+from takeback.store.stat_cache import UNTRUSTED, Listing, StatCache, stamp, trusted_stamp, unchanged
 from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, Snapshot, encode_tree
 
 BATCH_FILES = 400
@@ -38,7 +38,7 @@ class Capture:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A snapshot makes objects by the hundred thousand and no cycles, so collecting would only rescan them."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -49,30 +49,34 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def capture(
     blobs: Blobs, scope: Scope, roots: list[str], check_limits: bool = False, progress: Progress = no_progress
 ) -> Capture:
     """Snapshot the roots. Everything that it refers to is durable when this returns."""
     scan = Scan(blobs, scope, check_limits, lambda files: progress("Scanning", files, None))
-    scanned = []
-    for root in roots:
-        cache = StatCache(blobs, scope, root)
-        scanned.append((root, cache, scan.root(os.fsencode(root), cache), scan.listings))
+    caches = {root: StatCache(blobs, scope, root) for root in roots}
+    scanned = [scan.root(root, cache.listings, unchanged(cache.listings)) for root, cache in caches.items()]
+    result = complete(blobs, scan, scanned, progress)
+    for root, _, listings in scanned:
+        caches[root].save(listings)
+    return result
+
+
+def complete(blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Progress) -> Capture:
+    """Store what a scan found, and add the folders that it looked into to their root's listings."""
     _read_all(blobs, scan.unread, progress)
     _distrust_torn_databases(scan.unread)
 
     result = Capture(Snapshot(blobs, {}), git_pointers=[os.fsdecode(path) for path in scan.git_pointers])
     trees: list[bytes] = []
-    for root, _, parent, listings in scanned:
+    for root, parent, listings in scanned:
         _build(parent, scan, listings, trees, result)
         del listings[parent.path], trees[-1]
         result.snapshot.roots[root] = next(iter(parent.entries.values()), None)
     blobs.put_many(trees)
     result.snapshot.save()
     blobs.commit()
-    for _, cache, _, listings in scanned:
-        cache.save(listings)
     return result
 
 

@@ -7,12 +7,13 @@ from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable, size_text, some
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.scope import Scope, is_live_database
-from takeback.store.stat_cache import UNTRUSTED, Listing, StatCache, stamp, trusted_stamp
+from takeback.store.stat_cache import UNTRUSTED, Listing, names_in, stamp, trusted_stamp
 from takeback.store.trees import FIFO, FOLDER, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
 
 DEEPEST = 200
@@ -36,6 +37,20 @@ class Folder:
 Unread = tuple[Folder, bytes, os.stat_result]
 
 
+class ScannedRoot(NamedTuple):
+    root: str
+    parent: Folder
+    """With the root as the only thing in it."""
+    listings: dict[bytes, Listing]
+
+
+class Onlooker(Protocol):
+    def entering(self, folder: bytes, fd: int) -> None:
+        """Told before anything about the folder is read."""
+
+    def found(self, folder: bytes, files: list[os.stat_result]) -> None: ...
+
+
 def unprotected(status: os.stat_result, why: str, fingerprint: int | None = None) -> Entry:
     mark = stamp(status) if fingerprint is None else fingerprint
     return Entry(UNPROTECTED, stat.S_IMODE(status.st_mode), mark % 2**64, why.encode())
@@ -55,43 +70,53 @@ def entry_without_contents(path: bytes, status: os.stat_result, scope: Scope) ->
 
 
 class Scan:
-    def __init__(self, blobs: Blobs, scope: Scope, check_limits: bool, seen: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        blobs: Blobs,
+        scope: Scope,
+        check_limits: bool,
+        seen: Callable[[int], None],
+        onlooker: Onlooker | None = None,
+    ) -> None:
         self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
+        self._onlooker = onlooker
         self._started = time.time_ns()
         self._earlier: dict[bytes, Listing] = {}
+        self._unchanged: dict[bytes, Listing] = {}
         self._sizes: dict[bytes, int] = {}
         self._files = self._bytes = 0
-        self.listings: dict[bytes, Listing] = {}
         self.unread: list[Unread] = []
         self.git_pointers: list[bytes] = []
         """Files named `.git`, which say where a repository really is. Complete only with `check_limits`."""
 
-    def root(self, path: bytes, cache: StatCache) -> Folder:
-        """A root, as the only thing in its parent. `listings` then holds its unchanged folders."""
-        self._earlier, self.listings = cache.listings, cache.unchanged()
+    def root(self, root: str, earlier: dict[bytes, Listing], unchanged: dict[bytes, Listing]) -> ScannedRoot:
+        """Folders in `unchanged` are taken as they are. Of the others, `earlier` tells which files need no reading."""
+        self._earlier, self._unchanged, path = earlier, unchanged, os.fsencode(root)
         if self._check_limits:
-            for folder, listing in self.listings.items():
-                self._count(folder, listing[1].split(b"/") if listing[1] else [], listing[5])
+            for folder, listing in self._unchanged.items():
+                self._count(folder, names_in(listing[1]), listing[5])
         parent_path, _, name = path.rpartition(b"/")
         parent = Folder(parent_path, 0, UNTRUSTED)
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
-            return parent
+            return ScannedRoot(root, parent, unchanged)
         if stat.S_ISDIR(status.st_mode):
             self._add_subfolder(parent, name, self._visit(path, path, None, 0))
         else:
             self._add_file(parent, name, status)
         if self._check_limits and self._bytes > self._scope.settings.max_size:
             self._refuse()
-        return parent
+        return ScannedRoot(root, parent, unchanged)
 
     def _visit(self, path: bytes, name: bytes, parent_fd: int | None, depth: int) -> Folder | Entry | None:
-        if same := self.listings.get(path):
+        if same := self._unchanged.get(path):
             return Entry(FOLDER, same[6], 0, same[4])
         try:
             fd = os.open(name, _OPEN_FOLDER, dir_fd=parent_fd)
             try:
+                if self._onlooker:
+                    self._onlooker.entering(path, fd)
                 status = os.fstat(fd)
                 if depth > DEEPEST:
                     return unprotected(status, "it is nested too deep")
@@ -106,13 +131,14 @@ class Scan:
     def _look_inside(self, path: bytes, fd: int, status: os.stat_result, depth: int) -> Folder | Entry:
         earlier = self._earlier.get(path)
         if earlier and earlier[0] == stamp(status):
-            files = earlier[1].split(b"/") if earlier[1] else []
-            subfolders = earlier[3].split(b"/") if earlier[3] else []
+            files, subfolders = names_in(earlier[1]), names_in(earlier[3])
         else:
             files, subfolders = self._list(path, fd)
             if is_live_database(files):
                 return unprotected(status, "it holds a running PostgreSQL server's data", _fingerprint(path))
         statuses = _statuses(files, fd)
+        if self._onlooker:
+            self._onlooker.found(path, statuses)
         self._count(path, files, sum(each.st_size for each in statuses))
         folder = Folder(path, stat.S_IMODE(status.st_mode), trusted_stamp(status, self._started))
         self._add_files(folder, files, statuses, earlier)

@@ -36,6 +36,32 @@ def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
     return stamp(stat) if stat.st_ctime_ns < read_at - tick else UNTRUSTED
 
 
+def names_in(joined: bytes) -> list[bytes]:
+    return joined.split(b"/") if joined else []
+
+
+def unchanged(listings: dict[bytes, Listing]) -> dict[bytes, Listing]:
+    """The folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
+    lstat, fields, same = os.lstat, _stamp_fields, dict(listings)
+    for path, listing in listings.items():
+        try:
+            if hash(fields(lstat(path))) == listing[0]:
+                if not listing[1]:
+                    continue
+                fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+                try:
+                    stamps = array("q", [hash(fields(lstat(name, dir_fd=fd))) for name in listing[1].split(b"/")])
+                finally:
+                    os.close(fd)
+                if stamps.tobytes() == listing[2]:
+                    continue
+        except OSError:
+            pass
+        while same.pop(path, None):
+            path = path.rpartition(b"/")[0]
+    return same
+
+
 class StatCache:
     """Only ever a shortcut: one that is lost, damaged or from before damage to the store is ignored."""
 
@@ -43,34 +69,26 @@ class StatCache:
         self._file = blobs.home.store_folder("cache") / digest_of(os.fsencode(root)).hex()[:32]
         self._valid_for = repr((_LAYOUT, sys.version, blobs.epoch(), scope)).encode()
         self.listings: dict[bytes, Listing] = {}
+        self._version = self._version_on_disk()
         with suppress(FileNotFoundError):
             data = self._file.read_bytes()
             if data[:DIGEST_SIZE] == digest_of(self._valid_for + data[DIGEST_SIZE:]):
                 self.listings = marshal.loads(data[DIGEST_SIZE:])
 
-    def unchanged(self) -> dict[bytes, Listing]:
-        """The folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
-        lstat, fields, same = os.lstat, _stamp_fields, dict(self.listings)
-        for path, listing in self.listings.items():
-            try:
-                if hash(fields(lstat(path))) == listing[0]:
-                    if not listing[1]:
-                        continue
-                    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-                    try:
-                        stamps = array("q", [hash(fields(lstat(name, dir_fd=fd))) for name in listing[1].split(b"/")])
-                    finally:
-                        os.close(fd)
-                    if stamps.tobytes() == listing[2]:
-                        continue
-            except OSError:
-                pass
-            while same.pop(path, None):
-                path = path.rpartition(b"/")[0]
-        return same
+    def was_replaced(self) -> bool:
+        """By another, since this was last asked."""
+        before, self._version = self._version, self._version_on_disk()
+        return self._version != before
 
     def save(self, listings: dict[bytes, Listing]) -> None:
         if listings != self.listings:
             data = marshal.dumps(listings, 2)
             with suppress(OSError):
                 write_file(self._file, digest_of(self._valid_for + data) + data, durable=False)
+                self._version = self._version_on_disk()
+
+    def _version_on_disk(self) -> int:
+        try:
+            return stamp(self._file.stat())
+        except OSError:
+            return UNTRUSTED

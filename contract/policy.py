@@ -58,7 +58,8 @@ def combine(files: list[PolicyFile]) -> Policy:
         tables, chain = reading.tables, _chain(reading)
         for name, table in _agents(reading).items():
             agents.setdefault(name, AgentTable(name)).add(table, file.name, reading.spelling)
-        workspace = tables.workspace.given() | {"ignore": [*policy.workspace.ignore, *tables.workspace.ignore]}
+        workspace = tables.workspace.given()
+        workspace["ignore"] = [*policy.workspace.ignore, *tables.workspace.ignore]
         policy = Policy(
             recovery=replace(policy.recovery, **tables.recovery.given()),
             workspace=replace(policy.workspace, **workspace),
@@ -116,8 +117,9 @@ def _parse(file: PolicyFile) -> _Reading:
     except ValidationError as error:
         raise _bad(file, f"{spelling.explain(error)}.") from None
     reading = _Reading(file, parsed, spelling)
-    if unused := [f"[{name}]" for name, table in tables.items() if name in _RESERVED and table]:
-        reading.note(f"this release does not act on {', '.join(unused)}")
+    spelling.unused += [spelling.under(f"[{name}]") for name, table in tables.items() if name in _RESERVED and table]
+    if spelling.unused:
+        reading.note(f"this release does not act on {', '.join(spelling.unused)}")
     return reading
 
 
@@ -126,6 +128,7 @@ def _read_toml(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except ValueError as error:
         hint = ". Use straight quotes, not curly ones" if re.search("=\\s*\\[?[\u2018\u201c]", text) else ""
+        hint += ". Remove the lines of backticks around it" if text.lstrip().startswith("```") else ""
         raise ValueError(f"it is not valid TOML: {error}{hint}") from None
 
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -47,7 +47,7 @@ class AgentTable:
             return self.error
         providers = {name: ProviderSettings(**keys) for name, keys in self.keys.get("providers", {}).items()}
         adapter = self.keys.get("adapter", self.name if self.name in BUILT_IN_AGENTS else None)
-        agent = AgentSettings(**self.keys | {"adapter": adapter, "providers": providers})
+        agent = replace(AgentSettings(**self.keys), adapter=adapter, providers=providers)
         for key, fault in _faults(self.name, agent):
             file, spelling = self._sources.get(key, self._sources[""])
             return printable(f"{file}: {spelling.of(('agents', self.name, key))} {fault}.")
@@ -90,6 +90,9 @@ def _faults_of_described(agent: AgentSettings) -> Iterator[_Fault]:
         yield "open", "is for a person, so it gets no prompt"
     if agent.model_args and "model" not in used_in(agent.model_args):
         yield "model_args", "needs {model}"
+    has_models = agent.models or any(provider.models for provider in agent.providers.values())
+    if has_models and "model" not in used_in([*agent.command, *agent.model_args]):
+        yield "model_args", 'is needed to choose among its models, such as ["--model", "{model}"]'
     if used_in(agent.args):
         yield "args", "can have no placeholder: put it in command"
     codes = [code for listed in agent.exit_codes.values() for code in set(listed)]

@@ -2,13 +2,23 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, get_args
 
 from takeback.contract.policy_tables import File, Place, Spelling, Step, Supervision, Table, is_duration, table_at
 from takeback.contract.policy_values import Milliseconds
+from takeback.contract.settings import StepKind
 
 _DEEPEST = 20
 _TARGETS = ("agent", "provider", "model")
+
+# Fallback chains come in the execution policies of other orchestrators, which have these too.
+_LIMIT_OR_ZERO = "max_execution_ms"
+_SYNONYMS = {"recovery_required": "escalate"}
+_FOREIGN = (
+    *("heartbeatMs", "offlineThresholdMs", "maxRemediationAttempts", "concurrency", "models", "git"),
+    *("verification", "capabilities", "requireApprovalFor", "sandbox", "budget"),
+)
+_FOREIGN_LISTS = ("preferred", "allowed", "blocked")
 
 
 def is_json(text: str) -> bool:
@@ -25,8 +35,10 @@ def read_json(text: str) -> tuple[dict[str, Any], Spelling]:
         raise ValueError(f"it is not valid JSON: {_cause(error)} (at {place})") from None
     if not isinstance(document, dict):
         raise ValueError('it must be an object, such as {"fallback": {"chain": […]}}')
-    spelling = _JsonSpelling()
-    return spelling.translate(document, ()), spelling
+    if re.search("[\ud800-\udfff]", json.dumps(document, ensure_ascii=False)):
+        raise ValueError("one of its \\u escapes is half of a character")
+    translation = _Translation(document)
+    return translation.tables, translation.spelling
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -65,54 +77,27 @@ def _suffix(table: type[Table], key: str) -> str:
     return "_ms" if is_duration(table, key) else "_id" if table is Step and key in _TARGETS else ""
 
 
-def _setting(table: type[Table], written: str) -> str | None:
+def _setting(table: type[Table] | None, written: str) -> str | None:
+    if table is None:
+        return None
     key = _snake(written)
+    if table is Supervision and key == _LIMIT_OR_ZERO:
+        return "max_duration"
     return next((name for name in table.model_fields if key in (name, name + _suffix(table, name))), None)
 
 
+def _is_foreign(place: Place, written: str, value: object) -> bool:
+    if place == ("agents",):
+        return written in _FOREIGN_LISTS and isinstance(value, list)
+    return not place and written in _FOREIGN
+
+
+def _word(value: str) -> str:
+    word = _snake(value.strip())
+    return word if word in get_args(StepKind) else _SYNONYMS.get(word, value)
+
+
 class _JsonSpelling(Spelling):
-    def __init__(self) -> None:
-        super().__init__()
-        self.at_top: set[Place] = set()
-
-    def translate(self, value: Any, place: Place) -> Any:
-        if len(place) > _DEEPEST:
-            raise RecursionError
-        if isinstance(value, list):
-            return [self.translate(item, (*place, index)) for index, item in enumerate(value)]
-        if not isinstance(value, dict):
-            return _snake(value) if place[-1] == "kind" and place[0] == "fallback" and isinstance(value, str) else value
-        table, members = table_at(place), dict[str, Any]()
-        for written, member in value.items():
-            if member is None or (table is File and (written == "$schema" or _setting(Supervision, written))):
-                continue
-            self._put(members, place, written, member)
-        if table is File:
-            self._gather_supervision(value, members)
-        return members
-
-    def _put(self, members: dict[str, Any], place: Place, written: str, value: Any) -> str:
-        table = table_at(place)
-        setting = table and _setting(table, written)
-        key = setting or written
-        if key in members:
-            raise ValueError(f"{self.of((*place, key))} is given twice, the second time as {written[:60]}")
-        self.written[(*place, key)] = written
-        value = self.translate(value, (*place, key))
-        members[key] = Milliseconds(value) if setting and _snake(written).endswith("_ms") else value
-        return key
-
-    def _gather_supervision(self, document: dict[str, Any], tables: dict[str, Any]) -> None:
-        """Its keys may stand at the top level too."""
-        for written, value in document.items():
-            if value is not None and _setting(Supervision, written):
-                members = tables.setdefault("supervision", {})
-                if isinstance(members, dict):
-                    self.at_top.add(("supervision", self._put(members, ("supervision",), written, value)))
-
-    def of(self, place: Place) -> str:
-        return self.written[place] if place in self.at_top else super().of(place)
-
     def keys_of(self, table: type[Table]) -> list[str]:
         keys = [_camel(key + _suffix(table, key)) for key in table.model_fields]
         return [*keys, *self.keys_of(Supervision)] if table is File else keys
@@ -122,3 +107,49 @@ class _JsonSpelling(Spelling):
 
     def must_be_table(self, place: Place) -> str:
         return f"{self.of(place)} must be an object"
+
+
+class _Translation:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.spelling = _JsonSpelling()
+        self._strays: list[tuple[Place, str, Any]] = []
+        """Keys of `supervision` that stand at the top level, or beside the chain."""
+        self.tables: dict[str, Any] = self._translate(document, ())
+        if self._strays and isinstance(supervision := self.tables.setdefault("supervision", {}), dict):
+            for found_in, written, value in self._strays:
+                self._put(supervision, ("supervision",), written, value, found_in)
+
+    def _translate(self, value: Any, place: Place) -> Any:
+        if len(place) > _DEEPEST:
+            raise RecursionError
+        if isinstance(value, list):
+            return [self._translate(item, (*place, index)) for index, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        members: dict[str, Any] = {}
+        for written, member in value.items():
+            if member is None or (not place and written == "$schema"):
+                continue
+            if _is_foreign(place, written, member):
+                self.spelling.unused.append(self.spelling.path((*place, written)))
+            elif place in ((), ("fallback",)) and _setting(Supervision, written):
+                self._strays.append((place, written, member))
+            else:
+                self._put(members, place, written, member, place)
+        return members
+
+    def _put(self, members: dict[str, Any], place: Place, written: str, value: Any, found_in: Place) -> None:
+        setting = _setting(table_at(place), written)
+        key = setting or written
+        name = ".".join(filter(None, [self.spelling.path(found_in), written[:60]]))
+        if key in members:
+            raise ValueError(f"{self.spelling.of((*place, key))} is given twice, the second time as {name}")
+        self.spelling.written[(*place, key)] = name
+        if setting and _snake(written) == _LIMIT_OR_ZERO and value == 0 and value is not False:
+            members[key] = None
+        elif setting and _snake(written).endswith("_ms"):
+            members[key] = Milliseconds(value)
+        elif setting in ("kind", "on_worker_lost") and isinstance(value, str):
+            members[key] = _word(value)
+        else:
+            members[key] = self._translate(value, (*place, key))

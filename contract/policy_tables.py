@@ -12,6 +12,7 @@ from takeback.contract.policy_values import (
     Count,
     Duration,
     ExitCodes,
+    Milliseconds,
     Models,
     Pattern,
     Size,
@@ -154,11 +155,18 @@ class Spelling:
     """How a file writes its keys, so that a message names what its reader will find there. This is TOML's."""
 
     written: dict[Place, str] = field(default_factory=dict)
+    unused: list[str] = field(default_factory=list)
+    """What is valid in the file, but has no effect."""
+
+    def path(self, place: Place) -> str:
+        if not place or place in self.written:
+            return self.written.get(place, "")
+        key = place[-1][:60] if isinstance(place[-1], str) else ""
+        return ".".join(filter(None, [self.path(place[:-1]), key]))
 
     def of(self, place: Place) -> str:
-        keys = (self.written.get(place[: depth + 1], key) for depth, key in enumerate(place) if isinstance(key, str))
         step = f" (step {place[2] + 1})" if len(place) > 2 and place[1] == "chain" and isinstance(place[2], int) else ""
-        return ".".join(key[:60] for key in keys if key) + step
+        return self.path(place) + step
 
     def keys_of(self, table: type[Table]) -> list[str]:
         return list(table.model_fields)
@@ -176,6 +184,8 @@ class Spelling:
     def _explain(self, detail: Any, place: Place) -> str:
         if detail["type"] in ("model_type", "dict_type"):
             return self.must_be_table(place)
+        if detail["type"] == "list_type" and place[0] == "agents":
+            return f"{self.of(place)} must be a list of words, or a string"
         if detail["type"] == "extra_forbidden":
             return f"{self.of(place)} is not a setting ({self._hint(place)})"
         if detail["type"] == "missing":
@@ -194,4 +204,5 @@ class Spelling:
 
 def _shown(value: object) -> str:
     """Never what is inside a table or a list, which may be a misplaced secret."""
+    value = value.value if isinstance(value, Milliseconds) else value
     return "{…}" if isinstance(value, dict) else "[…]" if isinstance(value, list) else repr(str(value)[:60])

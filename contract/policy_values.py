@@ -32,9 +32,6 @@ class Milliseconds:
 
     value: object
 
-    def __str__(self) -> str:
-        return str(self.value)
-
     def seconds(self) -> float:
         number = _number(self.value)
         if isinstance(number, bool) or not isinstance(number, int | float):
@@ -80,15 +77,15 @@ def _command_line(value: object) -> object:
 
 
 def _passable(text: str) -> str:
-    if re.search("[\0\ud800-\udfff]", text):
-        raise ValueError("it has a character that cannot be passed to a program")
+    if "\0" in text:
+        raise ValueError("it has a NUL character, which cannot be passed to a program")
     return text
 
 
 def _variables(value: object) -> object:
     if not isinstance(value, dict):
         return value
-    if not all(re.fullmatch(r"[^=\s\0\ud800-\udfff]+", name) for name in value):
+    if not all(re.fullmatch(r"[^=\s\0]+", name) for name in value):
         raise ValueError('the name of a variable cannot be empty, or have a space or "=" in it')
     return {name: str(text) if type(text) is int else text for name, text in value.items()}
 

@@ -1,0 +1,104 @@
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.policy import PolicyFile, combine
+from takeback.contract.text import MESSAGE_LIMIT
+from takeback.supervision.agents.adapter import Start
+from takeback.supervision.agents.news import Call, CallBegan, CallEnded, Remarked, Said, Trouble
+from takeback.supervision.agents.registry import adapter_for
+
+RESUMING = """
+command = ["mine", "--id={conversation}", "{prompt}", '{"a": {print}}']
+resume = "mine --resume {conversation} --file {prompt_file}"
+open = "mine -i {conversation}"
+model_args = "-m {model}"
+exit_codes = { limit = 75, question = [10, 11] }
+"""
+
+
+@pytest.fixture
+def described(tmp_path):
+    def adapter(table=RESUMING, **changes):
+        settings = combine([PolicyFile("p", f"[agents.mine]\n{table}".encode(), True)]).agents["mine"]
+        usual = {"model": None, "arguments": [], "conversation": None, "prompt": "Go.", "hook": ["true"]}
+        places = {"environment": {"TZ": "UTC"}, "cwd": str(tmp_path), "folder": tmp_path / "agent's own"}
+        return adapter_for(Start(settings, **usual | places | changes))
+
+    return adapter
+
+
+def test_placeholders_are_filled_once_and_never_split(described):
+    prompt = "a {model} $(b) \\1 'c'\né\udcff"
+    new = described(prompt=prompt, model="big", arguments=["{prompt}"])
+    call = new.invocation()
+    identity = str(uuid.UUID(new.conversation))
+    assert call.command == ["mine", f"--id={identity}", prompt, '{"a": {print}}', "{prompt}", "-m", "big"]
+    assert call.input == ""
+    assert new.open_command(identity) == ["mine", "-i", identity]
+
+    resumed = described(prompt=prompt, conversation="c1")
+    *words, file = resumed.invocation().command
+    assert (resumed.conversation, words) == ("c1", ["mine", "--resume", "c1", "--file"])
+    assert Path(file).read_bytes() == os.fsencode(prompt)
+
+    bare = described('command = "mine"')
+    assert (bare.conversation, bare.invocation().input, bare.open_command("c1")) == (None, "Go.", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"table": 'command = "mine {model}"'}, "no `models`"),
+        ({"table": 'command = "mine"', "model": "big"}, "no `model_args`"),
+        ({"prompt": "é" * 70_000}, "{prompt_file}"),
+        ({"prompt": "a\0b"}, "{prompt_file}"),
+    ],
+)
+def test_what_cannot_be_passed_is_refused(described, options, named):
+    with pytest.raises(TakebackError) as refusal:
+        described(**options).invocation()
+    assert refusal.value.code == "bad_arguments" and named in refusal.value.reason
+
+
+def test_only_the_exit_status_says_what_the_output_means(described):
+    agent = described()
+    for number in range(1000):
+        assert agent.read(f"{number} " * 50) == [Said(f"{number} " * 50 + "\n")]
+    agent.read("429: try again in 5s")
+    assert agent.read_error("\x1b[31m429: try again in 2h\x1b[0m") is None
+    agent.read("")
+    assert agent.verdict(0) is None
+    assert agent.verdict(1) == agent.verdict(-75) == described().verdict(1) == Trouble("crash", "The agent failed.")
+    before, limit, question = time.time(), agent.verdict(75), agent.verdict(11)
+    assert limit.kind == "limit" and before <= limit.reset_at - 7200 <= time.time()
+    assert limit.message.endswith("in 5s\n429: try again in 2h") and len(limit.message) <= MESSAGE_LIMIT
+    assert question == Trouble("question", limit.message)
+    assert described().verdict(75) == Trouble("limit", "The agent printed nothing.")
+
+
+def test_each_launch_has_its_own_hook_and_any_failure_refuses(described):
+    def script(*hook):
+        return described(hook=list(hook)).invocation().environment["TAKEBACK_HOOK"]
+
+    def call(*command):
+        done = subprocess.run(command, input="{}", capture_output=True, text=True)
+        return done.returncode, done.stdout
+
+    echoing, broken = script("sh", "-c", 'echo "$0 $1 $(cat)"', "it's one"), script("/no/such/program")
+    assert call(echoing, "before") == (0, "it's one before {}\n")
+    assert call(broken, "before") == call(echoing, "during") == (2, "")
+
+    agent = described()
+    assert agent.hook("before", {"id": 7}) == [CallBegan(Call("7", "step", "Step 7"))]
+    assert agent.hook("before", {"id": "a", "tool": "edit", "label": "Edit\nx"}) == [
+        CallBegan(Call("a", "edit", "Edit x"))
+    ]
+    assert agent.hook("after", {"id": "7"}) == [CallEnded("7", True)]
+    assert agent.hook("after", {"id": "a", "ok": False}) == [CallEnded("a", False)]
+    assert [type(news) for news in agent.hook("before", {"label": "x"})] == [Remarked]

@@ -21,14 +21,14 @@ from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
 from takeback.store.durable import locked
 from takeback.store.home import Home
-from takeback.store.process_id import is_alive
 from takeback.store.recorder import BATCHES_PER_READ
 from takeback.store.runs import StoredRun
 from takeback.supervision import steering
 from takeback.supervision.launch import SIGN_OF_LIFE_EVERY
+from takeback.supervision.lease import LeaseWatch
 
 WATCH_FOR = 3600.0
-_SLOWEST_POLL = 0.1
+_SLOWEST_POLL = 0.26
 
 Operation = Callable[[StoredRun, Any], object]
 Activity = Callable[[Json], Awaitable[Json]]
@@ -43,6 +43,11 @@ def _drain(run: StoredRun, _: None) -> Json | None:
         with run.recorder.transaction() as log:
             workspace.catch_up(log)
     return None
+
+
+def _launch(run: StoredRun, order: int | Json) -> None:
+    """A plain command's order is only the launch's number."""
+    steering.launch_again(run, **order if isinstance(order, dict) else {"launch": order})
 
 
 def _checkpoint(run: StoredRun, order: Json) -> None:
@@ -78,8 +83,8 @@ _OPERATIONS: dict[str, Operation] = {
     names.DRAIN_ACTIVITY: _drain,
     names.INSPECT_ACTIVITY: lambda run, question: files.inspect(Workspace(run), Question(**question)).wire(),
     names.HOLD_ACTIVITY: lambda run, _: steering.freeze(run),
-    names.STOP_ACTIVITY: lambda run, _: steering.stop(run),
-    names.LAUNCH_ACTIVITY: steering.launch_again,
+    names.STOP_ACTIVITY: lambda run, order: steering.stop(run, **order or {}),
+    names.LAUNCH_ACTIVITY: _launch,
     names.RELEASE_ACTIVITY: lambda run, _: steering.release(run),
     names.CHECKPOINT_ACTIVITY: _checkpoint,
     names.REVERT_ACTIVITY: lambda run, order: files.move(Workspace(run), Revert(**order)).wire(),
@@ -120,13 +125,14 @@ def _watch(home: Home) -> Activity:
         call = StoreCall.model_validate(request)
         run = await in_thread(lambda: _stored_run(home, call))
         started = checked = time.monotonic()
+        lease = LeaseWatch(run)
         # An error ends the wait too. Reading the log below then names it.
         with suppress(OSError, TakebackError):
             while (waited := time.monotonic() - started) < WATCH_FOR and not run.recorder.has_more(call.log_offset):
                 if time.monotonic() - checked > SIGN_OF_LIFE_EVERY:
                     checked = time.monotonic()
                     activity.heartbeat()
-                    if not is_alive(run.recorder.head().supervisor):
+                    if lease.is_lost():
                         await in_thread(lambda: steering.adopt(run))
                 await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
         return await in_thread(lambda: _result(_stored_run(home, call), call, None))

@@ -1,6 +1,6 @@
 """How a run takes in what its agent did."""
 
-from takeback.contract import episode, names
+from takeback.contract import episode, launching, names, outcomes
 from takeback.contract.journal import Action, Checkpoint
 from takeback.contract.models import Actor, RunFailure
 from takeback.contract.reports import (
@@ -11,8 +11,10 @@ from takeback.contract.reports import (
     Exited,
     Failed,
     Held,
+    Joined,
     Launched,
     Noticed,
+    Replied,
     Succeeded,
 )
 from takeback.contract.requests import Request
@@ -31,12 +33,16 @@ def take(run: RunState, entry: Entry, at: str) -> None:
             _ended(run, entry, at)
         case Checkpointed():
             _checkpointed(run, entry, at)
+        case Joined() if action := run.journal.find(entry.id):
+            action.label = entry.label
         case Launched() if entry.launch == run.launch:
-            _launched(run)
+            _launched(run, entry, at)
+        case Replied() if entry.launch == run.launch:
+            launching.replied(run)
         case Exited() if entry.launch == run.launch:
             _exited(run, entry, at)
         case Failed():
-            _failed(run, entry.failure, at)
+            failed(run, entry.failure, at)
         case Succeeded() if _is_retried(run, entry.step):
             episode.settle_retry(run, None, at)
         case Noticed():
@@ -62,6 +68,10 @@ def record_cancel(run: RunState, ask: Ask, at: str) -> str:
     """The agent has been stopped on a person's word."""
     event_id = run.emit(at, ask.actor, names.CANCELLED, ask.request.signature())
     run.leftovers = []
+    launching.halt(run)
+    if ask.actor == "system":
+        _stopped_by_policy(run, ask, at)
+        return event_id
     if run.state == "taken-over":
         run.state, run.handled = episode.resting_state(run), []
     episode.interrupt_retry(run, "a cancel", at)
@@ -70,15 +80,24 @@ def record_cancel(run: RunState, ask: Ask, at: str) -> str:
         return event_id
     run.agent = "stopped"
     if run.failure is None:
-        failure = RunFailure(
-            message="The run was cancelled.",
-            retry="safe" if run.setup.retry_safe or not run.dispatched else "unsafe",
-            phase="working" if run.dispatched else "startup",
-        )
-        episode.fail(run, failure, at)
+        episode.fail(run, _cut_short(run, "The run was cancelled."), at)
     if run.failure:
         run.failure = run.failure.model_copy(update={"cancelled": True})
     return event_id
+
+
+def _stopped_by_policy(run: RunState, ask: Ask, at: str) -> None:
+    """Nobody knows of it yet, so it is a failure like any other."""
+    if run.agent != "finished" and not run.waiting_failures:
+        run.agent = "stopped"
+        failed(run, _cut_short(run, f"The run was stopped. {ask.request.reason}"), at)
+
+
+def _cut_short(run: RunState, message: str) -> RunFailure:
+    failure = RunFailure(message=message, retry="safe" if run.may_repeat else "unsafe")
+    if not (run.care.prompted if run.care.target else run.dispatched):
+        failure.phase = "resume" if run.care.to_resume else "startup"
+    return failure
 
 
 def _began(run: RunState, entry: Began, at: str) -> None:
@@ -145,31 +164,51 @@ def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
     run.progress(at, actor, "checkpoint", payload, entry.request)
 
 
-def _launched(run: RunState) -> None:
+def _launched(run: RunState, entry: Launched, at: str) -> None:
+    launching.launched(run, entry, at)
     run.dispatched = True
     if run.agent == "starting":
         run.agent = "running"
     if run.failure and run.failure.step == WHOLE_AGENT:
         # A start-up failure was safe only as long as nothing had been dispatched.
-        safety = "safe" if run.setup.retry_safe else "unsafe"
+        safety = "safe" if run.may_repeat else "unsafe"
         run.failure = run.failure.model_copy(update={"retry": safety, "phase": "working", "cancelled": False})
 
 
 def _exited(run: RunState, entry: Exited, at: str) -> None:
     run.exit_code, run.leftovers = entry.exit_code, entry.leftovers
     run.agent = "finished" if entry.how == "finished" else "stopped"
+    care = run.care
+    care.launch_over = True
+    if entry.how in ("stopped", "cancelled") and care.prompted:
+        care.cause = "the process was stopped from outside"
     if entry.how == "finished":
         take(run, Succeeded(step=WHOLE_AGENT), at)
-        run.emit(at, "agent", names.COMPLETED, {"ok": True, "exitCode": entry.exit_code})
+        care.cause, care.tally.last_crash = None, None
+        if not care.has_next:
+            run.emit(at, "agent", names.COMPLETED, {"ok": True, "exitCode": entry.exit_code})
         if not run.work:
             episode.go_on(run)
     elif entry.how == "failed":
-        _failed(run, entry.failure or RunFailure(message="The agent failed."), at)
+        _launch_failed(run, entry, at)
+    elif entry.how == "stopped" and care.resumes and run.work and run.work.command == "takeover":
+        run.agent = "held"
     elif entry.how == "cancelled" and not (run.work and (run.work.is_revert or run.work.command == "cancel")):
         record_cancel(run, Ask(command="cancel", request=Request(reason="Interrupted at its terminal.")), at)
 
 
-def _failed(run: RunState, failure: RunFailure, at: str) -> None:
+def _launch_failed(run: RunState, entry: Exited, at: str) -> None:
+    failure: RunFailure | None = entry.failure or RunFailure(message="The agent failed.")
+    if failure and entry.trouble and run.setup.supervised:
+        failure = failure.model_copy(update={"message": clean(failure.message)})
+        failure = outcomes.respond(run, entry.trouble, failure, at)
+        if entry.trouble.kind == "question":
+            take(run, Succeeded(step=WHOLE_AGENT), at)
+    if failure:
+        failed(run, failure, at)
+
+
+def failed(run: RunState, failure: RunFailure, at: str) -> None:
     failure = failure.model_copy(update={"message": clean(failure.message)})
     if _is_retried(run, failure.step):
         episode.settle_retry(run, failure, at)
@@ -185,7 +224,8 @@ def _is_retried(run: RunState, step: str) -> bool:
 
 
 def _roll_back_by_policy(run: RunState) -> None:
-    operator_stepping_in = run.work is not None and run.work.command in ("takeover", "cancel")
+    work = run.work
+    operator_stepping_in = work is not None and work.command in ("takeover", "cancel") and work.actor != "system"
     if run.setup.recovery.on_failure == "rollback" and not operator_stepping_in:
         request = Request(reason="The policy is to roll back on failure.")
         run.follow_up = Ask(command="rollback", request=request, actor="system")

@@ -11,13 +11,22 @@ _WAYS_ON = ("retry", "resume", "rollback", "takeover")
 def cause_in(status: Json) -> str:
     failure = status["failure"]
     stuck = some(item for item in status["openItems"] if not failure or item != "failure")
+    if wait := _wait_for_person(status):
+        return f"The agent asks: {wait['message']}" if wait["reason"] == "question" else str(wait["message"])
     return " ".join(part for part in (failure and failure["message"], stuck and f"Stuck: {stuck}.") if part)
+
+
+def _wait_for_person(status: Json) -> Json | None:
+    wait: Json | None = status.get("wait")
+    return wait if wait and wait["until"] is None else None
 
 
 def alert_of(status: Json, event_id: str) -> Json:
     """`text` is the field that chat services' webhooks show."""
     valid = [name for name in _WAYS_ON if name in status["can"] and (name != "rollback" or status["anythingInEffect"])]
     commands = [f"takeback {name} --run={shlex.quote(status['runId'])}" for name in valid]
+    if (wait := _wait_for_person(status)) and wait["reason"] == "question":
+        commands.insert(0, f"takeback message --run={shlex.quote(status['runId'])} 'YOUR ANSWER'")
     cause = cause_in(status)
     text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *commands])
     return {

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from takeback.contract import agent_news, names
+from takeback.contract import agent_news, launching, names
 from takeback.contract.models import Refusal
 from takeback.contract.orders import Order, Stop
 from takeback.contract.reports import Answer, Broke, Findings
@@ -60,6 +60,7 @@ def pursue_close(run: RunState, at: str) -> Order | None:
 
 def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
     problem = answer.reason if isinstance(answer, Broke) else None
+    launching.halt(run)
     if run.agent_live and problem is None:
         run.agent = "stopped"
     run.emit(at, work.actor, names.CANCELLED, {**work.request.signature(), "problem": problem})

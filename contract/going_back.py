@@ -1,12 +1,13 @@
 """Undo, rollback and redo: hold the agent, move one action at a time, then confirm what really happened."""
 
-from takeback.contract import agent_news, episode, selection
+from takeback.contract import agent_news, episode, launching, selection
 from takeback.contract.journal import Action
 from takeback.contract.machine import Input, Pending, Result, reduce
 from takeback.contract.models import Refusal
 from takeback.contract.orders import Hold, Order, Revert
 from takeback.contract.reports import Answer, Broke, Findings, Held, Moved, Part
 from takeback.contract.state import Ask, PastRevert, RunState, Work
+from takeback.contract.text import some
 
 REDO_DEPTH = 50
 
@@ -58,6 +59,7 @@ def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
         agent_news.held(run, answer)
+        launching.halt(run)
         if run.leftovers:
             run.notice("What the command left running has been ended. What that wrote afterwards was not recorded.")
         run.leftovers = []
@@ -160,7 +162,18 @@ def _confirm(run: RunState, work: Work, at: str) -> None:
         _confirm_redo(run, work, at)
     else:
         _confirm_revert(run, work, at)
+    if run.care.target:
+        _tell_agent(run, work)
     run.work = None
+
+
+def _tell_agent(run: RunState, work: Work) -> None:
+    moved = set(work.moved)
+    changes = [f"{a.label} ({a.effect.summary})" for a in run.journal.actions if a.id in moved and a.effect]
+    if changes and work.command == "redo":
+        run.care.note(f"A person has brought back the file changes of: {some(changes, 10, '; ')}.")
+    elif changes:
+        run.care.note(f"A person has undone the file changes of: {some(changes, 10, '; ')}.")
 
 
 def _confirm_revert(run: RunState, work: Work, at: str) -> None:

@@ -1,12 +1,14 @@
 """Retry, takeover, hand-back, resume and checkpoints."""
 
-from takeback.contract import agent_news, episode, names
+import json
+
+from takeback.contract import agent_news, episode, launching, messages, names
 from takeback.contract.machine import Input, pause, reduce
 from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Stop
 from takeback.contract.reports import Answer, Broke, Findings, Held
 from takeback.contract.state import Ask, RunState, Work
-from takeback.contract.text import some
+from takeback.contract.text import clean, some
 
 _TAKEN_OVER = Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
 _NOT_TAKEN_OVER = Refusal(code="not_taken_over", reason="The run is not taken over. Take it over first.")
@@ -44,9 +46,10 @@ def begin_retry(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
     run.start_work(ask, at).event_id = episode.adopt(run, reduce(machine, Input(type="RETRY", at=at)), ask)
     if run.agent_live:
         run.agent = "running"
-    else:
-        _count_launch(run)
-    return Retry(launch=run.launch, step=run.failure.step)
+        return Retry(launch=run.launch, step=run.failure.step)
+    launching.start_afresh(run, at)
+    plan = launching.count_launch(run)
+    return Retry(launch=run.launch, step=run.failure.step, plan=plan)
 
 
 def end_retry(run: RunState, work: Work, answer: Answer, at: str) -> None:
@@ -55,11 +58,6 @@ def end_retry(run: RunState, work: Work, answer: Answer, at: str) -> None:
         if run.agent == "starting":
             run.agent = "stopped"
         episode.settle_retry(run, run.failure.model_copy(update=update), at)
-
-
-def _count_launch(run: RunState) -> None:
-    run.launch += 1
-    run.agent, run.exit_code, run.leftovers = "starting", None, []
 
 
 def check_takeover(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
@@ -78,6 +76,9 @@ def end_takeover(run: RunState, work: Work, answer: Answer, at: str) -> Refusal 
     if not isinstance(answer, Held):
         return _host_failed("The agent could not be held", answer)
     agent_news.held(run, answer)
+    launching.suspend(run)
+    if run.care.wait:
+        run.agent = "held"
     episode.interrupt_retry(run, "a takeover", at)
     agent_news.admit_failure(run, at, apply_policy=False)
     run.handled = []
@@ -110,20 +111,44 @@ def check_hand_back(run: RunState, ask: Ask, findings: Findings) -> Refusal | No
     unhandled = [item for item in run.open_items if item not in run.handled]
     if unhandled:
         return Refusal(code="items_open", reason=f"Not handled yet: {some(unhandled, 8)}.")
-    return findings.blocker if run.agent == "held" and not run.failure else None
+    goes_on = _goes_on_talking(run, ask) or (run.agent == "held" and not run.failure)
+    return findings.blocker if goes_on else None
+
+
+def _goes_on_talking(run: RunState, ask: Ask) -> bool:
+    """An agent with a conversation is told what the person did, and takes its work up from there."""
+    return run.care.resumes and run.agent != "finished" and not (run.failure and ask.request.raise_)
 
 
 def begin_hand_back(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
     work = run.start_work(ask, at)
     work.event_id = episode.adopt(run, reduce(episode.machine_of(run), Input(type="HAND_BACK", at=at)), ask)
+    talks = _goes_on_talking(run, ask)
+    run.care.note(_takeover_in_words(run, ask))
     failure, run.failure, run.attempts, run.handled = run.failure, None, 0, []
     for action in run.journal.actions:
         action.acknowledged = action.status == "stuck"
+    if run.setup.supervised and run.care.wait:
+        run.care.tally.deadline = launching.deadline_from(run, at)
+    elif run.setup.supervised:
+        launching.start_afresh(run, at)
+    if talks:
+        return Resume() if run.care.wait else _launch(run)
     if failure and failure.step == agent_news.WHOLE_AGENT:
+        run.care.wait = None
         # The person did the agent's whole job, so a retry of it that was frozen half way must not go on.
         work.completes = True
         return Stop() if run.agent_live else Resume()
     return Resume(step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_)
+
+
+def _takeover_in_words(run: RunState, ask: Ask) -> str:
+    stuck = [action.label for action in run.journal.actions if action.id in run.handled]
+    handled = some([*([run.failure.message] if run.failure else []), *stuck], 10, "; ")
+    result = None if ask.request.result is None else clean(json.dumps(ask.request.result, default=str))
+    details = (("They have dealt with", handled), ("Their result", result), ("They say", ask.request.reason))
+    told = (f"{title}: {text}" for title, text in details if text)
+    return " ".join(["A person took over, and has handed the work back.", *told])
 
 
 def end_hand_back(run: RunState, work: Work, answer: Answer, at: str) -> None:
@@ -139,39 +164,53 @@ def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
         return _OVER
     if run.state == "taken-over":
         return _TAKEN_OVER
+    if run.care.wait:
+        return None if ask.actor == "system" else findings.blocker
     if run.failure:
         return Refusal(code="failure_open", reason="A failure is open. Retry it, or take over and hand back.")
-    if run.agent not in ("held", "stopped"):
+    if run.agent not in ("held", "stopped") and not (run.agent == "finished" and run.care.messages):
         return Refusal(code="not_held", reason=f"The agent is {run.agent}, not held or stopped.")
-    if run.agent == "stopped" and run.dispatched and not run.setup.retry_safe:
+    if run.agent == "stopped" and not run.may_repeat:
         reason = "Running the command again could repeat a side effect, and it was not started with --retry-safe."
         return Refusal(code="unsafe", reason=reason)
     return findings.blocker
 
 
-def begin_resume(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_resume(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
+    if findings.blocker:
+        if failure := launching.wait_for_workspace(run, findings.blocker, at):
+            agent_news.failed(run, failure, at)
+        return None
     run.start_work(ask, at).event_id = run.announce(at, ask)
     if run.agent == "held":
         return Resume()
-    _count_launch(run)
-    return Resume(launch=run.launch)
+    if run.agent == "finished":
+        messages.choose_next(run)
+    if not run.care.wait:
+        launching.start_afresh(run, at)
+    return _launch(run)
+
+
+def _launch(run: RunState) -> Order:
+    plan = launching.count_launch(run)
+    return Resume(launch=run.launch, plan=plan)
 
 
 def end_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
     _confirm_resume(run, work, answer, at)
     if not isinstance(answer, Broke):
         episode.go_on(run)
-    elif run.agent == "starting":
-        run.agent = "stopped"
-        run.waiting_failures.append(RunFailure(message=answer.reason, retry="safe", phase="resume"))
 
 
 def _confirm_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
     if isinstance(answer, Held) and run.agent == "held":
-        run.agent = answer.agent or run.agent
+        run.agent = "waiting" if run.care.wait else answer.agent or run.agent
     problem = answer.reason if isinstance(answer, Broke) else None
     payload = {"phase": "confirmed", "ok": problem is None, "problem": problem}
     run.progress(at, "system", "resume", payload, work.event_id)
+    if problem is not None and run.agent == "starting":
+        run.agent, run.care.wait = "stopped", None
+        agent_news.failed(run, RunFailure(message=problem, retry="safe", phase="resume"), at)
 
 
 def check_checkpoint(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
@@ -187,10 +226,6 @@ def end_checkpoint(run: RunState, work: Work, answer: Answer, at: str) -> None:
     if isinstance(answer, Broke):
         payload = {"phase": "confirmed", "ok": False, "problem": answer.reason}
         run.progress(at, "system", "checkpoint", payload, work.event_id)
-
-
-def check_message(run: RunState, ask: Ask, findings: Findings) -> Refusal:
-    return Refusal(code="no_conversation", reason="This run's agent has no conversation to take a message.")
 
 
 def _host_failed(what: str, answer: Answer) -> Refusal:

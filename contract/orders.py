@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from takeback.contract.care import Target
 from takeback.contract.journal import Action
 from takeback.contract.models import Model
 
@@ -23,17 +24,35 @@ class Revert(Model):
     force: bool = False
 
 
+class Plan(Model):
+    """What an agent's launch is to do. The task itself is in the store."""
+
+    target: Target
+    takes_over: bool = False
+    """The target is the run's own choice, not a person's."""
+    conversation: str | None = None
+    message: str | None = None
+    unanswered: bool = False
+    """The conversation may lack the latest request."""
+    cause: str | None = None
+    checkpoint: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    progress: list[str] = Field(default_factory=list)
+
+
 class Retry(Model):
     """Start the failed step again. Answered by `Done` once started; its end is reported separately."""
 
     launch: int
     step: str
+    plan: Plan | None = None
 
 
 class Resume(Model):
     """Let the agent go on, in a new launch if one is given. Answered by `Held` with its new status."""
 
     launch: int | None = None
+    plan: Plan | None = None
     step: str | None = None
     """The failed step that a person has done, with their `result`, or whose error is to be raised."""
     result: Any = None

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from takeback.contract.journal import Archive, Effect
 from takeback.contract.models import AgentStatus, Model, Refusal, RunFailure
+from takeback.contract.names import TroubleKind
 from takeback.contract.requests import Label, Message
 
 
@@ -21,6 +22,14 @@ class Began(Model):
     empty: bool = False
     """It only reads."""
     at: str | None = None
+
+
+class Joined(Model):
+    """Another call overlaps a running action, and becomes part of it. Written before that call starts."""
+
+    type: Literal["joined"] = "joined"
+    id: str
+    label: Label
 
 
 class Ended(Model):
@@ -49,6 +58,24 @@ class Launched(Model):
 
     type: Literal["launched"] = "launched"
     launch: int
+    conversation: str | None = None
+    open_command: Message | None = None
+    permissions: Message | None = None
+
+
+class Replied(Model):
+    """A model has answered, for the first time in this launch."""
+
+    type: Literal["replied"] = "replied"
+    launch: int
+
+
+class Trouble(Model):
+    """What kind of failure ended a launch."""
+
+    kind: TroubleKind
+    reset_at: str | None = None
+    evidence: list[Label] = Field(default_factory=list)
 
 
 class Exited(Model):
@@ -57,6 +84,7 @@ class Exited(Model):
     how: Literal["finished", "failed", "stopped", "cancelled"]
     """`stopped` is on the run's own order; `cancelled` is by a person at the agent's terminal."""
     failure: RunFailure | None = None
+    trouble: Trouble | None = None
     exit_code: int | None = None
     leftovers: list[Label] = Field(default_factory=list)
 
@@ -80,7 +108,7 @@ class Noticed(Model):
     text: Message
 
 
-Entry = Began | Ended | Checkpointed | Launched | Exited | Failed | Succeeded | Noticed
+Entry = Began | Joined | Ended | Checkpointed | Launched | Replied | Exited | Failed | Succeeded | Noticed
 
 
 class AgentIs(Model):

@@ -64,8 +64,9 @@ class Request(Model):
 
 def parse(command: Command, payload: object) -> Request | Refusal:
     """Read a payload strictly: a misspelt selector must not turn into a request for everything."""
-    if payload is None:
+    if payload is None and command != "message":
         return Request()
+    payload = {} if payload is None else payload
     if not isinstance(payload, dict):
         return _malformed("it must be one JSON object")
     if len(json.dumps(payload, default=str)) > PAYLOAD_LIMIT:
@@ -85,6 +86,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
         return _malformed("give result or raise, not both")
     if command == "handle" and not request.id:
         return _malformed("handle needs the id of an open item")
+    if command == "message" and (request.auto_run is None if request.text is None else not request.text.strip()):
+        return _malformed("message needs a text that is not empty, or autoRun")
     return request
 
 

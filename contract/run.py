@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, cast
 
-from takeback.contract import agent_news, ending, going_back, going_on, names, requests, workflow_news
+from takeback.contract import (
+    agent_news,
+    ending,
+    going_back,
+    going_on,
+    launching,
+    messages,
+    names,
+    requests,
+    upkeep,
+    workflow_news,
+)
 from takeback.contract.journal import Checkpoint, Journal
 from takeback.contract.models import Refusal, Reply, RunEvent
 from takeback.contract.orders import Order
@@ -53,11 +64,15 @@ _RULES: dict[names.Command, _Rule] = {
     "handle": _Rule(going_on.check_handle, going_on.begin_handle),
     "hand_back": _Rule(going_on.check_hand_back, going_on.begin_hand_back, going_on.end_hand_back),
     "resume": _Rule(going_on.check_resume, going_on.begin_resume, going_on.end_resume),
-    "message": _Rule(going_on.check_message),
+    "message": _Rule(messages.check, messages.begin),
     "checkpoint": _Rule(going_on.check_checkpoint, going_on.begin_checkpoint, going_on.end_checkpoint),
     "cancel": _Rule(ending.check_cancel, ending.begin_cancel, ending.end_cancel),
     "close": _Rule(ending.check_close, end=ending.end_close),
 }
+
+
+def _last_request(events: list[RunEvent]) -> str | None:
+    return events[-1].correlation_id if events else None
 
 
 class Run:
@@ -71,6 +86,9 @@ class Run:
         first = Checkpoint(id=names.START_CHECKPOINT, label=setup.start_label, position=0, at=at)
         agent = "waiting" if setup.attached else "starting"
         state = RunState(setup=setup, journal=Journal(checkpoints=[first]), agent=agent)
+        if setup.supervised:
+            state.care.target = next(iter(setup.supervised.targets), None)
+            launching.start_afresh(state, at)
         state.emit(at, "human", names.STARTED, {"label": setup.label, "attached": setup.attached})
         return cls(state)
 
@@ -82,6 +100,14 @@ class Run:
     @property
     def window_ends(self) -> datetime | None:
         return ending.window_ends(self.state)
+
+    @property
+    def wakes_at(self) -> datetime | None:
+        """When a wait ends, or the run's time is up. Call `wake` then."""
+        return launching.wakes_at(self.state)
+
+    def wake(self, at: str) -> Step:
+        return self._step(len(self.state.events), at)
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
@@ -115,8 +141,8 @@ class Run:
         order = begin(run, ask, findings, at)
         if self.settling:
             return self._step(seen, at, order)
-        # A revert that had nothing to do has already left its request and its confirmation.
-        event_id = run.work.event_id if run.work else run.events[-2].id if len(run.events) > seen else None
+        # What needed no order has already left its request and its confirmation.
+        event_id = run.work.event_id if run.work else _last_request(run.events[seen:])
         return self._step(seen, at, order, self._accept(ask, event_id))
 
     def shut(self, reason: str, at: str, stop_agent: bool) -> Step:
@@ -172,6 +198,8 @@ class Run:
         if run.work is None and not run.closed:
             agent_news.admit_failure(run, at)
             order = ending.pursue_close(run, at)
+            if run.setup.supervised:
+                upkeep.pursue(run, at)
         return Step(run.events[seen:], order, reply)
 
     def _check(self, ask: Ask, findings: Findings) -> Refusal | None:

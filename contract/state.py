@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from takeback.contract import names
+from takeback.contract.care import Care, Supervised
 from takeback.contract.journal import Journal
 from takeback.contract.models import (
     Actor,
@@ -42,6 +43,8 @@ class Setup(Model):
     """By which the policy notifies. Where they lead stays out of the history."""
     workspace: str | None = None
     start_label: Label = names.START_CHECKPOINT
+    supervised: Supervised | None = None
+    """Without it, nothing is started again unasked."""
 
 
 class Scope(Model):
@@ -122,6 +125,7 @@ class RunState(Model):
     """The workflow that was the agent has ended."""
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
+    care: Care = Field(default_factory=Care)
 
     failure: RunFailure | None = None
     waiting_failures: list[RunFailure] = Field(default_factory=list)
@@ -133,7 +137,7 @@ class RunState(Model):
 
     work: Work | None = None
     follow_up: Ask | None = None
-    """A rollback that the policy or a cancel calls for. It goes before any other request."""
+    """What the policy, a cancel or the end of a wait calls for. It goes before any other request."""
     reverts: int = 0
     redoable: list[PastRevert] = Field(default_factory=list)
 
@@ -153,14 +157,33 @@ class RunState(Model):
         return not self.setup.attached and self.agent not in ("stopped", "finished")
 
     @property
+    def has_process(self) -> bool:
+        return self.agent_live and not self.care.launch_over
+
+    @property
+    def supervised(self) -> Supervised:
+        return self.setup.supervised or Supervised()
+
+    @property
+    def may_repeat(self) -> bool:
+        """Starting the agent again cannot repeat a side effect."""
+        return self.setup.retry_safe or not self.dispatched or self.care.resumes
+
+    @property
+    def waits_for_person(self) -> bool:
+        return self.care.wait is not None and self.care.wait.until is None
+
+    @property
     def open_items(self) -> list[str]:
         stuck = [action.id for action in self.journal.actions if action.open]
         return [names.FAILURE_ITEM, *stuck] if self.failure else stuck
 
     @property
     def needs_person(self) -> bool:
-        if self.closed or self.follow_up or self.state in ("undoing", "restoring", "retrying"):
+        if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False
+        if self.waits_for_person or self.state == "retrying":
+            return self.waits_for_person
         if self.state == "taken-over" or self.agent == "held":
             return True
         return bool(self.open_items) and not (self.over and not self.journal.anything_in_effect)

@@ -4,6 +4,7 @@ from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.run import Run
 from takeback.contract.state import RunState
+from takeback.contract.text import clean
 
 NEWEST_ACTIONS = 20
 EVENTS_PER_PAGE = 500
@@ -30,7 +31,9 @@ def status_of(run: Run, workflow_id: str) -> Json:
             "launch": state.launch,
             "exitCode": state.exit_code,
             "leftovers": state.leftovers,
+            **_conversation(state),
         },
+        **_supervision(state),
         "checkpoint": journal.base_checkpoint.public(),
         "actions": [action.public() for action in journal.actions[-NEWEST_ACTIONS:]],
         "actionCount": journal.action_count,
@@ -48,6 +51,33 @@ def status_of(run: Run, workflow_id: str) -> Json:
         "undoUntil": window_ends.isoformat() if window_ends else None,
         "notices": state.notices,
         "refusals": [refused.wire() for refused in state.refusals],
+    }
+
+
+def _conversation(state: RunState) -> Json:
+    target, conversation = state.care.target, state.care.to_resume
+    if target is None:
+        return {}
+    return {
+        "name": target.agent,
+        "provider": target.provider,
+        "model": target.model,
+        "permissions": state.care.permissions,
+        "conversationId": conversation and conversation.id,
+        "openCommand": conversation and conversation.open_command,
+    }
+
+
+def _supervision(state: RunState) -> Json:
+    care = state.care
+    if state.setup.supervised is None:
+        return {}
+    return {
+        "wait": care.wait and care.wait.public(),
+        "restarts": care.tally.restarts,
+        "deadline": care.tally.deadline if state.agent_live else None,
+        "messages": [{"id": each.id, "text": clean(each.text)} for each in care.messages],
+        "autoRun": care.auto_run,
     }
 
 

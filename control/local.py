@@ -27,7 +27,9 @@ class LocalOperator(Operator):
         super().__init__(client)
         self.services = services
 
-    async def start(self, run: StoredRun, recovery: RecoverySettings, start_label: str | None = None) -> None:
+    async def start(
+        self, run: StoredRun, recovery: RecoverySettings, start_label: str | None = None, supervised: Json | None = None
+    ) -> None:
         spec = run.spec
         setup = {
             "runId": spec.run_id,
@@ -39,6 +41,7 @@ class LocalOperator(Operator):
             "channels": spec.notify.channels,
             "workspace": printable(spec.workspace),
             "startLabel": start_label or names.START_CHECKPOINT,
+            "supervised": supervised,
         }
         memo = {names.LABEL_MEMO: spec.label, names.WORKSPACE_MEMO: setup["workspace"], names.STATE_ATTRIBUTE: "acted"}
         registered = TypedSearchAttributes(

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
@@ -16,7 +17,7 @@ from takeback.effects.workspace import Workspace
 from takeback.store.capture import Progress
 from takeback.store.home import Home
 from takeback.store.locks import is_within
-from takeback.store.runs import RunSpec, StoredRun, open_attached_runs
+from takeback.store.runs import Job, RunSpec, StoredRun, open_attached_runs
 
 ATTACHED_LABEL = "Edits by any means"
 
@@ -52,7 +53,14 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
         umask=umask,
         retry_safe=retry_safe,
         notify=policy.notify,
+        supervision=policy.supervision,
     )
+
+
+def agent_spec(workspace: str, job: Job, policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
+    spec = command_spec(workspace, [], policy, run_id, retry_safe)
+    label = clean(" ".join(f"{job.agent}: {job.task[:2000]}".split()), LABEL_LIMIT, secrets_in(spec.environment))
+    return replace(spec, label=label, job=job)
 
 
 def attached_spec(workspace: str, policy: Policy) -> RunSpec:
@@ -74,6 +82,14 @@ def new_run(home: Home, spec: RunSpec) -> Iterator[StoredRun]:
     except BaseException:
         run.discard()
         raise
+
+
+def plan_first_launch(run: StoredRun, target: dict[str, object]) -> str:
+    """Returns the permissions that the agent will have."""
+    from takeback.supervision.agent_launch import AgentLaunch, save_plan
+
+    save_plan(run, 1, {"target": target})
+    return AgentLaunch(run, 1).adapter().permissions()
 
 
 def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress) -> list[str]:

@@ -10,6 +10,8 @@ from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, Change, kind_of
 
 EDITS_LABEL = "Edits"
+MISSED_LABEL = "Changes that only the final scan found"
+NAMED_TO_AN_AGENT = 30
 
 
 def relative(path: str, workspace: str) -> str:
@@ -33,7 +35,7 @@ def visible_changes(changeset: Changeset) -> tuple[dict[str, Change], list[str]]
     return visible, sorted(inside_git)
 
 
-def summary(changeset: Changeset, workspace: str) -> str:
+def summary(changeset: Changeset, workspace: str, most_named: int = 3) -> str:
     """Such as `3 files: 2 modified, 1 deleted (a.py, b.py, .env); git state`."""
     visible, git_dirs = visible_changes(changeset)
     parts = []
@@ -41,7 +43,7 @@ def summary(changeset: Changeset, workspace: str) -> str:
         verbs = Counter(map(verb, visible.values()))
         tally = ", ".join(f"{verbs[word]:,} {word}" for word in ("modified", "added", "deleted") if verbs[word])
         shallow_first = sorted(visible, key=lambda path: path.count("/"))
-        examples = some(relative(path, workspace)[-60:] for path in shallow_first)
+        examples = some((relative(path, workspace)[-60:] for path in shallow_first), most_named)
         parts.append(f"{count(len(visible), 'file')}: {tally} ({examples})")
     if git_dirs:
         parts.append("git state")

@@ -1,7 +1,8 @@
 """A run's files: which changes are the run's, and which are the person's or another run's.
 
 The log's head holds a snapshot exactly while changes count as the run's. For a command that is while
-it runs. For an attached run it is always, except during a takeover, and apart from paths that it has lent.
+it runs, and for an agent during its calls. For an attached run it is always, except during a takeover, and apart from
+paths that it has lent.
 """
 
 import fcntl
@@ -10,6 +11,7 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
@@ -26,13 +28,17 @@ from takeback.store.runs import StoredRun
 from takeback.store.scope import Scope
 from takeback.store.trees import UNPROTECTED, Snapshot, kind_of
 
+if TYPE_CHECKING:
+    from takeback.store.watcher import Watcher
+
 _INODE_GENERATION = 0x80087601
 
 
 class Workspace:
     def __init__(self, run: StoredRun, progress: Progress = no_progress) -> None:
-        self.run, self.path, self._progress = run, run.spec.workspace, progress
+        self.run, self.path, self.progress = run, run.spec.workspace, progress
         self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
+        self.watcher: Watcher | None = None
 
     def roots(self, head: Head) -> list[str]:
         return [self.path, *head.tracked]
@@ -42,7 +48,7 @@ class Workspace:
         for root in self.roots(log.head):
             self._refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
-            found = capture(blobs, self.scope, self.roots(log.head), True, self._progress)
+            found = capture(blobs, self.scope, self.roots(log.head), True, self.progress)
         log.head.workspace_identity = _identity(self.path)
         self._name_gaps(log, found)
 
@@ -51,10 +57,12 @@ class Workspace:
         with Blobs(self.run.home) as blobs:
             log.head.snapshot = self._capture(blobs, log.head).snapshot.save()
 
-    def begin_action(self, log: Transaction, label: str) -> None:
+    def begin_action(self, log: Transaction, label: str, tool: str | None = None) -> None:
         if log.head.snapshot is None:
             self.start_counting(log)
-        log.begin_action(label, names.FILES_KIND)
+        if self.run.spec.job:
+            log.head.label = label
+        log.begin_action(label, names.FILES_KIND, tool)
 
     def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True, last_seen_ns: int = 0) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
@@ -68,10 +76,37 @@ class Workspace:
             changeset = self._own_changes(blobs, head, head.snapshot, found)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
-            effect = self.effect_of(changeset) if changeset.changes else None
-            blobs.commit()
+            self._journal(log, changeset, found, outcome)
+        head.snapshot = changeset.after_ref if keep_counting else None
+
+    def catch_missed(self, log: Transaction) -> None:
+        """Scan in full, and record what the watcher has not seen. What changes during the scan, it does see."""
+        head = log.head
+        if self.watcher is None:
+            return
+        with Blobs(self.run.home) as blobs:
+            watched = self._capture(blobs, head).snapshot
+            found = capture(blobs, self.scope, self.roots(head), progress=self.progress)
+            missed = Changeset.between(blobs, watched.save(), found.snapshot)
+            meanwhile = watched.changes_to(self._capture(blobs, head).snapshot) if missed.changes else {}
+            head.label = describe.MISSED_LABEL
+            self._journal(log, missed.only(missed.changes.keys() - meanwhile.keys()), found, "ok")
+
+    def summary_since(self, earlier: str | None, head: Head) -> str:
+        """Of what differs between a snapshot and the one from which changes are now counted."""
+        if earlier is None or head.snapshot is None:
+            return ""
+        with suppress(TakebackError), Blobs(self.run.home) as blobs:
+            changeset = Changeset.between(blobs, earlier, Snapshot.load(blobs, head.snapshot))
+            return describe.summary(changeset, self.path, describe.NAMED_TO_AN_AGENT)
+        return ""
+
+    def _journal(self, log: Transaction, changeset: Changeset, found: Capture, outcome: str) -> None:
+        head = log.head
+        effect = self.effect_of(changeset) if changeset.changes else None
+        changeset.blobs.commit()
         if effect and head.action is None:
-            log.begin_action(describe.EDITS_LABEL, names.FILES_KIND)
+            log.begin_action(head.label or describe.EDITS_LABEL, names.FILES_KIND)
         if head.action:
             log.end_action(outcome, effect)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
@@ -87,7 +122,8 @@ class Workspace:
         }
         for text in notices.about_unprotected(newly, self.path):
             log.add("noticed", text=clean(text))
-        head.snapshot = changeset.after_ref if keep_counting else None
+        if self.run.spec.job:
+            head.baseline = changeset.after_ref
         head.workspace_identity = _identity(self.path)
 
     def checkpoint(self, log: Transaction, label: str | None, **signature: str | None) -> None:
@@ -101,7 +137,7 @@ class Workspace:
         log.head.checkpoints += 1
         log.add("checkpointed", label=label, at=now(), **signature)
         if splits_a_command:
-            self.begin_action(log, f"{self.run.spec.label} (after {label or 'a checkpoint'})")
+            self.begin_action(log, f"{log.head.label or self.run.spec.label} (after {label or 'a checkpoint'})")
 
     def catch_up(self, log: Transaction) -> None:
         """Record an attached run's edits so far."""
@@ -138,7 +174,7 @@ class Workspace:
                 new.append(path)
         self.run.lock("reading").check(new)
         with Blobs(self.run.home) as blobs:
-            found = capture(blobs, self.scope, new, True, self._progress)
+            found = capture(blobs, self.scope, new, True, self.progress)
             if head.snapshot:
                 earlier = Snapshot.load(blobs, head.snapshot)
                 head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
@@ -173,7 +209,9 @@ class Workspace:
         return changeset.only(path for path in changeset.changes if not any(is_within(path, r) for r in head.lent))
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
-        return capture(blobs, self.scope, self.roots(head), progress=self._progress)
+        if self.watcher:
+            return self.watcher.capture(blobs, self.roots(head), self.progress)
+        return capture(blobs, self.scope, self.roots(head), progress=self.progress)
 
     def _name_gaps(self, log: Transaction, found: Capture) -> None:
         if self.path in found.snapshot.roots:

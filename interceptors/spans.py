@@ -10,7 +10,7 @@ from takeback.contract.models import RunEvent
 
 Attribute = str | bool | int | float | list[str]
 
-_MADE_OF_ARGUMENTS = ("label", "summary", "problem", "note")
+_MADE_OF_ARGUMENTS = ("label", "summary", "problem", "note", "text", "evidence")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ class Head:
 
     snapshot: str | None = None
     """What the files were when the changes that are now the run's began."""
+    baseline: str | None = None
+    """What they were when an agent last left them."""
+    label: str | None = None
+    """For an agent's changes that are being counted."""
     tracked: list[str] = field(default_factory=list)
     lent: list[str] = field(default_factory=list)
     """Paths in which another run, or a revert, is writing."""
@@ -62,10 +66,17 @@ class Transaction:
     def add(self, type: str, **fields: object) -> None:
         self.entries.append({"type": type, **fields})
 
-    def begin_action(self, label: str, kind: str, at: str | None = None) -> None:
+    def begin_action(self, label: str, kind: str, tool: str | None = None) -> None:
         self.head.actions += 1
         self.head.action = f"a{self.head.actions}"
-        self.add("began", id=self.head.action, label=label, kind=kind, at=at or now())
+        self.add("began", id=self.head.action, label=label, kind=kind, tool=tool, at=now())
+
+    def note_action(self, label: str, kind: str, tool: str, outcome: str) -> None:
+        """One that only read. It may lie within the open one."""
+        still_open = self.head.action
+        self.begin_action(label, kind, tool)
+        self.end_action(outcome, None)
+        self.head.action = still_open
 
     def end_action(self, outcome: str, effect: dict[str, str] | None) -> None:
         self.add("ended", id=self.head.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
@@ -76,7 +87,9 @@ class Transaction:
             return
         self.head.batch += 1
         self._committed = asdict(self.head)
-        body = json.dumps({"entries": self.entries, "head": self._committed}, separators=(",", ":")).encode()
+        # Without its empty fields, a supervisor that an earlier release started can still read it.
+        head = {name: value for name, value in self._committed.items() if value is not None}
+        body = json.dumps({"entries": self.entries, "head": head}, separators=(",", ":")).encode()
         line = b"%08x %s\n" % (zlib.crc32(body), body)
         with naming(self._path):
             os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.

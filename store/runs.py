@@ -7,15 +7,40 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import NotifySettings, WorkspaceSettings
+from takeback.contract.settings import (
+    AgentSettings,
+    NotifySettings,
+    ProviderSettings,
+    SupervisionSettings,
+    WorkspaceSettings,
+)
 from takeback.store.durable import locked, read_json, write_file, write_json
 from takeback.store.home import Home
 from takeback.store.locks import PathLock
 from takeback.store.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class Job:
+    """What an agent was asked to do, and how to start each agent that may get to do it."""
+
+    agent: str
+    task: str
+    arguments: list[str]
+    agents: dict[str, AgentSettings]
+
+    @classmethod
+    def read(cls, fields: dict[str, Any]) -> "Job":
+        def settings(agent: dict[str, Any]) -> AgentSettings:
+            providers = {name: ProviderSettings(**each) for name, each in agent["providers"].items()}
+            return AgentSettings(**{**agent, "providers": providers})
+
+        return cls(**{**fields, "agents": {name: settings(each) for name, each in fields["agents"].items()}})
 
 
 @dataclass(frozen=True)
@@ -27,12 +52,14 @@ class RunSpec:
     workspace: str
     settings: WorkspaceSettings = field(default_factory=WorkspaceSettings)
     command: list[str] = field(default_factory=list)
-    """Empty for an attached run."""
+    """Empty for an agent's run, and for an attached one."""
     cwd: str = ""
     environment: dict[str, str] = field(default_factory=dict)
     umask: int = 0o022
     retry_safe: bool = False
     notify: NotifySettings = field(default_factory=NotifySettings)
+    supervision: SupervisionSettings | None = None
+    job: Job | None = None
 
 
 class StoredRun:
@@ -43,6 +70,7 @@ class StoredRun:
         self.folder = home.store_folder("runs") / key
         self.recorder = Recorder(self.folder / "log")
         self.output = self.folder / "output"
+        self.transcript = self.folder / "transcript"
 
     @classmethod
     def create(cls, home: Home, spec: RunSpec) -> "StoredRun":
@@ -59,12 +87,14 @@ class StoredRun:
         tables = {
             "settings": WorkspaceSettings(**fields["settings"]),
             "notify": NotifySettings(**fields.get("notify", {})),
+            "supervision": SupervisionSettings(**limits) if (limits := fields.get("supervision")) else None,
+            "job": Job.read(fields["job"]) if fields.get("job") else None,
         }
         return RunSpec(**{**fields, **tables})
 
     @property
     def attached(self) -> bool:
-        return not self.spec.command
+        return not (self.spec.command or self.spec.job)
 
     @property
     def has_reverted(self) -> bool:
@@ -100,7 +130,10 @@ class StoredRun:
         """A closed run starts nothing again, so its environment and the secrets in it can go."""
         self.stop_attaching()
         self.lock("launch").release()
-        write_json(self.folder / "spec.json", asdict(replace(self.spec, environment={}, notify=NotifySettings())))
+        job = self.spec.job and replace(self.spec.job, agents={})
+        write_json(
+            self.folder / "spec.json", asdict(replace(self.spec, environment={}, notify=NotifySettings(), job=job))
+        )
 
     @property
     def _id_marker(self) -> Path:

@@ -8,11 +8,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from takeback.effects import lending
 from takeback.effects.workspace import Workspace
-from takeback.store.capture import Progress, no_progress
 from takeback.store.durable import open_private
 from takeback.store.process_id import identify, is_alive
 from takeback.store.recorder import Head, Transaction
@@ -54,10 +53,11 @@ def claim(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[byte
 
 def _spawn(run: StoredRun, wiring: Wiring) -> "subprocess.Popen[bytes]":
     arguments = [str(run.home.path), run.key, json.dumps(asdict(wiring))]
+    module = "agent_supervisor" if run.spec.job else "supervisor"
     log = open_private(run.folder / "supervisor.log", os.O_WRONLY | os.O_APPEND)
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "takeback.supervision.supervisor", *arguments],
+            [sys.executable, "-P", "-m", f"takeback.supervision.{module}", *arguments],
             stdin=None if wiring.inherit_input else subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -76,27 +76,40 @@ class Ending:
     message: str = ""
     dispatched: bool = True
     leftovers: Sequence[str] = ()
+    resuming: bool = False
+    trouble: dict[str, Any] | None = None
+    """In the shape of `contract.reports.Trouble`, if the run may be able to deal with it."""
+    outcome: str | None = None
+    """Of the open action, if it is not that of the launch."""
 
     @classmethod
     def of_status(cls, status: int, leftovers: Sequence[str]) -> "Ending":
         """From a return code as `subprocess` gives it."""
         if status == 0:
             return cls("finished", 0, leftovers=leftovers)
-        if status > 0:
-            return cls("failed", status, f"The command exited with status {status}.", leftovers=leftovers)
-        name = f"signal {-status}"
-        with suppress(ValueError):
-            name = signal.Signals(-status).name
-        return cls("failed", 128 - status, f"The command was killed by {name}.", leftovers=leftovers)
+        return cls("failed", shell_status(status), f"The command {exit_in_words(status)}.", leftovers=leftovers)
 
     @classmethod
     def before_start(cls, message: str, exit_code: int | None = None) -> "Ending":
         return cls("failed", exit_code, message, dispatched=False)
 
 
-def record_end(run: StoredRun, log: Transaction, ending: Ending, progress: Progress = no_progress) -> None:
+def shell_status(status: int) -> int:
+    return status if status >= 0 else 128 - status
+
+
+def exit_in_words(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = f"signal {-status}"
+    with suppress(ValueError):
+        name = signal.Signals(-status).name
+    return f"was killed by {name}"
+
+
+def record_end(workspace: Workspace, log: Transaction, ending: Ending) -> None:
     """Record the command's last changes and how it ended, once, and let go of the workspace."""
-    head = log.head
+    run, head = workspace.run, log.head
     if head.phase == "ended":
         return
     how = "stopped" if head.stopping else ending.how
@@ -105,16 +118,18 @@ def record_end(run: StoredRun, log: Transaction, ending: Ending, progress: Progr
         failure = {
             "message": ending.message,
             "retry": "safe" if run.spec.retry_safe or not ending.dispatched else "unsafe",
-            "phase": "working" if ending.dispatched else "startup",
+            "phase": "working" if ending.dispatched else "resume" if ending.resuming else "startup",
             "actionId": head.action,
         }
     known = how in ("finished", "failed") and ending.exit_code is not None
     outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
-    was_writing = head.action is not None
-    workspace = Workspace(run, progress)
-    workspace.cut(log, outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
-    log.add("exited", launch=head.launch, how=how, failure=failure, exitCode=ending.exit_code, leftovers=leftovers)
+    was_writing = head.phase == "running" and head.gate != "held"
+    workspace.cut(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
+    if was_writing:
+        workspace.catch_missed(log)
+    fields = {"failure": failure, "trouble": failure and ending.trouble, "leftovers": leftovers}
+    log.add("exited", launch=head.launch, how=how, exitCode=ending.exit_code, **fields)
     head.phase = "ended"
     if was_writing:
         lending.give_back(workspace, head)
@@ -146,12 +161,16 @@ def is_over(head: Head) -> bool:
 
 def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
     """Take the workspace, and journal an action before the command can do anything."""
-    workspace, head = Workspace(run), log.head
-    workspace.check_in_place(head)
-    hold_workspace(run, log)
-    lending.borrow(workspace, head)
+    workspace = Workspace(run)
+    take_workspace(workspace, log)
     workspace.begin_action(log, label)
     note_alive(run)
+
+
+def take_workspace(workspace: Workspace, log: Transaction) -> None:
+    workspace.check_in_place(log.head)
+    hold_workspace(workspace.run, log)
+    lending.borrow(workspace, log.head)
 
 
 def hold_workspace(run: StoredRun, log: Transaction) -> None:

@@ -55,6 +55,27 @@ class ProcessTree:
                 described.append(f"{process.name()} (pid {process.pid})")
         return described
 
+    def cpu_used(self) -> float:
+        """Seconds, those of members that have ended included. Only the supervisor can tell."""
+        own = os.times()
+        used = own.children_user + own.children_system
+        for process in self.members():
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                used += times.user + times.system + times.children_user + times.children_system
+        return used
+
+    def states(self) -> list[str]:
+        """Such as `make (pid 7): sleeping in pipe_read`."""
+        described = []
+        for process in self.members():
+            place = ""
+            with suppress(OSError), open(f"/proc/{process.pid}/wchan") as file:
+                place = file.read().lstrip("0")
+            with suppress(psutil.Error):
+                described.append(f"{process.name()} (pid {process.pid}): {process.status()}{place and ' in '}{place}")
+        return described
+
     def freeze(self) -> None:
         """Repeats until no member is left that could have started another."""
         frozen: set[int] = set()

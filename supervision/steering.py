@@ -3,20 +3,30 @@
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.effects import lending
 from takeback.effects.workspace import Workspace
+from takeback.store.policy_files import load_worker_settings
 from takeback.store.process_id import is_alive
+from takeback.store.recorder import Head
 from takeback.store.runs import StoredRun
+from takeback.supervision.agent_launch import save_plan
 from takeback.supervision.launch import Ending, Wiring, claim, is_lost, note_alive, record_end, start_writing
 from takeback.supervision.process_tree import ProcessTree
 
 SUPERVISOR_PATIENCE = 10.0
+CALLS_IN_FLIGHT = 5.0
+"""How long an agent's open calls get to end by themselves, before a takeover or a revert."""
 
 
-def stop(run: StoredRun) -> None:
-    """End the command and everything it started, and record what it did until then."""
+def stop(run: StoredRun, launch: int = 0, gently: bool = False) -> None:
+    """End the command and everything it started, and record what it did until then.
+
+    No launch up to `launch` can be claimed afterwards, by an attempt that Temporal had given up on.
+    """
     if run.attached:
         return
     head = run.recorder.head()
@@ -25,6 +35,9 @@ def stop(run: StoredRun) -> None:
     with suppress(OSError), run.recorder.transaction() as log:
         head = log.head
         head.stopping = head.stopping or head.phase == "claimed" or (head.phase == "running" and is_alive(head.process))
+        head.launch = max(head.launch, launch)
+    if gently:
+        _let_calls_end(run)
     # A frozen command is not woken to say goodbye: it would act on what a person has changed since.
     ProcessTree(run.key, head).end(signal.SIGKILL if head.gate == "held" else signal.SIGTERM)
     if was_alive:
@@ -32,7 +45,14 @@ def stop(run: StoredRun) -> None:
     if head.phase == "running":
         _let_supervisor_record(run)
     with run.recorder.transaction() as log:
-        record_end(run, log, Ending("stopped"))
+        record_end(Workspace(run), log, Ending("stopped"))
+
+
+def _let_calls_end(run: StoredRun) -> None:
+    """The hook lets no new one start."""
+    deadline = time.monotonic() + CALLS_IN_FLIGHT
+    while (head := run.recorder.head()).action and is_alive(head.process) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _let_supervisor_record(run: StoredRun) -> None:
@@ -86,11 +106,20 @@ def release(run: StoredRun) -> None:
         ProcessTree(run.key, head).thaw()
 
 
-def launch_again(run: StoredRun, number: int) -> None:
+def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None) -> None:
     """Only once the old process tree is known to be dead."""
-    if run.recorder.head().launch < number:
+    if run.recorder.head().launch < launch:
         stop(run)
-        claim(run, number, Wiring())
+        if plan:
+            save_plan(run, launch, {**plan, "refusal": _objection(plan)})
+        claim(run, launch, Wiring())
+
+
+def _objection(plan: dict[str, Any]) -> str | None:
+    provider = plan["target"]["provider"]
+    if provider and plan["takes_over"] and not load_worker_settings().add_on_models:
+        return f"This worker lets no add-on model take over, so {provider} was passed over ([worker] add_on_models)."
+    return None
 
 
 def adopt(run: StoredRun) -> None:
@@ -98,7 +127,9 @@ def adopt(run: StoredRun) -> None:
     head = run.recorder.head()
     if head.phase == "ended" or is_alive(head.supervisor):
         return
-    if is_alive(head.process):
+    if run.spec.job:
+        _end_orphaned_agent(run, head)
+    elif is_alive(head.process):
         return note_alive(run)
     with run.recorder.transaction() as log:
         if not is_lost(log.head):
@@ -108,4 +139,17 @@ def adopt(run: StoredRun) -> None:
         else:
             message = "The command's supervisor was lost, so how the command ended is unknown."
             ending = Ending("failed", None, message, leftovers=ProcessTree(run.key, log.head).names())
-        record_end(run, log, ending)
+        if run.spec.job:
+            ending = replace(ending, message="The agent's supervisor was lost, and the agent with it.")
+        if run.spec.job or ending.dispatched:
+            ending = replace(ending, trouble={"kind": "lost"})
+        record_end(Workspace(run), log, ending)
+
+
+def _end_orphaned_agent(run: StoredRun, head: Head) -> None:
+    """Nobody hears its hooks any more."""
+    tree = ProcessTree(run.key, head)
+    if tree.members():
+        with suppress(TakebackError):  # What survives is named, and no launch starts beside it.
+            tree.end(signal.SIGKILL if head.gate == "held" else signal.SIGTERM)
+        note_alive(run)

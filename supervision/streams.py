@@ -22,6 +22,8 @@ class Streams:
         self._spool = open_private(spool, os.O_WRONLY | os.O_APPEND)
         self._sources: dict[int, bytes] = {}
         self._write_ends: list[int] = []
+        self.has_news = False
+        """Something was printed since this was last reset."""
         self.front = None if wiring.front is None else socket.socket(fileno=wiring.front)
 
     def for_command(self) -> list[int]:
@@ -55,10 +57,14 @@ class Streams:
         if not data:
             self._close(fd)
             return False
+        self.has_news = True
+        self._take(self._sources[fd], data)
+        return True
+
+    def _take(self, kind: bytes, data: bytes) -> None:
         with suppress(OSError):  # A full disk must not end the command.
             write_all(self._spool, data)
-        self.tell(self._sources[fd], data)
-        return True
+        self.tell(kind, data)
 
     def drain(self) -> None:
         """What the command wrote before it ended. A child that it left may write for ever."""

@@ -21,11 +21,12 @@ from typing import TYPE_CHECKING
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import printable
+from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.process_id import identify, own_id
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
-from takeback.supervision import frames
+from takeback.supervision import frames, lease
 from takeback.supervision.launch import (
     SIGN_OF_LIFE_EVERY,
     Ending,
@@ -33,8 +34,10 @@ from takeback.supervision.launch import (
     hold_workspace,
     note_alive,
     record_end,
+    shell_status,
     start_writing,
 )
+from takeback.supervision.silence import AwakeClock, Silence, last_change_ns
 from takeback.supervision.streams import Streams
 
 if TYPE_CHECKING:
@@ -45,13 +48,18 @@ _RECORD_AGAIN_AFTER = 2.0
 _PROGRESS_EVERY = 0.1
 _PULSE = SIGN_OF_LIFE_EVERY / 2
 _FRONT_PATIENCE = 2.0
+_PROCESSES_IN_EVIDENCE = 10
 
 
 class Supervisor:
     def __init__(self, run: StoredRun, wiring: Wiring) -> None:
         self._run, self._wiring = run, wiring
         self._selector = selectors.DefaultSelector()
-        self._streams = Streams(wiring, run.output, self._selector)
+        self._streams = self._open_streams()
+        self._workspace = Workspace(run)
+        self._silence: Silence | None = None
+        self._given_up: Ending | None = None
+        """Why this process has stopped the command."""
         self._command: subprocess.Popen[bytes] | None = None
         self._status: int | None = None
         self._has_children = True
@@ -60,6 +68,9 @@ class Supervisor:
         self._progress_shown = 0.0
         self._canceller: threading.Thread | None = None
 
+    def _open_streams(self) -> Streams:
+        return Streams(self._wiring, self._run.output, self._selector)
+
     def supervise(self) -> None:
         self._prepare()
         ending = self._start() or self._wait_for_exit()
@@ -67,6 +78,7 @@ class Supervisor:
         self._streams.wait_for_front(_FRONT_PATIENCE)
         note_alive(self._run)
         self._record(ending)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         # What the command left running keeps a parent that can be found, and a place for its output.
         while self._command and self._has_children:
             self._wait_for_news()
@@ -88,6 +100,9 @@ class Supervisor:
             ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         if self._wiring.terminal:
             fcntl.ioctl(self._wiring.terminal[1], termios.TIOCSCTTY, 0)
+        lease.keep(self._run)
+        if limits := self._run.spec.supervision:
+            self._silence = Silence(limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns)
 
     def _start(self) -> Ending | None:
         """An ending means that the command was not started."""
@@ -115,25 +130,23 @@ class Supervisor:
         log.head.phase = "running"
         log.commit()
         try:
-            self._command = self._execute()
+            self._execute(log, self._run.spec.command, self._run.spec.environment, self._streams.for_command())
         except OSError as error:
+            if self._command:
+                raise
             missing = error.errno == errno.ENOENT and error.filename != self._run.spec.cwd
             why = "command not found" if missing else error.strerror
             return Ending.before_start(printable(f"{error.filename}: {why}."), 127 if missing else 126)
-        self._streams.let_go()
-        self._streams.tell(frames.STARTED, str(self._command.pid).encode())
-        log.head.process = identify(self._command.pid)
-        hold_workspace(self._run, log)
         return None
 
-    def _execute(self) -> "subprocess.Popen[bytes]":
+    def _execute(self, log: Transaction, words: list[str], environment: dict[str, str], streams: list[int]) -> None:
         spec = self._run.spec
         marks = {
             names.HOME_VARIABLE: str(self._run.home.path),
             names.RUN_VARIABLE: spec.run_id,
             names.LAUNCH_VARIABLE: self._run.key,
         }
-        stdin, stdout, stderr = self._streams.for_command()
+        stdin, stdout, stderr = streams
 
         def execute(command: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
@@ -142,7 +155,7 @@ class Supervisor:
                 stdout=stdout,
                 stderr=stderr,
                 cwd=spec.cwd,
-                env={**spec.environment, **marks},
+                env={**environment, **marks},
                 umask=spec.umask,
                 process_group=0,
                 pass_fds=self._wiring.extra,
@@ -150,13 +163,17 @@ class Supervisor:
             )
 
         try:
-            return execute(spec.command)
+            self._command = execute(words)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-        # As a shell does with a script that has no #! line.
-        script = shutil.which(spec.command[0], path=spec.environment.get("PATH")) or spec.command[0]
-        return execute(["/bin/sh", script, *spec.command[1:]])
+            # As a shell does with a script that has no #! line.
+            script = shutil.which(words[0], path=environment.get("PATH")) or words[0]
+            self._command = execute(["/bin/sh", script, *words[1:]])
+        self._streams.let_go()
+        self._streams.tell(frames.STARTED, str(self._command.pid).encode())
+        log.head.process = identify(self._command.pid)
+        hold_workspace(self._run, log)
 
     def _take_the_terminal(self) -> None:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -165,7 +182,7 @@ class Supervisor:
 
     def _wait_for_exit(self) -> Ending:
         self._reap()
-        noted = 0.0
+        noted, awake = 0.0, AwakeClock()
         while self._status is None:
             if self._cancelled:
                 self._cancel(signal.SIGINT)
@@ -173,8 +190,39 @@ class Supervisor:
             if time.monotonic() - noted > SIGN_OF_LIFE_EVERY - _PULSE / 2:
                 noted = time.monotonic()
                 note_alive(self._run)
+            if self._status is None and not self._canceller:
+                self._look(awake())
         while self._canceller and self._canceller.is_alive():
             self._wait_for_news(0.05)
+        ending = self._conclude(self._status)
+        interrupted = self._cancelled or (bool(self._wiring.terminal) and self._status == -signal.SIGINT)
+        return replace(ending, how="cancelled") if interrupted else ending
+
+    def _look(self, awake: float) -> None:
+        """Called several times a second, with how long the command has run."""
+        silence = self._silence
+        if silence is None or not silence.is_due(awake):
+            return
+        attended = bool(self._wiring.terminal and self._streams.front)
+        if self._streams.has_news or attended or self._suspended or self._run.recorder.head().gate != "open":
+            self._streams.has_news = False
+            silence.broken()
+        if evidence := silence.evidence(awake):
+            self._give_up(self._hung([evidence, *self._tree().states()[:_PROCESSES_IN_EVIDENCE]]))
+
+    def _last_change_ns(self) -> int:
+        return last_change_ns(self._workspace.roots(self._run.recorder.head()), str(self._run.home.path))
+
+    def _hung(self, evidence: list[str]) -> Ending:
+        message = f"The command hung, and was stopped. {evidence[0]}"
+        return Ending("failed", message=message, trouble={"kind": "hang", "evidence": evidence})
+
+    def _give_up(self, ending: Ending) -> None:
+        if self._given_up is None:
+            self._given_up = ending
+            self._end_tree(signal.SIGTERM)
+
+    def _conclude(self, status: int) -> Ending:
         self._streams.drain()
         if self._wiring.terminal:
             # Out of the foreground, what the command left running is not hung up on when this process ends.
@@ -182,9 +230,9 @@ class Supervisor:
             with suppress(OSError):
                 os.tcsetpgrp(self._wiring.terminal[1], os.getpgrp())
         leftovers = self._tree().names() if self._has_children or sys.platform != "linux" else []
-        ending = Ending.of_status(self._status, leftovers)
-        interrupted = self._cancelled or (bool(self._wiring.terminal) and self._status == -signal.SIGINT)
-        return replace(ending, how="cancelled") if interrupted else ending
+        if self._given_up:
+            return replace(self._given_up, exit_code=shell_status(status) or None, outcome="unknown")
+        return Ending.of_status(status, leftovers)
 
     def _wait_for_news(self, timeout: float | None = None) -> None:
         for key, _ in self._selector.select(timeout):
@@ -193,6 +241,8 @@ class Supervisor:
                 self._reap()
             elif self._streams.front and key.fileobj is self._streams.front:
                 self._hear_front()
+            elif key.data:
+                key.data()
             else:
                 self._streams.pump(key.fd)
 
@@ -230,11 +280,13 @@ class Supervisor:
                     self._continue_after_ctrl_z()
 
     def _cancel(self, first: signal.Signals) -> None:
+        if self._status is None:
+            self._cancelled = True
+            self._end_tree(first)
+
+    def _end_tree(self, first: signal.Signals) -> None:
         """In a thread, because the command's last output still has to flow while it is given time to end."""
-        if self._status is not None:
-            return
-        self._cancelled = True
-        if self._command and not self._canceller:
+        if self._command and self._status is None and not self._canceller:
 
             def end() -> None:
                 self._tree().end(signal.SIGKILL if self._run.recorder.head().gate == "held" else first)
@@ -244,11 +296,12 @@ class Supervisor:
 
     def _record(self, ending: Ending) -> None:
         """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
+        self._workspace.progress = self._show_progress
         while self._run.folder.exists():
             try:
                 with self._run.recorder.transaction() as log:
                     if self._is_mine(log):
-                        record_end(self._run, log, ending, self._show_progress)
+                        record_end(self._workspace, log, ending)
             except (OSError, TakebackError) as error:
                 self._streams.tell(frames.RECORDED, json.dumps([explain(error).code, explain(error).reason]).encode())
                 self._streams.drop_front()
@@ -273,13 +326,13 @@ class Supervisor:
         return ProcessTree(self._run.key, self._run.recorder.head())
 
 
-def main() -> None:
+def main(kind: type[Supervisor]) -> None:
     gc.freeze()
     home, key, wiring = sys.argv[1:]
     run = StoredRun(Home(Path(home)), key)
     with suppress(FileNotFoundError):  # The run was given up before it began.
-        Supervisor(run, Wiring(**json.loads(wiring))).supervise()
+        kind(run, Wiring(**json.loads(wiring))).supervise()
 
 
 if __name__ == "__main__":
-    main()
+    main(Supervisor)

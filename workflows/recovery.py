@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -75,6 +75,8 @@ class Recovery:
         self._duties = [asyncio.create_task(duty()) for duty in duties]
         if self._host.channels or self.run.state.setup.in_workflow:
             self._duties.append(asyncio.create_task(tell_of_trouble(self.run.state, self._host, self.status)))
+        if self.run.state.setup.supervised:
+            self._duties.append(asyncio.create_task(self._keep_agent_going()))
         for duty in self._duties:
             duty.add_done_callback(self._note_end)
 
@@ -222,6 +224,16 @@ class Recovery:
                 await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
             elif ends and not self._deciding:
                 self.shut("The undo window has ended.")
+
+    async def _keep_agent_going(self) -> None:
+        while True:
+            await in_turn(lambda: self.run.wakes_at)
+            if (due := self.run.wakes_at) and await self._reaches(due):
+                self._take(self.run.wake(now()))
+
+    async def _reaches(self, due: datetime) -> bool:
+        """By a durable timer, unless the run's plans change first."""
+        return not await until(lambda: self.run.wakes_at != due, (due - workflow.now()).total_seconds())
 
     async def _tidy_up(self) -> None:
         await in_turn(lambda: self.run.state.closed)

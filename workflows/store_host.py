@@ -11,7 +11,7 @@ from takeback.contract import names
 from takeback.contract.calls import StoreCall, StoreResult
 from takeback.contract.journal import Archive
 from takeback.contract.models import Json, Refusal, RunFailure
-from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
+from takeback.contract.orders import Hold, Mark, Plan, Resume, Retry, Revert
 from takeback.contract.reports import Exited, Findings, Held, Moved, Noticed, Question
 from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import RunState
@@ -38,17 +38,17 @@ class StoreHost(Host):
         self._log_grew = True
 
     async def follow(self) -> None:
-        """An idle run has no activity out: it is watched only while its agent lives."""
+        """An idle run has no activity out: it is watched only while its agent has a process."""
         pause = 1
         while True:
-            await workflow.wait_condition(lambda: self._state.agent_live or self._log_grew)
+            await workflow.wait_condition(lambda: self._state.has_process or self._log_grew)
             self._log_grew = False
             try:
-                await self._call(names.WATCH_ACTIVITY if self._state.agent_live else names.READ_ACTIVITY)
+                await self._call(names.WATCH_ACTIVITY if self._state.has_process else names.READ_ACTIVITY)
                 pause = 1
             except FailureError as error:
                 cause = cause_of(error)
-                if cause.code in _NOT_IN_STORE and self._state.agent_live:
+                if cause.code in _NOT_IN_STORE and self._state.has_process:
                     failure = RunFailure(message=cause.reason, phase="working" if self._state.dispatched else "startup")
                     self.report(Exited(launch=self._state.launch, how="failed", failure=failure))
                     continue
@@ -58,9 +58,12 @@ class StoreHost(Host):
 
     async def hold(self, order: Hold) -> Held:
         gated = not self._state.setup.attached
-        if order.purpose == "takeover":
+        if self._state.care.resumes:
+            # Its conversation is on disk, for a person to open, and a hook cannot hold a tool back for hours.
+            await self._call(names.STOP_ACTIVITY, {"launch": self._state.launch, "gently": True})
+        elif order.purpose == "takeover":
             return Held(agent="held" if await self._call(names.HOLD_ACTIVITY) else None, gated=gated)
-        if gated:
+        elif gated:
             await self.stop()
         return Held(gated=gated)
 
@@ -68,17 +71,20 @@ class StoreHost(Host):
         return Moved.model_validate(await self._call(names.REVERT_ACTIVITY, order.wire()))
 
     async def retry(self, order: Retry) -> None:
-        await self._call(names.LAUNCH_ACTIVITY, order.launch)
+        await self._launch(order.launch, order.plan)
+
+    async def _launch(self, launch: int, plan: Plan | None) -> None:
+        await self._call(names.LAUNCH_ACTIVITY, {"launch": launch, "plan": plan.model_dump()} if plan else launch)
 
     async def resume(self, order: Resume) -> Held:
         if order.launch is None:
             await self._call(names.RELEASE_ACTIVITY)
         else:
-            await self._call(names.LAUNCH_ACTIVITY, order.launch)
+            await self._launch(order.launch, order.plan)
         return Held(agent="running")
 
     async def stop(self) -> None:
-        await self._call(names.STOP_ACTIVITY)
+        await self._call(names.STOP_ACTIVITY, {"launch": self._state.launch})
 
     async def mark(self, order: Mark) -> None:
         await self._call(names.CHECKPOINT_ACTIVITY, order.wire())

@@ -122,9 +122,10 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
 
 @command("output", "takeback output --follow")
 @follow_option
+@click.option("--transcript", is_flag=True, help="An agent's own stream, as it printed it.")
 @run_option
-async def output(session: "Session", follow: bool, run_id: str | None) -> None:
-    """Print what a run's command has written, errors included."""
+async def output(session: "Session", follow: bool, transcript: bool, run_id: str | None) -> None:
+    """Print what a run's command or agent has written, errors included."""
     from takeback.control.cli.spool import Spool
     from takeback.control.operator import polling
     from takeback.supervision.launch import is_over
@@ -133,7 +134,12 @@ async def output(session: "Session", follow: bool, run_id: str | None) -> None:
     if stored is None:
         async with session.open_run(run_id) as (operator, run_id):
             stored = await operator.stored_run(run_id)
-    spool = Spool(stored.output, session.screen)
+    spool = Spool(stored.transcript if transcript and stored.spec.job else stored.output, session.screen)
+    if follow and stored.spec.job:
+        from takeback.control.cli.following import Follower
+
+        await Follower(session, stored, spool, in_charge=False).follow()
+        return
     async for _ in polling(slowest=0.1):
         ended = not follow or is_over(stored.recorder.head())
         spool.print_more(last=ended)

@@ -21,6 +21,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         steering.handle,
         steering.hand_back,
         steering.resume,
+        steering.message,
         steering.cancel,
         steering.close,
     ],
@@ -41,6 +42,7 @@ class Sectioned(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(
         "takeback run -- ./migrate.sh    run a command, protected",
+        'takeback run --agent claude "Fix the tests"',
         "takeback diff                   see what it changed",
         "takeback rollback               take it all back",
     )

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 FAILED, STUCK, INTERRUPTED, BROKEN_PIPE = 1, 3, 130, 141
+LONGEST_TEXT = 10**6
 _FLAGS = "takeback.temporal"
 
 # Temporal's own flags, each with the variable that it stands in for.
@@ -69,6 +71,17 @@ def not_empty(context: click.Context, parameter: click.Parameter, value: Any) ->
     if value == "" or (isinstance(value, tuple) and "" in value):
         raise click.BadParameter("it is empty.")
     return value
+
+
+def text_of(given: str, what: str) -> str:
+    """A prompt or a message, from the command line or, for -, from standard input."""
+    data = sys.stdin.buffer.read(LONGEST_TEXT + 1) if given == "-" else os.fsencode(given)
+    if len(data) > LONGEST_TEXT:
+        raise click.UsageError(f"The {what} is longer than 1 MB. Put it in a file, and name that.")
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    if not text.strip():
+        raise click.UsageError(f"The {what} is empty.")
+    return text
 
 
 run_option = click.option(

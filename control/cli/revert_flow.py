@@ -134,7 +134,7 @@ class RevertFlow:
         if not preview["actions"]:
             screen.line("  Nothing would change." if preview["inWorkflow"] else "  No file would change.")
         elif self.command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
-            screen.line(("Edits that you made while the command ran cannot be told from its own, and go too.", "dim"))
+            screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
 
 
 async def _open_status(operator: LocalOperator, run_id: str) -> Json:

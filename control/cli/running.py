@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from takeback.contract.errors import TakebackError
-from takeback.control.cli.options import INTERRUPTED, command, not_empty
+from takeback.control.cli.options import FAILED, INTERRUPTED, command, not_empty, text_of
 
 if TYPE_CHECKING:
     from takeback.contract.settings import Policy
+    from takeback.control.cli.following import Follower
     from takeback.control.cli.session import Session
     from takeback.control.local import LocalOperator
-    from takeback.store.runs import StoredRun
-    from takeback.supervision.front import Outcome
+    from takeback.store.runs import RunSpec, StoredRun
+    from takeback.supervision.front import Front, Outcome
 
 OWN_FAILURE = 125
+_WORDS = "-- COMMAND... | --agent NAME PROMPT [-- AGENT_ARGS...]"
+Json = dict[str, Any]
 
 
 def _run_id(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -30,6 +33,8 @@ def _run_id(context: click.Context, parameter: click.Parameter, value: str | Non
     "run",
     "takeback run -- ./migrate.sh --all",
     "takeback run --retry-safe --detach -- make release",
+    'takeback run --agent claude "Make the tests pass"',
+    'takeback run --agent codex --model gpt-5.5 "Update the docs" -- --sandbox read-only',
     failure=OWN_FAILURE,
     context_settings={"allow_interspersed_args": False},
 )
@@ -38,7 +43,9 @@ def _run_id(context: click.Context, parameter: click.Parameter, value: str | Non
 @click.option("--policy", "policy_file", metavar="FILE", help="A policy, on top of your own and the workspace's.")
 @click.option("--retry-safe", is_flag=True, help="Running the command again cannot repeat a side effect.")
 @click.option("--detach", is_flag=True, help="Print the run's id and return. The command gets no input.")
-@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
+@click.option("--agent", metavar="NAME", callback=not_empty, help="claude, codex, gemini, opencode, or your own.")
+@click.option("--model", metavar="M", callback=not_empty, help="The agent's model.")
+@click.argument("words", nargs=-1, required=True, metavar=_WORDS, type=click.UNPROCESSED)
 def run(
     session: "Session",
     run_id: str | None,
@@ -46,46 +53,43 @@ def run(
     policy_file: str | None,
     retry_safe: bool,
     detach: bool,
+    agent: str | None,
+    model: str | None,
     words: tuple[str, ...],
 ) -> int:
-    """Run a command, so that its changes can be taken back.
+    """Run a command or an agent, so that its changes can be taken back.
 
     The command gets your environment, folder and terminal, and its exit status is passed on (125 is a
     failure of takeback's own). Ctrl-C cancels it. Closing the terminal does not.
-    """
-    from takeback.control import starting
-    from takeback.store.policy_files import load_policy
-    from takeback.supervision.front import Front
 
+    An agent is kept going through limits, crashes and hangs, and each of its tool calls can be undone
+    by itself. With - as PROMPT, standard input is read.
+    """
+    from takeback.control import starting, targets
+    from takeback.store.policy_files import load_policy
+    from takeback.store.runs import Job
+
+    if agent and words[1:2] not in ((), ("--",)):
+        raise click.UsageError("Give one PROMPT, in quotes, after takeback's flags. The agent's own follow after --.")
+    if model and not agent:
+        raise click.UsageError("--model needs --agent.")
     screen = session.screen
     screen.aside = not detach
     root = starting.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
-    with starting.new_run(session.home, starting.command_spec(root, list(words), policy, run_id, retry_safe)) as stored:
-        front = Front(stored, detach)
-        try:
-            with screen.progress() as progress:
-                notices = starting.take_first_snapshot(stored, policy, progress)
-            for notice in notices:
-                screen.warn(notice)
-            import asyncio
-
-            asyncio.run(_start(session, stored, policy))
-        except BaseException:
-            front.abandon()
-            raise
+    if agent:
+        job = Job(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
+        spec, ways = starting.agent_spec(root, job, policy, run_id, retry_safe), targets.targets_of(job.agents, model)
+    else:
+        spec, ways = starting.command_spec(root, list(words), policy, run_id, retry_safe), []
+    stored, front, told = _set_up(session, spec, policy, targets.supervised(policy, ways), detach)
     if detach:
         front.go()
-        screen.result({"runId": stored.spec.run_id, "workflowId": stored.spec.run_id, "notices": notices})
-        screen.line(stored.spec.run_id)
-        screen.note(f"Follow it with `takeback output --follow{session.flag_for(stored.spec.run_id)}`.")
+        screen.result({"runId": spec.run_id, "workflowId": spec.run_id, **told})
+        screen.line(spec.run_id)
+        screen.note(f"Follow it with `takeback output --follow{session.flag_for(spec.run_id)}`.")
         return 0
-    with screen.progress() as progress:
-        outcome = front.attend(progress)
-    status = _report(session, stored, outcome, notices)
-    if outcome.output_lost:
-        reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
-        raise TakebackError("output_lost", reason)
+    status = (_attend_agent if agent else _attend_command)(session, stored, front, told)
     if status == INTERRUPTED and os.isatty(2) and os.getsid(0) != os.getpid():
         # A shell stops its loop or script only if the command really died of Ctrl-C.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -93,16 +97,71 @@ def run(
     return status
 
 
-async def _start(session: "Session", stored: "StoredRun", policy: "Policy") -> None:
-    async with session.connect(apply_tracing=True) as operator:
-        await operator.start(stored, policy.recovery)
-    stored.enlist()
+def _set_up(
+    session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool
+) -> tuple["StoredRun", "Front", Json]:
+    """Everything up to the word to go. Also returns what the person has been told."""
+    from takeback.control import starting
+    from takeback.supervision.front import Front
+
+    async def start() -> None:
+        async with session.connect(apply_tracing=True) as operator:
+            await operator.start(stored, policy.recovery, supervised=supervised)
+        stored.enlist()
+
+    screen, told = session.screen, {}
+    with starting.new_run(session.home, spec) as stored:
+        if spec.job:
+            told["permissions"] = starting.plan_first_launch(stored, supervised["targets"][0])
+            screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
+        front = Front(stored, detach or spec.job is not None)
+        try:
+            with screen.progress() as progress:
+                notices = starting.take_first_snapshot(stored, policy, progress)
+            for notice in notices:
+                screen.warn(notice)
+            import asyncio
+
+            asyncio.run(start())
+        except BaseException:
+            front.abandon()
+            raise
+    return stored, front, {"notices": notices, **told}
+
+
+def _attend_command(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+    with session.screen.progress() as progress:
+        outcome = front.attend(progress)
+    status = _report(session, stored, outcome, told["notices"])
+    if outcome.output_lost:
+        reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
+        raise TakebackError("output_lost", reason)
+    return status
+
+
+def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+    from takeback.control.cli.following import Follower
+    from takeback.control.cli.spool import Spool
+
+    follower = Follower(session, stored, Spool(stored.output, session.screen), permissions=told["permissions"])
+    return _follow(follower, told["notices"], front)
+
+
+def _follow(follower: "Follower", told: list[str], front: "Front | None" = None) -> int:
+    import asyncio
+
+    status = asyncio.run(follower.follow(front))
+    _show_end(follower.session, follower.run, status, told)
+    if status["agent"]["status"] == "finished":
+        return 0
+    return INTERRUPTED if follower.interrupted else status["agent"]["exitCode"] or FAILED
 
 
 def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: list[str]) -> int:
     import asyncio
 
-    from takeback.control.cli.views import show_end_of_launch
+    from takeback.control.cli.following import Follower
+    from takeback.control.cli.spool import Spool
 
     screen, run_id = session.screen, stored.spec.run_id
     if outcome.error:
@@ -111,7 +170,9 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: l
         )
         raise TakebackError(outcome.error.code, reason)
 
-    async def final_status() -> dict[str, Any]:
+    later_output = Spool(stored.output, screen, from_end=True)
+
+    async def final_status() -> Json:
         async with session.connect() as operator:
             return await wait_for_end(operator, run_id)
 
@@ -122,15 +183,23 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: l
             raise
         screen.warn(f"The command's end is recorded, and run {run_id} will learn of it later. {error.reason}")
         return outcome.exit_code
-    screen.result(status)
-    if not _errors_go_into(stored.spec.workspace):
-        for notice in status["notices"]:
-            if notice not in told:
-                screen.warn(notice)
-        show_end_of_launch(screen, status, session.flag_for(run_id))
+    if status["restarts"]:
+        return _follow(Follower(session, stored, later_output), told)
+    _show_end(session, stored, status, told)
     if outcome.exit_code is not None:
         return outcome.exit_code
     return INTERRUPTED if outcome.interrupted else OWN_FAILURE
+
+
+def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[str]) -> None:
+    from takeback.control.cli.views import show_end_of_launch
+
+    session.screen.result(status)
+    if not _errors_go_into(stored.spec.workspace):
+        for notice in status["notices"]:
+            if notice not in told:
+                session.screen.warn(notice)
+        show_end_of_launch(session.screen, status, session.flag_for(stored.spec.run_id))
 
 
 def _errors_go_into(workspace: str) -> bool:
@@ -138,7 +207,7 @@ def _errors_go_into(workspace: str) -> bool:
     return os.path.realpath("/dev/fd/2").startswith(workspace + "/")
 
 
-async def wait_for_end(operator: "LocalOperator", run_id: str) -> dict[str, Any]:
+async def wait_for_end(operator: "LocalOperator", run_id: str) -> Json:
     """Until the first launch has ended, and whatever the policy does about that is done."""
     from takeback.control.operator import polling
 
@@ -146,6 +215,6 @@ async def wait_for_end(operator: "LocalOperator", run_id: str) -> dict[str, Any]
         status = await operator.status(run_id)
         agent = status["agent"]
         ended = agent["status"] in ("stopped", "finished") and not status["pending"]
-        if ended or agent["launch"] > 1 or status["closed"]:
+        if ended or agent["launch"] > 1 or status["restarts"] or status["closed"]:
             break
     return status

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TextIO
 
@@ -107,6 +107,27 @@ class Screen:
 
     def waiting(self, text: str) -> AbstractContextManager[object]:
         return self._console(True).status(text) if os.isatty(2) and self._is_styled(sys.stderr) else nullcontext()
+
+    @contextmanager
+    def ticker(self) -> Iterator[Callable[[str], None]]:
+        """One line that is rewritten, on a terminal only. An empty text takes it away."""
+        status = None
+
+        def tick(text: str) -> None:
+            nonlocal status
+            if text and status:
+                status.update(text)
+            elif text and self._is_styled(sys.stderr) and os.isatty(2):
+                status = self._console(True).status(text, refresh_per_second=2)
+                status.start()
+            elif status:
+                status.stop()
+                status = None
+
+        try:
+            yield tick
+        finally:
+            tick("")
 
     def _is_styled(self, stream: TextIO) -> bool:
         wanted = stream.isatty() or bool(os.environ.get("FORCE_COLOR"))

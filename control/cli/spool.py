@@ -18,11 +18,14 @@ class Spool:
 
     def __init__(self, path: Path, screen: Screen, from_end: bool = False) -> None:
         self._path, self._screen = path, screen
+        self._as_json = screen.as_json and not screen.aside
         self._offset = path.stat().st_size if from_end and path.exists() else 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._held_back = ""
 
-    def print_more(self, last: bool = False) -> None:
+    def print_more(self, last: bool = False) -> bool:
+        """Whether there was more."""
+        before = self._offset
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
             while data := file.read(1 << 16):
@@ -30,9 +33,10 @@ class Spool:
                 self._print(data, False)
         if last:
             self._print(b"", True)
+        return self._offset > before
 
     def _print(self, data: bytes, last: bool) -> None:
-        if self._screen.as_json:
+        if self._as_json:
             if text := self._decoder.decode(data, last):
                 self._screen.result({"text": text})
         elif sys.stdout.isatty():

@@ -7,11 +7,20 @@ from dataclasses import dataclass
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.text import count
 from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
 from takeback.control.cli.revert_flow import report_revert
+from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.spool import Spool
-from takeback.control.cli.views import Json, agent_word, show_end_of_launch, show_end_of_retry, show_next
+from takeback.control.cli.views import (
+    Json,
+    agent_word,
+    show_end_of_launch,
+    show_end_of_retry,
+    show_how_to_open,
+    show_next,
+)
 from takeback.control.local import LocalOperator
 from takeback.control.operator import polling
 
@@ -69,10 +78,12 @@ class SteerFlow:
                 return f"Taken over. The workflow starts no step until you hand it back.{flying}{items}"
             if not outcome["gated"]:
                 return "Taken over. Nothing stops other programs from writing here, but changes from now on are yours."
+            if status["agent"].get("conversationId"):
+                return f"Taken over. The agent is not running, and changes from now on are yours.{items}"
             frozen = " The command is frozen." if status["agent"]["status"] == "held" else ""
             return f"Taken over.{frozen} Changes from now on are yours.{items}"
 
-        return await self._send("takeover", {}, self._saying(words))
+        return await self._send("takeover", {}, self._saying(words, show_how_to_open))
 
     async def handle(self, items: list[str], handled: bool) -> int:
         async with self.session.open_run(self.run_id) as (operator, run_id):
@@ -94,7 +105,7 @@ class SteerFlow:
 
         def words(outcome: Json, status: Json) -> str:
             return "Handed back." + (
-                f" The {agent_word(status)} goes on." if status["agent"]["status"] == "running" else ""
+                f" The {agent_word(status)} goes on." if status["agent"]["status"] in ("starting", "running") else ""
             )
 
         return await self._send("hand_back", fields, self._saying(words), tick)
@@ -103,6 +114,16 @@ class SteerFlow:
         return await self._send(
             "resume", {}, self._saying(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
         )
+
+    async def message(self, text: str | None, auto_run: bool | None) -> int:
+        def words(outcome: Json, status: Json) -> str:
+            if text and not outcome["queued"]:
+                return "Sent. The agent goes on, in the background."
+            waiting = count(len(status["messages"]), "message")
+            how = "when the agent has finished its turn" if status["autoRun"] else "with `takeback resume`"
+            return f"{waiting} queued. The next one is sent {how}."
+
+        return await self._send("message", {"text": text, "autoRun": auto_run}, self._saying(words))
 
     async def cancel(self, rollback: bool) -> int:
         kept = self._saying(
@@ -155,13 +176,17 @@ class SteerFlow:
 
         return await self._send("close", {}, report)
 
-    def _saying(self, words: Callable[[Json, Json], str]) -> Report:
+    def _saying(self, words: Callable[[Json, Json], str], more: Callable[[Screen, Json], None] | None = None) -> Report:
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             outcome, status = await _settled(operator, run_id, reply)
             if problem := outcome["payload"].get("problem"):
-                raise TakebackError("host_failed", f"The command could not go on. {problem}", status["can"])
+                raise TakebackError(
+                    "host_failed", f"The {agent_word(status)} could not go on. {problem}", status["can"]
+                )
             self._result(reply, status)
             self.session.screen.line(words(outcome["payload"], status))
+            if more:
+                more(self.session.screen, status)
             show_next(self.session.screen, status, self.session.flag_for(run_id))
             return 0
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from takeback.control.cli.options import change_options, command, not_empty, together
+from takeback.control.cli.options import change_options, command, not_empty, text_of, together
 
 if TYPE_CHECKING:
     from takeback.control.cli.session import Session
@@ -32,7 +32,8 @@ def _flow(session: "Session", options: dict[str, Any]) -> "SteerFlow":
 async def retry(session: "Session", force: bool, **options: Any) -> int:
     """Run a failed command again.
 
-    It runs in the first one's folder and environment, with no input, on the files as they are now.
+    It runs in the first one's folder and environment, with no input, on the files as they are now. An
+    agent resumes its conversation.
     """
     return await _flow(session, options).retry(force)
 
@@ -42,7 +43,8 @@ async def retry(session: "Session", force: bool, **options: Any) -> int:
 async def takeover(session: "Session", **options: Any) -> int:
     """Freeze the command, and work on the files yourself.
 
-    Whatever changes until you hand the run back is yours, and is never reverted.
+    Whatever changes until you hand the run back is yours, and is never reverted. An agent is stopped
+    between two calls, and you get the command that opens its conversation.
     """
     return await _flow(session, options).takeover()
 
@@ -71,7 +73,8 @@ def _json(context: click.Context, parameter: click.Parameter, value: str | None)
 async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: bool, **options: Any) -> int:
     """End a takeover.
 
-    A frozen command goes on. One that had failed counts as done by you.
+    A frozen command goes on. One that had failed counts as done by you. An agent is told what you did,
+    and resumes its conversation.
     """
     if raise_ and result is not None:
         raise click.UsageError("Give --result or --raise, not both.")
@@ -81,11 +84,27 @@ async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: boo
 @command("resume", "takeback resume")
 @change_options
 async def resume(session: "Session", **options: Any) -> int:
-    """Let a held or stopped command go on.
+    """Let a held, stopped or waiting run go on.
 
-    One that a revert stopped is started again, and only if it was run with --retry-safe.
+    An agent resumes its conversation, without waiting any longer. A command that a revert stopped is
+    started again, and only if it was run with --retry-safe.
     """
     return await _flow(session, options).resume()
+
+
+@command("message", 'takeback message "Use the second option"', 'takeback message --no-auto-run "Then add tests"')
+@click.argument("text", required=False)
+@click.option("--auto-run/--no-auto-run", default=None, help="Whether queued messages are sent by themselves.")
+@change_options
+async def message(session: "Session", text: str | None, auto_run: bool | None, **options: Any) -> int:
+    """Answer an agent's question, or give it more to do.
+
+    While it works, the message waits for the end of its turn. A finished conversation goes on. With - as
+    TEXT, standard input is read.
+    """
+    if text is None and auto_run is None:
+        raise click.UsageError("Give the message's TEXT.")
+    return await _flow(session, options).message(text if text is None else text_of(text, "message"), auto_run)
 
 
 @command(

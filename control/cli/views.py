@@ -5,6 +5,7 @@ from typing import Any
 
 from takeback.contract.text import count
 from takeback.control.cli.screen import Piece, Screen
+from takeback.control.cli.waits import agent_in_words, wait_in_words
 
 Json = dict[str, Any]
 
@@ -20,6 +21,7 @@ _SUGGESTIONS = {
     "takeover": "fix it yourself, then hand it back",
     "handle": "tick an open item as dealt with",
     "hand-back": "end the takeover",
+    "message": "answer the agent, or give it more to do",
     "resume": "let it go on",
     "cancel": "stop it, and keep its changes",
     "close": "keep things as they are, and end the right to undo",
@@ -37,7 +39,7 @@ _FINDINGS = {
 
 
 def agent_word(status: Json) -> str:
-    return "workflow" if status.get("inWorkflow") else "command"
+    return "workflow" if status.get("inWorkflow") else "agent" if "name" in status["agent"] else "command"
 
 
 def local_time(at: str) -> str:
@@ -61,7 +63,7 @@ def show_action(screen: Screen, action: Json) -> None:
 
 def show_status(screen: Screen, status: Json, flag: str) -> None:
     def row(name: str, *value: Piece) -> None:
-        screen.line((f"{name:<12}", "dim"), *value)
+        screen.line((f"{name:<13}", "dim"), *value)
 
     agent = status["agent"]
     row("Run", (status["runId"], "bold"), "  ", status["label"])
@@ -74,9 +76,18 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     if not status["attached"]:
         row(
             agent_word(status).capitalize(),
+            f"{agent_in_words(status)}, " if "name" in agent else "",
             agent["status"],
             "" if agent["exitCode"] is None else f" (exit status {agent['exitCode']})",
         )
+    if agent.get("conversationId"):
+        row("Conversation", agent["conversationId"])
+    if status.get("wait"):
+        row("Waiting", (wait_in_words(status["wait"]), "yellow"))
+    for queued in status.get("messages", ()):
+        row("Queued", queued["text"], ("" if status["autoRun"] else " (auto-run is off)", "dim"))
+    if status.get("deadline"):
+        row("Ends by", local_time(status["deadline"]))
     if agent["leftovers"]:
         row("Left behind", ", ".join(agent["leftovers"]))
     checkpoint = status["checkpoint"]
@@ -121,7 +132,10 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     if set(status["openItems"]) <= set(status["handled"]):
         can.discard("handle")
     unhandled = " ".join(item for item in status["openItems"][:5] if item not in status["handled"])
-    commands = {name: f"{name} {unhandled}" if name == "handle" else name for name in _SUGGESTIONS if name in can}
+    if status["failure"] or status["state"] == "taken-over":
+        can.discard("message")
+    spelt = {"handle": f"handle {unhandled}", "message": "message TEXT"}
+    commands = {name: spelt.get(name, name) for name in _SUGGESTIONS if name in can}
     if commands:
         width = max(map(len, commands.values())) + len(flag)
         screen.line()
@@ -129,10 +143,20 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
             screen.line("  ", (f"takeback {command + flag:<{width}}", "bold"), "   ", (_SUGGESTIONS[name], "dim"))
 
 
+def show_how_to_open(screen: Screen, status: Json) -> None:
+    if command := status["agent"].get("openCommand"):
+        screen.line("Open its conversation, and leave it before you hand back:")
+        screen.line("  ", (command, "bold"))
+
+
 def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
     """What a command changed, and what the person can do about it."""
     failure = status["failure"]
-    verdict: Piece = (failure["message"], "red") if failure else (f"The command {status['agent']['status']}.", "green")
+    state = status["agent"]["status"]
+    words = f"The {agent_word(status)} {state if state in ('finished', 'stopped') else f'is {state}'}."
+    verdict: Piece = (failure["message"], "red") if failure else (words, "green")
+    if status.get("wait"):
+        verdict = wait_in_words(status["wait"]), "yellow"
     screen.line(("takeback: ", "bold"), verdict, (f" (run {status['runId']})", "dim"))
     changes = [action for action in status["actions"] if action["summary"]]
     for action in changes[-5:]:

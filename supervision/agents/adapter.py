@@ -44,6 +44,8 @@ class Adapter(ABC):
     install_help = ""
     login_help = ""
     """Each is a sentence that says what to run."""
+    conversation: str | None = None
+    """Of an agent that is told its conversation's id, and never reports one."""
 
     def __init__(self, start: Start) -> None:
         self.start = start

@@ -1,0 +1,70 @@
+"""What one launch of an agent keeps in the run's folder, and the adapter that is set up from it."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.settings import ProviderSettings
+from takeback.store.durable import read_hint, read_json, write_json
+from takeback.store.runs import StoredRun
+from takeback.supervision.agents.adapter import Adapter, Start
+from takeback.supervision.agents.registry import adapter_for
+from takeback.supervision.briefing import prompt_for
+
+_HOOK = Path(__file__).with_name("hook.py")
+_FIRST_PLAN: dict[str, Any] = {
+    **dict.fromkeys(("conversation", "message", "cause", "checkpoint")),
+    **{"notes": [], "progress": [], "unanswered": False},
+}
+
+
+def save_plan(run: StoredRun, number: int, plan: dict[str, Any]) -> None:
+    """In the shape of `contract.orders.Plan`. With a `refusal`, the launch fails with that reason."""
+    write_json(run.folder / "launches" / f"{number}.json", {**_FIRST_PLAN, **plan})
+
+
+class AgentLaunch:
+    def __init__(self, run: StoredRun, number: int) -> None:
+        assert run.spec.job
+        self._run, self._job = run, run.spec.job
+        self.plan: dict[str, Any] = read_json(run.folder / "launches" / f"{number}.json")
+        self.name: str = self.plan["target"]["agent"]
+        self.input = run.folder / "launches" / f"{number}.input"
+        self.socket = run.folder / f"hook-{number}"
+        """Each launch has its own, so that what an older one left behind reaches nobody."""
+        self._sent = run.folder / "launches" / "messages.json"
+        self._last_words = run.folder / "launches" / "last-words.json"
+
+    def adapter(self, changed: str = "") -> Adapter:
+        job, target, given = self._job, self.plan["target"], self._run.spec.environment
+        settings = job.agents[self.name]
+        provider = settings.providers.get(target.get("provider"), ProviderSettings())
+        same_program = self.name == job.agent or (settings.adapter or "") == job.agents[job.agent].adapter
+        variables = {name: _expand(value, given) for name, value in {**settings.env, **provider.env}.items()}
+        requests = [job.task, *(read_json(self._sent) or [])]
+        start = Start(
+            settings=settings,
+            model=target.get("model"),
+            arguments=[*settings.args, *provider.args, *(job.arguments if same_program else ())],
+            conversation=self.plan["conversation"],
+            prompt=prompt_for(self.plan, requests, changed, read_hint(self._last_words) or ""),
+            environment={**given, **variables},
+            cwd=self._run.spec.cwd,
+            folder=self._run.folder / "agents" / os.fsencode(self.name).hex(),
+            hook=[sys.executable, "-I", "-S", str(_HOOK), str(self.socket)],
+        )
+        return adapter_for(start)
+
+    def note_sent(self) -> None:
+        if self.plan["message"]:
+            write_json(self._sent, [*(read_json(self._sent) or []), self.plan["message"]])
+
+    def note_last_words(self, text: str) -> None:
+        if text.strip():
+            write_json(self._last_words, text.strip(), durable=False)
+
+
+def _expand(value: str, environment: dict[str, str]) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), value)

@@ -1,0 +1,38 @@
+"""The prompt of a launch: the task as it was given, or else what the agent needs in order to take it up again."""
+
+from collections.abc import Iterable
+from typing import Any
+
+_GO_ON = "Go on from where the work stands. Do not repeat anything that has already been done."
+
+
+def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_words: str) -> str:
+    """`requests` are the task, and the messages sent so far. `changed` sums up what others did to the files."""
+    message, cause = plan["message"], plan["cause"]
+    news = [*plan["notes"], *([f"The files have changed since the last turn: {changed}."] if changed else [])]
+    if not plan["conversation"] and not (plan["progress"] or last_words or message or requests[1:]):
+        return requests[0]
+    if plan["conversation"]:
+        parts = [f"The last turn was interrupted: {cause}." if cause and not message else "", *news]
+        if plan["unanswered"]:
+            parts.append(f"The latest request, which has had no answer yet:\n{requests[-1]}")
+    else:
+        parts = [
+            f"You are taking over a task from an earlier conversation{f', which ended when {cause}' if cause else ''}.",
+            f"The task:\n{requests[0]}",
+            _listed("Later messages from the user, oldest first:", requests[1:]),
+            _listed("Done so far, oldest first:", plan["progress"]),
+            last_words and f"The last words in that conversation:\n{last_words}",
+            *news,
+        ]
+    told = "\n\n".join(filter(None, parts))
+    if not told:
+        return str(message or _GO_ON)
+    return f"[From takeback, which supervises this run]\n{told}\n\n" + (
+        f"[From the user]\n{message}" if message else _GO_ON
+    )
+
+
+def _listed(title: str, items: Iterable[str]) -> str:
+    lines = "".join(f"\n- {item}" for item in items)
+    return lines and title + lines

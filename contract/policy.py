@@ -21,11 +21,11 @@ __all__ = ["TRUSTED_TABLES", "PolicyFile", "combine", "duration"]
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
 """They name commands, hosts or credentials, so a file that an agent could write must not have them."""
 _RESERVED = ("http", "mail", "store")
-_KEY_OF_KIND = {
-    "wait": "max_wait",
-    "fallback_agent": "agent",
-    "fallback_provider": "provider",
-    "fallback_model": "model",
+_KEYS_OF_KIND = {
+    "wait": ("max_wait",),
+    "fallback_agent": ("agent", "provider", "model"),
+    "fallback_provider": ("provider", "model"),
+    "fallback_model": ("model",),
 }
 
 
@@ -88,7 +88,7 @@ def _chain(reading: _Reading) -> list[FallbackStep] | None:
 
 def _step(step: Step, index: int, reading: _Reading) -> FallbackStep:
     keys = step.given()
-    for key in [key for key in keys if key not in ("kind", _KEY_OF_KIND.get(step.kind))]:
+    for key in [key for key in keys if key not in ("kind", *_KEYS_OF_KIND.get(step.kind, ()))]:
         reading.note(f"{reading.spelling.of(('fallback', 'chain', index, key))} has no effect with kind {step.kind}")
         del keys[key]
     return FallbackStep(**{key: value for key, value in keys.items() if value})

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import time
@@ -10,7 +11,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy import PolicyFile, combine
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.news import Call, CallBegan, CallEnded, Remarked, Said, Trouble
+from takeback.supervision.agents.news import Call, CallBegan, CallEnded, Said, Trouble
 from takeback.supervision.agents.registry import adapter_for
 
 RESUMING = """
@@ -101,4 +102,59 @@ def test_each_launch_has_its_own_hook_and_any_failure_refuses(described):
     ]
     assert agent.hook("after", {"id": "7"}) == [CallEnded("7", True)]
     assert agent.hook("after", {"id": "a", "ok": False}) == [CallEnded("a", False)]
-    assert [type(news) for news in agent.hook("before", {"label": "x"})] == [Remarked]
+    with pytest.raises(ValueError, match='needs an "id"'):
+        agent.hook("before", {"label": "x"})
+
+
+SCRIPT = """
+echo "$1 $2 ${ROUTE:-direct}" >> ../launches
+step() {
+  echo '{"id": "'$1'", "label": "Write '$1'"}' | "$TAKEBACK_HOOK" before || exit 1
+  echo "$2" > $1
+  echo '{"id": "'$1'"}' | "$TAKEBACK_HOOK" after
+}
+case $(grep -c . ../launches) in
+  1) step a.txt "$3"; echo "Slow down: try again in 2h" >&2; exit 75 ;;
+  2) echo "Tea or coffee?"; exit 10 ;;
+  3) step b.txt "$3"; step c.txt c; echo "429: rate limit exceeded" ;;
+esac
+"""
+
+
+def test_a_script_goes_through_a_limit_and_a_question_in_one_conversation(stage):
+    script = stage.beside("agent.sh")
+    script.write_text(SCRIPT)
+    mine = {
+        "command": ["sh", str(script), "new", "{conversation}", "{prompt}"],
+        "resume": ["sh", str(script), "resume", "{conversation}", "{prompt}"],
+        "open": "mine -i {conversation}",
+        "exitCodes": {"limit": 75, "question": 10},
+        "providers": {"Spare": {"env": {"ROUTE": "spare"}}},
+    }
+    policy = {
+        "agents": {"mine": mine, "bare": {"command": "sh -c 'cat > d.txt; touch e.txt'"}, "broken": {}},
+        "fallback": {"chain": [{"kind": "FALLBACK_PROVIDER", "providerId": "Spare"}]},
+    }
+    flags = stage.policy(json.dumps(policy))
+    assert "agents.broken needs a command" in stage.run_agent("broken", *flags, expect=125).stderr
+
+    stage.start_agent("mine", *flags, prompt="Mind $(this) {model}.")
+    assert "Tea or coffee?" in stage.status_when(lambda status: status["wait"])["wait"]["message"]
+    stage.takeback("message", "Cocoa.")
+    status = stage.agent_is("finished")
+
+    conversation = status["agent"]["conversationId"]
+    launches = [f"new {conversation} direct", *[f"resume {conversation} spare"] * 2]
+    assert stage.beside("launches").read_text().splitlines() == launches
+    assert status["agent"]["openCommand"].endswith(f"mine -i {conversation}")
+    assert [bool(limit["resetAt"]) for limit in stage.progress("limit")] == [True]
+    steps = [action["label"] for action in status["actions"] if not action["label"].startswith("mine: ")]
+    assert steps == ["Write a.txt", "Write b.txt", "Write c.txt"]
+    assert (stage / "a.txt").read_text() == "Mind $(this) {model}.\n" and "Cocoa." in (stage / "b.txt").read_text()
+    stage.takeback("undo", "--yes")
+    assert sorted(os.listdir(stage)) == ["a.txt", "b.txt"]
+
+    stage.run_agent("bare", *flags, prompt="On standard input.")
+    assert (stage / "d.txt").read_text() == "On standard input."
+    stage.takeback("undo", "--yes")
+    assert sorted(os.listdir(stage)) == ["a.txt", "b.txt"]

@@ -119,7 +119,7 @@ on_worker_lost = "escalate"
 
 [fallback]
 chain = [
-  { kind = "fallback_provider", provider = "myCloud" },
+  { kind = "fallback_provider", provider = "myCloud", model = "B" },
   { kind = "wait", max_wait = "1h" },
   { kind = "ask_user" },
 ]
@@ -137,7 +137,7 @@ CHAIN_JSON = """
   "fallback": {
     "limitPollBaseMs": 1500,
     "chain": [
-      {"kind": "FALLBACK_PROVIDER", "providerId": "myCloud", "modelId": null},
+      {"kind": "FALLBACK_PROVIDER", "providerId": "myCloud", "modelId": "B", "agentId": null},
       {"kind": "Wait", "maxWait": "1h"},
       {"kind": "askUser"}
     ]
@@ -156,7 +156,7 @@ def test_toml_and_json_say_the_same():
             hang_timeout=600, limit_poll_base=1.5, max_restarts=0, on_worker_lost="escalate"
         ),
         chain=[
-            FallbackStep("fallback_provider", provider="myCloud"),
+            FallbackStep("fallback_provider", provider="myCloud", model="B"),
             FallbackStep("wait", 3600),
             FallbackStep("ask_user"),
         ],

@@ -14,7 +14,7 @@ from takeback.contract.names import TroubleKind
 from takeback.contract.placeholders import fill, used_in
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.news import Call, CallBegan, CallEnded, News, Remarked, Said, Trouble
+from takeback.supervision.agents.news import Call, CallBegan, CallEnded, News, Said, Trouble
 from takeback.supervision.agents.reset_times import reset_time
 
 _LAST_LINES = 10
@@ -98,7 +98,7 @@ class Described(Adapter):
     def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
         call = payload.get("id")
         if type(call) not in (str, int) or call == "":
-            return [Remarked('The agent called TAKEBACK_HOOK with no "id", so that step is not told apart.', True)]
+            raise ValueError('it needs an "id"')
         if event == "after":
             return [CallEnded(str(call), payload.get("ok") not in (False, "false"))]
         tool = _text(payload.get("tool"))

@@ -27,6 +27,8 @@ _ADVICE = (
     "WARNING: proceeding, even though we could not create PATH aliases",
     "Reading prompt from stdin",
 )
+_ECHOES = ("client approval request failed", "failed to record rollout items: thread")
+"""Logged beside a refusal, and when a command outlives the turn."""
 _QUIET_ITEMS = ("reasoning", "todo_list", "web_search", "collab_tool_call")
 
 
@@ -136,7 +138,7 @@ class Codex(Adapter):
             limit = self._retries.read(text, time.time())
             return [Stalled(limit)] if limit else []
         if source != "codex_core::tools::router":
-            return None
+            return [] if text.startswith(_ECHOES) else None
         error = text.removeprefix("error=")
         ended = self._calls.refused() if _NEVER_STARTED.match(error) or _FORBIDDEN.match(error) else []
         if _FORBIDDEN.match(error) or _UNAPPROVED.match(error):

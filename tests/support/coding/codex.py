@@ -9,7 +9,8 @@ CLASSIC_MODEL = "gpt-5.5"
 CODE_MODEL = "gpt-6.3-astra"
 """It calls tools from JavaScript that it hands to one tool, `exec`."""
 
-# Retries are left at their defaults, as users have them.
+# Retries are left at their defaults, as users have them. While a command runs, the sandbox puts an empty `.git` in each
+# folder that it may write in, and every other test would see the one in /tmp.
 _CONFIG = """\
 model = "{model}"
 model_provider = "scripted"
@@ -19,6 +20,10 @@ check_for_update_on_startup = false
 name = "Scripted"
 base_url = "{url}/v1"
 env_key = "SCRIPTED_KEY"
+
+[sandbox_workspace_write]
+exclude_slash_tmp = true
+exclude_tmpdir_env_var = true
 
 [analytics]
 enabled = false

@@ -10,7 +10,6 @@ from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, Change, kind_of
 
 EDITS_LABEL = "Edits"
-MISSED_LABEL = "Changes that only the final scan found"
 NAMED_TO_AN_AGENT = 30
 
 

@@ -39,7 +39,7 @@ def about_installation(workspace: str) -> Iterator[str]:
 
 def _git_folders(found: Capture, workspace: str, environment: Mapping[str, str]) -> set[str]:
     candidates = (folder / ".git" for folder in (Path(workspace), *Path(workspace).parents))
-    nearest = next((str(path) for path in candidates if os.path.exists(path)), None)
+    nearest = next((str(path) for path in candidates if os.path.isfile(path) or os.path.exists(path / "HEAD")), None)
     named = environment.get("GIT_DIR")
     places = [*found.git_pointers, nearest, named and os.path.join(workspace, named)]
     return {_resolve(place) for place in places if place}

@@ -17,7 +17,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import describe, notices
+from takeback.effects import describe, missed, notices
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import with_doubts
 from takeback.store.blobs import Blobs
@@ -39,6 +39,7 @@ class Workspace:
         self.run, self.path, self.progress = run, run.spec.workspace, progress
         self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
         self.watcher: Watcher | None = None
+        self._left_at_ns = 0
 
     def roots(self, head: Head) -> list[str]:
         return [self.path, *head.tracked]
@@ -55,7 +56,7 @@ class Workspace:
     def start_counting(self, log: Transaction) -> None:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
-            log.head.snapshot = self._capture(blobs, log.head).snapshot.save()
+            log.head.snapshot = self._look_after_gap(log, blobs).save()
 
     def begin_action(self, log: Transaction, label: str, tool: str | None = None) -> None:
         if log.head.snapshot is None:
@@ -80,17 +81,26 @@ class Workspace:
         head.snapshot = changeset.after_ref if keep_counting else None
 
     def catch_missed(self, log: Transaction) -> None:
-        """Scan in full, and record what the watcher has not seen. What changes during the scan, it does see."""
-        head = log.head
-        if self.watcher is None:
+        """Scan in full, and record what the watcher has not seen."""
+        if not (self.watcher and self.watcher.is_watching):
             return
         with Blobs(self.run.home) as blobs:
-            watched = self._capture(blobs, head).snapshot
-            found = capture(blobs, self.scope, self.roots(head), progress=self.progress)
-            missed = Changeset.between(blobs, watched.save(), found.snapshot)
-            meanwhile = watched.changes_to(self._capture(blobs, head).snapshot) if missed.changes else {}
-            head.label = describe.MISSED_LABEL
-            self._journal(log, missed.only(missed.changes.keys() - meanwhile.keys()), found, "ok")
+            watched_at, watched = time.time_ns(), self._look_after_gap(log, blobs)
+            found = capture(blobs, self.scope, self.roots(log.head), progress=self.progress)
+            self._journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
+            log.head.baseline = found.snapshot.save()
+
+    def _look_after_gap(self, log: Transaction, blobs: Blobs) -> Snapshot:
+        """What has changed since the run left the files is the person's, unless it is older than that."""
+        baseline, found = log.head.baseline, self._capture(blobs, log.head)
+        if self._left_at_ns and baseline and self.watcher and self.watcher.is_watching:
+            self._journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
+        return found.snapshot
+
+    def _journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
+        if (early := missed.made_before(changeset, moment_ns)).changes:
+            log.head.label = missed.LABEL
+            self._journal(log, early, found, "ok")
 
     def summary_since(self, earlier: str | None, head: Head) -> str:
         """Of what differs between a snapshot and the one from which changes are now counted."""
@@ -123,7 +133,7 @@ class Workspace:
         for text in notices.about_unprotected(newly, self.path):
             log.add("noticed", text=clean(text))
         if self.run.spec.job:
-            head.baseline = changeset.after_ref
+            head.baseline, self._left_at_ns = changeset.after_ref, time.time_ns()
         head.workspace_identity = _identity(self.path)
 
     def checkpoint(self, log: Transaction, label: str | None, **signature: str | None) -> None:

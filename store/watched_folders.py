@@ -6,11 +6,14 @@ where to look: what happened there is found by the scan, and the order of events
 
 import os
 import time
+from array import array
 from collections.abc import Iterable
 
 from takeback.store import inotify
+from takeback.store.scan import OPEN_FOLDER
 from takeback.store.stat_cache import UNTRUSTED, Listing, names_in, stamp, trusted_stamp, unchanged
 
+_NO_WATCH = 0
 _WRITER_GONE = inotify.CLOSED_AFTER_WRITING | inotify.DELETED | inotify.MOVED_FROM
 
 
@@ -66,23 +69,22 @@ class WatchedFolders:
         except OSError:
             self.suspect(root)
 
+    def adopt(self, listings: dict[bytes, Listing]) -> None:
+        """Watch the folders of an earlier snapshot, parents first, and check their stamps."""
+        self.current.update(listings)
+        for folder, listing in sorted(listings.items()):
+            if not self._watch_and_compare(folder, listing):
+                self.suspect(folder)
+
     def check_all(self) -> None:
         for folder in self.current.keys() - unchanged(self.current).keys():
             self.suspect(folder)
 
     def entering(self, folder: bytes, fd: int) -> None:
-        try:
-            watch = self._inotify.watch(fd)
-        except OSError:
-            watch, self.out_of_watches = -1, True
-        if self._watches.get(folder) != watch:
+        if self._watch(folder, fd):
             # Another folder stands here now, so what was heard from below this path says nothing about it.
             for subfolder in _subfolders(folder, self.earlier.get(folder)):
                 self.suspect(subfolder)
-            self._unwatch(folder)
-            self._watches[folder] = watch
-            self._paths.setdefault(watch, set()).add(folder)
-            self._entered.append(folder)
 
     def found(self, folder: bytes, files: list[os.stat_result]) -> None:
         before = self._linked_files.pop(folder, [])
@@ -97,6 +99,35 @@ class WatchedFolders:
             self._forget(_subfolders(folder, listing) - _subfolders(folder, self.current.get(folder)))
         self._forget(folder for folder in (*self.earlier, *self._entered) if folder not in self.current)
         self.earlier, self._entered = {}, []
+
+    def _watch(self, folder: bytes, fd: int) -> bool:
+        """Whether this folder is new at this path."""
+        try:
+            watch = self._inotify.watch(fd)
+        except OSError:
+            watch, self.out_of_watches = _NO_WATCH, True
+        if self._watches.get(folder) == watch:
+            return False
+        self._unwatch(folder)
+        self._watches[folder] = watch
+        self._paths.setdefault(watch, set()).add(folder)
+        self._entered.append(folder)
+        return True
+
+    def _watch_and_compare(self, folder: bytes, listing: Listing) -> bool:
+        try:
+            fd = os.open(folder, OPEN_FOLDER)
+            try:
+                self._watch(folder, fd)
+                if stamp(os.fstat(fd)) != listing[0]:
+                    return False
+                files = [os.lstat(name, dir_fd=fd) for name in names_in(listing[1])]
+            finally:
+                os.close(fd)
+        except OSError:
+            return False
+        self.found(folder, files)
+        return array("q", map(stamp, files)).tobytes() == listing[2]
 
     def _check_open_files(self) -> None:
         """Writing through a memory map causes no event until the file is closed."""

@@ -179,8 +179,9 @@ class AgentSupervisor(Supervisor):
         with suppress(OSError, TakebackError), self._run.recorder.transaction() as log:
             self._launch.note_last_words(self._listener.last_words)
             self._listener.calls.finish(log)
-            if ending.how == "finished" and self._may_act(log):
-                self._listener.admit(log, None)
+            asks = ending.trouble is not None and ending.trouble["kind"] == "question"
+            if (ending.how == "finished" or asks) and self._may_act(log):
+                self._listener.at_work(log)
         leftovers = self._end_leftovers()
         return replace(ending, leftovers=leftovers, outcome="unknown" if self._listener.calls.busy else None)
 
@@ -221,6 +222,8 @@ class AgentSupervisor(Supervisor):
             message = (
                 f"{name} is not logged in, or cannot pay: {_sentence(message[:250])} {listener.adapter.login_help}"
             )
+        elif trouble.kind == "limit":
+            message = _sentence(message)
         elif trouble.kind == "question":
             self._streams.show_line(f"? {message}")
             self._streams.flush()

@@ -97,7 +97,7 @@ class Listener:
             case Unhooked():
                 self._streams.show_line(f"* {self.clean(news.call.label)}")
                 with self._recorder.transaction() as log:
-                    self._at_work(log)
+                    self.at_work(log)
                     if log.head.gate == "open":
                         self.calls.unhooked(log, news.call, news.ok)
             case Remarked():
@@ -112,9 +112,10 @@ class Listener:
     def _said(self, text: str) -> None:
         self._streams.show(text)
         self.last_words = (self.last_words + text[-_LAST_WORDS:])[-_LAST_WORDS:]
-        if not self._replied or self.calls.unsettled:
+        # A described agent prints its errors in the same way, and those are no sign that a limit is past.
+        if self.adapter.start.settings.adapter and (not self._replied or self.calls.unsettled):
             with self._recorder.transaction() as log:
-                self._at_work(log)
+                self.at_work(log)
                 self.calls.settle(log)
         self._goes_on()
 
@@ -134,7 +135,7 @@ class Listener:
         with self._recorder.transaction() as log:
             if not self._may_act(log) or (self.stall and self.stall.kind == "question"):
                 return False
-            self._at_work(log)
+            self.at_work(log)
             self.calls.began(log, news.call)
         self._streams.show_line(f"* {self.clean(news.call.label)}")
         self.last_words = ""
@@ -165,7 +166,8 @@ class Listener:
             permissions=self.clean(self.adapter.permissions()),
         )
 
-    def _at_work(self, log: Transaction) -> None:
+    def at_work(self, log: Transaction) -> None:
+        """A model has answered."""
         self.admit(log, None)
         self._goes_on()
         if not self._replied:

@@ -117,9 +117,12 @@ def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None
 
 def _objection(plan: dict[str, Any]) -> str | None:
     provider = plan["target"]["provider"]
-    if provider and plan["takes_over"] and not load_worker_settings().add_on_models:
-        return f"This worker lets no add-on model take over, so {provider} was passed over ([worker] add_on_models)."
-    return None
+    try:
+        if not (provider and plan["takes_over"]) or load_worker_settings().add_on_models:
+            return None
+    except TakebackError as error:
+        return f"{provider} was passed over, because this worker's settings cannot be read. {error.reason}"
+    return f"This worker lets no add-on model take over, so {provider} was passed over ([worker] add_on_models)."
 
 
 def adopt(run: StoredRun) -> None:

@@ -16,17 +16,17 @@ TAKEBACK = str(BIN / "takeback")
 TIMEOUT = 200
 WARM_COMMANDS = {
     *("status", "ls", "log", "diff", "events", "output", "checkpoint", "track", "undo", "rollback", "redo"),
-    *("retry", "takeover", "handle", "hand-back", "resume", "cancel", "close", "up", "down"),
+    *("retry", "takeover", "handle", "hand-back", "resume", "message", "cancel", "close", "up", "down"),
 }
 """The demo, the packaging tests and the commands of agents start these cold too."""
 
 
-def until(condition, timeout=90):
+def until(condition, timeout=90, pause=0.03):
     """Wait for a condition, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value
 
 
@@ -55,6 +55,8 @@ def environment_for(folder, temporal_cli):
 
 
 class Project:
+    warm_commands = WARM_COMMANDS
+
     def __init__(self, path, env, warm=True):
         self.path, self.env, self.warm = path, dict(env), warm
         self.home = Path(env["TAKEBACK_HOME"])
@@ -73,7 +75,7 @@ class Project:
     def takeback(self, *arguments, expect=0, cwd=None, env=None, **options):
         """`expect=None` accepts any exit status."""
         command, cwd = [TAKEBACK, *map(str, arguments)], cwd or self.path
-        if self.warm and arguments and arguments[0] in WARM_COMMANDS and not (env or options):
+        if self.warm and arguments and arguments[0] in self.warm_commands and not (env or options):
             done = warm.run(command, cwd, self.env, TIMEOUT)
         else:
             if "input" not in options:
@@ -112,7 +114,7 @@ class Project:
         return self.json("status", *flags)
 
     def status_when(self, condition, *flags):
-        return until(lambda: condition(status := self.status(*flags)) and status)
+        return until(lambda: condition(status := self.status(*flags)) and status, pause=0.15)
 
     def events(self, *flags):
         return [json.loads(line) for line in self.takeback("events", "--json", *flags).stdout.splitlines()]

@@ -15,9 +15,10 @@ from takeback.contract.status import status_of
 class Driver:
     """Its host does at once whatever it is told, except reverting the actions in `unmovable`."""
 
-    def __init__(self, retry_safe=False, **recovery):
+    def __init__(self, retry_safe=False, supervised=None, **recovery):
         self.clock = datetime(2026, 1, 1, tzinfo=UTC)
         setup = Setup(run_id="r", key="k", label="agent", retry_safe=retry_safe, recovery=RecoverySettings(**recovery))
+        setup.supervised = supervised
         self.run = Run.start(setup, self.now())
         self.order = self.reply = None
         self.unmovable, self.orders, self.actions = set(), [], 0

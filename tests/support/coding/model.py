@@ -61,6 +61,10 @@ class Request:
     def text(self):
         return json.dumps(self.body, ensure_ascii=False)
 
+    @property
+    def model(self):
+        return self.body["model"]
+
 
 def events(*items):
     """Server-sent events. An item's `type` names its event."""

@@ -5,13 +5,18 @@ import os
 
 from support.coding import programs
 from support.coding.model import Model
-from support.project import BIN, Project, until
+from support.project import BIN, WARM_COMMANDS, Project, until
+from takeback.store.home import Home
+from takeback.store.process_id import pid_of
+from takeback.store.runs import runs_around
 
 _KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_")
 """So no key, endpoint or proxy of the developer's reaches an agent."""
 
 
 class Stage(Project):
+    warm_commands = WARM_COMMANDS | {"run"}
+
     def __init__(self, path, env):
         super().__init__(path, {name: value for name, value in env.items() if name.startswith(_KEPT)})
         self.env["PATH"] = os.pathsep.join([str(BIN), "/usr/bin", "/bin"])
@@ -37,6 +42,28 @@ class Stage(Project):
         """The flags for it."""
         self.beside(name).write_text(text)
         return "--policy", str(self.beside(name))
+
+    def wrap(self, agent, script):
+        """Put a shell script in the program's place. `real` in it is the program itself."""
+        wrapper = self.beside("wrappers") / agent
+        wrapper.parent.mkdir(exist_ok=True)
+        wrapper.write_text(f'#!/bin/sh\nreal() {{ {programs.folder_of(agent)}/{agent} "$@"; }}\n{script}\n')
+        wrapper.chmod(0o755)
+        self.env["PATH"] = os.pathsep.join([str(wrapper.parent), self.env["PATH"]])
+
+    @property
+    def stored(self):
+        return next(runs_around(Home(self.home), str(self.path)))
+
+    @property
+    def supervisor(self):
+        return pid_of(self.stored.recorder.head().supervisor)
+
+    def waiting_for(self, reason):
+        return self.status_when(lambda status: status["wait"] and status["wait"]["reason"] == reason)
+
+    def labels(self):
+        return [action["label"] for action in self.json("log")["actions"]]
 
     def run_agent(self, agent, *flags, prompt="Do the task.", after=(), **options):
         return self.takeback("run", *flags, "--agent", agent, prompt, *(("--", *after) if after else ()), **options)

@@ -1,0 +1,100 @@
+"""Each kind of step of the fallback chain, with the real programs."""
+
+import json
+import time
+from datetime import datetime
+
+from support.coding.model import Fault, Shell, Write
+
+
+def seconds_between(earlier, later):
+    return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
+
+
+def test_a_limit_with_no_time_or_a_past_one_is_polled_for_and_fails_nothing(stage):
+    stage.model("claude", Fault("rate"), Fault("plan", after=-600), Fault("overloaded"), "done")
+    policy = '[supervision]\nlimit_poll_base = "200ms"\nlimit_poll_max = "500ms"\nmax_restarts = 0'
+    done = stage.run_agent("claude", *stage.policy(policy))
+
+    events = stage.events()
+    waits = [event for event in events if event["payload"].get("kind") == "wait"]
+    assert [seconds_between(event["at"], event["payload"]["until"]) for event in waits] == [0.2, 0.4, 0.5]
+    assert [limit["resetAt"] is None for limit in stage.progress("limit")] == [True, False, True]
+    assert "execution.failed" not in [event["type"] for event in events] and done.stdout.endswith("done\n")
+
+
+async def test_a_wait_is_a_durable_timer_with_a_countdown_and_a_person_can_cut_it_short(stage, client):
+    stage.model("claude", Write("a", "a"), Fault("plan", after=7200), "done")
+    run_id = stage.start_agent("claude")
+    status = stage.waiting_for("limit")
+
+    assert 7000 < datetime.fromisoformat(status["wait"]["until"]).timestamp() - time.time() <= 7201
+    assert not status["needsPerson"] and "Going on in 1:59:" in stage.takeback("status").stdout
+    handle = client.get_workflow_handle(run_id)
+    timers = [
+        e.timer_started_event_attributes.start_to_fire_timeout.seconds async for e in handle.fetch_history_events()
+    ]
+    assert any(7000 < seconds <= 7201 for seconds in timers)
+    assert not (await handle.describe()).raw_description.pending_activities
+
+    stage.takeback("run", "--", "touch", "b")  # It holds no lock meanwhile.
+    stage.takeback("resume", "--run", run_id)
+    stage.status_when(lambda status: status["agent"]["status"] == "finished", "--run", run_id)
+    stage.takeback("rollback", "--yes", "--run", run_id)
+    assert [path.name for path in stage.path.iterdir()] == ["b"]
+
+
+def test_claude_falls_back_to_codex_which_gets_the_task_and_a_summary_and_one_rollback_takes_back_both(stage):
+    stage.model("claude", Write("by-claude.txt", "1\n"), Fault("plan"))
+    codex = stage.model("codex", Shell("echo 2 > by-codex.txt"), "done")
+    chain = {"fallback": {"chain": [{"kind": "FALLBACK_AGENT", "agentId": "codex"}, {"kind": "FAIL"}]}}
+    done = stage.run_agent("claude", *stage.policy(json.dumps(chain), "policy.json"), prompt="Sort the books.")
+
+    assert "Sort the books." in codex.turns[0].text and "Write by-claude.txt" in codex.turns[0].text
+    assert "Permissions: Claude Code" in done.stderr and "Permissions: Codex" in done.stderr
+    assert stage.status()["agent"]["name"] == "codex"
+    assert stage.labels() == ["Write by-claude.txt", "Run echo 2 > by-codex.txt"]
+    stage.takeback("rollback", "--yes")
+    assert not list(stage.path.iterdir())
+
+
+def test_the_chain_goes_in_order_through_model_provider_a_bounded_wait_a_person_and_failure(stage):
+    main = stage.model("claude", Shell("true"), Fault("plan"))
+    spare = stage.spare_model("claude", Fault("plan"))
+    stage.env["SPARE_URL"] = spare.url
+    steps = [
+        {"kind": "FALLBACK_MODEL"},
+        {"kind": "FALLBACK_PROVIDER", "providerId": "spare"},
+        {"kind": "WAIT", "maxWaitMs": 300},
+        {"kind": "ASK_USER"},
+        {"kind": "FAIL"},
+    ]
+    providers = {"spare": {"env": {"ANTHROPIC_BASE_URL": "${SPARE_URL}"}}}
+    policy = {"fallback": {"chain": steps}, "agents": {"claude": {"models": ["big", "small"], "providers": providers}}}
+    stage.start_agent("claude", *stage.policy(json.dumps(policy), "policy.json"))
+
+    assert stage.waiting_for("ask_user")["needsPerson"]
+    assert [turn.model for turn in main.turns] == ["big", "big", "small"] and spare.turns[0].model == "big"
+    assert len({launch["conversationId"] for launch in stage.progress("launch")}) == 1
+    assert [wait["reason"] for wait in stage.progress("wait")] == ["limit", "ask_user"]
+
+    stage.takeback("resume")
+    status = stage.agent_is("stopped")
+    assert len(spare.turns) == 2 and "has reached a limit" in status["failure"]["message"] and "retry" in status["can"]
+
+
+def test_a_worker_can_keep_its_add_on_models_from_taking_over(lone_stage):
+    stage = lone_stage
+    main, spare = stage.model("claude", Fault("plan"), "done"), stage.spare_model("claude")
+    settings = stage.beside("user") / ".config" / "takeback" / "takeback.toml"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(
+        f'[worker]\nadd_on_models = false\n[agents.claude.providers.paid.env]\nANTHROPIC_BASE_URL = "{spare.url}"'
+    )
+    chain = (
+        '[[fallback.chain]]\nkind = "fallback_provider"\n[[fallback.chain]]\nkind = "fallback_model"\nmodel = "small"'
+    )
+    stage.run_agent("claude", *stage.policy(chain))
+
+    assert not spare.turns and main.turns[-1].model == "small"
+    assert "add_on_models" in stage.progress("unavailable")[0]["message"]

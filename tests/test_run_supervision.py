@@ -1,0 +1,267 @@
+"""The rules by which a run keeps its agent going, on a pure `Run`."""
+
+import json
+import random
+from datetime import timedelta
+
+import pytest
+
+from support.runs import Driver
+from takeback.contract import names
+from takeback.contract.care import Supervised, Target
+from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.orders import Hold, Resume, Retry, Stop
+from takeback.contract.reports import Broke, Done, Exited, Findings, Held, Launched, Replied, Trouble
+from takeback.contract.run import Run
+from takeback.contract.settings import FallbackStep as Step
+from takeback.contract.settings import SupervisionSettings
+from takeback.contract.state import RunState
+
+A, A_SMALL = Target(agent="a", adapter="claude"), Target(agent="a", adapter="claude", model="small")
+A_PAID, B = Target(agent="a", adapter="claude", provider="paid"), Target(agent="b", adapter="codex")
+FORGETFUL = Target(agent="script", resumes=False)
+
+
+class Agent(Driver):
+    """A launch only starts. What it then does is for the test to say."""
+
+    def __init__(self, *chain, targets=(A, A_SMALL, A_PAID, B), on_failure="escalate", **settings):
+        supervised = Supervised(settings=SupervisionSettings(**settings), chain=chain, targets=list(targets))
+        super().__init__(supervised=supervised, on_failure=on_failure)
+        self.plans, self.alive, self.prompted, self.sent = [None], True, False, []
+
+    def carry_out(self, order):
+        if isinstance(order, Retry | Resume) and order.launch:
+            assert not self.alive, "two launches at once"
+            self.plans.append(order.plan)
+            self.alive, self.prompted = True, False
+            return Held(agent="running") if isinstance(order, Resume) else Done()
+        if isinstance(order, Hold | Stop):
+            if self.alive:
+                self.end("stopped")
+            return Held() if isinstance(order, Hold) else Done()
+        return super().carry_out(order)
+
+    def prompt(self, reply=False):
+        plan = self.plans[-1]
+        if not self.prompted:
+            self.prompted = True
+            self.sent += [plan.message] if plan and plan.message else []
+            conversation = (plan and plan.conversation) or f"talk-{self.state.launch}"
+            self.report(Launched(launch=self.state.launch, conversation=conversation))
+        if reply:
+            self.report(Replied(launch=self.state.launch))
+        return self
+
+    def end(self, how, **fields):
+        self.alive = False
+        self.report(Exited(launch=self.state.launch, how=how, **fields))
+
+    def meets(self, kind, reset_in=None, message="it broke"):
+        self.prompt()
+        reset_at = reset_in and (self.clock + timedelta(seconds=reset_in)).isoformat()
+        self.end("failed", failure=RunFailure(message=message), trouble=Trouble(kind=kind, reset_at=reset_at))
+        self.settle()
+        return self
+
+    def finishes(self):
+        self.prompt(reply=True).end("finished")
+        self.settle()
+
+    def sleeps(self):
+        """Returns for how many minutes."""
+        before, self.clock = self.clock, max(self.clock, self.run.wakes_at)
+        self.take(self.run.wake(self.now()))
+        self.settle()
+        return round((self.clock - before).total_seconds() / 60)
+
+    @property
+    def target(self):
+        return self.plans[-1].target
+
+
+def test_polling_doubles_to_its_ceiling_never_fails_and_starts_over_after_progress():
+    agent = Agent()
+    assert [agent.meets("limit").sleeps() for _ in range(8)] == [1, 2, 4, 8, 16, 30, 30, 30]
+    assert agent.prompt(reply=True).meets("limit").sleeps() == 1
+    assert agent.meets("limit", reset_in=5 * 3600).sleeps() == 300
+    assert agent.state.failure is None
+
+
+def test_max_wait_bounds_the_polls_together_and_then_the_next_step_follows():
+    agent = Agent(Step("wait", max_wait=600), Step("fallback_agent"))
+    assert [agent.meets("limit").sleeps() for _ in range(4)] == [1, 2, 4, 3]
+    assert (agent.target, agent.plans[-1].conversation) == (B, None)
+
+
+def test_a_wait_is_for_the_target_that_comes_back_first_which_gets_its_own_conversation_again():
+    agent = Agent(Step("fallback_agent"), Step("wait"))
+    agent.prompt(reply=True).meets("limit", reset_in=3600)
+    assert agent.meets("limit", reset_in=9000).sleeps() == 60
+    assert (agent.target, agent.plans[-1].conversation) == (A, "talk-1")
+
+
+def test_a_conversation_that_missed_the_latest_work_is_not_resumed():
+    agent = Agent(Step("fallback_agent"))
+    agent.prompt(reply=True).meets("limit")
+    agent.prompt(reply=True).act()
+    agent.meets("limit")
+    assert (agent.target, agent.plans[-1].conversation, agent.plans[-1].progress) == (A, None, ["Step a1"])
+
+
+def test_a_fallback_that_cannot_be_used_does_not_turn_a_limit_into_a_failure():
+    agent = Agent(Step("fallback_agent"))
+    agent.meets("limit", reset_in=600).meets("login")
+    assert agent.state.failure is None and agent.sleeps() == 10 and agent.target == A
+
+
+def test_ask_user_asks_again_when_it_is_the_last_step():
+    agent = Agent(Step("ask_user"))
+    for _ in range(2):
+        assert agent.meets("limit").status["needsPerson"] and agent.run.wakes_at is None
+        assert agent.ask("resume") == "ok"
+
+
+def test_crashes_that_differ_only_in_ids_are_identical():
+    agent = Agent()
+    for number in range(2):
+        agent.meets("crash", message=f"request req_a{number}f failed").sleeps()
+    assert "3 times in a row" in agent.meets("crash", message="request 77 failed").state.failure.message
+
+
+def test_an_agent_that_cannot_resume_is_not_restarted_after_a_crash():
+    agent = Agent(targets=[FORGETFUL]).meets("crash")
+    assert (agent.state.failure.retry, agent.state.launch) == ("unsafe", 1)
+
+
+@pytest.mark.parametrize("command", ["rollback", "cancel"])
+def test_nothing_starts_by_itself_after_a_person_has_stopped_a_waiting_run(command):
+    agent = Agent().meets("limit")
+    assert agent.ask(command) == "ok"
+    assert (agent.state.agent, agent.run.wakes_at, agent.status["wait"]) == ("stopped", None, None)
+
+
+def test_a_takeover_suspends_a_wait():
+    agent = Agent().meets("limit", reset_in=600)
+    agent.ask("takeover")
+    assert (agent.state.agent, agent.run.wakes_at) == ("held", None)
+    agent.ask("hand_back")
+    assert agent.state.agent == "waiting" and agent.sleeps() == 10 and agent.state.launch == 2
+
+
+def test_max_duration_also_ends_a_wait_and_a_retry_has_the_whole_time_again():
+    agent = Agent(max_duration=3600).meets("question")
+    assert agent.sleeps() == 60 and "max_duration" in agent.state.failure.message
+    assert agent.ask("retry") == "ok" and agent.sleeps() == 60
+
+
+def test_a_launch_waits_for_a_workspace_that_another_run_has_taken():
+    agent = Agent().meets("limit")
+    agent.clock = agent.run.wakes_at
+    agent.take(agent.run.wake(agent.now()))
+    busy = Findings(blocker=Refusal(code="workspace_busy", reason="Run other is working there."))
+    agent.take(agent.run.decide(agent.state.follow_up, busy, agent.now()))
+    assert (agent.status["wait"]["reason"], agent.state.launch, agent.state.refusals) == ("workspace", 1, [])
+    agent.sleeps()
+    assert agent.state.launch == 2
+
+
+def test_news_of_an_older_launch_touches_nothing():
+    agent = Agent()
+    agent.ask("cancel")
+    agent.ask("retry")
+    before = agent.status
+    for late in (Launched(launch=1, conversation="stale"), Replied(launch=1), Exited(launch=1, how="finished")):
+        agent.report(late)
+    assert {**agent.status, "version": 0} == {**before, "version": 0}
+
+
+def test_messages_are_checked_and_bounded():
+    agent = Agent().prompt()
+    assert [agent.ask("message", **fields) for fields in ({}, {"text": " \n"}, {"text": 3})] == ["malformed"] * 3
+    assert agent.ask("message", text="x" * 100_001) == "queue_full"
+    assert {agent.ask("message", text="more") for _ in range(50)} == {"ok"}
+    assert agent.ask("message", text="more") == "queue_full"
+    assert agent.meets("question").ask("message", text="the answer") == "ok"
+    assert agent.plans[-1].message == "the answer"
+    assert Driver().ask("message", text="hello") == "no_conversation"
+
+
+class World(Agent):
+    def __init__(self, seed):
+        self.random = pick = random.Random(seed)
+        kinds = ["wait", "fallback_agent", "fallback_provider", "fallback_model", "ask_user", "fail"]
+        chain = [Step(pick.choice(kinds), max_wait=pick.choice([None, 90])) for _ in range(pick.randint(0, 4))]
+        bounds = {"max_duration": pick.choice([None, 900]), "max_restarts": 2, "max_context_resets": 2}
+        super().__init__(*chain, on_failure=pick.choice(["escalate", "rollback"]), **bounds)
+        self.accepted = []
+
+    def carry_out(self, order):
+        launches = isinstance(order, Retry | Resume) and order.launch
+        return Broke(reason="no") if launches and self.random.random() < 0.1 else super().carry_out(order)
+
+    def agent_moves(self):
+        choice = self.random.random()
+        if not self.alive:
+            return
+        if choice < 0.3:
+            self.prompt(reply=True).act()
+        elif choice < 0.5:
+            self.prompt(reply=True).end("finished")
+        else:
+            if choice < 0.9:
+                self.prompt()
+            trouble = Trouble(kind=self.random.choice([*names.TroubleKind.__args__, "limit", "limit"]))
+            self.end("failed", failure=RunFailure(message="it broke"), trouble=trouble)
+
+    def operator_moves(self):
+        """Also while a wait's end is already due, as when the request had been under way."""
+        if self.run.settling:
+            return
+        command = self.random.choice(names.COMMANDS[:-1])
+        text = f"message {self.state.version}"
+        fields = {
+            "message": {"text": text, "autoRun": self.random.choice([None, None, True, False])},
+            "handle": {"id": "failure"},
+        }.get(command, {})
+        self.send(command, fields)
+        self.accepted += [text] if command == "message" and self.reply.accepted else []
+
+    def host_moves(self):
+        if self.order:
+            self.answer()
+        elif self.state.follow_up:
+            self.take(self.run.decide(self.state.follow_up, Findings(), self.now()))
+        elif self.run.wakes_at and self.random.random() < 0.6:
+            self.clock = max(self.clock, self.run.wakes_at)
+            self.take(self.run.wake(self.now()))
+            assert not self.run.wakes_at or self.run.wakes_at > self.clock, "a busy loop"
+        else:
+            self.run = Run(RunState.model_validate(json.loads(json.dumps(self.state.wire(), sort_keys=True))))
+
+    def check(self):
+        state, status = self.state, self.status
+        assert sorted(self.sent + [each.text for each in state.care.messages]) == sorted(self.accepted)
+        if state.work or state.follow_up:
+            return
+        assert state.has_process == self.alive and not (self.alive and state.state == "taken-over")
+        goes_on = self.alive or self.run.wakes_at
+        assert goes_on or status["needsPerson"] or state.agent in ("finished", "stopped"), "it is stuck unseen"
+        assert state.state != "retrying" or goes_on or status["needsPerson"], "a retry that never settles"
+        assert not (state.state == "escalated" and state.agent_live), "it goes on although it has escalated"
+        assert set(status["can"]) - {"message", "checkpoint"}
+
+
+def test_no_message_is_lost_or_sent_twice_and_no_run_is_stuck_unseen():
+    waits = set()
+    for seed in range(150):
+        world = World(seed)
+        try:
+            for _ in range(120):
+                world.random.choice([world.agent_moves, world.operator_moves, *[world.host_moves] * 3])()
+                world.check()
+                waits.add(world.state.care.wait and world.state.care.wait.reason)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+    assert waits == {None, "limit", "restart", "question", "ask_user", "next"}

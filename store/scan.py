@@ -17,7 +17,7 @@ from takeback.store.stat_cache import UNTRUSTED, Listing, names_in, stamp, trust
 from takeback.store.trees import FIFO, FOLDER, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
 
 DEEPEST = 200
-_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @dataclass(slots=True)
@@ -113,7 +113,7 @@ class Scan:
         if same := self._unchanged.get(path):
             return Entry(FOLDER, same[6], 0, same[4])
         try:
-            fd = os.open(name, _OPEN_FOLDER, dir_fd=parent_fd)
+            fd = os.open(name, OPEN_FOLDER, dir_fd=parent_fd)
             try:
                 if self._onlooker:
                     self._onlooker.entering(path, fd)

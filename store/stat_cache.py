@@ -69,26 +69,13 @@ class StatCache:
         self._file = blobs.home.store_folder("cache") / digest_of(os.fsencode(root)).hex()[:32]
         self._valid_for = repr((_LAYOUT, sys.version, blobs.epoch(), scope)).encode()
         self.listings: dict[bytes, Listing] = {}
-        self._version = self._version_on_disk()
         with suppress(FileNotFoundError):
             data = self._file.read_bytes()
             if data[:DIGEST_SIZE] == digest_of(self._valid_for + data[DIGEST_SIZE:]):
                 self.listings = marshal.loads(data[DIGEST_SIZE:])
-
-    def was_replaced(self) -> bool:
-        """By another, since this was last asked."""
-        before, self._version = self._version, self._version_on_disk()
-        return self._version != before
 
     def save(self, listings: dict[bytes, Listing]) -> None:
         if listings != self.listings:
             data = marshal.dumps(listings, 2)
             with suppress(OSError):
                 write_file(self._file, digest_of(self._valid_for + data) + data, durable=False)
-                self._version = self._version_on_disk()
-
-    def _version_on_disk(self) -> int:
-        try:
-            return stamp(self._file.stat())
-        except OSError:
-            return UNTRUSTED

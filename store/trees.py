@@ -11,6 +11,7 @@ from takeback.store.locks import is_within
 FILE, FOLDER, LINK, FIFO, SOCKET, UNPROTECTED = "fdlpsu"
 
 _ENTRY_HEADER = struct.Struct("<BHQHH")
+_NAME_AND_REF_LENGTHS = struct.Struct("<11xHH")
 
 
 class Entry(NamedTuple):
@@ -57,6 +58,16 @@ def decode_tree(data: bytes) -> Tree:
         offset = ref_start + ref_length
         tree[data[name_start:ref_start]] = make(Entry, (chr(kind), mode, size, data[ref_start:offset]))
     return tree
+
+
+def _encoded_entries(data: bytes) -> set[bytes]:
+    unpack, header_size, end = _NAME_AND_REF_LENGTHS.unpack_from, _ENTRY_HEADER.size, len(data)
+    entries, offset = set(), 0
+    while offset < end:
+        name_length, ref_length = unpack(data, offset)
+        start, offset = offset, offset + header_size + name_length + ref_length
+        entries.add(data[start:offset])
+    return entries
 
 
 def entry_to_json(entry: Entry | None) -> list[object] | None:
@@ -120,7 +131,12 @@ class Snapshot:
                 changes[path] = change
             if UNPROTECTED in (kind_of(old), kind_of(new)):
                 continue
-            olds, news = self.children(old), later.children(new)
-            differing = {name for name, _ in olds.items() ^ news.items()}
+            # Most of a folder stays the same, and need not be decoded.
+            before, after = self._encoded_children(old), later._encoded_children(new)
+            olds, news = decode_tree(b"".join(before - after)), decode_tree(b"".join(after - before))
+            differing = olds.keys() | news.keys()
             stack += [(f"{path}/{os.fsdecode(name)}", olds.get(name), news.get(name)) for name in differing]
         return changes
+
+    def _encoded_children(self, entry: Entry | None) -> set[bytes]:
+        return _encoded_entries(self._blobs.get(entry.ref)) if entry and entry.kind == FOLDER else set()

@@ -50,6 +50,10 @@ class Watcher:
             self.close()
         return result
 
+    @property
+    def is_watching(self) -> bool:
+        return self._watch is not None
+
     def close(self) -> None:
         watch, self._watch = self._watch, None
         if watch:
@@ -69,8 +73,7 @@ class _Watch:
             self.folders = resources.enter_context(closing(WatchedFolders()))
             self._caches = {os.fsencode(root): StatCache(blobs, scope, root) for root in roots}
             self.close = resources.pop_all().close
-        for cache in self._caches.values():
-            self.folders.earlier.update(cache.listings)
+        self._is_new = True
         self._unprotected: list[str] = []
         self._unsaved = 0
 
@@ -80,11 +83,12 @@ class _Watch:
     @collector_paused()
     def capture(self, blobs: Blobs, progress: Progress) -> Capture:
         folders = self.folders
-        heard_all = folders.take_events()
-        # A full scan that was made meanwhile may have found what no event told. This must not take it back.
-        overtaken = [cache for cache in self._caches.values() if cache.was_replaced()]
-        in_full = not heard_all or bool(overtaken) or not folders.current
-        if in_full:
+        in_full = not folders.take_events() or self._is_new
+        if self._is_new:
+            self._is_new = False
+            for cache in self._caches.values():
+                folders.adopt(cache.listings)
+        elif in_full:
             folders.check_all()
         for root in self._caches:
             folders.check_root(root)

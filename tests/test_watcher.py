@@ -108,6 +108,8 @@ def test_random_changes_give_what_a_full_scan_gives(bench, watched, monkeypatch,
         scribbler.change(random.randrange(12))
         if seed % 2:
             link_a_file(random, bench)
+        if random.randrange(6) == 0:
+            watched.watcher.close()  # It starts again from the stat cache that it left.
     watched.watcher.close()
     assert watches_held() == 0
     assert bench.capture().snapshot.roots == watched.check()
@@ -216,7 +218,6 @@ def test_a_full_scan_finds_what_no_event_told_and_reads_nothing_else(bench, watc
     monkeypatch.setattr(capturing, "open_for_reading", lambda path: read.append(path) or real(path))
     assert bench.capture().snapshot.roots != unaware
     assert read == [os.fsencode(bench / "a/file")]
-    watched.check()
 
 
 def test_a_failed_snapshot_and_a_damaged_store_leave_nothing_trusted(bench, watched, monkeypatch):

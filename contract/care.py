@@ -76,6 +76,7 @@ class Spent(Model):
 
 class Conversation(Model):
     agent: str
+    provider: str | None = None
     id: str
     open_command: str | None = None
     replied: bool = False

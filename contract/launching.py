@@ -127,14 +127,17 @@ def launched(run: RunState, entry: Launched, at: str) -> None:
     message_id = care.messages.pop(0).id if care.sends_message else None
     care.sends_message, care.checkpoint, care.permissions = False, None, entry.permissions
     if resumed:
-        care.conversation, resumed.gone = resumed, False
+        care.conversation, resumed.gone, resumed.provider = resumed, False, care.target.provider
     else:
         if care.conversation and care.conversation.replied:
             care.earlier = care.conversation
         care.conversation = None
         if entry.conversation:
             care.conversation = Conversation(
-                agent=care.target.agent, id=entry.conversation, open_command=entry.open_command
+                agent=care.target.agent,
+                provider=care.target.provider,
+                id=entry.conversation,
+                open_command=entry.open_command,
             )
     payload = {"launch": run.launch, **care.target.public(), "conversationId": entry.conversation}
     run.progress(at, "system", "launch", {**payload, "resumed": bool(resumed), "messageId": message_id})

@@ -88,11 +88,11 @@ def _question(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> 
 
 
 def _gone(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
-    """A conversation in which nothing happened is replaced at once. One with work in it, only on a person's word."""
+    """One with work in it is replaced only on a person's word, or if it cannot follow to another provider."""
     care, lost = run.care, run.care.to_resume
-    if lost is None:
+    if lost is None or care.target is None:
         return failure
-    if lost.replied and not lost.gone:
+    if lost.replied and not lost.gone and lost.provider == care.target.provider:
         lost.gone = True
         return _also(failure, "If it is still gone at a retry, a new one gets the task and a summary of progress.")
     care.conversation = care.earlier = None

@@ -18,6 +18,8 @@ def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
     named = [step.agent for step in policy.chain if step.kind == "fallback_agent" and step.agent]
     agents = {name: _settings_of(policy, name) for name in (first, *policy.agents, *named)}
     for step in policy.chain:
+        if (step.model or "").startswith("-"):  # A workspace's file must not slip a flag into a command line.
+            raise TakebackError("bad_policy", printable(f"The chain's model {step.model} starts with a dash."))
         if step.kind not in ("fallback_agent", "fallback_provider") or not step.provider:
             continue
         agent = step.agent if step.kind == "fallback_agent" else None

@@ -10,7 +10,7 @@ from takeback.contract.errors import TakebackError
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.spool import Spool
 from takeback.control.cli.views import Json
-from takeback.control.cli.waits import agent_in_words, countdown, show_wait
+from takeback.control.cli.waits import Narrator, countdown
 from takeback.control.local import LocalOperator
 from takeback.control.operator import polling
 from takeback.store.process_id import is_alive, pid_of
@@ -28,16 +28,14 @@ class Follower:
     session: Session
     run: StoredRun
     spool: Spool | None
-    in_charge: bool = True
-    """It says what the run decides, and Ctrl-C cancels the run. Otherwise it only shows the output."""
-    permissions: str | None = None
+    narrator: Narrator | None = None
+    """With one, it is in charge of the run, which Ctrl-C cancels. Otherwise it only shows the output."""
     interrupted: bool = False
-    _told: Json | None = None
     _cancel_sent: bool = False
 
     async def follow(self, front: Front | None = None) -> Json:
         """Temporal is asked only between launches, so a launch does not need it."""
-        if self.in_charge:
+        if self.narrator:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
         if front:
@@ -50,7 +48,7 @@ class Follower:
                     if status := await self._until_next_launch(operator):
                         return status
             except TakebackError as error:
-                if error.code not in _AWAY or self.interrupted or not self.in_charge:
+                if error.code not in _AWAY or self.interrupted or not self.narrator:
                     raise
                 if not warned:
                     self.session.screen.warn(f"{error.reason} The run goes on when it is back.")
@@ -94,25 +92,9 @@ class Follower:
                     with suppress(TakebackError):
                         await operator.request(run_id, "cancel", signed("Interrupted at its terminal."))
                     continue
-                if self.in_charge:
-                    self._narrate(status)
+                if self.narrator:
+                    self.narrator.tell(status)
                     tick(countdown(status.get("wait")))
                 if agent["status"] == "running" and head.phase != "ended" and is_alive(head.supervisor):
                     break
         return None
-
-    def _narrate(self, status: Json) -> None:
-        screen, wait, agent = self.session.screen, status.get("wait"), status["agent"]
-        news = wait if wait else {"launch": agent["launch"], "status": agent["status"]}
-        if news == self._told:
-            return
-        if wait and wait["reason"] != "next":
-            show_wait(screen, status, self.session.flag_for(status["runId"]))
-        elif agent["status"] == "held":
-            screen.note(("takeback: ", "bold"), "The run is taken over. It goes on at the hand-back.")
-        elif agent["status"] == "running" and agent["launch"] > 1:
-            screen.note(("takeback: ", "bold"), f"Started {agent_in_words(status)} (launch {agent['launch']}).")
-            if agent.get("permissions") not in (None, self.permissions):
-                self.permissions = agent["permissions"]
-                screen.note(("takeback: ", "bold"), f"Permissions: {self.permissions}")
-        self._told = news

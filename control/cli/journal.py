@@ -124,16 +124,17 @@ def _append(session: "Session", run: "StoredRun", write: "Callable[[Workspace, T
 
 
 async def _open_attached_run(session: "Session", or_failed: bool = False) -> str | None:
-    """This workspace's newest run, if it goes on counting edits, is in a person's hands, or may yet be retried."""
+    """This workspace's newest run, if it goes on counting edits, waits, is in a person's hands, or may be retried."""
     run = session.newest_run()
     if run is None or run.recorder.head().gate == "closed":
         return None
     with suppress(TakebackError):
         async with session.open_run(None) as (operator, run_id):
             status = await operator.status(run_id)
-        if not status["closed"] and (
-            run.attached or status["state"] == "taken-over" or (or_failed and "retry" in status["can"])
-        ):
+        goes_on = (
+            run.attached or status["state"] == "taken-over" or status["agent"]["status"] in ("starting", "waiting")
+        )
+        if not status["closed"] and (goes_on or (or_failed and "retry" in status["can"])):
             return run_id
         if status["needsPerson"]:
             session.screen.warn(f"Run {run_id} still needs a person. From now on, reach it with --run {run_id}.")

@@ -138,7 +138,7 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
     if follow and stored.spec.job:
         from takeback.control.cli.following import Follower
 
-        await Follower(session, stored, spool, in_charge=False).follow()
+        await Follower(session, stored, spool).follow()
         return
     async for _ in polling(slowest=0.1):
         ended = not follow or is_over(stored.recorder.head())

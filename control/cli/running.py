@@ -12,8 +12,8 @@ from takeback.control.cli.options import FAILED, INTERRUPTED, command, not_empty
 
 if TYPE_CHECKING:
     from takeback.contract.settings import Policy
-    from takeback.control.cli.following import Follower
     from takeback.control.cli.session import Session
+    from takeback.control.cli.spool import Spool
     from takeback.control.local import LocalOperator
     from takeback.store.runs import RunSpec, StoredRun
     from takeback.supervision.front import Front, Outcome
@@ -132,7 +132,7 @@ def _set_up(
 def _attend_command(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
     with session.screen.progress() as progress:
         outcome = front.attend(progress)
-    status = _report(session, stored, outcome, told["notices"])
+    status = _report(session, stored, outcome, told)
     if outcome.output_lost:
         reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
         raise TakebackError("output_lost", reason)
@@ -140,27 +140,29 @@ def _attend_command(session: "Session", stored: "StoredRun", front: "Front", tol
 
 
 def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
-    from takeback.control.cli.following import Follower
     from takeback.control.cli.spool import Spool
 
-    follower = Follower(session, stored, Spool(stored.output, session.screen), permissions=told["permissions"])
-    return _follow(follower, told["notices"], front)
+    return _follow(session, stored, Spool(stored.output, session.screen), told, front)
 
 
-def _follow(follower: "Follower", told: list[str], front: "Front | None" = None) -> int:
+def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Front | None" = None) -> int:
     import asyncio
 
+    from takeback.control.cli.following import Follower
+    from takeback.control.cli.waits import Narrator
+
+    narrator = Narrator(session.screen, session.flag_for(stored.spec.run_id), told.get("permissions"))
+    follower = Follower(session, stored, spool, narrator)
     status = asyncio.run(follower.follow(front))
-    _show_end(follower.session, follower.run, status, told)
+    _show_end(session, stored, status, told["notices"])
     if status["agent"]["status"] == "finished":
         return 0
     return INTERRUPTED if follower.interrupted else status["agent"]["exitCode"] or FAILED
 
 
-def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: list[str]) -> int:
+def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: Json) -> int:
     import asyncio
 
-    from takeback.control.cli.following import Follower
     from takeback.control.cli.spool import Spool
 
     screen, run_id = session.screen, stored.spec.run_id
@@ -184,8 +186,8 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: l
         screen.warn(f"The command's end is recorded, and run {run_id} will learn of it later. {error.reason}")
         return outcome.exit_code
     if status["restarts"]:
-        return _follow(Follower(session, stored, later_output), told)
-    _show_end(session, stored, status, told)
+        return _follow(session, stored, later_output, told)
+    _show_end(session, stored, status, told["notices"])
     if outcome.exit_code is not None:
         return outcome.exit_code
     return INTERRUPTED if outcome.interrupted else OWN_FAILURE

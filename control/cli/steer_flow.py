@@ -21,6 +21,7 @@ from takeback.control.cli.views import (
     show_how_to_open,
     show_next,
 )
+from takeback.control.cli.waits import Narrator
 from takeback.control.local import LocalOperator
 from takeback.control.operator import polling
 
@@ -48,6 +49,8 @@ class SteerFlow:
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             waiting = asyncio.ensure_future(_settled(operator, run_id, reply))
+            narrating = asyncio.ensure_future(self._narrate(operator, run_id))
+            waiting.add_done_callback(lambda _: narrating.cancel())
             interrupted = False
             while not waiting.done():
                 try:
@@ -67,6 +70,15 @@ class SteerFlow:
             return 0 if ok else INTERRUPTED if interrupted else FAILED
 
         return await self._send("retry", {"force": force}, report, note_end_of_output)
+
+    async def _narrate(self, operator: LocalOperator, run_id: str) -> None:
+        """A retry may have to wait out a limit, or for a person."""
+        narrator = Narrator(self.session.screen, self.session.flag_for(run_id))
+        with suppress(TakebackError):
+            while True:
+                await asyncio.sleep(1)
+                if (status := await operator.status(run_id)).get("wait") and status["state"] == "retrying":
+                    narrator.tell(status)
 
     async def takeover(self) -> int:
         def words(outcome: Json, status: Json) -> str:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from takeback.control.cli.screen import Screen
+from takeback.control.cli.screen import Piece, Screen
 
 Json = dict[str, Any]
 
@@ -33,10 +33,33 @@ def wait_in_words(wait: Json) -> str:
     return f"{wait['message']} {countdown(wait)}, at {when}." if countdown(wait) else str(wait["message"])
 
 
-def show_wait(screen: Screen, status: Json, flag: str) -> None:
-    wait = status["wait"]
-    screen.note(("takeback: ", "bold"), (wait_in_words(wait), "yellow"))
-    if wait["reason"] == "question":
-        screen.note("  Answer with ", (f"takeback message{flag} 'YOUR ANSWER'", "bold"))
-    elif wait["until"] is None:
-        screen.note("  Let it try again with ", (f"takeback resume{flag}", "bold"))
+class Narrator:
+    """Says once each thing that a run decides between its launches."""
+
+    def __init__(self, screen: Screen, flag: str, permissions: str | None = None) -> None:
+        self._screen, self._flag, self._permissions = screen, flag, permissions
+        self._told: object = None
+
+    def tell(self, status: Json) -> None:
+        wait, agent = status.get("wait"), status["agent"]
+        news = (wait, agent["launch"], agent["status"])
+        if news == self._told:
+            return
+        self._told = news
+        if agent["status"] == "held":
+            self._say("The run is taken over. It goes on at the hand-back.")
+        elif wait and wait["reason"] != "next":
+            self._say((wait_in_words(wait), "yellow"))
+            if wait["until"] is None:
+                command = (
+                    f"message{self._flag} 'YOUR ANSWER'" if wait["reason"] == "question" else f"resume{self._flag}"
+                )
+                self._say("It waits for ", (f"takeback {command}", "bold"))
+        elif agent["status"] == "running" and agent["launch"] > 1:
+            self._say(f"Started {agent_in_words(status)} (launch {agent['launch']}).")
+            if agent.get("permissions") not in (None, self._permissions):
+                self._permissions = agent["permissions"]
+                self._say(f"Permissions: {self._permissions}")
+
+    def _say(self, *pieces: Piece) -> None:
+        self._screen.note(("takeback: ", "bold"), *pieces)

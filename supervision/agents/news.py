@@ -1,12 +1,23 @@
 """What an adapter makes of an agent's stream and hooks, in words that are the same for every agent."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, fields
 
 from takeback.contract.names import TroubleKind
 
 
 @dataclass(frozen=True)
-class Trouble:
+class _Checked:
+    """Its text comes from the agent's JSON. A wrong type makes that line an unknown one, and breaks nothing later."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is str and not isinstance(getattr(self, field.name), str):
+                raise TypeError(f"{field.name} has the wrong type")
+
+
+@dataclass(frozen=True)
+class Trouble(_Checked):
     """Why an agent did not finish. It comes from an error envelope or an exit status, never from the agent's prose."""
 
     kind: TroubleKind
@@ -22,16 +33,20 @@ class Identified:
 
     conversation: str
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.:-]{0,199}", self.conversation):  # It will stand in a command line.
+            raise ValueError("it is not a conversation's id")
+
 
 @dataclass(frozen=True)
-class Said:
+class Said(_Checked):
     """The model's own text, line ends included. An error that is dressed up as a reply is not one."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Remarked:
+class Remarked(_Checked):
     """A warning or a retry notice of the program, for its output."""
 
     text: str
@@ -40,7 +55,7 @@ class Remarked:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(_Checked):
     id: str
     tool: str
     label: str
@@ -57,7 +72,7 @@ class CallBegan:
 
 
 @dataclass(frozen=True)
-class CallEnded:
+class CallEnded(_Checked):
     """From the hook after a tool, and again from the stream, because that hook does not always fire."""
 
     id: str

@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import agents
 import large_file
 import plugin
 import snapshots
 import startup
 from measure import Figure
 
-PARTS = ("snapshots", "large-file", "startup", "plugin")
+PARTS = ("snapshots", "large-file", "startup", "plugin", "agents")
 PACKAGES = ("ansible", "botocore", "django", "matplotlib", "pandas", "scikit-learn", "sympy")
 
 
@@ -36,8 +37,9 @@ def main() -> None:
     print(Figure.HEADER)
     with tempfile.TemporaryDirectory(prefix="takeback-bench-") as name:
         scratch = Path(os.path.realpath(name))
-        if "snapshots" in parts:
+        if "snapshots" in parts or "agents" in parts:
             tree = options.tree or a_large_tree(scratch)
+        if "snapshots" in parts:
             for every in (1, 10):
                 snapshots.run(tree, every, scratch / f"snapshots-{every}")
         if "large-file" in parts:
@@ -46,6 +48,8 @@ def main() -> None:
             startup.run(scratch / "startup")
         if "plugin" in parts:
             plugin.run(scratch / "plugin")
+        if "agents" in parts:
+            agents.run(tree, scratch / "agents")
 
 
 if __name__ == "__main__":

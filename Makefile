@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/.installed
 	$(BIN)/takeback demo
@@ -10,6 +10,9 @@ test: .venv/.dev
 	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
 	$(BIN)/python -m compileall -q src/takeback/*/ tests/support
 	$(BIN)/pytest -n 4
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 3 tests/slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

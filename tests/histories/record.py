@@ -14,6 +14,8 @@ from temporalio.client import Client
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from support.coding.model import Ask, Fault, Shell, Write
+from support.coding.stage import Stage
 from support.project import Project, environment_for
 from takeback.worker import server_program
 
@@ -51,6 +53,22 @@ def cancelled(project):
     project.status_when(lambda status: status["closed"])
 
 
+def agent(stage):
+    stage.model("claude", Write("a", "a"), Fault("plan"), Fault("plan"))
+    codex = stage.model("codex", Fault("server"), Shell("touch b"), "done")
+    steps = ['kind = "fallback_model"\nmodel = "small"', 'kind = "wait"\nmax_wait = "1s"', 'kind = "fallback_agent"']
+    chain = "".join(f"[[fallback.chain]]\n{step}\n" for step in steps)
+    bounds = '[supervision]\nrestart_backoff = "1s"\nmax_duration = "1h"\n[notify]\ncommand = "true"\n[agents.codex]\n'
+    stage.run_agent("claude", *stage.policy(bounds + chain))
+    codex.says(Ask("Which?"), Shell("echo > started; sleep 600"), codex.silence)
+    stage.takeback("message", "More.")
+    stage.waiting_for("question")
+    stage.takeback("message", "The first.")
+    stage.wait_for("started")
+    for command in (["takeover"], ["hand-back"], ["undo"], ["resume"], ["cancel", "--rollback"], ["close"]):
+        stage.takeback(*command)
+
+
 async def record(name, project):
     globals()[name](project)
     client = await Client.connect(project.json("up")["address"])
@@ -64,6 +82,8 @@ with tempfile.TemporaryDirectory() as folder:
     env = {**environment_for(Path(folder), server_program.obtain(print)), "LOGNAME": "ada"}
     try:
         for name in sys.argv[1:]:
-            asyncio.run(record(name, Project(Path(folder, name), env, warm=False)))
+            project = (Stage if name == "agent" else Project)(Path(folder, name), env)
+            project.warm = False
+            asyncio.run(record(name, project))
     finally:
         Project(Path(folder), env, warm=False).takeback("down")

@@ -16,8 +16,10 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.orders import Mark, Revert
 from takeback.contract.reports import Question
-from takeback.effects import files
+from takeback.effects import orders, outside
+from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
+from takeback.store import effect_log
 from takeback.store.blobs import Blobs
 from takeback.store.durable import locked
 from takeback.store.home import Home
@@ -39,9 +41,11 @@ def _drain(run: StoredRun, _: None) -> Json | None:
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}
-    if run.attached:
+    if run.attached or run.recorder.head().effects:
         with run.recorder.transaction() as log:
-            workspace.catch_up(log)
+            effect_log.end_orphans(run.recorder, log)
+            if run.attached:
+                workspace.catch_up(log)
     return None
 
 
@@ -75,19 +79,21 @@ def _close(run: StoredRun, _: None) -> None:
         was_held, log.head.gate, log.head.snapshot = log.head.gate == "held", "closed", None
     if was_held:
         steering.release(run)
+    outside.forget_all(RunLedger(run))
     run.retire()
 
 
 _OPERATIONS: dict[str, Operation] = {
     names.READ_ACTIVITY: lambda run, _: None,
     names.DRAIN_ACTIVITY: _drain,
-    names.INSPECT_ACTIVITY: lambda run, question: files.inspect(Workspace(run), Question(**question)).wire(),
+    names.INSPECT_ACTIVITY: lambda run, question: orders.inspect(Workspace(run), Question(**question)).wire(),
     names.HOLD_ACTIVITY: lambda run, _: steering.freeze(run),
     names.STOP_ACTIVITY: lambda run, order: steering.stop(run, **order or {}),
     names.LAUNCH_ACTIVITY: _launch,
     names.RELEASE_ACTIVITY: lambda run, _: steering.release(run),
     names.CHECKPOINT_ACTIVITY: _checkpoint,
-    names.REVERT_ACTIVITY: lambda run, order: files.move(Workspace(run), Revert(**order)).wire(),
+    names.REVERT_ACTIVITY: lambda run, order: orders.move(Workspace(run), Revert(**order)).wire(),
+    names.DELIVER_ACTIVITY: lambda run, ref: orders.deliver(Workspace(run), ref).wire(),
     names.SEAL_ACTIVITY: _seal,
     names.UNSEAL_ACTIVITY: _unseal,
     names.CLOSE_ACTIVITY: _close,

@@ -110,6 +110,7 @@ def _began(run: RunState, entry: Began, at: str) -> None:
             tool=entry.tool,
             reversible=entry.reversible,
             empty=entry.empty,
+            effect=entry.effect,
             position=journal.next_position,
             started_at=entry.at or at,
         )
@@ -125,7 +126,12 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     if action is None or action.outcome != "running":
         return
     action.outcome, action.ended_at = entry.outcome, entry.at or at
+    was_irreversible = action.effect and action.effect.irreversible
     action.effect, action.empty = entry.effect, entry.empty
+    if entry.effect and (entry.effect.irreversible or was_irreversible):
+        action.reversible = entry.effect.irreversible is None
+    if entry.effect and entry.effect.due:
+        run.outbox[action.id] = entry.effect.due
     if action.status == "reverted" and not action.empty:
         # It landed after its compensation, so nobody knows that it is gone.
         _unknown_again(run, action)

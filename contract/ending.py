@@ -54,7 +54,8 @@ def pursue_close(run: RunState, at: str) -> Order | None:
     if run.agent_live or closing.stops_agent:
         run.work = closing
         return Stop()
-    _close(run, closing, at)
+    if not run.outbox:
+        _close(run, closing, at)
     return None
 
 
@@ -64,7 +65,9 @@ def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
     if run.agent_live and problem is None:
         run.agent = "stopped"
     run.emit(at, work.actor, names.CANCELLED, {**work.request.signature(), "problem": problem})
-    _close(run, work, at)
+    work.stops_agent = False
+    if problem or not run.outbox:
+        _close(run, work, at)
 
 
 def _close(run: RunState, work: Work, at: str) -> None:
@@ -75,7 +78,7 @@ def _close(run: RunState, work: Work, at: str) -> None:
 
 def window_ends(run: RunState) -> datetime | None:
     """When the right to undo ends, unless something holds the window open."""
-    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person:
+    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person or run.outbox:
         return None
     if run.failure and not run.over:
         return None

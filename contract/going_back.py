@@ -38,6 +38,8 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     work.back = episode.resting_state(run)
     work.queue = [action.id for action in reversed(chosen) if action.reversible]
     work.checkpoint_id = selection.target_of(run, ask).id
+    if ask.command == "undo":
+        work.staying = [action.id for action in chosen if action.effect and action.effect.irreversible]
     _request(run, work, [action for action in chosen if action.reversible], at)
     if not work.queue and not run.agent_live:
         _confirm(run, work, at)
@@ -142,6 +144,7 @@ def _record(run: RunState, work: Work, action: Action, moved: Moved, at: str, an
 
 def _mark_moved(run: RunState, work: Work, action: Action) -> None:
     work.moved.append(action.id)
+    run.outbox.pop(action.id, None)
     action.problem, action.acknowledged = None, False
     if work.command == "redo":
         action.status, action.reverted_by, action.receipt = "done", None, None
@@ -171,16 +174,17 @@ def _tell_agent(run: RunState, work: Work) -> None:
     moved = set(work.moved)
     changes = [f"{a.label} ({a.effect.summary})" for a in run.journal.actions if a.id in moved and a.effect]
     if changes and work.command == "redo":
-        run.care.note(f"A person has brought back the file changes of: {some(changes, 10, '; ')}.")
+        run.care.note(f"A person has brought back the changes of: {some(changes, 10, '; ')}.")
     elif changes:
-        run.care.note(f"A person has undone the file changes of: {some(changes, 10, '; ')}.")
+        run.care.note(f"A person has undone the changes of: {some(changes, 10, '; ')}.")
 
 
 def _confirm_revert(run: RunState, work: Work, at: str) -> None:
     journal = run.journal
     target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
     machine = episode.machine_of(run, actions=[], checkpoint=target)
-    settled = set(work.moved + work.failed)
+    _name_what_stays([action for action in journal.actions if action.id in work.staying])
+    settled = set(work.moved + work.failed + work.staying)
     asked = [action.id for action in reversed(journal.actions) if action.id in settled]
     machine.pending = Pending(kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back)
     episode.adopt(run, reduce(machine, Input(type="CONFIRM", at=at, result=Result(reverted=work.moved))))
@@ -216,7 +220,8 @@ def _name_what_stays(meant: list[Action]) -> None:
         elif action.undoes:
             action.status, action.empty, action.problem = "done", True, None
         elif action.in_effect and not action.reversible:
-            action.status, action.problem = "stuck", "It is irreversible."
+            why = action.effect and action.effect.irreversible
+            action.status, action.problem = "stuck", f"It is irreversible: {why}" if why else "It is irreversible."
 
 
 def _confirm_redo(run: RunState, work: Work, at: str) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from takeback.contract import names
-from takeback.contract.models import Json, Model, RunEvent
+from takeback.contract.models import Json, Model, RunEvent, absent
 
 
 class Effect(Model):
@@ -13,6 +13,10 @@ class Effect(Model):
 
     ref: str
     summary: str = ""
+    irreversible: str | None = Field(default=None, exclude_if=absent)
+    """Why, for an effect outside the workspace."""
+    due: str | None = Field(default=None, exclude_if=absent)
+    """It is held back until then."""
 
 
 class Action(Model):

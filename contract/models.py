@@ -30,14 +30,14 @@ def build_all(base: type[Model] = Model) -> None:
         build_all(model)
 
 
-def _absent(value: object) -> bool:
+def absent(value: object) -> bool:
     return value is None
 
 
 class Failure(Model):
     message: str
     retry: Safety = "unsafe"
-    action_id: str | None = Field(default=None, exclude_if=_absent)
+    action_id: str | None = Field(default=None, exclude_if=absent)
 
 
 class RunFailure(Failure):
@@ -56,7 +56,7 @@ class Event(Model):
     type: str
     at: str
     payload: Json
-    correlation_id: str | None = Field(default=None, exclude_if=_absent)
+    correlation_id: str | None = Field(default=None, exclude_if=absent)
 
 
 class RunEvent(Event):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from takeback.contract import names, policy_http, policy_mail
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy_agents import AgentTable
 from takeback.contract.policy_json import is_json, read_json
@@ -20,7 +21,9 @@ __all__ = ["TRUSTED_TABLES", "PolicyFile", "combine", "duration"]
 
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
 """They name commands, hosts or credentials, so a file that an agent could write must not have them."""
-_RESERVED = ("http", "mail", "store")
+_RESERVED = ("store",)
+_EFFECTS = {"http": policy_http.add, "mail": policy_mail.add}
+"""Each puts a file's table on top of the settings so far, or raises ValueError."""
 _KEYS_OF_KIND = {
     "wait": ("max_wait",),
     "fallback_agent": ("agent", "provider", "model"),
@@ -43,6 +46,7 @@ class _Reading:
     file: PolicyFile
     tables: File
     spelling: Spelling
+    effects: dict[str, Any]
     notices: list[str] = field(default_factory=list)
 
     def note(self, remark: str) -> None:
@@ -67,6 +71,7 @@ def combine(files: list[PolicyFile]) -> Policy:
             supervision=replace(policy.supervision, **tables.supervision.given()),
             worker=replace(policy.worker, **tables.worker.given()),
             chain=chain or policy.chain,
+            effects=_effects(policy.effects, reading),
             notices=[*policy.notices, *reading.notices],
         )
     for name, agent in agents.items():
@@ -77,6 +82,18 @@ def combine(files: list[PolicyFile]) -> Policy:
         else:
             policy.agents[name] = settled
     return policy
+
+
+def _effects(earlier: dict[str, dict[str, Any]], reading: _Reading) -> dict[str, dict[str, Any]]:
+    settings = dict(earlier)
+    for name, table in reading.effects.items():
+        try:
+            if names.UNUSABLE not in settings.get(name, {}):
+                settings[name] = _EFFECTS[name](settings.get(name, {}), table)
+        except ValueError as error:
+            reading.note(f"{error}. So [{name}] cannot be used")
+            settings[name] = {names.UNUSABLE: reading.notices[-1]}
+    return settings
 
 
 def _chain(reading: _Reading) -> list[FallbackStep] | None:
@@ -113,10 +130,10 @@ def _parse(file: PolicyFile) -> _Reading:
         raise _bad(file, f"{error}.") from None
     _refuse_misplaced(file, tables)
     try:
-        parsed = File.model_validate({name: table for name, table in tables.items() if name not in _RESERVED})
+        parsed = File.model_validate({name: tables[name] for name in tables if name not in (*_RESERVED, *_EFFECTS)})
     except ValidationError as error:
         raise _bad(file, f"{spelling.explain(error)}.") from None
-    reading = _Reading(file, parsed, spelling)
+    reading = _Reading(file, parsed, spelling, {name: tables[name] for name in _EFFECTS if name in tables})
     spelling.unused += [spelling.under(f"[{name}]") for name, table in tables.items() if name in _RESERVED and table]
     if spelling.unused:
         reading.note(f"this release does not act on {', '.join(spelling.unused)}")

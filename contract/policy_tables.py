@@ -43,6 +43,7 @@ class Workspace(Table):
     max_files: Count | None = None
     max_size: Size | None = None
     max_file_size: Size | None = None
+    max_database_size: Size | None = None
 
 
 class Supervision(Table):

@@ -21,6 +21,7 @@ class Began(Model):
     reversible: bool = True
     empty: bool = False
     """It only reads."""
+    effect: Effect | None = None
     at: str | None = None
 
 
@@ -213,13 +214,22 @@ class Broke(Model):
     reason: Message
 
 
+class Delivered(Model):
+    """What became of an effect that was held back."""
+
+    id: str
+    summary: Message | None = None
+    problem: Message | None = None
+    again: str | None = None
+
+
 class Unsealed(Model):
     ref: str
     archive: Archive
 
 
 Answer = Held | Moved | Done | Broke
-Report = Entry | WorkflowEntry | Batch | Answer | Unsealed
+Report = Entry | WorkflowEntry | Batch | Answer | Delivered | Unsealed
 
 
 class Question(Model):

@@ -13,6 +13,7 @@ from takeback.contract import (
     launching,
     messages,
     names,
+    outbox,
     requests,
     upkeep,
     workflow_news,
@@ -24,6 +25,7 @@ from takeback.contract.reports import (
     Answer,
     Batch,
     Began,
+    Delivered,
     Ended,
     Entry,
     Findings,
@@ -106,6 +108,10 @@ class Run:
         """When a wait ends, or the run's time is up. Call `wake` then."""
         return launching.wakes_at(self.state)
 
+    @property
+    def next_delivery(self) -> tuple[datetime, str] | None:
+        return outbox.next_due(self.state)
+
     def wake(self, at: str) -> Step:
         return self._step(len(self.state.events), at)
 
@@ -168,6 +174,9 @@ class Run:
             return self._answered(report, at)
         if run.closed or (isinstance(report, Batch) and report.number != run.batch + 1):
             return Step()
+        if isinstance(report, Delivered):
+            outbox.delivered(run, report, at)
+            return self._step(seen, at)
         if isinstance(report, WorkflowEntry):
             workflow_news.take(run, report, at)
             return self._step(seen, at)

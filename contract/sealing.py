@@ -12,7 +12,8 @@ EVENTS_PER_HISTORY = 1000
 def next_archive(run: RunState) -> Archive | None:
     """The oldest part of what lies before the tail. Events go apart, because no revert needs them."""
     journal = run.journal
-    actions = [a for a in journal.actions[:-TAIL] if not a.open and a.outcome != "running"][:SEGMENT_SIZE]
+    settled = (a for a in journal.actions[:-TAIL] if not a.open and a.outcome != "running" and a.id not in run.outbox)
+    actions = list(settled)[:SEGMENT_SIZE]
     pinned = {names.START_CHECKPOINT, journal.base, *(past.base_before for past in run.redoable)}
     checkpoints = [c for c in journal.checkpoints[:-TAIL] if c.id not in pinned][:SEGMENT_SIZE]
     if actions or checkpoints:

@@ -93,7 +93,9 @@ def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Actio
         reason = f"{some(findings.dependents)} changed the same things later. Undo that first, or undo by path."
         return Refusal(code="depended_on", reason=reason)
     if not any(action.reversible for action in chosen):
-        reason = f"{chosen[-1].id} ({chosen[-1].label}) cannot be undone. Select another action, or roll back."
+        last = chosen[-1]
+        why = f": {last.effect.irreversible.rstrip('.')}" if last.effect and last.effect.irreversible else ""
+        reason = f"{last.id} ({last.label}) cannot be undone{why}. Select another action, or roll back."
         return Refusal(code="irreversible", reason=reason)
     return chosen
 

@@ -1,7 +1,7 @@
 """What a policy comes to, with its defaults. Plain data, so that a run with no policy file starts quickly."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 POLICY_FILE = "takeback.toml"
 DEFAULT_MAX_RETRIES = 2
@@ -22,6 +22,7 @@ class WorkspaceSettings:
     max_files: int = 1_000_000
     max_size: int = 20 * 10**9
     max_file_size: int = 8 * 10**9
+    max_database_size: int = 500 * 10**6
 
 
 @dataclass(frozen=True)
@@ -110,3 +111,5 @@ class Policy:
     unusable_agents: dict[str, str] = field(default_factory=dict)
     """What is wrong with each one's table. It is an error only for a run that needs that agent."""
     worker: WorkerSettings = field(default_factory=WorkerSettings)
+    effects: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The tables of the kinds of effect, as JSON. A wrong one holds only why, and stops only what needs it."""

@@ -79,6 +79,8 @@ class Work(Ask):
     queue: list[str] = Field(default_factory=list)
     moved: list[str] = Field(default_factory=list)
     failed: list[str] = Field(default_factory=list)
+    staying: list[str] = Field(default_factory=list)
+    """Irreversible effects that an undo's selection took in."""
     revert: int = 0
     since: str = ""
     """When the order now out was given."""
@@ -140,6 +142,9 @@ class RunState(Model):
     """What the policy, a cancel or the end of a wait calls for. It goes before any other request."""
     reverts: int = 0
     redoable: list[PastRevert] = Field(default_factory=list)
+
+    outbox: dict[str, str] = Field(default_factory=dict)
+    """When each action that is held back is due."""
 
     batch: int = 0
     log_offset: int = 0

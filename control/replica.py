@@ -6,18 +6,21 @@ from takeback.contract import names, selection
 from takeback.contract.journal import Action, Archive, Effect
 from takeback.contract.models import Json, Refusal
 from takeback.contract.orders import Order, Revert
-from takeback.contract.reports import Answer, Batch, Began, Ended, Findings, Held, Unsealed
+from takeback.contract.reports import Answer, Batch, Began, Ended, Findings, Held, Moved, Part, Unsealed
 from takeback.contract.state import Ask
 from takeback.contract.text import printable
 from takeback.control.run_copy import RunCopy, described_as
-from takeback.effects import describe, files
+from takeback.effects import databases, describe, files, orders, outside
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
+from takeback.effects.ledger import RunLedger
 from takeback.effects.reversal import Reversal, rehearse
+from takeback.effects.site import Rehearsal
 from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
+from takeback.store.effect_log import StoredEffect, unlogged
 from takeback.store.home import Home
-from takeback.store.recorder import now
+from takeback.store.recorder import Head, now
 from takeback.store.runs import StoredRun
 from takeback.store.trees import FOLDER, kind_of
 from takeback.supervision import steering
@@ -26,11 +29,13 @@ from takeback.supervision import steering
 class Replica(RunCopy):
     """Nothing in the workspace is written."""
 
-    def __init__(self, state: Json, home: Home, blobs: Blobs) -> None:
+    def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal) -> None:
         super().__init__(state)
         self.blobs = blobs
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
+        self._ledger, self._rehearsal = RunLedger(self._stored), rehearsal
+        self._unrecorded: dict[str, StoredEffect] = {}
 
     def unseal_all(self) -> None:
         for segment in list(self.state.journal.segments):
@@ -47,6 +52,27 @@ class Replica(RunCopy):
         head = self._stored.recorder.head()
         if self._stored.attached and head.snapshot:
             self.workspace.check_in_place(head)
+        self._add_file_changes(head)
+        if head.databases and head.snapshot and not head.lent and not self._unrecorded:
+            self._add_database_changes(head)
+
+    def diff_of(self, action: Action) -> list[str] | None:
+        ref = orders.outside_ref(action)
+        return outside.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
+
+    def _effect_at(self, ref: str) -> StoredEffect:
+        return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
+
+    def _add_database_changes(self, head: Head) -> None:
+        number = head.actions + (self.state.journal.find(f"a{head.actions + 1}") is not None)
+        for name, effect in self.workspace.databases.changes_so_far(head):
+            number += 1
+            stored = unlogged(f"a{number}", self._ledger.new_site().key, self._ledger.fields_of(effect))
+            self._unrecorded[stored.ref] = stored
+            self.run.report(Began(id=stored.id, label=databases.label_of(name, None), kind="sql"), now())
+            self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
+
+    def _add_file_changes(self, head: Head) -> None:
         changeset = self.workspace.changes_so_far(self.blobs)
         if changeset is None or not changeset.changes:
             return
@@ -70,23 +96,34 @@ class Replica(RunCopy):
         while segment := selection.segment_to_load(self.state, ask):
             self._unseal(segment.ref)
         question = selection.question(self.state, ask)
-        return files.inspect(self.workspace, question) if question else Findings()
+        return orders.inspect(self.workspace, question, self._unrecorded) if question else Findings()
 
     def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
         disk = self._disk
         if not isinstance(order, Revert):
             for action in self.state.journal.actions:
                 if action.outcome == "running":
-                    if action.effect:  # It is still writing, but the real revert stops it first.
+                    if action.effect and not orders.outside_ref(
+                        action
+                    ):  # It is still writing, but the real revert stops it first.
                         changes = Changeset.load(self.blobs, action.effect.ref).changes
                         disk.assume({path: change.after for path, change in changes.items()})
                     ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
                     self.run.report(ended, now())
             return Held(), None
+        if ref := orders.outside_ref(order.action):
+            return self._rehearse_outside(order, self._effect_at(ref))
         moved, reversal = files.apply(self.workspace, self.blobs, order, lambda part: rehearse(part, disk, order.force))
         if reversal is None and not moved.problem:
             return moved, None
         return moved, self._describe(order.action, reversal, moved.problem)
+
+    def _rehearse_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
+        if not orders.is_selected(self._ledger, stored, self.workspace.path, order.paths):
+            return Moved(kept=Part()), None
+        seen = outside.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
+        moved = Moved(failed=Part(), problem=seen.problem) if seen.problem else Moved(taken=Part())
+        return moved, {**described_as(order.action, seen.problem), "effects": seen.will}
 
     def _describe(self, action: Action, reversal: Reversal | None, problem: str | None) -> Json:
         if reversal is None:

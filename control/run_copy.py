@@ -13,7 +13,8 @@ from takeback.store.recorder import now
 
 def described_as(action: Action, problem: str | None = None) -> Json:
     stuck = [problem] if problem else []
-    return {"id": action.id, "label": action.label, "paths": [], "git": [], "stuck": stuck, "notes": []}
+    named = {"id": action.id, "label": action.label, "kind": action.kind}
+    return {**named, "paths": [], "git": [], "effects": [], "stuck": stuck, "notes": []}
 
 
 class RunCopy:
@@ -43,14 +44,15 @@ class RunCopy:
         step = self.check(command, fields)
         stops_agent = self.state.agent_live or bool(self.state.leftovers)
         actions, order = [], step.order
+        staying = self.state.work.staying if self.state.work else []
         while order:
             answer, described = self._rehearse(order)
             actions += [described] if described else []
             order = self.run.report(answer, now()).order
         target = self.state.journal.base_checkpoint if command == "rollback" else None
         tried = {action["id"] for action in actions}
-        left_out = [action for action in self.state.journal.stuck_since_base if target and action.id not in tried]
-        actions += [described_as(action, action.problem) for action in left_out]
+        left_out = self.state.journal.stuck_since_base if target else map(self.state.journal.get, staying)
+        actions += [described_as(action, action.problem) for action in left_out if action.id not in tried]
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,
@@ -61,6 +63,10 @@ class RunCopy:
             "stopsAgent": stops_agent,
             "actions": actions,
         }
+
+    def diff_of(self, action: Action) -> list[str] | None:
+        """The lines of an effect outside the workspace."""
+        return None
 
     def _findings(self, ask: Ask) -> Findings:
         return Findings()

@@ -53,6 +53,7 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
         umask=umask,
         retry_safe=retry_safe,
         notify=policy.notify,
+        effects=policy.effects,
         supervision=policy.supervision,
     )
 
@@ -70,6 +71,7 @@ def attached_spec(workspace: str, policy: Policy) -> RunSpec:
         workspace=workspace,
         settings=policy.workspace,
         notify=policy.notify,
+        effects=policy.effects,
     )
 
 
@@ -98,17 +100,24 @@ def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress) -> l
     with run.recorder.transaction() as log:
         head = log.head
         # What was tracked for the edits in this workspace is tracked for a command there too.
+        urls: list[str] = []
         for other in open_attached_runs(run.home):
             if other.spec.workspace == workspace.path:
-                head.tracked = other.recorder.head().tracked
+                theirs = other.recorder.head()
+                head.tracked, urls = theirs.tracked, Workspace(other).databases.urls(theirs) if theirs.databases else []
         run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         workspace.survey(log)
+        for url in urls:
+            try:
+                workspace.track_database(log, url)
+            except TakebackError as error:
+                log.add("noticed", text=clean(f"A tracked database is not protected in this run: {error.reason}"))
         if run.attached:
             lending.supersede(workspace, head)
             workspace.start_counting(log)
         for text in (*policy.notices, *notices.about_installation(workspace.path)):
             log.add("noticed", text=clean(text))
-        return [entry["text"] for entry in log.entries]
+        return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
 
 
 def _environment_as_given() -> dict[str, str]:

@@ -51,6 +51,10 @@ def writing(workspace: Workspace) -> Iterator[None]:
             give_back(workspace, head)
 
 
+def has_databases_around(writer: Workspace) -> bool:
+    return any(lender.run.recorder.head().databases for lender in _lenders(writer, writer.run.recorder.head()))
+
+
 def _lenders(writer: Workspace, head: Head) -> list[Workspace]:
     attached = [Workspace(run) for run in open_attached_runs(writer.run.home)]
     return [other for other in attached if overlap(other.roots(other.run.recorder.head()), writer.roots(head))]

@@ -11,15 +11,17 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import describe, missed, notices
+from takeback.effects import claims, describe, missed, notices
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import with_doubts
+from takeback.effects.sqlite_files import database_of
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
 from takeback.store.locks import is_within
@@ -29,6 +31,7 @@ from takeback.store.scope import Scope
 from takeback.store.trees import UNPROTECTED, Snapshot, kind_of
 
 if TYPE_CHECKING:
+    from takeback.effects.databases import Databases
     from takeback.store.watcher import Watcher
 
 _INODE_GENERATION = 0x80087601
@@ -40,6 +43,12 @@ class Workspace:
         self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
         self.watcher: Watcher | None = None
         self._left_at_ns = 0
+
+    @cached_property
+    def databases(self) -> "Databases":
+        from takeback.effects.databases import Databases
+
+        return Databases(self.run)
 
     def roots(self, head: Head) -> list[str]:
         return [self.path, *head.tracked]
@@ -57,6 +66,8 @@ class Workspace:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
             log.head.snapshot = self._look_after_gap(log, blobs).save()
+        if log.head.databases:
+            self.databases.start_counting(log)
 
     def begin_action(self, log: Transaction, label: str, tool: str | None = None) -> None:
         if log.head.snapshot is None:
@@ -77,7 +88,12 @@ class Workspace:
             changeset = self._own_changes(blobs, head, head.snapshot, found)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
+            cause = head.label if head.action else None
             self._journal(log, changeset, found, outcome)
+        if head.databases and head.lent:
+            self.databases.start_counting(log)
+        elif head.databases:
+            self.databases.cut(log, cause)
         head.snapshot = changeset.after_ref if keep_counting else None
 
     def catch_missed(self, log: Transaction) -> None:
@@ -113,6 +129,7 @@ class Workspace:
 
     def _journal(self, log: Transaction, changeset: Changeset, found: Capture, outcome: str) -> None:
         head = log.head
+        changeset = claims.without_claimed(changeset, head.claimed) if head.claimed else changeset
         effect = self.effect_of(changeset) if changeset.changes else None
         changeset.blobs.commit()
         if effect and head.action is None:
@@ -197,7 +214,27 @@ class Workspace:
         head = self.run.recorder.head()
         if head.snapshot is None:
             return None
-        return self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
+        changeset = self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
+        return claims.without_claimed(changeset, head.claimed or [])
+
+    def claim(self, log: Transaction, path: str) -> None:
+        """From now on, changes within a database file are recorded as SQL. Those so far remain file changes."""
+        head = log.head
+        if path in (head.claimed or ()) or not any(is_within(path, root) for root in self.roots(head)):
+            return
+        with Blobs(self.run.home) as blobs:
+            changed = self.changes_so_far(blobs)
+        if changed and any(database_of(each) == path for each in changed.changes):
+            splits_a_command = head.action is not None
+            self.cut(log)
+            if splits_a_command:
+                self.begin_action(log, head.label or self.run.spec.label)
+        head.claimed = [*(head.claimed or ()), path]
+
+    def track_database(self, log: Transaction, url: str) -> None:
+        name = self.databases.track(log, url)
+        if os.path.isabs(name):
+            self.claim(log, name)
 
     def effect_of(self, changeset: Changeset) -> dict[str, str]:
         return {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}

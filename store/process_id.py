@@ -13,7 +13,12 @@ def identify(pid: int) -> str | None:
 
 
 def own_id() -> str:
-    return f"{os.getpid()}:{_started(os.getpid())}"
+    return _own_id(os.getpid())
+
+
+@cache
+def _own_id(pid: int) -> str:
+    return f"{pid}:{_started(pid)}"
 
 
 def pid_of(process: str) -> int:

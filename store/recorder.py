@@ -9,7 +9,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +18,8 @@ from takeback.contract.errors import TakebackError
 from takeback.store.durable import locked, naming, sync_file, sync_folder, write_all
 
 BATCHES_PER_READ = 100
+PRIVATE_ENTRY = "effect"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass
@@ -43,11 +45,23 @@ class Head:
     """Paths in which another run, or a revert, is writing."""
     workspace_identity: str | None = None
 
+    effects: dict[str, str] | None = None
+    """Those outside the workspace that are in flight, each with its process."""
+    claimed: list[str] | None = None
+    """Database files, whose changes are recorded as SQL."""
+    databases: list[dict[str, Any]] | None = None
+    """The tracked ones, as `effects.databases` keeps them."""
+
     launch: int = 0
     phase: Literal["claimed", "running", "ended"] = "ended"
     supervisor: str | None = None
     process: str | None = None
     stopping: bool = False
+
+
+def _as_json(head: Head) -> str:
+    # Without its empty fields, a supervisor that an earlier release started can still read it.
+    return _encode({name: value for name, value in vars(head).items() if value is not None})
 
 
 def now() -> str:
@@ -60,8 +74,15 @@ class Transaction:
     def __init__(self, path: Path, fd: int) -> None:
         self._path, self._fd = path, fd
         self._end, self.head = _last_batch(path, fd)
-        self._committed = asdict(self.head)
+        self._committed = _as_json(self.head)
         self.entries: list[dict[str, Any]] = []
+        self.durable = True
+        """Without it, a power cut may lose the batch, until a later one is synced or the worker reads it."""
+
+    @property
+    def offset(self) -> int:
+        """Where the next batch starts."""
+        return self._end
 
     def add(self, type: str, **fields: object) -> None:
         self.entries.append({"type": type, **fields})
@@ -83,19 +104,19 @@ class Transaction:
         self.head.action = None
 
     def commit(self) -> None:
-        if not self.entries and asdict(self.head) == self._committed:
+        if not self.entries and _as_json(self.head) == self._committed:
             return
         self.head.batch += 1
-        self._committed = asdict(self.head)
-        # Without its empty fields, a supervisor that an earlier release started can still read it.
-        head = {name: value for name, value in self._committed.items() if value is not None}
-        body = json.dumps({"entries": self.entries, "head": head}, separators=(",", ":")).encode()
+        self._committed = _as_json(self.head)
+        body = f'{{"entries":{_encode(self.entries)},"head":{self._committed}}}'.encode()
         line = b"%08x %s\n" % (zlib.crc32(body), body)
         with naming(self._path):
-            os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.
-            os.lseek(self._fd, self._end, os.SEEK_SET)
+            if os.lseek(self._fd, 0, os.SEEK_END) != self._end:
+                os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.
+                os.lseek(self._fd, self._end, os.SEEK_SET)
             write_all(self._fd, line)
-            sync_file(self._fd)
+            if self.durable:
+                sync_file(self._fd)
         if self._end == 0:
             sync_folder(self._path.parent)
         self._end += len(line)
@@ -134,8 +155,20 @@ class Recorder:
                     break
                 offset += len(line)
                 record = _parse(self.path, line[:-1])
-                batches.append({"number": record["head"]["batch"], "end": offset, "entries": record["entries"]})
+                entries = [entry for entry in record["entries"] if entry["type"] != PRIVATE_ENTRY]
+                batches.append({"number": record["head"]["batch"], "end": offset, "entries": entries})
+            if batches:
+                sync_file(file.fileno())  # No history may know more than the disk does.
         return batches
+
+    def private_entries(self, offset: int) -> Iterator[dict[str, Any]]:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if line.endswith(b"\n") and b'"type":"%s"' % PRIVATE_ENTRY.encode() in line:
+                    yield from (
+                        each for each in _parse(self.path, line[:-1])["entries"] if each["type"] == PRIVATE_ENTRY
+                    )
 
 
 def _parse(path: Path, line: bytes) -> Any:

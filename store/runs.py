@@ -60,6 +60,7 @@ class RunSpec:
     notify: NotifySettings = field(default_factory=NotifySettings)
     supervision: SupervisionSettings | None = None
     job: Job | None = None
+    effects: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class StoredRun:
@@ -131,9 +132,8 @@ class StoredRun:
         self.stop_attaching()
         self.lock("launch").release()
         job = self.spec.job and replace(self.spec.job, agents={})
-        write_json(
-            self.folder / "spec.json", asdict(replace(self.spec, environment={}, notify=NotifySettings(), job=job))
-        )
+        bare = replace(self.spec, environment={}, notify=NotifySettings(), job=job, effects={})
+        write_json(self.folder / "spec.json", asdict(bare))
 
     @property
     def _id_marker(self) -> Path:

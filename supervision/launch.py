@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from takeback.effects import lending
 from takeback.effects.workspace import Workspace
+from takeback.store import effect_log
 from takeback.store.durable import open_private
 from takeback.store.process_id import identify, is_alive
 from takeback.store.recorder import Head, Transaction
@@ -125,6 +126,7 @@ def record_end(workspace: Workspace, log: Transaction, ending: Ending) -> None:
     outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
     was_writing = head.phase == "running" and head.gate != "held"
+    effect_log.end_orphans(run.recorder, log)
     workspace.cut(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
     if was_writing:
         workspace.catch_missed(log)

@@ -69,7 +69,7 @@ def test_what_a_call_left_in_the_background_writes_is_its_own_and_it_is_ended_be
 
     model.says("done")
     stage.takeback("resume")
-    assert "A person has undone the file changes of" in stage.turn(model, 4).text
+    assert "A person has undone the changes of" in stage.turn(model, 4).text
 
 
 def test_with_its_hooks_off_the_run_says_so_and_rollback_is_whole(stage):

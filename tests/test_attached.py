@@ -66,7 +66,7 @@ def test_track_protects_paths_outside_from_a_command_or_ahead_of_one(project):
     (outside / "link").symlink_to("dotfile")
     before = tree(outside, skip=["untracked"])
     project.takeback("track", outside / "link", outside / "not-yet")
-    assert project.refusal("track", "postgres://localhost/shop") == "unsupported"
+    assert project.refusal("track", "mysql:///shop") == "unsupported"
     project.run("cd ../outside; takeback track settings; rm -r settings; echo x | tee link not-yet untracked")
     project.takeback("rollback", "--yes")
     assert tree(outside, skip=["untracked"]) == before

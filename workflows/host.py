@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
 
-from takeback.contract.journal import Archive
+from takeback.contract.journal import Action, Archive
 from takeback.contract.models import Json, Refusal
 from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert
-from takeback.contract.reports import Checkpointed, Findings, Held, Moved, Question, Report
+from takeback.contract.reports import Checkpointed, Delivered, Findings, Held, Moved, Question, Report
 from takeback.contract.state import Ask
 
 
@@ -44,6 +44,9 @@ class Host(ABC):
 
     @abstractmethod
     async def stop(self) -> None: ...
+
+    async def deliver(self, action: Action) -> Delivered:
+        raise NotImplementedError("A host whose effects are held back must deliver them.")
 
     async def follow(self) -> None:
         """Runs beside the run for as long as it is served, to report what happens outside workflow code."""

@@ -11,7 +11,18 @@ from temporalio.exceptions import FailureError
 from takeback.contract import names, sealing, selection
 from takeback.contract.models import Json, Reply, RunEvent
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Revert, Stop
-from takeback.contract.reports import Answer, Began, Broke, Checkpointed, Done, Ended, Findings, Report, Unsealed
+from takeback.contract.reports import (
+    Answer,
+    Began,
+    Broke,
+    Checkpointed,
+    Delivered,
+    Done,
+    Ended,
+    Findings,
+    Report,
+    Unsealed,
+)
 from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask
 from takeback.contract.status import events_page, status_of
@@ -40,7 +51,7 @@ class Recovery:
         self._duties: list[asyncio.Task[None]] = []
         self._order: Order | None = None
         self._reply: Reply | None = None
-        self._deciding = self._has_crashed = False
+        self._deciding = self._delivering = self._has_crashed = False
         self._tidied_up = False
         self._may_continue_as_new = False
         self._sealed_at_version = -1
@@ -77,6 +88,7 @@ class Recovery:
             self._duties.append(asyncio.create_task(tell_of_trouble(self.run.state, self._host, self.status)))
         if self.run.state.setup.supervised:
             self._duties.append(asyncio.create_task(self._keep_agent_going()))
+        self._duties.append(asyncio.create_task(self._empty_outbox()))
         for duty in self._duties:
             duty.add_done_callback(self._note_end)
 
@@ -119,7 +131,7 @@ class Recovery:
     @property
     def is_quiet(self) -> bool:
         state = self.run.state
-        busy = self.has_requests or state.work or state.follow_up
+        busy = self.has_requests or state.work or state.follow_up or self._delivering
         return not busy and not self._inbox.callers
 
     @property
@@ -234,6 +246,24 @@ class Recovery:
     async def _reaches(self, due: datetime) -> bool:
         """By a durable timer, unless the run's plans change first."""
         return not await until(lambda: self.run.wakes_at != due, (due - workflow.now()).total_seconds())
+
+    async def _empty_outbox(self) -> None:
+        state = self.run.state
+        while True:
+            await in_turn(lambda: state.outbox and not self.has_requests and self.run.next_delivery)
+            if (due := self.run.next_delivery) and await self._falls_due(due):
+                self._delivering = True
+                try:
+                    news = await self._host.deliver(state.journal.get(due[1]))
+                except FailureError as error:
+                    news = Delivered(id=due[1], problem=f"Whether it left is not known. {cause_of(error).reason}")
+                self._delivering = False
+                self.report(news)
+
+    async def _falls_due(self, due: tuple[datetime, str]) -> bool:
+        if (left := (due[0] - workflow.now()).total_seconds()) > 0:
+            await until(lambda: self.run.next_delivery != due, max(left, 0.01))
+        return left <= 0 and not self.has_requests
 
     async def _tidy_up(self) -> None:
         await in_turn(lambda: self.run.state.closed)

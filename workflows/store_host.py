@@ -9,10 +9,10 @@ from temporalio.exceptions import FailureError
 
 from takeback.contract import names
 from takeback.contract.calls import StoreCall, StoreResult
-from takeback.contract.journal import Archive
+from takeback.contract.journal import Action, Archive
 from takeback.contract.models import Json, Refusal, RunFailure
 from takeback.contract.orders import Hold, Mark, Plan, Resume, Retry, Revert
-from takeback.contract.reports import Exited, Findings, Held, Moved, Noticed, Question
+from takeback.contract.reports import Delivered, Exited, Findings, Held, Moved, Noticed, Question
 from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import RunState
 from takeback.workflows.host import Host, cause_of
@@ -69,6 +69,10 @@ class StoreHost(Host):
 
     async def revert(self, order: Revert) -> Moved:
         return Moved.model_validate(await self._call(names.REVERT_ACTIVITY, order.wire()))
+
+    async def deliver(self, action: Action) -> Delivered:
+        assert action.effect
+        return Delivered.model_validate(await self._call(names.DELIVER_ACTIVITY, action.effect.ref))
 
     async def retry(self, order: Retry) -> None:
         await self._launch(order.launch, order.plan)

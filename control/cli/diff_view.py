@@ -1,29 +1,37 @@
 """A diff that reads like a pull request: the list of files first, then each file's patch."""
 
+from collections.abc import Sequence
+
 from takeback.contract.journal import Action
+from takeback.contract.models import Json
 from takeback.contract.text import count, printable
 from takeback.control.cli.screen import Screen
 from takeback.control.cli.views import show_action
 from takeback.control.replica import Replica
+from takeback.control.run_copy import RunCopy
 from takeback.effects.changeset import Changeset
+from takeback.effects.orders import outside_ref
 from takeback.effects.patch import FilePatch, git_summary, net_changes, patches
 
 _LETTERS = {"added": ("A", "green"), "deleted": ("D", "red"), "modified": ("M", "yellow"), "renamed": ("R", "cyan")}
 _LINE_STYLES = (("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
-def show_diff(screen: Screen, replica: Replica, changesets: list[Changeset], paths: list[str], stat: bool) -> None:
+def show_diff(screen: Screen, replica: Replica, actions: list[Action], paths: list[str], stat: bool) -> None:
     root = replica.workspace.path
+    changesets = [Changeset.load(replica.blobs, a.effect.ref) for a in actions if a.effect and not outside_ref(a)]
+    effects = [] if paths else _effects(replica, [action for action in actions if outside_ref(action)], stat)
     files = list(patches(replica.blobs, net_changes(changesets, paths), root))
     git = [] if paths else [line for changeset in changesets for line in git_summary(changeset, root)]
     if screen.as_json:
-        return screen.result(
-            {"runId": replica.state.setup.run_id, "files": [_json(f, stat) for f in files], "git": git}
-        )
-    if not files and not git:
+        listed = [_json(file, stat) for file in files]
+        return screen.result({"runId": replica.state.setup.run_id, "files": listed, "git": git, "effects": effects})
+    if not files and not git and not effects:
         return screen.note("No changes are in effect" + (" there." if paths else "."))
     added, removed = sum(file.added for file in files), sum(file.removed for file in files)
-    screen.line((f"{count(len(files), 'file')} changed", "bold"), (f" +{added:,}", "green"), (f" -{removed:,}", "red"))
+    if files or git:
+        title = f"{count(len(files), 'file')} changed"
+        screen.line((title, "bold"), (f" +{added:,}", "green"), (f" -{removed:,}", "red"))
     width = min(60, max((len(_title(file)) for file in files), default=0))
     for file in files:
         tally = [(f" +{file.added}" * bool(file.added), "green"), (f" -{file.removed}" * bool(file.removed), "red")]
@@ -32,23 +40,43 @@ def show_diff(screen: Screen, replica: Replica, changesets: list[Changeset], pat
         screen.line("  ", _LETTERS[file.status], f" {title}", *tally, (f" {remark}".rstrip(), "dim"))
     for line in git:
         screen.line("  ", ("G", "magenta"), f" {line}")
+    if effects:
+        screen.line((f"{count(len(effects), 'effect')} outside the workspace", "bold"))
+    for effect in effects:
+        screen.line(f"  {effect['id']:<5} ", (f"{effect['kind']:<8}", "magenta"), effect["label"])
     for file in files:
-        if file.lines and not stat:
-            screen.line()
-            screen.line((f"diff {file.path}", "bold"))
-            for line in file.lines:
-                style = next((style for start, style in _LINE_STYLES if line.startswith(start)), "")
-                screen.line((line, style))
+        _show_patch(screen, f"diff {file.path}", [] if stat else file.lines)
+    _show_effects(screen, effects)
 
 
-def show_steps(screen: Screen, run_id: str, actions: list[Action]) -> None:
-    """A workflow's steps have no patch, only what they were and what undoes them."""
-    shown = [action.public() for action in actions]
-    screen.result({"runId": run_id, "files": [], "git": [], "actions": shown})
+def show_steps(screen: Screen, copy: RunCopy, actions: list[Action], stat: bool) -> None:
+    """A workflow's steps have no patch, only what they were, what undoes them, and the effects that they journaled."""
+    shown, effects = [action.public() for action in actions], _effects(copy, actions, stat)
+    screen.result({"runId": copy.state.setup.run_id, "files": [], "git": [], "actions": shown, "effects": effects})
     for action in shown:
         show_action(screen, action)
+    _show_effects(screen, effects)
     if not shown:
         screen.note("No changes are in effect.")
+
+
+def _effects(copy: RunCopy, actions: list[Action], stat: bool) -> list[Json]:
+    if stat:
+        return [{**action.public(), "lines": None} for action in actions if outside_ref(action)]
+    return [{**action.public(), "lines": lines} for action in actions if (lines := copy.diff_of(action)) is not None]
+
+
+def _show_effects(screen: Screen, effects: list[Json]) -> None:
+    for effect in effects:
+        _show_patch(screen, f"{effect['kind']} {effect['id']}: {effect['label']}", effect["lines"] or [])
+
+
+def _show_patch(screen: Screen, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        screen.line()
+        screen.line((title, "bold"))
+    for line in lines:
+        screen.line((line, next((style for start, style in _LINE_STYLES if line.startswith(start)), "")))
 
 
 def _title(file: FilePatch) -> str:

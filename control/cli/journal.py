@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from takeback.store.recorder import Transaction
     from takeback.store.runs import StoredRun
 
+_URL = re.compile(r"(?i)[a-z][a-z0-9+.-]*://")
+
 
 @command("checkpoint", "takeback checkpoint before-refactor", "takeback rollback --to before-refactor")
 @click.argument("label", required=False)
@@ -56,30 +58,38 @@ async def checkpoint(
     )
 
 
-@command("track", "takeback track ~/.config/mytool ../shared-data")
-@click.argument(
-    "paths", nargs=-1, required=True, metavar="PATH...", callback=not_empty, type=click.Path(readable=False)
-)
+@command("track", "takeback track ~/.config/mytool ../shared-data", "takeback track postgresql://localhost/shop_dev")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH_OR_DATABASE_URL...", callback=not_empty)
 @change_options
 async def track(
     session: "Session", paths: tuple[str, ...], run_id: str | None, reason: str | None, no_wait: bool
 ) -> None:
-    """Protect paths outside the workspace too.
+    """Protect paths outside the workspace, or a database, too.
 
-    They are protected as they are now, and need not exist yet. With no command running, they also
-    count for the commands that you run here next.
+    They are protected as they are now, and a path need not exist yet. A database (postgresql://… or
+    sqlite:///…) is protected against any client. With no command running, they also count for the
+    commands that you run here next.
     """
     import os
 
     from takeback.contract.text import printable
 
-    if any(re.match(r"[a-z][a-z0-9+.-]*://", path) for path in paths):
-        raise TakebackError("unsupported", "This release tracks files and folders, not databases.")
+    urls = [each for each in paths if _URL.match(each)]
+    if urls:
+        from takeback.effects.databases import engine_of
+
+        urls = [engine_of(url).absolute(url) for url in urls]
+    given = session.absolute(tuple(each for each in paths if not _URL.match(each)))
     # A link is protected, and so is what it leads to.
-    wanted = sorted({place for path in session.absolute(paths) for place in (path, os.path.realpath(path))})
+    wanted = sorted({place for path in given for place in (path, os.path.realpath(path))})
+
+    def protect(workspace: "Workspace", log: "Transaction") -> None:
+        workspace.track(log, wanted)
+        for url in urls:
+            workspace.track_database(log, url)
 
     def add(run: "StoredRun") -> None:
-        _append(session, run, lambda workspace, log: workspace.track(log, wanted))
+        _append(session, run, protect)
 
     if run := _run_at_work(session, run_id):
         add(run)
@@ -91,7 +101,8 @@ async def track(
             run = await operator.stored_run(run_id)
             add(run)
             await operator.announce_log(run_id)
-    tracked = run.recorder.head().tracked
+    head = run.recorder.head()
+    tracked = [*head.tracked, *(database["name"] for database in head.databases or ())]
     session.screen.result({"accepted": True, "code": "ok", "runId": run.spec.run_id, "tracked": tracked})
     session.screen.aside = session.enclosing_run is not None
     session.screen.line(f"Run {run.spec.run_id} protects ", printable(", ".join([run.spec.workspace, *tracked])), ".")

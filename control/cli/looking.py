@@ -73,9 +73,9 @@ async def log(session: "Session", run_id: str | None) -> None:
         screen.line((f"checkpoint {name}", "bold yellow"), (f"  {local_time(item['at'])}{target}", "dim"))
 
 
-@command("diff", "takeback diff --stat", "takeback diff src/app.py", "takeback diff --action a2")
+@command("diff", "takeback diff --stat", "takeback diff src/app.py", "takeback diff --kind sql")
 @selector_options
-@click.option("--stat", is_flag=True, help="Only the list of files.")
+@click.option("--stat", is_flag=True, help="Only the list of files and effects.")
 @run_option
 async def diff(
     session: "Session", paths: tuple[str, ...], action: str | None, kind: str | None, stat: bool, run_id: str | None
@@ -83,7 +83,6 @@ async def diff(
     """Show the changes of a run that are still in effect."""
     from takeback.control.cli.diff_view import show_diff, show_steps
     from takeback.control.replica import Replica
-    from takeback.effects.changeset import Changeset
 
     async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
         replica.unseal_all()
@@ -93,9 +92,8 @@ async def diff(
             raise TakebackError("unknown_action", f"This run has no action {action}. `takeback log` lists them.")
         chosen = [a for a in actions if (a.id == action if action else a.in_effect) and kind in (None, a.kind)]
         if not isinstance(replica, Replica):
-            return show_steps(session.screen, run_id, [] if paths else chosen)
-        changesets = [Changeset.load(replica.blobs, each.effect.ref) for each in chosen if each.effect]
-        show_diff(session.screen, replica, changesets, session.absolute(paths), stat)
+            return show_steps(session.screen, replica, [] if paths else chosen, stat)
+        show_diff(session.screen, replica, chosen, session.absolute(paths), stat)
 
 
 @command("events", "takeback events --follow --json")

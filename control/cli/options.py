@@ -100,7 +100,9 @@ change_options = together(
 selector_options = together(
     click.argument("paths", nargs=-1, metavar="[PATH]...", callback=not_empty, type=click.Path(readable=False)),
     click.option("--action", metavar="ID", callback=not_empty, help="Only this action (see `takeback log`)."),
-    click.option("--kind", metavar="KIND", callback=not_empty, help="Only effects of this kind, such as files."),
+    click.option(
+        "--kind", metavar="KIND", callback=not_empty, help="Only this kind: files, sql, http, mail, cloud, command."
+    ),
 )
 
 

@@ -127,6 +127,10 @@ class RevertFlow:
                 screen.line((f"    and {more:,} more (--dry-run lists all)", "dim"))
             for git_dir in action["git"]:
                 screen.line("    ", ("restore ", "green"), f"git's state in {git_dir}")
+            for line in action["effects"] if self.dry_run else action["effects"][:PATHS_IN_A_PROMPT]:
+                screen.line("    ", (line, "yellow" if "for good" in line else ""))
+            if not self.dry_run and (more := len(action["effects"][PATHS_IN_A_PROMPT:])):
+                screen.line((f"    and {more:,} more (--dry-run lists all)", "dim"))
             for line in action["stuck"]:
                 screen.line("    ", ("stuck   ", "bold red"), line)
             for line in action["notes"]:
@@ -155,6 +159,9 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     moved = outcome["redone" if is_redo else "reverted"]
     problems = [{"actionId": step["actionId"], "problem": step["problem"]} for step in steps if step["problem"]]
     failed = outcome["failed"]
+    named = {problem["actionId"] for problem in problems}
+    unasked = [a for a in status["actions"] if a["id"] in failed and a["id"] not in named]
+    problems += [{"actionId": action["id"], "problem": action["problem"]} for action in unasked]
     if outcome.get("recovery") == "restore":
         stuck_before = [item for item in status["stuckSinceCheckpoint"] if item["actionId"] not in failed]
         problems, failed = problems + stuck_before, failed + [item["actionId"] for item in stuck_before]
@@ -168,16 +175,17 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         return STUCK if failed else 0
     shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
     for action in shown if is_redo else reversed(shown):
-        screen.line(
-            ("Redone " if is_redo else "Reverted ", "green"), f"{action['id']}, which changed {action['summary']}"
-        )
+        what = f", which changed {action['summary']}" if action["kind"] == names.FILES_KIND else f" {action['label']}"
+        screen.line(("Redone " if is_redo else "Reverted ", "green"), action["id"] + what)
+    outside = {action["id"]: action["label"] for action in status["actions"] if action["kind"] != names.FILES_KIND}
     for note in notes + ([] if is_redo else status["notices"]):
         screen.line((f"Note: {note}", "dim"))
     for problem in problems:
-        screen.line(
-            ("Not redone " if is_redo else "Stuck ", "bold red"), f"{problem['actionId']}: {problem['problem']}"
-        )
-    if failed:
+        name = f"{problem['actionId']} {outside.get(problem['actionId'], '')}".rstrip()
+        screen.line(("Not redone " if is_redo else "Stuck ", "bold red"), f"{name}: {problem['problem']}")
+    if outside.keys() & failed:
+        screen.line(f"{count(len(failed), 'action')} could not be {'redone' if is_redo else 'taken back'}.")
+    elif failed:
         screen.line(f"Those files are left as they are, in {count(len(failed), 'action')}.")
         screen.line("The same command tries again. Where later changes are in the way, --force replaces them.")
     elif outcome.get("recovery") == "restore":

@@ -9,7 +9,7 @@ from takeback.control.cli.waits import agent_in_words, wait_in_words
 
 Json = dict[str, Any]
 
-NOT_WATCHED = "Only the recorded file changes were reverted. What else it did (a push, a request) was not watched."
+NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
 
 _STYLES = {"escalated": "bold red", "taken-over": "bold yellow", "stuck": "bold red", "reverted": "cyan"}
 _SUGGESTIONS = {

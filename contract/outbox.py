@@ -1,0 +1,39 @@
+"""Effects that are held back for a while, such as mail: when each may go, and what came of it."""
+
+from datetime import UTC, datetime
+
+from takeback.contract.reports import Delivered
+from takeback.contract.state import RunState
+
+_AT_ONCE = datetime.fromtimestamp(0, UTC)
+
+
+def next_due(run: RunState) -> tuple[datetime, str] | None:
+    """Nothing leaves while a person is reverting or has taken over. Closing ends the right to undo, and so the wait."""
+    if not run.outbox or run.work:
+        return None
+    if run.closing:
+        return None if run.agent_live else (_AT_ONCE, next(iter(run.outbox)))
+    if run.follow_up or run.state == "taken-over":
+        return None
+    return min((datetime.fromisoformat(due), id) for id, due in run.outbox.items())
+
+
+def delivered(run: RunState, news: Delivered, at: str) -> None:
+    action = run.journal.find(news.id)
+    if run.outbox.pop(news.id, None) is None or action is None:
+        return
+    problem = news.problem
+    if news.again and run.closing:
+        problem = "It could not be delivered before the run closed, and never will be."
+    elif news.again:
+        run.outbox[news.id] = news.again
+        if problem is None:
+            return
+    if action.effect and news.summary:
+        action.effect = action.effect.model_copy(update={"summary": news.summary})
+    payload = {"actionId": action.id, "ok": problem is None, "problem": problem, "summary": news.summary}
+    event_id = run.progress(at, "system", "delivery", payload)
+    if problem and action.status != "reverting":
+        action.status, action.problem, action.acknowledged = "stuck", problem, False
+        run.untold = event_id

@@ -1,0 +1,7 @@
+"""The policy's `[mail]` table."""
+
+from typing import Any
+
+
+def add(earlier: dict[str, Any], table: Any) -> dict[str, Any]:
+    return {**earlier, **table}

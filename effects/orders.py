@@ -1,0 +1,60 @@
+"""A run's orders and questions, each passed to the kind of effect that it concerns."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from takeback.contract.journal import Action
+from takeback.contract.orders import Revert
+from takeback.contract.reports import Delivered, Findings, Moved, Part, Question
+from takeback.effects import files, lending, outside, selectors
+from takeback.effects.effect import Effect
+from takeback.effects.ledger import Ledger, RunLedger
+from takeback.effects.workspace import Workspace
+from takeback.store import effect_log
+from takeback.store.effect_log import StoredEffect
+from takeback.store.locks import is_within
+
+
+def outside_ref(action: Action) -> str | None:
+    return action.effect.ref if action.effect and effect_log.is_outside(action.effect.ref) else None
+
+
+def is_selected(ledger: Ledger, stored: StoredEffect, workspace: str, paths: list[str]) -> bool:
+    if not paths:
+        return True
+    own = outside.revive(ledger, stored)[0].paths if stored.kind.startswith("sql.sqlite") else ()
+    return any(is_within(path, selector) for path in own for selector in selectors.absolute(workspace, paths))
+
+
+def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, StoredEffect] | None = None) -> Findings:
+    others = {id: ref for id, ref in question.actions if ref and effect_log.is_outside(ref)}
+    own = [(id, ref) for id, ref in question.actions if id not in others]
+    findings = files.inspect(workspace, question.model_copy(update={"actions": own}))
+    if question.paths:
+        ledger = RunLedger(workspace.run)
+        for id, ref in others.items():
+            stored = (unrecorded or {}).get(ref) or effect_log.load(ledger.recorder, ref)
+            if is_selected(ledger, stored, workspace.path, question.paths):
+                findings.matching = [*(findings.matching or []), id]
+    return findings
+
+
+def move(workspace: Workspace, order: Revert) -> Moved:
+    ref = outside_ref(order.action)
+    if ref is None:
+        return files.move(workspace, order)
+    ledger = RunLedger(workspace.run)
+    stored = outside.settled(ledger, ref)
+    if not is_selected(ledger, stored, workspace.path, order.paths):
+        return Moved(kept=Part())
+
+    def guard(effect: Effect) -> AbstractContextManager[object]:
+        """So that no attached run takes what a reversal writes for a new change."""
+        watched = effect.writes_files or lending.has_databases_around(workspace)
+        return lending.writing(workspace) if watched else nullcontext()
+
+    return outside.move(ledger, stored, order.action.moves, order.redo, order.force, guard)
+
+
+def deliver(workspace: Workspace, ref: str) -> Delivered:
+    ledger = RunLedger(workspace.run)
+    return outside.deliver(ledger, outside.settled(ledger, ref))

@@ -1,0 +1,140 @@
+"""Reverting, redoing, previewing and delivering the effects in a ledger, whatever their kind."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import islice
+from typing import Any, cast
+
+from takeback.contract.errors import explain
+from takeback.contract.reports import Delivered, Moved, Part
+from takeback.effects import kinds
+from takeback.effects.effect import Effect, Stuck
+from takeback.effects.ledger import Ledger
+from takeback.effects.site import Outcome, Rehearsal, Site
+from takeback.store import effect_log
+from takeback.store.durable import read_json, write_json
+from takeback.store.effect_log import StoredEffect
+from takeback.store.process_id import is_alive
+
+IN_FLIGHT_PATIENCE = 5.0
+LINES_IN_A_DIFF = 1000
+_LINE_LIMIT = 2000
+_IN_FLIGHT = "It is still in flight. Try again when it has ended."
+
+Guard = Callable[[Effect], AbstractContextManager[object]]
+
+
+@dataclass
+class Foreseen:
+    will: list[str] = field(default_factory=list)
+    problem: str | None = None
+
+
+@dataclass
+class _Attempt:
+    problem: str | None = None
+
+
+def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
+    """Waits a while for one that is in flight."""
+    deadline = time.monotonic() + patience
+    while is_alive((ledger.recorder.head().effects or {}).get(ref)):
+        if time.monotonic() >= deadline:
+            return effect_log.load(ledger.recorder, ref)
+        time.sleep(0.02)
+    stored = effect_log.load(ledger.recorder, ref)
+    return replace(stored, outcome="unknown") if stored.outcome == "running" else stored
+
+
+def revive(ledger: Ledger, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
+    effect = kinds.class_of(stored.kind).model_validate_json(json.dumps(stored.data))
+    return effect, Site(ledger, stored.key, cast(Outcome, stored.outcome), **how)
+
+
+def move(
+    ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool, guard: Guard | None = None
+) -> Moved:
+    """Safe to call again at any point, with the same result."""
+    result = ledger.folder / "reverts" / f"{stored.key}-{moves}-{'redo' if redo else 'revert'}{'-forced' * force}"
+    if known := read_json(result):
+        return Moved.model_validate(known)
+    moved = Moved(taken=Part(for_good=True))
+    with _attempting(ledger) as attempt:
+        if not stored.empty:
+            _check_movable(stored)
+            effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves)
+            with guard(effect) if guard else nullcontext():
+                note = effect.redo(site) if redo else effect.revert(site)
+            moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
+    if attempt.problem:
+        moved = Moved(failed=Part(), problem=attempt.problem)
+    write_json(result, moved.wire())
+    return moved
+
+
+def foresee(
+    ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool, rehearsal: Rehearsal
+) -> Foreseen:
+    foreseen = Foreseen()
+    with _attempting(ledger) as attempt:
+        if not stored.empty:
+            _check_movable(stored)
+            effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves, rehearsal=rehearsal)
+            foreseen = Foreseen([ledger.clean(line) for line in effect.check(site)])
+    return replace(foreseen, problem=attempt.problem)
+
+
+def diff_lines(ledger: Ledger, stored: StoredEffect) -> list[str]:
+    lines: list[str] = []
+    with _attempting(ledger) as attempt:
+        effect, site = revive(ledger, stored)
+        lines += (ledger.clean(line, _LINE_LIMIT) for line in islice(effect.describe(site), LINES_IN_A_DIFF + 1))
+    if len(lines) > LINES_IN_A_DIFF:
+        lines[-1] = f"(Only the first {LINES_IN_A_DIFF:,} lines are shown.)"
+    return [*lines, f"(It cannot be shown: {attempt.problem})"] if attempt.problem else lines
+
+
+def deliver(ledger: Ledger, stored: StoredEffect) -> Delivered:
+    with _attempting(ledger) as attempt:
+        effect, site = revive(ledger, stored)
+        answer = effect.deliver(site)
+        if isinstance(answer, datetime):
+            return Delivered(id=stored.id, again=answer.isoformat())
+        return Delivered(id=stored.id, summary=ledger.clean(answer))
+    return Delivered(id=stored.id, problem=attempt.problem)
+
+
+def forget_all(ledger: Ledger) -> None:
+    """The run is closed either way, so what cannot be reached is left."""
+    failed: set[str] = set()
+    with suppress(FileNotFoundError):
+        for stored in effect_log.load_all(ledger.recorder):
+            with _attempting(ledger) as attempt:
+                if stored.kind not in failed:
+                    effect, site = revive(ledger, stored)
+                    effect.forget(site)
+            failed |= {stored.kind} if attempt.problem else set()
+    ledger.vault.empty()
+
+
+def _check_movable(stored: StoredEffect) -> None:
+    if stored.outcome == "running":
+        raise Stuck(_IN_FLIGHT)
+    if stored.irreversible:
+        raise Stuck(f"It is irreversible: {stored.irreversible}")
+
+
+@contextmanager
+def _attempting(ledger: Ledger) -> Iterator[_Attempt]:
+    """Whatever goes wrong in one effect is that effect's problem, and stops no other."""
+    attempt = _Attempt()
+    try:
+        yield attempt
+    except Exception as error:
+        attempt.problem = (
+            ledger.clean(str(error) if isinstance(error, Stuck) else explain(error).reason) or "It failed."
+        )

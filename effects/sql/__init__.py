@@ -1,0 +1,42 @@
+"""SQL, on PostgreSQL and SQLite. The inverse of each transaction is captured within it."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.databases import engine_of
+
+__all__ = ["track"]
+
+T = TypeVar("T")
+
+_DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres"}
+
+
+@dataclass
+class Result:
+    """Of a statement that an engine's `execute` has run."""
+
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[Any]] = field(default_factory=list)
+    more: bool = False
+    """There are rows beyond the limit."""
+    changed: int | None = None
+
+
+def track(connection: T, *, irreversible: bool = False) -> T:
+    """Journal what is committed through a sqlite3 or psycopg connection, or a SQLAlchemy engine or connection.
+
+    Use what it returns. A statement that cannot be inverted is refused before it runs. With `irreversible=True` it
+    runs, and is journaled as irreversible.
+    """
+    packages = [each.__module__.partition(".")[0] for each in type(connection).__mro__]
+    if "sqlalchemy" in packages and (dialect := getattr(connection, "dialect", None)):
+        return engine_of(dialect.name).track_sqlalchemy(connection, irreversible)  # type: ignore[no-any-return]
+    if engine := next((_DRIVERS[package] for package in packages if package in _DRIVERS), None):
+        return engine_of(engine).track(connection, irreversible)  # type: ignore[no-any-return]
+    reason = (
+        f"sql.track takes a sqlite3 or psycopg connection, or a SQLAlchemy engine, not {type(connection).__name__}."
+    )
+    raise TakebackError("unsupported", clean(reason))

@@ -1,0 +1,1 @@
+"""Interactive agents, which report through their hooks."""

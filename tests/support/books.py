@@ -1,0 +1,69 @@
+"""A real run in a real store, moved by the code that the worker runs, but with no Temporal in between."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import replace
+
+from takeback.contract.policy import PolicyFile, combine
+from takeback.control import starting
+from takeback.effects import outside
+from takeback.effects.ledger import RunLedger, chosen
+from takeback.effects.site import Rehearsal
+from takeback.store import effect_log
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun
+
+
+class Books:
+    def __init__(self, folder, policy="", env=None):
+        self.workspace = folder / "workspace"
+        self.workspace.mkdir(parents=True)
+        settings = combine([PolicyFile("policy.toml", policy.encode(), trusted=True)])
+        assert not settings.notices, settings.notices
+        spec = starting.attached_spec(os.path.realpath(self.workspace), settings)
+        self.run = StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {}))
+        self.ledger = RunLedger(self.run)
+        self._moves, self._reverted = {}, []
+
+    @contextmanager
+    def recording(self):
+        token = chosen.set(lambda: self.ledger)
+        try:
+            yield self
+        finally:
+            chosen.reset(token)
+
+    @property
+    def journal(self):
+        """All that is written in the log."""
+        return self.ledger.recorder.path.read_text() if self.ledger.recorder.path.exists() else ""
+
+    @property
+    def effects(self):
+        """Those in effect, oldest first."""
+        stored = effect_log.load_all(self.ledger.recorder) if self.journal else []
+        return [each for each in stored if not each.empty and each.id not in self._reverted]
+
+    def move(self, stored, redo=False, force=False):
+        """Returns the problem, or None."""
+        moves = self._moves[stored.id] = self._moves.get(stored.id, -1) + 1
+        worker = RunLedger(self.run)
+        moved = outside.move(worker, outside.settled(worker, stored.ref, 0), moves, redo, force)
+        if moved.taken:
+            (self._reverted.remove if redo else self._reverted.append)(stored.id)
+        return moved.problem
+
+    def rollback(self, force=False):
+        """Returns the problems."""
+        return [problem for each in reversed(self.effects) if (problem := self.move(each, force=force))]
+
+    def redo(self, force=False):
+        reverted = [each for each in effect_log.load_all(self.ledger.recorder) if each.id in self._reverted]
+        return [problem for each in reverted if (problem := self.move(each, redo=True, force=force))]
+
+    def preview(self, force=False):
+        with Rehearsal() as rehearsal:
+            return [outside.foresee(self.ledger, each, 0, False, force, rehearsal) for each in reversed(self.effects)]
+
+    def diff(self):
+        return [line for each in self.effects for line in outside.diff_lines(self.ledger, each)]

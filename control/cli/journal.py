@@ -153,17 +153,16 @@ async def _open_attached_run(session: "Session", or_failed: bool = False) -> str
 
 
 async def _attach(session: "Session", label: str | None) -> "StoredRun":
-    from takeback.control import starting
+    from takeback.control import attaching, starting
     from takeback.store.policy_files import load_policy
 
-    workspace = starting.workspace_at(session.here)
-    policy = load_policy(workspace, None)
+    load_policy(starting.workspace_at(session.here), None)  # A bad one is refused before any service starts.
+    notices: list[str] = []
     async with session.connect(apply_tracing=True) as operator:
-        with starting.new_run(session.home, starting.attached_spec(workspace, policy)) as run:
-            with session.screen.progress() as progress:
-                notices = starting.take_first_snapshot(run, policy, progress)
-            await operator.start(run, policy.recovery, label)
-    run.enlist()
+        with session.screen.progress() as progress:
+            run = await attaching.attach(
+                operator, session.home, session.here, label, afresh=True, progress=progress, warn=notices.append
+            )
     for notice in notices:
         session.screen.warn(notice)
     return run

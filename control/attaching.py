@@ -1,0 +1,67 @@
+"""Attached runs, which have no command: finding the run that a folder's work belongs to, and starting one."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.store.capture import Progress, no_progress
+from takeback.store.durable import locked
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun, runs_around
+
+if TYPE_CHECKING:
+    from takeback.control.local import LocalOperator
+
+
+def enclosing_run(home: Home) -> StoredRun | None:
+    """The supervised run whose command, or agent, has started this process."""
+    with suppress(TakebackError):
+        run = StoredRun(home, os.environ.get(names.LAUNCH_VARIABLE, ""))
+        if run.recorder.head().phase == "running":
+            return run
+    return None
+
+
+def attached_run_at(home: Home, folder: str) -> StoredRun | None:
+    """The open one of the nearest workspace at or above a folder. It may be taken over."""
+    newest = next((run for run in runs_around(home, os.path.realpath(folder)) if run.attached), None)
+    return newest if newest and newest.recorder.head().gate != "closed" else None
+
+
+def open_run_at(home: Home, folder: str) -> StoredRun | None:
+    """Temporal is not asked."""
+    return enclosing_run(home) or attached_run_at(home, folder)
+
+
+async def attach(
+    operator: "LocalOperator",
+    home: Home,
+    folder: str,
+    label: str | None = None,
+    policy_file: str | None = None,
+    *,
+    afresh: bool = False,
+    progress: Progress = no_progress,
+    warn: Callable[[str], None] = lambda notice: None,
+) -> StoredRun:
+    """Start an attached run. If another process has just started one there, that is it, unless `afresh`."""
+    from takeback.control import starting
+    from takeback.store.policy_files import load_policy
+
+    workspace = starting.workspace_at(folder)
+    policy = load_policy(workspace, policy_file)
+    with ExitStack() as stack:
+        await asyncio.to_thread(stack.enter_context, locked(home.store_folder("attached") / ".starting"))
+        if not afresh and (started := attached_run_at(home, workspace)):
+            return started
+        with starting.new_run(home, starting.attached_spec(workspace, policy)) as run:
+            notices = starting.take_first_snapshot(run, policy, progress)
+            await operator.start(run, policy.recovery, label)
+        run.enlist()
+    for notice in notices:
+        warn(notice)
+    return run

@@ -13,7 +13,8 @@ from takeback.contract.text import clean
 T = TypeVar("T")
 
 HEARTBEAT_INTERVAL = 0.5
-_WORTH_RETRYING = ("workspace_busy",)
+_WORTH_RETRYING = ("workspace_busy", "not_here")
+"""The next attempt may go to the worker that has what is not here."""
 
 
 async def in_thread(work: Callable[[], T]) -> T:

@@ -128,7 +128,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     action.outcome, action.ended_at = entry.outcome, entry.at or at
     was_irreversible = action.effect and action.effect.irreversible
     action.effect, action.empty = entry.effect, entry.empty
-    if entry.effect and (entry.effect.irreversible or was_irreversible):
+    if entry.effect and (entry.effect.irreversible or was_irreversible) and entry.effect.kinds is None:
         action.reversible = entry.effect.irreversible is None
     if entry.effect and entry.effect.due:
         run.outbox[action.id] = entry.effect.due

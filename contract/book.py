@@ -21,6 +21,17 @@ MAIN = 0
 NOTES_KEPT = 10
 
 
+@dataclass(frozen=True)
+class StepEffects:
+    """What a step has journaled in its worker's store, and is still in effect."""
+
+    kinds: list[str]
+    summary: str
+    irreversible: str | None = None
+    """Why, if all of it is."""
+    due: str | None = None
+
+
 @dataclass
 class Record:
     """One step. Its id is its action's."""
@@ -36,6 +47,8 @@ class Record:
     dispatched: bool = False
 
     undo: Undo | None = None
+    declared_irreversible: bool = False
+    effects: StepEffects | None = None
     task_queue: str | None = None
     local: bool = False
     timeout: float = 0
@@ -61,6 +74,8 @@ class Record:
     redone: bool = False
 
     undone: bool = False
+    compensated: bool = False
+    """Its own compensation has run, but some of its journaled effects may still stand."""
     released_by: str | None = None
     """The step with which the code itself compensated it."""
     may_land: bool = False

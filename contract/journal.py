@@ -17,6 +17,10 @@ class Effect(Model):
     """Why, for an effect outside the workspace."""
     due: str | None = Field(default=None, exclude_if=absent)
     """It is held back until then."""
+    kinds: list[str] | None = Field(default=None, exclude_if=absent)
+    """Of what a step has journaled."""
+    compensation: str | None = Field(default=None, exclude_if=absent)
+    """What such a step has declared besides."""
 
 
 class Action(Model):
@@ -49,6 +53,9 @@ class Action(Model):
     @property
     def in_effect(self) -> bool:
         return self.status != "reverted" and not self.empty
+
+    def is_of(self, kind: str | None) -> bool:
+        return kind in (None, self.kind) or bool(self.effect and self.effect.kinds and kind in self.effect.kinds)
 
     @property
     def open(self) -> bool:

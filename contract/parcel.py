@@ -92,6 +92,7 @@ def _shed(state: RunState, book: Book, keep_from: int) -> None:
     book.trace = book.trace[keep_from:]
     marks = book.trace + book.script
     kept = {mark.ref for mark in marks if mark.kind == "call"} | {a.id for a in journal.actions if a.open}
+    kept |= state.outbox.keys()
     book.records = {id: record for id, record in book.records.items() if id in kept}
     owners = {mark.owner for mark in marks}
     book.messages = {number: message for number, message in book.messages.items() if number in owners}

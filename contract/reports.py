@@ -156,6 +156,15 @@ class Landed(Model):
     id: str
 
 
+class Affected(Model):
+    """A step has journaled effects of its own."""
+
+    id: str
+    effect: Effect
+    reversible: bool
+    kind: str
+
+
 class Interrupted(Model):
     """Temporal's own cancel reached the workflow."""
 
@@ -167,7 +176,9 @@ class Over(Model):
     compensate: bool = False
 
 
-WorkflowEntry = AgentIs | Restarted | Superseded | Withdrawn | Reused | Released | Landed | Interrupted | Over
+WorkflowEntry = (
+    AgentIs | Restarted | Superseded | Withdrawn | Reused | Released | Landed | Affected | Interrupted | Over
+)
 """What only happens where the agent is a workflow's own code."""
 
 

@@ -125,7 +125,7 @@ def _selected(
         action
         for action in actions
         if request.action in (None, action.id)
-        and request.kind in (None, action.kind)
+        and action.is_of(request.kind)
         and (not request.paths or action.id in matching)
     ]
     return chosen or _nothing(f"no change {among} matches the selection.")

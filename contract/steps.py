@@ -1,12 +1,13 @@
 """How a workflow's steps show in the journal and the status."""
 
-from takeback.contract import agent_news, workflow_news
+from takeback.contract import agent_news, names, workflow_news
 from takeback.contract.book import Book, Record
 from takeback.contract.journal import Effect
 from takeback.contract.models import Json
 from takeback.contract.parcel import Parcel
-from takeback.contract.reports import Ended
+from takeback.contract.reports import Affected, Ended
 from takeback.contract.state import RunState
+from takeback.contract.text import clean
 
 
 def effect_of(record: Record) -> Effect | None:
@@ -14,7 +15,30 @@ def effect_of(record: Record) -> Effect | None:
         return None
     if record.child_is_run:
         return Effect(ref=record.id, summary=f"rolls back with run {record.child_id}")
-    return Effect(ref=record.id, summary=f"undo: {record.undo.activity}" if record.undo else "irreversible")
+    declared = f"undo: {record.undo.activity}" if record.undo else "irreversible"
+    effects = record.effects
+    if effects is None:
+        return Effect(ref=record.id, summary=declared)
+    stands_alone = not (record.undo or record.declared_irreversible)
+    return Effect(
+        ref=names.STEP_REF + record.key,
+        summary=clean((effects.summary or "no recorded effects") + ("" if stands_alone else f"; {declared}")),
+        irreversible=effects.irreversible if stands_alone else None,
+        due=effects.due,
+        kinds=effects.kinds,
+        compensation=record.undo.activity if record.undo else None,
+    )
+
+
+def affected(record: Record) -> Affected:
+    """With no declaration, a step is what it has journaled."""
+    effect = effect_of(record)
+    assert effect and effect.kinds is not None
+    is_one_kind = len(effect.kinds) == 1 and not (record.undo or record.declared_irreversible)
+    reversible = bool(record.undo or effect.kinds) and not (record.declared_irreversible or effect.irreversible)
+    return Affected(
+        id=record.id, effect=effect, reversible=reversible, kind=effect.kinds[0] if is_one_kind else "activity"
+    )
 
 
 def host_status(state: RunState, book: Book) -> Json:

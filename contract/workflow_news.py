@@ -3,6 +3,7 @@
 from takeback.contract import agent_news, episode, names
 from takeback.contract.models import RunFailure
 from takeback.contract.reports import (
+    Affected,
     AgentIs,
     Interrupted,
     Landed,
@@ -28,6 +29,13 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             action = run.journal.get(entry.id)
             action.outcome, action.started_at, action.ended_at, action.empty = "running", at, None, entry.empty
             action.status, action.problem, action.acknowledged = "done", None, False
+            run.outbox.pop(action.id, None)  # Until it has ended again.
+        case Affected():
+            action = run.journal.get(entry.id)
+            action.effect, action.reversible, action.kind = entry.effect, entry.reversible, entry.kind
+            action.empty = False
+            if entry.effect.due and action.outcome != "running":
+                run.outbox[action.id] = entry.effect.due
         case Superseded():
             episode.settle_retry(run, entry.failure, at)
         case Withdrawn():

@@ -28,6 +28,8 @@ Ending = Literal["ok", "failed", "unknown"]
 
 chosen: ContextVar[Callable[[], "Ledger | None"] | None] = ContextVar("takeback.ledger", default=None)
 """Set around an activity, or a tool of the MCP server."""
+worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default=None)
+"""The plugin's policy, for an activity that is no part of a run."""
 
 
 class Ledger:

@@ -28,13 +28,13 @@ _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
-class _Current:
+class Current:
     step: Json
     client: Client
     workflow_id: str
 
 
-_current: ContextVar[_Current | None] = ContextVar("takeback.step", default=None)
+_current: ContextVar[Current | None] = ContextVar("takeback.step", default=None)
 
 
 def current_key() -> str:
@@ -57,10 +57,10 @@ async def remember(value: object) -> None:
     current = _current.get()
     if current and "undoes" not in current.step:
         stored = freeze(value, current.client.data_converter.payload_converter)
-        await _signal(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
+        await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
 
 
-async def _signal(current: _Current, name: str, fields: Json) -> None:
+async def signal_run(current: Current, name: str, fields: Json) -> None:
     fields = {**current.step, **fields}
     try:
         await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
@@ -99,7 +99,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         if step is None:
             return await self.next.execute_activity(input)
         info, began = activity.info(), time.monotonic()
-        current = _Current(step, self._client, info.workflow_id or "")
+        current = Current(step, self._client, info.workflow_id or "")
         _current.set(current)
         if "undoes" in step:
             hints = self._hints(step["undoes"])
@@ -139,9 +139,9 @@ class ActivityInbound(ActivityInboundInterceptor):
         given_up = details is not None and (details.timed_out or details.not_found)
         return given_up or any(limit and taken >= limit.total_seconds() * _NEARLY for limit, taken in spans)
 
-    async def _say_ended(self, current: _Current, attempt: int) -> None:
+    async def _say_ended(self, current: Current, attempt: int) -> None:
         try:
-            await _signal(current, names.LANDED_SIGNAL, {"attempt": attempt})
+            await signal_run(current, names.LANDED_SIGNAL, {"attempt": attempt})
         except RPCError as error:
             logging.getLogger(__name__).warning(
                 "Step %s of run %r ended late, and the run cannot be told (%s). Its effect may be in place.",

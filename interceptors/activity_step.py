@@ -171,12 +171,11 @@ class ActivityStep(Step):
     def succeeded(self) -> None:
         released = self._released
         if released and not (released.undone or released.released_by):
-            released.released_by = self.record.id
-            self.host.tell(
-                Released(
-                    id=released.id, by=self.record.id, problem=compensation.MAY_LAND if released.may_land else None
-                )
-            )
+            released.released_by, released.compensated = self.record.id, released.effects is not None
+            problem = compensation.MAY_LAND if released.may_land else None
+            if released.effects and released.effects.kinds and not released.effects.irreversible:
+                problem = problem or f"The code compensated it, but not what it journaled: {released.effects.summary}"
+            self.host.tell(Released(id=released.id, by=self.record.id, problem=problem))
 
     @property
     def answers_a_model(self) -> bool:

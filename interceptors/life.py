@@ -26,7 +26,7 @@ from takeback.interceptors.live_host import LiveHost, is_child
 from takeback.interceptors.redelivery import deliver_again, note_timers
 from takeback.interceptors.step import Step
 from takeback.interceptors.strand import OWN, Strand, strand
-from takeback.workflows import crossing, errands, queries
+from takeback.workflows import crossing, errands, queries, step_effects
 from takeback.workflows.post import Post, is_ours
 from takeback.workflows.values import freeze, header, raw, thaw
 from takeback.workflows.visibility import Visibility
@@ -243,6 +243,7 @@ class Life:
                 recovery.shut("The workflow has ended with nothing in effect.")
             await recovery.wait(lambda: state.closed and recovery.is_quiet)
             recovery.stop()
+            await step_effects.forget(host.book)
         if error:
             raise error
         return result

@@ -241,6 +241,7 @@ class Step(ABC):
             id, self.call.name, self.call.declared_on, self.label, key, self.args, self.strand.owner
         )
         record.changes, record.undo = tool.effect != "read_only", tool.undo
+        record.declared_irreversible = tool.effect == "irreversible"
         self.describe(record)
         if replacing:
             record.replaces, replacing.redone, replacing.held, replacing.verdict = replacing.id, True, False, None
@@ -271,6 +272,7 @@ class Step(ABC):
     def _launch(self) -> None:
         record = self.record
         record.running, record.launches, record.error = True, record.launches + 1, None
+        record.compensated = False
         self._interrupted = self._cancel_sent = False
         self.host.steps[self] = None
         try:

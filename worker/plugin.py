@@ -21,12 +21,14 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from takeback import __version__
 from takeback.activities.errands import Errands, Notifier, Notify
+from takeback.activities.step_effects import step_effects_activity
 from takeback.contract import names
 from takeback.contract.catalogue import Mode
 from takeback.contract.declarations import StepDeclaration
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import build_all
 from takeback.contract.settings import Policy
+from takeback.effects.ledger import Tables
 from takeback.interceptors.activity_side import ActivityInbound
 from takeback.interceptors.workflow_side import Deployment, Inbound
 from takeback.store.policy_files import load_one
@@ -34,6 +36,7 @@ from takeback.worker.declared import activity_name
 from takeback.worker.passthrough import with_takeback
 from takeback.worker.plugin_tracing import PluginTracing
 from takeback.worker.registration import Registration, missing_compensations
+from takeback.worker.step_journal import StepJournal
 from takeback.workflows.keeper import own_workflows
 
 
@@ -46,7 +49,7 @@ class RecoveryPlugin(SimplePlugin):
         tools: Declarations for what has no function to decorate, by its name: an MCP tool, or another
             language's activity.
         notify: Gets a run's status when it needs a person. It may be async, and may be called more than once.
-        policy: A policy file, whose `[notify]` table is used.
+        policy: A policy file, whose `[notify]`, `[http]` and `[mail]` tables are used.
     """
 
     def __init__(
@@ -61,7 +64,8 @@ class RecoveryPlugin(SimplePlugin):
             raise ValueError(f'mode must be "on", "observe" or "off", not {mode!r}')
         super().__init__("takeback.RecoveryPlugin", version=__version__, workflow_runner=_pass_through)
         self._mode, self._tools = mode, dict(tools or {})
-        self._notifier = Notifier(notify, (Policy() if policy is None else load_one(policy)).notify)
+        self._policy = Policy() if policy is None else load_one(policy)
+        self._notifier = Notifier(notify, self._policy.notify)
         build_all()
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -83,9 +87,12 @@ class RecoveryPlugin(SimplePlugin):
             activities += Errands(client, registration.rules, registration.catalogue, self._notifier).all()
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
+        if activities:
+            activities.append(step_effects_activity(self._policy.effects))
         registration.catalogue.polls = not config.get("no_remote_activities")
         config["activities"] = activities
         wiring = _Wiring(self._mode, registration, client, tracing)
+        wiring.tables = self._policy.effects
         wiring.uncached = config.get("max_cached_workflows") == 0 and registration.catalogue.polls
         config["interceptors"] = [*config.get("interceptors", ()), wiring]
         return config
@@ -122,9 +129,12 @@ class _Wiring(Interceptor):
     ) -> None:
         self._deployment = Deployment(mode, registration.rules, registration.catalogue)
         self._hints, self._client, self.tracing = registration.hints, client, tracing
+        self.tables: Tables = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return ActivityInbound(next, self._client, self._hints) if self._client else next
+        if self._client is None:
+            return next
+        return ActivityInbound(StepJournal(next, self._client, self.tables), self._client, self._hints)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints

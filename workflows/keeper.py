@@ -9,7 +9,7 @@ from takeback.contract import names, steps
 from takeback.contract.models import Json
 from takeback.contract.parcel import Luggage
 from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
-from takeback.workflows import crossing, errands, queries
+from takeback.workflows import crossing, errands, queries, step_effects
 from takeback.workflows.inbox import undecoded
 from takeback.workflows.post import Post
 from takeback.workflows.step_host import StepHost
@@ -71,6 +71,7 @@ class Keeper:
             if not state.closed:
                 recovery.shut(CANCELLED_BY_TEMPORAL)
             await recovery.wait(lambda: state.closed and recovery.is_quiet)
+            await step_effects.forget(host.book)
             if cancelled():
                 raise asyncio.CancelledError
         elif self._name_wanted:

@@ -13,7 +13,7 @@ from takeback.workflows.values import freeze, thaw
 
 Signal = tuple[str, list[Stored]]
 
-_NEWS = (names.SAVED_SIGNAL, names.LANDED_SIGNAL, names.PARENT_HOLDS_SIGNAL)
+_NEWS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.LANDED_SIGNAL, names.PARENT_HOLDS_SIGNAL)
 _COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 
 

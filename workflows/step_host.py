@@ -5,17 +5,18 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from takeback.contract import names
-from takeback.contract.book import Record
+from takeback.contract.book import Record, StepEffects
+from takeback.contract.journal import Action, Effect
 from takeback.contract.models import Json
 from takeback.contract.orders import Hold, Resume, Retry, Revert
 from takeback.contract.parcel import Parcel
-from takeback.contract.reports import Held, Landed, Moved, Part
+from takeback.contract.reports import Delivered, Held, Landed, Moved, Part
 from takeback.contract.requests import Request
 from takeback.contract.run import Run
 from takeback.contract.settings import NOTIFY_ATTEMPTS
 from takeback.contract.state import Ask, Scope
-from takeback.contract.steps import cut_off, host_status
-from takeback.workflows import compensation, queries
+from takeback.contract.steps import affected, cut_off, effect_of, host_status
+from takeback.workflows import compensation, queries, step_effects
 from takeback.workflows.errands import errand
 from takeback.workflows.host import Host
 from takeback.workflows.post import Post
@@ -60,21 +61,42 @@ class StepHost(Host):
 
     async def revert(self, order: Revert) -> Moved:
         record = self.book.records[order.action.id]
+        kind = self.state.work.request.kind if self.state.work else None
+        if kind not in (None, order.action.kind) and order.action.is_of(kind):
+            return await self._revert_part(record, order, kind)
         if record.child_is_run:
             problem = await compensation.roll_back_child(record, order.action.moves, order.force)
             if problem is None:
                 self.take_as_undone(record)
-        elif record.released_by and order.action.problem is None:
+        elif record.released_by and order.action.problem is None and not record.effects:
             problem = None  # The code's own call of the compensation was in flight.
         else:
-            problem = await self._compensate(record, order.force)
-        return Moved(failed=Part(), problem=problem) if problem else Moved(taken=Part(for_good=True))
+            problem = await self._compensate(record, order.force, order.action.moves)
+        if problem:
+            return Moved(failed=Part(), problem=problem)
+        return Moved(taken=Part(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
 
-    async def _compensate(self, record: Record, force: bool) -> str | None:
+    async def _revert_part(self, record: Record, order: Revert, kind: str | None) -> Moved:
+        """One kind of a step's effects. The step still stands, so the code does not run it again."""
+        if problem := await step_effects.revert(record, kind, order.force, order.action.moves):
+            return Moved(failed=Part(), problem=problem)
+        taken = Effect(ref=record.id, summary=f"the {kind} effects of {record.id}")
+        return Moved(kept=Part(effect=effect_of(record)), taken=Part(effect=taken, for_good=True))
+
+    async def deliver(self, action: Action) -> Delivered:
+        up_to = None if self.state.closing else self.state.outbox[action.id]
+        return await step_effects.deliver(self.book.records[action.id], up_to)
+
+    async def _compensate(self, record: Record, force: bool, moves: int) -> str | None:
         while True:
             self._read_news()
             before = (record.in_doubt, len(record.late_ends))
-            await compensation.compensate(self.book, record)
+            # The step's own comes first: the others compare before they restore, and so do nothing twice.
+            if record.undo and not (record.compensated and before == (False, 0)):
+                await compensation.compensate(self.book, record)
+                record.compensated = record.effects is not None
+            if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
+                return problem
             self.take_as_undone(record)
             self._read_news()
             if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
@@ -122,11 +144,19 @@ class StepHost(Host):
                 self.book.parent_holds = fields.get("holds") is True
             elif record is None or record.key != fields.get("key"):
                 continue  # It is from an earlier run of this id.
+            elif name == names.EFFECTS_SIGNAL:
+                self._take_effects(record, step_effects.read(fields.get("effects")))
             elif name == names.SAVED_SIGNAL:
                 # A later attempt would save what the first had already changed.
                 record.saved = record.saved or from_json(fields.get("value"))
             elif isinstance(launch := fields.get("launch"), int) and isinstance(attempt := fields.get("attempt"), int):
                 self._take_late_end(record, launch, attempt)
+
+    def _take_effects(self, record: Record, effects: StepEffects | None) -> None:
+        if effects:
+            record.effects, record.changes, record.dispatched = effects, True, True
+            self.state.dispatched = True
+            self.report(affected(record))
 
     def _take_late_end(self, record: Record, launch: int, attempt: int) -> None:
         if (launch, attempt) not in record.late_ends:

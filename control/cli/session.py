@@ -92,16 +92,17 @@ class Session:
     @asynccontextmanager
     async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["RunCopy"]:
         from takeback.control.replica import Replica
-        from takeback.control.run_copy import RunCopy
+        from takeback.control.step_copy import StepCopy
         from takeback.effects.site import Rehearsal
         from takeback.store.blobs import Blobs
 
         state = await operator.state(run_id)
-        if state["setup"].get("inWorkflow"):
-            yield RunCopy(state)
-            return
-        with Blobs(self.home) as blobs, Rehearsal() as rehearsal:
-            yield Replica(state, self.home, blobs, rehearsal)
+        with Rehearsal() as rehearsal:
+            if state["setup"].get("inWorkflow"):
+                yield StepCopy(state, self.home, rehearsal)
+            else:
+                with Blobs(self.home) as blobs:
+                    yield Replica(state, self.home, blobs, rehearsal)
 
     def root_cause(self, error: TakebackError) -> TakebackError:
         """A server or worker whose disk is full fails in ways that do not say so."""

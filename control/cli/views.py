@@ -63,7 +63,7 @@ def show_action(screen: Screen, action: Json) -> None:
 
 def show_status(screen: Screen, status: Json, flag: str) -> None:
     def row(name: str, *value: Piece) -> None:
-        screen.line((f"{name:<13}", "dim"), *value)
+        screen.line((name.ljust(13 if "name" in agent else 12), "dim"), *value)
 
     agent = status["agent"]
     row("Run", (status["runId"], "bold"), "  ", status["label"])

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def environment_for(folder, temporal_cli):
         **{name: value for name, value in os.environ.items() if not name.startswith(foreign)},
         "HOME": str(folder / "user"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(Path(__file__).with_name("kinds")),
         "TAKEBACK_HOME": str(folder / "home"),
         "TAKEBACK_TEMPORAL_CLI": temporal_cli,
         **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
@@ -95,6 +97,11 @@ class Project:
     def run(self, script, *flags, **options):
         """A shell script as the agent."""
         return self.takeback("run", *flags, "--", "sh", "-c", script, **options)
+
+    def python(self, code, *flags, **options):
+        """A Python program as the agent."""
+        self.beside("program.py").write_text(textwrap.dedent(code))
+        return self.takeback("run", *flags, "--", sys.executable, self.beside("program.py"), **options)
 
     def start(self, script, *flags):
         """The same, detached. Returns the run's id."""

@@ -1,0 +1,51 @@
+"""A private copy of a workflow's run, which can look into what its steps journaled, if that is in this home."""
+
+from takeback.contract import names
+from takeback.contract.journal import Action
+from takeback.contract.models import Json
+from takeback.contract.orders import Order, Revert
+from takeback.contract.reports import Answer, Moved, Part
+from takeback.control.run_copy import RunCopy, described_as
+from takeback.effects import outside
+from takeback.effects.site import Rehearsal
+from takeback.effects.step_ledger import StepLedger
+from takeback.store.home import Home
+
+_ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and cannot be looked at from here."
+
+
+class StepCopy(RunCopy):
+    def __init__(self, state: Json, home: Home, rehearsal: Rehearsal) -> None:
+        super().__init__(state)
+        self._home, self._rehearsal = home, rehearsal
+
+    def diff_of(self, action: Action) -> list[str] | None:
+        ledger = self._ledger_of(action)
+        if ledger is None:
+            return None
+        if not ledger.folder.exists():
+            return [_ELSEWHERE]
+        return [line for stored in ledger.standing() for line in outside.diff_lines(ledger, stored)]
+
+    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+        answer, described = super()._rehearse(order)
+        ledger = self._ledger_of(order.action) if isinstance(order, Revert) else None
+        if not (isinstance(order, Revert) and ledger and described and self.state.work):
+            return answer, described
+        if not ledger.folder.exists():
+            return answer, {**described, "notes": [*described["notes"], _ELSEWHERE]}
+        action, kind = order.action, self.state.work.request.kind
+        own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
+        described = {**described_as(action), "notes": [f"undo: {own_undo}"] if own_undo else []}
+        for found in reversed(ledger.standing(None if kind == action.kind else kind)):
+            stored = outside.settled(ledger, found.ref, patience=0)
+            if not (stored.irreversible and own_undo):
+                seen = outside.foresee(ledger, stored, action.moves, False, order.force, self._rehearsal)
+                described["effects"] += seen.will
+                described["stuck"] += [f"{stored.summary}: {seen.problem}"] if seen.problem else []
+        return Moved(failed=Part(), problem=described["stuck"][0]) if described["stuck"] else answer, described
+
+    def _ledger_of(self, action: Action) -> StepLedger | None:
+        if action.effect is None or action.effect.kinds is None:
+            return None
+        return StepLedger(self._home, action.effect.ref.removeprefix(names.STEP_REF), {})

@@ -1,0 +1,66 @@
+"""A workflow whose activities journal effects of their own."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import markers
+from temporalio import activity, workflow
+from temporalio.exceptions import ApplicationError
+
+from takeback import irreversible, recoverable, reversible
+
+LATER = timedelta(days=30)
+
+
+def perform(folder, words):
+    """Such as `mark a, post b`."""
+    for verb, name in map(str.split, words.split(",")):
+        path = Path(folder, name)
+        if verb == "fail" and not path.exists():
+            raise ApplicationError(f"{name} is missing", non_retryable=True)
+        elif verb in ("mark", "final"):
+            markers.mark(path, final=verb == "final")
+        elif verb in ("post", "hold"):
+            markers.post(path, datetime.now(UTC) + LATER * (verb == "hold"))
+    with Path(folder, "log").open("a") as log:
+        log.write(f"{words}\n")
+
+
+@activity.defn
+async def plain(folder: str, words: str) -> None:
+    perform(folder, words)
+
+
+@activity.defn
+def threaded(folder: str, words: str) -> None:
+    perform(folder, words)
+
+
+@activity.defn
+async def take_back(folder: str) -> None:
+    perform(folder, "note compensated")
+
+
+@reversible(undo=take_back)
+@activity.defn
+async def declared(folder: str, words: str) -> None:
+    perform(folder, words)
+
+
+@irreversible
+@activity.defn
+async def final(folder: str, words: str) -> None:
+    perform(folder, words)
+
+
+ACTIVITIES = [plain, threaded, declared, final]
+
+
+@recoverable
+@workflow.defn
+class Errands:
+    @workflow.run
+    async def run(self, folder: str, plan: list[str]) -> None:
+        for step in plan:
+            name, _, words = step.partition(": ")
+            await workflow.execute_activity(name, args=[folder, words], start_to_close_timeout=timedelta(minutes=2))

@@ -25,7 +25,7 @@ from takeback.store.durable import locked
 from takeback.store.home import Home
 from takeback.store.recorder import BATCHES_PER_READ
 from takeback.store.runs import StoredRun
-from takeback.supervision import steering
+from takeback.supervision import sparing, steering
 from takeback.supervision.launch import SIGN_OF_LIFE_EVERY
 from takeback.supervision.lease import LeaseWatch
 
@@ -38,6 +38,8 @@ Activity = Callable[[Json], Awaitable[Json]]
 
 def _drain(run: StoredRun, _: None) -> Json | None:
     steering.adopt(run)
+    if not run.attached and run.recorder.head().lent:  # A revert has used up its attempts.
+        sparing.wake(run)
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}
@@ -60,6 +62,16 @@ def _checkpoint(run: StoredRun, order: Json) -> None:
         if log.head.last_request != mark.request:
             log.head.last_request = mark.request
             Workspace(run).checkpoint(log, mark.label, request=mark.request)
+
+
+def _revert(run: StoredRun, fields: Json) -> Json:
+    order = Revert(**fields)
+    if not order.spares:
+        return orders.move(Workspace(run), order).wire()
+    try:
+        return orders.move(Workspace(run), order, lambda: sparing.standing_still(run)).wire()
+    finally:
+        sparing.wake(run)
 
 
 def _seal(run: StoredRun, archive: Json) -> str:
@@ -88,11 +100,12 @@ _OPERATIONS: dict[str, Operation] = {
     names.DRAIN_ACTIVITY: _drain,
     names.INSPECT_ACTIVITY: lambda run, question: orders.inspect(Workspace(run), Question(**question)).wire(),
     names.HOLD_ACTIVITY: lambda run, _: steering.freeze(run),
+    names.SPARE_ACTIVITY: lambda run, _: sparing.hold(run),
     names.STOP_ACTIVITY: lambda run, order: steering.stop(run, **order or {}),
     names.LAUNCH_ACTIVITY: _launch,
     names.RELEASE_ACTIVITY: lambda run, _: steering.release(run),
     names.CHECKPOINT_ACTIVITY: _checkpoint,
-    names.REVERT_ACTIVITY: lambda run, order: orders.move(Workspace(run), Revert(**order)).wire(),
+    names.REVERT_ACTIVITY: _revert,
     names.DELIVER_ACTIVITY: lambda run, ref: orders.deliver(Workspace(run), ref).wire(),
     names.SEAL_ACTIVITY: _seal,
     names.UNSEAL_ACTIVITY: _unseal,

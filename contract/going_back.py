@@ -15,23 +15,33 @@ REDO_DEPTH = 50
 def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     if run.state == "taken-over":
         return Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
-    if ask.command == "redo" and run.state == "retrying":
+    if ask.command == "redo" and run.state == "retrying" and not _spares(run, ask):
         return Refusal(code="in_progress", reason="A retry is running. Wait for it, or cancel it.")
+    if ask.command == "redo" and ask.request.by_agent and run.redoable and not run.redoable[-1].by_agent:
+        return Refusal(code="person_only", reason="The latest revert was not yours, so only a person may redo it.")
     chosen = selection.choose(run, ask, findings)
     return findings.blocker or (chosen if isinstance(chosen, Refusal) else None)
+
+
+def _spares(run: RunState, ask: Ask) -> bool:
+    """To stop an agent that waits for its own request would be to leave it without an answer."""
+    return ask.request.by_agent and run.has_process and not run.setup.in_workflow
 
 
 def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     chosen = selection.choose(run, ask, findings)
     assert isinstance(chosen, list)
-    episode.interrupt_retry(run, ask.command, at)
+    spares = _spares(run, ask)
+    if not spares:
+        episode.interrupt_retry(run, ask.command, at)
     work = run.start_work(ask, at)
+    work.spares, work.in_retry = spares, run.state == "retrying" and spares
     work.horizon = run.journal.next_position
     if ask.command == "redo":
         work.revert = run.redoable[-1].number
         work.queue = [action.id for action in chosen]
         work.event_id = run.announce(at, ask, {"actionIds": list(work.queue)})
-        return Hold(purpose="revert")
+        return Hold(purpose="revert", spares=spares)
 
     run.reverts += 1
     work.revert = run.reverts
@@ -44,7 +54,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     if not work.queue and not run.agent_live:
         _confirm(run, work, at)
         return None
-    return Hold(purpose="revert")
+    return Hold(purpose="revert", spares=spares)
 
 
 def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
@@ -59,7 +69,9 @@ def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
 
 def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
-    if isinstance(answer, Held):
+    if isinstance(answer, Held) and work.spares:
+        _take_latecomers(run, work)
+    elif isinstance(answer, Held):
         agent_news.held(run, answer)
         launching.halt(run)
         if run.leftovers:
@@ -90,6 +102,8 @@ def _take_latecomers(run: RunState, work: Work) -> None:
     if work.command == "redo" or request.action is not None or run.setup.attached or work.scope:
         return
     late = [a for a in run.journal.actions if a.position >= work.horizon and request.kind in (None, a.kind)]
+    if work.spares:  # What the hold has recorded is taken back, and what the agent goes on with is not.
+        late = [action for action in late if work.command == "rollback" and action.outcome != "running"]
     work.queue[:0] = [action.id for action in reversed(late) if action.reversible]
 
 
@@ -102,6 +116,7 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
                 redo=work.command == "redo",
                 paths=work.request.paths,
                 force=work.request.force,
+                spares=work.spares,
             )
             work.since, action.status = at, "reverting"
             return order
@@ -165,9 +180,22 @@ def _confirm(run: RunState, work: Work, at: str) -> None:
         _confirm_redo(run, work, at)
     else:
         _confirm_revert(run, work, at)
-    if run.care.target:
+    if work.spares:
+        _let_agent_go_on(run, work, at)
+    elif run.care.target:
         _tell_agent(run, work)
     run.work = None
+
+
+def _let_agent_go_on(run: RunState, work: Work, at: str) -> None:
+    if work.in_retry and run.failure:
+        run.state, run.restored = "retrying", False
+        if run.agent == "finished":
+            episode.settle_retry(run, None, at)
+        elif not run.agent_live:
+            agent_news.failed(run, run.failure, at)
+    elif run.agent != "stopped":
+        episode.go_on(run)
 
 
 def _tell_agent(run: RunState, work: Work) -> None:
@@ -207,6 +235,7 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
             base_after=journal.base,
             next_position=journal.next_position,
             checkpoints_set=journal.checkpoints_set,
+            by_agent=work.request.by_agent,
         )
         run.redoable = [*run.redoable, past][-REDO_DEPTH:]
 

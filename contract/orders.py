@@ -1,5 +1,6 @@
 """What a run tells its host to do. One order is out at a time, and each is answered by a report."""
 
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,6 +14,8 @@ class Hold(Model):
     """Keep the agent from acting. Answered by `Held`."""
 
     purpose: Literal["revert", "takeover"]
+    spares: bool = False
+    """The agent has asked for the revert, and waits for it. Its changes so far are recorded, and it lives on."""
 
 
 class Revert(Model):
@@ -22,6 +25,8 @@ class Revert(Model):
     redo: bool = False
     paths: list[str] = Field(default_factory=list)
     force: bool = False
+    spares: bool = Field(default=False, exclude_if=not_)
+    """The agent lives, so what this writes must be kept apart from what it does."""
 
 
 class Plan(Model):

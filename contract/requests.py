@@ -1,12 +1,13 @@
 """What an operator may ask, and how a signal's payload is read."""
 
 import json
+from operator import not_
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from takeback.contract.models import Json, Model, Refusal
-from takeback.contract.names import Command
+from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
 
 PAYLOAD_LIMIT = 256_000
@@ -14,7 +15,8 @@ PAYLOAD_LIMIT = 256_000
 Label = Annotated[str, AfterValidator(lambda text: clean(text, LABEL_LIMIT))]
 Message = Annotated[str, AfterValidator(clean)]
 
-_COMMON_FIELDS = ("requestId", "ifVersion", "by", "reason")
+_COMMON_FIELDS = ("requestId", "ifVersion", "by", "reason", "byAgent")
+_AN_AGENTS_COMMANDS = ("checkpoint", "undo", "rollback", "redo")
 _SELECTOR_FIELDS = ("action", "paths", "kind", "force")
 _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "undo": _SELECTOR_FIELDS,
@@ -38,6 +40,7 @@ class Request(Model):
     if_version: int | None = None
     by: Label | None = None
     reason: Message | None = None
+    by_agent: bool = Field(default=False, exclude_if=not_)
     action: Label | None = None
     paths: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     kind: Label | None = None
@@ -89,6 +92,13 @@ def parse(command: Command, payload: object) -> Request | Refusal:
     if command == "message" and (request.auto_run is None if request.text is None else not request.text.strip()):
         return _malformed("message needs a text that is not empty, or autoRun")
     return request
+
+
+def beyond_an_agent(command: Command, request: Request) -> Refusal | None:
+    if not request.by_agent or (command in _AN_AGENTS_COMMANDS and not request.force):
+        return None
+    what = "force" if request.force else spelling(command)
+    return Refusal(code="person_only", reason=f"Only a person may ask for that ({what}). Tell them what you need.")
 
 
 def _malformed(why: str) -> Refusal:

@@ -124,14 +124,14 @@ class Run:
         request = requests.parse(command, payload)
         if isinstance(request, Refusal):
             return self._refuse(Ask(command=command), request, at)
-        ask = Ask(command=command, request=request)
+        ask = Ask(command=command, request=request, actor="agent" if request.by_agent else "human")
         for request_id, reply in self.state.replies:
             if request_id == request.request_id:
                 return reply
         if request.if_version not in (None, self.state.version):
             reason = f"The run has moved on: its version is {self.state.version}, not {request.if_version}."
             return self._refuse(ask, Refusal(code="stale_version", reason=reason), at)
-        refusal = self._unavailable(ask)
+        refusal = requests.beyond_an_agent(command, request) or self._unavailable(ask)
         return self._refuse(ask, refusal, at) if refusal else ask
 
     def decide(self, ask: Ask, findings: Findings, at: str) -> Step:

@@ -88,6 +88,10 @@ class Work(Ask):
     """A hand-back of the agent's whole job, which leaves it nothing to do."""
     stops_agent: bool = False
     """A close that also ends whatever the agent left running."""
+    spares: bool = False
+    """A revert that the live agent has asked for itself."""
+    in_retry: bool = False
+    """Such a revert has come in the middle of a retry, which goes on afterwards."""
 
     @property
     def is_revert(self) -> bool:
@@ -104,6 +108,7 @@ class PastRevert(Model):
     next_position: int
     checkpoints_set: int
     """How far the journal had come, which shows what has happened since."""
+    by_agent: bool = False
 
 
 class Refused(Refusal):

@@ -42,7 +42,8 @@ class RunCopy:
     def preview(self, command: names.Command, fields: Json) -> Json:
         """What a revert would do."""
         step = self.check(command, fields)
-        stops_agent = self.state.agent_live or bool(self.state.leftovers)
+        spares = self.state.work is not None and self.state.work.spares
+        stops_agent = not spares and (self.state.agent_live or bool(self.state.leftovers))
         actions, order = [], step.order
         staying = self.state.work.staying if self.state.work else []
         while order:

@@ -1,6 +1,7 @@
 """A run's orders and questions, each passed to the kind of effect that it concerns."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from takeback.contract.journal import Action
 from takeback.contract.orders import Revert
@@ -12,6 +13,9 @@ from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect
 from takeback.store.locks import is_within
+
+Around = Callable[[], AbstractContextManager[object]]
+"""Put around a reversal that may write in what the run itself watches."""
 
 
 def outside_ref(action: Action) -> str | None:
@@ -38,19 +42,25 @@ def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, Stor
     return findings
 
 
-def move(workspace: Workspace, order: Revert) -> Moved:
+def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> Moved:
     ref = outside_ref(order.action)
     if ref is None:
-        return files.move(workspace, order)
+        with around():
+            return files.move(workspace, order)
     ledger = RunLedger(workspace.run)
     stored = outside.settled(ledger, ref)
     if not is_selected(ledger, stored, workspace.path, order.paths):
         return Moved(kept=Part())
 
-    def guard(effect: Effect) -> AbstractContextManager[object]:
-        """So that no attached run takes what a reversal writes for a new change."""
+    @contextmanager
+    def guard(effect: Effect) -> Iterator[None]:
+        """So that no run takes what a reversal writes for a new change."""
         watched = effect.writes_files or lending.has_databases_around(workspace)
-        return lending.writing(workspace) if watched else nullcontext()
+        with (
+            around() if effect.writes_files or ledger.recorder.head().databases else nullcontext(),
+            lending.writing(workspace) if watched else nullcontext(),
+        ):
+            yield
 
     return outside.move(ledger, stored, order.action.moves, order.redo, order.force, guard)
 

@@ -76,9 +76,9 @@ class ProcessTree:
                 described.append(f"{process.name()} (pid {process.pid}): {process.status()}{place and ' in '}{place}")
         return described
 
-    def freeze(self) -> None:
+    def freeze(self, but: int | None = None) -> None:
         """Repeats until no member is left that could have started another."""
-        frozen: set[int] = set()
+        frozen = {but}
         while fresh := [process for process in self.members() if process.pid not in frozen]:
             _send(fresh, signal.SIGSTOP)
             frozen.update(process.pid for process in fresh)

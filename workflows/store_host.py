@@ -58,7 +58,9 @@ class StoreHost(Host):
 
     async def hold(self, order: Hold) -> Held:
         gated = not self._state.setup.attached
-        if self._state.care.resumes:
+        if order.spares:
+            await self._call(names.SPARE_ACTIVITY)
+        elif self._state.care.resumes:
             # Its conversation is on disk, for a person to open, and a hook cannot hold a tool back for hours.
             await self._call(names.STOP_ACTIVITY, {"launch": self._state.launch, "gently": True})
         elif order.purpose == "takeover":

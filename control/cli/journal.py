@@ -38,7 +38,7 @@ async def checkpoint(
     if working := _run_at_work(session, run_id):
         # Straight to the log: a command goes on while Temporal is away.
         signature = signed(reason)
-        _append(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
+        append_to(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
         run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
         async with session.open_run(run_id) as (operator, _):
@@ -70,26 +70,12 @@ async def track(
     sqlite:///…) is protected against any client. With no command running, they also count for the
     commands that you run here next.
     """
-    import os
-
     from takeback.contract.text import printable
 
-    urls = [each for each in paths if _URL.match(each)]
-    if urls:
-        from takeback.effects.databases import engine_of
-
-        urls = [engine_of(url).absolute(url) for url in urls]
-    given = session.absolute(tuple(each for each in paths if not _URL.match(each)))
-    # A link is protected, and so is what it leads to.
-    wanted = sorted({place for path in given for place in (path, os.path.realpath(path))})
-
-    def protect(workspace: "Workspace", log: "Transaction") -> None:
-        workspace.track(log, wanted)
-        for url in urls:
-            workspace.track_database(log, url)
+    protect = protecting(session, paths)
 
     def add(run: "StoredRun") -> None:
-        _append(session, run, protect)
+        append_to(session, run, protect)
 
     if run := _run_at_work(session, run_id):
         add(run)
@@ -108,6 +94,26 @@ async def track(
     session.screen.line(f"Run {run.spec.run_id} protects ", printable(", ".join([run.spec.workspace, *tracked])), ".")
 
 
+def protecting(session: "Session", paths: tuple[str, ...]) -> "Callable[[Workspace, Transaction], None]":
+    import os
+
+    urls = [each for each in paths if _URL.match(each)]
+    if urls:
+        from takeback.effects.databases import engine_of
+
+        urls = [engine_of(url).absolute(url) for url in urls]
+    given = session.absolute(tuple(each for each in paths if not _URL.match(each)))
+    # A link is protected, and so is what it leads to.
+    wanted = sorted({place for path in given for place in (path, os.path.realpath(path))})
+
+    def protect(workspace: "Workspace", log: "Transaction") -> None:
+        workspace.track(log, wanted)
+        for url in urls:
+            workspace.track_database(log, url)
+
+    return protect
+
+
 def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
     run = session.enclosing_run or session.newest_run()
     if run is None or run_id not in (None, run.spec.run_id):
@@ -116,7 +122,7 @@ def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
     return run if head.phase == "running" and head.gate == "open" else None
 
 
-def _append(session: "Session", run: "StoredRun", write: "Callable[[Workspace, Transaction], None]") -> None:
+def append_to(session: "Session", run: "StoredRun", write: "Callable[[Workspace, Transaction], None]") -> None:
     from takeback.effects import lending
     from takeback.effects.workspace import Workspace
     from takeback.supervision.launch import hold_workspace

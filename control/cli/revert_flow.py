@@ -31,6 +31,7 @@ class RevertFlow:
     action: str | None = None
     kind: str | None = None
     to: str | None = None
+    by_agent: bool = False
 
     async def undo(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
@@ -80,7 +81,7 @@ class RevertFlow:
         screen = self.session.screen
         paths = [printable(path) for path in self.session.absolute(self.paths)]
         selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
-        fields = signed(self.reason, force=self.force, **selectors)
+        fields = signed(self.reason, force=self.force, byAgent=self.by_agent or None, **selectors)
         approved = None
         while self.dry_run or ask:
             async with self.session.replica(operator, run_id) as replica:

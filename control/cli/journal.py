@@ -41,12 +41,7 @@ async def checkpoint(
         append_to(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
         run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
-        async with session.open_run(run_id) as (operator, _):
-            reply = await operator.request(run_id, "checkpoint", signed(reason, label=label))
-            outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
-        if "problem" in outcome:
-            raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
-        id = outcome["checkpointId"]
+        id = await request_checkpoint(session, run_id, signed(reason, label=label))
     else:
         run_id, id = (await _attach(session, label)).spec.run_id, "start"
     session.screen.result(
@@ -87,11 +82,25 @@ async def track(
             run = await operator.stored_run(run_id)
             add(run)
             await operator.announce_log(run_id)
-    head = run.recorder.head()
-    tracked = [*head.tracked, *(database["name"] for database in head.databases or ())]
+    tracked = tracked_by(run)
     session.screen.result({"accepted": True, "code": "ok", "runId": run.spec.run_id, "tracked": tracked})
     session.screen.aside = session.enclosing_run is not None
     session.screen.line(f"Run {run.spec.run_id} protects ", printable(", ".join([run.spec.workspace, *tracked])), ".")
+
+
+async def request_checkpoint(session: "Session", run_id: str, fields: dict[str, object]) -> str:
+    """Returns its id."""
+    async with session.open_run(run_id) as (operator, _):
+        reply = await operator.request(run_id, "checkpoint", fields)
+        outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
+    if "problem" in outcome:
+        raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
+    return str(outcome["checkpointId"])
+
+
+def tracked_by(run: "StoredRun") -> list[str]:
+    head = run.recorder.head()
+    return [*head.tracked, *(database["name"] for database in head.databases or ())]
 
 
 def protecting(session: "Session", paths: tuple[str, ...]) -> "Callable[[Workspace, Transaction], None]":

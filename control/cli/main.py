@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from takeback import __version__
-from takeback.control.cli import demo, journal, looking, reverting, running, services, steering
+from takeback.control.cli import demo, journal, looking, mcp, reverting, running, services, steering
 from takeback.control.cli.options import connection_options, examples
 
 SECTIONS: dict[str, list[click.Command]] = {
@@ -25,7 +25,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         steering.cancel,
         steering.close,
     ],
-    "This machine": [services.init, services.up, services.down, services.worker, services.doctor],
+    "This machine": [services.init, services.up, services.down, services.worker, mcp.mcp, services.doctor],
 }
 
 

@@ -36,7 +36,7 @@ class RevertFlow:
     async def undo(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
             try:
-                return await self._perform(operator, run_id)
+                return await self.perform(operator, run_id)
             except TakebackError as error:
                 passable = given is None and self.action is None and error.code in ("nothing_to_do", "closed")
                 older = await self._older_run(operator, run_id) if passable else None
@@ -46,11 +46,11 @@ class RevertFlow:
             if not (self.yes or self.dry_run or self.session.screen.can_ask):
                 raise TakebackError("confirmation_required", f"{text} Pass --yes, or --run {older['runId']}.")
             self.session.screen.note(text)
-            return await self._perform(operator, older["runId"], ask=not self.yes)
+            return await self.perform(operator, older["runId"], ask=not self.yes)
 
     async def rollback(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
-            return await self._perform(operator, run_id, ask=not self.yes)
+            return await self.perform(operator, run_id, ask=not self.yes)
 
     async def redo(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
@@ -61,7 +61,7 @@ class RevertFlow:
                     (status["lastRevertAt"], status["runId"]) for status in statuses if status.get("lastRevertAt")
                 ]
                 run_id = max(latest, default=("", run_id))[1]
-            return await self._perform(operator, run_id)
+            return await self.perform(operator, run_id)
 
     async def _older_run(self, operator: LocalOperator, newest: str) -> Json | None:
         if (await operator.status(newest))["anythingInEffect"]:
@@ -77,7 +77,7 @@ class RevertFlow:
                 return status
         return None
 
-    async def _perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
+    async def perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
         screen = self.session.screen
         paths = [printable(path) for path in self.session.absolute(self.paths)]
         selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}

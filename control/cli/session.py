@@ -25,7 +25,7 @@ _NEXT_TO_NOTHING = 1 << 20
 class Session:
     def __init__(self, as_json: bool, temporal_flags: Mapping[str, str]) -> None:
         self.screen = Screen(as_json)
-        self._temporal_flags = temporal_flags
+        self.temporal_flags = temporal_flags
 
     @cached_property
     def home(self) -> Home:
@@ -35,7 +35,7 @@ class Session:
     def services(self) -> "Services":
         from takeback.worker.services import Services
 
-        return Services(self.home, self._temporal_flags, self.screen.note)
+        return Services(self.home, self.temporal_flags, self.screen.note)
 
     def connect(self, worker: bool = True, apply_tracing: bool = False) -> AbstractAsyncContextManager["LocalOperator"]:
         from takeback.control.local import connect

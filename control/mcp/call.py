@@ -1,0 +1,117 @@
+"""One call of a tool. It is a session of the command line, so that the two follow the same rules."""
+
+import inspect
+import os
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.models import Json
+from takeback.control import attaching
+from takeback.control.cli.screen import Screen
+from takeback.control.cli.session import Session
+from takeback.control.mcp.place import Place
+from takeback.effects.ledger import RunLedger
+from takeback.store.runs import StoredRun, runs_around
+
+
+class _KeptScreen(Screen):
+    def __init__(self) -> None:
+        super().__init__(as_json=True)
+        self.kept: Any = None
+        self.warnings: list[str] = []
+
+    def result(self, value: object) -> None:
+        self.kept = value
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+
+class Call(Session):
+    screen: _KeptScreen
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(True, place.temporal_flags)
+        self.screen, self._place = _KeptScreen(), place
+        self.run: StoredRun | None = None
+        self.started_run = False
+        self.journaled: Json = {}
+        """What the answer says even if the tool fails."""
+
+    @property
+    def here(self) -> str:
+        return self.run.spec.workspace if self.run else self._place.folder
+
+    def run_to_read(self) -> StoredRun:
+        """Looked up at each call, since a conversation's hooks may have started a new one."""
+        self.run = attaching.open_run_at(self.home, self._place.folder) or self._newest_here()
+        if self.run is None:
+            raise _no_run()
+        return self.run
+
+    async def run_to_revert(self) -> StoredRun:
+        if run := await self._open_run():
+            return run
+        raise _no_run()
+
+    async def run_to_change(self, start_label: str | None = None) -> StoredRun:
+        """The open run, or a new one."""
+        run = await self._open_run()
+        if run is None:
+            folder, policy = self._place.folder, self._place.policy_file
+            async with self.connect(apply_tracing=True) as operator:
+                run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
+            self.run, self.started_run = run, True
+        with suppress(OSError):  # For relative paths in a database's URL.
+            os.chdir(self.here)
+        return run
+
+    async def as_command(self, command: click.Command, **arguments: object) -> Json:
+        """What that command prints with `--json`."""
+        assert command.callback
+        await inspect.unwrap(command.callback)(self, **arguments)
+        return dict(self.screen.kept)
+
+    async def announce_log(self, run: StoredRun) -> None:
+        """The change is made and journaled, so it must not look like a failure if the run hears of it later."""
+        try:
+            if run.attached:
+                async with self.connect() as operator:
+                    await operator.announce_log(run.spec.run_id)
+        except (OSError, TakebackError) as error:
+            self.screen.warn(f"This is journaled, but held mail waits until the run can be reached. {error}")
+
+    def _newest_here(self) -> StoredRun | None:
+        return next(runs_around(self.home, self._place.folder), None)
+
+    async def _open_run(self) -> StoredRun | None:
+        run = self.run = attaching.open_run_at(self.home, self._place.folder)
+        if run:
+            RunLedger(run).check_gate()
+        newest = self._newest_here()
+        if newest and (run is None or (run.attached and newest.key != run.key)):
+            await self._refuse_if_taken_over(newest)
+        return run
+
+    async def _refuse_if_taken_over(self, other: StoredRun) -> None:
+        """To work in another run would be a way round its takeover."""
+        if other.is_superseded or other.recorder.head().gate == "closed":
+            return
+        status: Json = {}
+        async with self.connect() as operator:
+            try:
+                status = await operator.status(other.spec.run_id)
+            except TakebackError as error:
+                if error.code != "unknown_run":
+                    raise
+        if status.get("state") == "taken-over" and not status["closed"]:
+            raise TakebackError(
+                "taken_over", f"Run {other.spec.run_id} is taken over by a person, so nothing was done."
+            )
+
+
+def _no_run() -> TakebackError:
+    return TakebackError("no_run", "No run is open here. `checkpoint`, or any tool that changes something, starts one.")

@@ -1,0 +1,70 @@
+"""The server: it lists the tools, and carries each call out."""
+
+import asyncio
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
+
+from takeback import __version__
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.models import Json
+from takeback.contract.text import clean
+from takeback.control.mcp import effect_tools, file_tools, journal_tools, results
+from takeback.control.mcp.call import Call
+from takeback.control.mcp.place import Place
+from takeback.control.mcp.secrets import known_secrets
+from takeback.control.mcp.tool import Tool
+
+TOOLS: dict[str, type[Tool]] = {
+    tool.name: tool for tool in (*journal_tools.TOOLS, *file_tools.TOOLS, *effect_tools.TOOLS)
+}
+INSTRUCTIONS = (
+    "takeback keeps one journal of your work, so that it can be taken back. Set a checkpoint before risky work. "
+    "Changes to the workspace's files are recorded whichever tool makes them. Changes to APIs, databases, mail and "
+    "cloud are recorded when you make them with these tools, so prefer them to the shell. Each says whether its "
+    "action is reversible. After a revert, tell the person about whatever is in `failed`: it is still in effect. "
+    "At the error `taken_over`, a person is in charge: stop, and change nothing by other means."
+)
+
+
+async def serve(place: Place) -> None:
+    one_at_a_time = anyio.Lock()
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool.listing() for tool in TOOLS.values()])
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        tool = TOOLS.get(params.name)
+        if tool is None:
+            raise MCPError(types.INVALID_PARAMS, clean(f"There is no tool {params.name}."))
+        # Changes take turns, so that the journal has their true order. A client's cancel cuts none off half way.
+        async with nullcontext() if tool.read_only else one_at_a_time:
+            return await anyio.to_thread.run_sync(_answer, place, tool, params.arguments or {})
+
+    server = Server(
+        "takeback", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
+    )
+    async with stdio_server() as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
+
+
+def _answer(place: Place, tool: type[Tool], arguments: Json) -> types.CallToolResult:
+    call, failed = Call(place), False
+    try:
+        result = asyncio.run(tool.read(arguments).perform(call))
+    except Exception as error:
+        cause, failed = call.root_cause(explain(error)), True
+        result = {"code": cause.code, "reason": cause.reason}
+    named = {"runId": call.run.spec.run_id} if call.run else {}
+    warnings = {"warnings": call.screen.warnings} if call.screen.warnings else {}
+    secrets = known_secrets(None)
+    with suppress(OSError, TakebackError):
+        secrets = known_secrets(call.run)
+    fitted = results.fit({**named, **call.journaled, **result, **warnings}, secrets)
+    text = types.TextContent(type="text", text=results.as_text(fitted))
+    return types.CallToolResult(content=[text], structured_content=fitted, is_error=failed)

@@ -15,7 +15,7 @@ _BUILT_IN = {
     "sql.unrecorded": "sql.unrecorded",
     "mail": "mail",
     "cloud": "cloud",
-    "command": "commands",
+    "command": "commands.command",
 }
 
 

@@ -35,6 +35,8 @@ worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default
 class Ledger:
     run: StoredRun | None = None
     """None for a workflow's step."""
+    delivers = True
+    """A workflow will deliver what is held back."""
 
     def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
         self.home, self.folder, self._tables = home, folder, tables
@@ -153,6 +155,13 @@ class Entry:
     def nothing_changed(self, outcome: Ending = "failed") -> None:
         """It is certain that there is nothing to take back."""
         self._end(replace(self._stored, outcome=outcome, empty=True), durable=True)
+
+    def only_audit(self, outcome: Ending, effect: "Effect") -> None:
+        """There is nothing of its own to take back, but the log goes on showing its summary."""
+        if self._stored.outcome == "running":
+            self._stored = replace(self._stored, outcome=outcome, empty=True, **self._ledger.fields_of(effect))
+            with self._ledger.recorder.transaction() as log:
+                effect_log.end(log, self._stored, audited=True)
 
     def _end(self, ended: StoredEffect, durable: bool) -> None:
         if self._stored.outcome == "running":

@@ -55,10 +55,10 @@ def revise(log: Transaction, stored: StoredEffect) -> None:
     log.add(PRIVATE_ENTRY, **vars(stored))
 
 
-def end(log: Transaction, stored: StoredEffect) -> None:
+def end(log: Transaction, stored: StoredEffect, audited: bool = False) -> None:
     log.head.effects = {ref: owner for ref, owner in (log.head.effects or {}).items() if ref != stored.ref} or None
     revise(log, stored)
-    effect = None if stored.empty else stored.reference()
+    effect = None if stored.empty and not audited else stored.reference()
     log.add("ended", id=stored.id, outcome=stored.outcome, effect=effect, empty=stored.empty, at=now())
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from takeback.contract import names
 from takeback.contract.text import LABEL_LIMIT, count
+from takeback.effects.commands import outward
 from takeback.effects.workspace import Workspace
 from takeback.store.recorder import Transaction
 from takeback.supervision.agents.news import Call
@@ -68,6 +69,7 @@ class Calls:
             self._begin(log, call)
             if self._background is None:
                 self._harmless = self._orphans()
+        outward.note(self._workspace.run, log, call.shell_line)
         self._open.add(call.id)
         self._there_before = self._family.descendants(self.agent_pid)
 
@@ -114,6 +116,7 @@ class Calls:
         else:
             self._begin(log, call)
             self._cut(log, "ok" if ok else "failed")
+        outward.note(self._workspace.run, log, call.shell_line)
 
     @property
     def background_has_ended(self) -> bool:

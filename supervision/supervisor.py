@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import printable
+from takeback.effects.commands import outward
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.process_id import identify, own_id
@@ -126,6 +127,7 @@ class Supervisor:
 
     def _dispatch(self, log: Transaction) -> Ending | None:
         start_writing(self._run, log, self._run.spec.label)
+        outward.note_words(self._run, log, self._run.spec.command)
         log.add("launched", launch=log.head.launch)
         log.head.phase = "running"
         log.commit()

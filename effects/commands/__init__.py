@@ -1,1 +1,16 @@
-"""Commands."""
+"""Commands, audited, with an optional undo command. Every supervisor imports this, so `run` loads on first use."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from takeback.effects.commands.running import run
+
+__all__ = ["run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "run":
+        raise AttributeError(f"module 'takeback.effects.commands' has no attribute {name!r}")
+    from takeback.effects.commands.running import run
+
+    return run

@@ -8,6 +8,7 @@ from takeback.supervision.agents.news import Call, CallBegan, CallEnded, News, U
 
 _MOST_OPEN = 1000
 _FILE_VERBS = {"Read": "Read", "Write": "Write", "Edit": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit"}
+_SHELLS = ("Bash", "PowerShell", "Monitor")
 _READING = {
     *("Read", "Glob", "Grep", "LS", "LSP", "WebFetch", "WebSearch", "ToolSearch", "ExitPlanMode"),
     *("Agent", "Task", "ListAgents", "Workflow", "TaskOutput", "BashOutput"),
@@ -66,14 +67,15 @@ class Calls:
 
     def label(self, tool: str, arguments: object) -> str:
         match arguments:
-            case {"command": str(command)} if tool in ("Bash", "PowerShell", "Monitor"):
+            case {"command": str(command)} if tool in _SHELLS:
                 return labels.of_command(command)
             case {"file_path": str(path)} | {"notebook_path": str(path)} if tool in _FILE_VERBS:
                 return labels.of_file(_FILE_VERBS[tool], path, self._cwd)
         return labels.of_tool(tool, arguments)
 
     def _call(self, call_id: str, tool: str, arguments: object) -> Call:
-        return Call(call_id, tool, self.label(tool, arguments), tool in _READING)
+        line = labels.shell_line(arguments) if tool in _SHELLS else ""
+        return Call(call_id, tool, self.label(tool, arguments), tool in _READING, line)
 
     def _hooked_call(self, payload: dict[str, Any]) -> Call:
         tool, arguments = payload.get("tool_name", "Tool"), payload.get("tool_input")

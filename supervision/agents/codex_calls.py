@@ -155,11 +155,12 @@ class Calls:
             work = _mcp_work(tool)
         else:
             work = _Work(_PATCH if tool == "apply_patch" else None)
-        return Call(name, tool, label, reads_only=bool(_READS_ONLY.fullmatch(tool))), work
+        return Call(name, tool, label, bool(_READS_ONLY.fullmatch(tool)), text if tool == "Bash" else ""), work
 
     def _call_of(self, item: dict[str, Any]) -> Call:
         if item["type"] == _COMMAND:
-            return Call(item["id"], "Bash", labels.of_command(_script(item["command"])))
+            script = _script(item["command"])
+            return Call(item["id"], "Bash", labels.of_command(script), shell_line=script)
         if item["type"] == _PATCH:
             files = [(change["kind"], change["path"]) for change in item["changes"]]
             return Call(item["id"], "apply_patch", self._label_of_patch(files))

@@ -75,7 +75,8 @@ class Calls:
             label = labels.of_file(_EDITS.get(tool, "Read"), path, self._cwd)
         else:
             label = labels.of_tool(tool, arguments)
-        return Call(id, tool, label, reads_only=tool in _READERS)
+        line = labels.shell_line(arguments) if tool == "run_shell_command" else ""
+        return Call(id, tool, label, reads_only=tool in _READERS, shell_line=line)
 
 
 def _hash(arguments: dict[str, Any]) -> int:

@@ -11,6 +11,11 @@ def of_command(command: str) -> str:
     return f"Run {' '.join(command[:_LONGEST].split())}"
 
 
+def shell_line(arguments: object) -> str:
+    command = arguments.get("command") if isinstance(arguments, dict) else None
+    return command if isinstance(command, str) else ""
+
+
 def of_file(verb: str, path: str, cwd: str) -> str:
     """Such as `Edit src/app.py`."""
     return f"{verb} {relative(os.path.normpath(os.path.join(cwd, path[:_LONGEST])), cwd)}"

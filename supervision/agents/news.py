@@ -1,7 +1,7 @@
 """What an adapter makes of an agent's stream and hooks, in words that are the same for every agent."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from takeback.contract.names import TroubleKind
 
@@ -11,9 +11,9 @@ class _Checked:
     """Its text comes from the agent's JSON. A wrong type makes that line an unknown one, and breaks nothing later."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type is str and not isinstance(getattr(self, field.name), str):
-                raise TypeError(f"{field.name} has the wrong type")
+        for each in fields(self):
+            if each.type is str and not isinstance(getattr(self, each.name), str):
+                raise TypeError(f"{each.name} has the wrong type")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Call(_Checked):
     """Such as `Edit src/app.py` or `Run make test`."""
     reads_only: bool = False
     """It cannot change a file itself. That goes for a subagent too, whose own calls are reported."""
+    shell_line: str = field(default="", compare=False)
+    """What a shell call runs, in full."""
 
 
 @dataclass(frozen=True)

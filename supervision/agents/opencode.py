@@ -172,7 +172,8 @@ class Opencode(Adapter):
                 label = labels.of_file("Edit", paths[0].strip(), self.start.cwd) + more
             case _:
                 label = labels.of_tool(tool, arguments)
-        return Call(_id_of(call), tool, label, reads_only=tool in _READERS)
+        line = labels.shell_line(arguments) if tool == "bash" else ""
+        return Call(_id_of(call), tool, label, reads_only=tool in _READERS, shell_line=line)
 
     def verdict(self, status: int | None) -> Trouble | None:
         if self._trouble:

@@ -1,0 +1,88 @@
+"""Commands in the journal."""
+
+from collections.abc import Iterable, Sequence
+
+from takeback.effects.commands.undoing import Undo
+from takeback.effects.effect import Effect, Stuck
+from takeback.effects.site import Site
+
+_NO_UNDO = "It has no undo command, so nothing is run. What it did outside the workspace was not watched."
+
+
+class Command(Effect):
+    kind = "command"
+
+    line: str
+    """Redacted."""
+    folder: str
+    undo: Undo | None = None
+    outward: str | None = None
+    status: int | None = None
+
+    @property
+    def summary(self) -> str:
+        undo = f"undo: {self.undo.line}" if self.undo else self.outward or "audited only, with no undo command"
+        return f"{self._ending.capitalize()}, in {self.folder}; {undo}"
+
+    @property
+    def irreversible(self) -> str | None:
+        return None if self.undo else self.outward
+
+    @property
+    def writes_files(self) -> bool:
+        return self.undo is not None
+
+    def describe(self, site: Site) -> Iterable[str]:
+        return [f"+$ {self.line}", self.summary]
+
+    def check(self, site: Site) -> Sequence[str]:
+        if self.undo is None:
+            return [_NO_UNDO]
+        self._refuse_in_doubt(site, self.undo)
+        return [self.undo.check(site, self.folder)]
+
+    def revert(self, site: Site) -> str:
+        if self.undo is None:
+            return _NO_UNDO
+        self._refuse_in_doubt(site, self.undo)
+        return self.undo.run(site, self.folder)
+
+    def _refuse_in_doubt(self, site: Site, undo: Undo) -> None:
+        """`mkdir` fails where the folder is someone else's, and `rm -r` would then remove it."""
+        if self.status != 0 and not site.force and not undo.was_started(site):
+            raise Stuck(
+                f"How much it did is not known ({self._ending}), so its undo command might take back what it never "
+                f"did. --force runs it: {undo.line}"
+            )
+
+    @property
+    def _ending(self) -> str:
+        if self.status is None:
+            return "not seen to end"
+        return f"exit status {self.status}" if self.status >= 0 else f"killed by signal {-self.status}"
+
+
+class Outward(Effect):
+    """One that was seen in a shell line. Its fields are written by `outward.note`."""
+
+    kind = "command.outward"
+
+    line: str
+    why: str
+
+    @property
+    def summary(self) -> str:
+        return self.why
+
+    @property
+    def irreversible(self) -> str:
+        return self.why
+
+    def describe(self, site: Site) -> Iterable[str]:
+        return [f"+$ {self.line}", "It was about to run. Whether it succeeded is not known."]
+
+    def check(self, site: Site) -> Sequence[str]:
+        raise Stuck(self.why)
+
+    def revert(self, site: Site) -> None:
+        raise Stuck(self.why)

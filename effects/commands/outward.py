@@ -1,0 +1,138 @@
+"""Commands that are known to reach other people, and which nothing takes back. Hooks wait for this: it loads little."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from takeback.contract.text import LABEL_LIMIT, clean, secrets_in
+from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
+from takeback.store import effect_log
+from takeback.store.recorder import Transaction
+from takeback.store.runs import StoredRun
+from takeback.store.vault import Vault
+
+__all__ = ["note"]
+
+_DEEPEST = 8
+_SHOWN = 2000
+
+Found = tuple[list[str], str]
+"""A command's words, and why it cannot be undone."""
+
+
+def note(run: StoredRun, log: Transaction, command_line: str) -> None:
+    """Journal each outward command in a shell line that is about to run."""
+    _note(run, log, list(in_line(command_line)))
+
+
+def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
+    _note(run, log, list(in_words(words)))
+
+
+def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
+    secrets = [*Vault(run.folder, run.spec.environment).secrets(), *secrets_in(os.environ)] if found else []
+    for line, why in {shown(words, secrets): why for words, why in found}.items():
+        # The fields of `command.Outward`, by hand: loading pydantic would take a hook's whole time.
+        fields = {"kind": "command.outward", "data": {"line": line, "why": why}, "summary": why, "irreversible": why}
+        stored = effect_log.begin(log, clean(line, LABEL_LIMIT), os.urandom(16).hex(), fields)
+        effect_log.end(log, replace(stored, outcome="unknown"))
+
+
+def shown(words: Sequence[str], secrets: list[str]) -> str:
+    """Word by word first, because quoting may change how a secret is spelled."""
+    return clean(shlex.join(clean(word, _SHOWN, secrets) for word in words[:_SHOWN]), _SHOWN)
+
+
+def in_line(line: str, depth: int = 0) -> Iterator[Found]:
+    if depth < _DEEPEST and _may_be_outward(line):
+        from takeback.effects.commands.shell import commands_in
+
+        for words, fed in commands_in(line):
+            yield from in_words(words, fed, depth)
+
+
+def in_words(given: Sequence[str], fed: str = "", depth: int = 0) -> Iterator[Found]:
+    words = _unwrapped(list(given))
+    program, arguments = _program(words), words[1:]
+    if program in SHELLS:
+        yield from in_line(_script(arguments, fed), depth + 1)
+    elif program == "eval":
+        yield from in_line(" ".join(arguments), depth + 1)
+    elif not _only_pretends(program, arguments):
+        for subcommand, what in OUTWARD.get(program, {}).items():
+            if _matches(program, subcommand.split(), arguments):
+                yield words, f"`{program} {subcommand.replace('* ', '')}` {what}."
+                return
+
+
+def _may_be_outward(line: str) -> bool:
+    """Most lines are told apart here, with no parser."""
+    words = set(re.findall(r"[\w-]+", line))
+    return any(each.split()[-1] in words for program in words & OUTWARD.keys() for each in OUTWARD[program])
+
+
+def _program(words: list[str]) -> str:
+    """Its name alone, as in `/usr/bin/git`, `python3.12` and `vercel@latest`."""
+    name = os.path.basename(words[0]).partition("@")[0] if words else ""
+    return "python" if name.startswith("python") else name
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    while True:
+        starts = (" ".join([_program(words), *words[1:length]]) for length in (1, 2, 3))
+        wrapper = next((start for start in starts if start in WRAPPERS), None)
+        if wrapper is None:
+            return words
+        at, valued = wrapper.count(" ") + 1, WRAPPERS[wrapper].split()
+        while at < len(words) and re.match(r"-|\w+=", words[at]):
+            if wrapper == "command" and words[at] in ("-v", "-V"):
+                return []
+            at += 2 if words[at] in valued else 1
+        words = words[at + (wrapper == "timeout") :]
+
+
+def _script(arguments: list[str], fed: str) -> str:
+    """What a shell is given to run, unless that is a file."""
+    letters, rest = "", iter(arguments)
+    for word in rest:
+        if not word.startswith(("-", "+")):
+            return word if "c" in letters else fed if "s" in letters else ""
+        if not word.startswith("--"):
+            letters += word
+            if word.endswith(("o", "O")):
+                next(rest, None)
+    return fed
+
+
+def _only_pretends(program: str, arguments: list[str]) -> bool:
+    pretends = False
+    for word in arguments:
+        if word == "--":
+            break
+        if word in ("--help", "-help", "-h"):
+            return True
+        if word in ("--no-dry-run", "--dry-run=false", "--dry-run=none"):
+            pretends = False
+        elif word.partition("=")[0] == "--dry-run" or (
+            program in SHORT_DRY_RUN and re.fullmatch("-[fnquv]*n[fquv]*", word)
+        ):
+            pretends = True
+    return pretends
+
+
+def _matches(program: str, subcommand: list[str], arguments: list[str]) -> bool:
+    valued = VALUED[program].split() if program in VALUED else None
+    wanted, before = subcommand, ""
+    for at, word in enumerate(arguments):
+        if wanted[0] == "*" or wanted[0].startswith("-"):
+            return wanted[-1] in arguments[at:]
+        may_be_value = before in valued if valued else before.startswith("-") and "=" not in before
+        if word == wanted[0] and not (valued and may_be_value):
+            if not (wanted := wanted[1:]):
+                return True
+        elif not (may_be_value or word.startswith(("-", "+"))):
+            return False
+        before = word
+    return False

@@ -106,8 +106,8 @@ def test_later_files_win_and_ignore_patterns_add_up():
 
 
 def test_a_table_that_has_no_effect_is_said_to_have_none():
-    policy = read('[supervision]\nhang_timeout = "15m"\n[mail]\nhost = "x"', trusted=True)
-    assert policy.notices == ["p.toml: this release does not act on [mail]."]
+    policy = read('[supervision]\nhang_timeout = "15m"\n[store]\npath = "x"', trusted=True)
+    assert policy.notices == ["p.toml: this release does not act on [store]."]
 
 
 CHAIN_TOML = """

@@ -1,0 +1,89 @@
+"""One request that an agent has described. All of its text is the agent's."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.policy_http import READS, REFERENCE, Http, Template, covers, is_header_text
+from takeback.contract.text import REDACTED, clean
+from takeback.effects.http import rules
+from takeback.effects.http.rules import Restore, Undo
+from takeback.effects.http.sending import client_for, settings_of
+from takeback.effects.http.tracking import track
+from takeback.effects.ledger import current
+
+
+def perform(
+    method: str,
+    url: str,
+    headers: Mapping[str, str] | None = None,
+    json: Any = None,
+    body: str | bytes | None = None,
+    undo: Undo | Restore | Mapping[str, Any] | None = None,
+) -> httpx.Response:
+    """Send it, journaled, and follow no redirect. A header may have `${NAME}` only if `[http.credentials]` lets it."""
+    ledger, method = current(), method.strip().upper()
+    settings = settings_of(ledger) if ledger else Http()
+    environment = {**os.environ, **(ledger.vault.environment if ledger else {})}
+    address = _checked(method, url, headers or {}, json, body)
+    secrets: list[str] = []
+
+    def resolve(text: str, to: str) -> str:
+        for name in re.findall(REFERENCE, text):
+            if not covers(settings.credentials.get(name, ()), to):
+                reason = f"The variable {name} may not be sent to {httpx.URL(to).host}."
+                raise TakebackError("credential_refused", f"{reason} A person can allow it under [http.credentials].")
+            if name not in environment:
+                raise TakebackError("missing_credential", f"The variable {name} is not set for this run.")
+            if not is_header_text(environment[name].strip()):
+                raise TakebackError("bad_request", f"The variable {name} is not one line of ASCII.")
+            secrets.append(environment[name].strip())
+        return re.sub(REFERENCE, lambda found: environment[found[1]], text).strip()
+
+    resolved = {name: resolve(text, str(address)) for name, text in (headers or {}).items()}
+    if plan := rules.given(undo, method):
+        if method in READS:
+            raise TakebackError("bad_undo", f"A {method} is a read and is not journaled, so it takes no undo.")
+        if isinstance(plan.how, Template):
+            for text in (plan.how.headers or {}).values():
+                resolve(text, str(address) if plan.how.url[0] in "/{" else plan.how.url)
+    with track(client_for(environment, address, settings.timeout)) as client:
+        response = client.request(method, address, headers=resolved, json=json, content=body, extensions={"undo": undo})
+    return _without(response, secrets) if secrets else response
+
+
+def _checked(method: str, url: str, headers: Mapping[str, str], json: Any, body: object) -> httpx.URL:
+    if not re.fullmatch("[A-Z-]{3,20}", method):
+        raise TakebackError("bad_request", clean(f"{method!r} is not an HTTP method."))
+    if json is not None and body is not None:
+        raise TakebackError("bad_request", "A request can have json or a body, but not both.")
+    for name, text in headers.items():
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not isinstance(text, str) or not is_header_text(text):
+            raise TakebackError("bad_request", clean(f"The header {name!r} must be one line of ASCII text."))
+        if name.lower() == "host":
+            raise TakebackError("bad_request", "The header Host cannot be set: the url names the host.")
+    try:
+        address = httpx.URL(url.strip())
+    except (httpx.InvalidURL, ValueError):
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host or not 0 < (address.port or 1) < 2**16:
+        raise TakebackError("bad_request", "The url must be a whole http:// or https:// address.")
+    return address
+
+
+def _without(response: httpx.Response, secrets: list[str]) -> httpx.Response:
+    """A server may repeat a header that the agent was only allowed to name."""
+
+    def hidden(data: bytes) -> bytes:
+        for secret in filter(None, secrets):
+            data = data.replace(secret.encode(), REDACTED.encode())
+        return data
+
+    stale = (b"content-encoding", b"content-length", b"transfer-encoding")
+    headers = [(name, hidden(value)) for name, value in response.headers.raw if name.lower() not in stale]
+    request = httpx.Request(response.request.method, response.request.url)
+    return httpx.Response(response.status_code, headers=headers, content=hidden(response.content), request=request)

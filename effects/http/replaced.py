@@ -1,0 +1,207 @@
+"""A resource that was read before it was written, and is put back if nobody has changed it since."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from takeback.contract.text import some
+from takeback.effects.effect import Stuck
+from takeback.effects.http.requested import Requested
+from takeback.effects.http.sealing import as_bytes, as_text, shown, unseal
+from takeback.effects.http.sending import GONE, Call, send, status_of
+from takeback.effects.site import Site
+from takeback.store.blobs import Blobs
+from takeback.store.durable import read_json, write_json
+
+
+class Kept(BaseModel):
+    blob: str | None = None
+    """Of the sealed body. None where there was no such resource."""
+    content_type: str | None = None
+
+
+@dataclass(frozen=True)
+class _State:
+    body: bytes | None
+    digest: str
+    fields: dict[str, str] | None = None
+    """Of a JSON object: each value, spelled in one way."""
+
+
+class Replaced(Requested):
+    kind = "http.restore"
+
+    read: Call
+    before: Kept
+    sent: Kept | None = None
+    after: Kept | None = None
+    ignore: Sequence[str] = ()
+
+    def describe(self, site: Site) -> Iterable[str]:
+        yield f"{self.method} {self.url} ({self.status or 'no reply'})"
+        old, new = (_lines(_sealed(site, kept)) for kept in (self.before, self.after or self.sent or Kept()))
+        yield from list(difflib.unified_diff(old, new, lineterm=""))[2:]
+        yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
+
+    def check(self, site: Site) -> Sequence[str]:
+        foreseen: dict[str, _State] = {}
+        if site.rehearsal:
+            foreseen = site.rehearsal.shared("http.restore", lambda: nullcontext({}))
+        now = foreseen.get(self.read.url) or self._fetch(site, patient=False)[0]
+        needed = self._is_needed(site, now)
+        foreseen[self.read.url] = self._load(site, self.before)
+        self._check_nothing_hidden(site)
+        if not needed:
+            return [f"Nothing: {self._place} is as it was before"]
+        return [self._will + ("" if self._is_ours(site, now) else ". A later change is lost for good")]
+
+    def revert(self, site: Site) -> str | None:
+        before, (now, tag) = self._load(site, self.before), self._fetch(site)
+        if needed := self._is_needed(site, now):
+            write_json(site.folder / "sent", True)
+            status = self._write(site, before, now, tag)
+            now = self._fetch(site)[0]
+            if differences := self._differences(site, now):
+                if status == 412:
+                    raise Stuck(f"Someone changed {self._place} while it was being put back. It is left as it is.")
+                hint = (
+                    " If the server sets those itself, list them in `ignore`." if now.fields and before.fields else ""
+                )
+                raise Stuck(f"It was put back, but {self._place} differs from before in {some(differences)}.{hint}")
+        if now.digest != before.digest:
+            # The next revert of this resource expects `before`, and will find this.
+            write_json(self._alias(site, now.digest), self._aliases(site, before))
+        self._check_nothing_hidden(site)
+        return None if needed or (site.folder / "sent").exists() else "It was as before already."
+
+    @property
+    def _place(self) -> str:
+        return self.url.partition("?")[0]
+
+    @property
+    def _will(self) -> str:
+        if self.before.blob is None:
+            return f"DELETE {self._place}, which it created, for good"
+        return f"PUT {self._place} back as it was"
+
+    def _is_needed(self, site: Site, now: _State) -> bool:
+        if self._load(site, self.before).digest in self._aliases(site, now):
+            return False
+        if self._is_ours(site, now):
+            return True
+        if (site.folder / "sent").exists() and not self._differences(site, now):
+            return False
+        if site.force:
+            return True
+        if self.after is None:
+            raise Stuck(f"{self._place} is neither as it was before nor as it was sent. Someone may have changed it.")
+        raise Stuck(f"Someone has {'deleted' if now.body is None else 'changed'} {self._place} since.")
+
+    def _is_ours(self, site: Site, now: _State) -> bool:
+        if (left := self.after or self.sent) is None:
+            return False
+        expected, before = self._load(site, left), self._load(site, self.before)
+        if expected.digest in self._aliases(site, now):
+            return True
+        if self.after or not expected.fields or now.fields is None:
+            return False
+        # It was never read back, and a server may keep the fields that were not sent.
+        return expected.fields.items() <= now.fields.items() <= {**(before.fields or {}), **expected.fields}.items()
+
+    def _differences(self, site: Site, now: _State) -> list[str]:
+        """From `before`, apart from what the server sets at each write, such as a time or a version."""
+        before = self._load(site, self.before)
+        if now.digest == before.digest:
+            return []
+        if now.fields is None or before.fields is None:
+            return ["its contents"]
+        sent, after = (self._load(site, kept or Kept()).fields or {} for kept in (self.sent, self.after))
+        stamps = {
+            name
+            for name in (after.keys() & before.fields.keys() & now.fields.keys() if sent else ())
+            if now.fields[name] != after[name]
+            and (name not in sent or before.fields[name] == sent[name] != after[name])
+            if before.fields[name] != after[name]
+        }
+        return sorted({name for name, _ in now.fields.items() ^ before.fields.items()} - stamps)
+
+    def _check_nothing_hidden(self, site: Site) -> None:
+        """A field that can be written and not read, such as a password, cannot be put back."""
+        sent, after = (self._load(site, kept or Kept()).fields for kept in (self.sent, self.after))
+        if sent and after is not None and self.before.blob:
+            hidden = [name for name, value in sent.items() if name not in after and value != "null"]
+            if hidden:
+                raise Stuck(f"It set {some(hidden)}, which the server does not show, so only the rest is put back.")
+
+    def _write(self, site: Site, before: _State, now: _State, tag: str | None) -> int:
+        # A forced attempt may find other contents, and a server refuses one key for two requests.
+        key = hashlib.sha256(f"{site.key}{now.digest}".encode()).hexdigest()[:32]
+        headers = {**self.read.headers, "idempotency-key": key}
+        if now.body is None:
+            headers["if-none-match"] = "*"
+        elif tag and not tag.startswith("W/"):
+            headers["if-match"] = tag.replace("$", "$$")
+        if self.before.content_type:
+            headers["content-type"] = self.before.content_type.replace("$", "$$")
+        call = Call(method="DELETE" if before.body is None else "PUT", url=self.read.url, headers=headers)
+        response = send(site.ledger, call, before.body)
+        if not response.is_success and response.status_code not in (412, *(GONE if before.body is None else ())):
+            raise Stuck(f"Its compensation, {call}, got {status_of(response)}.")
+        return response.status_code
+
+    def _fetch(self, site: Site, patient: bool = True) -> tuple[_State, str | None]:
+        response = send(site.ledger, self.read, patient=patient)
+        if response.status_code not in (200, *GONE):
+            raise Stuck(f"It cannot be compared with what is there now: {self.read} got {status_of(response)}.")
+        return self._state(response.content if response.is_success else None), response.headers.get("etag")
+
+    def _load(self, site: Site, kept: Kept) -> _State:
+        sealed = _sealed(site, kept)
+        return self._state(None if sealed is None else as_bytes(unseal(site.ledger.vault, sealed)))
+
+    def _state(self, body: bytes | None) -> _State:
+        if body is None:
+            return _State(None, "absent")
+        fields, spelled = None, body
+        if isinstance(parsed := _parsed(body), dict):
+            fields = {
+                name: json.dumps(each, sort_keys=True) for name, each in parsed.items() if name not in self.ignore
+            }
+            spelled = json.dumps(fields, sort_keys=True).encode()
+        return _State(body, hashlib.sha256(spelled).hexdigest(), fields)
+
+    def _aliases(self, site: Site, state: _State) -> list[str]:
+        return [state.digest, *(read_json(self._alias(site, state.digest)) or [])]
+
+    def _alias(self, site: Site, digest: str) -> Path:
+        """In the home, because a workflow's steps have a ledger each."""
+        name = hashlib.sha256(as_bytes(unseal(site.ledger.vault, self.read.url) + digest)).hexdigest()
+        return site.ledger.home.store_folder("restored") / name
+
+
+def _sealed(site: Site, kept: Kept) -> str | None:
+    if kept.blob is None:
+        return None
+    with Blobs(site.ledger.home) as blobs:
+        return as_text(blobs.get(bytes.fromhex(kept.blob)))
+
+
+def _parsed(text: str | bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
+
+
+def _lines(sealed: str | None) -> list[str]:
+    text = shown(sealed or "")
+    if "\0" in text:
+        return [f"(binary, {hashlib.sha256(as_bytes(text)).hexdigest()[:12]})"]
+    parsed = _parsed(text)
+    return (text if parsed is None else json.dumps(parsed, indent=1, sort_keys=True, ensure_ascii=False)).splitlines()

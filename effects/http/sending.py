@@ -1,0 +1,157 @@
+"""Sending a stored request: only to a host that is allowed, with bounded patience."""
+
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
+from urllib import request as urllib_request
+
+import httpx
+from pydantic import BaseModel
+
+from takeback.contract.policy_http import Http, covers
+from takeback.contract.text import count
+from takeback.effects.effect import Stuck
+from takeback.effects.http.sealing import as_bytes, shown, unseal
+from takeback.effects.ledger import Ledger
+
+GONE = (404, 410)
+_PASSING = (408, 425, 429, 500, 502, 503, 504)
+_MOST_REDIRECTS = 5
+
+
+class Call(BaseModel):
+    """A request, in sealed text."""
+
+    method: str
+    url: str
+    headers: dict[str, str] = {}
+    body: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.method} {shown(self.url).partition('?')[0]}"
+
+
+def settings_of(ledger: Ledger) -> Http:
+    """The table was checked when it was read, and its rules are read when one matches."""
+    return Http.model_construct(**{**ledger.settings("http"), "rules": []})
+
+
+def origin(url: httpx.URL) -> tuple[str, bytes]:
+    return url.scheme, url.netloc
+
+
+def not_allowed(settings: Http, url: httpx.URL) -> str | None:
+    if covers(settings.allow_hosts, str(url)):
+        return None
+    return f"Its compensation cannot be sent: {url.netloc.decode()} is not in allow_hosts, under [http] in the policy."
+
+
+def prepare(ledger: Ledger, call: Call) -> httpx.Request:
+    """Raises unless it can be sent."""
+    url = httpx.URL(unseal(ledger.vault, call.url))
+    if why := not_allowed(settings_of(ledger), url):
+        raise Stuck(why)
+    headers = {name: as_bytes(unseal(ledger.vault, value).strip()) for name, value in call.headers.items()}
+    if broken := [name for name, value in headers.items() if any(byte in value for byte in b"\r\n\0")]:
+        raise Stuck(f"The value of the header {broken[0]} has a line break in it, so nothing was sent.")
+    content = as_bytes(unseal(ledger.vault, call.body)) or None
+    return httpx.Request(call.method, url, headers=[(n.encode(), v) for n, v in headers.items()], content=content)
+
+
+def send(ledger: Ledger, call: Call, content: bytes | None = None, patient: bool = True) -> httpx.Response:
+    """Returns the first reply that is neither a passing error nor a redirect."""
+    settings, request = settings_of(ledger), prepare(ledger, call)
+    if content is not None:
+        request.headers.pop("content-length", None)
+        request = httpx.Request(request.method, request.url, headers=request.headers, content=content)
+    attempts, waited = settings.max_attempts if patient else 1, 0.0
+    with client_for(ledger.vault.environment, request.url, settings.timeout) as client:
+        for attempt in range(1, attempts + 1):
+            pause = settings.backoff * 2 ** min(attempt - 1, 20)
+            try:
+                response = _following(client, request, call)
+                if response.status_code not in _PASSING and not _is_in_progress(response):
+                    return response
+                trouble, asked = f"got {status_of(response)}", retry_after(response)
+            except httpx.RequestError as error:
+                reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                trouble, asked = f"got no reply ({type(error).__name__})" if reached else f"failed ({error})", None
+            left = settings.max_wait - waited
+            if asked is not None and asked > left:
+                raise Stuck(f"{call} {trouble}, and must wait {asked:,.0f} s: more than max_wait under [http] allows.")
+            if attempt == attempts or left <= 0:
+                break
+            pause = min(pause, left) if asked is None else asked
+            time.sleep(pause)
+            waited += pause
+    bound = f" after {count(attempt, 'attempt')} (max_attempts and max_wait, under [http])" if patient else ""
+    raise Stuck(f"{call} {trouble}{bound}.")
+
+
+def status_of(response: httpx.Response) -> str:
+    """Not the server's own words, which may repeat a credential."""
+    return f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
+
+
+def retry_after(response: httpx.Response) -> float | None:
+    text = response.headers.get("retry-after", "").strip()
+    if text.isascii() and text.replace(".", "", 1).isdigit():
+        return float(text)
+    if then := _date(text):
+        # By the server's own clock, where it shows it.
+        return max(0.0, (then - (_date(response.headers.get("date", "")) or datetime.now(UTC))).total_seconds())
+    return None
+
+
+def _date(text: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        found = parsedate_to_datetime(text)
+        return found if found.tzinfo else found.replace(tzinfo=UTC)
+    return None
+
+
+def _is_in_progress(response: httpx.Response) -> bool:
+    """A server's answer to an idempotency key that it is still working on."""
+    return response.status_code == 409 and "retry-after" in response.headers
+
+
+def _following(client: httpx.Client, request: httpx.Request, call: Call) -> httpx.Response:
+    for _ in range(_MOST_REDIRECTS + 1):
+        response = client.send(request)
+        if not response.next_request:
+            return response
+        if origin(response.next_request.url) != origin(request.url):
+            raise Stuck(
+                f"{call} was redirected to another host, {response.next_request.url.host}. That is not followed."
+            )
+        if response.status_code not in (307, 308):
+            raise Stuck(f"{call} got {status_of(response)}, which does not tell whether it was carried out.")
+        request = httpx.Request(
+            request.method, response.next_request.url, headers=request.headers, content=request.content
+        )
+    raise Stuck(f"{call} was redirected more than {_MOST_REDIRECTS} times.")
+
+
+def client_for(environment: Mapping[str, str], url: httpx.URL, timeout: float) -> httpx.Client:
+    """With the run's proxy and certificates, and nothing of the worker's."""
+    names = sorted(name for name in environment if name.lower().endswith("_proxy"))
+    proxies = {name.lower().removesuffix("_proxy"): environment[name] for name in names}
+    bypassed = urllib_request.proxy_bypass_environment(url.netloc.decode(), proxies)  # type: ignore[attr-defined]
+    proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all") or None
+    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if url.scheme == "https":
+        trusted = _trust(environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None)
+    else:
+        trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and loading certificates is slow.
+    return httpx.Client(verify=trusted, proxy=proxy, timeout=timeout, trust_env=False)
+
+
+@cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    if file or folder:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    return httpx.create_ssl_context(trust_env=False)

@@ -1,0 +1,158 @@
+"""A user's client, journaled. It is done in the transport, which sees each request of a redirect or an auth flow."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import httpx
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.policy_http import READS
+from takeback.effects.http.filling import Reply
+from takeback.effects.http.recording import Recording, Send, Steps
+from takeback.effects.ledger import current
+
+Client = TypeVar("Client", bound=httpx.Client | httpx.AsyncClient)
+
+
+def track(client: Client) -> Client:
+    """Journal each request of this client that may change something. Returns the same client."""
+    if not isinstance(client, httpx.Client | httpx.AsyncClient):
+        kind = f"{type(client).__module__}.{type(client).__name__}"
+        raise TakebackError("bad_argument", f"http.track takes an httpx.Client or an httpx.AsyncClient, not {kind}.")
+    inside: Any = client
+    if not isinstance(getattr(inside._transport_for_url, "__self__", None), _Chooser):
+        inside._transport_for_url = _Chooser(client).transport_for
+    return client
+
+
+class _Chooser:
+    def __init__(self, client: httpx.Client | httpx.AsyncClient) -> None:
+        self._client, self._choose = client, client._transport_for_url
+
+    def transport_for(self, url: httpx.URL) -> "_Transport":
+        return _Transport(self._client, self._choose(url))
+
+
+class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    def __init__(self, client: httpx.Client | httpx.AsyncClient, inner: Any) -> None:
+        self._client, self._inner = client, inner
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        steps = self._steps(request)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = self._send(step)
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        steps = self._steps(request)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = await self._send_async(step)
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def _steps(self, request: httpx.Request) -> Steps:
+        if request.method in READS or (ledger := current()) is None:
+            return (yield Send(request)).response
+        in_process = isinstance(self._inner, httpx.ASGITransport | httpx.WSGITransport)
+        by_network = not in_process and not getattr(getattr(self._inner, "_pool", None), "_uds", None)
+        return (yield from Recording(ledger, self._client, request).steps(by_network))
+
+    def _send(self, step: Send) -> Reply:
+        response = self._inner.handle_request(step.request)
+        if not step.read and not step.own:
+            return Reply(response)
+        response.stream = ahead = _ReadAhead(response, step.read)
+        try:
+            ahead.fill()
+        finally:
+            if step.own or not ahead.is_open:
+                ahead.close()
+        return Reply(response, ahead.body())
+
+    async def _send_async(self, step: Send) -> Reply:
+        response = await self._inner.handle_async_request(step.request)
+        if not step.read and not step.own:
+            return Reply(response)
+        response.stream = ahead = _ReadAhead(response, step.read)
+        try:
+            await ahead.fill_async()
+        finally:
+            if step.own or not ahead.is_open:
+                await ahead.aclose()
+        return Reply(response, ahead.body())
+
+
+class _ReadAhead(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """A reply's stream, whose start has been read. Its reader gets the same bytes, and the same error."""
+
+    def __init__(self, response: httpx.Response, limit: int) -> None:
+        self._stream: Any = response.stream
+        self._rest: Any = None
+        self._headers, self._start = response.headers, bytearray()
+        self._limit = 0 if "event-stream" in response.headers.get("content-type", "") else limit
+        self._error: httpx.RequestError | None = None
+        self.is_open = False
+        """There is more to read."""
+
+    def fill(self) -> None:
+        self._rest = iter(self._stream)
+        try:
+            while len(self._start) < self._limit + bool(self._limit):
+                self._start += next(self._rest)
+            self.is_open = True
+        except StopIteration:
+            pass
+        except httpx.RequestError as error:
+            self._error = error
+
+    async def fill_async(self) -> None:
+        self._rest = aiter(self._stream)
+        try:
+            while len(self._start) < self._limit + bool(self._limit):
+                self._start += await anext(self._rest)
+            self.is_open = True
+        except StopAsyncIteration:
+            pass
+        except httpx.RequestError as error:
+            self._error = error
+
+    def body(self) -> bytes | None:
+        if not self.is_open and not self._error:
+            with suppress(httpx.DecodingError):
+                return httpx.Response(200, headers=self._headers, content=bytes(self._start)).content
+        return None
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield bytes(self._start)
+        if self._error:
+            raise self._error
+        yield from self._rest
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield bytes(self._start)
+        if self._error:
+            raise self._error
+        async for chunk in self._rest:
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -21,7 +21,7 @@ def database_of(path: str) -> str:
 def plan_databases(plan: Plan, paths: Iterable[str]) -> set[str]:
     """Plan the databases among some paths, and return the paths that this has dealt with."""
     databases = [path for path in {database_of(path) for path in paths} if _is_database(plan, path)]
-    holders = _holders({path + side for path in databases for side in ("", *SIDE_FILES)}) if databases else {}
+    holders = holders_of({path + side for path in databases for side in ("", *SIDE_FILES)}) if databases else {}
     dealt_with = set()
     for database in databases:
         members = [database, *(database + side for side in SIDE_FILES)]
@@ -68,7 +68,7 @@ def _is_database(plan: Plan, path: str) -> bool:
     return False
 
 
-def _holders(paths: set[str]) -> dict[str, int]:
+def holders_of(paths: set[str]) -> dict[str, int]:
     import psutil
 
     holders = {}

@@ -1,1 +1,9 @@
-"""SQLite."""
+"""SQLite. Temporary triggers capture a tracked connection's changes, and snapshots those of any client."""
+
+from takeback.effects.sql.sqlite.alchemy import track_sqlalchemy
+from takeback.effects.sql.sqlite.connection import track
+from takeback.effects.sql.sqlite.snapshots import changes, snapshot
+from takeback.effects.sql.sqlite.tool import execute
+from takeback.effects.sql.sqlite.urls import absolute, name_of
+
+__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy"]

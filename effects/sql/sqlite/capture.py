@@ -1,0 +1,189 @@
+"""Capturing what one connection's transactions change, from within them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from takeback.effects.sql.sqlite import triggers
+from takeback.effects.sql.sqlite.change import Change, Copy
+from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
+from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
+from takeback.effects.sql.sqlite.statements import Statement, Writes, folded, may_replace, writes_of
+
+_MIGRATING = ("create", "alter", "drop")
+_STATEMENTS_KEPT = 512
+
+
+@dataclass
+class Progress:
+    """What a rollback to a savepoint takes back along with our temporary tables and triggers."""
+
+    armed: dict[str, bool | None] = field(default_factory=dict)
+    """For each table with triggers, whether they see what REPLACE deletes. None until that matters."""
+    logs: dict[str, Log] = field(default_factory=dict)
+    """Of the tables that this transaction has touched."""
+    whole: set[str] = field(default_factory=set)
+    """Every row is in their logs."""
+    altered: set[str] = field(default_factory=set)
+    """Whatever has these names now is not watched."""
+    labels: tuple[str, ...] = ()
+    irreversible: str | None = None
+
+    def copy(self) -> "Progress":
+        return replace(self, armed={**self.armed}, logs={**self.logs}, whole={*self.whole}, altered={*self.altered})
+
+
+class Capture:
+    """From `begin` to `change`, the connection holds the write lock."""
+
+    def __init__(self, db: Handle) -> None:
+        self._db, self.progress = db, Progress()
+        self._versions: tuple[int, int] | None = None
+        self._logs: dict[Shape, Log] = {}
+        self._writes: dict[str, Writes] = {}
+        self._now: Schema | None = None
+        self._unsettled = False
+
+    def knows(self, statement: Statement) -> bool:
+        return statement.text in self._writes
+
+    def begin(self) -> None:
+        if self._unsettled or self._versions != self._read_versions():
+            self.disarm()
+            self.schema_changed()
+        self.progress = Progress(armed=self.progress.armed)
+        self._start = State(self._schema, self._schema.counters(), {})
+
+    def settle(self) -> None:
+        """Just after a commit, our triggers are known to match the schema that the transaction saw."""
+        if self._unsettled:
+            self._versions, self._unsettled = self._last_versions, False
+
+    def disarm(self) -> None:
+        triggers.disarm(self._db)
+        self.progress.armed, self._unsettled = {}, True
+
+    def schema_changed(self) -> None:
+        self._now, self._writes, self._unsettled = None, {}, True
+
+    def mark(self) -> Progress:
+        return self.progress.copy()
+
+    def return_to(self, mark: Progress | None) -> None:
+        """None is a savepoint from before `begin`."""
+        self.progress = mark.copy() if mark else Progress()
+        if not mark:
+            self.disarm()
+        self.schema_changed()
+
+    def watch_settings(self) -> None:
+        if not self._start.settings:
+            self._start = replace(self._start, settings=self._schema.settings())
+
+    def prepare(self, statement: Statement, parameters: Any) -> None:
+        """Be ready for a statement, or raise `NoInverse`."""
+        schema = self._schema
+        writes = self._writes.get(statement.text)
+        if writes is None:
+            writes = writes_of(self._db, statement, parameters)
+            if not writes.replaces and any(may_replace(item.sql) for item in self._deciding(writes)):
+                writes = replace(writes, replaces=True)
+            if len(self._writes) >= _STATEMENTS_KEPT:
+                self._writes.clear()
+            if writes.main and len(statement.text) < 4096:
+                self._writes[statement.text] = writes
+        if writes.refusal:
+            raise NoInverse(writes.refusal)
+        for page in writes.pages:
+            if self._is_original(table := schema.roots.get(page, "")):
+                self._watch(table, writes.replaces)
+        if writes.main and statement.verb in _MIGRATING and (name := statement.altered_table) is not None:
+            for table in schema.tables:
+                if folded(table) == name and self._is_original(table):
+                    self._set_aside(table)
+
+    def change(self, shelf: Shelf) -> Change:
+        """So far. It may be asked again, if the commit fails."""
+        db, start, now, progress = self._db, self._start, self._schema, self.progress
+        old: dict[str, Copy] = {}
+        new: dict[str, Copy] = {}
+        if now is not start.schema:
+            for table, item in start.schema.tables.items():
+                if item != now.tables.get(table):
+                    if table not in progress.altered:  # A rename has rewritten its foreign keys.
+                        self._set_aside(table)
+                    old[table] = progress.logs[table].copy(db, shelf, item.sql)
+                elif table in progress.altered:
+                    with db.keeping_last_rowid():
+                        db.run(progress.logs[table].noting_absent(now.shape(table).table))
+            for table in now.tables:
+                if table in old or table not in start.schema.tables:
+                    new[table] = copy_of(db, shelf, now, table)
+        edits = [edit for table, log in progress.logs.items() if table not in old and (edit := log.edit(db, shelf))]
+        end = State(now, now.counters(), now.settings() if start.settings else {})
+        if self._unsettled:
+            self._last_versions = self._read_versions()
+        rebuilds = paired(old, new, start.schema, now) if old or new else ()
+        enforced = bool(db.one("PRAGMA foreign_keys"))
+        return Change(start.beside(end), end.beside(start), tuple(edits), rebuilds, enforced=enforced)
+
+    @property
+    def _schema(self) -> Schema:
+        if self._now is None:
+            self._now = Schema(self._db)
+        return self._now
+
+    def _read_versions(self) -> tuple[int, int]:
+        return self._db.one("PRAGMA main.schema_version"), self._db.one("PRAGMA temp.schema_version")
+
+    def _deciding(self, writes: Writes) -> list[Any]:
+        """What else may say REPLACE."""
+        tables = {self._schema.roots.get(page) for page in writes.pages}
+        items = self._schema.items + Schema(self._db, "temp").others
+        return [item for item in items if item.type == "trigger" or item.name in tables]
+
+    def _is_original(self, table: str) -> bool:
+        return table in self._start.schema.tables and table not in self.progress.altered
+
+    def _log(self, table: str) -> Log:
+        progress = self.progress
+        if table not in progress.logs:
+            shape = self._schema.shape(table)
+            log = self._logs.setdefault(shape, Log(shape, f"{triggers.PREFIX}{id(self):x}_{len(self._logs)}"))
+            if table not in progress.armed:
+                self._unsettled = True
+                log.create(self._db)
+            self._db.run(f"DELETE FROM temp.{log.name}")
+            progress.logs[table] = log
+        return progress.logs[table]
+
+    def _watch(self, table: str, replaces: bool) -> None:
+        armed = self.progress.armed
+        if table not in armed:
+            triggers.check_watchable(self._db, self._schema, table)
+        log = self._log(table)
+        if table not in armed:
+            self._unsettled = True
+            triggers.arm(self._db, log)
+            armed[table] = None
+        if replaces and armed[table] is None:
+            self._unsettled = True
+            armed[table] = triggers.arm_for_replace(self._db, self._schema, log)
+        if replaces and not armed[table]:
+            self._log_whole(table)
+
+    def _log_whole(self, table: str) -> None:
+        if table not in self.progress.whole:
+            log = self._log(table)
+            with self._db.keeping_last_rowid():
+                self._db.run(log.noting(log.shape.table))
+            self.progress.whole.add(table)
+
+    def _set_aside(self, table: str) -> None:
+        triggers.check_plain(self._schema, table)
+        self._log_whole(table)
+        triggers.disarm(self._db, self.progress.logs[table])
+        self.progress.armed.pop(table, None)
+        self.progress.altered.add(table)
+        self._unsettled = True

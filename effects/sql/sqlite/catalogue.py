@@ -1,0 +1,89 @@
+"""SQLite's own tables: the order of the schema, virtual tables' entries, and the counters of AUTOINCREMENT."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.handle import Handle, quoted
+from takeback.effects.sql.sqlite.schema import SEQUENCES, Counters, Item, Schema
+from takeback.effects.sql.sqlite.statements import tokens
+
+_SEQUENCES = Item("table", SEQUENCES, SEQUENCES, "").identity
+_PASSING = "takeback_passing"
+
+
+def drop(db: Handle, item: Item) -> None:
+    if item.is_virtual:  # Its data is in tables of its own, which are restored like any other.
+        with _editing(db):
+            db.run("DELETE FROM main.sqlite_master WHERE type = 'table' AND name = ?", [item.name])
+    else:
+        db.run(f"DROP {item.type} IF EXISTS main.{quoted(item.name)}")
+
+
+def create(db: Handle, item: Item) -> None:
+    if item.is_virtual:
+        with _editing(db):
+            db.run("INSERT INTO main.sqlite_master VALUES ('table', ?, ?, 0, ?)", [item.name, item.table, item.sql])
+    else:
+        db.run(item.sql)
+
+
+def put_in_order(db: Handle, order: Sequence[str]) -> None:
+    """What others have added comes last."""
+    places = {identity: place for place, identity in enumerate(order)}
+    rows = db.all("SELECT rowid, type, name, tbl_name, '' FROM main.sqlite_master ORDER BY rowid")
+    wanted = sorted(rows, key=lambda row: places.get(Item(*row[1:]).identity, len(places)))
+    if wanted != rows:
+        with _editing(db):
+            db.run("UPDATE main.sqlite_master SET rowid = -rowid")
+            for place, row in enumerate(wanted, 1):
+                db.run("UPDATE main.sqlite_master SET rowid = ? WHERE rowid = ?", [place, -row[0]])
+
+
+def restore_counters(db: Handle, change: Change, found: Counters) -> None:
+    """`found` is from before the rows were restored. A counter that others have advanced stays."""
+    schema = _with_or_without_counters(db, change.before.order)
+    if not schema.has_counters:
+        return
+    now = schema.counters()
+    wanted = {name: each for name, each in {**now, **found}.items() if name in now or name in schema.tables}
+    for name in now.keys() - found.keys():
+        del wanted[name]
+    for name in {*change.before.counters, *change.after.counters}:
+        if found.get(name, (0, None))[1] == change.after.counters.get(name, (0, None))[1]:
+            wanted.pop(name, None)
+            if earlier := change.before.counters.get(name):
+                wanted[name] = earlier
+    if wanted != now:
+        db.run(f"DELETE FROM main.{SEQUENCES}")
+        taken = 0
+        for name, (place, last) in sorted(wanted.items(), key=lambda each: each[1]):
+            taken = max(place, taken + 1)
+            db.run(f"INSERT INTO main.{SEQUENCES} (rowid, name, seq) VALUES (?, ?, ?)", [taken, name, last])
+
+
+def _with_or_without_counters(db: Handle, order: Sequence[str] | None) -> Schema:
+    schema = Schema(db)
+    if order is None or schema.has_counters == (_SEQUENCES in order):
+        return schema
+    if not schema.has_counters:
+        db.run(f"CREATE TABLE {_PASSING} (id INTEGER PRIMARY KEY AUTOINCREMENT)")
+    elif any(word.lower() == "autoincrement" for item in schema.tables.values() for word in tokens(item.sql)):
+        return schema
+    else:
+        with _editing(db):  # SQLite drops it only under another name.
+            renamed = f"name = '{_PASSING}', tbl_name = '{_PASSING}', sql = 'CREATE TABLE {_PASSING} (name, seq)'"
+            db.run(f"UPDATE main.sqlite_master SET {renamed} WHERE name = '{SEQUENCES}'")
+    db.run(f"DROP TABLE main.{_PASSING}")
+    return Schema(db)
+
+
+@contextmanager
+def _editing(db: Handle) -> Iterator[None]:
+    """The procedure in SQLite's manual for ALTER TABLE. The schema is then read anew, so a bad one never commits."""
+    version = db.one("PRAGMA main.schema_version")
+    db.run("PRAGMA writable_schema = ON")
+    yield
+    db.run(f"PRAGMA main.schema_version = {version + 1}")
+    db.run("PRAGMA writable_schema = RESET")
+    db.run(f"SELECT count(*) FROM main.sqlite_master /*{version}*/")

@@ -1,0 +1,58 @@
+"""The file itself, which a change may have created or deleted."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.sqlite.change import Change, File
+from takeback.effects.sql.sqlite.handle import Handle, literal, opened
+
+SIDE_FILES = ("-wal", "-journal", "-shm")
+
+
+def facts(db: Handle, schema: str, mode: int) -> File:
+    return File(stat.S_IMODE(mode), db.one("PRAGMA encoding"), db.one(f"PRAGMA {schema}.journal_mode") == "wal")
+
+
+@contextmanager
+def for_restoring(path: str, change: Change, doubtful: bool, is_copy: bool) -> Iterator[Handle | None]:
+    """None if the change created it, and it is gone again."""
+    deleted = change.before.file
+    if not os.path.exists(path) and not deleted:
+        if change and not (change.after.file and doubtful):
+            raise Stuck("The database has been moved or deleted since.")
+        yield None
+        return
+    if os.path.islink(path):
+        raise Stuck("The database has been replaced by a link since.")
+    if deleted and not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with opened(path, "rwc"):
+            os.chmod(path, deleted.mode)
+    with opened(path) as db:
+        if is_copy:
+            db.run("PRAGMA synchronous = OFF")
+        if deleted and not db.one("PRAGMA page_count"):
+            db.run(f"PRAGMA encoding = {literal(deleted.encoding)}")
+            db.run(f"PRAGMA journal_mode = {'WAL' if deleted.wal else 'DELETE'}")
+        yield db
+
+
+def remove_if_new(path: str, change: Change) -> list[str]:
+    """After its contents have been reverted. Returns notes."""
+    from takeback.effects.sqlite_files import holders_of
+
+    if not (change.after.file and os.path.exists(path)):
+        return []
+    if holder := holders_of({path}).get(path):
+        return [f"the file stays, because process {holder} has it open"]
+    with opened(path) as db:
+        db.run("BEGIN IMMEDIATE")
+        if db.one("SELECT count(*) FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"):
+            return ["the file stays, because it holds what others have created since"]
+        for side in ("", *SIDE_FILES):
+            with suppress(FileNotFoundError):
+                os.unlink(path + side)
+    return []

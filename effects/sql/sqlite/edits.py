@@ -1,0 +1,110 @@
+"""Comparing and restoring rows, in a table whose definition the action did not change."""
+
+import sqlite3
+from dataclasses import replace
+
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.sqlite.change import Edit
+from takeback.effects.sql.sqlite.handle import listed, quoted
+from takeback.effects.sql.sqlite.schema import Schema, same
+from takeback.effects.sql.sqlite.showing import rows_named
+from takeback.effects.sql.sqlite.staging import Stage
+
+
+def obstacle(stage: Stage, schema: Schema, edit: Edit) -> str | None:
+    """What force does not remove."""
+    shape = edit.shape
+    if shape.name not in schema.tables:
+        return f"the table {shape.name} has been dropped or renamed since"
+    now = schema.shape(shape.name)
+    if now.fields[: now.keys] != shape.fields[: shape.keys] or not {*shape.fields} <= {*now.fields}:
+        return f"the table {shape.name} has been altered since"
+    d = stage.pairs(edit)
+    for added in (name for name in now.fields if name not in shape.fields):
+        join = f"{d.table} d CROSS JOIN {shape.table} t ON {shape.at(shape.of('t'), d.key)}"
+        if stage.db.one(f"SELECT 1 FROM {join} WHERE NOT {d.had} AND t.{quoted(added)} IS NOT NULL LIMIT 1"):
+            return f"its rows in {shape.name} have values in the column {added}, which was added since"
+    return None
+
+
+def conflict(stage: Stage, edit: Edit, exactly: bool = False) -> str | None:
+    shape, d = edit.shape, stage.pairs(edit)
+    now, skip = shape.of("t"), int(shape.by_rowid)
+    # A rowid that was freed is given to the next new row, which has nothing to do with the old one.
+    free = "1" if shape.hidden_key and not exactly else f"{now[0]} IS NULL"
+    as_left = f"CASE WHEN {d.has} THEN {now[0]} IS NOT NULL AND {same(d.new[skip:], now[skip:])} ELSE {free} END"
+    if shape.hidden_key and not exactly:
+        as_left += f" AND ({d.has} OR {now[0]} IS NULL OR NOT {same(d.old[1:], now[1:])})"
+    source = f"{d.table} d LEFT JOIN {shape.table} t ON {shape.at(now, d.key)} WHERE NOT ({as_left})"
+    return rows_named(stage.db, shape, d.key, source)
+
+
+def as_it_stands(stage: Stage, edit: Edit) -> Edit:
+    """The edit that would have led to the rows as they are now."""
+    shape, d = edit.shape, stage.pairs(edit)
+    _make_room(stage, edit)
+    now = shape.of("t")
+    key = [f"ifnull({own}, {other})" for own, other in zip(now[: shape.keys], d.key, strict=False)]
+    values = [*d.old, *key, *now[shape.keys :], d.had, f"({now[0]} IS NOT NULL)"]
+    names = [*shape.slots("a"), *shape.slots("b"), "in_a", "in_b"]
+    table = stage.new_table(shape, names)
+    join = f"{d.table} d LEFT JOIN {shape.table} t ON {shape.at(now, d.key)}"
+    stage.db.run(f"INSERT INTO {table} SELECT {listed(values)} FROM {join}")
+    actual = replace(edit, rows=stage.shelf.save(stage.db, names, f"{table} WHERE 1", shape.by_rowid), backwards=False)
+    stage.alias(actual, table)
+    return actual
+
+
+def restore(stage: Stage, edit: Edit) -> None:
+    """With the table's triggers out of the way."""
+    db, shape, d = stage.db, edit.shape, stage.pairs(edit)
+    pairs = zip(d.old, d.new, strict=True)
+    differing = [f"max({d.had} AND {d.has} AND NOT {same([old], [new])})" for old, new in pairs]
+    added, removed, *changed = db.all(
+        f"SELECT max({d.has} > {d.had}), max({d.had} > {d.has}), {listed(differing)} FROM {d.table} d"
+    )[0]
+    back = f"{d.had} > {d.has}"
+    if removed:
+        _make_room(stage, edit)
+    if added:
+        db.run(f"DELETE FROM {shape.table} WHERE {_among(stage, edit, f'{d.has} > {d.had}')}")
+    if any(changed):
+        both = f"{d.had} AND {d.has}"
+        names = listed(quoted(name) for name, differs in zip(shape.fields, changed, strict=True) if differs)
+        values = listed(old for old, differs in zip(d.old, changed, strict=True) if differs)
+        old = f"SELECT {values} FROM {d.table} d WHERE {shape.same_key(d.key, shape.of('t'))}"
+        try:
+            db.run(f"UPDATE OR ABORT {shape.table} AS t SET ({names}) = ({old}) WHERE {_among(stage, edit, both)}")
+        except sqlite3.IntegrityError:  # Rows that swapped unique values collide on the way back.
+            db.run(f"DELETE FROM {shape.table} WHERE {_among(stage, edit, both)}")
+            removed, back = True, d.had
+    if removed:
+        db.run(
+            f"INSERT OR ABORT INTO {shape.table} ({shape.names}) SELECT {listed(d.old)} FROM {d.table} d WHERE {back}"
+        )
+
+
+def _among(stage: Stage, edit: Edit, condition: str) -> str:
+    shape, d = edit.shape, stage.pairs(edit)
+    key = listed(map(quoted, shape.fields[: shape.keys]))
+    if shape.by_rowid:
+        return f"{key} IN (SELECT {d.key[0]} FROM {d.table} d WHERE {condition})"
+    own = shape.of("u")[: shape.keys]
+    found = f"{d.table} d CROSS JOIN {shape.table} u ON {shape.at(own, d.key)} WHERE {condition}"
+    collated = listed(f"{each} COLLATE {quoted(name)}" for each, name in zip(own, shape.collations, strict=True))
+    return f"({key}) IN (SELECT {collated} FROM {found})"
+
+
+def _make_room(stage: Stage, edit: Edit) -> None:
+    """Renumber the rows of others that have taken a hidden rowid, as VACUUM might."""
+    shape, d = edit.shape, stage.pairs(edit)
+    if shape.hidden_key:
+        rowid, now = shape.fields[0], shape.of("t")
+        theirs = f"{d.had} > {d.has} AND NOT {same(d.old[1:], now[1:])}"
+        taken = f"SELECT {d.key[0]} FROM {d.table} d CROSS JOIN {shape.table} t ON {now[0]} = {d.key[0]} WHERE {theirs}"
+        if (first := stage.db.one(f"{taken} ORDER BY 1 LIMIT 1")) is not None:
+            if any(item.is_virtual for item in Schema(stage.db).others):
+                raise Stuck(f"New rows have taken the rowids of those in {shape.name}, and an index may use these.")
+            last = f"max((SELECT max({rowid}) FROM {shape.table}), (SELECT max(a0) FROM {d.table}))"
+            step = stage.db.one(f"SELECT {last}") + 1 - first
+            stage.db.run(f"UPDATE OR ABORT {shape.table} SET {rowid} = {rowid} + {step} WHERE {rowid} IN ({taken})")

@@ -1,0 +1,127 @@
+"""The effect: one transaction, or all that changed between two snapshots.
+
+Each move leaves a receipt of what it wrote, and the next move reverts that. So a redo returns what force overwrote.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from takeback.effects.effect import Effect, Stuck
+from takeback.effects.site import Site
+from takeback.effects.sql.sqlite import database_file, restore, showing
+from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.references import Row
+from takeback.effects.sql.sqlite.rehearsal import copies_of
+from takeback.effects.sql.sqlite.restore import Restored, Terms
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.store import effect_log
+from takeback.store.durable import write_file
+
+
+class Transaction(Effect):
+    kind = "sql.sqlite"
+    can_redo = True
+
+    path: str
+    change: Change = Change()
+    why_not: str | None = None
+
+    @property
+    def summary(self) -> str:
+        what = showing.summary(self.change) if self.change else "a change that cannot be taken back"
+        return f"{os.path.basename(self.path) or 'a database in memory'}: {what}"
+
+    @property
+    def irreversible(self) -> str | None:
+        return self.why_not and f"{self.why_not}."
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return [self.path] if self.path else []
+
+    def describe(self, site: Site) -> Iterator[str]:
+        yield f"SQLite database {self.path}"
+        with Shelf(site.ledger.home) as shelf:
+            yield from showing.lines(shelf, self.change)
+
+    def check(self, site: Site) -> Sequence[str]:
+        with copies_of(site.rehearsal) as copies:
+            restored = self._move(site, copies.of(self.path), rehearsing=True)
+        if restored.receipt is None:
+            return [f"leave {self.path}, which is already as it should be"]
+        what = showing.summary(restored.receipt if site.redoing else restored.receipt.inverse())
+        return [f"{'redo' if site.redoing else 'take back'} in {self.path}: {what}", *restored.notes]
+
+    def revert(self, site: Site) -> str | None:
+        restored = self._move(site, self.path)
+        if restored.receipt is None and not _receipt_at(site, site.moves):
+            return "It was never committed." if site.outcome == "unknown" else "It was already as it should be."
+        return "; ".join(restored.notes) or None
+
+    redo = revert
+
+    def _move(self, site: Site, path: str, rehearsing: bool = False) -> Restored:
+        earlier = next((each for n in reversed(range(site.moves)) if (each := _receipt_at(site, n)) is not None), None)
+        change = self.change if earlier is None else earlier
+        receipt = _receipt_path(site, site.moves)
+        repeated = receipt.exists()
+        terms = Terms(
+            force=site.force,
+            doubtful=repeated or (site.outcome == "unknown" and earlier is None),
+            excuse=lambda rows: self._written_earlier(site, rows),
+        )
+
+        def keep_receipt(restored: Restored) -> None:
+            if not rehearsing and (restored.receipt is not None or not repeated):
+                shelf.commit()
+                write_file(receipt, _changes().dump_json(restored.receipt or Change()))
+
+        with Shelf(site.ledger.home) as shelf:
+            try:
+                with database_file.for_restoring(path, change, terms.doubtful, rehearsing) as db:
+                    restored = restore.revert(db, shelf, change, terms, keep_receipt) if db else Restored()
+                    if db is None:
+                        keep_receipt(restored)
+            except Exception as error:
+                if not rehearsing and receipt.exists():
+                    receipt.replace(receipt.with_suffix(".failed"))
+                if isinstance(error, sqlite3.Error):
+                    raise Stuck(f"{self.path} could not be restored: {error}.") from None
+                raise
+        restored.notes += database_file.remove_if_new(path, change)
+        return restored
+
+    def _written_earlier(self, site: Site, rows: set[Row]) -> set[Row]:
+        found: set[Row] = set()
+        with Shelf(site.ledger.home) as shelf:
+            for stored in effect_log.load_all(site.ledger.recorder):
+                if stored.key == site.key:
+                    break
+                if stored.kind == self.kind and stored.data["path"] == self.path and not stored.empty:
+                    change = Transaction.model_validate(stored.data).change
+                    parts = [(each.shape, each.rows, each.width) for each in change.edits]
+                    parts += [(c.shape, c.rows, len(c.shape.fields)) for e in change.rebuilds if (c := e.after)]
+                    for shape, held, width in parts:
+                        if any(table == shape.name for table, _ in rows):
+                            keys = (row[0] if shape.by_rowid else None for row in shelf.read(held, width))
+                            found.update(row for key in keys if (row := (shape.name, key)) in rows)
+        return found
+
+
+@cache
+def _changes() -> TypeAdapter[Change]:
+    return TypeAdapter(Change)
+
+
+def _receipt_path(site: Site, move: int) -> Path:
+    return site.folder / f"receipt-{move}.json"
+
+
+def _receipt_at(site: Site, move: int) -> Change | None:
+    path = _receipt_path(site, move)
+    return _changes().validate_json(path.read_bytes()) if path.exists() else None

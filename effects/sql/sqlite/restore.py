@@ -1,0 +1,178 @@
+"""Reverting a change in one transaction: compare, then restore."""
+
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from takeback.contract.text import count, some
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.sqlite import catalogue, edits, rebuilds, references
+from takeback.effects.sql.sqlite.change import Change, Rebuild
+from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.schema import Item, Schema
+from takeback.effects.sql.sqlite.staging import Stage
+from takeback.effects.sql.sqlite.statements import folded
+
+MOST_ORPHANS = 10_000
+
+
+@dataclass(frozen=True)
+class Terms:
+    force: bool = False
+    doubtful: bool = False
+    """The change may never have been made, or been reverted already."""
+    excuse: references.Excuse = lambda rows: set()
+
+
+@dataclass
+class Restored:
+    receipt: Change | None = None
+    """What was written. None if all was as it should be."""
+    notes: list[str] = field(default_factory=list)
+
+
+def revert(
+    db: Handle, shelf: Shelf, change: Change, terms: Terms, before_commit: Callable[[Restored], None] | None = None
+) -> Restored:
+    """On a connection of our own. If this raises, it must be closed, which rolls back."""
+    db.run("PRAGMA foreign_keys = OFF")
+    db.run("PRAGMA temp.journal_mode = OFF")
+    stage = Stage(db, shelf, change)
+    db.run("BEGIN IMMEDIATE")
+    try:
+        restored = _compare_and_restore(stage, change, terms)
+    except sqlite3.IntegrityError as error:
+        raise Stuck(f"What has been written since is in the way of its rows: {error}.") from None
+    if before_commit:
+        before_commit(restored)
+    db.run("COMMIT")
+    stage.clear()
+    return restored
+
+
+def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored:
+    db, schema = stage.db, Schema(stage.db)
+    found = _Comparison(stage, schema, change)
+    may_be_done = terms.doubtful or (found.conflicts and _names_rows_for_certain(change))
+    if may_be_done and _Comparison(stage, schema, change.inverse(), exactly=True).is_clean:
+        if not found.is_clean or not _Comparison(stage, schema, change, exactly=True).is_clean:
+            return Restored()
+    if found.obstacles or (found.conflicts and not terms.force):
+        raise Stuck(_sentence(some(found.obstacles + found.conflicts, 3, "; ")))
+    notes = [f"overwritten, though {some(found.conflicts, 3, '; ')}"] if found.conflicts else []
+    orphans = references.orphans(db, schema, references.tables_of(change))
+    views = references.broken_views(db, schema) if change.before.order else set()
+    change = _write(stage, schema, found)
+    dangling = references.newly_orphaned(stage, change, orphans, terms.excuse)
+    loose = []
+    if dangling:
+        tables = some(sorted({table for table, _ in dangling}))
+        loose.append(f"{count(len(dangling), 'row')} in {tables} would refer to a row that is not there")
+    if change.before.order is not None:
+        broken = references.broken_views(db, Schema(db)) - views - {*change.before.order}
+        loose += [
+            f"the {each.rpartition(' on ')[0]} has been created since, and needs what would go" for each in broken
+        ]
+    if loose and not terms.force:
+        raise Stuck(_sentence("; ".join(loose)))
+    known = tuple(orphans.elements()) if orphans.total() <= MOST_ORPHANS else None
+    return Restored(replace(change.inverse(), orphans=known), notes + loose)
+
+
+class _Comparison:
+    """How the database differs from what a change left."""
+
+    def __init__(self, stage: Stage, schema: Schema, change: Change, exactly: bool = False) -> None:
+        self.change = change
+        self.obstacles = [why for edit in change.edits if (why := edits.obstacle(stage, schema, edit))]
+        self.of_edits = [None if self.obstacles else edits.conflict(stage, each, exactly) for each in change.edits]
+        self.of_rebuilds = [rebuilds.compare(stage, schema, each) for each in change.rebuilds]
+        self.going = {each.after.shape.name for each in change.rebuilds if each.after}
+        coming = {each.before.shape.name for each in change.rebuilds if each.before}
+        own = {*change.after.items}
+        wanted = {_name(item) for item in (*change.before.items, *own)} | {(False, folded(name)) for name in coming}
+        views = [{item.name for item in side.items if item.type == "view"} for side in (change.after, change.before)]
+        vanishing = set(map(folded, (self.going | views[0]) - coming - views[1]))
+        self.strangers = [
+            item
+            for item in schema.others
+            if item not in own and (_name(item) in wanted or folded(item.table) in vanishing)
+        ]
+        self.strange_tables = [
+            name for name in schema.tables if name not in self.going and (False, folded(name)) in wanted
+        ]
+        self.settings = {name: value for name, value in schema.settings().items() if name in change.after.settings}
+        present = {_name(item) for item in schema.others}
+        self.conflicts = [
+            *(each for each in (*self.of_edits, *self.of_rebuilds) if isinstance(each, str)),
+            *(f"the {item.type} {item.name} has been created or changed since" for item in self.strangers),
+            *(f"the {item.type} {item.name} has been dropped since" for item in own if _name(item) not in present),
+            *(f"a table {name} has been created since" for name in self.strange_tables),
+            *(
+                f"{name} has been changed since"
+                for name, now in self.settings.items()
+                if now != change.after.settings[name]
+            ),
+        ]
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.obstacles or self.conflicts)
+
+
+def _write(stage: Stage, schema: Schema, found: _Comparison) -> Change:
+    """Returns the change that it has reverted, which holds whatever force overwrote."""
+    db, change, counters = stage.db, found.change, schema.counters()
+    present = set(schema.others)
+    leaving = (*(item for item in change.after.items if item in present), *found.strangers)
+    tables = [
+        replace(each, after=rebuilds.as_it_stands(stage, schema, each.after.shape.name))
+        if each.after and isinstance(outcome, str)
+        else each
+        for each, outcome in zip(change.rebuilds, found.of_rebuilds, strict=True)
+    ]
+    tables += [Rebuild(None, rebuilds.as_it_stands(stage, schema, name)) for name in found.strange_tables]
+    dropped = {each.after.shape.name for each in tables if each.after}
+    rebuilt = {folded(name) for name in (*dropped, *(item.name for item in leaving if item.type == "view"))}
+    edited = {folded(edit.shape.name) for edit in change.edits}
+    bystanders = [
+        item
+        for item in schema.others
+        if item not in leaving and folded(item.table) in (rebuilt | edited if item.type == "trigger" else rebuilt)
+    ]
+    for item in (*bystanders, *leaving):
+        catalogue.drop(db, item)
+    for name in dropped:
+        catalogue.drop(db, schema.tables[name])
+    for each, theirs in zip(change.rebuilds, found.of_rebuilds, strict=True):
+        if each.before:
+            db.run(each.before.sql)
+            rebuilds.fill(stage, each.before, None if isinstance(theirs, str) else theirs)
+    rows = [edits.as_it_stands(stage, e) if why else e for e, why in zip(change.edits, found.of_edits, strict=True)]
+    for edit in rows:
+        edits.restore(stage, edit)
+    for item in sorted((*change.before.items, *bystanders), key=lambda item: item.type == "trigger"):
+        catalogue.create(db, item)
+    catalogue.restore_counters(db, change, counters)
+    for name, value in change.before.settings.items():
+        db.run(f"PRAGMA main.{name} = {int(value)}")
+    if change.before.order is not None or bystanders:
+        catalogue.put_in_order(db, schema.order if change.before.order is None else change.before.order)
+    order = None if change.before.order is None else tuple(schema.order)
+    after = replace(change.after, items=leaving, settings=found.settings, order=order)
+    return replace(change, after=after, edits=tuple(rows), rebuilds=tuple(e for e in tables if e.before or e.after))
+
+
+def _names_rows_for_certain(change: Change) -> bool:
+    """So if they look reverted, they are. A hidden rowid or a table may only have got another name."""
+    return change.before.order is None and not any(edit.shape.hidden_key for edit in change.edits)
+
+
+def _name(item: Item) -> tuple[bool, str]:
+    """Triggers have names of their own."""
+    return item.type == "trigger", folded(item.name)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}." if text.startswith(("the ", "a ")) else f"{text}."

@@ -1,0 +1,149 @@
+"""What a database is made of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+
+ROWID_NAMES = ("rowid", "_rowid_", "oid")
+SEQUENCES = "sqlite_sequence"
+SETTINGS = ("user_version", "application_id")
+
+Counters = dict[str, tuple[int, int]]
+"""For each AUTOINCREMENT table, its place among them and its last number."""
+
+
+class NoInverse(Exception):
+    """The text says why."""
+
+
+class Item(NamedTuple):
+    """A row of the schema."""
+
+    type: str
+    name: str
+    table: str
+    sql: str
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.sql.startswith("CREATE VIRTUAL ")
+
+    @property
+    def identity(self) -> str:
+        return f"{self.type} {self.name} on {self.table}"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a table's rows are held: `fields` are its stored columns, and the first `keys` of them name a row."""
+
+    name: str
+    fields: tuple[str, ...]
+    keys: int = 1
+    collations: tuple[str, ...] = ()
+    """Of the key, in a table WITHOUT ROWID."""
+    hidden_key: bool = False
+    """The key is a rowid that no column shows."""
+
+    @property
+    def by_rowid(self) -> bool:
+        return not self.collations
+
+    @property
+    def table(self) -> str:
+        return f"main.{quoted(self.name)}"
+
+    @property
+    def names(self) -> str:
+        return listed(map(quoted, self.fields))
+
+    def of(self, alias: str) -> list[str]:
+        return [f"{alias}.{quoted(field)}" for field in self.fields]
+
+    def slots(self, prefix: str) -> list[str]:
+        """The columns of a table of ours that holds such rows."""
+        return [f"{prefix}{index}" for index in range(len(self.fields))]
+
+    def at(self, row: list[str], key: list[str]) -> str:
+        """That a row of the table has this key, byte for byte, in terms that its index serves."""
+        if self.by_rowid:
+            return f"{row[0]} = {key[0]}"
+        return " AND ".join(
+            f"{own} = +{other} COLLATE {quoted(collation)} AND +{own} = +{other} COLLATE BINARY"
+            for own, other, collation in zip(row, key, self.collations, strict=False)
+        )
+
+    def same_key(self, slots: list[str], key: list[str]) -> str:
+        """The same for a table of ours."""
+        return " AND ".join(f"{own} = +{other}" for own, other in zip(slots[: self.keys], key, strict=False))
+
+
+def same(one: list[str], other: list[str]) -> str:
+    """To SQL, 1 is 1.0 and 'a' may be 'A'. Here they differ."""
+    pairs = zip(one, other, strict=True)
+    return balanced([f"+{a} IS +{b} COLLATE BINARY AND typeof({a}) = typeof({b})" for a, b in pairs])
+
+
+def balanced(terms: list[str]) -> str:
+    """Their conjunction, within SQLite's limit on an expression's depth."""
+    if len(terms) <= 8:
+        return f"({' AND '.join(terms) or 1})"
+    return f"({balanced(terms[: len(terms) // 2])} AND {balanced(terms[len(terms) // 2 :])})"
+
+
+class Schema:
+    """At one moment. A shape is read when it is first asked for."""
+
+    def __init__(self, db: Handle, name: str = "main") -> None:
+        self._db, self.name = db, name
+        found = db.all(
+            f"SELECT +type, +name, +tbl_name, ifnull(sql, ''), +rootpage FROM {name}.sqlite_master ORDER BY rowid"
+        )
+        self.items = [Item(*row[:4]) for row in found]
+        self.roots: dict[int, str] = {row[4]: row[1] for row in found if row[0] == "table" and row[4]}
+        own = [item for item in self.items if not item.name.startswith("sqlite_")]
+        self.tables = {item.name: item for item in own if item.type == "table" and not item.is_virtual}
+        self.others = [item for item in own if item.type != "table" or item.is_virtual]
+        """Indexes, views, triggers and virtual tables."""
+        self.has_counters = SEQUENCES in self.roots.values()
+        self._shapes: dict[str, Shape] = {}
+
+    @cached_property
+    def order(self) -> list[str]:
+        return [item.identity for item in self.items]
+
+    def owner_of(self, table: str) -> str | None:
+        """The virtual table that keeps its data there."""
+        return next((each.name for each in self.others if each.is_virtual and table.startswith(f"{each.name}_")), None)
+
+    def pragma(self, name: str, subject: str) -> list[tuple]:  # type: ignore[type-arg]
+        return self._db.all(f"PRAGMA {self.name}.{name}({quoted(subject)})")
+
+    def shape(self, table: str) -> Shape:
+        if table not in self._shapes:
+            self._shapes[table] = self._read_shape(table)
+        return self._shapes[table]
+
+    def counters(self) -> Counters:
+        query = f"SELECT +name, +rowid, +seq FROM {self.name}.{SEQUENCES} WHERE typeof(seq) = 'integer'"
+        return {name: (place, last) for name, place, last in self._db.all(query)} if self.has_counters else {}
+
+    def settings(self) -> dict[str, int]:
+        return {name: self._db.one(f"PRAGMA {self.name}.{name}") for name in SETTINGS}
+
+    def _read_shape(self, table: str) -> Shape:
+        columns = self.pragma("table_xinfo", table)
+        stored = [column[1] for column in columns if not column[6]]
+        primary = next((index[1] for index in self.pragma("index_list", table) if index[3] == "pk"), None)
+        parts = self.pragma("index_xinfo", primary) if primary else []
+        if parts and all(part[1] != -1 for part in parts):
+            key = {part[2]: part[4] for part in parts if part[5]}
+            return Shape(table, (*key, *(name for name in stored if name not in key)), len(key), (*key.values(),))
+        if not primary and (alias := next((column[1] for column in columns if column[5]), None)) is not None:
+            return Shape(table, (alias, *(name for name in stored if name != alias)))
+        taken = {column[1].lower() for column in columns}
+        if rowid := next((name for name in ROWID_NAMES if name not in taken), None):
+            return Shape(table, (rowid, *stored), hidden_key=True)
+        raise NoInverse(f"the columns of {table} hide its rowid, so its rows cannot be told apart")

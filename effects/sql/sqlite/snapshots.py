@@ -1,0 +1,102 @@
+"""A tracked database: a copy of it goes to the store, in chunks that later copies share."""
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean, size_text
+from takeback.effects.ledger import Ledger
+from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.sql.sqlite.effect import Transaction
+from takeback.effects.sql.sqlite.handle import copy_database, reading
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.urls import name_of
+from takeback.store.blobs import Blobs, digest_of
+from takeback.store.contents import file_entry, read_chunks, stored_chunks
+from takeback.store.durable import read_hint, write_json
+from takeback.store.trees import FILE, Entry
+
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
+    path = name_of(url)
+    if not os.path.lexists(path):
+        return {"ref": None}
+    hint = ledger.folder / "sqlite" / digest_of(os.fsencode(path)).hex()[:16]
+    stamp = _stamp(path)
+    if previous and stamp and read_hint(hint) == [stamp, previous]:
+        return previous
+    assert ledger.run
+    limit = ledger.run.spec.settings.max_database_size
+    with Shelf(ledger.home) as shelf:
+        copy = shelf.scratch / "copy"
+        try:
+            if not os.path.isfile(path):
+                raise sqlite3.Error("it is not a file")
+            with reading(path) as db:
+                if (size := db.one("PRAGMA page_count") * db.one("PRAGMA page_size")) > limit:
+                    reason = f"{path} holds {size_text(size)}, and max_database_size is {size_text(limit)}."
+                    raise TakebackError("database_too_large", clean(reason))
+                copy_database(db, str(copy))
+        except sqlite3.Error as error:
+            raise TakebackError("unreadable", clean(f"{path} cannot be read as a SQLite database: {error}.")) from None
+        entry = stored(shelf.blobs, copy)
+        shelf.commit()
+    taken = {"ref": entry.ref.hex(), "size": entry.size, "mode": os.stat(path).st_mode & 0o7777}
+    if previous and previous["ref"] == taken["ref"]:
+        taken = previous
+    write_json(hint, [stamp, taken], durable=False)
+    return taken
+
+
+def changes(ledger: Ledger, url: str, before: Any, after: Any) -> Transaction | None:
+    with Shelf(ledger.home) as shelf:
+        copies = [shelf.scratch / "before", shelf.scratch / "after"]
+        for taken, copy in zip((before, after), copies, strict=True):
+            if taken["ref"]:
+                write_out(shelf.blobs, Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"])), copy)
+        change = between(shelf, *copies)
+        shelf.commit()
+    return Transaction(path=name_of(url), change=change) if change else None
+
+
+def stored(blobs: Blobs, path: Path) -> Entry:
+    with path.open("rb") as file:
+        entry = file_entry(read_chunks(file.fileno()), 0, lambda data: blobs.put(data, verify=True))
+    return entry._replace(mode=path.stat().st_mode & 0o7777)
+
+
+def write_out(blobs: Blobs, entry: Entry, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(stored_chunks(blobs, entry))
+    path.chmod(entry.mode | 0o600)
+
+
+def _stamp(path: str) -> list[list[int]] | None:
+    """None while a write could still leave the files' times as they are."""
+    now, stamp = time.time_ns(), []
+    for each in (path, f"{path}-wal"):
+        try:
+            status = os.stat(each)
+        except FileNotFoundError:
+            continue
+        if now - status.st_ctime_ns < (_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS):
+            return None
+        stamp.append([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    # A commit becomes visible a sync after its last write to the log, by a change in this header.
+    if os.path.exists(f"{path}-wal") and (header := _wal_index_header(path)):
+        stamp.append(list(header))
+    return stamp
+
+
+def _wal_index_header(path: str) -> bytes:
+    try:
+        with open(f"{path}-shm", "rb") as file:
+            return file.read(48)
+    except OSError:
+        return b""

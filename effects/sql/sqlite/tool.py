@@ -1,0 +1,53 @@
+"""Running statements as one journaled transaction, for the MCP server."""
+
+import os
+import sqlite3
+from contextlib import closing
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.sql import Result
+from takeback.effects.sql.sqlite.connection import track
+from takeback.effects.sql.sqlite.handle import PATIENCE
+from takeback.effects.sql.sqlite.session import WRITING
+from takeback.effects.sql.sqlite.statements import parse, split
+from takeback.effects.sql.sqlite.urls import name_of
+
+_NOT_HERE = ("begin", "commit", "end", "attach")
+
+
+def execute(
+    url: str, statements: str, parameters: list[Any] | None = None, irreversible: bool = False, most_rows: int = 100
+) -> Result:
+    """Returns the last statement's rows. Foreign keys are on."""
+    path, parsed = name_of(url), [each for each in map(parse, split(statements)) if each.verb]
+    if not parsed or (parameters and len(parsed) > 1):
+        raise TakebackError("bad_sql", "Give one statement with parameters, or several without.")
+    for each in parsed:
+        ends = each.verb == "rollback" and "to" not in each.words
+        if ends or each.verb in _NOT_HERE or (each.verb == "vacuum" and "into" in each.words):
+            reason = f"The statements run as one transaction on one database, so leave out: {each.label}"
+            raise TakebackError("bad_sql", clean(reason))
+    if not os.path.exists(path) and all(each.verb != "create" for each in parsed):
+        raise TakebackError("not_found", clean(f"There is no database at {path}."))
+    try:
+        with closing(sqlite3.connect(path, PATIENCE, isolation_level=None)) as raw:
+            raw.text_factory = lambda data: data.decode(errors="replace")
+            raw.execute("PRAGMA foreign_keys = ON")
+            db, result = track(raw, irreversible), Result()
+            while len(parsed) > 1 and parsed[0].words[:2] == ("pragma", "foreign_keys"):
+                db.execute(parsed.pop(0).text)  # Inside a transaction it would be ignored, and a DROP would cascade.
+            if len(parsed) > 1:
+                db.execute("BEGIN IMMEDIATE" if any(each.verb in WRITING for each in parsed) else "BEGIN")
+            for each in parsed:
+                with closing(db.execute(each.text, parameters or ())) as cursor:
+                    rows = cursor.fetchmany(most_rows + 1)
+                    result.columns = [column[0] for column in cursor.description or ()]
+                    result.rows, result.more = [list(row) for row in rows[:most_rows]], len(rows) > most_rows
+                    if cursor.rowcount >= 0:
+                        result.changed = (result.changed or 0) + cursor.rowcount
+            db.commit()
+            return result
+    except (sqlite3.Error, OverflowError, ValueError) as error:
+        raise TakebackError("sql_error", clean(f"SQLite refused it: {error}")) from None

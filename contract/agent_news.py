@@ -1,6 +1,6 @@
 """How a run takes in what its agent did."""
 
-from takeback.contract import episode, launching, names, outcomes
+from takeback.contract import episode, launching, messages, names, outcomes
 from takeback.contract.journal import Action, Checkpoint
 from takeback.contract.models import Actor, RunFailure
 from takeback.contract.reports import (
@@ -233,5 +233,11 @@ def _roll_back_by_policy(run: RunState) -> None:
     work = run.work
     operator_stepping_in = work is not None and work.command in ("takeover", "cancel") and work.actor != "system"
     if run.setup.recovery.on_failure == "rollback" and not operator_stepping_in:
-        request = Request(reason="The policy is to roll back on failure.")
+        request = Request(reason="The policy is to roll back on failure.", to=_start_of_turn(run))
         run.follow_up = Ask(command="rollback", request=request, actor="system")
+
+
+def _start_of_turn(run: RunState) -> str | None:
+    """What an agent had finished before its latest message is no part of the failure."""
+    turn = run.journal.checkpoint(messages.CHECKPOINT) if run.care.target else None
+    return turn.id if turn and turn.position > run.journal.base_checkpoint.position else None

@@ -71,6 +71,8 @@ class Spent(Model):
     message: str
     limited: bool
     """Otherwise it cannot be used at all."""
+    login_works: bool = False
+    """So the agent's other models there may be usable."""
     until: str | None = None
 
 
@@ -123,6 +125,8 @@ class Care(Model):
     """The one that has the latest work, until a model answers in its successor."""
     unanswered: bool = False
     """No model has answered the latest request."""
+    asked: bool = False
+    """The last launch ended with a question."""
 
     cause: str | None = None
     checkpoint: str | None = None

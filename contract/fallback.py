@@ -35,6 +35,20 @@ def unusable(run: RunState, failure: RunFailure, at: str) -> RunFailure | None:
     return failure.model_copy(update={"message": " ".join(dict.fromkeys(each.message for each in tally.spent))})
 
 
+def is_on_trial(run: RunState) -> bool:
+    """The chain has chosen the target in place of a limited one, and no model has answered there yet."""
+    limited = [each.target for each in run.care.tally.spent if each.limited]
+    return run.care.takes_over and bool(limited) and run.care.target not in limited
+
+
+def passed_over(run: RunState, message: str, at: str) -> RunFailure | None:
+    """A stand-in that does not work must not turn a limit into a failure."""
+    target = _spend(run, message, False, None)
+    run.care.tally.spent[-1].login_works, run.care.tally.last_crash = True, None
+    run.progress(at, "system", "unavailable", {**target.public(), "message": message})
+    return follow_chain(run, at)
+
+
 def give_up_waiting(run: RunState, at: str) -> RunFailure | None:
     run.care.tally.step, run.care.tally.step_ends = run.care.tally.step + 1, None
     return follow_chain(run, at)
@@ -72,7 +86,8 @@ def _wait(run: RunState, told: str, at: str) -> None:
     limits = [each for each in tally.spent if each.limited]
     first = min(limits, key=lambda each: datetime.fromisoformat(each.until or poll))
     tally.polls += first.until is None
-    wait = Wait(reason="limit", message=told, until=first.until or poll, target=first.target)
+    back = "" if first.target == run.care.target else f" {first.target} is tried next."
+    wait = Wait(reason="limit", message=told + back, until=first.until or poll, target=first.target)
     if tally.step_ends and not is_due(first.until or poll, tally.step_ends):
         wait = Wait(reason="limit", message=told, until=tally.step_ends, gives_up=True)
     launching.wait(run, wait, at)
@@ -96,7 +111,7 @@ def _spend(run: RunState, message: str, is_limit: bool, until: str | None) -> Ta
 def _is_spent(run: RunState, target: Target, at: str) -> bool:
     def covers(spent: Spent) -> bool:
         same_login = (spent.target.agent, spent.target.provider) == (target.agent, target.provider)
-        if not spent.limited:
+        if not (spent.limited or spent.login_works):
             return same_login
         return spent.target == target and not (spent.until and is_due(spent.until, at))
 

@@ -36,6 +36,8 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
         episode.interrupt_retry(run, ask.command, at)
     work = run.start_work(ask, at)
     work.spares, work.in_retry = spares, run.state == "retrying" and spares
+    if work.in_retry:
+        run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
     work.horizon = run.journal.next_position
     if ask.command == "redo":
         work.revert = run.redoable[-1].number
@@ -117,6 +119,7 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
                 paths=work.request.paths,
                 force=work.request.force,
                 spares=work.spares,
+                more=run.setup.attached and any(not run.journal.get(id).empty for id in work.queue[1:]),
             )
             work.since, action.status = at, "reverting"
             return order
@@ -200,11 +203,13 @@ def _let_agent_go_on(run: RunState, work: Work, at: str) -> None:
 
 def _tell_agent(run: RunState, work: Work) -> None:
     moved = set(work.moved)
-    changes = [f"{a.label} ({a.effect.summary})" for a in run.journal.actions if a.id in moved and a.effect]
+    actions = [action for action in run.journal.actions if action.id in moved and not action.empty]
+    changes = [f"{action.label} ({action.effect.summary})" for action in actions if action.effect]
     if changes and work.command == "redo":
         run.care.note(f"A person has brought back the changes of: {some(changes, 10, '; ')}.")
     elif changes:
-        run.care.note(f"A person has undone the changes of: {some(changes, 10, '; ')}.")
+        who = "The run's policy" if work.actor == "system" else "A person"
+        run.care.note(f"{who} has undone the changes of: {some(changes, 10, '; ')}.")
 
 
 def _confirm_revert(run: RunState, work: Work, at: str) -> None:

@@ -11,6 +11,7 @@ from takeback.contract.state import RunState
 
 ACTIONS_IN_A_SUMMARY = 100
 _LONGEST_WAIT_FOR_WORKSPACE = 60
+_NO_ANSWER = "Nobody has answered the question. Do nothing that needs an answer, and ask again if you must."
 
 
 def start_afresh(run: RunState, at: str) -> None:
@@ -91,7 +92,7 @@ def count_launch(run: RunState) -> Plan | None:
         unanswered=care.unanswered,
         cause=care.cause,
         checkpoint=care.checkpoint,
-        notes=[*care.notes, *_cut_off(run)],
+        notes=[*care.notes, *_cut_off(run), *([_NO_ANSWER] if care.asked and not care.sends_message else [])],
         progress=[] if conversation else _progress(run),
     )
 
@@ -119,7 +120,7 @@ def _progress(run: RunState) -> list[str]:
 
 def launched(run: RunState, entry: Launched, at: str) -> None:
     care = run.care
-    care.prompted = True
+    care.prompted, care.asked = True, False
     if care.target is None:
         return
     resumed = care.to_resume

@@ -7,6 +7,7 @@ from takeback.contract.reports import Findings
 from takeback.contract.state import Ask, RunState
 from takeback.contract.text import clean
 
+CHECKPOINT = "message"
 MOST_QUEUED = 50
 MOST_CHARACTERS = 100_000
 """Of all that wait together, since they cross continue-as-new in one payload."""
@@ -31,14 +32,19 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
     event_id = run.announce(at, ask, {"text": request.text and clean(request.text), "autoRun": care.auto_run})
     is_idle = not run.agent_live and not run.failure and run.state != "taken-over"
     goes_now = bool(request.text) and request.auto_run is not False and (is_idle or run.waits_for_person)
+    # Also where the run was stopped meanwhile: the agent must not go on before it has its answer.
+    answers = bool(request.text) and request.auto_run is not False and care.asked and not care.sends_message
     if request.text:
-        jumps_queue = goes_now and (run.waits_for_person or not care.auto_run)
+        jumps_queue = answers or (goes_now and (run.waits_for_person or not care.auto_run))
         care.messages.insert(0 if jumps_queue else len(care.messages), Queued(id=event_id, text=request.text))
     if goes_now:
         if is_idle:
             launching.start_afresh(run, at)
         send_next(run, at)
-    run.progress(at, "system", "message", {"phase": "confirmed", "queued": not goes_now}, event_id)
+    elif answers:
+        choose_next(run)
+    queued = not goes_now or run.state == "taken-over"
+    run.progress(at, "system", "message", {"phase": "confirmed", "queued": queued}, event_id)
 
 
 def send_next(run: RunState, at: str) -> None:
@@ -47,4 +53,4 @@ def send_next(run: RunState, at: str) -> None:
 
 
 def choose_next(run: RunState) -> None:
-    run.care.sends_message, run.care.checkpoint = True, "message"
+    run.care.sends_message, run.care.checkpoint = True, CHECKPOINT

@@ -25,7 +25,10 @@ def respond(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> Ru
         care.cause = _CAUSES.get(trouble.kind, care.cause)
     if trouble.kind not in ("crash", "hang"):
         care.tally.last_crash = None
-    return _RESPONSES[trouble.kind](run, trouble, failure, at)
+    left = _RESPONSES[trouble.kind](run, trouble, failure, at)
+    if left and left.retry == "safe" and trouble.kind in ("crash", "hang", "startup") and fallback.is_on_trial(run):
+        return fallback.passed_over(run, left.message, at)
+    return left
 
 
 def _limit(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
@@ -83,6 +86,7 @@ def _restart(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> R
 
 
 def _question(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    run.care.asked = True
     launching.wait(run, Wait(reason="question", message=failure.message), at)
     return None
 

@@ -9,6 +9,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.names import BUILT_IN_AGENTS
 from takeback.contract.settings import AgentSettings, Policy
 from takeback.contract.text import printable
+from takeback.store.runs import Job
 
 Json = dict[str, Any]
 
@@ -27,6 +28,16 @@ def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
             table = f"[agents.{agent or first}.providers.{step.provider}]"
             raise TakebackError("bad_policy", printable(f"The chain names a provider that has no table {table}."))
     return agents
+
+
+def unusable_fallbacks(job: Job, policy: Policy, environment: dict[str, str]) -> list[str]:
+    """To say now, and not in the night."""
+    from takeback.supervision.agent_launch import unset_variables
+
+    if not any(step.kind in ("fallback_agent", "fallback_provider") for step in policy.chain):
+        return []
+    ways = ((name, each, provider) for name, each in job.agents.items() for provider in (None, *each.providers))
+    return [reason for way in ways if (reason := unset_variables(*way, environment))]
 
 
 def targets_of(agents: dict[str, AgentSettings], model: str | None) -> list[Json]:

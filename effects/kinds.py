@@ -9,6 +9,7 @@ from takeback.effects.effect import Effect, defined
 
 ENTRY_POINTS = "takeback.effects"
 _BUILT_IN = {
+    "files.unrecorded": "unrecorded",
     "http": "http",
     "sql.postgres": "sql.postgres",
     "sql.sqlite": "sql.sqlite",

@@ -3,10 +3,13 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from takeback.contract.settings import ProviderSettings
+from takeback.contract.errors import TakebackError
+from takeback.contract.settings import AgentSettings, ProviderSettings
+from takeback.contract.text import printable
 from takeback.store.durable import read_hint, read_json, write_json
 from takeback.store.runs import StoredRun
 from takeback.supervision.agents.adapter import Adapter, Start
@@ -14,6 +17,7 @@ from takeback.supervision.agents.registry import adapter_for
 from takeback.supervision.briefing import prompt_for
 
 _HOOK = Path(__file__).with_name("hook.py")
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
 _FIRST_PLAN: dict[str, Any] = {
     **dict.fromkeys(("conversation", "message", "cause", "checkpoint")),
     **{"notes": [], "progress": [], "unanswered": False},
@@ -42,6 +46,8 @@ class AgentLaunch:
         settings = job.agents[self.name]
         provider = settings.providers.get(target.get("provider"), ProviderSettings())
         same_program = self.name == job.agent or (settings.adapter or "") == job.agents[job.agent].adapter
+        if reason := self.unset_variables():
+            raise TakebackError("bad_policy", reason)
         variables = {name: _expand(value, given) for name, value in {**settings.env, **provider.env}.items()}
         requests = [job.task, *(read_json(self._sent) or [])]
         start = Start(
@@ -57,6 +63,15 @@ class AgentLaunch:
         )
         return adapter_for(start)
 
+    def unset_variables(self) -> str | None:
+        provider = self.plan["target"].get("provider")
+        return unset_variables(self.name, self._job.agents[self.name], provider, self._run.spec.environment)
+
+    def places(self) -> dict[str, str]:
+        """The variables of its table that name a folder, such as the one with its conversations."""
+        given, own = self._run.spec.environment, self._job.agents[self.name].env
+        return {name: place for name, value in own.items() if os.path.isdir(place := _expand(value, given))}
+
     def note_sent(self) -> None:
         if self.plan["message"]:
             write_json(self._sent, [*(read_json(self._sent) or []), self.plan["message"]])
@@ -66,5 +81,13 @@ class AgentLaunch:
             write_json(self._last_words, text.strip(), durable=False)
 
 
+def unset_variables(name: str, agent: AgentSettings, provider: str | None, given: Mapping[str, str]) -> str | None:
+    """Left empty, a gateway's token would make the agent send the user's own login there."""
+    values = {**agent.env, **(agent.providers[provider].env if provider else {})}.values()
+    unset = sorted({each for value in values for each in _REFERENCE.findall(value) if not given.get(each)})
+    table = f"agents.{name}" + (f".providers.{provider}" if provider else "")
+    return printable(f"[{table}] cannot be used: it needs {', '.join(unset)}, which is not set.") if unset else None
+
+
 def _expand(value: str, environment: dict[str, str]) -> str:
-    return re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), value)
+    return _REFERENCE.sub(lambda found: environment[found[1]], value)

@@ -47,7 +47,7 @@ class AgentSupervisor(Supervisor):
 
     def _dispatch(self, log: Transaction) -> Ending | None:
         launch = self._launch = AgentLaunch(self._run, log.head.launch)
-        if refusal := launch.plan.get("refusal"):
+        if refusal := launch.plan.get("refusal") or launch.unset_variables():
             return self._ending_for(Trouble("missing", refusal))
         take_workspace(self._workspace, log)
         listener = self._listener = Listener(launch, self._workspace, log, self._streams, self._may_act)

@@ -15,7 +15,7 @@ def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_wor
     if plan["conversation"]:
         parts = [f"The last turn was interrupted: {cause}." if cause and not message else "", *news]
         if plan["unanswered"]:
-            parts.append(f"The latest request, which has had no answer yet:\n{requests[-1]}")
+            parts.append(f"The latest request, in case it was lost. Check how much of it is done:\n{requests[-1]}")
     else:
         parts = [
             f"You are taking over a task from an earlier conversation{f', which ended when {cause}' if cause else ''}.",

@@ -12,6 +12,7 @@ from takeback.contract.text import LABEL_LIMIT, count
 from takeback.effects.commands import outward
 from takeback.effects.workspace import Workspace
 from takeback.store.recorder import Transaction
+from takeback.supervision import outside_files
 from takeback.supervision.agents.news import Call
 from takeback.supervision.family import Family
 
@@ -62,6 +63,7 @@ class Calls:
             self._reading[call.id] = call
             return
         self._family.look()
+        outside_files.protect(self._workspace, log, call.paths)
         if self._open and log.head.action:
             self._join(log, call)
         else:
@@ -117,6 +119,8 @@ class Calls:
             self._begin(log, call)
             self._cut(log, "ok" if ok else "failed")
         outward.note(self._workspace.run, log, call.shell_line)
+        if ok and not call.reads_only:
+            outside_files.name_as_stuck(self._workspace, log, call.paths, "No hook announced the call.")
 
     @property
     def background_has_ended(self) -> bool:

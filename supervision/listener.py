@@ -158,11 +158,12 @@ class Listener:
             log.head.checkpoints += 1
             log.add("checkpointed", label=plan["checkpoint"], automatic=True, at=now())
         opens = self.adapter.open_command(conversation) if conversation else []
+        places = "".join(f"{name}={shlex.quote(place)} " for name, place in self._launch.places().items())
         log.add(
             "launched",
             launch=self._number,
             conversation=conversation,
-            openCommand=f"cd {shlex.quote(self.adapter.start.cwd)} && {shlex.join(opens)}" if opens else None,
+            openCommand=f"cd {shlex.quote(self.adapter.start.cwd)} && {places}{shlex.join(opens)}" if opens else None,
             permissions=self.clean(self.adapter.permissions()),
         )
 

@@ -3,7 +3,9 @@
 import json
 import os
 
-from support.coding.model import Shell, Tool, Write
+import pytest
+
+from support.coding.model import Fault, Shell, Tool, Write
 from support.project import is_running, until
 from support.trees import tree
 
@@ -110,3 +112,17 @@ def test_a_takeover_lets_the_call_in_flight_end_and_no_other_start(stage):
     stage.takeback("hand-back", "--reason", "I added my own file.")
     told = stage.turn(model, 2).text
     assert "I added my own file." in told and "1 added (mine)" in told
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_file_outside_the_workspace_is_protected_before_it_is_written(stage, agent):
+    other = stage.beside("other")
+    other.mkdir()
+    stage.model(agent, Write(str(other / "new"), "x\n"), Fault("login"))
+    home = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME"}[agent]
+    stage.env["ELSEWHERE"] = stage.env.pop(home)
+    profile = stage.policy(f'[agents.{agent}.env]\n{home} = "${{ELSEWHERE}}"')
+    stage.run_agent(agent, *profile, after=("--add-dir", str(other)), expect=1)
+    assert (other / "new").exists() and f"{home}={stage.env['ELSEWHERE']} " in stage.status()["agent"]["openCommand"]
+    stage.takeback("rollback", "--yes")
+    assert not list(other.iterdir())

@@ -98,3 +98,20 @@ def test_a_worker_can_keep_its_add_on_models_from_taking_over(lone_stage):
 
     assert not spare.turns and main.turns[-1].model == "small"
     assert "add_on_models" in stage.progress("unavailable")[0]["message"]
+
+
+def test_codex_goes_to_another_provider_and_back_past_one_whose_token_is_not_set(stage):
+    main = stage.model("codex", Shell("touch a"), Fault("plan", after=3600), "done")
+    spare, unset = stage.spare_model("codex", Shell("touch b"), Fault("plan", after=7200)), stage.spare_model("codex")
+
+    def through(model):
+        table = f'model_providers.spare={{name="S",base_url="{model.url}/v1",env_key="SCRIPTED_KEY"}}'
+        return {"args": ["-c", "model_provider=spare", "-c", table]}
+
+    providers = {"unset": {**through(unset), "env": {"TOKEN": "${NOT_SET}"}}, "spare": through(spare)}
+    policy = {"fallback": {"chain": [{"kind": "FALLBACK_PROVIDER"}]}, "agents": {"codex": {"providers": providers}}}
+    assert "it needs NOT_SET" in stage.run_agent("codex", "--detach", *stage.policy(json.dumps(policy))).stderr
+    assert "codex is tried next" in stage.waiting_for("limit")["wait"]["message"]
+    stage.takeback("resume")
+    stage.agent_is("finished")
+    assert not unset.turns and "Run touch a" in spare.turns[0].text and "Run touch b" in main.turns[-1].text

@@ -115,6 +115,28 @@ def test_a_fallback_that_cannot_be_used_does_not_turn_a_limit_into_a_failure():
     assert agent.state.failure is None and agent.sleeps() == 10 and agent.target == A
 
 
+@pytest.mark.parametrize("troubles", [["startup"], ["crash"] * 3])
+def test_a_fallback_that_never_answers_is_passed_over(troubles):
+    agent = Agent(Step("fallback_provider"), Step("wait"))
+    agent.prompt(reply=True).meets("limit", reset_in=3600)
+    for trouble in troubles:
+        assert agent.target == A_PAID
+        agent.meets(trouble).sleeps()
+    assert agent.target == A and agent.state.failure is None
+    assert agent.meets("startup").state.failure is not None
+
+
+@pytest.mark.parametrize("answer", ["No, keep it.", None])
+def test_a_question_that_outlasted_the_run_gets_its_answer_first_or_word_that_there_is_none(answer):
+    agent = Agent(max_duration=60)
+    agent.prompt(reply=True).meets("question").sleeps()
+    if answer:
+        agent.ask("message", text=answer)
+    agent.ask("retry")
+    plan = agent.plans[-1]
+    assert plan.message == answer and any("Nobody has answered" in note for note in plan.notes) == (answer is None)
+
+
 def test_ask_user_asks_again_when_it_is_the_last_step():
     agent = Agent(Step("ask_user"))
     for _ in range(2):

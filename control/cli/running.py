@@ -101,7 +101,7 @@ def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool
 ) -> tuple["StoredRun", "Front", Json]:
     """Everything up to the word to go. Also returns what the person has been told."""
-    from takeback.control import starting
+    from takeback.control import starting, targets
     from takeback.supervision.front import Front
 
     async def start() -> None:
@@ -114,6 +114,8 @@ def _set_up(
         if spec.job:
             told["permissions"] = starting.plan_first_launch(stored, supervised["targets"][0])
             screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
+            for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
+                screen.warn(gap)
         front = Front(stored, detach or spec.job is not None)
         try:
             with screen.progress() as progress:

@@ -133,6 +133,8 @@ class SteerFlow:
                 return "Sent. The agent goes on, in the background."
             waiting = count(len(status["messages"]), "message")
             how = "when the agent has finished its turn" if status["autoRun"] else "with `takeback resume`"
+            how = "after the hand-back" if status["state"] == "taken-over" and status["autoRun"] else how
+            how = "after `takeback retry`" if status["failure"] and status["state"] == "escalated" else how
             return f"{waiting} queued. The next one is sent {how}."
 
         return await self._send("message", {"text": text, "autoRun": auto_run}, self._saying(words))
@@ -184,7 +186,12 @@ class SteerFlow:
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             await operator.wait_until_closed(run_id)
-            return await said(operator, run_id, reply)
+            payloads = [event["payload"] for event in await operator.events(run_id, reply["eventId"])]
+            deliveries = [payload for payload in payloads if payload.get("kind") == "delivery"]
+            for each in deliveries:
+                self.session.screen.line(f"{each['actionId']}: {each['problem'] or each['summary']}")
+            done = await said(operator, run_id, reply)
+            return done if all(each["ok"] for each in deliveries) else STUCK
 
         return await self._send("close", {}, report)
 

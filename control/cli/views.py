@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from takeback.contract.names import CONVERSATION_LABEL
 from takeback.contract.text import count
 from takeback.control.cli.screen import Piece, Screen
 from takeback.control.cli.waits import agent_in_words, wait_in_words
@@ -116,7 +117,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         screen.line("Actions", (f" ({count(older, 'older one')} in `takeback log`)" if older else "", "dim"))
         for action in status["actions"]:
             show_action(screen, action)
-    if status["attached"] and not status["closed"]:
+    if status["attached"] and not status["closed"] and not status["label"].startswith(CONVERSATION_LABEL):
         screen.line(("Edits since the last checkpoint show in `takeback diff`.", "dim"))
     show_next(screen, status, flag)
 
@@ -153,7 +154,7 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
     """What a command changed, and what the person can do about it."""
     failure = status["failure"]
     state = status["agent"]["status"]
-    words = f"The {agent_word(status)} {state if state in ('finished', 'stopped') else f'is {state}'}."
+    words = f"The {agent_word(status)} {state if state in ('finished', 'stopped') else 'goes on'}."
     verdict: Piece = (failure["message"], "red") if failure else (words, "green")
     if status.get("wait"):
         verdict = wait_in_words(status["wait"]), "yellow"

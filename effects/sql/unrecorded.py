@@ -1,16 +1,14 @@
 """What stands for the changes in a tracked database that could not be read."""
 
-from collections.abc import Sequence
-
-from takeback.effects.effect import Effect, Stuck
-from takeback.effects.site import Site
+from takeback.effects.unrecorded import Unknown
 
 
-class Unrecorded(Effect):
+class Unrecorded(Unknown):
     kind = "sql.unrecorded"
 
     database: str
-    why: str
+    was_read: bool = False
+    """Its changes are known, but not whose they are."""
 
     @property
     def summary(self) -> str:
@@ -18,10 +16,4 @@ class Unrecorded(Effect):
 
     @property
     def irreversible(self) -> str:
-        return f"the database could not be read afterwards. {self.why}"
-
-    def check(self, site: Site) -> Sequence[str]:
-        raise Stuck(self.irreversible)
-
-    def revert(self, site: Site) -> None:
-        raise Stuck(self.irreversible)
+        return self.why if self.was_read else f"the database could not be read afterwards. {self.why}"

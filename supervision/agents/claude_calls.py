@@ -75,7 +75,8 @@ class Calls:
 
     def _call(self, call_id: str, tool: str, arguments: object) -> Call:
         line = labels.shell_line(arguments) if tool in _SHELLS else ""
-        return Call(call_id, tool, self.label(tool, arguments), tool in _READING, line)
+        paths = labels.written_paths(arguments, self._cwd) if tool in _FILE_VERBS else ()
+        return Call(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
 
     def _hooked_call(self, payload: dict[str, Any]) -> Call:
         tool, arguments = payload.get("tool_name", "Tool"), payload.get("tool_input")

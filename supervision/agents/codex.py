@@ -18,7 +18,10 @@ _RECONNECTING = re.compile(r"Reconnecting\.\.\. [^(]*\((.*)\)", re.DOTALL)
 _NEVER_STARTED = re.compile(r"apply_patch verification failed|[\w ]+ blocked by PreToolUse hook|patch rejected")
 _FORBIDDEN = re.compile(r"exec_command failed.*` rejected: |patch rejected")
 _UNAPPROVED = re.compile(r"(exec_command failed.*)?approval request failed")
-_GONE = re.compile(r"Error: thread/resume.*(no rollout found for thread|Cannot change this thread's model provider)")
+_GONE = re.compile(
+    r"Error: thread/resume.*(no rollout found for thread|Cannot change this thread's model provider"
+    r"|This chat uses model provider .* no longer configured)"
+)
 _ADVICE = (
     "WARNING: This thread is configured to ask a human for approval",
     "- To review requests yourself",

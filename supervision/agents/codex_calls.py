@@ -146,16 +146,16 @@ class Calls:
         if tool == "apply_patch" or (tool == "Bash" and text.startswith("apply_patch ")):
             folder = payload.get("cwd", self._cwd)
             files = [(kind.lower(), os.path.join(folder, path.strip())) for kind, path in _PATCHED_FILE.findall(text)]
-            label = self._label_of_patch(files)
+            label, paths = self._label_of_patch(files), labels.written_paths(given, folder)
         else:
-            label = labels.of_command(text) if tool == "Bash" else labels.of_tool(tool, given)
+            label, paths = labels.of_command(text) if tool == "Bash" else labels.of_tool(tool, given), ()
         if tool == "Bash":
             work = _Work(_COMMAND, hash(text))
         elif tool.startswith("mcp__"):
             work = _mcp_work(tool)
         else:
             work = _Work(_PATCH if tool == "apply_patch" else None)
-        return Call(name, tool, label, bool(_READS_ONLY.fullmatch(tool)), text if tool == "Bash" else ""), work
+        return Call(name, tool, label, bool(_READS_ONLY.fullmatch(tool)), text if tool == "Bash" else "", paths), work
 
     def _call_of(self, item: dict[str, Any]) -> Call:
         if item["type"] == _COMMAND:
@@ -163,7 +163,7 @@ class Calls:
             return Call(item["id"], "Bash", labels.of_command(script), shell_line=script)
         if item["type"] == _PATCH:
             files = [(change["kind"], change["path"]) for change in item["changes"]]
-            return Call(item["id"], "apply_patch", self._label_of_patch(files))
+            return Call(item["id"], "apply_patch", self._label_of_patch(files), paths=tuple(path for _, path in files))
         return Call(item["id"], _mcp_tool(item), labels.of_tool(_mcp_tool(item), item.get("arguments")))
 
     def _label_of_patch(self, files: list[tuple[str, str]]) -> str:

@@ -76,7 +76,8 @@ class Calls:
         else:
             label = labels.of_tool(tool, arguments)
         line = labels.shell_line(arguments) if tool == "run_shell_command" else ""
-        return Call(id, tool, label, reads_only=tool in _READERS, shell_line=line)
+        paths = labels.written_paths(arguments, self._cwd) if tool in _EDITS else ()
+        return Call(id, tool, label, tool in _READERS, line, paths)
 
 
 def _hash(arguments: dict[str, Any]) -> int:

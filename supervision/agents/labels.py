@@ -1,10 +1,12 @@
 """The labels of tool calls, which read the same whichever agent made them."""
 
 import os
+import re
 
 from takeback.effects.describe import relative
 
 _LONGEST = 1000
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 
 
 def of_command(command: str) -> str:
@@ -14,6 +16,15 @@ def of_command(command: str) -> str:
 def shell_line(arguments: object) -> str:
     command = arguments.get("command") if isinstance(arguments, dict) else None
     return command if isinstance(command, str) else ""
+
+
+def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
+    """Of an editing tool's call, in any agent's spelling."""
+    given = arguments if isinstance(arguments, dict) else {}
+    paths = [given.get(key) for key in ("file_path", "notebook_path", "filePath")]
+    for patch in (given.get("command"), given.get("patchText")):
+        paths += _PATCHED_FILE.findall(patch) if isinstance(patch, str) else []
+    return tuple(os.path.join(cwd, path.strip()) for path in paths if isinstance(path, str) and "\0" not in path)
 
 
 def of_file(verb: str, path: str, cwd: str) -> str:

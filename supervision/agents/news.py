@@ -64,6 +64,8 @@ class Call(_Checked):
     """It cannot change a file itself. That goes for a subagent too, whose own calls are reported."""
     shell_line: str = field(default="", compare=False)
     """What a shell call runs, in full."""
+    paths: tuple[str, ...] = field(default=(), compare=False)
+    """The files that it says that it will write."""
 
 
 @dataclass(frozen=True)

@@ -161,19 +161,7 @@ class Opencode(Adapter):
         return [CallEnded(_id_of(payload), payload["ok"])]
 
     def _describe(self, call: dict[str, Any], arguments: object) -> Call:
-        tool = call["tool"]
-        match arguments:
-            case {"command": str(command)} if tool == "bash":
-                label = labels.of_command(command)
-            case {"filePath": str(path)} if tool in _FILE_VERBS:
-                label = labels.of_file(_FILE_VERBS[tool], path, self.start.cwd)
-            case {"patchText": str(patch)} if paths := _PATCHED_FILE.findall(patch):
-                more = f" and {len(paths) - 1} more" if paths[1:] else ""
-                label = labels.of_file("Edit", paths[0].strip(), self.start.cwd) + more
-            case _:
-                label = labels.of_tool(tool, arguments)
-        line = labels.shell_line(arguments) if tool == "bash" else ""
-        return Call(_id_of(call), tool, label, reads_only=tool in _READERS, shell_line=line)
+        return call_of(_id_of(call), call["tool"], arguments, self.start.cwd)
 
     def verdict(self, status: int | None) -> Trouble | None:
         if self._trouble:
@@ -192,6 +180,22 @@ class Opencode(Adapter):
         if self._finish not in (None, "tool-calls") and (not status or (status == 1 and self._recovered)):
             return None
         return Trouble("crash", self._complaint or "opencode ended without finishing its turn.")
+
+
+def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
+    match arguments:
+        case {"command": str(command)} if tool == "bash":
+            label = labels.of_command(command)
+        case {"filePath": str(path)} if tool in _FILE_VERBS:
+            label = labels.of_file(_FILE_VERBS[tool], path, cwd)
+        case {"patchText": str(patch)} if paths := _PATCHED_FILE.findall(patch):
+            more = f" and {len(paths) - 1} more" if paths[1:] else ""
+            label = labels.of_file("Edit", paths[0].strip(), cwd) + more
+        case _:
+            label = labels.of_tool(tool, arguments)
+    line = labels.shell_line(arguments) if tool == "bash" else ""
+    paths = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
+    return Call(id, tool, label, tool in _READERS, line, paths)
 
 
 def _id_of(call: dict[str, Any]) -> str:

@@ -1,0 +1,42 @@
+"""Files outside the workspace that an agent's editing tool names. They are tracked just before it writes them."""
+
+import os
+from collections.abc import Sequence
+
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.text import printable, some
+from takeback.effects import lending
+from takeback.effects.ledger import RunLedger
+from takeback.effects.workspace import Workspace
+from takeback.store.locks import is_within
+from takeback.store.recorder import Transaction
+from takeback.supervision.launch import hold_workspace
+
+MOST_TRACKED = 200
+
+
+def protect(workspace: Workspace, log: Transaction, paths: Sequence[str]) -> None:
+    if not (outside := _unprotected(workspace, log, paths)):
+        return
+    try:
+        if len(log.head.tracked) + len(outside) > MOST_TRACKED:
+            raise TakebackError("too_many", f"The run tracks {MOST_TRACKED} paths already.")
+        workspace.track(log, outside)
+    except (OSError, TakebackError) as error:
+        return name_as_stuck(workspace, log, outside, explain(error).reason)
+    if not workspace.run.attached:
+        hold_workspace(workspace.run, log)
+        lending.borrow(workspace, log.head)
+
+
+def name_as_stuck(workspace: Workspace, log: Transaction, paths: Sequence[str], why: str) -> None:
+    if outside := _unprotected(workspace, log, paths):
+        from takeback.effects.unrecorded import UnrecordedFiles
+
+        effect = UnrecordedFiles(what=printable(some(outside)), why=why)
+        RunLedger(workspace.run).add_done(log, effect, f"Outside the workspace: {effect.what}", "unknown")
+
+
+def _unprotected(workspace: Workspace, log: Transaction, paths: Sequence[str]) -> list[str]:
+    roots = workspace.roots(log.head)
+    return sorted(path for path in {*map(os.path.realpath, paths)} if not any(is_within(path, root) for root in roots))

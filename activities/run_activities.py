@@ -16,7 +16,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.orders import Mark, Revert
 from takeback.contract.reports import Question
-from takeback.effects import orders, outside
+from takeback.effects import moves, orders, outside
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
@@ -67,7 +67,7 @@ def _checkpoint(run: StoredRun, order: Json) -> None:
 def _revert(run: StoredRun, fields: Json) -> Json:
     order = Revert(**fields)
     if not order.spares:
-        return orders.move(Workspace(run), order).wire()
+        return moves.noted(run, order, lambda: orders.move(Workspace(run), order)).wire()
     try:
         return orders.move(Workspace(run), order, lambda: sparing.standing_still(run)).wire()
     finally:
@@ -89,6 +89,7 @@ def _unseal(run: StoredRun, ref: str) -> object:
 def _close(run: StoredRun, _: None) -> None:
     with run.recorder.transaction() as log:
         was_held, log.head.gate, log.head.snapshot = log.head.gate == "held", "closed", None
+        log.head.hooked = None  # So that no conversation opens it again.
     if was_held:
         steering.release(run)
     outside.forget_all(RunLedger(run))
@@ -128,8 +129,8 @@ def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
 
         def work() -> Json:
             run = _stored_run(home, call)
-            # An attempt that Temporal has given up on may still be at work.
-            with locked(run.folder / "orders.lock"):
+            # An attempt that Temporal has given up on may still be at work. A slow mail server holds up no order.
+            with locked(run.folder / ("outbox.lock" if name == names.DELIVER_ACTIVITY else "orders.lock")):
                 return _result(run, call, operation(run, call.argument))
 
         return await in_thread(work)

@@ -116,6 +116,7 @@ STEP_REF: Final = "step:"
 UNUSABLE: Final = "unusable"
 """In place of a policy table's settings: what is wrong with it."""
 
+CONVERSATION_LABEL: Final = "Conversation with "
 HOME_VARIABLE: Final = "TAKEBACK_HOME"
 RUN_VARIABLE: Final = "TAKEBACK_RUN"
 LAUNCH_VARIABLE: Final = "TAKEBACK_LAUNCH"

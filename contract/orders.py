@@ -27,6 +27,8 @@ class Revert(Model):
     force: bool = False
     spares: bool = Field(default=False, exclude_if=not_)
     """The agent lives, so what this writes must be kept apart from what it does."""
+    more: bool = Field(default=False, exclude_if=not_)
+    """In an attached run, another follows. Its hooks hold tools back until the last."""
 
 
 class Plan(Model):

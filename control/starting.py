@@ -6,18 +6,25 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import Policy
+from takeback.contract.settings import Policy, RecoverySettings
 from takeback.contract.text import LABEL_LIMIT, clean, printable, secrets_in
 from takeback.effects import lending, notices
+from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.capture import Progress
+from takeback.store.durable import read_json, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
+from takeback.store.recorder import Transaction
 from takeback.store.runs import Job, RunSpec, StoredRun, open_attached_runs
+
+if TYPE_CHECKING:
+    from takeback.control.local import LocalOperator
 
 ATTACHED_LABEL = "Edits by any means"
 
@@ -94,30 +101,86 @@ def plan_first_launch(run: StoredRun, target: dict[str, object]) -> str:
     return AgentLaunch(run, 1).adapter().permissions()
 
 
-def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress) -> list[str]:
+def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress, hooked: Hooked | None = None) -> list[str]:
     """Take the workspace, and return what the person should know before anything starts."""
     workspace = Workspace(run, progress)
     with run.recorder.transaction() as log:
         head = log.head
-        # What was tracked for the edits in this workspace is tracked for a command there too.
-        urls: list[str] = []
-        for other in open_attached_runs(run.home):
-            if other.spec.workspace == workspace.path:
-                theirs = other.recorder.head()
-                head.tracked, urls = theirs.tracked, Workspace(other).databases.urls(theirs) if theirs.databases else []
+        head.tracked, urls = _tracked_around(workspace)
         run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         workspace.survey(log)
-        for url in urls:
-            try:
-                workspace.track_database(log, url)
-            except TakebackError as error:
-                log.add("noticed", text=clean(f"A tracked database is not protected in this run: {error.reason}"))
+        _track_databases(workspace, log, urls)
         if run.attached:
             lending.supersede(workspace, head)
+        if hooked:
+            hooked.save(head)
+        elif run.attached:
             workspace.start_counting(log)
         for text in (*policy.notices, *notices.about_installation(workspace.path)):
             log.add("noticed", text=clean(text))
         return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
+
+
+def reopen(run: StoredRun, hooked: Hooked) -> bool:
+    """Let a conversation's run, which a later one has superseded, record again. False if it cannot."""
+    workspace = Workspace(run)
+    paths, urls = _tracked_around(workspace)
+    with run.recorder.transaction() as log, run.lock("reading").held(workspace.roots(log.head)):
+        head = log.head
+        try:
+            workspace.check_in_place(head)
+        except TakebackError:
+            return False
+        if head.hooked is None:
+            return False
+        for path in paths:
+            with suppress(TakebackError):  # It holds one that this run protects already.
+                workspace.track(log, [path])
+        _track_databases(workspace, log, urls)
+        lending.supersede(workspace, head)
+        head.gate, head.lent = "open", []
+        hooked.save(head)
+    run.enlist()
+    return True
+
+
+def await_temporal(run: StoredRun, recovery: RecoverySettings) -> None:
+    """The run records from now on. Its workflow is started when that is possible."""
+    write_json(run.folder / "unstarted.json", asdict(recovery))
+
+
+def awaits_temporal(run: StoredRun) -> bool:
+    return (run.folder / "unstarted.json").exists()
+
+
+async def start_awaited(operator: "LocalOperator", run: StoredRun) -> None:
+    if recovery := read_json(run.folder / "unstarted.json"):
+        await operator.start(run, RecoverySettings(**recovery))
+        (run.folder / "unstarted.json").unlink(missing_ok=True)
+
+
+def give_up(run: StoredRun) -> None:
+    """Its workflow has gone."""
+    with run.recorder.transaction() as log:
+        log.head.gate, log.head.snapshot, log.head.hooked = "closed", None, None
+    run.stop_attaching()
+
+
+def _tracked_around(workspace: Workspace) -> tuple[list[str], list[str]]:
+    """The paths and databases that are tracked for the edits in a workspace count for its next run too."""
+    for other in open_attached_runs(workspace.run.home):
+        if other.spec.workspace == workspace.path:
+            theirs = other.recorder.head()
+            return theirs.tracked, Workspace(other).databases.urls(theirs) if theirs.databases else []
+    return [], []
+
+
+def _track_databases(workspace: Workspace, log: Transaction, urls: list[str]) -> None:
+    for url in urls:
+        try:
+            workspace.track_database(log, url)
+        except TakebackError as error:
+            log.add("noticed", text=clean(f"A tracked database is not protected in this run: {error.reason}"))
 
 
 def _environment_as_given() -> dict[str, str]:

@@ -17,7 +17,9 @@ def borrow(writer: Workspace, head: Head) -> None:
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
                 lender.cut(log)
             log.head.lent = sorted({*log.head.lent, *writer.roots(head)})
-            if lender.run.key != writer.run.key:
+            if lender.is_conversation(log.head):
+                log.head.baseline = None
+            elif lender.run.key != writer.run.key:
                 text = f"Run {writer.run.spec.run_id} has worked here too. Its changes are its own to undo."
                 log.add("noticed", text=text)
 
@@ -35,7 +37,7 @@ def supersede(successor: Workspace, head: Head) -> None:
     borrow(successor, head)
     for lender in _lenders(successor, head):
         with lender.run.recorder.transaction() as log:
-            log.head.gate, log.head.snapshot = "closed", None
+            log.head.gate, log.head.snapshot, log.head.label = "closed", None, None
         lender.run.stop_attaching()
 
 

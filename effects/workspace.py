@@ -2,7 +2,7 @@
 
 The log's head holds a snapshot exactly while changes count as the run's. For a command that is while
 it runs, and for an agent during its calls. For an attached run it is always, except during a takeover, and apart from
-paths that it has lent.
+paths that it has lent. A conversation's run is attached too, but counts only what `open_calls` says is its agent's.
 """
 
 import fcntl
@@ -18,10 +18,10 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import claims, describe, missed, notices
+from takeback.effects import claims, describe, missed, moves, notices
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import with_doubts
-from takeback.effects.sqlite_files import database_of
+from takeback.effects.open_calls import Hooked
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
 from takeback.store.locks import is_within
@@ -53,6 +53,9 @@ class Workspace:
     def roots(self, head: Head) -> list[str]:
         return [self.path, *head.tracked]
 
+    def is_conversation(self, head: Head) -> bool:
+        return head.hooked is not None and self.run.attached
+
     def survey(self, log: Transaction) -> None:
         """The first snapshot, which refuses what is too large and names what it cannot protect."""
         for root in self.roots(log.head):
@@ -66,6 +69,7 @@ class Workspace:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
             log.head.snapshot = self._look_after_gap(log, blobs).save()
+        claims.start_counting(log)
         if log.head.databases:
             self.databases.start_counting(log)
 
@@ -90,11 +94,45 @@ class Workspace:
                 changeset = with_doubts(changeset, last_seen_ns)
             cause = head.label if head.action else None
             self._journal(log, changeset, found, outcome)
-        if head.databases and head.lent:
+        if head.databases and not self.counts_databases(head):
             self.databases.start_counting(log)
+        elif head.databases and self.is_conversation(head) and not Hooked.of(head).is_sure(self.run):
+            self._name_doubtful_databases(log)
         elif head.databases:
             self.databases.cut(log, cause)
         head.snapshot = changeset.after_ref if keep_counting else None
+        claims.start_counting(log)
+
+    def counts_databases(self, head: Head) -> bool:
+        return not head.lent and (not self.is_conversation(head) or Hooked.of(head).may_reach_databases)
+
+    def _name_doubtful_databases(self, log: Transaction) -> None:
+        """Their changes are neither reverted, nor claimed to be gone."""
+        from takeback.effects.databases import label_of
+        from takeback.effects.ledger import RunLedger
+        from takeback.effects.sql.unrecorded import Unrecorded
+
+        why = "it changed while no call was known to be at work, so the changes may be yours."
+        for name, _ in self.databases.changes_so_far(log.head):
+            effect = Unrecorded(database=name, why=why, was_read=True)
+            RunLedger(self.run).add_done(log, effect, label_of(name, log.head.label))
+        self.databases.start_counting(log)
+
+    def look_afresh(self, log: Transaction, blame: bool) -> None:
+        """Between a conversation's calls, scan in full. With `blame`, what the watcher has missed is the run's."""
+        head = log.head
+        if head.snapshot or head.lent or head.gate != "open" or not self.watcher:
+            return
+        with Blobs(self.run.home) as blobs:
+            watched_at, was_watching = time.time_ns(), self.watcher.is_watching
+            watched = self._capture(blobs, head).snapshot.save()
+            found = capture(blobs, self.scope, self.roots(head)) if was_watching else None
+            if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:
+                self.watcher.close()  # Or it would go on believing what it did.
+                if blame:
+                    self._journal_missed(log, changeset, found, watched_at)
+            head.baseline, head.label = found.snapshot.save() if found else watched, None
+            blobs.commit()
 
     def catch_missed(self, log: Transaction) -> None:
         """Scan in full, and record what the watcher has not seen."""
@@ -129,13 +167,15 @@ class Workspace:
 
     def _journal(self, log: Transaction, changeset: Changeset, found: Capture, outcome: str) -> None:
         head = log.head
-        changeset = claims.without_claimed(changeset, head.claimed) if head.claimed else changeset
+        division = claims.divide(self, head, changeset) if head.claimed else claims.Division(changeset)
+        changeset = division.files
         effect = self.effect_of(changeset) if changeset.changes else None
         changeset.blobs.commit()
         if effect and head.action is None:
             log.begin_action(head.label or describe.EDITS_LABEL, names.FILES_KIND)
         if head.action:
             log.end_action(outcome, effect)
+        division.journal(self.run, log)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
         if changeset.doubtful:
@@ -151,6 +191,8 @@ class Workspace:
             log.add("noticed", text=clean(text))
         if self.run.spec.job:
             head.baseline, self._left_at_ns = changeset.after_ref, time.time_ns()
+        elif self.is_conversation(head):
+            head.baseline = changeset.after_ref
         head.workspace_identity = _identity(self.path)
 
     def checkpoint(self, log: Transaction, label: str | None, **signature: str | None) -> None:
@@ -170,7 +212,10 @@ class Workspace:
         """Record an attached run's edits so far."""
         if log.head.gate == "open":
             with self.run.lock("reading").held(self.roots(log.head)):
-                if log.head.snapshot is None:
+                if self.is_conversation(log.head):
+                    self.cut(log, "unknown")
+                    moves.note_over(self.run)  # A run takes no request in the middle of a revert.
+                elif log.head.snapshot is None:
                     self.start_counting(log)
                 else:
                     self.cut(log)
@@ -181,6 +226,9 @@ class Workspace:
         try:
             head = self.run.recorder.head()
             self.run.lock("reading").check(self.roots(head))
+            if self.is_conversation(head) and (busy := [c for c in Hooked.of(head).calls if c.is_at_work]):
+                reason = f"The agent is in the middle of a call ({busy[0].label}). Wait for it, or interrupt it."
+                return TakebackError("agent_live", reason)
             if head.action is None:  # A command that is at work may replace its own workspace.
                 self.check_in_place(head)
         except (OSError, TakebackError) as error:
@@ -210,31 +258,41 @@ class Workspace:
         self._name_gaps(log, found)
 
     def changes_so_far(self, blobs: Blobs) -> Changeset | None:
-        """What has changed since the last cut, without making one."""
+        """What has changed in files since the last cut, without making one."""
+        division = self.division_so_far(blobs)
+        return division.files if division else None
+
+    def division_so_far(self, blobs: Blobs) -> claims.Division | None:
         head = self.run.recorder.head()
         if head.snapshot is None:
             return None
-        changeset = self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
-        return claims.without_claimed(changeset, head.claimed or [])
+        return claims.divide(self, head, self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head)))
 
     def claim(self, log: Transaction, path: str) -> None:
-        """From now on, changes within a database file are recorded as SQL. Those so far remain file changes."""
+        """From now on, changes within a database file are recorded as SQL. Those so far are recorded first."""
         head = log.head
-        if path in (head.claimed or ()) or not any(is_within(path, root) for root in self.roots(head)):
+        if not any(is_within(path, root) for root in self.roots(head)):
             return
-        with Blobs(self.run.home) as blobs:
-            changed = self.changes_so_far(blobs)
-        if changed and any(database_of(each) == path for each in changed.changes):
-            splits_a_command = head.action is not None
-            self.cut(log)
-            if splits_a_command:
-                self.begin_action(log, head.label or self.run.spec.label)
-        head.claimed = [*(head.claimed or ()), path]
+        if head.snapshot:
+            with Blobs(self.run.home) as blobs:
+                changeset = self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
+                must_cut = claims.is_unaccounted(self, head, changeset, path)
+            if must_cut:
+                splits_a_command = head.action is not None
+                self.cut(log)
+                if splits_a_command:
+                    self.begin_action(log, head.label or self.run.spec.label)
+        if path not in (head.claimed or ()):
+            head.claimed = [*(head.claimed or ()), path]
+        if head.claimed_since is None:
+            claims.start_counting(log)
 
     def track_database(self, log: Transaction, url: str) -> None:
-        name = self.databases.track(log, url)
-        if os.path.isabs(name):
+        from takeback.effects.databases import engine_of
+
+        if os.path.isabs(name := engine_of(url).name_of(url)):
             self.claim(log, name)
+        self.databases.track(log, url)
 
     def effect_of(self, changeset: Changeset) -> dict[str, str]:
         return {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
@@ -251,9 +309,9 @@ class Workspace:
 
     def _own_changes(self, blobs: Blobs, head: Head, snapshot: str, found: Capture) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
-        if not head.lent:
-            return changeset
-        return changeset.only(path for path in changeset.changes if not any(is_within(path, r) for r in head.lent))
+        if head.lent:
+            changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in head.lent))
+        return Hooked.of(head).own_changes(changeset, self.run) if self.is_conversation(head) else changeset
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
         if self.watcher:

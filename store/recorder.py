@@ -49,8 +49,13 @@ class Head:
     """Those outside the workspace that are in flight, each with its process."""
     claimed: list[str] | None = None
     """Database files, whose changes are recorded as SQL."""
+    claimed_since: list[int] | None = None
+    """The log's offset and its number of actions, when `snapshot` was taken."""
     databases: list[dict[str, Any]] | None = None
     """The tracked ones, as `effects.databases` keeps them."""
+
+    hooked: dict[str, Any] | None = None
+    """An interactive agent's conversations and open calls, as `effects.open_calls` keeps them."""
 
     launch: int = 0
     phase: Literal["claimed", "running", "ended"] = "ended"

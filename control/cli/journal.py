@@ -141,7 +141,7 @@ def append_to(session: "Session", run: "StoredRun", write: "Callable[[Workspace,
             raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")
         workspace, tracked = Workspace(run, progress), log.head.tracked
         write(workspace, log)
-        if log.head.action and log.head.tracked != tracked:
+        if not run.attached and log.head.snapshot and log.head.tracked != tracked:
             hold_workspace(run, log)
             lending.borrow(workspace, log.head)
         notices = [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
@@ -152,8 +152,14 @@ def append_to(session: "Session", run: "StoredRun", write: "Callable[[Workspace,
 async def _open_attached_run(session: "Session", or_failed: bool = False) -> str | None:
     """This workspace's newest run, if it goes on counting edits, waits, is in a person's hands, or may be retried."""
     run = session.newest_run()
-    if run is None or run.recorder.head().gate == "closed":
+    if run is None or (head := run.recorder.head()).gate == "closed":
         return None
+    if run.attached and head.hooked is not None and head.gate == "open":
+        from takeback.effects.open_calls import Hooked
+
+        if not Hooked.of(head).live:
+            return None  # The conversation is over, and its run would count no edit.
+        session.screen.warn("A conversation is open here, so only its agent's changes are recorded, not yours.")
     with suppress(TakebackError):
         async with session.open_run(None) as (operator, run_id):
             status = await operator.status(run_id)

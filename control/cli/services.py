@@ -3,8 +3,10 @@
 import os
 from typing import TYPE_CHECKING
 
+import click
+
 from takeback.contract.errors import TakebackError, explain
-from takeback.control.cli.options import FAILED, command
+from takeback.control.cli.options import FAILED, command, not_empty
 
 if TYPE_CHECKING:
     from takeback.control.cli.session import Session
@@ -23,11 +25,21 @@ ignore = []
 """
 
 
-@command("init", "takeback init")
-def init(session: "Session") -> None:
-    """Write a takeback.toml with the defaults, to edit."""
+@command("init", "takeback init", "takeback init --agent claude", "takeback init --agent codex --remove")
+@click.option("--agent", metavar="NAME", callback=not_empty, help="claude, codex, gemini or opencode.")
+@click.option("--remove", is_flag=True, help="Take out what --agent has added.")
+def init(session: "Session", agent: str | None, remove: bool) -> None:
+    """Write a takeback.toml to edit, or set an agent up here.
+
+    With --agent, it adds takeback's hooks and MCP server to your own, uncommitted settings for this
+    project. Each conversation with that agent is then a run, with a checkpoint at each prompt.
+    """
     from takeback.contract.settings import POLICY_FILE
 
+    if agent:
+        return _set_up(session, agent, remove)
+    if remove:
+        raise click.UsageError("--remove needs --agent.")
     path = os.path.join(session.here, POLICY_FILE)
     created = not os.path.lexists(path)
     if created:
@@ -37,6 +49,27 @@ def init(session: "Session") -> None:
     session.screen.line(
         f"Wrote {POLICY_FILE}." if created else f"{POLICY_FILE} is already there, and is left as it is."
     )
+
+
+def _set_up(session: "Session", agent: str, remove: bool) -> None:
+    from dataclasses import asdict
+    from importlib.util import find_spec
+
+    from takeback.contract.text import printable
+    from takeback.control.interactive.installer import Installer
+
+    report, screen = Installer(session.home, session.here, agent, remove).run(), session.screen
+    if not remove and find_spec("mcp") is None:
+        report.warnings.append("The MCP server needs an extra: pip install 'takeback[mcp]'. The hooks work without it.")
+    screen.result({"agent": agent, "removed": remove, **asdict(report)})
+    for path in report.changed:
+        screen.line(printable(f"{'Took takeback out of' if remove else 'Added takeback to'} {path}"))
+    if not report.changed:
+        screen.line(f"takeback is {'not' if remove else 'already'} in your settings for {agent} here.")
+    for warning in report.warnings:
+        screen.warn(printable(warning))
+    for step in report.steps:
+        screen.line(step)
 
 
 @command("up", "takeback up --json", "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 takeback up")
@@ -65,6 +98,10 @@ def down(session: "Session") -> None:
 
     Runs are kept. A command that is running goes on, and its run catches up later.
     """
+    from takeback.worker.daemons import Daemon
+
+    for record in session.home.services.glob("hooks-*.json"):
+        Daemon(record).stop()  # The next hook starts its listener again.
     stopped = session.services.down()
     session.screen.result({"stopped": stopped})
     names = " and the ".join(name for name, pid in stopped.items() if pid)

@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from takeback.contract import names
@@ -87,6 +88,11 @@ class Session:
             if given is None and (meant := self.newest_run()) and meant.is_superseded:
                 reason = f"The id {run_id} of this workspace's newest run now belongs to a run in another folder."
                 raise TakebackError("closed", reason)
+            for run in islice(self.runs_here(), 10):
+                if run.spec.run_id == run_id and (run.folder / "unstarted.json").exists():
+                    from takeback.control.starting import start_awaited
+
+                    await start_awaited(operator, run)  # A conversation began while Temporal was away.
             yield operator, run_id
 
     @asynccontextmanager

@@ -1,0 +1,93 @@
+"""Which run a conversation belongs to, and what it has been told."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from takeback.contract import names
+from takeback.control import starting
+from takeback.effects import moves
+from takeback.effects.open_calls import Hooked
+from takeback.store.durable import locked, read_hint, write_json
+from takeback.store.home import Home
+from takeback.store.locks import is_within
+from takeback.store.policy_files import load_policy
+from takeback.store.runs import StoredRun, open_attached_runs, runs_around
+from takeback.supervision.attached import telling
+from takeback.supervision.attached.dialects import Event
+
+
+class Conversation:
+    def __init__(self, home: Home, event: Event, agent: str | None, say: Callable[[str], None]) -> None:
+        self._home, self._event, self._agent, self._say = home, event, agent, say
+        self._record = home.store_folder("conversations") / f"{event.conversation}.json"
+        self._known = read_hint(self._record) or {"run": None, "told": {}}
+
+    @property
+    def last_run(self) -> StoredRun | None:
+        run = StoredRun(self._home, self._known["run"]) if self._known["run"] else None
+        return run if run and run.folder.exists() else None
+
+    def open_run(self) -> StoredRun:
+        """Its own, which is opened again or started if need be, or that of another conversation that goes on here."""
+        own = self.last_run
+        if own and own.recorder.head().gate != "closed":
+            return own
+        with locked(self._home.store_folder("attached") / ".starting"):
+            run = self._shared() or self._reopened(own) or self._started(own)
+            self._known["told"].setdefault(run.key, moves.since(run, 0)[1])
+            self._known["run"] = run.key
+            write_json(self._record, self._known)
+        return run
+
+    def news(self) -> str:
+        """Each move is told once."""
+        found, told = [], dict(self._known["told"])
+        for key, offset in told.items():
+            more, told[key] = moves.since(StoredRun(self._home, key), offset)
+            found += more
+        if told != self._known["told"]:
+            self._known["told"] = told
+            write_json(self._record, self._known, durable=False)
+        return telling.in_words(found)
+
+    def come_first(self, run: StoredRun) -> None:
+        """A bare command means the newest run, which a `takeback run` in between has become."""
+        newest = next(runs_around(self._home, run.spec.workspace), None)
+        if newest and newest.key != run.key and newest.recorder.head().phase == "ended":
+            run.enlist()
+
+    def _shared(self) -> StoredRun | None:
+        for run in open_attached_runs(self._home):
+            head = run.recorder.head()
+            if not is_within(self._event.workspace, run.spec.workspace) or head.gate == "closed":
+                continue
+            if head.gate == "held" or moves.under_way(run):
+                return run  # A new conversation is no way around that.
+            state = Hooked.of(head)
+            if state.live.keys() - {self._event.conversation}:
+                self._say(f"Another conversation is open in this folder, so this one shares its run {run.spec.run_id}.")
+                return run
+        return None
+
+    def _reopened(self, own: StoredRun | None) -> StoredRun | None:
+        if own is None or own.recorder.head().hooked is None or not starting.reopen(own, self._state):
+            return None
+        return own
+
+    def _started(self, earlier: StoredRun | None) -> StoredRun:
+        workspace = starting.workspace_at(self._event.workspace)
+        policy = load_policy(workspace, None)
+        spec = replace(starting.attached_spec(workspace, policy), label=names.CONVERSATION_LABEL + self._event.agent)
+        with starting.new_run(self._home, spec) as run:
+            notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state)
+            starting.await_temporal(run, policy.recovery)
+        run.enlist()
+        closed = f"Run {earlier.spec.run_id} is closed, so its work can no longer be undone. " if earlier else ""
+        self._say(f"{closed}takeback protects this conversation as run {spec.run_id}.")
+        for notice in notices:
+            self._say(notice)
+        return run
+
+    @property
+    def _state(self) -> Hooked:
+        return Hooked(agents={self._event.conversation: self._agent} if self._agent else {})

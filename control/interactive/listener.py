@@ -1,0 +1,94 @@
+"""The process that a workspace's hooks call: `listener HOME WORKSPACE`, or with `AGENT:EVENT`, for that hook alone.
+
+It keeps nothing but a file watcher, so it can be killed at any time. The next hook starts another.
+"""
+
+import fcntl
+import gc
+import json
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.control.interactive.desk import Desk
+from takeback.store.durable import open_private, write_json
+from takeback.store.home import Home
+from takeback.store.process_id import own_id
+from takeback.supervision.attached.dialects import Event
+from takeback.supervision.attached.hook import name_for
+from takeback.supervision.hook_server import HookServer
+
+BUSY_LOOK, IDLE_LOOK = 0.1, 2.0
+LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0
+"""How long it waits for a hook with no conversation open, and with one."""
+
+
+def serve(home: Home, workspace: str) -> None:
+    os.closerange(3, 1024)
+    base = home.services / name_for(workspace)
+    try:
+        fcntl.flock(open_private(base.with_suffix(".lock"), os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    write_json(base.with_suffix(".json"), {"process": own_id()}, durable=False)
+    address = base.with_suffix(".socket")
+    address.unlink(missing_ok=True)
+    os.chdir(home.services)
+    server, desk, heard_at, pause = HookServer(address), Desk(home, resident=True), time.monotonic(), IDLE_LOOK
+    gc.freeze()
+    while address.exists():
+        if select.select([server.listener], [], [], pause)[0]:
+            if hook := server.accept():
+                _answer(desk, workspace, hook.event, hook.pid, lambda: hook.payload, hook.allow)
+            heard_at, pause = time.monotonic(), BUSY_LOOK
+            continue
+        had_run, patience, pause = desk.workspace is not None, LINGER, IDLE_LOOK
+        with suppress(OSError, TakebackError):  # The next hook says so.
+            state = desk.look()
+            patience = LONGEST_IDLE if state.live or state.background else LINGER
+            pause = BUSY_LOOK if state.calls else IDLE_LOOK
+        if (had_run and desk.workspace is None) or time.monotonic() - heard_at > patience:
+            break
+    server.close()
+    desk.close()
+
+
+def _answer(
+    desk: Desk, workspace: str, name: str, pid: int, read: Callable[[], dict[str, Any]], reply: Callable[[str], None]
+) -> None:
+    agent, _, event = name.partition(":")
+    try:
+        payload = read()
+    except ValueError as error:
+        warning = f"takeback is NOT protecting this conversation: it cannot read a hook's input ({error})."
+        return reply(json.dumps({"systemMessage": warning}))
+    desk.hear(Event(agent, event, payload, workspace), pid, reply)
+
+
+def main(home_path: str, workspace: str, event: str | None = None) -> None:
+    home = Home(Path(home_path))
+    os.environ[names.HOME_VARIABLE] = home_path
+    os.umask(0o077)
+    if event:
+        desk = Desk(home, resident=False)
+        _answer(
+            desk, workspace, event, os.getpid(), lambda: json.load(sys.stdin.buffer), lambda text: print(text, end="")
+        )
+    else:
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        serve(home, workspace)
+    sys.stdout.flush()
+    os._exit(0)  # Tearing the interpreter down races with the threads of Temporal's client.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,75 @@
+"""What hooks have to know of a run's reverts, without asking Temporal: that one is under way, and what each did."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from takeback.effects.open_calls import Hooked
+from takeback.store.durable import open_private, write_all, write_file
+from takeback.store.runs import StoredRun
+
+if TYPE_CHECKING:
+    from takeback.contract.orders import Revert
+    from takeback.contract.reports import Moved
+
+ABANDONED_AFTER = 600.0
+"""A revert that has made no progress for this long holds no tool back."""
+_CALLS_IN_FLIGHT = 5.0
+
+
+def noted(run: StoredRun, order: "Revert", move: Callable[[], "Moved"]) -> "Moved":
+    """Make one move of a revert."""
+    if run.recorder.head().hooked is None or not run.attached:
+        return move()
+    is_first = not under_way(run)
+    with run.recorder.transaction():  # A call has either begun by now, or will see this.
+        write_file(run.folder / "reverting", b"", durable=False)
+    deadline = time.monotonic() + _CALLS_IN_FLIGHT * is_first
+    while time.monotonic() < deadline and any(call.is_at_work for call in Hooked.of(run.recorder.head()).calls):
+        time.sleep(0.05)
+    try:
+        moved = move()
+        _append(run, order, moved)
+        return moved
+    finally:
+        if not order.more:
+            note_over(run)
+
+
+def note_over(run: StoredRun) -> None:
+    (run.folder / "reverting").unlink(missing_ok=True)
+
+
+def under_way(run: StoredRun) -> bool:
+    try:
+        return time.time() - (run.folder / "reverting").stat().st_mtime < ABANDONED_AFTER
+    except FileNotFoundError:
+        return False
+
+
+def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
+    """The moves from an offset on, and the next offset. One that was made again after a crash is there twice."""
+    data = b""
+    with suppress(FileNotFoundError), (run.folder / "moves").open("rb") as file:
+        file.seek(offset)
+        data = file.read()
+    found = []
+    for line in data.splitlines():
+        with suppress(ValueError):  # A crash may have left half of one.
+            found.append(json.loads(line))
+    return found, offset + len(data)
+
+
+def _append(run: StoredRun, order: "Revert", moved: "Moved") -> None:
+    action = order.action
+    taken = moved.taken and (moved.taken.effect or action.effect)
+    record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": moved.problem}
+    with suppress(OSError):  # The move stands, even if nobody is told.
+        fd = open_private(run.folder / "moves", os.O_WRONLY | os.O_APPEND)
+        try:
+            write_all(fd, b"\n" + json.dumps({**record, "taken": taken and taken.summary}).encode())
+        finally:
+            os.close(fd)

@@ -1,0 +1,181 @@
+"""The tool calls that an interactive agent has open, and which changes are theirs.
+
+A person works beside such an agent, and the agent does not report every end. So a change is the calls' only where
+there is reason to think so. Where it could be either's, it is recorded as doubtful, and reverted only by force.
+"""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from takeback.effects.changeset import Changeset, parent_of
+from takeback.store.locks import is_within
+from takeback.store.process_id import identify, is_alive, pid_of
+from takeback.store.recorder import Head
+from takeback.store.runs import StoredRun
+from takeback.store.trees import FOLDER, kind_of
+
+SECOND = 10**9
+NEVER = 2**63
+_STARTING, _SEEN_LASTS = SECOND, SECOND // 2
+"""How long a call is taken to be at work after it began, and after its processes were last seen."""
+
+
+@dataclass
+class OpenCall:
+    """Times are nanoseconds since the epoch, as files have them."""
+
+    id: str
+    conversation: str
+    label: str
+    began: int
+    agent: str | None = None
+    """The agent's process."""
+    subagent: str | None = None
+    paths: list[str] | None = None
+    """All that it can write, if that is known."""
+    is_shell: bool = False
+    older: list[int] = field(default_factory=list)
+    """The agent's children from before it."""
+    transcript: tuple[str, int, str] | None = None
+    """The file in which its result will stand, from which offset on, and under which id."""
+    idle: tuple[int, int] | None = None
+    """From when to when it waited for the person's approval."""
+    until: int | None = None
+    """When it ended, if that is known."""
+    outcome: str | None = None
+    """It is over, and waits for the calls that it overlaps."""
+    formatters: list[str] = field(default_factory=list)
+    """The user's own hooks after it, which it waits for too."""
+
+    def processes(self) -> list[str]:
+        """What the agent has started since it began."""
+        if not (self.agent and is_alive(self.agent)):
+            return []
+        newer = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+        return [process for pid in newer if (process := identify(pid)) and not _runs_takeback(pid)]
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.is_shell and self.outcome is None and bool(self.processes())
+
+
+@dataclass
+class Hooked:
+    """The head's `hooked`."""
+
+    agents: dict[str, str] = field(default_factory=dict)
+    """The process of each conversation that has not ended."""
+    calls: list[OpenCall] = field(default_factory=list)
+    background: list[str] = field(default_factory=list)
+    """Processes that a call has left running."""
+    background_label: str = ""
+    footprint: float = 0
+    """What those had done when changes were last recorded."""
+
+    @classmethod
+    def of(cls, head: Head) -> "Hooked":
+        fields: dict[str, Any] = head.hooked or {}
+        return cls(**{**fields, "calls": [OpenCall(**call) for call in fields.get("calls", ())]})
+
+    def save(self, head: Head) -> None:
+        head.hooked = asdict(self)
+
+    @property
+    def live(self) -> dict[str, str]:
+        return {conversation: agent for conversation, agent in self.agents.items() if is_alive(agent)}
+
+    @property
+    def background_slept(self) -> bool:
+        return all(map(is_alive, self.background)) and footprint_of(self.background) == self.footprint
+
+    def sure_until(self, run: StoredRun) -> int:
+        """Later changes may be the person's."""
+        seen = 0
+        with suppress(FileNotFoundError):
+            seen = (run.folder / "alive").stat().st_mtime_ns + _SEEN_LASTS
+        ends = (call.until or (NEVER if call.is_at_work else max(call.began + _STARTING, seen)) for call in self.calls)
+        return max(ends, default=0)
+
+    def is_sure(self, run: StoredRun) -> bool:
+        """That whatever has changed by now is the calls'."""
+        return time.time_ns() < self.sure_until(run) + _SEEN_LASTS
+
+    def own_changes(self, changeset: Changeset, run: StoredRun) -> Changeset:
+        if not changeset.changes:
+            return changeset
+        changed_at = {path: _changed_at(path) for path in changeset.changes}
+        own = {path for path, at in changed_at.items() if any(_may_have_written(c, path, at) for c in self.calls)}
+        sure_until = self.sure_until(run)
+        doubtful = {path for path in own if changed_at[path] > sure_until}
+        if not self.background_slept:
+            doubtful |= changeset.changes.keys() - own
+        # A folder goes only when it is empty, and has to come back before what was in it.
+        folders = {path for path in doubtful if kind_of(next(filter(None, changeset.changes[path][::-1]))) == FOLDER}
+        return replace(changeset.only(own | doubtful), doubtful=frozenset(doubtful - folders))
+
+    @property
+    def may_reach_databases(self) -> bool:
+        ran = (call for call in self.calls if call.paths is None and not (call.idle and call.idle[1] == NEVER))
+        return any(ran) or not self.background_slept
+
+
+def _may_have_written(call: OpenCall, path: str, at: int) -> bool:
+    if call.idle and call.idle[0] < at < call.idle[1]:
+        return False
+    return call.paths is None or any(is_within(named, path) for named in call.paths)
+
+
+def _changed_at(path: str) -> int:
+    """For what is gone, the nearest folder tells."""
+    while path:
+        with suppress(OSError):
+            return os.lstat(path).st_ctime_ns
+        path = parent_of(path)
+    return 0
+
+
+def children_of(pid: int) -> list[int]:
+    lists = list(Path(f"/proc/{pid}/task").glob("*/children"))
+    children: list[int] = []
+    for each in lists:
+        with suppress(OSError):
+            children += map(int, each.read_bytes().split())
+    if not lists:
+        import psutil
+
+        with suppress(psutil.Error):
+            children = [child.pid for child in psutil.Process(pid).children()]
+    return children
+
+
+def _with_descendants(pid: int) -> list[int]:
+    return [pid, *(each for child in children_of(pid) for each in _with_descendants(child))]
+
+
+def _runs_takeback(pid: int) -> bool:
+    """Our own hook, or a command that waits for the very request that looks at it."""
+    import psutil
+
+    for each in _with_descendants(pid):
+        with suppress(psutil.Error):
+            words = psutil.Process(each).cmdline()
+            if "takeback" in map(os.path.basename, words[:2]) or any("attached/hook.py" in word for word in words[:4]):
+                return True
+    return False
+
+
+def footprint_of(processes: list[str]) -> float:
+    """It stays the same only while none of them, or of their descendants, does anything."""
+    import psutil
+
+    total = 0.0
+    for pid in (each for process in processes if is_alive(process) for each in _with_descendants(pid_of(process))):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            writes = process.io_counters().write_count if hasattr(process, "io_counters") else 0
+            total += pid + (writes or sum(process.num_ctx_switches()) + sum(process.cpu_times()))
+    return total

@@ -1,0 +1,98 @@
+"""The command in an interactive agent's settings: `hook.py HOME WORKSPACE AGENT EVENT`.
+
+It hands its input to the workspace's listener, which it starts if need be, and prints the answer. It is run as a file,
+with no site packages and next to no imports. It refuses nothing by itself: if it fails, the line that runs it warns.
+"""
+
+import _blake2
+import _socket
+import os
+import sys
+import time
+
+PATIENCE, START_PATIENCE, TRIES = 570.0, 30.0, 3
+LISTENER = [sys.executable, "-P", "-m", "takeback.control.interactive.listener"]
+
+
+def name_for(workspace: str) -> str:
+    return "hooks-" + _blake2.blake2b(os.fsencode(workspace), digest_size=8).hexdigest()
+
+
+def workspace_for(installed_in: str, agent: str) -> str:
+    """Settings also reach another worktree, and a project that was copied or moved."""
+    here = folder = os.path.realpath((agent == "claude" and os.environ.get("CLAUDE_PROJECT_DIR")) or ".")
+    while folder not in (installed_in, "/") and not os.path.isfile(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+    if folder == installed_in or (here.startswith(installed_in + "/") and "/worktrees/" not in here):
+        return installed_in
+    folder = here
+    while folder != "/" and not os.path.lexists(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+    return here if folder in ("/", os.path.expanduser("~")) else folder
+
+
+def connect(home: str, workspace: str) -> _socket.socket:
+    name, deadline, listener = name_for(workspace), time.monotonic() + START_PATIENCE, 0
+    os.makedirs(home, 0o700, exist_ok=True)
+    os.makedirs(f"{home}/services", 0o700, exist_ok=True)
+    os.chdir(f"{home}/services")  # A socket's path may have only about a hundred bytes.
+    while time.monotonic() < deadline:
+        link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            link.connect(f"{name}.socket")
+            return link
+        except (FileNotFoundError, ConnectionRefusedError):
+            link.close()
+        ended, status = os.waitpid(listener, os.WNOHANG) if listener else (1, 0)
+        if status:
+            break
+        if ended:  # It ends at once, and well, if another one is starting or leaving.
+            listener = start_listener(name, home, workspace)
+        time.sleep(0.01)
+    raise OSError(f"its listener did not start. See {home}/services/{name}.log")
+
+
+def start_listener(name: str, home: str, workspace: str) -> int:
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    return os.posix_spawn(sys.executable, [*LISTENER, home, workspace], os.environ, file_actions=streams, setsid=True)
+
+
+def ask(home: str, workspace: str, event: str) -> bytes:
+    message = b"%s %d\n" % (event.encode(), os.getpid()) + sys.stdin.buffer.read()
+    for _ in range(TRIES):  # A listener may be killed, or leave, at any moment. To ask again is harmless.
+        link = connect(home, workspace)
+        link.settimeout(PATIENCE)
+        try:
+            link.sendall(message)
+            link.shutdown(_socket.SHUT_WR)
+            if answer := b"".join(iter(lambda: link.recv(1 << 16), b"")):  # noqa: B023
+                return answer[1:]
+        except ConnectionError:
+            link.close()
+    raise OSError("its listener does not answer")
+
+
+def main(home: str, installed_in: str, agent: str, event: str) -> None:
+    home = os.path.realpath(os.path.expanduser(os.environ.get("TAKEBACK_HOME") or home))
+    workspace, launch = workspace_for(installed_in, agent), os.environ.get("TAKEBACK_LAUNCH")
+    if launch and os.path.isdir(run := f"{home}/store/runs/{launch}"):
+        if any(name.startswith("hook-") for name in os.listdir(run)):
+            sys.stdin.buffer.read()
+            return  # The supervisor's own hooks report this agent's calls.
+        # A listener would be one of the run's processes, and be frozen and ended with them.
+        os.execv(sys.executable, [*LISTENER, home, workspace, f"{agent}:{event}"])
+    os.write(1, ask(home, workspace, f"{agent}:{event}"))
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Exception as error:
+        import json
+
+        print(json.dumps({"systemMessage": f"takeback is NOT protecting this conversation: {error}."}), flush=True)
+    os._exit(0)

@@ -1,0 +1,33 @@
+"""What an agent is told of the reverts since its last prompt."""
+
+from typing import Any
+
+_MOST_NAMED = 20
+
+
+def in_words(moves: list[dict[str, Any]]) -> str:
+    undone: dict[tuple[str, str], str] = {}
+    redone: dict[tuple[str, str], str] = {}
+    stuck: dict[str, str] = {}
+    for move in moves:
+        stuck.pop(move["id"], None)
+        if move["problem"] and not move["redo"]:
+            stuck[move["id"]] = f"{move['label']}: {move['problem']}"
+        if move["taken"] is not None:
+            key = (move["label"], move["taken"])
+            (undone if move["redo"] else redone).pop(key, None)
+            (redone if move["redo"] else undone)[key] = f"{move['label']} ({move['taken']})"
+    parts = [
+        _listed("These changes have been undone. Do not make them again unless you are asked to:", undone),
+        _listed("These changes had been undone, and have been brought back:", redone),
+        _listed("These could not be undone, and stay in effect:", stuck),
+    ]
+    told = "\n".join(filter(None, parts))
+    return told and f"[From takeback, which records this conversation's changes] Since the last prompt:\n{told}"
+
+
+def _listed(title: str, items: dict[Any, str]) -> str:
+    lines = [*items.values()][:_MOST_NAMED]
+    if len(items) > _MOST_NAMED:
+        lines.append(f"and {len(items) - _MOST_NAMED:,} more, which `takeback log` lists")
+    return "\n- ".join([title, *lines]) if lines else ""

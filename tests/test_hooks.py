@@ -1,0 +1,229 @@
+"""Interactive conversations, through the hooks that `takeback init --agent claude` installs."""
+
+import json
+import os
+import signal
+import sqlite3
+import sys
+from contextlib import closing, suppress
+
+import pytest
+
+from support.hooked import Chat, is_later, listener_of, stored
+from support.project import is_running, kill, until
+
+
+@pytest.fixture
+def chats(project):
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude")
+    made = []
+    yield lambda **options: made.append(Chat(project, **options)) or made[-1]
+    for each in made:
+        each.leave()
+    with suppress(ProcessLookupError, TypeError):
+        os.kill(listener_of(project), signal.SIGTERM)
+
+
+@pytest.fixture
+def chat(chats):
+    return chats()
+
+
+def actions(project):
+    """From the log on disk, which is never behind."""
+    entries = [entry for batch in stored(project).recorder.read(0) for entry in batch["entries"]]
+    labels = {entry["id"]: entry["label"] for entry in entries if entry["type"] in ("began", "joined")}
+    ended = (entry for entry in entries if entry["type"] == "ended")
+    return [(labels[entry["id"]], entry["outcome"], entry["effect"] and entry["effect"]["summary"]) for entry in ended]
+
+
+def files(project):
+    return sorted(path.name for path in project.path.iterdir() if path.name != ".claude")
+
+
+def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(project, chat):
+    assert "protects this conversation" in chat.turn("echo 1 > first", prompt="One, password=hunter2")["systemMessage"]
+    project.sh("touch between-prompts")
+    chat.prompt("Two")
+    chat.shell("echo 2 > second")
+    project.sh("touch between-calls")
+    chat.after(chat.before("Read", file_path="first"))
+    chat.shell("echo 3 > third")
+    chat.hook("Stop")
+    project.sh("touch after-the-turn")
+
+    assert "back at prompt: Two" in project.takeback("rollback", "--yes").stdout
+    assert files(project) == ["after-the-turn", "between-calls", "between-prompts", "first"]
+    told = chat.prompt()["additionalContext"]
+    assert "undone" in told and "echo 2 > second" in told and "echo 3 > third" in told and "echo 1" not in told
+    assert chat.prompt() == {}
+    project.takeback("redo")
+    assert "brought back" in chat.prompt()["additionalContext"]
+    project.takeback("rollback", "--to", "start", "--yes")
+    assert files(project) == ["after-the-turn", "between-calls", "between-prompts"]
+    assert "Read first" in [label for label, *_ in actions(project)]
+    assert "hunter2" not in stored(project).recorder.path.read_text()
+
+
+def test_an_edit_tool_answers_only_for_its_file_and_for_the_users_formatter(project, chat):
+    chat.prompt()
+    call = chat.before("Write", file_path=str(project / "new/app.py"))
+    project.sh("touch mine; mkdir new; echo raw > new/app.py")
+    chat.start("until [ -e ../go ]; do sleep .01; done; echo formatted > new/app.py")
+    chat.after(call)
+    project.beside("go").touch()
+    until(lambda: actions(project))
+    project.takeback("undo")
+    assert files(project) == ["mine"]
+
+
+def test_calls_that_overlap_are_one_action_and_an_outward_command_is_named(project, chat):
+    chat.prompt()
+    first, second = chat.before("Bash", command="touch a"), chat.before("Bash", command="git push origin main")
+    project.sh("touch a")
+    chat.after(first)
+    chat.after(second)
+    assert [label for label, *_ in actions(project)] == [
+        "git push origin main",
+        "2 calls at once: Run touch a; Run git push origin main",
+    ]
+
+
+def test_a_denied_call_takes_nothing_and_an_interrupted_one_only_its_own(project, chat):
+    chat.prompt()
+    denied = chat.before("Bash", command="rm -r src")
+    chat.hook("PermissionRequest", tool_name="Bash", tool_input=denied["tool_input"])
+    project.sh("touch while-it-asked")
+    chat.note_result(denied)
+    assert until(lambda: actions(project)) == [("Run rm -r src", "failed", None)]
+
+    interrupted = chat.before("Bash", command="make")
+    command = chat.start("echo > built; exec sleep 100")
+    project.wait_for("built")
+    assert project.refusal("undo") == "agent_live"
+    kill(command)
+    chat.note_result(interrupted)
+    until(lambda: actions(project)[1:])
+    project.sh("touch afterwards")
+    project.takeback("undo")
+    assert files(project) == ["afterwards", "while-it-asked"]
+
+
+def test_with_no_word_of_a_calls_end_later_changes_are_kept_and_named(project, chat):
+    chat.prompt()
+    chat.before("Bash", command="make")
+    project.sh("touch built")
+    kill(listener_of(project))
+    until(is_later(1.1))
+    project.sh("touch mine")
+    assert "may be yours" in project.takeback("rollback", "--yes", expect=3).stdout
+    assert files(project) == ["mine"]
+    assert "could not be undone" in chat.prompt()["additionalContext"]
+
+
+def test_a_killed_listener_and_a_missed_event_lose_nothing(project, chat):
+    project.sh("echo old > linked")
+    chat.prompt()
+    call = chat.before("Bash", command="make")
+    kill(listener_of(project))
+    project.sh("touch built")
+    chat.after(call)
+    chat.shell("ln linked ../outside; echo new > ../outside; rm ../outside; sleep .03")
+    chat.hook("Stop")
+    project.takeback("rollback", "--yes")
+    assert files(project) == ["linked"] and (project / "linked").read_text() == "old\n"
+
+
+def test_what_a_background_command_writes_is_doubtful(project, chat):
+    chat.prompt()
+    call = chat.before("Bash", command="build")
+    command = chat.start("until [ -e ../go ]; do sleep .01; done; echo > late")
+    chat.after(call, tool_response={"backgroundTaskId": "b1"})
+    project.beside("go").touch()
+    until(lambda: not is_running(command))
+    assert "may be yours" in project.takeback("rollback", "--yes", expect=3).stdout
+    project.takeback("rollback", "--yes", "--force")
+    assert files(project) == []
+
+
+def test_a_takeover_refuses_changes_and_a_closed_run_is_followed_by_another(project, chat, chats):
+    chat.turn("touch a")
+    first = stored(project).spec.run_id
+    project.takeback("takeover")
+    assert "taken over" in chat.prompt()["systemMessage"]
+    assert "hand-back" in chat.refusal() and "hand-back" in chats().refusal()
+    chat.before("Read", file_path="a")
+    project.sh("touch mine")
+    project.takeback("hand-back")
+    chat.turn("touch b")
+    assert [summary for *_, summary in actions(project) if "mine" in summary] == []
+    listener = listener_of(project)
+    project.takeback("close")
+    until(lambda: stored(project).recorder.head().gate == "closed")
+    assert f"Run {first} is closed" in chat.turn("touch c")["systemMessage"]
+    project.takeback("close")
+    until(lambda: not is_running(listener) and not is_running(listener_of(project)))
+
+
+def test_no_tool_runs_between_the_steps_of_a_revert(project, chat):
+    chat.turn("touch a")
+    wait = "touch ../undoing; until [ -e ../go ]; do sleep .01; done"
+    script = f"from takeback.effects import commands; commands.run(['true'], undo=['sh', '-c', {wait!r}])"
+    ledger = f"TAKEBACK_LAUNCH={stored(project).key}"
+    project.beside("script.py").write_text(script)
+    project.sh(f"{ledger} {sys.executable} ../script.py")
+    chat.shell("touch b")
+    with project.spawn("rollback", "--yes") as rollback:
+        until(project.beside("undoing").exists)
+        reason = chat.refusal()
+        project.beside("go").touch()
+        assert rollback.wait() == 0
+    assert "revert" in reason
+    chat.shell("touch c")
+    assert files(project) == ["c"]
+
+
+def test_each_conversation_has_its_run_and_what_is_tracked_carries_over(project, chats):
+    outside, database = project.beside("outside"), project.beside("dev.db")
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        connection.execute("create table items (name text primary key)")
+        project.takeback("track", outside, f"sqlite:///{database}")
+        project.sh("touch before-any")
+        first = chats()
+        first.turn("touch one")
+        run = stored(project).key
+        first.leave()
+
+        second, third = chats(), chats()
+        second.turn("touch two")
+        assert stored(project).key != run
+        assert "shares its run" in third.turn("touch three")["systemMessage"]
+        second.leave()
+        third.leave()
+
+        resumed = chats(session=first.session)
+        resumed.prompt()
+        assert stored(project).key == run
+        connection.execute("insert into items values ('mine')")
+        call = resumed.before("Bash", command="migrate")
+        connection.execute("insert into items values ('its')")
+        outside.touch()
+        resumed.after(call)
+        project.takeback("rollback", "--to", "start", "--yes")
+        assert connection.execute("select * from items").fetchall() == [("mine",)]
+    assert files(project) == ["before-any", "three", "two"] and not outside.exists()
+
+
+def test_what_is_broken_stops_no_agent_and_is_said(project, chat):
+    (project / "takeback.toml").write_text("[recovery")
+    call = {"tool_name": "Bash", "tool_input": {"command": "true"}, "tool_use_id": "1"}
+    for answer in (chat.prompt(), chat.hook("PreToolUse", **call)):
+        assert list(answer) == ["systemMessage"] and "NOT protecting" in answer["systemMessage"]
+        assert "takeback.toml" in answer["systemMessage"]
+    command = chat.command_of("PreToolUse")
+    for broken, text in ((command, "not JSON"), (command, "{}"), (command.replace("hook.py", "gone.py"), "{}")):
+        status, output = chat.run(broken, text)
+        assert status == 0 and "NOT protecting" in json.loads(output)["systemMessage"]
+    (project / "takeback.toml").unlink()
+    assert "protects this conversation" in chat.prompt()["systemMessage"]

@@ -25,7 +25,7 @@ def delivered(run: RunState, news: Delivered, at: str) -> None:
         return
     problem = news.problem
     if news.again and run.closing:
-        problem = "It could not be delivered before the run closed, and never will be."
+        problem = "It could not be delivered before the run closed, and never will be. `takeback status` says why."
     elif news.again:
         run.outbox[news.id] = news.again
         if problem is None:

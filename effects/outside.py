@@ -16,7 +16,7 @@ from takeback.effects.effect import Effect, Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.site import Outcome, Rehearsal, Site
 from takeback.store import effect_log
-from takeback.store.durable import read_json, write_json
+from takeback.store.durable import locked, read_json, write_json
 from takeback.store.effect_log import StoredEffect
 from takeback.store.process_id import is_alive
 
@@ -67,7 +67,7 @@ def move(
         if not stored.empty:
             _check_movable(stored)
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves)
-            with guard(effect) if guard else nullcontext():
+            with _turn(ledger, stored), guard(effect) if guard else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
             moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
     if attempt.problem:
@@ -101,7 +101,8 @@ def diff_lines(ledger: Ledger, stored: StoredEffect) -> list[str]:
 def deliver(ledger: Ledger, stored: StoredEffect) -> Delivered:
     with _attempting(ledger) as attempt:
         effect, site = revive(ledger, stored)
-        answer = effect.deliver(site)
+        with _turn(ledger, stored):
+            answer = effect.deliver(site)
         if isinstance(answer, datetime):
             return Delivered(id=stored.id, again=answer.isoformat())
         return Delivered(id=stored.id, summary=ledger.clean(answer))
@@ -119,6 +120,11 @@ def forget_all(ledger: Ledger) -> None:
                     effect.forget(site)
             failed |= {stored.kind} if attempt.problem else set()
     ledger.vault.empty()
+
+
+def _turn(ledger: Ledger, stored: StoredEffect) -> AbstractContextManager[object]:
+    """What is held back is never delivered and moved at the same time."""
+    return locked(ledger.folder / "effects" / f"{stored.key}.lock") if stored.due else nullcontext()
 
 
 def _check_movable(stored: StoredEffect) -> None:

@@ -1,4 +1,4 @@
-"""A mail in the outbox. One file holds its fate, and only the holder of one lock may send or withdraw it."""
+"""A mail in the outbox. One file holds its fate, and `outside` lets no revert overlap a delivery."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +11,7 @@ from takeback.effects.effect import Effect, Stuck
 from takeback.effects.mail import letter, smtp
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
-from takeback.store.durable import locked, read_json, write_json
+from takeback.store.durable import read_json, write_json
 
 PAUSES = (5, 30, 120, 600, 1800)
 """Seconds between attempts that certainly sent nothing."""
@@ -69,18 +69,16 @@ class HeldMail(Effect):
         return [self._account(fate)]
 
     def revert(self, site: Site) -> str:
-        with locked(site.folder / "lock"):
-            self._still_here(site)
-            Fate("withdrawn").write(site)
+        self._still_here(site)
+        Fate("withdrawn").write(site)
         return "It never left."
 
     def deliver(self, site: Site) -> str | datetime:
-        with locked(site.folder / "lock"):
-            fate = Fate.read(site)
-            if fate.state == "held":
-                fate = self._attempt(site, fate).write(site)
-                if fate.refused or (fate.state == "held" and fate.failures == 1):
-                    site.ledger.notice(f"The mail to {some(self.recipients)}: {self._account(fate)}")
+        fate = Fate.read(site)
+        if fate.state == "held":
+            fate = self._attempt(site, fate).write(site)
+            if fate.refused or (fate.state == "held" and fate.failures == 1):
+                site.ledger.notice(f"The mail to {some(self.recipients)}: {self._account(fate)}")
         if fate.state == "held":
             return datetime.now(UTC) + timedelta(seconds=PAUSES[fate.failures - 1])
         if fate.state in ("leaving", "abandoned"):

@@ -33,9 +33,9 @@ class PostOffice:
         serving = self._loop.create_server(
             lambda: SMTP(self, hostname="post.test", loop=self._loop, **options), sock=listener, ssl=tls
         )
-        self._server = self._loop.run_until_complete(serving)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._server = asyncio.run_coroutine_threadsafe(serving, self._loop).result()
 
     def table(self, *more):
         return "\n".join(["[mail]", 'host = "127.0.0.1"', f"port = {self.port}", 'sender = "shop@a.test"', *more, ""])

@@ -6,7 +6,7 @@ from itertools import islice
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.text import count, printable
+from takeback.contract.text import count, printable, some
 from takeback.control.cli.options import STUCK
 from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session, signed
@@ -167,6 +167,13 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         stuck_before = [item for item in status["stuckSinceCheckpoint"] if item["actionId"] not in failed]
         problems, failed = problems + stuck_before, failed + [item["actionId"] for item in stuck_before]
     notes = [step["note"] for step in steps if step["note"]]
+    shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
+    stepped = {step["actionId"] for step in steps}
+    audited = [action for action in shown if action["kind"] == "command" and action["id"] not in stepped]
+    shown = [action for action in shown if action not in audited]
+    if audited:
+        labels = some(f"{action['id']} {action['label']}" for action in audited)
+        notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
     listed = {"redone" if is_redo else "reverted": moved, "failed": failed}
     screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
 
@@ -174,7 +181,6 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         _show_compensations(screen, status, moved, problems, is_rollback=outcome.get("recovery") == "restore")
         show_next(screen, status, session.flag_for(run_id))
         return STUCK if failed else 0
-    shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
     for action in shown if is_redo else reversed(shown):
         what = f", which changed {action['summary']}" if action["kind"] == names.FILES_KIND else f" {action['label']}"
         screen.line(("Redone " if is_redo else "Reverted ", "green"), action["id"] + what)

@@ -11,7 +11,6 @@ from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALU
 from takeback.store import effect_log
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
-from takeback.store.vault import Vault
 
 __all__ = ["note"]
 
@@ -32,7 +31,11 @@ def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
 
 
 def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
-    secrets = [*Vault(run.folder, run.spec.environment).secrets(), *secrets_in(os.environ)] if found else []
+    if not found:
+        return
+    from takeback.store.vault import Vault
+
+    secrets = [*Vault(run.folder, run.spec.environment).secrets(), *secrets_in(os.environ)]
     for line, why in {shown(words, secrets): why for words, why in found}.items():
         # The fields of `command.Outward`, by hand: loading pydantic would take a hook's whole time.
         fields = {"kind": "command.outward", "data": {"line": line, "why": why}, "summary": why, "irreversible": why}

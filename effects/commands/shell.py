@@ -12,24 +12,41 @@ _BASH = Language(tree_sitter_bash.language())
 
 def commands_in(line: str) -> Iterator[tuple[list[str], str]]:
     """Each one's words, and the text that the line feeds to it."""
-    nodes = [Parser(_BASH).parse(line.encode(errors="replace")).root_node]
+    source = line.encode(errors="replace")
+    nodes: list[tuple[Node, list[Node]]] = [(Parser(_BASH).parse(source).root_node, [])]
     while nodes:
-        node = nodes.pop()
-        nodes += reversed(node.named_children)
+        node, outer = nodes.pop()
+        nodes += reversed(_with_redirects(node, outer))
         if node.type == "command":
-            redirects = [*node.children_by_field_name("redirect"), *_redirects_after(node)]
+            redirects = [*node.children_by_field_name("redirect"), *outer]
             words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
             for redirect in redirects:  # The grammar gives a redirect the words that follow its file.
                 words += redirect.children_by_field_name("destination")[1:]
                 words += redirect.children_by_field_name("argument")
-            yield [_unquoted(word) for word in words], "\n".join(map(_fed, redirects))
+            for part in _by_line(source, words):
+                yield part, "\n".join(map(_fed, redirects))
 
 
-def _redirects_after(node: Node) -> list[Node]:
-    """The grammar hangs those of a list's or a pipeline's last command on the whole."""
-    while node.parent and node.parent.type in ("list", "pipeline", "negated_command") and not node.next_sibling:
-        node = node.parent
-    return node.parent.named_children[1:] if node.parent and node.parent.type == "redirected_statement" else []
+def _by_line(source: bytes, words: list[Node]) -> list[list[str]]:
+    """After a long pipeline, the grammar may take the next lines for more words of its last command."""
+    parts: list[list[str]] = [[]]
+    for before, word in zip([*words[:1], *words], words, strict=False):
+        text = _unquoted(word)
+        if re.search(rb"(?<!\\)\n", source[before.end_byte : word.start_byte]) or _text(word).startswith("\n"):
+            parts.append([])
+        if parts[-1] or not re.match(r"\w+=", text):
+            parts[-1].append(text if parts[-1] else text.strip())
+    return parts
+
+
+def _with_redirects(node: Node, outer: list[Node]) -> list[tuple[Node, list[Node]]]:
+    """Its children. The grammar hangs the redirects of a list's or a pipeline's last command on the whole."""
+    children: list[tuple[Node, list[Node]]] = [(child, []) for child in node.named_children]
+    if children and node.type == "redirected_statement":
+        children[0][1].extend([*node.named_children[1:], *outer])
+    elif children and node.type in ("list", "pipeline", "negated_command"):
+        children[-1][1].extend(outer)
+    return children
 
 
 def _fed(redirect: Node) -> str:

@@ -14,7 +14,7 @@ from typing import IO, Self
 from pydantic import BaseModel
 
 from takeback.contract import names
-from takeback.contract.text import clean, secrets_in
+from takeback.contract.text import REDACTED, clean, secrets_in
 from takeback.effects.effect import Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.site import Site
@@ -53,7 +53,7 @@ class Undo(BaseModel, defer_build=True):
     """Redacted."""
     words: str
     variables: str
-    """Like `words`, a reference to JSON in the vault."""
+    """Like `words`, a reference to JSON in the vault. A null value stands for the run's own."""
     limit: float
 
     @classmethod
@@ -65,8 +65,9 @@ class Undo(BaseModel, defer_build=True):
         shared = {} if ledger.run and ledger.run.attached else ledger.vault.environment
         own = {name: None if shared.get(name) == value else value for name, value in sorted(environment.items())}
         variables = {name: value for name, value in own.items() if name not in _MARKS}
-        concealed = (ledger.vault.conceal(json.dumps({"is": each})) for each in (words, variables))
-        return cls(line=line, words=next(concealed), variables=next(concealed), limit=limit or DEFAULT_LIMIT)
+        kept_words = ledger.vault.conceal(json.dumps({"words": words}))
+        kept_variables = ledger.vault.conceal(json.dumps({"variables": variables}))
+        return cls(line=line, words=kept_words, variables=kept_variables, limit=limit or DEFAULT_LIMIT)
 
     def was_started(self, site: Site) -> bool:
         start = _Start.read(site)
@@ -98,10 +99,11 @@ class Undo(BaseModel, defer_build=True):
     def _execute(self, site: Site, folder: str) -> _Start:
         _check_folder(folder)
         vault = site.ledger.vault
-        words, own = (json.loads(vault.reveal(each))["is"] for each in (self.words, self.variables))
+        words = json.loads(vault.reveal(self.words))["words"]
+        own = json.loads(vault.reveal(self.variables))["variables"]
         shared = vault.environment
-        environment = {name: shared.get(name) if value is None else value for name, value in own.items()}
-        environment = {name: value for name, value in environment.items() if value is not None}
+        environment = {name: shared[name] for name in own if name in shared}
+        environment |= {name: value for name, value in own.items() if value is not None}
         # A file and not a pipe, which a daemon would hold open, and a dead worker would break.
         with tempfile.TemporaryFile(dir=site.folder) as output:
             start = _Start(_request(site), time.time() + self.limit).write(site)
@@ -130,8 +132,8 @@ class Undo(BaseModel, defer_build=True):
             if status < 0:
                 return replace(start, problem=f"Its undo command was killed by signal {-status}.")
             said = _last_words(output, [*vault.secrets(), *secrets_in(environment)])
-        problem = f"Its undo command exited with status {status}{said and ': '}{said or '.'}" if status else None
-        return replace(start, known=True, problem=problem)
+        failure = f"Its undo command exited with status {status}{said and ': '}{said or '.'}"
+        return replace(start, known=True, problem=failure if status else None)
 
 
 def _request(site: Site) -> str:
@@ -165,5 +167,5 @@ def _last_words(output: IO[bytes], secrets: list[str]) -> str:
     output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_READ))
     text = output.read(_OUTPUT_READ).decode(errors="replace")
     for secret in secrets:
-        text = text.replace(secret, "[redacted]")
+        text = text.replace(secret, REDACTED)
     return clean(" ".join(text.split()), 2 * _OUTPUT_READ)[-_OUTPUT_SHOWN:]

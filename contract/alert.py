@@ -28,7 +28,8 @@ def alert_of(status: Json, event_id: str) -> Json:
     if (wait := _wait_for_person(status)) and wait["reason"] == "question":
         commands.insert(0, f"takeback message --run={shlex.quote(status['runId'])} 'YOUR ANSWER'")
     cause = cause_in(status)
-    text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *commands])
+    stuck = [f"{a['id']} {a['label']}: {a['problem']}" for a in status["actions"] if a["id"] in status["openItems"]]
+    text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *stuck[:3], *commands])
     return {
         # They would read <!channel> or <URL|words> in an agent's message as markup.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),

@@ -35,8 +35,6 @@ worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default
 class Ledger:
     run: StoredRun | None = None
     """None for a workflow's step."""
-    delivers = True
-    """A workflow will deliver what is held back."""
 
     def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
         self.home, self.folder, self._tables = home, folder, tables
@@ -68,6 +66,10 @@ class Ledger:
     def add_done(self, log: Transaction, effect: "Effect", label: str, outcome: Ending = "ok") -> None:
         """For one that is known whole, by whoever holds the log already."""
         effect_log.end(log, replace(self.add(log, effect, label, self.new_site().key), outcome=outcome))
+
+    def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
+        """An effect that an earlier attempt at this step has made already. Each is found once."""
+        return None
 
     def check_gate(self) -> None:
         """Raises where `begin` would."""

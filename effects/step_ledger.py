@@ -30,6 +30,13 @@ class StepLedger(Ledger):
         super().__init__(home, home.path / "store" / "steps" / key, os.environ, tables)
         self._tell = tell
         self.told: StepEffects | None = None
+        self._earlier = self.standing() if tell and self.folder.exists() else []
+
+    def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
+        found = next((each for each in self._earlier if each.outcome == "ok" and is_same(each)), None)
+        if found:
+            self._earlier.remove(found)
+        return found
 
     def check_here(self) -> None:
         if not self.folder.exists():

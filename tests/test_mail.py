@@ -325,14 +325,6 @@ def test_with_no_run_it_leaves_at_once_by_the_users_own_settings(tmp_path, post,
         assert caught.value.code == code
 
 
-def test_where_no_workflow_would_deliver_it_leaves_at_once(tmp_path, post):
-    books = Books(tmp_path, post.table())
-    books.ledger.delivers = False
-    with books.recording():
-        assert mail.send(letter(), hold="1h").due is None
-    assert len(post.envelopes) == 1
-
-
 def test_nothing_is_queued_in_a_takeover(tmp_path, post):
     books = Books(tmp_path, post.table())
     with books.ledger.recorder.transaction() as log:

@@ -48,6 +48,7 @@ class HeldMail(Effect):
     international: bool
     message_id: str
     blob: str
+    gist: str
     until: datetime
 
     @property

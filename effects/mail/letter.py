@@ -1,6 +1,7 @@
 """A message as it goes over the wire, with its envelope."""
 
 import copy
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Letter:
     subject: str
     message_id: str
     data: bytes
+    gist: str
+    """A digest that is the same whenever the same mail is written again."""
 
 
 def prepare(given: EmailMessage, default_sender: str | None, key: str) -> Letter:
@@ -69,7 +72,9 @@ def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> Let
         raise _bad("One of its headers would be read as several.")
     blind = [address for address in recipients if address not in named["To"] + named["Cc"]]
     subject, message_id = str(message.get("Subject", "")), str(message["Message-ID"])
-    return Letter(sender, recipients, blind, international, subject, message_id, data)
+    contents = [(part.get_filename(), part.get_payload(decode=True)) for part in message.walk()]
+    gist = hashlib.sha256(ascii((sender, recipients, subject, contents)).encode()).hexdigest()
+    return Letter(sender, recipients, blind, international, subject, message_id, data, gist)
 
 
 def _refuse_line_breaks(part: Message) -> None:

@@ -13,7 +13,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy_mail import hold_seconds
 from takeback.contract.policy_values import LONGEST_DURATION
 from takeback.contract.text import clean, some
-from takeback.effects.ledger import Ledger, current
+from takeback.effects.ledger import Ledger, current, worker_tables
 from takeback.effects.mail import letter, smtp
 from takeback.effects.mail.held import HeldMail
 from takeback.store.blobs import Blobs
@@ -38,8 +38,6 @@ def send(message: EmailMessage, hold: timedelta | str | float | None = None) -> 
     ledger = current()
     if ledger is None:
         return _send_now(message, _own_settings(), os.environ)
-    if not ledger.delivers:
-        return _send_now(message, ledger.settings("mail"), ledger.vault.environment)
     return _queue(ledger, message, seconds)
 
 
@@ -50,6 +48,8 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
     adopted = os.environ if ledger.run and ledger.run.attached else {}
     smtp.Server.of(settings, {**ledger.vault.environment, **adopted})
     prepared = letter.prepare(message, settings.get("sender"), site.key)
+    if earlier := ledger.take_repeat(lambda each: each.kind == HeldMail.kind and each.data["gist"] == prepared.gist):
+        return Receipt(earlier.data["message_id"], earlier.id, datetime.fromisoformat(earlier.data["until"]))
     with Blobs(ledger.home) as blobs:
         blob = blobs.put(prepared.data, verify=True).hex()
         blobs.commit()
@@ -61,6 +61,7 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
         international=prepared.international,
         message_id=prepared.message_id,
         blob=blob,
+        gist=prepared.gist,
         until=datetime.now(UTC) + hold,
     )
     entry = ledger.begin(mail, f"Mail {some(mail.recipients, 2)}: {prepared.subject or '(no subject)'}", site)
@@ -86,7 +87,9 @@ def _send_now(message: EmailMessage, settings: Mapping[str, Any], environment: M
 
 def _own_settings() -> Mapping[str, Any]:
     path = user_policy_path()
-    settings = load_one(path).effects.get("mail", {}) if os.path.lexists(path) else {}
+    settings = (worker_tables.get() or {}).get("mail", {})
+    if not settings and os.path.lexists(path):
+        settings = load_one(path).effects.get("mail", {})
     if names.UNUSABLE in settings:
         raise TakebackError("bad_policy", settings[names.UNUSABLE])
     if "host" not in settings:

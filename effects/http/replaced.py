@@ -6,19 +6,19 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from takeback.contract.text import some
+from takeback.effects.aliases import Aliases
 from takeback.effects.effect import Stuck
 from takeback.effects.http.requested import Requested
 from takeback.effects.http.sealing import as_bytes, as_text, shown, unseal
 from takeback.effects.http.sending import GONE, Call, send, status_of
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
-from takeback.store.durable import read_json, write_json
+from takeback.store.durable import write_json
 
 
 class Kept(BaseModel):
@@ -75,9 +75,7 @@ class Replaced(Requested):
                     " If the server sets those itself, list them in `ignore`." if now.fields and before.fields else ""
                 )
                 raise Stuck(f"It was put back, but {self._place} differs from before in {some(differences)}.{hint}")
-        if now.digest != before.digest:
-            # The next revert of this resource expects `before`, and will find this.
-            write_json(self._alias(site, now.digest), self._aliases(site, before))
+        self._aliases(site).add(now.digest, before.digest)
         self._check_nothing_hidden(site)
         return None if needed or (site.folder / "sent").exists() else "It was as before already."
 
@@ -92,7 +90,7 @@ class Replaced(Requested):
         return f"PUT {self._place} back as it was"
 
     def _is_needed(self, site: Site, now: _State) -> bool:
-        if self._load(site, self.before).digest in self._aliases(site, now):
+        if self._load(site, self.before).digest in self._aliases(site).of(now.digest):
             return False
         if self._is_ours(site, now):
             return True
@@ -108,7 +106,7 @@ class Replaced(Requested):
         if (left := self.after or self.sent) is None:
             return False
         expected, before = self._load(site, left), self._load(site, self.before)
-        if expected.digest in self._aliases(site, now):
+        if expected.digest in self._aliases(site).of(now.digest):
             return True
         if self.after or not expected.fields or now.fields is None:
             return False
@@ -177,13 +175,8 @@ class Replaced(Requested):
             spelled = json.dumps(fields, sort_keys=True).encode()
         return _State(body, hashlib.sha256(spelled).hexdigest(), fields)
 
-    def _aliases(self, site: Site, state: _State) -> list[str]:
-        return [state.digest, *(read_json(self._alias(site, state.digest)) or [])]
-
-    def _alias(self, site: Site, digest: str) -> Path:
-        """In the home, because a workflow's steps have a ledger each."""
-        name = hashlib.sha256(as_bytes(unseal(site.ledger.vault, self.read.url) + digest)).hexdigest()
-        return site.ledger.home.store_folder("restored") / name
+    def _aliases(self, site: Site) -> Aliases:
+        return Aliases(site.ledger.home, repr((unseal(site.ledger.vault, self.read.url), sorted(self.ignore))))
 
 
 def _sealed(site: Site, kept: Kept) -> str | None:

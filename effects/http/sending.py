@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from urllib import request as urllib_request
 
 import httpx
 from pydantic import BaseModel
@@ -17,6 +16,7 @@ from takeback.contract.text import count
 from takeback.effects.effect import Stuck
 from takeback.effects.http.sealing import as_bytes, shown, unseal
 from takeback.effects.ledger import Ledger
+from takeback.effects.proxies import proxy_for
 
 GONE = (404, 410)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
@@ -138,16 +138,11 @@ def _following(client: httpx.Client, request: httpx.Request, call: Call) -> http
 
 def client_for(environment: Mapping[str, str], url: httpx.URL, timeout: float) -> httpx.Client:
     """With the run's proxy and certificates, and nothing of the worker's."""
-    names = sorted(name for name in environment if name.lower().endswith("_proxy"))
-    proxies = {name.lower().removesuffix("_proxy"): environment[name] for name in names}
-    bypassed = urllib_request.proxy_bypass_environment(url.netloc.decode(), proxies)  # type: ignore[attr-defined]
-    proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all") or None
-    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
     if url.scheme == "https":
         trusted = _trust(environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None)
     else:
         trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and loading certificates is slow.
-    return httpx.Client(verify=trusted, proxy=proxy, timeout=timeout, trust_env=False)
+    return httpx.Client(verify=trusted, proxy=proxy_for(str(url), environment), timeout=timeout, trust_env=False)
 
 
 @cache

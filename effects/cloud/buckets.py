@@ -1,0 +1,144 @@
+"""S3 buckets, and multipart uploads that are under way."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from botocore.exceptions import ClientError
+
+from takeback.contract.text import some
+from takeback.effects.cloud.call import Call, Called, Reversible, code_of, pages
+from takeback.effects.cloud.created import Created, Found
+from takeback.effects.effect import Stuck
+from takeback.effects.site import Site
+from takeback.store.durable import write_file
+
+_MOST_NAMED = 100
+
+
+class Bucket(Created):
+    kind = "cloud.bucket"
+    noun = "bucket"
+    named_by = "Bucket"
+
+    @classmethod
+    def look(cls, client: Any, name: str) -> tuple[bool, dict[str, Any]]:
+        try:
+            return True, client.head_bucket(Bucket=name)
+        except ClientError as error:
+            if code_of(error) not in ("404", "NoSuchBucket"):
+                raise
+            return False, error.response
+
+    @classmethod
+    def alters(cls, parameters: dict[str, Any]) -> bool:
+        return any(name.startswith(("ACL", "Grant", "Object")) for name in parameters)
+
+    def inspect(self, client: Any) -> Found:
+        created = tags = None
+        with suppress(ClientError):
+            listed = (each for page in pages(client, "list_buckets", Prefix=self.name) for each in page["Buckets"])
+            created = next((each["CreationDate"].timestamp() for each in listed if each["Name"] == self.name), None)
+        try:
+            tags = {each["Key"]: each["Value"] for each in client.get_bucket_tagging(Bucket=self.name)["TagSet"]}
+        except ClientError as error:
+            tags = {} if code_of(error) == "NoSuchTagSet" else None
+        return Found(created, tags)
+
+    def mark(self, client: Any, tags: dict[str, str]) -> None:
+        listed = [{"Key": name, "Value": value} for name, value in tags.items()]
+        client.put_bucket_tagging(Bucket=self.name, Tagging={"TagSet": listed})
+
+    def losses(self, client: Any, site: Site) -> str:
+        if left := list(islice(self._contents(client, site), _MOST_NAMED)):
+            names = some(dict.fromkeys(left)) if len(left) < _MOST_NAMED else f"{', '.join(left[:3])} and many more"
+            raise Stuck(f"The bucket {self.name} holds objects that this revert does not remove: {names}.")
+        return "with its settings"
+
+    def destroy(self, client: Any, site: Site) -> None:
+        try:
+            client.delete_bucket(Bucket=self.name)
+        except ClientError as error:
+            if code_of(error) != "NoSuchBucket":
+                raise
+
+    def _contents(self, client: Any, site: Site) -> Iterator[str]:
+        removed = self.foreseen(site, "removed")
+        for page in pages(client, "list_object_versions", Bucket=self.name):
+            for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
+                if not removed.get((self.name, each["Key"], each.get("VersionId") or "null")):
+                    yield each["Key"]
+        for page in pages(client, "list_multipart_uploads", Bucket=self.name):
+            for each in page.get("Uploads", ()):
+                if not removed.get((self.name, each["Key"], each["UploadId"])):
+                    yield f"{each['Key']} (an upload under way)"
+
+
+class Upload(Reversible):
+    """Its completion is another action, which writes the object."""
+
+    kind = "cloud.upload"
+
+    bucket: str
+    key: str
+    id: str | None = None
+    earlier: Sequence[str] = ()
+
+    @classmethod
+    def before(cls, call: Call) -> Self:
+        upload = cls(**call.basics(), bucket=call.parameters["Bucket"], key=call.parameters["Key"])
+        with suppress(ClientError):
+            upload.earlier = upload._open(call.client)
+        return upload
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        if reply:
+            self.id = reply["UploadId"]
+            write_file(_own_upload(call, reply["UploadId"]), b"")
+
+    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+        if not self._is_open(client):
+            return [f"Nothing: no upload of s3://{self.bucket}/{self.key} is under way"]
+        self.foreseen(site, "removed")[self.bucket, self.key, self.id] = True
+        return [f"Abort the upload of s3://{self.bucket}/{self.key}, and drop its parts for good"]
+
+    def take_back(self, client: Any, site: Site) -> str | None:
+        if self._is_open(client):
+            client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=self.id)
+            if self._is_open(client):
+                raise Stuck(f"The upload of s3://{self.bucket}/{self.key} was aborted, but is still there.")
+        return None
+
+    def _is_open(self, client: Any) -> bool:
+        found = self._open(client)
+        if self.id is None and set(found) - set(self.earlier):
+            raise Stuck(
+                f"Its reply was lost, so the open upload of s3://{self.bucket}/{self.key} may be someone else's."
+            )
+        return self.id in found
+
+    def _open(self, client: Any) -> list[str]:
+        try:
+            listed = pages(client, "list_multipart_uploads", Bucket=self.bucket, Prefix=self.key)
+            return [each["UploadId"] for page in listed for each in page.get("Uploads", ()) if each["Key"] == self.key]
+        except ClientError as error:
+            if code_of(error) != "NoSuchBucket":
+                raise
+            return []
+
+
+class Part(Called):
+    """A step of an upload. That of an upload which is journaled needs no action of its own."""
+
+    @classmethod
+    def before(cls, call: Call) -> Any:
+        if _own_upload(call, call.parameters["UploadId"]).exists():
+            return None
+        return Called.unrecoverable(call, "It is part of an upload that began elsewhere.")
+
+
+def _own_upload(call: Call, id: str) -> Path:
+    return call.ledger.folder / "effects" / f"upload-{hashlib.sha256(id.encode()).hexdigest()[:32]}"

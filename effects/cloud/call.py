@@ -1,0 +1,141 @@
+"""A call that may change something, and its two shapes in the journal: irreversible, or with a way back."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from takeback.contract.text import some
+from takeback.effects.cloud.access import Access
+from takeback.effects.effect import Effect, Stuck
+from takeback.effects.ledger import Ledger
+from takeback.effects.site import Site
+
+FAILURES = (BotoCoreError, ClientError)
+_IDENTIFIER = re.compile(r"Bucket|Name|QueueUrl|Resources|.*(?:Name|Arn|Identifier)|(?!Access|Client|SSE).*Ids?")
+
+
+class NoWayBack(Exception):
+    """The call is irreversible. The text says why."""
+
+
+@dataclass
+class Call:
+    ledger: Ledger
+    key: str
+    client: Any
+    """The caller's own. What is asked of it while a call is being journaled is not journaled."""
+    session: Any
+    operation: str
+    parameters: dict[str, Any]
+    max_size: int
+
+    @property
+    def title(self) -> str:
+        service, given = self.client.meta.service_model.service_name, self.parameters
+        if service == "s3" and "Bucket" in given:
+            return f"s3 {self.operation} s3://{given['Bucket']}" + (f"/{given['Key']}" if "Key" in given else "")
+        values = (value for name, value in given.items() if _IDENTIFIER.fullmatch(name))
+        names = [each for value in values for each in (value if isinstance(value, list) else [value])]
+        return f"{service} {self.operation} {some(each for each in names if isinstance(each, str))}".strip()
+
+    def basics(self) -> dict[str, Any]:
+        return {
+            "title": self.ledger.clean(self.title),
+            "access": Access.of(self.client, self.session, self.ledger.vault),
+        }
+
+
+class Called(Effect):
+    """A call that nothing takes back. Its parameters' values may be secrets, so only their names are kept."""
+
+    kind = "cloud"
+
+    title: str
+    why_not: str | None = None
+    parameters: Sequence[str] = ()
+
+    @classmethod
+    def before(cls, call: Call) -> Self | None:
+        """Look at what the call may change. None if it will change nothing; or raises `NoWayBack`."""
+        return cls.unrecoverable(call, "No inverse of this call is known.")
+
+    @classmethod
+    def unrecoverable(cls, call: Call, why: str) -> Self:
+        return cls(
+            title=call.ledger.clean(call.title), why_not=call.ledger.clean(why), parameters=list(call.parameters)
+        )
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        """Learn what it made. There is no reply if its outcome is unknown."""
+
+    @property
+    def is_empty(self) -> bool:
+        return False
+
+    @property
+    def summary(self) -> str:
+        return self.title
+
+    @property
+    def irreversible(self) -> str | None:
+        return self.why_not
+
+    def describe(self, site: Site) -> Iterable[str]:
+        return [f"+ {self.title}", f"+   with {', '.join(self.parameters) or 'no parameters'}", self.why_not or ""]
+
+    def check(self, site: Site) -> Sequence[str]:
+        raise Stuck(self.why_not)
+
+    def revert(self, site: Site) -> str | None:
+        raise Stuck(self.why_not)
+
+
+class Reversible(Called):
+    access: Access
+
+    def describe(self, site: Site) -> Iterable[str]:
+        return [f"+ {self.title} (in {self.access.region}, at {self.access.endpoint})"]
+
+    def check(self, site: Site) -> Sequence[str]:
+        with explaining():
+            return self.foresee(self.access.client(site.ledger.vault), site)
+
+    def revert(self, site: Site) -> str | None:
+        with explaining():
+            return self.take_back(self.access.client(site.ledger.vault), site)
+
+    def foreseen(self, site: Site, topic: str) -> dict[Any, Any]:
+        """What the checks before this one would have done at its endpoint."""
+        name = f"cloud {self.access.endpoint} {topic}"
+        return site.rehearsal.shared(name, lambda: nullcontext({})) if site.rehearsal else {}
+
+    @abstractmethod
+    def foresee(self, client: Any, site: Site) -> Sequence[str]: ...
+
+    @abstractmethod
+    def take_back(self, client: Any, site: Site) -> str | None: ...
+
+
+def code_of(error: Exception) -> str:
+    return str(error.response.get("Error", {}).get("Code")) if isinstance(error, ClientError) else type(error).__name__
+
+
+def said(error: Exception) -> str:
+    return f"{error.operation_name} got {code_of(error)}" if isinstance(error, ClientError) else code_of(error)
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        raise Stuck(str(error)) from None
+
+
+def pages(client: Any, method: str, **parameters: Any) -> Iterator[dict[str, Any]]:
+    yield from client.get_paginator(method).paginate(**parameters)

@@ -1,0 +1,131 @@
+"""A resource that is created by its name, where "create" may as well find one, and a name may be used again."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, ClassVar, Self
+
+from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible
+from takeback.effects.effect import Stuck
+from takeback.effects.site import Site
+
+MARK = "takeback:created-by"
+_LONGEST_CALL = 120
+_LONGEST_TEARDOWN = 75
+
+
+@dataclass(frozen=True)
+class Found:
+    created: float | None
+    """By the service's clock. None where it may not be read, as for `tags`."""
+    tags: dict[str, str] | None
+
+
+class Created(Reversible):
+    noun: ClassVar[str]
+    named_by: ClassVar[str]
+
+    name: str
+    began: float
+    ended: float | None = None
+    created: float | None = None
+    marked: bool = False
+
+    @classmethod
+    @abstractmethod
+    def look(cls, client: Any, name: str) -> tuple[bool, dict[str, Any]]:
+        """Whether it exists, and the service's reply or error."""
+
+    @abstractmethod
+    def inspect(self, client: Any) -> Found: ...
+
+    @abstractmethod
+    def mark(self, client: Any, tags: dict[str, str]) -> None: ...
+
+    @abstractmethod
+    def losses(self, client: Any, site: Site) -> str:
+        """What goes with it. Raises `Stuck` if it holds what is someone else's, or is not being taken back."""
+
+    @abstractmethod
+    def destroy(self, client: Any, site: Site) -> None: ...
+
+    @classmethod
+    def alters(cls, parameters: dict[str, Any]) -> bool:
+        """Whether the call changes one that exists."""
+        return False
+
+    @classmethod
+    def before(cls, call: Call) -> Self | None:
+        exists, reply = cls.look(call.client, name := call.parameters[cls.named_by])
+        if exists and cls.alters(call.parameters):
+            raise NoWayBack(f"The {cls.noun} existed before, and this may have changed its settings.")
+        return None if exists else cls(**call.basics(), name=name, began=_time_of(reply))
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        exists, answer = self.look(call.client, self.name)
+        self.ended = _time_of(answer)
+        if exists:
+            found = self.inspect(call.client)
+            if MARK in (found.tags or {}) or (found.created is not None and found.created < self.began - 5):
+                self.why_not = f"Someone else created the {self.noun} at the same time, so it is never deleted."
+                return
+            self.created = found.created
+            if found.tags is not None:
+                with suppress(*FAILURES):
+                    self.mark(call.client, {**found.tags, MARK: call.key})
+                    self.marked = True
+
+    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+        if not self._is_there(client, site):
+            return [f"Nothing: there is no {self._what}"]
+        return [f"Delete the {self._what} for good, {self.losses(client, site)}"]
+
+    def take_back(self, client: Any, site: Site) -> str | None:
+        if not self._is_there(client, site):
+            return f"There is no {self._what}."
+        self.losses(client, site)
+        self.destroy(client, site)
+        await_that(lambda: not self.look(client, self.name)[0], f"The {self._what} was deleted, but is still there.")
+        return None
+
+    @property
+    def _what(self) -> str:
+        return f"{self.noun} {self.name}"
+
+    def _is_there(self, client: Any, site: Site) -> bool:
+        if not self.look(client, self.name)[0]:
+            return False
+        found = self.inspect(client)
+        if not site.force and not self._is_ours(found, site):
+            raise Stuck(
+                f"The {self._what} is not known to be the one that the agent made. Someone may have made it anew."
+            )
+        return True
+
+    def _is_ours(self, found: Found, site: Site) -> bool:
+        if found.tags and MARK in found.tags:
+            return found.tags[MARK] == site.key
+        # A new set of tags may have replaced the mark. Times are only to the second, so they come second.
+        if found.created is None or (self.marked and found.tags == {}):
+            return False
+        if self.created is not None:
+            return found.created == self.created
+        return self.began - 1 <= found.created < (self.ended or self.began + _LONGEST_CALL)
+
+
+def await_that(condition: Callable[[], bool], otherwise: str) -> None:
+    deadline, pause = time.monotonic() + _LONGEST_TEARDOWN, 0.1
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Stuck(otherwise)
+        time.sleep(pause)
+        pause = min(pause * 2, 5)
+
+
+def _time_of(reply: dict[str, Any]) -> float:
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+    return time.time()

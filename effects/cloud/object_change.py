@@ -1,0 +1,145 @@
+"""Taking back one write or deletion of an S3 object: compare, restore, and read back."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from takeback.contract.text import size_text
+from takeback.effects.aliases import Aliases
+from takeback.effects.cloud.s3_object import Kept, S3Object, Seen
+from takeback.effects.effect import Stuck
+from takeback.effects.site import Site
+from takeback.store.blobs import Blobs
+from takeback.store.durable import write_file
+
+_MOST_REPEATS = 20
+
+
+class Change(BaseModel):
+    key: str
+    deletes: bool
+    before: Seen = Seen()
+    kept: Kept | None = None
+    """None if there was no object, or the bucket keeps it as a version."""
+    after: Seen | None = None
+    expected: str | None = None
+    """The ETag that it writes."""
+    retried: bool = False
+    """So it may have made several versions."""
+    why_not: str | None = None
+
+
+@dataclass(frozen=True)
+class Reverter:
+    change: Change
+    target: S3Object
+    site: Site
+    endpoint: str
+
+    def foresee(self, states: dict[Any, Seen], removed: dict[Any, bool]) -> str:
+        target, before = self.target, self.change.before
+        now = states.get((target.bucket, target.key)) or target.look()
+        if not self._is_needed(now):
+            return f"Nothing: {target} is as it was before"
+        self._check_source()
+        states[target.bucket, target.key] = before
+        removed[target.bucket, target.key, now.version or "null"] = True
+        removed[target.bucket, target.key, before.version or "null"] = before.etag is None and not before.version
+        whose = "what the agent wrote" if self._is_ours(now) else "someone's later change"
+        lost = f", which destroys {whose} ({size_text(now.size)}) for good" if now.etag else ""
+        if now.lasting_version and not self._is_ours(now):
+            removed[target.bucket, target.key, now.version] = False
+            lost = ". Someone's later version stays in the bucket"
+        return (f"Put back {target} ({size_text(before.size)})" if before.etag else f"Delete {target}") + lost
+
+    def revert(self) -> str | None:
+        before, now = self.change.before, self.target.look()
+        if self._is_needed(now):
+            self._check_source()
+            write_file(self._started, b"")
+            now = self._drop_versions(now)
+            if not self._is_as_before(now):
+                self._write(now)
+            if not self._is_restored(now := self.target.look()):
+                raise Stuck("It was put back, but does not read as it did before.")
+        elif not self._started.exists():
+            return f"{self.target} was as before already."
+        if self.change.kept:
+            with Blobs(self.site.ledger.home) as blobs:
+                self.target.restore_grants(self.change.kept, blobs)
+        self._aliases.add(now.state, before.state)
+        return None
+
+    @property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.site.ledger.home, f"{self.endpoint} {self.target}")
+
+    @property
+    def _started(self) -> Path:
+        return self.site.folder / hashlib.sha256(self.target.key.encode()).hexdigest()[:32]
+
+    def _is_needed(self, now: Seen) -> bool:
+        if self.change.why_not:
+            raise Stuck(f"It is irreversible. {self.change.why_not}")
+        if self._is_as_before(now) or (self._started.exists() and self._is_restored(now)):
+            return False
+        if self._is_ours(now) or self.site.force:
+            return True
+        if self.change.after is None:
+            raise Stuck("It is neither as it was before nor as the call would leave it. Someone may have changed it.")
+        raise Stuck(f"Someone has {'changed' if now.etag else 'deleted'} it since.")
+
+    def _is_as_before(self, now: Seen) -> bool:
+        return self.change.before.state in self._aliases.of(now.state)
+
+    def _is_ours(self, now: Seen) -> bool:
+        change = self.change
+        if change.after and change.after.state in self._aliases.of(now.state):
+            return True
+        if change.after and not (change.retried and self._started.exists()):
+            return False
+        return now.etag is None if change.deletes else now.etag is not None and now.etag == change.expected
+
+    def _is_restored(self, now: Seen) -> bool:
+        """An ETag also depends on how the object was uploaded and encrypted."""
+        before, kept = self.change.before, self.change.kept
+        if self._is_as_before(now):
+            return True
+        if now.etag is None or before.etag is None:
+            return now.etag == before.etag and not self._is_ours(now)
+        if (now.size, now.attributes) != (before.size, before.attributes) or self._is_own_version(now):
+            return False
+        return now.etag == before.etag or (self.target.holds(now, kept) if kept else self.site.force)
+
+    def _is_own_version(self, now: Seen) -> bool:
+        return bool(now.version and self.change.after and now.lasting_version == self.change.after.version)
+
+    def _check_source(self) -> None:
+        before = self.change.before
+        if before.etag and not self.change.kept and self.target.look(before.version or "null").etag != before.etag:
+            raise Stuck("The version that it replaced is no longer in the bucket.")
+
+    def _drop_versions(self, now: Seen) -> Seen:
+        """Without the agent's versions and delete markers, the earlier version is the current one again."""
+        before = self.change.before
+        for _ in range(_MOST_REPEATS):
+            own = now.lasting_version or (now.version and (before.lasting_version or not before.etag))
+            if not own or self._is_as_before(now) or not self._is_ours(now):
+                break
+            self.target.delete_version(str(now.version))
+            now = self.target.look()
+        return now
+
+    def _write(self, now: Seen) -> None:
+        before, kept = self.change.before, self.change.kept
+        if not (self.site.force or self._is_ours(now) or now.etag is None):
+            raise Stuck("The agent's version is gone. Someone else's, from just before it, is the current one.")
+        if before.etag is None:
+            if now.etag:
+                self.target.delete(now)
+            return
+        with Blobs(self.site.ledger.home) as blobs:
+            self.target.write(before.size, kept or self.target.keep(before, blobs), blobs, over=now)

@@ -1,0 +1,164 @@
+"""Calls that write or delete S3 objects, and what is looked at around them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+from urllib.parse import unquote
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import size_text, some
+from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible, said
+from takeback.effects.cloud.object_change import Change, Reverter
+from takeback.effects.cloud.s3_object import S3Object, Seen
+from takeback.effects.effect import Stuck
+from takeback.effects.site import Site
+from takeback.store.blobs import Blobs
+from takeback.store.contents import CHUNK
+
+
+class Objects(Reversible):
+    kind = "cloud.objects"
+
+    bucket: str
+    changes: list[Change]
+
+    @classmethod
+    def before(cls, call: Call) -> Self:
+        given = call.parameters
+        if "SSECustomerKey" in given:
+            raise NoWayBack("It is encrypted with the caller's own key.")
+        targets = given["Delete"]["Objects"] if call.operation == "DeleteObjects" else [given]
+        deletes, room, changes = call.operation.startswith("Delete"), call.max_size, []
+        with Blobs(call.ledger.home) as blobs:
+            for key, version in dict.fromkeys((each["Key"], each.get("VersionId")) for each in targets):
+                changes.append(change := Change(key=key, deletes=deletes))
+                try:
+                    if version:
+                        raise NoWayBack("A version that is deleted by its id cannot be put back.")
+                    room -= _prepare(change, S3Object(call.client, given["Bucket"], key), blobs, room, call)
+                except NoWayBack as why:
+                    change.why_not = str(why)
+                except FAILURES as error:
+                    change.why_not = f"It could not be read first: {said(error)}."
+            blobs.commit()
+        effect = cls(**call.basics(), bucket=given["Bucket"], changes=changes)
+        if not deletes:
+            changes[0].expected = _expected_etag(call)
+        elif call.operation == "DeleteObjects":
+            effect.title = call.ledger.clean(f"{effect.title}: {some(each.key for each in changes)}")
+        return effect
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        if reply is None:
+            return
+        refused = {each["Key"] for each in reply.get("Errors", ())}
+        self.changes = [each for each in self.changes if each.key not in refused]
+        markers = {each["Key"]: each.get("DeleteMarkerVersionId") for each in reply.get("Deleted", ())}
+        for change in self.changes:
+            version = markers.get(change.key) or reply.get("VersionId")
+            change.retried = bool(reply["ResponseMetadata"].get("RetryAttempts"))
+            if not change.deletes:
+                change.expected = reply.get("CopyObjectResult", reply).get("ETag")
+            with suppress(*FAILURES):
+                if change.deletes and version:
+                    change.after = Seen(version=version)
+                elif not change.why_not:
+                    now = S3Object(call.client, self.bucket, change.key).look(None if version == "null" else version)
+                    change.after = now if now.etag == change.expected else None
+        self.changes = [each for each in self.changes if each.why_not or not each.after or each.after != each.before]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes
+
+    @property
+    def irreversible(self) -> str | None:
+        return self.changes[0].why_not if self.changes and all(each.why_not for each in self.changes) else None
+
+    def describe(self, site: Site) -> Iterable[str]:
+        yield f"{self.title} (in {self.access.region}, at {self.access.endpoint})"
+        for change in self.changes:
+            place = f"s3://{self.bucket}/{change.key}"
+            for sign, seen in ("-", change.before), ("+", change.after):
+                if seen and seen.etag:
+                    yield f"{sign} {place} ({size_text(seen.size)}, ETag {seen.etag})"
+            if change.why_not:
+                yield f"{place} is irreversible. {change.why_not}"
+            elif change.after is None:
+                yield f"{place}: what the call left is not known."
+
+    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+        states, removed = self.foreseen(site, "objects"), self.foreseen(site, "removed")
+        return self._each(client, site, lambda reverter: reverter.foresee(states, removed))
+
+    def take_back(self, client: Any, site: Site) -> str | None:
+        return some(self._each(client, site, Reverter.revert), separator=" ") or None
+
+    def _each(self, client: Any, site: Site, step: Callable[[Reverter], str | None]) -> list[str]:
+        """One object that is stuck stops no other."""
+        lines, problems = [], []
+        for change in self.changes:
+            target = S3Object(client, self.bucket, change.key)
+            try:
+                lines.append(step(Reverter(change, target, site, self.access.endpoint)))
+            except (Stuck, TakebackError, client.exceptions.ClientError) as problem:
+                problems.append(f"{target}: {problem}")
+        if problems:
+            rest = " The call's other objects are not held up." if lines else ""
+            raise Stuck(some(problems, separator=" ") + rest)
+        return [line for line in lines if line]
+
+
+def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Call) -> int:
+    """Returns how much it has stored."""
+    before = change.before = target.look()
+
+    def versioning() -> str | None:
+        return call.client.get_bucket_versioning(Bucket=target.bucket).get("Status")  # type: ignore[no-any-return]
+
+    if before.lasting_version:
+        with suppress(*FAILURES):
+            if versioning() == "Suspended" and target.look("null").etag:
+                raise NoWayBack("Versioning is suspended, so it destroys an older version, whose id is null.")
+        return 0
+    if before.etag is None:
+        return 0
+    if before.size > room:
+        if versioning() == "Enabled":
+            return 0
+        limit = f"{size_text(call.max_size)} a call (max_size of cloud.track)"
+        raise NoWayBack(f"What it replaces has {size_text(before.size)}, and no more is kept than {limit}.")
+    change.kept = target.keep(before, blobs)
+    return before.size
+
+
+def _expected_etag(call: Call) -> str | None:
+    """What the object's ETag will be, to know it by if the reply is lost."""
+    given, digest = call.parameters, hashlib.md5(usedforsecurity=False)
+    with suppress(*FAILURES, AttributeError, KeyError, OSError, TypeError, ValueError):
+        if call.operation == "CopyObject":
+            return _source(call.client, given["CopySource"]).etag
+        if call.operation == "CompleteMultipartUpload":
+            parts = given["MultipartUpload"]["Parts"]
+            digest.update(b"".join(bytes.fromhex(each["ETag"].strip('"')) for each in parts))
+            return f'"{digest.hexdigest()}-{len(parts)}"'
+        body = given.get("Body", b"")
+        if isinstance(body, str | bytes | bytearray):
+            digest.update(body.encode() if isinstance(body, str) else body)
+        else:
+            body.seek(start := body.tell())  # One that cannot seek must not be read.
+            try:
+                while chunk := body.read(CHUNK):
+                    digest.update(chunk)
+            finally:
+                body.seek(start)
+        return f'"{digest.hexdigest()}"'
+    return None
+
+
+def _source(client: Any, source: str | dict[str, str]) -> Seen:
+    if isinstance(source, dict):
+        return S3Object(client, source["Bucket"], source["Key"]).look(source.get("VersionId"))
+    path, _, version = source.removeprefix("/").partition("?versionId=")
+    return S3Object(client, *path.split("/", 1)).look(unquote(version))

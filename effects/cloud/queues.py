@@ -1,0 +1,119 @@
+"""SQS queues."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from botocore.exceptions import ClientError
+
+from takeback.contract.text import count
+from takeback.effects.cloud.call import Call, Called
+from takeback.effects.cloud.created import Created, Found
+from takeback.effects.effect import Stuck
+from takeback.effects.site import Site
+from takeback.store import effect_log
+from takeback.store.durable import read_json, write_json
+
+_COUNTS = [f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed")]
+_HIDDEN_FOR = 15
+
+
+class Sent(Called):
+    """Irreversible, since they may have been read. It tells a queue's teardown which messages are the agent's."""
+
+    kind = "cloud.messages"
+
+    ids: Sequence[str] = ()
+    queue: str = ""
+
+    @classmethod
+    def before(cls, call: Call) -> Self:
+        sent = cls.unrecoverable(call, "A message may be read as soon as it is sent.")
+        sent.queue = call.parameters["QueueUrl"].rpartition("/")[2]
+        return sent
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        if reply:
+            self.ids = [each["MessageId"] for each in reply.get("Successful", [reply]) if "MessageId" in each]
+
+
+class Queue(Created):
+    kind = "cloud.queue"
+    noun = "queue"
+    named_by = "QueueName"
+
+    @classmethod
+    def look(cls, client: Any, name: str) -> tuple[bool, dict[str, Any]]:
+        try:
+            return True, client.get_queue_url(QueueName=name)
+        except client.exceptions.QueueDoesNotExist as error:
+            return False, error.response
+
+    def inspect(self, client: Any) -> Found:
+        url, created, tags = self._url(client), None, None
+        with suppress(ClientError, KeyError):
+            attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=["CreatedTimestamp"])["Attributes"]
+            created = float(attributes["CreatedTimestamp"])
+        with suppress(ClientError):
+            tags = client.list_queue_tags(QueueUrl=url).get("Tags", {})
+        return Found(created, tags)
+
+    def mark(self, client: Any, tags: dict[str, str]) -> None:
+        client.tag_queue(QueueUrl=self._url(client), Tags=tags)
+
+    def losses(self, client: Any, site: Site) -> str:
+        if not site.rehearsal:  # A look that a crash cut short has left messages hidden.
+            time.sleep(max(0, min(_HIDDEN_FOR + 1, (read_json(site.folder / "hidden") or 0) - time.time())))
+        visible, taken, delayed = self._counts(client, self._url(client))
+        if not (total := visible + taken + delayed):
+            return "with its settings"
+        if total > len(self._own(site)):
+            raise Stuck(self._theirs)
+        if taken or delayed:
+            raise Stuck(f"The queue {self.name} has messages in flight or delayed, which may be someone else's.")
+        return f"with {count(total, 'message')}, unless one proves not to be the agent's"
+
+    def destroy(self, client: Any, site: Site) -> None:
+        url, own = self._url(client), self._own(site)
+        seen: dict[str, str] = {}
+        try:
+            # The counts lag, and only receiving shows whose a message is.
+            while messages := self._receive(client, url, site):
+                fresh = {each["MessageId"] for each in messages} - seen.keys()
+                seen |= {each["MessageId"]: each["ReceiptHandle"] for each in messages}
+                if not seen.keys() <= own:
+                    raise Stuck(self._theirs)
+                if not fresh:
+                    break
+            if sum(self._counts(client, url)) > len(seen):
+                raise Stuck(f"The queue {self.name} has messages that cannot be seen, which may be someone else's.")
+            client.delete_queue(QueueUrl=url)
+        except BaseException:
+            for receipt in seen.values():
+                with suppress(ClientError):
+                    client.change_message_visibility(QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=0)
+            write_json(site.folder / "hidden", 0)
+            raise
+
+    @property
+    def _theirs(self) -> str:
+        return f"The queue {self.name} holds messages that the agent did not send."
+
+    def _receive(self, client: Any, url: str, site: Site) -> list[dict[str, str]]:
+        write_json(site.folder / "hidden", time.time() + _HIDDEN_FOR + 1)
+        # Only a long poll asks all of SQS's servers.
+        wait = int(".amazonaws." in self.access.endpoint)
+        options = {"MaxNumberOfMessages": 10, "VisibilityTimeout": _HIDDEN_FOR, "WaitTimeSeconds": wait}
+        return list(client.receive_message(QueueUrl=url, **options).get("Messages", ()))
+
+    def _own(self, site: Site) -> set[str]:
+        sends = (each.data for each in effect_log.load_all(site.ledger.recorder) if each.kind == Sent.kind)
+        return {id for sent in sends if sent["queue"] == self.name for id in sent["ids"]}
+
+    def _counts(self, client: Any, url: str) -> list[int]:
+        attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=_COUNTS)["Attributes"]
+        return [int(attributes[name]) for name in _COUNTS]
+
+    def _url(self, client: Any) -> str:
+        return str(client.get_queue_url(QueueName=self.name)["QueueUrl"])

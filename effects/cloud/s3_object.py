@@ -1,0 +1,140 @@
+"""One S3 object: looking at it, keeping it in the store, and writing it back."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from botocore.exceptions import ClientError
+from pydantic import BaseModel
+
+from takeback.effects.cloud.call import code_of
+from takeback.store.blobs import Blobs
+from takeback.store.contents import CHUNK, file_entry, stored_chunks
+from takeback.store.trees import FILE, Entry
+
+_HEADERS = (
+    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType", "Metadata"),
+    *("WebsiteRedirectLocation", "StorageClass"),
+)
+_ENCRYPTION = ("ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
+
+
+class Seen(BaseModel):
+    etag: str | None = None
+    """None where there is no object."""
+    version: str | None = None
+    """With no object, that of the delete marker."""
+    size: int = 0
+    attributes: str = ""
+    """A digest of its metadata and tags."""
+
+    @property
+    def lasting_version(self) -> str | None:
+        """One that a later write leaves in the bucket."""
+        return None if self.version == "null" else self.version
+
+    @property
+    def state(self) -> str:
+        return f"{self.etag} {self.lasting_version} {self.attributes}"
+
+
+class Kept(BaseModel):
+    """Blobs."""
+
+    contents: str
+    settings: str
+
+
+@dataclass(frozen=True)
+class S3Object:
+    client: Any
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+    def look(self, version: str | None = None) -> Seen:
+        return self._look(version)[0]
+
+    def keep(self, seen: Seen, blobs: Blobs) -> Kept:
+        """It is streamed. The caller commits."""
+        now, settings = self._look(seen.lasting_version)
+        with suppress(ClientError):
+            acl = self.client.get_object_acl(**self._at(seen.lasting_version))
+            if any(each["Grantee"].get("ID") != acl["Owner"].get("ID", "") for each in acl["Grants"]):
+                settings["AccessControlPolicy"] = {"Owner": acl["Owner"], "Grants": acl["Grants"]}
+        entry = file_entry(self._chunks(seen), 0, lambda chunk: blobs.put(chunk, verify=True))
+        if (entry.size, now.state) != (seen.size, seen.state):
+            raise ClientError({"Error": {"Code": "PreconditionFailed"}}, "GetObject")
+        return Kept(contents=entry.ref.hex(), settings=blobs.put_json(settings))
+
+    def holds(self, now: Seen, kept: Kept) -> bool:
+        return file_entry(self._chunks(now), 0).ref.hex() == kept.contents
+
+    def write(self, size: int, kept: Kept, blobs: Blobs, over: Seen) -> None:
+        """In one request, so that it is all or nothing."""
+        settings = blobs.get_json(kept.settings)
+        settings.pop("AccessControlPolicy", None)
+        with tempfile.TemporaryFile(dir=blobs.home.store_folder("restored")) as body:
+            body.writelines(stored_chunks(blobs, Entry(FILE, 0, size, bytes.fromhex(kept.contents))))
+            condition = {"IfMatch": over.etag} if over.etag else {"IfNoneMatch": "*"}
+
+            def put(**parameters: Any) -> None:
+                body.seek(0)
+                self.client.put_object(**self._at(), **settings, Body=body, **parameters)
+
+            _if_supported(put, condition)
+
+    def restore_grants(self, kept: Kept, blobs: Blobs) -> None:
+        if policy := blobs.get_json(kept.settings).get("AccessControlPolicy"):
+            self.client.put_object_acl(**self._at(), AccessControlPolicy=policy)
+
+    def delete(self, now: Seen) -> None:
+        _if_supported(lambda **condition: self.client.delete_object(**self._at(), **condition), {"IfMatch": now.etag})
+
+    def delete_version(self, version: str) -> None:
+        self.client.delete_object(**self._at(version))
+
+    def _at(self, version: str | None = None) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": self.key, **({"VersionId": version} if version else {})}
+
+    def _look(self, version: str | None) -> tuple[Seen, dict[str, Any]]:
+        try:
+            head = self.client.head_object(**self._at(version))
+        except ClientError as error:
+            if code_of(error) not in ("404", "NoSuchKey", "NoSuchVersion", "NoSuchBucket", "405"):
+                raise
+            headers = error.response["ResponseMetadata"]["HTTPHeaders"]
+            return Seen(version=headers.get("x-amz-version-id") if "x-amz-delete-marker" in headers else None), {}
+        settings = {name: head[name] for name in _HEADERS if head.get(name)}
+        settings |= {"Expires": head["Expires"].isoformat()} if head.get("Expires") else {}
+        with nullcontext() if head.get("TagCount") else suppress(ClientError):
+            if tags := self.client.get_object_tagging(**self._at(version))["TagSet"]:
+                settings["Tagging"] = urlencode(sorted((each["Key"], each["Value"]) for each in tags), quote_via=quote)
+        # A lifecycle rule may move it to another class, which is nobody's work.
+        compared = json.dumps({**settings, "StorageClass": None}, sort_keys=True)
+        digest = hashlib.sha256(compared.encode()).hexdigest()[:24]
+        seen = Seen(etag=head["ETag"], version=head.get("VersionId"), size=head["ContentLength"], attributes=digest)
+        return seen, settings | {name: head[name] for name in _ENCRYPTION if head.get(name)}
+
+    def _chunks(self, seen: Seen) -> Iterator[bytes]:
+        with closing(self.client.get_object(**self._at(seen.lasting_version), IfMatch=seen.etag)["Body"]) as body:
+            while chunk := body.read(CHUNK):
+                while len(chunk) < CHUNK and (more := body.read(CHUNK - len(chunk))):
+                    chunk += more
+                yield chunk
+
+
+def _if_supported(request: Any, condition: dict[str, Any]) -> None:
+    try:
+        request(**condition)
+    except ClientError as error:
+        if code_of(error) != "NotImplemented":
+            raise
+        request()

@@ -1,0 +1,160 @@
+"""A user's session, journaled."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+import botocore.session
+from boto3.s3.transfer import TransferConfig
+from botocore import exceptions
+from botocore.client import BaseClient
+from s3transfer.futures import BoundedExecutor
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.cloud.call import FAILURES, Call, Called, NoWayBack, said
+from takeback.effects.cloud.table import INVERSES, is_read
+from takeback.effects.ledger import current
+from takeback.effects.site import Site
+
+Session = TypeVar("Session")
+MAX_SIZE = 1_000_000_000
+_LARGEST_PUT = 5 * 2**30
+_NEVER_SENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError, exceptions.ProxyConnectionError)
+
+
+@dataclass
+class _Attempts:
+    """botocore retries by itself, so a refusal may follow an attempt that was carried out."""
+
+    doubtful: int = 0
+
+
+_attempts: ContextVar[_Attempts | None] = ContextVar("takeback.cloud.attempts", default=None)
+_looking = ContextVar("takeback.cloud.looking", default=False)
+
+
+def track(session: Session, max_size: int = MAX_SIZE) -> Session:
+    """Journal the calls of every client and resource that this session makes from now on. Returns the same session.
+
+    `max_size` is the most bytes of S3 objects that are kept for one call.
+    """
+    core = getattr(session, "_session", session)
+    if not isinstance(core, botocore.session.Session):
+        raise TakebackError("bad_argument", f"cloud.track takes a boto3.Session, not {type(session).__name__}.")
+    if type(max_size) is not int or not 0 <= max_size <= _LARGEST_PUT:
+        raise TakebackError("bad_argument", "max_size must be a number of bytes, up to 5 GiB.")
+    core.unregister("creating-client-class", unique_id="takeback")
+    core.register("creating-client-class", partial(_extend, core, max_size), unique_id="takeback")
+    core.register("before-send", _on_send, unique_id="takeback.send")
+    core.register("response-received", _on_reply, unique_id="takeback.reply")
+    if BoundedExecutor.EXECUTOR_CLS is ThreadPoolExecutor:
+        BoundedExecutor.EXECUTOR_CLS = _ContextCarrier
+    return session
+
+
+class _ContextCarrier(ThreadPoolExecutor):
+    """The threads of a managed transfer must know which run they work for."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        return super().submit(copy_context().run, partial(function, *arguments, **options))
+
+
+def _extend(session: Any, max_size: int, class_attributes: dict[str, Any], base_classes: list[type], **_: Any) -> None:
+    class Journaled(BaseClient):  # type: ignore[misc]
+        def _make_api_call(self, operation_name: str, api_params: dict[str, Any]) -> Any:
+            send, model = partial(super()._make_api_call, operation_name), self.meta.service_model
+            bare = _looking.get() or is_read(model.service_name, model.operation_model(operation_name))
+            if bare or (ledger := current()) is None:
+                return _counting(None, send, api_params)
+            call = Call(ledger, ledger.new_site().key, self, session, operation_name, dict(api_params), max_size)
+            return _journaled(call, send)
+
+    base_classes.insert(0, Journaled)
+    for name in class_attributes.keys() & {"upload_file", "upload_fileobj", "copy"}:
+        class_attributes[name] = _through_the_client(class_attributes[name])
+
+
+def _through_the_client(transfer: Callable[..., Any]) -> Callable[..., Any]:
+    """On some machines boto3 would hand the transfer to a native library, whose requests no client sees."""
+
+    @wraps(transfer)
+    def classic(*arguments: Any, **options: Any) -> Any:
+        given = inspect.signature(transfer).bind(*arguments, **options)
+        config = given.arguments["Config"] = copy.copy(given.arguments.get("Config") or TransferConfig())
+        config.preferred_transfer_client = "classic"
+        return transfer(*given.args, **given.kwargs)
+
+    return classic
+
+
+def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
+    call.ledger.check_gate()
+    effect = _look(_before, call)
+    if effect is None:
+        return _counting(None, send, call.parameters)
+    attempts = _Attempts()
+    with call.ledger.begin(effect, effect.summary, Site(call.ledger, call.key)) as entry:
+        try:
+            reply = _counting(attempts, send, call.parameters)
+        except BaseException as error:
+            if not attempts.doubtful:
+                entry.nothing_changed()
+            elif isinstance(error, Exception):
+                _look(_after, effect, call, None)
+                entry.end("unknown", effect)
+            raise
+        _look(_after, effect, call, reply)
+        if effect.is_empty:
+            entry.nothing_changed("ok")
+        entry.end("ok", effect)
+    return reply
+
+
+def _before(call: Call) -> Called | None:
+    kind = INVERSES.get((call.client.meta.service_model.service_name, call.operation), Called)
+    try:
+        return kind.before(call)
+    except NoWayBack as why:
+        return Called.unrecoverable(call, str(why))
+    except FAILURES as error:
+        return Called.unrecoverable(call, f"What was there before could not be read: {said(error)}.")
+    except (KeyError, TypeError, AttributeError, ValueError):
+        return Called.unrecoverable(call, "Its parameters were not understood.")  # botocore will say what is wrong.
+
+
+def _after(effect: Called, call: Call, reply: dict[str, Any] | None) -> None:
+    with suppress(*FAILURES):  # The call is over either way, and its revert will look for itself.
+        effect.after(call, reply)
+
+
+def _look(function: Callable[..., Any], *arguments: Any) -> Any:
+    token = _looking.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        _looking.reset(token)
+
+
+def _counting(attempts: _Attempts | None, send: Callable[[dict[str, Any]], Any], parameters: dict[str, Any]) -> Any:
+    token = _attempts.set(attempts)
+    try:
+        return send(parameters)
+    finally:
+        _attempts.reset(token)
+
+
+def _on_send(**_: Any) -> None:
+    if attempts := _attempts.get():
+        attempts.doubtful += 1
+
+
+def _on_reply(response_dict: dict[str, Any] | None, exception: Exception | None, **_: Any) -> None:
+    refused = response_dict is not None and 300 <= response_dict["status_code"] < 500
+    if (attempts := _attempts.get()) and (refused or isinstance(exception, _NEVER_SENT)):
+        attempts.doubtful -= 1

@@ -34,7 +34,7 @@ def end_cancel(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | 
 
 def check_close(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     reverting = run.work is not None and run.work.is_revert
-    if run.agent_live and not reverting:
+    if run.agent_live and not (reverting or run.closing):
         return Refusal(code="agent_live", reason=f"The agent is {run.agent}. Cancel it first.")
     return None
 

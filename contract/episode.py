@@ -71,7 +71,10 @@ def fail(run: RunState, failure: RunFailure, at: str) -> None:
 def settle_retry(run: RunState, failure: RunFailure | None, at: str) -> None:
     """End a retry, with its new failure or none. That failure has its own safety."""
     run.failure = failure or run.failure
-    adopt(run, reduce(machine_of(run), Input(type="RETRY_RESULT", at=at, result=Result(ok=not failure))))
+    machine = reduce(machine_of(run), Input(type="RETRY_RESULT", at=at, result=Result(ok=not failure)))
+    if run.retry_event:
+        machine.events[0].correlation_id, run.retry_event = run.retry_event, None
+    adopt(run, machine)
     run.failure = failure
 
 

@@ -197,6 +197,8 @@ def _let_agent_go_on(run: RunState, work: Work, at: str) -> None:
             episode.settle_retry(run, None, at)
         elif not run.agent_live:
             agent_news.failed(run, run.failure, at)
+        elif run.closing:
+            episode.interrupt_retry(run, "a close", at)
     elif run.agent != "stopped":
         episode.go_on(run)
 

@@ -137,6 +137,8 @@ class RunState(Model):
     failure: RunFailure | None = None
     waiting_failures: list[RunFailure] = Field(default_factory=list)
     attempts: int = 0
+    retry_event: str | None = None
+    """The request of a retry that is still running, once other events of the machine have followed it."""
     handled: list[str] = Field(default_factory=list)
     restored: bool = False
     untold: str | None = None

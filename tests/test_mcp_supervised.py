@@ -108,3 +108,5 @@ def test_a_retry_outlasts_the_agents_own_revert(ending):
     run.settle()
     assert run.statuses() == {"a1": "reverted", "a2": "done"}
     assert run.state.state == {None: "retrying", "finished": "acted", "failed": "escalated"}[ending]
+    retried = next(event for event in run.state.events if event.type == "execution.retried")
+    assert sum(event.correlation_id == retried.id for event in run.state.events) == bool(ending)

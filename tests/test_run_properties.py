@@ -32,6 +32,8 @@ from takeback.contract.state import RunState
 class World(Driver):
     """An effect is a list of things. `present` has those that really exist."""
 
+    agents_commands = ()
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         super().__init__(
@@ -44,8 +46,10 @@ class World(Driver):
         if self.random.random() < 0.08:
             return Broke(reason="the host broke")
         if isinstance(order, Revert):
-            assert not self.may_act, "a revert ran while the agent could act"
+            assert order.spares or not self.may_act, "a revert ran while the agent could act"
             return self.move(order)
+        if isinstance(order, Hold) and order.spares:
+            return Held()
         if isinstance(order, Retry) or (isinstance(order, Resume) and order.launch):
             self.launches[order.launch] += not self.is_step_retry(order)
         if isinstance(order, Hold | Stop | Retry | Resume):
@@ -98,6 +102,8 @@ class World(Driver):
             "handle": {"id": pick([*self.state.open_items * 4, "nonsense"])},
             "cancel": {"rollback": pick([True, False])},
         }.get(command, {})
+        if command in self.agents_commands and self.random.random() < 0.6:
+            payload = {**payload, "byAgent": True}
         promised = not payload and command in self.run.can()
         before = self.state.model_dump(exclude={"refusals", "replies"})
         self.send(command, payload, Findings(matching=self.random.sample(ids, len(ids) // 2 + 1)))
@@ -139,11 +145,20 @@ class World(Driver):
         assert self.state.closed
 
 
-@pytest.mark.parametrize("first_seed", range(0, 240, 60))
-def test_no_dead_end_and_no_false_reverted(first_seed):
+class AgentsWorld(World):
+    """The agent asks for reverts too. It is a process, so it has no steps that fail by themselves."""
+
+    agents_commands = ("undo", "rollback", "redo")
+
+    def report(self, report):
+        return None if isinstance(report, Failed) else super().report(report)
+
+
+@pytest.mark.parametrize(("kind", "first_seed"), [*((World, seed) for seed in range(0, 240, 60)), (AgentsWorld, 0)])
+def test_no_dead_end_and_no_false_reverted(kind, first_seed):
     reached = set()
     for seed in range(first_seed, first_seed + 60):
-        world = World(seed)
+        world = kind(seed)
         try:
             for _ in range(120):
                 world.random.choice([world.agent_moves, world.operator_moves, world.host_moves, world.host_moves])()

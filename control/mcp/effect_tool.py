@@ -7,6 +7,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.models import Json
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
+from takeback.control.mcp import own_call
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.secrets import known_secrets
 from takeback.control.mcp.tool import Tool
@@ -67,6 +68,7 @@ class EffectTool(Tool):
             try:
                 call.journaled = _summed_up([*actions, *self._record_after(run, opened)])
             except (TakebackError, OSError) as error:
+                own_call.abandon(run)
                 call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
             await call.announce_log(run)
 
@@ -79,21 +81,23 @@ class EffectTool(Tool):
                 workspace.catch_up(log)
             else:
                 sparing.record_so_far(workspace, log)
+            label = ledger.clean(self.files_label or self.name, LABEL_LIMIT)
+            if self.files_label or log.head.databases:
+                own_call.begin(workspace, log, label)
             if self.files_label and log.head.snapshot and log.head.action is None:
-                log.begin_action(ledger.clean(self.files_label, LABEL_LIMIT), names.FILES_KIND, self.name)
+                log.begin_action(label, names.FILES_KIND, self.name)
                 return log.head.action
         return None
 
     def _record_after(self, run: StoredRun, opened: str | None) -> list[Json]:
         """What follows must not become part of an action that is older than the effect."""
         with run.recorder.transaction() as log:
-            head = log.head
-            if head.gate != "open" or not (head.action or head.databases):
-                return []
-            if opened and head.action == opened:
-                Workspace(run).cut(log)
-            else:
-                sparing.split(Workspace(run), log)
+            head, workspace = log.head, Workspace(run)
+            if head.gate == "open" and opened and head.action == opened:
+                workspace.cut(log)
+            elif head.gate == "open" and (head.action or head.databases or self.files_label):
+                sparing.split(workspace, log)
+            own_call.end(workspace, log)
             ended = [(each["id"], each["effect"]) for each in log.entries if each["type"] == "ended" and each["effect"]]
         return [
             _told(effect_log.load(run.recorder, effect["ref"]))

@@ -10,6 +10,7 @@ from typing import ClassVar
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.text import LABEL_LIMIT, printable
+from takeback.control.mcp import own_call
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.tool import Text, Tool
 from takeback.effects import describe
@@ -48,11 +49,13 @@ class _FileTool(Tool):
             ledger.check_gate()
             if run.attached:
                 workspace.catch_up(log)
+            label = ledger.clean(f"{self.verb} {name}", LABEL_LIMIT)
             with between_actions(workspace, log):
+                own_call.begin(workspace, log, label, [path])
                 if log.head.snapshot is None:
                     workspace.start_counting(log)
                 _refuse_unprotected(workspace, log.head, path)
-                workspace.begin_action(log, ledger.clean(f"{self.verb} {name}", LABEL_LIMIT), self.name)
+                workspace.begin_action(log, label, self.name)
                 call.journaled = {"actionId": log.head.action, "reversible": True}
                 log.commit()
                 try:
@@ -60,6 +63,7 @@ class _FileTool(Tool):
                 except OSError as error:
                     failure = error
                 workspace.cut(log, "failed" if failure else "ok")
+                own_call.end(workspace, log)
             for entry in log.entries:
                 if entry["type"] == "noticed":
                     call.screen.warn(entry["text"])

@@ -1,0 +1,54 @@
+"""Agents that revert their own work: Codex, which filters the server's environment, and a worker that dies."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from support.coding.model import Shell, Tool, Write
+from support.project import TAKEBACK, kill, until
+
+FILES = 4000
+PROGRAM = f"""
+import asyncio, shutil
+from pathlib import Path
+from mcp import Client, StdioServerParameters
+from support.mcp_client import Agent
+
+async def main():
+    async with Client(StdioServerParameters(command={TAKEBACK!r}, args=["mcp"])) as client:
+        shutil.rmtree("data")
+        Path("../asking").write_text("now\\n")
+        assert (await Agent(client).call("rollback"))["complete"]
+        Path("afterwards").touch()
+
+asyncio.run(main())
+"""
+
+
+def test_the_server_brings_back_a_worker_that_died_while_the_agent_stood_still(lone_project):
+    project = lone_project
+    project.sh(f"mkdir data; cd data; for n in $(seq {FILES}); do echo $n > $n; done")
+    worker = project.json("up")["pids"]["worker"]
+    project.env["PYTHONPATH"] = str(Path(__file__).parents[1])
+    project.takeback("run", "--detach", "--", sys.executable, "-c", PROGRAM)
+    project.wait_for("../asking")
+    until(lambda: (project / "data").exists(), pause=0.001)
+    kill(worker)
+    until(lambda: (project / "afterwards").exists())
+    project.status_when(lambda status: status["agent"]["status"] == "finished")
+    assert len(os.listdir(project / "data")) == FILES
+    assert [file["path"] for file in project.json("diff")["files"]] == ["afterwards"]
+
+
+def test_codex_calls_the_rollback_tool_and_goes_on(stage):
+    stage.sh("git init -q; echo gold > precious")
+    rollback = Tool("mcp__takeback.rollback", {"to": "start"})
+    model = stage.model("codex", Shell("rm precious"), rollback, Write("better", "yes\n"), "done")
+    with (Path(stage.env["CODEX_HOME"]) / "config.toml").open("a") as config:
+        config.write(f'[mcp_servers.takeback]\ncommand = {json.dumps(TAKEBACK)}\nargs = ["mcp"]\nrequired = true\n')
+        config.write('startup_timeout_sec = 90\ndefault_tools_approval_mode = "approve"\n')
+    stage.run_agent("codex")
+    assert r"\"complete\":true" in model.turns[2].text, model.turns[2].body["input"][-1]
+    assert [file["path"] for file in stage.json("diff")["files"]] == ["better"]
+    assert (stage / "precious").exists()

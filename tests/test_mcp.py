@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import signal
 
+from support.hooked import Chat, listener_of
 from support.mcp_client import serving
 from takeback.control.mcp import results
 
@@ -70,6 +72,43 @@ async def test_an_agent_works_goes_back_and_gives_way_to_its_person(project):
         project.takeback("close")
         assert (await agent.call("checkpoint"))["runId"] != first["runId"]
     assert sorted(os.listdir(project)) == ["__pycache__", "notes.txt", "way-out"] and not beside.exists()
+
+
+def hiding(project, module):
+    """The environment of an installation without it."""
+    folder = project.beside(f"without-{module}")
+    folder.mkdir()
+    (folder / f"{module}.py").write_text(f"raise ModuleNotFoundError(name={module!r})")
+    return {"PYTHONPATH": str(folder)}
+
+
+async def test_in_a_conversation_the_tools_changes_are_the_agents_and_the_persons_are_kept(project):
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude")
+    chat = Chat(project)
+    try:
+        chat.turn("touch by-shell")
+        async with serving(project, env=hiding(project, "psycopg")) as agent:
+            missing = await agent.call("run_sql", url="postgresql:///shop?host=/nowhere", sql="select 1", fails=True)
+            assert missing["code"] == "missing_extra" and "takeback[sql]" in missing["reason"]
+            await agent.call("write_file", path="src/unhooked", content="")
+            project.sh("touch persons")
+            call = chat.before("mcp__takeback__run_command")
+            await agent.call("run_command", command=["touch", "hooked"])
+            chat.after(call)
+            call = chat.before("mcp__takeback__rollback")
+            assert (await agent.call("rollback"))["complete"]
+            chat.after(call)
+            assert (await agent.call("diff"))["files"] == []
+        assert sorted(os.listdir(project)) == [".claude", "persons"]
+    finally:
+        chat.leave()
+        os.kill(listener_of(project), signal.SIGTERM)
+
+
+def test_without_the_extra_the_error_names_it_and_stays_off_the_wire(project):
+    done = project.takeback("mcp", env=hiding(project, "mcp"), expect=1)
+    assert done.stdout == "" and "takeback[mcp]" in done.stderr
 
 
 def test_a_result_is_plain_json_and_fits_a_context():

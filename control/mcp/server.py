@@ -60,6 +60,7 @@ def _answer(place: Place, tool: type[Tool], arguments: Json) -> types.CallToolRe
     except Exception as error:
         cause, failed = call.root_cause(explain(error)), True
         result = {"code": cause.code, "reason": cause.reason}
+        call.journaled = call.journaled if call.journaled.get("actionId") else {}
     named = {"runId": call.run.spec.run_id} if call.run else {}
     warnings = {"warnings": call.screen.warnings} if call.screen.warnings else {}
     secrets = known_secrets(None)

@@ -13,9 +13,11 @@ from takeback.control.run_copy import RunCopy, described_as
 from takeback.effects import databases, describe, files, orders, outside
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
+from takeback.effects.effect import Effect as AnyEffect
 from takeback.effects.ledger import RunLedger
 from takeback.effects.reversal import Reversal, rehearse
 from takeback.effects.site import Rehearsal
+from takeback.effects.sqlite_copies import Copies
 from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
 from takeback.store.effect_log import StoredEffect, unlogged
@@ -52,9 +54,12 @@ class Replica(RunCopy):
         head = self._stored.recorder.head()
         if self._stored.attached and head.snapshot:
             self.workspace.check_in_place(head)
-        self._add_file_changes(head)
-        if head.databases and head.snapshot and not head.lent and not self._unrecorded:
-            self._add_database_changes(head)
+        division = self.workspace.division_so_far(self.blobs)
+        self._add_file_changes(head, division.files if division else None)
+        if division and not self._unrecorded:
+            counted = head.databases and self.workspace.counts_databases(head)
+            tracked = self.workspace.databases.changes_so_far(head) if counted else []
+            self._add_database_changes(head, [*division.untracked, *tracked])
 
     def diff_of(self, action: Action) -> list[str] | None:
         ref = orders.outside_ref(action)
@@ -63,24 +68,23 @@ class Replica(RunCopy):
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
 
-    def _add_database_changes(self, head: Head) -> None:
+    def _add_database_changes(self, head: Head, changes: list[tuple[str, AnyEffect]]) -> None:
         number = head.actions + (self.state.journal.find(f"a{head.actions + 1}") is not None)
-        for name, effect in self.workspace.databases.changes_so_far(head):
+        for name, effect in changes:
             number += 1
             stored = unlogged(f"a{number}", self._ledger.new_site().key, self._ledger.fields_of(effect))
             self._unrecorded[stored.ref] = stored
             self.run.report(Began(id=stored.id, label=databases.label_of(name, None), kind="sql"), now())
             self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
 
-    def _add_file_changes(self, head: Head) -> None:
-        changeset = self.workspace.changes_so_far(self.blobs)
+    def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:
         if changeset is None or not changeset.changes:
             return
         effect = Effect(**self.workspace.effect_of(changeset))
         self.blobs.commit()
         if head.action is None:
             id = f"a{head.actions + 1}"
-            self.run.report(Began(id=id, label=describe.EDITS_LABEL, kind=names.FILES_KIND), now())
+            self.run.report(Began(id=id, label=head.label or describe.EDITS_LABEL, kind=names.FILES_KIND), now())
             self.run.report(Ended(id=id, outcome="ok", effect=effect), now())
         elif running := self.state.journal.find(head.action):
             running.effect = effect
@@ -113,7 +117,8 @@ class Replica(RunCopy):
             return Held(), None
         if ref := orders.outside_ref(order.action):
             return self._rehearse_outside(order, self._effect_at(ref))
-        moved, reversal = files.apply(self.workspace, self.blobs, order, lambda part: rehearse(part, disk, order.force))
+        with Copies.within(self._rehearsal).lent_to(disk):
+            moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, order.force))
         if reversal is None and not moved.problem:
             return moved, None
         return moved, self._describe(order.action, reversal, moved.problem)

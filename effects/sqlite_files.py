@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from takeback.effects.plan import CHANGED_SINCE, Plan, why_unprotected
-from takeback.store.blobs import Damaged
+from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
 from takeback.store.trees import FILE, Entry
 
@@ -18,13 +18,25 @@ def database_of(path: str) -> str:
     return path.rpartition("-")[0] if path.endswith(SIDE_FILES) else path
 
 
+def members_of(database: str) -> list[str]:
+    return [database, *(database + side for side in SIDE_FILES)]
+
+
+def holds_a_database(blobs: Blobs, entry: Entry | None) -> bool:
+    """An empty file does: it is what SQLite starts with."""
+    if entry and entry.kind == FILE and entry.size % _PAGE == 0:
+        with suppress(Damaged):
+            return not entry.size or next(stored_chunks(blobs, entry)).startswith(_MAGIC)
+    return False
+
+
 def plan_databases(plan: Plan, paths: Iterable[str]) -> set[str]:
     """Plan the databases among some paths, and return the paths that this has dealt with."""
     databases = [path for path in {database_of(path) for path in paths} if _is_database(plan, path)]
     holders = holders_of({path + side for path in databases for side in ("", *SIDE_FILES)}) if databases else {}
     dealt_with = set()
     for database in databases:
-        members = [database, *(database + side for side in SIDE_FILES)]
+        members = members_of(database)
         dealt_with.update(members)
         _plan_unit(plan, members, next((holders[path] for path in members if path in holders), None))
     return dealt_with
@@ -42,8 +54,13 @@ def _plan_unit(plan: Plan, members: list[str], holder: int | None) -> None:
     why = why_unprotected(*now.values(), *(before for before, _ in deciding.values()))
     if holder is not None:
         why = f"process {holder} has this database open"
-    elif not plan.force and not all(_same(now[path], after) for path, (_, after) in deciding.items()):
-        why = why or CHANGED_SINCE
+    elif not (why or plan.force or all(_same(now[path], after) for path, (_, after) in deciding.items())):
+        # Reverting SQL returns the contents, but not the bytes.
+        earlier, left = ([sides[index] for sides in deciding.values()] for index in (0, 1))
+        if not _hold_the_same(plan, left, list(now.values())):
+            if _hold_the_same(plan, earlier, left):
+                return
+            why = CHANGED_SINCE
     for path in members:
         if why:
             plan.leave(path, why if path == members[0] else "")
@@ -59,13 +76,19 @@ def _same(one: Entry | None, other: Entry | None) -> bool:
     return one == other or all(entry is None or (entry.kind == FILE and not entry.size) for entry in (one, other))
 
 
+def _hold_the_same(plan: Plan, one: list[Entry | None], other: list[Entry | None]) -> bool:
+    if not (one[0] and other[0] and one[0].mode == other[0].mode):
+        return False
+    from takeback.effects.sql.sqlite.stored_files import hold_the_same
+
+    return hold_the_same(plan.disk.blobs, one, other)
+
+
 def _is_database(plan: Plan, path: str) -> bool:
-    for entry in plan.changeset.sides(path):
-        if entry and entry.kind == FILE and entry.size and entry.size % _PAGE == 0:
-            with suppress(Damaged):
-                if next(stored_chunks(plan.disk.blobs, entry)).startswith(_MAGIC):
-                    return True
-    return False
+    sides = [entry for entry in plan.changeset.sides(path) if entry and entry.kind == FILE]
+    if any(not entry.size for entry in sides) and (now := plan.disk.entry(path)):
+        sides.append(now)
+    return any(entry.size and holds_a_database(plan.disk.blobs, entry) for entry in sides)
 
 
 def holders_of(paths: set[str]) -> dict[str, int]:

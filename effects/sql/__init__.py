@@ -31,7 +31,7 @@ def track(connection: T, *, irreversible: bool = False) -> T:
     Use what it returns. A statement that cannot be inverted is refused before it runs. With `irreversible=True` it
     runs, and is journaled as irreversible.
     """
-    packages = [each.__module__.partition(".")[0] for each in type(connection).__mro__]
+    packages = [each.__module__.partition(".")[0] for each in connection.__class__.__mro__]
     if "sqlalchemy" in packages and (dialect := getattr(connection, "dialect", None)):
         return engine_of(dialect.name).track_sqlalchemy(connection, irreversible)  # type: ignore[no-any-return]
     if engine := next((_DRIVERS[package] for package in packages if package in _DRIVERS), None):

@@ -1,5 +1,6 @@
 """What must hold before a tracked connection writes: the gate is open, and the file is claimed."""
 
+import os
 import subprocess
 import sys
 
@@ -10,24 +11,40 @@ from takeback.store.locks import is_within
 from takeback.store.runs import StoredRun
 
 _CLAIM = "import sys; from takeback.effects.claims import claim_for; claim_for(*sys.argv[1:])"
+_FIRST_PAGE = 4096
+_claimed_here: set[tuple[str, str]] = set()
 
 
-def admit(ledger: Ledger, path: str) -> bool:
+def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
     """Raises if it must not write. False if the run's snapshots of this database record the change anyway."""
     if ledger.run is None:
         return True
     head = ledger.recorder.head()
     if any(each["name"] == path and each["snapshot"] for each in head.databases or ()):
         ledger.check_gate()
-        if head.snapshot and not head.lent:
+        from takeback.effects.workspace import Workspace
+
+        if head.snapshot and Workspace(ledger.run).counts_databases(head):
             return False
     if head.gate != "open":
         ledger.check_gate()
     roots = (ledger.run.spec.workspace, *head.tracked)
-    if path and path not in (head.claimed or ()) and any(is_within(path, root) for root in roots):
-        ledger.check_gate()
-        _claim(ledger.run, path)
+    if path and any(is_within(path, root) for root in roots):
+        is_known = path in (head.claimed or ()) and (ledger.run.key, path) in _claimed_here
+        if not is_known or (is_first and _is_new(path)):
+            ledger.check_gate()
+            _claim(ledger.run, path)
+            _claimed_here.add((ledger.run.key, path))
     return True
+
+
+def claim_again(path: str) -> None:
+    """Before the next write, so that what others have written comes before it in the journal."""
+    _claimed_here.difference_update([each for each in [*_claimed_here] if each[1] == path])
+
+
+def _is_new(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) <= _FIRST_PAGE
 
 
 def _claim(run: StoredRun, path: str) -> None:

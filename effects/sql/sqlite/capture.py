@@ -1,5 +1,6 @@
 """Capturing what one connection's transactions change, from within them."""
 
+import sqlite3
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ from takeback.effects.sql.sqlite import triggers
 from takeback.effects.sql.sqlite.change import Change, Copy
 from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
 from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.references import search_for_orphans
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
 from takeback.effects.sql.sqlite.statements import Statement, Writes, folded, may_replace, writes_of
@@ -42,6 +44,7 @@ class Capture:
         self._versions: tuple[int, int] | None = None
         self._logs: dict[Shape, Log] = {}
         self._writes: dict[str, Writes] = {}
+        self._searches: dict[tuple[Log, ...], list[str]] = {}
         self._now: Schema | None = None
         self._unsettled = False
 
@@ -65,7 +68,7 @@ class Capture:
         self.progress.armed, self._unsettled = {}, True
 
     def schema_changed(self) -> None:
-        self._now, self._writes, self._unsettled = None, {}, True
+        self._now, self._writes, self._searches, self._unsettled = None, {}, {}, True
 
     def mark(self) -> Progress:
         return self.progress.copy()
@@ -125,8 +128,17 @@ class Capture:
         if self._unsettled:
             self._last_versions = self._read_versions()
         rebuilds = paired(old, new, start.schema, now) if old or new else ()
-        enforced = bool(db.one("PRAGMA foreign_keys"))
-        return Change(start.beside(end), end.beside(start), tuple(edits), rebuilds, enforced=enforced)
+        return Change(start.beside(end), end.beside(start), tuple(edits), rebuilds, sound=self._was_sound())
+
+    def _was_sound(self) -> bool:
+        logs = self.progress.logs
+        key = tuple(logs.values())
+        try:
+            if key not in self._searches:
+                self._searches[key] = [q for log in key for q in search_for_orphans(self._start.schema, log, logs)]
+            return not any(map(self._db.one, self._searches[key]))
+        except sqlite3.OperationalError:  # A migration has taken the other table away.
+            return False
 
     @property
     def _schema(self) -> Schema:
@@ -150,6 +162,7 @@ class Capture:
         progress = self.progress
         if table not in progress.logs:
             shape = self._schema.shape(table)
+            self._start.schema.remember(shape)
             log = self._logs.setdefault(shape, Log(shape, f"{triggers.PREFIX}{id(self):x}_{len(self._logs)}"))
             if table not in progress.armed:
                 self._unsettled = True

@@ -70,8 +70,8 @@ class Change:
     rebuilds: tuple[Rebuild, ...] = ()
     orphans: tuple[tuple[str, int | None], ...] | None = None
     """The rows that referred to a missing one before it, where that is known."""
-    enforced: bool = False
-    """Foreign keys were on."""
+    sound: bool = False
+    """None of the rows that it changed was among those."""
 
     def __bool__(self) -> bool:
         return bool(self.edits or self.rebuilds) or self.before != self.after

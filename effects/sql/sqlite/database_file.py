@@ -8,12 +8,21 @@ from contextlib import contextmanager, suppress
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.sqlite.change import Change, File
 from takeback.effects.sql.sqlite.handle import Handle, literal, opened
-
-SIDE_FILES = ("-wal", "-journal", "-shm")
+from takeback.effects.sqlite_files import holders_of, members_of
 
 
 def facts(db: Handle, schema: str, mode: int) -> File:
     return File(stat.S_IMODE(mode), db.one("PRAGMA encoding"), db.one(f"PRAGMA {schema}.journal_mode") == "wal")
+
+
+def stamp_of(path: str) -> list[list[int]]:
+    """Of the file and its log. Each ends with the time of the last change."""
+    stamp = []
+    for each in (path, f"{path}-wal"):
+        with suppress(FileNotFoundError):
+            status = os.stat(each)
+            stamp.append([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    return stamp
 
 
 @contextmanager
@@ -42,8 +51,6 @@ def for_restoring(path: str, change: Change, doubtful: bool, is_copy: bool) -> I
 
 def remove_if_new(path: str, change: Change) -> list[str]:
     """After its contents have been reverted. Returns notes."""
-    from takeback.effects.sqlite_files import holders_of
-
     if not (change.after.file and os.path.exists(path)):
         return []
     if holder := holders_of({path}).get(path):
@@ -52,7 +59,7 @@ def remove_if_new(path: str, change: Change) -> list[str]:
         db.run("BEGIN IMMEDIATE")
         if db.one("SELECT count(*) FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"):
             return ["the file stays, because it holds what others have created since"]
-        for side in ("", *SIDE_FILES):
+        for each in members_of(path):
             with suppress(FileNotFoundError):
-                os.unlink(path + side)
+                os.unlink(each)
     return []

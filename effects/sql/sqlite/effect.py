@@ -12,11 +12,10 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from takeback.effects.effect import Effect, Stuck
-from takeback.effects.site import Site
+from takeback.effects.site import Rehearsal, Site
 from takeback.effects.sql.sqlite import database_file, restore, showing
 from takeback.effects.sql.sqlite.change import Change
 from takeback.effects.sql.sqlite.references import Row
-from takeback.effects.sql.sqlite.rehearsal import copies_of
 from takeback.effects.sql.sqlite.restore import Restored, Terms
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.store import effect_log
@@ -50,8 +49,14 @@ class Transaction(Effect):
             yield from showing.lines(shelf, self.change)
 
     def check(self, site: Site) -> Sequence[str]:
-        with copies_of(site.rehearsal) as copies:
-            restored = self._move(site, copies.of(self.path), rehearsing=True)
+        from takeback.effects.sqlite_copies import Copies
+
+        with Rehearsal() as own:
+            try:
+                copy = Copies.within(site.rehearsal or own).of(self.path)
+            except sqlite3.Error as error:
+                raise Stuck(f"{self.path} could not be read: {error}.") from None
+            restored = self._move(site, copy, rehearsing=True)
         if restored.receipt is None:
             return [f"leave {self.path}, which is already as it should be"]
         what = showing.summary(restored.receipt if site.redoing else restored.receipt.inverse())

@@ -4,10 +4,12 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from takeback.effects.sql.sqlite.change import Change
-from takeback.effects.sql.sqlite.handle import Handle, quoted
-from takeback.effects.sql.sqlite.schema import Schema
+from takeback.effects.sql.sqlite.differences import Log
+from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
 from takeback.effects.sql.sqlite.staging import Stage
 from takeback.effects.sql.sqlite.statements import folded
 
@@ -25,13 +27,41 @@ def tables_of(change: Change) -> set[str]:
 def orphans(db: Handle, schema: Schema, around: Iterable[str]) -> Counter[Row]:
     """In these tables, and in those that refer to them."""
     names, found = set(map(folded, around)), Counter[Row]()
-    for table, item in schema.tables.items():
-        if "references" in item.sql.lower():
-            parents = {folded(key[2]) for key in schema.pragma("foreign_key_list", table)}
-            if parents and names & {folded(table), *parents}:
-                with suppress(sqlite3.OperationalError):  # A key that SQLite itself could never enforce.
-                    found.update((table, row[1]) for row in schema.pragma("foreign_key_check", table))
+    for table in schema.tables:
+        parents = {folded(key[2]) for key in schema.foreign_keys(table)}
+        if parents and names & {folded(table), *parents}:
+            with suppress(sqlite3.OperationalError):  # A key that SQLite itself could never enforce.
+                found.update((table, row[1]) for row in schema.pragma("foreign_key_check", table))
     return found
+
+
+def search_for_orphans(schema: Schema, log: Log, logs: dict[str, Log]) -> list[str]:
+    """Queries for a logged row that referred to a missing one, as things stood before the transaction."""
+    keys: dict[int, list[Any]] = {}
+    for key in schema.foreign_keys(log.shape.name):
+        keys.setdefault(key[0], []).append(key)
+    tables, queries = {folded(name): name for name in schema.tables}, []
+    for parts in keys.values():
+        try:
+            parent = schema.shape(tables[folded(parts[0][2])])
+            theirs = [_place(parent, part[4] or schema.primary_key(parent.name)[part[1]]) for part in parts]
+            own = [f"l.f{_place(log.shape, part[3])}" for part in parts]
+        except (LookupError, ValueError, NoInverse):
+            return ["SELECT 1"]
+        row = parent.of("p")
+        match = " AND ".join(f"{row[place]} = +{value}" for place, value in zip(theirs, own, strict=True))
+        missing = " AND ".join(f"{value} IS NOT NULL" for value in own)
+        if earlier := logs.get(parent.name):
+            logged = f"FROM temp.{earlier.name} e WHERE"
+            match += f" AND NOT EXISTS (SELECT 1 {logged} {parent.same_key(parent.slots('e.f'), row)})"
+            missing += f" AND ({listed(own)}) NOT IN (SELECT {listed(f'e.f{n}' for n in theirs)} {logged} had)"
+        missing += f" AND NOT EXISTS (SELECT 1 FROM {parent.table} p WHERE {match})"
+        queries.append(f"SELECT 1 FROM temp.{log.name} l WHERE had AND {missing} LIMIT 1")
+    return queries
+
+
+def _place(shape: Shape, column: str) -> int:
+    return [*map(folded, shape.fields)].index(folded(column))
 
 
 def newly_orphaned(stage: Stage, change: Change, earlier: Counter[Row], excuse: Excuse) -> list[Row]:
@@ -39,7 +69,7 @@ def newly_orphaned(stage: Stage, change: Change, earlier: Counter[Row], excuse: 
     renamed = Counter((names.get(table, table), rowid) for table, rowid in earlier.elements())
     new = set(orphans(stage.db, Schema(stage.db), tables_of(change)) - (renamed | Counter(change.orphans or ())))
     if new and change.orphans is None:
-        if not change.enforced:
+        if not change.sound:
             new = {row for row in new if not _is_restored(stage, change, row)}
         new -= excuse(new) if new else set()
     return sorted(new, key=str)

@@ -23,6 +23,8 @@ class Terms:
     doubtful: bool = False
     """The change may never have been made, or been reverted already."""
     excuse: references.Excuse = lambda rows: set()
+    replaying: bool = False
+    """On a private copy, where every row must be exactly in its place, and references do not matter."""
 
 
 @dataclass
@@ -53,7 +55,11 @@ def revert(
 
 def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored:
     db, schema = stage.db, Schema(stage.db)
-    found = _Comparison(stage, schema, change)
+    found = _Comparison(stage, schema, change, exactly=terms.replaying)
+    if terms.replaying:
+        if not found.is_clean:
+            raise Stuck("It does not apply.")
+        return Restored(_write(stage, schema, found).inverse())
     may_be_done = terms.doubtful or (found.conflicts and _names_rows_for_certain(change))
     if may_be_done and _Comparison(stage, schema, change.inverse(), exactly=True).is_clean:
         if not found.is_clean or not _Comparison(stage, schema, change, exactly=True).is_clean:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
 
@@ -109,6 +109,7 @@ class Schema:
         """Indexes, views, triggers and virtual tables."""
         self.has_counters = SEQUENCES in self.roots.values()
         self._shapes: dict[str, Shape] = {}
+        self._foreign_keys: dict[str, list[Any]] = {}
 
     @cached_property
     def order(self) -> list[str]:
@@ -118,13 +119,27 @@ class Schema:
         """The virtual table that keeps its data there."""
         return next((each.name for each in self.others if each.is_virtual and table.startswith(f"{each.name}_")), None)
 
-    def pragma(self, name: str, subject: str) -> list[tuple]:  # type: ignore[type-arg]
+    def pragma(self, name: str, subject: str) -> list[Any]:
         return self._db.all(f"PRAGMA {self.name}.{name}({quoted(subject)})")
 
     def shape(self, table: str) -> Shape:
         if table not in self._shapes:
             self._shapes[table] = self._read_shape(table)
         return self._shapes[table]
+
+    def remember(self, shape: Shape) -> None:
+        """While the table is still as this schema has it."""
+        self._shapes[shape.name] = shape
+        self.foreign_keys(shape.name)
+
+    def foreign_keys(self, table: str) -> list[Any]:
+        if table not in self._foreign_keys:
+            has_any = "references" in self.tables[table].sql.lower()
+            self._foreign_keys[table] = self.pragma("foreign_key_list", table) if has_any else []
+        return self._foreign_keys[table]
+
+    def primary_key(self, table: str) -> list[str]:
+        return [column[1] for column in sorted(self.pragma("table_xinfo", table), key=lambda c: c[5]) if column[5]]
 
     def counters(self) -> Counters:
         query = f"SELECT +name, +rowid, +seq FROM {self.name}.{SEQUENCES} WHERE typeof(seq) = 'integer'"

@@ -37,7 +37,7 @@ class Session:
         self._capture, self._has_triggers = Capture(self._db), False
         self._ledger: Ledger | None = None
         """That of the open transaction, from its first write."""
-        self._capturing = False
+        self._capturing, self._is_new = False, True
         self._savepoints: list[tuple[str, Progress | None]] = []
         self._begun_by_savepoint = False
 
@@ -117,7 +117,8 @@ class Session:
             return
         wraps = False
         if not self._ledger:
-            journals = admission.admit(ledger, self.path)
+            journals = admission.admit(ledger, self.path, self._is_new)
+            self._is_new = False
             outside = not self.raw.in_transaction
             level = self.raw.isolation_level if self.is_legacy and statement.verb in _BEGINS_IMPLICITLY else None
             wraps = outside and level is None

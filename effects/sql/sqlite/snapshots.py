@@ -3,19 +3,19 @@
 import os
 import sqlite3
 import time
-from pathlib import Path
 from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
 from takeback.effects.ledger import Ledger
 from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.effect import Transaction
 from takeback.effects.sql.sqlite.handle import copy_database, reading
 from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.stored_files import stored, write_database
 from takeback.effects.sql.sqlite.urls import name_of
-from takeback.store.blobs import Blobs, digest_of
-from takeback.store.contents import file_entry, read_chunks, stored_chunks
+from takeback.store.blobs import digest_of
 from takeback.store.durable import read_hint, write_json
 from takeback.store.trees import FILE, Entry
 
@@ -59,35 +59,18 @@ def changes(ledger: Ledger, url: str, before: Any, after: Any) -> Transaction | 
         copies = [shelf.scratch / "before", shelf.scratch / "after"]
         for taken, copy in zip((before, after), copies, strict=True):
             if taken["ref"]:
-                write_out(shelf.blobs, Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"])), copy)
+                entry = Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"]))
+                write_database(shelf.blobs, [entry], copy)
         change = between(shelf, *copies)
         shelf.commit()
     return Transaction(path=name_of(url), change=change) if change else None
 
 
-def stored(blobs: Blobs, path: Path) -> Entry:
-    with path.open("rb") as file:
-        entry = file_entry(read_chunks(file.fileno()), 0, lambda data: blobs.put(data, verify=True))
-    return entry._replace(mode=path.stat().st_mode & 0o7777)
-
-
-def write_out(blobs: Blobs, entry: Entry, path: Path) -> None:
-    with path.open("wb") as file:
-        file.writelines(stored_chunks(blobs, entry))
-    path.chmod(entry.mode | 0o600)
-
-
 def _stamp(path: str) -> list[list[int]] | None:
     """None while a write could still leave the files' times as they are."""
-    now, stamp = time.time_ns(), []
-    for each in (path, f"{path}-wal"):
-        try:
-            status = os.stat(each)
-        except FileNotFoundError:
-            continue
-        if now - status.st_ctime_ns < (_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS):
-            return None
-        stamp.append([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    now, stamp = time.time_ns(), stamp_of(path)
+    if any(now - changed < (_TICK_NS if changed % 10**9 else _COARSE_TICK_NS) for *_, changed in stamp):
+        return None
     # A commit becomes visible a sync after its last write to the log, by a change in this header.
     if os.path.exists(f"{path}-wal") and (header := _wal_index_header(path)):
         stamp.append(list(header))

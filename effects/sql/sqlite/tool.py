@@ -8,13 +8,16 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.sql import Result
+from takeback.effects.sql.sqlite import admission
 from takeback.effects.sql.sqlite.connection import track
+from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.handle import PATIENCE
 from takeback.effects.sql.sqlite.session import WRITING
 from takeback.effects.sql.sqlite.statements import parse, split
 from takeback.effects.sql.sqlite.urls import name_of
 
 _NOT_HERE = ("begin", "commit", "end", "attach")
+_left_as: dict[str, list[list[int]]] = {}
 
 
 def execute(
@@ -31,6 +34,8 @@ def execute(
             raise TakebackError("bad_sql", clean(reason))
     if not os.path.exists(path) and all(each.verb != "create" for each in parsed):
         raise TakebackError("not_found", clean(f"There is no database at {path}."))
+    if _left_as.get(path) != stamp_of(path):
+        admission.claim_again(path)
     try:
         with closing(sqlite3.connect(path, PATIENCE, isolation_level=None)) as raw:
             raw.text_factory = lambda data: data.decode(errors="replace")
@@ -48,6 +53,8 @@ def execute(
                     if cursor.rowcount >= 0:
                         result.changed = (result.changed or 0) + cursor.rowcount
             db.commit()
-            return result
+        if any(each.verb in WRITING for each in parsed):
+            _left_as[path] = stamp_of(path)
+        return result
     except (sqlite3.Error, OverflowError, ValueError) as error:
         raise TakebackError("sql_error", clean(f"SQLite refused it: {error}")) from None

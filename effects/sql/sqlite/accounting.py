@@ -1,0 +1,91 @@
+"""What has changed in a claimed file, beyond its tracked transactions.
+
+They are replayed on a copy of the file as it was. If that ends as the file is now, they are all that happened.
+"""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback.effects.changeset import Changeset
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.sqlite import restore
+from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.sql.sqlite.effect import Transaction
+from takeback.effects.sql.sqlite.handle import opened
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.schema import NoInverse
+from takeback.effects.sql.sqlite.stored_files import stored, write_database
+from takeback.effects.sqlite_files import members_of
+from takeback.store.blobs import Damaged
+from takeback.store.runs import StoredRun
+from takeback.store.trees import Entry
+
+_FAILURES = (Stuck, sqlite3.Error, NoInverse, Damaged)
+_AMONG_IRREVERSIBLE = "it cannot be told apart from an irreversible statement in the same database"
+
+
+@dataclass(frozen=True)
+class Account:
+    later: Transaction | None = None
+    """What is to be reverted before the transactions are."""
+    earlier: Entry | None = None
+    """Or else the file as it will be after they have been."""
+    mingled: bool = False
+    """Neither will do."""
+
+
+def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str) -> Account:
+    sides = [changeset.sides(each) for each in members_of(path)]
+    outcomes = _journaled(run, since, path) if since else []
+    effects = [effect for effect, _ in outcomes]
+    certain = [effect for effect, outcome in outcomes if outcome == "ok"]
+    with Shelf(run.home) as shelf:
+        before, after = shelf.scratch / "before", shelf.scratch / "after"
+
+        def remainder(replayed: list[Transaction]) -> Change | None:
+            with suppress(*_FAILURES):
+                write_database(changeset.blobs, [side.before for side in sides], before)
+                write_database(changeset.blobs, [side.after for side in sides], after)
+                _revert(shelf, before, (effect.change.inverse() for effect in replayed))
+                return between(shelf, before, after)
+            return None
+
+        is_new = sides[0].before is None
+        rest = None if is_new else remainder(effects)
+        if not is_new and len(certain) < len(effects) and (rest is None or rest):
+            other = remainder(certain)
+            rest = other if rest is None or (other is not None and not other) else rest
+        if (rest is None or rest) and any(effect.why_not for effect in effects):
+            return Account(later=Transaction(path=path, why_not=_AMONG_IRREVERSIBLE))
+        if rest is not None:
+            shelf.commit()
+            return Account(later=Transaction(path=path, change=rest) if rest else None)
+        if sides[0].after is None:
+            return Account(mingled=bool(effects) and not is_new)
+        with suppress(*_FAILURES):
+            write_database(changeset.blobs, [side.after for side in sides], after)
+            _revert(shelf, after, (effect.change for effect in reversed(certain)))
+            return Account(earlier=stored(changeset.blobs, after)._replace(mode=sides[0].after.mode))
+    return Account(mingled=True)
+
+
+def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[Transaction, str]]:
+    offset, actions = since
+    latest = {
+        entry["ref"]: entry
+        for entry in run.recorder.private_entries(offset)
+        if entry["kind"] == Transaction.kind and entry["data"]["path"] == path and int(entry["id"][1:]) > actions
+    }
+    return [(Transaction.model_validate(e["data"]), e["outcome"]) for e in latest.values() if not e["empty"]]
+
+
+def _revert(shelf: Shelf, copy: Path, changes: Iterable[Change]) -> None:
+    if pending := [change for change in changes if change]:
+        with opened(str(copy)) as db:
+            db.run("PRAGMA synchronous = OFF")
+            for change in pending:
+                restore.revert(db, shelf, change, restore.Terms(replaying=True))

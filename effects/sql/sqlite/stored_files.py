@@ -1,0 +1,52 @@
+"""Database files on their way into the store, and out of it to a private place."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.sql.sqlite.handle import opened
+from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.schema import NoInverse
+from takeback.effects.sqlite_files import members_of
+from takeback.store.blobs import Blobs, Damaged
+from takeback.store.contents import file_entry, read_chunks, stored_chunks
+from takeback.store.trees import FILE, Entry
+
+Members = Sequence[Entry | None]
+"""A database and its side files, in the order of `members_of`."""
+
+
+def stored(blobs: Blobs, path: Path) -> Entry:
+    with path.open("rb") as file:
+        mode = path.stat().st_mode & 0o7777
+        return file_entry(read_chunks(file.fileno()), mode, lambda data: blobs.put(data, verify=True))
+
+
+def write_database(blobs: Blobs, members: Members, path: Path) -> None:
+    """As one file, or none. SQLite first applies the log, or rolls the journal back."""
+    for each in members_of(str(path)):
+        Path(each).unlink(missing_ok=True)
+    if members[0] is None:
+        return
+    for entry, name in zip(members, members_of(str(path))[:-1], strict=False):
+        if entry and entry.kind != FILE:
+            raise NoInverse("one of its files is not protected")
+        if entry:
+            with open(name, "wb") as file:
+                file.writelines(stored_chunks(blobs, entry))
+    path.chmod(members[0].mode | 0o600)
+    with opened(str(path)) as db:
+        db.run("PRAGMA synchronous = OFF")
+        db.run("SELECT count(*) FROM sqlite_master")
+
+
+def hold_the_same(blobs: Blobs, one: Members, other: Members) -> bool:
+    """Whatever their bytes."""
+    with Shelf(blobs.home) as shelf:
+        try:
+            write_database(blobs, one, shelf.scratch / "one")
+            write_database(blobs, other, shelf.scratch / "other")
+            return not between(shelf, shelf.scratch / "one", shelf.scratch / "other")
+        except (sqlite3.Error, NoInverse, Damaged):
+            return False

@@ -1,0 +1,60 @@
+"""A preview moves private copies of SQLite databases, so it takes no write lock and each check sees those before it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from takeback.effects.disk import Disk
+from takeback.effects.site import Rehearsal
+from takeback.effects.sqlite_files import members_of
+from takeback.store.trees import Entry
+
+
+class Copies(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies: dict[str, Path] = {}
+        self._disk: Disk | None = None
+
+    @classmethod
+    def within(cls, rehearsal: Rehearsal) -> "Copies":
+        return rehearsal.shared("sql.sqlite", cls)
+
+    def of(self, path: str) -> str:
+        from takeback.effects.sql.sqlite.handle import copy_database, reading
+        from takeback.effects.sql.sqlite.stored_files import write_database
+
+        if path not in self._copies:
+            copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
+            if self._disk and any(each in self._disk.pretend for each in members_of(path)):
+                write_database(self._disk.blobs, [self._disk.entry(each) for each in members_of(path)], copy)
+            elif os.path.exists(path):
+                with reading(path) as db:
+                    copy_database(db, str(copy))
+                copy.chmod(os.stat(path).st_mode | 0o600)
+            self._copies[path] = copy
+        return str(self._copies[path])
+
+    @contextmanager
+    def lent_to(self, disk: Disk) -> Iterator[None]:
+        """While a file action is rehearsed, which may concern the same files."""
+        self._disk, shown = disk, {path: self._as_entries(disk, path) for path in self._copies}
+        for entries in shown.values():
+            disk.assume(entries)
+        yield
+        for path, entries in shown.items():
+            if any(disk.entry(each) != entry for each, entry in entries.items()):
+                del self._copies[path]
+
+    def _as_entries(self, disk: Disk, path: str) -> dict[str, Entry | None]:
+        from takeback.effects.sql.sqlite.stored_files import stored
+
+        copy = self._copies[path]
+        return {**dict.fromkeys(members_of(path)), path: stored(disk.blobs, copy) if copy.exists() else None}
+
+    @cached_property
+    def _folder(self) -> str:
+        return self.enter_context(tempfile.TemporaryDirectory(prefix="takeback-"))

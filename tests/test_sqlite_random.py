@@ -1,0 +1,70 @@
+"""Random SQL, rolled back to an identical dump and redone. TAKEBACK_SQLITE_SEEDS=500 tries more."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from support.books import Books
+from support.random_sqlite import attempt, dump, populate, statements
+from takeback.effects import sql
+from takeback.effects.sql import sqlite
+
+SEEDS = range(int(os.environ.get("TAKEBACK_SQLITE_SEEDS", "6")))
+
+
+def connect(path, seed):
+    db = sqlite3.connect(path, isolation_level=[None, ""][seed % 2])
+    db.text_factory = bytes
+    db.execute("PRAGMA synchronous = OFF")
+    db.execute(f"PRAGMA foreign_keys = {seed % 3 > 0}")
+    db.execute(f"PRAGMA recursive_triggers = {seed % 5 == 4}")
+    return db
+
+
+def assert_reverts_and_redoes(books, path, before):
+    after, stored = dump(path), path.read_bytes()
+    assert [each.problem for each in books.preview() if each.problem] == []
+    assert path.read_bytes() == stored
+    assert not [line for line in books.diff() if "cannot be shown" in line]
+    assert books.rollback() == []
+    assert dump(path) == before
+    assert books.redo() == []
+    assert dump(path) == after
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_tracked_connection_acts_as_a_bare_one_and_is_rolled_back(tmp_path, seed):
+    random, books, path, twin = Random(seed), Books(tmp_path), tmp_path / "app.db", tmp_path / "twin.db"
+    populate(path, random)
+    shutil.copy(path, twin)
+    before = dump(path)
+    with books.recording(), closing(sql.track(connect(path, seed))) as db, closing(connect(twin, seed)) as bare:
+        in_step = True
+        for statement in [*statements(random, 80), "COMMIT"]:
+            seen = attempt(db, statement)
+            assert seen == attempt(bare, statement), statement
+            was_in_step, in_step = in_step, db.execute("SELECT 1").lastrowid == bare.execute("SELECT 1").lastrowid
+            # SQLite leaves a trigger's last rowid behind when a statement fails within one.
+            assert in_step or not was_in_step or isinstance(seen[0], type), statement
+    assert dump(path) == dump(twin)
+    assert_reverts_and_redoes(books, path, before)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_snapshots_of_any_client_are_rolled_back(tmp_path, seed):
+    random, books, path = Random(-seed), Books(tmp_path), tmp_path / "app.db"
+    populate(path, random)
+    url, before = f"sqlite:///{path}", dump(path)
+    taken = sqlite.snapshot(books.ledger, url, None)
+    for _ in range(3):
+        with closing(connect(path, seed)) as db:
+            for statement in [*statements(random, 30), "COMMIT"]:
+                attempt(db, statement)
+        earlier, taken = taken, sqlite.snapshot(books.ledger, url, taken)
+        if effect := sqlite.changes(books.ledger, url, earlier, taken):
+            books.ledger.begin(effect, "changes").end()
+    assert_reverts_and_redoes(books, path, before)

@@ -7,6 +7,7 @@ import signal
 from support.hooked import Chat, listener_of
 from support.mcp_client import serving
 from takeback.control.mcp import results
+from takeback.control.mcp.secrets import known_secrets
 
 READING = {"status", "log", "diff"}
 
@@ -109,6 +110,13 @@ async def test_in_a_conversation_the_tools_changes_are_the_agents_and_the_person
 def test_without_the_extra_the_error_names_it_and_stays_off_the_wire(project):
     done = project.takeback("mcp", env=hiding(project, "mcp"), expect=1)
     assert done.stdout == "" and "takeback[mcp]" in done.stderr
+
+
+def test_a_urls_password_is_hidden_without_garbling_a_common_word(monkeypatch):
+    urls = {"ONE": "postgresql://postgres:postgres@db/shop", "TWO": "postgresql://ann:open%20sesame@db/shop"}
+    monkeypatch.setattr(os, "environ", urls)
+    shown = results.fit({"text": " ".join([*urls.values(), "open sesame"])}, known_secrets(None))["text"]
+    assert shown == "postgresql[redacted]db/shop postgresql://ann:[redacted]@db/shop [redacted]"
 
 
 def test_a_result_is_plain_json_and_fits_a_context():

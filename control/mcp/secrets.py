@@ -12,7 +12,8 @@ from takeback.store.runs import StoredRun
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _DATABASE_URL = re.compile(r"(?i)(postgres(ql)?|sqlite3?)(\+\w+)?://")
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/]{6,})@|[?&]password=([^\s&]{6,})")
+_SHORTEST_SECRET = 6
+_PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)([^\s/]+)@|([?&]password=)([^\s&]+)")
 
 
 def resolved(text: str, run: StoredRun | None) -> str:
@@ -34,8 +35,11 @@ def known_secrets(run: StoredRun | None) -> list[str]:
     environment = _environment(run)
     found = {*secrets_in(environment), *(RunLedger(run).vault.secrets() if run else ())}
     for value in environment.values():
-        for password in filter(None, (each for groups in _PASSWORD_IN_URL.findall(value) for each in groups)):
-            found |= {password, unquote(password)}
+        for match in _PASSWORD_IN_URL.finditer(value):
+            password = match[2] or match[4]
+            # One such as `postgres` is a common word too, so it is hidden only where it stands in a URL.
+            is_common = len(password) < _SHORTEST_SECRET or value.count(password) > 1
+            found |= {match[0]} if is_common else {password, unquote(password)}
     return sorted(found, key=len, reverse=True)
 
 

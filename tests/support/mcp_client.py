@@ -3,7 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from support.project import TAKEBACK
 
@@ -27,5 +27,5 @@ async def serving(project, *flags, env=None, cwd=None):
     server = StdioServerParameters(
         command=TAKEBACK, args=["mcp", *map(str, flags)], env={**project.env, **(env or {})}, cwd=cwd or project.path
     )
-    async with Client(server) as client:
+    async with Client(stdio_client(server)) as client:
         yield Agent(client)

@@ -9,13 +9,14 @@ import tempfile
 from pathlib import Path
 
 import agents
+import hooks
 import large_file
 import plugin
 import snapshots
 import startup
 from measure import Figure
 
-PARTS = ("snapshots", "large-file", "startup", "plugin", "agents")
+PARTS = ("snapshots", "large-file", "startup", "plugin", "agents", "hooks")
 PACKAGES = ("ansible", "botocore", "django", "matplotlib", "pandas", "scikit-learn", "sympy")
 
 
@@ -50,6 +51,8 @@ def main() -> None:
             plugin.run(scratch / "plugin")
         if "agents" in parts:
             agents.run(tree, scratch / "agents")
+        if "hooks" in parts:
+            hooks.run(scratch / "hooks")
 
 
 if __name__ == "__main__":

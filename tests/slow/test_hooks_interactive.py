@@ -1,0 +1,175 @@
+"""The real agents with the hooks of `takeback init`: at a terminal, in a takeover, and while Temporal is away."""
+
+import json
+import re
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.coding.model import Shell, Tool, Write
+from support.conversing import converse, runs_of, say, set_up
+from support.hooked import Chat, is_later
+from support.project import until
+from support.terminal import Terminal
+
+
+class Screen(Terminal):
+    def sees(self, words):
+        """These programs move the cursor where others print a space."""
+        plain = lambda: re.sub(r"\x1b\[[\d;?>]*[a-zA-Z]|\s", "", self.read())  # noqa: E731
+        try:
+            until(lambda: words.replace(" ", "") in plain(), timeout=40)
+        except AssertionError:
+            raise AssertionError(f"{words!r} is not in {plain()[-1500:]!r}") from None
+        self.screen = ""
+
+    def press(self, keys):
+        """Keys that come at once are taken for a paste, or ignored by a dialog that has just opened."""
+        later = is_later(0.7)
+        until(lambda: self.read() is not None and later())
+        self.type(keys)
+
+    def say(self, text):
+        self.press(text)
+        self.press("\r")
+
+
+@contextmanager
+def at_a_terminal(stage, *command):
+    screen = Screen(stage, *command)
+    try:
+        yield screen
+    finally:
+        screen.process.terminate()
+        screen.close()
+
+
+def changed(stage):
+    return [line[3:] for line in stage.sh("git status --porcelain").splitlines()]
+
+
+def ended(stage):
+    return [e["outcome"] for b in stage.stored.recorder.read(0) for e in b["entries"] if e["type"] == "ended"]
+
+
+@pytest.mark.parametrize("agent", ["gemini", "opencode"])
+def test_a_conversation_is_one_run_and_hears_what_was_undone(stage, agent):
+    converse(stage, agent)
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
+def test_a_takeover_holds_tools_back(stage, agent):
+    model = set_up(stage, agent)
+    stage.takeback("checkpoint")
+    stage.takeback("takeover")
+    model.says(Shell("touch a.txt"), "done")
+    say(stage, agent, "Go.", resume=False)
+    assert "takeback hand-back" in model.turns[-1].text and changed(stage) == []
+
+
+def test_codex_hooks_join_a_supervised_run(stage):
+    model = set_up(stage, "codex")
+    model.says(Shell("touch a.txt"), "done")
+    stage.run_agent("codex", after=["--dangerously-bypass-hook-trust"])
+    assert stage.labels() == ["Run touch a.txt"] and len(runs_of(stage)) == 1
+
+
+def test_an_agent_rolls_its_own_turn_back(stage):
+    model = set_up(stage, "claude")
+    model.says(Shell("touch a.txt"), Tool("mcp__takeback__rollback", {}), Shell("touch b.txt"), "done")
+    say(stage, "claude", "Go.", resume=False)
+    assert changed(stage) == ["b.txt"] and len(runs_of(stage)) == 1
+    stage.takeback("undo")
+    assert changed(stage) == []
+
+
+def test_claude_code_at_a_terminal(stage):
+    model = set_up(stage, "claude")
+    stage.env["CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"] = "1"
+    state = Path(stage.env["CLAUDE_CONFIG_DIR"], ".claude.json")
+    state.write_text(json.dumps({**json.loads(state.read_text()), "hasCompletedOnboarding": True, "theme": "dark"}))
+    model.says(Write("a.txt", "a\n"), Shell("touch denied.txt"), Shell("echo > b.txt; sleep 100"), "All done")
+    with at_a_terminal(stage, "claude", "--permission-mode", "default") as screen:
+        screen.sees("trust this folder")
+        screen.press("\x1b[B")
+        screen.press("\r")
+        screen.sees("manual mode on")
+        screen.say("Make files.")
+        screen.sees("Do you want to create")
+        stage.sh("touch mine-1")
+        screen.press("\r")
+        screen.sees("Do you want to proceed")
+        stage.sh("touch mine-2")
+        screen.press("\x1b")
+        until(lambda: screen.read() is not None and ended(stage) == ["ok", "failed"])
+        stage.sh("touch mine-3")
+
+        screen.say("Try again.")
+        screen.sees("Do you want to proceed")
+        screen.press("\r")
+        until(lambda: screen.read() is not None and (stage / "b.txt").exists())
+        screen.press("\x1b")
+        until(lambda: screen.read() is not None and len(ended(stage)) == 3)
+        stage.sh("touch mine-4")
+        stage.takeback("rollback", "--yes")
+        assert changed(stage) == ["a.txt", "mine-1", "mine-2", "mine-3", "mine-4"]
+
+        screen.say("What now?")
+        screen.sees("All done")
+    assert "have been undone" in model.turns[-1].text and "mcp__takeback__rollback" in model.turns[-1].text
+    stage.takeback("rollback", "--to", "start", "--yes")
+    assert changed(stage) == ["mine-1", "mine-2", "mine-3", "mine-4"]
+
+
+def test_codex_at_a_terminal(stage):
+    model = set_up(stage, "codex", trust=False)
+    with Path(stage.env["CODEX_HOME"], "config.toml").open("a") as file:
+        file.write('\n[tui]\nshow_tooltips = false\n\n[notice.model_migrations]\n"gpt-5.5" = "gpt-6-sol"\n')
+    is_turn = model.dialect.is_turn
+    model.dialect.is_turn = lambda request: (
+        is_turn(request) and not request.body.get("text", {}).get("format")
+    )  # A title.
+    model.says(Write("a.txt", "a\n"), Shell("touch b.txt"), "First done", Shell("touch c.txt"), "All done")
+    with at_a_terminal(stage, "codex", "--no-daemon") as screen:
+        screen.sees("Trust and continue")
+        screen.press("\r")
+        screen.sees("Trust all and continue")
+        screen.press("2")
+        screen.press("\r")
+        screen.sees("GPT-5.5")
+        screen.say("Make files.")
+        screen.sees("First done")
+        stage.sh("touch mine")
+        stage.takeback("undo")
+        screen.say("Go on.")
+        screen.sees("All done")
+        stage.takeback("rollback", "--yes")
+        screen.say("/mcp verbose")
+        screen.sees("rollback")
+    assert changed(stage) == ["a.txt", "mine"]
+    assert "have been undone" in model.turns[-1].text
+    # No setting stops it from asking for its announcements, which the model's listener has refused.
+    model.strays[:] = [stray for stray in model.strays if stray != "raw.githubusercontent.com:443"]
+
+
+def test_hooks_go_on_while_temporal_is_away(lone_project):
+    project = lone_project
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude")
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        project.env["TEMPORAL_ADDRESS"] = f"127.0.0.1:{refusing.getsockname()[1]}"
+        chat = Chat(project)
+        assert "until Temporal is back" in chat.turn("touch a")["systemMessage"]
+        chat.leave()
+        del project.env["TEMPORAL_ADDRESS"]
+        project.takeback("down")
+    project.takeback("undo")
+    project.takeback("down")
+    chat = Chat(project, session=chat.session)
+    assert "have been undone" in chat.turn("touch b")["additionalContext"]
+    chat.leave()
+    project.takeback("rollback", "--yes")
+    assert not (project / "a").exists() and not (project / "b").exists()

@@ -1,0 +1,66 @@
+"""Conversations with the real agents, which no `takeback run` has started."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from support.coding.model import Shell, Write
+from support.project import TIMEOUT
+from takeback.store.home import Home
+from takeback.store.runs import runs_around
+
+_CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "workspace-write"]
+_COMMANDS = {
+    "claude": (["claude", "--allowedTools", "Bash,Write,mcp__takeback", "-p"], ["--continue"]),
+    "codex": (_CODEX, ["resume", "--last"]),
+    "gemini": (["gemini", "--approval-mode", "yolo"], ["--resume", "latest"]),
+    "opencode": (["opencode", "run"], ["--continue"]),
+}
+
+
+def set_up(stage, agent, trust=True):
+    stage.sh("git init -q")
+    model = stage.model(agent)
+    stage.env["PWD"] = str(stage.path)
+    stage.takeback("init", "--agent", agent)
+    if agent == "codex" and trust:
+        with Path(stage.env["CODEX_HOME"], "config.toml").open("a") as file:
+            file.write(f'\n[projects.{json.dumps(str(stage.path))}]\ntrust_level = "trusted"\n')
+    if agent == "gemini" and trust:
+        trusted = Path(stage.env["GEMINI_CLI_HOME"], ".gemini", "trustedFolders.json")
+        trusted.write_text(json.dumps({str(stage.path): "TRUST_FOLDER"}))
+    return model
+
+
+def say(stage, agent, prompt, resume=True):
+    command, resuming = _COMMANDS[agent]
+    words = [*command, *(resuming if resume else ()), *["-p"] * (agent == "gemini"), prompt]
+    options = {"cwd": stage.path, "env": stage.env, "stdin": subprocess.DEVNULL, "timeout": TIMEOUT}
+    done = subprocess.run(words, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def runs_of(stage):
+    return list({run.key: run for run in runs_around(Home(stage.home), str(stage.path))}.values())
+
+
+def converse(stage, agent):
+    model = set_up(stage, agent)
+    model.says(Write("a.txt", "a\n"), Shell("echo b > b.txt; exit 3"), "done")
+    say(stage, agent, "Make two files.", resume=False)
+    stage.sh("touch mine.txt")
+    stage.takeback("undo")
+    assert stage.labels() == ["Write a.txt", "Run echo b > b.txt; exit 3"]
+    assert stage.sh("git status --porcelain") == "?? a.txt\n?? mine.txt"
+
+    model.says(Shell("touch c.txt"), "done")
+    say(stage, agent, "Go on.")
+    assert model.turns[-1].text.count("have been undone") == 1
+    if agent != "codex":  # It does not wait for its servers.
+        assert re.search("takeback_+rollback", json.dumps(model.turns[-1].body["tools"]))
+    stage.takeback("rollback", "--yes")
+    assert stage.sh("git status --porcelain") == "?? a.txt\n?? mine.txt"
+    assert len(runs_of(stage)) == 1
+    return model

@@ -163,7 +163,7 @@ def _explain(detail: Any, place: tuple[str | int, ...]) -> str:
         case "string_pattern_mismatch":
             return f"a key of {keys[0]}.credentials must be the name of a variable, such as SHOP_TOKEN"
         case "extra_forbidden":
-            table = {"http": Http, "rules": Rule}.get(keys[-2], Template)
+            table: type[Table] = Http if keys[-2] == "http" else Rule if keys[-2] == "rules" else Template
             known = [name.rstrip("_") for name in table.model_fields]
             close = difflib.get_close_matches(keys[-1].lower(), known, 1)
             hint = f"did you mean {close[0]}" if close else f"use {', '.join(known)}"

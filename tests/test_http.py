@@ -311,6 +311,10 @@ def test_an_agent_names_only_the_variables_that_the_policy_lets_it(open_books, s
     ]:
         with pytest.raises(TakebackError, match=r"\[http.credentials\]"):
             http.perform("POST", url, headers, undo=undo)
+    copying = http.Undo("POST", "/comments", json="{request.headers.authorization}")
+    for headers, undo in ({"X-Note": "${SHOP_TOKEN}"}, None), (own, copying):
+        with pytest.raises(TakebackError, match="credential"):
+            http.perform("POST", shop.url, headers, undo=undo)
     for bad in {"url": "/x"}, {"method": "A B"}, {"headers": {"X": "a\nb"}}, {"json": 1, "body": ""}, {"undo": "x"}:
         with pytest.raises(TakebackError):
             http.perform(**{"method": "POST", "url": shop.url, **bad})

@@ -23,6 +23,7 @@ from takeback.store.vault import Vault
 _RENEWABLE = ("assume-role", "assume-role-with-web-identity", "sso", "login", "custom-process")
 _FROM_A_FILE = ("shared-credentials-file", "config-file")
 _OPTIONS = ("s3", "use_fips_endpoint", "use_dualstack_endpoint", "request_checksum_calculation")
+_AWS = ".amazonaws."
 _MARGIN = 120
 _building = threading.Lock()
 _renewed: dict[str, tuple[float, list[str]]] = {}
@@ -71,6 +72,10 @@ class Access(BaseModel):
                 access.profile = _profile_of(session, credentials)
         return access
 
+    @property
+    def is_aws(self) -> bool:
+        return _AWS in self.endpoint
+
     def client(self, vault: Vault) -> Any:
         endpoint = vault.reveal(self.endpoint)
         if self.proxies is not None:
@@ -96,7 +101,7 @@ def shared_loader() -> Any:
 
 def _profile_of(session: Any, credentials: Any) -> Profile:
     def path(name: str) -> str:
-        return os.path.abspath(os.path.expanduser(session.get_config_variable(name)))
+        return os.path.abspath(os.path.expanduser(str(session.get_config_variable(name))))
 
     return Profile(
         name=session.profile,
@@ -156,6 +161,6 @@ def _client(service: str, endpoint: str, region: str, keys: tuple[str, ...], ver
 
     with _building:
         # With an explicit endpoint, AWS's own rules for buckets and regions would be off.
-        if ".amazonaws." in endpoint and (client := build(None)).meta.endpoint_url == endpoint:
+        if _AWS in endpoint and (client := build(None)).meta.endpoint_url == endpoint:
             return client
         return build(endpoint)

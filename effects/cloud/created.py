@@ -66,10 +66,10 @@ class Created(Reversible):
 
     def after(self, call: Call, reply: dict[str, Any] | None) -> None:
         exists, answer = self.look(call.client, self.name)
-        self.ended = _time_of(answer)
+        self.ended = _time_of(answer) + bool(exists or reply)
         if exists:
             found = self.inspect(call.client)
-            if MARK in (found.tags or {}) or (found.created is not None and found.created < self.began - 5):
+            if found.created is not None and found.created < self.began - 5:
                 self.why_not = f"Someone else created the {self.noun} at the same time, so it is never deleted."
                 return
             self.created = found.created
@@ -107,8 +107,10 @@ class Created(Reversible):
 
     def _is_ours(self, found: Found, site: Site) -> bool:
         if found.tags and MARK in found.tags:
-            return found.tags[MARK] == site.key
-        # A new set of tags may have replaced the mark. Times are only to the second, so they come second.
+            # AWS moves a bucket's date when its settings change. Other servers may keep a deleted one's tags.
+            dated = self.access.is_aws or None in (found.created, self.created) or found.created == self.created
+            return dated and found.tags[MARK] == site.key
+        # A new set of tags may have replaced the mark. Times are only to the second, so the mark counts first.
         if found.created is None or (self.marked and found.tags == {}):
             return False
         if self.created is not None:

@@ -61,15 +61,12 @@ class Reverter:
             self._check_source()
             write_file(self._started, b"")
             now = self._drop_versions(now)
-            if not self._is_as_before(now):
+            if not self._is_as_before(now) or self._looks_unchanged(now):
                 self._write(now)
             if not self._is_restored(now := self.target.look()):
                 raise Stuck("It was put back, but does not read as it did before.")
         elif not self._started.exists():
             return f"{self.target} was as before already."
-        if self.change.kept:
-            with Blobs(self.site.ledger.home) as blobs:
-                self.target.restore_grants(self.change.kept, blobs)
         self._aliases.add(now.state, before.state)
         return None
 
@@ -84,6 +81,8 @@ class Reverter:
     def _is_needed(self, now: Seen) -> bool:
         if self.change.why_not:
             raise Stuck(f"It is irreversible. {self.change.why_not}")
+        if self._looks_unchanged(now):
+            return True
         if self._is_as_before(now) or (self._started.exists() and self._is_restored(now)):
             return False
         if self._is_ours(now) or self.site.force:
@@ -91,6 +90,10 @@ class Reverter:
         if self.change.after is None:
             raise Stuck("It is neither as it was before nor as the call would leave it. Someone may have changed it.")
         raise Stuck(f"Someone has {'changed' if now.etag else 'deleted'} it since.")
+
+    def _looks_unchanged(self, now: Seen) -> bool:
+        """The same bytes may have been written with other grants, encryption or storage class."""
+        return bool(self.change.kept and self._is_as_before(now) and self._is_ours(now))
 
     def _is_as_before(self, now: Seen) -> bool:
         return self.change.before.state in self._aliases.of(now.state)
@@ -112,14 +115,16 @@ class Reverter:
             return now.etag == before.etag and not self._is_ours(now)
         if (now.size, now.attributes) != (before.size, before.attributes) or self._is_own_version(now):
             return False
-        return now.etag == before.etag or (self.target.holds(now, kept) if kept else self.site.force)
+        if now.etag == before.etag:
+            return True
+        return self.target.digest(now) == (kept.contents if kept else self.target.digest(before, before.version))
 
     def _is_own_version(self, now: Seen) -> bool:
         return bool(now.version and self.change.after and now.lasting_version == self.change.after.version)
 
     def _check_source(self) -> None:
         before = self.change.before
-        if before.etag and not self.change.kept and self.target.look(before.version or "null").etag != before.etag:
+        if before.etag and not self.change.kept and self.target.look(before.version).etag != before.etag:
             raise Stuck("The version that it replaced is no longer in the bucket.")
 
     def _drop_versions(self, now: Seen) -> Seen:
@@ -142,4 +147,4 @@ class Reverter:
                 self.target.delete(now)
             return
         with Blobs(self.site.ledger.home) as blobs:
-            self.target.write(before.size, kept or self.target.keep(before, blobs), blobs, over=now)
+            self.target.write(before.size, kept or self.target.keep(before, blobs, before.version), blobs, over=now)

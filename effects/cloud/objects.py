@@ -64,9 +64,11 @@ class Objects(Reversible):
                 if change.deletes and version:
                     change.after = Seen(version=version)
                 elif not change.why_not:
-                    now = S3Object(call.client, self.bucket, change.key).look(None if version == "null" else version)
+                    target = S3Object(call.client, self.bucket, change.key)
+                    if (now := target.look()).lasting_version and version and now.version != version:
+                        now = target.look(version)
                     change.after = now if now.etag == change.expected else None
-        self.changes = [each for each in self.changes if each.why_not or not each.after or each.after != each.before]
+        self.changes = [each for each in self.changes if each.why_not or each.before.etag or each.after != each.before]
 
     @property
     def is_empty(self) -> bool:
@@ -115,18 +117,21 @@ def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Ca
     before = change.before = target.look()
 
     def versioning() -> str | None:
-        return call.client.get_bucket_versioning(Bucket=target.bucket).get("Status")  # type: ignore[no-any-return]
-
-    if before.lasting_version:
         with suppress(*FAILURES):
-            if versioning() == "Suspended" and target.look("null").etag:
+            return call.client.get_bucket_versioning(Bucket=target.bucket).get("Status")  # type: ignore[no-any-return]
+        return None
+
+    if before.lasting_version or before.size > room:
+        status = versioning()
+        if status == "Enabled":
+            before.version = before.version or ("null" if before.etag else None)
+            return 0
+        with suppress(*FAILURES):
+            if status == "Suspended" and before.lasting_version and target.look("null").etag:
                 raise NoWayBack("Versioning is suspended, so it destroys an older version, whose id is null.")
-        return 0
     if before.etag is None:
         return 0
     if before.size > room:
-        if versioning() == "Enabled":
-            return 0
         limit = f"{size_text(call.max_size)} a call (max_size of cloud.track)"
         raise NoWayBack(f"What it replaces has {size_text(before.size)}, and no more is kept than {limit}.")
     change.kept = target.keep(before, blobs)

@@ -103,7 +103,7 @@ class Queue(Created):
     def _receive(self, client: Any, url: str, site: Site) -> list[dict[str, str]]:
         write_json(site.folder / "hidden", time.time() + _HIDDEN_FOR + 1)
         # Only a long poll asks all of SQS's servers.
-        wait = int(".amazonaws." in self.access.endpoint)
+        wait = int(self.access.is_aws)
         options = {"MaxNumberOfMessages": 10, "VisibilityTimeout": _HIDDEN_FOR, "WaitTimeSeconds": wait}
         return list(client.receive_message(QueueUrl=url, **options).get("Messages", ()))
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -22,6 +22,13 @@ _HEADERS = (
     *("WebsiteRedirectLocation", "StorageClass"),
 )
 _ENCRYPTION = ("ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
+_GRANTS = {
+    "FULL_CONTROL": "GrantFullControl",
+    "READ": "GrantRead",
+    "READ_ACP": "GrantReadACP",
+    "WRITE_ACP": "GrantWriteACP",
+}
+_GRANTEES = (("ID", "id"), ("URI", "uri"), ("EmailAddress", "emailAddress"))
 
 
 class Seen(BaseModel):
@@ -62,25 +69,23 @@ class S3Object:
     def look(self, version: str | None = None) -> Seen:
         return self._look(version)[0]
 
-    def keep(self, seen: Seen, blobs: Blobs) -> Kept:
+    def keep(self, seen: Seen, blobs: Blobs, version: str | None = None) -> Kept:
         """It is streamed. The caller commits."""
-        now, settings = self._look(seen.lasting_version)
+        now, settings = self._look(version)
         with suppress(ClientError):
-            acl = self.client.get_object_acl(**self._at(seen.lasting_version))
-            if any(each["Grantee"].get("ID") != acl["Owner"].get("ID", "") for each in acl["Grants"]):
-                settings["AccessControlPolicy"] = {"Owner": acl["Owner"], "Grants": acl["Grants"]}
-        entry = file_entry(self._chunks(seen), 0, lambda chunk: blobs.put(chunk, verify=True))
+            settings |= _grants(self.client.get_object_acl(**self._at(version)))
+        entry = file_entry(self._chunks(seen, version), 0, lambda chunk: blobs.put(chunk, verify=True))
         if (entry.size, now.state) != (seen.size, seen.state):
             raise ClientError({"Error": {"Code": "PreconditionFailed"}}, "GetObject")
         return Kept(contents=entry.ref.hex(), settings=blobs.put_json(settings))
 
-    def holds(self, now: Seen, kept: Kept) -> bool:
-        return file_entry(self._chunks(now), 0).ref.hex() == kept.contents
+    def digest(self, seen: Seen, version: str | None = None) -> str:
+        """As in `Kept.contents`."""
+        return file_entry(self._chunks(seen, version), 0).ref.hex()
 
     def write(self, size: int, kept: Kept, blobs: Blobs, over: Seen) -> None:
         """In one request, so that it is all or nothing."""
         settings = blobs.get_json(kept.settings)
-        settings.pop("AccessControlPolicy", None)
         with tempfile.TemporaryFile(dir=blobs.home.store_folder("restored")) as body:
             body.writelines(stored_chunks(blobs, Entry(FILE, 0, size, bytes.fromhex(kept.contents))))
             condition = {"IfMatch": over.etag} if over.etag else {"IfNoneMatch": "*"}
@@ -90,10 +95,6 @@ class S3Object:
                 self.client.put_object(**self._at(), **settings, Body=body, **parameters)
 
             _if_supported(put, condition)
-
-    def restore_grants(self, kept: Kept, blobs: Blobs) -> None:
-        if policy := blobs.get_json(kept.settings).get("AccessControlPolicy"):
-            self.client.put_object_acl(**self._at(), AccessControlPolicy=policy)
 
     def delete(self, now: Seen) -> None:
         _if_supported(lambda **condition: self.client.delete_object(**self._at(), **condition), {"IfMatch": now.etag})
@@ -114,21 +115,31 @@ class S3Object:
             return Seen(version=headers.get("x-amz-version-id") if "x-amz-delete-marker" in headers else None), {}
         settings = {name: head[name] for name in _HEADERS if head.get(name)}
         settings |= {"Expires": head["Expires"].isoformat()} if head.get("Expires") else {}
-        with nullcontext() if head.get("TagCount") else suppress(ClientError):
-            if tags := self.client.get_object_tagging(**self._at(version))["TagSet"]:
-                settings["Tagging"] = urlencode(sorted((each["Key"], each["Value"]) for each in tags), quote_via=quote)
+        if head.get("TagCount") and (tags := self.client.get_object_tagging(**self._at(version))["TagSet"]):
+            settings["Tagging"] = urlencode(sorted((each["Key"], each["Value"]) for each in tags), quote_via=quote)
         # A lifecycle rule may move it to another class, which is nobody's work.
         compared = json.dumps({**settings, "StorageClass": None}, sort_keys=True)
         digest = hashlib.sha256(compared.encode()).hexdigest()[:24]
         seen = Seen(etag=head["ETag"], version=head.get("VersionId"), size=head["ContentLength"], attributes=digest)
         return seen, settings | {name: head[name] for name in _ENCRYPTION if head.get(name)}
 
-    def _chunks(self, seen: Seen) -> Iterator[bytes]:
-        with closing(self.client.get_object(**self._at(seen.lasting_version), IfMatch=seen.etag)["Body"]) as body:
+    def _chunks(self, seen: Seen, version: str | None) -> Iterator[bytes]:
+        with closing(self.client.get_object(**self._at(version), IfMatch=seen.etag)["Body"]) as body:
             while chunk := body.read(CHUNK):
                 while len(chunk) < CHUNK and (more := body.read(CHUNK - len(chunk))):
                     chunk += more
                 yield chunk
+
+
+def _grants(acl: dict[str, Any]) -> dict[str, str]:
+    """As parameters of PutObject. The owner's own grant needs none, and most buckets refuse any."""
+    grantees: dict[str, list[str]] = {}
+    if any(each["Grantee"].get("ID") != acl["Owner"].get("ID", "") for each in acl["Grants"]):
+        for grant in acl["Grants"]:
+            if parameter := _GRANTS.get(grant["Permission"]):
+                named = (f'{word}="{grant["Grantee"][name]}"' for name, word in _GRANTEES if name in grant["Grantee"])
+                grantees.setdefault(parameter, []).append(next(named))
+    return {parameter: ", ".join(named) for parameter, named in grantees.items()}
 
 
 def _if_supported(request: Any, condition: dict[str, Any]) -> None:

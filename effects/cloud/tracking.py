@@ -129,7 +129,7 @@ def _before(call: Call) -> Called | None:
 
 
 def _after(effect: Called, call: Call, reply: dict[str, Any] | None) -> None:
-    with suppress(*FAILURES):  # The call is over either way, and its revert will look for itself.
+    with suppress(Exception):  # An error here would make the caller repeat a call that was carried out.
         effect.after(call, reply)
 
 

@@ -12,6 +12,7 @@ from takeback.contract.policy_http import READS, REFERENCE, Http, Template, cove
 from takeback.contract.text import REDACTED, clean
 from takeback.effects.http import rules
 from takeback.effects.http.rules import Restore, Undo
+from takeback.effects.http.sealing import is_secret_header
 from takeback.effects.http.sending import client_for, settings_of
 from takeback.effects.http.tracking import track
 from takeback.effects.ledger import current
@@ -30,29 +31,33 @@ def perform(
     settings = settings_of(ledger) if ledger else Http()
     environment = {**os.environ, **(ledger.vault.environment if ledger else {})}
     address = _checked(method, url, headers or {}, json, body)
-    secrets: list[str] = []
 
-    def resolve(text: str, to: str) -> str:
+    def resolve(header: str, text: str, to: str) -> str:
         for name in re.findall(REFERENCE, text):
             if not covers(settings.credentials.get(name, ()), to):
                 reason = f"The variable {name} may not be sent to {httpx.URL(to).host}."
                 raise TakebackError("credential_refused", f"{reason} A person can allow it under [http.credentials].")
+            if not is_secret_header(header):  # A server may store any other header, and show it.
+                reason = f"The variable {name} may go only in a header for credentials, such as Authorization."
+                raise TakebackError("credential_refused", reason)
             if name not in environment:
                 raise TakebackError("missing_credential", f"The variable {name} is not set for this run.")
             if not is_header_text(environment[name].strip()):
                 raise TakebackError("bad_request", f"The variable {name} is not one line of ASCII.")
-            secrets.append(environment[name].strip())
         return re.sub(REFERENCE, lambda found: environment[found[1]], text).strip()
 
-    resolved = {name: resolve(text, str(address)) for name, text in (headers or {}).items()}
+    resolved = {name: resolve(name, text, str(address)) for name, text in (headers or {}).items()}
     if plan := rules.given(undo, method):
         if method in READS:
             raise TakebackError("bad_undo", f"A {method} is a read and is not journaled, so it takes no undo.")
         if isinstance(plan.how, Template):
-            for text in (plan.how.headers or {}).values():
-                resolve(text, str(address) if plan.how.url[0] in "/{" else plan.how.url)
+            if any(each.startswith("request.headers.") and is_secret_header(each) for each in plan.how.placeholders()):
+                raise TakebackError("credential_refused", "An undo cannot copy a credential out of its header.")
+            for name, text in (plan.how.headers or {}).items():
+                resolve(name, text, str(address) if plan.how.url[0] in "/{" else plan.how.url)
     with track(client_for(environment, address, settings.timeout)) as client:
         response = client.request(method, address, headers=resolved, json=json, content=body, extensions={"undo": undo})
+    secrets = [environment[name].strip() for name in settings.credentials if name in environment]
     return _without(response, secrets) if secrets else response
 
 

@@ -1,6 +1,7 @@
 """A request in the journal, with the request that compensates it."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,7 +12,7 @@ from takeback.effects.http.sending import GONE, Call, prepare, send, status_of
 from takeback.effects.site import Site
 from takeback.store.durable import read_json, write_json
 
-_REPEAT = "It was sent again under the same idempotency key, and that request is compensated."
+_REPEAT = "It shares its idempotency key with another request, and they are compensated once."
 
 
 class Requested(Effect):
@@ -74,7 +75,7 @@ class Requested(Effect):
             doubt = " The request itself may never have been carried out." if site.outcome == "unknown" else ""
             raise Stuck(f"Its compensation, {undo}, got {status_of(response)}.{doubt}")
         if self.operation:
-            write_json(self._record(site), {**(read_json(self._record(site)) or {}), self._identity: self.at})
+            write_json(self._record(site), {**(read_json(self._record(site)) or {}), self._identity: time.time()})
         if response.status_code == 202:
             return f"{undo} was accepted, and the server will carry it out later."
         return "It was gone already." if gone else None
@@ -94,7 +95,7 @@ class Requested(Effect):
         return self._identity in compensated if self.undo else bool(compensated)
 
     def _compensated(self, site: Site) -> list[str]:
-        """For later repeats of this request."""
+        """The compensations of its repeats that were sent after it."""
         done = read_json(self._record(site)) if self.operation else None
         return [identity for identity, at in (done or {}).items() if at > self.at]
 

@@ -18,6 +18,7 @@ from takeback.contract.text import REDACTED, secrets_in
 from takeback.store.vault import Vault
 
 _SHORTEST = 6
+_MOST_SECRETS = 50
 _NAME = r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|(?:api|access|private)[-_]?key)"
 _SUSPECTS = (
     rf'(?i){_NAME}(?:[-_]?key)?"\s*:\s*"((?:[^"\\]|\\.)+)"',
@@ -30,6 +31,7 @@ _SUSPECTS = (
 # As in a webhook's address. An id with a short prefix, such as ch_…, is not one.
 _TOKEN_IN_A_PATH = r"/(?![a-z]{2,5}_)(?=[\w:-]*[a-z])(?=[\w:-]*[A-Z])([\w:-]{24,})"
 _SECRET_HEADER = re.compile(rf"(?i){_NAME}|auth|session|signature|(?<!idempotency)-key$")
+_PLAIN_HEADER = re.compile(r"(?i)accept.*|user-agent|content-type|cache-control|origin|referer|.*version")
 _SEALED = re.compile(r"\$(?:\$|\{(\w+)(?:\|(url|json))?\})")
 _ESCAPES: dict[str | None, Callable[[str], str]] = {
     None: str,
@@ -64,7 +66,7 @@ class Sealer:
 
     def header(self, name: str, value: str) -> str:
         """Any header may be a credential, whatever its name."""
-        if self._mark in value or not value or re.fullmatch(r"(?i)accept.*|user-agent|content-type|.*version", name):
+        if self._mark in value or not value or _PLAIN_HEADER.fullmatch(name):
             return self.seal(value)
         return self.vault.conceal(value)
 
@@ -74,7 +76,10 @@ class Sealer:
 
     def _replace(self, text: str, is_url: bool, secret: Callable[[str], str], plain: Callable[[str], str]) -> str:
         pieces, done = [], 0
-        for start, end in sorted(self._spans(text, is_url), key=lambda span: (span[0], -span[1])):
+        spans = sorted(self._spans(text, is_url), key=lambda span: (span[0], -span[1]))
+        if len(spans) > _MOST_SECRETS and self._mark not in text:  # Each one is a write to the vault.
+            spans = [(spans[0][0], max(end for _, end in spans))]
+        for start, end in spans:
             if end > done and self._mark not in text[start:end]:
                 pieces += [plain(text[done:start]), secret(text[max(start, done) : end])]
                 done = end

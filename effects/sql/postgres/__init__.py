@@ -1,1 +1,10 @@
-"""PostgreSQL."""
+"""PostgreSQL: tracked connections, and tracked databases."""
+
+from takeback.contract.extras import needing
+
+with needing("sql"):
+    from takeback.effects.sql.postgres.address import absolute, name_of
+    from takeback.effects.sql.postgres.drivers import execute, track, track_sqlalchemy
+    from takeback.effects.sql.postgres.snapshots import changes, snapshot
+
+__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy"]

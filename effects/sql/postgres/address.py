@@ -1,0 +1,100 @@
+"""Where a database is, in a form that means the same in every process."""
+
+import getpass
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.extras import needing
+from takeback.contract.text import clean
+from takeback.effects.sql.postgres.wire import OwnWire
+
+with needing("sql"):
+    import psycopg
+    from psycopg import pq
+    from psycopg.conninfo import conninfo_to_dict
+
+OLDEST_SERVER = 140000
+IDENTITY = "(select system_identifier from pg_catalog.pg_control_system()) || '/' || pg_catalog.current_database()"
+"""The same for one database, by whatever address it is reached."""
+
+_FILES = ("passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl")
+_KEPT = (
+    *("host", "hostaddr", "port", "dbname", "user", "password", "options", "service"),
+    *("sslmode", "sslpassword", "channel_binding", *_FILES),
+)
+_FOR_PRISMA = ("schema", "connection_limit", "pool_timeout", "pgbouncer")
+_OWN_SETTINGS = (
+    "set statement_timeout = 0; set idle_in_transaction_session_timeout = 0; set client_min_messages = error;"
+    "set default_transaction_isolation = 'read committed'; set check_function_bodies = off; set xmloption = content;"
+    "set array_nulls = on"
+)
+
+
+def parameters_of(url: str) -> dict[str, str]:
+    scheme, _, rest = url.partition("://")
+    place, _, query = rest.partition("?")
+    query = "&".join(each for each in query.split("&") if each.partition("=")[0] not in _FOR_PRISMA)
+    try:
+        parsed = conninfo_to_dict(f"{scheme.partition('+')[0].lower()}://{place}?{query}")
+    except psycopg.Error:
+        # The parser's own message may quote the password.
+        reason = "That is no PostgreSQL URL. It has the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+        raise TakebackError("bad_url", reason) from None
+    return {name: str(value) for name, value in parsed.items()}
+
+
+def url_of(parameters: Mapping[str, Any]) -> str:
+    kept = {name: str(parameters[name]) for name in _KEPT if parameters.get(name)}
+    kept |= {name: os.path.abspath(kept[name]) for name in _FILES if kept.get(name, "system") != "system"}
+    return f"postgresql:///{quote(kept.pop('dbname', ''), safe='')}?{urlencode(kept, quote_via=quote)}"
+
+
+def absolute(url: str) -> str:
+    """With what libpq would take from this process's environment."""
+    given = parameters_of(url)
+    if "service" not in given:
+        defaults = {each.keyword.decode(): each.val.decode() for each in pq.Conninfo.get_defaults() if each.val}
+        given = {"user": getpass.getuser(), **defaults, **given}
+        given.setdefault("dbname", given["user"])
+    return url_of(given)
+
+
+def name_of(url: str) -> str:
+    given = parameters_of(url)
+    host = given.get("host") or given.get("hostaddr") or given.get("service", "")
+    port = "" if given.get("port", "5432") == "5432" else f":{given['port']}"
+    return f"postgresql://{quote(host, safe=',:')}{port}/{given.get('dbname', '')}"
+
+
+def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
+    given: dict[str, Any] = {"connect_timeout": 10, "application_name": "takeback", **parameters_of(url), **options}
+    try:
+        connection = psycopg.connect(**{**given, "client_encoding": "UTF8"})
+    except psycopg.Error as error:
+        raise TakebackError("unreachable", clean(f"{name_of(url)} cannot be reached: {message_of(error)}")) from None
+    if connection.info.server_version < OLDEST_SERVER:
+        connection.close()
+        raise too_old()
+    return connection
+
+
+@contextmanager
+def connect(url: str, **options: Any) -> Iterator[OwnWire]:
+    """What is not committed is rolled back at the end."""
+    with closing(open_connection(url, autocommit=True, **options)) as connection:
+        wire = OwnWire(connection)
+        wire.run(_OWN_SETTINGS)
+        yield wire
+
+
+def too_old() -> TakebackError:
+    return TakebackError("unsupported", "takeback needs PostgreSQL 14 or later.")
+
+
+def message_of(error: "psycopg.Error") -> str:
+    primary, detail = error.diag.message_primary, error.diag.message_detail
+    return " ".join((f"{primary}. {detail or ''}" if primary else str(error)).split())

@@ -1,0 +1,93 @@
+"""A database's schema at one moment."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from takeback.effects.sql.postgres.catalogue_query import QUERY
+from takeback.effects.sql.postgres.model import Position, Rows, Side, Thing
+from takeback.effects.sql.postgres.wire import Wire, literal
+
+Key = tuple[str, str]
+SEQUENCES = ("sequence", "identity")
+_CONSTANT = re.compile(r"""(?:'(?:[^']|'')*'|[\d.]+|true|false|NULL)(?:::(?:[\w .\[\]]|"[^"]*"|\([\d,]+\))+)?""")
+
+
+@dataclass(frozen=True)
+class Found:
+    thing: Thing
+    id: str
+    """It lasts through a rename. For an object it is its address: the catalogue, the oid, and a column's number."""
+    writer: int
+    facts: dict[str, Any]
+
+    @property
+    def oid(self) -> int:
+        return int(self.id.split(":")[1])
+
+
+class Catalogue:
+    def __init__(self, listed: list[list[Any]]) -> None:
+        self.listed = listed
+        self.by_id = {id: Found(Thing(*thing), id, writer, facts or {}) for id, *thing, writer, facts in listed}
+        self.by_key = {each.thing.key: each for each in self.by_id.values()}
+        self._parts: dict[str | None, list[Found]] = defaultdict(list)
+        for each in self.by_id.values():
+            self._parts[each.thing.table].append(each)
+
+    @classmethod
+    def read(cls, wire: Wire) -> "Catalogue":
+        with wire.reading(qualified=True):
+            return cls(wire.recurring("takeback_catalogue", QUERY) or [])
+
+    @property
+    def things(self) -> dict[Key, Thing]:
+        return {key: each.thing for key, each in self.by_key.items()}
+
+    def of_kind(self, *kinds: str) -> list[Found]:
+        return [each for each in self.by_id.values() if each.thing.kind in kinds]
+
+    @property
+    def tables(self) -> list[Found]:
+        """Those that store rows."""
+        return [each for each in self.of_kind("table") if each.facts["stored"]]
+
+    def parts(self, table: str, *kinds: str) -> list[Found]:
+        return [each for each in self._parts.get(table, ()) if each.thing.kind in kinds]
+
+    def columns(self, table: str) -> list[Found]:
+        return sorted(self.parts(table, "column"), key=lambda each: each.facts["number"])
+
+    def primary_key(self, table: str) -> list[str]:
+        numbers = [number for each in self.parts(table, "constraint") for number in each.facts.get("key", ())]
+        return [str(each.thing.short) for each in self.columns(table) if each.facts["number"] in numbers]
+
+    def side(self, table: str, rows: Rows | None = None) -> Side:
+        columns = tuple((str(each.thing.short), each.facts["type"]) for each in self.columns(table))
+        return Side(table, columns, rows or Rows())
+
+    def is_special(self, table: str | None) -> bool:
+        found = self.by_key.get(("table", table or ""))
+        return bool(found and found.facts["special"])
+
+    def positions(self, wire: Wire) -> dict[str, Position]:
+        """Of the sequences, by name."""
+        names = [each.thing.name for each in self.of_kind(*SEQUENCES) if each.facts["readable"]]
+        found: dict[str, Position] = {}
+        for at in range(0, len(names), 200):
+            each = (
+                f"select {literal(name)} as name, last_value, is_called from {name}" for name in names[at : at + 200]
+            )
+            found |= {row["name"]: (row["last_value"], row["is_called"]) for row in wire.rows(" union all ".join(each))}
+        return found
+
+
+def constant_default(default: str | None, type: str) -> str | None:
+    """An expression for what a column holds where nobody gave a value, if that is always the same."""
+    return f"cast({default or 'NULL'} as {type})" if _CONSTANT.fullmatch(default or "NULL") else None
+
+
+def differs(alias: str, column: str, value: str) -> str:
+    """As text, because not every type can be compared."""
+    return f"row({alias}.{column})::text <> row({value})::text"

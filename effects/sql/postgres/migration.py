@@ -1,0 +1,148 @@
+"""Capturing a statement that may change the schema, by reading the catalogue before and after it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from takeback.contract.settings import WorkspaceSettings
+from takeback.contract.text import size_text
+from takeback.effects.sql.postgres.capture import Capture, Mark
+from takeback.effects.sql.postgres.catalogue import Catalogue, Found
+from takeback.effects.sql.postgres.compare import Comparison
+from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
+from takeback.effects.sql.postgres.reshape import holds_values
+from takeback.effects.sql.postgres.rows import row_of
+from takeback.effects.sql.postgres.statements import Statement
+from takeback.effects.sql.postgres.wire import Wire, literal
+
+_NOT_A_COLUMN = ("constraint", "default", "not", "identity", "index", "trigger", "view", "policy", "rule")
+
+
+class Irreversible(Exception):
+    pass
+
+
+class Migration:
+    def __init__(self, wire: Wire, capture: Capture, statement: Statement, before: Catalogue) -> None:
+        self._wire, self._capture, self._statement, self._before = wire, capture, statement, before
+        self._saved: dict[str, Rows] = {}
+        run = capture.ledger.run
+        self._room = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
+        self._first_piece = len(capture.pieces)
+        self._earlier = capture.sent()
+        self._positions = before.positions(wire)
+
+    def save(self) -> None:
+        """Copies the tables whose rows the statement may destroy, by what it names."""
+        statement = self._statement
+        if statement.words[0] in ("do", "call") and statement.has("disable"):
+            raise Irreversible("it may disable the triggers that capture rows. Do that in a statement of its own.")
+        for table in self._at_risk():
+            self._wire.run(f"LOCK TABLE ONLY {table.thing.name} IN SHARE ROW EXCLUSIVE MODE")
+            self._saved[table.id] = self._read(table.thing.name)
+
+    def finish(self, locked: list[dict[str, Any]]) -> Mark | None:
+        """None if it has changed nothing but rows."""
+        capture, after = self._capture, Catalogue.read(self._wire)
+        comparison = Comparison(without_others(self._wire, self._before, after), after)
+        if why := comparison.irreversible():
+            raise Irreversible(why)
+        sent = self._capture.sent(self._first_piece)
+        written = {each.table for each in sent}
+        tables, sides = [], {}
+        for old, new in comparison.tables:
+            if change := self._reshaped(comparison, old, new, bool(old and old.oid in written)):
+                tables.append(change)
+            elif old and new:
+                sides[old.oid] = comparison.before.side(old.thing.name), after.side(new.thing.name)
+        moved = {each["oid"] for each in locked} if self._statement.has("setval", "restart") else set()
+        step = comparison.step(tables, self._positions, after.positions(self._wire), moved)
+        if not step and not any(old and new and old.id != new.id for old, new in comparison.tables):
+            return None
+        step.tables.extend(capture.changes([each for each in sent if each.table in sides], sides))
+        earlier = Step(capture.changes(self._earlier, _sides(self._before)))
+        return Mark([each for each in (earlier, step) if each], after)
+
+    def _reshaped(
+        self, comparison: Comparison, old: Found | None, new: Found | None, written: bool
+    ) -> TableChange | None:
+        was = self._saved.get(old.id) if old else None
+        if old is None:
+            assert new
+            return comparison.whole(None, new, None, self._read(new.thing.name))
+        added = comparison.added(old, new) if new and new.id == old.id else None
+        if new and added == []:
+            # USING can rewrite a column and keep its type.
+            if was is None or not (self._statement.has("using", "expression") or comparison.uses_changed_type(old)):
+                return None
+            now = self._read(new.thing.name)
+            same = not any(each.count for each in self._capture.shelf.difference(was, now))
+            return None if same and not written else comparison.whole(old, new, was, now)
+        if new and added and was is None and not written:
+            side = comparison.before.side(old.thing.name)
+            if not holds_values(self._wire, new.thing.name, added):
+                return TableChange(side, comparison.after.side(new.thing.name), "none")
+            names = comparison.after.side(new.thing.name).names[: len(side.columns)]
+            was = self._read(new.thing.name, row_of("t", names))
+        if was is None:
+            raise Irreversible(f"it destroys data of {old.thing.name} without naming that table.")
+        return comparison.whole(old, new, was, new and self._read(new.thing.name))
+
+    def _at_risk(self) -> Iterator[Found]:
+        statement, before = self._statement, self._before
+        words = statement.words
+        pairs = list(zip(words, words[1:], strict=False))
+        drops = any(word == "drop" and following not in _NOT_A_COLUMN for word, following in pairs)
+        retypes = statement.has("alter") and statement.has("type", "expression") and not ("add", "value") in pairs
+        if not (drops or retypes or (words[0] == "do" and ("alter", "table") in pairs and statement.has("update"))):
+            return
+
+        def named(found: Found | None) -> bool:
+            short = found.thing.short if found else None
+            return bool(short and (short[1:-1].replace('""', '"') if short.startswith('"') else short) in words)
+
+        in_schemas = {
+            each.thing.name for each in before.of_kind("schema") if ("drop", "schema") in pairs and named(each)
+        }
+        by_type = statement.has("cascade", "value", "attribute") and words[1] != "table"
+        for table in before.tables:
+            types = (before.by_id.get(each.facts["uses"]) for each in before.columns(table.thing.name))
+            uses = by_type and any(named(each) or (each and each.thing.schema in in_schemas) for each in types)
+            in_named_schema = f".{table.thing.short}" not in statement.text or named(
+                before.by_key.get(("schema", table.thing.schema or ""))
+            )
+            if (named(table) and in_named_schema) or uses or table.thing.schema in in_schemas:
+                yield table
+
+    def _read(self, table: str, row: str = "row(t.*)") -> Rows:
+        self._room -= int(self._wire.run(f"select pg_catalog.pg_table_size({literal(table)})") or 0)
+        if self._room < -self._limit:  # The limit is for each side.
+            raise Irreversible(f"it needs a copy of {table}, beyond max_database_size ({size_text(self._limit)}).")
+        return self._capture.shelf.read(self._wire, table, row)
+
+
+def _sides(catalogue: Catalogue) -> dict[int, tuple[Side, Side]]:
+    return {each.oid: (side := catalogue.side(each.thing.name), side) for each in catalogue.tables}
+
+
+def without_others(wire: Wire, before: Catalogue, after: Catalogue) -> Catalogue:
+    """The earlier catalogue, with what other sessions have committed since. That is no part of our change."""
+    writers = {
+        each.writer
+        for id, each in after.by_id.items()
+        if id not in before.by_id or before.by_id[id].writer != each.writer
+    }
+    if not writers:
+        return before
+    now = int(wire.run("select pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())") or 0)
+    # A row has only the lower half of its writer's number.
+    whole = {now + (each - now + 2**31) % 2**32 - 2**31: each for each in writers}
+    numbers = literal("{" + ",".join(map(str, whole)) + "}")
+    found = wire.rows(f"select x::text from unnest({numbers}::xid8[]) x where pg_xact_status(x) = 'committed'")
+    theirs = {whole[int(each["x"])] for each in found}
+    if not theirs:
+        return before
+    listed = {each[0]: each for each in before.listed}
+    for each in after.listed:
+        if each[-2] in theirs and (each[0] not in listed or listed[each[0]][-2] != each[-2]):
+            listed[each[0]] = each
+    return Catalogue(list(listed.values()))

@@ -1,0 +1,89 @@
+"""What a change is stored as. Every name in it is quoted as SQL needs it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+Position = tuple[int, bool]
+"""A sequence's last value, and whether that has been handed out."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each is its record's text, such as `(1,"a b",)`, and ends with NUL. Their order means nothing."""
+
+    count: int = 0
+    size: int = 0
+    text: str = ""
+    chunks: tuple[str, ...] = ()
+    """Blobs, in place of `text`."""
+
+
+@dataclass(frozen=True)
+class Thing:
+    """An object of the schema, or one property of an object."""
+
+    kind: str
+    name: str
+    create: str
+    drop: str = ""
+    table: str | None = None
+    schema: str | None = None
+    short: str | None = None
+    """Its own part of the name, if it can be renamed."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.name
+
+    def __str__(self) -> str:
+        return self.name if self.kind == "other" else f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Side:
+    """A table on one side of a change."""
+
+    name: str
+    columns: tuple[tuple[str, str], ...]
+    """Names and types."""
+    rows: Rows = Rows()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.columns]
+
+
+@dataclass(frozen=True)
+class TableChange:
+    old: Side | None
+    new: Side | None
+    holds: Literal["changed", "all", "none"] = "changed"
+    """Which rows the sides hold. With none, one side has more columns at its end, which hold only their defaults."""
+    kept: tuple[tuple[int, int], ...] = ()
+    """With all rows: where each column that both sides have is, in the old and in the new."""
+
+    def flipped(self) -> Self:
+        return replace(self, old=self.new, new=self.old, kept=tuple((new, old) for old, new in self.kept))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A change that is made at once. Each pair is the old and the new."""
+
+    tables: list[TableChange] = field(default_factory=list)
+    things: list[tuple[Thing | None, Thing | None]] = field(default_factory=list)
+    sequences: list[tuple[tuple[str, Position] | None, tuple[str, Position] | None]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.tables or self.things or self.sequences)
+
+    def flipped(self) -> "Step":
+        return Step(
+            [each.flipped() for each in self.tables],
+            [(new, old) for old, new in self.things],
+            [(new, old) for old, new in self.sequences],
+        )
+
+
+def inverse(steps: list[Step]) -> list[Step]:
+    return [step.flipped() for step in reversed(steps)]

@@ -1,0 +1,251 @@
+"""Making a step: compare, change, and read back. It runs in the caller's transaction, which a failure must end."""
+
+import re
+from dataclasses import replace
+
+import psycopg
+from psycopg import errors
+
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.postgres import sequences
+from takeback.effects.sql.postgres.address import message_of
+from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key
+from takeback.effects.sql.postgres.model import Step, TableChange, Thing
+from takeback.effects.sql.postgres.renames import rename
+from takeback.effects.sql.postgres.reshape import Filling, Reshaper
+from takeback.effects.sql.postgres.restore_rows import RowRestorer, into
+from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.wire import OwnWire
+
+_BEFORE_ROWS = (
+    *("schema", "extension", "type", "domain", "sequence", "routine", "table", "column", "default of"),
+    *("not null of", "identity"),
+)
+_AFTER_ROWS = (
+    *("constraint", "view", "materialized view", "index", "foreign key", "trigger", "rule", "policy", "statistics"),
+    *("options of", "setting", "owner of", "column of sequence", "privileges of", "comment on"),
+)
+_RANK = {kind: rank for rank, kind in enumerate((*_BEFORE_ROWS, *_AFTER_ROWS))}
+_IN_THE_WAY_OF_ROWS = ("constraint", "foreign key", "index", "trigger", "rule")
+_GONE_ALREADY = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedObject, errors.InvalidSchemaName)
+# The server prints `IN ('a', 'b')` of a varchar in a way that it would read back as another expression.
+_VARCHAR_LIST = re.compile(r"\((ARRAY\[(?:'(?:[^']|'')*'::character varying(?:, )?)+\])\)::text\[\]")
+_SPELLING = re.compile(r"""('(?:[^']|'')*'|"[^"]*")|[()]""")
+
+
+def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
+    """Returns what was in fact done, which has others' rows where `force` replaced them."""
+    if step.things or step.sequences or any(each.holds != "changed" for each in step.tables):
+        return _Migration(wire, shelf, step, force).run()
+    return Step(RowRestorer(wire, shelf, force).apply(step.tables))
+
+
+def alike(one: Thing | None, other: Thing | None) -> bool:
+    """The server drops the brackets in `(a AND b) AND c` when it reads back what it printed."""
+    if one is None or other is None or one.create == other.create:
+        return (one is None) == (other is None)
+    return " AND " in one.create and _SPELLING.sub(r"\1", one.create) == _SPELLING.sub(r"\1", other.create)
+
+
+class _Migration:
+    """It drops what differs, with all that depends on it, and then makes whatever is missing."""
+
+    def __init__(self, wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> None:
+        self._wire, self._shelf, self._step, self._force = wire, shelf, step, force
+        self._fillings: dict[str, Filling] = {}
+        self._target: dict[Key, Thing] = {}
+        self._order: dict[str, list[str]] = {}
+
+    def run(self) -> Step:
+        wire, step = self._wire, self._step
+        for change in step.tables:
+            if change.holds != "changed" and change.old:
+                self._unless_gone(f"LOCK TABLE ONLY {change.old.name}")
+        live = Catalogue.read(wire)
+        pairs = self._compare(live)
+        reshaped = [self._plan(live, each) for each in step.tables if each.holds != "changed"]
+        things = [(old and old.thing, new) for old, new in pairs if old or new]
+        if rename(wire, live, [(old, new) for old, new in pairs if old]):
+            live = Catalogue.read(wire)
+        replaced = {old.id for old, _ in pairs if old}
+        self._target = {each.thing.key: each.thing for each in live.by_id.values() if each.id not in replaced}
+        for _, new in pairs:
+            if new and new.key in self._target:
+                raise Stuck(f"Someone else has made the {new} since.")
+        self._target |= {new.key: new for _, new in pairs if new}
+        positions = live.positions(wire)
+
+        left = self._clear(live, {old.id for old, new in pairs if old and not new})
+        for name in self._fillings:
+            if ("table", name) in left:
+                wire.run(f"TRUNCATE ONLY {name}")
+        missing = [each for key, each in self._target.items() if not alike(each, left.get(key))]
+        later = self._create([each for each in missing if each.kind in _BEFORE_ROWS], insist=False)
+        for filling in self._fillings.values():
+            self._fill(filling)
+        changed = RowRestorer(wire, self._shelf, self._force).apply([t for t in step.tables if t.holds == "changed"])
+        self._create([*later, *(each for each in missing if each.kind not in _BEFORE_ROWS)], insist=True)
+        sequences.place(wire, step, self._read_back(), positions)
+        return Step([*map(self._as_filled, reshaped), *changed], things, step.sequences)
+
+    def _compare(self, live: Catalogue) -> list[tuple[Found | None, Thing | None]]:
+        pairs = []
+        expected = {old.key for old, _ in self._step.things if old}
+        for old, new in self._step.things:
+            subject = old or new
+            assert subject
+            found = live.by_key.get(subject.key) if old or subject.key not in expected else None
+            if not alike(old, found and found.thing):
+                verb = "made" if old is None else "changed" if found else "dropped or renamed"
+                if subject.kind in ("table", "column"):
+                    raise Stuck(f"Someone else has {verb} the {subject} since.")
+                if not self._force:
+                    raise Stuck(f"Someone else has {verb} the {subject} since. --force overrides that.")
+            pairs.append((found, new))
+        return pairs
+
+    def _plan(self, live: Catalogue, change: TableChange) -> TableChange:
+        done, filling = Reshaper(self._wire, self._shelf, live, self._force).plan(change)
+        if filling:
+            self._fillings[filling.side.name] = filling
+        if done.new:
+            self._order[done.new.name] = done.new.names
+        return done
+
+    def _as_filled(self, change: TableChange) -> TableChange:
+        filling = change.new and self._fillings.get(change.new.name)
+        if change.new and filling and filling.merged:
+            return replace(change, new=replace(change.new, rows=self._shelf.read(self._wire, change.new.name)))
+        return change
+
+    def _clear(self, live: Catalogue, unwanted: set[str]) -> dict[Key, Thing]:
+        """Returns what is left. A table that loses a column which it is to keep has its rows put aside first."""
+        doomed = {
+            key
+            for key, each in live.by_key.items()
+            if each.id in unwanted or not alike(each.thing, self._target.get(key))
+        }
+        while True:
+            for name, filling in self._fillings.items():
+                doomed |= {each.thing.key for each in live.parts(name, *_IN_THE_WAY_OF_ROWS)}
+                # A column can only be added at the end, so those after it are made anew too.
+                misplaced = False
+                for at, column in enumerate(live.columns(name)):
+                    misplaced |= column.thing.key in doomed or filling.side.names[at : at + 1] != [column.thing.short]
+                    doomed |= {column.thing.key} if misplaced else set()
+            if not doomed:
+                return live.things
+            self._wire.run("savepoint clearing")
+            self._drop([live.by_key[key].thing for key in doomed])
+            left = Catalogue.read(self._wire).things
+            lost = [each.thing for each in live.of_kind("column") if each.thing.key not in left]
+            lost = [each for each in lost if each.key in self._target and each.table not in self._fillings]
+            if not lost:
+                self._wire.run("release clearing")
+                return left
+            self._wire.run("rollback to clearing; release clearing")
+            doomed |= {each.key for each in lost}
+            for table in {str(each.table) for each in lost}:
+                self._put_aside(live, table)
+
+    def _put_aside(self, live: Catalogue, table: str) -> None:
+        if ("table", table) not in self._target:
+            raise Stuck(f"Someone else has added a column to {table} since, and that table would go.")
+        if live.is_special(table) or table in self._order:
+            raise Stuck(f"The table {table} would have to be rebuilt, and cannot be.")
+        self._wire.run(f"LOCK TABLE ONLY {table}")
+        self._fillings[table] = Filling(live.side(table, self._shelf.read(self._wire, table)))
+        self._order[table] = self._fillings[table].side.names
+
+    def _drop(self, things: list[Thing]) -> None:
+        going = {each.name for each in things if each.kind == "table"}
+        for thing in sorted(things, key=lambda each: (-_RANK.get(each.kind, 0), each.name)):
+            # A column's NOT NULL may be held by a primary key or an identity, which both go before it.
+            if thing.drop and (thing.kind == "table" or thing.table not in going):
+                self._unless_gone(thing.drop)
+
+    def _unless_gone(self, statement: str) -> None:
+        try:
+            with self._wire.savepoint():
+                self._wire.run(statement)
+        except _GONE_ALREADY:
+            pass
+
+    def _create(self, things: list[Thing], insist: bool) -> list[Thing]:
+        """What fails is tried again for as long as anything succeeds, which finds an order. Returns the rest."""
+
+        def place(thing: Thing) -> tuple[int, int]:
+            order = self._order.get(thing.table or "", [])
+            return _RANK.get(thing.kind, 0), order.index(thing.short) if thing.short in order else 0
+
+        waiting = sorted(things, key=place)
+        failures: dict[Thing, str] = {}
+        while waiting:
+            failures, held_up = {}, set()
+            for thing in waiting:
+                if thing.kind == "other":
+                    raise Stuck(f"That would remove {thing}, which takeback cannot put back.")
+                try:
+                    if thing.kind == "column" and thing.table in held_up:
+                        failures[thing] = "It waits for another column."
+                    else:
+                        with self._wire.savepoint():
+                            self._wire.run(self._statement(thing))
+                except (errors.LockNotAvailable, errors.DeadlockDetected):
+                    raise
+                except psycopg.DatabaseError as error:
+                    failures[thing] = message_of(error)
+                    held_up |= {thing.table} if thing.kind == "column" else set()
+            if len(failures) == len(waiting):
+                break
+            waiting = list(failures)
+        for thing, why in failures.items():
+            if insist or thing.kind in ("table", "column", "type"):
+                ours = any(thing == new for _, new in self._step.things)
+                raise Stuck(f"The {thing} {'cannot be put back' if ours else 'would be lost'}: {why}")
+        return list(failures)
+
+    def _statement(self, thing: Thing) -> str:
+        statement = thing.create
+        default = self._target.get(("default of", thing.name))
+        if thing.kind == "column" and thing.table not in self._fillings and default:
+            statement += default.create.removeprefix(f"ALTER TABLE {thing.table} ALTER {thing.short} SET")
+        return statement if thing.kind == "routine" else _VARCHAR_LIST.sub(r"\1", statement)
+
+    def _fill(self, filling: Filling) -> None:
+        side = filling.side
+        stored = [name for name in side.names if not self._is_generated(side.name, name)]
+        fields = ", ".join(f"{name} text" for name in side.names)
+        for rows, names in ((side.rows, stored), (filling.theirs, [each for each in stored if each in filling.given])):
+            if rows and rows.count:
+                # By way of text, because a column that has no value yet may be of a domain that forbids NULL.
+                self._wire.run(f"create table pg_temp.takeback_shape ({fields})")
+                self._wire.run("create table pg_temp.takeback_rows (r pg_temp.takeback_shape)")
+                self._wire.load("pg_temp.takeback_rows", self._shelf.chunks(rows))
+                values = ", ".join(f"(r).{name}::{dict(side.columns)[name]}" for name in names)
+                self._wire.run(
+                    f"insert into {side.name} {into(names)} select {values} from pg_temp.takeback_rows;"
+                    "drop table pg_temp.takeback_rows, pg_temp.takeback_shape"
+                )
+
+    def _is_generated(self, table: str, column: str) -> bool:
+        return self._target["column", f"{table}.{column}"].create.endswith((") STORED", ") VIRTUAL"))
+
+    def _read_back(self) -> Catalogue:
+        now = Catalogue.read(self._wire)
+        if self._differences(now):
+            # New objects come with properties of their own: default privileges, or an extension's comment.
+            wrong = [key for key in self._differences(now) if key[0] in ("privileges of", "comment on")]
+            self._drop([now.by_key[key].thing for key in wrong if key in now.by_key])
+            self._create([self._target[key] for key in wrong if key in self._target], insist=True)
+            now = Catalogue.read(self._wire)
+        for kind, name in self._differences(now):
+            raise Stuck(f"The {kind} {name} would not be as it was, so nothing was changed.")
+        for table, names in self._order.items():
+            if [each for each in now.side(table).names if each in names] != names:
+                raise Stuck(f"The columns of {table} would not be in their order, so nothing was changed.")
+        return now
+
+    def _differences(self, now: Catalogue) -> list[Key]:
+        things = now.things
+        return sorted(key for key in {*things, *self._target} if not alike(things.get(key), self._target.get(key)))

@@ -1,0 +1,271 @@
+"""Exchanging some rows of some tables for others, if they are still as they were left."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psycopg
+
+from takeback.effects.effect import Stuck
+from takeback.effects.sql.postgres.catalogue import constant_default, differs
+from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
+from takeback.effects.sql.postgres.model import Side, TableChange
+from takeback.effects.sql.postgres.rows import Shelf, row_of
+from takeback.effects.sql.postgres.wire import OwnWire, literal
+
+FORCE = "--force overrides that, and redo then returns their rows."
+
+_NAMES = """array(select quote_ident(attname) from unnest(k.{0}key) with ordinality u (number, at)
+  join pg_attribute on attrelid = k.{0}relid and attnum = number order by at)"""
+_FACTS = f"""
+with family as (select $1::oid as oid union select relid from pg_partition_ancestors($1))
+select json_build_object(
+  'columns', (select json_object_agg(quote_ident(attname), json_build_object('type', format_type(atttypid, atttypmod),
+      'generated', attgenerated <> '', 'identity', attidentity, 'default', pg_get_expr(adbin, adrelid)))
+    from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
+    where attrelid = $1 and attnum > 0 and not attisdropped),
+  'key', (select {_NAMES.format("con")} from pg_constraint k where conrelid = $1 and contype = 'p'),
+  'reactions', array(
+    select json_build_array(format('TRIGGER %I', tgname), tgenabled) from pg_trigger
+      where tgrelid = $1 and tgconstrrelid = 0 and (not tgisinternal or tgparentid <> 0 and tgconstraint = 0)
+        and tgenabled in ('O', 'A') and tgname !~ '{OWN_NAME}'
+    union all select json_build_array(format('RULE %I', rulename), ev_enabled) from pg_rewrite
+      where ev_class = $1 and ev_enabled in ('O', 'A')),
+  'references', array(select json_build_object('child', conrelid::regclass::text, 'stored', relkind = 'r',
+      'from', {_NAMES.format("con")}, 'to', {_NAMES.format("conf")}, 'id', k.oid,
+      'acts', confdeltype not in ('a', 'r') or confupdtype not in ('a', 'r'))
+    from pg_constraint k join pg_class c on c.oid = conrelid where confrelid in (select oid from family)),
+  'obstacles', array(select json_build_object('id', oid,
+      'drop', format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+      'create', format('ALTER TABLE %1$s ADD CONSTRAINT %2$I %3$s; COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L',
+        conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint')))
+    from pg_constraint where conparentid = 0 and coninhcount = 0
+      and (confrelid in (select oid from family) or conrelid = $1 and not convalidated)))
+where $1 is not null"""
+
+
+@dataclass
+class _Table:
+    change: TableChange
+    side: Side
+    facts: dict[str, Any]
+    shape: str
+    """A temporary table with the recorded columns. Two more hold the rows that go, and those that come."""
+    going: int
+    key: list[str]
+
+    @property
+    def live(self) -> str:
+        return row_of("t", self.side.names)
+
+    def matches(self, one: str, other: str) -> str:
+        return " and ".join(f"{one}.{column} = {other}.{column}" for column in self.key)
+
+    @property
+    def unchanged(self) -> str:
+        # Equal bytes are quicker to tell, but equal text is what counts.
+        return f"(record_image_eq({self.live}::{self.shape}, g.r) or {self.live}::text = g.r::text)"
+
+    @property
+    def for_good(self) -> str:
+        """The rows that go, and whose key does not come back."""
+        kept = f"select from {self.shape}_come c where {self.matches('(c.r)', '(g.r)')}"
+        return f"(select r from {self.shape}_go g {f'where not exists ({kept})' if self.key else ''})"
+
+
+class RowRestorer:
+    def __init__(self, wire: OwnWire, shelf: Shelf, force: bool) -> None:
+        self._wire, self._shelf, self._force = wire, shelf, force
+
+    def apply(self, changes: list[TableChange]) -> list[TableChange]:
+        """Returns what was in fact done."""
+        if not changes:
+            return []
+        tables = [self._stage(each) for each in changes]
+        reactions = [(each.side.name, *found) for each in tables for found in each.facts["reactions"]]
+        for table, what, _ in reactions:
+            self._wire.run(f"ALTER TABLE ONLY {table} DISABLE {what}")
+        if self._force:
+            for table in tables:
+                self._take_as_it_is(table)
+        for table in tables:
+            self._check_new_columns(table)
+        hazards = {id for table in tables for id in self._check_references(table, tables)}
+        try:
+            with self._wire.savepoint():
+                self._exchange(tables, hazards, in_place=True)
+        except psycopg.IntegrityError:
+            # Such as two rows that swapped a unique value. If it is a true conflict, it comes up again.
+            self._check_rows(tables)
+            with self._wire.savepoint():
+                self._exchange(tables, None, in_place=False)
+        except _Mismatch:
+            self._check_rows(tables)
+            raise Stuck("Someone else has changed these rows, or their table's key, since.") from None
+        for table, what, state in reactions:
+            self._wire.run(f"ALTER TABLE ONLY {table} ENABLE {'ALWAYS ' * (state == 'A')}{what}")
+        self._wire.run("".join(f"drop table {each.shape}_go, {each.shape}_come, {each.shape};" for each in tables))
+        return [each.change for each in tables]
+
+    def _stage(self, change: TableChange) -> _Table:
+        old, side = change.old, change.new
+        assert old and side
+        with self._wire.reading(qualified=True):
+            facts = self._wire.json(_FACTS.replace("$1", f"to_regclass({literal(side.name)})"))
+        if facts is None:
+            raise Stuck(f"The table {side.name} has been dropped or renamed since.")
+        columns = facts["columns"] = facts["columns"] or {}
+        for name, type in side.columns:
+            if columns.get(name, {}).get("type") != type:
+                raise Stuck(f"The column {name} of {side.name} has been dropped, renamed or given another type since.")
+        key = facts["key"] if facts["key"] and set(facts["key"]) <= set(side.names) else []
+        # An update cannot set these.
+        key += [name for name in side.names if key and name not in key and columns[name]["identity"] == "a"]
+        shape = f"pg_temp.takeback_{os.urandom(6).hex()}"
+        self._wire.run(
+            f"create table {shape} as select {', '.join(side.names)} from only {side.name} with no data;"
+            f"create table {shape}_go (r {shape}); create table {shape}_come (r {shape})"
+        )
+        self._wire.load(f"{shape}_go", self._shelf.chunks(old.rows))
+        self._wire.load(f"{shape}_come", self._shelf.chunks(side.rows))
+        # The planner needs only their sizes, which an analysis without statistics gives.
+        self._wire.run(
+            "".join(f"alter table {shape}_{n} alter r set statistics 0; analyze {shape}_{n};" for n in ("go", "come"))
+        )
+        return _Table(change, side, facts, shape, old.rows.count, key)
+
+    def _take_as_it_is(self, table: _Table) -> None:
+        """What goes is then whatever is in those rows' place now."""
+        name, shape, live = table.side.name, table.shape, table.live
+        if table.key:
+            keys = ", ".join(f"(r).{column}" for column in table.key)
+            wanted = f"select {keys} from {shape}_go union select {keys} from {shape}_come"
+            rows = f"select {live}::{shape} from only {name} t where {row_of('t', table.key)} in ({wanted}) for update"
+        else:
+            both = f"select {live}::text from only {name} t intersect all select r::text from {shape}_go"
+            rows = f"select r::{shape} from ({both}) q (r)"
+        self._wire.run(f"with emptied as (delete from {shape}_go) insert into {shape}_go {rows}")
+        found = self._shelf.read(self._wire, f"{shape}_go", "t.r")
+        assert table.change.old
+        table.change, table.going = replace(table.change, old=replace(table.change.old, rows=found)), found.count
+
+    def _check_rows(self, tables: list[_Table]) -> None:
+        for table in tables:
+            name, shape = table.side.name, table.shape
+            if row := self._wire.run(
+                f"select r::text from {shape}_go except all select {table.live}::text from only {name} t limit 1"
+            ):
+                raise Stuck(f"Someone else has changed or deleted the row {row[:200]} of {name} since. {FORCE}")
+            if table.key and (
+                row := self._wire.run(
+                    f"select {table.live}::text from only {name} t join {shape}_come c on {table.matches('t', '(c.r)')}"
+                    f" where not exists (select from {shape}_go g where {table.matches('t', '(g.r)')}) limit 1"
+                )
+            ):
+                raise Stuck(f"Someone else's row {row[:200]} of {name} has the key of one to put back. {FORCE}")
+
+    def _check_new_columns(self, table: _Table) -> None:
+        """A row must not take with it what was written to a column that it did not have then."""
+        for name, column in table.facts["columns"].items():
+            default = constant_default(column["default"], column["type"])
+            if name not in table.side.names and default and not column["identity"]:
+                same = table.matches("t", "(g.r)") or table.unchanged
+                found = f"from only {table.side.name} t join {table.for_good} g on {same}"
+                if row := self._wire.run(f"select g.r::text {found} where {differs('t', name, default)} limit 1"):
+                    raise Stuck(f"The row {row[:200]} of {table.side.name} now has a value in the new column {name}.")
+
+    def _check_references(self, table: _Table, tables: list[_Table]) -> list[str]:
+        """No cascade may reach another row. Returns the foreign keys that must be away for that to be sure."""
+        hazards, name, locked = [], table.side.name, False
+        for reference in table.facts["references"] if table.going else ():
+            if not set(reference["to"]) <= set(table.side.names):
+                hazards.append(reference["id"])
+            elif set(reference["to"]) != set(table.key):
+                values = ", ".join(f"(r).{column}" for column in [*table.key, *reference["to"]])
+                moved = f"select {values} from {table.shape}_go except select {values} from {table.shape}_come"
+                if reference["acts"] and (not table.key or self._wire.run(f"select 1 from ({moved}) q limit 1")):
+                    hazards.append(reference["id"])
+            elif reference["stored"]:
+                if not locked:
+                    # From here on, nobody can add a row that refers to them.
+                    rows = f"select from only {name} t join {table.for_good} g on {table.matches('t', '(g.r)')}"
+                    if self._wire.run(f"select count(*) from ({rows} for update of t) q") == "0":
+                        continue
+                    locked = True
+                self._check_children(table, reference, tables)
+        return hazards
+
+    def _check_children(self, table: _Table, reference: dict[str, Any], tables: list[_Table]) -> None:
+        child = next((each for each in tables if each.side.name == reference["child"]), None)
+        keys = f"select {', '.join(f'(r).{column}' for column in reference['to'])} from {table.for_good} g"
+        query = f"select {child.live if child else 'row(t.*)'}::text from only {reference['child']} t"
+        query += f" where {row_of('t', reference['from'])} in ({keys})"
+        query += f" except all select r::text from {child.shape}_go" if child else ""
+        if row := self._wire.run(f"{query} limit 1"):
+            if not self._force:
+                self._check_rows(tables)
+            raise Stuck(
+                f"The row {row[:200]} of {reference['child']} now refers to a row of {table.side.name} that would go."
+            )
+
+    def _exchange(self, tables: list[_Table], hazards: set[str] | None, in_place: bool) -> None:
+        """In one statement, at whose end the foreign keys are checked: so no order of the tables is needed."""
+        obstacles = {found["id"]: found for table in tables for found in table.facts["obstacles"]}
+        away = [found for id, found in obstacles.items() if hazards is None or id in hazards]
+        for each in away:
+            self._wire.run(each["drop"])
+        parts = [
+            part for at, table in enumerate(tables) for part in _statements(table, at, in_place and bool(table.key))
+        ]
+        counts = ", ".join(
+            "array[{}]".format(", ".join(f"(select count(*) from {verb}{at})" for verb in "dui"))
+            for at in range(len(tables))
+        )
+        done = self._wire.json(f"with {', '.join(parts)} select to_json(array[{counts}])")
+        for table, (deleted, updated, inserted) in zip(tables, done, strict=True):
+            if deleted + updated != table.going or updated + inserted != table.side.rows.count:
+                raise _Mismatch if in_place else Stuck(f"Someone else is changing {table.side.name}.")
+        for each in away:
+            self._wire.run(each["create"])
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def _statements(table: _Table, at: int, in_place: bool) -> list[str]:
+    """Each waits for the one before it, so that a unique value is free by the time it is needed."""
+    name, shape, columns = table.side.name, table.shape, table.facts["columns"]
+    stored = [each for each in table.side.names if not columns[each]["generated"]]
+    settable = [each for each in stored if columns[each]["identity"] != "a"]
+    in_place = in_place and bool(settable)
+    delete = update = insert = "select where false"
+    if table.going and table.key:
+        rows = table.for_good if in_place else f"{shape}_go"
+        delete = f"delete from only {name} t using {rows} g where {table.matches('t', '(g.r)')} and {table.unchanged}"
+        delete += " returning 1"
+    elif table.going:
+        # Of several equal rows, only as many go as were recorded.
+        wanted = f"select r::text as text, count(*) from {shape}_go group by 1"
+        numbered = f"select t.ctid as place, g.count, row_number() over (partition by g.text) from only {name} t"
+        numbered += f" join ({wanted}) g on g.text = {table.live}::text"
+        delete = f"delete from only {name} where ctid in (select place from ({numbered}) q where row_number <= count)"
+        delete += " returning 1"
+    if in_place and table.going and table.side.rows.count:
+        update = (
+            f"update only {name} t set {', '.join(f'{each} = (c.r).{each}' for each in settable)}"
+            f" from {shape}_go g join {shape}_come c on {table.matches('(c.r)', '(g.r)')}"
+            f" where (select count(*) from d{at}) >= 0 and {table.matches('t', '(g.r)')} and {table.unchanged} returning 1"
+        )
+    if table.side.rows.count:
+        new = f"not exists (select from {shape}_go g where {table.matches('(c.r)', '(g.r)')})" if in_place else "true"
+        insert = (
+            f"insert into {name} {into(stored)} select {', '.join(f'(c.r).{each}' for each in stored)}"
+            f" from {shape}_come c where (select count(*) from d{at}) >= 0"
+            f" and (select count(*) from u{at}) < {table.side.rows.count} and {new} returning 1"
+        )
+    return [f"d{at} as ({delete})", f"u{at} as ({update})", f"i{at} as ({insert})"]
+
+
+def into(columns: list[str]) -> str:
+    return f"({', '.join(columns)}) overriding system value" if columns else ""

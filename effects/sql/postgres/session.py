@@ -1,0 +1,287 @@
+"""A tracked connection's transactions, whatever the driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import psycopg
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects import ledger as ledgers
+from takeback.effects.ledger import Entry, Ledger
+from takeback.effects.sql.postgres import triggers, wording
+from takeback.effects.sql.postgres.address import connect, name_of
+from takeback.effects.sql.postgres.capture import Capture, Mark
+from takeback.effects.sql.postgres.catalogue import Catalogue
+from takeback.effects.sql.postgres.compare import Comparison
+from takeback.effects.sql.postgres.effect import Commit, PostgresChange, Stored
+from takeback.effects.sql.postgres.migration import Irreversible, Migration, without_others
+from takeback.effects.sql.postgres.model import Side, Step
+from takeback.effects.sql.postgres.statements import Statement, split
+from takeback.effects.sql.postgres.watching import Watch
+from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire
+
+T = TypeVar("T")
+
+
+class Session:
+    def __init__(self, wire: Wire, url: str, irreversible: bool) -> None:
+        self.wire, self.url, self.irreversible = wire, url, irreversible
+        self._name = name_of(url)
+        self._watch = Watch(wire, url)
+        self._capture: Capture | None = None
+        self._gate: Ledger | None = None
+        """For a transaction that is not captured, because it only reads or the run has snapshots of the database."""
+        self._rewound = False
+        self._statements: list[str] = []
+
+    def receive(self, message: str) -> None:
+        if self._capture:
+            self._capture.receive(message)
+
+    @contextmanager
+    def running(self, statement: Statement, begin: str | None) -> Iterator[None]:
+        """Around the driver's own call. `begin` starts a transaction, and is None in autocommit."""
+        idle, kind = self.wire.status == IDLE, statement.kind
+        if idle:
+            self._forget()
+        ledger = ledgers.current()
+        if kind == "commit":
+            with self.committing():
+                yield
+        elif kind in ("rollback", "rewind") or ledger is None or self.wire.status == FAILED:
+            self._rewound |= kind == "rewind"
+            yield
+            if kind == "rollback":
+                self._forget()
+        elif kind in ("begin", "quiet"):
+            if idle and (begin or kind == "begin"):
+                self._watch.prepare(ledger)
+            yield
+        elif kind == "beyond" and not self.irreversible:
+            raise _refusal(statement.why)
+        elif kind == "beyond" and idle and begin is None:
+            with ledger.begin(self._effect(ledger, [], None, statement.why), _label(statement.text)):
+                yield
+        elif idle and begin is None:
+            try:
+                with self._captured(ledger, statement, "BEGIN"):
+                    yield
+            except BaseException:
+                self._roll_back()
+                raise
+            with self.committing():
+                self.wire.run("COMMIT")
+        else:
+            with self._captured(ledger, statement, begin if idle else None):
+                yield
+
+    @contextmanager
+    def script(self, statements: tuple[Statement, ...], autocommit: bool) -> Iterator[None]:
+        """Around statements that came in one string, and are run one by one. The server would make them atomic."""
+        if (
+            ledgers.current()
+            and not self.irreversible
+            and (why := next(filter(None, (s.why for s in statements)), None))
+        ):
+            raise _refusal(why)
+        if not autocommit or self.wire.status != IDLE or any(each.kind == "begin" for each in statements):
+            yield
+            return
+        with self.running(split("BEGIN")[0], None):
+            self.wire.run("BEGIN")
+        try:
+            yield
+        except BaseException:
+            self._roll_back()
+            raise
+        with self.committing():
+            self.wire.run("COMMIT")
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Around the COMMIT. If the transaction cannot be journaled, it is rolled back."""
+        try:
+            entry = self._journal() if self.wire.status == OPEN else None
+        except BaseException:
+            self._roll_back()
+            raise
+        try:
+            yield
+        except BaseException as error:
+            refused = isinstance(error, Exception) and triggers.state_of(error) and self.wire.status == IDLE
+            if entry:
+                entry.nothing_changed() if refused else entry.end("unknown")
+            raise
+        else:
+            if entry:
+                entry.end(durable=False)
+        finally:
+            self._forget()
+
+    def _forget(self) -> None:
+        if self._capture:
+            self._capture.close()
+        self._capture, self._gate, self._rewound, self._statements = None, None, False, []
+
+    def _roll_back(self) -> None:
+        with suppress(Exception):
+            if self.wire.status != IDLE:
+                self.wire.run("ROLLBACK")
+        self._forget()
+
+    @contextmanager
+    def _captured(self, ledger: Ledger, statement: Statement, begin: str | None) -> Iterator[None]:
+        if self._rewound or not (self._capture or self._gate):
+            self._begin(ledger, begin)
+        capture, count = self._capture, len(self._capture.pieces) if self._capture else 0
+        if capture is None:
+            yield
+            return
+        if self._watch.is_wanted(statement):
+            self._account(capture)
+            self._watch.catch_up(statement)
+        if statement.kind == "rows":
+            yield
+        else:
+            with self._migrating(capture, statement):
+                yield
+        if len(capture.pieces) != count and len(self._statements) < 2:
+            self._statements.append(statement.text)
+
+    def _begin(self, ledger: Ledger, begin: str | None) -> None:
+        self._rewound = False
+        counts = self._watch.begin(ledger, begin)
+        if counts == "begun" and self._capture:
+            return
+        self._forget()
+        if counts[0].isdigit():
+            self._capture = Capture(ledger, counts)
+        else:
+            self._gate = ledger
+
+    @contextmanager
+    def _migrating(self, capture: Capture, statement: Statement) -> Iterator[None]:
+        """A statement that turns out to be irreversible is rolled back, and its transaction goes on."""
+        wire = self.wire
+        before = Catalogue.read(wire)
+        self._account(capture, before)
+        unwatched = self._watch.unwatched()
+        migration = Migration(wire, capture, statement, before)
+        why = statement.why
+        wire.run("savepoint takeback_statement")
+        try:
+            migration.save()
+        except Irreversible as error:
+            why = self._allowed(str(error))
+        yield
+        seen = self._watch.look()
+        capture.rewind(int(seen["pieces"] or 0))
+        try:
+            if missed := [each for each in seen["locked"] if each["oid"] in unwatched or each["kind"] == "f"]:
+                raise Irreversible(_unwatched(missed[0]))
+            mark = Mark([], irreversible=why) if why else migration.finish(seen["locked"])
+        except Irreversible as error:
+            mark = Mark([], irreversible=self._allowed(str(error)))
+        self._watch.follow(seen["locked"])
+        wire.run("release takeback_statement")
+        if mark:
+            capture.add(int(wire.run(triggers.NEXT_PIECE) or 0), mark)
+        capture.counts = f"{self._watch.look()['counts'].split()[0]} {capture.counts.split()[1]}"
+
+    def _allowed(self, why: str) -> str:
+        if not self.irreversible:
+            self.wire.run("rollback to takeback_statement; release takeback_statement")
+            raise _refusal(why)
+        return why
+
+    def _account(self, capture: Capture, catalogue: Catalogue | None = None, first: str = "") -> dict[str, Any]:
+        """Asks the server whether anything was changed that the capture does not have."""
+        seen = self._watch.look(first)
+        if not seen["pieces"]:
+            capture.broken = "takeback's settings were reset in the middle of it."
+            return seen
+        capture.rewind(int(seen["pieces"]))
+        if any(mark.irreversible for mark in capture.marks):
+            return seen
+        for each in seen["locked"]:
+            if each["kind"] in "rf" and not each["watched"]:
+                capture.broken = _unwatched(each)
+                self._watch.doubt()
+        if seen["counts"].split()[1] != capture.counts.split()[1]:
+            capture.broken = "it writes to a large object."
+        elif seen["counts"] != capture.counts and self._schema_changed(capture, catalogue):
+            capture.broken = "a function has changed the schema. Run such a statement by itself, or in a DO block."
+        capture.counts = seen["counts"]
+        return seen
+
+    def _schema_changed(self, capture: Capture, catalogue: Catalogue | None) -> bool:
+        """Temporary tables write to the catalogues too, and so does what has been rolled back."""
+        known = next((mark.catalogue for mark in reversed(capture.marks)), None)
+        if known is None:
+            with connect(self.url) as other:
+                other.run("begin; set local lock_timeout = '200ms'")
+                try:
+                    known = Catalogue.read(other)
+                except psycopg.errors.LockNotAvailable:
+                    return True
+        now = catalogue or Catalogue.read(self.wire)
+        comparison = Comparison(without_others(self.wire, known, now), now)
+        return bool(comparison.changed) or any(old and new and old.id != new.id for old, new in comparison.tables)
+
+    def _journal(self) -> Entry | None:
+        capture = self._capture
+        if capture and self._rewound:
+            self._begin(capture.ledger, None)
+            capture = self._capture
+        if capture is None:
+            if self._gate and self.wire.run("select pg_catalog.pg_current_xact_id_if_assigned()"):
+                self._gate.check_gate()
+            return None
+        # Deferred triggers may change rows too.
+        seen = self._account(capture, first="set constraints all immediate;")
+        why = capture.broken or next((mark.irreversible for mark in capture.marks if mark.irreversible), None)
+        if why and not self.irreversible:
+            raise _refusal(why, "The transaction was rolled back")
+        steps = [step for mark in capture.marks for step in mark.steps]
+        if not why:
+            sides = {each["oid"]: Side(each["name"], tuple(map(tuple, each["columns"]))) for each in seen["locked"]}
+            last = Step(capture.changes(capture.sent(), {oid: (side, side) for oid, side in sides.items()}))
+            steps += [last] if last else []
+        if not (steps or why):
+            return None
+        ledger = ledgers.current() or capture.ledger
+        commit = (
+            Commit.model_construct(xid=seen["xid"], server_started=self._watch.server_started) if seen["xid"] else None
+        )
+        effect = self._effect(ledger, steps, commit, why)
+        effect.change = Stored.of(capture.shelf, steps)
+        self._watch.note(ledger)
+        return ledger.begin(effect, f"SQL: {effect.what}" if steps and not why else _label(*self._statements))
+
+    def _effect(self, ledger: Ledger, steps: list[Step], commit: Commit | None, why: str | None) -> PostgresChange:
+        what = wording.summary(steps) if steps and not why else "an irreversible change"
+        url = ledger.vault.conceal(self.url)
+        return PostgresChange(database=self._name, url=url, what=what, commit=commit, why_irreversible=why)
+
+
+def _label(*statements: str) -> str:
+    """Without their strings, which may be passwords."""
+    return "SQL: " + "; ".join(" ".join(split(each)[0].words[:8]) for each in statements or ["a transaction"])
+
+
+def _unwatched(table: dict[str, Any]) -> str:
+    if table["kind"] == "f":
+        return f"it writes to the foreign table {table['name']}."
+    return (
+        f"it writes to {table['name']}, which has no triggers of takeback's. The role must own that table or have"
+        " TRIGGER on it, and no other session may keep it locked."
+    )
+
+
+def _refusal(why: str | None, what: str = "The statement was refused") -> TakebackError:
+    reason = (
+        f"{what}, because it could not be taken back: {why} With irreversible=True it runs, and is journaled as such."
+    )
+    return TakebackError("irreversible", clean(reason))

@@ -1,0 +1,138 @@
+"""Telling statements apart. A mistake here can refuse one, but cannot hide a change: the server is asked at the end."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+Kind = Literal["rows", "schema", "quiet", "begin", "commit", "rollback", "rewind", "beyond"]
+
+_TOKEN = re.compile(
+    r"""\s+ | --[^\n]* | (?P<comment>/\*)
+    | (?P<string>[eE]'(?:[^'\\]|\\.|'')*' | '(?:[^']|'')*')
+    | (?P<tag>\$(?:[^\W\d]\w*)?\$) (?P<body>.*?) (?P=tag)
+    | "(?P<quoted>(?:[^"]|"")*)" | (?P<word>[^\W\d][\w$]*) | (?P<sign>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_PLAIN = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
+_ROWS = {
+    *("select", "insert", "update", "delete", "merge", "with", "values", "table", "copy", "explain", "execute", "("),
+    *("declare", "fetch", "move", "close"),
+}
+_QUIET = {
+    *("set", "reset", "show", "lock", "savepoint", "release", "prepare", "deallocate", "discard", "listen"),
+    *("unlisten", "notify", "vacuum", "analyze", "analyse", "checkpoint", "reindex", "load", ""),
+}
+_SERVER_WIDE = {"database", "role", "user", "group", "tablespace", "system", "subscription", "parameter"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    kind: Kind
+    words: tuple[str, ...] = ()
+    """Keywords and names, also of the code that it runs."""
+    why: str | None = None
+    """Why one that is `beyond` a transaction of this database cannot be inverted."""
+
+    def has(self, *words: str) -> bool:
+        return any(word in self.words for word in words)
+
+
+def split(text: str) -> tuple[Statement, ...]:
+    if len(text) <= 4096:
+        return _remembered(text)
+    if _PLAIN.match(text) and ";" not in text.rstrip("; \n"):
+        return (Statement(text, "rows", tuple(word for word, _ in _tokens(text[:400]))),)
+    return _split(text)
+
+
+def _split(text: str) -> tuple[Statement, ...]:
+    found, start, depth, blocks = [], 0, 0, 0
+    words: list[str] = []
+    for word, end in _tokens(text):
+        if word == ";" and depth <= 0 and not blocks:
+            found += [_classify(text[start:end], words)] if words else []
+            start, words = end, []
+            continue
+        depth += (word == "(") - (word == ")")
+        # The body of BEGIN ATOMIC … END has semicolons, and may have CASE … END.
+        blocks += (word == "atomic" and words[-1:] == ["begin"]) or (word == "case" and blocks > 0)
+        blocks -= word == "end" and blocks > 0
+        words.append(word)
+    return (*found, _classify(text[start:], words)) if words or not found else tuple(found)
+
+
+_remembered = lru_cache(512)(_split)
+
+
+def _tokens(text: str) -> Iterator[tuple[str, int]]:
+    """Words in lower case. A name keeps its opening quote, and so does a string."""
+    at = 0
+    while match := _TOKEN.match(text, at):
+        at = match.end()
+        if match["comment"]:
+            depth = 1
+            while depth and (mark := _COMMENT_MARK.search(text, at)):
+                depth, at = depth + (1 if mark[0] == "/*" else -1), mark.end()
+        elif match["quoted"] is not None:
+            yield '"' + match["quoted"].replace('""', '"'), at
+        elif match["string"] or match["tag"]:
+            yield "'" + (match["body"] or (match["string"] or "").partition("'")[2][:-1].replace("''", "'")), at
+        elif match["word"] or match["sign"]:
+            yield match[0].lower(), at
+
+
+def _flat(tokens: list[str], into_strings: bool) -> Iterator[str]:
+    for token in tokens:
+        if not token.startswith("'"):
+            yield token.removeprefix('"')
+        elif into_strings:
+            yield from _flat([word for word, _ in _tokens(token[1:])], into_strings)
+
+
+def _classify(text: str, tokens: list[str]) -> Statement:
+    first = tokens[0] if tokens else ""
+    why = _beyond(first, tokens)
+    return Statement(text, "beyond" if why else _kind(first, tokens), tuple(_flat(tokens, first == "do")), why)
+
+
+def _kind(first: str, tokens: list[str]) -> Kind:
+    if first in ("begin", "start"):
+        return "begin"
+    if first in ("commit", "end"):
+        return "commit"
+    if first in ("rollback", "abort"):
+        return "rewind" if "to" in tokens[:3] else "rollback"
+    if first in _ROWS:
+        makes_table = any(
+            word == "into" and before not in ("insert", "merge")
+            for before, word in zip(tokens, tokens[1:], strict=False)
+        )
+        return "schema" if makes_table or "setval" in tokens or "create" in tokens else "rows"
+    return "quiet" if first in _QUIET else "schema"
+
+
+def _beyond(first: str, tokens: list[str]) -> str | None:
+    second = tokens[1] if len(tokens) > 1 else ""
+    if first in ("create", "alter", "drop") and second in _SERVER_WIDE:
+        return f"{first.upper()} {second.upper()} changes the server, beyond this database's tables."
+    if first in ("grant", "revoke", "comment"):
+        on = tokens[tokens.index("on") + 1 :][:1] if "on" in tokens else ["role"]
+        if _SERVER_WIDE.intersection(on) or on in (["foreign"], ["language"]):
+            return f"{first.upper()} of that kind changes the server, beyond this database's tables."
+    if first == "reassign" or (first, second) == ("drop", "owned"):
+        return f"{first.upper()} OWNED reaches beyond this database's tables."
+    if first == "refresh":
+        return "the rows of a materialized view cannot be put back."
+    if first in ("create", "drop", "alter") and "concurrently" in (*tokens[:4], *tokens[-2:]):
+        return "CONCURRENTLY runs outside a transaction. Without that word, it can be taken back."
+    if (first, second) == ("prepare", "transaction") or (first in ("commit", "rollback") and second == "prepared"):
+        return "a two-phase commit is decided elsewhere."
+    if first == "copy":
+        for word, target in zip(tokens, tokens[1:], strict=False):
+            if (word == "to" and target.startswith("'")) or (word in ("to", "from") and target == "program"):
+                return "COPY with a program, or to a file, acts on the server's machine."
+    return None

@@ -1,0 +1,92 @@
+"""Steps, in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from takeback.contract.text import count, some
+from takeback.effects.sql.postgres.model import Side, Step, Thing
+from takeback.effects.sql.postgres.rows import Shelf
+
+ROWS_SHOWN = 100
+_DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "altered", "move": "moved"}
+
+
+def summary(steps: list[Step]) -> str:
+    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps)]
+    for table, (gone, came) in _row_counts(steps).items():
+        verb = "changed" if gone and came else "deleted" if gone else "inserted"
+        told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    return some(told or ["moved a sequence"])
+
+
+def plan(steps: list[Step]) -> str:
+    told = [f"{verb} {what}" for verb, what in _schema_changes(steps)]
+    for table, (gone, came) in _row_counts(steps).items():
+        verb = "restore" if gone and came else "delete" if gone else "insert"
+        told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    return some(told or ["move a sequence"] * bool(steps), most=8)
+
+
+def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
+    for step in steps:
+        renamed = any(old and new and old.short != new.short for old, new in step.things)
+        for old, new in step.things:
+            if old and new and renamed and old.name != new.name and old.short == new.short:
+                continue  # It only followed what it belongs to.
+            for sign, thing in (("-", old), ("+", new)):
+                if thing and (thing.kind != "owner of" or (old and new)):
+                    text = str(thing) if thing.kind == "other" else thing.create
+                    yield from (f"{sign} {line}" for line in text.strip().splitlines())
+        for change in step.tables:
+            old, new = change.old, change.new
+            if change.holds == "all" and old and new:
+                yield f"{new.name}: {count(old.rows.count, 'row')} before, {new.rows.count:,} after"
+            for sign, side in (("-", old), ("+", new)):
+                if side and side.rows.count:
+                    yield from _rows(shelf, sign, side, heading=sign == "-" or not _follows(old, side))
+        for was, now in step.sequences:
+            if was and now:
+                yield f"sequence {now[0]}: from {was[1][0]} to {now[1][0]}"
+
+
+def _follows(old: Side | None, new: Side) -> bool:
+    return bool(old and old.rows.count and (old.name, old.names) == (new.name, new.names))
+
+
+def _rows(shelf: Shelf, sign: str, side: Side, heading: bool) -> Iterator[str]:
+    if heading:
+        yield f"{side.name} ({', '.join(side.names)})"
+    for _, row in zip(range(ROWS_SHOWN), shelf.each(side.rows), strict=False):
+        yield f"{sign} {row.decode()}"
+    if side.rows.count > ROWS_SHOWN:
+        yield f"{sign} and {count(side.rows.count - ROWS_SHOWN, 'more row')}"
+
+
+def _row_counts(steps: list[Step]) -> dict[str, tuple[int, int]]:
+    gone, came = Counter[str](), Counter[str]()
+    for change in (each for step in steps for each in step.tables if each.holds == "changed"):
+        if change.old and change.new:
+            gone[change.new.name] += change.old.rows.count
+            came[change.new.name] += change.new.rows.count
+    return {table: (gone[table], came[table]) for table in gone}
+
+
+def _schema_changes(steps: list[Step]) -> list[tuple[str, str]]:
+    """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
+    told: list[tuple[str, str]] = []
+    for step in steps:
+        whole = {each.name for pair in step.things if not all(pair) for each in pair if each and each.kind == "table"}
+        renames = [(old, new) for old, new in step.things if old and new and old.short != new.short]
+        found: list[tuple[str, Thing, str]] = [("rename", old, f" to {new.short}") for old, new in renames]
+        for old, new in step.things:
+            thing = new or old
+            if thing and (thing.kind == "table" or thing.table not in whole) and not (old and new and renames):
+                found.append(("alter" if old and new else "create" if new else "drop", thing, ""))
+        found.sort(key=lambda each: each[1].kind not in ("table", "column"))
+        main = [each for each in found if each[1].short or each[1].kind in ("trigger", "extension", "other")] or found
+        told += [(verb, _short(str(thing)) + more) for verb, thing, more in main]
+    return list(dict.fromkeys(told))
+
+
+def _short(text: str) -> str:
+    return text.removeprefix("public.").replace(" public.", " ")

@@ -1,0 +1,59 @@
+"""An agent's tracked connection to a fresh database, in a run's books."""
+
+import re
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+
+from support.books import Books
+from takeback.effects import sql
+from takeback.effects.sql.postgres import address, triggers
+
+
+class Shop:
+    def __init__(self, database, books, stack):
+        self.database, self.books, self._stack = database, books, stack
+        self.person, self.dump = database.sql, database.dump
+        self.agent = self.connect(autocommit=True)
+
+    def connect(self, irreversible=False, url=None, **options):
+        connection = psycopg.connect(url or self.database.url, **options)
+        self._stack.callback(connection.close)
+        return sql.track(connection, irreversible=irreversible)
+
+    def run(self, *statements):
+        """Each is an action."""
+        for each in statements:
+            self.agent.execute(each)
+
+    def forget_triggers(self):
+        with address.connect(self.database.url) as wire:
+            triggers.remove(wire, "5s")
+
+    def there_and_back(self, *statements):
+        before = self.dump()
+        self.run(*statements)
+        self.goes_back_to(before)
+
+    def goes_back_to(self, before, redo=True):
+        """The preview sees no problem, and a rollback and a redo both give identical dumps."""
+        after = without_ours(self.dump())
+        assert after != before
+        assert [each.problem for each in self.books.preview() if each.problem] == []
+        assert self.books.rollback() == []
+        assert self.dump() == before
+        if redo:
+            assert self.books.redo() == []
+            assert self.dump() == after
+
+
+def without_ours(dump):
+    dump = re.sub(r"CREATE FUNCTION \w+\.takeback_\d+_.*?end(\$_?\$);\n", "", dump, flags=re.DOTALL)
+    return "\n".join(line for line in dump.split("\n") if "takeback" not in line)
+
+
+@pytest.fixture
+def shop(database, tmp_path):
+    with Books(tmp_path).recording() as books, ExitStack() as stack:
+        yield Shop(database, books, stack)

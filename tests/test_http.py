@@ -393,6 +393,14 @@ def test_documents_are_put_back_through_several_changes(books, api, shop, stampi
     assert len(shop.changes) == 10
 
 
+def test_fields_that_the_server_sets_are_no_conflict(books, api, shop):
+    put(shop, {"n": 1, "views": 1, "updated_at": 1})
+    api.patch("/documents/a", json={"n": 2}, extensions={"undo": http.Restore(ignore=["views"])})
+    put(shop, {"n": 2, "views": 9, "updated_at": 1})
+    shop.script["PUT /documents/a"] = [lambda _: put(shop, {"n": 1, "views": 9, "updated_at": 2}) or (204, {}, b"")]
+    assert books.rollback() == []
+
+
 def test_a_deleted_binary_document_comes_back_exactly(books, api, shop):
     shop.documents["a"] = old = ("image/png", bytes(range(256)) + b"$$ ${HOME} token=\xff\xfe")
     api.delete("/documents/a")

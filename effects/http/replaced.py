@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from takeback.effects.http.sending import GONE, Call, send, status_of
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_json
+
+_TIME_OF_CHANGE = re.compile(r"(?i)^(?:last_?)?(?:updated|modified)(?:_?(?:at|on|time|date))?$")
 
 
 class Kept(BaseModel):
@@ -121,14 +124,16 @@ class Replaced(Requested):
         if now.fields is None or before.fields is None:
             return ["its contents"]
         sent, after = (self._load(site, kept or Kept()).fields or {} for kept in (self.sent, self.after))
-        stamps = {
-            name
-            for name in (after.keys() & before.fields.keys() & now.fields.keys() if sent else ())
-            if now.fields[name] != after[name]
-            and (name not in sent or before.fields[name] == sent[name] != after[name])
-            if before.fields[name] != after[name]
-        }
-        return sorted({name for name, _ in now.fields.items() ^ before.fields.items()} - stamps)
+        was, is_now = before.fields, now.fields
+
+        def is_stamp(name: str) -> bool:
+            if not sent or not all(name in each for each in (was, after, is_now)):
+                return False
+            # A clock may not have moved between two writes.
+            moves = was[name] != after[name] != is_now[name] or _TIME_OF_CHANGE.search(name)
+            return bool(moves) and sent.get(name, was[name]) == was[name]
+
+        return sorted({name for name, _ in is_now.items() ^ was.items() if not is_stamp(name)})
 
     def _check_nothing_hidden(self, site: Site) -> None:
         """A field that can be written and not read, such as a password, cannot be put back."""

@@ -56,6 +56,7 @@ def prepare(ledger: Ledger, call: Call) -> httpx.Request:
     if why := not_allowed(settings_of(ledger), url):
         raise Stuck(why)
     headers = {name: as_bytes(unseal(ledger.vault, value).strip()) for name, value in call.headers.items()}
+    headers.setdefault("user-agent", b"takeback")  # Some servers refuse a request with none.
     if broken := [name for name, value in headers.items() if any(byte in value for byte in b"\r\n\0")]:
         raise Stuck(f"The value of the header {broken[0]} has a line break in it, so nothing was sent.")
     content = as_bytes(unseal(ledger.vault, call.body)) or None

@@ -1,11 +1,18 @@
-"""The examples of the HTTP and cloud pages, as written, under the real command line and worker."""
+"""The HTTP and cloud pages' examples under the real command line, and cloud calls in a workflow's steps."""
 
+import io
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support.aws import KEYS, REGION, aws  # noqa: F401
+from boto3.s3.transfer import TransferConfig
+from temporalio import activity
+
+from support.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from support.http_shop import shop, shops  # noqa: F401
+from support.publishing import Publishing
+from takeback.effects import cloud
 
 # ruff: noqa: F811
 
@@ -27,7 +34,6 @@ def test_one_rollback_takes_both_examples_back(project, aws, shop):
     (project / "agent.py").write_text(script)
     project.takeback("run", "--policy", policy, "--", sys.executable, "agent.py", env=env)
     shown = project.takeback("diff").stdout + project.takeback("rollback", "--dry-run").stdout
-    print(shown)
     assert "Delete the bucket quarterly-reports for good" in shown and f"Compensation: POST {shop.url}/refunds" in shown
     project.takeback("rollback", "--yes")
     assert (shop.refunds, shop.items, shop.documents) == ([{"charge": "ch_1"}], {}, {"terms": terms})
@@ -35,3 +41,22 @@ def test_one_rollback_takes_both_examples_back(project, aws, shop):
     assert "QueueUrls" not in aws.client(aws.session(), "sqs").list_queues()
     shown += str(project.events()) + "".join(each.read_text() for each in project.home.glob("store/runs/*/log"))
     assert not any(secret in shown for secret in [*KEYS.values(), env["SHOP_TOKEN"]])
+
+
+async def test_steps_that_share_a_client_are_taken_back_each_by_itself(bare_desk, project, aws, monkeypatch):
+    monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
+    s3, name = aws.client(cloud.track(aws.session()), "s3"), new_name()
+
+    @activity.defn(name="publish")
+    def publish(text: str) -> None:
+        s3.create_bucket(Bucket=name)
+        s3.upload_fileobj(io.BytesIO(text.encode()), name, "report", Config=TransferConfig(multipart_threshold=1))
+
+    with ThreadPoolExecutor(2) as threads:
+        async with bare_desk.worker(workflows=[Publishing], activities=[publish], activity_executor=threads):
+            run = await bare_desk.begin("Publishing")
+            await run.result()
+            assert (await run.do("undo"))["reverted"] == ["a2"]
+            assert s3.get_object(Bucket=name, Key="report")["Body"].read() == b"first"
+            assert (await run.do("rollback"))["reverted"] == ["a1"]
+    assert name not in str(s3.list_buckets()["Buckets"])

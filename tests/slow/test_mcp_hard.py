@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from support.coding.model import Shell, Tool, Write
+from support.postgres import running_postgres
 from support.project import TAKEBACK, kill, until
 
 FILES = 4000
@@ -52,3 +53,38 @@ def test_codex_calls_the_rollback_tool_and_goes_on(stage):
     assert r"\"complete\":true" in model.turns[2].text, model.turns[2].body["input"][-1]
     assert [file["path"] for file in stage.json("diff")["files"]] == ["better"]
     assert (stage / "precious").exists()
+
+
+MIGRATING = f"""
+import asyncio, os, subprocess
+from mcp import Client, StdioServerParameters
+from support.mcp_client import Agent
+
+def psql(sql):
+    return subprocess.check_output([*os.environ["PSQL"].split(), "-c", sql], text=True).strip()
+
+async def main():
+    async with Client(StdioServerParameters(command={TAKEBACK!r}, args=["mcp"])) as client:
+        agent, url = Agent(client), "${{DATABASE_URL}}"
+        assert (await agent.call("run_sql", url=url, sql="insert into t values (%s)", parameters=[2]))["reversible"]
+        assert "sesame" not in str(await agent.call("track", targets=[url]))
+        assert (await agent.call("run_sql", url=url, sql="insert into t values (3)"))["actionId"]
+        psql("alter table t add note text; insert into t values (4)")
+        assert (await agent.call("undo"))["complete"] and psql("select sum(n) from t") == "6"
+        assert (await agent.call("rollback"))["complete"] and psql("select * from t") == "1"
+        assert (await agent.call("diff"))["effects"] == []
+        psql("insert into t values (5)")
+
+asyncio.run(main())
+"""
+
+
+def test_a_command_reverts_its_own_work_in_a_tracked_postgresql(project):
+    with running_postgres() as server:
+        project.sh(f"{server.psql} -c 'create table t (n int primary key); insert into t values (1)'")
+        url = f"postgresql://test:open-sesame@/postgres?host={server.workspace.parent}/sockets&port=5432"
+        env = {"PYTHONPATH": str(Path(__file__).parents[1]), "DATABASE_URL": url, "PSQL": server.psql}
+        project.takeback("run", "--", sys.executable, "-c", MIGRATING, env=env)
+        assert len(project.json("diff")["effects"]) == 1
+        project.takeback("rollback", "--yes")
+        assert project.sh(f"{server.psql} -c 'select * from t'") == "1"

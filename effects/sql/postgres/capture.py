@@ -51,7 +51,7 @@ class Capture:
     def receive(self, message: str) -> None:
         """It is called by the driver, which would swallow an error."""
         try:
-            number, table, sign, encoded = message.split(" ")
+            _, number, table, sign, encoded = message.split(" ")
             rows = "\0".join([*json.loads(b64decode(encoded)), ""]).encode()
             if self._spool is None:
                 self._spool = self.shelf.enter_context(_Spool(self.ledger))

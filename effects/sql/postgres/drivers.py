@@ -8,17 +8,23 @@ import psycopg
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.sql import Result
-from takeback.effects.sql.postgres import psycopg3
+from takeback.effects.sql.postgres import with_psycopg
 from takeback.effects.sql.postgres.address import message_of, open_connection
 from takeback.effects.sql.postgres.statements import split
 
 
 def track(connection: Any, irreversible: bool = False) -> Any:
     if isinstance(connection, psycopg.Connection):
-        psycopg3.track(connection, irreversible)
-    else:
+        with_psycopg.track(connection, irreversible)
+        return connection
+    if not hasattr(connection, "set_isolation_level") or isinstance(connection, psycopg.BaseConnection):
         raise _unsupported(type(connection).__name__)
-    return connection
+    from takeback.effects.sql.postgres.with_psycopg2 import TrackedConnection
+
+    if isinstance(connection, TrackedConnection):
+        connection._session.irreversible = irreversible
+        return connection
+    return TrackedConnection(connection, irreversible)
 
 
 def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
@@ -26,10 +32,14 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
 
     if target.dialect.is_async or target.dialect.driver not in ("psycopg", "psycopg2"):
         raise _unsupported(f"{target.dialect.driver}{' with asyncio' * target.dialect.is_async}")
+
+    def replace(connection: Any, record: Any, lent: Any) -> None:
+        record.dbapi_connection = lent.dbapi_connection = track(connection, irreversible)
+
     if isinstance(target, Engine):
-        event.listen(target, "checkout", lambda connection, *_: track(connection, irreversible))
+        event.listen(target, "checkout", replace)
     else:
-        track(target.connection.dbapi_connection, irreversible)
+        replace(target.connection.dbapi_connection, target.connection._connection_record, target.connection)
     return target
 
 

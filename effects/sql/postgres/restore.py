@@ -28,7 +28,8 @@ _AFTER_ROWS = (
 _RANK = {kind: rank for rank, kind in enumerate((*_BEFORE_ROWS, *_AFTER_ROWS))}
 _IN_THE_WAY_OF_ROWS = ("constraint", "foreign key", "index", "trigger", "rule")
 _GONE_ALREADY = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedObject, errors.InvalidSchemaName)
-# The server prints `IN ('a', 'b')` of a varchar in a way that it would read back as another expression.
+# The server prints a varchar's `IN ('a', 'b')`, and `BETWEEN … AND …`, in ways that it would read back differently.
+_BETWEEN = re.compile(r"(?<=\()\(\((\w+) >= ([\w.]+)\) AND \(\1 <= ([\w.]+)\)\)(?= AND )")
 _VARCHAR_LIST = re.compile(r"\((ARRAY\[(?:'(?:[^']|'')*'::character varying(?:, )?)+\])\)::text\[\]")
 _SPELLING = re.compile(r"""('(?:[^']|'')*'|"[^"]*")|[()]""")
 
@@ -139,13 +140,14 @@ class _Migration:
             self._drop([live.by_key[key].thing for key in doomed])
             left = Catalogue.read(self._wire).things
             lost = [each.thing for each in live.of_kind("column") if each.thing.key not in left]
-            lost = [each for each in lost if each.key in self._target and each.table not in self._fillings]
-            if not lost:
+            lost = [each for each in lost if each.key in self._target]
+            unsaved = {str(each.table) for each in lost} - set(self._fillings)
+            if not unsaved and all(each.key in doomed for each in lost):
                 self._wire.run("release clearing")
                 return left
             self._wire.run("rollback to clearing; release clearing")
             doomed |= {each.key for each in lost}
-            for table in {str(each.table) for each in lost}:
+            for table in unsaved:
                 self._put_aside(live, table)
 
     def _put_aside(self, live: Catalogue, table: str) -> None:
@@ -210,7 +212,9 @@ class _Migration:
         default = self._target.get(("default of", thing.name))
         if thing.kind == "column" and thing.table not in self._fillings and default:
             statement += default.create.removeprefix(f"ALTER TABLE {thing.table} ALTER {thing.short} SET")
-        return statement if thing.kind == "routine" else _VARCHAR_LIST.sub(r"\1", statement)
+        if thing.kind in ("routine", "comment on"):
+            return statement
+        return _BETWEEN.sub(r"\1 BETWEEN \2 AND \3", _VARCHAR_LIST.sub(r"\1", statement))
 
     def _fill(self, filling: Filling) -> None:
         side = filling.side

@@ -11,7 +11,7 @@ from takeback.effects.sql.postgres.address import IDENTITY
 from takeback.effects.sql.postgres.catalogue_query import CATALOGUES, OWN_SCHEMA_COMMENT, USERS_SCHEMA
 from takeback.effects.sql.postgres.wire import ROW_SETTINGS, Wire, literal
 
-NOTICE = "TB001"
+NOTICE = "takeback-rows"
 _LOCK = 0x74616B656261636B
 """Shared by tracked transactions, so that nobody removes the triggers under one."""
 _INSTALLING = _LOCK + 1
@@ -33,11 +33,11 @@ _IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid
 
 def _send(sign: str, rows: str) -> str:
     encoded = f"encode(convert_to({rows}, 'UTF8'), 'base64')"
-    return f"raise info using errcode = '{NOTICE}', message = concat_ws(' ', {_NEXT}, tg_relid, '{sign}', {encoded});"
+    return f"raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded});"
 
 
 def _send_all(sign: str, query: str) -> str:
-    send = f"""raise info using errcode = '{NOTICE}', message = concat_ws(' ', {_NEXT}, tg_relid, '{sign}',
+    send = f"""raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}',
         encode(convert_to(array_to_json(batch)::text, 'UTF8'), 'base64'));"""
     return f"""
       for one in {query} loop

@@ -40,8 +40,8 @@ class _Hooks:
         start, pipeline = connection._start_query, connection.pipeline
 
         def notice(result: Any) -> None:
-            if result.error_field(DiagnosticField.SQLSTATE) == _NOTICE:
-                session.receive(result.error_field(DiagnosticField.MESSAGE_PRIMARY).decode())
+            if (message := result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").startswith(_NOTICE):
+                session.receive(message.decode())
             elif on_notice:
                 on_notice(result)
 

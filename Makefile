@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test test-slow lint bench
 
-demo: .venv/.installed
+demo: .venv/.all
 	$(BIN)/takeback demo
 
 test: .venv/.dev
@@ -20,7 +20,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed
+bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 .venv/.installed: pyproject.toml
@@ -28,6 +28,10 @@ bench: .venv/.installed
 	@# Debian ships venv without pip. Its own pip can then fill the gap.
 	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.all: .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[all]'
 	@touch $@
 
 .venv/.dev: .venv/.installed

@@ -202,7 +202,8 @@ def test_init_keeps_what_is_there_and_doctor_reads_it(project):
 
 def test_the_demo(lone_project):
     steps = lone_project.json("demo")["steps"]
-    assert any("identical" in step.get("checked", "") for step in steps)
+    checked = " ".join(step.get("checked", "") for step in steps)
+    assert "the project is identical" in checked and "The queued mail never left" in checked
     assert {"rollback", "retry", "takeover", "hand-back"} <= {
         step["command"].split()[1] for step in steps if "command" in step
     }

@@ -19,7 +19,7 @@ FILES = {
 }
 
 AGENT = """\
-import pathlib, shutil, sys
+import pathlib, runpy, shutil, sys
 
 def fail(message):
     sys.exit(f"agent: {message}")
@@ -42,6 +42,8 @@ elif task == "update-prices":
 elif task == "release":
     (here / "VERSION").write_text("1.1\\n")
     fail("the release needs a changelog, and only you know what to say")
+elif task == "launch-club":
+    runpy.run_path("../club.py")
 """
 
 
@@ -58,10 +60,10 @@ def create(project: Path) -> None:
     agent.chmod(0o755)
 
 
-def fingerprint(project: Path) -> str:
+def fingerprint(project: Path, but: str = "") -> str:
     """Of every path, kind, mode, link target and byte. It uses nothing of takeback's, so that it can judge it."""
     digest = hashlib.sha256()
-    for path in sorted(project.rglob("*")):
+    for path in sorted({*project.rglob("*")} - {project / but}):
         mode = path.lstat().st_mode
         contents = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
         digest.update(repr((str(path.relative_to(project)), mode, contents)).encode())

@@ -6,12 +6,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.extras import MissingExtra
 from takeback.control.cli import demo_project
 from takeback.control.cli.screen import Screen
+
+_MAIL_PATIENCE = 60
 
 
 class Tour:
@@ -21,7 +25,7 @@ class Tour:
         self._project = self._folder / "tea-shop"
         self._steps: list[dict[str, object]] = []
         # Nothing of the person's own set-up: not their cluster, their policy or a run that we may be inside.
-        foreign = ("TEMPORAL_", names.LAUNCH_VARIABLE, names.RUN_VARIABLE)
+        foreign = ("TEMPORAL_", "AWS_", names.LAUNCH_VARIABLE, names.RUN_VARIABLE)
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self._environment[names.HOME_VARIABLE] = str(self._folder / "home")
         self._environment["XDG_CONFIG_HOME"] = str(self._folder / "config")
@@ -34,6 +38,7 @@ class Tour:
             self._roll_back()
             self._retry()
             self._take_over()
+            self._across_systems()
             self._heading("That was takeback")
             self._screen.line("Try it on a project of your own: ", ("takeback run -- COMMAND", "bold"))
             self._screen.result({"ok": True, "steps": self._steps, "folder": str(self._folder) if keep else None})
@@ -74,6 +79,38 @@ class Tour:
         self._takeback("undo")
         mine_stays = (self._project / "CHANGELOG.md").exists() and not (self._project / "VERSION").exists()
         self._check(mine_stays, "Undo took the agent's VERSION file, and kept your CHANGELOG.md.")
+
+    def _across_systems(self) -> None:
+        self._heading("5. One rollback across files, a database, an API, mail and cloud")
+        try:
+            from takeback.control.cli import demo_world
+        except MissingExtra as error:
+            self._steps.append({"leftOut": error.reason})
+            return self._screen.line(f"This part is left out. {error.reason}")
+
+        def files() -> str:
+            return demo_project.fingerprint(self._project, but=demo_world.DATABASE)
+
+        with demo_world.World(self._project) as world:
+            world.open()
+            self._environment |= world.environment
+            (self._folder / "club.py").write_text(demo_world.AGENT)
+            before = files(), world.dump()
+            self._takeback("run", "--id", "club", "--policy", "../policy.toml", "--", "../agent", "launch-club")
+            deadline = time.monotonic() + _MAIL_PATIENCE
+            while not world.inbox and time.monotonic() < deadline:
+                time.sleep(0.05)
+            self._takeback("diff")
+            done = (world.charges, world.inbox, world.buckets()) == ({"ch_1": "paid"}, ["Your receipt"], ["tea-club"])
+            changed = files() != before[0] and world.dump() != before[1]
+            self._check(done and changed, "Ada is charged, her receipt has arrived, and the bucket exists.")
+            self._takeback("rollback", "--yes", expect=3)
+            self._check((files(), world.dump()) == before, "The files and the database's dump are identical again.")
+            self._check(
+                (world.charges, world.buckets()) == ({"ch_1": "refunded"}, []), "Ada has her refund; no bucket."
+            )
+            self._takeback("close")
+            self._check(world.inbox == ["Your receipt"], "The queued mail never left. The sent one was named as stuck.")
 
     def _agent(self, task: str, *flags: str) -> None:
         self._takeback("run", "--id", task, *flags, "--", "../agent", task, expect=1)

@@ -138,6 +138,8 @@ class RevertFlow:
                 screen.line("    ", (f"note    {line}", "dim"))
         if not preview["actions"]:
             screen.line("  Nothing would change." if preview["inWorkflow"] else "  No file would change.")
+        elif self.command != "redo" and preview.get("conversation"):
+            screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
         elif self.command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
             screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
 
@@ -166,7 +168,8 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     if outcome.get("recovery") == "restore":
         stuck_before = [item for item in status["stuckSinceCheckpoint"] if item["actionId"] not in failed]
         problems, failed = problems + stuck_before, failed + [item["actionId"] for item in stuck_before]
-    notes = [step["note"] for step in steps if step["note"]]
+    kinds = {action["id"]: action["kind"] for action in status["actions"]}
+    notes = [_note_of(step, kinds.get(step["actionId"])) for step in steps if step["note"]]
     shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
     stepped = {step["actionId"] for step in steps}
     audited = [action for action in shown if action["kind"] == "command" and action["id"] not in stepped]
@@ -199,10 +202,15 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         screen.line((f"Run {run_id} is back at {status['checkpoint']['label']}.", "bold"))
     elif not shown:
         screen.line("No file was changed.")
-    if moved and not is_redo and not status["attached"]:
+    if moved and not is_redo and (not status["attached"] or status["label"].startswith(names.CONVERSATION_LABEL)):
         screen.line((NOT_WATCHED, "dim"))
     show_next(screen, status, session.flag_for(run_id))
     return STUCK if failed else 0
+
+
+def _note_of(step: Json, kind: str | None) -> str:
+    """That of a file action names its paths."""
+    return str(step["note"]) if kind in (names.FILES_KIND, None) else f"{step['actionId']}: {step['note']}"
 
 
 def _show_compensations(

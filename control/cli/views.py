@@ -160,6 +160,8 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
         verdict = wait_in_words(status["wait"]), "yellow"
     screen.line(("takeback: ", "bold"), verdict, (f" (run {status['runId']})", "dim"))
     changes = [action for action in status["actions"] if action["summary"]]
+    if len(changes) > 5:
+        screen.line(("  (`takeback log` has the earlier actions)", "dim"))
     for action in changes[-5:]:
         undone = "" if action["status"] == "done" else f" [{action['status']}]"
         screen.line(f"  {action['id']}: {action['summary']}", (undone, _STYLES.get(action["status"], "")))

@@ -20,7 +20,7 @@ from takeback.control.cli.demo_world import DATABASE, World
 class Outside:
     """It looks at the real servers, never at the journal."""
 
-    def __init__(self, world, database, folder):
+    def __init__(self, world, database, folder):  # noqa: F811
         self.world, self._database, self._bucket, self._folder = world, database, new_name(), folder / "made"
         database.sql(
             "CREATE TABLE customers (id serial PRIMARY KEY, name text); INSERT INTO customers VALUES (1, 'Ada')"

@@ -13,10 +13,11 @@ import hooks
 import large_file
 import plugin
 import snapshots
+import sql
 import startup
 from measure import Figure
 
-PARTS = ("snapshots", "large-file", "startup", "plugin", "agents", "hooks")
+PARTS = ("snapshots", "large-file", "startup", "plugin", "agents", "sql", "hooks")
 PACKAGES = ("ansible", "botocore", "django", "matplotlib", "pandas", "scikit-learn", "sympy")
 
 
@@ -51,6 +52,8 @@ def main() -> None:
             plugin.run(scratch / "plugin")
         if "agents" in parts:
             agents.run(tree, scratch / "agents")
+        if "sql" in parts:
+            sql.run(scratch / "sql")
         if "hooks" in parts:
             hooks.run(scratch / "hooks")
 

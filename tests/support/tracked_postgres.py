@@ -1,5 +1,6 @@
 """An agent's tracked connection to a fresh database, in a run's books."""
 
+import difflib
 import re
 from contextlib import ExitStack
 
@@ -42,10 +43,14 @@ class Shop:
         assert after != before
         assert [each.problem for each in self.books.preview() if each.problem] == []
         assert self.books.rollback() == []
-        assert self.dump() == before
+        same(self.dump(), before)
         if redo:
             assert self.books.redo() == []
-            assert self.dump() == after
+            same(self.dump(), after)
+
+
+def same(dump, expected):
+    assert dump == expected, "\n".join(difflib.unified_diff(expected.split("\n"), dump.split("\n"), lineterm=""))
 
 
 def without_ours(dump):

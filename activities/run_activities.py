@@ -40,6 +40,7 @@ def _drain(run: StoredRun, _: None) -> Json | None:
     steering.adopt(run)
     if not run.attached and run.recorder.head().lent:  # A revert has used up its attempts.
         sparing.wake(run)
+    moves.note_over(run)  # A run takes no request in the middle of a revert.
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}

@@ -60,6 +60,7 @@ class RunCopy:
             "command": command,
             "checkpoint": target.public() if target else None,
             "attached": self.state.setup.attached,
+            **({"conversation": True} if self.state.setup.label.startswith(names.CONVERSATION_LABEL) else {}),
             "inWorkflow": self.state.setup.in_workflow,
             "stopsAgent": stops_agent,
             "actions": actions,

@@ -5,7 +5,10 @@ there is reason to think so. Where it could be either's, it is recorded as doubt
 """
 
 import os
+import re
+import sys
 import time
+import unicodedata
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -22,6 +25,7 @@ SECOND = 10**9
 NEVER = 2**63
 _STARTING, _SEEN_LASTS = SECOND, SECOND // 2
 """How long a call is taken to be at work after it began, and after its processes were last seen."""
+_OURS = re.compile(r"supervision/attached/hook\.py|takeback\.control\.")
 
 
 @dataclass
@@ -44,6 +48,10 @@ class OpenCall:
     """The file in which its result will stand, from which offset on, and under which id."""
     idle: tuple[int, int] | None = None
     """From when to when it waited for the person's approval."""
+    listener: str | None = None
+    """The process that watches for that approval."""
+    meanwhile: tuple[str, int] | None = None
+    """A snapshot from that wait, and when it was taken."""
     until: int | None = None
     """When it ended, if that is known."""
     outcome: str | None = None
@@ -57,6 +65,32 @@ class OpenCall:
             return []
         newer = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
         return [process for pid in newer if (process := identify(pid)) and not _runs_takeback(pid)]
+
+    @property
+    def waits(self) -> bool:
+        """For approval, as far as anyone has seen. A call that ends so was denied."""
+        return self.idle is not None and self.idle[1] == NEVER
+
+    @property
+    def is_unwatched(self) -> bool:
+        """It may have been approved, and have run."""
+        return self.waits and self.is_shell and not is_alive(self.listener)
+
+    def started_at(self) -> int | None:
+        """Within a second, if its command is running."""
+        import psutil
+
+        pids = list(map(pid_of, self.processes()))
+        if "takeback" in self.label and self.agent:
+            pids = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+        with suppress(psutil.Error):
+            return min((int(psutil.Process(pid).create_time() * SECOND) for pid in pids), default=None)
+        return time.time_ns()
+
+    def sure_until(self, seen: int) -> int:
+        if self.is_at_work:
+            return NEVER
+        return self.idle[0] if self.idle and self.is_unwatched else self.until or max(self.began + _STARTING, seen)
 
     @property
     def is_at_work(self) -> bool:
@@ -97,8 +131,7 @@ class Hooked:
         seen = 0
         with suppress(FileNotFoundError):
             seen = (run.folder / "alive").stat().st_mtime_ns + _SEEN_LASTS
-        ends = (call.until or (NEVER if call.is_at_work else max(call.began + _STARTING, seen)) for call in self.calls)
-        return max(ends, default=0)
+        return max((call.sure_until(seen) for call in self.calls), default=0)
 
     def is_sure(self, run: StoredRun) -> bool:
         """That whatever has changed by now is the calls'."""
@@ -119,14 +152,19 @@ class Hooked:
 
     @property
     def may_reach_databases(self) -> bool:
-        ran = (call for call in self.calls if call.paths is None and not (call.idle and call.idle[1] == NEVER))
+        ran = (call for call in self.calls if call.paths is None and (call.is_unwatched or not call.waits))
         return any(ran) or not self.background_slept
 
 
 def _may_have_written(call: OpenCall, path: str, at: int) -> bool:
-    if call.idle and call.idle[0] < at < call.idle[1]:
+    if call.idle and call.idle[0] < at < call.idle[1] and not call.is_unwatched:
         return False
-    return call.paths is None or any(is_within(named, path) for named in call.paths)
+    return call.paths is None or any(is_within(_folded(named), _folded(path)) for named in call.paths)
+
+
+def _folded(path: str) -> str:
+    """On macOS a file answers to other spellings of its name."""
+    return unicodedata.normalize("NFC", path).casefold() if sys.platform == "darwin" else path
 
 
 def _changed_at(path: str) -> int:
@@ -163,7 +201,7 @@ def _runs_takeback(pid: int) -> bool:
     for each in _with_descendants(pid):
         with suppress(psutil.Error):
             words = psutil.Process(each).cmdline()
-            if "takeback" in map(os.path.basename, words[:2]) or any("attached/hook.py" in word for word in words[:4]):
+            if "takeback" in map(os.path.basename, words[:2]) or _OURS.search(" ".join(words[:4])):
                 return True
     return False
 

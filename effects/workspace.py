@@ -18,7 +18,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import claims, describe, missed, moves, notices
+from takeback.effects import claims, describe, missed, notices
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import with_doubts
 from takeback.effects.open_calls import Hooked
@@ -118,6 +118,12 @@ class Workspace:
             RunLedger(self.run).add_done(log, effect, label_of(name, log.head.label))
         self.databases.start_counting(log)
 
+    def snapshot_now(self, head: Head) -> str:
+        with Blobs(self.run.home) as blobs:
+            ref = self._capture(blobs, head).snapshot.save()
+            blobs.commit()
+        return ref
+
     def look_afresh(self, log: Transaction, blame: bool) -> None:
         """Between a conversation's calls, scan in full. With `blame`, what the watcher has missed is the run's."""
         head = log.head
@@ -214,7 +220,6 @@ class Workspace:
             with self.run.lock("reading").held(self.roots(log.head)):
                 if self.is_conversation(log.head):
                     self.cut(log, "unknown")
-                    moves.note_over(self.run)  # A run takes no request in the middle of a revert.
                 elif log.head.snapshot is None:
                     self.start_counting(log)
                 else:
@@ -255,6 +260,11 @@ class Workspace:
                 head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
                 blobs.commit()
         head.tracked = [*head.tracked, *new]
+        if new and self.is_conversation(head):  # These snapshots do not have the new paths.
+            state, head.baseline = Hooked.of(head), None
+            for call in state.calls:
+                call.meanwhile = None
+            state.save(head)
         self._name_gaps(log, found)
 
     def changes_so_far(self, blobs: Blobs) -> Changeset | None:

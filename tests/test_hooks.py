@@ -1,45 +1,15 @@
 """Interactive conversations, through the hooks that `takeback init --agent claude` installs."""
 
 import json
-import os
-import signal
 import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
-import pytest
-
-from support.hooked import Chat, is_later, listener_of, stored
+from support import hooked
+from support.hooked import actions, files, listener_of, stored
 from support.project import is_running, kill, until
 
-
-@pytest.fixture
-def chats(project):
-    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
-    project.takeback("init", "--agent", "claude")
-    made = []
-    yield lambda **options: made.append(Chat(project, **options)) or made[-1]
-    for each in made:
-        each.leave()
-    with suppress(ProcessLookupError, TypeError):
-        os.kill(listener_of(project), signal.SIGTERM)
-
-
-@pytest.fixture
-def chat(chats):
-    return chats()
-
-
-def actions(project):
-    """From the log on disk, which is never behind."""
-    entries = [entry for batch in stored(project).recorder.read(0) for entry in batch["entries"]]
-    labels = {entry["id"]: entry["label"] for entry in entries if entry["type"] in ("began", "joined")}
-    ended = (entry for entry in entries if entry["type"] == "ended")
-    return [(labels[entry["id"]], entry["outcome"], entry["effect"] and entry["effect"]["summary"]) for entry in ended]
-
-
-def files(project):
-    return sorted(path.name for path in project.path.iterdir() if path.name != ".claude")
+chat, chats = hooked.chat, hooked.chats
 
 
 def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(project, chat):
@@ -66,30 +36,6 @@ def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(pr
     assert "hunter2" not in stored(project).recorder.path.read_text()
 
 
-def test_an_edit_tool_answers_only_for_its_file_and_for_the_users_formatter(project, chat):
-    chat.prompt()
-    call = chat.before("Write", file_path=str(project / "new/app.py"))
-    project.sh("touch mine; mkdir new; echo raw > new/app.py")
-    chat.start("until [ -e ../go ]; do sleep .01; done; echo formatted > new/app.py")
-    chat.after(call)
-    project.beside("go").touch()
-    until(lambda: actions(project))
-    project.takeback("undo")
-    assert files(project) == ["mine"]
-
-
-def test_calls_that_overlap_are_one_action_and_an_outward_command_is_named(project, chat):
-    chat.prompt()
-    first, second = chat.before("Bash", command="touch a"), chat.before("Bash", command="git push origin main")
-    project.sh("touch a")
-    chat.after(first)
-    chat.after(second)
-    assert [label for label, *_ in actions(project)] == [
-        "git push origin main",
-        "2 calls at once: Run touch a; Run git push origin main",
-    ]
-
-
 def test_a_denied_call_takes_nothing_and_an_interrupted_one_only_its_own(project, chat):
     chat.prompt()
     denied = chat.before("Bash", command="rm -r src")
@@ -110,18 +56,6 @@ def test_a_denied_call_takes_nothing_and_an_interrupted_one_only_its_own(project
     assert files(project) == ["afterwards", "while-it-asked"]
 
 
-def test_with_no_word_of_a_calls_end_later_changes_are_kept_and_named(project, chat):
-    chat.prompt()
-    chat.before("Bash", command="make")
-    project.sh("touch built")
-    kill(listener_of(project))
-    until(is_later(1.1))
-    project.sh("touch mine")
-    assert "may be yours" in project.takeback("rollback", "--yes", expect=3).stdout
-    assert files(project) == ["mine"]
-    assert "could not be undone" in chat.prompt()["additionalContext"]
-
-
 def test_a_killed_listener_and_a_missed_event_lose_nothing(project, chat):
     project.sh("echo old > linked")
     chat.prompt()
@@ -132,19 +66,8 @@ def test_a_killed_listener_and_a_missed_event_lose_nothing(project, chat):
     chat.shell("ln linked ../outside; echo new > ../outside; rm ../outside; sleep .03")
     chat.hook("Stop")
     project.takeback("rollback", "--yes")
+    assert actions(project)[-1][0] == "Changes that the file watcher missed"
     assert files(project) == ["linked"] and (project / "linked").read_text() == "old\n"
-
-
-def test_what_a_background_command_writes_is_doubtful(project, chat):
-    chat.prompt()
-    call = chat.before("Bash", command="build")
-    command = chat.start("until [ -e ../go ]; do sleep .01; done; echo > late")
-    chat.after(call, tool_response={"backgroundTaskId": "b1"})
-    project.beside("go").touch()
-    until(lambda: not is_running(command))
-    assert "may be yours" in project.takeback("rollback", "--yes", expect=3).stdout
-    project.takeback("rollback", "--yes", "--force")
-    assert files(project) == []
 
 
 def test_a_takeover_refuses_changes_and_a_closed_run_is_followed_by_another(project, chat, chats):

@@ -33,6 +33,7 @@ JSON_FORMS = {
     "bom and crlf": "\ufeff" + json.dumps(THEIRS, indent=2).replace("\n", "\r\n"),
     "comments": COMMENTED,
     "comment last": '{\n  "a": 1 // one\n}\n',
+    "empty": "",
     "empty object": "{}\n",
     "empty hooks": '{"hooks": {"Stop": [], "AfterTool": []}}',
 }
@@ -186,6 +187,8 @@ def test_what_would_not_work_is_said(folder, monkeypatch):
     assert CliRunner().invoke(cli, ["init", "--remove"]).exit_code == 2
     folder.write(".claude/settings.json", '{"disableAllHooks": true}')
     assert "switches hooks off" in folder.init("claude")["warnings"][0]
+    folder.write(FILES["codex"], "\ufeff{}")
+    assert "byte order mark" in folder.init("codex")["warnings"][0]
     monkeypatch.chdir(folder.user)
     assert "home folder" in folder.init("claude", expect=1)["reason"]
 

@@ -1,5 +1,6 @@
 """Answering a workspace's hooks. What a person has forbidden is refused. What only cannot be journaled runs, loudly."""
 
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,13 +16,13 @@ from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.process_id import identify
-from takeback.store.runs import StoredRun
+from takeback.store.runs import StoredRun, runs_around
 from takeback.store.watcher import Watcher
 from takeback.supervision.attached.dialects import Event
 from takeback.supervision.attached.turns import Refusal, turns_of
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox"}
-_START_PATIENCE = 20.0
+_START_PATIENCE, _FOLLOW_EVERY = 20.0, 0.5
 
 
 class Desk:
@@ -32,7 +33,7 @@ class Desk:
         """Of the run that was last heard of."""
         self._failure: Exception | None = None
         """Why no run could be started. It is tried again at the next prompt."""
-        self._worked = False
+        self._worked, self._followed_at = False, 0.0
 
     def hear(self, event: Event, hook_pid: int, reply: Callable[[str], None]) -> None:
         said: list[str] = []
@@ -65,7 +66,14 @@ class Desk:
         elif state.calls or state.background:
             with turns_of(self.workspace) as turns:
                 turns.look()
+                watcher = self.workspace.watcher
+                if watcher and watcher.is_watching and time.monotonic() > self._followed_at + _FOLLOW_EVERY:
+                    self._followed_at = time.monotonic()
+                    turns.follow_person()
                 if turns.log.entries:
+                    if not turns.state.calls:  # No hook ends a turn that was interrupted.
+                        turns.commit()
+                        self.workspace.look_afresh(turns.log, blame=True)
                     self._herald.announce(run)
         return state
 
@@ -80,7 +88,7 @@ class Desk:
         agent = next(iter(ancestors), None)
         if event.is_our_tool:
             return
-        if enclosing := None if self._resident else attaching.enclosing_run(self._home):
+        if enclosing := self._enclosing(event, ancestors):
             if enclosing.spec.job is None:
                 with turns_of(Workspace(enclosing)) as turns:
                     turns.hear(event, agent)
@@ -129,6 +137,15 @@ class Desk:
             if starting.awaits_temporal(run):
                 say(f"Changes are journaled, but cannot be undone until Temporal is back. {self._herald.problem}")
         return run
+
+    def _enclosing(self, event: Event, ancestors: list[str]) -> StoredRun | None:
+        """An agent may keep its environment from its hooks. The supervisor is still an ancestor."""
+        newest = next(runs_around(self._home, event.workspace), None)
+        if newest and not newest.attached:
+            head = newest.recorder.head()
+            if head.phase == "running" and head.supervisor in ancestors:
+                return newest
+        return None if self._resident else attaching.enclosing_run(self._home)
 
     def _is_covered(self, ancestors: list[str]) -> bool:
         """An agent that another one's shell call has started is a part of that call."""

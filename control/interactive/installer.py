@@ -81,7 +81,7 @@ class Installer:
             if not self._remove:
                 write_json(self._receipt, self._was_there)
             for file in changed:
-                if file.found is None or self._remove:
+                if file.found is None or file.text is None:
                     hide_from_git(file.path, hidden=not self._remove)
                 file.write()
                 with suppress(OSError):  # The agent's folder goes too, if this leaves it empty.
@@ -103,7 +103,7 @@ class Installer:
         server = {"type": "stdio", **self._server()}
         project = self._main_worktree() or self._workspace
         servers.set_server(("projects", str(project), "mcpServers", "takeback"), self._wanted(server), _is_our_server)
-        self._need_strict(local, "Claude Code")
+        self._warn_if_unreadable(local, bom=True)
         own = user if os.environ.get("CLAUDE_CONFIG_DIR") else user / ".claude"
         for path in (local.path, local.path.with_name("settings.json"), own / "settings.json"):
             self._warn_if(path, r'"disableAllHooks"\s*:\s*true', "disableAllHooks")
@@ -115,7 +115,7 @@ class Installer:
         # It complains if one folder has hooks in both files.
         in_config = hooks.is_tracked or (hooks.found is None and "hooks" in config.value and not config.is_tracked)
         hooks.set_hooks({} if in_config else self._hooks(), _is_our_hook)
-        self._need_strict(hooks, "Codex", bom_too=True)
+        self._warn_if_unreadable(hooks)
         tables = [f"[[hooks.{event}]]\nhooks = [{_toml(each)}]\n" for event, each in self._hooks().items() if in_config]
         servers = config.value.get("mcp_servers", {})
         found = servers.get("takeback") if isinstance(servers, dict) else None
@@ -148,6 +148,7 @@ class Installer:
         }
         settings.set_hooks(hooks, _is_our_hook)
         settings.set_server(("mcpServers", "takeback"), self._wanted(self._server()), _is_our_server)
+        self._warn_if_unreadable(settings, comments=True)
         user = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "settings.json")
         for path in (settings.path, user):
             self._warn_if(path, r'"hooksConfig"\s*:\s*\{[^}]*"enabled"\s*:\s*false', "hooksConfig.enabled")
@@ -192,16 +193,16 @@ class Installer:
         is_linked = (self._workspace / ".git").is_file() and common.endswith("/.git")
         return Path(common).parent if is_linked else None
 
-    def _need_strict(self, file: JsonFile, program: str, bom_too: bool = False) -> None:
-        """Hooks in a file that the agent cannot read would protect nothing."""
-        if self._remove or file.text == file.found:
-            return
-        if not file.json.is_strict:
+    def _warn_if_unreadable(self, file: JsonFile, comments: bool = False, bom: bool = False) -> None:
+        """The flags say what the agent can read. Hooks in a file that it cannot would protect nothing."""
+        flaws = {
+            "comments or trailing commas": not (comments or file.json.is_strict),
+            "byte order mark": not bom and file.json.text.startswith("\ufeff"),
+        }
+        for flaw in () if self._remove else filter(flaws.get, flaws):
             self.report.warnings.append(
-                f"{program} may skip {file.path}, and these hooks with it, while it has comments or trailing commas."
+                f"{self._agent} cannot read {file.path}, so nothing is protected until you take out its {flaw}."
             )
-        elif bom_too and file.json.text.startswith("\ufeff"):
-            self.report.warnings.append(f"{program} skips {file.path} while it starts with a byte order mark.")
 
     def _warn_if(self, path: Path, pattern: str, setting: str) -> None:
         if not self._remove and path.is_file() and re.search(pattern, path.read_text("utf-8", "replace")):

@@ -15,6 +15,8 @@ from takeback.contract.text import printable
 from takeback.control.interactive.json_text import JsonText, Place
 
 _EXCLUDED = "# Added by `takeback init`"
+_BLANK = [""]
+"""Among the places that were there: the file itself, with nothing in it."""
 _TABLE = re.compile(r"(?m)^(?=[ \t]*\[)")
 
 
@@ -69,6 +71,8 @@ class JsonFile(SettingsFile):
         """`was_there` has the places that were the user's, though empty, when ours went in. It is added to."""
         super().__init__(path)
         self._was_there = was_there
+        if self.found is not None and not self.found.strip() and _BLANK not in was_there:
+            was_there.append(_BLANK)
         try:
             self.json = JsonText(self.found or "", str(path))
         except TakebackError as error:
@@ -117,7 +121,7 @@ class JsonFile(SettingsFile):
     def _add(self, place: tuple[str, ...], key: str | None, value: object) -> None:
         while self.json.get(place) is None:
             place, key, value = place[:-1], place[-1], [value] if key is None else {key: value}
-        if not self.json.get(place) and self.text is not None and list(place) not in self._was_there:
+        if not self.json.get(place) and (self.text or "").strip() and list(place) not in self._was_there:
             self._was_there.append(list(place))
         self.json.add(place, key, value)
         self.text = self.json.text
@@ -130,7 +134,7 @@ class JsonFile(SettingsFile):
             if parent:
                 self._remove(parent)
             elif self.text.strip() == "{}":
-                self.text = None
+                self.text = "" if _BLANK in self._was_there else None
 
 
 class TomlFile(SettingsFile):

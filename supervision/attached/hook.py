@@ -18,12 +18,15 @@ def name_for(workspace: str) -> str:
     return "hooks-" + _blake2.blake2b(os.fsencode(workspace), digest_size=8).hexdigest()
 
 
-def workspace_for(installed_in: str, agent: str) -> str:
+def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
     """Settings also reach another worktree, and a project that was copied or moved."""
-    here = folder = os.path.realpath((agent == "claude" and os.environ.get("CLAUDE_PROJECT_DIR")) or ".")
-    while folder not in (installed_in, "/") and not os.path.isfile(f"{folder}/.git"):
-        folder = os.path.dirname(folder)
-    if folder == installed_in or (here.startswith(installed_in + "/") and "/worktrees/" not in here):
+    started_in = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude" else None
+    here = os.path.realpath(started_in or ".")
+    if not (started_in or f"{here}/".startswith(f"{installed_in}/")):
+        import json
+
+        here = os.path.realpath(json.loads(payload).get("cwd") or here)
+    if f"{here}/".startswith(f"{installed_in}/"):
         return installed_in
     folder = here
     while folder != "/" and not os.path.lexists(f"{folder}/.git"):
@@ -61,8 +64,8 @@ def start_listener(name: str, home: str, workspace: str) -> int:
     return os.posix_spawn(sys.executable, [*LISTENER, home, workspace], os.environ, file_actions=streams, setsid=True)
 
 
-def ask(home: str, workspace: str, event: str) -> bytes:
-    message = b"%s %d\n" % (event.encode(), os.getpid()) + sys.stdin.buffer.read()
+def ask(home: str, workspace: str, event: str, payload: bytes) -> bytes:
+    message = b"%s %d\n" % (event.encode(), os.getpid()) + payload
     for _ in range(TRIES):  # A listener may be killed, or leave, at any moment. To ask again is harmless.
         link = connect(home, workspace)
         link.settimeout(PATIENCE)
@@ -78,14 +81,17 @@ def ask(home: str, workspace: str, event: str) -> bytes:
 
 def main(home: str, installed_in: str, agent: str, event: str) -> None:
     home = os.path.realpath(os.path.expanduser(os.environ.get("TAKEBACK_HOME") or home))
-    workspace, launch = workspace_for(installed_in, agent), os.environ.get("TAKEBACK_LAUNCH")
+    payload, launch = sys.stdin.buffer.read(), os.environ.get("TAKEBACK_LAUNCH")
+    workspace = workspace_for(installed_in, agent, payload)
     if launch and os.path.isdir(run := f"{home}/store/runs/{launch}"):
         if any(name.startswith("hook-") for name in os.listdir(run)):
-            sys.stdin.buffer.read()
             return  # The supervisor's own hooks report this agent's calls.
-        # A listener would be one of the run's processes, and be frozen and ended with them.
-        os.execv(sys.executable, [*LISTENER, home, workspace, f"{agent}:{event}"])
-    os.write(1, ask(home, workspace, f"{agent}:{event}"))
+        import subprocess
+
+        # One that stayed would be among the run's processes, and be frozen and ended with them.
+        subprocess.run([*LISTENER, home, workspace, f"{agent}:{event}"], input=payload, check=True)
+    else:
+        os.write(1, ask(home, workspace, f"{agent}:{event}", payload))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from takeback.contract.text import LABEL_LIMIT, clean, count, secrets_in
 from takeback.effects import moves
 from takeback.effects.open_calls import NEVER, SECOND, Hooked, OpenCall, children_of, footprint_of
 from takeback.effects.workspace import Workspace
-from takeback.store.process_id import is_alive, pid_of
+from takeback.store.process_id import is_alive, own_id, pid_of
 from takeback.store.recorder import Transaction, now
 from takeback.supervision.attached.dialects import Event, ended_at
 from takeback.supervision.launch import note_alive
@@ -54,7 +54,7 @@ class Turns:
         elif event.kind in ("after", "failed"):
             self._after(event)
         elif event.kind == "denied" and (denied := self._find(event.call.id)):
-            denied.idle, denied.outcome = (0, NEVER), "failed"
+            denied.idle, denied.listener, denied.outcome = (0, NEVER), own_id(), "failed"
             self._settle()
         elif event.kind == "prompt" and not event.subagent:
             self._prompt(event)
@@ -71,8 +71,8 @@ class Turns:
         for call in self._open():
             if call.is_at_work:
                 note_alive(self._run)
-                if call.idle and call.idle[1] == NEVER:  # It has been approved, at some time since the last look.
-                    call.idle = (call.idle[0], time.time_ns() - _LATE_HOOK)
+            if call.idle and call.waits and call.is_shell and (started := call.started_at()):
+                call.idle = (call.idle[0], started - _LATE_HOOK)
             if call.transcript and (at := ended_at(*call.transcript)):
                 self._abandon(call, at + _LAST_WRITES * call.is_shell)
             elif call.agent and not is_alive(call.agent):
@@ -83,6 +83,21 @@ class Turns:
         self._settle()
         if self.state.background and not self.state.calls and not any(map(is_alive, self.state.background)):
             self._cut("ok")
+
+    def follow_person(self) -> None:
+        """While the only call waits for approval, count from the files as the person has left them."""
+        head, calls = self._head, self.state.calls
+        if len(calls) != 1 or self.state.background or head.lent or not (head.snapshot and self._run.attached):
+            return
+        [call] = calls
+        if not (call.waits and call.outcome is None and call.listener == own_id()):
+            return
+        if call.meanwhile is None and (found := self._workspace.snapshot_now(head)) != head.snapshot:
+            call.meanwhile = (found, time.time_ns())
+        elif call.meanwhile and time.time_ns() > call.meanwhile[1] + _LATE_HOOK:
+            # Had it begun by then, its process or the hook after it would have shown by now.
+            is_current = head.action is not None  # A cut has counted on from later.
+            head.snapshot, call.meanwhile = call.meanwhile[0] if is_current else head.snapshot, None
 
     def _prompt(self, event: Event) -> None:
         self.look()
@@ -171,9 +186,11 @@ class Turns:
     def _asked(self, event: Event) -> None:
         label = self._clean(event.call.label)
         for call in [call for call in self._open(event) if call.label == label][-1:]:
-            if call.paths or call.is_shell:  # Of any other, nothing would show that it has been approved.
-                call.idle = (time.time_ns() - _CLOCK_TICK, NEVER)
+            if call.paths or call.is_shell:
+                call.idle, call.listener = (time.time_ns() - _CLOCK_TICK, NEVER), own_id()
                 call.older = children_of(pid_of(call.agent)) if call.agent else []
+            else:  # Only the hook after it will show that it has been approved.
+                call.until = time.time_ns()
 
     def _after(self, event: Event) -> None:
         call, outcome, at = event.call, "ok" if event.ok else "failed", time.time_ns()
@@ -183,9 +200,12 @@ class Turns:
         if call.reads_only and self._head.gate == "open":
             self.log.note_action(self._clean(call.label), names.FILES_KIND, self._clean(call.tool), outcome)
         elif opened and opened.outcome is None:
-            duration = event.duration_ns
-            waited = opened.idle and opened.is_shell and duration is not None
-            opened.idle = (opened.idle[0], at - (duration or 0) - _LATE_HOOK) if opened.idle and waited else None
+            if opened.idle and opened.is_shell and (duration := event.duration_ns) is not None:
+                opened.idle = (opened.idle[0], at - duration - _LATE_HOOK)
+            elif opened.waits:
+                opened.idle = None
+            if opened.paths:  # A hook of the user's may have rewritten the call.
+                opened.paths = sorted({*opened.paths, *(event.paths or ())})
             opened.until, opened.outcome = at + _FORMATTING, outcome
             if event.goes_on_in_background:
                 self._leave_running(opened)
@@ -200,9 +220,9 @@ class Turns:
         head, label = self._head, self._clean(event.call.label)
         if head.gate != "open" or head.snapshot:
             return
-        text = f"The start of a call was not journaled, so its changes may be missing, or count as doubtful: {label}"
-        self.log.add("noticed", text=clean(text))
-        if head.baseline and not head.lent:
+        if head.lent or not head.baseline:
+            self.log.add("noticed", text=clean(f"A call was not journaled, so its changes cannot be undone: {label}"))
+        else:
             head.snapshot, head.label = head.baseline, label
             self.state.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
             for database in head.databases or ():
@@ -225,8 +245,7 @@ class Turns:
         if call.is_at_work:
             self._leave_running(call)
             until = time.time_ns()
-        was_denied = call.idle is not None and call.idle[1] == NEVER
-        call.until, call.outcome = until, "failed" if was_denied else "unknown"
+        call.until, call.outcome = call.until or until, "failed" if call.waits and not call.is_unwatched else "unknown"
 
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():

@@ -69,11 +69,23 @@ def test_a_takeover_holds_tools_back(stage, agent):
     assert "takeback hand-back" in model.turns[-1].text and changed(stage) == []
 
 
-def test_codex_hooks_join_a_supervised_run(stage):
-    model = set_up(stage, "codex")
+@pytest.mark.parametrize("agent", ["codex", "gemini", "opencode"])
+def test_hooks_join_a_supervised_run(stage, agent):
+    model = set_up(stage, agent)
     model.says(Shell("touch a.txt"), "done")
-    stage.run_agent("codex", after=["--dangerously-bypass-hook-trust"])
+    stage.run_agent(agent, after=["--dangerously-bypass-hook-trust"] * (agent == "codex"))
     assert stage.labels() == ["Run touch a.txt"] and len(runs_of(stage)) == 1
+
+
+def test_claude_codes_hooks_join_a_commands_run_and_an_agents(stage):
+    model = set_up(stage, "claude")
+    model.says(Write("a.txt", "a\n"), Shell("touch b.txt"), "done")
+    stage.takeback("run", "--", "claude", "-p", "Go.", "--allowedTools", "Bash,Write")
+    assert [a["label"] for a in stage.json("log")["actions"] if a["summary"]][:2] == ["Write a.txt", "Run touch b.txt"]
+    model.says(Shell("touch c.txt"), "done")
+    stage.run_agent("claude")
+    assert stage.labels() == ["Run touch c.txt"]
+    assert not any(run.attached for run in runs_of(stage))
 
 
 def test_an_agent_rolls_its_own_turn_back(stage):
@@ -82,6 +94,19 @@ def test_an_agent_rolls_its_own_turn_back(stage):
     say(stage, "claude", "Go.", resume=False)
     assert changed(stage) == ["b.txt"] and len(runs_of(stage)) == 1
     stage.takeback("undo")
+    assert changed(stage) == []
+
+
+def test_the_users_own_formatter_and_a_subagents_calls_are_the_agents(stage):
+    model = set_up(stage, "claude")
+    formatter = {"type": "command", "command": "sleep 0.5; echo formatted > a.txt"}
+    settings = Path(stage.env["CLAUDE_CONFIG_DIR"], "settings.json")
+    settings.write_text(json.dumps({"hooks": {"PostToolUse": [{"matcher": "Write", "hooks": [formatter]}]}}))
+    helper = Tool("Agent", {"description": "Help", "prompt": "Help.", "run_in_background": False})
+    model.says(Write("a.txt", "a\n"), helper, Shell("touch b.txt"), "done")
+    say(stage, "claude", "Go.", resume=False)
+    assert changed(stage) == ["a.txt", "b.txt"] and (stage / "a.txt").read_text() == "formatted\n"
+    stage.takeback("rollback", "--yes")
     assert changed(stage) == []
 
 
@@ -146,9 +171,17 @@ def test_codex_at_a_terminal(stage):
         screen.say("Go on.")
         screen.sees("All done")
         stage.takeback("rollback", "--yes")
+
+        model.says(Shell("echo > d.txt; sleep 100"))
+        screen.say("Once more.")
+        until(lambda: screen.read() is not None and (stage / "d.txt").exists())
+        screen.press("\x1b")
+        until(lambda: screen.read() is not None and ended(stage)[-1] == "unknown")
         screen.say("/mcp verbose")
         screen.sees("rollback")
-    assert changed(stage) == ["a.txt", "mine"]
+        stage.sh("touch mine-too")
+        stage.takeback("rollback", "--yes")
+    assert changed(stage) == ["a.txt", "mine", "mine-too"]
     assert "have been undone" in model.turns[-1].text
     # No setting stops it from asking for its announcements, which the model's listener has refused.
     model.strays[:] = [stray for stray in model.strays if stray != "raw.githubusercontent.com:443"]

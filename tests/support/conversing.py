@@ -55,11 +55,15 @@ def converse(stage, agent):
     assert stage.labels() == ["Write a.txt", "Run echo b > b.txt; exit 3"]
     assert stage.sh("git status --porcelain") == "?? a.txt\n?? mine.txt"
 
-    model.says(Shell("touch c.txt"), "done")
+    def once_it_has_the_tools(request):
+        """Agents do not wait for their servers. Codex names only the server, until the model searches it."""
+        listed = re.search("mcp__takeback: " if agent == "codex" else "takeback_+rollback", request.text)
+        return "done" if listed or len(model.turns) > 100 else Shell("sleep 0.3")
+
+    model.says(Shell("touch c.txt"), once_it_has_the_tools)
     say(stage, agent, "Go on.")
     assert model.turns[-1].text.count("have been undone") == 1
-    if agent != "codex":  # It does not wait for its servers.
-        assert re.search("takeback_+rollback", json.dumps(model.turns[-1].body["tools"]))
+    assert len(model.turns) <= 100, "the MCP server's tools were never listed"
     stage.takeback("rollback", "--yes")
     assert stage.sh("git status --porcelain") == "?? a.txt\n?? mine.txt"
     assert len(runs_of(stage)) == 1

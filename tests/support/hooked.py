@@ -1,11 +1,16 @@
 """An interactive agent played by hand: a process of its own, which runs the installed hooks as Claude Code does."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
+
+import pytest
 
 from takeback.store.home import Home
 from takeback.store.process_id import pid_of
@@ -105,3 +110,32 @@ def is_later(seconds):
     """A condition: only time tells a late edit from the last write of a call that never reported."""
     moment = time.time() + seconds
     return lambda: time.time() > moment
+
+
+@pytest.fixture
+def chats(project):
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude")
+    made = []
+    yield lambda **options: made.append(Chat(project, **options)) or made[-1]
+    for each in made:
+        each.leave()
+    with suppress(ProcessLookupError, TypeError):
+        os.kill(listener_of(project), signal.SIGTERM)
+
+
+@pytest.fixture
+def chat(chats):
+    return chats()
+
+
+def actions(project):
+    """From the log on disk, which is never behind."""
+    entries = [entry for batch in stored(project).recorder.read(0) for entry in batch["entries"]]
+    labels = {entry["id"]: entry["label"] for entry in entries if entry["type"] in ("began", "joined")}
+    ended = (entry for entry in entries if entry["type"] == "ended")
+    return [(labels[entry["id"]], entry["outcome"], entry["effect"] and entry["effect"]["summary"]) for entry in ended]
+
+
+def files(project):
+    return sorted(path.name for path in project.path.iterdir() if path.name != ".claude")

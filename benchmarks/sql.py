@@ -58,7 +58,9 @@ def compare(engine: str, connect: Callable[[str], Any], tidy: Callable[[Any], ob
             tidy(tracked)
             rounds.append((*times, seconds(undo)))
         baseline, ours, undone = map(statistics.median, zip(*rounds, strict=True))
-        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) * (1 if sys.platform == "darwin" else 1024)
+        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) * (
+            1 if sys.platform == "darwin" else 1024
+        )
         Figure(f"{engine}: an update of {ROWS:,} rows", ours, baseline, 3.0).show()
         Figure(f"{engine}: its undo, beside the bare update", undone, baseline, 3.0).show()
         Figure(f"{engine}: growth of peak memory in both, beside 50 MB", grown, 50e6, 1.0, "bytes").show()

@@ -85,6 +85,8 @@ def test_what_cannot_be_inverted_is_refused_and_the_transaction_goes_on(shop):
         ("create table parts (n int) partition by range (n)", "partition"),
         ("create aggregate total (int) (sfunc = int4pl, stype = int)", "total"),
         ("do $$ begin perform migrate(); end $$", "without naming"),
+        ("do $$ begin execute 'alter table po' || 'sts alter id type bigint using id + 9'; end $$", "without naming"),
+        ("do $$ begin alter role app set work_mem = '9MB'; end $$", "a role"),
     ]:
         with pytest.raises(TakebackError, match=reason):
             agent.execute(statement)

@@ -41,11 +41,11 @@ class Shop:
         """The preview sees no problem, and a rollback and a redo both give identical dumps."""
         after = without_ours(self.dump())
         assert after != before
-        assert [each.problem for each in self.books.preview() if each.problem] == []
-        assert self.books.rollback() == []
+        assert not (problems := [each.problem for each in self.books.preview() if each.problem]), problems
+        assert not (problems := self.books.rollback()), problems
         same(self.dump(), before)
         if redo:
-            assert self.books.redo() == []
+            assert not (problems := self.books.redo()), problems
             same(self.dump(), after)
 
 

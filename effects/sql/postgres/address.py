@@ -3,14 +3,14 @@
 import getpass
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.extras import needing
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.wire import OwnWire
+from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 with needing("sql"):
     import psycopg
@@ -72,6 +72,8 @@ def name_of(url: str) -> str:
 
 def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
     given: dict[str, Any] = {"connect_timeout": 10, "application_name": "takeback", **parameters_of(url), **options}
+    if "service" not in given:  # This process's own variables must not lead elsewhere.
+        given = {"host": "", "hostaddr": "", "port": "", "options": "", **given}
     try:
         connection = psycopg.connect(**{**given, "client_encoding": "UTF8"})
     except psycopg.Error as error:
@@ -89,6 +91,18 @@ def connect(url: str, **options: Any) -> Iterator[OwnWire]:
         wire = OwnWire(connection)
         wire.run(_OWN_SETTINGS)
         yield wire
+
+
+def connect_beside(url: str) -> AbstractContextManager[OwnWire]:
+    """To a database that every server has, and that is like a new one."""
+    return connect(url, dbname="template1")
+
+
+def exists(url: str) -> bool:
+    with suppress(TakebackError), connect(url):
+        return True
+    with connect_beside(url) as wire:
+        return bool(wire.run(f"select 1 from pg_database where datname = {literal(parameters_of(url)['dbname'])}"))
 
 
 def too_old() -> TakebackError:

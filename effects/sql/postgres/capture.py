@@ -42,6 +42,7 @@ class Capture:
         self.counts = counts
         """The server's count of writes to its catalogues, as far as they are accounted for."""
         self.pieces: list[Sent | Mark] = []
+        self.first_catalogue: Catalogue | None = None
         self.broken: str | None = None
         self._spool: Any = None
 

@@ -10,11 +10,15 @@ USERS_SCHEMA = "n.nspname !~ '^pg_' and n.nspname <> 'information_schema'"
 
 CATALOGUES = (
     *("class", "attribute", "attrdef", "constraint", "index", "namespace", "type", "enum", "proc", "trigger"),
-    *("rewrite", "policy", "sequence", "description", "depend", "shdepend", "extension", "statistic_ext", "inherits"),
-    *("authid", "auth_members", "db_role_setting", "database", "default_acl", "seclabel", "shdescription"),
-    *("foreign_table", "foreign_server", "user_mapping", "publication", "event_trigger", "largeobject_metadata"),
+    *("rewrite", "policy", "sequence", "description", "depend", "extension", "statistic_ext", "inherits"),
+    *("default_acl", "seclabel", "foreign_table", "foreign_server", "publication", "event_trigger"),
 )
-"""Every change of the schema writes to one of these."""
+"""Every change that the query shows writes to one of these."""
+BEYOND = (
+    *("authid", "auth_members", "db_role_setting", "database", "shdescription", "user_mapping"),
+    *("largeobject", "largeobject_metadata"),
+)
+"""And these hold what it does not show."""
 
 _OTHERS = (
     *("operator", "cast", "collation", "conversion", "opclass", "opfamily", "am", "language", "transform"),
@@ -44,7 +48,7 @@ space as materialized (
 rel as materialized (
   select c.xmin, c.oid, c.relkind, c.relowner, c.relacl, c.reloptions, c.relpersistence, c.relrowsecurity,
     c.relforcerowsecurity, c.relreplident, c.reltablespace, c.reloftype, c.relpartbound, c.relispopulated, c.relam,
-    c.reltoastrelid, n.name as schema, quote_ident(c.relname) as short, c.oid::regclass::text as name,
+    c.reltoastrelid, c.relfilenode, n.name as schema, quote_ident(c.relname) as short, c.oid::regclass::text as name,
     case c.relkind when 'v' then 'view' when 'm' then 'materialized view' when 'S' then 'sequence'
       when 'i' then 'index' when 'I' then 'index' when 'c' then 'type' when 'f' then 'foreign table' else 'table' end as word,
     c.relkind in ('p', 'f') or c.reloftype <> 0
@@ -110,7 +114,8 @@ _PARTS = [
         "'DROP SCHEMA IF EXISTS ' || name || ' CASCADE'", short="name", row="n"),
     _things("pg_extension e where oid >= 16384", "'3079:' || oid", "'extension'", "quote_ident(extname)",
         "format('CREATE EXTENSION %I SCHEMA %s VERSION %L', extname, extnamespace::regnamespace, extversion)",
-        "format('DROP EXTENSION IF EXISTS %I CASCADE', extname)", row="e"),
+        "format('DROP EXTENSION IF EXISTS %I CASCADE', extname)", row="e",
+        facts="json_build_object('hasData', extconfig is not null)"),
     _things("typ t", "'1247:' || oid", "case when typtype in ('e', 'd', 'c') then word else 'other' end", "name",
         """case typtype
           when 'e' then format('CREATE TYPE %s AS ENUM (%s)', name,
@@ -140,7 +145,7 @@ _PARTS = [
         "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)", row="s"),
     _things("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name", "format('CREATE TABLE %s ()', name)",
         "'DROP TABLE IF EXISTS ' || name || ' CASCADE'", table="name", schema="schema", short="short", row="r",
-        facts="json_build_object('special', special, 'stored', relkind = 'r')"),
+        facts="json_build_object('special', special, 'stored', relkind = 'r', 'file', relfilenode)"),
     _things("rel r where special or reltablespace <> 0 or relkind = 'r' and relam <> 2", "'place:' || oid", "'other'",
         "'the partitioning, inheritance or storage of ' || name",
         """concat_ws(' ', relkind, reltablespace, reloftype, relam, pg_get_expr(relpartbound, oid), pg_get_partkeydef(oid),
@@ -240,6 +245,8 @@ _PARTS = [
     *(_things(f"pg_{each} o where {_users(f'pg_{each}', 'o')}", f"'{each}:' || oid", "'other'",
         f"pg_describe_object('pg_{each}'::regclass, oid, 0)", "md5(o::text)", row="o") for each in _OTHERS),
     _things("pg_largeobject_metadata o", "'large:' || oid", "'other'", "'large object ' || oid", "o::text", row="o"),
+    _things("pg_depend o where classid = to_regclass('pg_publication_namespace')", "'published:' || o::text", "'other'",
+        "pg_describe_object(classid, objid, 0)", "''", row="o"),
     _things("pg_seclabel o", "'label:' || o::text", "'other'",
         "'the security label of ' || pg_describe_object(classoid, objoid, objsubid)", "label", row="o"),
     _things("pg_ts_config_map o where mapcfg >= 16384", "'map:' || o::text", "'other'",

@@ -36,6 +36,8 @@ class Comparison:
             for catalogue, found in zip((self.before, self.after), pair, strict=True):
                 if found and found.thing.kind == "other":
                     return f"it changes {found.thing}, which takeback cannot put back."
+                if found and found.facts.get("hasData") and pair[0]:
+                    return f"it changes the {found.thing}, which has tables of its own."
                 if found and catalogue.is_special(found.thing.table):
                     return f"it changes {found.thing.table}, which is partitioned, inherited, typed or foreign."
         return None
@@ -56,6 +58,13 @@ class Comparison:
             if self._partner.get(one.id) is not other or not same_type:
                 return None
         return now[len(was) :] if len(now) >= len(was) else None
+
+    def rewritten(self, old: Found, new: Found) -> bool:
+        """Its values may have changed with no trigger firing, as by `ALTER … TYPE … USING`."""
+        if old.facts["file"] == new.facts["file"]:
+            return False
+        columns = ((each, self._partner.get(each.id)) for each in self.before.columns(old.thing.name))
+        return old.id != new.id or any(other is None or other.writer != one.writer for one, other in columns)
 
     def uses_changed_type(self, table: Found) -> bool:
         changed = {old.id for old, _ in self.changed if old}

@@ -9,15 +9,15 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.sql import Result
 from takeback.effects.sql.postgres import with_psycopg
-from takeback.effects.sql.postgres.address import message_of, open_connection
+from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
 from takeback.effects.sql.postgres.statements import split
 
 
 def track(connection: Any, irreversible: bool = False) -> Any:
-    if isinstance(connection, psycopg.Connection):
+    if isinstance(connection, psycopg.BaseConnection):
         with_psycopg.track(connection, irreversible)
         return connection
-    if not hasattr(connection, "set_isolation_level") or isinstance(connection, psycopg.BaseConnection):
+    if not hasattr(connection, "set_isolation_level"):
         raise _unsupported(type(connection).__name__)
     from takeback.effects.sql.postgres.with_psycopg2 import TrackedConnection
 
@@ -49,7 +49,7 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
     if any(each.kind in ("begin", "commit", "rollback") for each in parts):
         raise TakebackError("bad_statement", "The statements run as one transaction. Leave out BEGIN and COMMIT.")
     factory = psycopg.RawCursor if "$1" in statements and "%s" not in statements else psycopg.Cursor
-    with closing(open_connection(url, autocommit=True, cursor_factory=factory)) as connection:
+    with closing(open_connection(absolute(url), autocommit=True, cursor_factory=factory)) as connection:
         try:
             cursor = track(connection, irreversible).execute(statements, parameters or None)
             while cursor.nextset():
@@ -74,5 +74,5 @@ def _plain(value: Any) -> Any:
 
 
 def _unsupported(what: str) -> TakebackError:
-    reason = f"On PostgreSQL, sql.track takes a synchronous connection of psycopg or psycopg2, not {what}."
+    reason = f"On PostgreSQL, sql.track takes a connection of psycopg or psycopg2, or a synchronous engine on one, not {what}."
     return TakebackError("unsupported", clean(reason))

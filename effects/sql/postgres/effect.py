@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import psycopg
 from psycopg import errors
@@ -14,7 +13,7 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.effect import Effect, Stuck
 from takeback.effects.site import Site
 from takeback.effects.sql.postgres import restore, triggers, wording
-from takeback.effects.sql.postgres.address import connect, message_of
+from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of
 from takeback.effects.sql.postgres.model import Step, inverse
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
@@ -65,8 +64,9 @@ class _State(BaseModel):
 
 @dataclass
 class _Rehearsing:
-    wire: OwnWire
-    blind: bool = False
+    wire: OwnWire | None
+    blind: str | None = None
+    """Why nothing more can be tried out."""
 
 
 class PostgresChange(Effect):
@@ -80,6 +80,8 @@ class PostgresChange(Effect):
     change: Stored = Stored()
     commit: Commit | None = None
     why_irreversible: str | None = None
+    recreate: str | None = None
+    """The statement that makes the database, if the action dropped it."""
 
     @property
     def summary(self) -> str:
@@ -101,22 +103,27 @@ class PostgresChange(Effect):
 
         @contextmanager
         def rehearsing() -> Iterator[_Rehearsing]:
+            if self.recreate and not exists(url):
+                yield _Rehearsing(None, "the database has to be made first")
+                return
             with connect(url) as wire:
                 wire.run(f"{_BEGIN}; set local lock_timeout = '1s'")
                 yield _Rehearsing(wire)
 
         with Shelf(site.ledger.home) as shelf, _explained():
             stage = site.rehearsal.shared(f"{self.kind} {url}", rehearsing)
-            state = self._state(site, stage.wire, shelf)
-            steps = inverse(state.last.read(shelf)) if state.in_effect != site.redoing else []
-            try:
-                with stage.wire.savepoint():
-                    for step in [] if stage.blind else steps:
-                        restore.apply(stage.wire, shelf, step, site.force)
-            except _PASSING:
-                stage.blind = True
+            steps = self.change.read(shelf) if site.redoing else inverse(self.change.read(shelf))
+            if wire := stage.wire:
+                state = self._state(site, wire, shelf)
+                steps = inverse(state.last.read(shelf)) if state.in_effect != site.redoing else []
+                try:
+                    with wire.savepoint():
+                        for step in [] if stage.blind else steps:
+                            restore.apply(wire, shelf, step, site.force)
+                except _PASSING:
+                    stage.blind = "another session holds locks"
             lines = [f"{self.database}: {wording.plan(steps) or 'nothing is left to do'}"]
-            return lines + ["It could not be tried out, because another session holds locks."] * stage.blind
+            return [*lines, f"It could not be tried out, because {stage.blind}."] if stage.blind else lines
 
     def revert(self, site: Site) -> str | None:
         return self._move(site, in_effect=False)
@@ -136,7 +143,11 @@ class PostgresChange(Effect):
             return self._attempt(site, in_effect)
 
     def _attempt(self, site: Site, in_effect: bool) -> str | None:
-        with connect(site.ledger.vault.reveal(self.url)) as wire, Shelf(site.ledger.home) as shelf:
+        url = site.ledger.vault.reveal(self.url)
+        if self.recreate and not exists(url):
+            with connect_beside(url) as wire:
+                wire.run(self.recreate)
+        with connect(url) as wire, Shelf(site.ledger.home) as shelf:
             wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
             state = self._state(site, wire, shelf)
             steps = inverse(state.last.read(shelf))
@@ -160,7 +171,7 @@ class PostgresChange(Effect):
             never = _State(in_effect=False, last=Stored())
             doubt = self.commit if site.outcome == "unknown" else None
             state = _State(in_effect=True, last=self.change, commit=doubt, otherwise=never)
-        if state.commit and state.otherwise and not _committed(wire, shelf, state.commit, state.last.read(shelf)):
+        if state.commit and state.otherwise and not _committed(wire, shelf, state):
             return state.otherwise
         return _State(in_effect=state.in_effect, last=state.last)
 
@@ -187,24 +198,24 @@ class PostgresTriggers(Effect):
             triggers.remove(wire, patience="2s")
 
 
-def _committed(wire: OwnWire, shelf: Shelf, commit: Commit, steps: list[Step]) -> bool:
-    xid, deadline = f"{literal(commit.xid)}::xid8", time.monotonic() + 10
-    asked = f"case when {xid} < pg_snapshot_xmax(pg_current_snapshot()) or same then pg_xact_status({xid}) end"
-    query = (
-        f"select json_build_array({asked}, same) from (select {STARTED} = {literal(commit.server_started)}) q (same)"
-    )
-    while (answer := wire.json(query))[0] == "in progress" and answer[1]:
+def _committed(wire: OwnWire, shelf: Shelf, state: _State) -> bool:
+    assert state.commit
+    xid, deadline = f"{literal(state.commit.xid)}::xid8", time.monotonic() + 10
+    restarted = wire.run(f"select {STARTED}") != state.commit.server_started
+    if restarted and wire.run(f"select 1 where {xid} >= pg_snapshot_xmax(pg_current_snapshot())"):
+        return False
+    while (status := wire.run(f"select pg_xact_status({xid})")) == "in progress" and not restarted:
         if time.monotonic() > deadline:
             raise Stuck("Its transaction is still open on the server. Try again when it has ended.")
         time.sleep(0.05)
-    if answer[0] and answer[1]:
-        return bool(answer[0] == "committed")
-    # A server that crashed may have given that number out again, so the data must agree.
-    if answer[0] == "committed" and _fits(wire, shelf, inverse(steps)):
-        return True
-    if _fits(wire, shelf, steps):
-        return answer[0] != "aborted" and _fits(wire, shelf, inverse(steps)) and _undecided()
-    return answer[0] != "aborted" and (_fits(wire, shelf, inverse(steps)) or _undecided())
+    if status and not (restarted and status == "committed"):
+        return status == "committed"
+    # The server has forgotten, or has restarted and may have given that number out again. The data decide.
+    steps = state.last.read(shelf)
+    made, not_made = _fits(wire, shelf, inverse(steps)), _fits(wire, shelf, steps)
+    if made and not_made and not status:
+        raise Stuck("Neither the server nor the rows tell any longer whether the transaction was committed.")
+    return made or (state.in_effect and not not_made)
 
 
 def _fits(wire: OwnWire, shelf: Shelf, steps: list[Step]) -> bool:
@@ -213,10 +224,6 @@ def _fits(wire: OwnWire, shelf: Shelf, steps: list[Step]) -> bool:
             restore.apply(wire, shelf, step, force=False)
         return True
     return False
-
-
-def _undecided() -> Any:
-    raise Stuck("The server has restarted, and neither it nor the rows tell whether the transaction was committed.")
 
 
 @contextmanager

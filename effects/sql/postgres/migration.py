@@ -1,6 +1,7 @@
 """Capturing a statement that may change the schema, by reading the catalogue before and after it."""
 
 from collections.abc import Iterator
+from itertools import pairwise, takewhile
 from typing import Any
 
 from takeback.contract.settings import WorkspaceSettings
@@ -14,7 +15,7 @@ from takeback.effects.sql.postgres.rows import row_of
 from takeback.effects.sql.postgres.statements import Statement
 from takeback.effects.sql.postgres.wire import Wire, literal
 
-_NOT_A_COLUMN = ("constraint", "default", "not", "identity", "index", "trigger", "view", "policy", "rule")
+_PROPERTIES = ("constraint", "default", "not", "identity")
 
 
 class Irreversible(Exception):
@@ -58,8 +59,11 @@ class Migration:
         step = comparison.step(tables, self._positions, after.positions(self._wire), moved)
         if not step and not any(old and new and old.id != new.id for old, new in comparison.tables):
             return None
+        # An extension's tables are not in the catalogue.
+        others = {oid: both for oid, both in sides_of(locked).items() if f"1259:{oid}" not in after.by_id}
+        sides |= others
         step.tables.extend(capture.changes([each for each in sent if each.table in sides], sides))
-        earlier = Step(capture.changes(self._earlier, _sides(self._before)))
+        earlier = Step(capture.changes(self._earlier, others | _sides(self._before)))
         return Mark([each for each in (earlier, step) if each], after)
 
     def _reshaped(
@@ -70,14 +74,14 @@ class Migration:
             assert new
             return comparison.whole(None, new, None, self._read(new.thing.name))
         added = comparison.added(old, new) if new and new.id == old.id else None
-        if new and added == []:
-            # USING can rewrite a column and keep its type.
-            if was is None or not (self._statement.has("using", "expression") or comparison.uses_changed_type(old)):
-                return None
+        rewritten = bool(new and comparison.rewritten(old, new))
+        if new and added == [] and not rewritten and (was is None or not comparison.uses_changed_type(old)):
+            return None
+        if new and added == [] and was is not None:
             now = self._read(new.thing.name)
             same = not any(each.count for each in self._capture.shelf.difference(was, now))
             return None if same and not written else comparison.whole(old, new, was, now)
-        if new and added and was is None and not written:
+        if new and added and was is None and not written and not (rewritten and self._statement.words[0] != "alter"):
             side = comparison.before.side(old.thing.name)
             if not holds_values(self._wire, new.thing.name, added):
                 return TableChange(side, comparison.after.side(new.thing.name), "none")
@@ -90,11 +94,17 @@ class Migration:
     def _at_risk(self) -> Iterator[Found]:
         statement, before = self._statement, self._before
         words = statement.words
-        pairs = list(zip(words, words[1:], strict=False))
-        drops = any(word == "drop" and following not in _NOT_A_COLUMN for word, following in pairs)
-        retypes = statement.has("alter") and statement.has("type", "expression") and not ("add", "value") in pairs
-        if not (drops or retypes or (words[0] == "do" and ("alter", "table") in pairs and statement.has("update"))):
+        pairs = list(pairwise(words))
+        of_a_table = words[:2] == ("alter", "table")
+        harmless = _PROPERTIES if of_a_table else (*_PROPERTIES, "index", "trigger", "view", "policy", "rule")
+        drops = any(word == "drop" and following not in harmless for word, following in pairs)
+        retypes = words.count("alter") > of_a_table and statement.has("type", "expression")
+        mixed = words[0] == "do" and ("alter", "table") in pairs and statement.has("update", "insert", "delete")
+        rewrites = words[0] == "cluster" or (of_a_table and statement.has("logged", "unlogged"))
+        if not (drops or mixed or rewrites or (retypes and ("add", "value") not in pairs)):
             return
+        if of_a_table:
+            words = (*words[:3], *takewhile(lambda word: word not in ("add", "drop", "alter"), words[3:]))
 
         def named(found: Found | None) -> bool:
             short = found.thing.short if found else None
@@ -118,6 +128,10 @@ class Migration:
         if self._room < -self._limit:  # The limit is for each side.
             raise Irreversible(f"it needs a copy of {table}, beyond max_database_size ({size_text(self._limit)}).")
         return self._capture.shelf.read(self._wire, table, row)
+
+
+def sides_of(locked: list[dict[str, Any]]) -> dict[int, tuple[Side, Side]]:
+    return {each["oid"]: (side := Side(each["name"], tuple(map(tuple, each["columns"]))), side) for each in locked}
 
 
 def _sides(catalogue: Catalogue) -> dict[int, tuple[Side, Side]]:

@@ -66,12 +66,13 @@ class _Migration:
         pairs = self._compare(live)
         reshaped = [self._plan(live, each) for each in step.tables if each.holds != "changed"]
         things = [(old and old.thing, new) for old, new in pairs if old or new]
+        there_before = set(live.by_id)
         if rename(wire, live, [(old, new) for old, new in pairs if old]):
             live = Catalogue.read(wire)
         replaced = {old.id for old, _ in pairs if old}
         self._target = {each.thing.key: each.thing for each in live.by_id.values() if each.id not in replaced}
         for _, new in pairs:
-            if new and new.key in self._target:
+            if new and new.key in self._target and live.by_key[new.key].id in there_before:
                 raise Stuck(f"Someone else has made the {new} since.")
         self._target |= {new.key: new for _, new in pairs if new}
         positions = live.positions(wire)

@@ -27,7 +27,7 @@ select json_build_object(
   'key', (select {_NAMES.format("con")} from pg_constraint k where conrelid = $1 and contype = 'p'),
   'reactions', array(
     select json_build_array(format('TRIGGER %I', tgname), tgenabled) from pg_trigger
-      where tgrelid = $1 and tgconstrrelid = 0 and (not tgisinternal or tgparentid <> 0 and tgconstraint = 0)
+      where tgrelid = $1 and (not tgisinternal or tgparentid <> 0 and tgconstraint = 0)
         and tgenabled in ('O', 'A') and tgname !~ '{OWN_NAME}'
     union all select json_build_array(format('RULE %I', rulename), ev_enabled) from pg_rewrite
       where ev_class = $1 and ev_enabled in ('O', 'A')),
@@ -238,7 +238,6 @@ def _statements(table: _Table, at: int, in_place: bool) -> list[str]:
     name, shape, columns = table.side.name, table.shape, table.facts["columns"]
     stored = [each for each in table.side.names if not columns[each]["generated"]]
     settable = [each for each in stored if columns[each]["identity"] != "a"]
-    in_place = in_place and bool(settable)
     delete = update = insert = "select where false"
     if table.going and table.key:
         rows = table.for_good if in_place else f"{shape}_go"
@@ -251,7 +250,10 @@ def _statements(table: _Table, at: int, in_place: bool) -> list[str]:
         numbered += f" join ({wanted}) g on g.text = {table.live}::text"
         delete = f"delete from only {name} where ctid in (select place from ({numbered}) q where row_number <= count)"
         delete += " returning 1"
-    if in_place and table.going and table.side.rows.count:
+    if in_place and not settable:
+        update = f"select from only {name} t join {shape}_go g on {table.matches('t', '(g.r)')} and {table.unchanged}"
+        update += f" join {shape}_come c on {table.matches('(c.r)', '(g.r)')}"
+    elif in_place and table.going and table.side.rows.count:
         update = (
             f"update only {name} t set {', '.join(f'{each} = (c.r).{each}' for each in settable)}"
             f" from {shape}_go g join {shape}_come c on {table.matches('(c.r)', '(g.r)')}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 
@@ -16,13 +16,13 @@ from takeback.effects.sql.postgres.capture import Capture, Mark
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.compare import Comparison
 from takeback.effects.sql.postgres.effect import Commit, PostgresChange, Stored
-from takeback.effects.sql.postgres.migration import Irreversible, Migration, without_others
-from takeback.effects.sql.postgres.model import Side, Step
+from takeback.effects.sql.postgres.migration import Irreversible, Migration, sides_of, without_others
+from takeback.effects.sql.postgres.model import Step
 from takeback.effects.sql.postgres.statements import Statement, split
 from takeback.effects.sql.postgres.watching import Watch
 from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire
 
-T = TypeVar("T")
+_BEYOND = "it changes a large object, a role, or a setting of the server."
 
 
 class Session:
@@ -46,7 +46,7 @@ class Session:
         idle, kind = self.wire.status == IDLE, statement.kind
         if idle:
             self._forget()
-        ledger = ledgers.current()
+        ledger = ledgers.current() or (self._capture.ledger if self._capture else None)
         if kind == "commit":
             with self.committing():
                 yield
@@ -58,6 +58,9 @@ class Session:
         elif kind in ("begin", "quiet"):
             if idle and (begin or kind == "begin"):
                 self._watch.prepare(ledger)
+            if self._capture and statement.words[:2] == ("reset", "all"):
+                reason = "RESET ALL would end the capture of this transaction. Run it before or after."
+                raise TakebackError("unsupported", reason)
             yield
         elif kind == "beyond" and not self.irreversible:
             raise _refusal(statement.why)
@@ -167,6 +170,7 @@ class Session:
         wire = self.wire
         before = Catalogue.read(wire)
         self._account(capture, before)
+        capture.first_catalogue = capture.first_catalogue or before
         unwatched = self._watch.unwatched()
         migration = Migration(wire, capture, statement, before)
         why = statement.why
@@ -179,6 +183,9 @@ class Session:
         seen = self._watch.look()
         capture.rewind(int(seen["pieces"] or 0))
         try:
+            if not why and seen["counts"].split()[1] != capture.counts.split()[1]:
+                capture.counts = seen["counts"]
+                raise Irreversible(_BEYOND)
             if missed := [each for each in seen["locked"] if each["oid"] in unwatched or each["kind"] == "f"]:
                 raise Irreversible(_unwatched(missed[0]))
             mark = Mark([], irreversible=why) if why else migration.finish(seen["locked"])
@@ -188,7 +195,7 @@ class Session:
         wire.run("release takeback_statement")
         if mark:
             capture.add(int(wire.run(triggers.NEXT_PIECE) or 0), mark)
-        capture.counts = f"{self._watch.look()['counts'].split()[0]} {capture.counts.split()[1]}"
+        capture.counts = self._watch.look()["counts"]
 
     def _allowed(self, why: str) -> str:
         if not self.irreversible:
@@ -210,7 +217,7 @@ class Session:
                 capture.broken = _unwatched(each)
                 self._watch.doubt()
         if seen["counts"].split()[1] != capture.counts.split()[1]:
-            capture.broken = "it writes to a large object."
+            capture.broken = _BEYOND
         elif seen["counts"] != capture.counts and self._schema_changed(capture, catalogue):
             capture.broken = "a function has changed the schema. Run such a statement by itself, or in a DO block."
         capture.counts = seen["counts"]
@@ -218,7 +225,7 @@ class Session:
 
     def _schema_changed(self, capture: Capture, catalogue: Catalogue | None) -> bool:
         """Temporary tables write to the catalogues too, and so does what has been rolled back."""
-        known = next((mark.catalogue for mark in reversed(capture.marks)), None)
+        known = next((mark.catalogue for mark in reversed(capture.marks)), capture.first_catalogue)
         if known is None:
             with connect(self.url) as other:
                 other.run("begin; set local lock_timeout = '200ms'")
@@ -228,7 +235,9 @@ class Session:
                     return True
         now = catalogue or Catalogue.read(self.wire)
         comparison = Comparison(without_others(self.wire, known, now), now)
-        return bool(comparison.changed) or any(old and new and old.id != new.id for old, new in comparison.tables)
+        return bool(comparison.changed) or any(
+            old and new and comparison.rewritten(old, new) for old, new in comparison.tables
+        )
 
     def _journal(self) -> Entry | None:
         capture = self._capture
@@ -246,8 +255,7 @@ class Session:
             raise _refusal(why, "The transaction was rolled back")
         steps = [step for mark in capture.marks for step in mark.steps]
         if not why:
-            sides = {each["oid"]: Side(each["name"], tuple(map(tuple, each["columns"]))) for each in seen["locked"]}
-            last = Step(capture.changes(capture.sent(), {oid: (side, side) for oid, side in sides.items()}))
+            last = Step(capture.changes(capture.sent(), sides_of(seen["locked"])))
             steps += [last] if last else []
         if not (steps or why):
             return None

@@ -9,7 +9,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
 from takeback.effects.ledger import Ledger
 from takeback.effects.sql.postgres import wording
-from takeback.effects.sql.postgres.address import IDENTITY, connect, message_of, name_of
+from takeback.effects.sql.postgres.address import IDENTITY, connect, connect_beside, exists, message_of, name_of
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found
 from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
 from takeback.effects.sql.postgres.compare import Comparison
@@ -21,7 +21,9 @@ from takeback.effects.sql.postgres.wire import SET_SETTINGS, Wire
 Snapshot = dict[str, Any]
 
 _MOMENT = f"""select json_build_object('identity', {IDENTITY}, 'moment', {STARTED} || ' ' || pg_current_snapshot(),
-  'oid', (select oid::bigint from pg_database where datname = current_database()))"""
+  'oid', oid::bigint, 'create', format('CREATE DATABASE %I OWNER %s TEMPLATE template0 ENCODING %L LC_COLLATE %L LC_CTYPE %L',
+    datname, datdba::regrole, pg_encoding_to_char(encoding), datcollate, datctype))
+  from pg_database where datname = current_database()"""
 """The moment stays the same for as long as no transaction of the server ends that wrote anything."""
 _TABLES = f"""select format('%I.%I', nspname, relname) as name, pg_table_size(c.oid) as size
   from pg_class c join pg_namespace n on n.oid = relnamespace where relkind = 'r' and {USERS_SCHEMA}
@@ -41,9 +43,24 @@ def snapshot(ledger: Ledger, url: str, previous: Snapshot | None) -> Snapshot:
                         shelf.commit()
                         return taken
                     wire.run("rollback")
+    except TakebackError as error:
+        if error.code != "unreachable" or previous is None or exists(url):
+            raise
+        return _dropped(ledger, url, previous)
     except psycopg.Error as error:
         raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
     raise TakebackError("busy", clean(f"{name_of(url)} cannot be read while its tables keep changing."))
+
+
+def _dropped(ledger: Ledger, url: str, previous: Snapshot) -> Snapshot:
+    """It counts as a new, empty database, which a revert makes first."""
+    with connect_beside(url) as wire, Shelf(ledger.home) as shelf:
+        wire.run("begin")
+        listed = [each for each in Catalogue.read(wire).listed if each[2] in ("public", "schema public")]
+        contents = {"positions": {}, "types": [], "tables": {}}
+        empty = {"schema": shelf.blobs.put_json(listed), "contents": shelf.blobs.put_json(contents)}
+        shelf.commit()
+    return {**previous, **empty, "oid": None}
 
 
 def _tables(ledger: Ledger, wire: Wire, url: str) -> set[str]:
@@ -100,7 +117,7 @@ def _same_oids(one: Snapshot, other: Snapshot) -> bool:
 
 
 def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> PostgresChange | None:
-    if all(before[each] == after[each] for each in ("schema", "contents")):
+    if all(before[each] == after[each] for each in ("schema", "contents", "oid")):
         return None
     with Shelf(ledger.home) as shelf:
         old_schema, new_schema = (Catalogue(shelf.blobs.get_json(each["schema"])) for each in (before, after))
@@ -117,12 +134,14 @@ def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> Post
                 tables.append(TableChange(old_schema.side(old.thing.name, gone), new_schema.side(new.thing.name, came)))
         positions = ({name: (at[0], at[1]) for name, at in each["positions"].items()} for each in (was, now))
         step = comparison.step(tables, next(positions), next(positions))
-        if not step:
+        dropped = after["oid"] is None and before["oid"] is not None
+        if not (step or dropped):
             return None
         return PostgresChange(
             database=name_of(url),
             url=ledger.vault.conceal(url),
-            what=wording.summary([step]),
+            what="dropped the database" if dropped else wording.summary([step]),
+            recreate=before["create"] if dropped else None,
             change=Stored.of(shelf, [step]),
             why_irreversible=comparison.irreversible(),
         )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 Kind = Literal["rows", "schema", "quiet", "begin", "commit", "rollback", "rewind", "beyond"]
@@ -107,10 +108,7 @@ def _kind(first: str, tokens: list[str]) -> Kind:
     if first in ("rollback", "abort"):
         return "rewind" if "to" in tokens[:3] else "rollback"
     if first in _ROWS:
-        makes_table = any(
-            word == "into" and before not in ("insert", "merge")
-            for before, word in zip(tokens, tokens[1:], strict=False)
-        )
+        makes_table = any(word == "into" and before not in ("insert", "merge") for before, word in pairwise(tokens))
         return "schema" if makes_table or "setval" in tokens or "create" in tokens else "rows"
     return "quiet" if first in _QUIET else "schema"
 
@@ -132,7 +130,7 @@ def _beyond(first: str, tokens: list[str]) -> str | None:
     if (first, second) == ("prepare", "transaction") or (first in ("commit", "rollback") and second == "prepared"):
         return "a two-phase commit is decided elsewhere."
     if first == "copy":
-        for word, target in zip(tokens, tokens[1:], strict=False):
+        for word, target in pairwise(tokens):
             if (word == "to" and target.startswith("'")) or (word in ("to", "from") and target == "program"):
                 return "COPY with a program, or to a file, acts on the server's machine."
     return None

@@ -4,11 +4,15 @@ They store nothing. They send the rows to the client as notices, each with a num
 setting of the transaction, so the server itself tells which of them a rollback to a savepoint has undone.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+
+import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import IDENTITY
-from takeback.effects.sql.postgres.catalogue_query import CATALOGUES, OWN_SCHEMA_COMMENT, USERS_SCHEMA
+from takeback.effects.sql.postgres.catalogue_query import BEYOND, CATALOGUES, OWN_SCHEMA_COMMENT, USERS_SCHEMA
 from takeback.effects.sql.postgres.wire import ROW_SETTINGS, Wire, literal
 
 NOTICE = "takeback-rows"
@@ -27,7 +31,7 @@ def _written(*catalogues: str) -> str:
     return " + ".join(f"pg_stat_get_xact_tuples_{verb}('pg_{each}'::regclass)" for each in catalogues for verb in verbs)
 
 
-_COUNTS = f"({_written(*CATALOGUES)}) || ' ' || ({_written('largeobject')})"
+_COUNTS = f"({_written(*CATALOGUES)}) || ' ' || ({_written(*BEYOND)})"
 _IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
 
 
@@ -78,6 +82,13 @@ class Triggers:
         return f"{self.schema}.{self.prefix}{name}{_VERSION}"
 
     @property
+    def newest(self) -> str:
+        """It changes when a table is made, or our functions are."""
+        table = "select oid from pg_catalog.pg_class where relpersistence <> 't' and relkind = 'r' order by oid desc"
+        function = f"select oid from pg_catalog.pg_proc where proname = '{self.prefix}look{_VERSION}'"
+        return f"concat(({table} limit 1), ':', ({function} limit 1))"
+
+    @property
     def _watched(self) -> str:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
         ours = f"tgrelid = c.oid and tgfoid = '{self.function('capture').replace(chr(39), chr(39) * 2)}'::regproc"
@@ -88,8 +99,9 @@ class Triggers:
         begin = f"""begin
           if current_setting('transaction_read_only')::bool then return 'read only'; end if;
           if coalesce(current_setting('takeback.pieces', true), '') <> '' then return 'begun'; end if;
-          return pg_advisory_xact_lock_shared({_LOCK})::text || set_config('takeback.pieces', '0', true)
-            || ' ' || set_config('takeback.role', '{self.role}', true) || ' ' || {_COUNTS} || ' ' || {NEWEST};
+          perform pg_advisory_xact_lock_shared({_LOCK}),
+            set_config('takeback.pieces', '0', true), set_config('takeback.role', '{self.role}', true);
+          return {_COUNTS} || ' ' || {self.newest};
         end"""
         look = f"""begin return json_build_object(
           'pieces', current_setting('takeback.pieces', true), 'xid', pg_current_xact_id_if_assigned()::text,
@@ -114,7 +126,7 @@ class Triggers:
                 f" as {literal(body)}; grant execute on function {self.function(name)} to public"
             )
 
-    def unwatched(self, wire: Wire) -> list[dict[str, object]]:
+    def unwatched(self, wire: Wire) -> list[dict[str, Any]]:
         with wire.reading(qualified=True):
             return wire.rows(f"""
               select c.oid::bigint, c.oid::regclass::text as name, relname, {_IN_A_FAMILY} as by_row,
@@ -125,7 +137,7 @@ class Triggers:
               from pg_class c join pg_namespace n on n.oid = relnamespace
               where relkind = 'r' and {USERS_SCHEMA} and not {self._watched} order by 1""")
 
-    def watch(self, wire: Wire, table: dict[str, object], patience: str) -> bool:
+    def watch(self, wire: Wire, table: dict[str, Any], patience: str) -> bool:
         """False if another session is writing to it, or if the role may not."""
         name, old, new = table["name"], "old table takeback_old", "new table takeback_new"
         events = {"truncate": f"before truncate on {name}"}
@@ -136,7 +148,7 @@ class Triggers:
             events["update"] = f"after update on {name} referencing {old} {new}"
             events["delete"] = f"after delete on {name} referencing {old}"
         ours = f"when (pg_catalog.current_setting('takeback.role', true) = '{self.role}')"
-        statements = [f"drop trigger if exists {each} on {name}" for each in table["present"]]  # type: ignore[attr-defined]
+        statements = [f"drop trigger if exists {each} on {name}" for each in table["present"]]
         for event, when in events.items():
             trigger = f"trigger {self.prefix}{event}"
             statements.append(
@@ -152,11 +164,6 @@ class Triggers:
                 raise
             return False
         return True
-
-
-NEWEST = """(select concat_ws(':', (select oid from pg_catalog.pg_class where relpersistence <> 't' and relkind = 'r'
-  order by oid desc limit 1), (select pg_catalog.max(oid) from pg_catalog.pg_trigger)))"""
-"""It changes when a table is made, or our triggers are removed."""
 
 
 def state_of(error: Exception) -> str | None:
@@ -205,9 +212,9 @@ def remove(wire: Wire, patience: str) -> None:
     if (triggers := _find(wire)) is None:
         return
     functions = ", ".join(triggers.function(name) for name in ("capture", "begin", "look"))
-    wire.run(
-        f"begin; set local lock_timeout = {literal(patience)}; select pg_advisory_xact_lock({_LOCK});"
-        f"drop function if exists {functions} cascade; commit"
-    )
+    wire.run(f"begin; set local lock_timeout = {literal(patience)}; select pg_advisory_xact_lock({_LOCK})")
+    wire.run(f"drop function if exists {functions} cascade")
     if wire.run("select obj_description(to_regnamespace('takeback'), 'pg_namespace')") == OWN_SCHEMA_COMMENT:
-        wire.run(f"set lock_timeout = {literal(patience)}; drop schema takeback")
+        with suppress(psycopg.Error), wire.savepoint():  # Another role's may still be in it.
+            wire.run("drop schema takeback")
+    wire.run("commit")

@@ -33,6 +33,9 @@ class Watch:
 
     def prepare(self, ledger: Ledger) -> None:
         """Before a transaction that the user begins, so that it need not hold the locks for our triggers."""
+        if self._triggers and not self._has_snapshots(ledger):
+            if self._wire.run(f"select {self._triggers.newest}") == self._newest:
+                return
         self.begin(ledger, "BEGIN")
         self._wire.run("COMMIT")
 
@@ -46,7 +49,7 @@ class Watch:
             self.note(ledger)
         answer = self._try(begin)
         armed = bool(answer and answer[0].isdigit())
-        if answer and armed and answer.split()[4] != self._newest:
+        if answer and armed and answer.split()[2] != self._newest:
             answer = None
         if answer is None:
             if begin:
@@ -60,7 +63,7 @@ class Watch:
         if answer is None:
             wire.run("rollback" if begin else "")
             raise TakebackError("busy", "takeback's triggers were removed just as they were made. Try again.")
-        return " ".join(answer.split()[2:4]) if answer[0].isdigit() else answer
+        return " ".join(answer.split()[:2]) if answer[0].isdigit() else answer
 
     def _try(self, begin: str | None) -> str | None:
         """None if our functions are not there."""
@@ -82,12 +85,13 @@ class Watch:
         wire = self._wire
         if apart:
             wire.run("rollback; begin isolation level read committed, read write")
+            wire.run(f"set local lock_timeout = '{LOCK_PATIENCE}'")
         try:
             with wire.savepoint():
                 self._triggers = found = triggers.install(wire)
                 tables = [each for each in found.unwatched(wire) if each["allowed"]]
-                self._busy = {str(each["relname"]) for each in tables if not found.watch(wire, each, "50ms")}
-                self._newest = wire.run(f"select {triggers.NEWEST}")
+                self._busy = {each["relname"] for each in tables if not found.watch(wire, each, "50ms")}
+                self._newest = wire.run(f"select {found.newest}")
         finally:
             if apart:
                 wire.run("commit")
@@ -98,12 +102,12 @@ class Watch:
     def catch_up(self, statement: Statement) -> None:
         assert self._triggers
         for table in self._triggers.unwatched(self._wire):
-            if statement.has(str(table["relname"])) and not self._triggers.watch(self._wire, table, LOCK_PATIENCE):
+            if statement.has(table["relname"]) and not self._triggers.watch(self._wire, table, LOCK_PATIENCE):
                 reason = f"Another session keeps {table['name']} locked, so takeback cannot put its triggers there."
                 raise TakebackError("busy", f"{reason} The statement did not run.")
         self.doubt()
 
-    def unwatched(self) -> set[object]:
+    def unwatched(self) -> set[int]:
         assert self._triggers
         return {each["oid"] for each in self._triggers.unwatched(self._wire)}
 

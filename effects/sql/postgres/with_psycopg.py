@@ -11,11 +11,12 @@ from psycopg.pq import DiagnosticField
 
 from takeback.contract.errors import TakebackError
 from takeback.effects import ledger
+from takeback.effects.sql.postgres import with_asyncio
 from takeback.effects.sql.postgres.address import url_of
 from takeback.effects.sql.postgres.session import Session
 from takeback.effects.sql.postgres.statements import Statement, split
 from takeback.effects.sql.postgres.triggers import NOTICE
-from takeback.effects.sql.postgres.wire import PsycopgWire
+from takeback.effects.sql.postgres.wire import OPEN, PsycopgWire
 
 _NOTICE = NOTICE.encode()
 
@@ -35,7 +36,8 @@ class _Hooks:
         self.session = session = Session(PsycopgWire(connection), url_of(given), irreversible)
         self._connection, self._inside = connection, False
         # Our statements and the user's are one turn among the threads that share the connection.
-        connection.lock = threading.RLock()
+        self._is_async = isinstance(connection, psycopg.AsyncConnection)
+        connection.lock = with_asyncio.Turn() if self._is_async else threading.RLock()
         on_notice, cursor, command = pgconn.notice_handler, connection.cursor, connection._exec_command
         start, pipeline = connection._start_query, connection.pipeline
 
@@ -47,7 +49,7 @@ class _Hooks:
 
         def tracked_cursor(*arguments: Any, **options: Any) -> Any:
             made = cursor(*arguments, **options)
-            made.__class__ = _tracked(type(made))
+            made.__class__ = (with_asyncio.tracked if self._is_async else _tracked)(type(made))
             return made
 
         def tracked_command(text: Any, *arguments: Any, **options: Any) -> Any:
@@ -57,6 +59,13 @@ class _Hooks:
             statement = self.statements(text)[0]
             if statement.kind == "rows":
                 return (yield from command(text, *arguments, **options))
+            if self._is_async and statement.kind == "commit" and session.wire.status == OPEN:
+                # It may wait for another task's locks, and what follows holds up the event loop.
+                try:
+                    yield from command(b"SET CONSTRAINTS ALL IMMEDIATE")
+                except psycopg.Error:
+                    yield from command(b"ROLLBACK")
+                    raise
             with session.running(statement, None):
                 return (yield from command(text, *arguments, **options))
 

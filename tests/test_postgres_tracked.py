@@ -1,0 +1,138 @@
+"""A tracked PostgreSQL database, which any client may change."""
+
+import os
+import sys
+
+import psycopg
+import pytest
+
+from support import random_postgres
+from support.books import Books
+from support.postgres import PASSWORD, database, postgres  # noqa: F401
+from support.tracked_postgres import same, shop  # noqa: F401
+from takeback.contract.errors import TakebackError
+from takeback.effects.databases import Databases
+from takeback.effects.sql import postgres as engine
+
+NOTES = "create table notes (id serial primary key, body text); insert into notes (body) values ('one'), ('two')"
+
+
+def track(books, url):
+    with books.ledger.recorder.transaction() as log:
+        Databases(books.run).track(log, engine.absolute(url))
+
+
+def cut(books):
+    with books.ledger.recorder.transaction() as log:
+        Databases(books.run).cut(log, None)
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("TAKEBACK_TEST_SEEDS", "1"))))
+def test_random_sql_of_any_client_is_rolled_back_to_an_identical_dump(shop, seed):
+    author = random_postgres.Author(seed)
+    shop.person(random_postgres.START)
+    before = shop.dump()
+    track(shop.books, shop.database.url)
+    with psycopg.connect(shop.database.url) as connection:
+        for _ in range(3):
+            author.write(connection, transactions=3)
+            cut(shop.books)
+    shop.goes_back_to(before)
+
+
+def test_a_reset_goes_back_once_though_the_connection_is_tracked_too(shop):
+    shop.person(NOTES)
+    before = shop.dump(sequences=True)
+    track(shop.books, shop.database.url)
+    shop.run("insert into notes (body) values ('three')")
+    cut(shop.books)
+    cut(shop.books)
+    shop.run(f"drop schema public cascade; create schema public; {NOTES}")
+    cut(shop.books)
+    assert len(shop.books.effects) == 2
+    assert shop.books.rollback() == []
+    same(shop.dump(sequences=True), before)
+    with shop.books.ledger.recorder.transaction() as log:
+        log.head.gate = "held"
+    with pytest.raises(TakebackError, match="taken over"):
+        shop.run("delete from notes")
+    assert len(shop.person("select * from notes")) == 2
+
+
+def test_their_rows_are_kept_and_no_sequence_goes_back_over_them(shop):
+    shop.person(NOTES)
+    track(shop.books, shop.database.url)
+    shop.person("alter table notes drop body; insert into notes default values")
+    cut(shop.books)
+    shop.person("insert into notes default values")
+    assert shop.books.rollback() == []
+    shop.person("insert into notes (body) values ('next')")
+    assert shop.person("select * from notes order by id") == [(1, "one"), (2, "two"), (4, None), (5, "next")]
+
+
+def test_a_dropped_database_comes_back(shop):
+    shop.person(NOTES)
+    before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
+    track(shop.books, shop.database.superuser_url)
+    shop.person(f"drop database {name} with (force)", server.url())
+    cut(shop.books)
+    assert [each.problem for each in shop.books.preview()] == [None]
+    assert shop.books.rollback() == []
+    same(shop.dump(sequences=True), before)
+
+
+def test_what_is_not_understood_is_never_reported_as_undone(shop):
+    track(shop.books, shop.database.url)
+    shop.person("create collation mine (locale = 'C')")
+    cut(shop.books)
+    assert "collation" in shop.books.rollback()[0]
+
+
+def test_one_that_is_too_large_or_out_of_reach_is_refused(database, tmp_path):
+    database.sql(NOTES)
+    books = Books(tmp_path, '[workspace]\nmax_database_size = "1kB"')
+    for url, reason in [
+        (database.url, "max_database_size is 1 kB"),
+        (database.url.replace("dummy", "wrong"), "password authentication failed"),
+        (database.url.replace(database.name, "absent"), "does not exist"),
+        (database.url + "&nonsense", "no PostgreSQL URL"),
+    ]:
+        with pytest.raises(TakebackError, match=reason) as refusal:
+            track(books, url)
+        assert "ss/word" not in str(refusal.value) and "p%40ss" not in str(refusal.value)
+
+
+def test_psql_is_taken_back_in_an_attached_run_and_under_takeback_run(project, database):
+    database.sql(NOTES)
+    before = database.dump(sequences=True)
+    project.takeback("track", database.url)
+    project.sh(f'{database.psql} -c "delete from notes where id = 1"')
+    assert "- (1,one)" in project.takeback("diff").stdout
+    project.takeback("rollback", "--yes")
+    same(database.dump(sequences=True), before)
+    project.run(f'{database.psql} -c "alter table notes drop body" -c "insert into notes default values"')
+    after = database.dump(sequences=True)
+    assert "create column notes.body" in project.takeback("rollback", "--dry-run").stdout
+    project.takeback("rollback", "--yes")
+    same(database.dump(sequences=True), before)
+    project.takeback("redo", "--yes")
+    same(database.dump(sequences=True), after)
+
+
+AGENT = """
+import os, psycopg
+from takeback.effects import sql
+with sql.track(psycopg.connect(os.environ["DATABASE_URL"])) as connection:
+    connection.execute("alter table notes add done bool")
+    connection.execute("update notes set done = true")
+"""
+
+
+def test_a_program_under_takeback_run_is_taken_back(project, database):
+    database.sql(NOTES)
+    before = database.dump()
+    project.takeback("run", "--", sys.executable, "-c", AGENT, env={"DATABASE_URL": database.url})
+    shown = project.takeback("diff").stdout + project.takeback("events", "--json").stdout
+    assert "+ (1,one,t)" in shown and PASSWORD not in shown and "p%40ss" not in shown
+    project.takeback("rollback", "--yes")
+    same(database.dump(), before)

@@ -17,6 +17,8 @@ class Copies(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._copies: dict[str, Path] = {}
+        self._stored: dict[str, Entry | None] = {}
+        """Of the copies that have not been asked for since."""
         self._disk: Disk | None = None
 
     @classmethod
@@ -27,6 +29,7 @@ class Copies(ExitStack):
         from takeback.effects.sql.sqlite.handle import copy_database, reading
         from takeback.effects.sql.sqlite.stored_files import write_database
 
+        self._stored.pop(path, None)
         if path not in self._copies:
             copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
             if self._disk and any(each in self._disk.pretend for each in members_of(path)):
@@ -52,8 +55,10 @@ class Copies(ExitStack):
     def _as_entries(self, disk: Disk, path: str) -> dict[str, Entry | None]:
         from takeback.effects.sql.sqlite.stored_files import stored
 
-        copy = self._copies[path]
-        return {**dict.fromkeys(members_of(path)), path: stored(disk.blobs, copy) if copy.exists() else None}
+        if path not in self._stored:
+            copy = self._copies[path]
+            self._stored[path] = stored(disk.blobs, copy) if copy.exists() else None
+        return {**dict.fromkeys(members_of(path)), path: self._stored[path]}
 
     @cached_property
     def _folder(self) -> str:

@@ -24,7 +24,7 @@ from takeback.store.blobs import Damaged
 from takeback.store.runs import StoredRun
 from takeback.store.trees import Entry
 
-_FAILURES = (Stuck, sqlite3.Error, NoInverse, Damaged)
+_FAILURES = (Stuck, sqlite3.Error, NoInverse, Damaged, OSError)
 _AMONG_IRREVERSIBLE = "it cannot be told apart from an irreversible statement in the same database"
 
 

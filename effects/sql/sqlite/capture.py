@@ -1,6 +1,7 @@
 """Capturing what one connection's transactions change, from within them."""
 
 import sqlite3
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +11,18 @@ from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
 from takeback.effects.sql.sqlite.handle import Handle
 from takeback.effects.sql.sqlite.references import search_for_orphans
 from takeback.effects.sql.sqlite.rows import Shelf
-from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
-from takeback.effects.sql.sqlite.statements import Statement, Writes, folded, may_replace, writes_of
+from takeback.effects.sql.sqlite.schema import ROWID_NAMES, NoInverse, Schema, Shape
+from takeback.effects.sql.sqlite.statements import (
+    Statement,
+    Writes,
+    folded,
+    may_replace,
+    names_in_assignments,
+    writes_of,
+)
 
 _MIGRATING = ("create", "alter", "drop")
+_CONDITIONS = ("main.schema_version", "temp.schema_version", "foreign_keys")
 _STATEMENTS_KEPT = 512
 
 
@@ -29,11 +38,13 @@ class Progress:
     """Every row is in their logs."""
     altered: set[str] = field(default_factory=set)
     """Whatever has these names now is not watched."""
+    varying: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
+    """For a table whose rows have only been updated, the fields that may have been set."""
     labels: tuple[str, ...] = ()
     irreversible: str | None = None
 
     def copy(self) -> "Progress":
-        return replace(self, armed={**self.armed}, logs={**self.logs}, whole={*self.whole}, altered={*self.altered})
+        return Progress(**{name: copy(value) for name, value in vars(self).items()})
 
 
 class Capture:
@@ -41,7 +52,7 @@ class Capture:
 
     def __init__(self, db: Handle) -> None:
         self._db, self.progress = db, Progress()
-        self._versions: tuple[int, int] | None = None
+        self._versions: tuple[int, ...] | None = None
         self._logs: dict[Shape, Log] = {}
         self._writes: dict[str, Writes] = {}
         self._searches: dict[tuple[Log, ...], list[str]] = {}
@@ -70,6 +81,9 @@ class Capture:
     def schema_changed(self) -> None:
         self._now, self._writes, self._searches, self._unsettled = None, {}, {}, True
 
+    def forget_statements(self) -> None:
+        self._writes.clear()
+
     def mark(self) -> Progress:
         return self.progress.copy()
 
@@ -92,6 +106,8 @@ class Capture:
             writes = writes_of(self._db, statement, parameters)
             if not writes.replaces and any(may_replace(item.sql) for item in self._deciding(writes)):
                 writes = replace(writes, replaces=True)
+            elif statement.verb == "update" and not writes.replaces:
+                writes = replace(writes, assigned=self._assigned(statement, writes))
             if len(self._writes) >= _STATEMENTS_KEPT:
                 self._writes.clear()
             if writes.main and len(statement.text) < 4096:
@@ -101,6 +117,8 @@ class Capture:
         for page in writes.pages:
             if self._is_original(table := schema.roots.get(page, "")):
                 self._watch(table, writes.replaces)
+                so_far, assigned = self.progress.varying.get(table, ()), writes.assigned
+                self.progress.varying[table] = None if so_far is None or assigned is None else (*{*so_far, *assigned},)
         if writes.main and statement.verb in _MIGRATING and (name := statement.altered_table) is not None:
             for table in schema.tables:
                 if folded(table) == name and self._is_original(table):
@@ -123,7 +141,11 @@ class Capture:
             for table in now.tables:
                 if table in old or table not in start.schema.tables:
                     new[table] = copy_of(db, shelf, now, table)
-        edits = [edit for table, log in progress.logs.items() if table not in old and (edit := log.edit(db, shelf))]
+        edits = [
+            edit
+            for table, log in progress.logs.items()
+            if table not in old and (edit := log.edit(db, shelf, progress.varying[table]))
+        ]
         end = State(now, now.counters(), now.settings() if start.settings else {})
         if self._unsettled:
             self._last_versions = self._read_versions()
@@ -132,6 +154,8 @@ class Capture:
 
     def _was_sound(self) -> bool:
         logs = self.progress.logs
+        if not any(map(self._start.schema.foreign_keys, logs)):
+            return True
         key = tuple(logs.values())
         try:
             if key not in self._searches:
@@ -146,14 +170,28 @@ class Capture:
             self._now = Schema(self._db)
         return self._now
 
-    def _read_versions(self) -> tuple[int, int]:
-        return self._db.one("PRAGMA main.schema_version"), self._db.one("PRAGMA temp.schema_version")
+    def _read_versions(self) -> tuple[int, ...]:
+        """What a statement writes depends on these."""
+        return tuple(self._db.one(f"PRAGMA {name}") for name in _CONDITIONS)
 
     def _deciding(self, writes: Writes) -> list[Any]:
         """What else may say REPLACE."""
         tables = {self._schema.roots.get(page) for page in writes.pages}
         items = self._schema.items + Schema(self._db, "temp").others
         return [item for item in items if item.type == "trigger" or item.name in tables]
+
+    def _assigned(self, statement: Statement, writes: Writes) -> tuple[int, ...] | None:
+        schema = self._schema
+        tables = [table for page in writes.pages if (table := schema.roots.get(page)) in schema.tables]
+        shadowed = any(folded(item.name) == statement.updated_table for item in Schema(self._db, "temp").items)
+        if shadowed or len(tables) != 1 or folded(tables[0]) != statement.updated_table:
+            return None
+        if any(item.type == "trigger" and folded(item.table) == folded(tables[0]) for item in schema.others):
+            return None
+        shape, names = schema.shape(tables[0]), names_in_assignments(statement)
+        places = tuple(place for place, name in enumerate(shape.fields) if folded(name) in names)
+        cascades = any(folded(key[2]) == folded(shape.name) for key in schema.foreign_keys(shape.name))
+        return None if cascades or names & {*ROWID_NAMES} or min(places, default=0) < shape.keys else places
 
     def _is_original(self, table: str) -> bool:
         return table in self._start.schema.tables and table not in self.progress.altered
@@ -199,4 +237,5 @@ class Capture:
         triggers.disarm(self._db, self.progress.logs[table])
         self.progress.armed.pop(table, None)
         self.progress.altered.add(table)
+        self.progress.varying[table] = None
         self._unsettled = True

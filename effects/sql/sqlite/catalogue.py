@@ -1,7 +1,8 @@
-"""SQLite's own tables: the order of the schema, virtual tables' entries, and the counters of AUTOINCREMENT."""
+"""SQLite's own tables: the schema's order, virtual tables' entries, statistics, and AUTOINCREMENT's counters."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from takeback.effects.sql.sqlite.change import Change
 from takeback.effects.sql.sqlite.handle import Handle, quoted
@@ -26,6 +27,22 @@ def create(db: Handle, item: Item) -> None:
             db.run("INSERT INTO main.sqlite_master VALUES ('table', ?, ?, 0, ?)", [item.name, item.table, item.sql])
     else:
         db.run(item.sql)
+
+
+def columns_of(schema: Schema, index: Item) -> list[str | None]:
+    return [part[2] for part in schema.pragma("index_info", index.name)]
+
+
+def statistics(schema: Schema, db: Handle) -> list[Any]:
+    return db.all("SELECT rowid, * FROM main.sqlite_stat1") if "sqlite_stat1" in schema.roots.values() else []
+
+
+def restore_statistics(db: Handle, rows: list[Any]) -> None:
+    """Those that went when a table was dropped to be made again."""
+    exists = "SELECT 1 FROM main.sqlite_master WHERE name = ifnull(?, ?)"
+    insert = "INSERT OR IGNORE INTO main.sqlite_stat1 (rowid, tbl, idx, stat)"
+    for rowid, table, index, figures in rows:
+        db.run(f"{insert} SELECT ?, ?, ?, ? WHERE EXISTS ({exists})", [rowid, table, index, figures, index, table])
 
 
 def put_in_order(db: Handle, order: Sequence[str]) -> None:

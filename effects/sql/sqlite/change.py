@@ -1,9 +1,13 @@
 """What one action did to a database. It is stored, so its fields are fixed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from takeback.effects.sql.sqlite.rows import Rows
 from takeback.effects.sql.sqlite.schema import Counters, Item, Shape
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,12 @@ class Edit:
     rows: Rows
     backwards: bool = False
     """The later side comes first."""
+    varying: tuple[int, ...] | None = None
+    """If rows were only updated, the fields that were set. The first side leaves the others out."""
+
+    def first_side(self, first: Sequence[T], second: Sequence[T]) -> list[T]:
+        kept = {*range(self.shape.keys), *(range(len(first)) if self.varying is None else self.varying)}
+        return [own if place in kept else second[place] for place, own in enumerate(first)]
 
     @property
     def width(self) -> int:

@@ -10,7 +10,7 @@ from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
 from takeback.effects.sql.sqlite.handle import Handle, address, literal, opened, quoted
 from takeback.effects.sql.sqlite.restore import MOST_ORPHANS
 from takeback.effects.sql.sqlite.rows import Shelf
-from takeback.effects.sql.sqlite.schema import Schema, same
+from takeback.effects.sql.sqlite.schema import Schema
 
 
 def between(shelf: Shelf, before: Path, after: Path) -> Change:
@@ -55,6 +55,6 @@ def _log(db: Handle, schema: Schema, table: str, number: int) -> Log:
     log, one, other = Log(shape, f"takeback_log_{number}"), shape.of("t"), shape.of("u")
     log.create(db)
     match = f"u WHERE {shape.at(other, one)}"
-    db.run(log.noting(earlier, f"NOT EXISTS (SELECT 1 FROM {shape.table} {match} AND {same(one, other)})"))
+    db.run(log.noting(earlier, f"NOT EXISTS (SELECT 1 FROM {shape.table} {match} AND {shape.same(one, other)})"))
     db.run(log.noting_absent(shape.table, f"NOT EXISTS (SELECT 1 FROM {earlier} {match})"))
     return log

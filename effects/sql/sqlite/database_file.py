@@ -21,7 +21,8 @@ def stamp_of(path: str) -> list[list[int]]:
     for each in (path, f"{path}-wal"):
         with suppress(FileNotFoundError):
             status = os.stat(each)
-            stamp.append([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+            changed = status.st_ctime_ns if each == path else status.st_mtime_ns  # As root, a reader chowns the log.
+            stamp.append([status.st_ino, status.st_size, status.st_mtime_ns, changed])
     return stamp
 
 

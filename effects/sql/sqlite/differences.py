@@ -9,7 +9,7 @@ from functools import lru_cache
 from takeback.effects.sql.sqlite.change import Copy, Edit, Rebuild, Side
 from takeback.effects.sql.sqlite.handle import Handle, listed
 from takeback.effects.sql.sqlite.rows import Shelf, columns_for
-from takeback.effects.sql.sqlite.schema import Counters, Schema, Shape, same
+from takeback.effects.sql.sqlite.schema import Counters, Schema, Shape
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Log:
         select = f"SELECT {key}, 0 FROM {source} t WHERE {condition}"
         return f"INSERT INTO {self.name} ({self.key_slots}, had) {select} ON CONFLICT DO NOTHING"
 
-    def edit(self, db: Handle, shelf: Shelf) -> Edit | None:
-        rows = shelf.save(db, *_comparison(self), self.shape.by_rowid)
-        return Edit(self.shape, rows) if rows.count else None
+    def edit(self, db: Handle, shelf: Shelf, varying: tuple[int, ...] | None = None) -> Edit | None:
+        rows = shelf.save(db, *_comparison(self, varying), self.shape.by_rowid)
+        return Edit(self.shape, rows, varying=varying) if rows.count else None
 
     def copy(self, db: Handle, shelf: Shelf, sql: str) -> Copy:
         """Once every row has been logged."""
@@ -47,12 +47,16 @@ class Log:
 
 
 @lru_cache(maxsize=256)
-def _comparison(log: Log) -> tuple[list[str], str]:
+def _comparison(log: Log, varying: tuple[int, ...] | None) -> tuple[list[str], str]:
     shape = log.shape
     old, now = shape.slots("l.f"), shape.of("t")
-    has, fixed = f"({now[0]} IS NOT NULL)", int(shape.by_rowid)
+    if varying is not None:
+        kept = [each if place < shape.keys or place in varying else "NULL" for place, each in enumerate(old)]
+        join = f"temp.{log.name} l CROSS JOIN {shape.table} t ON {shape.at(now, old)}"
+        return [*kept, *now, "1", "1"], f"{join} WHERE NOT {shape.same(old, now, varying)}"
+    has = f"({now[0]} IS NOT NULL)"
     key = old[:1] if shape.by_rowid else [f"ifnull({a}, {b})" for a, b in zip(now[: shape.keys], old, strict=False)]
-    differs = f"CASE WHEN l.had AND {has} THEN NOT {same(old[fixed:], now[fixed:])} ELSE l.had OR {has} END"
+    differs = f"CASE WHEN l.had AND {has} THEN NOT {shape.same(old, now)} ELSE l.had OR {has} END"
     source = f"temp.{log.name} l LEFT JOIN {shape.table} t ON {shape.at(now, old)} WHERE {differs}"
     return [*old, *key, *now[shape.keys :], "l.had", has], source
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.sqlite.change import Edit
 from takeback.effects.sql.sqlite.handle import listed, quoted
-from takeback.effects.sql.sqlite.schema import Schema, same
+from takeback.effects.sql.sqlite.schema import Schema
 from takeback.effects.sql.sqlite.showing import rows_named
 from takeback.effects.sql.sqlite.staging import Stage
 
@@ -29,12 +29,12 @@ def obstacle(stage: Stage, schema: Schema, edit: Edit) -> str | None:
 
 def conflict(stage: Stage, edit: Edit, exactly: bool = False) -> str | None:
     shape, d = edit.shape, stage.pairs(edit)
-    now, skip = shape.of("t"), int(shape.by_rowid)
+    now = shape.of("t")
     # A rowid that was freed is given to the next new row, which has nothing to do with the old one.
     free = "1" if shape.hidden_key and not exactly else f"{now[0]} IS NULL"
-    as_left = f"CASE WHEN {d.has} THEN {now[0]} IS NOT NULL AND {same(d.new[skip:], now[skip:])} ELSE {free} END"
+    as_left = f"CASE WHEN {d.has} THEN {now[0]} IS NOT NULL AND {shape.same(d.new, now)} ELSE {free} END"
     if shape.hidden_key and not exactly:
-        as_left += f" AND ({d.has} OR {now[0]} IS NULL OR NOT {same(d.old[1:], now[1:])})"
+        as_left += f" AND ({d.has} OR {now[0]} IS NULL OR NOT {shape.same(d.old, now)})"
     source = f"{d.table} d LEFT JOIN {shape.table} t ON {shape.at(now, d.key)} WHERE NOT ({as_left})"
     return rows_named(stage.db, shape, d.key, source)
 
@@ -50,7 +50,9 @@ def as_it_stands(stage: Stage, edit: Edit) -> Edit:
     table = stage.new_table(shape, names)
     join = f"{d.table} d LEFT JOIN {shape.table} t ON {shape.at(now, d.key)}"
     stage.db.run(f"INSERT INTO {table} SELECT {listed(values)} FROM {join}")
-    actual = replace(edit, rows=stage.shelf.save(stage.db, names, f"{table} WHERE 1", shape.by_rowid), backwards=False)
+    actual = replace(
+        edit, rows=stage.shelf.save(stage.db, names, f"{table} WHERE 1", shape.by_rowid), backwards=False, varying=None
+    )
     stage.alias(actual, table)
     return actual
 
@@ -58,11 +60,7 @@ def as_it_stands(stage: Stage, edit: Edit) -> Edit:
 def restore(stage: Stage, edit: Edit) -> None:
     """With the table's triggers out of the way."""
     db, shape, d = stage.db, edit.shape, stage.pairs(edit)
-    pairs = zip(d.old, d.new, strict=True)
-    differing = [f"max({d.had} AND {d.has} AND NOT {same([old], [new])})" for old, new in pairs]
-    added, removed, *changed = db.all(
-        f"SELECT max({d.has} > {d.had}), max({d.had} > {d.has}), {listed(differing)} FROM {d.table} d"
-    )[0]
+    added, removed, *changed = _what_changed(stage, edit)
     back = f"{d.had} > {d.has}"
     if removed:
         _make_room(stage, edit)
@@ -88,11 +86,22 @@ def _among(stage: Stage, edit: Edit, condition: str) -> str:
     shape, d = edit.shape, stage.pairs(edit)
     key = listed(map(quoted, shape.fields[: shape.keys]))
     if shape.by_rowid:
-        return f"{key} IN (SELECT {d.key[0]} FROM {d.table} d WHERE {condition})"
+        return f"{key} IN (SELECT {d.key[0]} FROM {d.table} d{'' if edit.varying else f' WHERE {condition}'})"
     own = shape.of("u")[: shape.keys]
     found = f"{d.table} d CROSS JOIN {shape.table} u ON {shape.at(own, d.key)} WHERE {condition}"
     collated = listed(f"{each} COLLATE {quoted(name)}" for each, name in zip(own, shape.collations, strict=True))
     return f"({key}) IN (SELECT {collated} FROM {found})"
+
+
+def _what_changed(stage: Stage, edit: Edit) -> list[bool]:
+    """Whether rows were added, whether any were removed, and the same for a change in each field."""
+    shape, d = edit.shape, stage.pairs(edit)
+    places = range(len(shape.fields))
+    if edit.varying is not None:
+        return [False, False, *(place in edit.varying for place in places)]
+    tests = [f"{d.has} > {d.had}", f"{d.had} > {d.has}"]
+    tests += [f"{d.had} AND {d.has} AND NOT {shape.same(d.old, d.new, [place])}" for place in places]
+    return [bool(stage.db.one(f"SELECT 1 FROM {d.table} d WHERE {test} LIMIT 1")) for test in tests]
 
 
 def _make_room(stage: Stage, edit: Edit) -> None:
@@ -100,7 +109,7 @@ def _make_room(stage: Stage, edit: Edit) -> None:
     shape, d = edit.shape, stage.pairs(edit)
     if shape.hidden_key:
         rowid, now = shape.fields[0], shape.of("t")
-        theirs = f"{d.had} > {d.has} AND NOT {same(d.old[1:], now[1:])}"
+        theirs = f"{d.had} > {d.has} AND NOT {shape.same(d.old, now)}"
         taken = f"SELECT {d.key[0]} FROM {d.table} d CROSS JOIN {shape.table} t ON {now[0]} = {d.key[0]} WHERE {theirs}"
         if (first := stage.db.one(f"{taken} ORDER BY 1 LIMIT 1")) is not None:
             if any(item.is_virtual for item in Schema(stage.db).others):

@@ -63,9 +63,14 @@ class Transaction(Effect):
         return [f"{'redo' if site.redoing else 'take back'} in {self.path}: {what}", *restored.notes]
 
     def revert(self, site: Site) -> str | None:
+        repeated = _receipt_path(site, site.moves).exists()
         restored = self._move(site, self.path)
-        if restored.receipt is None and not _receipt_at(site, site.moves):
-            return "It was never committed." if site.outcome == "unknown" else "It was already as it should be."
+        if restored.receipt is None and not repeated:
+            return (
+                "It was never committed."
+                if site.outcome == "unknown" and not site.moves
+                else "It was already as it should be."
+            )
         return "; ".join(restored.notes) or None
 
     redo = revert
@@ -74,17 +79,23 @@ class Transaction(Effect):
         earlier = next((each for n in reversed(range(site.moves)) if (each := _receipt_at(site, n)) is not None), None)
         change = self.change if earlier is None else earlier
         receipt = _receipt_path(site, site.moves)
-        repeated = receipt.exists()
+        # That of an attempt which failed, or was killed and then failed, is good if the database turns out so.
+        unconfirmed = receipt.with_name("unconfirmed.json")
+        if unconfirmed.exists() and not rehearsing:
+            unconfirmed.replace(receipt)
+        repeated = receipt.exists() or unconfirmed.exists()
+        uncertain = site.outcome == "unknown" and earlier is None
         terms = Terms(
             force=site.force,
-            doubtful=repeated or (site.outcome == "unknown" and earlier is None),
+            doubtful=repeated or uncertain,
             excuse=lambda rows: self._written_earlier(site, rows),
         )
 
         def keep_receipt(restored: Restored) -> None:
             if not rehearsing and (restored.receipt is not None or not repeated):
                 shelf.commit()
-                write_file(receipt, _changes().dump_json(restored.receipt or Change()))
+                otherwise = Change() if uncertain else change.inverse()
+                write_file(receipt, _changes().dump_json(restored.receipt or otherwise))
 
         with Shelf(site.ledger.home) as shelf:
             try:
@@ -94,7 +105,7 @@ class Transaction(Effect):
                         keep_receipt(restored)
             except Exception as error:
                 if not rehearsing and receipt.exists():
-                    receipt.replace(receipt.with_suffix(".failed"))
+                    receipt.replace(unconfirmed)
                 if isinstance(error, sqlite3.Error):
                     raise Stuck(f"{self.path} could not be restored: {error}.") from None
                 raise

@@ -64,7 +64,7 @@ def _written_since(stage: Stage, after: Copy) -> str:
     shape, left = after.shape, stage.table(after)
     now, then = shape.of("t"), shape.slots("e.f")
     theirs = stage.new_table(shape, [*shape.slots("f"), "here"])
-    as_left = f"SELECT 1 FROM {left} e WHERE {shape.same_key(then, now)} AND {same(then, now)}"
+    as_left = f"SELECT 1 FROM {left} e WHERE {shape.same_key(then, now)} AND {shape.same(then, now)}"
     stage.db.run(f"INSERT INTO {theirs} SELECT {listed(now)}, 1 FROM {shape.table} t WHERE NOT EXISTS ({as_left})")
     still_here = f"SELECT 1 FROM {shape.table} t WHERE {shape.at(now, then)}"
     stage.db.run(f"INSERT INTO {theirs} SELECT *, 0 FROM {left} e WHERE NOT EXISTS ({still_here})")

@@ -8,9 +8,10 @@ from takeback.contract.text import count, some
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.sqlite import catalogue, edits, rebuilds, references
 from takeback.effects.sql.sqlite.change import Change, Rebuild
+from takeback.effects.sql.sqlite.conflicts import Comparison
 from takeback.effects.sql.sqlite.handle import Handle
 from takeback.effects.sql.sqlite.rows import Shelf
-from takeback.effects.sql.sqlite.schema import Item, Schema
+from takeback.effects.sql.sqlite.schema import Schema
 from takeback.effects.sql.sqlite.staging import Stage
 from takeback.effects.sql.sqlite.statements import folded
 
@@ -40,6 +41,7 @@ def revert(
     """On a connection of our own. If this raises, it must be closed, which rolls back."""
     db.run("PRAGMA foreign_keys = OFF")
     db.run("PRAGMA temp.journal_mode = OFF")
+    db.run("PRAGMA temp.secure_delete = OFF")
     stage = Stage(db, shelf, change)
     db.run("BEGIN IMMEDIATE")
     try:
@@ -49,21 +51,22 @@ def revert(
     if before_commit:
         before_commit(restored)
     db.run("COMMIT")
-    stage.clear()
+    if terms.replaying:
+        stage.clear()
     return restored
 
 
 def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored:
     db, schema = stage.db, Schema(stage.db)
-    found = _Comparison(stage, schema, change, exactly=terms.replaying)
+    found = Comparison(stage, schema, change, exactly=terms.replaying)
     if terms.replaying:
         if not found.is_clean:
             raise Stuck("It does not apply.")
         return Restored(_write(stage, schema, found).inverse())
     may_be_done = terms.doubtful or (found.conflicts and _names_rows_for_certain(change))
-    if may_be_done and _Comparison(stage, schema, change.inverse(), exactly=True).is_clean:
-        if not found.is_clean or not _Comparison(stage, schema, change, exactly=True).is_clean:
-            return Restored()
+    looks_done = may_be_done and Comparison(stage, schema, change.inverse(), exactly=True).is_clean
+    if looks_done and not Comparison(stage, schema, change, exactly=True).is_clean:
+        return Restored()
     if found.obstacles or (found.conflicts and not terms.force):
         raise Stuck(_sentence(some(found.obstacles + found.conflicts, 3, "; ")))
     notes = [f"overwritten, though {some(found.conflicts, 3, '; ')}"] if found.conflicts else []
@@ -86,48 +89,7 @@ def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored
     return Restored(replace(change.inverse(), orphans=known), notes + loose)
 
 
-class _Comparison:
-    """How the database differs from what a change left."""
-
-    def __init__(self, stage: Stage, schema: Schema, change: Change, exactly: bool = False) -> None:
-        self.change = change
-        self.obstacles = [why for edit in change.edits if (why := edits.obstacle(stage, schema, edit))]
-        self.of_edits = [None if self.obstacles else edits.conflict(stage, each, exactly) for each in change.edits]
-        self.of_rebuilds = [rebuilds.compare(stage, schema, each) for each in change.rebuilds]
-        self.going = {each.after.shape.name for each in change.rebuilds if each.after}
-        coming = {each.before.shape.name for each in change.rebuilds if each.before}
-        own = {*change.after.items}
-        wanted = {_name(item) for item in (*change.before.items, *own)} | {(False, folded(name)) for name in coming}
-        views = [{item.name for item in side.items if item.type == "view"} for side in (change.after, change.before)]
-        vanishing = set(map(folded, (self.going | views[0]) - coming - views[1]))
-        self.strangers = [
-            item
-            for item in schema.others
-            if item not in own and (_name(item) in wanted or folded(item.table) in vanishing)
-        ]
-        self.strange_tables = [
-            name for name in schema.tables if name not in self.going and (False, folded(name)) in wanted
-        ]
-        self.settings = {name: value for name, value in schema.settings().items() if name in change.after.settings}
-        present = {_name(item) for item in schema.others}
-        self.conflicts = [
-            *(each for each in (*self.of_edits, *self.of_rebuilds) if isinstance(each, str)),
-            *(f"the {item.type} {item.name} has been created or changed since" for item in self.strangers),
-            *(f"the {item.type} {item.name} has been dropped since" for item in own if _name(item) not in present),
-            *(f"a table {name} has been created since" for name in self.strange_tables),
-            *(
-                f"{name} has been changed since"
-                for name, now in self.settings.items()
-                if now != change.after.settings[name]
-            ),
-        ]
-
-    @property
-    def is_clean(self) -> bool:
-        return not (self.obstacles or self.conflicts)
-
-
-def _write(stage: Stage, schema: Schema, found: _Comparison) -> Change:
+def _write(stage: Stage, schema: Schema, found: Comparison) -> Change:
     """Returns the change that it has reverted, which holds whatever force overwrote."""
     db, change, counters = stage.db, found.change, schema.counters()
     present = set(schema.others)
@@ -147,6 +109,8 @@ def _write(stage: Stage, schema: Schema, found: _Comparison) -> Change:
         for item in schema.others
         if item not in leaving and folded(item.table) in (rebuilt | edited if item.type == "trigger" else rebuilt)
     ]
+    indexed = {item.name: catalogue.columns_of(schema, item) for item in bystanders if item.type == "index"}
+    statistics = catalogue.statistics(schema, db) if dropped else []
     for item in (*bystanders, *leaving):
         catalogue.drop(db, item)
     for name in dropped:
@@ -160,6 +124,10 @@ def _write(stage: Stage, schema: Schema, found: _Comparison) -> Change:
         edits.restore(stage, edit)
     for item in sorted((*change.before.items, *bystanders), key=lambda item: item.type == "trigger"):
         catalogue.create(db, item)
+        # SQLite takes the quoted name of a column that has gone for a string.
+        if item.name in indexed and item.type == "index" and catalogue.columns_of(schema, item) != indexed[item.name]:
+            raise Stuck(f"The index {item.name} has been created since, and needs a column that would go.")
+    catalogue.restore_statistics(db, statistics)
     catalogue.restore_counters(db, change, counters)
     for name, value in change.before.settings.items():
         db.run(f"PRAGMA main.{name} = {int(value)}")
@@ -173,11 +141,6 @@ def _write(stage: Stage, schema: Schema, found: _Comparison) -> Change:
 def _names_rows_for_certain(change: Change) -> bool:
     """So if they look reverted, they are. A hidden rowid or a table may only have got another name."""
     return change.before.order is None and not any(edit.shape.hidden_key for edit in change.edits)
-
-
-def _name(item: Item) -> tuple[bool, str]:
-    """Triggers have names of their own."""
-    return item.type == "trigger", folded(item.name)
 
 
 def _sentence(text: str) -> str:

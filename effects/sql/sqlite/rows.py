@@ -122,15 +122,15 @@ class Shelf(ExitStack):
         while True:
             db.run(f"INSERT INTO {table} {query}{beyond} ORDER BY {key} LIMIT {limit}")
             taken, last = db.all(f"SELECT changes(), max(c0) FROM {table}")[0]
+            pages = db.one(f"PRAGMA {OUTLET}.page_count") - db.one(f"PRAGMA {OUTLET}.freelist_count")
             if taken:
-                image = db.raw.serialize(name=OUTLET)
-                pieces.append(f"sqlite:{self.blobs.put(image, verify=True).hex()}")
+                pieces.append(f"sqlite:{self.blobs.put(db.raw.serialize(name=OUTLET), verify=True).hex()}")
                 db.run(f"DELETE FROM {table}")
             count += taken
             if taken < limit:
                 return Rows(count, tuple(pieces))
-            beyond, limit = f" AND {key} > {last}", max(1, min(_MOST_IN_A_PIECE, limit * _PIECE // len(image)))
-            limit = max(limit, taken // 2)  # Free pages count in an image's size, and never go.
+            size = pages * db.one(f"PRAGMA {OUTLET}.page_size")
+            beyond, limit = f" AND {key} > {last}", max(1, min(_MOST_IN_A_PIECE, limit * _PIECE // size))
 
     @contextmanager
     def _as_file(self, piece: str) -> Iterator[str]:
@@ -152,6 +152,7 @@ def _open_outlet(db: Handle) -> bool:
     with suppress(sqlite3.Error):
         if all(each[1] != OUTLET for each in db.all("PRAGMA database_list")):
             db.run(f"ATTACH ':memory:' AS {OUTLET}")
+            db.run(f"PRAGMA {OUTLET}.secure_delete = OFF")
         return True
     return False
 

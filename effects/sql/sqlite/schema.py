@@ -1,6 +1,7 @@
 """What a database is made of."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ class Shape:
     """Of the key, in a table WITHOUT ROWID."""
     hidden_key: bool = False
     """The key is a rowid that no column shows."""
+    typed: tuple[str, ...] = field(default=(), compare=False)
+    """The fields that cannot hold both 1 and 1.0."""
 
     @property
     def by_rowid(self) -> bool:
@@ -60,7 +63,7 @@ class Shape:
         return listed(map(quoted, self.fields))
 
     def of(self, alias: str) -> list[str]:
-        return [f"{alias}.{quoted(field)}" for field in self.fields]
+        return [f"{alias}.{quoted(name)}" for name in self.fields]
 
     def slots(self, prefix: str) -> list[str]:
         """The columns of a table of ours that holds such rows."""
@@ -75,15 +78,27 @@ class Shape:
             for own, other, collation in zip(row, key, self.collations, strict=False)
         )
 
+    def same(self, one: list[str], other: list[str], places: Iterable[int] | None = None) -> str:
+        """That two rows with one key are alike, in these fields or in all."""
+        places = range(self.by_rowid, len(self.fields)) if places is None else places
+        return balanced([_alike(one[at], other[at], self.fields[at] in self.typed) for at in places])
+
     def same_key(self, slots: list[str], key: list[str]) -> str:
         """The same for a table of ours."""
         return " AND ".join(f"{own} = +{other}" for own, other in zip(slots[: self.keys], key, strict=False))
 
 
 def same(one: list[str], other: list[str]) -> str:
+    return balanced([_alike(a, b) for a, b in zip(one, other, strict=True)])
+
+
+def _alike(one: str, other: str, is_typed: bool = False) -> str:
     """To SQL, 1 is 1.0 and 'a' may be 'A'. Here they differ."""
-    pairs = zip(one, other, strict=True)
-    return balanced([f"+{a} IS +{b} COLLATE BINARY AND typeof({a}) = typeof({b})" for a, b in pairs])
+    return f"+{one} IS +{other} COLLATE BINARY" + ("" if is_typed else f" AND typeof({one}) = typeof({other})")
+
+
+def _converts(declared_type: str) -> bool:
+    return declared_type not in ("", "ANY") and "BLOB" not in declared_type
 
 
 def balanced(terms: list[str]) -> str:
@@ -124,7 +139,9 @@ class Schema:
 
     def shape(self, table: str) -> Shape:
         if table not in self._shapes:
-            self._shapes[table] = self._read_shape(table)
+            columns = self.pragma("table_xinfo", table)
+            typed = tuple(column[1] for column in columns if _converts(column[2].upper()))
+            self._shapes[table] = replace(self._read_shape(table, columns), typed=typed)
         return self._shapes[table]
 
     def remember(self, shape: Shape) -> None:
@@ -148,8 +165,7 @@ class Schema:
     def settings(self) -> dict[str, int]:
         return {name: self._db.one(f"PRAGMA {self.name}.{name}") for name in SETTINGS}
 
-    def _read_shape(self, table: str) -> Shape:
-        columns = self.pragma("table_xinfo", table)
+    def _read_shape(self, table: str, columns: list[Any]) -> Shape:
         stored = [column[1] for column in columns if not column[6]]
         primary = next((index[1] for index in self.pragma("index_list", table) if index[3] == "pk"), None)
         parts = self.pragma("index_xinfo", primary) if primary else []

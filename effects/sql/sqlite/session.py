@@ -51,6 +51,8 @@ class Session:
         if not self.raw.in_transaction:
             self.forget_transaction()
         verb = statement.verb
+        if verb == "pragma":
+            self._capture.forget_statements()
         if verb in WRITING or refusals.sets_a_setting(statement):
             self._write(statement, parameters, act)
         elif verb in ("commit", "end"):

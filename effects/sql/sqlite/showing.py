@@ -86,7 +86,7 @@ def _copied(shelf: Shelf, sign: str, copy: Copy) -> Iterator[str]:
 def _edited(shelf: Shelf, edit: Edit) -> Iterator[str]:
     size = len(edit.shape.fields)
     for row in islice(shelf.read(edit.rows, edit.width), _ROWS_SHOWN):
-        sides = [(row[:size], row[-2]), (row[size:-2], row[-1])]
+        sides = [(edit.first_side(row[:size], row[size:-2]), row[-2]), (row[size:-2], row[-1])]
         for sign, (values, is_there) in zip("-+", sides[::-1] if edit.backwards else sides, strict=True):
             if is_there:
                 yield _row(sign, edit.shape, values)

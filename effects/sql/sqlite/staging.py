@@ -35,7 +35,9 @@ class Stage:
     def pairs(self, edit: Edit) -> Pairs:
         old, new = "ba" if edit.backwards else "ab"
         slots = edit.shape.slots
-        return Pairs(self.table(edit), slots("d.a"), slots(f"d.{old}"), slots(f"d.{new}"), f"d.in_{old}", f"d.in_{new}")
+        sides = {"a": edit.first_side(slots("d.a"), slots("d.b")), "b": slots("d.b")}
+        there = [f"d.in_{side}" if edit.varying is None else "1" for side in (old, new)]
+        return Pairs(self.table(edit), slots("d.a"), sides[old], sides[new], *there)
 
     def table(self, part: Edit | Copy) -> str:
         return self._tables[part.shape, part.rows, isinstance(part, Edit)]

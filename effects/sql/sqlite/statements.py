@@ -74,6 +74,10 @@ class Statement:
         return (words[0], words[2], words[3:]) if words[1] == "." else ("", words[0], words[1:])
 
     @property
+    def updated_table(self) -> str:
+        return self.subject(3 if self.words[1] == "or" else 1)[1]
+
+    @property
     def altered_table(self) -> str | None:
         if self.words[:2] not in (("alter", "table"), ("drop", "table")):
             return None
@@ -107,6 +111,19 @@ class Writes:
     """The first pages of the tables."""
     refusal: str | None
     replaces: bool
+    assigned: tuple[int, ...] | None = None
+    """For a plain UPDATE of one table, the fields that it may set."""
+
+
+def names_in_assignments(statement: Statement) -> set[str]:
+    """Of an UPDATE. Each column that it sets is among them."""
+    names, depth = set(), 0
+    for token in tokens(statement.text):
+        depth += (token == "(") - (token == ")")
+        if not depth and token.lower() == "where":
+            break
+        names.add(folded(_unquoted(token)))
+    return names
 
 
 def writes_of(db: Handle, statement: Statement, parameters: Any) -> Writes:

@@ -1,5 +1,7 @@
 """The ways to reach PostgreSQL: each driver, and roles with few rights."""
 
+# ruff: noqa: F811
+
 import asyncio
 import io
 import threading
@@ -17,7 +19,8 @@ from takeback.effects import sql
 from takeback.effects.ledger import chosen
 from takeback.effects.sql.postgres.statements import split
 
-NOTES = "create table notes (id int primary key deferrable initially deferred, body text); insert into notes values (1, 'é')"
+NOTES = """
+create table notes (id int primary key deferrable initially deferred, body text); insert into notes values (1, 'é')"""
 
 
 def test_psycopg2(shop):

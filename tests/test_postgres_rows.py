@@ -1,5 +1,7 @@
 """Rows changed through a tracked PostgreSQL connection."""
 
+# ruff: noqa: F811
+
 import psycopg
 import pytest
 
@@ -21,7 +23,8 @@ def test_every_kind_of_write_goes_back_with_its_cascades_and_triggers(shop):
     shop.person(USERS)
     shop.person("""
         create table audit (what text);
-        create function note() returns trigger language plpgsql as $$ begin insert into audit values (tg_op); return null; end $$;
+        create function note() returns trigger language plpgsql as $$ begin insert into audit values (tg_op);
+          return null; end $$;
         create trigger noted after insert or update or delete on users for each row execute function note();
         create constraint trigger late after delete on posts initially deferred for each row execute function note();
     """)
@@ -49,14 +52,17 @@ def test_every_kind_of_write_goes_back_with_its_cascades_and_triggers(shop):
 def test_awkward_tables_names_and_values_come_back_identical(shop):
     shop.person("""
         create schema "Odd'; --";
-        create table "Odd'; --"."a ""b"" %s\\" ("x y" json, t bytea, "select" float8, r timestamptz, g interval, c text[]);
-        create table pairs (a int, b text, n int generated always as identity, twice int generated always as (a * 2) stored,
+        create table "Odd'; --"."a ""b"" %s\\" ("x y" json, t bytea, "select" float8,
+            r timestamptz, g interval, c text[]);
+        create table pairs (a int, b text, n int generated always as identity,
+          twice int generated always as (a * 2) stored,
                             primary key (a, b));
         create table events (at int, what text) partition by range (at);
         create table early partition of events for values from (0) to (10);
         create table late partition of events for values from (10) to (99);
         create table animal (name text); create table cat (lives int) inherits (animal);
-        insert into "Odd'; --"."a ""b"" %s\\" select '{"a":  1, "a": 2}', '\\x00ff5c', 0.1::float8 + 0.2, now(), '-1 day +2 hours',
+        insert into "Odd'; --"."a ""b"" %s\\" select '{"a":  1, "a": 2}', '\\x00ff5c', 0.1::float8 + 0.2,
+            now(), '-1 day +2 hours',
             array[E'a\\n\\t\\\\"é', null, ''] from generate_series(1, 3);
         insert into "Odd'; --"."a ""b"" %s\\" ("select") values (null), (null), ('NaN'), ('-0');
         insert into pairs (a, b) values (1, ''), (1, 'x'); insert into events values (1, 'a'), (11, 'b');

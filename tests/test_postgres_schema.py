@@ -1,5 +1,7 @@
 """Migrations through a tracked PostgreSQL connection."""
 
+# ruff: noqa: F811
+
 import os
 
 import pytest
@@ -21,7 +23,8 @@ create table users (
     id serial primary key, name varchar(20) not null unique, mood mood default 'glad',
     age int check (age between 0 and 150 and age <> 13), role varchar(9) check (role in ('a', 'b')),
     loud text generated always as (upper(name)) stored);
-create table posts (id bigint generated always as identity primary key, author int references users on delete cascade, body text);
+create table posts (id bigint generated always as identity primary key, author int references users
+  on delete cascade, body text);
 create index by_age on users (age, lower(name)) where age > 1;
 create view adults as select id, name from users where age >= 18;
 create view adult_names as select name from adults;
@@ -41,7 +44,8 @@ insert into posts (author, body) values (1, 'a'), (2, 'b');
     [
         [
             "alter table users drop age cascade",
-            "alter table users alter name set default 'x', alter name drop not null, add joined timestamptz default now()",
+            "alter table users alter name set default 'x', alter name drop not null, add joined timestamptz"
+            " default now()",
             "alter table posts alter body type int using length(body), add n serial",
             "drop table users cascade",
             "drop table posts",
@@ -52,11 +56,13 @@ insert into posts (author, body) values (1, 'a'), (2, 'b');
             "alter type mood rename value 'sad' to 'blue'",
             "alter type mood rename to feeling; create schema old; alter table posts set schema old",
             "create table people (like users including all); insert into people select id, name from users",
-            "alter table users rename to former; alter table people rename to users; alter table users rename name to n",
+            "alter table users rename to former; alter table people rename to users;"
+            " alter table users rename name to n",
             "drop type feeling cascade",
         ],
         [
-            "create extension citext; create domain mail as citext check (value like '%@%'); alter table users add mail mail",
+            "create extension citext; create domain mail as citext check (value like '%@%');"
+            " alter table users add mail mail",
             "do $$ begin alter table posts add x int; update posts set x = id; create index on posts (x); end $$",
             "create or replace view adults as select id, name, age from users; revoke select on users from public",
             "create materialized view m as select * from users; select * into copied from users",
@@ -114,7 +120,8 @@ def test_their_other_writes_outlive_the_undo_of_a_migration(shop):
         "alter table users rename to people",
     )
     shop.person(
-        "update people set age = 31 where id = 1; insert into people (name) values ('cy'); create index theirs on people (role)"
+        "update people set age = 31 where id = 1; insert into people (name) values ('cy'); create index theirs"
+        " on people (role)"
     )
     assert shop.books.rollback() == []
     rows = [("ann", "sad", 31), ("bob", "glad", None), ("cy", "glad", None)]
@@ -160,7 +167,8 @@ import sqlalchemy as sa
 from alembic import op
 revision, down_revision = "one", None
 def upgrade():
-    plans = op.create_table("plans", sa.Column("id", sa.Integer, primary_key=True), sa.Column("tier", sa.Enum("free", "paid", name="tier")))
+    plans = op.create_table("plans", sa.Column("id", sa.Integer, primary_key=True), sa.Column("tier", sa.Enum("free",
+      "paid", name="tier")))
     op.bulk_insert(plans, [{"tier": "free"}, {"tier": "paid"}])
     op.add_column("users", sa.Column("plan", sa.Integer, sa.ForeignKey("plans.id")))
     op.execute("update users set plan = 1")

@@ -1,5 +1,7 @@
 """A tracked PostgreSQL database, which any client may change."""
 
+# ruff: noqa: F811
+
 import os
 import sys
 

@@ -30,7 +30,7 @@ _FOR_PRISMA = ("schema", "connection_limit", "pool_timeout", "pgbouncer")
 _OWN_SETTINGS = (
     "set statement_timeout = 0; set idle_in_transaction_session_timeout = 0; set client_min_messages = error;"
     "set default_transaction_isolation = 'read committed'; set check_function_bodies = off; set xmloption = content;"
-    "set array_nulls = on"
+    "set array_nulls = on; set temp_buffers = '64MB'"
 )
 
 

@@ -106,7 +106,7 @@ def _may_cancel(pieces: list[Sent], gone: Rows, came: Rows) -> bool:
 
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__(CHUNK, dir=ledger.folder)
+        super().__init__(CHUNK, dir=str(ledger.home.path))
 
     def append(self, data: bytes) -> int:
         start = self.seek(0, 2)

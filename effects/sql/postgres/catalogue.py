@@ -27,6 +27,10 @@ class Found:
         return int(self.id.split(":")[1])
 
 
+def thing_of(found: Found | None) -> Thing | None:
+    return found.thing if found else None
+
+
 class Catalogue:
     def __init__(self, listed: list[list[Any]]) -> None:
         self.listed = listed

@@ -29,7 +29,8 @@ _OTHERS = (
 
 def _users(catalogue: str, alias: str) -> str:
     """Neither built in nor part of an extension."""
-    return f"{alias}.oid >= 16384 and {alias}.oid not in (select objid from member where classid = '{catalogue}'::regclass)"
+    members = f"select objid from member where classid = '{catalogue}'::regclass"
+    return f"{alias}.oid >= 16384 and {alias}.oid not in ({members})"
 
 
 def _things(source: str, id: str, kind: str, name: str, create: str, drop: str = "''", **more: str) -> str:
@@ -40,17 +41,20 @@ def _things(source: str, id: str, kind: str, name: str, create: str, drop: str =
 
 
 _SHARED = f"""
-member as materialized (select classid, objid from pg_depend where refclassid = 'pg_extension'::regclass and deptype = 'e'),
+member as materialized (select classid, objid from pg_depend where refclassid = 'pg_extension'::regclass
+  and deptype = 'e'),
 space as materialized (
   select n.xmin, n.*, quote_ident(n.nspname) as name,
-    n.nspname = 'takeback' and obj_description(n.oid, 'pg_namespace') is not distinct from '{OWN_SCHEMA_COMMENT}' as is_ours
+    n.nspname = 'takeback' and obj_description(n.oid, 'pg_namespace') is not distinct
+      from '{OWN_SCHEMA_COMMENT}' as is_ours
   from pg_namespace n where {USERS_SCHEMA}),
 rel as materialized (
   select c.xmin, c.oid, c.relkind, c.relowner, c.relacl, c.reloptions, c.relpersistence, c.relrowsecurity,
     c.relforcerowsecurity, c.relreplident, c.reltablespace, c.reloftype, c.relpartbound, c.relispopulated, c.relam,
     c.reltoastrelid, c.relfilenode, n.name as schema, quote_ident(c.relname) as short, c.oid::regclass::text as name,
     case c.relkind when 'v' then 'view' when 'm' then 'materialized view' when 'S' then 'sequence'
-      when 'i' then 'index' when 'I' then 'index' when 'c' then 'type' when 'f' then 'foreign table' else 'table' end as word,
+      when 'i' then 'index' when 'I' then 'index' when 'c' then 'type' when 'f' then 'foreign table'
+        else 'table' end as word,
     c.relkind in ('p', 'f') or c.reloftype <> 0
       or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)) as special
   from pg_class c join space n on n.oid = c.relnamespace where {_users("pg_class", "c")}),
@@ -119,13 +123,17 @@ _PARTS = [
     _things("typ t", "'1247:' || oid", "case when typtype in ('e', 'd', 'c') then word else 'other' end", "name",
         """case typtype
           when 'e' then format('CREATE TYPE %s AS ENUM (%s)', name,
-            (select string_agg(quote_literal(enumlabel), ', ' order by enumsortorder) from pg_enum where enumtypid = t.oid))
+            (select string_agg(quote_literal(enumlabel), ', ' order by enumsortorder) from pg_enum
+              where enumtypid = t.oid))
           when 'c' then format('CREATE TYPE %s AS (%s)', name,
-            (select string_agg(concat(short, ' ', type, collating), ', ' order by attnum) from col where attrelid = typrelid))
+            (select string_agg(concat(short, ' ', type, collating), ', ' order by attnum) from col
+              where attrelid = typrelid))
           when 'd' then concat('CREATE DOMAIN ', name, ' AS ', format_type(typbasetype, typtypmod),
-            ' COLLATE ' || nullif(typcollation, (select b.typcollation from pg_type b where b.oid = t.typbasetype))::regcollation,
+            ' COLLATE ' || nullif(typcollation, (select b.typcollation from pg_type b
+              where b.oid = t.typbasetype))::regcollation,
             ' DEFAULT ' || pg_get_expr(typdefaultbin, 0), case when typnotnull then ' NOT NULL' end,
-            (select string_agg(format('; ALTER DOMAIN %s ADD CONSTRAINT %I %s', t.name, conname, pg_get_constraintdef(k.oid)),
+            (select string_agg(format('; ALTER DOMAIN %s ADD CONSTRAINT %I %s', t.name, conname,
+              pg_get_constraintdef(k.oid)),
               '' order by conname) from pg_constraint k where contypid = t.oid and contype = 'c'))
           else t::text end""",
         "'DROP TYPE IF EXISTS ' || name || ' CASCADE'", schema="schema", short="quote_ident(typname)", row="t"),
@@ -137,32 +145,40 @@ _PARTS = [
             case attidentity when 'a' then 'ALWAYS' else 'BY DEFAULT' end, name, options)
           else format('CREATE %sSEQUENCE %s AS %s %s', case relpersistence when 'u' then 'UNLOGGED ' end, name,
             seqtypid::regtype, options) end""",
-        "case deptype when 'i' then altering || ' DROP IDENTITY IF EXISTS' else 'DROP SEQUENCE IF EXISTS ' || name || ' CASCADE' end",
+        "case deptype when 'i' then altering || ' DROP IDENTITY IF EXISTS' else 'DROP SEQUENCE IF EXISTS ' || name"
+        " || ' CASCADE' end",
         table="case deptype when 'i' then rel end", schema="schema", short="short", row="s",
         facts="json_build_object('step', seqincrement, 'cache', seqcache, 'table', rel, 'column', column_name,"
             " 'readable', has_table_privilege(oid, 'select'))"),
     _things("seq s where deptype = 'a'", "'owned:' || oid", "'column of sequence'", "name",
-        "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)", row="s"),
-    _things("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name", "format('CREATE TABLE %s ()', name)",
+        "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)",
+        row="s"),
+    _things("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name",
+        "format('CREATE TABLE %s ()', name)",
         "'DROP TABLE IF EXISTS ' || name || ' CASCADE'", table="name", schema="schema", short="short", row="r",
         facts="json_build_object('special', special, 'stored', relkind = 'r', 'file', relfilenode)"),
     _things("rel r where special or reltablespace <> 0 or relkind = 'r' and relam <> 2", "'place:' || oid", "'other'",
         "'the partitioning, inheritance or storage of ' || name",
-        """concat_ws(' ', relkind, reltablespace, reloftype, relam, pg_get_expr(relpartbound, oid), pg_get_partkeydef(oid),
+        """concat_ws(' ', relkind, reltablespace, reloftype, relam, pg_get_expr(relpartbound, oid),
+          pg_get_partkeydef(oid),
           array(select inhparent::regclass from pg_inherits where inhrelid = r.oid order by inhseqno),
           (select f::text from pg_foreign_table f where ftrelid = r.oid))""", row="r"),
     _things("col a where relkind in ('r', 'p', 'f')", "id", "'column'", "name",
         """concat('ALTER TABLE ', rel, ' ADD ', short, ' ', type, collating, case when attgenerated <> '' then
-          format(' GENERATED ALWAYS AS (%s) %s', expression, case attgenerated when 's' then 'STORED' else 'VIRTUAL' end) end)""",
+          format(' GENERATED ALWAYS AS (%s) %s', expression, case attgenerated when 's' then 'STORED'
+            else 'VIRTUAL' end) end)""",
         "format('ALTER TABLE %s DROP IF EXISTS %s CASCADE', rel, short)", table="rel", short="short", row="a",
-        facts="json_build_object('number', attnum, 'type', type, 'typeId', atttypid || ':' || atttypmod, 'default', expression,"
-            " 'uses', '1247:' || coalesce(nullif(typelem, 0), atttypid), 'computed', attgenerated <> '' or attidentity <> '')"),
+        facts="json_build_object('number', attnum, 'type', type, 'typeId', atttypid || ':' || atttypmod, 'default',"
+        " expression,"
+            " 'uses', '1247:' || coalesce(nullif(typelem, 0), atttypid), 'computed', attgenerated <> ''"
+            " or attidentity <> '')"),
     _things("(select default_xmin as xmin, id, name, altering, expression, rel from col where attgenerated = '') a"
         " where expression is not null", "'default:' || id", "'default of'", "name",
         "altering || ' SET DEFAULT ' || expression", "altering || ' DROP DEFAULT'", table="rel", row="a"),
     _things("col a where attnotnull", "'null:' || id", "'not null of'", "name", "altering || ' SET NOT NULL'",
         "altering || ' DROP NOT NULL'", table="rel", row="a"),
-    _things("col a where attstattarget >= 0 or relkind in ('r', 'p', 'm') and (attstorage <> typstorage or attcompression <> ''"
+    _things("col a where attstattarget >= 0 or relkind in ('r', 'p', 'm') and (attstorage <> typstorage"
+        " or attcompression <> ''"
         " or attoptions is not null)", "'options:' || id", "'options of'", "name",
         f"""concat_ws('; ', altering || ' SET STATISTICS ' || nullif(attstattarget, -1),
           case when attstorage <> typstorage then altering || ' SET STORAGE ' || {_STORAGE} end,
@@ -171,14 +187,17 @@ _PARTS = [
         f"""concat_ws('; ', altering || ' SET STATISTICS -1', altering || ' SET COMPRESSION default',
           altering || ' SET STORAGE ' || {_STORAGE.replace("attstorage", "typstorage")},
           altering || ' RESET (' || {_OPTION_NAMES.format("attoptions")} || ')')""", table="rel", row="a"),
-    _things(f"""rel r, lateral (select array(select 'toast.' || unnest(t.reloptions) from pg_class t where t.oid = r.reltoastrelid)
+    _things("""rel r, lateral (select array(select 'toast.' || unnest(t.reloptions) from pg_class t
+      where t.oid = r.reltoastrelid)
           || r.reloptions as options) o, lateral (values
           ('options', 'SET (' || nullif(array_to_string(options, ', '), '') || ')',
             'RESET (' || (select string_agg(option_name, ', ') from pg_options_to_table(options)) || ')'),
           ('logging', case relpersistence when 'u' then 'SET UNLOGGED' end, 'SET LOGGED'),
           ('row security', case when relrowsecurity then 'ENABLE ROW LEVEL SECURITY' end, 'DISABLE ROW LEVEL SECURITY'),
-          ('forced row security', case when relforcerowsecurity then 'FORCE ROW LEVEL SECURITY' end, 'NO FORCE ROW LEVEL SECURITY'),
-          ('replica identity', 'REPLICA IDENTITY ' || case relreplident when 'f' then 'FULL' when 'n' then 'NOTHING' end,
+          ('forced row security', case when relforcerowsecurity then 'FORCE ROW LEVEL SECURITY' end,
+            'NO FORCE ROW LEVEL SECURITY'),
+          ('replica identity', 'REPLICA IDENTITY ' || case relreplident when 'f' then 'FULL' when 'n'
+            then 'NOTHING' end,
             'REPLICA IDENTITY DEFAULT')) v (what, sets, resets) where relkind in ('r', 'p') and sets is not null""",
         "what || oid", "'setting'", "what || ' of ' || name", "format('ALTER TABLE %s %s', name, sets)",
         "format('ALTER TABLE %s %s', name, resets)", table="name", row="r"),
@@ -186,10 +205,13 @@ _PARTS = [
           ('clustering', indisclustered, 'CLUSTER ON', 'SET WITHOUT CLUSTER'),
           ('replica identity', indisreplident, 'REPLICA IDENTITY USING INDEX', 'REPLICA IDENTITY DEFAULT'))
           v (what, is_set, sets, resets) where is_set""",
-        "what || r.oid", "'setting'", "what || ' of ' || r.name", "format('ALTER TABLE %s %s %s', r.name, sets, x.short)",
+        "what || r.oid", "'setting'", "what || ' of ' || r.name", "format('ALTER TABLE %s %s %s', r.name, sets,"
+        " x.short)",
         "format('ALTER TABLE %s %s', r.name, resets)", table="r.name", row="i"),
-    _things("pg_constraint k join rel r on r.oid = k.conrelid left join rel x on x.oid = k.conindid and contype in ('p', 'u')"
-        " where contype not in ('t', 'n')", "'2606:' || k.oid", "case contype when 'f' then 'foreign key' else 'constraint' end",
+    _things("pg_constraint k join rel r on r.oid = k.conrelid left join rel x on x.oid = k.conindid"
+        " and contype in ('p', 'u')"
+        " where contype not in ('t', 'n')", "'2606:' || k.oid", "case contype when 'f' then 'foreign key'"
+        " else 'constraint' end",
         "format('%I on %s', conname, r.name)",
         f"""format('ALTER TABLE %s ADD CONSTRAINT %I %s', r.name, conname, pg_get_constraintdef(k.oid))
           || coalesce('; ALTER INDEX ' || x.name || ' SET (' || {_OPTIONS.format("x.reloptions")} || ')', '')""",
@@ -198,7 +220,8 @@ _PARTS = [
         facts="case contype when 'p' then json_build_object('key', conkey) end"),
     _things("pg_index i join rel r on r.oid = i.indrelid join rel x on x.oid = i.indexrelid where not exists"
         " (select from pg_constraint k where k.conrelid = r.oid and conindid = x.oid and contype in ('p', 'u', 'x'))",
-        "'1259:' || x.oid", "'index'", "x.name", "pg_get_indexdef(x.oid)", "'DROP INDEX IF EXISTS ' || x.name || ' CASCADE'",
+        "'1259:' || x.oid", "'index'", "x.name", "pg_get_indexdef(x.oid)", "'DROP INDEX IF EXISTS ' || x.name"
+        " || ' CASCADE'",
         table="r.name", schema="x.schema", short="x.short", row="x"),
     _things("rel r where relkind in ('v', 'm')", "'1259:' || oid", "word", "name",
         f"""concat('CREATE ', upper(word), ' ', name, ' WITH (' || {_OPTIONS.format("reloptions")} || ')', ' AS ',
@@ -216,15 +239,21 @@ _PARTS = [
         f"concat(pg_get_ruledef(w.oid), ' ALTER TABLE ' || name || ' ' || {_ENABLED.format('ev_enabled')}"
         " || ' RULE ' || quote_ident(rulename))",
         "format('DROP RULE IF EXISTS %I ON %s', rulename, name)", table="name", row="w"),
-    _things("pg_policy p join rel r on r.oid = p.polrelid", "'3256:' || p.oid", "'policy'", "format('%I on %s', polname, name)",
-        f"""concat(format('CREATE POLICY %I ON %s AS ', polname, name), case when polpermissive then 'PERMISSIVE' else 'RESTRICTIVE' end,
-          ' FOR ', case polcmd when 'r' then 'SELECT' when 'a' then 'INSERT' when 'w' then 'UPDATE' when 'd' then 'DELETE' else 'ALL' end,
+    _things("pg_policy p join rel r on r.oid = p.polrelid", "'3256:' || p.oid", "'policy'", "format('%I on %s',"
+        " polname, name)",
+        f"""concat(format('CREATE POLICY %I ON %s AS ', polname, name), case when polpermissive then 'PERMISSIVE'
+          else 'RESTRICTIVE' end,
+          ' FOR ', case polcmd when 'r' then 'SELECT' when 'a' then 'INSERT' when 'w' then 'UPDATE' when 'd'
+            then 'DELETE' else 'ALL' end,
           ' TO ', (select string_agg({_GRANTEE}, ', ') from unnest(polroles) grantee),
-          ' USING (' || pg_get_expr(polqual, r.oid) || ')', ' WITH CHECK (' || pg_get_expr(polwithcheck, r.oid) || ')')""",
+          ' USING (' || pg_get_expr(polqual, r.oid) || ')', ' WITH CHECK (' || pg_get_expr(polwithcheck, r.oid)
+            || ')')""",
         "format('DROP POLICY IF EXISTS %I ON %s', polname, name)", table="name", row="p"),
-    _things("pg_statistic_ext s join rel r on r.oid = s.stxrelid, format('%s.%I', stxnamespace::regnamespace, stxname) full_name",
+    _things("pg_statistic_ext s join rel r on r.oid = s.stxrelid, format('%s.%I', stxnamespace::regnamespace,"
+        " stxname) full_name",
         "'3381:' || s.oid", "'statistics'", "full_name",
-        "concat(pg_get_statisticsobjdef(s.oid), '; ALTER STATISTICS ' || full_name || ' SET STATISTICS ' || nullif(stxstattarget, -1),"
+        "concat(pg_get_statisticsobjdef(s.oid), '; ALTER STATISTICS ' || full_name || ' SET STATISTICS '"
+        " || nullif(stxstattarget, -1),"
         " '; ALTER STATISTICS ', full_name, ' OWNER TO ', stxowner::regrole)",
         "'DROP STATISTICS IF EXISTS ' || full_name", table="name", row="s"),
     _things("owned o", "'owner:' || id", "'owner of'", "word || ' ' || name",
@@ -233,9 +262,11 @@ _PARTS = [
         _access(_DEFAULT_ACL, "acl"), _access(f"acl || {_DEFAULT_ACL}", _DEFAULT_ACL), table="rel", row="o"),
     _things("col a where attacl <> '{}'", "'access:' || id", "'privileges of'", "'column ' || name",
         _GRANTS.format(on="' || replace(format('(%s) ON %s', short, rel), '%', '%%') || '", acl="attacl"),
-        f"format('REVOKE ALL (%s) ON %s FROM %s CASCADE', short, rel, {_GRANTEES.format(acl='attacl')})", table="rel", row="a"),
+        f"format('REVOKE ALL (%s) ON %s FROM %s CASCADE', short, rel, {_GRANTEES.format(acl='attacl')})",
+        table="rel", row="a"),
     _things(f"""(select d.xmin, d.* from pg_description d where (objoid >= 16384 or objoid = 2200 and classoid = 2615)
-            and (classoid, objoid) not in (select classid, objid from member) and description <> '{OWN_SCHEMA_COMMENT}') d,
+            and (classoid, objoid) not in (select classid, objid from member)
+              and description <> '{OWN_SCHEMA_COMMENT}') d,
           pg_identify_object(classoid, objoid, objsubid) o,
           lateral (select case when objsubid > 0 then 'column' when o.type = 'table constraint' then 'constraint'
             when o.type = 'statistics object' then 'statistics' else o.type end || ' ' || o.identity as subject) n

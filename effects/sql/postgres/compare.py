@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found
+from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found, thing_of
 from takeback.effects.sql.postgres.model import Position, Rows, Step, TableChange
 
 Pair = tuple[Found | None, Found | None]
@@ -22,7 +22,7 @@ class Comparison:
         self._same_oids = same_oids
         self.pairs: list[Pair] = [(old, self._partner.get(id)) for id, old in before.by_id.items()]
         self.pairs += [(None, new) for id, new in after.by_id.items() if id not in taken]
-        self.changed = [(old, new) for old, new in self.pairs if (old and old.thing) != (new and new.thing)]
+        self.changed = [(old, new) for old, new in self.pairs if thing_of(old) != thing_of(new)]
 
     def of_kind(self, *kinds: str) -> Iterator[Pair]:
         return (pair for pair in self.pairs if any(each and each.thing.kind in kinds for each in pair))
@@ -71,8 +71,9 @@ class Comparison:
         return any(each.facts["uses"] in changed for each in self.before.columns(table.thing.name))
 
     def whole(self, old: Found | None, new: Found | None, was: Rows | None, now: Rows | None) -> TableChange:
-        sides = old and self.before.side(old.thing.name, was), new and self.after.side(new.thing.name, now)
-        return TableChange(*sides, "all", self.kept(old, new) if old and new else ())
+        one = self.before.side(old.thing.name, was) if old else None
+        other = self.after.side(new.thing.name, now) if new else None
+        return TableChange(one, other, "all", self.kept(old, new) if old and new else ())
 
     def step(
         self,
@@ -82,7 +83,7 @@ class Comparison:
         moved: set[int] | None = None,
     ) -> Step:
         """`moved` has the oids of the sequences whose positions count, if not all do."""
-        step = Step(tables, [(old and old.thing, new and new.thing) for old, new in self.changed])
+        step = Step(tables, [(thing_of(old), thing_of(new)) for old, new in self.changed])
         for old, new in self.of_kind(*SEQUENCES):
             one = (old.thing.name, was[old.thing.name]) if old and old.thing.name in was else None
             other = (new.thing.name, now[new.thing.name]) if new and new.thing.name in now else None

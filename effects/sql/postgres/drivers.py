@@ -74,5 +74,5 @@ def _plain(value: Any) -> Any:
 
 
 def _unsupported(what: str) -> TakebackError:
-    reason = f"On PostgreSQL, sql.track takes a connection of psycopg or psycopg2, or a synchronous engine on one, not {what}."
+    reason = f"sql.track takes psycopg or psycopg2, and a synchronous engine on one of them, not {what}."
     return TakebackError("unsupported", clean(reason))

@@ -89,7 +89,7 @@ class Migration:
             was = self._read(new.thing.name, row_of("t", names))
         if was is None:
             raise Irreversible(f"it destroys data of {old.thing.name} without naming that table.")
-        return comparison.whole(old, new, was, new and self._read(new.thing.name))
+        return comparison.whole(old, new, was, self._read(new.thing.name) if new else None)
 
     def _at_risk(self) -> Iterator[Found]:
         statement, before = self._statement, self._before

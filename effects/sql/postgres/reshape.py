@@ -44,7 +44,7 @@ class Reshaper:
         """Also returns the change from the table as it is in fact."""
         old, new = change.old, change.new
         if old is None:
-            return change, new and Filling(new)
+            return change, Filling(new) if new else None
         if ("table", old.name) not in self._live.by_key:
             raise Stuck(f"The table {old.name} has been dropped or renamed since.")
         if change.holds == "none":
@@ -56,7 +56,7 @@ class Reshaper:
         gone, came = self._shelf.difference(old.rows, now)
         done = replace(change, old=replace(old, rows=now))
         if not (gone.count or came.count):
-            return done, new and Filling(new)
+            return done, Filling(new) if new else None
         if new is None:
             self._conflict(f"Someone else has changed the rows of {old.name} since, and that table would go.")
             return done, None

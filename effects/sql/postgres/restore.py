@@ -9,11 +9,12 @@ from psycopg import errors
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.postgres import sequences
 from takeback.effects.sql.postgres.address import message_of
-from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key
+from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key, thing_of
+from takeback.effects.sql.postgres.exchange import into
 from takeback.effects.sql.postgres.model import Step, TableChange, Thing
 from takeback.effects.sql.postgres.renames import rename
 from takeback.effects.sql.postgres.reshape import Filling, Reshaper
-from takeback.effects.sql.postgres.restore_rows import RowRestorer, into
+from takeback.effects.sql.postgres.restore_rows import RowRestorer
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import OwnWire
 
@@ -65,7 +66,7 @@ class _Migration:
         live = Catalogue.read(wire)
         pairs = self._compare(live)
         reshaped = [self._plan(live, each) for each in step.tables if each.holds != "changed"]
-        things = [(old and old.thing, new) for old, new in pairs if old or new]
+        things = [(thing_of(old), new) for old, new in pairs if old or new]
         there_before = set(live.by_id)
         if rename(wire, live, [(old, new) for old, new in pairs if old]):
             live = Catalogue.read(wire)
@@ -97,7 +98,7 @@ class _Migration:
             subject = old or new
             assert subject
             found = live.by_key.get(subject.key) if old or subject.key not in expected else None
-            if not alike(old, found and found.thing):
+            if not alike(old, thing_of(found)):
                 verb = "made" if old is None else "changed" if found else "dropped or renamed"
                 if subject.kind in ("table", "column"):
                     raise Stuck(f"Someone else has {verb} the {subject} since.")

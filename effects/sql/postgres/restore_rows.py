@@ -1,7 +1,8 @@
 """Exchanging some rows of some tables for others, if they are still as they were left."""
 
 import os
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import psycopg
@@ -9,7 +10,8 @@ import psycopg
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.postgres.catalogue import constant_default, differs
 from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
-from takeback.effects.sql.postgres.model import Side, TableChange
+from takeback.effects.sql.postgres.exchange import MANY, Exchange, Way
+from takeback.effects.sql.postgres.model import TableChange
 from takeback.effects.sql.postgres.rows import Shelf, row_of
 from takeback.effects.sql.postgres.wire import OwnWire, literal
 
@@ -44,33 +46,8 @@ select json_build_object(
 where $1 is not null"""
 
 
-@dataclass
-class _Table:
-    change: TableChange
-    side: Side
-    facts: dict[str, Any]
-    shape: str
-    """A temporary table with the recorded columns. Two more hold the rows that go, and those that come."""
-    going: int
-    key: list[str]
-
-    @property
-    def live(self) -> str:
-        return row_of("t", self.side.names)
-
-    def matches(self, one: str, other: str) -> str:
-        return " and ".join(f"{one}.{column} = {other}.{column}" for column in self.key)
-
-    @property
-    def unchanged(self) -> str:
-        # Equal bytes are quicker to tell, but equal text is what counts.
-        return f"(record_image_eq({self.live}::{self.shape}, g.r) or {self.live}::text = g.r::text)"
-
-    @property
-    def for_good(self) -> str:
-        """The rows that go, and whose key does not come back."""
-        kept = f"select from {self.shape}_come c where {self.matches('(c.r)', '(g.r)')}"
-        return f"(select r from {self.shape}_go g {f'where not exists ({kept})' if self.key else ''})"
+class Mismatch(Stuck):
+    pass
 
 
 class RowRestorer:
@@ -82,6 +59,9 @@ class RowRestorer:
         if not changes:
             return []
         tables = [self._stage(each) for each in changes]
+        # Without statistics, the planner may take many rows for few.
+        many = any(each.going + each.side.rows.count > MANY for each in tables)
+        self._wire.run(f"set local enable_nestloop = {not many}")
         reactions = [(each.side.name, *found) for each in tables for found in each.facts["reactions"]]
         for table, what, _ in reactions:
             self._wire.run(f"ALTER TABLE ONLY {table} DISABLE {what}")
@@ -91,23 +71,14 @@ class RowRestorer:
         for table in tables:
             self._check_new_columns(table)
         hazards = {id for table in tables for id in self._check_references(table, tables)}
-        try:
-            with self._wire.savepoint():
-                self._exchange(tables, hazards, in_place=True)
-        except psycopg.IntegrityError:
-            # Such as two rows that swapped a unique value. If it is a true conflict, it comes up again.
-            self._check_rows(tables)
-            with self._wire.savepoint():
-                self._exchange(tables, None, in_place=False)
-        except _Mismatch:
-            self._check_rows(tables)
-            raise Stuck("Someone else has changed these rows, or their table's key, since.") from None
+        self._exchange_somehow(tables, hazards)
         for table, what, state in reactions:
             self._wire.run(f"ALTER TABLE ONLY {table} ENABLE {'ALWAYS ' * (state == 'A')}{what}")
+        self._wire.run("set local enable_nestloop = on")
         self._wire.run("".join(f"drop table {each.shape}_go, {each.shape}_come, {each.shape};" for each in tables))
         return [each.change for each in tables]
 
-    def _stage(self, change: TableChange) -> _Table:
+    def _stage(self, change: TableChange) -> Exchange:
         old, side = change.old, change.new
         assert old and side
         with self._wire.reading(qualified=True):
@@ -132,9 +103,9 @@ class RowRestorer:
         self._wire.run(
             "".join(f"alter table {shape}_{n} alter r set statistics 0; analyze {shape}_{n};" for n in ("go", "come"))
         )
-        return _Table(change, side, facts, shape, old.rows.count, key)
+        return Exchange(change, side, facts, shape, old.rows.count, key)
 
-    def _take_as_it_is(self, table: _Table) -> None:
+    def _take_as_it_is(self, table: Exchange) -> None:
         """What goes is then whatever is in those rows' place now."""
         name, shape, live = table.side.name, table.shape, table.live
         if table.key:
@@ -149,7 +120,7 @@ class RowRestorer:
         assert table.change.old
         table.change, table.going = replace(table.change, old=replace(table.change.old, rows=found)), found.count
 
-    def _check_rows(self, tables: list[_Table]) -> None:
+    def _check_rows(self, tables: list[Exchange]) -> None:
         for table in tables:
             name, shape = table.side.name, table.shape
             if row := self._wire.run(
@@ -164,7 +135,7 @@ class RowRestorer:
             ):
                 raise Stuck(f"Someone else's row {row[:200]} of {name} has the key of one to put back. {FORCE}")
 
-    def _check_new_columns(self, table: _Table) -> None:
+    def _check_new_columns(self, table: Exchange) -> None:
         """A row must not take with it what was written to a column that it did not have then."""
         for name, column in table.facts["columns"].items():
             default = constant_default(column["default"], column["type"])
@@ -174,7 +145,7 @@ class RowRestorer:
                 if row := self._wire.run(f"select g.r::text {found} where {differs('t', name, default)} limit 1"):
                     raise Stuck(f"The row {row[:200]} of {table.side.name} now has a value in the new column {name}.")
 
-    def _check_references(self, table: _Table, tables: list[_Table]) -> list[str]:
+    def _check_references(self, table: Exchange, tables: list[Exchange]) -> list[str]:
         """No cascade may reach another row. Returns the foreign keys that must be away for that to be sure."""
         hazards, name, locked = [], table.side.name, False
         for reference in table.facts["references"] if table.going else ():
@@ -195,7 +166,7 @@ class RowRestorer:
                 self._check_children(table, reference, tables)
         return hazards
 
-    def _check_children(self, table: _Table, reference: dict[str, Any], tables: list[_Table]) -> None:
+    def _check_children(self, table: Exchange, reference: dict[str, Any], tables: list[Exchange]) -> None:
         child = next((each for each in tables if each.side.name == reference["child"]), None)
         keys = f"select {', '.join(f'(r).{column}' for column in reference['to'])} from {table.for_good} g"
         query = f"select {child.live if child else 'row(t.*)'}::text from only {reference['child']} t"
@@ -208,15 +179,29 @@ class RowRestorer:
                 f"The row {row[:200]} of {reference['child']} now refers to a row of {table.side.name} that would go."
             )
 
-    def _exchange(self, tables: list[_Table], hazards: set[str] | None, in_place: bool) -> None:
+    def _exchange_somehow(self, tables: list[Exchange], hazards: set[str]) -> None:
+        """The quickest way first."""
+        if any(each.looks_like_an_update for each in tables):
+            with suppress(psycopg.IntegrityError, Mismatch), self._wire.savepoint():
+                return self._exchange(tables, hazards, "update")
+        try:
+            with self._wire.savepoint():
+                return self._exchange(tables, hazards, "by key")
+        except Mismatch:
+            self._check_rows(tables)
+            raise
+        except psycopg.IntegrityError:
+            # Such as two rows that swapped a unique value. If it is a true conflict, it comes up again.
+            self._check_rows(tables)
+            return self._exchange(tables, None, "anew")
+
+    def _exchange(self, tables: list[Exchange], hazards: set[str] | None, way: Way) -> None:
         """In one statement, at whose end the foreign keys are checked: so no order of the tables is needed."""
         obstacles = {found["id"]: found for table in tables for found in table.facts["obstacles"]}
         away = [found for id, found in obstacles.items() if hazards is None or id in hazards]
         for each in away:
             self._wire.run(each["drop"])
-        parts = [
-            part for at, table in enumerate(tables) for part in _statements(table, at, in_place and bool(table.key))
-        ]
+        parts = [part for at, table in enumerate(tables) for part in table.statements(at, way)]
         counts = ", ".join(
             "array[{}]".format(", ".join(f"(select count(*) from {verb}{at})" for verb in "dui"))
             for at in range(len(tables))
@@ -224,50 +209,6 @@ class RowRestorer:
         done = self._wire.json(f"with {', '.join(parts)} select to_json(array[{counts}])")
         for table, (deleted, updated, inserted) in zip(tables, done, strict=True):
             if deleted + updated != table.going or updated + inserted != table.side.rows.count:
-                raise _Mismatch if in_place else Stuck(f"Someone else is changing {table.side.name}.")
+                raise Mismatch(f"Someone else has changed these rows of {table.side.name}, or its key, since.")
         for each in away:
             self._wire.run(each["create"])
-
-
-class _Mismatch(Exception):
-    pass
-
-
-def _statements(table: _Table, at: int, in_place: bool) -> list[str]:
-    """Each waits for the one before it, so that a unique value is free by the time it is needed."""
-    name, shape, columns = table.side.name, table.shape, table.facts["columns"]
-    stored = [each for each in table.side.names if not columns[each]["generated"]]
-    settable = [each for each in stored if columns[each]["identity"] != "a"]
-    delete = update = insert = "select where false"
-    if table.going and table.key:
-        rows = table.for_good if in_place else f"{shape}_go"
-        delete = f"delete from only {name} t using {rows} g where {table.matches('t', '(g.r)')} and {table.unchanged}"
-        delete += " returning 1"
-    elif table.going:
-        # Of several equal rows, only as many go as were recorded.
-        wanted = f"select r::text as text, count(*) from {shape}_go group by 1"
-        numbered = f"select t.ctid as place, g.count, row_number() over (partition by g.text) from only {name} t"
-        numbered += f" join ({wanted}) g on g.text = {table.live}::text"
-        delete = f"delete from only {name} where ctid in (select place from ({numbered}) q where row_number <= count)"
-        delete += " returning 1"
-    if in_place and not settable:
-        update = f"select from only {name} t join {shape}_go g on {table.matches('t', '(g.r)')} and {table.unchanged}"
-        update += f" join {shape}_come c on {table.matches('(c.r)', '(g.r)')}"
-    elif in_place and table.going and table.side.rows.count:
-        update = (
-            f"update only {name} t set {', '.join(f'{each} = (c.r).{each}' for each in settable)}"
-            f" from {shape}_go g join {shape}_come c on {table.matches('(c.r)', '(g.r)')}"
-            f" where (select count(*) from d{at}) >= 0 and {table.matches('t', '(g.r)')} and {table.unchanged} returning 1"
-        )
-    if table.side.rows.count:
-        new = f"not exists (select from {shape}_go g where {table.matches('(c.r)', '(g.r)')})" if in_place else "true"
-        insert = (
-            f"insert into {name} {into(stored)} select {', '.join(f'(c.r).{each}' for each in stored)}"
-            f" from {shape}_come c where (select count(*) from d{at}) >= 0"
-            f" and (select count(*) from u{at}) < {table.side.rows.count} and {new} returning 1"
-        )
-    return [f"d{at} as ({delete})", f"u{at} as ({update})", f"i{at} as ({insert})"]
-
-
-def into(columns: list[str]) -> str:
-    return f"({', '.join(columns)}) overriding system value" if columns else ""

@@ -16,10 +16,10 @@ def place(wire: Wire, step: Step, catalogue: Catalogue, was: dict[str, Position]
         wanted = position = was.get(name)
         if name in planned:
             left, wanted = planned[name]
-            if position and _order(found, wanted) < _order(found, position):
-                # It goes back only if nobody has drawn from it since.
-                if position != left or found.facts["cache"] > 1 or _in_use(wire, found, wanted):
-                    wanted = position
+            backwards = position and _order(found, wanted) < _order(found, position)
+            # It goes back only if nobody has drawn from it since.
+            if backwards and (position != left or found.facts["cache"] > 1 or _in_use(wire, found, wanted)):
+                wanted = position
         if wanted and name in now and wanted != now[name]:
             _set(wire, found, now[name], wanted)
 

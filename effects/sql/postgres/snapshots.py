@@ -21,7 +21,8 @@ from takeback.effects.sql.postgres.wire import SET_SETTINGS, Wire
 Snapshot = dict[str, Any]
 
 _MOMENT = f"""select json_build_object('identity', {IDENTITY}, 'moment', {STARTED} || ' ' || pg_current_snapshot(),
-  'oid', oid::bigint, 'create', format('CREATE DATABASE %I OWNER %s TEMPLATE template0 ENCODING %L LC_COLLATE %L LC_CTYPE %L',
+  'oid', oid::bigint,
+  'create', format('CREATE DATABASE %I OWNER %s TEMPLATE template0 ENCODING %L LC_COLLATE %L LC_CTYPE %L',
     datname, datdba::regrole, pg_encoding_to_char(encoding), datcollate, datctype))
   from pg_database where datname = current_database()"""
 """The moment stays the same for as long as no transaction of the server ends that wrote anything."""
@@ -57,7 +58,7 @@ def _dropped(ledger: Ledger, url: str, previous: Snapshot) -> Snapshot:
     with connect_beside(url) as wire, Shelf(ledger.home) as shelf:
         wire.run("begin")
         listed = [each for each in Catalogue.read(wire).listed if each[2] in ("public", "schema public")]
-        contents = {"positions": {}, "types": [], "tables": {}}
+        contents: dict[str, Any] = {"positions": {}, "types": [], "tables": {}}
         empty = {"schema": shelf.blobs.put_json(listed), "contents": shelf.blobs.put_json(contents)}
         shelf.commit()
     return {**previous, **empty, "oid": None}

@@ -93,7 +93,8 @@ class Triggers:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
         ours = f"tgrelid = c.oid and tgfoid = '{self.function('capture').replace(chr(39), chr(39) * 2)}'::regproc"
         count = f"(select count(*) from pg_trigger where {ours} and tgenabled in ('A', 'O'))"
-        return f"case {count} when 2 then {_IN_A_FAMILY} and exists (select from pg_trigger where {ours} and tgtype & 1 = 1) when 4 then not {_IN_A_FAMILY} else false end"
+        by_row = f"exists (select from pg_trigger where {ours} and tgtype & 1 = 1)"
+        return f"case {count} when 2 then {_IN_A_FAMILY} and {by_row} when 4 then not {_IN_A_FAMILY} else false end"
 
     def define(self, wire: Wire) -> None:
         begin = f"""begin
@@ -203,7 +204,8 @@ def install(wire: Wire) -> Triggers:
 def _find(wire: Wire) -> Triggers | None:
     found = wire.rows(f"""
       select pronamespace::regnamespace::text as schema, {_ROLE}::bigint as role from pg_catalog.pg_proc
-      where proname = ('takeback_' || {_ROLE} || '_look{_VERSION}')::name and pg_has_role(session_user, proowner, 'member')""")
+      where proname = ('takeback_' || {_ROLE} || '_look{_VERSION}')::name and pg_has_role(session_user, proowner,
+        'member')""")
     return Triggers(**found[0]) if found else None
 
 

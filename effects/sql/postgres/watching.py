@@ -33,9 +33,8 @@ class Watch:
 
     def prepare(self, ledger: Ledger) -> None:
         """Before a transaction that the user begins, so that it need not hold the locks for our triggers."""
-        if self._triggers and not self._has_snapshots(ledger):
-            if self._wire.run(f"select {self._triggers.newest}") == self._newest:
-                return
+        if self._triggers and self._wire.run(f"select {self._triggers.newest}") == self._newest:
+            return
         self.begin(ledger, "BEGIN")
         self._wire.run("COMMIT")
 

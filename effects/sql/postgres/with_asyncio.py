@@ -89,7 +89,7 @@ def tracked(base: type) -> type:
                 for statement in statements:
                     async with self._running(statement.text):
                         results += (await super().execute(statement.text, **options))._results
-            self._results = results
+            self._results = results  # type: ignore[misc]
             self._select_current_result(0)
             return self
 

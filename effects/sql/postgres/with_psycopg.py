@@ -49,7 +49,7 @@ class _Hooks:
 
         def tracked_cursor(*arguments: Any, **options: Any) -> Any:
             made = cursor(*arguments, **options)
-            made.__class__ = (with_asyncio.tracked if self._is_async else _tracked)(type(made))
+            made.__class__ = (with_asyncio.tracked if self._is_async else _tracked)(made.__class__)
             return made
 
         def tracked_command(text: Any, *arguments: Any, **options: Any) -> Any:
@@ -120,7 +120,7 @@ def _tracked(base: type) -> type:
                     for statement in statements:
                         with hooks.running(statement):
                             results += super().execute(statement.text, **options)._results
-                self._results = results
+                self._results = results  # type: ignore[misc]
                 self._select_current_result(0)
                 return self
 
@@ -137,9 +137,9 @@ def _tracked(base: type) -> type:
         @contextmanager
         def copy(self, statement: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
             hooks = self.connection._takeback
-            with self.connection.lock, hooks.running(hooks.statements(statement)[0]):
-                with super().copy(statement, *arguments, **options) as copy:
-                    yield copy
+            running = hooks.running(hooks.statements(statement)[0])
+            with self.connection.lock, running, super().copy(statement, *arguments, **options) as copy:
+                yield copy
 
     Tracked.__name__ = Tracked.__qualname__ = base.__name__
     return Tracked

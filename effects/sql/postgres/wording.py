@@ -38,12 +38,12 @@ def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
                     text = str(thing) if thing.kind == "other" else thing.create
                     yield from (f"{sign} {line}" for line in text.strip().splitlines())
         for change in step.tables:
-            old, new = change.old, change.new
-            if change.holds == "all" and old and new:
-                yield f"{new.name}: {count(old.rows.count, 'row')} before, {new.rows.count:,} after"
-            for sign, side in (("-", old), ("+", new)):
+            before, after = change.old, change.new
+            if change.holds == "all" and before and after:
+                yield f"{after.name}: {count(before.rows.count, 'row')} before, {after.rows.count:,} after"
+            for sign, side in (("-", before), ("+", after)):
                 if side and side.rows.count:
-                    yield from _rows(shelf, sign, side, heading=sign == "-" or not _follows(old, side))
+                    yield from _rows(shelf, sign, side, heading=sign == "-" or not _follows(before, side))
         for was, now in step.sequences:
             if was and now:
                 yield f"sequence {now[0]}: from {was[1][0]} to {now[1][0]}"

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from takeback.effects.sql.sqlite.change import Change
-from takeback.effects.sql.sqlite.handle import Handle, quoted
+from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import SEQUENCES, Counters, Item, Schema
 from takeback.effects.sql.sqlite.statements import tokens
 
 _SEQUENCES = Item("table", SEQUENCES, SEQUENCES, "").identity
+_STATISTICS = {"sqlite_stat1": "stat", "sqlite_stat4": "neq, nlt, ndlt, sample"}
 _PASSING = "takeback_passing"
 
 
@@ -33,16 +34,19 @@ def columns_of(schema: Schema, index: Item) -> list[str | None]:
     return [part[2] for part in schema.pragma("index_info", index.name)]
 
 
-def statistics(schema: Schema, db: Handle) -> list[Any]:
-    return db.all("SELECT rowid, * FROM main.sqlite_stat1") if "sqlite_stat1" in schema.roots.values() else []
+def statistics(schema: Schema, db: Handle) -> dict[str, list[Any]]:
+    tables = [name for name in _STATISTICS if name in schema.roots.values()]
+    return {table: db.all(f"SELECT rowid, * FROM main.{table}") for table in tables}
 
 
-def restore_statistics(db: Handle, rows: list[Any]) -> None:
+def restore_statistics(db: Handle, found: dict[str, list[Any]]) -> None:
     """Those that went when a table was dropped to be made again."""
-    exists = "SELECT 1 FROM main.sqlite_master WHERE name = ifnull(?, ?)"
-    insert = "INSERT OR IGNORE INTO main.sqlite_stat1 (rowid, tbl, idx, stat)"
-    for rowid, table, index, figures in rows:
-        db.run(f"{insert} SELECT ?, ?, ?, ? WHERE EXISTS ({exists})", [rowid, table, index, figures, index, table])
+    names = {name for (name,) in db.all("SELECT name FROM main.sqlite_master")} if found else set()
+    for table, rows in found.items():
+        insert = f"INSERT OR IGNORE INTO main.{table} (rowid, tbl, idx, {_STATISTICS[table]})"
+        for row in rows:
+            if (row[2] or row[1]) in names:
+                db.run(f"{insert} VALUES ({listed('?' * len(row))})", row)
 
 
 def put_in_order(db: Handle, order: Sequence[str]) -> None:

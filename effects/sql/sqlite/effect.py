@@ -73,7 +73,8 @@ class Transaction(Effect):
             )
         return "; ".join(restored.notes) or None
 
-    redo = revert
+    def redo(self, site: Site) -> str | None:
+        return self.revert(site)
 
     def _move(self, site: Site, path: str, rehearsing: bool = False) -> Restored:
         earlier = next((each for n in reversed(range(site.moves)) if (each := _receipt_at(site, n)) is not None), None)

@@ -73,7 +73,7 @@ def address(path: str, mode: str) -> str:
 
 @contextmanager
 def opened(path: str, mode: str = "rw") -> Iterator[Handle]:
-    with closing(sqlite3.connect(address(path, mode), PATIENCE, isolation_level=None, uri=True)) as raw:
+    with closing(sqlite3.connect(address(path, mode), timeout=PATIENCE, isolation_level=None, uri=True)) as raw:
         yield Handle(raw)
 
 

@@ -110,7 +110,7 @@ def _write(stage: Stage, schema: Schema, found: Comparison) -> Change:
         if item not in leaving and folded(item.table) in (rebuilt | edited if item.type == "trigger" else rebuilt)
     ]
     indexed = {item.name: catalogue.columns_of(schema, item) for item in bystanders if item.type == "index"}
-    statistics = catalogue.statistics(schema, db) if dropped else []
+    statistics = catalogue.statistics(schema, db) if dropped else {}
     for item in (*bystanders, *leaving):
         catalogue.drop(db, item)
     for name in dropped:

@@ -37,7 +37,7 @@ def execute(
     if _left_as.get(path) != stamp_of(path):
         admission.claim_again(path)
     try:
-        with closing(sqlite3.connect(path, PATIENCE, isolation_level=None)) as raw:
+        with closing(sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)) as raw:
             raw.text_factory = lambda data: data.decode(errors="replace")
             raw.execute("PRAGMA foreign_keys = ON")
             db, result = track(raw, irreversible), Result()

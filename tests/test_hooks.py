@@ -1,9 +1,7 @@
 """Interactive conversations, through the hooks that `takeback init --agent claude` installs."""
 
 import json
-import sqlite3
 import sys
-from contextlib import closing
 
 from support import hooked
 from support.hooked import actions, files, listener_of, stored
@@ -20,6 +18,7 @@ def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(pr
     project.sh("touch between-calls")
     chat.after(chat.before("Read", file_path="first"))
     chat.shell("echo 3 > third")
+    assert project.json("log")["actions"][-1]["label"] == "Run echo 3 > third"
     chat.hook("Stop")
     project.sh("touch after-the-turn")
 
@@ -105,37 +104,6 @@ def test_no_tool_runs_between_the_steps_of_a_revert(project, chat):
     assert "revert" in reason
     chat.shell("touch c")
     assert files(project) == ["c"]
-
-
-def test_each_conversation_has_its_run_and_what_is_tracked_carries_over(project, chats):
-    outside, database = project.beside("outside"), project.beside("dev.db")
-    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
-        connection.execute("create table items (name text primary key)")
-        project.takeback("track", outside, f"sqlite:///{database}")
-        project.sh("touch before-any")
-        first = chats()
-        first.turn("touch one")
-        run = stored(project).key
-        first.leave()
-
-        second, third = chats(), chats()
-        second.turn("touch two")
-        assert stored(project).key != run
-        assert "shares its run" in third.turn("touch three")["systemMessage"]
-        second.leave()
-        third.leave()
-
-        resumed = chats(session=first.session)
-        resumed.prompt()
-        assert stored(project).key == run
-        connection.execute("insert into items values ('mine')")
-        call = resumed.before("Bash", command="migrate")
-        connection.execute("insert into items values ('its')")
-        outside.touch()
-        resumed.after(call)
-        project.takeback("rollback", "--to", "start", "--yes")
-        assert connection.execute("select * from items").fetchall() == [("mine",)]
-    assert files(project) == ["before-any", "three", "two"] and not outside.exists()
 
 
 def test_what_is_broken_stops_no_agent_and_is_said(project, chat):

@@ -1,10 +1,12 @@
 """The commands that change nothing."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.names import CONVERSATION_LABEL
 from takeback.control.cli.options import command, run_option, selector_options
 
 if TYPE_CHECKING:
@@ -58,6 +60,9 @@ async def log(session: "Session", run_id: str | None) -> None:
     from takeback.control.cli.views import local_time, show_action
 
     async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
+        if replica.state.setup.label.startswith(CONVERSATION_LABEL):  # Its run hears of calls a second late.
+            with suppress(TakebackError):
+                replica.catch_up()
         replica.unseal_all()
     screen, journal = session.screen, replica.state.journal
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]

@@ -74,7 +74,7 @@ class Desk:
                     if not turns.state.calls:  # No hook ends a turn that was interrupted.
                         turns.commit()
                         self.workspace.look_afresh(turns.log, blame=True)
-                    self._herald.announce(run)
+                    self._herald.announce(run, at_once=True)
         return state
 
     def close(self) -> None:

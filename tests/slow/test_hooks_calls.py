@@ -1,4 +1,7 @@
-"""Whose a change is, where an interactive agent's hooks leave that open."""
+"""Whose a change is, and which run it goes to, where an interactive agent's hooks leave that open."""
+
+import sqlite3
+from contextlib import closing
 
 from support import hooked
 from support.hooked import actions, files, is_later, listener_of, stored
@@ -76,3 +79,34 @@ def test_what_a_background_command_writes_is_doubtful(project, chat):
     assert "may be yours" in project.takeback("rollback", "--yes", expect=3).stdout
     project.takeback("rollback", "--yes", "--force")
     assert files(project) == []
+
+
+def test_each_conversation_has_its_run_and_what_is_tracked_carries_over(project, chats):
+    outside, database = project.beside("outside"), project.beside("dev.db")
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        connection.execute("create table items (name text primary key)")
+        project.takeback("track", outside, f"sqlite:///{database}")
+        project.sh("touch before-any")
+        first = chats()
+        first.turn("touch one")
+        run = stored(project).key
+        first.leave()
+
+        second, third = chats(), chats()
+        second.turn("touch two")
+        assert stored(project).key != run
+        assert "shares its run" in third.turn("touch three")["systemMessage"]
+        second.leave()
+        third.leave()
+
+        resumed = chats(session=first.session)
+        resumed.prompt()
+        assert stored(project).key == run
+        connection.execute("insert into items values ('mine')")
+        call = resumed.before("Bash", command="migrate")
+        connection.execute("insert into items values ('its')")
+        outside.touch()
+        resumed.after(call)
+        project.takeback("rollback", "--to", "start", "--yes")
+        assert connection.execute("select * from items").fetchall() == [("mine",)]
+    assert files(project) == ["before-any", "three", "two"] and not outside.exists()

@@ -54,7 +54,7 @@ def ended(stage):
     return [e["outcome"] for b in stage.stored.recorder.read(0) for e in b["entries"] if e["type"] == "ended"]
 
 
-@pytest.mark.parametrize("agent", ["gemini", "opencode"])
+@pytest.mark.parametrize("agent", ["codex", "gemini", "opencode"])
 def test_a_conversation_is_one_run_and_hears_what_was_undone(stage, agent):
     converse(stage, agent)
 

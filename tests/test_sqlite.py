@@ -3,6 +3,7 @@
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -163,6 +164,30 @@ def test_a_commit_that_fails_is_no_action_and_may_be_tried_again(shop):
     assert not shop.books.effects
     db.execute("INSERT INTO users VALUES (7, 'new')")
     db.commit()
+    shop.assert_reverts_and_redoes()
+
+
+def test_a_statement_that_fails_halfway_leaves_what_it_would_have(shop):
+    db = shop.connect(isolation_level=None)
+    for statement in (
+        "REPLACE INTO audit (rowid) VALUES (1), ('x')",
+        "INSERT OR FAIL INTO audit (rowid) VALUES (2), (2)",
+    ):
+        with pytest.raises(sqlite3.IntegrityError):
+            db.execute(statement)
+    assert db.execute("SELECT rowid FROM audit").fetchall() == [(2,)]
+    shop.assert_reverts_and_redoes()
+
+
+def test_writers_take_turns(shop):
+    def write(db):
+        with shop.books.recording():
+            for _ in range(15):
+                db.executescript("BEGIN; UPDATE orders SET item = item || '!'; COMMIT")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(write, [shop.connect(check_same_thread=False, timeout=60) for _ in range(3)]))
+    assert len(shop.books.effects) == 45
     shop.assert_reverts_and_redoes()
 
 

@@ -64,6 +64,7 @@ def rows(random):
             f"REPLACE INTO {table} (id, a, b) VALUES ({key}, {a}, {b})",
             f"UPDATE {conflict} {table} SET b = {b} WHERE {some}",
             f"UPDATE {conflict} {table} SET a = {a} WHERE {some}",
+            *[f"UPDATE {table} SET {random.choice('ab')} = {random.choice([b, 'a || id'])}"] * 2,
             f"UPDATE {conflict} {table} SET a = upper(a), b = a WHERE {some}",
             f"UPDATE {conflict} {table} SET {random.choice(['id', '_rowid_'])} = id + {key - 3} WHERE {some}",
             f"UPDATE OR ROLLBACK {table} SET id = {key} WHERE {some}",

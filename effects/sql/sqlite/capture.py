@@ -21,6 +21,7 @@ from takeback.effects.sql.sqlite.statements import (
     writes_of,
 )
 
+MANY_ROWS = 1000
 _MIGRATING = ("create", "alter", "drop")
 _CONDITIONS = ("main.schema_version", "temp.schema_version", "foreign_keys")
 _STATEMENTS_KEPT = 512
@@ -36,6 +37,8 @@ class Progress:
     """Of the tables that this transaction has touched."""
     whole: set[str] = field(default_factory=set)
     """Every row is in their logs."""
+    narrow: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Their logs have every row, but only these fields. No other has changed, and no trigger watches."""
     altered: set[str] = field(default_factory=set)
     """Whatever has these names now is not watched."""
     varying: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
@@ -108,6 +111,7 @@ class Capture:
                 writes = replace(writes, replaces=True)
             elif statement.verb == "update" and not writes.replaces:
                 writes = replace(writes, assigned=self._assigned(statement, writes))
+                writes = replace(writes, every_row="where" not in statement.text.lower())
             if len(self._writes) >= _STATEMENTS_KEPT:
                 self._writes.clear()
             if writes.main and len(statement.text) < 4096:
@@ -116,7 +120,8 @@ class Capture:
             raise NoInverse(writes.refusal)
         for page in writes.pages:
             if self._is_original(table := schema.roots.get(page, "")):
-                self._watch(table, writes.replaces)
+                if not (writes.every_row and writes.assigned and self._log_fields(table, writes.assigned)):
+                    self._watch(table, writes.replaces)
                 so_far, assigned = self.progress.varying.get(table, ()), writes.assigned
                 self.progress.varying[table] = None if so_far is None or assigned is None else (*{*so_far, *assigned},)
         if writes.main and statement.verb in _MIGRATING and (name := statement.altered_table) is not None:
@@ -144,7 +149,7 @@ class Capture:
         edits = [
             edit
             for table, log in progress.logs.items()
-            if table not in old and (edit := log.edit(db, shelf, progress.varying[table]))
+            if table not in old and (edit := log.edit(db, shelf, progress.varying.get(table)))
         ]
         end = State(now, now.counters(), now.settings() if start.settings else {})
         if self._unsettled:
@@ -207,6 +212,9 @@ class Capture:
                 log.create(self._db)
             self._db.run(f"DELETE FROM temp.{log.name}")
             progress.logs[table] = log
+        elif places := progress.narrow.get(table):
+            progress.logs[table].widen(self._db, places)
+            del progress.narrow[table]
         return progress.logs[table]
 
     def _watch(self, table: str, replaces: bool) -> None:
@@ -223,6 +231,22 @@ class Capture:
             armed[table] = triggers.arm_for_replace(self._db, self._schema, log)
         if replaces and not armed[table]:
             self._log_whole(table)
+
+    def _log_fields(self, table: str, places: tuple[int, ...]) -> bool:
+        """For an update of a whole large table, this is quicker than a trigger."""
+        shape = self._schema.shape(table)
+        is_large = f"SELECT 1 FROM {shape.table} LIMIT 1 OFFSET {MANY_ROWS}"
+        if table in self.progress.logs or not self._db.one(is_large):
+            return False
+        triggers.check_watchable(self._db, self._schema, table)
+        log, self._unsettled = self._log(table), True
+        triggers.disarm(self._db, log)
+        self.progress.armed.pop(table, None)
+        del self.progress.logs[table]  # Until it is filled, which may fail.
+        with self._db.keeping_last_rowid():
+            log.note_fields(self._db, places)
+        self.progress.logs[table], self.progress.narrow[table] = log, places
+        return True
 
     def _log_whole(self, table: str) -> None:
         if table not in self.progress.whole:

@@ -36,6 +36,20 @@ class Log:
         select = f"SELECT {key}, 0 FROM {source} t WHERE {condition}"
         return f"INSERT INTO {self.name} ({self.key_slots}, had) {select} ON CONFLICT DO NOTHING"
 
+    def note_fields(self, db: Handle, places: tuple[int, ...]) -> None:
+        """Of every row, in an empty log."""
+        shape, places = self.shape, (*range(self.shape.keys), *places)
+        slots, values = (listed(each[place] for place in places) for each in (shape.slots("f"), shape.of("t")))
+        db.run(f"INSERT INTO temp.{self.name} ({slots}, had) SELECT {values}, 1 FROM {shape.table} t")
+
+    def widen(self, db: Handle, places: tuple[int, ...]) -> None:
+        """Add the fields that `note_fields` left out."""
+        shape = self.shape
+        if rest := [place for place in range(shape.keys, len(shape.fields)) if place not in places]:
+            slots, values = (listed(each[place] for place in rest) for each in (shape.slots("f"), shape.of("t")))
+            row = f"SELECT {values} FROM {shape.table} t WHERE {shape.at(shape.of('t'), shape.slots('l.f'))}"
+            db.run(f"UPDATE temp.{self.name} AS l SET ({slots}) = ({row})")
+
     def edit(self, db: Handle, shelf: Shelf, varying: tuple[int, ...] | None = None) -> Edit | None:
         rows = shelf.save(db, *_comparison(self, varying), self.shape.by_rowid)
         return Edit(self.shape, rows, varying=varying) if rows.count else None

@@ -135,10 +135,15 @@ class Session:
             self._prepare(statement, parameters)
         try:
             act()
+        except sqlite3.Error as error:
+            # On its own, such a statement would have been rolled back. In a transaction, SQLite may keep half of it.
+            if wraps and getattr(error, "sqlite_errorcode", 0) & 0xFF not in (0, sqlite3.SQLITE_CONSTRAINT):
+                self._abandon()
+            raise
         finally:
             if statement.verb in _MIGRATING:
                 self._note_migration(statement)
-            if wraps and self.raw.in_transaction:  # What a failed statement leaves behind is committed, too.
+            if wraps and self._ledger and self.raw.in_transaction:  # What OR FAIL leaves behind is committed, too.
                 self._commit_or_abandon()
 
     def _leaves_the_file_alone(self, statement: Statement, parameters: Any) -> bool:

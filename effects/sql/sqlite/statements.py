@@ -113,6 +113,7 @@ class Writes:
     replaces: bool
     assigned: tuple[int, ...] | None = None
     """For a plain UPDATE of one table, the fields that it may set."""
+    every_row: bool = False
 
 
 def names_in_assignments(statement: Statement) -> set[str]:

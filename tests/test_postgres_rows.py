@@ -225,6 +225,18 @@ def test_a_takeover_stops_the_commit_and_closing_leaves_nothing_of_ours(shop):
     assert shop.dump() == before
 
 
+def test_rows_that_the_isolation_level_hides_are_not_destroyed(shop):
+    shop.person(USERS)
+    agent = shop.connect()
+    agent.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+    agent.execute("select 1")
+    shop.person("insert into posts (body) values ('theirs')")
+    with pytest.raises(TakebackError, match="isolation level"):
+        agent.execute("truncate posts")
+    agent.commit()
+    assert len(shop.person("select * from posts")) == 4
+
+
 def test_many_rows_go_back(shop):
     shop.person("create table big as select n as id, md5(n::text) as body from generate_series(1, 40000) n")
     shop.person("alter table big add primary key (id)")

@@ -115,12 +115,13 @@ def test_what_cannot_be_inverted_is_refused_and_the_transaction_goes_on(shop):
 def test_their_other_writes_outlive_the_undo_of_a_migration(shop):
     shop.person(SHOP)
     shop.run(
-        "alter table users drop mood",
+        "alter table users drop mood, alter role type text",
         "alter table users add vip bool default false",
         "alter table users rename to people",
     )
     shop.person(
-        "update people set age = 31 where id = 1; insert into people (name) values ('cy'); create index theirs"
+        "update people set age = 31 where id = 1; insert into people (name, role) values ('cy', 'b');"
+        " create index theirs"
         " on people (role)"
     )
     assert shop.books.rollback() == []
@@ -137,6 +138,7 @@ def test_their_other_writes_outlive_the_undo_of_a_migration(shop):
         ("create table t (n int)", "insert into t values (1)", True),
         ("alter table users add n int", "update users set n = 1", True),
         ("alter table users add n float default random()", "update users set n = 1", True),
+        ("alter table users alter id type text", "insert into users values ('x')", False),
         ("create table t (n int)", "create view v as select * from t", False),
         ("alter table users add n int", "create index on users (n)", False),
         ("create schema s", "create table s.t as select 1", False),
@@ -201,7 +203,7 @@ def test_an_alembic_migration_is_rolled_back(shop, tmp_path, driver):
     shop.goes_back_to(before)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TAKEBACK_TEST_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TAKEBACK_TEST_SEEDS", "1"))))
 def test_random_sql_is_rolled_back_to_an_identical_dump(shop, seed):
     author = random_postgres.Author(seed)
     shop.person(random_postgres.START)

@@ -171,7 +171,7 @@ class PostgresChange(Effect):
             never = _State(in_effect=False, last=Stored())
             doubt = self.commit if site.outcome == "unknown" else None
             state = _State(in_effect=True, last=self.change, commit=doubt, otherwise=never)
-        if state.commit and state.otherwise and not _committed(wire, shelf, state):
+        if state.commit and state.otherwise and not _committed(wire, shelf, state, site.force):
             return state.otherwise
         return _State(in_effect=state.in_effect, last=state.last)
 
@@ -198,7 +198,7 @@ class PostgresTriggers(Effect):
             triggers.remove(wire, patience="2s")
 
 
-def _committed(wire: OwnWire, shelf: Shelf, state: _State) -> bool:
+def _committed(wire: OwnWire, shelf: Shelf, state: _State, force: bool) -> bool:
     assert state.commit
     xid, deadline = f"{literal(state.commit.xid)}::xid8", time.monotonic() + 10
     restarted = wire.run(f"select {STARTED}") != state.commit.server_started
@@ -213,8 +213,8 @@ def _committed(wire: OwnWire, shelf: Shelf, state: _State) -> bool:
     # The server has forgotten, or has restarted and may have given that number out again. The data decide.
     steps = state.last.read(shelf)
     made, not_made = _fits(wire, shelf, inverse(steps)), _fits(wire, shelf, steps)
-    if made and not_made and not status:
-        raise Stuck("Neither the server nor the rows tell any longer whether the transaction was committed.")
+    if made and not_made and not force:
+        raise Stuck("Neither the server nor the rows tell whether it was committed. --force takes it that it was.")
     return made or (state.in_effect and not not_made)
 
 

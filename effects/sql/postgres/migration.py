@@ -6,6 +6,7 @@ from typing import Any
 
 from takeback.contract.settings import WorkspaceSettings
 from takeback.contract.text import size_text
+from takeback.effects.sql.postgres.address import connect
 from takeback.effects.sql.postgres.capture import Capture, Mark
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found
 from takeback.effects.sql.postgres.compare import Comparison
@@ -23,8 +24,9 @@ class Irreversible(Exception):
 
 
 class Migration:
-    def __init__(self, wire: Wire, capture: Capture, statement: Statement, before: Catalogue) -> None:
+    def __init__(self, wire: Wire, url: str, capture: Capture, statement: Statement, before: Catalogue) -> None:
         self._wire, self._capture, self._statement, self._before = wire, capture, statement, before
+        self._url = url
         self._saved: dict[str, Rows] = {}
         run = capture.ledger.run
         self._room = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
@@ -47,6 +49,8 @@ class Migration:
         comparison = Comparison(without_others(self._wire, self._before, after), after)
         if why := comparison.irreversible():
             raise Irreversible(why)
+        if (self._saved or self._statement.has("truncate")) and self._sees_too_little():
+            raise Irreversible("it may destroy rows that this isolation level hides. Use READ COMMITTED for it.")
         sent = self._capture.sent(self._first_piece)
         written = {each.table for each in sent}
         tables, sides = [], {}
@@ -65,6 +69,20 @@ class Migration:
         step.tables.extend(capture.changes([each for each in sent if each.table in sides], sides))
         earlier = Step(capture.changes(self._earlier, others | _sides(self._before)))
         return Mark([each for each in (earlier, step) if each], after)
+
+    def _sees_too_little(self) -> bool:
+        """Whether others have committed anything since the moment that this transaction is held to."""
+        isolated = "current_setting('transaction_isolation') in ('repeatable read', 'serializable')"
+        if not (moment := self._wire.run(f"select pg_current_snapshot()::text where {isolated}")):
+            return False
+        numbers = (
+            f"generate_series({moment.partition(':')[0]}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1)"
+        )
+        unseen = (
+            f"not pg_visible_in_snapshot(x::text::xid8, '{moment}') and pg_xact_status(x::text::xid8) = 'committed'"
+        )
+        with connect(self._url) as other:
+            return bool(other.run(f"select 1 from {numbers} x where {unseen} limit 1"))
 
     def _reshaped(
         self, comparison: Comparison, old: Found | None, new: Found | None, written: bool

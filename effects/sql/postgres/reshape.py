@@ -1,16 +1,22 @@
 """The rows that a table is to have once its columns have changed, with what others wrote meanwhile."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+import psycopg
 
 from takeback.effects.effect import Stuck
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found, constant_default, differs
 from takeback.effects.sql.postgres.model import Rows, Side, TableChange
 from takeback.effects.sql.postgres.restore_rows import FORCE
 from takeback.effects.sql.postgres.rows import Shelf, fields_of, record_of, row_of
-from takeback.effects.sql.postgres.wire import Wire
+from takeback.effects.sql.postgres.wire import Wire, literal
 
 Fields = list[str | None]
+_FAMILIES = (re.compile("smallint|integer|bigint"), re.compile(r"text|character varying(\(\d+\))?"))
 
 
 @dataclass
@@ -75,13 +81,13 @@ class Reshaper:
 
     def _merge(self, change: TableChange, old: Side, new: Side, gone: Rows, came: Rows) -> Filling:
         place = dict(change.kept)
-        same = {was: at for was, at in place.items() if old.columns[was][1] == new.columns[at][1]}
+        same = {was: at for was, at in place.items() if self._carries_over(old, was, new, at, came)}
         key = [old.names.index(name) for name in self._live.primary_key(old.name)]
         if not key or not set(key) <= set(place):
             if gone.count:
                 self._conflict(f"Someone else has changed rows of {old.name} since, and it has no lasting key.")
                 return Filling(new)
-            return self._filling(new, new.rows, [fields_of(row) for row in self._shelf.each(came)], old, place)
+            return self._filling(new, new.rows, [fields_of(row) for row in self._shelf.each(came)], old, place, same)
 
         def by_key(rows: Rows) -> dict[tuple[str | None, ...], Fields]:
             return {tuple(row[at] for at in key): row for row in map(fields_of, self._shelf.each(rows))}
@@ -111,15 +117,34 @@ class Reshaper:
         for which in left:
             self._conflict(f"Someone else has changed the row of {old.name} with the key {which} since.")
             theirs.pop(which, None)
-        return self._filling(new, rows, list(theirs.values()), old, place)
+        return self._filling(new, rows, list(theirs.values()), old, place, same)
+
+    def _carries_over(self, old: Side, was: int, new: Side, at: int, came: Rows) -> bool:
+        """Whether others' values mean the same in the column's other type, which is only wider or narrower."""
+        types = old.columns[was][1], new.columns[at][1]
+        if types[0] == types[1] or not any(all(map(family.fullmatch, types)) for family in _FAMILIES):
+            return types[0] == types[1]
+
+        def values(rows: Rows, place: int) -> Iterator[str | None]:
+            return (fields_of(row)[place] for row in self._shelf.each(rows))
+
+        if sum(map(hash, values(old.rows, was))) != sum(map(hash, values(new.rows, at))):
+            return False
+        theirs = literal(json.dumps(list(set(values(came, was)))))
+        with suppress(psycopg.DataError), self._wire.savepoint():
+            cut = f"select 1 from json_array_elements_text({theirs}) v where v::{types[1]}::text <> v limit 1"
+            return not self._wire.run(cut)
+        return False
 
     def _derived(self, side: Side, at: int) -> bool:
         return bool(self._live.by_key["column", f"{side.name}.{side.names[at]}"].facts["computed"])
 
-    def _filling(self, new: Side, rows: Rows, added: list[Fields], old: Side, place: dict[int, int]) -> Filling:
+    def _filling(
+        self, new: Side, rows: Rows, added: list[Fields], old: Side, place: dict[int, int], same: dict[int, int]
+    ) -> Filling:
         for at, column in enumerate(self._live.columns(old.name) if added else ()):
             default = constant_default(column.facts["default"], column.facts["type"])
-            if at in place and old.columns[at][1] != new.columns[place[at]][1]:
+            if at in place and at not in same:
                 if any(row[at] is not None for row in added):
                     self._conflict(
                         f"Someone else has added rows to {old.name}, whose {old.names[at]} would change type."

@@ -27,12 +27,12 @@ select json_build_object(
     from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
     where attrelid = $1 and attnum > 0 and not attisdropped),
   'key', (select {_NAMES.format("con")} from pg_constraint k where conrelid = $1 and contype = 'p'),
-  'reactions', array(
-    select json_build_array(format('TRIGGER %I', tgname), tgenabled) from pg_trigger
-      where tgrelid = $1 and (not tgisinternal or tgparentid <> 0 and tgconstraint = 0)
-        and tgenabled in ('O', 'A') and tgname !~ '{OWN_NAME}'
-    union all select json_build_array(format('RULE %I', rulename), ev_enabled) from pg_rewrite
-      where ev_class = $1 and ev_enabled in ('O', 'A')),
+  'reactions', array(select json_build_array(off, 'ENABLE ' || case state when 'A' then 'ALWAYS ' else '' end || what)
+    from (select format('TRIGGER %I', tgname), tgenabled from pg_trigger
+        where tgrelid = $1 and (not tgisinternal or tgparentid <> 0 and tgconstraint = 0) and tgname !~ '{OWN_NAME}'
+      union all select format('RULE %I', rulename), ev_enabled from pg_rewrite where ev_class = $1) q (what, state),
+      concat('DISABLE ', what) off where state in ('O', 'A')),
+  'hidden', row_security_active($1) and (select relforcerowsecurity from pg_class where oid = $1),
   'references', array(select json_build_object('child', conrelid::regclass::text, 'stored', relkind = 'r',
       'from', {_NAMES.format("con")}, 'to', {_NAMES.format("conf")}, 'id', k.oid,
       'acts', confdeltype not in ('a', 'r') or confupdtype not in ('a', 'r'))
@@ -62,9 +62,6 @@ class RowRestorer:
         # Without statistics, the planner may take many rows for few.
         many = any(each.going + each.side.rows.count > MANY for each in tables)
         self._wire.run(f"set local enable_nestloop = {not many}")
-        reactions = [(each.side.name, *found) for each in tables for found in each.facts["reactions"]]
-        for table, what, _ in reactions:
-            self._wire.run(f"ALTER TABLE ONLY {table} DISABLE {what}")
         if self._force:
             for table in tables:
                 self._take_as_it_is(table)
@@ -72,8 +69,9 @@ class RowRestorer:
             self._check_new_columns(table)
         hazards = {id for table in tables for id in self._check_references(table, tables)}
         self._exchange_somehow(tables, hazards)
-        for table, what, state in reactions:
-            self._wire.run(f"ALTER TABLE ONLY {table} ENABLE {'ALWAYS ' * (state == 'A')}{what}")
+        for table in tables:
+            for _, on in table.facts["reactions"]:
+                self._wire.run(f"ALTER TABLE ONLY {table.side.name} {on}")
         self._wire.run("set local enable_nestloop = on")
         self._wire.run("".join(f"drop table {each.shape}_go, {each.shape}_come, {each.shape};" for each in tables))
         return [each.change for each in tables]
@@ -92,6 +90,9 @@ class RowRestorer:
         key = facts["key"] if facts["key"] and set(facts["key"]) <= set(side.names) else []
         # An update cannot set these.
         key += [name for name in side.names if key and name not in key and columns[name]["identity"] == "a"]
+        facts["reactions"] += [["NO FORCE ROW LEVEL SECURITY", "FORCE ROW LEVEL SECURITY"]] * facts["hidden"]
+        for off, _ in facts["reactions"]:
+            self._wire.run(f"ALTER TABLE ONLY {side.name} {off}")
         shape = f"pg_temp.takeback_{os.urandom(6).hex()}"
         self._wire.run(
             f"create table {shape} as select {', '.join(side.names)} from only {side.name} with no data;"

@@ -62,6 +62,8 @@ class Session:
                 reason = "RESET ALL would end the capture of this transaction. Run it before or after."
                 raise TakebackError("unsupported", reason)
             yield
+        elif statement.words[:2] == ("prepare", "transaction"):
+            raise TakebackError("unsupported", "A two-phase commit cannot be tracked.")
         elif kind == "beyond" and not self.irreversible:
             raise _refusal(statement.why)
         elif kind == "beyond" and idle and begin is None:
@@ -118,8 +120,10 @@ class Session:
                 entry.nothing_changed() if refused else entry.end("unknown")
             raise
         else:
-            if entry:
-                entry.end(durable=False)
+            # An error here would have the caller repeat what is committed. Without it, the outcome is looked up.
+            with suppress(OSError):
+                if entry:
+                    entry.end(durable=False)
         finally:
             self._forget()
 
@@ -172,7 +176,7 @@ class Session:
         self._account(capture, before)
         capture.first_catalogue = capture.first_catalogue or before
         unwatched = self._watch.unwatched()
-        migration = Migration(wire, capture, statement, before)
+        migration = Migration(wire, self.url, capture, statement, before)
         why = statement.why
         wire.run("savepoint takeback_statement")
         try:

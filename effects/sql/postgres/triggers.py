@@ -32,6 +32,8 @@ def _written(*catalogues: str) -> str:
 
 
 _COUNTS = f"({_written(*CATALOGUES)}) || ' ' || ({_written(*BEYOND)})"
+_FIRING = "current_setting('session_replication_role') <> 'replica'"
+_NOT_OWNED = "not pg_has_role(relowner, 'usage')"
 _IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
 
 
@@ -88,11 +90,10 @@ class Triggers:
         function = f"select oid from pg_catalog.pg_proc where proname = '{self.prefix}look{_VERSION}'"
         return f"concat(({table} limit 1), ':', ({function} limit 1))"
 
-    @property
-    def _watched(self) -> str:
+    def _watched(self, lenient: str) -> str:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
         ours = f"tgrelid = c.oid and tgfoid = '{self.function('capture').replace(chr(39), chr(39) * 2)}'::regproc"
-        count = f"(select count(*) from pg_trigger where {ours} and tgenabled in ('A', 'O'))"
+        count = f"(select count(*) from pg_trigger where {ours} and (tgenabled = 'A' or tgenabled = 'O' and {lenient}))"
         by_row = f"exists (select from pg_trigger where {ours} and tgtype & 1 = 1)"
         return f"case {count} when 2 then {_IN_A_FAMILY} and {by_row} when 4 then not {_IN_A_FAMILY} else false end"
 
@@ -108,7 +109,7 @@ class Triggers:
           'pieces', current_setting('takeback.pieces', true), 'xid', pg_current_xact_id_if_assigned()::text,
           'counts', {_COUNTS}, 'locked', array(
             select (select json_build_object('oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', relkind,
-                'watched', relkind = 'r' and {self._watched},
+                'watched', relkind = 'r' and {self._watched(_FIRING)},
                 'columns', array(select array[quote_ident(attname), format_type(atttypid, atttypmod)] from pg_attribute
                   where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum))
               from pg_class c where c.oid = l.relation and relkind in ('r', 'f', 'S', 'm') and relpersistence <> 't')
@@ -136,7 +137,7 @@ class Triggers:
                 array(select quote_ident(tgname) from pg_trigger
                   where tgrelid = c.oid and starts_with(tgname, '{self.prefix}')) as present
               from pg_class c join pg_namespace n on n.oid = relnamespace
-              where relkind = 'r' and {USERS_SCHEMA} and not {self._watched} order by 1""")
+              where relkind = 'r' and {USERS_SCHEMA} and not {self._watched(_NOT_OWNED)} order by 1""")
 
     def watch(self, wire: Wire, table: dict[str, Any], patience: str) -> bool:
         """False if another session is writing to it, or if the role may not."""

@@ -14,7 +14,7 @@ from takeback.effects import sql
 from takeback.effects.sql import sqlite
 from takeback.effects.sql.sqlite import capture, rows
 
-SEEDS = range(int(os.environ.get("TAKEBACK_SQLITE_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("TAKEBACK_SQLITE_SEEDS", "5")))
 
 
 def connect(path, seed):

@@ -171,7 +171,8 @@ def _tracked_around(workspace: Workspace) -> tuple[list[str], list[str]]:
     for other in open_attached_runs(workspace.run.home):
         if other.spec.workspace == workspace.path:
             theirs = other.recorder.head()
-            return theirs.tracked, Workspace(other).databases.urls(theirs) if theirs.databases else []
+            paths = [path for path in theirs.tracked if path not in (theirs.followed or ())]
+            return paths, Workspace(other).databases.urls(theirs) if theirs.databases else []
     return [], []
 
 

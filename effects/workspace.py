@@ -260,6 +260,7 @@ class Workspace:
                 head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
                 blobs.commit()
         head.tracked = [*head.tracked, *new]
+        head.followed = [path for path in head.followed or () if path not in paths] or None
         if new and self.is_conversation(head):  # These snapshots do not have the new paths.
             state, head.baseline = Hooked.of(head), None
             for call in state.calls:

@@ -41,6 +41,8 @@ class Head:
     label: str | None = None
     """For an agent's changes that are being counted."""
     tracked: list[str] = field(default_factory=list)
+    followed: list[str] | None = None
+    """Those of them that only a tool's call has named. The next run does not take them over."""
     lent: list[str] = field(default_factory=list)
     """Paths in which another run, or a revert, is writing."""
     workspace_identity: str | None = None

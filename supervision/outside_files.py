@@ -24,6 +24,7 @@ def protect(workspace: Workspace, log: Transaction, paths: Sequence[str]) -> Non
         workspace.track(log, outside)
     except (OSError, TakebackError) as error:
         return name_as_stuck(workspace, log, outside, explain(error).reason)
+    log.head.followed = [*(log.head.followed or ()), *outside]
     if not workspace.run.attached:
         hold_workspace(workspace.run, log)
         lending.borrow(workspace, log.head)

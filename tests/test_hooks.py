@@ -118,3 +118,17 @@ def test_what_is_broken_stops_no_agent_and_is_said(project, chat):
         assert status == 0 and "NOT protecting" in json.loads(output)["systemMessage"]
     (project / "takeback.toml").unlink()
     assert "protects this conversation" in chat.prompt()["systemMessage"]
+
+
+def test_a_file_that_an_edit_names_outside_the_workspace_is_protected_in_that_run_alone(project, chat):
+    outside = project.beside("notes")
+    outside.write_text("mine\n")
+    chat.prompt()
+    call = chat.before("Write", file_path=str(outside))
+    outside.write_text("the agent's\n")
+    chat.after(call)
+    chat.hook("Stop")
+    project.takeback("rollback", "--yes")
+    assert outside.read_text() == "mine\n"
+    project.run("true")
+    assert stored(project).recorder.head().tracked == []

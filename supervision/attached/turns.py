@@ -17,6 +17,7 @@ from takeback.effects.open_calls import NEVER, SECOND, Hooked, OpenCall, childre
 from takeback.effects.workspace import Workspace
 from takeback.store.process_id import is_alive, own_id, pid_of
 from takeback.store.recorder import Transaction, now
+from takeback.supervision import outside_files
 from takeback.supervision.attached.dialects import Event, ended_at
 from takeback.supervision.launch import note_alive
 
@@ -131,6 +132,10 @@ class Turns:
         self._settle(formatted=True)
         if head.snapshot and not self.state.calls:
             self._cut("ok")
+        if event.paths:
+            self.state.save(head)
+            outside_files.protect(self._workspace, self.log, event.paths)
+            self.state = Hooked.of(head)
         transcript, tool_use_id = event.transcript, event.payload.get("tool_use_id")
         opened = OpenCall(
             id=call.id,

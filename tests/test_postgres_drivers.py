@@ -4,7 +4,6 @@
 
 import asyncio
 import io
-import threading
 
 import psycopg
 import psycopg2
@@ -65,26 +64,6 @@ async def test_tasks_on_asynchronous_connections(shop):
 
     await asyncio.gather(work(2), work(3))
     assert len(shop.books.effects) == 6
-    shop.goes_back_to(before, redo=False)
-
-
-def test_threads_that_write_the_same_rows_go_back_in_their_order(shop):
-    shop.person(NOTES)
-    before = shop.dump()
-
-    def work(connection):
-        with shop.books.recording():
-            for _ in range(4):
-                connection.execute("update notes set body = body || pg_backend_pid()")
-
-    threads = [
-        threading.Thread(target=work, args=[each]) for each in (shop.agent, shop.agent, shop.connect(autocommit=True))
-    ]
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
-    assert len(shop.books.effects) == 12
     shop.goes_back_to(before, redo=False)
 
 

@@ -237,17 +237,6 @@ def test_rows_that_the_isolation_level_hides_are_not_destroyed(shop):
     assert len(shop.person("select * from posts")) == 4
 
 
-def test_many_rows_go_back(shop):
-    shop.person("create table big as select n as id, md5(n::text) as body from generate_series(1, 40000) n")
-    shop.person("alter table big add primary key (id)")
-    total = "select sum(hashtext(big::text)) from big"
-    before = shop.person(total)
-    shop.run("update big set body = body || '!'; update big set id = -id where id % 2 = 0")
-    assert len(shop.books.journal) < 20_000
-    assert shop.books.rollback() == []
-    assert shop.person(total) == before
-
-
 def test_execute_runs_one_journaled_transaction(shop):
     shop.person(USERS)
     before, url = shop.dump(), shop.database.url

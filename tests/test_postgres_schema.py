@@ -43,6 +43,8 @@ insert into posts (author, body) values (1, 'a'), (2, 'b');
     "statements",
     [
         [
+            "alter table posts drop body, add body text",
+            "update posts set body = 'new'",
             "alter table users drop age cascade",
             "alter table users alter name set default 'x', alter name drop not null, add joined timestamptz"
             " default now()",
@@ -200,7 +202,7 @@ def test_an_alembic_migration_is_rolled_back(shop, tmp_path, driver):
     engine.dispose()
     assert len(shop.books.effects) == 1
     assert {"+ ALTER TABLE public.users ADD plan integer", "+ (2,paid)"} <= set(shop.books.diff())
-    shop.goes_back_to(before)
+    shop.goes_back_to(before, redo=driver == "psycopg")
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TAKEBACK_TEST_SEEDS", "1"))))

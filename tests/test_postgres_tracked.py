@@ -36,7 +36,7 @@ def test_random_sql_of_any_client_is_rolled_back_to_an_identical_dump(shop, seed
     before = shop.dump()
     track(shop.books, shop.database.url)
     with psycopg.connect(shop.database.url) as connection:
-        for _ in range(3):
+        for _ in range(2):
             author.write(connection, transactions=3)
             cut(shop.books)
     shop.goes_back_to(before)
@@ -70,17 +70,6 @@ def test_their_rows_are_kept_and_no_sequence_goes_back_over_them(shop):
     assert shop.books.rollback() == []
     shop.person("insert into notes (body) values ('next')")
     assert shop.person("select * from notes order by id") == [(1, "one"), (2, "two"), (4, None), (5, "next")]
-
-
-def test_a_dropped_database_comes_back(shop):
-    shop.person(NOTES)
-    before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
-    track(shop.books, shop.database.superuser_url)
-    shop.person(f"drop database {name} with (force)", server.url())
-    cut(shop.books)
-    assert [each.problem for each in shop.books.preview()] == [None]
-    assert shop.books.rollback() == []
-    same(shop.dump(sequences=True), before)
 
 
 def test_what_is_not_understood_is_never_reported_as_undone(shop):

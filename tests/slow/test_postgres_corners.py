@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+import threading
+
 import psycopg
 import pytest
 
@@ -10,7 +12,10 @@ from support.postgres import database, postgres, running_postgres  # noqa: F401
 from support.tracked_postgres import same, shop, without_ours  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
+from takeback.effects.databases import Databases
+from takeback.effects.ledger import chosen
 from takeback.effects.sql import postgres as engine
+from takeback.effects.step_ledger import StepLedger
 
 BASE = """
 create table t (id serial primary key, size int unique, one text, batch text);
@@ -18,6 +23,7 @@ create table child (id int references t on delete restrict, note text);
 create table seen (id int);
 insert into t (size) values (1), (2), (3); insert into child values (1, 'x');
 """
+NOTES = "create table notes (id serial primary key, body text); insert into notes (body) values ('one')"
 CASES = {
     "rule": ("create rule r as on update to t do also insert into seen values (new.id)", "update t set one = 'x'"),
     "view": ("create view v as select * from t", "update v set one = 'x'; delete from v where id = 3"),
@@ -48,6 +54,12 @@ CASES = {
         "create function g(int) returns int immutable language sql as 'select $1 + 1'; create index on t (g(size))",
         "create or replace function g(int) returns int immutable language sql as 'select $1 + 2'",
     ),
+    "same column": ("update t set batch = 'b'", "alter table t drop batch, add batch text"),
+    "same table": ("insert into seen values (1)", "do $$ begin drop table seen; create table seen (id int); end $$"),
+    "same type": ("", "alter table child alter note type text using 'y'"),
+    "wider": ("alter table child add m varchar(5)"
+    " default 'abc'", "alter table child alter m type varchar(9)"),
+    "plain": ("alter table t add g int generated always as (size) stored", "alter table t alter g drop expression"),
     "sequence": ("", "alter sequence t_id_seq increment 5 restart 100; select setval('t_id_seq', 1)"),
     "swap": ("", "alter table t rename one to z; alter table t rename batch to one; alter table seen rename to t2"),
     "schema": ("create schema a; create table a.t as select 1 as n", "alter schema a rename to b; drop table b.t"),
@@ -150,6 +162,16 @@ def test_a_commit_is_resolved_after_the_server_has_crashed(tmp_path, committed):
         same(without_ours(database.dump()), before)
 
 
+def test_a_workflows_step_is_taken_back(shop):
+    shop.person(BASE)
+    before, step = shop.dump(), StepLedger(shop.books.ledger.home, "a" * 32, {})
+    token = chosen.set(lambda: step)
+    shop.run("delete from child", "alter table t drop one")
+    chosen.reset(token)
+    assert step.revert(None, False, 0, False) is None
+    same(shop.dump(), before)
+
+
 def test_a_url_means_the_same_in_another_environment(database, monkeypatch):
     with monkeypatch.context() as patch:
         for name, value in psycopg.conninfo.conninfo_to_dict(database.url).items():
@@ -158,3 +180,48 @@ def test_a_url_means_the_same_in_another_environment(database, monkeypatch):
     monkeypatch.setenv("PGOPTIONS", "-c nonsense=1")
     with engine.address.connect(url) as wire:
         assert wire.run("select current_database()") == database.name
+
+
+def test_many_rows_go_back(shop):
+    shop.person("create table big as select n as id, md5(n::text) as body from generate_series(1, 40000) n")
+    shop.person("alter table big add primary key (id)")
+    total = "select sum(hashtext(big::text)) from big"
+    before = shop.person(total)
+    shop.run("update big set body = body || '!'; update big set id = -id where id % 2 = 0")
+    assert len(shop.books.journal) < 20_000
+    assert shop.books.rollback() == []
+    assert shop.person(total) == before
+
+
+def test_threads_that_write_the_same_rows_go_back_in_their_order(shop):
+    shop.person(NOTES)
+    before = shop.dump()
+
+    def work(connection):
+        with shop.books.recording():
+            for _ in range(4):
+                connection.execute("update notes set body = body || pg_backend_pid()")
+
+    threads = [
+        threading.Thread(target=work, args=[each]) for each in (shop.agent, shop.agent, shop.connect(autocommit=True))
+    ]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    assert len(shop.books.effects) == 12
+    shop.goes_back_to(before, redo=False)
+
+
+def test_a_dropped_database_comes_back(shop):
+    shop.person(NOTES)
+    before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
+    databases, recorder = Databases(shop.books.run), shop.books.ledger.recorder
+    with recorder.transaction() as log:
+        databases.track(log, engine.absolute(shop.database.superuser_url))
+    shop.person(f"drop database {name} with (force)", server.url())
+    with recorder.transaction() as log:
+        databases.cut(log, None)
+    assert [each.problem for each in shop.books.preview()] == [None]
+    assert shop.books.rollback() == []
+    same(shop.dump(sequences=True), before)

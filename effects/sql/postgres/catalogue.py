@@ -43,6 +43,7 @@ class Catalogue:
     @classmethod
     def read(cls, wire: Wire) -> "Catalogue":
         with wire.reading(qualified=True):
+            wire.run("set local enable_nestloop = off")  # The statistics of the catalogues are often stale.
             return cls(wire.recurring("takeback_catalogue", QUERY) or [])
 
     @property

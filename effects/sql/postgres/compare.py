@@ -60,11 +60,12 @@ class Comparison:
         return now[len(was) :] if len(now) >= len(was) else None
 
     def rewritten(self, old: Found, new: Found) -> bool:
-        """Its values may have changed with no trigger firing, as by `ALTER … TYPE … USING`."""
-        if old.facts["file"] == new.facts["file"]:
-            return False
+        """Its values may have changed with no trigger firing: a column was replaced, or converted."""
+        moved = old.facts["file"] != new.facts["file"]
         columns = ((each, self._partner.get(each.id)) for each in self.before.columns(old.thing.name))
-        return old.id != new.id or any(other is None or other.writer != one.writer for one, other in columns)
+        return old.id != new.id or any(
+            other is None or other.id != one.id or (moved and other.writer != one.writer) for one, other in columns
+        )
 
     def uses_changed_type(self, table: Found) -> bool:
         changed = {old.id for old, _ in self.changed if old}

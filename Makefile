@@ -9,7 +9,7 @@ demo: .venv/.all
 test: .venv/.dev
 	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
 	$(BIN)/python -m compileall -q src/takeback/*/ tests/support
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 4 --dist worksteal
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 3 tests/slow

@@ -18,8 +18,9 @@ TIMEOUT = 200
 WARM_COMMANDS = {
     *("status", "ls", "log", "diff", "events", "output", "checkpoint", "track", "undo", "rollback", "redo"),
     *("retry", "takeover", "handle", "hand-back", "resume", "message", "cancel", "close", "up", "down"),
+    *("run", "init"),
 }
-"""The demo, the packaging tests and the commands of agents start these cold too."""
+"""The demo, the packaging tests, `spawn` and the commands of agents start these cold too."""
 
 
 def until(condition, timeout=90, pause=0.03):
@@ -57,8 +58,6 @@ def environment_for(folder, temporal_cli):
 
 
 class Project:
-    warm_commands = WARM_COMMANDS
-
     def __init__(self, path, env, warm=True):
         self.path, self.env, self.warm = path, dict(env), warm
         self.home = Path(env["TAKEBACK_HOME"])
@@ -77,8 +76,8 @@ class Project:
     def takeback(self, *arguments, expect=0, cwd=None, env=None, **options):
         """`expect=None` accepts any exit status."""
         command, cwd = [TAKEBACK, *map(str, arguments)], cwd or self.path
-        if self.warm and arguments and arguments[0] in self.warm_commands and not (env or options):
-            done = warm.run(command, cwd, self.env, TIMEOUT)
+        if self.warm and arguments and arguments[0] in WARM_COMMANDS and not options:
+            done = warm.run(command, cwd, {**self.env, **(env or {})}, TIMEOUT)
         else:
             if "input" not in options:
                 options.setdefault("stdin", subprocess.DEVNULL)

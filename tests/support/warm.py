@@ -9,6 +9,8 @@ import tempfile
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [f"takeback.control.{name}" for name in ("local", "replica", "cli.main", "cli.steer_flow", "cli.diff_view")]
+    + [f"takeback.control.{name}" for name in ("step_copy", "starting", "cli.revert_flow", "cli.following")]
+    + ["takeback.contract.policy", "takeback.supervision.front", "takeback.worker.services"]
     + ["rich.console", "rich.progress"]
 )
 

@@ -5,7 +5,7 @@ import os
 
 from support.coding import programs
 from support.coding.model import Model
-from support.project import BIN, WARM_COMMANDS, Project, until
+from support.project import BIN, Project, until
 from takeback.store.home import Home
 from takeback.store.process_id import pid_of
 from takeback.store.runs import runs_around
@@ -15,8 +15,6 @@ _KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_")
 
 
 class Stage(Project):
-    warm_commands = WARM_COMMANDS | {"run"}
-
     def __init__(self, path, env):
         super().__init__(path, {name: value for name, value in env.items() if name.startswith(_KEPT)})
         self.env["PATH"] = os.pathsep.join([str(BIN), "/usr/bin", "/bin"])

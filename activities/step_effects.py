@@ -8,7 +8,6 @@ from temporalio import activity
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
 from takeback.contract.models import Json
-from takeback.effects import outside
 from takeback.effects.ledger import Tables
 from takeback.effects.step_ledger import StepLedger
 from takeback.store.durable import locked
@@ -19,14 +18,15 @@ def step_effects_activity(tables: Tables) -> Callable[[Json], Awaitable[Json]]:
     def work(order: Json) -> Json:
         if "forget" in order:
             for ledger in (StepLedger(Home.locate(), key, tables) for key in order["forget"]):
-                outside.forget_all(ledger)
+                ledger.forget()
             return {}
         ledger = StepLedger(Home.locate(), order["key"], tables)
         ledger.check_here()
         with locked(ledger.folder / "orders.lock"):
             if "deliver" in order:
                 return ledger.deliver(order["deliver"]).wire()
-            return {"problem": ledger.revert(**order["revert"]), "left": asdict(ledger.overview())}
+            problem = ledger.revert(**order["revert"])
+            return {"problem": problem, "left": asdict(ledger.overview()), "someReverted": ledger.has_reverted}
 
     @activity.defn(name=names.STEP_EFFECTS_ACTIVITY)
     async def step_effects(order: Json) -> Json:

@@ -130,7 +130,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     action.effect, action.empty = entry.effect, entry.empty
     if entry.effect and (entry.effect.irreversible or was_irreversible) and entry.effect.kinds is None:
         action.reversible = entry.effect.irreversible is None
-    if entry.effect and entry.effect.due:
+    if entry.effect and entry.effect.due and action.status == "done":
         run.outbox[action.id] = entry.effect.due
     if action.status == "reverted" and not action.empty:
         # It landed after its compensation, so nobody knows that it is gone.

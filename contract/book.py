@@ -74,6 +74,7 @@ class Record:
     redone: bool = False
 
     undone: bool = False
+    partly_undone: bool = False
     compensated: bool = False
     """Its own compensation has run, but some of its journaled effects may still stand."""
     released_by: str | None = None

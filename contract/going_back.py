@@ -50,6 +50,8 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     work.back = episode.resting_state(run)
     work.queue = [action.id for action in reversed(chosen) if action.reversible]
     work.checkpoint_id = selection.target_of(run, ask).id
+    if gap := selection.unsearched(run, ask.request):
+        run.notice(gap)
     if ask.command == "undo":
         work.staying = [action.id for action in chosen if action.effect and action.effect.irreversible]
     _request(run, work, [action for action in chosen if action.reversible], at)

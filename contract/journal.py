@@ -54,6 +54,10 @@ class Action(Model):
     def in_effect(self) -> bool:
         return self.status != "reverted" and not self.empty
 
+    @property
+    def is_outside(self) -> bool:
+        return self.effect is not None and self.effect.ref.startswith((names.LOG_REF, names.STEP_REF))
+
     def is_of(self, kind: str | None) -> bool:
         return kind in (None, self.kind) or bool(self.effect and self.effect.kinds and kind in self.effect.kinds)
 

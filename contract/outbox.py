@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 
+from takeback.contract.care import is_due, later
 from takeback.contract.reports import Delivered
 from takeback.contract.state import RunState
 
+GRACE = 60.0
 _AT_ONCE = datetime.fromtimestamp(0, UTC)
 
 
@@ -17,6 +19,12 @@ def next_due(run: RunState) -> tuple[datetime, str] | None:
     if run.follow_up or run.state == "taken-over":
         return None
     return min((datetime.fromisoformat(due), id) for id, due in run.outbox.items())
+
+
+def postpone(run: RunState, at: str) -> None:
+    """The run has been away, and what has woken it may be a person who is about to undo."""
+    soonest = later(at, GRACE)
+    run.outbox = {id: soonest if is_due(due, soonest) else due for id, due in run.outbox.items()}
 
 
 def delivered(run: RunState, news: Delivered, at: str) -> None:

@@ -74,7 +74,8 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
         return _nothing(f"the run is already back at {target.label}.{hint}")
     # As in the machine, a reversal that has failed is left out. It is tried again when asked for again.
     tries_again = request.force or run.state in ("restored", "handed-back")
-    return [action for action in chosen if tries_again or action.status != "stuck"]
+    # What kept an effect outside the workspace may be a later one, which this rollback takes first.
+    return [action for action in chosen if tries_again or action.status != "stuck" or action.is_outside]
 
 
 def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
@@ -128,7 +129,16 @@ def _selected(
         and action.is_of(request.kind)
         and (not request.paths or action.id in matching)
     ]
-    return chosen or _nothing(f"no change {among} matches the selection.")
+    return chosen or _nothing(f"no change {among} matches the selection. {unsearched(run, request)}".rstrip())
+
+
+def unsearched(run: RunState, request: Request) -> str:
+    """A child that is a run has a journal of its own."""
+    children = [a for a in run.journal.actions if a.kind == "child" and a.reversible and a.in_effect and a.effect]
+    if request.kind in (None, "child", "activity") or not children:
+        return ""
+    named = some(f"{child.id} ({child.effect.summary})" for child in children if child.effect)
+    return f"Child workflows were not searched for {request.kind}: {named}. Undo theirs with --run."
 
 
 def _needed_segment(run: RunState, ask: Ask) -> Segment | None:

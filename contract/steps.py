@@ -1,6 +1,6 @@
 """How a workflow's steps show in the journal and the status."""
 
-from takeback.contract import agent_news, names, workflow_news
+from takeback.contract import agent_news, names, outbox, workflow_news
 from takeback.contract.book import Book, Record
 from takeback.contract.journal import Effect
 from takeback.contract.models import Json
@@ -68,4 +68,5 @@ def orphan(parcel: Parcel, how: str, at: str) -> None:
     for ended in cut_off(parcel.book):
         agent_news.take(parcel.state, ended, at)
     workflow_news.cut_off(parcel.state, how, at)
+    outbox.postpone(parcel.state, at)
     parcel.state.version += 1

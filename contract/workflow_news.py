@@ -34,7 +34,7 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             action = run.journal.get(entry.id)
             action.effect, action.reversible, action.kind = entry.effect, entry.reversible, entry.kind
             action.empty = False
-            if entry.effect.due and action.outcome != "running":
+            if entry.effect.due and action.outcome != "running" and action.status == "done":
                 run.outbox[action.id] = entry.effect.due
         case Superseded():
             episode.settle_retry(run, entry.failure, at)

@@ -61,7 +61,7 @@ class Replica(RunCopy):
             tracked = self.workspace.databases.changes_so_far(head) if counted else []
             self._add_database_changes(head, [*division.untracked, *tracked])
 
-    def diff_of(self, action: Action) -> list[str] | None:
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         ref = orders.outside_ref(action)
         return outside.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
 

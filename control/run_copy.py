@@ -66,7 +66,7 @@ class RunCopy:
             "actions": actions,
         }
 
-    def diff_of(self, action: Action) -> list[str] | None:
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         """The lines of an effect outside the workspace."""
         return None
 

@@ -19,13 +19,17 @@ class StepCopy(RunCopy):
         super().__init__(state)
         self._home, self._rehearsal = home, rehearsal
 
-    def diff_of(self, action: Action) -> list[str] | None:
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         ledger = self._ledger_of(action)
         if ledger is None:
             return None
         if not ledger.folder.exists():
             return [_ELSEWHERE]
-        return [line for stored in ledger.standing() for line in outside.diff_lines(ledger, stored)]
+        return [
+            line
+            for stored in ledger.standing(None if kind == action.kind else kind)
+            for line in outside.diff_lines(ledger, stored)
+        ]
 
     def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
         answer, described = super()._rehearse(order)
@@ -41,6 +45,9 @@ class StepCopy(RunCopy):
             stored = outside.settled(ledger, found.ref, patience=0)
             if not (stored.irreversible and own_undo):
                 seen = outside.foresee(ledger, stored, action.moves, False, order.force, self._rehearsal)
+                if seen.lacks_credential:  # The worker has an environment of its own.
+                    described["notes"] += [f"{stored.summary}: it cannot be checked from here. {seen.problem}"]
+                    continue
                 described["effects"] += seen.will
                 described["stuck"] += [f"{stored.summary}: {seen.problem}"] if seen.problem else []
         return Moved(failed=Part(), problem=described["stuck"][0]) if described["stuck"] else answer, described
@@ -48,4 +55,4 @@ class StepCopy(RunCopy):
     def _ledger_of(self, action: Action) -> StepLedger | None:
         if action.effect is None or action.effect.kinds is None:
             return None
-        return StepLedger(self._home, action.effect.ref.removeprefix(names.STEP_REF), {})
+        return StepLedger.for_preview(self._home, action.effect.ref.removeprefix(names.STEP_REF))

@@ -32,11 +32,13 @@ Guard = Callable[[Effect], AbstractContextManager[object]]
 class Foreseen:
     will: list[str] = field(default_factory=list)
     problem: str | None = None
+    lacks_credential: bool = False
 
 
 @dataclass
 class _Attempt:
     problem: str | None = None
+    lacks_credential: bool = False
 
 
 def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
@@ -85,7 +87,7 @@ def foresee(
             _check_movable(stored)
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves, rehearsal=rehearsal)
             foreseen = Foreseen([ledger.clean(line) for line in effect.check(site)])
-    return replace(foreseen, problem=attempt.problem)
+    return replace(foreseen, problem=attempt.problem, lacks_credential=attempt.lacks_credential)
 
 
 def diff_lines(ledger: Ledger, stored: StoredEffect) -> list[str]:
@@ -141,6 +143,9 @@ def _attempting(ledger: Ledger) -> Iterator[_Attempt]:
     try:
         yield attempt
     except Exception as error:
+        attempt.lacks_credential = any(
+            getattr(e, "code", None) == "missing_credential" for e in (error, error.__context__)
+        )
         attempt.problem = (
             ledger.clean(str(error) if isinstance(error, Stuck) else explain(error).reason) or "It failed."
         )

@@ -18,6 +18,8 @@ from takeback.store.durable import make_folder, read_json, write_json
 from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
 
+_POLICY = "policy.json"
+
 
 def kind_of(stored: StoredEffect) -> str:
     return stored.kind.partition(".")[0]
@@ -37,6 +39,15 @@ class StepLedger(Ledger):
         if found:
             self._earlier.remove(found)
         return found
+
+    @classmethod
+    def for_preview(cls, home: Home, key: str) -> "StepLedger":
+        """With the policy that the step ran under."""
+        return cls(home, key, read_json(cls(home, key, {}).folder / _POLICY) or {})
+
+    def forget(self) -> None:
+        outside.forget_all(self)
+        (self.folder / _POLICY).unlink(missing_ok=True)
 
     def check_here(self) -> None:
         if not self.folder.exists():
@@ -71,11 +82,15 @@ class StepLedger(Ledger):
             if moved.taken:
                 write_json(self.folder / "reverted" / stored.key, None)
             else:
-                problems.append(f"{stored.summary}: {moved.problem}")
+                problems.append(moved.problem if stored.due else f"{stored.summary}: {moved.problem}")
         if not problems:
             return None
-        others = " Its other effects were reverted." if any((self.folder / "reverted").iterdir()) else ""
-        return self.clean(some(problems, 3, "; "), 550) + others
+        problem = self.clean(some(filter(None, problems), 3, "; "), 550)
+        return f"{problem.rstrip('.')}. Its other effects were reverted." if self.has_reverted else problem
+
+    @property
+    def has_reverted(self) -> bool:
+        return any((self.folder / "reverted").iterdir())
 
     def deliver(self, up_to: str | None) -> Delivered:
         """Those that are due by then, or all."""
@@ -102,6 +117,8 @@ class StepLedger(Ledger):
         known = told and kind in told.kinds and (effect.irreversible or not told.irreversible)
         if self._tell and not (known and told and (told.due or not effect.due)):
             self.home.store_folder("steps")
+            if self._tables and not told:
+                write_json(self.folder / _POLICY, self._tables)
             overview = self.overview(effect_log.unlogged("", "", self.fields_of(effect)))
             self._tell(overview)
             self.told = overview

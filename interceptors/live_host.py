@@ -301,6 +301,12 @@ class LiveHost(StepHost):
 
     def objection(self, ask: Ask) -> Refusal | None:
         failure = self.state.failure
+        if ask.command in ("resume", "retry") and not ask.request.force and (torn := self._partly_undone()):
+            reason = (
+                f"{some(torn)} was undone only in part, and the workflow would go on as though all of it stood. "
+                f"Take over, put it right and hand back{', or force the retry' * (ask.command == 'retry')}."
+            )
+            return Refusal(code="unsafe", reason=reason)
         if ask.command != "hand_back" or failure is None or self.state.over or ask.request.raise_:
             return None
         if failure.step == WHOLE_AGENT:
@@ -309,6 +315,10 @@ class LiveHost(StepHost):
         if record.running:
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return results.check_step(self.held.get(record.id), record, ask.request.result)
+
+    def _partly_undone(self) -> list[str]:
+        records = self.book.records
+        return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
 
     def duties(self) -> list[Duty]:
         return [*super().duties(), self._show_agent, self.children.follow]

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.names import LOG_REF
 from takeback.store.process_id import is_alive, own_id
 from takeback.store.recorder import PRIVATE_ENTRY, Recorder, Transaction, now
-
-_PREFIX = "log:"
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,12 @@ class StoredEffect:
 
 
 def is_outside(ref: str) -> bool:
-    return ref.startswith(_PREFIX)
+    return ref.startswith(LOG_REF)
 
 
 def unlogged(id: str, key: str, fields: dict[str, Any]) -> StoredEffect:
     """For a preview."""
-    return StoredEffect(id=id, ref=f"{_PREFIX}:{id}", key=key, outcome="ok", **fields)
+    return StoredEffect(id=id, ref=f"{LOG_REF}:{id}", key=key, outcome="ok", **fields)
 
 
 def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> StoredEffect:
@@ -43,7 +42,7 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     head = log.head
     head.actions += 1
     id = f"a{head.actions}"
-    stored = StoredEffect(id=id, ref=f"{_PREFIX}{log.offset}:{id}", key=key, **fields)
+    stored = StoredEffect(id=id, ref=f"{LOG_REF}{log.offset}:{id}", key=key, **fields)
     head.effects = {**(head.effects or {}), stored.ref: own_id()}
     kind, reversible = stored.kind.partition(".")[0], stored.irreversible is None
     log.add("began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now())

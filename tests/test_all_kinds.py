@@ -89,6 +89,8 @@ async def test_every_kind_works_in_a_workflows_activities(outside, bare_desk, pr
             kinds = [action["kind"] for action in (await run.status())["actions"]]
             assert kinds == ["sql", "sql", "http", "mail", "mail", "cloud", "command"]
 
+            preview = await asyncio.to_thread(project.json, "rollback", "--dry-run", "--run", run.id, expect=3)
+            assert [action["id"] for action in preview["actions"] if action["stuck"]] == ["a5"]
             assert (await run.do("rollback"))["failed"] == ["a5"]
             await run.do("close")
     await asyncio.to_thread(outside.check_taken_back)

@@ -49,6 +49,15 @@ def test_files_and_effects_share_one_journal_and_can_be_taken_back_apart(project
     until(project.beside("one.forgotten").exists)
 
 
+def test_a_rollback_tries_again_what_an_undo_could_not_take(project):
+    project.python(PRELUDE + "mark(out / 'one', 'first')")
+    project.beside("one").write_text("for a while")
+    project.takeback("undo", expect=3)
+    project.beside("one").write_text("first")
+    project.takeback("rollback", "--yes")
+    assert not project.beside("one").exists()
+
+
 def test_what_is_irreversible_is_named_and_what_was_cut_off_is_still_reverted(project):
     cut_off = "takeback.record(Marker(path=out / 'cut', text=''), 'Cut off'); (out / 'cut').touch(); os._exit(9)"
     project.python(PRELUDE + f"mark(out / 'final', final=True); {cut_off}", expect=9)

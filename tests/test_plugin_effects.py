@@ -1,11 +1,12 @@
 """Effects that a workflow's activities journal themselves."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.errands import ACTIVITIES, Errands
+from support.errands import ACTIVITIES, SOON, Errands
 from support.plugged import eventually
 
 
@@ -26,7 +27,7 @@ def log(project):
 
 
 async def test_a_step_is_taken_back_by_what_it_journaled_and_then_runs_again(begin, project):
-    run = await begin("plain: mark a", "threaded: mark b, hold c", "plain: mark d, fail go")
+    run = await begin("pooled: mark a", "threaded: mark b, hold c", "plain: mark d, fail go")
     actions = (await run.held())["actions"]
     assert [(a["kind"], a["reversible"]) for a in actions] == [("marker", True), ("activity", True), ("marker", True)]
     assert actions[1]["summary"] == "made b; holds c"
@@ -80,3 +81,22 @@ async def test_declarations_come_first_and_a_step_that_is_stuck_in_part_is_not_r
     await run.send("retry", force=True, reason="It is there now.")
     await run.result()
     assert [log(project).count(step.partition(": ")[2]) for step in plan[:4]] == [1, 2, 1, 1]
+
+
+async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin, project):
+    run = await begin("plain: mark a, final b", "wait: ")
+    await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    assert (await run.do("rollback"))["failed"] == ["a1"]
+    assert "a1 was undone only in part" in (await run.refusal("resume")).reason
+    await run.hand_back()
+    assert (await run.status())["agent"]["status"] == "running"
+
+
+async def test_the_rollback_that_wakes_a_terminated_run_comes_before_what_has_fallen_due(begin, project):
+    run = await begin("plain: soon a", "wait: ")
+    await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    await run.handle.terminate()
+    due = time.time() + SOON.total_seconds()
+    await eventually(lambda: time.time() > due)
+    left_before = (project / "a").exists()  # Only on a machine that stood still for the whole hold.
+    assert (await run.do("rollback"))["failed"] == ["a1"] * left_before and (project / "a").exists() == left_before

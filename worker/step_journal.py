@@ -18,6 +18,7 @@ from takeback.contract.errors import TakebackError
 from takeback.effects import ledger
 from takeback.interceptors.activity_side import Current, signal_run
 from takeback.store.home import Home
+from takeback.worker import thread_pools
 from takeback.workflows.values import from_header
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class StepJournal(ActivityInboundInterceptor):
             ledger.chosen.set(lambda: None)
             return await self.next.execute_activity(input)
         self._step = Current(step, self._client, info.workflow_id or "")
+        thread_pools.carry_the_step()
         ledger.chosen.set(self._open)
         try:
             return await self.next.execute_activity(input)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract import names, sealing, selection
+from takeback.contract import names, outbox, sealing, selection
 from takeback.contract.models import Json, Reply, RunEvent
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Revert, Stop
 from takeback.contract.reports import (
@@ -263,6 +263,8 @@ class Recovery:
     async def _falls_due(self, due: tuple[datetime, str]) -> bool:
         if (left := (due[0] - workflow.now()).total_seconds()) > 0:
             await until(lambda: self.run.next_delivery != due, max(left, 0.01))
+            if (workflow.now() - due[0]).total_seconds() > outbox.GRACE:
+                outbox.postpone(self.run.state, now())
         return left <= 0 and not self.has_requests
 
     async def _tidy_up(self) -> None:

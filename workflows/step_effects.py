@@ -31,6 +31,7 @@ async def revert(record: Record, kind: str | None, force: bool, moves: int) -> s
     order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
     answer = await _ask(record.task_queue, {"key": record.key, "revert": order})
     record.effects = read(answer["left"])
+    record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
     return answer["problem"]  # type: ignore[no-any-return]
 
 

@@ -49,9 +49,9 @@ def show_diff(screen: Screen, replica: Replica, actions: list[Action], paths: li
     _show_effects(screen, effects)
 
 
-def show_steps(screen: Screen, copy: RunCopy, actions: list[Action], stat: bool) -> None:
+def show_steps(screen: Screen, copy: RunCopy, actions: list[Action], stat: bool, kind: str | None) -> None:
     """A workflow's steps have no patch, only what they were, what undoes them, and the effects that they journaled."""
-    shown, effects = [action.public() for action in actions], _effects(copy, actions, stat)
+    shown, effects = [action.public() for action in actions], _effects(copy, actions, stat, kind)
     screen.result({"runId": copy.state.setup.run_id, "files": [], "git": [], "actions": shown, "effects": effects})
     for action in shown:
         show_action(screen, action)
@@ -60,10 +60,10 @@ def show_steps(screen: Screen, copy: RunCopy, actions: list[Action], stat: bool)
         screen.note("No changes are in effect.")
 
 
-def _effects(copy: RunCopy, actions: list[Action], stat: bool) -> list[Json]:
+def _effects(copy: RunCopy, actions: list[Action], stat: bool, kind: str | None = None) -> list[Json]:
     if stat:
-        return [{**action.public(), "lines": None} for action in actions if outside_ref(action)]
-    return [{**action.public(), "lines": lines} for action in actions if (lines := copy.diff_of(action)) is not None]
+        return [{**action.public(), "lines": None} for action in actions if action.is_outside]
+    return [{**a.public(), "lines": lines} for a in actions if (lines := copy.diff_of(a, kind)) is not None]
 
 
 def _show_effects(screen: Screen, effects: list[Json]) -> None:

@@ -97,7 +97,7 @@ async def diff(
             raise TakebackError("unknown_action", f"This run has no action {action}. `takeback log` lists them.")
         chosen = [a for a in actions if (a.id == action if action else a.in_effect) and a.is_of(kind)]
         if not isinstance(replica, Replica):
-            return show_steps(session.screen, replica, [] if paths else chosen, stat)
+            return show_steps(session.screen, replica, [] if paths else chosen, stat, kind)
         show_diff(session.screen, replica, chosen, session.absolute(paths), stat)
 
 

@@ -1,5 +1,6 @@
 """A workflow whose activities journal effects of their own."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from temporalio.exceptions import ApplicationError
 
 from takeback import irreversible, recoverable, reversible
 
-LATER = timedelta(days=30)
+SOON = timedelta(seconds=3)
+HOLDS = {"post": timedelta(), "soon": SOON, "hold": timedelta(days=30)}
 
 
 def perform(folder, words):
@@ -20,8 +22,8 @@ def perform(folder, words):
             raise ApplicationError(f"{name} is missing", non_retryable=True)
         elif verb in ("mark", "final"):
             markers.mark(path, final=verb == "final")
-        elif verb in ("post", "hold"):
-            markers.post(path, datetime.now(UTC) + LATER * (verb == "hold"))
+        elif verb in HOLDS:
+            markers.post(path, datetime.now(UTC) + HOLDS[verb])
     with Path(folder, "log").open("a") as log:
         log.write(f"{words}\n")
 
@@ -34,6 +36,11 @@ async def plain(folder: str, words: str) -> None:
 @activity.defn
 def threaded(folder: str, words: str) -> None:
     perform(folder, words)
+
+
+@activity.defn
+async def pooled(folder: str, words: str) -> None:
+    await asyncio.get_running_loop().run_in_executor(None, perform, folder, words)
 
 
 @activity.defn
@@ -53,7 +60,7 @@ async def final(folder: str, words: str) -> None:
     perform(folder, words)
 
 
-ACTIVITIES = [plain, threaded, declared, final]
+ACTIVITIES = [plain, threaded, pooled, declared, final]
 
 
 @recoverable
@@ -63,4 +70,5 @@ class Errands:
     async def run(self, folder: str, plan: list[str]) -> None:
         for step in plan:
             name, _, words = step.partition(": ")
+            await workflow.wait_condition(lambda name=name: name != "wait")
             await workflow.execute_activity(name, args=[folder, words], start_to_close_timeout=timedelta(minutes=2))

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from takeback.contract.journal import Effect
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Findings, Moved, Part, Question
-from takeback.contract.text import some
+from takeback.contract.text import clean, some
 from takeback.effects import describe, lending, selectors
 from takeback.effects.changeset import Changeset
 from takeback.effects.reversal import Reversal, revert
+from takeback.effects.sqlite_files import database_of
 from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.durable import read_json, write_json
+from takeback.store.trees import FOLDER, kind_of
 
 MOST_NAMED = 5
 
@@ -66,7 +68,7 @@ def apply(
     action = order.action
     if action.effect is None:
         return Moved(failed=Part(), problem="What it changed has not been recorded yet."), None
-    effect = Changeset.load(blobs, action.effect.ref)
+    effect, summary = Changeset.load(blobs, action.effect.ref), action.effect.summary
     source = Changeset.load(blobs, action.receipt) if order.redo and action.receipt else effect
     paths = selectors.absolute(workspace.path, order.paths)
     selected = selectors.with_their_folders(source, selectors.matching(source, paths))
@@ -78,7 +80,8 @@ def apply(
     def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
         if not piece.changes and not (receipt and receipt.changes):
             return None
-        divided = None if piece.changes == effect.changes else Effect(**workspace.effect_of(piece))
+        is_whole = piece.changes == effect.changes and describe.summary(piece, workspace.path) == summary
+        divided = None if is_whole else Effect(**workspace.effect_of(piece))
         return Part(effect=divided, receipt=receipt.save() if receipt else None)
 
     stuck = reversal.stuck
@@ -94,7 +97,21 @@ def apply(
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
+    if order.redo and moved.taken and taken is not reversal.receipt:
+        _leave_unclaimed(moved, moved.taken, taken, source, workspace.path)
     return moved, reversal
+
+
+def _leave_unclaimed(moved: Moved, part: Part, redone: Changeset, receipt: Changeset, workspace: str) -> None:
+    """What something else had taken back before the revert came, no redo returns."""
+    returned = set(map(database_of, receipt.changes))
+    unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
+    if gone := sorted(path for path in unmoved if kind_of(redone.changes[path].after) != FOLDER):
+        summary = describe.summary(redone.only(redone.changes.keys() - gone), workspace)
+        part.effect = Effect(ref=redone.save(), summary=summary)
+        names = some(describe.relative(path, workspace) for path in gone)
+        note = f"{names}: not redone, since the revert had found nothing to take back"
+        moved.note = clean("; ".join(filter(None, [moved.note, note])))
 
 
 def _replaced_later_changes(reversal: Reversal) -> bool:

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -67,8 +68,8 @@ def test_no_secret_is_in_the_journal_a_preview_or_a_problem(books):
 
 
 def test_the_undo_of_a_command_that_failed_needs_force(books):
-    (theirs := books.workspace / "theirs").mkdir()
-    commands.run(["mkdir", "theirs"], undo=["rmdir", "theirs"], capture_output=True)
+    (theirs := books.workspace.with_name("theirs")).mkdir()
+    commands.run(["mkdir", theirs], undo=["rmdir", theirs], capture_output=True)
     with pytest.raises(subprocess.TimeoutExpired):
         commands.run(["sleep", "60"], undo=["true"], timeout=0.05)
     unseen, failed = problems = books.rollback()
@@ -174,3 +175,13 @@ def test_nothing_runs_in_a_takeover(books):
     with pytest.raises(TakebackError, match="taken over"):
         commands.run(["touch", "x"])
     assert not os.listdir(books.workspace) and not effect_log.load_all(books.ledger.recorder)
+
+
+def test_what_an_undo_command_writes_in_the_workspace_loses_nothing(books):
+    commands.run(["true"], undo=sh("rm -r out; echo its > notes; exit 1"))
+    subprocess.run(sh("mkdir out; echo mine > out/mine; echo mine > notes"), check=True)
+    [problem] = books.rollback()
+    assert "status 1" in problem and "out/mine is put back" in problem
+    copies = Path(problem.partition(" has the other")[0].split()[-1])
+    assert lines(books.workspace / "out/mine") == lines(copies / "notes") == ["mine"]
+    assert lines(books.workspace / "notes") == ["its"]

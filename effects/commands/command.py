@@ -1,8 +1,9 @@
 """Commands in the journal."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from takeback.effects.commands.undoing import Undo
+from takeback.effects.commands.undoing import Undo, request_of
 from takeback.effects.effect import Effect, Stuck
 from takeback.effects.site import Site
 
@@ -45,7 +46,12 @@ class Command(Effect):
         if self.undo is None:
             return _NO_UNDO
         self._refuse_in_doubt(site, self.undo)
-        return self.undo.run(site, self.folder)
+        undo = partial(self.undo.run, site, self.folder)
+        if site.ledger.run is None:
+            return undo()
+        from takeback.effects.commands.safeguard import guarded
+
+        return guarded(site.ledger.run, site.folder / f"undo-{request_of(site)}", undo)
 
     def _refuse_in_doubt(self, site: Site, undo: Undo) -> None:
         """`mkdir` fails where the folder is someone else's, and `rm -r` would then remove it."""

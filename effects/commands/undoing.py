@@ -106,7 +106,7 @@ class Undo(BaseModel, defer_build=True):
         environment |= {name: value for name, value in own.items() if value is not None}
         # A file and not a pipe, which a daemon would hold open, and a dead worker would break.
         with tempfile.TemporaryFile(dir=site.folder) as output:
-            start = _Start(_request(site), time.time() + self.limit).write(site)
+            start = _Start(request_of(site), time.time() + self.limit).write(site)
             try:
                 process = subprocess.Popen(
                     words,
@@ -136,12 +136,12 @@ class Undo(BaseModel, defer_build=True):
         return replace(start, known=True, problem=failure if status else None)
 
 
-def _request(site: Site) -> str:
+def request_of(site: Site) -> str:
     return f"{site.moves}{'-forced' * site.force}"
 
 
 def _may_repeat(start: _Start, site: Site) -> bool:
-    return start.problem is not None and start.request != _request(site) and (start.known or site.force)
+    return start.problem is not None and start.request != request_of(site) and (start.known or site.force)
 
 
 def _outlast(start: _Start) -> None:

@@ -10,6 +10,7 @@ from takeback.contract.state import Ask, PastRevert, RunState, Work
 from takeback.contract.text import some
 
 REDO_DEPTH = 50
+_MOST_TOLD = 50
 
 
 def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
@@ -123,6 +124,8 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
                 spares=work.spares,
                 more=run.setup.attached and any(not run.journal.get(id).empty for id in work.queue[1:]),
             )
+            if run.setup.attached and not order.more:
+                order.staying = [each.model_copy() for each in _left_out(run, work)[-_MOST_TOLD:]]
             work.since, action.status = at, "reverting"
             return order
         work.queue.pop(0)
@@ -130,6 +133,16 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
             _mark_moved(run, work, action)
     _confirm(run, work, at)
     return None
+
+
+def _left_out(run: RunState, work: Work) -> list[Action]:
+    """What a revert means but does not try: the irreversible, and what was stuck before."""
+    journal, tried = run.journal, {*work.queue, *work.failed}
+    if work.command != "rollback":
+        return [action for action in journal.actions if action.id in work.staying]
+    floor = (journal.by_id(work.checkpoint_id) or journal.base_checkpoint).position
+    meant = (a for a in journal.actions if a.position >= floor and a.in_effect and a.id not in tried)
+    return [action for action in meant if action.status == "stuck" or not action.reversible]
 
 
 def _record(run: RunState, work: Work, action: Action, moved: Moved, at: str, answered: bool) -> None:
@@ -214,6 +227,10 @@ def _tell_agent(run: RunState, work: Work) -> None:
     elif changes:
         who = "The run's policy" if work.actor == "system" else "A person"
         run.care.note(f"{who} has undone the changes of: {some(changes, 10, '; ')}.")
+    failed = [action for action in run.journal.actions if action.id in work.failed]
+    if work.command != "redo" and (stuck := [*_left_out(run, work), *failed]):
+        named = some((f"{action.label} ({action.problem})" for action in stuck), 10, "; ")
+        run.care.note(f"These could not be undone, and stay in effect: {named}.")
 
 
 def _confirm_revert(run: RunState, work: Work, at: str) -> None:

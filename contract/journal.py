@@ -21,6 +21,8 @@ class Effect(Model):
     """Of what a step has journaled."""
     compensation: str | None = Field(default=None, exclude_if=absent)
     """What such a step has declared besides."""
+    doubtful: bool | None = Field(default=None, exclude_if=absent)
+    """In a conversation, all of it may be the person's own work."""
 
 
 class Action(Model):
@@ -57,6 +59,12 @@ class Action(Model):
     @property
     def is_outside(self) -> bool:
         return self.effect is not None and self.effect.ref.startswith((names.LOG_REF, names.STEP_REF))
+
+    @property
+    def doubtful(self) -> bool:
+        """A bare revert does not aim at it: no call made it, or it has been named as stuck before."""
+        is_passed = names.BACKGROUND_LABEL in self.label or self.status == "stuck"
+        return is_passed and bool(self.effect and self.effect.doubtful)
 
     def is_of(self, kind: str | None) -> bool:
         return kind in (None, self.kind) or bool(self.effect and self.effect.kinds and kind in self.effect.kinds)

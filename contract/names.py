@@ -118,6 +118,8 @@ UNUSABLE: Final = "unusable"
 """In place of a policy table's settings: what is wrong with it."""
 
 CONVERSATION_LABEL: Final = "Conversation with "
+PROMPT_LABEL: Final = "prompt:"
+BACKGROUND_LABEL: Final = "In the background: "
 HOME_VARIABLE: Final = "TAKEBACK_HOME"
 RUN_VARIABLE: Final = "TAKEBACK_RUN"
 LAUNCH_VARIABLE: Final = "TAKEBACK_LAUNCH"

@@ -29,6 +29,8 @@ class Revert(Model):
     """The agent lives, so what this writes must be kept apart from what it does."""
     more: bool = Field(default=False, exclude_if=not_)
     """In an attached run, another follows. Its hooks hold tools back until the last."""
+    staying: list[Action] = Field(default_factory=list, exclude_if=not_)
+    """With an attached run's last, what the revert meant and gives no order for. Its agent is told of those too."""
 
 
 class Plan(Model):

@@ -1,5 +1,6 @@
 """Which actions an undo, a rollback or a redo means."""
 
+from takeback.contract import last_turn
 from takeback.contract.journal import Action, Checkpoint, Segment, checkpoint_number
 from takeback.contract.models import Refusal
 from takeback.contract.reports import Findings, Question
@@ -23,8 +24,14 @@ def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusa
 
 
 def target_of(run: RunState, ask: Ask) -> Checkpoint:
-    named = run.journal.by_id(ask.scope.checkpoint_id) if ask.scope else run.journal.checkpoint(ask.request.to)
-    return named or run.journal.base_checkpoint
+    named = run.journal.by_id(ask.scope.checkpoint_id) if ask.scope else _target(run, ask.request)
+    return named if named and (ask.scope or ask.command == "rollback") else run.journal.base_checkpoint
+
+
+def _target(run: RunState, request: Request) -> Checkpoint | None:
+    if last_turn.is_meant(run, request):
+        return last_turn.beginning(run.journal, request.force)
+    return run.journal.checkpoint(request.to)
 
 
 def _in_scope(run: RunState, ask: Ask) -> list[Action] | Refusal:
@@ -58,20 +65,23 @@ def question(run: RunState, ask: Ask) -> Question | None:
 
 
 def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
-    target = run.journal.checkpoint(request.to)
+    target = _target(run, request)
     if target is None:
         known = some((c.id if c.id == c.label else f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
         return Refusal(
             code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. The newest are: {known}."
         )
     chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
+    if last_turn.is_meant(run, request) and not any(action.effect for action in chosen):
+        way_back = last_turn.way_back(run.journal, target)
+        return _nothing(f"no change is in effect since {target.id} ({target.label}).{way_back}")
     goes_further = target.position < run.journal.base_checkpoint.position and run.setup.in_workflow
     if run.state == "restored" and not goes_further and not any(action.reversible for action in chosen):
         earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
         if staying := [action.id for action in chosen if action.in_effect]:
             return _nothing(f"what is left since {target.label} cannot be undone: {some(staying)}.{hint}")
-        return _nothing(f"the run is already back at {target.label}.{hint}")
+        return _nothing(f"the run is already back at {target.label.removesuffix('.')}.{hint}")
     # As in the machine, a reversal that has failed is left out. It is tried again when asked for again.
     tries_again = request.force or run.state in ("restored", "handed-back")
     # What kept an effect outside the workspace may be a later one, which this rollback takes first.
@@ -84,7 +94,10 @@ def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Actio
         chosen = _selected(run, in_effect, request, findings, "in effect")
     else:
         # A running action that has done nothing so far is stopped, but is not what the person means.
-        meant = [action for action in in_effect if action.id not in findings.empty][-1:]
+        sure = [action for action in in_effect if request.force or not action.doubtful]
+        meant = [action for action in sure if action.id not in findings.empty][-1:]
+        if not meant and (doubtful := [action.id for action in in_effect if action.doubtful]):
+            return _nothing(f"what is left in effect may be your own work: {some(doubtful)}. Select it with --action.")
         chosen = [*meant, *(action for action in in_effect if action.id in findings.empty)]
     if isinstance(chosen, Refusal):
         return chosen
@@ -129,7 +142,15 @@ def _selected(
         and action.is_of(request.kind)
         and (not request.paths or action.id in matching)
     ]
+    if not chosen and request.kind and (kinds := _other_kinds(run, request.kind)):
+        return _nothing(f"this run has no action of the kind {request.kind}. Its kinds are: {', '.join(kinds)}.")
     return chosen or _nothing(f"no change {among} matches the selection. {unsearched(run, request)}".rstrip())
+
+
+def _other_kinds(run: RunState, kind: str) -> list[str]:
+    """The run's kinds, if that is none of them."""
+    actions = [] if run.setup.in_workflow else run.journal.actions
+    return [] if any(action.is_of(kind) for action in actions) else sorted({action.kind for action in actions})
 
 
 def unsearched(run: RunState, request: Request) -> str:
@@ -165,7 +186,7 @@ def _is_needed(run: RunState, ask: Ask, segment: Segment) -> bool:
     elif request.selects:
         floor = 0
     else:
-        ended = (a.position for a in journal.actions if a.in_effect and a.outcome != "running")
+        ended = (a.position for a in journal.actions if a.in_effect and a.outcome != "running" and not a.doubtful)
         floor = max(ended, default=0)
     return segment.in_effect > 0 and segment.last_position >= floor
 

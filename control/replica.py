@@ -10,7 +10,7 @@ from takeback.contract.reports import Answer, Batch, Began, Ended, Findings, Hel
 from takeback.contract.state import Ask
 from takeback.contract.text import printable
 from takeback.control.run_copy import RunCopy, described_as
-from takeback.effects import databases, describe, files, orders, outside
+from takeback.effects import conversation, databases, describe, files, orders, outside
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.effect import Effect as AnyEffect
@@ -58,8 +58,11 @@ class Replica(RunCopy):
         self._add_file_changes(head, division.files if division else None)
         if division and not self._unrecorded:
             counted = head.databases and self.workspace.counts_databases(head)
-            tracked = self.workspace.databases.changes_so_far(head) if counted else []
-            self._add_database_changes(head, [*division.untracked, *tracked])
+            self._add_database_changes(head, division.untracked)
+            if counted and conversation.doubts_databases(self.workspace, head):
+                self._add_database_changes(head, conversation.doubtful_databases(self.workspace, head), doubtful=True)
+            elif counted:
+                self._add_database_changes(head, self.workspace.databases.changes_so_far(head))
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         ref = orders.outside_ref(action)
@@ -68,13 +71,17 @@ class Replica(RunCopy):
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
 
-    def _add_database_changes(self, head: Head, changes: list[tuple[str, AnyEffect]]) -> None:
-        number = head.actions + (self.state.journal.find(f"a{head.actions + 1}") is not None)
+    def _add_database_changes(self, head: Head, changes: list[tuple[str, AnyEffect]], doubtful: bool = False) -> None:
+        number = head.actions
+        while self.state.journal.find(f"a{number + 1}"):
+            number += 1
         for name, effect in changes:
             number += 1
-            stored = unlogged(f"a{number}", self._ledger.new_site().key, self._ledger.fields_of(effect))
+            fields = {**self._ledger.fields_of(effect), "doubtful": doubtful}
+            stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
-            self.run.report(Began(id=stored.id, label=databases.label_of(name, None), kind="sql"), now())
+            label = databases.label_of(name, head.label if doubtful else None)
+            self.run.report(Began(id=stored.id, label=label, kind="sql"), now())
             self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
 
     def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:

@@ -1,4 +1,4 @@
-"""Changes that were recorded late, after a crash or on a full disk, and so may be a person's."""
+"""Changes that may be a person's: recorded late, as after a crash, or beside a command in the background."""
 
 import os
 from contextlib import suppress
@@ -7,9 +7,9 @@ from dataclasses import replace
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
 from takeback.effects.sqlite_files import database_of
-from takeback.store.trees import FOLDER
+from takeback.store.trees import FOLDER, kind_of
 
-DOUBTFUL = "it changed after the command was last seen alive, so the change may be yours"
+DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"
 
 
 def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
@@ -20,6 +20,12 @@ def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
             if after and after.kind != FOLDER and os.lstat(path).st_ctime_ns > last_seen_ns:
                 late.add(path)
     return replace(changeset, doubtful=frozenset(late))
+
+
+def is_all_in_doubt(changeset: Changeset) -> bool:
+    left = left_alone(changeset)
+    rest = (change for path, change in changeset.changes.items() if path not in left)
+    return bool(left) and all(kind_of(change.after or change.before) == FOLDER for change in rest)
 
 
 def left_alone(changeset: Changeset) -> dict[str, str]:

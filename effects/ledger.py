@@ -63,9 +63,12 @@ class Ledger:
     def add(self, log: Transaction, effect: "Effect", label: str, key: str) -> StoredEffect:
         return effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, self.fields_of(effect))
 
-    def add_done(self, log: Transaction, effect: "Effect", label: str, outcome: Ending = "ok") -> None:
+    def add_done(
+        self, log: Transaction, effect: "Effect", label: str, outcome: Ending = "ok", doubtful: bool = False
+    ) -> None:
         """For one that is known whole, by whoever holds the log already."""
-        effect_log.end(log, replace(self.add(log, effect, label, self.new_site().key), outcome=outcome))
+        stored = self.add(log, effect, label, self.new_site().key)
+        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful))
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
         """An effect that an earlier attempt at this step has made already. Each is found once."""

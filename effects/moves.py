@@ -67,9 +67,21 @@ def _append(run: StoredRun, order: "Revert", moved: "Moved") -> None:
     action = order.action
     taken = moved.taken and (moved.taken.effect or action.effect)
     record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": moved.problem}
+    _write(run, {**record, "taken": taken and taken.summary})
+    for each in order.staying:
+        why = each.effect and each.effect.irreversible
+        note_stuck(run, each.id, each.label, each.problem or f"It is irreversible: {why}")
+
+
+def note_stuck(run: StoredRun, id: str, label: str, problem: str) -> None:
+    """For what a revert has meant, and made no move for."""
+    _write(run, {"id": id, "label": label, "redo": False, "problem": problem, "taken": None})
+
+
+def _write(run: StoredRun, record: dict[str, Any]) -> None:
     with suppress(OSError):  # The move stands, even if nobody is told.
         fd = open_private(run.folder / "moves", os.O_WRONLY | os.O_APPEND)
         try:
-            write_all(fd, b"\n" + json.dumps({**record, "taken": taken and taken.summary}).encode())
+            write_all(fd, b"\n" + json.dumps(record).encode())
         finally:
             os.close(fd)

@@ -12,15 +12,15 @@ import sys
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import claims, describe, missed, notices
+from takeback.effects import claims, conversation, describe, missed, notices
 from takeback.effects.changeset import Changeset
-from takeback.effects.doubt import with_doubts
+from takeback.effects.doubt import is_all_in_doubt, with_doubts
 from takeback.effects.open_calls import Hooked
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
@@ -96,8 +96,8 @@ class Workspace:
             self._journal(log, changeset, found, outcome)
         if head.databases and not self.counts_databases(head):
             self.databases.start_counting(log)
-        elif head.databases and self.is_conversation(head) and not Hooked.of(head).is_sure(self.run):
-            self._name_doubtful_databases(log)
+        elif head.databases and conversation.doubts_databases(self, head):
+            conversation.name_doubtful_databases(self, log)
         elif head.databases:
             self.databases.cut(log, cause)
         head.snapshot = changeset.after_ref if keep_counting else None
@@ -106,39 +106,11 @@ class Workspace:
     def counts_databases(self, head: Head) -> bool:
         return not head.lent and (not self.is_conversation(head) or Hooked.of(head).may_reach_databases)
 
-    def _name_doubtful_databases(self, log: Transaction) -> None:
-        """Their changes are neither reverted, nor claimed to be gone."""
-        from takeback.effects.databases import label_of
-        from takeback.effects.ledger import RunLedger
-        from takeback.effects.sql.unrecorded import Unrecorded
-
-        why = "it changed while no call was known to be at work, so the changes may be yours."
-        for name, _ in self.databases.changes_so_far(log.head):
-            effect = Unrecorded(database=name, why=why, was_read=True)
-            RunLedger(self.run).add_done(log, effect, label_of(name, log.head.label))
-        self.databases.start_counting(log)
-
     def snapshot_now(self, head: Head) -> str:
         with Blobs(self.run.home) as blobs:
             ref = self._capture(blobs, head).snapshot.save()
             blobs.commit()
         return ref
-
-    def look_afresh(self, log: Transaction, blame: bool) -> None:
-        """Between a conversation's calls, scan in full. With `blame`, what the watcher has missed is the run's."""
-        head = log.head
-        if head.snapshot or head.lent or head.gate != "open" or not self.watcher:
-            return
-        with Blobs(self.run.home) as blobs:
-            watched_at, was_watching = time.time_ns(), self.watcher.is_watching
-            watched = self._capture(blobs, head).snapshot.save()
-            found = capture(blobs, self.scope, self.roots(head)) if was_watching else None
-            if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:
-                self.watcher.close()  # Or it would go on believing what it did.
-                if blame:
-                    self._journal_missed(log, changeset, found, watched_at)
-            head.baseline, head.label = found.snapshot.save() if found else watched, None
-            blobs.commit()
 
     def catch_missed(self, log: Transaction) -> None:
         """Scan in full, and record what the watcher has not seen."""
@@ -147,17 +119,17 @@ class Workspace:
         with Blobs(self.run.home) as blobs:
             watched_at, watched = time.time_ns(), self._look_after_gap(log, blobs)
             found = capture(blobs, self.scope, self.roots(log.head), progress=self.progress)
-            self._journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
+            self.journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
             log.head.baseline = found.snapshot.save()
 
     def _look_after_gap(self, log: Transaction, blobs: Blobs) -> Snapshot:
         """What has changed since the run left the files is the person's, unless it is older than that."""
         baseline, found = log.head.baseline, self._capture(blobs, log.head)
         if self._left_at_ns and baseline and self.watcher and self.watcher.is_watching:
-            self._journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
+            self.journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
         return found.snapshot
 
-    def _journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
+    def journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
         if (early := missed.made_before(changeset, moment_ns)).changes:
             log.head.label = missed.LABEL
             self._journal(log, early, found, "ok")
@@ -184,11 +156,11 @@ class Workspace:
         division.journal(self.run, log)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
-        if changeset.doubtful:
-            late = some(sorted(describe.relative(path, self.path) for path in changeset.doubtful))
-            log.add(
-                "noticed", text=clean(f"Changed after the command was last seen, and reverted only by force: {late}.")
-            )
+        if doubtful := changeset.doubtful & changeset.changes.keys():
+            late = some(sorted(describe.relative(path, self.path) for path in doubtful))
+            log.add("noticed", text=clean(f"These changes may be yours, and are reverted only by force: {late}."))
+        if self.is_conversation(head):
+            conversation.notice_lost_hooks(self, log, changeset)
         known = {path for path, (before, _) in changeset.changes.items() if kind_of(before) == UNPROTECTED}
         newly = {
             path: why for path, why in found.unprotected.items() if path in changeset.changes and path not in known
@@ -231,9 +203,8 @@ class Workspace:
         try:
             head = self.run.recorder.head()
             self.run.lock("reading").check(self.roots(head))
-            if self.is_conversation(head) and (busy := [c for c in Hooked.of(head).calls if c.is_at_work]):
-                reason = f"The agent is in the middle of a call ({busy[0].label}). Wait for it, or interrupt it."
-                return TakebackError("agent_live", reason)
+            if self.is_conversation(head):
+                conversation.check_at_rest(head)
             if head.action is None:  # A command that is at work may replace its own workspace.
                 self.check_in_place(head)
         except (OSError, TakebackError) as error:
@@ -261,11 +232,8 @@ class Workspace:
                 blobs.commit()
         head.tracked = [*head.tracked, *new]
         head.followed = [path for path in head.followed or () if path not in paths] or None
-        if new and self.is_conversation(head):  # These snapshots do not have the new paths.
-            state, head.baseline = Hooked.of(head), None
-            for call in state.calls:
-                call.meanwhile = None
-            state.save(head)
+        if new and self.is_conversation(head):
+            conversation.forget_snapshots(head)
         self._name_gaps(log, found)
 
     def changes_so_far(self, blobs: Blobs) -> Changeset | None:
@@ -305,8 +273,9 @@ class Workspace:
             self.claim(log, name)
         self.databases.track(log, url)
 
-    def effect_of(self, changeset: Changeset) -> dict[str, str]:
-        return {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
+    def effect_of(self, changeset: Changeset) -> dict[str, Any]:
+        effect = {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
+        return {**effect, "doubtful": True} if self.run.attached and is_all_in_doubt(changeset) else effect
 
     def check_in_place(self, head: Head) -> None:
         identity = _identity(self.path)

@@ -22,10 +22,12 @@ class StoredEffect:
     due: str | None = None
     outcome: str = "running"
     empty: bool = False
+    doubtful: bool = False
 
     def reference(self) -> dict[str, Any]:
         """In the shape of `contract.journal.Effect`."""
-        return {"ref": self.ref, "summary": self.summary, "irreversible": self.irreversible, "due": self.due}
+        fields = {"ref": self.ref, "summary": self.summary, "irreversible": self.irreversible, "due": self.due}
+        return {**fields, "doubtful": True} if self.doubtful else fields
 
 
 def is_outside(ref: str) -> bool:

@@ -106,7 +106,7 @@ class Transaction:
         self.end_action(outcome, None)
         self.head.action = still_open
 
-    def end_action(self, outcome: str, effect: dict[str, str] | None) -> None:
+    def end_action(self, outcome: str, effect: dict[str, Any] | None) -> None:
         self.add("ended", id=self.head.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
         self.head.action = None
 

@@ -29,12 +29,15 @@ def test_a_push_by_claude_code_is_journaled_before_it_runs(stage):
     hook.write_text(f'#!/bin/sh\ncp "$TAKEBACK_HOME/store/runs/$TAKEBACK_LAUNCH/log" {stage.beside("seen")}\n')
     hook.chmod(0o755)
     line = f"echo {'x' * 1200} > a && git add a && git commit -qm 'not npm publish' && git -C . push ../remote main"
-    stage.model("claude", Shell("echo git push"), Shell(line), "done")
+    model = stage.model("claude", Shell("echo git push"), Shell(line), "done")
     stage.run_agent("claude")
 
     assert "sends commits" in stage.beside("seen").read_text()
     problems = stage.json("rollback", "--yes", expect=3)["problems"]
     assert [each["problem"] for each in problems] == [PUSHED] and os.listdir(stage) == [".git"]
+    model.says("done")
+    stage.takeback("message", "And now?")
+    assert "could not be undone" in stage.turn(model, 4).text
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
@@ -58,7 +61,12 @@ commands.run(["false"])
     project.takeback("run", "--", sys.executable, "-c", program, env={"NAME": "outside"})
     assert project.beside("outside").exists()
     assert project.json("log")["actions"][-1]["summary"].startswith(f"Exit status 1, in {project.path}")
-    assert "Run sh -c 'rm " in project.takeback("rollback", "--dry-run").stdout
-    done = project.takeback("rollback", "--yes").stdout
+    project.sh("echo mine >> inside")
+    assert "Run sh -c 'rm " in project.takeback("rollback", "--dry-run", expect=3).stdout
+    done = project.takeback("rollback", "--yes", expect=3).stdout
     assert "Its undo command succeeded" in done and "Reverted a3" not in done and "stays: a3 Run false" in done
-    assert not project.beside("outside").exists() and not os.listdir(project)
+    assert not project.beside("outside").exists() and (project / "inside").read_text() == "mine\n"
+    project.sh("rm inside")
+    project.takeback("rollback", "--yes")
+    redone = project.takeback("redo").stdout
+    assert "inside: not redone" in redone and "added" not in redone and not os.listdir(project)

@@ -177,6 +177,10 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     if audited:
         labels = some(f"{action['id']} {action['label']}" for action in audited)
         notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
+    if outcome.get("recovery") != "restore" and not is_redo:
+        notes += _other_halves(status["actions"], moved)
+    if problems and not steps and status["label"].startswith(names.CONVERSATION_LABEL):
+        await _tell_agent(operator, status, problems)
     listed = {"redone" if is_redo else "reverted": moved, "failed": failed}
     screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
 
@@ -199,13 +203,46 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         screen.line(f"Those files are left as they are, in {count(len(failed), 'action')}.")
         screen.line("The same command tries again. Where later changes are in the way, --force replaces them.")
     elif outcome.get("recovery") == "restore":
-        screen.line((f"Run {run_id} is back at {status['checkpoint']['label']}.", "bold"))
+        screen.line((f"Run {run_id} is back at {status['checkpoint']['label'].removesuffix('.')}.", "bold"))
     elif not shown:
         screen.line("No file was changed.")
     if moved and not is_redo and (not status["attached"] or status["label"].startswith(names.CONVERSATION_LABEL)):
         screen.line((NOT_WATCHED, "dim"))
     show_next(screen, status, session.flag_for(run_id))
     return STUCK if failed else 0
+
+
+def _other_halves(actions: list[Json], moved: list[str]) -> list[str]:
+    """One call leaves an action for its files, and then one for each tracked database, or for its command."""
+    calls: list[list[Json]] = []
+    for action in actions:
+        first = calls[-1][0]["label"] if calls else None
+        is_part = action["label"].endswith(f", by: {first}") or (
+            action["kind"] == "command" and first and first.startswith("Files changed by ") and not calls[-1][1:]
+        )
+        if is_part:
+            calls[-1].append(action)
+        else:
+            calls.append([action])
+    return [
+        f"{part['id']}, of the same call, stays in effect ({part['summary']}). `undo --action {part['id']}` takes it."
+        for call in calls
+        if any(part["id"] in moved for part in call)
+        for part in call
+        if part["status"] == "done" and part["summary"] and part["kind"] != "command"
+    ]
+
+
+async def _tell_agent(operator: LocalOperator, status: Json, problems: list[Json]) -> None:
+    """The worker does that with a revert's last move, and this one has made none."""
+    from takeback.effects import moves
+
+    labels = {action["id"]: action["label"] for action in status["actions"]}
+    with suppress(TakebackError):
+        run = await operator.stored_run(status["runId"])
+        for each in problems:
+            id: str = each["actionId"]
+            moves.note_stuck(run, id, labels.get(id, id), each["problem"])
 
 
 def _note_of(step: Json, kind: str | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Self
 
 from takeback.contract import names
 from takeback.control import starting
@@ -11,16 +12,32 @@ from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
 from takeback.store.policy_files import load_policy
+from takeback.store.process_id import is_alive
 from takeback.store.runs import StoredRun, open_attached_runs, runs_around
 from takeback.supervision.attached import telling
-from takeback.supervision.attached.dialects import Event
 
 
 class Conversation:
-    def __init__(self, home: Home, event: Event, agent: str | None, say: Callable[[str], None]) -> None:
-        self._home, self._event, self._agent, self._say = home, event, agent, say
-        self._record = home.store_folder("conversations") / f"{event.conversation}.json"
+    def __init__(
+        self, home: Home, id: str, agent: str, workspace: str, process: str | None, say: Callable[[str], None]
+    ) -> None:
+        self._home, self._id, self._workspace, self._say = home, id, workspace, say
+        self._agent, self._process = agent, process
+        self._record = home.store_folder("conversations") / f"{id}.json"
         self._known = read_hint(self._record) or {"run": None, "told": {}}
+
+    @classmethod
+    def open_in(cls, home: Home, folder: str, say: Callable[[str], None]) -> Self | None:
+        """One whose agent is still there, though its run may have been closed."""
+        for record in home.store_folder("conversations").glob("*.json"):
+            live = (read_hint(record) or {}).get("live")
+            if live and is_within(folder, live["workspace"]) and is_alive(live["process"]):
+                return cls(home, record.stem, say=say, **live)
+        return None
+
+    def end(self) -> None:
+        if self._known.pop("live", None):
+            write_json(self._record, self._known, durable=False)
 
     @property
     def last_run(self) -> StoredRun | None:
@@ -29,23 +46,29 @@ class Conversation:
 
     def open_run(self) -> StoredRun:
         """Its own, which is opened again or started if need be, or that of another conversation that goes on here."""
-        own = self.last_run
+        own, live = self.last_run, {"agent": self._agent, "workspace": self._workspace, "process": self._process}
+        was_live, self._known["live"] = self._known.get("live") == live, live
         if own and own.recorder.head().gate != "closed":
+            if not was_live:
+                write_json(self._record, self._known, durable=False)
             return own
         with locked(self._home.store_folder("attached") / ".starting"):
+            self._known = {**(read_hint(self._record) or self._known), "live": live}
+            if (own := self.last_run) and own.recorder.head().gate != "closed":
+                return own  # Its hooks and its MCP server have both come for one.
             run = self._shared() or self._reopened(own) or self._started(own)
             self._known["told"].setdefault(run.key, moves.since(run, 0)[1])
             self._known["run"] = run.key
             write_json(self._record, self._known)
         return run
 
-    def news(self) -> str:
-        """Each move is told once."""
+    def news(self, for_good: bool) -> str:
+        """Each move is told until it has been told `for_good`."""
         found, told = [], dict(self._known["told"])
         for key, offset in told.items():
             more, told[key] = moves.since(StoredRun(self._home, key), offset)
             found += more
-        if told != self._known["told"]:
+        if for_good and told != self._known["told"]:
             self._known["told"] = told
             write_json(self._record, self._known, durable=False)
         return telling.in_words(found)
@@ -59,12 +82,12 @@ class Conversation:
     def _shared(self) -> StoredRun | None:
         for run in open_attached_runs(self._home):
             head = run.recorder.head()
-            if not is_within(self._event.workspace, run.spec.workspace) or head.gate == "closed":
+            if not is_within(self._workspace, run.spec.workspace) or head.gate == "closed":
                 continue
             if head.gate == "held" or moves.under_way(run):
                 return run  # A new conversation is no way around that.
             state = Hooked.of(head)
-            if state.live.keys() - {self._event.conversation}:
+            if state.live.keys() - {self._id}:
                 self._say(f"Another conversation is open in this folder, so this one shares its run {run.spec.run_id}.")
                 return run
         return None
@@ -75,9 +98,9 @@ class Conversation:
         return own
 
     def _started(self, earlier: StoredRun | None) -> StoredRun:
-        workspace = starting.workspace_at(self._event.workspace)
+        workspace = starting.workspace_at(self._workspace)
         policy = load_policy(workspace, None)
-        spec = replace(starting.attached_spec(workspace, policy), label=names.CONVERSATION_LABEL + self._event.agent)
+        spec = replace(starting.attached_spec(workspace, policy), label=names.CONVERSATION_LABEL + self._agent)
         with starting.new_run(self._home, spec) as run:
             notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state)
             starting.await_temporal(run, policy.recovery)
@@ -90,4 +113,4 @@ class Conversation:
 
     @property
     def _state(self) -> Hooked:
-        return Hooked(agents={self._event.conversation: self._agent} if self._agent else {})
+        return Hooked(agents={self._id: self._process} if self._process else {})

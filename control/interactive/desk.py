@@ -12,6 +12,7 @@ from takeback.contract.text import clean
 from takeback.control import attaching, starting
 from takeback.control.interactive.conversations import Conversation
 from takeback.control.interactive.herald import Herald
+from takeback.effects.conversation import HOOKS_LOST, look_afresh
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
@@ -73,7 +74,7 @@ class Desk:
                 if turns.log.entries:
                     if not turns.state.calls:  # No hook ends a turn that was interrupted.
                         turns.commit()
-                        self.workspace.look_afresh(turns.log, blame=True)
+                        look_afresh(self.workspace, turns.log, blame=True)
                     self._herald.announce(run, at_once=True)
         return state
 
@@ -95,26 +96,30 @@ class Desk:
             return
         if self._is_covered(ancestors[1:]):
             return
-        conversation = Conversation(self._home, event, agent, say)
+        conversation = Conversation(self._home, event.conversation, event.agent, event.workspace, agent, say)
+        if event.kind == "end":
+            conversation.end()
         run = self._run_for(event, conversation, say)
         if run is None:
             return
         workspace = self._use(run)
         with turns_of(workspace) as turns:
             turns.hear(event, agent)
+            for entry in turns.log.entries:
+                if entry["type"] == "noticed" and entry["text"].startswith(HOOKS_LOST):
+                    say(entry["text"])
             turns.commit()
-            is_prompt = event.kind == "prompt" and not event.subagent
-            if is_prompt:
+            is_prompt = event.begins_turn
+            if is_prompt or (event.kind in ("after", "failed") and not event.call.reads_only):
                 conversation.come_first(run)
-                if turns.log.head.gate == "held":
-                    say(
-                        f"Run {run.spec.run_id} is taken over: the agent can change nothing until `takeback hand-back`."
-                    )
-            answer(context=conversation.news() if is_prompt else "")
+            if is_prompt and turns.log.head.gate == "held":
+                say(f"Run {run.spec.run_id} is taken over: the agent can change nothing until `takeback hand-back`.")
+            is_listening = event.kind == "prompt" and not event.subagent
+            answer(context=conversation.news(for_good=is_prompt) if is_listening else "")
             # The agent goes on meanwhile, but no revert does.
             self._worked |= event.kind == "before"
             if is_prompt or (event.kind in ("stop", "end") and self._worked):
-                workspace.look_afresh(turns.log, blame=not is_prompt)
+                look_afresh(workspace, turns.log, blame=not is_prompt)
                 self._worked = False
         self._herald.announce(run, at_once=event.kind in ("stop", "end"))
 

@@ -172,7 +172,8 @@ class Rollback(_Revert):
     name, title, command = "rollback", "Roll back to a checkpoint", "rollback"
 
     to: Text | None = None
-    """A checkpoint's id or label; the first is `start`. By default, the newest."""
+    """A checkpoint's id or label; the first is `start`. By default, the newest; in a conversation, the beginning
+    of the newest turn that changed something."""
 
     async def perform(self, call: Call) -> Json:
         return await self.revert(call, {"to": self.to})

@@ -24,7 +24,8 @@ def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
     paths = [given.get(key) for key in ("file_path", "notebook_path", "filePath")]
     for patch in (given.get("command"), given.get("patchText")):
         paths += _PATCHED_FILE.findall(patch) if isinstance(patch, str) else []
-    return tuple(os.path.join(cwd, path.strip()) for path in paths if isinstance(path, str) and "\0" not in path)
+    named = (path.strip() for path in paths if isinstance(path, str) and "\0" not in path)
+    return tuple(os.path.join(cwd, os.path.expanduser(path)) for path in named if path)
 
 
 def of_file(verb: str, path: str, cwd: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from blake3 import blake3
 
-from takeback.supervision.agents import claude_calls, codex_calls, gemini_calls, opencode
+from takeback.supervision.agents import claude_calls, codex_calls, gemini_calls, labels, opencode
 from takeback.supervision.agents.news import Call, CallBegan, News
 
 Kind = Literal["prompt", "before", "asked", "after", "failed", "denied", "stop", "end"]
@@ -36,10 +36,10 @@ EVENTS: dict[str, dict[str, Kind]] = {
     },
 }
 _SHELLS = {"Bash", "PowerShell", "Monitor", "run_shell_command", "bash"}
-_EDITORS = {"Write", "Edit", "MultiEdit", "NotebookEdit", "write_file", "replace", "write", "edit"}
+_EDITORS = {"Write", "Edit", "MultiEdit", "NotebookEdit", "write_file", "replace", "write", "edit", "apply_patch"}
 _WAITING = {"AskUserQuestion", "EnterPlanMode", "Skill", "ask_user", "question"}
 """They change nothing, and some wait for the person, who may edit meanwhile."""
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_NOTIFICATION = re.compile(r"\s*<(task-notification|subagent_notification)>")
 _OUR_TOOL = re.compile(r"(mcp__?)?takeback__?")
 _MOST_PATHS = 50
 
@@ -66,6 +66,11 @@ class Event:
     @property
     def prompt(self) -> str:
         return str(self.payload.get("prompt") or "")
+
+    @property
+    def begins_turn(self) -> bool:
+        """An agent also prompts itself, when something ends that it has left in the background."""
+        return self.kind == "prompt" and not self.subagent and not _NOTIFICATION.match(self.prompt)
 
     @property
     def call(self) -> Call:
@@ -98,13 +103,8 @@ class Event:
     @property
     def paths(self) -> list[str] | None:
         """All that the call can write, if its arguments tell."""
-        tool, given = self.payload["tool_name"], self._arguments
-        named = []
-        if tool in _EDITORS:
-            named = [given[key] for key in ("file_path", "notebook_path", "filePath") if given.get(key)]
-        elif tool == "apply_patch":
-            named = [path.strip() for path in _PATCHED.findall(given.get("command") or given.get("patchText") or "")]
-        full = [os.path.join(self.payload.get("cwd") or self.workspace, os.path.expanduser(path)) for path in named]
+        tool, cwd = self.payload["tool_name"], str(self.payload.get("cwd") or self.workspace)
+        full = labels.written_paths(self._arguments, cwd) if tool in _EDITORS else ()
         if not 0 < len(full) <= _MOST_PATHS:
             return None
         if self.agent == "gemini" and not os.path.exists(full[0]) and tool == "replace":

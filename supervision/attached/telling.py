@@ -17,10 +17,12 @@ def in_words(moves: list[dict[str, Any]]) -> str:
             key = (move["label"], move["taken"])
             (undone if move["redo"] else redone).pop(key, None)
             (redone if move["redo"] else undone)[key] = f"{move['label']} ({move['taken']})"
+    # One call can be in both lists, as a push is, which also moves a local ref.
+    what = "Of these, only the changes in brackets" if stuck else "These changes"
     parts = [
-        _listed("These changes have been undone. Do not make them again unless you are asked to:", undone),
-        _listed("These changes had been undone, and have been brought back:", redone),
         _listed("These could not be undone, and stay in effect:", stuck),
+        _listed(f"{what} have been undone. Do not make them again unless you are asked to:", undone),
+        _listed("These changes had been undone, and have been brought back:", redone),
     ]
     told = "\n".join(filter(None, parts))
     return told and f"[From takeback, which records this conversation's changes] Since the last prompt:\n{told}"

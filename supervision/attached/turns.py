@@ -57,7 +57,7 @@ class Turns:
         elif event.kind == "denied" and (denied := self._find(event.call.id)):
             denied.idle, denied.listener, denied.outcome = (0, NEVER), own_id(), "failed"
             self._settle()
-        elif event.kind == "prompt" and not event.subagent:
+        elif event.begins_turn:
             self._prompt(event)
         elif event.kind in ("stop", "end"):
             self._stop(event)
@@ -115,7 +115,8 @@ class Turns:
         words = self._clean(event.prompt)
         words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
         # A bare rollback of a command's run takes back the whole command.
-        self.log.add("checkpointed", label=f"prompt: {words}".strip(), automatic=not self._run.attached, at=now())
+        named = f"{names.PROMPT_LABEL} {words}".strip()
+        self.log.add("checkpointed", label=named, automatic=not self._run.attached, at=now())
         if splits and label:
             self._workspace.begin_action(self.log, label)
 
@@ -255,7 +256,7 @@ class Turns:
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():
             self.state.background = [*filter(is_alive, self.state.background), *processes]
-            self.state.background_label = self._clean(f"In the background: {call.label}")
+            self.state.background_label = self._clean(names.BACKGROUND_LABEL + call.label)
 
     def _settle(self, formatted: bool = False) -> None:
         """Calls that overlap end as one."""

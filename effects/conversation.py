@@ -1,0 +1,95 @@
+"""What a workspace does only in a conversation's run, where a person works beside the agent."""
+
+import time
+from typing import TYPE_CHECKING
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.changeset import Changeset
+from takeback.effects.open_calls import Hooked
+from takeback.store.blobs import Blobs
+from takeback.store.capture import capture
+from takeback.store.contents import stored_chunks
+from takeback.store.recorder import Head, Transaction
+from takeback.store.trees import FILE, Entry
+
+if TYPE_CHECKING:
+    from takeback.effects.effect import Effect
+    from takeback.effects.workspace import Workspace
+
+HOOK_MARK = "supervision/attached/hook.py"
+HOOKS_LOST = "takeback is NOT protecting this conversation once the agent reads its settings again"
+_HOOK_FILES = {
+    ".claude/settings.local.json": "claude",
+    ".codex/hooks.json": "codex",
+    ".codex/config.toml": "codex",
+    ".gemini/settings.json": "gemini",
+    ".opencode/plugins/takeback.js": "opencode",
+}
+
+
+def check_at_rest(head: Head) -> None:
+    if busy := [call for call in Hooked.of(head).calls if call.is_at_work]:
+        reason = f"The agent is in the middle of a call ({busy[0].label}). Wait for it, or interrupt it."
+        raise TakebackError("agent_live", reason)
+
+
+def forget_snapshots(head: Head) -> None:
+    """They do not have the paths that were tracked since."""
+    state, head.baseline = Hooked.of(head), None
+    for call in state.calls:
+        call.meanwhile = None
+    state.save(head)
+
+
+def look_afresh(workspace: "Workspace", log: Transaction, blame: bool) -> None:
+    """Between calls, scan in full. With `blame`, what the watcher has missed is the run's."""
+    head, watcher = log.head, workspace.watcher
+    if head.snapshot or head.lent or head.gate != "open" or not watcher:
+        return
+    with Blobs(workspace.run.home) as blobs:
+        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.roots(head)
+        watched = watcher.capture(blobs, roots, workspace.progress).snapshot.save()
+        found = capture(blobs, workspace.scope, roots) if was_watching else None
+        if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:
+            watcher.close()  # Or it would go on believing what it did.
+            if blame:
+                workspace.journal_missed(log, changeset, found, watched_at)
+        head.baseline, head.label = found.snapshot.save() if found else watched, None
+        blobs.commit()
+
+
+def doubts_databases(workspace: "Workspace", head: Head) -> bool:
+    return workspace.is_conversation(head) and not Hooked.of(head).is_sure(workspace.run)
+
+
+def doubtful_databases(workspace: "Workspace", head: Head) -> list[tuple[str, "Effect"]]:
+    from takeback.effects.sql.unrecorded import Unrecorded
+
+    why = "it changed while no call was known to be at work, so the changes may be yours."
+    changed = workspace.databases.changes_so_far(head)
+    return [(name, Unrecorded(database=name, why=why, was_read=True)) for name, _ in changed]
+
+
+def name_doubtful_databases(workspace: "Workspace", log: Transaction) -> None:
+    """Their changes are neither reverted, nor claimed to be gone."""
+    from takeback.effects.databases import label_of
+    from takeback.effects.ledger import RunLedger
+
+    for name, effect in doubtful_databases(workspace, log.head):
+        RunLedger(workspace.run).add_done(log, effect, label_of(name, log.head.label), doubtful=True)
+    workspace.databases.start_counting(log)
+
+
+def notice_lost_hooks(workspace: "Workspace", log: Transaction, changeset: Changeset) -> None:
+    """git ignores these files, so `git clean -x` takes them."""
+
+    def has_hooks(entry: Entry | None) -> bool:
+        if entry is None or entry.kind != FILE:
+            return entry is not None  # A link may lead to them.
+        return HOOK_MARK.encode() in b"".join(stored_chunks(changeset.blobs, entry))
+
+    for name, agent in _HOOK_FILES.items():
+        change = changeset.changes.get(f"{workspace.path}/{name}")
+        if change and has_hooks(change.before) and not has_hooks(change.after):
+            cure = f"`takeback undo {name}` or `takeback init --agent {agent}` returns them."
+            log.add("noticed", text=f"{HOOKS_LOST}: a call has removed the hooks in {name}. {cure}")

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.locks import overlap
+from takeback.store.process_id import identify, own_id
 from takeback.store.recorder import Head
 from takeback.store.runs import open_attached_runs
 
@@ -14,6 +16,12 @@ def borrow(writer: Workspace, head: Head) -> None:
     """Call with the workspace's lock, before writing."""
     for lender in _lenders(writer, head):
         with lender.run.recorder.transaction() as log:
+            if _is_part_of_a_call(head, lender, log.head):
+                text = (
+                    f"A call started run {writer.run.spec.run_id}. Its files count here too. Its other effects do not."
+                )
+                log.add("noticed", text=text)
+                continue
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
                 lender.cut(log)
             log.head.lent = sorted({*log.head.lent, *writer.roots(head)})
@@ -28,6 +36,8 @@ def give_back(writer: Workspace, head: Head) -> None:
     for lender in _lenders(writer, head):
         # After an error or a crash, the lender takes its paths back when it next catches up.
         with suppress(OSError, TakebackError), lender.run.recorder.transaction() as log:
+            if not log.head.lent and lender.is_conversation(log.head):
+                continue
             lender.cut(log)
             log.head.lent = sorted({*log.head.lent} - {*writer.roots(head)})
 
@@ -55,6 +65,16 @@ def writing(workspace: Workspace) -> Iterator[None]:
 
 def has_databases_around(writer: Workspace) -> bool:
     return any(lender.run.recorder.head().databases for lender in _lenders(writer, writer.run.recorder.head()))
+
+
+def _is_part_of_a_call(writer: Head, lender: Workspace, theirs: Head) -> bool:
+    """A `takeback run` in an agent's shell call belongs to that turn, whose rollback would otherwise miss it."""
+    if not lender.is_conversation(theirs) or writer.supervisor != own_id():
+        return False
+    import psutil
+
+    ancestors = {identify(parent.pid) for parent in psutil.Process().parents()} - {None}
+    return any(call.is_shell and call.outcome is None and call.agent in ancestors for call in Hooked.of(theirs).calls)
 
 
 def _lenders(writer: Workspace, head: Head) -> list[Workspace]:

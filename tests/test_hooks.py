@@ -8,21 +8,27 @@ from support.hooked import actions, files, listener_of, stored
 from support.project import is_running, kill, until
 
 chat, chats = hooked.chat, hooked.chats
+NOTIFICATION = "<task-notification>\n<task-id>b1</task-id>\n</task-notification>"
 
 
 def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(project, chat):
     assert "protects this conversation" in chat.turn("echo 1 > first", prompt="One, password=hunter2")["systemMessage"]
     project.sh("touch between-prompts")
-    chat.prompt("Two")
+    chat.prompt("Two.")
     chat.shell("echo 2 > second")
     project.sh("touch between-calls")
     chat.after(chat.before("Read", file_path="first"))
+    chat.after(chat.before("Write", file_path=3))
+    chat.turn(prompt=NOTIFICATION)
     chat.shell("echo 3 > third")
     assert project.json("log")["actions"][-1]["label"] == "Run echo 3 > third"
     chat.hook("Stop")
     project.sh("touch after-the-turn")
+    chat.turn("true", prompt="Why did you do that?")
 
-    assert "back at prompt: Two" in project.takeback("rollback", "--yes").stdout
+    assert "back at prompt: Two.\n" in project.takeback("rollback", "--yes").stdout
+    assert "--to c1" in project.json("rollback", "--yes", expect=1)["reason"]
+    assert "undone" in chat.prompt(NOTIFICATION)["additionalContext"]
     assert files(project) == ["after-the-turn", "between-calls", "between-prompts", "first"]
     told = chat.prompt()["additionalContext"]
     assert "undone" in told and "echo 2 > second" in told and "echo 3 > third" in told and "echo 1" not in told
@@ -132,3 +138,18 @@ def test_a_file_that_an_edit_names_outside_the_workspace_is_protected_in_that_ru
     assert outside.read_text() == "mine\n"
     project.run("true")
     assert stored(project).recorder.head().tracked == []
+
+
+def test_the_agent_is_told_of_a_push_that_stays_and_the_person_of_hooks_that_go(project, chat):
+    project.sh("git init -qb main; git init -q --bare ../remote; git commit -q --allow-empty -m first")
+    for commands in (["git push -q ../remote main"], ["git push -q ../remote main:other", "touch a"]):
+        chat.turn(*commands)
+        project.takeback("rollback", "--yes", expect=3)
+        stuck = chat.prompt()["additionalContext"].partition("stay in effect:\n")[2].splitlines()[0]
+        assert commands[0] in stuck and "irreversible" in stuck
+    call, after = chat.before("Bash", command="git clean -fdx"), chat.command_of("PostToolUse")
+    project.sh("git clean -fdx")
+    chat.command_of = lambda event: after
+    assert "NOT protecting" in chat.hook("PostToolUse", **call)["systemMessage"]
+    assert "removed the hooks" in project.takeback("undo", ".claude/settings.local.json").stdout
+    assert (project / ".claude/settings.local.json").exists()

@@ -17,6 +17,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.control.interactive import opencode_plugin
 from takeback.control.interactive.settings_files import JsonFile, SettingsFile, TomlFile, git, hide_from_git
+from takeback.effects.conversation import HOOK_MARK
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
@@ -24,7 +25,6 @@ from takeback.supervision.attached import hook
 from takeback.supervision.attached.dialects import EVENTS
 
 _SERVER = ["-P", "-m", "takeback.control.cli", "mcp"]
-_HOOK_MARK = "supervision/attached/hook.py"
 _TIMEOUT, _LEAVING_TIMEOUT = 600, 3
 _FAILED = "takeback is NOT protecting this conversation: its hook failed. Run `takeback init --agent {}` again."
 _FORWARDED = [
@@ -77,7 +77,9 @@ class Installer:
             changed = [file for file in files if file.text != file.found]
             for file in changed:
                 if file.is_tracked:
-                    raise file.refusal("is tracked by git, and takeback changes only settings that are yours alone")
+                    why = "takeback changes only settings that are yours alone"
+                    hint = f"To make it so, run `git rm --cached {shlex.quote(str(file.path))}`, then this again"
+                    raise file.refusal(f"is tracked by git, and {why}. {hint}")
             if not self._remove:
                 write_json(self._receipt, self._was_there)
             for file in changed:
@@ -133,7 +135,7 @@ class Installer:
             tables,
             lambda table: (
                 bool(is_ours and re.match(r"\s*\[mcp_servers\.takeback[].]", table))
-                or bool(re.match(r"\s*\[\[hooks\.\w+]]\s*hooks = .*" + _HOOK_MARK, table))
+                or bool(re.match(r"\s*\[\[hooks\.\w+]]\s*hooks = .*" + HOOK_MARK, table))
             ),
         )
         user = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
@@ -214,7 +216,7 @@ def _holds_home(folder: str) -> bool:
 
 
 def _is_our_hook(found: object) -> bool:
-    return isinstance(found, dict) and _HOOK_MARK in str(found.get("command"))
+    return isinstance(found, dict) and HOOK_MARK in str(found.get("command"))
 
 
 def _is_our_server(found: object) -> bool:

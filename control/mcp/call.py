@@ -9,9 +9,10 @@ import click
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.control import attaching
+from takeback.control import attaching, starting
 from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session
+from takeback.control.interactive.conversations import Conversation
 from takeback.control.mcp.place import Place
 from takeback.effects.ledger import RunLedger
 from takeback.store.runs import StoredRun, runs_around
@@ -60,7 +61,12 @@ class Call(Session):
     async def run_to_change(self, start_label: str | None = None) -> StoredRun:
         """The open run, or a new one."""
         run = await self._open_run()
-        if run is None:
+        if run is None and (conversation := Conversation.open_in(self.home, self._place.folder, self.screen.warn)):
+            # Any other run would count the person's edits, and its next hook would start one more.
+            run = self.run = conversation.open_run()
+            async with self.connect(apply_tracing=True) as operator:
+                await starting.start_awaited(operator, run)
+        elif run is None:
             folder, policy = self._place.folder, self._place.policy_file
             async with self.connect(apply_tracing=True) as operator:
                 run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)

@@ -5,14 +5,21 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Self
 
 from mcp import types
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.text import clean
 from takeback.control.mcp.call import Call
 
-Text = Annotated[str, Field(min_length=1)]
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it has a NUL character")
+    return text
+
+
+Text = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 
 
 class Arguments(BaseModel):

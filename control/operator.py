@@ -38,6 +38,8 @@ _PASSING = (
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.INTERNAL,
 )
+_NOT_YET = (names.MOVING, "TMPRL1101")
+"""In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
 _CLOSED = "The run is closed. Its work is kept, and cannot be undone."
 
 
@@ -174,7 +176,7 @@ class Operator:
             try:
                 return await call()
             except (WorkflowQueryFailedError, _Moving) as error:
-                if isinstance(error, WorkflowQueryFailedError) and names.MOVING not in error.message:
+                if isinstance(error, WorkflowQueryFailedError) and not any(map(error.message.count, _NOT_YET)):
                     reason = f"{run_id} does not answer as a takeback run: {error.message}"
                     raise TakebackError("not_a_run", clean(reason)) from None
                 failing_since = failing_since or started

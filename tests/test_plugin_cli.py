@@ -11,7 +11,11 @@ README = Path(__file__).parent.parent / "README.md"
 
 async def test_the_commands(desk, project):
     def takeback(*arguments, expect=0):
-        return asyncio.to_thread(lambda: project.takeback(*arguments, "--run", run.id, expect=expect).stdout)
+        def printed():
+            done = project.takeback(*arguments, "--run", run.id, expect=expect)
+            return done.stdout or done.stderr
+
+        return asyncio.to_thread(printed)
 
     desk.world.fail("book b")
     run = await desk.start("Trip", "book a", "stray x", "book b")

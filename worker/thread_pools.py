@@ -11,7 +11,7 @@ from takeback.effects.ledger import chosen, worker_tables
 @cache
 def carry_the_step() -> None:
     """Once for a process. Only takeback's own variables are carried, and only from within an activity."""
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)
     def submit_within_step(pool: ThreadPoolExecutor, work: Callable[..., Any], /, *args: Any, **kw: Any) -> Future[Any]:

@@ -194,8 +194,8 @@ def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
         case _:
             label = labels.of_tool(tool, arguments)
     line = labels.shell_line(arguments) if tool == "bash" else ""
-    paths = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
-    return Call(id, tool, label, tool in _READERS, line, paths)
+    written = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
+    return Call(id, tool, label, tool in _READERS, line, written)
 
 
 def _id_of(call: dict[str, Any]) -> str:

@@ -188,9 +188,9 @@ def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
             label = labels.of_command(command)
         case {"filePath": str(path)} if tool in _FILE_VERBS:
             label = labels.of_file(_FILE_VERBS[tool], path, cwd)
-        case {"patchText": str(patch)} if paths := _PATCHED_FILE.findall(patch):
-            more = f" and {len(paths) - 1} more" if paths[1:] else ""
-            label = labels.of_file("Edit", paths[0].strip(), cwd) + more
+        case {"patchText": str(patch)} if named := _PATCHED_FILE.findall(patch):
+            more = f" and {len(named) - 1} more" if named[1:] else ""
+            label = labels.of_file("Edit", named[0].strip(), cwd) + more
         case _:
             label = labels.of_tool(tool, arguments)
     line = labels.shell_line(arguments) if tool == "bash" else ""

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -16,6 +17,15 @@ from takeback.store.process_id import is_alive, pid_of
 from takeback.store.runs import StoredRun
 from takeback.supervision.process_tree import ProcessTree
 from takeback.worker import server_program
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Every agent framework has been imported by now, and no collection need walk through them again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

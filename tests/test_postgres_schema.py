@@ -205,7 +205,7 @@ def test_an_alembic_migration_is_rolled_back(shop, tmp_path, driver):
     shop.goes_back_to(before, redo=driver == "psycopg")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TAKEBACK_TEST_SEEDS", "1"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_SQL", "1"))))
 def test_random_sql_is_rolled_back_to_an_identical_dump(shop, seed):
     author = random_postgres.Author(seed)
     shop.person(random_postgres.START)

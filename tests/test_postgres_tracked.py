@@ -29,7 +29,7 @@ def cut(books):
         Databases(books.run).cut(log, None)
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("TAKEBACK_TEST_SEEDS", "1"))))
+@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("RANDOM_SQL", "1"))))
 def test_random_sql_of_any_client_is_rolled_back_to_an_identical_dump(shop, seed):
     author = random_postgres.Author(seed)
     shop.person(random_postgres.START)

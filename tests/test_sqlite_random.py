@@ -1,4 +1,4 @@
-"""Random SQL, rolled back to an identical dump and redone. TAKEBACK_SQLITE_SEEDS=500 tries more."""
+"""Random SQL, rolled back to an identical dump and redone. RANDOM_SQL=500 tries more."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from takeback.effects import sql
 from takeback.effects.sql import sqlite
 from takeback.effects.sql.sqlite import capture, rows
 
-SEEDS = range(int(os.environ.get("TAKEBACK_SQLITE_SEEDS", "5")))
+SEEDS = range(int(os.environ.get("RANDOM_SQL", "5")))
 
 
 def connect(path, seed):

@@ -25,10 +25,11 @@ WARM_COMMANDS = {
 
 def until(condition, timeout=90, pause=0.03):
     """Wait for a condition, and return its value."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never came true"
+        time.sleep(pause * min(5, 1 + waited))  # Asking takes CPU from what is waited for.
     return value
 
 
@@ -50,6 +51,7 @@ def environment_for(folder, temporal_cli):
         "HOME": str(folder / "user"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(Path(__file__).with_name("kinds")),
+        "GOGC": "400",  # For Temporal's server.
         "TAKEBACK_HOME": str(folder / "home"),
         "TAKEBACK_TEMPORAL_CLI": temporal_cli,
         **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},

@@ -10,7 +10,7 @@ from takeback.store.home import Home
 from takeback.store.process_id import pid_of
 from takeback.store.runs import runs_around
 
-_KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_")
+_KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_", "GOGC")
 """So no key, endpoint or proxy of the developer's reaches an agent."""
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from takeback.effects.workspace import Workspace
 
 HOOK_MARK = "supervision/attached/hook.py"
-HOOKS_LOST = "takeback is NOT protecting this conversation once the agent reads its settings again"
+HOOKS_LOST = "A call has removed the hooks"
 _HOOK_FILES = {
     ".claude/settings.local.json": "claude",
     ".codex/hooks.json": "codex",
@@ -92,4 +92,5 @@ def notice_lost_hooks(workspace: "Workspace", log: Transaction, changeset: Chang
         change = changeset.changes.get(f"{workspace.path}/{name}")
         if change and has_hooks(change.before) and not has_hooks(change.after):
             cure = f"`takeback undo {name}` or `takeback init --agent {agent}` returns them."
-            log.add("noticed", text=f"{HOOKS_LOST}: a call has removed the hooks in {name}. {cure}")
+            danger = "While they are gone, takeback is NOT protecting this conversation."
+            log.add("noticed", text=f"{HOOKS_LOST} in {name}. {danger} {cure}")

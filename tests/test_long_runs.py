@@ -57,7 +57,7 @@ async def test_a_run_is_whole_across_continue_as_new(project, client):
     await replayer().replay_workflow(await client.get_workflow_handle(run_id, run_id=earlier).fetch_history())
 
 
-@pytest.mark.parametrize("name", ["supervised", "attached", "cancelled", "agent"])
+@pytest.mark.parametrize("name", ["supervised", "attached", "cancelled", "agent", "effects"])
 async def test_a_recorded_history_replays(name):
     recorded = gzip.decompress((Path(__file__).parent / "histories" / f"{name}.json.gz").read_bytes())
     result = await replayer().replay_workflow(WorkflowHistory.from_json(name, recorded.decode()))

@@ -69,6 +69,21 @@ def agent(stage):
         stage.takeback(*command)
 
 
+def effects(project):
+    posts = "for name, days in (('soon', 0), ('kept', 9), ('undone', 9)): post(out / name, now() + timedelta(days))"
+    prelude = (
+        "from datetime import *; from markers import *; out, now = Path('..').resolve(), lambda: datetime.now(UTC)"
+    )
+    project.takeback(
+        "run", "--", "python", "-c", f"{prelude}\nmark(out / 'one'); mark(out / 'final', final=True)\n{posts}"
+    )
+    project.status_when(lambda status: status["actions"][3]["summary"] == "soon has left")
+    project.takeback("undo")
+    project.takeback("undo", "--kind", "marker", expect=3)
+    for command in ("redo", "takeover", "close"):
+        project.takeback(command)
+
+
 async def record(name, project):
     globals()[name](project)
     client = await Client.connect(project.json("up")["address"])

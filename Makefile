@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-more test-slow lint bench
 
 demo: .venv/.all
 	$(BIN)/takeback demo
@@ -9,7 +9,10 @@ demo: .venv/.all
 test: .venv/.dev
 	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
 	$(BIN)/python -m compileall -q src/takeback/*/ tests/support
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal -m "not long"
+
+test-more: .venv/.dev
+	$(BIN)/pytest -n 4 --dist worksteal -m long
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 3 tests/slow

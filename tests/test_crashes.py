@@ -22,7 +22,7 @@ print("done", file=open("../done", "a"), flush=True)
 """
 
 
-@pytest.mark.parametrize("victim", ["worker", "server"])
+@pytest.mark.parametrize("victim", ["worker", pytest.param("server", marks=pytest.mark.long)])
 def test_a_run_and_a_rollback_both_finish_after_a_kill(lone_project, victim):
     project = lone_project
     write(project, {f"{round}/{file}": f"{round} {file}" for round in range(ROUNDS) for file in range(FILES)})

@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from support.project import until
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -65,6 +67,7 @@ def running(name, project, **env):
             process.kill()
 
 
+@pytest.mark.long
 def test_pydantic_ai_example(project, shared_server):
     with running("pydantic_ai_onboarding.py", project, TEMPORAL_ADDRESS=shared_server["address"]) as example:
         example.held_by("The directory is busy")
@@ -85,6 +88,7 @@ def test_pydantic_ai_example(project, shared_server):
         assert stuck == ["Welcome ada by mail"]
 
 
+@pytest.mark.long
 def test_langgraph_example(project, shared_server):
     with running("langgraph_launch.py", project) as example:
         example.held_by("The zone is full")
@@ -102,6 +106,7 @@ def test_langgraph_example(project, shared_server):
         assert example.world() == set()
 
 
+@pytest.mark.long
 def test_openai_agents_chat_example(project, shared_server):
     with running("openai_agents_chat.py", project) as example:
         example.held_by("The hotel does not answer")

@@ -58,6 +58,7 @@ def test_the_wheel_holds_every_folder_under_one_name_and_works(source, lone_proj
     install_and_use(wheel, lone_project)
 
 
+@pytest.mark.long
 def test_it_installs_from_a_git_url(source, lone_project):
     Project(source, lone_project.env).sh("git init -q . && git add -A && git commit -qm source")
     install_and_use(f"git+{source.as_uri()}", lone_project)

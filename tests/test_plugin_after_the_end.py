@@ -64,6 +64,7 @@ async def test_a_step_in_flight_at_a_terminate_is_compensated_but_not_called_gon
 
 
 @pytest.mark.parametrize("end", ["finish", "terminate"])
+@pytest.mark.long
 async def test_a_journal_larger_than_a_payload_crosses_whole(bare_desk, end):
     desk, noise = bare_desk, random.Random(1)
     hotels = [base64.b64encode(noise.randbytes(250_000)).decode() for _ in range(3)]

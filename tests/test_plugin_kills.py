@@ -99,6 +99,7 @@ POINTS = {
 }
 
 
+@pytest.mark.long
 async def test_a_kill_at_any_point_loses_and_repeats_nothing_and_each_event_has_one_span_in_the_runs_own_trace(morgue):
     cases = {morgue.id(story, point): (story, point) for story, points in POINTS.items() for point in points}
     with morgue.killing([(id, point) for id, (_, point) in cases.items()], linger=1):

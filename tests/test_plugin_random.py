@@ -64,7 +64,7 @@ async def help_on(run, status):
         await run.send("resume")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n % 2)) for n in SEEDS])
 async def test_the_code_never_goes_on_on_false_ground_and_no_mail_goes_twice(bare_desk, seed):
     desk, world, dice = bare_desk, bare_desk.world, random.Random(seed)
     plan, turns = a_plan(dice)

@@ -154,7 +154,10 @@ class AgentsWorld(World):
         return None if isinstance(report, Failed) else super().report(report)
 
 
-@pytest.mark.parametrize(("kind", "first_seed"), [*((World, seed) for seed in range(0, 240, 60)), (AgentsWorld, 0)])
+@pytest.mark.parametrize(
+    ("kind", "first_seed"),
+    [(World, 0), (AgentsWorld, 0), *(pytest.param(World, seed, marks=pytest.mark.long) for seed in (60, 120, 180))],
+)
 def test_no_dead_end_and_no_false_reverted(kind, first_seed):
     reached = set()
     for seed in range(first_seed, first_seed + 60):

@@ -274,9 +274,10 @@ class World(Agent):
         assert set(status["can"]) - {"message", "checkpoint"}
 
 
-def test_no_message_is_lost_or_sent_twice_and_no_run_is_stuck_unseen():
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 150), marks=pytest.mark.long)])
+def test_no_message_is_lost_or_sent_twice_and_no_run_is_stuck_unseen(seeds):
     waits = set()
-    for seed in range(150):
+    for seed in seeds:
         world = World(seed)
         try:
             for _ in range(120):

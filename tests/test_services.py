@@ -21,6 +21,7 @@ def servers_of(project):
     return [each for each in psutil.process_iter(["cmdline"]) if database in (each.info["cmdline"] or [])]
 
 
+@pytest.mark.long
 def test_two_first_runs_at_once_bring_up_one_server_on_loopback(lone_project, shared_server):
     projects = [lone_project, Project(lone_project.beside("other"), lone_project.env)]
     assert lone_project.json("ls") == []

@@ -111,14 +111,15 @@ class RunLedger(Ledger):
 
     def __init__(self, run: StoredRun) -> None:
         super().__init__(run.home, run.folder, run.spec.environment, run.spec.effects)
-        self.run = run
+        self.run, self._lacks_environment = run, run.attached
 
     def _prepare(self, effect: "Effect") -> None:
         from takeback.effects import kinds
 
         kinds.load(effect.kind)
-        if self.run.attached and self.recorder.head().gate == "open":
+        if self._lacks_environment and self.recorder.head().gate == "open":
             self.vault.adopt(os.environ)
+            self._lacks_environment = False
 
     def _admit(self, head: Head) -> None:
         run = f"Run {self.run.spec.run_id}"

@@ -78,10 +78,14 @@ def now() -> str:
 class Transaction:
     """Changes to the head and new entries, which `commit` appends as one batch."""
 
-    def __init__(self, path: Path, fd: int) -> None:
+    def __init__(self, path: Path, fd: int, last: tuple[int, str] | None = None) -> None:
+        """With this process's `last` batch, a log that has not grown since need not be read."""
         self._path, self._fd = path, fd
-        self._end, self.head = _last_batch(path, fd)
-        self._committed = _as_json(self.head)
+        if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
+            (self._end, self._committed), self.head = last, Head(**json.loads(last[1]))
+        else:
+            self._end, self.head = _last_batch(path, fd)
+            self._committed = _as_json(self.head)
         self.entries: list[dict[str, Any]] = []
         self.durable = True
         """Without it, a power cut may lose the batch, until a later one is synced or the worker reads it."""
@@ -90,6 +94,10 @@ class Transaction:
     def offset(self) -> int:
         """Where the next batch starts."""
         return self._end
+
+    @property
+    def last(self) -> tuple[int, str]:
+        return self._end, self._committed
 
     def add(self, type: str, **fields: object) -> None:
         self.entries.append({"type": type, **fields})
@@ -133,14 +141,16 @@ class Transaction:
 class Recorder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._last: tuple[int, str] | None = None
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
         with locked(self.path) as fd:
-            transaction = Transaction(self.path, fd)
+            transaction = Transaction(self.path, fd, self._last)
             yield transaction
             transaction.commit()
+            self._last = transaction.last
 
     def head(self) -> Head:
         try:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
@@ -21,7 +20,6 @@ class Vault:
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self._path, self._given = folder / "secrets.json", environment
         self._concealed: dict[str, str] = {}
-        self._adopted: object = None
 
     @property
     def environment(self) -> dict[str, str]:
@@ -52,19 +50,10 @@ class Vault:
 
     def adopt(self, environment: Mapping[str, str]) -> None:
         """For a run that has no environment of its own."""
-        given = dict(environment)
-        with suppress(FileNotFoundError):
-            if self._adopted == (given, self._version()):
-                return
         with locked(self._path.with_suffix(".lock")):
             kept = read_json(self._path) or {}
-            if (more := {**kept, **given}) != kept:
+            if (more := {**kept, **environment}) != kept:
                 write_json(self._path, more)
-            self._adopted = (given, self._version()) if more else None
-
-    def _version(self) -> tuple[int, int]:
-        status = self._path.stat()
-        return status.st_ino, status.st_mtime_ns
 
     def empty(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -180,8 +180,8 @@ def _track_databases(workspace: Workspace, log: Transaction, urls: list[str]) ->
     for url in urls:
         try:
             workspace.track_database(log, url)
-        except TakebackError as error:
-            log.add("noticed", text=clean(f"A tracked database is not protected in this run: {error.reason}"))
+        except TakebackError:  # It is named when changes begin to count, and may be readable by then.
+            workspace.databases.track(log, url, unseen=True)
 
 
 def _environment_as_given() -> dict[str, str]:

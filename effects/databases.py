@@ -6,7 +6,6 @@ A snapshot is a small piece of JSON that refers to stored blobs, and is equal to
 """
 
 import importlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from takeback.contract.errors import TakebackError, explain
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
     from takeback.effects.effect import Effect
 
 _ENGINES = {"postgres": "postgres", "postgresql": "postgres", "sqlite": "sqlite", "sqlite3": "sqlite", "file": "sqlite"}
+UNREAD = "unread"
+"""In an entry: why its changes since its snapshot have yet to be recorded."""
 
 
 def engine_of(url: str) -> Any:
@@ -34,12 +35,12 @@ class Databases:
     def __init__(self, run: StoredRun) -> None:
         self._ledger = RunLedger(run)
 
-    def track(self, log: Transaction, url: str) -> str:
+    def track(self, log: Transaction, url: str, unseen: bool = False) -> str:
         """Refuses one that cannot be read, or is too large. Returns its name."""
         name: str = engine_of(url).name_of(url)
         known = log.head.databases or []
         if all(each["name"] != name for each in known):
-            snapshot = engine_of(url).snapshot(self._ledger, url, None)
+            snapshot = None if unseen else engine_of(url).snapshot(self._ledger, url, None)
             log.head.databases = [*known, {"name": name, "url": self._ledger.vault.conceal(url), "snapshot": snapshot}]
         return name
 
@@ -51,37 +52,68 @@ class Databases:
         for database in log.head.databases or ():
             try:
                 database["snapshot"] = self._snapshot(database)
+                if why := database.pop(UNREAD, None):
+                    self._add(log, database, _lost(database, why), None)
             except Exception as error:
+                if UNREAD in database:  # It is still out of reach, for others too.
+                    continue
                 database["snapshot"] = None
                 log.add("noticed", text=self._ledger.clean(f"{database['name']} is not protected: {_why(error)}"))
 
-    def cut(self, log: Transaction, label: str | None) -> None:
-        for database, snapshot, effect in self._changes(log.head):
-            database["snapshot"] = snapshot
+    def cut(self, log: Transaction, label: str | None, can_wait: bool = False) -> None:
+        """Where every change goes on counting, one that cannot be read now `can_wait` until it can."""
+        for database in log.head.databases or ():
+            state, effect = self._look(database, can_wait)
+            database.pop(UNREAD, None)
+            database.update(state)
             if effect:
-                self._ledger.add_done(log, effect, label_of(database["name"], label))
+                self._add(log, database, effect, label)
 
     def changes_so_far(self, head: Head) -> list[tuple[str, "Effect"]]:
-        return [(database["name"], effect) for database, _, effect in self._changes(head) if effect]
+        looks = ((each["name"], self._look(each, UNREAD in each)[1]) for each in head.databases or ())
+        return [(name, effect) for name, effect in looks if effect]
 
-    def _changes(self, head: Head) -> Iterator[tuple[dict[str, Any], Any, "Effect | None"]]:
-        for database in head.databases or ():
-            before, after, effect = database["snapshot"], None, None
-            try:
-                after = self._snapshot(database)
-                if before not in (None, after):
-                    url = self._ledger.vault.reveal(database["url"])
-                    effect = engine_of(url).changes(self._ledger, url, before, after)
-            except Exception as error:
-                from takeback.effects.sql.unrecorded import Unrecorded
+    def check_readable(self, name: str, head: Head) -> None:
+        self._snapshot(next(each for each in head.databases or () if each["name"] == name))
 
-                # Its changes are not known, so no rollback may claim that it is back as it was.
-                effect = Unrecorded(database=database["name"], why=self._ledger.clean(_why(error))) if before else None
-            yield database, after, effect
+    def refuse_if_unread(self, head: Head) -> None:
+        for name, why in unread(head).items():
+            raise TakebackError("unreachable", f"No rollback could return {name} to this point. {why}")
+
+    def _look(self, database: dict[str, Any], can_wait: bool) -> tuple[dict[str, Any], "Effect | None"]:
+        """Where its changes are not known, an effect stands for them, so that no rollback claims that it is back."""
+        before, after = database["snapshot"], None
+        try:
+            after = self._snapshot(database)
+            if before is None:
+                return {"snapshot": after}, _lost(database, "It had been out of reach when these changes began.")
+            url = self._ledger.vault.reveal(database["url"])
+            effect = None if before == after else engine_of(url).changes(self._ledger, url, before, after)
+            return {"snapshot": after}, effect
+        except Exception as error:
+            from takeback.effects.sql.unrecorded import Unread
+
+            why = self._ledger.clean(_why(error))
+            if before and after is None and can_wait:
+                return {UNREAD: why}, None if UNREAD in database else Unread(database=database["name"])
+            return {"snapshot": after}, _lost(database, why) if before else None
+
+    def _add(self, log: Transaction, database: dict[str, Any], effect: "Effect", label: str | None) -> None:
+        self._ledger.add_done(log, effect, label_of(database["name"], label))
 
     def _snapshot(self, database: dict[str, Any]) -> Any:
         url = self._ledger.vault.reveal(database["url"])
         return engine_of(url).snapshot(self._ledger, url, database["snapshot"])
+
+
+def unread(head: Head) -> dict[str, str]:
+    return {each["name"]: each[UNREAD] for each in head.databases or () if UNREAD in each}
+
+
+def _lost(database: dict[str, Any], why: str) -> "Effect":
+    from takeback.effects.sql.unrecorded import Unrecorded
+
+    return Unrecorded(database=database["name"], why=why)
 
 
 def label_of(name: str, cause: str | None) -> str:

@@ -99,7 +99,7 @@ class Workspace:
         elif head.databases and conversation.doubts_databases(self, head):
             conversation.name_doubtful_databases(self, log)
         elif head.databases:
-            self.databases.cut(log, cause)
+            self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None)
         head.snapshot = changeset.after_ref if keep_counting else None
         claims.start_counting(log)
 
@@ -180,6 +180,8 @@ class Workspace:
             self.catch_up(log)
         else:
             self.cut(log)
+        if log.head.databases:
+            self.databases.refuse_if_unread(log.head)
         label = clean(label, LABEL_LIMIT) if label else None
         log.head.checkpoints += 1
         log.add("checkpointed", label=label, at=now(), **signature)

@@ -132,7 +132,8 @@ class StoredRun:
         self.stop_attaching()
         self.lock("launch").release()
         job = self.spec.job and replace(self.spec.job, agents={})
-        bare = replace(self.spec, environment={}, notify=NotifySettings(), job=job, effects={})
+        command = [self.spec.label] if self.spec.command else []
+        bare = replace(self.spec, command=command, environment={}, notify=NotifySettings(), job=job, effects={})
         write_json(self.folder / "spec.json", asdict(bare))
 
     @property

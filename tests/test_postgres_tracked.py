@@ -127,3 +127,30 @@ def test_a_program_under_takeback_run_is_taken_back(project, database):
     assert "+ (1,one,t)" in shown and PASSWORD not in shown and "p%40ss" not in shown
     project.takeback("rollback", "--yes")
     same(database.dump(), before)
+
+
+def test_a_database_that_is_out_of_reach_is_never_taken_for_unchanged(project, database):
+    def admit(allowed):
+        database.sql(f"alter database {database.name} allow_connections {allowed}", database.server.url())
+
+    database.sql("create table users (id int primary key); insert into users values (1)")
+    assert project.refusal("track", "dbname=shop user=ada") == "unsupported"
+    project.takeback("track", database.url)
+    database.sql("delete from users")
+    admit(False)
+    assert "No rollback could return" in project.takeback("checkpoint", expect=1).stderr
+    assert "Roll back again when it can" in project.takeback("rollback", "--yes", expect=3).stdout
+    admit(True)
+    project.takeback("rollback", "--dry-run")
+    project.takeback("rollback", "--yes")
+    assert database.sql("select id from users") == [(1,)]
+
+    admit(False)
+    run = project.start(
+        f"echo > ../started; until [ -e ../go ]; do sleep .05; done; {database.psql} -c 'truncate users'"
+    )
+    project.wait_for("../started")
+    admit(True)
+    project.beside("go").touch()
+    project.status_when(lambda status: status["agent"]["status"] == "finished")
+    project.takeback("rollback", "--yes", "--run", run, expect=3)

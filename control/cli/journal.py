@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from takeback.store.recorder import Transaction
     from takeback.store.runs import StoredRun
 
+_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|service|port|password)\s*=")
 _URL = re.compile(r"(?i)[a-z][a-z0-9+.-]*://")
 
 
@@ -106,6 +107,8 @@ def tracked_by(run: "StoredRun") -> list[str]:
 def protecting(session: "Session", paths: tuple[str, ...]) -> "Callable[[Workspace, Transaction], None]":
     import os
 
+    if any(_KEYWORDS.match(each) and not os.path.lexists(each) for each in paths):
+        raise TakebackError("unsupported", "Give a database as a URL, such as postgresql://USER@HOST/NAME.")
     urls = [each for each in paths if _URL.match(each)]
     if urls:
         from takeback.effects.databases import engine_of

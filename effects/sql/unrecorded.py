@@ -1,5 +1,10 @@
 """What stands for the changes in a tracked database that could not be read."""
 
+from collections.abc import Sequence
+
+from takeback.effects import databases
+from takeback.effects.effect import Effect, Stuck
+from takeback.effects.site import Site
 from takeback.effects.unrecorded import Unknown
 
 
@@ -16,4 +21,25 @@ class Unrecorded(Unknown):
 
     @property
     def irreversible(self) -> str:
-        return self.why if self.was_read else f"the database could not be read afterwards. {self.why}"
+        return self.why if self.was_read else f"the database could not be read. {self.why}"
+
+
+class Unread(Effect):
+    """It is stuck until the database can be read. Its changes then become a later action, which is reverted first."""
+
+    kind = "sql.unrecorded.unread"
+
+    database: str
+
+    @property
+    def summary(self) -> str:
+        return f"{self.database} was out of reach"
+
+    def check(self, site: Site) -> Sequence[str]:
+        assert site.ledger.run
+        databases.Databases(site.ledger.run).check_readable(self.database, site.ledger.recorder.head())
+        return ()
+
+    def revert(self, site: Site) -> None:
+        if why := databases.unread(site.ledger.recorder.head()).get(self.database):
+            raise Stuck(f"The database cannot be read. Roll back again when it can. {why}")

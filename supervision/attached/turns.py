@@ -193,7 +193,8 @@ class Turns:
         label = self._clean(event.call.label)
         for call in [call for call in self._open(event) if call.label == label][-1:]:
             if call.paths or call.is_shell:
-                call.idle, call.listener = (time.time_ns() - _CLOCK_TICK, NEVER), own_id()
+                # The question is on the screen before this hook has run, and nothing of the call has come before it.
+                call.idle, call.listener = (call.began - _CLOCK_TICK, NEVER), own_id()
                 call.older = children_of(pid_of(call.agent)) if call.agent else []
             else:  # Only the hook after it will show that it has been approved.
                 call.until = time.time_ns()

@@ -17,7 +17,7 @@ def made_before(changeset: Changeset, moment_ns: int) -> Changeset:
             changed = os.lstat(path).st_ctime_ns
         except OSError:
             return bool(path) and is_older(parent_of(path))
-        return changed < moment_ns - (_CLOCK_TICK_NS if changed % _CLOCK_TICK_NS else _COARSE_TICK_NS)
+        return changed < moment_ns - (_CLOCK_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
 
     def folders_above(path: str) -> list[str]:
         return [each for each in ancestors_of(path) if each not in changeset.after.roots and changeset.after.get(each)]

@@ -42,7 +42,7 @@ class Workspace:
         self.run, self.path, self.progress = run, run.spec.workspace, progress
         self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
         self.watcher: Watcher | None = None
-        self._left_at_ns = 0
+        self._looked_at_ns = self._left_at_ns = 0
 
     @cached_property
     def databases(self) -> "Databases":
@@ -168,7 +168,7 @@ class Workspace:
         for text in notices.about_unprotected(newly, self.path):
             log.add("noticed", text=clean(text))
         if self.run.spec.job:
-            head.baseline, self._left_at_ns = changeset.after_ref, time.time_ns()
+            head.baseline, self._left_at_ns = changeset.after_ref, self._looked_at_ns
         elif self.is_conversation(head):
             head.baseline = changeset.after_ref
         head.workspace_identity = _identity(self.path)
@@ -296,6 +296,7 @@ class Workspace:
         return Hooked.of(head).own_changes(changeset, self.run) if self.is_conversation(head) else changeset
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
+        self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.
         if self.watcher:
             return self.watcher.capture(blobs, self.roots(head), self.progress)
         return capture(blobs, self.scope, self.roots(head), progress=self.progress)

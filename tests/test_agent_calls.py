@@ -16,7 +16,12 @@ def summaries(stage):
 
 def test_what_a_person_saves_between_calls_is_kept_and_a_formatting_hook_is_part_of_its_call(stage):
     def person_saves(name, then):
-        return lambda request: (stage / name).write_text("mine\n") and then
+        def reply(request):
+            until(lambda: stage.stored.recorder.head().action is None)  # The stream may lag behind the request.
+            (stage / name).write_text("mine\n")
+            return then
+
+        return reply
 
     stage.model(
         "claude",

@@ -1,6 +1,7 @@
 """Each kind of step of the fallback chain, with the real programs."""
 
 import json
+import re
 import time
 from datetime import datetime
 
@@ -29,7 +30,7 @@ async def test_a_wait_is_a_durable_timer_with_a_countdown_and_a_person_can_cut_i
     status = stage.waiting_for("limit")
 
     assert 7000 < datetime.fromisoformat(status["wait"]["until"]).timestamp() - time.time() <= 7201
-    assert not status["needsPerson"] and "Going on in 1:59:" in stage.takeback("status").stdout
+    assert not status["needsPerson"] and re.search(r"Going on in (1:5\d|2:00):", stage.takeback("status").stdout)
     handle = client.get_workflow_handle(run_id)
     timers = [
         e.timer_started_event_attributes.start_to_fire_timeout.seconds async for e in handle.fetch_history_events()

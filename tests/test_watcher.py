@@ -56,8 +56,9 @@ class Watched:
 
     def let_stamps_age(self):
         (marker := self.bench.path.parent / "now").touch()
-        status = marker.stat()
-        until(lambda: trusted_stamp(status, time.time_ns()))
+        # A time that happens to be round looks like that of a coarse clock, and takes longer.
+        statuses = [path.lstat() for path in (marker, self.bench.path, *self.bench.path.rglob("*"))]
+        until(lambda: all(trusted_stamp(status, time.time_ns()) for status in statuses))
 
 
 @pytest.fixture

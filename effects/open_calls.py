@@ -177,7 +177,10 @@ def _changed_at(path: str) -> int:
 
 
 def children_of(pid: int) -> list[int]:
-    lists = list(Path(f"/proc/{pid}/task").glob("*/children"))
+    try:
+        lists = list(Path(f"/proc/{pid}/task").glob("*/children"))
+    except OSError:  # It has ended just now.
+        return []
     children: list[int] = []
     for each in lists:
         with suppress(OSError):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.text import LABEL_LIMIT, clean
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
 from takeback.effects.site import Site
 from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect
@@ -82,7 +82,7 @@ class Ledger:
         with self.recorder.transaction() as log:
             log.add("noticed", text=self.clean(text))
 
-    def clean(self, text: str, limit: int = 600) -> str:
+    def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
         return clean(text, limit, self._secrets)
 
     def fields_of(self, effect: "Effect") -> dict[str, Any]:
@@ -164,16 +164,14 @@ class Entry:
 
     def only_audit(self, outcome: Ending, effect: "Effect") -> None:
         """There is nothing of its own to take back, but the log goes on showing its summary."""
-        if self._stored.outcome == "running":
-            self._stored = replace(self._stored, outcome=outcome, empty=True, **self._ledger.fields_of(effect))
-            with self._ledger.recorder.transaction() as log:
-                effect_log.end(log, self._stored, audited=True)
+        ended = replace(self._stored, outcome=outcome, empty=True, **self._ledger.fields_of(effect))
+        self._end(ended, durable=True, audited=True)
 
-    def _end(self, ended: StoredEffect, durable: bool) -> None:
+    def _end(self, ended: StoredEffect, durable: bool, audited: bool = False) -> None:
         if self._stored.outcome == "running":
             with self._ledger.recorder.transaction() as log:
                 log.durable = durable
-                effect_log.end(log, ended)
+                effect_log.end(log, ended, audited)
             self._stored = ended
 
 

@@ -15,14 +15,10 @@ from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, Tables
 from takeback.store import effect_log
 from takeback.store.durable import make_folder, read_json, write_json
-from takeback.store.effect_log import StoredEffect
+from takeback.store.effect_log import StoredEffect, family_of
 from takeback.store.home import Home
 
 _POLICY = "policy.json"
-
-
-def kind_of(stored: StoredEffect) -> str:
-    return stored.kind.partition(".")[0]
 
 
 class StepLedger(Ledger):
@@ -58,14 +54,16 @@ class StepLedger(Ledger):
         """Oldest first."""
         stored = effect_log.load_all(self.recorder) if self.recorder.path.exists() else []
         gone = set(os.listdir(make_folder(self.folder / "reverted")))
-        return [each for each in stored if not each.empty and each.key not in gone and kind in (None, kind_of(each))]
+        return [
+            each for each in stored if not each.empty and each.key not in gone and kind in (None, family_of(each.kind))
+        ]
 
     def overview(self, about_to: StoredEffect | None = None) -> StepEffects:
         effects, delivered = [*self.standing(), *filter(None, [about_to])], self._deliveries()
         reasons = [each.irreversible for each in effects]
         dues = [due for each in effects if (due := delivered.get(each.key, vars(each))["due"])]
         return StepEffects(
-            kinds=sorted({kind_of(each) for each in effects}),
+            kinds=sorted({family_of(each.kind) for each in effects}),
             summary=self.clean(some((delivered.get(each.key, vars(each))["summary"] for each in effects), 3, "; ")),
             irreversible=reasons[0] if effects and all(reasons) else None,
             due=min(dues, key=datetime.fromisoformat, default=None),
@@ -113,7 +111,7 @@ class StepLedger(Ledger):
 
     def _prepare(self, effect: Effect) -> None:
         """The run hears of each new kind before it acts, so a step that is cut off is still taken back."""
-        told, kind = self.told, effect.kind.partition(".")[0]
+        told, kind = self.told, family_of(effect.kind)
         known = told and kind in told.kinds and (effect.irreversible or not told.irreversible)
         if self._tell and not (known and told and (told.due or not effect.due)):
             self.home.store_folder("steps")

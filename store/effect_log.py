@@ -30,6 +30,11 @@ class StoredEffect:
         return {**fields, "doubtful": True} if self.doubtful else fields
 
 
+def family_of(kind: str) -> str:
+    """What an action shows, and `--kind` selects by: `sql` for `sql.postgres`."""
+    return kind.partition(".")[0]
+
+
 def is_outside(ref: str) -> bool:
     return ref.startswith(LOG_REF)
 
@@ -46,7 +51,7 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     id = f"a{head.actions}"
     stored = StoredEffect(id=id, ref=f"{LOG_REF}{log.offset}:{id}", key=key, **fields)
     head.effects = {**(head.effects or {}), stored.ref: own_id()}
-    kind, reversible = stored.kind.partition(".")[0], stored.irreversible is None
+    kind, reversible = family_of(stored.kind), stored.irreversible is None
     log.add("began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now())
     revise(log, stored)
     return stored

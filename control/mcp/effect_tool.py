@@ -15,7 +15,7 @@ from takeback.effects.effect import Effect
 from takeback.effects.ledger import RunLedger, chosen
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
-from takeback.store.effect_log import StoredEffect
+from takeback.store.effect_log import StoredEffect, family_of
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
 from takeback.supervision import sparing
@@ -109,7 +109,7 @@ class EffectTool(Tool):
 
 
 def _told(stored: StoredEffect, doubt: str | None = None) -> Json:
-    told: Json = {"id": stored.id, "kind": stored.kind.partition(".")[0], "summary": stored.summary}
+    told: Json = {"id": stored.id, "kind": family_of(stored.kind), "summary": stored.summary}
     told |= {"outcome": stored.outcome, "reversible": True}
     if why := (None if stored.empty else stored.irreversible) or doubt:
         return {**told, "reversible": False, "why": why}

@@ -1,6 +1,7 @@
 """What the two notifying activities share: a command's, and the plugin's."""
 
 import asyncio
+from collections.abc import Mapping
 
 from temporalio.exceptions import ApplicationError
 
@@ -11,9 +12,9 @@ from takeback.contract.settings import NotifySettings
 from takeback.supervision import notifying
 
 
-async def send_alert(settings: NotifySettings, message: Json) -> None:
+async def send_alert(settings: NotifySettings, message: Json, variables: Mapping[str, str] | None = None) -> None:
     alert = alert_of(message["status"], message["eventId"])
     try:
-        await asyncio.to_thread(notifying.send, settings, message["channel"], alert)
+        await asyncio.to_thread(notifying.send, settings, message["channel"], alert, variables)
     except TakebackError as error:
         raise ApplicationError(error.reason, type=error.code) from None

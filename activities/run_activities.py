@@ -191,7 +191,8 @@ def _notify(home: Home) -> Activity:
     async def notify(request: Json) -> Json:
         """It takes no lock, so that a slow webhook holds up no order."""
         call = StoreCall.model_validate(request)
-        await send_alert(await in_thread(lambda: _stored_run(home, call).spec.notify), call.argument)
+        spec = await in_thread(lambda: _stored_run(home, call).spec)
+        await send_alert(spec.notify, call.argument, spec.environment)
         return {}
 
     return notify

@@ -39,6 +39,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "large-file": (),
     "startup": (),
     "plugin": (),
+    "private-server": (),
     "agents": ("tree",),
     "sql": (),
     "hooks": (),

@@ -42,7 +42,7 @@ FORMAT = 1
 SUMMARY, LISTING = "backup.json", "files.jsonl"
 DATABASE = "services/temporal.db"
 KEY_RECORDS = "services/key-of-*.json"
-"""The ids of the payload keys in use, without which no worker of the home starts."""
+"""The ids of the payload keys in use, without which no worker of the home starts, and the server's own key."""
 _FIRST = ("format.json", "workspaces", "ids", "attached", "conversations", "installed")
 _LEFT_OUT = ("packs", "cache", "locks", "tmp", "collected", leftovers.TRASH, ARRIVING)
 _BLOCK = 1 << 20

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import urllib.error
 import urllib.request
+from collections.abc import Mapping
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
@@ -20,12 +21,13 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def send(settings: NotifySettings, channel: str, alert: Json) -> None:
+def send(settings: NotifySettings, channel: str, alert: Json, variables: Mapping[str, str] | None = None) -> None:
+    """The command gets this process's variables, and any others among `variables`."""
     body = json.dumps(alert).encode()
     if channel == "webhook" and settings.webhook:
         _post(settings.webhook, body)
     elif channel == "command" and settings.command:
-        _run(settings.command, body)
+        _run(settings.command, body, {**(variables or {}), **os.environ})
 
 
 def _post(url: str, body: bytes) -> None:
@@ -41,10 +43,12 @@ def _post(url: str, body: bytes) -> None:
         ) from None
 
 
-def _run(command: list[str], body: bytes) -> None:
+def _run(command: list[str], body: bytes, environment: dict[str, str]) -> None:
     # By way of a shell that reports the status: a worker that does not wait for its children cannot read it.
     wrapped = ["sh", "-c", '"$@" >/dev/null 2>&1; echo $?', "sh", *command]
-    with subprocess.Popen(wrapped, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+    with subprocess.Popen(
+        wrapped, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
         try:
             status = process.communicate(body + b"\n", TIMEOUT)[0].decode().strip()
         except subprocess.TimeoutExpired:

@@ -41,8 +41,8 @@ def test_a_failed_run_is_looked_at_and_taken_back_as_the_description_says(projec
     assert (card["phase"], card["cause"], card["exitCode"], card["action"]["id"]) == ("working", "exit", 4, "a1")
     assert (view["undo"]["id"], view["retry"]) == ("a1", {"left": 2, "refusal": "unsafe", "canForce": True})
     assert view["status"] == project.status()
-    assert view["links"]["temporal"].endswith(f"/workflows/team%2F{project.path.parent.name}%3F")
-    assert view["links"]["temporal"].startswith(shared_server["temporalUi"])
+    page = f"/namespaces/default/workflows/team%2F{project.path.parent.name}%3F"
+    assert view["links"]["temporal"] == shared_server["temporalUi"].replace("/?", f"{page}?")
     key = next(each.parent.name for each in project.home.glob("store/runs/*/spec.json") if run in each.read_text())
     assert int(view["traceId"], 16) == trace_id_of(key)
     assert get("session")["role"] == "operator"

@@ -37,9 +37,9 @@ def hook():
 
 async def test_a_failed_command_is_told_once_on_each_channel_with_a_command_that_resolves_it(project, hook, client):
     paged, policy = project.beside("paged"), project.beside("policy.toml")
-    policy.write_text(f'[notify]\nwebhook = "{hook.url}"\ncommand = ["sh", "-c", "cat >> {paged}"]\n')
+    policy.write_text(f'[notify]\nwebhook = "{hook.url}"\ncommand = ["sh", "-c", "cat >> $PAGED"]\n')
     hook.answers.append(500)
-    project.run("test -e ../mended", "--policy", policy, "--retry-safe", expect=1)
+    project.run("test -e ../mended", "--policy", policy, "--retry-safe", env={"PAGED": str(paged)}, expect=1)
     until(lambda: len(hook.got) == 2)
     assert [json.loads(project.wait_for(paged))] * 2 == hook.got
 

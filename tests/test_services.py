@@ -33,7 +33,7 @@ def test_two_first_runs_at_once_bring_up_one_server_on_loopback(lone_project, sh
     (server,) = servers_of(lone_project)
     assert up.keys() == {"address", "namespace", "temporalUi", "console", "pids"}
     assert (up["pids"]["server"], up["address"] != shared_server["address"]) == (server.pid, True)
-    assert {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert {each.laddr.ip for each in server.parent().net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
     private = [path for path in (lone_project.home, *lone_project.home.rglob("*")) if path.stat().st_mode & 0o077]
     assert (private, stat.S_IMODE(lone_project.home.stat().st_mode)) == ([], 0o700)
 

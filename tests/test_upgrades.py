@@ -4,18 +4,22 @@ import json
 import sys
 import tarfile
 
+import psutil
 import pytest
 from temporalio.api.history.v1 import History
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from support import yard
-from support.project import Project, environment_for
+from support.other_user import as_other_user
+from support.project import Project, environment_for, until
 from support.releases import FOLDER, RECORDED, looks, place_of, yard_worker
 from takeback import RecoveryPlugin
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun
+from takeback.worker.embedded import EmbeddedServer
+from takeback.worker.ports import free_port
 from takeback.worker.workers import sandbox
 from takeback.workflows.run_workflow import RunWorkflow
 
@@ -61,14 +65,26 @@ def root(request):
         yield root
 
 
+def start_server_as_it_did(home, temporal_cli):
+    """Open to everyone, and still running after the upgrade."""
+    server, port = EmbeddedServer(home), free_port(None)
+    command = [temporal_cli, "server", "start-dev", "--headless", "-p", str(port), "-f", str(server.database)]
+    server.daemon.start(command, {}, port=port, ready=True)
+    until(lambda: psutil.Process(server.daemon.pid).net_connections())
+    return port
+
+
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_its_store_is_sound_and_its_runs_go_back(root, temporal_cli):
+def test_its_store_is_sound_and_its_runs_go_back_and_are_private(root, temporal_cli):
     env = environment_for(root, temporal_cli)
     anywhere = Project(root / "anywhere", env)
     try:
         assert anywhere.json("verify")["ok"]
+        port = start_server_as_it_did(Home(anywhere.home), temporal_cli)
         address = anywhere.json("up")["address"]
+        assert address == f"127.0.0.1:{port}"
+        assert as_other_user(ports=[port], run=anywhere.json("ls")[0]["runId"], disrupts=True) == {port: ""}
         with yard_worker(anywhere, sys.executable, yard.__file__, address):
             anywhere.takeback("gc")
             for name, run in json.loads((root / "manifest.json").read_text())["runs"].items():

@@ -18,15 +18,28 @@ LARGEST_LOG = 10 << 20
 _STOP_PATIENCE = 10.0
 
 
+def end_process(process: str | None, grace: float = 0) -> None:
+    """Ask a process to end, kill it if it does not, and wait until it has."""
+    if process is None or not is_alive(process):
+        return
+    deadline = time.monotonic() + _STOP_PATIENCE + grace
+    with suppress(ProcessLookupError):
+        os.kill(pid_of(process), signal.SIGTERM)
+        while is_alive(process):
+            if time.monotonic() > deadline:
+                os.kill(pid_of(process), signal.SIGKILL)
+            time.sleep(0.02)
+
+
 class Daemon:
     def __init__(self, record: Path) -> None:
-        self._record = record
+        self.record = record
         self.log = record.with_suffix(".log")
 
     @property
     def facts(self) -> dict[str, Any]:
         """What was recorded at its last start, whether or not it still runs."""
-        return read_hint(self._record) or {}
+        return read_hint(self.record) or {}
 
     @property
     def pid(self) -> int | None:
@@ -34,43 +47,36 @@ class Daemon:
         return pid_of(process) if process and is_alive(process) else None
 
     def note(self, **facts: object) -> None:
-        write_json(self._record, {**self.facts, **facts}, durable=False)
+        write_json(self.record, {**self.facts, **facts}, durable=False)
 
-    def start(self, command: list[str], environment: Mapping[str, str], **facts: object) -> None:
+    def start(self, command: list[str], environment: Mapping[str, str], /, **facts: object) -> None:
         """It waits until it is on record, so a crash here cannot leave one that nobody knows of."""
         too_large = self.log.exists() and self.log.stat().st_size > LARGEST_LOG
         log = open_private(self.log, os.O_WRONLY | os.O_APPEND | (os.O_TRUNC if too_large else 0))
-        inherited = {k: v for k, v in environment.items() if k not in (names.LAUNCH_VARIABLE, names.RUN_VARIABLE)}
         process = subprocess.Popen(
             ["/bin/sh", "-c", 'read go && exec "$@" </dev/null', "sh", *command],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            cwd=self._record.parent,
-            env={**inherited, names.SERVICE_VARIABLE: "1"},
+            cwd=self.record.parent,
+            env={**environment, names.SERVICE_VARIABLE: "1"},
             umask=0o077,
             start_new_session=True,
         )
         os.close(log)
         assert process.stdin
         with process.stdin:
-            write_json(self._record, {"process": identify(process.pid), **facts}, durable=False)
+            write_json(self.record, {"process": identify(process.pid), **facts}, durable=False)
             process.stdin.write(b"\n")
 
     def stop(self) -> int | None:
         """The pid that it had, if it was running."""
-        pid, deadline = self.pid, time.monotonic() + _STOP_PATIENCE + self.facts.get("grace", 0)
-        with suppress(ProcessLookupError):
-            if pid:
-                os.kill(pid, signal.SIGTERM)
-            while pid and self.pid:
-                if time.monotonic() > deadline:
-                    os.kill(pid, signal.SIGKILL)
-                time.sleep(0.02)
+        pid, facts = self.pid, self.facts
+        end_process(facts.get("process"), facts.get("grace", 0))
         return pid
 
     def forget(self) -> None:
-        self._record.unlink(missing_ok=True)
+        self.record.unlink(missing_ok=True)
 
     def last_words(self) -> str:
         lines = self.log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()

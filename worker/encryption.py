@@ -1,8 +1,10 @@
 """Encrypting what goes into Temporal: every payload, and the messages and stack traces of failures."""
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
@@ -11,6 +13,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.client import Client
 from temporalio.converter import (
+    ActivitySerializationContext,
     DataConverter,
     DefaultFailureConverter,
     FailureConverter,
@@ -18,15 +21,16 @@ from temporalio.converter import (
     PayloadConverter,
     SerializationContext,
     WithSerializationContext,
+    WorkflowSerializationContext,
 )
 from temporalio.service import RPCError
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.extras import needing
 from takeback.worker.keys import Keys
 
 _KEY_ID = "encryption-key-id"
+_RECIPIENT = "encrypted-for"
 _NONCE_SIZE = 12
 _RUNS_TO_TRY = 20
 _TIMEOUT = timedelta(seconds=5)
@@ -36,16 +40,39 @@ _SIGNS = (f"takeback: the run is {names.MOVING}", "[TMPRL1101]")
 """By which a client knows to ask again. A failed query brings it no more than the message."""
 
 
-class Encryption(PayloadCodec):
+def recipient(workflow_id: str | None, activity_type: str | None = None) -> bytes:
+    """Whom a payload is meant for. It is encrypted with the payload, so that a copy is of no use elsewhere."""
+    return json.dumps([workflow_id, activity_type]).encode()
+
+
+class Encryption(PayloadCodec, WithSerializationContext):
     """What is plain is read as it is: an old history, or a signal from Temporal's own CLI."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self._recipient = b""
         self._ciphers = {}
         if keys.by_id:
-            with needing("encryption"):
-                from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
             self._ciphers = {id: AESGCM(key) for id, key in keys.by_id.items()}
+
+    def with_context(self, context: SerializationContext) -> "Encryption":
+        if self._keys.required_since is None:
+            return self
+        bound = copy(self)
+        if isinstance(context, ActivitySerializationContext):
+            bound._recipient = recipient(context.workflow_id, context.activity_type)
+        elif isinstance(context, WorkflowSerializationContext):
+            bound._recipient = recipient(context.workflow_id)
+        return bound
+
+    def recipient_of(self, payload: Payload) -> bytes | None:
+        """None unless one of the keys has encrypted it."""
+        with suppress(TakebackError):
+            self._decrypt(payload)
+            return payload.metadata.get(_RECIPIENT) if _is_ours(payload) else None
+        return None
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         key_id = self._keys.writing
@@ -56,8 +83,11 @@ class Encryption(PayloadCodec):
 
     def _encrypt(self, payload: Payload, key_id: str) -> Payload:
         nonce = os.urandom(_NONCE_SIZE)
-        sealed = self._ciphers[key_id].encrypt(nonce, payload.SerializeToString(), None)
-        return Payload(metadata={"encoding": names.ENCRYPTED_ENCODING, _KEY_ID: key_id.encode()}, data=nonce + sealed)
+        sealed = self._ciphers[key_id].encrypt(nonce, payload.SerializeToString(), self._recipient)
+        metadata = {"encoding": names.ENCRYPTED_ENCODING, _KEY_ID: key_id.encode()}
+        if self._recipient:
+            metadata[_RECIPIENT] = self._recipient
+        return Payload(metadata=metadata, data=nonce + sealed)
 
     def _decrypt(self, payload: Payload) -> Payload:
         key_id = payload.metadata.get(_KEY_ID, b"").decode(errors="replace")
@@ -66,7 +96,8 @@ class Encryption(PayloadCodec):
         from cryptography.exceptions import InvalidTag
 
         try:
-            plain = self._ciphers[key_id].decrypt(payload.data[:_NONCE_SIZE], payload.data[_NONCE_SIZE:], None)
+            meant_for = payload.metadata.get(_RECIPIENT)
+            plain = self._ciphers[key_id].decrypt(nonce_of(payload), payload.data[_NONCE_SIZE:], meant_for)
         except (InvalidTag, ValueError):
             reason = f"A payload was changed after it was encrypted with the key {key_id}."
             raise TakebackError("damaged_payload", reason) from None
@@ -80,9 +111,8 @@ class _Layered(PayloadCodec, WithSerializationContext):
         self._inner, self._outer = inner, outer
 
     def with_context(self, context: SerializationContext) -> "_Layered":
-        if isinstance(self._inner, WithSerializationContext):
-            return _Layered(self._inner.with_context(context), self._outer)
-        return self
+        inner = self._inner.with_context(context) if isinstance(self._inner, WithSerializationContext) else self._inner
+        return _Layered(inner, self._outer.with_context(context))
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return await self._outer.encode(await self._inner.encode(payloads))
@@ -122,6 +152,10 @@ async def check_namespace(client: Client, keys: Keys) -> None:
                 return
     if lacking:
         raise keys.lacking(min(lacking), f"The runs of the namespace {client.namespace} are")
+
+
+def nonce_of(payload: Payload) -> bytes:
+    return payload.data[:_NONCE_SIZE]
 
 
 def _is_ours(payload: Payload) -> bool:

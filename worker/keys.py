@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
+from takeback.worker.isolation.server_key import ServerKey
 
 KEY_VARIABLE = "TAKEBACK_ENCRYPTION_KEY"
 FILE_VARIABLE = "TAKEBACK_ENCRYPTION_KEY_FILE"
@@ -24,6 +25,8 @@ class Keys:
     by_id: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     writing: str | None = None
     """The id of the key that encrypts."""
+    required_since: float | None = None
+    """From this time on, anybody could write to the server, so only what one of these keys has encrypted counts."""
 
     @classmethod
     def configured(cls, environment: Mapping[str, str] = os.environ) -> "Keys":
@@ -33,6 +36,13 @@ class Keys:
         if path:
             return _parse(_read(path), printable(path))
         return _parse(text, KEY_VARIABLE) if text else cls()
+
+    def with_server_key(self, key: ServerKey | None) -> "Keys":
+        """A key of the user's own still does the encrypting."""
+        if key is None:
+            return self
+        key_id = _id_of(key.secret)
+        return Keys({**self.by_id, key_id: key.secret}, self.writing or key_id, key.since)
 
     def lacking(self, key_id: str, what: str) -> TakebackError:
         """The error for `what`, which was encrypted with a key that is not among these."""
@@ -46,6 +56,10 @@ def absolute_file(environment: Mapping[str, str]) -> dict[str, str]:
     """For a process that starts in another folder."""
     path = environment.get(FILE_VARIABLE)
     return {FILE_VARIABLE: os.path.abspath(os.path.expanduser(path))} if path else {}
+
+
+def _id_of(key: bytes) -> str:
+    return hashlib.sha256(b"takeback key id" + key).hexdigest()[:12]
 
 
 def _read(path: str) -> str:
@@ -76,5 +90,5 @@ def _parse(text: str, source: str) -> Keys:
             key = b""
         if len(key) != _KEY_SIZE:
             raise TakebackError("bad_key", f"Entry {number} of {source} is not {_KEY_SIZE} bytes in base64. {how}")
-        by_id[hashlib.sha256(b"takeback key id" + key).hexdigest()[:12]] = key
+        by_id[_id_of(key)] = key
     return Keys(by_id, None if entries[0] == PLAIN else next(iter(by_id)))

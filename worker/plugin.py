@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, get_args
 
-from temporalio.client import Client
-from temporalio.converter import DataConverter
+from temporalio.client import Client, ClientConfig
 from temporalio.plugin import SimplePlugin
+from temporalio.service import ServiceClient
 from temporalio.worker import (
     ActivityInboundInterceptor,
     Interceptor,
@@ -38,6 +38,8 @@ from takeback.store.policy_files import load_one
 from takeback.worker.declared import activity_name
 from takeback.worker.early_queries import guard_against_early_queries
 from takeback.worker.encryption import encrypted, is_encrypted
+from takeback.worker.isolation.screening import screen_tasks
+from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.keys import Keys
 from takeback.worker.passthrough import with_takeback
 from takeback.worker.plugin_monitor import PluginMonitor
@@ -76,7 +78,6 @@ class RecoveryPlugin(SimplePlugin):
             "takeback.RecoveryPlugin",
             version=__version__,
             workflow_runner=_pass_through,
-            data_converter=self._encrypt if self._keys.by_id else None,
         )
         self._monitor = None if monitor is None else PluginMonitor(str(monitor))
         self._mode, self._tools = mode, dict(tools or {})
@@ -84,16 +85,23 @@ class RecoveryPlugin(SimplePlugin):
         self._notifier = Notifier(notify, self._policy.notify)
         build_all()
 
-    def _encrypt(self, converter: DataConverter | None) -> DataConverter:
-        return encrypted(converter or DataConverter.default, self._keys)
+    def _keys_for(self, service: ServiceClient) -> Keys:
+        return self._keys.with_server_key(ServerKey.for_address(service.config.target_host))
+
+    def configure_client(self, config: ClientConfig) -> ClientConfig:
+        config = super().configure_client(config)
+        keys = self._keys_for(config["service_client"])
+        if keys.by_id:
+            config["data_converter"] = encrypted(config["data_converter"], keys)
+        return config
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         if _wiring_of(config):  # It was given to the client too.
             return config
         config = super().configure_worker(config)
         client, workflows = config["client"], list(config.get("workflows", ()))
-        if self._keys.by_id and not is_encrypted(client.data_converter):
-            reason = "An encryption key is set, which only a client can apply. Give RecoveryPlugin to the client."
+        if self._keys_for(client.service_client).by_id and not is_encrypted(client.data_converter):
+            reason = "An encryption key is in use, which only a client can apply. Give RecoveryPlugin to the client."
             raise TakebackError("bad_worker", reason)
         activities = list(config.get("activities", ()))
         plugins = [*client.config()["plugins"], *config.get("plugins", ())]
@@ -124,6 +132,8 @@ class RecoveryPlugin(SimplePlugin):
         if _wiring_of(config):
             return config
         config = super().configure_replayer(config)
+        if self._keys.by_id:
+            config["data_converter"] = encrypted(config["data_converter"], self._keys)
         workflows = list(config.get("workflows", ()))
         registration = Registration(workflows, (), (), self._tools, config["data_converter"].payload_converter)
         config["workflows"] = workflows + own_workflows(versioned=False)
@@ -134,6 +144,7 @@ class RecoveryPlugin(SimplePlugin):
         config = worker.config(active_config=True)
         _check_polling(config)
         guard_against_early_queries(worker)
+        screen_tasks(worker, self._keys_for(worker.client.service_client))
         with self._monitor.serving(worker) if self._monitor else nullcontext():
             await self._run_traced(worker, _wiring_of(config), next)
 

@@ -16,31 +16,36 @@ PROGRAM_VARIABLE = "TAKEBACK_TEMPORAL_CLI"
 PACKAGE = "temporalio-cli >=1.7,<2"
 
 
-def _cache() -> Path:
+def cache() -> Path:
     import platformdirs
 
     return Path(platformdirs.user_cache_dir("takeback"))
 
 
-def find() -> str | None:
-    """The setting, then PATH, then the cache."""
+def installed() -> list[str]:
+    """The setting alone, if there is one. Otherwise what is on PATH, then what was downloaded."""
     if configured := os.environ.get(PROGRAM_VARIABLE):
         found = shutil.which(os.path.expanduser(configured))
         if found is None:
             raise TakebackError("server_program", f"{PROGRAM_VARIABLE} names {configured}, which is not a program.")
-    else:
-        found = shutil.which("temporal") or shutil.which(_cache() / "temporal-cli" / "bin" / "temporal")
-    return os.path.abspath(found) if found else None
+        return [os.path.abspath(found)]
+    return [os.path.abspath(found) for found in (shutil.which("temporal"), cached()) if found]
+
+
+def cached() -> str | None:
+    return shutil.which(cache() / "temporal-cli" / "bin" / "temporal")
 
 
 def obtain(say: Callable[[str], None]) -> str:
-    if found := find():
-        return found
-    with locked(_cache() / "download.lock"):
-        if not find():
+    return next(iter(installed()), None) or download(say)
+
+
+def download(say: Callable[[str], None]) -> str:
+    with locked(cache() / "download.lock"):
+        while not (found := cached()):
             say("Downloading Temporal's server from conda-forge, once…")
-            _download(_cache() / "temporal-cli")
-    return obtain(say)
+            _download(cache() / "temporal-cli")
+    return str(found)
 
 
 def _download(destination: Path) -> None:

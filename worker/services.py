@@ -6,21 +6,21 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import ExitStack, asynccontextmanager
-
-from temporalio.converter import DataConverter
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
+from takeback.store.policy_files import load_store_settings
 from takeback.store.process_id import own_id
 from takeback.worker import trace_settings
 from takeback.worker.daemons import Daemon
 from takeback.worker.embedded import START_PATIENCE, EmbeddedServer
-from takeback.worker.encryption import check_namespace, encrypted
+from takeback.worker.encryption import check_namespace
 from takeback.worker.keys import Keys, absolute_file
+from takeback.worker.service_environment import FOR_A_SHARED_STORE, FOR_A_WORKER, inherited
 from takeback.worker.target import DEFAULT_NAMESPACE, Target
 
 _SERVER_TRIES = 3
@@ -32,8 +32,8 @@ class Services:
         self.server = EmbeddedServer(home)
         configured = Target.configured(flags)
         # The embedded server's address may have been exported, for Temporal's own CLI.
-        own = (self.server.target.address, DEFAULT_NAMESPACE)
-        self._external = configured if configured and (configured.address, configured.namespace) != own else None
+        is_own = configured and configured.namespace == DEFAULT_NAMESPACE and self.server.has_had(configured.address)
+        self._external = None if is_own else configured
         name = "worker"
         if self._external:
             name += (
@@ -90,7 +90,9 @@ class Services:
             yield
 
     def _worker_facts(self, tracing: Mapping[str, str]) -> dict[str, object]:
-        return {"address": self.target.address, "version": __version__, "tracing": dict(tracing)}
+        target = self.target
+        has_key = target.server_key is not None
+        return {"address": target.address, "version": __version__, "tracing": dict(tracing), "serverKey": has_key}
 
     def _check_keys(self) -> None:
         """Before anything is sent: a worker without the key would use up the attempts of activities that wait."""
@@ -102,7 +104,6 @@ class Services:
     async def _commit_to_keys(self) -> dict[str, object]:
         """Before a worker starts, and the last one is stopped. Returns the facts for its record."""
         keys = Keys.configured()
-        encrypted(DataConverter.default, keys)  # It needs an extra.
         if self._external:
             await check_namespace(await self._external.connect(), keys)
         if keys.writing or self._key_record.exists():
@@ -140,6 +141,8 @@ class Services:
         return dict(given or kept) if apply else dict(kept or ({} if self.worker.pid else given))
 
     async def _start_server(self) -> None:
+        if self.server.daemon.pid and not self.server.protection:
+            await asyncio.to_thread(self._stop_earlier_release)
         for tries_left in reversed(range(_SERVER_TRIES)):
             if not self.server.daemon.pid:
                 self.server.spawn(self._say)
@@ -150,14 +153,28 @@ class Services:
                 if not tries_left or "address already in use" not in error.reason:
                     raise
 
+    def _stop_earlier_release(self) -> None:
+        """Its server is open to everyone, and its console shows viewers too much."""
+        console = Daemon(self.home.services / "console.json")
+        for daemon in (console, self.worker, self.server.daemon):
+            if not daemon.facts.get("foreground"):
+                daemon.stop()
+
+    def environment(self) -> dict[str, str]:
+        """For the worker, and for a service that may start one."""
+        patterns = FOR_A_WORKER
+        with suppress(TakebackError):  # The worker says what is wrong with the settings.
+            if self._external and load_store_settings().url:
+                patterns += FOR_A_SHARED_STORE
+        own = {names.HOME_VARIABLE: str(self.home.path), **absolute_file(os.environ)}
+        return inherited(*patterns) | self.target.environment() | own
+
     async def _start_worker(self, apply_tracing: bool) -> None:
         tracing = self._tracing(apply_tracing)
         facts = self._worker_facts(tracing) | await self._commit_to_keys()
         await asyncio.to_thread(self.worker.stop)
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "TEMPORAL_"))}
-        environment |= {**tracing, **self.target.environment(), names.HOME_VARIABLE: str(self.home.path)}
         command = [sys.executable, "-P", "-m", "takeback.worker.serve"]
-        self.worker.start(command, environment | absolute_file(os.environ), python=sys.executable, **facts)
+        self.worker.start(command, self.environment() | tracing, python=sys.executable, **facts)
         deadline = time.monotonic() + START_PATIENCE
         while not self.worker.facts.get("ready"):
             if not self.worker.pid or time.monotonic() > deadline:

@@ -17,6 +17,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.worker.encryption import encrypted
+from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.keys import Keys
 
 DEFAULT_ADDRESS = "localhost:7233"
@@ -32,6 +33,7 @@ class Target:
     embedded: bool = False
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The `TEMPORAL_*` settings, with command-line flags in their place. A worker is started with them."""
+    server_key: ServerKey | None = None
 
     @classmethod
     def configured(cls, flags: Mapping[str, str]) -> "Target | None":
@@ -56,10 +58,13 @@ class Target:
     def environment(self) -> dict[str, str]:
         return {**self.variables, "TEMPORAL_ADDRESS": self.address, "TEMPORAL_NAMESPACE": self.namespace}
 
+    def keys(self) -> Keys:
+        return Keys.configured().with_server_key(self.server_key)
+
     async def connect(self, with_logs: bool = False, runtime: Runtime | None = None) -> Client:
         """A worker connects `with_logs`."""
         runtime = runtime or (None if with_logs else _quiet_runtime())
-        converter, keys = DataConverter.default if self.embedded else self._converter(), Keys.configured()
+        converter, keys = DataConverter.default if self.embedded else self._converter(), self.keys()
         if keys.by_id or not with_logs:  # Any codec slows each of a worker's tasks.
             converter = encrypted(converter, keys)
         try:

@@ -16,6 +16,7 @@ from takeback.contract.models import build_all
 from takeback.store.home import Home
 from takeback.store.shared.reaching import own_bucket
 from takeback.worker.early_queries import guard_against_early_queries
+from takeback.worker.isolation.screening import screen_tasks
 from takeback.worker.passthrough import with_takeback
 from takeback.worker.services import Services
 from takeback.workflows.farewell import FarewellWorkflow
@@ -39,6 +40,7 @@ def make_workers(client: Client, services: Services, interceptors: Sequence[Inte
     home = services.home
     workers = [make_worker(client, home, interceptors)]
     if services.target.embedded:
+        screen_tasks(workers[0], services.target.keys())
         return workers
     workers.append(_worker(client, names.SHARED_QUEUE, [RunWorkflow, FarewellWorkflow], [notify_instead], interceptors))
     try:

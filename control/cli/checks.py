@@ -11,7 +11,8 @@ from takeback.effects import notices
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_file
 from takeback.store.policy_files import load_policy
-from takeback.worker import server_program, trace_settings
+from takeback.worker import trace_settings
+from takeback.worker.isolation.choice import DESCRIPTIONS, best_protection
 
 LITTLE_SPACE = 10**9
 
@@ -40,11 +41,24 @@ async def _workspace(session: Session) -> Finding:
 
 async def _temporal(session: Session) -> Finding:
     services = session.services
-    if services.target.embedded and not services.server.is_ready:
-        program = server_program.find()
+    if services.target.embedded and not services.server.daemon.pid:
+        program = next(services.server.programs.candidates(), None)
         return "ok", f"not running; the next command starts {program or 'it, after downloading it from conda-forge'}"
     await Operator(await services.target.connect(), patience=0).runs(limit=1)
     return "ok", f"{services.target} answers"
+
+
+async def _access(session: Session) -> Finding:
+    services = session.services
+    if not services.target.embedded:
+        return "ok", "your cluster decides who can read and operate runs"
+    protection = services.server.protection if services.server.daemon.pid else best_protection()
+    if protection is None:
+        return "warning", "an earlier release's server is open to every user here; the next command replaces it"
+    if protection == "key":
+        return "warning", f"{DESCRIPTIONS[protection]}. `takeback up` says how to use it"
+    has_key = services.target.server_key is not None
+    return "ok", DESCRIPTIONS[protection] + (". This home also keeps the key that it once needed" if has_key else "")
 
 
 async def _worker(session: Session) -> Finding:
@@ -67,6 +81,7 @@ CHECKS: dict[str, Callable[[Session], Awaitable[Finding]]] = {
     "store": _store,
     "workspace": _workspace,
     "temporal": _temporal,
+    "access": _access,
     "worker": _worker,
     "traces": _traces,
 }

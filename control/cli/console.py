@@ -87,14 +87,15 @@ async def _serve(session: "Session", given: dict[str, Any]) -> None:
     port = sock.getsockname()[1]
     address = settings.address(port)
 
-    def announce() -> None:
-        background.stand_in(settings, port)
+    def announce(ui_port: int | None) -> None:
+        background.stand_in(settings, port, ui_port)
         # This goes to a service's log, which is no place for a token.
         session.screen.result({"url": address, "port": port, "pid": os.getpid()})
         session.screen.line(f"Serving the console at {address}. `takeback console --add-user NAME` prints a link.")
         _warn_if_exposed(session, settings.host, address)
 
-    await server.serve(Connection(services, starts_worker=services.target.embedded), settings, sock, announce)
+    connection = Connection(services, starts_worker=services.target.embedded)
+    await server.serve(connection, settings, sock, background.daemon.facts.get("uiPort"), announce)
 
 
 def _warn_if_exposed(session: "Session", host: str, url: str) -> None:

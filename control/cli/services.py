@@ -82,11 +82,11 @@ async def up(session: "Session") -> None:
     services, screen = session.services, session.screen
     async with session.connect(apply_tracing=True):
         target = services.target
-    ui = services.server.ui if target.embedded else None
     pids = {"server": services.server.daemon.pid if target.embedded else None, "worker": services.worker.pid}
     console = Background(services)
     await console.ensure({})
     link = console.link()
+    ui = console.temporal_ui_link() if target.embedded else None
     screen.result(
         {"address": target.address, "namespace": target.namespace, "temporalUi": ui, "console": link, "pids": pids}
     )
@@ -96,6 +96,28 @@ async def up(session: "Session") -> None:
     screen.line(f"Console      {link}")
     screen.line(f"Worker       pid {pids['worker']}")
     screen.line(f"Traces       {trace_settings.describe(services.worker.facts.get('tracing', {}))}")
+    if target.server_key:
+        _explain_key(session, link)
+
+
+def _explain_key(session: "Session", console_link: str) -> None:
+    import shlex
+
+    from takeback.contract.names import HOME_VARIABLE
+    from takeback.worker.isolation.server_key import ServerKey
+
+    address, _, token = console_link.partition("#token=")
+    home = shlex.quote(str(session.home.path))
+    for line in (
+        f"Key          {ServerKey.path_in(session.home)}",
+        "Other users can reach this server, so it holds only what that key has encrypted, and ignores the rest.",
+        f"Give RecoveryPlugin to each client of your own. It finds the key where {HOME_VARIABLE} is {home}.",
+        "For Temporal's own command, put the run's id in place of RUN:",
+        f"  export TEMPORAL_CODEC_AUTH='Bearer {token}' TEMPORAL_CODEC_ENDPOINT={address}api/codec/RUN",
+        f"  temporal workflow signal --address {session.services.target.address} -w RUN --name recovery.undo "
+        """--input '{"by": "me"}'""",
+    ):
+        session.screen.note(line)
 
 
 @command("down", "takeback down")

@@ -65,9 +65,10 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         return Reply(await live.once_changed(("runs", search, page), look, after))
 
     @api.get("/run", response_model=shapes.View)
-    async def view(run: RunId, after: After = None) -> Reply:
+    async def view(person: Anyone, run: RunId, after: After = None) -> Reply:
         """A run, with its recovery card and its newest actions."""
-        return Reply({**await live.once_changed(("run", run), lambda: views.run(run), after), "now": now()})
+        seen = await live.once_changed(("run", run), lambda: views.run(run), after)
+        return Reply({**views.for_person(seen, person), "now": now()})
 
     @api.get("/run/timeline", response_model=shapes.Timeline)
     async def timeline(run: RunId, before: Annotated[int, Query(ge=0, le=1 << 53)]) -> Reply:

@@ -10,16 +10,16 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from takeback import __version__
-from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.control.console.people import People, secret_from
+from takeback.control.console.people import People, owners_name, secret_from
 from takeback.control.console.settings import PROXY_SECRET_VARIABLE, Settings
 from takeback.store.durable import locked
 from takeback.store.home import Home
 from takeback.store.process_id import own_id
 from takeback.worker.daemons import Daemon
 from takeback.worker.embedded import START_PATIENCE
-from takeback.worker.keys import Keys, absolute_file
+from takeback.worker.keys import Keys
+from takeback.worker.service_environment import inherited
 from takeback.worker.services import Services
 
 
@@ -38,6 +38,13 @@ class Background:
         address = self.settings.address(self.daemon.facts["port"])
         return f"{address}#token={token or People(self._services.home).owners_token()}"
 
+    def temporal_ui_link(self) -> str | None:
+        """The owner's."""
+        from takeback.control.console import temporal_ui
+
+        port, digests = self.daemon.facts.get("uiPort"), People(self._services.home).operators_digests()
+        return temporal_ui.link(port, digests[owners_name()]) if port and self._services.server.has_ui else None
+
     @property
     def is_served_in_foreground(self) -> bool:
         return bool(self.daemon.pid and self.daemon.facts.get("foreground"))
@@ -46,9 +53,9 @@ class Background:
         self._refuse_if_in_foreground()
         self.daemon.stop()
 
-    def stand_in(self, settings: Settings, port: int) -> None:
+    def stand_in(self, settings: Settings, port: int, ui_port: int | None) -> None:
         """Put this process on record in place of the console in the background."""
-        self.daemon.note(process=own_id(), foreground=True, settings=asdict(settings), port=port)
+        self.daemon.note(process=own_id(), foreground=True, settings=asdict(settings), port=port, uiPort=ui_port)
 
     def _refuse_if_in_foreground(self) -> None:
         if self.is_served_in_foreground:
@@ -69,13 +76,12 @@ class Background:
                 await self._start(wanted)
 
     async def _start(self, wanted: dict[str, Any]) -> None:
-        earlier, target = self.daemon.facts, self._services.target
+        earlier = self.daemon.facts
         await asyncio.to_thread(self.daemon.stop)
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("TEMPORAL_")}
-        environment |= {} if target.embedded else target.environment()
-        environment |= {names.HOME_VARIABLE: str(self._services.home.path), **absolute_file(os.environ)}
+        environment = self._services.environment() | inherited(PROXY_SECRET_VARIABLE)
         command = [sys.executable, "-P", "-m", __name__]
-        self.daemon.start(command, environment, python=sys.executable, port=earlier.get("port"), **wanted)
+        ports = {name: earlier.get(name) for name in ("port", "uiPort")}
+        self.daemon.start(command, environment, python=sys.executable, **ports, **wanted)
         deadline = time.monotonic() + START_PATIENCE
         while not self.daemon.facts.get("ready"):
             if not self.daemon.pid or time.monotonic() > deadline:
@@ -104,7 +110,11 @@ async def _serve() -> None:
     own = Background(services)
     sock = listen(own.settings, own.daemon.facts.get("port"))
     port = sock.getsockname()[1]
-    await serve(Connection(services, True), own.settings, sock, lambda: own.daemon.note(ready=True, port=port))
+
+    def announce(ui_port: int | None) -> None:
+        own.daemon.note(ready=True, port=port, uiPort=ui_port)
+
+    await serve(Connection(services, True), own.settings, sock, own.daemon.facts.get("uiPort"), announce)
     os._exit(0)
 
 

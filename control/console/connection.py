@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from takeback.contract.errors import TakebackError
 from takeback.control.local import LocalOperator
-from takeback.worker.keys import Keys
 from takeback.worker.services import Services
 
 PATIENCE = 15.0
@@ -22,7 +21,7 @@ class Connection:
         # It never replaces a living worker, which a later release may have started.
         await self.services.ensure(self._starts_worker and not self.services.worker.pid)
         target = self.services.target
-        if (wanted := (target.address, Keys.configured())) != self._made_for or self._operator is None:
+        if (wanted := (target.address, target.keys())) != self._made_for or self._operator is None:
             self._operator, self._made_for = LocalOperator(await target.connect(), self.services), wanted
         return self._operator
 

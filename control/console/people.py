@@ -50,7 +50,7 @@ class People:
             raise TakebackError("bad_name", f"A name is one line of up to {LABEL_LIMIT} characters, with no secret.")
         token = secrets.token_urlsafe(32)
         with self._changing() as people:
-            if name == _owners_name() and role == "operator":
+            if name == owners_name() and role == "operator":
                 people["ownersToken"] = token
             else:
                 people["others"][name] = {"role": role, "digest": _digest(token)}
@@ -59,7 +59,7 @@ class People:
     def remove(self, name: str) -> None:
         with self._changing() as people:
             if people["others"].pop(name, None) is None:
-                if name == _owners_name():
+                if name == owners_name():
                     reason = f"{name} owns this console. `takeback console --add-user {name}` replaces that link."
                     raise TakebackError("unknown_user", reason)
                 known = ", ".join(people["others"]) or "nobody"
@@ -70,11 +70,18 @@ class People:
             return None
         digest, others = _digest(token), people["others"]
         if hmac.compare_digest(digest, _digest(people["ownersToken"])):
-            return Person(_owners_name(), "operator")
+            return Person(owners_name(), "operator")
         matching = (
             Person(name, it["role"]) for name, it in others.items() if hmac.compare_digest(digest, it["digest"])
         )
         return next(matching, None)
+
+    def operators_digests(self) -> dict[str, str]:
+        """The digest of each operator's token, by name."""
+        if (people := read_json(self._file)) is None:
+            return {}
+        others = {name: it["digest"] for name, it in people["others"].items() if it["role"] == "operator"}
+        return {**others, owners_name(): _digest(people["ownersToken"])}
 
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Any]]:
@@ -95,7 +102,7 @@ def _digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def _owners_name() -> str:
+def owners_name() -> str:
     try:
         return clean(getpass.getuser(), LABEL_LIMIT)
     except (KeyError, OSError):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import mimetypes
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,24 +16,28 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from takeback import __version__
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.control.console.api import routes
+from takeback.control.console.codec import codec_routes
 from takeback.control.console.connection import Connection
 from takeback.control.console.guard import HEALTH_PATH, Guard
 from takeback.control.console.live import Live
 from takeback.control.console.people import People
 from takeback.control.console.replies import Reply, refusal
 from takeback.control.console.settings import Settings
+from takeback.control.console.temporal_ui import TemporalUi
 from takeback.control.console.views import Views
-from takeback.worker.embedded import free_port
+from takeback.worker.isolation import LOOPBACK
+from takeback.worker.ports import free_port
 
 PAGE = Path(__file__).with_name("page")
 
 
-def application(connection: Connection, settings: Settings, live: Live) -> FastAPI:
+def application(connection: Connection, settings: Settings, live: Live, ui_port: int | None) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # A system's own table may have it wrong.
     app = FastAPI(
         title="takeback console",
@@ -43,7 +48,8 @@ def application(connection: Connection, settings: Settings, live: Live) -> FastA
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(Guard, settings, People(connection.services.home))
-    app.include_router(routes(connection, Views(connection, settings), live))
+    app.include_router(routes(connection, Views(connection, settings, ui_port), live))
+    app.include_router(codec_routes(connection.services))
     app.mount("/page", StaticFiles(directory=PAGE))
 
     @app.get("/", include_in_schema=False)
@@ -79,11 +85,25 @@ def listen(settings: Settings, last_port: int | None) -> socket.socket:
         raise TakebackError("console_failed", clean(reason)) from None
 
 
-async def serve(connection: Connection, settings: Settings, sock: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Until SIGINT or SIGTERM."""
-    live = Live()
-    app = application(connection, settings, live)
-    app.middleware_stack = app.build_middleware_stack()  # So that a wrong setting stops it now.
+async def serve(
+    connection: Connection,
+    settings: Settings,
+    sock: socket.socket,
+    last_ui_port: int | None,
+    on_ready: Callable[[int | None], None],
+) -> None:
+    """Until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if it is served."""
+    services, live, sockets = connection.services, Live(), [sock]
+    ui_port = temporal_ui = None
+    if services.target.embedded and sys.platform == "linux":
+        ui_port = free_port(last_ui_port, taken=[sock.getsockname()[1]])
+        sockets.append(socket.create_server((LOOPBACK, ui_port)))
+        temporal_ui = TemporalUi(services.server, People(services.home), ui_port)
+    console = application(connection, settings, live, ui_port)
+    console.middleware_stack = console.build_middleware_stack()  # So that a wrong setting stops it now.
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await (temporal_ui if temporal_ui and scope["server"][1] == ui_port else console)(scope, receive, send)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -94,6 +114,6 @@ async def serve(connection: Connection, settings: Settings, sock: socket.socket,
         app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False, proxy_headers=False,
         timeout_graceful_shutdown=1,
     )  # fmt: skip
-    on_ready()
+    on_ready(ui_port)
     with suppress(asyncio.CancelledError):
-        await Server(config).serve([sock])
+        await Server(config).serve(sockets)

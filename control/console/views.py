@@ -2,14 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from urllib.parse import quote
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.overview import ENTRIES_PER_PAGE, timeline_page
 from takeback.control import workspaces
-from takeback.control.console import output
+from takeback.control.console import output, temporal_ui
 from takeback.control.console.connection import Connection
+from takeback.control.console.people import People, Person
 from takeback.control.console.settings import Settings
 from takeback.control.copies import copy_of
 from takeback.control.inspection import overview
@@ -18,8 +18,9 @@ from takeback.store.runs import StoredRun
 
 
 class Views:
-    def __init__(self, connection: Connection, settings: Settings) -> None:
+    def __init__(self, connection: Connection, settings: Settings, ui_port: int | None) -> None:
         self._connection, self._settings, self._services = connection, settings, connection.services
+        self._ui_port = ui_port
 
     async def run(self, run_id: str) -> Json:
         async with self._connection.briefly() as operator:
@@ -39,7 +40,7 @@ class Views:
             "redo": "redo" in can,
             "output": {"size": output.size_of(stored.output)} if stored and not status["attached"] else None,
             "workspace": {"offered": is_offered, "open": stored and workspaces.described(stored, status)},
-            "links": {"temporal": self._temporal_link(status["workflowId"]), "trace": self._trace_link(trace_id)},
+            "links": {"temporal": None, "trace": self._trace_link(trace_id)},
             "traceId": trace_id,
         }
 
@@ -71,10 +72,21 @@ class Views:
                 return run
         return None
 
-    def _temporal_link(self, workflow_id: str) -> str | None:
-        target = self._services.target
-        ui = self._settings.temporal_ui or (self._services.server.ui if target.embedded else None)
-        return ui and f"{ui.rstrip('/')}/namespaces/{quote(target.namespace)}/workflows/{quote(workflow_id, safe='')}"
+    def for_person(self, view: Json, person: Person) -> Json:
+        """Only an operator gets the link to Temporal's UI, in which runs can be cancelled."""
+        if person.role != "operator":
+            return view
+        link = self._temporal_link(view["status"]["workflowId"], person)
+        return {**view, "links": {**view["links"], "temporal": link}}
+
+    def _temporal_link(self, workflow_id: str, person: Person) -> str | None:
+        page = temporal_ui.page_of(workflow_id, self._services.target.namespace)
+        if self._settings.temporal_ui:
+            return self._settings.temporal_ui.rstrip("/") + page
+        digest = People(self._services.home).operators_digests().get(person.name)
+        if not (self._ui_port and digest and self._services.server.has_ui):
+            return None
+        return temporal_ui.link(self._ui_port, digest, page)
 
     def _trace_link(self, trace_id: str | None) -> str | None:
         template = self._settings.trace_url

@@ -2,7 +2,7 @@
 name: takeback
 
 x-takeback: &takeback
-  image: takeback:0.3.0
+  image: takeback:0.4.0
   build:
     context: ../..
     dockerfile: deploy/Dockerfile

@@ -7,7 +7,7 @@ resources:
   - services.yaml
 images:
   - name: takeback
-    newTag: 0.3.0 # Add newName, for your registry.
+    newTag: 0.4.0 # Add newName, for your registry.
 configMapGenerator:
   - name: takeback
     literals:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from takeback.interceptors.strand import checkpoint
     from takeback.worker.plugin import RecoveryPlugin
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Call",
     "Effect",

@@ -158,7 +158,7 @@ class Rig:
         self.alone = Machine("alone", self.folder, self.store, env)
         # It takes the relay for its embedded server, so that its connection can be cut too.
         port = int(self.relay.address.rpartition(":")[2])
-        EmbeddedServer(self.alone.home).daemon.note(process=own_id(), ready=True, port=port)
+        EmbeddedServer(self.alone.home).daemon.note(process=own_id(), ready=True, port=port, protection="namespace")
         EmbeddedServer(self.alone.home).database.touch()
         shared = _TEAM_SETTINGS.format(bucket=BUCKET, endpoint=self._s3.endpoint, lease=LEASE)
         env |= {"TEMPORAL_ADDRESS": self.relay.address}

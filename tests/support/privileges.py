@@ -1,13 +1,15 @@
 """Making permission bits bind root too, so that the same tests run for every user."""
 
 import ctypes
+import errno
 import os
+import struct
 import sys
 from contextlib import contextmanager
 
 _OVERRIDES = (1, 2)  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
 _CAPABILITY_VERSION_3 = 0x20080522
-_PR_CAPBSET_DROP = 24
+_PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 22, 24, 38
 _IS_PRIVILEGED = os.geteuid() == 0 and sys.platform == "linux"
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -35,3 +37,21 @@ def drop_overrides():
     if _IS_PRIVILEGED:
         for bit in _OVERRIDES:
             assert _libc.prctl(_PR_CAPBSET_DROP, bit, 0, 0, 0) == 0
+
+
+def forbidding(*calls):
+    """A `preexec_fn`: "unshare" and "seccomp" fail for the program and its descendants, as some systems have it."""
+    numbers = {"x86_64": {"unshare": 272, "seccomp": 317}, "aarch64": {"unshare": 97, "seccomp": 277}}
+    load, jump_if_equal, give, refuse, allow = 0x20, 0x15, 0x06, 0x00050000 | errno.EPERM, 0x7FFF0000
+    steps = [(load, 0, 0, 0)]
+    for call in calls:
+        steps += [(jump_if_equal, 0, 1, numbers[os.uname().machine][call]), (give, 0, 0, refuse)]
+    steps.append((give, 0, 0, allow))
+
+    def forbid():
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        assert _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+        assert _libc.prctl(_PR_SET_SECCOMP, 2, program, 0, 0) == 0
+
+    return forbid

@@ -1,0 +1,48 @@
+"""The key of a home whose server cannot be isolated. It encrypts every payload, and shows which are the owner's."""
+
+import base64
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from takeback.store.durable import read_hint, read_json, write_json
+from takeback.store.home import Home
+from takeback.worker.isolation import LOOPBACK
+
+_SIZE = 32
+
+
+@dataclass(frozen=True)
+class ServerKey:
+    secret: bytes = field(repr=False)
+    since: float
+    """When it was made. What reached the server before then is believed without it."""
+
+    @staticmethod
+    def path_in(home: Home) -> Path:
+        return home.path / "services" / "key-of-server.json"
+
+    @classmethod
+    def of(cls, home: Home) -> "ServerKey | None":
+        """A home that has had a key keeps it, because its histories replay only with it."""
+        fields = read_json(cls.path_in(home))
+        return cls(base64.b64decode(fields["secret"]), fields["since"]) if fields else None
+
+    @classmethod
+    def make(cls, home: Home) -> None:
+        if cls.of(home) is None:
+            secret = base64.b64encode(os.urandom(_SIZE)).decode()
+            write_json(cls.path_in(home), {"secret": secret, "since": time.time()})
+
+    @classmethod
+    def for_address(cls, address: str) -> "ServerKey | None":
+        """For a program that was only told where the server is."""
+        host, _, port = address.rpartition(":")
+        if host not in (LOOPBACK, "localhost"):
+            return None
+        home = Home.locate()
+        if not os.access(cls.path_in(home), os.R_OK):
+            return None
+        server = read_hint(home.services / "server.json") or {}
+        return cls.of(home) if str(server.get("port")) == port else None

@@ -19,7 +19,7 @@ from takeback.worker.daemons import Daemon, end_process
 from takeback.worker.isolation import LOOPBACK, UI_SOCKET
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.ports import free_port
-from takeback.worker.service_environment import FOR_THE_SERVER, inherited
+from takeback.worker.service_environment import for_the_server
 from takeback.worker.target import DEFAULT_NAMESPACE, Target
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class EmbeddedServer:
             command += ["--search-attribute", f"{name}={kind}"]
         for setting in _TUNING:
             command += ["--dynamic-config-value", setting]
-        environment = inherited(*FOR_THE_SERVER)
+        environment = for_the_server()
         facts = {"port": port, "protection": protection, "formerPorts": [each for each in self._ports if each != port]}
         if protection == "key":
             ServerKey.make(self._home)

@@ -23,7 +23,7 @@ from takeback.worker import server_program
 from takeback.worker.isolation import LOOPBACK
 from takeback.worker.ports import free_port
 from takeback.worker.server_program import PROGRAM_VARIABLE
-from takeback.worker.service_environment import inherited
+from takeback.worker.service_environment import for_the_server
 
 _PATIENCE = 60.0
 _COLUMNS = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_xinfo(t.name) c WHERE t.type = 'table'"
@@ -79,7 +79,9 @@ def _identity(program: str) -> str:
 
 
 def _version(program: str) -> str:
-    said = subprocess.run([program, "--version"], env=inherited(), capture_output=True, text=True, errors="replace")
+    said = subprocess.run(
+        [program, "--version"], env=for_the_server(), capture_output=True, text=True, errors="replace"
+    )
     return said.stdout.strip()
 
 
@@ -115,7 +117,7 @@ def _columns_made_by(program: str) -> set[tuple[str, str]]:
         database, port = Path(scratch, "empty.db"), free_port(None)
         command = [program, "server", "start-dev", "--headless", "--port", str(port), "--db-filename", str(database)]
         quiet = subprocess.DEVNULL
-        with subprocess.Popen(command, env=inherited(), stdin=quiet, stdout=quiet, stderr=quiet) as server:
+        with subprocess.Popen(command, env=for_the_server(), stdin=quiet, stdout=quiet, stderr=quiet) as server:
             deadline = time.monotonic() + _PATIENCE
             while server.poll() is None and time.monotonic() < deadline:
                 if database.exists() and _is_open(port):

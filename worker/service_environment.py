@@ -12,7 +12,7 @@ _BASICS: Patterns = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"),
     *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
 )
-FOR_THE_SERVER: Patterns = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")
+_GO_RUNTIME: Patterns = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")
 FOR_A_WORKER: Patterns = (
     *("TAKEBACK_TEMPORAL_CLI", "TAKEBACK_ENCRYPTION_KEY", "TAKEBACK_DEBUG"),
     # For webhooks and the collector.
@@ -22,7 +22,7 @@ FOR_A_WORKER: Patterns = (
     *("SHELL", "HOSTNAME", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "SSH_AUTH_SOCK"),
     # Where libpq looks for what a stored URL leaves out.
     *("PGPASSFILE", "PGSERVICEFILE", "PGSYSCONFDIR", "KRB5CCNAME", "KRB5_CONFIG"),
-    *FOR_THE_SERVER,
+    *_GO_RUNTIME,
 )
 FOR_A_SHARED_STORE: Patterns = (names.STORE_KEY_VARIABLE, "AWS_*")
 
@@ -31,3 +31,8 @@ def inherited(*patterns: str) -> dict[str, str]:
     """The basics, and this process's variables that match."""
     wanted = (*_BASICS, *patterns)
     return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, each) for each in wanted)}
+
+
+def for_the_server() -> dict[str, str]:
+    """It does not start without a user's name, which a container may lack."""
+    return {"USER": str(os.geteuid())} | inherited(*_GO_RUNTIME)

@@ -2,13 +2,13 @@
 
 import codecs
 import re
-import tomllib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from takeback.contract import names, policy_http, policy_mail, policy_store
+from takeback.contract.bounded_parsing import OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy_agents import AgentTable
 from takeback.contract.policy_json import is_json, read_json
@@ -19,6 +19,7 @@ from takeback.contract.text import printable
 
 __all__ = ["TRUSTED_TABLES", "PolicyFile", "combine", "duration"]
 
+LONGEST_TEXT = 131_072
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
 """They name commands, hosts or credentials, so a file that an agent could write must not have them."""
 _EFFECTS = {"http": policy_http.add, "mail": policy_mail.add}
@@ -129,8 +130,9 @@ def _parse(file: PolicyFile) -> _Reading:
     text = _decode(file.data)
     try:
         tables, spelling = read_json(text) if is_json(text) else (_read_toml(text), Spelling())
-    except RecursionError:
-        raise _bad(file, "it is nested too deeply to be a policy.") from None
+        _check_texts(tables)
+    except OverLimit as error:
+        raise _bad(file, f"{error}, which is beyond what a policy may be.") from None
     except ValueError as error:
         raise _bad(file, f"{error}.") from None
     _refuse_misplaced(file, tables)
@@ -144,11 +146,22 @@ def _parse(file: PolicyFile) -> _Reading:
 
 def _read_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return parse_toml(text)
+    except OverLimit:
+        raise
     except ValueError as error:
         hint = ". Use straight quotes, not curly ones" if re.search("=\\s*\\[?[\u2018\u201c]", text) else ""
         hint += ". Remove the lines of backticks around it" if text.lstrip().startswith("```") else ""
         raise ValueError(f"it is not valid TOML: {error}{hint}") from None
+
+
+def _check_texts(value: object) -> None:
+    """Refuse a key or a value that is too long for the checks which follow."""
+    if isinstance(value, str) and len(value) > LONGEST_TEXT:
+        raise OverLimit(f"it has a text of more than {LONGEST_TEXT:,} characters")
+    if isinstance(value, dict | list):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_texts(each)
 
 
 def _refuse_misplaced(file: PolicyFile, tables: dict[str, Any]) -> None:
@@ -170,9 +183,9 @@ def _decode(data: bytes) -> str:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     # A no-break space, as pasted from a web page, counts as a space outside of quotes.
-    return "\n".join(re.sub("^[^\"']*", lambda start: start[0].replace("\xa0", " "), line) for line in lines)
+    return re.sub("(?m)^[^\"'\n]+", lambda start: start[0].replace("\xa0", " "), text)
 
 
 def _bad(file: PolicyFile, why: str) -> TakebackError:

@@ -4,6 +4,14 @@ import json
 import re
 from typing import Any, get_args
 
+from takeback.contract.bounded_parsing import (
+    LONGEST_WORD,
+    MOST_SETTINGS_ITEMS,
+    TOO_DEEP,
+    OverLimit,
+    check_depth,
+    parse_json,
+)
 from takeback.contract.policy_tables import File, Place, Spelling, Step, Supervision, Table, is_duration, table_at
 from takeback.contract.policy_values import Milliseconds
 from takeback.contract.settings import StepKind
@@ -29,10 +37,13 @@ def is_json(text: str) -> bool:
 def read_json(text: str) -> tuple[dict[str, Any], Spelling]:
     """A ValueError says what is wrong."""
     try:
-        document = json.loads(text, object_pairs_hook=_unique, parse_constant=_refuse_constant)
+        document = parse_json(
+            text, MOST_SETTINGS_ITEMS, object_pairs_hook=_unique, parse_constant=_refuse_constant, parse_int=_integer
+        )
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"it is not valid JSON: {_cause(error)} (at {place})") from None
+    check_depth(document)
     if not isinstance(document, dict):
         raise ValueError('it must be an object, such as {"fallback": {"chain": […]}}')
     if re.search("[\ud800-\udfff]", json.dumps(document, ensure_ascii=False)):
@@ -48,6 +59,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{key.partition('=')[0][:60]} is given twice")
         members[key] = value
     return members
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > LONGEST_WORD:
+        raise OverLimit(f"a number is longer than {LONGEST_WORD:,} characters")
+    return int(digits)
 
 
 def _refuse_constant(name: str) -> None:
@@ -121,7 +138,7 @@ class _Translation:
 
     def _translate(self, value: Any, place: Place) -> Any:
         if len(place) > _DEEPEST:
-            raise RecursionError
+            raise OverLimit(TOO_DEEP)
         if isinstance(value, list):
             return [self._translate(item, (*place, index)) for index, item in enumerate(value)]
         if not isinstance(value, dict):

@@ -16,7 +16,8 @@ from takeback.contract.policy_values import (
     ExitCodes,
     Milliseconds,
     Models,
-    Pattern,
+    Name,
+    Patterns,
     Size,
     Url,
     Variables,
@@ -26,6 +27,8 @@ from takeback.contract.policy_values import (
 from takeback.contract.settings import StepKind
 
 Place = tuple[str | int, ...]
+MOST_STEPS = 100
+"""Of a fallback chain, which each of a run's histories carries."""
 
 
 class Table(BaseModel):
@@ -42,7 +45,7 @@ class Recovery(Table):
 
 
 class Workspace(Table):
-    ignore: list[Pattern] = Field(default_factory=list)
+    ignore: Patterns = Field(default_factory=list)
     max_files: Count | None = None
     max_size: Size | None = None
     max_file_size: Size | None = None
@@ -66,13 +69,13 @@ class Supervision(Table):
 class Step(Table):
     kind: Annotated[StepKind, Word]
     max_wait: Duration | None = None
-    agent: str | None = None
-    provider: str | None = None
-    model: str | None = None
+    agent: Name | None = None
+    provider: Name | None = None
+    model: Name | None = None
 
 
 class Fallback(Table):
-    chain: list[Step] | None = None
+    chain: Annotated[list[Step], Field(max_length=MOST_STEPS)] | None = None
 
 
 class Notify(Table):

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator
 
+from takeback.contract import ignore_patterns
+
 LONGEST_DURATION = 100 * 365 * 86400
+LARGEST_SIZE = 2**63 - 1
+_LONGEST_QUANTITY = 100
 
 _SECONDS = {
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
@@ -24,7 +27,7 @@ _BYTES = {
     **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
     **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
 }
-_QUANTITY = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+_QUANTITY = r"\s*+(\d++(?:\.\d++)?)\s*+([a-z]++)\s*+"
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class Milliseconds:
 
 def _quantity(value: object, units: dict[str, Any], example: str) -> float:
     """A bare number is refused: nobody can tell what unit was meant."""
-    text = value.lower() if isinstance(value, str) else ""
-    parts = re.findall(_QUANTITY, text[:100]) if re.fullmatch(f"(?:{_QUANTITY})+", text[:100]) else []
+    text = value.lower() if isinstance(value, str) and len(value) <= _LONGEST_QUANTITY else ""
+    parts = re.findall(_QUANTITY, text) if re.fullmatch(f"(?:{_QUANTITY})+", text) else []
     if not parts or any(unit not in units for _, unit in parts):
         raise ValueError(f"it needs a number and a unit, in quotes, such as {example}")
     return float(sum(float(number) * units[unit] for number, unit in parts))
@@ -57,9 +60,21 @@ def duration(value: object) -> float:
     return seconds
 
 
+def _size(value: object) -> int:
+    """No file is larger than a 64-bit number can say, so a greater size means the same."""
+    return min(int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')), LARGEST_SIZE)
+
+
+def _within_limits(patterns: object) -> object:
+    """It runs before any of them is compiled."""
+    if isinstance(patterns, list):
+        ignore_patterns.check_limits([each if isinstance(each, str) else "" for each in patterns])
+    return patterns
+
+
 def _pattern(pattern: str) -> str:
     try:
-        GitIgnoreSpec.from_lines([pattern])
+        ignore_patterns.compile_patterns([pattern])
     except (ValueError, re.error):
         raise ValueError("it is not a gitignore pattern") from None
     return pattern
@@ -126,10 +141,11 @@ def _word(value: object) -> object:
 
 
 Duration = Annotated[float, BeforeValidator(duration)]
-Size = Annotated[int, BeforeValidator(lambda value: int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')))]
+Size = Annotated[int, BeforeValidator(_size)]
 Count = Annotated[int, Field(ge=0, le=10**9, strict=True), BeforeValidator(_number)]
 Word = BeforeValidator(_word)
-Pattern = Annotated[str, AfterValidator(_pattern)]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_within_limits)]
+Name = Annotated[str, Field(max_length=500)]
 Url = Annotated[str, AfterValidator(_url)]
 BucketUrl = Annotated[str, AfterValidator(_bucket_url)]
 CommandLine = BeforeValidator(_command_line)

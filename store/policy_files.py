@@ -1,13 +1,13 @@
 """Finding a run's policy: the user's own settings, then the workspace's file, then `--policy`."""
 
+import errno
 import os
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.settings import POLICY_FILE, NotifySettings, Policy, StoreSettings, WorkerSettings
 from takeback.contract.text import printable
-
-LARGEST_POLICY = 1 << 20
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, read_at_most, read_plain
 
 
 def user_policy_path() -> Path:
@@ -29,18 +29,18 @@ def load_one(path: str | os.PathLike[str]) -> Policy:
 
 
 def load_worker_settings() -> WorkerSettings:
-    return _load_own().worker
+    return load_own_policy().worker
 
 
 def load_store_settings() -> StoreSettings:
-    return _load_own().store
+    return load_own_policy().store
 
 
 def load_notify_settings() -> NotifySettings:
-    return _load_own().notify
+    return load_own_policy().notify
 
 
-def _load_own() -> Policy:
+def load_own_policy() -> Policy:
     path = user_policy_path()
     return load_one(path) if os.path.lexists(path) else Policy()
 
@@ -53,16 +53,22 @@ def _load(files: list[tuple[Path, bool]]) -> Policy:
 
     own = os.path.realpath(user_policy_path())
     return combine(
-        [PolicyFile(str(path), _read(path), trusted, own=os.path.realpath(path) == own) for path, trusted in files]
+        [PolicyFile(str(path), _read(path, trusted), trusted, os.path.realpath(path) == own) for path, trusted in files]
     )
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path, trusted: bool) -> bytes:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_POLICY + 1)
+        return _read_pipe(path) if trusted and path.is_fifo() else read_plain(path, LARGEST_SETTINGS_MB)
     except OSError as error:
         raise TakebackError("bad_policy", printable(f"{path}: {error.strerror}.")) from None
-    if len(data) > LARGEST_POLICY:
-        raise TakebackError("bad_policy", printable(f"{path} is larger than 1 MB, so it is not a policy."))
+
+
+def _read_pipe(path: Path) -> bytes:
+    """Read `--policy <(command)`. It waits for a writer that is there, but not for one to come."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as pipe:
+        os.set_blocking(pipe.fileno(), True)
+        data = read_at_most(pipe, LARGEST_SETTINGS_MB)
+    if not data:
+        raise OSError(errno.ENODATA, "Is a FIFO to which nothing was written")
     return data

@@ -55,9 +55,9 @@ class Scope:
 
     @cached_property
     def _patterns(self) -> "GitIgnoreSpec":
-        from pathspec import GitIgnoreSpec
+        from takeback.contract.ignore_patterns import compile_patterns
 
-        return GitIgnoreSpec.from_lines(self.settings.ignore)
+        return compile_patterns(self.settings.ignore)
 
     @cached_property
     def _prefix(self) -> bytes:

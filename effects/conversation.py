@@ -86,7 +86,8 @@ def notice_lost_hooks(workspace: "Workspace", log: Transaction, changeset: Chang
     def has_hooks(entry: Entry | None) -> bool:
         if entry is None or entry.kind != FILE:
             return entry is not None  # A link may lead to them.
-        return HOOK_MARK.encode() in b"".join(stored_chunks(changeset.blobs, entry))
+        # No settings file that `init` accepts is larger than one chunk.
+        return HOOK_MARK.encode() in next(stored_chunks(changeset.blobs, entry))
 
     for name, agent in _HOOK_FILES.items():
         change = changeset.changes.get(f"{workspace.path}/{name}")

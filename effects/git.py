@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from takeback.contract.text import some
 from takeback.effects import git_index
 from takeback.effects.changeset import Changeset, ancestors_of, parent_of
-from takeback.effects.git_refs import PACKED, STASH, packed_refs, plan_refs, ref_files
+from takeback.effects.git_refs import LARGEST_POINTER, PACKED, STASH, TooLarge, packed_refs, plan_refs, ref_files
 from takeback.effects.git_reftable import REFTABLE, plan_reftable
 from takeback.effects.plan import CHANGED_SINCE, Plan, why_unprotected
 from takeback.store.blobs import Damaged
@@ -79,7 +79,7 @@ def _keep_pointers(plan: Plan) -> None:
     """A submodule or worktree that stays needs its `.git` file, or git cannot open it."""
     for path, (before, _) in plan.changeset.changes.items():
         if before is None and path.endswith("/.git"):
-            text = os.fsdecode(plan.read(plan.disk.entry(path)) or b"").removeprefix("gitdir:").strip()
+            text = _pointer_in(plan, path, "gitdir:")
             if text and os.path.normpath(os.path.join(parent_of(path), text, "HEAD")) in plan.problems:
                 plan.leave(path, "")
 
@@ -114,11 +114,18 @@ def _has_new_work(plan: Plan, git_dir: str) -> bool:
         if kind_of(plan.disk.entry(path)) == FOLDER:
             inside += plan.disk.children(path)
         elif name == PACKED:
-            if any(not ref.startswith("refs/remotes/") for ref in packed_refs(plan, plan.outcome(path))):
+            if _may_hold_own_refs(plan, path):
                 return True
         elif plan.outcome(path) not in (None, plan.changeset.sides(path).before):
             return True
     return False
+
+
+def _may_hold_own_refs(plan: Plan, packed: str) -> bool:
+    try:
+        return any(not ref.startswith("refs/remotes/") for ref in packed_refs(plan, plan.outcome(packed)))
+    except TooLarge:
+        return True
 
 
 def _leave_whole(plan: Plan, git_dir: str, why: str) -> None:
@@ -150,7 +157,7 @@ def _plan_changes(plan: Plan, git_dir: str, names: list[str]) -> None:
             plan.restore_if_untouched(path)
         elif name == "index":
             _plan_index(plan, path)
-        elif name == "HEAD" and _checked_out(plan, path) in stuck_refs:
+        elif name == "HEAD" and _pointer_in(plan, path, "ref:") in stuck_refs:
             plan.leave(path, "it stays on the branch that has moved")
         else:
             plan.restore(path)
@@ -177,8 +184,11 @@ def _index_goes_back(plan: Plan, git_dir: str) -> bool:
     return plan.outcome(f"{git_dir}/index") == plan.changeset.sides(f"{git_dir}/index").before
 
 
-def _checked_out(plan: Plan, head: str) -> str:
-    return os.fsdecode(plan.read(plan.disk.entry(head)) or b"").removeprefix("ref:").strip()
+def _pointer_in(plan: Plan, path: str, prefix: str) -> str:
+    """Return where `HEAD` or a `.git` file points. One that is too large for that points nowhere."""
+    entry = plan.disk.entry(path)
+    text = plan.read(entry) if entry and entry.size <= LARGEST_POINTER else None
+    return os.fsdecode(text or b"").removeprefix(prefix).strip()
 
 
 def _plan_object(plan: Plan, git_dir: str, path: str) -> None:
@@ -214,6 +224,8 @@ def _plan_index(plan: Plan, path: str) -> None:
     if now is None or now in (before, after) or why_unprotected(before, now):
         return plan.restore(path)
     try:
+        if any(entry and entry.size > git_index.LARGEST for entry in (before, after, now)):
+            raise git_index.Unreadable
         (was, _), (became, _), (is_now, algorithm) = (git_index.parse(plan.read(e)) for e in (before, after, now))
     except git_index.Unreadable:
         return plan.write(path, before) if plan.force else plan.leave(path, CHANGED_SINCE)

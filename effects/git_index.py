@@ -2,8 +2,11 @@
 
 import hashlib
 import struct
+from bisect import bisect_left
 from dataclasses import dataclass
 
+LARGEST = 64 << 20
+"""Of the file, and of all its names: version 4 stores only how each differs from the one before."""
 _HEADER = struct.Struct(">4sII")
 _STAT_SIZE = 40
 _EXTENDED = 0x4000
@@ -11,7 +14,7 @@ _NAME_LENGTH = 0x0FFF
 
 
 class Unreadable(Exception):
-    """Damaged, or in a form whose entries are not all in the file (split or sparse)."""
+    """Damaged, too large, or in a form whose entries are not all in the file (split or sparse)."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ def _entries(data: bytes, hash_size: int) -> Index:
         raise Unreadable
     index: Index = {}
     offset, name = _HEADER.size, b""
+    size_of_names = 0
     for _ in range(count):
         (flags,) = struct.unpack_from(">H", data, offset + _STAT_SIZE + hash_size)
         start, offset = offset, offset + _STAT_SIZE + hash_size + (4 if flags & _EXTENDED else 2)
@@ -58,7 +62,8 @@ def _entries(data: bytes, hash_size: int) -> Index:
             shared = name[: len(name) - dropped]
         end = data.index(b"\0", offset)
         name = shared + data[offset:end]
-        if flags & _NAME_LENGTH != min(len(name), _NAME_LENGTH):
+        size_of_names += len(name)
+        if flags & _NAME_LENGTH != min(len(name), _NAME_LENGTH) or size_of_names > LARGEST:
             raise Unreadable
         offset = end + 1 if version == 4 else start + ((end - start + 8) & ~7)
         index.setdefault(name, []).append(_Staged(fixed))
@@ -73,6 +78,8 @@ def _entries(data: bytes, hash_size: int) -> Index:
 def _varint(data: bytes, offset: int) -> tuple[int, int]:
     value = data[offset] & 0x7F
     while data[offset] & 0x80:
+        if value > LARGEST:
+            raise Unreadable
         offset += 1
         value = ((value + 1) << 7) | (data[offset] & 0x7F)
     return value, offset + 1
@@ -95,8 +102,15 @@ def take_back(before: Index, after: Index, now: Index, force: bool) -> tuple[Ind
             result[path] = before[path]
         else:
             del result[path]
-    folders = {path[:i] for path in result for i, byte in enumerate(path) if byte == ord("/")}
-    return result, conflicts + sorted(folders & result.keys())
+    return result, conflicts + _also_folders(sorted(result))
+
+
+def _also_folders(paths: list[bytes]) -> list[bytes]:
+    """Return those of these sorted paths that others lie in."""
+    following = (bisect_left(paths, path + b"/") for path in paths)
+    return [
+        path for path, at in zip(paths, following, strict=True) if at < len(paths) and paths[at].startswith(path + b"/")
+    ]
 
 
 def serialize(index: Index, algorithm: str) -> bytes:

@@ -1,8 +1,10 @@
 """Git's refs, compared by what they point at, because git moves them between files as it likes."""
 
+import io
 import os
 from collections.abc import Iterator
 
+from takeback.contract.text import size_text
 from takeback.effects.changeset import Changeset
 from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.blobs import Blobs
@@ -11,11 +13,37 @@ from takeback.store.trees import FILE, FOLDER, Change, Entry, kind_of
 
 PACKED = "packed-refs"
 STASH = "refs/stash"
+LARGEST_POINTER = 8192
+"""Of a file that holds one ref or one path."""
+LARGEST_PACKED = 64 << 20
+MOST_PACKED_LINES = 500_000
+_LONGEST_REF = 2048
+
+
+class TooLarge(Exception):
+    """A file of refs is beyond the limits, and is not read."""
 
 
 def plan_refs(plan: Plan, git_dir: str, names: list[str]) -> set[str]:
     """Plan the changed files among `refs/` and `packed-refs`, and return the refs that have to stay."""
-    return _Refs(plan, git_dir).plan(names)
+    try:
+        return _Refs(plan, git_dir).plan(names)
+    except TooLarge as error:
+        return _plan_as_files(plan, git_dir, names, str(error))
+
+
+def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[str]:
+    """Without reading them, the files go back together if none has changed since. Otherwise they all stay."""
+    paths = [f"{git_dir}/{name}" for name in names]
+    watched = [*paths, f"{git_dir}/{PACKED}"]
+    if plan.force or all(plan.disk.entry(path) in plan.changeset.sides(path) for path in watched):
+        for path in paths:
+            plan.restore(path)
+        plan.pinned.update(watched)
+        return set()
+    for path in paths:
+        plan.leave(path, f"refs have moved since, and {why}" if path == paths[0] else "")
+    return set(names)
 
 
 def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
@@ -35,6 +63,7 @@ class _Refs:
         refs = self._reader.touched(names, Change(packed_before, packed_after))
 
         wanted, stuck = {}, set()
+        problems = {}
         for ref in refs:
             loose_before, loose_after = plan.changeset.sides(self._path(ref))
             loose_now = plan.disk.entry(self._path(ref))
@@ -51,7 +80,9 @@ class _Refs:
                 stuck.add(ref)
                 where = self._path(ref) if self._path(ref) in plan.changeset.changes else self._packed_path
                 what = "been checked out" if adopted else "moved"
-                plan.problems[where] = why or f"{ref} has {what} since, so it stays where it is"
+                problems[where] = why or f"{ref} has {what} since, so it stays where it is"
+
+        plan.problems.update(problems)  # Only now that every file has proved readable.
 
         # Where it can, put the files back as they were. Then correct each ref that this leaves wrong.
         if PACKED in names and not stuck:
@@ -60,6 +91,7 @@ class _Refs:
             if self._path(ref) in plan.changeset.changes:
                 plan.restore_if_untouched(self._path(ref))
             self._correct(ref, wanted[ref])
+        self._unpack({ref for ref in wanted.keys() - stuck if wanted[ref] is None})
         plan.pinned.update([self._packed_path, *map(self._path, refs)])
         return stuck
 
@@ -93,8 +125,13 @@ class _Refs:
             return
         if kind_of(plan.outcome(path)) == FILE:
             plan.write(path, None)
-        if packed and ref in self._reader.table(packed):
-            plan.write(self._packed_path, plan.disk.keep(_without(plan.read(packed) or b"", ref), packed.mode))
+
+    def _unpack(self, refs: set[str]) -> None:
+        """Take these refs out of `packed-refs`, all in one pass."""
+        plan = self._plan
+        packed = plan.outcome(self._packed_path)
+        if packed and not refs.isdisjoint(self._reader.table(packed)):
+            plan.write(self._packed_path, plan.disk.keep(_without(plan.read(packed) or b"", refs), packed.mode))
 
     def _path(self, name: str) -> str:
         return f"{self._git_dir}/{name}"
@@ -110,13 +147,16 @@ class _Reader:
 
     def value(self, ref: str, loose: Entry | None, packed: Entry | None) -> bytes | None:
         is_loose = loose is not None and loose.kind == FILE
-        return self._text(loose).strip() if is_loose else self.table(packed).get(ref)
+        return self._text(loose, LARGEST_POINTER).strip() if is_loose else self.table(packed).get(ref)
 
     def table(self, packed: Entry | None) -> dict[str, bytes]:
         if packed not in self._tables:
-            lines = (line.split(b" ", 1) for line in self._text(packed).splitlines())
+            text = self._text(packed, LARGEST_PACKED)
+            if text.count(b"\n") > MOST_PACKED_LINES:
+                raise TooLarge(f"{PACKED} has more than {MOST_PACKED_LINES:,} lines")
+            lines = (line.removesuffix(b"\r").split(b" ", 1) for line in text.split(b"\n"))
             rows = (line for line in lines if len(line) == 2 and not line[0].startswith(b"#"))
-            self._tables[packed] = {os.fsdecode(ref): value for value, ref in rows}
+            self._tables[packed] = {os.fsdecode(ref): value for value, ref in rows if _is_ref(ref)}
         return self._tables[packed]
 
     def touched(self, names: list[str], packed: Change) -> list[str]:
@@ -125,8 +165,18 @@ class _Reader:
         repacked = {ref for ref in was.keys() | became.keys() if was.get(ref) != became.get(ref)}
         return sorted({*names, *repacked} - {PACKED})
 
-    def _text(self, entry: Entry | None) -> bytes:
-        return stored_bytes(self._blobs, entry) if entry and entry.kind == FILE else b""
+    def _text(self, entry: Entry | None, limit: int) -> bytes:
+        if entry is None or entry.kind != FILE:
+            return b""
+        if entry.size > limit:
+            raise TooLarge(f"a file of refs is too large to be read ({size_text(entry.size)})")
+        return stored_bytes(self._blobs, entry)
+
+
+def _is_ref(name: bytes) -> bool:
+    """Whether a file inside the repository could stand for a name in `packed-refs`."""
+    fits = len(name) <= _LONGEST_REF and b"\0" not in name
+    return fits and name.startswith(b"refs/") and b".." not in name
 
 
 def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]:
@@ -154,11 +204,11 @@ def _short(value: bytes | None) -> str:
     return text.removeprefix("ref: ") if text.startswith("ref: ") else text[:8]
 
 
-def _without(packed: bytes, ref: str) -> bytes:
+def _without(packed: bytes, refs: set[str]) -> bytes:
     kept, dropping = [], False
-    for line in packed.splitlines(keepends=True):
+    for line in io.BytesIO(packed):
         if not line.startswith(b"^"):  # Such a line belongs to the tag above it.
-            dropping = line.rstrip().endswith(b" " + os.fsencode(ref))
+            dropping = os.fsdecode(line.rstrip().partition(b" ")[2]) in refs
         if not dropping:
             kept.append(line)
     return b"".join(kept)

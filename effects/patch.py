@@ -1,6 +1,5 @@
 """File effects as a reviewer reads them: one patch a file, and git's state in a line or two."""
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from takeback.contract.text import printable, size_text
 from takeback.effects import describe, git_refs, selectors
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
+from takeback.effects.line_matching import unified_hunks
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_bytes
 from takeback.store.trees import FIFO, FILE, FOLDER, LINK, SOCKET, UNPROTECTED, Change, Entry
@@ -93,14 +93,15 @@ def _add_hunks(patch: FilePatch, change: Change, old: bytes, new: bytes) -> None
         patch.remark = f"binary, {_sizes(change)}"
         return
     name = printable(patch.path).lstrip("/")
-    labels = (f"a/{name}" if change.before else "/dev/null", f"b/{name}" if change.after else "/dev/null")
-    for number, line in enumerate(difflib.unified_diff(_lines(old), _lines(new), *labels)):
+    if old != new:
+        patch.lines.append(f"--- a/{name}" if change.before else "--- /dev/null")
+        patch.lines.append(f"+++ b/{name}" if change.after else "+++ /dev/null")
+    for line in unified_hunks(_lines(old), _lines(new)):
         patch.lines.append(line.removesuffix("\n"))
         if not line.endswith("\n"):
             patch.lines.append("\\ No newline at end of file")
-        if number > 1:
-            patch.added += line.startswith("+")
-            patch.removed += line.startswith("-")
+        patch.added += line.startswith("+")
+        patch.removed += line.startswith("-")
 
 
 def _lines(data: bytes) -> list[str]:
@@ -114,6 +115,8 @@ def git_summary(changeset: Changeset, workspace: str) -> Iterator[str]:
             moves = list(git_refs.describe_moves(changeset, git_dir, names))
         except Damaged as error:
             moves = [error.reason]
+        except git_refs.TooLarge as error:
+            moves = [str(error)]
         if "index" in names:
             moves.append("the index was written")
         for text in moves or ["git's own files changed"]:

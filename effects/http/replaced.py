@@ -1,6 +1,5 @@
 """A resource that was read before it was written, and is put back if nobody has changed it since."""
 
-import difflib
 import hashlib
 import json
 import re
@@ -17,6 +16,7 @@ from takeback.effects.effect import Stuck
 from takeback.effects.http.requested import Requested
 from takeback.effects.http.sealing import as_bytes, as_text, shown, unseal
 from takeback.effects.http.sending import GONE, Call, send, status_of
+from takeback.effects.line_matching import unified_hunks
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_json
@@ -50,7 +50,7 @@ class Replaced(Requested):
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
         old, new = (_lines(_sealed(site, kept)) for kept in (self.before, self.after or self.sent or Kept()))
-        yield from list(difflib.unified_diff(old, new, lineterm=""))[2:]
+        yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
     def check(self, site: Site) -> Sequence[str]:

@@ -10,6 +10,7 @@ import sys
 REFUSED = 2
 """The one exit status at which agents hold a tool back. After any other failure they run it."""
 PATIENCE = 3000.0
+LARGEST_PAYLOAD = 64 << 20
 
 
 def ask(address: str, event: str) -> bytes:
@@ -18,7 +19,7 @@ def ask(address: str, event: str) -> bytes:
     link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     link.settimeout(PATIENCE)
     # Input first, so that the supervisor never waits for an agent.
-    payload = sys.stdin.buffer.read()
+    payload = sys.stdin.buffer.read(LARGEST_PAYLOAD + 1)  # One more, for the supervisor to refuse it by.
     link.connect(name)
     link.sendall(b"%s %d\n" % (event.encode(), os.getpid()))
     link.sendall(payload)

@@ -1,14 +1,25 @@
 """The supervisor's end of the hook."""
 
-import json
 import os
 import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-LARGEST_PAYLOAD = 64 << 20
+from takeback.contract.bounded_parsing import OverLimit, parse_json
+from takeback.supervision.hook import LARGEST_PAYLOAD
+
 _PATIENCE = 5.0
+
+
+def parse_payload(data: bytes) -> dict[str, Any]:
+    """Parse a hook's input. A ValueError says what is wrong with it."""
+    if len(data) > LARGEST_PAYLOAD:
+        raise OverLimit(f"it is larger than {LARGEST_PAYLOAD >> 20} MB")
+    payload = parse_json(data.decode(errors="replace"))
+    if not isinstance(payload, dict):
+        raise ValueError("it is not a JSON object")
+    return payload
 
 
 class HookCall:
@@ -19,15 +30,12 @@ class HookCall:
         link.settimeout(_PATIENCE)
         with link.makefile("rb") as stream:
             event, pid = stream.readline(1000).split()
-            data = stream.read(LARGEST_PAYLOAD)
+            data = stream.read(LARGEST_PAYLOAD + 1)
         self.event, self.pid, self._data = event.decode(), int(pid), data
 
     @property
     def payload(self) -> dict[str, Any]:
-        payload = json.loads(self._data.decode(errors="replace"))
-        if not isinstance(payload, dict):
-            raise ValueError("it is not a JSON object")
-        return payload
+        return parse_payload(self._data)
 
     def allow(self, output: str = "") -> None:
         self._answer(b"+", output)

@@ -14,6 +14,10 @@ from takeback.store.runs import StoredRun
 
 __all__ = ["note"]
 
+LONGEST_LINE = 1 << 20
+MOST_NAMED = 50
+_READ_IN_PLACE = 4096
+_UNREAD = "It is too long or too intricate to be read, so it may hold a command that reaches other people."
 _DEEPEST = 8
 _SHOWN = 2000
 
@@ -23,11 +27,11 @@ Found = tuple[list[str], str]
 
 def note(run: StoredRun, log: Transaction, command_line: str) -> None:
     """Journal each outward command in a shell line that is about to run."""
-    _note(run, log, list(in_line(command_line)))
+    _note(run, log, in_line(command_line))
 
 
 def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
-    _note(run, log, list(in_words(words)))
+    _note(run, log, in_words(words))
 
 
 def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
@@ -48,21 +52,49 @@ def shown(words: Sequence[str], secrets: list[str]) -> str:
     return clean(shlex.join(clean(word, _SHOWN, secrets) for word in words[:_SHOWN]), _SHOWN)
 
 
-def in_line(line: str, depth: int = 0) -> Iterator[Found]:
-    if depth < _DEEPEST and _may_be_outward(line):
+def in_line(line: str) -> list[Found]:
+    return in_words(["eval", line])
+
+
+def in_words(words: Sequence[str], fed: str = "") -> list[Found]:
+    """Return the outward commands that these words run. What cannot be read within the limits may be one."""
+    size = sum(map(len, words)) + len(words) + len(fed)
+    if size <= _READ_IN_PLACE:
+        return search(words, fed)
+    found = None
+    if size <= LONGEST_LINE:
+        if not _may_be_outward(" ".join([*words, fed])):
+            return []
+        from takeback.effects.commands.long_lines import search_apart
+
+        found = search_apart(words, fed)
+    return [([word[:_SHOWN] for word in words[:_SHOWN]], _UNREAD)] if found is None else found
+
+
+def search(words: Sequence[str], fed: str) -> list[Found]:
+    """Do the work of `in_words`, with no limit on its cost."""
+    found = list({tuple(each): (each, why) for each, why in _in_words(words, fed, 0)}.values())
+    if len(found) > MOST_NAMED:
+        rest = found[MOST_NAMED:]
+        found[MOST_NAMED:] = [(rest[0][0], f"It is the first of {len(rest):,} more commands that reach other people.")]
+    return found
+
+
+def _in_line(line: str, depth: int) -> Iterator[Found]:
+    if depth <= _DEEPEST and _may_be_outward(line):
         from takeback.effects.commands.shell import commands_in
 
         for words, fed in commands_in(line):
-            yield from in_words(words, fed, depth)
+            yield from _in_words(words, fed, depth)
 
 
-def in_words(given: Sequence[str], fed: str = "", depth: int = 0) -> Iterator[Found]:
+def _in_words(given: Sequence[str], fed: str, depth: int) -> Iterator[Found]:
     words = _unwrapped(list(given))
     program, arguments = _program(words), words[1:]
     if program in SHELLS:
-        yield from in_line(_script(arguments, fed), depth + 1)
+        yield from _in_line(_script(arguments, fed), depth + 1)
     elif program == "eval":
-        yield from in_line(" ".join(arguments), depth + 1)
+        yield from _in_line(" ".join(arguments), depth + 1)
     elif not _only_pretends(program, arguments):
         for subcommand, what in OUTWARD.get(program, {}).items():
             if _matches(program, subcommand.split(), arguments):

@@ -4,6 +4,7 @@ import json
 import time
 from typing import Any
 
+from takeback.contract.bounded_parsing import parse_json
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
 from takeback.supervision.agents.claude_calls import Calls
 from takeback.supervision.agents.claude_errors import brief, kind_of
@@ -52,7 +53,7 @@ class Claude(Adapter):
 
     def read(self, line: str) -> list[News] | None:
         try:
-            return self._read(json.loads(line))
+            return self._read(parse_json(line))
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
 

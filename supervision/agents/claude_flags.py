@@ -8,7 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from takeback.contract.bounded_parsing import MOST_SETTINGS_ITEMS, check_depth, parse_json
 from takeback.contract.errors import TakebackError
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, read_plain
 from takeback.supervision.agents.adapter import HOOK_TIMEOUT, Invocation, Start
 
 NO_BACKGROUND = "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"
@@ -110,7 +112,9 @@ class Flags:
         """JSON, or a file of it."""
         try:
             inline = source.lstrip().startswith("{")
-            settings = json.loads(source if inline else Path(self.start.cwd, source).read_bytes())
+            data = source.encode() if inline else read_plain(Path(self.start.cwd, source), LARGEST_SETTINGS_MB)
+            settings = parse_json(data.decode(json.detect_encoding(data)), MOST_SETTINGS_ITEMS)
+            check_depth(settings)
         except (OSError, ValueError) as error:
             raise TakebackError("bad_arguments", f"Claude Code's --settings cannot be read: {error}") from None
         if isinstance(settings, dict) and isinstance(settings.get("permissions", {}), dict):

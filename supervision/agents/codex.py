@@ -1,11 +1,11 @@
 """OpenAI's Codex, as `codex exec --json`."""
 
-import json
 import re
 import time
 from dataclasses import replace
 from typing import Any
 
+from takeback.contract.bounded_parsing import parse_json
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
 from takeback.supervision.agents.codex_calls import ITEMS, Calls
 from takeback.supervision.agents.codex_command import TRUST_ALL_HOOKS, CommandLine
@@ -13,7 +13,8 @@ from takeback.supervision.agents.codex_troubles import LOG_FILTER, Retries, exac
 from takeback.supervision.agents.news import Concluded, Identified, News, Remarked, Said, Stalled, Trouble
 
 _DEFAULT_LOG = "error,opentelemetry_sdk=off,opentelemetry_otlp=off"
-_LOG_LINE = re.compile(r"\d{4}-[\d-]+T[\d:.]+Z +[A-Z]+ (?:\S+\{.*?\}: )?(codex_[\w:.]+): (.*)")
+_LONGEST_LOG_LINE = 8000
+_LOG_LINE = re.compile(r"\d{4}-[\d-]+T[\d:.]+Z +[A-Z]+ (?:[^\s{]++\{.*?\}: )?(codex_[\w:.]+): (.*)")
 _RECONNECTING = re.compile(r"Reconnecting\.\.\. [^(]*\((.*)\)", re.DOTALL)
 _NEVER_STARTED = re.compile(r"apply_patch verification failed|[\w ]+ blocked by PreToolUse hook|patch rejected")
 _FORBIDDEN = re.compile(r"exec_command failed.*` rejected: |patch rejected")
@@ -59,7 +60,7 @@ class Codex(Adapter):
 
     def read(self, line: str) -> list[News] | None:
         try:
-            event = json.loads(line)
+            event = parse_json(line)
         except ValueError:
             return None
         match event:
@@ -83,6 +84,7 @@ class Codex(Adapter):
         return None
 
     def read_error(self, line: str) -> list[News] | None:
+        line = line[:_LONGEST_LOG_LINE]
         if logged := _LOG_LINE.fullmatch(line):
             return self._read_log(*logged.groups())
         # Later lines can quote the model: the log has whole patches that did not apply.

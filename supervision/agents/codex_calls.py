@@ -19,6 +19,9 @@ from takeback.supervision.agents.news import Call, CallBegan, CallEnded, News, U
 ITEMS = ("command_execution", "file_change", "mcp_tool_call")
 _COMMAND, _PATCH, _MCP = ITEMS
 _REMEMBERED = 256
+_LONGEST_NAME = 500
+_LONGEST_COMMAND = 200_000
+"""shlex takes time quadratic in the length of a word, and no program can be given one as long as this."""
 _VERBS = {"add": "Write", "update": "Edit", "delete": "Delete"}
 _READS_ONLY = re.compile(
     r"(?!mcp__).*(view_image|update_plan|_goal|_agents?|agent_models|followup_task|send_(input|message)|_user_\w+|"
@@ -154,7 +157,9 @@ class Calls:
             work = _mcp_work(tool)
         else:
             work = _Work(_PATCH if tool == "apply_patch" else None)
-        return Call(name, tool, label, bool(_READS_ONLY.fullmatch(tool)), text if tool == "Bash" else "", paths), work
+        return Call(
+            name, tool, label, bool(_READS_ONLY.fullmatch(tool[:_LONGEST_NAME])), text if tool == "Bash" else "", paths
+        ), work
 
     def _call_of(self, item: dict[str, Any]) -> Call:
         if item["type"] == _COMMAND:
@@ -188,6 +193,8 @@ def _mcp_work(tool: str) -> _Work:
 
 def _script(command: str) -> str:
     """What the model wrote, out of `/bin/bash -lc '…'`."""
+    if len(command) > _LONGEST_COMMAND:
+        return command
     try:
         words = shlex.split(command)
     except ValueError:

@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 import shlex
-import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from takeback.contract.bounded_parsing import OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
+from takeback.contract.text import printable
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, Refused, read_plain
 from takeback.supervision.agents.adapter import HOOK_TIMEOUT, Start
 
 TRUST_ALL_HOOKS = "--dangerously-bypass-hook-trust"
@@ -99,8 +100,8 @@ class CommandLine:
         for override in self._values("--config"):
             key, _, text = override.partition("=")
             try:
-                value = tomllib.loads(f"value = {text}")["value"]
-            except tomllib.TOMLDecodeError:
+                value = parse_toml(f"value = {text}")["value"]
+            except ValueError:
                 value = text
             *path, last = key.strip().split(".")
             table = overrides
@@ -157,10 +158,14 @@ def _words(options: list[tuple[str, str | None]]) -> list[str]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """Codex itself reports a file that is broken."""
-    with suppress(OSError, ValueError):
-        return tomllib.loads(file.read_text("utf-8"))
-    return {}
+    """Codex itself reports a file that is broken. One beyond the limits may be valid, so it is refused."""
+    try:
+        return parse_toml(read_plain(file, LARGEST_SETTINGS_MB).decode())
+    except (Refused, OverLimit) as error:
+        why = error.strerror if isinstance(error, Refused) else error
+        raise TakebackError("bad_settings", printable(f"{file}: {why}.")) from None
+    except (OSError, ValueError):
+        return {}
 
 
 def _toml(value: object) -> str:

@@ -1,12 +1,13 @@
 """What Codex's errors mean, and when a limit ends. Its stream has them only as prose."""
 
-import json
 import os
 import re
 from contextlib import suppress
 from typing import Any
 
+from takeback.contract.bounded_parsing import parse_json
 from takeback.contract.names import TroubleKind
+from takeback.store.plain_files import open_plain
 from takeback.supervision.agents.news import Trouble
 from takeback.supervision.agents.reset_times import reset_time
 
@@ -33,7 +34,7 @@ _KINDS: tuple[tuple[TroubleKind, str], ...] = (
 )
 _WRAPPER = re.compile(r"Error running (remote )?compact task: ")
 _VARYING = re.compile(r", (cf-ray|request id): [\w-]+|\breq_\w+|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
-_FIELD = re.compile(r'([\w.]+)="?([^\s"]*)')
+_FIELD = re.compile(r'(?<![\w.])([\w.]++)="?([^\s"]*)')
 _DURATION = re.compile(r"([\d.]+)(m?)s")
 
 
@@ -55,10 +56,10 @@ def exact_reset(rollout: str, stated: float | None, now: float) -> float | None:
 
 
 def _last_windows(rollout: str) -> list[dict[str, Any]]:
-    with open(rollout, "rb") as file:
+    with open_plain(rollout) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _ROLLOUT_TAIL))
-        counts = [line for line in file if b'"payload":{"type":"token_count"' in line]
-    limits = json.loads(counts[-1])["payload"]["rate_limits"]
+        counts = [line for line in file.read(_ROLLOUT_TAIL).split(b"\n") if b'"payload":{"type":"token_count"' in line]
+    limits = parse_json(counts[-1].decode())["payload"]["rate_limits"]
     return [limits[name] for name in ("primary", "secondary") if limits.get(name)]
 
 

@@ -1,10 +1,10 @@
 """Gemini CLI, with `--output-format stream-json` and hooks from a stand-in home."""
 
-import json
 import re
 import time
 from typing import Any
 
+from takeback.contract.bounded_parsing import parse_json
 from takeback.contract.names import TroubleKind
 from takeback.contract.text import without_escapes
 from takeback.supervision.agents import yargs
@@ -33,7 +33,7 @@ _KINDS: dict[int | None, TroubleKind] = {
 _GONE = re.compile(r"Error resuming session: (No previous sessions found|Invalid session identifier)")
 _CANNOT_PAY = re.compile(r"\bspend(ing)? cap\b|prepayment credits are depleted", re.IGNORECASE)
 _BAD_KEY = re.compile(r"API[ _]key (not valid|expired|not found)|API_KEY_INVALID", re.IGNORECASE)
-_TOO_LONG = re.compile(r"input token count.* exceeds|exceeds the maximum number of tokens", re.IGNORECASE)
+_TOO_LONG = re.compile(r"input token count.{0,200} exceeds|exceeds the maximum number of tokens", re.IGNORECASE)
 _RETRY = re.compile(r"Attempt \d+ failed(?:: (?P<quota>.+)| with status (?P<status>429|499|503|529)\. Retrying)")
 """It gives a cause only for a limit, or for its last attempt."""
 _API_ERROR = re.compile(r"\[API Error: (.*)\]", re.DOTALL)
@@ -87,7 +87,7 @@ class Gemini(Adapter):
 
     def read(self, line: str) -> list[News] | None:
         try:
-            event = json.loads(line)
+            event = parse_json(line)
         except ValueError:
             return None
         match event:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from takeback.contract.errors import TakebackError
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, read_plain
 from takeback.supervision.agents.adapter import HOOK_TIMEOUT, Start
 from takeback.supervision.agents.commented_json import settings_in
 
@@ -66,7 +67,8 @@ def _link(path: Path, target: Path) -> None:
 
 
 def _with_hooks(path: Path) -> dict[str, Any]:
-    settings = settings_in(path.read_text(encoding="utf-8", errors="replace"), path) if path.exists() else {}
+    data = read_plain(path, LARGEST_SETTINGS_MB) if path.exists() else b""
+    settings = settings_in(data.decode(errors="replace"), path)
     if settings.get("hooksConfig", {}).get("enabled") is False:
         # To override it would also run every hook that the user meant to switch off.
         raise TakebackError("bad_arguments", f"takeback needs hooks, and hooksConfig.enabled is false in {path}")

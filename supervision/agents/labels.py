@@ -6,6 +6,8 @@ import re
 from takeback.effects.describe import relative
 
 _LONGEST = 1000
+_LONGEST_PATH = 4096
+"""No file can be opened by a longer one."""
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 
 
@@ -30,7 +32,7 @@ def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
     for patch in (given.get("command"), given.get("patchText")):
         paths += [path for _, path in _PATCHED_FILE.findall(patch)] if isinstance(patch, str) else []
     named = (path.strip() for path in paths if isinstance(path, str) and "\0" not in path)
-    return tuple(os.path.join(cwd, os.path.expanduser(path)) for path in named if path)
+    return tuple(os.path.join(cwd, os.path.expanduser(path)) for path in named if 0 < len(path) <= _LONGEST_PATH)
 
 
 def of_file(verb: str, path: str, cwd: str) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from takeback.contract.bounded_parsing import parse_json
 from takeback.contract.text import without_escapes
 from takeback.supervision.agents import labels, opencode_errors, opencode_plugin, yargs
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
@@ -86,7 +87,7 @@ class Opencode(Adapter):
 
     def read(self, line: str) -> list[News] | None:
         try:
-            event = json.loads(line)
+            event = parse_json(line)
         except ValueError:
             return None
         news = self._news_in(event)

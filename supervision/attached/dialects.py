@@ -1,5 +1,6 @@
 """Each agent's hooks, in words that are the same for all, and what it takes for an answer."""
 
+import io
 import json
 import os
 import re
@@ -10,6 +11,8 @@ from typing import Any, Literal
 
 from blake3 import blake3
 
+from takeback.contract.bounded_parsing import parse_json
+from takeback.store.plain_files import open_plain
 from takeback.supervision.agents import claude_calls, codex_calls, gemini_calls, labels, opencode
 from takeback.supervision.agents.news import Call, CallBegan, News
 
@@ -42,6 +45,7 @@ _WAITING = {"AskUserQuestion", "EnterPlanMode", "Skill", "ask_user", "question"}
 _NOTIFICATION = re.compile(r"\s*<(task-notification|subagent_notification)>")
 _OUR_TOOL = re.compile(r"(mcp__?)?takeback__?")
 _MOST_PATHS = 50
+_TRANSCRIPT_TAIL = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -161,13 +165,13 @@ class Event:
 
 def ended_at(path: str, offset: int, tool_use_id: str) -> int | None:
     """When the result of one of Claude Code's calls was written."""
-    if not os.path.isfile(path):
-        return None
-    with suppress(OSError), open(path, "rb") as file:
-        file.seek(offset)
-        for line in filter(lambda line: b'"tool_result"' in line, file):
+    with suppress(OSError), open_plain(path) as file:
+        # This is asked again and again while the call is open, so its result is among the latest lines.
+        file.seek(max(offset, file.seek(0, os.SEEK_END) - _TRANSCRIPT_TAIL))
+        lines = io.BytesIO(file.read(_TRANSCRIPT_TAIL))
+        for line in filter(lambda line: b'"tool_result"' in line, lines):
             with suppress(ValueError, LookupError, TypeError, AttributeError):
-                entry = json.loads(line)
+                entry = parse_json(line.decode(errors="replace"))
                 if any(block.get("tool_use_id") == tool_use_id for block in entry["message"]["content"]):
                     return int(datetime.fromisoformat(entry["timestamp"]).timestamp() * 10**9)
     return None

@@ -11,6 +11,9 @@ import sys
 import time
 
 PATIENCE, START_PATIENCE, TRIES = 570.0, 30.0, 3
+LARGEST_PAYLOAD = 64 << 20
+MOST_JSON_ITEMS = 1_000_000
+"""As in the listener, which this file cannot import. That refuses what is beyond either."""
 LISTENER = [sys.executable, "-P", "-m", "takeback.control.interactive.listener"]
 
 
@@ -22,10 +25,11 @@ def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
     """Settings also reach another worktree, and a project that was copied or moved."""
     started_in = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude" else None
     here = os.path.realpath(started_in or ".")
-    if not (started_in or f"{here}/".startswith(f"{installed_in}/")):
+    is_placed = started_in or f"{here}/".startswith(f"{installed_in}/")
+    if not is_placed and len(payload) <= LARGEST_PAYLOAD and sum(map(payload.count, b",[{")) <= MOST_JSON_ITEMS:
         import json
 
-        here = os.path.realpath(json.loads(payload).get("cwd") or here)
+        here = os.path.realpath((json.loads(payload).get("cwd") or here)[:4096])
     if f"{here}/".startswith(f"{installed_in}/"):
         return installed_in
     folder = here
@@ -80,8 +84,11 @@ def ask(home: str, workspace: str, event: str, payload: bytes) -> bytes:
 
 
 def main(home: str, installed_in: str, agent: str, event: str) -> None:
+    for name, value in list(os.environ.items()):
+        if value == f"${{{name}}}":  # Gemini CLI leaves a reference to an unset variable as it is.
+            del os.environ[name]
     home = os.path.realpath(os.path.expanduser(os.environ.get("TAKEBACK_HOME") or home))
-    payload, launch = sys.stdin.buffer.read(), os.environ.get("TAKEBACK_LAUNCH")
+    payload, launch = sys.stdin.buffer.read(LARGEST_PAYLOAD + 1), os.environ.get("TAKEBACK_LAUNCH")
     workspace = workspace_for(installed_in, agent, payload)
     if launch and os.path.isdir(run := f"{home}/store/runs/{launch}"):
         if any(name.startswith("hook-") for name in os.listdir(run)):

@@ -1,0 +1,39 @@
+"""Looking for outward commands in a long shell line, in a process with limits on memory and CPU.
+
+The grammar for bash takes time quadratic in the length of some broken lines, and it cannot be interrupted.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+CPU_SECONDS = 2
+_MOST_MEMORY = 1 << 30
+
+
+def search_apart(words: Sequence[str], fed: str) -> list[tuple[list[str], str]] | None:
+    """Return what `outward.search` finds, or None if that is beyond the limits."""
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        done = subprocess.run(command, input=json.dumps([list(words), fed]).encode(), capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return [(found, why) for found, why in json.loads(done.stdout)]
+
+
+def _main() -> None:
+    from takeback.effects.commands.outward import search
+
+    # With the hard limit as low as the soft one, the process is killed, and leaves no core file.
+    for limit, most in ((resource.RLIMIT_CPU, CPU_SECONDS), (resource.RLIMIT_AS, _MOST_MEMORY)):
+        with suppress(ValueError, OSError):  # It is lower already, or the system has no such limit.
+            resource.setrlimit(limit, (most, most))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    json.dump(search(*json.load(sys.stdin)), sys.stdout)
+
+
+if __name__ == "__main__":
+    _main()

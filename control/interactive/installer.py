@@ -15,27 +15,28 @@ from blake3 import blake3
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
+from takeback.control.forwarding import needed_variables
 from takeback.control.interactive import opencode_plugin
-from takeback.control.interactive.settings_files import JsonFile, SettingsFile, TomlFile, git, hide_from_git
+from takeback.control.interactive.settings_files import (
+    JsonFile,
+    SettingsFile,
+    StateFile,
+    TomlFile,
+    git,
+    hide_from_git,
+    reference_to,
+)
 from takeback.effects.conversation import HOOK_MARK
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, read_plain
 from takeback.supervision.attached import hook
 from takeback.supervision.attached.dialects import EVENTS
-from takeback.worker.keys import FILE_VARIABLE, KEY_VARIABLE
 
 _SERVER = ["-P", "-m", "takeback.control.cli", "mcp"]
 _TIMEOUT, _LEAVING_TIMEOUT = 600, 3
 _FAILED = "takeback is NOT protecting this conversation: its hook failed. Run `takeback init --agent {}` again."
-_FORWARDED = [
-    *(names.HOME_VARIABLE, names.LAUNCH_VARIABLE, names.RUN_VARIABLE, "XDG_STATE_HOME", "XDG_CONFIG_HOME"),
-    *("TEMPORAL_ADDRESS", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE", "TEMPORAL_API_KEY"),
-    *("TEMPORAL_TLS", "TEMPORAL_TLS_SERVER_CA_CERT_PATH", "TEMPORAL_TLS_SERVER_NAME"),
-    *("TEMPORAL_TLS_CLIENT_CERT_PATH", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
-    *(KEY_VARIABLE, FILE_VARIABLE),
-]
-"""Codex gives a server next to none of its environment."""
 _STEPS = {
     "claude": "Start `claude` here, and trust the folder if it asks. A conversation that is open needs a restart.",
     "codex": (
@@ -105,7 +106,7 @@ class Installer:
         local = self._json(self._workspace / ".claude" / "settings.local.json")
         local.set_hooks(self._hooks(), _is_our_hook)
         user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()).absolute()
-        servers = self._json(user / ".claude.json")
+        servers = self._json(user / ".claude.json", StateFile)
         server = {"type": "stdio", **self._server()}
         project = self._main_worktree() or self._workspace
         servers.set_server(("projects", str(project), "mcpServers", "takeback"), self._wanted(server), _is_our_server)
@@ -133,8 +134,11 @@ class Installer:
                 f"To have it in all your projects: codex mcp add takeback -- {command}"
             )
         elif is_ours and not self._remove:
-            server = {**self._server(), "env_vars": _FORWARDED}
-            tables.insert(0, "[mcp_servers.takeback]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in server.items()))
+            server = self._server_for_codex(found or {})
+            is_ours = server != found  # One that needs no change keeps its comments and its layout.
+            if is_ours:
+                lines = (f"{_toml_key(key)} = {_toml(value)}\n" for key, value in server.items())
+                tables.insert(0, "[mcp_servers.takeback]\n" + "".join(lines))
         config.set_tables(
             tables,
             lambda table: (
@@ -144,20 +148,33 @@ class Installer:
         )
         user = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
         for path in (config.path, user):
-            self._warn_if(path, r"(?m)^\s*(features\.)?hooks\s*=\s*false", "features.hooks")
+            self._warn_if(path, r"(?m)^[ \t]*+(features\.)?hooks\s*=\s*false", "features.hooks")
         return [hooks, config]
+
+    def _server_for_codex(self, found: dict[str, Any]) -> dict[str, Any]:
+        """Return the server's table, with whatever the user has added to it."""
+        server = {**found, **self._server()}
+        if isinstance(found.get("env"), dict):
+            server["env"] = {**found["env"], **server["env"]}
+        listed = found["env_vars"] if isinstance(found.get("env_vars"), list) else []
+        return {**server, "env_vars": [*listed, *(name for name in needed_variables() if name not in listed)]}
 
     def _gemini(self) -> list[SettingsFile]:
         settings = self._json(self._workspace / ".gemini" / "settings.json")
+        # It fills these in as it loads its settings, before it withholds anything. It may filter for hooks too.
+        references = {name: reference_to(name) for name in needed_variables()}
         hooks = {
-            event: {"name": "takeback", **each, "timeout": _TIMEOUT * 1000} for event, each in self._hooks().items()
+            event: {"name": "takeback", **each, "timeout": _TIMEOUT * 1000, "env": references}
+            for event, each in self._hooks().items()
         }
+        server = self._server()
+        server["env"] = {**references, **server.get("env", {})}
         settings.set_hooks(hooks, _is_our_hook)
-        settings.set_server(("mcpServers", "takeback"), self._wanted(self._server()), _is_our_server)
+        settings.set_server(("mcpServers", "takeback"), self._wanted(server), _is_our_server)
         self._warn_if_unreadable(settings, comments=True)
         user = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "settings.json")
         for path in (settings.path, user):
-            self._warn_if(path, r'"hooksConfig"\s*:\s*\{[^}]*"enabled"\s*:\s*false', "hooksConfig.enabled")
+            self._warn_if(path, r'"hooksConfig"\s*:\s*\{[^}]{0,2000}"enabled"\s*:\s*false', "hooksConfig.enabled")
         return [settings]
 
     def _opencode(self) -> list[SettingsFile]:
@@ -169,8 +186,8 @@ class Installer:
             raise plugin.refusal("is there already, and is not takeback's")
         return [plugin]
 
-    def _json(self, path: Path) -> JsonFile:
-        return JsonFile(path, self._was_there.setdefault(str(path), []))
+    def _json(self, path: Path, kind: type[JsonFile] = JsonFile) -> JsonFile:
+        return kind(path, self._was_there.setdefault(str(path), []))
 
     def _wanted(self, value: dict[str, Any]) -> dict[str, Any] | None:
         return None if self._remove else value
@@ -211,7 +228,14 @@ class Installer:
             )
 
     def _warn_if(self, path: Path, pattern: str, setting: str) -> None:
-        if not self._remove and path.is_file() and re.search(pattern, path.read_text("utf-8", "replace")):
+        if self._remove or not path.is_file():
+            return
+        try:
+            text = read_plain(path, LARGEST_SETTINGS_MB).decode(errors="replace")
+        except OSError as error:
+            self.report.warnings.append(f"{path} was not checked for {setting}. {error.strerror}.")
+            return
+        if re.search(pattern, text):
             self.report.warnings.append(f"{setting} in {path} switches hooks off. Nothing is protected while it does.")
 
 
@@ -229,5 +253,11 @@ def _is_our_server(found: object) -> bool:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
+        return "{ " + ", ".join(f"{_toml_key(key)} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(key)

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from takeback.contract.bounded_parsing import MOST_SETTINGS_ITEMS
 from takeback.supervision.agents.commented_json import settings_in
 
 Place = tuple[str | int, ...]
-_TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\]|\\.)*"|[{}\[\],:]|[^\s\ufeff{}\[\],:"/]+', re.DOTALL)
+_TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\]++|\\.)*+"|[{}\[\],:]|[^\s\ufeff{}\[\],:"/]+', re.DOTALL)
 
 
 @dataclass
@@ -24,8 +25,9 @@ class _Node:
 
 
 class JsonText:
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, most_items: int = MOST_SETTINGS_ITEMS) -> None:
         self._source = source
+        self._most_items = most_items
         self._newline = "\r\n" if "\r\n" in text else "\n"
         self._set(text if text.strip("\ufeff \t\r\n") else text + "{}" + self._newline)
 
@@ -82,7 +84,7 @@ class JsonText:
         return True
 
     def _set(self, text: str) -> None:
-        self._value, self.text = settings_in(text, self._source), text
+        self._value, self.text = settings_in(text, self._source, self._most_items), text
         top = _Node(0, 0, 0, None)
         open_, key = [top], None
         tokens = [token for token in _TOKEN.finditer(text) if token[0][0] != "/"]

@@ -4,16 +4,21 @@ import os
 import re
 import subprocess
 import tempfile
-import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from takeback.contract.bounded_parsing import MOST_JSON_ITEMS, MOST_SETTINGS_ITEMS, OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.control.interactive.json_text import JsonText, Place
+from takeback.store.plain_files import LARGEST_SETTINGS_MB, Refused, read_plain
 
+MOST_OF_OUR_HOOKS = 20
+"""In one file. To take one out means to read the file anew."""
+GIT_PATIENCE = 10
+_LARGEST_EXCLUDE_MB = 16
 _EXCLUDED = "# Added by `takeback init`"
 _BLANK = [""]
 """Among the places that were there: the file itself, with nothing in it."""
@@ -21,16 +26,22 @@ _TABLE = re.compile(r"(?m)^(?=[ \t]*\[)")
 
 
 class SettingsFile:
+    largest_mb = LARGEST_SETTINGS_MB
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.found: str | None = None
+        self.found = self._on_disk()
+        self.text = self.found
+
+    def _on_disk(self) -> str | None:
         try:
-            self.found = path.read_bytes().decode()
+            return read_plain(self.path, self.largest_mb).decode()
         except FileNotFoundError:
-            pass
+            return None
+        except Refused as error:
+            raise self.refusal(str(error.strerror).replace("Is ", "is ", 1)) from None
         except UnicodeDecodeError:
             raise self.refusal("is not UTF-8 text") from None
-        self.text = self.found
 
     def refusal(self, what: str) -> TakebackError:
         return TakebackError("bad_settings", printable(f"{self.path} {what}. Nothing was changed."))
@@ -43,7 +54,7 @@ class SettingsFile:
 
     def write(self) -> None:
         target = Path(os.path.realpath(self.path))
-        if SettingsFile(self.path).found != self.found:
+        if self._on_disk() != self.found:
             raise TakebackError("bad_settings", printable(f"{self.path} has just been changed. Try again."))
         if self.text is None:
             self.path.unlink()
@@ -67,6 +78,8 @@ class SettingsFile:
 
 
 class JsonFile(SettingsFile):
+    most_items = MOST_SETTINGS_ITEMS
+
     def __init__(self, path: Path, was_there: list[list[str]]) -> None:
         """`was_there` has the places that were the user's, though empty, when ours went in. It is added to."""
         super().__init__(path)
@@ -74,12 +87,13 @@ class JsonFile(SettingsFile):
         if self.found is not None and not self.found.strip() and _BLANK not in was_there:
             was_there.append(_BLANK)
         try:
-            self.json = JsonText(self.found or "", str(path))
+            self.json = JsonText(self.found or "", str(path), self.most_items)
         except TakebackError as error:
             raise TakebackError("bad_settings", printable(f"{error.reason}. Nothing was changed.")) from None
 
     def set_hooks(self, wanted: dict[str, dict[str, Any]], is_ours: Callable[[object], bool]) -> None:
         """One hook for each event, after the user's own."""
+        count = 0
         for event in dict.fromkeys([*self._typed(("hooks",), dict), *wanted]):
             place = ("hooks", event)
             groups = self._typed(place, list) if event in wanted else self.json.get(place)
@@ -90,12 +104,16 @@ class JsonFile(SettingsFile):
                 for number, hook in enumerate(group["hooks"])
                 if is_ours(hook)
             ]
-            if [self.json.get(each) for each in ours] == ([wanted[event]] if event in wanted else []):
+            if (count := count + len(ours)) > MOST_OF_OUR_HOOKS:
+                raise self.refusal(f"has more than {MOST_OF_OUR_HOOKS} hooks of takeback's. Take them out by hand")
+            found = [self.json.get(each) for each in ours]
+            hook = _with_their_variables(wanted[event], found[0] if found else {}) if event in wanted else None
+            if found == ([hook] if hook else []):
                 continue
             for each in reversed(ours):
                 self._remove(each if len(self.json.get(each[:-1])) > 1 else each[:-2])
-            if event in wanted:
-                self._add(place, None, {"hooks": [wanted[event]]})
+            if hook:
+                self._add(place, None, {"hooks": [hook]})
 
     def set_server(self, place: tuple[str, ...], wanted: object, is_ours: Callable[[object], bool]) -> None:
         """One that the user has set up under our name is theirs, and stays."""
@@ -103,8 +121,8 @@ class JsonFile(SettingsFile):
         if found == wanted or (found is not None and not is_ours(found)):
             return
         if isinstance(found, dict) and isinstance(wanted, dict):
-            wanted = {**found, **wanted, "env": {**(found.get("env") or {}), **wanted.get("env", {})}}
-            if found == {name: value for name, value in wanted.items() if value or name in found}:
+            wanted = {**found, **_with_their_variables(wanted, found)}
+            if found == wanted:
                 return
         if found is not None:
             self._remove(place)
@@ -135,6 +153,27 @@ class JsonFile(SettingsFile):
                 self._remove(parent)
             elif self.text.strip() == "{}":
                 self.text = "" if _BLANK in self._was_there else None
+
+
+class StateFile(JsonFile):
+    """Claude Code's file in the user's home, which grows with every project and is no part of any."""
+
+    largest_mb = 256
+    most_items = 5 * MOST_JSON_ITEMS
+
+
+def _with_their_variables(wanted: dict[str, Any], found: dict[str, Any]) -> dict[str, Any]:
+    """Add the variables that are there already. A value of the user's wins over a mere reference of ours."""
+    theirs = found.get("env")
+    if not (theirs and isinstance(theirs, dict)):
+        return wanted
+    ours = wanted.get("env", {})
+    values = {name: value for name, value in ours.items() if value != reference_to(name)}
+    return {**wanted, "env": {**ours, **theirs, **values}}
+
+
+def reference_to(variable: str) -> str:
+    return f"${{{variable}}}"
 
 
 class TomlFile(SettingsFile):
@@ -168,8 +207,10 @@ class TomlFile(SettingsFile):
 
     def _read(self, text: str, problem: str) -> dict[str, Any]:
         try:
-            return tomllib.loads(text.removeprefix("\ufeff"))
-        except tomllib.TOMLDecodeError as error:
+            return parse_toml(text.removeprefix("\ufeff"))
+        except OverLimit as error:
+            raise self.refusal(f"is beyond what settings may be: {error}") from None
+        except ValueError as error:
             raise self.refusal(f"{problem}: {error}") from None
 
 
@@ -179,7 +220,13 @@ def git(folder: Path, *words: str) -> str:
     if not any(os.path.lexists(each / ".git") for each in (folder, *folder.parents)):
         return ""
     environment = {**os.environ, "LC_ALL": "C"}
-    done = subprocess.run(["git", *words], cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
+    try:
+        done = subprocess.run(
+            ["git", *words], cwd=folder, env=environment, capture_output=True, input=b"", timeout=GIT_PATIENCE
+        )
+    except subprocess.TimeoutExpired:
+        reason = f"git gave no answer within {GIT_PATIENCE} s in {folder}. Is one of its files a FIFO or a device?"
+        raise TakebackError("bad_settings", printable(reason)) from None
     said = done.stderr.decode(errors="replace").strip()
     if done.returncode > 1 and not re.search("not a git repository|is outside repository|beyond a symbolic", said):
         raise TakebackError("bad_settings", printable(f"git cannot tell what it tracks in {folder}: {said}"))
@@ -194,7 +241,7 @@ def hide_from_git(path: Path, hidden: bool) -> None:
     exclude = Path(top, git(Path(top), "rev-parse", "--git-path", "info/exclude"))
     pattern = "/" + re.sub(r"([\\*?\[])", r"\\\1", str(real.relative_to(top)))
     lines = os.fsencode(f"{_EXCLUDED}\n{pattern}\n")
-    found = exclude.read_bytes() if exclude.exists() else b""
+    found = read_plain(exclude, _LARGEST_EXCLUDE_MB) if exclude.exists() else b""
     if hidden and lines not in found:
         exclude.parent.mkdir(exist_ok=True)
         with exclude.open("ab") as file:

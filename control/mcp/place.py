@@ -10,6 +10,7 @@ import psutil
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.control.forwarding import drop_unset, needed_variables
 from takeback.control.starting import workspace_at
 from takeback.store.home import Home
 from takeback.store.policy_files import load_policy
@@ -29,20 +30,24 @@ class Place:
     @classmethod
     def find(cls, folder: str, policy_file: str | None, temporal_flags: Mapping[str, str]) -> "Place":
         """A bad folder or policy is refused at once, when a person may still be looking."""
+        drop_unset()
         place = cls(workspace_at(folder), policy_file and os.path.abspath(policy_file), temporal_flags)
         if place.policy_file:
             load_policy(place.folder, place.policy_file)
-        if names.LAUNCH_VARIABLE not in os.environ or names.HOME_VARIABLE not in os.environ:
-            _restore_marks()
+        _restore_marks()
         return place
 
 
 def _restore_marks() -> None:
-    """Some agents pass next to none of their environment on. The supervisor is still an ancestor."""
+    """Take from the supervised run what its agent has withheld. The supervisor is still an ancestor."""
     run = next(filter(None, map(_supervised_by, psutil.Process().parents())), None)
     if run is None or (os.environ.get(names.HOME_VARIABLE) and Home.locate() != run.home):
         return
-    settings = {name: value for name, value in run.spec.environment.items() if name.startswith(_OWN_SETTINGS)}
+    if os.environ.get(names.LAUNCH_VARIABLE, run.key) != run.key:
+        return
+    needed = needed_variables()
+    environment = run.spec.environment
+    settings = {name: environment[name] for name in environment if name in needed or name.startswith(_OWN_SETTINGS)}
     marks = {names.HOME_VARIABLE: str(run.home.path), names.LAUNCH_VARIABLE: run.key}
     os.environ.update({**settings, **os.environ, **marks, names.RUN_VARIABLE: run.spec.run_id})
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from takeback.contract.journal import Action
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Delivered, Findings, Moved, Part, Question
-from takeback.effects import files, left_notes, lending, outside, overtaken, selectors
+from takeback.effects import files, left_notes, lending, outside, overtaken, selectors, tool_calls
 from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, RunLedger
 from takeback.effects.workspace import Workspace
@@ -51,6 +51,7 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
     if ref is None:
         with around():
             return files.move(workspace, order)
+    tool_calls.interrupt(workspace.run)  # One that began after the request may hold a lock that this needs.
     ledger = RunLedger(workspace.run)
     stored = outside.settled(ledger, ref)
     if not is_selected(ledger, stored, workspace.path, order.paths):

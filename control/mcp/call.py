@@ -14,6 +14,7 @@ from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation
 from takeback.control.mcp.place import Place
+from takeback.control.mcp.turns import Turn
 from takeback.effects.ledger import RunLedger
 from takeback.store.runs import StoredRun, runs_around
 
@@ -34,9 +35,10 @@ class _KeptScreen(Screen):
 class Call(Session):
     screen: _KeptScreen
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, turn: Turn) -> None:
         super().__init__(True, place.temporal_flags)
         self.screen, self._place = _KeptScreen(), place
+        self.turn = turn
         self.run: StoredRun | None = None
         self.started_run = False
         self.journaled: Json = {}
@@ -71,7 +73,7 @@ class Call(Session):
             async with self.connect(apply_tracing=True) as operator:
                 run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
-        with suppress(OSError):  # For relative paths in a database's URL.
+        with suppress(OSError):  # For relative paths in the URL of a database to track.
             os.chdir(self.here)
         return run
 

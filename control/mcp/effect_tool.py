@@ -1,43 +1,39 @@
 """What the tools that act outside the workspace share: the gate, one true order, and saying what was journaled."""
 
+import time
 from abc import abstractmethod
+from collections.abc import Callable
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.models import Json
-from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
+from takeback.contract.text import LABEL_LIMIT
 from takeback.control.mcp import own_call
 from takeback.control.mcp.call import Call
-from takeback.control.mcp.secrets import known_secrets
+from takeback.control.mcp.effect_process import effect_process
+from takeback.control.mcp.effect_worker import Job
 from takeback.control.mcp.tool import Tool
-from takeback.effects.effect import Effect
-from takeback.effects.ledger import RunLedger, chosen
+from takeback.effects import tool_calls
+from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect, family_of
-from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
 from takeback.supervision import sparing
 
-
-class _CallLedger(RunLedger):
-    """It knows which of the log's effects are this call's."""
-
-    def __init__(self, run: StoredRun) -> None:
-        super().__init__(run)
-        self.refs: list[str] = []
-
-    def add(self, log: Transaction, effect: Effect, label: str, key: str) -> StoredEffect:
-        stored = super().add(log, effect, label, key)
-        self.refs.append(stored.ref)
-        return stored
+DEFAULT_TIMEOUT = 60
 
 
 class EffectTool(Tool):
     @abstractmethod
-    def act(self, call: Call) -> Json:
-        """It imports its kind, whose extra may be missing."""
+    def work(self, call: Call) -> Callable[[], Json]:
+        """Return what the effect process is to call: a function of `effect_work`, with its arguments."""
+
+    @property
+    def time_limit(self) -> float:
+        return DEFAULT_TIMEOUT
 
     @property
     def files_label(self) -> str | None:
@@ -50,27 +46,41 @@ class EffectTool(Tool):
 
     async def perform(self, call: Call) -> Json:
         run = await call.run_to_change()
-        ledger = _CallLedger(run)
-        opened = self._record_before(ledger)
-        token = chosen.set(lambda: ledger)
+        job = Job(run.home.path, run.key, self.work(call))
+        process = effect_process()
         try:
-            return self.act(call)
-        except (TakebackError, OSError):
-            raise
-        except Exception as error:  # A driver's or a service's own error.
-            reason = clean(f"{type(error).__name__}: {error}", MESSAGE_LIMIT * 3, known_secrets(run))
-            raise TakebackError("failed", reason) from error
+            with tool_calls.in_flight(run) as is_asked_to_end:
+                opened = self._record_before(RunLedger(run))
+                first_batch = run.recorder.head().batch
+                try:
+                    return process.perform(job, self._reasons_to_stop(call, is_asked_to_end))
+                finally:
+                    self._account(call, run, _effects_of(process.id, run, first_batch), opened)
         finally:
-            chosen.reset(token)
-            own = [effect_log.load(run.recorder, ref) for ref in ledger.refs]
-            actions = [_told(stored, self.doubt_about(stored)) for stored in own]
-            call.journaled = _summed_up(actions)
-            try:
-                call.journaled = _summed_up([*actions, *self._record_after(run, opened)])
-            except (TakebackError, OSError) as error:
-                own_call.abandon(run)
-                call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
             await call.announce_log(run)
+
+    def _reasons_to_stop(self, call: Call, is_asked_to_end: Callable[[], bool]) -> Callable[[], TakebackError | None]:
+        deadline = time.monotonic() + self.time_limit
+
+        def reason_to_stop() -> TakebackError | None:
+            if is_asked_to_end():
+                call.turn.give_way_with_queue()
+            if time.monotonic() > deadline:
+                advice = " A larger `timeout` allows more." if "timeout" in type(self).model_fields else ""
+                return TakebackError("timed_out", f"It was stopped after {self.time_limit:g} s.{advice}")
+            return call.turn.reason_to_stop()
+
+        return reason_to_stop
+
+    def _account(self, call: Call, run: StoredRun, own: list[StoredEffect], opened: str | None) -> None:
+        """Record what the call has changed in the workspace, and say what was journaled."""
+        actions = [_told(stored, self.doubt_about(stored)) for stored in own]
+        call.journaled = _summed_up(actions)
+        try:
+            call.journaled = _summed_up([*actions, *self._record_after(run, opened)])
+        except (TakebackError, OSError) as error:
+            own_call.abandon(run)
+            call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
 
     def _record_before(self, ledger: RunLedger) -> str | None:
         """Its files get their place before the effect, so that an undo command finds them as they were left."""
@@ -106,6 +116,16 @@ class EffectTool(Tool):
             for id, effect in ended
             if self.files_label or effect_log.is_outside(effect["ref"])
         ]
+
+
+def _effects_of(process: str | None, run: StoredRun, after_batch: int) -> list[StoredEffect]:
+    """Return the effects that a process has begun since, oldest first. Those that it was killed in are ended."""
+    if run.recorder.head().effects:
+        with run.recorder.transaction() as log:
+            effect_log.end_orphans(run.recorder, log)
+    heads = takewhile(lambda head: head["batch"] > after_batch, (batch["head"] for batch in run.recorder.backwards()))
+    refs = [ref for head in [*heads][::-1] for ref, owner in head.get("effects", {}).items() if owner == process]
+    return [effect_log.load(run.recorder, ref) for ref in dict.fromkeys(refs)]
 
 
 def _told(stored: StoredEffect, doubt: str | None = None) -> Json:

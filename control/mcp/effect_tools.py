@@ -1,25 +1,25 @@
 """A tool for each kind of effect outside the workspace."""
 
 import os
-import subprocess
-import tempfile
-from email.message import EmailMessage
-from typing import IO, Annotated, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
+from takeback.control.mcp import effect_work
 from takeback.control.mcp.call import Call
-from takeback.control.mcp.effect_tool import EffectTool
+from takeback.control.mcp.effect_tool import DEFAULT_TIMEOUT, EffectTool
 from takeback.control.mcp.secrets import resolved
-from takeback.control.mcp.tool import Arguments, Text
-from takeback.effects.databases import engine_of
+from takeback.control.mcp.tool import LONGEST_TEXT, MOST_TEXTS, WITHOUT_NUL, Arguments, Text, Texts
 from takeback.store.effect_log import StoredEffect
 
-_OUTPUT_READ = 1 << 20
-_PRIVATE_HEADERS = ("set-cookie", "authorization", "proxy-authorization")
+_TO_START_A_COMMAND = 30
 
+Work = Callable[[], Json]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
 Words = Annotated[list[str], Field(min_length=1)]
 Document = dict[str, Any] | list[Any]
 
@@ -34,7 +34,16 @@ class Compensation(Arguments):
     """A form, in place of json."""
 
 
-class HttpRequest(EffectTool):
+class _Timed(EffectTool):
+    timeout: Seconds = DEFAULT_TIMEOUT
+    """Seconds, after which the call is stopped."""
+
+    @property
+    def time_limit(self) -> float:
+        return self.timeout
+
+
+class HttpRequest(_Timed):
     """Send one HTTP request. A POST, PUT, PATCH or DELETE can be taken back only if the person's policy has a rule
     for it, or allows the host and you give `undo` or `restore`. Otherwise it is sent all the same, and is irreversible.
     Any status is a result, and redirects are not followed. If its outcome is `unknown`, check before you repeat it."""
@@ -53,22 +62,15 @@ class HttpRequest(EffectTool):
     restore: bool = False
     """For PUT, PATCH and DELETE: read the resource first, and put that back on undo."""
 
-    def act(self, call: Call) -> Json:
-        from takeback.effects import http
-
+    def work(self, call: Call) -> Work:
         if self.undo and self.restore:
             raise TakebackError("malformed", "Nothing was done. Give undo or restore, not both.")
-        undo = http.Undo(**self.undo.model_dump(by_alias=True)) if self.undo else None
-        response = http.perform(
-            self.method, self.url, self.headers, self.json_, self.body, http.Restore() if self.restore else undo
-        )
-        headers = {name: value for name, value in response.headers.items() if name not in _PRIVATE_HEADERS}
-        is_binary = b"\0" in response.content[:8000]
-        body = f"({len(response.content):,} bytes that are not text)" if is_binary else response.text
-        return {"status": response.status_code, "headers": headers, "body": body}
+        undo = self.undo.model_dump(by_alias=True) if self.undo else None
+        request = (self.method, self.url, self.headers, self.json_, self.body)
+        return partial(effect_work.http_request, *request, undo, self.restore)
 
 
-class RunSql(EffectTool):
+class RunSql(_Timed):
     """Run SQL on PostgreSQL or SQLite, as one transaction: queries, writes and migrations. The inverse is captured
     for you, so write none. A statement that cannot be inverted is refused before it runs."""
 
@@ -76,7 +78,7 @@ class RunSql(EffectTool):
 
     url: Text
     """postgresql://… or sqlite:///path. ${NAME}, alone, stands for the URL in that variable."""
-    sql: Text
+    sql: Annotated[str, Field(min_length=1), WITHOUT_NUL]
     """One statement, or several with no parameters."""
     parameters: list[str | int | float | bool | None] | None = None
     """For %s in PostgreSQL, and ? in SQLite."""
@@ -84,11 +86,9 @@ class RunSql(EffectTool):
     """Run it even if it cannot be inverted. Ask the person first."""
     max_rows: Annotated[int, Field(ge=0, le=1000)] = 100
 
-    def act(self, call: Call) -> Json:
+    def work(self, call: Call) -> Work:
         url = resolved(self.url, call.run)
-        engine = engine_of(url)
-        result = engine.execute(engine.absolute(url), self.sql, self.parameters, self.irreversible, self.max_rows)
-        return dict(vars(result))
+        return partial(effect_work.run_sql, url, self.sql, self.parameters, self.irreversible, self.max_rows)
 
 
 class SendMail(EffectTool):
@@ -97,31 +97,23 @@ class SendMail(EffectTool):
 
     name, title = "send_mail", "Queue a mail"
 
-    to: Annotated[list[Text], Field(min_length=1)]
-    subject: str
+    to: Texts
+    subject: Annotated[str, Field(max_length=LONGEST_TEXT)]
     body: str
-    cc: list[Text] | None = None
-    bcc: list[Text] | None = None
+    cc: Annotated[list[Text], Field(max_length=MOST_TEXTS)] | None = None
+    bcc: Annotated[list[Text], Field(max_length=MOST_TEXTS)] | None = None
     sender: Text | None = None
     """By default, the policy's."""
     hold: Text | None = None
     """How long it waits, such as 30s or 10m. Leave it to the policy unless the person has asked."""
 
-    def act(self, call: Call) -> Json:
-        from takeback.effects import mail
-
-        message = EmailMessage()
+    def work(self, call: Call) -> Work:
         lists = {name: ", ".join(each or ()) for name, each in (("To", self.to), ("Cc", self.cc), ("Bcc", self.bcc))}
-        for name, value in {**lists, "From": self.sender, "Subject": self.subject}.items():
-            if value and value.splitlines() != [value]:
-                raise TakebackError("bad_mail", f"The mail was not sent. Its {name} must be one line.")
-            if value:
-                message[name] = value
-        message.set_content(self.body)
-        return {"messageId": mail.send(message, self.hold).message_id}
+        headers = {**lists, "From": self.sender, "Subject": self.subject}
+        return partial(effect_work.send_mail, headers, self.body, self.hold)
 
 
-class CloudCall(EffectTool):
+class CloudCall(_Timed):
     """Call one AWS operation, as boto3 would. S3 buckets and objects, SQS queues and EC2 instances that you create
     are torn down on undo, and S3 objects that you overwrite or delete are put back. Any other call that changes
     something is made all the same, and is irreversible."""
@@ -136,10 +128,8 @@ class CloudCall(EffectTool):
     """By boto3's names, such as {"Bucket": "reports"}."""
     region: Text | None = None
 
-    def act(self, call: Call) -> Json:
-        from takeback.effects import cloud
-
-        return {"response": cloud.perform(self.service, self.operation, self.parameters, self.region)}
+    def work(self, call: Call) -> Work:
+        return partial(effect_work.cloud_call, self.service, self.operation, self.parameters, self.region)
 
 
 class RunCommand(EffectTool):
@@ -155,8 +145,13 @@ class RunCommand(EffectTool):
     """A command that takes back what it does outside the workspace."""
     cwd: Text = "."
     """From the top of the workspace."""
-    timeout: Annotated[float, Field(gt=0, le=3600)] = 120
+    timeout: Seconds = 120
     """Seconds."""
+
+    @property
+    def time_limit(self) -> float:
+        """The command's own timeout comes first, and tells what it printed."""
+        return self.timeout + _TO_START_A_COMMAND
 
     @property
     def files_label(self) -> str:
@@ -169,26 +164,9 @@ class RunCommand(EffectTool):
             None if stored.outcome == "ok" else "It did not end well, so only a person can have its undo command run."
         )
 
-    def act(self, call: Call) -> Json:
-        from takeback.effects import commands
-
-        # Files, since what it leaves running would hold a pipe open.
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            streams: Json = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-            folder = os.path.join(call.here, self.cwd)
-            try:
-                done = commands.run(self.command, undo=self.undo, cwd=folder, timeout=self.timeout, **streams)
-            except subprocess.TimeoutExpired:
-                reason = f"It was killed after {self.timeout:g} s. Its last output: {_read(output)}{_read(errors)}"
-                raise TakebackError("timed_out", reason) from None
-            return {"exitCode": done.returncode, "stdout": _read(output), "stderr": _read(errors)}
-
-
-def _read(file: IO[bytes]) -> str:
-    """Its end, if it is long."""
-    skipped = file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_READ))
-    text = file.read(_OUTPUT_READ).decode(errors="replace")
-    return f"[{skipped:,} bytes left out]{text}" if skipped else text
+    def work(self, call: Call) -> Work:
+        folder = os.path.join(call.here, self.cwd)
+        return partial(effect_work.run_command, self.command, self.undo, folder, self.timeout)
 
 
 TOOLS = (HttpRequest, RunSql, SendMail, CloudCall, RunCommand)

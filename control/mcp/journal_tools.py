@@ -13,7 +13,7 @@ from takeback.control.cli.revert_flow import RevertFlow
 from takeback.control.cli.session import signed
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.secrets import resolved
-from takeback.control.mcp.tool import Arguments, Text, Tool
+from takeback.control.mcp.tool import Arguments, Text, Texts, Tool
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.store.recorder import Transaction
@@ -51,7 +51,7 @@ class Track(Tool):
     name, title = "track", "Protect a path or a database"
     destructive, idempotent = False, True
 
-    targets: Annotated[list[Text], Field(min_length=1)]
+    targets: Texts
     """Paths, or database URLs (postgresql://…, sqlite:///…). ${NAME} stands for the URL in that variable."""
 
     async def perform(self, call: Call) -> Json:
@@ -100,7 +100,7 @@ class Log(Tool):
 
 
 class Selectors(Arguments):
-    paths: Annotated[list[Text], Field(min_length=1)] | None = None
+    paths: Texts | None = None
     """Only the changes to these files or folders, from the top of the workspace."""
     action: Text | None = None
     """Only this action, by its id, such as a3."""
@@ -134,6 +134,10 @@ class _Revert(Tool):
     """Only show what would happen."""
     reason: str | None = None
     """Why, for the person who reads the journal."""
+
+    @classmethod
+    def is_revert(cls, arguments: Json) -> bool:
+        return not arguments.get("dry_run")
 
     async def revert(self, call: Call, meant: Json) -> Json:
         run = call.run_to_read() if self.dry_run else await call.run_to_revert()

@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from takeback.contract.models import Json
+from takeback.contract.plain import Json
 from takeback.contract.text import REDACTED
 
 LARGEST = 40_000
 """Characters of JSON."""
+_DEEPEST = 50
 _LIMITS = ((LARGEST, 1000), (30_000, 200), (8000, 200), (2000, 100), (600, 40), (200, 10), (100, 3), (100, 0))
 
 
@@ -20,6 +21,9 @@ class _Trimmer:
     has_cut: bool = False
 
     def trim(self, value: object, depth: int = 0) -> Any:
+        if depth > _DEEPEST:
+            self.has_cut = True
+            return "[… nested too deeply …]"
         if isinstance(value, dict):
             # The keys near the top are the tool's own.
             keys = self._first(list(value)) if depth and len(value) > 30 else value

@@ -1,7 +1,7 @@
 """The server: it lists the tools, and carries each call out."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -9,16 +9,18 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
+from mcp.shared.message import SessionMessage
 
 from takeback import __version__
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.models import Json
 from takeback.contract.text import clean
-from takeback.control.mcp import effect_tools, file_tools, journal_tools, results
+from takeback.control.mcp import effect_tools, file_tools, journal_tools, messages, results
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.place import Place
 from takeback.control.mcp.secrets import known_secrets
 from takeback.control.mcp.tool import Tool
+from takeback.control.mcp.turns import Turn, Turns
 
 TOOLS: dict[str, type[Tool]] = {
     tool.name: tool for tool in (*journal_tools.TOOLS, *file_tools.TOOLS, *effect_tools.TOOLS)
@@ -33,7 +35,8 @@ INSTRUCTIONS = (
 
 
 async def serve(place: Place) -> None:
-    one_at_a_time = anyio.Lock()
+    turns = Turns()
+    for_changes = anyio.CapacityLimiter(1)  # So that no number of reads can take a rollback's thread.
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.listing() for tool in TOOLS.values()])
@@ -42,20 +45,39 @@ async def serve(place: Place) -> None:
         tool = TOOLS.get(params.name)
         if tool is None:
             raise MCPError(types.INVALID_PARAMS, clean(f"There is no tool {params.name}."))
-        # Changes take turns, so that the journal has their true order. A client's cancel cuts none off half way.
-        async with nullcontext() if tool.read_only else one_at_a_time:
-            return await anyio.to_thread.run_sync(_answer, place, tool, params.arguments or {})
+        arguments = params.arguments or {}
+        if tool.read_only:
+            return await anyio.to_thread.run_sync(_answer, place, Turn([]), tool, arguments)
+        async with turns.take(tool.is_revert(arguments)) as turn, anyio.create_task_group() as watching:
+            watching.start_soon(_pass_cancel_on, turn)
+            # The thread is always waited for, so that what a cancelled call has done is journaled before the next.
+            answer = await anyio.to_thread.run_sync(_answer, place, turn, tool, arguments, limiter=for_changes)
+            watching.cancel_scope.cancel()
+        return answer
+
+    async def refuse(error: types.JSONRPCError) -> None:
+        await writing.send(SessionMessage(error))
 
     server = Server(
         "takeback", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
-    async with stdio_server() as (reading, writing):
+    lines: Any = messages.lines_of(messages.take_input(), refuse)
+    async with stdio_server(stdin=lines) as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
 
 
-def _answer(place: Place, tool: type[Tool], arguments: Json) -> types.CallToolResult:
-    call, failed = Call(place), False
+async def _pass_cancel_on(turn: Turn) -> None:
     try:
+        await anyio.sleep_forever()
+    finally:
+        turn.cancel()
+
+
+def _answer(place: Place, turn: Turn, tool: type[Tool], arguments: Json) -> types.CallToolResult:
+    call, failed = Call(place, turn), False
+    try:
+        if stop := turn.reason_to_stop():
+            raise TakebackError(stop.code, f"Nothing was done. {stop.reason}")
         result = asyncio.run(tool.read(arguments).perform(call))
     except Exception as error:
         cause, failed = call.root_cause(explain(error)), True

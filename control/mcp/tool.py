@@ -19,7 +19,13 @@ def _without_nul(text: str) -> str:
     return text
 
 
-Text = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
+LONGEST_TEXT = 16_384
+"""Of a name, a path or an address. A body or a statement is limited only by the size of its message."""
+MOST_TEXTS = 1000
+WITHOUT_NUL = AfterValidator(_without_nul)
+
+Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT), WITHOUT_NUL]
+Texts = Annotated[list[Text], Field(min_length=1, max_length=MOST_TEXTS)]
 
 
 class Arguments(BaseModel):
@@ -40,11 +46,16 @@ class Tool(Arguments):
         """It has a thread and an event loop of its own, and so may block."""
 
     @classmethod
+    def is_revert(cls, arguments: Json) -> bool:
+        """Whether such a call has the calls before it stopped."""
+        return False
+
+    @classmethod
     def read(cls, arguments: Json) -> Self:
         try:
             return cls.model_validate({name: value for name, value in arguments.items() if value is not None})
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
             takes = ", ".join(cls.model_json_schema()["properties"]) or "no arguments"
             raise TakebackError("malformed", clean(f"Nothing was done. {faults}. {cls.name} takes {takes}.")) from None
 

@@ -12,6 +12,7 @@ from takeback.contract.placeholders import REFERENCE
 from takeback.contract.policy_http import READS, Http, Template, covers, is_header_text
 from takeback.contract.text import REDACTED, clean
 from takeback.effects.http import rules
+from takeback.effects.http.bodies import ABOUT_THE_WIRE, read_start
 from takeback.effects.http.rules import Restore, Undo
 from takeback.effects.http.sealing import is_secret_header
 from takeback.effects.http.sending import client_for, settings_of
@@ -57,7 +58,10 @@ def perform(
             for name, text in (plan.how.headers or {}).items():
                 resolve(name, text, str(address) if plan.how.url[0] in "/{" else plan.how.url)
     with track(client_for(environment, address, settings.timeout)) as client:
-        response = client.request(method, address, headers=resolved, json=json, content=body, extensions={"undo": undo})
+        request = client.build_request(
+            method, address, headers=resolved, json=json, content=body, extensions={"undo": undo}
+        )
+        response = read_start(client.send(request, stream=True), settings.max_body_size)
     secrets = [environment[name].strip() for name in settings.credentials if name in environment]
     return _without(response, secrets) if secrets else response
 
@@ -89,7 +93,9 @@ def _without(response: httpx.Response, secrets: list[str]) -> httpx.Response:
             data = data.replace(secret.encode(), REDACTED.encode())
         return data
 
-    stale = (b"content-encoding", b"content-length", b"transfer-encoding")
-    headers = [(name, hidden(value)) for name, value in response.headers.raw if name.lower() not in stale]
+    headers = [(name, hidden(value)) for name, value in response.headers.raw if name.lower() not in ABOUT_THE_WIRE]
     request = httpx.Request(response.request.method, response.request.url)
-    return httpx.Response(response.status_code, headers=headers, content=hidden(response.content), request=request)
+    content = hidden(response.content)
+    return httpx.Response(
+        response.status_code, headers=headers, content=content, request=request, extensions=response.extensions
+    )

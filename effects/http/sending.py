@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
+from typing import Any
 
 import httpx
 from pydantic import BaseModel
@@ -14,9 +15,11 @@ from pydantic import BaseModel
 from takeback.contract.policy_http import Http, covers
 from takeback.contract.text import count
 from takeback.effects.effect import Stuck
+from takeback.effects.http.bodies import read_start
 from takeback.effects.http.sealing import as_bytes, shown, unseal
 from takeback.effects.ledger import Ledger
 from takeback.effects.proxies import proxy_for
+from takeback.effects.socket_deadline import SocketDeadline
 
 GONE = (404, 410)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
@@ -74,7 +77,7 @@ def send(ledger: Ledger, call: Call, content: bytes | None = None, patient: bool
         for attempt in range(1, attempts + 1):
             pause = settings.backoff * 2 ** min(attempt - 1, 20)
             try:
-                response = _following(client, request, call)
+                response = _following(client, request, call, settings)
                 if response.status_code not in _PASSING and not _is_in_progress(response):
                     return response
                 trouble, asked = f"got {status_of(response)}", retry_after(response)
@@ -120,9 +123,28 @@ def _is_in_progress(response: httpx.Response) -> bool:
     return response.status_code == 409 and "retry-after" in response.headers
 
 
-def _following(client: httpx.Client, request: httpx.Request, call: Call) -> httpx.Response:
+def _exchange(client: httpx.Client, request: httpx.Request, settings: Http) -> httpx.Response:
+    """Send one request, and read its reply, all within the timeout."""
+    with SocketDeadline(settings.timeout) as deadline:
+
+        def trace(event: str, details: dict[str, Any]) -> None:
+            if event.endswith(".connect_tcp.complete"):
+                deadline.watch(details["return_value"].get_extra_info("socket"))
+
+        request.extensions = {**request.extensions, "trace": trace}
+        try:
+            response = read_start(client.send(request, stream=True), settings.max_body_size)
+        except httpx.RequestError:
+            if not deadline.has_passed:
+                raise
+        if deadline.has_passed:  # A body that was cut off may look complete.
+            raise httpx.ReadTimeout("The reply took too long.", request=request)
+    return response
+
+
+def _following(client: httpx.Client, request: httpx.Request, call: Call, settings: Http) -> httpx.Response:
     for _ in range(_MOST_REDIRECTS + 1):
-        response = client.send(request)
+        response = _exchange(client, request, settings)
         if not response.next_request:
             return response
         if origin(response.next_request.url) != origin(request.url):
@@ -143,7 +165,9 @@ def client_for(environment: Mapping[str, str], url: httpx.URL, timeout: float) -
         trusted = _trust(environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None)
     else:
         trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and loading certificates is slow.
-    return httpx.Client(verify=trusted, proxy=proxy_for(str(url), environment), timeout=timeout, trust_env=False)
+    limits = httpx.Limits(max_keepalive_connections=0)  # A deadline sees a socket only as it connects.
+    proxy = proxy_for(str(url), environment)
+    return httpx.Client(verify=trusted, proxy=proxy, timeout=timeout, limits=limits, trust_env=False)
 
 
 @cache

@@ -14,9 +14,12 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
 from takeback.contract.policy_mail import is_loopback
 from takeback.contract.text import clean
+from takeback.effects.socket_deadline import SocketDeadline
 
 PATIENCE = 30.0
 PATIENCE_FOR_THE_VERDICT = 120.0
+LONGEST_CONVERSATION = 600.0
+"""A revert of the mail waits for its end."""
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _CHUNK = 1 << 16
 
@@ -89,7 +92,7 @@ def transmit(server: Server, envelope: Envelope, data: bytes, before_the_end: Ca
     """Returns the recipients that were refused, with why. A server takes no mail before its closing dot."""
     with ExitStack() as stack:
         try:
-            link = _connect(server)
+            link = _connect(server, stack.enter_context(SocketDeadline(LONGEST_CONVERSATION)))
             stack.callback(link.close)
             _secure_and_log_in(server, link)
             refused = _address(server, link, envelope, data)
@@ -106,11 +109,20 @@ def transmit(server: Server, envelope: Envelope, data: bytes, before_the_end: Ca
         return refused
 
 
-def _connect(server: Server) -> smtplib.SMTP:
+def _connect(server: Server, deadline: SocketDeadline) -> smtplib.SMTP:
+    class Plain(smtplib.SMTP):
+        def _get_socket(self, *arguments: Any) -> Any:
+            connection = super()._get_socket(*arguments)  # type: ignore[misc]
+            deadline.watch(connection)
+            return connection
+
+    class Secured(smtplib.SMTP_SSL, Plain):
+        pass
+
     # With a name of its own given, smtplib does not look this machine up.
     if server.security == "tls":
-        return smtplib.SMTP_SSL(server.host, server.port, "localhost", timeout=PATIENCE, context=server.tls())
-    return smtplib.SMTP(server.host, server.port, "localhost", PATIENCE)
+        return Secured(server.host, server.port, "localhost", timeout=PATIENCE, context=server.tls())
+    return Plain(server.host, server.port, "localhost", PATIENCE)
 
 
 def _secure_and_log_in(server: Server, link: smtplib.SMTP) -> None:

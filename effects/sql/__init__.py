@@ -11,6 +11,8 @@ __all__ = ["track"]
 
 T = TypeVar("T")
 
+MOST_BYTES_KEPT = 10_000_000
+"""Once the rows of a result come to this, no more are kept."""
 _DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres"}
 
 
@@ -23,6 +25,7 @@ class Result:
     more: bool = False
     """There are rows beyond the limit."""
     changed: int | None = None
+    note: str | None = None
 
 
 def track(connection: T, *, irreversible: bool = False) -> T:

@@ -4,7 +4,8 @@ from takeback.contract.extras import needing
 
 with needing("sql"):
     from takeback.effects.sql.postgres.address import absolute, name_of
-    from takeback.effects.sql.postgres.drivers import execute, track, track_sqlalchemy
+    from takeback.effects.sql.postgres.drivers import track, track_sqlalchemy
     from takeback.effects.sql.postgres.snapshots import changes, snapshot
+    from takeback.effects.sql.postgres.tool import execute
 
 __all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy"]

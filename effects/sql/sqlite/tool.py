@@ -7,7 +7,8 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.sql import Result
+from takeback.effects.interruption import interruptible_by
+from takeback.effects.sql import MOST_BYTES_KEPT, Result
 from takeback.effects.sql.sqlite import admission
 from takeback.effects.sql.sqlite.connection import track
 from takeback.effects.sql.sqlite.database_file import stamp_of
@@ -34,10 +35,13 @@ def execute(
             raise TakebackError("bad_sql", clean(reason))
     if not os.path.exists(path) and all(each.verb != "create" for each in parsed):
         raise TakebackError("not_found", clean(f"There is no database at {path}."))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise TakebackError("not_found", clean(f"{path} is not a regular file, so it is no database."))
     if _left_as.get(path) != stamp_of(path):
         admission.claim_again(path)
     try:
-        with closing(sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)) as raw:
+        raw = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
+        with closing(raw), interruptible_by(raw.interrupt):
             raw.text_factory = lambda data: data.decode(errors="replace")
             raw.execute("PRAGMA foreign_keys = ON")
             db, result = track(raw, irreversible), Result()
@@ -47,9 +51,8 @@ def execute(
                 db.execute("BEGIN IMMEDIATE" if any(each.verb in WRITING for each in parsed) else "BEGIN")
             for each in parsed:
                 with closing(db.execute(each.text, parameters or ())) as cursor:
-                    rows = cursor.fetchmany(most_rows + 1)
                     result.columns = [column[0] for column in cursor.description or ()]
-                    result.rows, result.more = [list(row) for row in rows[:most_rows]], len(rows) > most_rows
+                    result.rows, result.more = _first_rows(cursor, most_rows)
                     if cursor.rowcount >= 0:
                         result.changed = (result.changed or 0) + cursor.rowcount
             db.commit()
@@ -58,3 +61,15 @@ def execute(
         return result
     except (sqlite3.Error, OverflowError, ValueError) as error:
         raise TakebackError("sql_error", clean(f"SQLite refused it: {error}")) from None
+
+
+def _first_rows(cursor: sqlite3.Cursor, most_rows: int) -> tuple[list[list[Any]], bool]:
+    """Return the rows to show, and whether there are more."""
+    rows: list[list[Any]] = []
+    size = 0
+    for row in cursor:
+        if len(rows) == most_rows or size >= MOST_BYTES_KEPT:
+            return rows, True
+        rows.append(list(row))
+        size += sum(len(value) for value in row if isinstance(value, str | bytes))
+    return rows, False

@@ -1,0 +1,116 @@
+"""Running statements as one journaled transaction, for the MCP server."""
+
+from contextlib import closing, suppress
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.generators import fetch, send
+from psycopg.pq import ExecStatus
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.interruption import interruptible_by
+from takeback.effects.sql import MOST_BYTES_KEPT, Result
+from takeback.effects.sql.postgres import with_psycopg
+from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
+from takeback.effects.sql.postgres.statements import split
+
+MOST_ROWS_READ = 1_000_000
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
+_CUT_SHORT = f"The query was stopped after {MOST_ROWS_READ:,} rows, and its transaction was rolled back."
+
+
+def execute(url: str, statements: str, parameters: list[Any] | None, irreversible: bool, most_rows: int) -> Result:
+    """Return the last statement's result. Parameters are written `%s`, or `$1`."""
+    parts = split(statements)
+    if any(each.kind in ("begin", "commit", "rollback") for each in parts):
+        raise TakebackError("bad_statement", "The statements run as one transaction. Leave out BEGIN and COMMIT.")
+    base = psycopg.RawCursor if "$1" in statements and "%s" not in statements else psycopg.Cursor
+    is_query = len(parts) == 1 and parts[0].kind == "rows" and not parts[0].has("insert", "update", "delete", "merge")
+    rows = _FirstRows(most_rows, may_stop=is_query)
+    connection = open_connection(absolute(url), autocommit=True, cursor_factory=rows.cursor_class(base))
+    with closing(connection), interruptible_by(lambda: connection.cancel_safe(timeout=1)):
+        # If this process is killed, the server must not go on with its locks. Not every server can tell.
+        with suppress(psycopg.Error):
+            connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
+        try:
+            with_psycopg.track(connection, irreversible)
+            cursor = connection.execute(statements.encode(), parameters or None)
+            while cursor.nextset():
+                pass
+        except psycopg.Error as error:
+            if rows.was_stopped and isinstance(error, psycopg.errors.QueryCanceled):
+                return Result(rows.columns, rows.kept, more=True, note=_CUT_SHORT)
+            raise TakebackError("sql_error", clean(message_of(error))) from None
+        wrote = (cursor.statusmessage or "").startswith(("INSERT", "UPDATE", "DELETE", "MERGE"))
+        return Result(rows.columns, rows.kept, rows.count > len(rows.kept), cursor.rowcount if wrote else None)
+
+
+class _FirstRows:
+    """Keeps the first rows of the latest statement, and counts the rest. The driver itself would hold them all."""
+
+    def __init__(self, most_rows: int, may_stop: bool) -> None:
+        self._most_rows = most_rows
+        self._may_stop = may_stop
+        self.was_stopped = False
+        self._begin([])
+
+    def cursor_class(self, base: type) -> type:
+        receive = self._receive
+
+        class RowByRow(base):  # type: ignore[misc]
+            __slots__ = ()
+
+            def _maybe_prepare_gen(self, query: Any, *, prepare: Any = None, binary: Any = None) -> Any:
+                self._execute_send(query, binary=binary)
+                results = yield from receive(self.connection)
+                self._check_results(results)
+                self._set_results(results)
+
+        return RowByRow
+
+    def _begin(self, columns: list[str]) -> None:
+        self.columns = columns
+        self.kept: list[list[Any]] = []
+        self.count = 0
+        self._size = 0
+
+    def _receive(self, connection: "psycopg.Connection[Any]") -> Any:
+        """Return the result of each statement that was sent, without its rows."""
+        connection.pgconn.set_single_row_mode()
+        yield from send(connection.pgconn)
+        results = []
+        is_first = True
+        while (result := (yield from fetch(connection.pgconn))) is not None:
+            if is_first:
+                self._begin([(result.fname(at) or b"").decode() for at in range(result.nfields)])
+            is_first = result.status != ExecStatus.SINGLE_TUPLE
+            if result.status == ExecStatus.SINGLE_TUPLE:
+                self._take(connection, result)
+                continue
+            results.append(result)
+            if result.status in _COPYING:  # No end would come. The driver refuses it.
+                raise TakebackError("bad_statement", "COPY from STDIN or to STDOUT cannot be used here.")
+        return results
+
+    def _take(self, connection: "psycopg.Connection[Any]", result: Any) -> None:
+        self.count += 1
+        if len(self.kept) < self._most_rows and self._size < MOST_BYTES_KEPT:
+            transformer = Transformer(connection)
+            transformer.set_pgresult(result)
+            self.kept.append(_plain(transformer.load_row(0, list)))
+            self._size += sum(len(result.get_value(0, at) or b"") for at in range(result.nfields))
+        if self._may_stop and self.count == MOST_ROWS_READ:
+            self.was_stopped = True
+            connection.cancel_safe()
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    finite = not isinstance(value, float) or abs(value) < float("inf")
+    return value if value is None or (isinstance(value, bool | int | float | str | dict) and finite) else str(value)

@@ -1,0 +1,60 @@
+"""The calls that MCP servers have in flight for a run, and making them give way to a revert.
+
+A call may hold a lock that the revert needs, or go on writing behind it. The two are in different processes, so each
+call has a file: the revert renames it to ask for the call's end, and the server removes it when all is journaled.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from takeback.store.durable import read_hint, write_json
+from takeback.store.process_id import is_alive, own_id
+from takeback.store.runs import StoredRun
+
+GRACE = 2.0
+"""Seconds that a call gets to end by itself, once a revert waits for it."""
+_PATIENCE = 15.0
+_RUNNING = ".call"
+_ASKED_TO_END = ".call-ending"
+
+
+@contextmanager
+def in_flight(run: StoredRun) -> Iterator[Callable[[], bool]]:
+    """Announce a call. What it yields tells whether a revert has asked for the call's end."""
+    marker = _folder(run) / f"{run.key}.{os.urandom(8).hex()}{_RUNNING}"
+    write_json(marker, own_id(), durable=False)
+    try:
+        yield marker.with_suffix(_ASKED_TO_END).exists
+    finally:
+        marker.unlink(missing_ok=True)
+        marker.with_suffix(_ASKED_TO_END).unlink(missing_ok=True)
+
+
+def interrupt(run: StoredRun) -> None:
+    """End the run's calls, and wait until what they did is journaled. A silent server is waited for once."""
+    markers = _still_there(list(_folder(run).glob(f"{run.key}.*{_RUNNING}")), GRACE)
+    for marker in markers:
+        with suppress(FileNotFoundError):
+            marker.rename(marker.with_suffix(_ASKED_TO_END))
+    _still_there([marker.with_suffix(_ASKED_TO_END) for marker in markers], _PATIENCE)
+
+
+def _still_there(markers: list[Path], patience: float) -> list[Path]:
+    """Wait for these calls to end, and return those that have not."""
+    deadline = time.monotonic() + patience
+    while True:
+        for marker in markers:
+            if not is_alive(read_hint(marker)):
+                marker.unlink(missing_ok=True)
+        markers = [marker for marker in markers if marker.exists()]
+        if not markers or time.monotonic() >= deadline:
+            return markers
+        time.sleep(0.02)
+
+
+def _folder(run: StoredRun) -> Path:
+    """Not the run's own, which backups and the shared store copy."""
+    return run.home.store_folder("locks")

@@ -17,7 +17,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.orders import Mark, Revert
 from takeback.contract.reports import Question
-from takeback.effects import moves, orders, outside
+from takeback.effects import moves, orders, outside, tool_calls
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
@@ -39,7 +39,9 @@ Operation = Callable[[StoredRun, Any], object]
 Activity = Callable[[Json], Awaitable[Json]]
 
 
-def _drain(run: StoredRun, _: None) -> Json | None:
+def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
+    if for_revert and run.recorder.head().gate == "open":
+        tool_calls.interrupt(run)
     steering.adopt(run)
     if not run.attached and run.recorder.head().lent:  # A revert has used up its attempts.
         sparing.wake(run)

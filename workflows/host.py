@@ -65,7 +65,7 @@ class Host(ABC):
     async def mark(self, order: Mark) -> None:
         self.report(Checkpointed(label=order.label, request=order.request))
 
-    async def drain(self) -> Refusal | None:
+    async def drain(self, for_revert: bool) -> Refusal | None:
         """Report whatever is not yet in the journal. Return a reason if nothing may be written now."""
         return None
 

@@ -244,7 +244,7 @@ class Recovery:
     async def _look_into(self, ask: Ask) -> Findings:
         self._draining = True
         try:
-            blocker = await self._host.drain()
+            blocker = await self._host.drain(for_revert=ask.command in names.REVERTS)
         except FailureError as error:
             blocker = cause_of(error)
         await until(lambda: not self._leaving)

@@ -117,8 +117,8 @@ class StoreHost(Host):
     async def mark(self, order: Mark) -> None:
         await self._call(names.CHECKPOINT_ACTIVITY, order.wire())
 
-    async def drain(self) -> Refusal | None:
-        blocker = await self._call(names.DRAIN_ACTIVITY)
+    async def drain(self, for_revert: bool) -> Refusal | None:
+        blocker = await self._call(names.DRAIN_ACTIVITY, for_revert)
         return Refusal.model_validate(blocker) if blocker else None
 
     async def inspect(self, question: Question) -> Findings:

@@ -24,7 +24,7 @@ from takeback.store.home import Home
 from takeback.store.process_id import own_id
 from takeback.supervision.attached.dialects import Event
 from takeback.supervision.attached.hook import name_for
-from takeback.supervision.hook_server import HookServer
+from takeback.supervision.hook_server import HookServer, parse_payload
 
 BUSY_LOOK, IDLE_LOOK = 0.1, 2.0
 LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0
@@ -80,7 +80,12 @@ def main(home_path: str, workspace: str, event: str | None = None) -> None:
     if event:
         desk = Desk(home, resident=False)
         _answer(
-            desk, workspace, event, os.getpid(), lambda: json.load(sys.stdin.buffer), lambda text: print(text, end="")
+            desk,
+            workspace,
+            event,
+            os.getpid(),
+            lambda: parse_payload(sys.stdin.buffer.read()),
+            lambda text: print(text, end=""),
         )
     else:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -43,8 +43,9 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
             if rows.was_stopped and isinstance(error, psycopg.errors.QueryCanceled):
                 return Result(rows.columns, rows.kept, more=True, note=_CUT_SHORT)
             raise TakebackError("sql_error", clean(message_of(error))) from None
-        wrote = (cursor.statusmessage or "").startswith(("INSERT", "UPDATE", "DELETE", "MERGE"))
-        return Result(rows.columns, rows.kept, rows.count > len(rows.kept), cursor.rowcount if wrote else None)
+        status = cursor.statusmessage or ""
+        changed = int(status.split()[-1]) if status.startswith(("INSERT", "UPDATE", "DELETE", "MERGE")) else None
+        return Result(rows.columns, rows.kept, rows.count > len(rows.kept), changed)
 
 
 class _FirstRows:

@@ -1,0 +1,219 @@
+"""No tool call can block a rollback: each ends at its time limit, at a cancel, and for a revert."""
+
+import asyncio
+import io
+import json
+import os
+import signal
+import sqlite3
+from contextlib import closing
+from functools import partial
+
+import httpx
+import pytest
+
+from support.aws import KEYS, REGION
+from support.books import Books
+from support.capped import capped
+from support.endless_server import endless  # noqa: F401
+from support.http_shop import shop, shops  # noqa: F401
+from support.mcp_client import serving
+from support.postgres import database, postgres  # noqa: F401
+from support.project import is_running, until
+from support.smtp import letter
+from takeback.contract.errors import TakebackError
+from takeback.control.mcp import effect_process, effect_work, messages
+from takeback.control.mcp.effect_worker import Job
+from takeback.effects import http, mail, outside
+from takeback.effects.mail import smtp
+from takeback.effects.sql import postgres as postgres_engine
+from takeback.effects.sql.postgres import tool as postgres_tool
+from takeback.store.process_id import pid_of
+
+# ruff: noqa: F811
+
+COUNTING = "with recursive n(i) as (select 1 union all select i + 1 from n)"
+WRITE_THEN_SPIN = f"update t set n = n + 100; {COUNTING} select count(*) from n"
+SLEEPERS = "select 1 from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+
+
+def rows(path, query):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(query).fetchall()
+
+
+async def eventually(condition):
+    return await asyncio.to_thread(until, condition)
+
+
+async def test_an_endless_call_gives_way_to_a_cancel_and_to_anyones_rollback(project, database):
+    path = project / "shop.db"
+    rows(path, "create table t as select 1 as n")
+    database.sql("create table t as select 1 as n")
+    lite = {"url": f"sqlite:///{path}", "timeout": 3600}
+    is_writing = (project / "shop.db-journal").exists
+
+    async with serving(project) as agent:
+        await agent.call("run_sql", sql="update t set n = 2", **lite)
+        spinning = asyncio.create_task(agent.call("run_sql", sql=WRITE_THEN_SPIN, **lite))
+        await eventually(is_writing)
+        spinning.cancel()
+        assert (await agent.call("run_sql", sql="select n from t", **lite))["rows"] == [[2]]
+
+        spinning = asyncio.create_task(agent.refusal("run_sql", sql=WRITE_THEN_SPIN, **lite))
+        await eventually(is_writing)
+        assert (await agent.call("rollback"))["complete"] and await spinning == "interrupted"
+        assert rows(path, "select n from t") == [(1,)] and os.listdir(project) == ["shop.db"]
+
+        await agent.call("run_sql", url=database.url, sql="update t set n = 2")
+        locking = "update t set n = 3; select pg_sleep(3600)"
+        sleeping = asyncio.create_task(agent.refusal("run_sql", url=database.url, sql=locking, timeout=3600))
+        await eventually(lambda: database.sql(SLEEPERS))
+        queued = asyncio.create_task(agent.refusal("write_file", path="late", content=""))
+        await asyncio.to_thread(project.takeback, "rollback", "--yes")
+        assert (await sleeping, await queued) == ("interrupted", "interrupted")
+        assert database.sql("select n from t") == [(1,)]
+
+        script = "(while :; do echo more >> log; sleep 0.05; done) & echo $! > ../writer; wait"
+        writing = asyncio.create_task(agent.call("run_command", fails=True, command=["sh", "-c", script], timeout=3600))
+        writer = int(await asyncio.to_thread(project.wait_for, "../writer"))
+        await asyncio.to_thread(project.takeback, "rollback", "--yes")
+        assert [each["kind"] for each in (await writing)["actions"]] == ["command", "files"]
+        assert not is_running(writer) and os.listdir(project) == ["shop.db"]
+
+        waited = await agent.call("run_sql", fails=True, url=lite["url"], sql=WRITE_THEN_SPIN, timeout=0.2)
+        assert waited["code"] == "timed_out" and "`timeout`" in waited["reason"]
+        assert await agent.refusal("write_file", path="a/" * 10_000, content="") == "malformed"
+
+
+class Runner:
+    """Does the work of a tool in a real effect process, with no server around it."""
+
+    def __init__(self, books):
+        self.books = books
+        self.process = effect_process.effect_process()
+
+    def __call__(self, work, *arguments, stop_when=lambda: False):
+        stop = TakebackError("interrupted", "")
+        job = Job(self.books.run.home.path, self.books.run.key, partial(work, *arguments))
+        self.process = effect_process.effect_process()
+        try:
+            return self.process.perform(job, lambda: stop if stop_when() else None)
+        except TakebackError as error:
+            return error.code
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, endless):
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    aws = {**KEYS, "aws_endpoint_url": endless.url, "aws_default_region": REGION, "aws_ec2_metadata_disabled": "true"}
+    for name, value in aws.items():
+        monkeypatch.setenv(name.upper(), value)
+    monkeypatch.setattr(effect_process, "_kept", [])
+    runner = Runner(Books(tmp_path))
+    yield runner
+    runner.process._end()
+
+
+def test_an_endless_reply_is_cut_and_a_dripping_one_is_stopped_with_its_outcome_unknown(run, endless):
+    nothing = (None, None, None, None, False)
+    for path in ("flood", "gzip"):
+        result = run(effect_work.http_request, "GET", f"{endless.url}/{path}", *nothing)
+        assert result["truncated"] and result["body"].startswith("xxx")
+    for work in (
+        (effect_work.http_request, "POST", endless.url, *nothing),
+        (effect_work.cloud_call, "sqs", "purge_queue", {"QueueUrl": f"{endless.url}/1/q"}, None),
+    ):
+        endless.requests.clear()
+        assert run(*work, stop_when=lambda: endless.requests) == "interrupted"
+    assert [(each.kind[:4], each.outcome) for each in run.books.effects] == [("http", "unknown"), ("clou", "unknown")]
+
+
+def test_a_call_is_stopped_before_it_fills_the_memory_or_the_disk(run, monkeypatch):
+    monkeypatch.setattr(effect_process, "MOST_MEMORY_MB", 200)
+    path = run.books.workspace / "shop.db"
+    rows(path, "create table t as select 1 as n")
+    url = f"sqlite:///{path}"
+    assert run(effect_work.run_sql, url, f"{COUNTING} select zeroblob(4000000) from n", None, False, 1000)["more"]
+    hoarding = f"{COUNTING} select group_concat(printf('%1000d', i)) from n"
+    assert run(effect_work.run_sql, url, hoarding, None, False, 1) == "too_large"
+    assert run(effect_work.run_command, ["yes"], None, str(run.books.workspace), 3600) == "too_large"
+    os.mkfifo(run.books.workspace / "fifo")
+    assert run(effect_work.run_sql, "sqlite:///fifo", "select 1", None, False, 1) == "not_found"
+
+
+def test_postgresql_lets_go_even_if_the_calling_process_is_killed(run, database):
+    def kill_once_it_sleeps():
+        if database.sql(SLEEPERS):
+            os.kill(pid_of(run.process.id), signal.SIGKILL)
+
+    sleep = (effect_work.run_sql, database.url, "select pg_sleep(3600)", None, False, 1)
+    assert run(*sleep, stop_when=kill_once_it_sleeps) == "failed"
+    until(lambda: not database.sql(SLEEPERS))
+
+
+def test_of_postgresqls_rows_only_the_first_are_kept(tmp_path, database, monkeypatch):
+    code = f"""
+        from takeback.effects.sql import postgres
+        query = "select repeat('x', 1000000) from generate_series(1, 700)"
+        result = postgres.execute({database.url!r}, query, None, False, 1000)
+        report([len(result.rows), result.more])
+    """
+    assert capped(code) == [[10, True]]
+    monkeypatch.setattr(postgres_tool, "MOST_ROWS_READ", 100)
+    books = Books(tmp_path)
+
+    def execute(sql, *parameters):
+        with books.recording():
+            return postgres_engine.execute(database.url, sql, list(parameters), False, 2)
+
+    endless = execute(f"{COUNTING} select i from n")
+    assert (endless.columns, endless.rows, endless.more) == (["i"], [[1], [2]], True) and "stopped" in endless.note
+    empty = execute("create table t (n int); select 1 as one; select n from t")
+    assert (empty.columns, empty.rows, empty.more) == (["n"], [], False)
+    written = execute("insert into t select generate_series(1, %s::int) returning n", 500)
+    assert (written.rows, written.more, written.changed, written.note) == ([[1], [2]], True, 500, None)
+    assert execute("select count(*) from t where n > $1", 100).rows == [[400]]
+    with pytest.raises(TakebackError, match="COPY"):
+        execute("copy t from stdin")
+    assert books.rollback() == [] and database.sql("select to_regclass('t')") == [(None,)]
+
+
+def test_a_server_that_drips_holds_up_neither_a_compensation_nor_the_outbox(tmp_path, shop, endless, monkeypatch):
+    table = '[http]\nallow_hosts = ["127.0.0.1"]\ntimeout = "200ms"\nmax_attempts = 1\n'
+    books = Books(tmp_path, f'{table}[mail]\nhost = "127.0.0.1"\nport = {endless.port}\nsender = "shop@a.test"')
+    with books.recording(), http.track(httpx.Client(verify=False, trust_env=False)) as client:
+        client.post(f"{shop.url}/charges", json={}, extensions={"undo": http.Undo("POST", f"{endless.url}/drip")})
+    [problem] = books.rollback()
+    assert "got no reply (ReadTimeout)" in problem
+
+    monkeypatch.setattr(smtp, "LONGEST_CONVERSATION", 0.2)
+    endless.greeting = b"220-wait\r\n"
+    with books.recording():
+        mail.send(letter())
+    assert outside.deliver(books.ledger, books.effects[-1]).again
+    assert books.move(books.effects[-1]) is None
+
+
+async def test_a_message_beyond_a_limit_gets_an_error_and_the_next_is_read():
+    large = b'"params": {"id": 1, "text": "' + b"x" * (33 << 20) + b'"}'
+    lines = [
+        b'{"id": 7, ' + large + b"}",
+        b"{" + large + b', "id": "last"}',
+        b'{"id": 8, "params": ' + b"[" * 150 + b"]" * 150 + b"}",
+        b'{"id": 9, "params": [' + b"0," * 300_000 + b"0]}",
+        b'{"id": 10}',
+    ]
+    errors = []
+
+    async def reply(error):
+        errors.append((error.id, error.error.message.rpartition(": ")[2]))
+
+    assert [json.loads(line) async for line in messages.lines_of(io.BytesIO(b"\n".join(lines)), reply)] == [{"id": 10}]
+    assert errors == [
+        (7, "it is larger than 32 MB."),
+        ("last", "it is larger than 32 MB."),
+        (8, "it is nested too deeply."),
+        (9, "it has more than 200,000 items."),
+    ]

@@ -43,7 +43,9 @@ def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, Stor
 
 
 def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> Moved:
-    return overtaken.noted(workspace.run, order, _move(workspace, order, around))
+    # A tool call could take a lock that the reversal of an outside effect needs.
+    with tool_calls.barred(workspace.run) if outside_ref(order.action) else nullcontext():
+        return overtaken.noted(workspace.run, order, _move(workspace, order, around))
 
 
 def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
@@ -51,7 +53,6 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
     if ref is None:
         with around():
             return files.move(workspace, order)
-    tool_calls.interrupt(workspace.run)  # One that began after the request may hold a lock that this needs.
     ledger = RunLedger(workspace.run)
     stored = outside.settled(ledger, ref)
     if not is_selected(ledger, stored, workspace.path, order.paths):

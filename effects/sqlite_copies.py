@@ -1,6 +1,7 @@
 """A preview moves private copies of SQLite databases, so it takes no write lock and each check sees those before it."""
 
 import os
+import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,8 @@ class Copies(ExitStack):
         self._stored: dict[str, Entry | None] = {}
         """Of the copies that have not been asked for since."""
         self._disk: Disk | None = None
+        self._unreadable: dict[str, sqlite3.Error] = {}
+        """A lock is waited for once, and not once for each action."""
 
     @classmethod
     def within(cls, rehearsal: Rehearsal) -> "Copies":
@@ -29,14 +32,20 @@ class Copies(ExitStack):
         from takeback.effects.sql.sqlite.handle import copy_database, reading
         from takeback.effects.sql.sqlite.stored_files import write_database
 
+        if path in self._unreadable:
+            raise self._unreadable[path]
         self._stored.pop(path, None)
         if path not in self._copies:
             copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
             if self._disk and any(each in self._disk.pretend for each in members_of(path)):
                 write_database(self._disk.blobs, [self._disk.entry(each) for each in members_of(path)], copy)
             elif os.path.exists(path):
-                with reading(path) as db:
-                    copy_database(db, str(copy))
+                try:
+                    with reading(path) as db:
+                        copy_database(db, str(copy))
+                except sqlite3.Error as error:
+                    self._unreadable[path] = error
+                    raise
                 copy.chmod(os.stat(path).st_mode | 0o600)
             self._copies[path] = copy
         return str(self._copies[path])

@@ -27,7 +27,7 @@ def in_flight(run: StoredRun) -> Iterator[Callable[[], bool]]:
     marker = _folder(run) / f"{run.key}.{os.urandom(8).hex()}{_RUNNING}"
     write_json(marker, own_id(), durable=False)
     try:
-        yield marker.with_suffix(_ASKED_TO_END).exists
+        yield lambda: marker.with_suffix(_ASKED_TO_END).exists() or is_alive(read_hint(_bar_of(run)))
     finally:
         marker.unlink(missing_ok=True)
         marker.with_suffix(_ASKED_TO_END).unlink(missing_ok=True)
@@ -40,6 +40,22 @@ def interrupt(run: StoredRun) -> None:
         with suppress(FileNotFoundError):
             marker.rename(marker.with_suffix(_ASKED_TO_END))
     _still_there([marker.with_suffix(_ASKED_TO_END) for marker in markers], _PATIENCE)
+
+
+@contextmanager
+def barred(run: StoredRun) -> Iterator[None]:
+    """End the run's calls, and stop each new one at once. An agent may well repeat the call that was interrupted."""
+    with suppress(OSError):  # A full disk must not stop a revert.
+        write_json(_bar_of(run), own_id(), durable=False)
+    try:
+        interrupt(run)
+        yield
+    finally:
+        _bar_of(run).unlink(missing_ok=True)
+
+
+def _bar_of(run: StoredRun) -> Path:
+    return _folder(run) / f"{run.key}.no-calls"
 
 
 def _still_there(markers: list[Path], patience: float) -> list[Path]:

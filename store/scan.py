@@ -237,11 +237,17 @@ def _statuses(names: list[bytes], fd: int) -> list[os.stat_result]:
 
 
 def _fingerprint(path: bytes) -> int:
+    """Sum up the stamps of the files in a tree. `os.walk` would overflow the stack in a deep one."""
     total = 0
-    for folder, _, files in os.walk(path):
-        for name in files:
-            with suppress(OSError):
-                total += stamp(os.lstat(os.path.join(folder, name)))
+    folders = [path]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as found:
+            for item in found:
+                with suppress(OSError):
+                    if item.is_dir(follow_symlinks=False):
+                        folders.append(item.path)
+                    elif not item.is_dir():
+                        total += stamp(item.stat(follow_symlinks=False))
     return total
 
 

@@ -38,9 +38,15 @@ def test_paths_and_transcripts_that_a_hook_names_cost_little(tmp_path):
         from takeback.supervision.agents.codex_troubles import exact_reset
         from takeback.supervision.attached.dialects import Event, ended_at
 
+        patch = {"command": "*** Add File: a\\n" * 3_000_000}
         call = {"tool_name": "Write", "tool_input": {"file_path": "a/" * 2_000_000}}
         report(Event("claude", "PreToolUse", call, "/w").paths)
-        result = {"timestamp": "1970-01-01T00:00:07Z", "message": {"content": [{"tool_use_id": "7"}]}, "": "tool_result"}
+        try:
+            report(Event("codex", "PreToolUse", {"tool_name": "apply_patch", "tool_input": patch}, "/w").paths)
+        except ValueError as error:
+            report("1,000,000 characters" in str(error))
+        block = {"type": "tool_result", "tool_use_id": "7"}
+        result = {"timestamp": "1970-01-01T00:00:07Z", "message": {"content": [block]}}
         with open("transcript", "w") as file:
             file.seek(5 << 30)
             file.write("\\n" + json.dumps(result))
@@ -48,7 +54,7 @@ def test_paths_and_transcripts_that_a_hook_names_cost_little(tmp_path):
         report([ended_at(name, 0, "7") for name in ("transcript", "fifo", "/dev/zero")])
         report([exact_reset(name, 5, 0) for name in ("transcript", "fifo", "/dev/zero")])
     """
-    assert capped(code, tmp_path) == [None, [7 * 10**9, None, None], [5, 5, 5]]
+    assert capped(code, tmp_path) == [None, True, [7 * 10**9, None, None], [5, 5, 5]]
 
 
 def test_no_line_of_a_stream_costs_much(tmp_path):

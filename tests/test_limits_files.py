@@ -72,6 +72,7 @@ def test_an_index_that_unpacks_to_gigabytes_is_not_read():
     assert capped(code) == ["unreadable", "unreadable", [], ["a/a"]]
 
 
+@pytest.mark.long
 def test_huge_files_in_a_repository_are_reverted_and_described_without_being_read(tmp_path):
     code = """
         import os
@@ -119,3 +120,12 @@ def test_many_packed_refs_are_taken_out_in_one_pass_and_none_names_a_path_outsid
     assert not bench.revert(changeset).stuck
     assert bench.sh("git tag").split() == ["mine", "v1"] and len(passes) == 1
     assert not bench.beside("escaped").exists()
+
+
+def test_a_deep_folder_that_passes_for_a_running_database_is_named(bench):
+    deep = "/".join("a" * 1200)
+    bench.sh(f"mkdir -p data/{deep}; touch data/postmaster.pid data/PG_VERSION")
+    try:
+        assert list(bench.capture().unprotected) == [f"{bench.path}/data"]
+    finally:
+        bench.sh("rm -r data")  # Too deep for pytest's own cleanup.

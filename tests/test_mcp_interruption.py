@@ -6,10 +6,13 @@ import json
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from functools import partial
 
 import httpx
+import psycopg
 import pytest
 
 from support.aws import KEYS, REGION
@@ -19,15 +22,17 @@ from support.endless_server import endless  # noqa: F401
 from support.http_shop import shop, shops  # noqa: F401
 from support.mcp_client import serving
 from support.postgres import database, postgres  # noqa: F401
-from support.project import is_running, until
+from support.project import TAKEBACK, is_running, until
 from support.smtp import letter
 from takeback.contract.errors import TakebackError
 from takeback.control.mcp import effect_process, effect_work, messages
 from takeback.control.mcp.effect_worker import Job
-from takeback.effects import http, mail, outside
+from takeback.effects import http, mail, outside, tool_calls
 from takeback.effects.mail import smtp
 from takeback.effects.sql import postgres as postgres_engine
+from takeback.effects.sql import sqlite as sqlite_engine
 from takeback.effects.sql.postgres import tool as postgres_tool
+from takeback.effects.sql.sqlite import handle
 from takeback.store.process_id import pid_of
 
 # ruff: noqa: F811
@@ -82,8 +87,40 @@ async def test_an_endless_call_gives_way_to_a_cancel_and_to_anyones_rollback(pro
         assert not is_running(writer) and os.listdir(project) == ["shop.db"]
 
         waited = await agent.call("run_sql", fails=True, url=lite["url"], sql=WRITE_THEN_SPIN, timeout=0.2)
-        assert waited["code"] == "timed_out" and "`timeout`" in waited["reason"]
+        assert waited["code"] == "timed_out" and "timeout, after 0.2 s" in waited["reason"]
         assert await agent.refusal("write_file", path="a/" * 10_000, content="") == "malformed"
+
+
+SPINNING_AGENT = """
+import asyncio, os, sys
+from mcp import Client, StdioServerParameters, stdio_client
+
+async def main():
+    server = StdioServerParameters(command="takeback", args=["mcp"], env=dict(os.environ))
+    async with Client(stdio_client(server)) as client:
+        await client.call_tool("run_sql", {"url": sys.argv[1], "sql": "update t set n = 2"})
+        while True:
+            await client.call_tool("run_sql", {"url": sys.argv[1], "sql": sys.argv[2], "timeout": 3600})
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("supervised", [True, False])
+def test_an_agent_that_repeats_its_endless_call_is_rolled_back(project, database, supervised):
+    database.sql("create table t as select 1 as n")
+    locking = "update t set n = 3; select pg_sleep(3600)"
+    command = [sys.executable, "-c", SPINNING_AGENT, database.url, locking]
+    agent = subprocess.Popen([TAKEBACK, "run", "--", *command] if supervised else command, cwd=project, env=project.env)
+    try:
+        until(lambda: database.sql(SLEEPERS))
+        project.takeback("rollback", "--yes")
+        assert database.sql("select n from t") == [(1,)]
+    finally:
+        agent.kill()
+        agent.wait()
+    until(lambda: not database.sql(SLEEPERS))
 
 
 class Runner:
@@ -130,6 +167,7 @@ def test_an_endless_reply_is_cut_and_a_dripping_one_is_stopped_with_its_outcome_
     assert [(each.kind[:4], each.outcome) for each in run.books.effects] == [("http", "unknown"), ("clou", "unknown")]
 
 
+@pytest.mark.long
 def test_a_call_is_stopped_before_it_fills_the_memory_or_the_disk(run, monkeypatch):
     monkeypatch.setattr(effect_process, "MOST_MEMORY_MB", 200)
     path = run.books.workspace / "shop.db"
@@ -143,6 +181,7 @@ def test_a_call_is_stopped_before_it_fills_the_memory_or_the_disk(run, monkeypat
     assert run(effect_work.run_sql, "sqlite:///fifo", "select 1", None, False, 1) == "not_found"
 
 
+@pytest.mark.long
 def test_postgresql_lets_go_even_if_the_calling_process_is_killed(run, database):
     def kill_once_it_sleeps():
         if database.sql(SLEEPERS):
@@ -151,6 +190,17 @@ def test_postgresql_lets_go_even_if_the_calling_process_is_killed(run, database)
     sleep = (effect_work.run_sql, database.url, "select pg_sleep(3600)", None, False, 1)
     assert run(*sleep, stop_when=kill_once_it_sleeps) == "failed"
     until(lambda: not database.sql(SLEEPERS))
+
+
+@pytest.mark.long
+def test_a_track_that_waits_for_a_lock_lets_go_of_the_log(run, database):
+    database.sql("create table t as select 1 as n")
+    waiters = "select 1 from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()"
+    with psycopg.connect(database.url) as person:
+        person.execute("lock table t")
+        assert run(effect_work.track, (database.url,), stop_when=lambda: database.sql(waiters)) == "interrupted"
+        with run.books.run.recorder.transaction() as log:
+            assert not log.head.databases
 
 
 def test_of_postgresqls_rows_only_the_first_are_kept(tmp_path, database, monkeypatch):
@@ -178,6 +228,31 @@ def test_of_postgresqls_rows_only_the_first_are_kept(tmp_path, database, monkeyp
     with pytest.raises(TakebackError, match="COPY"):
         execute("copy t from stdin")
     assert books.rollback() == [] and database.sql("select to_regclass('t')") == [(None,)]
+
+
+def test_a_call_that_begins_while_an_effect_is_reverted_is_stopped(tmp_path):
+    stored = Books(tmp_path).run
+    with tool_calls.barred(stored), tool_calls.in_flight(stored) as is_asked_to_end:
+        assert is_asked_to_end()
+    with tool_calls.in_flight(stored) as is_asked_to_end:
+        assert not is_asked_to_end()
+
+
+def test_a_preview_waits_only_once_for_a_locked_database(tmp_path, monkeypatch):
+    books = Books(tmp_path)
+    path = tmp_path / "shop.db"
+    rows(path, "create table t as select 1 as n")
+    with books.recording():
+        for _ in range(3):
+            sqlite_engine.execute(f"sqlite:///{path}", "update t set n = n + 1")
+    waits = []
+    reading = handle.reading
+    monkeypatch.setattr(handle, "PATIENCE", 0)
+    monkeypatch.setattr(handle, "reading", lambda path: waits.append(path) or reading(path))
+    with closing(sqlite3.connect(path, isolation_level=None)) as call:
+        call.execute("begin exclusive")
+        assert ["is locked" in each.problem for each in books.preview()] == [True] * 3
+    assert len(waits) == 1
 
 
 def test_a_server_that_drips_holds_up_neither_a_compensation_nor_the_outbox(tmp_path, shop, endless, monkeypatch):

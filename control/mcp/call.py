@@ -1,43 +1,27 @@
 """One call of a tool. It is a session of the command line, so that the two follow the same rules."""
 
 import inspect
-import os
-from contextlib import suppress
-from typing import Any
 
 import click
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.control import attaching, starting
-from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation
+from takeback.control.mcp.kept_screen import KeptScreen
 from takeback.control.mcp.place import Place
 from takeback.control.mcp.turns import Turn
 from takeback.effects.ledger import RunLedger
 from takeback.store.runs import StoredRun, runs_around
 
 
-class _KeptScreen(Screen):
-    def __init__(self) -> None:
-        super().__init__(as_json=True)
-        self.kept: Any = None
-        self.warnings: list[str] = []
-
-    def result(self, value: object) -> None:
-        self.kept = value
-
-    def warn(self, text: str) -> None:
-        self.warnings.append(text)
-
-
 class Call(Session):
-    screen: _KeptScreen
+    screen: KeptScreen
 
     def __init__(self, place: Place, turn: Turn) -> None:
         super().__init__(True, place.temporal_flags)
-        self.screen, self._place = _KeptScreen(), place
+        self.screen, self._place = KeptScreen(), place
         self.turn = turn
         self.run: StoredRun | None = None
         self.started_run = False
@@ -73,8 +57,6 @@ class Call(Session):
             async with self.connect(apply_tracing=True) as operator:
                 run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
-        with suppress(OSError):  # For relative paths in the URL of a database to track.
-            os.chdir(self.here)
         return run
 
     async def as_command(self, command: click.Command, **arguments: object) -> Json:

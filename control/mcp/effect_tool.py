@@ -1,6 +1,5 @@
 """What the tools that act outside the workspace share: the gate, one true order, and saying what was journaled."""
 
-import time
 from abc import abstractmethod
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -53,24 +52,11 @@ class EffectTool(Tool):
                 opened = self._record_before(RunLedger(run))
                 first_batch = run.recorder.head().batch
                 try:
-                    return process.perform(job, self._reasons_to_stop(call, is_asked_to_end))
+                    return process.perform(job, call.turn.reasons_to_stop(self.time_limit, is_asked_to_end))
                 finally:
                     self._account(call, run, _effects_of(process.id, run, first_batch), opened)
         finally:
             await call.announce_log(run)
-
-    def _reasons_to_stop(self, call: Call, is_asked_to_end: Callable[[], bool]) -> Callable[[], TakebackError | None]:
-        deadline = time.monotonic() + self.time_limit
-
-        def reason_to_stop() -> TakebackError | None:
-            if is_asked_to_end():
-                call.turn.give_way_with_queue()
-            if time.monotonic() > deadline:
-                advice = " A larger `timeout` allows more." if "timeout" in type(self).model_fields else ""
-                return TakebackError("timed_out", f"It was stopped after {self.time_limit:g} s.{advice}")
-            return call.turn.reason_to_stop()
-
-        return reason_to_stop
 
     def _account(self, call: Call, run: StoredRun, own: list[StoredEffect], opened: str | None) -> None:
         """Record what the call has changed in the workspace, and say what was journaled."""

@@ -52,7 +52,7 @@ def _do(job: Job) -> Answer:
     run = StoredRun(Home(job.home), job.run_key)
     ledger = RunLedger(run)
     chosen.set(lambda: ledger)
-    with suppress(OSError):  # For relative paths in a database's URL.
+    with suppress(OSError):  # For relative paths, also in a database's URL.
         os.chdir(run.spec.workspace)
     try:
         return Answer(results.fit(job.work(), known_secrets(run)))

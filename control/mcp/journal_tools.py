@@ -1,6 +1,7 @@
 """The tools that read the journal, mark it and go back in it."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -11,14 +12,18 @@ from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.control.cli import journal, looking
 from takeback.control.cli.revert_flow import RevertFlow
 from takeback.control.cli.session import signed
+from takeback.control.mcp import effect_work
 from takeback.control.mcp.call import Call
+from takeback.control.mcp.effect_process import effect_process
+from takeback.control.mcp.effect_worker import Job
 from takeback.control.mcp.secrets import resolved
 from takeback.control.mcp.tool import Arguments, Text, Texts, Tool
+from takeback.effects import tool_calls
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
-from takeback.store.recorder import Transaction
 from takeback.supervision import sparing
 
+TRACK_TIMEOUT = 600
 _STATUS_KEYS = (
     *("workspace", "state", "closed", "needsPerson", "pending", "checkpoint", "actions", "actionCount"),
     *("stuckSinceCheckpoint", "anythingInEffect", "failure", "openItems", "notices"),
@@ -56,13 +61,11 @@ class Track(Tool):
 
     async def perform(self, call: Call) -> Json:
         run = await call.run_to_change()
-        protect = journal.protecting(call, tuple(resolved(target, run) for target in self.targets))
-
-        def protect_if_open(workspace: Workspace, log: Transaction) -> None:
-            RunLedger(run).check_gate()  # Under the log's lock, so that no takeover can come in between.
-            protect(workspace, log)
-
-        journal.append_to(call, run, protect_if_open)
+        work = partial(effect_work.track, tuple(resolved(target, run) for target in self.targets))
+        with tool_calls.in_flight(run) as is_asked_to_end:
+            reasons_to_stop = call.turn.reasons_to_stop(TRACK_TIMEOUT, is_asked_to_end)
+            done = effect_process().perform(Job(run.home.path, run.key, work), reasons_to_stop)
+        call.screen.warnings += done["warnings"]
         await call.announce_log(run)
         return {"workspace": run.spec.workspace, "tracked": journal.tracked_by(run)}
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import anyio
@@ -27,10 +27,21 @@ class Turn:
         if not self._is_revert:
             self._gives_way_at = min(self._gives_way_at, time.monotonic() + after)
 
-    def give_way_with_queue(self) -> None:
-        """Stop this call, and those behind it too. They would begin in the middle of someone else's revert."""
-        for turn in list(self._queue):
-            turn.give_way(after=0)
+    def reasons_to_stop(
+        self, seconds: float, is_asked_to_end: Callable[[], bool]
+    ) -> Callable[[], TakebackError | None]:
+        """Return `reason_to_stop`, with a time limit from now on, and with the reverts of other processes."""
+        deadline = time.monotonic() + seconds
+
+        def reason() -> TakebackError | None:
+            if is_asked_to_end():
+                for turn in list(self._queue):  # Those behind it would begin in the middle of that revert.
+                    turn.give_way(after=0)
+            if time.monotonic() > deadline:
+                return TakebackError("timed_out", f"It was stopped at its timeout, after {seconds:g} s.")
+            return self.reason_to_stop()
+
+        return reason
 
     def reason_to_stop(self) -> TakebackError | None:
         if self._is_cancelled:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from takeback.contract.bounded_parsing import check_depth, parse_json
 from takeback.contract.text import some
 from takeback.effects.aliases import Aliases
 from takeback.effects.effect import Stuck
@@ -21,6 +22,7 @@ from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_json
 
+_MOST_ITEMS_INDENTED = 200_000
 _TIME_OF_CHANGE = re.compile(r"(?i)^(?:last_?)?(?:updated|modified)(?:_?(?:at|on|time|date))?$")
 
 
@@ -201,5 +203,9 @@ def _lines(sealed: str | None) -> list[str]:
     text = shown(sealed or "")
     if "\0" in text:
         return [f"(binary, {hashlib.sha256(as_bytes(text)).hexdigest()[:12]})"]
-    parsed = _parsed(text)
+    try:  # Indentation multiplies the size by the depth.
+        parsed = parse_json(text, _MOST_ITEMS_INDENTED)
+        check_depth(parsed)
+    except ValueError:
+        parsed = None
     return (text if parsed is None else json.dumps(parsed, indent=1, sort_keys=True, ensure_ascii=False)).splitlines()

@@ -5,6 +5,7 @@ import re
 
 from takeback.effects.describe import relative
 
+MOST_PATCH_HEADINGS = 1_000_000
 _LONGEST = 1000
 _LONGEST_PATH = 4096
 """No file can be opened by a longer one."""
@@ -13,7 +14,19 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:(Add|Update|Delete) File|Move to): (.+)"
 
 def patched_files(patch: str) -> list[tuple[str, str]]:
     """Each with what the patch does to it: add, update or delete."""
-    return [(kind.lower(), path.strip()) for kind, path in _PATCHED_FILE.findall(patch) if kind]
+    return [(kind.lower(), path.strip()) for kind, path in _named_in(patch) if kind]
+
+
+def _named_in(patch: str) -> list[tuple[str, str]]:
+    """Return each file's heading. A ValueError refuses a patch with more than can be looked up in good time."""
+    named = []
+    size = 0
+    for found in _PATCHED_FILE.finditer(patch):
+        size += len(found[0])
+        if size > MOST_PATCH_HEADINGS:
+            raise ValueError(f"the names of a patch's files come to more than {MOST_PATCH_HEADINGS:,} characters")
+        named.append((found[1] or "", found[2]))
+    return named
 
 
 def of_command(command: str) -> str:
@@ -30,7 +43,7 @@ def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
     given = arguments if isinstance(arguments, dict) else {}
     paths = [given.get(key) for key in ("file_path", "notebook_path", "filePath")]
     for patch in (given.get("command"), given.get("patchText")):
-        paths += [path for _, path in _PATCHED_FILE.findall(patch)] if isinstance(patch, str) else []
+        paths += [path for _, path in _named_in(patch)] if isinstance(patch, str) else []
     named = (path.strip() for path in paths if isinstance(path, str) and "\0" not in path)
     return tuple(os.path.join(cwd, os.path.expanduser(path)) for path in named if 0 < len(path) <= _LONGEST_PATH)
 

@@ -1,6 +1,5 @@
 """A resource that was read before it was written, and is put back if nobody has changed it since."""
 
-import difflib
 import hashlib
 import json
 import re
@@ -11,16 +10,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from takeback.contract.bounded_parsing import check_depth, parse_json
 from takeback.contract.text import some
 from takeback.effects.aliases import Aliases
 from takeback.effects.effect import Stuck
 from takeback.effects.http.requested import Requested
 from takeback.effects.http.sealing import as_bytes, as_text, shown, unseal
 from takeback.effects.http.sending import GONE, Call, send, status_of
+from takeback.effects.line_matching import unified_hunks
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_json
 
+_MOST_ITEMS_INDENTED = 200_000
 _TIME_OF_CHANGE = re.compile(r"(?i)^(?:last_?)?(?:updated|modified)(?:_?(?:at|on|time|date))?$")
 
 
@@ -50,7 +52,7 @@ class Replaced(Requested):
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
         old, new = (_lines(_sealed(site, kept)) for kept in (self.before, self.after or self.sent or Kept()))
-        yield from list(difflib.unified_diff(old, new, lineterm=""))[2:]
+        yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
     def check(self, site: Site) -> Sequence[str]:
@@ -201,5 +203,9 @@ def _lines(sealed: str | None) -> list[str]:
     text = shown(sealed or "")
     if "\0" in text:
         return [f"(binary, {hashlib.sha256(as_bytes(text)).hexdigest()[:12]})"]
-    parsed = _parsed(text)
+    try:  # Indentation multiplies the size by the depth.
+        parsed = parse_json(text, _MOST_ITEMS_INDENTED)
+        check_depth(parsed)
+    except ValueError:
+        parsed = None
     return (text if parsed is None else json.dumps(parsed, indent=1, sort_keys=True, ensure_ascii=False)).splitlines()

@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from takeback.contract.models import Json, Model
+from takeback.contract.previews import preview
+from takeback.contract.requests import StoredText
 from takeback.contract.settings import FallbackStep, SupervisionSettings
 
 _NOTES_KEPT = 20
@@ -89,6 +91,29 @@ class Conversation(Model):
 class Queued(Model):
     id: str
     text: str
+    """With `stored`, only a redacted preview."""
+    stored: StoredText | None = None
+    by: str | None = None
+
+    @property
+    def length(self) -> int:
+        return self.stored.length if self.stored else len(self.text)
+
+    def public(self) -> Json:
+        return {"id": self.id, "text": preview(self.text), "by": self.by}
+
+
+class OpenQuestion(Model):
+    """What the run waits for a person to answer: the agent's question, or the policy's at `ask_user`."""
+
+    id: str
+    text: str
+
+
+class LastAnswer(Model):
+    question: str
+    by: str | None
+    at: str
 
 
 class Tally(Model):
@@ -127,6 +152,9 @@ class Care(Model):
     """No model has answered the latest request."""
     asked: bool = False
     """The last launch ended with a question."""
+    question: OpenQuestion | None = None
+    """The newest. `preconditions.open_question` tells whether it is still open."""
+    last_answer: LastAnswer | None = None
 
     cause: str | None = None
     checkpoint: str | None = None

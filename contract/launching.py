@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from takeback.contract.care import Conversation, Tally, Wait, doubled, is_due, later
+from takeback.contract.care import Conversation, OpenQuestion, Queued, Tally, Wait, doubled, is_due, later
 from takeback.contract.journal import Action
 from takeback.contract.models import Phase, Refusal, RunFailure
 from takeback.contract.orders import Plan
+from takeback.contract.previews import preview
 from takeback.contract.reports import Launched
 from takeback.contract.state import RunState
 
@@ -34,6 +35,7 @@ def wait(run: RunState, what: Wait, at: str) -> None:
         event_id = run.progress(at, "system", "wait", payload)
         if what.until is None:
             run.untold = event_id
+            run.care.question = OpenQuestion(id=event_id, text=what.message)
 
 
 def go_at_once(run: RunState, why: str, at: str) -> None:
@@ -93,17 +95,29 @@ def count_launch(run: RunState) -> Plan | None:
     if care.target is None:
         return None
     conversation = care.to_resume
-    return Plan(
+    plan = Plan(
         target=care.target,
         takes_over=care.takes_over,
         conversation=conversation.id if conversation else None,
-        message=care.messages[0].text if care.sends_message else None,
         unanswered=care.unanswered,
         cause=care.cause,
         checkpoint=care.checkpoint,
         notes=[*care.notes, *_cut_off(run), *([_NO_ANSWER] if care.asked and not care.sends_message else [])],
         progress=[] if conversation else _progress(run),
     )
+    if care.sends_message:
+        _add_message(plan, care.messages[0])
+    return plan
+
+
+def _add_message(plan: Plan, message: Queued) -> None:
+    """Give a plan a message's preview, and say where the launch finds the text as it was typed."""
+    plan.message = preview(message.text)
+    plan.message_by = message.by
+    if message.stored:
+        plan.message_ref = message.stored.ref
+    elif plan.message != message.text:
+        plan.message_in_queue = message.id
 
 
 def _cut_off(run: RunState) -> list[str]:

@@ -1,11 +1,11 @@
 """A person's messages to an agent: an answer, the next request, or one that waits its turn."""
 
-from takeback.contract import launching
-from takeback.contract.care import Queued
+from takeback.contract import launching, preconditions
+from takeback.contract.care import LastAnswer, Queued
 from takeback.contract.models import Refusal
+from takeback.contract.previews import preview
 from takeback.contract.reports import Findings
 from takeback.contract.state import Ask, RunState
-from takeback.contract.text import clean
 
 CHECKPOINT = "message"
 MOST_QUEUED = 50
@@ -17,7 +17,8 @@ def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     care, text = run.care, ask.request.text
     if care.target is None:
         return Refusal(code="no_conversation", reason="This run's agent has no conversation to take a message.")
-    size = len(text or "") + sum(len(each.text) for each in care.messages)
+    length = ask.request.stored.length if ask.request.stored else len(text or "")
+    size = length + sum(each.length for each in care.messages)
     room = MOST_QUEUED + run.waits_for_person  # An answer gets through a full queue.
     if text and (len(care.messages) >= room or size > MOST_CHARACTERS):
         reason = f"At most {MOST_QUEUED} messages of {MOST_CHARACTERS:,} characters in all can wait for the agent."
@@ -29,14 +30,24 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
     care, request = run.care, ask.request
     if request.auto_run is not None:
         care.auto_run = request.auto_run
-    event_id = run.announce(at, ask, {"text": request.text and clean(request.text), "autoRun": care.auto_run})
+    payload = {"text": request.text and preview(request.text), "autoRun": care.auto_run}
+    may_go = bool(request.text) and request.auto_run is not False
+    question = preconditions.open_question(run) if may_go else None
+    if question:
+        payload["question"] = question.id
+        care.last_answer = LastAnswer(question=question.id, by=request.by, at=at)
+    event_id = run.announce(at, ask, payload)
     is_idle = not run.agent_live and not run.failure and run.state != "taken-over"
-    goes_now = bool(request.text) and request.auto_run is not False and (is_idle or run.waits_for_person)
+    goes_now = may_go and (is_idle or run.waits_for_person)
     # Also where the run was stopped meanwhile: the agent must not go on before it has its answer.
-    answers = bool(request.text) and request.auto_run is not False and care.asked and not care.sends_message
+    answers = may_go and care.asked and not care.sends_message
+    if request.stored or request.if_question:
+        # A launch that is under way has its prompt already. Old histories have neither field, and replay as they were.
+        answers = answers and question is not None
     if request.text:
         jumps_queue = answers or (goes_now and (run.waits_for_person or not care.auto_run))
-        care.messages.insert(0 if jumps_queue else len(care.messages), Queued(id=event_id, text=request.text))
+        message = Queued(id=event_id, text=request.text, stored=request.stored, by=request.by)
+        care.messages.insert(0 if jumps_queue else len(care.messages), message)
     if goes_now:
         if is_idle:
             launching.start_afresh(run, at)

@@ -104,6 +104,12 @@ class Plan(Model):
     """The target is the run's own choice, not a person's."""
     conversation: str | None = None
     message: str | None = None
+    """The order enters the history, so this is only a preview if either of the next two is set."""
+    message_ref: str | None = None
+    """The text is in the store."""
+    message_in_queue: str | None = None
+    """The text came in the request itself. The launch asks the run for the queued message with this id."""
+    message_by: str | None = None
     unanswered: bool = False
     """The conversation may lack the latest request."""
     cause: str | None = None

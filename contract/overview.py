@@ -3,30 +3,48 @@
 from bisect import bisect_left
 from operator import attrgetter
 
-from takeback.contract import going_on, names, selection
+from takeback.contract import going_on, names, preconditions, selection
 from takeback.contract.agent_news import WHOLE_AGENT
 from takeback.contract.journal import Action, Journal
 from takeback.contract.models import Json, Opening, RunFailure
 from takeback.contract.reports import Findings
+from takeback.contract.request_log import requests_in
 from takeback.contract.requests import Request
 from takeback.contract.run import Run
 from takeback.contract.state import Ask, RunState
 
 ENTRIES_PER_PAGE = 50
 MOST_ITEMS = 100
+REQUESTS_IN_STATUS = 10
+REQUESTS_ON_TIMELINE = 200
 _position = attrgetter("position")
 
 
 def overview_of(run: Run, asked: Json) -> Json:
     state, before = run.state, asked.get("before")
+    timeline = timeline_page(state.journal, before if isinstance(before, int) else None)
     return {
         "key": state.setup.key,
         "startedAt": state.journal.checkpoints[0].at,
         "card": _card(state),
         "undo": _next_undo(state),
         "retry": _retry(state),
-        "timeline": timeline_page(state.journal, before if isinstance(before, int) else None),
+        "timeline": {**timeline, "requests": requests_in(state.events, REQUESTS_ON_TIMELINE)},
         "sealedUpTo": max((each.last_position for each in state.journal.segments if each.actions), default=None),
+    }
+
+
+def for_operators(run: RunState) -> Json:
+    """The keys of the status by which several people work on one run: what to name, and who did what."""
+    question = preconditions.open_question(run)
+    answer = run.care.last_answer
+    return {
+        "startedAt": run.journal.checkpoints[0].at,
+        "failureId": preconditions.failure_id(run),
+        "failedAt": run.failure and preconditions.opening_of(run, run.failure).at,
+        "question": question and question.wire(),
+        "lastAnswer": answer and answer.wire(),
+        "requests": requests_in(run.events, REQUESTS_IN_STATUS),
     }
 
 
@@ -45,9 +63,10 @@ def timeline_page(journal: Journal, before: int | None) -> Json:
 
 
 def _card(run: RunState) -> Json | None:
-    stuck = run.journal.open_actions
-    if run.closed or not (run.failure or stuck or run.state == "taken-over"):
+    id = preconditions.failure_id(run)
+    if id is None:
         return None
+    stuck = run.journal.open_actions
     items = [{"id": a.id, "label": a.label, "problem": a.problem} for a in stuck]
     if run.failure:
         items.insert(0, {"id": names.FAILURE_ITEM, "label": run.failure.message, "problem": None})
@@ -55,6 +74,7 @@ def _card(run: RunState) -> Json | None:
     if len(items) > MOST_ITEMS:  # Ticking those that are shown brings the next ones.
         items = sorted(items, key=lambda item: item["id"] in handled)[:MOST_ITEMS]
     return {
+        "id": id,
         **(_failure_card(run, run.failure) if run.failure else _plain_card(run, stuck)),
         "moreFailures": len(run.waiting_failures),
         "items": [{**item, "handled": item["id"] in handled} for item in items],
@@ -62,9 +82,9 @@ def _card(run: RunState) -> Json | None:
 
 
 def _failure_card(run: RunState, failure: RunFailure) -> Json:
-    opening, action = failure.opening or _opening_from_events(run, failure), run.journal.find(failure.action_id)
+    opening = preconditions.opening_of(run, failure)
+    action = run.journal.find(failure.action_id)
     return {
-        "id": opening.event_id,
         "at": opening.at,
         "kind": "failure",
         "phase": opening.phase,
@@ -73,12 +93,6 @@ def _failure_card(run: RunState, failure: RunFailure) -> Json:
         "action": {"id": action.id, "label": action.label} if action else None,
         "details": failure.message,
     }
-
-
-def _opening_from_events(run: RunState, failure: RunFailure) -> Opening:
-    event = next((event for event in reversed(run.events) if event.type == names.FAILED), None)
-    event_id, at = (event.id, event.at) if event else (names.FAILURE_ITEM, run.journal.base_checkpoint.at)
-    return Opening(event_id=event_id, at=at, phase=failure.phase)
 
 
 def _cause(run: RunState, failure: RunFailure, opening: Opening) -> str:
@@ -92,11 +106,9 @@ def _cause(run: RunState, failure: RunFailure, opening: Opening) -> str:
 
 
 def _plain_card(run: RunState, stuck: list[Action]) -> Json:
-    kind = "stuck" if stuck else "takeover"
     return {
-        "id": f"stuck:{stuck[-1].id}" if stuck else kind,
         "at": run.redoable[-1].at if stuck and run.redoable else run.events[-1].at,
-        "kind": kind,
+        "kind": "stuck" if stuck else "takeover",
         **dict.fromkeys(("phase", "cause", "exitCode", "action")),
         "details": "\n".join(f"{action.label}: {action.problem}" for action in stuck[-5:]),
     }

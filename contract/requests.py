@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
-from takeback.contract.models import Json, Model, Refusal
+from takeback.contract.models import Json, Model, Refusal, absent
 from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
 
@@ -15,7 +15,7 @@ PAYLOAD_LIMIT = 256_000
 Label = Annotated[str, AfterValidator(lambda text: clean(text, LABEL_LIMIT))]
 Message = Annotated[str, AfterValidator(clean)]
 
-_COMMON_FIELDS = ("requestId", "ifVersion", "by", "reason", "byAgent")
+_COMMON_FIELDS = ("requestId", "ifVersion", "ifFailure", "ifQuestion", "by", "reason", "byAgent")
 _AN_AGENTS_COMMANDS = ("checkpoint", "undo", "rollback", "redo")
 _SELECTOR_FIELDS = ("action", "paths", "kind", "force")
 _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
@@ -25,10 +25,19 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "retry": ("force",),
     "handle": ("id", "handled"),
     "hand_back": ("result", "raise"),
-    "message": ("text", "autoRun"),
+    "message": ("text", "autoRun", "stored"),
     "checkpoint": ("label",),
     "cancel": ("rollback",),
 }
+
+
+class StoredText(Model):
+    """A reference to a message's text in the run's store. The request's own `text` is then only a preview."""
+
+    model_config = ConfigDict(strict=True)
+
+    ref: str = Field(pattern="^[0-9a-f]{32}$")
+    length: int = Field(ge=1)
 
 
 class Request(Model):
@@ -38,6 +47,8 @@ class Request(Model):
 
     request_id: Annotated[str, Field(max_length=LABEL_LIMIT)] | None = None
     if_version: int | None = None
+    if_failure: str | None = Field(default=None, exclude_if=absent)
+    if_question: str | None = Field(default=None, exclude_if=absent)
     by: Label | None = None
     reason: Message | None = None
     by_agent: bool = Field(default=False, exclude_if=not_)
@@ -51,6 +62,7 @@ class Request(Model):
     result: Any = None
     raise_: bool = Field(default=False, alias="raise")
     text: str | None = None
+    stored: StoredText | None = Field(default=None, exclude_if=absent)
     auto_run: bool | None = None
     label: Label | None = None
     rollback: bool = False
@@ -91,6 +103,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
         return _malformed("handle needs the id of an open item")
     if command == "message" and (request.auto_run is None if request.text is None else not request.text.strip()):
         return _malformed("message needs a text that is not empty, or autoRun")
+    if request.stored and request.text is None:
+        return _malformed("a stored message needs a text as its preview")
     return request
 
 

@@ -14,6 +14,7 @@ from takeback.contract import (
     messages,
     names,
     outbox,
+    preconditions,
     reach,
     requests,
     stages,
@@ -223,6 +224,7 @@ class Run:
 
     def _check(self, ask: Ask, findings: Findings) -> Refusal | None:
         barred = self._unavailable(ask) or whereabouts.refusal(self.state, ask)
+        barred = barred or preconditions.refusal(self.state, ask.request)
         return barred or _RULES[ask.command].check(self.state, ask, findings) or findings.objection
 
     def _unavailable(self, ask: Ask) -> Refusal | None:

@@ -11,6 +11,7 @@ from takeback.contract import names
 from takeback.contract.care import Supervised, Target
 from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.orders import Hold, Resume, Retry, Stop
+from takeback.contract.overview import overview_of
 from takeback.contract.reports import Broke, Done, Exited, Findings, Held, Launched, Replied, Trouble
 from takeback.contract.run import Run
 from takeback.contract.settings import FallbackStep as Step
@@ -203,6 +204,100 @@ def test_messages_are_checked_and_bounded():
     assert agent.meets("question").ask("message", text="the answer") == "ok"
     assert agent.plans[-1].message == "the answer"
     assert Driver().ask("message", text="hello") == "no_conversation"
+
+
+def test_an_answer_is_taken_only_while_the_question_that_it_names_is_open():
+    agent = Agent().meets("question", message="Delete the backups?")
+    first = agent.status["question"]
+    assert first["text"] == "Delete the backups?"
+    assert agent.ask("message", text="Then tidy up", ifQuestion="none") == "stale_question"
+    assert agent.ask("message", text="No", by="dana", ifQuestion=first["id"]) == "ok"
+    for moment in ("starting", "working", "asking again"):
+        if moment == "working":
+            agent.prompt(reply=True)
+        if moment == "asking again":
+            agent.meets("question", message="Delete the backups?")
+        for command, fields in (("message", {"text": "Yes"}), ("resume", {})):
+            assert agent.ask(command, ifQuestion=first["id"], **fields) == "stale_question", moment
+    assert agent.reply.reason == "dana has already answered that question. The agent now asks: Delete the backups?"
+    assert (agent.sent, agent.status["messages"]) == (["No"], [])
+    without_the_runs_id = agent.status["question"]["id"].removeprefix("r:")
+    assert agent.ask("message", text="Yes", ifQuestion=without_the_runs_id) == "ok"
+    assert agent.prompt().sent == ["No", "Yes"]
+
+
+@pytest.mark.parametrize("interruption", ["cancel", "rollback", "takeover"])
+def test_a_question_outlasts_an_interruption_and_takes_one_answer(interruption):
+    agent = Agent().prompt(reply=True)
+    agent.act()
+    question = agent.meets("question").status["question"]
+    assert (agent.ask(interruption), agent.status["question"]) == ("ok", question)
+    answers = [agent.ask("message", text=text, ifQuestion=question["id"]) for text in ("Tea", "Coffee")]
+    assert answers == ["ok", "stale_question"]
+
+
+def test_a_question_that_was_passed_over_takes_no_answer_and_loses_no_message():
+    agent = Agent().meets("question")
+    question = agent.status["question"]["id"]
+    agent.ask("resume")
+    assert agent.ask("message", text="Late", ifQuestion=question) == "stale_question"
+    assert agent.ask("message", text="Next", ifQuestion="none") == "ok"
+    assert [message["text"] for message in agent.prompt().status["messages"]] == ["Next"]
+
+
+def test_the_policys_question_is_named_like_the_agents_also_in_a_state_of_an_earlier_release():
+    agent = Agent(Step("ask_user"), Step("ask_user")).meets("limit")
+    agent.state.care.question = None
+    first = agent.status["question"]["id"]
+    assert agent.ask("resume", ifQuestion=first) == "ok"
+    assert agent.meets("limit").ask("resume", ifQuestion=first) == "stale_question"
+
+
+def test_a_request_is_taken_only_while_the_failure_or_takeover_that_it_names_is_open():
+    driver = Driver(retry_safe=True).launched()
+    driver.exit("safe")
+    first = driver.status["failureId"]
+    assert first == overview_of(driver.run, {})["card"]["id"]
+    assert [driver.ask("retry", ifFailure=first) for _ in range(2)] == ["ok", "in_progress"]
+    driver.exit("safe")
+    assert {driver.ask(command, ifFailure=first) for command in ("retry", "takeover", "cancel")} == {"stale_failure"}
+    assert driver.ask("retry", ifFailure=driver.status["failureId"]) == "ok"
+    driver.exit()
+    driver.ask("takeover", by="dana")
+    danas = driver.status["failureId"]
+    assert [driver.ask("hand_back", ifFailure=danas), driver.ask("takeover", by="sam")] == ["ok", "ok"]
+    assert driver.ask("hand_back", ifFailure=danas) == "stale_failure"
+
+
+def test_each_request_is_listed_once_with_who_made_it_and_why():
+    agent = Agent().prompt(reply=True)
+    agent.act()
+    agent.act()
+    commands = ["checkpoint", "message", "takeover", "hand_back", "undo", "redo", "resume", "cancel", "retry"]
+    commands += ["rollback", "close"]
+    own_fields = {"message": {"text": "Go on"}, "undo": {"action": "a2"}, "rollback": {"to": "start"}}
+    for number, command in enumerate(commands):
+        assert agent.ask(command, by=f"person {number}", reason=command, **own_fields.get(command, {})) == "ok", command
+    listed = overview_of(agent.run, {})["timeline"]["requests"]
+    expected = [(names.spelling(command), f"person {number}", command) for number, command in enumerate(commands)]
+    assert [(each["command"], each["by"], each["reason"]) for each in listed] == expected
+    assert agent.status["requests"] == listed[-10:]
+
+
+def test_no_order_event_or_status_repeats_a_secret_in_a_message():
+    agent = Agent().meets("question")
+    agent.ask("message", text="Log in\nwith password=hunter2")
+    plan = agent.plans[-1]
+    assert (plan.message, plan.message_in_queue) == ("Log in with password=[redacted]", agent.state.care.messages[0].id)
+    assert "hunter2" not in json.dumps([plan.wire(), agent.status, [event.public() for event in agent.state.events]])
+
+
+def test_a_stored_message_counts_at_its_whole_length_and_its_reference_is_no_path():
+    agent = Agent().prompt()
+    stored = {"ref": "0" * 32, "length": 60_000}
+    assert [agent.ask("message", text="Long…", stored=stored) for _ in range(2)] == ["ok", "queue_full"]
+    assert agent.ask("message", text="Long…", stored={"ref": "../spec", "length": 1}) == "malformed"
+    assert agent.ask("message", autoRun=True, stored=stored) == "malformed"
 
 
 class World(Agent):

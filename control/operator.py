@@ -1,4 +1,4 @@
-"""The operator client: everything that a person can ask of a run, over Temporal alone."""
+"""The operator client: everything that a person can ask of a run."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from temporalio.client import (
@@ -25,6 +26,8 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
 from takeback.contract.text import clean, printable
+from takeback.control.outgoing import OutgoingRequest
+from takeback.store.home import Home
 
 T = TypeVar("T")
 
@@ -40,6 +43,8 @@ _PASSING = (
 )
 _NOT_YET = (names.MOVING, "TMPRL1101")
 """In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
+_NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
+"""After any other error, an earlier try may have queued the message, which then needs its text."""
 _CLOSED = "The run is closed. Its work is kept, and cannot be undone."
 
 
@@ -50,11 +55,14 @@ class _Moving(Exception):
 class Operator:
     """Results are the JSON of the contract. Every failure and refusal is a `TakebackError`.
 
-    A server or worker that is away is waited for, up to `patience` seconds a call.
+    A server or worker that is away is waited for, up to `patience` seconds a call. A message's text is kept in
+    the run's store if that is in `home`, which by default is the one that the command line uses.
     """
 
-    def __init__(self, client: Client, *, patience: float = 30.0) -> None:
-        self._client, self._patience = client, patience
+    def __init__(self, client: Client, *, patience: float = 30.0, home: str | Path | None = None) -> None:
+        self._client = client
+        self._patience = patience
+        self._home = None if home is None else Home(Path(home).expanduser().resolve())
 
     async def status(self, run_id: str) -> Json:
         return (await self._call(run_id, lambda: find(self._client, run_id))).status
@@ -72,17 +80,24 @@ class Operator:
         return events
 
     async def request(self, run_id: str, command: names.Command, fields: Json | None = None) -> Json:
-        """Send a command with the fields of its signal. Returns `{accepted, code, reason, eventId}`."""
+        """Send a command with the fields of its signal. Returns `{accepted, code, reason, eventId}`.
+
+        A retry with no `ifFailure` is for the failure that the run has when this is called.
+        """
         # With an id, sending it again after a lost connection cannot make it happen twice.
-        payload = {"requestId": os.urandom(12).hex(), **(fields or {})}
+        fields = {"requestId": os.urandom(12).hex(), **(fields or {})}
+        outgoing = OutgoingRequest(command, fields, self._home, self._client.data_converter.payload_codec)
 
         async def send() -> Json:
             # Any workflow can have this id, and one that is no run must not get an update.
-            found = await find(self._client, run_id)
+            found = await find(self._client, run_id, asked=outgoing.status_query)
             if found.status.get("protected") is False:
                 raise TakebackError("unprotected", found.status["notices"][0])
             if found.status["closed"]:
                 raise TakebackError("closed", _CLOSED)
+            payload = await outgoing.payload(found.status)
+            if command == "retry" and payload.get("ifFailure") is None and found.status.get("failureId"):
+                payload["ifFailure"] = found.status["failureId"]
             taker = await taker_of_requests(self._client, found)
             try:
                 update = await taker.start_update(
@@ -104,10 +119,13 @@ class Operator:
             reply = await self._call(run_id, send)
         except TakebackError as error:
             if error.code not in ("unreachable", "no_worker"):
+                if error.code in _NOT_TAKEN:
+                    outgoing.discard_text()
                 raise
             unsure = " The request may still have arrived: look at the run's status."
             raise TakebackError(error.code, error.reason.removesuffix(".") + "." + unsure) from None
         if not reply["accepted"]:
+            outgoing.discard_text()
             raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])
         return reply
 

@@ -8,13 +8,16 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
+from takeback.contract.previews import preview
 from takeback.contract.settings import AgentSettings, ProviderSettings
-from takeback.contract.text import printable
+from takeback.contract.text import printable, secrets_in
 from takeback.store.durable import read_hint, read_json, write_json
+from takeback.store.messages import MessageTexts
 from takeback.store.runs import StoredRun
 from takeback.supervision.agents.adapter import Adapter, Start
 from takeback.supervision.agents.registry import adapter_for
-from takeback.supervision.briefing import prompt_for
+from takeback.supervision.briefing import LOST_MESSAGE, prompt_for
+from takeback.supervision.transcript import quote_in
 
 _HOOK = Path(__file__).with_name("hook.py")
 _FIRST_PLAN: dict[str, Any] = {
@@ -25,7 +28,13 @@ _FIRST_PLAN: dict[str, Any] = {
 
 def save_plan(run: StoredRun, number: int, plan: dict[str, Any]) -> None:
     """In the shape of `contract.orders.Plan`. With a `refusal`, the launch fails with that reason."""
-    write_json(run.folder / "launches" / f"{number}.json", {**_FIRST_PLAN, **plan})
+    plan = {**_FIRST_PLAN, **plan}
+    is_preview = plan.get("message_ref") or plan.get("message_in_queue")
+    if plan["message"] and not is_preview:
+        # Every text lies in one folder, which goes when the run closes.
+        plan["message_ref"] = MessageTexts(run.folder).keep(plan["message"])
+        plan["message"] = preview(plan["message"], secrets_in(run.spec.environment))
+    write_json(run.folder / "launches" / f"{number}.json", plan)
 
 
 class AgentLaunch:
@@ -37,8 +46,21 @@ class AgentLaunch:
         self.input = run.folder / "launches" / f"{number}.input"
         self.socket = run.folder / f"hook-{number}"
         """Each launch has its own, so that what an older one left behind reaches nobody."""
-        self._sent = run.folder / "launches" / "messages.json"
+        self._texts = MessageTexts(run.folder)
+        self._sent = self._texts.folder / "sent.json"
+        self._sent_by_release_3 = run.folder / "launches" / "messages.json"
         self._last_words = run.folder / "launches" / "last-words.json"
+        self._message = self._message_as_typed()
+
+    @property
+    def has_lost_message(self) -> bool:
+        return bool(self.plan["message"]) and self._message is None
+
+    def _message_as_typed(self) -> str | None:
+        """The plan's message. None if it has none, or if only a preview is left, which the agent must never get."""
+        if ref := self.plan.get("message_ref"):
+            return self._texts.read(ref)
+        return None if self.plan.get("message_in_queue") else self.plan["message"]
 
     def adapter(self, changed: str = "") -> Adapter:
         job, target, given = self._job, self.plan["target"], self._run.spec.environment
@@ -48,13 +70,14 @@ class AgentLaunch:
         if reason := self.unset_variables():
             raise TakebackError("bad_policy", reason)
         variables = {name: _expand(value, given) for name, value in {**settings.env, **provider.env}.items()}
-        requests = [job.task, *(read_json(self._sent) or [])]
+        requests = [job.task, *(read_json(self._sent_by_release_3) or []), *(read_json(self._sent) or [])]
+        plan = {**self.plan, "message": LOST_MESSAGE if self.has_lost_message else self._message}
         start = Start(
             settings=settings,
             model=target.get("model"),
             arguments=[*settings.args, *provider.args, *(job.arguments if same_program else ())],
             conversation=self.plan["conversation"],
-            prompt=prompt_for(self.plan, requests, changed, read_hint(self._last_words) or ""),
+            prompt=prompt_for(plan, requests, changed, read_hint(self._last_words) or ""),
             environment={**given, **variables},
             cwd=self._run.spec.cwd,
             folder=self._run.folder / "agents" / os.fsencode(self.name).hex(),
@@ -72,8 +95,11 @@ class AgentLaunch:
         return {name: place for name, value in own.items() if os.path.isdir(place := _expand(value, given))}
 
     def note_sent(self) -> None:
-        if self.plan["message"]:
-            write_json(self._sent, [*(read_json(self._sent) or []), self.plan["message"]])
+        """Keep the message for a later summary, and quote it in the transcript."""
+        if self._message:
+            write_json(self._sent, [*(read_json(self._sent) or []), self._message])
+            secrets = secrets_in(self._run.spec.environment)
+            quote_in(self._run.output, self.plan.get("message_by"), self._message, secrets)
 
     def note_last_words(self, text: str) -> None:
         if text.strip():

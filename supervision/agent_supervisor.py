@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import SupervisionSettings
+from takeback.contract.text import clean
 from takeback.store.durable import write_file
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
@@ -59,6 +60,8 @@ class AgentSupervisor(Supervisor):
         if not shutil.which(place, os.F_OK, environment.get("PATH")):
             why = f"{launch.name} is not installed: {program} was not found. {adapter.install_help}"
             return replace(self._ending_for(Trouble("missing", why)), exit_code=127)
+        if launch.has_lost_message:
+            self._report_lost_message(log)
         write_file(launch.input, invocation.input.encode(errors="replace"), durable=False)
         self._hooks = HookServer(launch.socket)
         self._selector.register(self._hooks.listener, selectors.EVENT_READ, self._hear_hook)
@@ -66,6 +69,7 @@ class AgentSupervisor(Supervisor):
         log.commit()
         try:
             with launch.input.open("rb") as prompt:
+                launch.input.unlink()  # It has the message as typed, and the agent needs only the descriptor.
                 self._announce(log, prompt.fileno(), invocation.command, environment)
         except OSError as error:
             if self._command:
@@ -74,6 +78,14 @@ class AgentSupervisor(Supervisor):
         except ValueError as error:
             return self._ending_for(Trouble("startup", f"Its command line is not valid: {error}."))
         return None
+
+    def _report_lost_message(self, log: Transaction) -> None:
+        """Tell people, and let the launch go on. A failure would leave the message first in the queue for good."""
+        notice = "A message's text is not in the run's store, so the agent did not get it. Send it again: "
+        notice = clean(notice + self._launch.plan["message"])
+        log.add("noticed", text=notice)
+        self._streams.show_line(f"[{notice}]")
+        self._streams.flush()
 
     def _announce(self, log: Transaction, prompt: int, command: list[str], environment: dict[str, str]) -> None:
         assert self._listener

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _GO_ON = "Go on from where the work stands. Do not repeat anything that has already been done."
+LOST_MESSAGE = "(takeback has lost this message. Do not guess at it, and change nothing. Ask for it again.)"
 
 
 def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_words: str) -> str:

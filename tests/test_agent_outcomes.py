@@ -1,5 +1,6 @@
 """What a run does about each way in which the real Claude Code can end."""
 
+import getpass
 import json
 import os
 import signal
@@ -141,7 +142,9 @@ def test_a_question_notifies_and_waits_for_its_answer_which_goes_ahead_of_the_qu
     until(lambda: run_id in [run["runId"] for run in stage.json("ls", "--needs-person")], pause=0.2)
 
     stage.takeback("message", "Spaces, please.")
-    assert stage.takeback("output", "--follow").stdout.endswith("Spaces it is.\nTidied.\n")
+    me = getpass.getuser()
+    both_sides = f"> {me}: Spaces, please.\nSpaces it is.\n> {me}: Then tidy up.\nTidied.\n"
+    assert stage.takeback("output", "--follow").stdout.endswith(both_sides)
     assert "Spaces, please." in model.turns[1].text and "Then tidy up." not in model.turns[1].text
     assert model.turns[2].text.count("Then tidy up.") == 1 and len(model.turns) == 3
     assert [event["type"] for event in stage.events()].count("execution.completed") == 1

@@ -17,6 +17,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.settings import Policy, StoreSettings, SupervisionSettings
 from takeback.control import restoring, starting
+from takeback.control.outgoing import OutgoingRequest
 from takeback.control.sharing import upload_start
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
@@ -27,6 +28,7 @@ from takeback.store.closing import closed_at
 from takeback.store.durable import write_json
 from takeback.store.home import Home
 from takeback.store.locks import PathLock
+from takeback.store.messages import MessageTexts
 from takeback.store.process_id import own_id
 from takeback.store.runs import RunSpec, StoredRun
 from takeback.store.shared.lease import Lease
@@ -300,3 +302,16 @@ def test_a_machine_that_dies_in_a_renewal_leaves_the_lease_whole(run, settings):
     with dying_before_the_body(lease.bucket._s3):
         lease.renew(before[0].token)
     assert lease.read() == before
+
+
+async def test_a_messages_text_is_in_the_shared_store_before_its_request_is_sent(run, take, workspace):
+    place = {"machine": {"id": run.home.id}, "overview": {"key": run.key}}
+    status = {"runId": "r", "inWorkflow": False, "agent": {"name": "coder"}, **place}
+    fields = {"text": "Use password=hunter2"}
+    payload = await OutgoingRequest("message", fields, run.home, None).payload(status)
+    shutil.rmtree(workspace)
+    assert MessageTexts(take("b").folder).read(payload["stored"]["ref"]) == "Use password=hunter2"
+    # The first machine still has its copy, and Temporal may not know yet that the run has left it.
+    with pytest.raises(TakebackError, match="not on this machine"):
+        await OutgoingRequest("message", fields, run.home, None).payload(status)
+    assert len(list(MessageTexts(run.folder).folder.iterdir())) == 1

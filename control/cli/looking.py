@@ -45,10 +45,12 @@ async def ls(session: "Session", needs_person: bool, query: str | None, limit: i
 @run_option
 async def status(session: "Session", run_id: str | None) -> None:
     """Show where a run stands, and what you can do."""
+    from takeback.control.cli.shown import Shown
     from takeback.control.cli.views import show_status
 
     async with session.open_run(run_id, anywhere=True) as (operator, run_id):
         found = await operator.status(run_id)
+    Shown(session.home).note(found)
     session.screen.result(found)
     show_status(session.screen, found, session.flag_for(run_id))
 
@@ -56,26 +58,36 @@ async def status(session: "Session", run_id: str | None) -> None:
 @command("log", "takeback log")
 @run_option
 async def log(session: "Session", run_id: str | None) -> None:
-    """List a run's checkpoints and actions, oldest first."""
-    from takeback.control.cli.views import local_time, show_action
+    """List a run's checkpoints, actions and requests, oldest first."""
+    from collections import deque
+    from datetime import datetime
+
+    from takeback.control.cli.views import local_time, show_action, show_request
+    from takeback.control.inspection import all_requests
 
     async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
         if replica.state.setup.label.startswith(CONVERSATION_LABEL):  # Its run hears of calls a second late.
             with suppress(TakebackError):
                 replica.catch_up()
         replica.unseal_all()
+        requests = deque(await all_requests(operator, run_id))
     screen, journal = session.screen, replica.state.journal
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
-    screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions})
+    screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
     marks = [(checkpoint.position, 0, checkpoint.public()) for checkpoint in journal.checkpoints]
     steps = [(action.position, 1, action.public()) for action in journal.actions]
     for _, is_action, item in sorted(marks + steps, key=lambda row: row[:2]):
+        began = datetime.fromisoformat(item["startedAt" if is_action else "at"])
+        while requests and datetime.fromisoformat(requests[0]["at"]) < began:
+            show_request(screen, requests.popleft())
         if is_action:
             show_action(screen, item)
             continue
         name = item["id"] if item["id"] == item["label"] else f"{item['id']} {item['label']}"
         target = "  <- a bare rollback returns here" if item["id"] == journal.base else ""
         screen.line((f"checkpoint {name}", "bold yellow"), (f"  {local_time(item['at'])}{target}", "dim"))
+    for request in requests:
+        show_request(screen, request)
 
 
 @command("diff", "takeback diff --stat", "takeback diff src/app.py", "takeback diff --kind sql")
@@ -124,7 +136,10 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
 @click.option("--transcript", is_flag=True, help="An agent's own stream, as it printed it.")
 @run_option
 async def output(session: "Session", follow: bool, transcript: bool, run_id: str | None) -> None:
-    """Print what a run's command or agent has written, errors included."""
+    """Print what a run's command or agent has written, errors included.
+
+    An agent's output also quotes the task and each message that it was sent, with who wrote it.
+    """
     from takeback.control.cli.spool import Spool
     from takeback.control.operator import polling
     from takeback.control.sharing import can_move

@@ -108,8 +108,11 @@ def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
 ) -> tuple["StoredRun", "Front", Json]:
     """Everything up to the word to go. Also returns what the person has been told."""
+    from takeback.contract.text import secrets_in
     from takeback.control import sharing, starting, targets
+    from takeback.control.cli.session import signed
     from takeback.supervision.front import Front
+    from takeback.supervision.transcript import quote_in
 
     async def start() -> None:
         async with session.connect(apply_tracing=True) as operator:
@@ -122,6 +125,7 @@ def _set_up(
     screen, told = session.screen, {}
     with starting.new_run(session.home, spec) as stored, sharing.shared(stored, policy) if movable else nullcontext():
         if spec.job:
+            quote_in(stored.output, signed(None).get("by"), spec.job.task, secrets_in(spec.environment))
             told["permissions"] = starting.plan_first_launch(stored, supervised["targets"][0])
             screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
             for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
@@ -156,7 +160,8 @@ def _attend_command(session: "Session", stored: "StoredRun", front: "Front", tol
 def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
     from takeback.control.cli.spool import Spool
 
-    return _follow(session, stored, Spool(stored.output, session.screen), told, front)
+    after_the_task = Spool(stored.output, session.screen, from_end=True)
+    return _follow(session, stored, after_the_task, told, front)
 
 
 def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Front | None" = None) -> int:
@@ -165,7 +170,7 @@ def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json,
     from takeback.control.cli.following import Follower
     from takeback.control.cli.waits import Narrator
 
-    narrator = Narrator(session.screen, session.flag_for(stored.spec.run_id), told.get("permissions"))
+    narrator = Narrator(session, stored.spec.run_id, told.get("permissions"))
     follower = Follower(session, stored, spool, narrator)
     status = asyncio.run(follower.follow(front))
     _show_end(session, stored, status, told["notices"])
@@ -208,8 +213,10 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: J
 
 
 def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[str]) -> None:
+    from takeback.control.cli.shown import Shown
     from takeback.control.cli.views import show_end_of_launch
 
+    Shown(session.home).note(status)
     session.screen.result(status)
     if not _errors_go_into(stored.spec.workspace):
         for notice in status["notices"]:

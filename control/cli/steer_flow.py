@@ -4,15 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.event_ids import flag_naming
 from takeback.contract.plain import Json
 from takeback.contract.text import count
 from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
 from takeback.control.cli.revert_flow import report_revert
 from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session, signed
+from takeback.control.cli.shown import Shown, Subject
 from takeback.control.cli.spool import Spool
 from takeback.control.cli.views import (
     agent_word,
@@ -28,24 +32,35 @@ from takeback.control.operator import polling
 _AT_ONCE = 8
 
 Report = Callable[[LocalOperator, str, Json], Awaitable[int]]
+Prepare = Callable[[LocalOperator, str], Awaitable[Json]]
+"""It is called before a request to one run, and returns more fields for that."""
+
+_NAMED_BY: dict[names.Command, Subject] = {"retry": "failure", "message": "question", "resume": "question"}
 
 
 @dataclass
 class SteerFlow:
     session: Session
+    started: datetime
     run_id: str | None
     reason: str | None
     no_wait: bool
     query: str | None = None
     dry_run: bool = False
 
-    async def retry(self, force: bool) -> int:
+    @cached_property
+    def _shown(self) -> Shown:
+        return Shown(self.session.home)
+
+    async def retry(self, force: bool, if_failure: str | None) -> int:
         spool = None
 
-        async def note_end_of_output(operator: LocalOperator, run_id: str) -> None:
+        async def prepare(operator: LocalOperator, run_id: str) -> Json:
             nonlocal spool
+            failure = if_failure or self._shown.failure_meant(await operator.status(run_id), self.started)
             with suppress(TakebackError):
                 spool = Spool((await operator.stored_run(run_id)).output, self.session.screen, from_end=True)
+            return {"ifFailure": failure} if failure else {}
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             waiting = asyncio.ensure_future(_settled(operator, run_id, reply))
@@ -69,11 +84,11 @@ class SteerFlow:
             show(self.session.screen, status, self.session.flag_for(run_id))
             return 0 if ok else INTERRUPTED if interrupted else FAILED
 
-        return await self._send("retry", {"force": force}, report, note_end_of_output)
+        return await self._send("retry", {"force": force, "ifFailure": if_failure}, report, prepare)
 
     async def _narrate(self, operator: LocalOperator, run_id: str) -> None:
         """A retry may have to wait out a limit, or for a person."""
-        narrator = Narrator(self.session.screen, self.session.flag_for(run_id))
+        narrator = Narrator(self.session, run_id)
         with suppress(TakebackError):
             while True:
                 await asyncio.sleep(1)
@@ -113,9 +128,10 @@ class SteerFlow:
         return 0
 
     async def hand_back(self, tick_all: bool, fields: Json) -> int:
-        async def tick(operator: LocalOperator, run_id: str) -> None:
+        async def tick(operator: LocalOperator, run_id: str) -> Json:
             for item in (await operator.status(run_id))["openItems"] if tick_all else ():
                 await operator.request(run_id, "handle", signed(self.reason, id=item))
+            return {}
 
         def words(outcome: Json, status: Json) -> str:
             return "Handed back." + (
@@ -124,12 +140,18 @@ class SteerFlow:
 
         return await self._send("hand_back", fields, self._saying(words), tick)
 
-    async def resume(self) -> int:
+    async def resume(self, if_question: str | None) -> int:
+        said = self._saying(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
         return await self._send(
-            "resume", {}, self._saying(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
+            "resume", {"ifQuestion": if_question}, said, None if if_question else self._name_question
         )
 
-    async def message(self, text: str | None, auto_run: bool | None) -> int:
+    async def _name_question(self, operator: LocalOperator, run_id: str) -> Json:
+        status = await operator.status(run_id)
+        has_conversation = "name" in status["agent"] and "question" in status
+        return {"ifQuestion": self._shown.question_meant(status, self.started)} if has_conversation else {}
+
+    async def message(self, text: str | None, auto_run: bool | None, if_question: str | None) -> int:
         def words(outcome: Json, status: Json) -> str:
             if text and not outcome["queued"]:
                 return "Sent. The agent goes on, in the background."
@@ -139,7 +161,10 @@ class SteerFlow:
             how = "after `takeback retry`" if status["failure"] and status["state"] == "escalated" else how
             return f"{waiting} queued. The next one is sent {how}."
 
-        return await self._send("message", {"text": text, "autoRun": auto_run}, self._saying(words))
+        fields = {"text": text, "autoRun": auto_run, "ifQuestion": if_question}
+        may_answer = text is not None and auto_run is not False
+        prepare = self._name_question if may_answer and not if_question else None
+        return await self._send("message", fields, self._saying(words), prepare)
 
     async def cancel(self, rollback: bool) -> int:
         kept = self._saying(
@@ -214,28 +239,41 @@ class SteerFlow:
         return report
 
     def _result(self, reply: Json, status: Json, **more: object) -> None:
+        self._shown.note({**status, "question": None})  # A question is not among what is printed.
         shown = {key: status[key] for key in ("runId", "state", "closed", "agent", "failure", "openItems", "can")}
         self.session.screen.result({**reply, **shown, **more})
 
-    async def _send(
-        self,
-        command: names.Command,
-        fields: Json,
-        report: Report,
-        prepare: Callable[[LocalOperator, str], Awaitable[None]] | None = None,
-    ) -> int:
+    async def _send(self, command: names.Command, fields: Json, report: Report, prepare: Prepare | None = None) -> int:
         fields = signed(self.reason, **fields)
         if self.query or self.dry_run:
             return await self._send_to_many(command, fields)
         async with self.session.open_run(self.run_id) as (operator, run_id):
-            if prepare:
-                await prepare(operator, run_id)
-            reply = await operator.request(run_id, command, fields)
+            try:
+                more = await prepare(operator, run_id) if prepare else {}
+                reply = await operator.request(run_id, command, fields | more)
+            except TakebackError as error:
+                if error.code not in ("stale_failure", "stale_question"):
+                    raise
+                raise self._with_next_step(error, command, await operator.status(run_id)) from None
+            if command in _NAMED_BY:
+                self._shown.forget(run_id, _NAMED_BY[command])
             if not self.no_wait:
                 return await report(operator, run_id, reply)
         self.session.screen.result({**reply, "runId": run_id})
         self.session.screen.line(f"The {names.spelling(command)} is accepted. `takeback status` shows how it goes.")
         return 0
+
+    def _with_next_step(self, error: TakebackError, command: names.Command, status: Json) -> TakebackError:
+        """Add what is open now to a refusal of a request that came too late, and the command that would name it."""
+        self._shown.note(status)
+        reason = error.reason
+        if command == "retry" and status["failure"]:
+            reason += f" It is now: {status['failure']['message']}"
+        if command in status["can"]:
+            flags = self.session.flag_for(status["runId"]) + flag_naming(command, status)
+            text = " TEXT" if command == "message" else ""
+            reason += f" Nothing was sent. To go ahead now: takeback {command}{flags}{text}"
+        return TakebackError(error.code, reason, error.can)
 
     async def _send_to_many(self, command: names.Command, fields: Json) -> int:
         screen, room = self.session.screen, asyncio.Semaphore(_AT_ONCE)

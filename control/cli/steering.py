@@ -1,6 +1,7 @@
 """The commands that take a run on, or end it."""
 
 import json
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,27 +16,36 @@ many_options = together(
     click.option("--query", metavar="Q", callback=not_empty, help="All open runs that match a visibility query."),
     click.option("--dry-run", is_flag=True, help="Only list the runs that this would apply to."),
 )
+if_question_option = click.option(
+    "--if-question", metavar="ID", callback=not_empty, help="Only while this question is open. `status` shows its id."
+)
 
 
 def _flow(session: "Session", options: dict[str, Any]) -> "SteerFlow":
+    started = datetime.now(UTC)  # Before the imports, which take long enough for someone else to act.
     from takeback.control.cli.steer_flow import SteerFlow
 
     if options.get("query") and options["run_id"]:
         raise click.UsageError("Give --run or --query, not both.")
-    return SteerFlow(session, **options)
+    return SteerFlow(session, started, **options)
 
 
 @command("retry", "takeback retry", 'takeback retry --force --reason "the charge did not go through"')
 @click.option("--force", is_flag=True, help="Even if it is unsafe or no retries are left. Needs --reason.")
+@click.option(
+    "--if-failure", metavar="ID", callback=not_empty, help="Only while this failure is open. `status` shows its id."
+)
 @many_options
 @change_options
-async def retry(session: "Session", force: bool, **options: Any) -> int:
+async def retry(session: "Session", force: bool, if_failure: str | None, **options: Any) -> int:
     """Run a failed command again.
 
     It runs in the first one's folder and environment, with no input, on the files as they are now. An
-    agent resumes its conversation.
+    agent resumes its conversation. If someone else has retried the failure that you saw, this is refused.
     """
-    return await _flow(session, options).retry(force)
+    if if_failure and options["query"]:
+        raise click.UsageError("--if-failure names a failure of one run, so it does not go with --query.")
+    return await _flow(session, options).retry(force, if_failure)
 
 
 @command("takeover", "takeback takeover", "takeback handle failure", "takeback hand-back")
@@ -82,29 +92,34 @@ async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: boo
 
 
 @command("resume", "takeback resume")
+@if_question_option
 @change_options
-async def resume(session: "Session", **options: Any) -> int:
+async def resume(session: "Session", if_question: str | None, **options: Any) -> int:
     """Let a held, stopped or waiting run go on.
 
     An agent resumes its conversation, without waiting any longer. A command that a revert stopped is
     started again, and only if it was run with --retry-safe.
     """
-    return await _flow(session, options).resume()
+    return await _flow(session, options).resume(if_question)
 
 
 @command("message", 'takeback message "Use the second option"', 'takeback message --no-auto-run "Then add tests"')
 @click.argument("text", required=False)
 @click.option("--auto-run/--no-auto-run", default=None, help="Whether queued messages are sent by themselves.")
+@if_question_option
 @change_options
-async def message(session: "Session", text: str | None, auto_run: bool | None, **options: Any) -> int:
+async def message(
+    session: "Session", text: str | None, auto_run: bool | None, if_question: str | None, **options: Any
+) -> int:
     """Answer an agent's question, or give it more to do.
 
     While it works, the message waits for the end of its turn. A finished conversation goes on. With - as
-    TEXT, standard input is read.
+    TEXT, standard input is read. If someone else has answered the question that you saw, this is refused.
     """
     if text is None and auto_run is None:
         raise click.UsageError("Give the message's TEXT.")
-    return await _flow(session, options).message(text if text is None else text_of(text, "message"), auto_run)
+    flow = _flow(session, options)  # Before the input is read: what happens while it is typed has not been seen.
+    return await flow.message(text if text is None else text_of(text, "message"), auto_run, if_question)
 
 
 @command(

@@ -3,11 +3,13 @@
 import os
 from datetime import datetime
 
+from takeback.contract.event_ids import flag_naming
 from takeback.contract.names import CONVERSATION_LABEL
 from takeback.contract.plain import Json
 from takeback.contract.text import count
+from takeback.control.cli.request_lines import request_in_words
 from takeback.control.cli.screen import Piece, Screen
-from takeback.control.cli.waits import agent_in_words, wait_in_words
+from takeback.control.cli.waits import agent_in_words, taken_over_by, wait_in_words
 
 NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
 
@@ -62,6 +64,10 @@ def show_action(screen: Screen, action: Json) -> None:
         screen.line(" " * 19, (action["problem"], "red"))
 
 
+def show_request(screen: Screen, request: Json, indent: str = "") -> None:
+    screen.line(indent, *request_in_words(request), (f"  {local_time(request['at'])}", "dim"))
+
+
 def show_status(screen: Screen, status: Json, flag: str) -> None:
     def row(name: str, *value: Piece) -> None:
         screen.line((name.ljust(13 if "name" in agent else 12), "dim"), *value)
@@ -75,7 +81,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     if status["workflowId"] != status["runId"]:
         row("Signals to", status["workflowId"])
     marks = [mark for mark, holds in (("closed", status["closed"]), ("needs a person", status["needsPerson"])) if holds]
-    row("State", styled_state(status["state"]), *(f", {mark}" for mark in marks))
+    row("State", styled_state(status["state"]), taken_over_by(status), *(f", {mark}" for mark in marks))
     if not status["attached"]:
         row(
             agent_word(status).capitalize(),
@@ -87,8 +93,11 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         row("Conversation", agent["conversationId"])
     if status.get("wait"):
         row("Waiting", (wait_in_words(status["wait"]), "yellow"))
+    elif question := status.get("question"):
+        row("Question", (question["text"], "yellow"))
     for queued in status.get("messages", ()):
-        row("Queued", queued["text"], ("" if status["autoRun"] else " (auto-run is off)", "dim"))
+        by = f"{queued['by']}: " if queued.get("by") else ""
+        row("Queued", (by, "bold"), queued["text"], ("" if status["autoRun"] else " (auto-run is off)", "dim"))
     if status.get("deadline"):
         row("Ends by", local_time(status["deadline"]))
     if agent["leftovers"]:
@@ -119,6 +128,11 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         screen.line("Actions", (f" ({count(older, 'older one')} in `takeback log`)" if older else "", "dim"))
         for action in status["actions"]:
             show_action(screen, action)
+    if status.get("requests"):
+        screen.line()
+        screen.line("Latest requests")
+        for request in status["requests"]:
+            show_request(screen, request, "  ")
     if status["attached"] and not status["closed"] and not status["label"].startswith(CONVERSATION_LABEL):
         screen.line(("Edits since the last checkpoint show in `takeback diff`.", "dim"))
     show_next(screen, status, flag)
@@ -139,12 +153,12 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     if status["failure"] or status["state"] == "taken-over":
         can.discard("message")
     spelt = {"handle": f"handle {unhandled}", "message": "message TEXT"}
-    commands = {name: spelt.get(name, name) for name in _SUGGESTIONS if name in can}
+    commands = {name: spelt.get(name, name) + flag + flag_naming(name, status) for name in _SUGGESTIONS if name in can}
     if commands:
-        width = max(map(len, commands.values())) + len(flag)
+        width = max(map(len, commands.values()))
         screen.line()
         for name, command in commands.items():
-            screen.line("  ", (f"takeback {command + flag:<{width}}", "bold"), "   ", (_SUGGESTIONS[name], "dim"))
+            screen.line("  ", (f"takeback {command:<{width}}", "bold"), "   ", (_SUGGESTIONS[name], "dim"))
 
 
 def _can_rebuild(status: Json) -> bool:
@@ -200,9 +214,9 @@ def show_end_of_retry(screen: Screen, status: Json, flag: str) -> None:
 
 def show_event(screen: Screen, event: Json) -> None:
     payload = event["payload"]
-    details = " ".join(
-        f"{key}={value}" for key, value in payload.items() if value not in (None, []) and key[-2:] != "At"
-    )
+    shown = {key: value for key, value in payload.items() if value not in (None, []) and key[-2:] != "At"}
+    who = f"by={shown.pop('by')} " if "by" in shown else ""
+    details = " ".join(f"{key}={value}" for key, value in shown.items())
     number = ":".join(event["id"].rsplit(":", 2)[1:])
     style = "red" if event["type"] == "execution.failed" else "bold"
     screen.line(
@@ -210,5 +224,6 @@ def show_event(screen: Screen, event: Json) -> None:
         f" {number:<12} ",
         (f"{event['type']:<20}", style),
         f"{event['actor']:<7}",
+        (who, "bold"),
         details,
     )

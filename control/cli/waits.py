@@ -2,8 +2,11 @@
 
 from datetime import UTC, datetime
 
+from takeback.contract.event_ids import flag_naming
 from takeback.contract.plain import Json
-from takeback.control.cli.screen import Piece, Screen
+from takeback.control.cli.screen import Piece
+from takeback.control.cli.session import Session
+from takeback.control.cli.shown import Shown
 
 
 def agent_in_words(status: Json) -> str:
@@ -31,11 +34,21 @@ def wait_in_words(wait: Json) -> str:
     return f"{wait['message']} {countdown(wait)}, at {when}." if countdown(wait) else str(wait["message"])
 
 
+def taken_over_by(status: Json) -> str:
+    """` by NAME`, if the run is taken over and the name is known."""
+    takeovers = [request for request in status.get("requests", ()) if request["command"] == "takeover"]
+    name = takeovers[-1]["by"] if takeovers and status["state"] == "taken-over" else None
+    return f" by {name}" if name else ""
+
+
 class Narrator:
     """Says once each thing that a run decides between its launches."""
 
-    def __init__(self, screen: Screen, flag: str, permissions: str | None = None) -> None:
-        self._screen, self._flag, self._permissions = screen, flag, permissions
+    def __init__(self, session: Session, run_id: str, permissions: str | None = None) -> None:
+        self._screen = session.screen
+        self._flag = session.flag_for(run_id)
+        self._shown = Shown(session.home)
+        self._permissions = permissions
         self._told: object = None
 
     def tell(self, status: Json) -> None:
@@ -45,13 +58,13 @@ class Narrator:
             return
         self._told = news
         if agent["status"] == "held":
-            self._say("The run is taken over. It goes on at the hand-back.")
+            self._say("The run is taken over", taken_over_by(status), ". It goes on at the hand-back.")
         elif wait and wait["reason"] != "next":
             self._say((wait_in_words(wait), "yellow"))
             if wait["until"] is None:
-                command = (
-                    f"message{self._flag} 'YOUR ANSWER'" if wait["reason"] == "question" else f"resume{self._flag}"
-                )
+                flags = self._flag + flag_naming("message", status)
+                command = f"message{flags} 'YOUR ANSWER'" if wait["reason"] == "question" else f"resume{flags}"
+                self._shown.note(status)
                 self._say("It waits for ", (f"takeback {command}", "bold"))
         elif agent["status"] == "running" and agent["launch"] > 1:
             self._say(f"Started {agent_in_words(status)} (launch {agent['launch']}).")

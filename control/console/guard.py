@@ -1,8 +1,10 @@
 """What every request passes before it reaches a route: its host, its origin, its size and who sent it."""
 
+import asyncio
 import hmac
 import ipaddress
 import logging
+from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -22,6 +24,7 @@ CONTENT_POLICY = (
     "manifest-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
+_CHECK_ACCESS_EVERY = 0.25
 _HEADERS = {
     "Content-Security-Policy": CONTENT_POLICY,
     "X-Content-Type-Options": "nosniff",
@@ -37,7 +40,13 @@ class Guard:
         self._proxy_secret = secret_from(PROXY_SECRET_VARIABLE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_api, has_answered = scope["path"].startswith("/api/"), False
+        is_api = scope["path"].startswith("/api/")
+        has_answered = False
+
+        async def send_if_still_allowed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._check_again(scope)
+            await send_guarded(message)
 
         async def send_guarded(message: Message) -> None:
             nonlocal has_answered
@@ -56,12 +65,38 @@ class Guard:
                 scope["person"] = self._identify(headers)
             if scope["method"] not in ("GET", "HEAD"):
                 _check_body(headers)
-            await self._app(scope, receive, send_guarded)
+            answering = self._app(scope, receive, send_if_still_allowed if is_api else send_guarded)
+            # A request that changes something is not cut off half way. Only its answer is withheld.
+            await (self._while_allowed(scope, answering) if is_api and scope["method"] == "GET" else answering)
         except Exception as error:
             if not isinstance(error, TakebackError):
                 logging.getLogger(__name__).exception("A request failed")
             if not has_answered:
-                await refusal(explain(error))(scope, receive, send_guarded)
+                await refusal(self._error_to_tell(scope, error))(scope, receive, send_guarded)
+
+    def _error_to_tell(self, scope: Scope, error: Exception) -> TakebackError:
+        """A run's refusal tells of the run too, so it is withheld like any other answer."""
+        try:
+            if "person" in scope:
+                self._check_again(scope)
+        except TakebackError as lost_access:
+            return lost_access
+        return explain(error)
+
+    async def _while_allowed(self, scope: Scope, answering: Awaitable[None]) -> None:
+        """Wait for an answer, but end a long poll as soon as its sender has lost their access."""
+        task = asyncio.ensure_future(answering)
+        try:
+            while not (await asyncio.wait([task], timeout=_CHECK_ACCESS_EVERY))[0]:
+                self._check_again(scope)
+            task.result()
+        finally:
+            task.cancel()
+
+    def _check_again(self, scope: Scope) -> None:
+        """Refuse a request whose token has been removed or replaced, or has another role, since it arrived."""
+        if self._identify(Headers(scope=scope)) != scope["person"]:
+            raise TakebackError("unauthorized", "Your role has changed. Sign in again.")
 
     def _check_host(self, host: str) -> None:
         """Someone else's page can reach this port under a name of theirs, but not under a bare address."""

@@ -28,7 +28,7 @@ class Person:
 
 
 class People:
-    """The file is read at each request, so that a token that is removed stops working at once."""
+    """The file is read at each request and while one waits, so that a token that is removed stops working at once."""
 
     def __init__(self, home: Home) -> None:
         self._file = home.services / "people.json"

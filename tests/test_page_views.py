@@ -1,5 +1,6 @@
 """The console's page around the card: signing in, the list, the timeline, messages and the workspace."""
 
+import getpass
 import json
 import re
 
@@ -152,7 +153,8 @@ def test_the_composer_answers_queues_and_never_loses_a_draft(project, look, widt
     expect(screen.announced).to_have_text("Auto-run is off.")
     field.fill("Then wash up.")
     screen.press("Queue")
-    expect(page.locator(".queue li")).to_have_text(["Then wash up."])
+    queued = [f"{getpass.getuser()}: Then wash up."]
+    expect(page.locator(".queue li")).to_have_text(queued)
     expect(field).to_have_value("")
     screen.audit("working")
 
@@ -180,7 +182,7 @@ def test_the_composer_answers_queues_and_never_loses_a_draft(project, look, widt
     wire.open()
     screen.press("Queue")
     expect(field).to_have_value("")
-    expect(page.locator(".queue li")).to_have_text(["Then wash up."])
+    expect(page.locator(".queue li")).to_have_text(queued)
     expect(timer).not_to_have_text(timer.inner_text())
     screen.audit("countdown")
 

@@ -52,8 +52,21 @@ class Entry(Model):
     label: str
 
 
+class PastRequest(Model):
+    """Who asked for what. A message also has its `text`, `autoRun`, and the `question` that it answered."""
+
+    id: str
+    at: str
+    command: str
+    actor: Literal["human", "agent"]
+    by: str | None
+    reason: str | None
+    forced: bool
+
+
 class Timeline(Model):
     entries: list[Entry]
+    requests: list[PastRequest] = Field(description="The newest, oldest first. A page of older entries has them all.")
     before: int | None = Field(description="For the page of older entries.")
 
 
@@ -134,6 +147,13 @@ class Asked(Model):
         "cancel", "close",
     ]  # fmt: skip
     if_failure: str | None = Field(default=None, description="Refuse unless this is still the id of the run's card.")
+    if_question: str | None = Field(
+        default=None, description="Refuse unless this is the id of the status's `question`, or `none` if it has none."
+    )
+
+    def signal_fields(self) -> Json:
+        named = self.model_dump(by_alias=True, include={"if_failure", "if_question"}, exclude_none=True)
+        return {**(self.model_extra or {}), **named}
 
 
 class Preview(Model):

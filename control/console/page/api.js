@@ -6,7 +6,8 @@ import { recall, remember } from "./storage.js";
 const PATIENCE = 40_000; // A long poll is answered within 25 s.
 
 export const access = new EventTarget();
-export const hasToken = () => recall("token") !== null;
+export const currentToken = () => recall("token");
+export const hasToken = () => currentToken() !== null;
 export const setToken = (token) => remember("token", token);
 
 export class ApiError extends Error {

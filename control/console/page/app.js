@@ -1,19 +1,23 @@
 // Signs in, and shows the page that the address names.
 
-import { access, get, hasToken, setToken } from "./api.js";
+import { hush } from "./announcer.js";
+import { access, currentToken, get, hasToken, setToken } from "./api.js";
 import { focusOn, h, mount, redraw } from "./dom.js";
+import { draftsOwner, keepDraftsFor } from "./drafts.js";
 import { loadLanguage, preferredLanguage, t } from "./i18n.js";
 import { pause } from "./live.js";
 import { errorInWords, loading, problem } from "./parts.js";
 import { currentRoute, replaceRoute } from "./route.js";
 import { RunPage } from "./run/page.js";
-import { RunsPage } from "./runs.js";
+import { forgetSearch, RunsPage } from "./runs.js";
 import { shell } from "./shell.js";
 import { SignIn } from "./sign-in.js";
 
 let session = null;
 let page = null;
 let signIns = 0;
+/** The one with which this tab signed in. All tabs share the stored one. */
+let ownToken = null;
 
 function show(next) {
   const isFirst = !page || page.key === "waiting";
@@ -28,29 +32,48 @@ function waiting(error) {
   return { key: "waiting", title: () => t("loading"), view };
 }
 
-function askForToken() {
-  signIns += 1;
+/** Drops what this tab remembers of a person beyond the page that is shown. */
+function endSession() {
   session = null;
-  if (page instanceof SignIn) page.wasRefused = hasToken();
-  else show(new SignIn(signIn, hasToken()));
+  hush();
+  forgetSearch();
+}
+
+function askForToken(wasRefused) {
+  signIns += 1;
+  if (session) replaceRoute({ run: currentRoute().run }); // Without a search or a file's path.
+  endSession();
+  ownToken = null;
+  setToken(null);
+  keepDraftsFor(null);
+  if (page instanceof SignIn) page.wasRefused = wasRefused;
+  else show(new SignIn(signIn, wasRefused));
   redraw();
 }
 
-function signOut() {
-  setToken(null);
-  askForToken();
+const signOut = () => askForToken(false);
+
+/** Another tab has signed out, or signed in as somebody else. */
+function followOtherTabs() {
+  const isOtherPerson = session && draftsOwner() !== session.name;
+  if (currentToken() === ownToken && !isOtherPerson) return;
+  const hasSignedOut = ownToken !== null && !hasToken();
+  if (hasSignedOut) signOut();
+  else signIn();
 }
 
 async function signIn(token) {
   if (token) setToken(token.replaceAll(" ", "+")); // An address is read as a form, in which a plus is a space.
   const attempt = ++signIns;
-  session = null;
+  ownToken = currentToken();
+  endSession();
   if (!(page instanceof SignIn)) show(waiting());
   while (attempt === signIns) {
     try {
       const answer = await get("session");
       if (attempt !== signIns) return;
       session = answer;
+      keepDraftsFor(session.name);
       return followRoute();
     } catch (error) {
       if (attempt === signIns) show(waiting(error));
@@ -75,7 +98,9 @@ function followRoute() {
 }
 
 history.scrollRestoration = "manual"; // A reload reveals the card.
-access.addEventListener("refused", askForToken);
+access.addEventListener("refused", () => askForToken(hasToken()));
+window.addEventListener("storage", followOtherTabs);
+window.addEventListener("pageshow", followOtherTabs); // A page in the browser's history hears of no storage event.
 window.addEventListener("hashchange", followRoute);
 const language = loadLanguage(preferredLanguage());
 signIn(takeTokenFromAddress());

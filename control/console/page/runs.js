@@ -13,6 +13,10 @@ const TYPING_PAUSE = 200;
 /** So that the way back from a run leads to the same search. */
 export let lastSearch = "";
 
+export function forgetSearch() {
+  lastSearch = "";
+}
+
 export class RunsPage {
   key = "runs";
   #search;

@@ -21,3 +21,17 @@ export function remember(name, value) {
     unsaved.set(name, value);
   }
 }
+
+export function forgetAll(prefix) {
+  const names = [...unsaved.keys(), ...savedNames()];
+  names.filter((name) => name.startsWith(prefix)).forEach((name) => remember(name, null));
+}
+
+function savedNames() {
+  try {
+    const own = Object.keys(localStorage).filter((key) => key.startsWith("takeback."));
+    return own.map((key) => key.slice("takeback.".length));
+  } catch {
+    return [];
+  }
+}

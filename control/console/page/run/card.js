@@ -8,6 +8,7 @@ import { badge, standingOf } from "../standing.js";
 import { stuckItems } from "./checklist.js";
 import { causeInWords, checkpointName, phaseInWords, stuckInWords, wasEndedOnPurpose } from "./names.js";
 import { requestError } from "./requests.js";
+import { lastRequestView } from "./who.js";
 
 export function cardView({ run, requests, sheet, choices, checklist }) {
   const { card, status } = run.view;
@@ -24,6 +25,7 @@ export function cardView({ run, requests, sheet, choices, checklist }) {
     ),
     h(
       "div.panel-body",
+      lastRequestView(run.view),
       awayView(run),
       waitView(status, Boolean(card)),
       card && !isTakenOver && stuckItems(card, status),
@@ -99,7 +101,7 @@ const isWaiting = ({ wait, state, closed }) =>
   Boolean(wait) && has(`wait.${wait.reason}`) && state !== "taken-over" && !closed;
 
 function waitView(status, isInCard) {
-  if (!isWaiting(status)) return null;
+  if (!isWaiting(status)) return questionLeftOpen(status);
   const { reason, message, until } = status.wait;
   const left = until && h("strong.countdown", { role: "timer" }, timeLeft(until));
   return h(
@@ -108,6 +110,12 @@ function waitView(status, isInCard) {
     until && h("p", rich("wait.until", { left, time: [clockTime(until)] })),
     !(isInCard && reason === "restart") && h(reason === "question" ? "blockquote" : "p.muted.small", foreign(message)),
   );
+}
+
+/** A message still answers it after a cancel, a revert or a takeover. */
+function questionLeftOpen({ question, closed }) {
+  if (!question?.text || closed) return null;
+  return h("div.wait", h("h3", t("card.question")), h("blockquote", foreign(question.text)));
 }
 
 function pendingInWords(command, { state, attempts }) {

@@ -1,29 +1,48 @@
 // Messages to the agent: the field that is always within reach, and the queue with its switch.
 
 import { h, redraw } from "../dom.js";
-import { foreign, t } from "../i18n.js";
+import { recallDraft, rememberDraft } from "../drafts.js";
+import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button, form, problem } from "../parts.js";
-import { recall, remember } from "../storage.js";
 import { newRequestId, requestError } from "./requests.js";
+import { NO_QUESTION } from "./run.js";
+
+const MOST_QUOTED = 160;
+
+/** The card has the whole question. Beside the field, a long one would cover a phone's screen. */
+function startOf(text) {
+  const characters = [...text];
+  return characters.length > MOST_QUOTED ? `${characters.slice(0, MOST_QUOTED).join("")}…` : text;
+}
 
 export class Composer {
   #page;
-  /** `{text, requestId}`. It outlives the page, and so does its id: a message sent twice arrives once. */
+  /** `{text, ifQuestion, requestId}`. It outlives the page, and so does its id: a message sent twice arrives once. */
   #draft;
   #isSending = false;
   #switchingTo = null;
   #error = null;
+  /** With a refusal of a stale answer: the id that it named, and the question that was open in its place. */
+  #movedOn = null;
 
   constructor(page) {
     this.#page = page;
-    this.#draft = recall(`draft.${page.run.id}`) ?? { text: "" };
+    this.#draft = recallDraft(page.run.id) ?? { text: "" };
   }
 
-  #keep(text) {
-    this.#draft = { text, requestId: newRequestId() };
-    remember(`draft.${this.#page.run.id}`, text ? this.#draft : null);
+  #keep(text, ifQuestion) {
+    const { run } = this.#page;
+    this.#draft = { text, ifQuestion, requestId: newRequestId() };
+    rememberDraft(run.userName, run.id, text ? this.#draft : null);
     redraw();
+  }
+
+  /** A draft answers the first question that was shown while it was typed, whatever the page shows later. */
+  #typed(text) {
+    const { ifQuestion = NO_QUESTION } = this.#draft;
+    const hasQuestion = Boolean(this.#draft.text.trim()) && ifQuestion !== NO_QUESTION;
+    this.#keep(text, hasQuestion ? ifQuestion : this.#page.run.questionId);
   }
 
   get #maySend() {
@@ -32,16 +51,21 @@ export class Composer {
 
   async #send() {
     if (!this.#maySend) return;
+    const { run } = this.#page;
     const sent = this.#draft;
     [this.#isSending, this.#error] = [true, null];
     redraw();
     try {
       await this.#page.requests.send("message", sent);
       const { text } = this.#draft; // More may have been typed meanwhile.
-      this.#keep(text.startsWith(sent.text) ? text.slice(sent.text.length).trimStart() : text);
+      this.#keep(text.startsWith(sent.text) ? text.slice(sent.text.length).trimStart() : text, NO_QUESTION);
     } catch (error) {
       this.#error = error;
-      if (error.isRefusal) this.#keep(this.#draft.text); // The run would repeat its refusal of that id.
+      // After a stale answer the person is shown what is open now, so sending it again is meant for that.
+      const isStale = error.code === "stale_question";
+      if (isStale) this.#movedOn = { answered: sent.ifQuestion, question: run.status.question };
+      // The draft gets a new id, because the run would repeat its refusal of the old one.
+      if (error.isRefusal) this.#keep(this.#draft.text, isStale ? run.questionId : sent.ifQuestion);
     }
     this.#isSending = false;
     redraw();
@@ -56,6 +80,16 @@ export class Composer {
       .catch((error) => (this.#error = error));
     this.#switchingTo = null;
     redraw();
+  }
+
+  #errorInWords() {
+    if (this.#error.code !== "stale_question") return requestError(this.#error);
+    const { answered, question } = this.#movedOn;
+    const { lastAnswer } = this.#page.run.status;
+    const name = lastAnswer?.question === answered && lastAnswer.by;
+    const why = name ? rich("stale.answeredBy", { name }) : t("stale.movedOn");
+    const now = question ? rich("stale.newQuestion", { question: startOf(question.text) }) : t("stale.noQuestion");
+    return [why, " ", now];
   }
 
   queue() {
@@ -87,7 +121,7 @@ export class Composer {
       messages.length > 0 &&
         h(
           "ol",
-          messages.map(({ id, text }) => h("li", { key: id }, foreign(text))),
+          messages.map(({ id, text, by }) => h("li", { key: id }, by && [h("strong", foreign(by)), ": "], foreign(text))),
         ),
     );
   }
@@ -100,7 +134,7 @@ export class Composer {
     const goesNow = isAsked || (["finished", "stopped"].includes(agent.status) && !failure && state !== "taken-over");
     const purpose = t(isAsked ? "composer.answer" : goesNow ? "composer.message" : "composer.queue");
     const onkeydown = (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.#send();
+      if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat) this.#send();
     };
     const field = {
       rows: 1,
@@ -119,8 +153,8 @@ export class Composer {
         form(
           "composer",
           () => this.#send(),
-          this.#error && problem(requestError(this.#error)),
-          h("textarea", { ...field, oninput: (event) => this.#keep(event.target.value) }),
+          this.#error && problem(this.#errorInWords()),
+          h("textarea", { ...field, oninput: (event) => this.#typed(event.target.value) }),
           button(send, this.#isSending && icon("spinner"), t(goesNow ? "composer.send" : "composer.enqueue")),
         ),
       ),

@@ -103,7 +103,7 @@ export class RunPage {
     if (status.version !== before.status.version) this.requests.movedOn(looksDifferent);
     this.sheet.closeIfOutdated();
     const isNewFailure = card && card.id !== before.card?.id && status.state !== "retrying";
-    const isNewQuestion = status.wait?.until === null && status.wait.message !== before.status.wait?.message;
+    const isNewQuestion = Boolean(status.question) && status.question.id !== before.status.question?.id;
     if (isNewFailure || isNewQuestion) redraw(() => window.scrollTo(0, 0));
     // A person's own request announces its outcome.
     if (this.requests.sending || this.requests.following) return;

@@ -8,7 +8,7 @@ import { pause } from "../live.js";
 import { errorInWords } from "../parts.js";
 import { outcomeInWords } from "./outcomes.js";
 
-const OVERTAKEN = ["stale_failure", "in_progress"];
+const OVERTAKEN = ["stale_failure", "stale_question", "in_progress"];
 
 export function newRequestId() {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(36)).join("-");
@@ -49,6 +49,7 @@ export class Requests {
   async choose(command, fields = {}) {
     if (this.pending) return null;
     const body = { ...fields, ifFailure: this.#run.view.card?.id };
+    if (command === "resume") body.ifQuestion = this.#run.questionId;
     // A request that got no answer may have arrived. Under the same id, its repeat is ignored.
     const intent = JSON.stringify([command, body]);
     const requestId = this.#unanswered.get(intent) ?? newRequestId();

@@ -5,6 +5,8 @@ import { redraw } from "../dom.js";
 import { setClock } from "../i18n.js";
 import { Feed } from "../live.js";
 
+export const NO_QUESTION = "none";
+
 /** An id can be used again, so the start counts first. Within one version, the output and the workspace still change. */
 function isOlder(view, shown) {
   const age = ({ order: [startedAt, version], now }) => [
@@ -24,6 +26,7 @@ export class Run {
   /** `changed` gets the view before. */
   constructor(id, session, changed) {
     this.id = id;
+    this.userName = session.name;
     this.mayChange = session.role === "operator";
     this.#changed = changed;
     this.feed = new Feed("run", { run: id }, (view) => this.#take(view));
@@ -36,6 +39,11 @@ export class Run {
   /** Whether the agent can change the run at any moment. */
   get isAtWork() {
     return ["starting", "running"].includes(this.status.agent.status);
+  }
+
+  /** For `ifQuestion`. */
+  get questionId() {
+    return this.status.question?.id ?? NO_QUESTION;
   }
 
   get = (path, query) => get(`run/${path}`, { run: this.id, ...query });

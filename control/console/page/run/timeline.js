@@ -1,4 +1,4 @@
-// What the run did, newest first. An action opens to its diff.
+// What the run did and what people asked of it, newest first. An action opens to its diff.
 
 import { h, redraw } from "../dom.js";
 import { clockTime, dateTime, foreign, rich, t } from "../i18n.js";
@@ -8,6 +8,7 @@ import { Resource } from "../resource.js";
 import { badge } from "../standing.js";
 import { diffView, isEmpty } from "./diff.js";
 import { checkpointName, summaryInWords } from "./names.js";
+import { remarksOf, requestInWords } from "./who.js";
 
 const LOOKS = {
   done: ["good", "check"],
@@ -37,12 +38,13 @@ export class Timeline {
 
   /** Older pages are read again as the run changes, since a revert reaches them too. */
   async #loadOlder({ timeline }, floor) {
-    let { entries, before } = timeline;
+    let { entries, before, requests } = timeline;
     while (before !== null && before > floor) {
       const page = await this.#page.run.get("timeline", { before });
       [entries, before] = [[...page.entries, ...entries], page.before];
+      requests = page.requests;
     }
-    return { entries, before };
+    return { entries, before, requests };
   }
 
   #entries() {
@@ -52,7 +54,12 @@ export class Timeline {
     const { data } = this.#older.want(`${status.version} ${this.#floor}`, () => this.#loadOlder(view, this.#floor));
     const newest = new Set(timeline.entries.map(keyOf));
     const older = (data?.entries ?? this.#shown).filter((entry) => !newest.has(keyOf(entry)));
-    return { entries: [...older, ...timeline.entries], before: (data ?? timeline).before };
+    const requests = new Map([...(data?.requests ?? []), ...timeline.requests].map((each) => [each.id, each]));
+    return {
+      entries: [...older, ...timeline.entries],
+      before: (data ?? timeline).before,
+      requests: [...requests.values()],
+    };
   }
 
   #toggle(action) {
@@ -129,26 +136,45 @@ export class Timeline {
     return marker(checkpoint, "flag", words, checkpoint.at, rollback);
   }
 
+  #entry(entry) {
+    if (entry.type === "action") return this.#action(entry);
+    if (entry.type === "checkpoint") return this.#checkpoint(entry);
+    return marker(entry, "person", [requestInWords(entry), " ", remarksOf(entry)], entry.at);
+  }
+
   view() {
-    const { entries, before } = this.#entries();
+    const { entries, before, requests } = this.#entries();
     this.#shown = entries;
     const showOlder = () => {
       this.#floor = before - 1;
       this.#older.reload();
     };
-    const newestFirst = [...entries].reverse();
+    const newestFirst = withRequests(entries, requests, before === null).reverse();
     return h(
       "div.timeline.surface",
       { tabindex: -1 },
       !this.#page.run.status.actionCount && empty("clock", t("timeline.none")),
       h(
         "ol",
-        newestFirst.map((entry) => (entry.type === "action" ? this.#action(entry) : this.#checkpoint(entry))),
+        newestFirst.map((entry) => this.#entry(entry)),
       ),
       this.#older.error && problem(errorInWords(this.#older.error)),
       before !== null && button({ class: "button quiet wide", onclick: showOlder }, t("timeline.older")),
     );
   }
+}
+
+/** Places each request before the first entry that began after it. Those of older pages wait for their page. */
+function withRequests(entries, requests, isFromStart) {
+  const timeOf = (entry) => Date.parse(entry.startedAt ?? entry.at);
+  const earliest = isFromStart || !entries.length ? 0 : timeOf(entries[0]);
+  const left = requests.filter((each) => timeOf(each) >= earliest).map((each) => ({ ...each, type: "request" }));
+  const merged = [];
+  for (const entry of entries) {
+    while (left.length && timeOf(left[0]) < timeOf(entry)) merged.push(left.shift());
+    merged.push(entry);
+  }
+  return [...merged, ...left];
 }
 
 function marker(entry, iconName, words, at, choice) {

@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import activity
 
-from takeback.activities import long_reverts, sharing
+from takeback.activities import long_reverts, queued_messages, sharing
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
@@ -145,6 +145,8 @@ def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
     @activity.defn(name=name)
     async def perform(request: Json) -> Json:
         call = StoreCall.model_validate(request)
+        if name == names.LAUNCH_ACTIVITY:
+            await queued_messages.fill_in(call.argument)
 
         def work() -> Json:
             run = _stored_run(home, call)

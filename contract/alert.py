@@ -2,6 +2,7 @@
 
 import shlex
 
+from takeback.contract.event_ids import flag_naming
 from takeback.contract.models import Json
 from takeback.contract.text import some
 
@@ -24,9 +25,10 @@ def _wait_for_person(status: Json) -> Json | None:
 def alert_of(status: Json, event_id: str) -> Json:
     """`text` is the field that chat services' webhooks show."""
     valid = [name for name in _WAYS_ON if name in status["can"] and (name != "rollback" or status["anythingInEffect"])]
-    commands = [f"takeback {name} --run={shlex.quote(status['runId'])}" for name in valid]
+    run = f"--run={shlex.quote(status['runId'])}"
+    commands = [f"takeback {name} {run}{flag_naming(name, status)}" for name in valid]
     if (wait := _wait_for_person(status)) and wait["reason"] == "question":
-        commands.insert(0, f"takeback message --run={shlex.quote(status['runId'])} 'YOUR ANSWER'")
+        commands.insert(0, f"takeback message {run}{flag_naming('message', status)} 'YOUR ANSWER'")
     cause = cause_in(status)
     stuck = [f"{a['id']} {a['label']}: {a['problem']}" for a in status["actions"] if a["id"] in status["openItems"]]
     text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *stuck[:3], *commands])

@@ -2,10 +2,9 @@
 
 from takeback.contract import names
 from takeback.contract.models import Json
-from takeback.contract.overview import overview_of
+from takeback.contract.overview import for_operators, overview_of
 from takeback.contract.run import Run
 from takeback.contract.state import RunState
-from takeback.contract.text import clean
 
 NEWEST_ACTIONS = 20
 EVENTS_PER_PAGE = 500
@@ -36,6 +35,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
             **_conversation(state),
         },
         **_supervision(state),
+        **for_operators(state),
         "checkpoint": journal.base_checkpoint.public(),
         "actions": [action.public() for action in journal.actions[-NEWEST_ACTIONS:]],
         "actionCount": journal.action_count,
@@ -86,7 +86,7 @@ def _supervision(state: RunState) -> Json:
         "wait": care.wait and care.wait.public(),
         "restarts": care.tally.restarts,
         "deadline": care.tally.deadline if state.agent_live else None,
-        "messages": [{"id": each.id, "text": clean(each.text)} for each in care.messages],
+        "messages": [each.public() for each in care.messages],
         "autoRun": care.auto_run,
     }
 

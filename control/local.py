@@ -33,7 +33,7 @@ _RETURN_PATIENCE = 10.0
 
 class LocalOperator(Operator):
     def __init__(self, client: Client, services: Services) -> None:
-        super().__init__(client)
+        super().__init__(client, home=services.home.path)
         self.services = services
 
     async def start(

@@ -22,7 +22,7 @@ from takeback.store.recorder import parse_line
 from takeback.store.sweep import in_pack_order
 
 MOST_PATHS = 20
-_RECORDS = ("*.json", "reverts/[!.]*", "launches/*.json", "effects/*/*.json")
+_RECORDS = ("*.json", "reverts/[!.]*", "launches/*.json", "messages/*.json", "effects/*/*.json")
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 

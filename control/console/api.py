@@ -13,7 +13,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.text import secrets_in
 from takeback.control import browsing, listing, workspaces
-from takeback.control.console import asking, changes, output, shapes
+from takeback.control.console import changes, output, shapes
 from takeback.control.console.connection import Connection
 from takeback.control.console.live import LONGEST_WAIT, Live
 from takeback.control.console.people import Person
@@ -100,8 +100,9 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
     @api.post("/run/requests", response_model=shapes.Reply)
     async def request(person: AnOperator, run: RunId, asked: shapes.Asked) -> Reply:
         """Send a command in the operator's name. It answers once the run has accepted it."""
-        fields = {**(asked.model_extra or {}), "by": person.name, "byAgent": False}
-        return Reply(await asking.ask(await connection.operator(), run, _command(asked), fields, asked.if_failure))
+        fields = {**asked.signal_fields(), "by": person.name, "byAgent": False}
+        operator = await connection.operator()
+        return Reply(await operator.request(run, _command(asked), fields))
 
     @api.get("/run/outcome", response_model=shapes.Outcome)
     async def outcome(run: RunId, event: str) -> Reply:

@@ -12,7 +12,7 @@ from takeback.control.console import output
 from takeback.control.console.connection import Connection
 from takeback.control.console.settings import Settings
 from takeback.control.copies import copy_of
-from takeback.control.inspection import overview
+from takeback.control.inspection import all_requests, overview
 from takeback.interceptors.spans import trace_id_of
 from takeback.store.runs import StoredRun
 
@@ -46,7 +46,8 @@ class Views:
     async def timeline(self, run_id: str, before: int) -> Json:
         async with self._connection.briefly() as operator:
             more = (await overview(operator, run_id, before))[1]
-            page: Json = more["timeline"]
+            requests = await all_requests(operator, run_id)
+            page: Json = {**more["timeline"], "requests": requests}
             is_whole = len(page["entries"]) >= ENTRIES_PER_PAGE and (page["before"] or 0) > (more["sealedUpTo"] or 0)
             if more["sealedUpTo"] is None or is_whole:
                 return page
@@ -55,7 +56,7 @@ class Views:
         def from_the_store() -> Json:
             with copy_of(state, self._services.home) as copy:
                 copy.unseal_all()
-                return timeline_page(copy.state.journal, before)
+                return {**timeline_page(copy.state.journal, before), "requests": requests}
 
         return await asyncio.to_thread(from_the_store)
 

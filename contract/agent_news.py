@@ -1,6 +1,7 @@
 """How a run takes in what its agent did."""
 
 from takeback.contract import episode, launching, messages, names, outcomes, whereabouts
+from takeback.contract.comparable import comparable
 from takeback.contract.journal import Action, Checkpoint
 from takeback.contract.models import Actor, RunFailure, Safety
 from takeback.contract.reports import (
@@ -211,7 +212,7 @@ def _exited(run: RunState, entry: Exited, at: str) -> None:
 def _launch_failed(run: RunState, entry: Exited, at: str) -> None:
     failure: RunFailure | None = entry.failure or RunFailure(message="The agent failed.")
     if failure and entry.trouble and run.setup.supervised:
-        failure = failure.model_copy(update={"message": clean(failure.message)})
+        failure = failure.model_copy(update={"message": comparable(failure.message)})
         failure = outcomes.respond(run, entry.trouble, failure, at)
         if entry.trouble.kind == "question":
             take(run, Succeeded(step=WHOLE_AGENT), at)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from takeback.contract.comparable import CheckpointLabel
 from takeback.contract.journal import Archive, Effect
 from takeback.contract.models import AgentStatus, Model, Refusal, RunFailure, absent
 from takeback.contract.names import TroubleKind
@@ -45,7 +46,7 @@ class Ended(Model):
 
 class Checkpointed(Model):
     type: Literal["checkpointed"] = "checkpointed"
-    label: Label | None = None
+    label: CheckpointLabel | None = None
     by: Label | None = None
     reason: Message | None = None
     request: str | None = None
@@ -195,6 +196,8 @@ class Over(Model):
     """The workflow's code has ended, and nothing can make it go on."""
 
     failure: Message | None = None
+    error: Label | None = None
+    """The type of the error that it failed with."""
     compensate: bool = False
 
 

@@ -1,7 +1,11 @@
 """Users' and agents' text, made safe for a history, a span and a terminal."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+
+from takeback.contract.secret_assignments import Span
+from takeback.contract.secret_names import secrets_in as secrets_in
+from takeback.contract.secret_patterns import spans_by_pattern
 
 LABEL_LIMIT = 200
 MESSAGE_LIMIT = 600
@@ -10,17 +14,7 @@ REDACTED = "[redacted]"
 # C0 and C1 controls, line separators, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-~]|[=>78])")
-_SECRET_WORD = r"(?:secret|token|passw(?:or)?d|passphrase|api[-_]?key|access[-_]?key|private[-_]?key)"
-_VALUE = r"""(?:\[redacted\]|"[^"]*"|'[^']*'|[^\s"'&]+)"""
-_SECRET_PATTERNS = (
-    rf"(?i)(authorization:\s*(?:\w+ )?|bearer\s+){_VALUE}",
-    rf"""(?i)({_SECRET_WORD}(?:["']?=|["']: ?)|\bx-[\w-]{{0,30}}{_SECRET_WORD}: ?){_VALUE}""",
-    rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD}\s+){_VALUE}",
-    r"(://[^\s/:@]*:)[^\s/]+(?=@)",
-    r"""((?:-u|--user) ["']?[^\s:/]+:)[^\s"']+""",
-    r"()\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[\w.-]{16,}",
-)
-_SECRETS = tuple(map(re.compile, _SECRET_PATTERNS))
+_SHORTEST_CUT_SECRET = 6
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -42,29 +36,78 @@ def without_escapes(text: str) -> str:
     return _ESCAPE_SEQUENCE.sub("", text)
 
 
-def redact(text: str, secrets: Iterable[str] = (), limit: int | None = None) -> str:
+def secret_spans(text: str, secrets: Iterable[str] = (), more: Iterable[Span] = ()) -> list[Span]:
+    """Decide what to hide in a text: the known `secrets`, what looks like a secret, and `more` that the caller found.
+
+    The spans are in order, and none touches another.
+    """
+    found = [*_known_spans(text, secrets), *spans_by_pattern(text), *more]
+    if found:
+        found += _known_spans(text, [REDACTED])  # So that redacting twice changes nothing.
+    spans: list[Span] = []
+    for start, end in sorted(found):
+        if spans and start <= spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+        elif start < end:
+            spans.append((start, end))
+    return spans
+
+
+def _known_spans(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    is_cut = "…" in text
     for secret in secrets:
-        text = text.replace(secret, REDACTED)
-    text = text[:limit]
-    for pattern in _SECRETS:
-        if pattern.search(text):
-            text = pattern.sub(rf"\1{REDACTED}", text)
-    return text
+        start = text.find(secret) if secret else -1
+        while start >= 0:
+            yield start, start + len(secret)
+            start = text.find(secret, start + len(secret))
+        if is_cut and len(secret) > _SHORTEST_CUT_SECRET:
+            yield from _cut_spans(text, secret)
+
+
+def _cut_spans(text: str, secret: str) -> Iterator[Span]:
+    """Where a label or a value was shortened in the middle of the secret."""
+    head = secret[:_SHORTEST_CUT_SECRET]
+    start = text.find(head)
+    while start >= 0:
+        end = text.find("…", start, start + len(secret))
+        if end >= 0 and secret.startswith(text[start:end].rstrip("'")):
+            yield start, end
+        start = text.find(head, start + len(head))
+
+
+def masked(text: str, spans: Iterable[Span]) -> str:
+    """The text with a mark in place of each span. Its lines keep their numbers."""
+    parts = []
+    position = 0
+    for start, end in spans:
+        parts += [text[position:start], "\n".join(map(_masked_line, text[start:end].split("\n")))]
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+def _masked_line(line: str) -> str:
+    """A diff is redacted again as part of a reply, and must keep its signs."""
+    return line if line.strip("+- \t\r") in ("", REDACTED) else REDACTED
+
+
+def redact(text: str, secrets: Iterable[str] = (), limit: int | None = None) -> str:
+    """Hide the known `secrets`, and what looks like a secret. What lies beyond `limit` is left out unread."""
+    if limit is not None and len(text) > limit:
+        text = text[:limit] + "…"
+    spans = secret_spans(text, secrets)
+    return masked(text, spans) if spans else text
 
 
 def clean(text: str, limit: int = MESSAGE_LIMIT, secrets: Iterable[str] = ()) -> str:
     """Redact, escape and bound a label or message. All free text passes here on its way to a history."""
-    text = redact(text, secrets, limit * 4)
+    return fitted(redact(text, secrets, limit * 4), limit)
+
+
+def fitted(text: str, limit: int) -> str:
+    """Escape and bound a text."""
     if not text.isascii() or not text.isprintable():
         text = printable(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """Values of variables whose names suggest a secret, longest first."""
-    suggests_secret = re.compile(rf"(?i){_SECRET_WORD}|_key$|credential").search
-    values = {value for name, value in environment.items() if len(value) >= 8 and suggests_secret(name)}
-    return sorted(values, key=len, reverse=True)
 
 
 def count(number: int, noun: str) -> str:

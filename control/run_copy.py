@@ -5,6 +5,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
 from takeback.contract.models import Json
 from takeback.contract.orders import Load, MovedSeveral, Order, Rest, Revert, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.payloads import redacted_request
 from takeback.contract.reports import Answer, Done, Findings, Held, Moved, Part
 from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask, RunState
@@ -36,7 +37,7 @@ class RunCopy:
     def check(self, command: names.Command, fields: Json) -> Step:
         """Try a request out. Raises the refusal that the real run would give."""
         can = [names.spelling(each) for each in self.run.can()]
-        ask = self.run.screen(command, fields, now())
+        ask = self.run.screen(command, redacted_request(fields), now())
         step = self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, Ask) else Step(reply=ask)
         if step.reply and not step.reply.accepted:
             raise TakebackError(step.reply.code, step.reply.reason or "", can)

@@ -1,6 +1,9 @@
 import pytest
 
-from takeback.contract.text import clean, printable, secrets_in, size_text
+from support.planted import SPELLINGS
+from takeback.contract.comparable import comparable
+from takeback.contract.payloads import redacted_request
+from takeback.contract.text import clean, printable, redact, secrets_in, size_text
 
 
 @pytest.mark.parametrize(
@@ -20,6 +23,97 @@ from takeback.contract.text import clean, printable, secrets_in, size_text
 def test_secrets_are_redacted(text):
     assert "hunter2" not in clean(text)
     assert clean(clean(text)) == clean(text)
+
+
+MORE_SPELLINGS = [
+    *("password={}", "PASSWORD: {}", "api-key: {}", "token: {} is wrong", "secret: {}", "pass={}", "pwd={};uid=sa"),
+    *("the password is {}", "Password:  {}", "**Password:** {}", "DB_PASS = {}", "PGPASSWORD={} psql"),
+    "TOKEN_GITHUB={}",
+    *("apiKey: '{}',", 'password := "{}"', ":password => '{}'", 'password: str = "{}"', 'env["API_KEY"] = "{}"'),
+    *('{{\\"password\\": \\"{}\\"}}', "define('DB_PASSWORD', '{}');", "<password>{}</password>", "SECRET_KEY_BASE={}"),
+    *("- name: DB_PASSWORD\n  value: {}", "password: |\n  first\n  {}\nnext: 1", "password: two words {}\n"),
+    *("deploy -p{}", "sshpass -p {} ssh host", "docker login -u ada -p {}", "redis-cli -a {}", "java -Ddb.password={}"),
+    *("echo {} | docker login --password-stdin", "openssl enc -pass pass:{}", "mysql -p'{} x'", "run --db-pass {}"),
+    *("CREATE USER a IDENTIFIED BY '{}'", "ALTER ROLE a PASSWORD '{}'", "machine a login b password {}"),
+    *("aws configure set aws_secret_access_key {}", "ENV API_KEY {}", "//registry.npmjs.org/:_authToken={}"),
+    *("redis://:{}@cache", "root:{}@tcp(db)/shop", "https://x.test/?a=1&api_key={}&b=2", "Cookie: a=1; sid={}"),
+    *("Authorization: Basic {}", "https://hooks.slack.com/services/T0/B0/{}", "AccountKey={}==;", "password=a&{}"),
+    *("AIza{0}{0}", "hf_{0}{0}", "npm_{0}{0}", "password=it's{}", "password='never closed {}"),
+    "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4\n\n{}\n-----END RSA PRIVATE KEY-----",
+    "-----BEGIN PRIVATE KEY----- {0}{0}",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("spelling", [*SPELLINGS, *MORE_SPELLINGS])
+def test_a_secret_is_found_by_how_it_is_written(spelling):
+    text = spelling.format("Xq7hunter2Zk")
+    hidden = redact(text)
+    assert "hunter2" not in hidden
+    assert (redact(hidden), hidden.count("\n")) == (hidden, text.count("\n"))
+
+
+@pytest.mark.parametrize("spelling", ["password={}", "password: {}", "DB_PASS={}", 'API_KEY = "{}"', "mysql -p{}"])
+@pytest.mark.parametrize("value", ["x", "swordfish", "1234", "p@$$w0rd!", "pässwörd", "$ecr3t"])
+def test_a_secret_need_not_look_like_one(spelling, value):
+    assert redact(spelling.format(value)) == spelling.replace('"', "").format("[redacted]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("mkdir -p x", "mkdir -pv build", "ssh -p22 host", "docker run -p8080:80 -u 1000:1000 app", "cp -pr a b"),
+        *("find . -path ./a -prune -o -print0", "gcc -pthread -pedantic a.c", "pytest -pno:cacheprovider"),
+        *("mysql -p shop", "psql -p 5432", "git push -u origin a:b", "mkdir -p src/login && mkdir -p src/home"),
+        *("token = next(lexer)", "password = os.environ['X']", "self.token = self.peek", "if token == other:"),
+        *("def login(password: str, token: str | None = None):", "max_tokens=4096", "token_count = 12", "key=len"),
+        *("sort_key = 'name'", "PWD=/home/ada", "--- PASS: TestLogin", "pass=2", "auth: fix the login page"),
+        *("Fix the password reset page", "add bearer authentication", "Unexpected token '<'", "grep -r password src"),
+        *("TOKEN=$TOKEN make", "password: ${DB_PASSWORD}", "--password-file pw.txt", "api_key: it has been changed"),
+        *('["password", "email"]', "pytest tests/test_auth.py::test_token", "npm_config_user_agent_string"),
+        *("https://example.com:8080/a@b", "ssh://git@github.com/a/b", "Edit src/token.py", "use_token: true"),
+        *("connect(password=password, token=self.token)", "proxy_pass http://app;", "new(token=next(lexer))"),
+    ],
+)  # fmt: skip
+def test_ordinary_text_is_not_redacted(text):
+    assert clean(text) == text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "piece",
+    [
+        *("a", "key", "key-", "token ", "token='", "key=", 'key="', "token = a(", "password:", "password: |\n"),
+        *("://a:", "://", "-u a", " -p", "mysql ", "echo '-stdin", "eyJ", "bearer ", "token\n", "secret-" * 10 + " "),
+        *("<token>", "-----BEGIN PRIVATE KEY-----", "machine a ", 'token = """', "a:@tcp("),
+    ],
+)  # fmt: skip
+def test_a_long_text_takes_linear_time(piece):
+    """In quadratic time, any of these would outlast the limit on a test."""
+    assert redact(piece * (300_000 // len(piece)) + " DB_PASS=x\n").endswith("\n")
+
+
+def test_a_known_secret_is_hidden_where_a_label_was_cut_in_it():
+    assert redact("curl correct-hor…", ["correct-horse-battery"]) == "curl [redacted]…"
+    assert redact("correct-horn…", ["correct-horse-battery"]) == "correct-horn…"
+
+
+def test_variables_are_secrets_by_their_names_and_by_the_passwords_in_their_urls():
+    secret = {"DB_PASS": "hunter2", "MYSQL_PWD": "s3cr3", "GH_PAT": "abcdefgh", "apiKey": "0123456789"}
+    plain = {"PWD": "/home/ada", "SSH_AUTH_SOCK": "/tmp/agent", "MAX_TOKENS": "32000000", "USE_TOKEN": "true"}
+    found = secrets_in({**secret, **plain, "DATABASE_URL": "postgres://ada:open-sesame@db/shop"})
+    assert set(found) == {*secret.values(), "open-sesame"}
+
+
+def test_a_request_loses_its_secrets_and_keeps_what_the_run_needs():
+    needed = {"result": {"token": "for-the-code"}, "paths": ["token=1"], "force": True}
+    typed = {"reason": "opensesame leaked", "label": "DB_PASS=x", "to": "DB_PASS=x"}
+    sent = {"reason": "[redacted] leaked", "label": "DB_PASS=[redacted]", "to": "DB_PASS=[redacted]"}
+    assert redacted_request(needed | typed, ["opensesame"]) == needed | sent
+
+
+def test_labels_that_an_old_history_told_apart_stay_apart():
+    assert [comparable(label) for label in ("DB_PASS=a", "DB_PASS=b")] == ["DB_PASS=a", "DB_PASS=b"]
+    assert comparable("token=a") == comparable("token=b") == "token=[redacted]"
 
 
 def test_the_values_of_secret_variables_are_redacted_wherever_they_stand():

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.secret_names import longest_first
 from takeback.contract.settings import Policy, RecoverySettings
-from takeback.contract.text import LABEL_LIMIT, clean, printable, secrets_in
+from takeback.contract.text import LABEL_LIMIT, clean, printable, redact
 from takeback.effects import lending, notices
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
@@ -21,7 +22,9 @@ from takeback.store.durable import read_json, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
 from takeback.store.recorder import Transaction
+from takeback.store.run_secrets import secrets_in_spec
 from takeback.store.runs import Job, RunSpec, StoredRun, open_attached_runs
+from takeback.store.secret_files import secrets_on_disk
 
 if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
@@ -42,16 +45,20 @@ def new_run_id(workspace: str) -> str:
 
 
 def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
+    return _spec(workspace, command, None, policy, run_id, retry_safe)
+
+
+def _spec(
+    workspace: str, command: list[str], job: Job | None, policy: Policy, run_id: str | None, retry_safe: bool
+) -> RunSpec:
     environment, here = _environment_as_given(), os.getcwd()
     if not is_within(here, workspace):
         here = environment["PWD"] = workspace
     umask = os.umask(0)
     os.umask(umask)
-    secrets = secrets_in(environment)
-    words = [clean(word, LABEL_LIMIT, secrets) for word in command[:100]]
-    return RunSpec(
+    spec = RunSpec(
         run_id=run_id or new_run_id(workspace),
-        label=clean(shlex.join(words), LABEL_LIMIT),
+        label="",
         workspace=workspace,
         settings=policy.workspace,
         command=command,
@@ -62,13 +69,21 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
         notify=policy.notify,
         effects=policy.effects,
         supervision=policy.supervision,
+        job=job,
     )
+    return replace(spec, label=_label_of(spec))
+
+
+def _label_of(spec: RunSpec) -> str:
+    secrets = longest_first(secrets_in_spec(spec) | secrets_on_disk(spec.workspace))
+    if job := spec.job:
+        task = redact(job.task, secrets, 2000)  # While it has its lines, which tell where a value ends.
+        return clean(" ".join(f"{job.agent}: {task}".split()), LABEL_LIMIT)
+    return clean(shlex.join(clean(word, LABEL_LIMIT, secrets) for word in spec.command[:100]), LABEL_LIMIT)
 
 
 def agent_spec(workspace: str, job: Job, policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
-    spec = command_spec(workspace, [], policy, run_id, retry_safe)
-    label = clean(" ".join(f"{job.agent}: {job.task[:2000]}".split()), LABEL_LIMIT, secrets_in(spec.environment))
-    return replace(spec, label=label, job=job)
+    return _spec(workspace, [], job, policy, run_id, retry_safe)
 
 
 def attached_spec(workspace: str, policy: Policy) -> RunSpec:

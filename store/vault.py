@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
 from takeback.contract.text import secrets_in
 from takeback.store.durable import locked, read_json, write_json
+from takeback.store.secret_digests import SecretDigests
 
 _OWN = "TAKEBACK_SECRET_"
 _SHORTEST_SECRET = 6
@@ -56,6 +58,10 @@ class Vault:
                 write_json(self._path, more)
 
     def empty(self) -> None:
+        """Forget the credentials. Their digests stay, so that the console can go on hiding them."""
+        if self._path.exists():
+            with suppress(TakebackError, OSError):  # It goes also if it is damaged, or the disk is full.
+                SecretDigests(self._path.parent).add(self.secrets())
         self._path.unlink(missing_ok=True)
 
     def _all(self) -> dict[str, str]:

@@ -33,9 +33,9 @@ async def checkpoint(
     protects this folder from now on: edit by any means, then `takeback rollback`.
     """
     from takeback.contract.text import LABEL_LIMIT, clean
-    from takeback.control.cli.session import signed
+    from takeback.control.cli.session import secrets_here, signed
 
-    label = clean(label, LABEL_LIMIT) if label else None
+    label = clean(label, LABEL_LIMIT, secrets_here()) if label else None
     if working := _run_at_work(session, run_id):
         # Straight to the log: a command goes on while Temporal is away.
         signature = signed(reason)

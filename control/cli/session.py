@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.payloads import has_free_text, redacted_request
+from takeback.contract.secret_names import longest_first, secrets_in
 from takeback.contract.text import clean, printable
 from takeback.control.cli.screen import Screen
 from takeback.store.home import Home
@@ -136,5 +138,13 @@ def signed(reason: str | None, **fields: Any) -> dict[str, Any]:
 
     with suppress(KeyError, OSError):
         fields["by"] = clean(getpass.getuser())
-    fields["reason"] = clean(reason) if reason else None
-    return {name: value for name, value in fields.items() if value is not None and value != []}
+    fields["reason"] = reason or None
+    given = {name: value for name, value in fields.items() if value is not None and value != []}
+    return redacted_request(given, secrets_here()) if has_free_text(given) else given
+
+
+def secrets_here() -> list[str]:
+    """Those in this command's variables, and in the secret files of the folder where it was typed."""
+    from takeback.store.secret_files import secrets_on_disk
+
+    return longest_first([*secrets_in(os.environ), *secrets_on_disk(os.curdir)])

@@ -1,13 +1,16 @@
 """Steps, in words."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from takeback.contract.text import count, some
+from takeback.contract.secret_names import is_secret_column
+from takeback.contract.text import REDACTED, count, some
 from takeback.effects.sql.postgres.model import Side, Step, Thing
 from takeback.effects.sql.postgres.rows import Shelf
 
 ROWS_SHOWN = 100
+_CELL = re.compile(r'[(,]("(?:[^"\\]|""|\\.)*+"|[^",()]*+)')
 _DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "altered", "move": "moved"}
 
 
@@ -57,9 +60,21 @@ def _rows(shelf: Shelf, sign: str, side: Side, heading: bool) -> Iterator[str]:
     if heading:
         yield f"{side.name} ({', '.join(side.names)})"
     for _, row in zip(range(ROWS_SHOWN), shelf.each(side.rows), strict=False):
-        yield f"{sign} {row.decode()}"
+        yield f"{sign} {_without_secrets(row.decode(), side.names)}"
     if side.rows.count > ROWS_SHOWN:
         yield f"{sign} and {count(side.rows.count - ROWS_SHOWN, 'more row')}"
+
+
+def _without_secrets(row: str, columns: Sequence[str]) -> str:
+    """A row is shown without its columns' names, so no pattern could tell later which of its values are secrets."""
+    cells = _CELL.findall(row)
+    if len(cells) != len(columns):
+        return row
+    shown = []
+    for column, previous, cell in zip(columns, ["", *cells], cells, strict=False):
+        is_secret = is_secret_column(column.strip('"')) or (column == "value" and is_secret_column(previous))
+        shown.append(REDACTED if cell and is_secret else cell)
+    return f"({','.join(shown)})"
 
 
 def _row_counts(steps: list[Step]) -> dict[str, tuple[int, int]]:

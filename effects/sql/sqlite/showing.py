@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from takeback.contract.text import REDACTED, count, secrets_in, some
+from takeback.contract.secret_names import is_secret_column
+from takeback.contract.text import REDACTED, count, some
 from takeback.effects.sql.sqlite.change import Change, Copy, Edit, Rebuild
 from takeback.effects.sql.sqlite.handle import Handle, listed, literal
 from takeback.effects.sql.sqlite.rows import Shelf
@@ -108,7 +109,7 @@ def _value(name: str, value: Any) -> str:
         return "NULL"
     if not isinstance(value, str | bytes):
         return repr(value)
-    if secrets_in({name: REDACTED}):
+    if is_secret_column(name):
         return REDACTED
     text = f"x'{value[: _VALUE_SHOWN // 2].hex()}'" if isinstance(value, bytes) else literal(value[:_VALUE_SHOWN])
     return text + "…" * (len(value) > (_VALUE_SHOWN // 2 if isinstance(value, bytes) else _VALUE_SHOWN))

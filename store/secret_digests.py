@@ -1,0 +1,56 @@
+"""Salted digests of a closed run's secrets. Its output and files stay, and the secrets in them must stay hidden."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from blake3 import blake3
+
+from takeback.contract.secret_assignments import Span
+from takeback.contract.secret_names import spellings
+from takeback.store.durable import locked, read_json, write_json
+
+FILE_NAME = "secret-digests.json"
+_HINT_LENGTH = 12
+_LOWEST_BIT = bytes(ord("0") + byte % 2 for byte in range(256))
+
+
+class SecretDigests:
+    """Each secret has its length, a digest, and a hint: the lowest bit of each of its first characters.
+
+    A search for the hint leaves few places at which a text has to be hashed.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        self._load()
+
+    def _load(self) -> None:
+        stored = read_json(self._path)
+        self.exists = stored is not None
+        self._salt = bytes.fromhex(stored["salt"]) if stored else os.urandom(16)
+        self._secrets: set[tuple[int, str, str]] = set(map(tuple, stored["secrets"])) if stored else set()
+
+    def add(self, secrets: Iterable[str]) -> None:
+        with locked(self._path.with_suffix(".lock")):
+            self._load()
+            for secret in spellings(secrets):
+                self._secrets.add((len(secret), _bits(secret[:_HINT_LENGTH]), self._digest(secret)))
+            write_json(self._path, {"salt": self._salt.hex(), "secrets": sorted(self._secrets)})
+
+    def spans(self, text: str) -> Iterator[Span]:
+        """Where the secrets stand in a text."""
+        bits = _bits(text) if self._secrets else ""
+        for length, hint, digest in self._secrets:
+            start = bits.find(hint)
+            while 0 <= start <= len(text) - length:
+                if self._digest(text[start : start + length]) == digest:
+                    yield start, start + length
+                start = bits.find(hint, start + 1)
+
+    def _digest(self, text: str) -> str:
+        return blake3(self._salt + text.encode(errors="surrogatepass")).hexdigest(16)
+
+
+def _bits(text: str) -> str:
+    return text.encode("ascii", errors="replace").translate(_LOWEST_BIT).decode()

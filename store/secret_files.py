@@ -1,0 +1,160 @@
+"""Files that are made for secrets: telling them by their path, finding them, and reading the values in them."""
+
+import io
+import json
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+
+from takeback.contract.secret_names import is_recognisable, named_strings, secrets_of
+from takeback.contract.secret_patterns import values_by_pattern
+from takeback.store.blobs import Blobs, Damaged
+from takeback.store.contents import stored_chunks
+from takeback.store.trees import FILE, FOLDER, Entry, Snapshot, decode_tree
+
+MOST_BYTES = 128 << 10
+"""That are read of one file."""
+MOST_FILES = 200
+MOST_ENTRIES_ON_DISK = 10_000
+
+_NAMES = r"""(?ix)
+    \.env (?:rc)? (?:[._~-].*)? | .*\.env (?:\.(?:local|bak|old|orig))? | \.flaskenv | \.dev\.vars
+  | [._]netrc | \.(?:npmrc|yarnrc(?:\.yml)?|pypirc|pgpass|pg_service\.conf|my\.cnf|s3cfg|boto|dockercfg|terraformrc)
+  | \.?htpasswd | \.git-credentials | \.?vault[._-]?(?:token|pass).* | .*kubeconfig | auth\.json | rclone\.conf
+  | id_(?:rsa|dsa|ecdsa|ed25519) (?!.*\.pub$) .* | .*service[._-]?account.*\.json
+  | .*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|keytab|ovpn|tfvars(?:\.json)?|tfstate(?:\.backup)?)
+  | (?:.*[._-])? (?:secrets?|credentials?|creds|passwords?|api[_-]?keys?)
+    (?: (?:[._-].*)? \.(?:json|ya?ml|toml|ini|txt|xml|csv|cfg|conf|properties|enc|bak) )?
+  | \.?token (?:\.(?:json|txt))?
+"""
+_FOLDERS = frozenset({".ssh", ".gnupg", ".aws", ".azure", ".kube", "secrets", ".secrets", "credentials"})
+_PATHS = ("/.docker/config.json", "/gh/hosts.yml")
+_CODE_AND_PROSE = (".py", ".js", ".ts", ".tsx", ".go", ".rs", ".rb", ".java", ".c", ".h", ".tf", ".sh", ".md", ".pub")
+_SAMPLES = (".example", ".sample", ".template", ".dist")
+_NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__", ".tox"})
+_BARE_VALUE = r"(?!(?:[A-Z][A-Z\d_]*|[a-z_.]+)=$)[^\s=:#\[<]++=*+"
+"""One word, with any padding of base64. `NAME=` is a setting with no value."""
+_SETTING = r"""[\s-]*+["']?(?://\S*?/:)?([\w./@-]++)["']?\s*+[:=]\s*+["']?(.*)"""
+
+
+def is_secret_file(path: str) -> bool:
+    """Whether a file is made for secrets. The path is from the workspace's top, if the file lies within it."""
+    *folders, name = path.split("/")
+    if re.fullmatch(_NAMES, name) or f"/{path}".endswith(_PATHS):
+        return True
+    return not _FOLDERS.isdisjoint(folders) and not name.endswith(_CODE_AND_PROSE)
+
+
+@lru_cache(maxsize=MOST_FILES)
+def secrets_in_file(name: str, data: bytes) -> frozenset[str]:
+    """The values in a secret file, whatever their names, apart from those that are plainly no secrets."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if "\0" in text:
+        return frozenset()
+    found = set(values_by_pattern(text))
+    is_sample = name.endswith(_SAMPLES)
+    for key, value in _settings(name, text):
+        found.update(secrets_of(key, value.strip(), confidential=not is_sample))
+    # A value of several lines may be shown a line at a time, or with a sign before each.
+    lines = (line.strip() for value in found for line in value.splitlines())
+    return frozenset(line for line in lines if is_recognisable(line) and not line.startswith("-----"))
+
+
+def _settings(name: str, text: str) -> Iterator[tuple[str, str]]:
+    """Each name with its value. A line that is one word, as in a file that holds only a key, has no name."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(text), dict | list):
+            yield from list(named_strings(document))
+            return
+    from dotenv.parser import parse_stream
+
+    for binding in parse_stream(io.StringIO(text, newline=None)):
+        if binding.key and binding.value:
+            yield binding.key, binding.value
+    for line in text.splitlines():
+        line = line.strip().removeprefix("# ")  # A value that is commented out may still be valid.
+        if name == ".pgpass":
+            yield "password", line.split(":", 4)[-1]
+        elif re.fullmatch(_BARE_VALUE, line):
+            yield "", line
+        elif setting := re.fullmatch(_SETTING, line):
+            yield setting[1], setting[2].partition(" #")[0].rstrip("\"', ")
+
+
+def secrets_on_disk(workspace: str) -> set[str]:
+    """The values in a workspace's secret files as they are now, also in those that no snapshot covers."""
+    found: set[str] = set()
+    for path in islice(_paths_on_disk(workspace), MOST_FILES):
+        with suppress(OSError):
+            found |= secrets_in_file(os.path.basename(path), _read(path))
+    return found
+
+
+def _paths_on_disk(workspace: str) -> Iterator[str]:
+    """Nearest to the top first. No link to a folder is followed."""
+    folders = deque([""])
+    room = MOST_ENTRIES_ON_DISK
+    while folders and room > 0:
+        folder = folders.popleft()
+        with suppress(OSError), os.scandir(os.path.join(workspace, folder)) as entries:
+            for entry in islice(entries, MOST_ENTRIES_ON_DISK):
+                room -= 1
+                if not entry.is_dir(follow_symlinks=False):
+                    if is_secret_file(folder + entry.name):
+                        yield entry.path
+                elif entry.name not in _NOT_SEARCHED:
+                    folders.append(f"{folder}{entry.name}/")
+
+
+def _read(path: str) -> bytes:
+    """The start of a regular file. A link is followed, since `.env` often is one."""
+    status = os.stat(path)  # Merely opening a FIFO or a device does something.
+    if not stat.S_ISREG(status.st_mode):
+        return b""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        return os.read(fd, min(status.st_size, MOST_BYTES))
+    finally:
+        os.close(fd)
+
+
+class SnapshotSecrets:
+    """Reads the secret files in a run's snapshots. What several snapshots share is read once."""
+
+    def __init__(self, workspace: str, most_entries: int) -> None:
+        self._workspace = workspace
+        self._most_entries = most_entries
+        self._seen: set[int] = set()
+
+    def new_in(self, blobs: Blobs, ref: str) -> set[str]:
+        found: set[str] = set()
+        with suppress(Damaged):
+            for path, entry in islice(self._new_files(blobs, Snapshot.load(blobs, ref)), MOST_FILES):
+                with suppress(Damaged):
+                    found |= secrets_in_file(os.path.basename(path), next(stored_chunks(blobs, entry))[:MOST_BYTES])
+        return found
+
+    def _new_files(self, blobs: Blobs, snapshot: Snapshot) -> Iterator[tuple[str, Entry]]:
+        roots = (("" if root == self._workspace else root, entry) for root, entry in snapshot.roots.items())
+        waiting = deque((path, entry) for path, entry in roots if entry)
+        room = self._most_entries
+        while waiting:
+            path, entry = waiting.popleft()
+            if entry.kind == FILE and is_secret_file(path) and self._is_new(path, entry):
+                yield path, entry
+            is_searched = entry.kind == FOLDER and os.path.basename(path) not in _NOT_SEARCHED
+            if is_searched and room > 0 and self._is_new(path, entry):
+                children = decode_tree(blobs.get(entry.ref))
+                room -= len(children)
+                waiting += ((os.path.join(path, os.fsdecode(name)), child) for name, child in children.items())
+
+    def _is_new(self, path: str, entry: Entry) -> bool:
+        identity = hash((path, entry.ref))
+        is_new = identity not in self._seen
+        self._seen.add(identity)
+        return is_new

@@ -55,6 +55,8 @@ class RunFailure(Failure):
     phase: Phase = "working"
     cause: str | None = Field(default=None, exclude_if=absent)
     """A word that a catalogue of messages can look up: a kind of trouble, or one of the run's own."""
+    error: str | None = Field(default=None, exclude_if=absent)
+    """The type of a step's or a workflow's error. Unlike the message, it holds nobody's data."""
     opening: Opening | None = Field(default=None, exclude_if=absent)
     step: str = "agent"
     """What failed. A failure of the step that is being retried settles that retry."""
@@ -77,6 +79,8 @@ class RunEvent(Event):
     state: State
     since: str | None = None
     """For an outcome, when it was asked for."""
+    error: str | None = Field(default=None, exclude_if=absent)
+    """For a failure, its error's type or else its cause."""
 
     def public(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude=set(SPAN_FIELDS))

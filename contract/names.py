@@ -41,6 +41,7 @@ SHARED_QUEUE: Final = "takeback-runs"
 """Every worker of a cluster serves it."""
 KEEPER_PREFIX: Final = "takeback/"
 PROTECTED_PATCH: Final = "takeback-1"
+REDACTED_PATCH: Final = "takeback-redacted"
 UNCACHED_PATCH: Final = "takeback-uncached"
 STUCK_PATCH: Final = "takeback-stuck"
 LONG_PATCH: Final = "takeback-long"
@@ -122,7 +123,7 @@ PURGE_ACTIVITY: Final = "takeback.purge"
 EVENT_SINK: Final = "takeback.events"
 UNCACHED_WORKER: Final = "takeback.uncached"
 HINTS_SOURCE: Final = "takeback.hints"
-SPAN_FIELDS: Final = frozenset({"state", "since"})
+SPAN_FIELDS: Final = frozenset({"state", "since", "error"})
 """Kept with an event for its span, and no part of the event itself."""
 
 STARTED: Final = "execution.started"

@@ -43,7 +43,9 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
             {"actionId": a.id, "problem": a.problem} for a in journal.stuck_since_base[-NEWEST_ACTIONS:]
         ],
         "anythingInEffect": journal.anything_in_effect,
-        "failure": state.failure.model_dump(by_alias=True, exclude={"step", "opening"}) if state.failure else None,
+        "failure": state.failure.model_dump(by_alias=True, exclude={"step", "opening", "error"})
+        if state.failure
+        else None,
         "openItems": state.open_items,
         "handled": state.handled,
         "attempts": state.attempts,

@@ -114,7 +114,7 @@ def _over(run: RunState, entry: Over, at: str) -> None:
             run.emit(at, "agent", names.COMPLETED, {"ok": True})
         episode.go_on(run)
         return
-    failure = RunFailure(message=entry.failure)
+    failure = RunFailure(message=entry.failure, error=entry.error)
     if run.state == "retrying":
         episode.settle_retry(run, failure, at)
         run.waiting_failures = []

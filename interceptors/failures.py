@@ -1,5 +1,6 @@
 """Reading the error of a step or a workflow."""
 
+import os
 from collections.abc import Collection, Iterator
 
 from temporalio import workflow
@@ -12,6 +13,8 @@ from temporalio.exceptions import (
     TimeoutError,
     TimeoutType,
 )
+
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean, redact, secrets_in
 
 
 def _layers(error: BaseException) -> Iterator[BaseException]:
@@ -34,9 +37,17 @@ def is_named(error: BaseException, names: Collection[str]) -> bool:
     return False
 
 
+def type_of(error: BaseException) -> str:
+    """The name of the error's type, as the code that raised it knows it."""
+    *_, cause = _layers(error)
+    return clean((isinstance(cause, ApplicationError) and cause.type) or type(cause).__name__, LABEL_LIMIT)
+
+
 def words(error: BaseException) -> str:
     *_, cause = _layers(error)
     text = cause.message if isinstance(cause, FailureError) else str(cause)
+    # Workers' variables may differ. That is safe in a replay, because no decision depends on these words.
+    text = redact(text, secrets_in(os.environ), MESSAGE_LIMIT * 4)
     kind = (
         cause.type
         if isinstance(cause, ApplicationError)

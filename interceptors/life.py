@@ -230,7 +230,7 @@ class Life:
                 if cancelled
                 else error and f"The workflow failed: {failures.words(error)}"
             )
-            host.tell(Over(failure=failure, compensate=compensates))
+            host.tell(Over(failure=failure, error=error and failures.type_of(error), compensate=compensates))
             await recovery.wait(lambda: host.is_at_rest)
             host.book.unfinished = bool(failure and compensates) and is_unfinished(host.parcel)
         may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())

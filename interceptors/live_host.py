@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 from temporalio import workflow
 
-from takeback.contract import script
+from takeback.contract import names, script
 from takeback.contract.agent_news import WHOLE_AGENT
 from takeback.contract.book import MAIN, Mark, Record
 from takeback.contract.catalogue import Catalogue
-from takeback.contract.models import AgentStatus, Refusal, RunFailure
+from takeback.contract.models import AgentStatus, Refusal, RunFailure, Safety
 from takeback.contract.orders import Hold, Resume, Retry
 from takeback.contract.parcel import Parcel
 from takeback.contract.reports import (
@@ -25,7 +25,7 @@ from takeback.contract.reports import (
     Withdrawn,
 )
 from takeback.contract.state import Ask
-from takeback.contract.text import clean, some
+from takeback.contract.text import clean, redact, some
 from takeback.interceptors import results
 from takeback.interceptors.child_runs import ChildRuns
 from takeback.interceptors.child_step import ChildStep
@@ -51,8 +51,9 @@ def is_child(step: Step) -> bool:
     return isinstance(step, ChildStep)
 
 
-def _failure_of(record: Record, message: str, safe: bool) -> RunFailure:
-    return RunFailure(message=clean(message), retry="safe" if safe else "unsafe", action_id=record.id, step=record.id)
+def _failure_of(record: Record, message: str, safe: bool, error: str | None) -> RunFailure:
+    retry: Safety = "safe" if safe else "unsafe"
+    return RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id, error=error)
 
 
 class LiveHost(StepHost):
@@ -147,6 +148,9 @@ class LiveHost(StepHost):
     def checkpoint(self, owner: int, label: str) -> None:
         if self.book.false_ground or self.ending:
             return
+        # A rollback finds a checkpoint by its label, so an old history keeps the label that it had.
+        if (redacted := redact(label)) != label and workflow.patched(names.REDACTED_PATCH):
+            label = redacted
         if not script.take_checkpoint(self.book, owner, label):
             self.tell(Checkpointed(label=label))
         self.book.trace.append(Mark("checkpoint", label, owner))
@@ -177,10 +181,10 @@ class LiveHost(StepHost):
     def _is_retried(self, record: Record) -> bool:
         return self.state.state == "retrying" and self._is_open_failure(record)
 
-    def escalate(self, step: Step, message: str, safe: bool) -> None:
+    def escalate(self, step: Step, message: str, safe: bool, error: str | None = None) -> None:
         record = step.record
         record.held, record.verdict, self.held[record.id] = True, None, step
-        failure = _failure_of(record, message, safe)
+        failure = _failure_of(record, message, safe, error)
         retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
         in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
         self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
@@ -191,10 +195,10 @@ class LiveHost(StepHost):
         elif self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
 
-    def step_raised(self, record: Record, message: str, safe: bool) -> None:
+    def step_raised(self, record: Record, message: str, safe: bool, error: str) -> None:
         """Its error goes to the code, which also ends a retry of it."""
         if self._is_retried(record):
-            self.tell(Superseded(failure=_failure_of(record, message, safe)))
+            self.tell(Superseded(failure=_failure_of(record, message, safe, error)))
         if self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
 

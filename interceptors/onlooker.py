@@ -121,4 +121,5 @@ class Onlooker:
                     self._find("wouldUndo", f"{action.id} {action.label}", "{} would be undone")
                 elif action.in_effect:
                     self._find("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
-        self._run.report(Over(failure=error and f"The workflow failed: {failures.words(error)}"), now())
+        failure = error and f"The workflow failed: {failures.words(error)}"
+        self._run.report(Over(failure=failure, error=error and failures.type_of(error)), now())

@@ -2,17 +2,31 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from takeback.contract import names
-from takeback.contract.models import RunEvent
-from takeback.contract.text import some
+from takeback.contract.models import Json, RunEvent
+from takeback.contract.text import redact, some
 
 Attribute = str | bool | int | float | list[str]
 
-_MADE_OF_ARGUMENTS = ("label", "summary", "problem", "note", "text", "evidence")
+_ALWAYS_EXPORTED = frozenset(
+    {
+        *("kind", "recovery", "phase", "ok", "outcome", "retry", "cause", "effectKind", "tool", "by"),
+        *("actionId", "actionIds", "reverted", "redone", "failed", "handled", "checkpointId", "fromCheckpointId"),
+        *("requestEventId", "messageId", "conversationId", "agent", "provider", "model", "machine", "from"),
+        *("attempt", "exitCode", "launch", "restarts", "resets", "backoff"),
+        *("revertedCount", "redoneCount", "failedCount", "startedAt", "endedAt", "until", "resetAt"),
+        *("reversible", "attached", "forced", "gated", "inStages", "handBack", "byPerson", "resumed", "rebuilt"),
+        *("queued", "autoRun"),
+    }
+)
+"""The fields of a payload that hold only ids, names, numbers, times and fixed words. Any other may hold users' data."""
+_IN_WORDS = ("tool", "message", "reason", "label", "summary", "problem", "note", "text", "evidence")
 _SPAN_KINDS = {"started": "AGENT", "action": "TOOL", "compensation": "TOOL", "reapplication": "TOOL"}
 _WORDS = {"restore": "rollback", "retried": "retry", "paused": "takeover", "resumed": "hand-back"}
 _LISTS = {"reverted": "reverted", "failed": "stuck"}
@@ -40,9 +54,9 @@ def trace_id_of(key: str) -> int:
     return _derive(key, "trace", size=16)
 
 
-def span_of(key: str, event: RunEvent, with_arguments: bool) -> EventSpan:
+def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[str] = ()) -> EventSpan:
     derive = partial(_derive, key)
-    payload = event.payload
+    payload = _exported(event, with_arguments, secrets)
     # An outcome's id comes from its request's, so that compensations can name a parent that does not exist yet.
     span_id = derive("outcome", event.correlation_id) if event.correlation_id else derive("event", event.id)
     root_id = derive("event", f"{event.run_id}:run:1")
@@ -57,12 +71,13 @@ def span_of(key: str, event: RunEvent, with_arguments: bool) -> EventSpan:
     if event.correlation_id:
         attributes["takeback.event.correlation_id"] = event.correlation_id
     for name, value in payload.items():
-        if value is not None and (with_arguments or name not in _MADE_OF_ARGUMENTS):
-            attributes[f"takeback.event.payload.{name}"] = json.dumps(value) if isinstance(value, dict) else value
+        attributes[f"takeback.event.payload.{name}"] = value
+    if event.error:
+        attributes["error.type"] = event.error
     # Most spans have the same name. OpenInference's attributes give a dashboard an icon and a line for each.
     kind = str(attributes["takeback.event.kind"])
     attributes["openinference.span.kind"] = _SPAN_KINDS.get(kind, "CHAIN")
-    attributes["input.value"] = _in_words(event, kind, with_arguments)
+    attributes["input.value"] = _in_words(event, payload, kind)
     end = _nanoseconds(payload.get("endedAt") or event.at)
     start = min(end, _nanoseconds(payload.get("startedAt") or event.since or event.at))
     if event.since and start == _nanoseconds(event.since):
@@ -75,27 +90,48 @@ def span_of(key: str, event: RunEvent, with_arguments: bool) -> EventSpan:
         link_id=derive("event", event.correlation_id) if event.correlation_id else None,
         start=start,
         end=max(start, end),
-        error=_error(event),
+        error=_error(event, payload),
         attributes=attributes,
     )
 
 
-def _in_words(event: RunEvent, kind: str, with_arguments: bool) -> str:
+def _exported(event: RunEvent, with_arguments: bool, secrets: Sequence[str]) -> Json:
+    """The part of an event's payload that may leave the worker. All else in a span is made from it."""
+    # A person writes a reason for the record, and a wait's is a fixed word. The system's may quote an error.
+    has_plain_reason = event.actor == "human" or event.payload.get("kind") == "wait"
+    exported = {}
+    for name, value in event.payload.items():
+        if value is None:
+            continue
+        if name in _ALWAYS_EXPORTED and not isinstance(value, dict):
+            exported[name] = value
+        elif with_arguments or (name == "reason" and has_plain_reason):
+            exported[name] = _redacted(value, secrets)
+    return exported
+
+
+def _redacted(value: Any, secrets: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_redacted(item, secrets) for item in value]
+    if isinstance(value, dict):
+        value = json.dumps(value)
+    return redact(value, secrets) if isinstance(value, str) else value
+
+
+def _in_words(event: RunEvent, payload: Json, kind: str) -> str:
     """Such as "rollback confirmed: reverted a2, a1"."""
-    payload = event.payload
     subject = "retry failed" if event.type == names.FAILED and event.correlation_id else _WORDS.get(kind, kind)
     head = (subject, event.run_id if kind == "started" else payload.get("phase") or payload.get("actionId"))
-    details = [payload.get(name) for name in ("tool", "message", "reason")]
-    details += [payload.get(name) for name in _MADE_OF_ARGUMENTS if with_arguments]
+    details = [payload.get(name) for name in _IN_WORDS]
+    details += [] if "message" in payload else [event.error]
     details += [f"{word} {some(payload[name], 10)}" for name, word in _LISTS.items() if payload.get(name)]
     said = "; ".join(str(each) for each in details if each)
     return " ".join(str(each) for each in head if each) + (f": {said}" if said else "")
 
 
-def _error(event: RunEvent) -> str | None:
-    payload = event.payload
+def _error(event: RunEvent, payload: Json) -> str | None:
     if event.type == names.FAILED:
-        return str(payload["message"])
+        return payload.get("message") or event.error or "It failed."
     if payload.get("failed"):
         return f"Stuck: {', '.join(payload['failed'][:10])}"
     return "It failed." if payload.get("ok") is False or payload.get("outcome") == "failed" else None

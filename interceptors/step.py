@@ -336,9 +336,9 @@ class Step(ABC):
         plain = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
         # Somebody has cancelled that child on purpose.
         if plain or self._abandoned or host.winding_up or (cancelled and self.kind == "child"):
-            host.step_raised(record, message, safe)
+            host.step_raised(record, message, safe, failures.type_of(error))
         else:
-            host.escalate(self, message, safe)
+            host.escalate(self, message, safe, failures.type_of(error))
 
     def _report_end(self, outcome: Any) -> None:
         record = self.record

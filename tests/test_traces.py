@@ -1,8 +1,14 @@
+import asyncio
+
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from support.collector import attributes, over_grpc, over_http
+from support.planted import leaked, secret
+from support.plugged import chain, replay
 from support.project import kill, until
+from takeback.contract.models import RunEvent
+from takeback.interceptors.spans import span_of
 
 
 def test_a_run_is_one_readable_trace(lone_project):
@@ -64,3 +70,40 @@ def test_spans_survive_a_collector_that_is_away_and_a_worker_that_dies_holding_t
         until(lambda: collector.refused > refused)
         collector.refusing = False
         assert collector.one_span_for_each(first).keys().isdisjoint(collector.one_span_for_each(project.events()))
+
+
+async def test_a_failure_is_exported_as_the_type_of_its_error_and_nothing_else(bare_desk, monkeypatch):
+    desk = bare_desk
+    with over_http() as collector:
+        for name, value in {**collector.env, "SHOP_API_KEY": secret("worker")}.items():
+            monkeypatch.setenv(name, value)
+        async with desk.worker(max_cached_workflows=10):
+            # The step fails, then the workflow, and the rollback that follows has that failure as its reason.
+            plan = [f"checkpoint DB_PASS={secret('label')}", "book 12 Elm Street", "book sold-out"]
+            saga = await desk.start("Saga", *plan)
+            address = f"12 Elm Street {secret('worker')}"
+            desk.world.fail(f"book {address}")
+            trip = await desk.start("Trip", f"book {address}")
+            status = await trip.held()
+            await saga.failure()
+            events = [await run.events() for run in (saga, trip)]
+            spans = [await asyncio.to_thread(collector.one_span_for_each, each) for each in events]
+            await replay((await chain(desk.client, saga.id))[0])
+    assert status["failure"]["message"] == "book failed: cannot book 12 Elm Street [redacted]"
+    assert leaked(str(events[0])) == []
+    assert "Elm Street" not in str(collector.spans)
+    assert "sold-out" not in str(collector.spans)
+    failures = [span for each in spans for span in each.values() if span.name == "execution.failed"]
+    assert [span.status.message for span in failures] == ["SoldOut", "ApplicationError"]
+    assert [attributes(span)["error.type"] for span in failures] == ["SoldOut", "ApplicationError"]
+
+
+def test_a_field_that_an_event_gains_is_exported_only_with_the_arguments():
+    payload = {"kind": "message", "answer": ["Elm Street, DB_PASS=x"]}
+    at = "2026-01-01T00:00:00+00:00"
+    event = RunEvent(
+        id="e", run_id="r", actor="human", type="execution.progress", at=at, payload=payload, state="acted"
+    )
+    assert "Elm" not in str(span_of("key", event, with_arguments=False))
+    exported = span_of("key", event, with_arguments=True).attributes
+    assert exported["takeback.event.payload.answer"] == ["Elm Street, DB_PASS=[redacted]"]

@@ -19,6 +19,7 @@ from temporalio.service import RPCError
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.models import RunEvent
+from takeback.contract.text import secrets_in
 from takeback.interceptors.spans import EventSpan, span_of
 from takeback.worker.trace_settings import ARGUMENTS_VARIABLE, is_on, protocol
 
@@ -36,6 +37,7 @@ class SpanSender:
     ) -> None:
         self._exporter = exporter or _exporter()
         self._with_arguments = is_on(os.environ.get(ARGUMENTS_VARIABLE))
+        self._secrets = secrets_in(os.environ)
         self._ids = _GivenIds()
         resource = resource or Resource.create()
         if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
@@ -64,7 +66,7 @@ class SpanSender:
                 self._news.clear()
                 self._closing.wait(0.05)  # Events come in bursts.
             taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
-            built = (self._build(span_of(key, event, self._with_arguments)) for key, event in taken)
+            built = (self._build(span_of(key, event, self._with_arguments, self._secrets)) for key, event in taken)
             spans, pause = [span for span in built if span], 0.5
             while spans and not self._offer(spans) and not self._closing.wait(pause):
                 pause = min(pause * 2, _LONGEST_PAUSE)

@@ -12,6 +12,7 @@ from takeback.control.run_copy import RunCopy
 from takeback.effects.changeset import Changeset
 from takeback.effects.orders import outside_ref
 from takeback.effects.patch import FilePatch, git_summary, net_changes, patches
+from takeback.effects.patch_redaction import Hide
 
 
 def actions_of(copy: RunCopy, action_id: str | None, kind: str | None) -> list[Action]:
@@ -32,10 +33,10 @@ class Diff:
     def __init__(self, copy: RunCopy, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None):
         self._copy, self._actions, self._paths, self._kind = copy, actions, list(paths), kind
 
-    def files(self) -> Iterator[FilePatch]:
+    def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
         if not isinstance(self._copy, Replica):
             return iter(())
-        return patches(self._copy.blobs, net_changes(self._changesets, self._paths), self._copy.workspace.path)
+        return patches(self._copy.blobs, net_changes(self._changesets, self._paths), self._copy.workspace.path, hide)
 
     def git(self) -> list[str]:
         if self._paths or not isinstance(self._copy, Replica):

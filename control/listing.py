@@ -1,7 +1,9 @@
 """Pages of runs, those that need a person first. Like all lists, they come from Temporal's visibility store."""
 
+import asyncio
 import base64
 import json
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 
 from temporalio.client import Client, WorkflowExecution
@@ -52,12 +54,16 @@ class _Place:
         return base64.urlsafe_b64encode(json.dumps(astuple(self)).encode()).decode()
 
 
-async def page_of_runs(operator: Operator, search: str, page: str) -> Json:
+AsShown = Callable[[Json], Json] | None
+
+
+async def page_of_runs(operator: Operator, search: str, page: str, as_shown: AsShown = None) -> Json:
+    """The search looks at each run `as_shown`, so that it cannot find what is hidden from whoever asks."""
     place, words = _Place.read(page), search.casefold().split()
-    return await operator._call(None, lambda: _page(operator._client, words, place))
+    return await operator._call(None, lambda: _page(operator._client, words, place, as_shown))
 
 
-async def _page(client: Client, words: list[str], place: _Place) -> Json:
+async def _page(client: Client, words: list[str], place: _Place, as_shown: AsShown) -> Json:
     flagged = await _count_flagged(client)
     parts = _PARTS_BY_MEMO if flagged is None else _PARTS
     runs: list[Json] = []
@@ -67,8 +73,13 @@ async def _page(client: Client, words: list[str], place: _Place) -> Json:
         part = parts[place.part]
         executions, cursor = await _fetch(client, part, place, _SCANNED_AT_ONCE if words or part.needs_person else 0)
         for index, execution in enumerate(executions[place.skip :], place.skip):
-            run = await listed_run(execution, kept) if _may_match(execution, words) else None
-            if run and part.needs_person in (None, run["needsPerson"]) and _matches(run, words):
+            # Where something is hidden, the shortcut would tell by the time that it saves whether a guess is in it.
+            run = await listed_run(execution, kept) if as_shown or _may_match(execution, words) else None
+            if run is None or part.needs_person not in (None, run["needsPerson"]):
+                continue
+            if as_shown:
+                run = await asyncio.to_thread(as_shown, run)
+            if _matches(run, words):
                 if len(runs) == PAGE:
                     following = _Place(place.part, place.cursor, index)
                     return {"runs": runs, "next": str(following), "needPerson": (flagged or 0) + unflagged}

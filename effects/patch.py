@@ -9,8 +9,10 @@ from takeback.contract.text import printable, size_text
 from takeback.effects import describe, git_refs, selectors
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
+from takeback.effects.patch_redaction import Hide, redacted_lines
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_bytes
+from takeback.store.secret_files import is_secret_file
 from takeback.store.trees import FIFO, FILE, FOLDER, LINK, SOCKET, UNPROTECTED, Change, Entry
 
 LARGEST_PATCH = 2 << 20
@@ -44,7 +46,10 @@ def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple
     return [(path, change) for path in sorted(chains) for change in chains[path]]
 
 
-def patches(blobs: Blobs, changes: list[tuple[str, Change]], workspace: str) -> Iterator[FilePatch]:
+def patches(
+    blobs: Blobs, changes: list[tuple[str, Change]], workspace: str, hide: Hide | None = None
+) -> Iterator[FilePatch]:
+    """With `hide`, a file that is made for secrets has no lines, and those of the others are redacted."""
     deleted = {before: path for path, (before, after) in changes if before and not after and before.size}
     renames = {
         path: deleted.pop(after) for path, (before, after) in changes if after and not before and after in deleted
@@ -55,13 +60,16 @@ def patches(blobs: Blobs, changes: list[tuple[str, Change]], workspace: str) -> 
         if path in renames:
             yield FilePatch(shown, "renamed", "file", old_path=describe.relative(renames[path], workspace))
         elif path not in moved_away or change.after:
-            yield _patch(blobs, shown, change)
+            yield _patch(blobs, shown, change, hide)
 
 
-def _patch(blobs: Blobs, path: str, change: Change) -> FilePatch:
+def _patch(blobs: Blobs, path: str, change: Change, hide: Hide | None) -> FilePatch:
     before, after = change
     sides = [side for side in change if side]
     patch = FilePatch(path, describe.verb(change), _KINDS[sides[-1].kind])
+    if hide and is_secret_file(path) and any(side.kind != FOLDER for side in sides):
+        patch.remark = "hidden, because it is made for secrets"
+        return patch
     if before and after and before.kind != after.kind:
         patch.lines.append(f"was a {_KINDS[before.kind]}, is a {_KINDS[after.kind]}")
     elif before and after and before.mode != after.mode:
@@ -72,7 +80,11 @@ def _patch(blobs: Blobs, path: str, change: Change) -> FilePatch:
         patch.remark = f"large, {_sizes(change)}"
     elif (before and before.ref) != (after and after.ref):
         try:
-            _add_hunks(patch, change, _contents(blobs, before), _contents(blobs, after))
+            old = _contents(blobs, before)
+            new = _contents(blobs, after)
+            _add_hunks(patch, change, old, new)
+            if hide:
+                patch.lines = list(redacted_lines(patch.lines, old, new, hide))
         except Damaged as error:
             patch.remark = error.reason
     return patch

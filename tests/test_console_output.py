@@ -5,8 +5,13 @@ import random
 import pytest
 
 from takeback.control.console import output
+from takeback.control.console.redactor import Redactor
 
 SECRET = "correct-horse-battery"
+
+
+def page(path, start=None, before=None, secrets=(SECRET,), **options):
+    return output.page_of(path, Redactor(secrets), start, before, output.size_of(path), **options)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -18,12 +23,12 @@ def test_pages_in_either_direction_join_up_and_no_cut_shows_a_secret(seed, tmp_p
     path.write_bytes("".join(chosen).encode())
     expected = "".join(pieces[piece] for piece in chosen)
 
-    forwards = [output.page_of(path, [SECRET], 0, None)]
+    forwards = [page(path, 0, None)]
     while forwards[-1]["to"] < forwards[-1]["size"]:
-        forwards.append(output.page_of(path, [SECRET], forwards[-1]["to"], None))
-    backwards = [output.page_of(path, [SECRET], None, None)]
+        forwards.append(page(path, forwards[-1]["to"], None))
+    backwards = [page(path, None, None)]
     while backwards[0]["from"]:
-        backwards.insert(0, output.page_of(path, [SECRET], None, backwards[0]["from"]))
+        backwards.insert(0, page(path, None, backwards[0]["from"]))
     for pages in (forwards, backwards):
         assert "".join(page["text"] for page in pages) == expected
         assert max(page["to"] - page["from"] for page in pages) <= 64
@@ -31,5 +36,33 @@ def test_pages_in_either_direction_join_up_and_no_cut_shows_a_secret(seed, tmp_p
 
 def test_a_progress_bar_is_its_last_drawing_and_other_controls_are_spelled_out(tmp_path):
     (tmp_path / "output").write_bytes(b"1%\r50%\r100%\r\n\x07\xe2\x80\xaebell\n")
-    assert output.page_of(tmp_path / "output", [], None, None)["text"] == "100%\n\\x07\\u202ebell\n"
-    assert output.page_of(tmp_path / "none", [], 5, None)["size"] == 0
+    assert page(tmp_path / "output")["text"] == "100%\n\\x07\\u202ebell\n"
+    assert page(tmp_path / "none", 5)["size"] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        (f"use {SECRET} now", "use [redacted] now"),
+        ("say open sesame 42 now", "say [redacted] now"),
+        ("at postgres://ada:hunter2@db now", "at postgres://ada:[redacted]@db now"),
+        (f"push ghp_{'a1' * 18} now", "push [redacted] now"),
+        ("use correct-\x1b[1mhorse\x1b[0m-battery now", "use [redacted] now"),
+    ],
+)
+def test_a_secret_that_is_written_in_two_parts_is_hidden_wherever_it_is_split(line, shown, tmp_path):
+    path = tmp_path / "output"
+    options = {"secrets": [SECRET, "open sesame 42"], "holds_back": True}
+    for split in range(len(line)):
+        path.write_text(line[:split])
+        first = page(path, 0, **options)
+        path.write_text(f"{line}\n")
+        assert first["text"] + page(path, first["to"], **options)["text"] == f"{shown}\n"
+
+
+def test_no_choice_of_offsets_shows_part_of_a_key(tmp_path):
+    path = tmp_path / "output"
+    path.write_text("a\n-----BEGIN EC PRIVATE KEY-----\nzzzzzzzz\nzzzz\n-----END EC PRIVATE KEY-----\nb\n")
+    for offset in range(output.size_of(path)):
+        assert "z" not in page(path, start=offset)["text"] + page(path, before=offset)["text"]
+    assert page(path)["text"].splitlines()[2:4] == ["[redacted]", "[redacted]"]

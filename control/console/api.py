@@ -11,15 +11,18 @@ from takeback import __version__
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.contract.text import secrets_in
+from takeback.contract.payloads import has_free_text, redacted_request
 from takeback.control import browsing, listing, workspaces
 from takeback.control.console import asking, changes, output, shapes
 from takeback.control.console.connection import Connection
 from takeback.control.console.live import LONGEST_WAIT, Live
 from takeback.control.console.people import Person
+from takeback.control.console.redactor import ListRedactor, Redactor
 from takeback.control.console.replies import Reply
+from takeback.control.console.viewers import redacting_route
 from takeback.control.console.views import Views
 from takeback.store.recorder import now
+from takeback.store.runs import StoredRun, newest_called
 
 
 async def _person(request: Request) -> Person:
@@ -38,11 +41,32 @@ RunId = Annotated[str, Query(min_length=1, max_length=1000, description="The run
 After = Annotated[str | None, Query(description="A `stamp`. The answer waits up to 25 s for another.")]
 Offset = Annotated[int | None, Query(ge=0)]
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": shapes.Error}, "5XX": {"model": shapes.Error}}
+_NOT_IN_THE_STORE = ("no_workspace", "not_local", "unknown_run", "not_a_run", "invalid")
 
 
 def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
-    api = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_ERRORS)
     home = connection.services.home
+
+    async def stored_run(run: str) -> StoredRun | None:
+        """None for a workflow's run, and for one on another machine."""
+        if (newest := newest_called(home, run)) and newest.folder.exists():
+            return newest
+        try:
+            return (await views.stored(run))[0]
+        except TakebackError as error:
+            if error.code not in _NOT_IN_THE_STORE:
+                raise
+            return None
+
+    async def redactor_for(run: str | None) -> Redactor:
+        return await asyncio.to_thread(Redactor.of, await stored_run(run) if run else None)
+
+    api = APIRouter(
+        prefix="/api",
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        responses=_ERRORS,
+        route_class=redacting_route(redactor_for),
+    )
 
     async def state_of(run: str) -> Json:
         async with connection.briefly() as operator:
@@ -55,14 +79,17 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         return Reply({"name": person.name, "role": person.role, "version": __version__, "temporal": temporal})
 
     @api.get("/runs", response_model=shapes.Runs)
-    async def runs(search: Annotated[str, Query(max_length=200)] = "", page: str = "", after: After = None) -> Reply:
+    async def runs(
+        person: Anyone, search: Annotated[str, Query(max_length=200)] = "", page: str = "", after: After = None
+    ) -> Reply:
         """A page of runs, those that need a person first. The search looks at ids, labels and workspaces."""
+        as_shown = ListRedactor(home).shown if person.role == "viewer" else None
 
         async def look() -> Json:
             async with connection.briefly() as operator:
-                return await listing.page_of_runs(operator, search, page)
+                return await listing.page_of_runs(operator, search, page, as_shown)
 
-        return Reply(await live.once_changed(("runs", search, page), look, after))
+        return Reply(await live.once_changed(("runs", person.role, search, page), look, after))
 
     @api.get("/run", response_model=shapes.View)
     async def view(run: RunId, after: After = None) -> Reply:
@@ -82,20 +109,26 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
 
     @api.get("/run/output", response_model=shapes.Output)
     async def read_output(
-        run: RunId, start: Annotated[int | None, Query(alias="from", ge=0)] = None, before: Offset = None
+        person: Anyone,
+        run: RunId,
+        start: Annotated[int | None, Query(alias="from", ge=0)] = None,
+        before: Offset = None,
     ) -> Reply:
         """Up to 64 kB of the output or conversation: `from` an offset, `before` one, or else the end."""
-        stored = (await views.stored(run))[0]
-        secrets = secrets_in(stored.spec.environment)
-        return Reply(await asyncio.to_thread(output.page_of, stored.output, secrets, start, before))
+        stored, status = await views.stored(run)
+        return Reply(await asyncio.to_thread(output.page_for, stored, status, person.role == "viewer", start, before))
 
     @api.post("/run/preview", response_model=shapes.Preview)
-    async def preview(run: RunId, asked: shapes.Asked) -> Reply:
+    async def preview(person: Anyone, run: RunId, asked: shapes.Asked) -> Reply:
         """What an undo, a rollback or a redo would do. It changes nothing."""
         if asked.command not in names.REVERTS:
             raise TakebackError("malformed", "Only undo, rollback and redo have a preview.")
         state = await state_of(run)
-        return Reply(await asyncio.to_thread(changes.preview, state, home, _command(asked), asked.model_extra or {}))
+        is_viewer = person.role == "viewer"
+        fields = asked.model_extra or {}
+        if has_free_text(fields) and not is_viewer:
+            fields = redacted_request(fields, (await redactor_for(run)).secrets)  # As the request itself will be.
+        return Reply(await asyncio.to_thread(changes.preview, state, home, _command(asked), fields, is_viewer))
 
     @api.post("/run/requests", response_model=shapes.Reply)
     async def request(person: AnOperator, run: RunId, asked: shapes.Asked) -> Reply:

@@ -1,8 +1,9 @@
 """Long polls. Those who wait for the same thing share one look at it."""
 
 import asyncio
-import hashlib
+import hmac
 import json
+import os
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
@@ -11,6 +12,8 @@ from takeback.contract.models import Json
 
 LONGEST_WAIT = 25.0
 _PAUSE, _LONGEST_PAUSE = 0.12, 3.0
+_STAMP_KEY = os.urandom(16)
+"""A stamp covers what is redacted afterwards. With a plain hash, a viewer could test guesses against it."""
 
 Look = Callable[[], Awaitable[Json]]
 
@@ -46,7 +49,7 @@ class Live:
 
 
 def _stamped(seen: Json) -> Json:
-    return {**seen, "stamp": hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:16]}
+    return {**seen, "stamp": hmac.digest(_STAMP_KEY, json.dumps(seen).encode(), "sha256").hex()[:16]}
 
 
 def _forget_error(task: "asyncio.Task[Json]") -> None:

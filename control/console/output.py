@@ -1,15 +1,24 @@
 """A page of a run's output, as text with no terminal codes and no secrets."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.contract.text import printable, redact, without_escapes
+from takeback.contract.text import masked, printable, without_escapes
+from takeback.control.console.redactor import Redactor
+from takeback.store.closing import closed_at
+from takeback.store.process_id import is_alive
+from takeback.store.runs import StoredRun
+from takeback.store.secret_digests import SecretDigests
 
 PAGE = 64 << 10
-_CONTEXT = 8 << 10
-"""A page that starts or ends within a line is redacted with this much of the rest, which may be half of a secret."""
+_CONTEXT = 16 << 10
+"""A page is redacted with this much from either side, which may be the rest of a secret or a key's heading."""
+_WORD = re.compile(rb"\w")
 
 
 def size_of(path: Path) -> int:
@@ -19,25 +28,80 @@ def size_of(path: Path) -> int:
         return 0
 
 
-def page_of(path: Path, secrets: list[str], start: int | None, before: int | None) -> Json:
-    """From `start` on, else what lies `before` an offset, else the tail."""
-    if not (size := size_of(path)):
+def page_for(run: StoredRun, status: Json, is_viewer: bool, start: int | None, before: int | None) -> Json:
+    if is_viewer and closed_at(run.folder) and not SecretDigests(run.folder).exists:
+        reason = "An earlier release closed this run and forgot its secrets, so only an operator may read its output."
+        raise TakebackError("hidden", reason)
+    # The run may be writing, so the order counts: whether it has ended, then how much it wrote, then its secrets.
+    head = run.recorder.head()
+    may_grow = head.phase != "ended" or bool(status["agent"]["leftovers"] and is_alive(head.supervisor))
+    size = size_of(run.output)
+    return page_of(run.output, Redactor.of(run), start, before, size, holds_back=is_viewer and may_grow)
+
+
+def page_of(
+    path: Path, redactor: Redactor, start: int | None, before: int | None, size: int, holds_back: bool = False
+) -> Json:
+    """From `start` on, else what lies `before` an offset, else the tail, of the first `size` bytes.
+
+    With `holds_back`, the output ends for now before anything that the next write could complete into a secret.
+    """
+    if not size:
         return {"text": "", "from": 0, "to": 0, "size": 0}
     with path.open("rb") as file:
-        if start is None:
-            end = min(size if before is None else before, size)
-            start = max(0, end - PAGE)
-            start += _read(file, start, end - 1).find(b"\n") + 1 if start else 0
-        else:
-            start, end = min(start, size), min(start + PAGE, size)
-            end = start + (_read(file, start, end).rfind(b"\n") + 1 or PAGE) if end < size else end
-        context = max(0, start - _CONTEXT)
-        head, body, tail = _read(file, context, start), _read(file, start, end), _read(file, end, end + _CONTEXT)
-    if not any("\n" in secret for secret in secrets):
-        head, tail = head.rpartition(b"\n")[2], b"" if body.endswith(b"\n") else tail.partition(b"\n")[0]
-    whole = _cleared(head + body + tail, secrets)
-    first, last = (_shared_length(_cleared(part, secrets), whole) for part in (head, head + body))
-    return {"text": _as_lines(whole[first:last]), "from": start, "to": end, "size": size}
+        written = size
+        if holds_back:
+            size -= _unfinished(_read(file, max(0, size - _CONTEXT), size), redactor.secrets)
+        start, end = _bounds(file, size, start, before)
+        head = _read(file, max(0, start - _CONTEXT), start)
+        body = _read(file, start, end)
+        tail = _read(file, end, min(end + _CONTEXT, written))
+    whole = _plain(head + body + tail)
+    first = _shared_length(_plain(head), whole)
+    last = _shared_length(_plain(head + body), whole)
+    text = _redacted_part(whole, redactor, first, last)
+    return {"text": _as_lines(text), "from": start, "to": end, "size": size}
+
+
+def _bounds(file: BinaryIO, size: int, start: int | None, before: int | None) -> tuple[int, int]:
+    """A page has whole lines, unless one line fills it."""
+    if start is None:
+        end = min(size if before is None else before, size)
+        start = max(0, end - PAGE)
+        start += _read(file, start, end - 1).find(b"\n") + 1 if start else 0
+        return start, end
+    start = min(start, size)
+    end = min(start + PAGE, size)
+    if end < size:
+        end = start + (_read(file, start, end).rfind(b"\n") + 1 or PAGE)
+    return start, end
+
+
+def _unfinished(tail: bytes, secrets: Iterable[str]) -> int:
+    """How many bytes at the end may be the start of a secret: the last word, or the first words of a known one."""
+    line = tail.rpartition(b"\n")[2]
+    word = line.rsplit(maxsplit=1)[-1] if line[-1:].strip() else b""
+    length = len(word) if _WORD.search(word) else 0
+    for secret in map(os.fsencode, secrets):
+        start = line.find(secret[:1], max(0, len(line) - len(secret) + 1))
+        while start >= 0 and not secret.startswith(line[start:]):
+            start = line.find(secret[:1], start + 1)
+        if start >= 0:
+            length = max(length, len(line) - start)
+    return length
+
+
+def _redacted_part(text: str, redactor: Redactor, first: int, last: int) -> str:
+    """A secret that two pages share has its mark on the first."""
+    spans = redactor.spans(text)
+    for start, end in spans:
+        if start < first < end:
+            line_end = text.find("\n", first, end)
+            first = end if line_end < 0 else first if text[first - 1] == "\n" else line_end
+    within = [
+        (max(start, first) - first, min(end, last) - first) for start, end in spans if end > first and start < last
+    ]
+    return masked(text[first:last], within) if first < last else ""
 
 
 def _shared_length(part: str, whole: str) -> int:
@@ -50,8 +114,8 @@ def _read(file: BinaryIO, start: int, end: int) -> bytes:
     return os.pread(file.fileno(), max(0, end - start), start)
 
 
-def _cleared(data: bytes, secrets: list[str]) -> str:
-    return redact(without_escapes(data.decode(errors="replace")).replace("\r\n", "\n"), secrets)
+def _plain(data: bytes) -> str:
+    return without_escapes(data.decode(errors="replace")).replace("\r\n", "\n")
 
 
 def _as_lines(text: str) -> str:

@@ -1,0 +1,91 @@
+"""Hiding one run's secrets in what the console shows of it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import chain
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.plain import Json
+from takeback.contract.secret_assignments import Span
+from takeback.contract.secret_names import is_ambiguous, is_secret_name, secrets_in, spellings
+from takeback.contract.text import REDACTED, masked, secret_spans
+from takeback.control.console.token_rules import token_spans
+from takeback.store import run_secrets
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun, newest_called
+from takeback.store.secret_digests import SecretDigests
+from takeback.store.secret_files import secrets_on_disk
+
+MOST_ENTRIES_IN_A_SNAPSHOT = 200_000
+"""More than a worker looks at, since no request waits for the console."""
+_OWN_WORDS = frozenset(
+    {
+        *("id", "runId", "workflowId", "actionId", "eventId", "traceId", "stamp", "next", "order"),
+        *("at", "now", "startedAt", "endedAt", "until", "undoUntil", "deadline", "lastRevertAt"),
+        *("type", "kind", "state", "status", "outcome", "phase", "way", "role", "code", "can", "pending"),
+    }
+)
+"""Fields with ids, times and fixed words, which the page acts on. A password may happen to be part of one."""
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = (), digests: SecretDigests | None = None) -> None:
+        # The console's own variables are often those of the worker that runs a plugin's steps.
+        self.secrets = spellings([*secrets, *secrets_in(os.environ)])
+        self._digests = digests
+        self._shown: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, run: StoredRun | None) -> "Redactor":
+        """With all that is known of a run. It reads the store and the workspace."""
+        if run is None:
+            return cls()
+        # In this order, because a run that is closing writes its digests before it forgets.
+        secrets = run_secrets.all_secrets(run, MOST_ENTRIES_IN_A_SNAPSHOT)
+        return cls(secrets, SecretDigests(run.folder))
+
+    def spans(self, text: str) -> list[Span]:
+        forgotten = self._digests.spans(text) if self._digests else ()
+        return secret_spans(text, self.secrets, chain(forgotten, token_spans(text)))
+
+    def text(self, text: str) -> str:
+        if text not in self._shown:
+            self._shown[text] = masked(text, self.spans(text))
+        return self._shown[text]
+
+    def json(self, value: Any, name: str = "") -> Any:
+        """Every string in a reply, however deep and under whatever name."""
+        if isinstance(value, dict):
+            return {key if key.isalpha() else self.text(key): self.json(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.json(item, name) for item in value]
+        if not isinstance(value, str) or _is_own_word(name, value):
+            return value
+        return REDACTED if is_secret_name(name) and not is_ambiguous(name) else self.text(value)
+
+
+class ListRedactor:
+    """Redacts each run of a list by its own secrets. It reads a workspace once, and no snapshots."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._on_disk = cache(secrets_on_disk)
+        self._redactor = cache(self._redactor_for)
+
+    def shown(self, run: Json) -> Json:
+        redacted: Json = self._redactor(run["runId"]).json(run)
+        return redacted
+
+    def _redactor_for(self, run_id: str) -> Redactor:
+        with suppress(TakebackError):  # Its folder has been dropped.
+            if run := newest_called(self._home, run_id):
+                secrets = run_secrets.secrets_in_store(run) | self._on_disk(run.spec.workspace)
+                return Redactor(secrets, SecretDigests(run.folder))
+        return Redactor()
+
+
+def _is_own_word(name: str, value: str) -> bool:
+    return name in _OWN_WORDS and (name.endswith("Id") or " " not in value)

@@ -1,0 +1,51 @@
+"""The kind of route that the whole API has: whatever it answers a viewer is redacted on the way out."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from takeback.contract.errors import TakebackError, explain
+from takeback.control.console.redactor import Redactor
+from takeback.control.console.replies import Reply, refusal
+
+_NOT_SHOWN = "The request was refused. Only an operator is told why."
+_ABOUT_THE_ID = ("unknown_run", "not_a_run", "invalid")
+_NEVER_REPEATED = frozenset({"run", "after", "from", "before"})
+
+
+def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -> type[APIRoute]:
+    """`redactor_for` is given the id of the run that a request is about, if it is about one."""
+
+    class RedactingRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            answer = super().get_route_handler()
+
+            async def answer_redacted(request: Request) -> Response:
+                if request.scope["person"].role == "operator":
+                    return await answer(request)
+                try:
+                    response = await answer(request)
+                except (TakebackError, OSError) as error:
+                    response = refusal(_without_echo(explain(error), request))
+                # The secrets are read after the answer, so they include any that was written while it waited.
+                redactor = await redactor_for(request.query_params.get("run"))
+                content = await asyncio.to_thread(redactor.json, json.loads(bytes(response.body)))
+                return Reply(content, response.status_code)
+
+            return answer_redacted
+
+    return RedactingRoute
+
+
+def _without_echo(error: TakebackError, request: Request) -> TakebackError:
+    """A reason that repeated a viewer's words would tell them, by what is redacted, that they had guessed a secret."""
+    if error.code in _ABOUT_THE_ID:
+        return TakebackError(error.code, "There is no such run.")
+    has_own_words = request.method != "GET" or not _NEVER_REPEATED.issuperset(request.query_params)
+    if has_own_words and error.code != "read_only":
+        return TakebackError(error.code, _NOT_SHOWN, error.can)
+    return error

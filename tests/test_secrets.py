@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import pytest
 from playwright.sync_api import expect
 from temporalio.client import Client
 
@@ -161,6 +162,7 @@ def test_a_viewers_guess_gets_the_same_answer_whether_it_is_right_or_wrong(proje
     assert leaked(viewer.send("api/runs", search=run).text) == []
 
 
+@pytest.mark.long
 def test_a_checkpoint_is_found_by_a_label_that_was_redacted(project):
     project.run("touch a; takeback checkpoint DB_PASS=hunter2; touch b; takeback checkpoint later; touch c")
     project.takeback("rollback", "--yes", "--to", "DB_PASS=hunter2")

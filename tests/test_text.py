@@ -3,6 +3,8 @@ import pytest
 from support.planted import SPELLINGS
 from takeback.contract.comparable import comparable
 from takeback.contract.payloads import redacted_request
+from takeback.contract.reports import Checkpointed
+from takeback.contract.requests import parse
 from takeback.contract.text import clean, printable, redact, secrets_in, size_text
 
 
@@ -112,7 +114,10 @@ def test_a_request_loses_its_secrets_and_keeps_what_the_run_needs():
 
 
 def test_labels_that_an_old_history_told_apart_stay_apart():
-    assert [comparable(label) for label in ("DB_PASS=a", "DB_PASS=b")] == ["DB_PASS=a", "DB_PASS=b"]
+    for label in ("DB_PASS=a", "DB_PASS=b"):
+        assert Checkpointed(label=label).label == label
+        assert parse("checkpoint", {"label": label}).label == label
+        assert parse("rollback", {"to": label}).to == label
     assert comparable("token=a") == comparable("token=b") == "token=[redacted]"
 
 

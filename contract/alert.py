@@ -1,4 +1,4 @@
-"""What a person is sent when a run needs them."""
+"""What a person is sent when a run needs them, or has failed and was rolled back."""
 
 import shlex
 
@@ -6,6 +6,10 @@ from takeback.contract.models import Json
 from takeback.contract.text import some
 
 _WAYS_ON = ("retry", "resume", "rollback", "takeover")
+
+
+def standing_in(status: Json) -> str:
+    return "needs a person" if status["needsPerson"] else "failed, and was rolled back"
 
 
 def cause_in(status: Json) -> str:
@@ -29,7 +33,7 @@ def alert_of(status: Json, event_id: str) -> Json:
         commands.insert(0, f"takeback message --run={shlex.quote(status['runId'])} 'YOUR ANSWER'")
     cause = cause_in(status)
     stuck = [f"{a['id']} {a['label']}: {a['problem']}" for a in status["actions"] if a["id"] in status["openItems"]]
-    text = "\n".join([f"Run {status['runId']} needs a person: {cause}", *stuck[:3], *commands])
+    text = "\n".join([f"Run {status['runId']} {standing_in(status)}: {cause}", *stuck[:3], *commands])
     return {
         # They would read <!channel> or <URL|words> in an agent's message as markup.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),

@@ -84,6 +84,17 @@ def window_ends(run: RunState) -> datetime | None:
     """When the right to undo ends, unless something holds the window open."""
     if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person or run.outbox:
         return None
-    if run.failure and not run.over:
+    if run.failure and not (run.over or run.failure_is_settled):
         return None
     return datetime.fromisoformat(run.events[-1].at) + timedelta(seconds=run.setup.recovery.undo_window)
+
+
+def start_window(run: RunState, at: str) -> None:
+    """Stop waiting for a person after a rollback, in a run that release 0.3 rolled back.
+
+    The event gives it a whole undo window from now, however long ago that rollback was.
+    """
+    if run.waits_after_rollback and run.is_rolled_back and not run.closed:
+        note = "The run was rolled back whole, so it closes when its undo window ends."
+        run.progress(at, "system", "window", {"note": note})
+    run.waits_after_rollback = False

@@ -295,6 +295,8 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
     machine = reduce(machine, Input(type="CONFIRM", at=at, result=Result(reverted=work.moved)))
     machine.events[-1].payload.update(_totals(work))
     episode.adopt(run, machine)
+    if work.actor != "agent":
+        run.reverted_since_failure = True
 
     base_before = journal.base
     if work.command == "rollback":

@@ -147,6 +147,10 @@ class RunState(Model):
     """The request of a retry that is still running, once other events of the machine have followed it."""
     handled: list[str] = Field(default_factory=list)
     restored: bool = False
+    reverted_since_failure: bool = False
+    """A person or the policy has undone or rolled back something since the newest failure."""
+    waits_after_rollback: bool = False
+    """The rule of release 0.3, for the replay of its histories: a failure needs a person even after a rollback."""
     untold: str | None = None
     """The newest event that may mean trouble, until people have been notified."""
 
@@ -205,6 +209,22 @@ class RunState(Model):
         return [names.FAILURE_ITEM, *stuck] if self.failure else stuck
 
     @property
+    def is_rolled_back(self) -> bool:
+        """Whether the run has failed, has been taken back whole since, and has nothing else to decide.
+
+        A workflow's failed step is not settled by a rollback, because its code still waits for a decision.
+        """
+        if self.failure is None or self.setup.in_workflow or self.agent_live or self.waiting_failures:
+            return False
+        is_dealt_with = self.state == "restored" or (self.state == "escalated" and self.reverted_since_failure)
+        return is_dealt_with and not self.journal.anything_in_effect and not self.journal.open_actions
+
+    @property
+    def failure_is_settled(self) -> bool:
+        """Whether the failure waits for nobody. It stays in the status, so that a retry can still follow."""
+        return self.is_rolled_back and not self.waits_after_rollback
+
+    @property
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False
@@ -212,6 +232,8 @@ class RunState(Model):
             return self.waits_for_person
         if self.state == "taken-over" or self.agent == "held":
             return True
+        if self.failure_is_settled:
+            return False
         return bool(self.open_items) and not (self.over and not self.journal.anything_in_effect)
 
     def emit(self, at: str, actor: Actor, type: str, payload: Json, outcome_of: str | None = None) -> str:
@@ -233,6 +255,8 @@ class RunState(Model):
         reverts_unasked = event.actor == "system" and "recovery" in event.payload and not event.correlation_id
         if event.type == names.FAILED or reverts_unasked:
             self.untold = event.id
+        if event.type == names.FAILED:
+            self.reverted_since_failure = False
 
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)

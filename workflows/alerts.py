@@ -6,7 +6,7 @@ from collections.abc import Callable
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract.alert import cause_in
+from takeback.contract.alert import cause_in, standing_in
 from takeback.contract.models import Json
 from takeback.contract.reports import Noticed
 from takeback.contract.state import RunState
@@ -26,9 +26,11 @@ async def tell_of_trouble(state: RunState, host: Host, status_now: Callable[[], 
         event_id = state.untold
         assert event_id
         person_knows = state.state == "taken-over" or (state.failure and state.failure.cancelled)
-        if state.needs_person and not person_knows:
+        # A failure that the policy has rolled back needs nobody, but the work is not done and nobody knows yet.
+        is_news = state.needs_person or (state.failure_is_settled and not state.closed)
+        if is_news and not person_knows:
             status = status_now()
-            workflow.logger.warning("Run %r needs a person: %s", status["runId"], cause_in(status))
+            workflow.logger.warning("Run %r %s: %s", status["runId"], standing_in(status), cause_in(status))
             await asyncio.gather(*(tell(channel, status, event_id) for channel in host.channels))
         # Only now, so that the next history tells again what a crossing cut off.
         if state.untold == event_id:

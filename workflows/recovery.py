@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract import names, outbox, reach, sealing, selection
+from takeback.contract import ending, names, outbox, reach, sealing, selection
 from takeback.contract.models import Json, Reply, RunEvent
 from takeback.contract.orders import (
     Hold,
@@ -81,6 +81,9 @@ class Recovery:
         workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *query: self.status(decode(query))))
         workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: run.state.wire()))
         workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(run.state, decode(query))))
+        self._window_was_started = False
+        if not run.state.setup.in_workflow:
+            workflow.set_signal_handler(names.START_WINDOW_SIGNAL, undecoded(lambda *_: self._start_window()))
         self._export(run.state.events, carried=True)
 
     def status(self, asked: object = None) -> Json:
@@ -119,6 +122,7 @@ class Recovery:
         self._may_cross = may_cross
         if may_cross and (work := self.run.state.work) and work.stages:
             self.report(Done())  # It has crossed in the middle of a revert, between two stages.
+        self._keep_old_rollback_rule()
         self._visibility.show(self.run.state)
         duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
@@ -190,7 +194,24 @@ class Recovery:
         self._order = step.order or self._order
         self._reply = step.reply or self._reply
         self._export(step.events)
+        self._keep_old_rollback_rule()
         self._visibility.show(self.run.state, routine)
+
+    def _keep_old_rollback_rule(self) -> None:
+        """Let a history that went on waiting for a person after a whole rollback replay as it was."""
+        state = self.run.state
+        if state.is_rolled_back and not self._window_was_started and not workflow.patched(names.ROLLED_BACK_PATCH):
+            state.waits_after_rollback = True
+
+    def _start_window(self) -> None:
+        """Give such a history today's rule. Its patch stays off for good, so a worker sends this signal."""
+        state = self.run.state
+        if state.waits_after_rollback:
+            self._window_was_started = True
+            seen = len(state.events)
+            ending.start_window(state, now())
+            self._export(state.events[seen:])
+            self._take(self.run.wake(now()))
 
     def _export(self, events: list[RunEvent], carried: bool = False) -> None:
         sink = workflow.extern_functions().get(names.EVENT_SINK)

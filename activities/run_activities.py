@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import activity
 
-from takeback.activities import long_reverts, sharing
+from takeback.activities import closing, long_reverts, sharing
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
@@ -17,12 +17,10 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.orders import Mark, Revert
 from takeback.contract.reports import Question
-from takeback.effects import moves, orders, outside
-from takeback.effects.ledger import RunLedger
+from takeback.effects import moves, orders
 from takeback.effects.workspace import Workspace
-from takeback.store import effect_log
+from takeback.store import effect_log, saved_state
 from takeback.store.blobs import Blobs
-from takeback.store.cleanup import cleaning
 from takeback.store.durable import locked
 from takeback.store.home import Home
 from takeback.store.recorder import BATCHES_PER_READ
@@ -34,6 +32,7 @@ from takeback.supervision.lease import LeaseWatch
 
 WATCH_FOR = 3600.0
 _SLOWEST_POLL = 0.26
+_SIDE_EFFECTS = (*names.REVERT_ACTIVITIES, names.LAUNCH_ACTIVITY, names.DELIVER_ACTIVITY)
 
 Operation = Callable[[StoredRun, Any], object]
 Activity = Callable[[Json], Awaitable[Json]]
@@ -101,17 +100,6 @@ def _unseal(run: StoredRun, ref: str) -> object:
         return blobs.get_json(ref)
 
 
-def close(run: StoredRun, _: None = None) -> None:
-    with run.recorder.transaction() as log:
-        was_held, log.head.gate, log.head.snapshot = log.head.gate == "held", "closed", None
-        log.head.hooked = None  # So that no conversation opens it again.
-    if was_held:
-        steering.release(run)
-    with cleaning(run):
-        outside.forget_all(RunLedger(run))
-        run.retire()
-
-
 _OPERATIONS: dict[str, Operation] = {
     names.READ_ACTIVITY: lambda run, _: None,
     names.DRAIN_ACTIVITY: _drain,
@@ -129,7 +117,7 @@ _OPERATIONS: dict[str, Operation] = {
     names.SEAL_ACTIVITY: _seal,
     names.UNSEAL_ACTIVITY: _unseal,
     names.SETTLE_ACTIVITY: _settle,
-    names.CLOSE_ACTIVITY: close,
+    names.CLOSE_ACTIVITY: lambda run, _: closing.close(run),
 }
 
 
@@ -150,6 +138,8 @@ def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
             run = _stored_run(home, call)
             if name not in (names.STOP_ACTIVITY, names.CLOSE_ACTIVITY):
                 _check_up_to_date(run, call)
+            if name in _SIDE_EFFECTS:
+                saved_state.sync(run.folder)
             # An attempt that Temporal has given up on may still be at work. A slow mail server holds up no order.
             with locked(run.folder / ("outbox.lock" if name == names.DELIVER_ACTIVITY else "orders.lock")):
                 with sharing.under_lease(run, name):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from takeback.activities import sharing
+from takeback.activities import closing, sharing
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
-from takeback.activities.run_activities import Activity, close
+from takeback.activities.run_activities import Activity
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
@@ -61,7 +61,7 @@ def _leave(run: StoredRun, request: Json) -> None:
     with locked(run.folder / "orders.lock"):
         with suppress(TakebackError):
             steering.stop(run)
-        close(run)
+        closing.close(run)
 
 
 def pool_activities(home: Home, bucket: "Bucket") -> list[Activity]:

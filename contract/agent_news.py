@@ -102,6 +102,14 @@ def _stopped_by_policy(run: RunState, ask: Ask, at: str) -> None:
         failed(run, _cut_short(run, f"The run was stopped. {ask.request.reason}", "deadline"), at)
 
 
+def decline_restart(run: RunState, at: str) -> None:
+    """Leave a revived run's next start to a person. Whoever terminated it may have meant to stop it, long ago."""
+    launching.halt(run)
+    message = "It was not started again by itself, because its workflow had been terminated or lost in Temporal."
+    failed(run, _cut_short(run, message, "lost"), at)
+    admit_failure(run, at, apply_policy=False)
+
+
 def _cut_short(run: RunState, message: str, cause: str) -> RunFailure:
     safety: Safety = "safe" if run.may_repeat else "unsafe"
     return RunFailure(message=message, retry=safety, phase=launching.phase_of(run), cause=cause)

@@ -22,6 +22,7 @@ from takeback.contract.requests import Label, Request
 from takeback.contract.settings import RecoverySettings
 
 NOTICES_KEPT = 20
+_SETS_AGENT_GOING = ("retry", "resume", "hand_back")
 
 
 class Setup(Model):
@@ -135,6 +136,8 @@ class RunState(Model):
     dispatched: bool = False
     over: bool = False
     """The workflow that was the agent has ended."""
+    was_revived: bool = False
+    """Its workflow was terminated or lost, so the agent is not started again until a person sets it going."""
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
     care: Care = Field(default_factory=Care)
@@ -279,5 +282,7 @@ class RunState(Model):
         action.reverted_by = None
 
     def start_work(self, ask: Ask, at: str) -> Work:
+        if ask.actor == "human" and ask.command in _SETS_AGENT_GOING:
+            self.was_revived = False
         self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
         return self.work

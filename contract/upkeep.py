@@ -23,7 +23,9 @@ def pursue(run: RunState, at: str) -> None:
     if _is_over(run, at) and care.wait and care.wait.gives_up and (failure := fallback.give_up_waiting(run, at)):
         agent_news.failed(run, failure, at)
         agent_news.admit_failure(run, at)
-    if _is_over(run, at):
+    if _is_over(run, at) and run.was_revived and not care.sends_message:
+        agent_news.decline_restart(run, at)
+    elif _is_over(run, at):
         run.follow_up = Ask(command="resume", actor="system")
 
 

@@ -1,4 +1,4 @@
-"""The operator client of one home, which also starts runs and brings back a server or worker that has died."""
+"""The operator client of one home, which also starts runs and brings back a server, worker or workflow."""
 
 import asyncio
 import socket
@@ -10,12 +10,11 @@ from dataclasses import asdict
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client
-from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.finding import CALL_TIMEOUT, Found
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
@@ -23,12 +22,17 @@ from takeback.contract.settings import RecoverySettings
 from takeback.contract.text import printable
 from takeback.control import sharing
 from takeback.control.operator import Operator, polling
+from takeback.store import saved_state
 from takeback.store.blobs import Blobs
-from takeback.store.runs import StoredRun
+from takeback.store.closing import closed_at
+from takeback.store.runs import StoredRun, newest_called
+from takeback.worker import revival
+from takeback.worker.run_start import start_run_workflow
 from takeback.worker.services import Services
 
 _CHECK_SERVICES_EVERY = 1.0
 _RETURN_PATIENCE = 10.0
+_LISTING_PATIENCE = 2.0
 
 
 class LocalOperator(Operator):
@@ -55,38 +59,62 @@ class LocalOperator(Operator):
         is_embedded = self.services.target.embedded
         if not is_embedded:
             setup["placed"] = sharing.placed(run)
-        memo = {names.LABEL_MEMO: spec.label, names.WORKSPACE_MEMO: setup["workspace"], names.STATE_ATTRIBUTE: "acted"}
-        memo[names.ATTACHED_MEMO] = run.attached
-        registered = TypedSearchAttributes(
-            [
-                SearchAttributePair(SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE), "acted"),
-                SearchAttributePair(SearchAttributeKey.for_bool(names.NEEDS_PERSON_ATTRIBUTE), False),
-            ]
-        )
-
-        async def start_with(attributes: TypedSearchAttributes | None) -> None:
-            try:
-                await self._client.start_workflow(
-                    names.RUN_WORKFLOW,
-                    {"setup": setup},
-                    id=spec.run_id,
-                    task_queue=run.home.task_queue if is_embedded else names.SHARED_QUEUE,
-                    memo=memo,
-                    search_attributes=attributes,
-                )
-            except RPCError as error:
-                if not (attributes and error.status == RPCStatusCode.INVALID_ARGUMENT):
-                    raise
-                await start_with(None)  # This cluster does not have them, so the memo has to do.
-
+        else:
+            saved_state.create(run.folder, {"setup": setup})
+        queue = run.home.task_queue if is_embedded else names.SHARED_QUEUE
+        namesake = newest_called(run.home, spec.run_id)
+        if namesake and namesake.key != run.key and closed_at(namesake.folder) is None:
+            await self.revive(spec.run_id)  # An open run keeps its id, and with it its undo.
         try:
-            await self._call(None, lambda: start_with(registered))
+            await self._call(None, lambda: start_run_workflow(self._client, {"setup": setup}, queue))
         except WorkflowAlreadyStartedError:
             with suppress(TakebackError):
                 if (await self.state(spec.run_id))["setup"]["key"] == run.key:
                     return  # The reply to an earlier try was lost.
             reason = f"A run called {spec.run_id} is still open. Choose another --id, or close that run."
             raise TakebackError("run_exists", reason) from None
+
+    async def revive(self, run_id: str) -> bool:
+        """Start the workflow of this home's run again, if Temporal has ended or lost it. True if it has one now."""
+        return await self._call(run_id, lambda: revival.revive(self._client, self.services, run_id)) is not None
+
+    async def _find(self, run_id: str, asked: Json | None = None) -> Found:
+        """Find the run's workflow, and revive it if need be. A healthy run costs nothing more."""
+        try:
+            found = await super()._find(run_id, asked)
+        except (RPCError, WorkflowQueryFailedError) as error:
+            may_be_gone = not isinstance(error, RPCError) or error.status == RPCStatusCode.NOT_FOUND
+            if not (may_be_gone and await self._revive_and_catch_up(run_id)):
+                raise
+        else:
+            if not (found.status["closed"] and await self._revive_and_catch_up(run_id)):
+                return found
+        return await super()._find(run_id, asked)
+
+    async def _revive_and_catch_up(self, run_id: str) -> bool:
+        """Revive a run, and wait until it has read what its command did meanwhile, so that its status is true."""
+        run = await revival.revive(self._client, self.services, run_id)
+        if run is None:
+            return False
+        newest_batch = run.recorder.head().batch
+        deadline = time.monotonic() + _RETURN_PATIENCE
+        async for _ in polling():
+            state = await self._client.get_workflow_handle(run_id).query(names.STATE_QUERY, rpc_timeout=CALL_TIMEOUT)
+            is_behind = state.get("batch", newest_batch) < newest_batch and not state["closed"]
+            if not is_behind or time.monotonic() > deadline:
+                break
+        return True
+
+    async def runs(
+        self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
+    ) -> list[Json]:
+        """As `Operator.runs`, once the open runs that were terminated or lost have a workflow again."""
+        deadline = time.monotonic() + _LISTING_PATIENCE
+        async for _ in polling():  # Temporal's lists lag behind a start.
+            unlisted = await self._call(None, lambda: revival.revive_all(self._client, self.services))
+            if not unlisted or time.monotonic() > deadline:
+                break
+        return await super().runs(query, needs_person=needs_person, limit=limit)
 
     async def state(self, run_id: str) -> Json:
         """All that the run remembers, as `contract.state.RunState`."""
@@ -158,7 +186,11 @@ class LocalOperator(Operator):
 
     async def announce_log(self, run_id: str) -> None:
         """Tell a run that nobody watches that its log has grown."""
-        await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
+        try:
+            await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
+        except TakebackError as error:
+            if error.code != "unknown_run" or not await self.revive(run_id):  # A revived run reads its log.
+                raise
 
     async def wait_until_closed(self, run_id: str) -> None:
         with suppress(Exception):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from takeback.contract.text import some
 from takeback.effects import outside
 from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, Tables
-from takeback.store import effect_log
+from takeback.store import credentials, effect_log
 from takeback.store.closing import note_closed
 from takeback.store.durable import make_folder, read_json, write_json
 from takeback.store.effect_log import StoredEffect, family_of
@@ -44,8 +45,10 @@ class StepLedger(Ledger):
         return cls(home, key, read_json(cls(home, key, {}).folder / _POLICY) or {})
 
     def forget(self) -> None:
-        outside.forget_all(self)
-        (self.folder / _POLICY).unlink(missing_ok=True)
+        """Close the step. Its credentials go also if its log is damaged."""
+        with suppress(TakebackError):
+            outside.forget_all(self)
+        credentials.remove_from(self.folder)
         note_closed(self.folder)
 
     def check_here(self) -> None:

@@ -166,7 +166,7 @@ class Collection:
                 return
             self.before_dropping(owner)
             if owner.kind == RUNS:
-                owner.run.stop_attaching()  # One that was terminated never did.
+                owner.run.stop_attaching()  # One whose close never reached the store has not.
             owner.folder.rename(make_folder(trash) / f"{owner.kind}-{owner.key}")
 
     def _can_sweep(self) -> bool:

@@ -19,8 +19,8 @@ from takeback.contract.settings import (
     SupervisionSettings,
     WorkspaceSettings,
 )
-from takeback.store import claims
-from takeback.store.closing import note_closed
+from takeback.store import claims, credentials, saved_state
+from takeback.store.closing import closed_at, note_closed
 from takeback.store.durable import locked, read_json, write_file, write_json
 from takeback.store.home import Home
 from takeback.store.locks import PathLock
@@ -147,14 +147,27 @@ class StoredRun:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def retire(self) -> None:
-        """A closed run starts nothing again, so its environment and the secrets in it can go."""
+        """Remove all that may hold a credential, and mark the run as closed. It starts and reverts nothing again."""
         self.stop_attaching()
         self.lock("launch").release()
-        job = self.spec.job and replace(self.spec.job, agents={})
-        command = [self.spec.label] if self.spec.command else []
-        bare = replace(self.spec, command=command, environment={}, notify=NotifySettings(), job=job, effects={})
-        write_json(self.folder / "spec.json", asdict(bare))
-        note_closed(self.folder)
+        credentials.remove_from(self.folder)  # First, since this needs no room on the disk.
+        if (saved := saved_state.read(self.folder)) is None or not saved_state.is_closed(saved):
+            saved_state.discard(self.folder)
+        write_json(self.folder / "spec.json", asdict(self._bare_spec))
+        note_closed(self.folder, closed_at(self.folder))
+
+    @property
+    def has_credentials(self) -> bool:
+        """Whether `retire` would remove anything."""
+        return self.spec != self._bare_spec or bool(credentials.files_in(self.folder))
+
+    @property
+    def _bare_spec(self) -> RunSpec:
+        """The label, which is redacted, stands for the command or the task."""
+        spec = self.spec
+        job = spec.job and replace(spec.job, task=spec.label, arguments=[], agents={})
+        command = [spec.label] if spec.command else []
+        return replace(spec, command=command, environment={}, notify=NotifySettings(), job=job, effects={})
 
     def respecify(self, spec: RunSpec) -> None:
         write_json(self.folder / "spec.json", asdict(spec))

@@ -25,7 +25,6 @@ from takeback.store.shared.lease import Lease, Record
 from takeback.store.shared.run import SharedRun, is_behind, renewing, terms_of
 from takeback.store.tenure import RENEW_EVERY, Tenure
 from takeback.store.trees import Snapshot
-from takeback.store.vault import Vault
 from takeback.supervision.landing import Landing
 from takeback.supervision.launch import NO_PROCESS, Ending, record_end
 from takeback.supervision.process_tree import ProcessTree
@@ -36,7 +35,7 @@ _PREFIXES_OF_A_MACHINE = ("XDG_", "TAKEBACK_", "TEMPORAL_")
 
 def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bool]) -> int:
     """Returns the epoch in which this machine has the run. Safe to call again at any point."""
-    with _turn(run) as staging:
+    with turn(run) as staging:
         lease = Lease(bucket, run.key)
         found = lease.read()
         if found is None or found[0].run_id != run_id or found[0].newest_part is None:
@@ -55,18 +54,19 @@ def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bo
 
 def leave(run: StoredRun, epoch: int) -> None:
     """Its effects are another machine's to revert or forget, and the files here are left as they are."""
-    with _turn(run):
+    with turn(run) as staging:
+        shutil.rmtree(staging, ignore_errors=True)  # A download that was cut off has the run's credentials.
         terms = Tenure(run.folder).terms
         if terms and terms.epoch <= epoch:
             _end_processes(run.key, run.recorder.head())
             with run.recorder.transaction() as log:
                 log.head.gate, log.head.phase, log.head.snapshot = "closed", "ended", None
-            Vault(run.folder, {}).empty()
             run.retire()
 
 
 @contextmanager
-def _turn(run: StoredRun) -> Iterator[Path]:
+def turn(run: StoredRun) -> Iterator[Path]:
+    """Keep the run from arriving or leaving meanwhile. Yields the folder to which it is downloaded."""
     staging = run.home.store_folder("arriving") / run.key
     with locked(staging.with_suffix(".lock")):
         yield staging

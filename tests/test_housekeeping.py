@@ -71,12 +71,17 @@ def test_a_home_is_collected_verified_backed_up_and_restored(lone_project, tempo
 @pytest.mark.long
 async def test_only_what_temporal_calls_closed_is_dropped(lone_project, shared_server):
     project = lone_project
-    for name in ("open", "terminated", "reused"):
+    for name in ("open", "terminated", "completed", "reused"):
         beside(project, name).run(f"echo {name} > file", "--id", name)
     client = await Client.connect(project.json("up")["address"])
-    for name in ("terminated", "reused"):
-        await client.get_workflow_handle(name).terminate()
+    for name in ("completed", "reused"):  # As if the store had missed their close.
+        folder = newest(beside(project, name)).folder
+        spec = (folder / "spec.json").read_bytes()
+        beside(project, name).takeback("close")
+        (folder / "closed").unlink()
+        (folder / "spec.json").write_bytes(spec)
     beside(project, "again").run("echo again > file", "--id", "reused")
+    await client.get_workflow_handle("terminated").terminate()
     set_store(project, 'retention = "1ms"\nmax_size = "1 kB"')
 
     with socket.socket() as nobody:
@@ -84,12 +89,12 @@ async def test_only_what_temporal_calls_closed_is_dropped(lone_project, shared_s
         away = project.json("gc", "--address", f"127.0.0.1:{nobody.getsockname()[1]}", expect=1)
     elsewhere = project.json("gc", "--address", shared_server["address"])
     assert (
-        away["dropped"] == elsewhere["dropped"] == [] and away["kept"]["unknown"] == elsewhere["kept"]["unknown"] == 4
+        away["dropped"] == elsewhere["dropped"] == [] and away["kept"]["unknown"] == elsewhere["kept"]["unknown"] == 5
     )
 
     report = project.json("gc")
-    assert [run["runId"] for run in report["dropped"]] == ["terminated"] and report["overCap"]
-    for name in ("open", "again"):
+    assert [run["runId"] for run in report["dropped"]] == ["completed"] and report["overCap"]
+    for name in ("open", "terminated", "again"):
         beside(project, name).takeback("rollback", "--yes")
         assert not (project.beside(name) / "file").exists()
 

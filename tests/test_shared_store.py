@@ -12,6 +12,7 @@ from support.aws import isolate
 from support.gate import Gate
 from support.s3 import BUCKET, dying_before_the_body, s3  # noqa: F401
 from support.team import aws_environment
+from takeback.activities import closing as closing_in_store
 from takeback.activities import sharing
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -187,6 +188,23 @@ def test_a_run_does_not_come_back_to_a_folder_that_somebody_has_gone_on_with(run
     if use != "a run around it":
         workspace.rename(tmp_path / "mine")
         assert take("a").recorder.head().gate == "open" and (workspace / "notes").exists()
+
+
+def test_a_closed_run_leaves_no_credential_in_the_bucket_or_on_a_machine_that_it_has_left(
+    run, workspace, take, settings
+):
+    shutil.rmtree(workspace)
+    taken = take("b")
+    lease = Lease(bucket_of(settings), run.key)
+    write_json(run.home.store_folder("arriving") / run.key / "spec.json", {"MODE": "dry"})
+    arrival.leave(run, 0)
+    closing_in_store.clean_up_closed(run.home)
+    assert not [path for path in run.home.path.rglob("spec.json") if "dry" in path.read_text()]
+    assert lease.read(), "the run is still open on the other machine"
+
+    closing_in_store.close(taken)  # The bucket could not be reached then.
+    closing_in_store.clean_up_closed(taken.home)
+    assert list(lease.bucket.names_under(lease.folder)) == []
 
 
 def test_a_tracked_file_is_brought_along_but_another_of_its_name_is_never_adopted(run, workspace, take, tmp_path):

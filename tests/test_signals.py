@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 from temporalio.api.common.v1 import Payload
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import RawValue
 
 from support.project import is_running, until
@@ -89,27 +88,6 @@ async def test_repeated_untimely_and_malformed_signals_change_nothing(project, t
     assert (status["version"], (project / "one").exists()) == (version, True)
     history = await handle.fetch_history()
     assert not any(event.HasField("workflow_task_failed_event_attributes") for event in history.events)
-
-
-async def test_temporals_own_cancel_stops_and_closes_and_reverts_nothing(project, client):
-    handle = client.get_workflow_handle(project.start("echo x > made; echo $$ > ../pid; sleep 1000"))
-    pid = int(project.wait_for("../pid"))
-    await handle.cancel()
-    with pytest.raises(WorkflowFailureError):
-        await handle.result()
-    assert (await handle.describe()).status == WorkflowExecutionStatus.CANCELED
-    assert (is_running(pid), (project / "made").exists(), project.status()["closed"]) == (False, True, True)
-
-
-async def test_a_terminated_run_shows_as_closed_and_its_command_can_still_be_stopped(project, client):
-    handle = client.get_workflow_handle(project.start("echo $$ > ../pid; sleep 1000"))
-    pid = int(project.wait_for("../pid"))
-    project.status()
-    await handle.terminate()
-    assert project.status()["can"] == []
-    assert project.refusal("rollback", "--yes") == "closed"
-    project.takeback("cancel")
-    assert not is_running(pid)
 
 
 async def test_a_history_holds_no_contents_environment_or_secrets(project, client):

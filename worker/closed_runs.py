@@ -13,9 +13,9 @@ from takeback.contract.text import clean
 from takeback.store.home import Home
 from takeback.store.owners import OPEN, RUNS, UNKNOWN, Owner, Standing, is_abandoned, owners
 from takeback.store.reach import batched
+from takeback.worker.revival import GOING_ON
 
 _AT_ONCE = 16
-_GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 async def ask(client: Client, home: Home) -> dict[str, Standing]:
@@ -23,22 +23,23 @@ async def ask(client: Client, home: Home) -> dict[str, Standing]:
     learned: dict[str, Standing] = {}
     try:
         for runs in batched((owner for owner in owners(home) if owner.kind == RUNS), _AT_ONCE):
-            answers = await asyncio.gather(*(_standing(client, run) for run in runs))
+            answers = await asyncio.gather(*(standing_of(client, run) for run in runs))
             learned |= {run.key: answer for run, answer in zip(runs, answers, strict=True)}
     except RPCError as error:
         raise TakebackError("unreachable", clean(f"Temporal did not say which runs are open: {error}.")) from None
     return learned
 
 
-async def _standing(client: Client, owner: Owner) -> Standing:
+async def standing_of(client: Client, owner: Owner) -> Standing:
+    """Only its own end closes a run. One that was terminated is open, since its workflow is started again."""
     local, run_id = owner.standing(), owner.run_id
     if run_id is None or local == OPEN:
         return local
     try:
         found = await client.get_workflow_handle(run_id).describe(rpc_timeout=CALL_TIMEOUT)
-        if found.status in _GOING_ON and local == UNKNOWN:
+        if found.status in GOING_ON and local == UNKNOWN:
             return OPEN
-        if found.status not in _GOING_ON and local != UNKNOWN:
+        if found.status not in GOING_ON and local != UNKNOWN:
             return local
         if await _key_of(client, found) != owner.key:  # Ids get reused, here and on other clusters.
             return local
@@ -46,7 +47,7 @@ async def _standing(client: Client, owner: Owner) -> Standing:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return _not_found(owner) if local == UNKNOWN else local
-    if found.status in _GOING_ON or found.close_time is None:
+    if found.status != WorkflowExecutionStatus.COMPLETED or found.close_time is None:
         return OPEN
     return Standing("closed", found.close_time.timestamp())
 

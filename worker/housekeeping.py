@@ -1,4 +1,4 @@
-"""Collecting the store's garbage: now, and on a schedule. The worker only keeps the time; a process does the work."""
+"""Looking after the store: now, and on a schedule. For gc the worker only keeps the time; a process does the work."""
 
 import asyncio
 import os
@@ -31,6 +31,12 @@ SCHEDULED_PATIENCE, SCHEDULED_SLACK = 600.0, 0.1
 
 
 async def keep_house(client: "Client", services: Services) -> None:
+    from takeback.worker.reconciling import keep_reconciled
+
+    await asyncio.gather(keep_reconciled(client, services), _collect_on_schedule(services))
+
+
+async def _collect_on_schedule(services: Services) -> None:
     stamp, started, last = services.home.path / "store" / "collected", time.time(), 0.0
     while True:
         pause = LONGEST_SLEEP
@@ -53,6 +59,7 @@ async def keep_house(client: "Client", services: Services) -> None:
 
 async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["Report", str | None]:
     """With it comes why Temporal could not be asked, if so."""
+    from takeback.activities.closing import clean_up_closed
     from takeback.store.collect import Collection
     from takeback.store.owners import RUNS, owners
     from takeback.worker import closed_runs
@@ -70,6 +77,8 @@ async def collect(services: Services, dry_run: bool = False, scheduled: bool = F
     if scheduled:
         collection.patience, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
     report = collection.run(dry_run)
+    if not dry_run:
+        report.warnings += clean_up_closed(services.home)
     if unasked:
         report.warnings.insert(0, f"{unasked} So only runs that were seen to close can be dropped.")
     return report, unasked

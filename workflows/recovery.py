@@ -26,8 +26,10 @@ from takeback.contract.orders import (
     Sifted,
     Stop,
 )
+from takeback.contract.parcel import squeeze
 from takeback.contract.reports import (
     Answer,
+    Batch,
     Began,
     Broke,
     Checkpointed,
@@ -38,6 +40,7 @@ from takeback.contract.reports import (
     Report,
     Unsealed,
 )
+from takeback.contract.revival import SavedRun
 from takeback.contract.run import Run, Step
 from takeback.contract.state import Ask
 from takeback.contract.status import events_page, status_of
@@ -47,7 +50,7 @@ from takeback.workflows.alerts import tell_of_trouble
 from takeback.workflows.host import Host, cause_of
 from takeback.workflows.inbox import Inbox, Letter, decode, undecoded
 from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import in_turn, now, until
+from takeback.workflows.waiting import in_turn, now, uncancel, until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
 
@@ -66,6 +69,11 @@ class Recovery:
         self._visibility = visibility or Visibility()
         self._duties: list[asyncio.Task[None]] = []
         self._order: Order | None = None
+        self._unanswered: Order | None = None
+        """The order that waits for the host, or is with it."""
+        self._save_state = None if run.state.setup.in_workflow else workflow.extern_functions().get(names.STATE_SINK)
+        self._has_cancelled = False
+        """Temporal's own cancel has been turned into a request."""
         self._reply: Reply | None = None
         self._deciding = self._delivering = self._has_crashed = False
         self._tidied_up = False
@@ -84,14 +92,20 @@ class Recovery:
         self._window_was_started = False
         if not run.state.setup.in_workflow:
             workflow.set_signal_handler(names.START_WINDOW_SIGNAL, undecoded(lambda *_: self._start_window()))
+            workflow.set_query_handler(names.SAVED_RUN_QUERY, undecoded(lambda *_: squeeze(self._saved_run())))
         self._export(run.state.events, carried=True)
 
     def status(self, asked: object = None) -> Json:
         return {**status_of(self.run, workflow.info().workflow_id, asked), **self._host.describe()}
 
     def report(self, report: Report) -> None:
-        routine = self.run.state.setup.in_workflow and type(report) in (Began, Ended, Checkpointed)
-        self._take(self.run.report(report, now()), routine)
+        state = self.run.state
+        routine = state.setup.in_workflow and type(report) in (Began, Ended, Checkpointed)
+        agent_before = state.agent
+        step = self.run.report(report, now())
+        # A revived run reads these from the store again. Only what starts a timer or an order has to be saved.
+        is_plain_batch = type(report) is Batch and state.agent == agent_before and not (state.outbox or step.order)
+        self._take(step, routine, is_in_store=is_plain_batch or type(report) is Unsealed)
 
     async def ask(self, ask: Ask) -> Reply:
         """One of the run's own requests, in its turn. Returns once it has been carried out."""
@@ -104,6 +118,11 @@ class Recovery:
     def take_along(self, letters: list[Json]) -> None:
         """The requests that the history before this one had not answered. They go first."""
         self._inbox.letters.extendleft(Letter(each["command"], each["payload"]) for each in reversed(letters))
+
+    def give_again(self, order: Order | None) -> None:
+        """Take up the order that was out when the run's last workflow was cut off."""
+        self._order = order
+        self._unanswered = order
 
     def letters_left(self) -> list[Json]:
         return [
@@ -120,10 +139,11 @@ class Recovery:
         Whoever allows it to cross must take the state to a new history once `must_cross` is set.
         """
         self._may_cross = may_cross
-        if may_cross and (work := self.run.state.work) and work.stages:
+        if may_cross and (work := self.run.state.work) and work.stages and not self._unanswered:
             self.report(Done())  # It has crossed in the middle of a revert, between two stages.
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state)
+        self._save()
         duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
         if self._host.channels or self.run.state.setup.in_workflow:
@@ -151,7 +171,7 @@ class Recovery:
     async def serve(self, continue_as_new: bool = False) -> None:
         """Until the run is closed or, if allowed, until its state is ready to cross to a new history.
 
-        Temporal's own cancel stops the agent and closes the run, but cuts no compensation short.
+        Temporal's own cancel is taken as a `cancel` request, and cuts no compensation short.
         """
         self._may_continue_as_new = continue_as_new
         self.start(may_cross=continue_as_new)
@@ -161,10 +181,22 @@ class Recovery:
             except asyncio.CancelledError:
                 if workflow.cancellation_reason() is None:
                     raise  # The worker is only dropping the workflow from its cache.
-                self.shut(CANCELLED_BY_TEMPORAL, stop_agent=True)
+                if continue_as_new and workflow.patched(names.CANCEL_PATCH):
+                    uncancel()
+                    self._duties.append(asyncio.create_task(self._cancel()))
+                else:
+                    self.shut(CANCELLED_BY_TEMPORAL, stop_agent=True)
         self.stop()
         self._inbox.moving = self.must_cross
         await until(lambda: not self._inbox.callers)
+
+    async def _cancel(self) -> None:
+        """Ask for a cancel as soon as the run can take one."""
+        state = self.run.state
+        await until(lambda: not (state.work or state.is_away))
+        if state.agent_live or state.leftovers:
+            self._inbox.letters.append(Letter("cancel", {"reason": CANCELLED_BY_TEMPORAL}))
+        self._has_cancelled = True
 
     @property
     def _can_return(self) -> bool:
@@ -188,14 +220,26 @@ class Recovery:
             return False
         state = self.run.state
         due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._most_events
-        return due and self._room.may_try and not (state.closed or state.work or state.closing)
+        # Temporal passes a history only one cancel, so the next one needs a new history.
+        return (due or self._has_cancelled) and self._room.may_try and not (state.closed or state.work or state.closing)
 
-    def _take(self, step: Step, routine: bool = False) -> None:
+    def _take(self, step: Step, routine: bool = False, is_in_store: bool = False) -> None:
         self._order = step.order or self._order
+        self._unanswered = step.order or self._unanswered
         self._reply = step.reply or self._reply
         self._export(step.events)
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state, routine)
+        if not is_in_store:
+            self._save()
+
+    def _saved_run(self) -> SavedRun:
+        return SavedRun.of(self.run.state, self._unanswered)
+
+    def _save(self) -> None:
+        """Hand the state to the worker, where that keeps a copy in the store."""
+        if self._save_state and not workflow.unsafe.is_replaying():
+            self._save_state(self._saved_run())
 
     def _keep_old_rollback_rule(self) -> None:
         """Let a history that went on waiting for a person after a whole rollback replay as it was."""
@@ -296,6 +340,7 @@ class Recovery:
                 is_redo = isinstance(order, Revert | RevertSeveral) and order.redo
                 in_doubt = is_redo and workflow.patched(names.CUT_OFF_PATCH)
                 answer = Broke(reason=cause_of(error).reason, may_have_redone=in_doubt)
+            self._unanswered = None
             self.report(answer)
 
     async def _carry_out(self, order: Order) -> Answer:

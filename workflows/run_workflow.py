@@ -4,8 +4,9 @@ import asyncio
 
 from temporalio import workflow
 
-from takeback.contract import names
+from takeback.contract import names, revival
 from takeback.contract.models import Json
+from takeback.contract.parcel import expand
 from takeback.contract.run import Run
 from takeback.contract.state import RunState, Setup
 from takeback.workflows.recovery import Recovery
@@ -18,13 +19,26 @@ from takeback.workflows.waiting import now
 class RunWorkflow:
     @workflow.init
     def __init__(self, start: Json) -> None:
-        """`start` has the `setup` of a new run, or the `state` of one that continues."""
-        if "state" in start:
+        """`start` has the `setup` of a new run, or the `state` of one that continues.
+
+        With `revived`, it replaces a workflow that was terminated or lost. That holds the packed `SavedRun`, if any.
+        """
+        order = None
+        if start.get("revived"):
+            saved = revival.SavedRun.model_validate_json(expand(start["revived"]))
+            run = Run(saved.state)
+            order = saved.order
+        elif "state" in start:
             run = Run(RunState.model_validate(start["state"]))
         else:
             run = Run.start(Setup.model_validate(start["setup"]), now())
-        self._recovery = Recovery(run, (TeamHost if run.state.setup.placed else StoreHost)(run.state))
+        host = (TeamHost if run.state.setup.placed else StoreHost)(run.state)
+        self._recovery = Recovery(run, host)
         self._recovery.take_along(start.get("letters", []))
+        if "revived" in start:
+            revival.take_up(run.state, now())
+            host.note_log_grew()
+            self._recovery.give_again(order)
 
     @workflow.run
     async def run(self, start: Json) -> Json:

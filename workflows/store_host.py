@@ -43,9 +43,9 @@ class StoreHost(Host):
     def __init__(self, state: RunState) -> None:
         self._state, self.channels = state, state.setup.channels
         self._log_grew = state.setup.attached
-        workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self._on_log_grew)
+        workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self.note_log_grew)
 
-    def _on_log_grew(self, *_: object) -> None:
+    def note_log_grew(self, *_: object) -> None:
         self._log_grew = True
 
     async def follow(self) -> None:

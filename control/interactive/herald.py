@@ -86,7 +86,7 @@ class Herald:
         try:
             await self._operator.announce_log(run.spec.run_id)
         except TakebackError as error:
-            if error.code == "unknown_run":  # Terminated, so nothing that it records could be undone.
+            if error.code == "unknown_run":  # It cannot be revived, so nothing that it records could be undone.
                 starting.give_up(run)
             raise
 

@@ -1,0 +1,105 @@
+"""Closing a run in the store, which takes its credentials away: on its workflow's order, or late."""
+
+from contextlib import suppress
+
+from takeback.contract.errors import TakebackError, explain
+from takeback.effects import outside
+from takeback.effects.ledger import RunLedger
+from takeback.store import credentials
+from takeback.store.cleanup import cleaning, lock_in
+from takeback.store.closing import closed_at, note_closed
+from takeback.store.durable import write_file
+from takeback.store.home import Home
+from takeback.store.owners import STEPS, Owner, owners
+from takeback.store.runs import StoredRun
+from takeback.store.tenure import Tenure
+from takeback.supervision import steering
+
+_PURGED = "purged"
+"""In a movable run's `shared/`: this machine has nothing more to delete from the bucket."""
+
+
+def close(run: StoredRun) -> None:
+    """Close a run that is on this machine. Its credentials go also if its log is damaged, or the disk is full."""
+    try:
+        _end_recording(run)
+    finally:
+        with cleaning(run):
+            try:
+                outside.forget_all(RunLedger(run))
+            finally:
+                run.retire()
+
+
+def close_late(run: StoredRun, since: float) -> None:
+    """Close a run that Temporal calls closed, although this machine never got or never finished that order."""
+    if terms := Tenure(run.folder).terms:
+        from takeback.store.shared.run import SharedRun
+        from takeback.supervision import arrival
+
+        with suppress(TakebackError):  # Now, since only the run's own environment may open the bucket.
+            SharedRun.of(run).purge()
+        arrival.leave(run, terms.epoch)
+    else:
+        with lock_in(run, "orders.lock"):
+            close(run)
+    note_closed(run.folder, since)
+
+
+def clean_up_closed(home: Home) -> list[str]:
+    """Remove the credentials that closed runs and steps still have, as those of earlier releases do.
+
+    Returns a warning for each that could not be cleaned.
+    """
+    warnings = []
+    for owner in owners(home):
+        try:
+            if closed_at(owner.folder) is not None:
+                _clean_up_after(owner)
+        except (TakebackError, OSError) as error:
+            if owner.folder.exists():
+                warnings.append(f"{owner.name} is closed, but may still hold credentials. {explain(error).reason}")
+    return warnings
+
+
+def _clean_up_after(owner: Owner) -> None:
+    if owner.kind == STEPS:
+        if credentials.files_in(owner.folder) and owner.standing().state == "closed":
+            credentials.remove_from(owner.folder)
+    elif owner.run_id is None:
+        return
+    elif Tenure(owner.folder).terms:
+        _clean_up_after_movable(owner)
+    elif owner.run.has_credentials and not owner.is_at_work:
+        with lock_in(owner.run, "orders.lock"):
+            close(owner.run)
+
+
+def _end_recording(run: StoredRun) -> None:
+    with run.recorder.transaction() as log:
+        was_held = log.head.gate == "held"
+        log.head.gate = "closed"
+        log.head.snapshot = None
+        log.head.hooked = None  # So that no conversation opens it again.
+    if was_held:
+        steering.release(run)
+
+
+def _clean_up_after_movable(owner: Owner) -> None:
+    purged = Tenure(owner.folder).folder / _PURGED
+    if purged.exists():
+        return
+    from takeback.store.shared.run import SharedRun
+    from takeback.supervision import arrival
+
+    run = owner.run
+    with arrival.turn(run):
+        if owner.standing().state != "closed":  # It had only left, and has come back.
+            return
+        run.retire()
+        with suppress(TakebackError):  # The bucket is out of reach, so the next round tries again.
+            shared = SharedRun.of(run)
+            found = shared.lease.read()
+            if found is None or found[0].token == shared.terms.token:  # Otherwise another machine has taken it.
+                shared.purge()
+            write_file(purged, b"")

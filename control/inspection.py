@@ -1,6 +1,5 @@
 """A run's status and its overview, from one query."""
 
-from takeback.activities.finding import find
 from takeback.contract.models import Json
 from takeback.contract.overview import overview_of
 from takeback.contract.run import Run
@@ -11,7 +10,7 @@ from takeback.control.operator import Operator
 async def overview(operator: Operator, run_id: str, before: int | None = None) -> tuple[Json, Json]:
     asked = {"overview": True, "before": before}
     while True:
-        status = (await operator._call(run_id, lambda: find(operator._client, run_id, asked=asked))).status
+        status = (await operator._call(run_id, lambda: operator._find(run_id, asked))).status
         if "overview" in status:
             return status, status.pop("overview")
         # The worker is of an earlier release, or only observes the run.

@@ -57,14 +57,14 @@ class Operator:
         self._client, self._patience = client, patience
 
     async def status(self, run_id: str) -> Json:
-        return (await self._call(run_id, lambda: find(self._client, run_id))).status
+        return (await self._call(run_id, lambda: self._find(run_id))).status
 
     async def events(self, run_id: str, after: str | int | None = None) -> list[Json]:
         """The events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))
 
     async def _events(self, run_id: str, after: str | int | None, found: Found | None = None) -> list[Json]:
-        found = found or await find(self._client, run_id)
+        found = found or await self._find(run_id)
         events: list[Json] = []
         while page := await found.query(names.EVENTS_QUERY, {"after": after}):
             events += page
@@ -78,7 +78,7 @@ class Operator:
 
         async def send() -> Json:
             # Any workflow can have this id, and one that is no run must not get an update.
-            found = await find(self._client, run_id)
+            found = await self._find(run_id)
             if found.status.get("protected") is False:
                 raise TakebackError("unprotected", found.status["notices"][0])
             if found.status["closed"]:
@@ -115,7 +115,7 @@ class Operator:
         """Wait for the event that answers a request's."""
 
         async def look(after: str) -> tuple[bool, list[Json]]:
-            found = await find(self._client, run_id)
+            found = await self._find(run_id)
             return found.status["closed"], await self._events(run_id, after, found)
 
         after = event_id
@@ -150,9 +150,12 @@ class Operator:
 
         return await self._call(None, listing)
 
+    async def _find(self, run_id: str, asked: Json | None = None) -> Found:
+        return await find(self._client, run_id, asked=asked)
+
     async def _state(self, run_id: str) -> Json:
         async def query() -> Any:
-            return await (await find(self._client, run_id)).query(names.STATE_QUERY)
+            return await (await self._find(run_id)).query(names.STATE_QUERY)
 
         state: Json = await self._call(run_id, query)
         if "packed" in state:

@@ -13,6 +13,7 @@ from temporalio.converter import DataConverter
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.store import saved_state
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.process_id import own_id
@@ -48,8 +49,9 @@ class Services:
 
     @property
     def has_history(self) -> bool:
-        """Whether there can be any run to ask about."""
-        return self._external is not None or self.server.database.exists()
+        """Whether there can be any run to ask about. One with a saved state outlives the server's database."""
+        saved_states = self.home.path.glob(f"store/runs/*/{saved_state.FILE_NAME}")
+        return self._external is not None or self.server.database.exists() or any(saved_states)
 
     async def ensure(self, worker: bool = True, apply_tracing: bool = False) -> None:
         """Callers at the same time start one of each between them."""

@@ -18,6 +18,7 @@ from takeback.store.shared.reaching import own_bucket
 from takeback.worker.early_queries import guard_against_early_queries
 from takeback.worker.passthrough import with_takeback
 from takeback.worker.services import Services
+from takeback.worker.state_saving import StateSaving
 from takeback.workflows.farewell import FarewellWorkflow
 from takeback.workflows.run_workflow import RunWorkflow
 
@@ -37,9 +38,9 @@ def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] 
 
 def make_workers(client: Client, services: Services, interceptors: Sequence[Interceptor] = ()) -> list[Worker]:
     home = services.home
-    workers = [make_worker(client, home, interceptors)]
     if services.target.embedded:
-        return workers
+        return [make_worker(client, home, [*interceptors, StateSaving(home)])]
+    workers = [make_worker(client, home, interceptors)]
     workers.append(_worker(client, names.SHARED_QUEUE, [RunWorkflow, FarewellWorkflow], [notify_instead], interceptors))
     try:
         if bucket := own_bucket():

@@ -51,7 +51,8 @@ function headOfCard(card, status) {
   if (card.cause === "lost" && status.machine?.away)
     return { tone: "warn", icon: "alert", title: t("card.outOfReach"), below };
   const isRetrying = status.state === "retrying";
-  const isQuiet = wasEndedOnPurpose(card);
+  const isRolledBack = Boolean(status.undoUntil) && !status.inWorkflow;
+  const isQuiet = wasEndedOnPurpose(card) || isRolledBack;
   return {
     tone: isRetrying ? "busy" : isQuiet ? "plain" : "bad",
     icon: isRetrying ? "retry" : isQuiet ? "stop" : "alert",

@@ -34,6 +34,8 @@ class Found:
     status: Json
     orphan: WorkflowExecutionDescription | None = None
     """A workflow that was cut off before it could start a keeper. It answers queries, but takes no request."""
+    has_ended: bool = False
+    """No workflow carries the run on, so its status says that it is closed."""
 
     async def query(self, name: str, fields: Json | None = None) -> Any:
         ended = {"ended": _CUT_OFF[self.orphan.status]} if self.orphan and self.orphan.status else {}
@@ -78,7 +80,7 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | 
         if orphan.status.get("protected"):
             return orphan
     # A run that was terminated never learned of it.
-    return Found(handle, {**await status_query(), **_CLOSED})
+    return Found(handle, {**await status_query(), **_CLOSED}, has_ended=True)
 
 
 async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Json | None) -> Found:

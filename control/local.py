@@ -3,16 +3,18 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
+from functools import partial
+from typing import TypeVar
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from takeback.activities.finding import CALL_TIMEOUT, Found
 from takeback.contract import names
@@ -29,6 +31,8 @@ from takeback.store.runs import StoredRun, newest_called
 from takeback.worker import revival
 from takeback.worker.run_start import start_run_workflow
 from takeback.worker.services import Services
+
+T = TypeVar("T")
 
 _CHECK_SERVICES_EVERY = 1.0
 _RETURN_PATIENCE = 10.0
@@ -64,7 +68,8 @@ class LocalOperator(Operator):
         queue = run.home.task_queue if is_embedded else names.SHARED_QUEUE
         namesake = newest_called(run.home, spec.run_id)
         if namesake and namesake.key != run.key and closed_at(namesake.folder) is None:
-            await self.revive(spec.run_id)  # An open run keeps its id, and with it its undo.
+            # An open run keeps its id, and with it its undo.
+            await self._call(None, lambda: revival.revive(self._client, self.services, spec.run_id))
         try:
             await self._call(None, lambda: start_run_workflow(self._client, {"setup": setup}, queue))
         except WorkflowAlreadyStartedError:
@@ -74,32 +79,53 @@ class LocalOperator(Operator):
             reason = f"A run called {spec.run_id} is still open. Choose another --id, or close that run."
             raise TakebackError("run_exists", reason) from None
 
-    async def revive(self, run_id: str) -> bool:
-        """Start the workflow of this home's run again, if Temporal has ended or lost it. True if it has one now."""
-        return await self._call(run_id, lambda: revival.revive(self._client, self.services, run_id)) is not None
+    async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:
+        """Make the call, and make it again if the run's workflow turns out to be gone and can be revived."""
+        deadline = None
+        while True:
+            try:
+                return await super()._call(run_id, call)
+            except TakebackError as error:
+                if error.code != "unknown_run" or run_id is None:
+                    raise
+                if not await super()._call(run_id, partial(self._revive_and_catch_up, run_id)):
+                    raise
+                deadline = deadline or time.monotonic() + self._patience  # The call itself may have waited long.
+                self._check_patience(run_id, deadline)
 
     async def _find(self, run_id: str, asked: Json | None = None) -> Found:
-        """Find the run's workflow, and revive it if need be. A healthy run costs nothing more."""
+        """Find the run's workflow, and revive it if that has ended early. A healthy run costs nothing more."""
+        deadline = time.monotonic() + self._patience
         try:
             found = await super()._find(run_id, asked)
-        except (RPCError, WorkflowQueryFailedError) as error:
-            may_be_gone = not isinstance(error, RPCError) or error.status == RPCStatusCode.NOT_FOUND
-            if not (may_be_gone and await self._revive_and_catch_up(run_id)):
+        except WorkflowQueryFailedError:  # A history that no longer replays may have been terminated for that.
+            if not await self._revive_and_catch_up(run_id):
                 raise
-        else:
-            if not (found.status["closed"] and await self._revive_and_catch_up(run_id)):
-                return found
-        return await super()._find(run_id, asked)
+            found = await super()._find(run_id, asked)
+        while found.has_ended and await self._revive_and_catch_up(run_id):
+            found = await super()._find(run_id, asked)
+            if found.has_ended:
+                self._check_patience(run_id, deadline)
+        return found
+
+    def _check_patience(self, run_id: str, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            reason = f"Something keeps ending the workflow of run {run_id} in {self._where()}. Try again."
+            raise TakebackError("unreachable", printable(reason))
 
     async def _revive_and_catch_up(self, run_id: str) -> bool:
         """Revive a run, and wait until it has read what its command did meanwhile, so that its status is true."""
         run = await revival.revive(self._client, self.services, run_id)
         if run is None:
             return False
+        handle = self._client.get_workflow_handle(run_id)
         newest_batch = run.recorder.head().batch
         deadline = time.monotonic() + _RETURN_PATIENCE
         async for _ in polling():
-            state = await self._client.get_workflow_handle(run_id).query(names.STATE_QUERY, rpc_timeout=CALL_TIMEOUT)
+            try:
+                state = await handle.query(names.STATE_QUERY, rpc_timeout=CALL_TIMEOUT)
+            except RPCError:  # The caller's own next call finds out why.
+                break
             is_behind = state.get("batch", newest_batch) < newest_batch and not state["closed"]
             if not is_behind or time.monotonic() > deadline:
                 break
@@ -186,11 +212,7 @@ class LocalOperator(Operator):
 
     async def announce_log(self, run_id: str) -> None:
         """Tell a run that nobody watches that its log has grown."""
-        try:
-            await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
-        except TakebackError as error:
-            if error.code != "unknown_run" or not await self.revive(run_id):  # A revived run reads its log.
-                raise
+        await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
 
     async def wait_until_closed(self, run_id: str) -> None:
         with suppress(Exception):

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from takeback.activities.finding import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
@@ -16,6 +15,7 @@ from takeback.control.sharing import check_here
 from takeback.store import cleanup
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun, newest_called, runs_around
+from takeback.worker.revival import describe
 
 if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
@@ -90,15 +90,12 @@ def reused_id(run_id: str) -> TakebackError:
 async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, Json]:
     home = operator.services.home
     known = newest_called(home, run_id)
-    try:
-        # Temporal answers this itself, so another owner's worker need not be up.
-        kind, queue = await _whereabouts(operator, run_id)
-    except TakebackError as error:
-        if error.code != "unknown_run":
-            raise
-        if known:
-            raise cleanup.deleted(run_id) from None
-        kind, queue = "", ""  # A keeper may have outlived it.
+    # Temporal answers this itself, so another owner's worker need not be up.
+    found = await operator._call(run_id, lambda: describe(operator._client, run_id))
+    if found is None and known:
+        raise cleanup.deleted(run_id)
+    kind = found.workflow_type if found else ""  # A keeper may have outlived it.
+    queue = found.task_queue if found else ""
     if kind == names.RUN_WORKFLOW and queue != home.task_queue and not (known and known.folder.exists()):
         raise _not_owner(run_id)
     state, status = await asyncio.gather(operator.state(run_id), operator.status(run_id))
@@ -118,12 +115,6 @@ async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, J
     if objection := _objection(status):
         raise objection
     return run, status
-
-
-async def _whereabouts(operator: "LocalOperator", run_id: str) -> tuple[str, str]:
-    handle = operator._client.get_workflow_handle(run_id)
-    found = await operator._call(run_id, lambda: handle.describe(rpc_timeout=CALL_TIMEOUT))
-    return found.workflow_type, found.task_queue
 
 
 def _objection(status: Json) -> TakebackError | None:

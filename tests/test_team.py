@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -53,6 +54,25 @@ def test_a_killed_machines_run_is_finished_and_rolled_back_by_another(team, witn
     assert witness.turns() == ["a", "b"]
     stored = [team.s3.read(name) for name in team.objects()]
     assert stored and not any(word in data for data in stored for word in (b"hunter2", b"changed", run.encode()))
+    b.takeback("close", "--run", run)
+    until(lambda: not team.objects())
+
+
+@pytest.mark.long
+def test_a_terminated_run_is_revived_by_the_machine_that_has_it_and_leaves_nothing_in_the_bucket(team, temporal_cli):
+    team.lease = 30
+    a, b = team.machine("a"), team.machine("b")
+    run = a.start("echo changed > notes", "--movable")
+    a.status_when(finished, "--run", run)
+    a.takeback("undo", "--run", run, "--yes")
+    terminate = [temporal_cli, "workflow", "terminate", "-w", run, "--address", a.env["TEMPORAL_ADDRESS"]]
+    subprocess.run(terminate, env=a.env, check=True, capture_output=True)
+    assert b.status("--run", run)["closed"]
+
+    a.takeback("redo", "--run", run, "--yes")
+    assert files_in(team.workspace) == {"notes": "changed\n"}
+    b.takeback("rollback", "--run", run, "--yes")
+    assert files_in(team.workspace) == {"notes": "first\n"}
     b.takeback("close", "--run", run)
     until(lambda: not team.objects())
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -76,10 +77,10 @@ async def test_only_what_temporal_calls_closed_is_dropped(lone_project, shared_s
     client = await Client.connect(project.json("up")["address"])
     for name in ("completed", "reused"):  # As if the store had missed their close.
         folder = newest(beside(project, name)).folder
-        spec = (folder / "spec.json").read_bytes()
+        shutil.copy2(folder / "spec.json", project.beside("spec"))
         beside(project, name).takeback("close")
         (folder / "closed").unlink()
-        (folder / "spec.json").write_bytes(spec)
+        shutil.copy2(project.beside("spec"), folder / "spec.json")
     beside(project, "again").run("echo again > file", "--id", "reused")
     await client.get_workflow_handle("terminated").terminate()
     set_store(project, 'retention = "1ms"\nmax_size = "1 kB"')

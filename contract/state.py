@@ -22,6 +22,7 @@ from takeback.contract.requests import Label, Request
 from takeback.contract.settings import RecoverySettings
 
 NOTICES_KEPT = 20
+_SETS_AGENT_GOING = ("retry", "resume", "hand_back")
 
 
 class Setup(Model):
@@ -135,6 +136,8 @@ class RunState(Model):
     dispatched: bool = False
     over: bool = False
     """The workflow that was the agent has ended."""
+    was_revived: bool = False
+    """Its workflow was terminated or lost, so the agent is not started again until a person sets it going."""
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
     care: Care = Field(default_factory=Care)
@@ -147,6 +150,10 @@ class RunState(Model):
     """The request of a retry that is still running, once other events of the machine have followed it."""
     handled: list[str] = Field(default_factory=list)
     restored: bool = False
+    reverted_since_failure: bool = False
+    """A person or the policy has undone or rolled back something since the newest failure."""
+    waits_after_rollback: bool = False
+    """The rule of release 0.3, for the replay of its histories: a failure needs a person even after a rollback."""
     untold: str | None = None
     """The newest event that may mean trouble, until people have been notified."""
 
@@ -205,6 +212,22 @@ class RunState(Model):
         return [names.FAILURE_ITEM, *stuck] if self.failure else stuck
 
     @property
+    def is_rolled_back(self) -> bool:
+        """Whether the run has failed, has been taken back whole since, and has nothing else to decide.
+
+        A workflow's failed step is not settled by a rollback, because its code still waits for a decision.
+        """
+        if self.failure is None or self.setup.in_workflow or self.agent_live or self.waiting_failures:
+            return False
+        is_dealt_with = self.state == "restored" or (self.state == "escalated" and self.reverted_since_failure)
+        return is_dealt_with and not self.journal.anything_in_effect and not self.journal.open_actions
+
+    @property
+    def failure_is_settled(self) -> bool:
+        """Whether the failure waits for nobody. It stays in the status, so that a retry can still follow."""
+        return self.is_rolled_back and not self.waits_after_rollback
+
+    @property
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False
@@ -212,6 +235,8 @@ class RunState(Model):
             return self.waits_for_person
         if self.state == "taken-over" or self.agent == "held":
             return True
+        if self.failure_is_settled:
+            return False
         return bool(self.open_items) and not (self.over and not self.journal.anything_in_effect)
 
     def emit(self, at: str, actor: Actor, type: str, payload: Json, outcome_of: str | None = None) -> str:
@@ -233,6 +258,8 @@ class RunState(Model):
         reverts_unasked = event.actor == "system" and "recovery" in event.payload and not event.correlation_id
         if event.type == names.FAILED or reverts_unasked:
             self.untold = event.id
+        if event.type == names.FAILED:
+            self.reverted_since_failure = False
 
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)
@@ -255,5 +282,7 @@ class RunState(Model):
         action.reverted_by = None
 
     def start_work(self, ask: Ask, at: str) -> Work:
+        if ask.actor == "human" and ask.command in _SETS_AGENT_GOING:
+            self.was_revived = False
         self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
         return self.work

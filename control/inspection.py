@@ -1,6 +1,5 @@
 """What screens show of a run beyond its status: the overview, and who asked for what."""
 
-from takeback.activities.finding import find
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Event, Json
 from takeback.contract.overview import overview_of
@@ -15,7 +14,7 @@ async def overview(operator: Operator, run_id: str, before: int | None = None) -
     """A run's status and its overview, from one query."""
     asked = {"overview": True, "before": before}
     while True:
-        status = (await operator._call(run_id, lambda: find(operator._client, run_id, asked=asked))).status
+        status = (await operator._call(run_id, lambda: operator._find(run_id, asked))).status
         if "overview" in status:
             return status, status.pop("overview")
         # The worker is of an earlier release, or only observes the run.

@@ -19,6 +19,7 @@ from takeback.worker.early_queries import guard_against_early_queries
 from takeback.worker.isolation.screening import screen_tasks
 from takeback.worker.passthrough import with_takeback
 from takeback.worker.services import Services
+from takeback.worker.state_saving import StateSaving
 from takeback.workflows.farewell import FarewellWorkflow
 from takeback.workflows.run_workflow import RunWorkflow
 
@@ -38,10 +39,11 @@ def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] 
 
 def make_workers(client: Client, services: Services, interceptors: Sequence[Interceptor] = ()) -> list[Worker]:
     home = services.home
-    workers = [make_worker(client, home, interceptors)]
     if services.target.embedded:
-        screen_tasks(workers[0], services.target.keys())
-        return workers
+        worker = make_worker(client, home, [*interceptors, StateSaving(home)])
+        screen_tasks(worker, services.target.keys())
+        return [worker]
+    workers = [make_worker(client, home, interceptors)]
     workers.append(_worker(client, names.SHARED_QUEUE, [RunWorkflow, FarewellWorkflow], [notify_instead], interceptors))
     try:
         if bucket := own_bucket():

@@ -39,7 +39,9 @@ class Found:
 
     async def query(self, name: str, fields: Json | None = None) -> Any:
         ended = {"ended": _CUT_OFF[self.orphan.status]} if self.orphan and self.orphan.status else {}
-        return await self.handle.query(name, {**(fields or {}), **ended}, rpc_timeout=CALL_TIMEOUT)
+        asked = {**(fields or {}), **ended}
+        # An empty object would also be a valid request, for whoever intercepts it to send as one.
+        return await self.handle.query(name, args=[asked] if asked else [], rpc_timeout=CALL_TIMEOUT)
 
 
 async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> Found:

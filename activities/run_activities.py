@@ -24,6 +24,7 @@ from takeback.store.blobs import Blobs
 from takeback.store.durable import locked
 from takeback.store.home import Home
 from takeback.store.recorder import BATCHES_PER_READ
+from takeback.store.run_secrets import batches_for_history
 from takeback.store.runs import StoredRun
 from takeback.store.tenure import Tenure
 from takeback.supervision import sparing, steering
@@ -209,6 +210,6 @@ def _check_up_to_date(run: StoredRun, call: StoreCall) -> None:
 
 
 def _result(run: StoredRun, call: StoreCall, value: object) -> Json:
-    batches = [] if activity.info().activity_type == names.SEAL_ACTIVITY else run.recorder.read(call.log_offset)
+    batches = [] if activity.info().activity_type == names.SEAL_ACTIVITY else batches_for_history(run, call.log_offset)
     sharing.upload(run)
     return {"value": value, "batches": batches, "more": len(batches) == BATCHES_PER_READ}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
+from takeback.contract.comparable import CheckpointLabel
 from takeback.contract.models import Json, Model, Refusal, absent
 from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
@@ -56,7 +57,7 @@ class Request(Model):
     paths: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     kind: Label | None = None
     force: bool = False
-    to: Label | None = None
+    to: CheckpointLabel | None = None
     id: Label | None = None
     handled: bool = True
     result: Any = None
@@ -64,7 +65,7 @@ class Request(Model):
     text: str | None = None
     stored: StoredText | None = Field(default=None, exclude_if=absent)
     auto_run: bool | None = None
-    label: Label | None = None
+    label: CheckpointLabel | None = None
     rollback: bool = False
 
     @property

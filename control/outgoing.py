@@ -5,6 +5,7 @@ payload has a reference and a redacted preview.
 """
 
 import asyncio
+import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _MATCHED_EXACTLY = ("requestId", "ifFailure", "ifQuestion", "paths")
 _LABELS = ("by", "label", "to", "action", "kind", "id")
-_TYPED_BY_PEOPLE = ("text", "reason", "label", "result")
+_TYPED_BY_PEOPLE = ("text", "reason", "label", "to", "result")
 _NOT_FROM_HERE = (
     "The message seems to hold a secret, and the run's store is not on this machine, so Temporal's history would keep "
     "it as typed. Nothing was sent. Send it from the run's machine and home, or leave the secret out."
@@ -61,7 +62,11 @@ class OutgoingRequest:
 
     async def _make_payload(self, status: Json) -> Json:
         run = self._run_in_store(status)
-        secrets = secrets_in(run.spec.environment) if run else []
+        secrets = secrets_in(os.environ)
+        if run:
+            from takeback.store.run_secrets import all_secrets
+
+            secrets += await asyncio.to_thread(all_secrets, run)
         # A workflow's code gets the result of a hand-back as data. Any other run only quotes it.
         exact = (*_MATCHED_EXACTLY, "result") if status.get("inWorkflow") else _MATCHED_EXACTLY
         payload = {

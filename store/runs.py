@@ -148,6 +148,9 @@ class StoredRun:
 
     def retire(self) -> None:
         """Remove all that may hold a credential, and mark the run as closed. It starts and reverts nothing again."""
+        from takeback.store.run_secrets import keep_secrets_hidden  # Hooks import this module, and close no run.
+
+        keep_secrets_hidden(self)
         self.stop_attaching()
         self.lock("launch").release()
         credentials.remove_from(self.folder)  # First, since this needs no room on the disk.

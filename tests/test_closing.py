@@ -84,7 +84,7 @@ def test_a_failed_agent_that_the_policy_rolls_back_is_told_of_and_closes_with_no
     with Shop() as shop:
         shop.script["POST /refunds"] = [(200, {}, b"{}")]
         policy.write_text(POLICY.format(python=sys.executable, program=program, told=told, port=shop.server_port))
-        task = f"{'Charge them. ' * 30} The key is hush-task."
+        task = f"{'Charge them. ' * 30} Log in with password=hush-task"
         environment = {"SHOP": shop.url, "PLAIN": "hush-variable"}
         flags = ("--policy", policy, "--agent", "mine", task, "--", "--key=hush-flag")
         project.takeback("run", *flags, env=environment, expect=1)

@@ -13,11 +13,14 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from temporalio.client import Client, WorkflowExecutionStatus
 
 from support.other_user import as_other_user, as_owner
+from support.plugged import eventually
 from support.privileges import forbidding
 from support.project import is_running, kill, until
 from takeback.contract.errors import TakebackError
+from takeback.store.home import Home
 from takeback.store.process_id import pid_of
 from takeback.worker.isolation.peers import Peers
 from takeback.worker.program_choice import ProgramChoice
@@ -60,7 +63,7 @@ def test_another_user_can_neither_read_nor_operate_a_run_by_any_port(lone_projec
     before, ports, port = project.events(), ports_of(project), int(address.rpartition(":")[2])
     assert port in ports
 
-    seen = as_other_user(ports=ports, run="night", signals=ATTACKS, disrupts=system != "key")
+    seen = as_other_user(ports=ports, run="night", signals=ATTACKS, disrupts=True)
     assert not [port for port, text in seen.items() if re.search("telltale|accepted.*True", text)]
     if system == "key":
         assert "night" in seen[port]
@@ -68,7 +71,8 @@ def test_another_user_can_neither_read_nor_operate_a_run_by_any_port(lone_projec
     else:
         assert not [port for port, text in seen.items() if "night" in text]
         assert "telltale" in as_owner(ports=[port], run="night")[port], "the same try tells its owner all"
-    assert (project.events(), project.beside("ran").read_text()) == (before, "ran\n")
+    assert project.beside("ran").read_text() == "ran\n"
+    assert not [event for event in project.events()[len(before) :] if event["actor"] == "human"]
     assert (project / "notes").read_text() == "the owner's edit\n"
 
     # The owner needs no setting, or only what `up` has printed.
@@ -88,6 +92,31 @@ def test_another_user_can_neither_read_nor_operate_a_run_by_any_port(lone_projec
             assert "released Ritz\n" in trip.stdout
         finally:
             trip.kill()
+
+
+async def test_with_a_key_a_reset_or_a_strangers_workflow_makes_a_run_do_nothing_again(lone_project, temporal_cli):
+    project = lone_project
+    address = project.json("up", preexec_fn=forbidding(*SYSTEMS["key"]))["address"]
+    project.run("echo ran >> ../ran; touch made", "--id", "night")
+    project.takeback("undo")
+    project.takeback("redo")
+    before, stranger = project.events(), await Client.connect(address)
+
+    async def is_terminated(handle):
+        return (await handle.describe()).status == WorkflowExecutionStatus.TERMINATED
+
+    reset = f"{temporal_cli} workflow reset --address {address} -w night --type FirstWorkflowTask --reason x -o json"
+    earlier = stranger.get_workflow_handle("night", run_id=json.loads(project.sh(reset))["runId"])
+    await eventually(lambda: is_terminated(earlier))
+    [key] = (project.home / "store/runs").iterdir()
+    start = {"setup": {"runId": "night", "key": key.name, "label": "mine"}}
+    forged = await stranger.start_workflow("takeback.run", start, id="night", task_queue=Home(project.home).task_queue)
+    await eventually(lambda: is_terminated(forged))
+
+    assert (project.events(), project.beside("ran").read_text()) == (before, "ran\n")
+    assert (project / "made").exists()
+    project.takeback("rollback", "--yes")
+    assert not (project / "made").exists()
 
 
 def test_the_server_and_its_proxy_end_together_and_a_lost_port_is_not_taken_for_a_cluster(lone_project):

@@ -6,12 +6,15 @@ time, so a replay leaves out the same things.
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import Payload
 from temporalio.bridge.proto.activity_task import ActivityTask
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation, WorkflowActivationJob
+from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from takeback.contract import names
@@ -22,6 +25,8 @@ REFUSED = "(refused: it was not encrypted with this server's key. See `takeback 
 """In place of a name. The SDK finds nothing of that name, and quotes it in its error."""
 
 _REQUESTS = frozenset(map(names.handler, names.COMMANDS))
+_TERMINATED = "It was reset, or started without this server's key. See `takeback up`."
+_PATIENCE = timedelta(seconds=2)
 _logger = logging.getLogger(__name__)
 
 
@@ -30,6 +35,8 @@ class _Workflow:
     id: str
     seen: set[bytes] = field(default_factory=set)
     """The nonce of each signal's and update's payload. Anybody can copy one from the history, and send it again."""
+    is_refused: bool = False
+    """It was started without the key, or reset. A reset has it forget what it did, and take old requests again."""
 
 
 class Screen:
@@ -44,7 +51,8 @@ class Screen:
         if not self._are_genuine(start.input, recipient(start.workflow_execution.workflow_id, start.activity_type)):
             start.activity_type = REFUSED
 
-    def check_activation(self, activation: WorkflowActivation) -> None:
+    def check_activation(self, activation: WorkflowActivation) -> str | None:
+        """Returns the id of its workflow if that has to be terminated."""
         for job in activation.jobs:
             if job.HasField("initialize_workflow"):
                 self._workflows[activation.run_id] = _Workflow(job.initialize_workflow.workflow_id)
@@ -52,16 +60,21 @@ class Screen:
                 self._workflows.pop(activation.run_id, None)
         workflow = self._workflows.get(activation.run_id)
         if workflow is None or not self._is_recent(activation.timestamp):
-            return
+            return None
+        workflow.is_refused |= any(job.HasField("update_random_seed") for job in activation.jobs)
         for job in list(activation.jobs):
             if not self._admit(job, workflow):
                 activation.jobs.remove(job)
-                if not activation.is_replaying:
+                if not (activation.is_replaying or workflow.is_refused):
                     _logger.warning("A signal to %r was ignored %s.", workflow.id, REFUSED)
+        return workflow.id if workflow.is_refused else None
 
     def _admit(self, job: WorkflowActivationJob, workflow: _Workflow) -> bool:
         """False for a job that is to be left out. Others that are not genuine are turned into failures."""
-        match job.WhichOneof("variant"):
+        kind = job.WhichOneof("variant")
+        if workflow.is_refused and kind not in ("initialize_workflow", "query_workflow"):
+            return False
+        match kind:
             case "signal_workflow":
                 return self._is_owners(job.signal_workflow.signal_name, job.signal_workflow.input, workflow)
             case "do_update":
@@ -73,6 +86,7 @@ class Screen:
                 is_recent = self._is_recent(start.start_time)
                 if is_recent and not self._are_genuine(start.arguments, recipient(workflow.id)):
                     start.workflow_type = REFUSED
+                    workflow.is_refused = True
             case "resolve_activity":
                 result = job.resolve_activity.result
                 is_forged = result.HasField("completed") and not self._encryption.recipient_of(result.completed.result)
@@ -106,7 +120,10 @@ def screen_tasks(worker: Worker, keys: Keys) -> None:
 
     async def next_activation() -> WorkflowActivation:
         activation = await poll_activation()
-        screen.check_activation(activation)
+        if workflow_id := screen.check_activation(activation):
+            with suppress(RPCError):  # It has ended already.
+                handle = worker.client.get_workflow_handle(workflow_id, run_id=activation.run_id)
+                await handle.terminate(reason=_TERMINATED, rpc_timeout=_PATIENCE)
         return activation
 
     async def next_activity() -> ActivityTask:

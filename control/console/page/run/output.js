@@ -64,7 +64,9 @@ export class Output {
   }
 
   view() {
-    const edition = `${this.#run.view.output.size} ${this.#pieces.at(-1)?.to} ${Boolean(this.#run.feed.error)}`;
+    // A viewer gets an unfinished last word only once the command has ended.
+    const { output, status } = this.#run.view;
+    const edition = `${output.size} ${status.agent.status} ${this.#pieces.at(-1)?.to} ${Boolean(this.#run.feed.error)}`;
     const newer = this.#newer.want(edition, () => this.#loadNewer());
     const { isLoading, error } = this.#earlier;
     const hasEarlier = Boolean(this.#folded) || this.#pieces[0]?.from > 0;

@@ -14,7 +14,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.activities.finding import CALL_TIMEOUT, Found
 from takeback.contract import names
@@ -98,8 +98,10 @@ class LocalOperator(Operator):
         deadline = time.monotonic() + self._patience
         try:
             found = await super()._find(run_id, asked)
-        except WorkflowQueryFailedError:  # A history that no longer replays may have been terminated for that.
-            if not await self._revive_and_catch_up(run_id):
+        except (WorkflowQueryFailedError, RPCError) as error:
+            # A workflow cannot answer if it was terminated before its first task, or because it no longer replays.
+            may_have_ended = not isinstance(error, RPCError) or error.status == RPCStatusCode.FAILED_PRECONDITION
+            if not (may_have_ended and await self._revive_and_catch_up(run_id)):
                 raise
             found = await super()._find(run_id, asked)
         while found.has_ended and await self._revive_and_catch_up(run_id):

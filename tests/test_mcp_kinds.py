@@ -25,6 +25,11 @@ async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop,
     env |= {"AWS_ENDPOINT_URL": aws.url, "AWS_DEFAULT_REGION": REGION, "AWS_EC2_METADATA_DISABLED": "true"}
     project.env = {k: v for k, v in project.env.items() if not (k.startswith("AWS_") or k.lower().endswith("_proxy"))}
     bucket = {"service": "s3", "operation": "create_bucket", "parameters": {"Bucket": new_name()}}
+
+    def buckets():
+        """Other tests' are among them: moto has one account for the whole process."""
+        return [each["Name"] for each in aws.client(aws.session(), "s3").list_buckets()["Buckets"]]
+
     async with serving(project, "--policy", policy, env=env) as agent:
         letter = {"to": ["ann@b.test"], "body": "Hello"}
         sent = await agent.call("send_mail", subject="Sent", hold="0s", **letter)
@@ -54,9 +59,10 @@ async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop,
         assert await agent.refusal("run_sql", url="${SHOP_TOKEN}", sql="select 1") == "missing_credential"
 
         assert len((await agent.call("diff"))["effects"]) == len(done) + 1
+        assert bucket["parameters"]["Bucket"] in buckets()
         result = await agent.call("rollback")
     assert (result["complete"], result["failed"]) == (False, [sent["actionId"]])
     assert (shop.refunds, post.subjects) == ([{"charge": "ch_1"}], ["Sent"])
     assert rows(database, "select * from orders") == [(1, "open")]
-    assert aws.client(aws.session(), "s3").list_buckets()["Buckets"] == []
+    assert bucket["parameters"]["Bucket"] not in buckets()
     assert os.listdir(project) == [] and not project.beside("lease").exists()

@@ -23,6 +23,7 @@ from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.process_id import pid_of
 from takeback.worker.isolation.peers import Peers
+from takeback.worker.ports import is_free
 from takeback.worker.program_choice import ProgramChoice
 
 SYSTEMS = {"namespace": (), "signed": ("unshare",), "key": ("unshare", "seccomp")}
@@ -122,8 +123,9 @@ async def test_with_a_key_a_reset_or_a_strangers_workflow_makes_a_run_do_nothing
 def test_the_server_and_its_proxy_end_together_and_a_lost_port_is_not_taken_for_a_cluster(lone_project):
     up = lone_project.json("up")
     kill(psutil.Process(up["pids"]["server"]).ppid())
-    until(lambda: not is_running(up["pids"]["server"]))
-    with socket.create_server(("127.0.0.1", int(up["address"].rpartition(":")[2]))):
+    port = int(up["address"].rpartition(":")[2])
+    until(lambda: is_free(port) and not is_running(up["pids"]["server"]))
+    with socket.create_server(("127.0.0.1", port)):
         lone_project.env["TEMPORAL_ADDRESS"] = up["address"]
         moved = lone_project.json("up")
         assert moved["address"] != up["address"]

@@ -2,6 +2,7 @@
 
 import random
 import socket
+import time
 from collections.abc import Container
 from contextlib import suppress
 
@@ -9,11 +10,21 @@ from takeback.contract.errors import TakebackError
 from takeback.worker.isolation import LOOPBACK
 
 _PORTS = range(20000, 32000)  # Below those that the system hands to outgoing connections.
+_PATIENCE = 1.0
+"""A process that has just died keeps its port until the last of its threads has gone."""
 
 
 def free_port(preferred: int | None, taken: Container[int] = ()) -> int:
+    deadline = time.monotonic() + _PATIENCE
+    while preferred and not is_free(preferred) and time.monotonic() < deadline:
+        time.sleep(0.02)
     for port in (preferred, *random.sample(_PORTS, 100)):
-        if port and port not in taken:
-            with suppress(OSError), socket.create_server((LOOPBACK, port)):
-                return port
+        if port and port not in taken and is_free(port):
+            return port
     raise TakebackError("server_failed", "No loopback port is free.")
+
+
+def is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server((LOOPBACK, port)):
+        return True
+    return False

@@ -71,7 +71,7 @@ class Encryption(PayloadCodec, WithSerializationContext):
         """None unless one of the keys has encrypted it."""
         with suppress(TakebackError):
             self._decrypt(payload)
-            return payload.metadata.get(_RECIPIENT) if _is_ours(payload) else None
+            return payload.metadata.get(_RECIPIENT, b"") if _is_ours(payload) else None
         return None
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:

@@ -84,13 +84,12 @@ class Screen:
             case "initialize_workflow":
                 start = job.initialize_workflow
                 is_recent = self._is_recent(start.start_time)
-                if is_recent and not self._are_genuine(start.arguments, recipient(workflow.id)):
+                workflow.is_refused |= is_recent and not self._are_genuine(start.arguments, recipient(workflow.id))
+                if workflow.is_refused:
                     start.workflow_type = REFUSED
-                    workflow.is_refused = True
-            case "resolve_activity":
+            case "resolve_activity" if not job.resolve_activity.is_local:
                 result = job.resolve_activity.result
-                is_forged = result.HasField("completed") and not self._encryption.recipient_of(result.completed.result)
-                if is_forged and not job.resolve_activity.is_local:
+                if result.HasField("completed") and self._encryption.recipient_of(result.completed.result) is None:
                     result.failed.failure.message = f"An activity's result was ignored {REFUSED}."
                     result.failed.failure.application_failure_info.type = "refused"
         return True

@@ -22,6 +22,7 @@ from support.project import is_running, kill, until
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.process_id import pid_of
+from takeback.worker.daemons import Daemon
 from takeback.worker.isolation.peers import Peers
 from takeback.worker.ports import is_free
 from takeback.worker.program_choice import ProgramChoice
@@ -118,6 +119,10 @@ async def test_with_a_key_a_reset_or_a_strangers_workflow_makes_a_run_do_nothing
     assert (project / "made").exists()
     project.takeback("rollback", "--yes")
     assert not (project / "made").exists()
+
+    Daemon(project.home / "services/worker.json").note(foreground=True, version="0.3.0", serverKey=None)
+    assert "started without the server's key" in project.takeback("redo", expect=1).stderr
+    assert "is of release 0.3.0; restart it" in project.takeback("doctor").stdout
 
 
 def test_the_server_and_its_proxy_end_together_and_a_lost_port_is_not_taken_for_a_cluster(lone_project):

@@ -131,6 +131,9 @@ class Services:
         facts = self.worker.facts
         if not self.worker.pid:
             return True
+        if facts.get("foreground") and self.target.server_key and not facts.get("serverKey"):
+            reason = f"This home's worker (pid {self.worker.pid}) was started without the server's key. Restart it."
+            raise TakebackError("wrong_key", reason)
         wanted = self._worker_facts(self._tracing(apply_tracing))
         # One whose installation has been removed can no longer start a supervisor.
         usable = facts.get("ready") and os.path.exists(facts["python"]) and wanted.items() <= facts.items()
@@ -158,6 +161,8 @@ class Services:
     def _stop_earlier_release(self) -> None:
         """Its server is open to everyone, and its console shows viewers too much."""
         console = Daemon(self.home.services / "console.json")
+        if console.pid and not console.facts.get("foreground"):
+            self._say("Stopping the console of an earlier release. `takeback up` starts the new one.")
         for daemon in (console, self.worker, self.server.daemon):
             if not daemon.facts.get("foreground"):
                 daemon.stop()

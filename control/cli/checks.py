@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable
 
+from takeback import __version__
 from takeback.contract.text import size_text
 from takeback.control.cli.session import Session
 from takeback.control.operator import Operator
@@ -63,6 +64,9 @@ async def _access(session: Session) -> Finding:
 
 async def _worker(session: Session) -> Finding:
     worker = session.services.worker
+    if worker.pid and worker.facts.get("version") != __version__:
+        remedy = "restart it" if worker.facts.get("foreground") else "the next command replaces it"
+        return "warning", f"pid {worker.pid} is of release {worker.facts.get('version')}; {remedy}"
     return (
         "ok",
         f"pid {worker.pid}, logging to {worker.log}" if worker.pid else "not running; the next command starts it",

@@ -71,7 +71,7 @@ def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
 
 
 def _close(run: RunState, work: Work, at: str) -> None:
-    note = "The work is kept, and can no longer be undone."
+    note = names.CLOSING_NOTE
     if run.is_away and run.has_process:
         run.notice("The run was closed while its machine was away. The agent may work on until that machine is back.")
     if run.is_away and run.outbox:

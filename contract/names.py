@@ -140,6 +140,9 @@ RESUMED: Final = "execution.resumed"
 CANCELLED: Final = "execution.cancelled"
 COMPLETED: Final = "execution.completed"
 
+CLOSING_NOTE: Final = "Everything stays as it is, and nothing more can be undone or redone."
+"""It holds for a run whose work is kept, and for one that was rolled back."""
+
 FAILURE_ITEM: Final = "failure"
 START_CHECKPOINT: Final = "start"
 FILES_KIND: Final = "files"

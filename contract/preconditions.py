@@ -4,10 +4,13 @@ Both are known by the id of the event that opened them. The run checks the name 
 people who saw the same thing cannot both act on it.
 """
 
+from itertools import takewhile
+
 from takeback.contract import names
 from takeback.contract.care import OpenQuestion
 from takeback.contract.event_ids import NO_QUESTION, short_id
 from takeback.contract.models import Opening, Refusal, RunFailure
+from takeback.contract.request_log import requests_in
 from takeback.contract.requests import Request
 from takeback.contract.state import RunState
 from takeback.contract.text import clean
@@ -51,17 +54,25 @@ def open_question(run: RunState) -> OpenQuestion | None:
 def refusal(run: RunState, request: Request) -> Refusal | None:
     """Refuse a request that names another failure or question than the open one."""
     if request.if_failure is not None and not _is_named(run, request.if_failure, failure_id(run)):
-        return Refusal(code="stale_failure", reason="The run has moved on from that failure. Look at it again.")
+        return Refusal(code="stale_failure", reason=clean(_why_failure_is_stale(run, request.if_failure)))
     if request.if_question is None:
         return None
     question = open_question(run)
     if _is_named(run, request.if_question, question.id if question else NO_QUESTION):
         return None
     now = f"The agent now asks: {question.text}" if question else "No question is open."
-    return Refusal(code="stale_question", reason=clean(f"{_why_stale(run, request.if_question)} {now}"))
+    return Refusal(code="stale_question", reason=clean(f"{_why_question_is_stale(run, request.if_question)} {now}"))
 
 
-def _why_stale(run: RunState, named: str) -> str:
+def _why_failure_is_stale(run: RunState, named: str) -> str:
+    since = list(takewhile(lambda event: not _is_named(run, named, event.id), reversed(run.events)))[::-1]
+    retries = [request for request in requests_in(since) if request["command"] == "retry"]
+    if retries and len(since) < len(run.events):
+        return f"{retries[0]['by'] or 'Someone'} has already retried that failure."
+    return "The run has moved on from that failure. Look at it again."
+
+
+def _why_question_is_stale(run: RunState, named: str) -> str:
     answer = run.care.last_answer
     if answer and _is_named(run, named, answer.question):
         return f"{answer.by or 'Someone'} has already answered that question."

@@ -230,7 +230,7 @@ class Run:
     def _unavailable(self, ask: Ask) -> Refusal | None:
         run = self.state
         if run.closed or (run.closing and ask.command != "close"):
-            return Refusal(code="closed", reason="The run is closed. Its work is kept, and cannot be undone.")
+            return Refusal(code="closed", reason=f"The run is closed. {names.CLOSING_NOTE}")
         if run.work and run.work.is_revert and ask.command != "close":
             return Refusal(code="in_progress", reason=f"Another request ({run.work.command}) is in progress.")
         return None

@@ -45,7 +45,6 @@ _NOT_YET = (names.MOVING, "TMPRL1101")
 """In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
 _NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
 """After any other error, an earlier try may have queued the message, which then needs its text."""
-_CLOSED = "The run is closed. Its work is kept, and cannot be undone."
 
 
 class _Moving(Exception):
@@ -94,7 +93,7 @@ class Operator:
             if found.status.get("protected") is False:
                 raise TakebackError("unprotected", found.status["notices"][0])
             if found.status["closed"]:
-                raise TakebackError("closed", _CLOSED)
+                raise TakebackError("closed", f"The run is closed. {names.CLOSING_NOTE}")
             payload = await outgoing.payload(found.status)
             if command == "retry" and payload.get("ifFailure") is None and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.converter import DataConverter
@@ -13,13 +12,10 @@ from temporalio.converter import DataConverter
 from support.project import Project
 from support.scenes import QUESTION, lines_of, start_agent
 from takeback import Operator, TakebackError
-from takeback.control.cli.shown import Shown
 from takeback.control.outgoing import OutgoingRequest
 from takeback.store.home import Home
 from takeback.worker.encryption import encrypted
 from takeback.worker.keys import KEY_VARIABLE, Keys
-
-AN_HOUR_AGO = datetime.now(UTC) - timedelta(hours=1)
 
 
 def signed_in_as(name, project):
@@ -43,6 +39,8 @@ def test_an_answer_from_the_command_line_goes_only_to_the_question_that_its_send
     kim.status()
     dana.takeback("message", "Yes, keep them")
     assert kim.refusal("message", "Yes") == "stale_question", "it would have been queued"
+    said = signed_in_as("max", project).takeback("message", "Yes", expect=1).stderr
+    assert "dana has already answered" in said and "takeback message --if-question none TEXT" in said
     project.beside("ask").touch()
     assert dana.status_when(lambda status: status["question"])["messages"] == []
 
@@ -73,7 +71,7 @@ def test_retries_of_one_failure_are_one_attempt_and_every_screen_says_who_did_wh
     with ThreadPoolExecutor() as pool:
         replies = list(pool.map(lambda each: each.json("retry", "--reason", "Flaky", expect=1), (dana, kim)))
     [first] = [name for name, reply in zip(("dana", "kim"), replies, strict=True) if reply["accepted"]]
-    assert sam.refusal("retry") == "stale_failure"
+    assert f"{first} has already retried that failure." in sam.takeback("retry", expect=1).stderr
     assert sam.refusal(*suggested("retry", ended.stderr)) == "stale_failure"
     assert tally.read_text() == "\n\n"
     assert sam.json("retry", expect=1)["accepted"], "the refusal has shown the new failure"
@@ -87,22 +85,23 @@ def test_retries_of_one_failure_are_one_attempt_and_every_screen_says_who_did_wh
     assert [each["by"] for each in dana.json("log")["requests"]] == [first, "sam", "sam"]
 
 
-def test_what_happened_while_a_command_was_starting_is_not_what_it_means(tmp_path):
-    shown = Shown(Home(tmp_path))
-    now = datetime.now(UTC)
-    run = {"runId": "r", "startedAt": "first", "can": [], "question": None, "lastAnswer": None, "attempts": 1}
-    failed = {**run, "failure": {"message": "again"}, "failureId": "f2", "failedAt": now.isoformat()}
-    with pytest.raises(TakebackError, match="Another retry has failed"):
-        shown.failure_meant(failed, AN_HOUR_AGO)
-    assert shown.failure_meant(failed, now) == "f2"
-    by_a_fast_clock = {**failed, "failedAt": (now + timedelta(hours=1)).isoformat()}
-    assert shown.failure_meant(by_a_fast_clock, now) == "f2"
-    answered = {**run, "lastAnswer": {"question": "q1", "by": "dana", "at": now.isoformat()}}
-    assert [shown.question_meant(answered, started) for started in (AN_HOUR_AGO, now)] == ["q1", "none"]
+def test_a_forced_retry_is_refused_until_its_sender_has_looked_at_what_someone_elses_retry_did(project):
+    (project / "takeback.toml").write_text("[supervision]\nmax_restarts = 0\n")
+    dana = signed_in_as("dana", project)
+    dana.run("exit 1", expect=1)
+    forced = ("retry", "--force", "--reason", "Flaky")
+    dana.takeback(*forced, expect=1)
+    said = signed_in_as("sam", project).takeback(*forced, expect=1).stderr
+    assert "dana has already retried" in said
+    assert re.search(r"takeback retry --if-failure \S+ --force --reason REASON", said)
+    for command in ("output", "log", "events"):
+        reader = signed_in_as(f"reader-of-{command}", project)
+        reader.takeback(command)
+        assert reader.refusal("retry") == "unsafe", "it is about the newest failure"
 
-    shown.note({**failed, "failureId": "f1"})
-    assert shown.failure_meant(failed, now) == "f1"
-    assert shown.failure_meant({**failed, "startedAt": "another run with that id"}, now) == "f2"
+    dana.takeback("rollback", "--yes", expect=None)
+    assert "is kept" not in dana.takeback("close").stdout + dana.takeback("redo", expect=1).stderr
+    assert not re.search(r"Open items|\(retry is", dana.takeback("status").stdout)
 
 
 async def test_the_agent_gets_secrets_as_typed_and_takeback_writes_none_to_the_history(project, client, tmp_path):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
 from takeback.control.cli.session import Session, signed
+from takeback.control.cli.shown import Shown
 from takeback.control.cli.spool import Spool
 from takeback.control.cli.waits import Narrator, countdown
 from takeback.control.local import LocalOperator
@@ -30,6 +31,8 @@ class Follower:
     spool: Spool | None
     narrator: Narrator | None = None
     """With one, it is in charge of the run, which Ctrl-C cancels. Otherwise it only shows the output."""
+    shown: Shown | None = None
+    """With one, what the output has led up to counts as seen."""
     interrupted: bool = False
     _cancel_sent: bool = False
 
@@ -83,6 +86,9 @@ class Follower:
             async for _ in polling(slowest=1.0):
                 status = await operator.status(run_id)
                 agent, head = status["agent"], self.run.recorder.head()
+                if self.shown and self.spool:
+                    self.spool.print_more()  # A whole launch may have passed since the last status.
+                    self.shown.note(status)
                 if status["closed"] or (agent["status"] in ("stopped", "finished") and not status["pending"]):
                     if self.spool:
                         self.spool.print_more(last=True)

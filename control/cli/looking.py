@@ -62,15 +62,19 @@ async def log(session: "Session", run_id: str | None) -> None:
     from collections import deque
     from datetime import datetime
 
+    from takeback.control.cli.shown import Shown
     from takeback.control.cli.views import local_time, show_action, show_request
     from takeback.control.inspection import all_requests
 
-    async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
-        if replica.state.setup.label.startswith(CONVERSATION_LABEL):  # Its run hears of calls a second late.
-            with suppress(TakebackError):
-                replica.catch_up()
-        replica.unseal_all()
-        requests = deque(await all_requests(operator, run_id))
+    async with session.open_run(run_id) as (operator, run_id):
+        found = await operator.status(run_id)  # First, so that it holds nothing newer than what is printed.
+        async with session.replica(operator, run_id) as replica:
+            if replica.state.setup.label.startswith(CONVERSATION_LABEL):  # Its run hears of calls a second late.
+                with suppress(TakebackError):
+                    replica.catch_up()
+            replica.unseal_all()
+            requests = deque(await all_requests(operator, run_id))
+    Shown(session.home).note(found)
     screen, journal = session.screen, replica.state.journal
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
     screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
@@ -88,6 +92,8 @@ async def log(session: "Session", run_id: str | None) -> None:
         screen.line((f"checkpoint {name}", "bold yellow"), (f"  {local_time(item['at'])}{target}", "dim"))
     for request in requests:
         show_request(screen, request)
+    if question := found.get("question"):
+        screen.line((f"The agent asks: {question['text']}", "yellow"))
 
 
 @command("diff", "takeback diff --stat", "takeback diff src/app.py", "takeback diff --kind sql")
@@ -114,6 +120,7 @@ async def diff(
 @run_option
 async def events(session: "Session", follow: bool, run_id: str | None) -> None:
     """Print a run's contract events, one a line."""
+    from takeback.control.cli.shown import Shown
     from takeback.control.cli.views import show_event
     from takeback.control.operator import polling
 
@@ -127,6 +134,7 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
                     session.screen.result(event)
                     show_event(session.screen, event)
                     shown, last = shown + 1, event["id"]
+                Shown(session.home).note(found)
             if not follow or found["closed"]:
                 break
 
@@ -140,6 +148,9 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
 
     An agent's output also quotes the task and each message that it was sent, with who wrote it.
     """
+    from datetime import UTC, datetime
+
+    from takeback.control.cli.shown import Shown
     from takeback.control.cli.spool import Spool
     from takeback.control.operator import polling
     from takeback.control.sharing import can_move
@@ -150,13 +161,16 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
         async with session.open_run(run_id) as (operator, run_id):
             stored = await operator.stored_run(run_id)
     spool = Spool(stored.transcript if transcript and stored.spec.job else stored.output, session.screen)
+    shown = Shown(session.home)
     if follow and stored.spec.job:
         from takeback.control.cli.following import Follower
 
-        await Follower(session, stored, spool).follow()
+        shown.note_output(stored.spec.run_id, datetime.now(UTC), has_ended=False)
+        await Follower(session, stored, spool, shown=shown).follow()
         return
     async for _ in polling(slowest=0.1):
-        ended = not follow or is_over(stored.recorder.head())
-        spool.print_more(last=ended)
-        if ended:
+        at, has_ended = datetime.now(UTC), is_over(stored.recorder.head())
+        spool.print_more(last=has_ended or not follow)
+        if has_ended or not follow:
             break
+    shown.note_output(stored.spec.run_id, at, has_ended)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.event_ids import flag_naming
+from takeback.contract.event_ids import NO_QUESTION, flag_naming
 from takeback.contract.plain import Json
 from takeback.contract.text import count
 from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
@@ -207,9 +207,7 @@ class SteerFlow:
         return True
 
     async def close(self) -> int:
-        said = self._saying(
-            lambda _, status: f"Closed {status['runId']}. The work is kept, and can no longer be undone."
-        )
+        said = self._saying(lambda _, status: f"Closed {status['runId']}. {names.CLOSING_NOTE}")
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
             await operator.wait_until_closed(run_id)
@@ -239,7 +237,8 @@ class SteerFlow:
         return report
 
     def _result(self, reply: Json, status: Json, **more: object) -> None:
-        self._shown.note({**status, "question": None})  # A question is not among what is printed.
+        self._shown.note(status, ("failure",))  # A question is not among what is printed.
+        self._shown.settle(status["runId"], "question")
         shown = {key: status[key] for key in ("runId", "state", "closed", "agent", "failure", "openItems", "can")}
         self.session.screen.result({**reply, **shown, **more})
 
@@ -256,7 +255,7 @@ class SteerFlow:
                     raise
                 raise self._with_next_step(error, command, await operator.status(run_id)) from None
             if command in _NAMED_BY:
-                self._shown.forget(run_id, _NAMED_BY[command])
+                self._shown.settle(run_id, _NAMED_BY[command])
             if not self.no_wait:
                 return await report(operator, run_id, reply)
         self.session.screen.result({**reply, "runId": run_id})
@@ -269,10 +268,9 @@ class SteerFlow:
         reason = error.reason
         if command == "retry" and status["failure"]:
             reason += f" It is now: {status['failure']['message']}"
-        if command in status["can"]:
-            flags = self.session.flag_for(status["runId"]) + flag_naming(command, status)
-            text = " TEXT" if command == "message" else ""
-            reason += f" Nothing was sent. To go ahead now: takeback {command}{flags}{text}"
+        if words := _words_to_go_ahead(command, status):
+            flag = self.session.flag_for(status["runId"])
+            reason += f" Nothing was sent. To go ahead now: takeback {command}{flag}{words}"
         return TakebackError(error.code, reason, error.can)
 
     async def _send_to_many(self, command: names.Command, fields: Json) -> int:
@@ -314,6 +312,18 @@ class SteerFlow:
         if fields.get("rollback") and (stuck := set(status["openItems"]) - {names.FAILURE_ITEM}):
             return {**reply, "code": "stuck", "reason": f"Stuck: {', '.join(sorted(stuck))}"}
         return reply
+
+
+def _words_to_go_ahead(command: names.Command, status: Json) -> str | None:
+    """What follows a command so that it names what is open now. None if the run would not take it."""
+    naming = flag_naming(command, status)
+    if command == "retry" and command not in status["can"]:
+        has_moved_on = status["state"] in ("retrying", "taken-over") or status["closed"] or status.get("workflowEnded")
+        return f"{naming} --force --reason REASON" if status["failure"] and not has_moved_on else None
+    if command not in status["can"]:
+        return None
+    naming = naming or f" --if-question {NO_QUESTION}"
+    return f"{naming} TEXT" if command == "message" else naming
 
 
 async def _settled(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:

@@ -106,8 +106,8 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     row("Checkpoint", checkpoint["label"], "" if checkpoint["id"] == checkpoint["label"] else f" ({checkpoint['id']})")
     if failure := status["failure"]:
         retries = f"retry is {failure['retry']}, {status['attempts']} of {status['maxRetries']} used"
-        row("Failure", (failure["message"], "red"), f" ({retries})")
-    if status["openItems"]:
+        row("Failure", (failure["message"], "red"), "" if status["closed"] else f" ({retries})")
+    if status["openItems"] and not status["closed"]:
         row("Open items", ", ".join(item + " (handled)" * (item in status["handled"]) for item in status["openItems"]))
     if status["undoUntil"]:
         row("Undo until", local_time(status["undoUntil"]))

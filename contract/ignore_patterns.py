@@ -11,7 +11,9 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-MOST_PATTERNS = 5000
+MOST_PATTERNS = 1000
+MOST_WILDCARDS = 1000
+"""Every path is tried against every pattern, so these two bound what a file costs in each scan."""
 LONGEST_PATTERN = 1000
 MOST_CHARACTERS = 100_000
 MOST_WIDE_CLASSES = 100
@@ -23,7 +25,7 @@ _INNER_FOLDERS = "(?:/.+)?"
 _TOKEN = re.compile(
     "|".join(map(re.escape, (_STAR, _LEADING_FOLDERS, _INNER_FOLDERS))) + r"|\\.|\[\^?\]?[^\]]*\]|.", re.DOTALL
 )
-_CLASS = re.compile(r"\\.|\[[!^]?\]?[^\]]*", re.DOTALL)
+_WILDCARD = re.compile(r"\\.|\*+|\?|\[[!^]?\]?[^\]]*", re.DOTALL)
 
 
 def compile_patterns(patterns: list[str]) -> GitIgnoreSpec:
@@ -38,9 +40,11 @@ def check_limits(patterns: list[str]) -> None:
         raise ValueError(f"a pattern can have at most {LONGEST_PATTERN:,} characters")
     if sum(map(len, patterns)) > MOST_CHARACTERS:
         raise ValueError(f"its patterns can have at most {MOST_CHARACTERS:,} characters in all")
-    classes = (found for pattern in patterns for found in _CLASS.findall(pattern) if found.startswith("["))
-    if sum(not each.isascii() for each in classes) > MOST_WIDE_CLASSES:
+    wildcards = [found for pattern in patterns for found in _WILDCARD.findall(pattern) if not found.startswith("\\")]
+    if sum(not each.isascii() for each in wildcards) > MOST_WIDE_CLASSES:
         raise ValueError(f"at most {MOST_WIDE_CLASSES} of its [classes] can have characters beyond ASCII")
+    if len(wildcards) > MOST_WILDCARDS:
+        raise ValueError(f"its patterns can have at most {MOST_WILDCARDS:,} wildcards (*, **, ? or a [class]) in all")
 
 
 class _Pattern(GitIgnoreSpecPattern):

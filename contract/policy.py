@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from takeback.contract import names, policy_http, policy_mail, policy_store
+from takeback.contract import names, policy_http, policy_mail, policy_store, policy_workspace
 from takeback.contract.bounded_parsing import OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy_agents import AgentTable
@@ -59,6 +59,8 @@ def combine(files: list[PolicyFile]) -> Policy:
     """A later file's keys replace an earlier one's, except `ignore`, whose patterns add up."""
     policy = Policy()
     agents: dict[str, AgentTable] = {}
+    untrusted_patterns: list[str] = []
+    untrusted_window = None
     for file in files:
         reading = _parse(file)
         store = policy_store.add(policy.store, reading.store, reading.spelling, file.own, reading.note)
@@ -67,6 +69,10 @@ def combine(files: list[PolicyFile]) -> Policy:
         tables, chain = reading.tables, _chain(reading)
         for name, table in _agents(reading).items():
             agents.setdefault(name, AgentTable(name)).add(table, file.name, reading.spelling)
+        if not file.trusted:
+            untrusted_patterns += tables.workspace.ignore
+        if window := tables.recovery.given().get("undo_window"):
+            untrusted_window = window if not file.trusted and window < policy.recovery.undo_window else None
         workspace = tables.workspace.given()
         workspace["ignore"] = [*policy.workspace.ignore, *tables.workspace.ignore]
         policy = Policy(
@@ -87,7 +93,9 @@ def combine(files: list[PolicyFile]) -> Policy:
             policy.notices.append(f"{settled} That agent cannot be used.")
         else:
             policy.agents[name] = settled
-    return policy
+    if given_up := policy_workspace.what_is_given_up(untrusted_patterns, untrusted_window):
+        policy.notices.append(printable(given_up))
+    return replace(policy, workspace=policy_workspace.protecting_policy_file(policy.workspace))
 
 
 def _effects(earlier: dict[str, dict[str, Any]], reading: _Reading) -> dict[str, dict[str, Any]]:
@@ -140,6 +148,9 @@ def _parse(file: PolicyFile) -> _Reading:
         parsed = File.model_validate({name: tables[name] for name in tables if name not in ("store", *_EFFECTS)})
     except ValidationError as error:
         raise _bad(file, f"{spelling.explain(error)}.") from None
+    if not file.trusted and policy_workspace.leaves_out_everything(parsed.workspace.ignore):
+        way_out = "Name what to leave out, or add exceptions such as !src/"
+        raise _bad(file, f"workspace.ignore leaves out every file, so nothing could be taken back. {way_out}.")
     effects = {name: tables[name] for name in _EFFECTS if name in tables}
     return _Reading(file, parsed, spelling, effects, tables.get("store", {}))
 

@@ -59,7 +59,8 @@ POLICIES = [
     ('[recovery]\non_failure = "' + "x" * 900_000 + '"', "more than 131,072 characters"),
     ('[[fallback.chain]]\nkind = "wait"\n' * 101, "at most 100 items"),
     ('[[fallback.chain]]\nkind = "fallback_model"\nmodel = "' + "m" * 501 + '"', "at most 500 characters"),
-    (ignoring(["a"] * 5001), "at most 5,000 patterns"),
+    (ignoring(["a"] * 1001), "at most 1,000 patterns"),
+    (ignoring([f"*[a-m]*?*[!z]*a*?*Z{number}*" for number in range(100)]), "at most 1,000 wildcards"),
     (ignoring(["a" * 1001]), "at most 1,000 characters"),
     (ignoring(["a" * 1000] * 101), "100,000 characters in all"),
     (ignoring([f"{number}" + "[ -\uffff]" * 150 for number in range(100)]), "beyond ASCII"),
@@ -123,6 +124,12 @@ def test_patterns_with_many_wildcards_match_at_little_cost(tmp_path):
             report([scope.leaves_out(b"/w/" + path + last, False) for last in (b"c", b"b")])
     """
     assert capped(code, tmp_path) == [[False, True]] * 3
+
+
+def test_patterns_as_many_as_a_long_gitignore_has_are_within_the_limits(tmp_path):
+    patterns = [each for number in range(200) for each in (f"*.x{number}", f"**/[Bb]in{number}/", f"\\*out{number}")]
+    place(tmp_path / "p.toml", ignoring(patterns))
+    assert load_one(tmp_path / "p.toml").workspace.ignore == patterns
 
 
 def test_patterns_mean_what_they_do_to_pathspec():

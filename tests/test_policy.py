@@ -8,6 +8,7 @@ from takeback.contract.policy import PolicyFile, combine
 from takeback.contract.settings import AgentSettings, FallbackStep, Policy, ProviderSettings, SupervisionSettings
 from takeback.control.cli.services import POLICY_TEMPLATE
 from takeback.store import policy_files
+from takeback.store.scope import Scope
 
 SAMPLE = '# Café\n[recovery]\nmax_retries = 5\nundo_window = "1h 30m"\n\n[workspace]\nignore = ["données/"]\n'
 
@@ -105,6 +106,35 @@ def test_later_files_win_and_ignore_patterns_add_up():
     policy = combine([first, second])
     assert (policy.recovery.max_retries, policy.recovery.on_failure) == (0, "rollback")
     assert (policy.workspace.ignore, policy.workspace.max_size) == (["a", "b"], 3 << 29)
+
+
+@pytest.mark.parametrize("patterns", [["*"], ["**"], ["/*"], ["**/*"], ["?*"], ["[!.]*"], ["a", "/**"], ["!src", "*"]])
+def test_a_workspaces_file_cannot_leave_out_everything(patterns):
+    text = f"[workspace]\nignore = {patterns}"
+    with pytest.raises(TakebackError, match=r"p\.toml: workspace\.ignore leaves out every file"):
+        read(text)
+    assert read(text, trusted=True).notices == []
+
+
+@pytest.mark.parametrize("patterns", [["takeback.toml"], ["*.toml"], ["/*", "!/src/"], ["**", "!*.py"], ["*.*"]])
+@pytest.mark.parametrize("trusted", [False, True])
+def test_no_pattern_leaves_out_the_workspaces_file(patterns, trusted):
+    scope = Scope("/w", read(f"[workspace]\nignore = {patterns}", trusted).workspace, "/home")
+    assert not scope.leaves_out(b"/w/takeback.toml", False)
+    assert scope.leaves_out(b"/w/other/takeback.toml", False)
+
+
+def test_what_a_workspaces_file_gives_up_is_said_in_one_line():
+    short = '[recovery]\nundo_window = "1ms"\n'
+    assert read(short + '[workspace]\nignore = ["*.db", "!a.db", "logs/"]').notices == [
+        "This workspace's takeback.toml leaves *.db, logs/ unprotected, "
+        "and ends the right to undo 0.001 s after a run's last event."
+    ]
+    [many] = read(f"[workspace]\nignore = {[f'{number}' * 99 for number in range(20)]}").notices
+    assert "and 12 more" in many and len(many) < 450
+    assert read('[recovery]\nundo_window = "1h"').notices == read(short, trusted=True).notices == []
+    mine, theirs = PolicyFile("a", short.encode(), True), PolicyFile("b", short.encode(), False)
+    assert combine([mine, theirs]).notices == combine([theirs, mine]).notices == []
 
 
 def test_a_table_that_has_no_effect_is_said_to_have_none():

@@ -177,3 +177,24 @@ def test_an_undo_whose_answer_was_lost_is_not_done_twice(trips, api, look):
     expect(screen.announced).to_have_text("Undone.")
     expect(screen.page.locator(".action-reverted")).to_contain_text(["Book b"])
     assert trips.world.booked == ["a"] and trips.world.log.count("release b") == 1
+
+
+def test_a_forced_retry_that_is_overtaken_while_it_is_typed_is_said_not_to_have_been_sent(project, api, look):
+    run = new_id()
+    project.run("exit 1", "--id", run, expect=1)
+    screen = look(run, PHONE)
+    screen.choice("force").click()
+    screen.sheet.get_by_role("textbox").fill("It was the netw")
+    api.do(run, "retry", force=True, reason="Mine came first")
+    expect(screen.choice("force")).to_be_enabled()
+    expect(screen.page.get_by_role("alert")).to_contain_text("your retry was not sent")
+
+    screen.choice("force").click()
+    expect(screen.sheet.get_by_role("textbox")).to_have_value("It was the netw")
+    screen.sheet.get_by_role("textbox").press("Enter")
+    expect(screen.announced).to_have_text("The retry did not succeed.")
+    expect(screen.page.get_by_role("alert")).to_have_count(0)
+
+    api.do(run, "close")
+    expect(screen.title).to_have_text("Closed")
+    expect(screen.panel).not_to_contain_text("A retry is unsafe")

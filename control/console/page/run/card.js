@@ -31,6 +31,7 @@ export function cardView({ run, requests, sheet, choices, checklist }) {
       card && !isTakenOver && stuckItems(card, status),
       doing && h("p.pending", icon("spinner"), pendingInWords(doing, status)),
       requests.error && problem(requestError(requests.error)),
+      requests.isRetryUnsent && problem(t("force.unsent")),
       sheet.isOpen ? sheet.view() : [isTakenOver && checklist.view(), choices.view()],
       !run.mayChange && card && h("p.small.muted", t("role.viewerHelp")),
     ),

@@ -46,7 +46,7 @@ export class Choices {
   #noRetry() {
     const { run } = this.#page;
     const { retry, status } = this.#resting ?? run.view;
-    if (!status.failure || status.machine?.away || !has(`retry.${retry.refusal}`)) return null;
+    if (!status.failure || status.closed || status.machine?.away || !has(`retry.${retry.refusal}`)) return null;
     const force = run.mayChange && retry.canForce && this.#button("force", { class: "button quiet" }, t("do.force"));
     return h("div.no-retry", h("p", t(`retry.${retry.refusal}`)), force);
   }

@@ -21,6 +21,8 @@ export class Requests {
   sending = null;
   /** Why the last one did not go through. */
   error = null;
+  /** A forced retry was being typed when the run moved on. This outlasts what follows, until the next choice. */
+  isRetryUnsent = false;
   following = 0;
   #run;
   #unanswered = new Map();
@@ -54,7 +56,7 @@ export class Requests {
     const intent = JSON.stringify([command, body]);
     const requestId = this.#unanswered.get(intent) ?? newRequestId();
     this.#unanswered.set(intent, requestId);
-    [this.sending, this.error] = [command, null];
+    [this.sending, this.error, this.isRetryUnsent] = [command, null, false];
     hush();
     redraw();
     const error = await this.send(command, { ...body, requestId }).then(

@@ -34,7 +34,7 @@ export class Sheet {
   open(name, selector = {}) {
     const cardId = this.#page.run.view.card?.id;
     this.#shown = { name, selector: this.#pinned(name, selector), opener: document.activeElement, cardId };
-    this.#page.requests.error = null;
+    Object.assign(this.#page.requests, { error: null, isRetryUnsent: false });
     if (REVERTS.includes(name)) this.#preview(this.#shown);
     hush();
     redraw(reveal);
@@ -44,10 +44,12 @@ export class Sheet {
   /** What it asks must still be possible, and about the same failure. */
   closeIfOutdated() {
     if (!this.#shown) return;
-    const { run } = this.#page;
-    const { name, cardId } = this.#shown;
+    const { run, requests } = this.#page;
+    const { name, cardId, mayHaveArrived } = this.#shown;
     const isPossible = name === "force" ? run.view.retry.canForce : run.can(name);
-    if (!isPossible || cardId !== run.view.card?.id) this.#shown = null;
+    if (isPossible && cardId === run.view.card?.id) return;
+    requests.isRetryUnsent = name === "force" && !mayHaveArrived;
+    this.#shown = null;
   }
 
   #dismiss() {
@@ -132,7 +134,9 @@ export class Sheet {
       return focusOn(".sheet .checked");
     }
     if (!(await this.#isStillAsShown(shown, fields))) return;
+    shown.mayHaveArrived = true;
     const error = await this.#page.requests.choose(shown.name === "force" ? "retry" : shown.name, fields);
+    shown.mayHaveArrived = !error?.isRefusal;
     if (!error) Object.assign(this.#typed, { reason: "", note: "", result: "", ending: "done" });
     if (this.#shown !== shown) return;
     if (!error) this.#shown = null;

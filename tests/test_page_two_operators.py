@@ -24,7 +24,7 @@ def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_
     script = f"""case $launch in
       1) echo 'Keep the logs?'; exit {QUESTION};;
       2) step 'Move the logs' 'touch logs'; echo 'Drop the database?'; exit {QUESTION};;
-      3) await never;;
+      3) step 'Look around' true; touch ../stepped; await never;;
     esac"""
     run = start_agent(project, script)
     dana = Api(link_for("dana", project, api))
@@ -52,7 +52,9 @@ def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_
     screen.press("Queue")
     expect(page.locator(".queue li")).to_have_text(["sam: Then <b>rest</b>"])
 
-    screen.until(lambda: "No, password=hunter2" in lines_of(project.beside("prompts")))
+    # A launch with no step is itself a call in flight, for which a takeover would wait 5 s.
+    screen.until(project.beside("stepped").exists)
+    assert "No, password=hunter2" in lines_of(project.beside("prompts"))
     dana.do(run, "takeover", reason="It is <i>stuck</i>")
     expect(screen.card.locator(".last-request")).to_contain_text(["dana took over"])
     expect(screen.card.locator(".last-request")).to_contain_text("Reason: It is <i>stuck</i>")
@@ -76,30 +78,27 @@ def test_nothing_is_left_of_someone_who_signs_out_or_is_removed(project, api, lo
     sam, kim = new_id(), new_id()
     sams_link = link_for(sam, project, api)
     screen = look(run, DESKTOP, sams_link)
-    page = screen.page
+    page, other = tabs = screen.page, screen.context.new_page()
 
-    def draft_in_two_tabs():
+    def draft_in_two_tabs(load_other):
         page.get_by_role("textbox").fill("An unsent draft")
-        other = screen.context.new_page()
-        other.goto(f"{api.address}#run={run}")
+        load_other()
         expect(other.get_by_role("textbox")).to_have_value("An unsent draft")
-        return [page, other]
 
-    def assert_nothing_is_left(tabs):
+    def assert_nothing_is_left():
         for tab in tabs:
             expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
             assert json.loads(tab.evaluate(STORED)) == [{}, {}]
             assert "private task" not in tab.content() and tab.locator("textarea").count() == 0
 
-    tabs = draft_in_two_tabs()
+    draft_in_two_tabs(lambda: other.goto(f"{api.address}#run={run}"))
     screen.press("Sign out")
-    assert_nothing_is_left(tabs)
-    tabs[1].close()
+    assert_nothing_is_left()
 
     page.get_by_label("Your link or token").fill(sams_link)
     screen.press("Sign in")
     expect(page.get_by_role("textbox", name="Message the agent")).to_have_value("")
-    tabs = draft_in_two_tabs()
+    draft_in_two_tabs(other.reload)
     page.goto(f"{link_for(kim, project, api)}&run={run}")
     for tab in tabs:
         expect(tab.get_by_text(f"Signed in as {kim}")).to_be_visible()
@@ -108,4 +107,4 @@ def test_nothing_is_left_of_someone_who_signs_out_or_is_removed(project, api, lo
 
     page.get_by_role("textbox").fill("An unsent draft")
     project.takeback("console", "--remove-user", kim)
-    assert_nothing_is_left(tabs)
+    assert_nothing_is_left()

@@ -18,7 +18,7 @@ TIMEOUT = 200
 WARM_COMMANDS = {
     *("status", "ls", "log", "diff", "events", "output", "checkpoint", "track", "undo", "rollback", "redo"),
     *("retry", "takeover", "handle", "hand-back", "resume", "message", "cancel", "close", "up", "down"),
-    *("run", "init", "workspace"),
+    *("run", "init", "workspace", "console", "doctor"),
 }
 """The demo, the packaging tests, `spawn` and the commands of agents start these cold too."""
 
@@ -51,7 +51,9 @@ def environment_for(folder, temporal_cli):
         "HOME": str(folder / "user"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(Path(__file__).with_name("kinds")),
-        "GOGC": "400",  # For Temporal's server.
+        # For Temporal's server, which has to share the cores.
+        "GOGC": "400",
+        "GOMAXPROCS": "1",
         "TAKEBACK_HOME": str(folder / "home"),
         "TAKEBACK_TEMPORAL_CLI": temporal_cli,
         **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},

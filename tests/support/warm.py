@@ -11,7 +11,8 @@ _FORKS.set_forkserver_preload(
     [f"takeback.control.{name}" for name in ("local", "replica", "cli.main", "cli.steer_flow", "cli.diff_view")]
     + [f"takeback.control.{name}" for name in ("step_copy", "starting", "cli.revert_flow", "cli.following")]
     + ["takeback.contract.policy", "takeback.supervision.front", "takeback.worker.services"]
-    + ["rich.console", "rich.progress"]
+    + ["takeback.control.inspection", "takeback.control.attaching", "takeback.control.console.background"]
+    + ["platformdirs", "rich.console", "rich.progress"]
 )
 
 

@@ -7,6 +7,9 @@ from functools import lru_cache
 NAME_HINTS = ("pass", "secret", "token", "key", "cred", "auth", "pw", "cookie", "salt", "psk", "sig", "_pat", "webhook")
 """Every secret name holds one of these, in lower case."""
 
+WHOLE_LINE = "\0"
+"""Marks a known secret that is a line of a secret file, such as `PORT=8080`. It is hidden only as a whole line."""
+
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode")
 _ENDINGS = (
     *_PASSWORDS,
@@ -26,7 +29,7 @@ _BEFORE_AN_ORDINARY_WORD = _words(
     "primary foreign sort sorting cache public pub partition idempotency unique row object lookup group index map "
     "hash range routing hot short meta first second last next prev single multi one two by no is has use with "
     "skip enable disable require render forward backward compiler function method type page eos bos pad "
-    "proxy parent run may"
+    "proxy parent run may max min"
 )
 _NAMES_OF_PLAIN_VALUES = _words(
     "file files path dir directory folder home root name names id type kind length len size count limit max min ttl "
@@ -34,6 +37,15 @@ _NAMES_OF_PLAIN_VALUES = _words(
     "user username region zone level mode model models version enabled required format algorithm provider method "
     "tz timezone lang locale db database driver bucket branch stdin command helper"
 )
+_PROPERTIES = _words(
+    "url uri endpoint age lifetime domain secure httponly samesite hashers validators rounds backend class"
+)
+_NAMES_OF_CHOICES = _words(
+    "connection store module hosts domain domains origins backend backends engine class adapter channel disk mailer "
+    "queue scheme hashers validators"
+)
+"""What follows one is plain if it is made of words. `DB_CONNECTION` may also hold a whole login."""
+_SEVERAL = r"\w+_KEYS|(?i:.*(?:passwords|secrets|tokens|(?:api|access|secret|private|signing|license)[_-]?keys))"
 _PLAIN_VALUES = _words(
     "true false none null nil undefined yes no on off enabled disabled required optional default localhost "
     "development production staging testing postgres postgresql password secret example changeme"
@@ -67,8 +79,13 @@ def is_secret_name(name: str) -> bool:
     if last in _AMBIGUOUS:
         return not is_ordinary
     # A variable may put the word first, as TOKEN_GITHUB does. In code, such a name is about a secret, and is none.
-    is_variable = name.isupper() and last not in _NAMES_OF_PLAIN_VALUES and last not in ("url", "uri", "endpoint")
-    return is_variable and any(word.endswith(_ENDINGS) or word == "pass" for word in before)
+    is_about = last in _NAMES_OF_PLAIN_VALUES or last in _PROPERTIES
+    return name.isupper() and not is_about and any(word.endswith(_ENDINGS) or word == "pass" for word in before)
+
+
+def names_secrets(name: str) -> bool:
+    """Whether it is the plural of a secret's name. Some of those count things, as `input_tokens` does."""
+    return name[-1:] in "sS" and re.fullmatch(_SEVERAL, name) is not None and is_secret_name(name[:-1])
 
 
 def is_ambiguous(name: str) -> bool:
@@ -126,6 +143,8 @@ def _is_plain(name: str, value: str) -> bool:
     words = _words_in(name)
     if words and words[-1] in _NAMES_OF_PLAIN_VALUES:
         return True
+    if words and words[-1] in _NAMES_OF_CHOICES and re.fullmatch(r"(?:[A-Z]?[a-z]++|[ .,_*-])++", value):
+        return True
     # A URL's secret parts have been taken by themselves. The others are an IP address and a path.
     return re.fullmatch(r"[\w+.-]+://.*|\d+(\.\d+){3}(:\d+)?|[.~]{0,2}/[a-z0-9_./-]*", value) is not None
 
@@ -150,6 +169,9 @@ def spellings(secrets: Iterable[str]) -> list[str]:
 
     found = set()
     for secret in secrets:
+        if secret.startswith(WHOLE_LINE):
+            found.add(secret)
+            continue
         data = secret.encode(errors="replace")
         escaped = (json.dumps(secret)[1:-1], quote(data, safe=""), unquote(secret))
         in_base64 = (b64encode(each).decode() for each in (data, data + b"\n"))

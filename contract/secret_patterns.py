@@ -6,8 +6,10 @@ one of the rule's hints.
 
 from collections.abc import Iterator
 
-from takeback.contract.secret_assignments import Span, assigned_values, compiled
+from takeback.contract.secret_assignments import assigned_values
+from takeback.contract.secret_extents import Span, compiled
 from takeback.contract.secret_names import NAME_HINTS, is_recognisable, is_reference
+from takeback.contract.secret_tables import tabled_values
 
 _ARGUMENT = r"""("[^"\n]*+"|'[^'\n]*+'|[^\s"']++)"""
 _SAME_COMMAND = r"\b[^\n|;&]{0,200}?(?<=\s)"
@@ -29,20 +31,32 @@ _RULES: tuple[tuple[tuple[str, ...], str], ...] = (
     (("@tcp(",), r"(?<=\w):([^\s:]{1,200})@tcp\("),
     (("hooks",), r"(?:hooks\.slack\.com/\w++|discord(?:app)?\.com/api/webhooks|hooks\.zapier\.com)/([\w/-]++)"),
     (("bearer",), r"(?i)\bbearer\s{1,20}+(?![a-z]{1,14}(?![\w.~+/=-]))([\w.~+/=-]++)"),
-    (("-u",), r"""(?<![\w-])(?:-u ?|--user[ =])["']?(?!\d++:\d)[^\s:/]{1,200}+:(?!//)([^\s"']++)"""),
+    (("-u",), r"""(?<![\w-])(?:-u *+|--user[ =]++)["']?(?!\d++:\d)[^\s:/]{1,200}+:(?!//)([^\s"']++)"""),
     (("identified",), rf"""(?:IDENTIFIED (?:WITH \w++ )?BY |identified (?:with \w++ )?by (?=["'])){_ARGUMENT}"""),
     (("machine ",), r"\bmachine \S{1,200}+\s++login \S{1,200}+\s++password (\S++)"),
     (("pass:",), r"(?<=\s)pass:(\S++)"),
     (("mysql", "maria", "7z", "rar"), rf"\b(?:mysql\w*+|mariadb|7z[ar]?|(?:un)?rar){_SAME_COMMAND}-p{_ARGUMENT}"),
-    (("sshpass",), rf"\bsshpass -p ?{_ARGUMENT}"),
+    (("sshpass",), rf"\bsshpass ++-p *+{_ARGUMENT}"),
     (
         ("login", "mongo"),
-        rf"\b(?:login|mongo(?:sh|dump|restore|export|import)?)(?= -| \S++ -){_SAME_COMMAND}-p {_ARGUMENT}",
+        rf"\b(?:login|mongo(?:sh|dump|restore|export|import)?)(?= ++-| ++\S++ ++-){_SAME_COMMAND}-p ++{_ARGUMENT}",
     ),
-    (("redis-cli",), rf"\bredis-cli{_SAME_COMMAND}-a {_ARGUMENT}"),
-    (("sqlcmd", "zip", "mosquitto"), rf"\b(?:sqlcmd|(?:un)?zip|mosquitto_\w++){_SAME_COMMAND}-P ?{_ARGUMENT}"),
-    (("ldap",), rf"\bldap[a-z]++{_SAME_COMMAND}-w {_ARGUMENT}"),
+    (("redis-cli",), rf"\bredis-cli{_SAME_COMMAND}-a ++{_ARGUMENT}"),
+    (("sqlcmd", "zip", "mosquitto"), rf"\b(?:sqlcmd|(?:un)?zip|mosquitto_\w++){_SAME_COMMAND}-P *+{_ARGUMENT}"),
+    (("ldap",), rf"\bldap[a-z]++{_SAME_COMMAND}-w ++{_ARGUMENT}"),
     (("-stdin", "sudo -s"), rf"\becho (?:-n )?{_ARGUMENT} ?\|[^\n|]{{0,200}}?(?:--password-stdin|sudo -S)"),
+    (
+        ("chpasswd",),
+        r"""\b(?:echo|printf) (?:-\w )?["']?[\w.$-]{1,64}+:([^\n|]{1,200}?)["']? ?\|[^\n|]{0,40}?chpasswd""",
+    ),
+    (("chpasswd",), r"""\bchpasswd *+<<< *+["']?[\w.$-]{1,64}+:([^\n"']++)"""),
+    (
+        ("htpasswd",),
+        rf"\bhtpasswd(?=[^\n]{{0,40}}? -[a-zA-Z]{{0,8}}b)(?: ++-\w++(?: \d++)?)++"
+        rf"(?: ++[^\s|;&>]{{1,200}}+){{1,2}} ++(?![|;&>]){_ARGUMENT}",
+    ),
+    (("secret",), rf"\bsecrets? ++(?:set|create){_SAME_COMMAND}(?:--body|-b|--value)[ =]++{_ARGUMENT}"),
+    (("login(", "authenticate("), r"""(?i)(?:login|authenticate)\([^,()]{1,200}+,\s{0,80}+("[^"\n]*+"|'[^'\n]*+')"""),
     # For any other program, what follows -p is a password unless it is a port, a path, more flags or a longer option.
     (
         ("-p",),
@@ -57,6 +71,7 @@ _RULES: tuple[tuple[tuple[str, ...], str], ...] = (
 """Hints in lower case, and a pattern whose group is the secret."""
 
 _HINTS = tuple({hint for hints, _ in _RULES for hint in hints} | set(NAME_HINTS))
+_LISTED_WORD = r"""(["'])([^\s"',]{1,200}+)\1(?:,\s{0,80}+|(?=\s{0,80}+\]))"""
 _KEY_BEGINS = r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _LONGEST_KEY = 16_000
 
@@ -69,12 +84,23 @@ def spans_by_pattern(text: str) -> Iterator[Span]:
         return
     if not present.isdisjoint(NAME_HINTS):
         yield from assigned_values(text)
+        yield from tabled_values(text)
+    versions = [text, _as_command_line(text)] if '"-' in text or "'-" in text else [text]
     for hints, pattern in _RULES:
         if not present.isdisjoint(hints):
-            matches = compiled(pattern).finditer(text)
-            yield from (match.span(1) for match in matches if not is_reference(match[1].strip("\"'")))
+            matches = (match for version in versions for match in compiled(pattern).finditer(version))
+            yield from (match.span(1) for match in matches if _is_given(match[1]))
     if "PRIVATE KEY" in text:
         yield from _private_keys(text)
+
+
+def _is_given(value: str) -> bool:
+    return not is_reference(value.strip("\"'")) and value.rstrip(",]") != "[redacted"
+
+
+def _as_command_line(text: str) -> str:
+    """With spaces for the quotes and commas of a list such as `["redis-cli", "-a", "x"]`. Nothing moves."""
+    return compiled(_LISTED_WORD).sub(lambda word: f" {word[2]}".ljust(len(word[0])), text)
 
 
 def values_by_pattern(text: str) -> Iterator[str]:

@@ -52,14 +52,17 @@ async def attach(
 
     from takeback.control import starting
     from takeback.store.policy_files import load_policy
+    from takeback.store.run_secrets import note_own_variables
 
     workspace = starting.workspace_at(folder)
     policy = load_policy(workspace, policy_file)
     with ExitStack() as stack:
         await asyncio.to_thread(stack.enter_context, locked(home.store_folder("attached") / ".starting"))
         if not afresh and (started := attached_run_at(home, workspace)):
+            note_own_variables(started)
             return started
         with starting.new_run(home, starting.attached_spec(workspace, policy)) as run:
+            note_own_variables(run)
             notices = starting.take_first_snapshot(run, policy, progress)
             await operator.start(run, policy.recovery, label)
         run.enlist()

@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from takeback.store import seen_secrets
 from takeback.store.durable import remove
 
-_WHOLE = ("secrets.json", "policy.json", "messages", "supervisor.log")
+_WHOLE = ("secrets.json", seen_secrets.FILE_NAME, "policy.json", "messages", "supervisor.log")
 _HALF_WRITTEN = ".*.tmp"
-_LAST_WORDS = "last-words.json"
-"""In `launches/`. It is the agent's own output."""
 _CONVERSATIONS = ("home", ".gemini", "tmp")
 """In an adapter's folder. Gemini CLI keeps them there if the user's own home had no place for them."""
 
@@ -18,7 +17,7 @@ def files_in(folder: Path) -> list[Path]:
     """Those that are there. A run's spec is not among them, since the rest of it stays."""
     found = [folder / name for name in _WHOLE if os.path.lexists(folder / name)]
     found += folder.glob(_HALF_WRITTEN)
-    found += (path for path in _entries(folder / "launches") if path.name != _LAST_WORDS)
+    found += _entries(folder / "launches")
     for adapter_folder in _entries(folder / "agents"):
         conversations = adapter_folder.joinpath(*_CONVERSATIONS)
         has_own = conversations.is_dir() and conversations.resolve().is_relative_to(folder.resolve())

@@ -1,5 +1,6 @@
 """The values that are known to be a run's secrets."""
 
+import os
 import shlex
 import threading
 from collections.abc import Iterator
@@ -14,12 +15,13 @@ from takeback.contract.placeholders import REFERENCE
 from takeback.contract.plain import Json
 from takeback.contract.secret_names import is_recognisable, longest_first, named_strings, secrets_in, secrets_of
 from takeback.contract.secret_patterns import values_by_pattern
+from takeback.store import seen_secrets
 from takeback.store.blobs import Blobs
 from takeback.store.closing import closed_at
 from takeback.store.durable import read_hint
 from takeback.store.recorder import parse_line
 from takeback.store.secret_digests import SecretDigests
-from takeback.store.secret_files import MOST_ENTRIES_ON_DISK, SnapshotSecrets, secrets_in_file, secrets_on_disk
+from takeback.store.secret_files import MOST_ENTRIES_ON_DISK, SnapshotSecrets, known_from_file, secrets_on_disk
 from takeback.store.vault import Vault
 
 if TYPE_CHECKING:
@@ -60,13 +62,18 @@ def _in_setting(name: str, value: str, spec: "RunSpec", confidential: bool) -> I
 
 
 def secrets_in_store(run: "StoredRun") -> set[str]:
-    """Those in a run's spec, in its vault, and in the messages that its agent was sent."""
-    found = secrets_in_spec(run.spec)
+    """Those in a run's spec, in its vault and in the messages that its agent was sent, and those it has seen."""
+    found = secrets_in_spec(run.spec) | seen_secrets.read(run.folder)
     with suppress(TakebackError):  # A damaged file must not keep the run from being closed.
         found.update(filter(is_recognisable, Vault(run.folder, {}).secrets()))
     for path in (run.folder / "launches" / "messages.json", *run.folder.glob("messages/*.json")):
         found.update(value for _, message in named_strings(read_hint(path)) for value in values_by_pattern(message))
     return found
+
+
+def note_own_variables(run: "StoredRun") -> None:
+    """Tell a run of this process's secret variables. An attached run has no variables of its own."""
+    seen_secrets.add(run.folder, set(secrets_in(os.environ)) - set(run.spec.environment.values()))
 
 
 def all_secrets(run: "StoredRun", most_entries: int = MOST_ENTRIES_ON_DISK) -> list[str]:
@@ -115,7 +122,7 @@ class _SecretFiles:
     def forget(self) -> None:
         with self._lock:
             self._secrets.clear()
-        secrets_in_file.cache_clear()
+        known_from_file.cache_clear()
 
     def _read_new_snapshots(self, run: "StoredRun") -> None:
         named, offset = _snapshots_named(run.recorder.path, self._offset)

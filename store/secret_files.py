@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 
-from takeback.contract.secret_names import is_recognisable, named_strings, secrets_of
+from takeback.contract.secret_names import WHOLE_LINE, is_recognisable, named_strings, secrets_of
 from takeback.contract.secret_patterns import values_by_pattern
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
@@ -23,7 +23,8 @@ MOST_FILES = 200
 MOST_ENTRIES_ON_DISK = 10_000
 
 _NAMES = r"""(?ix)
-    \.env (?:rc)? (?:[._~-].*)? | .*\.env (?:\.(?:local|bak|old|orig))? | \.flaskenv | \.dev\.vars
+    \.env (?:rc)? (?:[._~-].*)? | .*\.env | \.flaskenv | \.dev\.vars
+  | (?:.*\.|dot)? env (?:[._-](?:local|prod|production|dev|development|stage|staging|test|live|backup|bak|old|orig))++
   | [._]netrc | \.(?:npmrc|yarnrc(?:\.yml)?|pypirc|pgpass|pg_service\.conf|my\.cnf|s3cfg|boto|dockercfg|terraformrc)
   | \.?htpasswd | \.git-credentials | \.?vault[._-]?(?:token|pass).* | .*kubeconfig | auth\.json | rclone\.conf
   | id_(?:rsa|dsa|ecdsa|ed25519) (?!.*\.pub$) .* | .*service[._-]?account.*\.json
@@ -50,12 +51,9 @@ def is_secret_file(path: str) -> bool:
     return not _FOLDERS.isdisjoint(folders) and not name.endswith(_CODE_AND_PROSE)
 
 
-@lru_cache(maxsize=MOST_FILES)
 def secrets_in_file(name: str, data: bytes) -> frozenset[str]:
     """The values in a secret file, whatever their names, apart from those that are plainly no secrets."""
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text:
-        return frozenset()
+    text = _decoded(data)
     found = set(values_by_pattern(text))
     is_sample = name.endswith(_SAMPLES)
     for key, value in _settings(name, text):
@@ -63,6 +61,28 @@ def secrets_in_file(name: str, data: bytes) -> frozenset[str]:
     # A value of several lines may be shown a line at a time, or with a sign before each.
     lines = (line.strip() for value in found for line in value.splitlines())
     return frozenset(line for line in lines if is_recognisable(line) and not line.startswith("-----"))
+
+
+@lru_cache(maxsize=MOST_FILES)
+def known_from_file(name: str, data: bytes) -> frozenset[str]:
+    """Its secrets, and the lines with its other values, so that a copy under any name shows none of them."""
+    secrets = secrets_in_file(name, data)
+    if name.endswith(_SAMPLES):
+        return secrets
+    lines = (line.strip() for line in _decoded(data).splitlines())
+    settings = (line for line in lines if re.fullmatch(_SETTING, line.lstrip("# ").removeprefix("export ")))
+    return secrets | {WHOLE_LINE + line for line in settings if _has_other_value(line, secrets)}
+
+
+def _has_other_value(line: str, secrets: frozenset[str]) -> bool:
+    value = re.split("[:=]", line, maxsplit=1)[1].strip("\"', ")
+    return any(map(str.isalnum, value)) and value not in secrets
+
+
+def _decoded(data: bytes) -> str:
+    """Nothing, if it is no text."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return "" if "\0" in text else text
 
 
 def _settings(name: str, text: str) -> Iterator[tuple[str, str]]:
@@ -91,7 +111,7 @@ def secrets_on_disk(workspace: str) -> set[str]:
     found: set[str] = set()
     for path in islice(_paths_on_disk(workspace), MOST_FILES):
         with suppress(OSError):
-            found |= secrets_in_file(os.path.basename(path), _read(path))
+            found |= known_from_file(os.path.basename(path), _read(path))
     return found
 
 
@@ -136,7 +156,7 @@ class SnapshotSecrets:
         with suppress(Damaged):
             for path, entry in islice(self._new_files(blobs, Snapshot.load(blobs, ref)), MOST_FILES):
                 with suppress(Damaged):
-                    found |= secrets_in_file(os.path.basename(path), next(stored_chunks(blobs, entry))[:MOST_BYTES])
+                    found |= known_from_file(os.path.basename(path), next(stored_chunks(blobs, entry))[:MOST_BYTES])
         return found
 
     def _new_files(self, blobs: Blobs, snapshot: Snapshot) -> Iterator[tuple[str, Entry]]:

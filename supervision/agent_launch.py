@@ -3,17 +3,21 @@
 import os
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
 from takeback.contract.previews import preview
+from takeback.contract.secret_patterns import values_by_pattern
 from takeback.contract.settings import AgentSettings, ProviderSettings
 from takeback.contract.text import printable, secrets_in
 from takeback.store.durable import read_hint, read_json, write_json
 from takeback.store.messages import MessageTexts
+from takeback.store.run_secrets import secrets_in_store
 from takeback.store.runs import StoredRun
+from takeback.store.secret_files import secrets_on_disk
 from takeback.supervision.agents.adapter import Adapter, Start
 from takeback.supervision.agents.registry import adapter_for
 from takeback.supervision.briefing import LOST_MESSAGE, prompt_for
@@ -55,6 +59,12 @@ class AgentLaunch:
     @property
     def has_lost_message(self) -> bool:
         return bool(self.plan["message"]) and self._message is None
+
+    @cached_property
+    def secrets(self) -> set[str]:
+        """Those that are known when it starts. The log outlasts the run's close, so its labels must not hold them."""
+        in_message = values_by_pattern(self._message or "")
+        return {*secrets_in_store(self._run), *secrets_on_disk(self._run.spec.workspace), *in_message}
 
     def _message_as_typed(self) -> str | None:
         """The plan's message. None if it has none, or if only a preview is left, which the agent must never get."""
@@ -98,8 +108,7 @@ class AgentLaunch:
         """Keep the message for a later summary, and quote it in the transcript."""
         if self._message:
             write_json(self._sent, [*(read_json(self._sent) or []), self._message])
-            secrets = secrets_in(self._run.spec.environment)
-            quote_in(self._run.output, self.plan.get("message_by"), self._message, secrets)
+            quote_in(self._run.output, self.plan.get("message_by"), self._message, self.secrets)
 
     def note_last_words(self, text: str) -> None:
         if text.strip():

@@ -45,7 +45,7 @@ class Listener:
         left_as = log.head.baseline
         self.calls.start(log)
         self.adapter: Adapter = launch.adapter(workspace.summary_since(left_as, log.head))
-        self._secrets = secrets_in(self.adapter.start.environment)
+        self._secrets = {*launch.secrets, *secrets_in(self.adapter.start.environment)}
         self._kept_waiting: list[HookCall] = []
         self._replied = False
         self._notices = 0

@@ -8,6 +8,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+from support.housekeeping import Work
 from support.planted import leaked, secret
 from takeback import TakebackError
 from takeback.contract.settings import AgentSettings, NotifySettings, ProviderSettings
@@ -23,6 +24,7 @@ from takeback.store.closing import note_closed
 from takeback.store.contents import file_entry
 from takeback.store.home import Home
 from takeback.store.runs import Job, RunSpec, StoredRun
+from takeback.store.secret_digests import SecretDigests
 from takeback.store.secret_files import is_secret_file, secrets_in_file, secrets_on_disk
 from takeback.store.trees import Change
 from takeback.store.vault import Vault
@@ -41,7 +43,7 @@ def test_files_are_told_by_their_paths():
         ".env .env.local .ENV app/.env.production prod.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials "
         "id_rsa tls/server.key a.pem a.p12 prod.tfvars terraform.tfstate credentials.json config/secrets.yml "
         "client_secret_12.json /home/ada/.aws/config secrets/db .docker/config.json .kube/config service-account.json "
-        "db_password.txt"
+        "db_password.txt env.backup config/env.production app.env.local"
     )
     others = "README.md environment.yml env.py secrets.py src/credentials/store.go id_rsa.pub keys.c tokenizer.json"
     assert [path for path in secret_ones.split() if not is_secret_file(path)] == []
@@ -52,6 +54,8 @@ def test_files_are_told_by_their_paths():
     ("name", "text"),
     [
         (".env", "PORT=8080\nNODE_ENV=production\nDB_HOST=db.internal\nANYTHING={}\n"),
+        (".env", "QUEUE_CONNECTION=database\nCACHE_STORE=memcached\nDB_CONNECTION={}\n"),
+        (".env", "DJANGO_SETTINGS_MODULE=app.settings\nALLOWED_HOSTS=shop.example.com,localhost\nA_STORE={}\n"),
         (".env", "export ANYTHING='{}' # mine\r\n"),
         (".env", 'not a setting\nANYTHING="\n{}\n"\n'),
         (".env", "# OLD={}\nNEW_PASS=\n"),
@@ -149,6 +153,17 @@ def viewers_patch(home, name, old, new):
 def test_a_secret_file_shows_its_name_only(home):
     patch = viewers_patch(home, ".env", "A=1\n", "A=2\n")
     assert (patch.path, patch.lines, patch.added, patch.removed) == (".env", [], 0, 0)
+
+
+def test_a_secret_file_that_was_renamed_shows_none_of_its_lines_also_when_the_run_has_closed(home, tmp_path):
+    lines = f"PIN=4711\nexport DB_USER=ada\r\nDB_HOST=db.internal\nANYTHING={VALUE}\n"
+    work = Work(home, tmp_path / "work", {".env": lines.encode()})
+    work.act({".env": None, "local.vars": f"{lines}EXTRA=1\n".encode()})
+    text = f"{lines}EXTRA=1\nada pings db.internal with PIN=47112"
+    shown = "[redacted]\n[redacted]\r\n[redacted]\nANYTHING=[redacted]\nEXTRA=1\nada pings db.internal with PIN=47112"
+    assert Redactor.of(work.run).text(text) == shown
+    work.run.retire()
+    assert Redactor([], SecretDigests(work.run.folder)).text(text) == shown
 
 
 def test_a_hunk_in_the_middle_of_a_secret_is_hidden_and_the_rest_of_the_diff_is_kept(home):

@@ -43,6 +43,23 @@ MORE_SPELLINGS = [
     *("AIza{0}{0}", "hf_{0}{0}", "npm_{0}{0}", "password=it's{}", "password='never closed {}"),
     "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4\n\n{}\n-----END RSA PRIVATE KEY-----",
     "-----BEGIN PRIVATE KEY----- {0}{0}",
+    *('os.getenv("STRIPE_SECRET", default="{}")', 'API_KEY = env("API_KEY", default="{}")'),
+    'JWT_SECRET = (\n  "{}"\n)',
+    *('TOKEN = os.environ.get("T") or "{}"', "secret = process.env.JWT_SECRET || '{}'", 'TOKEN = "a" + "{}"'),
+    *("sign(process.env.JWT_SECRET ?? '{}')", 'token: str = os.getenv("T", "{}")', 'password = SecretStr("{}")'),
+    *('API_KEYS = ["{0}","{0}"]', '"tokens": ["{}"]', "passwords:\n  - {}", "passwords:\n- a\n- {}", "tokens: [a, {}]"),
+    *("api_keys:\n  openai: {}", "password:\n  {}\n", '{{"password":\n"{}"}}', "API_KEYS={0},{0}"),
+    *('variable "db_password" {{ default = "{}" }}', 'variable "api_key" {{\n  type = string\n  default = "{}"\n}}'),
+    *("kind: Secret\ndata:\n  a: {}\n", "stringData:\n  a: |\n    {}\nkind: Secret"),
+    *('{{"kind":"Secret","data":{{"a":"{}"}}}}', "password: [a1]{}"),
+    *("api key = {}", "Secret Access Key: {}", "the API key for stripe is {}", 'set_password("{}")'),
+    *('smtp.login("me","{}")', '["CMD","redis-cli","-a","{}"]', "['sshpass', '-p', 'a {}', 'ssh']"),
+    *('echo "root:{}" | chpasswd', "htpasswd -b f u {}", "htpasswd -nbB u {}", "gh secret set N --body {}"),
+    *('name,password,age\n"a, b",{0},1\nc,{0},2', "user\tapi key\na\t{}", "| password | {} |"),
+    *("| user | password |\n|---|---|\n| a | {} |", " id | token\n----+------\n  1 | {}"),
+    *("INSERT INTO users (name, password) VALUES ('a','{0}'), (f(1, 2), '{0}')", 'auth=("admin", "{}")'),
+    *("client_secret: correct horse {}", "spring.mail.password=a with {}", "token: !!str {}", "ADMIN_PASSWORD=a&b={}"),
+    *('"credentials": {{"user":"a","pin":"{}"}}', "run 'DB_PASSWORD=Wv51 {}'", "DB_PASSWORD=two {}\n"),
 ]  # fmt: skip
 
 
@@ -74,10 +91,30 @@ def test_a_secret_need_not_look_like_one(spelling, value):
         *('["password", "email"]', "pytest tests/test_auth.py::test_token", "npm_config_user_agent_string"),
         *("https://example.com:8080/a@b", "ssh://git@github.com/a/b", "Edit src/token.py", "use_token: true"),
         *("connect(password=password, token=self.token)", "proxy_pass http://app;", "new(token=next(lexer))"),
+        *("SESSION_COOKIE_AGE = 1209600", 'CSRF_COOKIE_DOMAIN = ".a.test"', 'PASSWORD_HASHERS = ["a.Argon2"]'),
+        *('AUTH_PASSWORD_VALIDATORS = [{"NAME": "a.B"}]', "max_token = 4096", "Invalid token: expired"),
+        *("input_tokens: 1200", "tokens = lex(source)", 'token = data.get("token")', 'get_secret("db")'),
+        *("if not token:\n    return 1", "auth:\n  image: app", "kind: ConfigMap\ndata:\n  a: b", "keys = ['a']"),
+        *("INSERT INTO users (name, password) VALUES ('a', ?)", "def set_password(self, raw):"),
     ],
 )  # fmt: skip
 def test_ordinary_text_is_not_redacted(text):
-    assert clean(text) == text
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('A_KEY = env("A_KEY", "x1")\nNAME = "shop"', 'A_KEY = env("A_KEY", [redacted])\nNAME = "shop"'),
+        ("api_keys:\n  openai: x1\nport: 1", "api_keys:\n  openai: [redacted]\nport: 1"),
+        ('{"tokens": ["x1"], "name": "shop"}', '{"tokens": [[redacted]], "name": "shop"}'),
+        ("name,password\nada,x1\n\na,b", "name,password\nada,[redacted]\n\na,b"),
+        ("DB_PASS=x1 make deploy", "DB_PASS=[redacted] make deploy"),
+        ("get /?token=x1&page=2", "get /?token=[redacted]&page=2"),
+    ],
+)
+def test_what_stands_beside_a_secret_stays(text, shown):
+    assert redact(text) == shown
 
 
 @pytest.mark.long
@@ -87,6 +124,10 @@ def test_ordinary_text_is_not_redacted(text):
         *("a", "key", "key-", "token ", "token='", "key=", 'key="', "token = a(", "password:", "password: |\n"),
         *("://a:", "://", "-u a", " -p", "mysql ", "echo '-stdin", "eyJ", "bearer ", "token\n", "secret-" * 10 + " "),
         *("<token>", "-----BEGIN PRIVATE KEY-----", "machine a ", 'token = """', "a:@tcp("),
+        *("token = (", "token(", "key = [", "token:\n ", " token:\n", "a,token\n", "| token "),
+        "into a (token) values (",
+        *("kind: Secret data: {", "kind: Secret\n data:\n", "'token=a ", '"-a",', "htpasswd -b "),
+        *("token = a ", "tokens = 1 ", "login(", "| token | a", "into a (token) values ('\\'", "echo a:chpasswd"),
     ],
 )  # fmt: skip
 def test_a_long_text_takes_linear_time(piece):

@@ -34,11 +34,13 @@ async def checkpoint(
     """
     from takeback.contract.text import LABEL_LIMIT, clean
     from takeback.control.cli.session import secrets_here, signed
+    from takeback.store.run_secrets import secrets_in_store
 
     label = clean(label, LABEL_LIMIT, secrets_here()) if label else None
     if working := _run_at_work(session, run_id):
         # Straight to the log: a command goes on while Temporal is away.
         signature = signed(reason)
+        label = label and clean(label, LABEL_LIMIT, secrets_in_store(working))
         append_to(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
         run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
@@ -91,7 +93,12 @@ async def track(
 
 async def request_checkpoint(session: "Session", run_id: str, fields: dict[str, object]) -> str:
     """Returns its id."""
+    from takeback.store.run_secrets import note_own_variables
+    from takeback.store.runs import newest_called
+
     async with session.open_run(run_id) as (operator, _):
+        if (run := newest_called(session.home, run_id)) and run.folder.exists():
+            note_own_variables(run)
         reply = await operator.request(run_id, "checkpoint", fields)
         outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
     if "problem" in outcome:
@@ -137,8 +144,10 @@ def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
 def append_to(session: "Session", run: "StoredRun", write: "Callable[[Workspace, Transaction], None]") -> None:
     from takeback.effects import lending
     from takeback.effects.workspace import Workspace
+    from takeback.store.run_secrets import note_own_variables
     from takeback.supervision.launch import hold_workspace
 
+    note_own_variables(run)
     with session.screen.progress() as progress, run.recorder.transaction() as log:
         if log.head.gate == "closed":
             raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")

@@ -1,7 +1,8 @@
 """Hiding one run's secrets in what the console shows of it."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
 from takeback.contract.secret_assignments import Span
-from takeback.contract.secret_names import is_ambiguous, is_secret_name, secrets_in, spellings
+from takeback.contract.secret_names import WHOLE_LINE, is_ambiguous, is_secret_name, secrets_in, spellings
 from takeback.contract.text import REDACTED, masked, secret_spans
 from takeback.control.console.token_rules import token_spans
 from takeback.store import run_secrets
@@ -21,6 +22,7 @@ from takeback.store.secret_files import secrets_on_disk
 
 MOST_ENTRIES_IN_A_SNAPSHOT = 200_000
 """More than a worker looks at, since no request waits for the console."""
+_LINE = re.compile(r"[^\s\ufeff](?:.*\S)?")
 _OWN_WORDS = frozenset(
     {
         *("id", "runId", "workflowId", "actionId", "eventId", "traceId", "stamp", "next", "order"),
@@ -34,7 +36,9 @@ _OWN_WORDS = frozenset(
 class Redactor:
     def __init__(self, secrets: Iterable[str] = (), digests: SecretDigests | None = None) -> None:
         # The console's own variables are often those of the worker that runs a plugin's steps.
-        self.secrets = spellings([*secrets, *secrets_in(os.environ)])
+        known = spellings([*secrets, *secrets_in(os.environ)])
+        self.secrets = [secret for secret in known if not secret.startswith(WHOLE_LINE)]
+        self._lines = {secret for secret in known if secret.startswith(WHOLE_LINE)}
         self._digests = digests
         self._shown: dict[str, str] = {}
 
@@ -49,7 +53,14 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         forgotten = self._digests.spans(text) if self._digests else ()
-        return secret_spans(text, self.secrets, chain(forgotten, token_spans(text)))
+        return secret_spans(text, self.secrets, chain(forgotten, token_spans(text), self._copied_lines(text)))
+
+    def _copied_lines(self, text: str) -> Iterator[Span]:
+        """Where lines of secret files stand."""
+        for line in _LINE.finditer(text):
+            marked = WHOLE_LINE + line[0]
+            if marked in self._lines or (self._digests and self._digests.has(marked)):
+                yield line.span()
 
     def text(self, text: str) -> str:
         if text not in self._shown:

@@ -12,6 +12,7 @@ from takeback.contract.text import clean
 from takeback.control import attaching, starting
 from takeback.control.interactive.conversations import Conversation
 from takeback.control.interactive.herald import Herald
+from takeback.control.interactive.noting_secrets import SecretNotes
 from takeback.effects.conversation import HOOKS_LOST, look_afresh
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
@@ -30,6 +31,7 @@ class Desk:
     def __init__(self, home: Home, resident: bool) -> None:
         self._home, self._resident = home, resident
         self._herald = Herald(home)
+        self._secrets = SecretNotes()
         self.workspace: Workspace | None = None
         """Of the run that was last heard of."""
         self._failure: Exception | None = None
@@ -46,7 +48,7 @@ class Desk:
                 reply(answers[0])
 
         try:
-            self._hear(event, _ancestors(hook_pid), said.append, answer)
+            self._hear(event, hook_pid, said.append, answer)
         except Refusal as refusal:
             answer(refusal=refusal.reason)
         except Exception as error:
@@ -83,14 +85,14 @@ class Desk:
             self._herald.announce(self.workspace.run, at_once=True).wait(3)
         self._let_go()
 
-    def _hear(
-        self, event: Event, ancestors: list[str], say: Callable[[str], None], answer: Callable[..., None]
-    ) -> None:
+    def _hear(self, event: Event, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
+        ancestors = _ancestors(hook_pid)
         agent = next(iter(ancestors), None)
         if event.is_our_tool:
             return
         if enclosing := self._enclosing(event, ancestors):
             if enclosing.spec.job is None:
+                self._secrets.note_hook(enclosing, event, hook_pid, agent)
                 with turns_of(Workspace(enclosing)) as turns:
                     turns.hear(event, agent)
             return
@@ -103,6 +105,7 @@ class Desk:
         if run is None:
             return
         workspace = self._use(run)
+        self._secrets.note_hook(run, event, hook_pid, agent)
         with turns_of(workspace) as turns:
             turns.hear(event, agent)
             for entry in turns.log.entries:
@@ -120,6 +123,7 @@ class Desk:
             self._worked |= event.kind == "before"
             if is_prompt or (event.kind in ("stop", "end") and self._worked):
                 look_afresh(workspace, turns.log, blame=not is_prompt)
+                self._secrets.note_files(run)
                 self._worked = False
         is_unstarted = is_prompt and starting.awaits_temporal(run)
         self._herald.announce(run, at_once=is_unstarted or event.kind in ("stop", "end"))

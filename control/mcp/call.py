@@ -13,6 +13,7 @@ from takeback.control.mcp.kept_screen import KeptScreen
 from takeback.control.mcp.place import Place
 from takeback.control.mcp.turns import Turn
 from takeback.effects.ledger import RunLedger
+from takeback.store.run_secrets import note_own_variables
 from takeback.store.runs import StoredRun, runs_around
 
 
@@ -57,6 +58,7 @@ class Call(Session):
             async with self.connect(apply_tracing=True) as operator:
                 run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
+        note_own_variables(run)
         return run
 
     async def as_command(self, command: click.Command, **arguments: object) -> Json:

@@ -37,9 +37,9 @@ def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
 def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
     if not found:
         return
-    from takeback.store.vault import Vault
+    from takeback.store.run_secrets import secrets_in_store
 
-    secrets = [*Vault(run.folder, run.spec.environment).secrets(), *secrets_in(os.environ)]
+    secrets = [*secrets_in_store(run), *secrets_in(os.environ)]
     for line, why in {shown(words, secrets): why for words, why in found}.items():
         # The fields of `command.Outward`, by hand: loading pydantic would take a hook's whole time.
         fields = {"kind": "command.outward", "data": {"line": line, "why": why}, "summary": why, "irreversible": why}

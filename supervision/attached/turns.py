@@ -4,20 +4,21 @@ In a conversation's own run, changes count only while a call is open. In a comma
 the calls only split them.
 """
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.text import LABEL_LIMIT, clean, count, secrets_in
+from takeback.contract.text import LABEL_LIMIT, clean, count
 from takeback.effects import moves
 from takeback.effects.open_calls import NEVER, SECOND, Hooked, OpenCall
 from takeback.effects.processes import children_of, footprint_of
 from takeback.effects.workspace import Workspace
 from takeback.store.process_id import is_alive, own_id, pid_of
 from takeback.store.recorder import Transaction, now
+from takeback.store.run_secrets import secrets_in_store
 from takeback.supervision import outside_files
 from takeback.supervision.attached.dialects import Event, ended_at
 from takeback.supervision.launch import note_alive
@@ -292,4 +293,8 @@ class Turns:
         return next((call for call in self.state.calls if call.id == id and call.outcome is None), None)
 
     def _clean(self, text: str) -> str:
-        return clean(" ".join(text[: LABEL_LIMIT * 8].split()), LABEL_LIMIT, secrets_in(os.environ))
+        return clean(" ".join(text[: LABEL_LIMIT * 8].split()), LABEL_LIMIT, self._secrets)
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        return secrets_in_store(self._run)

@@ -4,6 +4,7 @@ Workflow code calls this for every label, so it is pure, takes linear time, and 
 one of the rule's hints.
 """
 
+import re
 from collections.abc import Iterator
 
 from takeback.contract.secret_assignments import assigned_values
@@ -100,7 +101,7 @@ def _is_given(value: str) -> bool:
 
 def _as_command_line(text: str) -> str:
     """With spaces for the quotes and commas of a list such as `["redis-cli", "-a", "x"]`. Nothing moves."""
-    return compiled(_LISTED_WORD).sub(lambda word: f" {word[2]}".ljust(len(word[0])), text)
+    return re.sub(_LISTED_WORD, lambda word: f" {word[2]}".ljust(len(word[0])), text)
 
 
 def values_by_pattern(text: str) -> Iterator[str]:

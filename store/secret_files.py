@@ -24,7 +24,7 @@ MOST_ENTRIES_ON_DISK = 10_000
 
 _NAMES = r"""(?ix)
     \.env (?:rc)? (?:[._~-].*)? | .*\.env | \.flaskenv | \.dev\.vars
-  | (?:.*\.|dot)? env (?:[._-](?:local|prod|production|dev|development|stage|staging|test|live|backup|bak|old|orig))++
+  | (?:.*\.|dot)? env (?:[._-](?:local|production|prod|development|dev|stage|staging|test|live|backup|bak|old|orig))++
   | [._]netrc | \.(?:npmrc|yarnrc(?:\.yml)?|pypirc|pgpass|pg_service\.conf|my\.cnf|s3cfg|boto|dockercfg|terraformrc)
   | \.?htpasswd | \.git-credentials | \.?vault[._-]?(?:token|pass).* | .*kubeconfig | auth\.json | rclone\.conf
   | id_(?:rsa|dsa|ecdsa|ed25519) (?!.*\.pub$) .* | .*service[._-]?account.*\.json

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -15,6 +17,8 @@ from support.planted import leaked, secret, spelled
 from support.plugged import chain
 from support.project import until
 from support.scenes import new_id
+from takeback.control.console.people import People
+from takeback.store.home import Home
 
 look = console_page.look
 
@@ -40,21 +44,29 @@ exit 10
 """
 
 
-def add_viewer(project):
-    return project.json("console", "--add-user", f"vera-{new_id()}", "--read-only")["url"]
+def viewers_link(project, services):
+    token = People(Home(project.home)).add(f"vera-{new_id()}", "viewer")
+    return f"{Api(services['console']).address}#token={token}"
 
 
 def all_that_is_shown(viewer, run):
-    """Every reply that the API gives about a run, refusals included."""
-    actions = [entry["id"] for entry in viewer.get("run/timeline", run=run, before=999)["entries"]]
-    replies = [
-        viewer.send("api/runs"),
-        *(viewer.send(f"api/{path}", run=run) for path in ("run", "run/diff", "run/output", "run/files")),
-        viewer.send("api/run/timeline", run=run, before=999),
-        *(viewer.send("api/run/diff", run=run, action=action) for action in actions[-3:]),
-        *(viewer.send("api/run/preview", {"command": each}, run=run) for each in ("undo", "rollback", "redo")),
-    ]
+    """Every reply that the API gives about a run, refusals included.
+
+    They are asked for together, because a closed run is replayed for each query that comes by itself.
+    """
+    with ThreadPoolExecutor(10) as pool:
+        ask = partial(pool.submit, viewer.send, run=run)
+        timeline = ask("api/run/timeline", before=999)
+        asked = [
+            timeline,
+            pool.submit(viewer.send, "api/runs"),
+            *(ask(f"api/{path}") for path in ("run", "run/diff", "run/output", "run/files")),
+            *(ask("api/run/preview", {"command": each}) for each in ("undo", "rollback", "redo")),
+        ]
+        [edit] = (entry["id"] for entry in timeline.result().json()["entries"] if entry["label"] == "Edit")
+        replies = [each.result() for each in (*asked, ask("api/run/diff", action=edit))]
     assert all(reply.status_code < 500 for reply in replies)
+    assert "app.yml" in replies[-1].text
     return "\n".join(reply.text for reply in replies)
 
 
@@ -98,7 +110,7 @@ def test_twenty_spellings_reach_no_viewer_no_payload_and_no_span(lone_project):
 
     with over_http() as collector:
         services = project.json("up", env={**collector.env, "TAKEBACK_TRACE_ARGUMENTS": "1"})
-        viewer = Api(add_viewer(project))
+        viewer = Api(viewers_link(project, services))
         operator = Api(services["console"])
         task = "\n".join([known, *spelled("task")])
         variables = {"MY_PASS": secret("variable"), "OTHER_TOKEN": secret("message")}
@@ -135,13 +147,13 @@ def test_twenty_spellings_reach_no_viewer_no_payload_and_no_span(lone_project):
     assert "May I use" in shown
 
 
-def test_a_viewers_guess_gets_the_same_answer_whether_it_is_right_or_wrong(project):
+def test_a_viewers_guess_gets_the_same_answer_whether_it_is_right_or_wrong(project, shared_server):
     run = new_id()
     right = secret("right")
     wrong = secret("wrong")
     project.run(f"touch a; takeback checkpoint {right}; touch b # {right}", "--id", run)
     (project / ".env").write_text(f"ANYTHING={right}\n")  # Only now is it known to be a secret.
-    viewer = Api(add_viewer(project))
+    viewer = Api(viewers_link(project, shared_server))
 
     def answers(guess):
         replies = [
@@ -169,14 +181,14 @@ def test_a_checkpoint_is_found_by_a_label_that_was_redacted(project):
     assert sorted(path.name for path in project.path.iterdir()) == ["a"]
 
 
-def test_the_page_shows_a_viewer_no_secret_file_and_no_half_of_a_secret(project, look):
+def test_the_page_shows_a_viewer_no_secret_file_and_no_half_of_a_secret(project, look, shared_server):
     (project / ".env").write_text(f"SECRET_KEY={secret('kept')}\nDEBUG=0\n")
     (project / "app.yml").write_text(f"password: {secret('context')}\nport: 1\n")
     script = """
         step Configure 'sed -i s/DEBUG=0/DEBUG=1/ .env; sed -i "s/port: 1/port: 2/" app.yml'
         await never
     """
-    link = add_viewer(project)
+    link = viewers_link(project, shared_server)
     run = scenes.start_agent(project, script)
     screen = look(run, PHONE, link)
     page = screen.page

@@ -90,6 +90,7 @@ def test_behind_the_manuals_proxy_another_homes_run_is_operated_until_the_sign_o
         assert not (project / "made").exists()
 
         for _ in ("with a page", "with a redirect"):
+            expect(screen.choice("takeover")).to_be_enabled()
             signed_in.unlink()
             screen.choice("takeover").click()
             for place in (screen.card.get_by_role("alert"), screen.page.locator(".connection")):

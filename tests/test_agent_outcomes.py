@@ -130,7 +130,12 @@ def test_a_question_notifies_and_waits_for_its_answer_which_goes_ahead_of_the_qu
         stage.takeback("message", "Then tidy up.")
         return Ask("Tabs or spaces?", ("Tabs", "Spaces"))
 
-    model = stage.model("claude", ask, "Spaces it is.", "Tidied.")
+    def go_on(request):
+        if "Spaces, please." not in request.text:
+            return None  # Claude Code may ask once more while it is being stopped.
+        return "Tidied." if "Then tidy up." in request.text else "Spaces it is."
+
+    model = stage.model("claude", ask, go_on)
     policy = f'[supervision]\nhang_timeout = "1h"\n[notify]\ncommand = ["sh", "-c", "(cat; echo) > {alert}"]'
     run_id = stage.start_agent("claude", *stage.policy(policy))
 
@@ -145,8 +150,8 @@ def test_a_question_notifies_and_waits_for_its_answer_which_goes_ahead_of_the_qu
     me = getpass.getuser()
     both_sides = f"> {me}: Spaces, please.\nSpaces it is.\n> {me}: Then tidy up.\nTidied.\n"
     assert stage.takeback("output", "--follow").stdout.endswith(both_sides)
-    assert "Spaces, please." in model.turns[1].text and "Then tidy up." not in model.turns[1].text
-    assert model.turns[2].text.count("Then tidy up.") == 1 and len(model.turns) == 3
+    answered = [turn.text for turn in model.turns if "Spaces, please." in turn.text]
+    assert [text.count("Then tidy up.") for text in answered] == [0, 1]
     assert [event["type"] for event in stage.events()].count("execution.completed") == 1
 
 

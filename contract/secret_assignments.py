@@ -40,7 +40,12 @@ _SEPARATOR = r"""(?x)
 _WORD = r"""(?:[^\s"'&]|&(?![&\s]|[\w.-]{1,40}=|$)|["'](?=\w))++"""
 _WORD_WITH_FIELDS = r"""(?:[^\s"'&]|&(?![&\s]|$)|["'](?=\w))++"""
 _FIRST_WORD_OF_A_KEY = r"(?i)\b(?:api|access|secret|private|license|encryption|signing|master|account) \Z"
-_BEFORE_A_SETTING = r"(?i)[ \t+-]*+(?:export |(?:\w++\.)++|(?:(?:secret|access|api|client|private|app) ){1,2})?"
+_BEFORE_A_SETTING = r"""(?ix)
+    [ \t+-]*+
+    (?: [\w/-]*+ \. [\w./-]++ : )? (?: \d++ [:\t] )?  # As grep and `cat -n` put it.
+    [ \t#;+-]*+
+    (?: export[ ] | (?:\w++\.)++ | (?:(?:secret|access|api|client|private|app)[ ]){1,2} )?
+"""
 _TAG = r"!!\w{1,20}+ ++"
 _SCHEME = r"(?i)(?:bearer|basic|token|digest|negotiate|api-?key|bot) +"
 _REST_OF_LINE = r"(?:(?![ \t]#)[^\r\n])++"

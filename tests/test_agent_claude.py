@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.coding.model import Ask, Fault, Shell, Write
+from support.project import until
 from takeback.contract.errors import TakebackError
 from takeback.contract.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
@@ -274,7 +275,15 @@ def test_calls_are_undone_one_by_one_and_the_users_settings_hold(stage):
 def test_one_conversation_lasts_through_a_429_a_takeover_a_question_and_a_plan_limit(stage):
     model = stage.model("claude")
     plan_limit = model.dialect.respond(Fault("plan", 7200), None)
-    model.says(Write("a.txt", "a\n"), Fault("rate"), model.silence, Ask("Tea or coffee?"), plan_limit)
+
+    def once_answered(request):
+        """Claude Code may ask once more while it is being stopped."""
+        return plan_limit if "Cocoa, please." in request.text else None
+
+    def answered():
+        return [turn.text for turn in model.turns if "Cocoa, please." in turn.text]
+
+    model.says(Write("a.txt", "a\n"), Fault("rate"), model.silence, Ask("Tea or coffee?"), once_answered)
     stage.start_agent("claude", *stage.policy('[supervision]\nlimit_poll_base = "1s"'))
 
     assert "a.txt" in stage.turn(model, 3).text
@@ -286,11 +295,11 @@ def test_one_conversation_lasts_through_a_429_a_takeover_a_question_and_a_plan_l
     assert "Tea or coffee?" in wait["message"] and "Go with B" in wait["message"]
     stage.takeback("message", "Cocoa, please.")
 
-    last = stage.turn(model, 5).text
+    last = until(answered)[0]
     assert [last.count(text) for text in ("Do the task.", "Tea or coffee?", "Cocoa, please.")] == [1, 1, 1]
     status = stage.status_when(lambda status: status["wait"])
     first, second = stage.progress("limit")
     assert first["resetAt"] is None
     reset_at = datetime.fromisoformat(second["resetAt"]).timestamp()
     assert reset_at == plan_limit.headers["anthropic-ratelimit-unified-reset"]
-    assert (status["agent"]["conversationId"], len(model.turns)) == (conversation, 5)
+    assert (status["agent"]["conversationId"], len(answered())) == (conversation, 1)

@@ -60,6 +60,7 @@ MORE_SPELLINGS = [
     *("INSERT INTO users (name, password) VALUES ('a','{0}'), (f(1, 2), '{0}')", 'auth=("admin", "{}")'),
     *("client_secret: correct horse {}", "spring.mail.password=a with {}", "token: !!str {}", "ADMIN_PASSWORD=a&b={}"),
     *('"credentials": {{"user":"a","pin":"{}"}}', "run 'DB_PASSWORD=Wv51 {}'", "DB_PASSWORD=two {}\n"),
+    *("# client_secret: correct horse {}", "2:  client_secret: my horse {}", "app/n.yml:12:password: my horse {}"),
 ]  # fmt: skip
 
 

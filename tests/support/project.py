@@ -51,9 +51,7 @@ def environment_for(folder, temporal_cli):
         "HOME": str(folder / "user"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(Path(__file__).with_name("kinds")),
-        # For Temporal's server, which has to share the cores.
-        "GOGC": "400",
-        "GOMAXPROCS": "1",
+        "GOGC": "400",  # For Temporal's server.
         "TAKEBACK_HOME": str(folder / "home"),
         "TAKEBACK_TEMPORAL_CLI": temporal_cli,
         **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},

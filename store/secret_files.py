@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import stat
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from takeback.contract.secret_names import WHOLE_LINE, is_recognisable, named_st
 from takeback.contract.secret_patterns import values_by_pattern
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
+from takeback.store.plain_files import open_plain
 from takeback.store.trees import FILE, FOLDER, Entry, Snapshot, decode_tree
 
 MOST_BYTES = 128 << 10
@@ -133,14 +133,8 @@ def _paths_on_disk(workspace: str) -> Iterator[str]:
 
 def _read(path: str) -> bytes:
     """The start of a regular file. A link is followed, since `.env` often is one."""
-    status = os.stat(path)  # Merely opening a FIFO or a device does something.
-    if not stat.S_ISREG(status.st_mode):
-        return b""
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        return os.read(fd, min(status.st_size, MOST_BYTES))
-    finally:
-        os.close(fd)
+    with open_plain(path) as file:
+        return os.read(file.fileno(), min(os.fstat(file.fileno()).st_size, MOST_BYTES))
 
 
 class SnapshotSecrets:

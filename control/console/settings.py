@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
+from takeback.worker.isolation import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 TOKEN_VARIABLE = "TAKEBACK_CONSOLE_TOKEN"
 PROXY_SECRET_VARIABLE = "TAKEBACK_CONSOLE_PROXY_SECRET"
 

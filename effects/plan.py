@@ -32,6 +32,8 @@ class Plan:
     """Paths that other writes refer to, each with the folder that holds those."""
     pinned: set[str] = field(default_factory=set)
     """Unchanged paths that a redo will have to know about."""
+    mtimes: dict[str, int] = field(default_factory=dict)
+    """The modification time, in nanoseconds, that a written file gets. Any other gets the present time."""
 
     def outcome(self, path: str) -> Entry | None:
         return self.writes[path] if path in self.writes else self.disk.entry(path)

@@ -167,7 +167,7 @@ class Writer:
 
     def _only_mode_differs(self, path: str, entry: Entry) -> bool:
         now = self._disk.actual(path)
-        if now is None or now._replace(mode=entry.mode) != entry:
+        if now is None or now._replace(mode=entry.mode) != entry or path in self._plan.mtimes:
             return False
         # A hard link shares its mode with a file that may lie outside.
         return now.kind == FOLDER or self._disk.statuses[path].st_nlink == 1
@@ -197,7 +197,10 @@ class Writer:
             write_stored(self._disk.blobs, entry, fd)
             self._keep_owner(path, temporary)
             os.fchmod(fd, entry.mode)
-            self._outdate_bytecode(path, fd, entry)
+            if path in self._plan.mtimes:
+                os.utime(fd, ns=(time.time_ns(), self._plan.mtimes[path]))
+            else:
+                self._outdate_bytecode(path, fd, entry)
         finally:
             os.close(fd)
 

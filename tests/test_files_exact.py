@@ -10,6 +10,9 @@ import sys
 import pytest
 
 from support.trees import tree, write
+from takeback.effects.disk import Disk
+from takeback.effects.reversal import make_plan
+from takeback.effects.writer import Writer
 
 pytest_plugins = ["support.bench"]
 
@@ -120,6 +123,16 @@ def test_bytecode_is_stale_even_when_the_undo_comes_within_the_same_second(bench
     cached_for = int((bench / "module.py").stat().st_mtime)
     bench.undo_cleanly(changeset)
     assert int((bench / "module.py").stat().st_mtime) != cached_for
+
+
+def test_a_plan_chooses_the_time_of_each_file_that_it_writes(bench):
+    write(bench, {"edited": "old", "opened": "old", "other": "old"})
+    action = bench.act("echo new | tee edited other; chmod 777 opened")
+    plan = make_plan(action, Disk(bench.blobs, bench.scope), False)
+    plan.mtimes = {str(bench / "edited"): 10**9 + 1, str(bench / "opened"): 10**9 + 2}
+    Writer(plan).run()
+    assert [os.stat(bench / name).st_mtime_ns for name in ("edited", "opened")] == [10**9 + 1, 10**9 + 2]
+    assert os.stat(bench / "other").st_mtime >= os.stat(bench.home).st_mtime
 
 
 def test_odd_names_round_trip_and_never_reach_the_terminal_raw(project):

@@ -7,6 +7,7 @@ from takeback.contract.machine import Input, pause, reduce
 from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.orders import Hold, Mark, Order, Resume, Retry, Stop
 from takeback.contract.reports import Answer, Broke, Findings, Held
+from takeback.contract.requests import Request
 from takeback.contract.state import Ask, RunState, Work
 from takeback.contract.text import clean, some
 
@@ -24,6 +25,10 @@ def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
         return Refusal(code="in_progress", reason="A retry is already running.")
     if run.failure is None:
         return Refusal(code="no_failure", reason="Nothing has failed, so there is nothing to retry.")
+    if ask.request.fresh and (run.agent_live or not run.care.resumes):
+        return Refusal(
+            code="no_conversation", reason="A retry of this run resumes no conversation, so it needs no new one."
+        )
     if ask.request.force and not (ask.request.reason or "").strip():
         return Refusal(code="reason_required", reason="A forced retry needs a reason.")
     if not ask.request.force:
@@ -31,10 +36,18 @@ def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
         if run.failure.retry != "safe":
             reason = f"A retry is unsafe: running it again could repeat a side effect. {override}"
             return Refusal(code="unsafe", reason=reason)
-        if run.attempts >= run.setup.recovery.max_retries:
+        # A conversation that its provider rejects uses up every retry, so a fresh one gets a try of its own.
+        if run.attempts >= run.setup.recovery.max_retries + ask.request.fresh:
             reason = f"No retries are left: the limit is {run.setup.recovery.max_retries}. {override}"
             return Refusal(code="retries_exhausted", reason=reason)
     return findings.blocker
+
+
+def can_retry_fresh(run: RunState) -> bool:
+    """Whether a retry would resume a conversation, and could start a new one instead."""
+    is_free = not (run.closed or run.closing or run.work)
+    ask = Ask(command="retry", request=Request(fresh=True))
+    return is_free and run.care.to_resume is not None and check_retry(run, ask, Findings()) is None
 
 
 def begin_retry(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
@@ -42,11 +55,14 @@ def begin_retry(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
     machine = episode.machine_of(run)
     if ask.request.force:
         machine.failure = run.failure.model_copy(update={"retry": "safe"})
+    if ask.request.force or ask.request.fresh:
         machine.max_retries = run.attempts + 1
     run.start_work(ask, at).event_id = episode.adopt(run, reduce(machine, Input(type="RETRY", at=at)), ask)
     if run.agent_live:
         run.agent = "running"
         return Retry(launch=run.launch, step=run.failure.step)
+    if ask.request.fresh:
+        run.care.conversation = run.care.earlier = None
     launching.start_afresh(run, at)
     plan = launching.count_launch(run)
     return Retry(launch=run.launch, step=run.failure.step, plan=plan)

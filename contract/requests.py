@@ -23,7 +23,7 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "undo": _SELECTOR_FIELDS,
     "redo": _SELECTOR_FIELDS,
     "rollback": ("to", "force"),
-    "retry": ("force",),
+    "retry": ("force", "fresh"),
     "handle": ("id", "handled"),
     "hand_back": ("result", "raise"),
     "message": ("text", "autoRun", "stored"),
@@ -57,6 +57,7 @@ class Request(Model):
     paths: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     kind: Label | None = None
     force: bool = False
+    fresh: bool = Field(default=False, exclude_if=not_)
     to: CheckpointLabel | None = None
     id: Label | None = None
     handled: bool = True
@@ -74,7 +75,7 @@ class Request(Model):
 
     def signature(self) -> Json:
         """Who asked and why, for an event."""
-        fields = {"by": self.by, "reason": self.reason, "forced": self.force or None}
+        fields = {"by": self.by, "reason": self.reason, "forced": self.force or None, "fresh": self.fresh or None}
         return {key: value for key, value in fields.items() if value is not None}
 
 

@@ -1,6 +1,6 @@
 """What the queries answer."""
 
-from takeback.contract import names
+from takeback.contract import going_on, names
 from takeback.contract.models import Json
 from takeback.contract.overview import for_operators, overview_of
 from takeback.contract.run import Run
@@ -90,6 +90,7 @@ def _supervision(state: RunState) -> Json:
         "deadline": care.tally.deadline if state.agent_live else None,
         "messages": [each.public() for each in care.messages],
         "autoRun": care.auto_run,
+        "canRetryFresh": going_on.can_retry_fresh(state),
     }
 
 

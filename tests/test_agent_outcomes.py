@@ -48,6 +48,7 @@ def test_a_crash_resumes_the_conversation_repeats_nothing_and_first_ends_what_ou
 
     assert mails.read_text() == "sent\n" and was_running == [False]
     assert "Permissions: Claude Code may edit files" in done.stderr and done.stdout.endswith("done\n")
+    assert "disableAllHooks" not in done.stderr
     first, second = stage.progress("launch")
     assert second["resumed"] and second["conversationId"] == first["conversationId"]
     assert "echo sent" in model.turns[-1].text and "Check before you repeat it: Run touch half" in model.turns[-1].text
@@ -55,6 +56,20 @@ def test_a_crash_resumes_the_conversation_repeats_nothing_and_first_ends_what_ou
     assert "killed by SIGKILL" in stage.progress("restart")[0]["message"]
     stage.takeback("undo")
     assert not (stage / "half").exists()
+
+
+def test_a_conversation_that_the_provider_rejects_for_good_is_replaced_by_a_fresh_retry(stage):
+    def reply(request):
+        return "done" if "taking over a task" in request.text else Fault("bad_request")
+
+    model = stage.model("claude", Write("first.txt", "1\n"), reply)
+    policy = stage.policy("[supervision]\nmax_identical_crashes = 1")
+    assert "takeback retry --fresh" in stage.run_agent("claude", *policy, prompt="Sort the books.", expect=1).stderr
+
+    stage.takeback("retry", "--fresh")
+
+    assert "Sort the books." in model.turns[-1].text and "Write first.txt" in model.turns[-1].text
+    assert [launch["resumed"] for launch in stage.progress("launch")] == [False, False]
 
 
 def test_identical_crashes_escalate_and_so_do_too_many_different_ones(stage):
@@ -182,6 +197,7 @@ def test_odd_lines_are_kept_and_an_agent_that_lingers_after_its_result_is_ended_
     stage.model("claude", Write("a.txt", "a\n"), "done")
     child = stage.beside("child")
     noise = r"""printf '%s\n' '{"type":"from_the_future"}' '{"type":"assistant","mess' '[1]'; printf '\377\033[2J\n'"""
+    noise = f"""echo '{{"type":"system","subtype":"vcs_state_changed"}}'; {noise}"""
     chatter = "while :; do echo still here; sleep 0.2; done"
     stage.wrap("claude", f'{noise}; real "$@"; sleep 600 & echo $! > {child}; {chatter}')
     done = stage.run_agent("claude", *stage.policy('[supervision]\nhang_timeout = "2s"'))

@@ -160,6 +160,29 @@ def test_nothing_starts_by_itself_after_a_person_has_stopped_a_waiting_run(comma
     assert (agent.state.agent, agent.run.wakes_at, agent.status["wait"]) == ("stopped", None, None)
 
 
+def test_a_fresh_retry_drops_the_conversation_and_has_one_try_beyond_the_limit():
+    run = Agent(max_identical_crashes=1).prompt(reply=True)
+    run.act()
+    assert not run.status["canRetryFresh"]
+    for _ in range(run.state.setup.recovery.max_retries):
+        run.meets("crash").ask("retry")
+        assert run.plans[-1].conversation == "talk-1"
+    run.meets("crash")
+    assert run.ask("retry") == "retries_exhausted" and run.status["canRetryFresh"]
+
+    run.ask("retry", fresh=True)
+    assert run.plans[-1].conversation is None and len(run.plans[-1].progress) == 1
+
+    run.meets("crash")
+    assert run.ask("retry", fresh=True) == "retries_exhausted" and not run.status["canRetryFresh"]
+
+
+@pytest.mark.parametrize("targets", [(), (FORGETFUL,)])
+def test_a_fresh_retry_is_refused_where_no_conversation_is_resumed(targets):
+    run = Agent(targets=targets).meets("crash")
+    assert run.ask("retry", fresh=True) == "no_conversation" and not run.status["canRetryFresh"]
+
+
 def test_a_takeover_suspends_a_wait():
     agent = Agent().meets("limit", reset_in=600)
     agent.ask("takeover")

@@ -52,7 +52,7 @@ class SteerFlow:
     def _shown(self) -> Shown:
         return Shown(self.session.home)
 
-    async def retry(self, force: bool, if_failure: str | None) -> int:
+    async def retry(self, force: bool, fresh: bool, if_failure: str | None) -> int:
         spool = None
 
         async def prepare(operator: LocalOperator, run_id: str) -> Json:
@@ -84,7 +84,9 @@ class SteerFlow:
             show(self.session.screen, status, self.session.flag_for(run_id))
             return 0 if ok else INTERRUPTED if interrupted else FAILED
 
-        return await self._send("retry", {"force": force, "ifFailure": if_failure}, report, prepare)
+        return await self._send(
+            "retry", {"force": force, "fresh": fresh or None, "ifFailure": if_failure}, report, prepare
+        )
 
     async def _narrate(self, operator: LocalOperator, run_id: str) -> None:
         """A retry may have to wait out a limit, or for a person."""

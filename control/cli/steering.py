@@ -32,12 +32,13 @@ def _flow(session: "Session", options: dict[str, Any]) -> "SteerFlow":
 
 @command("retry", "takeback retry", 'takeback retry --force --reason "the charge did not go through"')
 @click.option("--force", is_flag=True, help="Even if it is unsafe or no retries are left. Needs --reason.")
+@click.option("--fresh", is_flag=True, help="An agent gets a new conversation, with the task and a summary.")
 @click.option(
     "--if-failure", metavar="ID", callback=not_empty, help="Only while this failure is open. `status` shows its id."
 )
 @many_options
 @change_options
-async def retry(session: "Session", force: bool, if_failure: str | None, **options: Any) -> int:
+async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | None, **options: Any) -> int:
     """Run a failed command again.
 
     It runs in the first one's folder and environment, with no input, on the files as they are now. An
@@ -45,7 +46,7 @@ async def retry(session: "Session", force: bool, if_failure: str | None, **optio
     """
     if if_failure and options["query"]:
         raise click.UsageError("--if-failure names a failure of one run, so it does not go with --query.")
-    return await _flow(session, options).retry(force, if_failure)
+    return await _flow(session, options).retry(force, fresh, if_failure)
 
 
 @command("takeover", "takeback takeover", "takeback handle failure", "takeback hand-back")

@@ -20,6 +20,7 @@ _SUGGESTIONS = {
     "undo": "take back the newest action, or some paths",
     "redo": "return what the latest revert took",
     "retry": "run it again",
+    "retry --fresh": "go on in a new conversation, with the task and a summary",
     "takeover": "fix it yourself, then hand it back",
     "workspace": "its folder is gone: rebuild that from the store",
     "handle": "tick an open item as dealt with",
@@ -146,6 +147,7 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     can -= set() if status["needsPerson"] else {"takeover", "close"}
     can -= {"cancel"} if status["agent"]["status"] in ("stopped", "finished") else set()
     can -= {"cancel"} if status.get("workflowEnded") else set()
+    can |= {"retry --fresh"} if status.get("canRetryFresh") else set()
     can |= {"workspace"} if _can_rebuild(status) else set()
     if set(status["openItems"]) <= set(status["handled"]):
         can.discard("handle")
@@ -153,7 +155,8 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     if status["failure"] or status["state"] == "taken-over":
         can.discard("message")
     spelt = {"handle": f"handle {unhandled}", "message": "message TEXT"}
-    commands = {name: spelt.get(name, name) + flag + flag_naming(name, status) for name in _SUGGESTIONS if name in can}
+    offered = [name for name in _SUGGESTIONS if name in can]
+    commands = {name: spelt.get(name, name) + flag + flag_naming(name.split()[0], status) for name in offered}
     if commands:
         width = max(map(len, commands.values()))
         screen.line()

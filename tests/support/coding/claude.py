@@ -11,6 +11,7 @@ _ERRORS = {
     "overloaded": (529, "overloaded_error", "Overloaded"),
     "login": (401, "authentication_error", "invalid x-api-key"),
     "context": (400, "invalid_request_error", "prompt is too long: 2000000 tokens > 200000 maximum"),
+    "bad_request": (400, "invalid_request_error", "messages.1.content.0: unexpected block"),
     "server": (500, "api_error", "Internal server error"),
 }
 

@@ -38,7 +38,7 @@ class Tool:
 class Fault:
     kind: str
     """`rate` (a 429, with `after` as its Retry-After), `plan` (a usage limit that resets in `after` seconds),
-    `overloaded`, `login`, `context` or `server`."""
+    `overloaded`, `login`, `context`, `server`, or for Claude Code `bad_request`."""
     after: float | None = None
 
 

@@ -261,7 +261,7 @@ def test_calls_are_undone_one_by_one_and_the_users_settings_hold(stage):
     done = stage.run_agent("claude", prompt="/etc --help is no flag")
 
     assert "/etc --help is no flag" in model.turns[0].text
-    assert "acceptEdits" in done.stderr and PROSE[0] in done.stdout
+    assert "acceptEdits" in done.stderr and "despite disableAllHooks" in done.stderr and PROSE[0] in done.stdout
     assert not stage.progress("limit")
     assert "denied permission for: Run rm notes.md" in stage.takeback("status").stdout
     assert stage.beside("fired").read_text() == "fired\n" * 3

@@ -18,10 +18,6 @@ _BORING = {
     *("stream_event", "tool_progress", "tool_use_summary", "keep_alive", "auth_status", "prompt_suggestion"),
     *("control_request", "control_response", "control_cancel_request"),
 }
-_BORING_NOTICES = {
-    *("status", "task_progress", "task_updated", "thinking_tokens", "session_state_changed", "permission_denied"),
-    *("hook_started", "hook_progress", "hook_response", "ui_invalidate"),
-}
 _REJECTED_LOGINS = 3
 """In a row, before it is hopeless: at the first, Claude Code renews its token and tries again."""
 _MOST_DENIALS_NAMED = 3
@@ -101,7 +97,8 @@ class Claude(Adapter):
                 return self._result(event)
         return [] if event["type"] in _BORING else None
 
-    def _notice(self, event: Event) -> list[News] | None:
+    def _notice(self, event: Event) -> list[News]:
+        """Each release has new ones about its own state, which tell a person nothing."""
         match event["subtype"]:
             case "init" if not event.get("parent_tool_use_id"):
                 self._has_result, self._trouble = False, None  # A background task that ends starts another turn.
@@ -119,8 +116,6 @@ class Claude(Adapter):
                 return [Remarked("Claude Code compacted the conversation.")]
             case "informational" | "model_fallback" if isinstance(event.get("content"), str):
                 return [Remarked(event["content"])]
-            case other if other not in _BORING_NOTICES:
-                return None
         return []
 
     def _retry(self, event: Event) -> list[News]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,9 @@ class Flags:
                 "and do what its settings allow. Their deny and ask rules hold."
             )
         rest = "goes to your own permission handler" if self._answers_prompts() else "is denied"
-        return f"{granted} Whatever needs approval {rest}. Hooks run, yours and the project's, despite disableAllHooks."
+        overridden = any(settings.get("disableAllHooks") for settings in self._all_settings())
+        hooks = " Hooks run, yours and the project's, despite disableAllHooks." if overridden else ""
+        return f"{granted} Whatever needs approval {rest}.{hooks}"
 
     def _check(self) -> None:
         refused = {flag: reason for reason, flags in _REFUSED.items() for flag in flags if flag in self.given}
@@ -96,14 +99,16 @@ class Flags:
         """Whether the user has something that does. Our own prompt tool would deny before their hook could answer."""
         if self.given & {"--permission-prompt-tool", "--permission-prompts"}:
             return True
+        return any(settings.get("hooks", {}).get("PermissionRequest") for settings in self._all_settings())
+
+    def _all_settings(self) -> Iterator[dict[str, Any]]:
+        """The user's, the project's and those of `--settings`, as far as they can be read."""
         variables, project = self.start.environment, Path(self.start.cwd, ".claude")
         user = Path(variables.get("CLAUDE_CONFIG_DIR") or Path(variables.get("HOME", "/"), ".claude"))
         files = [user / "settings.json", project / "settings.json", project / "settings.local.json"]
         for source in [*map(str, files), self._value("--settings") or "{}"]:
             with suppress(TakebackError):
-                if self._load(source).get("hooks", {}).get("PermissionRequest"):
-                    return True
-        return False
+                yield self._load(source)
 
     def _own_settings(self) -> dict[str, Any]:
         return self._load(self._value("--settings") or "{}")

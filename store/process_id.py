@@ -41,7 +41,10 @@ def _started(pid: int) -> str | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
+        # The start as the kernel noted it. `create_time` adds what the clock was corrected by since psutil was
+        # imported, and so differs from one caller to the next.
+        started = process._ident[1]  # type: ignore[attr-defined]
+        return None if process.status() == psutil.STATUS_ZOMBIE else str(started)
     except psutil.Error:
         return None
 

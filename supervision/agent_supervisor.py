@@ -166,6 +166,9 @@ class AgentSupervisor(Supervisor):
             return False
         return waited >= patience + (OWN_RETRIES if self._listener.calls.busy else 0)
 
+    def _waits_for_work(self) -> bool:
+        return False  # A call that runs a server would keep the agent from its task for ever.
+
     def _hung(self, evidence: list[str]) -> Ending:
         assert self._listener
         listener = self._listener

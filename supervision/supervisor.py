@@ -24,6 +24,7 @@ from takeback.contract.text import printable
 from takeback.effects.commands import outward
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
+from takeback.store.loss import store_is_gone
 from takeback.store.process_id import identify, own_id
 from takeback.store.recorder import Transaction
 from takeback.store.runs import StoredRun
@@ -223,8 +224,16 @@ class Supervisor:
         if self._streams.has_news or attended or self._suspended or self._run.recorder.head().gate != "open":
             self._streams.has_news = False
             silence.broken()
-        if evidence := silence.evidence(awake):
+        evidence = silence.evidence(awake)
+        if evidence and self._waits_for_work():
+            silence.broken()
+        elif evidence:
             self._give_up(self._hung([evidence, *self._tree().states()[:_PROCESSES_IN_EVIDENCE]]))
+
+    def _waits_for_work(self) -> bool:
+        from takeback.supervision.serving import is_serving
+
+        return any(map(is_serving, self._tree().members()))
 
     def _last_change_ns(self) -> int:
         return last_change_ns(self._workspace.roots(self._run.recorder.head()), str(self._run.home.path))
@@ -313,19 +322,23 @@ class Supervisor:
     def _record(self, ending: Ending) -> None:
         """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
         self._workspace.progress = self._show_progress
-        while self._run.folder.exists():
+        while self._run.recorder.path.exists():
             try:
                 with self._run.recorder.transaction() as log:
                     if self._is_mine(log):
                         record_end(self._workspace, log, ending)
             except (OSError, TakebackError) as error:
-                self._streams.tell(frames.RECORDED, json.dumps([explain(error).code, explain(error).reason]).encode())
-                self._streams.drop_front()
+                self._tell_unrecorded(explain(error))
                 time.sleep(_RECORD_AGAIN_AFTER)
             else:
                 self._streams.tell(frames.RECORDED)
                 self._streams.drop_front()
                 return
+        self._tell_unrecorded(store_is_gone(self._run.home))
+
+    def _tell_unrecorded(self, error: TakebackError) -> None:
+        self._streams.tell(frames.RECORDED, json.dumps([error.code, error.reason]).encode())
+        self._streams.drop_front()
 
     def _show_progress(self, phase: str, done: int, total: int | None) -> None:
         if time.monotonic() - self._progress_shown > _PROGRESS_EVERY:

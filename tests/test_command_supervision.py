@@ -1,10 +1,16 @@
 """Plain commands get the hang and lost-worker rules too."""
 
+import subprocess
 import sys
 import time
+from subprocess import PIPE
+
+import psutil
+import pytest
 
 from support.project import TAKEBACK, is_running, kill
 from support.terminal import Terminal
+from takeback.supervision.serving import is_serving
 
 HANG = '[supervision]\nhang_timeout = "1s"\nrestart_backoff = "100ms"\n'
 
@@ -60,3 +66,28 @@ def test_a_command_is_no_hang_while_a_person_is_at_its_terminal_or_has_taken_ove
 
     stage.takeback("hand-back")
     assert "The command hung" in stage.agent_is("stopped")["failure"]["message"]
+
+
+def test_a_command_that_serves_is_no_hang(stage):
+    """It ends by itself, after several times the timeout."""
+    serve = "import socket, time; listener = socket.create_server(('127.0.0.1', 0)); time.sleep(2.5)"
+    stage.run(f'{sys.executable} -S -c "{serve}"', *stage.policy(HANG))
+
+
+@pytest.mark.parametrize(
+    ("code", "serves"),
+    [
+        ("s = socket.create_server(('127.0.0.1', 0))", True),
+        ("s = socket.create_server('socket', family=socket.AF_UNIX)", True),
+        ("s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 0))", True),
+        ("ctypes.CDLL(None).inotify_init()", True),
+        ("ctypes.CDLL(None).prctl(15, b'docker')", True),
+        ("s = socket.socketpair()", False),
+        ("s = socket.create_server(('127.0.0.1', 0)); c = socket.create_connection(s.getsockname()); s.close()", False),
+    ],
+)
+def test_a_server_or_watcher_waits_for_work_and_a_client_does_not(tmp_path, code, serves):
+    program = f"import ctypes, socket, sys; {code}; print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-S", "-c", program], stdin=PIPE, stdout=PIPE, cwd=tmp_path) as process:
+        assert process.stdout.readline()
+        assert is_serving(psutil.Process(process.pid)) == serves

@@ -15,6 +15,7 @@ from takeback.store.durable import open_private, read_hint, write_json
 from takeback.store.process_id import identify, is_alive, pid_of
 
 LARGEST_LOG = 10 << 20
+LOSS_POLL = 2.0
 _STOP_PATIENCE = 10.0
 
 
@@ -45,6 +46,10 @@ class Daemon:
     def pid(self) -> int | None:
         process = self.facts.get("process")
         return pid_of(process) if process and is_alive(process) else None
+
+    def has_lost(self, process: str | None) -> bool:
+        """Whether the record no longer has that process. No command can then find it, or stop it."""
+        return not self.record.exists() or self.facts.get("process", process) != process
 
     def note(self, **facts: object) -> None:
         write_json(self.record, {**self.facts, **facts}, durable=False)

@@ -21,9 +21,11 @@ from takeback.interceptors.happenings import Happenings
 from takeback.interceptors.tracing import EventTracing
 from takeback.store.durable import write_file
 from takeback.store.home import Home
+from takeback.store.loss import is_store_in_place
 from takeback.store.shared.reaching import check_reachable
 from takeback.worker import trace_settings
 from takeback.worker.draining import Drain
+from takeback.worker.home_loss import exit_when_home_is_gone
 from takeback.worker.housekeeping import keep_house
 from takeback.worker.logs import JsonLog, log_as_text, logger
 from takeback.worker.services import Services
@@ -97,7 +99,7 @@ async def _finish(drain: Drain, client: Client, grace: float, hurry: asyncio.Eve
 
 def _check_store(home: Home) -> None:
     """Also that it is still this worker's store, and not an empty folder where a volume was."""
-    if not (home.path / "store" / "format.json").exists() or Home(home.path).id != home.id:
+    if not is_store_in_place(home):
         raise TakebackError("store_missing", f"The store in {home.path} is gone, or is another one.")
     write_file(home.path / "store" / "ready", b"ready\n")
     check_reachable()
@@ -127,6 +129,7 @@ async def serve_in_foreground(
 
 async def _serve_in_background() -> None:
     services = Services(Home.locate(), {}, print)
+    exit_when_home_is_gone(services, services.worker)
     await serve(services, lambda: services.worker.note(ready=True))
 
 

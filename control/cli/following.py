@@ -14,6 +14,7 @@ from takeback.control.cli.spool import Spool
 from takeback.control.cli.waits import Narrator, countdown
 from takeback.control.local import LocalOperator
 from takeback.control.operator import polling
+from takeback.store.loss import check_run_is_stored
 from takeback.store.process_id import is_alive, pid_of
 from takeback.store.runs import StoredRun
 from takeback.supervision.front import Front
@@ -69,6 +70,7 @@ class Follower:
     async def _until_launch_ends(self) -> None:
         pause, size, head = _BUSY_POLL, -1, self.run.recorder.head()
         while True:
+            check_run_is_stored(self.run)
             if (grown := self.run.recorder.path.stat().st_size) != size:
                 size, head, pause = grown, self.run.recorder.head(), _BUSY_POLL
             over = is_over(head) or not is_alive(head.supervisor)
@@ -84,6 +86,7 @@ class Follower:
         run_id, screen = self.run.spec.run_id, self.session.screen
         with screen.ticker() as tick:
             async for _ in polling(slowest=1.0):
+                check_run_is_stored(self.run)
                 status = await operator.status(run_id)
                 agent, head = status["agent"], self.run.recorder.head()
                 if self.shown and self.spool:

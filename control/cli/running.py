@@ -183,8 +183,10 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: J
     import asyncio
 
     from takeback.control.cli.spool import Spool
+    from takeback.store.loss import check_run_is_stored
 
     screen, run_id = session.screen, stored.spec.run_id
+    check_run_is_stored(stored)
     if outcome.error:
         reason = (
             f"The command ended, but its changes are not recorded yet. {outcome.error.reason} Takeback keeps trying."

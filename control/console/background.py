@@ -18,6 +18,7 @@ from takeback.store.home import Home
 from takeback.store.process_id import own_id
 from takeback.worker.daemons import Daemon
 from takeback.worker.embedded import START_PATIENCE
+from takeback.worker.home_loss import exit_when_home_is_gone
 from takeback.worker.keys import Keys
 from takeback.worker.service_environment import inherited
 from takeback.worker.services import Services
@@ -108,6 +109,7 @@ async def _serve() -> None:
 
     services = Services(Home.locate(), {}, print)
     own = Background(services)
+    exit_when_home_is_gone(services, own.daemon)
     sock = listen(own.settings, own.daemon.facts.get("port"))
     port = sock.getsockname()[1]
 

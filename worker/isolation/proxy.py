@@ -1,6 +1,6 @@
 """The process that starts the server in a private network, and passes its owner's connections on to it.
 
-It reads what to do from the server's record. The two end together.
+It reads what to do from the server's record. The two end together, also when that record is deleted.
 """
 
 import os
@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from takeback.store.process_id import identify, own_id
-from takeback.worker.daemons import Daemon
+from takeback.worker.daemons import LOSS_POLL, Daemon
 from takeback.worker.isolation import LOOPBACK, UI_SOCKET
 from takeback.worker.isolation.choice import NETWORKS
 from takeback.worker.isolation.network import PrivateNetwork
@@ -30,17 +30,20 @@ def main(daemon: Daemon) -> None:
     ui = socket.create_server(UI_SOCKET, family=socket.AF_UNIX)
     network = NETWORKS[facts["protection"]]()
     server = network.start(facts["command"])
-    daemon.note(process=identify(server.pid), proxy=own_id())
+    process = identify(server.pid)
+    daemon.note(process=process, proxy=own_id())
 
     def is_owners(link: socket.socket) -> bool:
         return peers.user_of(link.getpeername(), link.getsockname()) == os.geteuid()
 
     _in_thread(_serve, public, is_owners, network, facts["privatePort"])
     _in_thread(_serve, ui, lambda link: True, network, facts["privateUiPort"])
-    server.wait()
+    exited = _in_thread(server.wait)
+    while exited.is_alive() and not daemon.has_lost(process):
+        exited.join(LOSS_POLL)
 
 
-def _in_thread(function: Callable[..., None], *arguments: object) -> threading.Thread:
+def _in_thread(function: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread

@@ -43,7 +43,7 @@ def _started(pid: int) -> str | None:
         process = psutil.Process(pid)
         # The start as the kernel noted it. `create_time` adds what the clock was corrected by since psutil was
         # imported, and so differs from one caller to the next.
-        started = process._ident[1]  # type: ignore[attr-defined]
+        started = process._ident[1]
         return None if process.status() == psutil.STATUS_ZOMBIE else str(started)
     except psutil.Error:
         return None

@@ -10,8 +10,9 @@ from takeback.contract.text import clean
 from takeback.control.replica import Replica
 from takeback.control.run_copy import RunCopy
 from takeback.effects.changeset import Changeset
+from takeback.effects.git_moves import git_lines
 from takeback.effects.orders import outside_ref
-from takeback.effects.patch import FilePatch, git_summary, net_changes, patches
+from takeback.effects.patch import FilePatch, net_changes, patches
 from takeback.effects.patch_redaction import Hide
 
 
@@ -41,7 +42,7 @@ class Diff:
     def git(self) -> list[str]:
         if self._paths or not isinstance(self._copy, Replica):
             return []
-        return [line for changeset in self._changesets for line in git_summary(changeset, self._copy.workspace.path)]
+        return [line for changeset in self._changesets for line in git_lines(changeset, self._copy.workspace.path)]
 
     def effects(self, with_lines: bool = True) -> Iterator[Json]:
         for action in [] if self._paths else self._actions:

@@ -2,10 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator
 
 from takeback.contract.text import size_text
-from takeback.effects.changeset import Changeset
+from takeback.effects.changeset import Changeset, parent_of
 from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.blobs import Blobs
 from takeback.store.contents import stored_bytes
@@ -47,14 +46,14 @@ def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[
 
 
 def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
-    return list(_Reader(plan.disk.blobs).table(packed))
+    return list(RefReader(plan.disk.blobs).table(packed))
 
 
 class _Refs:
     def __init__(self, plan: Plan, git_dir: str) -> None:
         self._plan, self._git_dir = plan, git_dir
         self._packed_path = f"{git_dir}/{PACKED}"
-        self._reader = _Reader(plan.disk.blobs)
+        self._reader = RefReader(plan.disk.blobs)
 
     def plan(self, names: list[str]) -> set[str]:
         plan = self._plan
@@ -140,7 +139,7 @@ class _Refs:
         return self._reader.value(ref, loose, packed)
 
 
-class _Reader:
+class RefReader:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._tables: dict[Entry | None, dict[str, bytes]] = {}
@@ -190,18 +189,10 @@ def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]
     ]
 
 
-def describe_moves(changeset: Changeset, git_dir: str, names: list[str]) -> Iterator[str]:
-    reader, packed = _Reader(changeset.blobs), changeset.sides(f"{git_dir}/{PACKED}")
-    head = ["HEAD"] if "HEAD" in names else []
-    for ref in reader.touched([*head, *ref_files(changeset, git_dir, names)], packed):
-        values = [reader.value(ref, *side) for side in zip(changeset.sides(f"{git_dir}/{ref}"), packed, strict=True)]
-        if values[0] != values[1]:
-            yield f"{ref} {' -> '.join(map(_short, values))}"
-
-
-def _short(value: bytes | None) -> str:
-    text = os.fsdecode(value or b"(none)")
-    return text.removeprefix("ref: ") if text.startswith("ref: ") else text[:8]
+def common_dir_of(git_dir: str) -> str:
+    """Where the objects and the branches are. A linked worktree's own folder has only its HEAD and its index."""
+    above, _, name = parent_of(git_dir).rpartition("/")
+    return above if name == "worktrees" and not git_dir.endswith(".git") else git_dir
 
 
 def _without(packed: bytes, refs: set[str]) -> bytes:

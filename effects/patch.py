@@ -1,13 +1,12 @@
-"""File effects as a reviewer reads them: one patch a file, and git's state in a line or two."""
+"""File effects as a reviewer reads them: one patch a file."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from takeback.contract.text import printable, size_text
-from takeback.effects import describe, git_refs, selectors
+from takeback.effects import describe, selectors
 from takeback.effects.changeset import Changeset
-from takeback.effects.git import repositories
 from takeback.effects.line_matching import unified_hunks
 from takeback.effects.patch_redaction import Hide, redacted_lines
 from takeback.store.blobs import Blobs, Damaged
@@ -119,17 +118,3 @@ def _add_hunks(patch: FilePatch, change: Change, old: bytes, new: bytes) -> None
 def _lines(data: bytes) -> list[str]:
     *whole, last = os.fsdecode(data).split("\n")
     return [line + "\n" for line in whole] + ([last] if last else [])
-
-
-def git_summary(changeset: Changeset, workspace: str) -> Iterator[str]:
-    for git_dir, names in sorted(repositories(changeset).items()):
-        try:
-            moves = list(git_refs.describe_moves(changeset, git_dir, names))
-        except Damaged as error:
-            moves = [error.reason]
-        except git_refs.TooLarge as error:
-            moves = [str(error)]
-        if "index" in names:
-            moves.append("the index was written")
-        for text in moves or ["git's own files changed"]:
-            yield f"{describe.relative(git_dir, workspace)}: {text}"

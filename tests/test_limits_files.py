@@ -7,7 +7,7 @@ import pytest
 
 from support.capped import capped
 from support.repositories import COMMIT, REPOSITORY, refs
-from takeback.effects import git_index, git_refs, line_matching, patch
+from takeback.effects import git_index, git_moves, git_refs, line_matching
 
 pytest_plugins = ["support.bench"]
 
@@ -79,14 +79,14 @@ def test_huge_files_in_a_repository_are_reverted_and_described_without_being_rea
         from pathlib import Path
         from support.bench import Bench
         from support.repositories import REPOSITORY, refs
-        from takeback.effects import patch, writer
+        from takeback.effects import git_moves, writer
 
         writer.sync_roots = lambda roots: None
         bench = Bench(Path.cwd())
         bench.sh(REPOSITORY)
         before = refs(bench)
         changeset = bench.act("truncate -s 350M .git/HEAD; yes a | head -c 60000000 > .git/packed-refs")
-        report(list(patch.git_summary(changeset, str(bench.path))))
+        report(git_moves.git_lines(changeset, str(bench.path)))
         bench.undo_cleanly(changeset)
         report(refs(bench) == before)
     """
@@ -99,7 +99,7 @@ def test_beyond_their_limits_refs_and_the_index_stay_if_they_have_changed_since(
     bench.sh(f"{REPOSITORY} git pack-refs --all")
     before = refs(bench)
     changeset = bench.act(COMMIT)
-    assert "more than 2 lines" in next(patch.git_summary(changeset, str(bench.path)))
+    assert "more than 2 lines" in git_moves.git_lines(changeset, str(bench.path))[0]
     bench.sh("touch mine; git add mine; git commit -qm mine")
     theirs = refs(bench)
     undone = bench.undo(changeset)

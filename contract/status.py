@@ -2,6 +2,7 @@
 
 from takeback.contract import going_on, names
 from takeback.contract.models import Json
+from takeback.contract.on_close import on_close
 from takeback.contract.overview import for_operators, overview_of
 from takeback.contract.run import Run
 from takeback.contract.state import RunState
@@ -53,6 +54,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "can": [names.spelling(command) for command in run.can()],
         "lastRevertAt": state.redoable[-1].at if state.redoable else None,
         "undoUntil": window_ends.isoformat() if window_ends else None,
+        "onClose": on_close(state),
         "notices": state.notices,
         "refusals": [refused.wire() for refused in state.refusals],
         **({"overview": overview_of(run, asked)} if isinstance(asked, dict) and asked.get("overview") else {}),

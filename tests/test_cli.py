@@ -176,7 +176,8 @@ def test_cancel_with_rollback_and_events_followed_to_the_close(project):
     following = project.spawn("events", "--follow", "--json")
     assert project.refusal("close") == "agent_live"
     assert project.json("cancel", "--rollback")["reverted"] == ["a1"]
-    assert "nothing more can be undone" in project.takeback("close").stdout
+    closed = project.takeback("close").stdout
+    assert "nothing more can be undone" in closed and "the right to redo 1 reverted action" in closed
     assert [json.loads(line) for line in following.communicate()[0].splitlines()] == project.events()
     assert not (project / "made").exists()
 

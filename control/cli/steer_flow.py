@@ -12,6 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.event_ids import NO_QUESTION, flag_naming
 from takeback.contract.plain import Json
 from takeback.contract.text import count
+from takeback.control.cli.close_view import what_it_ends, what_it_sends
 from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
 from takeback.control.cli.revert_flow import report_revert
 from takeback.control.cli.screen import Screen
@@ -209,16 +210,19 @@ class SteerFlow:
         return True
 
     async def close(self) -> int:
-        said = self._saying(lambda _, status: f"Closed {status['runId']}. {names.CLOSING_NOTE}")
+        screen = self.session.screen
 
         async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
-            await operator.wait_until_closed(run_id)
-            payloads = [event["payload"] for event in await operator.events(run_id, reply["eventId"])]
-            deliveries = [payload for payload in payloads if payload.get("kind") == "delivery"]
-            for each in deliveries:
-                self.session.screen.line(f"{each['actionId']}: {each['problem'] or each['summary']}")
-            done = await said(operator, run_id, reply)
-            return done if all(each["ok"] for each in deliveries) else STUCK
+            for line in what_it_sends(reply["onClose"]):
+                screen.line(line)
+            closed, status = await _closed(operator, run_id, reply)
+            for each in closed["deliveries"]:
+                screen.line(f"{each['actionId']}: {each['problem'] or each['summary']}")
+            self._result(closed, status)
+            screen.line(f"Closed {run_id}. {names.CLOSING_NOTE}")
+            for line in what_it_ends(closed["onClose"], run_id):
+                screen.line(line)
+            return 0 if _all_left(closed, status) else STUCK
 
         return await self._send("close", {}, report)
 
@@ -251,7 +255,8 @@ class SteerFlow:
         async with self.session.open_run(self.run_id) as (operator, run_id):
             try:
                 more = await prepare(operator, run_id) if prepare else {}
-                reply = await operator.request(run_id, command, fields | more)
+                facts = await _facts_before(operator, run_id, command)
+                reply = await operator.request(run_id, command, fields | more) | facts
             except TakebackError as error:
                 if error.code not in ("stale_failure", "stale_question"):
                     raise
@@ -262,6 +267,8 @@ class SteerFlow:
                 return await report(operator, run_id, reply)
         self.session.screen.result({**reply, "runId": run_id})
         self.session.screen.line(f"The {names.spelling(command)} is accepted. `takeback status` shows how it goes.")
+        for line in _consequences(reply, run_id):
+            self.session.screen.line(line)
         return 0
 
     def _with_next_step(self, error: TakebackError, command: names.Command, status: Json) -> TakebackError:
@@ -293,19 +300,26 @@ class SteerFlow:
         for result in results:
             done = f"would {command}" if self.dry_run else "accepted" if self.no_wait else "done"
             screen.line((result["runId"], "bold"), "  ", (result["reason"], "red") if result["reason"] else done)
+            for line in _consequences(result, result["runId"]):
+                screen.line(f"  {line}")
         if not results:
             screen.note("No open run matches.")
         troubles = {result["code"] for result in results} - {"ok"}
         return 0 if self.dry_run or not troubles else STUCK if troubles == {"stuck"} else FAILED
 
     async def _send_quietly(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
+        facts = await _facts_before(operator, run_id, command)
         if self.dry_run:
             async with self.session.replica(operator, run_id) as replica:
                 replica.check(command, fields)
-            return {"accepted": True, "code": "ok", "reason": None}
-        reply = await operator.request(run_id, command, fields)
+            return {"accepted": True, "code": "ok", "reason": None, **facts}
+        reply = await operator.request(run_id, command, fields) | facts
         if self.no_wait:
             return reply
+        if command == "close":
+            closed, status = await _closed(operator, run_id, reply)
+            unsent = {"code": "stuck", "reason": "Closed, but not all of its mail was sent."}
+            return closed if _all_left(closed, status) else closed | unsent
         outcome, status = await _settled(operator, run_id, reply)
         if outcome["type"] == names.FAILED:
             return {**reply, "code": "failed", "reason": outcome["payload"]["message"]}
@@ -336,6 +350,31 @@ async def _settled(operator: LocalOperator, run_id: str, reply: Json) -> tuple[J
         if not status["pending"]:
             break
     return outcome, status
+
+
+async def _facts_before(operator: LocalOperator, run_id: str, command: names.Command) -> Json:
+    """What to add to a request's reply that can no longer be asked once it has been carried out."""
+    return {"onClose": (await operator.status(run_id)).get("onClose")} if command == "close" else {}
+
+
+def _consequences(reply: Json, run_id: str) -> list[str]:
+    return [*what_it_sends(reply.get("onClose")), *what_it_ends(reply.get("onClose"), run_id)]
+
+
+async def _closed(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
+    """A close's reply with what came of it, and the last status."""
+    await operator.wait_until_closed(run_id)
+    _, status = await _settled(operator, run_id, reply)
+    if facts := reply["onClose"]:  # A close waits for a revert, which changes what there is to undo.
+        facts = status["onClose"] | {key: facts[key] for key in ("held", "heldCount", "sendsHeld")}
+    payloads = (event["payload"] for event in await operator.events(run_id, reply["eventId"]))
+    sent = (payload for payload in payloads if payload.get("kind") == "delivery")
+    deliveries = [{key: each[key] for key in ("actionId", "ok", "problem", "summary")} for each in sent]
+    return reply | {"onClose": facts, "deliveries": deliveries}, status
+
+
+def _all_left(closed: Json, status: Json) -> bool:
+    return all(each["ok"] for each in closed["deliveries"]) and not status.get("onClose", {}).get("heldCount")
 
 
 async def _rollback_after(operator: LocalOperator, run_id: str, reply: Json) -> str | None:

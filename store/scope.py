@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,9 +35,14 @@ class Scope:
     settings: WorkspaceSettings
     home: str
     """Never captured: a store that held itself would grow with each snapshot."""
+    git_parts: tuple[str, ...] = field(default=(), repr=False)
+    """Folders that are left out of a repository outside the workspace: too large, or not this worktree's."""
+
+    def git_parts_in(self, root: str) -> list[str]:
+        return [part for part in self.git_parts if part.startswith(root + "/")]
 
     def leaves_out(self, path: bytes, is_folder: bool) -> bool:
-        if is_folder and path == self._home:
+        if is_folder and (path == self._home or path in self._git_parts):
             return True
         verdict = self._pattern_verdict(path, is_folder)
         return self.is_cache(path) and is_folder if verdict is None else verdict
@@ -62,6 +67,10 @@ class Scope:
     @cached_property
     def _prefix(self) -> bytes:
         return os.fsencode(self.workspace) + b"/"
+
+    @cached_property
+    def _git_parts(self) -> set[bytes]:
+        return set(map(os.fsencode, self.git_parts))
 
     @cached_property
     def _home(self) -> bytes:

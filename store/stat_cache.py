@@ -74,7 +74,8 @@ class StatCache:
 
     def __init__(self, blobs: Blobs, scope: Scope, root: str) -> None:
         self._file, self._epoch = cache_file(blobs.home, root), blobs.epoch()
-        self._valid_for = repr((_LAYOUT, sys.version, self._epoch >> SWEEP_BITS, scope)).encode()
+        covered = scope, scope.git_parts_in(root)
+        self._valid_for = repr((_LAYOUT, sys.version, self._epoch >> SWEEP_BITS, covered)).encode()
         self.listings: dict[bytes, Listing] = {}
         self._saved_in = self._epoch
         with suppress(FileNotFoundError):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,7 @@ class Bench(Project):
         foretold = rehearse(changeset, Disk(self.blobs, self.scope), force)
         done = self.revert(changeset, force)
         assert self.problems(done) == self.problems(foretold)
-        assert (done.stuck, done.receipt.changes) == (foretold.stuck, foretold.receipt.changes)
+        assert (done.stuck, _timeless(done.receipt)) == (foretold.stuck, _timeless(foretold.receipt))
         return done
 
     def undo_cleanly(self, changeset, force=False):
@@ -85,6 +86,14 @@ class Bench(Project):
         assert judge(self) == before
         self.redo(reversal)
         assert judge(self) == after
+
+
+def _timeless(receipt):
+    """A line that is added to a reflog holds the time."""
+    return {
+        path: change.before if re.search(r"/logs/(HEAD$|refs/)", path) else change
+        for path, change in receipt.changes.items()
+    }
 
 
 @pytest.fixture

@@ -179,7 +179,10 @@ def record(run: RunState, work: Work, action: Action, moved: Moved, at: str, ans
     copies = [run.journal.split(action, before=redo) for _ in fates[1:]]
     if redo and copies:
         run.redoable[-1].left += len(copies)
+    details: Json = {"record": moved.record} if moved.record else {}
     for (fate, part), piece in zip(fates, [action, *reversed(copies)], strict=False):
+        if copies and fate != "kept":
+            details[f"{fate}Id"] = piece.id
         piece.effect = part.effect or piece.effect
         piece.receipt = part.receipt or piece.receipt
         if fate == "taken":
@@ -195,6 +198,7 @@ def record(run: RunState, work: Work, action: Action, moved: Moved, at: str, ans
         "note": moved.note,
         "startedAt": work.since,
         "requestEventId": work.event_id,
+        **details,
     }
     run.progress(at, "system", "reapplication" if redo else "compensation", payload)
 
@@ -230,6 +234,8 @@ def mark_moved(run: RunState, work: Work, action: Action) -> None:
         run.redoable[-1].left -= 1
     else:
         action.status, action.reverted_by = "reverted", None if action.empty else work.revert
+        if not action.empty:
+            run.journal.note_gap(work.revert, action.position, by_rollback=work.command == "rollback" and not work.only)
 
 
 def _mark_failed(work: Work, action: Action, problem: str | None) -> None:
@@ -352,5 +358,7 @@ def _confirm_redo(run: RunState, work: Work, at: str) -> None:
         journal.make_newest(work.moved)
     if latest.left == 0:
         run.redoable.pop()
+        if not is_new_work:
+            journal.gaps = [gap for gap in journal.gaps if gap.revert != latest.number]
         if not is_new_work and journal.base == latest.base_after and journal.by_id(latest.base_before):
             journal.base = latest.base_before

@@ -1,5 +1,6 @@
 """What a run did: its actions and checkpoints, in order."""
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from takeback.contract.models import Json, Model, RunEvent, absent
 
 OLDER_ITEM = "older"
 """The one open item for all stuck actions that are sealed."""
+GAPS_KEPT = 100
 
 
 class Effect(Model):
@@ -36,6 +38,8 @@ class Action(Model):
     """The name of what was called. Unlike the label, it holds no argument."""
     undoes: str | None = None
     """The action whose compensation it is, where the agent ran that itself."""
+    call: str | None = Field(default=None, exclude_if=absent)
+    """The first action of the call that made it, if that is another: one call may change files and databases."""
     position: int
     """Its place in the run. The parts of a split action share one."""
     reversible: bool = True
@@ -60,6 +64,10 @@ class Action(Model):
     @property
     def in_effect(self) -> bool:
         return self.status != "reverted" and not self.empty
+
+    @property
+    def call_id(self) -> str:
+        return self.call or self.id.partition(".")[0]
 
     @property
     def is_outside(self) -> bool:
@@ -185,6 +193,17 @@ class Stages(Model):
     redoable_count: int = 0
 
 
+class Gap(Model):
+    """A revert has taken back actions from before some checkpoints, so those no longer say how things are."""
+
+    revert: int
+    position: int
+    """Of the oldest action that it took."""
+    last_checkpoint: int
+    """The number of the newest checkpoint at that time."""
+    by_rollback: bool
+
+
 class Journal(Model):
     actions: list[Action] = Field(default_factory=list)
     checkpoints: list[Checkpoint]
@@ -196,6 +215,7 @@ class Journal(Model):
     shed: int = 0
     """How many old actions a workflow's journal no longer holds."""
     segments: list[Segment] = Field(default_factory=list)
+    gaps: list[Gap] = Field(default_factory=list, exclude_if=not_)
 
     def find(self, id: str | None) -> Action | None:
         return next((action for action in reversed(self.actions) if action.id == id), None)
@@ -218,6 +238,17 @@ class Journal(Model):
     @property
     def base_checkpoint(self) -> Checkpoint:
         return self.by_id(self.base) or self.checkpoints[0]
+
+    def note_gap(self, revert: int, position: int, by_rollback: bool) -> None:
+        """For each action that a revert takes, newest first."""
+        if position < self.checkpoints[-1].position:
+            gap = Gap(revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback)
+            self.gaps = [*(each for each in self.gaps if each.revert != revert), gap][-GAPS_KEPT:]
+
+    def gap_before(self, checkpoint: Checkpoint) -> Gap | None:
+        """What keeps a rollback from returning there. A rollback's gap comes first."""
+        gaps = [g for g in self.gaps if g.position < checkpoint.position and checkpoint.number <= g.last_checkpoint]
+        return max(gaps, key=lambda gap: gap.by_rollback, default=None)
 
     @property
     def stuck_since_base(self) -> list[Action]:

@@ -11,6 +11,7 @@ from takeback.contract.plain import Json as Json
 Actor = Literal["human", "agent", "system"]
 Safety = Literal["safe", "unsafe"]
 State = Literal["acted", "escalated", "undoing", "restoring", "restored", "retrying", "taken-over", "handed-back"]
+RunKind = Literal["command", "agent", "attached", "conversation", "workflow"]
 Phase = Literal["startup", "resume", "restore", "working"]
 AgentStatus = Literal["starting", "running", "waiting", "held", "stopped", "finished"]
 

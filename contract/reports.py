@@ -240,6 +240,8 @@ class Moved(Model):
     note: Message | None = None
     out_of_turn: bool | None = Field(default=None, exclude_if=absent)
     """A redo has not found the files as its revert had left them."""
+    record: str | None = Field(default=None, exclude_if=absent)
+    """A reference to the paths that were written and left, in the store."""
 
 
 class Done(Model):

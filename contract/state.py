@@ -1,8 +1,10 @@
 """Everything that a run remembers. It crosses continue-as-new as JSON."""
 
-from pydantic import Field
+from typing import Self
 
-from takeback.contract import names
+from pydantic import Field, model_validator
+
+from takeback.contract import names, old_records
 from takeback.contract.care import Care, Supervised
 from takeback.contract.journal import Action, Journal, Stages
 from takeback.contract.models import (
@@ -15,6 +17,7 @@ from takeback.contract.models import (
     Reply,
     RunEvent,
     RunFailure,
+    RunKind,
     State,
 )
 from takeback.contract.placement import Place, Placed, Whereabouts
@@ -32,6 +35,7 @@ class Setup(Model):
     key: str
     """Random. Trace ids, span ids and the run's folder derive from it, because run ids get reused."""
     label: Label
+    kind: RunKind | None = None
     recovery: RecoverySettings = Field(default_factory=RecoverySettings)
     retry_safe: bool = False
     """Starting the agent again cannot repeat a side effect."""
@@ -49,6 +53,12 @@ class Setup(Model):
     """Without it, nothing is started again unasked."""
     placed: Placed | None = None
     """Without it, the workflow and its activities have one worker."""
+
+    @model_validator(mode="after")
+    def _fill_in_kind(self) -> Self:
+        has_agent = bool(self.supervised and self.supervised.targets)
+        self.kind = self.kind or old_records.kind_of_run(self.label, self.attached, self.in_workflow, has_agent)
+        return self
 
 
 class Scope(Model):

@@ -19,6 +19,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "runId": setup.run_id,
         "workflowId": workflow_id,
         "label": setup.label,
+        "kind": setup.kind,
         "workspace": setup.workspace,
         **_machine(state),
         "attached": setup.attached,

@@ -1,10 +1,13 @@
 """A private copy of a run whose effects are in the store."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from takeback.contract import names, selection
+from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action, Archive, Effect
-from takeback.contract.models import Json, Refusal
+from takeback.contract.models import Json, Refusal, RunEvent
 from takeback.contract.orders import Load, Order, Revert, Search, Sift, Sifted
 from takeback.contract.reports import Answer, Batch, Began, Done, Ended, Findings, Held, Moved, Part, Unsealed
 from takeback.contract.state import Ask
@@ -15,6 +18,7 @@ from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.effect import Effect as AnyEffect
 from takeback.effects.ledger import RunLedger
+from takeback.effects.move_records import MoveRecord
 from takeback.effects.reversal import Reversal, rehearse
 from takeback.effects.site import Rehearsal
 from takeback.effects.sqlite_copies import Copies
@@ -24,8 +28,9 @@ from takeback.store.effect_log import StoredEffect, unlogged
 from takeback.store.home import Home
 from takeback.store.recorder import Head, now
 from takeback.store.runs import StoredRun
-from takeback.store.trees import FOLDER, kind_of
 from takeback.supervision import steering
+
+_WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
 
 
 class Replica(RunCopy):
@@ -63,6 +68,23 @@ class Replica(RunCopy):
                 self._add_database_changes(head, conversation.doubtful_databases(self.workspace, head), doubtful=True)
             elif counted:
                 self._add_database_changes(head, self.workspace.databases.changes_so_far(head))
+
+    def _event_batches(self) -> Iterator[list[RunEvent]]:
+        yield self.state.events
+        yield from (self._archive(ref).events for ref in reversed(self.state.sealed_events))
+
+    def force_would_help(self, action: Action, redo: bool) -> bool:
+        """Whether force would let a stuck action write a file that it otherwise leaves."""
+
+        def left(force: bool) -> set[str]:
+            disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
+            with Rehearsal() as rehearsal, Copies.within(rehearsal).lent_to(disk):
+                reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, force))[1]
+            return set(reversal.plan.problems) if reversal else set()
+
+        with suppress(TakebackError, OSError):
+            return bool(left(force=False) - left(force=True))
+        return False
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         ref = orders.outside_ref(action)
@@ -155,12 +177,9 @@ class Replica(RunCopy):
             return described_as(action, problem)
         described = described_as(action)
         root, plan = self.workspace.path, reversal.plan
-        visible, git_dirs = describe.visible_changes(reversal.receipt)
-        for path, (now_there, written) in visible.items():
-            verb = "delete" if written is None else "merge" if path in plan.merged else "restore"
-            slash = "/" if kind_of(written or now_there) == FOLDER else ""
-            described["paths"].append({"path": describe.relative(path, root) + slash, "will": verb})
-        described["git"] = [describe.relative(git_dir, root) for git_dir in git_dirs]
+        written = MoveRecord.of(reversal, root).written(root)
+        described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
+        described["git"], described["refs"] = written.git, written.refs
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
         described["notes"] = [printable(line) for line in describe.notes(plan, root)]
         return described

@@ -1,9 +1,11 @@
 """A private copy of a run, for looking at all of it and for trying a request out."""
 
+from collections.abc import Iterator
+
 from takeback.contract import names, reach, stages
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
-from takeback.contract.models import Json
+from takeback.contract.models import Event, Json, RunEvent
 from takeback.contract.orders import Load, MovedSeveral, Order, Rest, Revert, RevertSeveral, Search, Sift, Sifted
 from takeback.contract.payloads import redacted_request
 from takeback.contract.reports import Answer, Done, Findings, Held, Moved, Part
@@ -18,7 +20,7 @@ ACTIONS_PREVIEWED = 2000
 def described_as(action: Action, problem: str | None = None) -> Json:
     stuck = [problem] if problem else []
     named = {"id": action.id, "label": action.label, "kind": action.kind}
-    return {**named, "paths": [], "git": [], "effects": [], "stuck": stuck, "notes": []}
+    return {**named, "paths": [], "git": [], "refs": [], "effects": [], "stuck": stuck, "notes": []}
 
 
 class RunCopy:
@@ -33,6 +35,20 @@ class RunCopy:
 
     def catch_up(self) -> None:
         return None
+
+    def events_from(self, id: str) -> list[Event]:
+        """That event and all later ones. If it is out of reach, all that are in reach."""
+        events: list[Event] = []
+        for batch in self._event_batches():
+            start = next((index for index, event in enumerate(batch) if event.id == id), None)
+            events[:0] = batch[start:]
+            if start is not None:
+                break
+        return events
+
+    def _event_batches(self) -> Iterator[list[RunEvent]]:
+        """Newest first."""
+        yield self.state.events
 
     def check(self, command: names.Command, fields: Json) -> Step:
         """Try a request out. Raises the refusal that the real run would give."""
@@ -67,7 +83,7 @@ class RunCopy:
             "command": command,
             "checkpoint": target.public() if target else None,
             "attached": self.state.setup.attached,
-            **({"conversation": True} if self.state.setup.label.startswith(names.CONVERSATION_LABEL) else {}),
+            **({"conversation": True} if self.state.setup.kind == "conversation" else {}),
             "inWorkflow": self.state.setup.in_workflow,
             "stopsAgent": stops_agent,
             "actions": actions,

@@ -1,6 +1,7 @@
 """The file effect, as a run's orders and questions reach it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from takeback.contract.journal import Effect
@@ -9,6 +10,7 @@ from takeback.contract.reports import Findings, Moved, Part, Question
 from takeback.contract.text import clean, some
 from takeback.effects import describe, git, left_notes, lending, overtaken, selectors
 from takeback.effects.changeset import Changeset
+from takeback.effects.move_records import MoveRecord
 from takeback.effects.reversal import Reversal, clear_up_after, revert
 from takeback.effects.room import once_there_is_room
 from takeback.effects.sqlite_files import database_of
@@ -117,15 +119,19 @@ def apply(
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
+    record = MoveRecord.of(reversal, workspace.path)
     if order.redo and moved.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
             moved.out_of_turn = True
-        _leave_unclaimed(moved, moved.taken, taken, source, workspace.path)
+        if note := _leave_unclaimed(moved.taken, taken, source, workspace.path):
+            moved.note = clean("; ".join(filter(None, [moved.note, note])))
+            record = replace(record, notes=[*record.notes, note])
+    moved.record = record.save()
     return moved, reversal
 
 
-def _leave_unclaimed(moved: Moved, part: Part, redone: Changeset, receipt: Changeset, workspace: str) -> None:
-    """What something else had taken back before the revert came, no redo returns."""
+def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, workspace: str) -> str | None:
+    """What something else had taken back before the revert came, no redo returns. Returns the note on that."""
     returned = set(map(database_of, receipt.changes))
     unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
     gone = sorted(path for path in unmoved if kind_of(redone.changes[path].after) != FOLDER)
@@ -134,12 +140,11 @@ def _leave_unclaimed(moved: Moved, part: Part, redone: Changeset, receipt: Chang
         if git_dir not in with_refs:
             gone += refs
             claimed -= {path for path in claimed if is_within(path, git_dir)}
-    if gone:
-        summary = describe.summary(redone.only(claimed), workspace)
-        part.effect = Effect(ref=redone.save(), summary=summary)
-        names = some(describe.relative(path, workspace) for path in gone)
-        note = f"{names}: not redone, since the revert had found nothing to take back"
-        moved.note = clean("; ".join(filter(None, [moved.note, note])))
+    if not gone:
+        return None
+    part.effect = Effect(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
+    names = some(describe.relative(path, workspace) for path in gone)
+    return f"{names}: not redone, since the revert had found nothing to take back"
 
 
 def _replaced_later_changes(reversal: Reversal) -> bool:

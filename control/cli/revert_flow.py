@@ -7,16 +7,15 @@ from itertools import islice
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
-from takeback.contract.text import count, printable, some
+from takeback.contract.revert_result import RevertResult
+from takeback.contract.text import printable
 from takeback.control.cli.options import STUCK
-from takeback.control.cli.screen import Screen
+from takeback.control.cli.revert_view import show_preview, show_result
 from takeback.control.cli.session import Session, signed
-from takeback.control.cli.views import NOT_WATCHED, show_next
+from takeback.control.cli.views import show_next
 from takeback.control.local import LocalOperator
 
 RUNS_CONSIDERED = 50
-PATHS_IN_A_PROMPT = 15
-_VERB_STYLES = {"restore": "green", "delete": "red", "merge": "yellow"}
 
 
 @dataclass
@@ -94,7 +93,7 @@ class RevertFlow:
                 break
             if approved:
                 screen.line(("Things have changed while you were reading.", "bold yellow"))
-            self._show_preview(preview)
+            show_preview(screen, preview, in_full=self.dry_run)
             if self.dry_run:
                 screen.result(preview)
                 screen.line(("This was a dry run: nothing was changed.", "dim"))
@@ -115,43 +114,6 @@ class RevertFlow:
             return 0
         return await report_revert(self.session, operator, run_id, reply)
 
-    def _show_preview(self, preview: Json) -> None:
-        screen, checkpoint = self.session.screen, preview["checkpoint"]
-        target = f" to {checkpoint['label']}" if checkpoint else ""
-        screen.line((f"{self.command.capitalize()} of run {preview['runId']}{target}", "bold"))
-        if preview["stopsAgent"] and preview["inWorkflow"]:
-            screen.line(("The workflow is held first. Steps that it starts until then are taken back too.", "yellow"))
-        elif preview["stopsAgent"]:
-            screen.line(("The command is stopped first. What it changes until then is taken back too.", "yellow"))
-        for action in preview["actions"]:
-            screen.line((f"  {action['id']}", "bold"), f" {action['label']}")
-            shown = action["paths"] if self.dry_run else action["paths"][:PATHS_IN_A_PROMPT]
-            for item in shown:
-                screen.line("    ", (f"{item['will']:<8}", _VERB_STYLES[item["will"]]), item["path"])
-            if more := len(action["paths"]) - len(shown):
-                screen.line((f"    and {more:,} more (--dry-run lists all)", "dim"))
-            for git_dir in action["git"]:
-                screen.line("    ", ("restore ", "green"), f"git's state in {git_dir}")
-            for line in action["effects"] if self.dry_run else action["effects"][:PATHS_IN_A_PROMPT]:
-                screen.line("    ", (line, "yellow" if "for good" in line else ""))
-            if not self.dry_run and (more := len(action["effects"][PATHS_IN_A_PROMPT:])):
-                screen.line((f"    and {more:,} more (--dry-run lists all)", "dim"))
-            for line in action["stuck"]:
-                screen.line("    ", ("stuck   ", "bold red"), line)
-            for line in action["notes"]:
-                screen.line("    ", (f"note    {line}", "dim"))
-        if more := preview.get("more", 0):
-            screen.line(
-                (f"  and up to {count(more, 'more action')}, which this preview does not cover.", "bold yellow")
-            )
-        elif not preview["actions"]:
-            screen.line("  Nothing would change." if preview["inWorkflow"] else "  No file would change.")
-            return
-        if self.command != "redo" and preview.get("conversation"):
-            screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
-        elif self.command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
-            screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
-
 
 async def _open_status(operator: LocalOperator, run_id: str) -> Json:
     with suppress(TakebackError):
@@ -161,130 +123,25 @@ async def _open_status(operator: LocalOperator, run_id: str) -> Json:
 
 
 async def report_revert(session: Session, operator: LocalOperator, run_id: str, reply: Json) -> int:
+    from takeback.control.revert_results import await_result
+
     screen = session.screen
     with screen.waiting("Reverting"):
-        outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
-    events = await operator.events(run_id, reply["eventId"])
-    steps = [event["payload"] for event in events if event["payload"].get("requestEventId") == reply["eventId"]]
+        result = await await_result(operator, run_id, reply["eventId"])
     status = await operator.status(run_id)
-    is_redo = "redone" in outcome
-    moved = outcome["redone" if is_redo else "reverted"]
-    problems = [{"actionId": step["actionId"], "problem": step["problem"]} for step in steps if step["problem"]]
-    failed = outcome["failed"]
-    totals = {key: outcome[key] for key in ("revertedCount", "redoneCount", "failedCount") if key in outcome}
-    if totals:  # It went in stages, and most of its events have been sealed.
-        problems, steps = outcome["problems"], outcome["notes"]
-    named = {problem["actionId"] for problem in problems}
-    unasked = [a for a in status["actions"] if a["id"] in failed and a["id"] not in named]
-    problems += [{"actionId": action["id"], "problem": action["problem"]} for action in unasked]
-    if outcome.get("recovery") == "restore":
-        stuck_before = [item for item in status["stuckSinceCheckpoint"] if item["actionId"] not in failed]
-        problems, failed = problems + stuck_before, failed + [item["actionId"] for item in stuck_before]
-    kinds = {action["id"]: action["kind"] for action in status["actions"]}
-    notes = [_note_of(step, kinds.get(step["actionId"])) for step in steps if step["note"]]
-    shown = [action for action in status["actions"] if action["id"] in moved and action["summary"]]
-    stepped = {step["actionId"] for step in steps}
-    audited = [] if totals else [a for a in shown if a["kind"] == "command" and a["id"] not in stepped]
-    shown = [action for action in shown if action not in audited]
-    if audited:
-        labels = some(f"{action['id']} {action['label']}" for action in audited)
-        notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
-    if outcome.get("recovery") != "restore" and not is_redo:
-        notes += _other_halves(status["actions"], moved)
-    if problems and not (steps or totals) and status["label"].startswith(names.CONVERSATION_LABEL):
-        await _tell_agent(operator, status, problems)
-    listed = {"redone" if is_redo else "reverted": moved, "failed": failed, **totals}
-    moved_count = totals.get("redoneCount" if is_redo else "revertedCount", len(moved))
-    failed_count = totals.get("failedCount", 0) + len(failed) - (len(outcome["failed"]) if totals else 0)
-    screen.result({**reply, "runId": run_id, "state": status["state"], **listed, "problems": problems, "notes": notes})
-
-    if status.get("inWorkflow"):
-        _show_compensations(screen, status, moved, problems, outcome.get("recovery") == "restore", moved_count)
-        if totals and failed:
-            screen.line(f"In all, {count(failed_count, 'action')} could not be taken back.")
-        show_next(screen, status, session.flag_for(run_id))
-        return STUCK if failed else 0
-    for action in shown if is_redo else reversed(shown):
-        what = f", which changed {action['summary']}" if action["kind"] == names.FILES_KIND else f" {action['label']}"
-        screen.line(("Redone " if is_redo else "Reverted ", "green"), action["id"] + what)
-    if totals:
-        screen.line(f"In all, {count(moved_count, 'action')} {'redone' if is_redo else 'reverted'}.")
-    outside = {action["id"]: action["label"] for action in status["actions"] if action["kind"] != names.FILES_KIND}
-    for note in notes + ([] if is_redo else status["notices"]):
-        screen.line((f"Note: {note}", "dim"))
-    for problem in problems:
-        name = f"{problem['actionId']} {outside.get(problem['actionId'], '')}".rstrip()
-        screen.line(("Not redone " if is_redo else "Stuck ", "bold red"), f"{name}: {problem['problem']}")
-    if outside.keys() & failed or (totals and failed):
-        screen.line(f"{count(failed_count, 'action')} could not be {'redone' if is_redo else 'taken back'}.")
-    elif failed:
-        screen.line(f"Those files are left as they are, in {count(len(failed), 'action')}.")
-        screen.line("The same command tries again. Where later changes are in the way, --force replaces them.")
-    elif outcome.get("recovery") == "restore":
-        screen.line((f"Run {run_id} is back at {status['checkpoint']['label'].removesuffix('.')}.", "bold"))
-    elif not (shown or totals):
-        screen.line("No file was changed.")
-    if moved and not is_redo and (not status["attached"] or status["label"].startswith(names.CONVERSATION_LABEL)):
-        screen.line((NOT_WATCHED, "dim"))
+    made_no_move = not result.actions and all(stuck.irreversible for stuck in result.stays)
+    if made_no_move and status.get("kind") == "conversation":
+        await _tell_agent(operator, result)
+    screen.result({**reply, **result.public()})
+    show_result(screen, result, status)
     show_next(screen, status, session.flag_for(run_id))
-    return STUCK if failed else 0
+    return 0 if result.complete else STUCK
 
 
-def _other_halves(actions: list[Json], moved: list[str]) -> list[str]:
-    """One call leaves an action for its files, and then one for each tracked database, or for its command."""
-    calls: list[list[Json]] = []
-    for action in actions:
-        first = calls[-1][0]["label"] if calls else None
-        is_part = action["label"].endswith(f", by: {first}") or (
-            action["kind"] == "command" and first and first.startswith("Files changed by ") and not calls[-1][1:]
-        )
-        if is_part:
-            calls[-1].append(action)
-        else:
-            calls.append([action])
-    return [
-        f"{part['id']}, of the same call, stays in effect ({part['summary']}). `undo --action {part['id']}` takes it."
-        for call in calls
-        if any(part["id"] in moved for part in call)
-        for part in call
-        if part["status"] == "done" and part["summary"] and part["kind"] != "command"
-    ]
-
-
-async def _tell_agent(operator: LocalOperator, status: Json, problems: list[Json]) -> None:
+async def _tell_agent(operator: LocalOperator, result: RevertResult) -> None:
     """The worker does that with a revert's last move, and this one has made none."""
     from takeback.effects import moves
 
-    labels = {action["id"]: action["label"] for action in status["actions"]}
     with suppress(TakebackError):
-        run = await operator.stored_run(status["runId"])
-        for each in problems:
-            id: str = each["actionId"]
-            moves.note_stuck(run, id, labels.get(id, id), each["problem"])
-
-
-def _note_of(step: Json, kind: str | None) -> str:
-    """That of a file action names its paths."""
-    return str(step["note"]) if kind in (names.FILES_KIND, None) else f"{step['actionId']}: {step['note']}"
-
-
-def _show_compensations(
-    screen: Screen, status: Json, moved: list[str], problems: list[Json], is_rollback: bool, moved_count: int
-) -> None:
-    labels = {action["id"]: f"{action['id']} {action['label']}" for action in status["actions"]}
-    for id in moved[:PATHS_IN_A_PROMPT]:
-        screen.line(("Compensated ", "green"), labels.get(id, id))
-    if len(moved) > PATHS_IN_A_PROMPT:
-        screen.line((f"and {moved_count - PATHS_IN_A_PROMPT:,} more", "dim"))
-    for problem in problems:
-        screen.line(
-            ("Stuck ", "bold red"), f"{labels.get(problem['actionId'], problem['actionId'])}: {problem['problem']}"
-        )
-    for notice in status["notices"]:
-        screen.line((f"Note: {notice}", "dim"))
-    if status["unprotected"]:
-        screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
-    if problems:
-        screen.line("What is stuck stays in effect. The same command tries a failed compensation again.")
-    elif is_rollback:
-        screen.line((f"Run {status['runId']} is back at {status['checkpoint']['label']}.", "bold"))
+        for stuck in result.stays:
+            moves.note_stuck(await operator.stored_run(result.run_id), stuck.id, stuck.label, stuck.problem)

@@ -11,8 +11,6 @@ from takeback.control.cli.request_lines import request_in_words
 from takeback.control.cli.screen import Piece, Screen
 from takeback.control.cli.waits import agent_in_words, taken_over_by, wait_in_words
 
-NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
-
 _STYLES = {"escalated": "bold red", "taken-over": "bold yellow", "stuck": "bold red", "reverted": "cyan"}
 _SUGGESTIONS = {
     "diff": "see what changed",

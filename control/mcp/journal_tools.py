@@ -28,6 +28,10 @@ _STATUS_KEYS = (
     *("workspace", "state", "closed", "needsPerson", "pending", "checkpoint", "actions", "actionCount"),
     *("stuckSinceCheckpoint", "anythingInEffect", "failure", "openItems", "notices"),
 )
+_REVERT_KEYS = (
+    *("dryRun", "complete", "checkpoint", "actions", "paths", "refs", "stays", "unlisted"),
+    *("reverted", "redone", "failed", "problems", "notes"),
+)
 
 
 class Checkpoint(Tool):
@@ -154,11 +158,10 @@ class _Revert(Tool):
         with sparing.staying_awake(run) if is_spared else nullcontext():
             async with call.open_run(run.spec.run_id) as (operator, run_id):
                 await flow.perform(operator, run_id)
-        shown = ("dryRun", "checkpoint", "actions", "reverted", "redone", "failed", "problems", "notes")
-        result = {key: value for key, value in call.screen.kept.items() if key in shown}
+        result = {key: value for key, value in call.screen.kept.items() if key in _REVERT_KEYS}
         if result.get("failed") and self.command != "redo":
             call.screen.warn("What is in `failed` could not be taken back, and is still in effect. Tell the person.")
-        return result if self.dry_run else {"complete": not result["failed"], **result}
+        return result
 
 
 class Undo(_Revert, Selectors):

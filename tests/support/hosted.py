@@ -1,9 +1,11 @@
 """A pure `Run` whose reverts move real files and rows, with no Temporal in between."""
 
 from support.runs import Driver
+from takeback.contract import selection
 from takeback.contract.journal import Effect
 from takeback.contract.orders import Revert
-from takeback.contract.reports import Began, Broke, Ended
+from takeback.contract.reports import Began, Broke, Ended, Findings
+from takeback.control.revert_results import is_result_of_revert, result_in
 from takeback.effects import orders
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
@@ -24,7 +26,17 @@ class Hosted(Driver):
         self.workspace, self.loses = Workspace(stored), lambda: None
         with stored.recorder.transaction() as log:
             self.workspace.note_identity(log)
+        self.state.setup.key = stored.key
         self.launched()
+
+    def result(self):
+        """Of the latest revert, as every client makes it."""
+        confirmation = next(each for each in reversed(self.state.events) if is_result_of_revert(each.public()))
+        return result_in(self.state.wire(), Home(self.workspace.run.home.path), confirmation.public())
+
+    def look_into(self, ask):
+        question = selection.question(self.state, ask)
+        return orders.inspect(self.workspace, question) if question else Findings()
 
     def did(self, kind, ref):
         self.actions += 1

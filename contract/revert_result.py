@@ -1,0 +1,86 @@
+"""What an undo, a rollback or a redo did. The command line, its JSON, the console and MCP all show this."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from takeback.contract.models import Json, Model, State
+
+
+class WrittenPath(Model):
+    path: str
+    """From the workspace's top, or absolute if it lies outside. A folder's ends with a slash."""
+    change: Literal["restored", "merged", "deleted"]
+
+
+class Written(Model):
+    """What changed on the disk."""
+
+    paths: list[WrittenPath] = Field(default_factory=list)
+    git: list[str] = Field(default_factory=list)
+    """The git folders that were written in. Their files are not among the paths."""
+    refs: list[Json] = Field(default_factory=list)
+    """The branches, tags, heads and stashes that moved."""
+
+
+class MovedAction(Written):
+    """An action that was reverted or redone. One that had no recorded change is not listed."""
+
+    id: str
+    label: str
+    kind: str
+    summary: str | None = None
+
+
+class StuckPath(Model):
+    path: str
+    why: str
+
+
+class StuckAction(Model):
+    """An action that the request meant, and that is as it was."""
+
+    id: str
+    label: str
+    kind: str
+    problem: str
+    paths: list[StuckPath] = Field(default_factory=list)
+    irreversible: bool = False
+    """Asking again is of no use."""
+    force_helps: bool = False
+    """Later changes to its files are in the way, and a forced request can replace them."""
+
+
+class RevertResult(Written):
+    """Its own paths and refs are what all its actions came to, with each folder that came or went."""
+
+    run_id: str
+    event_id: str
+    """Of the request."""
+    command: Literal["undo", "rollback", "redo"]
+    state: State
+    forced: bool = False
+    complete: bool
+    """Nothing that the request meant is left. This alone decides between the exit statuses 0 and 3."""
+    checkpoint: Json | None = None
+    """Given only if the run is back there."""
+    actions: list[MovedAction] = Field(default_factory=list)
+    """In the order in which they were taken."""
+    stays: list[StuckAction] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    unlisted: str | None = None
+    """Why the lists may lack something. The counts and `complete` hold regardless."""
+    moved_ids: list[str] = Field(default_factory=list, exclude=True)
+    """With the actions that had no recorded change."""
+    moved_count: int = Field(default=0, exclude=True)
+    failed_count: int = 0
+
+    def public(self) -> Json:
+        moved = "redone" if self.command == "redo" else "reverted"
+        return {
+            **self.wire(),
+            moved: self.moved_ids,
+            f"{moved}Count": self.moved_count,
+            "failed": [action.id for action in self.stays],
+            "problems": [{"actionId": action.id, "problem": action.problem} for action in self.stays],
+        }

@@ -1,0 +1,223 @@
+"""Making the result of a revert, from the run's events and journal and from the records in its store."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.journal import OLDER_ITEM, Action, Checkpoint, Journal
+from takeback.contract.models import Event, Json
+from takeback.contract.revert_result import MovedAction, RevertResult, StuckAction, Written
+from takeback.contract.text import printable, some
+from takeback.control.copies import copy_of
+from takeback.control.replica import Replica
+from takeback.control.run_copy import RunCopy
+from takeback.effects.move_records import MoveRecord, combined
+from takeback.store.home import Home
+
+if TYPE_CHECKING:
+    from takeback.control.local import LocalOperator
+
+MOST_TRIED_WITH_FORCE = 20
+"""Each stuck action takes two more plans to tell whether force would help."""
+
+
+async def await_result(operator: "LocalOperator", run_id: str, event_id: str) -> RevertResult:
+    """Wait for the end of the revert that this event requested."""
+    confirmation = await operator.outcome(run_id, event_id)
+    return await asyncio.to_thread(result_in, await operator.state(run_id), operator.services.home, confirmation)
+
+
+def result_in(state: Json, home: Home, confirmation: Json) -> RevertResult:
+    """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
+    try:
+        with copy_of(state, home) as copy:
+            return result_of(copy, confirmation)
+    except (TakebackError, OSError) as error:
+        place = (copy := RunCopy(state)).state.place
+        is_elsewhere = isinstance(error, TakebackError) and error.code == "not_local" and place
+        why = f"is on {place.name}" if is_elsewhere and place else f"cannot be read ({error})"
+        return result_of(copy, confirmation, printable(f"The run's store {why}, so the files are not listed here."))
+
+
+def is_result_of_revert(event: Json) -> bool:
+    return "reverted" in event["payload"] or "redone" in event["payload"]
+
+
+def result_of(copy: RunCopy, confirmation: Json, unlisted: str | None = None) -> RevertResult:
+    """`copy` is of the run at any time after the `confirmation`, which is an event."""
+    return _Revert(copy, Event.model_validate(confirmation)).result(unlisted)
+
+
+@dataclass
+class _Revert:
+    copy: RunCopy
+    confirmation: Event
+
+    def result(self, unlisted: str | None) -> RevertResult:
+        state, outcome = self.copy.state, self.confirmation.payload
+        moved, stays = self._moved_ids, self._stays()
+        moved_count = outcome.get("redoneCount", outcome.get("revertedCount", len(moved)))
+        failed_count = max(len(stays), outcome.get("failedCount", 0))
+        if moved_count > len(moved) or failed_count > len(stays) or not self._actions.keys() >= set(moved):
+            unlisted = unlisted or "The run no longer holds the details of its older actions."
+        actions = [self._described(action) for action in map(self._action, moved) if not action.empty]
+        if any(each.kind == names.FILES_KIND and each.id not in self._records for each in actions):
+            unlisted = unlisted or "The files of some actions were not recorded, so they are not listed."
+        net = combined(self._records.values())
+        return RevertResult(
+            **dict(net.written(self._workspace, every_folder=True) if net else Written()),
+            run_id=state.setup.run_id,
+            event_id=self.confirmation.correlation_id or "",
+            command=self._command,
+            state=state.state,
+            forced=bool(self._request.get("forced")),
+            complete=not failed_count,
+            checkpoint=self._target.public() if self._target and not failed_count and self._is_back() else None,
+            actions=actions,
+            stays=stays,
+            notes=self._notes(),
+            unlisted=unlisted,
+            moved_ids=moved,
+            moved_count=moved_count,
+            failed_count=failed_count,
+        )
+
+    @property
+    def _command(self) -> Literal["undo", "rollback", "redo"]:
+        recovery = self.confirmation.payload.get("recovery")
+        return "rollback" if recovery == "restore" else "undo" if recovery else "redo"
+
+    @property
+    def _workspace(self) -> str:
+        return self.copy.workspace.path if isinstance(self.copy, Replica) else ""
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        return self.copy.events_from(self.confirmation.correlation_id or "")
+
+    @property
+    def _request(self) -> Json:
+        return next((each.payload for each in self._events[:1] if each.id == self.confirmation.correlation_id), {})
+
+    @cached_property
+    def _steps(self) -> list[Json]:
+        request = self.confirmation.correlation_id
+        return [event.payload for event in self._events if event.payload.get("requestEventId") == request]
+
+    def _steps_by(self, part: Literal["takenId", "failedId"]) -> dict[str, Json]:
+        """By the id of the part that was taken or that failed, which is the action's unless it was split."""
+        return {step.get(part, step["actionId"]): step for step in self._steps}
+
+    @cached_property
+    def _journal(self) -> Journal:
+        """With the sealed part, if the revert concerns that."""
+        journal, outcome = self.copy.state.journal, self.confirmation.payload
+        named = {*outcome.get("redone", ()), *outcome.get("reverted", ()), *outcome["failed"]}
+        is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
+        if is_long or journal.by_id(outcome.get("checkpointId", journal.base)) is None:
+            self.copy.unseal_all()
+        return journal
+
+    @cached_property
+    def _actions(self) -> dict[str, Action]:
+        return {action.id: action for action in self._journal.actions}
+
+    def _action(self, id: str) -> Action:
+        label = "older actions" if id == OLDER_ITEM else ""
+        return self._actions.get(id) or Action(id=id, label=label, kind="", position=-1, started_at="")
+
+    @cached_property
+    def _target(self) -> Checkpoint | None:
+        return self._journal.by_id(self.confirmation.payload["checkpointId"]) if self._command == "rollback" else None
+
+    @cached_property
+    def _moved_ids(self) -> list[str]:
+        """A long revert's confirmation names only the first, and its steps have the others."""
+        outcome = self.confirmation.payload
+        ids: list[str] = outcome.get("redone", outcome.get("reverted"))
+        if "failedCount" not in outcome:
+            return ids
+        taken = [step.get("takenId", step["actionId"]) for step in self._steps if step["ok"] or "takenId" in step]
+        status = "done" if self._command == "redo" else "reverted"
+        return list(dict.fromkeys([*ids, *(id for id in taken if self._action(id).status == status)]))
+
+    @cached_property
+    def _records(self) -> dict[str, MoveRecord]:
+        """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
+        if not isinstance(copy := self.copy, Replica):
+            return {}
+        steps = self._steps_by("takenId")
+        return {id: MoveRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
+
+    def _described(self, action: Action) -> MovedAction:
+        written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
+        summary = action.effect.summary if action.effect else None
+        return MovedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
+
+    @cached_property
+    def _since_target(self) -> list[Action]:
+        """The actions that a rollback was to take, as they are now."""
+        if self._target is None:
+            return []
+        end, floor = datetime.fromisoformat(self.confirmation.at), self._target.position
+        later = [action for action in self._actions.values() if action.position >= floor]
+        return [a for a in later if a.status == "stuck" or (a.ended_at and datetime.fromisoformat(a.ended_at) <= end)]
+
+    def _stays(self) -> list[StuckAction]:
+        outcome, steps = self.confirmation.payload, self._steps_by("failedId")
+        problems = {each["actionId"]: each["problem"] for each in outcome.get("problems", ())}
+        problems |= {id: step["problem"] for id, step in steps.items() if step["problem"]}
+        untried = [action.id for action in self._since_target if action.status == "stuck"]
+        ids = dict.fromkeys([*outcome["failed"], *(id for id, step in steps.items() if not step["ok"]), *untried])
+        stays = []
+        for action in map(self._action, ids):
+            step = steps.get(action.id)
+            record = self._records.get(step.get("takenId", step["actionId"])) if step else None
+            stuck = StuckAction(
+                id=action.id,
+                label=action.label,
+                kind=action.kind,
+                problem=problems.get(action.id) or action.problem or "Its reversal failed.",
+                paths=record.stuck_paths(self._workspace) if record else [],
+                irreversible=not action.reversible,
+            )
+            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
+                stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
+            stays.append(stuck)
+        return stays
+
+    def _is_back(self) -> bool:
+        assert self._target
+        is_passed = self._journal.gap_before(self._target) is not None
+        return not is_passed and not any(action.in_effect for action in self._since_target)
+
+    def _notes(self) -> list[str]:
+        steps = self._steps_by("takenId")
+        notes = [printable(note) for record in self._records.values() for note in record.notes]
+        sealed = {each["actionId"]: each for each in self.confirmation.payload.get("notes", ())}
+        for id, step in {**sealed, **steps}.items():
+            if step["note"] and id not in self._records:
+                notes.append(step["note"] if self._action(id).kind == names.FILES_KIND else f"{id}: {step['note']}")
+        moved = list(map(self._action, self._moved_ids))
+        if audited := [action for action in moved if action.empty and action.effect and action.kind == "command"]:
+            labels = some(f"{action.id} {action.label}" for action in audited)
+            notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
+        if self._command == "undo":
+            notes += self._rest_of_calls(moved)
+        if self._target and self._journal.gap_before(self._target):
+            notes.append(f"Changes from before {self._target.label} were undone earlier, and stay undone.")
+        return list(dict.fromkeys(notes))
+
+    def _rest_of_calls(self, moved: list[Action]) -> list[str]:
+        """One call leaves an action for its files, and then one for each tracked database, or for its command."""
+        calls = {action.call_id for action in moved}
+        return [
+            f"{part.id}, of the same call, stays in effect ({part.effect.summary}). `undo --action {part.id}` takes it."
+            for part in self._actions.values()
+            if part.call_id in calls and part.status == "done" and part.effect and part.kind != "command"
+            if not any(action.id.partition(".")[0] == part.id.partition(".")[0] for action in moved)
+        ]

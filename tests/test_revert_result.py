@@ -1,0 +1,106 @@
+"""The result of a revert is what happened on the disk."""
+
+import os
+
+import pytest
+
+from support.bench import bench  # noqa: F401
+from support.hosted import Hosted, run_on
+from support.runs import Driver
+from support.trees import write
+from takeback.contract.placement import Place, Placed
+from takeback.control.cli.revert_view import show_result
+from takeback.control.cli.screen import Screen
+from takeback.control.revert_results import result_of
+from takeback.control.run_copy import RunCopy
+
+
+@pytest.fixture
+def run(bench):  # noqa: F811
+    write(bench, {"old": "old\n"})
+    return Hosted(run_on(bench))
+
+
+def written(result):
+    return {each.path: each.change for each in result.paths}
+
+
+def in_words(run, capsys):
+    show_result(Screen(as_json=False), run.result(), run.status)
+    return capsys.readouterr().out
+
+
+def test_the_first_of_27_actions_is_listed_with_its_file(bench, run, capsys):  # noqa: F811
+    for number in range(1, 28):
+        run.runs(bench, f"touch f{number}")
+    assert run.ask("undo", action="a1") == "ok"
+    result = run.result()
+    assert (result.complete, result.checkpoint, result.unlisted) == (True, None, None)
+    assert [action.id for action in result.actions] == result.public()["reverted"] == ["a1"]
+    assert written(result) == written(result.actions[0]) == {"f1": "deleted"} and not os.path.exists(bench.path / "f1")
+    said = in_words(run, capsys)
+    assert "deleted  f1" in said and "No file was changed" not in said
+
+
+def test_a_rollback_lists_what_its_actions_came_to_and_so_does_its_redo(bench, run):  # noqa: F811
+    run.runs(bench, "mkdir d && touch d/new passing && echo more >> old")
+    run.runs(bench, "rm passing")
+    run.ask("rollback")
+    result = run.result()
+    assert written(result) == {"d/": "deleted", "d/new": "deleted", "old": "restored"}
+    assert written(result.actions[0]) == {"passing": "restored"} and result.checkpoint["id"] == "start"
+    run.ask("redo")
+    assert written(run.result()) == {"d/": "restored", "d/new": "restored", "old": "restored"}
+    assert run.result().public()["redone"] == ["a1", "a2"]
+
+
+def test_a_split_action_is_told_as_its_two_parts(bench, run, capsys):  # noqa: F811
+    run.runs(bench, "echo agent > old; touch new")
+    write(bench, {"old": "person\n"})
+    run.ask("rollback")
+    result = run.result()
+    [stuck], [taken] = result.stays, result.actions
+    assert (result.complete, result.checkpoint, written(result)) == (False, None, {"new": "deleted"})
+    assert (taken.id, stuck.id, [each.path for each in stuck.paths]) == ("a1.1", "a1", ["old"])
+    assert result.public()["problems"] == [{"actionId": "a1", "problem": stuck.problem}]
+    assert "--force" in in_words(run, capsys)
+    run.ask("rollback", force=True)
+    assert run.result().complete and "export --replaced" in in_words(run, capsys)
+
+
+def test_force_is_not_advised_for_a_file_of_which_no_copy_is_stored(bench, run, capsys):  # noqa: F811
+    write(bench, {"large": "x" * 5000})
+    bench.configure(max_file_size=1000)
+    run.runs(bench, "rm large")
+    run.ask("rollback")
+    said = in_words(run, capsys)
+    assert "Stuck a1: large" in said and "--force" not in said and not run.result().complete
+
+
+def test_a_checkpoint_is_not_named_if_something_from_before_it_has_been_undone(bench, run):  # noqa: F811
+    run.runs(bench, "touch first")
+    run.ask("checkpoint", label="mark")
+    run.runs(bench, "touch second")
+    run.ask("undo", action="a1")
+    run.ask("rollback")
+    result = run.result()
+    assert (result.complete, result.checkpoint, written(result)) == (True, None, {"second": "deleted"})
+    assert "before mark" in result.notes[0]
+
+
+def test_a_store_on_another_machine_costs_only_the_paths(bench, run):  # noqa: F811
+    run.runs(bench, "touch new")
+    run.ask("rollback")
+    run.state.setup.placed = Placed(place=Place(id="other", name="build-7", queue="q"), lease=30)
+    result = run.result()
+    assert (result.complete, result.paths, [action.id for action in result.actions]) == (True, [], ["a1"])
+    assert "build-7" in result.unlisted
+
+
+def test_what_is_irreversible_stays_and_makes_a_rollback_incomplete():
+    run = Driver().launched()
+    run.act(reversible=False), run.act(), run.act(empty=True)
+    run.ask("rollback")
+    result = result_of(RunCopy(run.state.wire()), run.state.events[-1].public())
+    assert (result.complete, result.checkpoint, [action.id for action in result.actions]) == (False, None, ["a2"])
+    assert [(stuck.id, stuck.irreversible) for stuck in result.stays] == [("a1", True)]

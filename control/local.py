@@ -24,6 +24,7 @@ from takeback.contract.settings import RecoverySettings
 from takeback.contract.text import printable
 from takeback.control import sharing
 from takeback.control.operator import Operator, polling
+from takeback.effects.left_notes import note_start_label
 from takeback.store import saved_state
 from takeback.store.blobs import Blobs
 from takeback.store.closing import closed_at
@@ -60,6 +61,8 @@ class LocalOperator(Operator):
             "startLabel": start_label or names.START_CHECKPOINT,
             "supervised": supervised,
         }
+        if start_label:
+            note_start_label(run, start_label)
         is_embedded = self.services.target.embedded
         if not is_embedded:
             setup["placed"] = sharing.placed(run)

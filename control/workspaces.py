@@ -11,9 +11,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
 from takeback.contract.text import clean, printable, some
 from takeback.control.handover import Handover, gaps_of, registration, still_at_work
+from takeback.control.home_owner import check_owner
 from takeback.control.sharing import check_here
 from takeback.store import cleanup
-from takeback.store.home import Home
 from takeback.store.runs import StoredRun, newest_called, runs_around
 from takeback.worker.revival import describe
 
@@ -70,18 +70,6 @@ def described(run: StoredRun, status: Json) -> Json | None:
     return None
 
 
-def check_owner(home: Home) -> None:
-    """Not even root gets a folder from another user's store."""
-    try:
-        is_own = os.stat(home.path / "store").st_uid == os.geteuid()
-    except FileNotFoundError:
-        return
-    except PermissionError:
-        is_own = False
-    if not is_own:
-        raise TakebackError("not_owner", printable(f"The runs in {home.path} are another user's. Ask as that user."))
-
-
 def reused_id(run_id: str) -> TakebackError:
     reason = f"The id {run_id} has been used again, and means a later run now. `takeback ls` shows where that one is."
     return TakebackError("workspace_ambiguous", printable(reason))
@@ -93,7 +81,9 @@ async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, J
     # Temporal answers this itself, so another owner's worker need not be up.
     found = await operator._call(run_id, lambda: describe(operator._client, run_id))
     if found is None and known:
-        raise cleanup.deleted(run_id)
+        if not await operator._call(run_id, lambda: operator._revive_and_catch_up(run_id)):
+            raise cleanup.deleted(run_id)
+        found = await operator._call(run_id, lambda: describe(operator._client, run_id))
     kind = found.workflow_type if found else ""  # A keeper may have outlived it.
     queue = found.task_queue if found else ""
     if kind == names.RUN_WORKFLOW and queue != home.task_queue and not (known and known.folder.exists()):

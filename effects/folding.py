@@ -81,8 +81,8 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
     steps: list[Json] = []
     net: dict[str, Change] = {}
     reversals: list[Reversal] = []
-    for moved, reversal in _rehearsed(workspace, blobs, orders):
-        step: Json = {"moved": moved.wire()}
+    for order, (moved, reversal) in zip(orders, _rehearsed(workspace, blobs, orders), strict=False):
+        step: Json = {"name": order.action.id, "moved": moved.wire()}
         if reversal:
             reversals.append(reversal)
             plan = reversal.plan

@@ -70,6 +70,16 @@ class Objects:
         options = ["-r", "-z", "--name-only", commit.decode()]
         return set(filter(None, self._ask(["ls-tree", *options], [commit], as_input=False).split(b"\0")))
 
+    def old_versions(self, old: bytes, new: bytes) -> list[tuple[bytes, bytes, bytes]]:
+        """The path of each file in which two commits differ, with its mode and blob in the old one."""
+        options = ["-r", "-z", "--no-renames", old.decode(), new.decode()]
+        fields = self._ask(["diff-tree", *options], [old, new], as_input=False).split(b"\0")
+        pairs = zip(map(bytes.split, fields[::2]), fields[1::2], strict=False)
+        return [(path, sides[0].removeprefix(b":"), sides[2]) for sides, path in pairs]
+
+    def contents(self, blob: bytes) -> bytes:
+        return self._ask(["cat-file", "blob", blob.decode()], [blob], as_input=False)
+
     def _ask(self, arguments: list[str], names: Iterable[bytes], as_input: bool = True) -> bytes:
         names = list(names)
         if not names:

@@ -2,15 +2,19 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.changeset import Changeset
+from takeback.effects.replaced import note_replaced
+from takeback.store import saved_state
 from takeback.store.blobs import Blobs
 from takeback.store.durable import read_hint, read_json, write_json
-from takeback.store.locks import is_within
+from takeback.store.recorder import Head
 from takeback.store.runs import StoredRun
 from takeback.store.trees import Change, Snapshot
 
@@ -44,6 +48,28 @@ def note_first(run: StoredRun, snapshot: str) -> None:
     write_json(run.folder / "first.json", stamped(0, snapshot=snapshot), durable=False)
 
 
+def note_checkpoint(workspace: "Workspace", head: Head) -> None:
+    """For one that is set while no changes are counted, so that an export has what a person wrote before it."""
+    with suppress(OSError, TakebackError):
+        note = stamped(head.batch, snapshot=workspace.snapshot_now(head))
+        write_json(checkpoint_note(workspace.run, f"c{head.checkpoints}"), note, durable=False)
+
+
+def checkpoint_note(run: StoredRun, id: str) -> Path:
+    return run.folder / "checkpoints" / f"{id}.json"
+
+
+def note_start_label(run: StoredRun, label: str) -> None:
+    write_json(run.folder / "start-label.json", label, durable=False)
+
+
+def start_label_of(run: StoredRun) -> str | None:
+    """Release 0.3.0 kept it only in the run's saved state."""
+    saved = saved_state.read(run.folder) or {}
+    label: str | None = read_hint(run.folder / "start-label.json")
+    return label or saved.get("state", saved).get("setup", {}).get("startLabel")
+
+
 def found_by(reversals: Sequence["Reversal"]) -> str | None:
     """A file that a person has already put back is not written, and still is no longer as the snapshot has it."""
     surprises = {
@@ -68,41 +94,51 @@ def of_files(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
     return {"found": found, "receipt": reversal.receipt.save()}
 
 
+def store_before_reversal(workspace: "Workspace", action: str, databases: Sequence[str], force: bool) -> None:
+    """For an export of what was replaced. Force may write over a person's rows, so then no file is too large."""
+    with suppress(OSError, TakebackError):
+        if databases and (ref := _store_databases(workspace, databases, any_size=force)):
+            with Blobs(workspace.run.home) as blobs:
+                changes = {
+                    path: Change(entry, None) for path, entry in Snapshot.load(blobs, ref).roots.items() if entry
+                }
+                receipt = Changeset(blobs, changes, ref, ref).save()
+                blobs.commit()
+            note_replaced(workspace.run.folder, action, receipt)
+
+
 def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> None:
     """After the reversal of an effect that is no file change, but writes these files, or if there are none, any."""
-    own = [path for path in paths if is_within(path, workspace.path)]
-    if paths and not own:
-        return
     head = workspace.run.recorder.head()
-    fields: dict[str, object] = {"behind": own or [workspace.path]}
+    fields: dict[str, object] = {"behind": list(paths) or [workspace.path]}
     with suppress(OSError, TakebackError):
-        if not own:
+        if not paths:
             fields = {"snapshot": workspace.snapshot_now(head)}
-        elif snapshot := _store_databases(workspace, own):
+        elif snapshot := _store_databases(workspace, paths):
             fields = {"snapshot": snapshot}
     with suppress(OSError):  # The reversal stands regardless.
         write_json(workspace.run.folder / "reverts" / f"{name}.left", stamped(head.batch, **fields))
 
 
-def notes_of(run: StoredRun) -> list[Note]:
-    first = read_hint(run.folder / "first.json")
-    notes = [Note(**first["left"])] if first else []
+def notes_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[Note]:
+    snapshots = [run.folder / "first.json", *(run.folder / "checkpoints").glob("c*.json")]
+    notes = [Note(**record["left"]) for record in map(read_hint, snapshots) if record]
     for file in (run.folder / "reverts").glob("[!.]*"):
         if file.suffix not in (".result", ".fold", ".left"):
             continue
-        if left := read_json(file).get("left"):
+        if left := (read(file) or {}).get("left"):
             notes.append(Note(**left))
-        elif file.suffix == ".result" and (attempt := read_json(file.with_suffix(""))):
+        elif file.suffix == ".result" and (attempt := read(file.with_suffix(""))):
             notes.append(Note(None, file.stat().st_mtime_ns, receipt=attempt["receipt"]))
     return notes
 
 
-def _store_databases(workspace: "Workspace", databases: list[str]) -> str | None:
+def _store_databases(workspace: "Workspace", databases: Sequence[str], any_size: bool = False) -> str | None:
     from takeback.effects.disk import Disk
     from takeback.effects.sqlite_files import members_of
 
     paths = [path for database in databases for path in members_of(database)]
-    if sum(os.lstat(path).st_size for path in paths if os.path.lexists(path)) > LARGEST_STORED_AGAIN:
+    if not any_size and sum(os.lstat(path).st_size for path in paths if os.path.lexists(path)) > LARGEST_STORED_AGAIN:
         return None
     with Blobs(workspace.run.home) as blobs:
         disk = Disk(blobs, workspace.scope)

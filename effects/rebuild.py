@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
 from takeback.effects.describe import relative
 from takeback.effects.last_left import Left
@@ -15,7 +16,8 @@ from takeback.store.durable import remove
 from takeback.store.runs import StoredRun
 from takeback.store.trees import FIFO, FILE, FOLDER, LINK, UNPROTECTED, Entry, decode_tree, kind_of
 
-_HANDMADE_FOLDER = Entry(FOLDER, 0o755)
+_HANDMADE_FOLDER = Entry(FOLDER, 0o700)
+"""One that no snapshot has, so that nobody knows who could enter it."""
 
 
 class Rebuild:
@@ -26,45 +28,68 @@ class Rebuild:
         self._written: dict[str, dict[str, Entry | None]] = {}
         self._needed: set[str] = set()
         for path, entry in left.written.items():
+            if path == workspace:
+                continue
             self._written.setdefault(parent_of(path), {})[path] = entry
             self._needed.update(ancestors_of(path) if entry else ())
         for folder in self._needed - left.written.keys():
             self._written.setdefault(parent_of(folder), {}).setdefault(folder, _HANDMADE_FOLDER)
-        around = os.stat(parent_of(target) or "/")
-        # Root must not leave its own files in somebody's project.
-        self._owner = (around.st_uid, around.st_gid) if os.geteuid() == 0 and around.st_uid else None
+        self._owner: tuple[int, int] | None = None
         self._gaps: dict[str, str] = {}
+        self._goes_on_after: tuple[type[Exception], ...] = (Damaged,)
+        self._is_a_copy = False
+        self.files = 0
 
     def run(self) -> dict[str, str]:
-        """Returns the paths that it had to leave out, each with the reason."""
-        root = self._left.written.get(self._workspace) or self._left.root
-        assert root
-        modes: list[tuple[str, int]] = []
-        folders = [(self._workspace, root, self._left.root)]
-        while folders:
-            folder, own, stored = folders.pop()
-            try:
-                children = self._children(folder, stored)
-            except Damaged as error:
-                if folder == self._workspace:
-                    raise
-                self._leave_out(folder, error.reason)
-                continue
-            os.mkdir(self._place(folder), 0o700)
-            os.chmod(self._place(folder), 0o700)
-            self._give_away(self._place(folder))
-            modes.append((self._place(folder), own.mode))
-            self._blobs.expect([entry.ref for entry, _ in children.values() if entry.kind == FILE])
-            for path, (entry, was) in children.items():
-                self._go_on()
-                if entry.kind == FOLDER:
-                    folders.append((path, entry, was))
-                else:
-                    self._write(path, entry)
-        for place, mode in reversed(modes):
-            os.chmod(place, mode)
-        sync_roots({self._target})
+        """Make the workspace's successor. Returns the paths that it had to leave out, each with the reason."""
+        around = os.stat(parent_of(self._target) or "/")
+        # Root must not leave its own files in somebody's project.
+        self._owner = (around.st_uid, around.st_gid) if os.geteuid() == 0 and around.st_uid else None
+        if self._left.root and self._left.root.kind == FOLDER:
+            self._blobs.get(self._left.root.ref)  # Without the list of its files, there is nothing to give.
+        self._write_all(target_exists=False)
+        return {relative(path, self._workspace): why for path, why in self._gaps.items()}
+
+    def salvage(self, target_exists: bool) -> dict[str, str]:
+        """Write all that can be written, whatever else fails. Returns the original paths of what is left out."""
+        self._goes_on_after = (TakebackError, OSError)
+        self._is_a_copy = True
+        self._write_all(target_exists)
         return self._gaps
+
+    def _write_all(self, target_exists: bool) -> None:
+        root = self._left.entry_of(self._workspace)
+        modes: list[tuple[str, int]] = []
+        pending = [(self._workspace, root, self._left.root)] if root else []
+        while pending:
+            path, entry, stored = pending.pop()
+            self._go_on()
+            with self._noting_failure(path):
+                if entry.kind != FOLDER:
+                    self._write(path, entry)
+                    continue
+                children = self._children(path, stored)
+                if path != self._workspace or not target_exists:
+                    os.mkdir(self._place(path), 0o700)
+                    os.chmod(self._place(path), 0o700)
+                    self._give_away(self._place(path))
+                modes.append((path, entry.mode))
+                self._blobs.expect([child.ref for child, _ in children.values() if child.kind == FILE])
+                # The files come off first, while the blobs that were looked up are at hand.
+                found = ((child, own, was) for child, (own, was) in children.items())
+                pending += sorted(found, key=lambda each: each[1].kind != FOLDER)
+        for path, mode in reversed(modes):
+            with self._noting_failure(path):
+                os.chmod(self._place(path), mode)
+        sync_roots({self._target})
+
+    @contextmanager
+    def _noting_failure(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except self._goes_on_after as error:
+            why = f"it could not be written: {error.strerror}" if isinstance(error, OSError) else str(error)
+            self._leave_out(path, why)
 
     def _children(self, folder: str, stored: Entry | None) -> dict[str, tuple[Entry, Entry | None]]:
         """Each as it is to be, and as the snapshot has it."""
@@ -85,9 +110,9 @@ class Rebuild:
             fd = os.open(place, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             try:
                 write_stored(self._blobs, entry, fd)
-            except Damaged as error:
-                os.unlink(place)
-                return self._leave_out(path, error.reason)
+            except BaseException:
+                os.unlink(place)  # Half a file would be taken for the whole.
+                raise
             finally:
                 os.close(fd)
         elif entry.kind == LINK:
@@ -101,7 +126,8 @@ class Rebuild:
                 return self._leave_out(path, "it is a socket")
         self._give_away(place)
         if entry.kind != LINK:
-            os.chmod(place, entry.mode)
+            os.chmod(place, entry.mode & ~(stat.S_ISUID | stat.S_ISGID) if self._is_a_copy else entry.mode)
+        self.files += 1
 
     def _place(self, path: str) -> str:
         return self._target + path[len(self._workspace) :]
@@ -112,7 +138,7 @@ class Rebuild:
                 os.chown(place, *self._owner, follow_symlinks=False)
 
     def _leave_out(self, path: str, why: str) -> None:
-        self._gaps[relative(path, self._workspace)] = why
+        self._gaps[path] = why
 
 
 def aside_for(run: StoredRun) -> str:

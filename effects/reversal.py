@@ -12,6 +12,7 @@ from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
 from takeback.effects.plan_spelling import spare_respelled
 from takeback.effects.plan_unseen import plan_unseen_folders
+from takeback.effects.replaced import note_replaced
 from takeback.effects.sqlite_files import plan_databases
 from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs import Blobs, Damaged
@@ -85,6 +86,7 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
     if plan.writes:
         ref = receipt.save()
         blobs.commit()
+        note_replaced(blobs.home.owner, attempt.name, ref)
         write_json(attempt, {"receipt": ref, "closedFolders": closed_folders(plan)})
         Writer(plan).run()
     return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) else _receipt(plan))

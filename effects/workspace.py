@@ -186,6 +186,8 @@ class Workspace:
             self.databases.refuse_if_unread(log.head)
         label = clean(label, LABEL_LIMIT) if label else None
         log.head.checkpoints += 1
+        if log.head.snapshot is None:
+            left_notes.note_checkpoint(self, log.head)
         log.add("checkpointed", label=label, at=now(), **signature)
         if splits_a_command:
             self.begin_action(log, f"{log.head.label or self.run.spec.label} (after {label or 'a checkpoint'})")

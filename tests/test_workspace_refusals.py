@@ -27,7 +27,7 @@ from takeback.control.local import LocalOperator
 from takeback.effects.last_left import _newest_first, last_left
 from takeback.effects.left_notes import notes_of
 from takeback.effects.rebuild import aside_for
-from takeback.store import cleanup
+from takeback.store import cleanup, saved_state
 from takeback.store.blobs import Blobs
 from takeback.store.collect import Collection
 from takeback.store.home import Home
@@ -358,8 +358,11 @@ async def test_another_homes_run_and_another_users_are_refused(failed, client, t
     assert not failed.project.path.exists()
 
 
-async def test_a_deleted_workflow_is_refused_and_told_from_one_that_never_was(failed, client):
+async def test_a_deleted_workflow_is_revived_or_else_told_from_one_that_never_was(failed, client):
     await delete_workflow(client, failed.id)
+    assert (await failed.ask())["path"] == str(failed.project.path)
+    await delete_workflow(client, failed.id)
+    saved_state.discard(failed.run.folder)
     assert (await failed.refusal()).code == "run_deleted"
     assert (await failed.refusal(workspaces.open_workspace(failed.operator, "never-was"))).code == "unknown_run"
 

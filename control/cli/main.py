@@ -11,6 +11,7 @@ from takeback import __version__
 from takeback.control.cli import (
     console,
     demo,
+    export,
     housekeeping,
     journal,
     looking,
@@ -27,7 +28,7 @@ from takeback.control.cli.options import connection_options, examples
 SECTIONS: dict[str, list[click.Command]] = {
     "Start": [running.run, journal.checkpoint, journal.track, demo.demo],
     "Look": [looking.ls, looking.status, looking.log, looking.diff, looking.events, looking.output, console.console],
-    "Go back": [reverting.undo, reverting.rollback, reverting.redo],
+    "Go back": [reverting.undo, reverting.rollback, reverting.redo, export.export],
     "Go on, or end": [
         steering.retry,
         steering.takeover,

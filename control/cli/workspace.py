@@ -20,8 +20,9 @@ async def workspace(session: "Session", run_id: str | None) -> None:
     from takeback.contract.text import printable
     from takeback.control import workspaces
     from takeback.control.cli.session import signed
+    from takeback.control.home_owner import check_owner
 
-    workspaces.check_owner(session.home)  # Before a worker is started there.
+    check_owner(session.home)  # Before a worker is started there.
     if run_id is None and (meant := session.newest_run()) and meant.is_superseded:
         raise workspaces.reused_id(meant.spec.run_id)
     async with session.open_run(run_id) as (operator, run_id):

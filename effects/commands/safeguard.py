@@ -14,6 +14,7 @@ from takeback.effects import describe
 from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Stuck
 from takeback.effects.git import repositories
+from takeback.effects.replaced import note_replaced
 from takeback.effects.reversal import revert
 from takeback.effects.sqlite_files import database_of
 from takeback.effects.workspace import Workspace
@@ -65,6 +66,9 @@ def _make_good(workspace: Workspace, record: dict[str, Any], folder: Path) -> li
             and (whole in own or written.sides(whole).after is None)
         )
         copied = _copy_other_versions(written, back, workspace.path, folder / "files")
+        overwritten = written.save()
+        blobs.commit()
+        note_replaced(workspace.run.folder, "undo-command", overwritten)
         reversal = revert(back, workspace.scope, False, folder / "attempt")
         blobs.commit()
         returned, git_dirs = describe.visible_changes(back.only(back.changes.keys() - reversal.stuck))

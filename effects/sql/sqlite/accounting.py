@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Stuck
@@ -18,9 +19,9 @@ from takeback.effects.sql.sqlite.effect import Transaction
 from takeback.effects.sql.sqlite.handle import opened
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.effects.sql.sqlite.schema import NoInverse
-from takeback.effects.sql.sqlite.stored_files import stored, write_database
+from takeback.effects.sql.sqlite.stored_files import Members, stored, write_database
 from takeback.effects.sqlite_files import members_of
-from takeback.store.blobs import Damaged
+from takeback.store.blobs import Blobs, Damaged
 from takeback.store.runs import StoredRun
 from takeback.store.trees import Entry
 
@@ -71,6 +72,20 @@ def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str)
             _revert(shelf, after, (effect.change for effect in reversed(certain)))
             return Account(earlier=stored(changeset.blobs, after)._replace(mode=sides[0].after.mode))
     return Account(mingled=True)
+
+
+def after_transactions(blobs: Blobs, members: Members, stored_effects: list[dict[str, Any]]) -> Entry | None:
+    """A stored database as these transactions left it, in one file. None if they cannot be replayed."""
+    effects = [Transaction.model_validate(each["data"]) for each in stored_effects]
+    if any(effect.why_not for effect in effects) or any(each["outcome"] != "ok" for each in stored_effects):
+        return None
+    with Shelf(blobs.home) as shelf, suppress(*_FAILURES):
+        copy = shelf.scratch / "copy"
+        write_database(blobs, members, copy)
+        copy.touch(0o600)
+        _revert(shelf, copy, (effect.change.inverse() for effect in effects))
+        return stored(blobs, copy)._replace(mode=members[0].mode if members[0] else 0o600)
+    return None
 
 
 def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[Transaction, str]]:

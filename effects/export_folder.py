@@ -1,0 +1,89 @@
+"""The folder that an export is written into: new or empty, and private until the export is whole."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import printable
+from takeback.effects.changeset import ancestors_of
+from takeback.store.home import Home
+from takeback.store.locks import is_within
+
+
+class ExportFolder:
+    def __init__(self, path: str, home: Home) -> None:
+        """The path is absolute, with links resolved in all but its last name."""
+        self.path = path
+        if is_within(path, str(home.path)):
+            raise self._refusal("lies inside takeback's own home")
+        self._check_empty()
+
+    @contextmanager
+    def opened(self, original: str | None) -> Iterator[str]:
+        """Afterwards it is no more open than it was, nor than the way to the `original` folder is."""
+        widest = 0o7777 if original and self._is_as_hard_to_reach(original) else 0o700
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        try:
+            os.mkdir(self.path, 0o700)
+        except FileExistsError:
+            self._check_empty()
+            widest &= self._mode()
+            os.chmod(self.path, 0o700)
+            self._check_empty()  # Nobody else can put a link in it from now on.
+        try:
+            yield self.path
+        finally:
+            os.chmod(self.path, self._mode() & widest)
+
+    @contextmanager
+    def writable(self) -> Iterator[None]:
+        """The copy of a read-only workspace is read-only too."""
+        mode = self._mode()
+        os.chmod(self.path, 0o700)
+        try:
+            yield
+        finally:
+            os.chmod(self.path, mode)
+
+    def make_private(self, inner: str) -> None:
+        """Make a folder inside, and those above it. Who could pass through the originals is not known."""
+        for folder in reversed([inner, *ancestors_of(inner)]):
+            if is_within(folder, self.path) and not os.path.lexists(folder):
+                os.mkdir(folder, 0o700)
+            elif is_within(folder, self.path) and not stat.S_ISDIR(os.lstat(folder).st_mode):
+                raise NotADirectoryError(f"{folder} is not a folder")
+
+    def _is_as_hard_to_reach(self, original: str) -> bool:
+        """A project is often private only because a folder above it is, such as a home folder."""
+        for folder in ancestors_of(original):
+            if not is_within(self.path, folder) and not _is_open_to_all(folder):
+                return False
+        return True
+
+    def _check_empty(self) -> None:
+        with suppress(FileNotFoundError):
+            mode = os.lstat(self.path).st_mode
+            if stat.S_ISLNK(mode):
+                raise self._refusal("is a link")
+            if not stat.S_ISDIR(mode):
+                raise self._refusal("is not a folder")
+            if any(Path(self.path).iterdir()):
+                raise self._refusal("is not empty")
+
+    def _mode(self) -> int:
+        return stat.S_IMODE(os.lstat(self.path).st_mode)
+
+    def _refusal(self, why: str) -> TakebackError:
+        reason = f"{self.path} {why}. Nothing was written. Name a new or an empty folder."
+        return TakebackError("bad_destination", printable(reason))
+
+
+def _is_open_to_all(folder: str) -> bool:
+    try:
+        has_acl = hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(folder)
+        return os.stat(folder).st_mode & 0o011 == 0o011 and not has_acl
+    except OSError:
+        return False

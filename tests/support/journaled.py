@@ -1,0 +1,62 @@
+"""A stored run whose actions and reverts happen in this process, with no Temporal."""
+
+import pytest
+
+from takeback.contract.journal import Action, Effect
+from takeback.contract.orders import Revert
+from takeback.contract.settings import WorkspaceSettings
+from takeback.effects import folding, orders, rebuild
+from takeback.effects.workspace import Workspace
+from takeback.store.home import Home
+from takeback.store.runs import RunSpec, StoredRun
+
+
+class Journaled:
+    def __init__(self, bench, run_id="run", tracked=(), **settings):
+        spec = RunSpec(run_id, run_id, str(bench.path), WorkspaceSettings(**settings), command=["true"])
+        self.bench, self.run, self.actions = bench, StoredRun.create(Home(bench.home), spec), []
+        self.workspace = Workspace(self.run)
+        self.run.enlist()
+        with self.run.recorder.transaction() as log:
+            log.head.tracked = [str(path) for path in tracked]
+            self.workspace.survey(log)
+
+    def act(self, change):
+        """A shell script or a function. Returns its file action."""
+        with self.run.recorder.transaction() as log:
+            self.workspace.begin_action(log, "change")
+        self.bench.sh(change) if isinstance(change, str) else change()
+        with self.run.recorder.transaction() as log:
+            self.workspace.cut(log, keep_counting=False)
+            ended = [entry for entry in log.entries if entry["type"] == "ended"]
+        for entry in ended:
+            effect = entry["effect"] and Effect(**entry["effect"])
+            fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
+            self.actions.append(Action(id=entry["id"], effect=effect, **fields))
+        return self.actions[-len(ended)]
+
+    def checkpoint(self, label):
+        with self.run.recorder.transaction() as log:
+            self.workspace.checkpoint(log, label)
+
+    def move(self, action, **how):
+        return self._account_for(action, orders.move(self.workspace, Revert(action=action, **how)))
+
+    def rollback(self, **how):
+        """As a long revert does it: as many actions with one write as can be."""
+        todo, results = [action for action in reversed(self.actions) if action.effect], []
+        while todo:
+            folded = folding.move(self.workspace, [Revert(action=action, **how) for action in todo]).results
+            results += [self._account_for(todo.pop(0), moved) for moved in folded] or [self.move(todo.pop(0), **how)]
+        return results
+
+    def _account_for(self, action, moved):
+        action.moves, action.receipt = action.moves + 1, moved.taken and moved.taken.receipt
+        return moved
+
+
+@pytest.fixture
+def journaled(bench, monkeypatch):
+    """Call it to start a run, once the project has its first files."""
+    monkeypatch.setattr(rebuild, "sync_roots", lambda roots: None)
+    return lambda *arguments, **settings: Journaled(bench, *arguments, **settings)

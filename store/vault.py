@@ -13,7 +13,23 @@ from takeback.store.durable import locked, read_json, write_json
 from takeback.store.secret_digests import SecretDigests
 
 _OWN = "TAKEBACK_SECRET_"
+_RENEWAL = "TAKEBACK_RENEW_"
 _SHORTEST_SECRET = 6
+
+
+def renewals_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables by which a person gives new values for credentials that have expired."""
+    return {name: value for name, value in environment.items() if name.startswith(_RENEWAL) and value}
+
+
+def how_to_renew(credentials: Mapping[str, str]) -> str:
+    """Takes the names of references, each with what it stands for."""
+    wanted = (_renewal_of(name) + (f" ({what})" if name.startswith(_OWN) else "") for name, what in credentials.items())
+    return f"To give new credentials, ask again with {', '.join(wanted)} set." if credentials else ""
+
+
+def _renewal_of(name: str) -> str:
+    return _RENEWAL + name.removeprefix(_OWN)
 
 
 class Vault:
@@ -25,12 +41,13 @@ class Vault:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {name: value for name, value in self._all().items() if not name.startswith(_OWN)}
+        return {name: value for name, value in self._all().items() if not name.startswith((_OWN, _RENEWAL))}
 
     def secrets(self) -> list[str]:
         """To redact, longest first."""
         known = self._all()
-        own = (value for name, value in known.items() if name.startswith(_OWN) and len(value) >= _SHORTEST_SECRET)
+        kept = (value for name, value in known.items() if name.startswith((_OWN, _RENEWAL)))
+        own = (value for value in kept if len(value) >= _SHORTEST_SECRET)
         return sorted({*own, *secrets_in(known)}, key=len, reverse=True)
 
     def conceal(self, secret: str) -> str:
@@ -39,11 +56,16 @@ class Vault:
             self._concealed[secret] = self._from_environment(secret) or f"${{{self._keep(secret)}}}"
         return self._concealed[secret]
 
-    def reveal(self, text: str) -> str:
-        """With each `${NAME}` replaced."""
+    def is_renewed(self, name: str) -> bool:
+        return bool(self._all().get(_renewal_of(name)))
+
+    def reveal(self, text: str, renewed: bool = False) -> str:
+        """With each `${NAME}` replaced. `renewed` is for logging in: data that held the old value still does."""
         known = self._all() if "${" in text else {}
 
         def value(match: re.Match[str]) -> str:
+            if renewed and (new := known.get(_renewal_of(match[1]))):
+                return new
             if match[1] not in known:
                 raise TakebackError("missing_credential", f"The variable {match[1]} is not set for this run.")
             return known[match[1]]
@@ -51,7 +73,7 @@ class Vault:
         return REFERENCE.sub(value, text)
 
     def adopt(self, environment: Mapping[str, str]) -> None:
-        """For a run that has no environment of its own."""
+        """For a run that has no environment of its own, and for renewals."""
         with locked(self._path.with_suffix(".lock")):
             kept = read_json(self._path) or {}
             if (more := {**kept, **environment}) != kept:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import socket
-import ssl
 import sys
 import threading
 from email.utils import formatdate
@@ -12,7 +11,7 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from support.books import Books
+from support.http_books import NO_TLS, REFUND, RULES, TOKEN, api, books, document, open_books, put  # noqa: F401
 from support.http_shop import other_shop, shop, shops  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy import PolicyFile, combine
@@ -21,64 +20,6 @@ from takeback.effects.http import sending
 from takeback.store.blobs import Blobs
 
 # ruff: noqa: F811
-
-NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-RULES = """
-[[http.rules]]
-method = "POST"
-url = "/charges"
-undo = { method = "POST", url = "/refunds", json = { charge = "{response.id}", amount = "{request.amount}" } }
-
-[[http.rules]]
-method = "POST"
-url = "/items"
-status = 201
-undo = { method = "DELETE", url = "/items/{response.id}" }
-
-[[http.rules]]
-method = "POST"
-url = "/search/**"
-read_only = true
-""" + "".join(
-    f'[[http.rules]]\nmethod = "{method}"\nurl = "/documents/*"\nrestore = true\n'
-    for method in ("PUT", "PATCH", "DELETE")
-)
-REFUND = {"undo": http.Undo("POST", "/refunds", json={"charge": "{response.id}"})}
-TOKEN = "an-unguessable-0123"
-
-
-@pytest.fixture
-def open_books(tmp_path, shop):
-    recordings = []
-
-    def make(settings="", rules=RULES, hosts=None, env=None):
-        allowed = json.dumps([shop.host] if hosts is None else hosts)
-        books = Books(tmp_path, f'[http]\nallow_hosts = {allowed}\nbackoff = "1ms"\n{settings}\n{rules}', env)
-        recordings.append(books.recording())
-        return recordings[-1].__enter__()
-
-    yield make
-    for recording in recordings:
-        recording.__exit__(None, None, None)
-
-
-@pytest.fixture
-def books(open_books):
-    return open_books()
-
-
-@pytest.fixture
-def api(shop):
-    with http.track(httpx.Client(base_url=shop.url, verify=NO_TLS, trust_env=False)) as client:
-        yield client
-
-
-def document(shop, name="a"):
-    return json.loads(shop.documents[name][1])
-
-
-def put(shop, fields, name="a"):
-    shop.documents[name] = ("application/json", json.dumps(fields).encode())
 
 
 def test_a_charge_is_journaled_before_it_is_sent_and_refunded_by_its_rule(books, api, shop):
@@ -339,6 +280,7 @@ def test_redirects_auth_flows_and_streams_make_one_action_each(open_books, api, 
     api.post("/old", json={}, auth=Renewing(), follow_redirects=True, extensions=REFUND).raise_for_status()
     with api.stream("POST", "/charges", content=iter([b"{", b"}"]), extensions=REFUND) as response:
         assert b"".join(response.iter_raw()).startswith(b"\x1f\x8b")
+    shop.items["9"] = b"{}"
     shop.script["POST /items"] = [(303, {"Location": "/items/9"}, b"")]
     api.post("/items", follow_redirects=True, extensions={"undo": http.Undo("DELETE", "{response.headers.location}")})
     assert len(books.effects) == 3 and books.rollback() == []
@@ -483,7 +425,10 @@ api.post("/refunds", json={{"goodwill": 1}})
 """
     env = {"SHOP": TOKEN, "no_proxy": "127.0.0.1"}
     project.takeback("run", "--policy", policy, "--", sys.executable, "-c", script, env=env)
-    done = project.takeback("rollback", "--yes", expect=3)
-    assert f"POST {shop.url}/refunds" in done.stdout + done.stderr
-    assert shop.refunds == [{"goodwill": 1}, {"charge": "ch_1", "amount": 5}]
+    shop.script["POST /refunds"] = [(401, {}, b"")]
+    said = project.takeback("rollback", "--yes", expect=3).stdout
+    assert "irreversible" in said and "TAKEBACK_RENEW_SHOP" in said
     assert shop.seen[-1].headers["authorization"] == f"Bearer {TOKEN}"
+    project.takeback("undo", "--action", "a2", "--yes", env={"TAKEBACK_RENEW_SHOP": "a-newer-token"})
+    assert shop.refunds == [{"goodwill": 1}, {"charge": "ch_1", "amount": 5}]
+    assert shop.seen[-1].headers["authorization"] == "Bearer a-newer-token"

@@ -15,6 +15,7 @@ from takeback.contract.text import clean, printable
 from takeback.control.cli.screen import Screen
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun, runs_around
+from takeback.store.vault import Vault, renewals_in
 
 if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
@@ -98,6 +99,8 @@ class Session:
                     await start_awaited(operator, run)  # A conversation began while Temporal was away.
             if given is None and meant and not anywhere:
                 await operator.check_unmoved(meant)
+            if renewals := renewals_in(os.environ):
+                await _renew(operator, run_id, renewals)
             yield operator, run_id
 
     @asynccontextmanager
@@ -148,3 +151,13 @@ def secrets_here() -> list[str]:
     from takeback.store.secret_files import secrets_on_disk
 
     return longest_first([*secrets_in(os.environ), *secrets_on_disk(os.curdir)])
+
+
+async def _renew(operator: "LocalOperator", run_id: str, renewals: Mapping[str, str]) -> None:
+    """Hand the run new values for credentials that have expired. A closed run must keep none."""
+    status = await operator.status(run_id)
+    if status.get("inWorkflow"):
+        reason = f"A workflow's steps are reverted by your own worker, so set {min(renewals)} there, and restart it."
+        raise TakebackError("bad_argument", printable(reason))
+    if not status["closed"]:
+        Vault((await operator.stored_run(run_id)).folder, {}).adopt(renewals)

@@ -4,40 +4,34 @@ import hashlib
 import logging
 import time
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
 from takeback.contract.policy_http import Template
 from takeback.contract.text import clean, size_text
-from takeback.effects.http import rules
+from takeback.effects.http import replays, rules
 from takeback.effects.http.filling import Filler, Reply, Unusable, body_of, carried, check_reusable
-from takeback.effects.http.replaced import Kept, Replaced
+from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
+from takeback.effects.http.kept import Kept
+from takeback.effects.http.observing import Observer
+from takeback.effects.http.replaced import Replaced
 from takeback.effects.http.requested import Requested
 from takeback.effects.http.rules import Plan, Restore
-from takeback.effects.http.sealing import Sealer, as_bytes, as_text
+from takeback.effects.http.sealing import Sealer, as_bytes
 from takeback.effects.http.sending import GONE, Call, not_allowed, settings_of, status_of
+from takeback.effects.http.steps import Send, Steps, extensions_of
 from takeback.effects.ledger import Entry, Ledger
-from takeback.store.blobs import Blobs
 
 _NO_RULE = "No rule under [http] in the policy says how to undo it, and its caller gave no undo."
+_WHOSE_REPLAY = (
+    "The server replayed an earlier reply to its idempotency key. That may be older than the run, "
+    "or belong to a try that the client's own transport repeated."
+)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _NOT_CARRIED_OUT = (300, 301, 304, 307, 308, 501, 505, 511)
 _SHOWN_BYTES = 2000
 _SEARCHED_BYTES = 100_000
-
-
-@dataclass(frozen=True)
-class Send:
-    request: httpx.Request
-    read: int = 0
-    """The most of the reply's body to read ahead. Its stream still gives all of it."""
-    own: bool = False
-    """Nobody else sees the reply, so it is closed."""
-
-
-Steps = Generator[Send, Reply, httpx.Response]
 
 
 class Recording:
@@ -47,8 +41,10 @@ class Recording:
         self._sealer = Sealer(ledger.vault, request)
         self._url = request.url.copy_with(userinfo=b"", fragment=None)
         self._filler: Filler | None = None
+        self._observer = Observer(self._site, self._sealer, request)
 
-    def steps(self, by_network: bool) -> Steps:
+    def steps(self, by_network: bool, may_retry: bool) -> Steps:
+        """`may_retry` if the transport below may send a request again unseen."""
         request = self._request
         plan = rules.given(request.extensions.get("undo"), request.method)
         plan = plan or rules.by_rule(self._ledger.settings("http").get("rules", ()), request)
@@ -61,7 +57,7 @@ class Recording:
             effect.why_not = str(why)
         entry = self._ledger.begin(effect, effect.summary, self._site)
         try:
-            response = yield from self._sent(entry, effect)
+            response = yield from self._sent(entry, effect, may_retry)
         except BaseException as error:
             if isinstance(error, _NEVER_SENT) or _is_malformed(error):
                 entry.nothing_changed()
@@ -79,11 +75,11 @@ class Recording:
             text = self._sealer.hide(body[:_SEARCHED_BYTES].decode(errors="replace"))
             text = text if len(text) <= _SHOWN_BYTES else f"{text[:_SHOWN_BYTES]}… ({size_text(len(body))})"
         effect = Requested(method=request.method, url=self._sealer.hide(str(self._url), True), body=text)
-        if key := request.headers.get("idempotency-key"):
-            effect.operation = hashlib.sha256(
-                f"{request.method} {self._url} {key}".encode() + (body or b"")
-            ).hexdigest()
-            effect.at = time.time()
+        effect.at, effect.keys_recorded = time.time(), True
+        if key := next((value for name, value in request.headers.items() if KEY_HEADER.fullmatch(name)), None):
+            named = f"{request.method} {self._url} {key}".encode()
+            effect.key_digest = hashlib.sha256(named).hexdigest()
+            effect.operation = hashlib.sha256(named + (body or b"")).hexdigest()
         return effect
 
     def _planned(self, effect: Requested, plan: Plan | None, by_network: bool) -> Generator[Send, Reply, Requested]:
@@ -108,34 +104,57 @@ class Recording:
             effect.awaited = f"it is right only after {' or '.join(map(str, plan.status))}"
         else:
             effect.undo = self._filled(filler)
+            effect.observed.existed = yield from self._observer.finds_older(effect.undo)
+        effect.observed.ignore = list(plan.ignore)
         self._filler = filler
         return effect
 
-    def _sent(self, entry: Entry, effect: Requested) -> Steps:
+    def _sent(self, entry: Entry, effect: Requested, may_retry: bool) -> Steps:
         wanted = self._filler.template.placeholders() if self._filler else []
         needs_body = any(name.startswith("response.") and not name.startswith("response.headers.") for name in wanted)
+        needs_body |= bool(self._filler and effect.operation)  # A replay may say how old it is.
         reply = yield Send(self._request, self._settings.max_body_size if needs_body else 0)
         response = reply.response
         if response.is_client_error or response.status_code in _NOT_CARRIED_OUT:
             entry.nothing_changed()
             return response
         effect.status = response.status_code
-        # A 302 may as well lead to a login page as to the result.
-        if not response.is_success and response.status_code != 303:
+        if is_replayed(response) and not self._adopt_replay(effect, reply, may_retry):
+            entry.nothing_changed("ok" if effect.is_confirmed else "failed")
+            return response
+        if not effect.is_confirmed:
             entry.end("unknown", effect)
             return response
         try:
             if isinstance(effect, Replaced):
                 yield from self._read_after(effect, response)
-            elif self._filler and effect.awaited:
+            elif self._filler and effect.awaited and not effect.why_not:
                 if (statuses := self._filler.plan.status) and response.status_code not in statuses:
                     raise Unusable(f"It got {status_of(response)}, which is not in its rule's status.")
                 self._filler.reply = reply
                 effect.undo, effect.awaited = self._filled(self._filler), None
         except Unusable as why:
             effect.why_not = str(why)
+        if effect.undo and effect.undo.method == "DELETE" and not effect.why_not:
+            entry.revise(effect)  # The reply must not be lost to a crash in the reads.
+            yield from self._observer.read_after(effect, effect.undo)
         entry.end("ok", effect)
         return response
+
+    def _adopt_replay(self, effect: Requested, reply: Reply, may_retry: bool) -> bool:
+        """False if the replayed reply stands for nothing that this action has to take back."""
+        tries = replays.tries_before(self._site, effect)
+        # With no key in a header, two compensations could not be told to be one.
+        if any((each.is_confirmed and not each.why_not) or (each.undo and not each.operation) for each in tries):
+            return False
+        if replays.predates(reply, tries[0] if tries else effect):
+            replays.disown(self._site, tries)
+            return False
+        if tries:  # Their replies went missing, and this is the one that they had.
+            effect.operation = tries[0].operation
+        elif may_retry:
+            effect.why_not = _WHOSE_REPLAY
+        return bool(tries) or may_retry
 
     def _filled(self, filler: Filler) -> Call:
         try:
@@ -178,8 +197,7 @@ class Recording:
 
     def _read(self) -> Generator[Send, Reply, Kept]:
         headers = [(name.encode(), as_bytes(value)) for name, value in self._reading_headers().items()]
-        extensions = {name: value for name, value in self._request.extensions.items() if name != "undo"}
-        request = httpx.Request("GET", self._url, headers=headers, extensions=extensions)
+        request = httpx.Request("GET", self._url, headers=headers, extensions=extensions_of(self._request))
         try:
             reply = yield Send(request, self._settings.max_body_size, own=True)
         except httpx.RequestError as error:
@@ -194,10 +212,7 @@ class Recording:
         return self._keep(reply.body, reply.response.headers.get("content-type"))
 
     def _keep(self, body: bytes, content_type: str | None) -> Kept:
-        with Blobs(self._ledger.home) as blobs:
-            digest = blobs.put(as_bytes(self._sealer.seal(as_text(body))), verify=True)
-            blobs.commit()
-        return Kept(blob=digest.hex(), content_type=content_type)
+        return Kept.of(self._ledger, self._sealer, body, content_type)
 
 
 def _is_malformed(error: BaseException) -> bool:

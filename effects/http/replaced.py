@@ -4,32 +4,27 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel
 
 from takeback.contract.bounded_parsing import check_depth, parse_json
 from takeback.contract.text import some
 from takeback.effects.aliases import Aliases
 from takeback.effects.effect import Stuck
+from takeback.effects.http.deletion import IF_HANDLED
+from takeback.effects.http.edits import Stamps
+from takeback.effects.http.idempotency import Key, send_once
+from takeback.effects.http.kept import Kept, foreseen_bodies, parsed
 from takeback.effects.http.requested import Requested
-from takeback.effects.http.sealing import as_bytes, as_text, shown, unseal
-from takeback.effects.http.sending import GONE, Call, send, status_of
+from takeback.effects.http.sealing import as_bytes, shown, unseal
+from takeback.effects.http.sending import GONE, Call, fetch, refused
 from takeback.effects.line_matching import unified_hunks
 from takeback.effects.site import Site
-from takeback.store.blobs import Blobs
 from takeback.store.durable import write_json
 
 _MOST_ITEMS_INDENTED = 200_000
 _TIME_OF_CHANGE = re.compile(r"(?i)^(?:last_?)?(?:updated|modified)(?:_?(?:at|on|time|date))?$")
-
-
-class Kept(BaseModel):
-    blob: str | None = None
-    """Of the sealed body. None where there was no such resource."""
-    content_type: str | None = None
+_UNFINISHED = (None, 502, 504)
+"""With no reply, or one from a gateway that gave up, the server may still be working on it."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +46,15 @@ class Replaced(Requested):
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
-        old, new = (_lines(_sealed(site, kept)) for kept in (self.before, self.after or self.sent or Kept()))
+        old, new = (_lines(kept.sealed(site.ledger)) for kept in (self.before, self.after or self.sent or Kept()))
         yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
     def check(self, site: Site) -> Sequence[str]:
-        foreseen: dict[str, _State] = {}
-        if site.rehearsal:
-            foreseen = site.rehearsal.shared("http.restore", lambda: nullcontext({}))
-        now = foreseen.get(self.read.url) or self._fetch(site, patient=False)[0]
+        foreseen, url = foreseen_bodies(site), self._url(site)
+        now = self._state(foreseen[url]) if url in foreseen else self._fetch(site, patient=False)[0]
         needed = self._is_needed(site, now)
-        foreseen[self.read.url] = self._load(site, self.before)
+        foreseen[url] = self.before.body(site.ledger)
         self._check_nothing_hidden(site)
         if not needed:
             return [f"Nothing: {self._place} is as it was before"]
@@ -81,6 +74,8 @@ class Replaced(Requested):
                 )
                 raise Stuck(f"It was put back, but {self._place} differs from before in {some(differences)}.{hint}")
         self._aliases(site).add(now.digest, before.digest)
+        stamps = (name for name, _ in (now.fields or {}).items() ^ (before.fields or {}).items())
+        Stamps(site.ledger.home, self._url(site)).add([*stamps, *self.ignore])
         self._check_nothing_hidden(site)
         return None if needed or (site.folder / "sent").exists() else "It was as before already."
 
@@ -96,6 +91,7 @@ class Replaced(Requested):
 
     def _is_needed(self, site: Site, now: _State) -> bool:
         if self._load(site, self.before).digest in self._aliases(site).of(now.digest):
+            self._check_not_under_way(site, now)
             return False
         if self._is_ours(site, now):
             return True
@@ -106,6 +102,11 @@ class Replaced(Requested):
         if self.after is None:
             raise Stuck(f"{self._place} is neither as it was before nor as it was sent. Someone may have changed it.")
         raise Stuck(f"Someone has {'deleted' if now.body is None else 'changed'} {self._place} since.")
+
+    def _check_not_under_way(self, site: Site, now: _State) -> None:
+        if self.status in _UNFINISHED and not (site.folder / "sent").exists() and not self._is_ours(site, now):
+            reason = f"{self._place} is as it was before, but the request may still be carried out, so try again later."
+            raise Stuck(f"{reason} {IF_HANDLED}")
 
     def _is_ours(self, site: Site, now: _State) -> bool:
         if (left := self.after or self.sent) is None:
@@ -146,9 +147,7 @@ class Replaced(Requested):
                 raise Stuck(f"It set {some(hidden)}, which the server does not show, so only the rest is put back.")
 
     def _write(self, site: Site, before: _State, now: _State, tag: str | None) -> int:
-        # A forced attempt may find other contents, and a server refuses one key for two requests.
-        key = hashlib.sha256(f"{site.key}{now.digest}".encode()).hexdigest()[:32]
-        headers = {**self.read.headers, "idempotency-key": key}
+        headers = dict(self.read.headers)
         if now.body is None:
             headers["if-none-match"] = "*"
         elif tag and not tag.startswith("W/"):
@@ -156,47 +155,39 @@ class Replaced(Requested):
         if self.before.content_type:
             headers["content-type"] = self.before.content_type.replace("$", "$$")
         call = Call(method="DELETE" if before.body is None else "PUT", url=self.read.url, headers=headers)
-        response = send(site.ledger, call, before.body)
+        key = Key(site.key, self._key(site).maybe_used).for_another(
+            now.digest
+        )  # With force it may find other contents.
+        response = send_once(site, call, key, before.body)
         if not response.is_success and response.status_code not in (412, *(GONE if before.body is None else ())):
-            raise Stuck(f"Its compensation, {call}, got {status_of(response)}.")
+            raise refused(call, response)
         return response.status_code
 
     def _fetch(self, site: Site, patient: bool = True) -> tuple[_State, str | None]:
-        response = send(site.ledger, self.read, patient=patient)
+        response = fetch(site.ledger, self.read, patient)
         if response.status_code not in (200, *GONE):
-            raise Stuck(f"It cannot be compared with what is there now: {self.read} got {status_of(response)}.")
+            raise refused(self.read, response, "It cannot be compared with what is there now:")
         return self._state(response.content if response.is_success else None), response.headers.get("etag")
 
     def _load(self, site: Site, kept: Kept) -> _State:
-        sealed = _sealed(site, kept)
-        return self._state(None if sealed is None else as_bytes(unseal(site.ledger.vault, sealed)))
+        return self._state(kept.body(site.ledger))
 
     def _state(self, body: bytes | None) -> _State:
         if body is None:
             return _State(None, "absent")
         fields, spelled = None, body
-        if isinstance(parsed := _parsed(body), dict):
+        if isinstance(document := parsed(body), dict):
             fields = {
-                name: json.dumps(each, sort_keys=True) for name, each in parsed.items() if name not in self.ignore
+                name: json.dumps(each, sort_keys=True) for name, each in document.items() if name not in self.ignore
             }
             spelled = json.dumps(fields, sort_keys=True).encode()
         return _State(body, hashlib.sha256(spelled).hexdigest(), fields)
 
     def _aliases(self, site: Site) -> Aliases:
-        return Aliases(site.ledger.home, repr((unseal(site.ledger.vault, self.read.url), sorted(self.ignore))))
+        return Aliases(site.ledger.home, repr((self._url(site), sorted(self.ignore))))
 
-
-def _sealed(site: Site, kept: Kept) -> str | None:
-    if kept.blob is None:
-        return None
-    with Blobs(site.ledger.home) as blobs:
-        return as_text(blobs.get(bytes.fromhex(kept.blob)))
-
-
-def _parsed(text: str | bytes) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return None
+    def _url(self, site: Site) -> str:
+        return unseal(site.ledger.vault, self.read.url)
 
 
 def _lines(sealed: str | None) -> list[str]:
@@ -204,8 +195,10 @@ def _lines(sealed: str | None) -> list[str]:
     if "\0" in text:
         return [f"(binary, {hashlib.sha256(as_bytes(text)).hexdigest()[:12]})"]
     try:  # Indentation multiplies the size by the depth.
-        parsed = parse_json(text, _MOST_ITEMS_INDENTED)
-        check_depth(parsed)
+        document = parse_json(text, _MOST_ITEMS_INDENTED)
+        check_depth(document)
     except ValueError:
-        parsed = None
-    return (text if parsed is None else json.dumps(parsed, indent=1, sort_keys=True, ensure_ascii=False)).splitlines()
+        document = None
+    return (
+        text if document is None else json.dumps(document, indent=1, sort_keys=True, ensure_ascii=False)
+    ).splitlines()

@@ -7,11 +7,14 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from takeback.effects.effect import Effect, Stuck
-from takeback.effects.http.sealing import shown
-from takeback.effects.http.sending import GONE, Call, prepare, send, status_of
+from takeback.effects.http.deletion import Deletion, Observed, foreseen_writes
+from takeback.effects.http.idempotency import Key, send_once
+from takeback.effects.http.sealing import as_bytes, shown
+from takeback.effects.http.sending import Call, prepare, refused
 from takeback.effects.site import Site
 from takeback.store.durable import read_json, write_json
 
+_OLDER = "Its idempotency key had been used before the run, so it changed nothing."
 _REPEAT = "It shares its idempotency key with another request, and they are compensated once."
 
 
@@ -29,7 +32,11 @@ class Requested(Effect):
     """The template, until the reply has filled it."""
     operation: str | None = None
     """The same for requests that are repeats of one another, by their idempotency key."""
+    key_digest: str | None = None
     at: float = 0
+    observed: Observed = Observed()
+    keys_recorded: bool = False
+    """Each use of its compensation's key is on record. Release 0.3 kept none."""
 
     @property
     def summary(self) -> str:
@@ -38,6 +45,11 @@ class Requested(Effect):
     @property
     def irreversible(self) -> str | None:
         return self.why_not
+
+    @property
+    def is_confirmed(self) -> bool:
+        """The server has said that it was carried out. A 302 may as well lead to a login page as to the result."""
+        return self.status == 303 or (self.status is not None and 200 <= self.status < 300)
 
     def heading(self) -> Iterable[str]:
         yield f"+ {self.method} {self.url} ({self.status or 'no reply'})"
@@ -53,32 +65,52 @@ class Requested(Effect):
         elif self.awaited and not self.why_not:
             yield f"Compensation, which needs the reply: {self.awaited}"
 
+    def older_mark(self, site: Site) -> Path:
+        """It exists once a repeat has shown that this request only got the reply to one from before the run."""
+        name = hashlib.sha256(repr((self.method, self.url, self.at)).encode()).hexdigest()[:32]
+        return site.ledger.folder / "effects" / f"http-older-{name}"
+
     def check(self, site: Site) -> Sequence[str]:
+        if self.older_mark(site).exists():
+            return [_OLDER]
         foreseen: dict[str | None, list[str]] = {}
         if site.rehearsal:
             foreseen = site.rehearsal.shared("http", lambda: nullcontext({}))
-        if self._is_repeat([*self._compensated(site), *foreseen.get(self.operation, [])]):
+        if self._is_repeat(site, [*self._compensated(site), *foreseen.get(self.operation, [])]):
             return [_REPEAT]
-        prepare(site.ledger, undo := self._undo())
+        request = prepare(site.ledger, undo := self._undo())
+        will = self._deletion(site).foresee() if undo.method == "DELETE" else f"Send {undo}"
         if self.operation:
-            foreseen.setdefault(self.operation, []).append(self._identity)
-        return [f"Send {undo}" + (", which deletes it for good, as it is now" if undo.method == "DELETE" else "")]
+            foreseen.setdefault(self.operation, []).append(self._identity(site))
+        foreseen_writes(site).append(str(request.url).partition("?")[0])
+        return [will]
 
     def revert(self, site: Site) -> str | None:
-        if self._is_repeat(self._compensated(site)):
+        if self.older_mark(site).exists():
+            return _OLDER
+        if self._is_repeat(site, self._compensated(site)):
             return _REPEAT
-        undo = self._undo()
-        key = self._identity[:32] if self.operation else site.key
-        response = send(site.ledger, undo.model_copy(update={"headers": {"idempotency-key": key, **undo.headers}}))
-        gone = undo.method == "DELETE" and response.status_code in GONE
-        if not response.is_success and not gone:
-            doubt = " The request itself may never have been carried out." if site.outcome == "unknown" else ""
-            raise Stuck(f"Its compensation, {undo}, got {status_of(response)}.{doubt}")
+        note = self._deletion(site).carry_out() if self._undo().method == "DELETE" else self._compensate(site)
         if self.operation:
-            write_json(self._record(site), {**(read_json(self._record(site)) or {}), self._identity: time.time()})
-        if response.status_code == 202:
-            return f"{undo} was accepted, and the server will carry it out later."
-        return "It was gone already." if gone else None
+            done = read_json(self._record(site)) or {}
+            write_json(self._record(site), {**done, self._identity(site): time.time()})
+        return note
+
+    def _compensate(self, site: Site) -> str | None:
+        response = send_once(site, undo := self._undo(), self._key(site))
+        if not response.is_success:
+            doubt = "" if self.is_confirmed else " The request itself may never have been carried out."
+            raise Stuck(f"{refused(undo, response)}{doubt}")
+        is_queued = response.status_code == 202
+        return f"{undo} was accepted, and the server will carry it out later." if is_queued else None
+
+    def _deletion(self, site: Site) -> Deletion:
+        has_landed = self.is_confirmed and (self.status != 202 or self.observed.after is not None)
+        return Deletion(site, self._undo(), self._key(site), self.observed, as_bytes(self.body), has_landed)
+
+    def _key(self, site: Site) -> Key:
+        text = self._identity(site)[:32] if self.operation and self.undo else site.key
+        return Key(text, maybe_used=site.moves > 0 and not self.keys_recorded)
 
     def _undo(self) -> Call:
         if self.undo is None:
@@ -86,13 +118,14 @@ class Requested(Effect):
             raise Stuck(f"{reply}, so it may have been carried out. Its compensation needs the reply: {self.awaited}")
         return self.undo
 
-    @property
-    def _identity(self) -> str:
+    def _identity(self, site: Site) -> str:
+        """Of its compensation, and the same for its repeats, each of which has put its own key for `{key}`."""
         undo = self._undo()
-        return hashlib.sha256(repr((self.operation, undo.method, undo.url, undo.body)).encode()).hexdigest()
+        named = repr((self.operation, undo.method, undo.url, undo.body)).replace(site.key, "{key}")
+        return hashlib.sha256(named.encode()).hexdigest()
 
-    def _is_repeat(self, compensated: Sequence[str]) -> bool:
-        return self._identity in compensated if self.undo else bool(compensated)
+    def _is_repeat(self, site: Site, compensated: Sequence[str]) -> bool:
+        return self._identity(site) in compensated if self.undo else bool(compensated)
 
     def _compensated(self, site: Site) -> list[str]:
         """The compensations of its repeats that were sent after it."""

@@ -15,7 +15,10 @@ from takeback.contract.text import printable
 
 
 class Undo:
-    """A compensating request. Its text may have placeholders, such as `{response.id}`."""
+    """A compensating request. Its text may have placeholders, such as `{response.id}`.
+
+    For a DELETE, `ignore` names JSON fields that the server changes by itself, and that are no edit of the resource.
+    """
 
     def __init__(
         self,
@@ -25,7 +28,11 @@ class Undo:
         headers: Mapping[str, str] | None = None,
         json: Any = None,
         data: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
     ) -> None:
+        self._ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+        if not all(isinstance(name, str) for name in self._ignore):
+            raise TakebackError("bad_undo", "ignore must be a list of the names of fields.")
         self._template = _checked({"method": method, "url": url, "headers": headers, "json": json, "data": data})
 
 
@@ -44,6 +51,7 @@ class Plan:
     status: Sequence[int] = ()
     by_policy: bool = False
     any_host: bool = False
+    ignore: Sequence[str] = ()
 
 
 def given(undo: object, method: str) -> Plan | None:
@@ -58,7 +66,7 @@ def given(undo: object, method: str) -> Plan | None:
     template = undo._template if isinstance(undo, Undo) else _checked(undo)
     if name := next((name for name in template.placeholders() if name.startswith("path.")), None):
         raise TakebackError("bad_undo", printable(f"{{{name}}} is only for a rule, whose url names the segment."))
-    return Plan(template)
+    return Plan(template, ignore=undo._ignore if isinstance(undo, Undo) else ())
 
 
 def by_rule(rules: Sequence[Mapping[str, Any]], request: httpx.Request) -> Plan | None:
@@ -66,7 +74,7 @@ def by_rule(rules: Sequence[Mapping[str, Any]], request: httpx.Request) -> Plan 
         if stored["method"] == request.method and (path := _match(stored["url"], request.url)) is not None:
             rule = Rule.model_validate(stored)
             how = Restore(rule.ignore) if rule.restore else rule.undo
-            return Plan(how, path, rule.status, by_policy=True, any_host=rule.url.startswith("/"))
+            return Plan(how, path, rule.status, by_policy=True, any_host=rule.url.startswith("/"), ignore=rule.ignore)
     return None
 
 

@@ -93,9 +93,17 @@ class Sealer:
             yield from (found.span(found.lastindex or 0) for found in re.finditer(pattern, text))
 
 
-def unseal(vault: Vault, sealed: str) -> str:
-    """In one pass, so that a value is never read as a reference."""
-    return _SEALED.sub(lambda found: _ESCAPES[found[2]](vault.reveal(f"${{{found[1]}}}")) if found[1] else "$", sealed)
+def unseal(vault: Vault, sealed: str, renewed: bool = False) -> str:
+    """In one pass, so that a value is never read as a reference. `renewed` is as in `Vault.reveal`."""
+
+    def value(found: re.Match[str]) -> str:
+        return _ESCAPES[found[2]](vault.reveal(f"${{{found[1]}}}", renewed)) if found[1] else "$"
+
+    return _SEALED.sub(value, sealed)
+
+
+def references_in(sealed: str) -> list[str]:
+    return [found[1] for found in _SEALED.finditer(sealed) if found[1]]
 
 
 def shown(sealed: str) -> str:

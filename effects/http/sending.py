@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -16,14 +16,19 @@ from takeback.contract.policy_http import Http, covers
 from takeback.contract.text import count
 from takeback.effects.effect import Stuck
 from takeback.effects.http.bodies import read_start
-from takeback.effects.http.sealing import as_bytes, shown, unseal
+from takeback.effects.http.sealing import as_bytes, is_secret_header, references_in, shown, unseal
 from takeback.effects.ledger import Ledger
 from takeback.effects.proxies import proxy_for
 from takeback.effects.socket_deadline import SocketDeadline
+from takeback.store.vault import how_to_renew
 
 GONE = (404, 410)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
 _MOST_REDIRECTS = 5
+
+
+class Unanswered(Stuck):
+    """Every attempt ended with no reply, or with a passing error."""
 
 
 class Call(BaseModel):
@@ -53,47 +58,74 @@ def not_allowed(settings: Http, url: httpx.URL) -> str | None:
     return f"Its compensation cannot be sent: {url.netloc.decode()} is not in allow_hosts, under [http] in the policy."
 
 
-def prepare(ledger: Ledger, call: Call) -> httpx.Request:
+def prepare(ledger: Ledger, call: Call, content: bytes | None = None) -> httpx.Request:
     """Raises unless it can be sent."""
-    url = httpx.URL(unseal(ledger.vault, call.url))
+    url = httpx.URL(unseal(ledger.vault, call.url, renewed=True))
     if why := not_allowed(settings_of(ledger), url):
         raise Stuck(why)
-    headers = {name: as_bytes(unseal(ledger.vault, value).strip()) for name, value in call.headers.items()}
+    headers = {
+        name: as_bytes(unseal(ledger.vault, value, renewed=True).strip()) for name, value in call.headers.items()
+    }
     headers.setdefault("user-agent", b"takeback")  # Some servers refuse a request with none.
     if broken := [name for name, value in headers.items() if any(byte in value for byte in b"\r\n\0")]:
         raise Stuck(f"The value of the header {broken[0]} has a line break in it, so nothing was sent.")
-    content = as_bytes(unseal(ledger.vault, call.body)) or None
+    content = content or as_bytes(unseal(ledger.vault, call.body)) or None
     return httpx.Request(call.method, url, headers=[(n.encode(), v) for n, v in headers.items()], content=content)
 
 
-def send(ledger: Ledger, call: Call, content: bytes | None = None, patient: bool = True) -> httpx.Response:
-    """Returns the first reply that is neither a passing error nor a redirect."""
-    settings, request = settings_of(ledger), prepare(ledger, call)
-    if content is not None:
-        request.headers.pop("content-length", None)
-        request = httpx.Request(request.method, request.url, headers=request.headers, content=content)
+def credentials_of(call: Call) -> dict[str, str]:
+    """The names of the references that say who is asking, each with where it stands."""
+    found = dict.fromkeys(references_in(call.url), "the secret in its address")
+    for header, value in call.headers.items():
+        for name in references_in(value) if is_secret_header(header) else ():
+            found[name] = f"the whole {header} header" if value == f"${{{name}}}" else f"the secret in {header}"
+    return found
+
+
+def refused(call: Call, response: httpx.Response, lead: str | None = None) -> Stuck:
+    got = f"{lead} {call}" if lead else f"Its compensation, {call},"
+    hint = how_to_renew(credentials_of(call)) if response.status_code in (401, 403) else ""
+    return Stuck(f"{got} got {status_of(response)}. {hint}".strip())
+
+
+def fetch(ledger: Ledger, call: Call, patient: bool = True) -> httpx.Response:
+    """For a read, which may be repeated freely."""
+    return send(ledger, call, prepare(ledger, call), patient)
+
+
+def send(
+    ledger: Ledger,
+    call: Call,
+    request: httpx.Request,
+    patient: bool = True,
+    heard: Callable[[httpx.Response | httpx.RequestError], None] = lambda _: None,
+) -> httpx.Response:
+    """Returns the first reply that is neither a passing error nor a redirect. `heard` learns of each attempt."""
+    settings = settings_of(ledger)
     attempts, waited = settings.max_attempts if patient else 1, 0.0
     with client_for(ledger.vault.environment, request.url, settings.timeout) as client:
         for attempt in range(1, attempts + 1):
             pause = settings.backoff * 2 ** min(attempt - 1, 20)
             try:
-                response = _following(client, request, call, settings)
-                if response.status_code not in _PASSING and not _is_in_progress(response):
+                heard(response := _following(client, request, call, settings))
+                if response.status_code not in _PASSING and not is_in_progress(response):
                     return response
                 trouble, asked = f"got {status_of(response)}", retry_after(response)
             except httpx.RequestError as error:
+                heard(error)
                 reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 trouble, asked = f"got no reply ({type(error).__name__})" if reached else f"failed ({error})", None
             left = settings.max_wait - waited
             if asked is not None and asked > left:
-                raise Stuck(f"{call} {trouble}, and must wait {asked:,.0f} s: more than max_wait under [http] allows.")
+                wait = f"must wait {asked:,.0f} s: more than max_wait under [http] allows"
+                raise Unanswered(f"{call} {trouble}, and {wait}.")
             if attempt == attempts or left <= 0:
                 break
             pause = min(pause, left) if asked is None else asked
             time.sleep(pause)
             waited += pause
     bound = f" after {count(attempt, 'attempt')} (max_attempts and max_wait, under [http])" if patient else ""
-    raise Stuck(f"{call} {trouble}{bound}.")
+    raise Unanswered(f"{call} {trouble}{bound}.")
 
 
 def status_of(response: httpx.Response) -> str:
@@ -106,9 +138,13 @@ def retry_after(response: httpx.Response) -> float | None:
     if text.isascii() and text.replace(".", "", 1).isdigit():
         return float(text)
     if then := _date(text):
-        # By the server's own clock, where it shows it.
-        return max(0.0, (then - (_date(response.headers.get("date", "")) or datetime.now(UTC))).total_seconds())
+        return max(0.0, then.timestamp() - server_time(response))
     return None
+
+
+def server_time(response: httpx.Response) -> float:
+    """By the server's own clock, where it shows it."""
+    return (_date(response.headers.get("date", "")) or datetime.now(UTC)).timestamp()
 
 
 def _date(text: str) -> datetime | None:
@@ -118,7 +154,7 @@ def _date(text: str) -> datetime | None:
     return None
 
 
-def _is_in_progress(response: httpx.Response) -> bool:
+def is_in_progress(response: httpx.Response) -> bool:
     """A server's answer to an idempotency key that it is still working on."""
     return response.status_code == 409 and "retry-after" in response.headers
 

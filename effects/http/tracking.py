@@ -1,6 +1,6 @@
 """A user's client, journaled. It is done in the transport, which sees each request of a redirect or an auth flow."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -9,7 +9,8 @@ import httpx
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy_http import READS
 from takeback.effects.http.filling import Reply
-from takeback.effects.http.recording import Recording, Send, Steps
+from takeback.effects.http.recording import Recording
+from takeback.effects.http.steps import Send, Steps
 from takeback.effects.ledger import current
 
 Client = TypeVar("Client", bound=httpx.Client | httpx.AsyncClient)
@@ -31,12 +32,12 @@ class _Chooser:
         self._client, self._choose = client, client._transport_for_url
 
     def transport_for(self, url: httpx.URL) -> "_Transport":
-        return _Transport(self._client, self._choose(url))
+        return _Transport(self._client, self._choose)
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    def __init__(self, client: httpx.Client | httpx.AsyncClient, inner: Any) -> None:
-        self._client, self._inner = client, inner
+    def __init__(self, client: httpx.Client | httpx.AsyncClient, choose: Callable[[httpx.URL], Any]) -> None:
+        self._client, self._choose = client, choose
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         steps = self._steps(request)
@@ -69,12 +70,14 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def _steps(self, request: httpx.Request) -> Steps:
         if request.method in READS or (ledger := current()) is None:
             return (yield Send(request)).response
-        in_process = isinstance(self._inner, httpx.ASGITransport | httpx.WSGITransport)
-        by_network = not in_process and not getattr(getattr(self._inner, "_pool", None), "_uds", None)
-        return (yield from Recording(ledger, self._client, request).steps(by_network))
+        inner = self._choose(request.url)
+        in_process = isinstance(inner, httpx.ASGITransport | httpx.WSGITransport)
+        by_network = not in_process and not getattr(getattr(inner, "_pool", None), "_uds", None)
+        may_retry = type(inner) not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+        return (yield from Recording(ledger, self._client, request).steps(by_network, may_retry))
 
     def _send(self, step: Send) -> Reply:
-        response = self._inner.handle_request(step.request)
+        response = self._choose(step.request.url).handle_request(step.request)
         if not step.read and not step.own:
             return Reply(response)
         response.stream = ahead = _ReadAhead(response, step.read)
@@ -86,7 +89,7 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return Reply(response, ahead.body())
 
     async def _send_async(self, step: Send) -> Reply:
-        response = await self._inner.handle_async_request(step.request)
+        response = await self._choose(step.request.url).handle_async_request(step.request)
         if not step.read and not step.own:
             return Reply(response)
         response.stream = ahead = _ReadAhead(response, step.read)

@@ -37,6 +37,7 @@ class Shop(ThreadingHTTPServer):
         self.seen, self.script, self.replies = [], {}, {}
         self.charges, self.refunds, self.items, self.documents = {}, [], {}, {}
         self.stamping, self.writes = False, 0
+        self.shows_items, self.marks_replays, self.closed_for_refunds = True, False, False
         return self
 
     def handle_error(self, *_):
@@ -53,9 +54,11 @@ class Shop(ThreadingHTTPServer):
         if answer := fault(request) if callable(fault) else fault != "lost" and fault:
             return answer
         key = request.method == "POST" and request.headers.get("idempotency-key")
-        reply = self.replies.get(key) or self.act(request)
-        if key:
-            self.replies[key] = reply
+        if reply := self.replies.get(key):
+            reply = reply[0], reply[1] | ({"Idempotent-Replayed": "true"} if self.marks_replays else {}), reply[2]
+        else:
+            reply = self.act(request)
+            self.replies.update({key: reply} if key else {})
         return None if fault == "lost" else reply
 
     def act(self, request):
@@ -65,6 +68,8 @@ class Shop(ThreadingHTTPServer):
                 charge = {"id": f"ch_{len(self.charges) + 1}", **fields_of(request)}
                 self.charges[charge["id"]] = charge
                 return 201, {}, charge
+            case "POST", ["refunds"] if self.closed_for_refunds:
+                return 400, {}, {"error": "the balance is too low"}
             case "POST", ["refunds"]:
                 self.refunds.append(fields_of(request))
                 return 201, {}, {}
@@ -72,6 +77,10 @@ class Shop(ThreadingHTTPServer):
                 name = fields_of(request).get("id", str(len(self.items) + 1))
                 self.items[name] = request.body
                 return 201, {"Location": f"/items/{len(self.items)}"}, {"id": name}
+            case "GET", ["items"] if self.shows_items:
+                return 200, {}, list(self.items)
+            case "GET", ["items", name] if self.shows_items and name in self.items:
+                return 200, {"Content-Type": "application/json"}, self.items[name]
             case "DELETE", ["items", name]:
                 return 404 if self.items.pop(name, None) is None else 204, {}, b""
             case _, ["documents", name]:

@@ -1,0 +1,82 @@
+"""Telling an edit of a resource from what its server changes by itself."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from takeback.effects.http.kept import parsed
+from takeback.store.durable import read_json, write_json
+from takeback.store.home import Home
+
+Field = tuple[str, ...]
+"""The keys that lead to a value. With none, a whole body that is not a JSON object."""
+
+_VOLATILE = re.compile(
+    r"(?:last|date)?(?:updated?|modified|changed|accessed|seen|viewed|fetched|retrieved)(?:at|on|time|date|timestamp)?"
+    r"|(?:resource|lock|row)?version|rev(?:ision)?|generation|etag|(?:request|trace)id|servertime|views?(?:count)?|hits"
+)
+
+
+def changed_fields(old: bytes, new: bytes) -> set[Field]:
+    return {field for field, _ in _values(old).items() ^ _values(new).items()}
+
+
+def contradicted_fields(sent: bytes, now: bytes) -> set[Field]:
+    """For a resource that was never read: the fields that were sent, and now show another value."""
+    shown = _values(now)
+    return {field for field, value in _values(sent).items() if field and shown.get(field, value) != value}
+
+
+def edits_among(changed: Iterable[Field], sent: bytes, ignored: Collection[str]) -> set[Field]:
+    """A field that the request itself set is data, whatever its name."""
+    given = {field[-1] for field in _values(sent) if field}
+
+    def is_volatile(field: Field) -> bool:
+        if any(".".join(field[:depth]) in ignored for depth in range(1, len(field) + 1)):
+            return True
+        return bool(field and field[-1] not in given and _VOLATILE.fullmatch(re.sub("[-_@]", "", field[-1].lower())))
+
+    return {field for field in changed if not is_volatile(field)}
+
+
+def names_of(fields: Iterable[Field]) -> list[str]:
+    return sorted(".".join(field) or "its contents" for field in fields)
+
+
+class Stamps:
+    """The fields of a resource that a restore could not put back, because the server sets them at each write.
+
+    Like `Aliases`, they are kept in the home, since a workflow's steps have a ledger each.
+    """
+
+    def __init__(self, home: Home, url: str) -> None:
+        self._home, self._name = home, hashlib.sha256(ascii(("stamps", url)).encode()).hexdigest()
+
+    def names(self) -> list[str]:
+        return read_json(self._path) or []
+
+    def add(self, names: Iterable[str]) -> None:
+        if names := set(names):
+            write_json(self._path, sorted({*self.names(), *names}))
+
+    @property
+    def _path(self) -> Path:
+        return self._home.store_folder("restored") / self._name
+
+
+def _values(body: bytes) -> dict[Field, str]:
+    document = parsed(body)
+    if not isinstance(document, dict):
+        return {(): hashlib.sha256(body).hexdigest()}
+    values = {}
+    objects: list[tuple[Field, dict[str, object]]] = [((), document)]
+    while objects:
+        place, fields = objects.pop()
+        for name, value in fields.items():
+            if isinstance(value, dict) and value:
+                objects.append(((*place, name), value))
+            else:
+                values[*place, name] = json.dumps(value, sort_keys=True)
+    return values

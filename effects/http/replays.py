@@ -1,0 +1,62 @@
+"""Whose work a reply is that the server has replayed from an earlier use of the same idempotency key."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from takeback.effects.http.filling import Reply
+from takeback.effects.http.kept import parsed
+from takeback.effects.http.requested import Requested
+from takeback.effects.http.sending import server_time
+from takeback.effects.site import Site
+from takeback.store import effect_log
+from takeback.store.durable import write_file
+
+_TIMES_OF_CREATION = ("created", "created_at", "createdAt")
+_CLOCKS_DIFFER_BY = 60
+
+
+def earlier_requests(site: Site) -> Iterator[Requested]:
+    """The others in this ledger that may have been carried out, oldest first."""
+    for stored in effect_log.load_all(site.ledger.recorder) if site.ledger.recorder.path.exists() else ():
+        if effect_log.family_of(stored.kind) == Requested.kind and not stored.empty and stored.key != site.key:
+            yield Requested.model_validate(stored.data)
+
+
+def tries_before(site: Site, replayed: Requested) -> list[Requested]:
+    return [each for each in earlier_requests(site) if _shares_key(each, replayed)]
+
+
+def disown(site: Site, tries: list[Requested]) -> None:
+    """Their lost replies were replays too, so their compensation would take back what is older than the run."""
+    for each in tries:
+        write_file(each.older_mark(site), b"")
+
+
+def predates(reply: Reply, first: Requested) -> bool:
+    """Whether it says that its resource is older than the first try, which must then have been a replay too."""
+    fields, sent = parsed(reply.body or b""), parsed(first.body)
+    if not isinstance(fields, dict) or not first.at:
+        return False
+    tried = first.at + server_time(reply.response) - time.time()
+    times = (_seconds(fields.get(name)) for name in _TIMES_OF_CREATION if not (isinstance(sent, dict) and name in sent))
+    return any(created is not None and created < tried - _CLOCKS_DIFFER_BY for created in times)
+
+
+def _shares_key(one: Requested, other: Requested) -> bool:
+    if (one.method, one.url) != (other.method, other.url):
+        return False
+    if one.key_digest and other.key_digest:
+        return one.key_digest == other.key_digest
+    return (one.operation, one.body) == (other.operation, other.body)  # The key may be in the body.
+
+
+def _seconds(value: object) -> float | None:
+    """Only a time that cannot be misread: one with a zone, or Unix seconds of this century."""
+    if isinstance(value, int | float):
+        return value if value > 1e9 else None
+    with suppress(ValueError, TypeError):
+        when = datetime.fromisoformat(value)  # type: ignore[arg-type]
+        return when.timestamp() if when.tzinfo else None
+    return None

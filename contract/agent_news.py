@@ -1,9 +1,9 @@
 """How a run takes in what its agent did."""
 
-from takeback.contract import episode, launching, messages, names, outcomes, whereabouts
+from takeback.contract import episode, launching, names, old_records, outcomes, whereabouts
 from takeback.contract.comparable import comparable
 from takeback.contract.journal import Action, Checkpoint
-from takeback.contract.models import Actor, RunFailure, Safety
+from takeback.contract.models import Actor, CheckpointOrigin, RunFailure, Safety
 from takeback.contract.reports import (
     Arrived,
     Away,
@@ -38,7 +38,7 @@ def take(run: RunState, entry: Entry | Away | Arrived, at: str) -> None:
         case Checkpointed():
             _checkpointed(run, entry, at)
         case Joined() if action := run.journal.find(entry.id):
-            action.label = entry.label
+            action.label, action.conversations = entry.label, entry.conversations
         case Launched() if entry.launch == run.launch:
             _launched(run, entry, at)
         case Replied() if entry.launch == run.launch:
@@ -124,6 +124,9 @@ def _began(run: RunState, entry: Began, at: str) -> None:
             label=entry.label,
             kind=entry.kind,
             tool=entry.tool,
+            call=entry.call,
+            conversations=entry.conversations,
+            background=entry.background,
             reversible=entry.reversible,
             empty=entry.empty,
             effect=entry.effect,
@@ -131,6 +134,8 @@ def _began(run: RunState, entry: Began, at: str) -> None:
             started_at=entry.at or at,
         )
     )
+    if not run.setup.in_workflow:
+        old_records.complete_action(journal.actions[-1], journal.actions[-2] if len(journal.actions) > 1 else None)
     journal.next_position += 1
     # Picking up a frozen command is part of the hand-back, which should still show afterwards.
     if not (run.work and run.work.command == "hand_back"):
@@ -142,6 +147,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     if action is None or action.outcome != "running":
         return
     action.outcome, action.ended_at = entry.outcome, entry.at or at
+    action.conversations = entry.conversations or action.conversations
     was_irreversible = action.effect and action.effect.irreversible
     action.effect, action.empty = entry.effect, entry.empty
     if entry.effect and (entry.effect.irreversible or was_irreversible) and entry.effect.kinds is None:
@@ -175,7 +181,17 @@ def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
     journal.checkpoints_set += 1
     id = f"c{journal.checkpoints_set}"
     label = entry.label or id
-    journal.checkpoints.append(Checkpoint(id=id, label=label, position=journal.next_position, at=entry.at or at))
+    in_workflow: CheckpointOrigin = "request" if entry.request else "workflow"
+    journal.checkpoints.append(
+        Checkpoint(
+            id=id,
+            label=label,
+            position=journal.next_position,
+            at=entry.at or at,
+            origin=in_workflow if run.setup.in_workflow else entry.origin,
+            conversation=entry.conversation,
+        )
+    )
     if not entry.automatic:
         journal.base = id
     signature = Request(by=entry.by, reason=entry.reason).signature()
@@ -253,5 +269,6 @@ def _roll_back_by_policy(run: RunState) -> None:
 
 def _start_of_turn(run: RunState) -> str | None:
     """What an agent had finished before its latest message is no part of the failure."""
-    turn = run.journal.checkpoint(messages.CHECKPOINT) if run.care.target else None
+    turns = (each for each in reversed(run.journal.checkpoints) if each.origin == "message")
+    turn = next(turns, None) if run.care.target else None
     return turn.id if turn and turn.position > run.journal.base_checkpoint.position else None

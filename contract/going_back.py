@@ -51,11 +51,13 @@ def begin(run: RunState, ask: Ask, chosen: list[Action], at: str, stages: Stages
     work.revert = run.reverts
     work.back = episode.resting_state(run)
     work.queue = [action.id for action in reversed(chosen) if action.reversible]
-    work.checkpoint_id = selection.target_of(run, ask).id
+    target = selection.target_of(run, ask)
+    work.checkpoint_id = target.id
+    work.conversation = target.conversation if ask.command == "rollback" else None
     if gap := selection.unsearched(run, ask.request):
         run.notice(gap)
     if ask.command == "undo":
-        work.staying = [action.id for action in chosen if action.effect and action.effect.irreversible]
+        work.staying = [action.id for action in chosen if selection.cannot_go(ask, action)]
     sealed = [Action(id=OLDER_ITEM, label="", kind="", position=0, started_at=at)] if stages else []
     _request(run, work, [action for action in chosen if action.reversible] or sealed, at)
     if not work.queue and not run.agent_live and not stages:
@@ -162,8 +164,8 @@ def _left_out(run: RunState, work: Work) -> list[Action]:
     journal, tried = run.journal, {*work.queue, *work.failed}
     if work.command != "rollback":
         return [action for action in journal.actions if action.id in work.staying]
-    floor = (journal.by_id(work.checkpoint_id) or journal.base_checkpoint).position
-    meant = (a for a in journal.actions if a.position >= floor and a.in_effect and a.id not in tried)
+    target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
+    meant = (action for action in journal.since(target) if action.in_effect and action.id not in tried)
     return [action for action in meant if action.status == "stuck" or not action.reversible]
 
 
@@ -235,7 +237,8 @@ def mark_moved(run: RunState, work: Work, action: Action) -> None:
     else:
         action.status, action.reverted_by = "reverted", None if action.empty else work.revert
         if not action.empty:
-            run.journal.note_gap(work.revert, action.position, by_rollback=work.command == "rollback" and not work.only)
+            by_rollback = work.command == "rollback" and work.only is None
+            run.journal.note_gap(work.revert, action.position, by_rollback, work.conversation)
 
 
 def _mark_failed(work: Work, action: Action, problem: str | None) -> None:
@@ -310,7 +313,8 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
         if only is None:
             journal.base = target.id
         floor = work.horizon if work.stages else target.position  # The stages have named the rest.
-        name_what_stays([a for a in journal.actions if (a.position >= floor if only is None else a.id in only)])
+        own = (action for action in journal.actions if action.goes_with(work.conversation))
+        name_what_stays([a for a in own if (a.position >= floor if only is None else a.id in only)])
     taken = work.stages.redoable_count if work.stages else sum(a.reverted_by == work.revert for a in journal.actions)
     if taken:
         past = PastRevert(

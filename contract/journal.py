@@ -1,12 +1,13 @@
 """What a run did: its actions and checkpoints, in order."""
 
-from operator import not_
-from typing import Literal
+from bisect import bisect_left
+from operator import attrgetter, not_
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from takeback.contract import names
-from takeback.contract.models import Json, Model, RunEvent, absent
+from takeback.contract import names, old_records
+from takeback.contract.models import CheckpointOrigin, Json, Model, RunEvent, absent
 
 OLDER_ITEM = "older"
 """The one open item for all stuck actions that are sealed."""
@@ -39,7 +40,11 @@ class Action(Model):
     undoes: str | None = None
     """The action whose compensation it is, where the agent ran that itself."""
     call: str | None = Field(default=None, exclude_if=absent)
-    """The first action of the call that made it, if that is another: one call may change files and databases."""
+    """The first action of the call that made it. One call may change files, and then databases."""
+    conversations: list[str] = Field(default_factory=list, exclude_if=not_)
+    """Whose calls made it, where that is known. Calls that overlap make one action."""
+    background: bool = Field(default=False, exclude_if=not_)
+    """It is of a process that a call has left running."""
     position: int
     """Its place in the run. The parts of a split action share one."""
     reversible: bool = True
@@ -76,8 +81,15 @@ class Action(Model):
     @property
     def doubtful(self) -> bool:
         """A bare revert does not aim at it: no call made it, or it has been named as stuck before."""
-        is_passed = names.BACKGROUND_LABEL in self.label or self.status == "stuck"
+        is_passed = self.background or self.status == "stuck"
         return is_passed and bool(self.effect and self.effect.doubtful)
+
+    def may_be_of(self, conversation: str | None) -> bool:
+        return conversation is None or not self.conversations or conversation in self.conversations
+
+    def goes_with(self, conversation: str | None) -> bool:
+        """Whether a rollback of that conversation's turn takes it. It takes nothing that is another's, even in part."""
+        return conversation is None or self.conversations in ([], [conversation])
 
     def is_of(self, kind: str | None) -> bool:
         return kind in (None, self.kind) or bool(self.effect and self.effect.kinds and kind in self.effect.kinds)
@@ -97,6 +109,9 @@ class Action(Model):
             "started_at",
             "ended_at",
             "problem",
+            "tool",
+            "empty",
+            "conversations",
         }
         summary = self.effect.summary if self.effect else None
         return {**self.model_dump(mode="json", by_alias=True, include=shown), "summary": summary}
@@ -108,13 +123,21 @@ class Checkpoint(Model):
     position: int
     """The position of the first action after it."""
     at: str
+    origin: CheckpointOrigin | None = None
+    conversation: str | None = Field(default=None, exclude_if=absent)
+    """Whose prompt it is. A rollback to it leaves the actions of other conversations."""
+
+    @model_validator(mode="after")
+    def _fill_in_origin(self) -> Self:
+        self.origin = self.origin or old_records.origin_of_checkpoint(self.id, self.label)
+        return self
 
     @property
     def number(self) -> int:
         return checkpoint_number(self.id) or 0
 
     def public(self) -> Json:
-        return {"id": self.id, "label": self.label, "at": self.at}
+        return self.model_dump(exclude={"position"})
 
 
 def checkpoint_number(name: str) -> int | None:
@@ -202,6 +225,8 @@ class Gap(Model):
     last_checkpoint: int
     """The number of the newest checkpoint at that time."""
     by_rollback: bool
+    conversation: str | None = None
+    """Whose turn that rollback took."""
 
 
 class Journal(Model):
@@ -216,6 +241,16 @@ class Journal(Model):
     """How many old actions a workflow's journal no longer holds."""
     segments: list[Segment] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list, exclude_if=not_)
+
+    @model_validator(mode="after")
+    def _complete_old_actions(self) -> Self:
+        self._complete(self.actions)
+        return self
+
+    @staticmethod
+    def _complete(actions: list[Action]) -> None:
+        for previous, action in zip([None, *actions], actions, strict=False):
+            old_records.complete_action(action, previous)
 
     def find(self, id: str | None) -> Action | None:
         return next((action for action in reversed(self.actions) if action.id == id), None)
@@ -239,22 +274,32 @@ class Journal(Model):
     def base_checkpoint(self) -> Checkpoint:
         return self.by_id(self.base) or self.checkpoints[0]
 
-    def note_gap(self, revert: int, position: int, by_rollback: bool) -> None:
+    def note_gap(self, revert: int, position: int, by_rollback: bool, conversation: str | None) -> None:
         """For each action that a revert takes, newest first."""
         if position < self.checkpoints[-1].position:
             gap = Gap(revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback)
+            gap.conversation = conversation
             self.gaps = [*(each for each in self.gaps if each.revert != revert), gap][-GAPS_KEPT:]
 
     def gap_before(self, checkpoint: Checkpoint) -> Gap | None:
         """What keeps a rollback from returning there. A rollback's gap comes first."""
-        gaps = [g for g in self.gaps if g.position < checkpoint.position and checkpoint.number <= g.last_checkpoint]
+        gaps = [
+            gap
+            for gap in self.gaps
+            if gap.position < checkpoint.position and checkpoint.number <= gap.last_checkpoint
+            if None in (gap.conversation, checkpoint.conversation) or gap.conversation == checkpoint.conversation
+        ]
         return max(gaps, key=lambda gap: gap.by_rollback, default=None)
 
     @property
     def stuck_since_base(self) -> list[Action]:
         """What keeps the run from being back at its checkpoint."""
-        floor = self.base_checkpoint.position
-        return [action for action in self.actions if action.status == "stuck" and action.position >= floor]
+        return [action for action in self.since(self.base_checkpoint) if action.status == "stuck"]
+
+    def since(self, checkpoint: Checkpoint) -> list[Action]:
+        """The actions that a rollback to it concerns, of those that are not sealed."""
+        later = self.actions[bisect_left(self.actions, checkpoint.position, key=attrgetter("position")) :]
+        return [action for action in later if action.goes_with(checkpoint.conversation)]
 
     @property
     def open_actions(self) -> list[Action]:
@@ -301,6 +346,7 @@ class Journal(Model):
                 action.acknowledged = action.status == "stuck"
         self.segments = [segment for segment in self.segments if segment.ref not in archives]
         actions = [action for archive in archives.values() for action in archive.actions]
+        self._complete(actions)
         checkpoints = [checkpoint for archive in archives.values() for checkpoint in archive.checkpoints]
         self.actions = sorted(actions + self.actions, key=lambda action: action.position)
         self.checkpoints = sorted(checkpoints + self.checkpoints, key=lambda checkpoint: checkpoint.number)

@@ -12,6 +12,7 @@ Actor = Literal["human", "agent", "system"]
 Safety = Literal["safe", "unsafe"]
 State = Literal["acted", "escalated", "undoing", "restoring", "restored", "retrying", "taken-over", "handed-back"]
 RunKind = Literal["command", "agent", "attached", "conversation", "workflow"]
+CheckpointOrigin = Literal["start", "request", "prompt", "message", "workflow"]
 Phase = Literal["startup", "resume", "restore", "working"]
 AgentStatus = Literal["starting", "running", "waiting", "held", "stopped", "finished"]
 

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from takeback.contract.care import Target
 from takeback.contract.journal import Action
-from takeback.contract.models import Model
+from takeback.contract.models import Model, absent
 from takeback.contract.reports import Done, Findings, Moved, Question
+from takeback.contract.requests import Request
 
 
 class Hold(Model):
@@ -86,6 +87,10 @@ class Search(Model):
     kind: str | None = None
     revert: int | None = None
     """For a redo."""
+    selectors: Request | None = Field(default=None, exclude_if=absent)
+    """A request with several. What they match and what builds on that is asked, in place of all else."""
+    unsealed: list[tuple[str, str | None]] = Field(default_factory=list, exclude_if=not_)
+    """With those, the actions in effect that are in no segment, as in a `Question`."""
 
 
 class Found(Done):
@@ -93,6 +98,7 @@ class Found(Done):
     """The segment with the checkpoint or action."""
     matching: list[str] | None = None
     """The segments with an action that the paths and the kind select."""
+    matched_paths: list[str] = Field(default_factory=list, exclude_if=not_)
     dependents: list[str] = Field(default_factory=list)
 
 

@@ -11,6 +11,8 @@ from takeback.contract.state import Ask, RunState
 
 NEAR = 1000
 """Up to this many sealed actions are loaded at once, so that a request for nothing can be refused."""
+MOST_HOLDERS = 8
+"""The most segments that are loaded for the actions that a request names one by one."""
 
 
 def is_far(run: RunState, ask: Ask) -> bool:
@@ -48,7 +50,7 @@ def _look(run: RunState, ask: Ask) -> Generator[Search | Load | Sift, Answer | N
         answer = yield search
         assert isinstance(answer, Found)
         found = answer
-    for ref in [found.holder] if found.holder else _holders_of_step(run, ask):
+    for ref in [found.holder] if found.holder else _holders(run, ask):
         yield Load(ref=ref)
     matching = None if found.matching is None else set(found.matching)
     ahead = [segment for segment in _ahead(run, ask) if matching is None or segment.ref in matching]
@@ -61,13 +63,19 @@ def _look(run: RunState, ask: Ask) -> Generator[Search | Load | Sift, Answer | N
         assert isinstance(answer, Sifted)
         far = Far(**dict(answer.findings), ahead=far.ahead)
     far.dependents += found.dependents
+    if search := _search_for_several(run, ask):
+        answer = yield search
+        assert isinstance(answer, Found)
+        far.dependents = list(dict.fromkeys(far.dependents + answer.dependents))
+        if len(ask.request.paths) > 1:
+            far.matched_paths = [*(far.matched_paths or ()), *answer.matched_paths]
     return far
 
 
 def _ahead(run: RunState, ask: Ask) -> list[Segment]:
     """The segments that may hold something that the request means."""
     request = ask.request
-    if request.action is not None or (run.setup.in_workflow and request.paths):
+    if request.one_action is not None or (run.setup.in_workflow and request.paths):
         return []
     if ask.command == "rollback" and selection.named_target(run, ask) is None:
         return []
@@ -79,29 +87,42 @@ def _ahead(run: RunState, ask: Ask) -> list[Segment]:
         for segment in run.journal.segments
         if segment.in_effect
         and segment.last_position >= floor
+        and (request.action_ids is None or request.action_ids.may_be_in(segment))
         and (request.kind is None or segment.kinds is None or request.kind in segment.kinds)
     ]
 
 
-def _holders_of_step(run: RunState, ask: Ask) -> list[str]:
-    """A workflow has no store to search."""
-    id = ask.request.action
-    if not run.setup.in_workflow or id is None or run.journal.find(id):
+def _holders(run: RunState, ask: Ask) -> list[str]:
+    """Of the named actions that no search has looked for. A workflow has no store to search."""
+    named = ask.request.action_ids
+    if named is None or not (run.setup.in_workflow or ask.request.names_several):
         return []
-    return [segment.ref for segment in run.journal.segments if segment.may_hold(id)]
+    sealed = [id for id in named.ids if not run.journal.find(id)]
+    holders = [segment.ref for segment in run.journal.segments if any(map(segment.may_hold, sealed))]
+    return holders[:MOST_HOLDERS] if ask.request.names_several else holders
+
+
+def _search_for_several(run: RunState, ask: Ask) -> Search | None:
+    request, journal = ask.request, run.journal
+    if run.setup.in_workflow or ask.old_rules or not (request.names_several or len(request.paths) > 1):
+        return None
+    segments = sorted((each for each in journal.segments if each.actions), key=lambda each: each.last_position)
+    unsealed = [(a.id, a.effect.ref if a.effect else None) for a in journal.actions if a.in_effect]
+    refs, revert = [segment.ref for segment in segments], selection.revert_to_redo(run, ask)
+    return Search(segments=refs, selectors=request, revert=revert, unsealed=unsealed) if refs else None
 
 
 def _search(run: RunState, ask: Ask) -> Search | None:
     request, journal = ask.request, run.journal
     if run.setup.in_workflow:
         return None
-    revert = run.redoable[-1].number if ask.command == "redo" and run.redoable else None
-    wanted = Search(segments=[], action=request.action, paths=request.paths, kind=request.kind, revert=revert)
+    revert, one = selection.revert_to_redo(run, ask), request.one_action
+    wanted = Search(segments=[], action=one, paths=request.paths, kind=request.kind, revert=revert)
     if request.to is not None:
         wanted.checkpoint, segments = request.to, _may_hold_checkpoint(run, request.to)
-    elif request.action is not None:
-        wanted.known = journal.find(request.action)
-        holders = [] if wanted.known else [segment for segment in journal.segments if segment.may_hold(request.action)]
+    elif one is not None:
+        wanted.known = journal.find(one)
+        holders = [] if wanted.known else [segment for segment in journal.segments if segment.may_hold(one)]
         floor = wanted.known.position if wanted.known else 0
         later = [s for s in reversed(journal.segments) if s.in_effect and s.last_position > floor and s not in holders]
         segments = holders + (later if ask.command == "undo" and (holders or wanted.known) else [])

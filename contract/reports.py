@@ -1,18 +1,26 @@
 """What a run is told: by its log or its host about the agent, and by its host about an order."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from takeback.contract.comparable import CheckpointLabel
 from takeback.contract.journal import Archive, Effect
-from takeback.contract.models import AgentStatus, Model, Refusal, RunFailure, absent
+from takeback.contract.models import AgentStatus, CheckpointOrigin, Model, Refusal, RunFailure, absent
 from takeback.contract.names import TroubleKind
 from takeback.contract.placement import Place
 from takeback.contract.requests import Label, Message
 
 
-class Began(Model):
+class Attributed(Model):
+    """Whose an action is, as far as is known at this entry."""
+
+    conversations: list[str] = Field(default_factory=list, exclude_if=not_)
+    background: bool = Field(default=False, exclude_if=not_)
+
+
+class Began(Attributed):
     """Written before the action starts."""
 
     type: Literal["began"] = "began"
@@ -20,6 +28,7 @@ class Began(Model):
     label: Label
     kind: str
     tool: str | None = None
+    call: str | None = Field(default=None, exclude_if=absent)
     reversible: bool = True
     empty: bool = False
     """It only reads."""
@@ -27,7 +36,7 @@ class Began(Model):
     at: str | None = None
 
 
-class Joined(Model):
+class Joined(Attributed):
     """Another call overlaps a running action, and becomes part of it. Written before that call starts."""
 
     type: Literal["joined"] = "joined"
@@ -35,7 +44,7 @@ class Joined(Model):
     label: Label
 
 
-class Ended(Model):
+class Ended(Attributed):
     type: Literal["ended"] = "ended"
     id: str
     outcome: Literal["ok", "failed", "unknown"]
@@ -53,6 +62,8 @@ class Checkpointed(Model):
     """The id of the event that asked for it."""
     automatic: bool = False
     """It can be named, but a bare rollback does not stop at it."""
+    origin: CheckpointOrigin | None = Field(default=None, exclude_if=absent)
+    conversation: str | None = Field(default=None, exclude_if=absent)
     at: str | None = None
 
 
@@ -279,7 +290,10 @@ class Question(Model):
     actions: list[tuple[str, str | None]]
     """Ids with their effects' references, oldest first. A running action has none yet."""
     paths: list[str]
-    action: str | None
+    action: str | list[str] | None
+    """What the request names, as it gives that."""
+    candidates: list[str] | None = Field(default=None, exclude_if=absent)
+    """With several paths, the references of the effects among which each must be found."""
 
 
 class Findings(Model):
@@ -291,5 +305,7 @@ class Findings(Model):
     """Running actions that have changed nothing so far."""
     matching: list[str] | None = None
     """The actions that touch the paths asked for. None means that nobody looked."""
+    matched_paths: list[str] | None = Field(default=None, exclude_if=absent)
+    """Those of several paths that a candidate touches."""
     dependents: list[str] = Field(default_factory=list)
-    """Later actions that build on the action asked for."""
+    """Later actions that build on the actions asked for."""

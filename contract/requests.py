@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
+from takeback.contract.action_ids import MOST_NAMED, ActionIds, read_action_ids
 from takeback.contract.comparable import CheckpointLabel
+from takeback.contract.journal import Action
 from takeback.contract.models import Json, Model, Refusal, absent
 from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
@@ -53,7 +55,7 @@ class Request(Model):
     by: Label | None = None
     reason: Message | None = None
     by_agent: bool = Field(default=False, exclude_if=not_)
-    action: Label | None = None
+    action: Label | Annotated[list[Label], Field(min_length=1, max_length=MOST_NAMED)] | None = None
     paths: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     kind: Label | None = None
     force: bool = False
@@ -72,6 +74,24 @@ class Request(Model):
     @property
     def selects(self) -> bool:
         return bool(self.paths) or self.action is not None or self.kind is not None
+
+    @property
+    def action_ids(self) -> ActionIds | None:
+        return None if self.action is None else read_action_ids(self.action)
+
+    @property
+    def one_action(self) -> str | None:
+        return self.action if isinstance(self.action, str) and not read_action_ids(self.action).ranges else None
+
+    @property
+    def names_several(self) -> bool:
+        """Actions, by a list or a range."""
+        return self.action is not None and self.one_action is None
+
+    def may_select(self, action: Action) -> bool:
+        """By its id and kind. Only the store knows its paths."""
+        named = self.action_ids
+        return (named is None or action.id in named) and action.is_of(self.kind)
 
     def signature(self) -> Json:
         """Who asked and why, for an event."""
@@ -97,7 +117,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
     except ValidationError as error:
         first = error.errors()[0]
         return _malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
-    if "" in (request.action, request.kind, request.to) or payload.get("paths") == []:
+    named = request.action_ids.ids if request.action_ids else ()
+    if "" in (*named, request.kind, request.to) or payload.get("paths") == []:
         return _malformed("action, paths, kind and to must not be empty")
     if request.raise_ and request.result is not None:
         return _malformed("give result or raise, not both")

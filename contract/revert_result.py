@@ -20,7 +20,9 @@ class Written(Model):
     git: list[str] = Field(default_factory=list)
     """The git folders that were written in. Their files are not among the paths."""
     refs: list[Json] = Field(default_factory=list)
-    """The branches, tags, heads and stashes that moved."""
+    """The branches, tags, heads and stashes that moved, each with the commits that it lost and gained."""
+    git_lines: list[str] = Field(default_factory=list)
+    """Those moves and the other changes in git's state, in words."""
 
 
 class MovedAction(Written):
@@ -46,7 +48,7 @@ class StuckAction(Model):
     problem: str
     paths: list[StuckPath] = Field(default_factory=list)
     irreversible: bool = False
-    """Asking again is of no use."""
+    """The same request can never take it."""
     force_helps: bool = False
     """Later changes to its files are in the way, and a forced request can replace them."""
 

@@ -77,10 +77,6 @@ _RULES: dict[names.Command, _Rule] = {
 }
 
 
-def _bare(command: names.Command) -> Ask:
-    return Ask(command=command)
-
-
 def _last_request(events: list[RunEvent]) -> str | None:
     return events[-1].correlation_id if events else None
 
@@ -125,10 +121,11 @@ class Run:
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
-        return [ask.command for ask in map(_bare, names.COMMANDS) if self._check(ask, self._at_a_glance(ask)) is None]
+        return [command for command in names.COMMANDS if self.refusal(Ask(command=command)) is None]
 
-    def _at_a_glance(self, ask: Ask) -> Findings:
-        return reach.glance(self.state, ask) if reach.is_far(self.state, ask) else Findings()
+    def refusal(self, ask: Ask) -> Refusal | None:
+        """What `decide` would answer, as far as that can be told without the host."""
+        return self._check(ask, reach.glance(self.state, ask) if reach.is_far(self.state, ask) else Findings())
 
     def screen(self, command: names.Command, payload: object, at: str) -> Ask | Reply:
         """Read a request, and answer at once the ones that need no look at the journal."""

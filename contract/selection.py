@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from takeback.contract import last_turn, names
-from takeback.contract.journal import Action, Checkpoint, Segment, checkpoint_number
+from takeback.contract import last_turn, names, unmatched
+from takeback.contract.journal import Action, Checkpoint, Journal, Segment, checkpoint_number
 from takeback.contract.models import Refusal
 from takeback.contract.reports import Findings, Question
 from takeback.contract.requests import Request
@@ -30,7 +30,7 @@ def most_at_once(run: RunState) -> int:
 def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
     """The actions to move, oldest first."""
     chooser = {"undo": _for_undo, "rollback": _for_rollback, "redo": _for_redo}[ask.command]
-    chosen = _in_scope(run, ask) if ask.scope else chooser(run, ask.request, findings)
+    chosen = _in_scope(run, ask) if ask.scope else chooser(run, ask, findings)
     if isinstance(findings, Far):
         only_so_far = isinstance(chosen, Refusal) and chosen.code in ("nothing_to_do", "irreversible")
         return [] if only_so_far and findings.ahead else chosen
@@ -51,15 +51,36 @@ def named_target(run: RunState, ask: Ask) -> Checkpoint | None:
 
 
 def tries_again(run: RunState, ask: Ask) -> bool:
-    return ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
+    """A person may have mended the cause. The policy's own rollback has no reason to think so."""
+    is_asked = ask.actor != "system" and not ask.old_rules
+    return is_asked or ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
+
+
+def has_new_rule(run: RunState, ask: Ask) -> bool:
+    """Whether release 0.3 might have decided this request otherwise. If so, a history says which rules it follows."""
+    request, journal = ask.request, run.journal
+    if ask.command not in names.REVERTS or ask.actor == "system":
+        return False
+    if ask.command == "rollback":
+        may_be_stuck = bool(journal.segments) or any(action.status == "stuck" for action in journal.actions)
+        return may_be_stuck or (request.to is not None and bool(journal.gaps))
+    has_irreversible = request.kind is not None and (
+        bool(journal.segments) or not all(a.reversible for a in journal.actions)
+    )
+    return request.names_several or len(request.paths) > 1 or has_irreversible
 
 
 def is_tried(action: Action, again: bool) -> bool:
-    """As in the machine, a rollback leaves out a reversal that has failed, until it is asked for again.
+    """Unless it tries `again`, a rollback leaves out a reversal that has failed, as the machine does.
 
     What kept an effect outside the workspace may be a later one, which this rollback takes first.
     """
     return again or action.status != "stuck" or action.is_outside or action.cut_off is not None
+
+
+def cannot_go(ask: Ask, action: Action) -> bool:
+    """An undo has selected it, and has to name it as staying."""
+    return bool(action.effect and action.effect.irreversible) or not (ask.old_rules or action.reversible)
 
 
 def holders_of_latest_revert(run: RunState) -> list[Segment]:
@@ -101,18 +122,33 @@ def question(run: RunState, ask: Ask) -> Question | None:
         return None
     refs = [(action.id, action.effect.ref if action.effect else None) for action in actions]
     target = request.action if ask.command == "undo" else None
-    return Question(actions=refs, paths=request.paths, action=target) if refs else None
+    asked = Question(actions=refs, paths=request.paths, action=target)
+    if len(request.paths) > 1 and not ask.old_rules:
+        revert = revert_to_redo(run, ask)
+        candidates = (a for a in reversed(run.journal.actions) if unmatched.may_answer_for_path(a, request, revert))
+        asked.candidates = [action.effect.ref for action in candidates if action.effect]
+    return asked if refs or asked.candidates else None
 
 
-def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+def revert_to_redo(run: RunState, ask: Ask) -> int | None:
+    return run.redoable[-1].number if ask.command == "redo" and run.redoable else None
+
+
+def _for_rollback(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    request = ask.request
     target = _target(run, request)
     if target is None:
         known = some((c.id if c.id == c.label else f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
         return Refusal(
             code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. The newest are: {known}."
         )
-    chosen = [a for a in run.journal.actions if a.position >= target.position and a.status != "reverted"]
-    if last_turn.is_meant(run, request) and not any(action.effect for action in chosen):
+    gap = run.journal.gap_before(target)
+    if gap and gap.by_rollback and request.to is not None and ask.actor != "system" and not ask.old_rules:
+        redo = " Redo that rollback first." if any(past.number == gap.revert for past in run.redoable) else ""
+        reason = f"A rollback has gone back past {target.label.removesuffix('.')}, so none can return there.{redo}"
+        return Refusal(code="checkpoint_passed", reason=reason)
+    chosen = [action for action in run.journal.since(target) if action.status != "reverted"]
+    if last_turn.is_meant(run, request) and not any(action.effect for action in chosen + shared(run.journal, target)):
         way_back = last_turn.way_back(run.journal, target)
         return _nothing(f"no change is in effect since {target.id} ({target.label}).{way_back}")
     goes_further = target.position < run.journal.base_checkpoint.position and run.setup.in_workflow
@@ -121,15 +157,29 @@ def _for_rollback(run: RunState, request: Request, findings: Findings) -> list[A
         hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
         if staying := [action.id for action in chosen if action.in_effect]:
             return _nothing(f"what is left since {target.label} cannot be undone: {some(staying)}.{hint}")
+        if gap or shared(run.journal, target):
+            return _nothing(f"nothing since {target.label.removesuffix('.')} is left to take back.{hint}")
         return _nothing(f"the run is already back at {target.label.removesuffix('.')}.{hint}")
-    again = tries_again(run, Ask(command="rollback", request=request))
+    again = tries_again(run, ask)
     return [action for action in chosen if is_tried(action, again)]
 
 
-def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+def shared(journal: Journal, target: Checkpoint) -> list[Action]:
+    """What a turn's calls made together with another conversation's. A rollback of the turn leaves it, and says so."""
+    turn = target.conversation
+    later = (action for action in journal.actions if action.position >= target.position) if turn else ()
+    return [action for action in later if action.in_effect and action.may_be_of(turn) and not action.goes_with(turn)]
+
+
+def why_shared_stays(action: Action) -> str:
+    return f"A call of another conversation ran at the same time, and made part of it. Undo {action.id} to take both."
+
+
+def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    request = ask.request
     in_effect = [action for action in run.journal.actions if action.in_effect]
     if request.selects:
-        chosen = _selected(run, in_effect, request, findings, "in effect")
+        chosen = _selected(run, in_effect, ask, findings, "in effect")
     else:
         # A running action that has done nothing so far is stopped, but is not what the person means.
         sure = [action for action in in_effect if request.force or not action.doubtful]
@@ -152,13 +202,13 @@ def _for_undo(run: RunState, request: Request, findings: Findings) -> list[Actio
     return chosen
 
 
-def _for_redo(run: RunState, request: Request, findings: Findings) -> list[Action] | Refusal:
+def _for_redo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
     if not run.redoable and run.setup.in_workflow and run.reverts:
         again = "" if run.over else " A retry or a resume runs the undone steps again."
         return _nothing(f"a step whose compensation has run cannot be redone.{again}")
     if not run.redoable:
         return _nothing("no revert is left to redo.")
-    return _selected(run, _latest_revert(run), request, findings, "that the latest revert took")
+    return _selected(run, _latest_revert(run), ask, findings, "that the latest revert took")
 
 
 def _latest_revert(run: RunState) -> list[Action]:
@@ -167,19 +217,17 @@ def _latest_revert(run: RunState) -> list[Action]:
     return [action for action in run.journal.actions if action.reverted_by == run.redoable[-1].number]
 
 
-def _selected(
-    run: RunState, actions: list[Action], request: Request, findings: Findings, among: str
-) -> list[Action] | Refusal:
-    if request.action is not None and run.journal.find(request.action) is None:
-        return Refusal(code="unknown_action", reason=f"This run has no action {request.action}.")
+def _selected(run: RunState, actions: list[Action], ask: Ask, findings: Findings, among: str) -> list[Action] | Refusal:
+    request = ask.request
+    if ask.old_rules and request.names_several:
+        return Refusal(code="unknown_action", reason="A run that release 0.3 has decided takes one action at a time.")
+    if unknown := unmatched.unknown_action(run.journal, request):
+        return unknown
     matching = set(findings.matching or ())
-    chosen = [
-        action
-        for action in actions
-        if request.action in (None, action.id)
-        and action.is_of(request.kind)
-        and (not request.paths or action.id in matching)
-    ]
+    chosen = [a for a in actions if request.may_select(a) and (not request.paths or a.id in matching)]
+    has_some = chosen or (isinstance(findings, Far) and findings.ahead)
+    if has_some and (missed := unmatched.refusal(run.journal, request, findings, chosen, ask.command == "redo")):
+        return missed
     if not chosen and request.kind and (kinds := _other_kinds(run, request.kind)):
         return _nothing(f"this run has no action of the kind {request.kind}. Its kinds are: {', '.join(kinds)}.")
     return chosen or _nothing(f"no change {among} matches the selection. {unsearched(run, request)}".rstrip())
@@ -217,8 +265,8 @@ def _needed_segments(run: RunState, ask: Ask) -> list[Segment]:
             number = checkpoint_number(request.to or "")
             return [s for s in journal.segments if number is None or s.first_checkpoint <= number <= s.last_checkpoint]
         floor = target.position
-    elif request.action is not None:
-        action = journal.find(request.action)
+    elif request.one_action is not None:
+        action = journal.find(request.one_action)
         floor = action.position if action else 0
     elif request.selects:
         floor = 0

@@ -37,7 +37,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
 def is_pending(work: Work, action: Action) -> bool:
     """The revert has yet to come to it. Whether it has the paths asked for is seen only then."""
     stages = work.stages
-    if stages is None or not action.is_of(work.request.kind):
+    if stages is None or not (work.request.may_select(action) and action.goes_with(work.conversation)):
         return False
     if work.command == "redo":
         return action.reverted_by == work.revert and action.position >= stages.cursor
@@ -210,7 +210,7 @@ def _end_stage(run: RunState, work: Work, stages: Stages) -> None:
         if going_back.redo_is_new_work(run, work):
             run.journal.make_newest(work.moved)
     else:
-        meant = [a for a in stage if work.command == "rollback" or (a.effect and a.effect.irreversible)]
+        meant = [a for a in stage if work.command == "rollback" or selection.cannot_go(work, a)]
         reached = {action.id for action in run.journal.actions if action.position >= stages.floor}
         going_back.name_what_stays(meant, lambda id: stages.floor == 0 or id in reached)
         failed |= {action.id for action in meant if action.status == "stuck"}

@@ -1,5 +1,6 @@
 """Everything that a run remembers. It crosses continue-as-new as JSON."""
 
+from operator import not_
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -19,6 +20,7 @@ from takeback.contract.models import (
     RunFailure,
     RunKind,
     State,
+    absent,
 )
 from takeback.contract.placement import Place, Placed, Whereabouts
 from takeback.contract.requests import Label, Request
@@ -76,6 +78,8 @@ class Ask(Model):
     request: Request = Field(default_factory=Request)
     actor: Actor = "human"
     scope: Scope | None = None
+    old_rules: bool = Field(default=False, exclude_if=not_)
+    """For the replay of a history in which release 0.3 has decided it."""
 
     @property
     def only(self) -> set[str] | None:
@@ -88,6 +92,8 @@ class Work(Ask):
     event_id: str | None = None
     back: State = "acted"
     checkpoint_id: str = names.START_CHECKPOINT
+    conversation: str | None = Field(default=None, exclude_if=absent)
+    """Whose turn a rollback takes."""
     horizon: int = 0
     """Actions from this position on reached the journal after the request."""
     queue: list[str] = Field(default_factory=list)
@@ -295,4 +301,5 @@ class RunState(Model):
         if ask.actor == "human" and ask.command in _SETS_AGENT_GOING:
             self.was_revived = False
         self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
+        self.work.old_rules = ask.old_rules
         return self.work

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
 
 
+def kind_of(run: StoredRun) -> str:
+    """As `Setup` has it, for a run that is about to get its workflow."""
+    if run.attached:
+        return "attached" if run.recorder.head().hooked is None else "conversation"
+    return "agent" if run.spec.job else "command"
+
+
 def enclosing_run(home: Home) -> StoredRun | None:
     """The supervised run whose command, or agent, has started this process."""
     with suppress(TakebackError):

@@ -6,7 +6,9 @@ from functools import cached_property
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
 from takeback.contract.models import Json
+from takeback.contract.requests import Request
 from takeback.contract.text import clean
+from takeback.contract.unmatched import unknown_action
 from takeback.control.replica import Replica
 from takeback.control.run_copy import RunCopy
 from takeback.effects.changeset import Changeset
@@ -16,18 +18,16 @@ from takeback.effects.patch import FilePatch, net_changes, patches
 from takeback.effects.patch_redaction import Hide
 
 
-def actions_of(copy: RunCopy, action_id: str | None, kind: str | None) -> list[Action]:
-    """The one that is named, or else all that are in effect."""
-    named = copy.state.journal.find(action_id)
-    if named is None:
+def actions_of(copy: RunCopy, named: str | list[str] | None, kind: str | None) -> list[Action]:
+    """Those that are named, or else all that are in effect."""
+    journal, request = copy.state.journal, Request(action=named, kind=kind)
+    if journal.find(request.one_action) is None:
         copy.unseal_all()
-        named = copy.state.journal.find(action_id)
-    if named is None or named.outcome == "running":
+    if (one := journal.find(request.one_action)) is None or one.outcome == "running":
         copy.catch_up()
-    actions = copy.state.journal.actions
-    if action_id and not copy.state.journal.find(action_id):
-        raise TakebackError("unknown_action", clean(f"This run has no action {action_id}. `takeback log` lists them."))
-    return [a for a in actions if (a.id == action_id if action_id else a.in_effect) and a.is_of(kind)]
+    if unknown := unknown_action(journal, request):
+        raise TakebackError(unknown.code, clean(f"{unknown.reason} `takeback log` lists them."))
+    return [action for action in journal.actions if request.may_select(action) and (named or action.in_effect)]
 
 
 class Diff:

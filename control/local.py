@@ -23,6 +23,7 @@ from takeback.contract.plain import Json
 from takeback.contract.settings import RecoverySettings
 from takeback.contract.text import printable
 from takeback.control import sharing
+from takeback.control.attaching import kind_of
 from takeback.control.operator import Operator, polling
 from takeback.effects.left_notes import note_start_label
 from takeback.store import saved_state
@@ -53,6 +54,7 @@ class LocalOperator(Operator):
             "runId": spec.run_id,
             "key": run.key,
             "label": spec.label,
+            "kind": kind_of(run),
             "recovery": asdict(recovery),
             "retrySafe": spec.retry_safe,
             "attached": run.attached,

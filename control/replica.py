@@ -13,7 +13,7 @@ from takeback.contract.reports import Answer, Batch, Began, Done, Ended, Finding
 from takeback.contract.state import Ask
 from takeback.contract.text import printable
 from takeback.control.run_copy import RunCopy, described_as
-from takeback.effects import conversation, databases, describe, files, orders, outside, searching
+from takeback.effects import authors, conversation, databases, describe, files, orders, outside, searching
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.effect import Effect as AnyEffect
@@ -103,7 +103,8 @@ class Replica(RunCopy):
             stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
             label = databases.label_of(name, head.label if doubtful else None)
-            self.run.report(Began(id=stored.id, label=label, kind="sql"), now())
+            began = Began(id=stored.id, call=head.action or stored.id, label=label, kind="sql")
+            self.run.report(began.model_copy(update=authors.of(head)), now())
             self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
 
     def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:
@@ -113,7 +114,8 @@ class Replica(RunCopy):
         self.blobs.commit()
         if head.action is None:
             id = f"a{head.actions + 1}"
-            self.run.report(Began(id=id, label=head.label or describe.EDITS_LABEL, kind=names.FILES_KIND), now())
+            began = Began(id=id, call=id, label=head.label or describe.EDITS_LABEL, kind=names.FILES_KIND)
+            self.run.report(began.model_copy(update=authors.of(head, changeset)), now())
             self.run.report(Ended(id=id, outcome="ok", effect=effect), now())
         elif running := self.state.journal.find(head.action):
             running.effect = effect
@@ -179,7 +181,7 @@ class Replica(RunCopy):
         root, plan = self.workspace.path, reversal.plan
         written = MoveRecord.of(reversal, root).written(root)
         described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
-        described["git"], described["refs"] = written.git, written.refs
+        described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
         described["notes"] = [printable(line) for line in describe.notes(plan, root)]
         return described

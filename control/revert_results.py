@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from takeback.contract import names
+from takeback.contract import names, selection
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import OLDER_ITEM, Action, Checkpoint, Journal
 from takeback.contract.models import Event, Json
@@ -52,6 +52,11 @@ def result_of(copy: RunCopy, confirmation: Json, unlisted: str | None = None) ->
     return _Revert(copy, Event.model_validate(confirmation)).result(unlisted)
 
 
+def _id_of(step: Json, part: Literal["takenId", "failedId"]) -> str:
+    """Of what was taken or what failed. It is the action's own unless the step has split it."""
+    return str(step.get(part, step["actionId"]))
+
+
 @dataclass
 class _Revert:
     copy: RunCopy
@@ -60,7 +65,7 @@ class _Revert:
     def result(self, unlisted: str | None) -> RevertResult:
         state, outcome = self.copy.state, self.confirmation.payload
         moved, stays = self._moved_ids, self._stays()
-        moved_count = outcome.get("redoneCount", outcome.get("revertedCount", len(moved)))
+        moved_count = outcome.get(f"{self._moved_key}Count", len(moved))
         failed_count = max(len(stays), outcome.get("failedCount", 0))
         if moved_count > len(moved) or failed_count > len(stays) or not self._actions.keys() >= set(moved):
             unlisted = unlisted or "The run no longer holds the details of its older actions."
@@ -92,6 +97,10 @@ class _Revert:
         return "rollback" if recovery == "restore" else "undo" if recovery else "redo"
 
     @property
+    def _moved_key(self) -> str:
+        return "redone" if self._command == "redo" else "reverted"
+
+    @property
     def _workspace(self) -> str:
         return self.copy.workspace.path if isinstance(self.copy, Replica) else ""
 
@@ -109,14 +118,13 @@ class _Revert:
         return [event.payload for event in self._events if event.payload.get("requestEventId") == request]
 
     def _steps_by(self, part: Literal["takenId", "failedId"]) -> dict[str, Json]:
-        """By the id of the part that was taken or that failed, which is the action's unless it was split."""
-        return {step.get(part, step["actionId"]): step for step in self._steps}
+        return {_id_of(step, part): step for step in self._steps}
 
     @cached_property
     def _journal(self) -> Journal:
         """With the sealed part, if the revert concerns that."""
         journal, outcome = self.copy.state.journal, self.confirmation.payload
-        named = {*outcome.get("redone", ()), *outcome.get("reverted", ()), *outcome["failed"]}
+        named = {*outcome[self._moved_key], *outcome["failed"]}
         is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
         if is_long or journal.by_id(outcome.get("checkpointId", journal.base)) is None:
             self.copy.unseal_all()
@@ -134,14 +142,19 @@ class _Revert:
     def _target(self) -> Checkpoint | None:
         return self._journal.by_id(self.confirmation.payload["checkpointId"]) if self._command == "rollback" else None
 
+    @property
+    def _turn(self) -> str | None:
+        """The conversation whose turn a rollback took."""
+        return self._target.conversation if self._target else None
+
     @cached_property
     def _moved_ids(self) -> list[str]:
         """A long revert's confirmation names only the first, and its steps have the others."""
         outcome = self.confirmation.payload
-        ids: list[str] = outcome.get("redone", outcome.get("reverted"))
+        ids: list[str] = outcome[self._moved_key]
         if "failedCount" not in outcome:
             return ids
-        taken = [step.get("takenId", step["actionId"]) for step in self._steps if step["ok"] or "takenId" in step]
+        taken = [_id_of(step, "takenId") for step in self._steps if step["ok"] or "takenId" in step]
         status = "done" if self._command == "redo" else "reverted"
         return list(dict.fromkeys([*ids, *(id for id in taken if self._action(id).status == status)]))
 
@@ -160,7 +173,7 @@ class _Revert:
 
     @cached_property
     def _since_target(self) -> list[Action]:
-        """The actions that a rollback was to take, as they are now."""
+        """The actions between a rollback's checkpoint and its end, as they are now."""
         if self._target is None:
             return []
         end, floor = datetime.fromisoformat(self.confirmation.at), self._target.position
@@ -171,12 +184,12 @@ class _Revert:
         outcome, steps = self.confirmation.payload, self._steps_by("failedId")
         problems = {each["actionId"]: each["problem"] for each in outcome.get("problems", ())}
         problems |= {id: step["problem"] for id, step in steps.items() if step["problem"]}
-        untried = [action.id for action in self._since_target if action.status == "stuck"]
+        untried = [a.id for a in self._since_target if a.status == "stuck" and a.goes_with(self._turn)]
         ids = dict.fromkeys([*outcome["failed"], *(id for id, step in steps.items() if not step["ok"]), *untried])
-        stays = []
+        stays: list[StuckAction] = []
         for action in map(self._action, ids):
             step = steps.get(action.id)
-            record = self._records.get(step.get("takenId", step["actionId"])) if step else None
+            record = self._records.get(_id_of(step, "takenId")) if step else None
             stuck = StuckAction(
                 id=action.id,
                 label=action.label,
@@ -188,6 +201,11 @@ class _Revert:
             if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
                 stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
             stays.append(stuck)
+        for action in selection.shared(self._journal, self._target) if self._target else ():
+            problem = selection.why_shared_stays(action)
+            stays.append(
+                StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem, irreversible=True)
+            )
         return stays
 
     def _is_back(self) -> bool:
@@ -208,6 +226,8 @@ class _Revert:
             notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
         if self._command == "undo":
             notes += self._rest_of_calls(moved)
+        if others := [a.id for a in self._since_target if a.in_effect and not a.may_be_of(self._turn)]:
+            notes.append(f"What another conversation did meanwhile stays: {some(others)}.")
         if self._target and self._journal.gap_before(self._target):
             notes.append(f"Changes from before {self._target.label} were undone earlier, and stay undone.")
         return list(dict.fromkeys(notes))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from takeback.contract import names, reach, stages
+from takeback.contract import names, reach, selection, stages
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
 from takeback.contract.models import Event, Json, RunEvent
@@ -20,7 +20,7 @@ ACTIONS_PREVIEWED = 2000
 def described_as(action: Action, problem: str | None = None) -> Json:
     stuck = [problem] if problem else []
     named = {"id": action.id, "label": action.label, "kind": action.kind}
-    return {**named, "paths": [], "git": [], "refs": [], "effects": [], "stuck": stuck, "notes": []}
+    return {**named, "paths": [], "git": [], "refs": [], "gitLines": [], "effects": [], "stuck": stuck, "notes": []}
 
 
 class RunCopy:
@@ -77,6 +77,8 @@ class RunCopy:
         else:
             left_out = journal.stuck_since_base if target else [journal.get(id) for id in work.staying] if work else []
         actions += [described_as(action, action.problem) for action in left_out if action.id not in tried]
+        for action in selection.shared(journal, target) if target else ():
+            actions.append(described_as(action, selection.why_shared_stays(action)))
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,

@@ -60,14 +60,14 @@ class Databases:
                 database["snapshot"] = None
                 log.add("noticed", text=self._ledger.clean(f"{database['name']} is not protected: {_why(error)}"))
 
-    def cut(self, log: Transaction, label: str | None, can_wait: bool = False) -> None:
+    def cut(self, log: Transaction, label: str | None, can_wait: bool = False, call: str | None = None) -> None:
         """Where every change goes on counting, one that cannot be read now `can_wait` until it can."""
         for database in log.head.databases or ():
             state, effect = self._look(database, can_wait)
             database.pop(UNREAD, None)
             database.update(state)
             if effect:
-                self._add(log, database, effect, label)
+                self._add(log, database, effect, label, call)
 
     def changes_so_far(self, head: Head) -> list[tuple[str, "Effect"]]:
         looks = ((each["name"], self._look(each, UNREAD in each)[1]) for each in head.databases or ())
@@ -98,8 +98,12 @@ class Databases:
                 return {UNREAD: why}, None if UNREAD in database else Unread(database=database["name"])
             return {"snapshot": after}, _lost(database, why) if before else None
 
-    def _add(self, log: Transaction, database: dict[str, Any], effect: "Effect", label: str | None) -> None:
+    def _add(
+        self, log: Transaction, database: dict[str, Any], effect: "Effect", label: str | None, call: str | None = None
+    ) -> None:
         self._ledger.add_done(log, effect, label_of(database["name"], label))
+        if call:
+            log.attribute(call=call)
 
     def _snapshot(self, database: dict[str, Any]) -> Any:
         url = self._ledger.vault.reveal(database["url"])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from takeback.contract.action_ids import read_action_ids
 from takeback.contract.journal import Effect
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Findings, Moved, Part, Question
@@ -25,11 +26,13 @@ MOST_NAMED = 5
 
 def inspect(workspace: Workspace, question: Question) -> Findings:
     paths = selectors.absolute(workspace.path, question.paths)
-    findings = Findings(matching=[])
+    findings = Findings()
+    matching: list[str] = []
     with Blobs(workspace.run.home) as blobs:
-        asked_for: Changeset | None = None
+        named = read_action_ids(question.action) if question.action else None
+        asked_for: selectors.Footprint | None = None
         for id, ref in question.actions:
-            if question.action and id != question.action and asked_for is None:
+            if named and id not in named and asked_for is None:
                 continue
             changeset = Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs)
             if changeset is None or not changeset.changes:
@@ -37,11 +40,13 @@ def inspect(workspace: Workspace, question: Question) -> Findings:
                 continue
             matches = selectors.matching(changeset, paths)
             if matches:
-                findings.matching = [*(findings.matching or []), id]
-            if id == question.action:
-                asked_for = changeset.only(matches)
-            elif asked_for and selectors.builds_on(changeset, asked_for):
+                matching.append(id)
+            if named and id in named:
+                asked_for = asked_for or selectors.Footprint()
+                asked_for.add(changeset.only(matches))
+            elif asked_for and asked_for.is_built_on_by(changeset):
                 findings.dependents.append(id)
+    findings.matching = matching
     return findings
 
 

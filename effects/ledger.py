@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
+from takeback.effects import authors
 from takeback.effects.site import Site
 from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect
@@ -58,10 +59,13 @@ class Ledger:
         with self.recorder.transaction() as log:
             self._admit(log.head)
             stored = self.add(log, effect, label, site.key)
+            authors.attribute_to_this_process(log)
         return Entry(self, site, stored)
 
     def add(self, log: Transaction, effect: "Effect", label: str, key: str) -> StoredEffect:
-        return effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, self.fields_of(effect))
+        stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, self.fields_of(effect))
+        authors.attribute(log)
+        return stored
 
     def add_done(
         self, log: Transaction, effect: "Effect", label: str, outcome: Ending = "ok", doubtful: bool = False

@@ -8,6 +8,7 @@ from takeback.contract.text import printable
 from takeback.effects import describe
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
+from takeback.effects.git_moves import git_lines, ref_moves
 from takeback.effects.reversal import Reversal
 from takeback.store.blobs import Blobs
 from takeback.store.trees import FOLDER, Change, kind_of
@@ -58,7 +59,12 @@ class MoveRecord:
             )
             for path, (replaced, entry) in changes.items()
         ]
-        return Written(paths=paths, git=[printable(describe.relative(each, workspace)) for each in git_dirs])
+        return Written(
+            paths=paths,
+            git=[printable(describe.relative(each, workspace)) for each in git_dirs],
+            refs=[move.public(workspace) for move in ref_moves(self.receipt)],
+            git_lines=git_lines(self.receipt, workspace),
+        )
 
 
 def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
@@ -70,8 +76,8 @@ def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
         receipt = replace(receipt or record.receipt, after_ref=record.receipt.after_ref)
         merged.update(record.merged)
         for path, (replaced, written) in record.receipt.changes.items():
-            changes[path] = Change(changes[path].before if path in changes else replaced, written)
-    if receipt is None:
-        return None
-    net = {path: change for path, change in changes.items() if change.before != change.after}
-    return MoveRecord(replace(receipt, changes=net), merged)
+            earlier = changes.pop(path, None)
+            # A single change may have equal sides, as when a hard link is made. Several may come to nothing.
+            if earlier is None or earlier.before != written or earlier.before == earlier.after:
+                changes[path] = Change(earlier.before if earlier else replaced, written)
+    return MoveRecord(replace(receipt, changes=changes), merged) if receipt else None

@@ -150,6 +150,16 @@ class Hooked:
         folders = {path for path in doubtful if kind_of(next(filter(None, changeset.changes[path][::-1]))) == FOLDER}
         return replace(changeset.only(own | doubtful), doubtful=frozenset(doubtful - folders))
 
+    def writers_of(self, changeset: Changeset) -> list[OpenCall]:
+        """The calls that may have made these changes. A file that a call has named is taken to be that call's."""
+        if len({call.conversation for call in self.calls}) < 2:
+            return self.calls
+        writers: dict[str, OpenCall] = {}
+        for path in changeset.changes:
+            able = [call for call in self.calls if _may_have_written(call, path, _changed_at(path))]
+            writers |= {call.id: call for call in [call for call in able if call.paths] or able}
+        return list(writers.values())
+
     @property
     def may_reach_databases(self) -> bool:
         ran = (call for call in self.calls if call.paths is None and (call.is_unwatched or not call.waits))

@@ -7,10 +7,12 @@ from takeback.contract.journal import Action
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Delivered, Findings, Moved, Part, Question
 from takeback.effects import files, left_notes, lending, outside, overtaken, selectors, tool_calls
+from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
+from takeback.store.blobs import Blobs
 from takeback.store.effect_log import StoredEffect
 from takeback.store.locks import is_within
 
@@ -39,7 +41,24 @@ def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, Stor
             stored = (unrecorded or {}).get(ref) or effect_log.load(ledger.recorder, ref)
             if is_selected(ledger, stored, workspace.path, question.paths):
                 findings.matching = [*(findings.matching or []), id]
+    if question.candidates is not None:
+        findings.matched_paths = _matched_paths(workspace, question, unrecorded or {})
     return findings
+
+
+def _matched_paths(workspace: Workspace, question: Question, unrecorded: dict[str, StoredEffect]) -> list[str]:
+    ledger, left = RunLedger(workspace.run), set(question.paths)
+    is_running = any(ref is None for _, ref in question.actions)
+    with Blobs(workspace.run.home) as blobs:
+        for ref in [*(question.candidates or ()), *[None] * is_running]:
+            if not left:
+                break
+            if ref and effect_log.is_outside(ref):
+                stored = unrecorded.get(ref) or effect_log.load(ledger.recorder, ref)
+                left -= {path for path in left if is_selected(ledger, stored, workspace.path, [path])}
+            elif changeset := Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs):
+                left -= selectors.touched(changeset, workspace.path, left)
+    return [path for path in question.paths if path not in left]
 
 
 def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> Moved:

@@ -1,13 +1,18 @@
 """Looking through a run's sealed segments where they are stored, so that no history has to hold them all."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from takeback.contract.journal import Action, Archive
 from takeback.contract.orders import Found, Search
 from takeback.contract.reports import Findings, Question
+from takeback.contract.requests import Request
+from takeback.contract.unmatched import may_answer_for_path
 from takeback.effects import orders
 from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
+
+MOST_DEPENDENTS = 100
 
 
 def search(workspace: Workspace, wanted: Search) -> Found:
@@ -16,6 +21,8 @@ def search(workspace: Workspace, wanted: Search) -> Found:
         def archives() -> Iterator[tuple[str, Archive]]:
             return ((ref, Archive.model_validate(blobs.get_json(ref))) for ref in wanted.segments)
 
+        if wanted.selectors:
+            return _check_selectors(workspace, (archive for _, archive in archives()), wanted, wanted.selectors)
         if wanted.checkpoint is not None:
             return Found(holder=_holder_of_checkpoint(archives(), wanted.checkpoint))
         if wanted.action is None:
@@ -31,6 +38,24 @@ def search(workspace: Workspace, wanted: Search) -> Found:
             if later and (found := _inspect(workspace, [action, *later], wanted).dependents):
                 return Found(holder=holder, dependents=found)
         return Found(holder=holder)
+
+
+def _check_selectors(workspace: Workspace, archives: Iterator[Archive], wanted: Search, request: Request) -> Found:
+    in_effect: list[tuple[int, str, str]] = []
+    candidates: list[str] = []
+    for action in (action for archive in archives for action in archive.actions):
+        if action.effect and action.in_effect:
+            in_effect.append((action.position, action.id, action.effect.ref))
+        if action.effect and may_answer_for_path(action, request, wanted.revert):
+            candidates.append(action.effect.ref)
+    question = Question(actions=[], paths=request.paths, action=request.action)
+    if request.names_several and wanted.revert is None:
+        sealed = [(id, ref) for _, id, ref in sorted(in_effect, key=itemgetter(0))]
+        question.actions = [*sealed, *wanted.unsealed]
+    if len(request.paths) > 1:
+        question.candidates = candidates[::-1]
+    findings = orders.inspect(workspace, question)
+    return Found(matched_paths=findings.matched_paths or [], dependents=findings.dependents[:MOST_DEPENDENTS])
 
 
 def _holder_of_checkpoint(archives: Iterator[tuple[str, Archive]], name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Which of an action's changes some paths mean."""
 
 import os
+from collections.abc import Iterable
 
 from takeback.contract.text import printable
 from takeback.effects.changeset import Changeset, ancestors_of
@@ -25,6 +26,13 @@ def matching(changeset: Changeset, selectors: list[str]) -> set[str]:
     return set(filter(is_meant, changeset.changes))
 
 
+def touched(changeset: Changeset, workspace: str, given: Iterable[str]) -> set[str]:
+    """Those of the given paths at or under which something changed."""
+    spellings = {spelling for path in changeset.changes for spelling in (path, database_of(path), printable(path))}
+    places = spellings | {folder for path in spellings for folder in ancestors_of(path)} | {"/"}
+    return {path for path in given if absolute(workspace, [path])[0] in places}
+
+
 def with_their_folders(changeset: Changeset, paths: set[str]) -> set[str]:
     """Those changes, and the folders that have to come back for them."""
     changes = changeset.changes
@@ -38,6 +46,18 @@ def with_their_folders(changeset: Changeset, paths: set[str]) -> set[str]:
     }
 
 
-def builds_on(later: Changeset, earlier: Changeset) -> bool:
-    made = {path for path, (before, after) in earlier.changes.items() if kind_of(after) == FOLDER != kind_of(before)}
-    return any(path in earlier.changes or not made.isdisjoint(ancestors_of(path)) for path in later.changes)
+class Footprint:
+    """The paths that some actions changed, and the folders that they made."""
+
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._folders: set[str] = set()
+
+    def add(self, changeset: Changeset) -> None:
+        for path, (before, after) in changeset.changes.items():
+            self._paths.add(path)
+            if kind_of(after) == FOLDER != kind_of(before):
+                self._folders.add(path)
+
+    def is_built_on_by(self, later: Changeset) -> bool:
+        return any(path in self._paths or not self._folders.isdisjoint(ancestors_of(path)) for path in later.changes)

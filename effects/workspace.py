@@ -19,7 +19,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import claims, conversation, describe, left_notes, missed, notices
+from takeback.effects import authors, claims, conversation, describe, left_notes, missed, notices
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import is_all_in_doubt, with_doubts
 from takeback.effects.open_calls import Hooked
@@ -81,6 +81,7 @@ class Workspace:
         if self.run.spec.job:
             log.head.label = label
         log.begin_action(label, names.FILES_KIND, tool)
+        authors.attribute(log)
 
     def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True, last_seen_ns: int = 0) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
@@ -94,14 +95,14 @@ class Workspace:
             changeset = self._own_changes(blobs, head, head.snapshot, found)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
-            cause = head.label if head.action else None
+            call, cause = head.action, head.label if head.action else None
             self._journal(log, changeset, found, outcome)
         if head.databases and not self.counts_databases(head):
             self.databases.start_counting(log)
         elif head.databases and conversation.doubts_databases(self, head):
             conversation.name_doubtful_databases(self, log)
         elif head.databases:
-            self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None)
+            self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None, call)
         head.snapshot = changeset.after_ref if keep_counting else None
         claims.start_counting(log)
 
@@ -155,6 +156,7 @@ class Workspace:
             log.begin_action(head.label or describe.EDITS_LABEL, names.FILES_KIND)
         if head.action:
             log.end_action(outcome, effect)
+            authors.attribute(log, changeset)
         division.journal(self.run, log)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
@@ -188,7 +190,7 @@ class Workspace:
         log.head.checkpoints += 1
         if log.head.snapshot is None:
             left_notes.note_checkpoint(self, log.head)
-        log.add("checkpointed", label=label, at=now(), **signature)
+        log.add("checkpointed", label=label, origin="request", at=now(), **signature)
         if splits_a_command:
             self.begin_action(log, f"{log.head.label or self.run.spec.label} (after {label or 'a checkpoint'})")
 

@@ -53,6 +53,7 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     head.effects = {**(head.effects or {}), stored.ref: own_id()}
     kind, reversible = family_of(stored.kind), stored.irreversible is None
     log.add("began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now())
+    log.attribute(call=head.action if head.action and kind == "command" else id)
     revise(log, stored)
     return stored
 

@@ -111,7 +111,14 @@ class Transaction:
     def begin_action(self, label: str, kind: str, tool: str | None = None) -> None:
         self.head.actions += 1
         self.head.action = f"a{self.head.actions}"
-        self.add("began", id=self.head.action, label=label, kind=kind, tool=tool, at=now())
+        self.add("began", id=self.head.action, label=label, kind=kind, tool=tool, call=self.head.action, at=now())
+
+    def attribute(self, **fields: object) -> None:
+        """Say whose the action is that this transaction has last begun, joined or ended."""
+        own = [each for each in self.entries if each["type"] in ("began", "joined", "ended")]
+        for entry in own:
+            if entry["id"] == own[-1]["id"]:
+                entry.update(fields)
 
     def note_action(self, label: str, kind: str, tool: str, outcome: str) -> None:
         """One that only read. It may lie within the open one."""

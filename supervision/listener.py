@@ -156,7 +156,7 @@ class Listener:
         self._launch.note_sent()
         if plan["checkpoint"]:
             log.head.checkpoints += 1
-            log.add("checkpointed", label=plan["checkpoint"], automatic=True, at=now())
+            log.add("checkpointed", label=plan["checkpoint"], origin="message", automatic=True, at=now())
         opens = self.adapter.open_command(conversation) if conversation else []
         places = "".join(f"{name}={shlex.quote(place)} " for name, place in self._launch.places().items())
         log.add(

@@ -12,6 +12,7 @@ from takeback.activities import long_reverts
 from takeback.contract.journal import Action, Effect
 from takeback.contract.orders import RevertSeveral, Search
 from takeback.contract.reports import Moved
+from takeback.contract.requests import Request
 from takeback.effects import folding, orders, searching, writer
 from takeback.effects.workspace import Workspace
 from takeback.store.blobs import Blobs
@@ -158,3 +159,9 @@ def test_a_search_finds_what_builds_on_an_action_in_another_segment(tmp_path):
     assert (search(action="a1").holder, search(action="a1").dependents) == (refs[0], ["a3"])
     assert (search(action="a2").dependents, search(action="a4").holder) == ([], None)
     assert search(paths=["counter"]).matching == refs[::2]
+
+    def several(**fields):
+        return search(selectors=Request(**fields))
+
+    assert (several(action="a1..a2").dependents, several(action=["a1", "a3"]).dependents) == (["a3"], [])
+    assert several(paths=["other", "typo", "counter"]).matched_paths == ["other", "counter"]

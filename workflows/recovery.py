@@ -294,17 +294,25 @@ class Recovery:
             self._deciding, self._letter = False, None
 
     async def _decide(self, ask: Ask) -> Reply:
+        self._choose_rules(ask)
+        was_malformed = ask.old_rules and isinstance(ask.request.action, list)
         try:
-            findings = await self._look_into(ask) if ask.command in _WRITING_COMMANDS else Findings()
+            looks = ask.command in _WRITING_COMMANDS and not was_malformed
+            findings = await self._look_into(ask) if looks else Findings()
         except FailureError as error:
             findings = Findings(blocker=cause_of(error))
         await in_turn(lambda: not self.run.settling)
+        self._choose_rules(ask)  # The journal may have grown meanwhile.
         findings.objection = self._host.objection(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
         await in_turn(lambda: self._reply is not None)
         assert self._reply
         return self._reply
+
+    def _choose_rules(self, ask: Ask) -> None:
+        if selection.has_new_rule(self.run.state, ask) and not workflow.patched(names.REVERT_RULES_PATCH):
+            ask.old_rules = True
 
     async def _look_into(self, ask: Ask) -> Findings:
         self._draining = True

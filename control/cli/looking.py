@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.names import CONVERSATION_LABEL
 from takeback.control.cli.options import command, run_option, selector_options
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ async def log(session: "Session", run_id: str | None) -> None:
     async with session.open_run(run_id) as (operator, run_id):
         found = await operator.status(run_id)  # First, so that it holds nothing newer than what is printed.
         async with session.replica(operator, run_id) as replica:
-            if replica.state.setup.label.startswith(CONVERSATION_LABEL):  # Its run hears of calls a second late.
+            if replica.state.setup.kind == "conversation":  # Its run hears of calls a second late.
                 with suppress(TakebackError):
                     replica.catch_up()
             replica.unseal_all()
@@ -101,7 +100,12 @@ async def log(session: "Session", run_id: str | None) -> None:
 @click.option("--stat", is_flag=True, help="Only the list of files and effects.")
 @run_option
 async def diff(
-    session: "Session", paths: tuple[str, ...], action: str | None, kind: str | None, stat: bool, run_id: str | None
+    session: "Session",
+    paths: tuple[str, ...],
+    action: str | list[str] | None,
+    kind: str | None,
+    stat: bool,
+    run_id: str | None,
 ) -> None:
     """Show the changes of a run that are still in effect."""
     from takeback.control.cli.diff_view import show_diff, show_steps

@@ -73,6 +73,21 @@ def not_empty(context: click.Context, parameter: click.Parameter, value: Any) ->
     return value
 
 
+def once(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """For an option with `multiple`. Without that, click would drop all but the last in silence."""
+    if len(set(values)) > 1:
+        raise click.BadParameter("it may be given only once.")
+    return next(iter(not_empty(context, parameter, values)), None)
+
+
+def one_or_several(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> str | list[str] | None:
+    """As a request has its `action`."""
+    given = list(dict.fromkeys(not_empty(context, parameter, values)))
+    return given if given[1:] else next(iter(given), None)
+
+
 def text_of(given: str, what: str) -> str:
     """A prompt or a message, from the command line or, for -, from standard input."""
     data = sys.stdin.buffer.read(LONGEST_TEXT + 1) if given == "-" else os.fsencode(given)
@@ -88,7 +103,8 @@ run_option = click.option(
     "--run",
     "run_id",
     metavar="ID",
-    callback=not_empty,
+    multiple=True,
+    callback=once,
     shell_complete=_complete_run,
     help="The run. By default, this workspace's newest.",
 )
@@ -99,9 +115,19 @@ change_options = together(
 )
 selector_options = together(
     click.argument("paths", nargs=-1, metavar="[PATH]...", callback=not_empty, type=click.Path(readable=False)),
-    click.option("--action", metavar="ID", callback=not_empty, help="Only this action (see `takeback log`)."),
     click.option(
-        "--kind", metavar="KIND", callback=not_empty, help="Only this kind: files, sql, http, mail, cloud, command."
+        "--action",
+        metavar="ID",
+        multiple=True,
+        callback=one_or_several,
+        help="Only this action, or a range such as a2..a5. May be repeated.",
+    ),
+    click.option(
+        "--kind",
+        metavar="KIND",
+        multiple=True,
+        callback=once,
+        help="Only this kind: files, sql, http, mail, cloud, command.",
     ),
 )
 

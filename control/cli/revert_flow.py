@@ -28,7 +28,7 @@ class RevertFlow:
     reason: str | None
     no_wait: bool
     paths: tuple[str, ...] = ()
-    action: str | None = None
+    action: str | list[str] | None = None
     kind: str | None = None
     to: str | None = None
     by_agent: bool = False

@@ -43,8 +43,8 @@ def _show_planned(screen: Screen, action: Json, most: int | None) -> None:
     for item in action["paths"][:most]:
         screen.line("    ", (f"{item['will']:<8}", _STYLES[item["will"]]), item["path"])
     show_rest(action["paths"])
-    for git_dir in action["git"]:
-        screen.line("    ", ("restore ", "green"), f"git's state in {git_dir}")
+    for line in action["gitLines"]:
+        screen.line("    ", ("git     ", "green"), line)
     for line in action["effects"][:most]:
         screen.line("    ", line)
     show_rest(action["effects"])
@@ -70,6 +70,8 @@ def show_result(screen: Screen, result: RevertResult, status: Json) -> None:
         screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
     if not result.complete:
         _show_what_helps(screen, result)
+    elif result.checkpoint and not (result.actions or result.unlisted or in_workflow):
+        screen.line(f"No file was changed. The workspace is back at {result.checkpoint['label'].removesuffix('.')}.")
     elif result.checkpoint:
         screen.line((f"Run {result.run_id} is back at {result.checkpoint['label'].removesuffix('.')}.", "bold"))
     elif not (result.actions or result.unlisted or in_workflow):
@@ -93,8 +95,8 @@ def _show_written(screen: Screen, result: RevertResult) -> None:
         screen.line("    ", (f"{each.change:<9}", _PAST_STYLES[each.change]), each.path)
     if more := len(paths[MOST_LINES:]):
         screen.line((f"    and {more:,} more (--json lists all)", "dim"))
-    for git_dir in result.git:
-        screen.line("    ", ("restored ", "green"), f"git's state in {git_dir}")
+    for line in result.git_lines:
+        screen.line("    ", ("git      ", "green"), line)
 
 
 def _show_stuck(screen: Screen, stuck: StuckAction, verb: str, in_workflow: bool) -> None:

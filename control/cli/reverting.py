@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from takeback.control.cli.options import change_options, command, not_empty, selector_options, together
+from takeback.control.cli.options import change_options, command, once, selector_options, together
 
 if TYPE_CHECKING:
     from takeback.control.cli.session import Session
@@ -31,7 +31,9 @@ async def undo(session: "Session", run_id: str | None, **options: Any) -> int:
 
 
 @command("rollback", "takeback rollback", "takeback rollback --to start --yes")
-@click.option("--to", metavar="CHECKPOINT", callback=not_empty, help="An id or label. By default, the newest.")
+@click.option(
+    "--to", metavar="CHECKPOINT", multiple=True, callback=once, help="An id or label. By default, the newest."
+)
 @revert_options
 async def rollback(session: "Session", run_id: str | None, **options: Any) -> int:
     """Take back everything since a checkpoint.

@@ -106,7 +106,7 @@ class SteerFlow:
                     f" Still in flight: {', '.join(status['inFlight']) or 'a child'}." if not outcome["gated"] else ""
                 )
                 return f"Taken over. The workflow starts no step until you hand it back.{flying}{items}"
-            if status["attached"] and status["label"].startswith(names.CONVERSATION_LABEL):
+            if status.get("kind") == "conversation":
                 return f"Taken over. The agent can change nothing until you hand it back.{items}"
             if not outcome["gated"]:
                 return "Taken over. Nothing stops other programs from writing here, but changes from now on are yours."

@@ -4,7 +4,6 @@ import os
 from datetime import datetime
 
 from takeback.contract.event_ids import flag_naming
-from takeback.contract.names import CONVERSATION_LABEL
 from takeback.contract.plain import Json
 from takeback.contract.text import count
 from takeback.control.cli.request_lines import request_in_words
@@ -132,7 +131,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         screen.line("Latest requests")
         for request in status["requests"]:
             show_request(screen, request, "  ")
-    if status["attached"] and not status["closed"] and not status["label"].startswith(CONVERSATION_LABEL):
+    if status.get("kind") == "attached" and not status["closed"]:
         screen.line(("Edits since the last checkpoint show in `takeback diff`.", "dim"))
     show_next(screen, status, flag)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
-from takeback.contract import names
 from takeback.control import starting
 from takeback.effects import moves
 from takeback.effects.open_calls import Hooked
@@ -100,7 +99,7 @@ class Conversation:
     def _started(self, earlier: StoredRun | None) -> StoredRun:
         workspace = starting.workspace_at(self._workspace)
         policy = load_policy(workspace, None)
-        spec = replace(starting.attached_spec(workspace, policy), label=names.CONVERSATION_LABEL + self._agent)
+        spec = replace(starting.attached_spec(workspace, policy), label=f"Conversation with {self._agent}")
         with starting.new_run(self._home, spec) as run:
             notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state)
             starting.await_temporal(run, policy.recovery)

@@ -90,7 +90,8 @@ class Status(Tool):
 
 class Log(Tool):
     """List the run's checkpoints and actions, newest first, with the ids that `undo`, `diff` and `rollback` take.
-    An action's status is done, reverted or stuck. One with no summary changed nothing."""
+    An action's status is done, reverted or stuck. An `empty` one changed nothing in the workspace: whatever it
+    did elsewhere was not recorded, and stays even once it counts as reverted."""
 
     name, title = "log", "List actions and checkpoints"
     read_only, open_world = True, False
@@ -109,8 +110,8 @@ class Log(Tool):
 class Selectors(Arguments):
     paths: Texts | None = None
     """Only the changes to these files or folders, from the top of the workspace."""
-    action: Text | None = None
-    """Only this action, by its id, such as a3."""
+    action: Text | Texts | None = None
+    """Only this action, by its id, such as a3. Or a range such as a3..a9, or a list of ids and ranges."""
     kind: Text | None = None
     """Only this kind: files, sql, http, mail, cloud or command."""
 

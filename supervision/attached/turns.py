@@ -12,7 +12,7 @@ from functools import cached_property
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, clean, count
-from takeback.effects import moves
+from takeback.effects import authors, moves
 from takeback.effects.open_calls import NEVER, SECOND, Hooked, OpenCall
 from takeback.effects.processes import children_of, footprint_of
 from takeback.effects.workspace import Workspace
@@ -117,8 +117,8 @@ class Turns:
         words = self._clean(event.prompt)
         words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
         # A bare rollback of a command's run takes back the whole command.
-        named = f"{names.PROMPT_LABEL} {words}".strip()
-        self.log.add("checkpointed", label=named, automatic=not self._run.attached, at=now())
+        whose = {"conversation": event.conversation} if self._run.attached else {"automatic": True}
+        self.log.add("checkpointed", label=f"prompt: {words}".strip(), origin="prompt", at=now(), **whose)
         if splits and label:
             self._workspace.begin_action(self.log, label)
 
@@ -164,8 +164,10 @@ class Turns:
         head, labels = self._head, [call.label for call in self.state.calls]
         together = f"{count(len(labels), 'call')} at once: {'; '.join(labels[:10])}"
         head.label = self._clean(together) if labels[1:] else labels[0]
+        self.state.save(head)
         if head.action:
             self.log.add("joined", id=head.action, label=head.label)
+            authors.attribute(self.log)
         else:
             self._workspace.begin_action(self.log, head.label, tool)
 
@@ -208,6 +210,7 @@ class Turns:
         opened = self._find(call.id)
         if call.reads_only and self._head.gate == "open":
             self.log.note_action(self._clean(call.label), names.FILES_KIND, self._clean(call.tool), outcome)
+            self.log.attribute(conversations=[event.conversation])
         elif opened and opened.outcome is None:
             if opened.idle and opened.is_shell and (duration := event.duration_ns) is not None:
                 opened.idle = (opened.idle[0], at - duration - _LATE_HOOK)
@@ -259,7 +262,7 @@ class Turns:
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():
             self.state.background = [*filter(is_alive, self.state.background), *processes]
-            self.state.background_label = self._clean(names.BACKGROUND_LABEL + call.label)
+            self.state.background_label = self._clean(f"In the background: {call.label}")
 
     def _settle(self, formatted: bool = False) -> None:
         """Calls that overlap end as one."""

@@ -21,11 +21,12 @@ from support.project import until
 from takeback.contract.errors import TakebackError
 from takeback.effects import cloud, outside
 from takeback.effects.aliases import Aliases
-from takeback.effects.cloud import instances
+from takeback.effects.cloud import call, instances
 
 # ruff: noqa: F811
 
 LAUNCH = {"ImageId": "ami-12345678", "MinCount": 1, "MaxCount": 1}
+CORS_RULE = {"AllowedMethods": ["GET"], "AllowedOrigins": ["*"]}
 PARTS = TransferConfig(multipart_threshold=1)
 DRESSED = {
     "ContentType": "text/csv",
@@ -203,7 +204,7 @@ def test_transfers_and_resources_are_journaled_from_their_threads(books, aws, ag
     person().upload_fileobj(io.BytesIO(old), **bucket.at("big"), Config=PARTS)
     (path := tmp_path / "new").write_bytes(b"new")
     progress = []
-    resource = cloud.track(aws.session()).resource("s3", endpoint_url=aws.url)
+    resource = cloud.track(aws.session()).resource("s3", endpoint_url=aws.url, config=agent().meta.config)
     resource.Bucket(bucket.name).upload_file(path, "big", Config=PARTS)
     agent().upload_file(path, bucket.name, "big", Callback=progress.append)
     agent().copy(bucket.at("big"), bucket.name, "copy")
@@ -257,6 +258,132 @@ def test_an_object_that_someone_changed_since_is_stuck(books, agent, person, buc
     assert bucket.contents() == theirs
     assert books.rollback(force=True) == []
     assert bucket.contents() == dict.fromkeys(["changed", "deleted", "tagged"], b"old")
+
+
+def hiding_tag_counts(client):
+    """As botocore 1.36 does, which knows no TagCount in a HEAD, and as some servers do."""
+    client.meta.events.register("after-call.s3.HeadObject", lambda parsed, **_: parsed.pop("TagCount", None) and None)
+    return client
+
+
+def test_tags_encryption_and_class_come_back_where_a_head_tells_of_no_tags(books, aws, person, bucket):
+    bucket.put("a", b"old", **DRESSED, ServerSideEncryption="aws:kms", SSEKMSKeyId="a-key")
+    hiding_tag_counts(aws.client(cloud.track(aws.session()), "s3")).put_object(**bucket.at("a"), Body=b"new")
+    assert books.rollback() == []
+    head = person().head_object(**bucket.at("a"))
+    assert person().get_object_tagging(**bucket.at("a"))["TagSet"] == [{"Key": "team", "Value": "a b"}]
+    assert (head["SSEKMSKeyId"], head["StorageClass"]) == ("a-key", "STANDARD_IA")
+
+
+@pytest.mark.parametrize(("part", "named"), [("tagging", "tags"), ("acl", "grants")])
+def test_what_may_not_be_read_is_named_and_the_rest_comes_back(books, aws, agent, bucket, part, named):
+    bucket.put("a", b"old", **DRESSED)
+    aws.faults[f"?{part}"] = ["AccessDenied"] * 100
+    for key in "a", "a", "own", "own":
+        agent().put_object(**bucket.at(key), Body=new_name())
+    foreseen = [each.problem for each in books.preview() if each.problem]
+    assert books.rollback() == foreseen == books.rollback() and len(foreseen) == 1
+    assert f"/a: Its contents are put back, but its {named} could not be read" in foreseen[0]
+    assert bucket.contents() == {"a": b"old"}
+
+
+def test_what_an_object_cannot_have_or_keeps_in_a_version_need_not_be_read(books, aws, agent, person, bucket):
+    bucket.put("a", b"old")
+    controls = {"Rules": [{"ObjectOwnership": "BucketOwnerEnforced"}]}
+    person().put_bucket_ownership_controls(Bucket=bucket.name, OwnershipControls=controls)
+    aws.faults.update({"?tagging": ["NotImplemented"] * 100, "?acl": ["AccessDenied"] * 100})
+    agent().put_object(**bucket.at("a"), Body=b"new")
+    assert books.rollback() == []
+    bucket.versioning()
+    bucket.put("a", b"old", Tagging="a=b")
+    aws.faults["?tagging"] = ["AccessDenied"] * 100
+    agent().put_object(**bucket.at("a"), Body=b"new")
+    assert books.rollback() == [] and bucket.contents() == {"a": b"old"}
+
+
+def test_grants_that_do_not_come_back_are_named_until_they_have(books, aws, agent, person, bucket):
+    bucket.put("a", b"old", ACL="public-read")
+    agent().delete_object(**bucket.at("a"))
+    aws.faults["?acl"] = [lambda: person().put_object_acl(**bucket.at("a"), ACL="private") and None]
+    assert ["but not its grants" in books.rollback()[0] for _ in range(2)] == [True, True]
+    person().put_object_acl(**bucket.at("a"), ACL="public-read")
+    assert books.rollback() == [] and bucket.contents() == {"a": b"old"}
+
+
+def test_a_lock_stays_on_the_version_that_returns_and_holds_the_agents_version(books, agent, person):
+    name, hold = new_name(), {"ObjectLockLegalHoldStatus": "ON"}
+    person().create_bucket(Bucket=name, ObjectLockEnabledForBucket=True)
+    person().put_object(Bucket=name, Key="a", Body=b"old", **hold)
+    agent().put_object(Bucket=name, Key="a", Body=b"new")
+    agent().put_object(Bucket=name, Key="held", Body=b"new", **hold)
+    [problem] = books.rollback()
+    assert "/held" in problem and person().get_object(Bucket=name, Key="held")["Body"].read() == b"new"
+    assert person().get_object(Bucket=name, Key="a")["Body"].read() == b"old"
+    assert person().get_object_legal_hold(Bucket=name, Key="a")["LegalHold"] == {"Status": "ON"}
+
+
+@pytest.mark.parametrize("whose", ["the agent's", "someone's"])
+def test_a_change_of_settings_is_a_conflict_unless_it_is_the_runs_own(books, agent, person, bucket, whose):
+    name, changer = new_name(), agent if whose == "the agent's" else person
+    agent().create_bucket(Bucket=name)
+    url = agent("sqs").create_queue(QueueName=name)["QueueUrl"]
+    agent().put_object(**bucket.at("a"))
+    changer().put_bucket_cors(Bucket=name, CORSConfiguration={"CORSRules": [CORS_RULE]})
+    changer("sqs").set_queue_attributes(QueueUrl=url, Attributes={"VisibilityTimeout": "5"})
+    changer().put_object_acl(**bucket.at("a"), ACL="public-read")
+    agent("sqs").set_queue_attributes(QueueUrl=url, Attributes={"DelaySeconds": "1"})
+    agent().put_object_tagging(**bucket.at("a"), Tagging={"TagSet": [{"Key": "a", "Value": "b"}]})
+    conflicts = [each for each in books.rollback() if "irreversible" not in each]
+    if changer is person:
+        assert len(conflicts) == 3 and "attributes of the queue" in conflicts[1] and "CORS rules" in conflicts[2]
+        assert name in buckets(person) & queues(person) and "a" in bucket.contents()
+        books.rollback(force=True)
+    assert name not in buckets(person) | queues(person) and bucket.contents() == {}
+
+
+@pytest.mark.parametrize("theirs", [False, True])
+def test_a_fifo_queue_goes_with_a_long_group_of_the_agents_but_no_message_of_anothers(books, agent, person, theirs):
+    name, sqs = f"{new_name()}.fifo", person("sqs")
+    attributes = {"FifoQueue": "true", "ContentBasedDeduplication": "true"}
+    url = agent("sqs").create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+    for batch in "abc":
+        entries = [{"Id": str(n), "MessageBody": f"{batch}{n}", "MessageGroupId": "g"} for n in range(8)]
+        agent("sqs").send_message_batch(QueueUrl=url, Entries=entries)
+    if theirs:  # It takes the place of one that was consumed, so the counts do not give it away.
+        [first] = sqs.receive_message(QueueUrl=url)["Messages"]
+        sqs.delete_message(QueueUrl=url, ReceiptHandle=first["ReceiptHandle"])
+        sqs.send_message(QueueUrl=url, MessageBody="theirs", MessageGroupId="g")
+    assert len(books.rollback()) == 3 + theirs and (name in queues(person)) == theirs
+    if theirs:
+        assert sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"][-1]["Body"] == "theirs"
+
+
+def test_a_call_that_timed_out_is_stuck_while_it_may_still_land(books, aws, agent, person, bucket, monkeypatch):
+    name = new_name()
+    aws.faults.update({"PutObject": ["GatewayTimeout"] * 2, "CreateBucket": ["GatewayTimeout"]})
+    calls = [("put_object", {**bucket.at(key), "Body": b"new"}) for key in ("never", "late")]
+    for method, parameters in (calls := [*calls, ("create_bucket", {"Bucket": name})]):
+        with pytest.raises(ClientError):
+            getattr(agent(), method)(**parameters)
+    assert ["may still be carried out" in each for each in books.rollback()] == [True] * 3
+    for method, parameters in calls[1:]:
+        getattr(person(), method)(**parameters)
+    assert len(books.rollback()) == 1 and name not in buckets(person) and bucket.contents() == {}
+    later = SimpleNamespace(time=lambda: time.time() + call.LONGEST_CALL)
+    monkeypatch.setattr(call, "time", later)
+    assert books.rollback() == []
+
+
+def test_keys_that_have_expired_can_be_renewed(books, aws, agent, person, bucket):
+    person("sqs").delete_queue(QueueUrl=agent("sqs").create_queue(QueueName=new_name())["QueueUrl"])
+    agent().put_object(**bucket.at("a"))
+    aws.faults[f"HEAD /{bucket.name}/a"] = ["ExpiredToken"] * 2
+    assert "TAKEBACK_RENEW_AWS_ACCESS_KEY_ID" in books.move(books.effects[-1])
+    books.ledger.vault.adopt({f"TAKEBACK_RENEW_{name.upper()}": f"new-{value}" for name, value in KEYS.items()})
+    aws.signers.clear()
+    aws.faults.clear()
+    [problem] = books.rollback()
+    assert "another account" in problem and set(aws.signers) == {"new-dummy-key-id"} and bucket.contents() == {}
 
 
 def test_a_change_between_the_comparison_and_the_write_is_kept(books, aws, agent, bucket):
@@ -409,12 +536,12 @@ def test_perform_takes_the_standard_variables_and_gives_json(books, aws, bucket,
         monkeypatch.setenv(name.upper(), value)
     cloud.perform("s3", "put-object", {**bucket.at("a"), "Body": "é"}, REGION)
     assert json.loads(json.dumps(cloud.perform("s3", "get_object", bucket.at("a"), REGION)))["Body"] == "é"
-    for said, call in {
+    for said, wrong in {
         "Did you mean put_object": ("s3", "put_objet", {}),
         "no AWS service": ("s4", "x", {}),
         "Missing required parameter": ("s3", "PutObject", {}),
         "NoSuchKey": ("s3", "GetObject", bucket.at("b")),
     }.items():
         with pytest.raises(TakebackError, match=said):
-            cloud.perform(*call, REGION)
+            cloud.perform(*wrong, REGION)
     assert len(books.effects) == 1 and books.rollback() == [] and bucket.contents() == {}

@@ -18,13 +18,15 @@ from pydantic import BaseModel
 
 from takeback.effects.effect import Stuck
 from takeback.effects.proxies import proxy_for
-from takeback.store.vault import Vault
+from takeback.store.vault import Vault, how_to_renew
 
 _RENEWABLE = ("assume-role", "assume-role-with-web-identity", "sso", "login", "custom-process")
 _FROM_A_FILE = ("shared-credentials-file", "config-file")
 _OPTIONS = ("s3", "use_fips_endpoint", "use_dualstack_endpoint", "request_checksum_calculation")
 _AWS = ".amazonaws."
 _MARGIN = 120
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+HOW_TO_RENEW = how_to_renew(dict.fromkeys(_KEYS, ""))
 _building = threading.Lock()
 _renewed: dict[str, tuple[float, list[str]]] = {}
 
@@ -87,11 +89,18 @@ class Access(BaseModel):
         return _client(self.service, endpoint, self.region, tuple(self._keys(vault)), self.verify, options)
 
     def _keys(self, vault: Vault) -> list[str]:
+        if self.keys and is_renewed(vault):
+            return [vault.reveal(f"${{{name}}}", renewed=True) for name in _KEYS if vault.is_renewed(name)]
         if self.profile and (self.expires or 0) < time.time() + _MARGIN:
             return _renew(self.profile, vault.environment)
         if self.expires and self.expires < time.time():
-            raise Stuck("The temporary credentials of the call have expired, and no others are used in their place.")
+            raise Stuck(f"The temporary credentials of the call have expired. {HOW_TO_RENEW}")
         return [vault.reveal(each) for each in self.keys]
+
+
+def is_renewed(vault: Vault) -> bool:
+    """A person has given keys in the place of the calls' own."""
+    return all(map(vault.is_renewed, _KEYS[:2]))
 
 
 def shared_loader() -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +12,30 @@ from botocore.exceptions import ClientError
 
 from takeback.contract.text import some
 from takeback.effects.cloud.call import Call, Called, Reversible, code_of, pages
-from takeback.effects.cloud.created import Created, Found
+from takeback.effects.cloud.created import MARK, Created, Found
+from takeback.effects.cloud.settings import Settings, read_settings
 from takeback.effects.effect import Stuck
 from takeback.effects.site import Site
 from takeback.store.durable import write_file
 
 _MOST_NAMED = 100
+SETTINGS = {
+    "policy": ("get_bucket_policy", "BucketPolicy"),
+    "grants": ("get_bucket_acl", "BucketAcl"),
+    "tags": ("get_bucket_tagging", "BucketTagging"),
+    "versioning": ("get_bucket_versioning", "BucketVersioning"),
+    "lifecycle rules": ("get_bucket_lifecycle_configuration", "BucketLifecycle"),
+    "CORS rules": ("get_bucket_cors", "BucketCors"),
+    "website": ("get_bucket_website", "BucketWebsite"),
+    "encryption": ("get_bucket_encryption", "BucketEncryption"),
+    "notifications": ("get_bucket_notification_configuration", "BucketNotification"),
+    "replication": ("get_bucket_replication", "BucketReplication"),
+    "logging": ("get_bucket_logging", "BucketLogging"),
+    "public access block": ("get_public_access_block", "PublicAccessBlock"),
+    "ownership controls": ("get_bucket_ownership_controls", "BucketOwnershipControls"),
+    "object lock": ("get_object_lock_configuration", "ObjectLock"),
+}
+"""The method that reads each, and what follows Put or Delete in the calls that change it."""
 
 
 class Bucket(Created):
@@ -36,6 +55,16 @@ class Bucket(Created):
     @classmethod
     def alters(cls, parameters: dict[str, Any]) -> bool:
         return any(name.startswith(("ACL", "Grant", "Object")) for name in parameters)
+
+    @classmethod
+    def read_settings(cls, client: Any, name: str, only: str | None = None) -> Settings:
+        def read(method: str) -> dict[str, Any]:
+            reply = getattr(client, method)(Bucket=name)
+            tags = {each["Key"]: each["Value"] for each in reply.pop("TagSet", ()) if each["Key"] != MARK}
+            return tags or {field: value for field, value in reply.items() if field != "ResponseMetadata"}
+
+        wanted = [only] if only else SETTINGS
+        return read_settings({setting: partial(read, SETTINGS[setting][0]) for setting in wanted})
 
     def inspect(self, client: Any) -> Found:
         created = tags = None
@@ -101,6 +130,7 @@ class Upload(Reversible):
 
     def foresee(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_open(client):
+            self._check_absence(site)
             return [f"Nothing: no upload of s3://{self.bucket}/{self.key} is under way"]
         self.foreseen(site, "removed")[self.bucket, self.key, self.id] = True
         return [f"Abort the upload of s3://{self.bucket}/{self.key}, and drop its parts for good"]
@@ -110,7 +140,13 @@ class Upload(Reversible):
             client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=self.id)
             if self._is_open(client):
                 raise Stuck(f"The upload of s3://{self.bucket}/{self.key} was aborted, but is still there.")
+        else:
+            self._check_absence(site)
         return None
+
+    def _check_absence(self, site: Site) -> None:
+        if self.id is None:  # One that began has most often been completed.
+            self.check_absence(site)
 
     def _is_open(self, client: Any) -> bool:
         found = self._open(client)

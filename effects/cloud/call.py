@@ -1,6 +1,8 @@
 """A call that may change something, and its two shapes in the journal: irreversible, or with a way back."""
 
+import math
 import re
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -10,12 +12,16 @@ from typing import Any, Self
 from botocore.exceptions import BotoCoreError, ClientError
 
 from takeback.contract.text import some
-from takeback.effects.cloud.access import Access
+from takeback.effects.cloud.access import HOW_TO_RENEW, Access, is_renewed
 from takeback.effects.effect import Effect, Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.site import Site
 
 FAILURES = (BotoCoreError, ClientError)
+LONGEST_CALL = 120
+"""Seconds for which a service may go on with a call that its caller has given up."""
+_BAD_KEYS = re.compile(r"40[03]|Expired.*|RequestExpired|Invalid(?:AccessKeyId|ClientTokenId|Token)|AuthFailure")
+"""A reply to HEAD has only its status."""
 _IDENTIFIER = re.compile(r"Bucket|Name|QueueUrl|Resources|.*(?:Name|Arn|Identifier)|(?!Access|Client|SSE).*Ids?")
 
 
@@ -97,6 +103,8 @@ class Called(Effect):
 
 class Reversible(Called):
     access: Access
+    under_way_until: float = 0
+    """Nobody has seen the call end, so it may yet be carried out."""
 
     def describe(self, site: Site) -> Iterable[str]:
         return [f"+ {self.title} (in {self.access.region}, at {self.access.endpoint})"]
@@ -108,6 +116,13 @@ class Reversible(Called):
     def revert(self, site: Site) -> str | None:
         with explaining():
             return self.take_back(self.access.client(site.ledger.vault), site)
+
+    def check_absence(self, site: Site) -> None:
+        """Raises `Stuck` where finding no trace of the call does not show that it has left none."""
+        if (left := self.under_way_until - time.time()) > 0:
+            raise Stuck(f"It got no reply, and may still be carried out. Try again in {math.ceil(left)} s.")
+        if is_renewed(site.ledger.vault):
+            raise Stuck("The renewed keys find no trace of it, but they may be those of another account.")
 
     def foreseen(self, site: Site, topic: str) -> dict[Any, Any]:
         """What the checks before this one would have done at its endpoint."""
@@ -129,12 +144,16 @@ def said(error: Exception) -> str:
     return f"{error.operation_name} got {code_of(error)}" if isinstance(error, ClientError) else code_of(error)
 
 
+def remedy(error: Exception) -> str:
+    return f" {HOW_TO_RENEW}" if _BAD_KEYS.fullmatch(code_of(error)) else ""
+
+
 @contextmanager
 def explaining() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        raise Stuck(str(error)) from None
+        raise Stuck(f"{error}{remedy(error)}") from None
 
 
 def pages(client: Any, method: str, **parameters: Any) -> Iterator[dict[str, Any]]:

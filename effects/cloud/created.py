@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar, Self
 
-from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible
+from takeback.contract.text import some
+from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, NoWayBack, Reversible
+from takeback.effects.cloud.settings import OwnChanges, Settings
 from takeback.effects.effect import Stuck
 from takeback.effects.site import Site
+from takeback.store.durable import write_file
 
 MARK = "takeback:created-by"
-_LONGEST_CALL = 120
 _LONGEST_TEARDOWN = 75
 
 
@@ -33,6 +35,7 @@ class Created(Reversible):
     ended: float | None = None
     created: float | None = None
     marked: bool = False
+    settings: Settings = {}  # noqa: RUF012
 
     @classmethod
     @abstractmethod
@@ -53,6 +56,11 @@ class Created(Reversible):
     def destroy(self, client: Any, site: Site) -> None: ...
 
     @classmethod
+    def read_settings(cls, client: Any, name: str) -> Settings:
+        """Those that someone may change later, and that would be lost with it."""
+        return {}
+
+    @classmethod
     def alters(cls, parameters: dict[str, Any]) -> bool:
         """Whether the call changes one that exists."""
         return False
@@ -66,7 +74,8 @@ class Created(Reversible):
 
     def after(self, call: Call, reply: dict[str, Any] | None) -> None:
         exists, answer = self.look(call.client, self.name)
-        self.ended = _time_of(answer) + bool(exists or reply)
+        if exists or not self.under_way_until:
+            self.ended = _time_of(answer) + bool(exists or reply)
         if exists:
             found = self.inspect(call.client)
             if found.created is not None and found.created < self.began - 5:
@@ -77,16 +86,21 @@ class Created(Reversible):
                 with suppress(*FAILURES):
                     self.mark(call.client, {**found.tags, MARK: call.key})
                     self.marked = True
+            self.settings = self.read_settings(call.client, self.name)
 
     def foresee(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_there(client, site):
             return [f"Nothing: there is no {self._what}"]
-        return [f"Delete the {self._what} for good, {self.losses(client, site)}"]
+        losses, changed = self.losses(client, site), self._compare_settings(client, site)
+        lost = f". Someone's change of its {some(changed)} is lost" if changed else ""
+        return [f"Delete the {self._what} for good, {losses}{lost}"]
 
     def take_back(self, client: Any, site: Site) -> str | None:
         if not self._is_there(client, site):
             return f"There is no {self._what}."
         self.losses(client, site)
+        self._compare_settings(client, site)
+        write_file(site.folder / "found", b"")
         self.destroy(client, site)
         await_that(lambda: not self.look(client, self.name)[0], f"The {self._what} was deleted, but is still there.")
         return None
@@ -95,8 +109,18 @@ class Created(Reversible):
     def _what(self) -> str:
         return f"{self.noun} {self.name}"
 
+    def _compare_settings(self, client: Any, site: Site) -> list[str]:
+        """Those that someone has changed, which only force lets pass."""
+        own = OwnChanges(site.ledger, self.access.endpoint, self._what)
+        changed = own.others(self.settings, self.read_settings(client, self.name)) if self.settings else []
+        if changed and not site.force:
+            raise Stuck(f"Someone has changed the {some(changed)} of the {self._what} since. --force deletes it.")
+        return changed
+
     def _is_there(self, client: Any, site: Site) -> bool:
         if not self.look(client, self.name)[0]:
+            if not (site.folder / "found").exists():
+                self.check_absence(site)
             return False
         found = self.inspect(client)
         if not site.force and not self._is_ours(found, site):
@@ -115,7 +139,7 @@ class Created(Reversible):
             return False
         if self.created is not None:
             return found.created == self.created
-        return self.began - 1 <= found.created < (self.ended or self.began + _LONGEST_CALL)
+        return self.began - 1 <= found.created < (self.ended or self.began + LONGEST_CALL)
 
 
 def await_that(condition: Callable[[], bool], otherwise: str) -> None:

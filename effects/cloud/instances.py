@@ -77,7 +77,9 @@ class Instances(Reversible):
         return [each for each in found if each["InstanceId"] in self.ids]
 
     def _living(self, client: Any, site: Site) -> list[dict[str, Any]]:
-        living = [each for each in self._find(client) if not _has_ended(each)]
+        if not (found := self._find(client)):
+            self.check_absence(site)
+        living = [each for each in found if not _has_ended(each)]
         for instance in () if site.force else living:
             if added := self._added_volumes(client, instance):
                 raise Stuck(f"{instance['InstanceId']} has a volume that it was not launched with: {some(added)}.")

@@ -1,15 +1,17 @@
 """Taking back one write or deletion of an S3 object: compare, restore, and read back."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from takeback.contract.text import size_text
+from takeback.contract.text import size_text, some
 from takeback.effects.aliases import Aliases
 from takeback.effects.cloud.s3_object import Kept, S3Object, Seen
+from takeback.effects.cloud.settings import OwnChanges
 from takeback.effects.effect import Stuck
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
@@ -38,11 +40,13 @@ class Reverter:
     target: S3Object
     site: Site
     endpoint: str
+    check_absence: Callable[[Site], None]
 
     def foresee(self, states: dict[Any, Seen], removed: dict[Any, bool]) -> str:
         target, before = self.target, self.change.before
-        now = states.get((target.bucket, target.key)) or target.look()
+        now = states.get((target.bucket, target.key)) or self._look()
         if not self._is_needed(now):
+            self._check_whole(now)
             return f"Nothing: {target} is as it was before"
         self._check_source()
         states[target.bucket, target.key] = before
@@ -53,22 +57,44 @@ class Reverter:
         if now.lasting_version and not self._is_ours(now):
             removed[target.bucket, target.key, now.version] = False
             lost = ". Someone's later version stays in the bucket"
+        self._check_nothing_unread()
         return (f"Put back {target} ({size_text(before.size)})" if before.etag else f"Delete {target}") + lost
 
     def revert(self) -> str | None:
-        before, now = self.change.before, self.target.look()
+        before, now = self.change.before, self._look()
         if self._is_needed(now):
             self._check_source()
             write_file(self._started, b"")
             now = self._drop_versions(now)
             if not self._is_as_before(now) or self._looks_unchanged(now):
                 self._write(now)
-            if not self._is_restored(now := self.target.look()):
+            if not self._is_restored(now := self._look()):
                 raise Stuck("It was put back, but does not read as it did before.")
-        elif not self._started.exists():
-            return f"{self.target} was as before already."
-        self._aliases.add(now.state, before.state)
-        return None
+        if self._started.exists():
+            self._aliases.add(now.state, before.state)
+        self._check_whole(now)
+        return None if self._started.exists() else f"{self.target} was as before already."
+
+    def _check_whole(self, now: Seen) -> None:
+        """It has its earlier contents, metadata and tags, as far as those can be read."""
+        if not self._started.exists():
+            if self.change.after is None or now.etag is None:
+                self.check_absence(self.site)
+        elif self.change.kept:
+            before = self.change.before.settings
+            if differing := [name for name in before if now.settings.get(name) != before[name]]:
+                raise Stuck(f"Its contents are back, but not its {some(differing)}.")
+            self._check_nothing_unread()
+
+    def _check_nothing_unread(self) -> None:
+        """A copy lacks what could not be read. A version in the bucket has it all."""
+        if self.change.kept and (unread := self.change.before.unread):
+            lost = f"its {' and '.join(unread)} could not be read before the call, so any that it had are lost"
+            raise Stuck(f"Its contents are put back, but {lost}.")
+
+    def _look(self) -> Seen:
+        known = (self.change.before, self.change.after)
+        return self.target.look(grants=any(each and "grants" in each.settings for each in known))
 
     @property
     def _aliases(self) -> Aliases:
@@ -100,8 +126,11 @@ class Reverter:
 
     def _is_ours(self, now: Seen) -> bool:
         change = self.change
-        if change.after and change.after.state in self._aliases.of(now.state):
-            return True
+        if change.after:
+            own = OwnChanges(self.site.ledger, self.endpoint, str(self.target))
+            readings = (now.comparable | {"state": state} for state in self._aliases.of(now.state))
+            if any(not own.others(change.after.comparable, each) for each in readings):
+                return True
         if change.after and not (change.retried and self._started.exists()):
             return False
         return now.etag is None if change.deletes else now.etag is not None and now.etag == change.expected
@@ -135,7 +164,7 @@ class Reverter:
             if not own or self._is_as_before(now) or not self._is_ours(now):
                 break
             self.target.delete_version(str(now.version))
-            now = self.target.look()
+            now = self._look()
         return now
 
     def _write(self, now: Seen) -> None:

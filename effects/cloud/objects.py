@@ -1,20 +1,26 @@
 """Calls that write or delete S3 objects, and what is looked at around them."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import size_text, some
-from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible, said
+from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible, remedy, said
 from takeback.effects.cloud.object_change import Change, Reverter
 from takeback.effects.cloud.s3_object import S3Object, Seen
+from takeback.effects.cloud.settings import digest_of
 from takeback.effects.effect import Stuck
 from takeback.effects.site import Site
 from takeback.store.blobs import Blobs
 from takeback.store.contents import CHUNK
+from takeback.store.durable import write_file
+
+_GIVES_MORE = re.compile("Tagging|ACL|Grant.*|Expires")
 
 
 class Objects(Reversible):
@@ -65,9 +71,11 @@ class Objects(Reversible):
                     change.after = Seen(version=version)
                 elif not change.why_not:
                     target = S3Object(call.client, self.bucket, change.key)
-                    if (now := target.look()).lasting_version and version and now.version != version:
-                        now = target.look(version)
+                    if (now := target.look(grants=True)).lasting_version and version and now.version != version:
+                        now = target.look(version, grants=True)
                     change.after = now if now.etag == change.expected else None
+                    if change.after and now.unread and _is_plain_put(call):
+                        write_file(_plain_mark(call, target, now), b"")
         self.changes = [each for each in self.changes if each.why_not or each.before.etag or each.after != each.before]
 
     @property
@@ -99,16 +107,17 @@ class Objects(Reversible):
 
     def _each(self, client: Any, site: Site, step: Callable[[Reverter], str | None]) -> list[str]:
         """One object that is stuck stops no other."""
-        lines, problems = [], []
+        lines, problems, hint = [], [], ""
         for change in self.changes:
             target = S3Object(client, self.bucket, change.key)
             try:
-                lines.append(step(Reverter(change, target, site, self.access.endpoint)))
+                lines.append(step(Reverter(change, target, site, self.access.endpoint, self.check_absence)))
             except (Stuck, TakebackError, client.exceptions.ClientError) as problem:
                 problems.append(f"{target}: {problem}")
+                hint = hint or remedy(problem)
         if problems:
             rest = " The call's other objects are not held up." if lines else ""
-            raise Stuck(some(problems, separator=" ") + rest)
+            raise Stuck(some(problems, separator=" ") + rest + hint)
         return [line for line in lines if line]
 
 
@@ -135,7 +144,19 @@ def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Ca
         limit = f"{size_text(call.max_size)} a call (max_size of cloud.track)"
         raise NoWayBack(f"What it replaces has {size_text(before.size)}, and no more is kept than {limit}.")
     change.kept = target.keep(before, blobs)
+    if before.unread and _plain_mark(call, target, before).exists():
+        before.unread = ()
     return before.size
+
+
+def _is_plain_put(call: Call) -> bool:
+    return call.operation == "PutObject" and not any(map(_GIVES_MORE.fullmatch, call.parameters))
+
+
+def _plain_mark(call: Call, target: S3Object, seen: Seen) -> Path:
+    """The run wrote this object with no tags or grants, so there is no need to read them."""
+    name = digest_of([call.client.meta.endpoint_url, str(target), seen.state])
+    return call.ledger.folder / "effects" / f"plain-{name}"
 
 
 def _expected_etag(call: Call) -> str | None:

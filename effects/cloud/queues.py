@@ -1,5 +1,6 @@
 """SQS queues."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,13 +10,15 @@ from botocore.exceptions import ClientError
 
 from takeback.contract.text import count
 from takeback.effects.cloud.call import Call, Called
-from takeback.effects.cloud.created import Created, Found
+from takeback.effects.cloud.created import MARK, Created, Found, await_that
+from takeback.effects.cloud.settings import Settings, read_settings
 from takeback.effects.effect import Stuck
 from takeback.effects.site import Site
 from takeback.store import effect_log
 from takeback.store.durable import read_json, write_json
 
 _COUNTS = [f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed")]
+_NO_SETTING = re.compile("Approximate.*|.*Timestamp")
 _HIDDEN_FOR = 15
 
 
@@ -50,6 +53,20 @@ class Queue(Created):
         except client.exceptions.QueueDoesNotExist as error:
             return False, error.response
 
+    @classmethod
+    def read_settings(cls, client: Any, name: str) -> Settings:
+        url = client.get_queue_url(QueueName=name)["QueueUrl"]
+
+        def attributes() -> dict[str, str]:
+            found = client.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+            return {key: value for key, value in found.items() if not _NO_SETTING.fullmatch(key)}
+
+        def tags() -> dict[str, str]:
+            found = client.list_queue_tags(QueueUrl=url).get("Tags", {})
+            return {key: value for key, value in found.items() if key != MARK}
+
+        return read_settings({"attributes": attributes, "tags": tags})
+
     def inspect(self, client: Any) -> Found:
         url, created, tags = self._url(client), None, None
         with suppress(ClientError, KeyError):
@@ -76,25 +93,43 @@ class Queue(Created):
 
     def destroy(self, client: Any, site: Site) -> None:
         url, own = self._url(client), self._own(site)
-        seen: dict[str, str] = {}
+        held: dict[str, str] = {}
+        has_deleted = False
+
+        def holds_all() -> bool:
+            return sum(self._counts(client, url)) <= len(held)
+
         try:
-            # The counts lag, and only receiving shows whose a message is.
-            while messages := self._receive(client, url, site):
-                fresh = {each["MessageId"] for each in messages} - seen.keys()
-                seen |= {each["MessageId"]: each["ReceiptHandle"] for each in messages}
-                if not seen.keys() <= own:
-                    raise Stuck(self._theirs)
-                if not fresh:
-                    break
-            if sum(self._counts(client, url)) > len(seen):
-                raise Stuck(f"The queue {self.name} has messages that cannot be seen, which may be someone else's.")
+            self._hold(client, url, site, own, held)
+            # A FIFO queue shows no more of a group while some of it is held, so the agent's own have to go first.
+            while held and not holds_all():
+                while held:
+                    client.delete_message(QueueUrl=url, ReceiptHandle=held.popitem()[1])
+                has_deleted = True
+                self._hold(client, url, site, own, held)
+            unseen = f"The queue {self.name} has messages that cannot be seen, which may be someone else's."
+            if has_deleted and self.access.is_aws:  # Its counts lag by up to a minute.
+                await_that(holds_all, unseen)
+                self._hold(client, url, site, own, held)
+            if not holds_all():
+                raise Stuck(unseen)
             client.delete_queue(QueueUrl=url)
         except BaseException:
-            for receipt in seen.values():
+            for receipt in held.values():
                 with suppress(ClientError):
                     client.change_message_visibility(QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=0)
             write_json(site.folder / "hidden", 0)
             raise
+
+    def _hold(self, client: Any, url: str, site: Site, own: set[str], held: dict[str, str]) -> None:
+        """Receive all that can be, into `held`, since only that shows whose a message is. Raises at someone else's."""
+        while messages := self._receive(client, url, site):
+            fresh = {each["MessageId"] for each in messages} - held.keys()
+            held |= {each["MessageId"]: each["ReceiptHandle"] for each in messages}
+            if not held.keys() <= own:
+                raise Stuck(self._theirs)
+            if not fresh:
+                break
 
     @property
     def _theirs(self) -> str:

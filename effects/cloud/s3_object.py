@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from takeback.effects.cloud.call import code_of
+from takeback.effects.cloud.settings import Settings, digest_of
 from takeback.store.blobs import Blobs
 from takeback.store.contents import CHUNK, file_entry, stored_chunks
 from takeback.store.trees import FILE, Entry
@@ -28,6 +29,7 @@ _GRANTS = {
     "READ_ACP": "GrantReadACP",
     "WRITE_ACP": "GrantWriteACP",
 }
+_NO_SUCH_FEATURE = ("NotImplemented", "501", "MethodNotAllowed", "AccessControlListNotSupported", "NoSuchTagSet")
 _GRANTEES = (("ID", "id"), ("URI", "uri"), ("EmailAddress", "emailAddress"))
 
 
@@ -39,6 +41,10 @@ class Seen(BaseModel):
     size: int = 0
     attributes: str = ""
     """A digest of its metadata and tags."""
+    settings: Settings = {}
+    """Its grants, encryption and storage class."""
+    unread: Sequence[str] = ()
+    """What it may have that could not be read."""
 
     @property
     def lasting_version(self) -> str | None:
@@ -48,6 +54,11 @@ class Seen(BaseModel):
     @property
     def state(self) -> str:
         return f"{self.etag} {self.lasting_version} {self.attributes}"
+
+    @property
+    def comparable(self) -> Settings:
+        """What a call can change without writing the object again."""
+        return {"state": self.state} | {name: it for name, it in self.settings.items() if name == "grants"}
 
 
 class Kept(BaseModel):
@@ -66,14 +77,13 @@ class S3Object:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
-    def look(self, version: str | None = None) -> Seen:
-        return self._look(version)[0]
+    def look(self, version: str | None = None, grants: bool = False) -> Seen:
+        return self._look(version, grants)[0]
 
     def keep(self, seen: Seen, blobs: Blobs, version: str | None = None) -> Kept:
-        """It is streamed. The caller commits."""
-        now, settings = self._look(version)
-        with suppress(ClientError):
-            settings |= _grants(self.client.get_object_acl(**self._at(version)))
+        """It is streamed. The caller commits. `seen` learns of the grants."""
+        now, settings = self._look(version, grants=True)
+        seen.settings, seen.unread = now.settings, now.unread
         entry = file_entry(self._chunks(seen, version), 0, lambda chunk: blobs.put(chunk, verify=True))
         if (entry.size, now.state) != (seen.size, seen.state):
             raise ClientError({"Error": {"Code": "PreconditionFailed"}}, "GetObject")
@@ -105,7 +115,7 @@ class S3Object:
     def _at(self, version: str | None = None) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key, **({"VersionId": version} if version else {})}
 
-    def _look(self, version: str | None) -> tuple[Seen, dict[str, Any]]:
+    def _look(self, version: str | None, grants: bool) -> tuple[Seen, dict[str, Any]]:
         try:
             head = self.client.head_object(**self._at(version))
         except ClientError as error:
@@ -115,13 +125,54 @@ class S3Object:
             return Seen(version=headers.get("x-amz-version-id") if "x-amz-delete-marker" in headers else None), {}
         settings = {name: head[name] for name in _HEADERS if head.get(name)}
         settings |= {"Expires": head["Expires"].isoformat()} if head.get("Expires") else {}
-        if head.get("TagCount") and (tags := self.client.get_object_tagging(**self._at(version))["TagSet"]):
+        unread = (
+            ["metadata"] if head.get("MissingMeta") or (head.get("ExpiresString") and not head.get("Expires")) else []
+        )
+        # A HEAD tells of tags only on some servers, to those who may read them, and through a recent botocore.
+        if (tagging := self._read("get_object_tagging", version)) is None:
+            unread.append("tags")
+        elif tags := tagging.get("TagSet"):
             settings["Tagging"] = urlencode(sorted((each["Key"], each["Value"]) for each in tags), quote_via=quote)
         # A lifecycle rule may move it to another class, which is nobody's work.
         compared = json.dumps({**settings, "StorageClass": None}, sort_keys=True)
         digest = hashlib.sha256(compared.encode()).hexdigest()[:24]
         seen = Seen(etag=head["ETag"], version=head.get("VersionId"), size=head["ContentLength"], attributes=digest)
-        return seen, settings | {name: head[name] for name in _ENCRYPTION if head.get(name)}
+        seen.settings["storage class"] = head.get("StorageClass", "STANDARD")
+        if encryption := {name: head[name] for name in _ENCRYPTION if head.get(name)}:
+            seen.settings["encryption"] = digest_of([encryption.get(name) for name in _ENCRYPTION[:2]])
+        if acl := self._acl(version) if grants else {}:
+            seen.settings["grants"] = digest_of(
+                sorted({(each["Permission"], _grantee(each)) for each in acl["Grants"]})
+            )
+            settings |= _grants(acl)
+        elif acl is None and self._may_have_grants():
+            unread.append("grants")
+        seen.unread = unread
+        return seen, settings | encryption
+
+    def _read(self, method: str, version: str | None) -> dict[str, Any] | None:
+        """Empty where the server has no such thing, and None where it may not be read."""
+        try:
+            return dict(getattr(self.client, method)(**self._at(version)))
+        except ClientError as error:
+            if code_of(error) in _NO_SUCH_FEATURE:
+                return {}
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                raise
+            return None
+
+    def _acl(self, version: str | None) -> dict[str, Any] | None:
+        try:
+            return self._read("get_object_acl", version)
+        except ClientError as error:
+            # Some servers, moto among them, fail in this way for an object that has no ACL.
+            return {} if error.response["ResponseMetadata"]["HTTPStatusCode"] == 500 else None
+
+    def _may_have_grants(self) -> bool:
+        with suppress(ClientError):
+            rules = self.client.get_bucket_ownership_controls(Bucket=self.bucket)["OwnershipControls"]["Rules"]
+            return all(rule["ObjectOwnership"] != "BucketOwnerEnforced" for rule in rules)
+        return True
 
     def _chunks(self, seen: Seen, version: str | None) -> Iterator[bytes]:
         with closing(self.client.get_object(**self._at(version), IfMatch=seen.etag)["Body"]) as body:
@@ -137,9 +188,12 @@ def _grants(acl: dict[str, Any]) -> dict[str, str]:
     if any(each["Grantee"].get("ID") != acl["Owner"].get("ID", "") for each in acl["Grants"]):
         for grant in acl["Grants"]:
             if parameter := _GRANTS.get(grant["Permission"]):
-                named = (f'{word}="{grant["Grantee"][name]}"' for name, word in _GRANTEES if name in grant["Grantee"])
-                grantees.setdefault(parameter, []).append(next(named))
+                grantees.setdefault(parameter, []).append(_grantee(grant))
     return {parameter: ", ".join(named) for parameter, named in grantees.items()}
+
+
+def _grantee(grant: dict[str, Any]) -> str:
+    return next((f'{word}="{grant["Grantee"][name]}"' for name, word in _GRANTEES if name in grant["Grantee"]), "")
 
 
 def _if_supported(request: Any, condition: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from takeback.effects.cloud.adjusted import ADJUSTMENTS, Adjusted
 from takeback.effects.cloud.buckets import Bucket, Part, Upload
 from takeback.effects.cloud.call import Called
 from takeback.effects.cloud.instances import Instances
@@ -24,6 +25,7 @@ INVERSES: dict[tuple[str, str], type[Called]] = {
     ("sqs", "SendMessage"): Sent,
     ("sqs", "SendMessageBatch"): Sent,
     ("ec2", "RunInstances"): Instances,
+    **dict.fromkeys(ADJUSTMENTS, Adjusted),
 }
 _READ = re.compile(
     r"(?:Batch|Transact|Admin)?(?:Get|List|Describe|Head|Query|Scan|Select|Search|Lookup|Filter|Estimate|Simulate|Validate)"

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +18,7 @@ from botocore.client import BaseClient
 from s3transfer.futures import BoundedExecutor
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.cloud.call import FAILURES, Call, Called, NoWayBack, said
+from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, Called, NoWayBack, Reversible, said
 from takeback.effects.cloud.table import INVERSES, is_read
 from takeback.effects.ledger import current
 from takeback.effects.site import Site
@@ -33,6 +34,7 @@ class _Attempts:
     """botocore retries by itself, so a refusal may follow an attempt that was carried out."""
 
     doubtful: int = 0
+    timed_out: bool = False
 
 
 _attempts: ContextVar[_Attempts | None] = ContextVar("takeback.cloud.attempts", default=None)
@@ -99,6 +101,7 @@ def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
     if effect is None:
         return _counting(None, send, call.parameters)
     attempts = _Attempts()
+    _note_under_way(effect, True)  # For a crash.
     with call.ledger.begin(effect, effect.summary, Site(call.ledger, call.key)) as entry:
         try:
             reply = _counting(attempts, send, call.parameters)
@@ -106,14 +109,21 @@ def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
             if not attempts.doubtful:
                 entry.nothing_changed()
             elif isinstance(error, Exception):
+                _note_under_way(effect, attempts.timed_out)
                 _look(_after, effect, call, None)
                 entry.end("unknown", effect)
             raise
+        _note_under_way(effect, False)
         _look(_after, effect, call, reply)
         if effect.is_empty:
             entry.nothing_changed("ok")
         entry.end("ok", effect)
     return reply
+
+
+def _note_under_way(effect: Called, is_under_way: bool) -> None:
+    if isinstance(effect, Reversible):
+        effect.under_way_until = time.time() + LONGEST_CALL if is_under_way else 0
 
 
 def _before(call: Call) -> Called | None:
@@ -155,6 +165,7 @@ def _on_send(**_: Any) -> None:
 
 
 def _on_reply(response_dict: dict[str, Any] | None, exception: Exception | None, **_: Any) -> None:
-    refused = response_dict is not None and 300 <= response_dict["status_code"] < 500
-    if (attempts := _attempts.get()) and (refused or isinstance(exception, _NEVER_SENT)):
-        attempts.doubtful -= 1
+    status = response_dict["status_code"] if response_dict else 0
+    if attempts := _attempts.get():
+        attempts.doubtful -= 300 <= status < 500 or isinstance(exception, _NEVER_SENT)
+        attempts.timed_out |= status == 504 or isinstance(exception, exceptions.ReadTimeoutError)

@@ -16,10 +16,14 @@ from takeback.effects.cloud.access import shared_loader
 
 KEYS = {"aws_access_key_id": "dummy-key-id", "aws_secret_access_key": "dummy-secret-0123"}
 REGION = "us-east-1"
+REFUSALS = {"AccessDenied": 403, "ExpiredToken": 400, "NotImplemented": 501, "GatewayTimeout": 504}
 
 
 class Aws:
-    """`faults` maps part of a request's line (see `seen`) to its next faults: "reply", "request", or a function."""
+    """`faults` maps part of a request's line (see `seen`) to its next faults.
+
+    A fault is "reply" or "request", which is lost; one of `REFUSALS`; or a function.
+    """
 
     def __init__(self):
         os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
@@ -40,6 +44,10 @@ class Aws:
         fault = next((faults.pop(0) for part, faults in self.faults.items() if faults and part in line), None)
         if callable(fault):
             fault = fault()
+        if fault in REFUSALS:
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            start_response(f"{REFUSALS[fault]} {fault}", [("Content-Type", "application/xml")])
+            return [f"<Error><Code>{fault}</Code></Error>".encode()]
         reply = [] if fault == "request" else list(self._moto(environ, start_response))
         if fault:
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)

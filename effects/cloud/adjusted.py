@@ -1,0 +1,48 @@
+"""Changes of the settings of a bucket, a queue or an object. They are irreversible, but known to be the run's."""
+
+from contextlib import suppress
+from typing import Any, Self
+
+from takeback.effects.cloud.buckets import SETTINGS, Bucket
+from takeback.effects.cloud.call import FAILURES, Call, Called
+from takeback.effects.cloud.queues import Queue
+from takeback.effects.cloud.s3_object import S3Object
+from takeback.effects.cloud.settings import OwnChanges, Settings
+
+_BUCKET_CALLS = {
+    operation: name
+    for name, (_, subject) in SETTINGS.items()
+    for operation in (f"{verb}{subject}{end}" for verb in ("Put", "Delete") for end in ("", "Configuration"))
+}
+_OBJECT_CALLS = ("PutObjectAcl", "PutObjectTagging", "DeleteObjectTagging")
+_QUEUE_CALLS = ("SetQueueAttributes", "TagQueue", "UntagQueue", "AddPermission", "RemovePermission")
+ADJUSTMENTS = [*(("s3", each) for each in (*_BUCKET_CALLS, *_OBJECT_CALLS)), *(("sqs", each) for each in _QUEUE_CALLS)]
+
+
+class Adjusted(Called):
+    """It is stored as any irreversible call is."""
+
+    _before: Settings = {}  # noqa: RUF012
+
+    @classmethod
+    def before(cls, call: Call) -> Self:
+        adjusted = cls.unrecoverable(call, "No inverse of this call is known.")
+        with suppress(*FAILURES):
+            adjusted._before = _read(call)[1]
+        return adjusted
+
+    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+        resource, settings = _read(call)
+        OwnChanges(call.ledger, call.basics()["access"].endpoint, resource).note(self._before, settings)
+
+
+def _read(call: Call) -> tuple[str, Settings]:
+    given = call.parameters
+    if call.operation in _QUEUE_CALLS:
+        name = given["QueueUrl"].rpartition("/")[2]
+        return f"{Queue.noun} {name}", Queue.read_settings(call.client, name)
+    if call.operation in _OBJECT_CALLS:
+        target = S3Object(call.client, given["Bucket"], given["Key"])
+        return str(target), target.look(grants=True).comparable
+    name = given["Bucket"]
+    return f"{Bucket.noun} {name}", Bucket.read_settings(call.client, name, only=_BUCKET_CALLS[call.operation])

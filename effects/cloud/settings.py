@@ -1,0 +1,53 @@
+"""Telling someone's change of a resource's settings from the run's own."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from takeback.effects.aliases import Aliases
+from takeback.effects.ledger import Ledger
+
+Settings = dict[str, str]
+"""A digest of each setting that could be read."""
+
+NOT_SET = "none"
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def read_settings(readers: Mapping[str, Callable[[], Any]]) -> Settings:
+    settings = {}
+    for name, read in readers.items():
+        try:
+            settings[name] = digest_of(value) if (value := read()) else NOT_SET
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
+                settings[name] = NOT_SET
+    return settings
+
+
+@dataclass(frozen=True)
+class OwnChanges:
+    """What the run's own calls have made of one resource's settings. Those are no conflict."""
+
+    ledger: Ledger
+    endpoint: str
+    resource: str
+
+    def note(self, before: Settings, after: Settings) -> None:
+        for name in before.keys() & after.keys():
+            self._aliases(name).add(after[name], before[name])
+
+    def others(self, left: Settings, now: Settings) -> list[str]:
+        """The names of those that someone else has changed."""
+        return sorted(name for name in left.keys() & now.keys() if left[name] not in self._aliases(name).of(now[name]))
+
+    def _aliases(self, name: str) -> Aliases:
+        run = self.ledger.run.key if self.ledger.run else "steps"  # A workflow's steps have a ledger each.
+        return Aliases(self.ledger.home, f"{run} {self.endpoint} {self.resource} {name}")

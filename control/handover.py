@@ -92,7 +92,8 @@ class Handover:
                 left = self._last_left(blobs)
                 self._make_parents()
                 self._has_begun = True
-                omitted = rebuild.Rebuild(blobs, left, self._path, self._aside, self._go_on).run()
+                rebuilding = rebuild.Rebuild(blobs, left, self._path, self._aside, self._go_on)
+                omitted = rebuilding.run()
             except (OSError, TakebackError) as error:
                 cleanup.refuse_if_cleaning(run)  # That is the cause, if it has taken the contents away.
                 if isinstance(error, Damaged):
@@ -104,7 +105,7 @@ class Handover:
                     stack.enter_context(run.lock("workspace").held([self._path]))
                 if self._last_left(blobs) != left:
                     raise TakebackError("in_progress", "The run's files changed while they were rebuilt. Ask again.")
-                gaps = _gaps_in_words(run, left, omitted)
+                gaps = _gaps_in_words(run, left, omitted, rebuilding.lacking)
                 # After a crash between the rename and the log, this says whose the folder is.
                 write_json(run.folder / _INTENT, {"identity": identity_of(self._aside), "gaps": gaps})
                 self._go_on()
@@ -202,13 +203,16 @@ def gaps_of(run: StoredRun) -> list[str]:
     return intent["gaps"] if intent and intent["identity"] == identity_of(run.spec.workspace) else []
 
 
-def _gaps_in_words(run: StoredRun, left: Left, omitted: dict[str, str]) -> list[str]:
+def _gaps_in_words(run: StoredRun, left: Left, omitted: dict[str, str], lacking: dict[str, str]) -> list[str]:
     gaps = []
     if left.vanished:
         gaps.append("The folder had gone by the end of the run's last action, so this is how it was before.")
     if omitted:
         named = (f"{path} ({why})" for path, why in sorted(omitted.items()))
         gaps.append(f"Left out: {some(named, _MOST_NAMED, '; ')}.")
+    if lacking:
+        named = (f"{path} ({why})" for path, why in sorted(lacking.items()))
+        gaps.append(f"Written, but not as it was: {some(named, _MOST_NAMED, '; ')}.")
     if left.behind:
         behind = some(sorted(describe.relative(path, run.spec.workspace) for path in left.behind), _MOST_NAMED)
         gaps.append(f"Not stored after a revert or redo, and so as it was before that: {behind}.")

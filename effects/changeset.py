@@ -21,6 +21,10 @@ class Changeset:
     """Unchanged paths that are known better than the snapshots know them."""
     doubtful: frozenset[str] = frozenset()
     """Changes that may not be the action's own."""
+    moved_from: dict[str, str] = field(default_factory=dict)
+    """Changes that came from where no snapshot sees, each with that path, or "" if it is not known."""
+    linked_from: dict[str, str] = field(default_factory=dict)
+    """Changes outside the roots, each with a symbolic link that leads there."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -31,7 +35,8 @@ class Changeset:
         stored = blobs.get_json(ref)
         changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
         context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
-        return cls(blobs, changes, stored["before"], stored["after"], context, frozenset(stored["doubtful"]))
+        origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {})
+        return cls(blobs, changes, stored["before"], stored["after"], context, frozenset(stored["doubtful"]), *origins)
 
     def save(self) -> str:
         return self._ref
@@ -45,6 +50,8 @@ class Changeset:
                 "changes": {path: list(map(entry_to_json, self.changes[path])) for path in sorted(self.changes)},
                 "doubtful": sorted(self.doubtful & self.changes.keys()),
                 "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
+                "movedFrom": {path: origin for path, origin in self.moved_from.items() if path in self.changes},
+                "linkedFrom": {path: link for path, link in self.linked_from.items() if path in self.changes},
             }
         )
 

@@ -97,11 +97,13 @@ def _account_for(division: Division, run: StoredRun, head: Head, path: str) -> N
 
 
 def _without(changeset: Changeset, path: str) -> Changeset:
-    """But for a change of its mode."""
+    """But for a change of its mode or its metadata."""
     before, after = changeset.sides(path)
-    if before and after and before.kind == after.kind == FILE and before.mode != after.mode:
-        sides = {each: changeset.sides(each).before for each in members_of(path)}
-        return _ending_as(changeset, {**sides, path: before._replace(mode=after.mode)})
+    if before and after and before.kind == after.kind == FILE:
+        unwritten = after._replace(size=before.size, ref=before.ref)
+        if unwritten != before:
+            sides = {each: changeset.sides(each).before for each in members_of(path)}
+            return _ending_as(changeset, {**sides, path: unwritten})
     return changeset.only(each for each in changeset.changes if database_of(each) != path)
 
 

@@ -11,6 +11,7 @@ from takeback.store.trees import FOLDER, Change, kind_of
 
 EDITS_LABEL = "Edits"
 NAMED_TO_AN_AGENT = 30
+DISCARDED = "it had filled the disk, and no copy is kept"
 
 
 def relative(path: str, workspace: str) -> str:
@@ -58,4 +59,5 @@ def problems(plan: Plan, workspace: str) -> list[str]:
 def notes(plan: Plan, workspace: str) -> list[str]:
     merged = [f"{relative(path, workspace)}: later edits are kept" for path in sorted(plan.merged)]
     kept = [f"{relative(path, workspace)}/ stays: it holds other files" for path in sorted(plan.kept_folders)]
-    return merged + kept
+    gone = [f"{relative(path, workspace)}: {DISCARDED}" for path in sorted(plan.discarded & plan.writes.keys())]
+    return gone + merged + kept

@@ -2,12 +2,18 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
-from takeback.effects.changeset import parent_of
+from takeback.effects.changeset import ancestors_of, parent_of
+from takeback.effects.permissions import Powers
+from takeback.store import mounts
+from takeback.store.allowance import NO_ROOM, Allowance
 from takeback.store.blobs import Blobs
-from takeback.store.contents import file_entry, open_for_reading, read_chunks, split
-from takeback.store.scan import entry_without_contents, unprotected
+from takeback.store.contents import file_entry, open_for_reading, split, whole_entry
+from takeback.store.metadata import read_metadata
+from takeback.store.scan import barrier, entry_without_contents, unprotected
 from takeback.store.scope import Scope, is_live_database
 from takeback.store.trees import FOLDER, UNPROTECTED, Entry, kind_of
 
@@ -15,7 +21,7 @@ from takeback.store.trees import FOLDER, UNPROTECTED, Entry, kind_of
 class Disk:
     """Each file that is looked at is stored, and read back, so that nothing replaced is ever lost.
 
-    No link is followed: what lies behind one counts as absent.
+    No link is followed: what lies behind one counts as absent. No mount is entered that the run did not begin with.
     """
 
     def __init__(self, blobs: Blobs, scope: Scope) -> None:
@@ -25,6 +31,11 @@ class Disk:
         self._pretended_in: dict[str, set[str]] = {}
         self.statuses: dict[str, os.stat_result] = {}
         self._entries: dict[str, Entry | None] = {"": Entry(FOLDER)}
+        self.mount_points = mounts.mounted()
+        self._barriers = mounts.barriers(scope.workspace, scope.mounts, self.mount_points)
+        self.unstored: set[str] = set()
+        """Files that are not protected only because of their size."""
+        self._names: dict[int, set[str]] | None = None
 
     def entry(self, path: str) -> Entry | None:
         if path in self.pretend:
@@ -37,11 +48,62 @@ class Disk:
     def actual(self, path: str) -> Entry | None:
         if path not in self._entries:
             parent = self.actual(parent_of(path))
-            if kind_of(parent) == FOLDER:
+            if path in self._barriers:
+                self._entries[path] = barrier(os.fsencode(path), self._barriers[path])
+            elif kind_of(parent) == FOLDER:
                 self._entries[path] = self._look(path)
             else:
                 self._entries[path] = parent if kind_of(parent) == UNPROTECTED else None
         return self._entries[path]
+
+    def status(self, path: str) -> os.stat_result | None:
+        """Of what is really there, without reading it."""
+        if path not in self._barriers and kind_of(self.actual(parent_of(path))) == FOLDER:
+            with suppress(OSError):
+                return self.statuses.get(path) or os.lstat(path)
+        return None
+
+    def take_as(self, path: str, entry: Entry) -> None:
+        """For what is there, and must not be read."""
+        if path not in self.pretend and (status := self.status(path)):
+            self._entries[path], self.statuses[path] = entry, status
+
+    def attainable(self, path: str, entry: Entry) -> Entry:
+        """The nearest to an entry that this user can put there."""
+        stays = entry.kind == FOLDER == kind_of(self.entry(path))
+        folder = next((self.statuses[each] for each in ancestors_of(path) if each in self.statuses), None)
+        return self._powers.attainable(entry, folder, self.statuses.get(path) if stays else None)
+
+    def names_of(self, path: str, roots: Iterable[str]) -> set[str]:
+        """The protected hard links of a file. The first call lists every folder."""
+        if self._names is None:
+            self._names = self._list_by_inode(roots)
+        entry = self.entry(path)
+        others = self._names.get(entry.inode, set()) if entry else set()
+        return {path} | {name for name in others if self.entry(name) == entry}
+
+    def _list_by_inode(self, roots: Iterable[str]) -> dict[int, set[str]]:
+        names: dict[int, set[str]] = {}
+        folders = [root for root in roots if kind_of(self.actual(root)) == FOLDER]
+        while folders:
+            with suppress(OSError), os.scandir(folders.pop()) as items:
+                for item in items:
+                    is_folder = item.is_dir(follow_symlinks=False)
+                    if item.path in self._barriers or self.scope.leaves_out(os.fsencode(item.path), is_folder):
+                        continue
+                    if is_folder:
+                        folders.append(item.path)
+                    else:
+                        names.setdefault(item.inode(), set()).add(item.path)
+        return names
+
+    @cached_property
+    def _powers(self) -> Powers:
+        return Powers()
+
+    @cached_property
+    def _allowance(self) -> Allowance:
+        return Allowance(self.blobs)
 
     def children(self, folder: str) -> list[str]:
         found = set(self._pretended_in.get(folder, ()))
@@ -73,15 +135,20 @@ class Disk:
         if stat.S_ISDIR(status.st_mode):
             if os.path.lexists(f"{path}/postmaster.pid") and is_live_database(os.listdir(os.fsencode(path))):
                 return unprotected(status, "it holds a running PostgreSQL server's data")
-            return Entry(FOLDER, mode)
+            with suppress(OSError):
+                return Entry(FOLDER, mode, 0, b"", read_metadata(path, status), status.st_ino)
+            return Entry(FOLDER, mode, inode=status.st_ino)
         try:
             entry = entry_without_contents(os.fsencode(path), status, self.scope)
+            if entry is None and not self._allowance.take(path, status.st_size):
+                entry = unprotected(status, NO_ROOM)
             if entry:
+                self.unstored.update([path] if stat.S_ISREG(status.st_mode) else [])
                 return entry
             fd = open_for_reading(path)
         except OSError as error:
             return unprotected(status, f"it cannot be read: {error.strerror}")
         try:
-            return file_entry(read_chunks(fd), mode, self._put)
+            return whole_entry(fd, status, self._put)
         finally:
             os.close(fd)

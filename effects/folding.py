@@ -26,7 +26,7 @@ from takeback.store.trees import FILE, Change
 
 
 class _NotPlain(Exception):
-    """The action concerns a folder, a link, git or a database, whose rules look at the real disk."""
+    """The action concerns a folder, a link of either kind, git or a database, whose rules look at the real disk."""
 
 
 @dataclass
@@ -105,9 +105,11 @@ def _rehearsed(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Iter
 
     def reverse(changeset: Changeset) -> Reversal:
         sides = (entry for path, change in changeset.changes.items() for entry in (*change, disk.entry(path)))
-        if any(entry and entry.kind != FILE for entry in sides) or git.repositories(changeset):
+        if any(entry and (entry.kind != FILE or entry.links > 1) for entry in sides) or git.repositories(changeset):
             raise _NotPlain
         reversal = rehearse(changeset, disk, force)
+        if reversal.plan.problems.keys() & reversal.plan.writes.keys():
+            raise _NotPlain
         if reversal.plan.units or reversal.plan.writes.keys() - changeset.changes.keys():
             raise _NotPlain
         return reversal

@@ -9,8 +9,10 @@ from takeback.effects import describe, selectors
 from takeback.effects.changeset import Changeset
 from takeback.effects.line_matching import unified_hunks
 from takeback.effects.patch_redaction import Hide, redacted_lines
+from takeback.effects.permissions import differing_attributes
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_bytes
+from takeback.store.metadata import Metadata
 from takeback.store.secret_files import is_secret_file
 from takeback.store.trees import FIFO, FILE, FOLDER, LINK, SOCKET, UNPROTECTED, Change, Entry
 
@@ -40,8 +42,9 @@ def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple
             chain = chains.setdefault(path, [])
             if chain and chain[-1].after == change.before:
                 change = Change(chain.pop().before, change.after)
-            if change.before != change.after:
-                chain.append(change)
+                if change.before == change.after:
+                    continue
+            chain.append(change)
     return [(path, change) for path in sorted(chains) for change in chains[path]]
 
 
@@ -73,6 +76,8 @@ def _patch(blobs: Blobs, path: str, change: Change, hide: Hide | None) -> FilePa
         patch.lines.append(f"was a {_KINDS[before.kind]}, is a {_KINDS[after.kind]}")
     elif before and after and before.mode != after.mode:
         patch.lines += [f"old mode {before.mode:04o}", f"new mode {after.mode:04o}"]
+    if before and after and before.kind == after.kind:
+        patch.lines += _metadata_lines(before, after)
     if unprotected := next((side for side in sides if side.kind == UNPROTECTED), None):
         patch.remark = f"not protected, because {unprotected.ref.decode()}"
     elif any(side.size > LARGEST_PATCH for side in sides):
@@ -87,6 +92,16 @@ def _patch(blobs: Blobs, path: str, change: Change, hide: Hide | None) -> FilePa
         except Damaged as error:
             patch.remark = error.reason
     return patch
+
+
+def _metadata_lines(before: Entry, after: Entry) -> Iterator[str]:
+    if before == after:
+        yield "changed hard links"
+    elif before.metadata is not None and after.metadata is not None:
+        old, new = Metadata.decode(before.metadata), Metadata.decode(after.metadata)
+        if (old.owner, old.group) != (new.owner, new.group):
+            yield from (f"old owner {old.owner}:{old.group}", f"new owner {new.owner}:{new.group}")
+        yield from (printable(f"changed {name}") for name in differing_attributes(old, new))
 
 
 def _sizes(change: Change) -> str:

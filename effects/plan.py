@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.merge import LARGEST_TEXT, merge_text
+from takeback.effects.permissions import merged
 from takeback.store.blobs import Damaged
 from takeback.store.contents import stored_bytes
 from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
@@ -34,6 +35,14 @@ class Plan:
     """Unchanged paths that a redo will have to know about."""
     mtimes: dict[str, int] = field(default_factory=dict)
     """The modification time, in nanoseconds, that a written file gets. Any other gets the present time."""
+    links: dict[str, str] = field(default_factory=dict)
+    """Written paths, each with the path whose hard link it becomes. The first of a new file's names has itself."""
+    in_place: set[str] = field(default_factory=set)
+    """Files that are overwritten and not replaced, because a new one could not stand in for them."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """Written paths of which the store has no copy, each with the place that it is moved back from."""
+    discarded: set[str] = field(default_factory=set)
+    """Files that have filled the disk, and go without a copy."""
 
     def outcome(self, path: str) -> Entry | None:
         return self.writes[path] if path in self.writes else self.disk.entry(path)
@@ -48,6 +57,19 @@ class Plan:
         self.writes.pop(path, None)
         self.merged.discard(path)
         self.problems[path] = self.problems.get(path) or why
+
+    def fall_short(self, path: str, entry: Entry | None, why: str | None) -> None:
+        """The path becomes what it can, and is a problem all the same."""
+        if entry == self.disk.entry(path) and path not in self.links:
+            self.writes.pop(path, None)
+        else:
+            self.writes[path] = entry
+        self.problems[path] = self.problems.get(path) or why or ""
+
+    def keeps_inode(self, path: str) -> bool:
+        """Whether a written path stays, or becomes a link to, a file that is there already."""
+        source = self.links.get(path, path)
+        return self.writes.get(source) is None or source in self.in_place
 
     def resting_on(self, path: str) -> list[str]:
         """The writes that must not happen without this one: refs are never pointed at missing history."""
@@ -66,16 +88,21 @@ class Plan:
         now = self.disk.entry(path)
         if why := why_unprotected(before, now):
             self.leave(path, why)
-        elif now in (before, after) or self.force:
+        elif now in (before, after) or self.force or self._has_fallen_short(path, now, before, after):
             self.write(path, before)
         elif kind_of(now) == FOLDER == kind_of(after) and kind_of(before) != FOLDER:
             self.write(path, before)  # Only its mode differs. What it holds is judged path by path.
         elif kind_of(now) == FOLDER == kind_of(before) and kind_of(after) != FOLDER:
             pass  # A person has made the folder again.
-        elif before and after and now and before.kind == after.kind == now.kind == FILE:
+        elif before and after and now and before.kind == after.kind == now.kind in (FILE, FOLDER):
             self._merge(path, before, after, now)
         else:
             self.leave(path, CHANGED_SINCE if now else "it has been deleted since")
+
+    def _has_fallen_short(self, path: str, now: Entry | None, *sides: Entry | None) -> bool:
+        """Whether it is what an earlier revert, which could not give it its owner, has made of one of the sides."""
+        same = (side for side in sides if side and now and (side.kind, side.ref) == (now.kind, now.ref))
+        return any(self.disk.attainable(path, side) == now for side in same)
 
     def restore_if_untouched(self, path: str) -> None:
         """The rule for bookkeeping that its program rewrites all the time. It never conflicts."""
@@ -84,21 +111,22 @@ class Plan:
             self.write(path, before)
 
     def _merge(self, path: str, before: Entry, after: Entry, now: Entry) -> None:
-        mode = now.mode if before.mode == after.mode else before.mode
-        if now.mode not in (mode, after.mode):
-            self.leave(path, "its mode has been changed since")
-        elif now.ref in (after.ref, before.ref) or before.ref == after.ref:
-            self.write(path, (before if now.ref == after.ref else now)._replace(mode=mode))
+        if (permissions := merged(before, after, now)) is None:
+            what = "mode" if now.metadata == after.metadata or after.metadata is None else "owner, ACL or an attribute"
+            return self.leave(path, f"its {what} has been changed since")
+        mode, metadata = permissions
+        if now.ref in (after.ref, before.ref) or before.ref == after.ref:
+            self.write(path, (before if now.ref == after.ref else now)._replace(mode=mode, metadata=metadata))
         elif max(before.size, after.size, now.size) > LARGEST_TEXT:
             self.leave(path, CHANGED_SINCE)
         else:
             try:
-                merged = merge_text(*(stored_bytes(self.disk.blobs, side) for side in (after, now, before)))
+                text = merge_text(*(stored_bytes(self.disk.blobs, side) for side in (after, now, before)))
             except Damaged as error:
                 return self.leave(path, error.reason)
-            if merged is None:
+            if text is None:
                 return self.leave(path, f"{CHANGED_SINCE}, in the same place")
-            self.write(path, self.disk.keep(merged, mode))
+            self.write(path, self.disk.keep(text, mode)._replace(metadata=metadata))
             self.merged.add(path)
 
 

@@ -40,6 +40,8 @@ def _need_folder(plan: Plan, path: str) -> None:
 
 
 def _need_empty(plan: Plan, folder: str, holds_a_problem: bool) -> None:
+    if folder in plan.disk.mount_points:
+        return plan.leave(folder, "it is a mount point")
     try:
         staying = [child for child in plan.disk.children(folder) if plan.writes.get(child, True) is not None]
         caches = [child for child in staying if _is_cache(plan, child)]
@@ -63,7 +65,9 @@ def _need_empty(plan: Plan, folder: str, holds_a_problem: bool) -> None:
 
 
 def _is_cache(plan: Plan, path: str) -> bool:
-    return plan.disk.scope.is_cache(os.fsencode(path)) and kind_of(plan.disk.entry(path)) == FOLDER
+    if not plan.disk.scope.is_cache(os.fsencode(path)) or kind_of(plan.disk.entry(path)) != FOLDER:
+        return False
+    return not any(is_within(point, path) for point in plan.disk.mount_points)
 
 
 def _clear(plan: Plan, paths: list[str]) -> None:

@@ -6,10 +6,11 @@ from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.trees import FOLDER, UNPROTECTED, kind_of
 
 
-def plan_unseen_folders(plan: Plan) -> set[str]:
+def plan_unseen_folders(plan: Plan, paths: set[str]) -> set[str]:
     """Plan each by comparing all that it holds now with all that it held, and return their paths."""
     dealt_with = set()
-    for path, (before, after) in plan.changeset.changes.items():
+    for path in sorted(paths):
+        before, after = plan.changeset.changes[path]
         if kind_of(after) == UNPROTECTED != kind_of(before) and FOLDER in map(kind_of, (before, plan.disk.entry(path))):
             dealt_with.add(path)
             try:
@@ -31,7 +32,7 @@ def _plan_whole(plan: Plan, top: str) -> None:
     differing = sorted(path for path in {*wanted, *present} if wanted.get(path) != disk.entry(path))
     if why := why_unprotected(*map(disk.entry, differing), *map(wanted.get, differing)):
         plan.leave(top, why)
-    elif differing and not plan.force:
+    elif differing and not plan.force and not (present == [top] and not wanted):
         plan.leave(top, "it was not protected when the action ended, so whose changes it holds is not known")
     else:
         for path in differing:

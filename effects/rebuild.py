@@ -10,11 +10,12 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
 from takeback.effects.describe import relative
 from takeback.effects.last_left import Left
+from takeback.effects.permissions import apply_permissions, inert
 from takeback.effects.writer import sync_roots, write_stored
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.durable import remove
 from takeback.store.runs import StoredRun
-from takeback.store.trees import FIFO, FILE, FOLDER, LINK, UNPROTECTED, Entry, decode_tree, kind_of
+from takeback.store.trees import FIFO, FILE, FOLDER, LINK, UNPROTECTED, Entry, LinkKey, decode_tree, kind_of
 
 _HANDMADE_FOLDER = Entry(FOLDER, 0o700)
 """One that no snapshot has, so that nobody knows who could enter it."""
@@ -38,7 +39,10 @@ class Rebuild:
         self._gaps: dict[str, str] = {}
         self._goes_on_after: tuple[type[Exception], ...] = (Damaged,)
         self._is_a_copy = False
+        self._first_names: dict[LinkKey, str] = {}
         self.files = 0
+        self.lacking: dict[str, str] = {}
+        """Paths that were written without some of their metadata, and so with less access."""
 
     def run(self) -> dict[str, str]:
         """Make the workspace's successor. Returns the paths that it had to leave out, each with the reason."""
@@ -59,7 +63,7 @@ class Rebuild:
 
     def _write_all(self, target_exists: bool) -> None:
         root = self._left.entry_of(self._workspace)
-        modes: list[tuple[str, int]] = []
+        folders: list[tuple[str, Entry]] = []
         pending = [(self._workspace, root, self._left.root)] if root else []
         while pending:
             path, entry, stored = pending.pop()
@@ -72,15 +76,14 @@ class Rebuild:
                 if path != self._workspace or not target_exists:
                     os.mkdir(self._place(path), 0o700)
                     os.chmod(self._place(path), 0o700)
-                    self._give_away(self._place(path))
-                modes.append((path, entry.mode))
+                folders.append((path, entry))
                 self._blobs.expect([child.ref for child, _ in children.values() if child.kind == FILE])
                 # The files come off first, while the blobs that were looked up are at hand.
                 found = ((child, own, was) for child, (own, was) in children.items())
                 pending += sorted(found, key=lambda each: each[1].kind != FOLDER)
-        for path, mode in reversed(modes):
+        for path, entry in reversed(folders):
             with self._noting_failure(path):
-                os.chmod(self._place(path), mode)
+                self._apply_permissions(path, entry)
         sync_roots({self._target})
 
     @contextmanager
@@ -106,6 +109,9 @@ class Rebuild:
         place = self._place(path)
         if entry.kind == UNPROTECTED:
             return self._leave_out(path, entry.ref.decode())
+        if entry.links > 1 and self._link(entry, place):
+            self.files += 1
+            return
         if entry.kind == FILE:
             fd = os.open(place, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             try:
@@ -118,16 +124,33 @@ class Rebuild:
         elif entry.kind == LINK:
             os.symlink(entry.ref, os.fsencode(place))
         elif entry.kind == FIFO:
-            os.mkfifo(place)
+            os.mkfifo(place, 0o600)
         else:
             try:
-                os.mknod(place, stat.S_IFSOCK)
+                os.mknod(place, stat.S_IFSOCK | 0o600)
             except PermissionError:
                 return self._leave_out(path, "it is a socket")
-        self._give_away(place)
-        if entry.kind != LINK:
-            os.chmod(place, entry.mode & ~(stat.S_ISUID | stat.S_ISGID) if self._is_a_copy else entry.mode)
+        self._apply_permissions(path, entry)
+        if entry.links > 1:
+            self._first_names[entry.link_key] = place
         self.files += 1
+
+    def _link(self, entry: Entry, place: str) -> bool:
+        with suppress(KeyError, OSError):
+            os.link(self._first_names[entry.link_key], place, follow_symlinks=False)
+            return True
+        return False
+
+    def _apply_permissions(self, path: str, entry: Entry) -> None:
+        if entry.metadata is None:
+            self._give_away(self._place(path))
+        # A program may run as its owner only where that owner is known, and not from a copy.
+        is_inert = entry.kind == FILE and (self._is_a_copy or entry.metadata is None)
+        why = apply_permissions(self._place(path), inert(entry) if is_inert else entry)
+        if is_inert and inert(entry) != entry:
+            why = why or "it is not setuid or setgid again"
+        if why:
+            self.lacking[relative(path, self._workspace)] = why
 
     def _place(self, path: str) -> str:
         return self._target + path[len(self._workspace) :]

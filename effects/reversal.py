@@ -10,11 +10,14 @@ from takeback.effects.doubt import left_alone
 from takeback.effects.git import plan_repositories, repositories
 from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
+from takeback.effects.plan_links import settle_links
+from takeback.effects.plan_owners import settle_owners
 from takeback.effects.plan_spelling import spare_respelled
 from takeback.effects.plan_unseen import plan_unseen_folders
+from takeback.effects.plan_unstored import keep_only_copies, keep_unmoved, plan_unstored
 from takeback.effects.replaced import note_replaced
 from takeback.effects.sqlite_files import plan_databases
-from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
+from takeback.effects.writer import Writer, clear_temporary, closed_folders, is_half_overwritten, set_modes
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
 from takeback.store.durable import read_json, write_json
@@ -49,11 +52,16 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     plan = Plan(
         changeset.only(changeset.changes.keys() - left.keys()) if left else changeset, disk, force, problems=left
     )
-    paths = plan.changeset.changes.keys() - plan_repositories(plan) - plan_unseen_folders(plan)
+    paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
+    paths -= plan_unseen_folders(plan, paths)
     for path in sorted(paths - plan_databases(plan, paths)):
         plan.restore(path)
     spare_respelled(plan)
+    keep_only_copies(plan)
     settle_folders(plan)
+    keep_unmoved(plan)
+    settle_links(plan)
+    settle_owners(plan)
     plan.changeset = changeset
     return plan
 
@@ -89,7 +97,7 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
         note_replaced(blobs.home.owner, attempt.name, ref)
         write_json(attempt, {"receipt": ref, "closedFolders": closed_folders(plan)})
         Writer(plan).run()
-    return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) else _receipt(plan))
+    return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) and not plan.problems else _receipt(plan))
 
 
 def clear_up_after(blobs: Blobs, attempt: Path) -> dict[str, Change]:
@@ -110,7 +118,8 @@ def _look_past(disk: Disk, unfinished: dict[str, Change]) -> None:
     for path, (replaced, written) in unfinished.items():
         now = disk.actual(path)
         half_swapped = now is None and (kind_of(replaced) == FOLDER) != (kind_of(written) == FOLDER)
-        if now == written or half_swapped or kind_of(now) == FOLDER == kind_of(written):
+        is_begun = half_swapped or is_half_overwritten(disk.blobs, now, replaced, written)
+        if now == written or is_begun or kind_of(now) == FOLDER == kind_of(written):
             originals[path] = replaced
     disk.assume(originals)
 

@@ -77,7 +77,7 @@ def _same(one: Entry | None, other: Entry | None) -> bool:
 
 
 def _hold_the_same(plan: Plan, one: list[Entry | None], other: list[Entry | None]) -> bool:
-    if not (one[0] and other[0] and one[0].mode == other[0].mode):
+    if not (one[0] and other[0] and one[0]._replace(size=0, ref=b"") == other[0]._replace(size=0, ref=b"")):
         return False
     from takeback.effects.sql.sqlite.stored_files import hold_the_same
 

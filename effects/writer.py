@@ -1,5 +1,6 @@
 """Carrying out a plan. Each file is whole at every moment, and deletions come last."""
 
+import errno
 import os
 import shutil
 import stat
@@ -12,13 +13,15 @@ from typing import NamedTuple
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
+from takeback.effects.permissions import applied, copy_label, shortfall
 from takeback.effects.plan import Plan
 from takeback.store.blobs import Blobs, digest_of
-from takeback.store.contents import CHUNK, file_entry, open_for_reading, read_chunks, stored_chunks
+from takeback.store.contents import CHUNK, file_entry, read_chunks, read_entry, stored_chunks
 from takeback.store.durable import write_all
 from takeback.store.stat_cache import stamp
-from takeback.store.trees import FIFO, FILE, FOLDER, LINK, Entry, kind_of
+from takeback.store.trees import FIFO, FILE, FOLDER, LINK, UNPROTECTED, Entry, kind_of
 
+_PRIVATE = 0o600
 _OWNER_ALL = stat.S_IRWXU
 _EMPTY_CHUNK = bytes(CHUNK)
 _BATCH_FILES = 1000
@@ -60,9 +63,18 @@ class Writer:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._disk = plan, plan.disk
-        self._todo = {path: entry for path, entry in plan.writes.items() if entry != plan.disk.actual(path)}
+        self._todo = {
+            path: entry for path, entry in plan.writes.items() if entry != plan.disk.actual(path) or path in plan.links
+        }
+        for place in plan.renames.values():  # The rename takes it away.
+            self._todo.pop(place, None)
+        self._batch: list[_Unit] = []
+        self._first_names: dict[str, str] = {}
+        """For each source of `plan.links` that is new, the name under which it was staged."""
+        self._link_sources = set(plan.links.values())
+        self._overwritten: set[tuple[int, int]] = set()
         self._units = {path: unit for unit in plan.units for path in unit}
-        self._roots = set(plan.changeset.before.roots)
+        self._roots = {*plan.changeset.before.roots, *plan.changeset.linked_from}
         self._write_failed = False
         self._is_root = os.geteuid() == 0
 
@@ -86,14 +98,17 @@ class Writer:
             if kind_of(todo.get(path)) == FOLDER:
                 self._attempt(path)
         self._attempt_in_batches([path for path in writes if path in first])
+        for path in writes:
+            if path in self._plan.in_place and "/.git/" not in path:  # It may be what makes room for the others.
+                self._attempt(path)
         self._attempt_in_batches(writes)
 
         # Deepest first, and first what must make room for a file.
         rest = sorted(todo, reverse=True)
         rest.sort(key=lambda path: folders_in_the_way.isdisjoint([path, *ancestors_of(path)]))
         for path in rest:
-            if self._write_failed:
-                self._plan.leave(path, "")
+            if self._write_failed and path in self._todo:
+                self._leave(path, "")
             else:
                 self._attempt(path)
 
@@ -103,20 +118,26 @@ class Writer:
 
     def _attempt_in_batches(self, paths: list[str]) -> None:
         """New contents reach the disk before they take a name, so that even a power cut leaves files whole."""
-        batch, size = [], 0
-        for number, path in enumerate(paths, 1):
+        size = 0
+        for path in paths:
             if unit := self._prepare(path):
-                batch.append(unit)
-                size += sum(entry.size for entry in unit.entries.values() if entry)
-            if batch and (len(batch) == _BATCH_FILES or size >= _BATCH_BYTES or number == len(paths)):
-                sync_roots(self._roots)
-                # Threads, because a rename mostly waits for the old file's blocks to be freed.
-                shares = [batch[start::_RENAMERS] for start in range(min(_RENAMERS, len(batch)))]
-                with ThreadPoolExecutor(_RENAMERS) as pool:
-                    results = list(pool.map(lambda share: [(unit, self._commit(unit)) for unit in share], shares))
-                for unit, error in chain.from_iterable(results):
-                    self._account_for(unit, error)
-                batch, size = [], 0
+                self._batch.append(unit)
+                size += sum(entry.size for entry in unit.entries.values() if entry and entry.kind == FILE)
+            if len(self._batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+                self._commit_batch()
+                size = 0
+        self._commit_batch()
+
+    def _commit_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        if batch:
+            sync_roots(self._roots)
+            # Threads, because a rename mostly waits for the old file's blocks to be freed.
+            shares = [batch[start::_RENAMERS] for start in range(min(_RENAMERS, len(batch)))]
+            with ThreadPoolExecutor(_RENAMERS) as pool:
+                results = list(pool.map(lambda share: [(unit, self._commit(unit)) for unit in share], shares))
+            for unit, error in chain.from_iterable(results):
+                self._account_for(unit, error)
 
     def _prepare(self, path: str) -> _Unit | None:
         """Stage a path, with all that has to be written together with it."""
@@ -125,13 +146,50 @@ class Writer:
         unit = _Unit({each: self._todo.pop(each) for each in self._units.get(path, [path]) if each in self._todo}, [])
         try:
             for member, entry in unit.entries.items():
-                if entry is not None and not self._only_mode_differs(member, entry):
+                if entry is not None and self._needs_a_new_one(member, entry):
                     unit.staged.append(member)
-                    self._stage(member, entry)
+                    if not self._stage_or_make_room(member, entry):
+                        unit.staged.pop()
         except (OSError, TakebackError) as error:
             self._account_for(unit, error)
             return None
         return unit
+
+    def _stage_or_make_room(self, path: str, entry: Entry) -> bool:
+        """False if it is to be overwritten instead, because it has grown much and there is no room for a second one."""
+        for make_room in (self._commit_batch, self._delete_early, None):
+            try:
+                self._stage(path, entry)
+                return True
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                clear_temporary(path)
+                if make_room:
+                    make_room()
+                elif not self._has_only_grown(path, entry):
+                    raise
+        self._plan.in_place.add(path)
+        return False
+
+    def _has_only_grown(self, path: str, entry: Entry) -> bool:
+        now = self._disk.statuses.get(path)
+        if now is None or entry.kind != FILE or path in self._plan.links:
+            return False
+        return stat.S_ISREG(now.st_mode) and now.st_nlink == 1 and now.st_size > entry.size + CHUNK
+
+    def _delete_early(self) -> None:
+        """On a full disk. But not what another write needs, or what may be another's only copy outside the store."""
+        wanted = {entry.ref for entry in self._plan.writes.values() if entry}
+        for path, entry in list(self._todo.items()):
+            now = self._disk.actual(path)
+            if now is None or now.kind not in (FILE, UNPROTECTED) or path in self._units or "/.git/" in path:
+                continue
+            if entry is None and (now.ref not in wanted or not now.size) and path not in self._link_sources:
+                self._attempt(path)
+            elif entry and self._has_only_grown(path, entry):
+                self._plan.in_place.add(path)
+                self._attempt(path)
 
     def _commit(self, unit: _Unit) -> OSError | TakebackError | None:
         try:
@@ -152,61 +210,157 @@ class Writer:
 
     def _give_up(self, paths: list[str], error: OSError | TakebackError) -> None:
         why = error.reason if isinstance(error, TakebackError) else f"it could not be written: {error.strerror}"
-        explained = any(path in self._plan.problems for path in ancestors_of(paths[0])) or (
+        explained = any(map(self._is_left, ancestors_of(paths[0]))) or (
             self._kind_now(paths[0]) == FOLDER and any(parent_of(p) == paths[0] for p in self._plan.problems)
         )
         for path in paths:
-            self._plan.leave(path, why if path == paths[0] and not explained else "")
+            self._leave(path, why if path == paths[0] and not explained else "")
         for path in self._plan.resting_on(paths[0]):
             if path in self._todo:
                 del self._todo[path]
                 self._plan.leave(path, "")
 
+    def _leave(self, path: str, why: str) -> None:
+        self._plan.problems.pop(path, None)  # What it would have lacked no longer matters.
+        self._plan.leave(path, why)
+        self._plan.discarded.discard(path)
+        if path in self._plan.renames:
+            self._plan.leave(self._plan.renames[path], "")
+
+    def _is_left(self, path: str) -> bool:
+        return path in self._plan.problems and path not in self._plan.writes
+
     def _kind_now(self, path: str) -> str | None:
         return kind_of(self._disk.actual(path))
 
-    def _only_mode_differs(self, path: str, entry: Entry) -> bool:
-        now = self._disk.actual(path)
-        if now is None or now._replace(mode=entry.mode) != entry or path in self._plan.mtimes:
+    def _needs_a_new_one(self, path: str, entry: Entry) -> bool:
+        now, plan = self._disk.actual(path), self._plan
+        if entry.kind == FILE and path in self._disk.mount_points and kind_of(now) == FILE:
+            plan.in_place.add(path)  # Nothing can be renamed onto it.
+        if path in plan.renames or path in plan.in_place or entry.kind == FOLDER == kind_of(now):
             return False
-        # A hard link shares its mode with a file that may lie outside.
-        return now.kind == FOLDER or self._disk.statuses[path].st_nlink == 1
+        if now is None or now._replace(mode=entry.mode) != entry or path in plan.mtimes or path in plan.links:
+            return True
+        # Only its mode differs. A hard link shares that with a file that may lie outside.
+        return self._disk.statuses[path].st_nlink > 1
 
     def _stage(self, path: str, entry: Entry) -> None:
-        if parent_of(path) in self._plan.problems and self._kind_now(parent_of(path)) != FOLDER:
+        if self._is_left(parent_of(path)) and self._kind_now(parent_of(path)) != FOLDER:
             raise TakebackError("conflict", "its folder could not be made")
         temporary = temporary_for(path)
+        if path in self._plan.links and self._stage_link(path, temporary, entry):
+            return
+        # Private at first, which also keeps an inherited ACL out of force.
         if entry.kind == FILE:
             self._stage_file(path, temporary, entry)
             return
         if entry.kind == LINK:
             os.symlink(entry.ref, os.fsencode(temporary))
         elif entry.kind == FOLDER:
-            os.mkdir(temporary)
+            os.mkdir(temporary, _OWNER_ALL)
         elif entry.kind == FIFO:
-            os.mkfifo(temporary)
+            os.mkfifo(temporary, _PRIVATE)
         else:
-            os.mknod(temporary, stat.S_IFSOCK)
-        self._keep_owner(path, temporary)
-        if entry.kind != LINK:
-            os.chmod(temporary, entry.mode | (_OWNER_ALL if entry.kind == FOLDER else 0))
+            os.mknod(temporary, stat.S_IFSOCK | _PRIVATE)
+        self._keep_owner(path, temporary, entry)
+        self._apply(path, temporary, entry)
+
+    def _stage_link(self, path: str, temporary: str, entry: Entry) -> bool:
+        """False if a file of its own has to be made."""
+        plan, source = self._plan, self._plan.links[path]
+        was_moved = source in plan.writes and plan.writes[source] is None
+        if source in self._first_names and not self._is_left(self._first_names[source]):
+            source, was_moved = self._first_names[source], False
+            if source == path:  # It is being staged again.
+                return False
+            source = temporary_for(source) if os.path.lexists(temporary_for(source)) else source
+        elif (plan.writes.get(source) and source not in plan.in_place) or self._is_left(source):
+            self._first_names[source] = path
+            return False
+        try:
+            os.link(source, temporary, follow_symlinks=False)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            if was_moved:
+                self._first_names[source] = path
+            else:
+                plan.problems.setdefault(path, f"it could not be made a hard link again: {error.strerror}")
+            return False
+        return True
 
     def _stage_file(self, path: str, temporary: str, entry: Entry) -> None:
-        fd = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        fd = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, _PRIVATE)
         try:
             write_stored(self._disk.blobs, entry, fd)
-            self._keep_owner(path, temporary)
-            os.fchmod(fd, entry.mode)
-            if path in self._plan.mtimes:
-                os.utime(fd, ns=(time.time_ns(), self._plan.mtimes[path]))
-            else:
-                self._outdate_bytecode(path, fd, entry)
+            self._set_time(path, fd, entry)
+            self._keep_owner(path, temporary, entry)
+            copy_label(path, fd)
+            self._apply(path, fd, entry)
         finally:
             os.close(fd)
 
-    def _keep_owner(self, path: str, temporary: str) -> None:
-        """Root must not leave its own files in somebody's project."""
-        if self._is_root:
+    def _set_time(self, path: str, fd: int, entry: Entry) -> None:
+        now = self._disk.actual(path)
+        if path in self._plan.mtimes:
+            os.utime(fd, ns=(time.time_ns(), self._plan.mtimes[path]))
+        elif now and now.kind == FILE and now.ref == entry.ref:  # Its contents stay, so nothing has to be rebuilt.
+            os.utime(fd, ns=(time.time_ns(), self._disk.statuses[path].st_mtime_ns))
+        else:
+            self._outdate_bytecode(path, fd, entry)
+
+    def _apply(self, path: str, target: int | str, entry: Entry, is_last: bool = False) -> None:
+        """A folder stays open to its owner until all in it is written."""
+        if entry.kind == FOLDER and not is_last:
+            mode = applied(target, entry).mode
+            if mode & _OWNER_ALL != _OWNER_ALL:
+                os.chmod(target, mode | _OWNER_ALL)
+        elif why := shortfall(entry, got := applied(target, entry)):
+            self._plan.fall_short(path, got, why)
+
+    def _overwrite(self, path: str, entry: Entry) -> None:
+        """The one write that a crash can leave half done. What is there then is the start of the new contents."""
+        now, status = self._disk.actual(path), self._disk.statuses[path]
+        if (status.st_dev, status.st_ino) in self._overwritten:
+            return
+        if now and now.ref != entry.ref:
+            for _ in stored_chunks(self._disk.blobs, entry):  # Nothing is cut that cannot be filled again.
+                pass
+            if (now.mode, now.metadata) != (entry.mode, entry.metadata):
+                applied(path, entry)
+            if not os.access(path, os.R_OK | os.W_OK, effective_ids=True) or not entry.mode & stat.S_IWUSR:
+                with suppress(PermissionError):
+                    os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) | _PRIVATE)
+            try:
+                self._refill(path, entry, now)
+            except (OSError, TakebackError):
+                with suppress(OSError):
+                    applied(path, now if now.kind == FILE else entry)
+                raise
+        self._overwritten.add((status.st_dev, status.st_ino))
+        self._apply(path, path, entry)
+
+    def _refill(self, path: str, entry: Entry, now: Entry) -> None:
+        fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            if all(os.read(fd, len(chunk)) == chunk for chunk in stored_chunks(self._disk.blobs, entry)):
+                os.ftruncate(fd, entry.size)  # It was only appended to.
+            else:
+                os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_SET))
+                write_stored(self._disk.blobs, entry, fd)
+            with suppress(PermissionError):
+                self._set_time(path, fd, entry)
+        except OSError:
+            if now.kind == FILE:
+                os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_SET))
+                write_stored(self._disk.blobs, now, fd)
+            raise
+        finally:
+            os.close(fd)
+
+    def _keep_owner(self, path: str, temporary: str, entry: Entry) -> None:
+        """Where no owner is recorded, root must not leave its own files in somebody's project."""
+        if self._is_root and entry.metadata is None:
             statuses = self._disk.statuses
             like = next((statuses[known] for known in (path, *ancestors_of(path)) if known in statuses), None)
             if like and (like.st_uid, like.st_gid) != (0, 0):
@@ -231,25 +385,26 @@ class Writer:
             now = None
         if (planned and stamp(planned)) == (now and stamp(now)):
             return
-        # Replacing one name of a hard link moves the ctime of the others.
-        if not (planned and now and planned.st_nlink > 1 and self._holds(path, self._disk.actual(path))):
-            raise TakebackError("conflict", "it was changed during the revert")
+        if planned and now and os.path.samestat(planned, now):
+            if (now.st_dev, now.st_ino) in self._overwritten:
+                return
+            # Making or replacing one name of a hard link moves the ctime of the others.
+            if (planned.st_nlink > 1 or path in self._link_sources) and self._holds(path, self._disk.actual(path)):
+                return
+        raise TakebackError("conflict", "it was changed during the revert")
 
     @staticmethod
     def _holds(path: str, entry: Entry | None) -> bool:
-        if entry is None or entry.kind != FILE:
-            return True
-        fd = open_for_reading(path)
-        try:
-            return file_entry(read_chunks(fd), entry.mode) == entry
-        finally:
-            os.close(fd)
+        return entry is None or entry.kind != FILE or read_entry(path) == entry
 
     def _put_in_place(self, path: str, entry: Entry | None, staged: bool) -> None:
         kind_now = self._kind_now(path)
+        if path in self._plan.renames:
+            return os.rename(self._plan.renames[path], path)
+        if entry and path in self._plan.in_place:
+            return self._overwrite(path, entry)
         if entry and not staged:
-            os.chmod(path, entry.mode | (_OWNER_ALL if entry.kind == FOLDER else 0))
-            return
+            return self._apply(path, path, entry) if kind_now == FOLDER else os.chmod(path, entry.mode)
         if kind_now == FOLDER:
             for cache in self._plan.caches.get(path, ()):
                 _remove_cache(cache)
@@ -258,14 +413,16 @@ class Writer:
             os.unlink(path)
         if entry:
             os.rename(temporary_for(path), path)
+        if path in self._plan.links:
+            clear_temporary(path)  # Renaming one name of a file to another does nothing.
 
     def _set_folder_modes(self) -> None:
         for path, entry in sorted(self._plan.writes.items(), reverse=True):
             if entry and entry.kind == FOLDER and path not in self._todo:
                 try:
-                    os.chmod(path, entry.mode)
+                    self._apply(path, path, entry, is_last=True)
                 except OSError as error:
-                    self._plan.leave(path, f"its mode could not be set: {error.strerror}")
+                    self._leave(path, f"its mode could not be set: {error.strerror}")
 
 
 def write_stored(blobs: Blobs, entry: Entry, fd: int) -> None:
@@ -278,6 +435,17 @@ def write_stored(blobs: Blobs, entry: Entry, fd: int) -> None:
     os.lseek(fd, 0, os.SEEK_SET)
     if file_entry(read_chunks(fd), entry.mode) != entry:
         raise TakebackError("io_error", "it did not read back as it was written")
+
+
+def is_half_overwritten(blobs: Blobs, now: Entry | None, replaced: Entry | None, written: Entry | None) -> bool:
+    """Whether a file is as `_overwrite` leaves it when it is killed."""
+    if not (now and replaced and written and now.kind == replaced.kind == written.kind == FILE):
+        return False
+    if now.inode != replaced.inode or now == replaced or now.size > written.size:
+        return False
+    with suppress(TakebackError):
+        return all(map(bytes.startswith, stored_chunks(blobs, written), stored_chunks(blobs, now)))
+    return False
 
 
 def _remove_cache(cache: str) -> None:

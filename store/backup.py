@@ -19,7 +19,7 @@ from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store import leftovers, presence, tenure
+from takeback.store import leftovers, presence, reserve, tenure
 from takeback.store.blob_index import BlobIndex
 from takeback.store.capture import Progress, no_progress
 from takeback.store.durable import (
@@ -38,13 +38,13 @@ from takeback.store.locks import is_within
 from takeback.store.owners import ARRIVING, RUNS, STEPS, names_in
 from takeback.store.recorder import now
 
-FORMAT = 1
+FORMAT = 2
 SUMMARY, LISTING = "backup.json", "files.jsonl"
 DATABASE = "services/temporal.db"
 KEY_RECORDS = "services/key-of-*.json"
 """The ids of the payload keys in use, without which no worker of the home starts, and the server's own key."""
 _FIRST = ("format.json", "workspaces", "ids", "attached", "conversations", "installed")
-_LEFT_OUT = ("packs", "cache", "locks", "tmp", "collected", leftovers.TRASH, ARRIVING)
+_LEFT_OUT = ("packs", "cache", "locks", "tmp", "collected", reserve.NAME, leftovers.TRASH, ARRIVING)
 _BLOCK = 1 << 20
 
 
@@ -61,7 +61,7 @@ class Backup:
     @classmethod
     def open(cls, folder: Path) -> "Backup":
         fields = (read_hint(folder / SUMMARY) if folder.is_dir() else None) or {}
-        if isinstance(fields, dict) and fields.pop("format", FORMAT) != FORMAT:
+        if isinstance(fields, dict) and fields.pop("format", FORMAT) not in (1, FORMAT):
             raise TakebackError("store_format", printable(f"A later release wrote {folder}. Upgrade takeback."))
         with suppress(TypeError):
             return cls(folder, **fields)

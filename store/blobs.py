@@ -11,7 +11,7 @@ import zstandard
 from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
-from takeback.store import claims
+from takeback.store import claims, reserve
 from takeback.store.blob_index import BlobIndex
 from takeback.store.home import Home
 from takeback.store.packs import Location, OpenPack
@@ -38,6 +38,7 @@ class Blobs:
     def __init__(self, home: Home, present: bool = True) -> None:
         self.home = home
         self._folder = home.store_folder("packs")
+        reserve.release_if_full(self._folder.parent)
         self._index = BlobIndex(self._folder, present)
         self._lock = threading.Lock()
         self._codecs = threading.local()

@@ -1,9 +1,12 @@
 """A file's bytes in the store. A large one is a list of fixed chunks, so it streams and appends are cheap."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
 
 from takeback.store.blobs import Blobs, digest_of
+from takeback.store.inodes import generation_of
+from takeback.store.metadata import read_metadata
 from takeback.store.trees import FILE, Entry
 
 CHUNK = 1 << 20
@@ -36,6 +39,21 @@ def file_entry(chunks: Iterable[bytes], mode: int, put: Callable[[bytes], bytes]
         size += len(chunk)
         digests.append(put(chunk))
     return Entry(FILE, mode, size, digests[0] if len(digests) == 1 else put(b"".join(digests)))
+
+
+def whole_entry(fd: int, status: os.stat_result, put: Callable[[bytes], bytes]) -> Entry:
+    """Of an open file: its contents, and all else that is kept of it."""
+    entry = file_entry(read_chunks(fd), stat.S_IMODE(status.st_mode), put)
+    generation = generation_of(fd) if status.st_nlink > 1 else 0
+    return Entry(*entry[:4], read_metadata(fd, status), status.st_ino, status.st_nlink, generation)
+
+
+def read_entry(path: str, put: Callable[[bytes], bytes] = digest_of) -> Entry:
+    fd = open_for_reading(path)
+    try:
+        return whole_entry(fd, os.fstat(fd), put)
+    finally:
+        os.close(fd)
 
 
 def stored_chunks(blobs: Blobs, entry: Entry) -> Iterator[bytes]:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.store import reserve
 from takeback.store.durable import locked, make_folder, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ class Home:
     def id(self) -> str:
         """Random, so that two homes never share a task queue. Reading it sets the home up."""
         marker = self.path / "store" / "format.json"
+        reserve.release_if_full(marker.parent)
         found = read_json(marker)
-        if found is None:
+        if found is None or found["format"] == 1:
             with locked(self.path / "store" / "format.lock"):
                 found = read_json(marker) or {"format": FORMAT, "id": secrets.token_hex(6)}
+                # Format 1's blobs are read as they are. The number keeps its releases away from the new ones.
+                found["format"] = max(found["format"], FORMAT)
                 write_json(marker, found)
         if found["format"] != FORMAT:
             reason = f"{self.path} has store format {found['format']}; this release reads {FORMAT}. Upgrade takeback."

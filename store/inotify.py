@@ -3,7 +3,6 @@
 import ctypes
 import fcntl
 import os
-import re
 import select
 import struct
 import sys
@@ -11,6 +10,7 @@ import termios
 from collections.abc import Iterator
 
 from takeback.store.locks import is_within
+from takeback.store.mounts import TABLE, Mount, parse
 
 MODIFIED, ATTRIBUTES, CLOSED_AFTER_WRITING = 0x2, 0x4, 0x8
 MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x40, 0x80, 0x100, 0x200
@@ -58,13 +58,13 @@ class Mounts:
 
     def __init__(self, roots: list[str]) -> None:
         self._roots = roots
-        self._table = open("/proc/self/mounts", "rb", buffering=0)  # noqa: SIM115 - `close` does
+        self._table = open(TABLE, "rb", buffering=0)  # noqa: SIM115 - `close` does
         self._alarm = select.poll()
         self._alarm.register(self._table, select.POLLPRI)
         self._mounts = self._read()
 
     def are_local(self) -> bool:
-        return all(kind in LOCAL_FILE_SYSTEMS for _, kind in self._mounts.values())
+        return all(mount.kind in LOCAL_FILE_SYSTEMS for mount in self._mounts)
 
     def have_changed(self) -> bool:
         return bool(self._alarm.poll(0)) and self._read() != self._mounts
@@ -72,20 +72,15 @@ class Mounts:
     def close(self) -> None:
         self._table.close()
 
-    def _read(self) -> dict[str, tuple[str, str]]:
+    def _read(self) -> list[Mount]:
         self._table.seek(0)
-        mounts = {}
-        for line in self._table.readall().splitlines():
-            source, point, kind = map(_unescaped, line.split(b" ")[:3])
-            mounts[point] = (source, kind)
-        relevant = {point for point in mounts for root in self._roots if is_within(point, root)}
+        mounts = parse(self._table.readall())
+        points = {mount.point for mount in mounts}
+        relevant = {point for point in points for root in self._roots if is_within(point, root)}
         for root in self._roots:
-            relevant.add(max((point for point in mounts if is_within(root, point)), key=len, default="/"))
-        return {point: mounts.get(point, ("", "unknown")) for point in relevant}
-
-
-def _unescaped(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field))
+            relevant.add(max((point for point in points if is_within(root, point)), key=len, default="/"))
+        unknown = [Mount(point, "unknown", "") for point in relevant - points]
+        return [mount for mount in mounts if mount.point in relevant] + unknown
 
 
 def _checked(result: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from takeback.store import claims, mentions
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import CHUNK, DIGEST_SIZE
-from takeback.store.trees import FILE, FOLDER, Entry, decode_tree, encode_tree, entry_from_json
+from takeback.store.trees import FILE, FOLDER, Entry, decode_tree, entry_from_json
 
 T = TypeVar("T")
 
@@ -134,7 +134,7 @@ def _of_json(data: bytes) -> list[tuple[str, bytes]]:
     if not data.startswith((b'{"/', b'{"before":')):
         raise ValueError
     fields: dict[str, Any] = json.loads(data)
-    if fields.keys() != _CHANGESET:
+    if not fields.keys() >= _CHANGESET:
         return _of_entries((path, _checked(entry)) for path, entry in fields.items())
     sides = [(path, side) for path, both in fields["changes"].items() for side in both]
     entries = _of_entries((path, _checked(entry)) for path, entry in [*sides, *fields["context"].items()])
@@ -142,13 +142,14 @@ def _of_json(data: bytes) -> list[tuple[str, bytes]]:
 
 
 def _checked(fields: Any) -> Entry | None:
-    if fields is not None and not (isinstance(fields, list) and len(fields) == 4 and len(fields[0]) == 1):
+    if fields is not None and not (isinstance(fields, list) and len(fields) in (4, 8) and len(fields[0]) == 1):
         raise ValueError
     return entry_from_json(fields)
 
 
 def _of_possible_tree(data: bytes) -> list[tuple[str, bytes]]:
-    if data[:1] not in b"fdlpsu" or encode_tree(tree := decode_tree(data)) != data:
+    tree = decode_tree(data)
+    if list(tree) != sorted(tree) or not all(tree):
         raise ValueError
     return _of_tree(tree)
 

@@ -11,10 +11,13 @@ from typing import NamedTuple, Protocol
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable, size_text, some
+from takeback.store import mounts
 from takeback.store.blobs import Blobs, Damaged
+from takeback.store.locks import is_within
+from takeback.store.metadata import PLAIN, read_metadata
 from takeback.store.scope import Scope, is_live_database
-from takeback.store.stat_cache import UNTRUSTED, Listing, names_in, stamp, trusted_stamp
-from takeback.store.trees import FIFO, FOLDER, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
+from takeback.store.stat_cache import UNTRUSTED, Listing, identity, names_in, stamp, trusted_stamp
+from takeback.store.trees import FIFO, FOLDER, IGNORED, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
 
 DEEPEST = 200
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -27,6 +30,8 @@ class Folder:
     path: bytes
     mode: int
     stamp: int
+    metadata: bytes = PLAIN
+    inode: int = 0
     entries: Tree = field(default_factory=dict)
     stamps: dict[bytes, int] = field(default_factory=dict)
     """Of everything in it but subfolders."""
@@ -52,8 +57,14 @@ class Onlooker(Protocol):
 
 
 def unprotected(status: os.stat_result, why: str, fingerprint: int | None = None) -> Entry:
-    mark = stamp(status) if fingerprint is None else fingerprint
-    return Entry(UNPROTECTED, stat.S_IMODE(status.st_mode), mark % 2**64, why.encode())
+    mark = (stamp(status) if fingerprint is None else fingerprint) % 2**64
+    links = status.st_nlink if stat.S_ISREG(status.st_mode) else 1
+    return Entry(UNPROTECTED, stat.S_IMODE(status.st_mode), mark, why.encode(), PLAIN, identity(status), links)
+
+
+def barrier(path: bytes, why: str) -> Entry:
+    """The entry of a mount point that is not entered. Where the mount is gone, changes beneath it still show."""
+    return Entry(UNPROTECTED, 0, _fingerprint(path) % 2**64 if why == mounts.GONE else 0, why.encode(), PLAIN)
 
 
 def entry_without_contents(path: bytes, status: os.stat_result, scope: Scope) -> Entry | None:
@@ -63,9 +74,10 @@ def entry_without_contents(path: bytes, status: os.stat_result, scope: Scope) ->
         limit = scope.settings.max_file_size
         return unprotected(status, f"it is larger than {size_text(limit)}") if status.st_size > limit else None
     if stat.S_ISLNK(mode):
-        return Entry(LINK, ref=os.readlink(path))
+        return Entry(LINK, 0, 0, os.readlink(path), read_metadata(path, status), status.st_ino, status.st_nlink)
     if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
-        return Entry(FIFO if stat.S_ISFIFO(mode) else SOCKET, stat.S_IMODE(mode))
+        kind = FIFO if stat.S_ISFIFO(mode) else SOCKET
+        return Entry(kind, stat.S_IMODE(mode), 0, b"", read_metadata(path, status), status.st_ino, status.st_nlink)
     return unprotected(status, "it is a device", status.st_rdev)
 
 
@@ -76,10 +88,13 @@ class Scan:
         scope: Scope,
         check_limits: bool,
         seen: Callable[[int], None],
+        mounted: dict[str, str],
         onlooker: Onlooker | None = None,
     ) -> None:
         self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
         self._onlooker = onlooker
+        closed = mounts.barriers(scope.workspace, scope.mounts, mounted)
+        self._barriers = {os.fsencode(point): why for point, why in closed.items()}
         self._started = time.time_ns()
         self._earlier: dict[bytes, Listing] = {}
         self._unchanged: dict[bytes, Listing] = {}
@@ -97,6 +112,9 @@ class Scan:
                 self._count(folder, names_in(listing[1]), listing[5])
         parent_path, _, name = path.rpartition(b"/")
         parent = Folder(parent_path, 0, UNTRUSTED)
+        if path in self._barriers:
+            parent.entries[name] = barrier(path, self._barriers[path])
+            return ScannedRoot(root, parent, unchanged)
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -111,7 +129,9 @@ class Scan:
 
     def _visit(self, path: bytes, name: bytes, parent_fd: int | None, depth: int) -> Folder | Entry | None:
         if same := self._unchanged.get(path):
-            return Entry(FOLDER, same[6], 0, same[4])
+            return Entry(FOLDER, same[6], 0, same[4], same[7], same[8])
+        if path in self._barriers:
+            return barrier(path, self._barriers[path])
         try:
             fd = os.open(name, OPEN_FOLDER, dir_fd=parent_fd)
             try:
@@ -130,42 +150,51 @@ class Scan:
 
     def _look_inside(self, path: bytes, fd: int, status: os.stat_result, depth: int) -> Folder | Entry:
         earlier = self._earlier.get(path)
+        tree = self._earlier_tree(earlier)
+        folder = Folder(path, stat.S_IMODE(status.st_mode), trusted_stamp(status, self._started), inode=status.st_ino)
         if earlier and earlier[0] == stamp(status):
-            files, subfolders = names_in(earlier[1]), names_in(earlier[3])
+            files, subfolders, folder.metadata = names_in(earlier[1]), names_in(earlier[3]), earlier[7]
+            if self._scope.settings.ignore:
+                folder.entries = {name: entry for name, entry in tree.items() if entry.kind == IGNORED}
         else:
-            files, subfolders = self._list(path, fd)
+            folder.metadata = read_metadata(fd, status)
+            files, subfolders = self._list(folder, fd)
             if is_live_database(files):
                 return unprotected(status, "it holds a running PostgreSQL server's data", _fingerprint(path))
         statuses = _statuses(files, fd)
         if self._onlooker:
             self._onlooker.found(path, statuses)
         self._count(path, files, sum(each.st_size for each in statuses))
-        folder = Folder(path, stat.S_IMODE(status.st_mode), trusted_stamp(status, self._started))
-        self._add_files(folder, files, statuses, earlier)
+        self._add_files(folder, files, statuses, earlier, tree)
         for name in subfolders:
             self._add_subfolder(folder, name, self._visit(path + b"/" + name, name, fd, depth + 1))
         return folder
 
-    def _list(self, path: bytes, fd: int) -> tuple[list[bytes], list[bytes]]:
+    def _earlier_tree(self, earlier: Listing | None) -> Tree:
+        if earlier and (earlier[1] or self._scope.settings.ignore):
+            with suppress(Damaged):
+                return decode_tree(self._blobs.get(earlier[4]), with_ignored=True)
+        return {}
+
+    def _list(self, folder: Folder, fd: int) -> tuple[list[bytes], list[bytes]]:
         files: list[bytes] = []
         subfolders: list[bytes] = []
-        filtered = bool(self._scope.settings.ignore)
+        path, filtered = folder.path, bool(self._scope.settings.ignore)
         with os.scandir(fd) as found:
             for item in found:
                 name, is_folder = os.fsencode(item.name), item.is_dir(follow_symlinks=False)
                 if not ((is_folder or filtered) and self._scope.leaves_out(path + b"/" + name, is_folder)):
                     (subfolders if is_folder else files).append(name)
+                elif filtered and self._scope.ignores(path + b"/" + name, is_folder):
+                    folder.entries[name] = Entry(IGNORED, inode=item.inode())
         return files, subfolders
 
     def _add_files(
-        self, folder: Folder, files: list[bytes], statuses: list[os.stat_result], earlier: Listing | None
+        self, folder: Folder, files: list[bytes], statuses: list[os.stat_result], earlier: Listing | None, tree: Tree
     ) -> None:
         stamps: dict[bytes, int] = {}
-        tree: Tree = {}
-        if earlier and earlier[1]:
-            with suppress(Damaged):
-                tree = decode_tree(self._blobs.get(earlier[4]))
-                stamps = dict(zip(earlier[1].split(b"/"), array("q", earlier[2]), strict=True))
+        if earlier and tree:
+            stamps = dict(zip(names_in(earlier[1]), array("q", earlier[2]), strict=True))
         for name, status in zip(files, statuses, strict=True):
             if name in stamps and stamps[name] == stamp(status):
                 folder.entries[name], folder.stamps[name] = tree[name], stamps[name]
@@ -173,8 +202,12 @@ class Scan:
                 self._add_file(folder, name, status)
 
     def _add_file(self, folder: Folder, name: bytes, status: os.stat_result) -> None:
+        path = folder.path + b"/" + name
         try:
-            entry = entry_without_contents(folder.path + b"/" + name, status, self._scope)
+            if self._barriers and path in self._barriers:
+                entry: Entry | None = barrier(path, self._barriers[path])
+            else:
+                entry = entry_without_contents(path, status, self._scope)
         except OSError as error:
             entry = unprotected(status, f"it cannot be read: {error.strerror}")
         folder.stamps[name] = trusted_stamp(status, self._started)
@@ -222,6 +255,13 @@ class Scan:
         raise TakebackError("workspace_too_large", printable(reason))
 
 
+def mounts_in(root: str, scope: Scope, mounted: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
+    """All about mounts that decides what a scan of this root finds."""
+    points = sorted(point for point in {*mounted, *scope.mounts} if is_within(point, root))
+    closed = mounts.barriers(scope.workspace, scope.mounts, mounted)
+    return [(point, mounted.get(point), closed.get(point)) for point in points if point != root or point in closed]
+
+
 def _statuses(names: list[bytes], fd: int) -> list[os.stat_result]:
     """Names that have just vanished are taken out of `names`."""
     lstat = os.lstat
@@ -238,6 +278,8 @@ def _statuses(names: list[bytes], fd: int) -> list[os.stat_result]:
 
 def _fingerprint(path: bytes) -> int:
     """Sum up the stamps of the files in a tree. `os.walk` would overflow the stack in a deep one."""
+    if os.path.isfile(path):
+        return stamp(os.lstat(path))
     total = 0
     folders = [path]
     while folders:
@@ -245,7 +287,7 @@ def _fingerprint(path: bytes) -> int:
             for item in found:
                 with suppress(OSError):
                     if item.is_dir(follow_symlinks=False):
-                        folders.append(item.path)
+                        folders += [] if os.path.ismount(item.path) else [item.path]
                     elif not item.is_dir():
                         total += stamp(item.stat(follow_symlinks=False))
     return total

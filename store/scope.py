@@ -1,7 +1,7 @@
 """What a snapshot covers."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -37,6 +37,8 @@ class Scope:
     """Never captured: a store that held itself would grow with each snapshot."""
     git_parts: tuple[str, ...] = field(default=(), repr=False)
     """Folders that are left out of a repository outside the workspace: too large, or not this worktree's."""
+    mounts: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Those that the run began with."""
 
     def git_parts_in(self, root: str) -> list[str]:
         return [part for part in self.git_parts if part.startswith(root + "/")]
@@ -46,6 +48,10 @@ class Scope:
             return True
         verdict = self._pattern_verdict(path, is_folder)
         return self.is_cache(path) and is_folder if verdict is None else verdict
+
+    def ignores(self, path: bytes, is_folder: bool) -> bool:
+        """By a pattern of the policy."""
+        return bool(self._pattern_verdict(path, is_folder))
 
     def is_cache(self, path: bytes) -> bool:
         """A folder that rebuilds itself, and that no pattern has asked to protect."""

@@ -13,13 +13,15 @@ from takeback.store.blobs import Blobs, digest_of
 from takeback.store.contents import DIGEST_SIZE
 from takeback.store.durable import write_file
 from takeback.store.home import Home
+from takeback.store.metadata import OWN_GROUP
 from takeback.store.scope import Scope
 
 UNTRUSTED = 0
-_LAYOUT = 2
+_LAYOUT = 3
 
-Listing = tuple[int, bytes, bytes, bytes, bytes, int, int]
-"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree, its files' bytes and its mode.
+Listing = tuple[int, bytes, bytes, bytes, bytes, int, int, bytes, int, bytes]
+"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree, its files' bytes, its mode,
+its metadata, its inode, and the names of its symbolic links that lead out of the root.
 
 A plain tuple, with names joined by slashes, because tens of thousands are loaded for each snapshot.
 """
@@ -30,6 +32,11 @@ _stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 
 def stamp(stat: os.stat_result) -> int:
     return hash(_stamp_fields(stat))
+
+
+def identity(stat: os.stat_result) -> int:
+    """Unlike the stamp, it stays when the file is renamed, or gets another name."""
+    return hash(_stamp_fields(stat)[1:]) % 2**64
 
 
 def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
@@ -72,9 +79,10 @@ def cache_file(home: Home, root: str) -> Path:
 class StatCache:
     """Only ever a shortcut. It is ignored if it is lost or damaged, or if the store may have lost what it names."""
 
-    def __init__(self, blobs: Blobs, scope: Scope, root: str) -> None:
+    def __init__(self, blobs: Blobs, scope: Scope, root: str, mounts: object = None) -> None:
+        """No stamp shows that something was mounted, so it holds only while `mounts` stays the same."""
         self._file, self._epoch = cache_file(blobs.home, root), blobs.epoch()
-        covered = scope, scope.git_parts_in(root)
+        covered = scope, scope.git_parts_in(root), mounts, OWN_GROUP
         self._valid_for = repr((_LAYOUT, sys.version, self._epoch >> SWEEP_BITS, covered)).encode()
         self.listings: dict[bytes, Listing] = {}
         self._saved_in = self._epoch

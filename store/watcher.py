@@ -10,7 +10,8 @@ from contextlib import ExitStack, closing, suppress
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, collector_paused, complete, no_progress
 from takeback.store.inotify import Mounts
-from takeback.store.scan import Scan
+from takeback.store.mounts import mounted
+from takeback.store.scan import Scan, mounts_in
 from takeback.store.scope import Scope
 from takeback.store.stat_cache import StatCache
 from takeback.store.watched_folders import WatchedFolders
@@ -28,7 +29,9 @@ class Watcher:
         self._watch: _Watch | None = None
         self._unwatchable: list[str] | None = None
 
-    def capture(self, blobs: Blobs, roots: list[str], progress: Progress = no_progress) -> Capture:
+    def capture(
+        self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, within_room: bool = False
+    ) -> Capture:
         """The same as a plain `capture`, of roots that do not overlap."""
         if self._watch and not self._watch.holds_for(blobs, roots):
             self.close()
@@ -36,10 +39,10 @@ class Watcher:
             with suppress(OSError):
                 self._watch = _Watch(blobs, self._scope, roots)
         if self._watch is None:
-            return capture(blobs, self._scope, roots, progress=progress)
+            return capture(blobs, self._scope, roots, progress=progress, within_room=within_room)
         watch, self._watch = self._watch, None
         try:
-            result = watch.capture(blobs, progress)
+            result = watch.capture(blobs, progress, within_room)
         except BaseException:
             watch.close()  # Unsaved: its listings may name blobs that were never committed.
             raise
@@ -71,7 +74,11 @@ class _Watch:
             if not self._mounts.are_local():
                 raise OSError("Changes on this file system are not all reported.")
             self.folders = resources.enter_context(closing(WatchedFolders()))
-            self._caches = {os.fsencode(root): StatCache(blobs, scope, root) for root in roots}
+            self._mounted = mounted()
+            self._caches = {
+                os.fsencode(root): StatCache(blobs, scope, root, mounts_in(root, scope, self._mounted))
+                for root in roots
+            }
             self.close = resources.pop_all().close
         self._is_new = True
         self._unprotected: list[str] = []
@@ -81,7 +88,7 @@ class _Watch:
         return roots == self._roots and blobs.epoch() == self._epoch and not self._mounts.have_changed()
 
     @collector_paused()
-    def capture(self, blobs: Blobs, progress: Progress) -> Capture:
+    def capture(self, blobs: Blobs, progress: Progress, within_room: bool) -> Capture:
         folders = self.folders
         in_full = not folders.take_events() or self._is_new
         if self._is_new:
@@ -94,10 +101,10 @@ class _Watch:
             folders.check_root(root)
         for path in self._unprotected:
             folders.suspect(os.fsencode(os.path.dirname(path)))
-        result = self._scan(blobs, progress)
+        result = self._scan(blobs, progress, within_room)
         if folders.links_changed and not in_full:
             folders.check_all()
-            result = self._scan(blobs, progress)
+            result = self._scan(blobs, progress, within_room)
         self._unprotected = list(result.unprotected)
         if self._unsaved >= WORTH_SAVING:
             self.save()
@@ -111,11 +118,11 @@ class _Watch:
                 cache.save({path: listing for path, listing in listings if path.startswith(inside) or path == root})
         self._unsaved = 0
 
-    def _scan(self, blobs: Blobs, progress: Progress) -> Capture:
+    def _scan(self, blobs: Blobs, progress: Progress, within_room: bool) -> Capture:
         folders = self.folders
-        scan = Scan(blobs, self._scope, False, lambda files: progress("Scanning", files, None), folders)
+        scan = Scan(blobs, self._scope, False, lambda files: progress("Scanning", files, None), self._mounted, folders)
         scanned = [scan.root(root, folders.earlier, folders.current) for root in self._roots]
-        result = complete(blobs, scan, scanned, progress)
+        result = complete(blobs, scan, scanned, progress, within_room)
         folders.settle()
         self._unsaved += sum(COST_OF_A_FILE + status.st_size for _, _, status in scan.unread)
         return result

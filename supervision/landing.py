@@ -13,6 +13,7 @@ from takeback.contract.text import printable, some
 from takeback.effects.last_left import Left
 from takeback.effects.ledger import RunLedger
 from takeback.effects.orders import is_selected
+from takeback.effects.permissions import apply_permissions
 from takeback.effects.rebuild import Rebuild, discard
 from takeback.effects.workspace import identity_of
 from takeback.effects.writer import write_stored
@@ -99,7 +100,7 @@ class Landing:
             return
         for root, entry in files.roots.items():
             if root != self._path and os.path.lexists(root):
-                if capture(blobs, scope, [root]).snapshot.roots[root] != entry:
+                if Snapshot(blobs, {root: entry}).changes_to(capture(blobs, scope, [root]).snapshot):
                     raise _refused(f"the run protects {root}, which is different there")
             elif entry and entry.kind not in (FILE, FOLDER):
                 raise _refused(f"the run protects {root}, which is neither a file nor a folder")
@@ -115,11 +116,14 @@ class Landing:
             os.rename(self._path, aside)
             notices.append(f"An older copy of the workspace on {machine.own_name()} is now {aside}.")
         for root, entry in self._missing.items():
-            if gaps := self._write(blobs, root, entry):
+            gaps, lacking = self._write(blobs, root, entry)
+            if lacking:
+                notices.append(f"Brought without all of their owners, ACLs or attributes: {some(sorted(lacking))}.")
+            if gaps:
                 notices.append(f"Not brought to {machine.own_name()}: {some(sorted(gaps))}.")
         return notices
 
-    def _write(self, blobs: Blobs, root: str, entry: Entry) -> dict[str, str]:
+    def _write(self, blobs: Blobs, root: str, entry: Entry) -> tuple[dict[str, str], dict[str, str]]:
         """Beside its place first, so that half of it is never taken for the whole."""
         os.makedirs(parent := os.path.dirname(root), exist_ok=True)
         draft, gaps = f"{parent.rstrip('/')}/.takeback-{self._run.key}", {}
@@ -127,18 +131,19 @@ class Landing:
         with suppress(FileNotFoundError):
             os.unlink(draft)
         if entry.kind == FOLDER:
-            gaps = Rebuild(blobs, Left(root=entry), root, draft, lambda: None).run()
+            rebuild = Rebuild(blobs, Left(root=entry), root, draft, lambda: None)
+            gaps, lacking = rebuild.run(), rebuild.lacking
             write_json(self._notes, [*self._own_folders, identity_of(draft)])
             os.rename(draft, root)  # It replaces nothing but an empty folder.
         else:
-            with open(draft, "x+b") as file:
+            with open(draft, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 write_stored(blobs, entry, file.fileno())
-                os.fchmod(file.fileno(), entry.mode)
+                lacking = {root: why} if (why := apply_permissions(file.fileno(), entry)) else {}
                 os.fsync(file.fileno())
             os.link(draft, root)
             os.unlink(draft)
         sync_folder(Path(parent))
-        return gaps
+        return gaps, lacking
 
     @property
     def _is_free(self) -> bool:

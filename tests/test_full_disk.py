@@ -6,15 +6,22 @@ from unittest.mock import patch
 
 import pytest
 
-from support.trees import write
+from support.bench import Bench
+from support.superuser import as_root
+from support.trees import tree, write
 from takeback.activities.run_activities import _checkpoint
 from takeback.contract.settings import Policy
 from takeback.control import starting
+from takeback.effects import describe
+from takeback.effects.changeset import Changeset
 from takeback.store import recorder
+from takeback.store.blobs import Blobs
 from takeback.store.capture import no_progress
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun
 from takeback.supervision import steering
+
+pytest_plugins = ["support.bench"]
 
 
 def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):
@@ -36,3 +43,62 @@ def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):
     steering.freeze(run)
     _checkpoint(run, {"label": None, "request": "2"})  # An attempt that Temporal had given up on.
     assert run.recorder.head().gate == "held"
+
+
+def on_a_small_disk(bench, with_store):
+    """A bench whose workspace lies on 16 MB."""
+    disk = bench.beside("small") if with_store else bench.path
+    disk.mkdir(exist_ok=True)
+    bench.sh(f"mount -t tmpfs -o size=16m none {disk}")
+    small = Bench(disk) if with_store else bench
+    write(small, {"edited": "old\n" * 5000, "gone/deleted": "deleted\n", "log": "log\n"})
+    small.configure()
+    small.capture(check_limits=True)
+    return small
+
+
+@pytest.mark.parametrize("with_store", [False, True])
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "cat /dev/zero > filler",
+        "cat /dev/urandom > filler",
+        "cat /dev/urandom >> log",
+        "mkdir many; split -b 100k /dev/urandom many/",
+    ],
+)
+@as_root
+def test_a_rollback_frees_what_has_filled_the_disk(bench, filling, with_store):
+    small = on_a_small_disk(bench, with_store)
+    before, snapshot = tree(small), small.capture().snapshot.save()
+    small.sh(f"echo new > edited; rm -r gone; {filling} || true")
+    assert not os.statvfs(small).f_bavail
+    with Blobs(Home(small.home)) as small.blobs:
+        found = small.capture(within_room=True)
+        undone = small.revert(small.reload(Changeset.between(small.blobs, snapshot, found.snapshot)))
+    assert not undone.stuck, small.problems(undone)
+    assert tree(small) == before
+    assert bool(undone.plan.discarded) == (with_store and "urandom" in filling)
+
+
+@as_root
+def test_a_filler_too_large_to_store_goes_but_not_one_that_was_moved_in_or_written_since(bench):
+    on_a_small_disk(bench, with_store=False)
+    bench.sh("mkdir data; head -c 2M /dev/zero > data/precious")
+    bench.configure(max_file_size=1 << 20, ignore=["data/"])
+    changeset = bench.act("mv data/precious .; head -c 2M /dev/zero > touched; cat /dev/zero > filler || true")
+    bench.sh("echo mine 1<> touched")
+    undone = bench.undo(changeset)
+    assert bench.stuck(undone) == {"precious", "touched"} and not (bench / "filler").exists()
+    assert describe.notes(undone.plan, str(bench.path)) == ["filler: it had filled the disk, and no copy is kept"]
+
+
+@as_root
+def test_a_restore_that_has_no_room_names_the_file(bench):
+    on_a_small_disk(bench, with_store=False)
+    before, changeset = tree(bench), bench.act("rm edited")
+    bench.sh("cat /dev/zero > mine || true")
+    assert bench.problems(bench.revert(changeset)) == "edited: it could not be written: No space left on device"
+    bench.sh("rm mine")
+    bench.undo_cleanly(changeset)
+    assert tree(bench) == before

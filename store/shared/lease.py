@@ -13,7 +13,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store.shared.bucket import Bucket, Conflict
 
-FORMAT = 1
+FORMAT = 2
 _TRIES = 8
 
 
@@ -50,14 +50,14 @@ class Lease:
         if (found := self.bucket.get(self._name)) is None:
             return None
         stored = json.loads(found[0])
-        if stored["format"] != FORMAT:
+        if stored["format"] not in (1, FORMAT):
             reason = f"This run is in the shared store in format {stored['format']}. Upgrade takeback on this machine."
             raise TakebackError("store_format", reason)
         return Record(**{each.name: stored[each.name] for each in fields(Record)}), found[1]
 
     def write(self, record: Record, replacing: str | None) -> None:
         """Raises `Conflict` unless the lease has that ETag or, with None, does not exist."""
-        record = replace(record, renewed_at=time.time())
+        record = replace(record, renewed_at=time.time(), format=FORMAT)
         etag = self.bucket.put(self._name, json.dumps(asdict(record)).encode(), replacing=replacing, new=not replacing)
         self._last_seen = record, etag
 

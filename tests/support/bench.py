@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -11,13 +12,15 @@ from support.privileges import ordinary_permissions
 from support.project import Project, environment_for
 from support.trees import tree
 from takeback.contract.settings import WorkspaceSettings
-from takeback.effects import describe, writer
+from takeback.effects import arrivals, describe, writer
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.reversal import rehearse, revert
+from takeback.store import mounts
 from takeback.store.blobs import Blobs
 from takeback.store.capture import capture
 from takeback.store.home import Home
+from takeback.store.inodes import file_clock_ns
 from takeback.store.scope import Scope
 
 
@@ -32,16 +35,24 @@ class Bench(Project):
         self.configure()
 
     def configure(self, **settings):
-        self.scope = Scope(str(self.path), WorkspaceSettings(**settings), str(self.home))
+        """As a run begins: with the mounts that there are now."""
+        known = mounts.at_start(str(self.path))
+        self.scope = Scope(str(self.path), WorkspaceSettings(**settings), str(self.home), mounts=known)
 
     def capture(self, **options):
         return capture(self.blobs, self.scope, self.roots, **options)
 
-    def act(self, agent):
-        """The changes of a shell script or a function, as they come back from the store."""
+    def act(self, agent, timed=False):
+        """The changes of a shell script or a function, as they come back from the store.
+
+        With `timed`, or if anything is ignored, it can tell which files are older than the action.
+        """
         before = self.capture().snapshot.save()
+        since = next_tick() if timed or self.scope.settings.ignore else 0
         self.sh(agent) if isinstance(agent, str) else agent()
-        return self.reload(Changeset.between(self.blobs, before, self.capture().snapshot))
+        found = self.capture(within_room=True)
+        changeset = Changeset.between(self.blobs, before, found.snapshot)
+        return self.reload(arrivals.completed(changeset, found, self.scope, since, since))
 
     def reload(self, changeset):
         ref = changeset.save()
@@ -86,6 +97,14 @@ class Bench(Project):
         assert judge(self) == before
         self.redo(reversal)
         assert judge(self) == after
+
+
+def next_tick():
+    """A time that is later than that of every file so far."""
+    now = time.time_ns()
+    while (tick := file_clock_ns()) <= now:
+        time.sleep(0.001)
+    return tick
 
 
 def _timeless(receipt):

@@ -30,3 +30,21 @@ def write(root, files):
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+
+
+def whole_tree(root, skip=()):
+    """As `tree`, with each path's owner, group, extended attributes, and its hard links within the root."""
+    found = tree(root, skip)
+    statuses = {name: os.lstat(os.path.join(root, name) if name else root) for name in found}
+    names = {}
+    for name, status in sorted(statuses.items()):
+        names.setdefault((status.st_dev, status.st_ino), []).append(name)
+    for name, status in statuses.items():
+        links = tuple(names[status.st_dev, status.st_ino])
+        found[name] += (status.st_uid, status.st_gid, attributes(os.path.join(root, name) if name else root), links)
+    return found
+
+
+def attributes(path):
+    names = os.listxattr(path, follow_symlinks=False)
+    return {name: os.getxattr(path, name, follow_symlinks=False) for name in names if name != "security.selinux"}

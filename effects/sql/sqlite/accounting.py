@@ -70,7 +70,8 @@ def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str)
         with suppress(*_FAILURES):
             write_database(changeset.blobs, [side.after for side in sides], after)
             _revert(shelf, after, (effect.change for effect in reversed(certain)))
-            return Account(earlier=stored(changeset.blobs, after)._replace(mode=sides[0].after.mode))
+            contents = stored(changeset.blobs, after)
+            return Account(earlier=sides[0].after._replace(size=contents.size, ref=contents.ref))
     return Account(mingled=True)
 
 

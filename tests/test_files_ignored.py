@@ -1,0 +1,109 @@
+"""What moves into or out of what no snapshot holds is moved back, or kept and stuck."""
+
+import pytest
+
+from support.trees import tree, whole_tree, write
+
+pytest_plugins = ["support.bench"]
+
+FILES = {
+    "data/rows.csv": "the only copy",
+    "data/raw/more.csv": "more",
+    "data/raw/import.log": "ignored twice",
+    "app/main.py": "code",
+    "app/debug.log": "log",
+    "app/model.bin": "too large to be stored",
+    "notes": "notes",
+}
+
+
+@pytest.fixture(autouse=True)
+def furnished(bench):
+    write(bench, FILES)
+    bench.configure(ignore=["/data/", "/attic/", "*.log"], max_file_size=20)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "mv data data_old",
+        "mv data app/inner",
+        "mv app/debug.log debug.txt",
+        "mv app renamed",
+        "mv app/model.bin model.old",
+        "mv app attic",
+        "mv notes notes.log",
+        "mv notes data/raw",
+        "mv app data",
+        "mv app/debug.log app/debug.old; echo new > app/debug.log",
+        "mv notes renamed; echo more >> renamed",
+        "cp -p notes copy; mv notes notes.bak; mv copy notes",
+    ],
+)
+def test_it_is_moved_back(bench, agent):
+    bench.round_trip(agent, whole_tree)
+
+
+@pytest.mark.parametrize("second", ["rm -r data_old/*.csv", "mv data_old data", "mv data_old data_older"])
+def test_it_is_moved_back_through_later_actions(bench, second):
+    before, actions = tree(bench), [bench.act("mv data data_old"), bench.act(second)]
+    for action in reversed(actions):
+        bench.undo_cleanly(action)
+    assert tree(bench) == before
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize(
+    ("agent", "kept"),
+    [
+        ("mv data/rows.csv .", "rows.csv"),
+        ("mv data/rows.csv notes", "notes"),
+        ("mkdir new; mv data/raw new", "new/raw/more.csv"),
+        ("cp -r data data.bak; rm -r data", "data.bak/rows.csv"),
+        ("head -c 10 app/model.bin > app/model.bin.gz; rm app/model.bin", "app/model.bin.gz"),
+        ("mv app/model.bin small; truncate -s 5 small", "small"),
+    ],
+)
+def test_the_only_copy_is_kept_and_stuck(bench, agent, kept, force):
+    changeset = bench.act(agent)
+    after = tree(bench)
+    undone = bench.undo(changeset, force)
+    assert f"{kept}: it was moved here from a place that is not protected" in bench.problems(undone)
+    assert tree(bench)[kept] == after[kept]
+
+
+def test_a_file_from_outside_is_kept_until_it_is_moved_away(bench):
+    bench.configure()
+    write(bench.beside("downloads"), {"report.pdf": "the only copy"})
+    before, changeset = tree(bench), bench.act("mkdir docs; mv ../downloads/report.pdf docs", timed=True)
+    assert bench.stuck(bench.undo(changeset)) == {"docs", "docs/report.pdf"}
+    bench.sh("mv docs/report.pdf ../downloads")
+    bench.undo_cleanly(changeset)
+    assert tree(bench) == before
+
+
+def test_the_new_name_stays_if_the_old_one_cannot_come_back_or_is_not_asked_for(bench):
+    changeset = bench.act("mv data data_old")
+    assert "only copy" in bench.problems(bench.undo(changeset.only([f"{bench.path}/data_old/rows.csv"])))
+    write(bench, {"data/rows.csv": "mine", "data/raw/import.log": "mine"})
+    assert bench.stuck(bench.undo(changeset)) >= {"data_old/rows.csv", "data_old/raw/import.log"}
+    assert bench.sh("cat data/rows.csv data_old/rows.csv") == "minethe only copy"
+    assert bench.sh("cat data/raw/import.log data_old/raw/import.log") == "mineignored twice"
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "rm -r data; mkdir other; echo new > other/f; echo new > data.py",
+        "rm notes; mkdir attic; echo new > attic/f",
+        "mv app/debug.log app/old.log; echo new > new",
+        "echo new > ../draft; mv ../draft .",
+        "tar cf - data/rows.csv | tar xf - -C app",
+        "cp -p data/rows.csv copy; ln data/rows.csv link",
+    ],
+)
+def test_what_only_looks_like_such_a_move_is_an_ordinary_change(bench, agent):
+    def protected(_):
+        return {name: found for name, found in tree(bench, skip=["data", "attic"]).items() if ".log" not in name}
+
+    bench.round_trip(agent, protected)

@@ -1,0 +1,86 @@
+"""A mount that the run did not begin with is named and never entered. One that goes away is no deletion."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from support.superuser import as_root
+from support.trees import tree, write
+from takeback.store.watcher import Watcher
+
+pytest_plugins = ["support.bench"]
+
+
+@pytest.fixture
+def photos(bench):
+    write(bench.beside("photos"), {"one.jpg": "irreplaceable", "album/two.jpg": "also"})
+    write(bench, {"a": "old", "spot/under": "beneath", "file": "beneath"})
+    return bench.beside("photos")
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize(
+    ("point", "agent"),
+    [
+        ("new dir", "mkdir 'new dir'; mount --bind ../photos 'new dir'"),
+        ("spot", "mount --bind ../photos spot"),
+        ("spot", "mount -t tmpfs none spot; echo irreplaceable > spot/f"),
+        ("file", "mount --bind ../photos/one.jpg file"),
+        ("made/deep", "mkdir -p made/deep; mount --bind ../photos made/deep"),
+    ],
+)
+@as_root
+def test_a_new_mount_is_named_and_never_entered(bench, photos, point, agent, force):
+    before, outside = tree(bench), tree(photos)
+    changeset = bench.act(f"echo new > a; {agent}")
+    mounted = tree(bench / point)
+    undone = bench.undo(changeset, force)
+    assert bench.problems(undone) == f"{point}: not protected, because something was mounted there after the run began"
+    assert (tree(photos), tree(bench / point), (bench / "a").read_text()) == (outside, mounted, "old")
+    assert not any(b"irreplaceable" in pack.read_bytes() for pack in bench.home.glob("store/packs/*.pack"))
+    bench.sh(f"umount '{point}'")
+    bench.undo_cleanly(changeset.only(undone.stuck))
+    assert tree(bench) == before
+
+
+@pytest.mark.parametrize("point", ["made", "made/mine", "made/__pycache__", "made/__pycache__/inner", "spot", "."])
+@as_root
+def test_what_a_person_has_mounted_since_is_not_written_in_even_by_force(bench, photos, point):
+    outside, changeset = tree(photos), bench.act("mkdir made; echo x | tee made/one.jpg spot/one.jpg; rm spot/under")
+    bench.sh(f"mkdir -p {point}; mount --bind ../photos {bench.path}/{point}")
+    bench.undo(changeset, force=True)
+    assert tree(photos) == outside
+
+
+@pytest.mark.parametrize("agent", ["umount spot", "umount spot; rm -r spot", "umount spot; mount -t tmpfs none spot"])
+@as_root
+def test_a_mount_that_goes_away_is_not_restored_as_files(bench, photos, agent):
+    bench.sh("mount --bind ../photos spot")
+    bench.configure()
+    before, changeset = tree(bench), bench.act(agent)
+    after = tree(bench)
+    undone = bench.undo(changeset, force=True)
+    assert "spot" in bench.stuck(undone) and "mounted there" in bench.problems(undone)
+    assert tree(bench) == after
+    bench.sh("umount spot || mkdir -p spot; mount --bind ../photos spot")
+    bench.undo_cleanly(changeset)
+    assert tree(bench) == before
+
+
+@as_root
+def test_mounts_that_the_run_began_with_are_protected(bench, photos):
+    write(bench.beside("etc"), {"config": "setting"})
+    bench.sh("mount --bind ../photos spot; mount --bind ../etc/config file")
+    bench.configure()
+    bench.round_trip("rm -r spot/*; echo other > file", lambda _: (tree(photos), tree(bench.beside("etc"))))
+
+
+@as_root
+def test_the_watcher_does_not_enter_a_new_mount(bench, photos):
+    with closing(Watcher(bench.scope)) as watcher:
+        first = watcher.capture(bench.blobs, bench.roots).snapshot
+        bench.sh("mount --bind ../photos spot")
+        assert list(watcher.capture(bench.blobs, bench.roots).unprotected) == [os.fspath(bench / "spot")]
+        bench.sh("umount spot")
+        assert first.changes_to(watcher.capture(bench.blobs, bench.roots).snapshot) == {}

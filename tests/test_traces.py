@@ -68,6 +68,7 @@ def test_spans_survive_a_collector_that_is_away_and_a_worker_that_dies_holding_t
         project.run("echo x > two")
         refused = collector.refused
         until(lambda: collector.refused > refused)
+        until(lambda: "spans are waiting, since the collector answered 401" in project.takeback("doctor").stdout)
         collector.refusing = False
         assert collector.one_span_for_each(first).keys().isdisjoint(collector.one_span_for_each(project.events()))
 

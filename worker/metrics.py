@@ -1,12 +1,16 @@
 """Counting what happens to runs. Each event is counted by the worker on which it first happens, never in a replay."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from takeback.contract import names
 from takeback.contract.models import RunEvent
 from takeback.interceptors.happenings import Seen
+from takeback.worker.span_delivery import delivery
 
 _RECOVERY_BUCKETS = (1, 5, 15, 60, 300, 900, 1800, 3600, 4 * 3600, 12 * 3600, 86400, 7 * 86400)
 _WAYS = ("retry", "rollback", "hand_back")
@@ -31,6 +35,7 @@ class Tally:
         help = "From a run's first failure until it was recovered."
         recoveries = Histogram("takeback_recovery_seconds", help, ["by"], buckets=_RECOVERY_BUCKETS, registry=registry)
         self._recoveries = {way: recoveries.labels(way) for way in _WAYS}
+        registry.register(_DroppedSpans())
 
     def hear(self, seen: Seen, event: RunEvent, is_new: bool) -> None:
         if event.type == names.FAILED:
@@ -53,6 +58,13 @@ class Tally:
         if kind == "restart":
             return self._restarts.get(payload["cause"])
         return self._limits[_LIMITS[kind]] if kind in _LIMITS else None
+
+
+class _DroppedSpans(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily(
+            "takeback_spans_dropped", "Spans that will not reach the collector.", delivery.dropped
+        )
 
 
 def _recovered_by(event: RunEvent) -> str | None:

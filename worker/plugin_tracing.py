@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from temporalio.client import Client
 
 from takeback.contract import names
 from takeback.contract.models import RunEvent
 from takeback.interceptors.tracing import EventTracing
 from takeback.worker import trace_settings
+from takeback.worker.otlp import Answer
 from takeback.worker.telemetry import SpanSender, resend_spans
 
 
@@ -27,7 +28,7 @@ class PluginTracing(EventTracing):
         provider = trace.get_tracer_provider()
         provider = getattr(provider, "_tracer_provider", provider)  # Temporal's own provider wraps the SDK's.
         if isinstance(provider, TracerProvider):
-            self._sender = SpanSender(_Processors(provider), provider.resource, provider.sampler)
+            self._sender = SpanSender(partial(_hand_to_processors, provider), provider.resource, provider.sampler)
         elif trace_settings.destination(os.environ):
             self._sender = SpanSender()
         return self._sender is not None
@@ -44,13 +45,12 @@ class PluginTracing(EventTracing):
             self._sender.close()
 
 
-class _Processors(SpanExporter):
-    """The provider cannot be asked for spans with given ids, so they are made apart and handed to its processors."""
-
-    def __init__(self, provider: TracerProvider) -> None:
-        self._processor = provider._active_span_processor
-
-    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        for span in spans:
-            self._processor.on_end(span)
-        return SpanExportResult.SUCCESS
+def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan]) -> Answer:
+    """The provider cannot be asked for spans with given ids, so they are made apart."""
+    failures = []
+    for span in spans:
+        try:
+            provider._active_span_processor.on_end(span)
+        except Exception as error:
+            failures.append(f"the program's span processor raised {type(error).__name__}")
+    return Answer("taken", failures[-1] if failures else "", len(failures))

@@ -29,6 +29,7 @@ from takeback.worker.home_loss import exit_when_home_is_gone
 from takeback.worker.housekeeping import keep_house
 from takeback.worker.logs import JsonLog, log_as_text, logger
 from takeback.worker.services import Services
+from takeback.worker.span_delivery import delivery
 from takeback.worker.workers import make_workers
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ async def serve(
     if trace_settings.destination(os.environ):
         from takeback.worker.telemetry import SpanSender, resend_spans
 
+        services.worker.note(spans={})
+        delivery.on_change = lambda facts: services.worker.note(spans=facts)
         sender = SpanSender()
         interceptors.append(EventTracing(sender.send))
     runtime = _runtime_that_logs_through_python() if log else None

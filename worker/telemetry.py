@@ -1,15 +1,14 @@
 """Exporting spans by the standard `OTEL_*` settings, on a thread of its own, so a dead collector slows nothing."""
 
-import logging
 import os
 import threading
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Sampler
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags, set_span_in_context
@@ -21,21 +20,25 @@ from takeback.contract import names
 from takeback.contract.models import RunEvent
 from takeback.contract.text import secrets_in
 from takeback.interceptors.spans import EventSpan, span_of
-from takeback.worker.trace_settings import ARGUMENTS_VARIABLE, is_on, protocol
+from takeback.worker.otlp import Answer, Collector
+from takeback.worker.span_delivery import delivery
+from takeback.worker.trace_settings import ARGUMENTS_VARIABLE, is_on
 
 BACKLOG = 100_000
 BATCH = 256
 RUNS_TO_RESEND = 100
-_LONGEST_PAUSE = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
+
+Offer = Callable[[Sequence[ReadableSpan]], Answer]
 
 
 class SpanSender:
-    """What the collector does not take is kept and offered again."""
+    """A batch is kept and offered again, unless the collector refuses that very batch."""
 
     def __init__(
-        self, exporter: SpanExporter | None = None, resource: Resource | None = None, sampler: Sampler | None = None
+        self, offer: Offer | None = None, resource: Resource | None = None, sampler: Sampler | None = None
     ) -> None:
-        self._exporter = exporter or _exporter()
+        self._offer = offer or Collector().offer
         self._with_arguments = is_on(os.environ.get(ARGUMENTS_VARIABLE))
         self._secrets = secrets_in(os.environ)
         self._ids = _GivenIds()
@@ -45,12 +48,14 @@ class SpanSender:
         provider = TracerProvider(sampler, resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._tracer = provider.get_tracer("takeback", __version__)
         self._waiting: deque[tuple[str, RunEvent]] = deque(maxlen=BACKLOG)
+        self._overflowed = self._overflow_counted = 0
         self._news = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._export, name="spans", daemon=True)
         self._thread.start()
 
     def send(self, key: str, event: RunEvent) -> None:
+        self._overflowed += len(self._waiting) == self._waiting.maxlen
         self._waiting.append((key, event))
         self._news.set()
 
@@ -67,16 +72,30 @@ class SpanSender:
                 self._closing.wait(0.05)  # Events come in bursts.
             taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
             built = (self._build(span_of(key, event, self._with_arguments, self._secrets)) for key, event in taken)
-            spans, pause = [span for span in built if span], 0.5
-            while spans and not self._offer(spans) and not self._closing.wait(pause):
-                pause = min(pause * 2, _LONGEST_PAUSE)
+            if spans := [span for span in built if span]:
+                self._deliver(spans)
 
-    def _offer(self, spans: list[ReadableSpan]) -> bool:
-        try:
-            return self._exporter.export(spans) == SpanExportResult.SUCCESS
-        except Exception as error:
-            logging.getLogger(__name__).warning("Spans could not be exported: %s", error)
-            return False
+    def _deliver(self, spans: list[ReadableSpan]) -> None:
+        pause = _FIRST_PAUSE
+        while (answer := self._offer(spans)).verdict == "later":
+            delivery.wait(answer.reason)
+            self._count_overflow()
+            if self._closing.wait(pause):
+                return
+            pause = min(pause * 2, _LONGEST_PAUSE)
+        delivery.wait(None)
+        self._count_overflow()
+        if answer.verdict == "too_large" and (half := len(spans) // 2):
+            self._deliver(spans[:half])
+            self._deliver(spans[half:])
+        elif dropped := answer.rejected if answer.verdict == "taken" else len(spans):
+            delivery.drop(dropped, answer.reason)
+
+    def _count_overflow(self) -> None:
+        """On this thread, because `send` is called by workflow code, which may do no I/O."""
+        if more := self._overflowed - self._overflow_counted:
+            self._overflow_counted += more
+            delivery.drop(more, f"more than {BACKLOG:,} were waiting")
 
     def _build(self, source: EventSpan) -> ReadableSpan | None:
         """None if the sampler drops it."""
@@ -116,13 +135,3 @@ class _GivenIds(IdGenerator):
 
     def generate_span_id(self) -> int:
         return self.source.span_id
-
-
-def _exporter() -> SpanExporter:
-    if protocol(os.environ) == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
-
-        return GrpcExporter()
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-    return OTLPSpanExporter()

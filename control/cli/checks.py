@@ -12,7 +12,7 @@ from takeback.effects import notices
 from takeback.store.blobs import Blobs
 from takeback.store.durable import write_file
 from takeback.store.policy_files import load_policy
-from takeback.worker import trace_settings
+from takeback.worker import span_delivery, trace_settings
 from takeback.worker.isolation.choice import DESCRIPTIONS, best_protection
 
 LITTLE_SPACE = 10**9
@@ -78,6 +78,9 @@ async def _traces(session: Session) -> Finding:
     in_force = worker.facts.get("tracing", {}) if worker.pid else here
     if here and here != in_force:
         return "warning", "this shell's OTEL_* settings are not the worker's; `takeback up` applies them"
+    is_tracing = worker.pid and trace_settings.destination(in_force)
+    if is_tracing and (troubles := span_delivery.troubles_in(worker.facts.get("spans", {}))):
+        return "warning", "; ".join([trace_settings.describe(in_force), *troubles])
     return "ok", trace_settings.describe(in_force)
 
 

@@ -20,12 +20,25 @@ class Collector(service.TraceServiceServicer):
     def __init__(self):
         self.spans, self.resources, self.env = [], [], {}
         self.refusing, self.refused = False, 0
+        self.judge = lambda spans: None
+        """Returns a status to refuse a batch with, or how many of its spans to reject."""
 
-    def Export(self, request, context=None):
+    def verdict_on(self, request):
+        spans = [span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans]
+        verdict = 401 if self.refusing else self.judge(spans)
+        self.refused += bool(verdict)
+        return verdict
+
+    def Export(self, request, context):
+        if isinstance(verdict := self.verdict_on(request), grpc.StatusCode):
+            context.abort(verdict, "no")
+        return self.take(request, verdict)
+
+    def take(self, request, rejected):
         for resource in request.resource_spans:
             self.resources.append(attributes(resource.resource))
             self.spans += [span for scope in resource.scope_spans for span in scope.spans]
-        return messages.ExportTraceServiceResponse()
+        return messages.ExportTraceServiceResponse(partial_success={"rejected_spans": rejected} if rejected else None)
 
     def one_span_for_each(self, events):
         """By event id, once all have come. Asserts that spans sent again are the same span."""
@@ -53,19 +66,24 @@ def over_http():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            accepted = self.path == "/v1/traces" and not collector.refusing
-            collector.refused += not accepted
-            if accepted:
-                collector.Export(messages.ExportTraceServiceRequest.FromString(body))
-            self.send_response(200 if accepted else 500)
-            self.send_header("Content-Length", "0")
+            request = messages.ExportTraceServiceRequest.FromString(body)
+            verdict = collector.verdict_on(request) if self.path == "/v1/traces" else 404
+            if verdict == "speaks TLS":
+                status, kind, reply = 400, "text/plain", b"Client sent an HTTP request to an HTTPS server."
+            else:
+                status, kind = verdict if (verdict or 0) >= 300 else 200, "application/x-protobuf"
+                reply = collector.take(request, verdict).SerializeToString() if status == 200 else b""
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
+            self.wfile.write(reply)
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         collector.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
         yield collector
         server.shutdown()

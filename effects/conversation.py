@@ -47,7 +47,7 @@ def look_afresh(workspace: "Workspace", log: Transaction, blame: bool) -> None:
     if head.snapshot or head.lent or head.gate != "open" or not watcher:
         return
     with Blobs(workspace.run.home) as blobs:
-        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.roots(head)
+        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.covered(head)
         watched = watcher.capture(blobs, roots, workspace.progress).snapshot.save()
         found = capture(blobs, workspace.scope, roots) if was_watching else None
         if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:

@@ -10,6 +10,8 @@ from takeback.effects.sqlite_files import database_of
 from takeback.store.trees import FOLDER, kind_of
 
 DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"
+_APART = ("refs/", "logs/refs/", "packed-refs", "config", "hooks/", "index")
+"""These can stay while the rest of a repository goes back."""
 
 
 def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
@@ -19,7 +21,7 @@ def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
         with suppress(OSError):
             if after and after.kind != FOLDER and os.lstat(path).st_ctime_ns > last_seen_ns:
                 late.add(path)
-    return replace(changeset, doubtful=frozenset(late))
+    return replace(changeset, doubtful=changeset.doubtful | late)
 
 
 def is_all_in_doubt(changeset: Changeset) -> bool:
@@ -37,6 +39,6 @@ def left_alone(changeset: Changeset) -> dict[str, str]:
     left = {path: DOUBTFUL if path in doubtful else "" for path in changeset.changes if database_of(path) in databases}
     for git_dir, names in repositories(changeset).items():
         paths = [f"{git_dir}/{name}" for name in names]
-        if not doubtful.isdisjoint(paths):
+        if any(f"{git_dir}/{name}" in doubtful and not name.startswith(_APART) for name in names):
             left |= {**dict.fromkeys(paths, ""), git_dir: DOUBTFUL}
     return left

@@ -5,12 +5,17 @@ import struct
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from takeback.store.blobs import Blobs
+from takeback.store.contents import stored_bytes
+from takeback.store.trees import FILE, Entry
+
 LARGEST = 64 << 20
 """Of the file, and of all its names: version 4 stores only how each differs from the one before."""
 _HEADER = struct.Struct(">4sII")
 _STAT_SIZE = 40
 _EXTENDED = 0x4000
 _NAME_LENGTH = 0x0FFF
+_SUBMODULE = 0o160000
 
 
 class Unreadable(Exception):
@@ -27,9 +32,29 @@ class _Staged:
         """Mode, object and flags, without the cached file times."""
         return self.fixed[24:28] + self.fixed[_STAT_SIZE:]
 
+    @property
+    def mtime(self) -> int:
+        return int.from_bytes(self.fixed[8:12]) * 10**9 + int.from_bytes(self.fixed[12:16])
+
+    @property
+    def id(self) -> bytes:
+        size = 32 if len(self.fixed) > _STAT_SIZE + 32 else 20
+        return self.fixed[_STAT_SIZE : _STAT_SIZE + size].hex().encode()
+
+    @property
+    def is_submodule(self) -> bool:
+        """Its object is in another repository."""
+        return int.from_bytes(self.fixed[24:28]) == _SUBMODULE
+
 
 Index = dict[bytes, list[_Staged]]
 """By path. A path in conflict has several stages."""
+
+
+def load(blobs: Blobs, entry: Entry | None) -> tuple[Index, str]:
+    if entry and (entry.kind != FILE or entry.size > LARGEST):
+        raise Unreadable
+    return parse(stored_bytes(blobs, entry) if entry else None)
 
 
 def parse(data: bytes | None) -> tuple[Index, str]:
@@ -87,6 +112,11 @@ def _varint(data: bytes, offset: int) -> tuple[int, int]:
 
 def staged(index: Index) -> dict[bytes, list[bytes]]:
     return {path: [stage.meaning for stage in stages] for path, stages in index.items()}
+
+
+def objects_in(index: Index) -> dict[bytes, bytes]:
+    """A path for each id that the repository must have."""
+    return {stage.id: path for path, stages in index.items() for stage in stages if not stage.is_submodule}
 
 
 def take_back(before: Index, after: Index, now: Index, force: bool) -> tuple[Index, list[bytes]]:

@@ -13,10 +13,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from takeback.effects.changeset import Changeset
-from takeback.store.blobs import Damaged
+from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
-from takeback.store.trees import FILE
+from takeback.store.trees import FILE, Entry
 
 PATIENCE = 20
 MOST_COPIED = 256 << 20
@@ -66,9 +65,18 @@ class Objects:
         options = ["-r", "-z", "--name-only", "--no-renames", old.decode(), new.decode()]
         return set(filter(None, self._ask(["diff-tree", *options], [old, new], as_input=False).split(b"\0")))
 
-    def paths_in(self, commit: bytes) -> set[bytes]:
-        options = ["-r", "-z", "--name-only", commit.decode()]
-        return set(filter(None, self._ask(["ls-tree", *options], [commit], as_input=False).split(b"\0")))
+    def files_in(self, commit: bytes) -> dict[bytes, bytes]:
+        """The id of each, by its path."""
+        rows = self._ask(["ls-tree", "-r", "-z", commit.decode()], [commit], as_input=False).split(b"\0")
+        return {name: about.split()[2] for about, _, name in (row.partition(b"\t") for row in rows if row)}
+
+    def are_whole(self, tips: Iterable[bytes], sound: Iterable[bytes]) -> bool:
+        """Whether every object that they lead to is there."""
+        try:
+            self._ask(["rev-list", "--objects", "--quiet", "--stdin"], [*tips, *(b"^" + id for id in sound)])
+        except Unanswered:
+            return False
+        return True
 
     def old_versions(self, old: bytes, new: bytes) -> list[tuple[bytes, bytes, bytes]]:
         """The path of each file in which two commits differ, with its mode and blob in the old one."""
@@ -111,8 +119,10 @@ def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:
 
 
 @contextmanager
-def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[Objects]:
-    """Those on the disk, and those that a changeset holds."""
+def objects_of(
+    common_dir: str, blobs: Blobs | None = None, stored: Iterable[tuple[str, Entry]] = ()
+) -> Iterator[Objects]:
+    """Those on the disk, and those of the `stored` files that are no longer there."""
     try:
         with tempfile.TemporaryDirectory(prefix="takeback-git-") as name:
             folder = Path(name)
@@ -123,20 +133,19 @@ def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[
             (folder / "objects/info/alternates").write_text("../real\n")
             if os.path.isfile(shallow := f"{common_dir}/shallow"):
                 (folder / "shallow").symlink_to(shallow)
-            if changeset:
-                _copy_lost(changeset, f"{common_dir}/objects/", folder / "objects")
+            if blobs:
+                _copy_lost(blobs, stored, f"{common_dir}/objects/", folder / "objects")
             yield Objects(folder)
     except OSError as error:
         raise Unanswered(f"there is no room to ask git: {error.strerror}") from error
 
 
-def _copy_lost(changeset: Changeset, prefix: str, into: Path) -> None:
+def _copy_lost(blobs: Blobs, stored: Iterable[tuple[str, Entry]], prefix: str, into: Path) -> None:
     room = MOST_COPIED
-    for path, change in changeset.changes.items():
-        entry, name = change.before or change.after, path.removeprefix(prefix)
-        is_lost = _OBJECT_FILE.fullmatch(name) and not os.path.lexists(path)
-        if is_lost and entry and entry.kind == FILE and entry.size <= room:
+    for path, entry in stored:
+        name = path.removeprefix(prefix)
+        if _OBJECT_FILE.fullmatch(name) and entry.kind == FILE and entry.size <= room and not os.path.lexists(path):
             room -= entry.size
             (into / name).parent.mkdir(exist_ok=True)
             with suppress(Damaged), (into / name).open("wb") as file:
-                file.writelines(stored_chunks(changeset.blobs, entry))
+                file.writelines(stored_chunks(blobs, entry))

@@ -5,6 +5,10 @@ import os
 
 from takeback.contract.text import size_text
 from takeback.effects.changeset import Changeset, parent_of
+from takeback.effects.git_history import History
+from takeback.effects.git_logs import STASH_LOG
+from takeback.effects.git_remotes import REMOTES, Remotes
+from takeback.effects.git_stash import plan_stash
 from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.blobs import Blobs
 from takeback.store.contents import stored_bytes
@@ -23,12 +27,13 @@ class TooLarge(Exception):
     """A file of refs is beyond the limits, and is not read."""
 
 
-def plan_refs(plan: Plan, git_dir: str, names: list[str]) -> set[str]:
-    """Plan the changed files among `refs/` and `packed-refs`, and return the refs that have to stay."""
+def plan_refs(plan: Plan, git_dir: str, names: list[str], history: History) -> tuple[set[str], set[str]]:
+    """Plan the changed files among `refs/` and `packed-refs`. Returns the refs concerned, and those that must stay."""
+    refs = _Refs(plan, git_dir, history)
     try:
-        return _Refs(plan, git_dir).plan(names)
+        return refs.plan(names)
     except TooLarge as error:
-        return _plan_as_files(plan, git_dir, names, str(error))
+        return set(), _plan_as_files(plan, git_dir, names, str(error))
 
 
 def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[str]:
@@ -50,67 +55,93 @@ def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
 
 
 class _Refs:
-    def __init__(self, plan: Plan, git_dir: str) -> None:
-        self._plan, self._git_dir = plan, git_dir
+    def __init__(self, plan: Plan, git_dir: str, history: History) -> None:
+        self._plan, self._git_dir, self._history = plan, git_dir, history
         self._packed_path = f"{git_dir}/{PACKED}"
-        self._reader = RefReader(plan.disk.blobs)
+        self._reader, self._remotes = RefReader(plan.disk.blobs), Remotes(plan, git_dir)
 
-    def plan(self, names: list[str]) -> set[str]:
+    def plan(self, names: list[str]) -> tuple[set[str], set[str]]:
         plan = self._plan
-        packed_before, packed_after = plan.changeset.sides(self._packed_path)
-        packed_now = plan.disk.entry(self._packed_path)
-        refs = self._reader.touched(names, Change(packed_before, packed_after))
+        touched = self._reader.touched(names, plan.changeset.sides(self._packed_path))
+        refs = {*touched, *self._orphans()} - {STASH_LOG}
+        refs |= {STASH} if STASH_LOG in names else set()
+        values = {ref: [self._value(ref, *side) for side in self._files(ref)] for ref in sorted(refs)}
 
-        wanted, stuck = {}, set()
-        problems = {}
-        for ref in refs:
-            loose_before, loose_after = plan.changeset.sides(self._path(ref))
-            loose_now = plan.disk.entry(self._path(ref))
-            before = self._value(ref, loose_before, packed_before)
-            after = self._value(ref, loose_after, packed_after)
-            now = wanted[ref] = self._value(ref, loose_now, packed_now)
-            why = why_unprotected(loose_before, loose_now, packed_before, packed_now)
-            if not why and before in (after, now):
-                continue
-            adopted = before is None and now == after and self._checked_out_since(ref)
-            if not why and (plan.force or (now == after and not self._in_use(ref) and not adopted)):
-                wanted[ref] = before
-            elif why or not ref.startswith("refs/remotes/"):  # A later fetch is no conflict.
-                stuck.add(ref)
-                where = self._path(ref) if self._path(ref) in plan.changeset.changes else self._packed_path
-                what = "been checked out" if adopted else "moved"
-                problems[where] = why or f"{ref} has {what} since, so it stays where it is"
-
-        plan.problems.update(problems)  # Only now that every file has proved readable.
+        # Only now that every file has proved readable is anything planned.
+        verdicts = {ref: self._verdict(ref, *values[ref]) for ref in values}
+        moving = {ref: value for ref, (value, _) in verdicts.items() if value and value != values[ref][2]}
+        broken = self._history.broken(moving.values(), [now for *_, now in values.values() if now])
+        verdicts |= {
+            ref: (values[ref][2], f"{ref}: {broken[value]}") for ref, value in moving.items() if value in broken
+        }
+        wanted = {ref: value for ref, (value, _) in verdicts.items()}
+        stuck = {ref for ref, (value, why) in verdicts.items() if why and value == values[ref][2]}
 
         # Where it can, put the files back as they were. Then correct each ref that this leaves wrong.
-        if PACKED in names and not stuck:
+        staying = {ref for ref in wanted if wanted[ref] == values[ref][2] != values[ref][0]}
+        if PACKED in names and not stuck and not staying:
             plan.restore_if_untouched(self._packed_path)
         for ref in wanted.keys() - stuck:
-            if self._path(ref) in plan.changeset.changes:
+            if self._path(ref) in plan.changeset.changes and ref not in staying:
                 plan.restore_if_untouched(self._path(ref))
             self._correct(ref, wanted[ref])
         self._unpack({ref for ref in wanted.keys() - stuck if wanted[ref] is None})
+        for ref, (_, why) in verdicts.items():
+            if why:
+                places = (self._path(ref), self._path(f"logs/{ref}"))
+                plan.problems[next((it for it in places if it in plan.changeset.changes), self._packed_path)] = why
         plan.pinned.update([self._packed_path, *map(self._path, refs)])
-        return stuck
+        return refs, stuck
 
-    def _in_use(self, ref: str) -> bool:
-        """Git is writing it now; or it is the stash, whose entries are the lines of its log."""
-        plan, lock, log = self._plan, self._path(ref) + ".lock", self._path(f"logs/{STASH}")
-        if lock not in plan.changeset.changes and plan.disk.entry(lock):
-            return True
-        return ref == STASH and plan.disk.entry(log) != plan.changeset.sides(log).after
+    def _files(self, ref: str) -> list[tuple[Entry | None, Entry | None]]:
+        """The loose and the packed one: before, after and now."""
+        plan = self._plan
+        loose, packed = (
+            [*plan.changeset.sides(it), plan.disk.entry(it)] for it in (self._path(ref), self._packed_path)
+        )
+        return list(zip(loose, packed, strict=True))
+
+    def _verdict(
+        self, ref: str, before: bytes | None, after: bytes | None, now: bytes | None
+    ) -> tuple[bytes | None, str]:
+        """What a ref is to be, and why that is not what it was, if that is a problem."""
+        plan, files, lock = self._plan, self._files(ref), self._path(f"{ref}.lock")
+        if why := why_unprotected(*files[0], *files[2]):
+            return now, why
+        if self._path(ref) in plan.problems or self._path(f"logs/{ref}") in plan.problems:
+            return now, ""
+        if self._remotes.is_orphaned(ref):
+            return None, ""
+        is_locked = lock not in plan.changeset.changes and plan.disk.entry(lock) and not plan.force
+        if ref == STASH and not is_locked:
+            value, why = plan_stash(plan, self._git_dir, self._history, [before, after, now])
+            return value, why and f"{ref}: {why}"
+        if ref != STASH and (before in (after, now) or self._remotes.is_as_the_remote(ref, after is not None)):
+            return now, ""
+        adopted = now is not None and now == after and self._checked_out_since(ref)
+        if plan.force or (now == after and not is_locked and not adopted):
+            return before, ""
+        if ref.startswith(REMOTES):
+            return now, ""  # A later fetch is no conflict.
+        return now, f"{ref} has {'been checked out' if adopted else 'moved'} since, so it stays where it is"
+
+    def _orphans(self) -> list[str]:
+        """What has been fetched from a remote that goes, also by later actions."""
+        if not self._remotes.leaving:
+            return []
+        disk = self._plan.disk
+        loose = disk.children(self._path(REMOTES.rstrip("/")))
+        for path in loose:
+            loose += disk.children(path)
+        names = (path[len(self._git_dir) + 1 :] for path in loose if kind_of(disk.entry(path)) == FILE)
+        return list(filter(self._remotes.is_orphaned, [*names, *self._reader.table(disk.entry(self._packed_path))]))
 
     def _checked_out_since(self, ref: str) -> bool:
-        """Deleting it would leave a work tree on a branch that does not exist."""
-        if not ref.startswith("refs/heads/"):
-            return False
-        plan, own_head, pointer = self._plan, self._path("HEAD"), b"ref: " + os.fsencode(ref)
-        for head in (own_head, *(f"{folder}/HEAD" for folder in plan.disk.children(self._path("worktrees")))):
-            before, after = plan.changeset.sides(head)
-            # The worktrees have been planned already. This folder's own HEAD has not.
-            goes_back = head == own_head and head in plan.changeset.changes and plan.disk.entry(head) == after
-            if not goes_back and self._value("", plan.outcome(head), None) == pointer != self._value("", before, None):
+        """Moving it would pull it from under a worktree's files."""
+        plan, pointer = self._plan, b"ref: " + os.fsencode(ref)
+        for head in heads_of(plan, self._git_dir) if ref.startswith("refs/heads/") else ():
+            before = plan.changeset.sides(head).before
+            if self._value("", plan.outcome(head), None) == pointer != self._value("", before, None):
                 return True
         return False
 
@@ -150,13 +181,16 @@ class RefReader:
 
     def table(self, packed: Entry | None) -> dict[str, bytes]:
         if packed not in self._tables:
-            text = self._text(packed, LARGEST_PACKED)
+            text = self.packed_text(packed)
             if text.count(b"\n") > MOST_PACKED_LINES:
                 raise TooLarge(f"{PACKED} has more than {MOST_PACKED_LINES:,} lines")
             lines = (line.removesuffix(b"\r").split(b" ", 1) for line in text.split(b"\n"))
             rows = (line for line in lines if len(line) == 2 and not line[0].startswith(b"#"))
             self._tables[packed] = {os.fsdecode(ref): value for value, ref in rows if _is_ref(ref)}
         return self._tables[packed]
+
+    def packed_text(self, packed: Entry | None) -> bytes:
+        return self._text(packed, LARGEST_PACKED)
 
     def touched(self, names: list[str], packed: Change) -> list[str]:
         """The refs that these changed files may have moved."""
@@ -189,17 +223,29 @@ def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]
     ]
 
 
+def heads_of(plan: Plan, common_dir: str) -> list[str]:
+    return [f"{git_dir}/HEAD" for git_dir in (common_dir, *plan.disk.children(f"{common_dir}/worktrees"))]
+
+
 def common_dir_of(git_dir: str) -> str:
     """Where the objects and the branches are. A linked worktree's own folder has only its HEAD and its index."""
     above, _, name = parent_of(git_dir).rpartition("/")
     return above if name == "worktrees" and not git_dir.endswith(".git") else git_dir
 
 
-def _without(packed: bytes, refs: set[str]) -> bytes:
-    kept, dropping = [], False
+def records_of(packed: bytes) -> tuple[bytes, dict[str, bytes]]:
+    """The header of `packed-refs`, and each ref's lines."""
+    header, records, ref = b"", {}, ""
     for line in io.BytesIO(packed):
-        if not line.startswith(b"^"):  # Such a line belongs to the tag above it.
-            dropping = os.fsdecode(line.rstrip().partition(b" ")[2]) in refs
-        if not dropping:
-            kept.append(line)
-    return b"".join(kept)
+        if line.startswith(b"#") and not records:
+            header = line
+        elif line.startswith(b"^") and records:  # It belongs to the tag above it.
+            records[ref] += line
+        elif len(line.split()) > 1:
+            records[ref := os.fsdecode(line.rstrip().partition(b" ")[2])] = line
+    return header, records
+
+
+def _without(packed: bytes, refs: set[str]) -> bytes:
+    header, records = records_of(packed)
+    return header + b"".join(record for ref, record in records.items() if ref not in refs)

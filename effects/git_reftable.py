@@ -5,8 +5,7 @@ from takeback.effects.plan import Plan, why_unprotected
 REFTABLE = "reftable/"
 
 
-def plan_reftable(plan: Plan, git_dir: str, names: list[str]) -> bool:
-    """Plan the changed tables, and return whether they go back."""
+def plan_reftable(plan: Plan, git_dir: str, names: list[str]) -> None:
     folder, changed = f"{git_dir}/reftable", [f"{git_dir}/{name}" for name in names]
     earlier = (path for path, _ in plan.changeset.before.walk(folder))
     members = sorted({*changed, *earlier, *plan.disk.children(folder)} - {folder})
@@ -16,9 +15,8 @@ def plan_reftable(plan: Plan, git_dir: str, names: list[str]) -> bool:
     if why or not (now in (before, after) or plan.force):
         for path in changed:
             plan.leave(path, (why or "refs have moved since, so they all stay") if path == changed[-1] else "")
-        return False
+        return
     for path, entry in zip(members, before, strict=True):
         plan.write(path, entry)
     plan.units.append(members)
     plan.pinned.update(members)
-    return True

@@ -24,7 +24,7 @@ def borrow(writer: Workspace, head: Head) -> None:
                 continue
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
                 lender.cut(log)
-            log.head.lent = sorted({*log.head.lent, *writer.roots(head)})
+            log.head.lent = sorted({*log.head.lent, *writer.covered(head)})
             if lender.is_conversation(log.head):
                 log.head.baseline = None
             elif lender.run.key != writer.run.key:
@@ -39,7 +39,7 @@ def give_back(writer: Workspace, head: Head) -> None:
             if not log.head.lent and lender.is_conversation(log.head):
                 continue
             lender.cut(log)
-            log.head.lent = sorted({*log.head.lent} - {*writer.roots(head)})
+            log.head.lent = sorted({*log.head.lent} - {*writer.covered(head)})
 
 
 def supersede(successor: Workspace, head: Head) -> None:

@@ -12,6 +12,7 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,17 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
-from takeback.effects import authors, claims, conversation, describe, left_notes, missed, notices
+from takeback.effects import (
+    authors,
+    claims,
+    conversation,
+    describe,
+    git_layout,
+    git_ownership,
+    left_notes,
+    missed,
+    notices,
+)
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import is_all_in_doubt, with_doubts
 from takeback.effects.open_calls import Hooked
@@ -41,7 +52,7 @@ _INODE_GENERATION = 0x80087601
 class Workspace:
     def __init__(self, run: StoredRun, progress: Progress = no_progress) -> None:
         self.run, self.path, self.progress = run, run.spec.workspace, progress
-        self.scope = Scope(self.path, run.spec.settings, str(run.home.path))
+        self.scope = self._scope_for(run.recorder.head() if run.spec.git_parts else Head())
         self.watcher: Watcher | None = None
         self._looked_at_ns = self._left_at_ns = 0
 
@@ -52,7 +63,20 @@ class Workspace:
         return Databases(self.run)
 
     def roots(self, head: Head) -> list[str]:
-        return [self.path, *head.tracked]
+        """What this run alone may write in."""
+        return [self.path, *(path for path in head.tracked if path not in self.run.spec.repositories)]
+
+    def covered(self, head: Head) -> list[str]:
+        """What its snapshots hold. Runs in other worktrees share the repositories, so no lock takes those."""
+        roots = self.roots(head)
+        return [*roots, *(it for it in self.run.spec.repositories if not any(is_within(it, root) for root in roots))]
+
+    def _scope_for(self, head: Head) -> Scope:
+        """Tracking a repository adds its objects, however many they are."""
+        spec, roots = self.run.spec, self.roots(head)
+        stores = {f"{path}/{name}" for path in head.tracked for name in ("objects", "lfs")}
+        parts = (it for it in spec.git_parts if it not in stores and not any(is_within(it, root) for root in roots[1:]))
+        return Scope(self.path, spec.settings, str(self.run.home.path), tuple(parts))
 
     def is_conversation(self, head: Head) -> bool:
         return head.hooked is not None and self.run.attached
@@ -63,9 +87,26 @@ class Workspace:
             self._refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, self.scope, self.roots(log.head), True, self.progress)
+            self._add_repositories(blobs, log.head, found)
             left_notes.note_first(self.run, found.snapshot.save())
         log.head.workspace_identity = identity_of(self.path)
         self._name_gaps(log, found)
+
+    def _add_repositories(self, blobs: Blobs, head: Head, found: Capture) -> None:
+        """Those outside the workspace that git commands in it work on. They count towards no limit of its size."""
+        spec = self.run.spec
+        own = git_layout.git_dirs_of(self.path, found.git_pointers, spec.environment.get("GIT_DIR"))
+        if not (outer := git_layout.outer_repositories(own, self.path)):
+            return
+        self.run.respecify(
+            replace(spec, repositories=outer, git_parts=git_layout.parts_left_out(outer, own, self.path))
+        )
+        self.scope = self._scope_for(head)
+        more = capture(blobs, self.scope, self.covered(head)[len(self.roots(head)) :], progress=self.progress)
+        found.snapshot.roots |= more.snapshot.roots
+        found.unprotected |= more.unprotected
+        found.snapshot.save()
+        blobs.commit()
 
     def start_counting(self, log: Transaction) -> None:
         """From now on, changes are the run's."""
@@ -92,7 +133,7 @@ class Workspace:
             self.check_in_place(head)
         with Blobs(self.run.home) as blobs:
             found = self._capture(blobs, head)
-            changeset = self._own_changes(blobs, head, head.snapshot, found)
+            changeset = self._own_changes(blobs, head, head.snapshot, found, log)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
             call, cause = head.action, head.label if head.action else None
@@ -121,7 +162,7 @@ class Workspace:
             return
         with Blobs(self.run.home) as blobs:
             watched_at, watched = time.time_ns(), self._look_after_gap(log, blobs)
-            found = capture(blobs, self.scope, self.roots(log.head), progress=self.progress)
+            found = capture(blobs, self.scope, self.covered(log.head), progress=self.progress)
             self.journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
             log.head.baseline = found.snapshot.save()
 
@@ -133,7 +174,7 @@ class Workspace:
         return found.snapshot
 
     def journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
-        if (early := missed.made_before(changeset, moment_ns)).changes:
+        if (early := git_ownership.own_changes(missed.made_before(changeset, moment_ns), self.path)[0]).changes:
             log.head.label = missed.LABEL
             self._journal(log, early, found, "ok")
 
@@ -225,20 +266,25 @@ class Workspace:
         new: list[str] = []
         for path in sorted(paths):
             self._refuse_too_wide(path)
-            known = [*self.roots(head), *new]
+            known = [*self.roots(head), *head.tracked, *new]
+            if path not in self.run.spec.repositories:
+                known += [it for it in self.covered(head) if is_within(path, it)]
+            else:
+                known = [it for it in known if it == path or not is_within(it, path)]
             if inner := next((root for root in known if root != path and is_within(root, path)), None):
                 reason = f"{path} holds {inner}, which is already protected. Track what lies beside it instead."
                 raise TakebackError("overlapping_paths", printable(reason))
             if not any(is_within(path, root) for root in known):
                 new.append(path)
-        self.run.lock("reading").check(new)
+        self.run.lock("reading").check([path for path in new if path not in self.run.spec.repositories])
+        scope = self._scope_for(replace(head, tracked=[*head.tracked, *new]))
         with Blobs(self.run.home) as blobs:
-            found = capture(blobs, self.scope, new, True, self.progress)
+            found = capture(blobs, scope, new, True, self.progress)
             if head.snapshot:
                 earlier = Snapshot.load(blobs, head.snapshot)
                 head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
                 blobs.commit()
-        head.tracked = [*head.tracked, *new]
+        head.tracked, self.scope = [*head.tracked, *new], scope
         head.followed = [path for path in head.followed or () if path not in paths] or None
         if new and self.is_conversation(head):
             conversation.forget_snapshots(head)
@@ -312,24 +358,35 @@ class Workspace:
                     head.snapshot = Snapshot(blobs, Snapshot.load(blobs, head.snapshot).roots | rebuilt.roots).save()
                     blobs.commit()
 
-    def _own_changes(self, blobs: Blobs, head: Head, snapshot: str, found: Capture) -> Changeset:
+    def _own_changes(
+        self, blobs: Blobs, head: Head, snapshot: str, found: Capture, log: Transaction | None = None
+    ) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
         if head.lent:
             changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in head.lent))
-        return Hooked.of(head).own_changes(changeset, self.run) if self.is_conversation(head) else changeset
+        if self.is_conversation(head):
+            changeset = Hooked.of(head).own_changes(changeset, self.run)
+        lost = [part for part in self.scope.git_parts if part.endswith("/objects") and not os.path.lexists(part)]
+        changeset = git_ownership.with_lost(changeset, [part for part in lost if part not in (head.lost_objects or ())])
+        if log:
+            head.lost_objects = lost or None
+        changeset, remarks = git_ownership.own_changes(changeset, self.path)
+        for text in remarks:
+            if log:
+                log.add("noticed", text=clean(text))
+        return changeset
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
         self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.
+        if (scope := self._scope_for(head)).git_parts != self.scope.git_parts:  # Another process has tracked them.
+            self.scope = scope
         if self.watcher:
-            return self.watcher.capture(blobs, self.roots(head), self.progress)
-        return capture(blobs, self.scope, self.roots(head), progress=self.progress)
+            self.watcher.use(self.scope)
+            return self.watcher.capture(blobs, self.covered(head), self.progress)
+        return capture(blobs, self.scope, self.covered(head), progress=self.progress)
 
     def _name_gaps(self, log: Transaction, found: Capture) -> None:
-        if self.path in found.snapshot.roots:
-            gaps = notices.about_capture(found, self.path, self.run.spec.environment)
-        else:
-            gaps = notices.about_unprotected(found.unprotected, self.path)
-        for text in gaps:
+        for text in notices.about_unprotected(found.unprotected, self.path):
             log.add("noticed", text=clean(text))
 
     def _refuse_too_wide(self, root: str) -> None:

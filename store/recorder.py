@@ -48,6 +48,8 @@ class Head:
     lent: list[str] = field(default_factory=list)
     """Paths in which another run, or a revert, is writing."""
     workspace_identity: str | None = None
+    lost_objects: list[str] | None = None
+    """Git's stores of objects that no snapshot holds, and whose deletion an action has recorded."""
 
     effects: dict[str, str] | None = None
     """Those outside the workspace that are in flight, each with its process."""

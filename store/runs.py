@@ -66,6 +66,10 @@ class RunSpec:
     supervision: SupervisionSettings | None = None
     job: Job | None = None
     effects: dict[str, dict[str, Any]] = field(default_factory=dict)
+    repositories: list[str] = field(default_factory=list)
+    """The git folders outside the workspace that hold its history. Other runs may cover them too."""
+    git_parts: list[str] = field(default_factory=list)
+    """What is left out of those."""
 
     @property
     def lease(self) -> float:

@@ -32,7 +32,7 @@ class Watcher:
     def capture(
         self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, within_room: bool = False
     ) -> Capture:
-        """The same as a plain `capture`, of roots that do not overlap."""
+        """The same as a plain `capture`."""
         if self._watch and not self._watch.holds_for(blobs, roots):
             self.close()
         if self._watch is None and roots != self._unwatchable:
@@ -53,6 +53,11 @@ class Watcher:
             self.close()
         return result
 
+    def use(self, scope: Scope) -> None:
+        if scope is not self._scope:
+            self.close()
+            self._scope = scope
+
     @property
     def is_watching(self) -> bool:
         return self._watch is not None
@@ -69,6 +74,8 @@ class _Watch:
 
     def __init__(self, blobs: Blobs, scope: Scope, roots: list[str]) -> None:
         self._scope, self._roots, self._epoch = scope, list(roots), blobs.epoch()
+        if any(inner.startswith(outer + "/") for inner in roots for outer in roots):
+            raise OSError("A root lies in another, as a worktree may in its bare repository.")
         with ExitStack() as resources:
             self._mounts = resources.enter_context(closing(Mounts(self._roots)))
             if not self._mounts.are_local():

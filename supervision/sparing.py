@@ -72,7 +72,7 @@ def standing_still(run: StoredRun) -> Iterator[None]:
             ProcessTree(run.key, log.head).freeze(but=pid_of(awake) if is_alive(awake) else None)
             if not log.head.lent:  # Otherwise an earlier attempt has begun to write.
                 record_so_far(workspace, log)
-                log.head.lent = workspace.roots(log.head)
+                log.head.lent = workspace.covered(log.head)
     yield
 
 

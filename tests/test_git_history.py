@@ -118,6 +118,21 @@ def test_a_branch_is_not_pointed_at_history_that_could_not_be_brought_back(bench
     assert repository_tree(bench) and refs(bench) == after
 
 
+@pytest.mark.parametrize("agent", [COMMIT, f"git checkout -qb work; {COMMIT}", f"git reset -q --hard HEAD~1; {PRUNE}"])
+def test_a_reflog_is_never_cut_and_ends_where_its_ref_is(bench, agent):
+    def reflog(ref):
+        return bench.sh(f"git reflog --format='%H %gs' {ref}").splitlines()
+
+    bench.sh(REPOSITORY)
+    seen = {ref: reflog(ref) for ref in ("HEAD", "main")}
+    step = bench.act(agent)
+    for _ in ("undo", "redo"):
+        seen = {ref: [*lines, *reflog(ref)] for ref, lines in seen.items()}
+        step = bench.reload(bench.undo_cleanly(step).receipt)
+        for ref, lines in seen.items():
+            assert set(lines) <= set(reflog(ref)) and reflog(ref)[0].startswith(bench.sh(f"git rev-parse {ref}"))
+
+
 def test_git_settings_neither_affect_a_snapshot_nor_run(project):
     project.sh(REPOSITORY)
     write(project, {"crlf.txt": "a\r\nb\n", "../trap": f"#!/bin/sh\n: > {project.beside('ran')}\ncat\n"})
@@ -128,10 +143,9 @@ def test_git_settings_neither_affect_a_snapshot_nor_run(project):
         for key in filter.trap.clean filter.trap.smudge core.fsmonitor; do git config $key $trap; done
         git config core.autocrlf true
     """)
-    before = tree(project.path.parent)
+    before = {name: it for name, it in tree(project.path.parent).items() if "/logs/" not in name}
     env = {"GIT_DIR": str(project.beside("elsewhere.git")), "GIT_INDEX_FILE": str(project.beside("index"))}
-    ran = project.run("echo agent > crlf.txt; rm a.txt .git/index .git/refs/heads/other", env=env)
-    assert "Not protected: git history" in ran.stderr
+    project.run("echo agent > crlf.txt; rm a.txt .git/index .git/refs/heads/main", env=env)
     project.takeback("diff", env=env)
     project.takeback("rollback", "--yes", env=env)
-    assert tree(project.path.parent) == before
+    assert {name: it for name, it in tree(project.path.parent).items() if "/logs/" not in name} == before

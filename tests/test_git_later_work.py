@@ -158,7 +158,9 @@ def test_a_persons_stash_on_top_of_the_agents_stays(bench):
     bench.sh(REPOSITORY)
     changeset = bench.act("echo x >> a.txt; git stash push -qm agent")
     bench.sh("echo y >> b.txt; git stash push -qm mine")
-    assert "refs/stash" in bench.problems(bench.undo(changeset))
+    undone = bench.undo_cleanly(changeset)
+    assert bench.sh("git stash list --format=%s; git log -1 --format=%s stash") == "On main: mine\nOn main: mine"
+    bench.redo(undone)
     assert bench.sh("git stash list --format=%s") == "On main: mine\nOn main: agent"
 
 

@@ -52,18 +52,3 @@ def test_a_persons_commit_in_a_submodule_keeps_the_clone_that_holds_it(bench):
     assert "worked in since" in bench.problems(bench.undo(changeset))
     assert repository_tree(bench)
     assert bench.sh("git -C copy/libs/sub rev-parse HEAD") == commit
-
-
-@pytest.mark.parametrize("layout", ["mkdir part; echo one > part/a.txt", "git worktree add -q ../part"])
-def test_history_outside_the_workspace_is_named_and_restored_once_tracked(project, layout):
-    project.sh(f"{REPOSITORY}{layout}")
-    part = project / "part" if (project / "part").exists() else project.beside("part")
-    ran = project.run(f"rm a.txt; {COMMIT}", cwd=part)
-    assert f"Not protected: git history in {project / '.git'}" in ran.stderr
-    project.takeback("rollback", "--yes", cwd=part)
-    assert (part / "a.txt").exists() and not (part / "agent.txt").exists()
-
-    before = repository_tree(project), repository_tree(project, part)
-    ran = project.run("takeback track " + str(project / ".git") + "; git commit -qam again", cwd=part)
-    project.takeback("rollback", "--yes", cwd=part)
-    assert (repository_tree(project), repository_tree(project, part)) == before

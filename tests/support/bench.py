@@ -12,7 +12,7 @@ from support.privileges import ordinary_permissions
 from support.project import Project, environment_for
 from support.trees import tree
 from takeback.contract.settings import WorkspaceSettings
-from takeback.effects import arrivals, describe, writer
+from takeback.effects import arrivals, describe, git_ownership, writer
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.reversal import rehearse, revert
@@ -52,7 +52,8 @@ class Bench(Project):
         self.sh(agent) if isinstance(agent, str) else agent()
         found = self.capture(within_room=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
-        return self.reload(arrivals.completed(changeset, found, self.scope, since, since))
+        changeset = arrivals.completed(changeset, found, self.scope, since, since)
+        return self.reload(git_ownership.own_changes(changeset, str(self.path))[0])
 
     def reload(self, changeset):
         ref = changeset.save()

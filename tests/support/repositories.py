@@ -1,5 +1,6 @@
 """Git repositories for tests, and a judge of "the same repository"."""
 
+import re
 import subprocess
 
 from support.trees import tree
@@ -17,7 +18,7 @@ COMMIT = "echo agent > agent.txt; git add agent.txt; git commit -qm agent"
 
 
 def repository_tree(project, root=None):
-    """The tree without git's objects, which stay by design. Each repository must pass `git fsck` instead."""
+    """The tree without git's objects and reflogs, which stay by design. Each repository must pass `git fsck`."""
     root = root or project.path
     found = tree(root)
     git_dirs = [name.removesuffix("objects") for name in found if name.rpartition("/")[2] == "objects"]
@@ -26,7 +27,11 @@ def repository_tree(project, root=None):
         done = subprocess.run(command, env=project.env, capture_output=True, text=True)
         assert done.returncode == 0 and "error" not in done.stderr, done.stdout + done.stderr
     objects = tuple(f"{git_dir}objects/" for git_dir in git_dirs)
-    return {name: entry for name, entry in found.items() if not name.startswith(objects)}
+    return {name: entry for name, entry in found.items() if not name.startswith(objects) and not _is_reflog(name)}
+
+
+def _is_reflog(name):
+    return bool(re.search(r"git/(.*/)?logs($|/)", name)) and not name.endswith("logs/refs/stash")
 
 
 def refs(project):

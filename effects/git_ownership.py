@@ -1,0 +1,258 @@
+"""Whose a change to git's state is, where others can work in the same repository during a call.
+
+What is known to be another worktree's is no part of the action. What may be is doubtful: a revert names it, and takes
+it back only by force.
+"""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum, auto
+
+from takeback.contract.text import some
+from takeback.effects import git_config
+from takeback.effects.changeset import Changeset
+from takeback.effects.git import repositories
+from takeback.effects.git_amendment import Amendment
+from takeback.effects.git_logs import STASH_LOG, Line, added_lines, lines_of
+from takeback.effects.git_objects import Unanswered, objects_of
+from takeback.effects.git_ownership_subfolder import divide_checkout
+from takeback.effects.git_refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
+from takeback.effects.git_remotes import REMOTES
+from takeback.effects.git_stash import as_log, only_in
+from takeback.effects.git_subfolder import Checkout
+from takeback.effects.git_worktrees import HEADS, Worktree, worktrees_of
+from takeback.store.blobs import Damaged
+from takeback.store.locks import is_within
+from takeback.store.trees import FOLDER, UNPROTECTED, Change, Entry, kind_of
+
+_OF_EACH_WORKTREE = ("logs/HEAD/", "info/sparse-checkout/", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
+_SHARED = ("refs", "logs", "worktrees", "config", "hooks", "info", "branches", "remotes", "reftable", "description")
+_UPKEEP = ("objects", "lfs", "rr-cache", "shallow", PACKED, "gc.pid", "gc.log", "config.lock", f"{PACKED}.lock")
+"""Shared too. Any other name is the main worktree's own."""
+_STASHED_ON = re.compile(rb"(?:WIP on|On) ([^:]+):")
+_CREATED_FROM = b"branch: Created from "
+_MOST_TAGS = 50
+
+
+class Whose(Enum):
+    OWN = auto()
+    OTHERS = auto()
+    UNKNOWN = auto()
+
+
+def own_changes(changeset: Changeset, workspace: str) -> tuple[Changeset, list[str]]:
+    """The action's changes, and what the person should know of the rest."""
+    if not (changed := repositories(changeset)):
+        return changeset, []
+    amendment, notices = Amendment(changeset), []
+    for common_dir in sorted(set(map(common_dir_of, changed))):
+        if not all(changeset.sides(f"{common_dir}/HEAD")):
+            continue  # It was made or destroyed as a whole.
+        own, others = worktrees_of(amendment, common_dir, workspace)
+        if others:
+            sharing = _Sharing(amendment, common_dir, own, others)
+            try:
+                notices += sharing.divide(changed.get(common_dir, []))
+            except (TooLarge, Damaged):
+                sharing.doubt_everything()
+    if (checkout := Checkout.around(workspace, changeset)) and checkout.git_dir in changed:
+        with suppress(TooLarge, Damaged):
+            notices += divide_checkout(amendment, checkout, workspace)
+    return amendment.result(), notices
+
+
+def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
+    """No snapshot shows that a store of objects which it leaves out has been deleted."""
+    change = Change(Entry(UNPROTECTED, ref=b"it was too large to be stored"), None)
+    return replace(changeset, changes=changeset.changes | dict.fromkeys(lost, change)) if lost else changeset
+
+
+class _Sharing:
+    def __init__(self, amendment: Amendment, common_dir: str, own: list[Worktree], others: list[Worktree]) -> None:
+        self._amendment, self._common_dir, self._own, self._others = amendment, common_dir, own, others
+        self._busy = [each for each in others if each.was_worked_in]
+        self._without_evidence = Whose.UNKNOWN if self._busy else Whose.OWN
+        """As with files, a change during a call is the run's, unless somebody else is seen to be at work."""
+        self._theirs: list[str] = []
+        self._tags_looked_at = 0
+
+    def divide(self, names: list[str]) -> list[str]:
+        amendment, common_dir = self._amendment, self._common_dir
+        for worktree in self._others:
+            self._drop_state_of(worktree)
+        names = [name for name in names if f"{common_dir}/{name}" in amendment.changes]
+        packed = amendment.original.sides(f"{common_dir}/{PACKED}")
+        refs = set(amendment.reader.touched(ref_files(amendment.original, common_dir, names), packed))
+        refs |= {name.removeprefix("logs/").removesuffix(".lock") for name in names if self._is_log_or_lock(name)}
+        for ref in sorted(refs - {STASH}):
+            self._divide_ref(ref)
+        if STASH in refs:
+            self._divide_stash()
+        if "config" in names:
+            self._divide_config()
+        if self._busy:
+            self._divide_the_rest(names)
+        came_or_went = [each for each in self._others if not all(amendment.original.sides(f"{each.git_dir}/HEAD"))]
+        worktrees = [f"the worktree {each.folder}" for each in came_or_went if not each.is_damaged]
+        if not (theirs := [*self._theirs, *worktrees]):
+            return []
+        return [f"Changed from another worktree meanwhile, and no part of this run: {some(theirs)}."]
+
+    def doubt_everything(self) -> None:
+        if self._busy:
+            self._amendment.doubtful |= {path for path in self._amendment.changes if is_within(path, self._common_dir)}
+
+    def _is_log_or_lock(self, name: str) -> bool:
+        is_file = FOLDER not in map(kind_of, self._amendment.original.sides(f"{self._common_dir}/{name}"))
+        return is_file and (name.startswith("logs/refs/") or (name.startswith("refs/") and name.endswith(".lock")))
+
+    def _drop_state_of(self, worktree: Worktree) -> None:
+        """Its HEAD, its index and whatever it has in progress."""
+        if worktree.is_damaged:
+            return
+        git_dir = worktree.git_dir
+        for path in [path for path in self._amendment.changes if is_within(path, git_dir)]:
+            name = path[len(git_dir) + 1 :]
+            is_shared = not name or name.partition("/")[0] in (*_SHARED, *_UPKEEP)
+            if git_dir == self._common_dir and is_shared and not f"{name}/".startswith(_OF_EACH_WORKTREE):
+                continue
+            was_only_cut = name == "logs/HEAD" and not worktree.was_worked_in and worktree.keeps_a_log
+            if not was_only_cut:
+                self._amendment.drop(path)
+
+    def _divide_ref(self, ref: str) -> None:
+        amendment, common_dir = self._amendment, self._common_dir
+        old, new = amendment.values(common_dir, ref)
+        path, log = f"{common_dir}/{ref}", f"{common_dir}/logs/{ref}"
+        lines = added_lines(amendment.blobs, amendment.original.sides(log))
+        if old == new and not lines and f"{path}.lock" not in amendment.changes:
+            return
+        whose = self._whose(ref, old, new, lines)
+        if whose is Whose.OTHERS:
+            amendment.set_ref_before(common_dir, ref, new)
+            amendment.drop(log)
+            amendment.drop(f"{path}.lock")
+            self._theirs += [ref] if old != new else []
+        elif whose is Whose.UNKNOWN and old != new:
+            amendment.set_ref_before(common_dir, ref, old)
+            amendment.doubtful |= {path if path in amendment.changes else f"{common_dir}/{PACKED}"}
+
+    def _whose(self, ref: str, old: bytes | None, new: bytes | None, lines: list[Line]) -> Whose:
+        if ref.startswith(REMOTES):
+            return Whose.OWN  # A revert leaves these as the remote is.
+        is_here = any(ref in each.branches for each in self._own)
+        if holders := [each for each in self._others if ref in each.branches]:
+            return self._whose_checked_out(ref, new, lines, holders, is_here)
+        if is_here:
+            return Whose.OWN
+        if old is not None or new is None:
+            return self._without_evidence
+        if ref.startswith(HEADS):
+            # Git names the current branch, unless it was given a start.
+            start = HEADS + os.fsdecode(lines[0].message.removeprefix(_CREATED_FROM)) if lines else ""
+            if any(start in each.branches for each in (*self._own, *self._others)):
+                return self._made_in([each for each in (*self._own, *self._others) if start in each.branches])
+        commit = self._commit_of(new)
+        return self._made_in([each for each in (*self._own, *self._others) if commit in each.commits])
+
+    def _whose_checked_out(
+        self, ref: str, new: bytes | None, lines: list[Line], holders: list[Worktree], is_here: bool
+    ) -> Whose:
+        """Git refuses to move or delete a branch that another worktree has, unless it is made to."""
+        moved_there = any(each.has_moved(line) for each in holders for line in lines)
+        if is_here:
+            moved_here = any(each.has_moved(line) for each in self._own for line in lines)
+            return Whose.OWN if not moved_there else Whose.UNKNOWN if moved_here else Whose.OTHERS
+        if new is None:
+            return Whose.OWN if any(each.last_branch == ref for each in holders) else Whose.OTHERS
+        is_seen = any(not each.keeps_a_log or new in {line.new for line in each.moves} for each in holders)
+        return Whose.OTHERS if is_seen or not lines else Whose.UNKNOWN
+
+    def _made_in(self, candidates: list[Worktree]) -> Whose:
+        """Of something new that bears the mark of these worktrees."""
+        elsewhere = [each for each in candidates if each in self._others]
+        is_busy = any(each in self._busy for each in elsewhere)
+        if not candidates:
+            return self._without_evidence
+        if len(elsewhere) < len(candidates):
+            return Whose.UNKNOWN if is_busy else Whose.OWN
+        return Whose.OTHERS if is_busy else Whose.UNKNOWN
+
+    def _commit_of(self, id: bytes) -> bytes:
+        self._tags_looked_at += 1
+        if self._tags_looked_at <= _MOST_TAGS and not any(id in each.commits for each in (*self._own, *self._others)):
+            with suppress(Unanswered), objects_of(self._common_dir) as objects:
+                return objects.commit_of(id)
+        return id
+
+    def _divide_stash(self) -> None:
+        amendment, log = self._amendment, f"{self._common_dir}/{STASH_LOG}"
+        before, after = (lines_of(amendment.blobs, side) for side in amendment.original.sides(log))
+        made = {entry: self._made_in(self._on_branch_of(entry, made=True)) for entry in only_in(after, before)}
+        dropped = {entry: self._who_dropped(entry) for entry in only_in(before, after)}
+        if theirs := [entry for entry, whose in {**made, **dropped}.items() if whose is Whose.OTHERS]:
+            entries = only_in(before, theirs) + [entry for entry in theirs if entry in made]
+            is_all = not only_in(entries, after) and not only_in(after, entries)
+            text = amendment.text(amendment.original.sides(log).after, 1 << 30) if is_all else as_log(entries)
+            amendment.set_before(log, text or None)
+            amendment.set_ref_before(self._common_dir, STASH, (after if is_all else entries)[-1].new if text else None)
+            self._theirs.append(STASH)
+        if Whose.UNKNOWN in (*made.values(), *dropped.values()):
+            amendment.doubtful |= {log, f"{self._common_dir}/{STASH}"}
+
+    def _on_branch_of(self, entry: Line, made: bool = False) -> list[Worktree]:
+        named = _STASHED_ON.match(entry.message)
+        branch = os.fsdecode(named[1]) if named else None
+        found = [
+            each
+            for each in (*self._own, *self._others)
+            if (each.was_detached if branch == "(no branch)" else f"{HEADS}{branch}" in each.branches)
+        ]
+        # `git stash` resets the worktree that it is run in.
+        resetting = [each for each in found if any(line.message.startswith(b"reset") for line in each.moves)]
+        return resetting if made and resetting else found
+
+    def _who_dropped(self, entry: Line) -> Whose:
+        """`git stash pop` merges, which leaves AUTO_MERGE. `git stash drop` leaves nothing."""
+        if any(each.wrote("AUTO_MERGE") for each in self._own):
+            return Whose.UNKNOWN if any(each.wrote("AUTO_MERGE") for each in self._on_others(entry)) else Whose.OWN
+        if any(each.wrote("AUTO_MERGE") for each in self._on_others(entry)):
+            return Whose.OTHERS
+        return Whose.OWN if any(each in self._own for each in self._on_branch_of(entry)) else self._without_evidence
+
+    def _on_others(self, entry: Line) -> list[Worktree]:
+        return [each for each in self._on_branch_of(entry) if each in self._others]
+
+    def _divide_config(self) -> None:
+        """A branch's section is of whoever has the branch. `git push -u` and `git switch` write it."""
+        amendment, path = self._amendment, f"{self._common_dir}/config"
+        texts = [amendment.text(side, git_config.LARGEST) for side in amendment.original.sides(path)]
+        if not all(texts):
+            return
+        here = {ref for each in self._own for ref in each.branches}
+        there = {*self._theirs, *(ref for each in self._others for ref in each.branches)} - here
+        before, after = map(git_config.sections, texts)
+
+        def of(refs: set[str], sections: list[tuple[git_config.Section, bytes]]) -> list[bytes]:
+            return [body for (kind, name), body in sections if kind == b"branch" and HEADS + os.fsdecode(name) in refs]
+
+        def besides(refs: set[str], sections: list[tuple[git_config.Section, bytes]]) -> list[bytes]:
+            taken = set(of(refs, sections))
+            return [body for _, body in sections if body not in taken]
+
+        if of(there, before) != of(there, after):
+            is_all = besides(there, before) == besides(there, after)
+            amendment.set_before(path, texts[1] if is_all else b"".join(besides(there, before) + of(there, after)))
+        if self._busy and besides(here | there, before) != besides(here | there, after):
+            amendment.doubtful.add(path)
+
+    def _divide_the_rest(self, names: list[str]) -> None:
+        amendment, common_dir = self._amendment, self._common_dir
+        amendment.doubtful |= {f"{common_dir}/{name}" for name in names if name.startswith(("hooks/", "reftable/"))}
+        for name in names:
+            top, path = name.partition("/")[0], f"{common_dir}/{name}"
+            # No revert deletes an object, so those that are new need no owner.
+            if top in _UPKEEP and top not in (PACKED, "shallow") and amendment.original.sides(path).before is None:
+                amendment.drop(path)

@@ -1,0 +1,118 @@
+"""A repository's worktrees, and what git's own records show that each did between two snapshots."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from takeback.effects.changeset import parent_of
+from takeback.effects.git_amendment import Amendment
+from takeback.effects.git_layout import git_dir_at, nearest_checkout
+from takeback.effects.git_logs import Line, added_lines
+from takeback.effects.git_objects import is_id
+from takeback.effects.git_refs import LARGEST_POINTER
+from takeback.store.locks import is_within
+
+HEADS = "refs/heads/"
+_CHECKOUT = re.compile(rb"checkout: moving from (\S+) to (\S+)")
+_SIGNS_OF_WORK = ("HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "MERGE_HEAD")
+"""Not the index or FETCH_HEAD, which an editor rewrites by itself."""
+
+
+@dataclass(eq=False)
+class Worktree:
+    amendment: Amendment
+    common_dir: str
+    git_dir: str
+
+    @cached_property
+    def folder(self) -> str | None:
+        """Where its files are, if the repository says."""
+        if self.git_dir == self.common_dir:
+            return parent_of(self.git_dir) if self.git_dir.endswith("/.git") else None
+        pointer = next(filter(None, reversed(self._texts("gitdir"))), None)
+        return parent_of(os.path.normpath(os.path.join(self.git_dir, pointer))) if pointer else None
+
+    @cached_property
+    def moves(self) -> list[Line]:
+        return added_lines(self.amendment.blobs, self.amendment.original.sides(f"{self.git_dir}/logs/HEAD"))
+
+    @property
+    def keeps_a_log(self) -> bool:
+        return self.amendment.original.sides(f"{self.git_dir}/logs/HEAD").after is not None
+
+    @cached_property
+    def branches(self) -> set[str]:
+        """That it has had checked out."""
+        named = [*self._texts("HEAD"), *self._texts("rebase-merge/head-name"), *self._texts("rebase-apply/head-name")]
+        visited = (name for line in self.moves if (found := _CHECKOUT.match(line.message)) for name in found.groups())
+        return {name.removeprefix("ref: ") for name in named} | {HEADS + os.fsdecode(name) for name in visited}
+
+    @property
+    def last_branch(self) -> str:
+        return self._texts("HEAD")[1].removeprefix("ref: ")
+
+    @cached_property
+    def commits(self) -> set[bytes]:
+        """That it has had checked out."""
+        found = {id for line in self.moves for id in line[:2]}
+        for side, head in enumerate(self._texts("HEAD")):
+            branch = head.removeprefix("ref: ")
+            value = self.amendment.values(self.common_dir, branch)[side] if branch != head else os.fsencode(head)
+            found.add(value or b"")
+        return set(filter(is_id, found))
+
+    @property
+    def was_detached(self) -> bool:
+        return any(is_id(os.fsencode(name.removeprefix(HEADS))) for name in self.branches)
+
+    @cached_property
+    def was_worked_in(self) -> bool:
+        return bool(self.moves) or any(map(self.wrote, _SIGNS_OF_WORK))
+
+    def wrote(self, name: str) -> bool:
+        before, after = self.amendment.original.sides(f"{self.git_dir}/{name}")
+        return after is not None and before != after
+
+    def has_moved(self, line: Line) -> bool:
+        """Whether a line of a branch's log was written from here."""
+        return any(line.new == own.new and not _CHECKOUT.match(own.message) for own in self.moves)
+
+    @property
+    def is_damaged(self) -> bool:
+        """Git removes a worktree's files and its records together."""
+        sides = (self.amendment.original.sides(f"{self.git_dir}/{name}") for name in ("HEAD", "gitdir", "index"))
+        has_files = self.git_dir == self.common_dir or os.path.lexists(f"{self.folder}/.git")
+        return has_files and any(before and not after for before, after in sides)
+
+    def _texts(self, name: str) -> list[str]:
+        sides = self.amendment.original.sides(f"{self.git_dir}/{name}")
+        texts = (self.amendment.text(side, LARGEST_POINTER).strip() for side in sides)
+        return [os.fsdecode(text).replace("\0", "") for text in texts]
+
+
+def worktrees_of(amendment: Amendment, common_dir: str, workspace: str) -> tuple[list[Worktree], list[Worktree]]:
+    """Those that are the run's, because it covers their files or works in them, and the others."""
+    changeset = amendment.original
+    names = {
+        os.fsdecode(name)
+        for side in (changeset.before, changeset.after)
+        for name in side.children(side.get(f"{common_dir}/worktrees"))
+    }
+    main = Worktree(amendment, common_dir, common_dir)
+    linked = [Worktree(amendment, common_dir, f"{common_dir}/worktrees/{name}") for name in sorted(names)]
+    if not linked:
+        return [main], []
+    top = nearest_checkout(workspace)
+    here = top and git_dir_at(f"{top}/.git")
+    folders = [root for root in changeset.after.roots if root != common_dir]
+
+    def is_covered(worktree: Worktree) -> bool:
+        return any(worktree.folder and is_within(worktree.folder, root) for root in folders)
+
+    # The command may have deleted the `.git` file that says where it is.
+    around = [each for each in linked if each.git_dir == here or (each.folder and is_within(workspace, each.folder))]
+    own = [each for each in linked if each in around or is_covered(each)]
+    if is_covered(main) or not own or (not around and (here == common_dir or is_within(common_dir, workspace))):
+        own.append(main)
+    return own, [each for each in (main, *linked) if each not in own]

@@ -1,0 +1,131 @@
+"""A workspace whose git folder lies outside it: a linked worktree, a sub-folder, a submodule, a separate git folder."""
+
+import pytest
+
+from support.checkouts import Checkout
+from support.repositories import COMMIT, REPOSITORY
+from takeback.effects import git_layout
+from takeback.store.watcher import Watcher
+
+pytest_plugins = ["support.bench"]
+
+PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
+SUBFOLDER = "mkdir part; echo one > part/a.txt; git add part; git commit -qm part"
+LAYOUTS = {
+    "worktree": ("git worktree add -q ../part", "../part"),
+    "sub-folder": (SUBFOLDER, "part"),
+    "submodule": ("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add $PWD/../lib a/b", "a/b"),
+    "separate": ("git init -q --separate-git-dir ../history", "."),
+    "in a bare one": ("git clone -q --bare . ../bare; git -C ../bare worktree add -q main", "../bare/main"),
+}
+UNMERGED = "git checkout -qb side; echo s > side.txt; git add .; git commit -qm side; git checkout -q -"
+STASHES = "for n in 1 2; do echo $n >> a.txt; git stash -qm saved$n; done"
+EVERYTHING = f"""
+git stash pop -q; git stash drop -q; {COMMIT}; git branch -qD side; git tag -d v1; git tag v2; git config user.name X
+git checkout -qb work; echo x > a.txt; git commit -qam x; git checkout -q -; echo y > a.txt; git commit -qam y
+git merge -q work || true
+"""
+
+
+def checkout(bench, layout, setup="true"):
+    script, folder = LAYOUTS[layout]
+    bench.sh(f"{REPOSITORY}{script}; cd {folder}; {setup}")
+    return Checkout(bench, folder)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_all_that_git_commands_change_is_protected_with_no_track(bench, layout):
+    part = checkout(bench, layout, f"{UNMERGED}; {STASHES}")
+    part.workspace.watcher = Watcher(part.workspace.scope) if layout in ("worktree", "in a bare one") else None
+    before, changeset = part.state(), part.act(EVERYTHING)
+    after = part.state()
+    undone = bench.undo_cleanly(changeset)
+    assert (part.state(), part.notices) == (before, [])
+    bench.redo(undone)
+    assert part.state() == after
+
+
+@pytest.mark.parametrize("agent", [f"git branch -qD side; git stash clear; {PRUNE}", "rm -rf ../project/.git"])
+def test_a_small_repository_comes_back_after_a_prune_or_its_loss(bench, agent):
+    part = checkout(bench, "worktree", f"{UNMERGED}; {STASHES}")
+    before = part.state(), bench.sh("git status --porcelain --branch")
+    bench.undo_cleanly(part.act(agent))
+    assert (part.state(), bench.sh("git status --porcelain --branch")) == before
+
+
+@pytest.fixture
+def large(bench, monkeypatch):
+    monkeypatch.setattr(git_layout, "MOST_OBJECT_FILES", 3)
+    return checkout(bench, "worktree", f"{UNMERGED}; {STASHES}; echo only > staged.txt; git add staged.txt")
+
+
+def test_a_large_store_of_objects_is_not_read_and_refs_still_return(bench, large):
+    before, changeset = large.state(), large.act(f"git stash drop -q; git branch -qD side; {COMMIT}; git gc -q")
+    assert not list(changeset.before.walk(str(bench / ".git/objects")))
+    bench.undo_cleanly(changeset)
+    assert large.state() == before
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_nothing_is_pointed_at_what_was_pruned_from_a_large_store(bench, large, force):
+    changeset = large.act(f"git reset -q --hard; git stash clear; git branch -qD side other; {PRUNE}")
+    problems = bench.problems(bench.undo(changeset, force))
+    assert all(name in problems for name in ("refs/heads/side", "refs/stash", "staged.txt", "git has pruned"))
+    state = large.state()
+    assert "refs/heads/other" in state and "refs/heads/side" not in state
+
+
+def test_tracking_a_large_store_protects_its_objects_too(bench, large):
+    with large.run.recorder.transaction() as log:
+        large.workspace.track(log, [str(bench / ".git")])
+    before = large.state()
+    bench.undo_cleanly(large.act(f"git reset -q --hard; git stash clear; git branch -qD side; {PRUNE}"))
+    assert large.state() == before
+
+
+def test_the_loss_of_a_large_store_is_not_called_undone(bench, large):
+    assert "too large to be stored" in bench.problems(bench.undo(large.act("rm -rf ../project/.git/objects")))
+
+
+@pytest.mark.parametrize("agent", [COMMIT, "git reset -q", "echo x > a.txt; git commit -qam all", "git checkout -qb x"])
+def test_what_a_person_had_staged_outside_a_subfolder_is_staged_again(bench, agent):
+    part = checkout(bench, "sub-folder", "echo staged >> ../a.txt; git add ..; echo unsaved >> ../b.txt")
+    before = part.state()
+    bench.undo_cleanly(part.act(agent))
+    assert part.state() == before
+
+
+def test_what_a_person_stages_outside_a_subfolder_during_a_call_stays_staged(bench):
+    part = checkout(bench, "sub-folder")
+    bench.undo_cleanly(part.act(f"{COMMIT}; echo mine >> ../a.txt; git add ../a.txt"))
+    assert bench.sh("git status --porcelain; git log -1 --format=%s") == "M  a.txt\npart"
+    assert str(bench / "a.txt") in part.notices[0]
+
+
+@pytest.mark.parametrize("person", ["git add -A", "git commit -qm mine ../a.txt"])
+def test_what_may_be_a_persons_outside_a_subfolder_stays_until_forced(bench, person):
+    part = checkout(bench, "sub-folder", "echo mine >> ../a.txt")
+    before, changeset = part.state(), part.act(f"echo x > new.txt; {person}")
+    theirs = bench.sh("git log --format=%s; git ls-files --stage a.txt")
+    undone = bench.undo(changeset)
+    assert "may be yours" in bench.problems(undone) and not (part.path / "new.txt").exists()
+    assert bench.sh("git log --format=%s; git ls-files --stage a.txt") == theirs
+    bench.undo_cleanly(changeset.only(undone.stuck), force=True)
+    assert part.state() == before
+
+
+def test_a_stash_that_holds_edits_outside_a_subfolder_is_never_dropped(bench):
+    part = checkout(bench, "sub-folder", "echo mine >> ../a.txt; echo inside >> a.txt")
+    assert "holds edits outside the workspace" in bench.problems(bench.undo(part.act("git stash -q")))
+    assert bench.sh("git show stash:a.txt; cat part/a.txt").split() == ["one", "mine", "one", "inside"]
+
+
+@pytest.mark.parametrize("agent", ["git reset -q --hard HEAD~2", "git checkout -q other", "git reset -q --hard"])
+def test_files_that_git_rewrote_outside_a_subfolder_are_named_until_they_are_put_right(bench, agent):
+    part = checkout(bench, "sub-folder", "echo mine >> ../b.txt" if agent.endswith("hard") else "true")
+    changeset = part.act(f"echo x > keep.txt; {agent}")
+    undone = bench.undo(changeset)
+    assert f"outside the workspace, which stay as they are: {bench / 'b.txt'}" in bench.problems(undone)
+    bench.sh("git restore b.txt; touch -t 200101010000 b.txt")
+    bench.undo_cleanly(changeset.only(undone.stuck))
+    assert bench.sh("git status --porcelain --branch; git log -1 --format=%s") == "## main\npart"

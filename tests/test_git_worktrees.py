@@ -1,0 +1,121 @@
+"""What belongs to another worktree is left alone, also when it is done during the run's own call."""
+
+import pytest
+
+from support.checkouts import OWN_STATE, Checkout
+from support.repositories import COMMIT, REPOSITORY, refs
+from takeback.store.process_id import own_id
+
+pytest_plugins = ["support.bench"]
+
+WORKTREES = f"{REPOSITORY} git worktree add -q ../linked"
+ON_TOP = "echo mine > mine.txt; git add mine.txt; git commit -qm mine"
+PERSON = f"""
+{ON_TOP}; git branch idea; git tag -am release v2; echo x >> a.txt; git stash -qm mine
+git checkout -qb fix/it; git commit -q --allow-empty -m fix; git config branch.fix/it.remote origin
+echo staged > staged.txt; git add staged.txt
+"""
+AGENT = f"{COMMIT}; git branch agents; git tag agents-tag; echo y >> b.txt; git stash -qm agent"
+
+
+def meanwhile(folder, script):
+    return f"(cd '{folder}'\n{script}\n)\n"
+
+
+@pytest.mark.parametrize(
+    ("run_in", "tracked", "then"),
+    [("linked", False, "true"), ("linked", True, "git gc -q"), ("project", False, "git pack-refs --all")],
+)
+def test_a_persons_commits_branches_and_stashes_in_the_other_checkout_all_stand(bench, run_in, tracked, then):
+    bench.sh(f"{WORKTREES}; git pack-refs --all")
+    other = bench.beside("project" if run_in == "linked" else "linked")
+    run = Checkout(bench, f"../{run_in}", [bench / ".git"] * tracked)
+    before, own = refs(bench), run.sh("git rev-parse HEAD; git status --porcelain")
+    changeset = run.act(f"{AGENT}; {meanwhile(other, PERSON)} {then}")
+    theirs, after = bench.sh(meanwhile(other, OWN_STATE)), refs(bench)
+
+    undone = bench.undo_cleanly(changeset)
+    moved = {ref for ref in refs(bench) if refs(bench)[ref] != before.get(ref)}
+    branch = "refs/heads/main" if run_in == "linked" else "refs/heads/linked"
+    assert moved == {branch, "refs/heads/idea", "refs/heads/fix/it", "refs/tags/v2", "refs/stash"}
+    assert all(refs(bench)[ref] == after[ref] for ref in moved)
+    assert bench.sh(meanwhile(other, OWN_STATE)) == theirs
+    assert bench.sh("git stash list --format=%s; git config branch.fix/it.remote").endswith(": mine\norigin")
+    assert "agent" not in run.state() and run.sh("git rev-parse HEAD; git status --porcelain") == own
+    assert "Changed from another worktree" in run.notices[0]
+    bench.redo(undone)
+    assert refs(bench) == after and len(bench.sh("git stash list").splitlines()) == 2
+
+
+@pytest.mark.parametrize("person", [PERSON, "git worktree add -q ../third", "git worktree remove ../spare"])
+def test_a_call_in_which_only_another_worktree_changes_records_nothing(bench, person):
+    bench.sh(f"{WORKTREES}; git worktree add -q ../spare")
+    assert Checkout(bench, "../linked").act(meanwhile(bench.path, person)) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "ref"),
+    [
+        ("git branch -qD other", "refs/heads/other"),
+        ("git tag -d v1", "refs/tags/v1"),
+        ("git branch old HEAD~2", "refs/heads/old"),
+        ("git config user.name Me", "config"),
+    ],
+)
+def test_what_either_may_have_done_is_kept_and_named_and_the_rest_goes_back(bench, change, ref):
+    bench.sh(f"{WORKTREES}; git pack-refs --all")
+    run = Checkout(bench, "../linked")
+    before, changeset = refs(bench), run.act(f"{COMMIT}; " + meanwhile(bench.path, f"{ON_TOP}; {change}"))
+    after = refs(bench)
+    undone = bench.undo(changeset)
+    assert f"{ref}: nothing shows that the run changed it" in bench.problems(undone)
+    assert refs(bench) == {**after, "refs/heads/linked": before["refs/heads/linked"]}
+    bench.undo_cleanly(changeset.only(undone.stuck), force=True)
+    assert refs(bench) == {**before, "refs/heads/main": after["refs/heads/main"]}
+    assert "name=Me" not in run.state()
+
+
+def test_another_worktrees_branch_that_was_moved_from_elsewhere_is_not_called_its_own(bench):
+    bench.sh(WORKTREES)
+    changeset = Checkout(bench, "../linked").act("git update-ref refs/heads/main HEAD~1")
+    assert "refs/heads/main" in bench.problems(bench.undo(changeset))
+
+
+def test_a_stash_that_the_agent_popped_returns_under_those_that_a_person_has_made_since(bench):
+    bench.sh(f"{WORKTREES}; echo x >> a.txt; git stash -qm old")
+    run = Checkout(bench, "../linked")
+    changeset = run.act("git stash pop -q; " + meanwhile(bench.path, "echo y >> a.txt; git stash -qm during"))
+    bench.sh("echo z >> a.txt; git stash -qm later")
+    bench.undo_cleanly(changeset)
+    assert run.state() and bench.sh("git stash list --format=%s | cut -d' ' -f3").split() == ["later", "during", "old"]
+
+
+@pytest.mark.parametrize("agent", [f"{COMMIT}; git checkout -q --detach", "git checkout -q other"])
+def test_a_branch_that_another_worktree_has_taken_since_is_neither_moved_nor_shared(bench, agent):
+    bench.sh(WORKTREES)
+    run = Checkout(bench, "../linked")
+    changeset = run.act(agent)
+    theirs = bench.sh(f"git checkout -q linked; {OWN_STATE}")
+    assert "checked out" in bench.problems(bench.undo(changeset))
+    assert bench.sh(OWN_STATE) == theirs and run.sh("git branch --show-current") != "linked"
+
+
+@pytest.mark.parametrize("first", ["project", "spare"])
+def test_runs_in_two_worktrees_hold_their_locks_together_even_with_the_git_folder_tracked(bench, first):
+    bench.sh(f"{WORKTREES}; git worktree add -q ../spare")
+    one = Checkout(bench, f"../{first}", [bench / ".git"])
+    one.run.lock("launch").acquire(one.workspace.roots(one.run.recorder.head()), [own_id()])
+    two = Checkout(bench, "../linked", [bench / ".git"])
+    assert two.workspace.obstacle() is None and one.run.recorder.head().gate == "open"
+
+
+def test_two_runs_commit_at_once_and_a_rollback_of_one_leaves_the_others(project):
+    project.sh(WORKTREES)
+    linked = project.beside("linked")
+    inner = f"cd '{linked}'; env -u TAKEBACK_RUN takeback run -- sh -c '{ON_TOP}'"
+    project.run(f"set -e; {COMMIT}; {inner}")
+    assert "refs/heads/linked" in (preview := project.takeback("diff", cwd=linked).stdout) and '"mine"' in preview
+    project.takeback("rollback", "--yes")
+    assert project.sh("git log -1 --format=%s main; git log -1 --format=%s linked").split() == ["second", "mine"]
+    project.takeback("rollback", "--yes", cwd=linked)
+    assert project.sh("git log -1 --format=%s linked; git -C ../linked status --porcelain") == "second"

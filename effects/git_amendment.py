@@ -5,6 +5,7 @@ from dataclasses import replace
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.git_refs import PACKED, RefReader, records_of
 from takeback.store.contents import file_entry, split, stored_bytes
+from takeback.store.locks import is_within
 from takeback.store.trees import FILE, FOLDER, Change, Entry, kind_of
 
 
@@ -26,6 +27,13 @@ class Amendment:
         loose, packed = (self.original.sides(f"{git_dir}/{name}") for name in (ref, PACKED))
         return [self.reader.value(ref, *side) for side in zip(loose, packed, strict=True)]
 
+    def changed_in(self, git_dir: str) -> list[str]:
+        """A bare repository may hold the workspace."""
+        inner = [root for root in self.original.after.roots if root.startswith(git_dir + "/")]
+        return [
+            path for path in self.changes if is_within(path, git_dir) and not any(is_within(path, r) for r in inner)
+        ]
+
     def drop(self, path: str) -> None:
         if self.changes.pop(path, None):
             self._dropped.add(path)
@@ -34,7 +42,7 @@ class Amendment:
         before, after = self.original.sides(path)
         like = next((side for side in (before, after) if kind_of(side) == FILE), None) or Entry(FILE, 0o644)
         made = file_entry(split(data or b""), like.mode, self.blobs.put)
-        self._set_before(path, None if data is None else like._replace(size=made.size, ref=made.ref))
+        self._set_before(path, None if data is None else made._replace(metadata=like.metadata))
 
     def _set_before(self, path: str, entry: Entry | None) -> None:
         after = self.original.sides(path).after

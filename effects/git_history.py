@@ -48,5 +48,4 @@ class History:
         return {tip: PRUNED.format(f"commit {tip[:8].decode()} or a part of it") for tip in lost}
 
     def objects(self) -> AbstractContextManager[Objects]:
-        changeset = self._plan.changeset
-        return objects_of(self._common_dir, changeset.blobs, changeset.before.walk(f"{self._common_dir}/objects"))
+        return objects_of(self._common_dir, self._plan.changeset)

@@ -130,7 +130,6 @@ class _Moves:
         refs = {*self._reader.touched(ref_files(changeset, git_dir, names), changeset.sides(f"{git_dir}/{PACKED}"))}
         refs |= {ref for ref, name in (("HEAD", "HEAD"), (STASH, STASH_LOG)) if name in names}
         moves: list[RefMove] = []
-        stored = ((path, entry) for path, sides in changeset.changes.items() if (entry := sides.before or sides.after))
         with ExitStack() as stack:
             objects = None
             for ref in sorted(refs, key=lambda ref: (not ref.startswith(("HEAD", "refs/heads/", STASH)), ref)):
@@ -140,7 +139,7 @@ class _Moves:
                     move = self._with_entries(move)
                 elif old != new and len(moves) < MOST_REFS:
                     with suppress(Unanswered):
-                        objects = objects or stack.enter_context(objects_of(self._common_dir, changeset.blobs, stored))
+                        objects = objects or stack.enter_context(objects_of(self._common_dir, changeset))
                         move = self._with_commits(move, old, new, objects)
                 if old != new or move.loses.total or move.gains.total:
                     moves.append(move)

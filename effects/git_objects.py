@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from takeback.store.blobs import Blobs, Damaged
+from takeback.effects.changeset import Changeset
+from takeback.store.blobs import Damaged
 from takeback.store.contents import stored_chunks
-from takeback.store.trees import FILE, Entry
+from takeback.store.trees import FILE
 
 PATIENCE = 20
 MOST_COPIED = 256 << 20
@@ -119,10 +120,8 @@ def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:
 
 
 @contextmanager
-def objects_of(
-    common_dir: str, blobs: Blobs | None = None, stored: Iterable[tuple[str, Entry]] = ()
-) -> Iterator[Objects]:
-    """Those on the disk, and those of the `stored` files that are no longer there."""
+def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[Objects]:
+    """Those on the disk, and those that only a changeset still has."""
     try:
         with tempfile.TemporaryDirectory(prefix="takeback-git-") as name:
             folder = Path(name)
@@ -133,19 +132,21 @@ def objects_of(
             (folder / "objects/info/alternates").write_text("../real\n")
             if os.path.isfile(shallow := f"{common_dir}/shallow"):
                 (folder / "shallow").symlink_to(shallow)
-            if blobs:
-                _copy_lost(blobs, stored, f"{common_dir}/objects/", folder / "objects")
+            if changeset:
+                _copy_lost(changeset, f"{common_dir}/objects/", folder / "objects")
             yield Objects(folder)
     except OSError as error:
         raise Unanswered(f"there is no room to ask git: {error.strerror}") from error
 
 
-def _copy_lost(blobs: Blobs, stored: Iterable[tuple[str, Entry]], prefix: str, into: Path) -> None:
+def _copy_lost(changeset: Changeset, prefix: str, into: Path) -> None:
     room = MOST_COPIED
-    for path, entry in stored:
+    stored = dict(changeset.before.walk(prefix.rstrip("/")))
+    stored |= {path: entry for path, sides in changeset.changes.items() if (entry := sides.before or sides.after)}
+    for path, entry in stored.items():
         name = path.removeprefix(prefix)
         if _OBJECT_FILE.fullmatch(name) and entry.kind == FILE and entry.size <= room and not os.path.lexists(path):
             room -= entry.size
             (into / name).parent.mkdir(exist_ok=True)
             with suppress(Damaged), (into / name).open("wb") as file:
-                file.writelines(stored_chunks(blobs, entry))
+                file.writelines(stored_chunks(changeset.blobs, entry))

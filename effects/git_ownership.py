@@ -24,7 +24,6 @@ from takeback.effects.git_stash import as_log, only_in
 from takeback.effects.git_subfolder import Checkout
 from takeback.effects.git_worktrees import HEADS, Worktree, worktrees_of
 from takeback.store.blobs import Damaged
-from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, UNPROTECTED, Change, Entry, kind_of
 
 _OF_EACH_WORKTREE = ("logs/HEAD/", "info/sparse-checkout/", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
@@ -102,7 +101,7 @@ class _Sharing:
 
     def doubt_everything(self) -> None:
         if self._busy:
-            self._amendment.doubtful |= {path for path in self._amendment.changes if is_within(path, self._common_dir)}
+            self._amendment.doubtful |= {*self._amendment.changed_in(self._common_dir)}
 
     def _is_log_or_lock(self, name: str) -> bool:
         is_file = FOLDER not in map(kind_of, self._amendment.original.sides(f"{self._common_dir}/{name}"))
@@ -113,7 +112,7 @@ class _Sharing:
         if worktree.is_damaged:
             return
         git_dir = worktree.git_dir
-        for path in [path for path in self._amendment.changes if is_within(path, git_dir)]:
+        for path in self._amendment.changed_in(git_dir):
             name = path[len(git_dir) + 1 :]
             is_shared = not name or name.partition("/")[0] in (*_SHARED, *_UPKEEP)
             if git_dir == self._common_dir and is_shared and not f"{name}/".startswith(_OF_EACH_WORKTREE):

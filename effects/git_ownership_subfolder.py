@@ -21,7 +21,7 @@ def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) ->
     if not any(path.endswith("/.git") and is_within(path, workspace) for path in amendment.changes):
         for module in repositories(amendment.original):
             if is_within(module, f"{git_dir}/modules") and amendment.original.sides(f"{module}/HEAD").before is None:
-                for path in [path for path in amendment.changes if is_within(path, module)]:
+                for path in amendment.changed_in(module):
                     amendment.drop(path)  # A new submodule, whose files are elsewhere.
     commits = list(filter(is_commit, checkout.moves_of_head(amendment.original)))
     with suppress(Unanswered):
@@ -29,7 +29,7 @@ def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) ->
             with objects_of(common_dir) as objects:
                 changed = (changed_by(objects, line) for line in commits)
                 if any(names and all(map(checkout.is_outside, names)) for names in changed):
-                    amendment.doubtful |= {path for path in amendment.changes if is_within(path, common_dir)}
+                    amendment.doubtful |= {*amendment.changed_in(common_dir)}
                     return []
         with suppress(git_index.Unreadable):
             return _divide_index(amendment, checkout)

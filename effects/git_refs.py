@@ -235,7 +235,8 @@ def common_dir_of(git_dir: str) -> str:
 
 def records_of(packed: bytes) -> tuple[bytes, dict[str, bytes]]:
     """The header of `packed-refs`, and each ref's lines."""
-    header, records, ref = b"", {}, ""
+    header, ref = b"", ""
+    records: dict[str, bytes] = {}
     for line in io.BytesIO(packed):
         if line.startswith(b"#") and not records:
             header = line

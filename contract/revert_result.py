@@ -86,3 +86,14 @@ class RevertResult(Written):
             "failed": [action.id for action in self.stays],
             "problems": [{"actionId": action.id, "problem": action.problem} for action in self.stays],
         }
+
+
+def of_several(results: list[RevertResult]) -> RevertResult:
+    """One rollback across runs, newest first. It has the last one's ids and checkpoint, and everybody's lists."""
+    lists = ("git", "refs", "git_lines", "actions", "stays", "notes", "moved_ids")
+    joined: Json = {name: [item for result in results for item in getattr(result, name)] for name in lists}
+    joined |= {name: sum(getattr(result, name) for result in results) for name in ("moved_count", "failed_count")}
+    joined["paths"] = list({each.path: each for result in results for each in result.paths}.values())
+    joined["complete"] = all(result.complete for result in results)
+    joined["unlisted"] = next((result.unlisted for result in results if result.unlisted), None)
+    return results[-1].model_copy(update=joined)

@@ -28,6 +28,7 @@ from takeback.store.effect_log import StoredEffect, unlogged
 from takeback.store.home import Home
 from takeback.store.recorder import Head, now
 from takeback.store.runs import StoredRun
+from takeback.store.trees import Entry
 from takeback.supervision import steering
 
 _WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
@@ -43,6 +44,8 @@ class Replica(RunCopy):
         self.workspace = Workspace(self._stored)
         self._ledger, self._rehearsal = RunLedger(self._stored), rehearsal
         self._unrecorded: dict[str, StoredEffect] = {}
+        self._written: dict[str, Entry | None] = {}
+        """By the reverts that were tried out."""
 
     def unseal_all(self) -> None:
         journal = self.state.journal
@@ -68,6 +71,11 @@ class Replica(RunCopy):
                 self._add_database_changes(head, conversation.doubtful_databases(self.workspace, head), doubtful=True)
             elif counted:
                 self._add_database_changes(head, self.workspace.databases.changes_so_far(head))
+
+    def go_on_from(self, other: RunCopy | None) -> None:
+        if isinstance(other, Replica):
+            self._written = dict(other._written)
+            self._disk.assume(self._written)
 
     def _event_batches(self) -> Iterator[list[RunEvent]]:
         yield self.state.events
@@ -160,6 +168,7 @@ class Replica(RunCopy):
             return self._rehearse_outside(order, self._effect_at(ref))
         with Copies.within(self._rehearsal).lent_to(disk):
             moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, order.force))
+        self._written |= reversal.plan.writes if reversal else {}
         if reversal is None and not moved.problem:
             return moved, None
         return moved, self._describe(order.action, reversal, moved.problem)

@@ -36,6 +36,10 @@ class RunCopy:
     def catch_up(self) -> None:
         return None
 
+    def go_on_from(self, other: "RunCopy | None") -> None:
+        """Try requests out as if those that were tried on another run's copy had been carried out."""
+        return None
+
     def events_from(self, id: str) -> list[Event]:
         """That event and all later ones. If it is out of reach, all that are in reach."""
         events: list[Event] = []

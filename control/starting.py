@@ -14,6 +14,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.secret_names import longest_first
 from takeback.contract.settings import Policy, RecoverySettings
 from takeback.contract.text import LABEL_LIMIT, clean, printable, redact
+from takeback.control import first_snapshot
 from takeback.effects import lending, notices
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
@@ -29,7 +30,7 @@ from takeback.store.secret_files import secrets_on_disk
 if TYPE_CHECKING:
     from takeback.control.local import LocalOperator
 
-ATTACHED_LABEL = "Edits by any means"
+ATTACHED_LABEL = "Edits in this folder"
 
 
 def workspace_at(folder: str) -> str:
@@ -102,7 +103,8 @@ def new_run(home: Home, spec: RunSpec) -> Iterator[StoredRun]:
     """A run that leaves no trace if it cannot be started."""
     run = StoredRun.create(home, spec)
     try:
-        yield run
+        with first_snapshot.announced(run):
+            yield run
     except BaseException:
         run.discard()
         raise
@@ -118,7 +120,7 @@ def plan_first_launch(run: StoredRun, target: dict[str, object]) -> str:
 
 def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress, hooked: Hooked | None = None) -> list[str]:
     """Take the workspace, and return what the person should know before anything starts."""
-    workspace = Workspace(run, progress)
+    workspace = Workspace(run, first_snapshot.noting(run, progress))
     with run.recorder.transaction() as log:
         head = log.head
         head.tracked, urls = _tracked_around(workspace)

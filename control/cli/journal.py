@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.plain import Json
 from takeback.control.cli.options import change_options, command, not_empty
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from takeback.control.cli.session import Session
+    from takeback.control.local import LocalOperator
     from takeback.effects.workspace import Workspace
     from takeback.store.recorder import Transaction
     from takeback.store.runs import StoredRun
@@ -44,6 +46,11 @@ async def checkpoint(
         append_to(session, working, lambda workspace, log: workspace.checkpoint(log, label, **signature))
         run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
+        if no_wait:
+            async with session.open_run(run_id) as (operator, _):
+                reply = await _send_checkpoint(session, operator, run_id, signed(reason, label=label))
+            session.screen.result({**reply, "runId": run_id})
+            return session.screen.line("The checkpoint is accepted. `takeback log` shows it once it is set.")
         id = await request_checkpoint(session, run_id, signed(reason, label=label))
     else:
         run_id, id = (await _attach(session, label)).spec.run_id, "start"
@@ -93,17 +100,21 @@ async def track(
 
 async def request_checkpoint(session: "Session", run_id: str, fields: dict[str, object]) -> str:
     """Returns its id."""
-    from takeback.store.run_secrets import note_own_variables
-    from takeback.store.runs import newest_called
-
     async with session.open_run(run_id) as (operator, _):
-        if (run := newest_called(session.home, run_id)) and run.folder.exists():
-            note_own_variables(run)
-        reply = await operator.request(run_id, "checkpoint", fields)
+        reply = await _send_checkpoint(session, operator, run_id, fields)
         outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
     if "problem" in outcome:
         raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
     return str(outcome["checkpointId"])
+
+
+async def _send_checkpoint(session: "Session", operator: "LocalOperator", run_id: str, fields: Json) -> Json:
+    from takeback.store.run_secrets import note_own_variables
+    from takeback.store.runs import newest_called
+
+    if (run := newest_called(session.home, run_id)) and run.folder.exists():
+        note_own_variables(run)
+    return await operator.request(run_id, "checkpoint", fields)
 
 
 def tracked_by(run: "StoredRun") -> list[str]:

@@ -10,6 +10,7 @@ from takeback.control.cli.options import command, run_option, selector_options
 
 if TYPE_CHECKING:
     from takeback.control.cli.session import Session
+    from takeback.control.local import LocalOperator
 
 follow_option = click.option("--follow", "-f", is_flag=True, help="Go on printing as more comes.")
 
@@ -20,7 +21,9 @@ follow_option = click.option("--follow", "-f", is_flag=True, help="Go on printin
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="The most runs to list.")
 async def ls(session: "Session", needs_person: bool, query: str | None, limit: int) -> None:
     """List runs, newest first."""
-    from takeback.control.cli.views import local_time, styled_state
+    from takeback.contract.text import fitted
+    from takeback.control.cli import state_words
+    from takeback.control.cli.views import local_time, short_folder
 
     screen, runs = session.screen, []
     if session.services.has_history:
@@ -29,13 +32,18 @@ async def ls(session: "Session", needs_person: bool, query: str | None, limit: i
     screen.result(runs)
     if not runs:
         return screen.note("No runs.")
-    width = max(len("RUN"), *(len(run["runId"]) for run in runs))
-    screen.line((f"{'RUN':<{width}}  {'STARTED':<19}  {'STATE':<12} {'NOW':<15} COMMAND", "dim"))
-    for run in runs:
-        state, style = styled_state(run["state"] or "")
-        now = "closed" if run["closed"] else "needs a person" if run["needsPerson"] else run["agent"]["status"] or ""
-        start = f"{run['runId']:<{width}}  {local_time(run['startedAt'])}  "
-        screen.line(start, (f"{state:<12}", style), f" {now:<15} ", (run["label"] or "")[:60])
+    states = [state_words.of_listed(run) for run in runs]
+    rows = [("RUN", "STARTED", "STATE", "FOLDER", "WHAT")]
+    for run, (state, _) in zip(runs, states, strict=True):
+        folder = short_folder(run["workspace"] or "")
+        rows.append((run["runId"], local_time(run["startedAt"]), state, folder, fitted(run["label"] or "", 60)))
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    for row, style in zip(rows, [None, *(style for _, style in states)], strict=True):
+        id, started, state, folder, _ = map(str.ljust, row, widths)
+        if style is None:
+            screen.line((id + started + state + folder + row[-1], "dim"))
+        else:
+            screen.line(id, started, (state, style), folder, row[-1])
     if len(runs) == limit:
         screen.note(f"These are the newest {limit}. --limit shows more.")
 
@@ -47,11 +55,25 @@ async def status(session: "Session", run_id: str | None) -> None:
     from takeback.control.cli.shown import Shown
     from takeback.control.cli.views import show_status
 
-    async with session.open_run(run_id, anywhere=True) as (operator, run_id):
-        found = await operator.status(run_id)
-    Shown(session.home).note(found)
-    session.screen.result(found)
-    show_status(session.screen, found, session.flag_for(run_id))
+    if starting := session.starting_run(run_id):
+        progress = {"done": starting.done, "total": starting.total}
+        told = {"runId": starting.run_id, "workspace": starting.workspace, "firstCheckpoint": progress}
+        session.screen.result({**told, "state": "acted", "agent": {"status": "starting"}, "can": []})
+        return session.screen.line(starting.description)
+    async with session.open_run(run_id, anywhere=True) as (operator, chosen):
+        found = await operator.status(chosen)
+        Shown(session.home).note(found)
+        session.screen.result(found)
+        show_status(session.screen, found, session.flag_for(chosen))
+        await _mention_earlier_run(session, operator, run_id)
+
+
+async def _mention_earlier_run(session: "Session", operator: "LocalOperator", given: str | None) -> None:
+    if given is None and not session.screen.as_json:
+        from takeback.control.cli import earlier_runs
+
+        if hint := await earlier_runs.hint(session, operator, given):
+            session.screen.note(hint)
 
 
 @command("log", "takeback log")
@@ -61,11 +83,15 @@ async def log(session: "Session", run_id: str | None) -> None:
     from collections import deque
     from datetime import datetime
 
+    from takeback.contract import selection
+    from takeback.contract.state import Ask
     from takeback.control.cli.shown import Shown
-    from takeback.control.cli.views import local_time, show_action, show_request
+    from takeback.control.cli.views import conversation_tag, local_time, show_action, show_request
     from takeback.control.inspection import all_requests
 
-    async with session.open_run(run_id) as (operator, run_id):
+    given = run_id
+    async with session.open_run(given) as (operator, run_id):
+        await _mention_earlier_run(session, operator, given)
         found = await operator.status(run_id)  # First, so that it holds nothing newer than what is printed.
         async with session.replica(operator, run_id) as replica:
             if replica.state.setup.kind == "conversation":  # Its run hears of calls a second late.
@@ -77,6 +103,8 @@ async def log(session: "Session", run_id: str | None) -> None:
     screen, journal = session.screen, replica.state.journal
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
     screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
+    is_shared = len({checkpoint.conversation for checkpoint in journal.checkpoints} - {None}) > 1
+    bare_target = selection.target_of(replica.state, Ask(command="rollback")).id
     marks = [(checkpoint.position, 0, checkpoint.public()) for checkpoint in journal.checkpoints]
     steps = [(action.position, 1, action.public()) for action in journal.actions]
     for _, is_action, item in sorted(marks + steps, key=lambda row: row[:2]):
@@ -84,11 +112,12 @@ async def log(session: "Session", run_id: str | None) -> None:
         while requests and datetime.fromisoformat(requests[0]["at"]) < began:
             show_request(screen, requests.popleft())
         if is_action:
-            show_action(screen, item)
+            show_action(screen, item, is_shared)
             continue
         name = item["id"] if item["id"] == item["label"] else f"{item['id']} {item['label']}"
-        target = "  <- a bare rollback returns here" if item["id"] == journal.base else ""
-        screen.line((f"checkpoint {name}", "bold yellow"), (f"  {local_time(item['at'])}{target}", "dim"))
+        target = "  <- a bare rollback returns here" if item["id"] == bare_target else ""
+        whose = conversation_tag([item["conversation"]]) if is_shared and "conversation" in item else ""
+        screen.line((f"checkpoint {name}", "bold yellow"), (f"{whose}  {local_time(item['at'])}{target}", "dim"))
     for request in requests:
         show_request(screen, request)
     if question := found.get("question"):
@@ -112,7 +141,8 @@ async def diff(
     from takeback.control.diffs import actions_of
     from takeback.control.replica import Replica
 
-    async with session.open_run(run_id) as (operator, run_id), session.replica(operator, run_id) as replica:
+    async with session.open_run(run_id) as (operator, meant), session.replica(operator, meant) as replica:
+        await _mention_earlier_run(session, operator, run_id)
         chosen = actions_of(replica, action, kind)
         if not isinstance(replica, Replica):
             return show_steps(session.screen, replica, [] if paths else chosen, stat, kind)

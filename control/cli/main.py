@@ -23,7 +23,7 @@ from takeback.control.cli import (
     worker,
     workspace,
 )
-from takeback.control.cli.options import connection_options, examples
+from takeback.control.cli.options import connection_options, examples, usage_errors_as_json
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Start": [running.run, journal.checkpoint, journal.track, demo.demo],
@@ -56,6 +56,14 @@ SECTIONS: dict[str, list[click.Command]] = {
 
 
 class Sectioned(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with usage_errors_as_json():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with usage_errors_as_json():
+            return super().invoke(ctx)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):

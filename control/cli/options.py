@@ -4,7 +4,9 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -150,6 +152,25 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
         return made
 
     return build
+
+
+@contextmanager
+def usage_errors_as_json() -> Iterator[None]:
+    """With `--json`, in the shape of a refusal. Click goes on to print its own words, and to exit with 2."""
+    try:
+        yield
+    except click.UsageError as error:
+        own = list(takewhile("--".__ne__, sys.argv[1:]))
+        if "--json" in own:
+            from takeback.contract.text import clean
+            from takeback.control.cli.screen import Screen
+
+            screen = Screen(as_json=True)
+            screen.aside = error.ctx is not None and error.ctx.info_name == "run"
+            screen.result({"accepted": False, "code": "usage", "reason": clean(error.format_message()), "can": []})
+            if screen.aside:
+                raise click.exceptions.Exit(error.exit_code) from None
+        raise
 
 
 def _guarded(session: "Session", work: Callable[[], Any], failure: int) -> int:

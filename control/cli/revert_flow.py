@@ -4,18 +4,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from takeback.contract import names
+from takeback.contract import last_turn, names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
-from takeback.contract.revert_result import RevertResult
+from takeback.contract.revert_result import RevertResult, of_several
 from takeback.contract.text import printable
+from takeback.control.cli import earlier_runs
 from takeback.control.cli.options import STUCK
 from takeback.control.cli.revert_view import show_preview, show_result
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.views import show_next
 from takeback.control.local import LocalOperator
-
-RUNS_CONSIDERED = 50
+from takeback.control.revert_results import await_result
+from takeback.effects.authors import own_conversation
+from takeback.store.runs import newest_called
 
 
 @dataclass
@@ -39,9 +41,10 @@ class RevertFlow:
                 return await self.perform(operator, run_id)
             except TakebackError as error:
                 passable = given is None and self.action is None and error.code in ("nothing_to_do", "closed")
-                older = await self._older_run(operator, run_id) if passable else None
+                is_spent = passable and not (await operator.status(run_id))["anythingInEffect"]
+                older = await earlier_runs.with_changes(self.session, operator) if is_spent else None
                 if older is None:
-                    raise
+                    raise await self._with_hint(error, operator, given) from None
             text = f"Run {run_id} has nothing left in effect. The run before it is {older['runId']} ({older['label']})."
             if not (self.yes or self.dry_run or self.session.screen.can_ask):
                 raise TakebackError("confirmation_required", f"{text} Pass --yes, or --run {older['runId']}.")
@@ -50,13 +53,74 @@ class RevertFlow:
 
     async def rollback(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
-            return await self.perform(operator, run_id, ask=not self.yes)
+            if self.to and not given and (runs := await earlier_runs.way_back(self.session, operator, self.to)):
+                self.session.screen.note(f"{self.to} is a checkpoint of an earlier run in this folder, {runs[-1]}.")
+                if runs[1:]:
+                    return await self._roll_back_runs(operator, runs)
+                self.session.screen.run_id = runs[0]
+                return await self.perform(operator, runs[0], ask=not self.yes)
+            try:
+                status = await self.perform(operator, run_id, ask=not self.yes)
+            except TakebackError as error:
+                raise await self._with_hint(error, operator, given) from None
+            if hint := await earlier_runs.hint(self.session, operator, given):
+                self.session.screen.note(hint)
+            return status
+
+    async def _with_hint(self, error: TakebackError, operator: LocalOperator, given: str | None) -> TakebackError:
+        found_nothing = error.code in ("nothing_to_do", "unknown_action", "unknown_checkpoint", "unmatched")
+        hint = await earlier_runs.hint(self.session, operator, given) if found_nothing else ""
+        return TakebackError(error.code, f"{error.reason} {hint}", error.can) if hint else error
+
+    async def _roll_back_runs(self, operator: LocalOperator, runs: list[str]) -> int:
+        """Each to its start, and the last to the checkpoint. All are tried out first, so a refusal changes nothing."""
+        screen, fields = self.session.screen, self._fields()
+        requests = {id: fields if id == runs[-1] else {**fields, "to": names.START_CHECKPOINT} for id in runs}
+        previews: list[Json] = []
+        earlier = None
+        for id in runs:
+            async with self.session.replica(operator, id) as replica:
+                replica.go_on_from(earlier)
+                earlier = replica
+                try:
+                    previews.append(replica.preview("rollback", requests[id]))
+                except TakebackError as error:
+                    if error.code != "nothing_to_do" or id != runs[-1]:
+                        raise
+                    del requests[id]  # It is there already.
+        for preview in previews if self.dry_run or not self.yes else ():
+            show_preview(screen, preview, in_full=self.dry_run)
+        if self.dry_run:
+            actions = [action for preview in previews for action in preview["actions"]]
+            return self._end_dry_run({**previews[-1], "actions": actions, "runs": previews})
+        if not self.yes:
+            await self._confirm(operator, runs[0])
+        results: list[RevertResult] = []
+        for id, request in requests.items():
+            reply = await operator.request(id, "rollback", request)
+            if self.no_wait and id == runs[-1]:
+                return self._end_accepted(reply, id)
+            with screen.waiting("Reverting"):
+                results.append(result := await await_result(operator, id, reply["eventId"]))
+            if id != runs[-1] or not all(each.complete for each in results):
+                result.checkpoint = None
+            screen.line((f"In run {id}:", "bold"))
+            show_result(screen, result, await operator.status(id))
+        screen.result({**reply, **of_several(results).public(), "runs": [each.public() for each in results]})
+        screen.line(("`takeback redo` returns one run's changes at a time.", "dim"))
+        return 0 if all(each.complete for each in results) else STUCK
 
     async def redo(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
             if given is None:
-                reverted = [run for run in islice(self.session.runs_here(), RUNS_CONSIDERED) if run.has_reverted]
-                statuses = [await _open_status(operator, run.spec.run_id) for run in reverted if not run.is_superseded]
+                reverted = [
+                    run for run in islice(self.session.runs_here(), earlier_runs.RUNS_CONSIDERED) if run.has_reverted
+                ]
+                statuses = [
+                    await earlier_runs.open_status(operator, run.spec.run_id)
+                    for run in reverted
+                    if not run.is_superseded
+                ]
                 latest = [
                     (status["lastRevertAt"], status["runId"]) for status in statuses if status.get("lastRevertAt")
                 ]
@@ -65,26 +129,33 @@ class RevertFlow:
                     await operator.check_unmoved(chosen)
             return await self.perform(operator, run_id)
 
-    async def _older_run(self, operator: LocalOperator, newest: str) -> Json | None:
-        if (await operator.status(newest))["anythingInEffect"]:
-            return None
-        for run in islice(self.session.runs_here(), 1, RUNS_CONSIDERED):
-            status = {} if run.is_superseded else await _open_status(operator, run.spec.run_id)
-            if status.get("attached"):  # Its newest edits are in no action yet.
-                with suppress(TakebackError):
-                    async with self.session.replica(operator, run.spec.run_id) as replica:
-                        replica.catch_up()
-                    status["anythingInEffect"] = replica.state.journal.anything_in_effect
-            if status.get("anythingInEffect"):
-                await operator.check_unmoved(run)
-                return status
-        return None
+    def _fields(self) -> Json:
+        paths = [printable(path) for path in self.session.absolute(self.paths)]
+        selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
+        return signed(self.reason, force=self.force, byAgent=self.by_agent or None, **selectors)
+
+    async def _own_work(self, operator: LocalOperator, run_id: str) -> Json:
+        """Where conversations share a run, an agent that selects nothing means its own turn or action."""
+        is_bare = self.command != "redo" and not (self.to or self.action or self.paths or self.kind)
+        run = newest_called(self.session.home, run_id) if is_bare else None
+        own = run and run.folder.exists() and run.attached and own_conversation(run.recorder.head())
+        if not own:
+            return {}
+        async with self.session.replica(operator, run_id) as replica:
+            replica.catch_up()
+        journal = replica.state.journal
+        if all(action.goes_with(own) for action in journal.actions):
+            return {}
+        standing = [a for a in journal.actions if a.in_effect and a.goes_with(own) and not a.doubtful]
+        if not standing:
+            raise TakebackError("nothing_to_do", "Nothing to do: no change of this conversation is in effect.")
+        if self.command == "undo":
+            return {"action": standing[-1].id}
+        return {"to": last_turn.beginning(journal, self.force, own).id}
 
     async def perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
         screen = self.session.screen
-        paths = [printable(path) for path in self.session.absolute(self.paths)]
-        selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
-        fields = signed(self.reason, force=self.force, byAgent=self.by_agent or None, **selectors)
+        fields = {**self._fields(), **await self._own_work(operator, run_id)}
         approved = None
         while self.dry_run or ask:
             async with self.session.replica(operator, run_id) as replica:
@@ -95,13 +166,8 @@ class RevertFlow:
                 screen.line(("Things have changed while you were reading.", "bold yellow"))
             show_preview(screen, preview, in_full=self.dry_run)
             if self.dry_run:
-                screen.result(preview)
-                screen.line(("This was a dry run: nothing was changed.", "dim"))
-                return STUCK if any(action["stuck"] for action in preview["actions"]) else 0
-            if not screen.can_ask:
-                reason = "Nothing was changed. With no terminal, pass --yes."
-                raise TakebackError("confirmation_required", reason, (await operator.status(run_id))["can"])
-            screen.confirm("Go ahead?")
+                return self._end_dry_run(preview)
+            await self._confirm(operator, run_id)
             approved = preview
             if preview["stopsAgent"]:  # It never holds still, and the preview has said so.
                 if preview["checkpoint"]:
@@ -109,22 +175,27 @@ class RevertFlow:
                 break
         reply = await operator.request(run_id, self.command, fields)
         if self.no_wait:
-            screen.result({**reply, "runId": run_id})
-            screen.line(f"The {self.command} is accepted. `takeback status` shows how it goes.")
-            return 0
+            return self._end_accepted(reply, run_id)
         return await report_revert(self.session, operator, run_id, reply)
 
+    async def _confirm(self, operator: LocalOperator, run_id: str) -> None:
+        if not self.session.screen.can_ask:
+            reason = "Nothing was changed. With no terminal, pass --yes."
+            raise TakebackError("confirmation_required", reason, (await operator.status(run_id))["can"])
+        self.session.screen.confirm("Go ahead?")
 
-async def _open_status(operator: LocalOperator, run_id: str) -> Json:
-    with suppress(TakebackError):
-        status = await operator.status(run_id)
-        return {} if status["closed"] else status
-    return {}
+    def _end_dry_run(self, preview: Json) -> int:
+        self.session.screen.result(preview)
+        self.session.screen.line(("This was a dry run: nothing was changed.", "dim"))
+        return STUCK if any(action["stuck"] for action in preview["actions"]) else 0
+
+    def _end_accepted(self, reply: Json, run_id: str) -> int:
+        self.session.screen.result({**reply, "runId": run_id})
+        self.session.screen.line(f"The {self.command} is accepted. `takeback status` shows how it goes.")
+        return 0
 
 
 async def report_revert(session: Session, operator: LocalOperator, run_id: str, reply: Json) -> int:
-    from takeback.control.revert_results import await_result
-
     screen = session.screen
     with screen.waiting("Reverting"):
         result = await await_result(operator, run_id, reply["eventId"])

@@ -12,6 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.payloads import has_free_text, redacted_request
 from takeback.contract.secret_names import longest_first, secrets_in
 from takeback.contract.text import clean, printable
+from takeback.control import first_snapshot
 from takeback.control.cli.screen import Screen
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun, runs_around
@@ -71,7 +72,13 @@ class Session:
     def newest_run(self) -> StoredRun | None:
         return next(self.runs_here(), None) or self.enclosing_run
 
+    def starting_run(self, given: str | None) -> first_snapshot.Starting | None:
+        """The run that is meant, if it has no workflow yet."""
+        return first_snapshot.find(self.home, "" if given else self.here, given)
+
     def choose_run(self, given: str | None) -> str:
+        if (starting := self.starting_run(given)) and (given or self.newest_run() is None):
+            raise TakebackError("starting", printable(f"{starting.description} Try again when that is done."))
         if given is not None:
             if not self.services.has_history or printable(given) != given:
                 raise TakebackError("unknown_run", printable(f"There is no run {given}. `takeback ls` lists them."))

@@ -4,13 +4,16 @@ import os
 from datetime import datetime
 
 from takeback.contract.event_ids import flag_naming
+from takeback.contract.names import FILES_KIND
 from takeback.contract.plain import Json
 from takeback.contract.text import count
+from takeback.control.cli import state_words
 from takeback.control.cli.request_lines import request_in_words
 from takeback.control.cli.screen import Piece, Screen
 from takeback.control.cli.waits import agent_in_words, taken_over_by, wait_in_words
 
-_STYLES = {"escalated": "bold red", "taken-over": "bold yellow", "stuck": "bold red", "reverted": "cyan"}
+_LONGEST_FOLDER = 80
+_STYLES = {"stuck": "bold red", "reverted": "cyan"}
 _SUGGESTIONS = {
     "diff": "see what changed",
     "rollback": "take it all back",
@@ -47,17 +50,28 @@ def local_time(at: str) -> str:
     return datetime.fromisoformat(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def styled_state(state: str) -> tuple[str, str]:
-    return state, _STYLES.get(state, "green")
+def short_folder(path: str) -> str:
+    """With ~ for the home folder. Its end tells one from another, so a long one loses its front."""
+    home = os.path.expanduser("~").rstrip("/")
+    path = "~" + path.removeprefix(home) if home and path.startswith(home + "/") else path
+    return path if len(path) <= _LONGEST_FOLDER else "…" + path[1 - _LONGEST_FOLDER :]
 
 
-def show_action(screen: Screen, action: Json) -> None:
+def conversation_tag(conversations: list[str]) -> str:
+    return f"  [conversation {' and '.join(each[:8] for each in conversations)}]" if conversations else ""
+
+
+def show_action(screen: Screen, action: Json, says_whose: bool = False) -> None:
     outcome = "" if action["outcome"] in ("ok", "running") else f" ({action['outcome']})"
     word = "running" if (action["status"], action["outcome"]) == ("done", "running") else action["status"]
+    if word == "reverted" and action.get("empty"):  # A rollback has passed it, and taken nothing back.
+        word = "done"
     status = (f"{word:<9}", _STYLES.get(word, ""))
-    screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome, "dim"))
+    whose = conversation_tag(action.get("conversations", [])) if says_whose else ""
+    screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome + whose, "dim"))
     if action["summary"] or action["outcome"] != "running":
-        screen.line(" " * 19, (action["summary"] or "no changes", "dim"))
+        nothing = "no changes in the workspace" if action["kind"] == FILES_KIND else "no recorded changes"
+        screen.line(" " * 19, (action["summary"] or nothing, "dim"))
     if action["problem"]:
         screen.line(" " * 19, (action["problem"], "red"))
 
@@ -79,7 +93,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     if status["workflowId"] != status["runId"]:
         row("Signals to", status["workflowId"])
     marks = [mark for mark, holds in (("closed", status["closed"]), ("needs a person", status["needsPerson"])) if holds]
-    row("State", styled_state(status["state"]), taken_over_by(status), *(f", {mark}" for mark in marks))
+    row("State", state_words.of_status(status), taken_over_by(status), *(f", {mark}" for mark in marks))
     if not status["attached"]:
         row(
             agent_word(status).capitalize(),
@@ -124,8 +138,9 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         older = status["actionCount"] - len(status["actions"])
         screen.line()
         screen.line("Actions", (f" ({count(older, 'older one')} in `takeback log`)" if older else "", "dim"))
+        is_shared = len({each for action in status["actions"] for each in action.get("conversations", ())}) > 1
         for action in status["actions"]:
-            show_action(screen, action)
+            show_action(screen, action, is_shared)
     if status.get("requests"):
         screen.line()
         screen.line("Latest requests")
@@ -195,8 +210,10 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
         if action["problem"]:
             screen.line("      ", (action["problem"], "red"))
     if not changes and status["actionCount"] == len(status["actions"]):
-        screen.line("  No files changed.")
-    if status["state"] == "restored":
+        screen.line("  No files changed in the workspace.")
+    if status["state"] == "restored" and status["stuckSinceCheckpoint"]:
+        screen.line("  The run has been rolled back only in part. What is stuck stays in effect.")
+    elif status["state"] == "restored":
         screen.line(f"  The run has been rolled back to {status['checkpoint']['label']}.")
     if leftovers := status["agent"]["leftovers"]:
         screen.warn(f"Still running: {', '.join(leftovers)}. A revert ends them; what they write now is not recorded.")

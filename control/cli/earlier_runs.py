@@ -1,0 +1,110 @@
+"""The runs of this folder before its newest. A checkpoint after a run starts a new one, which must not hide it."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import islice
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.plain import Json
+from takeback.contract.state import RunState
+from takeback.control.cli.session import Session
+from takeback.control.local import LocalOperator
+
+RUNS_CONSIDERED = 50
+
+
+async def open_status(operator: LocalOperator, run_id: str) -> Json:
+    """Empty if the run is closed or gone."""
+    with suppress(TakebackError):
+        status = await operator.status(run_id)
+        return {} if status["closed"] else status
+    return {}
+
+
+async def with_changes(session: Session, operator: LocalOperator) -> Json | None:
+    """The status of the newest earlier run that has something in effect."""
+    for run in islice(session.runs_here(), 1, RUNS_CONSIDERED):
+        status = {} if run.is_superseded else await open_status(operator, run.spec.run_id)
+        if status.get("attached"):  # Its newest edits are in no action yet.
+            with suppress(TakebackError):
+                state = await _whole_state(session, operator, run.spec.run_id)
+                status["anythingInEffect"] = state.journal.anything_in_effect
+        if status.get("anythingInEffect"):
+            await operator.check_unmoved(run)
+            return status
+    return None
+
+
+async def hint(session: Session, operator: LocalOperator, given: str | None) -> str:
+    """For a command that named no run, and has come to one that a checkpoint began right after another."""
+    runs = list(islice(session.runs_here(), 2)) if given is None else []
+    if len(runs) < 2 or not runs[0].attached or runs[0].recorder.head().hooked is not None or runs[1].is_superseded:
+        return ""
+    status = await open_status(operator, runs[1].spec.run_id)
+    if not status.get("anythingInEffect"):
+        return ""
+    id = status["runId"]
+    return f"The run before this one, {id} ({status['label']}), has changes in effect. Reach it with --run {id}."
+
+
+async def way_back(session: Session, operator: LocalOperator, to: str) -> list[str]:
+    """The runs that a rollback to a checkpoint of an earlier run takes, newest first. The last has the checkpoint.
+
+    Empty where the newest run is meant, or no run has it.
+    """
+    if len(list(islice(session.runs_here(), 2))) < 2:
+        return []
+    newer: list[RunState] = []
+    async for state in _states(session, operator):
+        if newer and to == names.START_CHECKPOINT and not _is_hidden_by(state, newer[-1]):
+            return _ids(newer[:-1], newer[-1], to)
+        named = state.journal.checkpoint(to)
+        # Ids such as c2 mean something only within the newest run. A run that began at `checkpoint LABEL` calls
+        # its first checkpoint by that label.
+        if named and (named.label == to != named.id or not _began_at_label(state, to)):
+            return _ids(newer, state, to) if not newer or named.label == to else []
+        newer.append(state)
+    return _ids(newer[:-1], newer[-1], to) if newer and to == names.START_CHECKPOINT else []
+
+
+def _began_at_label(state: RunState, to: str) -> bool:
+    return to == names.START_CHECKPOINT != state.setup.start_label and state.setup.kind == "attached"
+
+
+def _is_hidden_by(earlier: RunState, later: RunState) -> bool:
+    """Whether it had changes in effect when the later one began."""
+    was_reverted_since = any(past.at > later.journal.checkpoints[0].at for past in earlier.redoable)
+    return not earlier.closed and (earlier.journal.anything_in_effect or was_reverted_since)
+
+
+def _ids(newer: list[RunState], last: RunState, to: str) -> list[str]:
+    between = [state for state in newer if state.journal.anything_in_effect or state.agent_live]
+    if closed := next((state.setup.run_id for state in between if state.closed), None):
+        id = last.setup.run_id
+        reason = (
+            f"{to} is a checkpoint of run {id}. The later run {closed} is closed, so its changes cannot be undone. "
+            f"To take back only the changes of {id}, add --run {id}."
+        )
+        raise TakebackError("closed", reason)
+    return [state.setup.run_id for state in (*between, last)] if newer else []
+
+
+async def _states(session: Session, operator: LocalOperator) -> AsyncIterator[RunState]:
+    """Newest first, as far as they can be had here. A conversation that went on after another run is there once."""
+    for run in {run.key: run for run in islice(session.runs_here(), RUNS_CONSIDERED)}.values():
+        if run.is_superseded:
+            return
+        try:
+            state = await _whole_state(session, operator, run.spec.run_id)
+        except TakebackError:
+            return
+        yield state
+
+
+async def _whole_state(session: Session, operator: LocalOperator, run_id: str) -> RunState:
+    async with session.replica(operator, run_id) as replica:
+        if replica.state.setup.attached and not replica.state.closed:
+            replica.catch_up()
+        replica.unseal_all()
+    return replica.state

@@ -1,0 +1,23 @@
+"""A checkpoint after a run begins a new run, and does not hide the one before."""
+
+from support.trees import write
+
+
+def test_a_rollback_reaches_a_checkpoint_of_an_earlier_run(project):
+    write(project, {"f": "mine\n"})
+    project.run("rm f")
+    first = project.status()["runId"]
+    project.takeback("checkpoint", "later")
+    for command in (["diff"], ["log"], ["status"], ["rollback", "--yes"]):
+        assert f"--run {first}" in project.takeback(*command).stderr
+    result = project.json("rollback", "--to", "start", "--yes")
+    assert (result["runId"], result["checkpoint"]["label"], (project / "f").read_text()) == (first, "start", "mine\n")
+
+    # Several runs go newest first, and the preview of each allows for the one before it.
+    write(project, {"f": "edited\n"})
+    project.run("echo agent > f; touch g")
+    assert not any(each["stuck"] for each in project.json("rollback", "--to", "later", "--dry-run")["actions"])
+    result = project.json("rollback", "--to", "later", "--yes")
+    assert {each["path"]: each["change"] for each in result["paths"]} == {"f": "restored", "g": "deleted"}
+    assert (project / "f").read_text() == "mine\n" and not (project / "g").exists()
+    assert project.refusal("rollback", "--to", "nowhere", "--yes") == "unknown_checkpoint"

@@ -115,9 +115,9 @@ class Rule(Table):
             raise ValueError(f"a {self.method} is a read, and is never journaled")
         if self.restore and self.method not in RESTORABLE:
             raise ValueError("restore is for PUT, PATCH and DELETE")
-        compares = self.restore or (self.undo and self.undo.method == "DELETE")
+        compares = self.restore or (self.undo and self.undo.method in RESTORABLE)
         if (self.ignore and not compares) or (self.status and not self.undo):
-            raise ValueError("ignore goes with restore or an undo that is a DELETE, and status with undo")
+            raise ValueError("ignore goes with restore or an undo by DELETE, PUT or PATCH, and status with undo")
         for name in self.undo.placeholders() if self.undo else ():
             if name.startswith("path.") and f"{{{name[5:]}}}" not in self.url:
                 raise ValueError(f"its undo has {{{name}}}, but its url has no {{{name[5:]}}}")

@@ -56,6 +56,10 @@ class Vault:
             self._concealed[secret] = self._from_environment(secret) or f"${{{self._keep(secret)}}}"
         return self._concealed[secret]
 
+    def with_renewals(self, environment: Mapping[str, str]) -> dict[str, str]:
+        known = self._all()
+        return {name: known.get(_renewal_of(name)) or value for name, value in environment.items()}
+
     def is_renewed(self, name: str) -> bool:
         return bool(self._all().get(_renewal_of(name)))
 

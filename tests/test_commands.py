@@ -59,6 +59,14 @@ def test_the_undo_runs_once_with_the_commands_folder_and_variables_and_no_shell(
     assert os.listdir(folder) == ["undone"] and (folder / "undone").read_bytes() == os.fsencode(f"{word}\ntest\n\n")
 
 
+def test_an_undo_whose_token_has_expired_can_be_given_a_new_one(books):
+    undo = sh('test "$DEPLOY_TOKEN" = a-newer-token && touch undone')
+    commands.run(["true"], undo=undo, env={**os.environ, "DEPLOY_TOKEN": "an-expired-token"})
+    assert "exited with status 1" in books.rollback()[0]
+    books.ledger.vault.adopt({"TAKEBACK_RENEW_DEPLOY_TOKEN": "a-newer-token"})
+    assert books.rollback() == [] and (books.workspace / "undone").exists()
+
+
 def test_no_secret_is_in_the_journal_a_preview_or_a_problem(books):
     undo = [*sh('echo "$1" | tee got; echo "$API_TOKEN"; exit 1'), "sh", SECRET, "--password", "hunter22"]
     commands.run(["true", SECRET, "https://me:hunter22@a.test"], undo=undo, env={**os.environ, "API_TOKEN": SECRET})

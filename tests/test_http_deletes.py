@@ -1,4 +1,4 @@
-"""A compensation that is a DELETE spares what someone has edited, and claims only what it has seen."""
+"""A compensation that deletes or overwrites spares what someone has edited, and claims only what it has seen."""
 
 import json
 
@@ -151,10 +151,41 @@ def test_the_runs_own_reverted_edits_are_no_conflict(books, api, shop):
     assert books.rollback() == [] and shop.documents == {}
 
 
+@pytest.mark.parametrize(
+    ("method", "body", "theirs", "is_stuck"),
+    [
+        ("PUT", "json", {"n": 2, "note": "mine"}, True),
+        ("PATCH", "json", {"n": 3}, True),
+        ("PATCH", "data", {"n": 3}, True),
+        ("PATCH", "json", {"n": 2, "note": "mine"}, False),
+        ("PATCH", "data", {"n": "1", "note": "mine"}, False),
+        ("PUT", "json", {"n": "1", "updated_at": 5}, False),
+    ],
+)
+def test_an_undo_that_writes_spares_the_edits_that_it_would_overwrite(books, api, shop, method, body, theirs, is_stuck):
+    api.put("/documents/a", json={"n": 2}, extensions={"undo": http.Undo(method, "{url}", **{body: {"n": "1"}})})
+    put(shop, theirs)
+    shop.script[f"{method} /documents/a"] = [(204, {}, b"")]
+    assert bool(books.preview()[0].problem) == bool(books.rollback()) == is_stuck
+    assert len(shop.changes) == 2 - is_stuck
+    assert books.rollback(force=True) == [] and len(shop.changes) == 2
+
+
+def test_an_undo_that_puts_back_what_was_deleted_spares_a_new_one_of_that_name(books, api, shop):
+    for name in "ab":
+        put(shop, {"n": 1}, name)
+        api.delete(f"/documents/{name}", extensions={"undo": http.Undo("PUT", "{url}", json={"n": 1})})
+    put(shop, {"n": "theirs"}, "b")
+    assert len(books.rollback()) == 1 and (document(shop), document(shop, "b")) == ({"n": 1}, {"n": "theirs"})
+
+
 def test_what_was_there_before_the_request_is_not_deleted(books, api, shop):
     put(shop, {"n": 1})
     api.put("/documents/a", json={"n": 1}, extensions=DELETE_IT)
-    assert "was there before" in books.rollback()[0] and document(shop) == {"n": 1}
+    shop.items["x"] = b'{"id":"x"}'
+    api.post("/items", json={"id": "x"}, extensions=BY_NAME)
+    assert ["was there before" in each for each in books.rollback()] == [True, True]
+    assert document(shop) == {"n": 1} and "x" in shop.items
 
 
 def test_a_server_that_takes_no_condition_or_shows_a_page_for_any_address_is_no_obstacle(books, api, shop):

@@ -104,6 +104,7 @@ class Undo(BaseModel, defer_build=True):
         shared = vault.environment
         environment = {name: shared[name] for name in own if name in shared}
         environment |= {name: value for name, value in own.items() if value is not None}
+        environment = vault.with_renewals(environment)
         # A file and not a pipe, which a daemon would hold open, and a dead worker would break.
         with tempfile.TemporaryFile(dir=site.folder) as output:
             start = _Start(request_of(site), time.time() + self.limit).write(site)

@@ -2,47 +2,20 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from pydantic import BaseModel
 
-from takeback.contract.text import REDACTED, some
 from takeback.effects.effect import Stuck
-from takeback.effects.http import edits
-from takeback.effects.http.idempotency import KEY_HEADER, Key, send_once
-from takeback.effects.http.kept import Kept, foreseen_bodies, parsed
-from takeback.effects.http.sealing import unseal
+from takeback.effects.http.comparing import Comparison, reading
+from takeback.effects.http.edits import changed_fields
+from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.sending import GONE, Call, credentials_of, fetch, refused, settings_of, status_of
 from takeback.effects.site import Site
 from takeback.store.durable import write_file
 
 IF_HANDLED = "If you have made sure yourself, take the run over and hand it back with this ticked as handled."
-_FORCE = "--force deletes it regardless."
-
-
-class Observed(BaseModel):
-    """What was read around a request, at the address that its compensation deletes."""
-
-    existed: bool = False
-    """Before the request, and not by the run's doing."""
-    after: Kept | None = None
-    listed: bool = False
-    """The collection above it could be read too, so losing the right to it shows there."""
-    ignore: Sequence[str] = ()
-
-
-def reading(undo: Call) -> Call:
-    """The GET for what a DELETE removes, with the same credentials."""
-    headers = {
-        name: value
-        for name, value in undo.headers.items()
-        if not name.startswith(("content-", "if-")) and not KEY_HEADER.fullmatch(name)
-    }
-    return Call(method="GET", url=undo.url, headers={**headers, "cache-control": "no-cache"})
 
 
 def listing(undo: Call) -> Call:
@@ -51,52 +24,29 @@ def listing(undo: Call) -> Call:
     return reading(undo).model_copy(update={"url": above + mark + query})
 
 
-def shows_resource(undo: Call, response: httpx.Response, body: bytes, sent_type: str | None) -> bool:
-    """Not a site's page for any address, nor the whole collection of which a query or a body names one member."""
-    is_page = "html" in response.headers.get("content-type", "") and "html" not in (sent_type or "")
-    is_collection = undo.body or ("?" in undo.url and isinstance(parsed(body), list))
-    return response.status_code == 200 and not is_page and not is_collection
-
-
 def deleted_mark(site: Site, undo: Call) -> Path:
     """It exists once a compensation of this run has deleted that resource."""
     name = hashlib.sha256(repr((undo.url, undo.body)).encode()).hexdigest()[:32]
     return site.ledger.folder / "effects" / f"http-deleted-{name}"
 
 
-def foreseen_writes(site: Site) -> list[str]:
-    """The addresses that the checks before this one would have changed, in ways that only the server knows."""
-    return site.rehearsal.shared("http.writes", lambda: nullcontext([])) if site.rehearsal else []
-
-
 @dataclass(frozen=True)
-class Deletion:
-    site: Site
-    undo: Call
+class Deletion(Comparison):
     key: Key
-    observed: Observed
-    sent: bytes
-    """The request's body, as it is shown."""
     confirmed: bool
     """The server said that it had carried the request out."""
 
     def foresee(self) -> str:
-        will, url, bodies = f"Send {self.undo}, which deletes it for good", self._url, foreseen_bodies(self.site)
         self._check_not_older()
-        if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in foreseen_writes(self.site)):
-            return f"{will}, unless it is then not as the request left it"
-        now = bodies[url] if url in bodies else self._read(patient=False)[0]
-        if now is None:
-            return f"{will}, as it is now, if it is there"
-        return will + (". A later change is lost for good" if self._compare(now, patient=False) else "")
+        return f", which deletes it for good{super().foresee()}"
 
     def carry_out(self) -> str | None:
         self._check_not_older()
-        now, tag = self._read()
+        now, tag = self.read()
         if now is not None:
             if self._marked.exists():
                 return None
-            self._compare(now)
+            self.check(now)
             write_file(self._was_read, b"")
         response = self._delete(now, tag)
         if response.status_code in GONE:
@@ -115,14 +65,6 @@ class Deletion:
         return None
 
     @property
-    def _url(self) -> str:
-        return unseal(self.site.ledger.vault, self.undo.url)
-
-    @property
-    def _place(self) -> str:
-        return str(self.undo).partition(" ")[2]
-
-    @property
     def _was_read(self) -> Path:
         """A revert has found the resource there."""
         return self.site.folder / "read"
@@ -136,48 +78,10 @@ class Deletion:
         """The server keeps what is deleted, and has been seen to mark it so."""
         return self.site.folder / "marked"
 
-    def _read(self, patient: bool = True) -> tuple[bytes | None, str | None]:
-        """The body and its ETag. There is no body if it is gone, or has never been readable."""
-        after, call = self.observed.after, reading(self.undo)
-        must_compare = after is not None and not self.site.force
-        try:
-            response = fetch(self.site.ledger, call, patient and must_compare)
-        except Stuck:
-            if must_compare:
-                raise
-            return None, None
-        if shows_resource(self.undo, response, response.content, after.content_type if after else None):
-            return response.content, response.headers.get("etag")
-        if must_compare and response.status_code not in GONE:
-            raise refused(call, response, "It cannot be compared with what is there now:")
-        return None, None
-
     def _check_not_older(self) -> None:
         if self.observed.existed and not self.site.force:
-            raise Stuck(f"{self._place} was there before the request, so it is not the run's to delete. {_FORCE}")
-
-    def _compare(self, now: bytes, patient: bool = True) -> bool:
-        """Whether it has been edited, which only force lets pass."""
-        edited = self._edits(now)
-        if edited and (again := self._read(patient)[0]) is not None:
-            edited -= edits.changed_fields(now, again) - {()}  # They change at every read.
-        if edited and not self.site.force:
-            hint = "" if () in edited else " If the server sets those itself, list them in `ignore`."
-            where = some(edits.names_of(edited))
-            raise Stuck(f"{self._place} has been changed since, in {where}, so it is left.{hint} {_FORCE}")
-        return bool(edited)
-
-    def _edits(self, now: bytes) -> set[edits.Field]:
-        if self.observed.after:
-            changed = edits.changed_fields(self.observed.after.body(self.site.ledger) or b"", now)
-        else:
-            hidden = edits.changed_fields(self.sent, self.sent.replace(REDACTED.encode(), b""))
-            changed = edits.contradicted_fields(self.sent, now) - hidden
-        return edits.edits_among(changed, self.sent, self._ignored)
-
-    @property
-    def _ignored(self) -> list[str]:
-        return [*self.observed.ignore, *edits.Stamps(self.site.ledger.home, self._url).names()]
+            reason = f"{self.place} was there before the request, so it is not the run's to delete."
+            raise Stuck(f"{reason} --force deletes it regardless.")
 
     def _delete(self, now: bytes | None, tag: str | None) -> httpx.Response:
         if now is not None and tag and not tag.startswith("W/") and not self.site.force:
@@ -186,13 +90,13 @@ class Deletion:
             if response.status_code not in (400, 412, 501):
                 return response
             # Either it was edited just now, or its ETag is volatile, or the server takes no conditions.
-            if (again := self._read()[0]) is not None:
-                self._compare(again)
+            if (again := self.read()[0]) is not None:
+                self.check(again)
         return send_once(self.site, self.undo, self.key)
 
     def _check_gone(self, response: httpx.Response, now: bytes | None) -> None:
         got = f"Its compensation, {self.undo}, got {status_of(response)}"
-        if now is not None and self._read()[0] is not None:
+        if now is not None and self.read()[0] is not None:
             raise Stuck(f"{got}, but it is still there. Its credentials may not be allowed to delete it.")
         if response.status_code == 410:
             return
@@ -224,8 +128,8 @@ class Deletion:
         for attempt in range(settings.max_attempts):
             if attempt:
                 time.sleep(min(settings.backoff * 2 ** min(attempt - 1, 20), settings.max_wait / settings.max_attempts))
-            if (now := self._read()[0]) is None:
+            if (now := self.read()[0]) is None:
                 return
-            if edits.edits_among(edits.changed_fields(before, now), self.sent, self._ignored):
+            if self.edits_among(changed_fields(before, now)):
                 return write_file(self._marked, b"")
         raise Stuck(f"{self.undo} got {status_of(response)}, but it is still there, unchanged. Try again later.")

@@ -41,6 +41,16 @@ def edits_among(changed: Iterable[Field], sent: bytes, ignored: Collection[str])
     return {field for field in changed if not is_volatile(field)}
 
 
+def fields_of(body: bytes) -> set[Field]:
+    return set(_values(body))
+
+
+def text_at(body: bytes, field: Field) -> str:
+    """As a form would spell it."""
+    value = _values(body).get(field, '""')
+    return str(json.loads(value)) if value.startswith('"') else value
+
+
 def names_of(fields: Iterable[Field]) -> list[str]:
     return sorted(".".join(field) or "its contents" for field in fields)
 

@@ -1,4 +1,4 @@
-"""The reads around a request whose compensation is a DELETE. Whatever goes wrong in them, the request goes on."""
+"""The reads around a request whose compensation deletes or overwrites. If they fail, the request still goes on."""
 
 import hashlib
 from collections.abc import Generator
@@ -7,7 +7,8 @@ import httpx
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.effect import Stuck
-from takeback.effects.http.deletion import deleted_mark, listing, reading, shows_resource
+from takeback.effects.http.comparing import reading, shows_resource
+from takeback.effects.http.deletion import deleted_mark, listing
 from takeback.effects.http.filling import Reply
 from takeback.effects.http.kept import Kept
 from takeback.effects.http.replays import earlier_requests
@@ -38,15 +39,14 @@ class Observer:
         )
 
     def read_after(self, effect: Requested, undo: Call) -> Generator[Send, Reply, None]:
-        effect.observed.existed &= effect.status != 201
         if found := (yield from self._resource(undo)):
             effect.observed.after = Kept.of(self._ledger, self._sealer, *found)
-            if credentials_of(undo):
+            if undo.method == "DELETE" and credentials_of(undo):
                 effect.observed.listed = yield from self._can_read(listing(undo))
 
     def _resource(self, undo: Call) -> Generator[Send, Reply, tuple[bytes, str | None] | None]:
         """Its body and its type."""
-        reply = None if undo.body else (yield from self._get(reading(undo), settings_of(self._ledger).max_body_size))
+        reply = yield from self._get(reading(undo), settings_of(self._ledger).max_body_size)
         sent_type = self._request.headers.get("content-type")
         if reply and reply.body is not None and shows_resource(undo, reply.response, reply.body, sent_type):
             return reply.body, reply.response.headers.get("content-type")

@@ -11,6 +11,7 @@ import httpx
 from takeback.contract.policy_http import Template
 from takeback.contract.text import clean, size_text
 from takeback.effects.http import replays, rules
+from takeback.effects.http.comparing import DESTRUCTIVE
 from takeback.effects.http.filling import Filler, Reply, Unusable, body_of, carried, check_reusable
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
 from takeback.effects.http.kept import Kept
@@ -135,7 +136,7 @@ class Recording:
                 effect.undo, effect.awaited = self._filled(self._filler), None
         except Unusable as why:
             effect.why_not = str(why)
-        if effect.undo and effect.undo.method == "DELETE" and not effect.why_not:
+        if effect.undo and effect.undo.method in DESTRUCTIVE and not effect.why_not:
             entry.revise(effect)  # The reply must not be lost to a crash in the reads.
             yield from self._observer.read_after(effect, effect.undo)
         entry.end("ok", effect)

@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from takeback.effects.effect import Effect, Stuck
-from takeback.effects.http.deletion import Deletion, Observed, foreseen_writes
+from takeback.effects.http.comparing import Comparison, Observed, foreseen_writes
+from takeback.effects.http.deletion import Deletion
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.sealing import as_bytes, shown
 from takeback.effects.http.sending import Call, prepare, refused
@@ -79,7 +80,8 @@ class Requested(Effect):
         if self._is_repeat(site, [*self._compensated(site), *foreseen.get(self.operation, [])]):
             return [_REPEAT]
         request = prepare(site.ledger, undo := self._undo())
-        will = self._deletion(site).foresee() if undo.method == "DELETE" else f"Send {undo}"
+        comparison = self._deletion(site) if undo.method == "DELETE" else self._comparison(site)
+        will = f"Send {undo}{comparison.foresee() if comparison else ''}"
         if self.operation:
             foreseen.setdefault(self.operation, []).append(self._identity(site))
         foreseen_writes(site).append(str(request.url).partition("?")[0])
@@ -97,16 +99,27 @@ class Requested(Effect):
         return note
 
     def _compensate(self, site: Site) -> str | None:
+        if (comparison := self._comparison(site)) and (now := comparison.read()[0]) is not None:
+            comparison.check(now)
         response = send_once(site, undo := self._undo(), self._key(site))
         if not response.is_success:
             doubt = "" if self.is_confirmed else " The request itself may never have been carried out."
             raise Stuck(f"{refused(undo, response)}{doubt}")
+        if comparison:
+            write_json(site.folder / "overwritten", True)
         is_queued = response.status_code == 202
         return f"{undo} was accepted, and the server will carry it out later." if is_queued else None
 
+    def _comparison(self, site: Site) -> Comparison | None:
+        """For a PUT or a PATCH that knows what to find, until it has been carried out."""
+        recreates = (self.method, self._undo().method) == ("DELETE", "PUT") and self.is_confirmed
+        if not (self.observed.after or recreates) or (site.folder / "overwritten").exists():
+            return None
+        return Comparison(site, self._undo(), self.observed, as_bytes(self.body))
+
     def _deletion(self, site: Site) -> Deletion:
         has_landed = self.is_confirmed and (self.status != 202 or self.observed.after is not None)
-        return Deletion(site, self._undo(), self._key(site), self.observed, as_bytes(self.body), has_landed)
+        return Deletion(site, self._undo(), self.observed, as_bytes(self.body), self._key(site), has_landed)
 
     def _key(self, site: Site) -> Key:
         text = self._identity(site)[:32] if self.operation and self.undo else site.key

@@ -17,7 +17,7 @@ from takeback.contract.text import printable
 class Undo:
     """A compensating request. Its text may have placeholders, such as `{response.id}`.
 
-    For a DELETE, `ignore` names JSON fields that the server changes by itself, and that are no edit of the resource.
+    For a DELETE, PUT or PATCH, `ignore` names JSON fields that the server changes by itself, and that are no edit.
     """
 
     def __init__(

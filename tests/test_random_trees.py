@@ -7,13 +7,20 @@ from random import Random
 
 import pytest
 
+from support.bench import next_tick
+from support.hosted import Hosted
 from support.killing import revert_until_killed
 from support.project import until
-from support.random_trees import Scribbler
-from support.trees import tree, write
+from support.random_trees import NAMES, Scribbler, WholeScribbler
+from support.superuser import as_root
+from support.trees import tree, whole_tree, write
+from takeback.contract.settings import WorkspaceSettings
+from takeback.contract.text import printable
 from takeback.effects.disk import Disk
 from takeback.effects.reversal import rehearse
 from takeback.store import stat_cache
+from takeback.store.home import Home
+from takeback.store.runs import RunSpec, StoredRun
 
 pytest_plugins = ["support.bench"]
 
@@ -135,3 +142,75 @@ def test_a_snapshot_through_the_stat_cache_equals_one_without(bench, agent):
     cached = bench.capture().snapshot
     shutil.rmtree(bench.home / "store" / "cache")
     assert cached.roots == bench.capture().snapshot.roots
+
+
+def test_a_revert_of_whole_files_that_is_killed_again_and_again_ends_with_the_same_tree(bench, random):
+    WholeScribbler(random, bench, "start").change(15)
+    before, action = whole_tree(bench), bench.act(lambda: WholeScribbler(random, bench, "agent").change(15))
+    after, attempt = whole_tree(bench), bench.new_attempt()
+    for _ in range(3):
+        revert_until_killed(bench, action, False, attempt, random.randrange(2 * len(action.changes) + 2))
+    finished = bench.revert(action, False, attempt)
+    assert (whole_tree(bench), finished.stuck) == (before, set())
+    bench.redo(finished)
+    assert whole_tree(bench) == after
+
+
+class RandomRun:
+    """A run as a command has it, whose results are checked against the disk."""
+
+    def __init__(self, bench, random, ignored):
+        self._bench, self._random, self._ignored = bench, random, ignored
+        spec = RunSpec("r", "r", str(bench.path), WorkspaceSettings(ignore=ignored), command=["agent"])
+        self._run = Hosted(StoredRun.create(Home(bench.home), spec))
+
+    def act(self, scribbler):
+        workspace = self._run.workspace
+        next_tick()
+        with workspace.run.recorder.transaction() as log:
+            workspace.begin_action(log, "It")
+            scribbler.change(self._random.randrange(1, 12))
+            workspace.cut(log, keep_counting=False)
+            effect = next(entry["effect"] for entry in log.entries if entry["type"] == "ended")
+        if effect:
+            self._run.did("files", effect["ref"])
+
+    def protected(self):
+        left_out = [name for name in tree(self._bench) if os.path.basename(name) in self._ignored]
+        return whole_tree(self._bench, skip=left_out)
+
+    def ask(self, command):
+        """Whether it would exit with 0. Whatever it does, it lists each path that it has changed."""
+        earlier = self.protected()
+        if self._run.ask(command) != "ok":
+            return None
+        now, result = self.protected(), self._run.result()
+        listed = {each.path.removesuffix("/") for each in result.paths}
+        for name in earlier.keys() | now.keys():
+            was, is_now = earlier.get(name), now.get(name)
+            if (was and was[:-1]) != (is_now and is_now[:-1]):
+                assert printable(name or ".") in listed
+            elif was != is_now:  # It has gained or lost a hard link, which may be told under the other name.
+                assert listed & set(map(printable, {*was[-1], *is_now[-1]}))
+        assert result.complete == (not result.stays) and all(stuck.paths for stuck in result.stays)
+        return result.complete
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@as_root
+def test_the_result_of_a_rollback_is_what_the_disk_shows(bench, seed):
+    random = Random(seed)
+    ignored = random.sample([name for name in NAMES if name[0].isalpha() and name.isprintable()], seed % 3)
+    WholeScribbler(random, bench, "start", owners=True).change(30)
+    run, agent = RandomRun(bench, random, ignored), WholeScribbler(random, bench, "agent", owners=True)
+    before = run.protected()
+    for _ in range(3):
+        run.act(agent)
+    after, had = run.protected(), {line for _, line in lines_by(bench, b"start")}
+
+    complete = run.ask("rollback")
+    assert had <= {line for _, line in lines_by(bench, b"start")}, "it has destroyed what was there at the start"
+    assert complete is not False or ignored, "it has cried wolf"
+    if complete:
+        assert run.protected() == before
+        assert not run.ask("redo") or run.protected() == after

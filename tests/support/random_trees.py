@@ -3,7 +3,9 @@
 import os
 import shutil
 import stat
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from support.superuser import ACL, DEFAULT_ACL, OTHER, OTHERS, acl
 
 NAMES = ["a", "b", "c.py", "d e", "-f", "日本", "new\nline", os.fsdecode(b"\xff"), "a-wal", "a.b"]
 FILE_MODES = [0o644, 0o600, 0o755, 0o400]
@@ -18,9 +20,11 @@ class Scribbler:
         self._lines = 0
 
     def change(self, times):
-        steps = [self._create] * 4 + [self._edit] * 4 + [self._remove, self._replace, self._move, self._chmod]
         for _ in range(times):
-            self._random.choice(steps)()
+            self._random.choice(self._steps())()
+
+    def _steps(self):
+        return [self._create] * 4 + [self._edit] * 4 + [self._remove, self._replace, self._move, self._chmod]
 
     def _paths(self, is_kind=lambda mode: True):
         found = [os.path.join(top, name) for top, folders, files in os.walk(self._root) for name in folders + files]
@@ -92,6 +96,49 @@ class Scribbler:
     def _chmod(self):
         for path in self._some(lambda mode: not stat.S_ISLNK(mode)):
             os.chmod(path, self._random.choice(FOLDER_MODES if os.path.isdir(path) else FILE_MODES))
+
+
+class WholeScribbler(Scribbler):
+    """It also changes ACLs, extended attributes and hard links, and with `owners`, which needs root, owners."""
+
+    def __init__(self, random, root, signature, owners=False):
+        super().__init__(random, root, signature)
+        self._owners = owners
+
+    def _steps(self):
+        more = [self._set_acl, self._set_attribute, self._link, self._link, self._copy_over, self._move, self._move]
+        return super()._steps() + more + [self._chown] * 2 * self._owners
+
+    def _set_acl(self):
+        for path in self._some(lambda mode: not stat.S_ISLNK(mode)):
+            name = self._random.choice([ACL, DEFAULT_ACL]) if os.path.isdir(path) else ACL
+            self._toggle(path, name, acl(7, self._random.choice([0, 5]), 7, reader=os.getuid()))
+
+    def _set_attribute(self):
+        for path in self._some(lambda mode: stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            with _writable(path):
+                self._toggle(path, self._random.choice(["user.a", "user.b"]), self._line())
+
+    def _toggle(self, path, name, value):
+        os.removexattr(path, name) if name in os.listxattr(path) else os.setxattr(path, name, value)
+
+    def _chown(self):
+        for path in self._some():
+            os.lchown(path, self._random.choice([0, OTHER]), self._random.choice([0, OTHERS]))
+            if not os.path.islink(path) and self._random.random() < 0.5:
+                os.chmod(path, os.stat(path).st_mode | self._random.choice([stat.S_ISUID, stat.S_ISGID]))
+
+    def _link(self):
+        for path in self._some(lambda mode: not stat.S_ISDIR(mode)):
+            with _writable(os.path.dirname(target := self._place())), suppress(FileExistsError):
+                os.link(path, target, follow_symlinks=False)
+
+    def _copy_over(self):
+        """The same in all but its inode."""
+        for path in self._some(stat.S_ISREG):
+            with _writable(os.path.dirname(path)), _writable(path):
+                shutil.copy2(path, f"{path}.new")
+                os.rename(f"{path}.new", path)
 
 
 @contextmanager

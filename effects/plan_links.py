@@ -101,4 +101,6 @@ def _pin_other_names(plan: Plan) -> None:
             going[now.link_key].append(path)
     for (_, _, entry), paths in going.items():
         if len(paths) < entry.links:
-            plan.pinned |= plan.disk.names_of(paths[0], plan.changeset.before.roots)
+            for name in plan.disk.names_of(paths[0], plan.changeset.before.roots):
+                plan.pinned.add(name)
+                plan.disk.take_as(name, entry)  # After a crash, it may be the last of its names.

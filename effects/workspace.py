@@ -21,6 +21,7 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
 from takeback.effects import (
+    arrivals,
     authors,
     claims,
     conversation,
@@ -34,8 +35,10 @@ from takeback.effects import (
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import is_all_in_doubt, with_doubts
 from takeback.effects.open_calls import Hooked
+from takeback.store import mounts
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
+from takeback.store.inodes import file_clock_ns
 from takeback.store.locks import is_within
 from takeback.store.recorder import Head, Transaction, now
 from takeback.store.runs import StoredRun
@@ -76,7 +79,8 @@ class Workspace:
         spec, roots = self.run.spec, self.roots(head)
         stores = {f"{path}/{name}" for path in head.tracked for name in ("objects", "lfs")}
         parts = (it for it in spec.git_parts if it not in stores and not any(is_within(it, root) for root in roots[1:]))
-        return Scope(self.path, spec.settings, str(self.run.home.path), tuple(parts))
+        known = mounts.known_to(self.run.folder, self.path)
+        return Scope(self.path, spec.settings, str(self.run.home.path), tuple(parts), known)
 
     def is_conversation(self, head: Head) -> bool:
         return head.hooked is not None and self.run.attached
@@ -112,6 +116,7 @@ class Workspace:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
             log.head.snapshot = self._look_after_gap(log, blobs).save()
+        log.head.counted_since = file_clock_ns()
         claims.start_counting(log)
         if log.head.databases:
             self.databases.start_counting(log)
@@ -145,6 +150,7 @@ class Workspace:
         elif head.databases:
             self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None, call)
         head.snapshot = changeset.after_ref if keep_counting else None
+        head.counted_since = file_clock_ns() if keep_counting else None
         claims.start_counting(log)
 
     def counts_databases(self, head: Head) -> bool:
@@ -277,6 +283,8 @@ class Workspace:
             if not any(is_within(path, root) for root in known):
                 new.append(path)
         self.run.lock("reading").check([path for path in new if path not in self.run.spec.repositories])
+        if new:
+            mounts.accept(self.run.folder, mounts.with_those_of(new, self._scope_for(head).mounts))
         scope = self._scope_for(replace(head, tracked=[*head.tracked, *new]))
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, scope, new, True, self.progress)
@@ -350,6 +358,7 @@ class Workspace:
         with self.run.recorder.transaction() as log:
             head = log.head
             self.note_identity(log)
+            self.scope = replace(self.scope, mounts=mounts.accept(self.run.folder, mounts.at_start(self.path)))
             if self.is_conversation(head):
                 conversation.forget_snapshots(head)
             if head.snapshot:
@@ -362,6 +371,8 @@ class Workspace:
         self, blobs: Blobs, head: Head, snapshot: str, found: Capture, log: Transaction | None = None
     ) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
+        run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
+        changeset = arrivals.completed(changeset, found, self.scope, head.counted_since or run_began, run_began)
         if head.lent:
             changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in head.lent))
         if self.is_conversation(head):
@@ -378,12 +389,14 @@ class Workspace:
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
         self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.
-        if (scope := self._scope_for(head)).git_parts != self.scope.git_parts:  # Another process has tracked them.
-            self.scope = scope
+        scope = self._scope_for(head)
+        if (scope.git_parts, scope.mounts) != (self.scope.git_parts, self.scope.mounts):
+            self.scope = scope  # Another process has tracked more.
+        is_after = head.snapshot is not None  # Nothing starts without a whole snapshot, but what is done is recorded.
         if self.watcher:
             self.watcher.use(self.scope)
-            return self.watcher.capture(blobs, self.covered(head), self.progress)
-        return capture(blobs, self.scope, self.covered(head), progress=self.progress)
+            return self.watcher.capture(blobs, self.covered(head), self.progress, is_after)
+        return capture(blobs, self.scope, self.covered(head), progress=self.progress, within_room=is_after)
 
     def _name_gaps(self, log: Transaction, found: Capture) -> None:
         for text in notices.about_unprotected(found.unprotected, self.path):

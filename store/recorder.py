@@ -38,6 +38,8 @@ class Head:
 
     snapshot: str | None = None
     """What the files were when the changes that are now the run's began."""
+    counted_since: int | None = None
+    """When that was, in nanoseconds by the clock of files."""
     baseline: str | None = None
     """What they were when the run last left them."""
     label: str | None = None

@@ -212,5 +212,8 @@ def test_the_result_of_a_rollback_is_what_the_disk_shows(bench, seed):
     assert had <= {line for _, line in lines_by(bench, b"start")}, "it has destroyed what was there at the start"
     assert complete is not False or ignored, "it has cried wolf"
     if complete:
-        assert run.protected() == before
+        now = run.protected()
+        for name in now.keys() - before.keys():  # What the agent made under an ignored name keeps its folder.
+            assert any(inner.startswith(name + "/") for inner in tree(bench).keys() - now.keys())
+        assert {name: now.get(name) for name in before} == before
         assert not run.ask("redo") or run.protected() == after

@@ -60,4 +60,8 @@ def notes(plan: Plan, workspace: str) -> list[str]:
     merged = [f"{relative(path, workspace)}: later edits are kept" for path in sorted(plan.merged)]
     kept = [f"{relative(path, workspace)}/ stays: it holds other files" for path in sorted(plan.kept_folders)]
     gone = [f"{relative(path, workspace)}: {DISCARDED}" for path in sorted(plan.discarded & plan.writes.keys())]
+    if plan.rebuilt:
+        kept.append(f"{some(relative(path, workspace) for path in plan.rebuilt)}: rebuilt since, so left in place")
+    for path in sorted(plan.discredited - plan.problems.keys()):
+        gone.append(f"{relative(path, workspace)}: deleted, so that the next build takes nothing for up to date")
     return gone + merged + kept

@@ -53,20 +53,23 @@ class _Export:
         self.timeline, self.blobs, self.folder, self.go_on = timeline, blobs, folder, go_on
         self.workspace = timeline.run.spec.workspace
         self.result = Exported()
+        self._lacking: list[str] = []
 
     def write(self, left: Left, root: str, target: str, shown_under: str = "") -> None:
         rebuild = Rebuild(self.blobs, left, root, target, self.go_on)
         gaps = dict.fromkeys(left.behind, _BEHIND) | rebuild.salvage(target_exists=target == self.folder.path)
         self.result.files += rebuild.files
+        self._lacking += (f"{path} ({why})" for path, why in sorted(rebuild.lacking.items()))
         for path, why in gaps.items():
             self.result.missing[os.path.join(shown_under, relative(path, self.workspace))] = why
 
-    def outside_folder(self, target: str) -> str:
+    def outside_folder(self, target: str, own: Left) -> str:
         """Under a name that the workspace does not use."""
-        folder = f"{target}/{OUTSIDE}"
-        while os.path.lexists(folder):
-            folder += "_"
-        return folder
+        name, stored = OUTSIDE, Snapshot(self.blobs, {self.workspace: own.root})
+        with suppress(Damaged):
+            while own.written.get(path := f"{self.workspace}/{name}") or stored.get(path):
+                name += "_"
+        return f"{target}/{name}"
 
     def note_damage(self, error: Damaged) -> None:
         self.result.missing.setdefault(_RECORDS, f"some files may be from an earlier moment: {error.reason}")
@@ -74,6 +77,8 @@ class _Export:
     def finish(self) -> Exported:
         for reason in self.timeline.damage[:1]:
             self.result.missing.setdefault(_RECORDS, reason)
+        if self._lacking:
+            self.result.notes.insert(0, f"Written with less access than they had: {some(self._lacking, 3, '; ')}.")
         return self.result
 
 
@@ -94,16 +99,17 @@ class _AtPoint(_Export):
         if point.commit and point.commit.later_head:
             self._take_back_later_commits(point, point.commit, lefts)
         own = lefts.pop(self.workspace)
-        with self.folder.opened(self.workspace) as target:
-            if kind_of(own.entry_of(self.workspace)) == FOLDER:
-                self.write(own, self.workspace, target)
-            with self.folder.writable():
-                outside = self.outside_folder(target)
-                for root, left in sorted(lefts.items()):
-                    if left.entry_of(root):
-                        self.folder.make_private(parent_of(outside + root))
-                        self.write(left, root, outside + root)
-                        self.result.outside[root] = outside + root
+        widest_mode = self.folder.open(self.workspace)
+        outside = self.outside_folder(self.folder.path, own)
+        for root, left in sorted(lefts.items()):
+            if left.entry_of(root):
+                self.folder.make_private(parent_of(outside + root))
+                self.write(left, root, outside + root)
+                self.result.outside[root] = outside + root
+        # Last, since this opens the folder to others.
+        if (top := own.entry_of(self.workspace)) and top.kind == FOLDER:
+            own.written[self.workspace] = top._replace(mode=top.mode & widest_mode)
+            self.write(own, self.workspace, self.folder.path)
         self._add_notes(point, own)
         return self.finish()
 
@@ -270,13 +276,13 @@ class _Replaced(_Export):
         if not versions and not self.result.missing:
             reason = f"No revert or redo of run {self.timeline.run.spec.run_id} has replaced a file."
             raise TakebackError("nothing_replaced", reason)
-        with self.folder.opened(None) as target:
-            for number, (receipt, entries) in enumerate(versions, 1):
-                name = f"{number:0{len(str(len(versions)))}}-{receipt.action}"
-                self._write_version(entries, f"{target}/{name}", name)
-                at = datetime.fromtimestamp(receipt.at / 1e9, UTC).isoformat()
-                paths = sorted(relative(path, self.workspace) for path in entries)
-                self.result.versions.append({"folder": name, "action": receipt.action, "at": at, "paths": paths})
+        self.folder.open(None)
+        for number, (receipt, entries) in enumerate(versions, 1):
+            name = f"{number:0{len(str(len(versions)))}}-{receipt.action}"
+            self._write_version(entries, f"{self.folder.path}/{name}", name)
+            at = datetime.fromtimestamp(receipt.at / 1e9, UTC).isoformat()
+            paths = sorted(relative(path, self.workspace) for path in entries)
+            self.result.versions.append({"folder": name, "action": receipt.action, "at": at, "paths": paths})
         return self.finish()
 
     def _versions(self, receipts: list[Receipt]) -> Iterator[tuple[Receipt, dict[str, Entry]]]:
@@ -297,9 +303,10 @@ class _Replaced(_Export):
     def _write_version(self, entries: dict[str, Entry], target: str, name: str) -> None:
         private = Entry(FOLDER, 0o700)
         own: dict[str, Entry | None] = {path: e for path, e in entries.items() if is_within(path, self.workspace)}
-        self.write(Left(written=own | {self.workspace: private}), self.workspace, target, name)
+        left = Left(written=own | {self.workspace: private})
+        self.write(left, self.workspace, target, name)
         if others := {path: entry for path, entry in entries.items() if path not in own}:
-            self.write(Left(written={**others, "": private}), "", self.outside_folder(target), name)
+            self.write(Left(written={**others, "": private}), "", self.outside_folder(target, left), name)
 
     def _name_rows(self, receipts: list[Receipt]) -> None:
         """A SQLite file is stored before its rows are reverted, unless it is large."""

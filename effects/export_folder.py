@@ -2,8 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
@@ -11,6 +10,8 @@ from takeback.contract.text import printable
 from takeback.effects.changeset import ancestors_of
 from takeback.store.home import Home
 from takeback.store.locks import is_within
+
+_ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
 
 class ExportFolder:
@@ -21,32 +22,24 @@ class ExportFolder:
             raise self._refusal("lies inside takeback's own home")
         self._check_empty()
 
-    @contextmanager
-    def opened(self, original: str | None) -> Iterator[str]:
-        """Afterwards it is no more open than it was, nor than the way to the `original` folder is."""
+    def open(self, original: str | None) -> int:
+        """Make it, private. Returns the widest mode that it may get.
+
+        That is no wider than it was, nor than the way to the `original` folder is.
+        """
         widest = 0o7777 if original and self._is_as_hard_to_reach(original) else 0o700
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         try:
             os.mkdir(self.path, 0o700)
         except FileExistsError:
             self._check_empty()
-            widest &= self._mode()
-            os.chmod(self.path, 0o700)
-            self._check_empty()  # Nobody else can put a link in it from now on.
-        try:
-            yield self.path
-        finally:
-            os.chmod(self.path, self._mode() & widest)
-
-    @contextmanager
-    def writable(self) -> Iterator[None]:
-        """The copy of a read-only workspace is read-only too."""
-        mode = self._mode()
+            widest &= stat.S_IMODE(os.lstat(self.path).st_mode)
         os.chmod(self.path, 0o700)
-        try:
-            yield
-        finally:
-            os.chmod(self.path, mode)
+        self._check_empty()  # Nobody else can put a link in it from now on.
+        for name in _ACLS if hasattr(os, "removexattr") else ():
+            with suppress(OSError):  # Or else all in it would inherit the grants of the folder above.
+                os.removexattr(self.path, name, follow_symlinks=False)
+        return widest
 
     def make_private(self, inner: str) -> None:
         """Make a folder inside, and those above it. Who could pass through the originals is not known."""
@@ -73,9 +66,6 @@ class ExportFolder:
             if any(Path(self.path).iterdir()):
                 raise self._refusal("is not empty")
 
-    def _mode(self) -> int:
-        return stat.S_IMODE(os.lstat(self.path).st_mode)
-
     def _refusal(self, why: str) -> TakebackError:
         reason = f"{self.path} {why}. Nothing was written. Name a new or an empty folder."
         return TakebackError("bad_destination", printable(reason))
@@ -83,7 +73,7 @@ class ExportFolder:
 
 def _is_open_to_all(folder: str) -> bool:
     try:
-        has_acl = hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(folder)
+        has_acl = hasattr(os, "listxattr") and _ACLS[0] in os.listxattr(folder)
         return os.stat(folder).st_mode & 0o011 == 0o011 and not has_acl
     except OSError:
         return False

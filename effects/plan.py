@@ -43,6 +43,12 @@ class Plan:
     """Written paths of which the store has no copy, each with the place that it is moved back from."""
     discarded: set[str] = field(default_factory=set)
     """Files that have filled the disk, and go without a copy."""
+    rebuilt: list[str] = field(default_factory=list)
+    """Build outputs that stay, because they have been built again since. A folder ends in a slash."""
+    backdated: set[str] = field(default_factory=set)
+    """Files that are not written, and must look old all the same."""
+    discredited: set[str] = field(default_factory=set)
+    """A build tool's records that are deleted, because they would vouch for other outputs than those that are left."""
 
     def outcome(self, path: str) -> Entry | None:
         return self.writes[path] if path in self.writes else self.disk.entry(path)

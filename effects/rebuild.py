@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.builds.freshness import backdate_copied_outputs
 from takeback.effects.changeset import ancestors_of, parent_of
 from takeback.effects.describe import relative
 from takeback.effects.last_left import Left
@@ -81,6 +82,8 @@ class Rebuild:
                 # The files come off first, while the blobs that were looked up are at hand.
                 found = ((child, own, was) for child, (own, was) in children.items())
                 pending += sorted(found, key=lambda each: each[1].kind != FOLDER)
+        if folders:
+            backdate_copied_outputs(self._target)
         for path, entry in reversed(folders):
             with self._noting_failure(path):
                 self._apply_permissions(path, entry)

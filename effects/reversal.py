@@ -4,6 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from takeback.effects.builds.bytecode import outdate_bytecode
+from takeback.effects.builds.freshness import backdate, long_ago, plan_freshness
+from takeback.effects.builds.rebuilt import ChangedBuilds
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
 from takeback.effects.doubt import left_alone
@@ -49,9 +52,11 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     sides = (entry for change in changeset.changes.values() for entry in change)
     disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
     left = {} if force else left_alone(changeset)
-    plan = Plan(
-        changeset.only(changeset.changes.keys() - left.keys()) if left else changeset, disk, force, problems=left
-    )
+    builds = ChangedBuilds(changeset, disk, doubtful=left)
+    rebuilt = {} if force else builds.staying()
+    due = changeset.only(changeset.changes.keys() - left.keys() - rebuilt.keys()) if left or rebuilt else changeset
+    problems = {path: why for path, why in left.items() if path not in rebuilt}
+    plan = Plan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt))
     paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
     paths -= plan_unseen_folders(plan, paths)
     for path in sorted(paths - plan_databases(plan, paths)):
@@ -62,6 +67,8 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     keep_unmoved(plan)
     settle_links(plan)
     settle_owners(plan)
+    plan_freshness(plan, builds)
+    outdate_bytecode(plan)
     plan.changeset = changeset
     return plan
 
@@ -96,6 +103,7 @@ def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Re
         blobs.commit()
         note_replaced(blobs.home.owner, attempt.name, ref)
         write_json(attempt, {"receipt": ref, "closedFolders": closed_folders(plan)})
+        backdate(plan.backdated, long_ago())
         Writer(plan).run()
     return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) and not plan.problems else _receipt(plan))
 

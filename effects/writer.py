@@ -306,8 +306,6 @@ class Writer:
             os.utime(fd, ns=(time.time_ns(), self._plan.mtimes[path]))
         elif now and now.kind == FILE and now.ref == entry.ref:  # Its contents stay, so nothing has to be rebuilt.
             os.utime(fd, ns=(time.time_ns(), self._disk.statuses[path].st_mtime_ns))
-        else:
-            self._outdate_bytecode(path, fd, entry)
 
     def _apply(self, path: str, target: int | str, entry: Entry, is_last: bool = False) -> None:
         """A folder stays open to its owner until all in it is written."""
@@ -366,14 +364,6 @@ class Writer:
             if like and (like.st_uid, like.st_gid) != (0, 0):
                 with suppress(OSError):
                     os.chown(temporary, like.st_uid, like.st_gid, follow_symlinks=False)
-
-    def _outdate_bytecode(self, path: str, fd: int, entry: Entry) -> None:
-        """Python trusts its cache when the size and the whole second of the mtime are the same."""
-        replaced = self._disk.statuses.get(path)
-        if replaced and path.endswith(".py") and replaced.st_size == entry.size:
-            now, second = time.time(), int(replaced.st_mtime)
-            if now - 1.1 <= second <= now + 60:
-                os.utime(fd, (now, max(now, second + 1)))
 
     def _check_untouched(self, path: str) -> None:
         if self._kind_now(path) == FOLDER:

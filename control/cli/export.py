@@ -10,6 +10,7 @@ from takeback.control.cli.options import STUCK, command, not_empty, run_option
 if TYPE_CHECKING:
     from takeback.control.cli.session import Session
     from takeback.effects.export import Exported
+    from takeback.effects.export_folder import ExportFolder
     from takeback.store.runs import StoredRun
 
 _MOST_LISTED = 20
@@ -38,7 +39,7 @@ def export(session: "Session", dest: str, point: str | None, replaced: bool, run
     nor the workspace, and works on a closed run until `gc` drops it. It exits 3 if something is missing.
     """
     from takeback.control.home_owner import check_owner
-    from takeback.effects.export import export_at, export_replaced
+    from takeback.effects.export import export_at
     from takeback.effects.export_folder import ExportFolder
     from takeback.effects.points import end_of, find_point
 
@@ -49,10 +50,8 @@ def export(session: "Session", dest: str, point: str | None, replaced: bool, run
     folder = ExportFolder(session.absolute((dest,))[0], session.home)
     with session.screen.waiting("Exporting"):
         if replaced:
-            run, others = _newest_that_reverted(list(runs))
-            at, exported = None, export_replaced(run, folder)
-            exported.notes += others
-            what = "that reverts replaced"
+            run, exported = _export_replaced(list(runs), folder)
+            at, what = None, "that reverts replaced"
         else:
             found = find_point(point, runs) if point else end_of(next(runs))
             run, at, exported = found.timeline.run, {"kind": found.kind, "name": found.name}, export_at(found, folder)
@@ -99,15 +98,25 @@ def _runs_meant(session: "Session", run_id: str | None) -> Iterator["StoredRun"]
     return iter([run])
 
 
-def _newest_that_reverted(runs: list["StoredRun"]) -> tuple["StoredRun", list[str]]:
-    """With a note on the others that have."""
+def _export_replaced(runs: list["StoredRun"], folder: "ExportFolder") -> tuple["StoredRun", "Exported"]:
+    """Of the run that was the last to replace something."""
+    from takeback.contract.errors import TakebackError
     from takeback.contract.text import some
+    from takeback.effects.export import export_replaced
 
     reverted = [run for run in runs if run.has_reverted]
-    reverted.sort(key=lambda run: (run.folder / "reverts").stat().st_mtime_ns, reverse=True)
-    others = some(run.spec.run_id for run in reverted[1:])
-    notes = [f"Other runs here have reverted files too: {others}. Name one with --run."] if others else []
-    return (reverted or runs)[0], notes
+    reverted.sort(key=lambda run: (run.folder / "reverts").stat().st_mtime_ns)
+    while True:
+        run = reverted.pop() if reverted else runs[0]
+        try:
+            exported = export_replaced(run, folder)
+            break
+        except TakebackError as error:
+            if error.code != "nothing_replaced" or not reverted:
+                raise
+    if others := some(each.spec.run_id for each in reversed(reverted)):
+        exported.notes.append(f"Other runs here have had reverts too: {others}. Name one with --run.")
+    return run, exported
 
 
 def _show(session: "Session", title: str, what: str, exported: "Exported") -> None:

@@ -177,7 +177,9 @@ def why_shared_stays(action: Action) -> str:
 
 def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
     request = ask.request
-    in_effect = [action for action in run.journal.actions if action.in_effect]
+    # A page asks this of each of its actions, so one that is named is not searched for among all.
+    named = run.journal.find(request.one_action) if request.one_action else None
+    in_effect = [action for action in ([named] if named else run.journal.actions) if action.in_effect]
     if request.selects:
         chosen = _selected(run, in_effect, ask, findings, "in effect")
     else:
@@ -241,8 +243,9 @@ def _other_kinds(run: RunState, kind: str) -> list[str]:
 
 def unsearched(run: RunState, request: Request) -> str:
     """A child that is a run has a journal of its own."""
-    children = [a for a in run.journal.actions if a.kind == "child" and a.reversible and a.in_effect and a.effect]
-    if request.kind in (None, "child", "activity") or not children:
+    actions = [] if request.kind in (None, "child", "activity") else run.journal.actions
+    children = [a for a in actions if a.kind == "child" and a.reversible and a.in_effect and a.effect]
+    if not children:
         return ""
     named = some(f"{child.id} ({child.effect.summary})" for child in children if child.effect)
     return f"Child workflows were not searched for {request.kind}: {named}. Undo theirs with --run."

@@ -28,6 +28,8 @@ def unknown_action(journal: Journal, request: Request) -> Refusal | None:
             if request.names_several and action_number(id) and any(each.may_hold(id) for each in journal.segments):
                 return Refusal(code="too_far", reason=f"{id} is too far from the others. Use a range, or name fewer.")
             return Refusal(code="unknown_action", reason=f"This run has no action {id}.")
+    if not named.ranges:
+        return None
     sealed = (segment.numbers[1] for segment in journal.segments if segment.numbers)
     last = max([*(action_number(action.id) for action in journal.actions), *sealed], default=0)
     for numbers in named.ranges:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from takeback.effects.workspace import Workspace
 
 HOOK_MARK = "supervision/attached/hook.py"
-HOOKS_LOST = "A call has removed the hooks"
 _HOOK_FILES = {
     ".claude/settings.local.json": "claude",
     ".codex/hooks.json": "codex",
@@ -94,4 +93,4 @@ def notice_lost_hooks(workspace: "Workspace", log: Transaction, changeset: Chang
         if change and has_hooks(change.before) and not has_hooks(change.after):
             cure = f"`takeback undo {name}` or `takeback init --agent {agent}` returns them."
             danger = "While they are gone, takeback is NOT protecting this conversation."
-            log.add("noticed", text=f"{HOOKS_LOST} in {name}. {danger} {cure}")
+            log.add("noticed", text=f"A call has removed the hooks in {name}. {danger} {cure}", hooks_lost=True)

@@ -153,5 +153,6 @@ def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, workspac
 
 
 def _replaced_later_changes(reversal: Reversal) -> bool:
-    expected = reversal.plan.changeset
-    return any(replaced != expected.sides(path).after for path, (replaced, _) in reversal.receipt.changes.items())
+    expected, logs = reversal.plan.changeset, git.reflogs(reversal.receipt)  # Reverts add to those.
+    changes = reversal.receipt.changes
+    return any(changes[path].before != expected.sides(path).after for path in changes if path not in logs)

@@ -105,7 +105,9 @@ async def test_thousands_of_actions_go_back_in_one_request_whatever_happens_to_t
     assert compensated == [f"a{number}" for number in range(LONG, 0, -1)]
     assert [event["phase"] for event in events if event.get("recovery") == "restore"] == ["requested", "confirmed"]
 
-    assert (project.json("redo")["redoneCount"], contents(project)) == (LONG, whole)
+    redone = project.json("redo")
+    assert (redone["redoneCount"], len(redone["actions"]), contents(project)) == (LONG, LONG, whole)
+    assert [each["path"] for each in redone["paths"]] == ["counter", "first"]
     preview = project.json("rollback", "--dry-run")
     assert (len(preview["actions"]) + preview["more"], preview["actions"][0]["id"]) == (LONG, f"a{LONG}")
     assert project.refusal("undo", "--action", "a2") == "depended_on"
@@ -144,7 +146,7 @@ async def test_a_run_that_is_never_quiet_moves_on_and_loses_no_request(project, 
         await replayer().replay_workflow(history)
 
 
-@pytest.mark.parametrize("name", ["supervised", "attached", "cancelled", "agent", "effects"])
+@pytest.mark.parametrize("name", ["supervised", "attached", "cancelled", "agent", "effects", "selectors"])
 async def test_a_recorded_history_replays(name):
     recorded = gzip.decompress((Path(__file__).parent / "histories" / f"{name}.json.gz").read_bytes())
     result = await replayer().replay_workflow(WorkflowHistory.from_json(name, recorded.decode()))

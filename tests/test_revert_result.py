@@ -5,9 +5,10 @@ import os
 import pytest
 
 from support.bench import bench  # noqa: F401
-from support.hosted import Hosted, run_on
+from support.hosted import Hosted, SealingHosted, run_on
 from support.runs import Driver
 from support.trees import write
+from takeback.contract import reach, sealing, selection, stages
 from takeback.contract.placement import Place, Placed
 from takeback.control.cli.revert_view import show_result
 from takeback.control.cli.screen import Screen
@@ -104,3 +105,54 @@ def test_what_is_irreversible_stays_and_makes_a_rollback_incomplete():
     result = result_of(RunCopy(run.state.wire()), run.state.events[-1].public())
     assert (result.complete, result.checkpoint, [action.id for action in result.actions]) == (False, None, ["a2"])
     assert [(stuck.id, stuck.irreversible) for stuck in result.stays] == [("a1", True)]
+
+
+def test_a_moved_branch_is_named_with_its_commits_subjects(bench, run, capsys):  # noqa: F811
+    commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m"
+    bench.sh(f"git init -q -b main && {commit} first")
+    run.runs(bench, f"{commit} 'Fix the parser'")
+    run.runs(bench, f"{commit} 'Add a test'")
+    run.ask("rollback")
+    [main] = run.result().refs
+    assert [each["subject"] for each in main["loses"]["newest"]] == ["Add a test", "Fix the parser"]
+    assert main["new"] == bench.sh("git rev-parse main") and "Fix the parser" in in_words(run, capsys)
+
+
+@pytest.fixture
+def long_run(bench, monkeypatch):  # noqa: F811
+    """With limits so small that twelve actions are sealed, go in stages, and overflow every list of an event."""
+    limits = {selection: ["ONE_BY_ONE"], reach: ["NEAR"], sealing: ["TAIL", "SMALLEST_SEGMENT", "OPEN_KEPT"]}
+    for module, names in {**limits, stages: ["STAGE_SIZE", "IDS_LISTED", "PROBLEMS_LISTED"]}.items():
+        for name in names:
+            monkeypatch.setattr(module, name, 2)
+    monkeypatch.setattr(sealing, "SEGMENT_SIZE", 4)
+    run = SealingHosted(run_on(bench))
+    for number in range(1, 13):
+        run.runs(bench, f"echo agent > f{number}")
+    run.exit()
+    run.seal()
+    return run
+
+
+def test_a_revert_in_stages_lists_everything_though_its_events_are_sealed(bench, long_run):  # noqa: F811
+    mine = {f"f{number}": "person\n" for number in (1, 2, 5, 6, 7)}
+    write(bench, mine)
+    long_run.ask("rollback")
+    result = long_run.result()
+    assert long_run.state.sealed_events and sorted(os.listdir(bench.path)) == sorted(mine)
+    assert written(result) == {f"f{number}": "deleted" for number in (3, 4, 8, 9, 10, 11, 12)}
+    assert [stuck.paths[0].path for stuck in result.stays] == ["f7", "f6", "f5", "f2", "f1"]
+    assert (result.complete, result.moved_count, len(result.actions), result.unlisted) == (False, 7, 7, None)
+
+    write(bench, dict.fromkeys(mine, "agent\n"))
+    long_run.ask("rollback")
+    assert long_run.result().checkpoint["id"] == "start" and os.listdir(bench.path) == []
+
+
+def test_selectors_are_checked_against_sealed_actions_too(bench, long_run):  # noqa: F811
+    assert long_run.ask("undo", paths=["f1", "f99"]) == "unmatched"
+    assert long_run.ask("undo", action=["a1", "a99"]) == "unknown_action"
+    assert long_run.ask("undo", paths=["f1", "f12"]) == "ok" and written(long_run.result()).keys() == {"f1", "f12"}
+    assert long_run.ask("undo", action=["a2", "a5..a10"]) == "ok"
+    assert sorted(os.listdir(bench.path)) == ["f11", "f3", "f4"] and len(long_run.result().paths) == 7
+    assert long_run.ask("redo", action="a6..a9") == "ok" and len(os.listdir(bench.path)) == 7

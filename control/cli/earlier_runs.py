@@ -6,6 +6,7 @@ from itertools import islice
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.journal import checkpoint_number
 from takeback.contract.plain import Json
 from takeback.contract.state import RunState
 from takeback.control.cli.session import Session
@@ -53,23 +54,25 @@ async def way_back(session: Session, operator: LocalOperator, to: str) -> list[s
 
     Empty where the newest run is meant, or no run has it.
     """
-    if len(list(islice(session.runs_here(), 2))) < 2:
-        return []
+    runs = list(islice(session.runs_here(), 2))
+    if len(runs) < 2 or _has(RunState.model_validate(await operator.state(runs[0].spec.run_id)), to):
+        return []  # That needed no look at the store.
     newer: list[RunState] = []
+    is_start = to == names.START_CHECKPOINT
     async for state in _states(session, operator):
-        if newer and to == names.START_CHECKPOINT and not _is_hidden_by(state, newer[-1]):
-            return _ids(newer[:-1], newer[-1], to)
-        named = state.journal.checkpoint(to)
-        # Ids such as c2 mean something only within the newest run. A run that began at `checkpoint LABEL` calls
-        # its first checkpoint by that label.
-        if named and (named.label == to != named.id or not _began_at_label(state, to)):
-            return _ids(newer, state, to) if not newer or named.label == to else []
+        if newer and is_start and not _is_hidden_by(state, newer[-1]):
+            break
+        # Ids such as c2 mean something only within the newest run.
+        if _has(state, to) and not (newer and checkpoint_number(to)):
+            return _ids(newer, state, to)
         newer.append(state)
-    return _ids(newer[:-1], newer[-1], to) if newer and to == names.START_CHECKPOINT else []
+    return _ids(newer[:-1], newer[-1], to) if newer and is_start else []
 
 
-def _began_at_label(state: RunState, to: str) -> bool:
-    return to == names.START_CHECKPOINT != state.setup.start_label and state.setup.kind == "attached"
+def _has(state: RunState, name: str) -> bool:
+    """A run that began at `checkpoint LABEL` knows its first checkpoint by that label, rather than as `start`."""
+    found = state.journal.checkpoint(name)
+    return found is not None and (found.label == name or found.origin != "start" or state.setup.kind != "attached")
 
 
 def _is_hidden_by(earlier: RunState, later: RunState) -> bool:

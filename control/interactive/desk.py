@@ -13,7 +13,7 @@ from takeback.control import attaching, starting
 from takeback.control.interactive.conversations import Conversation
 from takeback.control.interactive.herald import Herald
 from takeback.control.interactive.noting_secrets import SecretNotes
-from takeback.effects.conversation import HOOKS_LOST, look_afresh
+from takeback.effects.conversation import look_afresh
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.home import Home
@@ -109,7 +109,7 @@ class Desk:
         with turns_of(workspace) as turns:
             turns.hear(event, agent)
             for entry in turns.log.entries:
-                if entry["type"] == "noticed" and entry["text"].startswith(HOOKS_LOST):
+                if entry.get("hooks_lost"):
                     say(entry["text"])
             turns.commit()
             is_prompt = event.begins_turn

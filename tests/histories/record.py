@@ -33,6 +33,21 @@ def supervised(project):
     project.takeback("close")
 
 
+def selectors(project):
+    """Recorded with release 0.3, which decided each of these requests otherwise."""
+    project.run("echo x > a; takeback checkpoint one; touch b c; takeback checkpoint two; echo x > d")
+    project.takeback("undo", "c", "typo")
+    (project / "d").write_text("a person's edit")
+    project.takeback("undo", expect=3)
+    project.takeback("rollback", "--to", "one", "--yes", expect=3)
+    project.takeback("rollback", "--to", "two", "--yes", "--force")
+    project.takeback("undo", "--action", "a1..a2", expect=1)
+    run_id, address = project.status()["runId"], project.json("up")["address"]
+    signal = f"$TAKEBACK_TEMPORAL_CLI workflow signal -w {run_id} --address {address} --name recovery.undo"
+    project.sh(signal + """ --input '{"action": ["a1"]}'""")
+    project.takeback("close")
+
+
 def attached(project):
     (project / "takeback.toml").write_text('[recovery]\nundo_window = "10s"\n')
     project.takeback("checkpoint")

@@ -1,13 +1,15 @@
 """A pure `Run` whose reverts move real files and rows, with no Temporal in between."""
 
 from support.runs import Driver
-from takeback.contract import selection
-from takeback.contract.journal import Effect
-from takeback.contract.orders import Revert
-from takeback.contract.reports import Began, Broke, Ended, Findings
+from takeback.activities import long_reverts
+from takeback.contract import reach, sealing, selection
+from takeback.contract.journal import Archive, Effect
+from takeback.contract.orders import Load, MovedSeveral, Rest, Revert, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.reports import Began, Broke, Ended, Findings, Moved, Unsealed
 from takeback.control.revert_results import is_result_of_revert, result_in
-from takeback.effects import orders
+from takeback.effects import orders, searching
 from takeback.effects.workspace import Workspace
+from takeback.store.blobs import Blobs
 from takeback.store.home import Home
 from takeback.store.runs import RunSpec, StoredRun
 
@@ -54,3 +56,37 @@ class Hosted(Driver):
         lost = self.loses()
         moved = lost != "the order" and orders.move(self.workspace, order)
         return CUT_OFF.model_copy(update={"may_have_redone": order.redo}) if lost else moved
+
+
+class SealingHosted(Hosted):
+    """It also carries out the orders of a long revert, and seals into the store at every chance."""
+
+    def seal(self):
+        with Blobs(self.workspace.run.home) as blobs:
+            while archive := sealing.next_archive(self.state):
+                sealing.drop(self.state, archive, blobs.put_json(archive.wire()))
+            blobs.commit()
+
+    def look_into(self, ask):
+        if not reach.is_far(self.state, ask):
+            return super().look_into(ask)
+        looking = reach.Look(self.state, ask)
+        while looking.order:
+            looking.take(self.carry_out(looking.order))
+        return looking.findings
+
+    def carry_out(self, order):
+        match order:
+            case Load():
+                with Blobs(self.workspace.run.home) as blobs:
+                    self.report(Unsealed(ref=order.ref, archive=Archive.model_validate(blobs.get_json(order.ref))))
+            case Rest():
+                self.seal()
+            case Search():
+                return searching.search(self.workspace, order)
+            case Sift():
+                return Sifted(findings=orders.inspect(self.workspace, order.question))
+            case RevertSeveral():
+                results = long_reverts.revert_several(self.workspace.run, order.wire(), None)
+                return MovedSeveral(results=[Moved.model_validate(each) for each in results])
+        return super().carry_out(order)

@@ -5,7 +5,7 @@ A moved file keeps its inode and its time of birth, so this has to be done while
 
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -94,6 +94,7 @@ class _Moves:
         return False
 
     def follow_out_of_ignored(self) -> None:
+        names = Counter(entry.inode for entry in self._came.values())
         for path, entry in sorted(self._came.items()):
             if path in self.moved_from or (path not in self.changes and entry.kind != IGNORED):
                 continue
@@ -102,8 +103,8 @@ class _Moves:
                 with suppress(OSError):
                     origin, old = self._left.get(os.lstat(path).st_ino, ("", None))
             if old is None or kind_of(old) != IGNORED:
-                is_new_here = old is None and entry.kind in (FILE, UNPROTECTED) and entry.links == 1 and entry.inode
-                if is_new_here and self._is_old(path, entry.kind == UNPROTECTED):
+                is_new_here = old is None and entry.kind in (FILE, UNPROTECTED) and entry.inode
+                if is_new_here and entry.links <= names[entry.inode] and self._is_old(path, entry.kind == UNPROTECTED):
                     self.moved_from[path] = ""
             elif entry.kind == IGNORED:
                 self._carried_along(origin, path, entry)

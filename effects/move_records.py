@@ -78,6 +78,7 @@ def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
         for path, (replaced, written) in record.receipt.changes.items():
             earlier = changes.pop(path, None)
             # A single change may have equal sides, as when a hard link is made. Several may come to nothing.
-            if earlier is None or earlier.before != written or earlier.before == earlier.after:
+            is_relinked = earlier and earlier.before and written and earlier.before.links != written.links
+            if earlier is None or earlier.before != written or earlier.before == earlier.after or is_relinked:
                 changes[path] = Change(earlier.before if earlier else replaced, written)
     return MoveRecord(replace(receipt, changes=changes), merged) if receipt else None

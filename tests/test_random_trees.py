@@ -202,14 +202,16 @@ def test_the_result_of_a_rollback_is_what_the_disk_shows(bench, seed):
     random = Random(seed)
     ignored = random.sample([name for name in NAMES if name[0].isalpha() and name.isprintable()], seed % 3)
     WholeScribbler(random, bench, "start", owners=True).change(30)
-    run, agent = RandomRun(bench, random, ignored), WholeScribbler(random, bench, "agent", owners=True)
+    run, agent = RandomRun(bench, random, ignored), WholeScribbler(random, bench, "agent", True, ignored)
     before = run.protected()
+    stored = {line for name, line in lines_by(bench, b"start") if name in before}
+    unstored = {line for _, line in lines_by(bench, b"start") if line not in stored}
     for _ in range(3):
         run.act(agent)
-    after, had = run.protected(), {line for _, line in lines_by(bench, b"start")}
+    after, had = run.protected(), unstored & {line for _, line in lines_by(bench, b"start")}
 
     complete = run.ask("rollback")
-    assert had <= {line for _, line in lines_by(bench, b"start")}, "it has destroyed what was there at the start"
+    assert had <= {line for _, line in lines_by(bench, b"start")}, "it has deleted the only copy"
     assert complete is not False or ignored, "it has cried wolf"
     if complete:
         now = run.protected()

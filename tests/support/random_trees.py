@@ -101,9 +101,9 @@ class Scribbler:
 class WholeScribbler(Scribbler):
     """It also changes ACLs, extended attributes and hard links, and with `owners`, which needs root, owners."""
 
-    def __init__(self, random, root, signature, owners=False):
+    def __init__(self, random, root, signature, owners=False, ignored=()):
         super().__init__(random, root, signature)
-        self._owners = owners
+        self._owners, self._ignored = owners, set(ignored)
 
     def _steps(self):
         more = [self._set_acl, self._set_attribute, self._link, self._link, self._copy_over, self._move, self._move]
@@ -130,6 +130,8 @@ class WholeScribbler(Scribbler):
 
     def _link(self):
         for path in self._some(lambda mode: not stat.S_ISDIR(mode)):
+            if self._ignored & set(os.path.relpath(path, self._root).split("/")):
+                return  # A link to what is ignored is only a copy of it, which a rollback deletes.
             with _writable(os.path.dirname(target := self._place())), suppress(FileExistsError):
                 os.link(path, target, follow_symlinks=False)
 

@@ -26,7 +26,7 @@ from takeback.effects.timeline import SQLITE, Timeline
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.locks import is_within
 from takeback.store.runs import StoredRun
-from takeback.store.trees import FILE, FOLDER, Entry, Snapshot, kind_of
+from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, Snapshot, kind_of
 
 OUTSIDE = "takeback-outside"
 """The folder of an export that holds tracked paths outside the workspace, each under its absolute path."""
@@ -290,7 +290,12 @@ class _Replaced(_Export):
         for receipt in receipts:
             try:
                 changes = Changeset.load(self.blobs, receipt.ref).changes
-                replaced[receipt] = {path: before for path, (before, _) in changes.items() if before}
+                moved_back = {after.inode for _, after in changes.values() if after and after.kind == UNPROTECTED}
+                replaced[receipt] = {
+                    path: before
+                    for path, (before, _) in changes.items()
+                    if before and not (before.kind == UNPROTECTED and before.inode in moved_back)
+                }
             except Damaged as error:
                 self.result.missing[f"what was replaced for {receipt.action}"] = error.reason
         of_single_actions = {item for each in replaced if not each.is_folded for item in replaced[each].items()}

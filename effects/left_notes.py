@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from takeback.store.blobs import Blobs
 from takeback.store.durable import read_hint, read_json, write_json
 from takeback.store.recorder import Head
 from takeback.store.runs import StoredRun
+from takeback.store.stat_cache import stamp
 from takeback.store.trees import Change, Snapshot
 
 if TYPE_CHECKING:
@@ -94,17 +95,31 @@ def of_files(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
     return {"found": found, "receipt": reversal.receipt.save()}
 
 
-def store_before_reversal(workspace: "Workspace", action: str, databases: Sequence[str], force: bool) -> None:
-    """For an export of what was replaced. Force may write over a person's rows, so then no file is too large."""
+@contextmanager
+def keeping_replaced(workspace: "Workspace", action: str, databases: Sequence[str], force: bool) -> Iterator[None]:
+    """Around a reversal of rows, for an export of what was replaced.
+
+    Force may write over a person's rows, so then a large file is stored too, unless only force has changed it since.
+    """
+    hint = workspace.run.folder / "forced.json"
     with suppress(OSError, TakebackError):
-        if databases and (ref := _store_databases(workspace, databases, any_size=force)):
+        any_size = force and read_hint(hint) != _stamps_of(databases)
+        if databases and (ref := _store_databases(workspace, databases, any_size)):
             with Blobs(workspace.run.home) as blobs:
-                changes = {
-                    path: Change(entry, None) for path, entry in Snapshot.load(blobs, ref).roots.items() if entry
-                }
+                stored = Snapshot.load(blobs, ref).roots
+                changes = {path: Change(entry, None) for path, entry in stored.items() if entry}
                 receipt = Changeset(blobs, changes, ref, ref).save()
                 blobs.commit()
             note_replaced(workspace.run.folder, action, receipt)
+    yield
+    if force and databases:
+        with suppress(OSError):
+            write_json(hint, _stamps_of(databases), durable=False)
+
+
+def _stamps_of(databases: Sequence[str]) -> dict[str, int]:
+    paths = (path for database in databases for path in (database, f"{database}-wal"))
+    return {path: stamp(os.lstat(path)) for path in paths if os.path.lexists(path)}
 
 
 def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> None:

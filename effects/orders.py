@@ -85,9 +85,9 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
             around() if effect.writes_files or ledger.recorder.head().databases else nullcontext(),
             lending.writing(workspace) if watched else nullcontext(),
         ):
-            if effect.writes_files:
-                left_notes.store_before_reversal(workspace, order.action.id, effect.paths, order.force)
-            yield
+            databases = effect.paths if effect.writes_files else ()
+            with left_notes.keeping_replaced(workspace, order.action.id, databases, order.force):
+                yield
             if effect.writes_files:
                 left_notes.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
 

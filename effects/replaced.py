@@ -35,7 +35,8 @@ class Receipt:
 def note_replaced(run_folder: Path | None, name: str, ref: str) -> None:
     """Call before the write. A move's own record will not do, since a second attempt replaces that."""
     if run_folder:
-        append_to(run_folder / _FILE, b"\n" + json.dumps(vars(Receipt(time.time_ns(), name, ref))).encode())
+        with suppress(OSError):  # A revert must be able to free a full disk, and its own record has this too.
+            append_to(run_folder / _FILE, b"\n" + json.dumps(vars(Receipt(time.time_ns(), name, ref))).encode())
 
 
 def receipts_in(run_folder: Path, read: Callable[[Path], Any]) -> list[Receipt]:

@@ -215,6 +215,18 @@ def test_a_long_revert_with_one_write(bench, journaled, rebuilds):
     assert any(run.run.folder.glob("reverts/*.fold")) and MAKE_TEXT.prints(bench) == ("a0 b2" if rebuilds else "a0 b1")
 
 
+@pytest.mark.parametrize("change", ["echo extra > c.in", "ln -sf b.in link.in"])
+def test_make_learns_that_a_source_has_gone_or_a_link_has_changed(bench, change):
+    files = {"Makefile": "include rules.mk\n", "rules.mk": "all.txt: $(sort $(wildcard *.in))\n\tcat $^ > $@\n"}
+    program = replace(MAKE_TEXT, files=files)
+    program.set_up(bench)
+    bench.sh("ln -s a.in link.in")
+    action = bench.act(change)
+    assert program.prints(bench) != "a0 b0 a0"
+    bench.undo_cleanly(action)
+    assert program.prints(bench) == "a0 b0 a0"
+
+
 def test_an_export_builds_the_right_program_too(bench, journaled):
     program = replace(MAKE_TEXT, sources=(("z.in", "WORD"), ("a.in", "WORD")))
     program = replace(program, files={"Makefile": "all.txt: z.in a.in\n\tcat $^ > $@\n"})

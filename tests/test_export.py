@@ -21,6 +21,7 @@ from support.releases import FOLDER, RECORDED, looks
 from support.trees import tree, write
 from takeback.contract.times import parse_time
 from takeback.control.cli.main import cli
+from takeback.effects import left_notes
 from takeback.effects.export import OUTSIDE, export_at
 from takeback.effects.export_folder import ExportFolder
 from takeback.effects.ledger import RunLedger, chosen
@@ -83,6 +84,31 @@ def test_every_point_is_as_the_disk_was(bench, journaled, export, seed):
     for point, expected in seen.items():
         assert tree(export("--at", point)["path"]) == expected, point
     assert tree(export()["path"]) == tree(bench)
+
+
+def test_a_prompts_checkpoint_has_what_the_person_wrote_before_it(bench, journaled, export):
+    run = journaled()
+    run.act("echo agent > f")
+    write(bench, {"f": "person"})
+    with run.run.recorder.transaction() as log:
+        log.head.phase, log.head.checkpoints = "running", 1
+        log.add("checkpointed", label="second prompt", automatic=True, at=datetime.now(UTC).isoformat())
+    run.act("echo again > f")
+    assert texts(export("--at", "c1")["path"], "f") == ["person"]
+
+
+def test_a_forced_revert_of_rows_keeps_even_a_large_database_once(bench, journaled, export, monkeypatch):
+    monkeypatch.setattr(left_notes, "LARGEST_STORED_AGAIN", 0)
+    sql(bench / "shop.db", "CREATE TABLE t(value); INSERT INTO t VALUES (0)")
+    run = journaled()
+    with run.run.recorder.transaction() as log:
+        run.workspace.track_database(log, f"sqlite:///{bench / 'shop.db'}")
+    for value in (1, 2):
+        run.act(lambda value=value: sql(bench / "shop.db", f"UPDATE t SET value = {value}"))
+    sql(bench / "shop.db", "UPDATE t SET value = 'mine'")
+    run.rollback(force=True)
+    assert rows(bench / "shop.db") == [0]
+    assert [rows(path) for path in export("--replaced", expect=3)["path"].rglob("shop.db")] == [["mine"]]
 
 
 def test_a_commit_that_the_run_made(bench, journaled, export):

@@ -19,7 +19,7 @@ from takeback.effects.disk import Disk
 from takeback.effects.plan import Plan
 from takeback.store.blobs import Damaged
 from takeback.store.locks import is_within
-from takeback.store.trees import FILE, FOLDER, kind_of
+from takeback.store.trees import FILE, FOLDER, LINK, kind_of
 
 _THIRTY_YEARS_NS = 30 * 365 * 86400 * 10**9
 _CARGO_UNIT = re.compile(r"(?<=[-/])[0-9a-f]{16}(?![0-9a-z])")
@@ -34,6 +34,7 @@ def long_ago() -> int:
 def plan_freshness(plan: Plan, builds: ChangedBuilds) -> None:
     """Call when all else is planned."""
     written: dict[Build, list[str]] = {}
+    blind: set[str] = set()
     old = long_ago()
     for path, entry in plan.writes.items():
         now = plan.disk.entry(path)
@@ -43,6 +44,9 @@ def plan_freshness(plan: Plan, builds: ChangedBuilds) -> None:
             written.setdefault(output.build, []).append(path)
             if kind_of(entry) == FILE:
                 plan.mtimes[path] = old
+        elif kind_of(entry) in (None, LINK):
+            blind.update(builds.outputs.blind_to(path, is_link=LINK in map(kind_of, (now, entry))))
+    plan.backdated.update(path for path in blind if _is_untracked_output(plan.disk, builds.outputs, path))
     for build, paths in written.items():
         if build.kind == "cache":
             plan.backdated.update(_cargo_records(plan.disk, build.path, paths))
@@ -63,6 +67,12 @@ def backdate_copied_outputs(folder: str) -> None:
     files = [f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names]
     outputs = Outputs(ProjectFiles(), folder, (), files)
     backdate({path for path in files if outputs.of_file(path)}, long_ago())
+
+
+def _is_untracked_output(disk: Disk, outputs: Outputs, path: str) -> bool:
+    status = None if "\0" in path else disk.status(path)
+    output = outputs.of_file(path) if status and stat.S_ISREG(status.st_mode) else None
+    return output is not None and not output.is_tracked
 
 
 def _is_as_it_was(plan: Plan, builds: ChangedBuilds, build: Build, written: list[str]) -> bool:

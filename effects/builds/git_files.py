@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from takeback.effects import git_index
@@ -53,13 +53,13 @@ class _WorkTree:
         self._patterns: dict[str, GitIgnoreSpec] = {}
 
     @cached_property
-    def tracked(self) -> set[str] | None:
+    def tracked(self) -> frozenset[str] | None:
         """None if the index does not list them all, as a split or a sparse one does not."""
+        path = f"{self._git_dir}/index"
         try:
-            indexes = [git_index.parse(version)[0] for version in self._files.versions(f"{self._git_dir}/index")]
+            return frozenset().union(*(_paths_in(index, self._top) for index in self._files.versions(path)))
         except git_index.Unreadable:
             return None
-        return {f"{self._top}/{os.fsdecode(name)}" for index in indexes for name in index}
 
     def ignores(self, path: str) -> bool:
         for folder in ancestors_of(path):
@@ -87,3 +87,9 @@ class _WorkTree:
                 check_limits(lines)
                 self._patterns[folder] = compile_patterns(lines)
         return self._patterns[folder]
+
+
+@lru_cache(2)
+def _paths_in(index: bytes, top: str) -> frozenset[str]:
+    """A long revert asks about the same index for each action."""
+    return frozenset(f"{top}/{os.fsdecode(name)}" for name in git_index.parse(index)[0])

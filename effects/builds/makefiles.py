@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ _ASSIGNMENT = re.compile(r"(?:(?:export|override) +)*([\w.-]+) *(\+|\?|:{1,3})?=
 _REFERENCE = re.compile(r"\$[({]([\w.-]+)(?::([^=(){}]*)=([^(){}]*))?[)}]")
 _TEMPLATE = re.compile(r"[._-](example|sample|template|tmpl|default|def|dist)(\.\w+)?$")
 """A file that is copied from one of these, such as .env, is then edited by hand. It must never look out of date."""
+_LISTING = re.compile(r"\$[({](wildcard|shell +(find|ls|git ls-files))\b|^[^\t#=\n]*:[^#\n]*\*", re.MULTILINE)
 _DEEPEST_VARIABLE = 8
 _MOST_EXPANDED = 100_000
 """Characters in one line, since variables that repeat each other grow without bound."""
@@ -21,9 +22,19 @@ _MOST_EXPANDED = 100_000
 class Rules:
     """Only those with a recipe and a prerequisite. Paths are relative to the Makefile's folder."""
 
-    targets: set[str] = field(default_factory=set)
+    targets: dict[str, list[str]] = field(default_factory=dict)
+    """Each with its prerequisites."""
     patterns: list[tuple[str, str]] = field(default_factory=list)
     """A target with a `%`, and its prerequisite."""
+    lists_files: bool = False
+    """It looks which sources there are, so no time tells it that one has gone."""
+
+    def blind_to(self, path: str, is_link: bool) -> Iterator[str]:
+        """The targets that make could take for up to date after a source has gone, or a link points elsewhere."""
+        for target, prerequisites in self.targets.items():
+            is_computed = any("$" in each or "*" in each for each in prerequisites)
+            if (is_computed and (is_link or self.lists_files)) or (is_link and path in prerequisites):
+                yield target
 
     def make(self, path: str, exists: Callable[[str], bool]) -> bool:
         if path in self.targets:
@@ -38,7 +49,7 @@ class Rules:
 
 @lru_cache(16)
 def rules_in(makefile: str) -> Rules:
-    rules, variables = Rules(), dict[str, str]()
+    rules, variables = Rules(lists_files=bool(_LISTING.search(makefile))), dict[str, str]()
     rule: str | None = None
     for line in makefile.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
         if line.startswith("\t"):
@@ -96,7 +107,7 @@ def _add(rules: Rules, rule: str) -> None:
         return
     for target in heads[-1].split():  # In a static pattern rule, that is the pattern.
         if "%" not in target:
-            rules.targets.add(os.path.normpath(target))
+            rules.targets.setdefault(os.path.normpath(target), []).extend(prerequisites)
         elif target != "%" and (source := next((each for each in prerequisites if "%" in each), None)):
             rules.patterns.append((os.path.normpath(target), source))
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -33,6 +33,7 @@ _WRITTEN_BY_HAND = re.compile(
     r"(\.(sh|bash|py|rb|pl|go|rs|c|cc|cpp|h|hpp|java|tsx|md|mk|cmake|toml|ya?ml|env)|(?<!\.d)\.ts|/Dockerfile|/Makefile)$"
 )
 _NINJA_FILES = (".ninja_log", ".ninja_deps")
+_INCLUDE = re.compile(r"^[-s]?include +([^$#\n\0]+)$", re.MULTILINE)
 _BUILDDIR = re.compile(r"^builddir *= *([^$\n\0]+)$", re.MULTILINE)
 
 
@@ -102,6 +103,12 @@ class Outputs:
         project = self._typescript.owner_of(path)
         return self._tsc_build(project) if project else folder.build
 
+    def blind_to(self, path: str, is_link: bool) -> Iterator[str]:
+        """The Makefiles' targets that no time tells of a change to this source."""
+        for top, rules in self._folder(parent_of(path)).rules:
+            targets = (_joined(top, target) for target in rules.blind_to(path[len(top) + 1 :], is_link))
+            yield from (target for target in targets if is_within(target, top))
+
     def _build_of(self, path: str, folder: _Folder) -> Build | None:
         if folder.is_installed or (folder.build and folder.build.kind != "folder"):
             return folder.build
@@ -126,10 +133,9 @@ class Outputs:
         stem, suffix = os.path.splitext(path)
         if suffix in _OBJECT_SUFFIXES or (suffix == ".d" and self._files.has(f"{stem}.o")):
             return not self._git.tracks(path)  # A vendored one has no source from which it would be built again.
-        is_program = suffix in _PROGRAM_SUFFIXES and any(
-            each in _PROGRAM_MAGIC for each in self._files.beginnings(path, 4)
-        )
-        return is_program and not self._git.tracks(path)
+        if suffix not in _PROGRAM_SUFFIXES or not self._files.is_executable(path):
+            return False
+        return any(each in _PROGRAM_MAGIC for each in self._files.beginnings(path, 4)) and not self._git.tracks(path)
 
     def _exists_in(self, folder: str) -> Callable[[str], bool]:
         return lambda name: "\0" not in name and self._files.has(os.path.normpath(os.path.join(folder, name)))
@@ -188,7 +194,13 @@ class Outputs:
     def _rules_in(self, folder: str) -> list[makefiles.Rules]:
         if self._has(folder, "Makefile.in"):  # Its rules would have autotools run again, which few have installed.
             return []
-        return [makefiles.rules_in(text) for name in makefiles.NAMES for text in self._files.texts(f"{folder}/{name}")]
+
+        def included(text: str) -> str:
+            names = (name for line in _INCLUDE.findall(text) for name in line.split() if not name.endswith(".d"))
+            return "\n".join(each for name in names for each in sorted(self._files.texts(_joined(folder, name))))
+
+        texts = (text for name in makefiles.NAMES for text in self._files.texts(f"{folder}/{name}"))
+        return [makefiles.rules_in(_INCLUDE.sub(lambda line: included(line[0]), text)) for text in texts]
 
     def _ninja_in(self, folder: str) -> Build | None:
         """Its log names each output, relative to where it ran."""

@@ -47,6 +47,9 @@ class ProjectFiles:
     def texts(self, path: str) -> list[str]:
         return [os.fsdecode(version) for version in self.versions(path)]
 
+    def is_executable(self, path: str) -> bool:
+        return any(entry.mode & 0o111 for entry in self._stored(path)) or os.access(path, os.X_OK)
+
     def beginnings(self, path: str, size: int) -> Iterator[bytes]:
         for entry in self._stored(path):
             if self._changeset and entry.kind == FILE:

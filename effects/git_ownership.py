@@ -154,7 +154,9 @@ class _Sharing:
             if any(start in each.branches for each in (*self._own, *self._others)):
                 return self._made_in([each for each in (*self._own, *self._others) if start in each.branches])
         commit = self._commit_of(new)
-        return self._made_in([each for each in (*self._own, *self._others) if commit in each.commits])
+        at_it = [each for each in (*self._own, *self._others) if commit in each.commits]
+        still_at_it = [each for each in at_it if not each.had_left(commit, f"{self._common_dir}/{ref}")]
+        return self._made_in(still_at_it or at_it)
 
     def _whose_checked_out(
         self, ref: str, new: bytes | None, lines: list[Line], holders: list[Worktree], is_here: bool

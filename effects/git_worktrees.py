@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from takeback.store.locks import is_within
 
 HEADS = "refs/heads/"
 _CHECKOUT = re.compile(rb"checkout: moving from (\S+) to (\S+)")
-_SIGNS_OF_WORK = ("HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "MERGE_HEAD")
+_SIGNS_OF_WORK: tuple[str, ...] = ("HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "MERGE_HEAD")
 """Not the index or FETCH_HEAD, which an editor rewrites by itself."""
 
 
@@ -68,7 +69,17 @@ class Worktree:
 
     @cached_property
     def was_worked_in(self) -> bool:
-        return bool(self.moves) or any(map(self.wrote, _SIGNS_OF_WORK))
+        signs = _SIGNS_OF_WORK
+        if self.amendment.original.sides(f"{self.common_dir}/reftable").after:  # Its HEAD and its log are not read.
+            signs = (*signs, "index") if self.git_dir == self.common_dir else (*signs, "reftable/tables.list")
+        return bool(self.moves) or any(map(self.wrote, signs))
+
+    def had_left(self, commit: bytes, path: str) -> bool:
+        """Whether it had moved on from a commit by the time that a file was written."""
+        with suppress(OSError):
+            is_later = os.lstat(path).st_mtime_ns > os.lstat(f"{self.git_dir}/logs/HEAD").st_mtime_ns
+            return is_later and bool(self.moves) and self.moves[-1].new != commit
+        return False
 
     def wrote(self, name: str) -> bool:
         before, after = self.amendment.original.sides(f"{self.git_dir}/{name}")
@@ -105,10 +116,10 @@ def worktrees_of(amendment: Amendment, common_dir: str, workspace: str) -> tuple
         return [main], []
     top = nearest_checkout(workspace)
     here = top and git_dir_at(f"{top}/.git")
-    folders = [root for root in changeset.after.roots if root != common_dir]
 
     def is_covered(worktree: Worktree) -> bool:
-        return any(worktree.folder and is_within(worktree.folder, root) for root in folders)
+        """Not one that the policy ignores."""
+        return any(worktree.folder and side.get(worktree.folder) for side in (changeset.before, changeset.after))
 
     # The command may have deleted the `.git` file that says where it is.
     around = [each for each in linked if each.git_dir == here or (each.folder and is_within(workspace, each.folder))]

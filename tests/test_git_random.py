@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from support.checkouts import OWN_STATE, Checkout
 from support.killing import revert_until_killed
 from support.repositories import REPOSITORY, refs, repository_tree
 
@@ -12,6 +13,7 @@ pytest_plugins = ["support.bench"]
 
 SEEDS = range(int(os.environ.get("RANDOM_TREES", "8")))
 BRANCHES = ["main", "other", "topic", "topic/deep", "topic/new"]
+HEAD_AND_INDEX = "git branch --show-current; git ls-files --stage"
 COMMANDS = [
     "echo {mark} > {mark}; git add {mark}; git commit -m {mark}",
     "echo {mark} >> a.txt; git commit -am {mark}",
@@ -101,3 +103,48 @@ def test_a_revert_that_is_killed_ends_as_one_that_was_not(bench, seed):
     assert (repository_tree(bench), finished.stuck) == (before, set())
     bench.redo(finished)
     assert repository_tree(bench) == after
+
+
+def shared(bench):
+    """Each ref, and each entry of the stash."""
+    found = bench.sh("git for-each-ref --format='%(refname) %(objectname)'; git stash list --format='stash-%H %H'")
+    return {name: id for name, id in map(str.split, found.splitlines()) if name != "refs/stash"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_what_another_worktree_does_during_a_call_stays_and_a_whole_revert_returns_the_rest(bench, seed):
+    random = Random(seed)
+    bench.sh(f"{REPOSITORY}{script(random, 'start', 3)}; git worktree add -q ../linked")
+    own, other = random.sample([bench.path, bench.beside("linked")], 2)
+    run = Checkout(bench, own, [bench / ".git"] * random.randrange(2))
+    steps = [("agent", own)] * 4 + [("person", other)] * 3
+    random.shuffle(steps)
+    before, own_before, moved = shared(bench), run.sh(HEAD_AND_INDEX), {"agent": set(), "person": set()}
+
+    def call():
+        # With no sign that anybody else is at work, a change during a call counts as the run's.
+        scripts = [("person", other, "git commit --allow-empty -m at-work")]
+        scripts += [(who, folder, script(random, f"{who}{n}-", 1)) for n, (who, folder) in enumerate(steps)]
+        earlier = before
+        for who, folder, commands in scripts:
+            bench.sh(f"cd '{folder}'; {commands}")
+            later = shared(bench)
+            moved[who] |= {name for name, _ in earlier.items() ^ later.items()}
+            earlier = later
+
+    action = run.act(call)
+    after, theirs = shared(bench), bench.sh(f"cd '{other}'; {OWN_STATE}")
+    undone = action and bench.undo(action)
+    now = shared(bench)
+    assert run.state() and bench.sh(f"cd '{other}'; {OWN_STATE}") == theirs
+    undid = {name for name in moved["person"] - moved["agent"] if now.get(name) != after.get(name)}
+    # All that may come back is the run's own branch, or a stash that was made on it.
+    branch = own_before.split()[0]
+    stashed = bench.sh(f"git stash list --format='stash-%H %gs' | grep -F ' {branch}:' || true").split()
+    assert undid <= {f"refs/heads/{branch}", *stashed} - after.keys()
+    if not (undone and undone.stuck):
+        assert not {name for name in moved["agent"] - moved["person"] if now.get(name) != before.get(name)}
+        assert run.sh(HEAD_AND_INDEX) == own_before
+    if undone:
+        bench.redo(undone)
+        assert run.state() and shared(bench) == after

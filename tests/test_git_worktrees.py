@@ -1,8 +1,14 @@
 """What belongs to another worktree is left alone, also when it is done during the run's own call."""
 
+import os
+import signal
+
 import pytest
 
 from support.checkouts import OWN_STATE, Checkout
+from support.hooked import Chat, listener_of
+from support.mcp_client import serving
+from support.project import Project
 from support.repositories import COMMIT, REPOSITORY, refs
 from takeback.store.process_id import own_id
 
@@ -75,6 +81,20 @@ def test_what_either_may_have_done_is_kept_and_named_and_the_rest_goes_back(benc
     assert "name=Me" not in run.state()
 
 
+def test_a_tag_where_only_another_worktree_still_stands_is_kept(bench):
+    bench.sh(WORKTREES)
+    person = meanwhile(bench.path, "git tag mine; touch -d +1sec .git/refs/tags/mine")  # Past the clock's tick.
+    changeset = Checkout(bench, "../linked").act(f"{COMMIT}; {person}")
+    assert "refs/tags/mine" in bench.problems(bench.undo(changeset)) and "refs/tags/mine" in refs(bench)
+
+
+def test_a_worktree_in_an_ignored_folder_of_the_workspace_is_anothers(bench):
+    bench.sh(f"{REPOSITORY} git worktree add -q .worktrees/mine")
+    bench.configure(ignore=[".worktrees/"])
+    bench.undo_cleanly(bench.act(f"{COMMIT}; " + meanwhile(".worktrees/mine", ON_TOP)))
+    assert bench.sh("git log -1 --format=%s main; git log -1 --format=%s mine").split() == ["second", "mine"]
+
+
 def test_another_worktrees_branch_that_was_moved_from_elsewhere_is_not_called_its_own(bench):
     bench.sh(WORKTREES)
     changeset = Checkout(bench, "../linked").act("git update-ref refs/heads/main HEAD~1")
@@ -119,3 +139,22 @@ def test_two_runs_commit_at_once_and_a_rollback_of_one_leaves_the_others(project
     assert project.sh("git log -1 --format=%s main; git log -1 --format=%s linked").split() == ["second", "mine"]
     project.takeback("rollback", "--yes", cwd=linked)
     assert project.sh("git log -1 --format=%s linked; git -C ../linked status --porcelain") == "second"
+
+
+async def test_a_conversation_and_the_mcp_server_protect_a_linked_worktrees_history(project):
+    project.sh(WORKTREES)
+    linked, before = project.beside("linked"), refs(project)
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude", cwd=linked)
+    chat = Chat(Project(linked, project.env))
+    try:
+        chat.turn(f"{COMMIT}; git branch -qD other")
+        project.sh(ON_TOP)
+        async with serving(project, cwd=linked) as agent:
+            assert '"agent"' in str(await agent.call("rollback", dry_run=True))
+            assert (await agent.call("rollback", reason="wrong turn"))["complete"]
+    finally:
+        chat.leave()
+        os.kill(listener_of(chat.project), signal.SIGTERM)
+    assert refs(project) == {**before, "refs/heads/main": project.sh("git rev-parse main")}
+    assert project.sh("git log -1 --format=%s main") == "mine"

@@ -39,7 +39,7 @@ class Checkout:
         """The changes that the run records for a call. None if there are none."""
         with self.run.recorder.transaction() as log:
             self.workspace.start_counting(log)
-        self.sh(script)
+        self.sh(script) if isinstance(script, str) else script()
         with self.run.recorder.transaction() as log:
             self.workspace.cut(log)
             entries = list(log.entries)

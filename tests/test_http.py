@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 import socket
 import sys
 import threading
@@ -333,6 +334,16 @@ def test_documents_are_put_back_through_several_changes(books, api, shop, stampi
         assert books.move(stored) is None  # As after a crash.
     assert document(shop).items() >= {"n": 1, "kept": True}.items() and list(shop.documents) == ["a"]
     assert len(shop.changes) == 10
+
+
+def test_a_run_that_moves_between_two_reverts_still_knows_the_version_that_it_put_back(books, api, shop):
+    shop.stamping = True
+    put(shop, {"n": 1, "version": 0})
+    for n in 2, 3:
+        api.put("/documents/a", json={"n": n})
+    assert books.move(books.effects[-1]) is None
+    shutil.rmtree(books.ledger.home.store_folder("restored"))  # Only the run's own folder moves.
+    assert books.rollback() == [] and document(shop)["n"] == 1
 
 
 def test_fields_that_the_server_sets_are_no_conflict(books, api, shop):

@@ -98,7 +98,7 @@ class Reverter:
 
     @property
     def _aliases(self) -> Aliases:
-        return Aliases(self.site.ledger.home, f"{self.endpoint} {self.target}")
+        return Aliases(self.site.ledger, f"{self.endpoint} {self.target}")
 
     @property
     def _started(self) -> Path:

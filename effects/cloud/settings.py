@@ -50,4 +50,4 @@ class OwnChanges:
 
     def _aliases(self, name: str) -> Aliases:
         run = self.ledger.run.key if self.ledger.run else "steps"  # A workflow's steps have a ledger each.
-        return Aliases(self.ledger.home, f"{run} {self.endpoint} {self.resource} {name}")
+        return Aliases(self.ledger, f"{run} {self.endpoint} {self.resource} {name}")

@@ -105,7 +105,7 @@ class Comparison:
         return bool(edited)
 
     def edits_among(self, changed: set[edits.Field]) -> set[edits.Field]:
-        stamps = edits.Stamps(self.site.ledger.home, self._url).names()
+        stamps = edits.stamps_of(self.site.ledger, self._url).read()
         return edits.edits_among(changed, self.sent, [*self.observed.ignore, *stamps])
 
     @property

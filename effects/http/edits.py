@@ -4,11 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
+from takeback.effects.aliases import SharedSet
 from takeback.effects.http.kept import parsed
-from takeback.store.durable import read_json, write_json
-from takeback.store.home import Home
+from takeback.effects.ledger import Ledger
 
 Field = tuple[str, ...]
 """The keys that lead to a value. With none, a whole body that is not a JSON object."""
@@ -55,25 +54,9 @@ def names_of(fields: Iterable[Field]) -> list[str]:
     return sorted(".".join(field) or "its contents" for field in fields)
 
 
-class Stamps:
-    """The fields of a resource that a restore could not put back, because the server sets them at each write.
-
-    Like `Aliases`, they are kept in the home, since a workflow's steps have a ledger each.
-    """
-
-    def __init__(self, home: Home, url: str) -> None:
-        self._home, self._name = home, hashlib.sha256(ascii(("stamps", url)).encode()).hexdigest()
-
-    def names(self) -> list[str]:
-        return read_json(self._path) or []
-
-    def add(self, names: Iterable[str]) -> None:
-        if names := set(names):
-            write_json(self._path, sorted({*self.names(), *names}))
-
-    @property
-    def _path(self) -> Path:
-        return self._home.store_folder("restored") / self._name
+def stamps_of(ledger: Ledger, url: str) -> SharedSet:
+    """The fields of a resource that a restore could not put back, because the server sets them at each write."""
+    return SharedSet(ledger, ("stamps", url))
 
 
 def _values(body: bytes) -> dict[Field, str]:

@@ -11,7 +11,7 @@ from takeback.contract.text import some
 from takeback.effects.aliases import Aliases
 from takeback.effects.effect import Stuck
 from takeback.effects.http.deletion import IF_HANDLED
-from takeback.effects.http.edits import Stamps
+from takeback.effects.http.edits import stamps_of
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.kept import Kept, foreseen_bodies, parsed
 from takeback.effects.http.requested import Requested
@@ -75,7 +75,7 @@ class Replaced(Requested):
                 raise Stuck(f"It was put back, but {self._place} differs from before in {some(differences)}.{hint}")
         self._aliases(site).add(now.digest, before.digest)
         stamps = (name for name, _ in (now.fields or {}).items() ^ (before.fields or {}).items())
-        Stamps(site.ledger.home, self._url(site)).add([*stamps, *self.ignore])
+        stamps_of(site.ledger, self._url(site)).add([*stamps, *self.ignore])
         self._check_nothing_hidden(site)
         return None if needed or (site.folder / "sent").exists() else "It was as before already."
 
@@ -184,7 +184,7 @@ class Replaced(Requested):
         return _State(body, hashlib.sha256(spelled).hexdigest(), fields)
 
     def _aliases(self, site: Site) -> Aliases:
-        return Aliases(site.ledger.home, repr((self._url(site), sorted(self.ignore))))
+        return Aliases(site.ledger, repr((self._url(site), sorted(self.ignore))))
 
     def _url(self, site: Site) -> str:
         return unseal(site.ledger.vault, self.read.url)

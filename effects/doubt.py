@@ -10,7 +10,7 @@ from takeback.effects.sqlite_files import database_of
 from takeback.store.trees import FOLDER, kind_of
 
 DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"
-_APART = ("refs/", "logs/refs/", "packed-refs", "config", "hooks/", "index")
+_APART = ("refs/", "logs/refs/", "packed-refs", "config", "hooks/", "index", "worktrees")
 """These can stay while the rest of a repository goes back."""
 
 

@@ -244,7 +244,7 @@ def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) ->
                 plan.restore_if_untouched(path)
         elif name == "index":
             _plan_index(plan, path, history)
-            if path not in plan.problems and not plan.force and (why := rewritten_outside(plan, git_dir, history)):
+            if path not in plan.problems and (why := rewritten_outside(plan, git_dir, history)):
                 plan.problems[path] = why  # It is written all the same, so that `git restore` can finish the job.
         elif name == "shallow":
             plan_shallow(plan, git_dir, history)

@@ -74,13 +74,20 @@ class _Sharing:
         self._busy = [each for each in others if each.was_worked_in]
         self._without_evidence = Whose.UNKNOWN if self._busy else Whose.OWN
         """As with files, a change during a call is the run's, unless somebody else is seen to be at work."""
+        self._came_or_went = [each for each in others if each.came_or_went and not each.is_damaged]
+        is_anyone_about = any(each not in self._came_or_went for each in self._busy)
+        self._unexplained = [] if is_anyone_about else self._came_or_went
+        """Git does not record from where a worktree was added or removed."""
         self._theirs: list[str] = []
         self._tags_looked_at = 0
 
     def divide(self, names: list[str]) -> list[str]:
         amendment, common_dir = self._amendment, self._common_dir
         for worktree in self._others:
-            self._drop_state_of(worktree)
+            if worktree in self._unexplained:
+                amendment.doubtful |= {*amendment.changed_in(worktree.git_dir)}
+            else:
+                self._drop_state_of(worktree)
         names = [name for name in names if f"{common_dir}/{name}" in amendment.changes]
         packed = amendment.original.sides(f"{common_dir}/{PACKED}")
         refs = set(amendment.reader.touched(ref_files(amendment.original, common_dir, names), packed))
@@ -93,8 +100,7 @@ class _Sharing:
             self._divide_config()
         if self._busy:
             self._divide_the_rest(names)
-        came_or_went = [each for each in self._others if not all(amendment.original.sides(f"{each.git_dir}/HEAD"))]
-        worktrees = [f"the worktree {each.folder}" for each in came_or_went if not each.is_damaged]
+        worktrees = [f"the worktree {each.folder}" for each in self._came_or_went if each not in self._unexplained]
         if not (theirs := [*self._theirs, *worktrees]):
             return []
         return [f"Changed from another worktree meanwhile, and no part of this run: {some(theirs)}."]
@@ -163,6 +169,8 @@ class _Sharing:
     ) -> Whose:
         """Git refuses to move or delete a branch that another worktree has, unless it is made to."""
         moved_there = any(each.has_moved(line) for each in holders for line in lines)
+        if all(each in self._unexplained for each in holders) and not is_here:
+            return Whose.UNKNOWN
         if is_here:
             moved_here = any(each.has_moved(line) for each in self._own for line in lines)
             return Whose.OWN if not moved_there else Whose.UNKNOWN if moved_here else Whose.OTHERS

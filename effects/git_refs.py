@@ -71,9 +71,7 @@ class _Refs:
         verdicts = {ref: self._verdict(ref, *values[ref]) for ref in values}
         moving = {ref: value for ref, (value, _) in verdicts.items() if value and value != values[ref][2]}
         broken = self._history.broken(moving.values(), [now for *_, now in values.values() if now])
-        verdicts |= {
-            ref: (values[ref][2], f"{ref}: {broken[value]}") for ref, value in moving.items() if value in broken
-        }
+        verdicts |= {ref: (values[ref][2], broken[value]) for ref, value in moving.items() if value in broken}
         wanted = {ref: value for ref, (value, _) in verdicts.items()}
         stuck = {ref for ref, (value, why) in verdicts.items() if why and value == values[ref][2]}
 
@@ -88,8 +86,10 @@ class _Refs:
         self._unpack({ref for ref in wanted.keys() - stuck if wanted[ref] is None})
         for ref, (_, why) in verdicts.items():
             if why:
-                places = (self._path(ref), self._path(f"logs/{ref}"))
-                plan.problems[next((it for it in places if it in plan.changeset.changes), self._packed_path)] = why
+                places = (self._path(ref), self._path(f"logs/{ref}"), self._packed_path)
+                where = next((path for path in places if path in plan.changeset.changes), self._packed_path)
+                said = why if ref in why or where != self._packed_path else f"{ref}: {why}"
+                plan.problems[where] = said
         plan.pinned.update([self._packed_path, *map(self._path, refs)])
         return refs, stuck
 
@@ -114,8 +114,7 @@ class _Refs:
             return None, ""
         is_locked = lock not in plan.changeset.changes and plan.disk.entry(lock) and not plan.force
         if ref == STASH and not is_locked:
-            value, why = plan_stash(plan, self._git_dir, self._history, [before, after, now])
-            return value, why and f"{ref}: {why}"
+            return plan_stash(plan, self._git_dir, self._history, [before, after, now])
         if ref != STASH and (before in (after, now) or self._remotes.is_as_the_remote(ref, after is not None)):
             return now, ""
         adopted = now is not None and now == after and self._checked_out_since(ref)

@@ -27,7 +27,7 @@ def plan_stash(plan: Plan, git_dir: str, history: History, values: list[bytes | 
     going = [entry for entry in only_in(after, before) if not only_in([entry], now)]
     coming = only_in(only_in(before, after), now)
     lost = history.broken([entry.new for entry in coming], [])
-    kept = {} if plan.force else git_subfolder.stashed_outside(plan, git_dir, history, going)
+    kept = git_subfolder.stashed_outside(plan, git_dir, history, going)
     why = next(iter({**lost, **kept}.values()), "")
     if not why and (logs[2], values[2]) == (logs[1], values[1]):
         plan.write(path, logs[0])

@@ -90,6 +90,10 @@ class Worktree:
         return any(line.new == own.new and not _CHECKOUT.match(own.message) for own in self.moves)
 
     @property
+    def came_or_went(self) -> bool:
+        return not all(self.amendment.original.sides(f"{self.git_dir}/HEAD"))
+
+    @property
     def is_damaged(self) -> bool:
         """Git removes a worktree's files and its records together."""
         sides = (self.amendment.original.sides(f"{self.git_dir}/{name}") for name in ("HEAD", "gitdir", "index"))

@@ -116,7 +116,7 @@ def test_what_may_be_a_persons_outside_a_subfolder_stays_until_forced(bench, per
 
 def test_a_stash_that_holds_edits_outside_a_subfolder_is_never_dropped(bench):
     part = checkout(bench, "sub-folder", "echo mine >> ../a.txt; echo inside >> a.txt")
-    assert "holds edits outside the workspace" in bench.problems(bench.undo(part.act("git stash -q")))
+    assert "holds edits outside the workspace" in bench.problems(bench.undo(part.act("git stash -q"), force=True))
     assert bench.sh("git show stash:a.txt; cat part/a.txt").split() == ["one", "mine", "one", "inside"]
 
 

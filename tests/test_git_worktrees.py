@@ -53,7 +53,7 @@ def test_a_persons_commits_branches_and_stashes_in_the_other_checkout_all_stand(
     assert refs(bench) == after and len(bench.sh("git stash list").splitlines()) == 2
 
 
-@pytest.mark.parametrize("person", [PERSON, "git worktree add -q ../third", "git worktree remove ../spare"])
+@pytest.mark.parametrize("person", [PERSON, f"{ON_TOP}; git worktree add -q ../third; git worktree remove ../spare"])
 def test_a_call_in_which_only_another_worktree_changes_records_nothing(bench, person):
     bench.sh(f"{WORKTREES}; git worktree add -q ../spare")
     assert Checkout(bench, "../linked").act(meanwhile(bench.path, person)) is None
@@ -79,6 +79,16 @@ def test_what_either_may_have_done_is_kept_and_named_and_the_rest_goes_back(benc
     bench.undo_cleanly(changeset.only(undone.stuck), force=True)
     assert refs(bench) == {**before, "refs/heads/main": after["refs/heads/main"]}
     assert "name=Me" not in run.state()
+
+
+@pytest.mark.parametrize(("change", "name"), [("add -q ../third", "third"), ("remove ../spare", "spare")])
+def test_a_worktree_that_nobody_else_is_seen_to_have_added_or_removed_is_left_so_and_named(bench, change, name):
+    bench.sh(f"{WORKTREES}; git worktree add -q ../spare")
+    changeset = Checkout(bench, "../linked").act(f"{COMMIT}; git worktree {change}")
+    listed = bench.sh("git worktree list | grep -v linked")
+    assert f".git/worktrees/{name}: nothing shows" in bench.problems(bench.undo(changeset))
+    assert bench.sh("git worktree list | grep -v linked") == listed
+    assert bench.sh("git log -1 --format=%s linked") == "second"
 
 
 def test_a_tag_where_only_another_worktree_still_stands_is_kept(bench):

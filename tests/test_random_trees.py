@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from support.bench import next_tick
+from support.checkouts import TwoWorktrees
 from support.hosted import Hosted
 from support.killing import revert_until_killed
 from support.project import until
@@ -159,10 +160,14 @@ def test_a_revert_of_whole_files_that_is_killed_again_and_again_ends_with_the_sa
 class RandomRun:
     """A run as a command has it, whose results are checked against the disk."""
 
-    def __init__(self, bench, random, ignored):
+    def __init__(self, bench, random, ignored, worktrees):
         self._bench, self._random, self._ignored = bench, random, ignored
         spec = RunSpec("r", "r", str(bench.path), WorkspaceSettings(ignore=ignored), command=["agent"])
         self._run = Hosted(StoredRun.create(Home(bench.home), spec))
+        self._worktrees = worktrees
+        if worktrees:
+            with self._run.workspace.run.recorder.transaction() as log:
+                self._run.workspace.survey(log)
 
     def act(self, scribbler):
         workspace = self._run.workspace
@@ -170,6 +175,8 @@ class RandomRun:
         with workspace.run.recorder.transaction() as log:
             workspace.begin_action(log, "It")
             scribbler.change(self._random.randrange(1, 12))
+            if self._worktrees:
+                self._worktrees.work_in_both(self._random)
             workspace.cut(log, keep_counting=False)
             effect = next(entry["effect"] for entry in log.entries if entry["type"] == "ended")
         if effect:
@@ -181,7 +188,7 @@ class RandomRun:
 
     def ask(self, command):
         """Whether it would exit with 0. Whatever it does, it lists each path that it has changed."""
-        earlier = self.protected()
+        earlier, branches = self.protected(), self._worktrees and self._worktrees.branches()
         if self._run.ask(command) != "ok":
             return None
         now, result = self.protected(), self._run.result()
@@ -192,6 +199,9 @@ class RandomRun:
                 assert printable(name or ".") in listed
             elif was != is_now:  # It has gained or lost a hard link, which may be told under the other name.
                 assert listed & set(map(printable, {*was[-1], *is_now[-1]}))
+        if self._worktrees:
+            moved = {name for name, _ in branches.items() ^ self._worktrees.branches().items()}
+            assert moved == {each["ref"] for each in result.refs} and not any("person" in name for name in moved)
         assert result.complete == (not result.stays) and all(stuck.paths for stuck in result.stays)
         return result.complete
 
@@ -202,7 +212,8 @@ def test_the_result_of_a_rollback_is_what_the_disk_shows(bench, seed):
     random = Random(seed)
     ignored = random.sample([name for name in NAMES if name[0].isalpha() and name.isprintable()], seed % 3)
     WholeScribbler(random, bench, "start", owners=True).change(30)
-    run, agent = RandomRun(bench, random, ignored), WholeScribbler(random, bench, "agent", True, ignored)
+    worktrees = TwoWorktrees(bench) if seed % 2 else None
+    run, agent = RandomRun(bench, random, ignored, worktrees), WholeScribbler(random, bench, "agent", True, ignored)
     before = run.protected()
     stored = {line for name, line in lines_by(bench, b"start") if name in before}
     unstored = {line for _, line in lines_by(bench, b"start") if line not in stored}
@@ -218,4 +229,5 @@ def test_the_result_of_a_rollback_is_what_the_disk_shows(bench, seed):
         for name in now.keys() - before.keys():  # What the agent made under an ignored name keeps its folder.
             assert any(inner.startswith(name + "/") for inner in tree(bench).keys() - now.keys())
         assert {name: now.get(name) for name in before} == before
+        assert not worktrees or worktrees.is_agents_work_gone
         assert not run.ask("redo") or run.protected() == after

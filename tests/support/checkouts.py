@@ -47,3 +47,31 @@ class Checkout:
         self.bench.scope = self.workspace.scope
         refs = [entry["effect"]["ref"] for entry in entries if entry.get("effect")]
         return Changeset.load(self.bench.blobs, refs[0]) if refs else None
+
+
+class TwoWorktrees:
+    """Makes the bench's folder a linked worktree. The agent may damage its `.git` file, so git is told where it is."""
+
+    def __init__(self, bench):
+        self._bench, self._made = bench, 0
+        bench.sh("""
+            here=$PWD; git init -q -b person ../main; cd ../main; git commit -q --allow-empty -m first
+            git worktree add -q ../agent; mv ../agent/.git "$here"; echo "$here/.git" > .git/worktrees/agent/gitdir
+        """)
+        self._start = self.branches()["refs/heads/agent"]
+
+    def work_in_both(self, random):
+        for who in random.choices(["agent", "person"], k=3):
+            self._made += 1
+            git = "git -C ../main" if who == "person" else "git --git-dir ../main/.git/worktrees/agent"
+            branch = random.choice(["true", f"{git} branch {who}-{self._made}"])
+            self._bench.sh(f"{git} commit -q --allow-empty -m {who}{self._made}; {branch}")
+
+    def branches(self):
+        return dict(line.split()[::-1] for line in self._bench.sh("git -C ../main show-ref").splitlines())
+
+    @property
+    def is_agents_work_gone(self):
+        return {name: id for name, id in self.branches().items() if "agent" in name} == {
+            "refs/heads/agent": self._start
+        }

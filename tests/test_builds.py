@@ -25,10 +25,15 @@ class Program:
     """It prints two words. Each comes from a source of its own, which is a file name and a template."""
 
     tools: tuple[str, ...]
-    build: str
+    command: str
     run: str
     sources: tuple[tuple[str, str], tuple[str, str]]
     files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def build(self):
+        """It ends once the file system's clock has ticked, so that whatever is written next is newer."""
+        return f"{self.command}; touch ../built; until [ ../now -nt ../built ]; do touch ../now; done"
 
     def set_up(self, project):
         build_tools.provide(project, *self.tools)
@@ -40,7 +45,7 @@ class Program:
         return f"mkdir -p $(dirname {name}); echo '{template.replace('WORD', word)}' > {name}"
 
     def prints(self, project):
-        return project.sh(f"({self.build}) >&2; {self.run}")
+        return project.sh(f"{{ {self.build}; }} >&2; {self.run}")
 
 
 C_SOURCES = (("a.c", 'char *a = "WORD";'), ("b.c", 'char *b = "WORD";'))
@@ -147,6 +152,15 @@ def test_what_the_person_rebuilt_stays_and_is_no_conflict(bench, program):
     assert program.prints(bench) == "a0 b1"
 
 
+def test_cargos_records_that_a_build_rewrote_with_the_same_contents(bench):
+    """With one source they never differ, so the action does not hold them."""
+    program = replace(CARGO, sources=(("src/main.rs", 'fn main() { print!("WORD") }'), ("unused", "")))
+    program.set_up(bench)
+    bench.sh(f"{program.build}; {program.edit(0, 'a1')}")
+    bench.undo_cleanly(bench.act(program.build))
+    assert program.prints(bench) == "a1"
+
+
 def test_the_agent_made_the_target_folder_and_the_person_built_more_in_it(bench):
     CARGO.set_up(bench)
     action = bench.act(f"{CARGO.edit(0, 'a1')}; {CARGO.build}")
@@ -204,13 +218,13 @@ def test_the_agent_configures_and_the_person_builds(bench):
 @pytest.mark.parametrize("rebuilds", [False, True])
 def test_a_long_revert_with_one_write(bench, journaled, rebuilds):
     MAKE_TEXT.set_up(bench)
-    bench.sh(f"make; {MAKE_TEXT.edit(1, 'b1')}")
+    bench.sh(f"{MAKE_TEXT.build}; {MAKE_TEXT.edit(1, 'b1')}")
     run = journaled()
     for word in ("a1", "a2", "a3"):
         run.act(MAKE_TEXT.edit(0, word))
-        run.act("make")
+        run.act(MAKE_TEXT.build)
     if rebuilds:
-        bench.sh(f"{MAKE_TEXT.edit(1, 'b2')}; make")
+        bench.sh(f"{MAKE_TEXT.edit(1, 'b2')}; {MAKE_TEXT.build}")
     assert not any(moved.failed for moved in run.rollback())
     assert any(run.run.folder.glob("reverts/*.fold")) and MAKE_TEXT.prints(bench) == ("a0 b2" if rebuilds else "a0 b1")
 
@@ -231,7 +245,7 @@ def test_an_export_builds_the_right_program_too(bench, journaled):
     program = replace(MAKE_TEXT, sources=(("z.in", "WORD"), ("a.in", "WORD")))
     program = replace(program, files={"Makefile": "all.txt: z.in a.in\n\tcat $^ > $@\n"})
     program.set_up(bench)
-    bench.sh(f"make; {program.edit(0, 'a1')}")
+    bench.sh(f"{MAKE_TEXT.build}; {program.edit(0, 'a1')}")
     run = journaled().run
     export_at(end_of(run), ExportFolder(str(bench.beside("copy")), run.home))
     assert os.stat(bench.beside("copy/all.txt")).st_mtime < os.stat(bench / "Makefile").st_mtime

@@ -125,7 +125,8 @@ def _show(session: "Session", title: str, what: str, exported: "Exported") -> No
     screen = session.screen
     screen.line((title, "bold"), f"{count(exported.files, 'file')} {what}")
     for version in exported.versions[-_MOST_LISTED:]:
-        screen.line(f"  {version['folder']}/  {some(version['paths'])}")
+        own_first = sorted(version["paths"], key=lambda path: ".git" in path.split("/"))
+        screen.line(f"  {version['folder']}/  {some(own_first)}")
     for original, copy in exported.outside.items():
         screen.line(f"  {original} is in {copy}")
     missing = sorted(exported.missing.items())

@@ -14,7 +14,7 @@ from takeback.store.durable import locked
 
 TYPESCRIPT = "typescript@7.1.2"
 _CACHE = Path(platformdirs.user_cache_dir("takeback-tests"))
-_CONDA_PACKAGES = {"make": "make", "ninja": "ninja", "cmake": "cmake", "cc": "c-compiler", "cargo": "rust"}
+_CONDA_PACKAGES = {"make": "make", "ninja": "ninja", "cc": "c-compiler"}
 
 
 def provide(project, *tools):

@@ -16,6 +16,14 @@ AXE = "axe-core@4.14.1"
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 QUIET = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
 """Playwright itself turns the browser's background networking off."""
+# Each window draws its address bar's popups as web pages, unseen, which costs more than the console's page does.
+_COSTLY = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
+# Only the last --disable-features counts, so it has to repeat these of Playwright's.
+_PLAYWRIGHTS = (
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,"
+    "LensOverlay,MediaRouter,PaintHolding,ThirdPartyStoragePartitioning,AvoidCorsURLLoaderRestartOnRedirect,"
+    "OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+)
 _CACHE = Path(platformdirs.user_cache_dir("takeback-tests"))
 
 
@@ -59,7 +67,8 @@ def find_browser(playwrights_own, download=(sys.executable, "-m", "playwright", 
 
 
 def launch(playwright):
-    return playwright.chromium.launch(executable_path=find_browser(playwright.chromium.executable_path), args=QUIET)
+    flags = [*QUIET, f"--disable-features={_COSTLY},{_PLAYWRIGHTS}"]
+    return playwright.chromium.launch(executable_path=find_browser(playwright.chromium.executable_path), args=flags)
 
 
 @cache

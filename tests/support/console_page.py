@@ -44,6 +44,7 @@ _SERIOUS_VIOLATIONS = """async () => (await axe.run({ resultTypes: ["violations"
 class Screen:
     def __init__(self, chromium, link, width, **options):
         self.width, self.link, self.faults = width, link, []
+        self._origins = set()
         phone = {"is_mobile": True, "has_touch": True} if width == PHONE else {}
         size = {"width": width, "height": 667 if width == PHONE else 800}
         options = {"locale": "en-US", "reduced_motion": "reduce", **phone, **options}
@@ -52,6 +53,7 @@ class Screen:
         self.page = page = self.context.new_page()
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("console", self._note_policy_breach)
+        page.on("framenavigated", lambda frame: self._origins.add("/".join(frame.url.split("/")[:3])))
         self.card, self.panel, self.sheet = page.locator(".card"), page.locator("#panel"), page.locator(".sheet")
         self.title, self.announced = page.locator("#panel-title"), page.get_by_role("status")
 
@@ -114,6 +116,22 @@ class Screen:
         self.context.close()
         assert self.faults == []
 
+    def clear(self):
+        """Leave it as a new profile is, but for the browser's caches."""
+        self.page.goto("about:blank")
+        for other in self.context.pages[1:]:
+            other.close()
+        self.page.unroute_all(behavior="ignoreErrors")
+        self.context.unroute_all(behavior="ignoreErrors")
+        self.context.set_offline(False)
+        self.context.clear_cookies()
+        session = self.context.new_cdp_session(self.page)
+        for origin in self._origins - {"about:blank"}:
+            session.send("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "local_storage"})
+        session.detach()
+        self._origins.clear()
+        assert self.faults == []
+
 
 class Wire:
     """Holds a page's calls to one route, so that a test decides when, and in which order, they are answered."""
@@ -157,9 +175,19 @@ def _session_browser(config):
         asyncio._set_running_loop(None)
 
 
+_idle = {DESKTOP: [], PHONE: []}
+"""Screens that earlier tests have left. A new one takes longer to open than most pages take to test."""
+
+
+def _put_away(screen):
+    if not screen.page.is_closed():
+        screen.clear()
+        _idle[screen.width].append(screen)
+
+
 @pytest.fixture
 def look(pytestconfig, shared_server):
-    """Opens the console in a browser profile of its own. With no width, twice: on a desktop and on a phone."""
+    """Opens the console in an empty browser profile. With no width, twice: on a desktop and on a phone."""
     chromium, loop = _session_browser(pytestconfig)
     with ExitStack() as screens:
         asyncio._set_running_loop(loop)
@@ -168,8 +196,9 @@ def look(pytestconfig, shared_server):
         def opened(run=None, width=None, link=shared_server["console"], **options):
             if width is None:
                 return [opened(run, each, link, **options) for each in (DESKTOP, PHONE)]
-            screen = Screen(chromium, link, width, **options)
-            screens.callback(screen.close)
+            screen = _idle[width].pop() if _idle[width] and not options else Screen(chromium, link, width, **options)
+            screen.link = link
+            screens.callback(Screen.close if options else _put_away, screen)
             return screen.visit(run=run) if run else screen
 
         yield opened

@@ -71,7 +71,8 @@ def fail(run: RunState, failure: RunFailure, at: str) -> None:
 def _opened(run: RunState, failure: RunFailure) -> RunFailure:
     event = run.events[-1]
     event.error = failure.error or failure.cause
-    return failure.model_copy(update={"opening": Opening(event_id=event.id, at=event.at, phase=failure.phase)})
+    opening = Opening(event_id=event.id, at=event.at, phase=failure.phase, exit_code=run.exit_code)
+    return failure.model_copy(update={"opening": opening})
 
 
 def settle_retry(run: RunState, failure: RunFailure | None, at: str) -> None:

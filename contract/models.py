@@ -49,6 +49,7 @@ class Opening(Model):
     event_id: str
     at: str
     phase: Phase
+    exit_code: int | None = Field(default=None, exclude_if=absent)
 
 
 class RunFailure(Failure):

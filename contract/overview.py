@@ -1,11 +1,13 @@
 """What the console shows beyond the status: the one recovery card, the choices on it, and a page of the timeline."""
 
 from bisect import bisect_left
+from itertools import takewhile
 from operator import attrgetter
 
-from takeback.contract import going_on, names, preconditions, selection
+from takeback.contract import failing, going_on, names, preconditions, selection
 from takeback.contract.agent_news import WHOLE_AGENT
-from takeback.contract.journal import Action, Journal
+from takeback.contract.choices import Choices
+from takeback.contract.journal import Action, Checkpoint
 from takeback.contract.models import Json, Opening, RunFailure
 from takeback.contract.reports import Findings
 from takeback.contract.request_log import requests_in
@@ -22,12 +24,16 @@ _position = attrgetter("position")
 
 def overview_of(run: Run, asked: Json) -> Json:
     state, before = run.state, asked.get("before")
-    timeline = timeline_page(state.journal, before if isinstance(before, int) else None)
+    timeline = timeline_page(run, before if isinstance(before, int) else None)
     return {
         "key": state.setup.key,
         "startedAt": state.journal.checkpoints[0].at,
         "card": _card(state),
+        "failed": failing.has_failed(state),
+        "notRedone": _not_redone(state),
         "undo": _next_undo(state),
+        "rollback": _next_rollback(state),
+        "undoByPath": not state.setup.in_workflow and _may_have_changes(state, 0),
         "retry": _retry(state),
         "timeline": {**timeline, "requests": requests_in(state.events, REQUESTS_ON_TIMELINE)},
         "sealedUpTo": max((each.last_position for each in state.journal.segments if each.actions), default=None),
@@ -48,8 +54,9 @@ def for_operators(run: RunState) -> Json:
     }
 
 
-def timeline_page(journal: Journal, before: int | None) -> Json:
+def timeline_page(run: Run, before: int | None) -> Json:
     """The newest entries before a position, oldest first. The parts of a split action stay on one page."""
+    journal, choices = run.state.journal, Choices(run)
     actions = journal.actions
     end = len(actions) if before is None else bisect_left(actions, before, key=_position)
     start = max(0, end - ENTRIES_PER_PAGE)
@@ -57,9 +64,28 @@ def timeline_page(journal: Journal, before: int | None) -> Json:
     is_first = start == 0 and not any(segment.actions for segment in journal.segments)
     floor = 0 if is_first or not end else actions[start].position
     marks = [c for c in journal.checkpoints if floor <= c.position and (before is None or c.position < before)]
-    entries = [{"type": "checkpoint", "position": c.position, **c.public()} for c in marks[-4 * ENTRIES_PER_PAGE :]]
-    entries += [{"type": "action", "position": a.position, "empty": a.empty, **a.public()} for a in actions[start:end]]
+    entries = [_checkpoint_entry(run.state, choices, each) for each in marks[-4 * ENTRIES_PER_PAGE :]]
+    entries += [_action_entry(choices, each) for each in actions[start:end]]
     return {"entries": sorted(entries, key=lambda entry: entry["position"]), "before": floor or None}
+
+
+def _checkpoint_entry(run: RunState, choices: Choices, checkpoint: Checkpoint) -> Json:
+    is_offered = _may_have_changes(run, checkpoint.position) and choices.rollback(checkpoint) is None
+    return {"type": "checkpoint", "position": checkpoint.position, **checkpoint.public(), "canRollBack": is_offered}
+
+
+def _action_entry(choices: Choices, action: Action) -> Json:
+    return {"type": "action", "position": action.position, **action.public(), "canUndo": choices.undo(action) is None}
+
+
+def _may_have_changes(run: RunState, floor: int) -> bool:
+    """Whether a revert could find something to take back from this position on, now or once it has looked."""
+    journal = run.journal
+    if run.setup.attached or run.agent == "running":
+        return True
+    later = takewhile(lambda action: action.position >= floor, reversed(journal.actions))
+    is_sealed = any(segment.in_effect and segment.last_position >= floor for segment in journal.segments)
+    return is_sealed or any(action.in_effect for action in later)
 
 
 def _card(run: RunState) -> Json | None:
@@ -89,10 +115,17 @@ def _failure_card(run: RunState, failure: RunFailure) -> Json:
         "kind": "failure",
         "phase": opening.phase,
         "cause": _cause(run, failure, opening),
-        "exitCode": run.exit_code,
+        "exitCode": opening.exit_code or run.exit_code,
         "action": {"id": action.id, "label": action.label} if action else None,
         "details": failure.message,
+        "handBack": _what_a_hand_back_settles(run, failure),
     }
+
+
+def _what_a_hand_back_settles(run: RunState, failure: RunFailure) -> str:
+    if run.setup.in_workflow:
+        return "ended" if run.over else "workflow" if failure.step == WHOLE_AGENT else "step"
+    return "agent" if run.care.resumes and run.agent != "finished" else "command"
 
 
 def _cause(run: RunState, failure: RunFailure, opening: Opening) -> str:
@@ -102,16 +135,27 @@ def _cause(run: RunState, failure: RunFailure, opening: Opening) -> str:
         return failure.cause
     if failure.step != WHOLE_AGENT:
         return "step"
-    return "startup" if opening.phase == "startup" else "exit" if run.exit_code else "unknown"
+    if run.setup.in_workflow:
+        # Only a termination and a timeout end a workflow with no error of its own.
+        return "cancelled" if failing.is_cancellation(failure) else "workflow" if failure.error else "cut_off"
+    return "startup" if opening.phase == "startup" else "exit" if opening.exit_code or run.exit_code else "unknown"
 
 
 def _plain_card(run: RunState, stuck: list[Action]) -> Json:
     return {
         "at": run.redoable[-1].at if stuck and run.redoable else run.events[-1].at,
         "kind": "stuck" if stuck else "takeover",
-        **dict.fromkeys(("phase", "cause", "exitCode", "action")),
+        **dict.fromkeys(("phase", "cause", "exitCode", "action", "handBack")),
         "details": "\n".join(f"{action.label}: {action.problem}" for action in stuck[-5:]),
     }
+
+
+def _not_redone(run: RunState) -> Json | None:
+    """What a redo has failed to bring back. It stays reverted, so it is no open item."""
+    latest = run.redoable[-1].number if run.redoable else None
+    failed = [a for a in run.journal.actions if a.problem and a.status == "reverted" and a.reverted_by == latest]
+    items = [{"id": a.id, "label": a.label, "problem": a.problem} for a in failed[:MOST_ITEMS]]
+    return {"count": len(failed), "items": items} if failed else None
 
 
 def _next_undo(run: RunState) -> Json | None:
@@ -120,6 +164,12 @@ def _next_undo(run: RunState) -> Json | None:
         return None
     action = chosen[0]
     return {"id": action.id, "label": action.label, "summary": action.effect.summary if action.effect else None}
+
+
+def _next_rollback(run: RunState) -> Json | None:
+    """Where a bare rollback goes."""
+    target = selection.target_of(run, Ask(command="rollback"))
+    return target.public() if _may_have_changes(run, target.position) else None
 
 
 def _retry(run: RunState) -> Json:

@@ -15,8 +15,8 @@ async def overview(operator: Operator, run_id: str, before: int | None = None) -
     asked = {"overview": True, "before": before}
     while True:
         status = (await operator._call(run_id, lambda: operator._find(run_id, asked))).status
-        if "overview" in status:
-            return status, status.pop("overview")
+        if "rollback" in (more := status.pop("overview", {})):
+            return status, more
         # The worker is of an earlier release, or only observes the run.
         state = RunState.model_validate(await operator._state(run_id))
         if state.version == status["version"]:

@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import json
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import astuple, dataclass
+from datetime import datetime
+from functools import cached_property
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
@@ -21,18 +23,8 @@ _OPEN = "ExecutionStatus = 'Running'"
 _FLAGGED = f"{_OPEN} AND {names.NEEDS_PERSON_ATTRIBUTE} = true"
 _UNFLAGGED = f"{_OPEN} AND {names.NEEDS_PERSON_ATTRIBUTE} IS NULL"
 _CLOSED = "ExecutionStatus != 'Running' AND ExecutionStatus != 'ContinuedAsNew'"
-
-
-@dataclass(frozen=True)
-class _Part:
-    query: str
-    needs_person: bool | None = None
-    """Where the query cannot tell, the memo does."""
-
-
-# A run that began before the cluster had takeback's search attributes has only its memo.
-_PARTS = (_Part(_FLAGGED), _Part(_UNFLAGGED, True), _Part(_OPEN, False), _Part(_CLOSED))
-_PARTS_BY_MEMO = (_Part(_OPEN, True), _Part(_OPEN, False), _Part(_CLOSED))
+_THE_OTHERS = {1: _OPEN, 2: _CLOSED}
+"""The parts of the list after the first, which has those that need a person."""
 
 
 @dataclass(frozen=True)
@@ -54,71 +46,110 @@ class _Place:
         return base64.urlsafe_b64encode(json.dumps(astuple(self)).encode()).decode()
 
 
-AsShown = Callable[[Json], Json] | None
+@dataclass(frozen=True)
+class Search:
+    """Each word of the text has to be in a run's id, label, workspace or state, or in what the screen says of it."""
+
+    text: str = ""
+    as_shown: Callable[[Json], Json] | None = None
+    """The search looks at each run through this, so that it cannot find what is hidden from whoever asks."""
+    words_of: Callable[[Json], list[str]] = lambda run: []
+    vocabulary: Sequence[str] = ()
+    """All that `words_of` can give."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        return self.text.casefold().split()
+
+    @cached_property
+    def _own_words(self) -> list[str]:
+        """Those that only a run's id or memo can hold."""
+        vocabulary = " ".join(self.vocabulary).casefold()
+        return [word for word in self.words if word not in vocabulary]
+
+    async def find(self, execution: WorkflowExecution, kept: set[str]) -> Json | None:
+        # Where something is hidden, the shortcut would tell by the time that it saves whether a guess is in it.
+        run = await listed_run(execution, kept) if self.as_shown or self._may_match(execution) else None
+        if run and self.as_shown:
+            run = await asyncio.to_thread(self.as_shown, run)
+        return run if run and self._matches(run) else None
+
+    def _may_match(self, execution: WorkflowExecution) -> bool:
+        """Without decoding the memo, which is most of a search's time."""
+        payloads = execution.raw_info.memo.fields.values()
+        if not self._own_words or any(payload.metadata.get("encoding") != b"json/plain" for payload in payloads):
+            return True
+        raw = " ".join([execution.id, *(payload.data.decode(errors="replace") for payload in payloads)]).casefold()
+        return "\\" in raw or all(word in raw for word in self._own_words)
+
+    def _matches(self, run: Json) -> bool:
+        own = (run[key] or "" for key in ("runId", "label", "workspace", "state"))
+        text = " ".join([*own, *self.words_of(run)]).casefold()
+        return all(word in text for word in self.words)
 
 
-async def page_of_runs(operator: Operator, search: str, page: str, as_shown: AsShown = None) -> Json:
-    """The search looks at each run `as_shown`, so that it cannot find what is hidden from whoever asks."""
-    place, words = _Place.read(page), search.casefold().split()
-    return await operator._call(None, lambda: _page(operator._client, words, place, as_shown))
+async def page_of_runs(operator: Operator, search: Search, page: str) -> Json:
+    place = _Place.read(page)
+    return await operator._call(None, lambda: _page(operator._client, search, place))
 
 
-async def _page(client: Client, words: list[str], place: _Place, as_shown: AsShown) -> Json:
-    flagged = await _count_flagged(client)
-    parts = _PARTS_BY_MEMO if flagged is None else _PARTS
+async def _page(client: Client, search: Search, first: _Place) -> Json:
+    waiting = await _needing_a_person(client)
     runs: list[Json] = []
     kept: set[str] = set()
-    unflagged = 0
-    while place.part < len(parts):
-        part = parts[place.part]
-        executions, cursor = await _fetch(client, part, place, _SCANNED_AT_ONCE if words or part.needs_person else 0)
+    async for place, execution in _in_order(client, waiting, first, _SCANNED_AT_ONCE if search.words else PAGE + 1):
+        run = await search.find(execution, kept)
+        if run is None or run["needsPerson"] != (place.part == 0):
+            continue
+        if len(runs) == PAGE:
+            return {"runs": runs, "next": str(place), "needPerson": len(waiting)}
+        runs.append(run)
+    return {"runs": runs, "next": None, "needPerson": len(waiting)}
+
+
+async def _in_order(
+    client: Client, waiting: list[WorkflowExecution], place: _Place, at_once: int
+) -> AsyncIterator[tuple[_Place, WorkflowExecution]]:
+    while place.part <= len(_THE_OTHERS):
+        query = _THE_OTHERS.get(place.part)
+        executions, cursor = await _fetch(client, query, place.cursor, at_once) if query else (waiting, "")
         for index, execution in enumerate(executions[place.skip :], place.skip):
-            # Where something is hidden, the shortcut would tell by the time that it saves whether a guess is in it.
-            run = await listed_run(execution, kept) if as_shown or _may_match(execution, words) else None
-            if run is None or part.needs_person not in (None, run["needsPerson"]):
-                continue
-            if as_shown:
-                run = await asyncio.to_thread(as_shown, run)
-            if _matches(run, words):
-                if len(runs) == PAGE:
-                    following = _Place(place.part, place.cursor, index)
-                    return {"runs": runs, "next": str(following), "needPerson": (flagged or 0) + unflagged}
-                runs.append(run)
-                unflagged += bool(part.needs_person)
+            yield _Place(place.part, place.cursor, index), execution
         place = _Place(place.part, cursor) if cursor else _Place(place.part + 1)
-    return {"runs": runs, "next": None, "needPerson": (flagged or 0) + unflagged}
 
 
-async def _count_flagged(client: Client) -> int | None:
-    """None if the cluster does not have the attribute."""
+async def _needing_a_person(client: Client) -> list[WorkflowExecution]:
+    """The one that last came to need a person is first. Temporal orders runs only by their start, so all are read."""
     try:
-        return (await client.count_workflows(_FLAGGED, rpc_timeout=CALL_TIMEOUT)).count
+        # A run that began before the cluster had takeback's search attributes has only its memo.
+        found = [*await _fetch_all(client, _FLAGGED), *await _fetch_all(client, _UNFLAGGED)]
     except RPCError as error:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise
-        return None
+        found = await _fetch_all(client, _OPEN)
+    timed = [(await _since(run), run) for run in found if await run.memo_value(names.NEEDS_PERSON_ATTRIBUTE, False)]
+    return [run for _, run in sorted(timed, key=lambda pair: pair[0], reverse=True)]
 
 
-async def _fetch(client: Client, part: _Part, place: _Place, size: int) -> tuple[list[WorkflowExecution], str]:
+async def _since(execution: WorkflowExecution) -> datetime:
+    since = await execution.memo_value(names.SINCE_MEMO, None)
+    return datetime.fromisoformat(since) if since else execution.start_time
+
+
+async def _fetch_all(client: Client, query: str) -> list[WorkflowExecution]:
+    found, cursor = await _fetch(client, query, "", _SCANNED_AT_ONCE)
+    while cursor:
+        more, cursor = await _fetch(client, query, cursor, _SCANNED_AT_ONCE)
+        found += more
+    return found
+
+
+async def _fetch(client: Client, query: str, cursor: str, size: int) -> tuple[list[WorkflowExecution], str]:
     found = client.list_workflows(
-        f"{names.ALL_RUNS} AND {part.query}",
-        page_size=size or PAGE + 1,
-        next_page_token=bytes.fromhex(place.cursor) or None,
+        f"{names.ALL_RUNS} AND {query}",
+        page_size=size,
+        next_page_token=bytes.fromhex(cursor) or None,
         rpc_timeout=CALL_TIMEOUT,
     )
     await found.fetch_next_page()
     return list(found.current_page or ()), (found.next_page_token or b"").hex()
-
-
-def _may_match(execution: WorkflowExecution, words: list[str]) -> bool:
-    """Without decoding the memo, which is most of a search's time."""
-    payloads = execution.raw_info.memo.fields.values()
-    if not words or any(payload.metadata.get("encoding") != b"json/plain" for payload in payloads):
-        return True
-    raw = " ".join([execution.id, *(payload.data.decode(errors="replace") for payload in payloads)]).casefold()
-    return "\\" in raw or all(word in raw for word in words)
-
-
-def _matches(run: Json, words: list[str]) -> bool:
-    text = " ".join(run[key] or "" for key in ("runId", "label", "workspace", "state")).casefold()
-    return all(word in text for word in words)

@@ -257,6 +257,8 @@ async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | Non
         "way": "plugin" if is_plugin else "attached" if memo.get(names.ATTACHED_MEMO) else "supervised",
         "state": memo.get(names.STATE_ATTRIBUTE),
         "needsPerson": bool(memo.get(names.NEEDS_PERSON_ATTRIBUTE)) and not closed,
+        # Release 0.3 did not say, and its state is the nearest thing.
+        "failed": bool(memo.get(names.FAILED_MEMO, memo.get(names.STATE_ATTRIBUTE) == "escalated")),
         "agent": {"status": memo.get(names.AGENT_MEMO)},
         "closed": closed,
         "label": memo.get(names.LABEL_MEMO),

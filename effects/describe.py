@@ -11,6 +11,7 @@ from takeback.store.trees import FOLDER, Change, kind_of
 
 EDITS_LABEL = "Edits"
 NAMED_TO_AN_AGENT = 30
+_LONGEST_PATH = 60
 DISCARDED = "it had filled the disk, and no copy is kept"
 
 
@@ -43,11 +44,15 @@ def summary(changeset: Changeset, workspace: str, most_named: int = 3) -> str:
         verbs = Counter(map(verb, visible.values()))
         tally = ", ".join(f"{verbs[word]:,} {word}" for word in ("modified", "added", "deleted") if verbs[word])
         shallow_first = sorted(visible, key=lambda path: path.count("/"))
-        examples = some((relative(path, workspace)[-60:] for path in shallow_first), most_named)
+        examples = some((_end_of(relative(path, workspace)) for path in shallow_first), most_named)
         parts.append(f"{count(len(visible), 'file')}: {tally} ({examples})")
     if git_dirs:
         parts.append("git state")
     return printable("; ".join(parts))
+
+
+def _end_of(path: str) -> str:
+    return path if len(path) <= _LONGEST_PATH else "…" + path[1 - _LONGEST_PATH :]
 
 
 def problems(plan: Plan, workspace: str) -> list[str]:

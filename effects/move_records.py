@@ -54,7 +54,7 @@ class MoveRecord:
         merged = set(self.merged)
         paths = [
             WrittenPath(
-                path=printable(describe.relative(path, workspace)) + "/" * (kind_of(entry or replaced) == FOLDER),
+                path=_as_text(describe.relative(path, workspace)) + "/" * (kind_of(entry or replaced) == FOLDER),
                 change="deleted" if entry is None else "merged" if path in merged else "restored",
             )
             for path, (replaced, entry) in changes.items()
@@ -82,3 +82,8 @@ def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
             if earlier is None or earlier.before != written or earlier.before == earlier.after or is_relinked:
                 changes[path] = Change(earlier.before if earlier else replaced, written)
     return MoveRecord(replace(receipt, changes=changes), merged) if receipt else None
+
+
+def _as_text(path: str) -> str:
+    """A script gets the real name, unless that is not UTF-8. Whoever shows it escapes it."""
+    return printable(path) if any("\ud800" <= character <= "\udfff" for character in path) else path

@@ -9,7 +9,7 @@ from takeback.contract import names, script
 from takeback.contract.agent_news import WHOLE_AGENT
 from takeback.contract.book import MAIN, Mark, Record
 from takeback.contract.catalogue import Catalogue
-from takeback.contract.models import AgentStatus, Refusal, RunFailure, Safety
+from takeback.contract.models import AgentStatus, Json, Refusal, RunFailure, Safety
 from takeback.contract.orders import Hold, Resume, Retry
 from takeback.contract.parcel import Parcel
 from takeback.contract.reports import (
@@ -320,6 +320,14 @@ class LiveHost(StepHost):
         if record.running:
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return results.check_step(self.held.get(record.id), record, ask.request.result)
+
+    def describe_code(self) -> Json:
+        failure = self.state.failure
+        if failure is None or self.state.state != "taken-over":
+            return {}
+        record = None if failure.step == WHOLE_AGENT else self._awaiting(failure.step)
+        hint = results.type_for_step(self.held.get(record.id), record) if record else self.result_type
+        return {"resultSchema": results.schema_of(hint)}
 
     def _partly_undone(self) -> list[str]:
         records = self.book.records

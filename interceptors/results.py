@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
+from pydantic import TypeAdapter
 from temporalio import workflow
 
 from takeback.contract import names
 from takeback.contract.book import Record
-from takeback.contract.models import Refusal
+from takeback.contract.models import Json, Refusal
 from takeback.contract.text import clean
 from takeback.interceptors.activity_step import ActivityStep
 from takeback.interceptors.frameworks import PLAIN
@@ -19,13 +20,30 @@ def check_step(step: Step | None, record: Record, result: Any) -> Refusal | None
     for_a_model = isinstance(step, ActivityStep) and step.answers_a_model
     if result is None and (record.completed or for_a_model):
         return None
-    hints_of = workflow.extern_functions().get(names.HINTS_SOURCE)
-    declared = hints_of(f"{record.declared_on}:{record.tool}").get("return") if hints_of else None
+    declared = _declared(record)
     if step is None or step.result_type is None:
         return check(record.tool, declared, result)
     if step.framework is not PLAIN and (refusal := check(record.tool, declared, result)):
         return refusal
     return _try(record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result)))
+
+
+def type_for_step(step: Step | None, record: Record) -> Any:
+    """The type of what a person has to give. A framework wraps that in a type of its own."""
+    return step.result_type if step and step.result_type and step.framework is PLAIN else _declared(record)
+
+
+def schema_of(hint: Any) -> Json | None:
+    """A type as JSON Schema. None if there is no type, or only the user's converter knows its form."""
+    try:
+        return None if hint is None else TypeAdapter(hint).json_schema()
+    except Exception:  # A status must answer whatever a user's class does.
+        return None
+
+
+def _declared(record: Record) -> Any:
+    hints_of = workflow.extern_functions().get(names.HINTS_SOURCE)
+    return hints_of(f"{record.declared_on}:{record.tool}").get("return") if hints_of else None
 
 
 def check(name: str, hint: Any, result: Any) -> Refusal | None:

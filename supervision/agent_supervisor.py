@@ -260,6 +260,7 @@ class AgentSupervisor(Supervisor):
             dispatched=prompted and trouble.kind != "gone",
             resuming=resuming,
             trouble=details,
+            question=listener.whole(trouble) if listener and trouble.kind == "question" else None,
         )
 
 

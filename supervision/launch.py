@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from takeback.effects import lending
 from takeback.effects.workspace import Workspace
-from takeback.store import effect_log
+from takeback.store import effect_log, launch_notes
 from takeback.store.durable import open_private
 from takeback.store.process_id import identify, is_alive
 from takeback.store.recorder import Head, Transaction
@@ -107,6 +107,8 @@ class Ending:
     """In the shape of `contract.reports.Trouble`, if the run may be able to deal with it."""
     outcome: str | None = None
     """Of the open action, if it is not that of the launch."""
+    question: str | None = None
+    """Whole, and redacted. The message is only a part of it, on one line."""
 
     @classmethod
     def of_status(cls, status: int, leftovers: Sequence[str]) -> "Ending":
@@ -147,6 +149,7 @@ def record_end(workspace: Workspace, log: Transaction, ending: Ending) -> None:
             "phase": "working" if ending.dispatched else "resume" if ending.resuming else "startup",
             "actionId": head.action,
         }
+        launch_notes.note_failure(run, head.launch, ending.question)
     known = how in ("finished", "failed") and ending.exit_code is not None
     outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 
-from takeback.contract.text import MESSAGE_LIMIT, clean, secrets_in
+from takeback.contract.text import MESSAGE_LIMIT, clean, printable, redact, secrets_in
 from takeback.effects.workspace import Workspace
 from takeback.store.recorder import Transaction, now
 from takeback.supervision.agent_launch import AgentLaunch
@@ -26,6 +26,7 @@ from takeback.supervision.hook_server import HookCall
 
 _LAST_WORDS = 2000
 _MOST_NOTICES = 10
+_LONGEST_QUESTION = 100_000
 
 
 class Listener:
@@ -57,6 +58,11 @@ class Listener:
 
     def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
         return clean(" ".join(text[: limit * 8].split()), limit, self._secrets)
+
+    def whole(self, question: Trouble) -> str:
+        """A question for a person to read: redacted, but with its length and its lines."""
+        text = redact((question.whole or question.message).strip(), self._secrets, _LONGEST_QUESTION)
+        return printable(text.replace("\r\n", "\n"), keep="\n\t")
 
     def read(self, line: str, is_error: bool) -> bool:
         try:

@@ -66,3 +66,11 @@ def test_no_choice_of_offsets_shows_part_of_a_key(tmp_path):
     for offset in range(output.size_of(path)):
         assert "z" not in page(path, start=offset)["text"] + page(path, before=offset)["text"]
     assert page(path)["text"].splitlines()[2:4] == ["[redacted]", "[redacted]"]
+
+
+def test_the_cursors_moves_are_kept_on_request_and_split_no_secret(tmp_path):
+    path = tmp_path / "output"
+    path.write_text("a\x1e\r\nb\x1b[2A\x1b[1G\x1b[Kcorrect-\x1b[01m\x1b[Khorse-battery\x1b[B\x1b[J-\b\x1b[1")
+    shown = page(path, cursor=True)
+    assert shown["text"] == "a\\x1e\nb\x1e\x1e\r\x1c[redacted]\x1f\x1d-\b"
+    assert shown["to"] == output.size_of(path) - len("\x1b[1")

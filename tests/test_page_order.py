@@ -142,7 +142,7 @@ def test_a_revert_that_has_changed_since_its_preview_is_shown_again(trips, api, 
 
 
 @pytest.mark.long
-def test_what_stays_is_counted_by_the_total_where_a_confirmation_lists_only_some(trips, api, look):
+def test_what_stays_is_counted_by_the_total_where_a_result_lists_only_some(trips, api, look):
     trips.world.fail("mail hello")
     screen = look(None, DESKTOP)
     outcomes = Wire(screen, "run/outcome")
@@ -151,7 +151,7 @@ def test_what_stays_is_counted_by_the_total_where_a_confirmation_lists_only_some
     expect(screen.sheet).to_contain_text("1 action will be taken back")
     screen.press("Roll back now")
     answer = (outcome := outcomes.next()).fetch().json()
-    answer["event"]["payload"]["failedCount"] = 2500
+    answer["result"]["failedCount"] = 2500
     outcome.fulfill(json=answer)
     expect(screen.announced).to_contain_text("2,500 actions stay in effect")
 

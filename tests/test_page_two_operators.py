@@ -7,17 +7,11 @@ from playwright.sync_api import expect
 from support import console_page, scenes
 from support.console_api import Api
 from support.console_page import DESKTOP, PHONE
-from support.scenes import QUESTION, lines_of, new_id, start_agent
-from takeback.control.console.people import People
-from takeback.store.home import Home
+from support.scenes import QUESTION, lines_of, link_for, new_id, start_agent
 
 look, api = console_page.look, scenes.api
 
 STORED = "JSON.stringify([localStorage, sessionStorage])"
-
-
-def link_for(name, project, api, role="operator"):
-    return f"{api.address}#token={People(Home(project.home)).add(name, role)}"
 
 
 def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_what(project, api, look):

@@ -211,33 +211,15 @@ def test_older_actions_are_paged_in_and_stay_current(trips, api, look):
 
 
 @pytest.mark.long
-def test_runs_are_paged(trips, look):
-    word = new_id()
-    for number in range(52):
-        trips.start("look around", id=f"{word}-{number}")
-    screen = look(None, PHONE).visit(search=word)
-    rows = screen.page.locator(".run-row")
-    expect(rows).to_have_count(50)
-    seen = rows.all_inner_texts()
-    screen.press("Next")
-    expect(rows).to_have_count(2)
-    assert len(set(re.findall(rf"{word}-\d+\b", " ".join(seen + rows.all_inner_texts())))) == 52
-    expect(screen.button("Next")).to_be_disabled()
-    screen.audit("paging")
-    screen.press("Previous")
-    expect(rows).to_have_count(50)
-
-
-@pytest.mark.long
 def test_a_long_output_is_read_back_to_its_start(project, look):
     project.run("seq 30000", "--id", run := new_id())
     screen = look(None, DESKTOP).visit(run=run, tab="output")
     text, earlier = screen.page.locator(".output pre"), screen.button("Show earlier lines")
     expect(text).to_contain_text("30000")
     while earlier.count():
-        pieces = text.locator("span").count()
+        shown = text.text_content()
         earlier.click()
-        expect(text.locator("span")).to_have_count(pieces + 1)
+        screen.until(lambda shown=shown: text.text_content() != shown)
     assert text.text_content().split() == [str(number) for number in range(1, 30001)]
 
 

@@ -13,8 +13,8 @@ from takeback.workflows.inbox import decode, undecoded
 from takeback.workflows.waiting import now
 
 
-def answer_queries(current: Callable[[], Parcel | None]) -> None:
-    """With `{"ended": HOW}`, each answers for the run as a keeper would find it."""
+def answer_queries(current: Callable[[], Parcel | None], more: Callable[[], Json] = dict) -> None:
+    """With `{"ended": HOW}`, each answers for the run as a keeper would find it. `more` adds to the status."""
 
     def fields(query: tuple[object, ...]) -> Json:
         return asked if isinstance(asked := decode(query), dict) else {}
@@ -30,7 +30,7 @@ def answer_queries(current: Callable[[], Parcel | None]) -> None:
 
     def status(*query: object) -> Json:
         found = parcel(query)
-        own = steps.host_status(found.state, found.book)
+        own = steps.host_status(found.state, found.book) | ({} if found.state.over else more())
         return {**status_of(Run(found.state), workflow.info().workflow_id, fields(query)), **own}
 
     def state(*query: object) -> Json:

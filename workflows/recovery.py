@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract import ending, names, outbox, reach, sealing, selection
+from takeback.contract import ending, failing, names, outbox, reach, sealing, selection
 from takeback.contract.models import Json, Reply, RunEvent
 from takeback.contract.orders import (
     Hold,
@@ -304,6 +304,9 @@ class Recovery:
         await in_turn(lambda: not self.run.settling)
         self._choose_rules(ask)  # The journal may have grown meanwhile.
         findings.objection = self._host.objection(ask)
+        if failing.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(names.STAYS_FAILED_PATCH):
+            findings.objection = None if ask.request.result is None else failing.TAKES_NO_RESULT
+            ask = failing.as_failed(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
         await in_turn(lambda: self._reply is not None)

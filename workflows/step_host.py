@@ -35,7 +35,11 @@ class StepHost(Host):
         self._chores = 0
         self.shelves = shelves.Shelves(self.state.setup)
         self.recovery = Recovery(Run(self.state), self, post, visibility)
-        queries.answer_queries(lambda: parcel)  # In place of the plainer ones that a Recovery sets.
+        queries.answer_queries(lambda: parcel, self.describe_code)  # In place of the plainer ones that a Recovery sets.
+
+    def describe_code(self) -> Json:
+        """What only the workflow's running code can add to the status."""
+        return {}
 
     @property
     def is_calm(self) -> bool:

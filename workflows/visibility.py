@@ -4,6 +4,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from takeback.contract import names
+from takeback.contract.failing import has_failed
 from takeback.contract.models import Json
 from takeback.contract.state import RunState
 
@@ -45,6 +46,7 @@ class Visibility:
             names.STATE_ATTRIBUTE: current[0],
             names.NEEDS_PERSON_ATTRIBUTE: current[1],
             names.AGENT_MEMO: run.agent,
+            names.FAILED_MEMO: has_failed(run),
         }
         if not self._shown:  # A keeper, or a history that continues another, started later than its run.
             memo[names.STARTED_MEMO] = run.journal.checkpoints[0].at

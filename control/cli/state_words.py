@@ -29,7 +29,7 @@ def of_listed(run: Json) -> tuple[str, str]:
         return "closed", "dim"
     words, style = _words(run["state"], run["agent"]["status"], run["way"] == "attached")
     if not run["needsPerson"]:
-        return words, style
+        return ("failed", "red") if run["state"] == "handed-back" and run.get("failed") else (words, style)
     return "needs a person after a rollback" if run["state"] == "restored" else f"{words}, needs a person", "bold red"
 
 

@@ -137,6 +137,8 @@ class SteerFlow:
             return {}
 
         def words(outcome: Json, status: Json) -> str:
+            if status.get("workflowEnded") and status["agent"]["status"] == "stopped":
+                return "Handed back. The workflow has ended without success, and does not go on."
             return "Handed back." + (
                 f" The {agent_word(status)} goes on." if status["agent"]["status"] in ("starting", "running") else ""
             )

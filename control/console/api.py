@@ -1,7 +1,6 @@
 """The routes. A run's id goes in the query, because it may hold a slash."""
 
 import asyncio
-from contextlib import suppress
 from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -13,7 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.payloads import has_free_text, redacted_request
 from takeback.control import browsing, listing, workspaces
-from takeback.control.console import changes, output, shapes
+from takeback.control.console import changes, output, shapes, standing
 from takeback.control.console.connection import Connection
 from takeback.control.console.live import LONGEST_WAIT, Live
 from takeback.control.console.people import Person
@@ -21,6 +20,7 @@ from takeback.control.console.redactor import ListRedactor, Redactor
 from takeback.control.console.replies import Reply
 from takeback.control.console.viewers import redacting_route
 from takeback.control.console.views import Views
+from takeback.control.revert_results import is_result_of_revert
 from takeback.store.recorder import now
 from takeback.store.runs import StoredRun, newest_called
 
@@ -82,12 +82,14 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
     async def runs(
         person: Anyone, search: Annotated[str, Query(max_length=200)] = "", page: str = "", after: After = None
     ) -> Reply:
-        """A page of runs, those that need a person first. The search looks at ids, labels and workspaces."""
+        """A page of runs, those that need a person first. The search looks at all that a row shows."""
         as_shown = ListRedactor(home).shown if person.role == "viewer" else None
+        wanted = listing.Search(search, as_shown, standing.words_of, standing.vocabulary())
 
         async def look() -> Json:
             async with connection.briefly() as operator:
-                return await listing.page_of_runs(operator, search, page, as_shown)
+                found = await listing.page_of_runs(operator, wanted, page)
+            return {**found, "runs": [{**run, "standing": standing.standing_of(run)} for run in found["runs"]]}
 
         return Reply(await live.once_changed(("runs", person.role, search, page), look, after))
 
@@ -114,10 +116,12 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         run: RunId,
         start: Annotated[int | None, Query(alias="from", ge=0)] = None,
         before: Offset = None,
+        cursor: Annotated[bool, Query(description=output.CURSOR_CODES)] = False,
     ) -> Reply:
         """Up to 64 kB of the output or conversation: `from` an offset, `before` one, or else the end."""
         stored, status = await views.stored(run)
-        return Reply(await asyncio.to_thread(output.page_for, stored, status, person.role == "viewer", start, before))
+        is_viewer = person.role == "viewer"
+        return Reply(await asyncio.to_thread(output.page_for, stored, status, is_viewer, start, before, cursor))
 
     @api.post("/run/preview", response_model=shapes.Preview)
     async def preview(person: Anyone, run: RunId, asked: shapes.Asked) -> Reply:
@@ -140,11 +144,16 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
 
     @api.get("/run/outcome", response_model=shapes.Outcome)
     async def outcome(run: RunId, event: str) -> Reply:
-        """The event that answers a request's, or null after 25 s."""
+        """The event that answers a request's, or null after 25 s. A revert's comes with its result."""
         operator = await connection.operator()
-        with suppress(TimeoutError):
-            return Reply({"event": await asyncio.wait_for(operator.outcome(run, event), LONGEST_WAIT)})
-        return Reply({"event": None})
+        try:
+            answer = await asyncio.wait_for(operator.outcome(run, event), LONGEST_WAIT)
+        except TimeoutError:
+            return Reply({"event": None, "result": None})
+        if not is_result_of_revert(answer):
+            return Reply({"event": answer, "result": None})
+        result = await asyncio.to_thread(changes.result, await state_of(run), home, answer)
+        return Reply({"event": answer, "result": result})
 
     @api.post("/run/workspace", response_model=shapes.Workspace)
     async def workspace(person: AnOperator, run: RunId) -> Reply:

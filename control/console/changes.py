@@ -1,13 +1,20 @@
-"""Diffs and previews, cut to what a page can hold. They read the store, so they run in a thread."""
+"""Diffs, previews and results, cut to what a page can hold. They read the store, so they run in a thread."""
 
+from contextlib import suppress
 from itertools import islice
 
 from takeback.contract import names
+from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
+from takeback.contract.requests import Request
+from takeback.contract.state import Ask
 from takeback.control import diffs
+from takeback.control.console import wording
 from takeback.control.console.redactor import Redactor
+from takeback.control.console.replies import RefusalAbout
 from takeback.control.copies import copy_of
 from takeback.control.replica import Replica
+from takeback.control.revert_results import result_in
 from takeback.control.run_copy import RunCopy
 from takeback.effects.patch_redaction import Hide
 from takeback.store.home import Home
@@ -65,21 +72,82 @@ def _viewers_fields(fields: Json, hide: Hide) -> Json:
 
 
 def preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
-    """What stays is never among what is cut."""
+    """What stays is never among what is cut. With `force`, it marks what only force does."""
     with copy_of(state, home) as copy:
         version = copy.state.version
+        # A copy of a workflow's run cannot foresee that a step is stuck again, as one that may still land is.
+        stuck_steps = {a.id for a in copy.state.journal.actions if a.status == "stuck" and a.reversible}
         if hides_secrets:
             fields = _viewers_fields(fields, _redactor(copy).text)
-        found = copy.preview(command, fields)
-    actions, room = found["actions"], MOST_FILES
-    kept = [action for index, action in enumerate(actions) if index < MOST_ACTIONS or action["stuck"]]
-    for action in kept:
-        paths = action["paths"]
-        action["paths"], action["morePaths"] = paths[:room], len(paths[room:])
-        room -= len(action["paths"])
+        found = _preview_on(copy, command, fields)
+    if fields.get("force"):
+        _mark_forced(found, _other_preview(state, home, command, {**fields, "force": False}))
+    elif found["inWorkflow"] and any(action["id"] in stuck_steps for action in found["actions"]):
+        found["canForce"] = True
+    elif any(action["stuck"] for action in found["actions"]):
+        forced = _other_preview(state, home, command, {**fields, "force": True})
+        found["canForce"] = bool(forced) and _mark_forced(forced, found)
+    actions = found["actions"]
+    kept = [
+        action
+        for index, action in enumerate(actions)
+        if index < MOST_ACTIONS or action["stuck"] or action.get("overrides")
+    ]
+    _cut_paths(kept)
     return {
-        **found,
-        "actions": kept,
+        "canForce": False,
+        **wording.reworded({**found, "actions": kept}, state["journal"]["actions"]),
         "moreActions": len(actions) - len(kept) + found.get("more", 0),
         "version": version,
     }
+
+
+def result(state: Json, home: Home, confirmation: Json) -> Json:
+    whole = result_in(state, home, confirmation)
+    found = {**whole.public(), "movedCount": len(whole.actions) + whole.moved_count - len(whole.moved_ids)}
+    found |= {name: found[name][:MOST_ACTIONS] for name in ("actions", "stays")}
+    _cut_paths(found["actions"])
+    _cut_paths([found])
+    return wording.reworded(found, state["journal"]["actions"])
+
+
+def _cut_paths(holders: list[Json]) -> None:
+    room = MOST_FILES
+    for holder in holders:
+        paths = sorted(holder["paths"], key=lambda each: not each.get("forced"))
+        holder["paths"], holder["morePaths"] = paths[:room], len(paths[room:])
+        room -= len(holder["paths"])
+
+
+def _preview_on(copy: RunCopy, command: names.Command, fields: Json) -> Json:
+    try:
+        return copy.preview(command, fields)
+    except TakebackError as error:
+        if error.code != "depended_on":
+            raise
+        later = copy._findings(Ask(command=command, request=Request.model_validate(fields))).dependents
+        labels = [action.label for id in later if (action := copy.state.journal.find(id))]
+        raise RefusalAbout(error, labels) from None
+
+
+def _other_preview(state: Json, home: Home, command: names.Command, fields: Json) -> Json:
+    """Empty if it is refused. A copy is used up by one preview."""
+    with suppress(TakebackError), copy_of(state, home) as copy:
+        return copy.preview(command, fields)
+    return {}
+
+
+def _mark_forced(forced: Json, unforced: Json) -> bool:
+    """Mark the paths that only force writes, and the problems that it overrides. Returns whether there are any."""
+    without_force = {action["id"]: action for action in unforced.get("actions", ())}
+    for action in forced["actions"]:
+        other = without_force.get(action["id"], {"paths": [], "stuck": []})
+        anyway = {(each["path"], each["will"]) for each in other["paths"]}
+        for each in action["paths"]:
+            each["forced"] = (each["path"], each["will"]) not in anyway
+        action["overrides"] = [problem for problem in other["stuck"] if problem not in action["stuck"]]
+    stuck = {action["id"] for action in forced["actions"] if action["stuck"]}
+    return any(
+        (action["overrides"] and action["id"] not in stuck) or any(each["forced"] for each in action["paths"])
+        for action in forced["actions"]
+    )

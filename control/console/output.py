@@ -20,6 +20,22 @@ _CONTEXT = 16 << 10
 """A page is redacted with this much from either side, which may be the rest of a secret or a key's heading."""
 _WORD = re.compile(rb"\w")
 
+CURSOR_CODES = (
+    "Keep what redraws the screen, as single characters: CR and BS, U+001E a line up, U+001F a line down, "
+    "U+001C to erase the line, and U+001D to erase all below it."
+)
+_ERASE_LINE, _ERASE_BELOW, _UP, _DOWN = _CODES = "\x1c\x1d\x1e\x1f"
+"""A pattern takes them for white space, so they end a word as a line break does."""
+_CODE = re.compile(f"[{_CODES}]")
+_TO_LINE_START = re.compile(r"\x1b\[(?:[01]?G|\d{3,}D)")
+# After a colour, "erase to the end" comes in the middle of words, which must stay whole to be redacted.
+_ERASING_LINE = re.compile(r"(?<=\r)\x1b\[0?K|\x1b\[2K")
+_ERASING_BELOW = re.compile(r"\x1b\[0?J")
+_TO_OTHER_LINE = re.compile(r"\x1b\[(\d{0,4})([ABEF])")
+_TALLEST_SCREEN = 200
+_UNFINISHED_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*)?\Z")
+_LONGEST_SEQUENCE = 32
+
 
 def size_of(path: Path) -> int:
     try:
@@ -28,7 +44,9 @@ def size_of(path: Path) -> int:
         return 0
 
 
-def page_for(run: StoredRun, status: Json, is_viewer: bool, start: int | None, before: int | None) -> Json:
+def page_for(
+    run: StoredRun, status: Json, is_viewer: bool, start: int | None, before: int | None, cursor: bool = False
+) -> Json:
     if is_viewer and closed_at(run.folder) and not SecretDigests(run.folder).exists:
         reason = "An earlier release closed this run and forgot its secrets, so only an operator may read its output."
         raise TakebackError("hidden", reason)
@@ -36,11 +54,17 @@ def page_for(run: StoredRun, status: Json, is_viewer: bool, start: int | None, b
     head = run.recorder.head()
     may_grow = head.phase != "ended" or bool(status["agent"]["leftovers"] and is_alive(head.supervisor))
     size = size_of(run.output)
-    return page_of(run.output, Redactor.of(run), start, before, size, holds_back=is_viewer and may_grow)
+    return page_of(run.output, Redactor.of(run), start, before, size, holds_back=is_viewer and may_grow, cursor=cursor)
 
 
 def page_of(
-    path: Path, redactor: Redactor, start: int | None, before: int | None, size: int, holds_back: bool = False
+    path: Path,
+    redactor: Redactor,
+    start: int | None,
+    before: int | None,
+    size: int,
+    holds_back: bool = False,
+    cursor: bool = False,
 ) -> Json:
     """From `start` on, else what lies `before` an offset, else the tail, of the first `size` bytes.
 
@@ -52,15 +76,19 @@ def page_of(
         written = size
         if holds_back:
             size -= _unfinished(_read(file, max(0, size - _CONTEXT), size), redactor.secrets)
+        if cursor:
+            size -= _unfinished_sequence(_read(file, max(0, size - _LONGEST_SEQUENCE), size))
         start, end = _bounds(file, size, start, before)
         head = _read(file, max(0, start - _CONTEXT), start)
         body = _read(file, start, end)
         tail = _read(file, end, min(end + _CONTEXT, written))
-    whole = _plain(head + body + tail)
-    first = _shared_length(_plain(head), whole)
-    last = _shared_length(_plain(head + body), whole)
+    plain = _with_cursor_codes if cursor else _plain
+    whole = plain(head + body + tail)
+    first = _shared_length(plain(head), whole)
+    last = _shared_length(plain(head + body), whole)
     text = _redacted_part(whole, redactor, first, last)
-    return {"text": _as_lines(text), "from": start, "to": end, "size": size}
+    text = printable(text, keep=f"\t\n\r\b{_CODES}") if cursor else _as_lines(text)
+    return {"text": text, "from": start, "to": end, "size": size}
 
 
 def _bounds(file: BinaryIO, size: int, start: int | None, before: int | None) -> tuple[int, int]:
@@ -91,6 +119,11 @@ def _unfinished(tail: bytes, secrets: Iterable[str]) -> int:
     return length
 
 
+def _unfinished_sequence(tail: bytes) -> int:
+    found = _UNFINISHED_SEQUENCE.search(tail)
+    return len(found[0]) if found else 0
+
+
 def _redacted_part(text: str, redactor: Redactor, first: int, last: int) -> str:
     """A secret that two pages share has its mark on the first."""
     spans = redactor.spans(text)
@@ -116,6 +149,17 @@ def _read(file: BinaryIO, start: int, end: int) -> bytes:
 
 def _plain(data: bytes) -> str:
     return without_escapes(data.decode(errors="replace")).replace("\r\n", "\n")
+
+
+def _with_cursor_codes(data: bytes) -> str:
+    text = _CODE.sub(lambda code: printable(code[0]), data.decode(errors="replace"))
+    text = _ERASING_LINE.sub(_ERASE_LINE, _TO_LINE_START.sub("\r", text))
+    text = _TO_OTHER_LINE.sub(_move, _ERASING_BELOW.sub(_ERASE_BELOW, text))
+    return without_escapes(text).replace("\r\n", "\n")
+
+
+def _move(sequence: re.Match[str]) -> str:
+    return (_UP if sequence[2] in "AF" else _DOWN) * min(int(sequence[1] or 1) or 1, _TALLEST_SCREEN)
 
 
 def _as_lines(text: str) -> str:

@@ -22,12 +22,13 @@ from takeback.store.secret_files import secrets_on_disk
 
 MOST_ENTRIES_IN_A_SNAPSHOT = 200_000
 """More than a worker looks at, since no request waits for the console."""
-_LINE = re.compile(r"[^\s\ufeff](?:.*\S)?")
+_LINE = re.compile(r"[^\s\ufeff](?:[^\n\r\x1c-\x1f]*\S)?")
+"""A line of output also ends where the cursor leaves it."""
 _OWN_WORDS = frozenset(
     {
         *("id", "runId", "workflowId", "actionId", "eventId", "traceId", "stamp", "next", "order"),
         *("at", "now", "startedAt", "endedAt", "until", "undoUntil", "deadline", "lastRevertAt"),
-        *("type", "kind", "state", "status", "outcome", "phase", "way", "role", "code", "can", "pending"),
+        *("type", "kind", "state", "status", "outcome", "phase", "way", "role", "code", "can", "pending", "standing"),
     }
 )
 """Fields with ids, times and fixed words, which the page acts on. A password may happen to be part of one."""

@@ -26,7 +26,16 @@ class Reply(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()
 
 
+class RefusalAbout(TakebackError):
+    """A refusal with the labels of the actions that its reason names by id."""
+
+    def __init__(self, error: TakebackError, labels: list[str]) -> None:
+        super().__init__(error.code, error.reason, error.can)
+        self.labels = labels
+
+
 def refusal(error: TakebackError) -> Reply:
     status = next((status for status, codes in _STATUSES.items() if error.code in codes), _REFUSED)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return Reply({"code": error.code, "reason": error.reason, "can": error.can}, status, headers)
+    about = {"labels": error.labels} if isinstance(error, RefusalAbout) else {}
+    return Reply({"code": error.code, "reason": error.reason, "can": error.can, **about}, status, headers)

@@ -14,6 +14,7 @@ class Error(Model):
     code: str
     reason: str
     can: list[str]
+    labels: list[str] = Field(default=[], description="Of the actions that are in the way.")
 
 
 class Session(Model):
@@ -28,7 +29,9 @@ class ListedRun(Model):
     workflow_id: str
     way: Way
     state: State | None
+    standing: str
     needs_person: bool
+    failed: bool
     agent: Json
     closed: bool
     label: str | None
@@ -44,7 +47,7 @@ class Runs(Model):
 
 
 class Entry(Model):
-    """An action, with the keys that it has in the status, or a checkpoint."""
+    """An action, with the keys that it has in the status and `canUndo`, or a checkpoint, with `canRollBack`."""
 
     type: Literal["action", "checkpoint"]
     position: int
@@ -89,6 +92,10 @@ class Card(Model):
     exit_code: int | None
     action: Named | None
     details: str
+    output_end: int | None = Field(description="Where the output of the newest failed launch ends.")
+    hand_back: Literal["step", "workflow", "ended", "agent", "command"] | None = Field(
+        description="What a hand-back of the failure settles. `ended` is a workflow that cannot go on."
+    )
     more_failures: int
     items: list[Item]
 
@@ -109,10 +116,18 @@ class View(Model):
     now: str
     order: tuple[str, int] = Field(description="Of two views, the one with the greater pair is the newer.")
     way: Way
+    standing: str
+    failed: bool
     status: Json = Field(description="As `takeback status --json`.")
     timeline: Timeline
     card: Card | None
+    not_redone: Json | None = Field(description="The `count` and `items` that a redo has failed to bring back.")
+    notices: list[str]
+    question: str | None = Field(description="The open question, whole.")
     undo: Named | None
+    rollback: Named | None = Field(description="The checkpoint that a bare rollback goes to, if it has work to do.")
+    undo_by_path: bool
+    may_revert: bool = Field(description="Nothing bars reverts as such, as a takeover or another revert does.")
     retry: Retry
     redo: bool
     output: dict[Literal["size"], int] | None
@@ -164,10 +179,12 @@ class Preview(Model):
     stops_agent: bool
     actions: list[Json]
     more_actions: int
+    can_force: bool = Field(description="Force would move something that stays without it.")
 
 
 class Outcome(Model):
     event: Event | None
+    result: Json | None = Field(description="Of a revert, as `takeback undo --json`, with long lists cut.")
 
 
 class Workspace(Model):

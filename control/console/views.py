@@ -7,13 +7,14 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.overview import ENTRIES_PER_PAGE, timeline_page
 from takeback.control import workspaces
-from takeback.control.console import output, temporal_ui
+from takeback.control.console import output, standing, temporal_ui, wording
 from takeback.control.console.connection import Connection
 from takeback.control.console.people import People, Person
 from takeback.control.console.settings import Settings
 from takeback.control.copies import copy_of
 from takeback.control.inspection import all_requests, overview
 from takeback.interceptors.spans import trace_id_of
+from takeback.store import launch_notes
 from takeback.store.runs import StoredRun
 
 
@@ -29,13 +30,27 @@ class Views:
         trace_id = f"{trace_id_of(more['key']):032x}" if more["key"] else None
         is_offered = stored is not None and workspaces.is_offered(status)
         may_force = bool(can) and not status.get("machine", {}).get("away")
+        way = "plugin" if status["inWorkflow"] else "attached" if status["attached"] else "supervised"
+        may_revert = "takeover" in can  # What bars that bars every revert, whatever it selects.
+        card = None if status["closed"] else more["card"]
+        shown = {
+            "timeline": more["timeline"],
+            "card": card and {**card, "outputEnd": stored and launch_notes.output_size_at_failure(stored)},
+            "notRedone": more["notRedone"] if "redo" in can else None,
+            "notices": status["notices"],
+        }
         return {
             "order": [more["startedAt"], status["version"]],
-            "way": "plugin" if status["inWorkflow"] else "attached" if status["attached"] else "supervised",
+            "way": way,
+            "standing": standing.standing_of({**status, "way": way, "failed": more["failed"]}),
+            "failed": more["failed"],
             "status": status,
-            "timeline": more["timeline"],
-            "card": None if status["closed"] else more["card"],
+            **wording.reworded(shown, more["timeline"]["entries"]),
+            "question": _question(status, stored),
             "undo": more["undo"] if "undo" in can else None,
+            "rollback": more["rollback"] if "rollback" in can else None,
+            "undoByPath": more["undoByPath"] and may_revert,
+            "mayRevert": may_revert,
             "retry": {**more["retry"], "canForce": more["retry"]["canForce"] and may_force},
             "redo": "redo" in can,
             "output": {"size": output.size_of(stored.output)} if stored and not status["attached"] else None,
@@ -51,15 +66,16 @@ class Views:
             page: Json = {**more["timeline"], "requests": requests}
             is_whole = len(page["entries"]) >= ENTRIES_PER_PAGE and (page["before"] or 0) > (more["sealedUpTo"] or 0)
             if more["sealedUpTo"] is None or is_whole:
-                return page
+                return wording.reworded(page, page["entries"])
             state = await operator.state(run_id)
 
         def from_the_store() -> Json:
             with copy_of(state, self._services.home) as copy:
                 copy.unseal_all()
-                return {**timeline_page(copy.state.journal, before), "requests": requests}
+                return {**timeline_page(copy.run, before), "requests": requests}
 
-        return await asyncio.to_thread(from_the_store)
+        page = await asyncio.to_thread(from_the_store)
+        return wording.reworded(page, page["entries"])
 
     async def stored(self, run_id: str) -> tuple[StoredRun, Json]:
         async with self._connection.briefly() as operator:
@@ -92,3 +108,11 @@ class Views:
     def _trace_link(self, trace_id: str | None) -> str | None:
         template = self._settings.trace_url
         return template.replace("{traceId}", trace_id) if template and trace_id else None
+
+
+def _question(status: Json, stored: StoredRun | None) -> str | None:
+    """The open question, with all its lines if the run's store is here."""
+    if not status.get("question"):
+        return None
+    whole = stored and launch_notes.whole_question(stored, status["agent"]["launch"])
+    return str(whole or status["question"]["text"])

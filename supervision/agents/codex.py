@@ -183,4 +183,4 @@ def _question(given: dict[str, Any], earlier: Trouble | None = None) -> Trouble:
     for asked in given["questions"]:
         choices = [option["label"] if isinstance(option, dict) else option for option in asked.get("options") or []]
         lines.append((asked.get("question") or asked["title"]) + (f" ({' / '.join(choices)})" if choices else ""))
-    return Trouble("question", "\n".join(lines)[-4000:])
+    return Trouble("question", "\n".join(lines))

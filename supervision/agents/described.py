@@ -18,6 +18,8 @@ from takeback.supervision.agents.news import Call, CallBegan, CallEnded, News, S
 from takeback.supervision.agents.reset_times import reset_time
 
 _LAST_LINES = 10
+_LINES_OF_A_QUESTION = 100
+"""Nothing marks where it begins, so it is the end of what the agent printed."""
 _LONGEST_LINE = 4000
 _LONGEST_ARGUMENT = 128_000
 """Linux refuses a little more."""
@@ -41,6 +43,7 @@ class Described(Adapter):
         # Each launch has files of its own, so that what is left of an old one cannot reach this one's hook.
         self._launch = uuid.uuid4().hex[:12]
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        self._question: deque[str] = deque(maxlen=_LINES_OF_A_QUESTION)
 
     def invocation(self) -> Invocation:
         start, settings = self.start, self.start.settings
@@ -92,6 +95,7 @@ class Described(Adapter):
         self._keep(line)
 
     def _keep(self, line: str) -> None:
+        self._question.append(line)
         if line and not line.isspace():
             self._last_lines.append(line[:_LONGEST_LINE])
 
@@ -113,6 +117,8 @@ class Described(Adapter):
             return Trouble("crash", "The agent failed.")
         lines = [_STYLING.sub("", line).rstrip() for line in self._last_lines]
         message = _ending(lines) or "The agent printed nothing."
+        if kind == "question":
+            return Trouble("question", message, whole=_STYLING.sub("", "\n".join(self._question)))
         return Trouble(cast(TroubleKind, kind), message, self._reset_time(lines) if kind == "limit" else None)
 
     def _reset_time(self, lines: list[str]) -> float | None:

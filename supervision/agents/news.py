@@ -25,6 +25,8 @@ class Trouble(_Checked):
     """For a question, the question with its choices."""
     reset_at: float | None = None
     """Seconds since the epoch, and only if the agent or its provider reported it."""
+    whole: str | None = field(default=None, compare=False)
+    """All of a question, where the message has only its end."""
 
 
 @dataclass(frozen=True)

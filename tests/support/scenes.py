@@ -13,6 +13,8 @@ from support.console_api import Api
 from support.plugged import Desk
 from support.project import until
 from support.trips import Trip
+from takeback.control.console.people import People
+from takeback.store.home import Home
 
 _AGENT = """
 echo "$2" >> ../prompts
@@ -43,6 +45,10 @@ def start_agent(project, script, prompt="Tidy the notes", program="sh", **superv
     flags = ["--detach", "--id", run := new_id(), "--policy", project.beside("policy.json")]
     project.takeback("run", *flags, "--agent", "coder", prompt, expect=None)
     return run
+
+
+def link_for(name, project, api, role="operator"):
+    return f"{api.address}#token={People(Home(project.home)).add(name, role)}"
 
 
 def lines_of(path):

@@ -11,9 +11,10 @@ export const hasToken = () => currentToken() !== null;
 export const setToken = (token) => remember("token", token);
 
 export class ApiError extends Error {
-  constructor(code, reason, status = 0) {
+  /** `labels` are those of the actions that are in the way. */
+  constructor(code, reason, status = 0, labels = []) {
     super(reason);
-    Object.assign(this, { code, reason, status });
+    Object.assign(this, { code, reason, status, labels });
   }
 
   /** Otherwise nobody knows whether the request was carried out. */
@@ -63,5 +64,5 @@ async function call(path, query, options, signal) {
   }
   if (response.ok) return answer;
   if (response.status === 401 && token === recall("token")) access.dispatchEvent(new Event("refused"));
-  throw new ApiError(answer?.code ?? "unknown", answer?.reason ?? "", response.status);
+  throw new ApiError(answer?.code ?? "unknown", answer?.reason ?? "", response.status, answer?.labels);
 }

@@ -9,7 +9,7 @@ import { pause } from "./live.js";
 import { errorInWords, loading, problem } from "./parts.js";
 import { currentRoute, replaceRoute } from "./route.js";
 import { RunPage } from "./run/page.js";
-import { forgetSearch, RunsPage } from "./runs.js";
+import { forgetList, RunsPage } from "./runs.js";
 import { shell } from "./shell.js";
 import { SignIn } from "./sign-in.js";
 
@@ -36,7 +36,7 @@ function waiting(error) {
 function endSession() {
   session = null;
   hush();
-  forgetSearch();
+  forgetList();
 }
 
 function askForToken(wasRefused) {

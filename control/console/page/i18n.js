@@ -76,6 +76,12 @@ export const rich = (key, values) => pieces(key, values, foreign);
 /** Somebody else's text, which cannot reorder what stands around it. */
 export const foreign = (text) => h("bdi", unmasked(text));
 
+/** At most so many characters, with a sign of the cut. */
+export function shortened(text, most) {
+  const characters = [...text];
+  return characters.length > most ? `${characters.slice(0, most).join("")}…` : text;
+}
+
 /** Spells out the invisible characters that would make a name or a line of code read as another. */
 export function unmasked(text) {
   return (text ?? "").replace(DIRECTION_CONTROLS, (mark) => `‹U+${mark.charCodeAt(0).toString(16).toUpperCase()}›`);

@@ -1,7 +1,7 @@
 // Small pieces that every view uses.
 
 import { h } from "./dom.js";
-import { foreign, has, t } from "./i18n.js";
+import { foreign, has, rich, t } from "./i18n.js";
 import { icon } from "./icons.js";
 
 /** A disabled one still takes the focus, so that a keyboard's place is not lost while a request is out. */
@@ -26,8 +26,10 @@ export function empty(iconName, title, ...more) {
   return h("div.empty", icon(iconName), h("p.empty-title", title), more);
 }
 
-/** The server's own words are English, and are added where the catalogue has nothing as exact. */
+/** The server's own words are English and meant for the command line, so only an unforeseen error has them. */
 export function errorInWords(error) {
+  if (error.code === "depended_on" && error.labels.length)
+    return rich("error.depended_on.named", { label: error.labels.at(-1) });
   if (has(`error.${error.code}`)) return t(`error.${error.code}`);
   return [t("error.other"), " ", h("span", { lang: "en" }, foreign(error.reason))];
 }

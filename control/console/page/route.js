@@ -1,4 +1,4 @@
-// The fragment says what is shown: #search=…, or #run=ID&tab=…&path=…. It works under any path prefix.
+// The fragment says what is shown: #search=…&pages=…, or #run=ID&tab=…&path=…. It works under any path prefix.
 
 export function currentRoute() {
   return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));

@@ -10,11 +10,13 @@ import { badge, pill, standingOf } from "./standing.js";
 
 const TYPING_PAUSE = 200;
 
-/** So that the way back from a run leads to the same search. */
-export let lastSearch = "";
+/** Where the list was left, so that the way back from a run leads there. */
+let last = { route: {} };
 
-export function forgetSearch() {
-  lastSearch = "";
+export const linkToList = () => linkTo(last.route);
+
+export function forgetList() {
+  last = { route: {} };
 }
 
 export class RunsPage {
@@ -24,10 +26,13 @@ export class RunsPage {
   #answered = { search: "", pages: [] };
   #feed;
   #typing;
+  /** The scroll position and the row from which a run was opened, until they have been returned to. */
+  #returningTo;
 
   constructor(route) {
     this.#search = route.search ?? "";
-    this.#follow([]);
+    this.#returningTo = linkTo(route) === linkToList() && last.left;
+    this.#follow(route.pages?.split(",") ?? []);
   }
 
   get trouble() {
@@ -44,9 +49,22 @@ export class RunsPage {
   /** `pages` has the token of each page after the first, up to the one to show. */
   #follow(pages) {
     this.leave();
-    const search = (lastSearch = this.#search.trim());
+    const search = this.#search.trim();
+    last = { route: { search, pages: pages.join(",") } };
+    replaceRoute(last.route);
     this.#feed = new Feed("runs", { search, page: pages.at(-1) }, (answer) => {
       [this.#answer, this.#answered] = [answer, { search, pages }];
+      this.#returnToPlace();
+    });
+  }
+
+  #returnToPlace() {
+    if (!this.#returningTo) return;
+    const { top, row } = this.#returningTo;
+    this.#returningTo = null;
+    redraw(() => {
+      window.scrollTo(0, top);
+      document.getElementById(row)?.focus({ preventScroll: true });
     });
   }
 
@@ -126,17 +144,23 @@ function group(title, runs, count) {
 function row(run, index, runs) {
   const id =
     runs.findIndex((each) => each.runId === run.runId) === index ? `run:${encodeURIComponent(run.runId)}` : null;
-  const standing = standingOf(run, run.way);
+  const standing = standingOf(run);
   const folder = run.workspace?.split("/").findLast(Boolean);
   return h(
     "li",
     { key: id },
     h(
       "a.run-row",
-      { id, href: linkTo({ run: run.runId }) },
+      { id, href: linkTo({ run: run.runId }), onclick: () => (last.left = { top: window.scrollY, row: id }) },
       badge(standing.tone, standing.icon),
       h("span.run-label", foreign(run.label || run.runId)),
-      dotted("span.run-origin", folder && foreign(folder), t(`way.${run.way}`), run.label && foreign(run.runId)),
+      dotted(
+        "span.run-origin",
+        run.failed && standing.name !== "failed" && t("standing.failed"),
+        folder && foreign(folder),
+        t(`way.${run.way}`),
+        run.label && foreign(run.runId),
+      ),
       pill(standing),
       h("span.run-age", ago(run.startedAt)),
     ),

@@ -18,28 +18,15 @@ const LOOKS = {
   rolledBack: ["plain", "undo"],
   partlyRolledBack: ["warn", "undo"],
   finished: ["good", "check"],
+  failed: ["bad", "cross"],
   stopped: ["plain", "stop"],
   closed: ["plain", "lock"],
 };
 
-/** `run` is a row of the list, or a status. */
-export function standingOf(run, way) {
-  const name = nameOf(run, way);
+/** `run` is a row of the list, or a run's view. */
+export function standingOf({ standing: name }) {
   const [tone, iconName] = LOOKS[name];
   return { name, tone, icon: iconName, words: t(`standing.${name}`) };
-}
-
-function nameOf({ closed, state, needsPerson, agent, stuckSinceCheckpoint }, way) {
-  if (closed) return "closed";
-  if (state === "undoing" || state === "restoring") return "reverting";
-  if (state === "taken-over") return "takenOver";
-  if (needsPerson && agent.status === "waiting" && way !== "attached" && state !== "escalated") return "answer";
-  if (needsPerson) return "decision";
-  if (state === "retrying") return "retrying";
-  if (state === "restored") return stuckSinceCheckpoint?.length ? "partlyRolledBack" : "rolledBack";
-  if (state === "escalated") return "stopped";
-  if (way === "attached") return "recording";
-  return agent.status in LOOKS ? agent.status : "starting";
 }
 
 export const pill = (standing) => h(`span.pill.tone-${standing.tone}`, standing.words);

@@ -5,19 +5,20 @@ import { ago, clockTime, foreign, has, rich, t, timeLeft, unmasked } from "../i1
 import { icon } from "../icons.js";
 import { dotted, problem } from "../parts.js";
 import { badge, standingOf } from "../standing.js";
-import { stuckItems } from "./checklist.js";
+import { notRedoneItems, stuckItems } from "./checklist.js";
 import { causeInWords, checkpointName, phaseInWords, stuckInWords, wasEndedOnPurpose } from "./names.js";
 import { requestError } from "./requests.js";
+import { resultView } from "./result.js";
 import { lastRequestView } from "./who.js";
 
-export function cardView({ run, requests, sheet, choices, checklist }) {
-  const { card, status } = run.view;
+export function cardView({ run, requests, sheet, choices, checklist, lastLine }) {
+  const { card, notRedone, status } = run.view;
   const isTakenOver = card && status.state === "taken-over";
   const doing = requests.pending ?? (status.state === "retrying" && !status.wait && "retry");
-  const head = card ? headOfCard(card, status) : headOfHealthy(run.view);
+  const head = card ? headOfCard(card, status) : notRedone ? headOfRedo(notRedone) : headOfHealthy(run.view);
   return h(
     `section.panel.surface.tone-${head.tone}`,
-    { class: card ? "card" : "calm", id: "panel", tabindex: -1, "aria-labelledby": "panel-title" },
+    { class: card || notRedone ? "card" : "calm", id: "panel", tabindex: -1, "aria-labelledby": "panel-title" },
     h(
       "div.panel-head",
       badge(head.tone, head.icon),
@@ -25,15 +26,18 @@ export function cardView({ run, requests, sheet, choices, checklist }) {
     ),
     h(
       "div.panel-body",
+      !isTakenOver && lastLine.view(),
       lastRequestView(run.view),
       awayView(run),
-      waitView(status, Boolean(card)),
+      waitView(run.view, Boolean(card || notRedone)),
       card && !isTakenOver && stuckItems(card, status),
+      notRedone && notRedoneItems(notRedone, Boolean(card)),
+      !sheet.isOpen && requests.result && resultView(requests.result, run.view),
       doing && h("p.pending", icon("spinner"), pendingInWords(doing, status)),
       requests.error && problem(requestError(requests.error)),
       requests.isRetryUnsent && problem(t("force.unsent")),
       sheet.isOpen ? sheet.view() : [isTakenOver && checklist.view(), choices.view()],
-      !run.mayChange && card && h("p.small.muted", t("role.viewerHelp")),
+      !run.mayChange && card && status.needsPerson && h("p.small.muted", t("role.viewerHelp")),
     ),
     card?.details && details(card),
   );
@@ -48,8 +52,7 @@ function headOfCard(card, status) {
     checkpointLine(status),
     card.moreFailures > 0 && h("p.muted", t("card.moreFailures", { count: card.moreFailures })),
   ];
-  if (card.kind !== "failure")
-    return { tone: "warn", icon: "alert", title: stuckInWords(status), below };
+  if (card.kind !== "failure") return { tone: "warn", icon: "alert", title: stuckInWords(status), below };
   // Nobody knows that anything has failed there.
   if (card.cause === "lost" && status.machine?.away)
     return { tone: "warn", icon: "alert", title: t("card.outOfReach"), below };
@@ -70,6 +73,8 @@ function headOfCard(card, status) {
   };
 }
 
+const headOfRedo = ({ count }) => ({ tone: "warn", icon: "alert", title: t("card.notRedone", { count }) });
+
 function awayView({ status: { machine, closed }, isAtWork }) {
   if (!machine?.away || closed) return null;
   const words = [rich("card.away", { name: machine.name }), isAtWork && [" ", t("card.mayWorkOn")]];
@@ -87,13 +92,15 @@ function checkpointLine({ state, checkpoint, stuckSinceCheckpoint }) {
   return h("p.checkpoint-line", icon("flag"), h("span", words));
 }
 
-function headOfHealthy({ status, way }) {
-  const { name, tone, icon: iconName, words } = standingOf(status, way);
+function headOfHealthy(view) {
+  const { status } = view;
+  const { name, tone, icon: iconName, words } = standingOf(view);
   if (isWaiting(status)) return { tone, icon: iconName, title: t(`wait.${status.wait.reason}`) };
   const current =
     name === "running" &&
-    status.actions.findLast((action) => action.outcome === "running" && action.label !== status.label);
-  const help = current ? rich("calm.now", { label: current.label }) : has(`calm.${name}`) && t(`calm.${name}`);
+    status.actions.findLast((action) => action.outcome === "running" && (action.tool || status.inWorkflow));
+  const key = name === "failed" && status.workflowEnded ? "calm.workflowFailed" : `calm.${name}`;
+  const help = current ? rich("calm.now", { label: current.label }) : has(key) && t(key);
   const below =
     status.state === "restored" && !status.closed ? checkpointLine(status) : help && h("p.muted.clamped", help);
   return { tone, icon: iconName, title: words, below };
@@ -102,22 +109,23 @@ function headOfHealthy({ status, way }) {
 const isWaiting = ({ wait, state, closed }) =>
   Boolean(wait) && has(`wait.${wait.reason}`) && state !== "taken-over" && !closed;
 
-function waitView(status, isInCard) {
-  if (!isWaiting(status)) return questionLeftOpen(status);
+function waitView({ status, question }, isInCard) {
+  if (!isWaiting(status)) return questionLeftOpen(question);
   const { reason, message, until } = status.wait;
   const left = until && h("strong.countdown", { role: "timer" }, timeLeft(until));
   return h(
     "div.wait",
     isInCard && h("h3", t(`wait.${reason}`)),
     until && h("p", rich("wait.until", { left, time: [clockTime(until)] })),
-    !(isInCard && reason === "restart") && h(reason === "question" ? "blockquote" : "p.muted.small", foreign(message)),
+    reason === "question"
+      ? h("blockquote", foreign(question ?? message))
+      : !["workspace", isInCard && "restart"].includes(reason) && h("p.muted.small", foreign(message)),
   );
 }
 
 /** A message still answers it after a cancel, a revert or a takeover. */
-function questionLeftOpen({ question, closed }) {
-  if (!question?.text || closed) return null;
-  return h("div.wait", h("h3", t("card.question")), h("blockquote", foreign(question.text)));
+function questionLeftOpen(question) {
+  return question && h("div.wait", h("h3", t("card.question")), h("blockquote", foreign(question)));
 }
 
 function pendingInWords(command, { state, attempts }) {

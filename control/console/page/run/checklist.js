@@ -15,15 +15,19 @@ const itemWords = (name, more) =>
 
 export function stuckItems(card, status) {
   const stuck = card.items.filter((item) => item.id !== "failure");
+  return stuck.length > 0 && itemList(card.kind !== "stuck" && stuckInWords(status), stuck, stuckCount(status));
+}
+
+export const notRedoneItems = ({ items, count }, needsTitle) =>
+  itemList(needsTitle && t("card.notRedone", { count }), items, count);
+
+function itemList(title, items, count) {
   const item = ({ id, label, problem }) => h("li", { key: id }, itemWords(foreign(label), problem && foreign(problem)));
-  return (
-    stuck.length > 0 &&
-    h(
-      "div.stuck",
-      card.kind !== "stuck" && h("h3", stuckInWords(status)),
-      h("ul", stuck.slice(0, STUCK_SHOWN).map(item)),
-      stuck.length > STUCK_SHOWN && h("p.small", t("card.moreStuck", { count: stuckCount(status) - STUCK_SHOWN })),
-    )
+  return h(
+    "div.stuck",
+    title && h("h3", title),
+    h("ul", items.slice(0, STUCK_SHOWN).map(item)),
+    count > STUCK_SHOWN && h("p.small", t("card.moreStuck", { count: count - STUCK_SHOWN })),
   );
 }
 

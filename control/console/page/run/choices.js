@@ -44,8 +44,11 @@ export class Choices {
 
   /** Why a failure cannot be retried. A reader who may change nothing is told too. */
   #noRetry() {
-    const { run } = this.#page;
-    const { retry, status } = this.#resting ?? run.view;
+    const { run, requests } = this.#page;
+    const { status, retry: foreseen } = this.#resting ?? run.view;
+    // Only a workflow's own code knows that a step was undone in part, so that shows when a retry is refused.
+    const retry =
+      requests.error?.code === "unsafe" && run.can("retry") ? { refusal: "unsafe", canForce: true } : foreseen;
     if (!status.failure || status.closed || status.machine?.away || !has(`retry.${retry.refusal}`)) return null;
     const force = run.mayChange && retry.canForce && this.#button("force", { class: "button quiet" }, t("do.force"));
     return h("div.no-retry", h("p", t(`retry.${retry.refusal}`)), force);
@@ -53,9 +56,10 @@ export class Choices {
 
   view() {
     const { run, workspace } = this.#page;
-    const { main, ends } = this.#offers();
+    const { main, others, ends } = this.#offers();
     if (!run.mayChange) return this.#noRetry();
     const lesser = [
+      others.map((name) => this.#button(name, { id: `also-${name}`, class: "button quiet" }, t(`do.${name}`))),
       workspace.button(),
       ends.map((end) => this.#button(end, { class: "button quiet" }, t(`do.${end}`))),
     ];

@@ -2,19 +2,14 @@
 
 import { h, redraw } from "../dom.js";
 import { recallDraft, rememberDraft } from "../drafts.js";
-import { foreign, rich, t } from "../i18n.js";
+import { foreign, rich, shortened, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button, form, problem } from "../parts.js";
 import { newRequestId, requestError } from "./requests.js";
 import { NO_QUESTION } from "./run.js";
 
-const MOST_QUOTED = 160;
-
 /** The card has the whole question. Beside the field, a long one would cover a phone's screen. */
-function startOf(text) {
-  const characters = [...text];
-  return characters.length > MOST_QUOTED ? `${characters.slice(0, MOST_QUOTED).join("")}…` : text;
-}
+const MOST_QUOTED = 160;
 
 export class Composer {
   #page;
@@ -88,7 +83,8 @@ export class Composer {
     const { lastAnswer } = this.#page.run.status;
     const name = lastAnswer?.question === answered && lastAnswer.by;
     const why = name ? rich("stale.answeredBy", { name }) : t("stale.movedOn");
-    const now = question ? rich("stale.newQuestion", { question: startOf(question.text) }) : t("stale.noQuestion");
+    const asked = question && shortened(question.text, MOST_QUOTED);
+    const now = question ? rich("stale.newQuestion", { question: asked }) : t("stale.noQuestion");
     return [why, " ", now];
   }
 
@@ -121,7 +117,9 @@ export class Composer {
       messages.length > 0 &&
         h(
           "ol",
-          messages.map(({ id, text, by }) => h("li", { key: id }, by && [h("strong", foreign(by)), ": "], foreign(text))),
+          messages.map(({ id, text, by }) =>
+            h("li", { key: id }, by && [h("strong", foreign(by)), ": "], foreign(text)),
+          ),
         ),
     );
   }

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { foreign, language, number, t, unmasked } from "../i18n.js";
 import { icon } from "../icons.js";
+import { button } from "../parts.js";
 
 const LINES_OPEN_AT_FIRST = 400;
 const HUNK = /^@@ -(\d+)(?:,\d+)? \+(\d+)/;
@@ -10,18 +11,22 @@ const drawn = new WeakMap();
 
 export const isEmpty = ({ files, git, effects }) => !files.length && !git.length && !effects.length;
 
-/** The same description for the same diff, so that a redraw passes over its many lines. */
-export function diffView(diff) {
-  if (drawn.get(diff)?.language !== language) drawn.set(diff, { language, view: describe(diff) });
+/**
+ * The same description for the same diff, so that a redraw passes over its many lines.
+ * With `byPath`, each file has a button that calls its `undo`.
+ */
+export function diffView(diff, byPath) {
+  const edition = `${language} ${byPath?.isBusy}`;
+  if (drawn.get(diff)?.edition !== edition) drawn.set(diff, { edition, view: describe(diff, byPath) });
   return drawn.get(diff).view;
 }
 
-function describe({ files, git, effects, truncated }) {
+function describe({ files, git, effects, truncated }, byPath) {
   let room = LINES_OPEN_AT_FIRST;
   const file = (each, index) => {
     const lines = patchLines(each.patch ?? "");
     room -= lines.length;
-    return block(fileTitle(each), lines, index === 0 || room >= 0);
+    return block(fileTitle(each), lines, index === 0 || room >= 0, byPath && undoButton(each, byPath));
   };
   return h(
     "div.diff",
@@ -39,9 +44,17 @@ function describe({ files, git, effects, truncated }) {
   );
 }
 
-function block(title, lines, open) {
-  if (!lines.length) return h("div.diff-file", h("div.diff-title", icon("file"), title));
-  return h("details.diff-file", { open }, h("summary.diff-title", icon("forward"), title), h("div.diff-lines", lines));
+function block(title, lines, open, choice) {
+  const body = lines.length
+    ? h("details", { open }, h("summary.diff-title", icon("forward"), title), h("div.diff-lines", lines))
+    : h("div.diff-title", icon("file"), title);
+  return h("div.diff-file", { class: choice && "has-choice" }, choice, body);
+}
+
+function undoButton({ path, oldPath }, { isBusy, undo }) {
+  const name = t("diff.undoPath", { path: unmasked(path) });
+  const onclick = () => undo([path, oldPath].filter(Boolean));
+  return button({ class: "button quiet", "aria-label": name, disabled: isBusy, onclick }, icon("undo"), t("do.undo"));
 }
 
 function fileTitle({ path, oldPath, status, added, removed, remark }) {

@@ -7,7 +7,7 @@ import { checkpointName } from "./names.js";
 
 const FITS_THE_TITLE = 60;
 
-export function factsView({ status, order, links, traceId }) {
+export function factsView({ status, notices, order, links, traceId }) {
   const { agent } = status;
   const code = (text) => text && h("code", foreign(text));
   const facts = {
@@ -33,12 +33,12 @@ export function factsView({ status, order, links, traceId }) {
     h("h2", { id: "facts-title" }, t("facts.title")),
     h("dl", Object.entries(facts).map(row)),
     h("div.links", link(links.trace, t("facts.openTrace")), link(links.temporal, t("facts.openTemporal"))),
-    status.notices.length > 0 && [
+    notices.length > 0 && [
       h("h2", t("facts.notes")),
       h(
         "ul.notes",
         { lang: "en" },
-        status.notices.map((text) => h("li", foreign(text))),
+        notices.map((text) => h("li", foreign(text))),
       ),
     ],
   );

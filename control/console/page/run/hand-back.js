@@ -2,12 +2,18 @@
 
 import { h } from "../dom.js";
 import { t } from "../i18n.js";
-
-const subjectOf = (status) => (status.inWorkflow ? "workflow" : status.agent.conversationId ? "agent" : "command");
+import { exampleOf, schemaView } from "./result-schema.js";
 
 /** `bound` gives a field's value and its listener. */
-export function handBackForm(bound, status) {
-  const subject = subjectOf(status);
+export function handBackForm(bound, { card, status }) {
+  const { handBack: subject } = card;
+  const { resultSchema } = status;
+  const note = h(
+    "label.field",
+    t(subject === "agent" ? "handBack.noteToAgent" : "handBack.note"),
+    h("input", { maxlength: 500, ...bound("note") }),
+  );
+  if (subject === "ended") return [h("p", t("handBack.ended")), note];
   const ending = bound("ending");
   const option = (value) => {
     const radio = h("input", {
@@ -23,22 +29,24 @@ export function handBackForm(bound, status) {
     rows: 2,
     spellcheck: "false",
     autocapitalize: "off",
+    placeholder: resultSchema && exampleOf(resultSchema),
     ...bound("result"),
   });
   return [
     h("div", { role: "radiogroup", "aria-labelledby": "sheet-title" }, option("done"), option("failed")),
-    status.inWorkflow && ending.value === "done" && h("label.field", t("handBack.result"), result),
-    h(
-      "label.field",
-      t(subject === "agent" ? "handBack.noteToAgent" : "handBack.note"),
-      h("input", { maxlength: 500, ...bound("note") }),
-    ),
+    status.inWorkflow &&
+      ending.value === "done" &&
+      resultSchema?.type !== "null" && [
+        h("label.field", t(resultSchema ? "handBack.result" : "handBack.anyResult"), result),
+        resultSchema && schemaView(resultSchema),
+      ],
+    note,
   ];
 }
 
-export function handBackFields({ ending, result, note }, status) {
+export function handBackFields({ ending, result, note }, { card, status }) {
   const reason = note.trim() || undefined;
-  if (ending === "failed") return { raise: true, reason };
+  if (ending === "failed" || card.handBack === "ended") return { raise: true, reason };
   if (!status.inWorkflow || !result.trim()) return { reason };
   try {
     return { result: JSON.parse(result, keepDigits), reason };

@@ -2,7 +2,7 @@
 
 import { foreign, has, rich, t } from "../i18n.js";
 
-/** Every run's first checkpoint has the same English name, unless a person gave it another. */
+/** Unless a person has named it, the first checkpoint has its id for a name. */
 export const checkpointName = ({ id, label }) => (id === "start" && label === id ? t("checkpoint.start") : label);
 
 export function causeInWords({ cause, phase, exitCode, action }) {
@@ -13,11 +13,11 @@ export function causeInWords({ cause, phase, exitCode, action }) {
 }
 
 /** The server's summary is English. Its common forms are put in the reader's language. */
-export function summaryInWords({ summary, status }) {
+export function summaryInWords({ summary, status }, isClosed) {
   const [, count, names] = /^([\d,]+) files?: [^(]* \((.*)\)$/s.exec(summary) ?? [];
   if (count) return rich("action.files", { count: Number(count.replaceAll(",", "")), names });
   const [, name] = /^undo: (\S+)$/.exec(summary) ?? [];
-  if (name) return status === "done" && rich("action.compensation", { name });
+  if (name) return status === "done" && !isClosed && rich("action.compensation", { name });
   return summary === "irreversible" ? t("action.irreversible") : summary && foreign(summary);
 }
 

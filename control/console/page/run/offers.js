@@ -3,25 +3,19 @@
 import { rich, t } from "../i18n.js";
 import { checkpointName, stuckCount } from "./names.js";
 
-export function offersOf({ status, card, undo, retry }) {
+export function offersOf({ status, card, undo, rollback, retry, undoByPath }) {
   const can = (command) => status.can.includes(command);
   const isRetrying = status.state === "retrying";
   const isAsked = status.wait?.reason === "question" && status.state !== "taken-over";
-  const hasChanges = status.anythingInEffect || status.attached || status.agent.status === "running";
-  const isAtCheckpoint = status.state === "restored" && !status.stuckSinceCheckpoint.length && !status.attached;
   const isOver = !card && (status.agent.status === "finished" || status.workflowEnded);
-  const checkpoint = checkpointName(status.checkpoint);
   const retryHint = isRetrying ? t("retry.running") : t("retry.left", { count: retry.left });
   const offer = (command, icon, hint) => ({ command, icon, hint, disabled: command === "retry" && isRetrying });
   const offers = [
     can("message") && isAsked && offer("answer", "question", t("hint.answer")),
     (can("retry") || isRetrying) && offer("retry", "retry", retryHint),
     can("resume") && !isAsked && offer("resume", "play", resumeHint(status)),
-    can("rollback") &&
-      hasChanges &&
-      !isAtCheckpoint &&
-      offer("rollback", "rollback", rich("hint.rollback", { checkpoint })),
-    can("undo") && undo && offer("undo", "undo", rich("hint.undo", { label: undo.label })),
+    rollback && offer("rollback", "rollback", rich("hint.rollback", { checkpoint: checkpointName(rollback) })),
+    undo && offer("undo", "undo", rich("hint.undo", { label: undo.label })),
     can("redo") && offer("redo", "redo", t("hint.redo")),
     can("takeover") && !isOver && offer("takeover", "person", t("hint.takeover")),
   ].filter(Boolean);
@@ -30,6 +24,9 @@ export function offersOf({ status, card, undo, retry }) {
     main: offers
       .map((each) => ({ ...each, leads: each.command === leading }))
       .sort((one, other) => other.leads - one.leads),
+    others: [status.canRetryFresh && "fresh", undoByPath && "paths", !card && can("checkpoint") && "checkpoint"].filter(
+      Boolean,
+    ),
     ends: ["cancel", "close"].filter((command) => can(command) && !(command === "cancel" && status.workflowEnded)),
   };
 }

@@ -1,31 +1,25 @@
 // What the event that ends a request says really happened.
 
 import { rich, t } from "../i18n.js";
-import { checkpointName, stuckCount } from "./names.js";
+import { resultInWords } from "./result.js";
 
-export function outcomeInWords(command, fields, { type, payload }, status) {
+/** `result` is that of a revert. `view` is the run's, from after the event. */
+export function outcomeInWords(command, fields, { event: { type, payload }, result }, view) {
+  if (result) {
+    // The card tells of what stays, so nothing else that is seen does.
+    const isOnCard = command === "redo" ? view.notRedone : view.card?.items.some(({ id }) => id !== "failure");
+    return { ...resultInWords(result), seen: result.complete || !isOnCard };
+  }
   if (command === "retry") {
-    // The card tells of a failure, so nothing else that is seen does.
     return type === "execution.failed"
       ? { words: t("done.retryFailed"), ok: false, seen: false }
       : { words: t("done.retry") };
   }
   if (payload.problem) return { words: rich("done.problem", { problem: payload.problem }), ok: false };
-  if (command === "undo" || command === "rollback") return revertInWords(command, payload, status);
-  if (command === "redo" && payload.failed.length)
-    return { words: t("done.notRedone", { count: payload.failedCount ?? payload.failed.length }), ok: false };
+  if (command === "hand-back" && fields.raise && view.status.workflowEnded && view.failed)
+    return { words: [t("done.hand-back"), " ", t("calm.workflowFailed")] };
   if (command === "message" && !fields.text)
     return { words: t(fields.autoRun ? "done.autoRunOn" : "done.autoRunOff"), seen: false };
   if (command === "message" && payload.queued) return { words: t("done.queued") };
   return { words: t(`done.${command}`) };
-}
-
-function revertInWords(command, { reverted, failed, failedCount = 0 }, status) {
-  const stuckBefore = command === "rollback" ? status.stuckSinceCheckpoint.map((stuck) => stuck.actionId) : [];
-  // A long revert lists only the first of them.
-  const count = Math.max(failedCount, new Set([...failed, ...stuckBefore]).size);
-  if (count) return { words: t("done.stuck", { count }), ok: false, seen: stuckCount(status) === 0 };
-  if (command === "rollback")
-    return { words: rich("done.rollback", { checkpoint: checkpointName(status.checkpoint) }) };
-  return { words: t(reverted.length ? "done.undo" : "done.nothing") };
 }

@@ -4,8 +4,10 @@ import { h, redraw } from "../dom.js";
 import { t, unmasked } from "../i18n.js";
 import { button, empty, errorInWords, loaded, problem } from "../parts.js";
 import { Resource } from "../resource.js";
+import { Terminal } from "./terminal.js";
 
 const LINES_AT_FIRST = 60;
+const LINES_IN_A_BLOCK = 200;
 const MOST_BEHIND = 256_000;
 const MOST_PIECES = 2000;
 
@@ -15,31 +17,39 @@ const isAtEnd = () =>
 export class Output {
   #run;
   #newer = new Resource();
-  /** `{key, text, from, to}`, in order. */
+  /** `{text, from, to}`, in order, as the server sent them. */
   #pieces = [];
-  /** The start of the first piece, which has been loaded but not asked for. */
-  #folded = "";
+  #terminal = new Terminal();
+  /** How many lines at the top have been loaded but not asked for. */
+  #folded = 0;
   #earlier = { isLoading: false, error: null };
+  #blocks = null;
 
   constructor(run) {
     this.#run = run;
+  }
+
+  #get = (query) => this.#run.get("output", { ...query, cursor: true });
+
+  /** A piece may draw over the lines of those before it, so all are drawn again. */
+  #show(pieces) {
+    [this.#pieces, this.#terminal, this.#folded, this.#blocks] = [pieces, new Terminal(), 0, null];
+    pieces.forEach((piece) => this.#terminal.write(piece.text));
   }
 
   async #loadNewer() {
     const end = this.#pieces.at(-1)?.to;
     const { size } = this.#run.view.output;
     const startsOver = end === undefined || size - end > MOST_BEHIND;
-    const piece = await this.#run.get("output", startsOver ? {} : { from: end });
+    const piece = await this.#get(startsOver ? {} : { from: end });
     if (startsOver) {
-      const lines = piece.text.split("\n");
-      this.#folded = lines
-        .slice(0, -LINES_AT_FIRST)
-        .map((line) => `${line}\n`)
-        .join("");
-      this.#pieces = [{ ...piece, key: piece.from, text: lines.slice(-LINES_AT_FIRST).join("\n") }];
+      this.#show([piece]);
+      this.#folded = Math.max(0, this.#terminal.lines.length - LINES_AT_FIRST);
     } else if (piece.to > end) {
-      this.#pieces.push({ ...piece, key: piece.from });
-      if (this.#pieces.length > MOST_PIECES) [this.#pieces, this.#folded] = [this.#pieces.slice(1), ""];
+      this.#pieces.push(piece);
+      this.#terminal.write(piece.text);
+      this.#blocks = null;
+      if (this.#pieces.length > MOST_PIECES) this.#show(this.#pieces.slice(MOST_PIECES / 2));
       // A reader who has scrolled to the very end is following it.
       if (isAtEnd()) redraw(() => window.scrollTo(0, document.documentElement.scrollHeight));
     }
@@ -51,16 +61,26 @@ export class Output {
     this.#earlier = { isLoading: true, error: null };
     redraw();
     try {
-      const piece = this.#folded
-        ? { text: this.#folded, from: first.from }
-        : await this.#run.get("output", { before: first.from });
-      if (this.#pieces[0] === first)
-        [this.#pieces, this.#folded] = [[{ ...piece, key: `before ${first.key}` }, ...this.#pieces], ""];
+      const earlier = this.#folded ? [] : [await this.#get({ before: first.from })];
+      if (this.#pieces[0] === first) this.#show([...earlier, ...this.#pieces]);
     } catch (error) {
       this.#earlier.error = error;
     }
     this.#earlier.isLoading = false;
     redraw();
+  }
+
+  /** In blocks, so that new lines leave the others, and a selection in them, alone. */
+  #text() {
+    if (this.#blocks) return this.#blocks;
+    const { lines } = this.#terminal;
+    this.#blocks = [];
+    for (let start = this.#folded; start < lines.length; start += LINES_IN_A_BLOCK) {
+      const end = start + LINES_IN_A_BLOCK;
+      const text = lines.slice(start, end).join("\n") + (end < lines.length ? "\n" : "");
+      this.#blocks.push(h("span", { key: start }, unmasked(text)));
+    }
+    return this.#blocks;
   }
 
   view() {
@@ -69,8 +89,8 @@ export class Output {
     const edition = `${output.size} ${status.agent.status} ${this.#pieces.at(-1)?.to} ${Boolean(this.#run.feed.error)}`;
     const newer = this.#newer.want(edition, () => this.#loadNewer());
     const { isLoading, error } = this.#earlier;
-    const hasEarlier = Boolean(this.#folded) || this.#pieces[0]?.from > 0;
-    const hasText = hasEarlier || this.#pieces.some((piece) => piece.text.trim());
+    const hasEarlier = this.#folded > 0 || this.#pieces[0]?.from > 0;
+    const hasText = hasEarlier || this.#terminal.lines.some((line) => line.trim());
     return h(
       "div.output.surface",
       { tabindex: -1 },
@@ -80,11 +100,7 @@ export class Output {
           t("output.earlier"),
         ),
       error && problem(errorInWords(error)),
-      hasText &&
-        h(
-          "pre.text",
-          this.#pieces.map((piece) => (piece.view ??= h("span", { key: piece.key }, unmasked(piece.text)))),
-        ),
+      hasText && h("pre.text", this.#text()),
       loaded(newer, () => !hasText && empty("question", t("output.none"))),
     );
   }

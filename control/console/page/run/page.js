@@ -2,12 +2,12 @@
 
 import { announce } from "../announcer.js";
 import { focusOn, h, redraw } from "../dom.js";
-import { ago, foreign, rich, t, unmasked } from "../i18n.js";
+import { ago, foreign, rich, shortened, t, unmasked } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button, dotted, empty, errorInWords, loaded, loading } from "../parts.js";
 import { Resource } from "../resource.js";
 import { linkTo, replaceRoute } from "../route.js";
-import { lastSearch } from "../runs.js";
+import { linkToList } from "../runs.js";
 import { standingOf } from "../standing.js";
 import { cardView } from "./card.js";
 import { Checklist } from "./checklist.js";
@@ -16,6 +16,7 @@ import { Composer } from "./composer.js";
 import { diffView, isEmpty } from "./diff.js";
 import { factsView } from "./facts.js";
 import { Files } from "./files.js";
+import { LastLine } from "./last-line.js";
 import { Output } from "./output.js";
 import { Requests } from "./requests.js";
 import { Run } from "./run.js";
@@ -38,6 +39,7 @@ export class RunPage {
     this.requests = new Requests(this.run);
     this.sheet = new Sheet(this);
     this.choices = new Choices(this);
+    this.lastLine = new LastLine(this.run);
     this.checklist = new Checklist(this);
     this.workspace = new Workspace(this);
     this.composer = new Composer(this);
@@ -54,9 +56,7 @@ export class RunPage {
 
   title() {
     const { view, id } = this.run;
-    return view
-      ? `${standingOf(view.status, view.way).words} · ${unmasked(view.status.label || id).slice(0, 60)}`
-      : unmasked(id);
+    return view ? `${standingOf(view).words} · ${shortened(unmasked(view.status.label || id), 60)}` : unmasked(id);
   }
 
   follows(route) {
@@ -111,7 +111,7 @@ export class RunPage {
     else if (before.card && !card) announce(t("news.recovered"), { seen: false });
   }
 
-  back = () => h("a.button.quiet.back", { href: linkTo({ search: lastSearch }) }, icon("back"), t("runs.title"));
+  back = () => h("a.button.quiet.back", { href: linkToList() }, icon("back"), t("runs.title"));
 
   /** The choices are one press away, however far down the reader is. */
   shortcut() {
@@ -162,6 +162,13 @@ export class RunPage {
     );
   }
 
+  /** For `diffView`: what undoes one of its files, within the selection that the diff shows. */
+  undoByPath(selector) {
+    const { run, requests, sheet } = this;
+    if (!run.mayChange || !run.view.undoByPath) return null;
+    return { isBusy: Boolean(requests.pending), undo: (paths) => sheet.open("undo", { ...selector, paths }) };
+  }
+
   #tab(name, isCurrent) {
     const words = t(name === "output" && this.run.status.agent.name ? "tab.transcript" : `tab.${name}`);
     return h(
@@ -175,7 +182,7 @@ export class RunPage {
     if (tab !== "changes") return this.#tabs[tab].view(this.#route.path ?? "");
     const changes = this.#tabs.changes.want(this.run.status.version, () => this.run.get("diff"));
     return loaded(changes, (diff) =>
-      isEmpty(diff) ? h("div.surface", empty("file", t("diff.noneInEffect"))) : diffView(diff),
+      isEmpty(diff) ? h("div.surface", empty("file", t("diff.noneInEffect"))) : diffView(diff, this.undoByPath({})),
     );
   }
 }

@@ -3,9 +3,7 @@
 import { h } from "../dom.js";
 import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
-
-const ACTIONS_SHOWN = 8;
-const LINES_SHOWN = 6;
+import { actionList, changeLine, gitLines } from "./action-lists.js";
 
 export function previewView(preview, run) {
   const { actions, command } = preview;
@@ -14,16 +12,29 @@ export function previewView(preview, run) {
   const moving = actions.filter(moves);
   const staying = actions.filter((action) => action.stuck.length);
   const isRedo = command === "redo";
-  const isWatchedInFull = preview.inWorkflow || (preview.attached && !preview.conversation);
+  const isWatchedInFull = preview.inWorkflow || run.status.kind === "attached";
   const unprotected = run.status.unprotected ?? [];
   return [
     preview.stopsAgent &&
       run.isAtWork &&
       h("p.caution", icon("info"), t(command === "rollback" ? "preview.stopsAll" : "preview.stops")),
+    preview.stopsAgent &&
+      !run.isAtWork &&
+      run.status.agent.leftovers.length > 0 &&
+      h("p.caution", icon("info"), t("preview.endsLeftovers")),
     !actions.length && h("p", t("preview.nothing")),
-    part("returns", titleOfMoving(isRedo, moving.length, preview.moreActions), moving, changes),
-    part("stays", t(isRedo ? "preview.staysUndone" : "preview.stays", { count: staying.length }), staying, (action) =>
-      action.stuck.map(foreign),
+    actionList(
+      "overrides",
+      t("preview.overrides"),
+      actions.filter((action) => action.overrides?.length),
+      (action) => action.overrides.map(foreign),
+    ),
+    actionList("returns", titleOfMoving(isRedo, moving.length, preview.moreActions), moving, changes),
+    actionList(
+      "stays",
+      t(isRedo ? "preview.staysUndone" : "preview.stays", { count: staying.length }),
+      staying,
+      (action) => action.stuck.map(foreign),
     ),
     (preview.moreActions > 0 || actions.some((action) => action.morePaths)) &&
       h("p.small.muted", t("preview.truncated")),
@@ -40,39 +51,18 @@ function titleOfMoving(isRedo, count, further) {
   return t(isRedo ? "preview.comesBack" : "preview.returns", { count });
 }
 
-function part(name, title, actions, linesOf) {
-  const item = (action) =>
-    h(
-      "li",
-      h("p.preview-label", foreign(action.label)),
-      abridged(
-        "ul.preview-lines",
-        linesOf(action).map((line) => h("li", line)),
-        LINES_SHOWN,
-      ),
+function changes(action) {
+  const { paths, morePaths, effects, notes } = action;
+  const file = ({ will, path, forced }) =>
+    changeLine(
+      will,
+      t(`will.${will}`),
+      h("span", h("code", foreign(path)), forced && [" ", h("span.will-forced", t("will.forced"))]),
     );
-  return (
-    actions.length > 0 &&
-    h(`section.preview.preview-${name}`, h("h4", title), abridged("ul", actions.map(item), ACTIONS_SHOWN))
-  );
-}
-
-function changes({ paths, morePaths, git, effects, notes }) {
-  const will = (verb, what) => [h(`span.will.will-${verb}`, t(`will.${verb}`)), " ", what];
   return [
-    ...paths.map((each) => will(each.will, h("code", foreign(each.path)))),
+    ...paths.map(file),
     ...(morePaths ? [t("preview.morePaths", { count: morePaths })] : []),
-    ...git.map((folder) => will("restore", h("span", rich("preview.git", { folder })))),
+    ...gitLines(action, t("will.restore")),
     ...[...effects, ...notes].map(foreign),
   ];
-}
-
-function abridged(name, items, most) {
-  if (items.length <= most + 1) return items.length > 0 && h(name, items);
-  const rest = h(
-    "details.more",
-    h("summary", icon("forward"), t("preview.more", { count: items.length - most })),
-    h(name, items.slice(most)),
-  );
-  return [h(name, items.slice(0, most)), rest];
 }

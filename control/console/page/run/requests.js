@@ -24,6 +24,8 @@ export class Requests {
   /** A forced retry was being typed when the run moved on. This outlasts what follows, until the next choice. */
   isRetryUnsent = false;
   following = 0;
+  /** Of the last revert that was asked for here, with the run's version after it. */
+  #result = null;
   #run;
   #unanswered = new Map();
   #hasLeft = false;
@@ -35,6 +37,11 @@ export class Requests {
   /** What keeps any other choice from being made now, whoever asked for it. */
   get pending() {
     return this.sending ?? this.#run.status.pending;
+  }
+
+  /** It is shown until the run moves on. */
+  get result() {
+    return this.#result?.version === this.#run.status.version && !this.pending ? this.#result.result : null;
   }
 
   leave() {
@@ -87,13 +94,14 @@ export class Requests {
 
   async #follow(command, fields, eventId, version) {
     this.following += 1;
-    const event = await this.#outcome(eventId);
-    if (event) {
+    const outcome = await this.#outcome(eventId);
+    if (outcome) {
       await this.#run.refresh();
-      // What stays in effect is read from the run as the request left it.
-      if (["undo", "rollback"].includes(command))
+      if (outcome.result) {
         await this.#run.until(({ status }) => status.version > version && !status.pending);
-      const { words, ...manner } = outcomeInWords(command, fields, event, this.#run.status);
+        this.#result = { result: outcome.result, version: this.#run.status.version };
+      }
+      const { words, ...manner } = outcomeInWords(command, fields, outcome, this.#run.view);
       if (!this.#hasLeft) announce(words, manner);
     }
     this.following -= 1;
@@ -102,8 +110,8 @@ export class Requests {
   async #outcome(eventId) {
     while (!this.#hasLeft) {
       try {
-        const { event } = document.hidden ? {} : await this.#run.get("outcome", { event: eventId });
-        if (event) return event;
+        const outcome = document.hidden ? {} : await this.#run.get("outcome", { event: eventId });
+        if (outcome.event) return outcome;
       } catch (error) {
         if (error.isRefusal) break;
       }

@@ -5,12 +5,17 @@ import { ApiError, post } from "../api.js";
 import { focusOn, h, redraw } from "../dom.js";
 import { rich, t } from "../i18n.js";
 import { button, errorInWords, form, loading, problem } from "../parts.js";
+import { explanation } from "./explanations.js";
 import { handBackFields, handBackForm } from "./hand-back.js";
-import { checkpointName } from "./names.js";
+import { checkpointName, stuckCount } from "./names.js";
 import { previewView } from "./preview.js";
 
 const REVERTS = ["undo", "rollback", "redo"];
 const FINAL = ["cancel", "close", "force"];
+
+/** The choices that are another command's variants. */
+const COMMANDS = { force: "retry", fresh: "retry" };
+const NOTHING_TYPED = { reason: "", note: "", result: "", ending: "done", paths: "", label: "" };
 
 const CONFLICT = 409;
 
@@ -20,7 +25,7 @@ export class Sheet {
   #page;
   #shown = null;
   /** Outlives the sheet, which another person's choice can close. */
-  #typed = { reason: "", note: "", result: "", ending: "done" };
+  #typed = { ...NOTHING_TYPED };
 
   constructor(page) {
     this.#page = page;
@@ -30,10 +35,10 @@ export class Sheet {
     return this.#shown !== null;
   }
 
-  /** `name` is a command, or "force" for a forced retry. `selector` narrows a revert. */
-  open(name, selector = {}) {
+  /** `name` is a command, one of `COMMANDS`, or "paths" to ask which. `selector` narrows or forces a revert. */
+  open(name, selector = {}, opener = document.activeElement) {
     const cardId = this.#page.run.view.card?.id;
-    this.#shown = { name, selector: this.#pinned(name, selector), opener: document.activeElement, cardId };
+    this.#shown = { name, selector: this.#pinned(name, selector), opener, cardId };
     Object.assign(this.#page.requests, { error: null, isRetryUnsent: false });
     if (REVERTS.includes(name)) this.#preview(this.#shown);
     hush();
@@ -46,16 +51,24 @@ export class Sheet {
     if (!this.#shown) return;
     const { run, requests } = this.#page;
     const { name, cardId, mayHaveArrived } = this.#shown;
-    const isPossible = name === "force" ? run.view.retry.canForce : run.can(name);
-    if (isPossible && cardId === run.view.card?.id) return;
+    if (this.#isPossible(name) && cardId === run.view.card?.id) return;
     requests.isRetryUnsent = name === "force" && !mayHaveArrived;
     this.#shown = null;
+  }
+
+  /** Whether a revert is valid depends on what it selects, so there the preview and the run have the last word. */
+  #isPossible(name) {
+    const { run } = this.#page;
+    if (name === "force") return run.view.retry.canForce || run.can("retry");
+    if (name === "fresh") return run.status.canRetryFresh;
+    if (name === "paths") return run.view.undoByPath;
+    return run.can(name) || (name !== "redo" && REVERTS.includes(name) && run.view.mayRevert);
   }
 
   #dismiss() {
     const { name, opener } = this.#shown;
     [this.#shown, this.#page.requests.error] = [null, null];
-    redraw(() => (opener.isConnected ? opener : document.getElementById(`choose-${name}`))?.focus());
+    redraw(() => (opener.isConnected ? opener : document.getElementById(opener.id || `choose-${name}`))?.focus());
   }
 
   #rehearse = ({ name, selector }) => post("run/preview", { run: this.#page.run.id }, { command: name, ...selector });
@@ -84,7 +97,8 @@ export class Sheet {
   async #isStillAsShown(shown, fields) {
     const { run, requests } = this.#page;
     const { preview } = shown;
-    if (!preview?.actions || (preview.stopsAgent && run.isAtWork)) return true;
+    const isMoving = preview?.stopsAgent && run.isAtWork;
+    if (!preview?.actions || (isMoving && !fields.force)) return true;
     [shown.isChecking, requests.error] = [true, null];
     redraw();
     const fresh = await this.#rehearse(shown).catch((error) => error);
@@ -97,7 +111,11 @@ export class Sheet {
       return fresh.isRefusal;
     }
     if ("ifVersion" in fields && fresh.version !== preview.version) return true;
-    if (JSON.stringify({ ...fresh, version: preview.version }) === JSON.stringify(preview)) return true;
+    // What an agent at work adds is taken back too, but force replaces nothing that was not shown.
+    const essence = isMoving
+      ? ({ actions }) => actions.flatMap((each) => each.overrides)
+      : (all) => ({ ...all, version: 0 });
+    if (JSON.stringify(essence(fresh)) === JSON.stringify(essence(preview))) return true;
     [shown.preview, shown.trouble] = [fresh, t("error.stale_version")];
     redraw(reveal);
     return false;
@@ -106,23 +124,35 @@ export class Sheet {
   /** An agent at work never holds still, so there a revert is tied to what was shown by name, and not by version. */
   #pinned(name, selector) {
     const { isAtWork, view } = this.#page.run;
-    if (isAtWork && name === "rollback") return { to: view.status.checkpoint.id, ...selector };
-    if (isAtWork && name === "undo") return { action: view.undo?.id, ...selector };
+    if (isAtWork && name === "rollback") return { to: view.rollback?.id, ...selector };
+    if (isAtWork && name === "undo" && !selector.paths) return { action: view.undo?.id, ...selector };
     return selector;
   }
 
   #revertFields({ selector, preview }) {
-    const isPinned = this.#page.run.isAtWork && (selector.to || selector.action);
-    return isPinned ? selector : { ...selector, ifVersion: preview.version };
+    const isPinned = this.#page.run.isAtWork && (selector.to || selector.action || selector.paths);
+    return { ...selector, ...(selector.force && this.#reason()), ...(!isPinned && { ifVersion: preview.version }) };
+  }
+
+  #reason() {
+    if (!this.#typed.reason.trim()) throw new Error(t("force.reasonMissing"));
+    return { reason: this.#typed.reason.trim() };
+  }
+
+  #paths() {
+    const paths = this.#typed.paths.split("\n").map((line) => line.trim());
+    if (!paths.some(Boolean)) throw new Error(t("paths.missing"));
+    return { paths: paths.filter(Boolean) };
   }
 
   /** Throws what the person has to mend first. */
   #fields(shown) {
     if (REVERTS.includes(shown.name)) return this.#revertFields(shown);
-    if (shown.name === "hand-back") return handBackFields(this.#typed, this.#page.run.status);
-    if (shown.name !== "force") return {};
-    if (!this.#typed.reason.trim()) throw new Error(t("force.reasonMissing"));
-    return { force: true, reason: this.#typed.reason.trim() };
+    if (shown.name === "hand-back") return handBackFields(this.#typed, this.#page.run.view);
+    if (shown.name === "paths") return this.#paths();
+    if (shown.name === "checkpoint") return { label: this.#typed.label.trim() || undefined };
+    if (shown.name === "fresh") return { fresh: true };
+    return shown.name === "force" ? { force: true, ...this.#reason() } : {};
   }
 
   async #confirm(shown) {
@@ -133,11 +163,12 @@ export class Sheet {
       shown.trouble = mistake.message;
       return focusOn(".sheet .checked");
     }
+    if (shown.name === "paths") return this.open("undo", fields, shown.opener);
     if (!(await this.#isStillAsShown(shown, fields))) return;
     shown.mayHaveArrived = true;
-    const error = await this.#page.requests.choose(shown.name === "force" ? "retry" : shown.name, fields);
+    const error = await this.#page.requests.choose(COMMANDS[shown.name] ?? shown.name, fields);
     shown.mayHaveArrived = !error?.isRefusal;
-    if (!error) Object.assign(this.#typed, { reason: "", note: "", result: "", ending: "done" });
+    if (!error) Object.assign(this.#typed, NOTHING_TYPED);
     if (this.#shown !== shown) return;
     if (!error) this.#shown = null;
     else if (error.code === "stale_version") this.#preview(shown);
@@ -152,33 +183,51 @@ export class Sheet {
     },
   });
 
-  #title({ name, preview }) {
+  #title({ name, selector, preview }) {
+    if (selector.force) return t(`ask.${name}ByForce`);
     if (name === "rollback" && preview?.checkpoint)
       return rich("ask.rollbackTo", { checkpoint: checkpointName(preview.checkpoint) });
-    return t(`ask.${name}`);
+    return t(name === "hand-back" && this.#page.run.status.workflowEnded ? "ask.handBackEnded" : `ask.${name}`);
   }
 
-  #body({ name, preview, trouble }) {
-    const { run } = this.#page;
-    if (REVERTS.includes(name)) return preview ? previewView(preview, run) : !trouble && loading();
-    if (name === "hand-back") return handBackForm(this.#bound, run.status);
-    if (name === "force") {
-      const reason = h("input.checked", { required: true, maxlength: 500, ...this.#bound("reason") });
+  #reasonField() {
+    const reason = h("input.checked", { required: true, maxlength: 500, ...this.#bound("reason") });
+    return h("label.field", t("force.reason"), reason);
+  }
+
+  #revertBody({ name, selector, preview, trouble, opener }) {
+    const { run, requests } = this.#page;
+    if (!preview) return !trouble && loading();
+    if (selector.force) return [h("p", t("force.revert")), previewView(preview, run), this.#reasonField()];
+    const mayForce = preview.actions ? preview.canForce : stuckCount(run.status) > 0 || Boolean(run.view.notRedone);
+    const onclick = () => this.open(name, { ...selector, force: true }, opener);
+    const attributes = { class: "button", disabled: Boolean(requests.pending), onclick };
+    return [previewView(preview, run), mayForce && button(attributes, t("force.show"))];
+  }
+
+  #body(shown) {
+    const { name } = shown;
+    const { view, status } = this.#page.run;
+    if (REVERTS.includes(name)) return this.#revertBody(shown);
+    if (name === "hand-back") return handBackForm(this.#bound, view);
+    if (name === "force")
       return [
-        h("p", t(run.status.failure?.retry === "safe" ? "force.exhausted" : "force.unsafe")),
-        h("label.field", t("force.reason"), reason),
+        h("p", t(view.retry.refusal === "retries_exhausted" ? "force.exhausted" : "force.unsafe")),
+        this.#reasonField(),
       ];
+    if (name === "paths") {
+      const field = { rows: 2, spellcheck: "false", autocapitalize: "off", ...this.#bound("paths") };
+      return h("label.field", t("paths.label"), h("textarea.checked.code", field));
     }
-    if (name === "close" && run.status.machine?.away) return h("p", t("explain.closeAway"));
-    if (name === "cancel" && run.status.inWorkflow) return h("p", t("explain.cancelWorkflow"));
-    if (name === "cancel" && run.status.agent.status === "stopped") return h("p", t("explain.cancelStopped"));
-    return h("p", t(`explain.${name}`));
+    const label = h("label.field", t("checkpoint.label"), h("input", { maxlength: 200, ...this.#bound("label") }));
+    return [explanation(name, status), name === "checkpoint" && label];
   }
 
   view() {
     const shown = this.#shown;
     const isBusy = Boolean(this.#page.requests.pending || shown.isChecking);
     const disabled = isBusy || (REVERTS.includes(shown.name) && !shown.preview);
+    const { force } = shown.selector;
     const onkeydown = (event) => {
       if (event.key === "Escape") this.#dismiss();
     };
@@ -194,8 +243,12 @@ export class Sheet {
         h(
           "div.sheet-buttons",
           button(
-            { type: "submit", class: FINAL.includes(shown.name) ? "button danger" : "button primary", disabled },
-            t(`confirm.${shown.name}`),
+            {
+              type: "submit",
+              class: force || FINAL.includes(shown.name) ? "button danger" : "button primary",
+              disabled,
+            },
+            t(`confirm.${shown.name}${force ? "ByForce" : ""}`),
           ),
           button({ class: "button", onclick: () => this.#dismiss() }, t("confirm.not")),
         ),

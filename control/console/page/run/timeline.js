@@ -21,7 +21,12 @@ const LOOKS = {
 };
 
 const keyOf = (entry) => `${entry.type} ${entry.id}`;
-const stateOf = ({ status, outcome }) => (status !== "done" || outcome === "ok" ? status : outcome);
+
+/** A revert passes over an action that has no recorded change, which says nothing of what that did elsewhere. */
+function stateOf({ status, outcome, empty }) {
+  if (status === "done" || (empty && status === "reverted")) return outcome === "ok" ? "done" : outcome;
+  return status;
+}
 
 export class Timeline {
   #page;
@@ -31,6 +36,8 @@ export class Timeline {
   #floor = null;
   #older = new Resource();
   #shown = [];
+  /** The entries whose reverts were offered before the pending request. Those keep their places, disabled. */
+  #offered = new Set();
 
   constructor(page) {
     this.#page = page;
@@ -68,20 +75,26 @@ export class Timeline {
     redraw();
   }
 
+  #isOffered(entry, isValid) {
+    const { run, requests } = this.#page;
+    if (!requests.pending) this.#offered[isValid && run.view.mayRevert ? "add" : "delete"](keyOf(entry));
+    return run.mayChange && this.#offered.has(keyOf(entry));
+  }
+
   #revertButton(command, selector, iconName, words) {
-    const { run, requests, sheet } = this.#page;
+    const { requests, sheet } = this.#page;
     const attributes = {
       class: "button quiet",
       disabled: Boolean(requests.pending),
       onclick: () => sheet.open(command, selector),
     };
-    return (run.can(command) || (run.mayChange && requests.pending)) && button(attributes, icon(iconName), words);
+    return button(attributes, icon(iconName), words);
   }
 
   #action(action) {
-    const { agent, label } = this.#page.run.status;
+    const { agent } = this.#page.run.status;
     // A launch that ends in a question or a limit has not failed, and by itself it has changed nothing.
-    if (agent.name && action.label === label && action.empty)
+    if (agent.name && !action.tool && action.empty)
       return marker(action, "play", t("timeline.launch"), action.startedAt);
     const state = stateOf(action);
     const isOpen = this.#diffs.has(action.id);
@@ -96,7 +109,7 @@ export class Timeline {
           "span.entry-words",
           h("span.entry-label", foreign(action.label)),
           " ",
-          h("span.entry-summary", summaryInWords(action)),
+          h("span.entry-summary", this.#summary(action)),
         ),
         " ",
         h(
@@ -111,25 +124,35 @@ export class Timeline {
     );
   }
 
+  #summary(action) {
+    const { inWorkflow, closed } = this.#page.run.status;
+    if (action.empty && !action.summary) return !inWorkflow && t("action.noChanges");
+    return summaryInWords(action, closed);
+  }
+
   #opened(action) {
     const { run } = this.#page;
-    if (action.empty) return h("div.entry-body", h("p.muted", t("action.empty")));
+    if (action.empty)
+      return h("div.entry-body", h("p.muted", t(run.status.inWorkflow ? "action.emptyStep" : "action.empty")));
     const edition = JSON.stringify([action, action.outcome === "running" && run.view.stamp]);
     const diff = this.#diffs.get(action.id).want(edition, () => run.get("diff", { action: action.id }));
-    const mayUndo = action.reversible && action.status !== "reverted";
+    const mayUndo = this.#isOffered(action, action.canUndo);
+    const byPath = mayUndo && this.#page.undoByPath({ action: action.id });
     return h(
       "div.entry-body",
       action.problem && h("p.caution", icon("alert"), foreign(action.problem)),
       !action.reversible && !action.problem && h("p.caution", icon("info"), t("action.irreversible")),
-      loaded(diff, (data) => (isEmpty(data) ? h("p.muted", t("diff.none")) : diffView(data))),
+      loaded(diff, (data) =>
+        isEmpty(data) ? h("p.muted", t("diff.none")) : diffView(data, data.files.length > 1 && byPath),
+      ),
       mayUndo && this.#revertButton("undo", { action: action.id }, "undo", t("timeline.undo")),
     );
   }
 
-  /** The card offers the rollback to the current checkpoint. */
+  /** The card offers the bare rollback. */
   #checkpoint(checkpoint) {
-    const { status } = this.#page.run;
-    const offersRollback = checkpoint.id !== status.checkpoint.id && status.anythingInEffect;
+    const { rollback: bare } = this.#page.run.view;
+    const offersRollback = this.#isOffered(checkpoint, checkpoint.canRollBack && checkpoint.id !== bare?.id);
     const words = rich("timeline.checkpoint", { checkpoint: checkpointName(checkpoint) });
     const rollback =
       offersRollback && this.#revertButton("rollback", { to: checkpoint.id }, "rollback", t("timeline.rollback"));

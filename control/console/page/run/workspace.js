@@ -8,6 +8,9 @@ import { icon } from "../icons.js";
 import { button } from "../parts.js";
 import { linkTo } from "../route.js";
 
+/** Nothing has stopped the person or the agent who works in an attached run. */
+const noticeOf = ({ status }) => (status.attached ? "workspace.isOpen" : "workspace.notice");
+
 export class Workspace {
   #page;
   #isOpening = false;
@@ -24,7 +27,7 @@ export class Workspace {
       const { rebuilt } = await post("run/workspace", { run: run.id }, {});
       await run.refresh();
       this.#page.showTab("files");
-      announce(t(rebuilt ? "workspace.rebuilt" : "workspace.notice"), { seen: rebuilt });
+      announce(t(rebuilt ? "workspace.rebuilt" : noticeOf(run)), { seen: rebuilt });
       redraw(() => document.querySelector(".notice")?.scrollIntoView());
     } catch (error) {
       requests.error = error;
@@ -58,7 +61,7 @@ export class Workspace {
       icon("folder"),
       h(
         "div.notice-words",
-        h("p", t("workspace.notice"), open.countsEdits && [" ", t("workspace.countsEdits")]),
+        h("p", t(noticeOf(run)), open.countsEdits && [" ", t("workspace.countsEdits")]),
         h("code", foreign(open.path)),
         open.caveats.length > 0 && h("p.caveats", { lang: "en" }, foreign(open.caveats.join(" "))),
       ),

@@ -1,0 +1,53 @@
+"""Where a run stands, as a person would say it. The page's catalogues have the words, and a search finds them."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+from takeback.contract.models import Json
+
+_CATALOGUES = Path(__file__).with_name("page") / "messages"
+_NAMED_IN_A_LIST = ("standing.", "way.")
+
+
+def standing_of(run: Json) -> str:
+    """`run` is a row of the list, or a status with that row's `way` and `failed`."""
+    state, agent, is_attached = run["state"], run["agent"]["status"], run["way"] == "attached"
+    if run["closed"]:
+        return "closed"
+    if state in ("undoing", "restoring"):
+        return "reverting"
+    if state == "taken-over":
+        return "takenOver"
+    if run["needsPerson"]:
+        return "answer" if agent == "waiting" and not is_attached and state != "escalated" else "decision"
+    if state == "retrying":
+        return "retrying"
+    if state == "restored":
+        return "partlyRolledBack" if run.get("stuckSinceCheckpoint") else "rolledBack"
+    if run["failed"]:
+        return "failed"
+    if state == "escalated":
+        return "stopped"
+    return "recording" if is_attached else agent or "starting"
+
+
+def words_of(run: Json) -> list[str]:
+    """What a row says of a run besides its names, in every language."""
+    keys = [f"standing.{standing_of(run)}", f"way.{run['way']}", *(["standing.failed"] if run["failed"] else [])]
+    return [words for key in keys for words in _translations().get(key, ())]
+
+
+def vocabulary() -> list[str]:
+    """All that `words_of` can give."""
+    return [words for each in _translations().values() for words in each]
+
+
+@cache
+def _translations() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for path in _CATALOGUES.glob("*.json"):
+        for key, words in json.loads(path.read_bytes()).items():
+            if key.startswith(_NAMED_IN_A_LIST):
+                found.setdefault(key, []).append(words)
+    return found

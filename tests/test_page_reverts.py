@@ -1,0 +1,133 @@
+"""Choosing, previewing and forcing reverts on the page, and what it then says. Both widths watch one run."""
+
+import re
+
+from playwright.sync_api import expect
+
+from support import console_page, scenes
+from support.scenes import start_agent
+
+look, api, trips = console_page.look, scenes.api, scenes.trips
+COMMAND_LINE = re.compile(r"\ba\d+\b|\s--[a-z]+|`takeback")
+LONG = f"{'deep/' * 14}file"
+
+
+def entry(screen, words):
+    return screen.page.locator(".entry").filter(has=screen.page.locator(".entry-words", has_text=words))
+
+
+def opened(screen, label):
+    entry(screen, label).locator(".entry-row").click()
+    return entry(screen, label)
+
+
+def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_card(project, look):
+    project.sh("echo mine > plan; echo mine > notes")
+    script = f"""step 'Edit three' 'echo one > plan; echo one > notes; mkdir -p {LONG[:-5]}; echo one > {LONG}'
+    step 'Edit again' 'echo two > notes'; step 'Call home' true"""
+    desktop, phone = screens = look(start_agent(project, script))
+    for screen in screens:
+        expect(screen.title).to_have_text("Finished")
+        expect(entry(screen, "Edit three")).to_contain_text(f"…{LONG[-59:]}")
+        opened(screen, "Edit three").get_by_role("button", name="Undo this action").click()
+        expect(screen.sheet.get_by_role("alert")).to_contain_text("“Edit again” changed the same things later")
+        assert not COMMAND_LINE.search(screen.panel.inner_text())
+        screen.press("Go back", "Undo by path")
+        screen.sheet.get_by_role("textbox").fill("nots")
+        screen.press("Show what would change")
+        expect(screen.sheet.get_by_role("alert")).to_contain_text("no recorded change matches")
+        screen.press("Go back")
+        expect(screen.button("Undo by path")).to_be_focused()
+
+    desktop.press("Undo by path")
+    desktop.sheet.get_by_role("textbox").fill("notes\n")
+    desktop.press("Show what would change", "Undo now")
+    expect(desktop.announced).to_have_text("Undone.")
+    assert [(project / name).read_text() for name in ("notes", "plan", LONG)] == ["mine\n", "one\n", "one\n"]
+    phone.tab("Changes")
+    phone.press(f"Undo {LONG}", "Undo now")
+    phone.text("What the undo did").click()
+    expect(phone.panel.locator(".result li li")).to_have_text([f"Deleted {LONG}"])
+    assert not (project / LONG).exists() and (project / "plan").read_text() == "one\n"
+    phone.audit("by-path")
+
+    (project / "plan").write_text("a person's later work\n")
+    for screen in screens:
+        screen.choice("rollback").click()
+        screen.press("See what force would replace")
+        expect(screen.sheet.locator(".preview-overrides")).to_contain_text("plan: it has been changed since")
+        expect(screen.sheet.locator("li li:has(.will-forced) code")).to_have_text(["plan"])
+        screen.press("Roll back by force")
+        expect(screen.sheet.get_by_role("alert")).to_have_text("Give a reason first.")
+    phone.audit("forced")
+    assert (project / "plan").read_text() == "a person's later work\n"
+    desktop.press("Go back")
+    phone.page.get_by_label("Your reason").fill("That edit was a slip")
+    phone.press("Roll back by force")
+    expect(phone.announced).to_have_text("Rolled back to “Start”.")
+    assert (project / "plan").read_text() == "mine\n"
+    expect(desktop.panel).to_contain_text("(forced)")
+    expect(desktop.panel).to_contain_text("Reason: That edit was a slip")
+    expect(entry(desktop, "Call home")).to_contain_text("No changes in the workspace Done")
+
+    (project / "plan").write_text("newer still\n")
+    desktop.choice("redo").click()
+    desktop.press("Redo now")
+    for screen in screens:
+        expect(screen.card.get_by_role("heading")).to_have_text("1 action could not be brought back")
+        expect(screen.card.locator(".stuck")).to_contain_text("Edit three plan: it has been changed since")
+        expect(screen.panel).not_to_contain_text("Nothing is needed")
+    desktop.audit("not-redone")
+    phone.choice("redo").click()
+    phone.press("See what force would replace")
+    phone.page.get_by_label("Your reason").fill("The older one was right")
+    phone.press("Redo by force")
+    expect(phone.announced).to_have_text("Brought back.")
+    assert (project / "plan").read_text() == "a person's later work\n"
+    expect(desktop.card).to_have_count(0)
+
+
+def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
+    plan = ["book a", "checkpoint first", "book b", "checkpoint second", "book c", "checkpoint third", "book d"]
+    run = trips.start(*plan, "mail hello")
+    api.view_when(run, lambda view: view["status"]["workflowEnded"] and view["status"]["can"])
+    desktop, phone = screens = look(run)
+
+    def offers_rollbacks_to(*names):
+        for screen in screens:
+            offering = screen.page.locator(".marker").filter(has=screen.button("Roll back to here"))
+            expect(offering).to_contain_text([f"“{name}”" for name in names])
+            expect(offering).to_have_count(len(names))
+
+    for screen in screens:  # The newest step is irreversible.
+        expect(opened(screen, "Book d").get_by_role("button", name="Undo this action")).to_be_enabled()
+        expect(opened(screen, "Mail hello")).to_contain_text("Cannot be taken back")
+        expect(screen.button("Undo this action")).to_have_count(1)
+    offers_rollbacks_to("second", "first", "Start")
+    entry(phone, "“first”").get_by_role("button").click()
+    phone.press("Roll back now")
+    expect(phone.announced).to_contain_text("1 action stays in effect")
+    assert trips.world.booked == ["a"]
+    offers_rollbacks_to("Start")
+    api.do(run, "takeover")
+    offers_rollbacks_to()
+    desktop.card.get_by_role("checkbox").check()
+    desktop.press("Hand back")
+    offers_rollbacks_to("Start")
+    for screen in screens:
+        expect(screen.button("Undo this action")).to_have_count(0)
+        screen.choice("close").click()
+        expect(screen.sheet.locator(".preview-ends")).to_contain_text("Book a")
+
+
+def test_a_preview_and_a_result_name_each_ref_with_its_commits(project, look):
+    project.sh("git init -q -b main; git commit -q --allow-empty -m First")
+    project.run("git commit -q --allow-empty -m 'Fix the <b>parser'")
+    _, phone = screens = look(project.status()["runId"])
+    for screen in screens:
+        screen.choice("rollback").click()
+        expect(screen.sheet).to_contain_text(re.compile("refs/heads/main: .*Loses 1 commit: “Fix the <b>parser”"))
+    phone.press("Roll back now")
+    phone.text("What the rollback did").click()
+    expect(phone.panel.locator(".result")).to_contain_text("Fix the <b>parser")
+    assert project.sh("git log --format=%s") == "First"

@@ -10,7 +10,8 @@ from takeback.effects.builds.rebuilt import ChangedBuilds
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
 from takeback.effects.doubt import left_alone
-from takeback.effects.git import plan_repositories, repositories
+from takeback.effects.git import repositories
+from takeback.effects.git_plan import plan_repositories
 from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
 from takeback.effects.plan_links import settle_links

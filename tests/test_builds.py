@@ -152,6 +152,13 @@ def test_what_the_person_rebuilt_stays_and_is_no_conflict(bench, program):
     assert program.prints(bench) == "a0 b1"
 
 
+def test_a_rebuild_that_wrote_the_actions_own_outputs_last(bench):
+    write(bench, {"package.json": "", ".next/a": "0", ".next/b": "0"})
+    action = bench.act("printf 1 > .next/a")
+    bench.sh("printf 2 > .next/b; until [ .next/a -nt .next/b ]; do printf 1 > .next/a; done")
+    assert ".next/: rebuilt" in notes(bench, bench.undo_cleanly(action)) and bench.sh("cat .next/*") == "12"
+
+
 def test_cargos_records_that_a_build_rewrote_with_the_same_contents(bench):
     """With one source they never differ, so the action does not hold them."""
     program = replace(CARGO, sources=(("src/main.rs", 'fn main() { print!("WORD") }'), ("unused", "")))

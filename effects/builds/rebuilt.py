@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
 
 from takeback.effects.builds.outputs import Build, Output, Outputs
 from takeback.effects.builds.project_files import ProjectFiles
@@ -12,6 +13,8 @@ from takeback.effects.disk import Disk
 from takeback.store.blobs import Damaged
 from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, Change, kind_of
+
+_ONE_BUILD_NS = 60 * 10**9
 
 
 class ChangedBuilds:
@@ -76,10 +79,10 @@ class ChangedBuilds:
     def _holds_newer_outputs(self, top: str, build: Build, paths: list[str]) -> bool:
         """The action may only have configured what a person then built. Files older than its own are not read."""
         disk, changes = self._disk, self.changeset.changes
-        written = (disk.statuses.get(path) for path in paths if kind_of(changes[path].after) not in (FOLDER, None))
-        since = min((status.st_ctime_ns for status in written if status), default=None)
-        if since is None:
-            return kind_of(changes.get(top, (None, None))[0]) == FOLDER and disk.entry(top) is not None
+        if all(kind_of(changes[path].after) in (FOLDER, None) for path in paths):
+            return top in changes and changes[top].after is None and disk.entry(top) is not None
+        # Tools other than cargo write the action's files again with the same contents, maybe after the others.
+        since = self._first_write - (0 if build.kind == "cache" else _ONE_BUILD_NS)
         folders = [top]
         while folders:
             with suppress(OSError):
@@ -93,6 +96,11 @@ class ChangedBuilds:
                     elif (status is None or status.st_ctime_ns >= since) and self._is_newer_output(path, build):
                         return True
         return False
+
+    @cached_property
+    def _first_write(self) -> int:
+        statuses = (self._disk.status(path) for path, (_, after) in self.changeset.changes.items() if after)
+        return min((status.st_ctime_ns for status in statuses if status), default=0)
 
     def _is_newer_output(self, path: str, build: Build) -> bool:
         if self.outputs.of_file(path) != Output(build, is_tracked=False) or not self._differs(path):

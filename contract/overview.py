@@ -8,7 +8,7 @@ from takeback.contract import failing, going_on, names, preconditions, selection
 from takeback.contract.agent_news import WHOLE_AGENT
 from takeback.contract.choices import Choices
 from takeback.contract.journal import Action, Checkpoint
-from takeback.contract.models import Json, Opening, RunFailure
+from takeback.contract.models import Json, Opening, Refusal, RunFailure
 from takeback.contract.reports import Findings
 from takeback.contract.request_log import requests_in
 from takeback.contract.requests import Request
@@ -32,7 +32,7 @@ def overview_of(run: Run, asked: Json) -> Json:
         "failed": failing.has_failed(state),
         "notRedone": _not_redone(state),
         "undo": _next_undo(state),
-        "rollback": _next_rollback(state),
+        "rollback": _next_rollback(run),
         "undoByPath": not state.setup.in_workflow and _may_have_changes(state, 0),
         "retry": _retry(state),
         "timeline": {**timeline, "requests": requests_in(state.events, REQUESTS_ON_TIMELINE)},
@@ -70,12 +70,18 @@ def timeline_page(run: Run, before: int | None) -> Json:
 
 
 def _checkpoint_entry(run: RunState, choices: Choices, checkpoint: Checkpoint) -> Json:
-    is_offered = _may_have_changes(run, checkpoint.position) and choices.rollback(checkpoint) is None
+    is_offered = _is_offered(run, checkpoint, choices.rollback(checkpoint))
     return {"type": "checkpoint", "position": checkpoint.position, **checkpoint.public(), "canRollBack": is_offered}
 
 
 def _action_entry(choices: Choices, action: Action) -> Json:
     return {"type": "action", "position": action.position, **action.public(), "canUndo": choices.undo(action) is None}
+
+
+def _is_offered(run: RunState, target: Checkpoint, refusal: Refusal | None) -> bool:
+    if refusal:  # A run that counts every edit learns of the latest only when it is asked to revert.
+        return refusal.code == "nothing_to_do" and run.setup.kind == "attached"
+    return _may_have_changes(run, target.position)
 
 
 def _may_have_changes(run: RunState, floor: int) -> bool:
@@ -166,10 +172,11 @@ def _next_undo(run: RunState) -> Json | None:
     return {"id": action.id, "label": action.label, "summary": action.effect.summary if action.effect else None}
 
 
-def _next_rollback(run: RunState) -> Json | None:
-    """Where a bare rollback goes."""
-    target = selection.target_of(run, Ask(command="rollback"))
-    return target.public() if _may_have_changes(run, target.position) else None
+def _next_rollback(run: Run) -> Json | None:
+    """Where a bare rollback goes, if it is valid."""
+    ask = Ask(command="rollback")
+    target = selection.target_of(run.state, ask)
+    return target.public() if _is_offered(run.state, target, run.refusal(ask)) else None
 
 
 def _retry(run: RunState) -> Json:

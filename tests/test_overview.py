@@ -88,3 +88,20 @@ def test_the_timelines_pages_hold_each_entry_once_in_order():
         entries = page["entries"] + entries
     assert [entry["id"] for entry in entries] == expected
     assert overview(driver)["undo"]["id"] == expected[-2]
+
+
+def test_a_run_has_failed_while_its_failure_is_open_or_once_it_is_handed_back_so():
+    def after(*requests):
+        driver = Driver().launched()
+        driver.act()
+        driver.exit("unsafe")
+        for command, fields in requests:
+            assert driver.ask(command, **fields) == "ok"
+        return overview(driver)["failed"]
+
+    ticked = [("takeover", {}), ("handle", {"id": "failure"})]
+    assert after() and after(("rollback", {})) and after(*ticked, ("hand_back", {"raise": True}))
+    assert not after(*ticked, ("hand_back", {}))
+    cancelled = Driver().launched()
+    cancelled.ask("cancel")
+    assert not overview(cancelled)["failed"]

@@ -131,3 +131,35 @@ def test_a_preview_and_a_result_name_each_ref_with_its_commits(project, look):
     phone.text("What the rollback did").click()
     expect(phone.panel.locator(".result")).to_contain_text("Fix the <b>parser")
     assert project.sh("git log --format=%s") == "First"
+
+
+def test_a_step_that_may_still_land_is_forced_from_the_page(trips, api, look):
+    trips.block("book b")
+    run = trips.failed("hasty book b")
+    api.do(run, "rollback")
+    _, phone = screens = look(run)
+    for screen in screens:
+        expect(screen.card.locator(".stuck")).to_contain_text("repeat this by force")
+        assert not COMMAND_LINE.search(screen.panel.inner_text())
+    phone.choice("rollback").click()
+    phone.press("See what force would replace")
+    phone.page.get_by_label("Your reason").fill("The hotel has no booking")
+    phone.press("Roll back by force")
+    for screen in screens:
+        expect(screen.page.locator(".action-reverted")).to_contain_text(["Book b"])
+
+
+def test_a_folder_gets_a_checkpoint_and_is_rolled_back_again_after_edits_that_the_run_has_not_seen(project, look):
+    desktop, phone = screens = look(project.json("checkpoint")["runId"])
+    (project / "kept").touch()
+    desktop.press("Set a checkpoint")
+    desktop.page.get_by_label("Its name").fill("tidy")
+    desktop.press("Set it now")
+    expect(phone.choice("rollback")).to_contain_text("Everything since “tidy”")
+    for screen in screens:
+        (project / "slip").touch()
+        screen.choice("rollback").click()
+        screen.press("Roll back now")
+        expect(screen.announced).to_have_text("Rolled back to “tidy”.")
+        assert [path.name for path in project.path.iterdir()] == ["kept"]
+        expect(phone.title).to_have_text("Rolled back")

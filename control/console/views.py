@@ -48,7 +48,7 @@ class Views:
             **wording.reworded(shown, more["timeline"]["entries"]),
             "question": _question(status, stored),
             "undo": more["undo"] if "undo" in can else None,
-            "rollback": more["rollback"] if "rollback" in can else None,
+            "rollback": more["rollback"] if may_revert else None,
             "undoByPath": more["undoByPath"] and may_revert,
             "mayRevert": may_revert,
             "retry": {**more["retry"], "canForce": more["retry"]["canForce"] and may_force},

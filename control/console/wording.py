@@ -18,6 +18,7 @@ _ADVICE = (
     (r" Undo theirs with --run\.", " Undo theirs on their own pages."),
     (rf"\bUndo {_ID} to take both", "Undo it on the timeline to take both"),
     (rf" `undo --action {_ID}` takes it\.", " Undo it on the timeline."),
+    (r"`takeback workspace --run [^`]*` rebuild it", "“Open workspace” rebuild it"),
     (r" `takeback ls` lists them\.", " The list of runs has them."),
 )
 _WHERE_IDS_STAND = re.compile(

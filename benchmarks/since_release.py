@@ -48,10 +48,11 @@ def compare(release: Path, source: Path, every: int, scratch: Path) -> None:
     sources, chance = sorted(path for path in paths if path.suffix == ".py"), random.Random(1)
     now, then = Side(REPOSITORY, tree, scratch / "now"), Side(release, tree, scratch / "then")
 
-    def figure(what: str, step: str, trials: int, edits: int = 0) -> None:
+    def figure(what: str, step: str, trials: int, edits: int = 0, new: int = 0) -> None:
         times: dict[Side, list[tuple[float, float]]] = {now: [], then: []}
         for trial in range(trials):
-            edit(chance.sample(sources, edits))
+            added = [path.with_suffix(f".{trial}.new") for path in chance.sample(sources, new)]
+            edit(chance.sample(sources, edits) + added)
             for side in (now, then) if trial % 2 else (then, now):
                 times[side].append(side.measure(step))
         for index, clock in enumerate(("", ", CPU time")):
@@ -63,6 +64,7 @@ def compare(release: Path, source: Path, every: int, scratch: Path) -> None:
         now.measure("begin"), then.measure("begin")
         figure("checkpoint after ten edits", "checkpoint", 20, 10)
         figure("checkpoint after 1,000 edits", "checkpoint", 6, 1000)
+        figure("checkpoint after 1,000 new files", "checkpoint", 6, new=1000)
     shutil.rmtree(scratch)
 
 

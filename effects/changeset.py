@@ -28,7 +28,10 @@ class Changeset:
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
-        return cls(blobs, Snapshot.load(blobs, before_ref).changes_to(after), before_ref, after.save())
+        before = Snapshot.load(blobs, before_ref)
+        changeset = cls(blobs, before.changes_to(after), before_ref, after.save())
+        vars(changeset).update(before=before, after=after)  # With what they have already read.
+        return changeset
 
     @classmethod
     def load(cls, blobs: Blobs, ref: str) -> "Changeset":

@@ -93,7 +93,7 @@ def complete(blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Pro
         del listings[parent.path], trees[-1]
         result.snapshot.roots[root] = next(iter(parent.entries.values()), None)
         links.update(path + b"/" + name for path, each in listings.items() if each[9] for name in names_in(each[9]))
-    blobs.put_many(trees)
+    result.snapshot.trees_at_hand = scan.trees_read | dict(zip(blobs.put_many(trees), trees, strict=True))
     if links:
         result.links = link_targets.find(links, [*result.snapshot.roots, str(blobs.home.path)])
         result.snapshot.link_targets = link_targets.look_at(blobs, result.links)

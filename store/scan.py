@@ -101,6 +101,7 @@ class Scan:
         self._sizes: dict[bytes, int] = {}
         self._files = self._bytes = 0
         self.unread: list[Unread] = []
+        self.trees_read: dict[bytes, bytes] = {}
         self.git_pointers: list[bytes] = []
         """Files named `.git`, which say where a repository really is. Complete only with `check_limits`."""
 
@@ -173,7 +174,8 @@ class Scan:
     def _earlier_tree(self, earlier: Listing | None) -> Tree:
         if earlier and (earlier[1] or self._scope.settings.ignore):
             with suppress(Damaged):
-                return decode_tree(self._blobs.get(earlier[4]), with_ignored=True)
+                self.trees_read[earlier[4]] = encoded = self._blobs.get(earlier[4])
+                return decode_tree(encoded, with_ignored=True)
         return {}
 
     def _list(self, folder: Folder, fd: int) -> tuple[list[bytes], list[bytes]]:

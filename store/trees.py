@@ -70,6 +70,7 @@ class Change(NamedTuple):
 
 
 Tree = dict[bytes, Entry]
+Difference = tuple[str, Entry | None, Entry | None]
 
 
 def kind_of(entry: Entry | None) -> str | None:
@@ -169,6 +170,9 @@ class Snapshot:
         """Files outside the roots that a symbolic link leads to."""
         self._blobs = blobs
         self._trees: dict[bytes, Tree] = {}
+        self.trees_at_hand: dict[bytes, bytes] = {}
+        """Those that taking it has read or written. They are the very ones that a comparison with the last needs."""
+        self._compared: tuple[Snapshot, list[Difference]] | None = None
 
     @classmethod
     def load(cls, blobs: Blobs, ref: str) -> "Snapshot":
@@ -251,8 +255,13 @@ class Snapshot:
             return before != after
         return self.hard_links.get(before.link_key, {path}) != later.hard_links.get(after.link_key, {path})
 
-    def differences_to(self, later: "Snapshot") -> Iterator[tuple[str, Entry | None, Entry | None]]:
+    def differences_to(self, later: "Snapshot") -> list[Difference]:
         """Also of ignored paths, and where only an inode differs."""
+        if self._compared is None or self._compared[0] is not later:
+            self._compared = later, list(self._compare(later))
+        return self._compared[1]
+
+    def _compare(self, later: "Snapshot") -> Iterator[Difference]:
         olds, news = self.roots | self.link_targets, later.roots | later.link_targets
         stack = [(root, entry, news[root]) for root, entry in olds.items() if root in news]
         while stack:
@@ -260,9 +269,12 @@ class Snapshot:
             yield found
             kinds = (kind_of(old), kind_of(new))
             if FOLDER in kinds and UNPROTECTED not in kinds and (old and old.ref) != (new and new.ref):
-                were, are = _without_common(self._encoded_tree(old), later._encoded_tree(new))
+                earlier = (old and later.trees_at_hand.get(old.ref)) or self._encoded_tree(old)
+                were, are = _without_common(earlier, later._encoded_tree(new))
                 differing = were.keys() | are.keys()
                 stack += [(f"{path}/{os.fsdecode(name)}", were.get(name), are.get(name)) for name in differing]
 
     def _encoded_tree(self, entry: Entry | None) -> bytes:
-        return self._blobs.get(entry.ref) if entry and entry.kind == FOLDER else b""
+        if entry is None or entry.kind != FOLDER:
+            return b""
+        return self.trees_at_hand.get(entry.ref) or self._blobs.get(entry.ref)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
 from takeback.effects.plan_unstored import IGNORED_WHY
-from takeback.store import link_targets
+from takeback.store import link_targets, mounts
 from takeback.store.capture import Capture
 from takeback.store.inodes import birth_ns
 from takeback.store.scope import Scope
@@ -25,7 +25,7 @@ _COPY_SUFFIX = r"([._-]?(old|bak|backup|copy|orig|save|tar|tgz|zip|gz|xz|zst|bz2
 
 def completed(changeset: Changeset, found: Capture, scope: Scope, since_ns: int, run_began_ns: int) -> Changeset:
     """The action began at `since_ns`, by the clock of files."""
-    changeset = _with_link_targets(changeset, found)
+    changeset = _without_unmounts(_with_link_targets(changeset, found), since_ns)
     if not changeset.changes or any(entry and entry.metadata is None for entry in changeset.before.roots.values()):
         return changeset
     moves = _Moves(changeset, scope, since_ns, run_began_ns)
@@ -48,6 +48,24 @@ def _with_link_targets(changeset: Changeset, found: Capture) -> Changeset:
             changes[path] = Change(earlier[path], entry)
     linked_from = {path: found.links.get(path, "that led to it") for path in earlier.keys() & changes.keys()}
     return replace(changeset, changes=changes, linked_from=linked_from) if linked_from else changeset
+
+
+def _without_unmounts(changeset: Changeset, since_ns: int) -> Changeset:
+    """Putting the mounts back as the run found them is no change to revert, unless something was written there."""
+
+    def is_only_uncovered(top: str) -> bool:
+        with suppress(OSError):
+            found = list(changeset.after.walk(top))
+            return all(entry.kind != UNPROTECTED and os.lstat(path).st_ctime_ns < since_ns for path, entry in found)
+        return False
+
+    barriers = (mounts.NEW.encode(), mounts.GONE.encode())
+    ended = {
+        path
+        for path, (before, _) in changeset.changes.items()
+        if before and before.kind == UNPROTECTED and before.ref in barriers and is_only_uncovered(path)
+    }
+    return changeset.only(changeset.changes.keys() - ended) if ended else changeset
 
 
 def _unstored(entry: Entry) -> Entry:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import struct
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,6 +24,9 @@ from takeback.store.trees import FOLDER, LINK, Entry
 
 SET_ID = stat.S_ISUID | stat.S_ISGID
 _GRANTS = (*ACCESS_ACLS, DEFAULT_ACL, CAPABILITIES)
+_ACL_HEADER, _ACL_ENTRY = 4, struct.Struct("<HHI")
+_ACL_MODE_SHIFTS = {0x01: 6, 0x10: 3, 0x20: 0}
+"""The owner's entry, the mask and the others' entry are the three parts of the mode."""
 _CAP_CHOWN, _CAP_SETFCAP = 0, 31
 
 
@@ -69,6 +73,19 @@ def narrowed(entry: Entry, owner: int, group: int, refused: Iterable[str] = ()) 
         lost.update(ACCESS_ACLS)
     attributes = {name: value for name, value in wanted.attributes.items() if name not in lost}
     return entry._replace(mode=mode, metadata=Metadata(owner, group, attributes).encode())
+
+
+def under_mode(metadata: bytes | None, mode: int) -> bytes | None:
+    """As `chmod` would leave it."""
+    known = Metadata.decode(metadata or b"")
+    if (acl := known.attributes.get(ACCESS_ACLS[0])) is None:
+        return metadata
+    entries = (
+        _ACL_ENTRY.pack(tag, mode >> _ACL_MODE_SHIFTS[tag] & 0o7 if tag in _ACL_MODE_SHIFTS else granted, who)
+        for tag, granted, who in _ACL_ENTRY.iter_unpack(acl[_ACL_HEADER:])
+    )
+    changed = {**known.attributes, ACCESS_ACLS[0]: acl[:_ACL_HEADER] + b"".join(entries)}
+    return known._replace(attributes=changed).encode()
 
 
 def inert(entry: Entry) -> Entry:
@@ -123,7 +140,8 @@ def merged(before: Entry, after: Entry, now: Entry) -> tuple[int, bytes | None] 
     assert isinstance(access, tuple)
     mode, owner, group, grants = access
     attributes = {name: value for name, value in result.items() if isinstance(value, bytes)}
-    return mode, None if now.metadata is None else Metadata(owner, group, attributes | grants).encode()
+    metadata = None if now.metadata is None else Metadata(owner, group, attributes | grants).encode()
+    return mode, under_mode(metadata, mode)
 
 
 def apply_permissions(target: Target, entry: Entry) -> str | None:

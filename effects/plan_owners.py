@@ -2,7 +2,7 @@
 
 import os
 
-from takeback.effects.permissions import SET_ID, shortfall
+from takeback.effects.permissions import SET_ID, shortfall, under_mode
 from takeback.effects.plan import Plan
 from takeback.store.metadata import Metadata
 from takeback.store.trees import FILE, UNPROTECTED, Entry
@@ -28,7 +28,7 @@ def settle_owners(plan: Plan) -> None:
 def _like_the_present_one(plan: Plan, path: str, entry: Entry, now: Entry | None) -> Entry:
     """For an entry whose metadata is not known."""
     present = now if now and now.kind == entry.kind else None
-    plan.writes[path] = entry = entry._replace(metadata=present and present.metadata)
+    plan.writes[path] = entry = entry._replace(metadata=under_mode(present and present.metadata, entry.mode))
     if entry.kind == FILE and (unsafe := entry.mode & SET_ID & ~(present.mode if present else 0)):
         entry = entry._replace(mode=entry.mode & ~unsafe)
         plan.fall_short(path, entry, "it is not setuid or setgid again, since its owner was not recorded")

@@ -7,6 +7,7 @@ from takeback.store.stat_cache import identity, stamp
 from takeback.store.trees import FILE, UNPROTECTED, Entry, kind_of
 
 IGNORED_WHY = b"it is ignored"
+MOVED_IN = "it was moved here from a place that is not protected, and may be the only copy. Move it away"
 
 
 def plan_unstored(plan: Plan) -> set[str]:
@@ -80,8 +81,9 @@ def keep_only_copies(plan: Plan) -> None:
         if path not in plan.writes or plan.disk.entry(path) is None or path in plan.renames.values():
             continue
         if not origin:
-            why = "it was moved here from a place that is not protected, and may be the only copy. Move it away"
-            plan.leave(path, why)
+            # Not even force takes the very file. It takes one that the revert of a later action has written.
+            if not plan.force or _is_the_one_moved(plan, path):
+                plan.leave(path, MOVED_IN)
         elif origin in plan.problems:
             plan.leave(path, "")
         elif plan.outcome(origin) is None or not (plan.force or plan.outcome(origin) == changeset.sides(path).after):
@@ -89,6 +91,11 @@ def keep_only_copies(plan: Plan) -> None:
     for target, link in changeset.linked_from.items():
         if target in plan.writes and not plan.force:
             plan.leave(target, f"it has changed, perhaps through the link {link}. Force restores it")
+
+
+def _is_the_one_moved(plan: Plan, path: str) -> bool:
+    now, after = plan.disk.entry(path), plan.changeset.sides(path).after
+    return now is not None and after is not None and now.inode == after.inode
 
 
 def keep_unmoved(plan: Plan) -> None:

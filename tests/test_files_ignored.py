@@ -107,3 +107,11 @@ def test_what_only_looks_like_such_a_move_is_an_ordinary_change(bench, agent):
         return {name: found for name, found in tree(bench, skip=["data", "attic"]).items() if ".log" not in name}
 
     bench.round_trip(agent, protected)
+
+
+def test_force_takes_a_copy_that_a_revert_has_made_of_what_was_moved_in(bench):
+    moved_in, moved_out = bench.act("mv data/rows.csv ."), bench.act("mv rows.csv ..")
+    bench.undo_cleanly(moved_out)
+    assert bench.stuck(bench.undo(moved_in)) == {"rows.csv"}
+    bench.undo_cleanly(moved_in, force=True)
+    assert not (bench / "rows.csv").exists() and bench.beside("rows.csv").exists()

@@ -5,8 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from support.hosted import Hosted, run_on
 from support.superuser import as_root
 from support.trees import tree, write
+from takeback.effects.workspace import Workspace
 from takeback.store.watcher import Watcher
 
 pytest_plugins = ["support.bench"]
@@ -84,3 +86,25 @@ def test_the_watcher_does_not_enter_a_new_mount(bench, photos):
         assert list(watcher.capture(bench.blobs, bench.roots).unprotected) == [os.fspath(bench / "spot")]
         bench.sh("umount spot")
         assert first.changes_to(watcher.capture(bench.blobs, bench.roots).snapshot) == {}
+
+
+@as_root
+def test_unmounting_a_new_mount_is_no_change_unless_something_is_written_beneath(bench, photos):
+    bench.sh("mount --bind ../photos spot")
+    assert bench.act("umount spot", timed=True).changes == {}
+    bench.sh("mount --bind ../photos spot")
+    assert bench.stuck(bench.undo(bench.act("umount spot; echo new > spot/under", timed=True))) == {"spot"}
+
+
+@as_root
+def test_a_run_knows_the_mounts_that_it_began_with_and_those_of_what_it_tracks_later(bench, photos):
+    bench.sh("mount -t tmpfs none spot; mkdir ../later new")
+    run = Hosted(run_on(bench))
+    bench.sh("mount -t tmpfs none ../later; mount --bind ../photos new; echo old | tee spot/f ../later/f")
+    outside = tree(photos)
+    with run.workspace.run.recorder.transaction() as log:
+        Workspace(run.workspace.run).track(log, [str(bench.beside("later"))])
+    run.records(lambda: bench.sh("rm spot/f ../later/f"))
+    assert run.ask("rollback") == "ok" and run.result().complete
+    assert bench.sh("cat spot/f ../later/f") == "old\nold" and tree(photos) == outside
+    assert not any(b"irreplaceable" in pack.read_bytes() for pack in bench.home.glob("store/packs/*.pack"))

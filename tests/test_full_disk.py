@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 import pytest
 
-from support.bench import Bench
 from support.superuser import as_root
 from support.trees import tree, write
 from takeback.activities.run_activities import _checkpoint
@@ -50,7 +49,7 @@ def on_a_small_disk(bench, with_store):
     disk = bench.beside("small") if with_store else bench.path
     disk.mkdir(exist_ok=True)
     bench.sh(f"mount -t tmpfs -o size=16m none {disk}")
-    small = Bench(disk) if with_store else bench
+    small = type(bench)(disk) if with_store else bench
     write(small, {"edited": "old\n" * 5000, "gone/deleted": "deleted\n", "log": "log\n"})
     small.configure()
     small.capture(check_limits=True)

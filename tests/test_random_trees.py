@@ -7,7 +7,6 @@ from random import Random
 
 import pytest
 
-from support.bench import next_tick
 from support.checkouts import TwoWorktrees
 from support.hosted import Hosted
 from support.killing import revert_until_killed
@@ -170,17 +169,7 @@ class RandomRun:
                 self._run.workspace.survey(log)
 
     def act(self, scribbler):
-        workspace = self._run.workspace
-        next_tick()
-        with workspace.run.recorder.transaction() as log:
-            workspace.begin_action(log, "It")
-            scribbler.change(self._random.randrange(1, 12))
-            if self._worktrees:
-                self._worktrees.work_in_both(self._random)
-            workspace.cut(log, keep_counting=False)
-            effect = next(entry["effect"] for entry in log.entries if entry["type"] == "ended")
-        if effect:
-            self._run.did("files", effect["ref"])
+        self._run.records(lambda: scribbler.change(self._random.randrange(1, 12)))
 
     def protected(self):
         left_out = [name for name in tree(self._bench) if os.path.basename(name) in self._ignored]

@@ -1,5 +1,6 @@
 """The lease and the uploads, against a real S3 server."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,15 @@ def test_a_run_arrives_whole_from_few_objects_and_its_old_holder_is_fenced(run, 
     with run.recorder.transaction() as log:
         log.add("noticed", text="late")
     assert code_of(SharedRun.of(run).upload) == code_of(SharedRun.of(run).renew) == names.MOVED_AWAY
+
+
+def test_a_run_in_format_1_is_taken_and_is_then_closed_to_that_release(run, workspace, take, settings):
+    bucket, name = bucket_of(settings), f"runs/{run.key}/lease"
+    stored, etag = bucket.get(name)
+    bucket.put(name, json.dumps({**json.loads(stored), "format": 1}).encode(), replacing=etag)
+    shutil.rmtree(workspace)
+    take("b")
+    assert (workspace / "notes").exists() and json.loads(bucket.get(name)[0])["format"] == 2
 
 
 def test_a_lease_that_changes_is_not_taken(run, workspace, take, monkeypatch):

@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 
-from support.random_trees import Scribbler
-from support.trees import tree, write
+from support.random_trees import Scribbler, WholeScribbler
+from support.superuser import DEFAULT_ACL, OTHER, acl, as_ordinary_user, as_root
+from support.trees import tree, whole_tree, write
 from takeback.contract.journal import Action, Effect
 from takeback.contract.orders import Revert
 from takeback.effects import files, folding, rebuild
@@ -71,3 +72,20 @@ def test_many_actions_that_are_reverted_with_one_write(bench, workspace):
     write(bench, {"b": "0"})
     assert len(folding.move(workspace, [Revert(action=action) for action in reversed(actions)]).results) == 3
     assert rebuilt(workspace) == tree(bench) and sorted(os.listdir(bench)) == ["a", "b"]
+
+
+@as_root
+def test_a_rebuild_has_owners_acls_attributes_and_hard_links_or_else_less_access(bench, workspace):
+    act(workspace, lambda: WholeScribbler(Random(0), bench, "agent", owners=True).change(60))
+    act(workspace, lambda: bench.sh(f"echo x > tool; ln tool twin; chown {OTHER} tool; chmod 4755 tool"))
+    os.setxattr(bench.path.parent, DEFAULT_ACL, acl(7, 7, 7, 7))
+    with Blobs(workspace.run.home) as blobs:
+        left = last_left(workspace.run, blobs)
+        whole, lesser = (
+            rebuild.Rebuild(blobs, left, workspace.path, str(bench.beside(name)), lambda: None) for name in "ab"
+        )
+        assert (whole.run(), whole.lacking) == ({}, {})
+        with as_ordinary_user():
+            assert lesser.run() == {}
+    assert whole_tree(bench.beside("a")) == whole_tree(bench)
+    assert {"tool", "twin"} & lesser.lacking.keys() and bench.sh("stat -c %a ../b/tool ../b/twin") == "755\n755"

@@ -3,14 +3,13 @@
 import itertools
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
 
 from support.privileges import ordinary_permissions
 from support.project import Project, environment_for
-from support.trees import tree
+from support.trees import next_tick, tree
 from takeback.contract.settings import WorkspaceSettings
 from takeback.effects import arrivals, describe, git_ownership, writer
 from takeback.effects.changeset import Changeset
@@ -20,7 +19,6 @@ from takeback.store import mounts
 from takeback.store.blobs import Blobs
 from takeback.store.capture import capture
 from takeback.store.home import Home
-from takeback.store.inodes import file_clock_ns
 from takeback.store.scope import Scope
 
 
@@ -98,14 +96,6 @@ class Bench(Project):
         assert judge(self) == before
         self.redo(reversal)
         assert judge(self) == after
-
-
-def next_tick():
-    """A time that is later than that of every file so far."""
-    now = time.time_ns()
-    while (tick := file_clock_ns()) <= now:
-        time.sleep(0.001)
-    return tick
 
 
 def _timeless(receipt):

@@ -1,6 +1,7 @@
 """A pure `Run` whose reverts move real files and rows, with no Temporal in between."""
 
 from support.runs import Driver
+from support.trees import next_tick
 from takeback.activities import long_reverts
 from takeback.contract import reach, sealing, selection
 from takeback.contract.journal import Archive, Effect
@@ -49,6 +50,17 @@ class Hosted(Driver):
         ref = bench.act(script).save()
         bench.blobs.commit()
         self.did("files", ref)
+
+    def records(self, agent):
+        """As a supervisor does it, with the run's own snapshots."""
+        next_tick()
+        with self.workspace.run.recorder.transaction() as log:
+            self.workspace.begin_action(log, "It")
+            agent()
+            self.workspace.cut(log, keep_counting=False)
+            effect = next(entry["effect"] for entry in log.entries if entry["type"] == "ended")
+        if effect:
+            self.did("files", effect["ref"])
 
     def carry_out(self, order):
         if not isinstance(order, Revert):

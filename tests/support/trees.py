@@ -3,6 +3,9 @@
 import hashlib
 import os
 import stat
+import time
+
+from takeback.store.inodes import file_clock_ns
 
 
 def tree(root, skip=()):
@@ -48,3 +51,11 @@ def whole_tree(root, skip=()):
 def attributes(path):
     names = os.listxattr(path, follow_symlinks=False)
     return {name: os.getxattr(path, name, follow_symlinks=False) for name in names if name != "security.selinux"}
+
+
+def next_tick():
+    """A time that is later than that of every file so far."""
+    now = time.time_ns()
+    while (tick := file_clock_ns()) <= now:
+        time.sleep(0.001)
+    return tick

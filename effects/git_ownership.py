@@ -159,6 +159,8 @@ class _Sharing:
             start = HEADS + os.fsdecode(lines[0].message.removeprefix(_CREATED_FROM)) if lines else ""
             if any(start in each.branches for each in (*self._own, *self._others)):
                 return self._made_in([each for each in (*self._own, *self._others) if start in each.branches])
+        elif fetchers := [each for each in (*self._own, *self._others) if each.has_fetched(new)]:
+            return Whose.OWN if fetchers[0] in self._own else Whose.OTHERS
         commit = self._commit_of(new)
         at_it = [each for each in (*self._own, *self._others) if commit in each.commits]
         still_at_it = [each for each in at_it if not each.had_left(commit, f"{self._common_dir}/{ref}")]

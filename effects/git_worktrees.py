@@ -9,7 +9,7 @@ from functools import cached_property
 from takeback.effects.changeset import parent_of
 from takeback.effects.git_amendment import Amendment
 from takeback.effects.git_layout import git_dir_at, nearest_checkout
-from takeback.effects.git_logs import Line, added_lines
+from takeback.effects.git_logs import LARGEST_LOG, Line, added_lines
 from takeback.effects.git_objects import is_id
 from takeback.effects.git_refs import LARGEST_POINTER
 from takeback.store.locks import is_within
@@ -84,6 +84,10 @@ class Worktree:
     def wrote(self, name: str) -> bool:
         before, after = self.amendment.original.sides(f"{self.git_dir}/{name}")
         return after is not None and before != after
+
+    def has_fetched(self, id: bytes) -> bool:
+        fetched = self.amendment.original.sides(f"{self.git_dir}/FETCH_HEAD").after
+        return self.wrote("FETCH_HEAD") and id in self.amendment.text(fetched, LARGEST_LOG)
 
     def has_moved(self, line: Line) -> bool:
         """Whether a line of a branch's log was written from here."""

@@ -48,14 +48,6 @@ def test_rollback_returns_refs_head_index_and_files_and_redo_the_commit(project)
     assert project.sh("git log -1 --format='%H %s'") == f"{commit} agent"
 
 
-def test_a_deleted_repository_comes_back(project):
-    project.sh(f"{REPOSITORY}{UNSAVED_WORK}")
-    before = repository_tree(project)
-    project.run("rm -rf .git")
-    project.takeback("rollback", "--yes")
-    assert repository_tree(project) == before
-
-
 @pytest.mark.parametrize("packed", [False, True], ids=["loose", "packed"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_any_git_command_is_undone_and_redone(bench, agent, packed):

@@ -53,15 +53,15 @@ def test_a_commit_that_a_forced_redo_displaces_comes_back_with_the_next_undo(pro
     assert project.sh("git status --porcelain") == ""
 
 
-def test_git_status_and_fetch_afterwards_are_no_conflict(project):
-    project.sh(CLONE)
-    before = project.sh("git rev-parse HEAD")
-    project.run(f"{FETCH}; {COMMIT}")
-    project.sh(f"touch -t 200101010000 a.txt; git status; {FETCH}")
-    fetched = project.sh("git rev-parse origin/main")
-    project.takeback("undo")
-    assert repository_tree(project)
-    assert project.sh("git status --porcelain; git rev-parse HEAD origin/main").split() == [before, fetched]
+def test_git_status_and_fetch_afterwards_are_no_conflict(bench):
+    bench.sh(CLONE)
+    before = bench.sh("git rev-parse HEAD")
+    changeset = bench.act(f"{FETCH}; {COMMIT}")
+    bench.sh(f"touch -t 200101010000 a.txt; git status; {FETCH}")
+    fetched = bench.sh("git rev-parse origin/main")
+    bench.undo_cleanly(changeset)
+    assert repository_tree(bench)
+    assert bench.sh("git status --porcelain; git rev-parse HEAD origin/main").split() == [before, fetched]
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["loose", "packed"])
@@ -89,12 +89,12 @@ def test_a_later_gc_is_no_conflict(bench, agent, packed):
     assert repository_tree(bench) and refs(bench) == after
 
 
-def test_a_file_that_a_person_staged_is_still_staged_after_undo(project):
-    project.sh(REPOSITORY)
-    project.run(COMMIT)
-    project.sh(STAGE)
-    project.takeback("undo")
-    assert project.sh("git status --porcelain; git log -1 --format=%s") == "A  mine.txt\nsecond"
+def test_a_file_that_a_person_staged_is_still_staged_after_undo(bench):
+    bench.sh(REPOSITORY)
+    changeset = bench.act(COMMIT)
+    bench.sh(STAGE)
+    bench.undo_cleanly(changeset)
+    assert bench.sh("git status --porcelain; git log -1 --format=%s") == "A  mine.txt\nsecond"
 
 
 @pytest.mark.parametrize(

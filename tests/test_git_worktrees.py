@@ -81,6 +81,16 @@ def test_what_either_may_have_done_is_kept_and_named_and_the_rest_goes_back(benc
     assert "name=Me" not in run.state()
 
 
+def test_what_a_person_pulls_or_pops_in_the_other_checkout_is_theirs(bench):
+    bench.sh(f"{WORKTREES}; git clone -q . ../origin; git remote add origin ../origin; echo x >> a.txt; git stash -q")
+    bench.sh(meanwhile("../origin", f"{ON_TOP}; git tag -am release v2; git commit -q --allow-empty -m later"))
+    person = meanwhile(bench.path, "git fetch -q; git merge -q origin/main; git stash pop -q")
+    changeset = Checkout(bench, "../linked").act(f"{COMMIT}; {person}")
+    after = refs(bench)
+    bench.undo_cleanly(changeset)
+    assert refs(bench) == {**after, "refs/heads/linked": bench.sh("git rev-parse main~2")}
+
+
 @pytest.mark.parametrize(("change", "name"), [("add -q ../third", "third"), ("remove ../spare", "spare")])
 def test_a_worktree_that_nobody_else_is_seen_to_have_added_or_removed_is_left_so_and_named(bench, change, name):
     bench.sh(f"{WORKTREES}; git worktree add -q ../spare")

@@ -188,9 +188,7 @@ def record(run: RunState, work: Work, action: Action, moved: Moved, at: str, ans
         piece.effect = part.effect or piece.effect
         piece.receipt = part.receipt or piece.receipt
         if fate == "taken":
-            mark_moved(run, work, piece)
-            if part.for_good:
-                piece.reverted_by = None
+            mark_moved(run, work, piece, part.for_good)
         elif fate == "failed":
             _mark_failed(work, piece, moved.problem)
     payload = {
@@ -227,7 +225,7 @@ def _totals(work: Work) -> Json:
     return {moved: stages.moved_count, "failedCount": stages.failed_count, **listed}
 
 
-def mark_moved(run: RunState, work: Work, action: Action) -> None:
+def mark_moved(run: RunState, work: Work, action: Action, for_good: bool = False) -> None:
     work.moved.append(action.id)
     run.outbox.pop(action.id, None)
     action.problem, action.acknowledged, action.cut_off = None, False, None
@@ -235,10 +233,10 @@ def mark_moved(run: RunState, work: Work, action: Action) -> None:
         action.status, action.reverted_by, action.receipt = "done", None, None
         run.redoable[-1].left -= 1
     else:
-        action.status, action.reverted_by = "reverted", None if action.empty else work.revert
+        action.status, action.reverted_by = "reverted", None if action.empty or for_good else work.revert
         if not action.empty:
             by_rollback = work.command == "rollback" and work.only is None
-            run.journal.note_gap(work.revert, action.position, by_rollback, work.conversation)
+            run.journal.note_gap(work.revert, action.position, by_rollback, work.conversation, for_good)
 
 
 def _mark_failed(work: Work, action: Action, problem: str | None) -> None:
@@ -363,6 +361,6 @@ def _confirm_redo(run: RunState, work: Work, at: str) -> None:
     if latest.left == 0:
         run.redoable.pop()
         if not is_new_work:
-            journal.gaps = [gap for gap in journal.gaps if gap.revert != latest.number]
+            journal.gaps = [gap for gap in journal.gaps if gap.revert != latest.number or gap.for_good]
         if not is_new_work and journal.base == latest.base_after and journal.by_id(latest.base_before):
             journal.base = latest.base_before

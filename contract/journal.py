@@ -227,6 +227,8 @@ class Gap(Model):
     by_rollback: bool
     conversation: str | None = None
     """Whose turn that rollback took."""
+    for_good: bool = False
+    """No redo can close it."""
 
 
 class Journal(Model):
@@ -274,11 +276,12 @@ class Journal(Model):
     def base_checkpoint(self) -> Checkpoint:
         return self.by_id(self.base) or self.checkpoints[0]
 
-    def note_gap(self, revert: int, position: int, by_rollback: bool, conversation: str | None) -> None:
+    def note_gap(self, revert: int, position: int, by_rollback: bool, conversation: str | None, for_good: bool) -> None:
         """For each action that a revert takes, newest first."""
         if position < self.checkpoints[-1].position:
             gap = Gap(revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback)
             gap.conversation = conversation
+            gap.for_good = for_good or any(each.for_good for each in self.gaps if each.revert == revert)
             self.gaps = [*(each for each in self.gaps if each.revert != revert), gap][-GAPS_KEPT:]
 
     def gap_before(self, checkpoint: Checkpoint) -> Gap | None:

@@ -52,8 +52,11 @@ def named_target(run: RunState, ask: Ask) -> Checkpoint | None:
 
 def tries_again(run: RunState, ask: Ask) -> bool:
     """A person may have mended the cause. The policy's own rollback has no reason to think so."""
-    is_asked = ask.actor != "system" and not ask.old_rules
-    return is_asked or ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
+    return (ask.actor != "system" and not ask.old_rules) or _insists(run, ask)
+
+
+def _insists(run: RunState, ask: Ask) -> bool:
+    return ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
 
 
 def has_new_rule(run: RunState, ask: Ask) -> bool:
@@ -144,7 +147,8 @@ def _for_rollback(run: RunState, ask: Ask, findings: Findings) -> list[Action] |
         )
     gap = run.journal.gap_before(target)
     if gap and gap.by_rollback and request.to is not None and ask.actor != "system" and not ask.old_rules:
-        redo = " Redo that rollback first." if any(past.number == gap.revert for past in run.redoable) else ""
+        can_redo = not gap.for_good and any(past.number == gap.revert for past in run.redoable)
+        redo = " Redo that rollback first." if can_redo else ""
         reason = f"A rollback has gone back past {target.label.removesuffix('.')}, so none can return there.{redo}"
         return Refusal(code="checkpoint_passed", reason=reason)
     chosen = [action for action in run.journal.since(target) if action.status != "reverted"]
@@ -160,8 +164,10 @@ def _for_rollback(run: RunState, ask: Ask, findings: Findings) -> list[Action] |
         if gap or shared(run.journal, target):
             return _nothing(f"nothing since {target.label.removesuffix('.')} is left to take back.{hint}")
         return _nothing(f"the run is already back at {target.label.removesuffix('.')}.{hint}")
+    # A compensation compares nothing first, so one that a person has done by hand is not repeated unless they insist.
     again = tries_again(run, ask)
-    return [action for action in chosen if is_tried(action, again)]
+    if_handled = _insists(run, ask) if run.setup.in_workflow else again
+    return [action for action in chosen if is_tried(action, if_handled if action.acknowledged else again)]
 
 
 def shared(journal: Journal, target: Checkpoint) -> list[Action]:

@@ -8,6 +8,7 @@ def test_a_rollback_reaches_a_checkpoint_of_an_earlier_run(project):
     project.run("rm f")
     first = project.status()["runId"]
     project.takeback("checkpoint", "later")
+    assert "checkpoint" not in project.json("checkpoint", "again", "--no-wait")
     for command in (["diff"], ["log"], ["status"], ["rollback", "--yes"]):
         assert f"--run {first}" in project.takeback(*command).stderr
     result = project.json("rollback", "--to", "start", "--yes")
@@ -21,3 +22,5 @@ def test_a_rollback_reaches_a_checkpoint_of_an_earlier_run(project):
     assert {each["path"]: each["change"] for each in result["paths"]} == {"f": "restored", "g": "deleted"}
     assert (project / "f").read_text() == "mine\n" and not (project / "g").exists()
     assert project.refusal("rollback", "--to", "nowhere", "--yes") == "unknown_checkpoint"
+    listed = project.takeback("ls", "--query", f"WorkflowId = '{first}'").stdout
+    assert "rolled back" in listed and "/project" in listed and "restored" not in listed

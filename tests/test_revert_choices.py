@@ -12,7 +12,7 @@ from support.sealed import SealingDriver
 from support.trees import write
 from takeback.contract.choices import Choices
 from takeback.contract.journal import Journal
-from takeback.contract.reports import Findings
+from takeback.contract.reports import Findings, Moved, Part
 from takeback.contract.run import Run
 from takeback.contract.state import RunState, Setup
 
@@ -176,3 +176,22 @@ def test_old_records_get_their_fields_from_their_labels():
         ("a3", True),
         ("a4", False),
     ]
+
+
+def test_a_checkpoint_stays_passed_if_the_redo_cannot_return_everything():
+    run = three_checkpoints()
+    run.send("rollback", {"to": "first"})
+    run.answer(), run.answer(), run.answer(Moved(taken=Part(for_good=True))), run.settle()
+    assert run.ask("redo") == "ok" and run.statuses() == {"a1": "done", "a2": "reverted", "a3": "done"}
+    assert run.ask("rollback", to="third") == "checkpoint_passed"
+
+
+def test_a_compensation_that_a_person_has_handled_is_not_run_again_unasked():
+    run = Driver().launched()
+    run.state.setup.in_workflow = True
+    run.unmovable = {run.act()}
+    assert [run.ask("undo"), run.ask("takeover"), run.ask("handle", id="a1"), run.ask("hand_back")] == ["ok"] * 4
+    run.unmovable = set()
+    run.act()
+    assert run.ask("rollback") == "ok" and run.statuses() == {"a1": "stuck", "a2": "reverted"}
+    assert run.ask("rollback") == "ok" and run.statuses()["a1"] == "reverted"

@@ -43,10 +43,20 @@ async def hint(session: Session, operator: LocalOperator, given: str | None) -> 
     if len(runs) < 2 or not runs[0].attached or runs[0].recorder.head().hooked is not None or runs[1].is_superseded:
         return ""
     status = await open_status(operator, runs[1].spec.run_id)
-    if not status.get("anythingInEffect"):
-        return ""
+    return _pointer_to(status) if status.get("anythingInEffect") else ""
+
+
+async def hint_for_refusal(session: Session, operator: LocalOperator) -> str:
+    """For a revert that named no run, and found nothing in the newest."""
+    with suppress(TakebackError):
+        if status := await with_changes(session, operator):
+            return _pointer_to(status)
+    return ""
+
+
+def _pointer_to(status: Json) -> str:
     id = status["runId"]
-    return f"The run before this one, {id} ({status['label']}), has changes in effect. Reach it with --run {id}."
+    return f"An earlier run here, {id} ({status['label']}), has changes in effect. Reach it with --run {id}."
 
 
 async def way_back(session: Session, operator: LocalOperator, to: str) -> list[str]:

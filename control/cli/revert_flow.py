@@ -69,7 +69,7 @@ class RevertFlow:
 
     async def _with_hint(self, error: TakebackError, operator: LocalOperator, given: str | None) -> TakebackError:
         found_nothing = error.code in ("nothing_to_do", "unknown_action", "unknown_checkpoint", "unmatched")
-        hint = await earlier_runs.hint(self.session, operator, given) if found_nothing else ""
+        hint = await earlier_runs.hint_for_refusal(self.session, operator) if found_nothing and not given else ""
         return TakebackError(error.code, f"{error.reason} {hint}", error.can) if hint else error
 
     async def _roll_back_runs(self, operator: LocalOperator, runs: list[str]) -> int:

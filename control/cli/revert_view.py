@@ -70,10 +70,12 @@ def show_result(screen: Screen, result: RevertResult, status: Json) -> None:
         screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
     if not result.complete:
         _show_what_helps(screen, result)
-    elif result.checkpoint and not (result.actions or result.unlisted or in_workflow):
-        screen.line(f"No file was changed. The workspace is back at {result.checkpoint['label'].removesuffix('.')}.")
     elif result.checkpoint:
-        screen.line((f"Run {result.run_id} is back at {result.checkpoint['label'].removesuffix('.')}.", "bold"))
+        back = f"{result.run_id} is back at {result.checkpoint['label'].removesuffix('.')}."
+        if result.actions or result.unlisted or in_workflow:
+            screen.line((f"Run {back}", "bold"))
+        else:  # What its calls did elsewhere is not known.
+            screen.line(f"No file was changed. As far as its workspace goes, run {back}")
     elif not (result.actions or result.unlisted or in_workflow):
         screen.line("No file was changed.")
     if result.forced and result.paths:

@@ -32,7 +32,8 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
         found = diffs.Diff(copy, actions)
         hide = _redactor(copy).text if hides_secrets else None
         files = [diffs.file_json(file) for file in islice(found.files(hide), MOST_FILES + 1)]
-        effects, git = list(islice(found.effects(), MOST_ACTIONS + 1)), found.git()
+        effects = list(islice(found.effects(), MOST_ACTIONS + 1))
+        git = [hide(line) if hide else line for line in found.git()]  # They hold the subjects of commits.
     room, is_cut = MOST_CHARACTERS, len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
 
     def fitted(text: str) -> str:

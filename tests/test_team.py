@@ -269,5 +269,6 @@ def test_a_run_that_went_on_in_the_cluster_after_its_backup_says_so_and_can_be_c
     assert refused["code"] == "store_damaged" and "older than its workflow" in refused["reason"]
     a.takeback("close", "--run", run)
     assert files_in(team.workspace) == {"notes": "changed\n"}
+    until(lambda: a.json("ls")[0]["closed"])  # Temporal's lists lag.
     heading, row = a.takeback("ls").stdout.splitlines()
-    assert heading.index("STATE") == row.index("acted")
+    assert heading.index("STATE") == row.index("closed")

@@ -70,6 +70,8 @@ class Disk:
 
     def attainable(self, path: str, entry: Entry) -> Entry:
         """The nearest to an entry that this user can put there."""
+        if self._powers.suffice_for(entry):
+            return entry
         stays = entry.kind == FOLDER == kind_of(self.entry(path))
         folder = next((self.statuses[each] for each in ancestors_of(path) if each in self.statuses), None)
         return self._powers.attainable(entry, folder, self.statuses.get(path) if stays else None)

@@ -13,7 +13,9 @@ from takeback.store.metadata import (
     CAPABILITIES,
     DEFAULT_ACL,
     HAS_ATTRIBUTES,
+    OWN_GROUP,
     OWN_USER,
+    PLAIN,
     SELINUX_LABEL,
     Metadata,
     Target,
@@ -41,11 +43,14 @@ class Powers:
         self._capabilities = bool(capabilities >> _CAP_SETFCAP & 1)
         self._groups = {os.getegid(), *os.getgroups()}
 
+    def suffice_for(self, entry: Entry) -> bool:
+        """Wherever it is to go."""
+        is_plain = entry.metadata == PLAIN and OWN_GROUP in self._groups and entry.kind != FOLDER
+        return is_plain or entry.metadata is None or (self._any_owner and self._capabilities)
+
     def attainable(self, entry: Entry, folder: os.stat_result | None, present: os.stat_result | None = None) -> Entry:
         """The nearest to it that a new file in that folder can be, or else the `present` one."""
-        if entry.metadata is None or (self._any_owner and self._capabilities):
-            return entry
-        wanted = Metadata.decode(entry.metadata)
+        wanted = Metadata.decode(entry.metadata or b"")
         inherits = folder and (folder.st_mode & stat.S_ISGID or sys.platform == "darwin")
         owner, group = OWN_USER, folder.st_gid if folder and inherits else os.getegid()
         if present:
@@ -98,6 +103,8 @@ def inert(entry: Entry) -> Entry:
 
 def shortfall(wanted: Entry, got: Entry) -> str | None:
     """What it lacks, in words."""
+    if wanted.mode == got.mode and wanted.metadata in (None, got.metadata):
+        return None
     was, now = Metadata.decode(wanted.metadata or b""), Metadata.decode(got.metadata or b"")
     parts = []
     if wanted.metadata is not None:

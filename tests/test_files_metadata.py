@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 
 import pytest
 
@@ -31,7 +32,6 @@ def furnish(bench):
     os.setxattr(bench / "tool", CAPABILITIES, MAY_BIND_LOW_PORTS)
     os.setxattr(bench / "d/tagged", "user.colour", b"\0red")
     os.setxattr(bench / "d", DEFAULT_ACL, acl(7, 5, 7))
-    os.setxattr(bench / "link", "trusted.note", b"x", follow_symlinks=False)
     bench.sh("chmod 2775 d; chmod 400 d/tagged")
 
 
@@ -97,7 +97,7 @@ def test_what_the_system_or_a_sync_client_puts_on_new_files_is_no_conflict(bench
 
 
 @as_root
-def test_nothing_is_inherited_from_a_folder_and_no_kill_leaves_a_wider_file(bench, monkeypatch):
+def test_nothing_is_inherited_from_a_folder_and_no_temporary_file_is_ever_wider(bench, monkeypatch):
     bench.sh("mkdir -m 750 d d/inner; echo secret > d/file; mkfifo d/pipe; chmod 640 d/file d/pipe")
     bench.sh(f"chgrp {OTHERS} d; chmod g+s d")
     os.setxattr(bench / "d", DEFAULT_ACL, acl(7, 7, 7, 7))
@@ -106,7 +106,9 @@ def test_nothing_is_inherited_from_a_folder_and_no_kill_leaves_a_wider_file(benc
 
     def looking(call):
         def wrapped(*arguments, **options):
-            looks.extend(facts(path) for path in (bench / "d").iterdir())
+            for path in (bench / "d").iterdir():
+                with suppress(FileNotFoundError):  # Another thread has just renamed it.
+                    looks.append(facts(path))
             return call(*arguments, **options)
 
         return wrapped

@@ -7,7 +7,7 @@ import pytest
 
 from support.hosted import Hosted, run_on
 from support.superuser import as_root
-from support.trees import tree, write
+from support.trees import tree, whole_tree, write
 from takeback.effects.workspace import Workspace
 from takeback.store.watcher import Watcher
 
@@ -108,3 +108,14 @@ def test_a_run_knows_the_mounts_that_it_began_with_and_those_of_what_it_tracks_l
     assert run.ask("rollback") == "ok" and run.result().complete
     assert bench.sh("cat spot/f ../later/f") == "old\nold" and tree(photos) == outside
     assert not any(b"irreplaceable" in pack.read_bytes() for pack in bench.home.glob("store/packs/*.pack"))
+
+
+@pytest.mark.parametrize("point", ["target/mine", "__pycache__"])
+@as_root
+def test_a_mount_among_build_outputs_is_not_cleared_with_them(bench, photos, point):
+    write(bench, {"m.py": "old", "../photos/m.cpython-311.pyc": "mine"})
+    tag = "echo Signature: 8a477f597d28d172789f06886806bc55 > target/CACHEDIR.TAG"
+    outside, changeset = whole_tree(photos), bench.act(f"echo new > m.py; mkdir target; {tag}; touch target/out")
+    bench.sh(f"mkdir {point}; mount --bind ../photos {point}")
+    bench.undo(changeset, force=True)
+    assert whole_tree(photos) == outside and (bench / "m.py").read_text() == "old"

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+from support.hosted import Hosted, run_on
 from support.superuser import as_root
 from support.trees import tree, write
 from takeback.activities.run_activities import _checkpoint
@@ -101,3 +102,12 @@ def test_a_restore_that_has_no_room_names_the_file(bench):
     bench.sh("rm mine")
     bench.undo_cleanly(changeset)
     assert tree(bench) == before
+
+
+@as_root
+def test_a_run_records_a_command_that_has_filled_the_disk_and_says_that_the_filler_is_gone_for_good(bench):
+    small = on_a_small_disk(bench, with_store=True)
+    before, run = tree(small), Hosted(run_on(small))
+    run.records(lambda: small.sh("echo new > edited; cat /dev/urandom > filler || true"))
+    assert run.ask("rollback") == "ok" and run.result().complete and tree(small) == before
+    assert "filler: it had filled the disk, and no copy is kept" in run.result().notes

@@ -6,6 +6,7 @@ import os
 import struct
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -15,7 +16,11 @@ ACL, DEFAULT_ACL, CAPABILITIES = "system.posix_acl_access", "system.posix_acl_de
 MAY_BIND_LOW_PORTS = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 
 _NEW_MOUNT_NAMESPACE, _ALL_PRIVATE = 0x20000, 0x4000 | 0x40000
-_WAYS = (["unshare", "--map-auto", "--map-root-user"], ["sudo", "--non-interactive", "--preserve-env"])
+_WAYS = (
+    ["unshare", "--map-auto", "--map-root-user"],
+    ["sudo", "--non-interactive", "--preserve-env"],
+    ["unshare", "--map-root-user"],  # Enough to mount, but there is no second user.
+)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -49,10 +54,11 @@ def _again_as_root(test):
     for way in _WAYS:
         with suppress(FileNotFoundError):
             if subprocess.run([*way, "true"], capture_output=True).returncode == 0:
-                clean = [*way, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /mnt && exec "$@"', "sh"]
-                pytest = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp=/mnt/t"]
-                done = subprocess.run([*clean, *pytest, test], capture_output=True, text=True)
-                assert done.returncode == 0, done.stdout + done.stderr
+                folder = tempfile.mkdtemp()  # Only root can remove what the test leaves there.
+                then_clear = [*way, "sh", "-c", '"$@"; status=$?; rm -rf "$0"; exit $status', folder]
+                pytest = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={folder}/t"]
+                done = subprocess.run([*then_clear, *pytest, test], capture_output=True, text=True)
+                assert done.returncode == 0, f"Run with {way}; it may need newuidmap or sudo:\n{done.stdout}"
                 return
     raise AssertionError("This test needs root: run it as root, or with newuidmap, or with sudo.")
 

@@ -20,7 +20,8 @@ from takeback.store.scope import Scope
 from takeback.store.trees import FILE, FOLDER, IGNORED, UNPROTECTED, Change, Entry, kind_of
 
 MOST_SEARCHED = 20_000
-_COPY_SUFFIX = r"([._-]?(old|bak|backup|copy|orig|save|tar|tgz|zip|gz|xz|zst|bz2|7z))*"
+_ANY_COPY = r".*\.(bak|tar|tgz|zip|gz|xz|zst|bz2|7z)|.*backup.*"
+_COPY_SUFFIX = r"([._-]?(old|bak|copy|orig|save))?"
 
 
 def completed(changeset: Changeset, found: Capture, scope: Scope, since_ns: int, run_began_ns: int) -> Changeset:
@@ -193,7 +194,7 @@ class _Moves:
                         folders.append(item.path)
 
     def mark_copies(self) -> None:
-        """`gzip big` and `cp -r data data.bak; rm -r data` are moves too, of which only the names tell."""
+        """`gzip big` and `cp -r data data.bak; rm -r data` are moves too, of which only names and times tell."""
         followed = {*self.moved_from.values()} | {self._left[e.inode][0] for e in self._came.values() if self._was(e)}
         gone = [
             re.escape(path.rpartition("/")[2])
@@ -202,11 +203,16 @@ class _Moves:
         ]
         if not gone:
             return
-        is_copy = re.compile(f"({'|'.join(sorted(set(gone)))}){_COPY_SUFFIX}").fullmatch
+        is_copy = re.compile(f"({'|'.join(sorted(set(gone)))}){_COPY_SUFFIX}|{_ANY_COPY}").fullmatch
         for top in [path for path in self._came if path in self.changes and is_copy(path.rpartition("/")[2])]:
             for path, entry in self._after.walk(top):
                 if entry.kind != FOLDER and path in self.changes and not self._was(entry):
                     self.moved_from.setdefault(path, "")
+        for path, entry in self._came.items():
+            if entry.kind == FILE and entry.links == 1 and path in self.changes and not self._was(entry):
+                with suppress(OSError):
+                    if self.changes[path].before is None and os.lstat(path).st_mtime_ns < self._since:
+                        self.moved_from.setdefault(path, "")  # As `cp -a`, `rsync` and `mv` between disks leave it.
 
     def _was(self, entry: Entry) -> bool:
         """Whether it is something that was elsewhere before. The number alone may have been reused."""

@@ -13,6 +13,7 @@ FILES = {
     "app/main.py": "code",
     "app/debug.log": "log",
     "app/model.bin": "too large to be stored",
+    "app/uploads/photo": "photo",
     "notes": "notes",
 }
 
@@ -20,7 +21,7 @@ FILES = {
 @pytest.fixture(autouse=True)
 def furnished(bench):
     write(bench, FILES)
-    bench.configure(ignore=["/data/", "/attic/", "*.log"], max_file_size=20)
+    bench.configure(ignore=["/data/", "/attic/", "/app/uploads/", "*.log"], max_file_size=20)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,8 @@ def test_it_is_moved_back_through_later_actions(bench, second):
         ("mv data/rows.csv notes", "notes"),
         ("mkdir new; mv data/raw new", "new/raw/more.csv"),
         ("cp -r data data.bak; rm -r data", "data.bak/rows.csv"),
+        ("tar czf app/a.tgz data/rows.csv; truncate -s 20 app/a.tgz; rm -r data", "app/a.tgz"),
+        ("cp -a data elsewhere; rm -r data", "elsewhere/rows.csv"),
         ("head -c 10 app/model.bin > app/model.bin.gz; rm app/model.bin", "app/model.bin.gz"),
         ("mv app/model.bin small; truncate -s 5 small", "small"),
     ],
@@ -104,7 +107,11 @@ def test_the_new_name_stays_if_the_old_one_cannot_come_back_or_is_not_asked_for(
 )
 def test_what_only_looks_like_such_a_move_is_an_ordinary_change(bench, agent):
     def protected(_):
-        return {name: found for name, found in tree(bench, skip=["data", "attic"]).items() if ".log" not in name}
+        return {
+            name: found
+            for name, found in tree(bench, skip=["data", "attic", "app/uploads"]).items()
+            if ".log" not in name
+        }
 
     bench.round_trip(agent, protected)
 

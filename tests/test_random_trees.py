@@ -181,7 +181,7 @@ class RandomRun:
         if self._run.ask(command) != "ok":
             return None
         now, result = self.protected(), self._run.result()
-        listed = {each.path.removesuffix("/") for each in result.paths}
+        listed = {printable(each.path.removesuffix("/")) for each in result.paths}
         for name in earlier.keys() | now.keys():
             was, is_now = earlier.get(name), now.get(name)
             if (was and was[:-1]) != (is_now and is_now[:-1]):

@@ -22,7 +22,7 @@ _PURGED = "purged"
 def close(run: StoredRun) -> None:
     """Close a run that is on this machine. Its credentials go also if its log is damaged, or the disk is full."""
     try:
-        _end_recording(run)
+        end_recording(run)
     finally:
         with cleaning(run):
             try:
@@ -75,7 +75,8 @@ def _clean_up_after(owner: Owner) -> None:
             close(owner.run)
 
 
-def _end_recording(run: StoredRun) -> None:
+def end_recording(run: StoredRun) -> None:
+    """From here on, a conversation's calls go into a new run."""
     with run.recorder.transaction() as log:
         was_held = log.head.gate == "held"
         log.head.gate = "closed"

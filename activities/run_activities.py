@@ -120,6 +120,7 @@ _OPERATIONS: dict[str, Operation] = {
     names.SEAL_ACTIVITY: _seal,
     names.UNSEAL_ACTIVITY: _unseal,
     names.SETTLE_ACTIVITY: _settle,
+    names.END_RECORDING_ACTIVITY: lambda run, _: closing.end_recording(run),
     names.CLOSE_ACTIVITY: lambda run, _: closing.close(run),
 }
 

@@ -201,12 +201,23 @@ class _Revert:
             if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
                 stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
             stays.append(stuck)
+        for action in self._made_meanwhile():
+            problem = "The agent did this while the rollback was under way."
+            stays.append(StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem))
         for action in selection.shared(self._journal, self._target) if self._target else ():
             problem = selection.why_shared_stays(action)
             stays.append(
                 StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem, irreversible=True)
             )
         return stays
+
+    def _made_meanwhile(self) -> list[Action]:
+        """Nothing stops a conversation's call that was open when the rollback began."""
+        if self.copy.state.setup.kind != "conversation" or not self._events:
+            return []
+        asked = datetime.fromisoformat(self._events[0].at)
+        done = (a for a in self._since_target if a.status == "done" and a.in_effect and a.goes_with(self._turn))
+        return [action for action in done if datetime.fromisoformat(action.started_at) > asked]
 
     def _is_back(self) -> bool:
         assert self._target

@@ -4,12 +4,17 @@ import time
 from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError
+from takeback.effects import moves
 from takeback.effects.changeset import Changeset
 from takeback.effects.open_calls import Hooked
+from takeback.effects.processes import footprint_of
+from takeback.effects.revert_writes import RevertWrites
 from takeback.store.blobs import Blobs
 from takeback.store.capture import capture
 from takeback.store.contents import stored_chunks
+from takeback.store.process_id import is_alive
 from takeback.store.recorder import Head, Transaction
+from takeback.store.runs import StoredRun
 from takeback.store.trees import FILE, Entry
 
 if TYPE_CHECKING:
@@ -30,6 +35,46 @@ def check_at_rest(head: Head) -> None:
     if busy := [call for call in Hooked.of(head).calls if call.is_at_work]:
         reason = f"The agent is in the middle of a call ({busy[0].label}). Wait for it, or interrupt it."
         raise TakebackError("agent_live", reason)
+
+
+def counts_in_takeover(workspace: "Workspace", head: Head) -> bool:
+    """Nothing stops a call that is open, or what one has left in the background."""
+    state = Hooked.of(head)
+    return workspace.is_conversation(head) and head.snapshot is not None and bool(state.calls or state.background)
+
+
+def is_on_loan(run: StoredRun, head: Head) -> bool:
+    """Another run or a revert is writing. Only once that is over can its changes be told from the calls'."""
+    if not (head.lent and run.attached):
+        return False
+    try:
+        run.lock("reading").check(head.lent)
+    except TakebackError:
+        return True
+    return moves.under_way(run)
+
+
+def cut_after_loan(workspace: "Workspace", log: Transaction, writes: RevertWrites | None) -> None:
+    head = log.head
+    state = Hooked.of(head)
+    if writes and not writes.is_outside and head.databases and state.beside_revert().may_reach_databases:
+        name_doubtful_databases(workspace, log)
+    workspace.cut(log, beside=writes)
+    if state.calls and all(call.outcome and not call.formatters for call in state.calls):
+        state.calls = []
+    note_cut(workspace.run, head, state)
+    state.save(head)
+
+
+def note_cut(run: StoredRun, head: Head, state: Hooked) -> None:
+    """From here on, changes count only for the calls that are still open, and for the background."""
+    state.background = list(filter(is_alive, state.background))
+    state.footprint = footprint_of(state.background) if state.background else 0
+    if not state.calls:
+        between = None if run.attached else run.spec.label
+        head.label = state.background_label if state.background else between
+        if run.attached and not state.background:
+            head.snapshot = None
 
 
 def forget_snapshots(head: Head) -> None:
@@ -58,13 +103,13 @@ def look_afresh(workspace: "Workspace", log: Transaction, blame: bool) -> None:
 
 
 def doubts_databases(workspace: "Workspace", head: Head) -> bool:
-    return workspace.is_conversation(head) and not Hooked.of(head).is_sure(workspace.run)
+    return workspace.is_conversation(head) and (head.gate == "held" or not Hooked.of(head).is_sure(workspace.run))
 
 
 def doubtful_databases(workspace: "Workspace", head: Head) -> list[tuple[str, "Effect"]]:
     from takeback.effects.sql.unrecorded import Unrecorded
 
-    why = "it changed while no call was known to be at work, so the changes may be yours."
+    why = "nothing shows that a call changed it, so the changes may be yours."
     changed = workspace.databases.changes_so_far(head)
     return [(name, Unrecorded(database=name, why=why, was_read=True)) for name, _ in changed]
 

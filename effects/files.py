@@ -66,7 +66,7 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
     known = read_json(result)
     if known and known["order"] == order.wire():
         return Moved.model_validate(known["moved"])
-    with lending.writing(workspace), Blobs(workspace.run.home) as blobs:
+    with lending.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
         if not attempt.exists():
             workspace.check_in_place(workspace.run.recorder.head())
             if order.action.cut_off is not None:
@@ -75,6 +75,7 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
             moved, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
         except Damaged as error:
             return Moved(failed=Part(), problem=f"The record of this action cannot be read: {error.reason}")
+        writes.receipt = done.receipt.save() if done else None
         wrote = left_notes.of_files(workspace, done) if done else {}
         blobs.commit()
         with workspace.run.recorder.transaction() as log:

@@ -51,7 +51,7 @@ def move(workspace: Workspace, orders: list[Revert]) -> Folded:
         return Folded(_results(record))
     if not record and len(orders) == 1:
         return Folded([])
-    with lending.writing(workspace), Blobs(workspace.run.home) as blobs:
+    with lending.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
         workspace.check_in_place(workspace.run.recorder.head())
         if record is None:
             if (record := _plan(workspace, blobs, orders)) is None:
@@ -59,7 +59,7 @@ def move(workspace: Workspace, orders: list[Revert]) -> Folded:
             blobs.commit()
             attempt.unlink(missing_ok=True)
             write_json(path, record)
-        receipt = _write(workspace, blobs, orders, record, attempt)
+        receipt = writes.receipt = _write(workspace, blobs, orders, record, attempt)
         try:
             blobs.commit()
             left = left_notes.stamped(workspace.run.recorder.head().batch, found=record["found"], receipt=receipt)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from takeback.contract.errors import TakebackError
+from takeback.effects import conversation
 from takeback.effects.open_calls import Hooked
+from takeback.effects.revert_writes import RevertWrites
 from takeback.effects.workspace import Workspace
 from takeback.store.locks import overlap
 from takeback.store.process_id import identify, own_id
@@ -32,13 +34,17 @@ def borrow(writer: Workspace, head: Head) -> None:
                 log.add("noticed", text=text)
 
 
-def give_back(writer: Workspace, head: Head) -> None:
+def give_back(writer: Workspace, head: Head, writes: RevertWrites | None = None) -> None:
+    """With a revert's `writes`, a conversation records what its calls have changed beside them."""
     for lender in _lenders(writer, head):
         # After an error or a crash, the lender takes its paths back when it next catches up.
         with suppress(OSError, TakebackError), lender.run.recorder.transaction() as log:
             if not log.head.lent and lender.is_conversation(log.head):
                 continue
-            lender.cut(log)
+            if lender.is_conversation(log.head):
+                conversation.cut_after_loan(lender, log, writes)
+            else:
+                lender.cut(log)
             log.head.lent = sorted({*log.head.lent} - {*writer.covered(head)})
 
 
@@ -52,15 +58,17 @@ def supersede(successor: Workspace, head: Head) -> None:
 
 
 @contextmanager
-def writing(workspace: Workspace) -> Iterator[None]:
-    """Hold a workspace for a revert."""
-    head = workspace.run.recorder.head()
+def writing(workspace: Workspace) -> Iterator[RevertWrites]:
+    """Hold a workspace for a revert, which says what it has written in what this yields."""
+    head, writes = workspace.run.recorder.head(), RevertWrites()
     with workspace.run.lock("revert").held(workspace.roots(head)):
         borrow(workspace, head)
         try:
-            yield
-        finally:
-            give_back(workspace, head)
+            yield writes
+        except BaseException:
+            give_back(workspace, head)  # Nobody knows which changes are the revert's.
+            raise
+        give_back(workspace, head, writes)
 
 
 def has_databases_around(writer: Workspace) -> bool:

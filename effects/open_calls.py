@@ -25,7 +25,8 @@ SECOND = 10**9
 NEVER = 2**63
 _STARTING, _SEEN_LASTS = SECOND, SECOND // 2
 """How long a call is taken to be at work after it began, and after its processes were last seen."""
-_OURS = re.compile(r"supervision/attached/hook\.py|takeback\.control\.")
+_COMMAND = re.compile(r"takeback\.control\.")
+_COMMAND_OR_HOOK = re.compile(r"supervision/attached/hook\.py|takeback\.control\.")
 
 
 @dataclass
@@ -61,10 +62,17 @@ class OpenCall:
 
     def processes(self) -> list[str]:
         """What the agent has started since it began."""
+        theirs = (pid for pid in self._newer_children() if not _runs_takeback(pid, _COMMAND_OR_HOOK))
+        return [process for pid in theirs if (process := identify(pid))]
+
+    def _newer_children(self) -> list[int]:
         if not (self.agent and is_alive(self.agent)):
             return []
-        newer = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
-        return [process for pid in newer if (process := identify(pid)) and not _runs_takeback(pid)]
+        return [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+
+    @property
+    def waits_for_takeback(self) -> bool:
+        return self.is_shell and any(_runs_takeback(pid, _COMMAND) for pid in self._newer_children())
 
     @property
     def waits(self) -> bool:
@@ -137,13 +145,18 @@ class Hooked:
         """That whatever has changed by now is the calls'."""
         return time.time_ns() < self.sure_until(run) + _SEEN_LASTS
 
-    def own_changes(self, changeset: Changeset, run: StoredRun) -> Changeset:
+    def beside_revert(self) -> "Hooked":
+        """Without the call that has asked for the revert, and only waits for it."""
+        return replace(self, calls=[call for call in self.calls if not call.waits_for_takeback])
+
+    def own_changes(self, changeset: Changeset, run: StoredRun, in_doubt: bool = False) -> Changeset:
+        """All are `in_doubt` where a person or a revert had the right to write at the same time."""
         if not changeset.changes:
             return changeset
         changed_at = {path: _changed_at(path) for path in changeset.changes}
         own = {path for path, at in changed_at.items() if any(_may_have_written(c, path, at) for c in self.calls)}
         sure_until = self.sure_until(run)
-        doubtful = {path for path in own if changed_at[path] > sure_until}
+        doubtful = {path for path in own if in_doubt or changed_at[path] > sure_until}
         if not self.background_slept:
             doubtful |= changeset.changes.keys() - own
         # A folder goes only when it is empty, and has to come back before what was in it.
@@ -186,13 +199,13 @@ def _changed_at(path: str) -> int:
     return 0
 
 
-def _runs_takeback(pid: int) -> bool:
+def _runs_takeback(pid: int, ours: re.Pattern[str]) -> bool:
     """Our own hook, or a command that waits for the very request that looks at it."""
     import psutil
 
     for each in with_descendants(pid):
         with suppress(psutil.Error):
             words = psutil.Process(each).cmdline()
-            if "takeback" in map(os.path.basename, words[:2]) or _OURS.search(" ".join(words[:4])):
+            if "takeback" in map(os.path.basename, words[:2]) or ours.search(" ".join(words[:4])):
                 return True
     return False

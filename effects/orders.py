@@ -10,6 +10,7 @@ from takeback.effects import files, left_notes, lending, outside, overtaken, sel
 from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, RunLedger
+from takeback.effects.revert_writes import RevertWrites
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log
 from takeback.store.blobs import Blobs
@@ -83,9 +84,10 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
         watched = effect.writes_files or lending.has_databases_around(workspace)
         with (
             around() if effect.writes_files or ledger.recorder.head().databases else nullcontext(),
-            lending.writing(workspace) if watched else nullcontext(),
+            lending.writing(workspace) if watched else nullcontext(RevertWrites()) as writes,
         ):
             databases = effect.paths if effect.writes_files else ()
+            writes.is_outside, writes.databases = True, databases
             with left_notes.keeping_replaced(workspace, order.action.id, databases, order.force):
                 yield
             if effect.writes_files:

@@ -35,6 +35,7 @@ from takeback.effects import (
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import is_all_in_doubt, with_doubts
 from takeback.effects.open_calls import Hooked
+from takeback.effects.revert_writes import RevertWrites
 from takeback.store import mounts
 from takeback.store.blobs import Blobs
 from takeback.store.capture import Capture, Progress, capture, no_progress
@@ -129,7 +130,14 @@ class Workspace:
         log.begin_action(label, names.FILES_KIND, tool)
         authors.attribute(log)
 
-    def cut(self, log: Transaction, outcome: str = "ok", keep_counting: bool = True, last_seen_ns: int = 0) -> None:
+    def cut(
+        self,
+        log: Transaction,
+        outcome: str = "ok",
+        keep_counting: bool = True,
+        last_seen_ns: int = 0,
+        beside: RevertWrites | None = None,
+    ) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
         head = log.head
         if head.snapshot is None:
@@ -138,7 +146,7 @@ class Workspace:
             self.check_in_place(head)
         with Blobs(self.run.home) as blobs:
             found = self._capture(blobs, head)
-            changeset = self._own_changes(blobs, head, head.snapshot, found, log)
+            changeset = self._own_changes(blobs, head, head.snapshot, found, log, beside)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
             call, cause = head.action, head.label if head.action else None
@@ -243,7 +251,7 @@ class Workspace:
 
     def catch_up(self, log: Transaction) -> None:
         """Record an attached run's edits so far."""
-        if log.head.gate == "open":
+        if log.head.gate == "open" or (log.head.gate == "held" and conversation.counts_in_takeover(self, log.head)):
             with self.run.lock("reading").held(self.roots(log.head)):
                 if self.is_conversation(log.head):
                     self.cut(log, "unknown")
@@ -368,15 +376,24 @@ class Workspace:
                     blobs.commit()
 
     def _own_changes(
-        self, blobs: Blobs, head: Head, snapshot: str, found: Capture, log: Transaction | None = None
+        self,
+        blobs: Blobs,
+        head: Head,
+        snapshot: str,
+        found: Capture,
+        log: Transaction | None = None,
+        beside: RevertWrites | None = None,
     ) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
         run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
         changeset = arrivals.completed(changeset, found, self.scope, head.counted_since or run_began, run_began)
-        if head.lent:
+        if beside:
+            changeset = beside.removed_from(changeset)
+        elif head.lent:
             changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in head.lent))
         if self.is_conversation(head):
-            changeset = Hooked.of(head).own_changes(changeset, self.run)
+            state = Hooked.of(head).beside_revert() if beside else Hooked.of(head)
+            changeset = state.own_changes(changeset, self.run, in_doubt=bool(beside) or head.gate == "held")
         lost = [part for part in self.scope.git_parts if part.endswith("/objects") and not os.path.lexists(part)]
         changeset = git_ownership.with_lost(changeset, [part for part in lost if part not in (head.lost_objects or ())])
         if log:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.effects import lending
+from takeback.effects import conversation, lending
 from takeback.effects.workspace import Workspace
 from takeback.store import restoration
 from takeback.store.policy_files import load_worker_settings
 from takeback.store.process_id import is_alive
-from takeback.store.recorder import Head
+from takeback.store.recorder import Head, Transaction
 from takeback.store.runs import StoredRun
 from takeback.supervision.agent_launch import save_plan
 from takeback.supervision.launch import (
@@ -91,7 +91,7 @@ def freeze(run: StoredRun) -> bool:
                 workspace.catch_up(log)
             else:
                 tree.freeze()
-            workspace.cut(log, keep_counting=False)
+            workspace.cut(log, keep_counting=conversation.counts_in_takeover(workspace, head))
             head.gate = "held"
             log.commit()
         except (OSError, TakebackError):
@@ -107,14 +107,20 @@ def release(run: StoredRun) -> None:
     with run.recorder.transaction() as log:
         head = log.head
         if head.gate == "held":
+            if run.attached:
+                _catch_up_if_free(run, log)  # While it is still held, so that these changes are in doubt.
             head.gate = "open"
             if run.attached:
-                with suppress(TakebackError):  # If another run is writing, it starts this one when it is done.
-                    Workspace(run).catch_up(log)
+                _catch_up_if_free(run, log)
             elif head.phase == "running":
                 start_writing(run, log, f"{run.spec.label} (after the takeover)")
     if not run.attached:
         ProcessTree(run.key, head).thaw()
+
+
+def _catch_up_if_free(run: StoredRun, log: Transaction) -> None:
+    with suppress(TakebackError):  # If another run is writing, it starts this one when it is done.
+        Workspace(run).catch_up(log)
 
 
 def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None) -> None:

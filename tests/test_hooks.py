@@ -1,13 +1,21 @@
 """Interactive conversations, through the hooks that `takeback init --agent claude` installs."""
 
 import json
+import os
 import sys
 
-from support import hooked
+from support import hooked, smtp
 from support.hooked import actions, files, listener_of, stored
 from support.project import is_running, kill, until
+from takeback.contract.journal import Action, Effect
+from takeback.contract.orders import Revert
+from takeback.effects import files as file_effect
+from takeback.effects import moves
+from takeback.effects.reversal import revert
+from takeback.effects.workspace import Workspace
+from takeback.store.recorder import now
 
-chat, chats = hooked.chat, hooked.chats
+chat, chats, open_post, post = hooked.chat, hooked.chats, smtp.open_post, smtp.post
 NOTIFICATION = "<task-notification>\n<task-id>b1</task-id>\n</task-notification>"
 
 
@@ -95,13 +103,97 @@ def test_a_takeover_refuses_changes_and_a_closed_run_is_followed_by_another(proj
     until(lambda: not is_running(listener) and not is_running(listener_of(project)))
 
 
+def in_the_run(project, script):
+    project.beside("script.py").write_text(script)
+    project.sh(f"TAKEBACK_LAUNCH={stored(project).key} {sys.executable} ../script.py")
+
+
+def add_slow_undo(project):
+    wait = "touch ../undoing; until [ -e ../go ]; do sleep .01; done"
+    in_the_run(project, f"from takeback.effects import commands; commands.run(['true'], undo=['sh', '-c', {wait!r}])")
+
+
+def test_what_a_running_call_changes_in_a_takeover_is_named_and_goes_by_force(project, chat):
+    os.mkfifo(pipe := project.beside("pipe"))
+    chat.prompt()
+    call = chat.before("Bash", command="make")
+    chat.start(f"echo > early; cat {pipe}; echo > late")
+    project.wait_for("early")
+    project.takeback("takeover")
+    pipe.write_text("")
+    project.wait_for("late")
+    chat.after(call)
+    project.sh("touch mine")
+    project.takeback("hand-back")
+    assert "late" in project.takeback("rollback", "--yes", expect=3).stdout
+    assert files(project) == ["late", "mine"]
+    project.takeback("rollback", "--yes", "--force")
+    assert files(project) == ["mine"]
+
+
+def test_a_call_that_is_approved_in_a_rollback_is_named_by_it(project, chat):
+    chat.turn("touch a")
+    add_slow_undo(project)
+    chat.shell("touch b")
+    call = chat.before("Write", file_path=str(project / "late"), content="")
+    chat.hook("PermissionRequest", tool_name="Write", tool_input=call["tool_input"])
+    with project.spawn("rollback", "--yes", "--json") as rollback:
+        until(project.beside("undoing").exists)
+        project.sh("touch late mine")
+        chat.after(call)
+        project.beside("go").touch()
+        assert rollback.wait() == 3
+        assert [each["label"] for each in json.load(rollback.stdout)["stays"]] == ["Write late"]
+    assert files(project) == ["late", "mine"]
+    project.takeback("rollback", "--yes", "--force")
+    assert files(project) == ["mine"]
+
+
+def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(project, chat, monkeypatch):
+    project.sh("echo old > both; echo old > reverted")
+    chat.turn("echo new > both; echo new > reverted; mkdir made; touch made/file")
+    call = chat.before("mcp__other__tool")
+    run = stored(project)
+    ref = next(each["effect"]["ref"] for batch in run.recorder.read(0) for each in batch["entries"] if "effect" in each)
+    order = Revert(action=Action(id="a1", label="", kind="files", position=0, started_at=now(), effect=Effect(ref=ref)))
+
+    def revert_beside_the_call(*arguments):
+        done = revert(*arguments)
+        project.sh("echo more >> both; touch other")
+        chat.after(call)
+        return done
+
+    monkeypatch.setattr(file_effect, "revert", revert_beside_the_call)
+    moves.noted(run, order, lambda: file_effect.move(Workspace(run), order))
+    assert actions(project)[-1][2] == "2 files: 1 modified, 1 added (both, other)"
+    project.takeback("undo", "--action", "a3", "--force", "--yes")
+    assert files(project) == ["both", "reverted"] and (project / "both").read_text() == "old\n"
+
+
+def test_a_call_while_a_closing_run_waits_for_its_mail_can_be_undone(project, chats, post):
+    project.beside("config/takeback").mkdir(parents=True)
+    project.beside("config/takeback/takeback.toml").write_text(post.table())
+    project.env["XDG_CONFIG_HOME"] = str(project.beside("config"))
+    chat = chats()
+    chat.turn("touch kept")
+    first = stored(project)
+    imports = "from email.message import EmailMessage; from takeback.effects import mail"
+    in_the_run(project, f"{imports}; it = EmailMessage(); it['To'] = 'ann@b.test'; it.set_content(''); mail.send(it)")
+    chat.turn()
+    project.status_when(lambda status: status["onClose"]["held"])
+    post.answering.clear()
+    with project.spawn("close") as close:
+        until(lambda: post.envelopes and first.recorder.head().gate == "closed")
+        chat.turn("touch later")
+        post.answering.set()
+        assert close.wait() == 0
+    project.takeback("rollback", "--yes")
+    assert files(project) == ["kept"]
+
+
 def test_no_tool_runs_between_the_steps_of_a_revert(project, chat):
     chat.turn("touch a")
-    wait = "touch ../undoing; until [ -e ../go ]; do sleep .01; done"
-    script = f"from takeback.effects import commands; commands.run(['true'], undo=['sh', '-c', {wait!r}])"
-    ledger = f"TAKEBACK_LAUNCH={stored(project).key}"
-    project.beside("script.py").write_text(script)
-    project.sh(f"{ledger} {sys.executable} ../script.py")
+    add_slow_undo(project)
     chat.shell("touch b")
     with project.spawn("rollback", "--yes") as rollback:
         until(project.beside("undoing").exists)

@@ -58,6 +58,10 @@ class Host(ABC):
         """Runs beside the run for as long as it is served, to report what happens outside workflow code."""
         await workflow.wait_condition(lambda: False)
 
+    async def end_recording(self) -> None:
+        """The run is about to close, so nothing more that it records could be undone."""
+        return None
+
     async def close(self) -> None:
         """The run has closed: let go of whatever was kept for it."""
         return None

@@ -421,7 +421,13 @@ class Recovery:
         return left <= 0 and not self.has_requests
 
     async def _tidy_up(self) -> None:
-        await in_turn(lambda: self.run.state.closed)
+        state = self.run.state
+        await in_turn(lambda: state.closed or (state.setup.attached and state.closing and not state.work))
+        if not state.closed:  # It waits for its mail, while an interactive agent goes on.
+            if workflow.patched(names.END_RECORDING_PATCH):
+                with suppress(FailureError):
+                    await self._host.end_recording()
+            await in_turn(lambda: state.closed)
         with suppress(FailureError):  # The run is closed either way.
             await self._host.close()
         self._tidied_up = True

@@ -134,6 +134,9 @@ class StoreHost(Host):
         call = StoreCall(key=self._state.setup.key, log_offset=0, argument=message)
         await workflow.execute_activity(names.NOTIFY_ACTIVITY, call.wire(), **NOTIFYING)
 
+    async def end_recording(self) -> None:
+        await self._call(names.END_RECORDING_ACTIVITY)
+
     async def close(self) -> None:
         await self._call(names.CLOSE_ACTIVITY)
 

@@ -12,9 +12,9 @@ from functools import cached_property
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, clean, count
-from takeback.effects import authors, moves
+from takeback.effects import authors, conversation, moves
 from takeback.effects.open_calls import NEVER, SECOND, Hooked, OpenCall
-from takeback.effects.processes import children_of, footprint_of
+from takeback.effects.processes import children_of
 from takeback.effects.workspace import Workspace
 from takeback.store.process_id import is_alive, own_id, pid_of
 from takeback.store.recorder import Transaction, now
@@ -273,16 +273,12 @@ class Turns:
 
     def _cut(self, outcome: str, ending: bool = False) -> None:
         head, state = self._head, self.state
+        if conversation.is_on_loan(self._run, head):
+            return
         state.save(head)
         self._workspace.cut(self.log, outcome)
         state.calls = [] if ending else state.calls
-        state.background = list(filter(is_alive, state.background))
-        state.footprint = footprint_of(state.background) if state.background else 0
-        if not state.calls:
-            between = None if self._run.attached else self._run.spec.label
-            head.label = state.background_label if state.background else between
-            if self._run.attached and not state.background:
-                head.snapshot = None
+        conversation.note_cut(self._run, head, state)
 
     def _open(self, event: Event | None = None) -> list[OpenCall]:
         """With an event, those of the same conversation, and of the same subagent in it."""

@@ -12,6 +12,7 @@ from takeback.effects.disk import Disk
 from takeback.effects.doubt import left_alone
 from takeback.effects.git import repositories
 from takeback.effects.git_plan import plan_repositories
+from takeback.effects.overwriting import is_half_overwritten
 from takeback.effects.plan import Plan
 from takeback.effects.plan_folders import settle_folders
 from takeback.effects.plan_links import settle_links
@@ -21,7 +22,7 @@ from takeback.effects.plan_unseen import plan_unseen_folders
 from takeback.effects.plan_unstored import keep_only_copies, keep_unmoved, plan_unstored
 from takeback.effects.replaced import note_replaced
 from takeback.effects.sqlite_files import plan_databases
-from takeback.effects.writer import Writer, clear_temporary, closed_folders, is_half_overwritten, set_modes
+from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import stored_chunks
 from takeback.store.durable import read_json, write_json

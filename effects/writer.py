@@ -1,4 +1,4 @@
-"""Carrying out a plan. Each file is whole at every moment, and deletions come last."""
+"""Carrying out a plan. Each file that is replaced is whole at every moment, and deletions come last."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import ancestors_of, parent_of
+from takeback.effects.overwriting import overwrite
 from takeback.effects.permissions import applied, copy_label, shortfall
 from takeback.effects.plan import Plan
 from takeback.store.blobs import Blobs, digest_of
@@ -317,44 +318,13 @@ class Writer:
             self._plan.fall_short(path, got, why)
 
     def _overwrite(self, path: str, entry: Entry) -> None:
-        """The one write that a crash can leave half done. What is there then is the start of the new contents."""
         now, status = self._disk.actual(path), self._disk.statuses[path]
-        if (status.st_dev, status.st_ino) in self._overwritten:
+        if (status.st_dev, status.st_ino) in self._overwritten:  # Under another of its names.
             return
         if now and now.ref != entry.ref:
-            for _ in stored_chunks(self._disk.blobs, entry):  # Nothing is cut that cannot be filled again.
-                pass
-            if (now.mode, now.metadata) != (entry.mode, entry.metadata):
-                applied(path, entry)
-            if not os.access(path, os.R_OK | os.W_OK, effective_ids=True) or not entry.mode & stat.S_IWUSR:
-                with suppress(PermissionError):
-                    os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) | _PRIVATE)
-            try:
-                self._refill(path, entry, now)
-            except (OSError, TakebackError):
-                with suppress(OSError):
-                    applied(path, now if now.kind == FILE else entry)
-                raise
+            overwrite(self._disk.blobs, path, now, entry, write_stored, lambda fd: self._set_time(path, fd, entry))
         self._overwritten.add((status.st_dev, status.st_ino))
         self._apply(path, path, entry)
-
-    def _refill(self, path: str, entry: Entry, now: Entry) -> None:
-        fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            if all(os.read(fd, len(chunk)) == chunk for chunk in stored_chunks(self._disk.blobs, entry)):
-                os.ftruncate(fd, entry.size)  # It was only appended to.
-            else:
-                os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_SET))
-                write_stored(self._disk.blobs, entry, fd)
-            with suppress(PermissionError):
-                self._set_time(path, fd, entry)
-        except OSError:
-            if now.kind == FILE:
-                os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_SET))
-                write_stored(self._disk.blobs, now, fd)
-            raise
-        finally:
-            os.close(fd)
 
     def _keep_owner(self, path: str, temporary: str, entry: Entry) -> None:
         """Where no owner is recorded, root must not leave its own files in somebody's project."""
@@ -425,17 +395,6 @@ def write_stored(blobs: Blobs, entry: Entry, fd: int) -> None:
     os.lseek(fd, 0, os.SEEK_SET)
     if file_entry(read_chunks(fd), entry.mode) != entry:
         raise TakebackError("io_error", "it did not read back as it was written")
-
-
-def is_half_overwritten(blobs: Blobs, now: Entry | None, replaced: Entry | None, written: Entry | None) -> bool:
-    """Whether a file is as `_overwrite` leaves it when it is killed."""
-    if not (now and replaced and written and now.kind == replaced.kind == written.kind == FILE):
-        return False
-    if now.inode != replaced.inode or now == replaced or now.size > written.size:
-        return False
-    with suppress(TakebackError):
-        return all(map(bytes.startswith, stored_chunks(blobs, written), stored_chunks(blobs, now)))
-    return False
 
 
 def _remove_cache(cache: str) -> None:

@@ -87,6 +87,7 @@ async def test_what_the_code_does_about_a_failure_is_rolled_back_too(check):
     bank = Bank()
     report = await check(bank, PayrollSaga, ["try pay ada else pay bob"])
     assert (report.failed, bank.refunds.count(("bob", True, True))) == (both("Pay ada"), 2)
+    assert report.not_failed == ["Pay bob"]
 
 
 @pytest.mark.parametrize(("parent", "child"), [(Payroll, PayrollSaga), (PayrollSaga, Payroll)])
@@ -130,7 +131,8 @@ async def test_steps_that_stay_fail_the_check_until_they_are_named(check):
     stays = ["Idler", "signal nudge", "write_to"]
     options = {"workflows": [Idler], "stays": stays, "snapshot": snapshot, "reset": bank.letters.clear}
     report = await check(bank, Payroll, ["write_to ada", "abandon Idler"], **options)
-    assert (report.stayed, report.failed, report.not_failed) == (stays, both("Write to ada"), ["signal nudge"])
+    assert (report.stayed, report.failed) == (stays, both("Write to ada"))
+    assert report.not_failed == ["signal nudge", "Idler"]
     assert bank.letters == ["ada"]
 
 

@@ -53,14 +53,19 @@ class Check:
         first.steady = {(c.name, c.args) for c in calls} & {(c.name, c.args) for c in second.calls.values()}
         if not calls:
             raise first.failure("the workflow ran no activity on this worker, so there is no step to fail.")
+        self._note_not_failed(first.idle_children())
         seen: Counter[object] = Counter()
         for call in calls:
             moments: tuple[Moment, ...] = ("before", "after") if call.changes else ("before",)
             for moment in moments:
-                await self._try(Trial(moment, call, seen[first.likeness(call)], first.steady))
+                trial = await self._try(Trial(moment, call, seen[first.likeness(call)], first.steady))
                 self.report.failed.append((call.label, moment))
+                self._note_not_failed([*(each.label for each in trial.beyond(first)), *trial.idle_children()])
             seen[first.likeness(call)] += 1
         return self.report
+
+    def _note_not_failed(self, steps: list[str]) -> None:
+        self.report.not_failed += [step for step in dict.fromkeys(steps) if step not in self.report.not_failed]
 
     async def _try(self, trial: Trial) -> Trial:
         id = f"{self.workflow}-{uuid.uuid4().hex[:12]}"

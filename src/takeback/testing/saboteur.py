@@ -119,4 +119,7 @@ class _NotingChildren(WorkflowOutboundInterceptor):
 
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> workflow.ChildWorkflowHandle[Any, Any]:
         self._trial.workflows[input.id] = None
+        if not input.workflow.startswith("takeback."):
+            self._trial.children[input.id] = input.workflow
+            self._trial.parents.add(workflow.info().workflow_id)
         return await self.next.start_child_workflow(input)

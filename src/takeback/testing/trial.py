@@ -35,7 +35,10 @@ class Report:
     failed: list[tuple[str, str]] = field(default_factory=list)
     """Each step's label, with "before" or "after"."""
     not_failed: list[str] = field(default_factory=list)
-    """Steps that were rolled back but could not be made to fail: signals, and work on other task queues."""
+    """Steps that were rolled back but never made to fail.
+
+    They are signals, work on other task queues, children with no activity, and steps that run only after a failure.
+    """
     stayed: list[str] = field(default_factory=list)
     """The irreversible and undeclared steps that were reached."""
     unprotected: list[str] = field(default_factory=list)
@@ -68,6 +71,9 @@ class Trial:
     victim: Activity | None = None
     workflows: dict[str, None] = field(default_factory=dict)
     runs: dict[str, None] = field(default_factory=dict)
+    children: dict[str, str] = field(default_factory=dict)
+    """The type of each child workflow, by its id."""
+    parents: set[str] = field(default_factory=set)
     at_work: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     bug: Exception | None = None
@@ -84,6 +90,21 @@ class Trial:
                 self.victim = call if self.earlier == 0 else self.victim
                 self.earlier -= 1
         return self.calls[key] is self.victim
+
+    def beyond(self, other: "Trial") -> list[Activity]:
+        """Its calls that the other run has not made."""
+        left = Counter(map(other.likeness, other.calls.values()))
+        more = []
+        for call in self.calls.values():
+            left[other.likeness(call)] -= 1
+            if left[other.likeness(call)] < 0:
+                more.append(call)
+        return more
+
+    def idle_children(self) -> list[str]:
+        """The types of those that ran no activity on this worker, and started no child."""
+        busy = self.parents | {call.workflow_id for call in self.calls.values()}
+        return [type for id, type in self.children.items() if id not in busy]
 
     def failure(self, summary: str, details: Sequence[str] = ()) -> RecoveryCheckFailed:
         step = self.target.label if self.target else None

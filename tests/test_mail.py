@@ -15,7 +15,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy import PolicyFile, combine
 from takeback.effects import mail, outside
 from takeback.effects.ledger import Entry, RunLedger
-from takeback.effects.mail import held, smtp
+from takeback.effects.mail import capacity, held, smtp
 
 # ruff: noqa: F811
 
@@ -332,3 +332,16 @@ def test_nothing_is_queued_in_a_takeover(tmp_path, post):
     with books.recording(), pytest.raises(TakebackError, match="taken over"):
         mail.send(letter())
     assert not books.effects
+
+
+def test_a_full_outbox_refuses_a_mail_until_one_has_left_or_was_withdrawn(tmp_path, post, monkeypatch):
+    monkeypatch.setattr(capacity, "MOST_HELD", 2)
+    books = queued(tmp_path, post.table(), letter(), letter())
+    for make_room in (lambda: deliver(books), lambda: books.move(books.effects[-1])):
+        journal = books.journal
+        with books.recording():
+            with pytest.raises(TakebackError) as caught:
+                mail.send(letter())
+            assert (caught.value.code, books.journal) == ("outbox_full", journal)
+            make_room()
+            mail.send(letter())

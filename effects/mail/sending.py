@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
@@ -14,7 +15,7 @@ from takeback.contract.policy_mail import hold_seconds
 from takeback.contract.policy_values import LONGEST_DURATION
 from takeback.contract.text import clean, some
 from takeback.effects.ledger import Ledger, current, worker_tables
-from takeback.effects.mail import letter, smtp
+from takeback.effects.mail import capacity, letter, smtp
 from takeback.effects.mail.held import HeldMail
 from takeback.store.blobs import Blobs
 from takeback.store.policy_files import load_one, user_policy_path
@@ -50,6 +51,7 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
     prepared = letter.prepare(message, settings.get("sender"), site.key)
     if earlier := ledger.take_repeat(lambda each: each.kind == HeldMail.kind and each.data["gist"] == prepared.gist):
         return Receipt(earlier.data["message_id"], earlier.id, datetime.fromisoformat(earlier.data["until"]))
+    capacity.check_room(ledger)
     with Blobs(ledger.home) as blobs:
         blob = blobs.put(prepared.data, verify=True).hex()
         blobs.commit()
@@ -66,6 +68,8 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
     )
     entry = ledger.begin(mail, f"Mail {some(mail.recipients, 2)}: {prepared.subject or '(no subject)'}", site)
     entry.end()
+    with suppress(OSError):  # The mail is queued, so the caller must not see a failure.
+        capacity.note_held(site)
     return Receipt(mail.message_id, entry.action_id, mail.until)
 
 

@@ -1,0 +1,42 @@
+"""How many mails a run can hold at once. A held mail cannot be sealed, so each takes room in every history."""
+
+from pathlib import Path
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.ledger import Ledger
+from takeback.effects.mail.held import Fate
+from takeback.effects.site import Site
+from takeback.store.durable import append_to, write_file
+
+MOST_HELD = 2000
+
+
+def check_room(ledger: Ledger) -> None:
+    """The list keeps mails that have left or were withdrawn, until it is long enough to matter."""
+    if len(_listed(ledger)) < MOST_HELD:
+        return
+    with ledger.recorder.transaction():
+        held = [key for key in _listed(ledger) if Fate.read(Site(ledger, key)).state == "held"]
+        write_file(_list_of(ledger), "".join(f"\n{key}" for key in held).encode(), durable=False)
+    if len(held) >= MOST_HELD:
+        reason = (
+            f"The mail was not queued: this run holds {MOST_HELD:,} already, which is the most that it can. "
+            "Wait until some have left, or use a shorter hold."
+        )
+        raise TakebackError("outbox_full", reason)
+
+
+def note_held(site: Site) -> None:
+    with site.ledger.recorder.transaction():
+        append_to(_list_of(site.ledger), f"\n{site.key}".encode())
+
+
+def _listed(ledger: Ledger) -> list[str]:
+    try:
+        return _list_of(ledger).read_text().split()
+    except FileNotFoundError:
+        return []
+
+
+def _list_of(ledger: Ledger) -> Path:
+    return ledger.folder / "held-mail"

@@ -13,6 +13,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.effects import restored
+from takeback.store import machine
 from takeback.store.backup import DATABASE, KEY_RECORDS, Backup
 from takeback.store.capture import Progress
 from takeback.store.durable import locked, make_folder, read_hint, remove, sync_folder, write_json
@@ -94,7 +95,7 @@ async def _take_over(server: EmbeddedServer) -> list[str]:
 
 
 def _prepare(staged: Home, backup: Backup) -> Restored:
-    outcome = Restored()
+    outcome, is_same_machine = Restored(), backup.machine == machine.fingerprint()
     for owner in owners(staged):
         if owner.is_at_work:
             reason = (
@@ -103,7 +104,7 @@ def _prepare(staged: Home, backup: Backup) -> Restored:
             )
             raise TakebackError("run_is_alive", printable(reason))
         try:
-            if owner.standing().state != "closed" and restored.tell(owner, backup.taken_at):
+            if owner.standing().state != "closed" and restored.tell(owner, backup.taken_at, is_same_machine):
                 outcome.in_doubt.append(owner.name)
         except TakebackError:  # It was damaged before the backup.
             outcome.damaged.append(owner.name)

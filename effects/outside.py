@@ -167,6 +167,8 @@ def _check_movable(stored: StoredEffect) -> None:
 
 
 def _check_not_in_doubt(site: Site) -> None:
+    if not site.force and restoration.is_of_other_machine(site.folder):
+        raise Stuck(f"{restoration.OTHER_MACHINE} If its service is on this one now, --force goes ahead.")
     if not site.force and restoration.is_marked(site.folder):
         raise Stuck(f"{restoration.IN_DOUBT} It may have been taken back already. --force does it regardless.")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from takeback.effects.ledger import Ledger, RunLedger
+from takeback.effects.localhost import is_at_localhost
 from takeback.effects.mail.held import Fate, when
 from takeback.effects.site import Site
 from takeback.effects.step_ledger import StepLedger
@@ -30,7 +31,7 @@ class Gap(Unknown):
         return self.why
 
 
-def tell(owner: Owner, taken_at: str) -> bool:
+def tell(owner: Owner, taken_at: str, is_same_machine: bool) -> bool:
     """Returns whether the run may have gone on by itself."""
     if (tenure := Tenure(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
         tenure.note_restored()
@@ -38,7 +39,9 @@ def tell(owner: Owner, taken_at: str) -> bool:
     ledger: Ledger = RunLedger(owner.run) if owner.kind == RUNS else StepLedger(owner.home, owner.key, {})
     effects = effect_log.load_all(ledger.recorder) if ledger.recorder.path.exists() else []
     for stored in effects:
-        _doubt(Site(ledger, stored.key), stored)
+        _doubt(site := Site(ledger, stored.key), stored)
+        if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, ledger.vault):
+            restoration.note_other_machine(site.folder)
     if not (run := ledger.run):
         return False
     restoration.note_from_backup(run.folder)

@@ -19,7 +19,7 @@ from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store import leftovers, presence, reserve, tenure
+from takeback.store import leftovers, machine, presence, reserve, tenure
 from takeback.store.blob_index import BlobIndex
 from takeback.store.capture import Progress, no_progress
 from takeback.store.durable import (
@@ -57,6 +57,8 @@ class Backup:
     has_temporal: bool
     listing: str
     """Its digest."""
+    machine: str | None = None
+    """The fingerprint of the one that was backed up."""
 
     @classmethod
     def open(cls, folder: Path) -> "Backup":
@@ -147,6 +149,7 @@ class _Copying:
         _sync_folders(self._folder)
         runs, listing = len(names_in(self._folder / "store" / RUNS)), _digest_of(self._folder / LISTING)
         fields = {"taken_at": taken_at, "runs": runs, "size": self._size, "has_temporal": has_temporal}
+        fields["machine"] = machine.fingerprint()
         write_json(self._folder / SUMMARY, {"format": FORMAT, **fields, "listing": listing})
         return Backup.open(self._folder)
 

@@ -5,12 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from blake3 import blake3
+
 from takeback.contract.text import clean
 from takeback.store.home import Home
 
 
 def own_name() -> str:
     return clean(socket.gethostname(), 100)
+
+
+def fingerprint() -> str:
+    """The same after a reboot. Machines from one image may share their id, and others their name."""
+    machine_id = b""
+    with suppress(OSError):
+        machine_id = Path("/etc/machine-id").read_bytes()
+    return blake3(own_name().encode() + b"\0" + machine_id).hexdigest(8)
 
 
 def place_of(home: Home, epoch: int = 0) -> dict[str, Any]:

@@ -12,7 +12,8 @@ IN_DOUBT = "This home was restored from a backup, and what became of this effect
 OUTRUN = (
     "This home was restored from a backup that is older than this action's last undo or redo, so it is left as it is."
 )
-_MARK, _FROM_BACKUP = "restored", "from-backup"
+OTHER_MACHINE = "It was made at localhost, and this home was restored from a backup of what may be another machine."
+_MARK, _FROM_BACKUP, _OTHER_MACHINE = "restored", "from-backup", "other-machine"
 
 
 def mark(folder: Path) -> None:
@@ -35,3 +36,11 @@ def note_from_backup(run_folder: Path) -> None:
 
 def is_from_backup(run_folder: Path) -> bool:
     return (run_folder / _FROM_BACKUP).exists()
+
+
+def note_other_machine(effect_folder: Path) -> None:
+    write_file(effect_folder / _OTHER_MACHINE, b"")
+
+
+def is_of_other_machine(effect_folder: Path) -> bool:
+    return (effect_folder / _OTHER_MACHINE).exists()

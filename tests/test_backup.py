@@ -12,11 +12,14 @@ from support.housekeeping import house  # noqa: F401
 from support.sqlite_shop import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.control import restoring
+from takeback.effects.localhost import is_at_localhost
 from takeback.store import restoration
 from takeback.store.backup import Backup, back_up
 from takeback.store.capture import no_progress
+from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
 from takeback.store.runs import StoredRun
+from takeback.store.vault import Vault
 from takeback.store.verify import verify
 
 # ruff: noqa: F811
@@ -97,3 +100,21 @@ def test_a_restore_that_was_cut_off_is_finished_by_the_next_and_a_third_is_refus
         restore(house, copy)
     assert verify(restore(house, copy)).runs == 1
     assert code_of(restore, house, copy) == "home_not_empty"
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "is_local"),
+    [
+        ("http.restore", {"url": "http://localhost:8000/items/1"}, True),
+        ("http", {"url": "http://[::1]/items"}, True),
+        ("http", {"url": "https://${HOST}/items"}, False),
+        ("cloud.bucket", {"access": {"endpoint": "https://s3.amazonaws.com"}}, False),
+        ("sql.postgres", {"database": "postgresql://%2Fvar%2Frun%2Fpostgresql/shop"}, True),
+        ("sql.postgres", {"database": "postgresql:///shop"}, True),
+        ("sql.postgres", {"database": "postgresql://db.test:6432/shop"}, False),
+        ("sql.sqlite", {"database": "/srv/shop.db"}, False),
+    ],
+)
+def test_only_an_effect_at_localhost_or_a_socket_is_tied_to_its_machine(tmp_path, kind, data, is_local):
+    stored = StoredEffect(id="a1", ref="", key="", kind=kind, data=data, summary="")
+    assert is_at_localhost(stored, Vault(tmp_path, {"HOST": "api.test"})) == is_local

@@ -19,9 +19,15 @@ from support.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from support.books import Books
 from support.project import until
 from takeback.contract.errors import TakebackError
+from takeback.control import restoring
 from takeback.effects import cloud, outside
 from takeback.effects.aliases import Aliases
 from takeback.effects.cloud import call, instances
+from takeback.store import machine, restoration
+from takeback.store.backup import back_up
+from takeback.store.capture import no_progress
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun
 
 # ruff: noqa: F811
 
@@ -545,3 +551,24 @@ def test_perform_takes_the_standard_variables_and_gives_json(books, aws, bucket,
         with pytest.raises(TakebackError, match=said):
             cloud.perform(*wrong, REGION)
     assert len(books.effects) == 1 and books.rollback() == [] and bucket.contents() == {}
+
+
+@pytest.mark.parametrize("host", ["same", "another"])
+def test_after_a_restore_on_another_machine_nothing_at_localhost_is_called_gone(
+    agent, person, books, tmp_path, monkeypatch, host
+):
+    here, absent = new_name(), new_name()
+    agent().create_bucket(Bucket=here), agent().create_bucket(Bucket=absent)
+    monkeypatch.setattr(machine, "own_name", lambda: "same")
+    backup = back_up(books.run.home, tmp_path / "copy")
+    monkeypatch.setattr(machine, "own_name", lambda: host)
+    restoring.restore(home := Home(tmp_path / "restored"), backup, no_progress)
+    books.run = StoredRun(home, books.run.key)
+    person().delete_bucket(Bucket=absent)
+    if host == "another":
+        assert [restoration.OTHER_MACHINE in problem for problem in books.rollback()] == [True, True]
+        assert person().head_bucket(Bucket=here)
+        assert ["no trace" in problem for problem in books.rollback(force=True)] == [True]
+    else:
+        assert books.rollback() == []
+    assert here not in [each["Name"] for each in person().list_buckets()["Buckets"]]

@@ -207,7 +207,8 @@ def _check_up_to_date(run: StoredRun, call: StoreCall) -> None:
         reason = "This run's log is older than its workflow, as after a restore from a backup."
         if Tenure(run.folder).terms:  # The shared store has the rest.
             raise TakebackError(names.MOVED_AWAY, reason)
-        raise TakebackError("store_damaged", f"{reason} It can only be closed.")
+        way_out = "It can only be closed. `takeback export --at start DEST` still gives its files as they were."
+        raise TakebackError("store_damaged", f"{reason} {way_out}")
 
 
 def _result(run: StoredRun, call: StoreCall, value: object) -> Json:

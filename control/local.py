@@ -1,6 +1,7 @@
 """The operator client of one home, which also starts runs and brings back a server, worker or workflow."""
 
 import asyncio
+import shlex
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -94,13 +95,22 @@ class LocalOperator(Operator):
                 if error.code != "unknown_run" or run_id is None:
                     raise
                 if not await super()._call(run_id, partial(self._revive_and_catch_up, run_id)):
-                    raise
+                    raise self._with_way_out(run_id, error) from None
                 deadline = deadline or time.monotonic() + self._patience  # The call itself may have waited long.
                 self._check_patience(run_id, deadline)
+
+    def _with_way_out(self, run_id: str, unknown: TakebackError) -> TakebackError:
+        run = newest_called(self.services.home, run_id)
+        if run is None or not run.folder.exists() or run.unstarted.exists():
+            return unknown
+        command = f"takeback export --run {shlex.quote(run_id)} --at start DEST"
+        return TakebackError(unknown.code, printable(f"{unknown.reason} This home still has its files: `{command}`."))
 
     async def _find(self, run_id: str, asked: Json | None = None) -> Found:
         """Find the run's workflow, and revive it if that has ended early. A healthy run costs nothing more."""
         deadline = time.monotonic() + self._patience
+        if self._was_reset(run_id):  # Its workflow would keep a query waiting.
+            await self._revive_and_catch_up(run_id)
         try:
             found = await super()._find(run_id, asked)
         except (WorkflowQueryFailedError, RPCError) as error:
@@ -114,6 +124,12 @@ class LocalOperator(Operator):
             if found.has_ended:
                 self._check_patience(run_id, deadline)
         return found
+
+    def _was_reset(self, run_id: str) -> bool:
+        with suppress(TakebackError, OSError):  # A status needs no store.
+            run = newest_called(self.services.home, run_id) if self.services.target.embedded else None
+            return run is not None and saved_state.reset_execution(run.folder) is not None
+        return False
 
     def _check_patience(self, run_id: str, deadline: float) -> None:
         if time.monotonic() > deadline:

@@ -241,8 +241,22 @@ async def _own_memo(execution: WorkflowExecution) -> Json:
     return {key: await execution.memo_value(key) for key in keys}
 
 
+def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
+    """A command's run outlives its terminated executions, and Temporal lists a deleted one as running for a while."""
+    if execution.workflow_type != names.RUN_WORKFLOW:
+        return False
+    any_of_run, this_one = f"run {execution.id}", f"execution {execution.run_id}"
+    may_be_stale = execution.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.RUNNING)
+    if may_be_stale and any_of_run in kept and this_one not in kept:
+        return True
+    kept.update((any_of_run, this_one))
+    return False
+
+
 async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | None:
-    """None if a keeper stands for it. `kept` gathers the workflows whose keepers have been listed."""
+    """None if a keeper or a later execution stands for it. `kept` gathers what has been listed, newest first."""
+    if _is_replaced(execution, kept):
+        return None
     memo = await _own_memo(execution)
     kept.add(memo.get(names.ORIGIN_MEMO, ""))
     if execution.workflow_type == names.KEEPER_WORKFLOW and names.ORIGIN_MEMO not in memo:

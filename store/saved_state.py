@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from takeback.store.durable import open_private, read_hint, sync_file, sync_folder, write_all, write_file
+from takeback.store.durable import open_private, read_hint, sync_file, sync_folder, write_all, write_file, write_json
 
 FILE_NAME = "state"
+_RESET = "reset"
 
 
 def read(run_folder: Path) -> dict[str, Any] | None:
@@ -53,3 +54,17 @@ def sync(run_folder: Path) -> None:
 
 def discard(run_folder: Path) -> None:
     (run_folder / FILE_NAME).unlink(missing_ok=True)
+
+
+def note_reset(run_folder: Path, execution: str) -> None:
+    """Temporal's reset has made the execution with this run id, which knows less than the saved state."""
+    write_json(run_folder / _RESET, execution, durable=False)
+
+
+def reset_execution(run_folder: Path) -> str | None:
+    execution: str | None = read_hint(run_folder / _RESET)
+    return execution
+
+
+def forget_reset(run_folder: Path) -> None:
+    (run_folder / _RESET).unlink(missing_ok=True)

@@ -149,6 +149,13 @@ def test_a_call_that_is_approved_in_a_rollback_is_named_by_it(project, chat):
     assert files(project) == ["mine"]
 
 
+def test_a_call_that_asks_for_the_rollback_is_not_blamed_for_what_an_undo_command_writes(project, chat):
+    chat.prompt()
+    in_the_run(project, "from takeback.effects import commands; commands.run(['true'], undo=['touch', 'undone'])")
+    chat.shell("takeback rollback --yes")
+    assert files(project) == ["undone"] and not project.status()["anythingInEffect"]
+
+
 def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(project, chat, monkeypatch):
     project.sh("echo old > both; echo old > reverted")
     chat.turn("echo new > both; echo new > reverted; mkdir made; touch made/file")

@@ -6,7 +6,8 @@ import os
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.api.enums.v1 import EventType, ResetReapplyExcludeType
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
@@ -25,6 +26,9 @@ from takeback.store import saved_state
 from takeback.worker.revival import describe
 from takeback.worker.workers import sandbox
 from takeback.workflows.run_workflow import RunWorkflow
+
+TASK_COMPLETED = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+NO_UPDATES = ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE
 
 
 def revive(driver):
@@ -156,8 +160,52 @@ async def test_a_terminated_or_deleted_run_remembers_its_reverts_and_starts_noth
     await delete(client, run_id)
     assert project.json("run", "--detach", "--id", run_id, "--", "true", expect=125)["code"] == "run_exists"
     assert [action["status"] for action in project.status()["actions"]] == ["reverted"]
+    assert [run["runId"] for run in project.json("ls")].count(run_id) == 1
     project.takeback("redo", "--yes")
     assert ((project / "made").read_text(), project.beside("starts").read_text()) == ("x\n", "once\n")
+
+
+async def reset_to_the_start(client, run_id, forgets_requests):
+    last = client.get_workflow_handle(run_id, run_id=(await describe(client, run_id)).run_id)
+    tasks = (event for event in (await last.fetch_history()).events if event.event_type == TASK_COMPLETED)
+    request = ResetWorkflowExecutionRequest(
+        namespace=client.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=run_id, run_id=last.run_id),
+        workflow_task_finish_event_id=next(tasks).event_id,
+        request_id=last.run_id,
+        reset_reapply_exclude_types=[NO_UPDATES] * forgets_requests,
+    )
+    await client.workflow_service.reset_workflow_execution(request)
+
+
+async def test_temporals_reset_neither_forgets_a_revert_nor_repeats_one(project, client):
+    project.run("touch one; takeback checkpoint; touch two; takeback checkpoint; touch three")
+    run_id = project.status()["runId"]
+    for forgets_requests, left in ((True, ["one", "two"]), (False, ["one"])):
+        project.takeback("undo", "--yes")
+        await reset_to_the_start(client, run_id, forgets_requests)
+        statuses = [action["status"] for action in project.status()["actions"]]
+        assert (statuses.count("done"), sorted(os.listdir(project))) == (len(left), left)
+    assert [run["runId"] for run in project.json("ls")].count(run_id) == 1
+
+
+async def test_temporals_cancel_in_a_revert_leaves_the_run_open(project, client):
+    os.mkfifo(pipe := project.beside("pipe"))
+    project.python(
+        f"""
+        from takeback.effects import commands
+        commands.run(["true"], undo=["sh", "-c", "echo x > ../undoing; cat {pipe}"])
+        open("made", "w").close()
+        """
+    )
+    run_id = project.status()["runId"]
+    with project.spawn("undo", "--kind", "command", "--yes") as undo:
+        project.wait_for("../undoing")
+        await client.get_workflow_handle(run_id).cancel()
+        pipe.write_text("go on\n")
+        assert undo.wait() == 0, undo.stderr.read()
+    project.takeback("rollback", "--yes")
+    assert os.listdir(project) == []
 
 
 def is_of(log, run_id):

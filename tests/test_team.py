@@ -77,6 +77,30 @@ def test_a_terminated_run_is_revived_by_the_machine_that_has_it_and_leaves_nothi
     until(lambda: not team.objects())
 
 
+@pytest.mark.long
+def test_a_clusters_cancel_and_terminate_leave_the_undo_and_its_delete_the_export(team, temporal_cli):
+    def temporal(*words):
+        command = [temporal_cli, "workflow", *words, "-w", run, "--address", a.env["TEMPORAL_ADDRESS"]]
+        return subprocess.run(command, env=a.env, input="y\n", text=True, capture_output=True).returncode
+
+    a, notes = team.machine("a"), team.workspace / "notes"
+    for how in ("cancel", "terminate"):
+        run = a.start("echo changed > notes; sleep 1000")
+        until(lambda: notes.read_text() == "changed\n")
+        assert temporal(how) == 0
+        if how == "cancel":
+            a.status_when(lambda status: status["failure"], "--run", run)
+        a.takeback("cancel", "--run", run, "--rollback")
+        assert notes.read_text() == "first\n"
+
+    a.takeback("redo", "--run", run, "--yes")
+    assert temporal("delete") == 0
+    until(lambda: temporal("describe") != 0)
+    assert "takeback export --run" in a.json("rollback", "--run", run, "--yes", expect=1)["reason"]
+    a.takeback("export", "--run", run, "--at", "start", exported := team.folder / "exported")
+    assert (files_in(exported), notes.read_text()) == ({"notes": "first\n"}, "changed\n")
+
+
 def test_a_run_is_not_movable_with_the_embedded_server(project):
     assert project.json("run", "--movable", "--detach", "--", "touch", "ran", expect=125)["code"] == "not_movable"
     assert not (project / "ran").exists()
@@ -267,6 +291,9 @@ def test_a_run_that_went_on_in_the_cluster_after_its_backup_says_so_and_can_be_c
     assert a.json("restore", copy)["inDoubt"] == [run]
     refused = a.json("rollback", "--run", run, "--yes", expect=1)
     assert refused["code"] == "store_damaged" and "older than its workflow" in refused["reason"]
+    assert "takeback export" in refused["reason"]
+    a.takeback("export", "--run", run, "--at", "start", exported := team.folder / "exported")
+    assert files_in(exported) == {"notes": "first\n"}
     a.takeback("close", "--run", run)
     assert files_in(team.workspace) == {"notes": "changed\n"}
     until(lambda: a.json("ls")[0]["closed"])  # Temporal's lists lag.

@@ -36,9 +36,10 @@ async def revive(client: Client, services: Services, run_id: str) -> StoredRun |
         return None
     last = await describe(client, run_id)
     is_closed = closed_at(run.folder) is not None
-    if last and is_closed:
+    was_reset = await _end_if_reset(client, run, last)
+    if last and is_closed and not was_reset:
         return None
-    if last and last.status in GOING_ON:
+    if last and last.status in GOING_ON and not was_reset:
         return run
     # That a cluster does not know a run may only mean that it is another cluster's.
     saved = saved_state.read(run.folder) if services.target.embedded else None
@@ -55,14 +56,29 @@ async def revive(client: Client, services: Services, run_id: str) -> StoredRun |
     return run
 
 
+async def _end_if_reset(client: Client, run: StoredRun, last: WorkflowExecutionDescription | None) -> bool:
+    execution = saved_state.reset_execution(run.folder)
+    if execution is None:
+        return False
+    try:
+        handle = client.get_workflow_handle(run.spec.run_id, run_id=execution)
+        await handle.terminate(reason="It was reset, and has forgotten requests.", rpc_timeout=CALL_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:  # Another process has done it.
+            raise
+    saved_state.forget_reset(run.folder)
+    return last is not None and last.run_id == execution
+
+
 async def revive_all(client: Client, services: Services) -> list[str]:
-    """Revive the embedded server's open runs that it does not list as running. Returns their ids."""
+    """Revive the embedded server's open runs that it does not list as running, or has reset. Returns their ids."""
     if not services.target.embedded:
         return []
-    with_state = (owner for owner in not_closed(services.home) if saved_state.exists(owner.folder))
+    with_state = [owner for owner in not_closed(services.home) if saved_state.exists(owner.folder)]
     expected = {run_id for owner in with_state if (run_id := owner.run_id)}
     if expected:
         expected -= {each.id async for each in client.list_workflows(_RUNNING, rpc_timeout=CALL_TIMEOUT)}
+    expected |= {owner.run_id for owner in with_state if owner.run_id and saved_state.reset_execution(owner.folder)}
     return [run_id for run_id in sorted(expected) if await revive(client, services, run_id)]
 
 

@@ -190,7 +190,10 @@ class SteerFlow:
             return await self._send("cancel", {"rollback": rollback}, rolled_back if rollback else kept)
         except TakebackError as error:
             if error.code == "closed" and await self._stop_orphan():
-                reason = "The run was terminated, so nothing can be rolled back. Its command is stopped now."
+                reason = (
+                    "The run has closed in Temporal, so it cannot be rolled back. Its command is stopped now. "
+                    "`takeback export --at start DEST` still gives its files as they were."
+                )
                 if rollback:
                     raise TakebackError("closed", reason) from None
                 self.session.screen.result({"accepted": True, "code": "ok", "reason": reason, "eventId": None})
@@ -199,7 +202,7 @@ class SteerFlow:
             raise
 
     async def _stop_orphan(self) -> bool:
-        """A workflow that was terminated had no chance to stop its command."""
+        """Of a run that was closed while its machine was away, or was terminated and cannot be revived."""
         from takeback.supervision import launch, steering
 
         async with self.session.open_run(self.run_id) as (operator, run_id):

@@ -3,29 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from takeback.store.locks import is_within
-from takeback.store.plain_files import open_plain
+from takeback.store.worktrees import common_dir_at, first_line, git_dir_at, nearest_checkout
 
 MOST_OBJECT_FILES = 5000
 MOST_OBJECT_BYTES = 32_000_000
 """Of the repositories outside a workspace. More than this is not stored: objects are only ever lost to a prune."""
-
-
-def nearest_checkout(folder: str) -> str | None:
-    """The top of the worktree that a folder lies in."""
-    for top in (Path(folder), *Path(folder).parents):
-        if os.path.isfile(top / ".git") or os.path.exists(top / ".git/HEAD"):
-            return str(top)
-    return None
-
-
-def git_dir_at(place: str) -> str:
-    """Follow a `.git` file to its folder."""
-    if os.path.isfile(place):
-        place = os.path.join(os.path.dirname(place), _first_line(place).removeprefix("gitdir:").strip())
-    return os.path.realpath(place)
 
 
 def git_dirs_of(workspace: str, pointers: Iterable[str], named: str | None) -> set[str]:
@@ -37,7 +21,7 @@ def git_dirs_of(workspace: str, pointers: Iterable[str], named: str | None) -> s
 
 def outer_repositories(git_dirs: set[str], workspace: str) -> list[str]:
     """The folders outside the workspace that hold those. One that cannot be written needs no protection."""
-    found = {os.path.realpath(os.path.join(each, _first_line(f"{each}/commondir"))) for each in git_dirs}
+    found = set(map(common_dir_at, git_dirs))
     found = {each for each in found if os.path.isdir(f"{each}/objects") and os.access(each, os.W_OK)}
     found = {each for each in found if not is_within(each, workspace)}
     return sorted(each for each in found if not any(is_within(each, other) for other in found - {each}))
@@ -50,7 +34,7 @@ def parts_left_out(repositories: list[str], own: set[str], workspace: str) -> li
     for git_dir in waiting:
         left_out += [store for store in (f"{git_dir}/objects", f"{git_dir}/lfs") if not budget.takes(store)]
         for worktree in (git_dir, *_subfolders(f"{git_dir}/worktrees")):
-            checkout = os.path.dirname(os.path.normpath(os.path.join(worktree, _first_line(f"{worktree}/gitdir"))))
+            checkout = os.path.dirname(os.path.normpath(os.path.join(worktree, first_line(f"{worktree}/gitdir"))))
             if worktree != git_dir and is_within(checkout, git_dir) and checkout != f"{git_dir}/worktrees":
                 left_out.append(checkout)  # A bare repository may hold its worktrees.
             for module in _submodules(f"{worktree}/modules"):
@@ -92,9 +76,3 @@ def _subfolders(folder: str) -> list[str]:
     with suppress(OSError), os.scandir(folder) as found:
         return [item.path for item in found if item.is_dir(follow_symlinks=False)]
     return []
-
-
-def _first_line(path: str) -> str:
-    with suppress(OSError, ValueError), open_plain(path) as file:
-        return os.fsdecode(file.readline(4096)).replace("\0", "").strip()
-    return ""

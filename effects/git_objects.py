@@ -4,6 +4,7 @@ It is shown only the objects, from an empty repository of our own. So no setting
 repository has a part in it, and nothing is written there.
 """
 
+import io
 import os
 import re
 import shutil
@@ -50,6 +51,13 @@ class Objects:
         """Also of one at which a shallow history ends."""
         header = self._ask(["cat-file", "--batch"], [commit]).partition(b"\n\n")[0]
         return re.findall(rb"^parent (\w+)$", header, re.MULTILINE)
+
+    def commits_among(self, ids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Each with its text."""
+        rows = map(bytes.split, self._ask(["cat-file", "--batch-check"], ids).splitlines())
+        answer = io.BytesIO(self._ask(["cat-file", "--batch"], [row[0] for row in rows if row[1] == b"commit"]))
+        while len(header := answer.readline().split()) == 3:
+            yield header[0], answer.read(int(header[2]) + 1)
 
     def count(self, tip: bytes, without: Iterable[bytes]) -> int:
         return int(self._ask(["rev-list", "--ignore-missing", "--count", "--stdin"], _range(tip, without)))

@@ -5,7 +5,6 @@ it back only by force.
 """
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -16,12 +15,14 @@ from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
 from takeback.effects.git_amendment import Amendment
 from takeback.effects.git_logs import STASH_LOG, Line, added_lines, lines_of
+from takeback.effects.git_nested import Circumstances, Nested, divide_nested
 from takeback.effects.git_objects import Unanswered, objects_of
 from takeback.effects.git_ownership_subfolder import divide_checkout
 from takeback.effects.git_refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
 from takeback.effects.git_remotes import REMOTES
 from takeback.effects.git_stash import as_log, only_in
 from takeback.effects.git_subfolder import Checkout
+from takeback.effects.git_vanished import recover_vanished
 from takeback.effects.git_worktrees import HEADS, Worktree, worktrees_of
 from takeback.store.blobs import Damaged
 from takeback.store.trees import FOLDER, UNPROTECTED, Change, Entry, kind_of
@@ -30,7 +31,6 @@ _OF_EACH_WORKTREE = ("logs/HEAD/", "info/sparse-checkout/", "refs/bisect/", "ref
 _SHARED = ("refs", "logs", "worktrees", "config", "hooks", "info", "branches", "remotes", "reftable", "description")
 _UPKEEP = ("objects", "lfs", "rr-cache", "shallow", PACKED, "gc.pid", "gc.log", "config.lock", f"{PACKED}.lock")
 """Shared too. Any other name is the main worktree's own."""
-_STASHED_ON = re.compile(rb"(?:WIP on|On) ([^:]+):")
 _CREATED_FROM = b"branch: Created from "
 _MOST_TAGS = 50
 
@@ -41,22 +41,26 @@ class Whose(Enum):
     UNKNOWN = auto()
 
 
-def own_changes(changeset: Changeset, workspace: str) -> tuple[Changeset, list[str]]:
+def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> tuple[Changeset, list[str]]:
     """The action's changes, and what the person should know of the rest."""
-    if not (changed := repositories(changeset)):
+    if not changeset.changes:
         return changeset, []
-    amendment, notices = Amendment(changeset), []
+    amendment, changed = Amendment(changeset), repositories(changeset)
+    nested = divide_nested(amendment, workspace, known)
+    notices, checkout = nested.notices, Checkout.around(workspace, changeset)
     for common_dir in sorted(set(map(common_dir_of, changed))):
         if not all(changeset.sides(f"{common_dir}/HEAD")):
             continue  # It was made or destroyed as a whole.
-        own, others = worktrees_of(amendment, common_dir, workspace)
-        if others:
-            sharing = _Sharing(amendment, common_dir, own, others)
-            try:
+        own, others = worktrees_of(amendment, common_dir, workspace, nested.others | nested.doubtful)
+        sharing = _Sharing(amendment, common_dir, own, others, nested)
+        try:
+            if others or nested.removed:
                 notices += sharing.divide(changed.get(common_dir, []))
-            except (TooLarge, Damaged):
-                sharing.doubt_everything()
-    if (checkout := Checkout.around(workspace, changeset)) and checkout.git_dir in changed:
+            unseen = [*others, *(each for each in own if checkout and each.git_dir == checkout.git_dir)]
+            notices += recover_vanished(amendment, common_dir, own[0], unseen, known.since_ns)
+        except (TooLarge, Damaged):
+            sharing.doubt_everything()
+    if checkout and checkout.git_dir in changed:
         with suppress(TooLarge, Damaged):
             notices += divide_checkout(amendment, checkout, workspace)
     return amendment.result(), notices
@@ -69,7 +73,9 @@ def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
 
 
 class _Sharing:
-    def __init__(self, amendment: Amendment, common_dir: str, own: list[Worktree], others: list[Worktree]) -> None:
+    def __init__(
+        self, amendment: Amendment, common_dir: str, own: list[Worktree], others: list[Worktree], nested: Nested
+    ) -> None:
         self._amendment, self._common_dir, self._own, self._others = amendment, common_dir, own, others
         self._busy = [each for each in others if each.was_worked_in]
         self._without_evidence = Whose.UNKNOWN if self._busy else Whose.OWN
@@ -78,6 +84,9 @@ class _Sharing:
         is_anyone_about = any(each not in self._came_or_went for each in self._busy)
         self._unexplained = [] if is_anyone_about else self._came_or_went
         """Git does not record from where a worktree was added or removed."""
+        self._unexplained = [it for it in self._unexplained if it.git_dir not in nested.others]
+        self._unexplained += [it for it in others if it.git_dir in nested.doubtful]
+        self._removed = [it for it in own if it.git_dir in nested.removed]
         self._theirs: list[str] = []
         self._tags_looked_at = 0
 
@@ -147,6 +156,8 @@ class _Sharing:
     def _whose(self, ref: str, old: bytes | None, new: bytes | None, lines: list[Line]) -> Whose:
         if ref.startswith(REMOTES):
             return Whose.OWN  # A revert leaves these as the remote is.
+        if old and new and any(ref in each.branches for each in self._removed):
+            return Whose.UNKNOWN
         is_here = any(ref in each.branches for each in self._own)
         if holders := [each for each in self._others if ref in each.branches]:
             return self._whose_checked_out(ref, new, lines, holders, is_here)
@@ -214,13 +225,7 @@ class _Sharing:
             amendment.doubtful |= {log, f"{self._common_dir}/{STASH}"}
 
     def _on_branch_of(self, entry: Line, made: bool = False) -> list[Worktree]:
-        named = _STASHED_ON.match(entry.message)
-        branch = os.fsdecode(named[1]) if named else None
-        found = [
-            each
-            for each in (*self._own, *self._others)
-            if (each.was_detached if branch == "(no branch)" else f"{HEADS}{branch}" in each.branches)
-        ]
+        found = [each for each in (*self._own, *self._others) if each.is_on_branch_of(entry)]
         # `git stash` resets the worktree that it is run in.
         resetting = [each for each in found if any(line.message.startswith(b"reset") for line in each.moves)]
         return resetting if made and resetting else found

@@ -8,11 +8,11 @@ from takeback.contract.text import some
 from takeback.effects import git_index
 from takeback.effects.changeset import Changeset
 from takeback.effects.git_history import History
-from takeback.effects.git_layout import git_dir_at, nearest_checkout
 from takeback.effects.git_logs import Line, added_lines
 from takeback.effects.git_objects import Objects, Unanswered, is_id
 from takeback.effects.plan import Plan
 from takeback.store.locks import is_within
+from takeback.store.worktrees import git_dir_at, nearest_checkout
 
 _SECONDS_TO_RESET = 5
 

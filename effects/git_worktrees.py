@@ -8,14 +8,15 @@ from functools import cached_property
 
 from takeback.effects.changeset import parent_of
 from takeback.effects.git_amendment import Amendment
-from takeback.effects.git_layout import git_dir_at, nearest_checkout
 from takeback.effects.git_logs import LARGEST_LOG, Line, added_lines
 from takeback.effects.git_objects import is_id
 from takeback.effects.git_refs import LARGEST_POINTER
 from takeback.store.locks import is_within
+from takeback.store.worktrees import git_dir_at, nearest_checkout
 
 HEADS = "refs/heads/"
-_CHECKOUT = re.compile(rb"checkout: moving from (\S+) to (\S+)")
+CHECKOUT = re.compile(rb"checkout: moving from (\S+) to (\S+)")
+_STASHED_ON = re.compile(rb"(?:WIP on|On) ([^:]+):")
 _SIGNS_OF_WORK: tuple[str, ...] = ("HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "MERGE_HEAD")
 """Not the index or FETCH_HEAD, which an editor rewrites by itself."""
 
@@ -31,7 +32,14 @@ class Worktree:
         """Where its files are, if the repository says."""
         if self.git_dir == self.common_dir:
             return parent_of(self.git_dir) if self.git_dir.endswith("/.git") else None
-        pointer = next(filter(None, reversed(self._texts("gitdir"))), None)
+        return self._folder_in(self._texts("gitdir")[1]) or self.first_folder
+
+    @property
+    def first_folder(self) -> str | None:
+        """Where a linked one was before."""
+        return self._folder_in(self._texts("gitdir")[0])
+
+    def _folder_in(self, pointer: str) -> str | None:
         return parent_of(os.path.normpath(os.path.join(self.git_dir, pointer))) if pointer else None
 
     @cached_property
@@ -46,7 +54,7 @@ class Worktree:
     def branches(self) -> set[str]:
         """That it has had checked out."""
         named = [*self._texts("HEAD"), *self._texts("rebase-merge/head-name"), *self._texts("rebase-apply/head-name")]
-        visited = (name for line in self.moves if (found := _CHECKOUT.match(line.message)) for name in found.groups())
+        visited = (name for line in self.moves if (found := CHECKOUT.match(line.message)) for name in found.groups())
         return {name.removeprefix("ref: ") for name in named} | {HEADS + os.fsdecode(name) for name in visited}
 
     @property
@@ -74,6 +82,11 @@ class Worktree:
             signs = (*signs, "index") if self.git_dir == self.common_dir else (*signs, "reftable/tables.list")
         return bool(self.moves) or any(map(self.wrote, signs))
 
+    def is_on_branch_of(self, stash: Line) -> bool:
+        named = _STASHED_ON.match(stash.message)
+        branch = os.fsdecode(named[1]) if named else None
+        return self.was_detached if branch == "(no branch)" else f"{HEADS}{branch}" in self.branches
+
     def had_left(self, commit: bytes, path: str) -> bool:
         """Whether it had moved on from a commit by the time that a file was written."""
         with suppress(OSError):
@@ -91,7 +104,7 @@ class Worktree:
 
     def has_moved(self, line: Line) -> bool:
         """Whether a line of a branch's log was written from here."""
-        return any(line.new == own.new and not _CHECKOUT.match(own.message) for own in self.moves)
+        return any(line.new == own.new and not CHECKOUT.match(own.message) for own in self.moves)
 
     @property
     def came_or_went(self) -> bool:
@@ -110,16 +123,21 @@ class Worktree:
         return [os.fsdecode(text).replace("\0", "") for text in texts]
 
 
-def worktrees_of(amendment: Amendment, common_dir: str, workspace: str) -> tuple[list[Worktree], list[Worktree]]:
-    """Those that are the run's, because it covers their files or works in them, and the others."""
+def linked_worktrees(amendment: Amendment, common_dir: str) -> list[Worktree]:
+    sides = amendment.original.before, amendment.original.after
+    names = {os.fsdecode(name) for side in sides for name in side.children(side.get(f"{common_dir}/worktrees"))}
+    return [Worktree(amendment, common_dir, f"{common_dir}/worktrees/{name}") for name in sorted(names)]
+
+
+def worktrees_of(
+    amendment: Amendment, common_dir: str, workspace: str, foreign: set[str]
+) -> tuple[list[Worktree], list[Worktree]]:
+    """Those that are the run's, because it covers their files or works in them, and the others.
+
+    The one that it works in comes first. `foreign` has the git folders of any that it covers and does not own.
+    """
     changeset = amendment.original
-    names = {
-        os.fsdecode(name)
-        for side in (changeset.before, changeset.after)
-        for name in side.children(side.get(f"{common_dir}/worktrees"))
-    }
-    main = Worktree(amendment, common_dir, common_dir)
-    linked = [Worktree(amendment, common_dir, f"{common_dir}/worktrees/{name}") for name in sorted(names)]
+    main, linked = Worktree(amendment, common_dir, common_dir), linked_worktrees(amendment, common_dir)
     if not linked:
         return [main], []
     top = nearest_checkout(workspace)
@@ -131,7 +149,8 @@ def worktrees_of(amendment: Amendment, common_dir: str, workspace: str) -> tuple
 
     # The command may have deleted the `.git` file that says where it is.
     around = [each for each in linked if each.git_dir == here or (each.folder and is_within(workspace, each.folder))]
-    own = [each for each in linked if each in around or is_covered(each)]
+    own = [each for each in linked if each in around or (is_covered(each) and each.git_dir not in foreign)]
     if is_covered(main) or not own or (not around and (here == common_dir or is_within(common_dir, workspace))):
         own.append(main)
+    own.sort(key=lambda each: each.git_dir != here)
     return own, [each for each in (main, *linked) if each not in own]

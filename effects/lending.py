@@ -8,7 +8,7 @@ from takeback.effects import conversation
 from takeback.effects.open_calls import Hooked
 from takeback.effects.revert_writes import RevertWrites
 from takeback.effects.workspace import Workspace
-from takeback.store.locks import overlap
+from takeback.store.locks import contend
 from takeback.store.process_id import identify, own_id
 from takeback.store.recorder import Head
 from takeback.store.runs import open_attached_runs
@@ -61,7 +61,7 @@ def supersede(successor: Workspace, head: Head) -> None:
 def writing(workspace: Workspace) -> Iterator[RevertWrites]:
     """Hold a workspace for a revert, which says what it has written in what this yields."""
     head, writes = workspace.run.recorder.head(), RevertWrites()
-    with workspace.run.lock("revert").held(workspace.roots(head)):
+    with workspace.run.lock("revert").held([*workspace.roots(head), *(head.worktrees or ())]):
         borrow(workspace, head)
         try:
             yield writes
@@ -87,4 +87,4 @@ def _is_part_of_a_call(writer: Head, lender: Workspace, theirs: Head) -> bool:
 
 def _lenders(writer: Workspace, head: Head) -> list[Workspace]:
     attached = [Workspace(run) for run in open_attached_runs(writer.run.home)]
-    return [other for other in attached if overlap(other.roots(other.run.recorder.head()), writer.roots(head))]
+    return [other for other in attached if contend(other.roots(other.run.recorder.head()), writer.roots(head))]

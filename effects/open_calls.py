@@ -43,6 +43,7 @@ class OpenCall:
     paths: list[str] | None = None
     """All that it can write, if that is known."""
     is_shell: bool = False
+    cwd: str | None = None
     older: list[int] = field(default_factory=list)
     """The agent's children from before it."""
     transcript: tuple[str, int, str] | None = None

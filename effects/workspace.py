@@ -34,6 +34,8 @@ from takeback.effects import (
 )
 from takeback.effects.changeset import Changeset
 from takeback.effects.doubt import is_all_in_doubt, with_doubts
+from takeback.effects.git_nested import Circumstances
+from takeback.effects.neighbours import has_another_run
 from takeback.effects.open_calls import Hooked
 from takeback.effects.revert_writes import RevertWrites
 from takeback.store import mounts
@@ -188,7 +190,8 @@ class Workspace:
         return found.snapshot
 
     def journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
-        if (early := git_ownership.own_changes(missed.made_before(changeset, moment_ns), self.path)[0]).changes:
+        known = self._circumstances(log.head, moment_ns)
+        if (early := git_ownership.own_changes(missed.made_before(changeset, moment_ns), self.path, known)[0]).changes:
             log.head.label = missed.LABEL
             self._journal(log, early, found, "ok")
 
@@ -398,11 +401,24 @@ class Workspace:
         changeset = git_ownership.with_lost(changeset, [part for part in lost if part not in (head.lost_objects or ())])
         if log:
             head.lost_objects = lost or None
-        changeset, remarks = git_ownership.own_changes(changeset, self.path)
+        known = self._circumstances(head, head.counted_since or run_began)
+        changeset, remarks = git_ownership.own_changes(changeset, self.path, known)
+        if log:
+            head.worktrees = known.made or None
         for text in remarks:
             if log:
                 log.add("noticed", text=clean(text))
         return changeset
+
+    def _circumstances(self, head: Head, since_ns: int) -> Circumstances:
+        calls = Hooked.of(head).calls
+        return Circumstances(
+            since_ns,
+            made=list(head.worktrees or ()),
+            named=[path for call in calls for path in call.paths or ()],
+            ran_in=[call.cwd for call in calls if call.cwd and call.paths is None],
+            has_another_run=lambda folder: has_another_run(self.run, folder, since_ns),
+        )
 
     def _capture(self, blobs: Blobs, head: Head) -> Capture:
         self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.

@@ -11,6 +11,7 @@ from takeback.contract.text import printable
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.process_id import is_alive, own_id
+from takeback.store.worktrees import is_in_nested_worktree
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -19,6 +20,12 @@ def is_within(path: str, folder: str) -> bool:
 
 def overlap(paths: Iterable[str], others: list[str]) -> bool:
     return any(is_within(path, other) or is_within(other, path) for path in paths for other in others)
+
+
+def contend(paths: Iterable[str], others: list[str]) -> bool:
+    """Whether runs in these would write the same files. A worktree is no part of the checkout that it lies in."""
+    pairs = (sorted((path, other), key=len) for path in paths for other in others)
+    return any(is_within(inner, outer) and not is_in_nested_worktree(inner, outer) for outer, inner in pairs)
 
 
 class PathLock:
@@ -31,7 +38,7 @@ class PathLock:
         """Refuse if another run is writing in or around these paths."""
         for file in self._folder.glob("*.json"):
             other = None if file.name.startswith(self._key) else read_hint(file)
-            if other and overlap(other["paths"], paths) and any(map(is_alive, other["holders"])):
+            if other and contend(other["paths"], paths) and any(map(is_alive, other["holders"])):
                 reason = (
                     f"Run {other['run']} is working in {other['paths'][0]}. "
                     f"Wait for it, or stop it with `takeback cancel --run {other['run']}`."

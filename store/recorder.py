@@ -52,6 +52,8 @@ class Head:
     workspace_identity: str | None = None
     lost_objects: list[str] | None = None
     """Git's stores of objects that no snapshot holds, and whose deletion an action has recorded."""
+    worktrees: list[str] | None = None
+    """Those that the run has made inside its workspace."""
 
     effects: dict[str, str] | None = None
     """Those outside the workspace that are in flight, each with its process."""

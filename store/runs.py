@@ -25,6 +25,7 @@ from takeback.store.durable import locked, read_json, write_file, write_json
 from takeback.store.home import Home
 from takeback.store.locks import PathLock
 from takeback.store.recorder import Recorder
+from takeback.store.worktrees import is_in_nested_worktree
 
 KEY = "[0-9a-f]{32}"
 """The pattern of what names the folder of a run or a step."""
@@ -189,14 +190,19 @@ class StoredRun:
         return self.home.store_folder("attached") / self.key
 
 
-def runs_around(home: Home, folder: str) -> Iterator[StoredRun]:
-    """The runs of the nearest workspace at or above a folder, newest first."""
-    for workspace in (Path(folder), *Path(folder).parents):
-        runs = (StoredRun(home, key) for key in reversed(read_json(_index(home, str(workspace))) or []))
-        existing = (run for run in runs if run.folder.exists())
-        if newest := next(existing, None):
-            yield newest
-            yield from existing
+def runs_of(home: Home, workspace: str) -> Iterator[StoredRun]:
+    """Newest first."""
+    runs = (StoredRun(home, key) for key in reversed(read_json(_index(home, workspace)) or []))
+    return (run for run in runs if run.folder.exists())
+
+
+def runs_around(home: Home, folder: str, any_worktree: bool = False) -> Iterator[StoredRun]:
+    """The runs of the nearest workspace at or above a folder, newest first. Not those of an outer checkout."""
+    for workspace in map(str, (Path(folder), *Path(folder).parents)):
+        if newest := next(existing := runs_of(home, workspace), None):
+            if any_worktree or not is_in_nested_worktree(folder, workspace):
+                yield newest
+                yield from existing
             return
 
 

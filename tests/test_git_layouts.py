@@ -11,11 +11,11 @@ GIT = "git -c protocol.file.allow=always"
 SUBMODULE = f"{GIT} submodule -q add $PWD/../library libs/sub; git commit -qm submodule"
 
 
-def test_submodules_inner_clones_and_worktrees_are_each_restored(project):
-    project.sh(f"{REPOSITORY}{LIBRARY}; {SUBMODULE}; git clone -q ../library clone; git worktree add -q linked other")
+def test_submodules_and_inner_clones_are_each_restored(project):
+    project.sh(f"{REPOSITORY}{LIBRARY}; {SUBMODULE}; git clone -q ../library clone")
     project.sh("git init -q unborn; echo draft > unborn/a.txt")
     before = repository_tree(project)
-    ran = project.run(f"set -e; for d in libs/sub clone unborn linked; do (cd $d; rm a.txt; {COMMIT}); done")
+    ran = project.run(f"set -e; for d in libs/sub clone unborn; do (cd $d; rm a.txt; {COMMIT}); done")
     after = repository_tree(project)
     assert "Not protected" not in ran.stderr
     project.takeback("rollback", "--yes")

@@ -152,7 +152,7 @@ class Desk:
 
     def _enclosing(self, event: Event, ancestors: list[str]) -> StoredRun | None:
         """An agent may keep its environment from its hooks. The supervisor is still an ancestor."""
-        newest = next(runs_around(self._home, event.workspace), None)
+        newest = next(runs_around(self._home, event.workspace, any_worktree=True), None)
         if newest and not newest.attached:
             head = newest.recorder.head()
             if head.phase == "running" and head.supervisor in ancestors:

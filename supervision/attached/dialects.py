@@ -105,9 +105,13 @@ class Event:
         return command if self.payload["tool_name"] in _SHELLS and isinstance(command, str) else None
 
     @property
+    def cwd(self) -> str:
+        return str(self.payload.get("cwd") or self.workspace)[:4096]
+
+    @property
     def paths(self) -> list[str] | None:
         """All that the call can write, if its arguments tell."""
-        tool, cwd = self.payload["tool_name"], str(self.payload.get("cwd") or self.workspace)
+        tool, cwd = self.payload["tool_name"], self.cwd
         full = labels.written_paths(self._arguments, cwd) if tool in _EDITORS else ()
         if not 0 < len(full) <= _MOST_PATHS:
             return None

@@ -31,11 +31,24 @@ def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
 
         here = os.path.realpath((json.loads(payload).get("cwd") or here)[:4096])
     if f"{here}/".startswith(f"{installed_in}/"):
-        return installed_in
+        while here != installed_in and not _is_linked_worktree(here):
+            here = os.path.dirname(here)
+        return here
     folder = here
     while folder != "/" and not os.path.lexists(f"{folder}/.git"):
         folder = os.path.dirname(folder)
     return here if folder in ("/", os.path.expanduser("~")) else folder
+
+
+def _is_linked_worktree(folder: str) -> bool:
+    try:
+        if not os.path.isfile(f"{folder}/.git"):
+            return False
+        with open(f"{folder}/.git", "rb") as file:
+            git_dir = os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip()
+    except OSError:
+        return False
+    return os.path.isfile(os.path.join(folder, git_dir, "commondir"))
 
 
 def connect(home: str, workspace: str) -> _socket.socket:

@@ -149,6 +149,7 @@ class Turns:
             subagent=event.subagent,
             paths=event.paths,
             is_shell=event.command is not None,
+            cwd=event.cwd,
             older=children_of(pid_of(agent)) if agent else [],
             transcript=(*transcript, tool_use_id) if transcript and tool_use_id else None,
         )

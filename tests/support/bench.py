@@ -14,6 +14,7 @@ from takeback.contract.settings import WorkspaceSettings
 from takeback.effects import arrivals, describe, git_ownership, writer
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
+from takeback.effects.git_nested import Circumstances
 from takeback.effects.reversal import rehearse, revert
 from takeback.store import mounts
 from takeback.store.blobs import Blobs
@@ -51,7 +52,7 @@ class Bench(Project):
         found = self.capture(within_room=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
         changeset = arrivals.completed(changeset, found, self.scope, since, since)
-        return self.reload(git_ownership.own_changes(changeset, str(self.path))[0])
+        return self.reload(git_ownership.own_changes(changeset, str(self.path), Circumstances(since))[0])
 
     def reload(self, changeset):
         ref = changeset.save()

@@ -1,0 +1,154 @@
+"""A worktree inside the workspace is another worktree, unless the run has made or removed it."""
+
+import os
+import signal
+
+import pytest
+
+from support.checkouts import OWN_STATE, Checkout
+from support.hooked import Chat, listener_of
+from support.project import Project
+from support.repositories import COMMIT, REPOSITORY, refs
+from support.trees import tree
+from takeback.contract.errors import TakebackError
+from takeback.effects import lending
+from takeback.store.process_id import own_id
+from takeback.store.runs import runs_around
+
+pytest_plugins = ["support.bench"]
+
+X = ".claude/worktrees/x"
+NESTED = f"{REPOSITORY} echo .claude >> .git/info/exclude; git worktree add -q {X}"
+WORK = f"cd {X}; echo mine > mine.txt; git add mine.txt; git commit -qm mine; rm b.txt; mkdir d; echo draft > d/draft"
+
+
+def state_of_x(bench):
+    return bench.sh(f"cd {X}; {OWN_STATE}; git status --porcelain"), tree(bench / X)
+
+
+def start(run):
+    run.run.enlist()
+    run.run.lock("launch").acquire(run.workspace.roots(run.run.recorder.head()), [own_id()])
+    return run
+
+
+@pytest.mark.parametrize("folders", [(".", X), (X, ".")])
+def test_runs_in_a_checkout_and_in_a_worktree_inside_it_each_take_back_their_own(bench, folders):
+    bench.sh(NESTED)
+    before = refs(bench)
+    runs = {folder: start(Checkout(bench, folder)) for folder in folders}
+    inner = []
+    outer = runs["."].act(lambda: (bench.sh(COMMIT), inner.append(runs[X].act(f"cd {bench.path}; {WORK}"))))
+    assert all(run.workspace.obstacle() is None and run.run.recorder.head().gate == "open" for run in runs.values())
+    theirs = state_of_x(bench)
+    bench.undo_cleanly(outer)
+    assert state_of_x(bench) == theirs and refs(bench)["refs/heads/main"] == before["refs/heads/main"]
+    bench.scope = runs[X].workspace.scope
+    bench.undo_cleanly(inner[0])
+    assert refs(bench) == before and runs[X].sh("git status --porcelain") == ""
+
+
+def test_a_folder_that_is_no_worktree_of_the_repository_still_waits(bench):
+    bench.sh(f"{NESTED}; mkdir src; git init -q --separate-git-dir ../apart inner")
+    start(Checkout(bench, "."))
+    for folder in ("src", "inner"):
+        with pytest.raises(TakebackError, match="is working in"):
+            Checkout(bench, folder)
+
+
+def test_a_request_in_a_nested_worktree_does_not_mean_the_outer_run(bench):
+    bench.sh(f"{NESTED}; mkdir {X}/src")
+    home = start(Checkout(bench, ".")).run.home
+    assert list(runs_around(home, str(bench / ".claude"))) and not list(runs_around(home, str(bench / X / "src")))
+
+
+@pytest.mark.parametrize("work", [WORK, f"echo more >> {X}/a.txt"])
+def test_what_anybody_may_have_done_in_it_is_kept_and_named_until_forced(bench, work):
+    bench.sh(NESTED)
+    before, files = refs(bench), tree(bench / X)
+    changeset = Checkout(bench, ".").act(f"{COMMIT}; {work}")
+    theirs = state_of_x(bench)
+    undone = bench.undo(changeset)
+    assert f"{X}/" in bench.problems(undone) and state_of_x(bench) == theirs
+    assert bench.sh("git log -1 --format=%s; git status --porcelain") == "second"
+    bench.undo_cleanly(changeset.only(undone.stuck), force=True)
+    assert (refs(bench), tree(bench / X)) == (before, files) and bench.sh(f"git -C {X} status --porcelain") == ""
+
+
+def test_an_editors_look_at_it_is_no_change(bench):
+    bench.sh(f"{NESTED}; touch -d -1hour {X}/a.txt")
+    bench.undo_cleanly(Checkout(bench, ".").act(f"{COMMIT}; git -C {X} status"))
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "rm -rf .claude",
+        "git clean -qffdx",
+        "rm -rf .claude; git worktree prune",
+        f"git worktree remove --force {X}; git branch -qD x",
+        f"git worktree move {X} moved",
+    ],
+)
+def test_one_that_the_agent_removes_comes_back_though_another_run_works_in_it(bench, agent):
+    bench.sh(f"{NESTED}; {WORK}")
+    before = state_of_x(bench)
+    start(Checkout(bench, X))
+    bench.undo_cleanly(Checkout(bench, ".").act(agent))
+    assert state_of_x(bench) == before and bench.sh("git worktree list --porcelain").count(f"/{X}\n") == 1
+
+
+@pytest.mark.parametrize("agent", ["rm -rf .claude", f"git worktree remove --force {X}"])
+def test_a_commit_that_was_made_in_it_before_it_was_removed_stays(bench, agent):
+    bench.sh(NESTED)
+    undone = bench.undo(Checkout(bench, ".").act(f"({WORK}); {agent}"))
+    assert "refs/heads/x" in bench.problems(undone)
+    assert bench.sh(f"cd {X}; git log -1 --format=%s; cat a.txt").split() == ["mine", "one"]
+
+
+def test_one_that_is_moved_out_of_the_workspace_is_named(bench):
+    bench.sh(NESTED)
+    undone = bench.undo(Checkout(bench, ".").act(f"git worktree move {X} ../moved"))
+    assert "worktrees/x" in bench.problems(undone) and (bench / X / "a.txt").exists()
+
+
+@pytest.mark.parametrize("started_in", [".", X])
+def test_a_conversation_that_works_in_it_takes_its_commit_back(project, started_in):
+    project.sh(NESTED)
+    project.env["CLAUDE_CONFIG_DIR"] = str(project.beside("claude"))
+    project.takeback("init", "--agent", "claude")
+    project.env["CLAUDE_PROJECT_DIR"] = str(folder := (project / started_in).resolve())
+    before, chat = refs(project), Chat(project, cwd=project / X)
+    try:
+        chat.turn(COMMIT)
+        project.takeback("rollback", "--yes", cwd=folder)
+    finally:
+        chat.leave()
+        os.kill(listener_of(Project(folder, project.env)), signal.SIGTERM)
+    assert refs(project) == before and not (project / X / "agent.txt").exists()
+
+
+def test_one_that_the_run_has_made_is_its_own_in_later_calls_too(bench):
+    bench.sh(REPOSITORY)
+    before, run = refs(bench), Checkout(bench, ".")
+    for changeset in reversed([run.act(f"git worktree add -q {X}"), run.act(WORK)]):
+        bench.undo_cleanly(changeset)
+    assert refs(bench) == before and not (bench / ".claude").exists()
+
+
+def test_the_run_that_has_made_one_reverts_nothing_under_another_run(bench):
+    bench.sh(REPOSITORY)
+    outer = Checkout(bench, ".")
+    outer.act(f"git worktree add -q {X}")
+    start(Checkout(bench, X))
+    with pytest.raises(TakebackError, match="is working in"), lending.writing(outer.workspace):
+        pass
+
+
+def test_a_run_starts_in_it_during_the_outer_one_and_outlasts_its_rollback(project):
+    project.sh(NESTED)
+    project.run(f"set -e; {COMMIT}; cd {X}; env -u TAKEBACK_RUN takeback run -- sh -c '{COMMIT}'")
+    project.takeback("rollback", "--yes")
+    assert project.sh(f"git log -1 --format=%s; cat {X}/agent.txt").split() == ["second", "agent"]
+    project.takeback("rollback", "--yes", cwd=project / X)
+    assert project.sh(f"cd {X}; git log -1 --format=%s; git status --porcelain") == "second"

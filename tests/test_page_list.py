@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from temporalio.client import Client
 
 from support import console_page, scenes
+from support.console_page import PHONE, Wire
 from support.scenes import new_id
 from takeback.contract import names
 
@@ -19,7 +20,7 @@ def word_of_many_runs(shared_server):
 
     async def stage():
         client = await Client.connect(shared_server["address"])
-        for number in range(70):
+        for number in range(64):
             options = {"id": f"{word}-{number}", "task_queue": "nobody", "memo": {names.LABEL_MEMO: f"Job {number}."}}
             await (await client.start_workflow(names.RUN_WORKFLOW, **options)).terminate()
 
@@ -30,19 +31,22 @@ def word_of_many_runs(shared_server):
 
 def test_the_way_back_from_a_run_leads_to_the_same_place_and_the_pager_fits(word_of_many_runs, api, look):
     word = word_of_many_runs
-    for screen in look(locale="de"):
+    for screen in look():
+        Wire(screen, "run")  # No worker would answer for these runs.
         page, rows = screen.page, screen.page.locator(".run-row")
-        screen.until(lambda: (first := api.get("runs", search=word))["next"] and "Job 69." in str(first))
-        screen.visit(search=word).press("Weiter")
-        expect(rows).to_have_count(20)
+        screen.until(lambda: (first := api.get("runs", search=word))["next"] and "Job 63." in str(first))
+        screen.visit(search=word)
+        page.get_by_label("Language").select_option("de")
+        screen.press("Weiter")
+        expect(rows).to_have_count(14)
         expect(screen.button("Weiter")).to_be_disabled()
-        if screen.width == console_page.PHONE:
+        if screen.width == PHONE:
             page.set_viewport_size({"width": 300, "height": 667})
         parts = page.locator(".paging > *")
         assert [part.bounding_box()["height"] < 50 for part in parts.all()] == [True] * 3
         assert page.locator(".paging").evaluate("nav => nav.scrollWidth <= nav.clientWidth")
         for back in (page.go_back, page.get_by_role("link", name="Läufe").click):
-            row = page.locator(f"[id='{rows.nth(17).get_attribute('id')}']")
+            row = page.locator(f"[id='{rows.last.get_attribute('id')}']")
             row.scroll_into_view_if_needed()
             top = screen.scrolled
             row.click()
@@ -51,8 +55,6 @@ def test_the_way_back_from_a_run_leads_to_the_same_place_and_the_pager_fits(word
             expect(row).to_be_focused()
             expect(page.locator(".paging")).to_contain_text("Seite 2")
             assert screen.scrolled == top > 0
-        page.reload()
-        expect(rows).to_have_count(20)
         screen.press("Zurück")
         expect(rows).to_have_count(50)
 

@@ -80,7 +80,11 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
 
     @api.get("/runs", response_model=shapes.Runs)
     async def runs(
-        person: Anyone, search: Annotated[str, Query(max_length=200)] = "", page: str = "", after: After = None
+        request: Request,
+        person: Anyone,
+        search: Annotated[str, Query(max_length=200)] = "",
+        page: str = "",
+        after: After = None,
     ) -> Reply:
         """A page of runs, those that need a person first. The search looks at all that a row shows."""
         as_shown = ListRedactor(home).shown if person.role == "viewer" else None
@@ -91,12 +95,12 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
                 found = await listing.page_of_runs(operator, wanted, page)
             return {**found, "runs": [{**run, "standing": standing.standing_of(run)} for run in found["runs"]]}
 
-        return Reply(await live.once_changed(("runs", person.role, search, page), look, after))
+        return Reply(await live.once_changed(("runs", person.role, search, page), look, after, request.is_disconnected))
 
     @api.get("/run", response_model=shapes.View)
-    async def view(person: Anyone, run: RunId, after: After = None) -> Reply:
+    async def view(request: Request, person: Anyone, run: RunId, after: After = None) -> Reply:
         """A run, with its recovery card and its newest actions."""
-        seen = await live.once_changed(("run", run), lambda: views.run(run), after)
+        seen = await live.once_changed(("run", run), lambda: views.run(run), after, request.is_disconnected)
         return Reply({**views.for_person(seen, person), "now": now()})
 
     @api.get("/run/timeline", response_model=shapes.Timeline)

@@ -24,11 +24,13 @@ class Live:
         self._took: dict[Hashable, float] = {}
         self.stopping = False
 
-    async def once_changed(self, subject: Hashable, look: Look, stamp: str | None) -> Json:
-        """What `look` sees, with a `stamp`: at once if that is not the given one."""
+    async def once_changed(
+        self, subject: Hashable, look: Look, stamp: str | None, has_left: Callable[[], Awaitable[bool]]
+    ) -> Json:
+        """What `look` sees, with a `stamp`: at once if that is not the given one. It ends if the asker `has_left`."""
         deadline = time.monotonic() + LONGEST_WAIT
         seen = _stamped(await look())
-        while seen["stamp"] == stamp and time.monotonic() < deadline and not self.stopping:
+        while seen["stamp"] == stamp and time.monotonic() < deadline and not self.stopping and not await has_left():
             if subject not in self._next_looks:
                 task = self._next_looks[subject] = asyncio.create_task(self._look_later(subject, look))
                 task.add_done_callback(_forget_error)

@@ -46,7 +46,7 @@ class Screen:
         self.width, self.link, self.faults = width, link, []
         self._origins = set()
         phone = {"is_mobile": True, "has_touch": True} if width == PHONE else {}
-        size = {"width": width, "height": 667 if width == PHONE else 800}
+        self._size = size = {"width": width, "height": 667 if width == PHONE else 800}
         options = {"locale": "en-US", "reduced_motion": "reduce", **phone, **options}
         self.context = chromium.new_context(viewport=size, screen=size, **options)
         self.context.set_default_timeout(PATIENCE)
@@ -123,6 +123,7 @@ class Screen:
             other.close()
         self.page.unroute_all(behavior="ignoreErrors")
         self.context.unroute_all(behavior="ignoreErrors")
+        self.page.set_viewport_size(self._size)
         self.context.set_offline(False)
         self.context.clear_cookies()
         session = self.context.new_cdp_session(self.page)

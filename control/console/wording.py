@@ -12,6 +12,7 @@ from takeback.contract.models import Json
 _ID = r"a\d+(?:\.\d+)?"
 _ADVICE = (
     (r"(?<=[.;] )--force(?= [a-z]+s\b)", "Forcing it"),
+    (r"(?<=, )--force(?= [a-z]+s\b)", "forcing it"),
     (r"\b(this|it|again) with --force\b", r"\1 by force"),
     (r"\bneed --force\b", "need force"),
     (r" `takeback status` says why\.", ""),

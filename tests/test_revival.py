@@ -5,22 +5,23 @@ import errno
 import os
 
 import pytest
+from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType, ResetReapplyExcludeType
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
-from temporalio.worker import Replayer
+from temporalio.worker import Interceptor, Replayer, Worker
 from test_run_supervision import Agent
 
 from support.housekeeping import set_store
 from support.plugged import eventually
 from support.project import is_running, until
 from support.runs import Driver
-from takeback.contract import revival
+from takeback.contract import names, revival
 from takeback.contract.care import later
 from takeback.contract.journal import Effect
-from takeback.contract.reports import Began, Ended
+from takeback.contract.reports import Batch, Began, Ended
 from takeback.contract.run import Run
 from takeback.store import saved_state
 from takeback.worker.revival import describe
@@ -119,6 +120,35 @@ def test_a_copy_that_cannot_be_kept_up_to_date_is_not_used(tmp_path, monkeypatch
     saved_state.replace(tmp_path, b'{"state": {"version": 3}}')
     monkeypatch.undo()
     assert saved_state.read(tmp_path) is None
+
+
+async def test_a_hundred_batches_with_held_mail_are_saved_once(client):
+    held = []
+
+    class Counting(Interceptor):
+        def workflow_interceptor_class(self, input):
+            input.unsafe_extern_functions[names.STATE_SINK] = lambda saved: held.append(len(saved.state.outbox))
+
+    def batch(number):
+        effect = Effect(ref=f"log:{number}:a{number}", due="2999-01-01T00:00:00+00:00")
+        entries = [
+            Began(id=f"a{number}", label="Mail", kind="mail"),
+            Ended(id=f"a{number}", outcome="ok", effect=effect),
+        ]
+        return Batch(number=number, end=number, entries=entries).wire()
+
+    @activity.defn(name=names.READ_ACTIVITY)
+    async def read(request: dict) -> dict:
+        return {"batches": [batch(number) for number in range(1, 101)]}
+
+    id = os.urandom(16).hex()
+    options = {"workflows": [RunWorkflow], "activities": [read], "interceptors": [Counting()]}
+    async with Worker(client, task_queue=id, workflow_runner=sandbox(), **options):
+        start = {"setup": {"runId": id, "key": id, "label": "mail", "attached": True}}
+        run = await client.start_workflow(names.RUN_WORKFLOW, start, id=id, task_queue=id)
+        await eventually(lambda: 100 in held)
+        await run.terminate()
+    assert set(held) == {0, 100}
 
 
 async def test_temporals_own_cancel_stops_the_command_each_time_and_keeps_the_undo(project, client):

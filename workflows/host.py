@@ -28,6 +28,8 @@ class Host(ABC):
     """Tells the run what the agent did. `Recovery` sets it."""
     channels: Sequence[str] = ()
     """By which it can `notify`."""
+    has_more_batches = False
+    """Another batch is reported at once after this one, with no wait in between."""
     is_sealing = False
     """Meanwhile it reads no more of a log, or sealing would never catch up with a long one."""
 

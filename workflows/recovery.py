@@ -72,6 +72,7 @@ class Recovery:
         self._unanswered: Order | None = None
         """The order that waits for the host, or is with it."""
         self._save_state = None if run.state.setup.in_workflow else workflow.extern_functions().get(names.STATE_SINK)
+        self._is_unsaved = False
         self._has_cancelled = False
         """Temporal's own cancel has been turned into a request."""
         self._reply: Reply | None = None
@@ -230,7 +231,10 @@ class Recovery:
         self._export(step.events)
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state, routine)
-        if not is_in_store:
+        self._is_unsaved = self._is_unsaved or not is_in_store
+        # Saving a large state for each of a hundred batches takes longer than a workflow task may.
+        if self._is_unsaved and not self._host.has_more_batches:
+            self._is_unsaved = False
             self._save()
 
     def _saved_run(self) -> SavedRun:

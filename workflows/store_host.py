@@ -155,5 +155,6 @@ class StoreHost(Host):
     def _take_in(self, answer: Json) -> StoreResult:
         result = StoreResult.model_validate(answer)
         for batch in result.batches:
+            self.has_more_batches = batch is not result.batches[-1]
             self.report(batch)
         return result

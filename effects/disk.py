@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 
 from takeback.effects.changeset import ancestors_of, parent_of
@@ -122,6 +123,13 @@ class Disk:
         self.pretend.update(entries)
         for path in entries:
             self._pretended_in.setdefault(parent_of(path), set()).add(path)
+
+    def with_assumed(self, entries: dict[str, Entry | None]) -> "Disk":
+        """Another view of the same disk."""
+        other = copy(self)
+        other.pretend, other._pretended_in = {}, {}
+        other.assume(self.pretend | entries)
+        return other
 
     def _put(self, data: bytes) -> bytes:
         return self.blobs.put(data, verify=True)

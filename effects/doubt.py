@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
+from takeback.effects.git_reftable import list_of
+from takeback.effects.git_tables import is_in_tables
 from takeback.effects.sqlite_files import database_of
 from takeback.store.trees import FOLDER, kind_of
 
@@ -21,6 +23,10 @@ def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
         with suppress(OSError):
             if after and after.kind != FOLDER and os.lstat(path).st_ctime_ns > last_seen_ns:
                 late.add(path)
+    for git_dir, names in repositories(changeset).items():
+        with suppress(OSError):  # Refs in a reftable have no times of their own.
+            if os.lstat(list_of(git_dir)).st_ctime_ns > last_seen_ns:
+                late |= {f"{git_dir}/{name}" for name in names if is_in_tables(name)}
     return replace(changeset, doubtful=changeset.doubtful | late)
 
 

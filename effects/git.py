@@ -5,9 +5,9 @@ from takeback.effects.git_logs import STASH_LOG
 from takeback.effects.git_refs import (
     ref_files,
 )
-from takeback.effects.git_reftable import REFTABLE
 from takeback.store.trees import Snapshot
 
+REFTABLE = "reftable/"
 _SIGNS = ("/objects/", "/refs/", "/packed-refs", "/reftable/")
 OBJECT_STORES = ("objects/", "lfs/")
 BOOKKEEPING = ("FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "gc.", "info/refs", "sharedindex.")

@@ -9,11 +9,12 @@ from takeback.contract.plain import Json
 from takeback.contract.text import clean, count
 from takeback.effects.changeset import Changeset
 from takeback.effects.describe import relative
-from takeback.effects.git import repositories
+from takeback.effects.git import REFTABLE, repositories
 from takeback.effects.git_logs import STASH_LOG, lines_of
 from takeback.effects.git_objects import Objects, Unanswered, is_id, objects_of
 from takeback.effects.git_refs import PACKED, STASH, RefReader, TooLarge, common_dir_of, ref_files
-from takeback.effects.git_reftable import REFTABLE
+from takeback.effects.git_reftable import as_loose
+from takeback.effects.git_tables import LIST
 from takeback.store.blobs import Damaged
 
 MOST_COMMITS = 5
@@ -86,7 +87,7 @@ class RefMove:
 
 def ref_moves(changeset: Changeset) -> list[RefMove]:
     """From `before` to `after`: for an action's effect what it did, and for a receipt what the revert does."""
-    moves = []
+    moves, changeset = [], as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         with suppress(Damaged, TooLarge):
             moves += _Moves(changeset, git_dir).among(names)
@@ -95,7 +96,7 @@ def ref_moves(changeset: Changeset) -> list[RefMove]:
 
 def git_lines(changeset: Changeset, workspace: str) -> list[str]:
     """A line for each ref that moves, and for what else changes in git's state."""
-    lines = []
+    lines, changeset = [], as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         try:
             texts = [move.description for move in _Moves(changeset, git_dir).among(names)]
@@ -111,7 +112,7 @@ def git_lines(changeset: Changeset, workspace: str) -> list[str]:
 
 
 def _besides_refs(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]:
-    texts = ["refs in the reftable"] if any(name.startswith(REFTABLE) for name in names) else []
+    texts = ["refs in the reftable"] if f"{REFTABLE}{LIST}" in names else []
     for name in sorted(_OPERATIONS.keys() & names):
         before, after = changeset.sides(f"{git_dir}/{name}")
         if not (before and after):
@@ -173,8 +174,9 @@ class _Moves:
         changeset, common_dir = self._changeset, self._common_dir
         snapshot = changeset.after if after else changeset.before
         loose = (path[len(common_dir) + 1 :] for path, _ in snapshot.walk(f"{common_dir}/refs/heads"))
+        known = (path.removeprefix(f"{common_dir}/") for path in (*changeset.changes, *changeset.context))
         packed = self._reader.table(changeset.sides(f"{common_dir}/{PACKED}")[after])
-        names = (ref for ref in (*loose, *packed) if ref.startswith("refs/heads/"))
+        names = (ref for ref in dict.fromkeys((*loose, *known, *packed)) if ref.startswith("refs/heads/"))
         values = (self._values(common_dir, ref)[after] for ref in islice(names, _MOST_BRANCHES))
         return [value for value in values if value and is_id(value)]
 

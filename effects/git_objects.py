@@ -105,22 +105,34 @@ class Objects:
         if not all(map(is_id, ids)):
             raise Unanswered("a ref holds no commit's id")
         (self._folder / "config").write_text(_SHA256 if len(ids[0]) == 64 else "")
-        folders = [folder for folder in (*os.get_exec_path(), *os.defpath.split(":")) if os.path.isabs(folder)]
-        if (git := shutil.which("git", path=":".join(folders))) is None:
+        if not (gits := installed_gits()):
             raise Unanswered("git is not installed")
-        own = str(self._folder)
-        try:
-            return subprocess.run(
-                [git, *arguments],
-                input=b"".join(name + b"\n" for name in names) if as_input else b"",
-                env={"GIT_DIR": own, "HOME": own, "GIT_CONFIG_NOSYSTEM": "1", "PATH": ":".join(folders)},
-                cwd=own,
-                capture_output=True,
-                timeout=PATIENCE,
-                check=True,
-            ).stdout
-        except (OSError, subprocess.SubprocessError) as error:
-            raise Unanswered("git could not read the repository's objects") from error
+        return run_git(gits[0], self._folder, arguments, b"".join(name + b"\n" for name in names) if as_input else b"")
+
+
+def installed_gits() -> list[str]:
+    return [git for folder in _program_folders() if (git := shutil.which("git", path=folder))]
+
+
+def _program_folders() -> list[str]:
+    return [folder for folder in (*os.get_exec_path(), *os.defpath.split(":")) if os.path.isabs(folder)]
+
+
+def run_git(git: str, scratch: Path, arguments: list[str], given: bytes = b"") -> bytes:
+    """In a repository of our own, with nobody's settings."""
+    own = str(scratch)
+    try:
+        return subprocess.run(
+            [git, *arguments],
+            input=given,
+            env={"GIT_DIR": own, "HOME": own, "GIT_CONFIG_NOSYSTEM": "1", "PATH": ":".join(_program_folders())},
+            cwd=own,
+            capture_output=True,
+            timeout=PATIENCE,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        raise Unanswered("git could not read the repository") from error
 
 
 def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:

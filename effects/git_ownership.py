@@ -19,6 +19,7 @@ from takeback.effects.git_nested import Circumstances, Nested, divide_nested
 from takeback.effects.git_objects import Unanswered, objects_of
 from takeback.effects.git_ownership_subfolder import divide_checkout
 from takeback.effects.git_refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
+from takeback.effects.git_reftable import as_loose
 from takeback.effects.git_remotes import REMOTES
 from takeback.effects.git_stash import as_log, only_in
 from takeback.effects.git_subfolder import Checkout
@@ -45,6 +46,7 @@ def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> t
     """The action's changes, and what the person should know of the rest."""
     if not changeset.changes:
         return changeset, []
+    changeset = as_loose(changeset)
     amendment, changed = Amendment(changeset), repositories(changeset)
     nested = divide_nested(amendment, workspace, known)
     notices, checkout = nested.notices, Checkout.around(workspace, changeset)

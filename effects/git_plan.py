@@ -1,13 +1,16 @@
 """Planning the revert of a repository's own folder. Its settings, filters and hooks have no part in this."""
 
 import os
+from dataclasses import replace
+from functools import partial
 
 from takeback.effects.changeset import ancestors_of, parent_of
-from takeback.effects.git import BOOKKEEPING, OBJECT_STORES, repositories
+from takeback.effects.git import BOOKKEEPING, OBJECT_STORES, REFTABLE, repositories
 from takeback.effects.git_history import History
 from takeback.effects.git_logs import STASH_LOG
 from takeback.effects.git_plan_index import plan_index
 from takeback.effects.git_plan_logs import plan_logs
+from takeback.effects.git_plan_reftable import plan_as_loose, plan_tables, plan_unread
 from takeback.effects.git_plan_removal import leave_whole, plan_removal
 from takeback.effects.git_refs import (
     LARGEST_POINTER,
@@ -16,7 +19,7 @@ from takeback.effects.git_refs import (
     plan_refs,
     ref_files,
 )
-from takeback.effects.git_reftable import REFTABLE, plan_reftable
+from takeback.effects.git_reftable import as_loose, is_lasting, is_viewed, list_of
 from takeback.effects.git_remotes import plan_shallow
 from takeback.effects.git_subfolder import rewritten_outside
 from takeback.effects.plan import Plan, why_unprotected
@@ -29,6 +32,13 @@ _OBJECT_LOOKUPS = ("objects/info/", "objects/pack/multi-pack-index", "objects/ma
 
 def plan_repositories(plan: Plan) -> set[str]:
     """Plan every change inside a git folder, and return those paths."""
+    found = {f"{git_dir}/{name}" for git_dir, names in repositories(plan.changeset).items() for name in names}
+    if found:
+        _plan_repositories(replace(plan, changeset=as_loose(plan.changeset)))
+    return found
+
+
+def _plan_repositories(plan: Plan) -> None:
     changed, changes = repositories(plan.changeset), plan.changeset.changes
     made = {
         git_dir
@@ -40,13 +50,18 @@ def plan_repositories(plan: Plan) -> set[str]:
     for common_dir in sorted(set(map(common_dir_of, changed)), reverse=True):
         members = {git_dir: changed.get(git_dir, []) for git_dir in (*changed, common_dir)}
         members = {git_dir: names for git_dir, names in members.items() if common_dir_of(git_dir) == common_dir}
+        planner = partial(_plan_repository, common_dir=common_dir, members=members, made=made)
         try:
-            _plan_repository(plan, common_dir, members, made)
+            if is_viewed(plan.changeset, common_dir):
+                plan_as_loose(plan, common_dir, planner)
+            elif any(is_lasting(plan.changeset, git_dir) and list_of(git_dir) in changes for git_dir in members):
+                plan_unread(plan, common_dir, planner)
+            else:
+                planner(plan)
         except Damaged as error:
             leave_whole(plan, common_dir, error.reason)
     if plan.problems:
         _keep_pointers(plan)
-    return {f"{git_dir}/{name}" for git_dir, names in changed.items() for name in names}
 
 
 def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]], made: set[str]) -> None:
@@ -125,9 +140,9 @@ def _keep_pointers(plan: Plan) -> None:
 
 def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) -> None:
     """All but refs and their logs."""
-    tables = sorted(name for name in names if name.startswith(REFTABLE))
+    tables = sorted(name for name in names if name.startswith(REFTABLE) and not name.endswith(".lock"))
     if tables:
-        plan_reftable(plan, git_dir, tables)
+        plan_tables(plan, git_dir, tables)
     for name in sorted(set(names) - {*ref_files(plan.changeset, git_dir, names), *tables}):
         path = f"{git_dir}/{name}"
         if name.startswith("sharedindex.") and not _index_goes_back(plan, git_dir):

@@ -218,6 +218,7 @@ def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]
         for name in names
         if (name == PACKED or name.startswith("refs/"))
         and not name.endswith(".lock")
+        and name != "refs/heads"  # Beside a reftable it is a file, which keeps an older git out.
         and any(kind_of(side) not in (None, FOLDER) for side in changeset.sides(f"{git_dir}/{name}"))
     ]
 

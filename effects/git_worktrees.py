@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from takeback.effects.changeset import parent_of
+from takeback.effects.git import REFTABLE
 from takeback.effects.git_amendment import Amendment
 from takeback.effects.git_logs import LARGEST_LOG, Line, added_lines
 from takeback.effects.git_objects import is_id
 from takeback.effects.git_refs import LARGEST_POINTER
+from takeback.effects.git_reftable import is_viewed, list_of
+from takeback.effects.git_tables import LIST
 from takeback.store.locks import is_within
+from takeback.store.trees import Change
 from takeback.store.worktrees import git_dir_at, nearest_checkout
 
 HEADS = "refs/heads/"
@@ -44,11 +48,11 @@ class Worktree:
 
     @cached_property
     def moves(self) -> list[Line]:
-        return added_lines(self.amendment.blobs, self.amendment.original.sides(f"{self.git_dir}/logs/HEAD"))
+        return added_lines(self.amendment.blobs, self._sides("logs/HEAD"))
 
     @property
     def keeps_a_log(self) -> bool:
-        return self.amendment.original.sides(f"{self.git_dir}/logs/HEAD").after is not None
+        return self._sides("logs/HEAD").after is not None
 
     @cached_property
     def branches(self) -> set[str]:
@@ -77,9 +81,9 @@ class Worktree:
 
     @cached_property
     def was_worked_in(self) -> bool:
-        signs = _SIGNS_OF_WORK
-        if self.amendment.original.sides(f"{self.common_dir}/reftable").after:  # Its HEAD and its log are not read.
-            signs = (*signs, "index") if self.git_dir == self.common_dir else (*signs, "reftable/tables.list")
+        signs, changeset = _SIGNS_OF_WORK, self.amendment.original
+        if changeset.sides(list_of(self.common_dir)).after and not is_viewed(changeset, self.common_dir):
+            signs = (*signs, "index" if self.git_dir == self.common_dir else f"{REFTABLE}{LIST}")  # HEAD is not read.
         return bool(self.moves) or any(map(self.wrote, signs))
 
     def is_on_branch_of(self, stash: Line) -> bool:
@@ -117,9 +121,14 @@ class Worktree:
         has_files = self.git_dir == self.common_dir or os.path.lexists(f"{self.folder}/.git")
         return has_files and any(before and not after for before, after in sides)
 
+    def _sides(self, name: str) -> Change:
+        changeset = self.amendment.original
+        if entry := changeset.context.get(f"{self.git_dir}/{REFTABLE}{name}"):  # Of a reftable that came or went.
+            return Change(*(side and entry for side in changeset.sides(list_of(self.git_dir))))
+        return changeset.sides(f"{self.git_dir}/{name}")
+
     def _texts(self, name: str) -> list[str]:
-        sides = self.amendment.original.sides(f"{self.git_dir}/{name}")
-        texts = (self.amendment.text(side, LARGEST_POINTER).strip() for side in sides)
+        texts = (self.amendment.text(side, LARGEST_POINTER).strip() for side in self._sides(name))
         return [os.fsdecode(text).replace("\0", "") for text in texts]
 
 

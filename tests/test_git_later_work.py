@@ -3,7 +3,7 @@
 import pytest
 
 from support.repositories import COMMIT, REPOSITORY, refs, repository_tree
-from support.trees import tree, write
+from support.trees import tree
 
 pytest_plugins = ["support.bench"]
 
@@ -196,23 +196,3 @@ def test_a_bare_repository_with_any_name_keeps_its_objects(bench):
     assert "remote/refs/heads/main" in bench.stuck(bench.undo(changeset))
     assert repository_tree(bench)
     assert bench.sh("git -C remote log --format=%s").split() == ["mine", "agent", "second", "first"]
-
-
-def test_refs_in_a_reftable_move_as_one(bench):
-    """The files are laid out by hand, since only git 2.45 and later can write them."""
-
-    def tables(*names):
-        bench.sh("rm -rf .git/reftable")
-        write(bench / ".git/reftable", {"tables.list": "\n".join(names), **{name: name for name in names}})
-
-    bench.sh("git init -q .")
-    tables("1.ref", "2.ref")
-    before, changeset = tree(bench), bench.act(lambda: tables("1.ref", "2.ref", "3.ref"))
-    tables("1-2.ref", "3.ref", "4.ref")
-    theirs = tree(bench)
-    assert bench.undo(changeset).stuck == changeset.changes.keys()
-    assert tree(bench) == theirs
-    forced = bench.undo_cleanly(changeset, force=True)
-    assert tree(bench) == before
-    bench.redo(forced)
-    assert tree(bench) == theirs

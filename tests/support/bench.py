@@ -15,6 +15,7 @@ from takeback.effects import arrivals, describe, git_ownership, writer
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.git_nested import Circumstances
+from takeback.effects.git_reftable import as_loose
 from takeback.effects.reversal import rehearse, revert
 from takeback.store import mounts
 from takeback.store.blobs import Blobs
@@ -100,10 +101,10 @@ class Bench(Project):
 
 
 def _timeless(receipt):
-    """A line that is added to a reflog holds the time."""
+    """A line that is added to a reflog holds the time, and git gives each reftable a random name."""
     return {
         path: change.before if re.search(r"/logs/(HEAD$|refs/)", path) else change
-        for path, change in receipt.changes.items()
+        for path, change in as_loose(receipt).changes.items()
     }
 
 

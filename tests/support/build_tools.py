@@ -1,6 +1,7 @@
 """Real build tools. Those that the machine lacks come from conda-forge and npm, into the cache folder."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -10,6 +11,7 @@ import platformdirs
 
 from support import conda
 from support.coding.programs import node_folder
+from takeback.effects.git_tables import OLDEST_GIT
 from takeback.store.durable import locked
 
 TYPESCRIPT = "typescript@7.1.2"
@@ -35,6 +37,14 @@ def folder_of(tool):
         return _rust_toolchain() or str(conda.download("rust", _CACHE))
     found = shutil.which(tool)
     return os.path.dirname(found) if found else str(conda.download(_CONDA_PACKAGES[tool], _CACHE))
+
+
+@cache
+def git_for_reftables():
+    """The folder of a git that is new enough."""
+    version = subprocess.run(["git", "version"], capture_output=True, text=True, check=True).stdout
+    is_new = tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_GIT
+    return os.path.dirname(shutil.which("git")) if is_new else str(conda.download("git", _CACHE))
 
 
 def _rust_toolchain():

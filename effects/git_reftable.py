@@ -18,6 +18,8 @@ from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import file_entry, split, stored_bytes
 from takeback.store.trees import FILE, Change, Entry, kind_of
 
+Look = Callable[[str], Entry | None]
+
 _LARGEST_STACK = 64 << 20
 _MOST_REMEMBERED = 32
 _remembered: dict[tuple[bytes, ...], Files] = {}
@@ -26,7 +28,7 @@ _remembered: dict[tuple[bytes, ...], Files] = {}
 class Stack:
     """The tables of one git folder at one moment."""
 
-    def __init__(self, blobs: Blobs, git_dir: str, look: Callable[[str], Entry | None]) -> None:
+    def __init__(self, blobs: Blobs, git_dir: str, look: Look) -> None:
         self._blobs, self.folder = blobs, f"{git_dir}/reftable"
         listed = self._bytes(look(list_of(git_dir))).decode(errors="replace").split()
         if any("/" in name or "\0" in name for name in listed):
@@ -104,7 +106,7 @@ def as_loose(changeset: Changeset) -> Changeset:
 def _view(changeset: Changeset, common_dir: str) -> Changeset:
     blobs, changes, context = changeset.blobs, dict(changeset.changes), dict(changeset.context)
     doubtful = set(changeset.doubtful)
-    looks = (lambda path: changeset.sides(path).before, lambda path: changeset.sides(path).after)
+    looks: list[Look] = [lambda path: changeset.sides(path).before, lambda path: changeset.sides(path).after]
     for git_dir in git_dirs_of(changeset, common_dir):
         sides = [look for look in looks if look(list_of(git_dir))]
         if len(sides) == 1:  # Its HEAD is a change of its own, which names no branch.

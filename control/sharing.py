@@ -1,5 +1,6 @@
 """Runs in a team: which machine has one, and making a new one movable."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -79,6 +80,17 @@ def shared(run: StoredRun, policy: Policy) -> Iterator[None]:
         with suppress(TakebackError):
             made.purge()
         raise
+
+
+def hindrances(run: StoredRun) -> Iterator[str]:
+    """Said at the start, since a move is refused only when it is needed."""
+    from takeback.effects.git_layout import why_not_portable
+    from takeback.effects.workspace import Workspace
+
+    spec, left_out = run.spec, Workspace(run).scope.git_parts
+    for repository in spec.repositories:
+        if why := why_not_portable(repository, spec.workspace, os.path.lexists(f"{spec.workspace}/.git"), left_out):
+            yield printable(f"This run can move only to a machine that has {repository} exactly as it is here: {why}.")
 
 
 def upload_start(run: StoredRun) -> None:

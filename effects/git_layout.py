@@ -1,7 +1,7 @@
 """Where a workspace's repositories are, and how much of one that lies outside it a snapshot holds."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from takeback.store.locks import is_within
@@ -43,6 +43,15 @@ def parts_left_out(repositories: list[str], own: set[str], workspace: str) -> li
         if is_within(workspace, git_dir):
             left_out.append(workspace)
     return sorted(set(left_out))
+
+
+def why_not_portable(repository: str, workspace: str, is_top: bool, left_out: Collection[str]) -> str | None:
+    """Why a snapshot of the two would be no sound checkout elsewhere. `is_top` says that the workspace has a `.git`."""
+    if not is_top:
+        return "the rest of its checkout is not stored"
+    if is_within(workspace, repository):
+        return "it holds the workspace"
+    return "it is too large to be stored" if f"{repository}/objects" in left_out else None
 
 
 class _Budget:

@@ -1,6 +1,7 @@
 """The refs that a changeset moves, with the commits that each loses and gains."""
 
 import os
+import re
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -23,6 +24,7 @@ MOST_REFS = 20
 """Whose commits are looked up, in one git folder."""
 LONGEST_SUBJECT = 72
 _LONGEST_NAME = 200
+_CUT_WORD = re.compile(r"[!-~]*…$")
 _MOST_BRANCHES = 1000
 _OPERATIONS = {
     "MERGE_HEAD": "merge",
@@ -191,7 +193,8 @@ def _only_in(objects: Objects, tip: bytes | None, without: list[bytes]) -> Commi
 
 
 def _commit(id: str, subject: str) -> Commit:
-    return Commit(clean(id, _LONGEST_NAME), clean(subject, LONGEST_SUBJECT))
+    # No word is cut in two, since the console could not recognise the first half of a run's secret.
+    return Commit(clean(id, _LONGEST_NAME), _CUT_WORD.sub("…", clean(subject, LONGEST_SUBJECT)))
 
 
 def _shown(value: bytes | None) -> str | None:

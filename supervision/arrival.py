@@ -89,7 +89,7 @@ def _take_from_another(
     landing.check_services(staged)
     with Blobs(staged.home) as blobs:
         snapshot = Snapshot.load(blobs, files) if files else Snapshot(blobs, {})
-        landing.check_what_is_tracked(blobs, Workspace(staged).scope, snapshot)
+        landing.check_what_is_tracked(blobs, Workspace(staged).scope, snapshot, staged.spec.repositories)
     mine = replace(record, epoch=record.epoch + 1, token=os.urandom(16).hex())
     if not (is_wanted() and lease.take(mine, etag)):
         raise _held(record)

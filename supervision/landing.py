@@ -10,6 +10,7 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
 from takeback.contract.text import printable, some
+from takeback.effects.git_layout import why_not_portable
 from takeback.effects.last_left import Left
 from takeback.effects.ledger import RunLedger
 from takeback.effects.orders import is_selected
@@ -94,14 +95,17 @@ class Landing:
             if not is_selected(ledger, effect, self._path, [self._path, *head.tracked]):
                 raise _refused(f"{effect.id} concerns a database file that has stayed on the run's own machine")
 
-    def check_what_is_tracked(self, blobs: Blobs, scope: Scope, files: Snapshot) -> None:
+    def check_what_is_tracked(self, blobs: Blobs, scope: Scope, files: Snapshot, repositories: list[str]) -> None:
         """What has the same path here may be something else, and a revert would take it for the run's."""
         if self.is_in_place:
             return
+        is_top = files.get(f"{self._path}/.git") is not None
         for root, entry in files.roots.items():
             if root != self._path and os.path.lexists(root):
                 if Snapshot(blobs, {root: entry}).changes_to(capture(blobs, scope, [root]).snapshot):
                     raise _refused(f"the run protects {root}, which is different there")
+            elif root in repositories and (why := why_not_portable(root, self._path, is_top, scope.git_parts)):
+                raise _refused(f"the repository {root} is not there, and cannot be brought: {why}")
             elif entry and entry.kind not in (FILE, FOLDER):
                 raise _refused(f"the run protects {root}, which is neither a file nor a folder")
             elif entry:

@@ -137,6 +137,8 @@ def _set_up(
             for notice in notices:
                 screen.warn(notice)
             if movable:
+                for hindrance in sharing.hindrances(stored):
+                    screen.warn(hindrance)
                 sharing.upload_start(stored)
             import asyncio
 

@@ -1,6 +1,8 @@
 """Choosing, previewing and forcing reverts on the page, and what it then says. Both widths watch one run."""
 
+import asyncio
 import re
+from contextlib import suppress
 
 from playwright.sync_api import expect
 
@@ -133,8 +135,17 @@ def test_a_preview_and_a_result_name_each_ref_with_its_commits(project, look):
     assert project.sh("git log --format=%s") == "First"
 
 
+class DeafGate(asyncio.Event):
+    """A step that ended at its timeout's cancel would say so, and the run would then compensate it by itself."""
+
+    async def wait(self):
+        while not self.is_set():
+            with suppress(asyncio.CancelledError):
+                await super().wait()
+
+
 def test_a_step_that_may_still_land_is_forced_from_the_page(trips, api, look):
-    trips.block("book b")
+    trips.world.gates["book b"] = DeafGate()
     run = trips.failed("hasty book b")
     api.do(run, "rollback")
     _, phone = screens = look(run)

@@ -12,7 +12,7 @@ from takeback.effects.git import REFTABLE, repositories
 from takeback.effects.git_logs import STASH_LOG
 from takeback.effects.git_objects import Unanswered
 from takeback.effects.git_refs import PACKED, common_dir_of, records_of
-from takeback.effects.git_tables import LIST, Files, as_files
+from takeback.effects.git_tables import LIST, Files, as_files, packed
 from takeback.effects.plan import why_unprotected
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.contents import file_entry, split, stored_bytes
@@ -68,9 +68,8 @@ def entries_of(blobs: Blobs, files: Files, wanted: Iterable[str]) -> dict[str, E
     """The wanted files, and HEAD's and the stash's. The other refs are packed, and their logs left out."""
     loose = {*wanted, "logs/HEAD", STASH_LOG} | {name for name in files if "/" not in name}
     loose |= {name for name, data in files.items() if data.startswith(b"ref:")}
-    rest = sorted(name for name in files.keys() - loose if name.startswith("refs/"))
-    packed = b"".join(b"%s %s\n" % (files[ref].strip(), ref.encode(errors="surrogateescape")) for ref in rest)
-    texts = {PACKED: packed} | {name: files[name] for name in loose & files.keys()}
+    rest = (name for name in files.keys() - loose if name.startswith("refs/"))
+    texts = {PACKED: packed(files, rest)} | {name: files[name] for name in loose & files.keys()}
     return {name: file_entry(split(data), 0o644, blobs.put) for name, data in texts.items()}
 
 

@@ -3,10 +3,11 @@
 `git refs migrate` does both, in a scratch repository that has no settings and no hooks.
 """
 
+import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -45,10 +46,15 @@ def as_files(tables: Files) -> Files:
 def as_tables(files: Files, sha256: bool) -> Files:
     """The list comes last."""
     with _scratch("files", sha256) as folder:
-        _fill(folder, files)
+        refs = {name for name, data in files.items() if name.startswith("refs/") and not data.startswith(b"ref:")}
+        _fill(folder, {name: files[name] for name in files.keys() - refs} | {"packed-refs": packed(files, refs)})
         run_git(_able_git(), folder, ["refs", "migrate", "--ref-format=reftable"])
         names = (folder / "reftable" / LIST).read_text().split()
         return {name: (folder / "reftable" / name).read_bytes() for name in (*names, LIST)}
+
+
+def packed(files: Files, refs: Iterable[str]) -> bytes:
+    return b"".join(b"%s %s\n" % (files[ref].strip(), os.fsencode(ref)) for ref in sorted(refs))
 
 
 @contextmanager

@@ -92,10 +92,13 @@ class Worktree:
         return self.was_detached if branch == "(no branch)" else f"{HEADS}{branch}" in self.branches
 
     def had_left(self, commit: bytes, path: str) -> bool:
-        """Whether it had moved on from a commit by the time that a file was written."""
+        """Whether it had moved on from a commit by the time that a file was written. A reftable has no times."""
+        if not self.moves or self.moves[-1].new == commit:
+            return False
+        if is_viewed(self.amendment.original, self.common_dir):
+            return True
         with suppress(OSError):
-            is_later = os.lstat(path).st_mtime_ns > os.lstat(f"{self.git_dir}/logs/HEAD").st_mtime_ns
-            return is_later and bool(self.moves) and self.moves[-1].new != commit
+            return os.lstat(path).st_mtime_ns > os.lstat(f"{self.git_dir}/logs/HEAD").st_mtime_ns
         return False
 
     def wrote(self, name: str) -> bool:

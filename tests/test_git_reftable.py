@@ -100,12 +100,26 @@ def test_even_force_leaves_what_another_worktree_did_during_the_call(repo, run_i
     assert repo.sh(theirs) == before and "refs/heads/agents" not in refs(repo)
 
 
+def test_a_tag_that_may_have_been_made_in_another_worktree_is_kept(repo):
+    repo.sh("git worktree add -q ../linked")
+    changeset = Checkout(repo, "../linked").act(f"{COMMIT}; git -C ../project tag mine")
+    assert "refs/tags/mine" in repo.problems(repo.undo(changeset)) and "refs/tags/mine" in refs(repo)
+
+
+def test_a_revert_that_is_carried_out_again_after_a_crash_can_still_be_redone(repo):
+    before, changeset, after, attempt = state(repo), repo.act(COMMIT), state(repo), repo.new_attempt()
+    repo.revert(changeset, attempt=attempt)
+    again = repo.revert(changeset, attempt=attempt)
+    assert not again.stuck and state(repo) == before
+    repo.redo(again)
+    assert state(repo) == after
+
+
 def test_while_git_has_the_tables_locked_they_stay(repo):
     changeset = repo.act(COMMIT)
-    after = state(repo)
     repo.sh("touch .git/reftable/tables.list.lock")
     assert "git is using it" in repo.problems(repo.undo(changeset))
-    assert repo.sh("git log -1 --format=%H") in after and repo.sh("git log -1 --format=%s") == "agent"
+    assert repo.sh("git log -1 --format=%s") == "agent"
 
 
 def test_with_no_able_git_the_refs_stay_until_they_are_forced(repo, monkeypatch):

@@ -282,14 +282,15 @@ def _fingerprint(path: bytes) -> int:
     """Sum up the stamps of the files in a tree. `os.walk` would overflow the stack in a deep one."""
     if os.path.isfile(path):
         return stamp(os.lstat(path))
-    total = 0
-    folders = [path]
+    total, folders, device = 0, [path], None
+    with suppress(OSError):
+        device = os.lstat(path).st_dev
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as found:
             for item in found:
                 with suppress(OSError):
                     if item.is_dir(follow_symlinks=False):
-                        folders += [] if os.path.ismount(item.path) else [item.path]
+                        folders += [item.path] if item.stat(follow_symlinks=False).st_dev == device else []
                     elif not item.is_dir():
                         total += stamp(item.stat(follow_symlinks=False))
     return total

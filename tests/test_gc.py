@@ -30,6 +30,7 @@ from takeback.contract.journal import Archive
 from takeback.contract.settings import Policy
 from takeback.effects import cloud, commands, http, mail, outside, sql
 from takeback.effects.aliases import Aliases
+from takeback.effects.ledger import RunLedger
 from takeback.effects.step_ledger import StepLedger
 from takeback.effects.workspace import Workspace
 from takeback.store import packs, presence, sweep
@@ -108,7 +109,7 @@ def test_a_step_goes_only_once_its_run_has_said_that_it_is_closed(house):
 def test_what_only_grows_goes_with_its_run(house):
     old, store = house.start("old", {"a": b"a"}), house.home.path / "store"
     old.run.lock("reading").acquire([str(old.path)], ["1:dead"])
-    Aliases(house.home, "thing").add("new", "original")
+    Aliases(RunLedger(old.run), "thing").add("new", "original")
     (house.home.store_folder("conversations") / "c.json").write_text(json.dumps({"run": old.run.key, "told": {}}))
     (house.home.store_folder("tmp") / "scratch").mkdir()
     (store / "runs" / ("0" * 32)).mkdir()

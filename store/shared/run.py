@@ -48,11 +48,13 @@ def renewing(lease: Lease, token: str, length: float) -> Iterator[None]:
             with suppress(TakebackError):
                 lease.renew(token)
 
-    threading.Thread(target=renew, daemon=True).start()
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
     try:
         yield
     finally:
         done.set()
+        renewer.join()  # A renewal that landed later would make the next taker wait anew.
 
 
 class SharedRun:

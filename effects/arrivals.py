@@ -5,13 +5,16 @@ A moved file keeps its inode and its time of birth, so this has to be done while
 
 import os
 import re
+import stat
+import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
+from takeback.effects.ignored_files import Listed, checksum, list_ignored
 from takeback.effects.plan_unstored import IGNORED_WHY
 from takeback.store import link_targets, mounts
 from takeback.store.capture import Capture
@@ -20,12 +23,16 @@ from takeback.store.scope import Scope
 from takeback.store.trees import FILE, FOLDER, IGNORED, UNPROTECTED, Change, Entry, kind_of
 
 MOST_SEARCHED = 20_000
-_ANY_COPY = r".*\.(bak|tar|tgz|zip|gz|xz|zst|bz2|7z)|.*backup.*"
+_FEW_LOST = 100
+_ARCHIVE = r".*\.(bak|tar|tgz|zip|gz|xz|zst|bz2|7z)"
+_ANY_COPY = f"{_ARCHIVE}|.*backup.*"
 _COPY_SUFFIX = r"([._-]?(old|bak|copy|orig|save))?"
 
 
-def completed(changeset: Changeset, found: Capture, scope: Scope, since_ns: int, run_began_ns: int) -> Changeset:
-    """The action began at `since_ns`, by the clock of files."""
+def completed(
+    changeset: Changeset, found: Capture, scope: Scope, since_ns: int, run_began_ns: int, ignored: Mapping[str, Listed]
+) -> Changeset:
+    """The action began at `since_ns`, by the clock of files, and found those `ignored` files."""
     changeset = _without_unmounts(_with_link_targets(changeset, found), since_ns)
     if not changeset.changes or any(entry and entry.metadata is None for entry in changeset.before.roots.values()):
         return changeset
@@ -33,9 +40,10 @@ def completed(changeset: Changeset, found: Capture, scope: Scope, since_ns: int,
     moves.follow_out_of_ignored()
     moves.follow_into_ignored()
     moves.mark_copies()
+    moves.mark_copies_of(ignored)
     if not moves.moved_from and len(moves.changes) == len(changeset.changes):
         return changeset
-    return replace(changeset, changes=moves.changes, moved_from=moves.moved_from)
+    return replace(changeset, changes=moves.changes, moved_from=moves.moved_from, altered=moves.altered)
 
 
 def _with_link_targets(changeset: Changeset, found: Capture) -> Changeset:
@@ -81,6 +89,7 @@ class _Moves:
         self._scope, self._blobs = scope, changeset.blobs
         self.changes = dict(changeset.changes)
         self.moved_from: dict[str, str] = {}
+        self.altered: dict[str, str] = {}
         self._left: dict[int, tuple[str, Entry]] = {}
         """By inode, what is no longer where it was."""
         self._came: dict[str, Entry] = {}
@@ -145,6 +154,22 @@ class _Moves:
                 self.moved_from[path] = place
                 if (now := self._look(place)) != entry:
                     self.changes[place] = Change(entry, now)
+            if how := self._how_altered(path, was_renamed=path == top):
+                self.altered[place] = how
+
+    def _how_altered(self, path: str, was_renamed: bool) -> str | None:
+        with suppress(OSError):
+            status = os.lstat(path)
+            if status.st_ctime_ns < self._since:
+                return None
+            if (birth_ns(path) or 0) >= self._since:
+                return "it was made or replaced"
+            if self._since <= status.st_mtime_ns <= time.time_ns():
+                return "files were made or deleted in it" if stat.S_ISDIR(status.st_mode) else "it was changed"
+            # A rename or a new link sets the ctime too.
+            if not was_renamed and (stat.S_ISDIR(status.st_mode) or status.st_nlink == 1):
+                return "its name, access or times were changed"
+        return None
 
     def _moved_unstored(self, origin: str, path: str, entry: Entry) -> None:
         self.changes[origin] = Change(_unstored(entry), self.changes.get(origin, Change(None, None)).after)
@@ -213,6 +238,39 @@ class _Moves:
                 with suppress(OSError):
                     if self.changes[path].before is None and os.lstat(path).st_mtime_ns < self._since:
                         self.moved_from.setdefault(path, "")  # As `cp -a`, `rsync` and `mv` between disks leave it.
+
+    def mark_copies_of(self, ignored: Mapping[str, Listed]) -> None:
+        """`cp data/rows.csv saved; rm data/rows.csv`: a file went from where it is ignored, and one like it came."""
+        written = {
+            path: after
+            for path, (before, after) in self.changes.items()
+            if after and after.kind == FILE and (before and before.ref) != after.ref
+            if path not in self.moved_from and not self._was(after) and "/.git/" not in path
+        }
+        if not written or not (lost := self._lost_of(ignored)):
+            return
+        names, sizes = {os.path.basename(path) for path in lost}, {each.size for each in lost.values()}
+        contents = {(each.size, each.checksum) for each in lost.values()}
+        for path, entry in written.items():
+            name, is_new = os.path.basename(path), self.changes[path].before is None
+            is_alike = entry.size in sizes and (entry.size, checksum(path, entry.size)) in contents
+            # Among many lost files, a size or a name alone would match by chance.
+            signs = (is_alike, is_new and name in names)
+            if (any if len(lost) <= _FEW_LOST else all)(signs) or (is_new and re.fullmatch(_ARCHIVE, name)):
+                self.moved_from[path] = ""
+
+    def _lost_of(self, ignored: Mapping[str, Listed]) -> dict[str, Listed]:
+        """Deleted or cut short, and not just moved."""
+
+        def is_whole(path: str, size: int) -> bool:
+            with suppress(OSError):
+                return os.lstat(path).st_size >= size
+            return False
+
+        followed = {*self.moved_from.values()}
+        lost = {path: each for path, each in ignored.items() if path not in followed and not is_whole(path, each.size)}
+        present = set(list_ignored(self._after, self._scope).values()) if lost else set()
+        return {path: each for path, each in lost.items() if each not in present}
 
     def _was(self, entry: Entry) -> bool:
         """Whether it is something that was elsewhere before. The number alone may have been reused."""

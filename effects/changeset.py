@@ -25,6 +25,8 @@ class Changeset:
     """Changes that came from where no snapshot sees, each with that path, or "" if it is not known."""
     linked_from: dict[str, str] = field(default_factory=dict)
     """Changes outside the roots, each with a symbolic link that leads there."""
+    altered: dict[str, str] = field(default_factory=dict)
+    """Ignored paths that were moved and changed as well, each with how. Nothing holds their originals."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -38,7 +40,7 @@ class Changeset:
         stored = blobs.get_json(ref)
         changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
         context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
-        origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {})
+        origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {}), stored.get("altered", {})
         return cls(blobs, changes, stored["before"], stored["after"], context, frozenset(stored["doubtful"]), *origins)
 
     def save(self) -> str:
@@ -55,6 +57,7 @@ class Changeset:
                 "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
                 "movedFrom": {path: origin for path, origin in self.moved_from.items() if path in self.changes},
                 "linkedFrom": {path: link for path, link in self.linked_from.items() if path in self.changes},
+                "altered": {path: how for path, how in self.altered.items() if path in self.changes},
             }
         )
 

@@ -6,6 +6,7 @@ from takeback.contract.text import count, printable, some
 from takeback.effects.changeset import Changeset, parent_of
 from takeback.effects.git import repositories
 from takeback.effects.plan import Plan
+from takeback.effects.plan_unstored import moves_of
 from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, Change, kind_of
 
@@ -69,4 +70,9 @@ def notes(plan: Plan, workspace: str) -> list[str]:
         kept.append(f"{some(relative(path, workspace) for path in plan.rebuilt)}: rebuilt since, so left in place")
     for path in sorted(plan.discredited - plan.problems.keys()):
         gone.append(f"{relative(path, workspace)}: deleted, so that the next build takes nothing for up to date")
-    return gone + merged + kept
+    moved = [
+        f"{relative(place, workspace)}: moved back to {relative(origin, workspace)}"
+        for place, origin in sorted(moves_of(plan.changeset).items())
+        if plan.writes.get(origin) and plan.writes.get(place, True) is None
+    ]
+    return gone + moved + merged + kept

@@ -8,8 +8,10 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.effects.changeset import ancestors_of
+from takeback.store.closing import closed_at
 from takeback.store.home import Home
 from takeback.store.locks import is_within
+from takeback.store.runs import StoredRun, open_attached_runs, runs_of
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
@@ -20,7 +22,14 @@ class ExportFolder:
         self.path = path
         if is_within(path, str(home.path)):
             raise self._refusal("lies inside takeback's own home")
+        if ".git" in path.lower().split("/"):
+            raise self._refusal("lies inside a git repository's own folder", "Name a folder outside it.")
+        if not os.path.isdir(nearest := next(filter(os.path.lexists, ancestors_of(path)), "/")):
+            raise self._refusal(f"lies under {nearest}, which is not a folder")
         self._check_empty()
+        if run := _open_run_around(path, home):
+            why = f"is among the files of the open run {run.spec.run_id}, where a revert could delete it"
+            raise self._refusal(why, "Name a folder outside the workspace, such as ../exported.")
 
     def open(self, original: str | None) -> int:
         """Make it, private. Returns the widest mode that it may get.
@@ -66,9 +75,21 @@ class ExportFolder:
             if any(Path(self.path).iterdir()):
                 raise self._refusal("is not empty")
 
-    def _refusal(self, why: str) -> TakebackError:
-        reason = f"{self.path} {why}. Nothing was written. Name a new or an empty folder."
-        return TakebackError("bad_destination", printable(reason))
+    def _refusal(self, why: str, advice: str = "Name a new or an empty folder.") -> TakebackError:
+        return TakebackError("bad_destination", printable(f"{self.path} {why}. Nothing was written. {advice}"))
+
+
+def _open_run_around(path: str, home: Home) -> StoredRun | None:
+    """A workspace that has gone may be exported into its own place."""
+    for folder in filter(os.path.isdir, (path, *ancestors_of(path))):
+        with suppress(TakebackError):  # Damage is no reason to withhold the last resort.
+            for run in runs_of(home, folder):
+                if closed_at(run.folder) is None and run.spec and (folder != path or run.attached):
+                    return run
+    tracking = (
+        run for run in open_attached_runs(home) for root in run.recorder.head().tracked if is_within(path, root)
+    )
+    return next(tracking, None)
 
 
 def _is_open_to_all(folder: str) -> bool:

@@ -101,7 +101,7 @@ def apply(
     selected = selectors.with_their_folders(source, selectors.matching(source, paths))
     meant = selected | selectors.matching(effect, paths)
     if not meant:
-        return Moved(kept=Part()), None
+        return Moved(kept=Part()) if paths or effect.changes else Moved(taken=Part()), None
     reversal = reverse(source.only(selected))
 
     def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
@@ -115,7 +115,8 @@ def apply(
     kept = (effect.changes.keys() | source.changes.keys()) - meant
     problems = describe.problems(reversal.plan, workspace.path)
     taken = effect.only(meant - stuck)
-    if order.redo and order.force and _replaced_later_changes(reversal):
+    is_bare_move = not effect.changes  # What is left of a stuck move that was written all the same.
+    if order.redo and (is_bare_move or (order.force and _replaced_later_changes(reversal))):
         taken = reversal.receipt  # So that the next undo returns them.
     was_still_back = action.cut_off is not None and not reversal.receipt.changes  # Its last receipt holds.
     moved = Moved(
@@ -125,6 +126,13 @@ def apply(
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
+    if is_bare_move and not (moved.taken or moved.failed or moved.kept):
+        moved.taken = Part()
+    elif moved.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
+        reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
+        moved.taken.effect = Effect(ref=taken.save(), summary=reverted or "only build outputs, which stay")
+    elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
+        moved.taken.effect = Effect(ref=taken.save(), summary="the place of ignored files")
     record = MoveRecord.of(reversal, workspace.path)
     if order.redo and moved.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):

@@ -45,6 +45,8 @@ class Plan:
     """Files that have filled the disk, and go without a copy."""
     rebuilt: list[str] = field(default_factory=list)
     """Build outputs that stay, because they have been built again since. A folder ends in a slash."""
+    staying: set[str] = field(default_factory=set)
+    """Each change that is not taken back for that reason."""
     backdated: set[str] = field(default_factory=set)
     """Files that are not written, and must look old all the same."""
     discredited: set[str] = field(default_factory=set)

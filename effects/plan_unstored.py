@@ -1,10 +1,11 @@
 """Paths of which the store has no copy. Moved, they are moved back. None is deleted, unless it has filled the disk."""
 
-from takeback.effects.changeset import parent_of
+from takeback.effects.changeset import Changeset, ancestors_of, parent_of
+from takeback.effects.disk import Disk
 from takeback.effects.plan import Plan
 from takeback.store import reserve
 from takeback.store.stat_cache import identity, stamp
-from takeback.store.trees import FILE, UNPROTECTED, Entry, kind_of
+from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
 
 IGNORED_WHY = b"it is ignored"
 MOVED_IN = "it was moved here from a place that is not protected, and may be the only copy. Move it away"
@@ -105,3 +106,36 @@ def keep_unmoved(plan: Plan) -> None:
             del plan.renames[path]
             plan.leave(path, "")
             plan.leave(place, "")
+
+
+def moves_of(changeset: Changeset) -> dict[str, str]:
+    """Where each ignored file or folder went, with where it came from. Not what it took along."""
+    moved = changeset.moved_from
+    return {path: origin for path, origin in moved.items() if origin and not moved.get(parent_of(path))}
+
+
+def _altered_moves(changeset: Changeset) -> dict[str, str]:
+    holders = {each for path in changeset.altered for each in (path, *ancestors_of(path))}
+    return {place: origin for place, origin in moves_of(changeset).items() if origin in holders}
+
+
+def _parts_of(changeset: Changeset, moves: dict[str, str]) -> set[str]:
+    tops = {*moves, *moves.values()}
+    return {path for path in changeset.changes if not tops.isdisjoint((path, *ancestors_of(path)))} if tops else set()
+
+
+def moved_back_earlier(changeset: Changeset, disk: Disk) -> set[str]:
+    """An altered move stays stuck. Asking again must not write over what a person has mended since."""
+    moves = _altered_moves(changeset).items()
+    return _parts_of(changeset, {to: origin for to, origin in moves if disk.entry(origin) and not disk.entry(to)})
+
+
+def name_altered(plan: Plan) -> None:
+    """Such a move is stuck as a whole, so that it is still right after a redo. Call when all else is planned."""
+    changeset, problems = plan.changeset, {}
+    for path in changeset.altered.keys() & changeset.changes.keys():
+        moved, outcome = changeset.changes[path].before, plan.outcome(path)
+        if outcome and moved and (outcome == moved or moved.kind in (FOLDER, UNPROTECTED)):
+            problems[path] = f"it is back, but {changeset.altered[path]} meanwhile, and no original is stored"
+    if problems:
+        plan.problems = dict.fromkeys(_parts_of(changeset, _altered_moves(changeset)), "") | problems | plan.problems

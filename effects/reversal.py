@@ -6,7 +6,7 @@ from pathlib import Path
 
 from takeback.effects.builds.bytecode import outdate_bytecode
 from takeback.effects.builds.freshness import backdate, long_ago, plan_freshness
-from takeback.effects.builds.rebuilt import ChangedBuilds
+from takeback.effects.builds.rebuilt import ChangedBuilds, narrow_access
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
 from takeback.effects.doubt import left_alone
@@ -19,7 +19,13 @@ from takeback.effects.plan_links import settle_links
 from takeback.effects.plan_owners import settle_owners
 from takeback.effects.plan_spelling import spare_respelled
 from takeback.effects.plan_unseen import plan_unseen_folders
-from takeback.effects.plan_unstored import keep_only_copies, keep_unmoved, plan_unstored
+from takeback.effects.plan_unstored import (
+    keep_only_copies,
+    keep_unmoved,
+    moved_back_earlier,
+    name_altered,
+    plan_unstored,
+)
 from takeback.effects.replaced import note_replaced
 from takeback.effects.sqlite_files import plan_databases
 from takeback.effects.writer import Writer, clear_temporary, closed_folders, set_modes
@@ -56,13 +62,15 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     left = {} if force else left_alone(changeset)
     builds = ChangedBuilds(changeset, disk, doubtful=left)
     rebuilt = {} if force else builds.staying()
-    due = changeset.only(changeset.changes.keys() - left.keys() - rebuilt.keys()) if left or rebuilt else changeset
+    spared = left.keys() | rebuilt.keys() | moved_back_earlier(changeset, disk)
+    due = changeset.only(changeset.changes.keys() - spared) if spared else changeset
     problems = {path: why for path, why in left.items() if path not in rebuilt}
-    plan = Plan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt))
+    plan = Plan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt), staying=set(rebuilt))
     paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
     paths -= plan_unseen_folders(plan, paths)
     for path in sorted(paths - plan_databases(plan, paths)):
         plan.restore(path)
+    narrow_access(plan, changeset)
     spare_respelled(plan)
     keep_only_copies(plan)
     settle_folders(plan)
@@ -72,6 +80,7 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     plan_freshness(plan, builds)
     outdate_bytecode(plan)
     plan.changeset = changeset
+    name_altered(plan)
     return plan
 
 

@@ -28,6 +28,7 @@ from takeback.effects import (
     describe,
     git_layout,
     git_ownership,
+    ignored_files,
     left_notes,
     missed,
     notices,
@@ -118,8 +119,9 @@ class Workspace:
     def start_counting(self, log: Transaction) -> None:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
-            log.head.snapshot = self._look_after_gap(log, blobs).save()
-        log.head.counted_since = file_clock_ns()
+            snapshot = self._look_after_gap(log, blobs)
+            log.head.snapshot, log.head.counted_since = snapshot.save(), file_clock_ns()
+            ignored_files.note(self.run.folder, log.head.counted_since, snapshot, self.scope)
         claims.start_counting(log)
         if log.head.databases:
             self.databases.start_counting(log)
@@ -153,6 +155,9 @@ class Workspace:
                 changeset = with_doubts(changeset, last_seen_ns)
             call, cause = head.action, head.label if head.action else None
             self._journal(log, changeset, found, outcome)
+            since = file_clock_ns() if keep_counting else None
+            if since:
+                ignored_files.note(self.run.folder, since, found.snapshot, self.scope)
         if head.databases and not self.counts_databases(head):
             self.databases.start_counting(log)
         elif head.databases and conversation.doubts_databases(self, head):
@@ -160,7 +165,7 @@ class Workspace:
         elif head.databases:
             self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None, call)
         head.snapshot = changeset.after_ref if keep_counting else None
-        head.counted_since = file_clock_ns() if keep_counting else None
+        head.counted_since = since
         claims.start_counting(log)
 
     def counts_databases(self, head: Head) -> bool:
@@ -389,7 +394,9 @@ class Workspace:
     ) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
         run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
-        changeset = arrivals.completed(changeset, found, self.scope, head.counted_since or run_began, run_began)
+        since = head.counted_since or run_began
+        ignored = ignored_files.noted(self.run.folder, since) if changeset.changes else {}
+        changeset = arrivals.completed(changeset, found, self.scope, since, run_began, ignored)
         if beside:
             changeset = beside.removed_from(changeset)
         elif head.lent:
@@ -401,7 +408,7 @@ class Workspace:
         changeset = git_ownership.with_lost(changeset, [part for part in lost if part not in (head.lost_objects or ())])
         if log:
             head.lost_objects = lost or None
-        known = self._circumstances(head, head.counted_since or run_began)
+        known = self._circumstances(head, since)
         changeset, remarks = git_ownership.own_changes(changeset, self.path, known)
         if log:
             head.worktrees = known.made or None

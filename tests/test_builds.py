@@ -152,6 +152,22 @@ def test_what_the_person_rebuilt_stays_and_is_no_conflict(bench, program):
     assert program.prints(bench) == "a0 b1"
 
 
+@pytest.mark.parametrize("name", ["build/.env", "build/settings.json", "build/deploy.sh", "target/signing.key"])
+def test_a_rebuild_does_not_excuse_a_persons_file_beside_it(bench, journaled, name):
+    folder = name.partition("/")[0]
+    write(bench, {"Cargo.toml": "", ".gitignore": folder, name: "mine", f"{folder}/app.js": "0", f"{folder}/b.js": "0"})
+    bench.sh(f"git init -q; chmod 600 {name} {folder}/*.js; chmod 700 {folder}")
+    run = journaled()
+    action = run.act(f"chmod -R a+rw {folder}; echo 1 | tee {name} {folder}/*.js")
+    bench.sh(f"echo 2 > {folder}/app.js")
+    built = os.stat(bench / folder / "app.js").st_mtime_ns
+    moved = run.move(action)
+    assert not moved.failed and name in moved.taken.effect.summary and "app.js" not in moved.taken.effect.summary
+    assert bench.sh(f"cat {folder}/*.js {name} | xargs") == "2 1 mine"
+    assert bench.sh(f"stat -c %a {folder} {folder}/*.js {name} | xargs") == "700 600 600 600"
+    assert os.stat(bench / folder / "app.js").st_mtime_ns == built
+
+
 def test_a_rebuild_that_wrote_the_actions_own_outputs_last(bench):
     write(bench, {"package.json": "", ".next/a": "0", ".next/b": "0"})
     action = bench.act("printf 1 > .next/a")
@@ -313,6 +329,15 @@ def test_outputs_that_the_person_cleaned_away_stay_away(bench):
         ("src/f.js", "touch tsconfig.json", False),
         (".env", "printf '.env: .env.example\\n\\tcp $< $@' > Makefile", False),
         ("f.o", "touch Makefile", True),
+        ("build/.env", "touch Makefile; echo build > .gitignore", False),
+        (".coverage", "true", True),
+        (".coverage.host.12.345", "true", True),
+        (".coveragerc", "true", False),
+        ("web/.eslintcache", "true", True),
+        ("coverage.xml", "git add coverage.xml", False),
+        (".hypothesis/examples/f", "true", True),
+        ("test-results/.last-run.json", "touch package.json", True),
+        ("test-results/f", "touch package.json; git add test-results", False),
         ("f.o", "touch Makefile; git add f.o", False),
     ],
 )

@@ -24,3 +24,10 @@ def test_a_rollback_reaches_a_checkpoint_of_an_earlier_run(project):
     assert project.refusal("rollback", "--to", "nowhere", "--yes") == "unknown_checkpoint"
     listed = project.takeback("ls", "--query", f"WorkflowId = '{first}'").stdout
     assert "rolled back" in listed and "/project" in listed and "restored" not in listed
+
+    # A rollback of the newest run says what lies behind the checkpoint before it.
+    project.run("rm f")
+    hidden = project.status()["runId"]
+    project.takeback("checkpoint", "last")
+    project.run("touch g")
+    assert f"--run {hidden}" in project.takeback("rollback", "--to", "start", "--yes").stderr

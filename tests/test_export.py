@@ -19,6 +19,7 @@ from support.damage import damage
 from support.random_trees import Scribbler
 from support.releases import FOLDER, RECORDED, looks
 from support.trees import tree, write
+from takeback.contract.settings import StoreSettings
 from takeback.contract.times import parse_time
 from takeback.control.cli.main import cli
 from takeback.effects import left_notes
@@ -28,6 +29,8 @@ from takeback.effects.ledger import RunLedger, chosen
 from takeback.effects.points import end_of
 from takeback.effects.sql.sqlite import track
 from takeback.store.blobs import digest_of
+from takeback.store.closing import note_closed
+from takeback.store.collect import Collection
 from takeback.store.home import Home
 from takeback.store.reach import roots_of
 from takeback.store.runs import newest_called
@@ -263,11 +266,38 @@ def test_it_writes_only_into_a_new_or_empty_folder(bench, journaled, export):
     write(bench.beside("full"), {"f": "mine"})
     bench.sh("mkdir ../empty; ln -s empty ../link; ln -s nowhere ../dangling")
     before = tree(bench.path.parent, skip=["home"])
-    for dest in ("full", "full/f", "link", "dangling", "home/store/inside"):
+    for dest in (
+        "full",
+        "full/f",
+        "link",
+        "dangling",
+        "home/store/inside",
+        "full/f/x",
+        "project/inside",
+        "other/.git/x",
+    ):
         assert export(dest=bench.beside(dest), expect=1)["code"] == "bad_destination"
     assert tree(bench.path.parent, skip=["home"]) == before
     for dest in ("empty", "new/and/deeper"):
         assert texts(export(dest=bench.beside(dest))["path"], "f") == ["stored"]
+
+
+def test_a_closed_run_is_exported_until_gc_drops_it(bench, journaled, export):
+    write(bench, {"f": "first"})
+    run = journaled()
+    action = run.act("echo -n agent > f")
+    write(bench, {"f": "person"})
+    run.move(action, force=True)
+    run.run.retire()
+    bench.blobs._index.close()  # Or gc would wait for it.
+    report = Collection(Home(bench.home), StoreSettings()).run()
+    assert report.kept["closed"] == 1 and not report.warnings
+    for flags, text in ((["--at", "start"], "first"), (["--at", "a1"], "agent"), (["--replaced"], "person")):
+        assert texts(export(*flags)["path"], "f") == [text]
+    assert texts(export(dest=bench / "inside")["path"], "f") == ["first"]
+    note_closed(run.run.folder, 1)
+    assert Collection(Home(bench.home), StoreSettings()).run().dropped
+    assert export("--run", "run", expect=1)["code"] == "run_deleted"
 
 
 def test_a_project_in_a_private_folder_stays_private(bench, journaled, export, tmp_path_factory):

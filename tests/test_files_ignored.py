@@ -3,8 +3,9 @@
 import pytest
 
 from support.trees import tree, whole_tree, write
+from takeback.effects import describe
 
-pytest_plugins = ["support.bench"]
+pytest_plugins = ["support.bench", "support.journaled"]
 
 FILES = {
     "data/rows.csv": "the only copy",
@@ -64,6 +65,11 @@ def test_it_is_moved_back_through_later_actions(bench, second):
         ("tar czf app/a.tgz data/rows.csv; truncate -s 20 app/a.tgz; rm -r data", "app/a.tgz"),
         ("cp -a data elsewhere; rm -r data", "elsewhere/rows.csv"),
         ("head -c 10 app/model.bin > app/model.bin.gz; rm app/model.bin", "app/model.bin.gz"),
+        ("cp data/rows.csv saved; rm data/rows.csv", "saved"),
+        ("cp data/raw/more.csv notes; : > data/raw/more.csv", "notes"),
+        ("cp data/rows.csv .; echo 1 >> rows.csv; rm data/rows.csv", "rows.csv"),
+        ("cp app/debug.log kept; rm app/debug.log", "kept"),
+        ("gzip < data/rows.csv | head -c 20 > a.gz; rm data/rows.csv", "a.gz"),
         ("mv app/model.bin small; truncate -s 5 small", "small"),
     ],
 )
@@ -100,6 +106,9 @@ def test_the_new_name_stays_if_the_old_one_cannot_come_back_or_is_not_asked_for(
         "rm -r data; mkdir other; echo new > other/f; echo new > data.py",
         "rm notes; mkdir attic; echo new > attic/f",
         "mv app/debug.log app/old.log; echo new > new",
+        "touch data/journal; rm data/journal; cp data/rows.csv copy",
+        "cp data/rows.csv copy; mv data/rows.csv data/raw",
+        "rm data/rows.csv; printf 'the same size' > new",
         "echo new > ../draft; mv ../draft .",
         "tar cf - data/rows.csv | tar xf - -C app",
         "cp -p data/rows.csv copy; ln data/rows.csv link",
@@ -122,3 +131,45 @@ def test_force_takes_a_copy_that_a_revert_has_made_of_what_was_moved_in(bench):
     assert bench.stuck(bench.undo(moved_in)) == {"rows.csv"}
     bench.undo_cleanly(moved_in, force=True)
     assert not (bench / "rows.csv").exists() and bench.beside("rows.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("echo BAD > d2/rows.csv", "data/rows.csv: it is back, but it was changed"),
+        ("sed -i s/only/bad/ d2/rows.csv", "data/rows.csv: it is back, but it was made or replaced"),
+        ("echo junk > d2/c", "data/c: it is back, but it was made"),
+        ("rm d2/raw/more.csv", "data/raw: it is back, but files were made or deleted"),
+        ("echo BAD > d2/raw/import.log", "data/raw/import.log: it is back, but it was changed"),
+        ("chmod 666 d2/rows.csv", "data/rows.csv: it is back, but its name, access"),
+    ],
+)
+def test_what_was_moved_and_then_altered_is_moved_back_and_stuck(bench, change, named):
+    changeset = bench.act(f"mv data d2; {change}")
+    after = tree(bench / "d2")
+    undone = bench.undo(changeset)
+    assert named in bench.problems(undone) and describe.notes(undone.plan, str(bench.path)) == [
+        "d2: moved back to data"
+    ]
+    assert tree(bench / "data") == after and not (bench / "d2").exists()
+    rest = bench.reload(changeset.only(undone.stuck))
+    assert named in bench.problems(bench.undo(rest))
+    bench.redo(undone)
+    assert tree(bench / "d2") == after and not (bench / "data").exists()
+    assert named in bench.problems(bench.undo(rest)) and tree(bench / "data") == after
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_an_altered_file_that_the_person_has_mended_is_left_alone(bench, force):
+    changeset = bench.act("mv data d2; echo BAD > d2/rows.csv")
+    assert bench.undo(changeset).stuck
+    write(bench, {"data/rows.csv": "from my backup"})
+    bench.undo_cleanly(changeset, force)
+    assert (bench / "data/rows.csv").read_text() == "from my backup"
+
+
+def test_a_run_knows_the_ignored_files_that_an_action_found(bench, journaled):
+    run = journaled(ignore=["/data/"])
+    moved = run.move(run.act("cp data/rows.csv saved; rm data/rows.csv; echo new > new"))
+    assert "saved: it was moved" in moved.problem and not (bench / "new").exists()
+    assert (bench / "saved").read_text() == "the only copy"

@@ -7,7 +7,7 @@ import pytest
 from support.bench import bench  # noqa: F401
 from support.hosted import Hosted, SealingHosted, run_on
 from support.runs import Driver
-from support.trees import write
+from support.trees import next_tick, write
 from takeback.contract import reach, sealing, selection, stages
 from takeback.contract.placement import Place, Placed
 from takeback.control.cli.revert_view import show_result
@@ -156,3 +156,27 @@ def test_selectors_are_checked_against_sealed_actions_too(bench, long_run):  # n
     assert long_run.ask("undo", action=["a2", "a5..a10"]) == "ok"
     assert sorted(os.listdir(bench.path)) == ["f11", "f3", "f4"] and len(long_run.result().paths) == 7
     assert long_run.ask("redo", action="a6..a9") == "ok" and len(os.listdir(bench.path)) == 7
+
+
+@pytest.mark.parametrize("agent", ["rm -r d; ln -s ../out d", "rm -r d; touch d", "chmod 777 d; echo b > d/f"])
+def test_a_folder_that_changed_itself_is_listed_beside_its_files(bench, run, capsys, agent):  # noqa: F811
+    write(bench, {"d/f": "a"})
+    run.runs(bench, agent)
+    run.ask("rollback")
+    assert "restored d/\n    restored d/f\n" in in_words(run, capsys)
+
+
+def test_an_altered_move_stays_stuck_through_redo_and_rollback(bench, capsys):  # noqa: F811
+    write(bench, {"data/a": "good"})
+    bench.configure(ignore=["data/"])
+    run = Hosted(run_on(bench))
+    next_tick()
+    run.runs(bench, "mv data d2; echo BAD > d2/a")
+    for _ in range(2):
+        run.ask("rollback")
+        said = in_words(run, capsys)
+        assert "data/a: it is back, but it was changed" in said and "--force" not in said and "mv data" not in said
+        assert os.listdir(bench.path) == ["data"] and not run.result().complete
+        run.ask("redo")
+        assert os.listdir(bench.path) == ["d2"] and run.result().complete
+        assert "No file was changed" not in in_words(run, capsys) and run.ask("redo") == "nothing_to_do"

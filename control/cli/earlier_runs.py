@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -37,13 +37,14 @@ async def with_changes(session: Session, operator: LocalOperator) -> Json | None
     return None
 
 
-async def hint(session: Session, operator: LocalOperator, given: str | None) -> str:
-    """For a command that named no run, and has come to one that a checkpoint began right after another."""
-    runs = list(islice(session.runs_here(), 2)) if given is None else []
-    if len(runs) < 2 or not runs[0].attached or runs[0].recorder.head().hooked is not None or runs[1].is_superseded:
-        return ""
-    status = await open_status(operator, runs[1].spec.run_id)
-    return _pointer_to(status) if status.get("anythingInEffect") else ""
+async def hint(session: Session, operator: LocalOperator, given: str | None, depth: int = 1) -> str:
+    """For a command that named no run, where a checkpoint began one of the `depth` newest right after another."""
+    runs = islice(session.runs_here(), depth + 1) if given is None else ()
+    for later, earlier in pairwise(runs):
+        if later.attached and later.recorder.head().hooked is None and not earlier.is_superseded:
+            status = await open_status(operator, earlier.spec.run_id)
+            return _pointer_to(status) if status.get("anythingInEffect") else ""
+    return ""
 
 
 async def hint_for_refusal(session: Session, operator: LocalOperator) -> str:

@@ -63,7 +63,7 @@ class RevertFlow:
                 status = await self.perform(operator, run_id, ask=not self.yes)
             except TakebackError as error:
                 raise await self._with_hint(error, operator, given) from None
-            if hint := await earlier_runs.hint(self.session, operator, given):
+            if hint := await earlier_runs.hint(self.session, operator, given, depth=2):
                 self.session.screen.note(hint)
             return status
 

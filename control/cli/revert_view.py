@@ -91,11 +91,9 @@ def _name(action: MovedAction, in_workflow: bool) -> str:
 
 
 def _show_written(screen: Screen, result: RevertResult) -> None:
-    holders = {each.path.rstrip("/").rpartition("/")[0] + "/" for each in result.paths}
-    paths = [each for each in result.paths if each.path not in holders]
-    for each in paths[:MOST_LINES]:
+    for each in result.paths[:MOST_LINES]:
         screen.line("    ", (f"{each.change:<9}", _PAST_STYLES[each.change]), each.path)
-    if more := len(paths[MOST_LINES:]):
+    if more := len(result.paths[MOST_LINES:]):
         screen.line((f"    and {more:,} more (--json lists all)", "dim"))
     for line in result.git_lines:
         screen.line("    ", ("git      ", "green"), line)

@@ -19,6 +19,7 @@ BUILD_FILES = (
     *("pyproject.toml", "setup.py", "pom.xml", "build.gradle", "build.gradle.kts", "mix.exs", "dune-project"),
 )
 FRAMEWORK_FOLDERS = (".next", ".nuxt", ".output", ".svelte-kit", ".gradle", "_build")
+REPORT_FOLDERS = ("test-results", "playwright-report", "blob-report")
 USUAL_FOLDERS = ("build", "dist")
 FOLDERS_IF_IGNORED = ("target", "out", "obj", "coverage", "htmlcov")
 """These names are as often a person's own, so git has to ignore the folder too."""
@@ -26,6 +27,19 @@ FOLDERS_IF_IGNORED = ("target", "out", "obj", "coverage", "htmlcov")
 _INSTALLED = ("node_modules", "site-packages", ".git")
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 _SCRATCH_FOLDERS = ("/__pycache__", "/node_modules/.tmp", "/node_modules/.vite-temp", ".egg-info")
+_TEST_FOLDERS = ("/.nyc_output", "/.hypothesis", "/.phpunit.cache")
+_TEST_RECORD = re.compile(
+    r"/(\.coverage(\.[^/]+)?|coverage\.(xml|json|lcov|out)|lcov\.info|junit\.xml|\.(eslint|stylelint)cache"
+    r"|\.phpunit\.result\.cache|\.rspec_status|\.testmondata(-wal|-shm)?|\.dmypy\.json|[^/]+\.(gcda|profraw))$"
+)
+_ENV_FILE = re.compile(r"/(\.env(\.[^/]+)?|[^/]+\.env)$")
+_DATA = re.compile(r"\.(pem|key|p12|jks|keystore|csv|tsv|db|sqlite3?)$")
+_ARTEFACT = re.compile(
+    r"\.([cm]?js|d\.[cm]?ts|map|css|html|wasm|[oad]|lo|obj|gch|so(\.\d+)*|dylib|dll|pdb|exe|class|[jw]ar|pyc|whl|gz|lst)$"
+    r"|cache|stamp|manifest|hash|fingerprint|buildinfo|\.assets\.",
+    re.IGNORECASE,
+)
+"""What compilers and bundlers write, and the records that vouch for it."""
 _OBJECT_SUFFIXES = (".o", ".lo", ".gch", ".class", ".pyc")
 _PROGRAM_SUFFIXES = ("", ".out", ".exe")
 _PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -55,6 +69,15 @@ class Build:
         if self.kind == "tsc":
             return sorted(self.places - self.records)
         return () if self.kind in ("ninja", "file") else (self.path,)
+
+
+def may_be_handmade(path: str, build: Build) -> bool:
+    """Whether a file in an output folder may be one that no build makes."""
+    if not build.folders or build.kind == "tsc":
+        return False
+    if build.kind == "folder" and os.path.basename(build.path) not in FRAMEWORK_FOLDERS:
+        return not _ARTEFACT.search(path, len(build.path))
+    return bool(_DATA.search(path)) and parent_of(path) == build.path
 
 
 class Output(NamedTuple):
@@ -110,6 +133,8 @@ class Outputs:
             yield from (target for target in targets if is_within(target, top))
 
     def _build_of(self, path: str, folder: _Folder) -> Build | None:
+        if _ENV_FILE.search(path):
+            return None
         if folder.is_installed or (folder.build and folder.build.kind != "folder"):
             return folder.build
         if project := self._typescript.emitter_of(path):
@@ -124,7 +149,7 @@ class Outputs:
         return None
 
     def _is_loose_output(self, path: str, folder: _Folder) -> bool:
-        if folder.is_usual and not _WRITTEN_BY_HAND.search(path):
+        if (folder.is_usual or _TEST_RECORD.search(path)) and not _WRITTEN_BY_HAND.search(path):
             return True
         if any(rules.make(path[len(top) + 1 :], self._exists_in(top)) for top, rules in folder.rules):
             return True
@@ -164,6 +189,8 @@ class Outputs:
             return _Folder(Build("cache", path))
         if above.is_installed:
             return above
+        if path.endswith(_TEST_FOLDERS):
+            return _Folder(Build("cache", path))
         if os.path.basename(path) in _INSTALLED or self._has(path, *_ENVIRONMENT_SIGNS):
             return _Folder(is_installed=True)
         found = above if path == self._workspace else self._as_output_folder(path, above)
@@ -184,10 +211,10 @@ class Outputs:
         tags = self._files.beginnings(f"{path}/CACHEDIR.TAG", len(CACHE_SIGNATURE))
         if CACHE_SIGNATURE in tags or (name == "target" and self._has(beside, "Cargo.toml")):
             return _Folder(Build("cache", path))
-        is_listed = name in (*FRAMEWORK_FOLDERS, *USUAL_FOLDERS, *FOLDERS_IF_IGNORED)
+        is_listed = name in (*FRAMEWORK_FOLDERS, *REPORT_FOLDERS, *USUAL_FOLDERS, *FOLDERS_IF_IGNORED)
         if above.build or not is_listed or not self._has(beside, *BUILD_FILES):
             return above
-        if name in FRAMEWORK_FOLDERS or self._git.ignores_files_in(path):
+        if name in (*FRAMEWORK_FOLDERS, *REPORT_FOLDERS) or self._git.ignores_files_in(path):
             return replace(above, build=Build("folder", path))
         return replace(above, is_usual=name in USUAL_FOLDERS and not self._git.tracks_files_in(path))
 

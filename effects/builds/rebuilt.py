@@ -6,13 +6,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from takeback.effects.builds.outputs import Build, Output, Outputs
+from takeback.effects.builds.outputs import Build, Output, Outputs, may_be_handmade
 from takeback.effects.builds.project_files import ProjectFiles
 from takeback.effects.changeset import Changeset, parent_of
 from takeback.effects.disk import Disk
+from takeback.effects.permissions import merged, under_mode
+from takeback.effects.plan import Plan
 from takeback.store.blobs import Damaged
 from takeback.store.locks import is_within
-from takeback.store.trees import FOLDER, Change, kind_of
+from takeback.store.trees import FILE, FOLDER, Change, kind_of
 
 _ONE_BUILD_NS = 60 * 10**9
 
@@ -109,12 +111,12 @@ class ChangedBuilds:
         return build.kind != "folder" or self.changeset.sides(path).after is not None
 
     def _goes_back_regardless(self, path: str, build: Build) -> bool:
-        """What no build would mend: a mode, and a file that the action deleted, which may have been the only copy."""
+        """What no build would mend: a mode, a person's file, and a deleted one, which may have been the only copy."""
         before, after = self.changeset.changes[path]
         if before is None or self._disk.entry(path) != after:
             return False
         if after:
-            return (before.kind, before.ref) == (after.kind, after.ref)
+            return (before.kind, before.ref) == (after.kind, after.ref) or may_be_handmade(path, build)
         return path not in build.records and not (build.kind == "cache" and "/incremental/" in path[len(build.path) :])
 
     def _is_cleaned_away(self, path: str, build: Build, staying: Collection[str]) -> bool:
@@ -130,6 +132,26 @@ class ChangedBuilds:
 
     def _is_left_out(self, path: str) -> bool:
         return path not in self.changeset.changes and is_left_out(self._disk, path)
+
+
+def narrow_access(plan: Plan, changeset: Changeset) -> None:
+    """An output that stays loses the access that the action gave to it. Tools write into a file, and so keep that."""
+    for path in plan.staying:
+        before, after = changeset.changes[path]
+        if not (before and after and before.kind == after.kind and before.kind in (FILE, FOLDER)):
+            continue
+        gained = after.mode & ~before.mode
+        if not gained and before._replace(mode=after.mode, size=after.size, ref=after.ref) == after:
+            continue
+        if (now := plan.disk.entry(path)) and now.kind == after.kind:
+            mode = now.mode & ~gained
+            _, metadata = merged(before._replace(mode=now.mode), after._replace(mode=now.mode), now) or (
+                0,
+                before.metadata,
+            )
+            plan.write(path, now._replace(mode=mode, metadata=under_mode(metadata, mode)))
+            if path in plan.writes and now.kind == FILE and (status := plan.disk.status(path)):
+                plan.mtimes[path] = status.st_mtime_ns
 
 
 def is_left_out(disk: Disk, path: str) -> bool:

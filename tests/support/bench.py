@@ -16,6 +16,7 @@ from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.git_nested import Circumstances
 from takeback.effects.git_reftable import as_loose
+from takeback.effects.ignored_files import list_ignored
 from takeback.effects.reversal import rehearse, revert
 from takeback.store import mounts
 from takeback.store.blobs import Blobs
@@ -47,12 +48,13 @@ class Bench(Project):
 
         With `timed`, or if anything is ignored, it can tell which files are older than the action.
         """
-        before = self.capture().snapshot.save()
+        snapshot = self.capture().snapshot
+        before, ignored = snapshot.save(), list_ignored(snapshot, self.scope)
         since = next_tick() if timed or self.scope.settings.ignore else 0
         self.sh(agent) if isinstance(agent, str) else agent()
         found = self.capture(within_room=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
-        changeset = arrivals.completed(changeset, found, self.scope, since, since)
+        changeset = arrivals.completed(changeset, found, self.scope, since, since, ignored)
         return self.reload(git_ownership.own_changes(changeset, str(self.path), Circumstances(since))[0])
 
     def reload(self, changeset):

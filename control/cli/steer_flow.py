@@ -14,7 +14,6 @@ from takeback.contract.plain import Json
 from takeback.contract.text import count
 from takeback.control.cli.close_view import what_it_ends, what_it_sends
 from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
-from takeback.control.cli.revert_flow import report_revert
 from takeback.control.cli.screen import Screen
 from takeback.control.cli.session import Session, signed
 from takeback.control.cli.shown import Shown, Subject
@@ -177,6 +176,8 @@ class SteerFlow:
         )
 
         async def rolled_back(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            from takeback.control.cli.revert_flow import report_revert
+
             _, status = await _settled(operator, run_id, reply)
             self.session.screen.line(f"Cancelled {run_id}.")
             if request := await _rollback_after(operator, run_id, reply):

@@ -14,7 +14,7 @@ from takeback.store.durable import read_hint, write_json
 from takeback.store.scope import CACHE_FOLDERS, Scope
 from takeback.store.trees import Snapshot
 
-MOST_LISTED = 5_000
+MOST_LISTED = 2_000
 SMALL = 256
 """Below this many bytes, two files too often have one size by chance."""
 _FILE = "ignored.json"

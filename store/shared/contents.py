@@ -16,7 +16,7 @@ GROWING = (*_OF_LINES, "output", "transcript")
 RECORDS = ("reverts/", "effects/")
 """Where a revert or a delivery notes what it is about to do, and what it has done."""
 _OF_THIS_MACHINE = (*GROWING, "shared", "agents", "alive", "awake", "lease", "supervisor.log", "hook-*", "sqlite")
-_TRANSIENT = ("lock", "*.lock", ".*.tmp")
+_TRANSIENT = ("lock", "*.lock", ".*.tmp", "ignored.json")
 _VISIT_SIZE = 33
 _WINDOW = 4096
 

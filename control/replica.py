@@ -88,7 +88,7 @@ class Replica(RunCopy):
             disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
             with Rehearsal() as rehearsal, Copies.within(rehearsal).lent_to(disk):
                 reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, force))[1]
-            return set(reversal.plan.problems) if reversal else set()
+            return reversal.plan.problems.keys() | reversal.plan.staying if reversal else set()
 
         with suppress(TakebackError, OSError):
             return bool(left(force=False) - left(force=True))

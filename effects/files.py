@@ -8,9 +8,11 @@ from takeback.contract.action_ids import read_action_ids
 from takeback.contract.journal import Effect
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Findings, Moved, Part, Question
-from takeback.contract.text import clean, some
+from takeback.contract.text import clean, count, some
 from takeback.effects import describe, git, left_notes, lending, overtaken, selectors
+from takeback.effects.builds.rebuilt import ChangedBuilds, name_rebuilt
 from takeback.effects.changeset import Changeset
+from takeback.effects.disk import Disk
 from takeback.effects.move_records import MoveRecord
 from takeback.effects.reversal import Reversal, clear_up_after, revert
 from takeback.effects.room import once_there_is_room
@@ -103,6 +105,7 @@ def apply(
     if not meant:
         return Moved(kept=Part()) if paths or effect.changes else Moved(taken=Part()), None
     reversal = reverse(source.only(selected))
+    name_rebuilt(reversal.plan, paths)
 
     def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
         if not piece.changes and not (receipt and receipt.changes):
@@ -130,23 +133,24 @@ def apply(
         moved.taken = Part()
     elif moved.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
         reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
-        moved.taken.effect = Effect(ref=taken.save(), summary=reverted or "only build outputs, which stay")
+        stay = f"{count(len(describe.visible_changes(taken.only(staying))[0]), 'rebuilt output')} left in place"
+        moved.taken.effect = Effect(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
     elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
         moved.taken.effect = Effect(ref=taken.save(), summary="the place of ignored files")
     record = MoveRecord.of(reversal, workspace.path)
     if order.redo and moved.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
             moved.out_of_turn = True
-        if note := _leave_unclaimed(moved.taken, taken, source, workspace.path):
+        if note := _leave_unclaimed(moved.taken, taken, source, reversal.plan.disk):
             moved.note = clean("; ".join(filter(None, [moved.note, note])))
             record = replace(record, notes=[*record.notes, note])
     moved.record = record.save()
     return moved, reversal
 
 
-def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, workspace: str) -> str | None:
+def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
     """What something else had taken back before the revert came, no redo returns. Returns the note on that."""
-    returned = set(map(database_of, receipt.changes))
+    workspace, returned = disk.scope.workspace, set(map(database_of, receipt.changes))
     unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
     gone = sorted(path for path in unmoved if kind_of(redone.changes[path].after) != FOLDER)
     claimed, with_refs = redone.changes.keys() - gone, git.moved_refs(receipt)
@@ -157,8 +161,9 @@ def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, workspac
     if not gone:
         return None
     part.effect = Effect(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
-    names = some(describe.relative(path, workspace) for path in gone)
-    return f"{names}: not redone, since the revert had found nothing to take back"
+    outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
+    names = some(describe.relative(path, workspace) for path in gone if path not in outputs)
+    return f"{names}: not redone, since the revert had found nothing to take back" if names else None
 
 
 def _replaced_later_changes(reversal: Reversal) -> bool:

@@ -180,3 +180,27 @@ def test_an_altered_move_stays_stuck_through_redo_and_rollback(bench, capsys):  
         run.ask("redo")
         assert os.listdir(bench.path) == ["d2"] and run.result().complete
         assert "No file was changed" not in in_words(run, capsys) and run.ask("redo") == "nothing_to_do"
+
+
+@pytest.fixture
+def rebuilt(bench, run):  # noqa: F811
+    write(bench, {"Makefile": "out: old\n\tcp old out\n", "out": "old\n"})
+    run.runs(bench, "echo two | tee old out")
+    write(bench, {"out": "rebuilt"})
+    return run
+
+
+def test_a_rebuilt_output_that_is_named_is_stuck_until_it_is_forced(bench, rebuilt, capsys):  # noqa: F811
+    rebuilt.ask("undo", paths=[str(bench / "out")])
+    said = in_words(rebuilt, capsys)
+    assert "out: it has been rebuilt since" in said and "--force" in said and not rebuilt.result().complete
+    rebuilt.ask("undo", paths=[str(bench / "out")], force=True)
+    assert rebuilt.result().complete and bench.sh("cat out old | xargs") == "old two"
+
+
+def test_a_rebuilt_output_is_called_neither_reverted_nor_taken_back_by_another(bench, rebuilt):  # noqa: F811
+    rebuilt.ask("rollback")
+    assert rebuilt.result().actions[0].summary == "1 file: 1 modified (old); 1 rebuilt output left in place"
+    rebuilt.ask("redo")
+    assert not rebuilt.result().notes and bench.sh("cat old out | xargs") == "two rebuilt"
+    assert rebuilt.result().actions[0].summary == "1 file: 1 modified (old)"

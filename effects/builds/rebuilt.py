@@ -40,6 +40,10 @@ class ChangedBuilds:
             if any(path in doubtful for path in paths) or self._was_built_since(build, paths)
         }
 
+    @property
+    def paths(self) -> set[str]:
+        return {path for paths in self._paths.values() for path in paths}
+
     def staying(self) -> dict[str, Build]:
         """A build stays whole: with half of it reverted, the tool's records would vouch for the wrong files."""
         found: dict[str, Build] = {}
@@ -132,6 +136,18 @@ class ChangedBuilds:
 
     def _is_left_out(self, path: str) -> bool:
         return path not in self.changeset.changes and is_left_out(self._disk, path)
+
+
+def name_rebuilt(plan: Plan, asked_for: Collection[str]) -> None:
+    """Whoever asks for a rebuilt output by its path wants it back, so to leave it is to be stuck."""
+    places = [place.rstrip("/") for place in plan.rebuilt]
+    named = [path for path in asked_for if any(is_within(path, place) for place in places)]
+    is_all_asked = bool(asked_for and places) and plan.staying >= plan.changeset.changes.keys()
+    for path in plan.staying:
+        if is_all_asked or any(is_within(path, each) for each in named):
+            is_folder = {*map(kind_of, plan.changeset.changes[path])} <= {FOLDER, None}
+            plan.problems[path] = "" if is_folder else "it has been rebuilt since"
+    plan.rebuilt = [place for place in plan.rebuilt if place.rstrip("/") not in plan.problems and not is_all_asked]
 
 
 def narrow_access(plan: Plan, changeset: Changeset) -> None:

@@ -8,16 +8,18 @@ from takeback.effects.changeset import ancestors_of, parent_of
 from takeback.effects.git import BOOKKEEPING, OBJECT_STORES, REFTABLE, repositories
 from takeback.effects.git_history import History
 from takeback.effects.git_logs import STASH_LOG
+from takeback.effects.git_plan_config import plan_config
 from takeback.effects.git_plan_index import plan_index
 from takeback.effects.git_plan_logs import plan_logs
 from takeback.effects.git_plan_reftable import plan_as_loose, plan_tables, plan_unread
-from takeback.effects.git_plan_removal import leave_whole, plan_removal
+from takeback.effects.git_plan_removal import leave_whole, name_missing_folder, plan_removal
 from takeback.effects.git_refs import (
     LARGEST_POINTER,
     common_dir_of,
     heads_of,
     plan_refs,
     ref_files,
+    will_exist,
 )
 from takeback.effects.git_reftable import as_loose, is_lasting, is_viewed, list_of
 from takeback.effects.git_remotes import plan_shallow
@@ -25,7 +27,7 @@ from takeback.effects.git_subfolder import rewritten_outside
 from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.blobs import Damaged
 from takeback.store.locks import is_within
-from takeback.store.trees import FOLDER, Entry, kind_of
+from takeback.store.trees import FILE, FOLDER, Entry, kind_of
 
 _OBJECT_LOOKUPS = ("objects/info/", "objects/pack/multi-pack-index", "objects/maintenance.lock")
 
@@ -88,6 +90,7 @@ def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]],
     for git_dir, names in members.items():
         if "HEAD" in names and _pointer_in(plan, f"{git_dir}/HEAD", "ref:") in stuck:
             _keep_on_branch(plan, git_dir, git_dir in made)
+        _keep_off_missing_branch(plan, f"{git_dir}/HEAD", common_dir, stuck)
     for git_dir, names in members.items():
         logged = {
             name.removeprefix("logs/") for name in names if name.startswith("logs/") and _is_file(plan, git_dir, name)
@@ -101,6 +104,8 @@ def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]],
     if any(_may_name_objects(path[len(common_dir) + 1 :]) for path in plan.writes if is_within(path, common_dir)):
         _bring_back_objects(plan, common_dir)
     _make_room(plan, common_dir)
+    for git_dir in members.keys() - {common_dir}:
+        name_missing_folder(plan, git_dir)
 
 
 def _is_file(plan: Plan, git_dir: str, name: str) -> bool:
@@ -120,6 +125,14 @@ def _keep_off_taken_branch(plan: Plan, head: str, common_dir: str) -> None:
         before, now = plan.changeset.sides(other).before, plan.outcome(other)
         if now and now.ref == wanted.ref != (before and before.ref):
             plan.leave(head, "its branch has been checked out in another worktree since")
+
+
+def _keep_off_missing_branch(plan: Plan, head: str, common_dir: str, stuck: set[str]) -> None:
+    wanted = plan.writes.get(head)
+    if stuck and wanted and wanted.size <= LARGEST_POINTER and plan.disk.entry(head):
+        ref = os.fsdecode(plan.read(wanted) or b"").removeprefix("ref:").strip()
+        if ref in stuck and not will_exist(plan, common_dir, ref):
+            plan.leave(head, f"its branch {ref} cannot return")
 
 
 def _keep_on_branch(plan: Plan, git_dir: str, was_made: bool) -> None:
@@ -160,6 +173,10 @@ def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) ->
                 plan.problems[path] = why  # It is written all the same, so that `git restore` can finish the job.
         elif name == "shallow":
             plan_shallow(plan, git_dir, history)
+        elif name in ("config", "config.worktree"):
+            plan_config(plan, path)
+        elif name.startswith("refs/") and not _is_file(plan, git_dir, name) and kind_of(plan.disk.entry(path)) == FILE:
+            pass  # A later ref has the name of this folder.
         else:
             plan.restore(path)
         if name.endswith("HEAD"):

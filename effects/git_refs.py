@@ -2,9 +2,10 @@
 
 import io
 import os
+from collections.abc import Iterator
 
-from takeback.contract.text import size_text
-from takeback.effects.changeset import Changeset, parent_of
+from takeback.contract.text import size_text, some
+from takeback.effects.changeset import Changeset, ancestors_of, parent_of
 from takeback.effects.git_history import History
 from takeback.effects.git_logs import STASH_LOG
 from takeback.effects.git_remotes import REMOTES, Remotes
@@ -50,6 +51,14 @@ def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[
     return set(names)
 
 
+def will_exist(plan: Plan, common_dir: str, ref: str) -> bool:
+    loose, packed = (plan.outcome(f"{common_dir}/{name}") for name in (ref, PACKED))
+    try:
+        return RefReader(plan.disk.blobs).value(ref, loose, packed) is not None
+    except TooLarge:
+        return True
+
+
 def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
     return list(RefReader(plan.disk.blobs).table(packed))
 
@@ -72,6 +81,7 @@ class _Refs:
         moving = {ref: value for ref, (value, _) in verdicts.items() if value and value != values[ref][2]}
         broken = self._history.broken(moving.values(), [now for *_, now in values.values() if now])
         verdicts |= {ref: (values[ref][2], broken[value]) for ref, value in moving.items() if value in broken}
+        verdicts |= self._clashes({ref: value for ref, (value, _) in verdicts.items()}, values)
         wanted = {ref: value for ref, (value, _) in verdicts.items()}
         stuck = {ref for ref, (value, why) in verdicts.items() if why and value == values[ref][2]}
 
@@ -118,22 +128,54 @@ class _Refs:
         if ref != STASH and (before in (after, now) or self._remotes.is_as_the_remote(ref, after is not None)):
             return now, ""
         adopted = now is not None and now == after and self._checked_out_since(ref)
+        if before is None and self._is_needed_by_worktree(ref):
+            return now, f"{ref} is checked out in a worktree that stays"
         if plan.force or (now == after and not is_locked and not adopted):
             return before, ""
         if ref.startswith(REMOTES):
             return now, ""  # A later fetch is no conflict.
+        if is_locked and (now == after or ref == STASH):
+            return now, f"git is using it ({ref}.lock exists)"
         return now, f"{ref} has {'been checked out' if adopted else 'moved'} since, so it stays where it is"
 
     def _orphans(self) -> list[str]:
         """What has been fetched from a remote that goes, also by later actions."""
         if not self._remotes.leaving:
             return []
+        packed = self._reader.table(self._plan.disk.entry(self._packed_path))
+        return list(filter(self._remotes.is_orphaned, [*self._loose_below(REMOTES.rstrip("/")), *packed]))
+
+    def _loose_below(self, name: str) -> Iterator[str]:
         disk = self._plan.disk
-        loose = disk.children(self._path(REMOTES.rstrip("/")))
-        for path in loose:
-            loose += disk.children(path)
-        names = (path[len(self._git_dir) + 1 :] for path in loose if kind_of(disk.entry(path)) == FILE)
-        return list(filter(self._remotes.is_orphaned, [*names, *self._reader.table(disk.entry(self._packed_path))]))
+        paths = disk.children(self._path(name))
+        for path in paths:
+            paths += disk.children(path)
+            if kind_of(disk.entry(path)) == FILE and not path.endswith(".lock"):
+                yield path[len(self._git_dir) + 1 :]
+
+    def _clashes(
+        self, wanted: dict[str, bytes | None], values: dict[str, list[bytes | None]]
+    ) -> dict[str, tuple[bytes | None, str]]:
+        """The refs that cannot return. Git cannot have both `a` and `a/b`, even where one is packed."""
+        if not (returning := {ref for ref, value in wanted.items() if value and not values[ref][2]}):
+            return {}
+        disk = self._plan.disk
+        packed = self._reader.table(disk.entry(self._packed_path))
+        around = {ref: {*self._loose_below(ref)} for ref in returning}
+        for other in packed:
+            for ref in returning.intersection(ancestors_of(other)):
+                around[ref].add(other)
+        clashes: dict[str, tuple[bytes | None, str]] = {}
+        for ref, others in around.items():
+            others.update(it for it in ancestors_of(ref) if it in packed or kind_of(disk.entry(self._path(it))) == FILE)
+            if staying := sorted(other for other in others if wanted.get(other, True)):
+                clashes[ref] = None, f"{ref} cannot exist beside {some(staying)}. Rename that, and it can return"
+        return clashes
+
+    def _is_needed_by_worktree(self, ref: str) -> bool:
+        plan, pointer = self._plan, b"ref: " + os.fsencode(ref)
+        staying = (head for head in heads_of(plan, self._git_dir)[1:] if head in plan.problems)
+        return any(self._value("", plan.outcome(head), None) == pointer for head in staying)
 
     def _checked_out_since(self, ref: str) -> bool:
         """Moving it would pull it from under a worktree's files."""

@@ -225,7 +225,7 @@ class Workspace:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
         if doubtful := changeset.doubtful & changeset.changes.keys():
             late = some(sorted(describe.relative(path, self.path) for path in doubtful))
-            log.add("noticed", text=clean(f"These changes may be yours, and are reverted only by force: {late}."))
+            log.add("noticed", text=clean(f"These changes may be yours: {late}."))
         if self.is_conversation(head):
             conversation.notice_lost_hooks(self, log, changeset)
         known = {path for path, (before, _) in changeset.changes.items() if kind_of(before) == UNPROTECTED}

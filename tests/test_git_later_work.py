@@ -196,3 +196,38 @@ def test_a_bare_repository_with_any_name_keeps_its_objects(bench):
     assert "remote/refs/heads/main" in bench.stuck(bench.undo(changeset))
     assert repository_tree(bench)
     assert bench.sh("git -C remote log --format=%s").split() == ["mine", "agent", "second", "first"]
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("then", ["true", "git pack-refs --all"])
+@pytest.mark.parametrize(("deleted", "made"), [("other", "other/mine"), ("topic/deep", "topic")])
+def test_a_branch_does_not_return_while_a_later_one_has_its_name_as_a_folder(bench, deleted, made, then, force):
+    bench.sh(f"{REPOSITORY} git checkout -q {deleted}")
+    before, changeset = refs(bench), bench.act(f"git checkout -q --detach; git branch -qD {deleted}")
+    bench.sh(f"git branch {made} main; {then}")
+    theirs, undone = refs(bench), bench.undo(changeset, force)
+    assert f"cannot exist beside refs/heads/{made}" in bench.problems(undone)
+    assert repository_tree(bench) and refs(bench) == theirs and bench.sh("git log -1 --format=%s") == "first"
+    bench.sh(f"git branch -qD {made}")
+    bench.undo_cleanly(changeset.only(undone.stuck))
+    assert refs(bench) == before and bench.sh("git branch --show-current") == deleted
+
+
+def test_a_lock_on_a_branch_is_named(bench):
+    bench.sh(REPOSITORY)
+    changeset = bench.act(COMMIT)
+    bench.sh("touch .git/refs/heads/main.lock")
+    assert "refs/heads/main.lock exists" in bench.problems(bench.undo(changeset))
+
+
+def test_settings_go_back_key_by_key(bench):
+    bench.sh(f"{REPOSITORY} git config a.gone 1; git config --add a.many 1; git config --add a.many 2")
+    before = bench.sh("git config --local -l").split()
+    changeset = bench.act("git config --remove-section a; git remote add o /x; git config user.name Agent")
+    bench.sh("git config user.email me@x; git config user.name Me")
+    undone = bench.undo(changeset)
+    assert bench.problems(undone) == ".git/config: user.name has been changed since"
+    assert sorted(bench.sh("git config --local -l").split()) == sorted([*before, "user.email=me@x", "user.name=Me"])
+    bench.undo_cleanly(changeset.only(undone.stuck), force=True)
+    assert sorted(bench.sh("git config --local -l").split()) == sorted([*before, "user.email=me@x"])
+    assert "remote" not in (bench / ".git/config").read_text()

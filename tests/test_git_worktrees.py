@@ -178,3 +178,22 @@ async def test_a_conversation_and_the_mcp_server_protect_a_linked_worktrees_hist
         os.kill(listener_of(chat.project), signal.SIGTERM)
     assert refs(project) == {**before, "refs/heads/main": project.sh("git rev-parse main")}
     assert project.sh("git log -1 --format=%s main") == "mine"
+
+
+def test_force_does_not_cut_off_a_worktree_outside_the_workspace(bench):
+    bench.sh(REPOSITORY)
+    before, changeset = refs(bench), Checkout(bench, ".").act("git worktree add -q ../x")
+    bench.sh("cd ../x; echo mine > new; git add new")
+    undone = bench.undo(changeset, force=True)
+    assert f"the worktree {bench.beside('x')} needs it" in bench.problems(undone)
+    assert bench.sh("git -C ../x status --porcelain --branch") == "## x\nA  new"
+    bench.sh("git worktree remove --force ../x")
+    bench.undo_cleanly(changeset.only(undone.stuck), force=True)
+    assert refs(bench) == before
+
+
+def test_force_names_the_folder_of_a_removed_worktree_that_it_cannot_return(bench):
+    bench.sh(WORKTREES)
+    before, changeset = refs(bench), Checkout(bench, ".").act("git worktree remove ../linked; git branch -qD linked")
+    assert "linked is not protected, and is still missing" in bench.problems(bench.undo(changeset, force=True))
+    assert refs(bench) == before

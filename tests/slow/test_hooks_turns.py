@@ -79,7 +79,7 @@ def test_a_bare_undo_passes_over_the_persons_work_beside_a_server_and_names_a_ca
     preview = project.json("undo", "--dry-run")
     assert [action["kind"] for action in preview["actions"]] == ["sql"]
     done = project.takeback("undo").stdout
-    assert "of the same call, stays in effect" in done and "only by force: mine." in done
+    assert "of the same call, stays in effect" in done and "may be yours: mine." in done
     project.takeback("undo")
     assert project.refusal("undo") == "nothing_to_do"
     assert "files, sql" in project.json("undo", "--kind", "file", expect=1)["reason"]

@@ -115,7 +115,11 @@ def shortfall(wanted: Entry, got: Entry) -> str | None:
     if not parts:
         return None
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"its {listed} could not be restored"
+    # A change of owner or group may clear bits of the mode, so whoever sets those has to know it.
+    needs_mode = wanted.metadata is not None and (was.owner, was.group) != (now.owner, now.group)
+    names_mode = needs_mode and wanted.mode == got.mode and wanted.kind != LINK
+    mode = f", and its mode was {wanted.mode:04o}" if names_mode else ""
+    return f"its {listed} could not be restored{mode}. Set {'them' if parts[1:] or mode else 'that'}, and ask again"
 
 
 def differing_attributes(one: Metadata, other: Metadata) -> list[str]:

@@ -6,10 +6,12 @@ from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.merge import LARGEST_TEXT, merge_text
 from takeback.effects.permissions import merged
+from takeback.store import mounts
 from takeback.store.blobs import Damaged
 from takeback.store.contents import stored_bytes
 from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
 
+_WAYS_OUT = {mounts.NEW: ". Unmount it, and ask again", mounts.GONE: ". Mount it again, and ask again"}
 CHANGED_SINCE = "it has been changed since"
 
 
@@ -94,7 +96,7 @@ class Plan:
         """The rule for an ordinary path."""
         before, after = self.changeset.sides(path)
         now = self.disk.entry(path)
-        if why := why_unprotected(before, now):
+        if why := why_unprotected(before) or why_out_of_reach(now):
             self.leave(path, why)
         elif now in (before, after) or self.force or self._has_fallen_short(path, now, before, after):
             self.write(path, before)
@@ -141,3 +143,9 @@ class Plan:
 def why_unprotected(*entries: Entry | None) -> str | None:
     found = next((entry for entry in entries if entry and entry.kind == UNPROTECTED), None)
     return f"not protected, because {found.ref.decode()}" if found else None
+
+
+def why_out_of_reach(*now: Entry | None) -> str | None:
+    """For what is on the disk now, which a person can put right."""
+    found = next((entry for entry in now if entry and entry.kind == UNPROTECTED), None)
+    return f"{why_unprotected(found)}{_WAYS_OUT.get(found.ref.decode(), '')}" if found else None

@@ -3,7 +3,7 @@
 import os
 
 from takeback.effects.changeset import ancestors_of, parent_of
-from takeback.effects.plan import Plan, why_unprotected
+from takeback.effects.plan import Plan, why_out_of_reach, why_unprotected
 from takeback.store.locks import is_within
 from takeback.store.trees import FOLDER, Entry, kind_of
 
@@ -74,7 +74,7 @@ def _clear(plan: Plan, paths: list[str]) -> None:
     """Forced: delete what stands in the way, unless the store could not bring some of it back."""
     doomed = list(paths)
     for path in doomed:
-        if why := why_unprotected(plan.disk.entry(path)):
+        if why := why_out_of_reach(plan.disk.entry(path)):
             raise OSError(f"it holds {path}, which is {why}")
         doomed += plan.disk.children(path)
     plan.writes.update(dict.fromkeys(doomed))

@@ -2,7 +2,7 @@
 
 import os
 
-from takeback.effects.plan import Plan, why_unprotected
+from takeback.effects.plan import Plan, why_out_of_reach, why_unprotected
 from takeback.store.trees import FOLDER, UNPROTECTED, kind_of
 
 
@@ -30,7 +30,7 @@ def _plan_whole(plan: Plan, top: str) -> None:
             if not disk.scope.leaves_out(os.fsencode(child), kind_of(disk.entry(child)) == FOLDER)
         ]
     differing = sorted(path for path in {*wanted, *present} if wanted.get(path) != disk.entry(path))
-    if why := why_unprotected(*map(disk.entry, differing), *map(wanted.get, differing)):
+    if why := why_out_of_reach(*map(disk.entry, differing)) or why_unprotected(*map(wanted.get, differing)):
         plan.leave(top, why)
     elif differing and not plan.force and not (present == [top] and not wanted):
         plan.leave(top, "it was not protected when the action ended, so whose changes it holds is not known")

@@ -125,20 +125,25 @@ def test_nothing_is_inherited_from_a_folder_and_no_temporary_file_is_ever_wider(
 
 @as_root
 def test_without_root_a_file_returns_with_no_more_access_and_is_stuck(bench):
-    write(bench, {"setuid": "a", "grouped": "b", "listed": "c", "capable": "d", "own": "e"})
-    bench.sh(f"chown {OTHER} setuid; chmod 4755 setuid; chgrp {OTHERS} grouped listed; chmod 2664 grouped")
+    write(bench, {"setuid": "a", "grouped": "b", "listed": "c", "capable": "d", "own": "e", "plain": "f"})
+    bench.sh(f"chown {OTHER} setuid plain; chmod 4755 setuid; chgrp {OTHERS} grouped listed; chmod 2664 grouped")
     os.setxattr(bench / "listed", ACL, acl(other=4))
     os.setxattr(bench / "capable", CAPABILITIES, MAY_BIND_LOW_PORTS)
     before, changeset = whole_tree(bench), bench.act("rm ./*")
     with as_ordinary_user():
         for force in (False, False, True):
             undone = bench.undo(changeset, force)
-            assert bench.stuck(undone) == {"setuid", "grouped", "listed", "capable"}
+            assert bench.stuck(undone) == {"setuid", "grouped", "listed", "capable", "plain"}
             assert f"setuid: its owner ({OTHER}) and mode (4755) could not be restored" in bench.problems(undone)
+            owned = f"plain: its owner ({OTHER}) could not be restored, and its mode was 0644. Set them, and ask again"
+            assert owned in bench.problems(undone)
     assert bench.sh("cat setuid grouped listed capable own") == "abcde"
     assert facts(bench / "setuid") == (0o755, 0, 0, {})
     assert facts(bench / "grouped") == (0o644, 0, 0, {})
     assert facts(bench / "listed") == (0o600, 0, 0, {})
+    bench.sh(f"chown {OTHER} plain")
+    with as_ordinary_user():
+        assert "plain" not in bench.stuck(bench.undo(changeset))
     bench.undo_cleanly(changeset, force=True)
     assert whole_tree(bench) == before
 
@@ -155,7 +160,7 @@ def test_where_the_disk_refuses_an_acl_only_the_owner_has_access(bench, monkeypa
     with monkeypatch.context() as patched:
         patched.setattr(os, "setxattr", refuse)
         undone = bench.revert(changeset)
-    assert bench.problems(undone) == "secret: its ACL and mode (0660) could not be restored"
+    assert bench.problems(undone) == "secret: its ACL and mode (0660) could not be restored. Set them, and ask again"
     assert (bench / "secret").read_text() == "old" and facts(bench / "secret")[::3] == (0o600, {})
     bench.redo(undone)
     assert whole_tree(bench) == after

@@ -38,7 +38,8 @@ def test_a_new_mount_is_named_and_never_entered(bench, photos, point, agent, for
     changeset = bench.act(f"echo new > a; {agent}")
     mounted = tree(bench / point)
     undone = bench.undo(changeset, force)
-    assert bench.problems(undone) == f"{point}: not protected, because something was mounted there after the run began"
+    why = "not protected, because something was mounted there after the run began. Unmount it, and ask again"
+    assert bench.problems(undone) == f"{point}: {why}"
     assert (tree(photos), tree(bench / point), (bench / "a").read_text()) == (outside, mounted, "old")
     assert not any(b"irreplaceable" in pack.read_bytes() for pack in bench.home.glob("store/packs/*.pack"))
     bench.sh(f"umount '{point}'")

@@ -191,14 +191,16 @@ class AgentSupervisor(Supervisor):
         self._hooks.close()
         self._streams.finish()
         ending = self._given_up or self._judge(status)
+        asks = ending.trouble is not None and ending.trouble["kind"] == "question"
         with suppress(OSError, TakebackError), self._run.recorder.transaction() as log:
             self._launch.note_last_words(self._listener.last_words)
             self._listener.calls.finish(log)
-            asks = ending.trouble is not None and ending.trouble["kind"] == "question"
             if (ending.how == "finished" or asks) and self._may_act(log):
                 self._listener.at_work(log)
         leftovers = self._end_leftovers()
-        return replace(ending, leftovers=leftovers, outcome="unknown" if self._listener.calls.busy else None)
+        # To end with a question is no failure, whatever exit status says so.
+        outcome = "unknown" if self._listener.calls.busy else "ok" if asks and not self._given_up else None
+        return replace(ending, leftovers=leftovers, outcome=outcome)
 
     def _end_leftovers(self) -> list[str]:
         """Returns those that would not end."""
@@ -239,7 +241,7 @@ class AgentSupervisor(Supervisor):
             )
         elif trouble.kind == "limit":
             message = _sentence(message)
-        elif trouble.kind == "question":
+        elif trouble.kind == "question" and not trouble.is_printed:
             self._streams.show_line(f"? {message}")
             self._streams.flush()
         elif trouble.kind == "gone" or (trouble.kind == "startup" and not prompted):

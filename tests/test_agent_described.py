@@ -139,7 +139,8 @@ def test_a_script_goes_through_a_limit_and_a_question_in_one_conversation(stage)
     assert "agents.broken needs a command" in stage.run_agent("broken", *flags, expect=125).stderr
 
     stage.start_agent("mine", *flags, prompt="Mind $(this) {model}.")
-    assert "Tea or coffee?" in stage.waiting_for("question")["wait"]["message"]
+    asking = stage.waiting_for("question")
+    assert "Tea or coffee?" in asking["wait"]["message"] and asking["actions"][-1]["outcome"] == "ok"
     stage.takeback("message", "Cocoa.")
     status = stage.agent_is("finished")
 

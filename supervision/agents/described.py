@@ -118,7 +118,7 @@ class Described(Adapter):
         lines = [_STYLING.sub("", line).rstrip() for line in self._last_lines]
         message = _ending(lines) or "The agent printed nothing."
         if kind == "question":
-            return Trouble("question", message, whole=_STYLING.sub("", "\n".join(self._question)))
+            return Trouble("question", message, whole=_STYLING.sub("", "\n".join(self._question)), is_printed=True)
         return Trouble(cast(TroubleKind, kind), message, self._reset_time(lines) if kind == "limit" else None)
 
     def _reset_time(self, lines: list[str]) -> float | None:

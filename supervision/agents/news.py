@@ -27,6 +27,8 @@ class Trouble(_Checked):
     """Seconds since the epoch, and only if the agent or its provider reported it."""
     whole: str | None = field(default=None, compare=False)
     """All of a question, where the message has only its end."""
+    is_printed: bool = field(default=False, compare=False)
+    """The agent's output has the question already."""
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,7 @@ def _plain_card(run: RunState, stuck: list[Action]) -> Json:
 
 
 def _not_redone(run: RunState) -> Json | None:
-    """What a redo has failed to bring back. It stays reverted, so it is no open item."""
-    latest = run.redoable[-1].number if run.redoable else None
-    failed = [a for a in run.journal.actions if a.problem and a.status == "reverted" and a.reverted_by == latest]
+    failed = run.not_redone
     items = [{"id": a.id, "label": a.label, "problem": a.problem} for a in failed[:MOST_ITEMS]]
     return {"count": len(failed), "items": items} if failed else None
 

@@ -40,6 +40,14 @@ def rewind(book: Book) -> Leg:
     return leg
 
 
+def undone_to_repeat(book: Book) -> list[Record]:
+    """Those that had succeeded. A message whose handler has finished is not delivered again, so its steps are not."""
+    calls = dict.fromkeys(mark.ref for mark in (*book.trace, *book.script) if mark.kind == "call")
+    undone = (record for id in calls if (record := book.records.get(id)) and record.undone and record.changes)
+    at_work = {MAIN, *(number for number, message in book.messages.items() if not message.finished)}
+    return [record for record in undone if record.owner in at_work and (record.completed or record.child_id)]
+
+
 def _as_script(book: Book, marks: list[Mark], latest_cut: int | None = None) -> list[Mark]:
     calls = {mark.ref: index for index, mark in enumerate(marks) if mark.kind == "call"}
     cut = min((index for id, index in calls.items() if book.records[id].undone), default=len(marks))

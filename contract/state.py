@@ -244,6 +244,14 @@ class RunState(Model):
         return self.is_rolled_back and not self.waits_after_rollback
 
     @property
+    def not_redone(self) -> list[Action]:
+        """What a redo has failed to bring back. It stays reverted, so it is no open item."""
+        if not self.redoable:
+            return []
+        latest = self.redoable[-1].number
+        return [a for a in self.journal.actions if a.problem and a.status == "reverted" and a.reverted_by == latest]
+
+    @property
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False

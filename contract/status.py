@@ -44,6 +44,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "stuckSinceCheckpoint": [
             {"actionId": a.id, "problem": a.problem} for a in journal.stuck_since_base[-NEWEST_ACTIONS:]
         ],
+        "notRedoneCount": len(state.not_redone),
         "anythingInEffect": journal.anything_in_effect,
         "failure": state.failure.model_dump(by_alias=True, exclude={"step", "opening", "error"})
         if state.failure

@@ -1,6 +1,6 @@
 """How a workflow's steps show in the journal and the status."""
 
-from takeback.contract import agent_news, names, outbox, workflow_news
+from takeback.contract import agent_news, names, outbox, script, workflow_news
 from takeback.contract.book import Book, Record
 from takeback.contract.journal import Effect
 from takeback.contract.models import Json
@@ -8,6 +8,8 @@ from takeback.contract.parcel import Parcel
 from takeback.contract.reports import Affected, Ended
 from takeback.contract.state import RunState
 from takeback.contract.text import clean
+
+_MOST_NAMED = 20
 
 
 def effect_of(record: Record) -> Effect | None:
@@ -42,6 +44,7 @@ def affected(record: Record) -> Affected:
 
 
 def host_status(state: RunState, book: Book) -> Json:
+    stuck = (action for action in state.journal.actions if action.status == "stuck" and action.reversible)
     return {
         "protected": True,
         "mode": "on",
@@ -49,9 +52,27 @@ def host_status(state: RunState, book: Book) -> Json:
         "parentKey": state.setup.parent_key,
         "inFlight": [record.id for record in book.records.values() if record.running and not record.child_is_run][:20],
         "startsAgain": bool(book.false_ground) and not state.over,
+        "runsAgain": _runs_again(state, book),
+        "forceableSteps": [action.id for action in stuck if _force_helps(book.records.get(action.id))],
         "undeclared": book.undeclared,
         "unprotected": book.unprotected,
     }
+
+
+def _runs_again(state: RunState, book: Book) -> Json:
+    """The steps that had succeeded, were undone, and happen again once the code goes on."""
+    undone = [] if state.over else script.undone_to_repeat(book)
+    actions = (state.journal.find(record.id) for record in undone[:_MOST_NAMED])
+    return {"count": len(undone), "steps": [{"id": each.id, "label": each.label} for each in actions if each]}
+
+
+def _force_helps(record: Record | None) -> bool:
+    """Force does not get past a compensation that raises. It counts only for what comes after that."""
+    if record is None:
+        return False
+    has_effects_left = bool(record.effects) and (record.compensated or not record.undo)
+    is_only_in_doubt = record.may_land and not record.running and bool(record.undone or record.released_by)
+    return record.child_is_run or has_effects_left or is_only_in_doubt
 
 
 def cut_off(book: Book) -> list[Ended]:

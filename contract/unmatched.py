@@ -41,8 +41,13 @@ def unknown_action(journal: Journal, request: Request) -> Refusal | None:
     return None
 
 
+def missed_paths(request: Request, findings: Findings) -> list[str]:
+    matched = findings.matched_paths
+    return [] if matched is None else [path for path in request.paths if path not in matched]
+
+
 def refusal(journal: Journal, request: Request, findings: Findings, chosen: list[Action], redo: bool) -> Refusal | None:
-    if findings.matched_paths is not None and (missed := [p for p in request.paths if p not in findings.matched_paths]):
+    if missed := missed_paths(request, findings):
         return _refuse(f"No change that this request selects is at {some(missed)}.")
     if request.action_ids is None or not request.names_several:
         return None

@@ -273,6 +273,7 @@ async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | Non
         "needsPerson": bool(memo.get(names.NEEDS_PERSON_ATTRIBUTE)) and not closed,
         # Release 0.3 did not say, and its state is the nearest thing.
         "failed": bool(memo.get(names.FAILED_MEMO, memo.get(names.STATE_ATTRIBUTE) == "escalated")),
+        "notRedoneCount": memo.get(names.NOT_REDONE_MEMO) or 0,
         "agent": {"status": memo.get(names.AGENT_MEMO)},
         "closed": closed,
         "label": memo.get(names.LABEL_MEMO),

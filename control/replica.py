@@ -193,6 +193,8 @@ class Replica(RunCopy):
         described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
         described["notes"] = [printable(line) for line in describe.notes(plan, root)]
+        if plan.rebuilt:
+            described["rebuilt"] = [printable(describe.relative(path, root)) for path in plan.rebuilt]
         return described
 
     def _unseal(self, ref: str) -> None:

@@ -82,5 +82,15 @@ def test_a_stuck_rollback_is_not_called_restored(capsys):
     assert state_words.of_listed(listed)[0] == "needs a person after a rollback"
 
 
+def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
+    run = Driver().launched()
+    run.act()
+    run.exit()
+    run.ask("rollback")
+    run.state.journal.actions[0].problem = "a.txt: it has been changed since"
+    assert "redo incomplete" in status_in_words(run, capsys)
+    assert state_words.of_listed({**run.status, "way": "supervised"})[0] == "redo incomplete"
+
+
 def test_a_queued_message_is_shown_on_one_line_with_no_escapes():
     assert Queued(id="m", text="First this.\nThen that.").public()["text"] == "First this. Then that."

@@ -27,7 +27,7 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
     project.sh("echo mine > plan; echo mine > notes")
     script = f"""step 'Edit three' 'echo one > plan; echo one > notes; mkdir -p {LONG[:-5]}; echo one > {LONG}'
     step 'Edit again' 'echo two > notes'; step 'Call home' true"""
-    desktop, phone = screens = look(start_agent(project, script))
+    desktop, phone = screens = look(run := start_agent(project, script))
     for screen in screens:
         expect(screen.title).to_have_text("Finished")
         expect(entry(screen, "Edit three")).to_contain_text(f"…{LONG[-59:]}")
@@ -38,6 +38,10 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
         screen.sheet.get_by_role("textbox").fill("nots")
         screen.press("Show what would change")
         expect(screen.sheet.get_by_role("alert")).to_contain_text("no recorded change matches")
+        screen.press("Go back", "Undo by path")
+        screen.sheet.get_by_role("textbox").fill("plan\n./nope")
+        screen.press("Show what would change")
+        expect(screen.sheet.get_by_role("alert")).to_contain_text(re.compile(r"matches \W*nope\W*, so nothing"))
         screen.press("Go back")
         expect(screen.button("Undo by path")).to_be_focused()
 
@@ -80,13 +84,17 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
         expect(screen.card.locator(".stuck")).to_contain_text("Edit three plan: it has been changed since")
         expect(screen.panel).not_to_contain_text("Nothing is needed")
     desktop.audit("not-redone")
+    desktop.visit(search=f"{run} incomplete")
+    expect(desktop.page.locator(".run-row .pill")).to_have_text(["Redo incomplete"])
     phone.choice("redo").click()
     phone.press("See what force would replace")
     phone.page.get_by_label("Your reason").fill("The older one was right")
     phone.press("Redo by force")
     expect(phone.announced).to_have_text("Brought back.")
     assert (project / "plan").read_text() == "a person's later work\n"
-    expect(desktop.card).to_have_count(0)
+    expect(phone.card).to_have_count(0)
+    desktop.visit(search=run)
+    expect(desktop.page.locator(".run-row .pill")).to_have_text(["Finished"])
 
 
 def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
@@ -111,6 +119,7 @@ def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
     expect(phone.announced).to_contain_text("1 action stays in effect")
     assert trips.world.booked == ["a"]
     offers_rollbacks_to("Start")
+    assert api.get("run", run=run)["status"]["runsAgain"]["count"] == 0  # The workflow has ended.
     api.do(run, "takeover")
     offers_rollbacks_to()
     desktop.card.get_by_role("checkbox").check()
@@ -122,13 +131,26 @@ def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
         expect(screen.sheet.locator(".preview-ends")).to_contain_text("Book a")
 
 
-def test_a_preview_and_a_result_name_each_ref_with_its_commits(project, look):
-    project.sh("git init -q -b main; git commit -q --allow-empty -m First")
-    project.run("git commit -q --allow-empty -m 'Fix the <b>parser'")
+def test_a_preview_names_refs_and_what_returns_in_part_and_offers_force_for_a_rebuilt_output(project, look):
+    project.sh("git init -q -b main; git commit -q --allow-empty -m First; echo one | tee a b")
+    project.sh(r"printf 'out: a\n\tcp a out\n' > Makefile; cp a out")
+    project.run("git commit -q --allow-empty -m 'Fix the <b>parser'; git tag v1; echo two | tee a b out")
+    project.sh("echo rebuilt > out; echo mine > b")
     _, phone = screens = look(project.status()["runId"])
     for screen in screens:
         screen.choice("rollback").click()
         expect(screen.sheet).to_contain_text(re.compile("refs/heads/main: .*Loses 1 commit: “Fix the <b>parser”"))
+        expect(screen.sheet).to_contain_text(re.compile(r"Delete refs/tags/v1: [0-9a-f]{8}(?! →)"))
+        halves = ["1 action will be taken back in part", "1 action will stay in effect in part"]
+        expect(screen.sheet.locator("h4")).to_have_text(halves)
+        screen.press("Go back")
+    project.sh("echo two > b")
+    phone.choice("rollback").click()
+    expect(phone.sheet.locator("h4")).to_have_text(["1 action will be taken back"])
+    phone.press("See what force would replace")
+    expect(phone.sheet.locator("li li:has(.will-forced) code")).to_have_text(["out"])
+    phone.press("Go back")
+    phone.choice("rollback").click()
     phone.press("Roll back now")
     phone.text("What the rollback did").click()
     expect(phone.panel.locator(".result")).to_contain_text("Fix the <b>parser")
@@ -144,20 +166,32 @@ class DeafGate(asyncio.Event):
                 await super().wait()
 
 
-def test_a_step_that_may_still_land_is_forced_from_the_page(trips, api, look):
+def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_what_runs_again(trips, api, look):
     trips.world.gates["book b"] = DeafGate()
-    run = trips.failed("hasty book b")
+    trips.world.fail("release a")
+    run = trips.failed("book a", "hasty book b")
     api.do(run, "rollback")
+    undo = [api.get("run/preview", {"command": "undo", "action": id}, run=run) for id in ("a1", "a2")]
+    assert [preview["canForce"] for preview in undo] == [False, True]
+    trips.world.fail("release a", times=0)
     _, phone = screens = look(run)
     for screen in screens:
         expect(screen.card.locator(".stuck")).to_contain_text("repeat this by force")
         assert not COMMAND_LINE.search(screen.panel.inner_text())
     phone.choice("rollback").click()
     phone.press("See what force would replace")
+    expect(phone.sheet.locator(".preview-overrides .preview-label")).to_have_text(["Book b"])
     phone.page.get_by_label("Your reason").fill("The hotel has no booking")
     phone.press("Roll back by force")
     for screen in screens:
-        expect(screen.page.locator(".action-reverted")).to_contain_text(["Book b"])
+        expect(screen.page.locator(".action-reverted")).to_have_count(2)
+    phone.choice("retry").click()
+    expect(phone.sheet.locator(".preview-again")).to_have_text(re.compile("1 step .* will run again.?Book a"))
+    phone.press("Go back")
+    api.do(run, "takeover")
+    api.do(run, "handle", id="failure")
+    phone.press("Hand back")
+    expect(phone.sheet.locator(".preview-again .preview-label")).to_have_text(["Book a"])
 
 
 def test_a_folder_gets_a_checkpoint_and_is_rolled_back_again_after_edits_that_the_run_has_not_seen(project, look):

@@ -77,6 +77,8 @@ def test_a_command_keeps_its_cause_and_last_line_in_a_retry_whose_progress_bars_
     for screen in screens:
         expect(screen.title).to_have_text("The command ended with exit status 5")
         expect(screen.card.locator(".last-line samp")).to_have_text("spin ok")
+    screens[0].press("Open workspace")
+    expect(screens[0].page.get_by_role("note")).to_contain_text("The command is not run again.")
 
 
 def test_a_long_question_is_whole_also_for_a_viewer_and_a_failed_agent_can_start_afresh(project, api, look):
@@ -90,6 +92,9 @@ def test_a_long_question_is_whole_also_for_a_viewer_and_a_failed_agent_can_start
         expect(question).to_be_visible()
         assert question.inner_text().split("\n")[:-1] == lines and "hunter2" not in screen.page.content()
         assert question.inner_text().endswith("Well?")
+    view = api.get("run", run=run)
+    assert [action["outcome"] for action in view["status"]["actions"]] == ["ok"]
+    assert api.get("run/output", run=run)["text"].count("Well?") == 1
 
     api.do(run, "message", text="None")
     expect(operator.title).to_have_text("Working")

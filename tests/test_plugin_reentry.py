@@ -16,6 +16,7 @@ async def test_calls_are_answered_up_to_the_first_reverted_action_and_after_it_o
     await run.do("undo", action="a3")
     status = await run.status()
     assert (status["agent"]["status"], status["needsPerson"], status["startsAgain"]) == ("held", True, True)
+    assert status["runsAgain"] == {"count": 1, "steps": [{"id": "a3", "label": "Book b"}]}
     await run.handle.signal("go", "go")
     assert "resume" in (await run.status())["can"]
     world.log.clear()

@@ -21,7 +21,7 @@ class Visibility:
         self._first_memo = memo or {}
         self._shown: tuple[str, bool] | None = None
         self._agent: str | None = None
-        self._stuck = 0
+        self._stuck = self._not_redone = 0
 
     def attributes(self) -> TypedSearchAttributes | None:
         """For a workflow that is to carry the run on."""
@@ -38,8 +38,11 @@ class Visibility:
             return
         current = (run.state, run.needs_person)
         stuck = len(run.open_items) - bool(run.failure) if current[1] else 0
-        if (current, run.agent) == (self._shown, self._agent) and (
-            stuck == self._stuck or run.work or not workflow.patched(names.STUCK_PATCH)
+        not_redone = self._not_redone if run.work else len(run.not_redone)
+        if (
+            (current, run.agent) == (self._shown, self._agent)
+            and (stuck == self._stuck or run.work or not workflow.patched(names.STUCK_PATCH))
+            and (not_redone == self._not_redone or not workflow.patched(names.NOT_REDONE_PATCH))
         ):
             return
         memo: Json = {
@@ -52,12 +55,14 @@ class Visibility:
             memo[names.STARTED_MEMO] = run.journal.checkpoints[0].at
         if stuck != self._stuck or (not self._shown and names.STUCK_MEMO in workflow.info().raw_memo):
             memo[names.STUCK_MEMO] = stuck
+        if not_redone != self._not_redone or (not self._shown and names.NOT_REDONE_MEMO in workflow.info().raw_memo):
+            memo[names.NOT_REDONE_MEMO] = not_redone
         if (phase := _phase(current)) and phase != _phase(self._shown):
             memo[names.SINCE_MEMO] = workflow.now().isoformat()
         workflow.upsert_memo(memo if self._shown else {**self._first_memo, **memo})
         if self._registered and current != self._shown:
             workflow.upsert_search_attributes([_STATE.value_set(current[0]), _NEEDS_PERSON.value_set(current[1])])
-        self._shown, self._agent, self._stuck = current, run.agent, stuck
+        self._shown, self._agent, self._stuck, self._not_redone = current, run.agent, stuck, not_redone
 
 
 def _phase(shown: tuple[str, bool] | None) -> str | None:

@@ -10,6 +10,7 @@ _BY_STATE = {
     "escalated": ("failed", "bold red"),
     "restored": ("rolled back", "green"),
 }
+_NOT_REDONE = ("redo incomplete", "bold yellow")
 
 
 def of_status(status: Json) -> tuple[str, str]:
@@ -18,6 +19,8 @@ def of_status(status: Json) -> tuple[str, str]:
         return "rolled back in part", "bold red"
     if status["state"] == "escalated" and (status["failure"] or {}).get("cancelled"):
         return "cancelled", "bold yellow"
+    if status.get("notRedoneCount") and _hides_failed_redo(status["state"]):
+        return _NOT_REDONE
     if status["closed"] and status["attached"] and status["state"] not in _BY_STATE:
         return "finished", "green"
     return _words(status["state"], status["agent"]["status"], status["attached"])
@@ -28,9 +31,16 @@ def of_listed(run: Json) -> tuple[str, str]:
     if run["closed"]:
         return "closed", "dim"
     words, style = _words(run["state"], run["agent"]["status"], run["way"] == "attached")
+    if run.get("notRedoneCount") and _hides_failed_redo(run["state"]):
+        words, style = _NOT_REDONE
     if not run["needsPerson"]:
         return ("failed", "red") if run["state"] == "handed-back" and run.get("failed") else (words, style)
     return "needs a person after a rollback" if run["state"] == "restored" else f"{words}, needs a person", "bold red"
+
+
+def _hides_failed_redo(state: str | None) -> bool:
+    """Whether its own words would say that all is well."""
+    return state == "restored" or state not in _BY_STATE
 
 
 def _words(state: str | None, agent: str | None, is_attached: bool) -> tuple[str, str]:

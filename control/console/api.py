@@ -72,6 +72,12 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         async with connection.briefly() as operator:
             return await operator.state(run)
 
+    async def forceable_steps(run: str, state: Json) -> list[str]:
+        if not any(action.get("status") == "stuck" for action in state["journal"]["actions"]):
+            return []
+        async with connection.briefly() as operator:
+            return list((await operator.status(run)).get("forceableSteps", ()))
+
     @api.get("/session", response_model=shapes.Session)
     async def session(person: Anyone) -> Reply:
         """Who is asking."""
@@ -137,7 +143,8 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         fields = asked.model_extra or {}
         if has_free_text(fields) and not is_viewer:
             fields = redacted_request(fields, (await redactor_for(run)).secrets)  # As the request itself will be.
-        return Reply(await asyncio.to_thread(changes.preview, state, home, _command(asked), fields, is_viewer))
+        steps = await forceable_steps(run, state)
+        return Reply(await asyncio.to_thread(changes.preview, state, home, _command(asked), fields, is_viewer, steps))
 
     @api.post("/run/requests", response_model=shapes.Reply)
     async def request(person: AnOperator, run: RunId, asked: shapes.Asked) -> Reply:

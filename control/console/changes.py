@@ -3,7 +3,7 @@
 from contextlib import suppress
 from itertools import islice
 
-from takeback.contract import names
+from takeback.contract import names, unmatched
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.requests import Request
@@ -72,20 +72,27 @@ def _viewers_fields(fields: Json, hide: Hide) -> Json:
     return {key: list(map(name, value)) if isinstance(value, list) else name(value) for key, value in fields.items()}
 
 
-def preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
-    """What stays is never among what is cut. With `force`, it marks what only force does."""
+def preview(
+    state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool, forceable_steps: list[str]
+) -> Json:
+    """What stays is never among what is cut. With `force`, it marks what only force does.
+
+    A copy of a workflow's run cannot foresee that a step is stuck again, so the run itself names `forceable_steps`.
+    """
     with copy_of(state, home) as copy:
         version = copy.state.version
-        # A copy of a workflow's run cannot foresee that a step is stuck again, as one that may still land is.
-        stuck_steps = {a.id for a in copy.state.journal.actions if a.status == "stuck" and a.reversible}
+        problems = {a.id: a.problem for a in copy.state.journal.actions if a.id in forceable_steps}
         if hides_secrets:
             fields = _viewers_fields(fields, _redactor(copy).text)
-        found = _preview_on(copy, command, fields)
+        found = _preview_on(copy, command, fields, names_paths=not hides_secrets)
+    steps = [action for action in found["actions"] if action["id"] in problems]
     if fields.get("force"):
         _mark_forced(found, _other_preview(state, home, command, {**fields, "force": False}))
-    elif found["inWorkflow"] and any(action["id"] in stuck_steps for action in found["actions"]):
+        for step in steps:
+            step["overrides"] = [problems[step["id"]]]
+    elif steps:
         found["canForce"] = True
-    elif any(action["stuck"] for action in found["actions"]):
+    elif any(action["stuck"] or action.get("rebuilt") for action in found["actions"]):
         forced = _other_preview(state, home, command, {**fields, "force": True})
         found["canForce"] = bool(forced) and _mark_forced(forced, found)
     actions = found["actions"]
@@ -120,14 +127,17 @@ def _cut_paths(holders: list[Json]) -> None:
         room -= len(holder["paths"])
 
 
-def _preview_on(copy: RunCopy, command: names.Command, fields: Json) -> Json:
+def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths: bool) -> Json:
     try:
         return copy.preview(command, fields)
     except TakebackError as error:
-        if error.code != "depended_on":
+        if error.code != "depended_on" and not (error.code == "unmatched" and names_paths):
             raise
-        later = copy._findings(Ask(command=command, request=Request.model_validate(fields))).dependents
-        labels = [action.label for id in later if (action := copy.state.journal.find(id))]
+        request = Request.model_validate(fields)
+        findings = copy._findings(Ask(command=command, request=request))
+        if error.code == "unmatched":
+            raise RefusalAbout(error, unmatched.missed_paths(request, findings)) from None
+        labels = [action.label for id in findings.dependents if (action := copy.state.journal.find(id))]
         raise RefusalAbout(error, labels) from None
 
 

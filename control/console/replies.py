@@ -27,7 +27,7 @@ class Reply(JSONResponse):
 
 
 class RefusalAbout(TakebackError):
-    """A refusal with the labels of the actions that its reason names by id."""
+    """A refusal with the labels of the actions that its reason names by id, or with the paths that it names."""
 
     def __init__(self, error: TakebackError, labels: list[str]) -> None:
         super().__init__(error.code, error.reason, error.can)

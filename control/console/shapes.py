@@ -14,7 +14,9 @@ class Error(Model):
     code: str
     reason: str
     can: list[str]
-    labels: list[str] = Field(default=[], description="Of the actions that are in the way.")
+    labels: list[str] = Field(
+        default=[], description="Of the actions that are in the way, or the paths that match none."
+    )
 
 
 class Session(Model):
@@ -32,6 +34,7 @@ class ListedRun(Model):
     standing: str
     needs_person: bool
     failed: bool
+    not_redone_count: int
     agent: Json
     closed: bool
     label: str | None

@@ -23,6 +23,8 @@ def standing_of(run: Json) -> str:
         return "answer" if agent == "waiting" and not is_attached and state != "escalated" else "decision"
     if state == "retrying":
         return "retrying"
+    if run.get("notRedoneCount"):
+        return "notRedone"
     if state == "restored":
         return "partlyRolledBack" if run.get("stuckSinceCheckpoint") else "rolledBack"
     if run["failed"]:

@@ -11,7 +11,7 @@ export const hasToken = () => currentToken() !== null;
 export const setToken = (token) => remember("token", token);
 
 export class ApiError extends Error {
-  /** `labels` are those of the actions that are in the way. */
+  /** `labels` are those of the actions that are in the way, or the paths that match none. */
   constructor(code, reason, status = 0, labels = []) {
     super(reason);
     Object.assign(this, { code, reason, status, labels });

@@ -30,6 +30,8 @@ export function empty(iconName, title, ...more) {
 export function errorInWords(error) {
   if (error.code === "depended_on" && error.labels.length)
     return rich("error.depended_on.named", { label: error.labels.at(-1) });
+  if (error.code === "unmatched" && error.labels.length)
+    return rich("error.unmatched.named", { paths: error.labels.join(", ") });
   if (has(`error.${error.code}`)) return t(`error.${error.code}`);
   return [t("error.other"), " ", h("span", { lang: "en" }, foreign(error.reason))];
 }

@@ -112,7 +112,7 @@ export class RunsPage {
     }
     const urgent = runs.filter((run) => run.needsPerson);
     const others = runs.filter((run) => !run.needsPerson);
-    const isCalm = !urgent.length && !search && !pages.length;
+    const isCalm = !urgent.length && !search && !pages.length && !runs.some((run) => run.standing === "notRedone");
     return [
       isCalm && h("p.all-well", badge("good", "check"), t("runs.allWell")),
       group(t("runs.needPerson"), urgent, !search && h("span.pill.tone-bad", number(needPerson))),

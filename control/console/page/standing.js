@@ -17,6 +17,7 @@ const LOOKS = {
   recording: ["busy", "dot"],
   rolledBack: ["plain", "undo"],
   partlyRolledBack: ["warn", "undo"],
+  notRedone: ["warn", "alert"],
   finished: ["good", "check"],
   failed: ["bad", "cross"],
   stopped: ["plain", "stop"],

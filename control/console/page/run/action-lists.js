@@ -12,7 +12,7 @@ export function actionList(name, title, actions, linesOf = () => []) {
   const item = (action) =>
     h(
       "li",
-      h("p.preview-label", foreign(action.label)),
+      h("p.preview-label", foreign(action.label), action.remark && [" ", h("span.muted", action.remark)]),
       abridged(
         "ul.preview-lines",
         linesOf(action).map((line) => h("li", line)),
@@ -32,13 +32,15 @@ export const changeLine = (verb, words, what) => [h(`span.will.will-${verb}`, wo
 export function gitLines({ refs, gitLines: all = [] }, words) {
   const shown = refs.filter(({ gitDir, description }) => all.includes(`${gitDir}: ${description}`));
   const others = all.filter((line) => !shown.some(({ gitDir, description }) => line === `${gitDir}: ${description}`));
-  const lines = [...shown.map(refMove), ...others.map((line) => h("span", { lang: "en" }, foreign(line)))];
-  return lines.map((line) => changeLine("restore", words, h("span", line)));
+  const line = (verb, what) => changeLine(verb, words[verb], h("span", what));
+  return [
+    ...shown.map((move) => line(move.new ? "restore" : "delete", refMove(move))),
+    ...others.map((text) => line("restore", h("span", { lang: "en" }, foreign(text)))),
+  ];
 }
 
 function refMove({ ref, old, new: now, loses, gains }) {
-  const place = (id) =>
-    id ? h("code", foreign(/^[0-9a-f]{40,}$/.test(id) ? id.slice(0, SHORT_ID) : id)) : t("ref.none");
+  const place = (id) => h("code", foreign(/^[0-9a-f]{40,}$/.test(id) ? id.slice(0, SHORT_ID) : id));
   const commits = (key, { newest, total }) =>
     total > 0 &&
     h(
@@ -49,9 +51,7 @@ function refMove({ ref, old, new: now, loses, gains }) {
   return [
     h("code", foreign(ref)),
     ": ",
-    place(old),
-    " → ",
-    place(now),
+    old && now ? [place(old), " → ", place(now)] : place(old || now),
     commits("ref.loses", loses),
     commits("ref.gains", gains),
   ];

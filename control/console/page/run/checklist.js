@@ -5,6 +5,7 @@ import { h, redraw } from "../dom.js";
 import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
+import { repeatsSteps } from "./explanations.js";
 import { causeInWords, stuckCount, stuckInWords } from "./names.js";
 import { newRequestId } from "./requests.js";
 
@@ -80,7 +81,8 @@ export class Checklist {
     const { card, status } = run.view;
     const { openCommand } = status.agent;
     const disabled = !run.can("hand-back") || this.#ticking.size > 0 || Boolean(requests.pending);
-    const onclick = () => (status.failure ? sheet.open("hand-back") : requests.choose("hand-back"));
+    const needsAsking = status.failure || repeatsSteps(status);
+    const onclick = () => (needsAsking ? sheet.open("hand-back") : requests.choose("hand-back"));
     return h(
       "div.checklist",
       card.items.length > 0 &&

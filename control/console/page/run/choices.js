@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { has, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
+import { repeatsSteps } from "./explanations.js";
 import { offersOf } from "./offers.js";
 
 export class Choices {
@@ -23,9 +24,9 @@ export class Choices {
 
   #choose(command) {
     const { run, requests, sheet } = this.#page;
-    const stopsWork = command === "takeover" && run.isAtWork;
+    const needsAsking = command === "takeover" ? run.isAtWork : repeatsSteps(run.status);
     if (command === "answer") document.querySelector(".composer textarea").focus();
-    else if (["retry", "resume", "takeover"].includes(command) && !stopsWork) requests.choose(command);
+    else if (["retry", "resume", "takeover"].includes(command) && !needsAsking) requests.choose(command);
     else sheet.open(command);
   }
 

@@ -9,6 +9,18 @@ export function explanation(command, status) {
   return h("p", t(`explain.${command === "cancel" ? kindOfCancel(status) : command}`));
 }
 
+/** Whether going on would repeat steps that were undone. A worker of release 0.3 does not say. */
+export const repeatsSteps = ({ runsAgain }) => runsAgain?.count > 0;
+
+export function repeatedSteps(status) {
+  if (!repeatsSteps(status)) return null;
+  const { count, steps } = status.runsAgain;
+  return actionList("again", t("explain.runsAgain", { count }), listed(steps, count));
+}
+
+const listed = (items, count) =>
+  count > items.length ? [...items, { label: t("preview.more", { count: count - items.length }) }] : items;
+
 function kindOfCancel({ inWorkflow, agent }) {
   if (inWorkflow) return "cancelWorkflow";
   if (agent.status === "finished") return "cancelLeftovers";
@@ -20,8 +32,6 @@ function closing({ onClose, machine }) {
   const words = h("p", t(machine?.away ? "explain.closeAway" : "explain.close"));
   if (!onClose) return [words, !machine?.away && h("p", t("close.sendsAny"))];
   const { held, heldCount, sendsHeld, undoable, undoableCount, olderInEffect, redoableCount } = onClose;
-  const listed = (items, count) =>
-    count > items.length ? [...items, { label: t("preview.more", { count: count - items.length }) }] : items;
   const inEffect = undoableCount + olderInEffect;
   return [
     words,

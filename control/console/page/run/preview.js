@@ -11,9 +11,17 @@ export function previewView(preview, run) {
   const moves = (action) => !action.stuck.length || action.paths.length || action.morePaths || action.git.length;
   const moving = actions.filter(moves);
   const staying = actions.filter((action) => action.stuck.length);
+  const isDivided = (action) => action.stuck.length > 0 && moves(action);
   const isRedo = command === "redo";
   const isWatchedInFull = preview.inWorkflow || run.status.kind === "attached";
   const unprotected = run.status.unprotected ?? [];
+  // An action that is in both lists is said to be there in part. Of the `further` actions, any may stay.
+  const list = (name, key, listed, linesOf, further = 0) => {
+    const form = further ? "UpTo" : listed.every(isDivided) ? "InPart" : "";
+    const remarkOn = (action) => form !== "InPart" && isDivided(action) && t("preview.inPart");
+    const marked = listed.map((action) => ({ ...action, remark: remarkOn(action) }));
+    return actionList(name, t(key + form, { count: listed.length + further }), marked, linesOf);
+  };
   return [
     preview.stopsAgent &&
       run.isAtWork &&
@@ -29,13 +37,8 @@ export function previewView(preview, run) {
       actions.filter((action) => action.overrides?.length),
       (action) => action.overrides.map(foreign),
     ),
-    actionList("returns", titleOfMoving(isRedo, moving.length, preview.moreActions), moving, changes),
-    actionList(
-      "stays",
-      t(isRedo ? "preview.staysUndone" : "preview.stays", { count: staying.length }),
-      staying,
-      (action) => action.stuck.map(foreign),
-    ),
+    list("returns", isRedo ? "preview.comesBack" : "preview.returns", moving, changes, preview.moreActions),
+    list("stays", isRedo ? "preview.staysUndone" : "preview.stays", staying, (action) => action.stuck.map(foreign)),
     (preview.moreActions > 0 || actions.some((action) => action.morePaths)) &&
       h("p.small.muted", t("preview.truncated")),
     !isRedo &&
@@ -43,12 +46,6 @@ export function previewView(preview, run) {
       h("p.caution", icon("info"), h("span", rich("preview.unprotected", { names: unprotected.join(", ") }))),
     !isRedo && !isWatchedInFull && actions.length > 0 && h("p.small.muted", t("preview.notWatched")),
   ];
-}
-
-/** Of the further actions, any may stay. */
-function titleOfMoving(isRedo, count, further) {
-  if (further) return t(isRedo ? "preview.comesBackUpTo" : "preview.returnsUpTo", { count: count + further });
-  return t(isRedo ? "preview.comesBack" : "preview.returns", { count });
 }
 
 function changes(action) {
@@ -62,7 +59,7 @@ function changes(action) {
   return [
     ...paths.map(file),
     ...(morePaths ? [t("preview.morePaths", { count: morePaths })] : []),
-    ...gitLines(action, t("will.restore")),
+    ...gitLines(action, { restore: t("will.restore"), delete: t("will.delete") }),
     ...[...effects, ...notes].map(foreign),
   ];
 }

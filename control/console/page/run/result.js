@@ -47,7 +47,7 @@ function changes(action) {
   const lines = [
     ...paths.map(({ change, path }) => changeLine(VERBS[change], t(`was.${change}`), h("code", foreign(path)))),
     ...(morePaths ? [t("preview.morePaths", { count: morePaths })] : []),
-    ...gitLines(action, t("was.restored")),
+    ...gitLines(action, { restore: t("was.restored"), delete: t("was.deleted") }),
   ];
   return lines.length || action.kind === "files" ? lines : [summaryInWords({ summary })].filter(Boolean);
 }

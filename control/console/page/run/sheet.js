@@ -5,7 +5,7 @@ import { ApiError, post } from "../api.js";
 import { focusOn, h, redraw } from "../dom.js";
 import { rich, t } from "../i18n.js";
 import { button, errorInWords, form, loading, problem } from "../parts.js";
-import { explanation } from "./explanations.js";
+import { explanation, repeatedSteps } from "./explanations.js";
 import { handBackFields, handBackForm } from "./hand-back.js";
 import { checkpointName, stuckCount } from "./names.js";
 import { previewView } from "./preview.js";
@@ -148,7 +148,8 @@ export class Sheet {
   /** Throws what the person has to mend first. */
   #fields(shown) {
     if (REVERTS.includes(shown.name)) return this.#revertFields(shown);
-    if (shown.name === "hand-back") return handBackFields(this.#typed, this.#page.run.view);
+    const { view } = this.#page.run;
+    if (shown.name === "hand-back" && view.status.failure) return handBackFields(this.#typed, view);
     if (shown.name === "paths") return this.#paths();
     if (shown.name === "checkpoint") return { label: this.#typed.label.trim() || undefined };
     if (shown.name === "fresh") return { fresh: true };
@@ -187,7 +188,8 @@ export class Sheet {
     if (selector.force) return t(`ask.${name}ByForce`);
     if (name === "rollback" && preview?.checkpoint)
       return rich("ask.rollbackTo", { checkpoint: checkpointName(preview.checkpoint) });
-    return t(name === "hand-back" && this.#page.run.status.workflowEnded ? "ask.handBackEnded" : `ask.${name}`);
+    const { workflowEnded, failure } = this.#page.run.status;
+    return t(name === "hand-back" && (workflowEnded || !failure) ? "ask.handBackEnded" : `ask.${name}`);
   }
 
   #reasonField() {
@@ -209,10 +211,12 @@ export class Sheet {
     const { name } = shown;
     const { view, status } = this.#page.run;
     if (REVERTS.includes(name)) return this.#revertBody(shown);
-    if (name === "hand-back") return handBackForm(this.#bound, view);
+    if (name === "retry" || name === "resume") return repeatedSteps(status);
+    if (name === "hand-back") return [repeatedSteps(status), status.failure && handBackForm(this.#bound, view)];
     if (name === "force")
       return [
         h("p", t(view.retry.refusal === "retries_exhausted" ? "force.exhausted" : "force.unsafe")),
+        repeatedSteps(status),
         this.#reasonField(),
       ];
     if (name === "paths") {

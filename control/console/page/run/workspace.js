@@ -9,7 +9,8 @@ import { button } from "../parts.js";
 import { linkTo } from "../route.js";
 
 /** Nothing has stopped the person or the agent who works in an attached run. */
-const noticeOf = ({ status }) => (status.attached ? "workspace.isOpen" : "workspace.notice");
+const noticeOf = ({ status: { attached, agent } }) =>
+  attached ? "workspace.isOpen" : agent.name ? "workspace.notice" : "workspace.noticeOfCommand";
 
 export class Workspace {
   #page;

@@ -27,6 +27,8 @@ class Changeset:
     """Changes outside the roots, each with a symbolic link that leads there."""
     altered: dict[str, str] = field(default_factory=dict)
     """Ignored paths that were moved and changed as well, each with how. Nothing holds their originals."""
+    began_ns: int = 0
+    """When the action began, if git may have written files outside the roots."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -41,7 +43,8 @@ class Changeset:
         changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
         context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
         origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {}), stored.get("altered", {})
-        return cls(blobs, changes, stored["before"], stored["after"], context, frozenset(stored["doubtful"]), *origins)
+        doubtful, began_ns = frozenset(stored["doubtful"]), stored.get("beganNs", 0)
+        return cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
 
     def save(self) -> str:
         return self._ref
@@ -58,6 +61,7 @@ class Changeset:
                 "movedFrom": {path: origin for path, origin in self.moved_from.items() if path in self.changes},
                 "linkedFrom": {path: link for path, link in self.linked_from.items() if path in self.changes},
                 "altered": {path: how for path, how in self.altered.items() if path in self.changes},
+                **({"beganNs": self.began_ns} if self.began_ns else {}),
             }
         )
 

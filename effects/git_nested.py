@@ -27,6 +27,8 @@ class Circumstances:
     """The files that the call said it would write."""
     ran_in: Collection[str] = ()
     """The folders in which its agent ran commands."""
+    commands: Collection[str] = ()
+    """Its command lines."""
     has_another_run: Callable[[str], bool] = lambda folder: False
     """Whether one was at work in a folder meanwhile."""
 

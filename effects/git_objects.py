@@ -4,6 +4,7 @@ It is shown only the objects, from an empty repository of our own. So no setting
 repository has a part in it, and nothing is written there.
 """
 
+import hashlib
 import io
 import os
 import re
@@ -17,6 +18,7 @@ from pathlib import Path
 from takeback.effects.changeset import Changeset
 from takeback.store.blobs import Damaged
 from takeback.store.contents import stored_chunks
+from takeback.store.plain_files import open_plain
 from takeback.store.trees import FILE
 
 PATIENCE = 20
@@ -33,6 +35,16 @@ class Unanswered(Exception):
 
 def is_id(value: bytes | None) -> bool:
     return bool(value and _ID.fullmatch(value) and value.strip(b"0"))
+
+
+def id_of_file(path: str, length: int) -> bytes | None:
+    with suppress(OSError, ValueError), open_plain(path) as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        digest = hashlib.new("sha1" if length == 40 else "sha256", header, usedforsecurity=False)
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+        return digest.hexdigest().encode()
+    return None
 
 
 class Objects:

@@ -5,6 +5,7 @@ it back only by force.
 """
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -14,12 +15,13 @@ from takeback.effects import git_config
 from takeback.effects.changeset import Changeset
 from takeback.effects.git import repositories
 from takeback.effects.git_amendment import Amendment
+from takeback.effects.git_commands import GitCommands
 from takeback.effects.git_logs import STASH_LOG, Line, added_lines, lines_of
 from takeback.effects.git_nested import Circumstances, Nested, divide_nested
 from takeback.effects.git_objects import Unanswered, objects_of
 from takeback.effects.git_ownership_subfolder import divide_checkout
 from takeback.effects.git_refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
-from takeback.effects.git_reftable import as_loose
+from takeback.effects.git_reftable import as_loose, is_viewed
 from takeback.effects.git_remotes import REMOTES
 from takeback.effects.git_stash import as_log, only_in
 from takeback.effects.git_subfolder import Checkout
@@ -32,7 +34,9 @@ _OF_EACH_WORKTREE = ("logs/HEAD/", "info/sparse-checkout/", "refs/bisect/", "ref
 _SHARED = ("refs", "logs", "worktrees", "config", "hooks", "info", "branches", "remotes", "reftable", "description")
 _UPKEEP = ("objects", "lfs", "rr-cache", "shallow", PACKED, "gc.pid", "gc.log", "config.lock", f"{PACKED}.lock")
 """Shared too. Any other name is the main worktree's own."""
+_HEAD = ("HEAD", "logs/HEAD")
 _CREATED_FROM = b"branch: Created from "
+_RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
 _MOST_TAGS = 50
 
 
@@ -54,7 +58,7 @@ def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> t
         if not all(changeset.sides(f"{common_dir}/HEAD")):
             continue  # It was made or destroyed as a whole.
         own, others = worktrees_of(amendment, common_dir, workspace, nested.others | nested.doubtful)
-        sharing = _Sharing(amendment, common_dir, own, others, nested)
+        sharing = _Sharing(amendment, common_dir, own, others, nested, GitCommands(known.commands))
         try:
             if others or nested.removed:
                 notices += sharing.divide(changed.get(common_dir, []))
@@ -65,7 +69,8 @@ def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> t
     if checkout and checkout.git_dir in changed:
         with suppress(TooLarge, Damaged):
             notices += divide_checkout(amendment, checkout, workspace)
-    return amendment.result(), notices
+    began_ns = known.since_ns if checkout and changed else 0
+    return replace(amendment.result(), began_ns=began_ns), notices
 
 
 def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
@@ -76,20 +81,30 @@ def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
 
 class _Sharing:
     def __init__(
-        self, amendment: Amendment, common_dir: str, own: list[Worktree], others: list[Worktree], nested: Nested
+        self,
+        amendment: Amendment,
+        common_dir: str,
+        own: list[Worktree],
+        others: list[Worktree],
+        nested: Nested,
+        commands: GitCommands,
     ) -> None:
         self._amendment, self._common_dir, self._own, self._others = amendment, common_dir, own, others
-        self._busy = [each for each in others if each.was_worked_in]
+        self._commands = commands
+        self._busy = [each for each in others if each.was_worked_in or each.wrote("FETCH_HEAD")]
         self._without_evidence = Whose.UNKNOWN if self._busy else Whose.OWN
-        """As with files, a change during a call is the run's, unless somebody else is seen to be at work."""
+        """Of a deletion. Returning what was deleted destroys nothing."""
+        self._if_untied = Whose.UNKNOWN if any(not each.is_bare for each in others) else self._without_evidence
+        """Of what is new or has moved. A tag or a setting leaves no sign of work where it was made."""
         self._came_or_went = [each for each in others if each.came_or_went and not each.is_damaged]
-        is_anyone_about = any(each not in self._came_or_went for each in self._busy)
+        is_anyone_about = any(each.was_worked_in and each not in self._came_or_went for each in others)
         self._unexplained = [] if is_anyone_about else self._came_or_went
         """Git does not record from where a worktree was added or removed."""
         self._unexplained = [it for it in self._unexplained if it.git_dir not in nested.others]
         self._unexplained += [it for it in others if it.git_dir in nested.doubtful]
         self._removed = [it for it in own if it.git_dir in nested.removed]
         self._theirs: list[str] = []
+        self._verdicts: dict[str, Whose] = {}
         self._tags_looked_at = 0
 
     def divide(self, names: list[str]) -> list[str]:
@@ -107,14 +122,15 @@ class _Sharing:
             self._divide_ref(ref)
         if STASH in refs:
             self._divide_stash()
-        if "config" in names:
-            self._divide_config()
+        for bare in (each for each in self._others if each.is_bare):
+            self._divide_bare_head(bare)
+        notices = self._divide_config() if "config" in names else []
         if self._busy:
             self._divide_the_rest(names)
         worktrees = [f"the worktree {each.folder}" for each in self._came_or_went if each not in self._unexplained]
         if not (theirs := [*self._theirs, *worktrees]):
-            return []
-        return [f"Changed from another worktree meanwhile, and no part of this run: {some(theirs)}."]
+            return notices
+        return [*notices, f"Changed from another worktree meanwhile, and no part of this run: {some(theirs)}."]
 
     def doubt_everything(self) -> None:
         if self._busy:
@@ -134,9 +150,20 @@ class _Sharing:
             is_shared = not name or name.partition("/")[0] in (*_SHARED, *_UPKEEP)
             if git_dir == self._common_dir and is_shared and not f"{name}/".startswith(_OF_EACH_WORKTREE):
                 continue
+            if worktree.is_bare and name in _HEAD:
+                continue
             was_only_cut = name == "logs/HEAD" and not worktree.was_worked_in and worktree.keeps_a_log
             if not was_only_cut:
                 self._amendment.drop(path)
+
+    def _divide_bare_head(self, bare: Worktree) -> None:
+        """It follows its branch when that is renamed."""
+        whose = self._verdicts.get(bare.last_branch, Whose.OTHERS)
+        if whose is Whose.UNKNOWN:
+            self._amendment.doubtful.add(f"{bare.git_dir}/HEAD")
+        elif whose is Whose.OTHERS and not bare.is_damaged:
+            for name in _HEAD:
+                self._amendment.drop(f"{bare.git_dir}/{name}")
 
     def _divide_ref(self, ref: str) -> None:
         amendment, common_dir = self._amendment, self._common_dir
@@ -145,7 +172,7 @@ class _Sharing:
         lines = added_lines(amendment.blobs, amendment.original.sides(log))
         if old == new and not lines and f"{path}.lock" not in amendment.changes:
             return
-        whose = self._whose(ref, old, new, lines)
+        whose = self._verdicts[ref] = self._whose(ref, old, new, lines)
         if whose is Whose.OTHERS:
             amendment.set_ref_before(common_dir, ref, new)
             amendment.drop(log)
@@ -165,19 +192,39 @@ class _Sharing:
             return self._whose_checked_out(ref, new, lines, holders, is_here)
         if is_here:
             return Whose.OWN
-        if old is not None or new is None:
-            return self._without_evidence
-        if ref.startswith(HEADS):
-            # Git names the current branch, unless it was given a start.
-            start = HEADS + os.fsdecode(lines[0].message.removeprefix(_CREATED_FROM)) if lines else ""
-            if any(start in each.branches for each in (*self._own, *self._others)):
-                return self._made_in([each for each in (*self._own, *self._others) if start in each.branches])
-        elif fetchers := [each for each in (*self._own, *self._others) if each.has_fetched(new)]:
+        is_named = self._commands.name_ref(ref)
+        if new is None or old == new:
+            whose = self._without_evidence
+        else:
+            whose = self._whose_written(ref, old, new, lines, is_named)
+        return Whose.OWN if is_named and whose is Whose.UNKNOWN else whose
+
+    def _whose_written(self, ref: str, old: bytes | None, new: bytes, lines: list[Line], is_named: bool) -> Whose:
+        """Of a ref that is new or has moved, and that no worktree has had checked out."""
+        everyone, last = (*self._own, *self._others), lines[-1].message if lines else b""
+        may_be_fetched = last.startswith((b"fetch", b"pull")) or not (lines and ref.startswith(HEADS))
+        if may_be_fetched and not is_named and (fetchers := [each for each in everyone if each.has_fetched(new)]):
             return Whose.OWN if fetchers[0] in self._own else Whose.OTHERS
+        whose = self._made_in(self._standing_at(ref, new, lines), self._if_untied)
+        # Any worktree can name the run's branch or commit as a start, or move a ref to where it stands itself.
+        if whose is Whose.OWN and self._busy and (self._commands.are_known or old):
+            return Whose.UNKNOWN
+        return Whose.UNKNOWN if whose is Whose.OTHERS and old else whose
+
+    def _standing_at(self, ref: str, new: bytes, lines: list[Line]) -> list[Worktree]:
+        """The worktrees that stood where a ref starts."""
+        if lines and ref.startswith(HEADS):
+            # Git names the current branch, unless it was given a start.
+            start = HEADS + os.fsdecode(lines[0].message.removeprefix(_CREATED_FROM))
+            if renamed := _RENAMED.match(lines[-1].message):
+                start = os.fsdecode(renamed[1])
+            if on_it := [each for each in (*self._own, *self._others) if start in each.branches]:
+                return on_it
         commit = self._commit_of(new)
         at_it = [each for each in (*self._own, *self._others) if commit in each.commits]
         still_at_it = [each for each in at_it if not each.had_left(commit, f"{self._common_dir}/{ref}")]
-        return self._made_in(still_at_it or at_it)
+        has_times = not is_viewed(self._amendment.original, self._common_dir)
+        return still_at_it or [each for each in at_it if each in self._others or not has_times]
 
     def _whose_checked_out(
         self, ref: str, new: bytes | None, lines: list[Line], holders: list[Worktree], is_here: bool
@@ -194,12 +241,12 @@ class _Sharing:
         is_seen = any(not each.keeps_a_log or new in {line.new for line in each.moves} for each in holders)
         return Whose.OTHERS if is_seen or not lines else Whose.UNKNOWN
 
-    def _made_in(self, candidates: list[Worktree]) -> Whose:
+    def _made_in(self, candidates: list[Worktree], if_none: Whose) -> Whose:
         """Of something new that bears the mark of these worktrees."""
         elsewhere = [each for each in candidates if each in self._others]
-        is_busy = any(each in self._busy for each in elsewhere)
+        is_busy = any(each.was_worked_in for each in elsewhere)
         if not candidates:
-            return self._without_evidence
+            return if_none
         if len(elsewhere) < len(candidates):
             return Whose.UNKNOWN if is_busy else Whose.OWN
         return Whose.OTHERS if is_busy else Whose.UNKNOWN
@@ -214,7 +261,10 @@ class _Sharing:
     def _divide_stash(self) -> None:
         amendment, log = self._amendment, f"{self._common_dir}/{STASH_LOG}"
         before, after = (lines_of(amendment.blobs, side) for side in amendment.original.sides(log))
-        made = {entry: self._made_in(self._on_branch_of(entry, made=True)) for entry in only_in(after, before)}
+        made = {
+            entry: self._made_in(self._on_branch_of(entry, made=True), self._if_untied)
+            for entry in only_in(after, before)
+        }
         dropped = {entry: self._who_dropped(entry) for entry in only_in(before, after)}
         if theirs := [entry for entry, whose in {**made, **dropped}.items() if whose is Whose.OTHERS]:
             entries = only_in(before, theirs) + [entry for entry in theirs if entry in made]
@@ -243,28 +293,35 @@ class _Sharing:
     def _on_others(self, entry: Line) -> list[Worktree]:
         return [each for each in self._on_branch_of(entry) if each in self._others]
 
-    def _divide_config(self) -> None:
+    def _divide_config(self) -> list[str]:
         """A branch's section is of whoever has the branch. `git push -u` and `git switch` write it."""
         amendment, path = self._amendment, f"{self._common_dir}/config"
         texts = [amendment.text(side, git_config.LARGEST) for side in amendment.original.sides(path)]
         if not all(texts):
-            return
+            return []
         here = {ref for each in self._own for ref in each.branches}
         there = {*self._theirs, *(ref for each in self._others for ref in each.branches)} - here
-        before, after = map(git_config.sections, texts)
-
-        def of(refs: set[str], sections: list[tuple[git_config.Section, bytes]]) -> list[bytes]:
-            return [body for (kind, name), body in sections if kind == b"branch" and HEADS + os.fsdecode(name) in refs]
-
-        def besides(refs: set[str], sections: list[tuple[git_config.Section, bytes]]) -> list[bytes]:
-            taken = set(of(refs, sections))
-            return [body for _, body in sections if body not in taken]
-
-        if of(there, before) != of(there, after):
-            is_all = besides(there, before) == besides(there, after)
-            amendment.set_before(path, texts[1] if is_all else b"".join(besides(there, before) + of(there, after)))
-        if self._busy and besides(here | there, before) != besides(here | there, after):
-            amendment.doubtful.add(path)
+        here |= {
+            ref
+            for ref, whose in self._verdicts.items()
+            if whose is Whose.OWN and _is_made_or_gone(amendment, self._common_dir, ref)
+        }
+        changed, remaining = git_config.changed_keys(*texts), git_config.values(texts[1])
+        theirs = {key for key in changed if _branch_of(key) in there}
+        if theirs:
+            amendment.set_before(
+                path, texts[1] if theirs == changed else git_config.with_keys_of(texts[1], theirs, texts[0])
+            )
+        untied = {
+            key for key in changed - theirs if _branch_of(key) not in here and not self._commands.name_setting(key)
+        }
+        unknown = {
+            key for key in untied if (self._if_untied if key in remaining else self._without_evidence) is Whose.UNKNOWN
+        }
+        if not unknown:
+            return []
+        amendment.doubtful.add(path)
+        return [f"These settings of git may have been changed from another worktree: {git_config.named(unknown)}."]
 
     def _divide_the_rest(self, names: list[str]) -> None:
         amendment, common_dir = self._amendment, self._common_dir
@@ -274,3 +331,12 @@ class _Sharing:
             # No revert deletes an object, so those that are new need no owner.
             if top in _UPKEEP and top not in (PACKED, "shallow") and amendment.original.sides(path).before is None:
                 amendment.drop(path)
+
+
+def _branch_of(key: git_config.Key) -> str | None:
+    kind, name = key[0]
+    return HEADS + os.fsdecode(name) if kind == b"branch" else None
+
+
+def _is_made_or_gone(amendment: Amendment, common_dir: str, ref: str) -> bool:
+    return not all(amendment.values(common_dir, ref))

@@ -23,7 +23,7 @@ from takeback.effects.git_refs import (
 )
 from takeback.effects.git_reftable import as_loose, is_lasting, is_viewed, list_of
 from takeback.effects.git_remotes import plan_shallow
-from takeback.effects.git_subfolder import rewritten_outside
+from takeback.effects.git_subfolder import name_rewritten_outside
 from takeback.effects.plan import Plan, why_unprotected
 from takeback.store.blobs import Damaged
 from takeback.store.locks import is_within
@@ -106,6 +106,7 @@ def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]],
     _make_room(plan, common_dir)
     for git_dir in members.keys() - {common_dir}:
         name_missing_folder(plan, git_dir)
+    name_rewritten_outside(plan, common_dir, history)
 
 
 def _is_file(plan: Plan, git_dir: str, name: str) -> bool:
@@ -169,8 +170,6 @@ def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) ->
                 plan.restore_if_untouched(path)
         elif name == "index":
             plan_index(plan, path, history)
-            if path not in plan.problems and (why := rewritten_outside(plan, git_dir, history)):
-                plan.problems[path] = why  # It is written all the same, so that `git restore` can finish the job.
         elif name == "shallow":
             plan_shallow(plan, git_dir, history)
         elif name in ("config", "config.worktree"):

@@ -8,13 +8,14 @@ from takeback.contract.text import some
 from takeback.effects import git_index
 from takeback.effects.changeset import Changeset
 from takeback.effects.git_history import History
-from takeback.effects.git_logs import Line, added_lines
-from takeback.effects.git_objects import Objects, Unanswered, is_id
+from takeback.effects.git_logs import STASH_LOG, Line, added_lines, lines_of
+from takeback.effects.git_objects import Objects, Unanswered, id_of_file, is_id
 from takeback.effects.plan import Plan
 from takeback.store.locks import is_within
-from takeback.store.worktrees import git_dir_at, nearest_checkout
+from takeback.store.worktrees import common_dir_at, git_dir_at, nearest_checkout
 
 _SECONDS_TO_RESET = 5
+_MOST_STASHES = 20
 
 
 @dataclass(frozen=True)
@@ -73,32 +74,94 @@ def stashed_outside(plan: Plan, git_dir: str, history: History, entries: list[Li
     return kept
 
 
-def rewritten_outside(plan: Plan, git_dir: str, history: History) -> str | None:
-    """Names the files outside the workspace that are still as the action's checkout, merge or reset left them."""
+def name_rewritten_outside(plan: Plan, common_dir: str, history: History) -> None:
+    """Names the files outside the workspace that are still as git left them.
+
+    The index is written all the same, so that `git restore` can finish the job.
+    """
     changeset = plan.changeset
     checkout = Checkout.around(plan.disk.scope.workspace, changeset)
-    if checkout is None or checkout.git_dir != git_dir:
-        return None
+    if checkout is None or common_dir_at(checkout.git_dir) != common_dir:
+        return
+    places = f"{checkout.git_dir}/index", f"{common_dir}/{STASH_LOG}"
+    path = next((path for path in places if path in changeset.changes), None)
+    if path is None or path in plan.problems:
+        return
     lines = checkout.moves_of_head(changeset)
-    resets = [line.seconds for line in lines if line.message.startswith(b"reset")]
-    if not resets and all(is_commit(line) or line.old == line.new for line in lines):
-        return None
+    has_moved = any(_is_reset(line) or not (is_commit(line) or line.old == line.new) for line in lines)
+    if not has_moved and not changeset.began_ns:
+        return
     try:
-        before, after = (git_index.load(changeset.blobs, side)[0] for side in changeset.sides(f"{git_dir}/index"))
+        left = _shown_by_index(changeset, checkout, history, has_moved) | _shown_by_stash(changeset, checkout, history)
     except git_index.Unreadable:
-        return "git may have rewritten files outside the workspace, which stay as they are"
+        if has_moved:
+            plan.problems[path] = "git may have rewritten files outside the workspace, which stay as they are"
+        return
+    if left:
+        named = _named(checkout, left)
+        plan.problems[path] = f"git also rewrote files outside the workspace, which stay as they are: {named}"
+
+
+def _is_reset(line: Line) -> bool:
+    return line.message.startswith(b"reset")
+
+
+def _shown_by_index(changeset: Changeset, checkout: Checkout, history: History, has_moved: bool) -> set[bytes]:
+    path, lines = f"{checkout.git_dir}/index", checkout.moves_of_head(changeset)
+    before, after = (git_index.load(changeset.blobs, side)[0] for side in changeset.sides(path))
     was, became = git_index.staged(before), git_index.staged(after)
+    resets = [(line.seconds - _SECONDS_TO_RESET) * 10**9 for line in lines if _is_reset(line)]
+    since = changeset.began_ns or next(iter(resets), None)
+    written = {name for name in after if since and after[name][0].mtime >= since}
     names = {name for name in was.keys() | became.keys() if was.get(name) != became.get(name)}
+    if not has_moved:  # Staging writes no file, and `git restore --staged --worktree` does.
+        names &= set() if path in changeset.doubtful else written | (was.keys() - became.keys())
     with suppress(Unanswered), history.objects() as objects:
         names.difference_update(*(changed_by(objects, line) for line in lines if is_commit(line)))
-    if resets:  # A hard one takes edits out of files whose entry stays the same.
-        since = (resets[0] - _SECONDS_TO_RESET) * 10**9
-        touched = (name for name in before.keys() & after.keys() if was[name] == became[name])
-        names |= {name for name in touched if before[name][0].mtime != after[name][0].mtime >= since}
-    left = {name for name in names if checkout.is_outside(name) and _is_as_in(after, name, checkout.path_of(name))}
-    if not left:
-        return None
-    return f"git also rewrote files outside the workspace, which stay as they are: {_named(checkout, left)}"
+    # `git restore` and a hard reset take edits out of files whose entry stays the same.
+    found = _index_at_start(changeset, checkout)
+    same = (name for name in written & found.keys() if found[name][0].meaning == after[name][0].meaning)
+    names |= {name for name in same if found[name][0].mtime != after[name][0].mtime}
+    return {name for name in names if checkout.is_outside(name) and _is_as_in(after, name, checkout.path_of(name))}
+
+
+def _index_at_start(changeset: Changeset, checkout: Checkout) -> git_index.Index:
+    """With the times of its files, which an amended one has lost."""
+    return git_index.load(changeset.blobs, changeset.before.get(f"{checkout.git_dir}/index"))[0]
+
+
+def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) -> set[bytes]:
+    """The files that hold an entry's edits, because it was popped or applied."""
+    log = changeset.sides(f"{common_dir_at(checkout.git_dir)}/{STASH_LOG}")
+    entries, remaining = ([line.new for line in lines_of(changeset.blobs, side)] for side in log)
+    if not entries or not changeset.began_ns:
+        return set()
+    before = _index_at_start(changeset, checkout)
+    after = git_index.load(changeset.blobs, changeset.sides(f"{checkout.git_dir}/index").after)[0]
+    touched = {name for name, stages in after.items() if stages != before.get(name) and checkout.is_outside(name)}
+    left = set()
+    with suppress(Unanswered, ValueError), history.objects() as objects:
+        for entry in [it for it in entries if touched or it not in remaining][-_MOST_STASHES:]:
+            base, _, *untracked = objects.parents(entry)
+            names, stashed = objects.paths_between(base, entry), objects.files_in(entry)
+            for files in map(objects.files_in, untracked):
+                names, stashed = names | files.keys(), stashed | files
+            for name in filter(checkout.is_outside, names):
+                path, is_dropped = checkout.path_of(name), entry not in remaining
+                now = id_of_file(path, len(entry))
+                if now == (before[name][0].id if name in before else None):
+                    continue
+                is_as_stashed = now == stashed.get(name) and _is_written_since(path, changeset.began_ns)
+                if (name in touched) + is_dropped + is_as_stashed >= 2:  # Any one alone has other causes.
+                    left.add(name)
+    return left
+
+
+def _is_written_since(path: str, moment_ns: int) -> bool:
+    """Or deleted."""
+    with suppress(OSError):
+        return os.lstat(path).st_mtime_ns >= moment_ns
+    return True
 
 
 def _is_as_in(index: git_index.Index, name: bytes, path: str) -> bool:

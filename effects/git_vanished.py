@@ -4,7 +4,6 @@ Git deletes a log with its ref. What remains is a stash's commit among the loose
 of the HEAD that was on it. Each is written into what the action found, so that a revert returns it.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -12,11 +11,10 @@ from contextlib import suppress
 
 from takeback.effects.git_amendment import Amendment
 from takeback.effects.git_logs import STASH_LOG, Line, lines_of
-from takeback.effects.git_objects import Objects, Unanswered, is_id, objects_of
+from takeback.effects.git_objects import Objects, Unanswered, id_of_file, is_id, objects_of
 from takeback.effects.git_refs import STASH
 from takeback.effects.git_stash import as_log
 from takeback.effects.git_worktrees import CHECKOUT, HEADS, Worktree
-from takeback.store.plain_files import open_plain
 
 _STASH = re.compile(rb"(?:parent \w+\n){2,3}author .*\ncommitter (.*)\n(?:.+\n)*\n((?:WIP on|On) [^:\n]+: .*)")
 
@@ -75,21 +73,11 @@ def _has_left(amendment: Amendment, objects: Objects, stash: bytes, origin: Work
         path = f"{origin.folder}/{os.fsdecode(name)}"
         if origin is here and amendment.original.before.get(path):
             continue
-        now = _id_of(path, len(stash))
+        now = id_of_file(path, len(stash))
         has_arrived = f"{here.folder}/{os.fsdecode(name)}" in amendment.original.changes
         if now != stashed.get(name) and (now == was.get(name) or has_arrived):
             return True
     return False
-
-
-def _id_of(path: str, length: int) -> bytes | None:
-    with suppress(OSError, ValueError), open_plain(path) as file:
-        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-        digest = hashlib.new("sha1" if length == 40 else "sha256", header, usedforsecurity=False)
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-        return digest.hexdigest().encode()
-    return None
 
 
 def _return_to_stash(amendment: Amendment, common_dir: str, entries: list[Line]) -> None:

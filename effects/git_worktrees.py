@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from takeback.effects import git_config
 from takeback.effects.changeset import parent_of
 from takeback.effects.git import REFTABLE
 from takeback.effects.git_amendment import Amendment
@@ -22,7 +23,7 @@ HEADS = "refs/heads/"
 CHECKOUT = re.compile(rb"checkout: moving from (\S+) to (\S+)")
 _STASHED_ON = re.compile(rb"(?:WIP on|On) ([^:]+):")
 _SIGNS_OF_WORK: tuple[str, ...] = ("HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "MERGE_HEAD")
-"""Not the index or FETCH_HEAD, which an editor rewrites by itself."""
+"""Not the index or FETCH_HEAD, which an editor rewrites by itself. A fetch is a weaker sign, and counted apart."""
 
 
 @dataclass(eq=False)
@@ -47,8 +48,17 @@ class Worktree:
         return parent_of(os.path.normpath(os.path.join(self.git_dir, pointer))) if pointer else None
 
     @cached_property
+    def is_bare(self) -> bool:
+        """Then its HEAD names a branch that it has not checked out."""
+        if self.git_dir != self.common_dir:
+            return False
+        configs = (self._sides(name).after for name in ("config", "config.worktree"))
+        text = b"\n".join(self.amendment.text(config, git_config.LARGEST) for config in configs)
+        return git_config.values(text).get(((b"core", b""), b"bare"), [])[-1:] == [b"true"]
+
+    @cached_property
     def moves(self) -> list[Line]:
-        return added_lines(self.amendment.blobs, self._sides("logs/HEAD"))
+        return [] if self.is_bare else added_lines(self.amendment.blobs, self._sides("logs/HEAD"))
 
     @property
     def keeps_a_log(self) -> bool:
@@ -57,6 +67,8 @@ class Worktree:
     @cached_property
     def branches(self) -> set[str]:
         """That it has had checked out."""
+        if self.is_bare:
+            return set()
         named = [*self._texts("HEAD"), *self._texts("rebase-merge/head-name"), *self._texts("rebase-apply/head-name")]
         visited = (name for line in self.moves if (found := CHECKOUT.match(line.message)) for name in found.groups())
         return {name.removeprefix("ref: ") for name in named} | {HEADS + os.fsdecode(name) for name in visited}
@@ -69,7 +81,7 @@ class Worktree:
     def commits(self) -> set[bytes]:
         """That it has had checked out."""
         found = {id for line in self.moves for id in line[:2]}
-        for side, head in enumerate(self._texts("HEAD")):
+        for side, head in enumerate([] if self.is_bare else self._texts("HEAD")):
             branch = head.removeprefix("ref: ")
             value = self.amendment.values(self.common_dir, branch)[side] if branch != head else os.fsencode(head)
             found.add(value or b"")
@@ -84,7 +96,7 @@ class Worktree:
         signs, changeset = _SIGNS_OF_WORK, self.amendment.original
         if changeset.sides(list_of(self.common_dir)).after and not is_viewed(changeset, self.common_dir):
             signs = (*signs, "index" if self.git_dir == self.common_dir else f"{REFTABLE}{LIST}")  # HEAD is not read.
-        return bool(self.moves) or any(map(self.wrote, signs))
+        return not self.is_bare and (bool(self.moves) or any(map(self.wrote, signs)))
 
     def is_on_branch_of(self, stash: Line) -> bool:
         named = _STASHED_ON.match(stash.message)

@@ -418,12 +418,14 @@ class Workspace:
         return changeset
 
     def _circumstances(self, head: Head, since_ns: int) -> Circumstances:
-        calls = Hooked.of(head).calls
+        calls, spec = Hooked.of(head).calls, self.run.spec
+        command = " ".join(spec.command) or (head.label if spec.job else None) or ""
         return Circumstances(
             since_ns,
             made=list(head.worktrees or ()),
             named=[path for call in calls for path in call.paths or ()],
             ran_in=[call.cwd for call in calls if call.cwd and call.paths is None],
+            commands=[command, *(call.label for call in calls if call.paths is None)],
             has_another_run=lambda folder: has_another_run(self.run, folder, since_ns),
         )
 

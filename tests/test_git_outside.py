@@ -37,7 +37,7 @@ def checkout(bench, layout, setup="true"):
 def test_all_that_git_commands_change_is_protected_with_no_track(bench, layout):
     part = checkout(bench, layout, f"{UNMERGED}; {STASHES}")
     part.workspace.watcher = Watcher(part.workspace.scope) if layout in ("worktree", "in a bare one") else None
-    before, changeset = part.state(), part.act(EVERYTHING)
+    before, changeset = part.state(), part.act(EVERYTHING, EVERYTHING)
     after = part.state()
     undone = bench.undo_cleanly(changeset)
     assert (part.state(), part.notices) == (before, [])
@@ -129,3 +129,28 @@ def test_files_that_git_rewrote_outside_a_subfolder_are_named_until_they_are_put
     bench.sh("git restore b.txt; touch -t 200101010000 b.txt")
     bench.undo_cleanly(changeset.only(undone.stuck))
     assert bench.sh("git status --porcelain --branch; git log -1 --format=%s") == "## main\npart"
+
+
+@pytest.mark.parametrize(
+    ("setup", "agent"),
+    [
+        ("git stash -q", "git stash pop -q"),
+        ("git stash -q", "git stash apply -q"),
+        ("true", "git restore :/"),
+        ("git add ..", "git restore --staged --worktree :/"),
+    ],
+)
+def test_files_that_git_rewrote_outside_a_subfolder_without_moving_head_are_named(bench, setup, agent):
+    part = checkout(bench, "sub-folder", f"touch -t 200101010000 ../b.txt; git add ..; echo mine >> ../b.txt; {setup}")
+    changeset = part.act(agent)
+    undone = bench.undo(changeset)
+    assert bench.problems(undone).endswith(f"outside the workspace, which stay as they are: {bench / 'b.txt'}")
+    bench.sh("git restore b.txt; touch -t 200101010000 b.txt")
+    bench.undo_cleanly(changeset.only(undone.stuck))
+
+
+def test_a_dropped_stash_and_a_refreshed_index_rewrite_nothing_outside_a_subfolder(bench):
+    setup = "echo mine >> ../b.txt; git stash -q; echo other >> ../b.txt; touch -t 200101010000 ../a.txt"
+    part = checkout(bench, "sub-folder", setup)
+    bench.undo_cleanly(part.act(f"git status; git stash drop -q; {COMMIT}"))
+    assert bench.sh("git stash list")

@@ -197,3 +197,55 @@ def test_force_names_the_folder_of_a_removed_worktree_that_it_cannot_return(benc
     before, changeset = refs(bench), Checkout(bench, ".").act("git worktree remove ../linked; git branch -qD linked")
     assert "linked is not protected, and is still missing" in bench.problems(bench.undo(changeset, force=True))
     assert refs(bench) == before
+
+
+@pytest.mark.parametrize(
+    ("person", "named"),
+    [
+        (
+            "git notes add -m mine; git branch -f other main~0; git tag -am v2 v2 main~; touch -d +1sec .git/refs/tags/v2",
+            "refs/tags/v2",
+        ),
+        ("git config user.email me@x", "user.email"),
+        ("git branch keep linked; git fetch -q . main:other", "refs/heads/keep"),
+    ],
+    ids=["refs", "setting", "fetch"],
+)
+def test_what_nothing_ties_to_the_run_stays_though_the_other_worktree_shows_no_commit(bench, person, named):
+    bench.sh(f"{WORKTREES}; git commit -q --allow-empty -m third")
+    run = Checkout(bench, "../linked")
+    changeset = run.act(f"{COMMIT}; {meanwhile(bench.path, person)}", COMMIT)
+    theirs = "git show-ref | grep -v linked; git config --local -l"
+    after = bench.sh(theirs)
+    problems = bench.problems(bench.undo(changeset))
+    assert problems and named in problems + "".join(run.notices)
+    assert bench.sh(theirs) == after and run.sh("git log -1 --format=%s") == "second"
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_known"),
+    [
+        ("git branch x; git tag v2; git branch -qD other; git stash drop -q; git checkout -qb y", False),
+        (f"git checkout -qb x; {COMMIT}; git branch -m linked old", False),
+        (
+            "git tag -am old v0 HEAD~; git branch x main~; git notes add -m n; git remote add o /x; git config a.b c",
+            True,
+        ),
+    ],
+    ids=["at its HEAD", "renamed", "on its command line"],
+)
+def test_what_is_tied_to_the_run_goes_back_beside_an_idle_worktree(bench, agent, is_known):
+    bench.sh(f"{WORKTREES}; echo x >> a.txt; git stash -q")
+    run = Checkout(bench, "../linked")
+    before = run.state()
+    bench.undo_cleanly(run.act(agent, agent if is_known else None))
+    assert run.state() == before
+
+
+def test_the_head_of_a_bare_repository_is_no_worktree(bench):
+    bench.sh(f"{REPOSITORY} git clone -q --bare . ../bare; cd ../bare; git worktree add -q ../w main")
+    bench.sh("git -C ../bare worktree add -q ../idle other")
+    run = Checkout(bench, "../w")
+    before = run.state()
+    bench.undo_cleanly(run.act(f"git checkout -q --detach; {COMMIT}; git branch -m main trunk"))
+    assert run.state() == before and bench.sh("git -C ../bare symbolic-ref HEAD") == "refs/heads/main"

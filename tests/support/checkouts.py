@@ -1,5 +1,7 @@
 """A real run's record of a workspace that is one checkout, or one folder, of a repository. No Temporal is needed."""
 
+from dataclasses import replace
+
 from takeback.contract.settings import Policy
 from takeback.control import starting
 from takeback.effects.changeset import Changeset
@@ -35,8 +37,9 @@ class Checkout:
         self.sh("git fsck --full --no-dangling")
         return self.sh(STATE)
 
-    def act(self, script):
-        """The changes that the run records for a call. None if there are none."""
+    def act(self, script, command=None):
+        """The changes that the run records for a call. None if there are none. It sees only `command`."""
+        self.run.spec = replace(self.run.spec, command=["sh", "-c", command] if command else [])
         with self.run.recorder.transaction() as log:
             self.workspace.start_counting(log)
         self.sh(script) if isinstance(script, str) else script()

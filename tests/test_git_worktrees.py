@@ -203,7 +203,7 @@ def test_force_names_the_folder_of_a_removed_worktree_that_it_cannot_return(benc
     ("person", "named"),
     [
         (
-            "git notes add -m mine; git branch -f other main~0; git tag -am v2 v2 main~; touch -d +1sec .git/refs/tags/v2",
+            "git notes add -m x; git branch -f other; git tag -am v2 v2 main~; touch -d +1sec .git/refs/tags/v2",
             "refs/tags/v2",
         ),
         ("git config user.email me@x", "user.email"),

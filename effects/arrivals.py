@@ -4,7 +4,6 @@ A moved file keeps its inode and its time of birth, so this has to be done while
 """
 
 import os
-import re
 import stat
 import time
 from collections import Counter, deque
@@ -15,6 +14,7 @@ from dataclasses import replace
 from takeback.effects.changeset import Changeset, ancestors_of
 from takeback.effects.disk import Disk
 from takeback.effects.ignored_files import Listed, checksum, list_ignored
+from takeback.effects.lost_names import LostNames
 from takeback.effects.plan_unstored import IGNORED_WHY
 from takeback.store import link_targets, mounts
 from takeback.store.capture import Capture
@@ -24,9 +24,6 @@ from takeback.store.trees import FILE, FOLDER, IGNORED, UNPROTECTED, Change, Ent
 
 MOST_SEARCHED = 20_000
 _FEW_LOST = 100
-_ARCHIVE = r".*\.(bak|tar|tgz|zip|gz|xz|zst|bz2|7z)"
-_ANY_COPY = f"{_ARCHIVE}|.*backup.*"
-_COPY_SUFFIX = r"([._-]?(old|bak|copy|orig|save))?"
 
 
 def completed(
@@ -221,14 +218,14 @@ class _Moves:
     def mark_copies(self) -> None:
         """`gzip big` and `cp -r data data.bak; rm -r data` are moves too, of which only names and times tell."""
         followed = {*self.moved_from.values()} | {self._left[e.inode][0] for e in self._came.values() if self._was(e)}
-        gone = [
-            re.escape(path.rpartition("/")[2])
+        gone = {
+            path.rpartition("/")[2]
             for path, entry in self._left.values()
             if entry.kind in (IGNORED, UNPROTECTED) and path not in followed and not os.path.lexists(path)
-        ]
+        }
         if not gone:
             return
-        is_copy = re.compile(f"({'|'.join(sorted(set(gone)))}){_COPY_SUFFIX}|{_ANY_COPY}").fullmatch
+        is_copy = LostNames(gone).suggests_backup
         for top in [path for path in self._came if path in self.changes and is_copy(path.rpartition("/")[2])]:
             for path, entry in self._after.walk(top):
                 if entry.kind != FOLDER and path in self.changes and not self._was(entry):
@@ -249,14 +246,14 @@ class _Moves:
         }
         if not written or not (lost := self._lost_of(ignored)):
             return
-        names, sizes = {os.path.basename(path) for path in lost}, {each.size for each in lost.values()}
+        names, sizes = LostNames(map(os.path.basename, lost)), {each.size for each in lost.values()}
         contents = {(each.size, each.checksum) for each in lost.values()}
         for path, entry in written.items():
             name, is_new = os.path.basename(path), self.changes[path].before is None
             is_alike = entry.size in sizes and (entry.size, checksum(path, entry.size)) in contents
             # Among many lost files, a size or a name alone would match by chance.
-            signs = (is_alike, is_new and name in names)
-            if (any if len(lost) <= _FEW_LOST else all)(signs) or (is_new and re.fullmatch(_ARCHIVE, name)):
+            signs = (is_alike, is_new and names.suggests_copy(name))
+            if (any if len(lost) <= _FEW_LOST else all)(signs) or (is_new and names.suggests_archive(name)):
                 self.moved_from[path] = ""
 
     def _lost_of(self, ignored: Mapping[str, Listed]) -> dict[str, Listed]:

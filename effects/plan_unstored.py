@@ -8,7 +8,7 @@ from takeback.store.stat_cache import identity, stamp
 from takeback.store.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
 
 IGNORED_WHY = b"it is ignored"
-MOVED_IN = "it was moved here from a place that is not protected, and may be the only copy. Move it away"
+MOVED_IN = "it seems to come from a place that is not protected, and may be the only copy. Move it away"
 
 
 def plan_unstored(plan: Plan) -> set[str]:

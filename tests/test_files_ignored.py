@@ -70,6 +70,8 @@ def test_it_is_moved_back_through_later_actions(bench, second):
         ("cp data/rows.csv .; echo 1 >> rows.csv; rm data/rows.csv", "rows.csv"),
         ("cp app/debug.log kept; rm app/debug.log", "kept"),
         ("gzip < data/rows.csv | head -c 20 > a.gz; rm data/rows.csv", "a.gz"),
+        ("mv data/rows.csv app/r.csv; sed -i s/the/a/ app/r.csv", "app/r.csv"),
+        ("gzip < app/debug.log | head -c 20 > old-logs.gz; rm app/debug.log", "old-logs.gz"),
         ("mv app/model.bin small; truncate -s 5 small", "small"),
     ],
 )
@@ -77,7 +79,7 @@ def test_the_only_copy_is_kept_and_stuck(bench, agent, kept, force):
     changeset = bench.act(agent)
     after = tree(bench)
     undone = bench.undo(changeset, force)
-    assert f"{kept}: it was moved here from a place that is not protected" in bench.problems(undone)
+    assert f"{kept}: it seems to come from a place that is not protected" in bench.problems(undone)
     assert tree(bench)[kept] == after[kept]
 
 
@@ -109,6 +111,8 @@ def test_the_new_name_stays_if_the_old_one_cannot_come_back_or_is_not_asked_for(
         "touch data/journal; rm data/journal; cp data/rows.csv copy",
         "cp data/rows.csv copy; mv data/rows.csv data/raw",
         "rm data/rows.csv; printf 'the same size' > new",
+        "rm app/debug.log; gzip < notes | head -c 20 > release.tgz",
+        "rm -r data; echo new > app/backup.py",
         "echo new > ../draft; mv ../draft .",
         "tar cf - data/rows.csv | tar xf - -C app",
         "cp -p data/rows.csv copy; ln data/rows.csv link",
@@ -171,5 +175,5 @@ def test_an_altered_file_that_the_person_has_mended_is_left_alone(bench, force):
 def test_a_run_knows_the_ignored_files_that_an_action_found(bench, journaled):
     run = journaled(ignore=["/data/"])
     moved = run.move(run.act("cp data/rows.csv saved; rm data/rows.csv; echo new > new"))
-    assert "saved: it was moved" in moved.problem and not (bench / "new").exists()
+    assert "saved: it seems to come" in moved.problem and not (bench / "new").exists()
     assert (bench / "saved").read_text() == "the only copy"

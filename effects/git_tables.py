@@ -83,7 +83,8 @@ def _able_git() -> str:
         with suppress(OSError, subprocess.SubprocessError):
             if _version(git, Path(git).stat().st_mtime_ns) >= OLDEST_GIT:
                 return git
-    raise Unanswered("a reftable needs git {}.{} or later".format(*OLDEST_GIT))
+    cure = "a worker that `takeback down` has stopped starts again with yours"
+    raise Unanswered("a reftable needs git {}.{} or later on the worker's PATH; {}".format(*OLDEST_GIT, cure))
 
 
 @cache

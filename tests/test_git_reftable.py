@@ -132,7 +132,8 @@ def test_with_no_able_git_the_refs_stay_until_they_are_forced(repo, monkeypatch)
     assert state(repo) == before
 
 
-def test_a_rollback_and_a_redo_name_the_branch(project):
+def test_a_rollback_and_a_redo_name_the_branch(lone_project):
+    project = lone_project  # A worker keeps the PATH that it was started with.
     project.env["PATH"] = f"{git_for_reftables()}:{project.env['PATH']}"
     project.sh(REFTABLE)
     before = state(project)

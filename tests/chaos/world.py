@@ -129,7 +129,8 @@ class World(ExitStack):
                 case "post" | "book" | "charge" | "announce":
                     sight.marks[deed] = self.shop.standing(job.id, deed)
                     sight.refunds[deed] = self.shop.refunds_of_one_charge(job.id, deed)
-        sight.tree = tree(job.workspace, skip=(".git/objects", DATABASE, f"{DATABASE}-journal"))
+        # Git's objects and reflogs only ever grow.
+        sight.tree = tree(job.workspace, skip=(".git/objects", ".git/logs", DATABASE, f"{DATABASE}-journal"))
         return sight
 
     def spans_of(self, run_id):

@@ -29,6 +29,8 @@ class Effect(Model):
     """What such a step has declared besides."""
     doubtful: bool | None = Field(default=None, exclude_if=absent)
     """In a conversation, all of it may be the person's own work."""
+    found: bool | None = Field(default=None, exclude_if=absent)
+    """It is in a database that was found and not tracked, so nobody has said that it is the run's."""
 
 
 class Action(Model):

@@ -107,7 +107,7 @@ class Replica(RunCopy):
             number += 1
         for name, effect in changes:
             number += 1
-            fields = {**self._ledger.fields_of(effect), "doubtful": doubtful}
+            fields = {**self._ledger.fields_of(effect), "doubtful": doubtful, "found": name in databases.found_in(head)}
             stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
             label = databases.label_of(name, head.label if doubtful else None)

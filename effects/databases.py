@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _ENGINES = {"postgres": "postgres", "postgresql": "postgres", "sqlite": "sqlite", "sqlite3": "sqlite", "file": "sqlite"}
 UNREAD = "unread"
 """In an entry: why its changes since its snapshot have yet to be recorded."""
+FOUND = "found"
+"""In an entry: the project names it, but nobody has tracked it. Its actions have the same mark."""
 
 
 def engine_of(url: str) -> Any:
@@ -101,7 +103,7 @@ class Databases:
     def _add(
         self, log: Transaction, database: dict[str, Any], effect: "Effect", label: str | None, call: str | None = None
     ) -> None:
-        self._ledger.add_done(log, effect, label_of(database["name"], label))
+        self._ledger.add_done(log, effect, label_of(database["name"], label), found=FOUND in database)
         if call:
             log.attribute(call=call)
 
@@ -112,6 +114,10 @@ class Databases:
 
 def unread(head: Head) -> dict[str, str]:
     return {each["name"]: each[UNREAD] for each in head.databases or () if UNREAD in each}
+
+
+def found_in(head: Head) -> set[str]:
+    return {each["name"] for each in head.databases or () if FOUND in each}
 
 
 def _lost(database: dict[str, Any], why: str) -> "Effect":

@@ -68,11 +68,17 @@ class Ledger:
         return stored
 
     def add_done(
-        self, log: Transaction, effect: "Effect", label: str, outcome: Ending = "ok", doubtful: bool = False
+        self,
+        log: Transaction,
+        effect: "Effect",
+        label: str,
+        outcome: Ending = "ok",
+        doubtful: bool = False,
+        found: bool = False,
     ) -> None:
         """For one that is known whole, by whoever holds the log already."""
         stored = self.add(log, effect, label, self.new_site().key)
-        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful))
+        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful, found=found))
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
         """An effect that an earlier attempt at this step has made already. Each is found once."""

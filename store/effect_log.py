@@ -23,11 +23,13 @@ class StoredEffect:
     outcome: str = "running"
     empty: bool = False
     doubtful: bool = False
+    found: bool = False
 
     def reference(self) -> dict[str, Any]:
         """In the shape of `contract.journal.Effect`."""
         fields = {"ref": self.ref, "summary": self.summary, "irreversible": self.irreversible, "due": self.due}
-        return {**fields, "doubtful": True} if self.doubtful else fields
+        marks = {"doubtful": self.doubtful, "found": self.found}
+        return fields | {name: True for name, is_set in marks.items() if is_set}
 
 
 def family_of(kind: str) -> str:

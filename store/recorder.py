@@ -62,7 +62,9 @@ class Head:
     claimed_since: list[int] | None = None
     """The log's offset and its number of actions, when `snapshot` was taken."""
     databases: list[dict[str, Any]] | None = None
-    """The tracked ones, as `effects.databases` keeps them."""
+    """The tracked and the found ones, as `effects.databases` keeps them."""
+    unprotected_databases: list[dict[str, str]] | None = None
+    """Those that the project names and that have no snapshots, each with its `name` and `why`."""
 
     hooked: dict[str, Any] | None = None
     """An interactive agent's conversations and open calls, as `effects.open_calls` keeps them."""

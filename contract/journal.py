@@ -31,6 +31,9 @@ class Effect(Model):
     """In a conversation, all of it may be the person's own work."""
     found: bool | None = Field(default=None, exclude_if=absent)
     """It is in a database that was found and not tracked, so nobody has said that it is the run's."""
+    needs_force: bool | None = Field(default=None, exclude_if=absent)
+    """The latest revert has left it for that reason alone."""
+    alters_schema: bool | None = Field(default=None, exclude_if=absent)
 
 
 class Action(Model):
@@ -84,7 +87,15 @@ class Action(Model):
     def doubtful(self) -> bool:
         """A bare revert does not aim at it: no call made it, or it has been named as stuck before."""
         is_passed = self.background or self.status == "stuck"
-        return is_passed and bool(self.effect and self.effect.doubtful)
+        return self.needs_force or (is_passed and bool(self.effect and self.effect.doubtful))
+
+    @property
+    def found(self) -> bool:
+        return bool(self.effect and self.effect.found)
+
+    @property
+    def needs_force(self) -> bool:
+        return self.status == "stuck" and bool(self.effect and self.effect.needs_force)
 
     def may_be_of(self, conversation: str | None) -> bool:
         return conversation is None or not self.conversations or conversation in self.conversations
@@ -116,7 +127,8 @@ class Action(Model):
             "conversations",
         }
         summary = self.effect.summary if self.effect else None
-        return {**self.model_dump(mode="json", by_alias=True, include=shown), "summary": summary}
+        marks = {"found": True} if self.found else {}
+        return {**self.model_dump(mode="json", by_alias=True, include=shown), "summary": summary, **marks}
 
 
 class Checkpoint(Model):

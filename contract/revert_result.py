@@ -51,6 +51,9 @@ class StuckAction(Model):
     """The same request can never take it."""
     force_helps: bool = False
     """Later changes to its files are in the way, and a forced request can replace them."""
+    needs_force: bool = False
+    """It is in a database that was found and not tracked, and nothing else keeps it."""
+    summary: str | None = None
 
 
 class RevertResult(Written):
@@ -69,6 +72,10 @@ class RevertResult(Written):
     actions: list[MovedAction] = Field(default_factory=list)
     """In the order in which they were taken."""
     stays: list[StuckAction] = Field(default_factory=list)
+    found_undo: Json | None = None
+    """The fields of the undo that takes what stays only for lack of force."""
+    migrations_left: list[Json] = Field(default_factory=list)
+    """The actions whose changes of a schema stay, though files from before them went back."""
     notes: list[str] = Field(default_factory=list)
     unlisted: str | None = None
     """Why the lists may lack something. The counts and `complete` hold regardless."""
@@ -90,7 +97,7 @@ class RevertResult(Written):
 
 def of_several(results: list[RevertResult]) -> RevertResult:
     """One rollback across runs, newest first. It has the last one's ids and checkpoint, and everybody's lists."""
-    lists = ("git", "refs", "git_lines", "actions", "stays", "notes", "moved_ids")
+    lists = ("git", "refs", "git_lines", "actions", "stays", "migrations_left", "notes", "moved_ids")
     joined: Json = {name: [item for result in results for item in getattr(result, name)] for name in lists}
     joined |= {name: sum(getattr(result, name) for result in results) for name in ("moved_count", "failed_count")}
     joined["paths"] = list({each.path: each for result in results for each in result.paths}.values())

@@ -192,6 +192,9 @@ def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Ref
         # A running action that has done nothing so far is stopped, but is not what the person means.
         sure = [action for action in in_effect if request.force or not action.doubtful]
         meant = [action for action in sure if action.id not in findings.empty][-1:]
+        if meant and meant[0].found and not request.force:
+            meant = _with_rest_of_call(meant[0], sure)
+        meant = meant or [action for action in in_effect if action.needs_force]
         if not meant and (doubtful := [action.id for action in in_effect if action.doubtful]):
             return _nothing(f"what is left in effect may be your own work: {some(doubtful)}. Select it with --action.")
         chosen = [*meant, *(action for action in in_effect if action.id in findings.empty)]
@@ -208,6 +211,12 @@ def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Ref
         reason = f"{last.id} ({last.label}) cannot be undone{why}. Select another action, or roll back."
         return Refusal(code="irreversible", reason=reason)
     return chosen
+
+
+def _with_rest_of_call(found: Action, sure: list[Action]) -> list[Action]:
+    """A found database's changes are only named, so the undo also takes the newest other part of their call."""
+    parts = [action for action in sure if action.call_id == found.call_id and action.outcome != "running"]
+    return [*[each for each in parts if not each.found][-1:], *(each for each in parts if each.found)]
 
 
 def _for_redo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:

@@ -1,6 +1,6 @@
 """What the queries answer."""
 
-from takeback.contract import going_on, names
+from takeback.contract import found, going_on, names
 from takeback.contract.models import Json
 from takeback.contract.on_close import on_close
 from takeback.contract.overview import for_operators, overview_of
@@ -44,6 +44,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "stuckSinceCheckpoint": [
             {"actionId": a.id, "problem": a.problem} for a in journal.stuck_since_base[-NEWEST_ACTIONS:]
         ],
+        **({"foundUndo": undo} if (undo := found.undo_for(journal, journal.open_actions)) else {}),
         "notRedoneCount": len(state.not_redone),
         "anythingInEffect": journal.anything_in_effect,
         "failure": state.failure.model_dump(by_alias=True, exclude={"step", "opening", "error"})

@@ -14,11 +14,11 @@ from takeback.store.home import Home
 
 
 @contextmanager
-def copy_of(state: Json, home: Home) -> Iterator[RunCopy]:
+def copy_of(state: Json, home: Home, for_viewer: bool = False) -> Iterator[RunCopy]:
     with Rehearsal() as rehearsal:
         if state["setup"].get("inWorkflow"):
             yield StepCopy(state, home, rehearsal)
         else:
             check_here(state, home)
             with Blobs(home) as blobs:
-                yield Replica(state, home, blobs, rehearsal)
+                yield Replica(state, home, blobs, rehearsal, for_viewer)

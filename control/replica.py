@@ -13,7 +13,7 @@ from takeback.contract.reports import Answer, Batch, Began, Done, Ended, Finding
 from takeback.contract.state import Ask
 from takeback.contract.text import printable
 from takeback.control.run_copy import RunCopy, described_as
-from takeback.effects import authors, conversation, databases, describe, files, orders, outside, searching
+from takeback.effects import authors, conversation, databases, describe, files, found, orders, outside, searching
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.effect import Effect as AnyEffect
@@ -37,9 +37,9 @@ _WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
 class Replica(RunCopy):
     """Nothing in the workspace is written."""
 
-    def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal) -> None:
+    def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal, for_viewer: bool = False) -> None:
         super().__init__(state)
-        self.blobs = blobs
+        self.blobs, self._for_viewer = blobs, for_viewer
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
         self._ledger, self._rehearsal = RunLedger(self._stored), rehearsal
@@ -95,8 +95,18 @@ class Replica(RunCopy):
         return False
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
+        if action.found and self._for_viewer:
+            return [found.NOT_SHOWN]
         ref = orders.outside_ref(action)
         return outside.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
+
+    def in_full(self, action: Action) -> dict[str, str | None]:
+        """What the history does not know of a found database's action: its `summary`, `problem` and `note`."""
+        if self._for_viewer or not (action.found and action.effect):
+            return {}
+        stored = self._effect_at(action.effect.ref)
+        irreversible = {"problem": f"It is irreversible: {stored.irreversible}"} if stored.irreversible else {}
+        return {**found.told(self._ledger, stored), **irreversible, "summary": stored.summary}
 
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
@@ -178,10 +188,17 @@ class Replica(RunCopy):
             return Moved(kept=Part()), None
         if order.action.cut_off is not None and not order.redo:
             seen = outside.Foreseen(["take back whatever its redo has returned"])
+        elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
+            seen = outside.Foreseen([found.NOT_SHOWN])
         else:
             seen = outside.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
-        moved = Moved(failed=Part(), problem=seen.problem) if seen.problem else Moved(taken=Part())
-        return moved, {**described_as(order.action, seen.problem), "effects": seen.will}
+        left = found.left(stored, seen.needs_force) if stored.found else Part()
+        moved = Moved(failed=left, problem=seen.problem) if seen.problem else Moved(taken=Part())
+        described = {**described_as(order.action, seen.problem), "effects": seen.will}
+        if stored.found:
+            summary = (stored.public() if self._for_viewer else stored).summary
+            described |= {"found": True, "needsForce": seen.needs_force, "summary": summary}
+        return moved, described
 
     def _describe(self, action: Action, reversal: Reversal | None, problem: str | None) -> Json:
         if reversal is None:

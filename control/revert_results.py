@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from takeback.contract import names, selection
+from takeback.contract import found, names, schema_gap, selection
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import OLDER_ITEM, Action, Checkpoint, Journal
 from takeback.contract.models import Event, Json
@@ -31,10 +31,10 @@ async def await_result(operator: "LocalOperator", run_id: str, event_id: str) ->
     return await asyncio.to_thread(result_in, await operator.state(run_id), operator.services.home, confirmation)
 
 
-def result_in(state: Json, home: Home, confirmation: Json) -> RevertResult:
+def result_in(state: Json, home: Home, confirmation: Json, for_viewer: bool = False) -> RevertResult:
     """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
     try:
-        with copy_of(state, home) as copy:
+        with copy_of(state, home, for_viewer) as copy:
             return result_of(copy, confirmation)
     except (TakebackError, OSError) as error:
         place = (copy := RunCopy(state)).state.place
@@ -84,6 +84,8 @@ class _Revert:
             checkpoint=self._target.public() if self._target and not failed_count and self._is_back() else None,
             actions=actions,
             stays=stays,
+            found_undo=found.undo_for(self._journal, (self._action(stuck.id) for stuck in stays)),
+            migrations_left=[] if self._command == "redo" else schema_gap.migrations_left(self._journal, set(moved)),
             notes=self._notes(),
             unlisted=unlisted,
             moved_ids=moved,
@@ -168,8 +170,14 @@ class _Revert:
 
     def _described(self, action: Action) -> MovedAction:
         written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
-        summary = action.effect.summary if action.effect else None
+        summary = self._summary(action)
         return MovedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
+
+    def _summary(self, action: Action) -> str | None:
+        return self._in_full(action).get("summary") or (action.effect.summary if action.effect else None)
+
+    def _in_full(self, action: Action) -> dict[str, str | None]:
+        return self.copy.in_full(action) if isinstance(self.copy, Replica) else {}
 
     @cached_property
     def _since_target(self) -> list[Action]:
@@ -190,13 +198,16 @@ class _Revert:
         for action in map(self._action, ids):
             step = steps.get(action.id)
             record = self._records.get(_id_of(step, "takenId")) if step else None
+            problem = self._in_full(action).get("problem") or problems.get(action.id) or action.problem
             stuck = StuckAction(
                 id=action.id,
                 label=action.label,
                 kind=action.kind,
-                problem=problems.get(action.id) or action.problem or "Its reversal failed.",
+                problem=problem or "Its reversal failed.",
                 paths=record.stuck_paths(self._workspace) if record else [],
                 irreversible=not action.reversible,
+                needs_force=action.needs_force,
+                summary=self._summary(action),
             )
             if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
                 stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
@@ -230,7 +241,8 @@ class _Revert:
         sealed = {each["actionId"]: each for each in self.confirmation.payload.get("notes", ())}
         for id, step in {**sealed, **steps}.items():
             if step["note"] and id not in self._records:
-                notes.append(step["note"] if self._action(id).kind == names.FILES_KIND else f"{id}: {step['note']}")
+                note = self._in_full(action := self._action(id)).get("note") or step["note"]
+                notes.append(note if action.kind == names.FILES_KIND else f"{id}: {note}")
         moved = list(map(self._action, self._moved_ids))
         if audited := [action for action in moved if action.empty and action.effect and action.kind == "command"]:
             labels = some(f"{action.id} {action.label}" for action in audited)
@@ -247,7 +259,8 @@ class _Revert:
         """One call leaves an action for its files, and then one for each tracked database, or for its command."""
         calls = {action.call_id for action in moved}
         return [
-            f"{part.id}, of the same call, stays in effect ({part.effect.summary}). `undo --action {part.id}` takes it."
+            f"{part.id}, of the same call, stays in effect ({self._summary(part)}). "
+            f"`undo --action {part.id}{' --force' * part.found}` takes it."
             for part in self._actions.values()
             if part.call_id in calls and part.status == "done" and part.effect and part.kind != "command"
             if not any(action.id.partition(".")[0] == part.id.partition(".")[0] for action in moved)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from takeback.contract import names, reach, selection, stages
+from takeback.contract import found, names, reach, schema_gap, selection, stages
 from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
 from takeback.contract.models import Event, Json, RunEvent
@@ -83,6 +83,8 @@ class RunCopy:
         actions += [described_as(action, action.problem) for action in left_out if action.id not in tried]
         for action in selection.shared(journal, target) if target else ():
             actions.append(described_as(action, selection.why_shared_stays(action)))
+        left = [action for action in journal.actions if action.id in tried]
+        taken = {action.id for action in journal.actions if work and action.reverted_by == work.revert}
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,
@@ -93,6 +95,8 @@ class RunCopy:
             "inWorkflow": self.state.setup.in_workflow,
             "stopsAgent": stops_agent,
             "actions": actions,
+            "foundUndo": found.undo_for(journal, left),
+            "migrationsLeft": [] if command == "redo" or more else schema_gap.migrations_left(journal, taken),
             **({"more": more} if more else {}),
         }
 

@@ -1,11 +1,16 @@
 """Which conversation's calls have made an action, where several may share a run."""
 
+import os
 from contextlib import suppress
 
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
 from takeback.effects.changeset import Changeset
 from takeback.effects.open_calls import Hooked, OpenCall
+from takeback.store.home import Home
 from takeback.store.process_id import pid_of
 from takeback.store.recorder import Head, Transaction
+from takeback.store.runs import StoredRun, open_attached_runs
 
 
 def of(head: Head, changeset: Changeset | None = None) -> dict[str, object]:
@@ -42,6 +47,20 @@ def own_conversation(head: Head) -> str | None:
             if found := [conversation for conversation, agent in live.items() if pid_of(agent) == parent.pid]:
                 return None if found[1:] else found[0]
     return None
+
+
+def is_an_agents_process(home: Home) -> bool:
+    """Whether an agent that takeback supervises, or has hooks in, has started this process."""
+    import psutil
+
+    with suppress(TakebackError, OSError):
+        if (key := os.environ.get(names.LAUNCH_VARIABLE)) and StoredRun(home, key).spec.job:
+            return True
+    heads = (run.recorder.head() for run in open_attached_runs(home))
+    agents = {pid_of(agent) for head in heads if head.hooked for agent in Hooked.of(head).live.values()}
+    with suppress(psutil.Error):
+        return any(parent.pid in agents for parent in psutil.Process().parents())
+    return False
 
 
 def _conversation_of(call: OpenCall, head: Head) -> str | None:

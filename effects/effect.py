@@ -71,6 +71,16 @@ class Effect(BaseModel, ABC):
         return None
 
     @property
+    def alters_schema(self) -> bool:
+        """It changes what a program expects of a database, and not only rows."""
+        return False
+
+    @property
+    def only_moves_sequences(self) -> bool:
+        """As a transaction does that is rolled back. In a database that was only found, that is no change."""
+        return False
+
+    @property
     def paths(self) -> Sequence[str]:
         """The files that select it, as in `takeback undo PATH`."""
         return ()

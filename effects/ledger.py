@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
 from takeback.effects import authors
 from takeback.effects.site import Site
-from takeback.store import effect_log
+from takeback.store import effect_log, local
 from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
 from takeback.store.recorder import Head, Recorder, Transaction
@@ -40,6 +41,14 @@ class Ledger:
     def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
         self.home, self.folder, self._tables = home.on_behalf_of(folder), folder, tables
         self.recorder, self.vault = Recorder(folder / "log"), Vault(folder, environment)
+        self.effects_folder = folder / "effects"
+
+    @cached_property
+    def local(self) -> Self:
+        """The same ledger, but what is stored through it reaches no shared store."""
+        same, folder = copy(self), self.folder / local.FOLDER
+        same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
+        return same
 
     def settings(self, table: str) -> Mapping[str, Any]:
         """A table of the policy, checked."""
@@ -62,8 +71,8 @@ class Ledger:
             authors.attribute_to_this_process(log)
         return Entry(self, site, stored)
 
-    def add(self, log: Transaction, effect: "Effect", label: str, key: str) -> StoredEffect:
-        stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, self.fields_of(effect))
+    def add(self, log: Transaction, effect: "Effect", label: str, key: str, found: bool = False) -> StoredEffect:
+        stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, {**self.fields_of(effect), "found": found})
         authors.attribute(log)
         return stored
 
@@ -77,8 +86,8 @@ class Ledger:
         found: bool = False,
     ) -> None:
         """For one that is known whole, by whoever holds the log already."""
-        stored = self.add(log, effect, label, self.new_site().key)
-        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful, found=found))
+        stored = self.add(log, effect, label, self.new_site().key, found)
+        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful))
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
         """An effect that an earlier attempt at this step has made already. Each is found once."""
@@ -103,6 +112,7 @@ class Ledger:
             "summary": self.clean(effect.summary),
             "irreversible": why and self.clean(why),
             "due": due and due.isoformat(),
+            "alters_schema": effect.alters_schema,
         }
 
     @cached_property

@@ -11,6 +11,8 @@ from takeback.store.vault import Vault
 
 def is_at_localhost(stored: StoredEffect, vault: Vault) -> bool:
     """Or at a Unix socket. It reads the stored fields, since the kind's own libraries may not be installed."""
+    if stored.found:
+        return True
     if (address := _address_of(stored)) is None:
         return False
     with suppress(TakebackError, ValueError):

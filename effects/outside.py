@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from takeback.contract.errors import explain
 from takeback.contract.reports import Delivered, Moved, Part
-from takeback.effects import kinds
+from takeback.effects import found, kinds
 from takeback.effects.effect import Effect, Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.room import once_there_is_room
@@ -35,10 +35,12 @@ class Foreseen:
     will: list[str] = field(default_factory=list)
     problem: str | None = None
     lacks_credential: bool = False
+    needs_force: bool = False
 
 
 @dataclass
 class _Attempt:
+    error: Exception | None = None
     problem: str | None = None
     lacks_credential: bool = False
 
@@ -55,8 +57,10 @@ def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> S
 
 
 def revive(ledger: Ledger, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
+    if stored.found:
+        found.check_is_here(stored)
     effect = kinds.class_of(stored.kind).model_validate_json(json.dumps(stored.data))
-    return effect, Site(ledger, stored.key, cast(Outcome, stored.outcome), **how)
+    return effect, Site(ledger.local if stored.found else ledger, stored.key, cast(Outcome, stored.outcome), **how)
 
 
 def move(
@@ -75,11 +79,14 @@ def move(
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
+            found.check_may_move(site, stored)
             with _turn(ledger, stored), guard(effect) if guard else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
             moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
     if attempt.problem:
         moved = Moved(failed=Part(), problem=attempt.problem)
+    if stored.found:
+        moved = found.for_the_history(ledger, stored, moved, attempt.error)
     once_there_is_room(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
     return moved
 
@@ -114,8 +121,10 @@ def foresee(
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves, rehearsal=rehearsal)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
+            found.check_may_move(site, stored)
             foreseen = Foreseen([ledger.clean(line) for line in effect.check(site)])
-    return replace(foreseen, problem=attempt.problem, lacks_credential=attempt.lacks_credential)
+    needs_force = isinstance(attempt.error, found.NeedsForce)
+    return Foreseen(foreseen.will, attempt.problem, attempt.lacks_credential, needs_force)
 
 
 def diff_lines(ledger: Ledger, stored: StoredEffect) -> list[str]:
@@ -147,7 +156,7 @@ def forget_all(ledger: Ledger) -> None:
     with suppress(FileNotFoundError):
         for stored in effect_log.load_all(ledger.recorder):
             with _attempting(ledger) as attempt:
-                if stored.kind not in failed:
+                if stored.kind not in failed and not stored.found:
                     effect, site = revive(ledger, stored)
                     effect.forget(site)
             failed |= {stored.kind} if attempt.problem else set()
@@ -191,6 +200,7 @@ def _attempting(ledger: Ledger) -> Iterator[_Attempt]:
     try:
         yield attempt
     except Exception as error:
+        attempt.error = error
         attempt.lacks_credential = any(
             getattr(e, "code", None) == "missing_credential" for e in (error, error.__context__)
         )

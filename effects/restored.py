@@ -39,7 +39,7 @@ def tell(owner: Owner, taken_at: str, is_same_machine: bool) -> bool:
     ledger: Ledger = RunLedger(owner.run) if owner.kind == RUNS else StepLedger(owner.home, owner.key, {})
     effects = effect_log.load_all(ledger.recorder) if ledger.recorder.path.exists() else []
     for stored in effects:
-        _doubt(site := Site(ledger, stored.key), stored)
+        _doubt(site := Site(ledger.local if stored.found else ledger, stored.key), stored)
         if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, ledger.vault):
             restoration.note_other_machine(site.folder)
     if not (run := ledger.run):

@@ -44,4 +44,4 @@ class Site:
     @property
     def folder(self) -> Path:
         """For what this effect has to remember between calls. It may not exist yet."""
-        return self.ledger.folder / "effects" / self.key
+        return self.ledger.effects_folder / self.key

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.names import LOG_REF
+from takeback.store import local
+from takeback.store.durable import read_json, write_json
 from takeback.store.process_id import is_alive, own_id
 from takeback.store.recorder import PRIVATE_ENTRY, Recorder, Transaction, now
+
+_OF_A_DATABASE = ("data", "summary", "irreversible")
+"""The fields that can hold rows, or the names of a schema."""
+_MARKS = ("doubtful", "found", "alters_schema")
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,28 @@ class StoredEffect:
     empty: bool = False
     doubtful: bool = False
     found: bool = False
+    """Its own fields lie beside the log. On another machine it has no `data`."""
+    alters_schema: bool = False
+
+    @property
+    def is_unrecorded(self) -> bool:
+        """It stands for a database's changes that are not known."""
+        return self.kind.startswith("sql.unrecorded")
+
+    def public(self) -> "StoredEffect":
+        """As the log, the history and viewers may know it."""
+        if not self.found or self.data is None:
+            return self
+        part, name = "schema" if self.alters_schema else "data", self.data["database"].rpartition("/")[2]
+        summary = self.summary if self.is_unrecorded else f"changes to the {part} of the database {name}"
+        why = "what changed in it is not known." if self.is_unrecorded else "takeback cannot put these changes back."
+        return replace(self, data=None, summary=summary, irreversible=self.irreversible and why)
 
     def reference(self) -> dict[str, Any]:
         """In the shape of `contract.journal.Effect`."""
-        fields = {"ref": self.ref, "summary": self.summary, "irreversible": self.irreversible, "due": self.due}
-        marks = {"doubtful": self.doubtful, "found": self.found}
-        return fields | {name: True for name, is_set in marks.items() if is_set}
+        shown = self.public()
+        fields = {"ref": self.ref, "summary": shown.summary, "irreversible": shown.irreversible, "due": self.due}
+        return fields | {name: True for name in _MARKS if getattr(self, name)}
 
 
 def family_of(kind: str) -> str:
@@ -61,7 +84,14 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
 
 
 def revise(log: Transaction, stored: StoredEffect) -> None:
-    log.add(PRIVATE_ENTRY, **vars(stored))
+    if stored.found and stored.data is not None and stored.outcome != "running":
+        write_json(_beside(log.folder, stored), {name: getattr(stored, name) for name in _OF_A_DATABASE})
+    # Without the marks that it lacks, a supervisor that an earlier release started can still read it.
+    log.add(PRIVATE_ENTRY, **{name: it for name, it in vars(stored.public()).items() if it or name not in _MARKS})
+
+
+def _beside(folder: Path, stored: StoredEffect) -> Path:
+    return folder / local.FOLDER / "effects" / stored.key / "effect.json"
 
 
 def end(log: Transaction, stored: StoredEffect, audited: bool = False) -> None:
@@ -97,4 +127,6 @@ def load_all(recorder: Recorder) -> list[StoredEffect]:
 
 def _versions(recorder: Recorder, offset: int) -> Iterator[StoredEffect]:
     for entry in recorder.private_entries(offset):
-        yield StoredEffect(**{name: value for name, value in entry.items() if name != "type"})
+        stored = StoredEffect(**{name: value for name, value in entry.items() if name != "type"})
+        own = stored.found and stored.outcome != "running" and read_json(_beside(recorder.path.parent, stored))
+        yield replace(stored, **own) if own else stored

@@ -110,6 +110,10 @@ class Transaction:
         return self._end
 
     @property
+    def folder(self) -> Path:
+        return self._path.parent
+
+    @property
     def last(self) -> tuple[int, str]:
         return self._end, self._committed
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
+from takeback.effects.found import leave_behind
 from takeback.effects.workspace import Workspace
-from takeback.store import machine
+from takeback.store import local, machine
 from takeback.store.blobs import Blobs
 from takeback.store.durable import locked, sync_folder
 from takeback.store.process_id import is_alive, pid_of
@@ -130,6 +131,8 @@ def _end_processes(key: str, head: Head) -> None:
 
 
 def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
+    with suppress(FileNotFoundError):  # From an earlier stay on this machine. No bucket has it.
+        (run.folder / local.FOLDER).rename(staged.folder / local.FOLDER)
     shutil.rmtree(run.folder, ignore_errors=True)
     staged.folder.rename(run.folder)
     sync_folder(run.folder.parent)
@@ -153,6 +156,7 @@ def _go_on_here(run: StoredRun, left: Record, landing: Landing, notices: list[st
         log.add("relocated", machine=machine.own_name(), left=name, rebuilt=not landing.is_in_place)
         for text in notices:
             log.add("noticed", text=clean(text))
+        leave_behind(workspace, log, name)
         message = f"The run's machine, {name}, was lost, so how the launch ended is unknown."
         ending = Ending("failed", None, message, dispatched=head.phase != "claimed", trouble={"kind": "lost"})
         record_end(workspace, log, ending)

@@ -10,6 +10,7 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.placeholders import REFERENCE
 from takeback.contract.text import printable, some
+from takeback.effects.databases import FOUND
 from takeback.effects.git_layout import why_not_portable
 from takeback.effects.last_left import Left
 from takeback.effects.ledger import RunLedger
@@ -84,7 +85,8 @@ class Landing:
             return
         ledger, head = RunLedger(staged), staged.recorder.head()
         effects = [each for each in effect_log.load_all(staged.recorder) if not (each.empty or each.irreversible)]
-        for name, fields in [*((it["name"], it) for it in head.databases or ()), *((e.id, e.data) for e in effects)]:
+        tracked = (each for each in head.databases or () if FOUND not in each)  # Those that were found stay behind.
+        for name, fields in [*((it["name"], it) for it in tracked), *((e.id, e.data) for e in effects)]:
             text = json.dumps(fields)
             for reference in {found[0] for found in REFERENCE.finditer(text)}:
                 with suppress(TakebackError):

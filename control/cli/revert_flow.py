@@ -16,7 +16,7 @@ from takeback.control.cli.session import Session, signed
 from takeback.control.cli.views import show_next
 from takeback.control.local import LocalOperator
 from takeback.control.revert_results import await_result
-from takeback.effects.authors import own_conversation
+from takeback.effects.authors import is_an_agents_process, own_conversation
 from takeback.store.runs import newest_called
 
 
@@ -79,6 +79,7 @@ class RevertFlow:
         previews: list[Json] = []
         earlier = None
         for id in runs:
+            await self._check_who_forces(operator, id, requests[id])
             async with self.session.replica(operator, id) as replica:
                 replica.go_on_from(earlier)
                 earlier = replica
@@ -89,7 +90,7 @@ class RevertFlow:
                         raise
                     del requests[id]  # It is there already.
         for preview in previews if self.dry_run or not self.yes else ():
-            show_preview(screen, preview, in_full=self.dry_run)
+            show_preview(screen, preview, self.dry_run, self.session.flag_for(preview["runId"]))
         if self.dry_run:
             actions = [action for preview in previews for action in preview["actions"]]
             return self._end_dry_run({**previews[-1], "actions": actions, "runs": previews})
@@ -105,7 +106,7 @@ class RevertFlow:
             if id != runs[-1] or not all(each.complete for each in results):
                 result.checkpoint = None
             screen.line((f"In run {id}:", "bold"))
-            show_result(screen, result, await operator.status(id))
+            show_result(screen, result, await operator.status(id), self.session.flag_for(id))
         screen.result({**reply, **of_several(results).public(), "runs": [each.public() for each in results]})
         screen.line(("`takeback redo` returns one run's changes at a time.", "dim"))
         return 0 if all(each.complete for each in results) else STUCK
@@ -153,9 +154,24 @@ class RevertFlow:
             return {"action": standing[-1].id}
         return {"to": last_turn.beginning(journal, self.force, own).id}
 
+    async def _check_who_forces(self, operator: LocalOperator, run_id: str, fields: Json) -> None:
+        """An agent reads the command that a revert prints, and has a shell."""
+        if not self.force or self.dry_run or not is_an_agents_process(self.session.home):
+            return
+        async with self.session.replica(operator, run_id) as replica:
+            replica.catch_up()
+            replica.unseal_all()
+            if not any(action.found for action in replica.state.journal.actions):
+                return
+            preview = replica.preview(self.command, fields)
+        if preview.get("more") or any(action.get("found") for action in preview["actions"]):
+            reason = "Only a person may force the changes of a database that is not tracked. Tell them what you need."
+            raise TakebackError("person_only", reason)
+
     async def perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
         screen = self.session.screen
         fields = {**self._fields(), **await self._own_work(operator, run_id)}
+        await self._check_who_forces(operator, run_id, fields)
         approved = None
         while self.dry_run or ask:
             async with self.session.replica(operator, run_id) as replica:
@@ -164,7 +180,7 @@ class RevertFlow:
                 break
             if approved:
                 screen.line(("Things have changed while you were reading.", "bold yellow"))
-            show_preview(screen, preview, in_full=self.dry_run)
+            show_preview(screen, preview, self.dry_run, self.session.flag_for(run_id))
             if self.dry_run:
                 return self._end_dry_run(preview)
             await self._confirm(operator, run_id)
@@ -204,8 +220,8 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     if made_no_move and status.get("kind") == "conversation":
         await _tell_agent(operator, result)
     screen.result({**reply, **result.public()})
-    show_result(screen, result, status)
-    show_next(screen, status, session.flag_for(run_id))
+    show_result(screen, result, status, flag := session.flag_for(run_id))
+    show_next(screen, {**status, "foundUndo": None} if result.found_undo else status, flag)
     return 0 if result.complete else STUCK
 
 

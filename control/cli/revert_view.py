@@ -1,9 +1,9 @@
 """A revert's preview and its result, in words."""
 
-from takeback.contract import names
+from takeback.contract import found, names
 from takeback.contract.plain import Json
 from takeback.contract.revert_result import MovedAction, RevertResult, StuckAction
-from takeback.contract.text import count
+from takeback.contract.text import count, some
 from takeback.control.cli.screen import Screen
 
 NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
@@ -13,7 +13,7 @@ _STYLES = {"restore": "green", "delete": "red", "merge": "yellow"}
 _PAST_STYLES = {"restored": "green", "deleted": "red", "merged": "yellow"}
 
 
-def show_preview(screen: Screen, preview: Json, in_full: bool) -> None:
+def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -> None:
     command, checkpoint = preview["command"], preview["checkpoint"]
     target = f" to {checkpoint['label']}" if checkpoint else ""
     screen.line((f"{command.capitalize()} of run {preview['runId']}{target}", "bold"))
@@ -28,10 +28,21 @@ def show_preview(screen: Screen, preview: Json, in_full: bool) -> None:
     elif not preview["actions"]:
         screen.line("  Nothing would change." if preview["inWorkflow"] else "  No file would change.")
         return
+    _show_migrations_left(screen, preview["migrationsLeft"])
+    if undo := preview["foundUndo"]:
+        how = "Add --force to restore the database too, or afterwards run:"
+        screen.line(how, " ", (f"takeback {found.command_line(undo, flag)}", "bold"))
     if command != "redo" and preview.get("conversation"):
         screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
     elif command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
         screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
+
+
+def _show_migrations_left(screen: Screen, actions: list[Json]) -> None:
+    if actions:
+        ids = some(action["id"] for action in actions)
+        warning = f"Warning: the files go back and the schema does not ({ids}), so the code may not fit the database."
+        screen.line((warning, "bold yellow"))
 
 
 def _show_planned(screen: Screen, action: Json, most: int | None) -> None:
@@ -48,13 +59,15 @@ def _show_planned(screen: Screen, action: Json, most: int | None) -> None:
     for line in action["effects"][:most]:
         screen.line("    ", line)
     show_rest(action["effects"])
+    if action.get("needsForce"):
+        screen.line("    ", action["summary"])
     for line in action["stuck"]:
         screen.line("    ", ("stuck   ", "bold red"), line)
     for line in action["notes"]:
         screen.line("    ", (f"note    {line}", "dim"))
 
 
-def show_result(screen: Screen, result: RevertResult, status: Json) -> None:
+def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = "") -> None:
     is_redo, in_workflow = result.command == "redo", status["inWorkflow"]
     verb = "Redone" if is_redo else "Compensated" if in_workflow else "Reverted"
     for action in result.actions[:MOST_LINES]:
@@ -68,8 +81,9 @@ def show_result(screen: Screen, result: RevertResult, status: Json) -> None:
         _show_stuck(screen, stuck, "Not redone " if is_redo else "Stuck ", in_workflow)
     if status.get("unprotected"):
         screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
+    _show_migrations_left(screen, result.migrations_left)
     if not result.complete:
-        _show_what_helps(screen, result)
+        _show_what_helps(screen, result, flag)
     elif result.checkpoint:
         back = f"{result.run_id} is back at {result.checkpoint['label'].removesuffix('.')}."
         if result.actions or result.unlisted or in_workflow:
@@ -101,15 +115,24 @@ def _show_written(screen: Screen, result: RevertResult) -> None:
 
 def _show_stuck(screen: Screen, stuck: StuckAction, verb: str, in_workflow: bool) -> None:
     name = stuck.id if stuck.kind == names.FILES_KIND and not in_workflow else f"{stuck.id} {stuck.label}".rstrip()
-    screen.line((verb, "bold red"), f"{name}: {stuck.problem}")
+    if stuck.needs_force:  # Why is said once, for all of them.
+        screen.line(("Left ", "bold red"), f"{name}: {stuck.summary}")
+    else:
+        screen.line((verb, "bold red"), f"{name}: {stuck.problem}")
 
 
-def _show_what_helps(screen: Screen, result: RevertResult) -> None:
+def _show_what_helps(screen: Screen, result: RevertResult, flag: str) -> None:
     verb = "redone" if result.command == "redo" else "taken back"
     listed = " `takeback log` lists them." * (result.failed_count > min(MOST_LINES, len(result.stays)))
-    screen.line(f"{count(result.failed_count, 'action')} could not be {verb}, in whole or in part.{listed}")
-    advice = ["The same command tries again."] * (not all(stuck.irreversible for stuck in result.stays))
+    failed = [stuck for stuck in result.stays if not stuck.needs_force]
+    if failed_count := result.failed_count - (len(result.stays) - len(failed)):
+        screen.line(f"{count(failed_count, 'action')} could not be {verb}, in whole or in part.{listed}")
+    advice = ["The same command tries again."] * (not all(stuck.irreversible for stuck in failed))
     if any(stuck.force_helps for stuck in result.stays):
         advice.append("Where later changes are in the way, --force replaces them.")
     if advice:
         screen.line(" ".join(advice))
+    if result.found_undo:
+        screen.line(next(stuck.problem for stuck in result.stays if stuck.needs_force), "" if failed_count else listed)
+        screen.line("To restore the database: ", (f"takeback {found.command_line(result.found_undo, flag)}", "bold"))
+        screen.line(("That also takes back what you wrote meanwhile. --dry-run shows it, and redo returns it.", "dim"))

@@ -3,6 +3,7 @@
 import os
 from datetime import datetime
 
+from takeback.contract import found
 from takeback.contract.event_ids import flag_naming
 from takeback.contract.names import FILES_KIND
 from takeback.contract.plain import Json
@@ -18,6 +19,7 @@ _SUGGESTIONS = {
     "diff": "see what changed",
     "rollback": "take it all back",
     "undo": "take back the newest action, or some paths",
+    "undo --force": "restore the database that was found",
     "redo": "return what the latest revert took",
     "retry": "run it again",
     "retry --fresh": "go on in a new conversation, with the task and a summary",
@@ -167,6 +169,9 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     if status["failure"] or status["state"] == "taken-over":
         can.discard("message")
     spelt = {"handle": f"handle {unhandled}", "message": "message TEXT"}
+    if (undo := status.get("foundUndo")) and "undo" in can:
+        can.add("undo --force")
+        spelt["undo --force"] = found.command_line(undo, "")
     offered = [name for name in _SUGGESTIONS if name in can]
     commands = {name: spelt.get(name, name) + flag + flag_naming(name.split()[0], status) for name in offered}
     if commands:

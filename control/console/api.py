@@ -154,7 +154,7 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         return Reply(await operator.request(run, _command(asked), fields))
 
     @api.get("/run/outcome", response_model=shapes.Outcome)
-    async def outcome(run: RunId, event: str) -> Reply:
+    async def outcome(person: Anyone, run: RunId, event: str) -> Reply:
         """The event that answers a request's, or null after 25 s. A revert's comes with its result."""
         operator = await connection.operator()
         try:
@@ -163,7 +163,7 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
             return Reply({"event": None, "result": None})
         if not is_result_of_revert(answer):
             return Reply({"event": answer, "result": None})
-        result = await asyncio.to_thread(changes.result, await state_of(run), home, answer)
+        result = await asyncio.to_thread(changes.result, await state_of(run), home, answer, person.role == "viewer")
         return Reply({"event": answer, "result": result})
 
     @api.post("/run/workspace", response_model=shapes.Workspace)

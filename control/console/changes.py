@@ -27,7 +27,7 @@ _NO_SUCH_NAME = "/\ufffe"
 
 
 def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Json:
-    with copy_of(state, home) as copy:
+    with copy_of(state, home, hides_secrets) as copy:
         actions = diffs.actions_of(copy, action, None)
         found = diffs.Diff(copy, actions)
         hide = _redactor(copy).text if hides_secrets else None
@@ -79,7 +79,7 @@ def preview(
 
     A copy of a workflow's run cannot foresee that a step is stuck again, so the run itself names `forceable_steps`.
     """
-    with copy_of(state, home) as copy:
+    with copy_of(state, home, hides_secrets) as copy:
         version = copy.state.version
         problems = {a.id: a.problem for a in copy.state.journal.actions if a.id in forceable_steps}
         if hides_secrets:
@@ -87,13 +87,13 @@ def preview(
         found = _preview_on(copy, command, fields, names_paths=not hides_secrets)
     steps = [action for action in found["actions"] if action["id"] in problems]
     if fields.get("force"):
-        _mark_forced(found, _other_preview(state, home, command, {**fields, "force": False}))
+        _mark_forced(found, _other_preview(state, home, command, {**fields, "force": False}, hides_secrets))
         for step in steps:
             step["overrides"] = [problems[step["id"]]]
     elif steps:
         found["canForce"] = True
     elif any(action["stuck"] or action.get("rebuilt") for action in found["actions"]):
-        forced = _other_preview(state, home, command, {**fields, "force": True})
+        forced = _other_preview(state, home, command, {**fields, "force": True}, hides_secrets)
         found["canForce"] = bool(forced) and _mark_forced(forced, found)
     actions = found["actions"]
     kept = [
@@ -110,8 +110,8 @@ def preview(
     }
 
 
-def result(state: Json, home: Home, confirmation: Json) -> Json:
-    whole = result_in(state, home, confirmation)
+def result(state: Json, home: Home, confirmation: Json, hides_secrets: bool) -> Json:
+    whole = result_in(state, home, confirmation, hides_secrets)
     found = {**whole.public(), "movedCount": len(whole.actions) + whole.moved_count - len(whole.moved_ids)}
     found |= {name: found[name][:MOST_ACTIONS] for name in ("actions", "stays")}
     _cut_paths(found["actions"])
@@ -141,9 +141,9 @@ def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths
         raise RefusalAbout(error, labels) from None
 
 
-def _other_preview(state: Json, home: Home, command: names.Command, fields: Json) -> Json:
+def _other_preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
     """Empty if it is refused. A copy is used up by one preview."""
-    with suppress(TakebackError), copy_of(state, home) as copy:
+    with suppress(TakebackError), copy_of(state, home, hides_secrets) as copy:
         return copy.preview(command, fields)
     return {}
 

@@ -182,6 +182,7 @@ class Preview(Model):
     stops_agent: bool
     actions: list[Json]
     more_actions: int
+    migrations_left: list[Named] = Field(description="Changes of a schema that stay, while earlier files go back.")
     can_force: bool = Field(description="Force would move something that stays without it.")
 
 

@@ -19,6 +19,7 @@ _ADVICE = (
     (r" Undo theirs with --run\.", " Undo theirs on their own pages."),
     (rf"\bUndo {_ID} to take both", "Undo it on the timeline to take both"),
     (rf" `undo --action {_ID}` takes it\.", " Undo it on the timeline."),
+    (rf" `undo --action {_ID} --force` takes it\.", " Undo it on the timeline, by force."),
     (r"`takeback workspace --run [^`]*` rebuild it", "“Open workspace” rebuild it"),
     (r" `takeback ls` lists them\.", " The list of runs has them."),
 )

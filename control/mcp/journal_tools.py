@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from takeback.contract import names
+from takeback.contract import found, names
 from takeback.contract.models import Json
 from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.control.cli import journal, looking
@@ -30,7 +30,7 @@ _STATUS_KEYS = (
 )
 _REVERT_KEYS = (
     *("dryRun", "complete", "checkpoint", "actions", "paths", "refs", "stays", "unlisted"),
-    *("reverted", "redone", "failed", "problems", "notes"),
+    *("reverted", "redone", "failed", "problems", "notes", "migrationsLeft"),
 )
 
 
@@ -162,6 +162,11 @@ class _Revert(Tool):
         result = {key: value for key, value in call.screen.kept.items() if key in _REVERT_KEYS}
         if result.get("failed") and self.command != "redo":
             call.screen.warn("What is in `failed` could not be taken back, and is still in effect. Tell the person.")
+        if undo := call.screen.kept.get("foundUndo"):
+            line = f"takeback {found.command_line(undo, call.flag_for(run.spec.run_id))}"
+            call.screen.warn(f"Only a person can restore a database that was found and not tracked, with `{line}`.")
+        if result.get("migrationsLeft"):
+            call.screen.warn("The files go back and the schema does not, so the code may not fit the database.")
         return result
 
 

@@ -40,6 +40,11 @@ class Transaction(Effect):
         return self.why_not and f"{self.why_not}."
 
     @property
+    def alters_schema(self) -> bool:
+        change = self.change
+        return bool(change.before.items or change.after.items or any(not it.indivisible for it in change.rebuilds))
+
+    @property
     def paths(self) -> Sequence[str]:
         return [self.path] if self.path else []
 

@@ -30,15 +30,16 @@ export function previewView(preview, run) {
       !run.isAtWork &&
       run.status.agent.leftovers.length > 0 &&
       h("p.caution", icon("info"), t("preview.endsLeftovers")),
+    migrationsLeft(preview),
     !actions.length && h("p", t("preview.nothing")),
     actionList(
       "overrides",
       t("preview.overrides"),
       actions.filter((action) => action.overrides?.length),
-      (action) => action.overrides.map(foreign),
+      (action) => (action.found && !isRedo ? [t("preview.foundForced")] : action.overrides.map(foreign)),
     ),
     list("returns", isRedo ? "preview.comesBack" : "preview.returns", moving, changes, preview.moreActions),
-    list("stays", isRedo ? "preview.staysUndone" : "preview.stays", staying, (action) => action.stuck.map(foreign)),
+    list("stays", isRedo ? "preview.staysUndone" : "preview.stays", staying, whyItStays),
     (preview.moreActions > 0 || actions.some((action) => action.morePaths)) &&
       h("p.small.muted", t("preview.truncated")),
     !isRedo &&
@@ -47,6 +48,13 @@ export function previewView(preview, run) {
     !isRedo && !isWatchedInFull && actions.length > 0 && h("p.small.muted", t("preview.notWatched")),
   ];
 }
+
+/** For a preview, or a result. */
+export const migrationsLeft = ({ migrationsLeft: left }) =>
+  left?.length > 0 && h("p.caution", icon("info"), t("preview.migrationsLeft"));
+
+const whyItStays = ({ needsForce, summary, stuck }) =>
+  needsForce ? [foreign(summary), t("preview.found")] : stuck.map(foreign);
 
 function changes(action) {
   const { paths, morePaths, effects, notes } = action;

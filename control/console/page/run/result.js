@@ -5,6 +5,7 @@ import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { actionList, changeLine, gitLines } from "./action-lists.js";
 import { checkpointName, summaryInWords } from "./names.js";
+import { migrationsLeft } from "./preview.js";
 
 const VERBS = { restored: "restore", deleted: "delete", merged: "merge" };
 
@@ -17,11 +18,12 @@ export function resultInWords({ command, complete, checkpoint, failedCount: coun
 }
 
 /** Most of what stays is on the card. This opens by itself where there is something more to know. */
-export function resultView({ eventId, command, actions, movedCount, stays, notes, unlisted }, { card, notRedone }) {
+export function resultView(result, { card, notRedone }) {
+  const { eventId, command, actions, movedCount, stays, notes, unlisted } = result;
   const onCard = new Set([...(card?.items ?? []), ...(notRedone?.items ?? [])].map(({ id }) => id));
   const alsoStays = stays.filter(({ id }) => !onCard.has(id));
   const remarks = [...notes, unlisted].filter(Boolean);
-  const hasMore = remarks.length + alsoStays.length > 0;
+  const hasMore = remarks.length + alsoStays.length + result.migrationsLeft.length > 0;
   if (!actions.length && !hasMore) return null;
   const title = t(command === "redo" ? "result.cameBack" : "result.returned", { count: movedCount });
   return h(
@@ -30,6 +32,7 @@ export function resultView({ eventId, command, actions, movedCount, stays, notes
     h("summary", icon("forward"), t(`result.${command}`)),
     h(
       "div.result-body",
+      migrationsLeft(result),
       remarks.map((text) => h("p.small", { lang: "en" }, foreign(text))),
       actionList(
         "stays",

@@ -13,7 +13,17 @@ from takeback.contract.reports import Answer, Batch, Began, Done, Ended, Finding
 from takeback.contract.state import Ask
 from takeback.contract.text import printable
 from takeback.control.run_copy import RunCopy, described_as
-from takeback.effects import authors, conversation, databases, describe, files, found, orders, outside, searching
+from takeback.effects import (
+    authors,
+    conversation,
+    databases,
+    describe,
+    files,
+    found_changes,
+    orders,
+    outside,
+    searching,
+)
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
 from takeback.effects.effect import Effect as AnyEffect
@@ -96,7 +106,7 @@ class Replica(RunCopy):
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         if action.found and self._for_viewer:
-            return [found.NOT_SHOWN]
+            return [found_changes.NOT_SHOWN]
         ref = orders.outside_ref(action)
         return outside.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
 
@@ -106,7 +116,7 @@ class Replica(RunCopy):
             return {}
         stored = self._effect_at(action.effect.ref)
         irreversible = {"problem": f"It is irreversible: {stored.irreversible}"} if stored.irreversible else {}
-        return {**found.told(self._ledger, stored), **irreversible, "summary": stored.summary}
+        return {**found_changes.told(self._ledger, stored), **irreversible, "summary": stored.summary}
 
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
@@ -189,10 +199,10 @@ class Replica(RunCopy):
         if order.action.cut_off is not None and not order.redo:
             seen = outside.Foreseen(["take back whatever its redo has returned"])
         elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
-            seen = outside.Foreseen([found.NOT_SHOWN])
+            seen = outside.Foreseen([found_changes.NOT_SHOWN])
         else:
             seen = outside.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
-        left = found.left(stored, seen.needs_force) if stored.found else Part()
+        left = found_changes.left(stored, seen.needs_force) if stored.found else Part()
         moved = Moved(failed=left, problem=seen.problem) if seen.problem else Moved(taken=Part())
         described = {**described_as(order.action, seen.problem), "effects": seen.will}
         if stored.found:

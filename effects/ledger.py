@@ -15,10 +15,10 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
 from takeback.effects import authors
 from takeback.effects.site import Site
-from takeback.store import effect_log, local
+from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
-from takeback.store.recorder import Head, Recorder, Transaction
+from takeback.store.recorder import LOCAL, Head, Recorder, Transaction
 from takeback.store.runs import StoredRun
 from takeback.store.vault import Vault
 
@@ -46,7 +46,7 @@ class Ledger:
     @cached_property
     def local(self) -> Self:
         """The same ledger, but what is stored through it reaches no shared store."""
-        same, folder = copy(self), self.folder / local.FOLDER
+        same, folder = copy(self), self.folder / LOCAL
         same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
         return same
 

@@ -28,7 +28,7 @@ def outside_ref(action: Action) -> str | None:
 def is_selected(ledger: Ledger, stored: StoredEffect, workspace: str, paths: list[str]) -> bool:
     if not paths:
         return True
-    own = outside.revive(ledger, stored)[0].paths if stored.kind.startswith("sql.sqlite") else ()
+    own = outside.revive(ledger, stored)[0].paths if stored.kind.startswith("sql.sqlite") and stored.data else ()
     return any(is_within(path, selector) for path in own for selector in selectors.absolute(workspace, paths))
 
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from takeback.contract.errors import explain
 from takeback.contract.reports import Delivered, Moved, Part
-from takeback.effects import found, kinds
+from takeback.effects import found_changes, kinds
 from takeback.effects.effect import Effect, Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.room import once_there_is_room
@@ -58,7 +58,7 @@ def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> S
 
 def revive(ledger: Ledger, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
     if stored.found:
-        found.check_is_here(stored)
+        found_changes.check_is_here(stored)
     effect = kinds.class_of(stored.kind).model_validate_json(json.dumps(stored.data))
     return effect, Site(ledger.local if stored.found else ledger, stored.key, cast(Outcome, stored.outcome), **how)
 
@@ -79,14 +79,14 @@ def move(
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
-            found.check_may_move(site, stored)
+            found_changes.check_may_move(site, stored)
             with _turn(ledger, stored), guard(effect) if guard else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
             moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
     if attempt.problem:
         moved = Moved(failed=Part(), problem=attempt.problem)
     if stored.found:
-        moved = found.for_the_history(ledger, stored, moved, attempt.error)
+        moved = found_changes.for_the_history(ledger, stored, moved, attempt.error)
     once_there_is_room(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
     return moved
 
@@ -121,9 +121,9 @@ def foresee(
             effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves, rehearsal=rehearsal)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
-            found.check_may_move(site, stored)
+            found_changes.check_may_move(site, stored)
             foreseen = Foreseen([ledger.clean(line) for line in effect.check(site)])
-    needs_force = isinstance(attempt.error, found.NeedsForce)
+    needs_force = isinstance(attempt.error, found_changes.NeedsForce)
     return Foreseen(foreseen.will, attempt.problem, attempt.lacks_credential, needs_force)
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.names import LOG_REF
-from takeback.store import local
 from takeback.store.durable import read_json, write_json
 from takeback.store.process_id import is_alive, own_id
-from takeback.store.recorder import PRIVATE_ENTRY, Recorder, Transaction, now
+from takeback.store.recorder import LOCAL, PRIVATE_ENTRY, Recorder, Transaction, now
 
 _OF_A_DATABASE = ("data", "summary", "irreversible")
 """The fields that can hold rows, or the names of a schema."""
@@ -43,7 +42,8 @@ class StoredEffect:
         """As the log, the history and viewers may know it."""
         if not self.found or self.data is None:
             return self
-        part, name = "schema" if self.alters_schema else "data", self.data["database"].rpartition("/")[2]
+        part = "schema" if self.alters_schema else "data"
+        name = (self.data.get("database") or self.data["path"]).rpartition("/")[2]
         summary = self.summary if self.is_unrecorded else f"changes to the {part} of the database {name}"
         why = "what changed in it is not known." if self.is_unrecorded else "takeback cannot put these changes back."
         return replace(self, data=None, summary=summary, irreversible=self.irreversible and why)
@@ -91,7 +91,7 @@ def revise(log: Transaction, stored: StoredEffect) -> None:
 
 
 def _beside(folder: Path, stored: StoredEffect) -> Path:
-    return folder / local.FOLDER / "effects" / stored.key / "effect.json"
+    return folder / LOCAL / "effects" / stored.key / "effect.json"
 
 
 def end(log: Transaction, stored: StoredEffect, audited: bool = False) -> None:

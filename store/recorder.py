@@ -21,6 +21,8 @@ from takeback.store.tenure import Tenure
 
 BATCHES_PER_READ = 100
 PRIVATE_ENTRY = "effect"
+LOCAL = "local"
+"""The folder beside the log for what is known of found databases. It reaches no shared store."""
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.found import leave_behind
+from takeback.effects.found_changes import leave_behind
 from takeback.effects.workspace import Workspace
-from takeback.store import local, machine
+from takeback.store import machine
 from takeback.store.blobs import Blobs
 from takeback.store.durable import locked, sync_folder
 from takeback.store.process_id import is_alive, pid_of
-from takeback.store.recorder import Head
+from takeback.store.recorder import LOCAL, Head
 from takeback.store.runs import StoredRun
 from takeback.store.shared.bucket import Bucket
 from takeback.store.shared.download import download
@@ -132,7 +132,7 @@ def _end_processes(key: str, head: Head) -> None:
 
 def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
     with suppress(FileNotFoundError):  # From an earlier stay on this machine. No bucket has it.
-        (run.folder / local.FOLDER).rename(staged.folder / local.FOLDER)
+        (run.folder / LOCAL).rename(staged.folder / LOCAL)
     shutil.rmtree(run.folder, ignore_errors=True)
     staged.folder.rename(run.folder)
     sync_folder(run.folder.parent)

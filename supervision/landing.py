@@ -93,7 +93,7 @@ class Landing:
                     text = text.replace(reference, ledger.vault.reveal(reference))
             if _ON_ITS_MACHINE.search(text):
                 raise _refused(f"{name} concerns a service on the run's own machine")
-        for effect in (each for each in effects if each.kind.startswith("sql.sqlite")):
+        for effect in (each for each in effects if each.kind.startswith("sql.sqlite") and not each.found):
             if not is_selected(ledger, effect, self._path, [self._path, *head.tracked]):
                 raise _refused(f"{effect.id} concerns a database file that has stayed on the run's own machine")
 

@@ -1,13 +1,15 @@
 """What of a run's folder another machine needs, and which blobs the shared store has already."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from takeback.store import claims, local, reach
+from takeback.store import claims, reach
 from takeback.store.durable import make_folder, open_private, sync_file, write_all
+from takeback.store.recorder import LOCAL
 from takeback.store.shared.parts import FULL_PART
 
 LOG = "log"
@@ -16,7 +18,7 @@ GROWING = (*_OF_LINES, "output", "transcript")
 RECORDS = ("reverts/", "effects/")
 """Where a revert or a delivery notes what it is about to do, and what it has done."""
 _OF_THIS_MACHINE = (
-    *(*GROWING, local.FOLDER),
+    *(*GROWING, LOCAL),
     *("shared", "agents", "alive", "awake", "lease", "supervisor.log", "hook-*", "sqlite"),
 )
 _TRANSIENT = ("lock", "*.lock", ".*.tmp", "ignored.json")
@@ -70,19 +72,26 @@ def pieces(path: Path, start: int, end: int) -> Iterator[tuple[int, bytes]]:
                 start += len(data)
 
 
+def roots_in_log(lines: bytes) -> Iterator[bytes]:
+    """What some lines of the log name, other than the snapshots of found databases."""
+    for line in lines.splitlines():
+        batch = json.loads(line.partition(b" ")[2])
+        batch["head"]["databases"] = [each for each in batch["head"].get("databases", ()) if "found" not in each]
+        yield from reach.roots_of(json.dumps(batch).encode())
+
+
 class SentBlobs:
     """As `reach.Visited`. It is only a hint: what it lacks is sent again."""
 
     def __init__(self, shared_folder: Path) -> None:
-        self._path, self._run_folder = shared_folder / "sent", shared_folder.parent
-        self._local: set[bytes] = set()
+        self._path = shared_folder / "sent"
         self._kept: set[bytes] = set()
         self._new: set[bytes] = set()
         self._offset = 0
 
     def begin(self) -> None:
         """Forget an upload that failed, and learn of those that other processes made."""
-        self._new, self._local = set(), local.claimed_by(self._run_folder)
+        self._new = set()
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
             while len(visit := file.read(_VISIT_SIZE)) == _VISIT_SIZE:
@@ -90,9 +99,6 @@ class SentBlobs:
                 self._offset += _VISIT_SIZE
 
     def is_first(self, digest: bytes) -> bool:
-        # The log names a found database's snapshot. A `Ref` is the same contents as a file's, or a tracked one's.
-        if not isinstance(digest, reach.Ref) and digest in self._local:
-            return False
         visit = bytes(digest) + bytes([1 + reach.part_of(digest)])
         return self._note(visit)
 

@@ -17,7 +17,17 @@ from takeback.store.blobs import Blobs, Damaged
 from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.runs import StoredRun
 from takeback.store.shared.bucket import Bucket, pool_of
-from takeback.store.shared.contents import GROWING, LOG, RECORDS, SentBlobs, Signature, pieces, small_files, whole_size
+from takeback.store.shared.contents import (
+    GROWING,
+    LOG,
+    RECORDS,
+    SentBlobs,
+    Signature,
+    pieces,
+    roots_in_log,
+    small_files,
+    whole_size,
+)
 from takeback.store.shared.lease import Lease, Record
 from takeback.store.shared.parts import BLOB, FILE, GONE, TAIL, Item, PartWriter
 from takeback.store.shared.reaching import bucket_of
@@ -140,7 +150,7 @@ class SharedRun:
             for offset, data in pieces(self._run.folder / name, record.sizes.get(name, 0), size):
                 parts.add(Item(TAIL, name, offset, data))
                 if name == LOG:
-                    roots += reach.roots_of(data)
+                    roots += roots_in_log(data)
                     record = _after_batches(record, data)
                 elif name == claims.FILE_NAME:
                     roots += reach.claimed_in(data.splitlines(keepends=True))

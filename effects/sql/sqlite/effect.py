@@ -124,7 +124,7 @@ class Transaction(Effect):
             for stored in effect_log.load_all(site.ledger.recorder):
                 if stored.key == site.key:
                     break
-                if stored.kind == self.kind and stored.data["path"] == self.path and not stored.empty:
+                if stored.kind == self.kind and stored.data and stored.data["path"] == self.path and not stored.empty:
                     change = Transaction.model_validate(stored.data).change
                     parts = [(each.shape, each.rows, each.width) for each in change.edits]
                     parts += [(c.shape, c.rows, len(c.shape.fields)) for e in change.rebuilds if (c := e.after)]

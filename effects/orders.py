@@ -86,11 +86,12 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
             around() if effect.writes_files or ledger.recorder.head().databases else nullcontext(),
             lending.writing(workspace) if watched else nullcontext(RevertWrites()) as writes,
         ):
-            databases = effect.paths if effect.writes_files else ()
+            # A found SQLite file lies outside the workspace, and no copy of it may be among the run's files.
+            databases = effect.paths if effect.writes_files and not stored.found else ()
             writes.is_outside, writes.databases = True, databases
             with left_notes.keeping_replaced(workspace, order.action.id, databases, order.force):
                 yield
-            if effect.writes_files:
+            if effect.writes_files and not stored.found:
                 left_notes.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
 
     cut_off = None if order.redo else order.action.cut_off

@@ -16,6 +16,14 @@ from takeback.effects.sql.sqlite import capture, rows
 
 SEEDS = range(int(os.environ.get("RANDOM_SQL", "5")))
 
+pytest_plugins = ["support.defensive_sqlite"]
+
+
+@pytest.fixture(autouse=True)
+def some_in_defensive_mode(seed, request):
+    if seed % 7 in (1, 2, 4):
+        request.getfixturevalue("defensive")
+
 
 def connect(path, seed):
     db = sqlite3.connect(path, isolation_level=[None, ""][seed % 2])

@@ -13,7 +13,7 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.sql import sqlite
 from takeback.effects.sql.sqlite import snapshots
 
-pytest_plugins = ["support.sqlite_shop"]
+pytest_plugins = ["support.sqlite_shop", "support.defensive_sqlite"]
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def test_a_new_database_goes_unless_it_holds_someone_elses_table(shop):
     assert [row[1] for row in shop.rows("sqlite_master")] == ["mine"]
 
 
-def test_a_full_text_index_is_restored_whole(shop):
+def test_a_full_text_index_is_restored_whole_even_in_defensive_mode(defensive, shop):
     shop.person("CREATE VIRTUAL TABLE old USING fts5 (text); INSERT INTO old VALUES ('first')")
     shop.before = dump(shop.path)
     with a_call(shop):
@@ -91,3 +91,19 @@ def test_a_full_text_index_is_restored_whole(shop):
     assert shop.books.rollback()
     assert shop.books.rollback(force=True) == []
     assert shop.rows("old('first OR second')") == [("first",)]
+
+
+@pytest.mark.parametrize("tracked", ["connection", "file"])
+def test_defensive_mode_stops_no_schema_revert_and_stays_on_for_the_program(defensive, shop, tracked):
+    shop.path.unlink()
+    shop.person("CREATE TABLE first (a, b); CREATE TABLE second (a); INSERT INTO first VALUES (1, 2)")
+    shop.before = dump(shop.path)
+    migration = "ALTER TABLE first DROP b; CREATE TABLE counted (id INTEGER PRIMARY KEY AUTOINCREMENT)"
+    program = shop.connect()
+    if tracked == "connection":
+        program.executescript(migration)
+    else:
+        with a_call(shop):
+            shop.person(migration)
+    shop.assert_reverts_and_redoes()
+    assert program.execute("PRAGMA journal_mode = OFF").fetchall() == [("delete",)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from takeback.contract.text import count, some
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.sqlite import catalogue, edits, rebuilds, references
+from takeback.effects.sql.sqlite import catalogue, defensive, edits, rebuilds, references
 from takeback.effects.sql.sqlite.change import Change, Rebuild
 from takeback.effects.sql.sqlite.conflicts import Comparison
 from takeback.effects.sql.sqlite.handle import Handle
@@ -39,6 +39,7 @@ def revert(
     db: Handle, shelf: Shelf, change: Change, terms: Terms, before_commit: Callable[[Restored], None] | None = None
 ) -> Restored:
     """On a connection of our own. If this raises, it must be closed, which rolls back."""
+    defensive.turn_off(db)
     db.run("PRAGMA foreign_keys = OFF")
     db.run("PRAGMA temp.journal_mode = OFF")
     db.run("PRAGMA temp.secure_delete = OFF")

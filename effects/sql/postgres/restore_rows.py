@@ -62,13 +62,15 @@ class RowRestorer:
         # Without statistics, the planner may take many rows for few.
         many = any(each.going + each.side.rows.count > MANY for each in tables)
         self._wire.run(f"set local enable_nestloop = {not many}")
-        if self._force:
-            for table in tables:
-                self._take_as_it_is(table)
+        merged = [table for table in tables if self._force and self._keep_their_columns(table)]
+        for table in tables if self._force else ():
+            self._take_as_it_is(table)
         for table in tables:
             self._check_new_columns(table)
         hazards = {id for table in tables for id in self._check_references(table, tables)}
         self._exchange_somehow(tables, hazards)
+        for table in merged:
+            self._read_back(table)
         for table in tables:
             for _, on in table.facts["reactions"]:
                 self._wire.run(f"ALTER TABLE ONLY {table.side.name} {on}")
@@ -105,6 +107,29 @@ class RowRestorer:
             "".join(f"alter table {shape}_{n} alter r set statistics 0; analyze {shape}_{n};" for n in ("go", "come"))
         )
         return Exchange(change, side, facts, shape, old.rows.count, key)
+
+    def _keep_their_columns(self, table: Exchange) -> bool:
+        """In a row that both have updated, what only others changed stays. Returns whether there is such a row."""
+        if not table.key:
+            return False
+        name, shape = table.side.name, table.shape
+        pairs = f"{shape}_go g join only {name} t on {table.matches('t', '(g.r)')}"
+        self._wire.run(f"select count(*) from (select from {pairs} for update of t) q")
+        values = ", ".join(
+            f"case when row((c.r).{each})::text = row((g.r).{each})::text then t.{each} else (c.r).{each} end"
+            for each in table.side.names
+        )
+        merge = f"update {shape}_come c set r = row({values})::{shape} from {pairs}"
+        merge += f" where {table.matches('(c.r)', '(g.r)')} and not {table.unchanged} returning 1"
+        return bool(self._wire.run(f"with merged as ({merge}) select 1 from merged limit 1"))
+
+    def _read_back(self, table: Exchange) -> None:
+        """A generated column of a merged row has a value that neither side had."""
+        shape = table.shape
+        pairs = f"only {table.side.name} t where {table.matches('t', '(c.r)')}"
+        self._wire.run(f"update {shape}_come c set r = {table.live}::{shape} from {pairs}")
+        rows = self._shelf.read(self._wire, f"{shape}_come", "t.r")
+        table.change = replace(table.change, new=replace(table.side, rows=rows))
 
     def _take_as_it_is(self, table: Exchange) -> None:
         """What goes is then whatever is in those rows' place now."""

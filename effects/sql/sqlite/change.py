@@ -28,6 +28,12 @@ class Edit:
         kept = {*range(self.shape.keys), *(range(len(first)) if self.varying is None else self.varying)}
         return [own if place in kept else second[place] for place, own in enumerate(first)]
 
+    def sides(self, row: Sequence[T]) -> tuple[Sequence[T] | None, Sequence[T] | None]:
+        """A stored row's fields before and after, where it was there."""
+        first, second = row[: len(self.shape.fields)], row[len(self.shape.fields) : -2]
+        one, other = self.first_side(first, second) if row[-2] else None, second if row[-1] else None
+        return (other, one) if self.backwards else (one, other)
+
     @property
     def width(self) -> int:
         return 2 * len(self.shape.fields) + 2

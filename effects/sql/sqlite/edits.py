@@ -40,12 +40,17 @@ def conflict(stage: Stage, edit: Edit, exactly: bool = False) -> str | None:
 
 
 def as_it_stands(stage: Stage, edit: Edit) -> Edit:
-    """The edit that would have led to the rows as they are now."""
+    """The edit that would have led to the rows as they are now. A field that only others changed is no part of it."""
     shape, d = edit.shape, stage.pairs(edit)
     _make_room(stage, edit)
     now = shape.of("t")
     key = [f"ifnull({own}, {other})" for own, other in zip(now[: shape.keys], d.key, strict=False)]
-    values = [*d.old, *key, *now[shape.keys :], d.had, f"({now[0]} IS NOT NULL)"]
+    updated = f"{d.had} AND {d.has} AND {now[0]} IS NOT NULL"
+    old = [
+        each if at < shape.keys else f"iif({updated} AND {shape.same(d.old, d.new, [at])}, {now[at]}, {each})"
+        for at, each in enumerate(d.old)
+    ]
+    values = [*old, *key, *now[shape.keys :], d.had, f"({now[0]} IS NOT NULL)"]
     names = [*shape.slots("a"), *shape.slots("b"), "in_a", "in_b"]
     table = stage.new_table(shape, names)
     join = f"{d.table} d LEFT JOIN {shape.table} t ON {shape.at(now, d.key)}"

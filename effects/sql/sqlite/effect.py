@@ -29,6 +29,8 @@ class Transaction(Effect):
     path: str
     change: Change = Change()
     why_not: str | None = None
+    assigned: tuple[str, ...] = ()
+    """The columns that it is known to have set to plain values."""
 
     @property
     def summary(self) -> str:
@@ -65,7 +67,11 @@ class Transaction(Effect):
         if restored.receipt is None:
             return [f"leave {self.path}, which is already as it should be"]
         what = showing.summary(restored.receipt if site.redoing else restored.receipt.inverse())
-        return [f"{'redo' if site.redoing else 'take back'} in {self.path}: {what}", *restored.notes]
+        return [
+            f"{'redo' if site.redoing else 'take back'} in {self.path}: {what}",
+            *restored.overwritten.lines,
+            *restored.notes,
+        ]
 
     def revert(self, site: Site) -> str | None:
         repeated = _receipt_path(site, site.moves).exists()
@@ -94,10 +100,12 @@ class Transaction(Effect):
         terms = Terms(
             force=site.force,
             doubtful=repeated or uncertain,
+            assigned=self.assigned,
             excuse=lambda rows: self._written_earlier(site, rows),
         )
 
         def keep_receipt(restored: Restored) -> None:
+            restored.overwritten.confirm(site)
             if not rehearsing and (restored.receipt is not None or not repeated):
                 shelf.commit()
                 otherwise = Change() if uncertain else change.inverse()

@@ -1,12 +1,13 @@
 """Reverting a change in one transaction: compare, then restore."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from takeback.contract.text import count, some
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.sqlite import catalogue, defensive, edits, rebuilds, references
+from takeback.effects.sql.overwritten import Overwritten
+from takeback.effects.sql.sqlite import catalogue, defensive, edits, forcing, rebuilds, references
 from takeback.effects.sql.sqlite.change import Change, Rebuild
 from takeback.effects.sql.sqlite.conflicts import Comparison
 from takeback.effects.sql.sqlite.handle import Handle
@@ -24,6 +25,7 @@ class Terms:
     doubtful: bool = False
     """The change may never have been made, or been reverted already."""
     excuse: references.Excuse = lambda rows: set()
+    assigned: Sequence[str] = ()
     replaying: bool = False
     """On a private copy, where every row must be exactly in its place, and references do not matter."""
 
@@ -33,6 +35,7 @@ class Restored:
     receipt: Change | None = None
     """What was written. None if all was as it should be."""
     notes: list[str] = field(default_factory=list)
+    overwritten: Overwritten = field(default_factory=Overwritten)
 
 
 def revert(
@@ -74,6 +77,8 @@ def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored
     orphans = references.orphans(db, schema, references.tables_of(change))
     views = references.broken_views(db, schema) if change.before.order else set()
     change = _write(stage, schema, found)
+    overwritten = Overwritten(terms.assigned)
+    forcing.note_losses(overwritten, stage.shelf, found, change)
     dangling = references.newly_orphaned(stage, change, orphans, terms.excuse)
     loose = []
     if dangling:
@@ -87,7 +92,7 @@ def _compare_and_restore(stage: Stage, change: Change, terms: Terms) -> Restored
     if loose and not terms.force:
         raise Stuck(_sentence("; ".join(loose)))
     known = tuple(orphans.elements()) if orphans.total() <= MOST_ORPHANS else None
-    return Restored(replace(change.inverse(), orphans=known), notes + loose)
+    return Restored(replace(change.inverse(), orphans=known), notes + loose, overwritten)
 
 
 def _write(stage: Stage, schema: Schema, found: Comparison) -> Change:

@@ -9,6 +9,7 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.ledger import Entry, Ledger, current
+from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.sqlite import admission, refusals
 from takeback.effects.sql.sqlite.capture import Capture, Progress
 from takeback.effects.sql.sqlite.change import Change
@@ -40,6 +41,7 @@ class Session:
         self._capturing, self._is_new = False, True
         self._savepoints: list[tuple[str, Progress | None]] = []
         self._begun_by_savepoint = False
+        self._assignments = Assignments()
 
     @property
     def is_legacy(self) -> bool:
@@ -102,6 +104,7 @@ class Session:
 
     def forget_transaction(self) -> None:
         self._ledger, self._capturing, self._savepoints, self._begun_by_savepoint = None, False, [], False
+        self._assignments = Assignments()
 
     def disarm(self) -> None:
         if self._has_triggers:
@@ -182,6 +185,7 @@ class Session:
             self._refuse_unless_allowed(statement.label, str(why))
             self._capture.disarm()
             progress.irreversible, progress.labels = str(why), ()
+        self._assignments.note(statement.text)
         if len(progress.labels) <= _LABELS and statement.label not in progress.labels:
             progress.labels += (statement.label,)
 
@@ -211,7 +215,8 @@ class Session:
         if not (change or why):
             return None, shelf.is_used
         label = "; ".join(progress.labels[:_LABELS]) + "; …" * (len(progress.labels) > _LABELS)
-        return ledger.begin(Transaction(path=self.path, change=change, why_not=why), label), shelf.is_used
+        effect = Transaction(path=self.path, change=change, why_not=why, assigned=self._assignments.columns)
+        return ledger.begin(effect, label), shelf.is_used
 
     def _commit_or_abandon(self) -> None:
         try:

@@ -85,11 +85,9 @@ def _copied(shelf: Shelf, sign: str, copy: Copy) -> Iterator[str]:
 
 
 def _edited(shelf: Shelf, edit: Edit) -> Iterator[str]:
-    size = len(edit.shape.fields)
     for row in islice(shelf.read(edit.rows, edit.width), _ROWS_SHOWN):
-        sides = [(edit.first_side(row[:size], row[size:-2]), row[-2]), (row[size:-2], row[-1])]
-        for sign, (values, is_there) in zip("-+", sides[::-1] if edit.backwards else sides, strict=True):
-            if is_there:
+        for sign, values in zip("-+", edit.sides(row), strict=True):
+            if values:
                 yield _row(sign, edit.shape, values)
     yield from _more(edit.rows.count - _ROWS_SHOWN)
 
@@ -105,11 +103,13 @@ def _row(sign: str, shape: Shape, values: Sequence[Any]) -> str:
 
 
 def _value(name: str, value: Any) -> str:
+    return REDACTED if isinstance(value, str | bytes) and is_secret_column(name) else spelled(value)
+
+
+def spelled(value: Any) -> str:
     if value is None:
         return "NULL"
     if not isinstance(value, str | bytes):
         return repr(value)
-    if is_secret_column(name):
-        return REDACTED
     text = f"x'{value[: _VALUE_SHOWN // 2].hex()}'" if isinstance(value, bytes) else literal(value[:_VALUE_SHOWN])
     return text + "…" * (len(value) > (_VALUE_SHOWN // 2 if isinstance(value, bytes) else _VALUE_SHOWN))

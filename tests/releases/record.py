@@ -29,6 +29,7 @@ import stories
 
 from support import project as projects
 from support.releases import FOLDER, place_of, yard_worker
+from support.stored_models import stored_models
 from takeback.worker import server_program
 
 TESTS = FOLDER.resolve().parent
@@ -157,6 +158,9 @@ def main():
     if len(packed) > LARGEST:
         sys.exit(f"It has come to {len(packed):,} bytes, which is too much to keep for every release.")
     target.write_bytes(packed)
+    if checkout == TESTS.parent:  # The models that are loaded here are those of this checkout.
+        lines = sorted({f"{name}: {' '.join(sorted(fields))}\n" for name, fields in stored_models() if fields})
+        (FOLDER / f"{release}-fields.txt").write_text("".join(lines))
     print(f"{target}: {len(packed):,} bytes")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
+from support import postgres_versions
 from support.coding.stage import Stage
 from support.plugged import Desk, eventually
 from support.project import Project, environment_for
@@ -21,6 +22,15 @@ from takeback.worker import server_program
 
 def pytest_configure():
     gc.set_threshold(50_000)
+    postgres_versions.put_on_path()
+
+
+def pytest_generate_tests(metafunc):
+    """The tests of the PostgreSQL engine run on the oldest version too."""
+    if "postgres" in metafunc.fixturenames and metafunc.definition.path.name.startswith("test_postgres_"):
+        first, *others = postgres_versions.TESTED
+        versions = [first, *(pytest.param(each, marks=pytest.mark.long) for each in others)]
+        metafunc.parametrize("postgres", versions, indirect=True, ids="pg{}".format)
 
 
 def pytest_collection_finish():

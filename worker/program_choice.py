@@ -18,6 +18,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
+from takeback.store.downloads import cache
 from takeback.store.durable import make_folder, read_hint, write_json
 from takeback.worker import server_program
 from takeback.worker.isolation import LOOPBACK
@@ -91,7 +92,7 @@ def _keep(program: str, pid: int) -> str:
 
     with suppress(OSError, psutil.Error):
         running = psutil.Process(pid).exe()  # What is on PATH may be a version manager's script.
-        kept = make_folder(server_program.cache() / "kept") / f"temporal-{_identity(running)}"
+        kept = make_folder(cache() / "kept") / f"temporal-{_identity(running)}"
         if not kept.exists():
             with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
                 partial = Path(scratch, "temporal")

@@ -1,48 +1,35 @@
-"""A real PostgreSQL server, which listens only on a socket in a temporary folder."""
+"""A real PostgreSQL server, from conda-forge. It listens on a socket in a temporary folder."""
 
 import atexit
-import glob
 import itertools
 import os
 import pwd
 import re
-import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-import platformdirs
 import psycopg
 import pytest
 
-from support import conda
+from support.postgres_versions import VERSION, programs
 
 PASSWORD = "dummy p@ss/word"
+_LOGINS = "local all test trust\nlocal all all password\nhost all all 127.0.0.1/32 password\n"
 _numbers = itertools.count()
-_session = []
-
-
-def programs():
-    """The folder that holds `initdb`: the system's, or else conda-forge's."""
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    return Path(os.path.realpath(found)).parent if found else _download()
-
-
-def _download():
-    # Root's own cache is closed to `nobody`, who has to run the server.
-    cache = Path("/var/cache/takeback-tests" if os.geteuid() == 0 else platformdirs.user_cache_dir("takeback-tests"))
-    cache.mkdir(parents=True, exist_ok=True)
-    cache.chmod(0o755)
-    return conda.download("postgresql", cache)
+_session = {}
 
 
 class Postgres:
     """`workspace` holds the data folder. It is not under pytest's folders, which `nobody` cannot enter."""
 
-    def __init__(self, folder):
-        self._bin, self._sockets = programs(), folder / "sockets"
+    def __init__(self, folder, version=VERSION, tcp=False):
+        """With `tcp` it also listens on 127.0.0.1, at `port`."""
+        self.version, self.bin, self._sockets = version, programs(version), folder / "sockets"
+        self.host, self.port = ("127.0.0.1", _free_port()) if tcp else ("", 5432)
         self.workspace, self.data = folder / "project", folder / "project" / "pgdata"
         self._user = {}
         for each in (self.data, self._sockets):
@@ -54,19 +41,24 @@ class Postgres:
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for each in (self.data, self._sockets):
                 os.chown(each, nobody.pw_uid, nobody.pw_gid)
-        self.psql = f"{self._bin}/psql -XAtq -h {self._sockets} -p 5432 -U test postgres"
+        self.psql = f"{self.bin}/psql -XAtq -h {self._sockets} -p {self.port} -U test postgres"
 
     def start(self, fsync=False):
         """`test` is a superuser. Every other role needs its password."""
         if not (self.data / "PG_VERSION").exists():
             self._call("initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8")
-            (self.data / "pg_hba.conf").write_text("local all test trust\nlocal all all password\n")
-        options = f"-c listen_addresses= -c fsync={fsync} -p 5432 -k {self._sockets}"
+            (self.data / "pg_hba.conf").write_text(_LOGINS)
+        options = f"-c listen_addresses={self.host} -c fsync={fsync} -p {self.port} -k {self._sockets}"
         self._call("pg_ctl", "start", "--wait", "--log", self._sockets / "log", "--options", options)
 
     def url(self, database="postgres", user="test"):
         login = user if user == "test" else f"{user}:{quote(PASSWORD, safe='')}"
-        return f"postgresql://{login}@/{database}?host={self._sockets}&port=5432"
+        return f"postgresql://{login}@/{database}?host={self._sockets}&port={self.port}"
+
+    def tcp_url(self, database="postgres", user="app"):
+        """There every role needs a password, so `test` cannot log in."""
+        assert self.host, "the server was started without tcp"
+        return f"postgresql://{user}:{quote(PASSWORD, safe='')}@{self.host}:{self.port}/{database}"
 
     def new_database(self):
         """It is owned by `app`, who is no superuser."""
@@ -82,19 +74,24 @@ class Postgres:
             self._call("pg_ctl", "stop", "--wait", "--mode=immediate")
 
     def _call(self, program, *arguments):
-        command = [self._bin / program, "--pgdata", self.data, *arguments]
+        command = [self.bin / program, "--pgdata", self.data, *arguments]
         env = {"PATH": os.defpath, "LC_ALL": "C"}
         done = subprocess.run(command, cwd=self._sockets, env=env, capture_output=True, text=True, **self._user)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Database:
     """Its methods act as a person would, untracked."""
 
     def __init__(self, server, name):
-        self.server, self.name, self._bin = server, name, programs()
+        self.server, self.name, self.bin = server, name, server.bin
         self.url, self.superuser_url = server.url(name, "app"), server.url(name)
-        self.psql = f"{self._bin}/psql -XAtq -v ON_ERROR_STOP=1 '{self.url}'"
+        self.psql = f"{self.bin}/psql -XAtq -v ON_ERROR_STOP=1 '{self.url}'"
 
     def sql(self, statements, url=None):
         """Returns the rows of the first statement."""
@@ -104,7 +101,7 @@ class Database:
 
     def dump(self, sequences=False):
         """`pg_dump`, with each table's rows sorted. The positions of sequences are left out unless asked for."""
-        done = subprocess.run([self._bin / "pg_dump", self.superuser_url], capture_output=True, check=True)
+        done = subprocess.run([self.bin / "pg_dump", self.superuser_url], capture_output=True, check=True)
         unwanted = r"\\(un)?restrict |--" + ("" if sequences else r"|SELECT pg_catalog\.setval")
         text = "\n".join(line for line in done.stdout.decode().split("\n") if line and not re.match(unwanted, line))
         rows = re.compile(r"(?<=FROM stdin;\n).*?(?=^\\\.$)", re.DOTALL | re.MULTILINE)
@@ -112,13 +109,14 @@ class Database:
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    """One server, however many test files import this."""
-    if not _session:
+def postgres(request):
+    """One server of each version, however many test files import this."""
+    version = getattr(request, "param", VERSION)
+    if version not in _session:
         stack = ExitStack()
         atexit.register(stack.close)
-        _session.append(stack.enter_context(running_postgres()))
-    return _session[0]
+        _session[version] = stack.enter_context(running_postgres(version=version))
+    return _session[version]
 
 
 @pytest.fixture
@@ -127,9 +125,9 @@ def database(postgres):
 
 
 @contextmanager
-def running_postgres(fsync=False):
+def running_postgres(fsync=False, version=VERSION, tcp=False):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        server = Postgres(Path(os.path.realpath(folder)))
+        server = Postgres(Path(os.path.realpath(folder)), version, tcp)
         try:
             server.start(fsync)
             yield server

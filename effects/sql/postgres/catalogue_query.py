@@ -34,10 +34,11 @@ def _users(catalogue: str, alias: str) -> str:
 
 
 def _things(source: str, id: str, kind: str, name: str, create: str, drop: str = "''", **more: str) -> str:
-    """`row` is the alias of the catalogue's row, whose xmin tells who wrote it."""
+    """`row` is the alias of the catalogue's row, whose xmin tells who wrote it. Else `writer` is that xmin."""
     table, schema, short, facts = (more.get(each, "null") for each in ("table", "schema", "short", "facts"))
     parts = ", ".join(f"({each})::text" for each in (id, kind, name, create, drop, table, schema, short))
-    return f"select json_build_array({parts}, {more['row']}.xmin::text::bigint, {facts}) from {source}"
+    writer = more.get("writer") or f"{more['row']}.xmin"
+    return f"select json_build_array({parts}, {writer}::text::bigint, {facts}) from {source}"
 
 
 _SHARED = f"""
@@ -61,7 +62,8 @@ rel as materialized (
 col as materialized (
   select a.xmin, a.attrelid, a.attnum, a.atttypid, a.atttypmod, a.attnotnull, a.attidentity, a.attgenerated, a.attacl,
     a.attstattarget, a.attstorage, a.attcompression, a.attoptions, a.attcollation, r.relkind, r.name as rel,
-    t.typstorage, t.typelem, quote_ident(a.attname) as short, format('%s.%I', r.name, a.attname) as name,
+    r.relpersistence, t.typstorage, t.typelem,
+    quote_ident(a.attname) as short, format('%s.%I', r.name, a.attname) as name,
     format('1259:%s:%s', r.oid, a.attnum) as id, format('ALTER TABLE %s ALTER %I', r.name, a.attname) as altering,
     format_type(a.atttypid, a.atttypmod) as type, d.xmin as default_xmin, pg_get_expr(d.adbin, d.adrelid) as expression,
     case when a.attcollation <> t.typcollation then ' COLLATE ' || a.attcollation::regcollation end as collating
@@ -69,8 +71,9 @@ col as materialized (
     left join pg_attrdef d on (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
   where a.attnum > 0 and not a.attisdropped and r.relkind <> 'S'),
 seq as materialized (
-  select s.xmin, r.oid, r.name, r.schema, r.short, r.relpersistence, s.seqtypid, s.seqincrement, s.seqcache, d.deptype,
-    c.rel, c.altering, c.attidentity, c.name as owner, c.short as column_name,
+  select case when age(r.xmin) < age(s.xmin) then r.xmin else s.xmin end as xmin,
+    r.oid, r.name, r.schema, r.short, r.relpersistence, s.seqtypid, s.seqincrement, s.seqcache, d.deptype,
+    c.rel, c.relpersistence as table_persistence, c.altering, c.attidentity, c.name as owner, c.short as column_name,
     format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s%s', seqincrement, seqmin, seqmax, seqstart, seqcache,
       case when seqcycle then ' CYCLE' end) as options
   from rel r join pg_sequence s on s.seqrelid = r.oid
@@ -97,6 +100,7 @@ _STORAGE = "case attstorage when 'p' then 'PLAIN' when 'e' then 'EXTERNAL' when 
 _OPTIONS = "(select string_agg(format('%I = %L', option_name, option_value), ', ') from pg_options_to_table({}))"
 _OPTION_NAMES = "(select string_agg(quote_ident(option_name), ', ') from pg_options_to_table({}))"
 _ENABLED = "case {} when 'D' then 'DISABLE' when 'R' then 'ENABLE REPLICA' when 'A' then 'ENABLE ALWAYS' end"
+_LOGGED = "case {} when 'u' then ' SET UNLOGGED' else ' SET LOGGED' end"
 _GRANTEE = "case grantee when 0 then 'PUBLIC' else grantee::regrole::text end"
 _GRANTS = f"""(select string_agg(format('GRANT %s {{on}} TO %s%s', privilege_type, {_GRANTEE},
   case when is_grantable then ' WITH GRANT OPTION' end), '; ') from aclexplode(nullif({{acl}}, '{{{{}}}}')))"""
@@ -131,7 +135,10 @@ _PARTS = [
           when 'd' then concat('CREATE DOMAIN ', name, ' AS ', format_type(typbasetype, typtypmod),
             ' COLLATE ' || nullif(typcollation, (select b.typcollation from pg_type b
               where b.oid = t.typbasetype))::regcollation,
-            ' DEFAULT ' || pg_get_expr(typdefaultbin, 0), case when typnotnull then ' NOT NULL' end,
+            ' DEFAULT ' || pg_get_expr(typdefaultbin, 0),
+            (select ' CONSTRAINT ' || quote_ident(conname) from pg_constraint
+              where contypid = t.oid and contype = 'n' and conname <> typname || '_not_null'),
+            case when typnotnull then ' NOT NULL' end,
             (select string_agg(format('; ALTER DOMAIN %s ADD CONSTRAINT %I %s', t.name, conname,
               pg_get_constraintdef(k.oid)),
               '' order by conname) from pg_constraint k where contypid = t.oid and contype = 'c'))
@@ -153,6 +160,11 @@ _PARTS = [
     _things("seq s where deptype = 'a'", "'owned:' || oid", "'column of sequence'", "name",
         "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)",
         row="s"),
+    # Since 15 a sequence is logged as its table is, unless it is told otherwise afterwards.
+    _things("seq s where relpersistence <> table_persistence and current_setting('server_version_num')::int >= 150000",
+        "'logging:' || oid", "'logging of'", "'sequence ' || name",
+        f"'ALTER SEQUENCE ' || name || {_LOGGED.format('relpersistence')}",
+        f"'ALTER SEQUENCE ' || name || {_LOGGED.format('table_persistence')}", row="s"),
     _things("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name",
         "format('CREATE TABLE %s ()', name)",
         "'DROP TABLE IF EXISTS ' || name || ' CASCADE'", table="name", schema="schema", short="short", row="r",
@@ -175,8 +187,17 @@ _PARTS = [
     _things("(select default_xmin as xmin, id, name, altering, expression, rel from col where attgenerated = '') a"
         " where expression is not null", "'default:' || id", "'default of'", "name",
         "altering || ' SET DEFAULT ' || expression", "altering || ' DROP DEFAULT'", table="rel", row="a"),
-    _things("col a where attnotnull", "'null:' || id", "'not null of'", "name", "altering || ' SET NOT NULL'",
-        "altering || ' DROP NOT NULL'", table="rel", row="a"),
+    # Since 18 it is a constraint with a name. One that is not valid is listed with the other constraints.
+    _things("col a left join pg_constraint k on conrelid = attrelid and contype = 'n' and conkey[1] = attnum"
+        " where attnotnull and convalidated is not false", "'null:' || id", "'not null of'", "name",
+        "coalesce('ALTER TABLE ' || rel || ' ADD CONSTRAINT ' || quote_ident(conname) || ' NOT NULL ' || short,"
+        " altering || ' SET NOT NULL')",
+        "altering || ' DROP NOT NULL'", table="rel", short="quote_ident(conname)", writer="coalesce(k.xmin, a.xmin)"),
+    _things("pg_constraint k join col a on (attrelid, attnum) = (conrelid, conkey[1]),"
+        " format('ALTER TABLE %s ALTER CONSTRAINT %I', rel, conname) changing"
+        " where contype = 'n' and convalidated and connoinherit", "'inherit:' || id", "'setting'",
+        "'inheritance of not null of ' || name", "changing || ' NO INHERIT'", "changing || ' INHERIT'", table="rel",
+        row="k"),
     _things("col a where attstattarget >= 0 or relkind in ('r', 'p', 'm') and (attstorage <> typstorage"
         " or attcompression <> ''"
         " or attoptions is not null)", "'options:' || id", "'options of'", "name",
@@ -184,8 +205,10 @@ _PARTS = [
           case when attstorage <> typstorage then altering || ' SET STORAGE ' || {_STORAGE} end,
           altering || ' SET COMPRESSION ' || case attcompression when 'p' then 'pglz' when 'l' then 'lz4' end,
           altering || ' SET (' || {_OPTIONS.format("attoptions")} || ')')""",
-        f"""concat_ws('; ', altering || ' SET STATISTICS -1', altering || ' SET COMPRESSION default',
-          altering || ' SET STORAGE ' || {_STORAGE.replace("attstorage", "typstorage")},
+        f"""concat_ws('; ', altering || ' SET STATISTICS -1',
+          case when attcompression <> '' and relkind <> 'i' then altering || ' SET COMPRESSION default' end,
+          case when attstorage <> typstorage and relkind <> 'i'
+            then altering || ' SET STORAGE ' || {_STORAGE.replace("attstorage", "typstorage")} end,
           altering || ' RESET (' || {_OPTION_NAMES.format("attoptions")} || ')')""", table="rel", row="a"),
     _things("""rel r, lateral (select array(select 'toast.' || unnest(t.reloptions) from pg_class t
       where t.oid = r.reltoastrelid)
@@ -210,8 +233,10 @@ _PARTS = [
         "format('ALTER TABLE %s %s', r.name, resets)", table="r.name", row="i"),
     _things("pg_constraint k join rel r on r.oid = k.conrelid left join rel x on x.oid = k.conindid"
         " and contype in ('p', 'u')"
-        " where contype not in ('t', 'n')", "'2606:' || k.oid", "case contype when 'f' then 'foreign key'"
-        " else 'constraint' end",
+        " where contype <> 't' and not (contype = 'n' and convalidated)"
+        # A foreign key to a partitioned table has a row for each partition, which comes and goes with it.
+        " and (conparentid = 0 or r.special)",
+        "'2606:' || k.oid", "case contype when 'f' then 'foreign key' else 'constraint' end",
         "format('%I on %s', conname, r.name)",
         f"""format('ALTER TABLE %s ADD CONSTRAINT %I %s', r.name, conname, pg_get_constraintdef(k.oid))
           || coalesce('; ALTER INDEX ' || x.name || ' SET (' || {_OPTIONS.format("x.reloptions")} || ')', '')""",
@@ -269,7 +294,9 @@ _PARTS = [
               and description <> '{OWN_SCHEMA_COMMENT}') d,
           pg_identify_object(classoid, objoid, objsubid) o,
           lateral (select case when objsubid > 0 then 'column' when o.type = 'table constraint' then 'constraint'
-            when o.type = 'statistics object' then 'statistics' else o.type end || ' ' || o.identity as subject) n
+            when o.type = 'statistics object' then 'statistics' else o.type end || ' ' || o.identity as plain) p,
+          lateral (select coalesce((select format('constraint %I on domain %s', conname, contypid::regtype)
+            from pg_constraint where o.type = 'domain constraint' and oid = objoid), plain) as subject) n
           where o.identity !~ '(^| on )pg_temp'""",
         "format('comment:%s:%s:%s', classoid, objoid, objsubid)", "'comment on'", "subject",
         "format('COMMENT ON %s IS %L', subject, description)", "format('COMMENT ON %s IS NULL', subject)", row="d"),

@@ -4,12 +4,12 @@ from takeback.effects.sql.postgres.catalogue import Catalogue, Found
 from takeback.effects.sql.postgres.model import Thing
 from takeback.effects.sql.postgres.wire import Wire, literal
 
-_WITHIN_A_TABLE = {"column": "COLUMN", "constraint": "CONSTRAINT", "foreign key": "CONSTRAINT"}
+_WITHIN_A_TABLE = {"column": "COLUMN"} | dict.fromkeys(("constraint", "foreign key", "not null of"), "CONSTRAINT")
 
 
 def rename(wire: Wire, live: Catalogue, pairs: list[tuple[Found, Thing | None]]) -> bool:
     """Each goes by a passing name, so that two can swap. One that is to be dropped only makes way."""
-    pairs = [(old, new) for old, new in pairs if old.thing.short]
+    pairs = [(old, new) for old, new in pairs if old.thing.short and (new is None or new.short)]
     moving = [
         (old, new) for old, new in pairs if new and (old.thing.schema, old.thing.short) != (new.schema, new.short)
     ]

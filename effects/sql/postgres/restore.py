@@ -24,7 +24,7 @@ _BEFORE_ROWS = (
 )
 _AFTER_ROWS = (
     *("constraint", "view", "materialized view", "index", "foreign key", "trigger", "rule", "policy", "statistics"),
-    *("options of", "setting", "owner of", "column of sequence", "privileges of", "comment on"),
+    *("options of", "setting", "owner of", "column of sequence", "logging of", "privileges of", "comment on"),
 )
 _RANK = {kind: rank for rank, kind in enumerate((*_BEFORE_ROWS, *_AFTER_ROWS))}
 _IN_THE_WAY_OF_ROWS = ("constraint", "foreign key", "index", "trigger", "rule")
@@ -46,6 +46,8 @@ def alike(one: Thing | None, other: Thing | None) -> bool:
     """The server drops the brackets in `(a AND b) AND c` when it reads back what it printed."""
     if one is None or other is None or one.create == other.create:
         return (one is None) == (other is None)
+    if one.kind == "not null of" and not (one.short and other.short):
+        return True  # It has no name before PostgreSQL 18, nor in what 0.3.0 stored.
     return " AND " in one.create and _SPELLING.sub(r"\1", one.create) == _SPELLING.sub(r"\1", other.create)
 
 

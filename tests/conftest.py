@@ -33,6 +33,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("postgres", versions, indirect=True, ids="pg{}".format)
 
 
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        since = item.get_closest_marker("postgres_since")
+        return not since or since.args[0] <= item.callspec.params["postgres"]
+
+    items[:] = filter(applies, items)
+
+
 def pytest_collection_finish():
     """Every agent framework has been imported by now, and no collection need walk through them again."""
     gc.freeze()

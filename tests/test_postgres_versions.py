@@ -94,6 +94,7 @@ CASES = {
         "alter sequence s set logged", "alter sequence u_id_seq set logged", "alter table t set unlogged",
         "alter table u set logged", "drop table t, u"),
 }  # fmt: skip
+QUICK = ("not null not valid, dropped", "named not null, dropped", "virtual column")
 
 
 def through_a_connection(shop, statements):
@@ -110,10 +111,21 @@ def by_any_client(shop, statements):
             databases.cut(log, None)
 
 
-@pytest.mark.parametrize("change", [through_a_connection, by_any_client])
-@pytest.mark.parametrize("case", CASES)
+def marks(case, change):
+    quick = case in QUICK or (change is through_a_connection and CASES[case][0] == 18)
+    return [pytest.mark.postgres_since(CASES[case][0]), *[pytest.mark.long] * (not quick)]
+
+
+@pytest.mark.parametrize(
+    ("case", "change"),
+    [
+        pytest.param(case, change, marks=marks(case, change))
+        for case in CASES
+        for change in (through_a_connection, by_any_client)
+    ],
+)
 def test_it_goes_back(shop, case, change):
-    since, there, *statements = CASES[case]
+    _, there, *statements = CASES[case]
     shop.person(there)
     before = shop.dump()
     change(shop, statements)

@@ -28,32 +28,32 @@ class Postgres:
 
     def __init__(self, folder, version=VERSION, tcp=False):
         """With `tcp` it also listens on 127.0.0.1, at `port`."""
-        self.version, self.bin, self._sockets = version, programs(version), folder / "sockets"
+        self.version, self.bin, self.sockets = version, programs(version), folder / "sockets"
         self.host, self.port = ("127.0.0.1", _free_port()) if tcp else ("", 5432)
         self.workspace, self.data = folder / "project", folder / "project" / "pgdata"
         self._user = {}
-        for each in (self.data, self._sockets):
+        for each in (self.data, self.sockets):
             each.mkdir(parents=True)
         for each in (folder, self.workspace):
             each.chmod(0o755)
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for each in (self.data, self._sockets):
+            for each in (self.data, self.sockets):
                 os.chown(each, nobody.pw_uid, nobody.pw_gid)
-        self.psql = f"{self.bin}/psql -XAtq -h {self._sockets} -p {self.port} -U test postgres"
+        self.psql = f"{self.bin}/psql -XAtq -h {self.sockets} -p {self.port} -U test postgres"
 
     def start(self, fsync=False):
         """`test` is a superuser. Every other role needs its password."""
         if not (self.data / "PG_VERSION").exists():
             self._call("initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8")
             (self.data / "pg_hba.conf").write_text(_LOGINS)
-        options = f"-c listen_addresses={self.host} -c fsync={fsync} -p {self.port} -k {self._sockets}"
-        self._call("pg_ctl", "start", "--wait", "--log", self._sockets / "log", "--options", options)
+        options = f"-c listen_addresses={self.host} -c fsync={fsync} -p {self.port} -k {self.sockets}"
+        self._call("pg_ctl", "start", "--wait", "--log", self.sockets / "log", "--options", options)
 
     def url(self, database="postgres", user="test"):
         login = user if user == "test" else f"{user}:{quote(PASSWORD, safe='')}"
-        return f"postgresql://{login}@/{database}?host={self._sockets}&port={self.port}"
+        return f"postgresql://{login}@/{database}?host={self.sockets}&port={self.port}"
 
     def tcp_url(self, database="postgres", user="app"):
         """There every role needs a password, so `test` cannot log in."""
@@ -76,7 +76,7 @@ class Postgres:
     def _call(self, program, *arguments):
         command = [self.bin / program, "--pgdata", self.data, *arguments]
         env = {"PATH": os.defpath, "LC_ALL": "C"}
-        done = subprocess.run(command, cwd=self._sockets, env=env, capture_output=True, text=True, **self._user)
+        done = subprocess.run(command, cwd=self.sockets, env=env, capture_output=True, text=True, **self._user)
         assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -99,9 +99,10 @@ class Database:
             cursor = connection.execute(statements)
             return cursor.fetchall() if cursor.description else None
 
-    def dump(self, sequences=False):
+    def dump(self, sequences=False, create=False):
         """`pg_dump`, with each table's rows sorted. The positions of sequences are left out unless asked for."""
-        done = subprocess.run([self.bin / "pg_dump", self.superuser_url], capture_output=True, check=True)
+        command = [self.bin / "pg_dump", *["--create"] * create, self.superuser_url]
+        done = subprocess.run(command, capture_output=True, check=True)
         unwanted = r"\\(un)?restrict |--" + ("" if sequences else r"|SELECT pg_catalog\.setval")
         text = "\n".join(line for line in done.stdout.decode().split("\n") if line and not re.match(unwanted, line))
         rows = re.compile(r"(?<=FROM stdin;\n).*?(?=^\\\.$)", re.DOTALL | re.MULTILINE)

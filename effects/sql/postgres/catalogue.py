@@ -26,6 +26,11 @@ class Found:
     def oid(self) -> int:
         return int(self.id.split(":")[1])
 
+    @property
+    def expression(self) -> str | None:
+        """Of a generated column."""
+        return self.facts["default"] if self.facts["computed"] else None
+
 
 def thing_of(found: Found | None) -> Thing | None:
     return found.thing if found else None

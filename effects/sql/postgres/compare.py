@@ -68,8 +68,16 @@ class Comparison:
         )
 
     def uses_changed_type(self, table: Found) -> bool:
+        """Or a generated column's expression has changed. Either changes how rows read."""
         changed = {old.id for old, _ in self.changed if old}
-        return any(each.facts["uses"] in changed for each in self.before.columns(table.thing.name))
+        return any(
+            each.facts["uses"] in changed or self._is_computed_anew(each)
+            for each in self.before.columns(table.thing.name)
+        )
+
+    def _is_computed_anew(self, column: Found) -> bool:
+        now = self._partner.get(column.id)
+        return bool(now and now.expression != column.expression)
 
     def whole(self, old: Found | None, new: Found | None, was: Rows | None, now: Rows | None) -> TableChange:
         one = self.before.side(old.thing.name, was) if old else None

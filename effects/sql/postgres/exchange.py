@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from takeback.effects.sql.postgres.model import Side, TableChange
-from takeback.effects.sql.postgres.rows import row_of
 
 Way = Literal["update", "by key", "anew"]
 """Only updates; updates where a key stays, and otherwise deletes and inserts; or those two alone."""
@@ -23,7 +22,9 @@ class Exchange:
 
     @property
     def live(self) -> str:
-        return row_of("t", self.side.names)
+        columns = self.facts["columns"]
+        fields = (f"null::{type}" if columns[name]["virtual"] else f"t.{name}" for name, type in self.side.columns)
+        return f"row({', '.join(fields)})"
 
     def matches(self, one: str, other: str) -> str:
         return " and ".join(f"{one}.{column} = {other}.{column}" for column in self.key)

@@ -11,8 +11,8 @@ from takeback.effects.effect import Stuck
 from takeback.effects.sql.postgres.catalogue import constant_default, differs
 from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
 from takeback.effects.sql.postgres.exchange import MANY, Exchange, Way
-from takeback.effects.sql.postgres.model import TableChange
-from takeback.effects.sql.postgres.rows import Shelf, row_of
+from takeback.effects.sql.postgres.model import Rows, TableChange
+from takeback.effects.sql.postgres.rows import Shelf, fields_of, record_of, row_of
 from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 FORCE = "--force overrides that, and redo then returns their rows."
@@ -23,7 +23,8 @@ _FACTS = f"""
 with family as (select $1::oid as oid union select relid from pg_partition_ancestors($1))
 select json_build_object(
   'columns', (select json_object_agg(quote_ident(attname), json_build_object('type', format_type(atttypid, atttypmod),
-      'generated', attgenerated <> '', 'identity', attidentity, 'default', pg_get_expr(adbin, adrelid)))
+      'generated', attgenerated <> '', 'virtual', attgenerated = 'v', 'identity', attidentity,
+      'default', pg_get_expr(adbin, adrelid)))
     from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
     where attrelid = $1 and attnum > 0 and not attisdropped),
   'key', (select {_NAMES.format("con")} from pg_constraint k where conrelid = $1 and contype = 'p'),
@@ -36,7 +37,8 @@ select json_build_object(
   'references', array(select json_build_object('child', conrelid::regclass::text, 'stored', relkind = 'r',
       'from', {_NAMES.format("con")}, 'to', {_NAMES.format("conf")}, 'id', k.oid,
       'acts', confdeltype not in ('a', 'r') or confupdtype not in ('a', 'r'))
-    from pg_constraint k join pg_class c on c.oid = conrelid where confrelid in (select oid from family)),
+    from pg_constraint k join pg_class c on c.oid = conrelid
+    where confrelid in (select oid from family) and to_jsonb(k) -> 'conenforced' is distinct from 'false'),
   'obstacles', array(select json_build_object('id', oid,
       'drop', format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
       'create', format('ALTER TABLE %1$s ADD CONSTRAINT %2$I %3$s; COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L',
@@ -100,6 +102,9 @@ class RowRestorer:
             f"create table {shape} as select {', '.join(side.names)} from only {side.name} with no data;"
             f"create table {shape}_go (r {shape}); create table {shape}_come (r {shape})"
         )
+        if virtual := {at for at, name in enumerate(side.names) if columns[name]["virtual"]}:
+            gone, came = self._shelf.difference(*(self._without(virtual, each.rows) for each in (old, side)))
+            old, side = replace(old, rows=gone), replace(side, rows=came)
         self._wire.load(f"{shape}_go", self._shelf.chunks(old.rows))
         self._wire.load(f"{shape}_come", self._shelf.chunks(side.rows))
         # The planner needs only their sizes, which an analysis without statistics gives.
@@ -130,6 +135,11 @@ class RowRestorer:
         self._wire.run(f"update {shape}_come c set r = {table.live}::{shape} from {pairs}")
         rows = self._shelf.read(self._wire, f"{shape}_come", "t.r")
         table.change = replace(table.change, new=replace(table.side, rows=rows))
+
+    def _without(self, virtual: set[int], rows: Rows) -> Rows:
+        """A virtual column is NULL to a trigger, and has its value in a query. It is left out of each comparison."""
+        fields = map(fields_of, self._shelf.each(rows))
+        return self._shelf.put(record_of([None if at in virtual else v for at, v in enumerate(row)]) for row in fields)
 
     def _take_as_it_is(self, table: Exchange) -> None:
         """What goes is then whatever is in those rows' place now."""

@@ -92,7 +92,7 @@ def _take(wire: Wire, shelf: Shelf, tables: set[str], previous: Snapshot | None)
     contents: dict[str, Any] = {"positions": catalogue.positions(wire), "types": types, "tables": {}}
     for table in catalogue.tables:
         name = table.thing.name
-        shape = [[each.id, each.facts["type"]] for each in catalogue.columns(name)]
+        shape = [[each.id, each.facts["type"], each.expression] for each in catalogue.columns(name)]
         was = known["tables"].get(name, {}) if known and known["types"] == types else {}
         chunks = {each[0]: each for each in was["chunks"]} if was and was["shape"] == shape else {}
         contents["tables"][name] = {

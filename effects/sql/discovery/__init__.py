@@ -1,0 +1,95 @@
+"""The databases that a project names in its environment and its `.env`. None is contacted, and no name is resolved."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from takeback.contract.text import LABEL_LIMIT, clean
+from takeback.effects.sql.discovery.env_files import Settings, Unreadable, settings_of
+
+if TYPE_CHECKING:
+    from takeback.effects.sql.discovery.addresses import Address
+
+__all__ = ["NamedDatabase", "discover", "why_not_to_contact"]
+
+MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class NamedDatabase:
+    url: str = field(repr=False)
+    """It means the same in every process. Empty for one that is never to be contacted. An unprotected one has it only
+    if it is not there yet, so that `why_not_to_contact` can tell when it has come."""
+    name: str
+    """As a tracked database's, with no password."""
+    source: str
+    """Such as `DATABASE_URL in .env`."""
+    why_unprotected: str | None = None
+
+
+def discover(workspace: Path, environ: Mapping[str, str]) -> list[NamedDatabase]:
+    """Several names for one database give one. A SQLite file in the workspace is left out: it is kept as a file."""
+    workspace = Path(os.path.realpath(workspace))
+    found: dict[object, NamedDatabase] = {}
+    for settings in settings_of(workspace, environ):
+        for key, database in _named_by(settings, workspace, environ):
+            if len(found) == MOST_NAMED and key not in found:
+                why = f"Only the first {MOST_NAMED} are looked at."
+                return [*found.values(), NamedDatabase("", "Further databases", database.source, why)]
+            found.setdefault(key, database)
+    return list(found.values())
+
+
+def why_not_to_contact(url: str) -> str | None:
+    """Ask before each contact with a found database: a tunnel may have taken its port."""
+    from takeback.effects.sql.discovery.addresses import parse
+
+    address = parse(url, Path("/"), {})
+    return _judge(address, "")[1].why_unprotected if address else "It has no address."
+
+
+def _named_by(
+    settings: Settings | Unreadable, workspace: Path, environ: Mapping[str, str]
+) -> Iterator[tuple[object, NamedDatabase]]:
+    if isinstance(settings, Unreadable):
+        source = clean(settings.source, LABEL_LIMIT)
+        yield settings, NamedDatabase("", f"Any database in {source}", source, settings.why)
+        return
+    from takeback.effects.sql.discovery.variables import addresses_in
+
+    for variable, address in addresses_in(settings):
+        if address.engine != "sqlite" or not Path(address.database).is_relative_to(workspace):
+            source = clean(f"{variable} in {settings.sources[variable]}", LABEL_LIMIT)
+            key, database = _judge(address, source)
+            yield key, database if database.url else _without_secrets(database, settings, environ)
+
+
+def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
+    """Also returns what is equal for all names of one database."""
+    if address.problem:
+        return address.key, NamedDatabase("", address.name or f"The database of {source}", source, address.problem)
+    database = NamedDatabase(address.url, address.name, source)
+    if address.engine == "sqlite":
+        why = None if os.path.isfile(address.database) else "There is no such file."
+        return address.key, replace(database, why_unprotected=why)
+    if not find_spec("psycopg"):
+        from takeback.contract.extras import how_to_add
+
+        return address.key, replace(database, url="", why_unprotected=f"It needs the extra `sql`. {how_to_add('sql')}")
+    from takeback.effects.sql.discovery.listeners import listener_at
+
+    listener = listener_at(address.host, address.port)
+    if listener.server:
+        return (listener.server, address.database), database
+    return address.key, replace(database, url=address.url if listener.absent else "", why_unprotected=listener.why)
+
+
+def _without_secrets(database: NamedDatabase, settings: Settings, environ: Mapping[str, str]) -> NamedDatabase:
+    """Interpolation can put any variable into a name."""
+    from takeback.contract.text import secrets_in
+
+    secrets = secrets_in({name: environ[name] for name in settings.interpolated if name in environ})
+    return replace(database, name=clean(database.name, LABEL_LIMIT, secrets))

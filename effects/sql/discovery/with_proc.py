@@ -1,0 +1,132 @@
+"""Listening sockets on Linux, from /proc. It shows all sockets, but only one's own processes' descriptors."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket
+
+_LISTENING, _ACCEPTING = "0A", "00010000"
+_OPENED_TOGETHER = 16
+_known: dict[Socket, Holder] = {}
+
+
+def on_port(port: int, process: int | str = "thread-self") -> list[Socket]:
+    """In the network of that process."""
+    found = []
+    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        if family == socket.AF_INET6 and not os.path.exists(f"/proc/{process}/net/{table}"):
+            continue
+        for fields in _rows(process, table):
+            if fields[3] != _LISTENING:  # Listeners come first, and connections may be many.
+                break
+            address, _, number = fields[1].partition(":")
+            if int(number, 16) == port:
+                packed = b"".join(struct.pack("=I", int(address[at : at + 8], 16)) for at in range(0, len(address), 8))
+                found.append(Socket(socket.inet_ntop(family, packed), port, int(fields[7]), int(fields[9])))
+    return found
+
+
+def on_path(path: str) -> list[Socket]:
+    try:
+        uid = os.stat(path).st_uid
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    named = _unix_sockets(os.path.basename(path), "thread-self")
+    return [Socket(path, 0, uid, inode) for bound, inode in named if os.path.realpath(bound) == path]
+
+
+def holder_of(listening: Socket, process: int | str = "thread-self") -> Holder | None:
+    """None if it cannot be told."""
+    known = _known.get(listening)
+    if known and _program(known.pid) == known.program and _holds(known.pid, listening) is not False:
+        return known
+    # A server's first process holds its sockets, and is the likeliest, so that few are searched.
+    processes = sorted(_processes(), key=lambda each: (each[1] not in POSTGRES, each[0]))
+    hidden = []
+    for pid, program in processes:
+        holds = _holds(pid, listening)
+        if holds:
+            return _known.setdefault(listening, Holder(pid, program, command_of(pid)))
+        if holds is None and _uid(pid) == listening.uid:
+            hidden.append(Holder(pid, program))
+    if holder := _inferred(listening, hidden, process):
+        _known[listening] = holder
+    return holder
+
+
+def command_of(pid: int) -> str:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ")
+    return ""
+
+
+def _inferred(listening: Socket, hidden: list[Holder], process: int | str) -> Holder | None:
+    """`hidden` are the processes of the socket's user. PgBouncer, too, commonly runs as the user `postgres`."""
+    servers = [each for each in hidden if each.program in POSTGRES]
+    if not servers:
+        return None
+    # Clusters of one user cannot be told apart from here, but they do not share a port.
+    if len(servers) == len(hidden):
+        return servers[0]
+    if not listening.port:
+        return servers[0] if _is_locked(listening.address, listening.uid) else None
+    # PostgreSQL opens its Unix socket right after its TCP sockets, and Linux numbers sockets in turn.
+    for path, inode in _unix_sockets(f".s.PGSQL.{listening.port}", process):
+        if 0 < inode - listening.inode <= _OPENED_TOGETHER and _is_locked(path, listening.uid):
+            return servers[0]
+    return None
+
+
+def _is_locked(path: str, uid: int | None) -> bool:
+    """PostgreSQL keeps a lock file beside its socket. Poolers and tunnels do not."""
+    with suppress(OSError):
+        return os.stat(f"{path}.lock").st_uid == uid
+    return False
+
+
+def _unix_sockets(name: str, process: int | str) -> list[tuple[str, int]]:
+    rows = (fields for fields in _rows(process, "unix") if len(fields) > 7 and fields[3] == _ACCEPTING)
+    named = ((" ".join(fields[7:]), int(fields[6])) for fields in rows)
+    return [(path, inode) for path, inode in named if os.path.basename(path) == name]
+
+
+def _rows(process: int | str, table: str) -> Iterator[list[str]]:
+    with open(f"/proc/{process}/net/{table}", errors="surrogateescape") as file:
+        next(file, None)
+        yield from map(str.split, file)
+
+
+def _processes() -> list[tuple[int, str]]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [(pid, program) for pid in pids if (program := _program(pid))]
+
+
+def _program(pid: int) -> str | None:
+    with suppress(OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+        return os.fsdecode(file.read(64)).strip()
+    return None
+
+
+def _uid(pid: int) -> int | None:
+    """The folder's owner is root for a process that has changed its user."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"\nUid:")[2].split()[1])
+    return None
+
+
+def _holds(pid: int, listening: Socket) -> bool | None:
+    """None if its descriptors are hidden."""
+    try:
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{pid}/fd/{descriptor}") == f"socket:[{listening.inode}]":
+                    return True
+    except PermissionError:
+        return None
+    except OSError:
+        return False
+    return False

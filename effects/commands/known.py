@@ -8,7 +8,19 @@ _CHANGES_INFRASTRUCTURE = "changes live infrastructure"
 _CHANGES_CLUSTER = "changes a cluster"
 _DEPLOYS = "deploys to a live service"
 
-_TABLE = (
+UNSEEN = "\0"
+"""Stands for a command's input where that comes from a file or another program."""
+
+
+def by_program(*rows: tuple[str, str, str]) -> dict[str, dict[str, str]]:
+    table: dict[str, dict[str, str]] = {}
+    for programs, subcommands, what in rows:
+        for program in programs.split():
+            table.setdefault(program, {}).update(dict.fromkeys(subcommands.split(", "), what))
+    return table
+
+
+OUTWARD = by_program(
     # Programs, their subcommands, and what those do. A word with a dash, or after a *, may stand anywhere further on.
     ("git", "push, lfs push, subtree push, svn dcommit", "sends commits to another repository"),
     ("git", "send-email", "sends mail"),
@@ -42,11 +54,6 @@ _TABLE = (
     ("vercel", "--prod", _DEPLOYS),
     ("gcloud", "app deploy, run deploy, functions deploy", _DEPLOYS),
 )
-
-OUTWARD: dict[str, dict[str, str]] = {}
-for _programs, _subcommands, _what in _TABLE:
-    for _program in _programs.split():
-        OUTWARD.setdefault(_program, {}).update(dict.fromkeys(_subcommands.split(", "), _what))
 
 SHORT_DRY_RUN = ("git", "cargo")
 """Their -n means --dry-run."""
@@ -85,4 +92,30 @@ WRAPPERS = {
     "pnpm dlx": "--package",
     "yarn dlx": "-p --package",
     "python": "-W -X -c",
+    "pipenv run": "",
+    "pdm run": "",
+    "hatch run": "",
+    "php": "-d -c -r",
+    "node": "-r -e -p --require --import --eval",
+    "ruby": "-e -I -r",
+    "spring": "",
+    "cross-env": "",
+    "dotenv run": "",
+    "dotenv": "-e -c -f -v",
+    "dotenvx run": "-f -e --env-file",
+    "env-cmd": "-f -e",
+    "doppler run": "-p -c --project --config",
+    "op run": "--env-file",
+    "railway run": "-s -e --service --environment",
 }
+
+RUNS_PROGRAMS = ("yarn", "pnpm", "bun", "cargo", "sail", "symfony")
+"""A subcommand that is not their own is a program, as in `pnpm prisma`."""
+PROJECT_OPTIONS = "-C -F --filter --dir --cwd"
+
+CONTAINER_PROGRAMS = ("docker", "podman", "docker-compose", "podman-compose")
+CONTAINER_OPTIONS = (
+    "-e -u -w -v -p -f -H -l -m -c --env --env-file --user --workdir --volume --publish --file --project-name "
+    "--profile --project-directory --name --network --net --entrypoint --index --platform --mount --label --context"
+)
+"""Those that take a value, before the command that `exec` or `run` starts in a container."""

@@ -14,11 +14,13 @@ CPU_SECONDS = 2
 _MOST_MEMORY = 1 << 30
 
 
-def search_apart(words: Sequence[str], fed: str) -> list[tuple[list[str], str]] | None:
+def search_apart(words: Sequence[str], fed: str, unprotected: str) -> list[tuple[list[str], str]] | None:
     """Return what `outward.search` finds, or None if that is beyond the limits."""
     command = [sys.executable, "-P", "-m", __name__]
     try:
-        done = subprocess.run(command, input=json.dumps([list(words), fed]).encode(), capture_output=True, check=True)
+        done = subprocess.run(
+            command, input=json.dumps([list(words), fed, unprotected]).encode(), capture_output=True, check=True
+        )
     except (OSError, subprocess.CalledProcessError):
         return None
     return [(found, why) for found, why in json.loads(done.stdout)]

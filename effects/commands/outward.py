@@ -1,4 +1,7 @@
-"""Commands that are known to reach other people, and which nothing takes back. Hooks wait for this: it loads little."""
+"""Well-known commands that nothing takes back: they reach other people, or change a database that has no snapshot.
+
+Hooks wait for this, so it loads little. `unprotected` names such databases, and is empty if there is none.
+"""
 
 import os
 import re
@@ -6,10 +9,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from takeback.contract.text import LABEL_LIMIT, clean, secrets_in
+from takeback.contract.text import LABEL_LIMIT, clean, secrets_in, some
+from takeback.effects.commands import known
 from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
 from takeback.store import effect_log
-from takeback.store.recorder import Transaction
+from takeback.store.recorder import Head, Transaction
 from takeback.store.runs import StoredRun
 
 __all__ = ["note"]
@@ -27,11 +31,15 @@ Found = tuple[list[str], str]
 
 def note(run: StoredRun, log: Transaction, command_line: str) -> None:
     """Journal each outward command in a shell line that is about to run."""
-    _note(run, log, in_line(command_line))
+    _note(run, log, in_line(command_line, unprotected_in(log.head)))
 
 
 def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
-    _note(run, log, in_words(words))
+    _note(run, log, in_words(words, "", unprotected_in(log.head)))
+
+
+def unprotected_in(head: Head) -> str:
+    return some(each["name"] for each in head.unprotected_databases or ())
 
 
 def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
@@ -52,60 +60,117 @@ def shown(words: Sequence[str], secrets: list[str]) -> str:
     return clean(shlex.join(clean(word, _SHOWN, secrets) for word in words[:_SHOWN]), _SHOWN)
 
 
-def in_line(line: str) -> list[Found]:
-    return in_words(["eval", line])
+def in_line(line: str, unprotected: str = "") -> list[Found]:
+    return in_words(["eval", line], "", unprotected)
 
 
-def in_words(words: Sequence[str], fed: str = "") -> list[Found]:
+def in_words(words: Sequence[str], fed: str = "", unprotected: str = "") -> list[Found]:
     """Return the outward commands that these words run. What cannot be read within the limits may be one."""
     size = sum(map(len, words)) + len(words) + len(fed)
     if size <= _READ_IN_PLACE:
-        return search(words, fed)
+        return search(words, fed, unprotected)
     found = None
     if size <= LONGEST_LINE:
-        if not _may_be_outward(" ".join([*words, fed])):
+        if not _may_be_outward(" ".join([*words, fed]), unprotected):
             return []
         from takeback.effects.commands.long_lines import search_apart
 
-        found = search_apart(words, fed)
+        found = search_apart(words, fed, unprotected)
     return [([word[:_SHOWN] for word in words[:_SHOWN]], _UNREAD)] if found is None else found
 
 
-def search(words: Sequence[str], fed: str) -> list[Found]:
+def search(words: Sequence[str], fed: str, unprotected: str) -> list[Found]:
     """Do the work of `in_words`, with no limit on its cost."""
-    found = list({tuple(each): (each, why) for each, why in _in_words(words, fed, 0)}.values())
+    found = list({tuple(each): (each, why) for each, why in _in_words(words, fed, unprotected, 0)}.values())
     if len(found) > MOST_NAMED:
         rest = found[MOST_NAMED:]
         found[MOST_NAMED:] = [(rest[0][0], f"It is the first of {len(rest):,} more commands that reach other people.")]
     return found
 
 
-def _in_line(line: str, depth: int) -> Iterator[Found]:
-    if depth <= _DEEPEST and _may_be_outward(line):
+def _in_line(line: str, outer: str, unprotected: str, depth: int) -> Iterator[Found]:
+    """`outer` is what the shell itself is fed."""
+    if depth <= _DEEPEST and _may_be_outward(line, unprotected):
         from takeback.effects.commands.shell import commands_in
 
         for words, fed in commands_in(line):
-            yield from _in_words(words, fed, depth)
+            yield from _in_words(words, fed or outer, unprotected, depth)
 
 
-def _in_words(given: Sequence[str], fed: str, depth: int) -> Iterator[Found]:
+def _in_words(given: Sequence[str], fed: str, unprotected: str, depth: int) -> Iterator[Found]:
     words = _unwrapped(list(given))
     program, arguments = _program(words), words[1:]
     if program in SHELLS:
-        yield from _in_line(_script(arguments, fed), depth + 1)
+        script = _script(arguments, fed)
+        yield from _in_line(script, "" if script == fed else fed, unprotected, depth + 1)
     elif program == "eval":
-        yield from _in_line(" ".join(arguments), depth + 1)
-    elif not _only_pretends(program, arguments):
-        for subcommand, what in OUTWARD.get(program, {}).items():
-            if _matches(program, subcommand.split(), arguments):
-                yield words, f"`{program} {subcommand.replace('* ', '')}` {what}."
-                return
+        yield from _in_line(" ".join(arguments), fed, unprotected, depth + 1)
+    elif inner := _in_container(program, arguments):
+        if depth < _DEEPEST:
+            yield from _in_words(inner, fed, unprotected, depth + 1)
+    elif not _only_pretends(program, arguments) and (said := _row_of(OUTWARD, program, arguments)):
+        yield words, f"{said}."
+    elif unprotected and (said := _changes_database(program, arguments, fed)):
+        yield words, f"{said}, and takeback has no snapshot of {unprotected}."
+    elif program in known.RUNS_PROGRAMS and depth < _DEEPEST:
+        inner = _after_options(arguments, known.PROJECT_OPTIONS)
+        yield from _in_words(inner[inner[:1] in (["run"], ["exec"], ["x"]) :], fed, unprotected, depth + 1)
 
 
-def _may_be_outward(line: str) -> bool:
+def _changes_database(program: str, arguments: list[str], fed: str) -> str | None:
+    from takeback.effects.commands import known_database as table
+
+    if program in table.H_IS_HOST:
+        arguments = [word for word in arguments if word != "-h"]
+    if _only_pretends(program, arguments) or any(word in arguments for word in table.CHANGES_NOTHING.get(program, ())):
+        return None
+    if program in table.CLIENTS:
+        return f"`{program}` may write to a database" if table.client_writes(program, arguments, fed) else None
+    if program in known.CONTAINER_PROGRAMS:
+        arguments = ["-v" if re.fullmatch("-[fs]*v[fs]*", word) else word for word in arguments]
+    return _row_of(table.CHANGES_DATABASE, program, arguments)
+
+
+def _row_of(table: dict[str, dict[str, str]], program: str, arguments: list[str]) -> str | None:
+    for subcommand, what in table.get(program, {}).items():
+        if not subcommand or _matches(program, subcommand.split(), arguments):
+            return f"`{f'{program} {subcommand}'.replace('* ', '').strip()}` {what}"
+    return None
+
+
+def _may_be_outward(line: str, unprotected: str) -> bool:
     """Most lines are told apart here, with no parser."""
-    words = set(re.findall(r"[\w-]+", line))
-    return any(each.split()[-1] in words for program in words & OUTWARD.keys() for each in OUTWARD[program])
+    words = {"", *re.findall(r"[\w-]+", line)}
+    tables = [OUTWARD]
+    if unprotected:
+        from takeback.effects.commands.known_database import CHANGES_DATABASE, CLIENTS
+
+        tables += [CHANGES_DATABASE, {program: {"": ""} for program in CLIENTS}]
+    return any(
+        # A flag of one letter may stand in a cluster.
+        re.split("[ :.]", re.sub(r" -\w$", "", subcommand))[-1] in words
+        for table in tables
+        for program, subcommands in table.items()
+        if program.partition(".")[0] in words
+        for subcommand in subcommands
+    )
+
+
+def _in_container(program: str, arguments: list[str]) -> list[str]:
+    """The command that `exec` or `run` starts there."""
+    if program not in known.CONTAINER_PROGRAMS:
+        return []
+    words = _after_options(arguments, known.CONTAINER_OPTIONS)
+    if words[:1] in (["compose"], ["container"]):
+        words = _after_options(words[1:], known.CONTAINER_OPTIONS)
+    return _after_options(words[1:], known.CONTAINER_OPTIONS)[1:] if words[:1] in (["exec"], ["run"]) else []
+
+
+def _after_options(words: list[str], valued: str) -> list[str]:
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in valued.split() else 1
+    return words[at:]
 
 
 def _program(words: list[str]) -> str:
@@ -116,7 +181,7 @@ def _program(words: list[str]) -> str:
 
 def _unwrapped(words: list[str]) -> list[str]:
     while True:
-        starts = (" ".join([_program(words), *words[1:length]]) for length in (1, 2, 3))
+        starts = (" ".join([_program(words), *words[1:length]]) for length in (3, 2, 1))
         wrapper = next((start for start in starts if start in WRAPPERS), None)
         if wrapper is None:
             return words

@@ -9,6 +9,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import secrets_in
 from takeback.effects.commands import outward
 from takeback.effects.commands.command import Command
+from takeback.effects.commands.known import UNSEEN
 from takeback.effects.commands.undoing import Undo
 from takeback.effects.ledger import Ending, Entry, current
 
@@ -36,10 +37,12 @@ def run(
     given = os.environ if options.get("env") is None else options["env"]
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     secrets = sorted({*ledger.vault.secrets(), *secrets_in(environment)}, key=len, reverse=True)
+    fed = UNSEEN if options.get("stdin") not in (None, subprocess.DEVNULL) else _as_text(options.get("input"))
+    unprotected = outward.unprotected_in(ledger.run.recorder.head()) if ledger.run else ""
     effect = Command(
         line=outward.shown(words, secrets),
         folder=os.path.realpath(cwd or os.curdir),
-        outward=next((why for _, why in outward.in_words(words, _as_text(options.get("input")))), None),
+        outward=next((why for _, why in outward.in_words(words, fed, unprotected)), None),
     )
     if undo_words:
         effect.undo = Undo.keep(ledger, outward.shown(undo_words, secrets), undo_words, environment, timeout)

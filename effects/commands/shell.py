@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from takeback.effects.commands.known import UNSEEN
+
 _BASH = Language(tree_sitter_bash.language())
 
 
@@ -24,7 +26,18 @@ def commands_in(line: str) -> Iterator[tuple[list[str], str]]:
                 words += redirect.children_by_field_name("destination")[1:]
                 words += redirect.children_by_field_name("argument")
             for part in _by_line(source, words):
-                yield part, "\n".join(map(_fed, redirects))
+                yield part, "\n".join(filter(None, map(_fed, redirects))) or _piped(node)
+
+
+def _piped(command: Node) -> str:
+    """What the command before it in a pipeline writes."""
+    node = command.parent if command.parent and command.parent.type == "redirected_statement" else command
+    if not (node.prev_sibling and node.prev_sibling.type in ("|", "|&")):
+        return ""
+    writer = node.prev_named_sibling
+    if writer and [*map(_unquoted, writer.children_by_field_name("name"))] == ["echo"]:
+        return " ".join(map(_unquoted, writer.children_by_field_name("argument")))
+    return UNSEEN
 
 
 def _by_line(source: bytes, words: list[Node]) -> list[list[str]]:
@@ -50,6 +63,8 @@ def _with_redirects(node: Node, outer: list[Node]) -> list[tuple[Node, list[Node
 
 
 def _fed(redirect: Node) -> str:
+    if redirect.type == "file_redirect" and re.match(r"0?<(?!\s*/dev/null)", _text(redirect)):
+        return UNSEEN
     if redirect.type == "herestring_redirect":
         return "".join(map(_unquoted, redirect.named_children))
     return "".join(_text(child) for child in redirect.children if child.type == "heredoc_body")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -45,9 +46,14 @@ def kill(pid):
 def environment_for(folder, temporal_cli):
     """A home of its own, and nothing of the developer's settings."""
     foreign = ("TEMPORAL_", "TAKEBACK_", "OTEL_", "GIT_", "XDG_", "FORCE_COLOR", "PYTEST_")
+    # Or takeback would find the developer's own database, and ask their Docker.
+    database = re.compile("DATABASE|DATASOURCE|DB|POSTGRES|^PG|_PG|SQL|MONGO|DIRECT_URL")
     (folder / "user").mkdir(exist_ok=True)
     return {
-        **{name: value for name, value in os.environ.items() if not name.startswith(foreign)},
+        **{
+            name: value for name, value in os.environ.items() if not (name.startswith(foreign) or database.search(name))
+        },
+        "DOCKER_HOST": f"unix://{folder}/no-docker.sock",
         "HOME": str(folder / "user"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(Path(__file__).with_name("kinds")),

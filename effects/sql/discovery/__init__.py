@@ -63,14 +63,25 @@ def _named_by(
     for variable, address in addresses_in(settings):
         if address.engine != "sqlite" or not Path(address.database).is_relative_to(workspace):
             source = clean(f"{variable} in {settings.sources[variable]}", LABEL_LIMIT)
-            key, database = _judge(address, source)
+            key, database = _judge(_published(address, [workspace, settings.folder]), source)
             yield key, database if database.url else _without_secrets(database, settings, environ)
+
+
+def _published(address: "Address", folders: list[Path]) -> "Address":
+    """A host such as `db` means something only among a Compose project's containers."""
+    if not address.may_be_service:
+        return address
+    from takeback.effects.sql.discovery import containers, engines
+
+    place = containers.of_service(engines.running(), address.host, address.port, folders)
+    return replace(address, host=place[0], port=place[1], problem=None) if place else address
 
 
 def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
     """Also returns what is equal for all names of one database."""
     if address.problem:
-        return address.key, NamedDatabase("", address.name or f"The database of {source}", source, address.problem)
+        name = address.name or f"The database of {source}"
+        return address.key if address.name else name, NamedDatabase("", name, source, address.problem)
     database = NamedDatabase(address.url, address.name, source)
     if address.engine == "sqlite":
         why = None if os.path.isfile(address.database) else "There is no such file."
@@ -83,7 +94,7 @@ def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
 
     listener = listener_at(address.host, address.port)
     if listener.server:
-        return (listener.server, address.database), database
+        return (listener.server, address.port, address.database), database
     return address.key, replace(database, url=address.url if listener.absent else "", why_unprotected=listener.why)
 
 

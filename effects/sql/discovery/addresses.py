@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlencode
 
 SOCKET_FOLDERS = ("/var/run/postgresql", "/run/postgresql", "/tmp")
+SQLITE_ENDINGS = (".db", ".sqlite", ".sqlite3")
 _ENGINES = {
     "postgresql": "postgres|postgis|pgsql|psql|timescale|^pgx?$|^ecto$",
     "sqlite": "sqlite|spatialite|^file$",
@@ -47,6 +48,7 @@ class Address:
     login: Mapping[str, str] = field(default_factory=dict, repr=False)
     problem: str | None = None
     """Why it is never contacted."""
+    may_be_service: bool = False
 
     @property
     def name(self) -> str:
@@ -77,7 +79,7 @@ def is_local(host: str) -> bool:
     return host == "localhost" or host.startswith("/")
 
 
-def parse(text: str, folder: Path, defaults: Mapping[str, str]) -> Address | None:
+def parse(text: str, folder: Path, defaults: Mapping[str, str], must_be_one: bool = False) -> Address | None:
     """None if it is not a database's, or is one in memory."""
     text = re.sub(r"^(jdbc|r2dbc(:pool)?):", "", text)
     if re.match(r"(host|hostaddr|port|dbname|user|password|service|sslmode)=", text):
@@ -91,10 +93,14 @@ def parse(text: str, folder: Path, defaults: Mapping[str, str]) -> Address | Non
         path, _, query = rest.partition("?")
         path = re.sub(r"^//(localhost(?=/))?" if scheme == "file" else r"^///?", "", path).removeprefix("file:")
         return None if "mode=memory" in query else of_file(unquote(path, errors="surrogateescape"), folder)
+    if unset := _unset(text):
+        return unset
+    if text.endswith(SQLITE_ENDINGS) and not colon:
+        return of_file(text, folder)
     if engine is None:
-        if re.match(r"op://|encrypted:|\$[({\w]", text):
+        if re.match(r"op://|encrypted:|\$[(\w]", text):
             return Address("unknown", problem="Its address is filled in by another program, such as a secrets manager.")
-        return None
+        return Address("unknown", problem=_NO_URL) if must_be_one and text != ":memory:" else None
     given = _split(rest.removeprefix("//")) if rest.startswith("//") else None
     if given is None:
         return Address(engine, problem=_NO_URL if engine == "postgresql" else _unsupported(engine))
@@ -113,13 +119,17 @@ def of_file(path: str, folder: Path) -> Address | None:
 
 
 def of_server(engine: str, given: Mapping[str, str]) -> Address:
+    if unset := _unset(" ".join(given.values())):
+        return unset
     host, port = given.get("host", ""), given.get("port") or "5432"
     if not re.fullmatch(r"[0-9]{1,5}(,[0-9]*)*", port) or not 0 < int(port.partition(",")[0]) < 65536:
         return Address(engine, problem="Its port is not a number from 1 to 65535.")
     if not all(map(str.isprintable, given.values())) or re.search(r"[@=]|://", host + given.get("dbname", "")):
         # PostgreSQL's programs would read such a name as a whole address.
         return Address(engine, problem="Its address holds a character that cannot be passed on safely.")
-    host = re.sub(r"/\.s\.PGSQL\.\d+$", "", host) if host.startswith("/") else host.lower()
+    host = (
+        re.sub(r"/\.s\.PGSQL\.\d+$", "", host) if host.startswith("/") else re.sub("(?i)^localhost$", "localhost", host)
+    )
     if engine != "postgresql":
         problem = _unsupported(engine)
         return Address(engine, given.get("dbname", ""), host or "localhost", int(port.partition(",")[0]), {}, problem)
@@ -130,9 +140,18 @@ def of_server(engine: str, given: Mapping[str, str]) -> Address:
         return replace(address, problem="It names several hosts.")
     if given.get("service") or given.get("hostaddr", host) != host:
         return replace(address, problem="Its `service` or `hostaddr` may lead to another machine.")
+    if not is_local(host) and re.fullmatch(r"[\w-]+", host):
+        problem = "Its host is neither localhost nor a running Compose service of this project that publishes its port."
+        return replace(address, problem=problem, may_be_service=True)
     if not is_local(host):
         return replace(address, problem="Its host is not localhost, so it may be on another machine.")
     return address
+
+
+def _unset(text: str) -> Address | None:
+    """With a part left out, the address would be another database's."""
+    match = re.search(r"\$\{(\w{1,80})\}", text)
+    return Address("unknown", problem=f"Its address needs {match[1]}, which is not set.") if match else None
 
 
 def _split(rest: str) -> dict[str, str] | None:

@@ -18,7 +18,7 @@ _READ_ONLY_DOT_ENV = ("prisma", "prisma.config.ts", "drizzle.config.ts")
 """Signs of tools that know nothing of `.env.local`, and so may use another database than the application."""
 _PARTS = ("prisma", "backend", "server", "api")
 _FOLDERS_OF_PARTS = ("apps", "packages", "services")
-_MAY_NAME_ONE = re.compile(r"DATABASE|DATASOURCE|DB|POSTGRES|^PG|_PG|SQL|MONGO|DIRECT_URL")
+_MAY_NAME_ONE = re.compile(r"DATABASE|DATASOURCE|DB(?!US)|POSTGRES|^PG|_PG|SQL|MONGO|DIRECT_URL")
 _ASSIGNED = re.compile(r"^[ \t]*(?:export[ \t]+)?'?(\w+)", re.MULTILINE)
 
 
@@ -116,6 +116,9 @@ def _merged(folder: Path, files: Mapping[str, list[tuple[str, str]]], environ: M
         for name, value in assignments:
             if not environ.get(name):
                 settings.values[name], settings.sources[name] = _expanded(value, settings), source
+    for name, value in settings.values.items():
+        if "${" in value and not environ.get(name):  # It refers to one that is set further down.
+            settings.values[name] = _expanded(value, settings)
     return settings
 
 
@@ -131,7 +134,8 @@ def _expanded(value: str, settings: Settings) -> str:
     for atom in parse_variables(value):
         if isinstance(atom, Variable):
             settings.interpolated.add(atom.name)
-            result += settings.values.get(atom.name) or atom.default or ""
+            given = settings.values.get(atom.name, f"${{{atom.name}}}" if atom.default is None else "")
+            result += given or atom.default or ""
         else:
             result += atom.resolve({})
         if len(result) > _LONGEST_VALUE:

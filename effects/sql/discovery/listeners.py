@@ -6,14 +6,17 @@ import sys
 from dataclasses import dataclass
 
 from takeback.contract.text import clean
-from takeback.effects.sql.discovery import containers
-from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket, reached
+from takeback.effects.sql.discovery import containers, engines
+from takeback.effects.sql.discovery.sockets import POSTGRES, Socket, reached
 
-_PUBLISHES_PORTS = re.compile(
-    r"docker-proxy|dockerd|rootlesskit|rootlessport|exe|conmon|pasta.*|slirp4netns|gvproxy|limactl|vpnkit.*"
-    r"|com\.docker\..*|OrbStack.*"
-)
-_LIMA = re.compile(r"/_?\.?lima/[^ ]*ssh\.sock")
+if sys.platform == "linux":
+    from takeback.effects.sql.discovery import with_proc as system
+else:
+    from takeback.effects.sql.discovery import with_psutil as system
+
+_OF_PODMAN = re.compile(r"rootlessport|exe|conmon|pasta.*|slirp4netns")
+_OF_DOCKER = re.compile(r"docker-proxy|dockerd|rootlesskit|gvproxy|limactl|vpnkit.*|com\.docker\..*|OrbStack.*")
+_OF_LIMA = re.compile(r"/[._]?lima/.*/ssh\.sock")
 """Colima and Rancher Desktop forward their virtual machine's ports with ssh."""
 
 
@@ -25,47 +28,55 @@ class Listener:
     absent: bool = False
 
 
+_accepted: dict[Socket, Listener] = {}
+"""Whatever takes over a port has a new socket, with another inode."""
+
+
 def listener_at(host: str, port: int) -> Listener:
     """`host` is localhost, a loopback address, or the folder of a Unix socket."""
-    if sys.platform == "linux":
-        from takeback.effects.sql.discovery import with_proc as system
-    else:
-        from takeback.effects.sql.discovery import with_psutil as system
+    path = os.path.join(host, f".s.PGSQL.{port}") if host.startswith("/") else None
+    place = clean(path or f"port {port}")
     try:
-        if host.startswith("/"):
-            place = os.path.join(host, f".s.PGSQL.{port}")
-            sockets = system.on_path(os.path.realpath(place))
-        else:
-            place, sockets = f"port {port}", reached(system.on_port(port), host)
-        holders = [(each, system.holder_of(each)) for each in sockets]
+        sockets = system.on_path(os.path.realpath(path)) if path else reached(system.on_port(port), host)
+        found = [_accepted.get(each) or _behind(each, place) for each in sockets]
     except OSError as error:
-        return Listener(why=f"This machine does not tell what listens there: {error.strerror}.")
-    place = clean(place)
-    others = [(each, holder) for each, holder in holders if not (holder and holder.program in POSTGRES)]
-    servers = {f"process {holder.pid}" for _, holder in holders if holder and holder.program in POSTGRES}
-    for each, holder in others:
-        if host.startswith("/") or not _may_publish(each, holder):
-            return Listener(why=_not_postgres(place, holder))
-    if others or not (holders or host.startswith("/")):
-        found = containers.publishing(host, port)
-        if found and found.why:
-            return Listener(why=found.why)
-        if found:
-            servers.add(f"container {found.id}")
-        elif others:
-            return Listener(why=_not_postgres(place, others[0][1]))
-    if len(servers) > 1:
+        return Listener(why=f"This machine does not tell what listens on {place}: {error.strerror}.")
+    _accepted.update({each: it for each, it in zip(sockets, found, strict=True) if each.inode and it.server})
+    if not sockets and not path:  # Docker may publish a port by the firewall's rules alone.
+        found = [_of(each, place) for each in containers.publishing(engines.running(), port, host)]
+    if not found:
+        return Listener(why=f"No server is seen on {place}.", absent=True)
+    if refused := next((each for each in found if each.why), None):
+        return refused
+    if len(set(found)) > 1:
         return Listener(why=f"Two servers listen on {place}. Name one of them by 127.0.0.1 or [::1].")
-    return Listener(servers.pop()) if servers else Listener(why=f"No server is seen on {place}.", absent=True)
+    return found[0]
 
 
-def _may_publish(socket: Socket, holder: Holder | None) -> bool:
+def _behind(socket: Socket, place: str) -> Listener:
+    holder = system.holder_of(socket)
+    if holder and holder.program in POSTGRES:
+        return Listener(f"process {holder.pid}")
+    # Root's processes are hidden from an ordinary user, and Podman's pasta hides itself.
+    of_podman = bool(_OF_PODMAN.fullmatch(holder.program)) if holder else socket.uid == os.geteuid()
+    of_docker = _OF_DOCKER.fullmatch(holder.program) or _OF_LIMA.search(holder.command) if holder else socket.uid == 0
+    if socket.port and (of_podman or of_docker):
+        if pid := system.behind_docker_proxy(socket):
+            return Listener(f"process {pid}")
+        # A hidden holder may be a tunnel that has the same port on another address.
+        host = "localhost" if holder and socket.address in ("::", "0.0.0.0") else socket.address
+        for container in containers.publishing(engines.running(of_podman), socket.port, host, exactly=not holder):
+            return _of(container, place)
     if holder is None:
-        return socket.uid == 0
-    return bool(_PUBLISHES_PORTS.fullmatch(holder.program) or _LIMA.search(holder.command))
+        return Listener(why=f"What listens on {place} is not known to be PostgreSQL: it may be a tunnel.")
+    program = clean(holder.program)
+    if of_podman or of_docker:
+        return Listener(why=f"What listens on {place} is {program}, and no container is known to be behind it.")
+    return Listener(why=f"What listens on {place} is {program}, not PostgreSQL: it may lead to another machine.")
 
 
-def _not_postgres(place: str, holder: Holder | None) -> str:
-    if holder is None:
-        return f"What listens on {place} is another user's, and is not known to be PostgreSQL: it may be a tunnel."
-    return f"What listens on {place} is {clean(holder.program)}, not PostgreSQL: it may lead to another machine."
+def _of(container: containers.Container, place: str) -> Listener:
+    if container.is_postgres:
+        return Listener(f"container {container.id}")
+    why = f"Behind {place} is the container {clean(container.name)}, where PostgreSQL is not seen to listen."
+    return Listener(why=why, absent=container.may_be_starting)

@@ -11,6 +11,7 @@ _URL = re.compile(
     r"(?P<stem>(\w+_)?(DATABASE|DATASOURCE|DB|POSTGRES|POSTGRESQL|PG|SQL|SQLITE|MYSQL|MARIADB|MONGO|MONGODB))_"
     r"(\w+_)?(URL|URI|DSN|CONNECTION_STRING)(_\w+)?|DIRECT_URL|(GOOSE_)?DBSTRING"
 )
+_ALWAYS_A_DATABASE = ("DATABASE_URL", "DATABASE_URI", "DATABASE_DSN", "DB_URL", "DB_DSN")
 _THROWAWAY = re.compile(r"(^|_)(TEST|TESTS|TESTING|E2E|SHADOW)(_|$)")
 """Every run of the tests, or of Prisma, wipes these."""
 _GROUP = re.compile(
@@ -36,7 +37,7 @@ def addresses_in(settings: Settings) -> Iterator[tuple[str, Address]]:
         if match := _URL.fullmatch(name):
             beside = _parts(values, f"{match['stem']}_")  # Spring keeps the user and the password apart.
             defaults = libpq | {key: beside[key] for key in ("user", "password") if key in beside}
-            if address := addresses.parse(values[name], settings.folder, defaults):
+            if address := addresses.parse(values[name], settings.folder, defaults, name in _ALWAYS_A_DATABASE):
                 by_url.append(address)
                 yield name, address
     for name, prefix in _groups(values).items():
@@ -76,7 +77,7 @@ def _parts(values: dict[str, str], prefix: str) -> dict[str, str]:
 
 def _from_parts(prefix: str, parts: dict[str, str], libpq: dict[str, str], settings: Settings) -> Address | None:
     engine = addresses.engine_in(parts.pop("engine", "")) or addresses.engine_in(prefix.replace("PG", "POSTGRES"))
-    if engine == "sqlite" or (not engine and parts["dbname"].endswith((".db", ".sqlite", ".sqlite3"))):
+    if engine == "sqlite" or (not engine and parts["dbname"].endswith(addresses.SQLITE_ENDINGS)):
         return addresses.of_file(parts["dbname"], settings.folder)
     if not engine and len(parts) == 1:  # A name alone may be anything's.
         return None

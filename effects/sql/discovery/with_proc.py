@@ -1,20 +1,21 @@
 """Listening sockets on Linux, from /proc. It shows all sockets, but only one's own processes' descriptors."""
 
 import os
+import re
 import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket
+from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket, reached
 
 _LISTENING, _ACCEPTING = "0A", "00010000"
 _OPENED_TOGETHER = 16
-_known: dict[Socket, Holder] = {}
+_US = "thread-self"
 
 
-def on_port(port: int, process: int | str = "thread-self") -> list[Socket]:
+def on_port(port: int, process: int | str = _US) -> list[Socket]:
     """In the network of that process."""
     found = []
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
@@ -35,30 +36,57 @@ def on_path(path: str) -> list[Socket]:
         uid = os.stat(path).st_uid
     except (FileNotFoundError, NotADirectoryError):
         return []
-    named = _unix_sockets(os.path.basename(path), "thread-self")
+    named = _unix_sockets(os.path.basename(path), _US)
     return [Socket(path, 0, uid, inode) for bound, inode in named if os.path.realpath(bound) == path]
 
 
-def holder_of(listening: Socket, process: int | str = "thread-self") -> Holder | None:
+def holder_of(listening: Socket, process: int | str = _US) -> Holder | None:
     """None if it cannot be told."""
-    known = _known.get(listening)
-    if known and _program(known.pid) == known.program and _holds(known.pid, listening) is not False:
-        return known
     # A server's first process holds its sockets, and is the likeliest, so that few are searched.
     processes = sorted(_processes(), key=lambda each: (each[1] not in POSTGRES, each[0]))
     hidden = []
     for pid, program in processes:
         holds = _holds(pid, listening)
         if holds:
-            return _known.setdefault(listening, Holder(pid, program, command_of(pid)))
-        if holds is None and _uid(pid) == listening.uid:
+            return Holder(pid, program, _command(pid))
+        if holds is None and _uid(pid) == listening.uid and _network(pid) == _network(process):
             hidden.append(Holder(pid, program))
-    if holder := _inferred(listening, hidden, process):
-        _known[listening] = holder
-    return holder
+    return _inferred(listening, hidden, process)
 
 
-def command_of(pid: int) -> str:
+def behind_docker_proxy(listening: Socket) -> int | None:
+    """PostgreSQL's process, if the proxy of that socket leads to it. This needs no right to ask Docker."""
+    processes = _processes()
+    for proxy in (pid for pid, program in processes if program == "docker-proxy" and _uid(pid) == listening.uid):
+        options = dict(re.findall(r" -([\w-]+) ([^- ]\S*)", _command(proxy)))
+        bound = options.get("proto"), options.get("host-ip"), options.get("host-port")
+        if bound != ("tcp", listening.address, str(listening.port)) or _network(proxy) != _network(_US):
+            continue
+        ip, port = options.get("container-ip", ""), int(options.get("container-port", 0))
+        networks = {_network(pid): pid for pid, program in processes if program in POSTGRES}
+        owners = [pid for pid in networks.values() if _has_address(pid, ip)]
+        if len(owners) == 1:  # Another engine's network may have the same addresses.
+            holders = [holder_of(each, owners[0]) for each in reached(on_port(port, owners[0]), ip)]
+            if len(holders) == 1 and holders[0] and holders[0].program in POSTGRES:
+                return holders[0].pid
+    return None
+
+
+def _has_address(pid: int, ip: str) -> bool:
+    with suppress(OSError):
+        routes = Path(f"/proc/{pid}/net/fib_trie").read_text()
+        return bool(re.search(rf"-- {re.escape(ip)}\n\s+/32 host LOCAL", routes))
+    return False
+
+
+def _network(process: int | str) -> int | None:
+    """Unlike the link to its namespace, any user can read this."""
+    with suppress(OSError):
+        return os.stat(f"/proc/{process}/net/tcp").st_ino
+    return None
+
+
+def _command(pid: int) -> str:
     with suppress(OSError):
         return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ")
     return ""

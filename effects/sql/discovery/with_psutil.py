@@ -36,6 +36,11 @@ def holder_of(listening: Socket) -> Holder | None:
     return listening.holder
 
 
+def behind_docker_proxy(listening: Socket) -> int | None:
+    """Containers run in a virtual machine here, out of sight."""
+    return None
+
+
 def _sockets(kind: Literal["tcp", "unix"]) -> Iterator[tuple[psutil.Process, Any]]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass
 
 from takeback.contract.text import clean
-from takeback.effects.sql.discovery import containers, engines
 from takeback.effects.sql.discovery.sockets import POSTGRES, Socket, reached
 
 if sys.platform == "linux":
@@ -43,7 +42,7 @@ def listener_at(host: str, port: int) -> Listener:
         return Listener(why=f"This machine does not tell what listens on {place}: {error.strerror}.")
     _accepted.update({each: it for each, it in zip(sockets, found, strict=True) if each.inode and it.server})
     if not sockets and not path:  # Docker may publish a port by the firewall's rules alone.
-        found = [_of(each, place) for each in containers.publishing(engines.running(), port, host)]
+        found = _containers(place, port, host)
     if not found:
         return Listener(why=f"No server is seen on {place}.", absent=True)
     if refused := next((each for each in found if each.why), None):
@@ -65,8 +64,8 @@ def _behind(socket: Socket, place: str) -> Listener:
             return Listener(f"process {pid}")
         # A hidden holder may be a tunnel that has the same port on another address.
         host = "localhost" if holder and socket.address in ("::", "0.0.0.0") else socket.address
-        for container in containers.publishing(engines.running(of_podman), socket.port, host, exactly=not holder):
-            return _of(container, place)
+        if found := _containers(place, socket.port, host, of_podman, exactly=not holder):
+            return next((each for each in found if each.why), found[0])
     if holder is None:
         return Listener(why=f"What listens on {place} is not known to be PostgreSQL: it may be a tunnel.")
     program = clean(holder.program)
@@ -75,8 +74,13 @@ def _behind(socket: Socket, place: str) -> Listener:
     return Listener(why=f"What listens on {place} is {program}, not PostgreSQL: it may lead to another machine.")
 
 
-def _of(container: containers.Container, place: str) -> Listener:
-    if container.is_postgres:
-        return Listener(f"container {container.id}")
-    why = f"Behind {place} is the container {clean(container.name)}, where PostgreSQL is not seen to listen."
-    return Listener(why=why, absent=container.may_be_starting)
+def _containers(place: str, port: int, host: str, with_podman: bool = False, exactly: bool = False) -> list[Listener]:
+    from takeback.effects.sql.discovery import containers, engines
+
+    why = "Behind {} is the container {}, where PostgreSQL is not seen to listen."
+    return [
+        Listener(f"container {each.id}")
+        if each.is_postgres
+        else Listener(why=why.format(place, clean(each.name)), absent=each.may_be_starting)
+        for each in containers.publishing(engines.running(with_podman), port, host, exactly)
+    ]

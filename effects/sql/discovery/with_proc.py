@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from takeback.effects.sql.discovery import socket_table
 from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket, reached
 
 _LISTENING, _ACCEPTING = "0A", "00010000"
@@ -17,6 +18,9 @@ _US = "thread-self"
 
 def on_port(port: int, process: int | str = _US) -> list[Socket]:
     """In the network of that process."""
+    if process == _US:
+        with suppress(OSError):  # A sandbox may have no such service.
+            return [each for each in socket_table.listening() if each.port == port]
     found = []
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         if family == socket.AF_INET6 and not os.path.exists(f"/proc/{process}/net/{table}"):

@@ -141,6 +141,8 @@ def test_a_sqlite_file_is_found_only_outside_the_workspace(found, tmp_path):
         assert found(f"DATABASE_URL={inside}") == []
     for outside in (f"DB_URL=sqlite:///{tmp_path}/out.db", "DB_URL=file:../out.db", "DB_DATABASE=../out.db"):
         assert [(each.url, each.why_unprotected) for each in found(outside)] == [(f"sqlite:///{tmp_path}/out.db", None)]
+    assert "not on this machine" in found(f"DB_URL=sqlite:///{tmp_path}/container/app.db")[0].why_unprotected
+    assert discovery.why_not_to_contact(f"sqlite:///{tmp_path}/deleted/out.db") is None
 
 
 def test_a_file_that_cannot_be_read_is_named_and_hangs_nothing(found, tmp_path):

@@ -47,6 +47,8 @@ def why_not_to_contact(url: str) -> str | None:
     """Ask before each contact with a found database: a tunnel may have taken its port."""
     from takeback.effects.sql.discovery.addresses import parse
 
+    if url.startswith("sqlite:"):  # A file that is gone has changed, and is not out of reach.
+        return None
     address = parse(url, Path("/"), {})
     return _judge(address, "")[1].why_unprotected if address else "It has no address."
 
@@ -84,8 +86,7 @@ def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
         return address.key if address.name else name, NamedDatabase("", name, source, address.problem)
     database = NamedDatabase(address.url, address.name, source)
     if address.engine == "sqlite":
-        why = None if os.path.isfile(address.database) else "There is no such file."
-        return address.key, replace(database, why_unprotected=why)
+        return address.key, database
     if not find_spec("psycopg"):
         from takeback.contract.extras import how_to_add
 

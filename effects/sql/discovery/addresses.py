@@ -115,7 +115,10 @@ def of_file(path: str, folder: Path) -> Address | None:
     for each in (file, os.path.realpath(folder / "prisma" / path)):
         if os.path.isfile(each):
             return Address("sqlite", each)
-    return Address("sqlite", file) if os.path.isabs(path) else None
+    if not os.path.isabs(path):
+        return None
+    problem = None if os.path.isdir(os.path.dirname(file)) else "Its folder is not on this machine."
+    return Address("sqlite", file, problem=problem)
 
 
 def of_server(engine: str, given: Mapping[str, str]) -> Address:

@@ -72,13 +72,18 @@ def test_a_proxy_beside_a_server_is_not_taken_for_it(machine):
     stop = machine.postgres("127.0.0.1")
     machine.tunnel("ssh", "::1")
     machine.tunnel("pgbouncer", "0.0.0.0", 6432, SERVERS_USER)
+    with as_ordinary_user():
+        assert why(machine, "127.0.0.1") is None
     machine.tunnel("pgbouncer", machine.folder, 6432, SERVERS_USER)
     for user, said in ((nullcontext, "not PostgreSQL"), (as_ordinary_user, "may be a tunnel")):
         with user():
-            assert why(machine, "127.0.0.1") is None and why(machine, machine.folder) is None
+            assert why(machine, machine.folder) is None
             for place in (("localhost", PORT), ("::1", PORT), ("127.0.0.1", 6432), (machine.folder, 6432)):
                 assert said in why(machine, *place), place
     stop()
+    unix_only = machine.tunnels.pop()
+    assert not unix_only.was_contacted()
+    unix_only.stop()
     machine.postgres("")
     machine.tunnel("pgbouncer", "127.0.0.1", PORT, SERVERS_USER)
     with as_ordinary_user():

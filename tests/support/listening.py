@@ -77,7 +77,8 @@ class Tunnel:
         return self._process.stdout.readline() != "0\n"
 
     def stop(self):
-        self._process.communicate()
+        if self._process.returncode is None:
+            self._process.communicate()
 
 
 class Machine:

@@ -12,15 +12,19 @@ from takeback.effects.sql.discovery import socket_table
 from takeback.effects.sql.discovery.sockets import POSTGRES, Holder, Socket, reached
 
 _LISTENING, _ACCEPTING = "0A", "00010000"
-_OPENED_TOGETHER = 16
+_NEVER_LISTENS = re.compile(r"psql|pg_\w+|(ba|da|z)?sh|less|more|pager|sudo|su|systemd|\(sd-pam\)")
 _US = "thread-self"
 
 
 def on_port(port: int, process: int | str = _US) -> list[Socket]:
     """In the network of that process."""
+    return [each for each in _listening(process) if each.port == port]
+
+
+def _listening(process: int | str) -> list[Socket]:
     if process == _US:
         with suppress(OSError):  # A sandbox may have no such service.
-            return [each for each in socket_table.listening() if each.port == port]
+            return list(socket_table.listening())
     found = []
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         if family == socket.AF_INET6 and not os.path.exists(f"/proc/{process}/net/{table}"):
@@ -29,9 +33,8 @@ def on_port(port: int, process: int | str = _US) -> list[Socket]:
             if fields[3] != _LISTENING:  # Listeners come first, and connections may be many.
                 break
             address, _, number = fields[1].partition(":")
-            if int(number, 16) == port:
-                packed = b"".join(struct.pack("=I", int(address[at : at + 8], 16)) for at in range(0, len(address), 8))
-                found.append(Socket(socket.inet_ntop(family, packed), port, int(fields[7]), int(fields[9])))
+            packed = b"".join(struct.pack("=I", int(address[at : at + 8], 16)) for at in range(0, len(address), 8))
+            found.append(Socket(socket.inet_ntop(family, packed), int(number, 16), int(fields[7]), int(fields[9])))
     return found
 
 
@@ -99,18 +102,21 @@ def _command(pid: int) -> str:
 def _inferred(listening: Socket, hidden: list[Holder], process: int | str) -> Holder | None:
     """`hidden` are the processes of the socket's user. PgBouncer, too, commonly runs as the user `postgres`."""
     servers = [each for each in hidden if each.program in POSTGRES]
+    others = [each.program for each in hidden if each not in servers and not _NEVER_LISTENS.fullmatch(each.program)]
     if not servers:
         return None
     # Clusters of one user cannot be told apart from here, but they do not share a port.
-    if len(servers) == len(hidden):
+    if not others:
         return servers[0]
     if not listening.port:
         return servers[0] if _is_locked(listening.address, listening.uid) else None
-    # PostgreSQL opens its Unix socket right after its TCP sockets, and Linux numbers sockets in turn.
-    for path, inode in _unix_sockets(f".s.PGSQL.{listening.port}", process):
-        if 0 < inode - listening.inode <= _OPENED_TOGETHER and _is_locked(path, listening.uid):
-            return servers[0]
-    return None
+    if set(others) != {"pgbouncer"}:
+        return None
+    # Each PgBouncer has one port. If that many ports are not PostgreSQL's, the rest are.
+    ports = {each.port for each in _listening(process) if each.uid == listening.uid}
+    paths = [(port, path) for port in ports for path, _ in _unix_sockets(f".s.PGSQL.{port}", process)]
+    locked = {port for port, path in paths if _is_locked(path, listening.uid)}
+    return servers[0] if listening.port in locked and len(ports - locked) >= len(others) else None
 
 
 def _is_locked(path: str, uid: int | None) -> bool:

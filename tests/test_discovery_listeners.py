@@ -103,7 +103,7 @@ def test_a_container_counts_if_postgres_has_the_published_port(machine):
         [
             container("no-proxy", 7000),
             container("docker", 7001),
-            container("desktop", 7002, ["postgres -p 5433"], ["0.0.0.0"], 5433),
+            container("desktop", 7002, ["/run/rosetta/rosetta /bin/postgres postgres -p 5433"], ["0.0.0.0"], 5433),
             container("colima", 7003, inner=6000, variables=["PGPORT=6000"]),
             container("sql-proxy", 7004, ["/cloud-sql-proxy project:db"]),
             container("pooled", 7005, ["postgres", "/usr/bin/pgbouncer x.ini"]),

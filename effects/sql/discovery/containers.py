@@ -12,6 +12,8 @@ from takeback.effects.sql.discovery.engines import FAILURES, Engine
 from takeback.effects.sql.discovery.sockets import POSTGRES, Socket, reached
 
 _PROXIES = re.compile(r"pgbouncer|pgcat|pgpool|pgdog|odyssey|socat|ssh|autossh|nginx|envoy|kubectl|.*proxy.*")
+_EMULATOR = re.compile(r"^(\S*/)?(rosetta|qemu-\S+) +")
+"""It runs an image that was built for another processor."""
 _accepted: set[tuple[str, int]] = set()
 """Listing a container's processes is slow, and a container keeps its command."""
 
@@ -62,7 +64,7 @@ def _ports(container: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _judged(engine: Engine, container: dict[str, Any], port: int) -> Container:
     id, name = container["Id"], container["Names"][0].lstrip("/")
     if (id, port) not in _accepted:
-        commands = engine.commands(id)
+        commands = [_EMULATOR.sub("", each) for each in engine.commands(id)]
         programs = [os.path.basename(command.partition(" ")[0]) for command in commands]
         servers = [command for command, program in zip(commands, programs, strict=True) if program in POSTGRES]
         if any(map(_PROXIES.fullmatch, programs)):

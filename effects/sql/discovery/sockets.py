@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
-POSTGRES = ("postgres", "postmaster")
+POSTGRES = ("postgres", "postmaster", ".postgres-wrapped", ".postgres-wrapp")
+"""The last two are Nix's, in full and as Linux shortens it."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import getpass
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.extras import needing
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.wire import OwnWire, literal
+from takeback.effects.sql.postgres.wire import FAILED, OPEN, OwnWire, literal
 
 with needing("sql"):
     import psycopg
@@ -27,11 +27,6 @@ _KEPT = (
     *("sslmode", "sslpassword", "channel_binding", *_FILES),
 )
 _FOR_PRISMA = ("schema", "connection_limit", "pool_timeout", "pgbouncer")
-_OWN_SETTINGS = (
-    "set statement_timeout = 0; set idle_in_transaction_session_timeout = 0; set client_min_messages = error;"
-    "set default_transaction_isolation = 'read committed'; set check_function_bodies = off; set xmloption = content;"
-    "set array_nulls = on; set temp_buffers = '64MB'"
-)
 
 
 def parameters_of(url: str) -> dict[str, str]:
@@ -75,9 +70,9 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
     if "service" not in given:  # This process's own variables must not lead elsewhere.
         given = {"host": "", "hostaddr": "", "port": "", "options": "", **given}
     try:
-        connection = psycopg.connect(**{**given, "client_encoding": "UTF8"})
+        connection = psycopg.connect(**{**given, "client_encoding": "UTF8", "prepare_threshold": None})
     except psycopg.Error as error:
-        raise TakebackError("unreachable", clean(f"{name_of(url)} cannot be reached: {message_of(error)}")) from None
+        raise _unreachable(url, error) from None
     if connection.info.server_version < OLDEST_SERVER:
         connection.close()
         raise too_old()
@@ -85,17 +80,30 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
 
 
 @contextmanager
-def connect(url: str, **options: Any) -> Iterator[OwnWire]:
-    """What is not committed is rolled back at the end."""
+def connect(url: str, patience: float | None = None, **options: Any) -> Iterator[OwnWire]:
+    """What is not committed is rolled back at the end. `patience` is for a pooler that has no connection free."""
     with closing(open_connection(url, autocommit=True, **options)) as connection:
-        wire = OwnWire(connection)
-        wire.run(_OWN_SETTINGS)
-        yield wire
+        try:
+            wire = OwnWire(connection, patience)
+        except psycopg.Error as error:
+            raise _unreachable(url, error) from None
+        try:
+            yield wire
+        finally:
+            # A pooler closes the server's connection if its client leaves in the middle of a transaction.
+            if wire.pooled and wire.status in (OPEN, FAILED):
+                with suppress(psycopg.Error):
+                    wire.run("rollback")
 
 
-def connect_beside(url: str) -> AbstractContextManager[OwnWire]:
+@contextmanager
+def connect_beside(url: str) -> Iterator[OwnWire]:
     """To a database that every server has, and that is like a new one."""
-    return connect(url, dbname="template1")
+    with connect(url, dbname="template1") as wire:
+        try:
+            yield wire
+        finally:
+            wire.discard()  # Nobody can create a database while a pooler keeps a connection to the template.
 
 
 def exists(url: str) -> bool:
@@ -103,6 +111,10 @@ def exists(url: str) -> bool:
         return True
     with connect_beside(url) as wire:
         return bool(wire.run(f"select 1 from pg_database where datname = {literal(parameters_of(url)['dbname'])}"))
+
+
+def _unreachable(url: str, error: "psycopg.Error") -> TakebackError:
+    return TakebackError("unreachable", clean(f"{name_of(url)} cannot be reached: {message_of(error)}"))
 
 
 def too_old() -> TakebackError:

@@ -15,6 +15,7 @@ from takeback.effects.sql import MOST_BYTES_KEPT, Result
 from takeback.effects.sql.postgres import with_psycopg
 from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
 from takeback.effects.sql.postgres.statements import split
+from takeback.effects.sql.postgres.wire import is_pooled
 
 MOST_ROWS_READ = 1_000_000
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
@@ -33,7 +34,8 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
     with closing(connection), interruptible_by(lambda: connection.cancel_safe(timeout=1)):
         # If this process is killed, the server must not go on with its locks. Not every server can tell.
         with suppress(psycopg.Error):
-            connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
+            if not is_pooled(connection):
+                connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
         try:
             with_psycopg.track(connection, irreversible)
             cursor = connection.execute(statements.encode(), parameters or None)

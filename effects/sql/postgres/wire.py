@@ -1,6 +1,9 @@
 """Our own statements, on the user's connection or on one of ours."""
 
 import json
+import re
+import selectors
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,10 +30,35 @@ ROW_SETTINGS = {
 """With these a row has one text, whoever reads it, and no policy hides it unnoticed."""
 _SETTINGS = {**ROW_SETTINGS, "standard_conforming_strings": "on", "quote_all_identifiers": "off"}
 SET_SETTINGS = "".join(f"set local {name} = {value};" for name, value in _SETTINGS.items())
+_OWN_SETTINGS = (
+    *("statement_timeout = 0", "idle_in_transaction_session_timeout = 0", "client_min_messages = error"),
+    *("check_function_bodies = off", "xmloption = content", "array_nulls = on"),
+)
+_FOR_THE_SESSION = "".join(
+    f"set {each};"
+    for each in (*_OWN_SETTINGS, "default_transaction_isolation = 'read committed'", "temp_buffers = '64MB'")
+)
+_FOR_THE_TRANSACTION = "".join(f"set local {each};" for each in _OWN_SETTINGS)
+_BEGIN = re.compile(r"\s*(?:begin|start transaction)\b([^;]*);?", re.IGNORECASE)
+_ALONE = re.compile(r"\s*(?:(?:create|alter|drop)\s+(?:database|tablespace)|vacuum|commit|rollback)\b", re.IGNORECASE)
+_SHUTS_READERS_OUT = re.compile(
+    r"\s*(?:alter(?!.*\b(?:en|dis)able (?:always )?trigger\b)|drop|truncate|lock(?!.*\bshare\b)"
+    r"|create\s+(?:or\s+replace\s+)?(?:rule|policy|view))\b",
+    re.IGNORECASE,
+)
+"""Statements that may ask for an ACCESS EXCLUSIVE lock."""
+_HOLDS_READERS_UP = """select 1 from pg_catalog.pg_locks l join pg_catalog.pg_class c on c.oid = l.relation
+  where pid = pg_catalog.pg_backend_pid() and mode = 'AccessExclusiveLock' and relpersistence <> 't' limit 1"""
 
 
 def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def array(values: Iterable[object]) -> str:
+    """A literal that can be cast to an array of any type."""
+    quoted = ('"' + str(each).replace("\\", "\\\\").replace('"', '\\"') + '"' for each in values)
+    return literal("{" + ",".join(quoted) + "}")
 
 
 class Wire(ABC):
@@ -88,16 +116,60 @@ class PsycopgWire(Wire):
 
 
 class OwnWire(PsycopgWire):
-    def __init__(self, connection: "psycopg.Connection[Any]") -> None:
+    """Behind a pooler, each transaction may be on another of the application's connections, so nothing outlasts one."""
+
+    def __init__(self, connection: "psycopg.Connection[Any]", patience: float | None = None) -> None:
         super().__init__(connection)
         self._connection = connection
         self._prepared: set[str] = set()
+        self.pooled = is_pooled(connection, patience)
+        if not self.pooled:
+            super().run(_FOR_THE_SESSION)
+
+    def run(self, statements: str) -> str | None:
+        if self.status == OPEN and _SHUTS_READERS_OUT.match(statements):
+            return self._run_without_queueing(statements)
+        if self.pooled and self.status == IDLE and not _ALONE.match(statements):
+            if begin := _BEGIN.match(statements):
+                modes = begin[1] if "isolation" in begin[1].lower() else f" isolation level read committed {begin[1]}"
+                statements = f"begin{modes}; {_FOR_THE_TRANSACTION} {statements[begin.end() :]}"
+            else:  # The statements of one string are one transaction.
+                statements = _FOR_THE_TRANSACTION + statements
+        return super().run(statements)
+
+    def _run_without_queueing(self, statements: str) -> str | None:
+        """Readers queue behind whoever waits for an exclusive lock. So this asks again and again, until lock_timeout."""
+        run, started = super().run, time.monotonic()
+        usual = run("savepoint takeback_lock; show lock_timeout") or "0"
+        while True:
+            try:
+                value = run(f"set local lock_timeout = 1; {statements}")
+            except psycopg.errors.LockNotAvailable:
+                patience = run(f"rollback to takeback_lock; select extract(epoch from {literal(usual)}::interval)")
+                # While it keeps readers out of other tables, it is better to start the transaction again.
+                limit = 0.05 if run(_HOLDS_READERS_UP) else float(patience or 0) or float("inf")
+                if time.monotonic() - started > limit:
+                    run("release takeback_lock")
+                    raise
+                time.sleep(0.02)
+            else:
+                run(f"set local lock_timeout = {literal(usual)}; release takeback_lock")
+                return value
 
     def recurring(self, name: str, query: str) -> Any:
+        if self.pooled:
+            return self.json(query)
         if name not in self._prepared:
             self.run(f"prepare {name} as {query}")
             self._prepared.add(name)
         return self.json(f"execute {name}")
+
+    def discard(self) -> None:
+        """Closes it so that a pooler closes the server's connection too, as it does in the middle of a transaction."""
+        if self.pooled and self.status == IDLE:
+            with suppress(psycopg.Error):
+                self.run("begin")
+        self._connection.close()
 
     def load(self, table: str, chunks: Iterable[bytes]) -> None:
         """Stored rows, into a table of one column."""
@@ -106,3 +178,17 @@ class OwnWire(PsycopgWire):
                 for raw, escaped in ((b"\\", b"\\\\"), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t")):
                     chunk = chunk.replace(raw, escaped)
                 copy.write(chunk.replace(b"\0", b"\n"))
+
+
+def is_pooled(connection: "psycopg.Connection[Any]", patience: float | None = None) -> bool:
+    """A pooler greets its client with a process id that it has made up."""
+    pgconn = connection.pgconn
+    pgconn.send_query(b"select pg_catalog.pg_backend_pid()")
+    with selectors.DefaultSelector() as selector:
+        selector.register(pgconn.socket, selectors.EVENT_READ)
+        if not selector.select(patience):
+            raise psycopg.OperationalError("Its pooler has no connection free.")
+    result, *_ = iter(pgconn.get_result, None)
+    if result.status == ExecStatus.FATAL_ERROR:
+        raise psycopg.OperationalError(result.get_error_message())
+    return int(result.get_value(0, 0) or 0) != pgconn.backend_pid

@@ -7,7 +7,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.databases import engine_of
 
-__all__ = ["track"]
+__all__ = ["migration", "track"]
 
 T = TypeVar("T")
 
@@ -43,3 +43,17 @@ def track(connection: T, *, irreversible: bool = False) -> T:
         f"sql.track takes a sqlite3 or psycopg connection, or a SQLAlchemy engine, not {type(connection).__name__}."
     )
     raise TakebackError("unsupported", clean(reason))
+
+
+def migration(*tables: str, remove: bool = False) -> str:
+    """SQL that installs in a PostgreSQL database what tracked connections need, so that they run no DDL themselves.
+
+    The tables are named as in SQL. With none, it covers every table that the role which runs it owns by then.
+    With `remove=True` it takes the triggers off those tables, or with none named, removes all that was installed.
+    """
+    if not all(isinstance(each, str) for each in tables):
+        raise TakebackError("bad_table", 'sql.migration takes the names of tables: sql.migration("orders", "items").')
+    engine_of("postgres")
+    from takeback.effects.sql.postgres import installation
+
+    return installation.script(tables, remove)

@@ -30,7 +30,7 @@ class Shop:
 
     def forget_triggers(self):
         with address.connect(self.database.url) as wire:
-            triggers.remove(wire, "5s")
+            triggers.remove(wire, 5)
 
     def there_and_back(self, *statements):
         before = self.dump()

@@ -161,7 +161,7 @@ class PostgresChange(Effect):
             settled = _State(in_effect=in_effect, last=state.last)
             write_json(site.folder / "state.json", settled.model_dump(mode="json"), durable=bool(steps))
             with suppress(psycopg.Error):
-                triggers.remove(wire, patience="100ms")
+                triggers.remove(wire, patience=0.1)
         return None if steps else "Its transaction was never committed."
 
     def _state(self, site: Site, wire: OwnWire, shelf: Shelf) -> _State:
@@ -195,7 +195,7 @@ class PostgresTriggers(Effect):
 
     def forget(self, site: Site) -> None:
         with suppress(TakebackError, psycopg.Error), connect(site.ledger.vault.reveal(self.url)) as wire:
-            triggers.remove(wire, patience="2s")
+            triggers.remove(wire, patience=2)
 
 
 def _committed(wire: OwnWire, shelf: Shelf, state: _State, force: bool) -> bool:

@@ -19,7 +19,7 @@ from takeback.effects.sql.postgres.effect import Commit, PostgresChange, Stored
 from takeback.effects.sql.postgres.migration import Irreversible, Migration, sides_of, without_others
 from takeback.effects.sql.postgres.model import Step
 from takeback.effects.sql.postgres.statements import Statement, split
-from takeback.effects.sql.postgres.watching import Watch
+from takeback.effects.sql.postgres.watching import Missing, Watch
 from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire
 
 _BEYOND = "it changes a large object, a role, or a setting of the server."
@@ -141,14 +141,13 @@ class Session:
     @contextmanager
     def _captured(self, ledger: Ledger, statement: Statement, begin: str | None) -> Iterator[None]:
         if self._rewound or not (self._capture or self._gate):
-            self._begin(ledger, begin)
+            self._begin(ledger, begin, statement)
+        if self._capture and (missing := self._watch.missing(statement)):
+            self._add_triggers(ledger, statement, missing, begin)
         capture, count = self._capture, len(self._capture.pieces) if self._capture else 0
         if capture is None:
             yield
             return
-        if self._watch.is_wanted(statement):
-            self._account(capture)
-            self._watch.catch_up(statement)
         if statement.kind == "rows":
             yield
         else:
@@ -157,9 +156,25 @@ class Session:
         if len(capture.pieces) != count and len(self._statements) < 2:
             self._statements.append(statement.text)
 
-    def _begin(self, ledger: Ledger, begin: str | None) -> None:
+    def _add_triggers(self, ledger: Ledger, statement: Statement, missing: Missing, begin: str | None) -> None:
+        """Outside the user's transaction if at all possible, because making a trigger keeps other writers out."""
+        watch = self._watch
+        if begin:
+            self._forget()
+            busy = watch.add_before(missing)
+            self._begin(ledger, begin, statement)
+            again = watch.missing(statement) if self._capture else None
+            if again is None or again.oids <= busy:
+                return
+            missing = again
+        if self._capture and (left := watch.add_beside(missing)):
+            self._account(self._capture)  # A write that came before its table's triggers must not pass for captured.
+            watch.add_within(left)
+            self._capture.counts = watch.look()["counts"]
+
+    def _begin(self, ledger: Ledger, begin: str | None, statement: Statement | None = None) -> None:
         self._rewound = False
-        counts = self._watch.begin(ledger, begin)
+        counts = self._watch.begin(ledger, begin, statement)
         if counts == "begun" and self._capture:
             return
         self._forget()
@@ -190,8 +205,8 @@ class Session:
             if not why and seen["counts"].split()[1] != capture.counts.split()[1]:
                 capture.counts = seen["counts"]
                 raise Irreversible(_BEYOND)
-            if missed := [each for each in seen["locked"] if each["oid"] in unwatched or each["kind"] == "f"]:
-                raise Irreversible(_unwatched(missed[0]))
+            if missed := [each for each in seen["locked"] if _escaped(each, each["oid"] not in unwatched)]:
+                raise Irreversible(_unwatched(missed[0], self._watch.is_installed))
             mark = Mark([], irreversible=why) if why else migration.finish(seen["locked"])
         except Irreversible as error:
             mark = Mark([], irreversible=self._allowed(str(error)))
@@ -217,8 +232,8 @@ class Session:
         if any(mark.irreversible for mark in capture.marks):
             return seen
         for each in seen["locked"]:
-            if each["kind"] in "rf" and not each["watched"]:
-                capture.broken = _unwatched(each)
+            if _escaped(each, each["watched"]):
+                capture.broken = _unwatched(each, self._watch.is_installed)
                 self._watch.doubt()
         if seen["counts"].split()[1] != capture.counts.split()[1]:
             capture.broken = _BEYOND
@@ -286,9 +301,19 @@ def _label(*statements: str) -> str:
     return "SQL: " + "; ".join(" ".join(split(each)[0].words[:8]) for each in statements or ["a transaction"])
 
 
-def _unwatched(table: dict[str, Any]) -> str:
+def _escaped(table: dict[str, Any], watched: bool) -> bool:
+    """Whether it was written with no trigger to capture that."""
+    return bool(table["written"]) and (table["kind"] == "f" or not watched)
+
+
+def _unwatched(table: dict[str, Any], installed: bool) -> str:
     if table["kind"] == "f":
         return f"it writes to the foreign table {table['name']}."
+    if installed:
+        return (
+            f"it writes to {table['name']}, which the migration that installed takeback's triggers left out, or which"
+            f" this role may not read. Add it with sql.migration({table['name']!r})."
+        )
     return (
         f"it writes to {table['name']}, which has no triggers of takeback's. The role must own that table or have"
         " TRIGGER on it, and no other session may keep it locked."

@@ -1,8 +1,9 @@
 """Telling statements apart. A mistake here can refuse one, but cannot hide a change: the server is asked at the end."""
 
 import re
+import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
@@ -16,6 +17,8 @@ _TOKEN = re.compile(
     | "(?P<quoted>(?:[^"]|"")*)" | (?P<word>[^\W\d][\w$]*) | (?P<sign>.)""",
     re.VERBOSE | re.DOTALL,
 )
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+"""The server folds no other letters."""
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _PLAIN = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
 _ROWS = {
@@ -46,8 +49,14 @@ def split(text: str) -> tuple[Statement, ...]:
     if len(text) <= 4096:
         return _remembered(text)
     if _PLAIN.match(text) and ";" not in text.rstrip("; \n"):
-        return (Statement(text, "rows", tuple(word for word, _ in _tokens(text[:400]))),)
+        return (Statement(text, "rows", tuple(tokens_of(text[:400]))),)
     return _split(text)
+
+
+def as_one(statements: tuple[Statement, ...]) -> Statement:
+    """For those that are sent together."""
+    first = statements[0]
+    return first if len(statements) == 1 else replace(first, text="".join(each.text for each in statements))
 
 
 def _split(text: str) -> tuple[Statement, ...]:
@@ -69,6 +78,10 @@ def _split(text: str) -> tuple[Statement, ...]:
 _remembered = lru_cache(512)(_split)
 
 
+def tokens_of(text: str) -> list[str]:
+    return [token for token, _ in _tokens(text)]
+
+
 def _tokens(text: str) -> Iterator[tuple[str, int]]:
     """Words in lower case. A name keeps its opening quote, and so does a string."""
     at = 0
@@ -83,7 +96,7 @@ def _tokens(text: str) -> Iterator[tuple[str, int]]:
         elif match["string"] or match["tag"]:
             yield "'" + (match["body"] or (match["string"] or "").partition("'")[2][:-1].replace("''", "'")), at
         elif match["word"] or match["sign"]:
-            yield match[0].lower(), at
+            yield match[0].translate(_LOWER), at
 
 
 def _flat(tokens: list[str], into_strings: bool) -> Iterator[str]:
@@ -91,7 +104,7 @@ def _flat(tokens: list[str], into_strings: bool) -> Iterator[str]:
         if not token.startswith("'"):
             yield token.removeprefix('"')
         elif into_strings:
-            yield from _flat([word for word, _ in _tokens(token[1:])], into_strings)
+            yield from _flat(tokens_of(token[1:]), into_strings)
 
 
 def _classify(text: str, tokens: list[str]) -> Statement:

@@ -1,9 +1,11 @@
-"""What we put in a database: three functions, and triggers that do nothing but in a tracked transaction.
+"""What we put in a database: four functions, and triggers that do nothing but in a tracked transaction.
 
 They store nothing. They send the rows to the client as notices, each with a number. The last number is kept in a
 setting of the transaction, so the server itself tells which of them a rollback to a savepoint has undone.
 """
 
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,30 +13,41 @@ from typing import Any
 import psycopg
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.postgres.address import IDENTITY
 from takeback.effects.sql.postgres.catalogue_query import BEYOND, CATALOGUES, OWN_SCHEMA_COMMENT, USERS_SCHEMA
-from takeback.effects.sql.postgres.wire import ROW_SETTINGS, Wire, literal
+from takeback.effects.sql.postgres.wire import ROW_SETTINGS, Wire, array, literal
 
 NOTICE = "takeback-rows"
+INSTALLED_SCHEMA = "takeback_capture"
+"""Of the functions that a team has installed by a migration."""
 _LOCK = 0x74616B656261636B
 """Shared by tracked transactions, so that nobody removes the triggers under one."""
 _INSTALLING = _LOCK + 1
-_VERSION = 1
+_VERSIONS = {"capture": 1, "begin": 2, "look": 2, "stamp": 2}
+"""A function whose callers must change gets a new number. An earlier release's triggers are used as they are."""
+_EVENTS = ("insert", "update", "delete", "truncate")
 
 _ROLE = "(select oid from pg_catalog.pg_roles where rolname = session_user)"
 _NEXT = "pg_catalog.set_config('takeback.pieces', (pg_catalog.current_setting('takeback.pieces')::int + 1)::text, true)"
 NEXT_PIECE = f"select {_NEXT}"
+_VERBS = ("inserted", "updated", "deleted")
 
 
-def _written(*catalogues: str) -> str:
-    verbs = ("inserted", "updated", "deleted")
-    return " + ".join(f"pg_stat_get_xact_tuples_{verb}('pg_{each}'::regclass)" for each in catalogues for verb in verbs)
+def _written(*tables: str) -> str:
+    return " + ".join(f"pg_stat_get_xact_tuples_{verb}({each})" for each in tables for verb in _VERBS)
 
 
-_COUNTS = f"({_written(*CATALOGUES)}) || ' ' || ({_written(*BEYOND)})"
+def _catalogues_written(catalogues: Iterable[str]) -> str:
+    return _written(*(f"'pg_{each}'::regclass" for each in catalogues))
+
+
+_COUNTS = f"({_catalogues_written(CATALOGUES)})::text || ' ' || ({_catalogues_written(BEYOND)})::text"
+_MAY_BE_WRITTEN = f"{_written('c.oid')} > 0 or relam <> 2 or not current_setting('track_counts')::bool"
+"""A lock alone is no write: EXPLAIN takes it too. Only the rows of heap tables are sure to be counted."""
 _FIRING = "current_setting('session_replication_role') <> 'replica'"
 _NOT_OWNED = "not pg_has_role(relowner, 'usage')"
-_IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
+IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
+_MAY_READ = "has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), {}, 'select')"
+"""Of the session's role, also within a function that runs as another."""
 
 
 def _send(sign: str, rows: str) -> str:
@@ -43,8 +56,7 @@ def _send(sign: str, rows: str) -> str:
 
 
 def _send_all(sign: str, query: str) -> str:
-    send = f"""raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}',
-        encode(convert_to(array_to_json(batch)::text, 'UTF8'), 'base64'));"""
+    send = _send(sign, "array_to_json(batch)::text")
     return f"""
       for one in {query} loop
         batch := batch || one; size := size + octet_length(one);
@@ -54,113 +66,130 @@ def _send_all(sign: str, query: str) -> str:
 
 
 _CAPTURE = f"""
-declare one text; batch text[] := '{{}}'; size bigint := 0;
-begin
   if tg_op = 'TRUNCATE' then
-    {_send_all("-", "execute format('select row(t.*)::text from only %I.%I t', tg_table_schema, tg_table_name)")}
+    {_send_all("-", "execute 'select row(t.*)::text from only ' || tg_relid::regclass::text || ' t'")}
   elsif tg_level = 'ROW' then
     if tg_op <> 'INSERT' then {_send("-", "json_build_array(old::text)::text")} end if;
     if tg_op <> 'DELETE' then {_send("+", "json_build_array(new::text)::text")} end if;
   else
     if tg_op <> 'INSERT' then {_send_all("-", "select (t.*)::text from takeback_old t")} end if;
     if tg_op <> 'DELETE' then {_send_all("+", "select (t.*)::text from takeback_new t")} end if;
-  end if;
-  return null;
-end"""
+  end if;"""
+_STAMPED = (
+    *("class where oid = any($1)", "class where relname = any($3)", "trigger where tgrelid = any($1)"),
+    *("rewrite where ev_class = any($1)", "inherits where inhparent = any($1)", "attrdef where adrelid = any($1)"),
+    *("policy where polrelid = any($1)", "proc where oid = any($2)", "proc where proname = any($3)"),
+)
 
 
 @dataclass(frozen=True)
 class Triggers:
-    """One role's. They are its own, so that no role runs another's code."""
+    """Those made at run time are one role's, so that no role runs another's code."""
 
     schema: str
     role: int
 
     @property
     def prefix(self) -> str:
-        return f"takeback_{self.role}_"
+        return "takeback_" if self == INSTALLED else f"takeback_{self.role}_"
 
     def function(self, name: str) -> str:
-        return f"{self.schema}.{self.prefix}{name}{_VERSION}"
+        return f"{self.schema}.{self.prefix}{name}{_VERSIONS[name]}"
 
     @property
-    def newest(self) -> str:
-        """It changes when a table is made, or our functions are."""
-        table = "select oid from pg_catalog.pg_class where relpersistence <> 't' and relkind = 'r' order by oid desc"
-        function = f"select oid from pg_catalog.pg_proc where proname = '{self.prefix}look{_VERSION}'"
-        return f"concat(({table} limit 1), ':', ({function} limit 1))"
+    def names(self) -> str:
+        """Of a table's triggers, as an array. Release 0.3.0 had one for all the rows of a partition."""
+        return f"{array(self.prefix + each for each in (*_EVENTS, 'rows'))}::name[]"
 
     def _watched(self, lenient: str) -> str:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
-        ours = f"tgrelid = c.oid and tgfoid = '{self.function('capture').replace(chr(39), chr(39) * 2)}'::regproc"
-        count = f"(select count(*) from pg_trigger where {ours} and (tgenabled = 'A' or tgenabled = 'O' and {lenient}))"
-        by_row = f"exists (select from pg_trigger where {ours} and tgtype & 1 = 1)"
-        return f"case {count} when 2 then {_IN_A_FAMILY} and {by_row} when 4 then not {_IN_A_FAMILY} else false end"
+        # Under REPEATABLE READ, the catalogue may still show a trigger that is gone.
+        there = "current_setting('transaction_isolation') = 'read committed' or pg_get_triggerdef(t.oid) is not null"
+        return f"""(select bit_or(tgtype) & 60 = 60 and (bool_and(tgtype & 33 <> 0) or not {IN_A_FAMILY})
+          from pg_trigger t where tgrelid = c.oid and tgname = any({self.names})
+            and (tgenabled = 'A' or tgenabled = 'O' and {lenient}) and ({there})) is true"""
 
-    def define(self, wire: Wire) -> None:
-        begin = f"""begin
+    def definitions(self) -> list[str]:
+        """The statements that make the functions."""
+        # A team's triggers are there for every role, and must show none the rows that it may not read.
+        may_read = _MAY_READ if self == INSTALLED else "true"
+        capture = f"""declare one text; batch text[] := '{{}}'; size bigint := 0;
+        begin if {may_read.format("tg_relid")} then {_CAPTURE} end if; return null; end"""
+        begin = f"""declare done text; begin
           if current_setting('transaction_read_only')::bool then return 'read only'; end if;
           if coalesce(current_setting('takeback.pieces', true), '') <> '' then return 'begun'; end if;
-          perform pg_advisory_xact_lock_shared({_LOCK}),
-            set_config('takeback.pieces', '0', true), set_config('takeback.role', '{self.role}', true);
-          return {_COUNTS} || ' ' || {self.newest};
+          done := pg_advisory_xact_lock_shared({_LOCK})::text
+            || set_config('takeback.pieces', '0', true) || set_config('takeback.role', '{self.role}', true);
+          if to_regproc({literal(self.function("capture"))}) is null then raise undefined_function; end if;
+          return {_COUNTS};
         end"""
         look = f"""begin return json_build_object(
           'pieces', current_setting('takeback.pieces', true), 'xid', pg_current_xact_id_if_assigned()::text,
           'counts', {_COUNTS}, 'locked', array(
             select (select json_build_object('oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', relkind,
-                'watched', relkind = 'r' and {self._watched(_FIRING)},
+                'written', mode = 'RowExclusiveLock' and (relkind = 'f' or relkind = 'r' and ({_MAY_BE_WRITTEN})),
+                'watched', relkind = 'r' and {self._watched(_FIRING)} and {may_read.format("c.oid")},
                 'columns', array(select array[quote_ident(attname), format_type(atttypid, atttypmod)] from pg_attribute
                   where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum))
               from pg_class c where c.oid = l.relation and relkind in ('r', 'f', 'S', 'm') and relpersistence <> 't')
             from pg_lock_status() l where pid = pg_backend_pid() and relation >= 16384
               and mode in ('RowExclusiveLock', 'AccessExclusiveLock')));
         end"""
+        versions = " union all ".join(f"select xmin from pg_catalog.pg_{each}" for each in _STAMPED)
+        stamp = f"begin return md5(concat(current_schemas(true), array({versions}))); end"
         rows = "".join(f" set {name} = {value}" for name, value in ROW_SETTINGS.items())
-        names = " set search_path = pg_catalog, pg_temp"
-        for name, returns, settings, body in (
-            ("capture", "trigger", rows, _CAPTURE),
-            ("begin", "text", "", begin),
-            ("look", "json", f"{names} set quote_all_identifiers = off set jit = off", look),
-        ):
-            wire.run(
-                f"create or replace function {self.function(name)}() returns {returns} language plpgsql{settings}"
-                f" as {literal(body)}; grant execute on function {self.function(name)} to public"
-            )
+        quick = " set jit = off set enable_seqscan = off set enable_bitmapscan = off"
+        names = " set search_path = pg_catalog, pg_temp set quote_all_identifiers = off"
+        functions = {
+            "capture": ("() returns trigger", rows, capture),
+            "begin": ("() returns text", "", begin),
+            "look": ("() returns json", names + quick, look),
+        }
+        if self != INSTALLED:
+            once = " set plan_cache_mode = force_generic_plan"
+            functions["stamp"] = ("(oid[], oid[], name[]) returns text", quick + once, stamp)
+        return [
+            f"create or replace function {self.function(name)}{signature} language plpgsql{settings} as"
+            f" {_quoted(body)};\ngrant execute on function {self.function(name)} to public"
+            for name, (signature, settings, body) in functions.items()
+        ]
 
-    def unwatched(self, wire: Wire) -> list[dict[str, Any]]:
+    def creation(self, table: str, by_row: bool, always: bool) -> str:
+        """The statements that put the triggers on a table. None of them takes a lock that holds up a reader."""
+        old, new = "old table takeback_old", "new table takeback_new"
+        ours = f"when (pg_catalog.current_setting('takeback.role', true) = '{self.role}')"
+        statements = []
+        for event, rows in zip(_EVENTS, (new, f"{old} {new}", old, None), strict=True):
+            trigger = f"trigger {self.prefix}{event}"
+            each = "" if rows is None else "for each row" if by_row else f"referencing {rows}"
+            statements.append(
+                f"create or replace {trigger} {'after' if rows else 'before'} {event} on {table} {each} {ours}"
+                f" execute function {self.function('capture')}()"
+            )
+            statements += [f"alter table {table} enable always {trigger}"] * always
+        return "; ".join(statements)
+
+    def unwatched(self, wire: Wire, oids: Iterable[int] | None = None) -> list[dict[str, Any]]:
+        among = "true" if oids is None else f"c.oid = any({array(oids)}::oid[])"
         with wire.reading(qualified=True):
             return wire.rows(f"""
-              select c.oid::bigint, c.oid::regclass::text as name, relname, {_IN_A_FAMILY} as by_row,
+              select c.oid::bigint, c.oid::regclass::text as name, {IN_A_FAMILY} as by_row,
                 pg_has_role(relowner, 'usage') as owned,
                 has_table_privilege(c.oid, 'trigger') and has_schema_privilege(n.oid, 'usage') as allowed,
-                array(select quote_ident(tgname) from pg_trigger
-                  where tgrelid = c.oid and starts_with(tgname, '{self.prefix}')) as present
+                array(select tgname from pg_trigger where tgrelid = c.oid and tgname = any({self.names})) as present
               from pg_class c join pg_namespace n on n.oid = relnamespace
-              where relkind = 'r' and {USERS_SCHEMA} and not {self._watched(_NOT_OWNED)} order by 1""")
+              where {among} and relkind = 'r' and {USERS_SCHEMA} and not {self._watched(_NOT_OWNED)} order by 1""")
 
     def watch(self, wire: Wire, table: dict[str, Any], patience: str) -> bool:
-        """False if another session is writing to it, or if the role may not."""
-        name, old, new = table["name"], "old table takeback_old", "new table takeback_new"
-        events = {"truncate": f"before truncate on {name}"}
-        if table["by_row"]:
-            events["rows"] = f"after insert or update or delete on {name} for each row"
-        else:
-            events["insert"] = f"after insert on {name} referencing {new}"
-            events["update"] = f"after update on {name} referencing {old} {new}"
-            events["delete"] = f"after delete on {name} referencing {old}"
-        ours = f"when (pg_catalog.current_setting('takeback.role', true) = '{self.role}')"
-        statements = [f"drop trigger if exists {each} on {name}" for each in table["present"]]
-        for event, when in events.items():
-            trigger = f"trigger {self.prefix}{event}"
-            statements.append(
-                f"create or replace {trigger} {when} {ours} execute function {self.function('capture')}()"
-            )
-            statements += [f"alter table {name} enable always {trigger}"] * bool(table["owned"])
+        """False if another session is writing to it, if it is gone, or if the role may not."""
+        statements = self.creation(table["name"], table["by_row"], table["owned"])
+        if f"{self.prefix}rows" in table["present"]:
+            enabling = (f"alter table {table['name']} enable always trigger {each}" for each in table["present"])
+            statements = "; ".join(enabling)
         usual = wire.run("show lock_timeout") or "0"
         try:
             with wire.savepoint(first=f"set local lock_timeout = {literal(patience)}"):
-                wire.run(f"{'; '.join(statements)}; set local lock_timeout = {literal(usual)}")
+                wire.run(f"{statements}; set local lock_timeout = {literal(usual)}")
         except Exception as error:
             if state_of(error) not in ("55P03", "40P01", "42501", "42P01"):
                 raise
@@ -168,18 +197,40 @@ class Triggers:
         return True
 
 
+INSTALLED = Triggers(INSTALLED_SCHEMA, 0)
+
+
+def _quoted(body: str) -> str:
+    return literal(body) if "$body$" in body else f"$body${body}$body$"
+
+
 def state_of(error: Exception) -> str | None:
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
 
+def are_installed(wire: Wire) -> bool:
+    """Whether a team has installed the functions by a migration."""
+    name = INSTALLED.function("look").partition(".")[2]
+    where = f"proname = '{name}' and pronamespace = pg_catalog.to_regnamespace('{INSTALLED_SCHEMA}')"
+    return bool(wire.run(f"select 1 from pg_catalog.pg_proc where {where}"))
+
+
 def install(wire: Wire) -> Triggers:
     """The functions, unless they are there. In a transaction."""
+    if are_installed(wire):
+        return INSTALLED
     wire.run(f"select pg_catalog.pg_advisory_xact_lock_shared({_LOCK})")
-    if found := _find(wire):
+    if found := _whole(wire):
         return found
     wire.run(f"select pg_catalog.pg_advisory_xact_lock({_INSTALLING})")
-    if found := _find(wire):
+    if found := _whole(wire):
         return found
+    triggers = _find(wire)[0] or _place(wire)
+    wire.run(";".join(triggers.definitions()))
+    return triggers
+
+
+def _place(wire: Wire) -> Triggers:
     if wire.run(
         "select 1 where to_regnamespace('takeback') is null and has_database_privilege(current_database(), 'create')"
     ):
@@ -192,32 +243,69 @@ def install(wire: Wire) -> Triggers:
       where {USERS_SCHEMA} and has_schema_privilege(n.oid, 'create') and has_schema_privilege(n.oid, 'usage')
       order by nspname <> 'takeback', n.oid limit 1""")
     if not place:
-        database = wire.run(f"select {IDENTITY}") or ""
         raise TakebackError(
             "not_permitted",
-            f"To track {database.partition('/')[2]}, this role needs CREATE on that database or on one of its schemas.",
+            f"To track {wire.run('select current_database()::text')}, this role needs CREATE on that database or on one"
+            " of its schemas. Or have the tables' owner run the migration from sql.migration().",
         )
-    triggers = Triggers(**place[0])
-    triggers.define(wire)
-    return triggers
+    return Triggers(**place[0])
 
 
-def _find(wire: Wire) -> Triggers | None:
+def _find(wire: Wire) -> tuple[Triggers | None, list[str]]:
+    """This role's functions, of any release."""
     found = wire.rows(f"""
-      select pronamespace::regnamespace::text as schema, {_ROLE}::bigint as role from pg_catalog.pg_proc
-      where proname = ('takeback_' || {_ROLE} || '_look{_VERSION}')::name and pg_has_role(session_user, proowner,
-        'member')""")
-    return Triggers(**found[0]) if found else None
+      select pronamespace::regnamespace::text as schema, {_ROLE}::bigint as role, proname from pg_catalog.pg_proc
+      where starts_with(proname, 'takeback_' || {_ROLE} || '_') and proname ~ '_({"|".join(_VERSIONS)})[0-9]+$'
+        and pg_has_role(session_user, proowner, 'member')""")
+    functions = [f"{each['schema']}.{each['proname']}" for each in found]
+    return (Triggers(found[0]["schema"], found[0]["role"]) if found else None), functions
 
 
-def remove(wire: Wire, patience: str) -> None:
-    """Safe at any time: it yields to a tracked transaction, and the next one puts them back."""
-    if (triggers := _find(wire)) is None:
-        return
-    functions = ", ".join(triggers.function(name) for name in ("capture", "begin", "look"))
-    wire.run(f"begin; set local lock_timeout = {literal(patience)}; select pg_advisory_xact_lock({_LOCK})")
-    wire.run(f"drop function if exists {functions} cascade")
+def _whole(wire: Wire) -> Triggers | None:
+    found, functions = _find(wire)
+    return found if found and all(found.function(name) in functions for name in _VERSIONS) else None
+
+
+def remove(wire: Wire, patience: float) -> None:
+    """Those made at run time. It waits in no queue, so what stays in use for `patience` seconds stays.
+
+    Safe at any time: it yields to a tracked transaction, and the next one puts back what it needs.
+    """
+    deadline = time.monotonic() + patience
+    while not _try_to_remove(wire) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _try_to_remove(wire: Wire) -> bool:
+    triggers, functions = _find(wire)
+    if triggers is None:
+        return True
+    ours = f"""select format('%s.%I', relnamespace::regnamespace, relname) as name, array_agg(tgname) as triggers,
+      pg_has_role(relowner, 'usage') as owned from pg_trigger join pg_class c on c.oid = tgrelid
+      where tgname = any({triggers.names}) group by 1, 3"""
+    # A table at a time, so that none is held while another is tried. Only its owner may drop a trigger by itself.
+    for table in wire.rows(ours):
+        if table["owned"]:
+            drops = "".join(f"drop trigger if exists {each} on {table['name']};" for each in table["triggers"])
+            _while_unused(wire, [table], drops)
+    if not _while_unused(wire, wire.rows(ours), f"drop function if exists {', '.join(functions)} cascade"):
+        return False
     if wire.run("select obj_description(to_regnamespace('takeback'), 'pg_namespace')") == OWN_SCHEMA_COMMENT:
-        with suppress(psycopg.Error), wire.savepoint():  # Another role's may still be in it.
-            wire.run("drop schema takeback")
-    wire.run("commit")
+        with suppress(psycopg.errors.DependentObjectsStillExist):  # Another role's are in it.
+            _while_unused(wire, [], "drop schema if exists takeback")
+    return True
+
+
+def _while_unused(wire: Wire, tables: list[dict[str, Any]], statements: str) -> bool:
+    """False if a tracked transaction is open, or anybody uses one of the tables."""
+    locks = "".join(f"lock table only {each['name']} nowait;" for each in tables)
+    try:
+        if not wire.run(f"begin; select 1 where pg_try_advisory_xact_lock({_LOCK})"):
+            return False
+        wire.run(f"set local lock_timeout = 1; {locks} {statements}; commit")
+    except (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable):
+        return False
+    finally:
+        if wire.status:
+            wire.run("rollback")
+    return True

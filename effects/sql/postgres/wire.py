@@ -120,7 +120,7 @@ class OwnWire(PsycopgWire):
 
     def __init__(self, connection: "psycopg.Connection[Any]", patience: float | None = None) -> None:
         super().__init__(connection)
-        self._connection = connection
+        self.connection = connection
         self._prepared: set[str] = set()
         self.pooled = is_pooled(connection, patience)
         if not self.pooled:
@@ -138,7 +138,7 @@ class OwnWire(PsycopgWire):
         return super().run(statements)
 
     def _run_without_queueing(self, statements: str) -> str | None:
-        """Readers queue behind whoever waits for an exclusive lock. So this asks again and again, until lock_timeout."""
+        """Readers queue behind whoever waits for an exclusive lock. So this only tries, until lock_timeout."""
         run, started = super().run, time.monotonic()
         usual = run("savepoint takeback_lock; show lock_timeout") or "0"
         while True:
@@ -169,11 +169,11 @@ class OwnWire(PsycopgWire):
         if self.pooled and self.status == IDLE:
             with suppress(psycopg.Error):
                 self.run("begin")
-        self._connection.close()
+        self.connection.close()
 
     def load(self, table: str, chunks: Iterable[bytes]) -> None:
         """Stored rows, into a table of one column."""
-        with self._connection.cursor() as cursor, cursor.copy(f"copy {table} from stdin".encode()) as copy:
+        with self.connection.cursor() as cursor, cursor.copy(f"copy {table} from stdin".encode()) as copy:
             for chunk in chunks:
                 for raw, escaped in ((b"\\", b"\\\\"), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t")):
                     chunk = chunk.replace(raw, escaped)

@@ -8,6 +8,8 @@ from typing import Any
 
 import psycopg
 
+from takeback.effects.sql.postgres.statements import as_one
+
 
 class Turn:
     """A lock that the task which holds it can take again."""
@@ -73,7 +75,7 @@ def tracked(base: type) -> type:
         @asynccontextmanager
         async def _running(self, query: Any) -> AsyncIterator[None]:
             hooks = self.connection._takeback
-            async with self.connection.lock, _in_a_thread(hooks.running(hooks.statements(query)[0])):
+            async with self.connection.lock, _in_a_thread(hooks.running(as_one(hooks.statements(query)))):
                 yield
 
         async def execute(self, query: Any, params: Any = None, **options: Any) -> Any:

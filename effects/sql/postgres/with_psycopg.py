@@ -14,7 +14,7 @@ from takeback.effects import ledger
 from takeback.effects.sql.postgres import with_asyncio
 from takeback.effects.sql.postgres.address import url_of
 from takeback.effects.sql.postgres.session import Session
-from takeback.effects.sql.postgres.statements import Statement, split
+from takeback.effects.sql.postgres.statements import Statement, as_one, split
 from takeback.effects.sql.postgres.triggers import NOTICE
 from takeback.effects.sql.postgres.wire import OPEN, PsycopgWire
 
@@ -111,7 +111,7 @@ def _tracked(base: type) -> type:
             statements = hooks.statements(query)
             with self.connection.lock:
                 if len(statements) == 1 or all(each.kind == "rows" for each in statements):
-                    with hooks.running(statements[0]):
+                    with hooks.running(as_one(statements)):
                         return super().execute(query, params, **options)
                 if params:
                     statements = hooks.statements(psycopg.ClientCursor(self.connection).mogrify(query, params))
@@ -126,12 +126,12 @@ def _tracked(base: type) -> type:
 
         def executemany(self, query: Any, params_seq: Any, **options: Any) -> Any:
             hooks = self.connection._takeback
-            with self.connection.lock, hooks.running(hooks.statements(query)[0]):
+            with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
                 return super().executemany(query, params_seq, **options)
 
         def stream(self, query: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
             hooks = self.connection._takeback
-            with self.connection.lock, hooks.running(hooks.statements(query)[0]):
+            with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
                 yield from super().stream(query, *arguments, **options)
 
         @contextmanager

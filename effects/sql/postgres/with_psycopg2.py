@@ -12,7 +12,7 @@ from psycopg2 import extensions, sql
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import url_of
 from takeback.effects.sql.postgres.session import Session
-from takeback.effects.sql.postgres.statements import Statement, split
+from takeback.effects.sql.postgres.statements import Statement, as_one, split
 from takeback.effects.sql.postgres.triggers import NOTICE
 from takeback.effects.sql.postgres.wire import IDLE, Wire
 
@@ -132,7 +132,7 @@ def _tracked(base: type) -> type:
             connection = self._tracked
             statements = connection._statements(self, query)
             if len(statements) == 1 or all(each.kind == "rows" for each in statements):
-                with connection._running(statements[0]):
+                with connection._running(as_one(statements)):
                     super().execute(query, vars)
                 return
             statements = connection._statements(self, self.mogrify(query, vars))
@@ -142,20 +142,20 @@ def _tracked(base: type) -> type:
                         super().execute(statement.text)
 
         def executemany(self, query: Any, vars_list: Any) -> None:
-            with self._tracked._running(self._tracked._statements(self, query)[0]):
+            with self._tracked._running(as_one(self._tracked._statements(self, query))):
                 super().executemany(query, vars_list)
 
         def copy_expert(self, sql: Any, *arguments: Any, **options: Any) -> None:
             with self._tracked._running(self._tracked._statements(self, sql)[0]):
                 super().copy_expert(sql, *arguments, **options)
 
-        def copy_from(self, *arguments: Any, **options: Any) -> None:
-            with self._tracked._running(split("COPY")[0]):
-                super().copy_from(*arguments, **options)
+        def copy_from(self, file: Any, table: str, *arguments: Any, **options: Any) -> None:
+            with self._tracked._running(split(f"COPY {extensions.quote_ident(table, self)} FROM STDIN")[0]):
+                super().copy_from(file, table, *arguments, **options)
 
-        def callproc(self, *arguments: Any) -> Any:
-            with self._tracked._running(split("SELECT")[0]):
-                return super().callproc(*arguments)
+        def callproc(self, name: str, *arguments: Any) -> Any:
+            with self._tracked._running(split(f"SELECT {name}()")[0]):
+                return super().callproc(name, *arguments)
 
     Tracked.__name__ = Tracked.__qualname__ = base.__name__
     return Tracked

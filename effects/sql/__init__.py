@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 MOST_BYTES_KEPT = 10_000_000
 """Once the rows of a result come to this, no more are kept."""
-_DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres"}
+_DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres", "psycopg_pool": "postgres"}
 
 
 @dataclass
@@ -29,20 +29,30 @@ class Result:
 
 
 def track(connection: T, *, irreversible: bool = False) -> T:
-    """Journal what is committed through a sqlite3 or psycopg connection, or a SQLAlchemy engine or connection.
+    """Journal what is committed through a sqlite3 or psycopg connection, a psycopg pool, or SQLAlchemy.
 
     Use what it returns. A statement that cannot be inverted is refused before it runs. With `irreversible=True` it
     runs, and is journaled as irreversible.
     """
     packages = [each.__module__.partition(".")[0] for each in connection.__class__.__mro__]
     if "sqlalchemy" in packages and (dialect := getattr(connection, "dialect", None)):
-        return engine_of(dialect.name).track_sqlalchemy(connection, irreversible)  # type: ignore[no-any-return]
+        engine_of(dialect.name).track_sqlalchemy(_synchronous(connection), irreversible)
+        return connection
     if engine := next((_DRIVERS[package] for package in packages if package in _DRIVERS), None):
         return engine_of(engine).track(connection, irreversible)  # type: ignore[no-any-return]
     reason = (
-        f"sql.track takes a sqlite3 or psycopg connection, or a SQLAlchemy engine, not {type(connection).__name__}."
+        "sql.track takes a sqlite3 or psycopg connection, a psycopg pool, or a SQLAlchemy engine,"
+        f" not {packages[0]}'s {type(connection).__name__}."
     )
     raise TakebackError("unsupported", clean(reason))
+
+
+def _synchronous(target: Any) -> Any:
+    """SQLAlchemy's asynchronous engines and connections are fronts for ordinary ones."""
+    inner = getattr(target, "sync_connection", getattr(target, "sync_engine", target))
+    if inner is None:
+        raise TakebackError("unsupported", "This connection is not open yet. Track its engine, or open it first.")
+    return inner
 
 
 def migration(*tables: str, remove: bool = False) -> str:

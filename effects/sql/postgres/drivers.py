@@ -1,5 +1,6 @@
-"""The ways in: a driver's connection, and SQLAlchemy."""
+"""The ways in: a driver's connection, a pool, and SQLAlchemy."""
 
+import inspect
 from typing import Any
 
 import psycopg
@@ -13,6 +14,8 @@ def track(connection: Any, irreversible: bool = False) -> Any:
     if isinstance(connection, psycopg.BaseConnection):
         with_psycopg.track(connection, irreversible)
         return connection
+    if any(each.__module__.startswith("psycopg_pool.") for each in type(connection).__mro__):
+        return _track_pool(connection, irreversible)
     if not hasattr(connection, "set_isolation_level"):
         raise _unsupported(type(connection).__name__)
     from takeback.effects.sql.postgres.with_psycopg2 import TrackedConnection
@@ -23,14 +26,36 @@ def track(connection: Any, irreversible: bool = False) -> Any:
     return TrackedConnection(connection, irreversible)
 
 
+def _track_pool(pool: Any, irreversible: bool) -> Any:
+    """Each connection as it is lent, so also those that the pool has already. `connection()` calls `getconn`."""
+    lend = type(pool).getconn
+
+    def getconn(*arguments: Any, **options: Any) -> Any:
+        return track(lend(pool, *arguments, **options), irreversible)
+
+    async def getconn_async(*arguments: Any, **options: Any) -> Any:
+        return track(await lend(pool, *arguments, **options), irreversible)
+
+    pool.getconn = getconn_async if inspect.iscoroutinefunction(lend) else getconn
+    return pool
+
+
 def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     from sqlalchemy import Engine, event
 
-    if target.dialect.is_async or target.dialect.driver not in ("psycopg", "psycopg2"):
-        raise _unsupported(f"{target.dialect.driver}{' with asyncio' * target.dialect.is_async}")
+    driver = target.dialect.driver
+    if driver not in ("psycopg", "psycopg2", "asyncpg"):
+        raise _unsupported(f"an engine on {driver}")
 
     def replace(connection: Any, record: Any, lent: Any) -> None:
-        record.dbapi_connection = lent.dbapi_connection = track(connection, irreversible)
+        if driver == "asyncpg":
+            from takeback.effects.sql.postgres import with_asyncpg
+
+            with_asyncpg.track(lent.driver_connection, irreversible)
+        elif target.dialect.is_async:
+            track(lent.driver_connection, irreversible)
+        else:
+            record.dbapi_connection = lent.dbapi_connection = track(connection, irreversible)
 
     if isinstance(target, Engine):
         event.listen(target, "checkout", replace)
@@ -40,5 +65,8 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
 
 
 def _unsupported(what: str) -> TakebackError:
-    reason = f"sql.track takes psycopg or psycopg2, and a synchronous engine on one of them, not {what}."
+    reason = (
+        "sql.track takes a connection of psycopg or psycopg2, a pool of psycopg_pool, or a SQLAlchemy engine on psycopg,"
+        f" psycopg2 or asyncpg, not {what}."
+    )
     return TakebackError("unsupported", clean(reason))

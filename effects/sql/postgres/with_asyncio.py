@@ -2,13 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, aclosing, asynccontextmanager, suppress
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
 import psycopg
 
 from takeback.effects.sql.postgres.statements import as_one
+
+_THREADS = ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="takeback-sql")
+"""As many as are needed at once: one may wait for a lock that only another's commit frees."""
 
 
 class Turn:
@@ -36,7 +41,7 @@ class Turn:
 
 async def _to_its_end(work: Callable[[], object]) -> tuple["asyncio.Future[object]", bool]:
     """Also returns whether the task was cancelled meanwhile: the connection is the thread's until it is done."""
-    thread, cancelled = asyncio.ensure_future(asyncio.to_thread(work)), False
+    thread, cancelled = asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, work), False
     while not thread.done():
         try:
             await asyncio.wait([thread])
@@ -46,7 +51,7 @@ async def _to_its_end(work: Callable[[], object]) -> tuple["asyncio.Future[objec
 
 
 @asynccontextmanager
-async def _in_a_thread(manager: AbstractContextManager[None]) -> AsyncIterator[None]:
+async def in_a_thread(manager: AbstractContextManager[None]) -> AsyncIterator[None]:
     entered, cancelled = await _to_its_end(manager.__enter__)
     if entered.exception() and cancelled:
         raise asyncio.CancelledError
@@ -75,7 +80,7 @@ def tracked(base: type) -> type:
         @asynccontextmanager
         async def _running(self, query: Any) -> AsyncIterator[None]:
             hooks = self.connection._takeback
-            async with self.connection.lock, _in_a_thread(hooks.running(as_one(hooks.statements(query)))):
+            async with self.connection.lock, in_a_thread(hooks.running(as_one(hooks.statements(query)))):
                 yield
 
         async def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
@@ -87,7 +92,7 @@ def tracked(base: type) -> type:
             if params:
                 statements = hooks.statements(psycopg.AsyncClientCursor(connection).mogrify(query, params))
             results = []
-            async with connection.lock, _in_a_thread(hooks.session.script(statements, connection.autocommit)):
+            async with connection.lock, in_a_thread(hooks.session.script(statements, connection.autocommit)):
                 for statement in statements:
                     async with self._running(statement.text):
                         results += (await super().execute(statement.text, **options))._results

@@ -11,8 +11,12 @@ _KEPT = "takeback.connection"
 def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     from sqlalchemy import Engine, event
 
+    if target.dialect.driver == "aiosqlite":
+        from takeback.effects.sql.sqlite.with_aiosqlite import track_engine
+
+        return track_engine(target, irreversible)
     if target.dialect.driver != "pysqlite":
-        raise TakebackError("unsupported", f"Only the sqlite3 driver can be tracked, not {target.dialect.driver}.")
+        raise TakebackError("unsupported", f"Only sqlite3 and aiosqlite can be tracked, not {target.dialect.driver}.")
 
     def at_checkout(raw: Any, record: Any, lent: Any) -> None:
         record.dbapi_connection = lent.dbapi_connection = track(raw, irreversible)

@@ -8,9 +8,13 @@ import io
 import psycopg
 import psycopg2
 import psycopg2.extras
+import psycopg_pool
 import pytest
 import sqlalchemy
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
+from support.books import Books
+from support.pgbouncer import pgbouncer  # noqa: F401
 from support.postgres import PASSWORD, database, postgres  # noqa: F401
 from support.tracked_postgres import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
@@ -101,3 +105,89 @@ def test_statements_are_told_apart():
         create function f() returns int begin atomic select case when true then 1 end; end;
         select 1 into t; ROLLBACK work TO s; grant admin to eve; copy t to '/file'; end"""
     assert [each.kind for each in split(text)] == ["rows", "schema", "schema", "rewind", "beyond", "beyond", "commit"]
+
+
+def test_a_pooled_connection_journals_to_whoever_uses_it_now(shop, tmp_path):
+    shop.person(NOTES)
+    before, other = shop.dump(), Books(tmp_path / "other")
+    with psycopg_pool.ConnectionPool(shop.database.url, min_size=1, max_size=1, open=True) as pool:
+        pool.wait()
+        assert sql.track(pool) is pool
+        for books, number in ((shop.books, 2), (other, 3), (shop.books, 4)):
+            with books.recording(), pool.connection() as connection:
+                connection.execute("insert into notes values (%s)", [number])
+        assert other.rollback() == []
+        assert shop.person("select id from notes order by 1") == [(1,), (2,), (4,)]
+    shop.goes_back_to(before, redo=False)
+
+
+async def test_an_asynchronous_pool(shop, tmp_path):
+    shop.person(NOTES)
+    before, runs = shop.dump(), [shop.books, Books(tmp_path / "other")]
+
+    async def work(number):
+        with runs[number % 2].recording():
+            async with pool.connection() as connection:
+                await connection.execute("select 1")
+                await connection.execute("insert into notes values (%s)", [number])
+
+    async with sql.track(psycopg_pool.AsyncConnectionPool(shop.database.url, min_size=3, open=False)) as pool:
+        await asyncio.gather(*map(work, range(2, 8)))
+    assert runs[1].rollback() == []
+    assert shop.person("select id from notes order by 1") == [(1,), (2,), (4,), (6,)]
+    shop.goes_back_to(before, redo=False)
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg", "aiosqlite"])
+async def test_an_asynchronous_engine(shop, tmp_path, driver):
+    url = shop.database.url.replace("postgresql", f"postgresql+{driver}", 1)
+    url = f"sqlite+aiosqlite:///{tmp_path}/app.db" if driver == "aiosqlite" else url
+    engine, other = sql.track(create_async_engine(url, pool_size=1, max_overflow=0)), Books(tmp_path / "other")
+    insert = sqlalchemy.text("insert into notes values (:id, 'é')")
+
+    async def ids():
+        async with engine.connect() as connection:
+            return [id async for (id,) in await connection.stream(sqlalchemy.text("select id from notes order by 1"))]
+
+    async with engine.begin() as connection:
+        await connection.execute(sqlalchemy.text("create table notes (id int primary key, body text)"))
+        await connection.execute(insert, [{"id": 1}, {"id": 2}])
+    with other.recording():
+        async with AsyncSession(engine) as session, session.begin():
+            await session.execute(insert, {"id": 3})
+            with pytest.raises(sqlalchemy.exc.IntegrityError):
+                async with session.begin_nested():
+                    await session.execute(insert, [{"id": 4}, {"id": 1}])
+        with pytest.raises(sqlalchemy.exc.IntegrityError):
+            async with engine.begin() as connection:
+                await connection.execute(insert, [{"id": 5}, {"id": 1}])
+        async with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+            await connection.execute(sqlalchemy.text("delete from notes where id = 1"))
+    assert (await ids(), len(other.effects)) == ([2, 3], 2)
+    assert other.rollback() == []
+    assert await ids() == [1, 2]
+    assert shop.books.rollback() == []
+    with pytest.raises(sqlalchemy.exc.DBAPIError, match="notes"):
+        await ids()
+    await engine.dispose()
+
+
+async def test_asyncpg_behind_pgbouncer_with_its_own_calls_and_a_cancellation(shop, pgbouncer):
+    shop.person(NOTES)
+    before, url = shop.dump(), pgbouncer.url(shop.database).replace("postgresql", "postgresql+asyncpg", 1)
+    unnamed = {"statement_cache_size": 0, "prepared_statement_cache_size": 0, "prepared_statement_name_func": str}
+    engine = sql.track(create_async_engine(url, connect_args=unnamed))
+    async with engine.connect() as connection:
+        await connection.execute(sqlalchemy.text("update notes set body = :body"), {"body": "b"})
+        await connection.commit()
+        raw = (await connection.get_raw_connection()).driver_connection
+        async with raw.transaction():
+            await raw.copy_records_to_table("notes", records=[(2, "c")])
+        await raw.execute("alter table notes add n int; update notes set n = 1")
+        with pytest.raises(TimeoutError):
+            await raw.execute("delete from notes where id = 1; select pg_sleep(60)", timeout=0.2)
+        await raw.execute("delete from notes where id = 2")
+    await engine.dispose()
+    assert len(shop.books.effects) == 4
+    shop.goes_back_to(before, redo=False)
+    assert pgbouncer.state_of_connections(shop.database) == [(None, [], [], [])] * 2

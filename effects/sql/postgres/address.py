@@ -66,7 +66,7 @@ def name_of(url: str) -> str:
 
 
 def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
-    given: dict[str, Any] = {"connect_timeout": 10, "application_name": "takeback", **parameters_of(url), **options}
+    given: dict[str, Any] = {"connect_timeout": 10, **parameters_of(url), **options}
     if "service" not in given:  # This process's own variables must not lead elsewhere.
         given = {"host": "", "hostaddr": "", "port": "", "options": "", **given}
     try:

@@ -66,7 +66,7 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
 
 def _unsupported(what: str) -> TakebackError:
     reason = (
-        "sql.track takes a connection of psycopg or psycopg2, a pool of psycopg_pool, or a SQLAlchemy engine on psycopg,"
-        f" psycopg2 or asyncpg, not {what}."
+        "sql.track takes a connection of psycopg or psycopg2, a pool of psycopg_pool, or a SQLAlchemy engine on"
+        f" psycopg, psycopg2 or asyncpg, not {what}."
     )
     return TakebackError("unsupported", clean(reason))

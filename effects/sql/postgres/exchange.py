@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from takeback.effects.sql.postgres.model import Side, TableChange
+from takeback.effects.sql.postgres.staging import Stage
 
 Way = Literal["update", "by key", "anew"]
 """Only updates; updates where a key stays, and otherwise deletes and inserts; or those two alone."""
@@ -15,16 +16,21 @@ class Exchange:
     change: TableChange
     side: Side
     facts: dict[str, Any]
-    shape: str
-    """A temporary table with the recorded columns. Two more hold the rows that go, and those that come."""
+    stage: Stage
     going: int
     key: list[str]
 
     @property
+    def shape(self) -> str:
+        """With `_go` and `_come`, it names the rows that go and those that come."""
+        return self.stage.name
+
+    @property
     def live(self) -> str:
         columns = self.facts["columns"]
-        fields = (f"null::{type}" if columns[name]["virtual"] else f"t.{name}" for name, type in self.side.columns)
-        return f"row({', '.join(fields)})"
+        return self.stage.row(
+            lambda name: f"null::{columns[name]['type']}" if columns[name]["virtual"] else f"t.{name}"
+        )
 
     def matches(self, one: str, other: str) -> str:
         return " and ".join(f"{one}.{column} = {other}.{column}" for column in self.key)
@@ -32,7 +38,7 @@ class Exchange:
     @property
     def unchanged(self) -> str:
         # Equal bytes are quicker to tell, but equal text is what counts.
-        return f"(record_image_eq({self.live}::{self.shape}, g.r) or {self.live}::text = g.r::text)"
+        return f"(record_image_eq({self.live}::{self.stage.type}, g.r) or {self.live}::text = g.r::text)"
 
     @property
     def for_good(self) -> str:

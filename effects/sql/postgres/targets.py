@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from takeback.effects.sql.postgres.statements import tokens_of
+from takeback.effects.sql.postgres.statements import split, tokens_of
 
 Verb = Literal["insert", "update", "delete", "truncate"]
 
@@ -59,12 +59,14 @@ def of_statement(text: str) -> Targets:
 
 
 def _of_statement(text: str) -> Targets:
-    reader, tokens = _Reader(), tokens_of(text)
-    first = tokens[0] if tokens else ""
-    only_defines = first == "create" and _NOT_RUN.intersection(tokens[1:5]) and "materialized" not in tokens[:5]
-    only_plans = first == "explain" and not {"analyze", "analyse"}.intersection(tokens)
-    if not (only_defines or only_plans or first in ("grant", "revoke", "comment", "drop")):
-        reader.read(tokens, is_code=False)
+    reader = _Reader()
+    for statement in split(text):
+        tokens = tokens_of(statement.text)
+        first = _at(tokens, 0)
+        only_defines = first == "create" and _NOT_RUN.intersection(tokens[1:5]) and "materialized" not in tokens[:5]
+        only_plans = first == "explain" and not {"analyze", "analyse"}.intersection(tokens)
+        if not (only_defines or only_plans or first in ("grant", "revoke", "comment", "drop")):
+            reader.read(tokens, is_code=False)
     return reader.targets()
 
 

@@ -35,6 +35,7 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
         # If this process is killed, the server must not go on with its locks. Not every server can tell.
         with suppress(psycopg.Error):
             if not is_pooled(connection):
+                connection.pgconn.exec_(b"set application_name = takeback")
                 connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
         try:
             with_psycopg.track(connection, irreversible)

@@ -32,7 +32,7 @@ _SETTINGS = {**ROW_SETTINGS, "standard_conforming_strings": "on", "quote_all_ide
 SET_SETTINGS = "".join(f"set local {name} = {value};" for name, value in _SETTINGS.items())
 _OWN_SETTINGS = (
     *("statement_timeout = 0", "idle_in_transaction_session_timeout = 0", "client_min_messages = error"),
-    *("check_function_bodies = off", "xmloption = content", "array_nulls = on"),
+    *("check_function_bodies = off", "xmloption = content", "array_nulls = on", "application_name = takeback"),
 )
 _FOR_THE_SESSION = "".join(
     f"set {each};"

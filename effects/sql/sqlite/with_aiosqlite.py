@@ -31,4 +31,6 @@ def track_engine(engine: Any, irreversible: bool) -> Any:
 
 def _refuse_untracked(connection: Any, *_: Any) -> None:
     if type(connection.connection.driver_connection._connection) is not Connection:
-        raise TakebackError("untracked", "This connection is not tracked: it was opened before sql.track. Open another.")
+        raise TakebackError(
+            "untracked", "This connection is not tracked: it was opened before sql.track. Open another."
+        )

@@ -60,7 +60,8 @@ class PgBouncer:
     def state_of_connections(self, database):
         """What the application finds in each of the pool's connections."""
         connections = [psycopg.connect(self.url(database)) for _ in range(self.size)]
-        query = """select (select json_object_agg(name, setting) from pg_settings where setting <> reset_val),
+        query = """select (select json_object_agg(name, setting) from pg_settings
+            where source = 'session' and setting <> reset_val),
           array(select name from pg_prepared_statements),
           array(select relname from pg_class where relnamespace = pg_my_temp_schema()),
           array(select objid from pg_locks where locktype = 'advisory' and pid = pg_backend_pid())"""

@@ -70,7 +70,7 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
     if "service" not in given:  # This process's own variables must not lead elsewhere.
         given = {"host": "", "hostaddr": "", "port": "", "options": "", **given}
     try:
-        connection = psycopg.connect(**{**given, "client_encoding": "UTF8", "prepare_threshold": None})
+        connection = psycopg.connect(**{**given, "client_encoding": "UTF8"}, prepare_threshold=None)
     except psycopg.Error as error:
         raise _unreachable(url, error) from None
     if connection.info.server_version < OLDEST_SERVER:

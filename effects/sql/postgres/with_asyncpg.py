@@ -25,7 +25,7 @@ def track(connection: Any, irreversible: bool) -> None:
         return
     url = _url_of(connection)
     _check_login(url)
-    connection.__class__ = _tracked(type(connection))
+    connection.__class__ = _tracked(connection.__class__)
     connection._protocol = _Protocol(connection._protocol, connection._loop, url, irreversible)
 
 

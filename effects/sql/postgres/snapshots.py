@@ -66,8 +66,10 @@ def _dropped(ledger: Ledger, url: str, previous: Snapshot) -> Snapshot:
 
 def _tables(ledger: Ledger, wire: Wire, url: str) -> set[str]:
     assert ledger.run
-    wire.run("set lock_timeout = '10s'")
-    tables, limit = wire.rows(_TABLES), ledger.run.spec.settings.max_database_size
+    tables, limit = (
+        wire.json(f"set local lock_timeout = '10s'; select json_agg(q) from ({_TABLES}) q") or [],
+        ledger.run.spec.settings.max_database_size,
+    )
     if (size := sum(each["size"] or 0 for each in tables)) > limit:
         reason = f"{name_of(url)} holds {size_text(size)}, and max_database_size is {size_text(limit)}."
         raise TakebackError("too_large", clean(reason))
@@ -77,7 +79,8 @@ def _tables(ledger: Ledger, wire: Wire, url: str) -> set[str]:
 def _take(wire: Wire, shelf: Shelf, tables: set[str], previous: Snapshot | None) -> Snapshot | None:
     """None if a table came or went meanwhile."""
     # The locks come before the moment: a table that was rewritten after it would look empty.
-    locks = "".join(f"lock table only {each} in access share mode;" for each in sorted(tables))
+    locks = "set local lock_timeout = '10s';"
+    locks += "".join(f"lock table only {each} in access share mode;" for each in sorted(tables))
     try:
         wire.run(f"begin isolation level repeatable read, read only; {SET_SETTINGS} {locks}")
     except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):

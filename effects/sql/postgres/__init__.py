@@ -4,8 +4,10 @@ from takeback.contract.extras import needing
 
 with needing("sql"):
     from takeback.effects.sql.postgres.address import absolute, name_of
+    from takeback.effects.sql.postgres.between import changes
     from takeback.effects.sql.postgres.drivers import track, track_sqlalchemy
-    from takeback.effects.sql.postgres.snapshots import changes, snapshot
+    from takeback.effects.sql.postgres.snapshots import snapshot
     from takeback.effects.sql.postgres.tool import execute
+    from takeback.effects.sql.postgres.unrestorable import unrestorable
 
-__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy"]
+__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy", "unrestorable"]

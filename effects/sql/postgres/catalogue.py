@@ -77,6 +77,10 @@ class Catalogue:
         columns = tuple((str(each.thing.short), each.facts["type"]) for each in self.columns(table))
         return Side(table, columns, rows or Rows())
 
+    def generated(self, table: str) -> list[str]:
+        """The columns that take no value."""
+        return [str(c.thing.short) for c in self.columns(table) if c.thing.create.endswith((") STORED", ") VIRTUAL"))]
+
     def is_special(self, table: str | None) -> bool:
         found = self.by_key.get(("table", table or ""))
         return bool(found and found.facts["special"])

@@ -156,7 +156,7 @@ _PARTS = [
         " || ' CASCADE' end",
         table="case deptype when 'i' then rel end", schema="schema", short="short", row="s",
         facts="json_build_object('step', seqincrement, 'cache', seqcache, 'table', rel, 'column', column_name,"
-            " 'readable', has_table_privilege(oid, 'select'))"),
+            " 'readable', has_table_privilege(oid, 'select') and has_schema_privilege(schema::regnamespace, 'usage'))"),
     _things("seq s where deptype = 'a'", "'owned:' || oid", "'column of sequence'", "name",
         "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)",
         row="s"),

@@ -19,7 +19,7 @@ class Comparison:
             if id not in self._partner and new and new.id not in taken:
                 self._partner[id] = new
                 taken.add(new.id)
-        self._same_oids = same_oids
+        self.same_oids = same_oids
         self.pairs: list[Pair] = [(old, self._partner.get(id)) for id, old in before.by_id.items()]
         self.pairs += [(None, new) for id, new in after.by_id.items() if id not in taken]
         self.changed = [(old, new) for old, new in self.pairs if thing_of(old) != thing_of(new)]
@@ -30,6 +30,12 @@ class Comparison:
     @property
     def tables(self) -> list[Pair]:
         return [pair for pair in self.of_kind("table") if any(each and each.facts["stored"] for each in pair)]
+
+    @property
+    def is_wipe(self) -> bool:
+        """None of the tables has lasted."""
+        old = self.before.tables
+        return not self.same_oids or (bool(old) and not any(each.id in self.after.by_id for each in old))
 
     def irreversible(self) -> str | None:
         for pair in self.changed:
@@ -53,7 +59,7 @@ class Comparison:
         was, now = self.before.columns(old.thing.name), self.after.columns(new.thing.name)
         for one, other in zip(was, now, strict=False):
             same_type = one.facts["type"] == other.facts["type"] or (
-                self._same_oids and one.facts["typeId"] == other.facts["typeId"]
+                self.same_oids and one.facts["typeId"] == other.facts["typeId"]
             )
             if self._partner.get(one.id) is not other or not same_type:
                 return None

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from takeback.effects.sql.postgres.model import Step
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.spelling import identifier, same_sql
 from takeback.effects.sql.postgres.wire import literal
@@ -78,6 +79,11 @@ class Dump:
         """In an order in which they can be made."""
         return {each.key: each for each in sorted(self.listed, key=lambda each: each.stage)}
 
+    @property
+    def locale(self) -> str | None:
+        """The options of CREATE DATABASE. None if the database is not there."""
+        return self.entries["DATABASE"].create if "DATABASE" in self.entries else None
+
     def without_schema(self) -> "Dump":
         return Dump(self.server, False, [each for each in self.listed if each.kind in NOT_OF_THE_SCHEMA])
 
@@ -92,3 +98,10 @@ class Dump:
     def load(cls, shelf: Shelf, ref: str) -> "Dump":
         server, complete, listed = shelf.blobs.get_json(ref)
         return cls(server, complete, [Entry(**each) for each in listed])
+
+
+def differences(shelf: Shelf, step: Step) -> list[tuple[Entry | None, Entry | None]]:
+    if not (step.dumps and step.dumps.differ):
+        return []
+    old, new = Dump.load(shelf, step.dumps.old), Dump.load(shelf, step.dumps.new)
+    return [(old.entries.get(key), new.entries.get(key)) for key in old.differences(new)]

@@ -47,6 +47,10 @@ def read(wire: OwnWire, shelf: Shelf, known: Dump | None) -> list[Entry]:
         return [*entries, *_properties(wire.json(_DATABASE))]
 
 
+def locale(wire: OwnWire) -> str:
+    return _options(wire.json(_DATABASE))
+
+
 def _properties(database: dict[str, Any]) -> Iterator[Entry]:
     subject = f"DATABASE {database['name']}"
 

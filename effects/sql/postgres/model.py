@@ -67,21 +67,48 @@ class TableChange:
 
 
 @dataclass(frozen=True)
+class Dumps:
+    """The blobs with a tracked database's dump on each side of a step."""
+
+    old: str
+    new: str
+    differ: bool = True
+    needed: bool = True
+    """The step's `things` do not carry the change, or would do so slowly."""
+    locales: tuple[str | None, str | None] | None = None
+    """Where the database was made anew with another, or dropped."""
+    unread: tuple[str, ...] = ()
+    """Tables that changed, and whose earlier rows could not be read."""
+    lost: tuple[tuple[str, str], ...] = ()
+    """Parts that an earlier attempt found that nothing can put back, and why."""
+
+    def flipped(self) -> Self:
+        return replace(self, old=self.new, new=self.old, locales=self.locales and self.locales[::-1])
+
+
+@dataclass(frozen=True)
 class Step:
     """A change that is made at once. Each pair is the old and the new."""
 
     tables: list[TableChange] = field(default_factory=list)
     things: list[tuple[Thing | None, Thing | None]] = field(default_factory=list)
     sequences: list[tuple[tuple[str, Position] | None, tuple[str, Position] | None]] = field(default_factory=list)
+    dumps: Dumps | None = None
+    missed: tuple[str, ...] = ()
+    """Once it has been made: each part that could not be, and why."""
+    rest: "Step | None" = None
+    """The step that would make those."""
 
     def __bool__(self) -> bool:
-        return bool(self.tables or self.things or self.sequences)
+        in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.lost)
+        return bool(self.tables or self.things or self.sequences or in_dumps)
 
     def flipped(self) -> "Step":
         return Step(
             [each.flipped() for each in self.tables],
             [(new, old) for old, new in self.things],
             [(new, old) for old, new in self.sequences],
+            self.dumps and self.dumps.flipped(),
         )
 
 

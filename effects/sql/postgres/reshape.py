@@ -56,9 +56,10 @@ class Reshaper:
         if change.holds == "none":
             assert new
             return self._without_last_columns(change, old, new)
-        if self._live.side(old.name).columns != old.columns:
+        # A table that inherits may have been made again with its columns in another order.
+        if sorted(self._live.side(old.name).columns) != sorted(old.columns):
             raise Stuck(f"Someone else has changed the columns of {old.name} since.")
-        now = self._shelf.read(self._wire, old.name)
+        now = self._shelf.read(self._wire, old.name, row_of("t", old.names))
         gone, came = self._shelf.difference(old.rows, now)
         done = replace(change, old=replace(old, rows=now))
         if not (gone.count or came.count):
@@ -142,7 +143,8 @@ class Reshaper:
     def _filling(
         self, new: Side, rows: Rows, added: list[Fields], old: Side, place: dict[int, int], same: dict[int, int]
     ) -> Filling:
-        for at, column in enumerate(self._live.columns(old.name) if added else ()):
+        for at, name in enumerate(old.names if added else ()):
+            column = self._live.by_key["column", f"{old.name}.{name}"]
             default = constant_default(column.facts["default"], column.facts["type"])
             if at in place and at not in same:
                 if any(row[at] is not None for row in added):

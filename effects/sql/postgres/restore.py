@@ -1,16 +1,19 @@
 """Making a step: compare, change, and read back. It runs in the caller's transaction, which a failure must end."""
 
-import re
 from dataclasses import replace
 
 import psycopg
 from psycopg import errors
 
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.postgres import sequences
+from takeback.effects.sql.postgres import dumping, sequences
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key, thing_of
+from takeback.effects.sql.postgres.dump import Dump
 from takeback.effects.sql.postgres.exchange import into
+from takeback.effects.sql.postgres.missed import Missed, is_refusal
+from takeback.effects.sql.postgres.rebuild import Rebuild
+from takeback.effects.sql.postgres.spelling import as_written, same_sql
 from takeback.effects.sql.postgres.model import Step, TableChange, Thing
 from takeback.effects.sql.postgres.renames import rename
 from takeback.effects.sql.postgres.reshape import Filling, Reshaper
@@ -29,33 +32,81 @@ _AFTER_ROWS = (
 _RANK = {kind: rank for rank, kind in enumerate((*_BEFORE_ROWS, *_AFTER_ROWS))}
 _IN_THE_WAY_OF_ROWS = ("constraint", "foreign key", "index", "trigger", "rule")
 _GONE_ALREADY = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedObject, errors.InvalidSchemaName)
-# The server prints a varchar's `IN ('a', 'b')`, and `BETWEEN … AND …`, in ways that it would read back differently.
-_BETWEEN = re.compile(r"(?<=\()\(\((\w+) >= ([\w.]+)\) AND \(\1 <= ([\w.]+)\)\)(?= AND )")
-_VARCHAR_LIST = re.compile(r"\((ARRAY\[(?:'(?:[^']|'')*'::character varying(?:, )?)+\])\)::text\[\]")
-_SPELLING = re.compile(r"""('(?:[^']|'')*'|"[^"]*")|[()]""")
 
 
 def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
-    """Returns what was in fact done, which has others' rows where `force` replaced them."""
+    """Returns what was in fact done, which has others' rows where `force` replaced them.
+
+    A transaction's step is made whole or not at all. Of a tracked database's, each part that can be made is.
+    """
+    if step.dumps is None:
+        return _by_catalogue(wire, shelf, step, force)
+    only_rows = not (step.things or step.dumps.differ)
+    if not (step.dumps.needed or step.dumps.unread):
+        try:
+            with wire.savepoint():
+                done = _by_catalogue(wire, shelf, step, force) if only_rows else _checked(wire, shelf, step, force)
+                return replace(done, dumps=done.dumps or step.dumps)
+        except Stuck:
+            if only_rows:
+                raise
+        except psycopg.Error as error:
+            if not is_refusal(error):
+                raise
+    missed = Missed()
+    if (rebuild := Rebuild(wire, shelf, step, force, missed)).has_schema:
+        return rebuild.run()
+    done = _Migration(wire, shelf, _for_the_catalogue(step, missed), force, missed).run()
+    others = Rebuild(wire, shelf, Step(dumps=step.dumps), force, missed).run()
+    return replace(done, dumps=others.dumps, missed=others.missed, rest=others.rest)
+
+
+def _by_catalogue(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
     if step.things or step.sequences or any(each.holds != "changed" for each in step.tables):
         return _Migration(wire, shelf, step, force).run()
     return Step(RowRestorer(wire, shelf, force).apply(step.tables))
 
 
+def _checked(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
+    """`pg_dump` is the judge of whether the catalogue has carried all of it."""
+    assert step.dumps
+    expected, wanted = Dump.load(shelf, step.dumps.old), Dump.load(shelf, step.dumps.new)
+    before = dumping.read(wire, shelf, Catalogue.read(wire), expected)
+    done = _by_catalogue(wire, shelf, step, force)
+    after = dumping.read(wire, shelf, Catalogue.read(wire), before)
+    if all(each.complete and each.server == after.server for each in (expected, wanted, before, after)):
+        if not set(after.differences(wanted)) <= set(before.differences(expected)):
+            raise Stuck("The schema would not be as it was.")
+    return replace(done, dumps=replace(step.dumps, old=before.store(shelf), new=after.store(shelf)))
+
+
+def _for_the_catalogue(step: Step, missed: Missed) -> Step:
+    """What of it can be made without `pg_dump`. Large objects are entries of the dumps even then."""
+    unread, things = step.dumps.unread if step.dumps else (), []
+    for old, new in step.things:
+        thing = new or old
+        assert thing
+        if thing.kind != "other" and not (old and old.table in unread):
+            things.append((old, new))
+        elif not thing.name.startswith("large object "):
+            missed.add_for_good(_name(thing), "there was no pg_dump")
+    return replace(step, things=things)
+
+
+def _name(thing: Thing) -> str:
+    return str(thing).removeprefix("the ")
+
+
 def alike(one: Thing | None, other: Thing | None) -> bool:
-    """The server drops the brackets in `(a AND b) AND c` when it reads back what it printed."""
-    if one is None or other is None or one.create == other.create:
-        return (one is None) == (other is None)
-    if one.kind == "not null of" and not (one.short and other.short):
-        return True  # It has no name before PostgreSQL 18, nor in what 0.3.0 stored.
-    return " AND " in one.create and _SPELLING.sub(r"\1", one.create) == _SPELLING.sub(r"\1", other.create)
+    return one is other if one is None or other is None else same_sql(one.create, other.create)
 
 
 class _Migration:
     """It drops what differs, with all that depends on it, and then makes whatever is missing."""
 
-    def __init__(self, wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> None:
-        self._wire, self._shelf, self._step, self._force = wire, shelf, step, force
+    def __init__(self, wire: OwnWire, shelf: Shelf, step: Step, force: bool, missed: Missed | None = None) -> None:
+        """With `missed`, a part of the step that cannot be made is named there, and stops no other."""
+        self._wire, self._shelf, self._step, self._force, self._missed = wire, shelf, step, force, missed
         self._fillings: dict[str, Filling] = {}
         self._target: dict[Key, Thing] = {}
         self._order: dict[str, list[str]] = {}
@@ -78,6 +129,7 @@ class _Migration:
             if new and new.key in self._target and live.by_key[new.key].id in there_before:
                 raise Stuck(f"Someone else has made the {new} since.")
         self._target |= {new.key: new for _, new in pairs if new}
+        self._target = {key: each for key, each in self._target.items() if not self._is_missed(each)}
         positions = live.positions(wire)
 
         left = self._clear(live, {old.id for old, new in pairs if old and not new})
@@ -88,9 +140,15 @@ class _Migration:
         later = self._create([each for each in missing if each.kind in _BEFORE_ROWS], insist=False)
         for filling in self._fillings.values():
             self._fill(filling)
-        changed = RowRestorer(wire, self._shelf, self._force).apply([t for t in step.tables if t.holds == "changed"])
+        changed = [each for each in step.tables if each.holds == "changed"]
+        if self._missed is None:
+            changed = RowRestorer(wire, self._shelf, self._force).apply(changed)
+        else:
+            changed = self._missed.restore_rows(wire, self._shelf, changed, self._force)
         self._create([*later, *(each for each in missing if each.kind not in _BEFORE_ROWS)], insist=True)
-        sequences.place(wire, step, self._read_back(), positions)
+        sequences.place(wire, step, self._read_back(), positions, self._force, self._missed)
+        things = [(old, new if new and new.key in self._target else None) for old, new in things]
+        things = [pair for pair in things if any(pair)]
         return Step([*map(self._as_filled, reshaped), *changed], things, step.sequences)
 
     def _compare(self, live: Catalogue) -> list[tuple[Found | None, Thing | None]]:
@@ -128,7 +186,7 @@ class _Migration:
         doomed = {
             key
             for key, each in live.by_key.items()
-            if each.id in unwanted or not alike(each.thing, self._target.get(key))
+            if each.id in unwanted or not (alike(each.thing, self._target.get(key)) or self._is_missed(each.thing))
         }
         while True:
             for name, filling in self._fillings.items():
@@ -208,6 +266,10 @@ class _Migration:
         for thing, why in failures.items():
             if insist or thing.kind in ("table", "column", "type"):
                 ours = any(thing == new for _, new in self._step.things)
+                if insist and ours and self._missed is not None:
+                    self._missed.add_for_good(str(thing), why)
+                    del self._target[thing.key]
+                    continue
                 raise Stuck(f"The {thing} {'cannot be put back' if ours else 'would be lost'}: {why}")
         return list(failures)
 
@@ -218,7 +280,7 @@ class _Migration:
             statement += default.create.removeprefix(f"ALTER TABLE {thing.table} ALTER {thing.short} SET")
         if thing.kind in ("routine", "comment on"):
             return statement
-        return _BETWEEN.sub(r"\1 BETWEEN \2 AND \3", _VARCHAR_LIST.sub(r"\1", statement))
+        return as_written(statement)
 
     def _fill(self, filling: Filling) -> None:
         side = filling.side
@@ -256,4 +318,8 @@ class _Migration:
 
     def _differences(self, now: Catalogue) -> list[Key]:
         things = now.things
-        return sorted(key for key in {*things, *self._target} if not alike(things.get(key), self._target.get(key)))
+        keys = {*self._target, *(key for key, each in things.items() if not self._is_missed(each))}
+        return sorted(key for key in keys if not alike(things.get(key), self._target.get(key)))
+
+    def _is_missed(self, thing: Thing) -> bool:
+        return self._missed is not None and _name(thing) in self._missed

@@ -1,27 +1,34 @@
 """Where sequences stand after a move. None may come to hand out a value that is in use."""
 
+from contextlib import nullcontext
+
 import psycopg
 
 from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found
+from takeback.effects.sql.postgres.missed import Missed
 from takeback.effects.sql.postgres.model import Position, Step
 from takeback.effects.sql.postgres.wire import Wire, literal
 
 
-def place(wire: Wire, step: Step, catalogue: Catalogue, was: dict[str, Position]) -> None:
+def place(
+    wire: Wire, step: Step, catalogue: Catalogue, was: dict[str, Position], force: bool, missed: Missed | None = None
+) -> None:
     """`was` has the positions from before any of them was made anew."""
     planned = {new[0]: (old and old[1], new[1]) for old, new in step.sequences if new}
     now = catalogue.positions(wire)
     for found in catalogue.of_kind(*SEQUENCES):
         name = found.thing.name
         wanted = position = was.get(name)
-        if name in planned:
-            left, wanted = planned[name]
-            backwards = position and _order(found, wanted) < _order(found, position)
-            # It goes back only if nobody has drawn from it since.
-            if backwards and (position != left or found.facts["cache"] > 1 or _in_use(wire, found, wanted)):
-                wanted = position
-        if wanted and name in now and wanted != now[name]:
-            _set(wire, found, now[name], wanted)
+        with missed.noting(wire, f"position of {name}") if missed is not None and name in planned else nullcontext():
+            if name in planned:
+                left, wanted = planned[name]
+                backwards = position and _order(found, wanted) < _order(found, position)
+                # It goes back only if nobody has drawn from it since, or if its column shows that nothing came of it.
+                is_drawn = position != left and not (force and step.dumps and found.facts["column"])
+                if backwards and (is_drawn or found.facts["cache"] > 1 or _in_use(wire, found, wanted)):
+                    wanted = position
+            if wanted and name in now and wanted != now[name]:
+                _set(wire, found, now[name], wanted)
 
 
 def _order(found: Found, position: Position) -> tuple[int, bool]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from takeback.contract.secret_names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
+from takeback.effects.sql.postgres.dump import Dump, Entry, differences, same_but_for_owner
 from takeback.effects.sql.postgres.model import Side, Step, Thing
 from takeback.effects.sql.postgres.rows import Shelf
 
@@ -14,16 +15,17 @@ _CELL = re.compile(r'[(,]("(?:[^"\\]|""|\\.)*+"|[^",()]*+)')
 _DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "altered", "move": "moved"}
 
 
-def summary(steps: list[Step]) -> str:
-    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps)]
+def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
+    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps, shelf)]
     for table, (gone, came) in _row_counts(steps).items():
         verb = "changed" if gone and came else "deleted" if gone else "inserted"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
     return some(told or ["moved a sequence"])
 
 
-def plan(steps: list[Step]) -> str:
-    told = [f"{verb} {what}" for verb, what in _schema_changes(steps)]
+def plan(steps: list[Step], shelf: Shelf | None = None) -> str:
+    told = [f"{verb} {what}" for verb, what in _schema_changes(steps, shelf)]
     for table, (gone, came) in _row_counts(steps).items():
         verb = "restore" if gone and came else "delete" if gone else "insert"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
@@ -33,7 +35,13 @@ def plan(steps: list[Step]) -> str:
 def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
     for step in steps:
         renamed = any(old and new and old.short != new.short for old, new in step.things)
-        for old, new in step.things:
+        entries = _entries(shelf, step)
+        for pair in entries:
+            for sign, entry in zip("-+", pair, strict=True):
+                only_owner = pair[0] and pair[1] and same_but_for_owner(pair[0], pair[1])
+                text = "" if entry is None else entry.give if only_owner else entry.shown
+                yield from (f"{sign} {line}" for line in text.splitlines())
+        for old, new in [] if entries else step.things:
             if old and new and renamed and old.name != new.name and old.short == new.short:
                 continue  # It only followed what it belongs to.
             for sign, thing in (("-", old), ("+", new)):
@@ -50,6 +58,13 @@ def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
         for was, now in step.sequences:
             if was and now:
                 yield f"sequence {now[0]}: from {was[1][0]} to {now[1][0]}"
+
+
+def _entries(shelf: Shelf | None, step: Step) -> list[tuple[Entry | None, Entry | None]]:
+    """They tell a change of the schema where its `things` do not tell all of it."""
+    if not (shelf and step.dumps and (step.dumps.needed or not step.things)):
+        return []
+    return differences(shelf, step) if not step.things or Dump.load(shelf, step.dumps.old).complete else []
 
 
 def _follows(old: Side | None, new: Side) -> bool:
@@ -86,10 +101,15 @@ def _row_counts(steps: list[Step]) -> dict[str, tuple[int, int]]:
     return {table: (gone[table], came[table]) for table in gone}
 
 
-def _schema_changes(steps: list[Step]) -> list[tuple[str, str]]:
+def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, str]]:
     """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
     told: list[tuple[str, str]] = []
     for step in steps:
+        if entries := _entries(shelf, step):
+            changed = [("alter" if a and b else "create" if b else "drop", e) for a, b in entries if (e := a or b)]
+            changed.sort(key=lambda each: (not each[1].table, not each[1].subject))
+            told += [(verb, _short(entry.name)) for verb, entry in changed]
+            continue
         whole = {each.name for pair in step.things if not all(pair) for each in pair if each and each.kind == "table"}
         renames = [(old, new) for old, new in step.things if old and new and old.short != new.short]
         found: list[tuple[str, Thing, str]] = [("rename", old, f" to {new.short}") for old, new in renames]

@@ -17,6 +17,14 @@ class Stuck(Exception):
     """An effect stays as it is. The text says why, for a person, and holds no secret."""
 
 
+class Partly(Stuck):
+    """Some of an effect has been moved. Its two parts take its place, and each is moved by itself from now on."""
+
+    def __init__(self, why: str, taken: "Effect", left: "Effect") -> None:
+        super().__init__(why)
+        self.taken, self.left = taken, left
+
+
 class Effect(BaseModel, ABC):
     """One change, with all that its reversal needs. Its fields are stored in the journal, so they hold no secret.
 

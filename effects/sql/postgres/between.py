@@ -31,8 +31,8 @@ def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> Post
             database=name_of(url),
             url=ledger.vault.conceal(url),
             what="dropped the database" if dropped else wording.summary([step], shelf),
-            recreate=before.get("create") if dropped and "dump" not in before else None,
-            dropped=dropped,
+            recreate=before.get("create") if dropped and not step.dumps.locales else None,
+            locales=step.dumps.locales,
             schema_differs=bool(step.things) or any(e and e.kind not in WITH_DATA for pair in entries for e in pair),
             only_sequences=not (dropped or replace(step, sequences=[])),
             change=Stored.of(shelf, [step]),
@@ -74,9 +74,8 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
         or not kinds.isdisjoint(NOT_OF_THE_SCHEMA)
         or any(each and each.table in hidden for pair in step.things for each in pair)
     )
-    locales = one.locale, other.locale
     dumps = Dumps(one.store(shelf), other.store(shelf), bool(kinds), needed, unread=tuple(unread))
-    return replace(step, dumps=replace(dumps, locales=locales) if "DATABASE" in kinds else dumps)
+    return replace(step, dumps=replace(dumps, locales=(one.locale, other.locale)) if "DATABASE" in kinds else dumps)
 
 
 def _lasted(comparison: Comparison, old: Found, new: Found) -> bool:

@@ -15,8 +15,8 @@ from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 _LISTS = ("search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries")
 """Settings whose items are each quoted."""
-_ACL = """array(select json_build_array(privilege_type, case grantee when 0 then 'PUBLIC' else grantee::regrole::text end,
-  is_grantable) from aclexplode(nullif({}, '{{}}')) {})"""
+_ACL = """array(select json_build_array(privilege_type, case grantee when 0 then 'PUBLIC'
+  else grantee::regrole::text end, is_grantable) from aclexplode(nullif({}, '{{}}')) {})"""
 _DATABASE = f"""select to_jsonb(d) || jsonb_build_object('name', quote_ident(datname), 'owner', pg_get_userbyid(datdba),
   'encoding', pg_encoding_to_char(encoding), 'comment', shobj_description(oid, 'pg_database'),
   'tablespace', (select nullif(spcname, 'pg_default') from pg_tablespace t where t.oid = dattablespace),

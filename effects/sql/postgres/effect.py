@@ -3,17 +3,18 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psycopg
 from psycopg import errors
 from pydantic import BaseModel, TypeAdapter
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.effect import Effect, Stuck
+from takeback.contract.text import some
+from takeback.effects.effect import Effect, Partly, Stuck
 from takeback.effects.site import Site
-from takeback.effects.sql.postgres import restore, triggers, wording
-from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of
+from takeback.effects.sql.postgres import creating, dump_rest, restore, triggers, wording
+from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of, parameters_of
 from takeback.effects.sql.postgres.model import Step, inverse
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
@@ -23,7 +24,7 @@ LOCK_PATIENCE = "5s"
 ATTEMPTS = 3
 _MOST_TABLES_IN_THE_JOURNAL = 8
 _PASSING = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
-_BEGIN = f"begin; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
+_BEGIN = f"begin read write; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
 STARTED = "extract(epoch from pg_catalog.pg_postmaster_start_time())::text"
 
 
@@ -35,7 +36,11 @@ class Stored(BaseModel):
 
     @classmethod
     def of(cls, shelf: Shelf, steps: list[Step]) -> "Stored":
-        small = len(steps) == 1 and not steps[0].things and len(steps[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
+        small = (
+            len(steps) == 1
+            and not (steps[0].things or steps[0].missed)
+            and len(steps[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
+        )
         blob = None if small or not steps else shelf.blobs.put(TypeAdapter(list[Step]).dump_json(steps), True).hex()
         shelf.commit()
         return cls.model_construct(steps=[] if blob else steps, blob=blob)
@@ -81,7 +86,13 @@ class PostgresChange(Effect):
     commit: Commit | None = None
     why_irreversible: str | None = None
     recreate: str | None = None
-    """The statement that makes the database, if the action dropped it."""
+    """The statement that makes the database, if the action dropped it and release 0.3 stored its snapshot."""
+    locales: tuple[str | None, str | None] | None = None
+    """The database's before and after, if they differ. None where it was not there."""
+    schema_differs: bool = False
+    only_sequences: bool = False
+    stands: bool = True
+    """Before its first move. A part of one that was moved may begin as reverted."""
 
     @property
     def summary(self) -> str:
@@ -90,6 +101,14 @@ class PostgresChange(Effect):
     @property
     def irreversible(self) -> str | None:
         return self.why_irreversible
+
+    @property
+    def alters_schema(self) -> bool:
+        return self.schema_differs
+
+    @property
+    def only_moves_sequences(self) -> bool:
+        return self.only_sequences
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.database}: {self.what}"
@@ -103,7 +122,7 @@ class PostgresChange(Effect):
 
         @contextmanager
         def rehearsing() -> Iterator[_Rehearsing]:
-            if self.recreate and not exists(url):
+            if self._may_be_gone and not exists(url):
                 yield _Rehearsing(None, "the database has to be made first")
                 return
             with connect(url) as wire:
@@ -111,6 +130,7 @@ class PostgresChange(Effect):
                 yield _Rehearsing(wire)
 
         with Shelf(site.ledger.home) as shelf, _explained():
+            done: list[Step] = []
             stage = site.rehearsal.shared(f"{self.kind} {url}", rehearsing)
             steps = self.change.read(shelf) if site.redoing else inverse(self.change.read(shelf))
             if wire := stage.wire:
@@ -119,10 +139,12 @@ class PostgresChange(Effect):
                 try:
                     with wire.savepoint():
                         for step in [] if stage.blind else steps:
-                            restore.apply(wire, shelf, step, site.force)
+                            done.append(restore.apply(wire, shelf, _in_any_locale(step), site.force))
                 except _PASSING:
                     stage.blind = "another session holds locks"
-            lines = [f"{self.database}: {wording.plan(steps) or 'nothing is left to do'}"]
+            if missed := _missed(done):
+                raise Stuck(f"{'All else would be restored, but not' if any(done) else 'It cannot restore'} {missed}.")
+            lines = [f"{self.database}: {wording.plan(steps, shelf) or 'nothing is left to do'}"]
             return [*lines, f"It could not be tried out, because {stage.blind}."] if stage.blind else lines
 
     def revert(self, site: Site) -> str | None:
@@ -144,15 +166,16 @@ class PostgresChange(Effect):
 
     def _attempt(self, site: Site, in_effect: bool) -> str | None:
         url = site.ledger.vault.reveal(self.url)
-        if self.recreate and not exists(url):
-            with connect_beside(url) as wire:
-                wire.run(self.recreate)
+        excuse = self._make_database(site, url, in_effect)
         with connect(url) as wire, Shelf(site.ledger.home) as shelf:
             wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
             state = self._state(site, wire, shelf)
             steps = inverse(state.last.read(shelf))
             if state.in_effect != in_effect and steps:
-                done = Stored.of(shelf, [restore.apply(wire, shelf, step, site.force) for step in steps])
+                made = [restore.apply(wire, shelf, step, site.force) for step in steps]
+                if not any(made) and (missed := _missed(made)):
+                    raise Stuck(f"It cannot restore {missed}.{excuse}")
+                done = Stored.of(shelf, made)
                 xid, started = wire.json(f"select json_build_array(pg_current_xact_id()::text, {STARTED})")
                 commit = Commit(xid=xid, server_started=started)
                 state = _State(in_effect=in_effect, last=done, commit=commit, otherwise=state)
@@ -162,11 +185,53 @@ class PostgresChange(Effect):
             write_json(site.folder / "state.json", settled.model_dump(mode="json"), durable=bool(steps))
             with suppress(psycopg.Error):
                 triggers.remove(wire, patience=0.1)
+            if missed := _missed(made := state.last.read(shelf)):
+                rest = [step.rest for step in made if step.rest is not None]
+                taken = self._part(shelf, made, in_effect, stands=in_effect)
+                why = f"All else was restored, but not {missed}.{excuse}"
+                raise Partly(why, taken, self._part(shelf, rest, in_effect, stands=not in_effect))
         return None if steps else "Its transaction was never committed."
+
+    @property
+    def _may_be_gone(self) -> bool:
+        return bool(self.recreate or (self.locales and self.locales[0] and not self.locales[1]))
+
+    def _make_database(self, site: Site, url: str, in_effect: bool) -> str:
+        """So that it is there, with its locale. Returns why it has another."""
+        locale = self.locales and self.locales[in_effect]
+        if self._may_be_gone and not exists(url):
+            with connect_beside(url) as wire:
+                if self.recreate:
+                    wire.run(self.recreate)
+                else:
+                    creating.create_somehow(wire, parameters_of(url)["dbname"], str(self.locales and self.locales[0]))
+        if not locale:
+            return ""
+        from takeback.effects.sql.postgres import relocale
+
+        with Shelf(site.ledger.home) as shelf:
+            with connect(url) as wire:
+                if dump_rest.locale(wire) != locale:  # A move that is stuck must change nothing, so it is tried out.
+                    wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
+                    state = self._state(site, wire, shelf)
+                    for step in inverse(state.last.read(shelf)) if state.in_effect != in_effect else ():
+                        restore.apply(wire, shelf, step, site.force)
+            why = relocale.ensure(url, shelf, locale, site.key)
+        return f" Another locale needs a new database: {why}" if why else ""
+
+    def _part(self, shelf: Shelf, steps: list[Step], in_effect: bool, stands: bool) -> "PostgresChange":
+        """`steps` lead to `in_effect`."""
+        forward = inverse(inverse(steps) if in_effect else steps)
+        locales = next((each.dumps.locales for each in forward if each.dumps), None)
+        what = self.what if stands == in_effect else f"what is left of: {self.what.removeprefix('what is left of: ')}"
+        changed = {"change": Stored.of(shelf, forward), "what": what, "locales": locales, "recreate": None}
+        return self.model_copy(update={**changed, "stands": stands})
 
     def _state(self, site: Site, wire: OwnWire, shelf: Shelf) -> _State:
         if known := read_json(site.folder / "state.json"):
             state = _State.model_validate(known)
+        elif not self.stands:
+            state = _State(in_effect=False, last=Stored.of(shelf, inverse(self.change.read(shelf))))
         else:
             never = _State(in_effect=False, last=Stored())
             doubt = self.commit if site.outcome == "unknown" else None
@@ -196,6 +261,15 @@ class PostgresTriggers(Effect):
     def forget(self, site: Site) -> None:
         with suppress(TakebackError, psycopg.Error), connect(site.ledger.vault.reveal(self.url)) as wire:
             triggers.remove(wire, patience=2)
+
+
+def _missed(steps: list[Step]) -> str:
+    return some((line for step in steps for line in step.missed), most=4, separator="; ")
+
+
+def _in_any_locale(step: Step) -> Step:
+    """No transaction can try out a change of the locale."""
+    return replace(step, dumps=step.dumps and replace(step.dumps, locales=None))
 
 
 def _committed(wire: OwnWire, shelf: Shelf, state: _State, force: bool) -> bool:

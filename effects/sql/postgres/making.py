@@ -31,7 +31,9 @@ class Maker:
         wire.run("set local search_path = ''")
 
     def finish(self) -> None:
-        self._wire.run(self.usual_path + "set local default_tablespace = ''; set local default_table_access_method to default")
+        self._wire.run(
+            self.usual_path + "set local default_tablespace = ''; set local default_table_access_method to default"
+        )
 
     @property
     def usual_path(self) -> str:
@@ -58,7 +60,7 @@ class Maker:
         if entry.digest:
             made = entry.digest != UNREADABLE and self._make_with_data(entry)
         elif entry.kind in _GRANTS and "SET SESSION AUTHORIZATION" not in create:
-            made = any([self._try(entry, each) for each in split(create)])
+            made = sum(self._try(entry, each) for each in split(create)) > 0
         else:
             made = self._try(entry, entry.settings + create) or self._make_otherwise(entry, create)
         if made and entry.subject and entry.owner != self.role:
@@ -83,7 +85,9 @@ class Maker:
                 if entry.kind == "EXTENSION DATA":
                     copying.send(self._wire, others.pop(), pieces)
                 for at, piece in enumerate(pieces):
-                    self._wire.run(f"select lo_put({oid}, {at * CHUNK}, decode('{b64encode(piece).decode()}', 'base64'))")
+                    self._wire.run(
+                        f"select lo_put({oid}, {at * CHUNK}, decode('{b64encode(piece).decode()}', 'base64'))"
+                    )
         except psycopg.Error as error:
             if not is_refusal(error):
                 raise

@@ -83,7 +83,9 @@ class Rebuild:
     def _clear(self, maker: Maker, refill: Refill, target: Entries) -> Entries:
         """Returns what is left. Where a cascade goes further than foreseen, it starts again with that in mind."""
         live = self._live.entries
-        whole = {side.name for each in self._step.tables if each.holds == "all" for side in (each.old, each.new) if side}
+        whole = {
+            side.name for each in self._step.tables if each.holds == "all" for side in (each.old, each.new) if side
+        }
         doomed = rebuild_plan.differing(live, target) | {key for key, each in live.items() if each.table in whole}
         stored = {each.thing.name for each in self._catalogue.tables}
         while doomed := rebuild_plan.with_dependents(doomed, live, target, maker.role):
@@ -153,7 +155,9 @@ class Rebuild:
         if key not in maker.made or key in maker.refusals:
             return False
         # The server took pg_dump's own statement, and only prints it differently.
-        return now.server != self._wanted.server or (found is not None and wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION"))
+        return now.server != self._wanted.server or (
+            found is not None and wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION")
+        )
 
     def _rest(self, now: Dump, target: Entries, unmade: set[str], catalogue: Catalogue) -> Step | None:
         if not self._missed:
@@ -168,9 +172,9 @@ class Rebuild:
         )
         there = {each.thing.name for each in catalogue.of_kind(*SEQUENCES)}
         positions = [
-            (old, new)
-            for old, new in self._step.sequences
-            if new and (new[0] not in there or f"position of {new[0]}" in self._missed)
+            pair
+            for pair in self._step.sequences
+            if (new := pair[1]) and (new[0] not in there or f"position of {new[0]}" in self._missed)
         ]
         return Step(self._missed.tables, [], positions, dumps)
 

@@ -56,7 +56,7 @@ class Refill:
             change = TableChange(None, None)
         if self._shelf.difference(live.rows, change.new.rows if change.new else Rows())[0].count:
             self._conflict(f"Someone else has made or changed the table {table} since, and it has rows.")
-        return TableChange(live, change.new, "all"), change.new and Filling(change.new)
+        return TableChange(live, change.new, "all"), Filling(change.new) if change.new else None
 
     def _with_changed_rows(self, live: Side, change: TableChange) -> tuple[TableChange, Filling]:
         old, new = change.old, change.new
@@ -135,7 +135,11 @@ class Refill:
 
     def done(self, in_place: list[TableChange]) -> list[TableChange]:
         """All that was done to rows, given what was done in place."""
-        whole = {each.new.name: replace(each.new, rows=self._shelf.read(self._wire, each.new.name)) for each in self._to_read if each.new}
+        whole = {
+            each.new.name: replace(each.new, rows=self._shelf.read(self._wire, each.new.name))
+            for each in self._to_read
+            if each.new
+        }
         read = [replace(each, new=whole[each.new.name]) for each in self._to_read if each.new]
         return [*self._done, *read, *(each for each in in_place if each.new and each.new.name not in whole)]
 

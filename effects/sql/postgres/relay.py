@@ -1,7 +1,7 @@
 """Running `pg_dump` inside a transaction of ours.
 
-It connects to a private socket, and its queries run on our connection. So it sees what we see, committed or not, it needs
-no password, and the settings and prepared statements that it would leave in a pooler's connection are taken back.
+It connects to a private socket, and its queries run on our connection. So it sees what we see, committed or not, it
+needs no password, and the settings and prepared statements that it would leave in a pooler's connection are taken back.
 """
 
 import os
@@ -95,7 +95,12 @@ class _Relay:
 
 
 def _rows(result: PGresult) -> bytes:
-    columns, count, value, pack = range(result.nfields), struct.pack("!h", result.nfields), result.get_value, struct.pack
+    columns, count, value, pack = (
+        range(result.nfields),
+        struct.pack("!h", result.nfields),
+        result.get_value,
+        struct.pack,
+    )
     fields = ((result.fname(at) or b"") + pack("!xIhIhih", 0, 0, result.ftype(at), -1, -1, 0) for at in columns)
     messages = [_message(b"T", count + b"".join(fields))]
     for row in range(result.ntuples):

@@ -12,13 +12,13 @@ from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key, thing
 from takeback.effects.sql.postgres.dump import Dump
 from takeback.effects.sql.postgres.exchange import into
 from takeback.effects.sql.postgres.missed import Missed, is_refusal
-from takeback.effects.sql.postgres.rebuild import Rebuild
-from takeback.effects.sql.postgres.spelling import as_written, same_sql
 from takeback.effects.sql.postgres.model import Step, TableChange, Thing
+from takeback.effects.sql.postgres.rebuild import Rebuild
 from takeback.effects.sql.postgres.renames import rename
 from takeback.effects.sql.postgres.reshape import Filling, Reshaper
 from takeback.effects.sql.postgres.restore_rows import RowRestorer
 from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.spelling import as_written, same_sql
 from takeback.effects.sql.postgres.wire import OwnWire
 
 _BEFORE_ROWS = (
@@ -74,9 +74,9 @@ def _checked(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
     before = dumping.read(wire, shelf, Catalogue.read(wire), expected)
     done = _by_catalogue(wire, shelf, step, force)
     after = dumping.read(wire, shelf, Catalogue.read(wire), before)
-    if all(each.complete and each.server == after.server for each in (expected, wanted, before, after)):
-        if not set(after.differences(wanted)) <= set(before.differences(expected)):
-            raise Stuck("The schema would not be as it was.")
+    can_judge = all(each.complete and each.server == after.server for each in (expected, wanted, before, after))
+    if can_judge and not set(after.differences(wanted)) <= set(before.differences(expected)):
+        raise Stuck("The schema would not be as it was.")
     return replace(done, dumps=replace(step.dumps, old=before.store(shelf), new=after.store(shelf)))
 
 
@@ -98,7 +98,11 @@ def _name(thing: Thing) -> str:
 
 
 def alike(one: Thing | None, other: Thing | None) -> bool:
-    return one is other if one is None or other is None else same_sql(one.create, other.create)
+    if one is None or other is None:
+        return one is other
+    if one.kind == "not null of" and not (one.short and other.short):
+        return True  # It has no name before PostgreSQL 18, nor in what 0.3.0 stored.
+    return same_sql(one.create, other.create)
 
 
 class _Migration:

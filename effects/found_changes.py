@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 NOT_SHOWN = "The database was found and not tracked, so only an operator sees what changed in it."
 _FAILED = "It could not be moved. A preview says why."
+_PARTLY = "Some of it could not be restored. A preview says why."
 _NOTED = "There is more to know of it, which only the revert's own result shows."
 
 
@@ -53,6 +54,8 @@ def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: E
     with suppress(OSError):  # The move stands, even on a full disk.
         words = {"problem": None if is_public else moved.problem, "note": moved.note}
         write_json(_told(ledger, stored), words, durable=False)
+    if moved.taken and moved.failed:
+        return moved.model_copy(update={"problem": _PARTLY})
     if moved.taken:
         return moved.model_copy(update={"note": moved.note and _NOTED})
     return Moved(failed=left(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED)

@@ -13,7 +13,7 @@ from typing import Any, cast
 from takeback.contract.errors import explain
 from takeback.contract.reports import Delivered, Moved, Part
 from takeback.effects import found_changes, kinds
-from takeback.effects.effect import Effect, Stuck
+from takeback.effects.effect import Effect, Partly, Stuck
 from takeback.effects.ledger import Ledger
 from takeback.effects.room import once_there_is_room
 from takeback.effects.site import Outcome, Rehearsal, Site
@@ -85,10 +85,20 @@ def move(
             moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
     if attempt.problem:
         moved = Moved(failed=Part(), problem=attempt.problem)
+    if isinstance(partly := attempt.error, Partly):
+        taken, stored = (_log_part(ledger, stored, each) for each in (partly.taken, partly.left))
+        parts = (Part.model_validate({"effect": each.reference()}) for each in (taken, stored))
+        moved = Moved(taken=next(parts), failed=next(parts), problem=attempt.problem)
     if stored.found:
         moved = found_changes.for_the_history(ledger, stored, moved, attempt.error)
     once_there_is_room(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
     return moved
+
+
+def _log_part(ledger: Ledger, whole: StoredEffect, part: Effect) -> StoredEffect:
+    """Under a key of its own, so that it shares no record of a move with the whole."""
+    with ledger.recorder.transaction() as log:
+        return effect_log.add_part(log, replace(whole, key=ledger.new_site().key, **ledger.fields_of(part)))
 
 
 def settle_redo(ledger: Ledger, stored: StoredEffect, moves: int, force: bool, guard: Guard) -> Moved | None:

@@ -83,6 +83,13 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     return stored
 
 
+def add_part(log: Transaction, stored: StoredEffect) -> StoredEffect:
+    """It begins no action: the journal gives it to a part of one that it splits."""
+    part = replace(stored, id=stored.key, ref=f"{LOG_REF}{log.offset}:{stored.key}", outcome="ok")
+    revise(log, part)
+    return part
+
+
 def revise(log: Transaction, stored: StoredEffect) -> None:
     if stored.found and stored.data is not None and stored.outcome != "running":
         write_json(_beside(log.folder, stored), {name: getattr(stored, name) for name in _OF_A_DATABASE})

@@ -23,7 +23,7 @@ class Books:
         spec = starting.attached_spec(os.path.realpath(self.workspace), settings)
         self.run = StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {}))
         self.ledger = RunLedger(self.run)
-        self._moves, self._reverted = {}, []
+        self._moves, self._reverted, self._divided = {}, [], []
 
     @contextmanager
     def recording(self):
@@ -42,14 +42,18 @@ class Books:
     def effects(self):
         """Those in effect, oldest first."""
         stored = effect_log.load_all(self.ledger.recorder) if self.journal else []
-        return [each for each in stored if not each.empty and each.id not in self._reverted]
+        return [each for each in stored if not each.empty and each.id not in self._reverted + self._divided]
 
     def move(self, stored, redo=False, force=False):
         """Returns the problem, or None."""
         moves = self._moves[stored.id] = self._moves.get(stored.id, -1) + 1
         worker = RunLedger(self.run)
         moved = outside.move(worker, outside.settled(worker, stored.ref, 0), moves, redo, force)
-        if moved.taken:
+        if moved.taken and moved.failed:
+            self._divided.append(stored.id)
+            self._reverted = [each for each in self._reverted if each != stored.id]
+            self._reverted.append((moved.failed if redo else moved.taken).effect.ref.rpartition(":")[2])
+        elif moved.taken:
             (self._reverted.remove if redo else self._reverted.append)(stored.id)
         return moved.problem
 

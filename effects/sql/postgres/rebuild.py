@@ -43,7 +43,7 @@ class Rebuild:
         wire, step, missed = self._wire, self._step, self._missed
         target = rebuild_plan.target_of(self._live, self._expected, self._wanted, self._force)
         positions = self._catalogue.positions(wire)
-        maker, refill = Maker(wire, self._shelf), Refill(wire, self._shelf, self._catalogue, step.tables, self._force)
+        maker, refill = Maker(wire, self._shelf), Refill(wire, self._shelf, self._catalogue, step, self._force)
         left = self._clear(maker, refill, target)
 
         for key, each in target.items():

@@ -1,5 +1,6 @@
 """The rows of the tables that a rebuild drops or makes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -10,7 +11,7 @@ from takeback.effects.sql.postgres import copying
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.missed import Missed, attempt, is_refusal
-from takeback.effects.sql.postgres.model import Rows, Side, TableChange
+from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
 from takeback.effects.sql.postgres.reshape import Filling, Reshaper
 from takeback.effects.sql.postgres.restore_rows import FORCE
 from takeback.effects.sql.postgres.rows import Shelf, fields_of
@@ -18,10 +19,10 @@ from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 
 class Refill:
-    def __init__(self, wire: OwnWire, shelf: Shelf, live: Catalogue, changes: list[TableChange], force: bool) -> None:
+    def __init__(self, wire: OwnWire, shelf: Shelf, live: Catalogue, step: Step, force: bool) -> None:
         self._wire, self._shelf, self._live, self._force = wire, shelf, live, force
-        self._by_old = {each.old.name: each for each in changes if each.old}
-        self._by_new = {each.new.name: each for each in changes if each.new}
+        self._by_old = {each.old.name: each for each in (*_renamed(live, step), *step.tables) if each.old}
+        self._by_new = {each.new.name: each for each in step.tables if each.new}
         self._saved: dict[str, tuple[TableChange, Filling | None]] = {}
         self._in_place: dict[str, TableChange] = {}
         self._done: list[TableChange] = []
@@ -66,6 +67,8 @@ class Refill:
             side = Side(new.name, tuple((names.get(name, name), type) for name, type in live.columns), live.rows)
             self._in_place[live.name] = change
             return TableChange(live, side, "all"), Filling(side, merged=True)
+        if not (old.rows.count or new.rows.count):
+            return change, Filling(replace(new, rows=live.rows), merged=True)
         absent, others = self._shelf.difference(old.rows, live.rows)
         if absent.count:
             self._conflict(f"Someone else has changed or deleted rows of {old.name} since.")
@@ -89,12 +92,15 @@ class Refill:
         for change in {id(each): each for each in (*self._by_old.values(), *self._by_new.values())}.values():
             old, new = change.old, change.new
             if change.holds == "changed":
-                in_place += [change] if old and (old.name in stayed or old.name not in self._saved) else []
+                is_due = old and new and (old.rows.count or new.rows.count)
+                in_place += [change] if old and is_due and (old.name in stayed or old.name not in self._saved) else []
             elif new and (new.name in stayed or (old and old.name in stayed)):
                 missed.add_rows(change, "the role may not replace the table")
             elif new and new.name not in filled:
                 plans.append((TableChange(None, new, "all"), Filling(new)))
-        now = Catalogue.read(self._wire) if plans else self._live
+        now = Catalogue.read(self._wire)
+        for name in {each.thing.name for each in now.tables} - stayed - {f.side.name for _, f in plans if f}:
+            raise Stuck(f"The rows of {name} are not known, so nothing was changed.")
         for done, filling in plans:
             self._fill(now, done, filling, missed)
         return in_place
@@ -168,3 +174,13 @@ class Refill:
     def _conflict(self, what: str) -> None:
         if not self._force:
             raise Stuck(f"{what} {FORCE}")
+
+
+def _renamed(live: Catalogue, step: Step) -> Iterator[TableChange]:
+    """A table whose rows are the same has no change of its own, but they have to follow its name and its columns'."""
+    names = {old.key: new for old, new in step.things if old and new and old.name != new.name}
+    for table in live.tables:
+        old = live.side(table.thing.name)
+        columns = tuple((str(names.get(c.thing.key, c.thing).short), c.facts["type"]) for c in live.columns(old.name))
+        if (new := Side(names.get(table.thing.key, table.thing).name, columns)) != old:
+            yield TableChange(old, new)

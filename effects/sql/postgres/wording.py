@@ -98,7 +98,7 @@ def _row_counts(steps: list[Step]) -> dict[str, tuple[int, int]]:
         if change.old and change.new:
             gone[change.new.name] += change.old.rows.count
             came[change.new.name] += change.new.rows.count
-    return {table: (gone[table], came[table]) for table in gone}
+    return {table: (gone[table], came[table]) for table in gone if gone[table] or came[table]}
 
 
 def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, str]]:

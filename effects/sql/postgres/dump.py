@@ -34,6 +34,8 @@ class Entry:
     access_method: str = ""
     table: str = ""
     """Its name in the catalogue, if it is a table."""
+    columns: list[str] = field(default_factory=list)
+    """Of a table that inherits, defined in their order, which its statement does not tell."""
     digest: str = ""
     data: list[str] = field(default_factory=list)
     """Blobs, which `digest` stands for."""

@@ -110,6 +110,9 @@ def _entries(wire: OwnWire, catalogue: Catalogue, item: Item, entry: Entry) -> l
         access_method=method,
         table=found.thing.name if found and item.kind == "TABLE" else "",
     )
+    if entry.table and "\n)\nINHERITS (" in create:
+        added = (each.thing.create for each in catalogue.columns(entry.table))
+        entry = replace(entry, columns=[each.removeprefix(f"ALTER TABLE {entry.table} ADD ") for each in added])
     if found and item.kind == "MATERIALIZED VIEW" and not found.thing.create.endswith(" WITH NO DATA"):
         refresh = f"REFRESH MATERIALIZED VIEW {found.thing.name}"
         made = f"{refresh};", f"{refresh} WITH NO DATA;"

@@ -61,12 +61,23 @@ class Maker:
             made = entry.digest != UNREADABLE and self._make_with_data(entry)
         elif entry.kind in _GRANTS and "SET SESSION AUTHORIZATION" not in create:
             made = sum(self._try(entry, each) for each in split(create)) > 0
+        elif entry.columns and self._make_in_order(entry, create):
+            made = True
         else:
             made = self._try(entry, entry.settings + create) or self._make_otherwise(entry, create)
         if made and entry.subject and entry.owner != self.role:
             self.give(entry)
         self.made |= {entry.key} if made else set()
         return made
+
+    def _make_in_order(self, entry: Entry, create: str) -> bool:
+        """A table takes its first parent's columns first, so it has a parent for a moment that has them all."""
+        parent = re.sub(r"""\.(?:"(?:[^"]|"")*"|\w+)$""", ".takeback_order", entry.table)
+        create = create.replace("\n)\nINHERITS (", f"\n)\nINHERITS ({parent}, ", 1)
+        first, last = f"CREATE TABLE {parent} ({', '.join(entry.columns)})", f"DROP TABLE {parent}"
+        return not attempt(
+            self._wire, f"{entry.settings}{first}; {create}; ALTER TABLE {entry.table} NO INHERIT {parent}; {last}"
+        )
 
     def _make_otherwise(self, entry: Entry, create: str) -> bool:
         if entry.kind == "EXTENSION":

@@ -47,7 +47,7 @@ class Rebuild:
         left = self._clear(maker, refill, target)
 
         for key, each in target.items():
-            if key in left and each.give != left[key].give and each.kind != "DATABASE OWNER":
+            if key in left and each.give != left[key].give:
                 maker.give(each)
         missing = [each for key, each in target.items() if key not in left]
         later = maker.make_all([each for each in missing if each.stage == BEFORE_ROWS])
@@ -58,8 +58,6 @@ class Rebuild:
         tables = refill.done(missed.restore_rows(wire, self._shelf, in_place, self._force))
         wire.run("set local search_path = ''")
         maker.make_all(later)
-        if (owner := target.get("DATABASE OWNER")) and not same(owner, left.get(owner.key)):
-            maker.give(owner)
         maker.finish()
 
         catalogue = Catalogue.read(wire)

@@ -313,7 +313,11 @@ class _Migration:
             self._drop([now.by_key[key].thing for key in wrong if key in now.by_key])
             self._create([self._target[key] for key in wrong if key in self._target], insist=True)
             now = Catalogue.read(self._wire)
+        ours = {each.key for pair in self._step.things for each in pair if each}
         for kind, name in self._differences(now):
+            if self._missed is not None and (kind, name) in ours and kind not in ("table", "column"):
+                self._missed.add_for_good(f"{kind} {name}", "it does not come out as it was")
+                continue
             raise Stuck(f"The {kind} {name} would not be as it was, so nothing was changed.")
         for table, names in self._order.items():
             if [each for each in now.side(table).names if each in names] != names:

@@ -1,0 +1,233 @@
+"""Whatever `pg_dump` can dump returns to a tracked database, and what cannot is named by itself."""
+
+# ruff: noqa: F811
+
+import subprocess
+
+import pytest
+
+from support.books import Books
+from support.postgres import database, postgres, running_postgres  # noqa: F401
+from support.tracked_postgres import same
+from takeback.contract.errors import TakebackError
+from takeback.effects.sql import postgres as engine
+from takeback.effects.sql.postgres import programs
+
+SHOP = r"""
+create type mood as enum ('sad', 'fine');
+create table customers (id int generated always as identity primary key, name varchar(20) check (name in ('Ann', 'Bo')),
+  note text, shout text generated always as (upper(note)) stored, mood mood);
+insert into customers (name, note, mood) values ('Ann', E'a "b",\\c)\n\\.\n', 'sad'), ('Bo', '', null);
+create table payments (id serial, day int, customer int references customers, primary key (id, day))
+  partition by range (day);
+create table early partition of payments for values from (0) to (10);
+create table late partition of payments default;
+create index on payments (customer);
+insert into payments (day, customer) values (1, 1), (20, 2);
+create function refuse() returns trigger language plpgsql as 'begin raise ''fired''; end';
+create trigger closed before insert on payments for each row when (new.day < 30) execute function refuse();
+create table notes (body text); create table drafts (since date) inherits (notes); alter table notes add author text;
+insert into notes values (null, null), ('\.', 'x'); insert into drafts (body, author) values ('draft', 'me');
+create aggregate joined(text) (sfunc = textcat, stype = text);
+create materialized view names as select joined(name order by id) from customers;
+create view busy as select c.id, c.name from customers c group by c.id;
+create operator === (function = texteq, leftarg = text, rightarg = text);
+create function rank_of(mood) returns int language sql as 'select 1';
+create cast (mood as int) with function rank_of;
+create collation plain (locale = 'C');
+create text search configuration words (copy = english);
+create publication changes for table customers;
+create extension citext;
+comment on aggregate joined(text) is 'It''s; all'; grant select (name) on customers to public;
+alter default privileges grant select on tables to public;
+select lo_from_bytea(5000, 'picture');
+"""
+RESET = "drop schema public cascade; create schema public"
+PROPERTIES = """select to_jsonb(d) - array['oid', 'datfrozenxid', 'datminmxid', 'dathasloginevt'],
+  shobj_description(oid, 'pg_database'),
+  array(select (setrole, setconfig)::text from pg_db_role_setting where setdatabase = d.oid order by 1)
+  from pg_database d where datname = current_database()"""
+
+
+class Tracked:
+    def __init__(self, database, folder, url=None):
+        self.database, self.url, self.books = database, url or database.url, Books(folder)
+        self.snapshot = engine.snapshot(self.books.ledger, self.url, None)
+        self.before = self.dump()
+
+    def dump(self):
+        return self.database.dump(sequences=True)
+
+    def act(self, statements, url=None):
+        self.snapshot = engine.snapshot(self.books.ledger, self.url, self.snapshot)
+        self.database.sql(statements, url or self.url)
+        self.cut()
+
+    def cut(self):
+        ledger, before = self.books.ledger, self.snapshot
+        self.snapshot = engine.snapshot(ledger, self.url, before)
+        with ledger.recorder.transaction() as log:
+            ledger.add_done(log, engine.changes(ledger, self.url, before, self.snapshot), "a change")
+
+    def goes_back(self, force=False):
+        assert self.books.rollback(force) == []
+        same(self.dump(), self.before)
+
+    def goes_back_and_forth(self, force=False):
+        after = self.dump()
+        self.goes_back(force)
+        assert self.books.redo() == []
+        same(self.dump(), after)
+
+
+@pytest.fixture
+def owned(database):
+    """Before version 15, a database's owner does not own its schema."""
+    database.sql("alter schema public owner to app", database.superuser_url)
+    return database
+
+
+def test_every_kind_returns_after_a_migration_and_a_reset(owned, tmp_path):
+    owned.sql(SHOP)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(
+        """alter table payments add note text; drop table early; alter table customers rename to clients;
+        alter table clients rename note to remark; drop aggregate joined(text) cascade; alter table drafts drop since;
+        alter default privileges revoke select on tables from public; select lo_put(5000, 0, 'P')"""
+    )
+    assert "+ CREATE TABLE public.clients (" in tracked.books.diff()
+    tracked.act(RESET)
+    assert [each.problem for each in tracked.books.preview()] == [None, None]
+    tracked.goes_back_and_forth()
+
+
+@pytest.mark.parametrize("again", ["", "create database {}"], ids=["dropped", "made anew"])
+def test_a_dropped_database_returns_with_its_locale_settings_and_privileges(database, tmp_path, again):
+    server, name = database.server, database.name
+    icu = "locale_provider icu icu_locale 'de'" if server.version > 14 else "encoding 'LATIN1'"
+    for statement in (
+        f"drop database {name}",
+        f"create database {name} owner app template template0 {icu} connection limit 30",
+        f"""alter database {name} set search_path = "$user", public, 'a b'; comment on database {name} is 'Ours';
+        alter role app in database {name} set work_mem = '8MB'; revoke connect on database {name} from public""",
+    ):
+        database.sql(statement, server.url())
+    database.sql("create table words (word text); insert into words values ('Z'), ('ä')")
+    database.sql(
+        "create function f() returns event_trigger language plpgsql as 'begin end';"
+        "create event trigger e on sql_drop execute function f()",
+        database.superuser_url,
+    )
+    properties, tracked = database.sql(PROPERTIES), Tracked(database, tmp_path, database.superuser_url)
+    for statement in filter(None, (f"drop database {name}", again.format(name))):
+        database.sql(statement, server.url())
+    tracked.cut()
+    tracked.goes_back()
+    assert database.sql(PROPERTIES) == properties
+    assert database.sql("select from pg_database where datname like 'takeback%'") == []
+
+
+def test_others_rows_and_objects_go_only_by_force_and_redo_returns_them(owned, tmp_path):
+    owned.sql(
+        "create table p (id int primary key, a text) partition by list (id); create table p1 partition of p default"
+    )
+    owned.sql("insert into p values (1, 'one')")
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("alter table p add b text; create table extra (n int)")
+    owned.sql("insert into p values (2, 'theirs'); create view theirs as select a from p")
+    assert tracked.books.rollback() == []
+    assert owned.sql("select * from theirs order by 1") == [("one",), ("theirs",)]
+    assert tracked.books.redo() == []
+    owned.sql("drop view theirs; delete from p where id = 2")
+
+    for statement, undo, problem in [
+        ("insert into extra values (1)", "delete from extra", "changed the rows of public.extra"),
+        ("update p set b = 'x'", "update p set b = null", "written to a changed column"),
+        ("create view v as select b from p", "drop view v", "view public.v would be lost"),
+    ]:
+        owned.sql(statement)
+        theirs = tracked.dump()
+        assert problem in tracked.books.rollback()[0]
+        same(tracked.dump(), theirs)
+        owned.sql(undo)
+    owned.sql("insert into extra values (1); update p set b = 'x'; create view v as select n from extra")
+    theirs = tracked.dump()
+    assert "view public.v" in tracked.books.rollback(force=True)[0]
+    same(tracked.dump(), tracked.before)
+    assert tracked.books.redo() == []
+    same(tracked.dump(), theirs)
+
+
+def test_what_the_role_cannot_restore_is_named_and_all_else_returns(owned, tmp_path):
+    role = f"reader_{owned.name}"
+    owned.sql("create table notes (id serial primary key, body text); insert into notes (body) values ('one')")
+    owned.sql(
+        f"""create role {role}; grant select on notes to {role}; grant select on notes to public;
+        create schema auth; create table auth.users (id serial); insert into auth.users default values;
+        create table secrets (n int); insert into secrets values (1); create extension pg_buffercache""",
+        owned.superuser_url,
+    )
+    told = " ".join(engine.unrestorable(owned.url))
+    assert all(each in told for each in ("auth.users", "public.secrets", "extension pg_buffercache"))
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("delete from notes")
+    tracked.goes_back()
+
+    tracked.act(RESET)
+    owned.sql(f"drop role {role}", owned.superuser_url)
+    (problem,) = tracked.books.rollback()
+    assert all(each in problem for each in ("pg_buffercache", role, "earlier rows of public.secrets"))
+    assert "auth" not in problem
+    assert owned.sql("select * from notes") == [(1, "one")]
+    assert "GRANT SELECT ON TABLE public.notes TO PUBLIC" in tracked.dump()
+
+    owned.sql(f"create role {role}; create extension pg_buffercache", owned.superuser_url)
+    (problem,) = tracked.books.rollback()
+    assert role not in problem and "pg_buffercache" not in problem and "secrets" in problem
+    assert f"GRANT SELECT ON TABLE public.notes TO {role}" in tracked.dump()
+
+
+def test_a_database_returns_to_a_server_that_was_made_anew(tmp_path):
+    with running_postgres() as server:
+        database = server.new_database()
+        database.sql(SHOP, database.superuser_url)
+        tracked = Tracked(database, tmp_path, database.superuser_url)
+        server.stop()
+        subprocess.run(["find", server.data, "-mindepth", "1", "-delete"], check=True)
+        server.start()
+        tracked.cut()
+        assert 'role "app" does not exist' in tracked.books.rollback()[0]
+        same(tracked.dump(), tracked.before)
+        database.sql("create role app", server.url())
+        tracked.goes_back()
+
+
+def test_rows_return_without_pg_dump(owned, tmp_path, monkeypatch):
+    def find(*_, **__):
+        raise TakebackError("postgres_program", "There is none.")
+
+    monkeypatch.setattr(programs, "find", find)
+    owned.sql(SHOP)
+    tables = ("customers", "early", "late", "only notes", "drafts")
+    rows = [owned.sql(f"select t::text from {each} t") for each in tables]
+    assert "There is none." in engine.unrestorable(owned.url)[0]
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(f"{RESET}; select lo_unlink(5000)")
+    assert "there was no pg_dump" in tracked.books.rollback()[0]
+    assert [owned.sql(f"select t::text from {each} t") for each in tables] == rows
+    assert owned.sql("select lo_get(5000)") == [(b"picture",)]
+
+
+def test_a_rollback_that_restores_all_but_one_part_exits_3_and_can_be_redone(project, owned):
+    owned.sql("create table notes (body text); insert into notes values ('one')")
+    owned.sql("create extension pg_buffercache", owned.superuser_url)
+    project.takeback("track", owned.url)
+    project.run(f'{owned.psql} -c "{RESET}"')
+    assert "extension pg_buffercache" in project.takeback("rollback", "--yes", expect=3).stdout
+    assert owned.sql("select * from notes") == [("one",)]
+    project.takeback("redo", "--yes")
+    assert owned.sql("select to_regclass('notes')") == [(None,)]
+    project.takeback("rollback", "--yes", expect=3)
+    owned.sql("create extension pg_buffercache", owned.superuser_url)
+    project.takeback("rollback", "--yes")
+    assert owned.sql("select * from notes") == [("one",)]

@@ -124,7 +124,7 @@ def test_a_dropped_database_returns_with_its_locale_settings_and_privileges(data
     tracked.cut()
     tracked.goes_back()
     assert database.sql(PROPERTIES) == properties
-    assert database.sql("select from pg_database where datname like 'takeback%'") == []
+    assert database.sql("select datname from pg_database where datname like 'takeback%'") == []
 
 
 def test_others_rows_and_objects_go_only_by_force_and_redo_returns_them(owned, tmp_path):

@@ -53,7 +53,8 @@ class Rebuild:
         later = maker.make_all([each for each in missing if each.stage == BEFORE_ROWS])
         later = [each for each in missing if each.stage != BEFORE_ROWS] + [each for each in later if not each.table]
         wire.run(maker.usual_path)
-        in_place = refill.fill({each.table for each in left.values()}, missed)
+        dropped = {each.table for key, each in self._live.entries.items() if key not in left}
+        in_place = refill.fill({each.thing.name for each in self._catalogue.tables} - dropped, missed)
         later = [each for each in later if not (_is_key_of(each, in_place, target) and maker.make(each))]
         tables = refill.done(missed.restore_rows(wire, self._shelf, in_place, self._force))
         wire.run("set local search_path = ''")

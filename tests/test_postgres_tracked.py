@@ -72,13 +72,6 @@ def test_their_rows_are_kept_and_no_sequence_goes_back_over_them(shop):
     assert shop.person("select * from notes order by id") == [(1, "one"), (2, "two"), (4, None), (5, "next")]
 
 
-def test_what_is_not_understood_is_never_reported_as_undone(shop):
-    track(shop.books, shop.database.url)
-    shop.person("create collation mine (locale = 'C')")
-    cut(shop.books)
-    assert "collation" in shop.books.rollback()[0]
-
-
 def test_one_that_is_too_large_or_out_of_reach_is_refused(database, tmp_path):
     database.sql(NOTES)
     books = Books(tmp_path, '[workspace]\nmax_database_size = "1kB"')

@@ -13,7 +13,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import some
 from takeback.effects.effect import Effect, Partly, Stuck
 from takeback.effects.site import Site
-from takeback.effects.sql.postgres import creating, dump_rest, restore, triggers, wording
+from takeback.effects.sql.overwritten import Overwritten
+from takeback.effects.sql.postgres import creating, dump_rest, forcing, restore, triggers, wording
 from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of, parameters_of
 from takeback.effects.sql.postgres.model import Step, inverse
 from takeback.effects.sql.postgres.rows import Shelf
@@ -84,6 +85,8 @@ class PostgresChange(Effect):
     what: str
     change: Stored = Stored()
     commit: Commit | None = None
+    assigned: tuple[str, ...] = ()
+    """The columns that it is known to have set to plain values."""
     why_irreversible: str | None = None
     recreate: str | None = None
     """The statement that makes the database, if the action dropped it and release 0.3 stored its snapshot."""
@@ -133,18 +136,20 @@ class PostgresChange(Effect):
             done: list[Step] = []
             stage = site.rehearsal.shared(f"{self.kind} {url}", rehearsing)
             steps = self.change.read(shelf) if site.redoing else inverse(self.change.read(shelf))
+            overwritten = Overwritten(self.assigned)
             if wire := stage.wire:
                 state = self._state(site, wire, shelf)
                 steps = inverse(state.last.read(shelf)) if state.in_effect != site.redoing else []
                 try:
                     with wire.savepoint():
                         for step in [] if stage.blind else steps:
-                            done.append(restore.apply(wire, shelf, _in_any_locale(step), site.force))
+                            done.append(forcing.apply(wire, shelf, _in_any_locale(step), site.force, overwritten))
+                        overwritten.confirm(site)
                 except _PASSING:
                     stage.blind = "another session holds locks"
             if missed := _missed(done):
                 raise Stuck(f"{'All else would be restored, but not' if any(done) else 'It cannot restore'} {missed}.")
-            lines = [f"{self.database}: {wording.plan(steps, shelf) or 'nothing is left to do'}"]
+            lines = [f"{self.database}: {wording.plan(steps, shelf) or 'nothing is left to do'}", *overwritten.lines]
             return [*lines, f"It could not be tried out, because {stage.blind}."] if stage.blind else lines
 
     def revert(self, site: Site) -> str | None:
@@ -170,9 +175,10 @@ class PostgresChange(Effect):
         with connect(url) as wire, Shelf(site.ledger.home) as shelf:
             wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
             state = self._state(site, wire, shelf)
-            steps = inverse(state.last.read(shelf))
+            steps, overwritten = inverse(state.last.read(shelf)), Overwritten(self.assigned)
             if state.in_effect != in_effect and steps:
-                made = [restore.apply(wire, shelf, step, site.force) for step in steps]
+                made = [forcing.apply(wire, shelf, step, site.force, overwritten) for step in steps]
+                overwritten.confirm(site)
                 if not any(made) and (missed := _missed(made)):
                     raise Stuck(f"It cannot restore {missed}.{excuse}")
                 done = Stored.of(shelf, made)
@@ -190,7 +196,7 @@ class PostgresChange(Effect):
                 taken = self._part(shelf, made, in_effect, stands=in_effect)
                 why = f"All else was restored, but not {missed}.{excuse}"
                 raise Partly(why, taken, self._part(shelf, rest, in_effect, stands=not in_effect))
-        return None if steps else "Its transaction was never committed."
+        return next(iter(overwritten.notes), None) if steps else "Its transaction was never committed."
 
     @property
     def _may_be_gone(self) -> bool:
@@ -214,8 +220,10 @@ class PostgresChange(Effect):
                 if dump_rest.locale(wire) != locale:  # A move that is stuck must change nothing, so it is tried out.
                     wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
                     state = self._state(site, wire, shelf)
+                    overwritten = Overwritten(self.assigned)
                     for step in inverse(state.last.read(shelf)) if state.in_effect != in_effect else ():
-                        restore.apply(wire, shelf, step, site.force)
+                        forcing.apply(wire, shelf, step, site.force, overwritten)
+                    overwritten.confirm(site)
             why = relocale.ensure(url, shelf, locale, site.key)
         return f" Another locale needs a new database: {why}" if why else ""
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from takeback.contract.text import count
@@ -24,33 +25,44 @@ def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool, overwritten: Ove
     planned = {each.old.name: each for each in step.tables if each.old and force}
     keys = {name: wire.json(_KEY.format(literal(name))) or [] for name in planned}
     done = restore.apply(wire, shelf, step, force)
-    for actual in done.tables:
-        if actual.old and (change := planned.get(actual.old.name)) and change.old and change.old != actual.old:
-            _note_losses(overwritten, shelf, change, actual, keys[actual.old.name])
+    for actual in done.tables if force else ():
+        if actual.old and actual.old is not actual.new:
+            # Where none was planned, someone else has made the table.
+            change = planned.get(actual.old.name, TableChange(replace(actual.old, rows=Rows()), None, "all"))
+            if change.old != actual.old:
+                _note_losses(overwritten, shelf, change, actual, keys.get(actual.old.name, []))
     return done
 
 
 def _note_losses(
     overwritten: Overwritten, shelf: Shelf, change: TableChange, actual: TableChange, key: list[str]
 ) -> None:
-    assert change.old and actual.old
-    found, size = actual.old, len(actual.old.columns)
-    kept = dict(actual.kept) if actual.holds == "all" else {at: at for at in range(size)}
-    places = [found.names.index(name) for name in key] if set(key) <= set(found.names) else []
-    is_keyed = bool(places) and (not actual.new or set(places) <= set(kept))
-    table = _table(found, places if is_keyed else list(kept or range(size)))
+    left, found, written = change.old, actual.old, actual.new
+    assert left and found
+    everything = range(len(found.columns))
 
-    def rows(stored: Rows, others: Any = DROPPED, places: dict[int, int] | None = None) -> Iterator[Row]:
+    def places_in(side: Side | None) -> dict[int, int]:
+        names = side.names if side else []
+        return {at: names.index(name) for at, name in enumerate(found.names) if name in names}
+
+    def rows(stored: Rows, places: dict[int, int], absent: Any = None) -> Iterator[Row]:
         for row in map(fields_of, shelf.each(stored)):
-            yield row if places is None else [row[places[at]] if at in places else others for at in range(size)]
+            yield [row[places[at]] if at in places else absent for at in everything]
 
-    written = rows(actual.new.rows if actual.new else Rows(), DROPPED, kept)
+    kept = dict(actual.kept) or (places_in(written) if actual.holds == "all" else places_in(found))
+    places = [found.names.index(name) for name in key] if set(key) <= set(found.names) else []
+    is_keyed = bool(places) and (not written or set(places) <= set(kept))
+    table = _table(found, places if is_keyed else list(kept or everything))
+    result = rows(written.rows if written else Rows(), kept, DROPPED)
     if change.holds == "none":  # The action added columns, and stored no rows.
-        return overwritten.compare(table, rows(found.rows, None, {at: at for at in kept}), rows(found.rows), written)
-    gone, came = shelf.difference(change.old.rows, found.rows)
+        without_them = rows(found.rows, {at: at for at in kept})
+        return overwritten.compare(table, without_them, rows(found.rows, places_in(found)), result)
+    gone, came = shelf.difference(left.rows, found.rows)
+    if not (gone.count or came.count):
+        return
     if is_keyed or change.holds == "all":
-        overwritten.compare(table, rows(gone), rows(came), written)
-    elif gone.count and actual.new and actual.new.rows.count:
+        overwritten.compare(table, rows(gone, places_in(left)), rows(came, places_in(found)), result)
+    elif gone.count and written and written.rows.count:
         what = f"{count(gone.count, 'row')} of {table.name} changed or went since"
         overwritten.doubt(f"{what}, and with no primary key the old rows would be put beside them", gone.size)
 

@@ -10,6 +10,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects import ledger as ledgers
 from takeback.effects.ledger import Entry, Ledger
+from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.postgres import triggers, wording
 from takeback.effects.sql.postgres.address import connect, name_of
 from takeback.effects.sql.postgres.capture import Capture, Mark
@@ -35,6 +36,7 @@ class Session:
         """For a transaction that is not captured, because it only reads or the run has snapshots of the database."""
         self._rewound = False
         self._statements: list[str] = []
+        self._assignments = Assignments()
 
     def receive(self, message: str) -> None:
         if self._capture:
@@ -131,6 +133,7 @@ class Session:
         if self._capture:
             self._capture.close()
         self._capture, self._gate, self._rewound, self._statements = None, None, False, []
+        self._assignments = Assignments()
 
     def _roll_back(self) -> None:
         with suppress(Exception):
@@ -153,6 +156,7 @@ class Session:
         else:
             with self._migrating(capture, statement):
                 yield
+        self._assignments.note(statement.text)
         if len(capture.pieces) != count and len(self._statements) < 2:
             self._statements.append(statement.text)
 
@@ -283,6 +287,7 @@ class Session:
             Commit.model_construct(xid=seen["xid"], server_started=self._watch.server_started) if seen["xid"] else None
         )
         effect = self._effect(ledger, steps, Stored.of(capture.shelf, steps), commit, why)
+        effect.assigned = self._assignments.columns
         self._watch.note(ledger)
         return ledger.begin(effect, f"SQL: {effect.what}" if steps and not why else _label(*self._statements))
 

@@ -1,4 +1,4 @@
-"""Copying files out of the store: as they were at a point, or what reverts replaced. No run is changed."""
+"""Copying files and databases out of the store: as they were at a point, or what reverts replaced. No run changes."""
 
 import os
 import time
@@ -14,15 +14,18 @@ from takeback.contract.plain import Json
 from takeback.contract.text import some
 from takeback.effects.changeset import Changeset, parent_of
 from takeback.effects.commit_files import files_at
+from takeback.effects.databases import FOUND, UNREAD
 from takeback.effects.describe import relative
+from takeback.effects.export_dumps import DUMPS, Dumps, entry_of, was_there
 from takeback.effects.export_folder import ExportFolder
 from takeback.effects.git_objects import Unanswered
 from takeback.effects.last_left import Left, states_of
 from takeback.effects.points import Commit, Point, shown_time
 from takeback.effects.rebuild import Rebuild
 from takeback.effects.replaced import Receipt, receipts_in
+from takeback.effects.replaced_databases import ReplacedDatabase, database_of, replaced_in
 from takeback.effects.sqlite_files import members_of
-from takeback.effects.timeline import SQLITE, Timeline
+from takeback.effects.timeline import Timeline
 from takeback.store.blobs import Blobs, Damaged
 from takeback.store.locks import is_within
 from takeback.store.runs import StoredRun
@@ -33,7 +36,11 @@ OUTSIDE = "takeback-outside"
 _RECORDS = "the run's records"
 _BEHIND = "it was not stored after a revert, and is as it was before that"
 _UNTRACKED = "it lies outside the workspace, and was not tracked at that point"
-_NO_DUMP = "only SQLite databases are exported"
+_NO_DUMP = (
+    "no snapshot of it was stored. A tracked connection stores only the rows that it changes, which `takeback diff`"
+    " shows. After `takeback track`, all of it is stored"
+)
+_UNREAD = "it could not be read at that point"
 
 
 @dataclass
@@ -46,6 +53,8 @@ class Exported:
     """For each tracked path outside the workspace, where its copy is."""
     versions: list[Json] = field(default_factory=list)
     """The folders of an export of what was replaced."""
+    databases: list[Json] = field(default_factory=list)
+    """The dumps, each with the command that loads it."""
 
 
 class _Export:
@@ -53,6 +62,7 @@ class _Export:
         self.timeline, self.blobs, self.folder, self.go_on = timeline, blobs, folder, go_on
         self.workspace = timeline.run.spec.workspace
         self.result = Exported()
+        self.dumps = Dumps(timeline.run.home, folder, go_on, self.result.databases)
         self._lacking: list[str] = []
 
     def write(self, left: Left, root: str, target: str, shown_under: str = "") -> None:
@@ -63,13 +73,18 @@ class _Export:
         for path, why in gaps.items():
             self.result.missing[os.path.join(shown_under, relative(path, self.workspace))] = why
 
-    def outside_folder(self, target: str, own: Left) -> str:
+    def own_folder(self, name: str, target: str, own: Left) -> str:
         """Under a name that the workspace does not use."""
-        name, stored = OUTSIDE, Snapshot(self.blobs, {self.workspace: own.root})
+        stored = Snapshot(self.blobs, {self.workspace: own.root})
         with suppress(Damaged):
             while own.written.get(path := f"{self.workspace}/{name}") or stored.get(path):
                 name += "_"
         return f"{target}/{name}"
+
+    def moves_made(self, effect: Json) -> list[float]:
+        """When each revert or redo of it went through."""
+        results, read = _moves_of(self.timeline.run, effect), self.timeline.read_record
+        return [path.stat().st_mtime for path in results if (read(path) or {}).get("taken") is not None]
 
     def note_damage(self, error: Damaged) -> None:
         self.result.missing.setdefault(_RECORDS, f"some files may be from an earlier moment: {error.reason}")
@@ -98,9 +113,10 @@ class _AtPoint(_Export):
         self._add_databases(point, lefts)
         if point.commit and point.commit.later_head:
             self._take_back_later_commits(point, point.commit, lefts)
-        own = lefts.pop(self.workspace)
         widest_mode = self.folder.open(self.workspace)
-        outside = self.outside_folder(self.folder.path, own)
+        self._write_dumps(point, lefts)
+        own = lefts.pop(self.workspace)
+        outside = self.own_folder(OUTSIDE, self.folder.path, own)
         for root, left in sorted(lefts.items()):
             if left.entry_of(root):
                 self.folder.make_private(parent_of(outside + root))
@@ -169,9 +185,7 @@ class _AtPoint(_Export):
         # Release 0.2.0 kept no snapshot of the files at the end of a command that had changed only rows.
         files_may_be_older = head.get("actions") and not (head.get("snapshot") or head.get("baseline"))
         for name, database in tracked.items():
-            if not os.path.isabs(name):
-                self.result.missing[name] = _NO_DUMP
-            elif files_may_be_older or kind_of(self._members(lefts, name)[0]) != FILE:
+            if os.path.isabs(name) and (files_may_be_older or kind_of(self._members(lefts, name)[0]) != FILE):
                 self._add_tracked_database(point, lefts, database)
         unstored = moments[(self.timeline.last_stored(point.moment) or 0) + 1 : point.moment + 1]
         transactions: dict[str, list[Json]] = {}
@@ -180,12 +194,49 @@ class _AtPoint(_Export):
         for path, effects in transactions.items():
             self._replay(lefts, path, effects)
         for effect in self.timeline.effects.values():
-            if (name := _database_of(effect) or "") in ("", *self.result.missing):
+            if (name := database_of(effect) or "") in ("", *self.result.missing):
                 continue
             if name not in tracked and not any(is_within(name, root) for root in lefts):
                 self.result.missing[name] = _UNTRACKED if os.path.isabs(name) else _NO_DUMP
-            elif self._was_reverted_unnoted(effect, point):
+            elif os.path.isabs(name) and self._was_reverted_unnoted(effect, point):
                 self.result.missing[relative(name, self.workspace)] = _BEHIND
+
+    def _write_dumps(self, point: Point, lefts: dict[str, Left]) -> None:
+        target = self.own_folder(DUMPS, self.folder.path, lefts[self.workspace])
+        for name, database in self._databases_at(point).items():
+            snapshot, shown, problem = database["snapshot"], relative(name, self.workspace), None
+            members = self._members(lefts, name) if os.path.isabs(name) else [None]
+            if kind_of(members[0]) == FILE:
+                problem = self.dumps.of_sqlite(target, name, members)
+            elif snapshot is None:
+                problem = _UNREAD
+            elif not was_there(snapshot):
+                self.result.notes.append(f"The database {shown} did not exist at that point.")
+            elif not os.path.isabs(name):
+                problem = self.dumps.of_snapshot(target, name, snapshot)
+            if snapshot and (FOUND in database or not os.path.isabs(name)):
+                problem = problem or self._why_behind(point, database)
+            if problem:
+                self.result.missing.setdefault(shown, problem)
+
+    def _why_behind(self, point: Point, database: Json) -> str | None:
+        """If its snapshot is known to be older than its state at the point."""
+        timeline, name = self.timeline, database["name"]
+        if UNREAD in database:
+            return f"{_UNREAD}, so its dump is from when it last could be"
+        since = point.moment
+        while since and _snapshot_in(timeline.moments[since - 1].head, name) == database["snapshot"]:
+            since -= 1
+        own = {id: effect for id, effect in timeline.effects.items() if database_of(effect) == name}
+        committed = (id for id, effect in own.items() if effect["data"].get("commit"))
+        if lacking := some(id for id in committed if since < timeline.actions.get(id, 0) <= point.moment):
+            return f"its dump lacks the transactions of {lacking}"
+        if point.kind not in ("end", "time"):
+            return None
+        until = time.time() if point.kind == "end" else datetime.fromisoformat(point.name).timestamp()
+        moves = [at for effect in own.values() for at in self.moves_made(effect)]
+        moves += [each.at / 1e9 for each in replaced_in(timeline.run.folder, timeline.read_record) if each.name == name]
+        return _BEHIND if any(timeline.moments[since].at < at <= until for at in moves) else None
 
     def _was_reverted_unnoted(self, effect: Json, point: Point) -> bool:
         """Earlier releases did not store every database after a revert of its rows."""
@@ -201,7 +252,9 @@ class _AtPoint(_Export):
         own, *later = self.timeline.moments[point.moment :]
         found: dict[str, Json] = {}
         for moment in [own, *takewhile(lambda each: each.head.get("actions") == own.head.get("actions"), later)]:
-            found = {database["name"]: database for database in moment.head.get("databases") or ()} | found
+            for database in moment.head.get("databases") or ():
+                if not found.get(database["name"], {}).get("snapshot"):
+                    found[database["name"]] = database
         return found
 
     def _add_tracked_database(self, point: Point, lefts: dict[str, Left], database: Json) -> None:
@@ -209,9 +262,9 @@ class _AtPoint(_Export):
         name, copy = database["name"], database["snapshot"]
         shown = relative(name, self.workspace)
         if copy is None:
-            self.result.missing[shown] = "it could not be read at that point"
+            self.result.missing[shown] = _UNREAD
         elif copy["ref"]:
-            self._put_database(lefts, name, [Entry(FILE, copy["mode"], copy["size"], bytes.fromhex(copy["ref"]))])
+            self._put_database(lefts, name, [entry_of(copy)])
         for moment in reversed(self.timeline.moments[: point.moment + 1]):
             if database not in (moment.head.get("databases") or ()):
                 return
@@ -271,18 +324,25 @@ class _AtPoint(_Export):
 class _Replaced(_Export):
     def run(self) -> Exported:
         receipts = receipts_in(self.timeline.run.folder, self.timeline.read_record)
-        versions = list(self._versions(receipts))
-        self._name_rows(receipts)
+        databases = self._databases(receipts)
+        versions: list[tuple[Receipt | ReplacedDatabase, dict[str, Entry]]] = [*self._versions(receipts)]
+        versions = sorted([*versions, *((each, {}) for each in databases)], key=lambda each: each[0].at)
         if not versions and not self.result.missing:
-            reason = f"No revert or redo of run {self.timeline.run.spec.run_id} has replaced a file."
+            reason = f"No revert or redo of run {self.timeline.run.spec.run_id} has replaced a file or a database."
             raise TakebackError("nothing_replaced", reason)
         self.folder.open(None)
-        for number, (receipt, entries) in enumerate(versions, 1):
-            name = f"{number:0{len(str(len(versions)))}}-{receipt.action}"
-            self._write_version(entries, f"{self.folder.path}/{name}", name)
-            at = datetime.fromtimestamp(receipt.at / 1e9, UTC).isoformat()
-            paths = sorted(relative(path, self.workspace) for path in entries)
-            self.result.versions.append({"folder": name, "action": receipt.action, "at": at, "paths": paths})
+        for number, (what, entries) in enumerate(versions, 1):
+            name = f"{number:0{len(str(len(versions)))}}-{what.action}"
+            target, paths = f"{self.folder.path}/{name}", list(entries)
+            if isinstance(what, Receipt):
+                self._write_version(entries, target, name)
+            else:
+                paths = [what.name]
+                if problem := self.dumps.of_snapshot(target, what.name, what.snapshot):
+                    self.result.missing[f"{name}/{relative(what.name, self.workspace)}"] = problem
+            at = datetime.fromtimestamp(what.at / 1e9, UTC).isoformat()
+            paths = sorted(relative(path, self.workspace) for path in paths)
+            self.result.versions.append({"folder": name, "action": what.action, "at": at, "paths": paths})
         return self.finish()
 
     def _versions(self, receipts: list[Receipt]) -> Iterator[tuple[Receipt, dict[str, Entry]]]:
@@ -311,22 +371,36 @@ class _Replaced(_Export):
         left = Left(written=own | {self.workspace: private})
         self.write(left, self.workspace, target, name)
         if others := {path: entry for path, entry in entries.items() if path not in own}:
-            self.write(Left(written={**others, "": private}), "", self.outside_folder(target, left), name)
+            self.write(Left(written={**others, "": private}), "", self.own_folder(OUTSIDE, target, left), name)
 
-    def _name_rows(self, receipts: list[Receipt]) -> None:
-        """A SQLite file is stored before its rows are reverted, unless it is large."""
-        stored = {receipt.action for receipt in receipts}
-        for id, effect in self.timeline.effects.items():
-            if (name := _database_of(effect)) and id not in stored and any(_moves_of(self.timeline.run, effect)):
-                why = "no copy was kept of it before its rows were reverted" if os.path.isabs(name) else _NO_DUMP
-                self.result.missing[relative(name, self.workspace)] = why
+    def _databases(self, receipts: list[Receipt]) -> list[ReplacedDatabase]:
+        """Also names those of which no copy was kept. An untracked SQLite file has a receipt, unless it is large."""
+        timeline = self.timeline
+        found = replaced_in(timeline.run.folder, timeline.read_record)
+        stored = {each.action for each in found} | {receipt.action for receipt in receipts}
+        for id, effect in timeline.effects.items():
+            is_action = id in timeline.begun  # And not a part that a revert has split off.
+            name = database_of(effect) if is_action and id not in stored else None
+            if not name or not (moves := self.moves_made(effect)):
+                continue
+            why = "no copy was kept of it before its rows were reverted" if os.path.isabs(name) else _NO_DUMP
+            # Release 0.3.0 took no snapshot before a revert.
+            if snapshot := _snapshot_in(timeline.moments[timeline.actions.get(id, -1)].head, name):
+                found.append(ReplacedDatabase(int(min(moves) * 1e9), id, name, snapshot))
+                why = "its dump is as the action left it, without what others wrote before the revert"
+            self.result.missing[relative(name, self.workspace)] = why
+        for each in found:
+            if each.problem:
+                why = f"it could not be stored before {each.action} was moved: {each.problem}"
+                self.result.missing[relative(each.name, self.workspace)] = why
+        if later := some(each.action for each in found if not (each.snapshot or each.problem)):
+            why = "nobody had written since the step before"
+            self.result.notes.append(f"No dump for {later}: {why}. --at gives a database as an action left it.")
+        return [each for each in found if each.snapshot and was_there(each.snapshot)]
 
 
-def _database_of(effect: Json) -> str | None:
-    if effect["empty"] or not effect["kind"].startswith("sql."):
-        return None
-    data = effect["data"]
-    return (data["path"] if effect["kind"] == SQLITE else data.get("database")) or None
+def _snapshot_in(head: Json, name: str) -> Json | None:
+    return next((each["snapshot"] for each in head.get("databases") or () if each["name"] == name), None)
 
 
 def _moves_of(run: StoredRun, effect: Json) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from takeback.contract.journal import Action
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Delivered, Findings, Moved, Part, Question
-from takeback.effects import files, left_notes, lending, outside, overtaken, selectors, tool_calls
+from takeback.effects import files, left_notes, lending, outside, overtaken, replaced_databases, selectors, tool_calls
 from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Effect
 from takeback.effects.ledger import Ledger, RunLedger
@@ -89,7 +89,10 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
             # A found SQLite file lies outside the workspace, and no copy of it may be among the run's files.
             databases = effect.paths if effect.writes_files and not stored.found else ()
             writes.is_outside, writes.databases = True, databases
-            with left_notes.keeping_replaced(workspace, order.action.id, databases, order.force):
+            with (
+                left_notes.keeping_replaced(workspace, order.action.id, databases, order.force),
+                replaced_databases.keeping(ledger, order.action.id, order.action.moves, stored),
+            ):
                 yield
             if effect.writes_files and not stored.found:
                 left_notes.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)

@@ -9,11 +9,9 @@ import tarfile
 from contextlib import closing
 from contextvars import copy_context
 from datetime import UTC, datetime
-from itertools import count
 from random import Random
 
 import pytest
-from click.testing import CliRunner
 
 from support.damage import damage
 from support.random_trees import Scribbler
@@ -21,9 +19,9 @@ from support.releases import FOLDER, RECORDED, looks
 from support.trees import tree, write
 from takeback.contract.settings import StoreSettings
 from takeback.contract.times import parse_time
-from takeback.control.cli.main import cli
 from takeback.effects import left_notes
 from takeback.effects.export import OUTSIDE, export_at
+from takeback.effects.export_dumps import DUMPS
 from takeback.effects.export_folder import ExportFolder
 from takeback.effects.ledger import RunLedger, chosen
 from takeback.effects.points import end_of
@@ -35,23 +33,7 @@ from takeback.store.home import Home
 from takeback.store.reach import roots_of
 from takeback.store.runs import newest_called
 
-pytest_plugins = ["support.bench", "support.journaled"]
-
-
-@pytest.fixture
-def export(bench, monkeypatch):
-    """The command, in this process. Returns its JSON, with `path` as a Path."""
-    monkeypatch.chdir(bench.path)
-    numbers = count()
-
-    def run(*flags, expect=0, dest=None):
-        dest = dest or bench.beside(f"export-{next(numbers)}")
-        environment = {"TAKEBACK_HOME": str(bench.home), "TAKEBACK_DEBUG": "" if expect == 1 else "1"}
-        done = CliRunner().invoke(cli, ["export", "--json", *flags, str(dest)], env=environment, catch_exceptions=False)
-        assert done.exit_code == expect, done.output
-        return {**json.loads(done.stdout), "path": dest}
-
-    return run
+pytest_plugins = ["support.bench", "support.journaled", "support.exporting"]
 
 
 def texts(folder, name):
@@ -111,7 +93,9 @@ def test_a_forced_revert_of_rows_keeps_even_a_large_database_once(bench, journal
     sql(bench / "shop.db", "UPDATE t SET value = 'mine'")
     run.rollback(force=True)
     assert rows(bench / "shop.db") == [0]
-    assert [rows(path) for path in export("--replaced", expect=3)["path"].rglob("shop.db")] == [["mine"]]
+    exported = export("--replaced")
+    assert [rows(path) for path in exported["path"].rglob("shop.db")] == [["mine"]]
+    assert len(exported["databases"]) == 1 and "--at" in exported["notes"][0]
 
 
 def test_a_commit_that_the_run_made(bench, journaled, export):
@@ -150,6 +134,7 @@ def test_the_runs_of_an_earlier_release(release, tmp_path):
             exported = export_at(end_of(stored), ExportFolder(str(copy), stored.home))
             if not (exported.missing or exported.outside):
                 copy.chmod(0o755)  # The original's place is gone, so the copy is private.
+                shutil.rmtree(copy / DUMPS, ignore_errors=True)
                 assert looks(copy) == looks(tmp_path / "work" / name / "project"), name
                 compared += 1
     assert compared >= 2

@@ -90,6 +90,7 @@ def test_their_other_columns_stay_and_the_preview_has_each_value_that_goes(stock
     assert "overwrite in stock (id=2): note = 'theirs' becomes 'new', api_key = [redacted] becomes NULL" in shown
     assert "delete stock (id=3, n=NULL, note='theirs'" in shown
     assert "note = 'theirs' becomes" not in shown.partition("id=2")[0] and "hidden" not in shown
+    assert "line" not in shown
     assert books.rollback(force=True) == []
     assert stock.rows("n, note, line") == [(100, "theirs", "theirs100"), (6, "new", "new6")]
     assert books.redo() == []
@@ -141,3 +142,16 @@ def test_only_a_plain_value_counts_as_set_outright(statements, columns):
     for statement in statements:
         assignments.note(statement)
     assert list(assignments.columns) == columns
+
+
+@pytest.mark.parametrize("stock", ["postgres database"], indirect=True)
+def test_a_rebuild_from_a_dump_hides_no_loss(stock):
+    stock.person("create table parts (id int primary key, n int) partition by hash (id)")
+    stock.person("create table one partition of parts for values with (modulus 1, remainder 0)")
+    stock.person("insert into parts values (1, 100)")
+    stock.agent("alter table parts add x int; update parts set n = n - 1")
+    stock.person("update parts set n = n - 2")
+    assert "lose that -2" in stock.books.rollback(force=True)[0]
+    assert stock.rows("n", "parts") == [(97,)]
+    assert stock.books.rollback(force=True) == []
+    assert stock.rows("*", "parts") == [(1, 100)]

@@ -30,10 +30,10 @@ _MOST_LISTED = 20
     callback=not_empty,
     help="A checkpoint, an action (the state just after it), a commit that the run made, or a time.",
 )
-@click.option("--replaced", is_flag=True, help="Every version of a file that a revert or a redo replaced.")
+@click.option("--replaced", is_flag=True, help="Every version of a file or database that a revert or a redo replaced.")
 @run_option
 def export(session: "Session", dest: str, point: str | None, replaced: bool, run_id: str | None) -> int:
-    """Copy stored files into a new or empty folder.
+    """Copy stored files, and dumps of databases, into a new or empty folder.
 
     With neither flag, they are as the run last left them. It reads only the store, so it needs neither Temporal
     nor the workspace, and works on a closed run until `gc` drops it. It exits 3 if something is missing.
@@ -67,6 +67,7 @@ def export(session: "Session", dest: str, point: str | None, replaced: bool, run
             "missing": [{"path": path, "reason": why} for path, why in sorted(exported.missing.items())],
             "outside": exported.outside,
             "versions": exported.versions,
+            "databases": exported.databases,
             "notes": exported.notes,
         }
     )
@@ -123,12 +124,15 @@ def _show(session: "Session", title: str, what: str, exported: "Exported") -> No
     from takeback.contract.text import count, some
 
     screen = session.screen
-    screen.line((title, "bold"), f"{count(exported.files, 'file')} {what}")
+    dumps = f" and {count(len(exported.databases), 'dump')}" if exported.databases else ""
+    screen.line((title, "bold"), f"{count(exported.files, 'file')}{dumps} {what}")
     for version in exported.versions[-_MOST_LISTED:]:
         own_first = sorted(version["paths"], key=lambda path: ".git" in path.split("/"))
         screen.line(f"  {version['folder']}/  {some(own_first)}")
     for original, copy in exported.outside.items():
         screen.line(f"  {original} is in {copy}")
+    for dump in exported.databases[-_MOST_LISTED:]:
+        screen.line(f"  To load {dump['database']}: {dump['load']}")
     missing = sorted(exported.missing.items())
     for path, why in missing[:_MOST_LISTED]:
         screen.line(("  missing ", "red"), f"{path}: {why}")

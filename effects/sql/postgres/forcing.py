@@ -1,7 +1,7 @@
 """Making steps, and telling which rows of others `--force` has overwritten by them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
 from takeback.effects.sql.postgres.rows import Shelf, fields_of
 from takeback.effects.sql.postgres.wire import OwnWire, literal
 
-_KEY = """select json_agg(quote_ident(attname)) from pg_constraint
-  join pg_attribute on attrelid = conrelid and attnum = any(conkey)
-  where contype = 'p' and conrelid = to_regclass({})"""
+_COLUMNS = """select json_build_object(
+  'key', array(select quote_ident(attname) from pg_constraint join pg_attribute on attrelid = conrelid
+    and attnum = any(conkey) where contype = 'p' and conrelid = t),
+  'generated', array(select quote_ident(attname) from pg_attribute where attrelid = t and attgenerated <> ''))
+  from to_regclass({}) t"""
 _TEXT = re.compile(r"text|character.*|citext")
 _NUMBER = re.compile(r"-?\d[\d.e+-]*")
 _VALUE_SHOWN = 200
@@ -23,23 +25,29 @@ _VALUE_SHOWN = 200
 def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool, overwritten: Overwritten) -> Step:
     """Returns what was in fact done."""
     planned = {each.old.name: each for each in step.tables if each.old and force}
-    keys = {name: wire.json(_KEY.format(literal(name))) or [] for name in planned}
+    columns = {name: wire.json(_COLUMNS.format(literal(name))) for name in planned}
     done = restore.apply(wire, shelf, step, force)
     for actual in done.tables if force else ():
         if actual.old and actual.old is not actual.new:
             # Where none was planned, someone else has made the table.
             change = planned.get(actual.old.name, TableChange(replace(actual.old, rows=Rows()), None, "all"))
             if change.old != actual.old:
-                _note_losses(overwritten, shelf, change, actual, keys.get(actual.old.name, []))
+                _note_losses(overwritten, shelf, change, actual, **columns.get(actual.old.name, {}))
     return done
 
 
 def _note_losses(
-    overwritten: Overwritten, shelf: Shelf, change: TableChange, actual: TableChange, key: list[str]
+    overwritten: Overwritten,
+    shelf: Shelf,
+    change: TableChange,
+    actual: TableChange,
+    key: Sequence[str] = (),
+    generated: Sequence[str] = (),
 ) -> None:
     left, found, written = change.old, actual.old, actual.new
     assert left and found
-    everything = range(len(found.columns))
+    # Nobody writes a generated column, and a virtual one has a value only in some stored rows.
+    shown = [at for at, name in enumerate(found.names) if name in key or name not in generated]
 
     def places_in(side: Side | None) -> dict[int, int]:
         names = side.names if side else []
@@ -47,12 +55,14 @@ def _note_losses(
 
     def rows(stored: Rows, places: dict[int, int], absent: Any = None) -> Iterator[Row]:
         for row in map(fields_of, shelf.each(stored)):
-            yield [row[places[at]] if at in places else absent for at in everything]
+            yield [row[places[at]] if at in places else absent for at in shown]
 
     kept = dict(actual.kept) or (places_in(written) if actual.holds == "all" else places_in(found))
     places = [found.names.index(name) for name in key] if set(key) <= set(found.names) else []
     is_keyed = bool(places) and (not written or set(places) <= set(kept))
-    table = _table(found, places if is_keyed else list(kept or everything))
+    told_by = places if is_keyed else kept or shown
+    side = replace(found, columns=tuple(found.columns[at] for at in shown))
+    table = _table(side, [shown.index(at) for at in told_by if at in shown])
     result = rows(written.rows if written else Rows(), kept, DROPPED)
     if change.holds == "none":  # The action added columns, and stored no rows.
         without_them = rows(found.rows, {at: at for at in kept})

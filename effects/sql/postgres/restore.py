@@ -21,15 +21,15 @@ from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.spelling import as_written, same_sql
 from takeback.effects.sql.postgres.wire import OwnWire
 
-_BEFORE_ROWS = (
+BEFORE_ROWS = (
     *("schema", "extension", "type", "domain", "sequence", "routine", "table", "column", "default of"),
     *("not null of", "identity"),
 )
-_AFTER_ROWS = (
+AFTER_ROWS = (
     *("constraint", "view", "materialized view", "index", "foreign key", "trigger", "rule", "policy", "statistics"),
     *("options of", "setting", "owner of", "column of sequence", "logging of", "privileges of", "comment on"),
 )
-_RANK = {kind: rank for rank, kind in enumerate((*_BEFORE_ROWS, *_AFTER_ROWS))}
+_RANK = {kind: rank for rank, kind in enumerate((*BEFORE_ROWS, *AFTER_ROWS))}
 _IN_THE_WAY_OF_ROWS = ("constraint", "foreign key", "index", "trigger", "rule")
 _GONE_ALREADY = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedObject, errors.InvalidSchemaName)
 
@@ -141,7 +141,7 @@ class _Migration:
             if ("table", name) in left:
                 wire.run(f"TRUNCATE ONLY {name}")
         missing = [each for key, each in self._target.items() if not alike(each, left.get(key))]
-        later = self._create([each for each in missing if each.kind in _BEFORE_ROWS], insist=False)
+        later = self._create([each for each in missing if each.kind in BEFORE_ROWS], insist=False)
         for filling in self._fillings.values():
             self._fill(filling)
         changed = [each for each in step.tables if each.holds == "changed"]
@@ -149,7 +149,7 @@ class _Migration:
             changed = RowRestorer(wire, self._shelf, self._force).apply(changed)
         else:
             changed = self._missed.restore_rows(wire, self._shelf, changed, self._force)
-        self._create([*later, *(each for each in missing if each.kind not in _BEFORE_ROWS)], insist=True)
+        self._create([*later, *(each for each in missing if each.kind not in BEFORE_ROWS)], insist=True)
         sequences.place(wire, step, self._read_back(), positions, self._force, self._missed)
         things = [(old, new if new and new.key in self._target else None) for old, new in things]
         things = [pair for pair in things if any(pair)]

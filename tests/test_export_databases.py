@@ -15,6 +15,7 @@ import pytest
 
 from support.damage import damage
 from support.postgres import PASSWORD
+from support.random_objects import Builder
 from support.random_sqlite import dump, populate
 from support.tracked_postgres import same
 from takeback.effects import sql
@@ -52,11 +53,11 @@ def tracking(journaled, url):
     return run
 
 
-def load(dump, bench, database=None):
+def load(dump, bench, database=None, url=None):
     """With the command that the export printed."""
     command, path = dump["load"], os.environ["PATH"]
     if database:
-        command, path = command.replace("EMPTY_DATABASE_URL", f"'{database.url}'"), f"{database.bin}:{path}"
+        command, path = command.replace("EMPTY_DATABASE_URL", f"'{url or database.url}'"), f"{database.bin}:{path}"
     (folder := bench.beside("loading")).mkdir(exist_ok=True)
     done = subprocess.run(command, shell=True, cwd=folder, env={"PATH": path}, capture_output=True, text=True)
     assert done.returncode == 0 and not (folder / "escaped").exists(), done.stderr
@@ -78,6 +79,15 @@ def test_a_database_is_had_back_from_a_closed_run_when_it_has_gone(bench, journa
         assert copy.sql("select current_setting('work_mem'), sum from total")[0][0] == "5MB"
         assert "p%40ss" not in (text := json.dumps(dump) + Path(dump["path"]).read_text()) and PASSWORD not in text
     assert "did not exist at that point" in (last := export())["notes"][0] and not last["databases"]
+
+
+def test_every_kind_of_object_loads(bench, journaled, export, database):
+    builder, copy = Builder(database, superuser=True), database.server.new_database()
+    del builder.examples["language"]  # Its handler is built in, and then even pg_dump's own dump does not load.
+    builder.create_all()
+    tracking(journaled, builder.url)
+    assert "left out" not in load(export()["databases"][0], bench, copy, copy.superuser_url)
+    same(copy.dump(sequences=True), database.dump(sequences=True))
 
 
 def test_a_role_that_the_server_lacks_costs_no_row(bench, journaled, export, database):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.effects import outside
+from takeback.effects import outside, protection
 from takeback.effects.ledger import RunLedger
 from takeback.store import credentials
 from takeback.store.cleanup import cleaning, lock_in
@@ -22,6 +22,8 @@ _PURGED = "purged"
 def close(run: StoredRun) -> None:
     """Close a run that is on this machine. Its credentials go also if its log is damaged, or the disk is full."""
     try:
+        with suppress(OSError, TakebackError):
+            protection.hand_over(run)
         end_recording(run)
     finally:
         with cleaning(run):

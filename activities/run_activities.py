@@ -54,6 +54,10 @@ def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
             effect_log.end_orphans(run.recorder, log)
             if run.attached:
                 workspace.catch_up(log)
+    if run.recorder.head().databases:
+        with run.recorder.transaction() as log:
+            if log.head.snapshot is None:
+                workspace.databases.close_gaps(log)
     return None
 
 

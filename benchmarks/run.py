@@ -44,6 +44,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "agents": ("tree",),
     "sql": (),
     "hooks": (),
+    "found-database": (),
     "load": ("size",),
     "idle": ("size",),
     "growth": ("size",),

@@ -26,7 +26,6 @@ from takeback.effects import (
 )
 from takeback.effects.changeset import Changeset
 from takeback.effects.disk import Disk
-from takeback.effects.effect import Effect as AnyEffect
 from takeback.effects.ledger import RunLedger
 from takeback.effects.move_records import MoveRecord
 from takeback.effects.reversal import Reversal, rehearse
@@ -74,13 +73,14 @@ class Replica(RunCopy):
             self.workspace.check_in_place(head)
         division = self.workspace.division_so_far(self.blobs)
         self._add_file_changes(head, division.files if division else None)
-        if division and not self._unrecorded:
-            counted = head.databases and self.workspace.counts_databases(head)
-            self._add_database_changes(head, division.untracked)
-            if counted and conversation.doubts_databases(self.workspace, head):
-                self._add_database_changes(head, conversation.doubtful_databases(self.workspace, head), doubtful=True)
-            elif counted:
-                self._add_database_changes(head, self.workspace.databases.changes_so_far(head))
+        if self._unrecorded:
+            return
+        if division:
+            self._add_database_changes(head, [databases.Change(*each) for each in division.untracked])
+        if head.databases:
+            counted = division is not None and self.workspace.counts_databases(head)
+            doubtful = counted and conversation.doubts_databases(self.workspace, head)
+            self._add_database_changes(head, self.workspace.databases.changes_so_far(head, counted, doubtful))
 
     def go_on_from(self, other: RunCopy | None) -> None:
         if isinstance(other, Replica):
@@ -121,16 +121,16 @@ class Replica(RunCopy):
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or outside.settled(self._ledger, ref, patience=0)
 
-    def _add_database_changes(self, head: Head, changes: list[tuple[str, AnyEffect]], doubtful: bool = False) -> None:
+    def _add_database_changes(self, head: Head, changes: list[databases.Change]) -> None:
         number = head.actions
         while self.state.journal.find(f"a{number + 1}"):
             number += 1
-        for name, effect in changes:
+        for change in changes:
             number += 1
-            fields = {**self._ledger.fields_of(effect), "doubtful": doubtful, "found": name in databases.found_in(head)}
+            fields = {**self._ledger.fields_of(change.effect), "doubtful": change.doubtful, "found": change.found}
             stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
-            label = databases.label_of(name, head.label if doubtful else None)
+            label = change.label(head.label if change.doubtful else None)
             began = Began(id=stored.id, call=head.action or stored.id, label=label, kind="sql")
             self.run.report(began.model_copy(update=authors.of(head)), now())
             self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())

@@ -13,7 +13,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.effects import restored
-from takeback.store import machine
+from takeback.store import machine, projects
 from takeback.store.backup import DATABASE, KEY_RECORDS, Backup
 from takeback.store.capture import Progress
 from takeback.store.durable import locked, make_folder, read_hint, remove, sync_folder, write_json
@@ -113,8 +113,9 @@ def _prepare(staged: Home, backup: Backup) -> Restored:
 
 def _move_store_in(home: Home, aside: Path) -> None:
     store = home.path / "store"
-    for name in names_in(store / "installed"):  # What `init --agent` has added on this machine is still there.
-        (store / "installed" / name).replace(make_folder(aside / "store" / "installed") / name)
+    for kept in ("installed", projects.FOLDER):  # What `init --agent` and `track` have added here is still there.
+        for name in names_in(store / kept):
+            (store / kept / name).replace(make_folder(aside / "store" / kept) / name)
     with suppress(FileNotFoundError):
         store.rename(aside / "replaced")
     (aside / "store").rename(store)

@@ -15,16 +15,15 @@ from takeback.contract.secret_names import longest_first
 from takeback.contract.settings import Policy, RecoverySettings
 from takeback.contract.text import LABEL_LIMIT, clean, printable, redact
 from takeback.control import first_snapshot
-from takeback.effects import lending, notices
+from takeback.effects import lending, notices, protection
 from takeback.effects.open_calls import Hooked
 from takeback.effects.workspace import Workspace
 from takeback.store.capture import Progress
 from takeback.store.durable import read_json, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
-from takeback.store.recorder import Transaction
 from takeback.store.run_secrets import secrets_in_spec
-from takeback.store.runs import Job, RunSpec, StoredRun, open_attached_runs
+from takeback.store.runs import Job, RunSpec, StoredRun
 from takeback.store.secret_files import secrets_on_disk
 
 if TYPE_CHECKING:
@@ -123,10 +122,11 @@ def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress, hook
     workspace = Workspace(run, first_snapshot.noting(run, progress))
     with run.recorder.transaction() as log:
         head = log.head
-        head.tracked, urls = _tracked_around(workspace)
         run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         workspace.survey(log)
-        _track_databases(workspace, log, urls)
+        protection.protect(workspace, log, run.spec.environment or os.environ)
+        if head.tracked:
+            run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         if run.attached:
             lending.supersede(workspace, head)
         if hooked:
@@ -138,10 +138,13 @@ def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress, hook
         return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
 
 
+def protected_by(run: StoredRun) -> str:
+    return protection.summary(run.spec.workspace, protection.targets_of(run.recorder.head()))
+
+
 def reopen(run: StoredRun, hooked: Hooked) -> bool:
     """Let a conversation's run, which a later one has superseded, record again. False if it cannot."""
     workspace = Workspace(run)
-    paths, urls = _tracked_around(workspace)
     with run.recorder.transaction() as log, run.lock("reading").held(workspace.roots(log.head)):
         head = log.head
         try:
@@ -150,10 +153,7 @@ def reopen(run: StoredRun, hooked: Hooked) -> bool:
             return False
         if head.hooked is None:
             return False
-        for path in paths:
-            with suppress(TakebackError):  # It holds one that this run protects already.
-                workspace.track(log, [path])
-        _track_databases(workspace, log, urls)
+        protection.follow_project(workspace, log)
         lending.supersede(workspace, head)
         head.gate, head.lent = "open", []
         hooked.save(head)
@@ -181,24 +181,6 @@ def give_up(run: StoredRun) -> None:
     with run.recorder.transaction() as log:
         log.head.gate, log.head.snapshot, log.head.hooked = "closed", None, None
     run.stop_attaching()
-
-
-def _tracked_around(workspace: Workspace) -> tuple[list[str], list[str]]:
-    """The paths and databases that are tracked for the edits in a workspace count for its next run too."""
-    for other in open_attached_runs(workspace.run.home):
-        if other.spec.workspace == workspace.path:
-            theirs = other.recorder.head()
-            paths = [path for path in theirs.tracked if path not in (theirs.followed or ())]
-            return paths, Workspace(other).databases.urls(theirs) if theirs.databases else []
-    return [], []
-
-
-def _track_databases(workspace: Workspace, log: Transaction, urls: list[str]) -> None:
-    for url in urls:
-        try:
-            workspace.track_database(log, url)
-        except TakebackError:  # It is named when changes begin to count, and may be readable by then.
-            workspace.databases.track(log, url, unseen=True)
 
 
 def _environment_as_given() -> dict[str, str]:

@@ -78,7 +78,9 @@ def claim_for(home: str, key: str, path: str) -> None:
 
     run = StoredRun(Home(Path(home)), key)
     with run.recorder.transaction() as log:
-        Workspace(run).claim(log, path)
+        workspace = Workspace(run)
+        workspace.cut_found(log)
+        workspace.claim(log, path)
 
 
 def _account_for(division: Division, run: StoredRun, head: Head, path: str) -> None:

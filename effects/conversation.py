@@ -18,7 +18,6 @@ from takeback.store.runs import StoredRun
 from takeback.store.trees import FILE, Entry
 
 if TYPE_CHECKING:
-    from takeback.effects.effect import Effect
     from takeback.effects.workspace import Workspace
 
 HOOK_MARK = "supervision/attached/hook.py"
@@ -58,7 +57,7 @@ def cut_after_loan(workspace: "Workspace", log: Transaction, writes: RevertWrite
     head = log.head
     state = Hooked.of(head)
     if writes and not writes.is_outside and head.databases and state.beside_revert().may_reach_databases:
-        name_doubtful_databases(workspace, log)
+        workspace.databases.cut(log, head.label, doubtful=True)
     workspace.cut(log, beside=writes)
     if state.calls and all(call.outcome and not call.formatters for call in state.calls):
         state.calls = []
@@ -104,24 +103,6 @@ def look_afresh(workspace: "Workspace", log: Transaction, blame: bool) -> None:
 
 def doubts_databases(workspace: "Workspace", head: Head) -> bool:
     return workspace.is_conversation(head) and (head.gate == "held" or not Hooked.of(head).is_sure(workspace.run))
-
-
-def doubtful_databases(workspace: "Workspace", head: Head) -> list[tuple[str, "Effect"]]:
-    from takeback.effects.sql.unrecorded import Unrecorded
-
-    why = "nothing shows that a call changed it, so the changes may be yours."
-    changed = workspace.databases.changes_so_far(head)
-    return [(name, Unrecorded(database=name, why=why, was_read=True)) for name, _ in changed]
-
-
-def name_doubtful_databases(workspace: "Workspace", log: Transaction) -> None:
-    """Their changes are neither reverted, nor claimed to be gone."""
-    from takeback.effects.databases import label_of
-    from takeback.effects.ledger import RunLedger
-
-    for name, effect in doubtful_databases(workspace, log.head):
-        RunLedger(workspace.run).add_done(log, effect, label_of(name, log.head.label), doubtful=True)
-    workspace.databases.start_counting(log)
 
 
 def notice_lost_hooks(workspace: "Workspace", log: Transaction, changeset: Changeset) -> None:

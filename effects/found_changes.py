@@ -46,6 +46,8 @@ def check_is_here(stored: StoredEffect) -> None:
 def check_may_move(site: Site, stored: StoredEffect) -> None:
     if stored.found and not (site.force or site.redoing or stored.is_unrecorded):
         raise NeedsForce
+    if stored.doubtful and not (site.force or site.redoing):
+        raise Stuck("Nothing shows that only the run made these changes, so they may be yours. --force reverts them.")
 
 
 def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: Exception | None) -> Moved:

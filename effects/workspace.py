@@ -92,7 +92,7 @@ class Workspace:
     def survey(self, log: Transaction) -> None:
         """The first snapshot, which refuses what is too large and names what it cannot protect."""
         for root in self.roots(log.head):
-            self._refuse_too_wide(root)
+            self.refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, self.scope, self.roots(log.head), True, self.progress)
             self._add_repositories(blobs, log.head, found)
@@ -158,15 +158,23 @@ class Workspace:
             since = file_clock_ns() if keep_counting else None
             if since:
                 ignored_files.note(self.run.folder, since, found.snapshot, self.scope)
-        if head.databases and not self.counts_databases(head):
-            self.databases.start_counting(log)
-        elif head.databases and conversation.doubts_databases(self, head):
-            conversation.name_doubtful_databases(self, log)
-        elif head.databases:
-            self.databases.cut(log, cause, keep_counting and self.run.attached and head.hooked is None, call)
+        self.cut_databases(log, cause, call)
         head.snapshot = changeset.after_ref if keep_counting else None
         head.counted_since = since
         claims.start_counting(log)
+
+    def cut_databases(self, log: Transaction, cause: str | None, call: str | None) -> None:
+        head = log.head
+        if head.databases and not self.counts_databases(head):
+            self.databases.start_counting(log)
+        elif head.databases and conversation.doubts_databases(self, head):
+            self.databases.cut(log, head.label, doubtful=True)
+        elif head.databases:
+            self.databases.cut(log, cause, call)
+
+    def cut_found(self, log: Transaction) -> None:
+        if log.head.databases and log.head.snapshot and self.counts_databases(log.head):
+            self.databases.cut_found(log)
 
     def counts_databases(self, head: Head) -> bool:
         return not head.lent and (not self.is_conversation(head) or Hooked.of(head).may_reach_databases)
@@ -247,7 +255,7 @@ class Workspace:
             self.catch_up(log)
         else:
             self.cut(log)
-        if log.head.databases:
+        if log.head.databases and self.run.attached and not self.is_conversation(log.head):
             self.databases.refuse_if_unread(log.head)
         label = clean(label, LABEL_LIMIT) if label else None
         log.head.checkpoints += 1
@@ -287,7 +295,7 @@ class Workspace:
         head = log.head
         new: list[str] = []
         for path in sorted(paths):
-            self._refuse_too_wide(path)
+            self.refuse_too_wide(path)
             known = [*self.roots(head), *head.tracked, *new]
             if path not in self.run.spec.repositories:
                 known += [it for it in self.covered(head) if is_within(path, it)]
@@ -349,6 +357,7 @@ class Workspace:
 
         if os.path.isabs(name := engine_of(url).name_of(url)):
             self.claim(log, name)
+        self.cut_found(log)  # It may be one of those, whose changes so far stay nobody's.
         self.databases.track(log, url)
 
     def effect_of(self, changeset: Changeset) -> dict[str, Any]:
@@ -444,7 +453,7 @@ class Workspace:
         for text in notices.about_unprotected(found.unprotected, self.path):
             log.add("noticed", text=clean(text))
 
-    def _refuse_too_wide(self, root: str) -> None:
+    def refuse_too_wide(self, root: str) -> None:
         if is_within(os.path.realpath(os.path.expanduser("~")), root):
             reason = (
                 f"{root} is your home folder, or holds it: a rollback there would also take back what every "

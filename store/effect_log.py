@@ -132,6 +132,10 @@ def load_all(recorder: Recorder) -> list[StoredEffect]:
     return list({stored.ref: stored for stored in _versions(recorder, 0)}.values())
 
 
+def ended_since(recorder: Recorder, offset: int) -> list[StoredEffect]:
+    return list({stored.ref: stored for stored in _versions(recorder, offset) if stored.outcome != "running"}.values())
+
+
 def _versions(recorder: Recorder, offset: int) -> Iterator[StoredEffect]:
     for entry in recorder.private_entries(offset):
         stored = StoredEffect(**{name: value for name, value in entry.items() if name != "type"})

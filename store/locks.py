@@ -28,6 +28,12 @@ def contend(paths: Iterable[str], others: list[str]) -> bool:
     return any(is_within(inner, outer) and not is_in_nested_worktree(inner, outer) for outer, inner in pairs)
 
 
+def keys_at_work(home: Home, purpose: str) -> list[str]:
+    """Of the runs that hold such a lock."""
+    records = ((file, read_hint(file)) for file in home.store_folder("locks").glob(f"*.{purpose}.json"))
+    return [file.name.partition(".")[0] for file, record in records if record and any(map(is_alive, record["holders"]))]
+
+
 class PathLock:
     def __init__(self, home: Home, key: str, run_id: str, purpose: str) -> None:
         self._folder = home.store_folder("locks")

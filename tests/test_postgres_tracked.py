@@ -90,6 +90,7 @@ def test_psql_is_taken_back_in_an_attached_run_and_under_takeback_run(project, d
     database.sql(NOTES)
     before = database.dump(sequences=True)
     project.takeback("track", database.url)
+    project.takeback("checkpoint")
     project.sh(f'{database.psql} -c "delete from notes where id = 1"')
     assert "- (1,one)" in project.takeback("diff").stdout
     project.takeback("rollback", "--yes")
@@ -129,6 +130,7 @@ def test_a_database_that_is_out_of_reach_is_never_taken_for_unchanged(project, d
     database.sql("create table users (id int primary key); insert into users values (1)")
     assert project.refusal("track", "dbname=shop user=ada") == "unsupported"
     project.takeback("track", database.url)
+    project.takeback("checkpoint")
     database.sql("delete from users")
     admit(False)
     assert "No rollback could return" in project.takeback("checkpoint", expect=1).stderr

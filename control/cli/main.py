@@ -20,13 +20,14 @@ from takeback.control.cli import (
     running,
     services,
     steering,
+    tracking,
     worker,
     workspace,
 )
 from takeback.control.cli.options import connection_options, examples, usage_errors_as_json
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Start": [running.run, journal.checkpoint, journal.track, demo.demo],
+    "Start": [running.run, journal.checkpoint, tracking.track, tracking.untrack, demo.demo],
     "Look": [looking.ls, looking.status, looking.log, looking.diff, looking.events, looking.output, console.console],
     "Go back": [reverting.undo, reverting.rollback, reverting.redo, export.export],
     "Go on, or end": [

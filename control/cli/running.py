@@ -108,7 +108,7 @@ def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
 ) -> tuple["StoredRun", "Front", Json]:
     """Everything up to the word to go. Also returns what the person has been told."""
-    from takeback.contract.text import secrets_in
+    from takeback.contract.text import printable, secrets_in
     from takeback.control import sharing, starting, targets
     from takeback.control.cli.session import signed
     from takeback.supervision.front import Front
@@ -134,6 +134,9 @@ def _set_up(
         try:
             with screen.progress() as progress:
                 notices = starting.take_first_snapshot(stored, policy, progress)
+            # Where a program reads stderr, a line that only names the workspace would be noise.
+            if (protected := starting.protected_by(stored)) != printable(spec.workspace) or os.isatty(2):
+                screen.note(("takeback: ", "bold"), f"Protected: {protected}.")
             for notice in notices:
                 screen.warn(notice)
             if movable:

@@ -106,6 +106,7 @@ class Conversation:
         run.enlist()
         closed = f"Run {earlier.spec.run_id} is closed, so its work can no longer be undone. " if earlier else ""
         self._say(f"{closed}takeback protects this conversation as run {spec.run_id}.")
+        self._say(f"Protected: {starting.protected_by(run)}.")
         for notice in notices:
             self._say(notice)
         return run

@@ -14,8 +14,6 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.plain import Json
 from takeback.effects.databases import engine_of
 from takeback.effects.ledger import current
-from takeback.effects.workspace import Workspace
-from takeback.store.recorder import Transaction
 
 MOST_OUTPUT_MB = 256
 _OUTPUT_READ = 1 << 20
@@ -24,22 +22,14 @@ _PRIVATE_HEADERS = ("set-cookie", "authorization", "proxy-authorization")
 
 def track(targets: tuple[str, ...]) -> Json:
     """Take the first snapshots, which may be of any size, and hold the log's lock meanwhile."""
-    from takeback.control.cli import journal
+    from takeback.control import tracking
     from takeback.control.cli.session import Session
-    from takeback.control.mcp.kept_screen import KeptScreen
 
     ledger = current()
     assert ledger and ledger.run
-    session = Session(True, {})
-    session.screen = screen = KeptScreen()
-    protect = journal.protecting(session, targets)
-
-    def protect_if_open(workspace: Workspace, log: Transaction) -> None:
-        ledger.check_gate()  # Under the log's lock, so that no takeover can come in between.
-        protect(workspace, log)
-
-    journal.append_to(session, ledger.run, protect_if_open)
-    return {"warnings": screen.warnings}
+    wanted = tracking.read_targets(targets, Session(True, {}).absolute)
+    here = tracking.Tracking(ledger.run.home, ledger.run.spec.workspace, ledger.run, check_gate=ledger.check_gate)
+    return {"warnings": here.track(wanted)}
 
 
 def http_request(

@@ -18,7 +18,7 @@ from takeback.control.mcp.effect_process import effect_process
 from takeback.control.mcp.effect_worker import Job
 from takeback.control.mcp.secrets import resolved
 from takeback.control.mcp.tool import Arguments, Text, Texts, Tool
-from takeback.effects import tool_calls
+from takeback.effects import protection, tool_calls
 from takeback.effects.ledger import RunLedger
 from takeback.effects.workspace import Workspace
 from takeback.supervision import sparing
@@ -55,7 +55,8 @@ class Checkpoint(Tool):
 
 class Track(Tool):
     """Protect paths outside the workspace, or a development database, as they are now. Whatever changes them
-    afterwards, such as psql or a migration run from the shell, can then be taken back. Call it before the change."""
+    afterwards, such as psql or a migration run from the shell, can then be taken back. Call it before the change.
+    It holds for the project's later runs too, until a person untracks it."""
 
     name, title = "track", "Protect a path or a database"
     destructive, idempotent = False, True
@@ -71,7 +72,8 @@ class Track(Tool):
             done = effect_process().perform(Job(run.home.path, run.key, work), reasons_to_stop)
         call.screen.warnings += done["warnings"]
         await call.announce_log(run)
-        return {"workspace": run.spec.workspace, "tracked": journal.tracked_by(run)}
+        protected = protection.targets_of(run.recorder.head())
+        return {"workspace": run.spec.workspace, "tracked": [each.name for each in protected if each.how == "tracked"]}
 
 
 class Status(Tool):

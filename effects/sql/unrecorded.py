@@ -13,7 +13,7 @@ class Unrecorded(Unknown):
 
     database: str
     was_read: bool = False
-    """Its changes are known, but not whose they are."""
+    """Its changes are known, but cannot be told from those of others."""
 
     @property
     def summary(self) -> str:
@@ -40,6 +40,7 @@ class Unread(Effect):
         databases.Databases(site.ledger.run).check_readable(self.database, site.ledger.recorder.head())
         return ()
 
-    def revert(self, site: Site) -> None:
+    def revert(self, site: Site) -> str:
         if why := databases.unread(site.ledger.recorder.head()).get(self.database):
             raise Stuck(f"The database cannot be read. Roll back again when it can. {why}")
+        return "It can be read again. Whatever had changed in it is a later action."

@@ -238,8 +238,6 @@ class Turns:
         else:
             head.snapshot, head.label = head.baseline, label
             self.state.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
-            for database in head.databases or ():
-                database["snapshot"] = None
             self._settle()
 
     def _stop(self, event: Event) -> None:

@@ -21,8 +21,10 @@ class Books:
         settings = combine([PolicyFile("policy.toml", policy.encode(), trusted=True)])
         assert not settings.notices, settings.notices
         spec = starting.attached_spec(os.path.realpath(self.workspace), settings)
-        self.run = StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {}))
-        self.ledger = RunLedger(self.run)
+        self._open(StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {})))
+
+    def _open(self, run):
+        self.run, self.ledger = run, RunLedger(run)
         self._moves, self._reverted, self._divided = {}, [], []
 
     @contextmanager

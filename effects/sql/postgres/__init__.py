@@ -3,6 +3,7 @@
 from takeback.contract.extras import needing
 
 with needing("sql"):
+    from takeback.effects.sql.postgres.activity import is_empty, is_unwritten_since
     from takeback.effects.sql.postgres.address import absolute, name_of
     from takeback.effects.sql.postgres.between import changes
     from takeback.effects.sql.postgres.drivers import track, track_sqlalchemy
@@ -10,4 +11,15 @@ with needing("sql"):
     from takeback.effects.sql.postgres.tool import execute
     from takeback.effects.sql.postgres.unrestorable import unrestorable
 
-__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy", "unrestorable"]
+__all__ = [
+    "absolute",
+    "changes",
+    "execute",
+    "is_empty",
+    "is_unwritten_since",
+    "name_of",
+    "snapshot",
+    "track",
+    "track_sqlalchemy",
+    "unrestorable",
+]

@@ -126,6 +126,8 @@ class Session:
             with suppress(OSError):
                 if entry:
                     entry.end(durable=False)
+                    if self._capture and self._capture.marks:
+                        self._watch.after_migration(entry.site.ledger)
         finally:
             self._forget()
 

@@ -236,12 +236,23 @@ class Watch:
             if version < OLDEST_SERVER or not counting:
                 self._identity = ""
                 raise too_old() if counting else TakebackError("unsupported", "takeback needs track_counts = on.")
-        tracked = [each for each in ledger.recorder.head().databases or () if not each.get("found")]
+        databases = ledger.recorder.head().databases or ()
+        tracked = [each for each in databases if not each.get("found")]
+        if len(tracked) < len(databases):
+            from takeback.effects import found_databases
+
+            found_databases.before_writing(ledger, self._identity, self._name)
         return any(
             each.get("name") == self._name or each["snapshot"].get("identity") == self._identity
             for each in tracked
             if isinstance(each["snapshot"], dict)
         )
+
+    def after_migration(self, ledger: Ledger) -> None:
+        if any(each.get("found") for each in ledger.recorder.head().databases or ()):
+            from takeback.effects import found_databases
+
+            found_databases.after_migration(ledger)
 
     def note(self, ledger: Ledger) -> None:
         """So that closing the run removes the triggers."""

@@ -2,8 +2,18 @@
 
 from takeback.effects.sql.sqlite.alchemy import track_sqlalchemy
 from takeback.effects.sql.sqlite.connection import track
-from takeback.effects.sql.sqlite.snapshots import changes, snapshot
+from takeback.effects.sql.sqlite.snapshots import changes, is_empty, is_unwritten_since, snapshot
 from takeback.effects.sql.sqlite.tool import execute
 from takeback.effects.sql.sqlite.urls import absolute, name_of
 
-__all__ = ["absolute", "changes", "execute", "name_of", "snapshot", "track", "track_sqlalchemy"]
+__all__ = [
+    "absolute",
+    "changes",
+    "execute",
+    "is_empty",
+    "is_unwritten_since",
+    "name_of",
+    "snapshot",
+    "track",
+    "track_sqlalchemy",
+]

@@ -12,6 +12,7 @@ from typing import Any
 
 from takeback.effects.changeset import Changeset
 from takeback.effects.effect import Stuck
+from takeback.effects.ledger import Ledger
 from takeback.effects.sql.sqlite import restore
 from takeback.effects.sql.sqlite.change import Change
 from takeback.effects.sql.sqlite.comparing import between
@@ -19,6 +20,7 @@ from takeback.effects.sql.sqlite.effect import Transaction
 from takeback.effects.sql.sqlite.handle import opened
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.effects.sql.sqlite.schema import NoInverse
+from takeback.effects.sql.sqlite.snapshots import write_copies
 from takeback.effects.sql.sqlite.stored_files import Members, stored, write_database
 from takeback.effects.sqlite_files import members_of
 from takeback.store.blobs import Blobs, Damaged
@@ -75,6 +77,20 @@ def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str)
     return Account(mingled=True)
 
 
+def beyond_transactions(ledger: Ledger, path: str, offset: int, snapshots: tuple[Any, Any]) -> Account | None:
+    """For a found database's snapshots. None if no transaction has been journaled since that offset of the log."""
+    assert ledger.run
+    if not (effects := [effect for effect, _ in _journaled(ledger.run, [offset, 0], path)]):
+        return None
+    with Shelf(ledger.home) as shelf, suppress(*_FAILURES):
+        before, after = write_copies(shelf, *snapshots)
+        _revert(shelf, before, (effect.change.inverse() for effect in effects))
+        rest = between(shelf, before, after)
+        shelf.commit()
+        return Account(later=Transaction(path=path, change=rest) if rest else None)
+    return Account(mingled=True)
+
+
 def after_transactions(blobs: Blobs, members: Members, stored_effects: list[dict[str, Any]]) -> Entry | None:
     """A stored database as these transactions left it, in one file. None if they cannot be replayed."""
     effects = [Transaction.model_validate(each["data"]) for each in stored_effects]
@@ -94,7 +110,8 @@ def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[Transa
     latest = {
         entry["ref"]: entry
         for entry in run.recorder.private_entries(offset)
-        if entry["kind"] == Transaction.kind and entry["data"]["path"] == path and int(entry["id"][1:]) > actions
+        if entry["kind"] == Transaction.kind and not entry.get("found")
+        if entry["data"]["path"] == path and int(entry["id"][1:]) > actions
     }
     return [(Transaction.model_validate(e["data"]), e["outcome"]) for e in latest.values() if not e["empty"]]
 

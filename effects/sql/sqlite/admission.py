@@ -6,6 +6,7 @@ import sys
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
+from takeback.effects.databases import found_in
 from takeback.effects.ledger import Ledger
 from takeback.store.locks import is_within
 from takeback.store.runs import StoredRun
@@ -20,7 +21,8 @@ def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
     if ledger.run is None:
         return True
     head = ledger.recorder.head()
-    if any(each["name"] == path and each["snapshot"] for each in head.databases or ()):
+    is_found = path in found_in(head)
+    if not is_found and any(each["name"] == path and each["snapshot"] for each in head.databases or ()):
         ledger.check_gate()
         from takeback.effects.workspace import Workspace
 
@@ -29,8 +31,8 @@ def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
     if head.gate != "open":
         ledger.check_gate()
     roots = (ledger.run.spec.workspace, *head.tracked)
-    if path and any(is_within(path, root) for root in roots):
-        is_known = path in (head.claimed or ()) and (ledger.run.key, path) in _claimed_here
+    if is_found or (path and any(is_within(path, root) for root in roots)):
+        is_known = (is_found or path in (head.claimed or ())) and (ledger.run.key, path) in _claimed_here
         if not is_known or (is_first and _is_new(path)):
             ledger.check_gate()
             _claim(ledger.run, path)

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from pathlib import Path
 from typing import Any
 
 from takeback.contract.errors import TakebackError
@@ -56,14 +57,27 @@ def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
 
 def changes(ledger: Ledger, url: str, before: Any, after: Any) -> Transaction | None:
     with Shelf(ledger.home) as shelf:
-        copies = [shelf.scratch / "before", shelf.scratch / "after"]
-        for taken, copy in zip((before, after), copies, strict=True):
-            if taken["ref"]:
-                entry = Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"]))
-                write_database(shelf.blobs, [entry], copy)
-        change = between(shelf, *copies)
+        change = between(shelf, *write_copies(shelf, before, after))
         shelf.commit()
     return Transaction(path=name_of(url), change=change) if change else None
+
+
+def write_copies(shelf: Shelf, before: Any, after: Any) -> tuple[Path, Path]:
+    copies = shelf.scratch / "before", shelf.scratch / "after"
+    for taken, copy in zip((before, after), copies, strict=True):
+        if taken["ref"]:
+            entry = Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"]))
+            write_database(shelf.blobs, [entry], copy)
+    return copies
+
+
+def is_unwritten_since(url: str, moment: float) -> bool:
+    stamp = stamp_of(name_of(url))
+    return bool(stamp) and all(changed <= moment * 10**9 for *_, changed in stamp)
+
+
+def is_empty(url: str) -> bool:
+    return not os.path.lexists(name_of(url))
 
 
 def _stamp(path: str) -> list[list[int]] | None:

@@ -1,0 +1,115 @@
+"""What a server tells of its writes, without a table being read."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any
+
+import psycopg
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.sql.postgres.address import IDENTITY, connect, exists, message_of, name_of, open_connection
+from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
+
+PATIENCE = 2.0
+_FIRST_WITH_PROMPT_COUNTS = 150000
+"""Before that version a collector keeps the counts, which may be late or lose some."""
+
+# The sessions come before the counts, so that one which ends in between is in both rather than in neither.
+_SESSIONS = """select extract(epoch from clock_timestamp())::float8,
+  extract(epoch from pg_postmaster_start_time()) || ' ' || pg_current_snapshot(), d.oid,
+  (select max(case when state = 'idle' then extract(epoch from state_change)::float8 else 'infinity' end)
+    from pg_stat_get_activity(null) where datid = d.oid and pid <> pg_backend_pid()
+    and backend_type is distinct from 'autovacuum worker'),
+  current_setting('track_counts')::bool
+  from pg_database d where datname = current_database()"""
+_COUNTS = """select concat_ws(' ', oid, xmin, pg_stat_get_db_tuples_inserted(oid), pg_stat_get_db_tuples_updated(oid),
+  pg_stat_get_db_tuples_deleted(oid), extract(epoch from pg_stat_get_db_stat_reset_time(oid)),
+  (select string_agg(s.xmin::text, ' ' order by setrole) from pg_db_role_setting s where setdatabase = d.oid),
+  (select min(c.xmin::text) from pg_shdescription c where objoid = d.oid))
+  from pg_database d where datname = current_database()"""
+"""A database's own settings lie in shared catalogues, which its counts leave out."""
+_LOCKED = """select 1 from pg_locks where locktype = 'relation' and mode = 'AccessExclusiveLock'
+  and database = (select oid from pg_database where datname = current_database())"""
+
+
+def activity(url: str) -> dict[str, Any]:
+    """Ask before a snapshot, for `is_unchanged`. It gives up on a slow server sooner than libpq can.
+
+    No connection is kept, since that would make the project's own DROP DATABASE fail.
+    """
+    answer: Future[dict[str, Any]] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(_activity(url))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return answer.result(PATIENCE)
+    except TimeoutError:
+        raise TakebackError("slow", clean(f"{name_of(url)} did not answer within {PATIENCE:g} s.")) from None
+    except psycopg.Error as error:
+        raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
+
+
+def _activity(url: str) -> dict[str, Any]:
+    with closing(open_connection(url, autocommit=True, connect_timeout=3)) as connection:
+        cursor = connection.execute(f"{_SESSIONS}; {_COUNTS}")
+        [(at, moment, oid, last_busy, is_counting)] = cursor.fetchall()
+        cursor.nextset()
+        [(counts,)] = cursor.fetchall()
+        is_counting &= connection.info.server_version >= _FIRST_WITH_PROMPT_COUNTS
+    started = moment.partition(" ")[0]
+    return {
+        "at": at,
+        "moment": f"{oid} {moment}",
+        "counts": f"{started} {counts}" if is_counting else None,
+        "lastBusy": min(last_busy or 0, at),
+    }
+
+
+def is_unchanged(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    """No transaction of the whole server has written, or else none of this database.
+
+    A session adds to the counts only some seconds later, or as it ends. So they tell only if all have been idle.
+    """
+    if earlier["moment"] == later["moment"]:
+        return True
+    return bool(later["counts"] and earlier["counts"] == later["counts"] and later["lastBusy"] < earlier["at"])
+
+
+def refuse_if_locked(url: str) -> None:
+    """A snapshot would wait."""
+    with connect(url) as wire:
+        if wire.run(f"{_LOCKED} limit 1"):
+            raise TakebackError("busy", clean(f"Another session keeps a table of {name_of(url)} locked."))
+
+
+def identity_of(url: str) -> str | None:
+    with connect(url, connect_timeout=2) as wire:
+        return wire.run(f"select {IDENTITY}")
+
+
+def is_unwritten_since(url: str, moment: float) -> bool:
+    """Only known for a server that has made no checkpoint since then, such as one that was shut down before."""
+    with connect(url) as wire:
+        # A checkpoint's time is cut to whole seconds, and its number is of the next transaction that writes.
+        return bool(
+            wire.run(
+                f"select 1 from pg_control_checkpoint() where extract(epoch from checkpoint_time) <= {moment:f}"
+                " and (split_part(next_xid, ':', 1)::bigint << 32) + split_part(next_xid, ':', 2)::bigint"
+                " = pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
+            )
+        )
+
+
+def is_empty(url: str) -> bool:
+    if not exists(url):
+        return True
+    places = "select relnamespace from pg_class union select pronamespace from pg_proc"
+    with connect(url) as wire:
+        return not wire.run(f"select 1 from pg_namespace n where {USERS_SCHEMA} and n.oid in ({places}) limit 1")

@@ -1,0 +1,52 @@
+"""A run that starts as any does, and whose calls the test makes. No Temporal is needed."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+from support.books import Books
+from takeback.contract.settings import Policy
+from takeback.control import starting, tracking
+from takeback.effects.workspace import Workspace
+from takeback.store.capture import no_progress
+from takeback.store.home import Home
+from takeback.store.runs import StoredRun
+
+
+def project_tracking(folder, below=""):
+    (workspace := folder / "workspace" / below).mkdir(parents=True, exist_ok=True)
+    return tracking.Tracking(Home(folder / "home"), str(workspace))
+
+
+def track(folder, *targets, below=""):
+    return project_tracking(folder, below).track(tracking.read_targets(tuple(map(str, targets)), list))
+
+
+class AgentCalls(Books):
+    def __init__(self, folder, below="", policy=None, **environment):
+        self.workspace = (folder / "workspace" / below).resolve()
+        self.workspace.mkdir(parents=True, exist_ok=True)
+        spec = starting.attached_spec(str(self.workspace), policy or Policy())
+        spec = replace(spec, command=["agent"], environment={"HOME": str(folder), **environment})
+        self._open(StoredRun.create(Home(folder / "home"), spec))
+        self.notices = starting.take_first_snapshot(self.run, Policy(), no_progress)
+        self.run.enlist()
+        self.protected = starting.protected_by(self.run)
+
+    @property
+    def head(self):
+        return self.run.recorder.head()
+
+    @contextmanager
+    def call(self):
+        with self.run.recorder.transaction() as log:
+            log.head.phase = "running"
+            Workspace(self.run).begin_action(log, "a call")
+        with self.recording():
+            yield
+        with self.run.recorder.transaction() as log:
+            Workspace(self.run).cut(log, keep_counting=False)
+
+    def rollback(self, force=False):
+        with self.run.recorder.transaction() as log:
+            Workspace(self.run).databases.close_gaps(log)
+        return super().rollback(force)

@@ -43,6 +43,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "private-server": (),
     "agents": ("tree",),
     "sql": (),
+    "wiped-database": (),
     "hooks": (),
     "found-database": (),
     "load": ("size",),

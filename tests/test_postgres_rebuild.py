@@ -7,11 +7,12 @@ import subprocess
 import pytest
 
 from support.books import Books
+from support.pgbouncer import pgbouncer  # noqa: F401
 from support.postgres import database, postgres, running_postgres  # noqa: F401
 from support.tracked_postgres import same
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql import postgres as engine
-from takeback.effects.sql.postgres import programs
+from takeback.effects.sql.postgres import effect, programs
 
 SHOP = r"""
 create type mood as enum ('sad', 'fine');
@@ -99,6 +100,7 @@ def test_every_kind_returns_after_a_migration_and_a_reset(owned, tmp_path):
     tracked.act(RESET)
     assert [each.problem for each in tracked.books.preview()] == [None, None]
     tracked.goes_back_and_forth()
+    tracked.goes_back()
 
 
 @pytest.mark.parametrize("again", ["", "create database {}"], ids=["dropped", "made anew"])
@@ -200,6 +202,114 @@ def test_a_database_returns_to_a_server_that_was_made_anew(tmp_path):
         same(tracked.dump(), tracked.before)
         database.sql("create role app", server.url())
         tracked.goes_back()
+
+
+def test_a_reset_that_migrates_again_keeps_its_promises(owned, tmp_path):
+    schema = '''create type "a kind" as enum ('x', 'y', 'z');
+      create table "it's; odd"."T ""1""" (id serial primary key, "k k" "a kind"); create table empty ();
+      create table hashed (k "a kind") partition by hash (k); insert into empty default values;
+      create table h0 partition of hashed for values with (modulus 2, remainder 0);
+      create table h1 partition of hashed for values with (modulus 2, remainder 1)'''
+    table, odd = '''"it's; odd"."T ""1"""''', '''schema "it's; odd"'''
+    owned.sql(
+        f"create {odd}; {schema}; insert into {table} values (default, 'y'); insert into hashed values ('x'), ('y')"
+    )
+    owned.sql("alter default privileges grant select on tables to public")
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(f"drop {odd} cascade; create {odd}; {RESET}; {schema}")
+    owned.sql(f"insert into {table} values (1, 'z'), (7, 'x')")
+    assert "has the key of one to put back" in tracked.books.rollback()[0]
+    theirs = owned.sql(f"select * from {table} order by 1")
+    assert tracked.books.rollback(force=True) == []
+    assert owned.sql(f"select * from {table} order by 1") == [(1, "y"), (7, "x")]
+    assert owned.sql("select * from hashed order by 1") == [("x",), ("y",)]
+    assert owned.sql("select relacl from pg_class where relname = 'empty'") == [(None,)]
+    assert tracked.books.redo() == []
+    assert owned.sql(f"select * from {table} order by 1") == theirs
+
+
+def test_rows_that_the_role_may_not_read_or_write_stop_no_others(owned, tmp_path):
+    owned.sql(
+        "create table notes (n int); create table mine (n int); insert into notes values (1); insert into mine values (1)"
+    )
+    owned.sql("create table log (n int); insert into log values (1); grant select on log to app", owned.superuser_url)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("alter table mine enable row level security, force row level security")
+    tracked.act("delete from notes; delete from log", owned.superuser_url)
+    (problem,) = tracked.books.rollback()
+    assert "rows of public.log (permission denied" in problem
+    assert owned.sql("select * from notes union all select * from mine") == [(1,), (1,)]
+    owned.sql("grant insert on log to app", owned.superuser_url)
+    assert tracked.books.rollback() == []
+    assert owned.sql("select * from log") == [(1,)]
+
+
+def test_a_forced_revert_puts_a_sequence_past_the_rows_that_return(owned, tmp_path):
+    owned.sql("create table notes (id serial); insert into notes values (default), (default)")
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("delete from notes")
+    owned.sql("alter sequence notes_id_seq restart")
+    tracked.goes_back(force=True)
+
+
+def test_pg_dump_leaves_nothing_in_a_poolers_connections(owned, pgbouncer, tmp_path):
+    owned.sql(SHOP)
+    before = pgbouncer.state_of_connections(owned)
+    tracked = Tracked(owned, tmp_path, pgbouncer.url(owned))
+    tracked.act(RESET)
+    tracked.goes_back()
+    assert pgbouncer.state_of_connections(owned) == before
+
+
+@pytest.mark.postgres_since(18)
+def test_an_extensions_own_rows_return(database, tmp_path):
+    folder = database.server.workspace / database.name / "extension"
+    folder.mkdir(parents=True)
+    (folder / "zones.control").write_text("default_version = '1'\nrelocatable = true")
+    (folder / "zones--1.sql").write_text(
+        """create table zones (id serial primary key, built_in bool); insert into zones (built_in) values (true);
+        select pg_extension_config_dump('zones', 'where not built_in');
+        select pg_extension_config_dump('zones_id_seq', '')"""
+    )
+    url = database.superuser_url
+    database.sql(f"alter database {database.name} set extension_control_path = '{folder.parent}'", url)
+    database.sql(
+        """create extension zones; insert into zones (built_in) values (false);
+        create table shops (zone int references zones on delete cascade); insert into shops values (2)""",
+        url,
+    )
+    tracked = Tracked(database, tmp_path, url)
+    tracked.act("insert into zones (built_in) values (false)")
+    tracked.act(RESET)
+    tracked.goes_back_and_forth()
+
+
+def test_what_release_0_3_stored_is_compared_with_a_new_snapshot(owned, tmp_path):
+    owned.sql("create table notes (id serial primary key, body text); insert into notes (body) values ('one')")
+    tracked = Tracked(owned, tmp_path, owned.superuser_url)
+    old = {name: tracked.snapshot[name] for name in ("identity", "moment", "oid", "schema", "contents")}
+    tracked.snapshot = {**old, "create": f"CREATE DATABASE {owned.name} OWNER app"}
+    owned.sql(f"drop database {owned.name}", owned.server.url())
+    tracked.cut()
+    tracked.goes_back()
+
+
+def test_a_revert_that_is_cut_off_after_its_commit_is_not_made_twice(owned, tmp_path, monkeypatch):
+    def cut_off(*_, **__):
+        raise KeyboardInterrupt
+
+    owned.sql(SHOP)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(RESET)
+    write_json = effect.write_json
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            effect, "write_json", lambda path, state, **_: write_json(path, state) if state["commit"] else cut_off()
+        )
+        tracked.books.rollback()
+    tracked.goes_back()
+    assert tracked.books.redo() == []
+    assert owned.sql("select to_regclass('customers')") == [(None,)]
 
 
 def test_rows_return_without_pg_dump(owned, tmp_path, monkeypatch):

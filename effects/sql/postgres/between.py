@@ -6,7 +6,7 @@ from typing import Any
 from takeback.effects.ledger import Ledger
 from takeback.effects.sql.postgres import wording
 from takeback.effects.sql.postgres.address import name_of
-from takeback.effects.sql.postgres.catalogue import Catalogue, Found
+from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found
 from takeback.effects.sql.postgres.compare import Comparison
 from takeback.effects.sql.postgres.dump import NOT_OF_THE_SCHEMA, WITH_DATA, Dump, differences
 from takeback.effects.sql.postgres.effect import PostgresChange, Stored
@@ -74,7 +74,12 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
         or not kinds.isdisjoint(NOT_OF_THE_SCHEMA)
         or any(each and each.table in hidden for pair in step.things for each in pair)
     )
-    dumps = Dumps(one.store(shelf), other.store(shelf), bool(kinds), needed, unread=tuple(unread))
+    changed = {each.old.name for each in tables if each.old}
+    names = [each.thing.name for each in old_schema.of_kind(*SEQUENCES) if each.facts["table"] in changed]
+    resting = tuple(
+        (n, (at[0], at[1])) for n in names if (at := was["positions"].get(n)) and at == now["positions"].get(n)
+    )
+    dumps = Dumps(one.store(shelf), other.store(shelf), bool(kinds), needed, unread=tuple(unread), resting=resting)
     return replace(step, dumps=replace(dumps, locales=(one.locale, other.locale)) if "DATABASE" in kinds else dumps)
 
 

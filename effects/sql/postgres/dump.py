@@ -58,7 +58,7 @@ class Entry:
 
 
 def same_but_for_owner(one: Entry, other: Entry) -> bool:
-    places = ((each.tablespace, each.access_method, each.digest) for each in (one, other))
+    places = ((each.tablespace, each.access_method, each.digest, each.columns) for each in (one, other))
     return next(places) == next(places) and same_sql(one.create, other.create)
 
 

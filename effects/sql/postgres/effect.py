@@ -21,7 +21,7 @@ from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
 from takeback.store.durable import locked, read_json, write_json
 
-LOCK_PATIENCE = "5s"
+LOCK_PATIENCE = 5.0
 ATTEMPTS = 3
 _MOST_TABLES_IN_THE_JOURNAL = 8
 _PASSING = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
@@ -160,20 +160,25 @@ class PostgresChange(Effect):
 
     def _move(self, site: Site, in_effect: bool) -> str | None:
         with locked(site.folder / "lock"), _explained():
-            for pause in range(1, ATTEMPTS):
+            deadline = time.monotonic() + ATTEMPTS * LOCK_PATIENCE
+            failures = 0
+            while True:
                 try:
                     return self._attempt(site, in_effect)
                 except (*_PASSING, TakebackError, psycopg.OperationalError) as error:
                     if isinstance(error, TakebackError) and error.code != "unreachable":
                         raise
-                    time.sleep(0.2 * pause)
-            return self._attempt(site, in_effect)
+                    # A lock is given up at once where waiting for it would keep readers out of other tables.
+                    is_patient = isinstance(error, errors.LockNotAvailable) and time.monotonic() < deadline
+                    if (failures := failures + 1) >= ATTEMPTS and not is_patient:
+                        raise
+                    time.sleep(0.2 * min(failures, ATTEMPTS))
 
     def _attempt(self, site: Site, in_effect: bool) -> str | None:
         url = site.ledger.vault.reveal(self.url)
         excuse = self._make_database(site, url, in_effect)
         with connect(url) as wire, Shelf(site.ledger.home) as shelf:
-            wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
+            wire.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_PATIENCE * 1000)}")
             state = self._state(site, wire, shelf)
             steps, overwritten = inverse(state.last.read(shelf)), Overwritten(self.assigned)
             if state.in_effect != in_effect and steps:
@@ -218,7 +223,7 @@ class PostgresChange(Effect):
         with Shelf(site.ledger.home) as shelf:
             with connect(url) as wire:
                 if dump_rest.locale(wire) != locale:  # A move that is stuck must change nothing, so it is tried out.
-                    wire.run(f"{_BEGIN}; set local lock_timeout = {literal(LOCK_PATIENCE)}")
+                    wire.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_PATIENCE * 1000)}")
                     state = self._state(site, wire, shelf)
                     overwritten = Overwritten(self.assigned)
                     for step in inverse(state.last.read(shelf)) if state.in_effect != in_effect else ():

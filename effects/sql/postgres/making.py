@@ -19,6 +19,8 @@ WITH_EXPRESSIONS = (
 )
 _GRANTS = ("ACL", "DEFAULT ACL", "DATABASE PROPERTY")
 _CASCADES = re.compile(r"DROP (?!USER MAPPING )|ALTER .* DROP CONSTRAINT ", re.DOTALL)
+_COLUMNS = """select json_agg(quote_ident(attname) order by attnum) from pg_attribute
+  where attrelid = {}::regclass and attnum > 0 and not attisdropped"""
 
 
 class Maker:
@@ -71,13 +73,17 @@ class Maker:
         return made
 
     def _make_in_order(self, entry: Entry, create: str) -> bool:
-        """A table takes its first parent's columns first, so it has a parent for a moment that has them all."""
+        """A table takes its first parent's columns first, so for a moment it has a parent that has them all."""
+        with self._wire.savepoint(keep=False):
+            names = [] if attempt(self._wire, create) else self._wire.json(_COLUMNS.format(literal(entry.table)))
+        columns = {name: each for each in entry.columns for name in names or () if each.startswith(f"{name} ")}
+        if list(columns) == [name for name in names or () if name in columns]:
+            return False
         parent = re.sub(r"""\.(?:"(?:[^"]|"")*"|\w+)$""", ".takeback_order", entry.table)
+        first = f"CREATE TABLE {parent} ({', '.join(columns.values())})"
         create = create.replace("\n)\nINHERITS (", f"\n)\nINHERITS ({parent}, ", 1)
-        first, last = f"CREATE TABLE {parent} ({', '.join(entry.columns)})", f"DROP TABLE {parent}"
-        return not attempt(
-            self._wire, f"{entry.settings}{first}; {create}; ALTER TABLE {entry.table} NO INHERIT {parent}; {last}"
-        )
+        last = f"ALTER TABLE {entry.table} NO INHERIT {parent}; DROP TABLE {parent}"
+        return not attempt(self._wire, f"{entry.settings}{first}; {create}; {last}")
 
     def _make_otherwise(self, entry: Entry, create: str) -> bool:
         if entry.kind == "EXTENSION":

@@ -79,6 +79,8 @@ class Dumps:
     """Where the database was made anew with another, or dropped."""
     unread: tuple[str, ...] = ()
     """Tables that changed, and whose earlier rows could not be read."""
+    resting: tuple[tuple[str, Position], ...] = ()
+    """The sequences of the tables that changed, where they did not move themselves."""
     lost: tuple[tuple[str, str], ...] = ()
     """Parts that an earlier attempt found that nothing can put back, and why."""
 

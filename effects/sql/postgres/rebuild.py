@@ -9,11 +9,11 @@ import psycopg
 from psycopg import errors
 
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.postgres import dumping, rebuild_plan, sequences
+from takeback.effects.sql.postgres import dump_schema, dumping, rebuild_plan, sequences
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue
 from takeback.effects.sql.postgres.compare import Comparison
-from takeback.effects.sql.postgres.dump import BEFORE_ROWS, Dump, Entry, same
+from takeback.effects.sql.postgres.dump import BEFORE_ROWS, NOT_OF_THE_SCHEMA, Dump, Entry, same
 from takeback.effects.sql.postgres.dump_rest import UNREADABLE
 from takeback.effects.sql.postgres.making import WITH_EXPRESSIONS, Maker
 from takeback.effects.sql.postgres.missed import Missed
@@ -31,7 +31,7 @@ class Rebuild:
         self._dumps = step.dumps
         self._expected, self._wanted = (Dump.load(shelf, each) for each in (step.dumps.old, step.dumps.new))
         self._catalogue = Catalogue.read(wire)
-        self._live = dumping.read(wire, shelf, self._catalogue, self._expected)
+        self._live = _dump(wire, shelf, self._catalogue, self._expected)
         self.has_schema = all(each.complete for each in (self._expected, self._wanted, self._live))
         if not self.has_schema:
             self._expected, self._wanted, self._live = (
@@ -63,7 +63,12 @@ class Rebuild:
 
         catalogue = Catalogue.read(wire)
         sequences.place(wire, step, catalogue, self._renamed(positions), self._force, missed)
-        now = self._read(catalogue)
+        made = [each for key, each in target.items() if key in left or key in maker.made]
+        now = _dump(wire, self._shelf, catalogue, foreseen := replace(self._wanted, listed=made))
+        if not self.has_schema:
+            now = now.without_schema()
+        elif not now.complete:  # An empty database can be filled with no pg_dump at hand.
+            now = replace(foreseen, listed=[*(e for e in made if e.kind not in NOT_OF_THE_SCHEMA), *now.listed])
         unmade = self._check(now, target, maker, has_others_rows=any(each.table for each in self._live.listed))
         done = Comparison(self._catalogue, catalogue).step(tables, positions, catalogue.positions(wire))
         differ = bool(self._live.differences(now))
@@ -73,8 +78,8 @@ class Rebuild:
             done = replace(done, things=[], tables=[each for each in tables if each.old != each.new])
         return replace(done, dumps=dumps, missed=missed.lines, rest=self._rest(now, target, unmade, catalogue))
 
-    def _read(self, catalogue: Catalogue) -> Dump:
-        dump = dumping.read(self._wire, self._shelf, catalogue, self._wanted)
+    def _read(self, catalogue: Catalogue, foreseen: Dump) -> Dump:
+        dump = _dump(self._wire, self._shelf, catalogue, foreseen)
         if self.has_schema and not dump.complete:
             raise Stuck("pg_dump has failed, so nothing was changed.")
         return dump if self.has_schema else dump.without_schema()
@@ -97,7 +102,8 @@ class Rebuild:
                 raise errors.SerializationFailure("The schema changed meanwhile.")
             self._wire.run("savepoint clearing")
             self._drop(maker, [each for key, each in reversed(live.items()) if key in doomed], pinned)
-            left = self._read(Catalogue.read(self._wire)).entries
+            foreseen = replace(self._live, listed=[each for key, each in live.items() if key not in doomed])
+            left = self._read(Catalogue.read(self._wire), foreseen).entries
             harmed = {key for key, each in live.items() if not same(each, left.get(key))}
             if not harmed - doomed:
                 for key in harmed:
@@ -154,9 +160,7 @@ class Rebuild:
         if key not in maker.made or key in maker.refusals:
             return False
         # The server took pg_dump's own statement, and only prints it differently.
-        return now.server != self._wanted.server or (
-            found is not None and wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION")
-        )
+        return now.server != self._wanted.server or (found is not None and _differs_in_expressions(found, wanted))
 
     def _rest(self, now: Dump, target: Entries, unmade: set[str], catalogue: Catalogue) -> Step | None:
         if not self._missed:
@@ -178,11 +182,28 @@ class Rebuild:
         return Step(self._missed.tables, [], positions, dumps)
 
 
+def _dump(wire: OwnWire, shelf: Shelf, catalogue: Catalogue, foreseen: Dump) -> Dump:
+    """A database that is as empty as foreseen needs no `pg_dump`."""
+    public = dump_schema.public_schema(catalogue)
+    is_empty = all(each.thing.name in ("public", "schema public") for each in catalogue.by_id.values())
+    if is_empty and all(each.kind in NOT_OF_THE_SCHEMA or each.key in rebuild_plan.PUBLIC for each in foreseen.listed):
+        known = replace(foreseen, listed=[*public, *foreseen.without_schema().listed])
+        return dumping.read(wire, shelf, catalogue, known, same_schema=True)
+    return dumping.read(wire, shelf, catalogue, foreseen)
+
+
 def _is_key_of(entry: Entry, changes: list[TableChange], target: Entries) -> bool:
     """Rows are told apart by their primary key, so it comes before they are changed."""
     tables = {each.new.name for each in changes if each.new}
     is_key = entry.kind == "CONSTRAINT" and " PRIMARY KEY " in entry.create
     return is_key and any(key in target and target[key].table in tables for key in entry.needs)
+
+
+def _differs_in_expressions(found: Entry, wanted: Entry) -> bool:
+    if wanted.table:  # Each column and each constraint has a line, which begins with its name.
+        one, other = ([line.split()[:2] for line in each.create.splitlines()] for each in (found, wanted))
+        return one == other and found.give == wanted.give
+    return wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION") and found.give == wanted.give
 
 
 def _why_else(entry: Entry, is_wanted: bool) -> str:

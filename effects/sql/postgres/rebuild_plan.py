@@ -7,7 +7,8 @@ from takeback.effects.sql.postgres.dump import Dump, Entry, same, same_but_for_o
 
 Entries = dict[str, Entry]
 _ALWAYS_THERE = ("DATABASE", "DATABASE OWNER")
-_OF_A_NEW_DATABASE = (*_ALWAYS_THERE, "SCHEMA  public", "COMMENT  SCHEMA public", "ACL  SCHEMA public")
+PUBLIC = ("SCHEMA  public", "COMMENT  SCHEMA public", "ACL  SCHEMA public")
+_OF_A_NEW_DATABASE = (*_ALWAYS_THERE, *PUBLIC)
 _GOES_WITH = {"TABLE ATTACH": ("TABLE", "FOREIGN TABLE"), "INDEX ATTACH": ("INDEX", "CONSTRAINT")}
 
 

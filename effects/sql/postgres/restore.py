@@ -41,6 +41,9 @@ def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
     """
     if step.dumps is None:
         return _by_catalogue(wire, shelf, step, force)
+    if force and step.dumps.resting:  # In a found database, a sequence's move by itself is no action, and may be since.
+        step = replace(step, sequences=[*step.sequences, *((each, each) for each in step.dumps.resting)])
+    assert step.dumps
     only_rows = not (step.things or step.dumps.differ)
     if not (step.dumps.needed or step.dumps.unread):
         try:

@@ -229,9 +229,7 @@ def test_a_reset_that_migrates_again_keeps_its_promises(owned, tmp_path):
 
 
 def test_rows_that_the_role_may_not_read_or_write_stop_no_others(owned, tmp_path):
-    owned.sql(
-        "create table notes (n int); create table mine (n int); insert into notes values (1); insert into mine values (1)"
-    )
+    owned.sql("create table notes as select 1 as n; create table mine as select 1 as n")
     owned.sql("create table log (n int); insert into log values (1); grant select on log to app", owned.superuser_url)
     tracked = Tracked(owned, tmp_path)
     tracked.act("alter table mine enable row level security, force row level security")

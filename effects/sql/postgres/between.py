@@ -52,7 +52,14 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
         old_rows, new_rows = _rows(was, old), _rows(now, new)
         # A revert compares the rows of a table that could not be read with the last that could.
         is_unread = new and new.thing.name in now.get("unread", ())
-        if not (old and new) or is_unread or comparison.added(old, new) != [] or comparison.uses_changed_type(old):
+        is_replaced = old and new and old.facts["special"] and not _lasted(comparison, old, new)
+        if (
+            not (old and new)
+            or is_unread
+            or is_replaced
+            or comparison.added(old, new) != []
+            or comparison.uses_changed_type(old)
+        ):
             tables.append(comparison.whole(old, new, old_rows, new_rows))
             continue
         gone, came = shelf.difference(old_rows, new_rows)

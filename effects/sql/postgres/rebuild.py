@@ -13,7 +13,7 @@ from takeback.effects.sql.postgres import dump_schema, dumping, rebuild_plan, se
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue
 from takeback.effects.sql.postgres.compare import Comparison
-from takeback.effects.sql.postgres.dump import BEFORE_ROWS, NOT_OF_THE_SCHEMA, Dump, Entry, same
+from takeback.effects.sql.postgres.dump import BEFORE_ROWS, NOT_OF_THE_SCHEMA, OF_EXTENSIONS, Dump, Entry, same
 from takeback.effects.sql.postgres.dump_rest import UNREADABLE
 from takeback.effects.sql.postgres.making import WITH_EXPRESSIONS, Maker
 from takeback.effects.sql.postgres.missed import Missed
@@ -110,7 +110,8 @@ class Rebuild:
                     if live[key].table and (key in left or key in pinned):
                         raise Stuck(f"The {live[key].name} would have to be made again, and the role may not do that.")
                 self._wire.run("release clearing")
-                return left
+                # An extension's table or sequence stays, and its contents are made again.
+                return {key: each for key, each in left.items() if not (key in doomed and each.kind in OF_EXTENSIONS)}
             self._wire.run("rollback to clearing; release clearing")
             doomed |= harmed
         return live

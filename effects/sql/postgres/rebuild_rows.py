@@ -27,6 +27,7 @@ class Refill:
         self._in_place: dict[str, TableChange] = {}
         self._done: list[TableChange] = []
         self._to_read: list[TableChange] = []
+        self._has_moved_rows = False
 
     def put_aside(self, table: str) -> psycopg.Error | None:
         """Before it is dropped. Returns why it may not be."""
@@ -141,6 +142,9 @@ class Refill:
 
     def done(self, in_place: list[TableChange]) -> list[TableChange]:
         """All that was done to rows, given what was done in place."""
+        if self._has_moved_rows:
+            self._to_read += [each for each in self._done if each.new and each.holds == "all"]
+            self._done = [each for each in self._done if each not in self._to_read]
         whole = {
             each.new.name: replace(each.new, rows=self._shelf.read(self._wire, each.new.name))
             for each in self._to_read
@@ -170,6 +174,7 @@ class Refill:
             if not root:
                 raise
             send(root)
+            self._has_moved_rows = True
 
     def _conflict(self, what: str) -> None:
         if not self._force:

@@ -56,6 +56,10 @@ CASES = {
         "comment on constraint big on domain d is 'so'; create domain e as int not null;"
         "create table t (a d, b e); insert into t values (1, 2)",
         "alter domain e rename to f", "alter domain d drop not null", "drop domain d, f cascade"),
+    "domain check not valid": (
+        14, "create domain d as int; create table t (n d); insert into t values (0), (0), (1);"
+        "alter domain d add constraint big check (value > 0) not valid; comment on constraint big on domain d is 'so'",
+        "delete from t where ctid = '(0,1)'", "drop table t", "drop domain d"),
     "maintain": (17, T + "grant maintain, select on t to public", "revoke maintain on t from public", "drop table t"),
     "statistics target": (
         17, T + "alter table t alter n set statistics 9; create statistics s on id, n from t;"

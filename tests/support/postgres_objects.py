@@ -158,7 +158,8 @@ EXAMPLES = {
         "create conversion @ for 'LATIN1' to 'UTF8' from iso8859_1_to_utf8",
         "alter conversion @ rename to @_c", "drop conversion @_c"),
     "language": _example(
-        "create language @ handler plpgsql_call_handler; create function @_f() returns int language @ as"
+        "create function @() returns language_handler language c as '$libdir/plpgsql', 'plpgsql_call_handler';"
+        "create language @ handler @; create function @_f() returns int language @ as"
         " 'begin return 1; end'; create transform for int language @ (from sql with function prsd_lextype(internal),"
         " to sql with function int4recv(internal))",
         "comment on language @ is 'again'", "drop transform for int language @", "alter language @ owner to app",
@@ -205,7 +206,7 @@ EXAMPLES = {
         "alter statistics @ set statistics 9", "alter statistics @ rename to @_s", "drop table @"),
     "privileges": _example(
         _TABLE + "grant select on @ to pg_monitor with grant option; grant update (n) on @ to public",
-        "set role pg_monitor; grant select on @ to app; reset role", "alter table @ owner to pg_read_all_stats",
+        "set role pg_monitor; grant select on @ to app; reset role", "alter table @ owner to pg_signal_backend",
         "revoke select on @ from pg_monitor cascade; grant select on @ to app", "drop table @", superuser=True),
     "privileges of what is built in": _example(
         "revoke execute on function pg_sleep_for from public",

@@ -20,7 +20,8 @@ _ACL = """array(select json_build_array(privilege_type, case grantee when 0 then
 _DATABASE = f"""select to_jsonb(d) || jsonb_build_object('name', quote_ident(datname), 'owner', pg_get_userbyid(datdba),
   'encoding', pg_encoding_to_char(encoding), 'comment', shobj_description(oid, 'pg_database'),
   'tablespace', (select nullif(spcname, 'pg_default') from pg_tablespace t where t.oid = dattablespace),
-  'grants', case when datacl <> acldefault('d', datdba) then {_ACL.format("datacl", "")} end,
+  'grants', case when not datacl::text[] @> acldefault('d', datdba)::text[] or cardinality(datacl) > 2
+    then {_ACL.format("datacl", "order by grantee, privilege_type")} end,
   'usual', {_ACL.format("acldefault('d', datdba)", "")},
   'settings', array(select json_build_array(nullif(setrole, 0)::regrole::text, each) from pg_db_role_setting,
     unnest(setconfig) with ordinality s (each, at) where setdatabase = d.oid order by setrole::regrole::text, at))

@@ -27,6 +27,8 @@ _REMOVALS = {
     "SECURITY LABEL": (rf"({_WORDS}*?) IS E?'.*", r"\1 IS NULL;"),
     "ROW SECURITY": (r"(.*) ENABLE (ROW LEVEL SECURITY;)\s*", r"\1 DISABLE \2"),
     "SEQUENCE OWNED BY": (rf"({_WORDS}*?) OWNED BY .*", r"\1 OWNED BY NONE;"),
+    "PUBLICATION TABLE": (rf"({_WORDS}*?) ADD (TABLE ONLY (?:{QUOTED}|[^'\" ;])+).*", r"\1 DROP \2;"),
+    "PUBLICATION TABLES IN SCHEMA": (rf"({_WORDS}*?) ADD (TABLES IN SCHEMA .*)", r"\1 DROP \2"),
     "SEQUENCE": (rf"({_WORDS}*?) ADD GENERATED .*", r"\1 DROP IDENTITY;"),
 }
 _GRANT = re.compile(rf"({_WORDS}*?)\b(GRANT|REVOKE) ({_WORDS}*) (?:TO|FROM) ({_WORDS}*?)(?: WITH GRANT OPTION)?")
@@ -64,6 +66,8 @@ def public_schema(catalogue: Catalogue) -> list[Entry]:
 def _is_wanted(item: Item, catalogue: Catalogue) -> bool:
     schemas = ["public"] + ["takeback"] * (("schema", "takeback") not in catalogue.by_key)
     if item.kind in _OF_A_SCHEMA and not item.schema and item.tag.removeprefix("SCHEMA ") in schemas:
+        return False
+    if item.kind in ("COMMENT", "ACL") and item.tag.startswith("DATABASE "):  # `dump_rest` reads those.
         return False
     is_ours = item.kind in ("FUNCTION", "TRIGGER", "ACL") and re.search(OWN_NAME.replace("^", "(^| )"), item.tag)
     return item.kind not in _HEADERS and not is_ours and bool(item.create)

@@ -12,7 +12,8 @@ from takeback.effects.sql.postgres.wire import OwnWire
 _CATALOGUES = """select string_agg(format('select sum(hashtidextended(ctid, xmin::text::bigint)) from %s',
   oid::regclass), ' union all ' order by oid)
   from pg_class where relnamespace = 'pg_catalog'::regnamespace and relkind = 'r'
-  and not relisshared and relname !~ '^pg_(largeobject|statistic$|statistic_ext_data)'
+  and (not relisshared or relname = 'pg_subscription')
+  and relname !~ '^pg_(largeobject|statistic$|statistic_ext_data)'
   and has_table_privilege(oid, 'select')"""
 _BY_VIEWS = """array(select m::text from pg_user_mappings m order by umid)::text, array(select row(subname, subowner,
   subenabled, subbinary, substream, subslotname, subsynccommit, subpublications)

@@ -7,7 +7,7 @@ from itertools import chain
 import psycopg
 
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.postgres import copying
+from takeback.effects.sql.postgres import copying, domain_checks
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.missed import Missed, attempt, is_refusal
@@ -102,8 +102,9 @@ class Refill:
         now = Catalogue.read(self._wire)
         for name in {each.thing.name for each in now.tables} - stayed - {f.side.name for _, f in plans if f}:
             raise Stuck(f"The rows of {name} are not known, so nothing was changed.")
-        for done, filling in plans:
-            self._fill(now, done, filling, missed)
+        with domain_checks.set_aside(self._wire):
+            for done, filling in plans:
+                self._fill(now, done, filling, missed)
         return in_place
 
     def _fill(self, now: Catalogue, done: TableChange, filling: Filling | None, missed: Missed) -> None:

@@ -6,7 +6,7 @@ import psycopg
 from psycopg import errors
 
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.postgres import dumping, sequences
+from takeback.effects.sql.postgres import domain_checks, dumping, sequences
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key, thing_of
 from takeback.effects.sql.postgres.dump import Dump
@@ -145,8 +145,9 @@ class _Migration:
                 wire.run(f"TRUNCATE ONLY {name}")
         missing = [each for key, each in self._target.items() if not alike(each, left.get(key))]
         later = self._create([each for each in missing if each.kind in BEFORE_ROWS], insist=False)
-        for filling in self._fillings.values():
-            self._fill(filling)
+        with domain_checks.set_aside(wire):
+            for filling in self._fillings.values():
+                self._fill(filling)
         changed = [each for each in step.tables if each.holds == "changed"]
         if self._missed is None:
             changed = RowRestorer(wire, self._shelf, self._force).apply(changed)

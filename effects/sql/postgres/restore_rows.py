@@ -1,12 +1,13 @@
 """Exchanging some rows of some tables for others, if they are still as they were left."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 import psycopg
 
 from takeback.effects.effect import Stuck
+from takeback.effects.sql.postgres import domain_checks
 from takeback.effects.sql.postgres.catalogue import constant_default, differs
 from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
 from takeback.effects.sql.postgres.exchange import MANY, Exchange, Way
@@ -78,6 +79,10 @@ class RowRestorer:
         if not changes:
             return []
         self._avoid_ddl = are_installed(self._wire)
+        with nullcontext() if self._avoid_ddl else domain_checks.set_aside(self._wire):
+            return self._apply(changes)
+
+    def _apply(self, changes: list[TableChange]) -> list[TableChange]:
         tables = [self._stage(each) for each in changes]
         silence = Silence(self._wire, tables, self._avoid_ddl)
         silence.begin()

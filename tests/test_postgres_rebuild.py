@@ -154,8 +154,8 @@ def test_others_rows_and_objects_go_only_by_force_and_redo_returns_them(owned, t
         owned.sql(undo)
     owned.sql("insert into extra values (1); update p set b = 'x'; create view v as select n from extra")
     theirs = tracked.dump()
-    assert "view public.v" in tracked.books.rollback(force=True)[0]
-    same(tracked.dump(), tracked.before)
+    assert "view public.v" in tracked.books.preview(force=True)[0].will[-1]
+    tracked.goes_back(force=True)
     assert tracked.books.redo() == []
     same(tracked.dump(), theirs)
 
@@ -223,7 +223,7 @@ def test_a_reset_that_migrates_again_keeps_its_promises(owned, tmp_path):
     assert tracked.books.rollback(force=True) == []
     assert owned.sql(f"select * from {table} order by 1") == [(1, "y"), (7, "x")]
     assert owned.sql("select * from hashed order by 1") == [("x",), ("y",)]
-    assert owned.sql("select relacl from pg_class where relname = 'empty'") == [(None,)]
+    assert owned.sql("select has_table_privilege('public', 'empty', 'select')") == [(False,)]
     assert tracked.books.redo() == []
     assert owned.sql(f"select * from {table} order by 1") == theirs
 

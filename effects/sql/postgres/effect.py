@@ -39,7 +39,7 @@ class Stored(BaseModel):
     def of(cls, shelf: Shelf, steps: list[Step]) -> "Stored":
         small = (
             len(steps) == 1
-            and not (steps[0].things or steps[0].missed)
+            and not (steps[0].things or steps[0].missed or steps[0].displaced)
             and len(steps[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
         )
         blob = None if small or not steps else shelf.blobs.put(TypeAdapter(list[Step]).dump_json(steps), True).hex()
@@ -150,6 +150,7 @@ class PostgresChange(Effect):
             if missed := _missed(done):
                 raise Stuck(f"{'All else would be restored, but not' if any(done) else 'It cannot restore'} {missed}.")
             lines = [f"{self.database}: {wording.plan(steps, shelf) or 'nothing is left to do'}", *overwritten.lines]
+            lines += [f"It drops or changes what others have made: {theirs}."] if (theirs := _displaced(done)) else []
             return [*lines, f"It could not be tried out, because {stage.blind}."] if stage.blind else lines
 
     def revert(self, site: Site) -> str | None:
@@ -201,7 +202,9 @@ class PostgresChange(Effect):
                 taken = self._part(shelf, made, in_effect, stands=in_effect)
                 why = f"All else was restored, but not {missed}.{excuse}"
                 raise Partly(why, taken, self._part(shelf, rest, in_effect, stands=not in_effect))
-        return next(iter(overwritten.notes), None) if steps else "Its transaction was never committed."
+        theirs = _displaced(made) and f"It has dropped or changed {_displaced(made)}, of others. Redo returns that."
+        note = " ".join(filter(None, (theirs, next(iter(overwritten.notes), None)))) or None
+        return note if steps else "Its transaction was never committed."
 
     @property
     def _may_be_gone(self) -> bool:
@@ -236,7 +239,7 @@ class PostgresChange(Effect):
         """`steps` lead to `in_effect`."""
         forward = inverse(inverse(steps) if in_effect else steps)
         locales = next((each.dumps.locales for each in forward if each.dumps), None)
-        what = self.what if stands == in_effect else f"what is left of: {self.what.removeprefix('what is left of: ')}"
+        what = self.what if stands == in_effect else wording.summary(forward, shelf)
         changed = {"change": Stored.of(shelf, forward), "what": what, "locales": locales, "recreate": None}
         return self.model_copy(update={**changed, "stands": stands})
 
@@ -278,6 +281,10 @@ class PostgresTriggers(Effect):
 
 def _missed(steps: list[Step]) -> str:
     return some((line for step in steps for line in step.missed), most=4, separator="; ")
+
+
+def _displaced(steps: list[Step]) -> str:
+    return some((name for step in steps for name in step.displaced), most=8)
 
 
 def _in_any_locale(step: Step) -> Step:

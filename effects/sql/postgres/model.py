@@ -98,8 +98,10 @@ class Step:
     dumps: Dumps | None = None
     missed: tuple[str, ...] = ()
     """Once it has been made: each part that could not be, and why."""
+    displaced: tuple[str, ...] = ()
+    """And the objects of others that force has dropped or changed."""
     rest: "Step | None" = None
-    """The step that would make those."""
+    """The step that would make what was missed."""
 
     def __bool__(self) -> bool:
         in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.lost)

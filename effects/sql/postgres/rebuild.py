@@ -76,6 +76,8 @@ class Rebuild:
         dumps = Dumps(self._live.store(self._shelf), now.store(self._shelf), differ, locales=locales)
         if not differ:  # Whatever was made again has other oids, which are no change.
             done = replace(done, things=[], tables=[each for each in tables if each.old != each.new])
+        theirs = set(self._live.differences(self._expected)) & set(self._live.differences(now)) if self._force else ()
+        done = replace(done, displaced=tuple(e.name for key, e in self._live.entries.items() if key in theirs))
         return replace(done, dumps=dumps, missed=missed.lines, rest=self._rest(now, target, unmade, catalogue))
 
     def _read(self, catalogue: Catalogue, foreseen: Dump) -> Dump:
@@ -132,6 +134,8 @@ class Rebuild:
     def _check(self, now: Dump, target: Entries, maker: Maker, has_others_rows: bool) -> set[str]:
         """Names the entries that are not as they should be, and returns their keys."""
         unmade = {key for key in {**target, **now.entries} if not self._is_as_wanted(now, target, maker, key)}
+        if self._force:  # Others' objects go with what they are built on.
+            unmade -= {key for key in unmade if key not in self._wanted.entries and key not in now.entries}
         for key, entry in {**now.entries, **target}.items():
             if key not in unmade:
                 continue
@@ -142,9 +146,9 @@ class Rebuild:
             if not self._force and has_others_rows and isinstance(refusal, psycopg.IntegrityError):
                 raise Stuck(f"Rows are in the way of the {entry.name}: {why} --force restores all else.")
             if not any(each in unmade and each not in now.entries for each in entry.needs):
-                self._missed[entry.name if key in target else f"absence of the {entry.name}"] = why
+                self._missed[_what_lacks(now.entries.get(key), target.get(key), entry.name)] = why
         if (locales := self._dumps.locales) and locales[1] and locales[1] != now.locale:
-            self._missed.setdefault(now.entries["DATABASE"].name, f"it was {locales[1]}")
+            self._missed.setdefault(now.entries["DATABASE"].name, "it was " + locales[1].replace(" E'", " '"))
             unmade.add("DATABASE")
         for table in self._dumps.unread:
             self._missed.add_for_good(f"earlier rows of {table}", "the role could not read them")
@@ -205,6 +209,16 @@ def _differs_in_expressions(found: Entry, wanted: Entry) -> bool:
         one, other = ([line.split()[:2] for line in each.create.splitlines()] for each in (found, wanted))
         return one == other and found.give == wanted.give
     return wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION") and found.give == wanted.give
+
+
+def _what_lacks(found: Entry | None, wanted: Entry | None, name: str) -> str:
+    if not (found and wanted):
+        return name if wanted else f"removal of the {name}"
+    if found.give != wanted.give and found.kind != "DATABASE OWNER":
+        return f"owner of the {name}"
+    if found.tablespace != wanted.tablespace:
+        return f"tablespace of the {name}"
+    return f"version of the {name}" if found.kind == "EXTENSION" else name
 
 
 def _why_else(entry: Entry, is_wanted: bool) -> str:

@@ -21,6 +21,7 @@ def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
         verb = "changed" if gone and came else "deleted" if gone else "inserted"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
     told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
+    told += [f"lost the {name}" for step in steps if step.dumps for name, _ in step.dumps.lost]
     return some(told or ["moved a sequence"])
 
 

@@ -250,6 +250,17 @@ def test_a_forced_revert_puts_a_sequence_past_the_rows_that_return(owned, tmp_pa
     tracked.goes_back(force=True)
 
 
+def test_a_materialized_view_that_was_refreshed_follows_the_rows(owned, tmp_path):
+    owned.sql("create table notes as select 1 as n; create materialized view total as select count(*) from notes")
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("delete from notes")
+    owned.sql("refresh materialized view total")
+    tracked.goes_back()
+    assert owned.sql("select * from total") == [(1,)]
+    assert tracked.books.redo() == []
+    assert owned.sql("select * from total") == [(0,)]
+
+
 def test_pg_dump_leaves_nothing_in_a_poolers_connections(owned, pgbouncer, tmp_path):
     owned.sql(SHOP)
     before = pgbouncer.state_of_connections(owned)

@@ -86,7 +86,15 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
     resting = tuple(
         (n, (at[0], at[1])) for n in names if (at := was["positions"].get(n)) and at == now["positions"].get(n)
     )
-    dumps = Dumps(one.store(shelf), other.store(shelf), bool(kinds), needed, unread=tuple(unread), resting=resting)
+    dumps = Dumps(
+        one.store(shelf),
+        other.store(shelf),
+        bool(kinds),
+        needed,
+        unread=tuple(unread),
+        resting=resting,
+        views=tuple(was.get("views", {}).items()),
+    )
     return replace(step, dumps=replace(dumps, locales=(one.locale, other.locale)) if "DATABASE" in kinds else dumps)
 
 

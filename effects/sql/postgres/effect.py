@@ -326,6 +326,8 @@ def _explained() -> Iterator[None]:
         yield
     except errors.LockNotAvailable:
         raise Stuck("Another session holds a lock that this needs. End its transaction, and try again.") from None
+    except errors.OutOfMemory as error:
+        raise Stuck(f"PostgreSQL refused it: {message_of(error)} {error.diag.message_hint or ''}".strip()) from None
     except psycopg.IntegrityError as error:
         raise Stuck(f"What others have written since is in the way: {message_of(error)}") from None
     except psycopg.Error as error:

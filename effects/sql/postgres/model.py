@@ -81,6 +81,8 @@ class Dumps:
     """Tables that changed, and whose earlier rows could not be read."""
     resting: tuple[tuple[str, Position], ...] = ()
     """The sequences of the tables that changed, where they did not move themselves."""
+    views: tuple[tuple[str, str], ...] = ()
+    """The materialized views, and what tells whether they have been refreshed."""
     lost: tuple[tuple[str, str], ...] = ()
     """Parts that an earlier attempt found that nothing can put back, and why."""
 

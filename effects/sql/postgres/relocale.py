@@ -35,7 +35,7 @@ def ensure(url: str, shelf: Shelf, locale: str, key: str) -> str | None:
                 _rename(beside, f"{name} RENAME TO {replaced}", f"{copy} RENAME TO {name}", then=properties)
                 with connect(url, dbname=replaced) as wire:
                     last = snapshots.take(wire, shelf, url)
-                if any(last[each] != original[each] for each in ("schema", "contents")):
+                if _contents(shelf, last) != _contents(shelf, original):
                     _rename(beside, f"{name} RENAME TO {copy}", f"{replaced} RENAME TO {name}")
                     raise Stuck("someone is writing to it")
                 beside.run(f"DROP DATABASE {replaced}")
@@ -45,6 +45,12 @@ def ensure(url: str, shelf: Shelf, locale: str, key: str) -> str | None:
                 beside.run(f"DROP DATABASE IF EXISTS {copy}")
             return message_of(error) if isinstance(error, psycopg.Error) else str(error)
     return None
+
+
+def _contents(shelf: Shelf, snapshot: Snapshot) -> object:
+    contents = shelf.blobs.get_json(snapshot["contents"])
+    entries = [each for each in Dump.load(shelf, snapshot["dump"]).listed if each.kind not in OF_THE_DATABASE]
+    return contents["tables"], contents["positions"], entries
 
 
 def _fill(url: str, shelf: Shelf, original: Snapshot, copy: str) -> str:

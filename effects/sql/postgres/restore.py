@@ -6,7 +6,7 @@ import psycopg
 from psycopg import errors
 
 from takeback.effects.effect import Stuck
-from takeback.effects.sql.postgres import domain_checks, dumping, sequences
+from takeback.effects.sql.postgres import domain_checks, dumping, refreshing, sequences
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found, Key, thing_of
 from takeback.effects.sql.postgres.dump import Dump
@@ -41,6 +41,11 @@ def apply(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
     """
     if step.dumps is None:
         return _by_catalogue(wire, shelf, step, force)
+    return refreshing.around(wire, step, lambda: _as_far_as_possible(wire, shelf, step, force))
+
+
+def _as_far_as_possible(wire: OwnWire, shelf: Shelf, step: Step, force: bool) -> Step:
+    assert step.dumps
     if force and step.dumps.resting:  # In a found database, a sequence's move by itself is no action, and may be since.
         step = replace(step, sequences=[*step.sequences, *((each, each) for each in step.dumps.resting)])
     assert step.dumps

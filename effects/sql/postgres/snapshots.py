@@ -8,7 +8,7 @@ import psycopg
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
 from takeback.effects.ledger import Ledger
-from takeback.effects.sql.postgres import dump_schema, dumping
+from takeback.effects.sql.postgres import dump_schema, dumping, refreshing
 from takeback.effects.sql.postgres.address import IDENTITY, connect, connect_beside, exists, message_of, name_of
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
@@ -117,6 +117,7 @@ def _take(wire: OwnWire, shelf: Shelf, tables: dict[str, Any], previous: Snapsho
         chunks = {each[0]: each for each in was["chunks"]} if was and was["shape"] == shape else {}
         read = chunks.values() if name in unread else (_chunk(wire, shelf, name, s, chunks) for s in spans(wire, name))
         contents["tables"][name] = {"shape": shape, "chunks": list(read)}
+    contents["views"] = refreshing.versions(wire)
     now["schema"] = shelf.blobs.put_json(sorted(catalogue.listed, key=lambda each: each[0]))
     now["schemaVersion"] = dumping.schema_version(wire)
     same_schema = all(now[each] == previous.get(each) for each in ("schema", "schemaVersion"))

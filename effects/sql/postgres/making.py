@@ -17,6 +17,7 @@ WITH_EXPRESSIONS = (
     *("TABLE", "FOREIGN TABLE", "VIEW", "MATERIALIZED VIEW", "DOMAIN", "DEFAULT", "CONSTRAINT", "CHECK CONSTRAINT"),
     *("INDEX", "RULE", "POLICY", "TRIGGER", "STATISTICS", "PUBLICATION TABLE"),
 )
+_BATCH = 50
 _GRANTS = ("ACL", "DEFAULT ACL", "DATABASE PROPERTY")
 _CASCADES = re.compile(r"DROP (?!USER MAPPING )|ALTER .* DROP CONSTRAINT ", re.DOTALL)
 _COLUMNS = """select json_agg(quote_ident(attname) order by attnum) from pg_attribute
@@ -30,9 +31,12 @@ class Maker:
         self.refusals: dict[str, psycopg.Error] = {}
         """The last for each entry, by its key."""
         self.made: set[str] = set()
+        self._not_given: list[Entry] = []
         wire.run("set local search_path = ''")
 
     def finish(self) -> None:
+        for entry in self._not_given:  # An owner needs privileges on the schema, which are granted last.
+            self._try(entry, entry.give)
         self._wire.run(
             self.usual_path + "set local default_tablespace = ''; set local default_table_access_method to default"
         )
@@ -47,18 +51,30 @@ class Maker:
         return self._try(entry, re.sub(r"( CASCADE)?;\s*$", " CASCADE", entry.drop) if cascades else entry.drop)
 
     def give(self, entry: Entry) -> None:
-        self._try(entry, entry.give)
+        self._not_given += [] if self._try(entry, entry.give) else [entry]
 
     def make_all(self, entries: list[Entry]) -> list[Entry]:
         """What fails is tried again for as long as anything succeeds. Returns the rest."""
+        batches = (entries[at : at + _BATCH] for at in range(0, len(entries), _BATCH))
+        entries = [each for batch in batches if not self._make_at_once(batch) for each in batch if not self.make(each)]
         while len(failed := [each for each in entries if not self.make(each)]) < len(entries):
             entries = failed
         return failed
 
+    def _make_at_once(self, entries: list[Entry]) -> bool:
+        """It saves round trips, where nothing is in the way."""
+        if any(each.digest or each.columns for each in entries):
+            return False
+        statements = (each.settings + _as_written(each) + each.give * (each.owner != self.role) for each in entries)
+        if attempt(self._wire, "\n".join(statements)):
+            return False
+        self.made |= {each.key for each in entries}
+        return True
+
     def make(self, entry: Entry) -> bool:
         """One that lacks only its owner, its tablespace or a grant counts as made."""
         self.refusals.pop(entry.key, None)
-        create = as_written(entry.create) if entry.kind in WITH_EXPRESSIONS else entry.create
+        create = _as_written(entry)
         if entry.digest:
             made = entry.digest != UNREADABLE and self._make_with_data(entry)
         elif entry.kind in _GRANTS and "SET SESSION AUTHORIZATION" not in create:
@@ -118,3 +134,7 @@ class Maker:
         if refusal := attempt(self._wire, statements):
             self.refusals[entry.key] = refusal
         return refusal is None
+
+
+def _as_written(entry: Entry) -> str:
+    return as_written(entry.create) if entry.kind in WITH_EXPRESSIONS else entry.create

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import psycopg
 
 from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found
-from takeback.effects.sql.postgres.missed import Missed
+from takeback.effects.sql.postgres.missed import Missed, attempt
 from takeback.effects.sql.postgres.model import Position, Step
 from takeback.effects.sql.postgres.wire import Wire, literal
 
@@ -16,8 +16,13 @@ def place(
     """`was` has the positions from before any of them was made anew."""
     planned = {new[0]: (old and old[1], new[1]) for old, new in step.sequences if new}
     now = catalogue.positions(wire)
+    # Nobody else can see those that have just been made, so they need no care.
+    fresh = {name: planned[name][1] for name in planned.keys() & now.keys() - was.keys() if missed is not None}
+    calls = "".join(f"select setval({literal(name)}, {at[0]}, {at[1]});" for name, at in fresh.items())
+    placed = fresh if calls and not attempt(wire, calls) else {}
     for found in catalogue.of_kind(*SEQUENCES):
-        name = found.thing.name
+        if (name := found.thing.name) in placed:
+            continue
         wanted = position = was.get(name)
         with missed.noting(wire, f"position of {name}") if missed is not None and name in planned else nullcontext():
             if name in planned:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -117,14 +117,20 @@ def plan_first_launch(run: StoredRun, target: dict[str, object]) -> str:
     return AgentLaunch(run, 1).adapter().permissions()
 
 
-def take_first_snapshot(run: StoredRun, policy: Policy, progress: Progress, hooked: Hooked | None = None) -> list[str]:
+def take_first_snapshot(
+    run: StoredRun,
+    policy: Policy,
+    progress: Progress,
+    hooked: Hooked | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> list[str]:
     """Take the workspace, and return what the person should know before anything starts."""
     workspace = Workspace(run, first_snapshot.noting(run, progress))
     with run.recorder.transaction() as log:
         head = log.head
         run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         workspace.survey(log)
-        protection.protect(workspace, log, run.spec.environment or os.environ)
+        protection.protect(workspace, log, environment or run.spec.environment or os.environ)
         if head.tracked:
             run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
         if run.attached:

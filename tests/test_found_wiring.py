@@ -134,10 +134,11 @@ def test_what_cannot_be_protected_is_named_and_fails_nothing(database, tmp_path)
     with psycopg.connect(database.url) as migration:
         migration.execute("lock table notes")
         assert "locked" in why(database.url)
+    unasked = database.server.new_database()
     server = int((database.server.data / "postmaster.pid").read_text().split()[0])
     os.kill(server, signal.SIGSTOP)
     try:
-        assert "did not answer" in why(database.url)
+        assert "did not answer" in why(unasked.url)
     finally:
         os.kill(server, signal.SIGCONT)
     project_tracking(tmp_path).untrack([engine.name_of(database.url)])

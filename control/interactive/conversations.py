@@ -1,8 +1,11 @@
 """Which run a conversation belongs to, and what it has been told."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
+
+import psutil
 
 from takeback.control import starting
 from takeback.effects import moves
@@ -11,17 +14,24 @@ from takeback.store.durable import locked, read_hint, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
 from takeback.store.policy_files import load_policy
-from takeback.store.process_id import is_alive
+from takeback.store.process_id import is_alive, pid_of
 from takeback.store.runs import StoredRun, open_attached_runs, runs_around
 from takeback.supervision.attached import telling
 
 
 class Conversation:
     def __init__(
-        self, home: Home, id: str, agent: str, workspace: str, process: str | None, say: Callable[[str], None]
+        self,
+        home: Home,
+        id: str,
+        agent: str,
+        workspace: str,
+        process: str | None,
+        say: Callable[[str], None],
+        hook_pid: int | None = None,
     ) -> None:
         self._home, self._id, self._workspace, self._say = home, id, workspace, say
-        self._agent, self._process = agent, process
+        self._agent, self._process, self._hook_pid = agent, process, hook_pid
         self._record = home.store_folder("conversations") / f"{id}.json"
         self._known = read_hint(self._record) or {"run": None, "told": {}}
 
@@ -101,7 +111,7 @@ class Conversation:
         policy = load_policy(workspace, None)
         spec = replace(starting.attached_spec(workspace, policy), label=f"Conversation with {self._agent}")
         with starting.new_run(self._home, spec) as run:
-            notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state)
+            notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state, self._environment)
             starting.await_temporal(run, policy.recovery)
         run.enlist()
         closed = f"Run {earlier.spec.run_id} is closed, so its work can no longer be undone. " if earlier else ""
@@ -110,6 +120,15 @@ class Conversation:
         for notice in notices:
             self._say(notice)
         return run
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        """The listener's own is that of whichever hook started it, and an agent may withhold some from its hooks."""
+        found: dict[str, str] = {}
+        for pid in (self._process and pid_of(self._process), self._hook_pid):
+            with suppress(psutil.Error, OSError):
+                found |= psutil.Process(pid).environ() if pid else {}
+        return found
 
     @property
     def _state(self) -> Hooked:

@@ -98,7 +98,7 @@ class Desk:
             return
         if self._is_covered(ancestors[1:]):
             return
-        conversation = Conversation(self._home, event.conversation, event.agent, event.workspace, agent, say)
+        conversation = Conversation(self._home, event.conversation, event.agent, event.workspace, agent, say, hook_pid)
         if event.kind == "end":
             conversation.end()
         run = self._run_for(event, conversation, say)

@@ -6,6 +6,7 @@ import click
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
+from takeback.contract.text import printable
 from takeback.control import attaching, starting
 from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation
@@ -58,6 +59,8 @@ class Call(Session):
             async with self.connect(apply_tracing=True) as operator:
                 run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
+            if (protected := starting.protected_by(run)) != printable(run.spec.workspace):
+                self.screen.warn(f"Protected: {protected}.")
         note_own_variables(run)
         return run
 

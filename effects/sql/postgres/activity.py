@@ -2,17 +2,27 @@
 
 import threading
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.address import IDENTITY, connect, exists, message_of, name_of, open_connection
+from takeback.effects.sql.postgres.address import (
+    IDENTITY,
+    connect,
+    exists,
+    message_of,
+    name_of,
+    open_connection,
+    parameters_of,
+)
 from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
+from takeback.effects.sql.postgres.wire import literal
 
 PATIENCE = 2.0
+_BESIDE, _LINGER = "postgres", "10s"
 _FIRST_WITH_PROMPT_COUNTS = 150000
 """Before that version a collector keeps the counts, which may be late or lose some."""
 
@@ -23,22 +33,23 @@ _SESSIONS = """select extract(epoch from clock_timestamp())::float8,
     from pg_stat_get_activity(null) where datid = d.oid and pid <> pg_backend_pid()
     and backend_type is distinct from 'autovacuum worker'),
   current_setting('track_counts')::bool
-  from pg_database d where datname = current_database()"""
+  from pg_database d where datname = {0}"""
 _COUNTS = """select concat_ws(' ', oid, xmin, pg_stat_get_db_tuples_inserted(oid), pg_stat_get_db_tuples_updated(oid),
   pg_stat_get_db_tuples_deleted(oid), extract(epoch from pg_stat_get_db_stat_reset_time(oid)),
   (select string_agg(s.xmin::text, ' ' order by setrole) from pg_db_role_setting s where setdatabase = d.oid),
   (select min(c.xmin::text) from pg_shdescription c where objoid = d.oid))
-  from pg_database d where datname = current_database()"""
+  from pg_database d where datname = {0}"""
 """A database's own settings lie in shared catalogues, which its counts leave out."""
 _LOCKED = """select 1 from pg_locks where locktype = 'relation' and mode = 'AccessExclusiveLock'
   and database = (select oid from pg_database where datname = current_database())"""
 
 
-def activity(url: str) -> dict[str, Any]:
-    """Ask before a snapshot, for `is_unchanged`. It gives up on a slow server sooner than libpq can.
+_kept: "dict[str, psycopg.Connection[Any]]" = {}
+_refused_beside: set[str] = set()
 
-    No connection is kept, since that would make the project's own DROP DATABASE fail.
-    """
+
+def activity(url: str) -> dict[str, Any]:
+    """Ask before a snapshot, for `is_unchanged`. It gives up on a slow server sooner than libpq can."""
     answer: Future[dict[str, Any]] = Future()
 
     def ask() -> None:
@@ -57,12 +68,42 @@ def activity(url: str) -> dict[str, Any]:
 
 
 def _activity(url: str) -> dict[str, Any]:
+    """A login costs as much as all the rest of a tool call's journaling, so the connection is kept for a while.
+
+    It is to another database, or the project's own DROP DATABASE would fail. The server ends it once it is idle, so
+    that it holds up no shutdown.
+    """
+    if connection := _kept.pop(url, None):
+        with suppress(psycopg.OperationalError, psycopg.errors.IdleSessionTimeout):
+            return _ask_and_keep(connection, url)
+    if url not in _refused_beside:
+        with suppress(TakebackError):
+            options = f"{parameters_of(url).get('options', '')} -c idle_session_timeout={_LINGER}"
+            connection = open_connection(url, autocommit=True, connect_timeout=3, dbname=_BESIDE, options=options)
+        if connection and not connection.closed:
+            return _ask_and_keep(connection, url)
     with closing(open_connection(url, autocommit=True, connect_timeout=3)) as connection:
-        cursor = connection.execute(f"{_SESSIONS}; {_COUNTS}")
-        [(at, moment, oid, last_busy, is_counting)] = cursor.fetchall()
-        cursor.nextset()
-        [(counts,)] = cursor.fetchall()
-        is_counting &= connection.info.server_version >= _FIRST_WITH_PROMPT_COUNTS
+        _refused_beside.add(url)
+        return _ask(connection, url)
+
+
+def _ask_and_keep(connection: "psycopg.Connection[Any]", url: str) -> dict[str, Any]:
+    try:
+        answer = _ask(connection, url)
+    except BaseException:
+        connection.close()
+        raise
+    if _kept.setdefault(url, connection) is not connection:
+        connection.close()
+    return answer
+
+
+def _ask(connection: "psycopg.Connection[Any]", url: str) -> dict[str, Any]:
+    cursor = connection.execute(f"{_SESSIONS}; {_COUNTS}".format(literal(parameters_of(url)["dbname"])))
+    if not (rows := cursor.fetchall()) or not cursor.nextset() or not (counted := cursor.fetchall()):
+        raise TakebackError("unreachable", clean(f"{name_of(url)} does not exist."))
+    [(at, moment, oid, last_busy, is_counting)], [(counts,)] = rows, counted
+    is_counting &= connection.info.server_version >= _FIRST_WITH_PROMPT_COUNTS
     started = moment.partition(" ")[0]
     return {
         "at": at,

@@ -63,7 +63,7 @@ def compare(engine: str, connect: Callable[[str], Any], tidy: Callable[[Any], ob
             for _ in range(WRITES)
         ]
         ours, baseline, floor = map(statistics.median, zip(*turns, strict=True))
-        Figure(f"{engine}: a one-row write", ours, baseline, 2.0).show()
+        Figure(f"{engine}: a one-row write", ours, baseline, 3.0 if engine == "PostgreSQL" else 2.0).show()
         Figure(f"{engine}: its floor, a bare write with one synced append", floor, baseline, None).show()
 
         def undo() -> None:

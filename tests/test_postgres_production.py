@@ -51,6 +51,9 @@ def test_only_the_tables_that_are_written_get_triggers(shop):
           as 'insert into a values (1) returning n';
         alter table g alter n set default by_default();
         create table parted (n int) partition by list (n); create table part partition of parted default;
+        create table l_history (n int); create function keep() returns trigger language plpgsql as $$ begin
+          execute 'insert into ' || tg_table_name || '_history values ($1)' using new.n; return null; end $$;
+        create trigger kept after insert on l for each row execute function keep();
     """)
     before, expected = shop.dump(), set()
     for statement, tables in {
@@ -67,6 +70,7 @@ def test_only_the_tables_that_are_written_get_triggers(shop):
         "prepare q as insert into h values (1); execute q": "h",
         "do $$ begin if true then insert into i values (1); end if; end $$; truncate j": "i j",
         f"insert into k values {'(1), ' * 2000} ((select count(*) from (select 'delete from l') q))": "k",
+        "insert into l values (1)": "l l_history",
         "alter table unrelated add x int; create table fresh (n int)": "",
     }.items():
         shop.run(statement)
@@ -91,6 +95,33 @@ def test_a_table_whose_name_is_made_up_at_run_time_is_captured_and_nothing_runs_
     before = shop.dump()
     assert shop.agent.execute("select wipe(%s)", ["users"]).fetchone() == (1,)
     shop.goes_back_to(before, redo=False)
+
+
+def test_a_write_that_was_not_foreseen_is_rolled_back_and_works_the_next_time(shop):
+    shop.person(f"""{SHOP} create function sneak(text) returns void language plpgsql as $$ begin
+        execute 'select 1; ' || $1; end $$""")
+    before, statement = shop.dump(), "select sneak('delete from posts')"
+    with pytest.raises(TakebackError, match="next attempt works"):
+        shop.run(statement)
+    assert len(shop.person("select * from posts")) == 2
+    shop.run(statement)
+    shop.goes_back_to(before, redo=False)
+
+
+def test_a_journal_entry_that_was_written_early_gives_way_to_what_the_server_says(shop):
+    shop.person(f"""{SHOP} create function undone() returns int language plpgsql as $$ begin
+        delete from posts; raise 'no'; exception when others then return 1; end $$""")
+    before = shop.dump()
+    shop.run("update users set visits = 1", "update users set visits = 2", "update posts set id = -id")
+    shop.person("alter table users rename visits to calls")
+    shop.run(
+        "update users set name = upper(name)", "begin", "insert into users values (3)", "select undone()", "commit"
+    )
+    assert len(shop.books.effects) == 5
+    assert [shop.books.move(each) for each in shop.books.effects[:2:-1]] == [None, None]
+    shop.person("alter table users rename calls to visits")
+    assert shop.books.rollback() == []
+    same(shop.dump(), before)
 
 
 @pytest.mark.parametrize("isolation", ["read committed", "repeatable read"])
@@ -167,7 +198,9 @@ def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbounce
     agent.commit()
     for number in range(7):
         engine.execute(url, "insert into audit values (%s)", [number], False, 1)
-    engine.execute(url, "drop table posts", None, False, 1)
+    with pytest.raises(TakebackError, match="SET LOCAL"):
+        engine.execute(url, "set work_mem = '1MB'; select 1", None, False, 1)
+    engine.execute(url, "set local work_mem = '1MB'; drop table posts", None, False, 1)
     shop.goes_back_to(before)
     assert shop.books.rollback() == []
     databases, recorder = Databases(shop.books.run), shop.books.ledger.recorder
@@ -257,3 +290,17 @@ def test_a_role_with_no_ddl_silences_triggers_as_a_replica_and_keeps_foreign_key
     assert shop.books.rollback() == []
     shop.person("drop event trigger no", admin)
     same(shop.dump(), before)
+
+
+def test_the_migration_can_be_tracked_and_what_it_installed_returns_with_a_dropped_table(shop):
+    shop.person(SHOP + 'create table "a%s :b$takeback$" (n int)')
+    bare, script = shop.dump(), sql.migration("posts", '"a%s :b$takeback$"')
+    assert "%" not in script and not sqlalchemy.text(script).compile().params
+    shop.run(script)
+    assert shop.books.rollback() == []
+    same(shop.dump(), bare)
+    shop.person(script)
+    installed = shop.dump()
+    shop.run("delete from posts where id = 1", "drop table posts")
+    assert shop.books.rollback() == []
+    same(shop.dump(), installed)

@@ -18,6 +18,8 @@ with needing("sql"):
     from psycopg.conninfo import conninfo_to_dict
 
 OLDEST_SERVER = 140000
+POOLER_PATIENCE = 10.0
+"""For a second connection, which a pooler may have only when the first is given back."""
 IDENTITY = "(select system_identifier from pg_catalog.pg_control_system()) || '/' || pg_catalog.current_database()"
 """The same for one database, by whatever address it is reached."""
 

@@ -44,6 +44,7 @@ class Capture:
         self.pieces: list[Sent | Mark] = []
         self.first_catalogue: Catalogue | None = None
         self.broken: str | None = None
+        self.xid: str | None = None
         self._spool: Any = None
 
     def close(self) -> None:
@@ -52,7 +53,8 @@ class Capture:
     def receive(self, message: str) -> None:
         """It is called by the driver, which would swallow an error."""
         try:
-            _, number, table, sign, encoded = message.split(" ")
+            _, number, table, sign, encoded, *xid = message.split(" ")  # Release 0.3.0's triggers send no xid.
+            self.xid = xid[0] if xid else self.xid
             rows = "\0".join([*json.loads(b64decode(encoded)), ""]).encode()
             if self._spool is None:
                 self._spool = self.shelf.enter_context(_Spool(self.ledger))
@@ -69,6 +71,11 @@ class Capture:
         if count > len(self.pieces):
             self.broken = "some of its rows did not arrive."
         del self.pieces[count:]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is whole, and no more than a few rows."""
+        return not self.broken and sum(each.size if isinstance(each, Sent) else CHUNK for each in self.pieces) < CHUNK
 
     @property
     def marks(self) -> list[Mark]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from takeback.contract.settings import WorkspaceSettings
 from takeback.contract.text import size_text
-from takeback.effects.sql.postgres.address import connect
+from takeback.effects.sql.postgres.address import POOLER_PATIENCE, connect
 from takeback.effects.sql.postgres.capture import Capture, Mark
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found
 from takeback.effects.sql.postgres.compare import Comparison
@@ -81,7 +81,7 @@ class Migration:
         unseen = (
             f"not pg_visible_in_snapshot(x::text::xid8, '{moment}') and pg_xact_status(x::text::xid8) = 'committed'"
         )
-        with connect(self._url) as other:
+        with connect(self._url, patience=POOLER_PATIENCE) as other:
             return bool(other.run(f"select 1 from {numbers} x where {unseen} limit 1"))
 
     def _reshaped(

@@ -24,11 +24,12 @@ _NAMED = """select json_build_object(
   'relations', array(select json_build_object('oid', c.oid::bigint, 'name', relname, 'schema', nspname,
       'is_code', relkind = 'v' or relrowsecurity)
     from pg_class c join pg_namespace n on n.oid = relnamespace
-    where relname = any({relations}::name[]) and relkind in ('r', 'p', 'v') and c.oid >= 16384),
+    where {relations} and relkind in ('r', 'p', 'v') and c.oid >= 16384),
   'routines', array(select json_build_object('oid', p.oid::bigint, 'name', proname, 'schema', nspname)
     from pg_proc p join pg_namespace n on n.oid = pronamespace
     where proname = any({routines}::name[]) and p.oid >= 16384 and prorettype <> 'trigger'::regtype))"""
 _RELATION = f"""select json_build_object(
+  'name', relname, 'is_indirect', relhasrules or relhassubclass or relrowsecurity,
   'query', case relkind when 'v' then pg_get_viewdef(c.oid) end,
   'partition_key', case relkind when 'p' then pg_get_partkeydef(c.oid) end,
   'children', array(select inhrelid::bigint from pg_inherits where inhparent = c.oid),
@@ -46,6 +47,8 @@ _RELATION = f"""select json_build_object(
 _ROUTINE = f"""select json_build_object('language', lanname, 'volatile', provolatile = 'v',
   'body', case when prosqlbody is null then prosrc else pg_get_function_sqlbody(p.oid) end,
   'path', (select substr(each, 13) from unnest(proconfig) each where starts_with(each, 'search_path=')),
+  'tables', array(select t.objid::bigint from pg_depend f join pg_depend t using (refclassid, refobjid, deptype)
+    where f.classid = p.tableoid and f.objid = p.oid and deptype = 'e' and t.classid = 'pg_class'::regclass),
   'uses', array({_USED.format("proc")} and objid = p.oid))
   from pg_proc p join pg_language l on l.oid = prolang where p.oid = """
 _UNNAMED = """select coalesce(json_agg(p.oid::bigint), '[]') from pg_proc p join pg_language l on l.oid = prolang
@@ -64,10 +67,15 @@ class Reach:
     written: set[int] = field(default_factory=set)
     anywhere: bool = False
     """It runs code that does not tell which tables it writes."""
+    by_pattern: bool = False
+    """Or tells only a part of their names."""
     relations: set[int] = field(default_factory=set)
     routines: set[int] = field(default_factory=set)
-    names: set[str] = field(default_factory=set)
-    """With the two above, all that the answer depends on."""
+    relation_names: set[str] = field(default_factory=set)
+    routine_names: set[str] = field(default_factory=set)
+    """With the three above, all that the answer depends on."""
+    is_indirect: bool = False
+    """It leads through a rule, a view, a parent or a function."""
 
 
 def reach_of(wire: Wire, statement: Targets, changes_schema: bool) -> Reach:
@@ -110,13 +118,18 @@ class _Search:
             written |= self.code(targets.of_code(text or ""), path)
         if not found.words:
             return written
-        # With parameters, a driver wants each percent sign doubled.
         words = {*found.words, *(each.replace("%%", "%") for each in found.words)}
-        named = wire.json(_NAMED.format(relations=array(words), routines=array(each.name for each in found.calls)))
-        reach.names |= {each.name for each in found.calls} | {each.table.name for each in found.writes}
+        among = f"relname = any({array(words)}::name[])"
+        if patterns := [each.table.pattern for each in found.writes if each.table.pattern and not found.dynamic]:
+            among, reach.by_pattern = f"({among} or relname ~ any({array(patterns)}::text[]))", True
+        named = wire.json(_NAMED.format(relations=among, routines=array(each.name for each in found.calls)))
+        reach.routine_names |= {each.name for each in found.calls}
+        reach.relation_names |= {each.table.name for each in found.writes}
         # Code that sets the path, or renames, may mean other tables by its names than they mean now.
         path_there = () if "search_path" in words or "set_config" in words else path
         for write in found.writes:
+            if write.table.pattern and found.dynamic:
+                continue
             tables = _meant(write.table, named["relations"], path_there, only_first=True)
             if not tables and not words.isdisjoint(("rename", "view", "schema")):
                 tables = [each["oid"] for each in named["relations"]]
@@ -138,6 +151,7 @@ class _Search:
 
     def _routine(self, oid: int, path: Path) -> None:
         self.reach.routines.add(oid)
+        self.reach.is_indirect = True
         if (facts := self._about(_ROUTINE, oid)) is None:
             return
         if facts["path"] is not None:
@@ -147,12 +161,17 @@ class _Search:
             self.code(targets.of_code(facts["body"]), path, facts["volatile"])
         elif facts["language"] not in ("c", "internal"):
             self.reach.anywhere |= facts["volatile"]
+        elif facts["volatile"]:  # Compiled code is taken to write only its extension's tables.
+            self.reach.written.update(facts["tables"])
+            self.reach.relations.update(facts["tables"])
         for each in facts["uses"]:
             self.call(each, path)
 
     def _read(self, oid: int, path: Path) -> None:
         self.reach.relations.add(oid)
         if facts := self._about(_RELATION, oid):
+            self.reach.relation_names.add(facts["name"])
+            self.reach.is_indirect |= facts["is_indirect"]
             self.code(targets.of_code(facts["query"] or ""), path)
             for each in facts["policies"]:
                 self.call(each, path)
@@ -202,8 +221,8 @@ def _may_set(columns: Columns, wanted: Iterable[str]) -> bool:
 
 def _meant(name: Name, candidates: list[dict[str, Any]], path: Path, only_first: bool) -> list[int]:
     """If the path does not tell, it may be any of that name."""
-    found = [each for each in candidates if each["name"] in (name.name, name.name.replace("%%", "%"))]
-    if name.schema:
-        return [each["oid"] for each in found if each["schema"] == name.schema]
+    found = [each for each in candidates if name.fits(each["schema"], each["name"])]
+    if name.schema or name.pattern:
+        return [each["oid"] for each in found]
     in_path = sorted((each for each in found if each["schema"] in path), key=lambda each: path.index(each["schema"]))
     return [each["oid"] for each in (in_path[:1] if only_first else in_path) or found]

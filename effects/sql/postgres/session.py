@@ -12,13 +12,13 @@ from takeback.effects import ledger as ledgers
 from takeback.effects.ledger import Entry, Ledger
 from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.postgres import triggers, wording
-from takeback.effects.sql.postgres.address import connect, name_of
-from takeback.effects.sql.postgres.capture import Capture, Mark
+from takeback.effects.sql.postgres.address import POOLER_PATIENCE, connect, name_of
+from takeback.effects.sql.postgres.capture import Capture, Mark, Sides
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.compare import Comparison
 from takeback.effects.sql.postgres.effect import Commit, PostgresChange, Stored
 from takeback.effects.sql.postgres.migration import Irreversible, Migration, sides_of, without_others
-from takeback.effects.sql.postgres.model import Step
+from takeback.effects.sql.postgres.model import Side, Step
 from takeback.effects.sql.postgres.statements import Statement, split
 from takeback.effects.sql.postgres.watching import Missing, Watch
 from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire
@@ -37,6 +37,9 @@ class Session:
         self._rewound = False
         self._statements: list[str] = []
         self._assignments = Assignments()
+        self._last_sides: dict[int, tuple[Side, Side] | None] = {}
+        self._guesses_well = True
+        """False once rows have been undone or added unseen, as by a function's exception block."""
 
     def receive(self, message: str) -> None:
         if self._capture:
@@ -182,6 +185,7 @@ class Session:
         self._rewound = False
         counts = self._watch.begin(ledger, begin, statement)
         if counts == "begun" and self._capture:
+            self._capture.xid = None  # The next rows tell how many of the earlier ones are left.
             return
         self._forget()
         if counts[0].isdigit():
@@ -212,11 +216,13 @@ class Session:
                 capture.counts = seen["counts"]
                 raise Irreversible(_BEYOND)
             if missed := [each for each in seen["locked"] if _escaped(each, each["oid"] not in unwatched)]:
+                self._watch.doubt(*(each["oid"] for each in missed))
                 raise Irreversible(_unwatched(missed[0], self._watch.is_installed))
             mark = Mark([], irreversible=why) if why else migration.finish(seen["locked"])
         except Irreversible as error:
             mark = Mark([], irreversible=self._allowed(str(error)))
         self._watch.follow(seen["locked"])
+        self._last_sides.clear()
         wire.run("release takeback_statement")
         if mark:
             capture.add(int(wire.run(triggers.NEXT_PIECE) or 0), mark)
@@ -228,31 +234,32 @@ class Session:
             raise _refusal(why)
         return why
 
-    def _account(self, capture: Capture, catalogue: Catalogue | None = None, first: str = "") -> dict[str, Any]:
+    def _account(self, capture: Capture, catalogue: Catalogue | None = None) -> None:
         """Asks the server whether anything was changed that the capture does not have."""
-        seen = self._watch.look(first)
+        self._check(capture, self._watch.look(), catalogue)
+
+    def _check(self, capture: Capture, seen: dict[str, Any], catalogue: Catalogue | None = None) -> None:
         if not seen["pieces"]:
             capture.broken = "takeback's settings were reset in the middle of it."
-            return seen
+            return
         capture.rewind(int(seen["pieces"]))
         if any(mark.irreversible for mark in capture.marks):
-            return seen
+            return
         for each in seen["locked"]:
             if _escaped(each, each["watched"]):
                 capture.broken = _unwatched(each, self._watch.is_installed)
-                self._watch.doubt()
+                self._watch.doubt(each["oid"])
         if seen["counts"].split()[1] != capture.counts.split()[1]:
             capture.broken = _BEYOND
         elif seen["counts"] != capture.counts and self._schema_changed(capture, catalogue):
             capture.broken = "a function has changed the schema. Run such a statement by itself, or in a DO block."
         capture.counts = seen["counts"]
-        return seen
 
     def _schema_changed(self, capture: Capture, catalogue: Catalogue | None) -> bool:
         """Temporary tables write to the catalogues too, and so does what has been rolled back."""
         known = next((mark.catalogue for mark in reversed(capture.marks)), capture.first_catalogue)
         if known is None:
-            with connect(self.url) as other:
+            with connect(self.url, patience=POOLER_PATIENCE) as other:
                 other.run("begin; set local lock_timeout = '200ms'")
                 try:
                     known = Catalogue.read(other)
@@ -273,21 +280,50 @@ class Session:
             if self._gate and self.wire.run("select pg_catalog.pg_current_xact_id_if_assigned()"):
                 self._gate.check_gate()
             return None
-        # Deferred triggers may change rows too.
-        seen = self._account(capture, first="set constraints all immediate;")
-        why = capture.broken or next((mark.irreversible for mark in capture.marks if mark.irreversible), None)
-        if why and not self.irreversible:
-            raise _refusal(why, "The transaction was rolled back")
+        looking = self._watch.start_looking("set constraints all immediate;")  # Deferred triggers may change rows too.
+        sent, expected = len(capture.pieces), self._expected_sides(capture)
+        # While the server checks the transaction, the journal is written and synced as it will most likely be.
+        early = self._begin_entry(capture, expected, capture.xid, None) if expected else None
+        try:
+            seen = looking()
+            arrived = len(capture.pieces)
+            self._check(capture, seen)
+            why = capture.broken or next((mark.irreversible for mark in capture.marks if mark.irreversible), None)
+            if why and not self.irreversible:
+                raise _refusal(why, "The transaction was rolled back")
+        except BaseException:
+            if early:
+                early.nothing_changed()
+            raise
+        sides = sides_of(seen["locked"])
+        # A deferred constraint may wait for another transaction, whose action must then come before this one.
+        self._last_sides |= {each["oid"]: None if each["defers"] else sides[each["oid"]] for each in seen["locked"]}
+        if expected:
+            same_rows = sent == arrived == len(capture.pieces)
+            if same_rows and not why and all(self._last_sides[oid] == both for oid, both in expected.items()):
+                return early
+            self._guesses_well &= same_rows
+            if early:
+                early.nothing_changed()
+        return self._begin_entry(capture, sides, seen["xid"], why)
+
+    def _expected_sides(self, capture: Capture) -> Sides | None:
+        """The written tables as earlier transactions found them, if this one has only changed a few rows."""
+        if not (self.wire.overlaps and self._guesses_well and capture.xid and capture.is_small):
+            return None
+        known = {each.table: self._last_sides.get(each.table) for each in capture.sent()}
+        found = {oid: both for oid, both in known.items() if both}
+        return found if len(found) == len(known) else None
+
+    def _begin_entry(self, capture: Capture, sides: Sides, xid: str | None, why: str | None) -> Entry | None:
         steps = [step for mark in capture.marks for step in mark.steps]
         if not why:
-            last = Step(capture.changes(capture.sent(), sides_of(seen["locked"])))
+            last = Step(capture.changes(capture.sent(), sides))
             steps += [last] if last else []
         if not (steps or why):
             return None
         ledger = ledgers.current() or capture.ledger
-        commit = (
-            Commit.model_construct(xid=seen["xid"], server_started=self._watch.server_started) if seen["xid"] else None
-        )
+        commit = Commit(xid=xid, server_started=self._watch.server_started) if xid else None
         effect = self._effect(ledger, steps, Stored.of(capture.shelf, steps), commit, why)
         effect.assigned = self._assignments.columns
         self._watch.note(ledger)
@@ -323,7 +359,7 @@ def _unwatched(table: dict[str, Any], installed: bool) -> str:
         )
     return (
         f"it writes to {table['name']}, which has no triggers of takeback's. The role must own that table or have"
-        " TRIGGER on it, and no other session may keep it locked."
+        " TRIGGER on it, and no other session may keep it locked. If both hold, the next attempt works."
     )
 
 

@@ -22,6 +22,7 @@ _TEXT = re.compile(
 )
 _ROW_OF_CONSTANTS = re.compile(r",\s*\((?:[\s\d,.$+-]++|null|true|false|default|%s|%\(\w+\)s|::\w+)*+\)", re.IGNORECASE)
 _NO_VERB_AFTER = {"on", "for", "key", "or", "before", "after", "of", "grant", "revoke", ",", "."}
+_NO_FUNCTIONS = {"values", "in", "exists", "any", "and", "or", "not", "as", "on", "from", "where", "select", "using"}
 _NOT_RUN = {"function", "procedure", "rule", "trigger", "policy", "view", "publication"}
 _LONGEST_NAME = 63
 
@@ -29,6 +30,18 @@ _LONGEST_NAME = 63
 class Name(NamedTuple):
     schema: str | None
     name: str
+
+    @property
+    def pattern(self) -> str | None:
+        """A regular expression for a name of which only parts are known, such as `tg_table_name || '_history'`."""
+        return f"^{'.*'.join(map(re.escape, self.name.split(_UNKNOWN)))}$" if _UNKNOWN in self.name else None
+
+    def fits(self, schema: str, name: str) -> bool:
+        if self.pattern:
+            return bool(re.search(self.pattern, name))
+        # With parameters, a driver wants each percent sign doubled.
+        in_schema = self.schema is None or self.schema == schema or _UNKNOWN in self.schema
+        return in_schema and name in (self.name, self.name.replace("%%", "%"))
 
 
 class Write(NamedTuple):
@@ -98,26 +111,26 @@ class _Reader:
         self._dynamic = False
 
     def targets(self) -> Targets:
-        names = [*(each.table for each in self._writes), *self._calls]
-        dynamic = self._dynamic or any(_UNKNOWN in f"{each.schema}{each.name}" for each in names)
+        unnamed = any(not each.table.name.replace(_UNKNOWN, "") for each in self._writes)
+        dynamic = self._dynamic or unnamed or any(_UNKNOWN in each.name for each in self._calls)
         writes, calls, words = frozenset(self._writes), frozenset(self._calls), frozenset(self._words)
         return Targets(writes, calls, words, frozenset(self._prepared), dynamic)
 
     def read(self, tokens: Sequence[str], is_code: bool) -> None:
         into: Name | None = None
         """The table of the latest INSERT or MERGE, whose later clauses do not name it again."""
-        tables_end = 0
+        tables_end, first_word = 0, _at(tokens, 0)
         for at, token in enumerate(tokens):
             before, after = _at(tokens, at - 1), _at(tokens, at + 1)
+            first_word = after if token == ";" else first_word
             if token.startswith("'"):
-                starts = next((tokens[each + 1] for each in range(at - 1, -1, -1) if tokens[each] == ";"), tokens[0])
-                if starts == "do" or (is_code and before in ("as", "do")):
+                if first_word == "do" or (is_code and before in ("as", "do")):
                     self.read(tokens_of(token[1:]), is_code=True)
                 continue
             if (word := _identifier(token)) is None:
                 continue
             self._words.add(word)
-            if after == "(" and at >= tables_end:
+            if after == "(" and at >= tables_end and (token not in _NO_FUNCTIONS or before == "."):
                 self._calls.add(Name(_identifier(_at(tokens, at - 2)) if before == "." else None, word))
             if token == "execute" and after not in ("function", "procedure", "on"):
                 self._executes(tokens, at + 1) if is_code else self._prepared.add(_identifier(after) or "")

@@ -1,6 +1,7 @@
 """Running statements as one journaled transaction, for the MCP server."""
 
-from contextlib import closing, suppress
+from contextlib import closing
+from itertools import pairwise
 from typing import Any
 
 import psycopg
@@ -14,11 +15,12 @@ from takeback.effects.interruption import interruptible_by
 from takeback.effects.sql import MOST_BYTES_KEPT, Result
 from takeback.effects.sql.postgres import with_psycopg
 from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
-from takeback.effects.sql.postgres.statements import split
+from takeback.effects.sql.postgres.statements import Statement, split
 from takeback.effects.sql.postgres.wire import is_pooled
 
 MOST_ROWS_READ = 1_000_000
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
+_SESSION_LOCKS = [f"pg_{tries}advisory_lock{mode}" for tries in ("", "try_") for mode in ("", "_shared")]
 _CUT_SHORT = f"The query was stopped after {MOST_ROWS_READ:,} rows, and its transaction was rolled back."
 
 
@@ -32,12 +34,13 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
     rows = _FirstRows(most_rows, may_stop=is_query)
     connection = open_connection(absolute(url), autocommit=True, cursor_factory=rows.cursor_class(base))
     with closing(connection), interruptible_by(lambda: connection.cancel_safe(timeout=1)):
-        # If this process is killed, the server must not go on with its locks. Not every server can tell.
-        with suppress(psycopg.Error):
-            if not is_pooled(connection):
-                connection.pgconn.exec_(b"set application_name = takeback")
-                connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
         try:
+            if is_pooled(connection):
+                _check_for_a_pooler(parts)
+            else:
+                connection.pgconn.exec_(b"set application_name = takeback")
+                # If this process is killed, the server must not go on with its locks. Not every server can tell.
+                connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
             with_psycopg.track(connection, irreversible)
             cursor = connection.execute(statements.encode(), parameters or None)
             while cursor.nextset():
@@ -49,6 +52,24 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
         status = cursor.statusmessage or ""
         changed = int(status.split()[-1]) if status.startswith(("INSERT", "UPDATE", "DELETE", "MERGE")) else None
         return Result(rows.columns, rows.kept, rows.count > len(rows.kept), changed)
+
+
+def _check_for_a_pooler(statements: tuple[Statement, ...]) -> None:
+    """What outlasts the transaction would stay in one of the application's connections."""
+    for each in statements:
+        first, second = (*each.words, "", "")[:2]
+        if (
+            first in ("reset", "prepare", "deallocate", "discard", "listen", "unlisten", "load")
+            or (first == "set" and second not in ("local", "constraints", "transaction"))
+            or (
+                first == "create" and second in ("temp", "temporary") and ("commit", "drop") not in pairwise(each.words)
+            )
+            or (first == "declare" and ("with", "hold") in pairwise(each.words))
+            or (each.has("set_config") and not each.has("true"))
+            or each.has(*_SESSION_LOCKS)
+        ):
+            reason = "This database is behind a pooler, where a statement may leave nothing in the session."
+            raise TakebackError("bad_statement", f"{reason} Use SET LOCAL, ON COMMIT DROP or a transaction's locks.")
 
 
 class _FirstRows:

@@ -22,25 +22,31 @@ INSTALLED_SCHEMA = "takeback_capture"
 _LOCK = 0x74616B656261636B
 """Shared by tracked transactions, so that nobody removes the triggers under one."""
 _INSTALLING = _LOCK + 1
-_VERSIONS = {"capture": 1, "begin": 2, "look": 2, "stamp": 2}
-"""A function whose callers must change gets a new number. An earlier release's triggers are used as they are."""
+_FUNCTIONS = ("capture", "begin", "look", "stamp")
+_VERSION = 2
+"""Of the functions. The triggers of an earlier release are used as they are."""
 _EVENTS = ("insert", "update", "delete", "truncate")
 
 _ROLE = "(select oid from pg_catalog.pg_roles where rolname = session_user)"
 _NEXT = "pg_catalog.set_config('takeback.pieces', (pg_catalog.current_setting('takeback.pieces')::int + 1)::text, true)"
+_XID = "pg_current_xact_id_if_assigned()"
 NEXT_PIECE = f"select {_NEXT}"
 _VERBS = ("inserted", "updated", "deleted")
 
 
-def _written(*tables: str) -> str:
-    return " + ".join(f"pg_stat_get_xact_tuples_{verb}({each})" for each in tables for verb in _VERBS)
+def _written(table: str) -> str:
+    return " + ".join(f"pg_stat_get_xact_tuples_{verb}({table})" for verb in _VERBS)
 
 
-def _catalogues_written(catalogues: Iterable[str]) -> str:
-    return _written(*(f"'pg_{each}'::regclass" for each in catalogues))
+def _counting(counter: str, catalogues: Iterable[str]) -> str:
+    """A loop, because the server would prepare one long sum anew in each transaction."""
+    oids = ",".join(f"pg_catalog.pg_{each}" for each in catalogues)
+    return f"foreach one in array '{{{oids}}}'::regclass[] loop {counter} := {counter} + {_written('one')}; end loop;"
 
 
-_COUNTS = f"({_catalogues_written(CATALOGUES)})::text || ' ' || ({_catalogues_written(BEYOND)})::text"
+_COUNTERS = "one regclass; within bigint := 0; beyond bigint := 0;"
+_COUNTING = f"{_counting('within', CATALOGUES)} {_counting('beyond', BEYOND)}"
+_COUNTS = "within::text || ' ' || beyond::text"
 _MAY_BE_WRITTEN = f"{_written('c.oid')} > 0 or relam <> 2 or not current_setting('track_counts')::bool"
 """A lock alone is no write: EXPLAIN takes it too. Only the rows of heap tables are sure to be counted."""
 _FIRING = "current_setting('session_replication_role') <> 'replica'"
@@ -52,7 +58,7 @@ _MAY_READ = "has_table_privilege(coalesce(nullif(current_setting('role'), 'none'
 
 def _send(sign: str, rows: str) -> str:
     encoded = f"encode(convert_to({rows}, 'UTF8'), 'base64')"
-    return f"raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded});"
+    return f"raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded}, {_XID});"
 
 
 def _send_all(sign: str, query: str) -> str:
@@ -75,11 +81,13 @@ _CAPTURE = f"""
     if tg_op <> 'INSERT' then {_send_all("-", "select (t.*)::text from takeback_old t")} end if;
     if tg_op <> 'DELETE' then {_send_all("+", "select (t.*)::text from takeback_new t")} end if;
   end if;"""
-_STAMPED = (
-    *("class where oid = any($1)", "class where relname = any($3)", "trigger where tgrelid = any($1)"),
+_OF_TABLES = ("class where relname = any($2)", "trigger where tgrelid = any($1)")
+_OF_CALLS = ("proc where proname = any($3)",)
+_OF_INDIRECTION = (
     *("rewrite where ev_class = any($1)", "inherits where inhparent = any($1)", "attrdef where adrelid = any($1)"),
-    *("policy where polrelid = any($1)", "proc where oid = any($2)", "proc where proname = any($3)"),
+    *("policy where polrelid = any($1)", "proc where oid = any($4)"),
 )
+"""The rows of the catalogues on which a statement's reach depends. A stamp changes when any of them does."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class Triggers:
         return "takeback_" if self == INSTALLED else f"takeback_{self.role}_"
 
     def function(self, name: str) -> str:
-        return f"{self.schema}.{self.prefix}{name}{_VERSIONS[name]}"
+        return f"{self.schema}.{self.prefix}{name}{_VERSION}"
 
     @property
     def names(self) -> str:
@@ -115,19 +123,19 @@ class Triggers:
         may_read = _MAY_READ if self == INSTALLED else "true"
         capture = f"""declare one text; batch text[] := '{{}}'; size bigint := 0;
         begin if {may_read.format("tg_relid")} then {_CAPTURE} end if; return null; end"""
-        begin = f"""declare done text; begin
+        begin = f"""declare done text; {_COUNTERS} begin
           if current_setting('transaction_read_only')::bool then return 'read only'; end if;
           if coalesce(current_setting('takeback.pieces', true), '') <> '' then return 'begun'; end if;
           done := pg_advisory_xact_lock_shared({_LOCK})::text
             || set_config('takeback.pieces', '0', true) || set_config('takeback.role', '{self.role}', true);
-          if to_regproc({literal(self.function("capture"))}) is null then raise undefined_function; end if;
-          return {_COUNTS};
+          {_COUNTING} return {_COUNTS};
         end"""
-        look = f"""begin return json_build_object(
-          'pieces', current_setting('takeback.pieces', true), 'xid', pg_current_xact_id_if_assigned()::text,
+        look = f"""declare {_COUNTERS} begin {_COUNTING} return json_build_object(
+          'pieces', current_setting('takeback.pieces', true), 'xid', {_XID}::text,
           'counts', {_COUNTS}, 'locked', array(
             select (select json_build_object('oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', relkind,
                 'written', mode = 'RowExclusiveLock' and (relkind = 'f' or relkind = 'r' and ({_MAY_BE_WRITTEN})),
+                'defers', exists (select from pg_trigger where tgrelid = c.oid and tgdeferrable),
                 'watched', relkind = 'r' and {self._watched(_FIRING)} and {may_read.format("c.oid")},
                 'columns', array(select array[quote_ident(attname), format_type(atttypid, atttypmod)] from pg_attribute
                   where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum))
@@ -135,8 +143,11 @@ class Triggers:
             from pg_lock_status() l where pid = pg_backend_pid() and relation >= 16384
               and mode in ('RowExclusiveLock', 'AccessExclusiveLock')));
         end"""
-        versions = " union all ".join(f"select xmin from pg_catalog.pg_{each}" for each in _STAMPED)
-        stamp = f"begin return md5(concat(current_schemas(true), array({versions}))); end"
+        stamp = f"""declare found text := current_schemas(true)::text || {_versions(_OF_TABLES)}; begin
+          if $3 <> '{{}}' then found := found || {_versions(_OF_CALLS)}; end if;
+          if $5 then found := found || {_versions(_OF_INDIRECTION)}; end if;
+          return md5(found);
+        end"""
         rows = "".join(f" set {name} = {value}" for name, value in ROW_SETTINGS.items())
         quick = " set jit = off set enable_seqscan = off set enable_bitmapscan = off"
         names = " set search_path = pg_catalog, pg_temp set quote_all_identifiers = off"
@@ -147,7 +158,7 @@ class Triggers:
         }
         if self != INSTALLED:
             once = " set plan_cache_mode = force_generic_plan"
-            functions["stamp"] = ("(oid[], oid[], name[]) returns text", quick + once, stamp)
+            functions["stamp"] = ("(oid[], name[], name[], oid[], bool) returns text", quick + once, stamp)
         return [
             f"create or replace function {self.function(name)}{signature} language plpgsql{settings} as"
             f" {_quoted(body)};\ngrant execute on function {self.function(name)} to public"
@@ -198,6 +209,10 @@ class Triggers:
 
 
 INSTALLED = Triggers(INSTALLED_SCHEMA, 0)
+
+
+def _versions(sources: Iterable[str]) -> str:
+    return f"array({' union all '.join(f'select xmin from pg_catalog.pg_{each}' for each in sources)})::text"
 
 
 def _quoted(body: str) -> str:
@@ -255,7 +270,7 @@ def _find(wire: Wire) -> tuple[Triggers | None, list[str]]:
     """This role's functions, of any release."""
     found = wire.rows(f"""
       select pronamespace::regnamespace::text as schema, {_ROLE}::bigint as role, proname from pg_catalog.pg_proc
-      where starts_with(proname, 'takeback_' || {_ROLE} || '_') and proname ~ '_({"|".join(_VERSIONS)})[0-9]+$'
+      where starts_with(proname, 'takeback_' || {_ROLE} || '_') and proname ~ '_({"|".join(_FUNCTIONS)})[0-9]+$'
         and pg_has_role(session_user, proowner, 'member')""")
     functions = [f"{each['schema']}.{each['proname']}" for each in found]
     return (Triggers(found[0]["schema"], found[0]["role"]) if found else None), functions
@@ -263,7 +278,7 @@ def _find(wire: Wire) -> tuple[Triggers | None, list[str]]:
 
 def _whole(wire: Wire) -> Triggers | None:
     found, functions = _find(wire)
-    return found if found and all(found.function(name) in functions for name in _VERSIONS) else None
+    return found if found and all(found.function(name) in functions for name in _FUNCTIONS) else None
 
 
 def remove(wire: Wire, patience: float) -> None:
@@ -298,7 +313,7 @@ def _try_to_remove(wire: Wire) -> bool:
 
 def _while_unused(wire: Wire, tables: list[dict[str, Any]], statements: str) -> bool:
     """False if a tracked transaction is open, or anybody uses one of the tables."""
-    locks = "".join(f"lock table only {each['name']} nowait;" for each in tables)
+    locks = "".join(f"lock table only {each['name']} nowait;" for each in tables if each["owned"])
     try:
         if not wire.run(f"begin; select 1 where pg_try_advisory_xact_lock({_LOCK})"):
             return False

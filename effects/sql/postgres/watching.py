@@ -1,7 +1,8 @@
 """Putting our triggers on the tables that a session is about to write, and on no others."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,8 @@ class Watch:
         """Those for which it has been checked in this transaction."""
         self._added: set[int] = set()
         """Tables that got their triggers from another connection during this transaction, which may not see those."""
+        self._surprises: set[int] = set()
+        """Tables that were written though no statement seemed to reach them. They are watched from then on."""
         self._identity = self.server_started = ""
         self._noted: set[str] = set()
 
@@ -59,7 +62,8 @@ class Watch:
     def is_installed(self) -> bool:
         return self._triggers == INSTALLED
 
-    def doubt(self) -> None:
+    def doubt(self, *unforeseen: int) -> None:
+        self._surprises.update(unforeseen)
         self._stamps.clear()
         self._checked.clear()
 
@@ -130,6 +134,8 @@ class Watch:
         expression, stamp = self._stamps.get(found, (None, None))
         if not (expression and wire.run(f"select {expression}") == stamp):
             reach = reach_of(wire, found, changes_schema=statement.kind != "rows")
+            reach.written |= self._surprises
+            reach.relations |= self._surprises
             expression = self._stamp_of(reach)
             stamp = wire.run(f"select {expression}")
             wanted = None if reach.anywhere else reach.written
@@ -146,8 +152,11 @@ class Watch:
 
     def _stamp_of(self, reach: Reach) -> str:
         assert self._triggers
-        relations = f"array({_EVERY_TABLE}) || " * reach.anywhere + f"{array(reach.relations)}::oid[]"
-        return f"{self._triggers.function('stamp')}({relations}, {array(reach.routines)}, {array(reach.names)})"
+        relations = (
+            f"array({_EVERY_TABLE}) || " * (reach.anywhere or reach.by_pattern) + f"{array(reach.relations)}::oid[]"
+        )
+        others = ", ".join(map(array, (reach.relation_names, reach.routine_names, reach.routines)))
+        return f"{self._triggers.function('stamp')}({relations}, {others}, {reach.is_indirect})"
 
     def add_before(self, missing: Missing) -> set[int]:
         """Ends the transaction, in which nothing has run yet. Returns the tables that are left without triggers."""
@@ -219,13 +228,21 @@ class Watch:
     def _held(self) -> set[int]:
         return {each["relation"] for each in self._wire.rows(_HELD)}
 
-    def look(self, first: str = "") -> dict[str, Any]:
+    def look(self) -> dict[str, Any]:
+        return self.start_looking("")()
+
+    def start_looking(self, first: str) -> Callable[[], dict[str, Any]]:
         assert self._triggers
-        seen: dict[str, Any] = self._wire.json(f"{first} select {self._triggers.function('look')}()")
-        seen["locked"] = [each for each in seen["locked"] if each]
-        for each in seen["locked"]:
-            each["watched"] |= each["oid"] in self._added
-        return seen
+        answer = self._wire.start(f"{first} select {self._triggers.function('look')}()")
+
+        def finish() -> dict[str, Any]:
+            seen: dict[str, Any] = json.loads(answer() or "")
+            seen["locked"] = [each for each in seen["locked"] if each]
+            for each in seen["locked"]:
+                each["watched"] |= each["oid"] in self._added
+            return seen
+
+        return finish
 
     def _has_snapshots(self, ledger: Ledger) -> bool:
         if not self._identity:

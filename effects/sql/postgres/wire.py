@@ -5,7 +5,7 @@ import re
 import selectors
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,10 @@ from takeback.contract.extras import needing
 
 with needing("sql"):
     import psycopg
+    from psycopg.generators import execute
     from psycopg.pq import ExecStatus, TransactionStatus
+    from psycopg.pq.abc import PGresult
+    from psycopg.waiting import wait
 
 IDLE, OPEN, FAILED = TransactionStatus.IDLE, TransactionStatus.INTRANS, TransactionStatus.INERROR
 
@@ -62,6 +65,9 @@ def array(values: Iterable[object]) -> str:
 
 
 class Wire(ABC):
+    overlaps = False
+    """Whether the server works between `start` and the asking."""
+
     @abstractmethod
     def run(self, statements: str) -> str | None:
         """Returns the first value of the last result."""
@@ -70,6 +76,10 @@ class Wire(ABC):
     @abstractmethod
     def status(self) -> int:
         """Of the transaction, as libpq numbers it."""
+
+    def start(self, statements: str) -> Callable[[], str | None]:
+        """Like `run`, but the caller may do other work before it asks for the value."""
+        return lambda: self.run(statements)
 
     def json(self, query: str) -> Any:
         return json.loads(self.run(query) or "null")
@@ -99,11 +109,22 @@ class Wire(ABC):
 
 
 class PsycopgWire(Wire):
+    overlaps = True
+
     def __init__(self, connection: "psycopg.BaseConnection[Any]") -> None:
         self._pgconn, self._info = connection.pgconn, connection.info
 
     def run(self, statements: str) -> str | None:
-        result = self._pgconn.exec_(statements.encode("ascii" if statements.isascii() else self._info.encoding))
+        return self._value_of(self._pgconn.exec_(self._encoded(statements)))
+
+    def start(self, statements: str) -> Callable[[], str | None]:
+        self._pgconn.send_query(self._encoded(statements))
+        return lambda: self._value_of(wait(execute(self._pgconn), self._pgconn.socket, interval=0.1)[-1])
+
+    def _encoded(self, statements: str) -> bytes:
+        return statements.encode("ascii" if statements.isascii() else self._info.encoding)
+
+    def _value_of(self, result: "PGresult") -> str | None:
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result, encoding=self._info.encoding)
             raise error if error.sqlstate else psycopg.OperationalError(str(error))

@@ -99,8 +99,8 @@ def test_a_table_whose_name_is_made_up_at_run_time_is_captured_and_nothing_runs_
 
 def test_a_write_that_was_not_foreseen_is_rolled_back_and_works_the_next_time(shop):
     shop.person(f"""{SHOP} create function sneak(text) returns void language plpgsql as $$ begin
-        execute 'select 1; ' || $1; end $$""")
-    before, statement = shop.dump(), "select sneak('delete from posts')"
+        execute 'select ' || $1; end $$; create function wipe() returns void language sql as 'delete from posts'""")
+    before, statement = shop.dump(), "select sneak('wipe()')"
     with pytest.raises(TakebackError, match="next attempt works"):
         shop.run(statement)
     assert len(shop.person("select * from posts")) == 2

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from takeback.effects.sql.postgres.statements import split, tokens_of
@@ -171,7 +172,7 @@ class _Reader:
             parts.append([]) if tokens[at] == "|" else parts[-1].append(tokens[at])
             previous = at + 1
         made = tokens_of("".join(map(_text_of, filter(None, parts))))
-        self._dynamic |= not made or _UNKNOWN in made[0]
+        self._dynamic |= not made or any(before == ";" and _UNKNOWN in word for before, word in pairwise([";", *made]))
         self.read(made, is_code=True)
 
 

@@ -131,7 +131,10 @@ def test_a_first_write_late_in_a_transaction_keeps_no_other_writer_out(shop, iso
     shop.run(f"begin isolation level {isolation}", "select 1", "update users set visits = 1 where id = 1")
     shop.person("set lock_timeout = '1s'; update users set visits = visits where id = 2")
     shop.run("savepoint s", "lock audit", "insert into audit values (1)", "rollback to s")
-    shop.run("insert into audit values (2)", "commit")
+    shop.run("insert into audit values (2)", "update users set visits = 2 where id = 1", "commit")
+    shop.forget_triggers()
+    shop.connect(autocommit=True).execute("select 1")  # Another connection has made the functions again.
+    shop.run("update users set visits = 3 where id = 1")
     shop.goes_back_to(before, redo=False)
 
 

@@ -81,7 +81,9 @@ _CAPTURE = f"""
     if tg_op <> 'INSERT' then {_send_all("-", "select (t.*)::text from takeback_old t")} end if;
     if tg_op <> 'DELETE' then {_send_all("+", "select (t.*)::text from takeback_new t")} end if;
   end if;"""
-_OF_TABLES = ("class where relname = any($2)", "trigger where tgrelid = any($1)")
+_STILL_THERE = "(current_setting('transaction_isolation') = 'read committed' or pg_get_triggerdef(t.oid) is not null)"
+"""Under REPEATABLE READ, the catalogue may still show a trigger that is gone."""
+_OF_TABLES = ("class where relname = any($2)", f"trigger t where tgrelid = any($1) and {_STILL_THERE}")
 _OF_CALLS = ("proc where proname = any($3)",)
 _OF_INDIRECTION = (
     *("rewrite where ev_class = any($1)", "inherits where inhparent = any($1)", "attrdef where adrelid = any($1)"),
@@ -111,11 +113,9 @@ class Triggers:
 
     def _watched(self, lenient: str) -> str:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
-        # Under REPEATABLE READ, the catalogue may still show a trigger that is gone.
-        there = "current_setting('transaction_isolation') = 'read committed' or pg_get_triggerdef(t.oid) is not null"
         return f"""(select bit_or(tgtype) & 60 = 60 and (bool_and(tgtype & 33 <> 0) or not {IN_A_FAMILY})
           from pg_trigger t where tgrelid = c.oid and tgname = any({self.names})
-            and (tgenabled = 'A' or tgenabled = 'O' and {lenient}) and ({there})) is true"""
+            and (tgenabled = 'A' or tgenabled = 'O' and {lenient}) and {_STILL_THERE}) is true"""
 
     def definitions(self) -> list[str]:
         """The statements that make the functions."""

@@ -136,17 +136,17 @@ class Watch:
             reach = reach_of(wire, found, changes_schema=statement.kind != "rows")
             reach.written |= self._surprises
             reach.relations |= self._surprises
-            expression = self._stamp_of(reach)
-            stamp = wire.run(f"select {expression}")
             wanted = None if reach.anywhere else reach.written
             unwatched = self._triggers.unwatched(wire, wanted) if reach.anywhere or reach.written else []
             if oids := frozenset(each["oid"] for each in unwatched if each["allowed"]) - self._added:
                 return Missing(oids, reach)
-            if found.prepared or statement.kind != "rows":
+            # A stamp must be of a state that shows the triggers, or it would match again once they are removed.
+            if found.prepared or statement.kind != "rows" or (unwatched and self._added):
                 return None
             if len(self._stamps) >= _MOST_STAMPS:
                 self._stamps.clear()
-            self._stamps[found] = expression, stamp
+            expression = self._stamp_of(reach)
+            self._stamps[found] = expression, wire.run(f"select {expression}")
         self._checked.add(found)
         return None
 
@@ -155,7 +155,7 @@ class Watch:
         relations = (
             f"array({_EVERY_TABLE}) || " * (reach.anywhere or reach.by_pattern) + f"{array(reach.relations)}::oid[]"
         )
-        others = ", ".join(map(array, (reach.relation_names, reach.routine_names, reach.routines)))
+        others = f"{array(reach.relation_names)}, {array(reach.routine_names)}, {array(reach.routines)}"
         return f"{self._triggers.function('stamp')}({relations}, {others}, {reach.is_indirect})"
 
     def add_before(self, missing: Missing) -> set[int]:

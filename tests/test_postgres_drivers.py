@@ -91,6 +91,7 @@ def test_a_sqlalchemy_connection_and_no_run(shop):
 def test_a_role_that_only_owns_its_tables(shop):
     role, admin = f"guest_{shop.database.name}", shop.database.superuser_url
     shop.person(f"create role {role} login password '{PASSWORD}'; {NOTES}; alter table notes owner to {role}", admin)
+    shop.person("revoke create on schema public from public", admin)  # Before PostgreSQL 15, everyone had it.
     guest = shop.connect(url=shop.database.server.url(shop.database.name, role), autocommit=True)
     with pytest.raises(TakebackError, match="needs CREATE"):
         guest.execute("delete from notes")

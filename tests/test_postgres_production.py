@@ -192,7 +192,7 @@ def test_the_triggers_that_release_0_3_0_left_are_used_and_removed(shop):
 
 
 def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbouncer):
-    shop.person(SHOP + AUDITED)
+    shop.person(SHOP + AUDITED + "create aggregate total (int) (sfunc = int4pl, stype = int)")
     before, url = shop.dump(), pgbouncer.url(shop.database)
     clean = pgbouncer.state_of_connections(shop.database)
     agent = shop.connect(url=url, prepare_threshold=None)
@@ -209,7 +209,7 @@ def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbounce
     databases, recorder = Databases(shop.books.run), shop.books.ledger.recorder
     with recorder.transaction() as log:
         databases.track(log, engine.absolute(url))
-    shop.person("drop table users cascade")
+    shop.person("drop table users cascade; drop aggregate total (int)")  # Only pg_dump knows how to make that.
     with recorder.transaction() as log:
         databases.cut(log, None)
     assert [each.problem for each in shop.books.preview()] == [None]

@@ -335,7 +335,13 @@ class Session:
         what = wording.summary(steps) if steps and not why else "an irreversible change"
         url = ledger.vault.conceal(self.url)
         return PostgresChange(
-            database=self._name, url=url, what=what, change=change, commit=commit, why_irreversible=why
+            database=self._name,
+            url=url,
+            what=what,
+            change=change,
+            commit=commit,
+            why_irreversible=why,
+            schema_differs=any(step.things for step in steps),
         )
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from takeback.effects.workspace import Workspace
 
 NOT_SHOWN = "The database was found and not tracked, so only an operator sees what changed in it."
-_FAILED = "It could not be moved. A preview says why."
+_FAILED = "It failed. A preview says why."
 _PARTLY = "Some of it could not be restored. A preview says why."
 _NOTED = "There is more to know of it, which only the revert's own result shows."
 
@@ -44,10 +44,16 @@ def check_is_here(stored: StoredEffect) -> None:
 
 
 def check_may_move(site: Site, stored: StoredEffect) -> None:
-    if stored.found and not (site.force or site.redoing or stored.is_unrecorded):
+    is_found = stored.found and not stored.is_unrecorded
+    if is_found and not (site.force or site.redoing):
         raise NeedsForce
     if stored.doubtful and not (site.force or site.redoing):
         raise Stuck("Nothing shows that only the run made these changes, so they may be yours. --force reverts them.")
+    if is_found and (url := stored.data.get("url")):
+        from takeback.effects.sql.discovery import why_not_to_contact
+
+        if why := why_not_to_contact(site.ledger.vault.reveal(url)):
+            raise Refused(f"The database was left alone. {why}")
 
 
 def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: Exception | None) -> Moved:

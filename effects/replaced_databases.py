@@ -35,7 +35,7 @@ def keeping(ledger: Ledger, action: str, move: int, stored: StoredEffect) -> Ite
     """Around a move. Of those that follow each other with no write in between, only the first takes a snapshot."""
     name = database_of(vars(stored))
     database = next((each for each in ledger.recorder.head().databases or () if each["name"] == name), None)
-    if database is None:
+    if database is None or stored.is_unrecorded:  # The latter's move writes nothing.
         yield
         return
     record, hint = _folder(ledger.folder) / f"{action}-{move}.json", _folder(ledger.folder) / _HINT

@@ -1,20 +1,18 @@
 """Secrets that are planted in real runs reach no viewer, no payload and no span."""
 
-import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 from playwright.sync_api import expect
-from temporalio.client import Client
 
 from support import console_page, scenes
 from support.collector import over_http
 from support.console_api import Api
 from support.console_page import PHONE
 from support.planted import leaked, secret, spelled
-from support.plugged import chain
+from support.plugged import history_bytes
 from support.project import until
 from support.scenes import new_id
 from takeback.control.console.people import People
@@ -68,14 +66,6 @@ def all_that_is_shown(viewer, run):
     assert all(reply.status_code < 500 for reply in replies)
     assert "app.yml" in replies[-1].text
     return "\n".join(reply.text for reply in replies)
-
-
-def history_bytes(address, run):
-    async def read():
-        histories = await chain(await Client.connect(address), run)
-        return b"".join(event.SerializeToString() for history in histories for event in history.events)
-
-    return asyncio.run(read()).decode("latin-1")
 
 
 def test_twenty_spellings_reach_no_viewer_no_payload_and_no_span(lone_project):

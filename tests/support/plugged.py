@@ -5,7 +5,7 @@ import time
 import uuid
 
 import pytest
-from temporalio.client import WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Replayer, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -133,3 +133,11 @@ async def chain(client, id):
         histories.append(await client.get_workflow_handle(id, run_id=run_id).fetch_history())
         run_id = histories[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return histories
+
+
+def history_bytes(address, run):
+    async def read():
+        histories = await chain(await Client.connect(address), run)
+        return b"".join(event.SerializeToString() for history in histories for event in history.events)
+
+    return asyncio.run(read()).decode("latin-1")

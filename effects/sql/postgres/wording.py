@@ -8,7 +8,7 @@ from takeback.contract.secret_names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
 from takeback.effects.sql.postgres.dump import Dump, Entry, differences, same_but_for_owner
 from takeback.effects.sql.postgres.model import Side, Step, Thing
-from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.rows import IN_MEMORY, Shelf, fields_of
 
 ROWS_SHOWN = 100
 _CELL = re.compile(r'[(,]("(?:[^"\\]|""|\\.)*+"|[^",()]*+)')
@@ -17,7 +17,7 @@ _DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "
 
 def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
     told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps, shelf)]
-    for table, (gone, came) in _row_counts(steps).items():
+    for table, (gone, came) in _row_counts(steps, shelf).items():
         verb = "changed" if gone and came else "deleted" if gone else "inserted"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
     told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
@@ -27,7 +27,7 @@ def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
 
 def plan(steps: list[Step], shelf: Shelf | None = None) -> str:
     told = [f"{verb} {what}" for verb, what in _schema_changes(steps, shelf)]
-    for table, (gone, came) in _row_counts(steps).items():
+    for table, (gone, came) in _row_counts(steps, shelf).items():
         verb = "restore" if gone and came else "delete" if gone else "insert"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
     return some(told or ["move a sequence"] * bool(steps), most=8)
@@ -93,13 +93,28 @@ def _without_secrets(row: str, columns: Sequence[str]) -> str:
     return f"({','.join(shown)})"
 
 
-def _row_counts(steps: list[Step]) -> dict[str, tuple[int, int]]:
+def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, int]]:
     gone, came = Counter[str](), Counter[str]()
-    for change in (each for step in steps for each in step.tables if each.holds == "changed"):
-        if change.old and change.new:
-            gone[change.new.name] += change.old.rows.count
-            came[change.new.name] += change.new.rows.count
+    for change in (each for step in steps for each in step.tables):
+        old, new = change.old, change.new
+        if old and new and change.holds == "changed":
+            gone.update({new.name: old.rows.count})
+            came.update({new.name: new.rows.count})
+        elif old and new and change.holds == "all" and shelf:
+            only_old, only_new = _beside_new_columns(shelf, old, new, change.kept)
+            gone.update({new.name: only_old})
+            came.update({new.name: only_new})
     return {table: (gone[table], came[table]) for table in gone if gone[table] or came[table]}
+
+
+def _beside_new_columns(shelf: Shelf, old: Side, new: Side, kept: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """How many rows only one side has, in the columns that did not change. A large table's are only counted."""
+    same = [(was, now) for was, now in kept if old.columns[was][1] == new.columns[now][1]]
+    if not same or old.rows.size + new.rows.size > IN_MEMORY:
+        return max(0, old.rows.count - new.rows.count), max(0, new.rows.count - old.rows.count)
+    before = Counter(tuple(row[at] for at, _ in same) for row in map(fields_of, shelf.each(old.rows)))
+    after = Counter(tuple(row[at] for _, at in same) for row in map(fields_of, shelf.each(new.rows)))
+    return (before - after).total(), (after - before).total()
 
 
 def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, str]]:

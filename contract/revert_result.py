@@ -50,7 +50,7 @@ class StuckAction(Model):
     irreversible: bool = False
     """The same request can never take it."""
     force_helps: bool = False
-    """Later changes to its files are in the way, and a forced request can replace them."""
+    """A forced request can take it, as where later changes to its files are in the way."""
     needs_force: bool = False
     """It is in a database that was found and not tracked, and nothing else keeps it."""
     summary: str | None = None

@@ -70,7 +70,8 @@ def test_a_rollback_takes_the_files_and_the_undo_that_it_prints_takes_the_databa
     assert not (folder / "0002.py").exists() and database.dump() == after
     show_result(Screen(as_json=False), result, run.status, " --run r")
     said = capsys.readouterr().out
-    assert "takeback undo --kind sql --force --run r" in said and "zq_plan" in said and "tries again" not in said
+    assert "takeback undo --kind sql --force --run r" in said and "tries again" not in said
+    assert "created column zq_customers.zq_plan, deleted 1 row in zq_customers" in said
 
     assert run.ask("undo", byAgent=True, **result.found_undo) == "person_only"
     run.ask("undo", **result.found_undo)

@@ -128,7 +128,7 @@ def _show_what_helps(screen: Screen, result: RevertResult, flag: str) -> None:
     if failed_count := result.failed_count - (len(result.stays) - len(failed)):
         screen.line(f"{count(failed_count, 'action')} could not be {verb}, in whole or in part.{listed}")
     advice = ["The same command tries again."] * (not all(stuck.irreversible for stuck in failed))
-    if any(stuck.force_helps for stuck in result.stays):
+    if any(stuck.force_helps for stuck in failed):
         advice.append("Where later changes are in the way, --force replaces them.")
     if advice:
         screen.line(" ".join(advice))

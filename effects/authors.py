@@ -57,7 +57,9 @@ def is_an_agents_process(home: Home) -> bool:
         if (key := os.environ.get(names.LAUNCH_VARIABLE)) and StoredRun(home, key).spec.job:
             return True
     heads = (run.recorder.head() for run in open_attached_runs(home))
-    agents = {pid_of(agent) for head in heads if head.hooked for agent in Hooked.of(head).live.values()}
+    # With no call open, it is a person who has typed the command at the agent's prompt.
+    calls = (call for head in heads if head.hooked for call in Hooked.of(head).calls)
+    agents = {pid_of(call.agent) for call in calls if call.agent and call.outcome is None}
     with suppress(psutil.Error):
         return any(parent.pid in agents for parent in psutil.Process().parents())
     return False

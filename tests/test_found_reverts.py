@@ -201,16 +201,21 @@ def test_force_contacts_nothing_else_that_has_taken_the_databases_place(stored, 
 
 
 def test_no_row_or_name_reaches_the_history_or_a_viewer_even_from_a_failure(run, database):
-    run.call(MIGRATION + "; insert into zq_customers values (7, 'zq-seven')", file="0002.py")
-    database.sql("create table zq_notes (who int references zq_customers, body text)")
-    database.sql("insert into zq_notes values (7, 'zq-private')")
+    run.call(
+        f"{MIGRATION}; create table zq_notes as select 1 as id, 100 as n; alter table zq_notes add primary key (id)"
+    )
+    run.ask("checkpoint")
+    run.call("update zq_notes set n = n - 1; update zq_customers set name = 'zq-private'")
+    database.sql("update zq_notes set n = n - 1")  # Only a second force overwrites a running total.
     for force in (False, True):
         run.ask("rollback", force=force)
         assert not run.result().complete
         assert not leaked([run.state.wire(), run.status, run.on_the_page(is_viewer=True)])
         assert all(map(leaked, run.on_the_page(is_viewer=False)))
     assert "zq_notes" in run.result().stays[0].problem and run.result().found_undo is None
-    assert not leaked(run.stored.recorder.path.read_text())
+    run.ask("rollback", force=True, to="start")
+    assert run.result().complete and leaked(run.result().notes)
+    assert not leaked([run.state.wire(), run.stored.recorder.path.read_text()])
 
 
 def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database, s3, tmp_path, monkeypatch):

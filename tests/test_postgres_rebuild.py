@@ -83,8 +83,9 @@ class Tracked:
 
 @pytest.fixture
 def owned(database):
-    """Before version 15, a database's owner does not own its schema."""
-    database.sql("alter schema public owner to app", database.superuser_url)
+    """In version 14 the owner does not own its schema, whose privileges are dumped as they differ from initdb's."""
+    if database.server.version == 14:
+        database.sql("drop schema public; create schema public authorization app", database.superuser_url)
     return database
 
 

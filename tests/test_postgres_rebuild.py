@@ -105,7 +105,8 @@ def test_every_kind_returns_after_a_migration_and_a_reset(owned, tmp_path):
 
 
 @pytest.mark.parametrize("again", ["", "create database {}"], ids=["dropped", "made anew"])
-def test_a_dropped_database_returns_with_its_locale_settings_and_privileges(database, tmp_path, again):
+def test_a_dropped_database_returns_with_its_locale_settings_and_privileges(database, tmp_path, monkeypatch, again):
+    monkeypatch.setenv("PGCLIENTENCODING", "UTF8")
     server, name = database.server, database.name
     icu = "locale_provider icu icu_locale 'de'" if server.version > 14 else "encoding 'LATIN1'"
     for statement in (
@@ -115,7 +116,7 @@ def test_a_dropped_database_returns_with_its_locale_settings_and_privileges(data
         alter role app in database {name} set work_mem = '8MB'; revoke connect on database {name} from public""",
     ):
         database.sql(statement, server.url())
-    database.sql("create table words (word text); insert into words values ('Z'), ('ä')")
+    database.sql("create table words (word text default 'ö'); insert into words values ('Z'), ('ä')")
     database.sql(
         "create function f() returns event_trigger language plpgsql as 'begin end';"
         "create event trigger e on sql_drop execute function f()",

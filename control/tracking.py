@@ -82,6 +82,8 @@ class Tracking:
 
     def track(self, targets: Targets) -> list[str]:
         """Refuses what could not be protected as it is now. Returns the warnings."""
+        if self.run and self.run.recorder.head().gate == "closed":
+            raise TakebackError("closed", f"Run {self.run.spec.run_id} records nothing more.")
         notices: list[str] = []
 
         def write(workspace: Workspace, log: Transaction) -> None:

@@ -64,7 +64,7 @@ def protect(workspace: Workspace, log: Transaction, environment: Mapping[str, st
     try:
         project = project_at(workspace.run.home, workspace.path)
     except TakebackError as error:
-        return log.add("noticed", text=clean(f"No tracked path or database is protected: {error.reason}"))
+        return log.add("noticed", text=clean(f"Only the workspace is protected: {error.reason}"))
     _add_tracked(workspace, log, project)
     for named in discover(Path(workspace.path), environment):
         if named.name not in project.tracked:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import printable
 from takeback.store.durable import locked, read_json, write_json
 from takeback.store.home import Home
 from takeback.store.locks import is_within
@@ -73,7 +75,15 @@ class Project:
 
     def _read(self) -> list[_Record]:
         """Outer folders first."""
-        records = (_Record(**fields) for file in self._store.glob("*.json") if (fields := read_json(file)))
+        own = {self._file(str(folder)) for folder in (Path(self.folder), *Path(self.folder).parents)}
+        records = []
+        for file in self._store.glob("*.json"):
+            try:
+                records.append(_Record(**read_json(file)))
+            except (TakebackError, TypeError):
+                if file in own:  # Another project's is no reason to stop this one.
+                    reason = f"{file} is damaged. Delete it, and track again what it held."
+                    raise TakebackError("store_damaged", printable(reason)) from None
         return sorted((each for each in records if self.reaches(each.folder)), key=lambda each: each.folder)
 
     def _file(self, folder: str) -> Path:

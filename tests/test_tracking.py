@@ -63,6 +63,14 @@ def test_a_path_that_cannot_be_protected_any_more_is_named_and_stops_no_run(tmp_
     assert "is not protected" in AgentCalls(tmp_path).notices[0]
 
 
+def test_a_damaged_list_is_named_in_its_project_and_stops_no_run(tmp_path):
+    track(tmp_path, tmp_path / "outside", below="a")
+    [record] = tmp_path.glob("home/store/projects/*.json")
+    record.write_text('{"other": 1}')
+    assert "is damaged" in AgentCalls(tmp_path, "a/deep").notices[0]
+    assert AgentCalls(tmp_path, "b").notices == []
+
+
 def test_what_only_an_open_run_tracks_becomes_the_projects_but_not_once_it_is_untracked(tmp_path):
     home, outside, folder = Home(tmp_path / "home"), str(tmp_path / "outside"), project_tracking(tmp_path).folder
     run = StoredRun.create(home, starting.attached_spec(folder, Policy()))

@@ -106,6 +106,7 @@ def _list(session: "Session", tracking: "Tracking") -> None:
     session.screen.result(
         {
             **_result(tracking),
+            "tracked": [each.name for each in those("tracked")],
             "found": [{"name": each.name, "source": each.source} for each in those("found")],
             "unprotected": [{"name": each.name, "why": each.why} for each in those("unprotected")],
         }

@@ -85,7 +85,7 @@ def test_random_changes_of_every_kind_go_back(database, tmp_path, seed):
 def test_each_change_is_seen_by_itself_and_goes_back(database, tmp_path, example):
     builder = Builder(database, EXAMPLES[example].superuser)
     watched = Watched(builder, tmp_path)
-    name = builder.create(example)
+    name = builder.create(example, awkward=True)
     assert watched.cut()
     for change in EXAMPLES[example].changes:
         builder.run(change, name)

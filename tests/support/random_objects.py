@@ -1,14 +1,17 @@
 """A seeded agent that creates, changes, drops and wipes the objects of `postgres_objects.py`."""
 
 import random
+import re
 
 import psycopg
 
 from support import random_postgres
 from support.postgres_objects import EXAMPLES
 
+_AWKWARD = 'É "a".b; TO %s '
 _SCHEMAS = "select quote_ident(nspname) from pg_namespace where nspname !~ '^pg_|^information_schema$'"
-_SUBSCRIPTIONS = "select subname from pg_subscription join pg_database d on d.oid = subdbid where datname = '{db}'"
+_SUBSCRIPTIONS = """select quote_ident(subname) from pg_subscription join pg_database d on d.oid = subdbid
+  where datname = current_database()"""
 
 
 class Builder:
@@ -22,20 +25,21 @@ class Builder:
         self._random, self._author = random.Random(seed), random_postgres.Author(seed)
         self._made = []
 
-    def create(self, example):
+    def create(self, example, awkward=False):
         """Returns its name."""
-        name = f"x{len(self._made)}"
+        name = (_AWKWARD if awkward else "x") + str(len(self._made))
         self._made.append((name, self.examples[example]))
         self.run(self.examples[example].create, name)
         return name
 
     def create_all(self):
         for each in self.examples:
-            self.create(each)
+            self.create(each, awkward=self._random.random() < 0.3)
 
     def run(self, statements, name=""):
         server = self.database.server
-        statements = statements.format(db=self.database.name, sockets=server.sockets).replace("@", name)
+        statements = statements.format(db=self.database.name, sockets=server.sockets)
+        statements = re.sub(r"@(\w*)", lambda found: '"' + (name + found[1]).replace('"', '""') + '"', statements)
         self.database.sql(statements, self.url)
         print(f"{statements};")
 
@@ -71,7 +75,7 @@ class Builder:
 
     def _make_anew(self):
         database = self.database
-        for (name,) in database.sql(_SUBSCRIPTIONS.format(db=database.name), self.url):
+        for (name,) in database.sql(_SUBSCRIPTIONS, self.url):
             self.run(f"drop subscription {name}")
         for statement in (f"drop database {database.name}", f"create database {database.name} owner app"):
             database.sql(statement, database.server.url())

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -91,3 +92,15 @@ def test_each_change_is_seen_by_itself_and_goes_back(database, tmp_path, example
         builder.run(change, name)
         assert watched.cut(), "the example changes nothing"
     watched.back_and_forth()
+
+
+def test_a_security_label_without_its_provider_is_named_and_the_rest_returns(database, tmp_path):
+    builder = Builder(database, superuser=True)
+    name = builder.create("table")
+    builder.run("insert into pg_seclabel values ('@'::regclass, 'pg_class'::regclass, 0, 'absent', 'secret')", name)
+    watched = Watched(builder, tmp_path)
+    builder.run("drop schema public cascade; create schema public")
+    assert watched.cut()
+    [problem] = watched.books.rollback()
+    assert "security label" in problem
+    same(watched.dump(), re.sub("SECURITY LABEL .*\n", "", watched.dumps[0]))

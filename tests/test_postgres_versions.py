@@ -5,9 +5,10 @@
 import pytest
 
 from support.postgres import database, postgres  # noqa: F401
-from support.tracked_postgres import shop  # noqa: F401
+from support.tracked_postgres import same, shop  # noqa: F401
 from takeback.effects.databases import Databases
 from takeback.effects.sql import postgres as engine
+from takeback.effects.sql.postgres.catalogue import Catalogue
 
 T = "create table t (id int primary key, n int); insert into t values (1, null), (2, 5);"
 VIRTUAL = "create table t (id int {}, n int, v int generated always as (n * 2) virtual, w text);"
@@ -134,3 +135,21 @@ def test_it_goes_back(shop, case, change):
     before = shop.dump()
     change(shop, statements)
     shop.goes_back_to(before)
+
+
+def test_what_release_0_3_stored_of_not_null_goes_back(shop, monkeypatch):
+    read = Catalogue.__init__
+
+    def without_names(catalogue, listed):
+        for each in listed:
+            if each[1] == "not null of":
+                each[3], each[7] = each[4].replace("DROP", "SET"), None
+        read(catalogue, listed)
+
+    shop.person(T)
+    before = shop.dump()
+    with monkeypatch.context() as patch:
+        patch.setattr(Catalogue, "__init__", without_names)
+        shop.run("create table u (id int primary key)", "alter table u rename to v", "drop table t")
+    assert shop.books.rollback() == []
+    same(shop.dump(), before)

@@ -73,7 +73,10 @@ def test_no_problem_of_a_stuck_action_reaches_the_page_with_the_flag_for_force()
     texts = [
         node.value
         for path in sources("effects", "workflows", "interceptors")
-        for node in ast.walk(ast.parse(path.read_text()))
+        if not path.name.startswith("known")  # Other programs' command lines.
+        for statement in ast.parse(path.read_text()).body
+        if not isinstance(statement, ast.Expr)  # A docstring.
+        for node in ast.walk(statement)
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.search(r"--force\b.*[ .]", node.value)
     ]
     assert len(texts) > 5

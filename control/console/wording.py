@@ -14,6 +14,7 @@ _ADVICE = (
     (r"(?<=[.;] )--force(?= [a-z]+s\b)", "Forcing it"),
     (r"(?<=, )--force(?= [a-z]+s\b)", "forcing it"),
     (r"\b(this|it|again) with --force\b", r"\1 by force"),
+    (r"\bonly a second --force\b", "only forcing it again"),
     (r"\bneed --force\b", "need force"),
     (r" `takeback status` says why\.", ""),
     (r" Undo theirs with --run\.", " Undo theirs on their own pages."),

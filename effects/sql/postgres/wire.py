@@ -45,11 +45,12 @@ _FOR_THE_TRANSACTION = "".join(f"set local {each};" for each in _OWN_SETTINGS)
 _BEGIN = re.compile(r"\s*(?:begin|start transaction)\b([^;]*);?", re.IGNORECASE)
 _ALONE = re.compile(r"\s*(?:(?:create|alter|drop)\s+(?:database|tablespace)|vacuum|commit|rollback)\b", re.IGNORECASE)
 _SHUTS_READERS_OUT = re.compile(
-    r"\s*(?:alter(?!.*\b(?:en|dis)able (?:always )?trigger\b)|drop|truncate|lock(?!.*\bshare\b)"
-    r"|create\s+(?:or\s+replace\s+)?(?:rule|policy|view))\b",
+    r"\s*(?:(?:set (?!local lock_timeout)|select pg_catalog\.set_config)[^;]*;\s*)*"
+    r"(?:alter(?!.*\b(?:en|dis)able (?:always )?trigger\b)|drop|truncate|lock(?!.*\bshare\b)"
+    r"|create(?! or replace trigger| table pg_temp))\b",
     re.IGNORECASE,
 )
-"""Statements that may ask for an ACCESS EXCLUSIVE lock."""
+"""Statements that may ask for an ACCESS EXCLUSIVE lock, after any settings that they need."""
 _HOLDS_READERS_UP = """select 1 from pg_catalog.pg_locks l join pg_catalog.pg_class c on c.oid = l.relation
   where pid = pg_catalog.pg_backend_pid() and mode = 'AccessExclusiveLock' and relpersistence <> 't' limit 1"""
 

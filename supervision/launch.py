@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from takeback.effects import lending, protection
+from takeback.effects import lending
 from takeback.effects.workspace import Workspace
 from takeback.store import effect_log, launch_notes
 from takeback.store.durable import open_private
@@ -205,6 +205,8 @@ def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
 def take_workspace(workspace: Workspace, log: Transaction) -> None:
     workspace.check_in_place(log.head)
     if log.head.launch > 1:
+        from takeback.effects import protection
+
         protection.follow_project(workspace, log)
     hold_workspace(workspace.run, log)
     lending.borrow(workspace, log.head)

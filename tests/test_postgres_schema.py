@@ -75,6 +75,7 @@ insert into posts (author, body) values (1, 'a'), (2, 'b');
     ids=["columns", "names and enums", "other objects"],
 )
 def test_a_migration_goes_back_with_its_data(shop, statements):
+    shop.database.own_public()
     shop.person(SHOP)
     before = shop.dump(sequences=True)
     shop.run(*statements)

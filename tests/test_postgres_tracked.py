@@ -43,6 +43,7 @@ def test_random_sql_of_any_client_is_rolled_back_to_an_identical_dump(shop, seed
 
 
 def test_a_reset_goes_back_once_though_the_connection_is_tracked_too(shop):
+    shop.database.own_public()
     shop.person(NOTES)
     before = shop.dump(sequences=True)
     track(shop.books, shop.database.url)

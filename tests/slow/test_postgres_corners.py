@@ -83,7 +83,9 @@ CASES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(each, marks=[pytest.mark.postgres_since(15)] * (each == "merge")) for each in CASES]
+)
 def test_it_goes_back(shop, case):
     shop.person(BASE + CASES[case][0])
     shop.there_and_back(CASES[case][1])

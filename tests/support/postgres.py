@@ -19,6 +19,8 @@ from support.postgres_versions import VERSION, programs
 
 PASSWORD = "dummy p@ss/word"
 _LOGINS = "local all test trust\nlocal all all password\nhost all all 127.0.0.1/32 password\n"
+_PUBLIC_PRIVILEGES = """select unnest(coalesce(nspacl, acldefault('n', nspowner)))::text from pg_namespace
+  where nspname = 'public' order by 1"""
 _numbers = itertools.count()
 _session = {}
 
@@ -99,12 +101,21 @@ class Database:
             cursor = connection.execute(statements)
             return cursor.fetchall() if cursor.description else None
 
+    def own_public(self):
+        """`app` may then drop that schema, as a database's owner may from 15 on."""
+        if self.server.version < 15:
+            self.sql("alter schema public owner to app", self.superuser_url)
+
     def dump(self, sequences=False, create=False):
         """`pg_dump`, with each table's rows sorted. The positions of sequences are left out unless asked for."""
         command = [self.bin / "pg_dump", *["--create"] * create, self.superuser_url]
         done = subprocess.run(command, capture_output=True, check=True)
         unwanted = r"\\(un)?restrict |--" + ("" if sequences else r"|SELECT pg_catalog\.setval")
         text = "\n".join(line for line in done.stdout.decode().split("\n") if line and not re.match(unwanted, line))
+        if self.server.version < 15:
+            # It lists the privileges of `public` as they differ from initdb's, unless that schema was made again.
+            text = re.sub(r"\n(GRANT|REVOKE) \S+ ON SCHEMA public .*", "", text)
+            text += f"\n{self.sql(_PUBLIC_PRIVILEGES, self.superuser_url)}"
         rows = re.compile(r"(?<=FROM stdin;\n).*?(?=^\\\.$)", re.DOTALL | re.MULTILINE)
         return rows.sub(lambda match: "".join(sorted(match[0].splitlines(keepends=True))), text)
 

@@ -52,7 +52,9 @@ class Builder:
             print(f"-- rejected: {error.diag.message_primary}")
 
     def wipe(self):
-        self._random.choice((self._reset_public, self._reset_all, self._make_anew))()
+        owns_public = self.database.server.version >= 15 or self.url == self.database.superuser_url
+        resets = (self._reset_public, self._reset_all) if owns_public else ()
+        self._random.choice((*resets, self._make_anew))()
 
     def _add(self):
         self.create(self._random.choice(list(self.examples)))

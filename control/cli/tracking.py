@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @command(
     "track",
-    "takeback track ~/.config/mytool ../shared-data",
+    "takeback track ~/.config/mytool ../datasets",
     "takeback track postgresql://localhost/shop_dev",
     "takeback track",
 )
@@ -47,7 +47,7 @@ def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reas
         screen.note("No run is open. Changes count in `takeback run`, with an agent, or after `takeback checkpoint`.")
 
 
-@command("untrack", "takeback untrack ../shared-data", "takeback untrack postgresql://localhost/shop_dev")
+@command("untrack", "takeback untrack ../datasets", "takeback untrack postgresql://localhost/shop_dev")
 @click.argument("targets", nargs=-1, required=True, metavar="PATH_OR_DATABASE_URL...", callback=not_empty)
 @run_option
 def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) -> None:

@@ -97,8 +97,46 @@ def test_a_table_whose_name_is_made_up_at_run_time_is_captured_and_nothing_runs_
     shop.goes_back_to(before, redo=False)
 
 
-def test_a_write_that_was_not_foreseen_is_rolled_back_and_works_the_next_time(shop):
-    shop.person(f"""{SHOP} create function sneak(text) returns void language plpgsql as $$ begin
+@pytest.mark.parametrize(
+    "code, argument, tables",
+    [
+        ("execute 'select ' || $1", "wipe()", "users posts audit unrelated"),
+        ("execute format('select 1 where %s = 1', $1)", "wipe()", "users posts audit unrelated"),
+        ("perform query_to_xml($1, true, true, '')", "select wipe()", "users posts audit unrelated"),
+        ("perform query_to_xml('select wipe()', true, true, '')", "", "posts"),
+        ("execute format('select * from %I', $1)", "wiping", "posts"),
+        ("execute 'delete from posts where 0 < ' || quote_literal($1)", "1", "posts"),
+    ],
+)
+def test_a_statement_that_is_made_up_works_the_first_time(shop, code, argument, tables):
+    shop.person(f"""{SHOP} create function wipe() returns int language sql as 'delete from posts returning 1';
+        create view wiping as select wipe();
+        create function made_up(text) returns void language plpgsql as $$ begin {code}; end $$""")
+    before = shop.dump()
+    shop.run(f"select made_up('{argument}')")
+    assert shop.person("select * from posts") == []
+    assert touched(shop) == set(tables.split())
+    shop.goes_back_to(before, redo=False)
+
+
+def test_compiled_code_may_write_anywhere_unless_it_is_known_not_to(shop):
+    extensions = 'create extension refint; create extension moddatetime; create extension "uuid-ossp"'
+    shop.person(extensions, shop.database.superuser_url)
+    shop.person("""create table parent (id int, key uuid default uuid_generate_v4(), at timestamp);
+        create table child (parent int); insert into child values (1);
+        create trigger stamped before update on parent for each row execute function moddatetime(at);
+        create trigger cascades after delete on parent for each row
+          execute function check_foreign_key(1, 'cascade', 'id', 'child', 'parent')""")
+    before = shop.dump()
+    shop.run("insert into parent values (1)", "update parent set id = 1")
+    assert touched(shop) == {"parent"}
+    shop.run("delete from parent")
+    assert shop.person("select * from child") == []
+    shop.goes_back_to(before, redo=False)
+
+
+def test_a_write_by_a_function_that_claims_to_make_none_is_rolled_back_and_works_the_next_time(shop):
+    shop.person(f"""{SHOP} create function sneak(text) returns void stable language plpgsql as $$ begin
         execute 'select ' || $1; end $$; create function wipe() returns void language sql as 'delete from posts'""")
     before, statement = shop.dump(), "select sneak('wipe()')"
     with pytest.raises(TakebackError, match="next attempt works"):

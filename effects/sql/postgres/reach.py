@@ -1,5 +1,6 @@
 """The tables that a statement may write: also through views, rules, partitions, cascades, triggers and functions."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,7 +45,7 @@ _RELATION = f"""select json_build_object(
   'expressions', array({_USED.format("attrdef")} and objid in (select oid from pg_attrdef where adrelid = c.oid)
     union {_USED.format("constraint")} and objid in (select oid from pg_constraint where conrelid = c.oid)))
   from pg_class c where oid = """
-_ROUTINE = f"""select json_build_object('language', lanname, 'volatile', provolatile = 'v',
+_ROUTINE = f"""select json_build_object('language', lanname, 'volatile', provolatile = 'v', 'library', probin,
   'body', case when prosqlbody is null then prosrc else pg_get_function_sqlbody(p.oid) end,
   'path', (select substr(each, 13) from unnest(proconfig) each where starts_with(each, 'search_path=')),
   'tables', array(select t.objid::bigint from pg_depend f join pg_depend t using (refclassid, refobjid, deptype)
@@ -58,6 +59,14 @@ _UNNAMED = """select coalesce(json_agg(p.oid::bigint), '[]') from pg_proc p join
       where contypid >= 16384 and refclassid = 'pg_proc'::regclass
     union select evtfoid from pg_event_trigger where evtenabled <> 'D' and {}))"""
 """What a statement calls without naming it."""
+_OF_ANY_READ = f"""select to_json(array({_USED.format("rewrite")} union {_USED.format("policy")}))"""
+_HARMLESS = {
+    *("autoinc", "btree_gin", "btree_gist", "citext", "cube", "dblink", "earthdistance", "fuzzystrmatch", "hstore"),
+    *("insert_username", "isn", "lo", "ltree", "moddatetime", "pg_buffercache", "pg_prewarm", "pg_stat_statements"),
+    *("pg_trgm", "pgcrypto", "pgstattuple", "seg", "tablefunc", "tcn", "unaccent", "uuid-ossp", "_int"),
+    *("pg_cron", "pg_net", "pg_uuidv7", "pgsodium", "postgis", "postgis_raster", "vector"),
+}
+"""Libraries whose compiled functions write no table of the transaction but their extension's own."""
 
 
 @dataclass
@@ -113,6 +122,8 @@ class _Search:
         """Returns the relations that it writes by name."""
         reach, wire, written = self.reach, self._wire, set()
         reach.anywhere |= found.dynamic and may_write
+        for oid in wire.json(_OF_ANY_READ) if found.reads_unnamed else ():
+            self.call(oid, path)
         for name in found.prepared:
             text = wire.run(f"select statement from pg_prepared_statements where name = any({array([name])}::text[])")
             written |= self.code(targets.of_code(text or ""), path)
@@ -161,7 +172,9 @@ class _Search:
             self.code(targets.of_code(facts["body"]), path, facts["volatile"])
         elif facts["language"] not in ("c", "internal"):
             self.reach.anywhere |= facts["volatile"]
-        elif facts["volatile"]:  # Compiled code is taken to write only its extension's tables.
+        elif facts["volatile"]:
+            library = re.sub(r".*/|(-[\d.]+)?(\.so)?$", "", facts["library"] or "")
+            self.reach.anywhere |= facts["language"] == "c" and library not in _HARMLESS
             self.reach.written.update(facts["tables"])
             self.reach.relations.update(facts["tables"])
         for each in facts["uses"]:

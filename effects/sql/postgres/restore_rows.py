@@ -19,7 +19,7 @@ from takeback.effects.sql.postgres.triggers import INSTALLED, are_installed
 from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 MOST_BYTES_IN_QUERIES = 64 << 20
-FORCE = "--force overrides that, and redo then returns their rows."
+FORCE = "--force overrides that. Add --dry-run to see what would be lost."
 
 _NAMES = """array(select quote_ident(attname) from unnest(k.{0}key) with ordinality u (number, at)
   join pg_attribute on attrelid = k.{0}relid and attnum = number order by at)"""

@@ -26,6 +26,9 @@ _NO_VERB_AFTER = {"on", "for", "key", "or", "before", "after", "of", "grant", "r
 _NO_FUNCTIONS = {"values", "in", "exists", "any", "and", "or", "not", "as", "on", "from", "where", "select", "using"}
 _NOT_RUN = {"function", "procedure", "rule", "trigger", "policy", "view", "publication"}
 _LONGEST_NAME = 63
+_BEFORE_A_NAME = {"into", "update", "delete", "truncate", "only", "table", "exists", "copy", "."}
+_TRIGGERS_NAMES = {"tg_table_name", "tg_table_schema", "tg_relname"}
+_RUN_A_QUERY = {"query_to_xml", "query_to_xml_and_xmlschema", "ts_stat"}
 
 
 class Name(NamedTuple):
@@ -62,6 +65,8 @@ class Targets:
     """The prepared statements that it executes."""
     dynamic: bool = False
     """It makes up a statement that may write to any table."""
+    reads_unnamed: bool = False
+    """It makes up the name of something that it reads, which may be any view."""
 
 
 def of_statement(text: str) -> Targets:
@@ -109,13 +114,13 @@ class _Reader:
         self._calls: set[Name] = set()
         self._words: set[str] = set()
         self._prepared: set[str] = set()
-        self._dynamic = False
+        self._dynamic = self._reads_unnamed = False
 
     def targets(self) -> Targets:
         unnamed = any(not each.table.name.replace(_UNKNOWN, "") for each in self._writes)
         dynamic = self._dynamic or unnamed or any(_UNKNOWN in each.name for each in self._calls)
         writes, calls, words = frozenset(self._writes), frozenset(self._calls), frozenset(self._words)
-        return Targets(writes, calls, words, frozenset(self._prepared), dynamic)
+        return Targets(writes, calls, words, frozenset(self._prepared), dynamic, self._reads_unnamed)
 
     def read(self, tokens: Sequence[str], is_code: bool) -> None:
         into: Name | None = None
@@ -133,7 +138,12 @@ class _Reader:
             self._words.add(word)
             if after == "(" and at >= tables_end and (token not in _NO_FUNCTIONS or before == "."):
                 self._calls.add(Name(_identifier(_at(tokens, at - 2)) if before == "." else None, word))
-            if token == "execute" and after not in ("function", "procedure", "on"):
+            self._reads_unnamed |= _UNKNOWN in word and _leading(tokens, at) in ("from", "join", "using")
+            if token in _RUN_A_QUERY and after == "(":
+                query = _at(tokens, at + 2)
+                self._dynamic |= not query.startswith("'") or _at(tokens, at + 3) not in (",", ")")
+                self.read(tokens_of(query[1:]), is_code=False)
+            elif token == "execute" and after not in ("function", "procedure", "on"):
                 self._executes(tokens, at + 1) if is_code else self._prepared.add(_identifier(after) or "")
             elif before in _NO_VERB_AFTER:
                 continue
@@ -174,14 +184,31 @@ class _Reader:
         made = tokens_of("".join(map(_text_of, filter(None, parts))))
         self._dynamic |= not made or any(before == ";" and _UNKNOWN in word for before, word in pairwise([";", *made]))
         self.read(made, is_code=True)
+        # A part that is not quoted may be any SQL, such as a call, unless it stands where only a name can.
+        raw = tokens_of("".join(_text_of(each, name="quoted") for each in parts if each))
+        self._dynamic |= any(
+            _UNKNOWN in token and token[0] not in "'\"" and _leading(raw, at) not in _BEFORE_A_NAME
+            for at, token in enumerate(raw)
+        )
 
 
-def _text_of(expression: list[str]) -> str:
+def _leading(tokens: Sequence[str], at: int) -> str:
+    """The word that says what the name there is for."""
+    start = at - 2 if _at(tokens, at - 1) == "." and _identifier(_at(tokens, at - 2)) else at
+    before = _at(tokens, start - 1)
+    return "delete" if (_at(tokens, start - 2), before) == ("delete", "from") else before
+
+
+def _text_of(expression: list[str], name: str = _UNKNOWN) -> str:
+    """`name` stands for what is sure to be one identifier."""
     if len(expression) == 1 and expression[0].startswith("'"):
         return expression[0][1:]
     if expression[:2] == ["format", "("] and _at(expression, 2).startswith("'") and _at(expression, 3) in (",", ")"):
-        return _PLACEHOLDER.sub(lambda match: "0" if match[1] == "L" else _UNKNOWN, expression[2][1:])
-    return _UNKNOWN
+        return _PLACEHOLDER.sub(lambda match: {"L": "0", "I": name}.get(match[1], _UNKNOWN), expression[2][1:])
+    if expression[:2] in (["quote_literal", "("], ["quote_nullable", "("]):
+        return "0"
+    is_name = expression[:2] == ["quote_ident", "("] or expression[-1] in ("regclass", *_TRIGGERS_NAMES)
+    return name if is_name else _UNKNOWN
 
 
 def _at(tokens: Sequence[str], at: int) -> str:

@@ -50,7 +50,7 @@ def take(run: RunState, entry: Entry | Away | Arrived, at: str) -> None:
         case Succeeded() if _is_retried(run, entry.step):
             episode.settle_retry(run, None, at)
         case Noticed():
-            run.notice(entry.text)
+            run.notice(entry.text, entry.replaces)
         case Away():
             whereabouts.went_away(run, entry)
         case Arrived():

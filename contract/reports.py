@@ -120,6 +120,8 @@ class Succeeded(Model):
 class Noticed(Model):
     type: Literal["noticed"] = "noticed"
     text: Message
+    replaces: Message | None = Field(default=None, exclude_if=absent)
+    """An earlier notice that no longer holds."""
 
 
 class Relocated(Model):

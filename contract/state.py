@@ -293,7 +293,8 @@ class RunState(Model):
         fields = {"phase": "requested", **(payload or {}), **ask.request.signature()}
         return self.progress(at, ask.actor, ask.command, fields)
 
-    def notice(self, text: str) -> None:
+    def notice(self, text: str, replaces: str | None = None) -> None:
+        self.notices = [each for each in self.notices if each != replaces]
         if text not in self.notices:
             self.notices = [*self.notices, text][-NOTICES_KEPT:]
 

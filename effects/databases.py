@@ -31,6 +31,7 @@ FOUND = "found"
 """In an entry: the project names it, but nobody has tracked it. Its changes have the same mark."""
 TOO_LARGE = ("too_large", "database_too_large")
 _GAP = "gap"
+_WARNING = "warning"
 
 
 def engine_of(url: str) -> Any:
@@ -48,8 +49,12 @@ class Change:
     """It may be a person's, so only force reverts it."""
     found: bool = False
     after_gap: bool = False
+    is_outage: bool = False
+    """It holds no change, so to revert it restores nothing."""
 
     def label(self, cause: str | None) -> str:
+        if self.is_outage:
+            return f"Outage of {self.database}" + (f", during: {cause}" if cause else "")
         if self.after_gap:
             return f"Changes in {self.database}, since it could last be read"
         return label_of(self.database, cause)
@@ -75,6 +80,7 @@ class Databases:
             for each in log.head.databases or ():
                 is_same = identity_of(each) is not None and identity_of(each) == identity_of(database)
                 if FOUND in each and (each is known or is_same):
+                    _withdraw_warning(log, each)
                     self.remove(log, each["name"])
                 elif is_same:
                     return str(each["name"])
@@ -208,6 +214,9 @@ class Databases:
             self._ledger.add_done(log, each.effect, each.label(cause), doubtful=each.doubtful, found=each.found)
             if call:
                 log.attribute(call=call)
+        for database in log.head.databases or ():
+            if UNREAD not in database:
+                _withdraw_warning(log, database)
 
     def _snapshot(self, database: Entry, offset: int) -> Any:
         url = self.url_of(database)
@@ -255,6 +264,19 @@ def label_of(name: str, cause: str | None) -> str:
     return f"Changes in {name}" + (f", by: {cause}" if cause else "")
 
 
+def warn_unprotected(log: Transaction, name: str, why: str) -> None:
+    """The warning is withdrawn once the database can be read."""
+    log.add("noticed", text=(text := clean(f"{name} is not protected: {why}")))
+    if database := entry_in(log.head, name):
+        database[_WARNING] = text
+
+
+def _withdraw_warning(log: Transaction, database: Entry) -> None:
+    if warning := database.pop(_WARNING, None):
+        text = f"{database['name']} could not be read at the start. It is protected from when it could."
+        log.add("noticed", text=clean(text), replaces=warning)
+
+
 def _note_protection(head: Head, database: Entry) -> None:
     set_unprotected(head, database["name"], None if database["snapshot"] else database.get(UNREAD))
 
@@ -279,7 +301,7 @@ def _missed(head: Head, database: Entry, gap: Gap, counted: bool) -> list[Change
     gap.extend(counted)
     gap.checkpoint = head.checkpoints if is_due else gap.checkpoint
     database[_GAP] = asdict(gap)
-    return [Change(database["name"], Unread(database=database["name"]))] if is_due else []
+    return [Change(database["name"], Unread(database=database["name"]), is_outage=True)] if is_due else []
 
 
 def _lost(database: Entry, why: str) -> Change:

@@ -15,6 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from takeback.contract.errors import TakebackError
 from takeback.contract.journal import Action
 from takeback.contract.orders import Revert
 from takeback.contract.reports import Moved
@@ -24,6 +25,7 @@ from takeback.effects.disk import Disk
 from takeback.effects.plan import Plan
 from takeback.effects.room import once_there_is_room
 from takeback.effects.workspace import Workspace
+from takeback.store import effect_log
 from takeback.store.blobs import Damaged
 from takeback.store.durable import append_to, write_file
 from takeback.store.recorder import now
@@ -76,11 +78,18 @@ def _with_warning(run: StoredRun, order: Revert, moved: Moved) -> Moved:
     """Rows cannot be planned in that way, so the person is told."""
     if order.redo or order.action.kind != "sql" or not moved.taken:
         return moved
-    is_redone = {move["id"]: move["redo"] for move in _moves_past(run, order.action)}
+    is_redone = {move["id"]: move["redo"] for move in _moves_past(run, order.action) if _has_rows(run, move["ref"])}
     if not (older := [id for id, redone in is_redone.items() if not redone]):
         return moved
     warning = f"It was stuck while {some(older)} went back. Any row that both changed is now as this action found it."
     return moved.model_copy(update={"note": " ".join(filter(None, [moved.note, warning]))})
+
+
+def _has_rows(run: StoredRun, ref: str) -> bool:
+    """What only stands for an outage has none."""
+    with suppress(TakebackError):
+        return not (effect_log.is_outside(ref) and effect_log.load(run.recorder, ref).is_unrecorded)
+    return True
 
 
 def _mark(run: StoredRun, action: Action) -> Path:

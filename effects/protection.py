@@ -9,7 +9,7 @@ from typing import Literal
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean, printable
-from takeback.effects.databases import FOUND, UNREAD, Entry, set_unprotected
+from takeback.effects.databases import FOUND, UNREAD, Entry, set_unprotected, warn_unprotected
 from takeback.effects.sql.discovery import NamedDatabase, discover
 from takeback.effects.workspace import Workspace
 from takeback.store.closing import closed_at
@@ -19,7 +19,7 @@ from takeback.store.projects import Project
 from takeback.store.recorder import Head, Transaction
 from takeback.store.runs import StoredRun, open_attached_runs, runs_around
 
-TURNED_OFF = "`takeback untrack` has turned it off."
+TURNED_OFF = "`takeback untrack` has turned it off. `takeback track URL` turns it on."
 _EARLIER_RUNS = 5
 _PASSING = ("unreachable", "unreadable", "busy")
 """The codes of what may be over by the next try."""
@@ -69,8 +69,9 @@ def protect(workspace: Workspace, log: Transaction, environment: Mapping[str, st
     for named in discover(Path(workspace.path), environment):
         if named.name not in project.tracked:
             _add_found(workspace, log, named, project)
-    for text in warnings(targets_of(head)):
-        log.add("noticed", text=text)
+    for each in targets_of(head):
+        if each.why:
+            warn_unprotected(log, each.name, each.why)
 
 
 def follow_project(workspace: Workspace, log: Transaction) -> None:
@@ -160,7 +161,3 @@ def summary(workspace: str, targets: list[Target]) -> str:
     """Of what is protected, in one line."""
     names = (each.name + f" ({each.source})" * (each.how == "found") for each in targets if not each.why)
     return printable(", ".join([workspace, *names]))
-
-
-def warnings(targets: list[Target]) -> list[str]:
-    return [clean(f"{each.name} is not protected: {each.why}") for each in targets if each.why]

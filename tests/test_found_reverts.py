@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import socket
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,11 +16,14 @@ from support.postgres import database, postgres  # noqa: F401
 from support.s3 import BUCKET, s3  # noqa: F401
 from support.team import aws_environment
 from takeback.contract import reach, sealing, selection, stages
-from takeback.contract.settings import RecoverySettings, StoreSettings, SupervisionSettings
+from takeback.contract.settings import Policy, RecoverySettings, StoreSettings, SupervisionSettings
+from takeback.control import starting
 from takeback.control.cli.revert_view import show_result
 from takeback.control.cli.screen import Screen
+from takeback.control.cli.views import show_next
 from takeback.effects.workspace import Workspace
 from takeback.store import machine
+from takeback.store.capture import no_progress
 from takeback.store.home import Home
 from takeback.store.runs import RunSpec, StoredRun
 from takeback.store.shared.lease import Lease
@@ -54,6 +58,18 @@ def run(stored, database):
     return FoundRun(stored, database)
 
 
+@contextmanager
+def out_of_reach(database):
+    def allow(word):
+        database.sql(f"alter database {database.name} allow_connections {word}", database.server.url())
+
+    allow("false")
+    try:
+        yield
+    finally:
+        allow("true")
+
+
 def left(result):
     return [stuck.id for stuck in result.stays if stuck.needs_force]
 
@@ -64,7 +80,12 @@ def test_a_rollback_takes_the_files_and_the_undo_that_it_prints_takes_the_databa
     run.call(ADD)
     after = database.dump()
     assert run.preview("rollback")["foundUndo"] == EVERY_SQL_ACTION
+    show_next(Screen(as_json=False), run.status, "")
+    assert "see how to restore the database" in capsys.readouterr().out
     run.ask("rollback")
+    show_next(Screen(as_json=False), run.status, "")
+    offered = capsys.readouterr().out
+    assert "undo --kind sql --force" in offered and "rollback" not in offered
     result = run.result()
     assert (result.complete, result.checkpoint, left(result)) == (False, None, ["a4", "a2"])
     assert not (folder / "0002.py").exists() and database.dump() == after
@@ -249,3 +270,42 @@ def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database,
     assert not (folder / "0002.py").exists() and database.dump() == after and not run.stored.recorder.head().databases
     problems = {stuck.id: stuck.problem for stuck in result.stays}
     assert "cannot be restored" in problems["a2"] and "have stayed there" in problems["a4"] and not result.found_undo
+
+
+def test_the_way_out_is_told_when_a_migration_has_gone_back_past_stuck_rows(run, database):
+    database.sql("create table zq_notes (customer int references zq_customers)")
+    before = database.dump()
+    run.call("alter table zq_customers add zq_plan text")
+    run.call(f"delete from zq_customers; {ADD}")
+    database.sql("insert into zq_notes values (3)")
+    for cure in ("Delete or change it first", "redo it"):
+        run.ask("undo", **EVERY_SQL_ACTION)
+        assert cure in run.result().stays[0].problem
+    database.sql("delete from zq_notes")
+    run.ask("redo")
+    run.ask("undo", **EVERY_SQL_ACTION)
+    assert run.result().complete and database.dump() == before
+
+
+def test_an_outage_is_not_taken_for_changes_that_went_back(run, database):
+    before = database.dump()
+    with run.stored.recorder.transaction() as log:
+        run.workspace.begin_action(log, "It")
+        with out_of_reach(database):
+            run.workspace.cut(log, keep_counting=False)
+    run.call(ADD)
+    run.ask("rollback")
+    assert [action.label.split()[0] for action in run.result().actions] == ["Outage"]
+    run.ask("undo", **EVERY_SQL_ACTION)
+    assert (run.result().notes, database.dump()) == ([], before)
+
+
+def test_the_warning_of_the_start_is_withdrawn_once_it_can_be_read(stored, database):
+    with out_of_reach(database):
+        [warning] = starting.take_first_snapshot(stored, Policy(), no_progress)
+    run = FoundRun(stored, database, started=True)
+    run.hear()
+    assert run.status["notices"] == [warning] and "is not protected" in warning
+    run.call(ADD)
+    [notice] = run.status["notices"]
+    assert "It is protected from" in notice

@@ -221,7 +221,7 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
         await _tell_agent(operator, result)
     screen.result({**reply, **result.public()})
     show_result(screen, result, status, flag := session.flag_for(run_id))
-    show_next(screen, {**status, "foundUndo": None} if result.found_undo else status, flag)
+    show_next(screen, status, flag, said=frozenset({"undo --force"} if result.found_undo else ()))
     return 0 if result.complete else STUCK
 
 

@@ -116,7 +116,8 @@ def _show_written(screen: Screen, result: RevertResult) -> None:
 def _show_stuck(screen: Screen, stuck: StuckAction, verb: str, in_workflow: bool) -> None:
     name = stuck.id if stuck.kind == names.FILES_KIND and not in_workflow else f"{stuck.id} {stuck.label}".rstrip()
     if stuck.needs_force:  # Why is said once, for all of them.
-        screen.line(("Left ", "bold red"), f"{name}: {stuck.summary}")
+        screen.line(("Left ", "bold red"), name)
+        screen.line("    ", stuck.summary or "")
     else:
         screen.line((verb, "bold red"), f"{name}: {stuck.problem}")
 

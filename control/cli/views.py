@@ -153,8 +153,8 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     show_next(screen, status, flag)
 
 
-def show_next(screen: Screen, status: Json, flag: str) -> None:
-    """The valid commands that make sense now."""
+def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = frozenset()) -> None:
+    """The valid commands that make sense now, but for those that have just been `said`."""
     can, changed = set(status["can"]), status["anythingInEffect"] or status["attached"]
     can |= {"diff"} if changed and can else set()
     can -= set() if changed else {"rollback", "undo"}
@@ -172,13 +172,26 @@ def show_next(screen: Screen, status: Json, flag: str) -> None:
     if (undo := status.get("foundUndo")) and "undo" in can:
         can.add("undo --force")
         spelt["undo --force"] = found.command_line(undo, "")
+    if undo and status["state"] == "restored":  # They would leave the database again.
+        can -= {"rollback", "undo"}
+    can -= said
+    meanings = {**_SUGGESTIONS, "rollback": _reach_of_rollback(status)}
     offered = [name for name in _SUGGESTIONS if name in can]
     commands = {name: spelt.get(name, name) + flag + flag_naming(name.split()[0], status) for name in offered}
     if commands:
         width = max(map(len, commands.values()))
         screen.line()
         for name, command in commands.items():
-            screen.line("  ", (f"takeback {command:<{width}}", "bold"), "   ", (_SUGGESTIONS[name], "dim"))
+            screen.line("  ", (f"takeback {command:<{width}}", "bold"), "   ", (meanings[name], "dim"))
+
+
+def _reach_of_rollback(status: Json) -> str:
+    standing = [action for action in status["actions"] if action["status"] != "reverted" and action["summary"]]
+    if not all(action["reversible"] for action in standing):
+        return "take back all that can be"
+    if any(action.get("found") for action in standing):
+        return "take it back, and see how to restore the database too"
+    return _SUGGESTIONS["rollback"]
 
 
 def _can_rebuild(status: Json) -> bool:

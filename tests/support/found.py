@@ -27,10 +27,11 @@ def leaked(shown):
 
 
 class FoundRun(SealingHosted):
-    def __init__(self, stored, database):
-        starting.take_first_snapshot(stored, Policy(), no_progress)
-        [entry] = stored.recorder.head().databases
-        assert entry["found"] and entry["snapshot"], entry
+    def __init__(self, stored, database, started=False):
+        if not started:
+            starting.take_first_snapshot(stored, Policy(), no_progress)
+            [entry] = stored.recorder.head().databases
+            assert entry["found"] and entry["snapshot"], entry
         super().__init__(stored)
         self.stored, self.database, self.home = stored, database, Home(stored.home.path)
 

@@ -13,13 +13,14 @@ from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
 from takeback.effects.sql.postgres.exchange import MANY, Exchange, Way
 from takeback.effects.sql.postgres.model import Rows, TableChange
 from takeback.effects.sql.postgres.rows import Shelf, fields_of, record_of, row_of
-from takeback.effects.sql.postgres.silencing import Silence
+from takeback.effects.sql.postgres.silencing import Silence, orphaned
 from takeback.effects.sql.postgres.staging import InQueries, InTables, Stage, with_rows
 from takeback.effects.sql.postgres.triggers import INSTALLED, are_installed
 from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 MOST_BYTES_IN_QUERIES = 64 << 20
 FORCE = "--force overrides that. Add --dry-run to see what would be lost."
+_REDO_FIRST = "If a revert did that, redo it, and then try again."
 
 _NAMES = """array(select quote_ident(attname) from unnest(k.{0}key) with ordinality u (number, at)
   join pg_attribute on attrelid = k.{0}relid and attnum = number order by at)"""
@@ -113,11 +114,12 @@ class RowRestorer:
         with self._wire.reading(qualified=True):
             facts = self._wire.json(_FACTS.replace("$1", f"to_regclass({literal(side.name)})"))
         if facts is None:
-            raise Stuck(f"The table {side.name} has been dropped or renamed since.")
+            raise Stuck(f"The table {side.name} has been dropped or renamed since. {_REDO_FIRST}")
         columns = facts["columns"] = facts["columns"] or {}
         for name, type in side.columns:
             if columns.get(name, {}).get("type") != type:
-                raise Stuck(f"The column {name} of {side.name} has been dropped, renamed or given another type since.")
+                what = f"The column {name} of {side.name} has been dropped, renamed or given another type since."
+                raise Stuck(f"{what} {_REDO_FIRST}")
         key = facts["key"] if facts["key"] and set(facts["key"]) <= set(side.names) else []
         # An update cannot set these.
         key += [name for name in side.names if key and name not in key and columns[name]["identity"] == "a"]
@@ -239,9 +241,7 @@ class RowRestorer:
         if row := self._ask(f"{query} limit 1"):
             if not self._force:
                 self._check_rows(tables)
-            raise Stuck(
-                f"The row {row[:200]} of {reference['child']} now refers to a row of {table.side.name} that would go."
-            )
+            raise orphaned(row, reference["child"], table.side.name)
 
     def _exchange_somehow(self, tables: list[Exchange], hazards: set[str], silence: Silence) -> None:
         """The quickest way first."""

@@ -93,4 +93,10 @@ def _check_children(table: Exchange, key: dict[str, Any], ask: Callable[[str], s
             f" and {child} in (select {values} from {table.shape}_go except select {values} from {table.shape}_come)"
         )
     if row := ask(f"{orphans} limit 1"):
-        raise Stuck(f"The row {row[:200]} of {key['child']} now refers to a row of {table.side.name} that would go.")
+        raise orphaned(row, key["child"], table.side.name)
+
+
+def orphaned(row: str, child: str, parent: str) -> Stuck:
+    return Stuck(
+        f"The row {row[:200]} of {child} now refers to a row of {parent} that would go. Delete or change it first."
+    )

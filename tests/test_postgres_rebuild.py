@@ -263,6 +263,49 @@ def test_a_materialized_view_that_was_refreshed_follows_the_rows(owned, tmp_path
     assert owned.sql("select * from total") == [(0,)]
 
 
+@pytest.mark.parametrize("remedy", ["alter materialized view total owner to app", "refresh materialized view total"])
+def test_a_materialized_view_that_the_role_may_not_refresh_is_named(owned, tmp_path, remedy):
+    owned.sql("create table notes as select 1 as n; create view shown as table notes")
+    views = "create materialized view total as select count(*) from shown; create materialized view apart as select 1"
+    owned.sql(views, owned.superuser_url)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act("delete from notes")
+    owned.sql("refresh materialized view total; refresh materialized view apart", owned.superuser_url)
+    for _ in range(2):
+        [problem] = tracked.books.rollback()
+        assert "materialized view public.total" in problem
+        assert "apart" not in problem
+        assert owned.sql("table notes") == [(1,)]
+    owned.sql(remedy, owned.superuser_url)
+    assert not any(each.problem for each in tracked.books.preview())
+    assert tracked.books.rollback() == []
+    assert owned.sql("table total", owned.superuser_url) == [(1,)]
+
+
+def test_lost_rows_are_named_before_lesser_parts(owned, tmp_path):
+    tables = "".join(f"create table t{number} (n int); grant select on t{number} to app;" for number in range(5))
+    owned.sql(f"{tables} create table vault as select 1 as n", owned.superuser_url)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(RESET)
+    [problem] = tracked.books.rollback()
+    assert "but not the earlier rows of public.vault" in problem
+
+
+def test_making_the_schema_public_again_by_hand_holds_up_no_rollback(database, tmp_path):
+    database.sql("create table notes as select 1 as n")
+    tracked = Tracked(database, tmp_path, database.superuser_url)
+    tracked.act("drop schema public cascade")
+    database.sql("create schema public")
+    tracked.goes_back_and_forth()
+
+
+def test_a_database_that_was_dropped_behind_a_pooler_returns_at_the_first_try(owned, pgbouncer, tmp_path):
+    owned.sql("create table notes as select 1 as n")
+    tracked = Tracked(owned, tmp_path, pgbouncer.url(owned, "test"))
+    tracked.act(f"drop database {owned.name} with (force)", owned.server.url())
+    tracked.goes_back()
+
+
 def test_pg_dump_leaves_nothing_in_a_poolers_connections(owned, pgbouncer, tmp_path):
     owned.sql(SHOP)
     before = pgbouncer.state_of_connections(owned)

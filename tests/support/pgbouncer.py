@@ -30,6 +30,7 @@ pool_mode = transaction
 default_pool_size = {size}
 ; Each transaction gets another of the server's connections, if there is one.
 server_round_robin = 1
+server_login_retry = 2
 """
 
 

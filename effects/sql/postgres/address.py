@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlencode
 from takeback.contract.errors import TakebackError
 from takeback.contract.extras import needing
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.wire import FAILED, OPEN, OwnWire, literal
+from takeback.effects.sql.postgres.wire import FAILED, OPEN, NoConnectionFree, OwnWire, literal
 
 with needing("sql"):
     import psycopg
@@ -23,6 +24,9 @@ POOLER_PATIENCE = 10.0
 IDENTITY = "(select system_identifier from pg_catalog.pg_control_system()) || '/' || pg_catalog.current_database()"
 """The same for one database, by whatever address it is reached."""
 
+_USUAL_ANSWER = 1.0
+_POOLER_RETRY = 20.0
+"""A little more than PgBouncer's default `server_login_retry`."""
 _FILES = ("passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl")
 _KEPT = (
     *("host", "hostaddr", "port", "dbname", "user", "password", "options", "service"),
@@ -84,11 +88,11 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
 @contextmanager
 def connect(url: str, patience: float | None = None, **options: Any) -> Iterator[OwnWire]:
     """What is not committed is rolled back at the end. `patience` is for a pooler that has no connection free."""
-    with closing(open_connection(url, autocommit=True, **options)) as connection:
-        try:
-            wire = OwnWire(connection, patience)
-        except psycopg.Error as error:
-            raise _unreachable(url, error) from None
+    try:
+        wire = _log_in(url, patience, options) if patience or options else _log_in_unless_dropped(url)
+    except psycopg.Error as error:
+        raise _unreachable(url, error) from None
+    with closing(wire.connection):
         try:
             yield wire
         finally:
@@ -98,10 +102,32 @@ def connect(url: str, patience: float | None = None, **options: Any) -> Iterator
                     wire.run("rollback")
 
 
+def _log_in(url: str, patience: float | None, options: Mapping[str, Any]) -> OwnWire:
+    connection = open_connection(url, autocommit=True, **options)
+    try:
+        return OwnWire(connection, patience)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _log_in_unless_dropped(url: str) -> OwnWire:
+    """PgBouncer lets a client wait for two minutes for a database that has been dropped."""
+    with suppress(NoConnectionFree):
+        return _log_in(url, _USUAL_ANSWER, {})
+    try:
+        is_dropped = not _is_listed(url, POOLER_PATIENCE)
+    except (TakebackError, psycopg.Error):
+        is_dropped = False
+    if is_dropped:
+        raise psycopg.OperationalError("The database does not exist.")
+    return _log_in(url, None, {})
+
+
 @contextmanager
-def connect_beside(url: str) -> Iterator[OwnWire]:
+def connect_beside(url: str, patience: float | None = None) -> Iterator[OwnWire]:
     """To a database that every server has, and that is like a new one."""
-    with connect(url, dbname="template1") as wire:
+    with connect(url, patience, dbname="template1") as wire:
         try:
             yield wire
         finally:
@@ -111,7 +137,20 @@ def connect_beside(url: str) -> Iterator[OwnWire]:
 def exists(url: str) -> bool:
     with suppress(TakebackError), connect(url):
         return True
-    with connect_beside(url) as wire:
+    return _is_listed(url)
+
+
+def wait_for_pooler(url: str) -> None:
+    """After a login to a dropped database, PgBouncer refuses all for a while, although it has been made again."""
+    deadline = time.monotonic() + _POOLER_RETRY
+    while time.monotonic() < deadline:
+        with suppress(TakebackError), connect(url):
+            return
+        time.sleep(0.2)
+
+
+def _is_listed(url: str, patience: float | None = None) -> bool:
+    with connect_beside(url, patience) as wire:
         return bool(wire.run(f"select 1 from pg_database where datname = {literal(parameters_of(url)['dbname'])}"))
 
 

@@ -20,7 +20,15 @@ _OWNED = (
 )
 _STAGES = {"ACL": PRIVILEGES, "DEFAULT ACL": PRIVILEGES, "EVENT TRIGGER": LAST}
 _SECTIONS = {archive.PRE_DATA: BEFORE_ROWS, archive.POST_DATA: AFTER_ROWS}
-_PHRASES = {"ACL": "privileges of", "COMMENT": "comment on", "FK CONSTRAINT": "foreign key", "DEFAULT ACL": ""}
+_PHRASES = {
+    "ACL": "privileges of",
+    "COMMENT": "comment on",
+    "FK CONSTRAINT": "foreign key",
+    "DEFAULT ACL": "",
+    "TABLE ATTACH": "attachment of partition",
+    "INDEX ATTACH": "attachment of index",
+    "SEQUENCE OWNED BY": "column of sequence",
+}
 _WORDS = rf"(?:{QUOTED}|[^'\"])"
 _REMOVALS = {
     "COMMENT": (rf"({_WORDS}*?) IS E?'.*", r"\1 IS NULL;"),

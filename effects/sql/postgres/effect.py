@@ -15,7 +15,7 @@ from takeback.effects.effect import Effect, Partly, Stuck
 from takeback.effects.site import Site
 from takeback.effects.sql.overwritten import Overwritten
 from takeback.effects.sql.postgres import creating, dump_rest, forcing, restore, triggers, wording
-from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of, parameters_of
+from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of, parameters_of, wait_for_pooler
 from takeback.effects.sql.postgres.model import Step, inverse
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
@@ -202,8 +202,8 @@ class PostgresChange(Effect):
                 taken = self._part(shelf, made, in_effect, stands=in_effect)
                 why = f"All else was restored, but not {missed}.{excuse}"
                 raise Partly(why, taken, self._part(shelf, rest, in_effect, stands=not in_effect))
-        theirs = _displaced(made) and f"It has dropped or changed {_displaced(made)}, of others. Redo returns that."
-        note = " ".join(filter(None, (theirs, next(iter(overwritten.notes), None)))) or None
+        theirs = _displaced(made) and f"what others had made was dropped or changed, and is stored: {_displaced(made)}"
+        note = "; ".join(filter(None, (theirs, next(iter(overwritten.notes), None)))) or None
         return note if steps else "Its transaction was never committed."
 
     @property
@@ -219,6 +219,8 @@ class PostgresChange(Effect):
                     wire.run(self.recreate)
                 else:
                     creating.create_somehow(wire, parameters_of(url)["dbname"], str(self.locales and self.locales[0]))
+            if wire.pooled:
+                wait_for_pooler(url)
         if not locale:
             return ""
         from takeback.effects.sql.postgres import relocale

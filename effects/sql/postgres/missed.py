@@ -37,13 +37,16 @@ class Missed(dict[str, str]):
 
     def __init__(self) -> None:
         super().__init__()
+        self._of_rows: list[str] = []
         self.tables: list[TableChange] = []
         self.for_good: list[tuple[str, str]] = []
         """Those that no later attempt can make."""
 
     @property
     def lines(self) -> tuple[str, ...]:
-        return tuple(f"the {name} ({why.rstrip('. ')})" for name, why in self.items())
+        """Lost data comes first, since a message has room for only a few."""
+        names = dict.fromkeys([*(name for name, _ in self.for_good), *self._of_rows, *self])
+        return tuple(f"the {name} ({self[name].rstrip('. ')})" for name in names)
 
     @contextmanager
     def noting(self, wire: Wire, name: str) -> Iterator[None]:
@@ -60,7 +63,8 @@ class Missed(dict[str, str]):
     def add_rows(self, change: TableChange, why: str) -> None:
         side = change.new or change.old
         assert side
-        self[f"rows of {side.name}"] = why
+        self[name := f"rows of {side.name}"] = why
+        self._of_rows.append(name)
         self.tables.append(change)
 
     def restore_rows(self, wire: OwnWire, shelf: Shelf, changes: list[TableChange], force: bool) -> list[TableChange]:

@@ -83,6 +83,8 @@ class Dumps:
     """The sequences of the tables that changed, where they did not move themselves."""
     views: tuple[tuple[str, str], ...] = ()
     """The materialized views, and what tells whether they have been refreshed."""
+    stale: tuple[tuple[str, str], ...] = ()
+    """Those that an earlier attempt could not refresh, and their files."""
     lost: tuple[tuple[str, str], ...] = ()
     """Parts that an earlier attempt found that nothing can put back, and why."""
 
@@ -106,7 +108,7 @@ class Step:
     """The step that would make what was missed."""
 
     def __bool__(self) -> bool:
-        in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.lost)
+        in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.stale or self.dumps.lost)
         return bool(self.tables or self.things or self.sequences or in_dumps)
 
     def flipped(self) -> "Step":

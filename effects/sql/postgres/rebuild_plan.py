@@ -19,7 +19,7 @@ def target_of(live: Dump, expected: Dump, wanted: Dump, force: bool) -> Entries:
         now, old, new = (each.entries.get(key) for each in (live, expected, wanted))
         if same(old, new) or key == "DATABASE" or (key in _ALWAYS_THERE and not new):
             new = now
-        elif not (same(now, old) or same(now, new) or force or (key in _OF_A_NEW_DATABASE and not expected.locale)):
+        elif not (same(now, old) or same(now, new) or force or _is_only_a_place(key, expected)):
             verb, entry = "made" if old is None else "changed" if now else "dropped or renamed", old or now
             assert entry
             raise Stuck(f"Someone else has {verb} the {entry.name} since. --force overrides that.")
@@ -28,6 +28,11 @@ def target_of(live: Dump, expected: Dump, wanted: Dump, force: bool) -> Entries:
         else:
             target.pop(key, None)
     return dict(sorted(target.items(), key=lambda each: each[1].stage))
+
+
+def _is_only_a_place(key: str, expected: Dump) -> bool:
+    """Whoever makes the dropped database or its schema public again, to get going, has made nothing to lose."""
+    return (key == PUBLIC[0] and key not in expected.entries) or (key in _OF_A_NEW_DATABASE and not expected.locale)
 
 
 def differing(live: Entries, target: Entries) -> set[str]:

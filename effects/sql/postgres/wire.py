@@ -202,6 +202,10 @@ class OwnWire(PsycopgWire):
                 copy.write(chunk.replace(b"\0", b"\n"))
 
 
+class NoConnectionFree(psycopg.OperationalError):
+    pass
+
+
 def is_pooled(connection: "psycopg.Connection[Any]", patience: float | None = None) -> bool:
     """A pooler greets its client with a process id that it has made up."""
     pgconn = connection.pgconn
@@ -209,7 +213,7 @@ def is_pooled(connection: "psycopg.Connection[Any]", patience: float | None = No
     with selectors.DefaultSelector() as selector:
         selector.register(pgconn.socket, selectors.EVENT_READ)
         if not selector.select(patience):
-            raise psycopg.OperationalError("Its pooler has no connection free.")
+            raise NoConnectionFree("Its pooler has no connection free.")
     result, *_ = iter(pgconn.get_result, None)
     if result.status == ExecStatus.FATAL_ERROR:
         raise psycopg.OperationalError(result.get_error_message())

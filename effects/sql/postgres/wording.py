@@ -22,6 +22,7 @@ def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
     told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
     told += [f"lost the {name}" for step in steps if step.dumps for name, _ in step.dumps.lost]
+    told += [f"refreshed {name}" for name in _stale(steps)]
     return some(told or ["moved a sequence"])
 
 
@@ -30,7 +31,12 @@ def plan(steps: list[Step], shelf: Shelf | None = None) -> str:
     for table, (gone, came) in _row_counts(steps, shelf).items():
         verb = "restore" if gone and came else "delete" if gone else "insert"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    told += [f"refresh {name}" for name in _stale(steps)]
     return some(told or ["move a sequence"] * bool(steps), most=8)
+
+
+def _stale(steps: list[Step]) -> list[str]:
+    return [f"materialized view {_short(name)}" for step in steps if step.dumps for name, _ in step.dumps.stale]
 
 
 def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:

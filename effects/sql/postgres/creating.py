@@ -16,14 +16,16 @@ def create(beside: OwnWire, name: str, locale: str) -> None:
     beside.run(f"CREATE DATABASE {identifier(name)} TEMPLATE template0 {provider} {locale}")
 
 
-def create_somehow(beside: OwnWire, name: str, locale: str) -> None:
-    """Without its tablespace or its locale, if the server lacks them. The revert then names that."""
+def create_somehow(beside: OwnWire, name: str, locale: str) -> str:
+    """Without its tablespace or its locale, if the server lacks them. Returns the options that it took."""
     for options in (locale, locale.partition(" TABLESPACE ")[0], locale.partition(" LC_COLLATE ")[0], ""):
         try:
-            return create(beside, name, options)
+            create(beside, name, options)
+            break
         except psycopg.errors.InsufficientPrivilege as error:
             if not options:
                 raise Stuck(f"The database is gone: {message_of(error)} Create it, and roll back again.") from None
         except psycopg.Error as error:
             if not (options and is_refusal(error)):
                 raise
+    return options

@@ -217,8 +217,9 @@ class PostgresChange(Effect):
             with connect_beside(url) as wire:
                 if self.recreate:
                     wire.run(self.recreate)
-                else:
-                    creating.create_somehow(wire, parameters_of(url)["dbname"], str(self.locales and self.locales[0]))
+                elif self.locales and self.locales[0]:
+                    made_with = creating.create_somehow(wire, parameters_of(url)["dbname"], self.locales[0])
+                    locale = None if made_with == locale else locale
             if wire.pooled:
                 wait_for_pooler(url)
         if not locale:

@@ -15,7 +15,14 @@ from takeback.effects.effect import Effect, Partly, Stuck
 from takeback.effects.site import Site
 from takeback.effects.sql.overwritten import Overwritten
 from takeback.effects.sql.postgres import creating, dump_rest, forcing, restore, triggers, wording
-from takeback.effects.sql.postgres.address import connect, connect_beside, exists, message_of, parameters_of, wait_for_pooler
+from takeback.effects.sql.postgres.address import (
+    connect,
+    connect_beside,
+    exists,
+    message_of,
+    parameters_of,
+    wait_for_pooler,
+)
 from takeback.effects.sql.postgres.model import Step, inverse
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal

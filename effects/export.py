@@ -35,6 +35,10 @@ OUTSIDE = "takeback-outside"
 """The folder of an export that holds tracked paths outside the workspace, each under its absolute path."""
 _RECORDS = "the run's records"
 _BEHIND = "it was not stored after a revert, and is as it was before that"
+_DUMP_BEHIND = (
+    "it was not stored after a revert, so its dump is from before the last revert or redo."
+    " `--at start` gives it without the run's changes"
+)
 _UNTRACKED = "it lies outside the workspace, and was not tracked at that point"
 _NO_DUMP = (
     "no snapshot of it was stored. A tracked connection stores only the rows that it changes, which `takeback diff`"
@@ -236,7 +240,7 @@ class _AtPoint(_Export):
         until = time.time() if point.kind == "end" else datetime.fromisoformat(point.name).timestamp()
         moves = [at for effect in own.values() for at in self.moves_made(effect)]
         moves += [each.at / 1e9 for each in replaced_in(timeline.run.folder, timeline.read_record) if each.name == name]
-        return _BEHIND if any(timeline.moments[since].at < at <= until for at in moves) else None
+        return _DUMP_BEHIND if any(timeline.moments[since].at < at <= until for at in moves) else None
 
     def _was_reverted_unnoted(self, effect: Json, point: Point) -> bool:
         """Earlier releases did not store every database after a revert of its rows."""
@@ -395,7 +399,9 @@ class _Replaced(_Export):
                 self.result.missing[relative(each.name, self.workspace)] = why
         if later := some(each.action for each in found if not (each.snapshot or each.problem)):
             why = "nobody had written since the step before"
-            self.result.notes.append(f"No dump for {later}: {why}. --at gives a database as an action left it.")
+            self.result.notes.append(
+                f"A step of {later} has no dump: {why}. --at gives a database as an action left it."
+            )
         return [each for each in found if each.snapshot and was_there(each.snapshot)]
 
 

@@ -127,7 +127,7 @@ def test_what_a_forced_rollback_replaced_has_the_rows_of_others(bench, journaled
     copy = database.server.new_database()
     load(export("--replaced")["databases"][0], bench, copy)
     assert copy.sql("select * from t order by id") == [(1, "agent"), (2, "person")]
-    assert "not stored after a revert" in export(expect=3)["missing"][0]["reason"]
+    assert "before the last revert or redo. `--at start`" in export(expect=3)["missing"][0]["reason"]
 
 
 def test_a_tracked_connection_and_a_damaged_snapshot_give_no_dump(bench, journaled, export, database):

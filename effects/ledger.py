@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -18,11 +18,13 @@ from takeback.effects.site import Site
 from takeback.store import effect_log
 from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
-from takeback.store.recorder import LOCAL, Head, Recorder, Transaction
+from takeback.store.recorder import LOCAL, Encoded, Head, Recorder, Transaction
 from takeback.store.runs import StoredRun
 from takeback.store.vault import Vault
 
 if TYPE_CHECKING:
+    from functools import _lru_cache_wrapper
+
     from takeback.effects.effect import Effect
 
 Tables = Mapping[str, Mapping[str, Any]]
@@ -65,9 +67,11 @@ class Ledger:
         """Journal a change that is about to be made. If this raises, it must not be made."""
         site = site or self.new_site()
         self._prepare(effect)
+        label, fields = self.clean(label, LABEL_LIMIT), self.fields_of(effect, encoded=True)
         with self.recorder.transaction() as log:
             self._admit(log.head)
-            stored = self.add(log, effect, label, site.key)
+            stored = effect_log.begin(log, label, site.key, fields)
+            authors.attribute(log)
             authors.attribute_to_this_process(log)
         return Entry(self, site, stored)
 
@@ -102,13 +106,13 @@ class Ledger:
             log.add("noticed", text=self.clean(text))
 
     def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
-        return clean(text, limit, self._secrets)
+        return self._clean(text, limit) if len(text) <= limit else self._clean.__wrapped__(text, limit)
 
-    def fields_of(self, effect: "Effect") -> dict[str, Any]:
+    def fields_of(self, effect: "Effect", encoded: bool = False) -> dict[str, Any]:
         why, due = effect.irreversible, effect.due
         return {
             "kind": effect.kind,
-            "data": effect.model_dump(mode="json"),
+            "data": (encoded and _encoded(effect)) or effect.model_dump(mode="json"),
             "summary": self.clean(effect.summary),
             "irreversible": why and self.clean(why),
             "due": due and due.isoformat(),
@@ -116,8 +120,9 @@ class Ledger:
         }
 
     @cached_property
-    def _secrets(self) -> list[str]:
-        return self.vault.secrets()
+    def _clean(self) -> "_lru_cache_wrapper[str]":
+        """Labels and summaries repeat, and looking for secrets in them is slow."""
+        return lru_cache(64)(partial(clean, secrets=self.vault.secrets()))
 
     def _prepare(self, effect: "Effect") -> None:
         return None
@@ -132,11 +137,14 @@ class RunLedger(Ledger):
     def __init__(self, run: StoredRun) -> None:
         super().__init__(run.home, run.folder, run.spec.environment, run.spec.effects)
         self.run, self._lacks_environment = run, run.attached
+        self._loaded: set[str] = set()
 
     def _prepare(self, effect: "Effect") -> None:
-        from takeback.effects import kinds
+        if effect.kind not in self._loaded:
+            from takeback.effects import kinds
 
-        kinds.load(effect.kind)
+            kinds.load(effect.kind)
+            self._loaded.add(effect.kind)
         if self._lacks_environment and self.recorder.head().gate == "open":
             self.vault.adopt(os.environ)
             self._lacks_environment = False
@@ -175,8 +183,8 @@ class Entry:
 
     def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
         """Only the first counts. It need not be `durable` if the effect can find its own outcome out."""
-        fields = self._ledger.fields_of(effect) if effect else {}
-        self._end(replace(self._stored, outcome=outcome, **fields), durable)
+        stored = replace(self._stored, **self._ledger.fields_of(effect)) if effect else self._stored
+        self._end(stored.ended(outcome), durable)
 
     def nothing_changed(self, outcome: Ending = "failed") -> None:
         """It is certain that there is nothing to take back."""
@@ -193,6 +201,17 @@ class Entry:
                 log.durable = durable
                 effect_log.end(log, ended, audited)
             self._stored = ended
+
+
+def _encoded(effect: "Effect") -> Encoded | None:
+    """Only of SQL, where speed counts: pydantic's JSON would lose another kind's infinite number. The log is ASCII."""
+    if not effect.kind.startswith("sql."):
+        return None
+    try:
+        text = effect.model_dump_json()
+    except ValueError:  # A name that is not UTF-8.
+        return None
+    return Encoded(text) if text.isascii() else None
 
 
 def current() -> Ledger | None:

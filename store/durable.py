@@ -143,6 +143,15 @@ def read_hint(path: Path) -> Any:
 @contextmanager
 def locked(path: Path) -> Iterator[int]:
     """Hold an exclusive lock on a file. The kernel lets go of it when its holder dies."""
+    fd = open_locked(path)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def open_locked(path: Path) -> int:
+    """Closing it lets go of the lock."""
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:
@@ -150,6 +159,7 @@ def locked(path: Path) -> Iterator[int]:
         fd = open_private(path, os.O_RDWR)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
-        yield fd
-    finally:
+    except BaseException:
         os.close(fd)
+        raise
+    return fd

@@ -38,6 +38,12 @@ class StoredEffect:
         """It stands for a database's changes that are not known."""
         return self.kind.startswith("sql.unrecorded")
 
+    def ended(self, outcome: str) -> "StoredEffect":
+        """As `replace` would, at a tenth of its cost."""
+        same = object.__new__(StoredEffect)
+        vars(same).update(vars(self), outcome=outcome)
+        return same
+
     def public(self) -> "StoredEffect":
         """As the log, the history and viewers may know it."""
         if not self.found or self.data is None:
@@ -51,8 +57,16 @@ class StoredEffect:
     def reference(self) -> dict[str, Any]:
         """In the shape of `contract.journal.Effect`."""
         shown = self.public()
-        fields = {"ref": self.ref, "summary": shown.summary, "irreversible": shown.irreversible, "due": self.due}
-        return fields | {name: True for name in _MARKS if getattr(self, name)}
+        fields: dict[str, Any] = {
+            "ref": self.ref,
+            "summary": shown.summary,
+            "irreversible": shown.irreversible,
+            "due": self.due,
+        }
+        for name in _MARKS:
+            if getattr(self, name):
+                fields[name] = True
+        return fields
 
 
 def family_of(kind: str) -> str:
@@ -77,8 +91,10 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     stored = StoredEffect(id=id, ref=f"{LOG_REF}{log.offset}:{id}", key=key, **fields)
     head.effects = {**(head.effects or {}), stored.ref: own_id()}
     kind, reversible = family_of(stored.kind), stored.irreversible is None
-    log.add("began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now())
-    log.attribute(call=head.action if head.action and kind == "command" else id)
+    call = head.action if head.action and kind == "command" else id
+    log.add(
+        "began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now(), call=call
+    )
     revise(log, stored)
     return stored
 
@@ -94,7 +110,11 @@ def revise(log: Transaction, stored: StoredEffect) -> None:
     if stored.found and stored.data is not None and stored.outcome != "running":
         write_json(_beside(log.folder, stored), {name: getattr(stored, name) for name in _OF_A_DATABASE})
     # Without the marks that it lacks, a supervisor that an earlier release started can still read it.
-    log.add(PRIVATE_ENTRY, **{name: it for name, it in vars(stored.public()).items() if it or name not in _MARKS})
+    entry = {"type": PRIVATE_ENTRY, **vars(stored.public())}
+    for name in _MARKS:
+        if not entry[name]:
+            del entry[name]
+    log.entries.append(entry)
 
 
 def _beside(folder: Path, stored: StoredEffect) -> Path:

@@ -8,22 +8,25 @@ import json
 import mmap
 import os
 import zlib
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from takeback.contract.errors import TakebackError
-from takeback.store.durable import locked, naming, sync_file, sync_folder, write_all
+from takeback.store.durable import open_locked, sync_file, sync_folder, write_all
 from takeback.store.tenure import Tenure
 
 BATCHES_PER_READ = 100
 PRIVATE_ENTRY = "effect"
 LOCAL = "local"
 """The folder beside the log for what is known of found databases. It reaches no shared store."""
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encoder = make_encoder(None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True)
+"""`JSONEncoder` would make one for each value, which takes longer than encoding a small one does."""
+_decode = json.JSONDecoder().raw_decode
 
 
 @dataclass
@@ -82,9 +85,34 @@ class Head:
     """How many times a movable run has changed hands."""
 
 
+def _encode(value: object) -> str:
+    return "".join(_encoder(value, 0))
+
+
+def _own_head(text: str) -> Head:
+    """From `_as_json`. What that leaves out is None, as the class has it."""
+    head = object.__new__(Head)
+    head.__dict__ = _decode(text)[0]
+    return head
+
+
 def _as_json(head: Head) -> str:
     # Without its empty fields, a supervisor that an earlier release started can still read it.
     return _encode({name: value for name, value in vars(head).items() if value is not None})
+
+
+class Encoded(str):
+    """An effect's data as JSON, which both of its entries then hold as it is."""
+
+    __slots__ = ()
+
+
+def _entry_as_json(entry: dict[str, Any]) -> str:
+    if not isinstance(data := entry.get("data"), Encoded):
+        return _encode(entry)
+    rest = entry.copy()
+    del rest["data"]
+    return f'{_encode(rest)[:-1]},"data":{data}}}'
 
 
 def now() -> str:
@@ -98,7 +126,7 @@ class Transaction:
         """With this process's `last` batch, a log that has not grown since need not be read."""
         self._path, self._fd = path, fd
         if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
-            (self._end, self._committed), self.head = last, Head(**json.loads(last[1]))
+            (self._end, self._committed), self.head = last, _own_head(last[1])
         else:
             self._end, self.head = _last_batch(path, fd)
             self._committed = _as_json(self.head)
@@ -150,15 +178,18 @@ class Transaction:
             return
         self.head.batch += 1
         self._committed = _as_json(self.head)
-        body = f'{{"entries":{_encode(self.entries)},"head":{self._committed}}}'.encode()
+        body = f'{{"entries":[{",".join(map(_entry_as_json, self.entries))}],"head":{self._committed}}}'.encode()
         line = b"%08x %s\n" % (zlib.crc32(body), body)
-        with naming(self._path):
+        try:
             if os.lseek(self._fd, 0, os.SEEK_END) != self._end:
                 os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.
                 os.lseek(self._fd, self._end, os.SEEK_SET)
             write_all(self._fd, line)
             if self.durable:
                 sync_file(self._fd)
+        except OSError as error:
+            error.filename = error.filename or str(self._path)
+            raise
         if self._end == 0:
             sync_folder(self._path.parent)
         self._end += len(line)
@@ -167,24 +198,54 @@ class Transaction:
             Tenure(self._path.parent).await_upload(self._end, self.head.guard)
 
 
+class _Turn:
+    """A class, because a generator's overhead would show in each journaled write."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> Transaction:
+        recorder = self._recorder
+        self._fd = open_locked(recorder.path)
+        try:
+            self._transaction = Transaction(recorder.path, self._fd, recorder._last)
+        except BaseException:
+            os.close(self._fd)
+            raise
+        return self._transaction
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            if kind is None:
+                self._transaction.commit()
+                self._recorder._last = self._transaction.last
+        finally:
+            os.close(self._fd)
+
+
 class Recorder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._last: tuple[int, str] | None = None
 
-    @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> "AbstractContextManager[Transaction, None]":
         """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
-        with locked(self.path) as fd:
-            transaction = Transaction(self.path, fd, self._last)
-            yield transaction
-            transaction.commit()
-            self._last = transaction.last
+        return _Turn(self)
+
+    def databases(self) -> list[dict[str, Any]]:
+        """Of the head. Each tracked transaction asks, and most often there are none."""
+        last = self._last
+        try:
+            if last and '"databases":' not in last[1] and os.stat(self.path).st_size == last[0]:
+                return []
+        except FileNotFoundError:
+            return []
+        return self.head().databases or []
 
     def head(self) -> Head:
         try:
             if (last := self._last) and os.stat(self.path).st_size == last[0]:
-                return Head(**json.loads(last[1]))
+                return _own_head(last[1])
             with self.path.open("rb") as file:
                 return _last_batch(self.path, file.fileno())[1]
         except FileNotFoundError:

@@ -146,6 +146,15 @@ def test_a_write_by_a_function_that_claims_to_make_none_is_rolled_back_and_works
     shop.goes_back_to(before, redo=False)
 
 
+def test_an_update_of_one_row_returns_whole_however_long_the_row_is(shop):
+    shop.person("create table notes (id int primary key, body text); insert into notes values (1, 'a;b é')")
+    for length in (49_990, 50_000, 70_000, 1):
+        before = shop.dump()
+        shop.run(f"update notes set body = repeat('x', {length})", "update notes set body = body || 'y'")
+        assert shop.books.rollback() == []
+        same(shop.dump(), before)
+
+
 def test_a_journal_entry_that_was_written_early_gives_way_to_what_the_server_says(shop):
     shop.person(f"""{SHOP} create function undone() returns int language plpgsql as $$ begin
         delete from posts; raise 'no'; exception when others then return 1; end $$""")

@@ -2,11 +2,10 @@
 
 import json
 import tempfile
-from base64 import b64decode
-from collections import defaultdict
+from binascii import a2b_base64
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 from takeback.effects.ledger import Ledger
 from takeback.effects.sql.postgres.catalogue import Catalogue
@@ -15,6 +14,7 @@ from takeback.effects.sql.postgres.rows import CHUNK, Shelf
 
 Sides = Mapping[int, tuple[Side, Side]]
 """By oid, each table before and after."""
+_decode = json.JSONDecoder().raw_decode
 
 
 @dataclass
@@ -45,26 +45,27 @@ class Capture:
         self.first_catalogue: Catalogue | None = None
         self.broken: str | None = None
         self.xid: str | None = None
-        self._spool: Any = None
+        self._spool, self._was_marked = _Spool(ledger), False
 
     def close(self) -> None:
+        self._spool.close()
         self.shelf.close()
 
     def receive(self, message: str) -> None:
         """It is called by the driver, which would swallow an error."""
         try:
-            _, number, table, sign, encoded, *xid = message.split(" ")  # Release 0.3.0's triggers send no xid.
-            self.xid = xid[0] if xid else self.xid
-            rows = "\0".join([*json.loads(b64decode(encoded)), ""]).encode()
-            if self._spool is None:
-                self._spool = self.shelf.enter_context(_Spool(self.ledger))
-            self.add(int(number), Sent(int(table), sign == "+", self._spool.append(rows), len(rows)))
+            for piece in message.split(";"):
+                _, number, table, sign, encoded, *xid = piece.split(" ")  # Release 0.3.0's triggers send no xid.
+                self.xid = xid[0] if xid else self.xid
+                rows = "\0".join([*_decode(a2b_base64(encoded).decode())[0], ""]).encode()
+                self.add(int(number), Sent(int(table), sign == "+", self._spool.append(rows), len(rows)))
         except Exception as error:
             self.broken = f"its rows could not be kept: {error}"
 
     def add(self, number: int, piece: Sent | Mark) -> None:
         self.rewind(number - 1)
         self.pieces.append(piece)
+        self._was_marked |= isinstance(piece, Mark)
 
     def rewind(self, count: int) -> None:
         """The pieces after that many were rolled back."""
@@ -75,25 +76,34 @@ class Capture:
     @property
     def is_small(self) -> bool:
         """Whether it is whole, and no more than a few rows."""
-        return not self.broken and sum(each.size if isinstance(each, Sent) else CHUNK for each in self.pieces) < CHUNK
+        return not (self.broken or self._spool.file or self.marks)
 
     @property
     def marks(self) -> list[Mark]:
-        return [each for each in self.pieces if isinstance(each, Mark)]
+        return [each for each in self.pieces if isinstance(each, Mark)] if self._was_marked else []
+
+    @property
+    def irreversible(self) -> str | None:
+        for mark in self.marks:
+            if mark.irreversible:
+                return mark.irreversible
+        return None
 
     def sent(self, start: int | None = None, end: int | None = None) -> list[Sent]:
         """Since the last mark."""
         if start is None:
-            start = next((at for at in range(len(self.pieces), 0, -1) if isinstance(self.pieces[at - 1], Mark)), 0)
+            start = len(self.pieces)
+            while start and not isinstance(self.pieces[start - 1], Mark):
+                start -= 1
         return [each for each in self.pieces[start:end] if isinstance(each, Sent)]
 
     def changes(self, sent: list[Sent], sides: Sides) -> list[TableChange]:
-        by_table: dict[int, list[Sent]] = defaultdict(list)
+        by_table: dict[int, list[Sent]] = {}
         for each in sent:
-            by_table[each.table].append(each)
+            by_table.setdefault(each.table, []).append(each)
         changes = []
         for table, pieces in by_table.items():
-            gone, came = (self.shelf.put(self._read(pieces, added)) for added in (False, True))
+            gone, came = self.shelf.put(self._read(pieces, False)), self.shelf.put(self._read(pieces, True))
             if gone.count and came.count and _may_cancel(pieces, gone, came):
                 gone, came = self.shelf.difference(gone, came)
             if gone.count or came.count:
@@ -102,7 +112,9 @@ class Capture:
         return changes
 
     def _read(self, pieces: list[Sent], added: bool) -> Iterator[bytes]:
-        return (self._spool.get(each.start, each.size) for each in pieces if each.added == added)
+        for each in pieces:
+            if each.added == added:
+                yield self._spool.get(each.start, each.size)
 
 
 def _may_cancel(pieces: list[Sent], gone: Rows, came: Rows) -> bool:
@@ -113,15 +125,30 @@ def _may_cancel(pieces: list[Sent], gone: Rows, came: Rows) -> bool:
     return gone.size + came.size < CHUNK or order != sorted(order)
 
 
-class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+class _Spool:
+    """In memory up to a chunk. Making a `SpooledTemporaryFile` costs more than a small transaction's rows do."""
+
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__(CHUNK, dir=str(ledger.home.path))
+        self._ledger, self._held = ledger, bytearray()
+        self.file: IO[bytes] | None = None
 
     def append(self, data: bytes) -> int:
-        start = self.seek(0, 2)
-        self.write(data)
+        if self.file is None:
+            if len(self._held) + len(data) < CHUNK:
+                self._held += data
+                return len(self._held) - len(data)
+            self.file = tempfile.TemporaryFile(dir=self._ledger.home.path)  # noqa: SIM115
+            self.file.write(self._held)
+        start = self.file.seek(0, 2)
+        self.file.write(data)
         return start
 
     def get(self, start: int, size: int) -> bytes:
-        self.seek(start)
-        return self.read(size)
+        if self.file is None:
+            return bytes(self._held[start : start + size])
+        self.file.seek(start)
+        return self.file.read(size)
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()

@@ -51,7 +51,7 @@ class Stored(BaseModel):
         )
         blob = None if small or not steps else shelf.blobs.put(TypeAdapter(list[Step]).dump_json(steps), True).hex()
         shelf.commit()
-        return cls.model_construct(steps=[] if blob else steps, blob=blob)
+        return cls(steps=[] if blob else steps, blob=blob)
 
     def read(self, shelf: Shelf) -> list[Step]:
         if self.blob is None:

@@ -6,10 +6,8 @@ import zlib
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from takeback.effects.sql.postgres.model import Rows
 from takeback.effects.sql.postgres.wire import Wire, literal
@@ -26,22 +24,34 @@ _ESCAPED = re.compile(r'["\\](.)', re.DOTALL)
 _NEEDS_QUOTES = re.compile(r'[",\\() \t\n\r\f\v]|^$')
 
 
-class Shelf(ExitStack):
+class Shelf:
     """It opens the store only for rows that are too many for the journal."""
 
     def __init__(self, home: Home) -> None:
-        super().__init__()
         self.home = home
+        self._blobs: Blobs | None = None
 
-    @cached_property
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._blobs is not None:
+            self._blobs.__exit__(*error)
+
+    def close(self) -> None:
+        self.__exit__(None, None, None)
+
+    @property
     def blobs(self) -> "Blobs":
-        from takeback.store.blobs import Blobs
+        if self._blobs is None:
+            from takeback.store.blobs import Blobs
 
-        return self.enter_context(Blobs(self.home))
+            self._blobs = Blobs(self.home).__enter__()
+        return self._blobs
 
     def commit(self) -> None:
-        if "blobs" in vars(self):
-            self.blobs.commit()
+        if self._blobs is not None:
+            self._blobs.commit()
 
     def put(self, parts: Iterable[bytes]) -> Rows:
         """Each part is whole rows."""

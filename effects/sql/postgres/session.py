@@ -38,6 +38,8 @@ class Session:
         self._statements: list[str] = []
         self._assignments = Assignments()
         self._last_sides: dict[int, tuple[Side, Side] | None] = {}
+        self._last_locked: object = None
+        """The answer from which those were last brought up to date."""
         self._guesses_well = True
         """False once rows have been undone or added unseen, as by a function's exception block."""
 
@@ -45,16 +47,14 @@ class Session:
         if self._capture:
             self._capture.receive(message)
 
-    @contextmanager
-    def running(self, statement: Statement, begin: str | None) -> Iterator[None]:
-        """Around the driver's own call. `begin` starts a transaction, and is None in autocommit."""
+    def around(self, statement: Statement, begin: str | None) -> Iterator[None]:
+        """Yields once, for the driver's own call. `begin` starts a transaction, and is None in autocommit."""
         idle, kind = self.wire.status == IDLE, statement.kind
         if idle:
             self._forget()
         ledger = ledgers.current() or (self._capture.ledger if self._capture else None)
         if kind == "commit":
-            with self.committing():
-                yield
+            yield from self._around_commit()
         elif kind in ("rollback", "rewind") or ledger is None or self.wire.status == FAILED:
             self._rewound |= kind == "rewind"
             yield
@@ -75,11 +75,12 @@ class Session:
             with ledger.begin(self._effect(ledger, [], Stored(), None, statement.why), _label(statement.text)):
                 yield
         elif idle and begin is None:
-            with self._all_or_nothing(), self._captured(ledger, statement, "BEGIN"):
-                yield
+            with self._all_or_nothing():
+                yield from self._captured(ledger, statement, "BEGIN")
         else:
-            with self._captured(ledger, statement, begin if idle else None):
-                yield
+            yield from self._captured(ledger, statement, begin if idle else None)
+
+    running = contextmanager(around)
 
     @contextmanager
     def script(self, statements: tuple[Statement, ...], autocommit: bool) -> Iterator[None]:
@@ -109,9 +110,8 @@ class Session:
         with self.committing():
             self.wire.run("COMMIT")
 
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """Around the COMMIT. If the transaction cannot be journaled, it is rolled back."""
+    def _around_commit(self) -> Iterator[None]:
+        """If the transaction cannot be journaled, it is rolled back."""
         try:
             entry = self._journal() if self.wire.status == OPEN else None
         except BaseException:
@@ -134,11 +134,13 @@ class Session:
         finally:
             self._forget()
 
+    committing = contextmanager(_around_commit)
+
     def _forget(self) -> None:
         if self._capture:
             self._capture.close()
-        self._capture, self._gate, self._rewound, self._statements = None, None, False, []
-        self._assignments = Assignments()
+            self._statements, self._assignments = [], Assignments()
+        self._capture, self._gate, self._rewound = None, None, False
 
     def _roll_back(self) -> None:
         with suppress(Exception):
@@ -146,7 +148,6 @@ class Session:
                 self.wire.run("ROLLBACK")
         self._forget()
 
-    @contextmanager
     def _captured(self, ledger: Ledger, statement: Statement, begin: str | None) -> Iterator[None]:
         if self._rewound or not (self._capture or self._gate):
             self._begin(ledger, begin, statement)
@@ -243,7 +244,7 @@ class Session:
             capture.broken = "takeback's settings were reset in the middle of it."
             return
         capture.rewind(int(seen["pieces"]))
-        if any(mark.irreversible for mark in capture.marks):
+        if capture.irreversible:
             return
         for each in seen["locked"]:
             if _escaped(each, each["watched"]):
@@ -288,18 +289,20 @@ class Session:
             seen = looking()
             arrived = len(capture.pieces)
             self._check(capture, seen)
-            why = capture.broken or next((mark.irreversible for mark in capture.marks if mark.irreversible), None)
+            why = capture.broken or capture.irreversible
             if why and not self.irreversible:
                 raise _refusal(why, "The transaction was rolled back")
         except BaseException:
             if early:
                 early.nothing_changed()
             raise
-        sides = sides_of(seen["locked"])
+        same_rows = sent == arrived == len(capture.pieces)
+        if expected and same_rows and not why and seen["locked"] is self._last_locked:
+            return early
+        sides, self._last_locked = sides_of(seen["locked"]), seen["locked"]
         # A deferred constraint may wait for another transaction, whose action must then come before this one.
         self._last_sides |= {each["oid"]: None if each["defers"] else sides[each["oid"]] for each in seen["locked"]}
         if expected:
-            same_rows = sent == arrived == len(capture.pieces)
             if same_rows and not why and all(self._last_sides[oid] == both for oid, both in expected.items()):
                 return early
             self._guesses_well &= same_rows
@@ -311,9 +314,12 @@ class Session:
         """The written tables as earlier transactions found them, if this one has only changed a few rows."""
         if not (self.wire.overlaps and self._guesses_well and capture.xid and capture.is_small):
             return None
-        known = {each.table: self._last_sides.get(each.table) for each in capture.sent()}
-        found = {oid: both for oid, both in known.items() if both}
-        return found if len(found) == len(known) else None
+        found = {}
+        for each in capture.sent():
+            if (both := self._last_sides.get(each.table)) is None:
+                return None
+            found[each.table] = both
+        return found
 
     def _begin_entry(self, capture: Capture, sides: Sides, xid: str | None, why: str | None) -> Entry | None:
         steps = [step for mark in capture.marks for step in mark.steps]
@@ -325,7 +331,6 @@ class Session:
         ledger = ledgers.current() or capture.ledger
         commit = Commit(xid=xid, server_started=self._watch.server_started) if xid else None
         effect = self._effect(ledger, steps, Stored.of(capture.shelf, steps), commit, why)
-        effect.assigned = self._assignments.columns
         self._watch.note(ledger)
         return ledger.begin(effect, f"SQL: {effect.what}" if steps and not why else _label(*self._statements))
 
@@ -340,6 +345,7 @@ class Session:
             what=what,
             change=change,
             commit=commit,
+            assigned=self._assignments.columns,
             why_irreversible=why,
             schema_differs=any(step.things for step in steps),
         )

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -56,9 +57,13 @@ _MAY_READ = "has_table_privilege(coalesce(nullif(current_setting('role'), 'none'
 """Of the session's role, also within a function that runs as another."""
 
 
-def _send(sign: str, rows: str) -> str:
+def _piece(sign: str, rows: str) -> str:
     encoded = f"encode(convert_to({rows}, 'UTF8'), 'base64')"
-    return f"raise info using message = concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded}, {_XID});"
+    return f"concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded}, {_XID})"
+
+
+def _send(sign: str, rows: str) -> str:
+    return f"raise info using message = {_piece(sign, rows)};"
 
 
 def _send_all(sign: str, query: str) -> str:
@@ -71,6 +76,16 @@ def _send_all(sign: str, query: str) -> str:
       if size > 0 then {send} batch := '{{}}'; size := 0; end if;"""
 
 
+_ONE_ROW = f"""
+      batch := array(select left((t.*)::text, 50000) from takeback_old t
+        union all select left((t.*)::text, 50000) from takeback_new t limit 3);
+      if cardinality(batch) = 2 and octet_length(batch[1]) + octet_length(batch[2]) < 50000 then
+        raise info using message = concat({_piece("-", "array_to_json(array[batch[1]])::text")},
+          ';', {_piece("+", "array_to_json(array[batch[2]])::text")});
+        return null;
+      end if;
+      batch := '{{}}';"""
+"""The commonest write takes one query and one notice, where the loops would take two cursors and two notices."""
 _CAPTURE = f"""
   if tg_op = 'TRUNCATE' then
     {_send_all("-", "execute 'select row(t.*)::text from only ' || tg_relid::regclass::text || ' t'")}
@@ -78,6 +93,7 @@ _CAPTURE = f"""
     if tg_op <> 'INSERT' then {_send("-", "json_build_array(old::text)::text")} end if;
     if tg_op <> 'DELETE' then {_send("+", "json_build_array(new::text)::text")} end if;
   else
+    if tg_op = 'UPDATE' then {_ONE_ROW} end if;
     if tg_op <> 'INSERT' then {_send_all("-", "select (t.*)::text from takeback_old t")} end if;
     if tg_op <> 'DELETE' then {_send_all("+", "select (t.*)::text from takeback_new t")} end if;
   end if;"""
@@ -99,7 +115,7 @@ class Triggers:
     schema: str
     role: int
 
-    @property
+    @cached_property
     def prefix(self) -> str:
         return "takeback_" if self == INSTALLED else f"takeback_{self.role}_"
 
@@ -130,9 +146,8 @@ class Triggers:
             || set_config('takeback.pieces', '0', true) || set_config('takeback.role', '{self.role}', true);
           {_COUNTING} return {_COUNTS};
         end"""
-        look = f"""declare {_COUNTERS} begin {_COUNTING} return json_build_object(
-          'pieces', current_setting('takeback.pieces', true), 'xid', {_XID}::text,
-          'counts', {_COUNTS}, 'locked', array(
+        look = f"""declare {_COUNTERS} begin {_COUNTING} return concat(
+          current_setting('takeback.pieces', true), '/', {_XID}, '/', {_COUNTS}, '/', array_to_json(array(
             select (select json_build_object('oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', relkind,
                 'written', mode = 'RowExclusiveLock' and (relkind = 'f' or relkind = 'r' and ({_MAY_BE_WRITTEN})),
                 'defers', exists (select from pg_trigger where tgrelid = c.oid and tgdeferrable),
@@ -141,12 +156,13 @@ class Triggers:
                   where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum))
               from pg_class c where c.oid = l.relation and relkind in ('r', 'f', 'S', 'm') and relpersistence <> 't')
             from pg_lock_status() l where pid = pg_backend_pid() and relation >= 16384
-              and mode in ('RowExclusiveLock', 'AccessExclusiveLock')));
+              and mode in ('RowExclusiveLock', 'AccessExclusiveLock'))));
         end"""
         stamp = f"""declare found text := current_schemas(true)::text || {_versions(_OF_TABLES)}; begin
           if $3 <> '{{}}' then found := found || {_versions(_OF_CALLS)}; end if;
           if $5 then found := found || {_versions(_OF_INDIRECTION)}; end if;
-          return md5(found);
+          if octet_length(found) > 500 then return md5(found); end if;
+          return found;
         end"""
         rows = "".join(f" set {name} = {value}" for name, value in ROW_SETTINGS.items())
         quick = " set jit = off set enable_seqscan = off set enable_bitmapscan = off"
@@ -154,7 +170,7 @@ class Triggers:
         functions = {
             "capture": ("() returns trigger", rows, capture),
             "begin": ("() returns text", "", begin),
-            "look": ("() returns json", names + quick, look),
+            "look": ("() returns text", names + quick, look),
         }
         if self != INSTALLED:
             once = " set plan_cache_mode = force_generic_plan"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -56,11 +57,13 @@ class Watch:
         self._surprises: set[int] = set()
         """Tables that were written though no statement seemed to reach them. They are watched from then on."""
         self._identity = self.server_started = ""
-        self._noted: set[str] = set()
+        self._noted: set[Path] = set()
+        self._locked: tuple[str, list[dict[str, Any]]] = ("[]", [])
+        """The server's last list of written tables, which the next transaction's most often repeats."""
 
     @property
     def is_installed(self) -> bool:
-        return self._triggers == INSTALLED
+        return self._triggers is INSTALLED
 
     def doubt(self, *unforeseen: int) -> None:
         self._surprises.update(unforeseen)
@@ -104,7 +107,7 @@ class Watch:
             return None
         found = targets.of_statement(statement.text) if statement and self._stamps else Targets()
         expression, stamp = self._stamps.get(found, ("''", None))
-        call = f"select {self._triggers.function('begin')}() || '/' || {expression}"
+        call = f"select pg_catalog.concat({self._triggers.function('begin')}(), '/', {expression})"
         try:
             if begin:
                 answer = self._wire.run(f"{begin}; {call}")
@@ -236,11 +239,13 @@ class Watch:
         answer = self._wire.start(f"{first} select {self._triggers.function('look')}()")
 
         def finish() -> dict[str, Any]:
-            seen: dict[str, Any] = json.loads(answer() or "")
-            seen["locked"] = [each for each in seen["locked"] if each]
-            for each in seen["locked"]:
-                each["watched"] |= each["oid"] in self._added
-            return seen
+            pieces, xid, counts, text = (answer() or "").split("/", 3)
+            if text != self._locked[0]:
+                self._locked = text, [each for each in json.loads(text) if each]
+            locked = self._locked[1]
+            if self._added:
+                locked = [{**each, "watched": each["watched"] or each["oid"] in self._added} for each in locked]
+            return {"pieces": pieces, "xid": xid or None, "counts": counts, "locked": locked}
 
         return finish
 
@@ -253,7 +258,8 @@ class Watch:
             if version < OLDEST_SERVER or not counting:
                 self._identity = ""
                 raise too_old() if counting else TakebackError("unsupported", "takeback needs track_counts = on.")
-        databases = ledger.recorder.head().databases or ()
+        if not (databases := ledger.recorder.databases()):
+            return False
         tracked = [each for each in databases if not each.get("found")]
         if len(tracked) < len(databases):
             from takeback.effects import found_databases
@@ -266,14 +272,14 @@ class Watch:
         )
 
     def after_migration(self, ledger: Ledger) -> None:
-        if any(each.get("found") for each in ledger.recorder.head().databases or ()):
+        if any(each.get("found") for each in ledger.recorder.databases()):
             from takeback.effects import found_databases
 
             found_databases.after_migration(ledger)
 
     def note(self, ledger: Ledger) -> None:
         """So that closing the run removes the triggers."""
-        if (folder := str(ledger.folder)) not in self._noted and not self.is_installed:
+        if (folder := ledger.folder) not in self._noted and not self.is_installed:
             key = os.urandom(16).hex()
             fields = ledger.fields_of(PostgresTriggers(url=ledger.vault.conceal(self._url)))
             with ledger.recorder.transaction() as log:

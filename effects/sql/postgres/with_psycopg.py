@@ -85,7 +85,7 @@ class _Hooks:
 
     def statements(self, query: Any) -> tuple[Statement, ...]:
         if isinstance(query, bytes):
-            query = query.decode(self._connection.info.encoding)
+            query = query.decode("ascii" if query.isascii() else self._connection.info.encoding)
         return split(query if isinstance(query, str) else psycopg.sql.as_string(query, self._connection))
 
     @contextmanager

@@ -100,17 +100,20 @@ def _without_secrets(row: str, columns: Sequence[str]) -> str:
 
 
 def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, int]]:
-    gone, came = Counter[str](), Counter[str]()
-    for change in (each for step in steps for each in step.tables):
-        old, new = change.old, change.new
-        if old and new and change.holds == "changed":
-            gone.update({new.name: old.rows.count})
-            came.update({new.name: new.rows.count})
-        elif old and new and change.holds == "all" and shelf:
-            only_old, only_new = _beside_new_columns(shelf, old, new, change.kept)
-            gone.update({new.name: only_old})
-            came.update({new.name: only_new})
-    return {table: (gone[table], came[table]) for table in gone if gone[table] or came[table]}
+    counts: dict[str, tuple[int, int]] = {}
+    for step in steps:
+        for change in step.tables:
+            old, new = change.old, change.new
+            if old and new and change.holds == "changed":
+                gone, came = old.rows.count, new.rows.count
+            elif old and new and change.holds == "all" and shelf:
+                gone, came = _beside_new_columns(shelf, old, new, change.kept)
+            else:
+                continue
+            if gone or came:
+                earlier = counts.get(new.name, (0, 0))
+                counts[new.name] = earlier[0] + gone, earlier[1] + came
+    return counts
 
 
 def _beside_new_columns(shelf: Shelf, old: Side, new: Side, kept: Sequence[tuple[int, int]]) -> tuple[int, int]:
@@ -127,6 +130,8 @@ def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, s
     """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
     told: list[tuple[str, str]] = []
     for step in steps:
+        if not (step.things or step.dumps):
+            continue
         if entries := _entries(shelf, step):
             changed = [("alter" if a and b else "create" if b else "drop", e) for a, b in entries if (e := a or b)]
             changed.sort(key=lambda each: (not each[1].table, not each[1].subject))

@@ -309,3 +309,15 @@ def test_the_warning_of_the_start_is_withdrawn_once_it_can_be_read(stored, datab
     run.call(ADD)
     [notice] = run.status["notices"]
     assert "It is protected from" in notice
+
+
+def test_the_printed_undo_takes_the_newer_rows_that_were_left_before_their_migration(run, database):
+    run.call(ADD)
+    before = database.dump()
+    run.call("alter table zq_customers add zq_plan text")
+    run.call("delete from zq_customers")
+    for _ in range(2):
+        run.ask("undo")
+    assert left(run.result()) == ["a4"]
+    run.ask("undo", **run.result().found_undo)
+    assert run.result().complete and database.dump() == before

@@ -33,7 +33,7 @@ _MOST_LISTED = 20
 @click.option("--replaced", is_flag=True, help="Every version of a file or database that a revert or a redo replaced.")
 @run_option
 def export(session: "Session", dest: str, point: str | None, replaced: bool, run_id: str | None) -> int:
-    """Copy stored files, and dumps of databases, into a new or empty folder.
+    """Copy stored files and database dumps into an empty folder.
 
     With neither flag, they are as the run last left them. It reads only the store, so it needs neither Temporal
     nor the workspace, and works on a closed run until `gc` drops it. It exits 3 if something is missing.

@@ -14,7 +14,7 @@ from temporalio.exceptions import ApplicationError
 
 from support.plugged import Desk, chain, eventually, replay
 from support.project import until
-from support.served import with_own_namespace
+from support.served import namespace, with_own_namespace
 from takeback import RecoveryPlugin, TakebackError
 from takeback.worker.encryption import Encryption, encrypted
 from takeback.worker.keys import FILE_VARIABLE, KEY_VARIABLE, Keys
@@ -86,11 +86,14 @@ async def test_another_codec_works_inside_and_failures_are_hidden_again_when_pas
     assert "moving" in failure.message
 
 
-async def test_a_plugins_history_holds_nothing_in_the_clear(shared_server, client, monkeypatch):
+async def test_a_plugins_history_holds_nothing_in_the_clear(shared_server, temporal_cli, monkeypatch):
+    # In the shared namespace, a run that the other tests cannot read would stop their lists.
+    own = namespace(temporal_cli, shared_server["address"])
+    client = await Client.connect(shared_server["address"], namespace=own)
     monkeypatch.setenv(KEY_VARIABLE, OLD)
     with pytest.raises(TakebackError, match="Give RecoveryPlugin to the client"):
         Desk(client).worker()
-    desk = Desk(await Client.connect(shared_server["address"], plugins=[RecoveryPlugin()]))
+    desk = Desk(await Client.connect(shared_server["address"], namespace=own, plugins=[RecoveryPlugin()]))
     desk.world.fail("book private-b")
     async with desk.worker(plugin=False):
         run = await desk.start("Trip", "book private-a", "continue", "book private-b")

@@ -19,6 +19,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from support import shop
 from support.plugged import Desk, chain
+from support.served import namespace
 from takeback import RecoveryPlugin
 from takeback.interceptors.activity_step import bounded
 
@@ -40,9 +41,11 @@ class Squeeze(PayloadCodec):
 
 
 @pytest.mark.parametrize("cached", [0, 10])
-async def test_the_journal_crosses_through_the_users_codec(shared_server, cached):
+async def test_the_journal_crosses_through_the_users_codec(shared_server, temporal_cli, cached):
     converter = replace(pydantic_data_converter, payload_codec=Squeeze())
-    desk = Desk(await Client.connect(shared_server["address"], data_converter=converter, plugins=[RecoveryPlugin()]))
+    address = shared_server["address"]
+    own = namespace(temporal_cli, address)  # The other tests' lists could not read this run.
+    desk = Desk(await Client.connect(address, namespace=own, data_converter=converter, plugins=[RecoveryPlugin()]))
     desk.world.fail("book b", 3)
     async with desk.worker(plugin=None, max_cached_workflows=cached):
         run = await desk.start("Trip", f"book {SECRET}", "continue", "book a", "book b")

@@ -10,10 +10,9 @@ import pytest
 from support.housekeeping import Work
 from support.planted import leaked, secret
 from takeback.contract.settings import AgentSettings
-from takeback.control.cli import journal
-from takeback.control.cli.session import Session
 from takeback.control.console.redactor import Redactor
 from takeback.control.interactive.noting_secrets import SecretNotes
+from takeback.control.tracking import append_to
 from takeback.store.home import Home
 from takeback.store.run_secrets import batches_for_history
 from takeback.store.runs import Job, StoredRun
@@ -40,7 +39,7 @@ def assert_hidden_before_and_after_closing(run, text):
 def test_the_variables_of_a_checkpoint_stay_hidden(work, monkeypatch):
     with monkeypatch.context() as shell:
         shell.setenv("X_TOKEN", secret("variable"))
-        journal.append_to(Session(True, {}), work.run, lambda workspace, log: workspace.checkpoint(log, "a"))
+        append_to(work.run, lambda workspace, log: workspace.checkpoint(log, "a"))
     assert_hidden_before_and_after_closing(work.run, secret("variable"))
 
 

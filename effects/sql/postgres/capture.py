@@ -139,6 +139,7 @@ class _Spool:
                 return len(self._held) - len(data)
             self.file = tempfile.TemporaryFile(dir=self._ledger.home.path)  # noqa: SIM115
             self.file.write(self._held)
+            self._held.clear()
         start = self.file.seek(0, 2)
         self.file.write(data)
         return start

@@ -162,3 +162,10 @@ def test_one_that_is_tracked_under_another_name_is_not_found_besides(database, t
     (alias := tmp_path / "sockets").symlink_to(database.url.partition("host=")[2].partition("&")[0])
     track(tmp_path, f"{database.url}&host={alias}")
     assert len(AgentCalls(tmp_path, DATABASE_URL=database.url).head.databases) == 1
+
+
+def test_a_summary_names_deleted_rows_first(agent, database):
+    database.sql("; ".join(f"create table {name} (id int)" for name in "abc"))
+    with agent.call():
+        database.sql("; ".join([*(f"insert into {name} values (1)" for name in "abc"), "delete from notes"]))
+    assert agent.effects[0].summary.startswith("deleted 2 rows in notes, inserted 1 row in")

@@ -113,7 +113,8 @@ def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, 
             if gone or came:
                 earlier = counts.get(new.name, (0, 0))
                 counts[new.name] = earlier[0] + gone, earlier[1] + came
-    return counts
+    # A summary has room for only a few, so the tables that lose most come first.
+    return dict(sorted(counts.items(), key=lambda each: each[1][1] - each[1][0]))
 
 
 def _beside_new_columns(shelf: Shelf, old: Side, new: Side, kept: Sequence[tuple[int, int]]) -> tuple[int, int]:

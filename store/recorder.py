@@ -8,7 +8,6 @@ import json
 import mmap
 import os
 import zlib
-from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -24,9 +23,7 @@ BATCHES_PER_READ = 100
 PRIVATE_ENTRY = "effect"
 LOCAL = "local"
 """The folder beside the log for what is known of found databases. It reaches no shared store."""
-_encoder = make_encoder(None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True)
-"""`JSONEncoder` would make one for each value, which takes longer than encoding a small one does."""
-_decode = json.JSONDecoder().raw_decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass
@@ -85,17 +82,6 @@ class Head:
     """How many times a movable run has changed hands."""
 
 
-def _encode(value: object) -> str:
-    return "".join(_encoder(value, 0))
-
-
-def _own_head(text: str) -> Head:
-    """From `_as_json`. What that leaves out is None, as the class has it."""
-    head = object.__new__(Head)
-    head.__dict__ = _decode(text)[0]
-    return head
-
-
 def _as_json(head: Head) -> str:
     # Without its empty fields, a supervisor that an earlier release started can still read it.
     return _encode({name: value for name, value in vars(head).items() if value is not None})
@@ -126,7 +112,7 @@ class Transaction:
         """With this process's `last` batch, a log that has not grown since need not be read."""
         self._path, self._fd = path, fd
         if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
-            (self._end, self._committed), self.head = last, _own_head(last[1])
+            (self._end, self._committed), self.head = last, Head(**json.loads(last[1]))
         else:
             self._end, self.head = _last_batch(path, fd)
             self._committed = _as_json(self.head)
@@ -245,7 +231,7 @@ class Recorder:
     def head(self) -> Head:
         try:
             if (last := self._last) and os.stat(self.path).st_size == last[0]:
-                return _own_head(last[1])
+                return Head(**json.loads(last[1]))
             with self.path.open("rb") as file:
                 return _last_batch(self.path, file.fileno())[1]
         except FileNotFoundError:

@@ -51,6 +51,7 @@ class Postgres:
             self._call("initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8")
             (self.data / "pg_hba.conf").write_text(_LOGINS)
         options = f"-c listen_addresses={self.host} -c fsync={fsync} -p {self.port} -k {self.sockets}"
+        options += " -c autovacuum=off"  # It commits at moments of its own, and some tests depend on who has committed.
         self._call("pg_ctl", "start", "--wait", "--log", self.sockets / "log", "--options", options)
 
     def url(self, database="postgres", user="test"):

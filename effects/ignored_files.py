@@ -31,7 +31,7 @@ class Listed(NamedTuple):
 
 def list_ignored(snapshot: Snapshot, scope: Scope) -> dict[str, Listed]:
     """The shallowest first, and only so many. No caches, packages or build outputs."""
-    if not scope.settings.ignore:
+    if all(pattern.startswith("!") for pattern in scope.settings.ignore):  # Those only protect.
         return {}
     due = deque(path for path, _ in snapshot.ignored_in(scope.workspace, MOST_LISTED))
     listed, room, mount_points = {}, MOST_LISTED - len(due), mounts.mounted()

@@ -36,9 +36,7 @@ def hooked(project: Project) -> Callable[[int], float]:
     return call
 
 
-def compare(
-    what: str, calls: list[Callable[[int], float]], meanwhile: Callable[[], object], target: float | None = 1.0
-) -> None:
+def compare(what: str, calls: list[Callable[[int], float]], meanwhile: Callable[[], object]) -> None:
     """The two sides take turns, so that they share the machine's moods."""
     times: list[list[float]] = [[], []]
     for number in range(CALLS):
@@ -47,7 +45,7 @@ def compare(
             time.sleep(0.1)
             taken.append(call(number))
     bare, found = map(median, times)
-    Figure(f"{what}: what it adds to a call of {bare * 1000:.0f} ms, beside 20 ms", found - bare, BUDGET, target).show()
+    Figure(f"{what}: what it adds to a call of {bare * 1000:.0f} ms, beside 20 ms", found - bare, BUDGET, 1.0).show()
 
 
 def run(scratch: Path) -> None:
@@ -91,6 +89,6 @@ def run(scratch: Path) -> None:
         with psycopg.connect(url, autocommit=True) as app:
             compare("the same, with writes to another database", calls, write_elsewhere)
             compare("the same, with reads of this one", calls, lambda: app.execute("select 1"))
-            compare("the same, with both", calls, lambda: (app.execute("select 1"), write_elsewhere()), None)
+            compare("the same, with both", calls, lambda: (app.execute("select 1"), write_elsewhere()))
         assert database.name.encode() in found.call(TAKEBACK, "track", "--json")
         assert b'"sql"' not in found.call(TAKEBACK, "log", "--json")

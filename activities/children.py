@@ -6,7 +6,7 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT, Found, find, taker_of_requests
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, Found, find, taker_of_requests
 from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.text import some

@@ -3,17 +3,18 @@
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.effects import outside, protection
-from takeback.effects.ledger import RunLedger
-from takeback.store import credentials
-from takeback.store.cleanup import cleaning, lock_in
-from takeback.store.closing import closed_at, note_closed
-from takeback.store.durable import write_file
+from takeback.effects.base import reverter
+from takeback.effects.base.recorder import RunLedger
+from takeback.effects.tracking import protection
 from takeback.store.home import Home
-from takeback.store.owners import STEPS, Owner, owners
-from takeback.store.runs import StoredRun
-from takeback.store.tenure import Tenure
-from takeback.supervision import steering
+from takeback.store.maintenance.owners import STEPS, Owner, owners
+from takeback.store.runs.cleanup_lock import cleaning, lock_in
+from takeback.store.runs.closed_marker import closed_at, note_closed
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.secrets import credential_files
+from takeback.store.system.atomic_files import write_file
+from takeback.supervision.process import control
 
 _PURGED = "purged"
 """In a movable run's `shared/`: this machine has nothing more to delete from the bucket."""
@@ -28,7 +29,7 @@ def close(run: StoredRun) -> None:
     finally:
         with cleaning(run):
             try:
-                outside.forget_all(RunLedger(run))
+                reverter.forget_all(RunLedger(run))
             finally:
                 run.retire()
 
@@ -36,12 +37,12 @@ def close(run: StoredRun) -> None:
 def close_late(run: StoredRun, since: float) -> None:
     """Close a run that Temporal calls closed, although this machine never got or never finished that order."""
     if terms := Tenure(run.folder).terms:
-        from takeback.store.shared.run import SharedRun
-        from takeback.supervision import arrival
+        from takeback.store.shared.uploader import SharedRun
+        from takeback.supervision.failover import adoption
 
         with suppress(TakebackError):  # Now, since only the run's own environment may open the bucket.
             SharedRun.of(run).purge()
-        arrival.leave(run, terms.epoch)
+        adoption.leave(run, terms.epoch)
     else:
         with lock_in(run, "orders.lock"):
             close(run)
@@ -66,8 +67,8 @@ def clean_up_closed(home: Home) -> list[str]:
 
 def _clean_up_after(owner: Owner) -> None:
     if owner.kind == STEPS:
-        if credentials.files_in(owner.folder) and owner.standing().state == "closed":
-            credentials.remove_from(owner.folder)
+        if credential_files.files_in(owner.folder) and owner.standing().state == "closed":
+            credential_files.remove_from(owner.folder)
     elif owner.run_id is None:
         return
     elif Tenure(owner.folder).terms:
@@ -85,18 +86,18 @@ def end_recording(run: StoredRun) -> None:
         log.head.snapshot = None
         log.head.hooked = None  # So that no conversation opens it again.
     if was_held:
-        steering.release(run)
+        control.release(run)
 
 
 def _clean_up_after_movable(owner: Owner) -> None:
     purged = Tenure(owner.folder).folder / _PURGED
     if purged.exists():
         return
-    from takeback.store.shared.run import SharedRun
-    from takeback.supervision import arrival
+    from takeback.store.shared.uploader import SharedRun
+    from takeback.supervision.failover import adoption
 
     run = owner.run
-    with arrival.turn(run):
+    with adoption.turn(run):
         if owner.standing().state != "closed":  # It had only left, and has come back.
             return
         run.retire()

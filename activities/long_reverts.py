@@ -5,19 +5,20 @@ from collections.abc import Callable
 from functools import partial
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.model.orders import Revert, RevertSeveral, Search
+from takeback.contract.model.reports import Moved
 from takeback.contract.models import Json
-from takeback.contract.orders import Revert, RevertSeveral, Search
-from takeback.contract.reports import Moved
-from takeback.effects import folding, moves, orders, overtaken, searching
-from takeback.effects.workspace import Workspace
-from takeback.store.runs import StoredRun
+from takeback.effects.revert import archive_search, batch, dispatch, out_of_order
+from takeback.effects.tracking import revert_status
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs.stored_run import StoredRun
 
 _TURN = 10.0
 """Seconds after which it takes on no further action, so that the status moves and a worker can shut down."""
 
 
 def search(run: StoredRun, fields: Json) -> Json:
-    return searching.search(Workspace(run), Search.model_validate(fields)).wire()
+    return archive_search.search(Workspace(run), Search.model_validate(fields)).wire()
 
 
 def revert_several(run: StoredRun, fields: Json, revert_one: Callable[[StoredRun, Json], Json]) -> list[Json]:
@@ -25,8 +26,8 @@ def revert_several(run: StoredRun, fields: Json, revert_one: Callable[[StoredRun
     order = RevertSeveral.model_validate(fields)
     if not order.actions:
         for action in order.staying:
-            moves.note_stuck(run, action.id, action.label, action.problem or "It is irreversible.")
-        moves.note_over(run)
+            revert_status.note_stuck(run, action.id, action.label, action.problem or "It is irreversible.")
+        revert_status.note_over(run)
         return []
     singles, deadline = order.singly(), time.monotonic() + _TURN
     mover = _Mover(Workspace(run), singles)
@@ -36,7 +37,7 @@ def revert_several(run: StoredRun, fields: Json, revert_one: Callable[[StoredRun
             if order.spares:  # The agent lives, and stands still for each write.
                 results.append(revert_one(run, single.wire()))
             else:
-                results.append(moves.noted(run, single, partial(mover.result, index)).wire())
+                results.append(revert_status.noted(run, single, partial(mover.result, index)).wire())
             if len(results) >= len(mover.results) and (mover.must_stop or time.monotonic() > deadline):
                 break
     except (TakebackError, OSError):
@@ -55,9 +56,9 @@ class _Mover:
 
     def result(self, index: int) -> Moved:
         if index == len(self.results):
-            folded = folding.move(self._workspace, self._singles[index:])
+            folded = batch.move(self._workspace, self._singles[index:])
             pairs = zip(self._singles[index:], folded.results, strict=False)
-            noted = [overtaken.noted(self._workspace.run, single, moved) for single, moved in pairs]
-            self.results += noted or [orders.move(self._workspace, self._singles[index])]
+            noted = [out_of_order.noted(self._workspace.run, single, moved) for single, moved in pairs]
+            self.results += noted or [dispatch.move(self._workspace, self._singles[index])]
             self.must_stop = not folded.is_noted
         return self.results[index]

@@ -2,7 +2,7 @@
 
 from temporalio import activity
 
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 
 

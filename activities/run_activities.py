@@ -8,28 +8,29 @@ from typing import Any
 
 from temporalio import activity
 
-from takeback.activities import closing, long_reverts, queued_messages, sharing
+from takeback.activities import closing, long_reverts, movable_runs, queued_messages
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
-from takeback.contract.calls import StoreCall
 from takeback.contract.errors import TakebackError
+from takeback.contract.model.activity_payloads import StoreCall
+from takeback.contract.model.orders import Mark, Revert
+from takeback.contract.model.reports import Question
 from takeback.contract.models import Json
-from takeback.contract.orders import Mark, Revert
-from takeback.contract.reports import Question
-from takeback.effects import moves, orders, tool_calls
-from takeback.effects.workspace import Workspace
-from takeback.store import effect_log, saved_state
-from takeback.store.blobs import Blobs
-from takeback.store.durable import locked
+from takeback.effects.revert import dispatch
+from takeback.effects.tracking import mcp_calls, revert_status
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.recorder import BATCHES_PER_READ
-from takeback.store.run_secrets import batches_for_history
-from takeback.store.runs import StoredRun
-from takeback.store.tenure import Tenure
-from takeback.supervision import sparing, steering
-from takeback.supervision.launch import SIGN_OF_LIFE_EVERY
-from takeback.supervision.lease import LeaseWatch
+from takeback.store.runs import effect_log, saved_state
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.log import BATCHES_PER_READ
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.secrets.run_secrets import batches_for_history
+from takeback.store.system.atomic_files import locked
+from takeback.supervision.process import control, pause_for_revert
+from takeback.supervision.process.heartbeat import LeaseWatch
+from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY
 
 WATCH_FOR = 3600.0
 _SLOWEST_POLL = 0.26
@@ -41,11 +42,11 @@ Activity = Callable[[Json], Awaitable[Json]]
 
 def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
     if for_revert and run.recorder.head().gate == "open":
-        tool_calls.interrupt(run)
-    steering.adopt(run)
+        mcp_calls.interrupt(run)
+    control.adopt(run)
     if not run.attached and run.recorder.head().lent:  # A revert has used up its attempts.
-        sparing.wake(run)
-    moves.note_over(run)  # A run takes no request in the middle of a revert.
+        pause_for_revert.wake(run)
+    revert_status.note_over(run)  # A run takes no request in the middle of a revert.
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}
@@ -62,23 +63,23 @@ def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
 
 
 def _settle(run: StoredRun, expected: Json) -> None:
-    steering.abandon(run, expected["launch"])
+    control.abandon(run, expected["launch"])
     if expected["is_free"]:
         if not run.attached and run.recorder.head().lent:
-            sparing.wake(run)
-        steering.release(run)
+            pause_for_revert.wake(run)
+        control.release(run)
 
 
 def _launch(run: StoredRun, order: int | Json) -> None:
     """A plain command's order is only the launch's number."""
-    steering.launch_again(run, **order if isinstance(order, dict) else {"launch": order})
+    control.launch_again(run, **order if isinstance(order, dict) else {"launch": order})
 
 
 def _checkpoint(run: StoredRun, order: Json) -> None:
     mark = Mark.model_validate(order)
     head = run.recorder.head()
     if run.attached and head.gate == "held" and head.last_request != mark.request:
-        steering.release(run)  # A run that is taken over gives no such order, so its hand-back could not be written.
+        control.release(run)  # A run that is taken over gives no such order, so its hand-back could not be written.
     with run.recorder.transaction() as log:
         if log.head.last_request != mark.request:
             log.head.last_request = mark.request
@@ -88,11 +89,11 @@ def _checkpoint(run: StoredRun, order: Json) -> None:
 def _revert(run: StoredRun, fields: Json) -> Json:
     order = Revert(**fields)
     if not order.spares:
-        return moves.noted(run, order, lambda: orders.move(Workspace(run), order)).wire()
+        return revert_status.noted(run, order, lambda: dispatch.move(Workspace(run), order)).wire()
     try:
-        return orders.move(Workspace(run), order, lambda: sparing.standing_still(run)).wire()
+        return dispatch.move(Workspace(run), order, lambda: pause_for_revert.standing_still(run)).wire()
     finally:
-        sparing.wake(run)
+        pause_for_revert.wake(run)
 
 
 def _seal(run: StoredRun, archive: Json) -> str:
@@ -110,17 +111,17 @@ def _unseal(run: StoredRun, ref: str) -> object:
 _OPERATIONS: dict[str, Operation] = {
     names.READ_ACTIVITY: lambda run, _: None,
     names.DRAIN_ACTIVITY: _drain,
-    names.INSPECT_ACTIVITY: lambda run, question: orders.inspect(Workspace(run), Question(**question)).wire(),
-    names.HOLD_ACTIVITY: lambda run, _: steering.freeze(run),
-    names.SPARE_ACTIVITY: lambda run, _: sparing.hold(run),
-    names.STOP_ACTIVITY: lambda run, order: steering.stop(run, **order or {}),
+    names.INSPECT_ACTIVITY: lambda run, question: dispatch.inspect(Workspace(run), Question(**question)).wire(),
+    names.HOLD_ACTIVITY: lambda run, _: control.freeze(run),
+    names.SPARE_ACTIVITY: lambda run, _: pause_for_revert.hold(run),
+    names.STOP_ACTIVITY: lambda run, order: control.stop(run, **order or {}),
     names.LAUNCH_ACTIVITY: _launch,
-    names.RELEASE_ACTIVITY: lambda run, _: steering.release(run),
+    names.RELEASE_ACTIVITY: lambda run, _: control.release(run),
     names.CHECKPOINT_ACTIVITY: _checkpoint,
     names.REVERT_ACTIVITY: _revert,
     names.REVERT_SEVERAL_ACTIVITY: lambda run, order: long_reverts.revert_several(run, order, _revert),
     names.SEARCH_ACTIVITY: long_reverts.search,
-    names.DELIVER_ACTIVITY: lambda run, ref: orders.deliver(Workspace(run), ref).wire(),
+    names.DELIVER_ACTIVITY: lambda run, ref: dispatch.deliver(Workspace(run), ref).wire(),
     names.SEAL_ACTIVITY: _seal,
     names.UNSEAL_ACTIVITY: _unseal,
     names.SETTLE_ACTIVITY: _settle,
@@ -152,7 +153,7 @@ def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
                 saved_state.sync(run.folder)
             # An attempt that Temporal has given up on may still be at work. A slow mail server holds up no order.
             with locked(run.folder / ("outbox.lock" if name == names.DELIVER_ACTIVITY else "orders.lock")):
-                with sharing.under_lease(run, name):
+                with movable_runs.under_lease(run, name):
                     value = operation(run, call.argument)
                 is_gone = name == names.CLOSE_ACTIVITY and Tenure(run.folder).terms
                 return {} if is_gone else _result(run, call, value)
@@ -179,7 +180,7 @@ def _watch(home: Home) -> Activity:
                     checked = time.monotonic()
                     activity.heartbeat()
                     if lease.is_lost():
-                        await in_thread(lambda: steering.adopt(run))
+                        await in_thread(lambda: control.adopt(run))
                 await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))
         return await in_thread(lambda: _result(_stored_run(home, call), call, None))
 
@@ -217,5 +218,5 @@ def _check_up_to_date(run: StoredRun, call: StoreCall) -> None:
 
 def _result(run: StoredRun, call: StoreCall, value: object) -> Json:
     batches = [] if activity.info().activity_type == names.SEAL_ACTIVITY else batches_for_history(run, call.log_offset)
-    sharing.upload(run)
+    movable_runs.upload(run)
     return {"value": value, "batches": batches, "more": len(batches) == BATCHES_PER_READ}

@@ -7,13 +7,13 @@ from temporalio import activity
 
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
-from takeback.contract.book import step_names
 from takeback.contract.models import Json
-from takeback.effects.ledger import Tables
-from takeback.effects.step_ledger import StepLedger
-from takeback.store.durable import locked
+from takeback.contract.plugin.step_log import step_names
+from takeback.effects.base.recorder import Tables
+from takeback.effects.base.step_recorder import StepLedger
 from takeback.store.home import Home
-from takeback.store.owners import STEPS, names_in
+from takeback.store.maintenance.owners import STEPS, names_in
+from takeback.store.system.atomic_files import locked
 
 
 def step_effects_activity(tables: Tables) -> Callable[[Json], Awaitable[Json]]:

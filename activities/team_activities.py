@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from takeback.activities import closing, sharing
+from takeback.activities import closing, movable_runs
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.activities.run_activities import Activity
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.store.durable import locked
 from takeback.store.home import Home
-from takeback.store.machine import own_name, place_of
+from takeback.store.machine_id import own_name, place_of
 from takeback.store.policy_files import load_notify_settings
-from takeback.store.runs import StoredRun
-from takeback.supervision import steering
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.atomic_files import locked
+from takeback.supervision.process import control
 
 if TYPE_CHECKING:
     from takeback.store.shared.bucket import Bucket
@@ -33,7 +33,7 @@ def machine_activities(home: Home) -> list[Activity]:
         """That it is served at all shows that the machine is back."""
 
         def confirm() -> None:
-            if shared := sharing.shared_run(StoredRun(home, request["key"])):
+            if shared := movable_runs.shared_run(StoredRun(home, request["key"])):
                 shared.renew()
                 shared.upload()
             elif request["movable"]:
@@ -55,24 +55,24 @@ def machine_activities(home: Home) -> list[Activity]:
 
 def _leave(run: StoredRun, request: Json) -> None:
     if request["movable"]:
-        from takeback.supervision import arrival
+        from takeback.supervision.failover import adoption
 
-        return arrival.leave(run, request["epoch"])
+        return adoption.leave(run, request["epoch"])
     with locked(run.folder / "orders.lock"):
         with suppress(TakebackError):
-            steering.stop(run)
+            control.stop(run)
         closing.close(run)
 
 
 def pool_activities(home: Home, bucket: "Bucket") -> list[Activity]:
     from takeback.store.shared.lease import Lease
-    from takeback.supervision import arrival
+    from takeback.supervision.failover import adoption
 
     @activity.defn(name=names.TAKE_ACTIVITY)
     async def take(request: Json) -> Json:
         """The history gives only a key. What is run comes from the bucket, where the team's key vouches for it."""
         run, run_id = StoredRun(home, request["key"]), str(activity.info().workflow_id)
-        epoch = await _worth_retrying(lambda: arrival.take(run, run_id, bucket, lambda: not activity.is_cancelled()))
+        epoch = await _worth_retrying(lambda: adoption.take(run, run_id, bucket, lambda: not activity.is_cancelled()))
         return place_of(home, epoch)
 
     @activity.defn(name=names.PURGE_ACTIVITY)

@@ -71,7 +71,7 @@ def time_calls(project: Project, agent: Agent, paths: list[Path]) -> None:
 def time_quiet(project: Project, agent: Agent) -> None:
     services = [process for process in psutil.process_iter(["cwd"]) if works_in(process, project.home)]
     servers = [process for process in services if "start-dev" in process.cmdline()]
-    console = next(process for process in services if "takeback.control.console.background" in process.cmdline())
+    console = next(process for process in services if "takeback.control.console.daemon" in process.cmdline())
     ours = {*agent.processes, *services} - {*servers, console}
     assert (len(ours), len(servers)) == (3, 1), services
     time.sleep(10)

@@ -22,9 +22,9 @@ from support.browser import launch
 FEW, MANY, ROUNDS = 100, 10_000, 9
 AGENT = """
 import os, sys
-from takeback.effects.workspace import Workspace
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 run = StoredRun(Home.locate(), os.environ["TAKEBACK_LAUNCH"])
 workspace, last = Workspace(run), int(sys.argv[1])
 for first in range(1, last, 10):

@@ -13,11 +13,11 @@ from measure import Figure, scaled
 from startup import TAKEBACK, Project, project_with_server
 from temporalio.client import Client, WorkflowHandle
 
-from takeback.contract.settings import Policy
-from takeback.control.local import LocalOperator
+from takeback.contract.policy.settings import Policy
+from takeback.control.client.local import LocalOperator
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun, runs_around
-from takeback.worker.services import Services
+from takeback.store.runs.stored_run import StoredRun, runs_around
+from takeback.worker.embedded.services import Services
 
 FEW, SOME, MANY = 100, 500, 10_000
 NO_MORE = 1.1

@@ -22,14 +22,14 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker, W
 
 from takeback import Operator, RecoveryPlugin
 from takeback.contract import names
-from takeback.contract.settings import Policy
-from takeback.control import starting
-from takeback.control.local import LocalOperator
-from takeback.effects.workspace import Workspace
-from takeback.store.capture import no_progress
+from takeback.contract.policy.settings import Policy
+from takeback.control.client.local import LocalOperator
+from takeback.control.runs import start as starting
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
-from takeback.worker.services import Services
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.capture import no_progress
+from takeback.worker.embedded.services import Services
 from takeback.worker.workers import MOST_ACTIVITIES, make_workers
 
 PATIENCE = 180

@@ -12,13 +12,13 @@ import psutil
 from measure import Figure, scaled, seconds
 from startup import TAKEBACK, Project, project_with_server
 
-from takeback.effects.changeset import Changeset
-from takeback.effects.workspace import Workspace
-from takeback.store.blobs import Blobs
-from takeback.store.contents import file_entry
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
-from takeback.store.trees import Change, Snapshot, encode_tree
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.chunks import file_entry
+from takeback.store.snapshots.trees import Change, Snapshot, encode_tree
 
 ACTIONS, MEASURED = 100_000, 600
 RUN_ID = "long"

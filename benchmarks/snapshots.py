@@ -15,13 +15,13 @@ from statistics import median
 
 from measure import Figure, disk_used, seconds
 
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.contract.settings import WorkspaceSettings
-from takeback.effects import files
-from takeback.effects.workspace import Workspace
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.policy.settings import WorkspaceSettings
+from takeback.effects.revert import files
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 CHANGED_FILES = 1000
 

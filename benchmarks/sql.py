@@ -14,7 +14,7 @@ import psycopg
 from measure import Figure, peak_memory, seconds
 
 from takeback.effects import sql
-from takeback.store.durable import sync_file
+from takeback.store.system.atomic_files import sync_file
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.books import Books

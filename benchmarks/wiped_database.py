@@ -9,12 +9,12 @@ from pathlib import Path
 
 from measure import Figure, peak_memory, seconds
 
-from takeback.effects import outside
-from takeback.effects.ledger import RunLedger
+from takeback.effects.base import reverter
+from takeback.effects.base.recorder import RunLedger
 from takeback.effects.sql import postgres as engine
-from takeback.store.effect_log import StoredEffect
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.stored_run import StoredRun
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.books import Books
@@ -48,7 +48,7 @@ def revert(home: Path, key: str, stored: StoredEffect) -> tuple[float, int]:
     ledger, memory = RunLedger(StoredRun(Home(home), key)), own_peak_memory()
 
     def move() -> None:
-        problem = outside.move(ledger, stored, 0, redo=False, force=False).problem
+        problem = reverter.move(ledger, stored, 0, redo=False, force=False).problem
         assert problem is None, problem
 
     return seconds(move), own_peak_memory() - memory

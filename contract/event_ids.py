@@ -2,7 +2,7 @@
 
 import shlex
 
-from takeback.contract.plain import Json
+from takeback.contract.json_type import Json
 
 NO_QUESTION = "none"
 """As `ifQuestion`: the sender saw no question, so the message must not answer one."""

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from takeback.contract import names
 from takeback.contract.models import Actor, Event, Failure, Json, Model, State
-from takeback.contract.settings import DEFAULT_MAX_RETRIES
+from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 
 
 class MachineCheckpoint(Model):

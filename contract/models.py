@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from takeback.contract.json_type import Json as Json
 from takeback.contract.names import SPAN_FIELDS
-from takeback.contract.plain import Json as Json
 
 Actor = Literal["human", "agent", "system"]
 Safety = Literal["safe", "unsafe"]

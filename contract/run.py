@@ -5,27 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, cast
 
-from takeback.contract import (
-    agent_news,
-    ending,
-    going_back,
-    going_on,
-    launching,
-    messages,
-    names,
-    outbox,
-    preconditions,
-    reach,
-    requests,
-    stages,
-    upkeep,
-    whereabouts,
-    workflow_news,
-)
-from takeback.contract.journal import Checkpoint, Journal
-from takeback.contract.models import Refusal, Reply, RunEvent
-from takeback.contract.orders import Order
-from takeback.contract.reports import (
+from takeback.contract import names
+from takeback.contract.model import requests
+from takeback.contract.model.journal import Checkpoint, Journal
+from takeback.contract.model.orders import Order
+from takeback.contract.model.reports import (
     Answer,
     Batch,
     Began,
@@ -38,8 +22,13 @@ from takeback.contract.reports import (
     Unsealed,
     WorkflowEntry,
 )
-from takeback.contract.requests import Request
-from takeback.contract.state import Ask, Refused, RunState, Setup, Work
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, Refused, RunState, Setup, Work
+from takeback.contract.models import Refusal, Reply, RunEvent
+from takeback.contract.rules import close, interventions, outbox, preconditions, workflow_reports
+from takeback.contract.rules.agent import lost_machine, messages, relaunch, reports, timers
+from takeback.contract.rules.revert import archive_lookup, stages
+from takeback.contract.rules.revert import requests as going_back
 
 REPLIES_KEPT = 500
 REFUSALS_KEPT = 5
@@ -65,15 +54,15 @@ _RULES: dict[names.Command, _Rule] = {
     "undo": _Rule(going_back.check, stages.begin),
     "rollback": _Rule(going_back.check, stages.begin),
     "redo": _Rule(going_back.check, stages.begin),
-    "retry": _Rule(going_on.check_retry, going_on.begin_retry, going_on.end_retry),
-    "takeover": _Rule(going_on.check_takeover, going_on.begin_takeover, going_on.end_takeover),
-    "handle": _Rule(going_on.check_handle, going_on.begin_handle),
-    "hand_back": _Rule(going_on.check_hand_back, going_on.begin_hand_back, going_on.end_hand_back),
-    "resume": _Rule(going_on.check_resume, going_on.begin_resume, going_on.end_resume),
+    "retry": _Rule(interventions.check_retry, interventions.begin_retry, interventions.end_retry),
+    "takeover": _Rule(interventions.check_takeover, interventions.begin_takeover, interventions.end_takeover),
+    "handle": _Rule(interventions.check_handle, interventions.begin_handle),
+    "hand_back": _Rule(interventions.check_hand_back, interventions.begin_hand_back, interventions.end_hand_back),
+    "resume": _Rule(interventions.check_resume, interventions.begin_resume, interventions.end_resume),
     "message": _Rule(messages.check, messages.begin),
-    "checkpoint": _Rule(going_on.check_checkpoint, going_on.begin_checkpoint, going_on.end_checkpoint),
-    "cancel": _Rule(ending.check_cancel, ending.begin_cancel, ending.end_cancel),
-    "close": _Rule(ending.check_close, end=ending.end_close),
+    "checkpoint": _Rule(interventions.check_checkpoint, interventions.begin_checkpoint, interventions.end_checkpoint),
+    "cancel": _Rule(close.check_cancel, close.begin_cancel, close.end_cancel),
+    "close": _Rule(close.check_close, end=close.end_close),
 }
 
 
@@ -94,7 +83,7 @@ class Run:
         state = RunState(setup=setup, journal=Journal(checkpoints=[first]), agent=agent)
         if setup.supervised:
             state.care.target = next(iter(setup.supervised.targets), None)
-            launching.start_afresh(state, at)
+            relaunch.start_afresh(state, at)
         state.emit(at, "human", names.STARTED, {"label": setup.label, "attached": setup.attached})
         return cls(state)
 
@@ -105,12 +94,12 @@ class Run:
 
     @property
     def window_ends(self) -> datetime | None:
-        return ending.window_ends(self.state)
+        return close.window_ends(self.state)
 
     @property
     def wakes_at(self) -> datetime | None:
         """When a wait ends, or the run's time is up. Call `wake` then."""
-        return launching.wakes_at(self.state)
+        return relaunch.wakes_at(self.state)
 
     @property
     def next_delivery(self) -> tuple[datetime, str] | None:
@@ -125,7 +114,9 @@ class Run:
 
     def refusal(self, ask: Ask) -> Refusal | None:
         """What `decide` would answer, as far as that can be told without the host."""
-        return self._check(ask, reach.glance(self.state, ask) if reach.is_far(self.state, ask) else Findings())
+        return self._check(
+            ask, archive_lookup.glance(self.state, ask) if archive_lookup.is_far(self.state, ask) else Findings()
+        )
 
     def screen(self, command: names.Command, payload: object, at: str) -> Ask | Reply:
         """Read a request, and answer at once the ones that need no look at the journal."""
@@ -151,7 +142,7 @@ class Run:
             return Step(reply=self._refuse(ask, refusal, at))
         begin = _RULES[ask.command].begin
         if begin is None:
-            return self._step(seen, at, None, self._accept(ask, ending.request_close(run, ask, at)))
+            return self._step(seen, at, None, self._accept(ask, close.request_close(run, ask, at)))
         order = begin(run, ask, findings, at)
         if self.settling:
             return self._step(seen, at, order)
@@ -162,7 +153,7 @@ class Run:
     def shut(self, reason: str, at: str, stop_agent: bool) -> Step:
         """Close the run whatever its state: the undo window has ended, or Temporal cancelled it."""
         seen = len(self.state.events)
-        ending.request_close(self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at)
+        close.request_close(self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at)
         if self.state.closing and stop_agent:
             self.state.closing.stops_agent = True
         return self._step(seen, at)
@@ -170,7 +161,7 @@ class Run:
     def report(self, report: Report, at: str) -> Step:
         run, seen = self.state, len(self.state.events)
         if type(report) in _EACH_STEP and not run.closed:
-            agent_news.take(run, cast(Entry, report), at)
+            reports.take(run, cast(Entry, report), at)
             return self._step(seen, at)
         if type(report) is Moved:
             return self._answered(report, at)
@@ -185,13 +176,13 @@ class Run:
             outbox.delivered(run, report, at)
             return self._step(seen, at)
         if isinstance(report, WorkflowEntry):
-            workflow_news.take(run, report, at)
+            workflow_reports.take(run, report, at)
             return self._step(seen, at)
         if isinstance(report, Batch):
             run.batch, run.log_offset = report.number, report.end
         entries = report.entries if isinstance(report, Batch) else [report]
         for entry in entries:
-            agent_news.take(run, entry, at)
+            reports.take(run, entry, at)
         return self._step(seen, at) if entries else Step()
 
     def _answered(self, answer: Answer, at: str) -> Step:
@@ -213,14 +204,14 @@ class Run:
         run = self.state
         run.version += 1
         if run.work is None and not run.closed:
-            agent_news.admit_failure(run, at)
-            order = ending.pursue_close(run, at)
+            reports.admit_failure(run, at)
+            order = close.pursue_close(run, at)
             if run.setup.supervised:
-                upkeep.pursue(run, at)
+                timers.pursue(run, at)
         return Step(run.events[seen:], order, reply)
 
     def _check(self, ask: Ask, findings: Findings) -> Refusal | None:
-        barred = self._unavailable(ask) or whereabouts.refusal(self.state, ask)
+        barred = self._unavailable(ask) or lost_machine.refusal(self.state, ask)
         barred = barred or preconditions.refusal(self.state, ask.request)
         return barred or _RULES[ask.command].check(self.state, ask, findings) or findings.objection
 

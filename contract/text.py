@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from takeback.contract.secret_assignments import Span
-from takeback.contract.secret_names import secrets_in as secrets_in
-from takeback.contract.secret_patterns import spans_by_pattern
+from takeback.contract.secrets.assignments import Span
+from takeback.contract.secrets.names import secrets_in as secrets_in
+from takeback.contract.secrets.patterns import spans_by_pattern
 
 LABEL_LIMIT = 200
 MESSAGE_LIMIT = 600

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import browser
 from support.project import Project, environment_for
-from takeback.worker import server_program
+from takeback.worker.embedded import download
 
 PICTURE = Path(__file__).with_name("images") / "console.png"
 TASK = "Move checkout to the new payments API"
@@ -104,7 +104,7 @@ def photograph(chromium, link, folder):
 def main():
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         folder = Path(name).resolve()
-        env = environment_for(folder, server_program.obtain(print))
+        env = environment_for(folder, download.obtain(print))
         try:
             project, run = stage(folder, env)
             link = project.json("console", "--add-user", "ada")["url"]

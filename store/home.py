@@ -9,8 +9,8 @@ from pathlib import Path
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.store import reserve
-from takeback.store.durable import locked, make_folder, read_json, write_json
+from takeback.store import disk_reserve
+from takeback.store.system.atomic_files import locked, make_folder, read_json, write_json
 
 FORMAT = 2
 
@@ -39,7 +39,7 @@ class Home:
     def id(self) -> str:
         """Random, so that two homes never share a task queue. Reading it sets the home up."""
         marker = self.path / "store" / "format.json"
-        reserve.release_if_full(marker.parent)
+        disk_reserve.release_if_full(marker.parent)
         found = read_json(marker)
         if found is None or found["format"] == 1:
             with locked(self.path / "store" / "format.lock"):

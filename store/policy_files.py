@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import POLICY_FILE, NotifySettings, Policy, StoreSettings, WorkerSettings
+from takeback.contract.policy.settings import POLICY_FILE, NotifySettings, Policy, StoreSettings, WorkerSettings
 from takeback.contract.text import printable
-from takeback.store.plain_files import LARGEST_SETTINGS_MB, read_at_most, read_plain
+from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, read_at_most, read_plain
 
 
 def user_policy_path() -> Path:
@@ -49,7 +49,7 @@ def _load(files: list[tuple[Path, bool]]) -> Policy:
     """Each comes with whether it is trusted."""
     if not files:
         return Policy()
-    from takeback.contract.policy import PolicyFile, combine
+    from takeback.contract.policy.loading import PolicyFile, combine
 
     own = os.path.realpath(user_policy_path())
     return combine(

@@ -10,9 +10,9 @@ from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store.durable import locked, read_json, write_json
 from takeback.store.home import Home
-from takeback.store.locks import is_within
+from takeback.store.path_locks import is_within
+from takeback.store.system.atomic_files import locked, read_json, write_json
 
 FOLDER = "projects"
 

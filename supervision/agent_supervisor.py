@@ -11,18 +11,18 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.contract.settings import SupervisionSettings
+from takeback.contract.policy.settings import SupervisionSettings
 from takeback.contract.text import clean
-from takeback.store.durable import write_file
-from takeback.store.recorder import Transaction
-from takeback.store.runs import StoredRun
-from takeback.store.watcher import Watcher
-from takeback.supervision.agent_launch import AgentLaunch
-from takeback.supervision.agent_streams import AgentStreams
-from takeback.supervision.agents.news import Trouble
-from takeback.supervision.hook_server import HookServer
-from takeback.supervision.launch import Ending, Wiring, exit_in_words, shell_status, take_workspace
-from takeback.supervision.listener import Listener
+from takeback.store.runs.log import Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.watcher import Watcher
+from takeback.store.system.atomic_files import write_file
+from takeback.supervision.agents.events import Trouble
+from takeback.supervision.hooks.server import HookServer
+from takeback.supervision.process.agent_launch import AgentLaunch
+from takeback.supervision.process.launch import Ending, Wiring, exit_in_words, shell_status, take_workspace
+from takeback.supervision.session.event_handler import Listener
+from takeback.supervision.session.transcript import AgentStreams
 from takeback.supervision.supervisor import Supervisor, main
 
 EXIT_GRACE = 10.0

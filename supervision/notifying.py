@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.contract.settings import NotifySettings
+from takeback.contract.policy.settings import NotifySettings
 
 TIMEOUT = 8.0
 

@@ -22,14 +22,15 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import printable
 from takeback.effects.commands import outward
-from takeback.effects.workspace import Workspace
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.deletion import store_is_gone
 from takeback.store.home import Home
-from takeback.store.loss import store_is_gone
-from takeback.store.process_id import identify, own_id
-from takeback.store.recorder import Transaction
-from takeback.store.runs import StoredRun
-from takeback.supervision import frames, lease
-from takeback.supervision.launch import (
+from takeback.store.runs.log import Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import identify, own_id
+from takeback.supervision.process import frames, heartbeat
+from takeback.supervision.process.hang_detection import AwakeClock, Silence, last_change_ns
+from takeback.supervision.process.launch import (
     SIGN_OF_LIFE_EVERY,
     Ending,
     Wiring,
@@ -39,12 +40,11 @@ from takeback.supervision.launch import (
     shell_status,
     start_writing,
 )
-from takeback.supervision.silence import AwakeClock, Silence, last_change_ns
-from takeback.supervision.streams import Streams
+from takeback.supervision.process.streams import Streams
 
 if TYPE_CHECKING:
-    from takeback.supervision.lifeline import Lifeline
-    from takeback.supervision.process_tree import ProcessTree
+    from takeback.supervision.failover.lease_gate import Lifeline
+    from takeback.supervision.process.process_tree import ProcessTree
 
 _SET_CHILD_SUBREAPER = 36
 _RECORD_AGAIN_AFTER = 2.0
@@ -105,10 +105,10 @@ class Supervisor:
         if self._wiring.terminal:
             fcntl.ioctl(self._wiring.terminal[1], termios.TIOCSCTTY, 0)
         if self._wiring.lifeline is not None:
-            from takeback.supervision.lifeline import Lifeline
+            from takeback.supervision.failover.lease_gate import Lifeline
 
             self._lifeline = Lifeline(self._run, self._wiring.lifeline)
-        lease.keep(self._run, self._lifeline.check if self._lifeline else None)
+        heartbeat.keep(self._run, self._lifeline.check if self._lifeline else None)
         if limits := self._run.spec.supervision:
             self._silence = Silence(limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns)
 
@@ -231,7 +231,7 @@ class Supervisor:
             self._give_up(self._hung([evidence, *self._tree().states()[:_PROCESSES_IN_EVIDENCE]]))
 
     def _waits_for_work(self) -> bool:
-        from takeback.supervision.serving import is_serving
+        from takeback.supervision.process.idle_detection import is_serving
 
         return any(map(is_serving, self._tree().members()))
 
@@ -350,7 +350,7 @@ class Supervisor:
         return log.head.supervisor == own_id() and log.head.phase != "ended"
 
     def _tree(self) -> "ProcessTree":
-        from takeback.supervision.process_tree import ProcessTree
+        from takeback.supervision.process.process_tree import ProcessTree
 
         return ProcessTree(self._run.key, self._run.recorder.head())
 

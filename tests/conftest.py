@@ -14,10 +14,10 @@ from support.coding.stage import Stage
 from support.plugged import Desk, eventually
 from support.project import Project, environment_for
 from takeback.store.home import Home
-from takeback.store.process_id import is_alive, pid_of
-from takeback.store.runs import StoredRun
-from takeback.supervision.process_tree import ProcessTree
-from takeback.worker import server_program
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.process.process_tree import ProcessTree
+from takeback.worker.embedded import download
 
 
 def pytest_configure():
@@ -48,7 +48,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def temporal_cli():
-    return server_program.obtain(print)
+    return download.obtain(print)
 
 
 @contextmanager

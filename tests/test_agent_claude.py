@@ -13,10 +13,10 @@ import pytest
 from support.coding.model import Ask, Fault, Shell, Write
 from support.project import until
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import AgentSettings
+from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.claude import Claude
-from takeback.supervision.agents.news import (
+from takeback.supervision.agents.claude.adapter import Claude
+from takeback.supervision.agents.events import (
     Call,
     CallBegan,
     CallEnded,

@@ -12,10 +12,10 @@ from support.coding.codex import CODE_MODEL
 from support.coding.model import Ask, Fault, Shell, Tool, Write
 from support.project import until
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import AgentSettings
+from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.codex import Codex
-from takeback.supervision.agents.news import Call, CallBegan, CallEnded, Identified, Remarked, Said, Stalled, Unhooked
+from takeback.supervision.agents.codex.adapter import Codex
+from takeback.supervision.agents.events import Call, CallBegan, CallEnded, Identified, Remarked, Said, Stalled, Unhooked
 
 THREAD = "01a2ad1c-ebb9-75c3-989f-8780bf96cccc"
 URL = "url: http://127.0.0.1:37617/v1/responses"

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy import PolicyFile, combine
+from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.news import Call, CallBegan, CallEnded, Said, Trouble
+from takeback.supervision.agents.events import Call, CallBegan, CallEnded, Said, Trouble
 from takeback.supervision.agents.registry import adapter_for
 
 RESUMING = """

@@ -9,7 +9,7 @@ import pytest
 
 from support.coding import recorded
 from takeback.contract.errors import TakebackError
-from takeback.supervision.agents.news import CallBegan, Identified, Remarked, Said, Stalled, Unhooked
+from takeback.supervision.agents.events import CallBegan, Identified, Remarked, Said, Stalled, Unhooked
 
 gemini, replay = partial(recorded.adapter, "gemini"), partial(recorded.Replay, "gemini")
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.coding.model import Shell
 from support.project import is_running, until
-from takeback.supervision.process_tree import ProcessTree
+from takeback.supervision.process.process_tree import ProcessTree
 
 
 class Door:

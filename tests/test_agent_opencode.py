@@ -8,7 +8,7 @@ import pytest
 
 from support.coding import recorded
 from takeback.contract.errors import TakebackError
-from takeback.supervision.agents.news import CallBegan, Concluded, Identified, Said, Stalled, Unhooked
+from takeback.supervision.agents.events import CallBegan, Concluded, Identified, Said, Stalled, Unhooked
 
 opencode, replay = partial(recorded.adapter, "opencode"), partial(recorded.Replay, "opencode")
 

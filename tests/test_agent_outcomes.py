@@ -10,7 +10,7 @@ import pytest
 
 from support.coding.model import Ask, Fault, Shell, Write
 from support.project import is_running, kill, until
-from takeback.supervision.process_tree import ProcessTree
+from takeback.supervision.process.process_tree import ProcessTree
 
 QUICK = '[supervision]\nrestart_backoff = "100ms"\n'
 KILL_THE_AGENT = "kill -9 $PPID"

@@ -14,7 +14,7 @@ from support.plugged import eventually
 from support.postgres import database, postgres  # noqa: F401
 from support.project import until
 from takeback import RecoveryPlugin
-from takeback.control.cli.demo_world import DATABASE, World
+from takeback.control.cli.demo.services import DATABASE, World
 
 
 class Outside:

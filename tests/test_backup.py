@@ -11,22 +11,22 @@ import pytest
 from support.housekeeping import house  # noqa: F401
 from support.sqlite_shop import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.control import restoring
-from takeback.effects.localhost import is_at_localhost
-from takeback.store import restoration
-from takeback.store.backup import Backup, back_up
-from takeback.store.capture import no_progress
-from takeback.store.effect_log import StoredEffect
+from takeback.control.workspace import restore_home
+from takeback.effects.base.localhost import is_at_localhost
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
-from takeback.store.vault import Vault
-from takeback.store.verify import verify
+from takeback.store.maintenance.backup import Backup, back_up
+from takeback.store.maintenance.verify import verify
+from takeback.store.runs import restore_markers
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.secrets.vault import Vault
+from takeback.store.snapshots.capture import no_progress
 
 # ruff: noqa: F811
 
 
 def restore(house, copy, name="restored"):
-    restoring.restore(home := Home(house.folder / name), Backup.open(copy), no_progress)
+    restore_home.restore(home := Home(house.folder / name), Backup.open(copy), no_progress)
     return home
 
 
@@ -69,7 +69,7 @@ def test_a_transaction_that_was_moved_since_the_backup_is_never_moved_the_wrong_
     assert not any(next(ways)() for _ in range(after))
     books.run, rows, move = StoredRun(restore(house, copy), books.run.key), shop.rows("audit"), next(ways)
     if after % 2:
-        assert move() == move(force=True) == [restoration.OUTRUN] and shop.rows("audit") == rows
+        assert move() == move(force=True) == [restore_markers.OUTRUN] and shop.rows("audit") == rows
     else:
         assert move() == [] and shop.rows("audit") == ([] if rows else [("new",)])
 
@@ -96,7 +96,7 @@ def test_a_restore_that_was_cut_off_is_finished_by_the_next_and_a_third_is_refus
     house.start("going", {"a": b"a"})
     back_up(house.home, copy := house.folder / "copy")
     with monkeypatch.context() as cut, pytest.raises(KeyboardInterrupt):
-        cut.setattr(restoring, "sync_folder", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        cut.setattr(restore_home, "sync_folder", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
         restore(house, copy)
     assert verify(restore(house, copy)).runs == 1
     assert code_of(restore, house, copy) == "home_not_empty"

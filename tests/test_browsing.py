@@ -9,8 +9,8 @@ import pytest
 from support.privileges import ordinary_permissions
 from support.trees import write
 from takeback.contract.errors import TakebackError
-from takeback.control import browsing
-from takeback.control.browsing import look
+from takeback.control.workspace import browse
+from takeback.control.workspace.browse import look
 
 
 @pytest.fixture
@@ -92,13 +92,13 @@ def test_what_cannot_be_read_is_refused_and_no_descriptor_is_left_open(root, mon
 
 def test_huge_files_and_folders_are_cut_short(root):
     with (root / "huge").open("wb") as file:
-        file.write(b"x" + "é".encode() * browsing.MOST_BYTES)
+        file.write(b"x" + "é".encode() * browse.MOST_BYTES)
         file.truncate(1 << 36)
     shown = look(str(root), "huge")
     assert (shown["size"], shown["truncated"]) == (1 << 36, True)
-    assert shown["text"] == "x" + "é" * (browsing.MOST_BYTES // 2 - 1)
+    assert shown["text"] == "x" + "é" * (browse.MOST_BYTES // 2 - 1)
     (root / "huge").unlink()
-    write(root, {f"many/{number:04}": "" for number in range(browsing.MOST_ENTRIES + 1)})
+    write(root, {f"many/{number:04}": "" for number in range(browse.MOST_ENTRIES + 1)})
     listed = look(str(root), "many")
     assert (len(listed["entries"]), listed["entries"][0]["name"], listed["truncated"]) == (1000, "0000", True)
 

@@ -9,11 +9,11 @@ import pytest
 
 from support import build_tools
 from support.trees import tree, write
-from takeback.effects import describe
-from takeback.effects.builds.makefiles import rules_in
-from takeback.effects.export import export_at
-from takeback.effects.export_folder import ExportFolder
-from takeback.effects.points import end_of
+from takeback.effects.export.destination import ExportFolder
+from takeback.effects.export.exporter import export_at
+from takeback.effects.export.points import end_of
+from takeback.effects.files import describe
+from takeback.effects.files.builds.makefiles import rules_in
 
 pytest_plugins = ["support.bench", "support.journaled"]
 

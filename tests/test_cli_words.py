@@ -8,13 +8,13 @@ import pytest
 
 from support.bench import bench  # noqa: F401
 from support.runs import Driver
-from takeback.contract.care import Queued
-from takeback.contract.settings import Policy
-from takeback.control import first_snapshot, starting
-from takeback.control.cli import state_words
+from takeback.contract.model.agent_state import Queued
+from takeback.contract.policy.settings import Policy
 from takeback.control.cli.main import cli
-from takeback.control.cli.screen import Screen
-from takeback.control.cli.views import show_status
+from takeback.control.cli.output import state
+from takeback.control.cli.output.run import show_status
+from takeback.control.cli.output.screen import Screen
+from takeback.control.runs import first_snapshot, start
 from takeback.store.home import Home
 
 
@@ -55,7 +55,7 @@ def test_a_commands_own_json_flag_is_not_ours(monkeypatch, capsys):
 def test_status_shows_how_far_the_first_checkpoint_has_come(bench, monkeypatch, capsys):  # noqa: F811
     monkeypatch.chdir(bench.path)
     monkeypatch.setenv("TAKEBACK_HOME", str(bench.home))
-    with starting.new_run(Home(bench.home), starting.attached_spec(str(bench.path), Policy())) as run:
+    with start.new_run(Home(bench.home), start.attached_spec(str(bench.path), Policy())) as run:
         first_snapshot.noting(run, lambda *_: None)("Storing", 2000, 5000)
         for flags in ([], ["--run", run.spec.run_id]):
             status, said = takeback(monkeypatch, capsys, "status", *flags)
@@ -79,7 +79,7 @@ def test_a_stuck_rollback_is_not_called_restored(capsys):
     said = status_in_words(run, capsys)
     assert "rolled back in part" in said and "restored" not in said
     listed = {**run.status, "way": "supervised"}
-    assert state_words.of_listed(listed)[0] == "needs a person after a rollback"
+    assert state.of_listed(listed)[0] == "needs a person after a rollback"
 
 
 def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
@@ -89,7 +89,7 @@ def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
     run.ask("rollback")
     run.state.journal.actions[0].problem = "a.txt: it has been changed since"
     assert "redo incomplete" in status_in_words(run, capsys)
-    assert state_words.of_listed({**run.status, "way": "supervised"})[0] == "redo incomplete"
+    assert state.of_listed({**run.status, "way": "supervised"})[0] == "redo incomplete"
 
 
 def test_a_queued_message_is_shown_on_one_line_with_no_escapes():

@@ -13,12 +13,13 @@ from support.http_shop import Shop
 from support.project import until
 from takeback.activities import closing
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import AgentSettings
-from takeback.effects.step_ledger import StepLedger
-from takeback.store import credentials, saved_state
-from takeback.store.closing import closed_at, note_closed
-from takeback.store.durable import write_file
-from takeback.store.runs import Job
+from takeback.contract.policy.settings import AgentSettings
+from takeback.effects.base.step_recorder import StepLedger
+from takeback.store.runs import saved_state
+from takeback.store.runs.closed_marker import closed_at, note_closed
+from takeback.store.runs.stored_run import Job
+from takeback.store.secrets import credential_files
+from takeback.store.system.atomic_files import write_file
 
 AGENT = """
 import os, sys
@@ -132,8 +133,8 @@ def test_an_agents_conversations_and_what_its_links_lead_to_stay(tmp_path):
     write_file(own / "tmp" / "chat", b"the run's")
     (linked / "tmp").symlink_to(users / "tmp")
 
-    credentials.remove_from(run)
-    assert secrets_under(run) == credentials.files_in(run) == []
+    credential_files.remove_from(run)
+    assert secrets_under(run) == credential_files.files_in(run) == []
     assert ((own / "tmp/chat").read_text(), (users / "tmp/chat").read_text()) == ("the run's", "the user's")
 
 

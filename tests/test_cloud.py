@@ -19,15 +19,17 @@ from support.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from support.books import Books
 from support.project import until
 from takeback.contract.errors import TakebackError
-from takeback.control import restoring
-from takeback.effects import cloud, outside
-from takeback.effects.aliases import Aliases
+from takeback.control.workspace import restore_home
+from takeback.effects import cloud
+from takeback.effects.base import reverter
+from takeback.effects.base.aliases import Aliases
 from takeback.effects.cloud import call, instances
-from takeback.store import machine, restoration
-from takeback.store.backup import back_up
-from takeback.store.capture import no_progress
+from takeback.store import machine_id
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.maintenance.backup import back_up
+from takeback.store.runs import restore_markers
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.capture import no_progress
 
 # ruff: noqa: F811
 
@@ -117,7 +119,7 @@ def foretold(books, **how):
 def roll_back_twice_over(books):
     """Each revert is made again, as after a crash just before its end."""
     for stored in reversed(books.effects):
-        effect, site = outside.revive(books.ledger, stored)
+        effect, site = reverter.revive(books.ledger, stored)
         effect.revert(site)
         assert books.move(stored) is None
 
@@ -225,7 +227,7 @@ def test_transfers_and_resources_are_journaled_from_their_threads(books, aws, ag
 def test_a_crash_after_an_object_is_written_back_ends_the_same(books, agent, person, bucket, monkeypatch):
     agent().upload_fileobj(io.BytesIO(b"in parts"), **bucket.at("a"), Config=PARTS)
     agent().put_object(**bucket.at("a"), Body=b"whole")
-    effect, site = outside.revive(books.ledger, books.effects[-1])
+    effect, site = reverter.revive(books.ledger, books.effects[-1])
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Aliases, "add", lambda *_: sys.exit())
         effect.revert(site)
@@ -559,14 +561,14 @@ def test_after_a_restore_on_another_machine_nothing_at_localhost_is_called_gone(
 ):
     here, absent = new_name(), new_name()
     agent().create_bucket(Bucket=here), agent().create_bucket(Bucket=absent)
-    monkeypatch.setattr(machine, "own_name", lambda: "same")
+    monkeypatch.setattr(machine_id, "own_name", lambda: "same")
     backup = back_up(books.run.home, tmp_path / "copy")
-    monkeypatch.setattr(machine, "own_name", lambda: host)
-    restoring.restore(home := Home(tmp_path / "restored"), backup, no_progress)
+    monkeypatch.setattr(machine_id, "own_name", lambda: host)
+    restore_home.restore(home := Home(tmp_path / "restored"), backup, no_progress)
     books.run = StoredRun(home, books.run.key)
     person().delete_bucket(Bucket=absent)
     if host == "another":
-        assert [restoration.OTHER_MACHINE in problem for problem in books.rollback()] == [True, True]
+        assert [restore_markers.OTHER_MACHINE in problem for problem in books.rollback()] == [True, True]
         assert person().head_bucket(Bucket=here)
         assert ["no trace" in problem for problem in books.rollback(force=True)] == [True]
     else:

@@ -10,7 +10,7 @@ import pytest
 
 from support.project import TAKEBACK, is_running, kill
 from support.terminal import Terminal
-from takeback.supervision.serving import is_serving
+from takeback.supervision.process.idle_detection import is_serving
 
 HANG = '[supervision]\nhang_timeout = "1s"\nrestart_backoff = "100ms"\n'
 

@@ -10,9 +10,10 @@ import pytest
 from support.books import Books
 from support.project import is_running, until
 from takeback.contract.errors import TakebackError
-from takeback.effects import commands, outside
-from takeback.effects.ledger import RunLedger
-from takeback.store import effect_log
+from takeback.effects import commands
+from takeback.effects.base import reverter
+from takeback.effects.base.recorder import RunLedger
+from takeback.store.runs import effect_log
 
 SECRET = "it's-a-very-secret"
 
@@ -55,7 +56,7 @@ def test_the_undo_runs_once_with_the_commands_folder_and_variables_and_no_shell(
     assert books.preview()[0].will[0].startswith("Run sh -c") and books.diff()[0] == "+$ true"
     assert not os.listdir(folder)
     assert books.rollback() == []
-    assert outside.move(RunLedger(books.run), stored, 5, redo=False, force=True).taken
+    assert reverter.move(RunLedger(books.run), stored, 5, redo=False, force=True).taken
     assert os.listdir(folder) == ["undone"] and (folder / "undone").read_bytes() == os.fsencode(f"{word}\ntest\n\n")
 
 
@@ -111,7 +112,7 @@ def test_a_missing_program_or_folder_is_named(books):
 
 
 def test_an_undo_that_takes_too_long_is_stopped_with_its_children(books, monkeypatch):
-    monkeypatch.setattr("takeback.effects.commands.undoing.DEFAULT_LIMIT", 0.5)
+    monkeypatch.setattr("takeback.effects.commands.undo.DEFAULT_LIMIT", 0.5)
     commands.run(["true"], undo=sh("sleep 60 & echo $! >> pids; wait"))
     [problem] = books.rollback()
     assert "stopped after 0.5 s. Its outcome is unknown" in problem and books.rollback() == [problem]
@@ -124,7 +125,7 @@ def test_an_undo_is_not_repeated_after_the_worker_died_in_it_until_that_is_force
     [stored], starts = books.effects, books.workspace / "starts"
 
     def move(moves, force):
-        return outside.move(RunLedger(books.run), stored, moves, redo=False, force=force).problem
+        return reverter.move(RunLedger(books.run), stored, moves, redo=False, force=force).problem
 
     for moves, force in [(0, False), (2, True)]:
         before = len(lines(starts))

@@ -7,7 +7,7 @@ import pytest
 
 from support.coding import recorded
 from support.coding.model import Shell
-from takeback.supervision.agents.news import CallBegan
+from takeback.supervision.agents.events import CallBegan
 
 PUSHED = "It is irreversible: `git push` sends commits to another repository."
 

@@ -11,8 +11,8 @@ from support.plugged import eventually
 from support.project import until
 from takeback import RecoveryPlugin
 from takeback.contract import names
-from takeback.control.console import shapes
-from takeback.interceptors.spans import trace_id_of
+from takeback.control.console import schemas
+from takeback.interceptors.telemetry.spans import trace_id_of
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_failed_run_is_looked_at_and_taken_back_as_the_description_says(projec
         answers[f"/api/{path}"] = answer = api.get(path, body, **query)
         (operation,) = described["paths"][f"/api/{path}"].values()
         shape = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-        getattr(shapes, shape).model_validate(answer)
+        getattr(schemas, shape).model_validate(answer)
         return answer
 
     view = get("run", run=run)

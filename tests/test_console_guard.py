@@ -8,9 +8,9 @@ import pytest
 from starlette.responses import JSONResponse
 
 from takeback import TakebackError
-from takeback.control.console.guard import Guard
-from takeback.control.console.people import People
+from takeback.control.console.middleware import Guard
 from takeback.control.console.settings import Settings
+from takeback.control.console.tokens import People
 from takeback.store.home import Home
 
 

@@ -1,6 +1,6 @@
 """Long polls."""
 
-from takeback.control.console.live import Live
+from takeback.control.console.long_poll import Live
 
 
 async def test_a_long_poll_stops_looking_once_its_sender_has_left():

@@ -7,8 +7,8 @@ from support.hosted import CUT_OFF, Hosted, run_on
 from support.sealed import SealingDriver
 from support.sqlite_shop import dump, shop  # noqa: F401
 from support.trees import tree, write
-from takeback.contract import selection
-from takeback.contract.orders import RevertSeveral
+from takeback.contract.model.orders import RevertSeveral
+from takeback.contract.rules.revert import selection
 
 
 @pytest.fixture(params=["files", "rows"])

@@ -7,7 +7,7 @@ import pytest
 from support.agent_calls import AgentCalls, track
 from support.postgres import PASSWORD, running_postgres
 from support.tracked_postgres import same
-from takeback.effects import database_gaps
+from takeback.effects.tracking import database_gaps
 
 NOTES = "create table notes (id int primary key); insert into notes values (1), (2)"
 

@@ -15,8 +15,8 @@ from support.project import until
 from support.served import Port, program, served
 from takeback import __version__
 from takeback.control.cli.main import cli
-from takeback.worker.census import Census
-from takeback.worker.metrics import Tally
+from takeback.worker.observability.metrics import Tally
+from takeback.worker.observability.run_counts import Census
 
 ROOT = Path(__file__).parent.parent
 DEPLOY = ROOT / "deploy"

@@ -12,8 +12,8 @@ import pytest
 
 from support.listening import PORT, Machine, container, in_own_network, new_network
 from support.superuser import as_ordinary_user
-from takeback.effects.databases import engine_of
-from takeback.effects.sql.discovery import discover, engines, listeners, why_not_to_contact, with_psutil
+from takeback.effects.sql.discovery import discover, engines, listeners, sockets_macos, why_not_to_contact
+from takeback.effects.tracking.databases import engine_of
 
 SERVERS_USER = 65534
 
@@ -190,6 +190,6 @@ def test_psutil_tells_the_same_as_on_macos(machine, monkeypatch):
     for name in os.listdir("/proc"):
         (view / name).symlink_to("/proc/thread-self/net" if name == "net" else f"/proc/{name}")
     monkeypatch.setattr(sys.modules["psutil"], "PROCFS_PATH", str(view))
-    monkeypatch.setattr(listeners, "system", with_psutil)
+    monkeypatch.setattr(listeners, "system", sockets_macos)
     assert why(machine, "127.0.0.1") is None and why(machine, machine.folder) is None
     assert "is ssh" in why(machine, "localhost") and "is ssh" in why(machine, machine.folder, 6432)

@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, Resp
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from takeback import RecoveryPlugin
-from takeback.worker.early_queries import guard_against_early_queries
+from takeback.worker.patches.early_queries import guard_against_early_queries
 
 NAP = 1.5
 

@@ -9,7 +9,7 @@ import pytest
 from support.books import Books
 from support.project import until
 from takeback import Effect, TakebackError, record
-from takeback.store.vault import Vault
+from takeback.store.secrets.vault import Vault
 
 PRELUDE = """
 from datetime import UTC, datetime, timedelta

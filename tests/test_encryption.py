@@ -16,8 +16,8 @@ from support.plugged import Desk, chain, eventually, replay
 from support.project import until
 from support.served import namespace, with_own_namespace
 from takeback import RecoveryPlugin, TakebackError
-from takeback.worker.encryption import Encryption, encrypted
-from takeback.worker.keys import FILE_VARIABLE, KEY_VARIABLE, Keys
+from takeback.worker.connection.encryption import Encryption, encrypted
+from takeback.worker.connection.keys import FILE_VARIABLE, KEY_VARIABLE, Keys
 
 OLD, NEW = (base64.b64encode(bytes([byte]) * 32).decode() for byte in (251, 2))
 AS_STORED = ("--output", "json", "--no-json-shorthand-payloads")

@@ -17,21 +17,21 @@ from support.damage import damage
 from support.random_trees import Scribbler
 from support.releases import FOLDER, RECORDED, looks
 from support.trees import tree, write
-from takeback.contract.settings import StoreSettings
+from takeback.contract.policy.settings import StoreSettings
 from takeback.contract.times import parse_time
-from takeback.effects import left_notes
-from takeback.effects.export import OUTSIDE, export_at
-from takeback.effects.export_dumps import DUMPS
-from takeback.effects.export_folder import ExportFolder
-from takeback.effects.ledger import RunLedger, chosen
-from takeback.effects.points import end_of
+from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.export.destination import ExportFolder
+from takeback.effects.export.dumps import DUMPS
+from takeback.effects.export.exporter import OUTSIDE, export_at
+from takeback.effects.export.points import end_of
 from takeback.effects.sql.sqlite import track
-from takeback.store.blobs import digest_of
-from takeback.store.closing import note_closed
-from takeback.store.collect import Collection
+from takeback.effects.tracking import revert_notes
+from takeback.store.blobs.store import digest_of
 from takeback.store.home import Home
-from takeback.store.reach import roots_of
-from takeback.store.runs import newest_called
+from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.reachability import roots_of
+from takeback.store.runs.closed_marker import note_closed
+from takeback.store.runs.stored_run import newest_called
 
 pytest_plugins = ["support.bench", "support.journaled", "support.exporting"]
 
@@ -83,7 +83,7 @@ def test_a_prompts_checkpoint_has_what_the_person_wrote_before_it(bench, journal
 
 
 def test_a_forced_revert_of_rows_keeps_even_a_large_database_once(bench, journaled, export, monkeypatch):
-    monkeypatch.setattr(left_notes, "LARGEST_STORED_AGAIN", 0)
+    monkeypatch.setattr(revert_notes, "LARGEST_STORED_AGAIN", 0)
     sql(bench / "shop.db", "CREATE TABLE t(value); INSERT INTO t VALUES (0)")
     run = journaled()
     with run.run.recorder.transaction() as log:

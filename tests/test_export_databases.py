@@ -19,9 +19,9 @@ from support.random_objects import Builder
 from support.random_sqlite import dump, populate
 from support.tracked_postgres import same
 from takeback.effects import sql
-from takeback.effects.databases import Databases, engine_of
-from takeback.effects.ledger import RunLedger, chosen
-from takeback.store.closing import note_closed
+from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.tracking.databases import Databases, engine_of
+from takeback.store.runs.closed_marker import note_closed
 
 pytest_plugins = ["support.bench", "support.journaled", "support.postgres", "support.exporting"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from support.trees import tree, write
-from takeback.effects import writer
+from takeback.effects.files import writer
 
 pytest_plugins = ["support.bench"]
 

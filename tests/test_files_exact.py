@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from support.trees import tree, write
-from takeback.effects.disk import Disk
-from takeback.effects.reversal import make_plan
-from takeback.effects.writer import Writer
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.reversal import make_plan
+from takeback.effects.files.writer import Writer
 
 pytest_plugins = ["support.bench"]
 

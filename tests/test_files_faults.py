@@ -13,9 +13,9 @@ from support.privileges import drop_overrides
 from support.project import kill, until
 from support.trees import tree, write
 from takeback.contract.errors import TakebackError
-from takeback.store.durable import locked
 from takeback.store.home import Home
-from takeback.store.locks import PathLock
+from takeback.store.path_locks import PathLock
+from takeback.store.system.atomic_files import locked
 
 pytest_plugins = ["support.bench"]
 
@@ -83,7 +83,7 @@ LIMITED_REVERT = """
 import resource, sys
 from pathlib import Path
 from support.bench import Bench
-from takeback.effects.changeset import Changeset
+from takeback.effects.files.changeset import Changeset
 
 bench = Bench(sys.argv[1])
 resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))

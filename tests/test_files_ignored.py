@@ -3,7 +3,7 @@
 import pytest
 
 from support.trees import tree, whole_tree, write
-from takeback.effects import describe
+from takeback.effects.files import describe
 
 pytest_plugins = ["support.bench", "support.journaled"]
 

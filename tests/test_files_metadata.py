@@ -20,7 +20,7 @@ from support.superuser import (
     as_root,
 )
 from support.trees import attributes, whole_tree, write
-from takeback.effects import patch, writer
+from takeback.effects.files import patch, writer
 
 pytest_plugins = ["support.bench"]
 

@@ -8,8 +8,8 @@ import pytest
 from support.hosted import Hosted, run_on
 from support.superuser import as_root
 from support.trees import tree, whole_tree, write
-from takeback.effects.workspace import Workspace
-from takeback.store.watcher import Watcher
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.snapshots.watcher import Watcher
 
 pytest_plugins = ["support.bench"]
 

@@ -9,15 +9,16 @@ import pytest
 
 from support.trees import tree
 from takeback.activities import long_reverts
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import RevertSeveral, Search
-from takeback.contract.reports import Moved
-from takeback.contract.requests import Request
-from takeback.effects import folding, orders, searching, writer
-from takeback.effects.workspace import Workspace
-from takeback.store.blobs import Blobs
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import RevertSeveral, Search
+from takeback.contract.model.reports import Moved
+from takeback.contract.model.requests import Request
+from takeback.effects.files import writer
+from takeback.effects.revert import archive_search, batch, dispatch
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ class Recorded:
         return [Moved.model_validate(each) for each in results]
 
     def one_by_one(self, actions, **options):
-        return [orders.move(self.workspace, order) for order in RevertSeveral(actions=actions, **options).singly()]
+        return [dispatch.move(self.workspace, order) for order in RevertSeveral(actions=actions, **options).singly()]
 
 
 def scribble(dice):
@@ -119,14 +120,14 @@ def test_an_order_that_was_cut_off_can_be_given_again(tmp_path, monkeypatch, fat
     run = Recorded(tmp_path).count(3)
     run.act(lambda path: (path / "folder").mkdir())
     run.count(3)
-    calls, write_json = iter(range(100)), folding.write_json
+    calls, write_json = iter(range(100)), batch.write_json
 
     def failing(path, value):
         if next(calls) == fatal:
             raise error
         write_json(path, value)
 
-    monkeypatch.setattr(folding, "write_json", failing)
+    monkeypatch.setattr(batch, "write_json", failing)
     try:
         results = run.together(run.actions[::-1])
     except (Killed, OSError):
@@ -138,8 +139,8 @@ def test_an_order_that_was_cut_off_can_be_given_again(tmp_path, monkeypatch, fat
 def test_a_file_that_a_person_changes_at_the_last_moment_stays_in_effect_in_every_action(tmp_path, monkeypatch):
     run = Recorded(tmp_path).count(4)
     run.act(lambda path: (path / "other").touch())
-    write_json = folding.write_json
-    monkeypatch.setattr(folding, "write_json", lambda *a: (write_json(*a), (run.path / "counter").write_text("mine")))
+    write_json = batch.write_json
+    monkeypatch.setattr(batch, "write_json", lambda *a: (write_json(*a), (run.path / "counter").write_text("mine")))
     results = run.together(run.actions[::-1])
     assert [(bool(moved.taken), bool(moved.failed)) for moved in results] == [(True, False)] + [(False, True)] * 4
     assert [(path.name, path.read_text()) for path in run.path.iterdir()] == [("counter", "mine")]
@@ -154,7 +155,7 @@ def test_a_search_finds_what_builds_on_an_action_in_another_segment(tmp_path):
         blobs.commit()
 
     def search(**wanted):
-        return searching.search(run.workspace, Search(segments=refs, **wanted))
+        return archive_search.search(run.workspace, Search(segments=refs, **wanted))
 
     assert (search(action="a1").holder, search(action="a1").dependents) == (refs[0], ["a3"])
     assert (search(action="a2").dependents, search(action="a4").holder) == ([], None)

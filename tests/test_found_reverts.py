@@ -15,22 +15,23 @@ from support.found import MIGRATION, SHOP, FoundRun, leaked
 from support.postgres import database, postgres  # noqa: F401
 from support.s3 import BUCKET, s3  # noqa: F401
 from support.team import aws_environment
-from takeback.contract import reach, sealing, selection, stages
-from takeback.contract.settings import Policy, RecoverySettings, StoreSettings, SupervisionSettings
-from takeback.control import starting
-from takeback.control.cli.revert_view import show_result
-from takeback.control.cli.screen import Screen
-from takeback.control.cli.views import show_next
-from takeback.effects.workspace import Workspace
-from takeback.store import machine
-from takeback.store.capture import no_progress
+from takeback.contract.policy.settings import Policy, RecoverySettings, StoreSettings, SupervisionSettings
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection, stages
+from takeback.control.cli.output.revert import show_result
+from takeback.control.cli.output.run import show_next
+from takeback.control.cli.output.screen import Screen
+from takeback.control.runs import start
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store import machine_id
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
+from takeback.store.shared.configuration import bucket_of
 from takeback.store.shared.lease import Lease
 from takeback.store.shared.parts import newest_first
-from takeback.store.shared.reaching import bucket_of
-from takeback.store.shared.run import SharedRun
-from takeback.supervision import arrival
+from takeback.store.shared.uploader import SharedRun
+from takeback.store.snapshots.capture import no_progress
+from takeback.supervision.failover import adoption
 
 EVERY_SQL_ACTION = {"kind": "sql", "force": True}
 ADD = "insert into zq_customers (name) values ('zq-new')"
@@ -130,7 +131,7 @@ def test_the_printed_undo_spares_what_came_before_the_checkpoint(run, database):
 
 
 def test_a_long_run_is_restored_in_stages(run, database, monkeypatch):
-    limits = {sealing: ["TAIL", "OPEN_KEPT", "SMALLEST_SEGMENT"], reach: ["NEAR"], selection: ["ONE_BY_ONE"]}
+    limits = {archiving: ["TAIL", "OPEN_KEPT", "SMALLEST_SEGMENT"], archive_lookup: ["NEAR"], selection: ["ONE_BY_ONE"]}
     for module, names in {**limits, stages: ["STAGE_SIZE"]}.items():
         for name in names:
             monkeypatch.setattr(module, name, 2)
@@ -259,9 +260,9 @@ def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database,
 
     after = database.dump()
     shutil.rmtree(folder)
-    monkeypatch.setattr(machine, "_disk_of", lambda _: os.urandom(8).hex())
+    monkeypatch.setattr(machine_id, "_disk_of", lambda _: os.urandom(8).hex())
     run.home = Home(tmp_path / "other")
-    arrival.take(StoredRun(run.home, stored.key), "r", bucket_of(settings), lambda: True)
+    adoption.take(StoredRun(run.home, stored.key), "r", bucket_of(settings), lambda: True)
     run.stored = StoredRun(run.home, stored.key)
     run.workspace = Workspace(run.stored)
     run.hear()
@@ -302,7 +303,7 @@ def test_an_outage_is_not_taken_for_changes_that_went_back(run, database):
 
 def test_the_warning_of_the_start_is_withdrawn_once_it_can_be_read(stored, database):
     with out_of_reach(database):
-        [warning] = starting.take_first_snapshot(stored, Policy(), no_progress)
+        [warning] = start.take_first_snapshot(stored, Policy(), no_progress)
     run = FoundRun(stored, database, started=True)
     run.hear()
     assert run.status["notices"] == [warning] and "is not protected" in warning

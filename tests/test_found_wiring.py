@@ -14,7 +14,7 @@ import pytest
 from support.agent_calls import AgentCalls, project_tracking, track
 from support.postgres import database, postgres  # noqa: F401
 from support.tracked_postgres import same
-from takeback.contract.settings import Policy, WorkspaceSettings
+from takeback.contract.policy.settings import Policy, WorkspaceSettings
 from takeback.effects import sql
 from takeback.effects.sql import postgres as engine
 

@@ -15,7 +15,7 @@ from temporalio.worker import Worker
 
 from support.agents import stage, with_langgraph, with_openai, with_pydantic
 from takeback import Operator, RecoveryPlugin, reversible
-from takeback.control.operator import polling
+from takeback.control.client.operator import polling
 
 # Temporal's converter calls `dict()` on LangChain's messages, and only the older MCP provider needs no further package.
 pytestmark = pytest.mark.filterwarnings("ignore:The `dict` method", "ignore:.*(mcp_server|MCPServerProvider)")

@@ -10,16 +10,16 @@ from support.hosted import Hosted, run_on
 from support.superuser import as_root
 from support.trees import tree, write
 from takeback.activities.run_activities import _checkpoint
-from takeback.contract.settings import Policy
-from takeback.control import starting
-from takeback.effects import describe
-from takeback.effects.changeset import Changeset
-from takeback.store import recorder
-from takeback.store.blobs import Blobs
-from takeback.store.capture import no_progress
+from takeback.contract.policy.settings import Policy
+from takeback.control.runs import start
+from takeback.effects.files import describe
+from takeback.effects.files.changeset import Changeset
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
-from takeback.supervision import steering
+from takeback.store.runs import log
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.capture import no_progress
+from takeback.supervision.process import control
 
 pytest_plugins = ["support.bench"]
 
@@ -27,12 +27,12 @@ pytest_plugins = ["support.bench"]
 def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):
     project, policy = tmp_path.resolve() / "project", Policy()
     write(project, {"file": "as it was"})
-    run = StoredRun.create(Home(tmp_path / "home"), starting.attached_spec(str(project), policy))
-    starting.take_first_snapshot(run, policy, no_progress)
-    steering.freeze(run)
+    run = StoredRun.create(Home(tmp_path / "home"), start.attached_spec(str(project), policy))
+    start.take_first_snapshot(run, policy, no_progress)
+    control.freeze(run)
     no_room = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    with patch.object(recorder, "write_all", side_effect=no_room), pytest.raises(OSError):
-        steering.release(run)
+    with patch.object(log, "write_all", side_effect=no_room), pytest.raises(OSError):
+        control.release(run)
 
     _checkpoint(run, {"label": None, "request": "1"})
     write(project, {"file": "edited"})
@@ -40,7 +40,7 @@ def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):
     ended = [entry for batch in run.recorder.read(0) for entry in batch["entries"] if entry["type"] == "ended"]
     assert ["file" in entry["effect"]["summary"] for entry in ended] == [True]
 
-    steering.freeze(run)
+    control.freeze(run)
     _checkpoint(run, {"label": None, "request": "2"})  # An attempt that Temporal had given up on.
     assert run.recorder.head().gate == "held"
 

@@ -26,23 +26,25 @@ from support.postgres import database, postgres  # noqa: F401
 from support.project import until
 from support.smtp import letter, open_post, post  # noqa: F401
 from takeback import Effect, record
-from takeback.contract.journal import Archive
-from takeback.contract.settings import Policy
-from takeback.effects import cloud, commands, http, mail, outside, sql
-from takeback.effects.aliases import Aliases
-from takeback.effects.ledger import RunLedger
-from takeback.effects.step_ledger import StepLedger
-from takeback.effects.workspace import Workspace
-from takeback.store import packs, presence, sweep
-from takeback.store.blobs import Blobs, digest_of
-from takeback.store.cleanup import is_being_cleaned
-from takeback.store.collect import Collection
-from takeback.store.contents import CHUNK
-from takeback.store.owners import statuses
-from takeback.store.process_id import own_id
-from takeback.store.trees import Snapshot
-from takeback.store.verify import verify
-from takeback.store.watcher import Watcher
+from takeback.contract.model.journal import Archive
+from takeback.contract.policy.settings import Policy
+from takeback.effects import cloud, commands, http, mail, sql
+from takeback.effects.base import reverter
+from takeback.effects.base.aliases import Aliases
+from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs import packs, usage_lock
+from takeback.store.blobs.store import Blobs, digest_of
+from takeback.store.maintenance import sweep
+from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.owners import statuses
+from takeback.store.maintenance.verify import verify
+from takeback.store.runs.cleanup_lock import is_being_cleaned
+from takeback.store.snapshots.chunks import CHUNK
+from takeback.store.snapshots.trees import Snapshot
+from takeback.store.snapshots.watcher import Watcher
+from takeback.store.system.process_id import own_id
 
 # ruff: noqa: F811
 
@@ -181,20 +183,22 @@ def test_a_sweep_leaves_the_cache_of_an_open_run_in_force(house, monkeypatch):
     wait_for_the_cache_to_trust(going)
     house.start("old", {"a": noise(2)}).close()
     house.gc()
-    monkeypatch.setattr("takeback.store.capture.open_for_reading", lambda path: pytest.fail(f"it read {path}"))
+    monkeypatch.setattr(
+        "takeback.store.snapshots.capture.open_for_reading", lambda path: pytest.fail(f"it read {path}")
+    )
     going.act({})
 
 
 def test_it_waits_for_a_writer_that_found_its_blob_stored(house, monkeypatch):
     house.start("old", {"a": noise(1), "b": noise(2)}).close()
-    going, outwait = house.start("going"), presence.outwait
+    going, outwait = house.start("going"), usage_lock.outwait
     with ExitStack() as writing:
         writer = writing.enter_context(Blobs(going.run.home))
         writer.put(noise(1))
         for _ in range(2):  # The second must not overlook whom the first gave up on.
             assert "Not all the room is free yet" in house.gc(patience=0).warnings[0]
         writing.callback(writer.commit)
-        monkeypatch.setattr(presence, "outwait", lambda *arguments: (writing.close(), outwait(*arguments)))
+        monkeypatch.setattr(usage_lock, "outwait", lambda *arguments: (writing.close(), outwait(*arguments)))
         assert not house.gc().warnings
     assert house.has(noise(1)) and not house.has(noise(2))
 
@@ -296,7 +300,7 @@ def test_it_destroys_nothing_that_a_wrong_index_has_lost_sight_of(house, fault):
 
 
 def test_only_one_works_at_a_time(house):
-    with presence.housekeeping(house.packs, 0), pytest.raises(presence.Busy, match="Another gc"):
+    with usage_lock.housekeeping(house.packs, 0), pytest.raises(usage_lock.Busy, match="Another gc"):
         house.gc(patience=0)
 
 
@@ -486,7 +490,7 @@ def test_every_kind_of_effect_is_taken_back_and_redone_after_a_gc(tmp_path, hous
             record(effect, "Scramble").end()
     collect()
     letter_effect = next(each for each in books.effects if each.kind == "mail")
-    assert outside.deliver(books.ledger, letter_effect).problem is None and post.subjects == ["Sent after a gc"]
+    assert reverter.deliver(books.ledger, letter_effect).problem is None and post.subjects == ["Sent after a gc"]
     assert [problem[:11] for problem in books.rollback()] == ["It was sent"]
     assert world() == before and not made.exists()
     collect()

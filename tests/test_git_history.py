@@ -7,7 +7,7 @@ import pytest
 from support.damage import damage
 from support.repositories import COMMIT, REPOSITORY, UNSAVED_WORK, refs, repository_tree
 from support.trees import tree, write
-from takeback.effects.writer import temporary_for
+from takeback.effects.files.writer import temporary_for
 
 pytest_plugins = ["support.bench"]
 

@@ -7,10 +7,10 @@ import pytest
 from support.checkouts import Checkout
 from support.repositories import COMMIT, REPOSITORY
 from takeback.contract.errors import TakebackError
-from takeback.control import sharing
-from takeback.effects import git_layout
+from takeback.control import movable_runs
+from takeback.effects.files.git import layout
 from takeback.store.shared.lease import Record
-from takeback.supervision.landing import Landing
+from takeback.supervision.failover.placement import Landing
 
 pytest_plugins = ["support.bench"]
 
@@ -31,17 +31,17 @@ def test_a_linked_worktree_arrives_with_its_repository_and_is_reverted_there(ben
     run = Checkout(bench, "../linked")
     before, changeset, after = run.state(), run.act(COMMIT), run.state()
     lose_and_land(bench, run, changeset.after)
-    assert run.state() == after and not list(sharing.hindrances(run.run))
+    assert run.state() == after and not list(movable_runs.hindrances(run.run))
     bench.undo_cleanly(changeset)
     assert run.state() == before
 
 
 @pytest.mark.parametrize(("folder", "why"), [("app", "the rest of its checkout"), ("../linked", "too large")])
 def test_half_a_checkout_is_refused_and_the_start_says_so(bench, monkeypatch, folder, why):
-    monkeypatch.setattr(git_layout, "MOST_OBJECT_FILES", 0)
+    monkeypatch.setattr(layout, "MOST_OBJECT_FILES", 0)
     bench.sh(LAYOUT)
     run = Checkout(bench, folder)
-    assert why in next(sharing.hindrances(run.run))
+    assert why in next(movable_runs.hindrances(run.run))
     with pytest.raises(TakebackError, match=why):
         lose_and_land(bench, run, run.act(COMMIT).after)
     assert not run.path.exists() and not bench.path.exists()

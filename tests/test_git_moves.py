@@ -5,10 +5,10 @@ import re
 import pytest
 
 from support.repositories import COMMIT, REPOSITORY
-from takeback.effects import git_objects
-from takeback.effects.disk import Disk
-from takeback.effects.git_moves import LONGEST_SUBJECT, git_lines, ref_moves
-from takeback.effects.reversal import rehearse
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.git import objects
+from takeback.effects.files.git.ref_changes import LONGEST_SUBJECT, git_lines, ref_moves
+from takeback.effects.files.reversal import rehearse
 
 pytest_plugins = ["support.bench"]
 
@@ -73,5 +73,5 @@ def test_subjects_and_refs_are_bounded_and_stay_text(bench):
 def test_without_git_the_refs_are_still_named(bench, monkeypatch):
     bench.sh(REPOSITORY)
     changeset = bench.act(COMMIT)
-    monkeypatch.setattr(git_objects.shutil, "which", lambda *_, **__: None)
+    monkeypatch.setattr(objects.shutil, "which", lambda *_, **__: None)
     assert described(changeset) == ["refs/heads/main ID -> ID"]

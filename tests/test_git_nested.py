@@ -11,9 +11,9 @@ from support.project import Project
 from support.repositories import COMMIT, REPOSITORY, refs
 from support.trees import tree
 from takeback.contract.errors import TakebackError
-from takeback.effects import lending
-from takeback.store.process_id import own_id
-from takeback.store.runs import runs_around
+from takeback.effects.tracking import overlapping_runs
+from takeback.store.runs.stored_run import runs_around
+from takeback.store.system.process_id import own_id
 
 pytest_plugins = ["support.bench"]
 
@@ -141,7 +141,7 @@ def test_the_run_that_has_made_one_reverts_nothing_under_another_run(bench):
     outer = Checkout(bench, ".")
     outer.act(f"git worktree add -q {X}")
     start(Checkout(bench, X))
-    with pytest.raises(TakebackError, match="is working in"), lending.writing(outer.workspace):
+    with pytest.raises(TakebackError, match="is working in"), overlapping_runs.writing(outer.workspace):
         pass
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from support.checkouts import Checkout
 from support.repositories import COMMIT, REPOSITORY
-from takeback.effects import git_layout
-from takeback.store.watcher import Watcher
+from takeback.effects.files.git import layout as git_layout
+from takeback.store.snapshots.watcher import Watcher
 
 pytest_plugins = ["support.bench"]
 

@@ -7,8 +7,8 @@ import pytest
 from support.build_tools import git_for_reftables
 from support.checkouts import OWN_STATE, STATE, Checkout
 from support.repositories import COMMIT, REPOSITORY, refs
-from takeback.effects import git_reftable, git_tables
-from takeback.effects.git_moves import git_lines
+from takeback.effects.files.git import reftable, reftable_conversion
+from takeback.effects.files.git.ref_changes import git_lines
 
 pytest_plugins = ["support.bench"]
 
@@ -123,8 +123,8 @@ def test_while_git_has_the_tables_locked_they_stay(repo):
 
 
 def test_with_no_able_git_the_refs_stay_until_they_are_forced(repo, monkeypatch):
-    monkeypatch.setattr(git_tables, "OLDEST_GIT", (99, 0))
-    monkeypatch.setattr(git_reftable, "_remembered", {})
+    monkeypatch.setattr(reftable_conversion, "OLDEST_GIT", (99, 0))
+    monkeypatch.setattr(reftable, "_remembered", {})
     before, changeset = state(repo), repo.act(COMMIT)
     undone = repo.undo(changeset)
     assert "needs git 99.0 or later" in repo.problems(undone) and repo.sh("git log -1 --format=%s") == "agent"

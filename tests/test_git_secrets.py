@@ -7,7 +7,7 @@ import subprocess
 
 from support.console_api import Api
 from support.repositories import REPOSITORY
-from takeback.effects.git_moves import LONGEST_SUBJECT
+from takeback.effects.files.git.ref_changes import LONGEST_SUBJECT
 
 SECRET = "plainlookingvalue0123456789"
 

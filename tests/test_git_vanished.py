@@ -4,7 +4,7 @@ import pytest
 
 from support.checkouts import Checkout
 from support.repositories import COMMIT, REPOSITORY, refs
-from takeback.effects import git_layout
+from takeback.effects.files.git import layout
 
 pytest_plugins = ["support.bench"]
 
@@ -22,7 +22,7 @@ STASHES = "git stash list --format=%s | cut -d' ' -f3"
 )
 def test_a_persons_stash_that_the_agent_takes_in_the_same_call_returns(bench, monkeypatch, stash, agent, is_large):
     if is_large:
-        monkeypatch.setattr(git_layout, "MOST_OBJECT_FILES", 0)
+        monkeypatch.setattr(layout, "MOST_OBJECT_FILES", 0)
     bench.sh(f"{WORKTREES}; echo mine >> a.txt; echo new > new.txt")
     run = Checkout(bench, "../linked")
     changeset = run.act(f"git -C ../project stash push -qm mine {stash}; {agent}")

@@ -10,7 +10,7 @@ from support.hooked import Chat, listener_of
 from support.mcp_client import serving
 from support.project import Project
 from support.repositories import COMMIT, REPOSITORY, refs
-from takeback.store.process_id import own_id
+from takeback.store.system.process_id import own_id
 
 pytest_plugins = ["support.bench"]
 

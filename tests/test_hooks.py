@@ -7,13 +7,13 @@ import sys
 from support import hooked, smtp
 from support.hooked import actions, files, listener_of, stored
 from support.project import is_running, kill, until
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.effects import files as file_effect
-from takeback.effects import moves
-from takeback.effects.reversal import revert
-from takeback.effects.workspace import Workspace
-from takeback.store.recorder import now
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.effects.files.reversal import revert
+from takeback.effects.revert import files as file_effect
+from takeback.effects.tracking import revert_status
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs.log import now
 
 chat, chats, open_post, post = hooked.chat, hooked.chats, smtp.open_post, smtp.post
 NOTIFICATION = "<task-notification>\n<task-id>b1</task-id>\n</task-notification>"
@@ -171,7 +171,7 @@ def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(projec
         return done
 
     monkeypatch.setattr(file_effect, "revert", revert_beside_the_call)
-    moves.noted(run, order, lambda: file_effect.move(Workspace(run), order))
+    revert_status.noted(run, order, lambda: file_effect.move(Workspace(run), order))
     assert actions(project)[-1][2] == "2 files: 1 modified, 1 added (both, other)"
     project.takeback("undo", "--action", "a3", "--force", "--yes")
     assert files(project) == ["both", "reverted"] and (project / "both").read_text() == "old\n"

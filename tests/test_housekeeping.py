@@ -21,7 +21,7 @@ from support.plugged import Desk, eventually
 from support.project import Project, until
 from support.smtp import open_post, post  # noqa: F401
 from takeback.store.home import Home
-from takeback.store.runs import runs_around
+from takeback.store.runs.stored_run import runs_around
 
 # ruff: noqa: F811
 

@@ -15,10 +15,11 @@ import pytest
 from support.http_books import NO_TLS, REFUND, RULES, TOKEN, api, books, document, open_books, put  # noqa: F401
 from support.http_shop import other_shop, shop, shops  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy import PolicyFile, combine
-from takeback.effects import http, outside
+from takeback.contract.policy.loading import PolicyFile, combine
+from takeback.effects import http
+from takeback.effects.base import reverter
 from takeback.effects.http import sending
-from takeback.store.blobs import Blobs
+from takeback.store.blobs.store import Blobs
 
 # ruff: noqa: F811
 
@@ -118,7 +119,7 @@ def test_repeats_under_one_idempotency_key_are_refunded_once(books, api, shop):
 def test_a_compensation_that_is_repeated_has_the_same_key(books, api, shop):
     api.post("/charges", json={"amount": 1})
     shop.script["POST /refunds"] = ["lost"]
-    effect, site = outside.revive(books.ledger, books.effects[0])
+    effect, site = reverter.revive(books.ledger, books.effects[0])
     effect.revert(site)
     assert books.rollback() == []
     assert [each.headers["idempotency-key"] for each in shop.seen[1:]] == [site.key] * 3
@@ -329,7 +330,7 @@ def test_documents_are_put_back_through_several_changes(books, api, shop, stampi
     assert {'- "n": 1', '+ "n": 2'} <= {line.rstrip(",") for line in books.diff()}
     assert [each.problem for each in books.preview()] == [None] * 5
     for stored in reversed(books.effects):
-        effect, site = outside.revive(books.ledger, stored)
+        effect, site = reverter.revive(books.ledger, stored)
         effect.revert(site)
         assert books.move(stored) is None  # As after a crash.
     assert document(shop).items() >= {"n": 1, "kept": True}.items() and list(shop.documents) == ["a"]

@@ -7,7 +7,8 @@ import pytest
 
 from support.http_books import RULES, TOKEN, api, books, document, open_books, put  # noqa: F401
 from support.http_shop import shop, shops  # noqa: F401
-from takeback.effects import http, outside
+from takeback.effects import http
+from takeback.effects.base import reverter
 
 # ruff: noqa: F811
 
@@ -83,7 +84,7 @@ def test_what_is_known_to_be_gone_is_done(books, api, shop):
         api.post("/items", json={"id": name})
     del shop.items["by-someone"]
     shop.script["DELETE /items/reply-lost"] = ["lost"]
-    effect, site = outside.revive(books.ledger, books.effects[-1])
+    effect, site = reverter.revive(books.ledger, books.effects[-1])
     effect.revert(site)
     assert books.rollback() == [] and shop.items == {}
 
@@ -92,7 +93,7 @@ def test_a_delete_is_read_back_and_may_only_mark_the_resource(books, api, shop):
     api.post("/items", json={"name": "bolt"})
     shop.script["DELETE /items/1"] = [(204, {}, b""), lambda _: edit(shop, deleted=True) or (204, {}, b"")]
     assert "still there, unchanged" in books.rollback()[0]
-    effect, site = outside.revive(books.ledger, books.effects[0])
+    effect, site = reverter.revive(books.ledger, books.effects[0])
     effect.revert(site)
     assert books.rollback() == []
 

@@ -9,7 +9,8 @@ import pytest
 
 from support.http_books import NO_TLS, TOKEN, api, books, open_books  # noqa: F401
 from support.http_shop import shop, shops  # noqa: F401
-from takeback.effects import http, outside
+from takeback.effects import http
+from takeback.effects.base import reverter
 from takeback.effects.http import idempotency
 
 # ruff: noqa: F811
@@ -84,7 +85,7 @@ def test_a_refused_refund_has_a_new_key_at_the_next_try(books, api, shop, header
     shop.closed_for_refunds = True
     assert ["400" in books.rollback()[0] for _ in range(2)] == [True, True]
     shop.closed_for_refunds = False
-    effect, site = outside.revive(books.ledger, books.effects[0])
+    effect, site = reverter.revive(books.ledger, books.effects[0])
     effect.revert(site)
     assert books.rollback() == [] and len(shop.refunds) == 1  # As after a crash.
     for header in "idempotency-key", "request-id":
@@ -114,8 +115,8 @@ def test_a_refusal_after_an_unknown_outcome_keeps_the_key(books, api, shop, how,
     if how == "release 0.3":
         stored = replace(stored, data={name: it for name, it in stored.data.items() if name != "keys_recorded"})
         (books.ledger.folder / "effects" / f"http-key-{stored.key}").unlink()
-    assert "401" in outside.move(books.ledger, stored, 1, False, False).problem
-    assert outside.move(books.ledger, stored, 2, False, False).taken
+    assert "401" in reverter.move(books.ledger, stored, 1, False, False).problem
+    assert reverter.move(books.ledger, stored, 2, False, False).taken
     assert len(set(refund_keys(shop))) == len(shop.refunds) == 1
 
 

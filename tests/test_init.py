@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from takeback.control.cli.main import cli
-from takeback.control.interactive.json_text import JsonText
-from takeback.supervision.agents.commented_json import settings_in
+from takeback.control.interactive.install.json_edit import JsonText
+from takeback.supervision.agents.jsonc import settings_in
 
 FILES = {
     "claude": ".claude/settings.local.json",

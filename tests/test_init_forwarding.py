@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from takeback.control.cli.main import cli
-from takeback.control.forwarding import drop_unset
+from takeback.control.interactive.install.forwarded_variables import drop_unset
 from takeback.supervision.attached import hook
 
 SECRETS = {

@@ -8,7 +8,7 @@ def test_a_hook_payload_beyond_a_limit_is_refused_by_name(tmp_path):
         import os, subprocess
         from pathlib import Path
         from takeback.supervision import hook
-        from takeback.supervision.hook_server import HookServer
+        from takeback.supervision.hooks.server import HookServer
 
         server = HookServer(Path("hook.socket"))
         Path("items").write_bytes(b'{"a": [' + b"[]," * 20_000_000)
@@ -35,8 +35,8 @@ def test_a_hook_payload_beyond_a_limit_is_refused_by_name(tmp_path):
 def test_paths_and_transcripts_that_a_hook_names_cost_little(tmp_path):
     code = """
         import os
-        from takeback.supervision.agents.codex_troubles import exact_reset
-        from takeback.supervision.attached.dialects import Event, ended_at
+        from takeback.supervision.agents.codex.errors import exact_reset
+        from takeback.supervision.hooks.payloads import Event, ended_at
 
         patch = {"command": "*** Add File: a\\n" * 3_000_000}
         call = {"tool_name": "Write", "tool_input": {"file_path": "a/" * 2_000_000}}
@@ -60,7 +60,7 @@ def test_paths_and_transcripts_that_a_hook_names_cost_little(tmp_path):
 def test_no_line_of_a_stream_costs_much(tmp_path):
     code = """
         from pathlib import Path
-        from takeback.contract.settings import AgentSettings
+        from takeback.contract.policy.settings import AgentSettings
         from takeback.supervision.agents.adapter import Start
         from takeback.supervision.agents.registry import adapter_for
 

@@ -7,15 +7,17 @@ import pytest
 
 from support.capped import capped
 from support.repositories import COMMIT, REPOSITORY, refs
-from takeback.effects import git_index, git_moves, git_refs, line_matching
+from takeback.effects.files import line_matching
+from takeback.effects.files.git import index, ref_changes
+from takeback.effects.files.git import refs as git_refs
 
 pytest_plugins = ["support.bench"]
 
 
 def test_texts_that_are_costly_to_compare_are_merged_rightly_or_not_at_all():
     code = """
-        from takeback.effects.line_matching import unified_hunks
-        from takeback.effects.merge import merge_text
+        from takeback.effects.files.line_matching import unified_hunks
+        from takeback.effects.files.merge import merge_text
 
         def text(lines):
             return "".join(f"{line}\\n" for line in lines).encode()
@@ -95,11 +97,11 @@ def test_huge_files_in_a_repository_are_reverted_and_described_without_being_rea
 
 def test_beyond_their_limits_refs_and_the_index_stay_if_they_have_changed_since(bench, monkeypatch):
     monkeypatch.setattr(git_refs, "MOST_PACKED_LINES", 2)
-    monkeypatch.setattr(git_index, "LARGEST", 10)
+    monkeypatch.setattr(index, "LARGEST", 10)
     bench.sh(f"{REPOSITORY} git pack-refs --all")
     before = refs(bench)
     changeset = bench.act(COMMIT)
-    assert "more than 2 lines" in git_moves.git_lines(changeset, str(bench.path))[0]
+    assert "more than 2 lines" in ref_changes.git_lines(changeset, str(bench.path))[0]
     bench.sh("touch mine; git add mine; git commit -qm mine")
     theirs = refs(bench)
     undone = bench.undo(changeset)

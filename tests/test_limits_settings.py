@@ -11,7 +11,7 @@ from pathspec import GitIgnoreSpec
 from support.capped import capped
 from support.project import environment_for
 from takeback.contract.bounded_parsing import parse_json, parse_toml
-from takeback.contract.ignore_patterns import compile_patterns
+from takeback.contract.policy.ignore_patterns import compile_patterns
 from takeback.store.policy_files import load_one
 
 
@@ -103,7 +103,7 @@ def test_init_refuses_settings_beyond_a_limit_and_writes_nothing(tmp_path):
         place(tmp_path / "projects" / str(number) / name, content)
     before = set(tmp_path.glob("projects/**/*"))
     code = f"""
-        from takeback.control.interactive.installer import Installer
+        from takeback.control.interactive.install.installer import Installer
         from takeback.store.home import Home
         for number, agent in enumerate({[case[0] for case in SETTINGS]}):
             report(refusal(Installer(Home.locate(), f"projects/{{number}}", agent, False).run))
@@ -118,7 +118,7 @@ def test_patterns_with_many_wildcards_match_at_little_cost(tmp_path):
     place(tmp_path / "p.toml", ignoring(["*a" * 100 + "*b", "**/a/" * 50 + "b", "x/" + "*" * 500 + "b"]))
     code = """
         from takeback.store.policy_files import load_one
-        from takeback.store.scope import Scope
+        from takeback.store.snapshots.scope import Scope
         scope = Scope("/w", load_one("p.toml").workspace, "/home")
         for path in (b"a" * 250, b"a/" * 190, b"x/" + b"c" * 250):
             report([scope.leaves_out(b"/w/" + path + last, False) for last in (b"c", b"b")])

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from support.plugged import eventually
 from takeback import Operator
 from takeback.contract import names
-from takeback.control import listing
+from takeback.control.client import listing
 
 
 async def stage(client, mark, has_attributes):

@@ -12,21 +12,21 @@ from temporalio.worker import Replayer
 from support.plugged import chain
 from support.project import kill, until
 from takeback import Operator
-from takeback.contract import sealing
-from takeback.store.durable import locked
+from takeback.contract.rules import archiving
 from takeback.store.home import Home
-from takeback.store.runs import runs_around
+from takeback.store.runs.stored_run import runs_around
+from takeback.store.system.atomic_files import locked
 from takeback.worker.workers import sandbox
-from takeback.workflows import room
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows import history_limits
+from takeback.workflows.run import RunWorkflow
 
-STEPS = sealing.EVENTS_PER_HISTORY // 2 + 50
+STEPS = archiving.EVENTS_PER_HISTORY // 2 + 50
 # What `takeback checkpoint` does, without starting it hundreds of times.
 AGENT = f"""
 import os
-from takeback.effects.workspace import Workspace
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 run = StoredRun(Home.locate(), os.environ["TAKEBACK_LAUNCH"])
 for step in range(1, {STEPS} + 1):
     with open("first" if step == 1 else "counter", "w") as file:
@@ -131,7 +131,7 @@ async def test_a_run_that_is_never_quiet_moves_on_and_loses_no_request(project, 
     labels = [f"s{number}" for number in range(20)]
     with locked(next(runs_around(Home(project.home), str(project.path))).folder / "orders.lock"):  # All have to queue.
         await handle.signal("recovery.checkpoint", {"label": "first"})
-        for _ in range(room.REQUESTS_PER_HISTORY // 50):
+        for _ in range(history_limits.REQUESTS_PER_HISTORY // 50):
             await asyncio.gather(*(handle.signal("recovery.handle") for _ in range(50)))
         for label in labels:
             await handle.signal("recovery.checkpoint", {"label": label})

@@ -12,10 +12,11 @@ from support.books import Books
 from support.project import until
 from support.smtp import PASSWORD, USERNAME, certified, letter, open_post, post  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy import PolicyFile, combine
-from takeback.effects import mail, outside
-from takeback.effects.ledger import Entry, RunLedger
-from takeback.effects.mail import capacity, held, smtp
+from takeback.contract.policy.loading import PolicyFile, combine
+from takeback.effects import mail
+from takeback.effects.base import reverter
+from takeback.effects.base.recorder import Entry, RunLedger
+from takeback.effects.mail import capacity, outbox, smtp
 
 # ruff: noqa: F811
 
@@ -32,7 +33,7 @@ def queued(folder, table, *messages, env=None, **options):
 
 def deliver(books, stored=None):
     worker = RunLedger(books.run)
-    return outside.deliver(worker, outside.settled(worker, (stored or books.effects[0]).ref, 0))
+    return reverter.deliver(worker, reverter.settled(worker, (stored or books.effects[0]).ref, 0))
 
 
 def refusal(folder, table, message=None, **options):
@@ -106,7 +107,7 @@ def test_nothing_leaves_unless_the_mark_is_on_disk(tmp_path, post, monkeypatch):
 
     books = queued(tmp_path, post.table())
     with monkeypatch.context() as patch:
-        patch.setattr(held, "write_json", full)
+        patch.setattr(outbox, "write_json", full)
         assert "The disk is full" in deliver(books).problem
     assert books.rollback() == [] and not post.envelopes
 
@@ -123,7 +124,7 @@ def test_a_passing_refusal_is_tried_again_and_can_be_undone_meanwhile(tmp_path, 
 def test_a_server_that_stays_away_ends_with_a_person(tmp_path, post):
     books = queued(tmp_path, post.table())
     with post.away():
-        assert all(deliver(books).again for _ in held.PAUSES)
+        assert all(deliver(books).again for _ in outbox.PAUSES)
         problem = deliver(books).problem
     assert "not sent in 6 attempts" in problem and "Connection refused" in problem
     assert books.rollback() == []

@@ -25,15 +25,18 @@ from support.postgres import database, postgres  # noqa: F401
 from support.project import TAKEBACK, is_running, until
 from support.smtp import letter
 from takeback.contract.errors import TakebackError
-from takeback.control.mcp import effect_process, effect_work, messages
-from takeback.control.mcp.effect_worker import Job
-from takeback.effects import http, mail, outside, tool_calls
+from takeback.control.mcp import messages
+from takeback.control.mcp.tools import effect_jobs, effect_process
+from takeback.control.mcp.tools.effect_worker import Job
+from takeback.effects import http, mail
+from takeback.effects.base import reverter
 from takeback.effects.mail import smtp
 from takeback.effects.sql import postgres as postgres_engine
 from takeback.effects.sql import sqlite as sqlite_engine
 from takeback.effects.sql.postgres import tool as postgres_tool
 from takeback.effects.sql.sqlite import handle
-from takeback.store.process_id import pid_of
+from takeback.effects.tracking import mcp_calls
+from takeback.store.system.process_id import pid_of
 
 # ruff: noqa: F811
 
@@ -156,11 +159,11 @@ def run(tmp_path, monkeypatch, endless):
 def test_an_endless_reply_is_cut_and_a_dripping_one_is_stopped_with_its_outcome_unknown(run, endless):
     nothing = (None, None, None, None, False)
     for path in ("flood", "gzip"):
-        result = run(effect_work.http_request, "GET", f"{endless.url}/{path}", *nothing)
+        result = run(effect_jobs.http_request, "GET", f"{endless.url}/{path}", *nothing)
         assert result["truncated"] and result["body"].startswith("xxx")
     for work in (
-        (effect_work.http_request, "POST", endless.url, *nothing),
-        (effect_work.cloud_call, "sqs", "purge_queue", {"QueueUrl": f"{endless.url}/1/q"}, None),
+        (effect_jobs.http_request, "POST", endless.url, *nothing),
+        (effect_jobs.cloud_call, "sqs", "purge_queue", {"QueueUrl": f"{endless.url}/1/q"}, None),
     ):
         endless.requests.clear()
         assert run(*work, stop_when=lambda: endless.requests) == "interrupted"
@@ -173,12 +176,12 @@ def test_a_call_is_stopped_before_it_fills_the_memory_or_the_disk(run, monkeypat
     path = run.books.workspace / "shop.db"
     rows(path, "create table t as select 1 as n")
     url = f"sqlite:///{path}"
-    assert run(effect_work.run_sql, url, f"{COUNTING} select zeroblob(4000000) from n", None, False, 1000)["more"]
+    assert run(effect_jobs.run_sql, url, f"{COUNTING} select zeroblob(4000000) from n", None, False, 1000)["more"]
     hoarding = f"{COUNTING} select group_concat(printf('%1000d', i)) from n"
-    assert run(effect_work.run_sql, url, hoarding, None, False, 1) == "too_large"
-    assert run(effect_work.run_command, ["yes"], None, str(run.books.workspace), 3600) == "too_large"
+    assert run(effect_jobs.run_sql, url, hoarding, None, False, 1) == "too_large"
+    assert run(effect_jobs.run_command, ["yes"], None, str(run.books.workspace), 3600) == "too_large"
     os.mkfifo(run.books.workspace / "fifo")
-    assert run(effect_work.run_sql, "sqlite:///fifo", "select 1", None, False, 1) == "not_found"
+    assert run(effect_jobs.run_sql, "sqlite:///fifo", "select 1", None, False, 1) == "not_found"
 
 
 @pytest.mark.long
@@ -187,7 +190,7 @@ def test_postgresql_lets_go_even_if_the_calling_process_is_killed(run, database)
         if database.sql(SLEEPERS):
             os.kill(pid_of(run.process.id), signal.SIGKILL)
 
-    sleep = (effect_work.run_sql, database.url, "select pg_sleep(3600)", None, False, 1)
+    sleep = (effect_jobs.run_sql, database.url, "select pg_sleep(3600)", None, False, 1)
     assert run(*sleep, stop_when=kill_once_it_sleeps) == "failed"
     until(lambda: not database.sql(SLEEPERS))
 
@@ -198,7 +201,7 @@ def test_a_track_that_waits_for_a_lock_lets_go_of_the_log(run, database):
     waiters = "select 1 from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()"
     with psycopg.connect(database.url) as person:
         person.execute("lock table t")
-        assert run(effect_work.track, (database.url,), stop_when=lambda: database.sql(waiters)) == "interrupted"
+        assert run(effect_jobs.track, (database.url,), stop_when=lambda: database.sql(waiters)) == "interrupted"
         with run.books.run.recorder.transaction() as log:
             assert not log.head.databases
 
@@ -232,9 +235,9 @@ def test_of_postgresqls_rows_only_the_first_are_kept(tmp_path, database, monkeyp
 
 def test_a_call_that_begins_while_an_effect_is_reverted_is_stopped(tmp_path):
     stored = Books(tmp_path).run
-    with tool_calls.barred(stored), tool_calls.in_flight(stored) as is_asked_to_end:
+    with mcp_calls.barred(stored), mcp_calls.in_flight(stored) as is_asked_to_end:
         assert is_asked_to_end()
-    with tool_calls.in_flight(stored) as is_asked_to_end:
+    with mcp_calls.in_flight(stored) as is_asked_to_end:
         assert not is_asked_to_end()
 
 
@@ -267,7 +270,7 @@ def test_a_server_that_drips_holds_up_neither_a_compensation_nor_the_outbox(tmp_
     endless.greeting = b"220-wait\r\n"
     with books.recording():
         mail.send(letter())
-    assert outside.deliver(books.ledger, books.effects[-1]).again
+    assert reverter.deliver(books.ledger, books.effects[-1]).again
     assert books.move(books.effects[-1]) is None
 
 

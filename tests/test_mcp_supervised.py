@@ -11,8 +11,8 @@ from support.coding.model import Shell, Tool, Write
 from support.project import TAKEBACK
 from support.runs import Driver
 from takeback.contract import names
-from takeback.contract.orders import Hold
-from takeback.contract.reports import Began, Exited, Held
+from takeback.contract.model.orders import Hold
+from takeback.contract.model.reports import Began, Exited, Held
 
 # The official client passes on next to none of its environment, as Codex does.
 PROGRAM = f"""

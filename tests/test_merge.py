@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from takeback.effects.merge import merge_text
+from takeback.effects.files.merge import merge_text
 
 
 def lines(text):

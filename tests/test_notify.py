@@ -11,8 +11,8 @@ import pytest
 from support.plugged import eventually
 from support.project import until
 from takeback import RecoveryPlugin, TakebackError
-from takeback.contract.policy import PolicyFile, combine
-from takeback.contract.settings import NotifySettings
+from takeback.contract.policy.loading import PolicyFile, combine
+from takeback.contract.policy.settings import NotifySettings
 from takeback.supervision import notifying
 
 

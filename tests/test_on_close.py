@@ -1,10 +1,10 @@
 """What a close is said to end and to send, on a pure `Run`."""
 
 from support.runs import Driver
-from takeback.contract import sealing
-from takeback.contract.journal import Effect
-from takeback.contract.reports import Began, Delivered, Ended
-from takeback.control.cli.close_view import what_it_ends, what_it_sends
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.reports import Began, Delivered, Ended
+from takeback.contract.rules import archiving
+from takeback.control.cli.output.close import what_it_ends, what_it_sends
 
 
 def hold_mail(driver, id, label):
@@ -29,13 +29,13 @@ def test_it_names_what_can_still_be_undone_and_the_mail_that_is_still_held():
 
 def test_a_long_run_is_counted_whole():
     driver = Driver().launched()
-    for _ in range(sealing.TAIL + sealing.SMALLEST_SEGMENT):
+    for _ in range(archiving.TAIL + archiving.SMALLEST_SEGMENT):
         driver.act()
-    while archive := sealing.next_archive(driver.state):
-        sealing.drop(driver.state, archive, "ref")
+    while archive := archiving.next_archive(driver.state):
+        archiving.drop(driver.state, archive, "ref")
     facts = driver.status["onClose"]
     assert (
         facts["olderInEffect"]
-        and facts["undoableCount"] + facts["olderInEffect"] == sealing.TAIL + sealing.SMALLEST_SEGMENT
+        and facts["undoableCount"] + facts["olderInEffect"] == archiving.TAIL + archiving.SMALLEST_SEGMENT
     )
     assert what_it_ends(facts, "r")[11] == f"  and {facts['undoableCount'] - 10} more"

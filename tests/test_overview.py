@@ -1,12 +1,12 @@
 """The recovery card and the timeline, on a pure `Run`."""
 
 from support.runs import Driver
-from takeback.contract import sealing
-from takeback.contract.care import Supervised, Target
+from takeback.contract.model.agent_state import Supervised, Target
+from takeback.contract.model.reports import Checkpointed, Exited, Trouble
 from takeback.contract.models import RunFailure
-from takeback.contract.overview import ENTRIES_PER_PAGE, overview_of
-from takeback.contract.reports import Checkpointed, Exited, Trouble
-from takeback.contract.settings import FallbackStep
+from takeback.contract.policy.settings import FallbackStep
+from takeback.contract.rules import archiving
+from takeback.contract.views.overview import ENTRIES_PER_PAGE, overview_of
 
 
 def overview(driver, **asked):
@@ -20,14 +20,14 @@ def fail_to_start(driver, kind):
 
 def test_a_failure_keeps_its_card_through_reverts_and_sealing_and_a_failed_retry_has_a_new_one():
     driver = Driver(retry_safe=True).launched()
-    for _ in range(sealing.TAIL + 10):
+    for _ in range(archiving.TAIL + 10):
         driver.act()
     assert overview(driver)["card"] is None
     driver.exit("safe")
     first = overview(driver)["card"]
     assert driver.ask("rollback") == "ok"
-    while archive := sealing.next_archive(driver.state):
-        sealing.drop(driver.state, archive, "ref")
+    while archive := archiving.next_archive(driver.state):
+        archiving.drop(driver.state, archive, "ref")
     assert first["id"] not in [event.id for event in driver.state.events]
     assert (overview(driver)["card"]["id"], overview(driver)["card"]["at"]) == (first["id"], first["at"])
     driver.ask("retry")

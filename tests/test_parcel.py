@@ -3,10 +3,10 @@
 import pytest
 
 from support.runs import Driver
-from takeback.contract import parcel as parcels
-from takeback.contract.book import Book, Leg, Mark, Record
-from takeback.contract.catalogue import Rules
-from takeback.contract.parcel import Parcel, bring_within_reach, lighten
+from takeback.contract.plugin import carryover as parcels
+from takeback.contract.plugin.carryover import Parcel, bring_within_reach, lighten
+from takeback.contract.plugin.catalogue import Rules
+from takeback.contract.plugin.step_log import Book, Leg, Mark, Record
 
 
 def add_leg(driver, book, steps):

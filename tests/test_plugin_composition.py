@@ -21,7 +21,7 @@ from support import shop
 from support.plugged import Desk, chain
 from support.served import namespace
 from takeback import RecoveryPlugin
-from takeback.interceptors.activity_step import bounded
+from takeback.interceptors.steps.activity import bounded
 
 SECRET = "hotel-that-must-not-show"
 

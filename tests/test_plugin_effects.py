@@ -8,7 +8,7 @@ import pytest
 
 from support.errands import ACTIVITIES, SOON, Errands
 from support.plugged import eventually
-from takeback.contract import parcel
+from takeback.contract.plugin import carryover
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ async def test_the_rollback_that_wakes_a_terminated_run_comes_before_what_has_fa
 
 
 async def test_closing_reaches_the_steps_that_the_run_has_shelved_and_no_other_runs(begin, project, monkeypatch):
-    monkeypatch.setattr(parcel, "ACTIONS_CARRIED", 1)
+    monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 1)
     other = await begin("plain: mark other")
     run = await begin("plain: mark a", "continue", "plain: mark b", "continue", "plain: note c")
     await asyncio.gather(other.result(), run.result())

@@ -7,8 +7,11 @@ from temporalio.client import WorkflowExecutionStatus
 
 from support.frozen import WORKFLOWS, Depot
 from support.plugged import chain, eventually, replay
-from takeback.contract import parcel, sealing, stages
-from takeback.workflows import room, shelves
+from takeback.contract.plugin import carryover
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import stages
+from takeback.workflows import history_limits
+from takeback.workflows.hosts import step_archive
 
 CRATES = [f"c{number}" for number in range(18)]
 PLAN = [line for number, crate in enumerate(CRATES) for line in [f"load {crate}", "continue"][: 1 + number % 3 // 2]]
@@ -17,10 +20,10 @@ PLAN = [line for number, crate in enumerate(CRATES) for line in [f"load {crate}"
 @pytest.fixture
 async def desk(bare_desk, monkeypatch):
     sizes = {
-        parcel: {"ACTIONS_CARRIED": 6},
-        sealing: {"TAIL": 2, "SEGMENT_SIZE": 4, "SMALLEST_SEGMENT": 2},
+        carryover: {"ACTIONS_CARRIED": 6},
+        archiving: {"TAIL": 2, "SEGMENT_SIZE": 4, "SMALLEST_SEGMENT": 2},
         stages: {"STAGE_SIZE": 4},
-        room: {"ROOMY_EVENTS": 40},
+        history_limits: {"ROOMY_EVENTS": 40},
     }
     for module, values in sizes.items():
         for name, value in values.items():
@@ -60,7 +63,7 @@ async def test_what_a_failing_saga_cannot_reach_its_keeper_compensates(desk):
 
 @pytest.mark.long
 async def test_shelved_steps_stay_while_the_code_runs_and_their_shelves_outlast_the_run(desk, monkeypatch):
-    monkeypatch.setattr(shelves, "_LOOK_EVERY", 1.0)
+    monkeypatch.setattr(step_archive, "_LOOK_EVERY", 1.0)
     run = await desk.start("Freight", *PLAN, "wait end")
     await desk.called("load c17")
     await run.when(lambda status: status["actions"][-1]["outcome"] == "ok")

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy import PolicyFile, combine
-from takeback.contract.settings import AgentSettings, FallbackStep, Policy, ProviderSettings, SupervisionSettings
-from takeback.control.cli.services import POLICY_TEMPLATE
+from takeback.contract.policy.loading import PolicyFile, combine
+from takeback.contract.policy.settings import AgentSettings, FallbackStep, Policy, ProviderSettings, SupervisionSettings
+from takeback.control.cli.commands.services import POLICY_TEMPLATE
 from takeback.store import policy_files
-from takeback.store.scope import Scope
+from takeback.store.snapshots.scope import Scope
 
 SAMPLE = '# Café\n[recovery]\nmax_retries = 5\nundo_window = "1h 30m"\n\n[workspace]\nignore = ["données/"]\n'
 

@@ -19,8 +19,8 @@ from support.postgres import PASSWORD, database, postgres  # noqa: F401
 from support.tracked_postgres import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
-from takeback.effects.ledger import chosen
-from takeback.effects.sql.postgres.statements import split
+from takeback.effects.base.recorder import chosen
+from takeback.effects.sql.postgres.connection.statements import split
 
 NOTES = """
 create table notes (id int primary key deferrable initially deferred, body text); insert into notes values (1, 'é')"""

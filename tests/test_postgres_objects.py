@@ -13,8 +13,8 @@ from support.postgres import database, postgres  # noqa: F401
 from support.postgres_objects import EXAMPLES, KINDS
 from support.random_objects import Builder
 from support.tracked_postgres import same
-from takeback.effects.databases import Databases
 from takeback.effects.sql import postgres as engine
+from takeback.effects.tracking.databases import Databases
 
 FIRST_SEED, _, LAST_SEED = os.environ.get("RANDOM_OBJECTS", "0:2").partition(":")
 SEEDS = range(int(FIRST_SEED), int(LAST_SEED))

@@ -13,9 +13,10 @@ from support.pgbouncer import pgbouncer, running_pgbouncer  # noqa: F401
 from support.postgres import PASSWORD, database, postgres  # noqa: F401
 from support.tracked_postgres import same, shop  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.effects import outside, sql
-from takeback.effects.databases import Databases
+from takeback.effects import sql
+from takeback.effects.base import reverter
 from takeback.effects.sql import postgres as engine
+from takeback.effects.tracking.databases import Databases
 
 SHOP = """
 create table users (id int primary key, name text unique, visits int default 0);
@@ -216,7 +217,7 @@ def test_no_reader_queues_behind_a_revert_or_the_removal(shop, statement):
         thread.start()
         try:
             assert shop.books.rollback() == []
-            outside.forget_all(shop.books.ledger)
+            reverter.forget_all(shop.books.ledger)
         finally:
             done.set()
             thread.join()
@@ -316,7 +317,7 @@ def test_with_the_triggers_installed_a_role_needs_no_ddl(shop, clerk):
     assert "Someone else has changed" in shop.books.rollback()[0]
     assert shop.books.rollback(force=True) == []
     assert shop.person("select * from users order by 1") == [(1, "ann", 0, "x"), (2, "bob", 0, None)]
-    outside.forget_all(shop.books.ledger)
+    reverter.forget_all(shop.books.ledger)
     assert touched(shop) == {"users", "posts", "audit", "secrets"}
     shop.person(sql.migration("audit", remove=True))
     assert touched(shop) == {"users", "posts", "secrets"}

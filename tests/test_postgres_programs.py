@@ -7,7 +7,7 @@ import pytest
 
 from support.postgres_versions import NEWEST, OLDEST, programs
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.postgres import programs as finding
+from takeback.effects.sql.postgres.dump import programs as finding
 
 OLD_SERVER, NEW_SERVER = OLDEST * 10000 + 2, NEWEST * 10000 + 1
 

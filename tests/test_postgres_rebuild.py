@@ -12,7 +12,8 @@ from support.postgres import database, postgres, running_postgres  # noqa: F401
 from support.tracked_postgres import same
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql import postgres as engine
-from takeback.effects.sql.postgres import effect, programs
+from takeback.effects.sql.postgres import effect
+from takeback.effects.sql.postgres.dump import programs
 
 SHOP = r"""
 create type mood as enum ('sad', 'fine');

@@ -8,7 +8,7 @@ import pytest
 from support.postgres import PASSWORD, database, postgres  # noqa: F401
 from support.tracked_postgres import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.effects import outside
+from takeback.effects.base import reverter
 from takeback.effects.sql import postgres as engine
 
 USERS = """
@@ -221,7 +221,7 @@ def test_a_takeover_stops_the_commit_and_closing_leaves_nothing_of_ours(shop):
     with pytest.raises(TakebackError, match="taken over"):
         shop.run("delete from users")
     assert "takeback" in shop.dump()
-    outside.forget_all(shop.books.ledger)
+    reverter.forget_all(shop.books.ledger)
     assert shop.dump() == before
 
 

@@ -13,8 +13,8 @@ from support.books import Books
 from support.postgres import PASSWORD, database, postgres  # noqa: F401
 from support.tracked_postgres import same, shop  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.effects.databases import Databases
 from takeback.effects.sql import postgres as engine
+from takeback.effects.tracking.databases import Databases
 
 NOTES = "create table notes (id serial primary key, body text); insert into notes (body) values ('one'), ('two')"
 

@@ -6,9 +6,9 @@ import pytest
 
 from support.postgres import database, postgres  # noqa: F401
 from support.tracked_postgres import same, shop  # noqa: F401
-from takeback.effects.databases import Databases
 from takeback.effects.sql import postgres as engine
 from takeback.effects.sql.postgres.catalogue import Catalogue
+from takeback.effects.tracking.databases import Databases
 
 T = "create table t (id int primary key, n int); insert into t values (1, null), (2, 5);"
 VIRTUAL = "create table t (id int {}, n int, v int generated always as (n * 2) virtual, w text);"

@@ -21,11 +21,11 @@ from support.privileges import forbidding
 from support.project import is_running, kill, until
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
-from takeback.store.process_id import pid_of
+from takeback.store.system.process_id import pid_of
 from takeback.worker.daemons import Daemon
+from takeback.worker.embedded.ports import is_free
+from takeback.worker.embedded.program_choice import ProgramChoice
 from takeback.worker.isolation.peers import Peers
-from takeback.worker.ports import is_free
-from takeback.worker.program_choice import ProgramChoice
 
 SYSTEMS = {"namespace": (), "signed": ("unshare",), "key": ("unshare", "seccomp")}
 """A word of what `doctor` says, and the calls that the system refuses."""

@@ -13,7 +13,7 @@ import pytest
 from support.project import TAKEBACK, is_running, kill, until
 from support.terminal import Terminal
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 
 WAIT_FOR_GO = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.05; done"
 

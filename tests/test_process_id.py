@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from takeback.store import process_id
+from takeback.store.system import process_id
 
 
 def test_a_live_process_stays_alive_when_the_clock_is_corrected(monkeypatch):

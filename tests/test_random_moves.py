@@ -9,7 +9,7 @@ import pytest
 from support.bench import bench  # noqa: F401
 from support.hosted import Hosted, run_on
 from support.trees import tree, write
-from takeback.effects import writer
+from takeback.effects.files import writer
 
 SEEDS = range(int(os.environ.get("RANDOM_MOVES", "12")))
 SCRIPTS = (

@@ -14,13 +14,13 @@ from support.project import until
 from support.random_trees import NAMES, Scribbler, WholeScribbler
 from support.superuser import as_root
 from support.trees import tree, whole_tree, write
-from takeback.contract.settings import WorkspaceSettings
+from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.contract.text import printable
-from takeback.effects.disk import Disk
-from takeback.effects.reversal import rehearse
-from takeback.store import stat_cache
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.reversal import rehearse
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
+from takeback.store.snapshots import stat_cache
 
 pytest_plugins = ["support.bench"]
 

@@ -6,16 +6,16 @@ from base64 import b64encode, urlsafe_b64encode
 
 import pytest
 
-from takeback.contract.settings import WorkspaceSettings
-from takeback.effects.changeset import Changeset
-from takeback.store.blobs import Blobs, digest_of
-from takeback.store.capture import capture
-from takeback.store.contents import CHUNK, file_entry, split
+from takeback.contract.policy.settings import WorkspaceSettings
+from takeback.effects.files.changeset import Changeset
+from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.home import Home
-from takeback.store.marks import Marks
-from takeback.store.reach import roots_of, walk
-from takeback.store.scope import Scope
-from takeback.store.trees import FILE, Entry, encode_tree
+from takeback.store.maintenance.marks import Marks
+from takeback.store.maintenance.reachability import roots_of, walk
+from takeback.store.snapshots.capture import capture
+from takeback.store.snapshots.chunks import CHUNK, file_entry, split
+from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.trees import FILE, Entry, encode_tree
 
 LARGE = random.Random(1).randbytes(2 * CHUNK + 5)
 

@@ -10,11 +10,11 @@ from support.hosted import Hosted, run_on
 from support.runs import Driver
 from support.sealed import SealingDriver
 from support.trees import write
-from takeback.contract.choices import Choices
-from takeback.contract.journal import Journal
-from takeback.contract.reports import Findings, Moved, Part
+from takeback.contract.model.journal import Journal
+from takeback.contract.model.reports import Findings, Moved, Part
+from takeback.contract.model.state import RunState, Setup
 from takeback.contract.run import Run
-from takeback.contract.state import RunState, Setup
+from takeback.contract.views.choices import Choices
 
 
 def three_checkpoints():

@@ -8,12 +8,13 @@ from support.bench import bench  # noqa: F401
 from support.hosted import Hosted, SealingHosted, run_on
 from support.runs import Driver
 from support.trees import next_tick, write
-from takeback.contract import reach, sealing, selection, stages
-from takeback.contract.placement import Place, Placed
-from takeback.control.cli.revert_view import show_result
-from takeback.control.cli.screen import Screen
-from takeback.control.revert_results import result_of
-from takeback.control.run_copy import RunCopy
+from takeback.contract.model.placement import Place, Placed
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection, stages
+from takeback.control.cli.output.revert import show_result
+from takeback.control.cli.output.screen import Screen
+from takeback.control.client.revert_results import result_of
+from takeback.control.preview.base import RunCopy
 
 
 @pytest.fixture
@@ -121,11 +122,11 @@ def test_a_moved_branch_is_named_with_its_commits_subjects(bench, run, capsys): 
 @pytest.fixture
 def long_run(bench, monkeypatch):  # noqa: F811
     """With limits so small that twelve actions are sealed, go in stages, and overflow every list of an event."""
-    limits = {selection: ["ONE_BY_ONE"], reach: ["NEAR"], sealing: ["TAIL", "SMALLEST_SEGMENT", "OPEN_KEPT"]}
+    limits = {selection: ["ONE_BY_ONE"], archive_lookup: ["NEAR"], archiving: ["TAIL", "SMALLEST_SEGMENT", "OPEN_KEPT"]}
     for module, names in {**limits, stages: ["STAGE_SIZE", "IDS_LISTED", "PROBLEMS_LISTED"]}.items():
         for name in names:
             monkeypatch.setattr(module, name, 2)
-    monkeypatch.setattr(sealing, "SEGMENT_SIZE", 4)
+    monkeypatch.setattr(archiving, "SEGMENT_SIZE", 4)
     run = SealingHosted(run_on(bench))
     for number in range(1, 13):
         run.runs(bench, f"echo agent > f{number}")

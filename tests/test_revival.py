@@ -18,15 +18,16 @@ from support.housekeeping import set_store
 from support.plugged import eventually
 from support.project import is_running, until
 from support.runs import Driver
-from takeback.contract import names, revival
-from takeback.contract.care import later
-from takeback.contract.journal import Effect
-from takeback.contract.reports import Batch, Began, Ended
+from takeback.contract import names
+from takeback.contract.model.agent_state import later
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.reports import Batch, Began, Ended
+from takeback.contract.rules import revival
 from takeback.contract.run import Run
-from takeback.store import saved_state
+from takeback.store.runs import saved_state
 from takeback.worker.revival import describe
 from takeback.worker.workers import sandbox
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows.run import RunWorkflow
 
 TASK_COMPLETED = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
 NO_UPDATES = ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE

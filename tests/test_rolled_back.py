@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from support.runs import Driver
-from takeback.contract import ending
-from takeback.contract.alert import alert_of
-from takeback.contract.reports import Checkpointed
+from takeback.contract.model.reports import Checkpointed
+from takeback.contract.rules import close
+from takeback.contract.views.alert import alert_of
 
 WINDOW = 3600
 
@@ -118,5 +118,5 @@ def test_a_run_that_an_earlier_release_rolled_back_gets_a_whole_window_from_now(
     run.ask("rollback")
     assert waits(run)
     run.clock += timedelta(days=100)
-    ending.start_window(run.state, run.now())
+    close.start_window(run.state, run.now())
     assert not waits(run) and run.run.window_ends == run.clock + timedelta(seconds=WINDOW)

@@ -10,7 +10,7 @@ from temporalio.worker import Worker
 
 from takeback.contract import names
 from takeback.worker.workers import sandbox
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows.run import RunWorkflow
 
 
 async def test_a_close_that_cannot_be_stored_does_not_wait_for_the_log_to_grow(client):

@@ -9,10 +9,9 @@ import pytest
 
 from support.runs import Driver
 from takeback.contract import names, reduce, start
-from takeback.contract.journal import Effect
-from takeback.contract.models import RunFailure
-from takeback.contract.orders import Hold, Resume, Retry, Revert, Stop
-from takeback.contract.reports import (
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.orders import Hold, Resume, Retry, Revert, Stop
+from takeback.contract.model.reports import (
     Began,
     Broke,
     Checkpointed,
@@ -25,8 +24,9 @@ from takeback.contract.reports import (
     Part,
     Succeeded,
 )
+from takeback.contract.model.state import RunState
+from takeback.contract.models import RunFailure
 from takeback.contract.run import Run
-from takeback.contract.state import RunState
 
 
 class World(Driver):

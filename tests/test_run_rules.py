@@ -5,10 +5,9 @@ from datetime import timedelta
 import pytest
 
 from support.runs import Driver
-from takeback.contract.journal import Effect
-from takeback.contract.models import Refusal, RunFailure
-from takeback.contract.orders import Resume, Revert, Stop
-from takeback.contract.reports import (
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.orders import Resume, Revert, Stop
+from takeback.contract.model.reports import (
     Batch,
     Began,
     Broke,
@@ -21,7 +20,8 @@ from takeback.contract.reports import (
     Part,
     Succeeded,
 )
-from takeback.contract.status import events_page
+from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.views.status import events_page
 
 
 def failed_run(retry="safe", **settings):

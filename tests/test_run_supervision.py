@@ -8,15 +8,15 @@ import pytest
 
 from support.runs import Driver
 from takeback.contract import names
-from takeback.contract.care import Supervised, Target
+from takeback.contract.model.agent_state import Supervised, Target
+from takeback.contract.model.orders import Hold, Resume, Retry, Stop
+from takeback.contract.model.reports import Broke, Done, Exited, Findings, Held, Launched, Replied, Trouble
+from takeback.contract.model.state import RunState
 from takeback.contract.models import Refusal, RunFailure
-from takeback.contract.orders import Hold, Resume, Retry, Stop
-from takeback.contract.overview import overview_of
-from takeback.contract.reports import Broke, Done, Exited, Findings, Held, Launched, Replied, Trouble
+from takeback.contract.policy.settings import FallbackStep as Step
+from takeback.contract.policy.settings import SupervisionSettings
 from takeback.contract.run import Run
-from takeback.contract.settings import FallbackStep as Step
-from takeback.contract.settings import SupervisionSettings
-from takeback.contract.state import RunState
+from takeback.contract.views.overview import overview_of
 
 A, A_SMALL = Target(agent="a", adapter="claude"), Target(agent="a", adapter="claude", model="small")
 A_PAID, B = Target(agent="a", adapter="claude", provider="paid"), Target(agent="b", adapter="codex")

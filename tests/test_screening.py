@@ -6,10 +6,10 @@ from temporalio.bridge.proto.activity_task import ActivityTask
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.converter import ActivitySerializationContext, WorkflowSerializationContext
 
-from takeback.worker.encryption import Encryption
-from takeback.worker.isolation.screening import REFUSED, Screen
+from takeback.worker.connection.encryption import Encryption
+from takeback.worker.connection.keys import Keys
+from takeback.worker.connection.screening import REFUSED, Screen
 from takeback.worker.isolation.server_key import ServerKey
-from takeback.worker.keys import Keys
 
 BEFORE, SINCE, AFTER = 10, 20, 30
 KEYS, OTHER_KEYS = (Keys().with_server_key(ServerKey(bytes([byte]) * 32, SINCE)) for byte in (1, 2))

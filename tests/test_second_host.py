@@ -8,7 +8,7 @@ from temporalio.worker import Worker
 
 from support.saga import Hotel, Saga
 from takeback import Operator, TakebackError
-from takeback.interceptors.tracing import EventTracing
+from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.workers import sandbox
 
 

@@ -11,23 +11,23 @@ from fastapi.testclient import TestClient
 from support.housekeeping import Work
 from support.planted import leaked, secret
 from takeback import TakebackError
-from takeback.contract.settings import AgentSettings, NotifySettings, ProviderSettings
+from takeback.contract.policy.settings import AgentSettings, NotifySettings, ProviderSettings
 from takeback.control.console import output
-from takeback.control.console.people import Person
 from takeback.control.console.redactor import Redactor
+from takeback.control.console.tokens import Person
 from takeback.control.console.viewers import redacting_route
-from takeback.effects.patch import patches
-from takeback.effects.sql.postgres.wording import _without_secrets
-from takeback.store import secret_files
-from takeback.store.blobs import Blobs
-from takeback.store.closing import note_closed
-from takeback.store.contents import file_entry
+from takeback.effects.files.patch import patches
+from takeback.effects.sql.postgres.describe import _without_secrets
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import Job, RunSpec, StoredRun
-from takeback.store.secret_digests import SecretDigests
-from takeback.store.secret_files import is_secret_file, secrets_in_file, secrets_on_disk
-from takeback.store.trees import Change
-from takeback.store.vault import Vault
+from takeback.store.runs.closed_marker import note_closed
+from takeback.store.runs.stored_run import Job, RunSpec, StoredRun
+from takeback.store.secrets import files
+from takeback.store.secrets.digests import SecretDigests
+from takeback.store.secrets.files import is_secret_file, secrets_in_file, secrets_on_disk
+from takeback.store.secrets.vault import Vault
+from takeback.store.snapshots.chunks import file_entry
+from takeback.store.snapshots.trees import Change
 
 VALUE = secret("value")
 
@@ -85,14 +85,14 @@ def test_reading_a_workspace_is_bounded_and_opens_only_regular_files(tmp_path):
     (workspace / ".env.broken").symlink_to("nowhere")
     (workspace / "loop").symlink_to(".")
     with (workspace / ".env.huge").open("w") as file:
-        file.write(f"A={secret('huge')}\n" + "\n" * secret_files.MOST_BYTES)
+        file.write(f"A={secret('huge')}\n" + "\n" * files.MOST_BYTES)
         file.truncate(1 << 36)
     (workspace / "secrets.json").write_text("[" * 100_000)
-    for number in range(2 * secret_files.MOST_FILES):
+    for number in range(2 * files.MOST_FILES):
         (workspace / "many" / f"{number}.key").write_text(secret(number))
     found = secrets_on_disk(str(workspace))
     assert {secret("linked"), secret("huge")} <= found
-    assert len(found) < secret_files.MOST_FILES
+    assert len(found) < files.MOST_FILES
 
 
 def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_path):

@@ -15,7 +15,7 @@ from support.planted import leaked, secret, spelled
 from support.plugged import history_bytes
 from support.project import until
 from support.scenes import new_id
-from takeback.control.console.people import People
+from takeback.control.console.tokens import People
 from takeback.store.home import Home
 
 look = console_page.look

@@ -9,17 +9,17 @@ import pytest
 
 from support.housekeeping import Work
 from support.planted import leaked, secret
-from takeback.contract.settings import AgentSettings
+from takeback.contract.policy.settings import AgentSettings
 from takeback.control.console.redactor import Redactor
-from takeback.control.interactive.noting_secrets import SecretNotes
-from takeback.control.tracking import append_to
+from takeback.control.interactive.secrets import SecretNotes
+from takeback.control.runs.track import append_to
 from takeback.store.home import Home
-from takeback.store.run_secrets import batches_for_history
-from takeback.store.runs import Job, StoredRun
-from takeback.supervision.agent_launch import AgentLaunch, save_plan
-from takeback.supervision.attached.dialects import Event
-from takeback.supervision.attached.turns import turns_of
-from takeback.supervision.listener import Listener
+from takeback.store.runs.stored_run import Job, StoredRun
+from takeback.store.secrets.run_secrets import batches_for_history
+from takeback.supervision.hooks.interactive_calls import turns_of
+from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.process.agent_launch import AgentLaunch, save_plan
+from takeback.supervision.session.event_handler import Listener
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import json
 
 from support.hooked import chat, chats, files  # noqa: F401
 from support.runs import Driver
-from takeback.contract.journal import Effect
-from takeback.contract.reports import Began, Checkpointed, Ended
-from takeback.control.revert_results import result_of
-from takeback.control.run_copy import RunCopy
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.reports import Began, Checkpointed, Ended
+from takeback.control.client.revert_results import result_of
+from takeback.control.preview.base import RunCopy
 
 
 def test_a_turn_is_rolled_back_without_the_other_conversations_actions(project, chats):  # noqa: F811

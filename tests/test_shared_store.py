@@ -14,29 +14,32 @@ from support.gate import Gate
 from support.s3 import BUCKET, dying_before_the_body, s3  # noqa: F401
 from support.team import aws_environment
 from takeback.activities import closing as closing_in_store
-from takeback.activities import sharing
+from takeback.activities import movable_runs
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.settings import Policy, StoreSettings, SupervisionSettings
-from takeback.control import restoring, starting
-from takeback.control.outgoing import OutgoingRequest
-from takeback.control.sharing import upload_start
-from takeback.effects.ledger import RunLedger
-from takeback.effects.workspace import Workspace
-from takeback.store import effect_log, machine
-from takeback.store.backup import back_up
-from takeback.store.capture import no_progress
-from takeback.store.closing import closed_at
-from takeback.store.durable import write_json
+from takeback.contract.policy.settings import Policy, StoreSettings, SupervisionSettings
+from takeback.control.client.request_redaction import OutgoingRequest
+from takeback.control.movable_runs import upload_start
+from takeback.control.runs import start
+from takeback.control.workspace import restore_home
+from takeback.effects.base.recorder import RunLedger
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store import machine_id
 from takeback.store.home import Home
-from takeback.store.locks import PathLock
-from takeback.store.messages import MessageTexts
-from takeback.store.process_id import own_id
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.maintenance.backup import back_up
+from takeback.store.path_locks import PathLock
+from takeback.store.runs import effect_log
+from takeback.store.runs.closed_marker import closed_at
+from takeback.store.runs.messages import MessageTexts
+from takeback.store.runs.stored_run import RunSpec, StoredRun
+from takeback.store.shared.configuration import bucket_of
 from takeback.store.shared.lease import Lease
-from takeback.store.shared.reaching import bucket_of
-from takeback.store.shared.run import SharedRun
-from takeback.supervision import arrival, steering
+from takeback.store.shared.uploader import SharedRun
+from takeback.store.snapshots.capture import no_progress
+from takeback.store.system.atomic_files import write_json
+from takeback.store.system.process_id import own_id
+from takeback.supervision.failover import adoption
+from takeback.supervision.process import control
 
 
 @pytest.fixture
@@ -60,7 +63,7 @@ def run(settings, workspace, tmp_path):
     spec = RunSpec("r", "r", str(workspace), command=["true"], environment=environment)
     made = StoredRun.create(Home(tmp_path / "a"), replace(spec, supervision=SupervisionSettings(lease=0.2)))
     SharedRun.create(made, settings)
-    starting.take_first_snapshot(made, Policy(), no_progress)
+    start.take_first_snapshot(made, Policy(), no_progress)
     upload_start(made)
     return made
 
@@ -68,10 +71,10 @@ def run(settings, workspace, tmp_path):
 @pytest.fixture
 def take(run, settings, tmp_path, monkeypatch):
     """By a home on what counts as another machine."""
-    monkeypatch.setattr(machine, "_disk_of", lambda _: os.urandom(8).hex())
+    monkeypatch.setattr(machine_id, "_disk_of", lambda _: os.urandom(8).hex())
 
     def by(home, run_id="r"):
-        arrival.take(StoredRun(Home(tmp_path / home), run.key), run_id, bucket_of(settings), lambda: True)
+        adoption.take(StoredRun(Home(tmp_path / home), run.key), run_id, bucket_of(settings), lambda: True)
         return StoredRun(Home(tmp_path / home), run.key)
 
     return by
@@ -152,8 +155,8 @@ def test_a_run_in_format_1_is_taken_and_is_then_closed_to_that_release(run, work
 
 def test_a_lease_that_changes_is_not_taken(run, workspace, take, monkeypatch):
     shutil.rmtree(workspace)
-    monkeypatch.setattr(arrival.time, "sleep", lambda _: SharedRun.of(run).renew())
-    monkeypatch.setattr(arrival.time, "monotonic", lambda: 0)
+    monkeypatch.setattr(adoption.time, "sleep", lambda _: SharedRun.of(run).renew())
+    monkeypatch.setattr(adoption.time, "monotonic", lambda: 0)
     assert code_of(take, "b") == "lease_held"
     assert not workspace.exists()
 
@@ -177,7 +180,7 @@ def test_a_run_that_comes_back_puts_its_old_copy_aside(run, workspace, take, tmp
     back = take("a")
     assert [path.read_text() for path in workspace.iterdir()] == ["second\n"]
     assert [path.read_text() for path in tmp_path.glob("project.before-move-*/mine")] == ["a person's\n"]
-    arrival.leave(back, 0)  # Word of its first move comes late.
+    adoption.leave(back, 0)  # Word of its first move comes late.
     assert back.recorder.head().gate == "open"
 
 
@@ -187,12 +190,12 @@ def test_a_run_does_not_come_back_to_a_folder_that_somebody_has_gone_on_with(run
     take("b")
     shutil.rmtree(workspace)
     (tmp_path / "disk of a").rename(workspace)
-    arrival.leave(run, 0)
+    adoption.leave(run, 0)
     if use == "an edit":
         os.utime(workspace / "notes", (closed_at(run.folder) + 1,) * 2)
     elif use == "a later run":
         later = StoredRun.create(run.home, RunSpec("later", "later", str(workspace), command=["true"]))
-        starting.take_first_snapshot(later, Policy(), no_progress)
+        start.take_first_snapshot(later, Policy(), no_progress)
         later.enlist()
     else:
         PathLock(run.home, "f" * 32, "other", "launch").acquire([str(tmp_path)], [own_id()])
@@ -209,7 +212,7 @@ def test_a_closed_run_leaves_no_credential_in_the_bucket_or_on_a_machine_that_it
     taken = take("b")
     lease = Lease(bucket_of(settings), run.key)
     write_json(run.home.store_folder("arriving") / run.key / "spec.json", {"MODE": "dry"})
-    arrival.leave(run, 0)
+    adoption.leave(run, 0)
     closing_in_store.clean_up_closed(run.home)
     assert not [path for path in run.home.path.rglob("spec.json") if "dry" in path.read_text()]
     assert lease.read(), "the run is still open on the other machine"
@@ -235,7 +238,7 @@ def test_a_tracked_file_is_brought_along_but_another_of_its_name_is_never_adopte
 
 
 def test_what_a_revert_notes_is_uploaded_before_it_goes_on_and_with_the_files_of_that_moment(run, workspace, take):
-    with pytest.raises(KeyboardInterrupt), sharing.under_lease(run, names.REVERT_ACTIVITY):
+    with pytest.raises(KeyboardInterrupt), movable_runs.under_lease(run, names.REVERT_ACTIVITY):
         (workspace / "notes").write_text("reverted\n")
         write_json(run.folder / "reverts" / "a1-0.result", {})
         (workspace / "notes").write_text("reverted further\n")
@@ -281,8 +284,8 @@ def test_a_run_with_an_effect_on_its_own_machine_stays_there(run, workspace, tak
 
 
 def test_a_launch_whose_order_was_lost_never_starts(run):
-    steering.abandon(run, 1)
-    steering.launch_again(run, 1)
+    control.abandon(run, 1)
+    control.launch_again(run, 1)
     *_, batch = run.recorder.read(0)
     assert (batch["entries"][-1]["trouble"], batch["entries"][-1]["failure"]["retry"]) == ({"kind": "lost"}, "safe")
     assert run.recorder.head().supervisor is None
@@ -300,7 +303,7 @@ def test_a_home_from_a_backup_fetches_what_it_lacks(run, workspace, take, tmp_pa
 def test_a_restored_home_learns_of_what_left_no_trace_in_the_log(run, take, tmp_path, monkeypatch, sent):
     def deliver(when):
         if when == sent:
-            with sharing.under_lease(run, names.DELIVER_ACTIVITY):
+            with movable_runs.under_lease(run, names.DELIVER_ACTIVITY):
                 write_json(run.folder / "effects" / "mail" / "fate.json", {"state": "sent"})
 
     def listdir(path, real=os.listdir):
@@ -314,7 +317,7 @@ def test_a_restored_home_learns_of_what_left_no_trace_in_the_log(run, take, tmp_
         patch.setattr(os, "listdir", listdir)
         backup = back_up(run.home, tmp_path / "copy")
     deliver("after")
-    restoring.restore(home := Home(tmp_path / "restored"), backup, no_progress)
+    restore_home.restore(home := Home(tmp_path / "restored"), backup, no_progress)
     if sent != "before":
         shared = SharedRun.of(StoredRun(home, run.key))
         assert code_of(shared.renew) == code_of(shared.upload) == names.MOVED_AWAY

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from takeback.contract.errors import TakebackError
-from takeback.control.cli.shown import Shown
+from takeback.control.cli.flows.seen_events import Shown
 from takeback.store.home import Home
 
 START = datetime(2020, 1, 1, tzinfo=UTC)

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry
 from support.collector import attributes, over_grpc, over_http
 from support.project import until
 from takeback.contract.models import RunEvent
-from takeback.worker import telemetry
-from takeback.worker.metrics import Tally
-from takeback.worker.span_delivery import delivery, troubles_in
+from takeback.worker.observability import telemetry
+from takeback.worker.observability.metrics import Tally
+from takeback.worker.observability.span_delivery import delivery, troubles_in
 
 
 class Line:

@@ -8,9 +8,10 @@ import psycopg
 import pytest
 
 from support.books import Books
-from takeback.effects import outside, sql
-from takeback.effects.databases import Databases, engine_of
+from takeback.effects import sql
+from takeback.effects.base import reverter
 from takeback.effects.sql.assignments import Assignments
+from takeback.effects.tracking.databases import Databases, engine_of
 
 pytest_plugins = ["support.postgres"]
 
@@ -64,7 +65,7 @@ def test_the_first_of_three_orders_is_stuck_until_its_loss_has_been_shown(stock)
     stock.person(ORDER)
     for _ in range(2):
         assert lost in books.preview(force=True)[0].problem
-    assert outside.move(books.ledger, books.effects[0], 0, False, True).failed
+    assert reverter.move(books.ledger, books.effects[0], 0, False, True).failed
     shutil.rmtree(books.ledger.folder / "reverts")  # As if the worker had died before it could answer.
     assert lost in books.rollback(force=True)[0]
     assert stock.rows("n") == [(97,), (5,)]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support.random_sqlite import dump
-from takeback.effects import outside
+from takeback.effects.base import reverter
 
 pytest_plugins = ["support.sqlite_shop"]
 
@@ -158,7 +158,7 @@ def test_a_revert_that_is_repeated_after_a_kill_ends_the_same(shop, tmp_path, co
     shop.person("UPDATE users SET name = 'mine'" * force)
     after, (stored,), ledger = dump(shop.path), shop.books.effects, shop.books.ledger
     shutil.copy(shop.path, tmp_path / "unreverted")
-    outside.move(ledger, stored, 0, False, force)
+    reverter.move(ledger, stored, 0, False, force)
     shutil.rmtree(ledger.folder / "reverts")
     if not committed:
         shutil.copy(tmp_path / "unreverted", shop.path)

@@ -12,7 +12,8 @@ from support.books import Books
 from support.random_sqlite import attempt, dump, populate, statements
 from takeback.effects import sql
 from takeback.effects.sql import sqlite
-from takeback.effects.sql.sqlite import capture, rows
+from takeback.effects.sql.sqlite import rows
+from takeback.effects.sql.sqlite.connection import capture
 
 SEEDS = range(int(os.environ.get("RANDOM_SQL", "5")))
 

@@ -7,9 +7,9 @@ from support.random_sqlite import dump
 from support.sqlite_project import START, roll_back_cleanly, run, shell, values, write
 from support.trees import tree
 from takeback.effects import sql
-from takeback.effects.ledger import RunLedger, chosen
+from takeback.effects.base.recorder import RunLedger, chosen
 from takeback.store.home import Home
-from takeback.store.runs import open_attached_runs
+from takeback.store.runs.stored_run import open_attached_runs
 
 
 def test_it_is_reverted_once_as_sql_and_a_persons_rows_stay(project):

@@ -6,9 +6,10 @@ from datetime import timedelta
 import pytest
 
 from support.sealed import SealingDriver, path_of
-from takeback.contract import reach, sealing, selection, stages
-from takeback.contract.orders import Hold, Rest, RevertSeveral
-from takeback.contract.reports import Checkpointed
+from takeback.contract.model.orders import Hold, Rest, RevertSeveral
+from takeback.contract.model.reports import Checkpointed
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection, stages
 
 LENGTH = 300
 IDS = [f"a{number}" for number in range(1, LENGTH + 1)]
@@ -17,10 +18,10 @@ IDS = [f"a{number}" for number in range(1, LENGTH + 1)]
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     sizes = {
-        sealing: {"TAIL": 8, "SEGMENT_SIZE": 20, "SMALLEST_SEGMENT": 4, "OPEN_KEPT": 3},
+        archiving: {"TAIL": 8, "SEGMENT_SIZE": 20, "SMALLEST_SEGMENT": 4, "OPEN_KEPT": 3},
         stages: {"STAGE_SIZE": 15, "ORDER_SIZE": 6, "IDS_LISTED": 30},
         selection: {"ONE_BY_ONE": 10, "REACH": 40},
-        reach: {"NEAR": 25},
+        archive_lookup: {"NEAR": 25},
     }
     for module, values in sizes.items():
         for name, value in values.items():

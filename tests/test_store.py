@@ -14,12 +14,12 @@ import pytest
 from support.damage import damage
 from support.trees import write
 from takeback.contract.errors import TakebackError
-from takeback.store.blobs import Blobs, Damaged
-from takeback.store.contents import CHUNK, stored_bytes
+from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.home import Home
-from takeback.store.locks import PathLock
-from takeback.store.process_id import identify, own_id
-from takeback.store.recorder import BATCHES_PER_READ, Recorder
+from takeback.store.path_locks import PathLock
+from takeback.store.runs.log import BATCHES_PER_READ, Recorder
+from takeback.store.snapshots.chunks import CHUNK, stored_bytes
+from takeback.store.system.process_id import identify, own_id
 
 pytest_plugins = ["support.bench"]
 

@@ -11,11 +11,11 @@ from support.releases import FOLDER
 from support.superuser import ACL, OTHER, acl, as_root
 from support.trees import whole_tree, write
 from takeback.contract.errors import TakebackError
-from takeback.effects.changeset import Changeset
-from takeback.store import backup, reach
-from takeback.store.blobs import Blobs
+from takeback.effects.files.changeset import Changeset
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.trees import FOLDER as A_FOLDER
+from takeback.store.maintenance import backup, reachability
+from takeback.store.snapshots.trees import FOLDER as A_FOLDER
 
 pytest_plugins = ["support.bench"]
 
@@ -43,15 +43,15 @@ def test_a_home_of_format_1_keeps_its_id_and_its_blobs_and_gets_a_number_that_it
     marker = tmp_path / "home/store/format.json"
     old = json.loads(marker.read_text())
     with Blobs(home := Home(tmp_path / "home")) as blobs:
-        roots = [digest for run in (home.path / "store/runs").iterdir() for digest in reach.roots_of(run)]
-        assert len({blobs.get(bytes(digest)) for digest in reach.walk(blobs, roots, _Once())}) > 50
+        roots = [digest for run in (home.path / "store/runs").iterdir() for digest in reachability.roots_of(run)]
+        assert len({blobs.get(bytes(digest)) for digest in reachability.walk(blobs, roots, _Once())}) > 50
     assert (old["format"], json.loads(marker.read_text())) == (1, {"format": 2, "id": old["id"]})
 
 
 class _Once(set):
     def is_first(self, digest):
         size = len(self)
-        self.add((bytes(digest), reach.part_of(digest)))
+        self.add((bytes(digest), reachability.part_of(digest)))
         return len(self) > size
 
 

@@ -7,14 +7,16 @@ import pytest
 
 from support.bench import bench  # noqa: F401
 from support.trees import tree, write
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.contract.reports import Moved, Part
-from takeback.effects import files, orders, overtaken, room, writer
-from takeback.effects.workspace import Workspace
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.model.reports import Moved, Part
+from takeback.effects.base import disk_full
+from takeback.effects.files import writer
+from takeback.effects.revert import dispatch, files, out_of_order
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.recorder import now
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.log import now
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 LINES = "".join(f"line {number}\n" for number in range(1, 101))
 
@@ -37,7 +39,7 @@ class Run:
         )
 
     def move(self, action, **how):
-        moved = self.moved = orders.move(Workspace(self.stored), Revert(action=action.model_copy(), **how))
+        moved = self.moved = dispatch.move(Workspace(self.stored), Revert(action=action.model_copy(), **how))
         action.moves += 1
         action.receipt = moved.taken and moved.taken.receipt
         action.status = "stuck" if moved.failed else "done" if how.get("redo") else "reverted"
@@ -136,10 +138,10 @@ def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_overtaken):
 def test_rows_get_a_warning(run):
     older, newer = (run.act(f"touch {name}").model_copy(update={"kind": "sql"}) for name in "ab")
     taken = Moved(taken=Part())
-    overtaken.noted(run.stored, Revert(action=older), taken)
-    assert overtaken.noted(run.stored, Revert(action=newer), taken).note is None
+    out_of_order.noted(run.stored, Revert(action=older), taken)
+    assert out_of_order.noted(run.stored, Revert(action=newer), taken).note is None
     newer.status = "stuck"
-    assert "while a1 went back" in overtaken.noted(run.stored, Revert(action=newer), taken).note
+    assert "while a1 went back" in out_of_order.noted(run.stored, Revert(action=newer), taken).note
 
 
 def test_a_redo_that_has_written_waits_for_room_to_say_so(run, monkeypatch):
@@ -148,5 +150,5 @@ def test_a_redo_that_has_written_waits_for_room_to_say_so(run, monkeypatch):
     run.move(action)
     store_result = files.write_json
     monkeypatch.setattr(files, "write_json", no_room)
-    monkeypatch.setattr(room, "sleep", lambda _: monkeypatch.setattr(files, "write_json", store_result))
+    monkeypatch.setattr(disk_full, "sleep", lambda _: monkeypatch.setattr(files, "write_json", store_result))
     assert run.move(action, redo=True) == "done" and tree(run.bench) == after

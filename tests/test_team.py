@@ -14,7 +14,7 @@ import pytest
 from support.project import is_running, until
 from support.s3 import s3  # noqa: F401
 from support.team import Witness, files_in, finished, team  # noqa: F401
-from takeback.store.durable import read_json
+from takeback.store.system.atomic_files import read_json
 
 
 @pytest.fixture

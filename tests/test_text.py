@@ -1,10 +1,10 @@
 import pytest
 
 from support.planted import SPELLINGS
-from takeback.contract.comparable import comparable
-from takeback.contract.payloads import redacted_request
-from takeback.contract.reports import Checkpointed
-from takeback.contract.requests import parse
+from takeback.contract.model.comparable_text import comparable
+from takeback.contract.model.payload_redaction import redacted_request
+from takeback.contract.model.reports import Checkpointed
+from takeback.contract.model.requests import parse
 from takeback.contract.text import clean, printable, redact, secrets_in, size_text
 
 

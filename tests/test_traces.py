@@ -8,7 +8,7 @@ from support.planted import leaked, secret
 from support.plugged import chain, replay
 from support.project import kill, until
 from takeback.contract.models import RunEvent
-from takeback.interceptors.spans import span_of
+from takeback.interceptors.telemetry.spans import span_of
 
 
 def test_a_run_is_one_readable_trace(lone_project):

@@ -8,11 +8,11 @@ from support.agent_calls import AgentCalls, project_tracking, track
 from support.postgres import database, postgres  # noqa: F401
 from support.project import Project
 from takeback.activities import closing
-from takeback.contract.settings import Policy
-from takeback.control import starting
-from takeback.effects.workspace import Workspace
+from takeback.contract.policy.settings import Policy
+from takeback.control.runs import start
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 
 
 def test_it_outlasts_runs_and_only_a_person_ends_it(project, database):
@@ -73,7 +73,7 @@ def test_a_damaged_list_is_named_in_its_project_and_stops_no_run(tmp_path):
 
 def test_what_only_an_open_run_tracks_becomes_the_projects_but_not_once_it_is_untracked(tmp_path):
     home, outside, folder = Home(tmp_path / "home"), str(tmp_path / "outside"), project_tracking(tmp_path).folder
-    run = StoredRun.create(home, starting.attached_spec(folder, Policy()))
+    run = StoredRun.create(home, start.attached_spec(folder, Policy()))
     with run.recorder.transaction() as log:
         Workspace(run).track(log, [outside])
         Workspace(run).track_database(log, f"sqlite:///{tmp_path}/dev.db")

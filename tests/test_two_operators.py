@@ -12,10 +12,10 @@ from temporalio.converter import DataConverter
 from support.project import Project
 from support.scenes import QUESTION, lines_of, start_agent
 from takeback import Operator, TakebackError
-from takeback.control.outgoing import OutgoingRequest
+from takeback.control.client.request_redaction import OutgoingRequest
 from takeback.store.home import Home
-from takeback.worker.encryption import encrypted
-from takeback.worker.keys import KEY_VARIABLE, Keys
+from takeback.worker.connection.encryption import encrypted
+from takeback.worker.connection.keys import KEY_VARIABLE, Keys
 
 
 def signed_in_as(name, project):

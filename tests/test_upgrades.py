@@ -15,13 +15,13 @@ from support.other_user import as_other_user
 from support.project import Project, environment_for, until
 from support.releases import FOLDER, RECORDED, looks, place_of, yard_worker
 from takeback import RecoveryPlugin
-from takeback.effects.workspace import Workspace
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
-from takeback.worker.embedded import EmbeddedServer
-from takeback.worker.ports import free_port
+from takeback.store.runs.stored_run import StoredRun
+from takeback.worker.embedded.ports import free_port
+from takeback.worker.embedded.server import EmbeddedServer
 from takeback.worker.workers import sandbox
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows.run import RunWorkflow
 
 
 def test_the_first_release_is_among_them():

@@ -8,9 +8,9 @@ import pytest
 
 from support.damage import damage
 from support.housekeeping import house  # noqa: F401
-from takeback.store.blobs import digest_of
-from takeback.store.contents import CHUNK
-from takeback.store.verify import verify
+from takeback.store.blobs.store import digest_of
+from takeback.store.maintenance.verify import verify
+from takeback.store.snapshots.chunks import CHUNK
 
 # ruff: noqa: F811
 

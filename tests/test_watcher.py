@@ -14,13 +14,14 @@ import pytest
 from support.project import until
 from support.random_trees import Scribbler
 from support.trees import write
-from takeback.store import capture as capturing
-from takeback.store import inotify, watcher
-from takeback.store.blobs import Blobs
-from takeback.store.contents import stored_bytes
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.stat_cache import trusted_stamp
-from takeback.store.trees import FILE, Snapshot
+from takeback.store.snapshots import capture as capturing
+from takeback.store.snapshots import watcher
+from takeback.store.snapshots.chunks import stored_bytes
+from takeback.store.snapshots.stat_cache import trusted_stamp
+from takeback.store.snapshots.trees import FILE, Snapshot
+from takeback.store.system import inotify
 
 pytest_plugins = ["support.bench"]
 
@@ -63,7 +64,7 @@ class Watched:
 
 @pytest.fixture
 def watched(bench, monkeypatch):
-    monkeypatch.setattr("takeback.store.packs.sync_file", lambda fd: None)
+    monkeypatch.setattr("takeback.store.blobs.packs.sync_file", lambda fd: None)
     bench.configure(ignore=["ignored/", "*.log"], max_file_size=100_000)
     made = Watched(bench)
     with closing(made.watcher):

@@ -3,13 +3,13 @@
 import pytest
 
 from support.runs import Driver
-from takeback.contract import whereabouts
-from takeback.contract.care import Supervised
+from takeback.contract.model.agent_state import Supervised
+from takeback.contract.model.placement import Place, Placed
+from takeback.contract.model.reports import Arrived, Away, Broke, Exited, Relocated, Trouble
+from takeback.contract.model.state import RunState
 from takeback.contract.models import RunFailure
-from takeback.contract.placement import Place, Placed
-from takeback.contract.reports import Arrived, Away, Broke, Exited, Relocated, Trouble
+from takeback.contract.rules.agent import lost_machine
 from takeback.contract.run import Run
-from takeback.contract.state import RunState
 
 HERE = Place(id="a", name="alpha", queue="q-a")
 THERE = Place(id="b", name="beta", queue="q-b", epoch=1)
@@ -62,7 +62,7 @@ def test_a_retry_goes_on_after_the_return_even_in_another_history():
     run.run = Run(RunState.model_validate(run.state.wire()))
     run.report(Arrived(place=HERE))
     assert (run.state.state, run.state.attempts) == ("retrying", 1)
-    assert whereabouts.expected(run.state) == {"launch": 2, "is_free": True}
+    assert lost_machine.expected(run.state) == {"launch": 2, "is_free": True}
     run.exit()
     assert (run.state.state, run.state.failure, run.contract_events()[-1]["correlationId"]) == ("acted", None, request)
 
@@ -72,7 +72,7 @@ def test_a_takeover_stays_one_and_its_agent_is_not_let_go():
     run.ask("takeover")
     run.report(AWAY)
     run.report(Arrived(place=HERE))
-    assert (run.state.state, run.state.failure, whereabouts.expected(run.state)["is_free"]) == (
+    assert (run.state.state, run.state.failure, lost_machine.expected(run.state)["is_free"]) == (
         "taken-over",
         None,
         False,

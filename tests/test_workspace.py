@@ -12,7 +12,7 @@ from support.damage import damage
 from support.hooked import stored
 from support.project import TAKEBACK
 from support.trees import tree, write
-from takeback.control import workspaces
+from takeback.control.workspace import open
 
 chat, chats = hooked.chat, hooked.chats
 
@@ -45,13 +45,13 @@ def test_a_failed_runs_folder_is_printed_alone_and_left_as_it_is(project):
     project.run("echo half > done; exit 3", expect=3)
     write(project, {"mine": "since"})
     before, status = tree(project), project.status()
-    assert workspaces.is_offered(status) and workspaces.opened(stored(project), status) is None
+    assert open.is_offered(status) and open.opened(stored(project), status) is None
     printed = project.takeback("workspace")
     assert printed.stdout == f"{project.path}\n" and "The agent remains stopped." in printed.stderr
     given = project.json("workspace")
     assert given == {"runId": status["runId"], "path": str(project.path), "rebuilt": False, "notice": given["notice"]}
     assert (tree(project), project.status()) == (before, status)
-    assert workspaces.opened(stored(project), status) == {"path": str(project.path)}
+    assert open.opened(stored(project), status) == {"path": str(project.path)}
 
 
 def test_a_lost_folder_is_rebuilt_exactly_with_no_git_command_and_the_run_goes_on_there(project):
@@ -82,7 +82,7 @@ def test_a_lost_folder_is_rebuilt_exactly_with_no_git_command_and_the_run_goes_o
     shown = project.takeback("diff").stdout
     assert "+oldnew" in shown and "mended" not in shown
     project.takeback("retry")
-    assert workspaces.opened(stored(project), project.status_when(lambda it: not it["failure"])) is None
+    assert open.opened(stored(project), project.status_when(lambda it: not it["failure"])) is None
     project.takeback("rollback", "--yes")
     assert tree(project, skip=[".git", "mended"]) == {k: v for k, v in start.items() if not k.startswith(".git")}
     assert (project / "mended").read_text() == "by a person" and project.sh("git log --format=%s") == "one"
@@ -159,10 +159,10 @@ def test_the_agent_is_not_started_nor_prompted_and_keeps_its_conversation(stage)
     assert "The agent remains stopped." in lose_and_rebuild(stage)["notice"]
     assert (stage.status(), stage.events()) == (status, events)
     assert stage.beside("launches").read_text() == f"new {conversation} Do the task.\n"
-    assert workspaces.opened(stage.stored, status)
+    assert open.opened(stage.stored, status)
 
     stage.takeback("message", "Tea.")  # The notice has blocked nothing.
-    assert workspaces.opened(stage.stored, stage.agent_is("finished")) is None
+    assert open.opened(stage.stored, stage.agent_is("finished")) is None
     assert stage.beside("launches").read_text().count(f"resume {conversation}") == 1
     assert (stage / "by-the-agent").read_text() == "new\nresume\n"
 
@@ -177,7 +177,7 @@ def test_a_start_up_failure_is_welcome(project):
 def test_an_agent_at_work_is_refused_until_a_takeover_or_a_cancel(project):
     project.start("echo so far > file; exec sleep 600")
     project.wait_for("file")
-    assert project.refusal("workspace") == "agent_live" and not workspaces.is_offered(project.status())
+    assert project.refusal("workspace") == "agent_live" and not open.is_offered(project.status())
     project.takeback("takeover")
     assert not project.json("workspace")["rebuilt"]
     assert "held command" in lose_and_rebuild(project)["notice"]

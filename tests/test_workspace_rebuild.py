@@ -8,21 +8,22 @@ import pytest
 from support.random_trees import Scribbler, WholeScribbler
 from support.superuser import DEFAULT_ACL, OTHER, acl, as_ordinary_user, as_root
 from support.trees import tree, whole_tree, write
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.effects import files, folding, rebuild
-from takeback.effects.last_left import last_left
-from takeback.effects.workspace import Workspace
-from takeback.store.blobs import Blobs
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.effects.rebuild import writer
+from takeback.effects.rebuild.final_state import last_left
+from takeback.effects.revert import batch, files
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 pytest_plugins = ["support.bench"]
 
 
 @pytest.fixture
 def workspace(bench, monkeypatch):
-    monkeypatch.setattr(rebuild, "sync_roots", lambda roots: None)
+    monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
     return Workspace(StoredRun.create(Home(bench.home), RunSpec("run", "run", str(bench.path), command=["true"])))
 
 
@@ -38,11 +39,11 @@ def act(workspace, change):
 
 
 def rebuilt(workspace):
-    aside = rebuild.aside_for(workspace.run)
+    aside = writer.aside_for(workspace.run)
     with Blobs(workspace.run.home) as blobs:
-        assert not rebuild.Rebuild(blobs, last_left(workspace.run, blobs), workspace.path, aside, lambda: None).run()
+        assert not writer.Rebuild(blobs, last_left(workspace.run, blobs), workspace.path, aside, lambda: None).run()
     found = tree(aside)
-    rebuild.discard(aside)
+    writer.discard(aside)
     assert not os.path.lexists(aside)
     return found
 
@@ -70,7 +71,7 @@ def test_many_actions_that_are_reverted_with_one_write(bench, workspace):
     changes = [{"a": "1"}, {"a": "2", "c": "2"}, {"b": "3"}]
     actions = [act(workspace, lambda each=each: write(bench, each)) for each in changes]
     write(bench, {"b": "0"})
-    assert len(folding.move(workspace, [Revert(action=action) for action in reversed(actions)]).results) == 3
+    assert len(batch.move(workspace, [Revert(action=action) for action in reversed(actions)]).results) == 3
     assert rebuilt(workspace) == tree(bench) and sorted(os.listdir(bench)) == ["a", "b"]
 
 
@@ -82,7 +83,7 @@ def test_a_rebuild_has_owners_acls_attributes_and_hard_links_or_else_less_access
     with Blobs(workspace.run.home) as blobs:
         left = last_left(workspace.run, blobs)
         whole, lesser = (
-            rebuild.Rebuild(blobs, left, workspace.path, str(bench.beside(name)), lambda: None) for name in "ab"
+            writer.Rebuild(blobs, left, workspace.path, str(bench.beside(name)), lambda: None) for name in "ab"
         )
         assert (whole.run(), whole.lacking) == ({}, {})
         with as_ordinary_user():

@@ -21,17 +21,17 @@ from support.plugged import eventually
 from support.project import Project, until
 from support.trees import tree, write
 from takeback import TakebackError
-from takeback.contract.settings import StoreSettings
-from takeback.control import workspaces
-from takeback.control.local import LocalOperator
-from takeback.effects.last_left import _newest_first, last_left
-from takeback.effects.left_notes import notes_of
-from takeback.effects.rebuild import aside_for
-from takeback.store import cleanup, saved_state
-from takeback.store.blobs import Blobs
-from takeback.store.collect import Collection
+from takeback.contract.policy.settings import StoreSettings
+from takeback.control.client.local import LocalOperator
+from takeback.control.workspace import open
+from takeback.effects.rebuild.final_state import _newest_first, last_left
+from takeback.effects.rebuild.writer import aside_for
+from takeback.effects.tracking.revert_notes import notes_of
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.worker.services import Services
+from takeback.store.maintenance.gc import Collection
+from takeback.store.runs import cleanup_lock, saved_state
+from takeback.worker.embedded.services import Services
 
 
 def operator_of(client, home):
@@ -49,7 +49,7 @@ def failed(tmp_path, shared_env, client):
 
     async def refusal(asking=None):
         with pytest.raises(TakebackError) as refused:
-            await (asking or workspaces.open_workspace(operator, id))
+            await (asking or open.open_workspace(operator, id))
         return refused.value
 
     return SimpleNamespace(
@@ -59,7 +59,7 @@ def failed(tmp_path, shared_env, client):
         left=tree(project),
         operator=operator,
         refusal=refusal,
-        ask=lambda: asyncio.create_task(workspaces.open_workspace(operator, id, "ann")),
+        ask=lambda: asyncio.create_task(open.open_workspace(operator, id, "ann")),
         command=lambda *words: asyncio.to_thread(project.takeback, *words, "--run", id, cwd="/"),
     )
 
@@ -67,7 +67,7 @@ def failed(tmp_path, shared_env, client):
 @pytest.fixture
 def gate(monkeypatch):
     """Stops a request that has passed its first check, and rebuilt what it had to, just before it registers."""
-    made, real = SimpleNamespace(asked=[], opened=threading.Event()), cleanup.lock_in
+    made, real = SimpleNamespace(asked=[], opened=threading.Event()), cleanup_lock.lock_in
 
     def lock_in(run, name, *how):
         made.asked.append(name)
@@ -75,7 +75,7 @@ def gate(monkeypatch):
             assert made.opened.wait(200)
         return real(run, name, *how)
 
-    monkeypatch.setattr(cleanup, "lock_in", lock_in)
+    monkeypatch.setattr(cleanup_lock, "lock_in", lock_in)
     made.reached = lambda: eventually(lambda: "orders.lock" in made.asked)
     yield made
     made.opened.set()
@@ -118,7 +118,7 @@ async def test_if_cleanup_wins_it_releases_only_what_it_made_and_says_so(failed,
     assert tree(aside_for(failed.run)) == failed.left and not failed.project.path.exists()
     with ExitStack() as stack:
         if winner == "cleanup":
-            stack.enter_context(cleanup.cleaning(failed.run))
+            stack.enter_context(cleanup_lock.cleaning(failed.run))
             write(parent, {"theirs": "made meanwhile"})
         elif winner == "close":
             await failed.command("close")
@@ -138,12 +138,12 @@ async def test_if_cleanup_wins_it_releases_only_what_it_made_and_says_so(failed,
 async def test_if_cleanup_wins_a_folder_that_was_there_stays(failed, gate):
     asking = failed.ask()
     await gate.reached()
-    with cleanup.cleaning(failed.run):
+    with cleanup_lock.cleaning(failed.run):
         gate.opened.set()
         refused = await failed.refusal(asking)
     assert refused.code == "cleanup_in_progress" and "removed" not in refused.reason
     assert tree(failed.project) == failed.left
-    assert workspaces.opened(failed.run, await failed.operator.status(failed.id)) is None
+    assert open.opened(failed.run, await failed.operator.status(failed.id)) is None
 
 
 async def test_cleanup_that_comes_second_leaves_the_folder_that_was_given(failed):
@@ -154,7 +154,7 @@ async def test_cleanup_that_comes_second_leaves_the_folder_that_was_given(failed
     await failed.command("close")
     await failed.operator.wait_until_closed(failed.id)
     status = await failed.operator.status(failed.id)
-    assert (workspaces.is_offered(status), workspaces.opened(failed.run, status)) == (False, None)
+    assert (open.is_offered(status), open.opened(failed.run, status)) == (False, None)
     assert tree(failed.project) == given
 
 
@@ -199,7 +199,7 @@ def test_a_run_with_a_revert_under_way_is_refused_until_it_is_done(project):
     try:
         refused = project.json("workspace", expect=1)
         assert refused["code"] == "in_progress" and "rollback" in refused["reason"]
-        assert not workspaces.is_offered(project.status())
+        assert not open.is_offered(project.status())
     finally:
         project.beside("finish").touch()
     project.status_when(lambda status: not status["pending"])
@@ -273,9 +273,9 @@ async def test_an_interrupted_request_leaves_nothing(failed, gate):
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from takeback.control.handover import Handover
+from takeback.control.workspace.rebuild import Handover
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 
 home, key, call, after = sys.argv[1:]
 real = getattr(os, call)
@@ -322,7 +322,7 @@ async def test_anything_else_at_the_path_is_ambiguous_and_untouched(failed, tmp_
     assert not (await failed.ask())["rebuilt"]
     path.rename(moved)
     path.mkdir()
-    assert workspaces.opened(failed.run, await failed.operator.status(failed.id)) is None
+    assert open.opened(failed.run, await failed.operator.status(failed.id)) is None
 
 
 async def test_another_run_at_work_there_makes_it_ambiguous(failed):
@@ -351,7 +351,7 @@ async def test_a_reused_id_is_ambiguous_in_the_old_folder_and_as_it_registers(fa
 async def test_another_homes_run_and_another_users_are_refused(failed, client, tmp_path, monkeypatch):
     shutil.rmtree(failed.project)
     stranger = operator_of(client, tmp_path / "another home")
-    assert (await failed.refusal(workspaces.open_workspace(stranger, failed.id))).code == "not_owner"
+    assert (await failed.refusal(open.open_workspace(stranger, failed.id))).code == "not_owner"
     someone_else = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: someone_else)
     assert (await failed.refusal()).code == "not_owner"
@@ -364,7 +364,7 @@ async def test_a_deleted_workflow_is_revived_or_else_told_from_one_that_never_wa
     await delete_workflow(client, failed.id)
     saved_state.discard(failed.run.folder)
     assert (await failed.refusal()).code == "run_deleted"
-    assert (await failed.refusal(workspaces.open_workspace(failed.operator, "never-was"))).code == "unknown_run"
+    assert (await failed.refusal(open.open_workspace(failed.operator, "never-was"))).code == "unknown_run"
 
 
 async def test_a_workflows_run_has_no_workspace(desk, client, project):
@@ -373,8 +373,8 @@ async def test_a_workflows_run_has_no_workspace(desk, client, project):
     await run.held()
     operator = operator_of(client, project.home)
     with pytest.raises(TakebackError) as refused:
-        await workspaces.open_workspace(operator, run.id)
-    assert refused.value.code == "workspace_missing" and not workspaces.is_offered(await operator.status(run.id))
+        await open.open_workspace(operator, run.id)
+    assert refused.value.code == "workspace_missing" and not open.is_offered(await operator.status(run.id))
 
 
 async def test_with_nothing_stored_it_is_missing_and_the_first_snapshot_is_enough(failed):

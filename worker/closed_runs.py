@@ -6,13 +6,13 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.store.home import Home
-from takeback.store.owners import OPEN, RUNS, UNKNOWN, Owner, Standing, is_abandoned, owners
-from takeback.store.reach import batched
+from takeback.store.maintenance.owners import OPEN, RUNS, UNKNOWN, Owner, Standing, is_abandoned, owners
+from takeback.store.maintenance.reachability import batched
 from takeback.worker.revival import GOING_ON
 
 _AT_ONCE = 16

@@ -11,8 +11,8 @@ from typing import Any
 
 from takeback.contract import names
 from takeback.contract.text import clean
-from takeback.store.durable import open_private, read_hint, write_json
-from takeback.store.process_id import identify, is_alive, pid_of
+from takeback.store.system.atomic_files import open_private, read_hint, write_json
+from takeback.store.system.process_id import identify, is_alive, pid_of
 
 LARGEST_LOG = 10 << 20
 LOSS_POLL = 2.0

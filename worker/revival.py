@@ -11,16 +11,16 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
-from takeback.contract.plain import Json
-from takeback.store import saved_state
-from takeback.store.closing import closed_at
+from takeback.contract.json_type import Json
 from takeback.store.home import Home
-from takeback.store.owners import RUNS, Owner, names_in
-from takeback.store.runs import KEY, StoredRun, newest_called
+from takeback.store.maintenance.owners import RUNS, Owner, names_in
+from takeback.store.runs import saved_state
+from takeback.store.runs.closed_marker import closed_at
+from takeback.store.runs.stored_run import KEY, StoredRun, newest_called
+from takeback.worker.embedded.services import Services
 from takeback.worker.run_start import start_run_workflow
-from takeback.worker.services import Services
 
 GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _RUNNING = f"WorkflowType = '{names.RUN_WORKFLOW}' AND ExecutionStatus = 'Running'"

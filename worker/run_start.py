@@ -5,7 +5,7 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.contract import names
-from takeback.contract.plain import Json
+from takeback.contract.json_type import Json
 
 _ATTRIBUTES = TypedSearchAttributes(
     [

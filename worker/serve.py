@@ -17,23 +17,23 @@ from temporalio.worker import Interceptor
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
-from takeback.interceptors.happenings import Happenings
-from takeback.interceptors.tracing import EventTracing
-from takeback.store.durable import write_file
+from takeback.interceptors.telemetry.event_sink import Happenings
+from takeback.interceptors.telemetry.tracing import EventTracing
+from takeback.store.deletion import is_store_in_place
 from takeback.store.home import Home
-from takeback.store.loss import is_store_in_place
-from takeback.store.shared.reaching import check_reachable
-from takeback.worker import trace_settings
-from takeback.worker.draining import Drain
-from takeback.worker.home_loss import exit_when_home_is_gone
-from takeback.worker.housekeeping import keep_house
-from takeback.worker.logs import JsonLog, log_as_text, logger
-from takeback.worker.services import Services
-from takeback.worker.span_delivery import delivery
+from takeback.store.shared.configuration import check_reachable
+from takeback.store.system.atomic_files import write_file
+from takeback.worker.embedded.home_deletion import exit_when_home_is_gone
+from takeback.worker.embedded.services import Services
+from takeback.worker.gc_schedule import keep_house
+from takeback.worker.observability import trace_settings
+from takeback.worker.observability.logs import JsonLog, log_as_text, logger
+from takeback.worker.observability.span_delivery import delivery
+from takeback.worker.shutdown import Drain
 from takeback.worker.workers import make_workers
 
 if TYPE_CHECKING:
-    from takeback.worker.monitor import Monitor
+    from takeback.worker.observability.monitor import Monitor
 
 BACKGROUND_GRACE = 5.0
 SHUTDOWN_PATIENCE = 1.0
@@ -57,7 +57,7 @@ async def serve(
         interceptors.append(Happenings(listeners))
     sender = None
     if trace_settings.destination(os.environ):
-        from takeback.worker.telemetry import SpanSender, resend_spans
+        from takeback.worker.observability.telemetry import SpanSender, resend_spans
 
         services.worker.note(spans={})
         delivery.on_change = lambda facts: services.worker.note(spans=facts)
@@ -122,7 +122,7 @@ async def serve_in_foreground(
     else:
         log_as_text()
     if address:  # First, so that a port that is taken does not cost the home its worker.
-        from takeback.worker.monitor import Monitor
+        from takeback.worker.observability.monitor import Monitor
 
         monitor = Monitor(address)
         monitor.listen()

@@ -20,11 +20,11 @@ from temporalio.worker import (
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.revival import SavedRun
-from takeback.store import saved_state
-from takeback.store.closing import closed_at
+from takeback.contract.rules.revival import SavedRun
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun, newest_called
+from takeback.store.runs import saved_state
+from takeback.store.runs.closed_marker import closed_at
+from takeback.store.runs.stored_run import StoredRun, newest_called
 
 _NOTE_RESET = "takeback_note_reset"
 

@@ -14,14 +14,14 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import build_all
 from takeback.store.home import Home
-from takeback.store.shared.reaching import own_bucket
-from takeback.worker.early_queries import guard_against_early_queries
-from takeback.worker.isolation.screening import screen_tasks
-from takeback.worker.passthrough import with_takeback
-from takeback.worker.services import Services
+from takeback.store.shared.configuration import own_bucket
+from takeback.worker.connection.screening import screen_tasks
+from takeback.worker.embedded.services import Services
+from takeback.worker.patches.early_queries import guard_against_early_queries
+from takeback.worker.plugin.sandbox import with_takeback
 from takeback.worker.state_saving import StateSaving
-from takeback.workflows.farewell import FarewellWorkflow
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows.lost_machine_notice import FarewellWorkflow
+from takeback.workflows.run import RunWorkflow
 
 MOST_ACTIVITIES = 1000
 """Each live run keeps one waiting on its log."""

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract.alert import cause_in, standing_in
+from takeback.contract.model.reports import Noticed
+from takeback.contract.model.state import RunState
 from takeback.contract.models import Json
-from takeback.contract.reports import Noticed
-from takeback.contract.state import RunState
-from takeback.workflows.host import Host, cause_of
-from takeback.workflows.waiting import until
+from takeback.contract.views.alert import cause_in, standing_in
+from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.sdk.waiting import until
 
 
 async def tell_of_trouble(state: RunState, host: Host, status_now: Callable[[], Json]) -> None:

@@ -5,17 +5,21 @@ import asyncio
 from temporalio import workflow
 from temporalio.common import VersioningBehavior
 
-from takeback.contract import names, steps
+from takeback.contract import names
 from takeback.contract.models import Json
-from takeback.contract.parcel import Luggage, bring_within_reach
-from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
-from takeback.workflows import crossing, errands, queries, shelves, step_effects
-from takeback.workflows.inbox import undecoded
-from takeback.workflows.post import Post
-from takeback.workflows.step_host import StepHost
-from takeback.workflows.values import freeze
-from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import now, outlast_cancel, until
+from takeback.contract.plugin import step_views
+from takeback.contract.plugin.carryover import Luggage, bring_within_reach
+from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
+from takeback.workflows import carryover
+from takeback.workflows.hosts import step_archive, step_effects
+from takeback.workflows.hosts.steps import StepHost
+from takeback.workflows.messages import queries
+from takeback.workflows.messages.inbox import undecoded
+from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk import local_activities
+from takeback.workflows.sdk.payloads import freeze
+from takeback.workflows.sdk.waiting import now, outlast_cancel, until
 
 _LONGEST_PAUSE = 86400.0
 
@@ -37,19 +41,19 @@ class Keeper:
         while True:
             last_look = self._name_wanted or pause > _LONGEST_PAUSE
             question = {**origin, "keeperRun": me, "waits": not last_look}
-            verdict = await errands.errand(names.VERIFY_ACTIVITY, question, errands.UNTIL_DONE)
+            verdict = await local_activities.errand(names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE)
             if verdict is not None or last_look:
                 return bool(verdict)
             await until(lambda: self._name_wanted, pause)
             pause *= 1.5
 
     async def keep(self, start: Json) -> None:
-        errands.choose_how()
+        local_activities.choose_how()
         luggage = Luggage.model_validate(start["luggage"])
-        parcel = await crossing.unpack(luggage)
+        parcel = await carryover.unpack(luggage)
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
-            steps.orphan(parcel, ended, now())
+            step_views.orphan(parcel, ended, now())
         bring_within_reach(parcel)
         queries.answer_queries(lambda: parcel)
         memo, setup = {}, parcel.state.setup
@@ -78,9 +82,9 @@ class Keeper:
             if cancelled():
                 raise asyncio.CancelledError
         elif self._name_wanted:
-            await crossing.hand_to_keeper(host, aside=True)
+            await carryover.hand_to_keeper(host, aside=True)
         else:
-            luggage = await crossing.depart(host)
+            luggage = await carryover.depart(host)
             luggage.signals = self._post.take_all()
             if cancelled() and not state.closing:  # A cancel would be lost in the crossing.
                 luggage.signals.append((names.handler("close"), [freeze({"reason": CANCELLED_BY_TEMPORAL})]))
@@ -103,7 +107,7 @@ class ShelfWorkflow:
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
         """Luggage on its way is read from the result. Shelved steps are asked for, for as long as the run is open."""
         if holders:
-            await shelves.hold(piece, holders)
+            await step_archive.hold(piece, holders)
         return "" if holders else piece
 
 

@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from takeback.contract import ending, failing, names, outbox, reach, sealing, selection
-from takeback.contract.models import Json, Reply, RunEvent
-from takeback.contract.orders import (
+from takeback.contract import names
+from takeback.contract.model.orders import (
     Hold,
     Load,
     Mark,
@@ -26,8 +25,7 @@ from takeback.contract.orders import (
     Sifted,
     Stop,
 )
-from takeback.contract.parcel import squeeze
-from takeback.contract.reports import (
+from takeback.contract.model.reports import (
     Answer,
     Batch,
     Began,
@@ -40,17 +38,21 @@ from takeback.contract.reports import (
     Report,
     Unsealed,
 )
-from takeback.contract.revival import SavedRun
+from takeback.contract.model.state import Ask
+from takeback.contract.models import Json, Reply, RunEvent
+from takeback.contract.plugin.carryover import squeeze
+from takeback.contract.rules import archiving, close, failed_outcome, outbox
+from takeback.contract.rules.revert import archive_lookup, selection
+from takeback.contract.rules.revival import SavedRun
+from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.contract.run import Run, Step
-from takeback.contract.state import Ask
-from takeback.contract.status import events_page, status_of
-from takeback.contract.workflow_news import CANCELLED_BY_TEMPORAL
-from takeback.workflows import room
+from takeback.contract.views.status import events_page, status_of
+from takeback.workflows import history_limits
 from takeback.workflows.alerts import tell_of_trouble
-from takeback.workflows.host import Host, cause_of
-from takeback.workflows.inbox import Inbox, Letter, decode, undecoded
-from takeback.workflows.visibility import Visibility
-from takeback.workflows.waiting import in_turn, now, uncancel, until
+from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.messages.inbox import Inbox, Letter, decode, undecoded
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk.waiting import in_turn, now, uncancel, until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
 
@@ -79,14 +81,14 @@ class Recovery:
         self._deciding = self._delivering = self._has_crashed = False
         self._tidied_up = False
         self._may_continue_as_new = self._may_cross = False
-        self._room = room.Room(run.state, host)
+        self._room = history_limits.Room(run.state, host)
         self._draining = self._leaving = False
         self._letter: Letter | None = None
         """The one that is being decided."""
         self.must_cross = False
         """The state is ready for a new history, although the run is not quiet. Nothing more happens in this one."""
         self._sealed_at_version = -1
-        self._most_events = len(run.state.events) + sealing.EVENTS_PER_HISTORY
+        self._most_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
         workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *query: self.status(decode(query))))
         workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: run.state.wire()))
         workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(run.state, decode(query))))
@@ -257,7 +259,7 @@ class Recovery:
         if state.waits_after_rollback:
             self._window_was_started = True
             seen = len(state.events)
-            ending.start_window(state, now())
+            close.start_window(state, now())
             self._export(state.events[seen:])
             self._take(self.run.wake(now()))
 
@@ -282,7 +284,7 @@ class Recovery:
             await in_turn(lambda: is_free() and bool(letters or (state.follow_up and not state.work) or seal_now()))
             if not is_free():
                 continue
-            if self._must_leave and room.is_long_allowed():
+            if self._must_leave and history_limits.is_long_allowed():
                 await self._leave()
                 continue
             self._deciding = True
@@ -308,9 +310,11 @@ class Recovery:
         await in_turn(lambda: not self.run.settling)
         self._choose_rules(ask)  # The journal may have grown meanwhile.
         findings.objection = self._host.objection(ask)
-        if failing.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(names.STAYS_FAILED_PATCH):
-            findings.objection = None if ask.request.result is None else failing.TAKES_NO_RESULT
-            ask = failing.as_failed(ask)
+        if failed_outcome.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(
+            names.STAYS_FAILED_PATCH
+        ):
+            findings.objection = None if ask.request.result is None else failed_outcome.TAKES_NO_RESULT
+            ask = failed_outcome.as_failed(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
         await in_turn(lambda: self._reply is not None)
@@ -331,7 +335,7 @@ class Recovery:
         self._draining = False
         if blocker:
             return Findings(blocker=blocker)
-        if self._may_cross and reach.is_far(self.run.state, ask) and room.is_long_allowed():
+        if self._may_cross and archive_lookup.is_far(self.run.state, ask) and history_limits.is_long_allowed():
             return await self._look_far(ask)
         while segment := selection.segment_to_load(self.run.state, ask):
             self.report(Unsealed(ref=segment.ref, archive=await self._host.unseal(segment.ref)))
@@ -339,7 +343,7 @@ class Recovery:
         return await self._host.inspect(question) if question else Findings()
 
     async def _look_far(self, ask: Ask) -> Findings:
-        looking = reach.Look(self.run.state, ask)
+        looking = archive_lookup.Look(self.run.state, ask)
         while looking.order:
             looking.take(await self._carry_out(looking.order))
         return looking.findings
@@ -439,13 +443,15 @@ class Recovery:
     async def _seal(self) -> None:
         state = self.run.state
         try:
-            if room.is_long_allowed():
+            if history_limits.is_long_allowed():
                 await self._room.make(leaving=True)
                 if not self._room.can_leave():
                     return
             else:
-                while (archive := sealing.next_archive_of_release_2(state)) and (ref := await self._host.seal(archive)):
-                    sealing.drop(state, archive, ref)
+                while (archive := archiving.next_archive_of_release_2(state)) and (
+                    ref := await self._host.seal(archive)
+                ):
+                    archiving.drop(state, archive, ref)
         except FailureError as error:
             state.notice(f"Old entries could not be moved to the store: {cause_of(error).reason}")
         self._sealed_at_version, self._most_events = state.version, -1
@@ -470,7 +476,7 @@ class Recovery:
 
     async def _leave_when_pressed(self) -> None:
         """Between requests, `_take_requests` looks too: a full queue would never give this its turn."""
-        while await until(lambda: self._must_leave) and room.is_long_allowed():
+        while await until(lambda: self._must_leave) and history_limits.is_long_allowed():
             await self._leave()
 
     async def _leave(self) -> None:

@@ -8,38 +8,38 @@ from contextlib import suppress
 import click
 
 from takeback import __version__
-from takeback.control.cli import (
+from takeback.control.cli.commands import (
+    checkpoint,
     console,
     demo,
     export,
-    housekeeping,
-    journal,
-    looking,
+    inspect,
+    maintenance,
     mcp,
-    reverting,
-    running,
+    revert,
+    run,
     services,
-    steering,
-    tracking,
+    steer,
+    track,
     worker,
     workspace,
 )
 from takeback.control.cli.options import connection_options, examples, usage_errors_as_json
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Start": [running.run, journal.checkpoint, tracking.track, tracking.untrack, demo.demo],
-    "Look": [looking.ls, looking.status, looking.log, looking.diff, looking.events, looking.output, console.console],
-    "Go back": [reverting.undo, reverting.rollback, reverting.redo, export.export],
+    "Start": [run.run, checkpoint.checkpoint, track.track, track.untrack, demo.demo],
+    "Look": [inspect.ls, inspect.status, inspect.log, inspect.diff, inspect.events, inspect.output, console.console],
+    "Go back": [revert.undo, revert.rollback, revert.redo, export.export],
     "Go on, or end": [
-        steering.retry,
-        steering.takeover,
+        steer.retry,
+        steer.takeover,
         workspace.workspace,
-        steering.handle,
-        steering.hand_back,
-        steering.resume,
-        steering.message,
-        steering.cancel,
-        steering.close,
+        steer.handle,
+        steer.hand_back,
+        steer.resume,
+        steer.message,
+        steer.cancel,
+        steer.close,
     ],
     "This machine": [
         services.init,
@@ -48,10 +48,10 @@ SECTIONS: dict[str, list[click.Command]] = {
         worker.worker,
         mcp.mcp,
         services.doctor,
-        housekeeping.verify,
-        housekeeping.gc,
-        housekeeping.backup,
-        housekeeping.restore,
+        maintenance.verify,
+        maintenance.gc,
+        maintenance.backup,
+        maintenance.restore,
     ],
 }
 

@@ -62,7 +62,7 @@ def _complete_run(context: click.Context, parameter: click.Parameter, typed: str
     from itertools import islice
 
     from takeback.store.home import Home
-    from takeback.store.runs import runs_around
+    from takeback.store.runs.stored_run import runs_around
 
     ids = (run.spec.run_id for run in islice(runs_around(Home.locate(), os.getcwd()), 50))
     return [id for id in ids if id.startswith(typed)]
@@ -163,7 +163,7 @@ def usage_errors_as_json() -> Iterator[None]:
         own = list(takewhile("--".__ne__, sys.argv[1:]))
         if "--json" in own:
             from takeback.contract.text import clean
-            from takeback.control.cli.screen import Screen
+            from takeback.control.cli.output.screen import Screen
 
             screen = Screen(as_json=True)
             screen.aside = error.ctx is not None and error.ctx.info_name == "run"

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.payloads import has_free_text, redacted_request
-from takeback.contract.secret_names import longest_first, secrets_in
+from takeback.contract.model.payload_redaction import has_free_text, redacted_request
+from takeback.contract.secrets.names import longest_first, secrets_in
 from takeback.contract.text import clean, printable
-from takeback.control import first_snapshot
-from takeback.control.cli.screen import Screen
+from takeback.control.cli.output.screen import Screen
+from takeback.control.runs import first_snapshot
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun, runs_around
-from takeback.store.vault import Vault, renewals_in
+from takeback.store.runs.stored_run import StoredRun, runs_around
+from takeback.store.secrets.vault import Vault, renewals_in
 
 if TYPE_CHECKING:
-    from takeback.control.local import LocalOperator
-    from takeback.control.run_copy import RunCopy
-    from takeback.worker.services import Services
+    from takeback.control.client.local import LocalOperator
+    from takeback.control.preview.base import RunCopy
+    from takeback.worker.embedded.services import Services
 
 _SERVICE_FAILURES = ("unreachable", "no_worker", "server_failed", "worker_failed")
 _NEXT_TO_NOTHING = 1 << 20
@@ -38,12 +38,12 @@ class Session:
 
     @cached_property
     def services(self) -> "Services":
-        from takeback.worker.services import Services
+        from takeback.worker.embedded.services import Services
 
         return Services(self.home, self.temporal_flags, self.screen.note)
 
     def connect(self, worker: bool = True, apply_tracing: bool = False) -> AbstractAsyncContextManager["LocalOperator"]:
-        from takeback.control.local import connect
+        from takeback.control.client.local import connect
 
         return connect(self.services, worker, apply_tracing)
 
@@ -101,7 +101,7 @@ class Session:
                 raise TakebackError("closed", reason)
             for run in islice(self.runs_here(), 10):
                 if run.spec.run_id == run_id and run.unstarted.exists():
-                    from takeback.control.starting import start_awaited
+                    from takeback.control.runs.start import start_awaited
 
                     await start_awaited(operator, run)  # A conversation began while Temporal was away.
             if given is None and meant and not anywhere:
@@ -112,7 +112,7 @@ class Session:
 
     @asynccontextmanager
     async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["RunCopy"]:
-        from takeback.control.copies import copy_of
+        from takeback.control.preview.factory import copy_of
 
         with copy_of(await operator.state(run_id), self.home) as copy:
             yield copy
@@ -155,7 +155,7 @@ def signed(reason: str | None, **fields: Any) -> dict[str, Any]:
 
 def secrets_here() -> list[str]:
     """Those in this command's variables, and in the secret files of the folder where it was typed."""
-    from takeback.store.secret_files import secrets_on_disk
+    from takeback.store.secrets.files import secrets_on_disk
 
     return longest_first([*secrets_in(os.environ), *secrets_on_disk(os.curdir)])
 

@@ -9,20 +9,21 @@ from fastapi.security import HTTPBearer
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.model.payload_redaction import has_free_text, redacted_request
 from takeback.contract.models import Json
-from takeback.contract.payloads import has_free_text, redacted_request
-from takeback.control import browsing, listing, workspaces
-from takeback.control.console import changes, output, shapes, standing
+from takeback.control.client import listing
+from takeback.control.client.revert_results import is_result_of_revert
+from takeback.control.console import changes, output, run_phase, schemas
 from takeback.control.console.connection import Connection
-from takeback.control.console.live import LONGEST_WAIT, Live
-from takeback.control.console.people import Person
+from takeback.control.console.long_poll import LONGEST_WAIT, Live
 from takeback.control.console.redactor import ListRedactor, Redactor
-from takeback.control.console.replies import Reply
+from takeback.control.console.responses import Reply
+from takeback.control.console.tokens import Person
 from takeback.control.console.viewers import redacting_route
 from takeback.control.console.views import Views
-from takeback.control.revert_results import is_result_of_revert
-from takeback.store.recorder import now
-from takeback.store.runs import StoredRun, newest_called
+from takeback.control.workspace import browse, open
+from takeback.store.runs.log import now
+from takeback.store.runs.stored_run import StoredRun, newest_called
 
 
 async def _person(request: Request) -> Person:
@@ -40,7 +41,7 @@ AnOperator = Annotated[Person, Depends(_operator)]
 RunId = Annotated[str, Query(min_length=1, max_length=1000, description="The run's id.")]
 After = Annotated[str | None, Query(description="A `stamp`. The answer waits up to 25 s for another.")]
 Offset = Annotated[int | None, Query(ge=0)]
-_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": shapes.Error}, "5XX": {"model": shapes.Error}}
+_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.Error}, "5XX": {"model": schemas.Error}}
 _NOT_IN_THE_STORE = ("no_workspace", "not_local", "unknown_run", "not_a_run", "invalid")
 
 
@@ -78,13 +79,13 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         async with connection.briefly() as operator:
             return list((await operator.status(run)).get("forceableSteps", ()))
 
-    @api.get("/session", response_model=shapes.Session)
+    @api.get("/session", response_model=schemas.Session)
     async def session(person: Anyone) -> Reply:
         """Who is asking."""
         temporal = connection.services.target.address
         return Reply({"name": person.name, "role": person.role, "version": __version__, "temporal": temporal})
 
-    @api.get("/runs", response_model=shapes.Runs)
+    @api.get("/runs", response_model=schemas.Runs)
     async def runs(
         request: Request,
         person: Anyone,
@@ -94,33 +95,33 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
     ) -> Reply:
         """A page of runs, those that need a person first. The search looks at all that a row shows."""
         as_shown = ListRedactor(home).shown if person.role == "viewer" else None
-        wanted = listing.Search(search, as_shown, standing.words_of, standing.vocabulary())
+        wanted = listing.Search(search, as_shown, run_phase.words_of, run_phase.vocabulary())
 
         async def look() -> Json:
             async with connection.briefly() as operator:
                 found = await listing.page_of_runs(operator, wanted, page)
-            return {**found, "runs": [{**run, "standing": standing.standing_of(run)} for run in found["runs"]]}
+            return {**found, "runs": [{**run, "standing": run_phase.standing_of(run)} for run in found["runs"]]}
 
         return Reply(await live.once_changed(("runs", person.role, search, page), look, after, request.is_disconnected))
 
-    @api.get("/run", response_model=shapes.View)
+    @api.get("/run", response_model=schemas.View)
     async def view(request: Request, person: Anyone, run: RunId, after: After = None) -> Reply:
         """A run, with its recovery card and its newest actions."""
         seen = await live.once_changed(("run", run), lambda: views.run(run), after, request.is_disconnected)
         return Reply({**views.for_person(seen, person), "now": now()})
 
-    @api.get("/run/timeline", response_model=shapes.Timeline)
+    @api.get("/run/timeline", response_model=schemas.Timeline)
     async def timeline(run: RunId, before: Annotated[int, Query(ge=0, le=1 << 53)]) -> Reply:
         """Older actions and checkpoints."""
         return Reply(await views.timeline(run, before))
 
-    @api.get("/run/diff", response_model=shapes.Diff)
+    @api.get("/run/diff", response_model=schemas.Diff)
     async def diff(person: Anyone, run: RunId, action: str | None = None) -> Reply:
         """One action's changes, or all that are in effect. A viewer's copy has secrets redacted."""
         state = await state_of(run)
         return Reply(await asyncio.to_thread(changes.diff, state, home, action or None, person.role == "viewer"))
 
-    @api.get("/run/output", response_model=shapes.Output)
+    @api.get("/run/output", response_model=schemas.Output)
     async def read_output(
         person: Anyone,
         run: RunId,
@@ -133,8 +134,8 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         is_viewer = person.role == "viewer"
         return Reply(await asyncio.to_thread(output.page_for, stored, status, is_viewer, start, before, cursor))
 
-    @api.post("/run/preview", response_model=shapes.Preview)
-    async def preview(person: Anyone, run: RunId, asked: shapes.Asked) -> Reply:
+    @api.post("/run/preview", response_model=schemas.Preview)
+    async def preview(person: Anyone, run: RunId, asked: schemas.Asked) -> Reply:
         """What an undo, a rollback or a redo would do. It changes nothing."""
         if asked.command not in names.REVERTS:
             raise TakebackError("malformed", "Only undo, rollback and redo have a preview.")
@@ -146,14 +147,14 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         steps = await forceable_steps(run, state)
         return Reply(await asyncio.to_thread(changes.preview, state, home, _command(asked), fields, is_viewer, steps))
 
-    @api.post("/run/requests", response_model=shapes.Reply)
-    async def request(person: AnOperator, run: RunId, asked: shapes.Asked) -> Reply:
+    @api.post("/run/requests", response_model=schemas.Reply)
+    async def request(person: AnOperator, run: RunId, asked: schemas.Asked) -> Reply:
         """Send a command in the operator's name. It answers once the run has accepted it."""
         fields = {**asked.signal_fields(), "by": person.name, "byAgent": False}
         operator = await connection.operator()
         return Reply(await operator.request(run, _command(asked), fields))
 
-    @api.get("/run/outcome", response_model=shapes.Outcome)
+    @api.get("/run/outcome", response_model=schemas.Outcome)
     async def outcome(person: Anyone, run: RunId, event: str) -> Reply:
         """The event that answers a request's, or null after 25 s. A revert's comes with its result."""
         operator = await connection.operator()
@@ -166,21 +167,21 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
         result = await asyncio.to_thread(changes.result, await state_of(run), home, answer, person.role == "viewer")
         return Reply({"event": answer, "result": result})
 
-    @api.post("/run/workspace", response_model=shapes.Workspace)
+    @api.post("/run/workspace", response_model=schemas.Workspace)
     async def workspace(person: AnOperator, run: RunId) -> Reply:
         """As `takeback workspace`."""
-        return Reply(await workspaces.open_workspace(await connection.operator(), run, person.name))
+        return Reply(await open.open_workspace(await connection.operator(), run, person.name))
 
-    @api.get("/run/files", response_model=shapes.Place)
+    @api.get("/run/files", response_model=schemas.Place)
     async def files(_: AnOperator, run: RunId, path: str = "") -> Reply:
         """A folder or file of a workspace that has been opened. Links are not followed."""
         stored, status = await views.stored(run)
-        if not (opened := workspaces.opened(stored, status)):
+        if not (opened := open.opened(stored, status)):
             raise TakebackError("workspace_not_open", "Open the run's workspace first.")
-        return Reply(await asyncio.to_thread(browsing.look, opened["path"], path))
+        return Reply(await asyncio.to_thread(browse.look, opened["path"], path))
 
     return api
 
 
-def _command(asked: shapes.Asked) -> names.Command:
+def _command(asked: schemas.Asked) -> names.Command:
     return next(command for command in names.COMMANDS if names.spelling(command) == asked.command)

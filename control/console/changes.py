@@ -3,20 +3,21 @@
 from contextlib import suppress
 from itertools import islice
 
-from takeback.contract import names, unmatched
+from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask
 from takeback.contract.models import Json
-from takeback.contract.requests import Request
-from takeback.contract.state import Ask
-from takeback.control import diffs
+from takeback.contract.rules.revert import unmatched_selectors
+from takeback.control.client.revert_results import result_in
 from takeback.control.console import wording
 from takeback.control.console.redactor import Redactor
-from takeback.control.console.replies import RefusalAbout
-from takeback.control.copies import copy_of
-from takeback.control.replica import Replica
-from takeback.control.revert_results import result_in
-from takeback.control.run_copy import RunCopy
-from takeback.effects.patch_redaction import Hide
+from takeback.control.console.responses import RefusalAbout
+from takeback.control.preview import diffs
+from takeback.control.preview.base import RunCopy
+from takeback.control.preview.factory import copy_of
+from takeback.control.preview.store_run import Replica
+from takeback.effects.files.patch_redaction import Hide
 from takeback.store.home import Home
 
 MOST_FILES = 300
@@ -136,7 +137,7 @@ def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths
         request = Request.model_validate(fields)
         findings = copy._findings(Ask(command=command, request=request))
         if error.code == "unmatched":
-            raise RefusalAbout(error, unmatched.missed_paths(request, findings)) from None
+            raise RefusalAbout(error, unmatched_selectors.missed_paths(request, findings)) from None
         labels = [action.label for id in findings.dependents if (action := copy.state.journal.find(id))]
         raise RefusalAbout(error, labels) from None
 

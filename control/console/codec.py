@@ -8,8 +8,8 @@ from temporalio.converter import WorkflowSerializationContext
 
 from takeback.contract.errors import TakebackError
 from takeback.control.console.api import AnOperator
-from takeback.worker.encryption import Encryption
-from takeback.worker.services import Services
+from takeback.worker.connection.encryption import Encryption
+from takeback.worker.embedded.services import Services
 
 
 def codec_routes(services: Services) -> APIRouter:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from takeback.contract.errors import TakebackError
-from takeback.control.local import LocalOperator
-from takeback.worker.services import Services
+from takeback.control.client.local import LocalOperator
+from takeback.worker.embedded.services import Services
 
 PATIENCE = 15.0
 

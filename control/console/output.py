@@ -10,10 +10,10 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.text import masked, printable, without_escapes
 from takeback.control.console.redactor import Redactor
-from takeback.store.closing import closed_at
-from takeback.store.process_id import is_alive
-from takeback.store.runs import StoredRun
-from takeback.store.secret_digests import SecretDigests
+from takeback.store.runs.closed_marker import closed_at
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.secrets.digests import SecretDigests
+from takeback.store.system.process_id import is_alive
 
 PAGE = 64 << 10
 _CONTEXT = 16 << 10

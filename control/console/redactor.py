@@ -9,16 +9,16 @@ from itertools import chain
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.plain import Json
-from takeback.contract.secret_assignments import Span
-from takeback.contract.secret_names import WHOLE_LINE, is_ambiguous, is_secret_name, secrets_in, spellings
+from takeback.contract.json_type import Json
+from takeback.contract.secrets.assignments import Span
+from takeback.contract.secrets.names import WHOLE_LINE, is_ambiguous, is_secret_name, secrets_in, spellings
 from takeback.contract.text import REDACTED, masked, secret_spans
 from takeback.control.console.token_rules import token_spans
-from takeback.store import run_secrets
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun, newest_called
-from takeback.store.secret_digests import SecretDigests
-from takeback.store.secret_files import secrets_on_disk
+from takeback.store.runs.stored_run import StoredRun, newest_called
+from takeback.store.secrets import run_secrets
+from takeback.store.secrets.digests import SecretDigests
+from takeback.store.secrets.files import secrets_on_disk
 
 MOST_ENTRIES_IN_A_SNAPSHOT = 200_000
 """More than a worker looks at, since no request waits for the console."""

@@ -24,15 +24,15 @@ from takeback.contract.text import clean
 from takeback.control.console.api import routes
 from takeback.control.console.codec import codec_routes
 from takeback.control.console.connection import Connection
-from takeback.control.console.guard import HEALTH_PATH, Guard
-from takeback.control.console.live import Live
-from takeback.control.console.people import People
-from takeback.control.console.replies import Reply, refusal
+from takeback.control.console.long_poll import Live
+from takeback.control.console.middleware import HEALTH_PATH, Guard
+from takeback.control.console.responses import Reply, refusal
 from takeback.control.console.settings import Settings
 from takeback.control.console.temporal_ui import TemporalUi
+from takeback.control.console.tokens import People
 from takeback.control.console.views import Views
+from takeback.worker.embedded.ports import free_port
 from takeback.worker.isolation import LOOPBACK
-from takeback.worker.ports import free_port
 
 PAGE = Path(__file__).with_name("page")
 

@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from takeback.control.console.people import People
-from takeback.worker.embedded import EmbeddedServer
+from takeback.control.console.tokens import People
+from takeback.worker.embedded.server import EmbeddedServer
 from takeback.worker.isolation import LOOPBACK
 from takeback.worker.isolation.peers import Peers
 

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.control.console.redactor import Redactor
-from takeback.control.console.replies import Reply, refusal
+from takeback.control.console.responses import Reply, refusal
 
 _NOT_SHOWN = "The request was refused. Only an operator is told why."
 _ABOUT_THE_ID = ("unknown_run", "not_a_run", "invalid")

@@ -5,17 +5,17 @@ from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
-from takeback.contract.overview import ENTRIES_PER_PAGE, timeline_page
-from takeback.control import workspaces
-from takeback.control.console import output, standing, temporal_ui, wording
+from takeback.contract.views.overview import ENTRIES_PER_PAGE, timeline_page
+from takeback.control.client.inspection import all_requests, overview
+from takeback.control.console import output, run_phase, temporal_ui, wording
 from takeback.control.console.connection import Connection
-from takeback.control.console.people import People, Person
 from takeback.control.console.settings import Settings
-from takeback.control.copies import copy_of
-from takeback.control.inspection import all_requests, overview
-from takeback.interceptors.spans import trace_id_of
-from takeback.store import launch_notes
-from takeback.store.runs import StoredRun
+from takeback.control.console.tokens import People, Person
+from takeback.control.preview.factory import copy_of
+from takeback.control.workspace import open
+from takeback.interceptors.telemetry.spans import trace_id_of
+from takeback.store.runs import launch_notes
+from takeback.store.runs.stored_run import StoredRun
 
 
 class Views:
@@ -28,7 +28,7 @@ class Views:
             status, more = await overview(operator, run_id)
         stored, can = self._stored(status, more["key"]), status["can"]
         trace_id = f"{trace_id_of(more['key']):032x}" if more["key"] else None
-        is_offered = stored is not None and workspaces.is_offered(status)
+        is_offered = stored is not None and open.is_offered(status)
         may_force = bool(can) and not status.get("machine", {}).get("away")
         way = "plugin" if status["inWorkflow"] else "attached" if status["attached"] else "supervised"
         may_revert = "takeover" in can  # What bars that bars every revert, whatever it selects.
@@ -42,7 +42,7 @@ class Views:
         return {
             "order": [more["startedAt"], status["version"]],
             "way": way,
-            "standing": standing.standing_of({**status, "way": way, "failed": more["failed"]}),
+            "standing": run_phase.standing_of({**status, "way": way, "failed": more["failed"]}),
             "failed": more["failed"],
             "status": status,
             **wording.reworded(shown, more["timeline"]["entries"]),
@@ -54,7 +54,7 @@ class Views:
             "retry": {**more["retry"], "canForce": more["retry"]["canForce"] and may_force},
             "redo": "redo" in can,
             "output": {"size": output.size_of(stored.output)} if stored and not status["attached"] else None,
-            "workspace": {"offered": is_offered, "open": stored and workspaces.described(stored, status)},
+            "workspace": {"offered": is_offered, "open": stored and open.described(stored, status)},
             "links": {"temporal": None, "trace": self._trace_link(trace_id)},
             "traceId": trace_id,
         }

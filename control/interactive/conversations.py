@@ -7,16 +7,16 @@ from typing import Self
 
 import psutil
 
-from takeback.control import starting
-from takeback.effects import moves
-from takeback.effects.open_calls import Hooked
-from takeback.store.durable import locked, read_hint, write_json
+from takeback.control.runs import start
+from takeback.effects.tracking import revert_status
+from takeback.effects.tracking.open_calls import Hooked
 from takeback.store.home import Home
-from takeback.store.locks import is_within
+from takeback.store.path_locks import is_within
 from takeback.store.policy_files import load_policy
-from takeback.store.process_id import is_alive, pid_of
-from takeback.store.runs import StoredRun, open_attached_runs, runs_around
-from takeback.supervision.attached import telling
+from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_around
+from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.hooks import revert_summary
 
 
 class Conversation:
@@ -66,7 +66,7 @@ class Conversation:
             if (own := self.last_run) and own.recorder.head().gate != "closed":
                 return own  # Its hooks and its MCP server have both come for one.
             run = self._shared() or self._reopened(own) or self._started(own)
-            self._known["told"].setdefault(run.key, moves.since(run, 0)[1])
+            self._known["told"].setdefault(run.key, revert_status.since(run, 0)[1])
             self._known["run"] = run.key
             write_json(self._record, self._known)
         return run
@@ -75,12 +75,12 @@ class Conversation:
         """Each move is told until it has been told `for_good`."""
         found, told = [], dict(self._known["told"])
         for key, offset in told.items():
-            more, told[key] = moves.since(StoredRun(self._home, key), offset)
+            more, told[key] = revert_status.since(StoredRun(self._home, key), offset)
             found += more
         if for_good and told != self._known["told"]:
             self._known["told"] = told
             write_json(self._record, self._known, durable=False)
-        return telling.in_words(found)
+        return revert_summary.in_words(found)
 
     def come_first(self, run: StoredRun) -> None:
         """A bare command means the newest run, which a `takeback run` in between has become."""
@@ -93,7 +93,7 @@ class Conversation:
             head = run.recorder.head()
             if not is_within(self._workspace, run.spec.workspace) or head.gate == "closed":
                 continue
-            if head.gate == "held" or moves.under_way(run):
+            if head.gate == "held" or revert_status.under_way(run):
                 return run  # A new conversation is no way around that.
             state = Hooked.of(head)
             if state.live.keys() - {self._id}:
@@ -102,21 +102,21 @@ class Conversation:
         return None
 
     def _reopened(self, own: StoredRun | None) -> StoredRun | None:
-        if own is None or own.recorder.head().hooked is None or not starting.reopen(own, self._state):
+        if own is None or own.recorder.head().hooked is None or not start.reopen(own, self._state):
             return None
         return own
 
     def _started(self, earlier: StoredRun | None) -> StoredRun:
-        workspace = starting.workspace_at(self._workspace)
+        workspace = start.workspace_at(self._workspace)
         policy = load_policy(workspace, None)
-        spec = replace(starting.attached_spec(workspace, policy), label=f"Conversation with {self._agent}")
-        with starting.new_run(self._home, spec) as run:
-            notices = starting.take_first_snapshot(run, policy, lambda *_: None, self._state, self._environment)
-            starting.await_temporal(run, policy.recovery)
+        spec = replace(start.attached_spec(workspace, policy), label=f"Conversation with {self._agent}")
+        with start.new_run(self._home, spec) as run:
+            notices = start.take_first_snapshot(run, policy, lambda *_: None, self._state, self._environment)
+            start.await_temporal(run, policy.recovery)
         run.enlist()
         closed = f"Run {earlier.spec.run_id} is closed, so its work can no longer be undone. " if earlier else ""
         self._say(f"{closed}takeback protects this conversation as run {spec.run_id}.")
-        self._say(f"Protected: {starting.protected_by(run)}.")
+        self._say(f"Protected: {start.protected_by(run)}.")
         for notice in notices:
             self._say(notice)
         return run

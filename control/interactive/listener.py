@@ -18,13 +18,13 @@ from typing import Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.control.interactive.desk import Desk
-from takeback.store.durable import open_private, write_json
+from takeback.control.interactive.hook_handler import Desk
 from takeback.store.home import Home
-from takeback.store.process_id import own_id
-from takeback.supervision.attached.dialects import Event
+from takeback.store.system.atomic_files import open_private, write_json
+from takeback.store.system.process_id import own_id
 from takeback.supervision.attached.hook import name_for
-from takeback.supervision.hook_server import HookServer, parse_payload
+from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.hooks.server import HookServer, parse_payload
 
 BUSY_LOOK, IDLE_LOOK = 0.1, 2.0
 LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0

@@ -7,15 +7,15 @@ import click
 from takeback.contract.errors import TakebackError
 from takeback.contract.models import Json
 from takeback.contract.text import printable
-from takeback.control import attaching, starting
 from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation
-from takeback.control.mcp.kept_screen import KeptScreen
-from takeback.control.mcp.place import Place
-from takeback.control.mcp.turns import Turn
-from takeback.effects.ledger import RunLedger
-from takeback.store.run_secrets import note_own_variables
-from takeback.store.runs import StoredRun, runs_around
+from takeback.control.mcp.call_order import Turn
+from takeback.control.mcp.captured_screen import KeptScreen
+from takeback.control.mcp.context import Place
+from takeback.control.runs import attach, start
+from takeback.effects.base.recorder import RunLedger
+from takeback.store.runs.stored_run import StoredRun, runs_around
+from takeback.store.secrets.run_secrets import note_own_variables
 
 
 class Call(Session):
@@ -36,7 +36,7 @@ class Call(Session):
 
     def run_to_read(self) -> StoredRun:
         """Looked up at each call, since a conversation's hooks may have started a new one."""
-        self.run = attaching.open_run_at(self.home, self._place.folder) or self._newest_here()
+        self.run = attach.open_run_at(self.home, self._place.folder) or self._newest_here()
         if self.run is None:
             raise _no_run()
         return self.run
@@ -53,13 +53,13 @@ class Call(Session):
             # Any other run would count the person's edits, and its next hook would start one more.
             run = self.run = conversation.open_run()
             async with self.connect(apply_tracing=True) as operator:
-                await starting.start_awaited(operator, run)
+                await start.start_awaited(operator, run)
         elif run is None:
             folder, policy = self._place.folder, self._place.policy_file
             async with self.connect(apply_tracing=True) as operator:
-                run = await attaching.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
+                run = await attach.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
-            if (protected := starting.protected_by(run)) != printable(run.spec.workspace):
+            if (protected := start.protected_by(run)) != printable(run.spec.workspace):
                 self.screen.warn(f"Protected: {protected}.")
         note_own_variables(run)
         return run
@@ -75,7 +75,7 @@ class Call(Session):
         try:
             if run.attached:
                 async with self.connect() as operator:
-                    await starting.start_awaited(operator, run)  # Its first prompt may have been a moment ago.
+                    await start.start_awaited(operator, run)  # Its first prompt may have been a moment ago.
                     await operator.announce_log(run.spec.run_id)
         except (OSError, TakebackError) as error:
             self.screen.warn(f"This is journaled, but held mail waits until the run can be reached. {error}")
@@ -84,7 +84,7 @@ class Call(Session):
         return next(runs_around(self.home, self._place.folder), None)
 
     async def _open_run(self) -> StoredRun | None:
-        run = self.run = attaching.open_run_at(self.home, self._place.folder)
+        run = self.run = attach.open_run_at(self.home, self._place.folder)
         if run:
             RunLedger(run).check_gate()
         newest = self._newest_here()

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from takeback.contract.plain import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import REDACTED
 
 LARGEST = 40_000

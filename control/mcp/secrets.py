@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.placeholders import REFERENCE
+from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.text import secrets_in
-from takeback.effects.ledger import RunLedger
-from takeback.store.runs import StoredRun
+from takeback.effects.base.recorder import RunLedger
+from takeback.store.runs.stored_run import StoredRun
 
 _DATABASE_URL = re.compile(r"(?i)(postgres(ql)?|sqlite3?)(\+\w+)?://")
 _SHORTEST_SECRET = 6

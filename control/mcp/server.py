@@ -15,16 +15,15 @@ from takeback import __version__
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.models import Json
 from takeback.contract.text import clean
-from takeback.control.mcp import effect_tools, file_tools, journal_tools, messages, results
+from takeback.control.mcp import messages, results
 from takeback.control.mcp.call import Call
-from takeback.control.mcp.place import Place
+from takeback.control.mcp.call_order import Turn, Turns
+from takeback.control.mcp.context import Place
 from takeback.control.mcp.secrets import known_secrets
-from takeback.control.mcp.tool import Tool
-from takeback.control.mcp.turns import Turn, Turns
+from takeback.control.mcp.tools import effects, files, journal
+from takeback.control.mcp.tools.base import Tool
 
-TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool for tool in (*journal_tools.TOOLS, *file_tools.TOOLS, *effect_tools.TOOLS)
-}
+TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (*journal.TOOLS, *files.TOOLS, *effects.TOOLS)}
 INSTRUCTIONS = (
     "takeback keeps one journal of your work, so that it can be taken back. Set a checkpoint before risky work. "
     "Changes to the workspace's files are recorded whichever tool makes them. Changes to APIs, databases, mail and "

@@ -16,9 +16,9 @@ from botocore.configprovider import BOTOCORE_DEFAUT_SESSION_VARIABLES
 from botocore.credentials import CredentialResolver
 from pydantic import BaseModel
 
-from takeback.effects.effect import Stuck
-from takeback.effects.proxies import proxy_for
-from takeback.store.vault import Vault, how_to_renew
+from takeback.effects.base.effect import Stuck
+from takeback.effects.base.proxies import proxy_for
+from takeback.store.secrets.vault import Vault, how_to_renew
 
 _RENEWABLE = ("assume-role", "assume-role-with-web-identity", "sso", "login", "custom-process")
 _FROM_A_FILE = ("shared-credentials-file", "config-file")
@@ -130,7 +130,12 @@ def _renew(profile: Profile, environment: dict[str, str]) -> list[str]:
     until, keys = _renewed.get(identity, (0, []))
     if until > time.monotonic():
         return keys
-    command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "renewing.py"), profile.name or ""]
+    command = [
+        sys.executable,
+        "-P",
+        os.path.join(os.path.dirname(__file__), "credential_process.py"),
+        profile.name or "",
+    ]
     try:
         done = subprocess.run(command, env=env, input=b"", capture_output=True, timeout=60, start_new_session=True)
         found = json.loads(done.stdout)

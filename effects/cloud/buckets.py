@@ -11,12 +11,12 @@ from typing import Any, Self
 from botocore.exceptions import ClientError
 
 from takeback.contract.text import some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import Call, Called, Reversible, code_of, pages
 from takeback.effects.cloud.created import MARK, Created, Found
 from takeback.effects.cloud.settings import Settings, read_settings
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
-from takeback.store.durable import write_file
+from takeback.store.system.atomic_files import write_file
 
 _MOST_NAMED = 100
 SETTINGS = {

@@ -12,11 +12,11 @@ from typing import Any, Self
 from botocore.exceptions import BotoCoreError, ClientError
 
 from takeback.contract.text import some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.base.recorder import Ledger
 from takeback.effects.cloud.access import HOW_TO_RENEW, Access, is_renewed
-from takeback.effects.effect import Effect, Stuck
-from takeback.effects.ledger import Ledger
-from takeback.effects.site import Site
-from takeback.store import restoration
+from takeback.store.runs import restore_markers
 
 FAILURES = (BotoCoreError, ClientError)
 LONGEST_CALL = 120
@@ -124,8 +124,8 @@ class Reversible(Called):
             raise Stuck(f"It got no reply, and may still be carried out. Try again in {math.ceil(left)} s.")
         if is_renewed(site.ledger.vault):
             raise Stuck("The renewed keys find no trace of it, but they may be those of another account.")
-        if restoration.is_of_other_machine(site.folder):
-            raise Stuck(f"{restoration.OTHER_MACHINE} The service here has no trace of it.")
+        if restore_markers.is_of_other_machine(site.folder):
+            raise Stuck(f"{restore_markers.OTHER_MACHINE} The service here has no trace of it.")
 
     def foreseen(self, site: Site, topic: str) -> dict[Any, Any]:
         """What the checks before this one would have done at its endpoint."""

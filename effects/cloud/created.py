@@ -9,11 +9,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar, Self
 
 from takeback.contract.text import some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, NoWayBack, Reversible
 from takeback.effects.cloud.settings import OwnChanges, Settings
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
-from takeback.store.durable import write_file
+from takeback.store.system.atomic_files import write_file
 
 MARK = "takeback:created-by"
 _LONGEST_TEARDOWN = 75

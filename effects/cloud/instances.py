@@ -8,10 +8,10 @@ from typing import Any, Self
 from botocore.exceptions import ClientError
 
 from takeback.contract.text import some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import Call, Reversible, pages
 from takeback.effects.cloud.created import await_that
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
 
 _ENDED = ("shutting-down", "terminated")
 SHOWS_WITHIN = 30

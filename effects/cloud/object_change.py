@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from takeback.contract.text import size_text, some
-from takeback.effects.aliases import Aliases
+from takeback.effects.base.aliases import Aliases
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.s3_object import Kept, S3Object, Seen
 from takeback.effects.cloud.settings import OwnChanges
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
-from takeback.store.blobs import Blobs
-from takeback.store.durable import write_file
+from takeback.store.blobs.store import Blobs
+from takeback.store.system.atomic_files import write_file
 
 _MOST_REPEATS = 20
 

@@ -10,15 +10,15 @@ from urllib.parse import unquote
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import size_text, some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible, remedy, said
 from takeback.effects.cloud.object_change import Change, Reverter
 from takeback.effects.cloud.s3_object import S3Object, Seen
 from takeback.effects.cloud.settings import digest_of
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
-from takeback.store.blobs import Blobs
-from takeback.store.contents import CHUNK
-from takeback.store.durable import write_file
+from takeback.store.blobs.store import Blobs
+from takeback.store.snapshots.chunks import CHUNK
+from takeback.store.system.atomic_files import write_file
 
 _GIVES_MORE = re.compile("Tagging|ACL|Grant.*|Expires")
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 from botocore.exceptions import ClientError
 
 from takeback.contract.text import count
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import Call, Called
 from takeback.effects.cloud.created import MARK, Created, Found, await_that
 from takeback.effects.cloud.settings import Settings, read_settings
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
-from takeback.store import effect_log
-from takeback.store.durable import read_json, write_json
+from takeback.store.runs import effect_log
+from takeback.store.system.atomic_files import read_json, write_json
 
 _COUNTS = [f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed")]
 _NO_SETTING = re.compile("Approximate.*|.*Timestamp")

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 
 from takeback.effects.cloud.call import code_of
 from takeback.effects.cloud.settings import Settings, digest_of
-from takeback.store.blobs import Blobs
-from takeback.store.contents import CHUNK, file_entry, stored_chunks
-from takeback.store.trees import FILE, Entry
+from takeback.store.blobs.store import Blobs
+from takeback.store.snapshots.chunks import CHUNK, file_entry, stored_chunks
+from takeback.store.snapshots.trees import FILE, Entry
 
 _HEADERS = (
     *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType", "Metadata"),

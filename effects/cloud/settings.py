@@ -8,8 +8,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from takeback.effects.aliases import Aliases
-from takeback.effects.ledger import Ledger
+from takeback.effects.base.aliases import Aliases
+from takeback.effects.base.recorder import Ledger
 
 Settings = dict[str, str]
 """A digest of each setting that could be read."""

@@ -18,10 +18,10 @@ from botocore.client import BaseClient
 from s3transfer.futures import BoundedExecutor
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.base.context import Site
+from takeback.effects.base.recorder import current
 from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, Called, NoWayBack, Reversible, said
-from takeback.effects.cloud.table import INVERSES, is_read
-from takeback.effects.ledger import current
-from takeback.effects.site import Site
+from takeback.effects.cloud.operations import INVERSES, is_read
 
 Session = TypeVar("Session")
 MAX_SIZE = 1_000_000_000

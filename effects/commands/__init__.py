@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from takeback.effects.commands.running import run
+    from takeback.effects.commands.execute import run
 
 __all__ = ["run"]
 
@@ -11,6 +11,6 @@ __all__ = ["run"]
 def __getattr__(name: str) -> Any:
     if name != "run":
         raise AttributeError(f"module 'takeback.effects.commands' has no attribute {name!r}")
-    from takeback.effects.commands.running import run
+    from takeback.effects.commands.execute import run
 
     return run

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from takeback.effects.commands.undoing import Undo, request_of
-from takeback.effects.effect import Effect, Stuck
-from takeback.effects.site import Site
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.commands.undo import Undo, request_of
 
 _NO_UNDO = "It has no undo command, so nothing is run. What it did outside the workspace was not watched."
 

@@ -12,9 +12,9 @@ from dataclasses import replace
 from takeback.contract.text import LABEL_LIMIT, clean, secrets_in, some
 from takeback.effects.commands import known
 from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
-from takeback.store import effect_log
-from takeback.store.recorder import Head, Transaction
-from takeback.store.runs import StoredRun
+from takeback.store.runs import effect_log
+from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.stored_run import StoredRun
 
 __all__ = ["note"]
 
@@ -45,7 +45,7 @@ def unprotected_in(head: Head) -> str:
 def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
     if not found:
         return
-    from takeback.store.run_secrets import secrets_in_store
+    from takeback.store.secrets.run_secrets import secrets_in_store
 
     secrets = [*secrets_in_store(run), *secrets_in(os.environ)]
     for line, why in {shown(words, secrets): why for words, why in found}.items():

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from takeback.contract.text import clean, some
-from takeback.effects import describe
-from takeback.effects.changeset import Changeset
-from takeback.effects.effect import Stuck
-from takeback.effects.git import repositories
-from takeback.effects.replaced import note_replaced
-from takeback.effects.reversal import revert
-from takeback.effects.sqlite_files import database_of
-from takeback.effects.workspace import Workspace
-from takeback.store import effect_log
-from takeback.store.blobs import Blobs, Damaged
-from takeback.store.contents import stored_chunks
-from takeback.store.durable import read_json, write_json
-from takeback.store.runs import StoredRun
-from takeback.store.trees import FILE, UNPROTECTED, Snapshot, kind_of
+from takeback.effects.base.effect import Stuck
+from takeback.effects.files import describe
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.replaced_files import note_replaced
+from takeback.effects.files.reversal import revert
+from takeback.effects.files.sqlite_files import database_of
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.runs import effect_log
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.chunks import stored_chunks
+from takeback.store.snapshots.trees import FILE, UNPROTECTED, Snapshot, kind_of
+from takeback.store.system.atomic_files import read_json, write_json
 
 _OWN_WORDS = 200
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import httpx
 
-from takeback.effects.effect import Stuck
-from takeback.effects.http.comparing import Comparison, reading
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
+from takeback.effects.http.compare import Comparison, reading
 from takeback.effects.http.edits import changed_fields
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.sending import GONE, Call, credentials_of, fetch, refused, settings_of, status_of
-from takeback.effects.site import Site
-from takeback.store.durable import write_file
+from takeback.store.system.atomic_files import write_file
 
 IF_HANDLED = "If you have made sure yourself, take the run over and hand it back with this ticked as handled."
 

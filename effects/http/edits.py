@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
-from takeback.effects.aliases import SharedSet
-from takeback.effects.http.kept import parsed
-from takeback.effects.ledger import Ledger
+from takeback.effects.base.aliases import SharedSet
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.http.stored_body import parsed
 
 Field = tuple[str, ...]
 """The keys that lead to a value. With none, a whole body that is not a JSON object."""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import httpx
 
+from takeback.effects.base.context import Site
 from takeback.effects.http.sending import Call, Unanswered, is_in_progress, prepare, send
-from takeback.effects.site import Site
-from takeback.store.durable import read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
 
 KEY_HEADER = re.compile(r"(?i).*idempoten\w*[-_](?:key|token)")
 _REPLAY_HEADER = re.compile(r"(?i)(?:x-)?idempoten(?:t|cy)-replay(?:ed)?")

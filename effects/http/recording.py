@@ -8,21 +8,21 @@ from typing import Any
 
 import httpx
 
-from takeback.contract.policy_http import Template
+from takeback.contract.policy.http import Template
 from takeback.contract.text import clean, size_text
+from takeback.effects.base.recorder import Entry, Ledger
 from takeback.effects.http import replays, rules
-from takeback.effects.http.comparing import DESTRUCTIVE
-from takeback.effects.http.filling import Filler, Reply, Unusable, body_of, carried, check_reusable
+from takeback.effects.http.compare import DESTRUCTIVE
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
-from takeback.effects.http.kept import Kept
-from takeback.effects.http.observing import Observer
-from takeback.effects.http.replaced import Replaced
-from takeback.effects.http.requested import Requested
+from takeback.effects.http.redaction import Sealer, as_bytes
+from takeback.effects.http.request_effect import Requested
+from takeback.effects.http.restore_effect import Replaced
 from takeback.effects.http.rules import Plan, Restore
-from takeback.effects.http.sealing import Sealer, as_bytes
 from takeback.effects.http.sending import GONE, Call, not_allowed, settings_of, status_of
+from takeback.effects.http.snapshots import Observer
 from takeback.effects.http.steps import Send, Steps, extensions_of
-from takeback.effects.ledger import Entry, Ledger
+from takeback.effects.http.stored_body import Kept
+from takeback.effects.http.templates import Filler, Reply, Unusable, body_of, carried, check_reusable
 
 _NO_RULE = "No rule under [http] in the policy says how to undo it, and its caller gave no undo."
 _WHOSE_REPLAY = (

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from takeback.effects.http.filling import Reply
-from takeback.effects.http.kept import parsed
-from takeback.effects.http.requested import Requested
+from takeback.effects.base.context import Site
+from takeback.effects.http.request_effect import Requested
 from takeback.effects.http.sending import server_time
-from takeback.effects.site import Site
-from takeback.store import effect_log
-from takeback.store.durable import write_file
+from takeback.effects.http.stored_body import parsed
+from takeback.effects.http.templates import Reply
+from takeback.store.runs import effect_log
+from takeback.store.system.atomic_files import write_file
 
 _TIMES_OF_CREATION = ("created", "created_at", "createdAt")
 _CLOCKS_DIFFER_BY = 60

@@ -10,7 +10,7 @@ import httpx
 from pydantic import ValidationError
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy_http import RESTORABLE, Rule, Template, covers, explain
+from takeback.contract.policy.http import RESTORABLE, Rule, Template, covers, explain
 from takeback.contract.text import printable
 
 

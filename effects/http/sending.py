@@ -12,15 +12,15 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
-from takeback.contract.policy_http import Http, covers
+from takeback.contract.policy.http import Http, covers
 from takeback.contract.text import count
-from takeback.effects.effect import Stuck
+from takeback.effects.base.effect import Stuck
+from takeback.effects.base.proxies import proxy_for
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.socket_deadline import SocketDeadline
 from takeback.effects.http.bodies import read_start
-from takeback.effects.http.sealing import as_bytes, is_secret_header, references_in, shown, unseal
-from takeback.effects.ledger import Ledger
-from takeback.effects.proxies import proxy_for
-from takeback.effects.socket_deadline import SocketDeadline
-from takeback.store.vault import how_to_renew
+from takeback.effects.http.redaction import as_bytes, is_secret_header, references_in, shown, unseal
+from takeback.store.secrets.vault import how_to_renew
 
 GONE = (404, 410)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from takeback.effects.http.filling import Reply
+from takeback.effects.http.templates import Reply
 
 
 @dataclass(frozen=True)

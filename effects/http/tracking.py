@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import httpx
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy_http import READS
-from takeback.effects.http.filling import Reply
+from takeback.contract.policy.http import READS
+from takeback.effects.base.recorder import current
 from takeback.effects.http.recording import Recording
 from takeback.effects.http.steps import Send, Steps
-from takeback.effects.ledger import current
+from takeback.effects.http.templates import Reply
 
 Client = TypeVar("Client", bound=httpx.Client | httpx.AsyncClient)
 

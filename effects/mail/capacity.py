@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.ledger import Ledger
-from takeback.effects.mail.held import Fate
-from takeback.effects.site import Site
-from takeback.store.durable import append_to, write_file
+from takeback.effects.base.context import Site
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.mail.outbox import Fate
+from takeback.store.system.atomic_files import append_to, write_file
 
 MOST_HELD = 2000
 

@@ -11,13 +11,14 @@ from typing import Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy_mail import hold_seconds
-from takeback.contract.policy_values import LONGEST_DURATION
+from takeback.contract.policy.mail import hold_seconds
+from takeback.contract.policy.values import LONGEST_DURATION
 from takeback.contract.text import clean, some
-from takeback.effects.ledger import Ledger, current, worker_tables
-from takeback.effects.mail import capacity, letter, smtp
-from takeback.effects.mail.held import HeldMail
-from takeback.store.blobs import Blobs
+from takeback.effects.base.recorder import Ledger, current, worker_tables
+from takeback.effects.mail import capacity, smtp
+from takeback.effects.mail import message as letter
+from takeback.effects.mail.outbox import HeldMail
+from takeback.store.blobs.store import Blobs
 from takeback.store.policy_files import load_one, user_policy_path
 
 DEFAULT_HOLD = 300.0

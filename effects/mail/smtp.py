@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.placeholders import REFERENCE
-from takeback.contract.policy_mail import is_loopback
+from takeback.contract.policy.mail import is_loopback
+from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.text import clean
-from takeback.effects.socket_deadline import SocketDeadline
+from takeback.effects.base.socket_deadline import SocketDeadline
 
 PATIENCE = 30.0
 PATIENCE_FOR_THE_VERDICT = 120.0

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.databases import engine_of
+from takeback.effects.tracking.databases import engine_of
 
 __all__ = ["migration", "track"]
 
@@ -64,6 +64,6 @@ def migration(*tables: str, remove: bool = False) -> str:
     if not all(isinstance(each, str) for each in tables):
         raise TakebackError("bad_table", 'sql.migration takes the names of tables: sql.migration("orders", "items").')
     engine_of("postgres")
-    from takeback.effects.sql.postgres import installation
+    from takeback.effects.sql.postgres.connection import installation
 
     return installation.script(tables, remove)

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from takeback.contract.secret_names import is_secret_column
+from takeback.contract.secrets.names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
-from takeback.effects.effect import Stuck
-from takeback.effects.site import Site
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.assignments import column_name
-from takeback.store.durable import read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
 
 Row = Sequence[Any]
 DROPPED = ...

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from takeback.effects import databases
-from takeback.effects.effect import Effect, Stuck
-from takeback.effects.site import Site
-from takeback.effects.unrecorded import Unknown
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.files.unrecorded import Unknown
+from takeback.effects.tracking import databases
 
 
 class Unrecorded(Unknown):

@@ -7,7 +7,7 @@ from copy import copy
 from inspect import getclosurevars
 from typing import Any
 
-from takeback.contract.declarations import step_of
+from takeback.contract.plugin.declarations import step_of
 from takeback.interceptors.frameworks.base import Framework, ToolCall, part
 
 # A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.

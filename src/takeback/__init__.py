@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from takeback import effects
-    from takeback.contract.declarations import Call, irreversible, on_revert, read_only, recoverable, reversible
     from takeback.contract.errors import TakebackError
-    from takeback.control.operator import Operator
-    from takeback.effects.effect import Effect, Stuck
-    from takeback.effects.ledger import record
-    from takeback.effects.site import Site
-    from takeback.interceptors.activity_side import current_key, remember
-    from takeback.interceptors.strand import checkpoint
-    from takeback.worker.plugin import RecoveryPlugin
+    from takeback.contract.plugin.declarations import Call, irreversible, on_revert, read_only, recoverable, reversible
+    from takeback.control.client.operator import Operator
+    from takeback.effects.base.context import Site
+    from takeback.effects.base.effect import Effect, Stuck
+    from takeback.effects.base.recorder import record
+    from takeback.interceptors.activity import current_key, remember
+    from takeback.interceptors.code_context import checkpoint
+    from takeback.worker.plugin.plugin import RecoveryPlugin
 
 __version__ = "0.4.0"
 __all__ = [
@@ -36,16 +36,16 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Effect": "effects.effect",
-    "Site": "effects.site",
-    "Stuck": "effects.effect",
-    "record": "effects.ledger",
-    "Operator": "control.operator",
-    "RecoveryPlugin": "worker.plugin",
+    "Effect": "effects.base.effect",
+    "Site": "effects.base.context",
+    "Stuck": "effects.base.effect",
+    "record": "effects.base.recorder",
+    "Operator": "control.client.operator",
+    "RecoveryPlugin": "worker.plugin.plugin",
     "TakebackError": "contract.errors",
-    "checkpoint": "interceptors.strand",
-    "current_key": "interceptors.activity_side",
-    "remember": "interceptors.activity_side",
+    "checkpoint": "interceptors.code_context",
+    "current_key": "interceptors.activity",
+    "remember": "interceptors.activity",
 }
 
 
@@ -55,4 +55,4 @@ def __getattr__(name: str) -> object:
     if name == "effects":
         return __import__("takeback.effects", fromlist=[name])
     # Unlike importlib, __import__ is seen by Temporal's sandbox, which then passes the worker's own module through.
-    return getattr(__import__(f"takeback.{_MODULES.get(name, 'contract.declarations')}", fromlist=[name]), name)
+    return getattr(__import__(f"takeback.{_MODULES.get(name, 'contract.plugin.declarations')}", fromlist=[name]), name)

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.store.blobs import Blobs
-from takeback.store.durable import make_folder, open_private, sync_file, sync_folder, write_all, write_file
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.shared.lease import Lease, Record
 from takeback.store.shared.parts import BLOB, FILE, TAIL, Item, newest_first
+from takeback.store.system.atomic_files import make_folder, open_private, sync_file, sync_folder, write_all, write_file
 
 
 def download(lease: Lease, record: Record, home: Home, folder: Path) -> list[bytes]:

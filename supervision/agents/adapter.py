@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from takeback.contract.settings import AgentSettings
-from takeback.supervision.agents.news import News, Trouble
+from takeback.contract.policy.settings import AgentSettings
+from takeback.supervision.agents.events import News, Trouble
 
 HOOK_TIMEOUT = 3600
 """Seconds, to give the agent. Agents run the tool when a hook times out, so ours gives up sooner, and refuses."""

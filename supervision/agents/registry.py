@@ -7,6 +7,7 @@ from takeback.supervision.agents.adapter import Adapter, Start
 
 def adapter_for(start: Start) -> Adapter:
     """Only the one that is needed is imported."""
-    name = start.settings.adapter or "described"
-    kind: type[Adapter] = getattr(importlib.import_module(f"{__package__}.{name}"), name.capitalize())
+    name = start.settings.adapter
+    module = importlib.import_module(f"{__package__}.{name}.adapter" if name else f"{__package__}.custom")
+    kind: type[Adapter] = getattr(module, (name or "custom").capitalize())
     return kind(start)

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 
 from chaos.rig import LEASE, PLUGIN, send
 from takeback.contract import names
-from takeback.store.process_id import is_alive, pid_of
+from takeback.store.system.process_id import is_alive, pid_of
 
 _IN_ORDER = (
     ("takeover", "hand_back"),

@@ -6,7 +6,7 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from takeback import RecoveryPlugin
 from takeback.contract import names
-from takeback.workflows.run_workflow import RunWorkflow
+from takeback.workflows.run import RunWorkflow
 
 
 @cache

@@ -24,20 +24,28 @@ from support.team import aws_environment
 from support.trees import write
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
-from takeback.store.process_id import identify, is_alive, own_id, pid_of
-from takeback.store.runs import StoredRun
-from takeback.supervision.process_tree import ProcessTree
-from takeback.worker import server_program
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import identify, is_alive, own_id, pid_of
+from takeback.supervision.process.process_tree import ProcessTree
 from takeback.worker.daemons import Daemon
-from takeback.worker.embedded import EmbeddedServer
+from takeback.worker.embedded import download
+from takeback.worker.embedded.server import EmbeddedServer
 
 SOURCES = os.pathsep.join([str(Path(takeback.__file__).parent.parent), str(Path(__file__).parent.parent)])
 """So that every process runs the takeback that this one does."""
 PROGRAM = [sys.executable, "-m", "chaos.agent"]
 _WARM = [
-    *(f"takeback.control.{name}" for name in ("cli.main", "local", "starting", "attaching", "cli.revert_flow")),
-    *(f"takeback.effects.{name}" for name in ("http.tracking", "mail.sending", "sql.sqlite.connection")),
-    *("takeback.worker.serve", "takeback.worker.telemetry", "takeback.worker.plugin", "takeback.contract.policy"),
+    *(
+        f"takeback.control.{name}"
+        for name in ("cli.main", "client.local", "runs.start", "runs.attach", "cli.flows.revert")
+    ),
+    *(f"takeback.effects.{name}" for name in ("http.tracking", "mail.sending", "sql.sqlite.connection.tracked")),
+    *(
+        "takeback.worker.serve",
+        "takeback.worker.observability.telemetry",
+        "takeback.worker.plugin.plugin",
+        "takeback.contract.policy.loading",
+    ),
     *(
         "opentelemetry.exporter.otlp.proto.http.trace_exporter",
         "rich.progress",
@@ -148,7 +156,7 @@ class Rig:
     async def start(self):
         await self.relay.listen()
         self._s3 = await asyncio.to_thread(S3, self.folder / "s3")
-        env = environment_for(self.folder, server_program.obtain(print)) | self._world.collector.env
+        env = environment_for(self.folder, download.obtain(print)) | self._world.collector.env
         env = {name: it for name, it in env.items() if not (name.startswith("AWS_") or name.lower().endswith("_proxy"))}
         env |= {**aws_environment(self.folder), "PYTHONPATH": SOURCES}
         os.environ.clear()

@@ -25,7 +25,7 @@ from chaos.world import DATABASE
 from support.trees import tree
 from takeback import TakebackError
 from takeback.contract import names
-from takeback.store.process_id import identify
+from takeback.store.system.process_id import identify
 
 _AT_WORK = ("starting", "running", "waiting")
 _MOST_RESTARTS = 6

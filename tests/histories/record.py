@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from support.coding.model import Ask, Fault, Shell, Write
 from support.coding.stage import Stage
 from support.project import Project, environment_for
-from takeback.worker import server_program
+from takeback.worker.embedded import download
 
 
 def supervised(project):
@@ -110,7 +110,7 @@ async def record(name, project):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        env = {**environment_for(Path(folder), server_program.obtain(print)), "LOGNAME": "ada"}
+        env = {**environment_for(Path(folder), download.obtain(print)), "LOGNAME": "ada"}
         try:
             for name in sys.argv[1:]:
                 project = (Stage if name == "agent" else Project)(Path(folder, name), env)

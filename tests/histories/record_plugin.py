@@ -20,7 +20,7 @@ from support.plugged import Desk, eventually
 from support.project import Project, environment_for
 from support.yard import Untraced
 from takeback import RecoveryPlugin
-from takeback.worker import server_program
+from takeback.worker.embedded import download
 
 FOLDER = Path(__file__).with_name("plugin")
 UNEVEN = ["load a", "try load broken", ["load b", "stamp c"], "wait on", ["load d", "dust e"], "load broken"]
@@ -146,7 +146,7 @@ async def record(address, name, replace):
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder), environment_for(Path(folder), server_program.obtain(print)), warm=False)
+        project = Project(Path(folder), environment_for(Path(folder), download.obtain(print)), warm=False)
         try:
             address = project.json("up")["address"]
             for name in [word for word in sys.argv[1:] if word != "--again"] or STORIES:

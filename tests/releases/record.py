@@ -30,7 +30,7 @@ import stories
 from support import project as projects
 from support.releases import FOLDER, place_of, yard_worker
 from support.stored_models import stored_models
-from takeback.worker import server_program
+from takeback.worker.embedded import download
 
 TESTS = FOLDER.resolve().parent
 HOST = "somewhere"
@@ -45,7 +45,7 @@ def install(checkout, tools):
     shutil.copy(TESTS / "support/yard.py", tools)
     (tools / "code/sitecustomize.py").write_text(f"import socket\nsocket.gethostname = lambda: {HOST!r}\n")
     (tools / "venv").symlink_to(sys.prefix)
-    (tools / "temporal").symlink_to(server_program.obtain(print))
+    (tools / "temporal").symlink_to(download.obtain(print))
     (tools / "takeback").write_text(f'#!/bin/sh\nexec {tools}/venv/bin/python -P -m takeback.control.cli "$@"\n')
     (tools / "takeback").chmod(0o755)
     projects.TAKEBACK = str(tools / "takeback")

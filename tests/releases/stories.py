@@ -136,9 +136,9 @@ async def sealed(story):
     start = story.now()
     story.program("""
 import os
-from takeback.effects.workspace import Workspace
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
 
 run = StoredRun(Home.locate(), os.environ["TAKEBACK_LAUNCH"])
 for step in range(1, 521):

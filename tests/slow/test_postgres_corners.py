@@ -12,10 +12,10 @@ from support.postgres import database, postgres, running_postgres  # noqa: F401
 from support.tracked_postgres import same, shop, without_ours  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
-from takeback.effects.databases import Databases
-from takeback.effects.ledger import chosen
+from takeback.effects.base.recorder import chosen
+from takeback.effects.base.step_recorder import StepLedger
 from takeback.effects.sql import postgres as engine
-from takeback.effects.step_ledger import StepLedger
+from takeback.effects.tracking.databases import Databases
 
 BASE = """
 create table t (id serial primary key, size int unique, one text, batch text);

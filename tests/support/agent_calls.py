@@ -4,12 +4,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from support.books import Books
-from takeback.contract.settings import Policy
-from takeback.control import starting, tracking
-from takeback.effects.workspace import Workspace
-from takeback.store.capture import no_progress
+from takeback.contract.policy.settings import Policy
+from takeback.control.runs import start
+from takeback.control.runs import track as tracking
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.capture import no_progress
 
 
 def project_tracking(folder, below=""):
@@ -25,12 +26,12 @@ class AgentCalls(Books):
     def __init__(self, folder, below="", policy=None, **environment):
         self.workspace = (folder / "workspace" / below).resolve()
         self.workspace.mkdir(parents=True, exist_ok=True)
-        spec = starting.attached_spec(str(self.workspace), policy or Policy())
+        spec = start.attached_spec(str(self.workspace), policy or Policy())
         spec = replace(spec, command=["agent"], environment={"HOME": str(folder), **environment})
         self._open(StoredRun.create(Home(folder / "home"), spec))
-        self.notices = starting.take_first_snapshot(self.run, Policy(), no_progress)
+        self.notices = start.take_first_snapshot(self.run, Policy(), no_progress)
         self.run.enlist()
-        self.protected = starting.protected_by(self.run)
+        self.protected = start.protected_by(self.run)
 
     @property
     def head(self):

@@ -10,19 +10,20 @@ import pytest
 from support.privileges import ordinary_permissions
 from support.project import Project, environment_for
 from support.trees import next_tick, tree
-from takeback.contract.settings import WorkspaceSettings
-from takeback.effects import arrivals, describe, git_ownership, writer
-from takeback.effects.changeset import Changeset
-from takeback.effects.disk import Disk
-from takeback.effects.git_nested import Circumstances
-from takeback.effects.git_reftable import as_loose
-from takeback.effects.ignored_files import list_ignored
-from takeback.effects.reversal import rehearse, revert
-from takeback.store import mounts
-from takeback.store.blobs import Blobs
-from takeback.store.capture import capture
+from takeback.contract.policy.settings import WorkspaceSettings
+from takeback.effects.files import describe, ignored_moves, writer
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.git import ownership
+from takeback.effects.files.git.nested_worktrees import Circumstances
+from takeback.effects.files.git.reftable import as_loose
+from takeback.effects.files.ignored_files import list_ignored
+from takeback.effects.files.reversal import rehearse, revert
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.scope import Scope
+from takeback.store.snapshots.capture import capture
+from takeback.store.snapshots.scope import Scope
+from takeback.store.system import mounts
 
 
 class Bench(Project):
@@ -54,8 +55,8 @@ class Bench(Project):
         self.sh(agent) if isinstance(agent, str) else agent()
         found = self.capture(within_room=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
-        changeset = arrivals.completed(changeset, found, self.scope, since, since, ignored)
-        return self.reload(git_ownership.own_changes(changeset, str(self.path), Circumstances(since))[0])
+        changeset = ignored_moves.completed(changeset, found, self.scope, since, since, ignored)
+        return self.reload(ownership.own_changes(changeset, str(self.path), Circumstances(since))[0])
 
     def reload(self, changeset):
         ref = changeset.save()

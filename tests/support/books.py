@@ -4,14 +4,14 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
-from takeback.contract.policy import PolicyFile, combine
-from takeback.control import starting
-from takeback.effects import outside
-from takeback.effects.ledger import RunLedger, chosen
-from takeback.effects.site import Rehearsal
-from takeback.store import effect_log
+from takeback.contract.policy.loading import PolicyFile, combine
+from takeback.control.runs import start
+from takeback.effects.base import reverter
+from takeback.effects.base.context import Rehearsal
+from takeback.effects.base.recorder import RunLedger, chosen
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs import effect_log
+from takeback.store.runs.stored_run import StoredRun
 
 
 class Books:
@@ -20,7 +20,7 @@ class Books:
         self.workspace.mkdir(parents=True)
         settings = combine([PolicyFile("policy.toml", policy.encode(), trusted=True)])
         assert not settings.notices, settings.notices
-        spec = starting.attached_spec(os.path.realpath(self.workspace), settings)
+        spec = start.attached_spec(os.path.realpath(self.workspace), settings)
         self._open(StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {})))
 
     def _open(self, run):
@@ -50,7 +50,7 @@ class Books:
         """Returns the problem, or None."""
         moves = self._moves[stored.id] = self._moves.get(stored.id, -1) + 1
         worker = RunLedger(self.run)
-        moved = outside.move(worker, outside.settled(worker, stored.ref, 0), moves, redo, force)
+        moved = reverter.move(worker, reverter.settled(worker, stored.ref, 0), moves, redo, force)
         if moved.taken and moved.failed:
             self._divided.append(stored.id)
             self._reverted = [each for each in self._reverted if each != stored.id]
@@ -69,7 +69,7 @@ class Books:
 
     def preview(self, force=False):
         with Rehearsal() as rehearsal:
-            return [outside.foresee(self.ledger, each, 0, False, force, rehearsal) for each in reversed(self.effects)]
+            return [reverter.foresee(self.ledger, each, 0, False, force, rehearsal) for each in reversed(self.effects)]
 
     def diff(self):
-        return [line for each in self.effects for line in outside.diff_lines(self.ledger, each)]
+        return [line for each in self.effects for line in reverter.diff_lines(self.ledger, each)]

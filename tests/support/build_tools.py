@@ -11,8 +11,8 @@ import platformdirs
 
 from support import conda
 from support.coding.programs import node_folder
-from takeback.effects.git_tables import OLDEST_GIT
-from takeback.store.durable import locked
+from takeback.effects.files.git.reftable_conversion import OLDEST_GIT
+from takeback.store.system.atomic_files import locked
 
 TYPESCRIPT = "typescript@7.1.2"
 _CACHE = Path(platformdirs.user_cache_dir("takeback-tests"))

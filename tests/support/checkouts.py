@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from takeback.contract.settings import Policy
-from takeback.control import starting
-from takeback.effects.changeset import Changeset
-from takeback.effects.workspace import Workspace
-from takeback.store.capture import no_progress
+from takeback.contract.policy.settings import Policy
+from takeback.control.runs import start
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.capture import no_progress
 
 STATE = """
 git for-each-ref --format='%(refname) %(objectname)'; git stash list --format='%H %gs'
@@ -23,8 +23,8 @@ class Checkout:
 
     def __init__(self, bench, folder, tracked=()):
         self.bench, self.path = bench, (bench.path / folder).resolve()
-        self.run = StoredRun.create(Home(bench.home), starting.attached_spec(str(self.path), Policy()))
-        self.notices = starting.take_first_snapshot(self.run, Policy(), no_progress)
+        self.run = StoredRun.create(Home(bench.home), start.attached_spec(str(self.path), Policy()))
+        self.notices = start.take_first_snapshot(self.run, Policy(), no_progress)
         self.run.lock("launch").release()
         self.workspace = Workspace(self.run)
         with self.run.recorder.transaction() as log:

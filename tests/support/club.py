@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 
 from takeback import recoverable
-from takeback.effects import ledger
+from takeback.effects.base import recorder
 
 
 def migrate():
@@ -96,13 +96,13 @@ class Club:
 
 if __name__ == "__main__":
     Path("README.md").write_text("changed\n")
-    journal = ledger.Ledger.begin
+    journal = recorder.Ledger.begin
 
     def behind_a_tripwire(self, effect, *rest):
         if not isinstance(effect, markers.Tripwire):
             markers.trip(Path(sys.argv[1], str(self.recorder.head().actions)))
         return journal(self, effect, *rest)
 
-    ledger.Ledger.begin = behind_a_tripwire
+    recorder.Ledger.begin = behind_a_tripwire
     for part in PARTS.values():
         part()

@@ -8,7 +8,7 @@ from pathlib import Path
 from support.coding.model import Shell, Write
 from support.project import TIMEOUT
 from takeback.store.home import Home
-from takeback.store.runs import runs_around
+from takeback.store.runs.stored_run import runs_around
 
 _CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "workspace-write"]
 _COMMANDS = {

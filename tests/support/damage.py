@@ -1,7 +1,7 @@
 """Damage to a store, as a failing disk would do it."""
 
-from takeback.store.blob_index import RECORD_HEADER
-from takeback.store.blobs import digest_of
+from takeback.store.blobs.index import RECORD_HEADER
+from takeback.store.blobs.store import digest_of
 
 
 def damage(home, contents):

@@ -6,13 +6,13 @@ import psycopg
 
 from support.hosted import SealingHosted
 from support.trees import next_tick
-from takeback.contract.reports import Batch
-from takeback.contract.settings import Policy
-from takeback.control import starting
+from takeback.contract.model.reports import Batch
+from takeback.contract.policy.settings import Policy
 from takeback.control.console import changes
-from takeback.control.copies import copy_of
-from takeback.store.capture import no_progress
+from takeback.control.preview.factory import copy_of
+from takeback.control.runs import start
 from takeback.store.home import Home
+from takeback.store.snapshots.capture import no_progress
 
 SHOP = """
 create table zq_customers (id serial primary key, name text);
@@ -29,7 +29,7 @@ def leaked(shown):
 class FoundRun(SealingHosted):
     def __init__(self, stored, database, started=False):
         if not started:
-            starting.take_first_snapshot(stored, Policy(), no_progress)
+            start.take_first_snapshot(stored, Policy(), no_progress)
             [entry] = stored.recorder.head().databases
             assert entry["found"] and entry["snapshot"], entry
         super().__init__(stored)

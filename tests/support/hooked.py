@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 import pytest
 
 from takeback.store.home import Home
-from takeback.store.process_id import pid_of
-from takeback.store.runs import runs_around
+from takeback.store.runs.stored_run import runs_around
+from takeback.store.system.process_id import pid_of
 from takeback.supervision.attached.hook import name_for
 
 _PROGRAM = """

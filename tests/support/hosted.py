@@ -3,16 +3,17 @@
 from support.runs import Driver
 from support.trees import next_tick
 from takeback.activities import long_reverts
-from takeback.contract import reach, sealing, selection
-from takeback.contract.journal import Archive, Effect
-from takeback.contract.orders import Load, MovedSeveral, Rest, Revert, RevertSeveral, Search, Sift, Sifted
-from takeback.contract.reports import Began, Broke, Ended, Findings, Moved, Unsealed
-from takeback.control.revert_results import is_result_of_revert, result_in
-from takeback.effects import orders, searching
-from takeback.effects.workspace import Workspace
-from takeback.store.blobs import Blobs
+from takeback.contract.model.journal import Archive, Effect
+from takeback.contract.model.orders import Load, MovedSeveral, Rest, Revert, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.model.reports import Began, Broke, Ended, Findings, Moved, Unsealed
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection
+from takeback.control.client.revert_results import is_result_of_revert, result_in
+from takeback.effects.revert import archive_search, dispatch
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 CUT_OFF = Broke(reason="The machine is away.", may_have_redone=True)
 
@@ -39,7 +40,7 @@ class Hosted(Driver):
 
     def look_into(self, ask):
         question = selection.question(self.state, ask)
-        return orders.inspect(self.workspace, question) if question else Findings()
+        return dispatch.inspect(self.workspace, question) if question else Findings()
 
     def did(self, kind, ref):
         self.actions += 1
@@ -66,7 +67,7 @@ class Hosted(Driver):
         if not isinstance(order, Revert):
             return super().carry_out(order)
         lost = self.loses()
-        moved = lost != "the order" and orders.move(self.workspace, order)
+        moved = lost != "the order" and dispatch.move(self.workspace, order)
         return CUT_OFF.model_copy(update={"may_have_redone": order.redo}) if lost else moved
 
 
@@ -75,14 +76,14 @@ class SealingHosted(Hosted):
 
     def seal(self):
         with Blobs(self.workspace.run.home) as blobs:
-            while archive := sealing.next_archive(self.state):
-                sealing.drop(self.state, archive, blobs.put_json(archive.wire()))
+            while archive := archiving.next_archive(self.state):
+                archiving.drop(self.state, archive, blobs.put_json(archive.wire()))
             blobs.commit()
 
     def look_into(self, ask):
-        if not reach.is_far(self.state, ask):
+        if not archive_lookup.is_far(self.state, ask):
             return super().look_into(ask)
-        looking = reach.Look(self.state, ask)
+        looking = archive_lookup.Look(self.state, ask)
         while looking.order:
             looking.take(self.carry_out(looking.order))
         return looking.findings
@@ -95,9 +96,9 @@ class SealingHosted(Hosted):
             case Rest():
                 self.seal()
             case Search():
-                return searching.search(self.workspace, order)
+                return archive_search.search(self.workspace, order)
             case Sift():
-                return Sifted(findings=orders.inspect(self.workspace, order.question))
+                return Sifted(findings=dispatch.inspect(self.workspace, order.question))
             case RevertSeveral():
                 results = long_reverts.revert_several(self.workspace.run, order.wire(), None)
                 return MovedSeveral(results=[Moved.model_validate(each) for each in results])

@@ -6,17 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.contract.settings import Policy, StoreSettings
-from takeback.control import starting
-from takeback.effects import files, writer
-from takeback.effects.workspace import Workspace
-from takeback.store.blobs import Blobs, Damaged, digest_of
-from takeback.store.closing import note_closed
-from takeback.store.collect import Collection
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.policy.settings import Policy, StoreSettings
+from takeback.control.runs import start as starting
+from takeback.effects.files import writer
+from takeback.effects.revert import files
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs, Damaged, digest_of
 from takeback.store.home import Home
-from takeback.store.runs import StoredRun
+from takeback.store.maintenance.gc import Collection
+from takeback.store.runs.closed_marker import note_closed
+from takeback.store.runs.stored_run import StoredRun
 
 DAY = 24 * 3600
 

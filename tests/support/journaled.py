@@ -2,13 +2,14 @@
 
 import pytest
 
-from takeback.contract.journal import Action, Effect
-from takeback.contract.orders import Revert
-from takeback.contract.settings import WorkspaceSettings
-from takeback.effects import folding, orders, rebuild
-from takeback.effects.workspace import Workspace
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.policy.settings import WorkspaceSettings
+from takeback.effects.rebuild import writer
+from takeback.effects.revert import batch, dispatch
+from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.runs import RunSpec, StoredRun
+from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 
 class Journaled:
@@ -40,13 +41,13 @@ class Journaled:
             self.workspace.checkpoint(log, label)
 
     def move(self, action, **how):
-        return self._account_for(action, orders.move(self.workspace, Revert(action=action, **how)))
+        return self._account_for(action, dispatch.move(self.workspace, Revert(action=action, **how)))
 
     def rollback(self, **how):
         """As a long revert does it: as many actions with one write as can be."""
         todo, results = [action for action in reversed(self.actions) if action.effect], []
         while todo:
-            folded = folding.move(self.workspace, [Revert(action=action, **how) for action in todo]).results
+            folded = batch.move(self.workspace, [Revert(action=action, **how) for action in todo]).results
             results += [self._account_for(todo.pop(0), moved) for moved in folded] or [self.move(todo.pop(0), **how)]
         return results
 
@@ -58,5 +59,5 @@ class Journaled:
 @pytest.fixture
 def journaled(bench, monkeypatch):
     """Call it to start a run, once the project has its first files."""
-    monkeypatch.setattr(rebuild, "sync_roots", lambda roots: None)
+    monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
     return lambda *arguments, **settings: Journaled(bench, *arguments, **settings)

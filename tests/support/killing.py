@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from unittest.mock import patch
 
-from takeback.effects import writer
+from takeback.effects.files import writer
 
 
 class Killed(BaseException):

@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 from support.postgres import PASSWORD
-from takeback.store.durable import locked
+from takeback.store.system.atomic_files import locked
 
 _CONFIGURATION = """
 [databases]

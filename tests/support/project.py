@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from support import warm
-from takeback.store.process_id import identify
+from takeback.store.system.process_id import identify
 
 BIN = Path(sys.executable).parent
 TAKEBACK = str(BIN / "takeback")

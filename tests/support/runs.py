@@ -2,14 +2,25 @@
 
 from datetime import UTC, datetime, timedelta
 
-from takeback.contract.journal import Effect
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.orders import Hold, Mark, Resume, Retry, Revert, Stop
+from takeback.contract.model.reports import (
+    Began,
+    Checkpointed,
+    Done,
+    Ended,
+    Exited,
+    Findings,
+    Held,
+    Launched,
+    Moved,
+    Part,
+)
+from takeback.contract.model.state import Setup
 from takeback.contract.models import Reply, RunFailure
-from takeback.contract.orders import Hold, Mark, Resume, Retry, Revert, Stop
-from takeback.contract.reports import Began, Checkpointed, Done, Ended, Exited, Findings, Held, Launched, Moved, Part
+from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
-from takeback.contract.settings import RecoverySettings
-from takeback.contract.state import Setup
-from takeback.contract.status import status_of
+from takeback.contract.views.status import status_of
 
 
 class Driver:

@@ -7,14 +7,14 @@ from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from takeback.contract.model.reports import Began, Ended, Exited, Failed, Held, Launched, Moved, Part, Succeeded
+from takeback.contract.model.state import Setup
 from takeback.contract.models import RunFailure
-from takeback.contract.reports import Began, Ended, Exited, Failed, Held, Launched, Moved, Part, Succeeded
+from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
-from takeback.contract.settings import RecoverySettings
-from takeback.contract.state import Setup
-from takeback.workflows.host import Host
+from takeback.workflows.hosts.base import Host
 from takeback.workflows.recovery import Recovery
-from takeback.workflows.waiting import now
+from takeback.workflows.sdk.waiting import now
 
 BOUNDED = {
     "start_to_close_timeout": timedelta(seconds=60),

@@ -13,7 +13,7 @@ from support.console_api import Api
 from support.plugged import Desk
 from support.project import until
 from support.trips import Trip
-from takeback.control.console.people import People
+from takeback.control.console.tokens import People
 from takeback.store.home import Home
 
 _AGENT = """

@@ -1,12 +1,13 @@
 """A pure `Run` whose host seals, and that crosses to a new history whenever it can."""
 
 from support.runs import Driver
-from takeback.contract import reach, sealing, selection, stages
-from takeback.contract.journal import Archive
-from takeback.contract.orders import Found, Load, MovedSeveral, Rest, RevertSeveral, Search, Sift, Sifted
-from takeback.contract.reports import Broke, Done, Findings, Unsealed
+from takeback.contract.model.journal import Archive
+from takeback.contract.model.orders import Found, Load, MovedSeveral, Rest, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.model.reports import Broke, Done, Findings, Unsealed
+from takeback.contract.model.state import RunState
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection, stages
 from takeback.contract.run import Run
-from takeback.contract.state import RunState
 
 
 class SealingDriver(Driver):
@@ -24,9 +25,9 @@ class SealingDriver(Driver):
 
     def cross(self, everything=True):
         work = self.state.work
-        while archive := sealing.next_archive(self.state, lambda a: not everything and stages.is_pending(work, a)):
+        while archive := archiving.next_archive(self.state, lambda a: not everything and stages.is_pending(work, a)):
             self.store[ref := str(len(self.store))] = archive.model_dump_json()
-            sealing.drop(self.state, archive, ref)
+            archiving.drop(self.state, archive, ref)
         if everything:
             carried = self.state.model_dump_json(by_alias=True)
             self.largest_state, self.crossings = max(self.largest_state, len(carried)), self.crossings + 1
@@ -41,8 +42,8 @@ class SealingDriver(Driver):
         return journal
 
     def look_into(self, ask):
-        if reach.is_far(self.state, ask):
-            looking = reach.Look(self.state, ask)
+        if archive_lookup.is_far(self.state, ask):
+            looking = archive_lookup.Look(self.state, ask)
             while looking.order:
                 looking.take(self.carry_out(looking.order))
             return looking.findings

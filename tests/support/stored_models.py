@@ -6,7 +6,7 @@ import pkgutil
 
 from pydantic import BaseModel
 
-from takeback.effects.effect import Effect
+from takeback.effects.base.effect import Effect
 
 LAYERS = ("contract", "store", "effects", "supervision", "activities", "workflows", "interceptors")
 STORED_DATACLASSES = ("takeback.effects.sql.postgres.model",)

@@ -24,11 +24,11 @@ from support.gate import Gate
 from support.project import Project, environment_for, until
 from support.s3 import BUCKET, KEYS
 from takeback.store.home import Home
-from takeback.store.process_id import is_alive, pid_of
-from takeback.store.runs import StoredRun
-from takeback.supervision.process_tree import ProcessTree
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.process.process_tree import ProcessTree
 from takeback.worker.daemons import Daemon
-from takeback.worker.embedded import EmbeddedServer
+from takeback.worker.embedded.server import EmbeddedServer
 
 LEASE = 6
 STORE_KEY = "dummy-store-key-0123456789abcdef-0123"

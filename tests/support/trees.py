@@ -5,7 +5,7 @@ import os
 import stat
 import time
 
-from takeback.store.inodes import file_clock_ns
+from takeback.store.system.inodes import file_clock_ns
 
 
 def tree(root, skip=()):

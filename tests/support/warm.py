@@ -8,10 +8,20 @@ import tempfile
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [f"takeback.control.{name}" for name in ("local", "replica", "cli.main", "cli.steer_flow", "cli.diff_view")]
-    + [f"takeback.control.{name}" for name in ("step_copy", "starting", "cli.revert_flow", "cli.following")]
-    + ["takeback.contract.policy", "takeback.supervision.front", "takeback.worker.services"]
-    + ["takeback.control.inspection", "takeback.control.attaching", "takeback.control.console.background"]
+    [
+        f"takeback.control.{name}"
+        for name in ("client.local", "preview.store_run", "cli.main", "cli.flows.steer", "cli.output.diff")
+    ]
+    + [
+        f"takeback.control.{name}"
+        for name in ("preview.workflow_run", "runs.start", "cli.flows.revert", "cli.flows.follow")
+    ]
+    + [
+        "takeback.contract.policy.loading",
+        "takeback.supervision.process.foreground",
+        "takeback.worker.embedded.services",
+    ]
+    + ["takeback.control.client.inspection", "takeback.control.runs.attach", "takeback.control.console.daemon"]
     + ["platformdirs", "rich.console", "rich.progress"]
 )
 

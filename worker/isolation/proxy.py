@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from takeback.store.process_id import identify, own_id
+from takeback.store.system.process_id import identify, own_id
 from takeback.worker.daemons import LOSS_POLL, Daemon
 from takeback.worker.isolation import LOOPBACK, UI_SOCKET
 from takeback.worker.isolation.choice import NETWORKS

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from takeback.store.durable import read_hint, read_json, write_json
 from takeback.store.home import Home
+from takeback.store.system.atomic_files import read_hint, read_json, write_json
 from takeback.worker.isolation import LOOPBACK
 
 _SIZE = 32

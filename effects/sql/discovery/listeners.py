@@ -9,9 +9,9 @@ from takeback.contract.text import clean
 from takeback.effects.sql.discovery.sockets import POSTGRES, Socket, reached
 
 if sys.platform == "linux":
-    from takeback.effects.sql.discovery import with_proc as system
+    from takeback.effects.sql.discovery import sockets_linux as system
 else:
-    from takeback.effects.sql.discovery import with_psutil as system
+    from takeback.effects.sql.discovery import sockets_macos as system
 
 _OF_PODMAN = re.compile(r"rootlessport|exe|conmon|pasta.*|slirp4netns")
 _OF_DOCKER = re.compile(r"docker-proxy|dockerd|rootlesskit|gvproxy|limactl|vpnkit.*|com\.docker\..*|OrbStack.*")

@@ -5,8 +5,8 @@ from takeback.contract.extras import needing
 with needing("sql"):
     from takeback.effects.sql.postgres.activity import is_empty, is_unwritten_since
     from takeback.effects.sql.postgres.address import absolute, name_of
-    from takeback.effects.sql.postgres.between import changes
-    from takeback.effects.sql.postgres.drivers import track, track_sqlalchemy
+    from takeback.effects.sql.postgres.drivers.detect import track, track_sqlalchemy
+    from takeback.effects.sql.postgres.snapshot_diff import changes
     from takeback.effects.sql.postgres.snapshots import snapshot
     from takeback.effects.sql.postgres.tool import execute
     from takeback.effects.sql.postgres.unrestorable import unrestorable

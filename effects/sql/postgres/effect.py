@@ -11,10 +11,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import some
-from takeback.effects.effect import Effect, Partly, Stuck
-from takeback.effects.site import Site
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Effect, Partly, Stuck
 from takeback.effects.sql.overwritten import Overwritten
-from takeback.effects.sql.postgres import creating, dump_rest, forcing, restore, triggers, wording
+from takeback.effects.sql.postgres import describe as wording
+from takeback.effects.sql.postgres import triggers
 from takeback.effects.sql.postgres.address import (
     connect,
     connect_beside,
@@ -23,10 +24,14 @@ from takeback.effects.sql.postgres.address import (
     parameters_of,
     wait_for_pooler,
 )
+from takeback.effects.sql.postgres.dump import extra_entries
 from takeback.effects.sql.postgres.model import Step, inverse
+from takeback.effects.sql.postgres.restore import create_database
+from takeback.effects.sql.postgres.restore import database as restore
+from takeback.effects.sql.postgres.restore import force as forcing
 from takeback.effects.sql.postgres.rows import Shelf
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
-from takeback.store.durable import locked, read_json, write_json
+from takeback.store.system.atomic_files import locked, read_json, write_json
 
 LOCK_PATIENCE = 5.0
 ATTEMPTS = 3
@@ -225,24 +230,26 @@ class PostgresChange(Effect):
                 if self.recreate:
                     wire.run(self.recreate)
                 elif self.locales and self.locales[0]:
-                    made_with = creating.create_somehow(wire, parameters_of(url)["dbname"], self.locales[0])
+                    made_with = create_database.create_somehow(wire, parameters_of(url)["dbname"], self.locales[0])
                     locale = None if made_with == locale else locale
             if wire.pooled:
                 wait_for_pooler(url)
         if not locale:
             return ""
-        from takeback.effects.sql.postgres import relocale
+        from takeback.effects.sql.postgres import change_locale
 
         with Shelf(site.ledger.home) as shelf:
             with connect(url) as wire:
-                if dump_rest.locale(wire) != locale:  # A move that is stuck must change nothing, so it is tried out.
+                if (
+                    extra_entries.locale(wire) != locale
+                ):  # A move that is stuck must change nothing, so it is tried out.
                     wire.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_PATIENCE * 1000)}")
                     state = self._state(site, wire, shelf)
                     overwritten = Overwritten(self.assigned)
                     for step in inverse(state.last.read(shelf)) if state.in_effect != in_effect else ():
                         forcing.apply(wire, shelf, step, site.force, overwritten)
                     overwritten.confirm(site)
-            why = relocale.ensure(url, shelf, locale, site.key)
+            why = change_locale.ensure(url, shelf, locale, site.key)
         return f" Another locale needs a new database: {why}" if why else ""
 
     def _part(self, shelf: Shelf, steps: list[Step], in_effect: bool, stands: bool) -> "PostgresChange":

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import Any
 
-from takeback.contract.settings import WorkspaceSettings
+from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.contract.text import size_text
 from takeback.effects.sql.postgres.address import POOLER_PATIENCE, connect
-from takeback.effects.sql.postgres.capture import Capture, Mark
 from takeback.effects.sql.postgres.catalogue import Catalogue, Found
 from takeback.effects.sql.postgres.compare import Comparison
+from takeback.effects.sql.postgres.connection.capture import Capture, Mark
+from takeback.effects.sql.postgres.connection.statements import Statement
 from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
-from takeback.effects.sql.postgres.reshape import holds_values
+from takeback.effects.sql.postgres.restore.reshape import holds_values
 from takeback.effects.sql.postgres.rows import row_of
-from takeback.effects.sql.postgres.statements import Statement
 from takeback.effects.sql.postgres.wire import Wire, literal
 
 _PROPERTIES = ("constraint", "default", "not", "identity")

@@ -14,7 +14,7 @@ from takeback.effects.sql.postgres.wire import Wire, literal
 from takeback.store.home import Home
 
 if TYPE_CHECKING:
-    from takeback.store.blobs import Blobs
+    from takeback.store.blobs.store import Blobs
 
 INLINE_LIMIT = 4096
 CHUNK = 1 << 20
@@ -44,7 +44,7 @@ class Shelf:
     @property
     def blobs(self) -> "Blobs":
         if self._blobs is None:
-            from takeback.store.blobs import Blobs
+            from takeback.store.blobs.store import Blobs
 
             self._blobs = Blobs(self.home).__enter__()
         return self._blobs

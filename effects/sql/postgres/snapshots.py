@@ -7,14 +7,15 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
-from takeback.effects.ledger import Ledger
-from takeback.effects.sql.postgres import dump_schema, dumping, refreshing
+from takeback.effects.base.recorder import Ledger
 from takeback.effects.sql.postgres.address import IDENTITY, connect, connect_beside, exists, message_of, name_of
 from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
-from takeback.effects.sql.postgres.dump import Dump
+from takeback.effects.sql.postgres.dump import reader, schema_entries
+from takeback.effects.sql.postgres.dump.entries import Dump
 from takeback.effects.sql.postgres.effect import STARTED
 from takeback.effects.sql.postgres.model import Rows
+from takeback.effects.sql.postgres.restore import materialized_views
 from takeback.effects.sql.postgres.rows import Shelf, select_rows, spans
 from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, Wire
 
@@ -85,7 +86,7 @@ def _dropped(ledger: Ledger, url: str, previous: Snapshot) -> Snapshot:
         wire.run("begin read only")
         listed = [each for each in Catalogue.read(wire).listed if each[2] in ("public", "schema public")]
         contents: dict[str, Any] = {"positions": {}, "types": [], "tables": {}}
-        dump = Dump(wire.connection.info.server_version // 10000, True, dump_schema.public_schema(Catalogue(listed)))
+        dump = Dump(wire.connection.info.server_version // 10000, True, schema_entries.public_schema(Catalogue(listed)))
         empty = {"schema": shelf.blobs.put_json(listed), "contents": shelf.blobs.put_json(contents)}
         empty["dump"] = dump.store(shelf)
         shelf.commit()
@@ -117,12 +118,12 @@ def _take(wire: OwnWire, shelf: Shelf, tables: dict[str, Any], previous: Snapsho
         chunks = {each[0]: each for each in was["chunks"]} if was and was["shape"] == shape else {}
         read = chunks.values() if name in unread else (_chunk(wire, shelf, name, s, chunks) for s in spans(wire, name))
         contents["tables"][name] = {"shape": shape, "chunks": list(read)}
-    contents["views"] = refreshing.versions(wire)
+    contents["views"] = materialized_views.versions(wire)
     now["schema"] = shelf.blobs.put_json(sorted(catalogue.listed, key=lambda each: each[0]))
-    now["schemaVersion"] = dumping.schema_version(wire)
+    now["schemaVersion"] = reader.schema_version(wire)
     same_schema = all(now[each] == previous.get(each) for each in ("schema", "schemaVersion"))
     last = Dump.load(shelf, previous["dump"]) if "dump" in previous else None
-    dump = dumping.read(wire, shelf, catalogue, last, same_schema)
+    dump = reader.read(wire, shelf, catalogue, last, same_schema)
     wire.run("commit")
     return {**now, "contents": shelf.blobs.put_json(contents), "dump": dump.store(shelf)}
 

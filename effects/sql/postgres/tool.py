@@ -11,11 +11,11 @@ from psycopg.pq import ExecStatus
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.interruption import interruptible_by
+from takeback.effects.base.interruption import interruptible_by
 from takeback.effects.sql import MOST_BYTES_KEPT, Result
-from takeback.effects.sql.postgres import with_psycopg
 from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
-from takeback.effects.sql.postgres.statements import Statement, split
+from takeback.effects.sql.postgres.connection.statements import Statement, split
+from takeback.effects.sql.postgres.drivers import psycopg3
 from takeback.effects.sql.postgres.wire import is_pooled
 
 MOST_ROWS_READ = 1_000_000
@@ -41,7 +41,7 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
                 connection.pgconn.exec_(b"set application_name = takeback")
                 # If this process is killed, the server must not go on with its locks. Not every server can tell.
                 connection.pgconn.exec_(b"set client_connection_check_interval = '500ms'")
-            with_psycopg.track(connection, irreversible)
+            psycopg3.track(connection, irreversible)
             cursor = connection.execute(statements.encode(), parameters or None)
             while cursor.nextset():
                 pass

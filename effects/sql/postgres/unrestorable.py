@@ -4,10 +4,10 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
-from takeback.effects.sql.postgres import programs
 from takeback.effects.sql.postgres.address import connect, message_of, name_of
 from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
-from takeback.effects.sql.postgres.dump_rest import CAN_READ_OBJECT
+from takeback.effects.sql.postgres.dump import programs
+from takeback.effects.sql.postgres.dump.extra_entries import CAN_READ_OBJECT
 from takeback.effects.sql.postgres.snapshots import TABLES
 
 _USERS = "oid >= 16384 and (tableoid, oid) not in (select classid, objid from pg_depend where deptype in ('e', 'i'))"

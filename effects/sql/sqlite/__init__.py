@@ -1,7 +1,7 @@
 """SQLite. Temporary triggers capture a tracked connection's changes, and snapshots those of any client."""
 
-from takeback.effects.sql.sqlite.alchemy import track_sqlalchemy
-from takeback.effects.sql.sqlite.connection import track
+from takeback.effects.sql.sqlite.connection.sqlalchemy_engine import track_sqlalchemy
+from takeback.effects.sql.sqlite.connection.tracked import track
 from takeback.effects.sql.sqlite.snapshots import changes, is_empty, is_unwritten_since, snapshot
 from takeback.effects.sql.sqlite.tool import execute
 from takeback.effects.sql.sqlite.urls import absolute, name_of

@@ -5,10 +5,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from takeback.effects.effect import Stuck
+from takeback.effects.base.effect import Stuck
+from takeback.effects.files.sqlite_files import holders_of, members_of
 from takeback.effects.sql.sqlite.change import Change, File
 from takeback.effects.sql.sqlite.handle import Handle, literal, opened
-from takeback.effects.sqlite_files import holders_of, members_of
 
 
 def facts(db: Handle, schema: str, mode: int) -> File:

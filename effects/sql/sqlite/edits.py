@@ -3,11 +3,11 @@
 import sqlite3
 from dataclasses import replace
 
-from takeback.effects.effect import Stuck
+from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.sqlite.change import Edit
+from takeback.effects.sql.sqlite.describe import rows_named
 from takeback.effects.sql.sqlite.handle import listed, quoted
 from takeback.effects.sql.sqlite.schema import Schema
-from takeback.effects.sql.sqlite.showing import rows_named
 from takeback.effects.sql.sqlite.staging import Stage
 
 

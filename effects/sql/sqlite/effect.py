@@ -11,15 +11,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from takeback.effects.effect import Effect, Stuck
-from takeback.effects.site import Rehearsal, Site
-from takeback.effects.sql.sqlite import database_file, restore, showing
+from takeback.effects.base.context import Rehearsal, Site
+from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.sql.sqlite import database_file
+from takeback.effects.sql.sqlite import describe as showing
 from takeback.effects.sql.sqlite.change import Change
-from takeback.effects.sql.sqlite.references import Row
-from takeback.effects.sql.sqlite.restore import Restored, Terms
+from takeback.effects.sql.sqlite.restore import database
+from takeback.effects.sql.sqlite.restore.database import Restored, Terms
+from takeback.effects.sql.sqlite.restore.references import Row
 from takeback.effects.sql.sqlite.rows import Shelf
-from takeback.store import effect_log
-from takeback.store.durable import write_file
+from takeback.store.runs import effect_log
+from takeback.store.system.atomic_files import write_file
 
 
 class Transaction(Effect):
@@ -56,7 +58,7 @@ class Transaction(Effect):
             yield from showing.lines(shelf, self.change)
 
     def check(self, site: Site) -> Sequence[str]:
-        from takeback.effects.sqlite_copies import Copies
+        from takeback.effects.files.sqlite_preview import Copies
 
         with Rehearsal() as own:
             try:
@@ -114,7 +116,7 @@ class Transaction(Effect):
         with Shelf(site.ledger.home) as shelf:
             try:
                 with database_file.for_restoring(path, change, terms.doubtful, rehearsing) as db:
-                    restored = restore.revert(db, shelf, change, terms, keep_receipt) if db else Restored()
+                    restored = database.revert(db, shelf, change, terms, keep_receipt) if db else Restored()
                     if db is None:
                         keep_receipt(restored)
             except Exception as error:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from takeback.effects.sql.sqlite.handle import Handle, address, listed, opened
-from takeback.store.blobs import Blobs
+from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 
 OUTLET = "takeback_outlet"

@@ -8,17 +8,17 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
-from takeback.effects.ledger import Ledger
-from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.effect import Transaction
 from takeback.effects.sql.sqlite.handle import copy_database, reading
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.effects.sql.sqlite.stored_files import stored, write_database
 from takeback.effects.sql.sqlite.urls import name_of
-from takeback.store.blobs import digest_of
-from takeback.store.durable import read_hint, write_json
-from takeback.store.trees import FILE, Entry
+from takeback.store.blobs.store import digest_of
+from takeback.store.snapshots.trees import FILE, Entry
+from takeback.store.system.atomic_files import read_hint, write_json
 
 _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000

@@ -4,14 +4,14 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from takeback.effects.sql.sqlite.comparing import between
+from takeback.effects.files.sqlite_files import members_of
+from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.handle import opened
 from takeback.effects.sql.sqlite.rows import Shelf
 from takeback.effects.sql.sqlite.schema import NoInverse
-from takeback.effects.sqlite_files import members_of
-from takeback.store.blobs import Blobs, Damaged
-from takeback.store.contents import file_entry, read_chunks, stored_chunks
-from takeback.store.trees import FILE, Entry
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.snapshots.chunks import file_entry, read_chunks, stored_chunks
+from takeback.store.snapshots.trees import FILE, Entry
 
 Members = Sequence[Entry | None]
 """A database and its side files, in the order of `members_of`."""

@@ -7,13 +7,13 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.interruption import interruptible_by
+from takeback.effects.base.interruption import interruptible_by
 from takeback.effects.sql import MOST_BYTES_KEPT, Result
-from takeback.effects.sql.sqlite import admission
-from takeback.effects.sql.sqlite.connection import track
+from takeback.effects.sql.sqlite.connection import admission
+from takeback.effects.sql.sqlite.connection.session import WRITING
+from takeback.effects.sql.sqlite.connection.tracked import track
 from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.handle import PATIENCE
-from takeback.effects.sql.sqlite.session import WRITING
 from takeback.effects.sql.sqlite.statements import parse, split
 from takeback.effects.sql.sqlite.urls import name_of
 

@@ -12,20 +12,21 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from takeback.activities.finding import CALL_TIMEOUT, find
-from takeback.contract import declarations, names
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, find
+from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.journal import Action, Journal
+from takeback.contract.model.journal import Action, Journal
+from takeback.contract.model.state import RunState
 from takeback.contract.models import Json
-from takeback.contract.parcel import expand
-from takeback.contract.state import RunState
-from takeback.control.operator import Operator, polling
+from takeback.contract.plugin import declarations
+from takeback.contract.plugin.carryover import expand
+from takeback.control.client.operator import Operator, polling
 from takeback.interceptors import frameworks
 from takeback.testing.check import CLEAN_UP_SECONDS, Check, Drive
 from takeback.testing.saboteur import Saboteur
 from takeback.testing.trial import RecoveryCheckFailed, Report
-from takeback.worker.plugin import RecoveryPlugin
-from takeback.workflows.values import from_header
+from takeback.worker.plugin.plugin import RecoveryPlugin
+from takeback.workflows.sdk.payloads import from_header
 
 __all__ = ["RecoveryCheckFailed", "Report", "check_recovery"]
 

@@ -15,13 +15,13 @@ from temporalio import workflow
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finding import CALL_TIMEOUT
+from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.journal import Action, Journal
+from takeback.contract.model.journal import Action, Journal
+from takeback.contract.model.state import RunState
 from takeback.contract.models import Json
-from takeback.contract.state import RunState
-from takeback.control.operator import Operator, polling
+from takeback.control.client.operator import Operator, polling
 from takeback.testing.differences import differences_between, few
 from takeback.testing.saboteur import Saboteur
 from takeback.testing.trial import HINTS, Moment, Report, Trial

@@ -23,7 +23,7 @@ from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.interceptors import frameworks
 from takeback.testing.trial import Activity, Trial
-from takeback.workflows.values import from_header
+from takeback.workflows.sdk.payloads import from_header
 
 INJECTED = "takeback.InjectedFailure"
 """The type of the `ApplicationError` with which a step is failed."""

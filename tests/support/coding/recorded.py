@@ -6,9 +6,9 @@ A record is the launch's name, then `out`, `err`, `exit` or a hook's event, then
 import json
 from pathlib import Path
 
-from takeback.contract.settings import AgentSettings
+from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.news import CallBegan, CallEnded
+from takeback.supervision.agents.events import CallBegan, CallEnded
 from takeback.supervision.agents.registry import adapter_for
 
 

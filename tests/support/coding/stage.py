@@ -7,8 +7,8 @@ from support.coding import programs
 from support.coding.model import Model
 from support.project import BIN, Project, until
 from takeback.store.home import Home
-from takeback.store.process_id import pid_of
-from takeback.store.runs import runs_around
+from takeback.store.runs.stored_run import runs_around
+from takeback.store.system.process_id import pid_of
 
 _KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_", "GOGC")
 """So no key, endpoint or proxy of the developer's reaches an agent."""

@@ -1,0 +1,89 @@
+"""What every activity of a movable run adds to its work. For any other run, nothing."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs.local_lease import STOP_AFTER, Tenure
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.atomic_files import after_each_write, write_file
+
+if TYPE_CHECKING:
+    from takeback.store.shared.uploader import SharedRun
+
+_NEED_NO_LEASE = (
+    names.READ_ACTIVITY,
+    names.INSPECT_ACTIVITY,
+    names.SEARCH_ACTIVITY,
+    names.UNSEAL_ACTIVITY,
+    names.STOP_ACTIVITY,
+    names.HOLD_ACTIVITY,
+)
+"""They only read, or keep the agent from acting."""
+
+
+def shared_run(run: StoredRun) -> "SharedRun | None":
+    if Tenure(run.folder).terms is None:
+        return None
+    if run.recorder.head().gate == "closed":
+        raise TakebackError(names.MOVED_AWAY, "The run has left this machine.")
+    from takeback.store.shared.uploader import SharedRun
+
+    return SharedRun.of(run)
+
+
+def upload(run: StoredRun) -> None:
+    """Call it after reading the log: no history may know more than the shared store does."""
+    if shared := shared_run(run):
+        shared.upload()
+
+
+@contextmanager
+def under_lease(run: StoredRun, activity: str) -> Iterator[None]:
+    shared = None if activity in _NEED_NO_LEASE else shared_run(run)
+    if shared is None:
+        yield
+        return
+    if activity == names.CLOSE_ACTIVITY:
+        yield
+        return shared.purge()
+    from takeback.store.shared.uploader import renewing
+
+    shared.renew()
+    is_revert = activity in names.REVERT_ACTIVITIES
+    with renewing(shared.lease, shared.terms.token, shared.terms.lease):
+        if is_revert:
+            write_file(shared.tenure.reverting, b"")
+        with after_each_write(_write_ahead(run, shared, is_revert)):
+            yield
+        if activity != names.DELIVER_ACTIVITY and shared.tenure.reverting.exists():
+            shared.upload(files=_files_now(run))
+            shared.tenure.reverting.unlink()
+
+
+def _write_ahead(run: StoredRun, shared: "SharedRun", is_revert: bool) -> Callable[[Path], None]:
+    """What a revert or a delivery makes sure of on disk before it acts, the next machine needs too."""
+    from takeback.store.shared.manifest import RECORDS
+
+    def send(path: Path) -> None:
+        if not str(path).startswith(tuple(f"{run.folder}/{folder}" for folder in RECORDS)):
+            return
+        files, deadline = _files_now(run) if is_revert else None, time.monotonic() + shared.terms.lease * STOP_AFTER
+        while True:
+            try:
+                return shared.upload(files, also=path)
+            except TakebackError as error:
+                if error.code != names.STORE_UNREACHABLE or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+    return send
+
+
+def _files_now(run: StoredRun) -> str:
+    return Workspace(run).snapshot_now(run.recorder.head())

@@ -1,0 +1,142 @@
+"""The plugin's own local activities."""
+
+import asyncio
+import base64
+import inspect
+import json
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.api.common.v1 import Payloads
+from temporalio.client import Client
+from temporalio.converter import DataConverter, WorkflowSerializationContext
+from temporalio.service import RPCError
+
+from takeback.activities import children
+from takeback.activities.alerts import send_alert
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, names_keeper, start_keeper
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.plugin.carryover import Piece
+from takeback.contract.plugin.catalogue import Beginning, Catalogue, Rules
+from takeback.contract.policy.settings import NotifySettings
+
+T = TypeVar("T")
+Notify = Callable[[Json], object]
+
+_ASK_AGAIN_AFTER = 60.0
+_FORGET_AFTER = 600.0
+_MOMENT, _WHILE = 1.0, 5.0
+
+
+@dataclass(frozen=True)
+class Notifier:
+    function: Notify | None
+    settings: NotifySettings
+
+    @property
+    def channels(self) -> list[str]:
+        return ["function"] * (self.function is not None) + self.settings.channels
+
+
+class _Aside:
+    """Work that needs another workflow to answer.
+
+    A local activity holds its workflow's task, which may be the only one that the worker has room for.
+    So the work goes on beside it, and the workflow asks again until it is done.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, asyncio.Task[Any]] = {}
+
+    async def soon(self, question: Json, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        key = json.dumps([activity.info().workflow_run_id, question], sort_keys=True)
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(asyncio.wait_for(work(), _ASK_AGAIN_AFTER))
+            asyncio.get_running_loop().call_later(_FORGET_AFTER, self._tasks.pop, key, None)
+        task = self._tasks[key]
+        await asyncio.wait([task], timeout=_MOMENT if activity.info().is_local else _WHILE)
+        if not task.done():
+            return None
+        self._tasks.pop(key, None)
+        return task.result()  # type: ignore[no-any-return]
+
+
+class Errands:
+    def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notifier: Notifier) -> None:
+        self._client, self._rules, self._catalogue, self._notifier = client, rules, catalogue, notifier
+        self._searchable = (False, 0.0)
+        self._aside = _Aside()
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [self.begin, self.pack, self.fetch, self.ask_child, self.keep, self.verify_keeper, self.notify]
+
+    @activity.defn(name=names.BEGIN_ACTIVITY)
+    async def begin(self, question: Json) -> Json:
+        carried = None
+        if sealed := question["sealed"]:
+            [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(sealed)).payloads, [str])
+        converter = self._client.data_converter
+        encodes = bool(converter.payload_codec or converter.external_storage)
+        rules = self._rules.get(question["workflow"]) or Rules()
+        searchable = await self._is_searchable()
+        return Beginning(
+            rules=rules, catalogue=self._catalogue, searchable=searchable, encodes=encodes, carried=carried
+        ).wire()
+
+    @activity.defn(name=names.PACK_ACTIVITY)
+    async def pack(self, luggage: str) -> str:
+        return base64.b64encode(
+            Payloads(payloads=await self._converter().encode([luggage])).SerializeToString()
+        ).decode()
+
+    @activity.defn(name=names.FETCH_ACTIVITY)
+    async def fetch(self, where: Json) -> str | None:
+        return await self._aside.soon(where, lambda: self._fetch(Piece.model_validate(where)))
+
+    async def _fetch(self, piece: Piece) -> str:
+        handle = self._client.get_workflow_handle(piece.workflow_id, run_id=piece.run_id)
+        if piece.ended:
+            return str(await handle.query(names.PARCEL_QUERY, {"index": piece.index}))
+        return str(await handle.result())
+
+    @activity.defn(name=names.CHILD_ACTIVITY)
+    async def ask_child(self, question: Json) -> Json | None:
+        return await self._aside.soon(question, lambda: children.ask(self._client, question))
+
+    @activity.defn(name=names.KEEP_ACTIVITY)
+    async def keep(self, order: Json) -> str | None:
+        return await start_keeper(self._client, order)
+
+    @activity.defn(name=names.VERIFY_ACTIVITY)
+    async def verify_keeper(self, question: Json) -> bool | None:
+        return await names_keeper(self._client, question)
+
+    @activity.defn(name=names.NOTIFY_ACTIVITY)
+    async def notify(self, message: Json) -> None:
+        function, status = self._notifier.function, message["status"]
+        if message["channel"] != "function":
+            await send_alert(self._notifier.settings, message)
+        elif function and inspect.isawaitable(told := await asyncio.to_thread(function, status)):
+            await told
+
+    def _converter(self) -> DataConverter:
+        context = WorkflowSerializationContext(
+            namespace=self._client.namespace, workflow_id=activity.info().workflow_id or ""
+        )
+        return self._client.data_converter.with_context(context)
+
+    async def _is_searchable(self) -> bool:
+        """By a query, since a worker's credentials often may not list the attributes."""
+        found, until = self._searchable
+        if time.monotonic() >= until:
+            query = f"{names.STATE_ATTRIBUTE} = '-' AND {names.NEEDS_PERSON_ATTRIBUTE} = true"
+            try:
+                found = await self._client.count_workflows(query, rpc_timeout=CALL_TIMEOUT / 4) is not None
+            except RPCError:
+                found = False
+            self._searchable = (found, time.monotonic() + _ASK_AGAIN_AFTER)
+        return found

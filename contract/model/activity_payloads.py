@@ -1,0 +1,22 @@
+"""What a run's workflow and its activities say to each other."""
+
+from typing import Any
+
+from pydantic import Field
+
+from takeback.contract.model.reports import Batch
+from takeback.contract.models import Model
+
+
+class StoreCall(Model):
+    key: str
+    log_offset: int
+    argument: Any = None
+
+
+class StoreResult(Model):
+    """Every activity also brings the log's next batches, so the run knows what happened before its result."""
+
+    value: Any = None
+    batches: list[Batch] = Field(default_factory=list)
+    more: bool = False

@@ -1,0 +1,157 @@
+"""What a run tells its host to do. One order is out at a time, and each is answered by a report."""
+
+from operator import not_
+from typing import Any, Literal
+
+from pydantic import Field
+
+from takeback.contract.model.agent_state import Target
+from takeback.contract.model.journal import Action
+from takeback.contract.model.reports import Done, Findings, Moved, Question
+from takeback.contract.model.requests import Request
+from takeback.contract.models import Model, absent
+
+
+class Hold(Model):
+    """Keep the agent from acting. Answered by `Held`."""
+
+    purpose: Literal["revert", "takeover"]
+    spares: bool = False
+    """The agent has asked for the revert, and waits for it. Its changes so far are recorded, and it lives on."""
+
+
+class Revert(Model):
+    """Reverse an action, or with `redo` return what its reversal took. Answered by `Moved`."""
+
+    action: Action
+    redo: bool = False
+    paths: list[str] = Field(default_factory=list)
+    force: bool = False
+    spares: bool = Field(default=False, exclude_if=not_)
+    """The agent lives, so what this writes must be kept apart from what it does."""
+    more: bool = Field(default=False, exclude_if=not_)
+    """In an attached run, another follows. Its hooks hold tools back until the last."""
+    staying: list[Action] = Field(default_factory=list, exclude_if=not_)
+    """With an attached run's last, what the revert meant and gives no order for. Its agent is told of those too."""
+
+
+class RevertSeveral(Model):
+    """As many `Revert`s, in this order. Answered by `MovedSeveral`. With no action, it only ends the revert."""
+
+    actions: list[Action]
+    redo: bool = False
+    paths: list[str] = Field(default_factory=list)
+    force: bool = False
+    spares: bool = False
+    staying: list[Action] = Field(default_factory=list)
+
+    def singly(self) -> list[Revert]:
+        shared = {"redo": self.redo, "paths": self.paths, "force": self.force, "spares": self.spares, "more": True}
+        return [Revert.model_validate({"action": action, **shared}) for action in self.actions]
+
+
+class MovedSeveral(Done):
+    results: list[Moved]
+    """Of the first actions, at least one. The others are ordered again."""
+
+
+class Load(Model):
+    """Report a segment as `Unsealed`. Answered by `Done`."""
+
+    ref: str
+
+
+class Sift(Model):
+    """Answered by `Sifted`."""
+
+    question: Question
+
+
+class Sifted(Done):
+    findings: Findings
+
+
+class Rest(Model):
+    """Between two stages of a revert, the run can be sealed and move to a new history. Answered by `Done`."""
+
+
+class Search(Model):
+    """What a request must know of sealed segments, and only their contents tell. Answered by `Found`."""
+
+    segments: list[str]
+    checkpoint: str | None = None
+    action: str | None = None
+    known: Action | None = None
+    """That action, if it is not sealed."""
+    paths: list[str] = Field(default_factory=list)
+    kind: str | None = None
+    revert: int | None = None
+    """For a redo."""
+    selectors: Request | None = Field(default=None, exclude_if=absent)
+    """A request with several. What they match and what builds on that is asked, in place of all else."""
+    unsealed: list[tuple[str, str | None]] = Field(default_factory=list, exclude_if=not_)
+    """With those, the actions in effect that are in no segment, as in a `Question`."""
+
+
+class Found(Done):
+    holder: str | None = None
+    """The segment with the checkpoint or action."""
+    matching: list[str] | None = None
+    """The segments with an action that the paths and the kind select."""
+    matched_paths: list[str] = Field(default_factory=list, exclude_if=not_)
+    dependents: list[str] = Field(default_factory=list)
+
+
+class Plan(Model):
+    """What an agent's launch is to do. The task itself is in the store."""
+
+    target: Target
+    takes_over: bool = False
+    """The target is the run's own choice, not a person's."""
+    conversation: str | None = None
+    message: str | None = None
+    """The order enters the history, so this is only a preview if either of the next two is set."""
+    message_ref: str | None = None
+    """The text is in the store."""
+    message_in_queue: str | None = None
+    """The text came in the request itself. The launch asks the run for the queued message with this id."""
+    message_by: str | None = None
+    unanswered: bool = False
+    """The conversation may lack the latest request."""
+    cause: str | None = None
+    checkpoint: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    progress: list[str] = Field(default_factory=list)
+
+
+class Retry(Model):
+    """Start the failed step again. Answered by `Done` once started; its end is reported separately."""
+
+    launch: int
+    step: str
+    plan: Plan | None = None
+
+
+class Resume(Model):
+    """Let the agent go on, in a new launch if one is given. Answered by `Held` with its new status."""
+
+    launch: int | None = None
+    plan: Plan | None = None
+    step: str | None = None
+    """The failed step that a person has done, with their `result`, or whose error is to be raised."""
+    result: Any = None
+    raise_: bool = False
+
+
+class Stop(Model):
+    """End the agent and all its descendants. Answered by `Done`."""
+
+
+class Mark(Model):
+    """Set a checkpoint, and report it. Answered by `Done`."""
+
+    label: str | None
+    request: str
+
+
+Order = Hold | Revert | RevertSeveral | Search | Load | Sift | Rest | Retry | Resume | Stop | Mark

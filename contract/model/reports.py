@@ -1,0 +1,313 @@
+"""What a run is told: by its log or its host about the agent, and by its host about an order."""
+
+from operator import not_
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from takeback.contract.model.comparable_text import CheckpointLabel
+from takeback.contract.model.journal import Archive, Effect
+from takeback.contract.model.placement import Place
+from takeback.contract.model.requests import Label, Message
+from takeback.contract.models import AgentStatus, CheckpointOrigin, Model, Refusal, RunFailure, absent
+from takeback.contract.names import TroubleKind
+
+
+class Attributed(Model):
+    """Whose an action is, as far as is known at this entry."""
+
+    conversations: list[str] = Field(default_factory=list, exclude_if=not_)
+    background: bool = Field(default=False, exclude_if=not_)
+
+
+class Began(Attributed):
+    """Written before the action starts."""
+
+    type: Literal["began"] = "began"
+    id: str
+    label: Label
+    kind: str
+    tool: str | None = None
+    call: str | None = Field(default=None, exclude_if=absent)
+    reversible: bool = True
+    empty: bool = False
+    """It only reads."""
+    effect: Effect | None = None
+    at: str | None = None
+
+
+class Joined(Attributed):
+    """Another call overlaps a running action, and becomes part of it. Written before that call starts."""
+
+    type: Literal["joined"] = "joined"
+    id: str
+    label: Label
+
+
+class Ended(Attributed):
+    type: Literal["ended"] = "ended"
+    id: str
+    outcome: Literal["ok", "failed", "unknown"]
+    effect: Effect | None = None
+    empty: bool = False
+    at: str | None = None
+
+
+class Checkpointed(Model):
+    type: Literal["checkpointed"] = "checkpointed"
+    label: CheckpointLabel | None = None
+    by: Label | None = None
+    reason: Message | None = None
+    request: str | None = None
+    """The id of the event that asked for it."""
+    automatic: bool = False
+    """It can be named, but a bare rollback does not stop at it."""
+    origin: CheckpointOrigin | None = Field(default=None, exclude_if=absent)
+    conversation: str | None = Field(default=None, exclude_if=absent)
+    at: str | None = None
+
+
+class Launched(Model):
+    """Written before the agent is dispatched."""
+
+    type: Literal["launched"] = "launched"
+    launch: int
+    conversation: str | None = None
+    open_command: Message | None = None
+    permissions: Message | None = None
+
+
+class Replied(Model):
+    """A model has answered, for the first time in this launch."""
+
+    type: Literal["replied"] = "replied"
+    launch: int
+
+
+class Trouble(Model):
+    """What kind of failure ended a launch."""
+
+    kind: TroubleKind
+    reset_at: str | None = None
+    evidence: list[Label] = Field(default_factory=list)
+
+
+class Exited(Model):
+    type: Literal["exited"] = "exited"
+    launch: int
+    how: Literal["finished", "failed", "stopped", "cancelled"]
+    """`stopped` is on the run's own order; `cancelled` is by a person at the agent's terminal."""
+    failure: RunFailure | None = None
+    trouble: Trouble | None = None
+    exit_code: int | None = None
+    leftovers: list[Label] = Field(default_factory=list)
+
+
+class Failed(Model):
+    """A step failed, and the agent lives on."""
+
+    type: Literal["failed"] = "failed"
+    failure: RunFailure
+
+
+class Succeeded(Model):
+    """A step ended well. This matters only when it is the one being retried."""
+
+    type: Literal["succeeded"] = "succeeded"
+    step: str
+
+
+class Noticed(Model):
+    type: Literal["noticed"] = "noticed"
+    text: Message
+    replaces: Message | None = Field(default=None, exclude_if=absent)
+    """An earlier notice that no longer holds."""
+
+
+class Relocated(Model):
+    """What follows in the log was written on another machine."""
+
+    type: Literal["relocated"] = "relocated"
+    machine: Label
+    left: Label
+    rebuilt: bool
+
+
+Entry = Began | Joined | Ended | Checkpointed | Launched | Replied | Exited | Failed | Succeeded | Noticed | Relocated
+
+
+class Away(Model):
+    """The run's machine has not answered for as long as the lease, and no other has taken the run."""
+
+    why: Message
+
+
+class Arrived(Model):
+    """A machine answers for the run again."""
+
+    place: Place
+
+
+class AgentIs(Model):
+    status: AgentStatus
+
+
+class Restarted(Model):
+    """A failed action runs again, or a person finishes it."""
+
+    id: str
+    empty: bool
+
+
+class Superseded(Model):
+    """On its way back to the step that is being retried, the code met this failure."""
+
+    failure: RunFailure
+
+
+class Withdrawn(Model):
+    """Nothing waits for a decision on this failed step any more."""
+
+    step: str
+    reason: Message
+
+
+class Reused(Model):
+    """The code started again and asked for an action that still stands, so it was not done again."""
+
+    id: str
+
+
+class Released(Model):
+    """The code ran an action's compensation itself."""
+
+    id: str
+    by: str
+    problem: Message | None = None
+
+
+class Landed(Model):
+    """An attempt at an action ended after the action's compensation."""
+
+    id: str
+
+
+class Affected(Model):
+    """A step has journaled effects of its own."""
+
+    id: str
+    effect: Effect
+    reversible: bool
+    kind: str
+
+
+class Interrupted(Model):
+    """Temporal's own cancel reached the workflow."""
+
+
+class Over(Model):
+    """The workflow's code has ended, and nothing can make it go on."""
+
+    failure: Message | None = None
+    error: Label | None = None
+    """The type of the error that it failed with."""
+    compensate: bool = False
+
+
+WorkflowEntry = (
+    AgentIs | Restarted | Superseded | Withdrawn | Reused | Released | Landed | Affected | Interrupted | Over
+)
+"""What only happens where the agent is a workflow's own code."""
+
+
+class Batch(Model):
+    """One append to a run's log. A batch that arrives twice, or out of turn, is dropped."""
+
+    number: int
+    end: int
+    """Where the log is to be read on from."""
+    entries: list[Annotated[Entry, Field(discriminator="type")]]
+
+
+class Held(Model):
+    agent: AgentStatus | None = None
+    """The agent's status now, if the order changed it."""
+    gated: bool = True
+    """Whether anything really keeps the agent from acting."""
+
+
+class Part(Model):
+    effect: Effect | None = None
+    receipt: str | None = None
+    for_good: bool = False
+    """No redo can return it."""
+
+
+class Moved(Model):
+    """How an action's effect divided: what was reversed (or redone), what failed, what was not asked for."""
+
+    taken: Part | None = None
+    failed: Part | None = None
+    kept: Part | None = None
+    problem: Message | None = None
+    note: Message | None = None
+    out_of_turn: bool | None = Field(default=None, exclude_if=absent)
+    """A redo has not found the files as its revert had left them."""
+    record: str | None = Field(default=None, exclude_if=absent)
+    """A reference to the paths that were written and left, in the store."""
+
+
+class Done(Model):
+    pass
+
+
+class Broke(Model):
+    """The host could not carry out the order."""
+
+    reason: Message
+    may_have_redone: bool = False
+
+
+class Delivered(Model):
+    """What became of an effect that was held back."""
+
+    id: str
+    summary: Message | None = None
+    problem: Message | None = None
+    again: str | None = None
+
+
+class Unsealed(Model):
+    ref: str
+    archive: Archive
+
+
+Answer = Held | Moved | Done | Broke
+Report = Entry | Away | Arrived | WorkflowEntry | Batch | Answer | Delivered | Unsealed
+
+
+class Question(Model):
+    """What the run must know about stored effects before it can choose the actions of a revert."""
+
+    actions: list[tuple[str, str | None]]
+    """Ids with their effects' references, oldest first. A running action has none yet."""
+    paths: list[str]
+    action: str | list[str] | None
+    """What the request names, as it gives that."""
+    candidates: list[str] | None = Field(default=None, exclude_if=absent)
+    """With several paths, the references of the effects among which each must be found."""
+
+
+class Findings(Model):
+    blocker: Refusal | None = None
+    """Why nothing may write now."""
+    objection: Refusal | None = None
+    """What the host finds wrong with a request that is otherwise valid."""
+    empty: list[str] = Field(default_factory=list)
+    """Running actions that have changed nothing so far."""
+    matching: list[str] | None = None
+    """The actions that touch the paths asked for. None means that nobody looked."""
+    matched_paths: list[str] | None = Field(default=None, exclude_if=absent)
+    """Those of several paths that a candidate touches."""
+    dependents: list[str] = Field(default_factory=list)
+    """Later actions that build on the actions asked for."""

@@ -1,0 +1,74 @@
+"""Declarations as data. Each history records them as it starts, so a later deployment cannot break its replay."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from takeback.contract.models import Model
+from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
+
+Mode = Literal["on", "observe", "off"]
+WHOLE_CALL = "*"
+"""Stands for a compensation's parameter that takes the `Call`."""
+
+
+@dataclass(frozen=True)
+class Undo:
+    activity: str
+    takes: tuple[str, ...]
+    """For each of its parameters: the whole call, the name of one of the step's arguments, or `result`."""
+    attempts: int
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Tool:
+    effect: Literal["reversible", "irreversible", "read_only", "run", "undeclared"]
+    """A `run` is a child workflow that is recoverable itself."""
+    safe: bool = False
+    label: str | None = None
+    params: tuple[str, ...] = ()
+    defaults: dict[str, str] = field(default_factory=dict)
+    """As JSON."""
+    undo: Undo | None = None
+
+
+UNDECLARED = Tool("undeclared")
+READ_ONLY = Tool("read_only", safe=True)
+
+
+class Rules(Model):
+    """What `@recoverable` said."""
+
+    on_failure: Literal["escalate", "rollback"] = "escalate"
+    max_retries: int = DEFAULT_MAX_RETRIES
+    raises: list[str] = Field(default_factory=list)
+    hold_timeout: float | None = None
+    undo_window: float = 7 * 24 * 3600
+    hook: str | None = None
+
+
+class Catalogue(Model):
+    tools: dict[str, Tool] = Field(default_factory=dict)
+    """By `activity:NAME`, `function:NAME` or `workflow:NAME`, and by `:NAME` for what is declared by name alone."""
+    activities: list[str] = Field(default_factory=list)
+    unseen: list[str] = Field(default_factory=list)
+    channels: list[str] = Field(default_factory=list)
+    polls: bool = False
+    """The worker takes regular activities, not only local ones."""
+
+    def tool(self, declared_on: str, name: str) -> Tool:
+        return self.tools.get(f"{declared_on}:{name}") or self.tools.get(f":{name}") or UNDECLARED
+
+
+class Beginning(Model):
+    """The record at the top of a protected history."""
+
+    rules: Rules
+    catalogue: Catalogue
+    searchable: bool
+    """Whether the namespace has the search attributes."""
+    encodes: bool
+    """Whether the data converter has a codec or external storage."""
+    carried: str | None = None

@@ -1,0 +1,166 @@
+"""The decorators with which users say what their steps do. They only mark: a worker checks them as it starts."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal, TypeVar, overload
+from weakref import WeakValueDictionary
+
+from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
+
+T = TypeVar("T")
+Duration = timedelta | str
+
+_STEP, _RUN, _HOOK = "__takeback_step__", "__takeback_run__", "__takeback_hook__"
+_marked: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
+
+
+@dataclass
+class Call:
+    """One call of a step, as its compensation and the `on_revert` hook get it."""
+
+    args: dict[str, Any] = field(default_factory=dict)
+    """By the names of the step's parameters."""
+    result: Any = None
+    completed: bool = False
+    """If false, the step failed or was cut off: it has no result, and may or may not have had its effect."""
+    key: str = ""
+    """What `current_key()` gave in the step."""
+    saved: Any = None
+    """What the step gave to `remember()`."""
+    name: str = ""
+    label: str = ""
+    update_id: str | None = None
+    """The update whose handler made the call."""
+
+
+@dataclass(frozen=True)
+class StepDeclaration:
+    effect: Literal["reversible", "irreversible", "read_only"]
+    retry: str
+    label: str | None
+    undo: Any = None
+    undo_timeout: Duration | None = None
+    undo_attempts: int = 0
+
+    def __call__(self, target: T) -> T:
+        # LangChain's @tool gives an object that holds the function.
+        inner = getattr(target, "coroutine", None) or getattr(target, "func", None)
+        _mark(inner if inner and not hasattr(target, "__qualname__") else target, _STEP, self)
+        return target
+
+
+@dataclass(frozen=True)
+class RunDeclaration:
+    on_failure: str
+    max_retries: int
+    raises: Any
+    hold_timeout: Duration | None
+    undo_window: Duration
+
+    def __call__(self, target: T) -> T:
+        _mark(target, _RUN, self)
+        return target
+
+
+def reversible(
+    *,
+    undo: Callable[..., Any],
+    retry: Literal["safe", "unsafe"] = "unsafe",
+    label: str | None = None,
+    undo_timeout: Duration | None = None,
+    undo_attempts: int = 5,
+) -> StepDeclaration:
+    """A step whose effect the activity `undo` takes back. `safe` means that a repeat cannot have the effect twice."""
+    return StepDeclaration("reversible", retry, label, undo, undo_timeout, undo_attempts)
+
+
+@overload
+def irreversible(target: T, /) -> T: ...
+@overload
+def irreversible(*, retry: Literal["safe", "unsafe"] = "unsafe", label: str | None = None) -> StepDeclaration: ...
+def irreversible(target: Any = None, /, *, retry: str = "unsafe", label: str | None = None) -> Any:
+    """A step whose effect stays. A rollback names it, and a run that starts again does not repeat it."""
+    return _apply(StepDeclaration("irreversible", retry, label), target)
+
+
+@overload
+def read_only(target: T, /) -> T: ...
+@overload
+def read_only(*, label: str | None = None) -> StepDeclaration: ...
+def read_only(target: Any = None, /, *, label: str | None = None) -> Any:
+    """A step that changes nothing."""
+    return _apply(StepDeclaration("read_only", "safe", label), target)
+
+
+@overload
+def recoverable(target: T, /) -> T: ...
+@overload
+def recoverable(
+    *,
+    on_failure: Literal["escalate", "rollback"] = "escalate",
+    max_retries: int = DEFAULT_MAX_RETRIES,
+    raises: type[BaseException] | str | Sequence[type[BaseException] | str] = (),
+    hold_timeout: Duration | None = None,
+    undo_window: Duration = "7d",
+) -> RunDeclaration: ...
+def recoverable(
+    target: Any = None,
+    /,
+    *,
+    on_failure: str = "escalate",
+    max_retries: int = DEFAULT_MAX_RETRIES,
+    raises: Any = (),
+    hold_timeout: Duration | None = None,
+    undo_window: Duration = "7d",
+) -> Any:
+    """Makes a workflow a run.
+
+    A failed step waits for an operator, for at most `hold_timeout`, unless `raises` names its error.
+    With `on_failure="rollback"` none waits, and a failure that ends the workflow compensates first.
+    """
+    return _apply(RunDeclaration(on_failure, max_retries, raises, hold_timeout, undo_window), target)
+
+
+def on_revert(method: T) -> T:
+    """Marks the workflow's method that gets the `Call`s of its handlers once they have been undone."""
+    setattr(method, _HOOK, True)
+    return method
+
+
+def step_of(target: object) -> StepDeclaration | None:
+    return _own(target, _STEP)  # type: ignore[no-any-return]
+
+
+def run_of(target: object) -> RunDeclaration | None:
+    return getattr(target, _RUN, None)
+
+
+def hook_of(workflow_class: type) -> str | None:
+    return next((name for name in dir(workflow_class) if hasattr(getattr(workflow_class, name, None), _HOOK)), None)
+
+
+def everything_marked() -> list[Any]:
+    """In this process, so that a worker knows the steps that its workflows call on other workers."""
+    return list(_marked.values())
+
+
+def _own(target: object, attribute: str) -> Any:
+    # A subclass may do something else, so it does not inherit what its base does.
+    return vars(target).get(attribute) if isinstance(target, type) else getattr(target, attribute, None)
+
+
+def _apply(declaration: Callable[[Any], Any], target: Any) -> Any:
+    if target is not None and not callable(target):
+        raise TypeError(f"Give the settings by name, as in label={target!r}.")
+    return declaration if target is None else declaration(target)
+
+
+def _mark(target: Any, attribute: str, declaration: object) -> None:
+    setattr(target, attribute, declaration)
+    name = f"{target.__module__}.{target.__qualname__}"
+    # Temporal's sandbox imports a module again for each workflow. Those copies must not replace the worker's own.
+    temporal = sys.modules.get("temporalio.workflow")
+    if not (temporal and temporal.unsafe.in_sandbox()):
+        _marked[name] = target

@@ -1,0 +1,206 @@
+"""What a workflow's code asked and was told, beside the journal's actions.
+
+Compensations need it, and so does code that starts again after a revert. `trace` is the present pass, in order.
+A rewind turns the end of it into the `script`, which the next pass uses up.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from takeback.contract.model.journal import Action, Segment
+from takeback.contract.models import Model
+from takeback.contract.plugin.catalogue import Rules, Undo
+
+Stored = str
+"""A value as the user's converter wrote it: JSON, or `!` and a whole payload in base64."""
+MAIN = 0
+"""The owner of the calls that no handler made."""
+NOTES_KEPT = 10
+
+
+@dataclass(frozen=True)
+class StepEffects:
+    """What a step has journaled in its worker's store, and is still in effect."""
+
+    kinds: list[str]
+    summary: str
+    irreversible: str | None = None
+    """Why, if all of it is."""
+    due: str | None = None
+
+
+@dataclass
+class Record:
+    """One step. Its id is its action's."""
+
+    id: str
+    tool: str
+    declared_on: str
+    label: str
+    key: str
+    args: dict[str, Stored]
+    owner: int = MAIN
+    changes: bool = True
+    dispatched: bool = False
+
+    undo: Undo | None = None
+    declared_irreversible: bool = False
+    effects: StepEffects | None = None
+    task_queue: str | None = None
+    local: bool = False
+    timeout: float = 0
+    child_id: str | None = None
+    child_run: str | None = None
+    child_is_run: bool = False
+
+    running: bool = False
+    completed: bool = False
+    result: Stored | None = None
+    value: Stored | None = None
+    """The tool's own result, where a framework wraps it."""
+    error: str | None = None
+    saved: Stored | None = None
+    seen: bool = False
+    """The code has been given its outcome."""
+
+    held: bool = False
+    verdict: Literal["again", "done", "raise"] | None = None
+    answer: Stored | None = None
+    """With `done`, the JSON that the person gave."""
+    replaces: str | None = None
+    redone: bool = False
+
+    undone: bool = False
+    partly_undone: bool = False
+    compensated: bool = False
+    """Its own compensation has run, but some of its journaled effects may still stand."""
+    released_by: str | None = None
+    """The step with which the code itself compensated it."""
+    may_land: bool = False
+    """An attempt that was given up on may still be at work."""
+    launches: int = 0
+    last_attempt: int = 0
+    """The attempt that was given up on, or 0 if that is not known."""
+    late_ends: list[tuple[int, int]] = field(default_factory=list)
+    """The launch and attempt of each that has said that it ended past its time."""
+    timed_out: bool = False
+    """Perhaps only in an earlier attempt. The run stays open for word of it."""
+    seed: int | None = None
+    """The workflow's random numbers were seeded anew after this call."""
+
+    @property
+    def error_seen(self) -> bool:
+        """The code has dealt with its failure, so a call like it is a new one."""
+        return self.seen and self.error is not None and self.child_id is None
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.running or self.may_land
+
+
+@dataclass
+class Message:
+    """A signal or update of the user's. Its number owns the calls that its handler makes."""
+
+    number: int
+    name: str
+    args: list[Stored]
+    update_id: str | None = None
+    finished: bool = False
+    checkpoint_id: str | None = None
+
+
+@dataclass
+class Leg:
+    """One of the histories that the user's own continue-as-new made."""
+
+    workflow: str
+    task_queue: str
+    args: list[Stored]
+    seed: int
+
+
+@dataclass
+class Mark:
+    kind: Literal["leg", "message", "call", "answer", "checkpoint"]
+    ref: str = ""
+    owner: int = MAIN
+    retraced: bool = False
+    """In a script: it came before the first reverted action."""
+    exact: bool = False
+    """In a script: a person has looked at a call that differed from it, so only its very arguments match now."""
+    waited: float = 0
+    """Seconds that the code spent on timers since the mark before."""
+    leg: Leg | None = None
+
+
+def step_names(run_key: str, number: int) -> tuple[str, str]:
+    """Its id, and the key that it has unless it retries another."""
+    return f"a{number}", hashlib.sha256(f"{run_key}/a{number}".encode()).hexdigest()[:32]
+
+
+def digest(args: dict[str, Stored]) -> str:
+    return json.dumps(
+        {name: value if value[:1] == "!" else json.loads(value) for name, value in args.items()}, sort_keys=True
+    )
+
+
+class Book(Model):
+    rules: Rules
+    records: dict[str, Record] = Field(default_factory=dict)
+    messages: dict[int, Message] = Field(default_factory=dict)
+    trace: list[Mark] = Field(default_factory=list)
+    script: list[Mark] = Field(default_factory=list)
+    steps: int = 0
+    messages_seen: int = 0
+
+    false_ground: list[str] = Field(default_factory=list)
+    """Undone steps that the code still takes for done."""
+    paused: bool = False
+    parent_holds: bool = False
+    retracing: bool = False
+    """A retry is on its way back to the step that failed, or the code is about to start again for one."""
+    landed: list[str] = Field(default_factory=list)
+    """Steps that ended after their compensation, and need it again."""
+    noted: list[str] = Field(default_factory=list)
+    unprotected: list[str] = Field(default_factory=list)
+    undeclared: list[str] = Field(default_factory=list)
+
+    shelved: list[Segment] = Field(default_factory=list)
+    """Old steps, out of reach until the code has ended: it could not start again from among them."""
+    lost: Action | None = None
+    """Stands for the steps that release 0.2 has dropped for good."""
+    unfinished: bool = False
+    """The workflow has ended by compensating, and has left to its keeper what it could not reach."""
+    left_behind_on: list[str | None] = Field(default_factory=list)
+    """The task queues of steps that journaled effects, and whose records have left this book."""
+
+    def let_go(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            record = self.records.pop(id, None)
+            if record and record.effects and record.task_queue not in self.left_behind_on:
+                self.left_behind_on.append(record.task_queue)
+
+    def note(self, record: Record) -> None:
+        self.noted = [*(id for id in self.noted if id not in (record.id, record.replaces)), record.id][-NOTES_KEPT:]
+
+    def note_for_agent(self) -> str | None:
+        lines = []
+        for record in (self.records[id] for id in self.noted if id in self.records):
+            if record.undone and record.redone:
+                lines.append(f"{record.label}: was undone, and has since been done again.")
+            elif record.undone:
+                lines.append(f"{record.label}: was undone, and is no longer in effect.")
+            else:
+                lines.append(f"{record.label}: failed, and was then done by a person.")
+        return "\n- ".join(["Recovery notice about earlier steps:", *lines]) if lines else None
+
+    def in_trace(self, owner: int | None = None) -> Iterator[Record]:
+        for mark in self.trace:
+            if mark.kind == "call" and owner in (None, mark.owner):
+                yield self.records[mark.ref]

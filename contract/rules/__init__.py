@@ -1,0 +1,1 @@
+"""The rules of a run: what each request and each report does to its state."""

@@ -1,0 +1,1 @@
+"""The rules that keep a supervised agent going."""

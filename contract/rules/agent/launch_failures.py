@@ -1,0 +1,134 @@
+"""What a supervised run does about each way in which a launch can end badly. All of it is bounded by the policy."""
+
+import re
+from collections.abc import Callable
+
+from takeback.contract import names
+from takeback.contract.model.agent_state import Wait, doubled, later
+from takeback.contract.model.reports import Trouble
+from takeback.contract.model.state import RunState
+from takeback.contract.models import RunFailure
+from takeback.contract.rules.agent import fallback, relaunch
+from takeback.contract.text import count
+
+LONGEST_BACKOFF = 3600
+_VARYING = re.compile(r"[\w-]*\d[\w-]*")
+
+Response = Callable[[RunState, Trouble, RunFailure, str], RunFailure | None]
+"""It starts a wait, or returns the failure for a person."""
+
+
+def respond(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    care, failure = run.care, failure.model_copy(update={"cause": trouble.kind})
+    if care.resumes:
+        failure = failure.model_copy(update={"retry": "safe"})
+    if care.prompted:
+        care.cause = _CAUSES.get(trouble.kind, care.cause)
+    if trouble.kind not in ("crash", "hang"):
+        care.tally.last_crash = None
+    left = _RESPONSES[trouble.kind](run, trouble, failure, at)
+    if left and left.retry == "safe" and trouble.kind in ("crash", "hang", "startup") and fallback.is_on_trial(run):
+        return fallback.passed_over(run, left.message, at)
+    return left
+
+
+def _limit(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    return fallback.limited(run, failure.message, trouble.reset_at, at)
+
+
+def _unusable(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    return fallback.unusable(run, failure, at)
+
+
+def _context(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    care, tally = run.care, run.care.tally
+    care.conversation = care.earlier = None
+    if tally.context_resets >= run.supervised.settings.max_context_resets:
+        return _also(failure, f"It has had {count(tally.context_resets, 'fresh conversation')} (max_context_resets).")
+    tally.context_resets += 1
+    care.checkpoint = f"context reset {tally.context_resets}"
+    run.progress(at, "system", "context_reset", {"resets": tally.context_resets, "message": failure.message})
+    relaunch.go_at_once(run, "Starting a fresh conversation.", at)
+    return None
+
+
+def _crash(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    tally = run.care.tally
+    if trouble.kind == "hang":
+        run.progress(at, "system", "hang", {"message": failure.message, "evidence": trouble.evidence})
+    crash = f"{run.exit_code} {_VARYING.sub('#', failure.message)}"
+    tally.identical_crashes = tally.identical_crashes + 1 if crash == tally.last_crash else 1
+    tally.last_crash = crash
+    if failure.retry == "safe" and tally.identical_crashes >= run.supervised.settings.max_identical_crashes:
+        return _also(failure, f"That was {count(tally.identical_crashes, 'time')} in a row (max_identical_crashes).")
+    return _restart(run, trouble, failure, at)
+
+
+def _lost(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    run.progress(at, "system", "worker_lost", {"message": failure.message})
+    if run.supervised.settings.on_worker_lost == "escalate":
+        return failure
+    run.care.checkpoint = "worker lost"
+    return _restart(run, trouble, failure, at)
+
+
+def _restart(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    tally, settings = run.care.tally, run.supervised.settings
+    if failure.retry != "safe":
+        return failure
+    if tally.restarts >= settings.max_restarts:
+        return _also(failure, f"It has had {count(tally.restarts, 'restart')} (max_restarts).")
+    pause = doubled(settings.restart_backoff, tally.restarts, max(LONGEST_BACKOFF, settings.restart_backoff))
+    tally.restarts += 1
+    payload = {"cause": trouble.kind, "message": failure.message, "restarts": tally.restarts, "backoff": pause}
+    run.progress(at, "system", "restart", payload)
+    relaunch.wait(run, Wait(reason="restart", message=failure.message, until=later(at, pause)), at)
+    return None
+
+
+def _question(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    run.care.asked = True
+    relaunch.wait(run, Wait(reason="question", message=failure.message), at)
+    return None
+
+
+def _gone(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+    """One with work in it is replaced only on a person's word, or if it cannot follow to another provider."""
+    care, lost = run.care, run.care.to_resume
+    if lost is None or care.target is None:
+        return failure
+    if lost.replied and not lost.gone and lost.provider == care.target.provider:
+        lost.gone = True
+        return _also(failure, "If it is still gone at a retry, a new one gets the task and a summary of progress.")
+    care.conversation = care.earlier = None
+    run.progress(at, "system", "replacement", {"conversationId": lost.id, "message": failure.message})
+    relaunch.go_at_once(run, "Starting a fresh conversation.", at)
+    return None
+
+
+def _also(failure: RunFailure, words: str) -> RunFailure:
+    return failure.model_copy(update={"message": f"{failure.message[:450]} {words}"})
+
+
+_RESPONSES: dict[names.TroubleKind, Response] = {
+    "limit": _limit,
+    "login": _unusable,
+    "missing": _unusable,
+    "context": _context,
+    "crash": _crash,
+    "hang": _crash,
+    "lost": _lost,
+    "question": _question,
+    "gone": _gone,
+    "startup": lambda run, trouble, failure, at: failure,
+}
+_CAUSES: dict[names.TroubleKind, str] = {
+    "limit": "a usage limit was reached",
+    "login": "the login stopped working",
+    "context": "the context window was full",
+    "crash": "the process crashed",
+    "hang": "the process hung, and was stopped",
+    "lost": "the process was lost",
+    "question": "a question was waiting for an answer",
+}
+"""As the agent is told."""

@@ -1,0 +1,72 @@
+"""What a run does while the machine that has it is away, and when that one is back or another has taken it."""
+
+from takeback.contract import names
+from takeback.contract.model.placement import Aside
+from takeback.contract.model.reports import Arrived, Away, Relocated
+from takeback.contract.model.state import Ask, RunState
+from takeback.contract.models import Json, Refusal, RunFailure
+from takeback.contract.rules import transitions
+from takeback.contract.rules.agent import relaunch
+from takeback.contract.text import clean
+
+_STEP = "machine"
+
+
+def absence(run: RunState) -> str:
+    assert run.place
+    return f"The machine that has this run, {run.place.name}, is away. {run.whereabouts.away or ''}".strip()
+
+
+def refusal(run: RunState, ask: Ask) -> Refusal | None:
+    if not run.is_away or ask.command == "close":
+        return None
+    return Refusal(code=names.MACHINE_AWAY, reason=f"{absence(run)} Bring its worker back, or close the run.")
+
+
+def went_away(run: RunState, news: Away) -> None:
+    run.whereabouts.away = news.why
+
+
+def escalate(run: RunState, at: str) -> None:
+    """No policy applies, since none could be carried out. A run that is taken over has its person already."""
+    here = run.whereabouts
+    if here.aside or not run.agent_live or run.state == "taken-over":
+        return
+    if run.state == "retrying":
+        run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
+    here.aside = Aside(state=run.state, failure=run.failure, attempts=run.attempts, restored=run.restored)
+    doubt = "The agent may still be working there. " if run.has_process else ""
+    message = clean(f"{doubt}{absence(run)}")
+    transitions.fail(run, RunFailure(message=message, phase=relaunch.phase_of(run), cause="lost", step=_STEP), at)
+
+
+def arrived(run: RunState, news: Arrived, at: str) -> None:
+    """What has really happened meanwhile follows from the log."""
+    here, was_away = run.whereabouts, run.is_away
+    if aside := here.aside:
+        run.state, run.failure, run.attempts, run.restored = aside.state, aside.failure, aside.attempts, aside.restored
+    here.away = here.aside = None
+    if run.place and news.place.epoch > run.place.epoch:
+        here.moved_to = news.place
+    if was_away:
+        here.unsettled = True
+        run.progress(at, "system", "machine_back", {"machine": news.place.name})
+
+
+def expected(run: RunState) -> Json:
+    """What a machine that is back has to agree with. An order that is still out will see to that itself."""
+    is_free = run.work is None and run.state != "taken-over" and run.agent != "held"
+    return {"launch": run.launch if run.has_process and run.work is None else 0, "is_free": is_free}
+
+
+def relocated(run: RunState, entry: Relocated, at: str) -> None:
+    """An agent keeps its conversations on its own machine."""
+    run.care.conversation = run.care.earlier = None
+    run.care.note("The work has moved to another machine. What a call that was cut off had changed may be missing.")
+    run.leftovers = []
+    run.progress(at, "system", "relocation", {"machine": entry.machine, "from": entry.left, "rebuilt": entry.rebuilt})
+    if entry.rebuilt:
+        run.notice(
+            f"The run has moved from {entry.left} to {entry.machine}, with the files of its last upload. "
+            f"The workspace on {entry.left} stays as it was left, and no revert reaches it."
+        )

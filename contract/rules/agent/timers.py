@@ -1,0 +1,34 @@
+"""What a supervised run does unasked, when its time has come."""
+
+from takeback.contract.model.agent_state import is_due
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, RunState
+from takeback.contract.rules.agent import fallback, lost_machine, messages, relaunch, reports
+
+
+def pursue(run: RunState, at: str) -> None:
+    care = run.care
+    if run.work or run.follow_up or run.closing or run.state == "taken-over":
+        return
+    if run.is_away:
+        return lost_machine.escalate(run, at)
+    if run.agent == "finished" and care.has_next and not run.failure:
+        if care.tally.deadline and is_due(care.tally.deadline, at):
+            relaunch.start_afresh(run, at)  # Only a person can have switched the queue on this late.
+        messages.send_next(run, at)
+    if run.agent_live and care.tally.deadline and is_due(care.tally.deadline, at):
+        care.tally.deadline = None
+        run.follow_up = Ask(command="cancel", request=Request(reason="It has reached max_duration."), actor="system")
+        return
+    if _is_over(run, at) and care.wait and care.wait.gives_up and (failure := fallback.give_up_waiting(run, at)):
+        reports.failed(run, failure, at)
+        reports.admit_failure(run, at)
+    if _is_over(run, at) and run.was_revived and not care.sends_message:
+        reports.decline_restart(run, at)
+    elif _is_over(run, at):
+        run.follow_up = Ask(command="resume", actor="system")
+
+
+def _is_over(run: RunState, at: str) -> bool:
+    wait = run.care.wait
+    return wait is not None and wait.until is not None and is_due(wait.until, at)

@@ -1,0 +1,101 @@
+"""Cancel and close."""
+
+from datetime import datetime, timedelta
+
+from takeback.contract import names
+from takeback.contract.model.orders import Order, Stop
+from takeback.contract.model.reports import Answer, Broke, Findings
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, RunState, Work
+from takeback.contract.models import Refusal
+from takeback.contract.rules.agent import relaunch, reports
+
+
+def check_cancel(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    gives_up_on_failure = run.failure is not None and (not run.failure.cancelled or ask.request.rollback)
+    if run.agent_live or run.leftovers or gives_up_on_failure:
+        return None
+    return Refusal(code="not_running", reason="Nothing is running, so there is nothing to cancel.")
+
+
+def begin_cancel(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+    run.start_work(ask, at)
+    return Stop()
+
+
+def end_cancel(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | None:
+    if isinstance(answer, Broke):
+        return Refusal(code="host_failed", reason=f"The agent could not be stopped: {answer.reason}")
+    work.event_id = reports.record_cancel(run, work, at)
+    run.progress(at, "system", "stop", {"phase": "confirmed"}, work.event_id)
+    if work.request.rollback:
+        run.follow_up = Ask(command="rollback", request=Request(by=work.request.by, reason=work.request.reason))
+    return None
+
+
+def check_close(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+    reverting = run.work is not None and run.work.is_revert
+    if run.agent_live and not (reverting or run.closing or run.is_away):
+        return Refusal(code="agent_live", reason=f"The agent is {run.agent}. Cancel it first.")
+    return None
+
+
+def request_close(run: RunState, ask: Ask, at: str) -> str | None:
+    """A close waits for the revert in progress, which nothing may cut short."""
+    if run.closing is None:
+        run.closing = Work(command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask))
+    return run.closing.event_id
+
+
+def pursue_close(run: RunState, at: str) -> Order | None:
+    closing = run.closing
+    if closing is None or run.closed or run.work:
+        return None
+    run.follow_up = None
+    if run.agent_live or closing.stops_agent:
+        run.work = closing
+        return Stop()
+    if not run.outbox or run.is_away:
+        _close(run, closing, at)
+    return None
+
+
+def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
+    problem = answer.reason if isinstance(answer, Broke) else None
+    relaunch.halt(run)
+    if run.agent_live and problem is None:
+        run.agent = "stopped"
+    run.emit(at, work.actor, names.CANCELLED, {**work.request.signature(), "problem": problem})
+    work.stops_agent = False
+    if problem or not run.outbox:
+        _close(run, work, at)
+
+
+def _close(run: RunState, work: Work, at: str) -> None:
+    note = names.CLOSING_NOTE
+    if run.is_away and run.has_process:
+        run.notice("The run was closed while its machine was away. The agent may work on until that machine is back.")
+    if run.is_away and run.outbox:
+        run.notice("The run was closed while its machine was away, so what it held back is not delivered.")
+    run.progress(at, "system", "close", {"phase": "confirmed", "note": note}, work.event_id)
+    run.closed = True
+
+
+def window_ends(run: RunState) -> datetime | None:
+    """When the right to undo ends, unless something holds the window open."""
+    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person or run.outbox:
+        return None
+    if run.failure and not (run.over or run.failure_is_settled):
+        return None
+    return datetime.fromisoformat(run.events[-1].at) + timedelta(seconds=run.setup.recovery.undo_window)
+
+
+def start_window(run: RunState, at: str) -> None:
+    """Stop waiting for a person after a rollback, in a run that release 0.3 rolled back.
+
+    The event gives it a whole undo window from now, however long ago that rollback was.
+    """
+    if run.waits_after_rollback and run.is_rolled_back and not run.closed:
+        note = "The run was rolled back whole, so it closes when its undo window ends."
+        run.progress(at, "system", "window", {"note": note})
+    run.waits_after_rollback = False

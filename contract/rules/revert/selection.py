@@ -1,0 +1,314 @@
+"""Which actions an undo, a rollback or a redo means."""
+
+from pydantic import Field
+
+from takeback.contract import names
+from takeback.contract.model.journal import Action, Checkpoint, Journal, Segment, checkpoint_number
+from takeback.contract.model.reports import Findings, Question
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, RunState
+from takeback.contract.models import Refusal
+from takeback.contract.rules.revert import selection_in_conversation, unmatched_selectors
+from takeback.contract.text import some
+
+REACH = 2000
+"""The most actions that a revert takes within one history. Each is an activity, and there is room for few more."""
+ONE_BY_ONE = 200
+
+
+class Far(Findings):
+    """Of a request that can go in stages, and so has no limit."""
+
+    ahead: list[str] = Field(default_factory=list)
+    """The sealed segments that may hold more of what it means."""
+
+
+def most_at_once(run: RunState) -> int:
+    """A revert of more goes in stages. A store's is quicker that way, because it takes many actions at a time."""
+    return REACH if run.setup.in_workflow else ONE_BY_ONE
+
+
+def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    """The actions to move, oldest first."""
+    chooser = {"undo": _for_undo, "rollback": _for_rollback, "redo": _for_redo}[ask.command]
+    chosen = _in_scope(run, ask) if ask.scope else chooser(run, ask, findings)
+    if isinstance(findings, Far):
+        only_so_far = isinstance(chosen, Refusal) and chosen.code in ("nothing_to_do", "irreversible")
+        return [] if only_so_far and findings.ahead else chosen
+    # A workflow that ends by compensating makes no other use of its history.
+    reach = 2 * REACH if ask.scope else REACH
+    if _needed_segment(run, ask) or (isinstance(chosen, list) and sum(a.reversible for a in chosen) > reach):
+        return _too_far(run)
+    return chosen
+
+
+def target_of(run: RunState, ask: Ask) -> Checkpoint:
+    named = named_target(run, ask)
+    return named if named and (ask.scope or ask.command == "rollback") else run.journal.base_checkpoint
+
+
+def named_target(run: RunState, ask: Ask) -> Checkpoint | None:
+    return run.journal.by_id(ask.scope.checkpoint_id) if ask.scope else _target(run, ask.request)
+
+
+def tries_again(run: RunState, ask: Ask) -> bool:
+    """A person may have mended the cause. The policy's own rollback has no reason to think so."""
+    return (ask.actor != "system" and not ask.old_rules) or _insists(run, ask)
+
+
+def _insists(run: RunState, ask: Ask) -> bool:
+    return ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
+
+
+def has_new_rule(run: RunState, ask: Ask) -> bool:
+    """Whether release 0.3 might have decided this request otherwise. If so, a history says which rules it follows."""
+    request, journal = ask.request, run.journal
+    if ask.command not in names.REVERTS or ask.actor == "system":
+        return False
+    if ask.command == "rollback":
+        may_be_stuck = bool(journal.segments) or any(action.status == "stuck" for action in journal.actions)
+        return may_be_stuck or (request.to is not None and bool(journal.gaps))
+    has_irreversible = request.kind is not None and (
+        bool(journal.segments) or not all(a.reversible for a in journal.actions)
+    )
+    return request.names_several or len(request.paths) > 1 or has_irreversible
+
+
+def is_tried(action: Action, again: bool) -> bool:
+    """Unless it tries `again`, a rollback leaves out a reversal that has failed, as the machine does.
+
+    What kept an effect outside the workspace may be a later one, which this rollback takes first.
+    """
+    return again or action.status != "stuck" or action.is_outside or action.cut_off is not None
+
+
+def cannot_go(ask: Ask, action: Action) -> bool:
+    """An undo has selected it, and has to name it as staying."""
+    return bool(action.effect and action.effect.irreversible) or not (ask.old_rules or action.reversible)
+
+
+def holders_of_latest_revert(run: RunState) -> list[Segment]:
+    if not run.redoable or len(_latest_revert(run)) >= run.redoable[-1].left:
+        return []
+    return [segment for segment in run.journal.segments if segment.last_revert >= run.redoable[-1].number]
+
+
+def _target(run: RunState, request: Request) -> Checkpoint | None:
+    if selection_in_conversation.is_meant(run, request):
+        return selection_in_conversation.beginning(run.journal, request.force)
+    return run.journal.checkpoint(request.to)
+
+
+def _in_scope(run: RunState, ask: Ask) -> list[Action] | Refusal:
+    only = ask.only
+    chosen = [action for action in run.journal.actions if action.in_effect and (only is None or action.id in only)]
+    return chosen if chosen or only is None else _nothing("none of those actions is in effect.")
+
+
+def segment_to_load(run: RunState, ask: Ask) -> Segment | None:
+    """The next sealed segment that a request has to see, while there is room for it."""
+    if ask.command not in names.REVERTS:
+        return None
+    loaded = sum(action.in_effect for action in run.journal.actions)
+    return _needed_segment(run, ask) if loaded <= REACH and len(run.journal.actions) <= 2 * REACH else None
+
+
+def question(run: RunState, ask: Ask) -> Question | None:
+    """What only the stored effects can tell."""
+    request = ask.request
+    if ask.command == "redo" and request.paths:
+        actions = _latest_revert(run)
+    elif ask.command == "undo" and request.selects:
+        actions = [action for action in run.journal.actions if action.in_effect]
+    elif ask.command == "undo":
+        actions = [action for action in run.journal.actions if action.outcome == "running"]
+    else:
+        return None
+    refs = [(action.id, action.effect.ref if action.effect else None) for action in actions]
+    target = request.action if ask.command == "undo" else None
+    asked = Question(actions=refs, paths=request.paths, action=target)
+    if len(request.paths) > 1 and not ask.old_rules:
+        revert = revert_to_redo(run, ask)
+        candidates = (
+            a for a in reversed(run.journal.actions) if unmatched_selectors.may_answer_for_path(a, request, revert)
+        )
+        asked.candidates = [action.effect.ref for action in candidates if action.effect]
+    return asked if refs or asked.candidates else None
+
+
+def revert_to_redo(run: RunState, ask: Ask) -> int | None:
+    return run.redoable[-1].number if ask.command == "redo" and run.redoable else None
+
+
+def _for_rollback(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    request = ask.request
+    target = _target(run, request)
+    if target is None:
+        known = some((c.id if c.id == c.label else f"{c.id} ({c.label})" for c in reversed(run.journal.checkpoints)), 8)
+        return Refusal(
+            code="unknown_checkpoint", reason=f"No checkpoint is called {request.to}. The newest are: {known}."
+        )
+    gap = run.journal.gap_before(target)
+    if gap and gap.by_rollback and request.to is not None and ask.actor != "system" and not ask.old_rules:
+        can_redo = not gap.for_good and any(past.number == gap.revert for past in run.redoable)
+        redo = " Redo that rollback first." if can_redo else ""
+        reason = f"A rollback has gone back past {target.label.removesuffix('.')}, so none can return there.{redo}"
+        return Refusal(code="checkpoint_passed", reason=reason)
+    chosen = [action for action in run.journal.since(target) if action.status != "reverted"]
+    if selection_in_conversation.is_meant(run, request) and not any(
+        action.effect for action in chosen + shared(run.journal, target)
+    ):
+        way_back = selection_in_conversation.way_back(run.journal, target)
+        return _nothing(f"no change is in effect since {target.id} ({target.label}).{way_back}")
+    goes_further = target.position < run.journal.base_checkpoint.position and run.setup.in_workflow
+    if run.state == "restored" and not goes_further and not any(action.reversible for action in chosen):
+        earlier = any(action.in_effect and action.position < target.position for action in run.journal.actions)
+        hint = " To go further back, name an earlier checkpoint with --to." if earlier else ""
+        if staying := [action.id for action in chosen if action.in_effect]:
+            return _nothing(f"what is left since {target.label} cannot be undone: {some(staying)}.{hint}")
+        if gap or shared(run.journal, target):
+            return _nothing(f"nothing since {target.label.removesuffix('.')} is left to take back.{hint}")
+        return _nothing(f"the run is already back at {target.label.removesuffix('.')}.{hint}")
+    # A compensation compares nothing first, so one that a person has done by hand is not repeated unless they insist.
+    again = tries_again(run, ask)
+    if_handled = _insists(run, ask) if run.setup.in_workflow else again
+    return [action for action in chosen if is_tried(action, if_handled if action.acknowledged else again)]
+
+
+def shared(journal: Journal, target: Checkpoint) -> list[Action]:
+    """What a turn's calls made together with another conversation's. A rollback of the turn leaves it, and says so."""
+    turn = target.conversation
+    later = (action for action in journal.actions if action.position >= target.position) if turn else ()
+    return [action for action in later if action.in_effect and action.may_be_of(turn) and not action.goes_with(turn)]
+
+
+def why_shared_stays(action: Action) -> str:
+    return f"A call of another conversation ran at the same time, and made part of it. Undo {action.id} to take both."
+
+
+def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    request = ask.request
+    # A page asks this of each of its actions, so one that is named is not searched for among all.
+    named = run.journal.find(request.one_action) if request.one_action else None
+    in_effect = [action for action in ([named] if named else run.journal.actions) if action.in_effect]
+    if request.selects:
+        chosen = _selected(run, in_effect, ask, findings, "in effect")
+    else:
+        # A running action that has done nothing so far is stopped, but is not what the person means.
+        sure = [action for action in in_effect if request.force or not action.doubtful]
+        meant = [action for action in sure if action.id not in findings.empty][-1:]
+        if meant and meant[0].found and not request.force:
+            meant = _with_rest_of_call(meant[0], sure)
+        meant = meant or [action for action in in_effect if action.needs_force]
+        if not meant and (doubtful := [action.id for action in in_effect if action.doubtful]):
+            return _nothing(f"what is left in effect may be your own work: {some(doubtful)}. Select it with --action.")
+        chosen = [*meant, *(action for action in in_effect if action.id in findings.empty)]
+    if isinstance(chosen, Refusal):
+        return chosen
+    if not chosen:
+        return _nothing("no action of this run is still in effect.")
+    if findings.dependents:
+        reason = f"{some(findings.dependents)} changed the same things later. Undo that first, or undo by path."
+        return Refusal(code="depended_on", reason=reason)
+    if not any(action.reversible for action in chosen):
+        last = chosen[-1]
+        why = f": {last.effect.irreversible.rstrip('.')}" if last.effect and last.effect.irreversible else ""
+        reason = f"{last.id} ({last.label}) cannot be undone{why}. Select another action, or roll back."
+        return Refusal(code="irreversible", reason=reason)
+    return chosen
+
+
+def _with_rest_of_call(found: Action, sure: list[Action]) -> list[Action]:
+    """A found database's changes are only named, so the undo also takes the newest other part of their call."""
+    parts = [action for action in sure if action.call_id == found.call_id and action.outcome != "running"]
+    return [*[each for each in parts if not each.found][-1:], *(each for each in parts if each.found)]
+
+
+def _for_redo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+    if not run.redoable and run.setup.in_workflow and run.reverts:
+        again = "" if run.over else " A retry or a resume runs the undone steps again."
+        return _nothing(f"a step whose compensation has run cannot be redone.{again}")
+    if not run.redoable:
+        return _nothing("no revert is left to redo.")
+    return _selected(run, _latest_revert(run), ask, findings, "that the latest revert took")
+
+
+def _latest_revert(run: RunState) -> list[Action]:
+    if not run.redoable:
+        return []
+    return [action for action in run.journal.actions if action.reverted_by == run.redoable[-1].number]
+
+
+def _selected(run: RunState, actions: list[Action], ask: Ask, findings: Findings, among: str) -> list[Action] | Refusal:
+    request = ask.request
+    if ask.old_rules and request.names_several:
+        return Refusal(code="unknown_action", reason="A run that release 0.3 has decided takes one action at a time.")
+    if unknown := unmatched_selectors.unknown_action(run.journal, request):
+        return unknown
+    matching = set(findings.matching or ())
+    chosen = [a for a in actions if request.may_select(a) and (not request.paths or a.id in matching)]
+    has_some = chosen or (isinstance(findings, Far) and findings.ahead)
+    if has_some and (
+        missed := unmatched_selectors.refusal(run.journal, request, findings, chosen, ask.command == "redo")
+    ):
+        return missed
+    if not chosen and request.kind and (kinds := _other_kinds(run, request.kind)):
+        return _nothing(f"this run has no action of the kind {request.kind}. Its kinds are: {', '.join(kinds)}.")
+    return chosen or _nothing(f"no change {among} matches the selection. {unsearched(run, request)}".rstrip())
+
+
+def _other_kinds(run: RunState, kind: str) -> list[str]:
+    """The run's kinds, if that is none of them."""
+    actions = [] if run.setup.in_workflow else run.journal.actions
+    return [] if any(action.is_of(kind) for action in actions) else sorted({action.kind for action in actions})
+
+
+def unsearched(run: RunState, request: Request) -> str:
+    """A child that is a run has a journal of its own."""
+    actions = [] if request.kind in (None, "child", "activity") else run.journal.actions
+    children = [a for a in actions if a.kind == "child" and a.reversible and a.in_effect and a.effect]
+    if not children:
+        return ""
+    named = some(f"{child.id} ({child.effect.summary})" for child in children if child.effect)
+    return f"Child workflows were not searched for {request.kind}: {named}. Undo theirs with --run."
+
+
+def _needed_segment(run: RunState, ask: Ask) -> Segment | None:
+    needed = _needed_segments(run, ask) if run.journal.segments else []
+    return max(needed, key=lambda segment: segment.last_position, default=None)
+
+
+def _needed_segments(run: RunState, ask: Ask) -> list[Segment]:
+    journal, request = run.journal, ask.request
+    if ask.command == "redo":
+        return holders_of_latest_revert(run)
+    if ask.only is not None:
+        return []
+    if ask.command == "rollback":
+        target = journal.checkpoint(request.to)
+        if target is None:
+            number = checkpoint_number(request.to or "")
+            return [s for s in journal.segments if number is None or s.first_checkpoint <= number <= s.last_checkpoint]
+        floor = target.position
+    elif request.one_action is not None:
+        action = journal.find(request.one_action)
+        floor = action.position if action else 0
+    elif request.selects:
+        floor = 0
+    else:
+        ended = (a for a in reversed(journal.actions) if a.in_effect and a.outcome != "running" and not a.doubtful)
+        floor = next((action.position for action in ended), 0)
+    return [segment for segment in journal.segments if segment.in_effect > 0 and segment.last_position >= floor]
+
+
+def _too_far(run: RunState) -> Refusal:
+    in_effect = [action for action in run.journal.actions if action.in_effect][-REACH // 2 :]
+    floor = in_effect[0].position if in_effect else 0
+    stage = next((c for c in run.journal.checkpoints if c.position >= floor), run.journal.base_checkpoint)
+    limit = "While its workflow runs, one revert" if run.setup.in_workflow else "This revert"
+    reason = f"{limit} reaches at most {REACH:,} actions. Go in stages: roll back --to {stage.id} first."
+    return Refusal(code="too_far", reason=reason)
+
+
+def _nothing(why: str) -> Refusal:
+    return Refusal(code="nothing_to_do", reason=f"Nothing to do: {why}")

@@ -1,0 +1,128 @@
+"""How a run takes in what happens only where its agent is a workflow's own code."""
+
+from takeback.contract import names
+from takeback.contract.model.reports import (
+    Affected,
+    AgentIs,
+    Interrupted,
+    Landed,
+    Over,
+    Released,
+    Restarted,
+    Reused,
+    Superseded,
+    Withdrawn,
+    WorkflowEntry,
+)
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, RunState, Scope
+from takeback.contract.models import RunFailure
+from takeback.contract.rules import transitions
+from takeback.contract.rules.agent import reports
+
+CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
+
+
+def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
+    match entry:
+        case AgentIs():
+            run.agent = entry.status
+        case Restarted():
+            action = run.journal.get(entry.id)
+            action.outcome, action.started_at, action.ended_at, action.empty = "running", at, None, entry.empty
+            action.status, action.problem, action.acknowledged = "done", None, False
+            run.outbox.pop(action.id, None)  # Until it has ended again.
+        case Affected():
+            action = run.journal.get(entry.id)
+            action.effect, action.reversible, action.kind = entry.effect, entry.reversible, entry.kind
+            action.empty = False
+            if entry.effect.due and action.outcome != "running" and action.status == "done":
+                run.outbox[action.id] = entry.effect.due
+        case Superseded():
+            transitions.settle_retry(run, entry.failure, at)
+        case Withdrawn():
+            _withdrawn(run, entry, at)
+        case Reused():
+            _reused(run, entry, at)
+        case Released():
+            action = run.journal.get(entry.id)
+            action.status, action.problem = "stuck" if entry.problem else "reverted", entry.problem
+            run.journal.get(entry.by).undoes = action.id
+            payload = {"actionId": action.id, "ok": entry.problem is None, "problem": entry.problem}
+            run.progress(at, "agent", "compensation", payload)
+        case Landed():
+            action = run.journal.get(entry.id)
+            action.status, action.acknowledged = "stuck", False
+            action.problem = "It ended after its compensation, so its effect may be in place."
+            run.progress(at, "agent", "late", {"actionId": action.id})
+        case Interrupted():
+            _clear(run, "a cancel", at)
+            run.emit(at, "human", names.CANCELLED, {"reason": CANCELLED_BY_TEMPORAL})
+        case Over():
+            _over(run, entry, at)
+
+
+def cut_off(run: RunState, how: str, at: str) -> None:
+    """The workflow was terminated or timed out, perhaps in the middle of an order."""
+    for action in run.journal.actions:
+        if action.status == "reverting":
+            action.status, action.problem = "stuck", "Its compensation was cut off."
+    if run.work and run.work.is_revert:
+        run.state = run.work.back
+    run.work = run.follow_up = run.closing = None
+    run.closed = False
+    if not run.over:
+        _over(run, Over(failure=f"The workflow {how}."), at)
+    reports.admit_failure(run, at)
+
+
+def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:
+    run.waiting_failures = [failure for failure in run.waiting_failures if failure.step != entry.step]
+    if run.failure is None or run.failure.step != entry.step:
+        return
+    transitions.interrupt_retry(run, "the workflow", at)
+    action_id, run.failure, run.attempts = run.failure.action_id, None, 0
+    run.handled = [item for item in run.handled if item != names.FAILURE_ITEM]
+    if run.work:
+        run.work.back = "acted"
+    if run.state == "escalated":
+        run.state = "acted"
+    run.progress(at, "system", "withdrawal", {"actionId": action_id, "reason": entry.reason})
+
+
+def _reused(run: RunState, entry: Reused, at: str) -> None:
+    action = run.journal.get(entry.id)
+    if not action.reversible:  # It was stuck only because a rollback wanted it gone.
+        action.status, action.problem, action.acknowledged = "done", None, False
+    # It now builds on the steps that were done again, so it must be compensated before them.
+    run.journal.make_newest([action.id])
+    run.progress(at, "system", "reuse", {"actionId": action.id, "label": action.label})
+
+
+def _clear(run: RunState, by: str, at: str) -> None:
+    transitions.interrupt_retry(run, by, at)
+    run.failure, run.waiting_failures, run.attempts, run.handled = None, [], 0, []
+    run.state, run.restored = "acted", False
+
+
+def _over(run: RunState, entry: Over, at: str) -> None:
+    run.over = True
+    if entry.failure is None:
+        if run.state == "retrying":
+            transitions.settle_retry(run, None, at)
+        run.waiting_failures = []
+        if run.agent != "finished":  # Else a person has finished it, and that event is out.
+            run.agent = "finished"
+            run.emit(at, "agent", names.COMPLETED, {"ok": True})
+        transitions.go_on(run)
+        return
+    failure = RunFailure(message=entry.failure, error=entry.error)
+    if run.state == "retrying":
+        transitions.settle_retry(run, failure, at)
+        run.waiting_failures = []
+    else:
+        _clear(run, "the workflow's end", at)
+        run.waiting_failures = [failure]
+    run.agent = "stopped"
+    if entry.compensate:
+        run.follow_up = Ask(command="rollback", request=Request(reason=entry.failure), actor="system", scope=Scope())

@@ -1,0 +1,1 @@
+"""What queries and alerts say about a run."""

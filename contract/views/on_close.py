@@ -1,0 +1,35 @@
+"""What closing a run ends and what it sends, for every place that offers a close or reports one."""
+
+from takeback.contract.model.journal import Action
+from takeback.contract.model.state import RunState
+from takeback.contract.models import Json
+
+MOST_LISTED = 10
+
+
+def on_close(run: RunState) -> Json:
+    """Of a closed run: what its close ended, and what it still holds and will never send."""
+    journal = run.journal
+    undoable = [action for action in journal.actions if _can_be_undone(action)]
+    held = (journal.find(id) for id in list(run.outbox)[:MOST_LISTED])
+    return {
+        "undoable": [_named(action) for action in reversed(undoable[-MOST_LISTED:])],
+        "undoableCount": len(undoable),
+        # Which of these could be undone is known only to their segments.
+        "olderInEffect": sum(segment.in_effect for segment in journal.segments),
+        "redoableCount": sum(past.left for past in run.redoable),
+        "held": [_named(action) for action in held if action],
+        "heldCount": len(run.outbox),
+        "sendsHeld": not (run.is_away or run.closed),
+        "exportable": not run.setup.in_workflow,
+    }
+
+
+def _can_be_undone(action: Action) -> bool:
+    """Mail is listed while it is held, and cannot be undone once it has left. A step may have done more than mail."""
+    is_mail = bool(action.effect and action.effect.due and not action.effect.kinds)
+    return action.in_effect and action.reversible and not is_mail
+
+
+def _named(action: Action) -> Json:
+    return {"id": action.id, "label": action.label}

@@ -1,0 +1,1 @@
+"""The commands, with their options. Each imports what it needs only when it runs."""

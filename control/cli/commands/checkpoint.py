@@ -1,0 +1,128 @@
+"""`takeback checkpoint`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.control.cli.options import change_options, command
+
+if TYPE_CHECKING:
+    from takeback.control.cli.session import Session
+    from takeback.control.client.local import LocalOperator
+    from takeback.store.runs.stored_run import StoredRun
+
+
+@command("checkpoint", "takeback checkpoint before-refactor", "takeback rollback --to before-refactor")
+@click.argument("label", required=False)
+@change_options
+async def checkpoint(
+    session: "Session", label: str | None, run_id: str | None, reason: str | None, no_wait: bool
+) -> None:
+    """Mark a point to roll back to.
+
+    Called by a running command, it splits the command's changes there. With no command running, it
+    protects this folder from now on: edit by any means, then `takeback rollback`.
+    """
+    from takeback.contract.text import LABEL_LIMIT, clean
+    from takeback.control.cli.session import secrets_here, signed
+    from takeback.store.secrets.run_secrets import secrets_in_store
+
+    label = clean(label, LABEL_LIMIT, secrets_here()) if label else None
+    if working := _run_at_work(session, run_id):
+        from takeback.control.runs.track import append_to
+
+        # Straight to the log: a command goes on while Temporal is away.
+        signature = signed(reason)
+        label = label and clean(label, LABEL_LIMIT, secrets_in_store(working))
+        with session.screen.progress() as progress:
+            notices = append_to(working, lambda workspace, log: workspace.checkpoint(log, label, **signature), progress)
+        for notice in notices:
+            session.screen.warn(notice)
+        run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
+    elif run_id := run_id or await _open_attached_run(session):
+        if no_wait:
+            async with session.open_run(run_id) as (operator, _):
+                reply = await _send_checkpoint(session, operator, run_id, signed(reason, label=label))
+            session.screen.result({**reply, "runId": run_id})
+            return session.screen.line("The checkpoint is accepted. `takeback log` shows it once it is set.")
+        id = await request_checkpoint(session, run_id, signed(reason, label=label))
+    else:
+        run_id, id = (await _attach(session, label)).spec.run_id, "start"
+    session.screen.result(
+        {"accepted": True, "code": "ok", "runId": run_id, "checkpoint": {"id": id, "label": label or id}}
+    )
+    session.screen.aside = session.enclosing_run is not None
+    session.screen.line(
+        "Checkpoint ", (label or id, "bold"), f" set in run {run_id}. `takeback rollback` returns to it."
+    )
+
+
+async def request_checkpoint(session: "Session", run_id: str, fields: dict[str, object]) -> str:
+    """Returns its id."""
+    async with session.open_run(run_id) as (operator, _):
+        reply = await _send_checkpoint(session, operator, run_id, fields)
+        outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
+    if "problem" in outcome:
+        raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
+    return str(outcome["checkpointId"])
+
+
+async def _send_checkpoint(session: "Session", operator: "LocalOperator", run_id: str, fields: Json) -> Json:
+    from takeback.store.runs.stored_run import newest_called
+    from takeback.store.secrets.run_secrets import note_own_variables
+
+    if (run := newest_called(session.home, run_id)) and run.folder.exists():
+        note_own_variables(run)
+    return await operator.request(run_id, "checkpoint", fields)
+
+
+def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
+    run = session.enclosing_run or session.newest_run()
+    if run is None or run_id not in (None, run.spec.run_id):
+        return None
+    head = run.recorder.head()
+    return run if head.phase == "running" and head.gate == "open" else None
+
+
+async def _open_attached_run(session: "Session") -> str | None:
+    """This workspace's newest run, if it goes on counting edits, waits, or is in a person's hands."""
+    run = session.newest_run()
+    if run is None or (head := run.recorder.head()).gate == "closed":
+        return None
+    if run.attached and head.hooked is not None and head.gate == "open":
+        from takeback.effects.tracking.open_calls import Hooked
+
+        if not Hooked.of(head).live:
+            return None  # The conversation is over, and its run would count no edit.
+        session.screen.warn("A conversation is open here, so only its agent's changes are recorded, not yours.")
+    with suppress(TakebackError):
+        async with session.open_run(None) as (operator, run_id):
+            status = await operator.status(run_id)
+        goes_on = (
+            run.attached or status["state"] == "taken-over" or status["agent"]["status"] in ("starting", "waiting")
+        )
+        if not status["closed"] and goes_on:
+            return run_id
+        if status["needsPerson"]:
+            session.screen.warn(f"Run {run_id} still needs a person. From now on, reach it with --run {run_id}.")
+    return None
+
+
+async def _attach(session: "Session", label: str | None) -> "StoredRun":
+    from takeback.control.runs import attach, start
+    from takeback.store.policy_files import load_policy
+
+    load_policy(start.workspace_at(session.here), None)  # A bad one is refused before any service starts.
+    notices: list[str] = []
+    async with session.connect(apply_tracing=True) as operator:
+        with session.screen.progress() as progress:
+            run = await attach.attach(
+                operator, session.home, session.here, label, afresh=True, progress=progress, warn=notices.append
+            )
+    session.screen.note(f"Protected: {start.protected_by(run)}.")
+    for notice in notices:
+        session.screen.warn(notice)
+    return run

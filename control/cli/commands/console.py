@@ -1,0 +1,118 @@
+"""`takeback console`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from takeback.control.cli.options import command, not_empty
+
+if TYPE_CHECKING:
+    from takeback.control.cli.session import Session
+
+
+@command(
+    "console",
+    "takeback console",
+    "takeback console --add-user dana --read-only",
+    "takeback console --trace-url 'http://localhost:16686/trace/{traceId}'",
+    "takeback console --serve --port 8234 --public-url https://takeback.example.com",
+)
+@click.option("--add-user", metavar="NAME", callback=not_empty, help="Print a new link of this person's own.")
+@click.option("--read-only", is_flag=True, help="That person may look, but not act.")
+@click.option("--remove-user", metavar="NAME", callback=not_empty, help="End this person's access.")
+@click.option("--serve", is_flag=True, help="Serve in the foreground, for a service manager to watch.")
+@click.option("--host", metavar="ADDRESS", callback=not_empty, help="Where to listen. By default, 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="By default, a free one, which it keeps.")
+@click.option("--public-url", metavar="URL", help="The address at which people reach it, behind a proxy.")
+@click.option("--trace-url", metavar="URL", help="A trace's page, with {traceId} in it.")
+@click.option("--temporal-ui", metavar="URL", help="Your cluster's web UI.")
+@click.option("--user-header", metavar="NAME", callback=not_empty, help="Where a sign-on proxy puts the name.")
+@click.option("--groups-header", metavar="NAME", callback=not_empty, help="Where it puts the groups.")
+@click.option("--operator-group", "operator_groups", metavar="NAME", multiple=True, help="A group that may act.")
+async def console(
+    session: "Session", add_user: str | None, read_only: bool, remove_user: str | None, serve: bool, **settings: Any
+) -> None:
+    """Open the web console.
+
+    It runs in the background until `takeback down`, and keeps the settings that it was last given.
+    Whoever has the link can act in your name.
+    """
+    from takeback.control.console.daemon import Background
+    from takeback.control.console.settings import PROXY_SECRET_VARIABLE
+    from takeback.control.console.tokens import People, secret_from
+
+    if read_only and not add_user:
+        raise click.UsageError("--read-only needs --add-user.")
+    if sum(map(bool, (add_user, remove_user, serve))) > 1:
+        raise click.UsageError("Give only one of --add-user, --remove-user and --serve.")
+    given = {name: list(it) if isinstance(it, tuple) else it for name, it in settings.items() if it not in (None, ())}
+    if remove_user and given:
+        raise click.UsageError("--remove-user changes no settings. Give them in a command of their own.")
+    screen, people = session.screen, People(session.home)
+    if given.get("operator_groups") and not secret_from(PROXY_SECRET_VARIABLE):
+        screen.warn(f"--operator-group has no effect without {PROXY_SECRET_VARIABLE}.")
+    if serve:
+        return await _serve(session, given)
+    if remove_user:
+        people.remove(remove_user)
+        screen.result({"removed": remove_user})
+        return screen.line(f"The link of {remove_user} no longer works.")
+    background = Background(session.services)
+    if given or not (add_user and background.is_served_in_foreground):
+        await session.services.ensure()
+        await background.ensure(given)
+    url = background.link(add_user and people.add(add_user, "viewer" if read_only else "operator"))
+    screen.result({"url": url})
+    screen.line(url)
+    _warn_if_exposed(session, background.settings.host, url)
+    if not (add_user or screen.as_json) and sys.stdout.isatty():
+        _open_in_browser(url)
+
+
+async def _serve(session: "Session", given: dict[str, Any]) -> None:
+    import os
+
+    from takeback.control.console import server
+    from takeback.control.console.connection import Connection
+    from takeback.control.console.daemon import Background
+    from takeback.control.console.settings import Settings
+    from takeback.control.console.tokens import People
+
+    services, settings = session.services, Settings(**given)
+    background = Background(services)
+    People(session.home).owners_token()
+    background.make_way()
+    sock = server.listen(settings, background.daemon.facts.get("port"))
+    port = sock.getsockname()[1]
+    address = settings.address(port)
+
+    def announce(ui_port: int | None) -> None:
+        background.stand_in(settings, port, ui_port)
+        # This goes to a service's log, which is no place for a token.
+        session.screen.result({"url": address, "port": port, "pid": os.getpid()})
+        session.screen.line(f"Serving the console at {address}. `takeback console --add-user NAME` prints a link.")
+        _warn_if_exposed(session, settings.host, address)
+
+    connection = Connection(services, starts_worker=services.target.embedded)
+    await server.serve(connection, settings, sock, background.daemon.facts.get("uiPort"), announce)
+
+
+def _warn_if_exposed(session: "Session", host: str, url: str) -> None:
+    if host not in ("127.0.0.1", "::1", "localhost") and url.startswith("http:"):
+        session.screen.warn("Tokens cross the network in the clear. Put a proxy with TLS in front of the console.")
+
+
+def _open_in_browser(url: str) -> None:
+    """By way of a private file, because every user of the machine can read a browser's command line."""
+    import html
+    import os
+    import webbrowser
+
+    from takeback.store.home import Home
+    from takeback.store.system.atomic_files import write_file
+
+    if sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        page = Home.locate().services / "open-console.html"
+        write_file(page, f'<meta http-equiv="refresh" content="0; url={html.escape(url)}">'.encode(), durable=False)
+        webbrowser.open(page.as_uri())

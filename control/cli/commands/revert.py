@@ -1,0 +1,56 @@
+"""`takeback undo`, `rollback` and `redo`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from takeback.control.cli.options import change_options, command, once, selector_options, together
+
+if TYPE_CHECKING:
+    from takeback.control.cli.session import Session
+
+revert_options = together(
+    click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing."),
+    click.option("--force", is_flag=True, help="Replace later changes too. They are stored, so this can be reversed."),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask."),
+    change_options,
+)
+
+
+@command("undo", "takeback undo", "takeback undo src/app.py .env", "takeback undo --action a2 --dry-run")
+@selector_options
+@revert_options
+async def undo(session: "Session", run_id: str | None, **options: Any) -> int:
+    """Take back the newest action, or the changes to some paths.
+
+    What you have changed since is kept. Where that is not possible, the file is left alone and named.
+    """
+    from takeback.control.cli.flows.revert import RevertFlow
+
+    return await RevertFlow(session, "undo", **options).undo(run_id)
+
+
+@command("rollback", "takeback rollback", "takeback rollback --to start --yes")
+@click.option(
+    "--to", metavar="CHECKPOINT", multiple=True, callback=once, help="An id or label. By default, the newest."
+)
+@revert_options
+async def rollback(session: "Session", run_id: str | None, **options: Any) -> int:
+    """Take back everything since a checkpoint.
+
+    It shows what will happen, and asks. With no terminal it needs --yes. A command that is still
+    running is stopped first.
+    """
+    from takeback.control.cli.flows.revert import RevertFlow
+
+    return await RevertFlow(session, "rollback", **options).rollback(run_id)
+
+
+@command("redo", "takeback redo", "takeback redo src/app.py")
+@selector_options
+@revert_options
+async def redo(session: "Session", run_id: str | None, **options: Any) -> int:
+    """Return what the latest undo or rollback took."""
+    from takeback.control.cli.flows.revert import RevertFlow
+
+    return await RevertFlow(session, "redo", **options).redo(run_id)

@@ -1,0 +1,257 @@
+"""`takeback run`."""
+
+import os
+import re
+import signal
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import click
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.control.cli.options import FAILED, INTERRUPTED, command, not_empty, text_of
+
+if TYPE_CHECKING:
+    from takeback.contract.policy.settings import Policy
+    from takeback.control.cli.output.stored_output import Spool
+    from takeback.control.cli.session import Session
+    from takeback.control.client.local import LocalOperator
+    from takeback.store.runs.stored_run import RunSpec, StoredRun
+    from takeback.supervision.process.foreground import Front, Outcome
+
+OWN_FAILURE = 125
+_WORDS = "-- COMMAND... | --agent NAME PROMPT [-- AGENT_ARGS...]"
+
+
+def _run_id(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not (re.fullmatch(r"\S{1,200}", value) and value.isprintable()):
+        raise click.BadParameter("an id has 1 to 200 characters, none of them a space or a control code.")
+    return value
+
+
+@command(
+    "run",
+    "takeback run -- ./migrate.sh --all",
+    "takeback run --retry-safe --detach -- make release",
+    'takeback run --agent claude "Make the tests pass"',
+    'takeback run --agent codex --model gpt-5.5 "Update the docs" -- --sandbox read-only',
+    failure=OWN_FAILURE,
+    context_settings={"allow_interspersed_args": False},
+)
+@click.option("--id", "run_id", metavar="ID", callback=_run_id, help="The run's id, which is its Workflow ID.")
+@click.option("--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, this one.")
+@click.option("--policy", "policy_file", metavar="FILE", help="A policy, on top of your own and the workspace's.")
+@click.option("--retry-safe", is_flag=True, help="Running the command again cannot repeat a side effect.")
+@click.option(
+    "--movable", is_flag=True, help="If this machine is lost, another worker may go on from the shared store."
+)
+@click.option("--detach", is_flag=True, help="Print the run's id and return. The command gets no input.")
+@click.option("--agent", metavar="NAME", callback=not_empty, help="claude, codex, gemini, opencode, or your own.")
+@click.option("--model", metavar="M", callback=not_empty, help="The agent's model.")
+@click.argument("words", nargs=-1, required=True, metavar=_WORDS, type=click.UNPROCESSED)
+def run(
+    session: "Session",
+    run_id: str | None,
+    workspace: str | None,
+    policy_file: str | None,
+    retry_safe: bool,
+    movable: bool,
+    detach: bool,
+    agent: str | None,
+    model: str | None,
+    words: tuple[str, ...],
+) -> int:
+    """Run a command or an agent, so that its changes can be taken back.
+
+    The command gets your environment, folder and terminal, and its exit status is passed on (125 is a
+    failure of takeback's own). Ctrl-C cancels it. Closing the terminal does not.
+
+    An agent is kept going through limits, crashes and hangs, and each of its tool calls can be undone
+    by itself. With - as PROMPT, standard input is read.
+    """
+    from takeback.control import movable_runs
+    from takeback.control.runs import start as starting
+    from takeback.control.runs import targets
+    from takeback.store.policy_files import load_policy
+    from takeback.store.runs.stored_run import Job
+
+    if agent and words[1:2] not in ((), ("--",)):
+        raise click.UsageError("Give one PROMPT, in quotes, after takeback's flags. The agent's own follow after --.")
+    if model and not agent:
+        raise click.UsageError("--model needs --agent.")
+    screen = session.screen
+    screen.aside = not detach
+    root = starting.workspace_at(workspace or session.here)
+    policy = load_policy(root, policy_file)
+    if agent:
+        job = Job(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
+        spec, ways = starting.agent_spec(root, job, policy, run_id, retry_safe), targets.targets_of(job.agents, model)
+    else:
+        spec, ways = starting.command_spec(root, list(words), policy, run_id, retry_safe), []
+    if movable or policy.store.movable or "movable" in policy.store.unusable:
+        movable = movable_runs.is_to_be_movable(policy, movable, session.services.target.embedded)
+    stored, front, told = _set_up(session, spec, policy, targets.supervised(policy, ways), detach, movable)
+    if detach:
+        front.go()
+        screen.result({"runId": spec.run_id, "workflowId": spec.run_id, **told})
+        screen.line(spec.run_id)
+        screen.note(f"Follow it with `takeback output --follow{session.flag_for(spec.run_id)}`.")
+        return 0
+    status = (_attend_agent if agent else _attend_command)(session, stored, front, told)
+    if status == INTERRUPTED and os.isatty(2) and os.getsid(0) != os.getpid():
+        # A shell stops its loop or script only if the command really died of Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return status
+
+
+def _set_up(
+    session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
+) -> tuple["StoredRun", "Front", Json]:
+    """Everything up to the word to go. Also returns what the person has been told."""
+    from takeback.contract.text import printable, secrets_in
+    from takeback.control import movable_runs
+    from takeback.control.cli.session import signed
+    from takeback.control.runs import start as starting
+    from takeback.control.runs import targets
+    from takeback.supervision.process.foreground import Front
+    from takeback.supervision.process.quoted_prompts import quote_in
+
+    async def start() -> None:
+        async with session.connect(apply_tracing=True) as operator:
+            # A mistyped key or prefix makes a team of one, which would show only when the machine is lost.
+            if movable and not await operator.has_other_workers(movable_runs.placed(stored)["pool"]):
+                screen.warn(movable_runs.NO_TAKER)
+            await operator.start(stored, policy.recovery, supervised=supervised)
+        stored.enlist()
+
+    screen, told = session.screen, {}
+    with (
+        starting.new_run(session.home, spec) as stored,
+        movable_runs.shared(stored, policy) if movable else nullcontext(),
+    ):
+        if spec.job:
+            quote_in(stored.output, signed(None).get("by"), spec.job.task, secrets_in(spec.environment))
+            told["permissions"] = starting.plan_first_launch(stored, supervised["targets"][0])
+            screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
+            for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
+                screen.warn(gap)
+        front = Front(stored, detach or spec.job is not None)
+        try:
+            with screen.progress() as progress:
+                notices = starting.take_first_snapshot(stored, policy, progress)
+            # Where a program reads stderr, a line that only names the workspace would be noise.
+            if (protected := starting.protected_by(stored)) != printable(spec.workspace) or os.isatty(2):
+                screen.note(("takeback: ", "bold"), f"Protected: {protected}.")
+            for notice in notices:
+                screen.warn(notice)
+            if movable:
+                for hindrance in movable_runs.hindrances(stored):
+                    screen.warn(hindrance)
+                movable_runs.upload_start(stored)
+            import asyncio
+
+            asyncio.run(start())
+        except BaseException:
+            front.abandon()
+            raise
+    return stored, front, {"notices": notices, **told}
+
+
+def _attend_command(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+    with session.screen.progress() as progress:
+        outcome = front.attend(progress)
+    status = _report(session, stored, outcome, told)
+    if outcome.output_lost:
+        reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
+        raise TakebackError("output_lost", reason)
+    return status
+
+
+def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+    from takeback.control.cli.output.stored_output import Spool
+
+    after_the_task = Spool(stored.output, session.screen, from_end=True)
+    return _follow(session, stored, after_the_task, told, front)
+
+
+def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Front | None" = None) -> int:
+    import asyncio
+
+    from takeback.control.cli.flows.follow import Follower
+    from takeback.control.cli.flows.waits import Narrator
+
+    narrator = Narrator(session, stored.spec.run_id, told.get("permissions"))
+    follower = Follower(session, stored, spool, narrator)
+    status = asyncio.run(follower.follow(front))
+    _show_end(session, stored, status, told["notices"])
+    if status["agent"]["status"] == "finished":
+        return 0
+    return INTERRUPTED if follower.interrupted else status["agent"]["exitCode"] or FAILED
+
+
+def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: Json) -> int:
+    import asyncio
+
+    from takeback.control.cli.output.stored_output import Spool
+    from takeback.store.deletion import check_run_is_stored
+
+    screen, run_id = session.screen, stored.spec.run_id
+    check_run_is_stored(stored)
+    if outcome.error:
+        reason = (
+            f"The command ended, but its changes are not recorded yet. {outcome.error.reason} Takeback keeps trying."
+        )
+        raise TakebackError(outcome.error.code, reason)
+
+    later_output = Spool(stored.output, screen, from_end=True)
+
+    async def final_status() -> Json:
+        async with session.connect() as operator:
+            return await wait_for_end(operator, run_id)
+
+    try:
+        status = asyncio.run(final_status())
+    except TakebackError as error:
+        if outcome.exit_code is None:
+            raise
+        screen.warn(f"The command's end is recorded, and run {run_id} will learn of it later. {error.reason}")
+        return outcome.exit_code
+    if status["restarts"]:
+        return _follow(session, stored, later_output, told)
+    _show_end(session, stored, status, told["notices"])
+    if outcome.exit_code is not None:
+        return outcome.exit_code
+    return INTERRUPTED if outcome.interrupted else OWN_FAILURE
+
+
+def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[str]) -> None:
+    from takeback.control.cli.flows.seen_events import Shown
+    from takeback.control.cli.output.run import show_end_of_launch
+
+    Shown(session.home).note(status)
+    session.screen.result(status)
+    if not _errors_go_into(stored.spec.workspace):
+        for notice in status["notices"]:
+            if notice not in told:
+                session.screen.warn(notice)
+        show_end_of_launch(session.screen, status, session.flag_for(stored.spec.run_id))
+
+
+def _errors_go_into(workspace: str) -> bool:
+    """Words added to a file there would count as a later edit, and make the action stuck."""
+    return os.path.realpath("/dev/fd/2").startswith(workspace + "/")
+
+
+async def wait_for_end(operator: "LocalOperator", run_id: str) -> Json:
+    """Until the first launch has ended, and whatever the policy does about that is done."""
+    from takeback.control.client.operator import polling
+
+    async for _ in polling():
+        status = await operator.status(run_id)
+        agent = status["agent"]
+        ended = agent["status"] in ("stopped", "finished") and not status["pending"]
+        if ended or agent["launch"] > 1 or status["restarts"] or status["closed"]:
+            break
+    return status

@@ -1,0 +1,1 @@
+"""`takeback demo`: its project, its services and its tour."""

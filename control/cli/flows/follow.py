@@ -1,0 +1,109 @@
+"""Staying with a run through its launches and waits, until it finishes or escalates."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.control.cli.flows.seen_events import Shown
+from takeback.control.cli.flows.waits import Narrator, countdown
+from takeback.control.cli.output.stored_output import Spool
+from takeback.control.cli.session import Session, signed
+from takeback.control.client.local import LocalOperator
+from takeback.control.client.operator import polling
+from takeback.store.deletion import check_run_is_stored
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.process.foreground import Front
+from takeback.supervision.process.launch import is_over
+
+_AWAY = ("unreachable", "no_worker", "server_failed", "worker_failed")
+_BUSY_POLL, _QUIET_POLL = 0.02, 0.25
+_TRY_AGAIN_AFTER = 2.0
+
+
+@dataclass
+class Follower:
+    session: Session
+    run: StoredRun
+    spool: Spool | None
+    narrator: Narrator | None = None
+    """With one, it is in charge of the run, which Ctrl-C cancels. Otherwise it only shows the output."""
+    shown: Shown | None = None
+    """With one, what the output has led up to counts as seen."""
+    interrupted: bool = False
+    _cancel_sent: bool = False
+
+    async def follow(self, front: Front | None = None) -> Json:
+        """Temporal is asked only between launches, so a launch does not need it."""
+        if self.narrator:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
+        if front:
+            front.go()  # Only now, so that no Ctrl-C can leave it running.
+        warned = False
+        while True:
+            await self._until_launch_ends()
+            try:
+                async with self.session.connect() as operator:
+                    if status := await self._until_next_launch(operator):
+                        return status
+            except TakebackError as error:
+                if error.code not in _AWAY or self.interrupted or not self.narrator:
+                    raise
+                if not warned:
+                    self.session.screen.warn(f"{error.reason} The run goes on when it is back.")
+                warned = True
+                await asyncio.sleep(_TRY_AGAIN_AFTER)
+
+    def _interrupt(self, number: int) -> None:
+        """The supervisor is told directly, which works without Temporal too."""
+        self.interrupted = True
+        head = self.run.recorder.head()
+        if head.phase != "ended" and head.supervisor and is_alive(head.supervisor):
+            with suppress(ProcessLookupError):
+                os.kill(pid_of(head.supervisor), number)
+
+    async def _until_launch_ends(self) -> None:
+        pause, size, head = _BUSY_POLL, -1, self.run.recorder.head()
+        while True:
+            check_run_is_stored(self.run)
+            if (grown := self.run.recorder.path.stat().st_size) != size:
+                size, head, pause = grown, self.run.recorder.head(), _BUSY_POLL
+            over = is_over(head) or not is_alive(head.supervisor)
+            if self.spool and self.spool.print_more(last=over):
+                pause = _BUSY_POLL
+            if over or (self.interrupted and not self._cancel_sent and not is_alive(head.process)):
+                return
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _QUIET_POLL)
+
+    async def _until_next_launch(self, operator: LocalOperator) -> Json | None:
+        """Returns the status if there will be none."""
+        run_id, screen = self.run.spec.run_id, self.session.screen
+        with screen.ticker() as tick:
+            async for _ in polling(slowest=1.0):
+                check_run_is_stored(self.run)
+                status = await operator.status(run_id)
+                agent, head = status["agent"], self.run.recorder.head()
+                if self.shown and self.spool:
+                    self.spool.print_more()  # A whole launch may have passed since the last status.
+                    self.shown.note(status)
+                if status["closed"] or (agent["status"] in ("stopped", "finished") and not status["pending"]):
+                    if self.spool:
+                        self.spool.print_more(last=True)
+                    return status
+                if self.interrupted and not self._cancel_sent:
+                    self._cancel_sent = True
+                    with suppress(TakebackError):
+                        await operator.request(run_id, "cancel", signed("Interrupted at its terminal."))
+                    continue
+                if self.narrator:
+                    self.narrator.tell(status)
+                    tick(countdown(status.get("wait")))
+                if agent["status"] == "running" and head.phase != "ended" and is_alive(head.supervisor):
+                    break
+        return None

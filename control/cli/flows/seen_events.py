@@ -1,0 +1,135 @@
+"""What a sender has seen of a run's failures and questions, and so what a command with no flag can mean.
+
+Nobody can mean what they have not seen. So a retry or an answer names what was shown to its sender, or else what is
+open now, unless it is likely that they were thinking of an earlier one.
+"""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.event_ids import NO_QUESTION
+from takeback.contract.json_type import Json
+from takeback.control.cli.session import signed
+from takeback.store.home import Home
+from takeback.store.system.atomic_files import locked, read_hint, write_json
+
+_MOST_KEPT = 800
+
+Subject = Literal["failure", "question"]
+SUBJECTS: tuple[Subject, ...] = ("failure", "question")
+
+
+class Shown:
+    """It keeps a sender's last look at each subject, for their terminal and for their name.
+
+    A look at a status has the id of what was `open`, and of the retry or answer that it came `after`. A look at the
+    output, which is read without Temporal, has only the time that it was taken `at`. Either is `pending` until the
+    sender has acted on it.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._file = home.services / "shown.json"
+        self._name = signed(None).get("by")
+
+    def note(self, status: Json, subjects: tuple[Subject, ...] = SUBJECTS) -> None:
+        """Remember what a status has open, in place of what was shown before."""
+        question = status.get("question")
+        ids = {"failure": status.get("failureId"), "question": question and question["id"]}
+        looks: dict[Subject, Json] = {}
+        for subject in subjects:
+            opened, act = ids[subject], _last_act(status, subject)
+            look = {"open": opened, "pending": bool(opened), "after": act and act["id"]}
+            looks[subject] = {**look, "startedAt": status.get("startedAt")} if opened or act else {}
+        self._write(status["runId"], looks)
+
+    def note_output(self, run_id: str, at: datetime, has_ended: bool) -> None:
+        """Remember that the output was read. That of a launch which still runs shows no failure yet."""
+        look = {"at": at.isoformat(), "pending": True}
+        self._write(run_id, dict.fromkeys(SUBJECTS if has_ended else ("question",), look))
+
+    def settle(self, run_id: str, subject: Subject) -> None:
+        """The sender has dealt with what they saw, so their next command is not about that."""
+        if look := self._read(run_id, subject):
+            self._write(run_id, {subject: {**look, "pending": False}})
+
+    def failure_meant(self, status: Json, started: datetime) -> str | None:
+        """The `ifFailure` of a retry whose command was started at that time."""
+        if not (status["failure"] and status.get("failureId")):
+            return None
+        look, retry = self._last_look(status, "failure"), _last_act(status, "failure")
+        if retry and status["attempts"] and _is_since(status["failedAt"], started):
+            raise _overtaken(retry, status)
+        if look.get("pending") and look.get("open"):
+            return str(look["open"])
+        if retry and status["state"] != "retrying" and self._has_missed(retry, look):
+            raise _overtaken(retry, status)
+        return str(status["failureId"])
+
+    def question_meant(self, status: Json, started: datetime) -> str:
+        """The `ifQuestion` of a message whose command was started at that time."""
+        look, answer = self._last_look(status, "question"), _last_act(status, "question")
+        if look.get("pending") and look.get("open"):
+            return str(look["open"])
+        if answer and (_is_since(answer["at"], started) or self._has_missed(answer, look)):
+            return str(answer["id"])
+        return str(status["question"]["id"]) if status["question"] else NO_QUESTION
+
+    def _has_missed(self, act: Json, look: Json) -> bool:
+        """Whether the sender may still mean what this retry or answer has dealt with."""
+        if "at" in look:
+            has_seen = datetime.fromisoformat(act["at"]) <= datetime.fromisoformat(look["at"])
+        else:
+            has_seen = look.get("after") == act["id"]
+        # With no look pending, they may have read it on the page or in a notification, before the other person acted.
+        return not has_seen and bool(look.get("pending") or act["by"] != self._name)
+
+    def _last_look(self, status: Json, subject: Subject) -> Json:
+        """A run's id can be used again, so a look may have been at another run."""
+        look = self._read(status["runId"], subject)
+        if "at" in look:
+            is_same_run = datetime.fromisoformat(look["at"]) >= datetime.fromisoformat(status["startedAt"])
+        else:
+            is_same_run = look.get("startedAt") == status["startedAt"]
+        return look if is_same_run else {}
+
+    def _keys(self, run_id: str, subject: Subject) -> list[str]:
+        """The commands of one terminal share a session. Over ssh or from cron, they share only the name."""
+        return [f"{subject} {self._name} {session} {run_id}" for session in (os.getsid(0), "anywhere")]
+
+    def _read(self, run_id: str, subject: Subject) -> Json:
+        kept = read_hint(self._file) or {}
+        return next((kept[key] for key in self._keys(run_id, subject) if key in kept), {})
+
+    def _write(self, run_id: str, looks: dict[Subject, Json]) -> None:
+        changes = {key: look for subject, look in looks.items() for key in self._keys(run_id, subject)}
+        kept = read_hint(self._file) or {}
+        if all(kept.get(key, {}) == look for key, look in changes.items()):
+            return
+        with suppress(OSError), locked(self._file.with_suffix(".lock")):  # A full disk must not hide a status.
+            others = [(key, look) for key, look in (read_hint(self._file) or {}).items() if key not in changes]
+            entries = [(key, look) for key, look in (*others, *changes.items()) if look]
+            write_json(self._file, dict(entries[-_MOST_KEPT:]), durable=False)
+
+
+def _last_act(status: Json, subject: Subject) -> Json | None:
+    """The latest retry, or the latest answer, which is known by its question's id."""
+    if subject == "question":
+        answer = status.get("lastAnswer")
+        return {"id": answer["question"], "by": answer["by"], "at": answer["at"]} if answer else None
+    retries: list[Json] = [request for request in status.get("requests", ()) if request["command"] == "retry"]
+    if not retries and status.get("attempts") and status.get("failedAt"):  # A status has only the newest requests.
+        return {"id": status["failureId"], "by": None, "at": status["failedAt"]}
+    return retries[-1] if retries else None
+
+
+def _overtaken(retry: Json, status: Json) -> TakebackError:
+    reason = f"{retry['by'] or 'Someone'} has already retried, and the run has failed again."
+    return TakebackError("stale_failure", reason, status["can"])
+
+
+def _is_since(at: str, started: datetime) -> bool:
+    """Whether something happened while this command ran. A time in the future is from a clock that tells nothing."""
+    return started < datetime.fromisoformat(at) <= datetime.now(UTC)

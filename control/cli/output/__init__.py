@@ -1,0 +1,1 @@
+"""Printing runs, diffs and results in a terminal."""

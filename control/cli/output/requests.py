@@ -1,0 +1,32 @@
+"""Who asked a run for what, in words."""
+
+from takeback.contract.json_type import Json
+from takeback.control.cli.output.screen import Piece
+
+_VERBS = {
+    "undo": "asked for an undo",
+    "rollback": "asked for a rollback",
+    "redo": "asked for a redo",
+    "retry": "retried",
+    "takeover": "took over",
+    "hand-back": "handed back",
+    "resume": "resumed",
+    "checkpoint": "set a checkpoint",
+    "cancel": "cancelled",
+    "close": "closed the run",
+}
+
+
+def request_in_words(request: Json) -> list[Piece]:
+    """Such as `dana took over (reason: wrong branch)`."""
+    who = "the agent" if request["actor"] == "agent" else request["by"] or "someone"
+    what = _message_in_words(request) if request["command"] == "message" else _VERBS[request["command"]]
+    forced = ", with force" if request["forced"] else ""
+    why = f" (reason: {request['reason']})" if request["reason"] else ""
+    return [(who, "bold"), f" {what}{forced}{why}"]
+
+
+def _message_in_words(request: Json) -> str:
+    if not request["text"]:
+        return f"switched auto-run {'on' if request['autoRun'] else 'off'}"
+    return f"{'answered' if request['question'] else 'wrote'}: {request['text']}"

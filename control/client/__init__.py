@@ -1,0 +1,1 @@
+"""`Operator`, the Python client through which the command line, the console and MCP reach a run."""

@@ -1,0 +1,150 @@
+"""Taking secrets out of a request before it is sent, because Temporal records a payload exactly as it arrives.
+
+Free text is redacted. A message must reach the agent as it was typed, so its text goes into the run's store, and the
+payload has a reference and a redacted preview.
+"""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.contract.model.message_preview import preview
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, REDACTED, clean, redact, secrets_in
+from takeback.store.home import Home
+from takeback.store.runs.messages import MessageTexts
+
+if TYPE_CHECKING:
+    from takeback.store.runs.stored_run import StoredRun
+
+_MATCHED_EXACTLY = ("requestId", "ifFailure", "ifQuestion", "paths")
+_LABELS = ("by", "label", "to", "action", "kind", "id")
+_TYPED_BY_PEOPLE = ("text", "reason", "label", "to", "result")
+_NOT_FROM_HERE = (
+    "The message seems to hold a secret, and the run's store is not on this machine, so Temporal's history would keep "
+    "it as typed. Nothing was sent. Send it from the run's machine and home, or leave the secret out."
+)
+
+
+class OutgoingRequest:
+    """One request's payload. It is made once, however often it has to be sent."""
+
+    def __init__(self, command: names.Command, fields: Json, home: Home | None, codec: PayloadCodec | None) -> None:
+        self._command = command
+        self._fields = fields
+        self._home = home
+        self._codec = codec
+        self._payload: Json | None = None
+        self._kept: tuple[MessageTexts, str] | None = None
+
+    @property
+    def status_query(self) -> Json | None:
+        """What to ask of the status for `payload`. Only the overview has the key of the run's folder."""
+        return {"overview": True} if any(name in self._fields for name in _TYPED_BY_PEOPLE) else None
+
+    async def payload(self, status: Json) -> Json:
+        if self._payload is None:
+            self._payload = await self._make_payload(status)
+        return self._payload
+
+    def discard_text(self) -> None:
+        """Remove the stored text of a message that the run has not taken."""
+        if self._kept:
+            texts, ref = self._kept
+            texts.discard(ref)
+            self._kept = None
+
+    async def _make_payload(self, status: Json) -> Json:
+        run = self._run_in_store(status)
+        secrets = secrets_in(os.environ)
+        if run:
+            from takeback.store.secrets.run_secrets import all_secrets
+
+            secrets += await asyncio.to_thread(all_secrets, run)
+        # A workflow's code gets the result of a hand-back as data. Any other run only quotes it.
+        exact = (*_MATCHED_EXACTLY, "result") if status.get("inWorkflow") else _MATCHED_EXACTLY
+        payload = {
+            name: value if name in exact else _cleaned(value, _limit_of(name), secrets)
+            for name, value in self._fields.items()
+        }
+        text = self._fields.get("text")
+        has_conversation = "name" in status["agent"]
+        if self._command == "message" and isinstance(text, str) and has_conversation:
+            payload |= await self._message_fields(text, run, secrets)
+        return payload
+
+    async def _message_fields(self, text: str, run: "StoredRun | None", secrets: list[str]) -> Json:
+        if run and text.strip() and (ref := await asyncio.to_thread(self._keep, run, text)):
+            return {"text": preview(text, secrets), "stored": {"ref": ref, "length": len(text)}}
+        if redact(text, secrets) != text and not await self._encrypts():
+            raise TakebackError("secret_in_message", _NOT_FROM_HERE)
+        return {"text": text}
+
+    def _keep(self, run: "StoredRun", text: str) -> str | None:
+        """Store a text where the run's next launch will find it. None if the run has just left this machine."""
+        from takeback.control.movable_runs import can_move
+
+        texts = MessageTexts(run.folder)
+        ref = texts.keep(text)
+        self._kept = (texts, ref)
+        if can_move(run):
+            from takeback.activities.movable_runs import upload
+
+            try:
+                upload(run)  # First, so that whichever machine takes the run has every text that its queue names.
+            except TakebackError as error:
+                if error.code != names.MOVED_AWAY:
+                    raise
+                self.discard_text()
+                return None
+        return ref
+
+    def _run_in_store(self, status: Json) -> "StoredRun | None":
+        """The run's folder, if this machine has the run now."""
+        if "overview" not in status or status["inWorkflow"]:
+            return None
+        from takeback.store.runs.stored_run import StoredRun
+
+        with suppress(TakebackError, OSError):
+            home = self._home or Home.locate()
+            if not (home.path / "store").is_dir():
+                return None  # Looking further would set a home up.
+            if "machine" in status and status["machine"]["id"] != home.id:
+                return None
+            run = StoredRun(home, status["overview"]["key"])
+            return run if run.spec.run_id == status["runId"] else None
+        return None
+
+    async def _encrypts(self) -> bool:
+        """Whether the client encrypts payloads with takeback's keys. Any other codec may only compress them."""
+        encoded = await self._codec.encode([Payload()]) if self._codec else []
+        return any(each.metadata.get("encoding") == names.ENCRYPTED_ENCODING for each in encoded)
+
+
+def _limit_of(field: str) -> int:
+    return LABEL_LIMIT if field in _LABELS else MESSAGE_LIMIT
+
+
+def _cleaned(value: Any, limit: int, secrets: list[str]) -> Any:
+    """A field with each text in it cleaned. A misspelt field is refused, but only after it is in the history."""
+    if isinstance(value, str):
+        return clean(value, limit, secrets)
+    if isinstance(value, list):
+        return [_cleaned(item, limit, secrets) for item in value]
+    if isinstance(value, dict):
+        return {key: _cleaned_entry(key, item, limit, secrets) for key, item in value.items()}
+    return value
+
+
+def _cleaned_entry(key: str, value: Any, limit: int, secrets: list[str]) -> Any:
+    """In an object, it is the key that may tell that its value is a secret."""
+    cleaned = _cleaned(value, limit, secrets)
+    assignment = f"{key}={cleaned}"
+    is_secret = isinstance(cleaned, str | int) and redact(assignment) != assignment
+    return REDACTED if is_secret else cleaned

@@ -1,0 +1,269 @@
+"""Making the result of a revert, from the run's events and journal and from the records in its store."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
+from takeback.contract.models import Event, Json
+from takeback.contract.rules.revert import found_databases, schema_gap, selection
+from takeback.contract.text import printable, some
+from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction, Written
+from takeback.control.preview.base import RunCopy
+from takeback.control.preview.factory import copy_of
+from takeback.control.preview.store_run import Replica
+from takeback.effects.tracking.revert_records import MoveRecord, combined
+from takeback.store.home import Home
+
+if TYPE_CHECKING:
+    from takeback.control.client.local import LocalOperator
+
+MOST_TRIED_WITH_FORCE = 20
+"""Each stuck action takes two more plans to tell whether force would help."""
+
+
+async def await_result(operator: "LocalOperator", run_id: str, event_id: str) -> RevertResult:
+    """Wait for the end of the revert that this event requested."""
+    confirmation = await operator.outcome(run_id, event_id)
+    return await asyncio.to_thread(result_in, await operator.state(run_id), operator.services.home, confirmation)
+
+
+def result_in(state: Json, home: Home, confirmation: Json, for_viewer: bool = False) -> RevertResult:
+    """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
+    try:
+        with copy_of(state, home, for_viewer) as copy:
+            return result_of(copy, confirmation)
+    except (TakebackError, OSError) as error:
+        place = (copy := RunCopy(state)).state.place
+        is_elsewhere = isinstance(error, TakebackError) and error.code == "not_local" and place
+        why = f"is on {place.name}" if is_elsewhere and place else f"cannot be read ({error})"
+        return result_of(copy, confirmation, printable(f"The run's store {why}, so the files are not listed here."))
+
+
+def is_result_of_revert(event: Json) -> bool:
+    return "reverted" in event["payload"] or "redone" in event["payload"]
+
+
+def result_of(copy: RunCopy, confirmation: Json, unlisted: str | None = None) -> RevertResult:
+    """`copy` is of the run at any time after the `confirmation`, which is an event."""
+    return _Revert(copy, Event.model_validate(confirmation)).result(unlisted)
+
+
+def _id_of(step: Json, part: Literal["takenId", "failedId"]) -> str:
+    """Of what was taken or what failed. It is the action's own unless the step has split it."""
+    return str(step.get(part, step["actionId"]))
+
+
+@dataclass
+class _Revert:
+    copy: RunCopy
+    confirmation: Event
+
+    def result(self, unlisted: str | None) -> RevertResult:
+        state, outcome = self.copy.state, self.confirmation.payload
+        moved, stays = self._moved_ids, self._stays()
+        moved_count = outcome.get(f"{self._moved_key}Count", len(moved))
+        failed_count = max(len(stays), outcome.get("failedCount", 0))
+        if moved_count > len(moved) or failed_count > len(stays) or not self._actions.keys() >= set(moved):
+            unlisted = unlisted or "The run no longer holds the details of its older actions."
+        actions = [self._described(action) for action in map(self._action, moved) if not action.empty]
+        if any(each.kind == names.FILES_KIND and each.id not in self._records for each in actions):
+            unlisted = unlisted or "The files of some actions were not recorded, so they are not listed."
+        net = combined(self._records.values())
+        return RevertResult(
+            **dict(net.written(self._workspace, every_folder=True) if net else Written()),
+            run_id=state.setup.run_id,
+            event_id=self.confirmation.correlation_id or "",
+            command=self._command,
+            state=state.state,
+            forced=bool(self._request.get("forced")),
+            complete=not failed_count,
+            checkpoint=self._target.public() if self._target and not failed_count and self._is_back() else None,
+            actions=actions,
+            stays=stays,
+            found_undo=found_databases.undo_for(self._journal, (self._action(stuck.id) for stuck in stays)),
+            migrations_left=[] if self._command == "redo" else schema_gap.migrations_left(self._journal, set(moved)),
+            notes=self._notes(),
+            unlisted=unlisted,
+            moved_ids=moved,
+            moved_count=moved_count,
+            failed_count=failed_count,
+        )
+
+    @property
+    def _command(self) -> Literal["undo", "rollback", "redo"]:
+        recovery = self.confirmation.payload.get("recovery")
+        return "rollback" if recovery == "restore" else "undo" if recovery else "redo"
+
+    @property
+    def _moved_key(self) -> str:
+        return "redone" if self._command == "redo" else "reverted"
+
+    @property
+    def _workspace(self) -> str:
+        return self.copy.workspace.path if isinstance(self.copy, Replica) else ""
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        return self.copy.events_from(self.confirmation.correlation_id or "")
+
+    @property
+    def _request(self) -> Json:
+        return next((each.payload for each in self._events[:1] if each.id == self.confirmation.correlation_id), {})
+
+    @cached_property
+    def _steps(self) -> list[Json]:
+        request = self.confirmation.correlation_id
+        return [event.payload for event in self._events if event.payload.get("requestEventId") == request]
+
+    def _steps_by(self, part: Literal["takenId", "failedId"]) -> dict[str, Json]:
+        return {_id_of(step, part): step for step in self._steps}
+
+    @cached_property
+    def _journal(self) -> Journal:
+        """With the sealed part, if the revert concerns that."""
+        journal, outcome = self.copy.state.journal, self.confirmation.payload
+        named = {*outcome[self._moved_key], *outcome["failed"]}
+        is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
+        if is_long or journal.by_id(outcome.get("checkpointId", journal.base)) is None:
+            self.copy.unseal_all()
+        return journal
+
+    @cached_property
+    def _actions(self) -> dict[str, Action]:
+        return {action.id: action for action in self._journal.actions}
+
+    def _action(self, id: str) -> Action:
+        label = "older actions" if id == OLDER_ITEM else ""
+        return self._actions.get(id) or Action(id=id, label=label, kind="", position=-1, started_at="")
+
+    @cached_property
+    def _target(self) -> Checkpoint | None:
+        return self._journal.by_id(self.confirmation.payload["checkpointId"]) if self._command == "rollback" else None
+
+    @property
+    def _turn(self) -> str | None:
+        """The conversation whose turn a rollback took."""
+        return self._target.conversation if self._target else None
+
+    @cached_property
+    def _moved_ids(self) -> list[str]:
+        """A long revert's confirmation names only the first, and its steps have the others."""
+        outcome = self.confirmation.payload
+        ids: list[str] = outcome[self._moved_key]
+        if "failedCount" not in outcome:
+            return ids
+        taken = [_id_of(step, "takenId") for step in self._steps if step["ok"] or "takenId" in step]
+        status = "done" if self._command == "redo" else "reverted"
+        return list(dict.fromkeys([*ids, *(id for id in taken if self._action(id).status == status)]))
+
+    @cached_property
+    def _records(self) -> dict[str, MoveRecord]:
+        """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
+        if not isinstance(copy := self.copy, Replica):
+            return {}
+        steps = self._steps_by("takenId")
+        return {id: MoveRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
+
+    def _described(self, action: Action) -> MovedAction:
+        written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
+        summary = self._summary(action)
+        return MovedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
+
+    def _summary(self, action: Action) -> str | None:
+        return self._in_full(action).get("summary") or (action.effect.summary if action.effect else None)
+
+    def _in_full(self, action: Action) -> dict[str, str | None]:
+        return self.copy.in_full(action) if isinstance(self.copy, Replica) else {}
+
+    @cached_property
+    def _since_target(self) -> list[Action]:
+        """The actions between a rollback's checkpoint and its end, as they are now."""
+        if self._target is None:
+            return []
+        end, floor = datetime.fromisoformat(self.confirmation.at), self._target.position
+        later = [action for action in self._actions.values() if action.position >= floor]
+        return [a for a in later if a.status == "stuck" or (a.ended_at and datetime.fromisoformat(a.ended_at) <= end)]
+
+    def _stays(self) -> list[StuckAction]:
+        outcome, steps = self.confirmation.payload, self._steps_by("failedId")
+        problems = {each["actionId"]: each["problem"] for each in outcome.get("problems", ())}
+        problems |= {id: step["problem"] for id, step in steps.items() if step["problem"]}
+        untried = [a.id for a in self._since_target if a.status == "stuck" and a.goes_with(self._turn)]
+        ids = dict.fromkeys([*outcome["failed"], *(id for id, step in steps.items() if not step["ok"]), *untried])
+        stays: list[StuckAction] = []
+        for action in map(self._action, ids):
+            step = steps.get(action.id)
+            record = self._records.get(_id_of(step, "takenId")) if step else None
+            problem = self._in_full(action).get("problem") or problems.get(action.id) or action.problem
+            stuck = StuckAction(
+                id=action.id,
+                label=action.label,
+                kind=action.kind,
+                problem=problem or "Its reversal failed.",
+                paths=record.stuck_paths(self._workspace) if record else [],
+                irreversible=not action.reversible,
+                force_helps=action.needs_force,
+                needs_force=action.needs_force,
+                summary=self._summary(action),
+            )
+            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
+                stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
+            stays.append(stuck)
+        for action in self._made_meanwhile():
+            problem = "The agent did this while the rollback was under way."
+            stays.append(StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem))
+        for action in selection.shared(self._journal, self._target) if self._target else ():
+            problem = selection.why_shared_stays(action)
+            stays.append(
+                StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem, irreversible=True)
+            )
+        return stays
+
+    def _made_meanwhile(self) -> list[Action]:
+        """Nothing stops a conversation's call that was open when the rollback began."""
+        if self.copy.state.setup.kind != "conversation" or not self._events:
+            return []
+        asked = datetime.fromisoformat(self._events[0].at)
+        done = (a for a in self._since_target if a.status == "done" and a.in_effect and a.goes_with(self._turn))
+        return [action for action in done if datetime.fromisoformat(action.started_at) > asked]
+
+    def _is_back(self) -> bool:
+        assert self._target
+        is_passed = self._journal.gap_before(self._target) is not None
+        return not is_passed and not any(action.in_effect for action in self._since_target)
+
+    def _notes(self) -> list[str]:
+        steps = self._steps_by("takenId")
+        notes = [printable(note) for record in self._records.values() for note in record.notes]
+        sealed = {each["actionId"]: each for each in self.confirmation.payload.get("notes", ())}
+        for id, step in {**sealed, **steps}.items():
+            if step["note"] and id not in self._records:
+                note = self._in_full(action := self._action(id)).get("note") or step["note"]
+                notes.append(note if action.kind == names.FILES_KIND else f"{id}: {note}")
+        moved = list(map(self._action, self._moved_ids))
+        if audited := [action for action in moved if action.empty and action.effect and action.kind == "command"]:
+            labels = some(f"{action.id} {action.label}" for action in audited)
+            notes.append(f"With no undo command, what these did outside the workspace stays: {labels}.")
+        if self._command == "undo":
+            notes += self._rest_of_calls(moved)
+        if others := [a.id for a in self._since_target if a.in_effect and not a.may_be_of(self._turn)]:
+            notes.append(f"What another conversation did meanwhile stays: {some(others)}.")
+        if self._target and self._journal.gap_before(self._target):
+            notes.append(f"Changes from before {self._target.label} were undone earlier, and stay undone.")
+        return list(dict.fromkeys(notes))
+
+    def _rest_of_calls(self, moved: list[Action]) -> list[str]:
+        """One call leaves an action for its files, and then one for each tracked database, or for its command."""
+        calls = {action.call_id for action in moved}
+        return [
+            f"{part.id}, of the same call, stays in effect ({self._summary(part)}). "
+            f"`undo --action {part.id}{' --force' * part.found}` takes it."
+            for part in self._actions.values()
+            if part.call_id in calls and part.status == "done" and part.effect and part.kind != "command"
+            if not any(action.id.partition(".")[0] == part.id.partition(".")[0] for action in moved)
+        ]

@@ -1,0 +1,109 @@
+"""Who may use a home's console. Its owner has a token, and can give others their own."""
+
+import getpass
+import hashlib
+import hmac
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import LABEL_LIMIT, clean, printable
+from takeback.control.console.settings import TOKEN_VARIABLE
+from takeback.store.home import Home
+from takeback.store.system.atomic_files import locked, read_json, write_json
+
+Role = Literal["operator", "viewer"]
+SHORTEST_SECRET = 24
+
+
+@dataclass(frozen=True)
+class Person:
+    name: str
+    role: Role
+
+
+class People:
+    """The file is read at each request and while one waits, so that a token that is removed stops working at once."""
+
+    def __init__(self, home: Home) -> None:
+        self._file = home.services / "people.json"
+
+    def owners_token(self) -> str:
+        """One that is set in the environment takes the place of the stored one."""
+        given, found = secret_from(TOKEN_VARIABLE), read_json(self._file)
+        if given and not re.fullmatch(r"[\w.~+/=-]+", given, re.ASCII):  # It has to fit a link and a header as it is.
+            raise TakebackError("bad_settings", f"{TOKEN_VARIABLE} may have only letters, digits and . ~ + / = - _")
+        if found and given in (None, found["ownersToken"]):
+            return str(found["ownersToken"])
+        with self._changing() as people:
+            people["ownersToken"] = given or people["ownersToken"]
+            return str(people["ownersToken"])
+
+    def add(self, name: str, role: Role) -> str:
+        """A new token, in place of any that the name had. Only its digest is kept."""
+        if clean(name, LABEL_LIMIT) != name or name != name.strip():
+            raise TakebackError("bad_name", f"A name is one line of up to {LABEL_LIMIT} characters, with no secret.")
+        token = secrets.token_urlsafe(32)
+        with self._changing() as people:
+            if name == owners_name() and role == "operator":
+                people["ownersToken"] = token
+            else:
+                people["others"][name] = {"role": role, "digest": _digest(token)}
+        return token
+
+    def remove(self, name: str) -> None:
+        with self._changing() as people:
+            if people["others"].pop(name, None) is None:
+                if name == owners_name():
+                    reason = f"{name} owns this console. `takeback console --add-user {name}` replaces that link."
+                    raise TakebackError("unknown_user", reason)
+                known = ", ".join(people["others"]) or "nobody"
+                raise TakebackError("unknown_user", printable(f"{name} has no token. Those who have one: {known}."))
+
+    def with_token(self, token: str) -> Person | None:
+        if (people := read_json(self._file)) is None:
+            return None
+        digest, others = _digest(token), people["others"]
+        if hmac.compare_digest(digest, _digest(people["ownersToken"])):
+            return Person(owners_name(), "operator")
+        matching = (
+            Person(name, it["role"]) for name, it in others.items() if hmac.compare_digest(digest, it["digest"])
+        )
+        return next(matching, None)
+
+    def operators_digests(self) -> dict[str, str]:
+        """The digest of each operator's token, by name."""
+        if (people := read_json(self._file)) is None:
+            return {}
+        others = {name: it["digest"] for name, it in people["others"].items() if it["role"] == "operator"}
+        return {**others, owners_name(): _digest(people["ownersToken"])}
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Any]]:
+        with locked(self._file.with_suffix(".lock")):
+            people = read_json(self._file) or {"ownersToken": secrets.token_urlsafe(32), "others": {}}
+            yield people
+            write_json(self._file, people)
+
+
+def secret_from(variable: str) -> str | None:
+    secret = os.environ.get(variable, "").strip()
+    if secret and len(secret) < SHORTEST_SECRET:
+        raise TakebackError("bad_settings", f"{variable} needs at least {SHORTEST_SECRET} characters.")
+    return secret or None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def owners_name() -> str:
+    try:
+        return clean(getpass.getuser(), LABEL_LIMIT)
+    except (KeyError, OSError):
+        return "owner"

@@ -1,0 +1,41 @@
+"""A conversation's run counts only what its open calls change. The server knows best when one of its own is at work."""
+
+import time
+from contextlib import suppress
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.tracking.open_calls import NEVER, Hooked, OpenCall
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs.log import Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import own_id
+
+
+def begin(workspace: Workspace, log: Transaction, label: str, paths: list[str] | None = None) -> None:
+    """With no `paths`, it may write anywhere."""
+    if workspace.is_conversation(log.head):
+        state, server = Hooked.of(log.head), own_id()
+        state.calls.append(OpenCall(server, server, label, time.time_ns(), agent=server, paths=paths, until=NEVER))
+        state.save(log.head)
+        if log.head.snapshot is None:
+            workspace.start_counting(log)
+
+
+def end(workspace: Workspace, log: Transaction) -> None:
+    """After its changes have been recorded."""
+    if workspace.is_conversation(log.head):
+        state = Hooked.of(log.head)
+        state.calls = [call for call in state.calls if call.id != own_id()]
+        state.save(log.head)
+        if not (state.calls or state.background):
+            log.head.snapshot = None
+
+
+def abandon(run: StoredRun) -> None:
+    """Its changes could not be recorded now. The hooks will, and later ones must not pass for its own."""
+    with suppress(OSError, TakebackError), run.recorder.transaction() as log:
+        state = Hooked.of(log.head)
+        for call in state.calls:
+            if call.id == own_id():
+                call.until, call.outcome = time.time_ns(), "unknown"
+                state.save(log.head)

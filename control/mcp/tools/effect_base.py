@@ -1,0 +1,132 @@
+"""What the tools that act outside the workspace share: the gate, one true order, and saying what was journaled."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import takewhile
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.models import Json
+from takeback.contract.text import LABEL_LIMIT
+from takeback.control.mcp import call_tracking
+from takeback.control.mcp.call import Call
+from takeback.control.mcp.tools.base import Tool
+from takeback.control.mcp.tools.effect_process import effect_process
+from takeback.control.mcp.tools.effect_worker import Job
+from takeback.effects.base.recorder import RunLedger
+from takeback.effects.tracking import mcp_calls
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs import effect_log
+from takeback.store.runs.effect_log import StoredEffect, family_of
+from takeback.store.runs.stored_run import StoredRun
+from takeback.supervision.process import pause_for_revert
+
+DEFAULT_TIMEOUT = 60
+
+
+class EffectTool(Tool):
+    @abstractmethod
+    def work(self, call: Call) -> Callable[[], Json]:
+        """Return what the effect process is to call: a function of `effect_work`, with its arguments."""
+
+    @property
+    def time_limit(self) -> float:
+        return DEFAULT_TIMEOUT
+
+    @property
+    def files_label(self) -> str | None:
+        """For the files that it changes, if it may change any."""
+        return None
+
+    def doubt_about(self, stored: StoredEffect) -> str | None:
+        """Why an undo would not take all of it back, though the journal does not call it irreversible."""
+        return None
+
+    async def perform(self, call: Call) -> Json:
+        run = await call.run_to_change()
+        job = Job(run.home.path, run.key, self.work(call))
+        process = effect_process()
+        try:
+            with mcp_calls.in_flight(run) as is_asked_to_end:
+                opened = self._record_before(RunLedger(run))
+                first_batch = run.recorder.head().batch
+                try:
+                    return process.perform(job, call.turn.reasons_to_stop(self.time_limit, is_asked_to_end))
+                finally:
+                    self._account(call, run, _effects_of(process.id, run, first_batch), opened)
+        finally:
+            await call.announce_log(run)
+
+    def _account(self, call: Call, run: StoredRun, own: list[StoredEffect], opened: str | None) -> None:
+        """Record what the call has changed in the workspace, and say what was journaled."""
+        actions = [_told(stored, self.doubt_about(stored)) for stored in own]
+        call.journaled = _summed_up(actions)
+        try:
+            call.journaled = _summed_up([*actions, *self._record_after(run, opened)])
+        except (TakebackError, OSError) as error:
+            call_tracking.abandon(run)
+            call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
+
+    def _record_before(self, ledger: RunLedger) -> str | None:
+        """Its files get their place before the effect, so that an undo command finds them as they were left."""
+        workspace = Workspace(ledger.run)
+        with ledger.recorder.transaction() as log:
+            ledger.check_gate()
+            if ledger.run.attached:
+                workspace.catch_up(log)
+            else:
+                pause_for_revert.record_so_far(workspace, log)
+            label = ledger.clean(self.files_label or self.name, LABEL_LIMIT)
+            if self.files_label or log.head.databases:
+                call_tracking.begin(workspace, log, label)
+            if self.files_label and log.head.snapshot and log.head.action is None:
+                log.begin_action(label, names.FILES_KIND, self.name)
+                return log.head.action
+        return None
+
+    def _record_after(self, run: StoredRun, opened: str | None) -> list[Json]:
+        """What follows must not become part of an action that is older than the effect."""
+        with run.recorder.transaction() as log:
+            head, workspace = log.head, Workspace(run)
+            if head.gate == "open" and opened and head.action == opened:
+                workspace.cut(log)
+            elif head.gate == "open" and (head.action or head.databases or self.files_label):
+                pause_for_revert.split(workspace, log)
+            call_tracking.end(workspace, log)
+            ended = [(each["id"], each["effect"]) for each in log.entries if each["type"] == "ended" and each["effect"]]
+        return [
+            _told(effect_log.load(run.recorder, effect["ref"]))
+            if effect_log.is_outside(effect["ref"])
+            else {"id": id, "kind": names.FILES_KIND, "summary": effect["summary"], "reversible": True}
+            for id, effect in ended
+            if self.files_label or effect_log.is_outside(effect["ref"])
+        ]
+
+
+def _effects_of(process: str | None, run: StoredRun, after_batch: int) -> list[StoredEffect]:
+    """Return the effects that a process has begun since, oldest first. Those that it was killed in are ended."""
+    if run.recorder.head().effects:
+        with run.recorder.transaction() as log:
+            effect_log.end_orphans(run.recorder, log)
+    heads = takewhile(lambda head: head["batch"] > after_batch, (batch["head"] for batch in run.recorder.backwards()))
+    refs = [ref for head in [*heads][::-1] for ref, owner in head.get("effects", {}).items() if owner == process]
+    return [effect_log.load(run.recorder, ref) for ref in dict.fromkeys(refs)]
+
+
+def _told(stored: StoredEffect, doubt: str | None = None) -> Json:
+    told: Json = {"id": stored.id, "kind": family_of(stored.kind), "summary": stored.summary}
+    told |= {"outcome": stored.outcome, "reversible": True}
+    if why := (None if stored.empty else stored.irreversible) or doubt:
+        return {**told, "reversible": False, "why": why}
+    if stored.empty:
+        return {**told, "summary": "It changed nothing."}
+    if stored.due:
+        is_held = datetime.fromisoformat(stored.due) > datetime.now(UTC)
+        return {**told, "reversible": is_held, "reversibleUntil": stored.due}
+    return told
+
+
+def _summed_up(actions: list[Json]) -> Json:
+    first = actions[0]["id"] if actions else None
+    return {"actionId": first, "reversible": all(action["reversible"] for action in actions), "actions": actions}

@@ -1,0 +1,80 @@
+"""The effect process from the inside: `effect_worker JOBS LIFELINE`, each a file descriptor.
+
+It does one job after another. When its lifeline closes, because the server says so or has died, it interrupts the
+job, answers for it, and ends.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.json_type import Json
+from takeback.contract.text import MESSAGE_LIMIT, clean
+from takeback.control.mcp import results
+from takeback.control.mcp.secrets import known_secrets
+from takeback.effects.base.interruption import cancel_drivers
+from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.store.home import Home
+from takeback.store.runs.stored_run import StoredRun
+
+_LAST_SECONDS = 5
+
+
+class Job(NamedTuple):
+    home: Path
+    run_key: str
+    work: Callable[[], Json]
+
+
+class Answer(NamedTuple):
+    result: Json
+    failed: bool = False
+    """Then the result has the error's code and reason."""
+
+
+def serve(jobs: Connection, lifeline: int) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_interrupt_when_closed, args=(lifeline,), daemon=True).start()
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        while True:
+            jobs.send(tuple(_do(Job(*jobs.recv()))))
+
+
+def _do(job: Job) -> Answer:
+    run = StoredRun(Home(job.home), job.run_key)
+    ledger = RunLedger(run)
+    chosen.set(lambda: ledger)
+    with suppress(OSError):  # For relative paths, also in a database's URL.
+        os.chdir(run.spec.workspace)
+    try:
+        return Answer(results.fit(job.work(), known_secrets(run)))
+    except (TakebackError, OSError) as error:
+        cause = explain(error)
+    except Exception as error:  # A driver's or a service's own error.
+        cause = TakebackError(
+            "failed", clean(f"{type(error).__name__}: {error}", MESSAGE_LIMIT * 3, known_secrets(run))
+        )
+    return Answer({"code": cause.code, "reason": cause.reason}, failed=True)
+
+
+def _interrupt_when_closed(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    signal.alarm(_LAST_SECONDS)  # It ends the process, even with no server left to kill it.
+    while cancel_drivers():  # Again and again, since a cancel between two statements is lost.
+        time.sleep(0.05)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+if __name__ == "__main__":
+    descriptors = [int(word) for word in sys.argv[1:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    serve(Connection(descriptors[0]), descriptors[1])

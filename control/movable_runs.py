@@ -1,0 +1,101 @@
+"""Runs in a team: which machine has one, and making a new one movable."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.contract.policy.settings import Policy
+from takeback.contract.text import printable
+from takeback.store.home import Home
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.stored_run import StoredRun
+
+NO_TAKER = (
+    "No other worker that is up could take this run. Each needs the same [store] url and the same "
+    f"{names.STORE_KEY_VARIABLE}, from before it starts."
+)
+
+
+def placed(run: StoredRun) -> Json:
+    """In the shape of `contract.placement.Placed`."""
+    from takeback.store.machine_id import place_of
+
+    terms = Tenure(run.folder).terms
+    return {"place": place_of(run.home), "lease": run.spec.lease, "pool": terms and terms.pool}
+
+
+def check_here(state: Json, home: Home) -> None:
+    """A machine that a run has left may still have a copy, which is out of date."""
+    if place := _elsewhere(state, home):
+        run_id = state["setup"]["runId"]
+        reason = f"Run {run_id} has its files on {place['name']} (home {place['id']}). Use that machine and home."
+        if state["setup"]["placed"]["pool"] and not state["closed"]:
+            reason += " If it is gone, a request such as `takeback rollback --run ID --yes` has another worker take it."
+        raise TakebackError("not_local", printable(reason))
+
+
+def check_unmoved(state: Json, home: Home) -> None:
+    """Who names no run means the folder that they are in, and would take a revert elsewhere for one here."""
+    if place := _elsewhere(state, home):
+        run_id = state["setup"]["runId"]
+        reason = (
+            f"Run {run_id} has moved to {place['name']} (home {place['id']}), and works on its files there. "
+            f"Nothing was done. To send it a request from here, add --run {run_id}."
+        )
+        raise TakebackError("not_local", printable(reason))
+
+
+def _elsewhere(state: Json, home: Home) -> Json | None:
+    start = state["setup"].get("placed")
+    place = start and (state["whereabouts"]["movedTo"] or start["place"])
+    return place if place and place["id"] != home.id else None
+
+
+def can_move(run: StoredRun) -> bool:
+    return Tenure(run.folder).terms is not None
+
+
+def is_to_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
+    """The policy's wish applies only where it can: with the embedded server there is no other machine."""
+    if is_embedded and asked:
+        reason = "--movable needs a Temporal that other workers share. Set TEMPORAL_ADDRESS, or pass --address."
+        raise TakebackError("not_movable", reason)
+    if not is_embedded and not asked:
+        policy.store.require("movable")
+    return not is_embedded and (asked or policy.store.movable)
+
+
+@contextmanager
+def shared(run: StoredRun, policy: Policy) -> Iterator[None]:
+    """Takes the lease of a new run. If the run cannot be started, nothing of it stays in the bucket."""
+    from takeback.store.shared.uploader import SharedRun
+
+    made = SharedRun.create(run, policy.store)
+    try:
+        yield
+    except BaseException:
+        with suppress(TakebackError):
+            made.purge()
+        raise
+
+
+def hindrances(run: StoredRun) -> Iterator[str]:
+    """Said at the start, since a move is refused only when it is needed."""
+    from takeback.effects.files.git.layout import why_not_portable
+    from takeback.effects.tracking.workspace import Workspace
+
+    spec, left_out = run.spec, Workspace(run).scope.git_parts
+    for repository in spec.repositories:
+        if why := why_not_portable(repository, spec.workspace, os.path.lexists(f"{spec.workspace}/.git"), left_out):
+            yield printable(f"This run can move only to a machine that has {repository} exactly as it is here: {why}.")
+
+
+def upload_start(run: StoredRun) -> None:
+    """Before Temporal hears of the run, so that whoever takes it finds it whole."""
+    from takeback.effects.tracking.workspace import Workspace
+    from takeback.store.shared.uploader import SharedRun
+
+    SharedRun.of(run).upload(files=Workspace(run).snapshot_now(run.recorder.head()))

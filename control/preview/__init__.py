@@ -1,0 +1,1 @@
+"""Dry runs and diffs, made on a copy of a run."""

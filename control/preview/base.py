@@ -1,0 +1,145 @@
+"""A private copy of a run, for looking at all of it and for trying a request out."""
+
+from collections.abc import Iterator
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.journal import Action
+from takeback.contract.model.orders import Load, MovedSeveral, Order, Rest, Revert, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.model.payload_redaction import redacted_request
+from takeback.contract.model.reports import Answer, Done, Findings, Held, Moved, Part
+from takeback.contract.model.state import Ask, RunState
+from takeback.contract.models import Event, Json, RunEvent
+from takeback.contract.rules.revert import archive_lookup, found_databases, schema_gap, selection, stages
+from takeback.contract.run import Run, Step
+from takeback.store.runs.log import now
+
+ACTIONS_PREVIEWED = 2000
+"""A preview ends with the stage in which it passes this many."""
+
+
+def described_as(action: Action, problem: str | None = None) -> Json:
+    stuck = [problem] if problem else []
+    named = {"id": action.id, "label": action.label, "kind": action.kind}
+    return {**named, "paths": [], "git": [], "refs": [], "gitLines": [], "effects": [], "stuck": stuck, "notes": []}
+
+
+class RunCopy:
+    """It follows the real run's rules, because it is a `Run` too. As it stands, it copies a workflow's run."""
+
+    def __init__(self, state: Json) -> None:
+        self.run = Run(RunState.model_validate(state))
+        self.state = self.run.state
+
+    def unseal_all(self) -> None:
+        return None
+
+    def catch_up(self) -> None:
+        return None
+
+    def go_on_from(self, other: "RunCopy | None") -> None:
+        """Try requests out as if those that were tried on another run's copy had been carried out."""
+        return None
+
+    def events_from(self, id: str) -> list[Event]:
+        """That event and all later ones. If it is out of reach, all that are in reach."""
+        events: list[Event] = []
+        for batch in self._event_batches():
+            start = next((index for index, event in enumerate(batch) if event.id == id), None)
+            events[:0] = batch[start:]
+            if start is not None:
+                break
+        return events
+
+    def _event_batches(self) -> Iterator[list[RunEvent]]:
+        """Newest first."""
+        yield self.state.events
+
+    def check(self, command: names.Command, fields: Json) -> Step:
+        """Try a request out. Raises the refusal that the real run would give."""
+        can = [names.spelling(each) for each in self.run.can()]
+        ask = self.run.screen(command, redacted_request(fields), now())
+        step = self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, Ask) else Step(reply=ask)
+        if step.reply and not step.reply.accepted:
+            raise TakebackError(step.reply.code, step.reply.reason or "", can)
+        return step
+
+    def preview(self, command: names.Command, fields: Json) -> Json:
+        """What a revert would do."""
+        step = self.check(command, fields)
+        spares = self.state.work is not None and self.state.work.spares
+        stops_agent = not spares and (self.state.agent_live or bool(self.state.leftovers))
+        actions: list[Json] = []
+        journal, work, order = self.state.journal, self.state.work, step.order
+        while order and (answer := self._try_out(order, actions)):
+            order = self.run.report(answer, now()).order
+        more = stages.left_to_do(self.state, work) if order and work else 0
+        target = journal.by_id(work.checkpoint_id if work else journal.base) if command == "rollback" else None
+        tried = {action["id"] for action in actions}
+        if work and work.stages:
+            failed = set(work.stages.failed)
+            left_out = [action for action in journal.actions if action.id in failed]
+        else:
+            left_out = journal.stuck_since_base if target else [journal.get(id) for id in work.staying] if work else []
+        actions += [described_as(action, action.problem) for action in left_out if action.id not in tried]
+        for action in selection.shared(journal, target) if target else ():
+            actions.append(described_as(action, selection.why_shared_stays(action)))
+        left = [action for action in journal.actions if action.id in tried]
+        taken = {action.id for action in journal.actions if work and action.reverted_by == work.revert}
+        return {
+            "dryRun": True,
+            "runId": self.state.setup.run_id,
+            "command": command,
+            "checkpoint": target.public() if target else None,
+            "attached": self.state.setup.attached,
+            **({"conversation": True} if self.state.setup.kind == "conversation" else {}),
+            "inWorkflow": self.state.setup.in_workflow,
+            "stopsAgent": stops_agent,
+            "actions": actions,
+            "foundUndo": found_databases.undo_for(journal, left),
+            "migrationsLeft": [] if command == "redo" or more else schema_gap.migrations_left(journal, taken),
+            **({"more": more} if more else {}),
+        }
+
+    def _try_out(self, order: Order, actions: list[Json]) -> Answer | None:
+        """None where the preview ends before the revert does."""
+        if isinstance(order, Search | Load | Sift):
+            return self._read(order)
+        if isinstance(order, Rest):
+            return Done() if len(actions) < ACTIONS_PREVIEWED else None
+        rehearsed = [self._rehearse(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])]
+        actions += [described for _, described in rehearsed if described]
+        if isinstance(order, RevertSeveral):
+            return MovedSeveral(results=[answer for answer, _ in rehearsed if isinstance(answer, Moved)])
+        return rehearsed[0][0]
+
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
+        """The lines of an effect outside the workspace."""
+        return None
+
+    def _findings(self, ask: Ask) -> Findings:
+        return self._look_far(ask) or Findings()
+
+    def _look_far(self, ask: Ask) -> Findings | None:
+        if not archive_lookup.is_far(self.state, ask):
+            return None
+        looking = archive_lookup.Look(self.state, ask)
+        while looking.order:
+            if (answer := self._read(looking.order)) is None:
+                reason = f"{ask.request.action} is too far back for a preview. The request itself can reach it."
+                raise TakebackError("too_far", reason)
+            looking.take(answer)
+        return looking.findings
+
+    def _read(self, order: Search | Load | Sift) -> Answer | None:
+        """None for a workflow's shelved steps, which only its worker can fetch."""
+        return Sifted(findings=Findings()) if isinstance(order, Sift) else None
+
+    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+        if not isinstance(order, Revert):
+            return Held(), None
+        action = order.action
+        notes = [action.effect.summary] if action.effect else []
+        if action.outcome in ("running", "unknown"):
+            notes.append("Its outcome is not known. If it may still land, it stays stuck after its compensation.")
+        return Moved(taken=Part(for_good=True)), {**described_as(action), "notes": notes}

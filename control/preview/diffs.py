@@ -1,0 +1,71 @@
+"""What some of a run's actions changed: files, git, and effects outside the workspace."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.journal import Action
+from takeback.contract.model.requests import Request
+from takeback.contract.models import Json
+from takeback.contract.rules.revert.unmatched_selectors import unknown_action
+from takeback.contract.text import clean
+from takeback.control.preview.base import RunCopy
+from takeback.control.preview.store_run import Replica
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.git.ref_changes import git_lines
+from takeback.effects.files.patch import FilePatch, net_changes, patches
+from takeback.effects.files.patch_redaction import Hide
+from takeback.effects.revert.dispatch import outside_ref
+
+
+def actions_of(copy: RunCopy, named: str | list[str] | None, kind: str | None) -> list[Action]:
+    """Those that are named, or else all that are in effect."""
+    journal, request = copy.state.journal, Request(action=named, kind=kind)
+    if journal.find(request.one_action) is None:
+        copy.unseal_all()
+    if (one := journal.find(request.one_action)) is None or one.outcome == "running":
+        copy.catch_up()
+    if unknown := unknown_action(journal, request):
+        raise TakebackError(unknown.code, clean(f"{unknown.reason} `takeback log` lists them."))
+    return [action for action in journal.actions if request.may_select(action) and (named or action.in_effect)]
+
+
+class Diff:
+    def __init__(self, copy: RunCopy, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None):
+        self._copy, self._actions, self._paths, self._kind = copy, actions, list(paths), kind
+
+    def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
+        if not isinstance(self._copy, Replica):
+            return iter(())
+        return patches(self._copy.blobs, net_changes(self._changesets, self._paths), self._copy.workspace.path, hide)
+
+    def git(self) -> list[str]:
+        if self._paths or not isinstance(self._copy, Replica):
+            return []
+        return [line for changeset in self._changesets for line in git_lines(changeset, self._copy.workspace.path)]
+
+    def effects(self, with_lines: bool = True) -> Iterator[Json]:
+        for action in [] if self._paths else self._actions:
+            lines = self._copy.diff_of(action, self._kind) if with_lines else None
+            if lines is not None or (action.is_outside and not with_lines):
+                yield {**action.public(), "lines": lines}
+
+    @cached_property
+    def _changesets(self) -> list[Changeset]:
+        assert isinstance(self._copy, Replica)
+        return [
+            Changeset.load(self._copy.blobs, a.effect.ref) for a in self._actions if a.effect and not outside_ref(a)
+        ]
+
+
+def file_json(file: FilePatch, with_patch: bool = True) -> Json:
+    return {
+        "path": file.path,
+        "oldPath": file.old_path,
+        "status": file.status,
+        "kind": file.kind,
+        "added": file.added,
+        "removed": file.removed,
+        "remark": file.remark,
+        "patch": "".join(f"{line}\n" for line in file.lines) if with_patch else None,
+    }

@@ -1,0 +1,225 @@
+"""A private copy of a run whose effects are in the store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.journal import Action, Archive, Effect
+from takeback.contract.model.orders import Load, Order, Revert, Search, Sift, Sifted
+from takeback.contract.model.reports import Answer, Batch, Began, Done, Ended, Findings, Held, Moved, Part, Unsealed
+from takeback.contract.model.state import Ask
+from takeback.contract.models import Json, Refusal, RunEvent
+from takeback.contract.rules.revert import selection
+from takeback.contract.text import printable
+from takeback.control.preview.base import RunCopy, described_as
+from takeback.effects.base import reverter
+from takeback.effects.base.context import Rehearsal
+from takeback.effects.base.recorder import RunLedger
+from takeback.effects.files import describe
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.reversal import Reversal, rehearse
+from takeback.effects.files.sqlite_preview import Copies
+from takeback.effects.revert import archive_search, dispatch, files, found_databases
+from takeback.effects.tracking import authors, conversation, databases
+from takeback.effects.tracking.revert_records import MoveRecord
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs
+from takeback.store.home import Home
+from takeback.store.runs.effect_log import StoredEffect, unlogged
+from takeback.store.runs.log import Head, now
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.trees import Entry
+from takeback.supervision.process import control
+
+_WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
+
+
+class Replica(RunCopy):
+    """Nothing in the workspace is written."""
+
+    def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal, for_viewer: bool = False) -> None:
+        super().__init__(state)
+        self.blobs, self._for_viewer = blobs, for_viewer
+        self._stored = StoredRun(home, self.state.setup.key)
+        self.workspace = Workspace(self._stored)
+        self._ledger, self._rehearsal = RunLedger(self._stored), rehearsal
+        self._unrecorded: dict[str, StoredEffect] = {}
+        self._written: dict[str, Entry | None] = {}
+        """By the reverts that were tried out."""
+
+    def unseal_all(self) -> None:
+        journal = self.state.journal
+        journal.absorb({segment.ref: self._archive(segment.ref) for segment in journal.segments})
+
+    def catch_up(self) -> None:
+        """Add what the run has not heard of yet: the rest of its log, and changes since the last cut."""
+        control.adopt(self._stored)
+        while batches := self._stored.recorder.read(self.state.log_offset):
+            for batch in batches:
+                self.run.report(Batch.model_validate(batch), now())
+            if self.state.log_offset != batches[-1]["end"]:
+                break
+        head = self._stored.recorder.head()
+        if self._stored.attached and head.snapshot:
+            self.workspace.check_in_place(head)
+        division = self.workspace.division_so_far(self.blobs)
+        self._add_file_changes(head, division.files if division else None)
+        if self._unrecorded:
+            return
+        if division:
+            self._add_database_changes(head, [databases.Change(*each) for each in division.untracked])
+        if head.databases:
+            counted = division is not None and self.workspace.counts_databases(head)
+            doubtful = counted and conversation.doubts_databases(self.workspace, head)
+            self._add_database_changes(head, self.workspace.databases.changes_so_far(head, counted, doubtful))
+
+    def go_on_from(self, other: RunCopy | None) -> None:
+        if isinstance(other, Replica):
+            self._written = dict(other._written)
+            self._disk.assume(self._written)
+
+    def _event_batches(self) -> Iterator[list[RunEvent]]:
+        yield self.state.events
+        yield from (self._archive(ref).events for ref in reversed(self.state.sealed_events))
+
+    def force_would_help(self, action: Action, redo: bool) -> bool:
+        """Whether force would let a stuck action write a file that it otherwise leaves."""
+
+        def left(force: bool) -> set[str]:
+            disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
+            with Rehearsal() as rehearsal, Copies.within(rehearsal).lent_to(disk):
+                reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, force))[1]
+            return reversal.plan.problems.keys() | reversal.plan.staying if reversal else set()
+
+        with suppress(TakebackError, OSError):
+            return bool(left(force=False) - left(force=True))
+        return False
+
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
+        if action.found and self._for_viewer:
+            return [found_databases.NOT_SHOWN]
+        ref = dispatch.outside_ref(action)
+        return reverter.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
+
+    def in_full(self, action: Action) -> dict[str, str | None]:
+        """What the history does not know of a found database's action: its `summary`, `problem` and `note`."""
+        if self._for_viewer or not (action.found and action.effect):
+            return {}
+        stored = self._effect_at(action.effect.ref)
+        irreversible = {"problem": f"It is irreversible: {stored.irreversible}"} if stored.irreversible else {}
+        return {**found_databases.told(self._ledger, stored), **irreversible, "summary": stored.summary}
+
+    def _effect_at(self, ref: str) -> StoredEffect:
+        return self._unrecorded.get(ref) or reverter.settled(self._ledger, ref, patience=0)
+
+    def _add_database_changes(self, head: Head, changes: list[databases.Change]) -> None:
+        number = head.actions
+        while self.state.journal.find(f"a{number + 1}"):
+            number += 1
+        for change in changes:
+            number += 1
+            fields = {**self._ledger.fields_of(change.effect), "doubtful": change.doubtful, "found": change.found}
+            stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
+            self._unrecorded[stored.ref] = stored
+            label = change.label(head.label if change.doubtful else None)
+            began = Began(id=stored.id, call=head.action or stored.id, label=label, kind="sql")
+            self.run.report(began.model_copy(update=authors.of(head)), now())
+            self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
+
+    def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:
+        if changeset is None or not changeset.changes:
+            return
+        effect = Effect(**self.workspace.effect_of(changeset))
+        self.blobs.commit()
+        if head.action is None:
+            id = f"a{head.actions + 1}"
+            began = Began(id=id, call=id, label=head.label or describe.EDITS_LABEL, kind=names.FILES_KIND)
+            self.run.report(began.model_copy(update=authors.of(head, changeset)), now())
+            self.run.report(Ended(id=id, outcome="ok", effect=effect), now())
+        elif running := self.state.journal.find(head.action):
+            running.effect = effect
+
+    @cached_property
+    def _disk(self) -> Disk:
+        return Disk(self.blobs, self.workspace.scope)
+
+    def _findings(self, ask: Ask) -> Findings:
+        if blocker := self.workspace.obstacle():
+            return Findings(blocker=Refusal(code=blocker.code, reason=blocker.reason))
+        self.catch_up()
+        if far := self._look_far(ask):
+            return far
+        while segment := selection.segment_to_load(self.state, ask):
+            self._unseal(segment.ref)
+        question = selection.question(self.state, ask)
+        return dispatch.inspect(self.workspace, question, self._unrecorded) if question else Findings()
+
+    def _read(self, order: Search | Load | Sift) -> Answer | None:
+        if isinstance(order, Search):
+            return archive_search.search(self.workspace, order)
+        if isinstance(order, Sift):
+            return Sifted(findings=dispatch.inspect(self.workspace, order.question, self._unrecorded))
+        self._unseal(order.ref)
+        return Done()
+
+    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+        disk = self._disk
+        if not isinstance(order, Revert):
+            for action in self.state.journal.actions:
+                if action.outcome == "running":
+                    if action.effect and not dispatch.outside_ref(
+                        action
+                    ):  # It is still writing, but the real revert stops it first.
+                        changes = Changeset.load(self.blobs, action.effect.ref).changes
+                        disk.assume({path: change.after for path, change in changes.items()})
+                    ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
+                    self.run.report(ended, now())
+            return Held(), None
+        if ref := dispatch.outside_ref(order.action):
+            return self._rehearse_outside(order, self._effect_at(ref))
+        with Copies.within(self._rehearsal).lent_to(disk):
+            moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, order.force))
+        self._written |= reversal.plan.writes if reversal else {}
+        if reversal is None and not moved.problem:
+            return moved, None
+        return moved, self._describe(order.action, reversal, moved.problem)
+
+    def _rehearse_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
+        if not dispatch.is_selected(self._ledger, stored, self.workspace.path, order.paths):
+            return Moved(kept=Part()), None
+        if order.action.cut_off is not None and not order.redo:
+            seen = reverter.Foreseen(["take back whatever its redo has returned"])
+        elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
+            seen = reverter.Foreseen([found_databases.NOT_SHOWN])
+        else:
+            seen = reverter.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
+        left = found_databases.left(stored, seen.needs_force) if stored.found else Part()
+        moved = Moved(failed=left, problem=seen.problem) if seen.problem else Moved(taken=Part())
+        described = {**described_as(order.action, seen.problem), "effects": seen.will}
+        if stored.found:
+            summary = (stored.public() if self._for_viewer else stored).summary
+            described |= {"found": True, "needsForce": seen.needs_force, "summary": summary}
+        return moved, described
+
+    def _describe(self, action: Action, reversal: Reversal | None, problem: str | None) -> Json:
+        if reversal is None:
+            return described_as(action, problem)
+        described = described_as(action)
+        root, plan = self.workspace.path, reversal.plan
+        written = MoveRecord.of(reversal, root).written(root)
+        described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
+        described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}
+        described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
+        described["notes"] = [printable(line) for line in describe.notes(plan, root)]
+        if plan.rebuilt:
+            described["rebuilt"] = [printable(describe.relative(path, root)) for path in plan.rebuilt]
+        return described
+
+    def _unseal(self, ref: str) -> None:
+        self.run.report(Unsealed(ref=ref, archive=self._archive(ref)), now())
+
+    def _archive(self, ref: str) -> Archive:
+        return Archive.model_validate(self.blobs.get_json(ref))

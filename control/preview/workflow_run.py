@@ -1,0 +1,58 @@
+"""A private copy of a workflow's run, which can look into what its steps journaled, if that is in this home."""
+
+from takeback.contract import names
+from takeback.contract.model.journal import Action
+from takeback.contract.model.orders import Order, Revert
+from takeback.contract.model.reports import Answer, Moved, Part
+from takeback.contract.models import Json
+from takeback.control.preview.base import RunCopy, described_as
+from takeback.effects.base import reverter
+from takeback.effects.base.context import Rehearsal
+from takeback.effects.base.step_recorder import StepLedger
+from takeback.store.home import Home
+
+_ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and cannot be looked at from here."
+
+
+class StepCopy(RunCopy):
+    def __init__(self, state: Json, home: Home, rehearsal: Rehearsal) -> None:
+        super().__init__(state)
+        self._home, self._rehearsal = home, rehearsal
+
+    def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
+        ledger = self._ledger_of(action)
+        if ledger is None:
+            return None
+        if not ledger.folder.exists():
+            return [_ELSEWHERE]
+        return [
+            line
+            for stored in ledger.standing(None if kind == action.kind else kind)
+            for line in reverter.diff_lines(ledger, stored)
+        ]
+
+    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+        answer, described = super()._rehearse(order)
+        ledger = self._ledger_of(order.action) if isinstance(order, Revert) else None
+        if not (isinstance(order, Revert) and ledger and described and self.state.work):
+            return answer, described
+        if not ledger.folder.exists():
+            return answer, {**described, "notes": [*described["notes"], _ELSEWHERE]}
+        action, kind = order.action, self.state.work.request.kind
+        own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
+        described = {**described_as(action), "notes": [f"undo: {own_undo}"] if own_undo else []}
+        for found in reversed(ledger.standing(None if kind == action.kind else kind)):
+            stored = reverter.settled(ledger, found.ref, patience=0)
+            if not (stored.irreversible and own_undo):
+                seen = reverter.foresee(ledger, stored, action.moves, False, order.force, self._rehearsal)
+                if seen.lacks_credential:  # The worker has an environment of its own.
+                    described["notes"] += [f"{stored.summary}: it cannot be checked from here. {seen.problem}"]
+                    continue
+                described["effects"] += seen.will
+                described["stuck"] += [f"{stored.summary}: {seen.problem}"] if seen.problem else []
+        return Moved(failed=Part(), problem=described["stuck"][0]) if described["stuck"] else answer, described
+
+    def _ledger_of(self, action: Action) -> StepLedger | None:
+        if action.effect is None or action.effect.kinds is None:
+            return None
+        return StepLedger.for_preview(self._home, action.effect.ref.removeprefix(names.STEP_REF))

@@ -1,0 +1,1 @@
+"""Starting runs, and choosing what they protect."""

@@ -1,0 +1,223 @@
+"""The store's side of giving a person a run's folder: check, rebuild aside, check again, and register."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean, printable, some
+from takeback.effects.files import describe
+from takeback.effects.rebuild import writer
+from takeback.effects.rebuild.final_state import Left, last_left
+from takeback.effects.tracking import conversation
+from takeback.effects.tracking.workspace import Workspace, identity_of
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.runs import cleanup_lock
+from takeback.store.runs.log import now
+from takeback.store.runs.stored_run import StoredRun, runs_around
+from takeback.store.system.atomic_files import read_hint, sync_folder, write_json
+
+REGISTRATION = "workspace.json"
+_INTENT = "rebuilding.json"
+_MOST_NAMED = 8
+_PATHS_BETWEEN_LOOKS = 200
+
+
+@dataclass
+class Given:
+    rebuilt: bool = False
+    gaps: list[str] = field(default_factory=list)
+    """Sentences on how the folder, when it was rebuilt, differed from the run's."""
+
+
+class Handover:
+    """`ask_temporal` raises a refusal if the run's state no longer allows it."""
+
+    def __init__(self, run: StoredRun, by: str | None, ask_temporal: Callable[[], None]) -> None:
+        self._run, self._by, self._ask_temporal = run, by, ask_temporal
+        self._path = run.spec.workspace
+        self._aside = writer.aside_for(run)
+        self._made_parents: list[Path] = []
+        self._has_begun = False
+        self._paths_written = 0
+        self.interrupted = threading.Event()
+
+    def give(self) -> Given:
+        cleanup_lock.refuse_if_cleaning(self._run)
+        with cleanup_lock.lock_in(self._run, "workspace.lock"):  # Whoever comes second finds the first one's folder.
+            self._release()  # What a crash has left.
+            if self._is_in_place():
+                with self._checked_again():
+                    if self._is_in_place():
+                        return self._register(rebuilt=False)
+            try:
+                return self._rebuild()
+            except BaseException as error:
+                self._release()
+                if self._has_begun and isinstance(error, TakebackError):
+                    released = "The copy that this request had rebuilt was removed, and nothing else was touched."
+                    raise TakebackError(error.code, f"{error.reason} {released}") from None
+                raise
+
+    def _is_in_place(self) -> bool:
+        """False if nothing is there. Refuses if it is not safe to say."""
+        run = self._run
+        cleanup_lock.refuse_if_cleaning(run)
+        head = run.recorder.head()
+        if head.phase != "ended" and head.gate != "held":
+            raise still_at_work(run.spec.run_id)
+        if Workspace(run).is_conversation(head):
+            conversation.check_at_rest(head)
+        with self._only_run_here():
+            run.lock("reading").check([self._path])
+        identity = identity_of(self._path)
+        own = (head.workspace_identity, (read_hint(run.folder / _INTENT) or {}).get("identity"))
+        if os.path.realpath(self._path) == self._path:
+            if identity is None:
+                return False
+            if identity in own and os.path.isdir(self._path):
+                return True
+        reason = (
+            f"What is at {self._path} now is not the folder that run {run.spec.run_id} worked in, and was not "
+            "touched. Put the run's folder back, or move this out of the way to have it rebuilt."
+        )
+        raise TakebackError("workspace_ambiguous", printable(reason))
+
+    def _rebuild(self) -> Given:
+        run = self._run
+        with Blobs(run.home) as blobs:
+            try:
+                left = self._last_left(blobs)
+                self._make_parents()
+                self._has_begun = True
+                rebuilding = writer.Rebuild(blobs, left, self._path, self._aside, self._go_on)
+                omitted = rebuilding.run()
+            except (OSError, TakebackError) as error:
+                cleanup_lock.refuse_if_cleaning(run)  # That is the cause, if it has taken the contents away.
+                if isinstance(error, Damaged):
+                    reason = f"{self._path} cannot be rebuilt. The list of its files is lost: {error.reason}."
+                    raise TakebackError(error.code, printable(reason)) from None
+                raise
+            with self._checked_again(), ExitStack() as stack:
+                with self._only_run_here():
+                    stack.enter_context(run.lock("workspace").held([self._path]))
+                if self._last_left(blobs) != left:
+                    raise TakebackError("in_progress", "The run's files changed while they were rebuilt. Ask again.")
+                gaps = _gaps_in_words(run, left, omitted, rebuilding.lacking)
+                # After a crash between the rename and the log, this says whose the folder is.
+                write_json(run.folder / _INTENT, {"identity": identity_of(self._aside), "gaps": gaps})
+                self._go_on()
+                if self._is_in_place():
+                    self._release()
+                    return self._register(rebuilt=False)
+                os.rename(self._aside, self._path)
+                self._made_parents, self._has_begun = [], False
+                sync_folder(Path(self._path).parent)
+                return self._register(rebuilt=True)
+
+    def _last_left(self, blobs: Blobs) -> Left:
+        if left := last_left(self._run, blobs):
+            return left
+        reason = f"{self._path} is gone, and the store has no snapshot of it from run {self._run.spec.run_id}."
+        raise TakebackError("workspace_missing", printable(reason))
+
+    @contextmanager
+    def _checked_again(self) -> Iterator[None]:
+        """Meanwhile the worker carries out no order of this run, and no cleanup begins."""
+        cleanup_lock.refuse_if_cleaning(self._run)
+        with cleanup_lock.lock_in(self._run, "orders.lock"), cleanup_lock.held_off(self._run):
+            self._ask_temporal()
+            yield
+
+    @contextmanager
+    def _only_run_here(self) -> Iterator[None]:
+        try:
+            yield
+        except TakebackError as error:
+            raise TakebackError("workspace_ambiguous", error.reason) from None
+
+    def _register(self, rebuilt: bool) -> Given:
+        run, identity = self._run, identity_of(self._path)
+        if (former := run.recorder.head().workspace_identity) != identity:
+            self._move_earlier_runs_in(former)
+            Workspace(run).move_in()
+        head = run.recorder.head()
+        record = {"identity": identity, "launch": head.launch, "actions": head.actions, "by": self._by, "at": now()}
+        write_json(run.folder / REGISTRATION, record)
+        return Given(rebuilt, gaps_of(run))
+
+    def _move_earlier_runs_in(self, former: str | None) -> None:
+        """They worked in the same folder, and can be undone in its successor."""
+        runs = runs_around(self._run.home, self._path)
+        if former and any(run.key == self._run.key for run in runs):
+            for earlier in runs:
+                with suppress(OSError, TakebackError), cleanup_lock.held_off(earlier):
+                    if earlier.recorder.head().workspace_identity == former:
+                        Workspace(earlier).move_in()
+
+    def _go_on(self) -> None:
+        if self.interrupted.is_set():
+            raise TakebackError("interrupted", "The request was interrupted.")
+        self._paths_written += 1
+        if self._paths_written % _PATHS_BETWEEN_LOOKS == 0:
+            cleanup_lock.refuse_if_cleaning(self._run)
+
+    def _make_parents(self) -> None:
+        for folder in reversed(Path(self._path).parents):
+            if not os.path.lexists(folder):
+                with suppress(FileExistsError):
+                    folder.mkdir()
+                    self._made_parents.append(folder)
+
+    def _release(self) -> None:
+        """Only what nobody was given."""
+        while os.path.isdir(self._aside) and not os.path.islink(self._aside):
+            (self._run.folder / _INTENT).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):  # `gc` is removing it too.
+                writer.discard(self._aside)
+        while self._made_parents:
+            with suppress(OSError):  # Somebody has put something in it.
+                self._made_parents.pop().rmdir()
+
+
+def still_at_work(run_id: str) -> TakebackError:
+    reason = f"The agent of run {run_id} is still at work. Hold it with `takeback takeover`, or `takeback cancel` it."
+    return TakebackError("agent_live", printable(reason))
+
+
+def registration(run: StoredRun) -> dict[str, Any] | None:
+    """While its folder is in place, and the run has done nothing since."""
+    record: dict[str, Any] | None = read_hint(run.folder / REGISTRATION)
+    if not record:
+        return None
+    head = run.recorder.head()
+    current = (identity_of(run.spec.workspace), head.launch, head.actions)
+    return record if current == (record["identity"], record["launch"], record["actions"]) else None
+
+
+def gaps_of(run: StoredRun) -> list[str]:
+    """Empty unless the folder that is in place is a rebuilt one."""
+    intent = read_hint(run.folder / _INTENT)
+    return intent["gaps"] if intent and intent["identity"] == identity_of(run.spec.workspace) else []
+
+
+def _gaps_in_words(run: StoredRun, left: Left, omitted: dict[str, str], lacking: dict[str, str]) -> list[str]:
+    gaps = []
+    if left.vanished:
+        gaps.append("The folder had gone by the end of the run's last action, so this is how it was before.")
+    if omitted:
+        named = (f"{path} ({why})" for path, why in sorted(omitted.items()))
+        gaps.append(f"Left out: {some(named, _MOST_NAMED, '; ')}.")
+    if lacking:
+        named = (f"{path} ({why})" for path, why in sorted(lacking.items()))
+        gaps.append(f"Written, but not as it was: {some(named, _MOST_NAMED, '; ')}.")
+    if left.behind:
+        behind = some(sorted(describe.relative(path, run.spec.workspace) for path in left.behind), _MOST_NAMED)
+        gaps.append(f"Not stored after a revert or redo, and so as it was before that: {behind}.")
+    ignored = f", what is ignored ({some(run.spec.settings.ignore, _MOST_NAMED)})" if run.spec.settings.ignore else ""
+    gaps.append(f"Never stored: caches{ignored}, and edits since the run last looked.")
+    return [clean(gap, 2000) for gap in gaps]

@@ -1,0 +1,1 @@
+"""What every kind of effect shares: the `Effect` class, and recording and reverting one."""

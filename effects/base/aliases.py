@@ -1,0 +1,50 @@
+"""What a restored thing stands for.
+
+A server gives what is put back a new version or time. The revert of an earlier change expects the old one, and must not
+take the new one for someone else's work.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback.effects.base.recorder import Ledger
+from takeback.store.system.atomic_files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class SharedSet:
+    """Strings for later reverts. Other runs and steps find them in the home, and a run that moves takes a copy."""
+
+    ledger: Ledger
+    name: object
+
+    def read(self) -> list[str]:
+        return sorted({each for path in self._paths for each in read_json(path) or ()})
+
+    def add(self, more: Iterable[str]) -> None:
+        if more := set(more):
+            members = sorted({*self.read(), *more})
+            for path in self._paths:
+                write_json(path, members)
+
+    @property
+    def _paths(self) -> list[Path]:
+        digest = hashlib.sha256(ascii(self.name).encode()).hexdigest()
+        own = [self.ledger.folder / "effects" / f"shared-{digest[:32]}"] if self.ledger.run else []
+        return [self.ledger.home.store_folder("restored") / digest, *own]
+
+
+@dataclass(frozen=True)
+class Aliases:
+    ledger: Ledger
+    thing: str
+
+    def of(self, state: str) -> list[str]:
+        """With the state itself."""
+        return [state, *SharedSet(self.ledger, (self.thing, state)).read()]
+
+    def add(self, restored: str, original: str) -> None:
+        if restored != original:
+            SharedSet(self.ledger, (self.thing, restored)).add(set(self.of(original)) - {restored})

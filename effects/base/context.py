@@ -1,0 +1,47 @@
+"""What an effect is given when it is described, checked or moved."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+if TYPE_CHECKING:
+    from takeback.effects.base.recorder import Ledger
+
+T = TypeVar("T")
+Outcome = Literal["running", "ok", "failed", "unknown"]
+
+
+class Rehearsal(ExitStack):
+    """Lasts for one preview, so that a check can take account of those before it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared: dict[str, Any] = {}
+
+    def shared(self, name: str, make: Callable[[], AbstractContextManager[T]]) -> T:
+        """Entered at its first use, and left when the preview ends."""
+        if name not in self._shared:
+            self._shared[name] = self.enter_context(make())
+        return self._shared[name]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Site:
+    ledger: "Ledger"
+    key: str
+    """This effect's own 32 hex digits, to use as an idempotency key."""
+    outcome: Outcome = "running"
+    """With `unknown`, the change may or may not have been made."""
+    force: bool = False
+    redoing: bool = False
+    moves: int = 0
+    """Earlier reverts and redos that reported back. It is the same when one is repeated after a crash."""
+    rehearsal: Rehearsal | None = None
+    """In `check`."""
+
+    @property
+    def folder(self) -> Path:
+        """For what this effect has to remember between calls. It may not exist yet."""
+        return self.ledger.effects_folder / self.key

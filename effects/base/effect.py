@@ -1,0 +1,108 @@
+"""The interface of every effect outside the workspace."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from takeback.effects.base.context import Site
+
+defined: dict[str, type["Effect"]] = {}
+
+
+class Stuck(Exception):
+    """An effect stays as it is. The text says why, for a person, and holds no secret."""
+
+
+class Partly(Stuck):
+    """Some of an effect has been moved. Its two parts take its place, and each is moved by itself from now on."""
+
+    def __init__(self, why: str, taken: "Effect", left: "Effect") -> None:
+        super().__init__(why)
+        self.taken, self.left = taken, left
+
+
+class Effect(BaseModel, ABC):
+    """One change, with all that its reversal needs. Its fields are stored in the journal, so they hold no secret.
+
+    It is stored before the change is made, and another process may read it back at any time after that.
+    """
+
+    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    kind: ClassVar[str]
+    """Stored with it, so it never changes. `--kind` selects by the part before the first dot."""
+    can_redo: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "kind" in vars(cls):
+            defined[cls.kind] = cls
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """One line, for the status."""
+
+    def describe(self, site: "Site") -> Iterable[str]:
+        """The lines of its diff. Those that start with + or - are coloured."""
+        return [self.summary]
+
+    @abstractmethod
+    def check(self, site: "Site") -> Sequence[str]:
+        """What `revert` would do (`redo`, if `site.redoing`), and what that destroys for good. It changes nothing.
+
+        Raises `Stuck` where that would.
+        """
+
+    @abstractmethod
+    def revert(self, site: "Site") -> str | None:
+        """Take it back, unless someone else has changed the thing since. Returns a note, or raises `Stuck`.
+
+        It is called again after a crash, and also where the change may never have been made.
+        """
+
+    def redo(self, site: "Site") -> str | None:
+        """Return what `revert` took, under the same rules. Only if `can_redo`."""
+        raise Stuck("It cannot be redone.")
+
+    def forget(self, site: "Site") -> None:
+        """The run has closed: let go of whatever was kept elsewhere for a revert."""
+        return None
+
+    @property
+    def irreversible(self) -> str | None:
+        """Why nothing can take it back."""
+        return None
+
+    @property
+    def alters_schema(self) -> bool:
+        """It changes what a program expects of a database, and not only rows."""
+        return False
+
+    @property
+    def only_moves_sequences(self) -> bool:
+        """As a transaction does that is rolled back. In a database that was only found, that is no change."""
+        return False
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """The files that select it, as in `takeback undo PATH`."""
+        return ()
+
+    @property
+    def writes_files(self) -> bool:
+        """Its reversal may write in the workspace."""
+        return bool(self.paths)
+
+    @property
+    def due(self) -> datetime | None:
+        """For an effect that is held back: when to `deliver` it."""
+        return None
+
+    def deliver(self, site: "Site") -> str | datetime:
+        """Let it go, at most once. Returns its new summary or when to try again, or raises `Stuck` for a person."""
+        return self.summary

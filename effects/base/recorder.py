@@ -1,0 +1,238 @@
+"""Where the code that makes a change journals it: in the run, or the step, that it is part of."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
+from takeback.effects.base.context import Site
+from takeback.effects.tracking import authors
+from takeback.store.home import Home
+from takeback.store.runs import effect_log
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.log import LOCAL, Encoded, Head, Recorder, Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.secrets.vault import Vault
+
+if TYPE_CHECKING:
+    from functools import _lru_cache_wrapper
+
+    from takeback.effects.base.effect import Effect
+
+Tables = Mapping[str, Mapping[str, Any]]
+Ending = Literal["ok", "failed", "unknown"]
+
+chosen: ContextVar[Callable[[], "Ledger | None"] | None] = ContextVar("takeback.ledger", default=None)
+"""Set around an activity, or a tool of the MCP server."""
+worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default=None)
+"""The plugin's policy, for an activity that is no part of a run."""
+
+
+class Ledger:
+    run: StoredRun | None = None
+    """None for a workflow's step."""
+
+    def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
+        self.home, self.folder, self._tables = home.on_behalf_of(folder), folder, tables
+        self.recorder, self.vault = Recorder(folder / "log"), Vault(folder, environment)
+        self.effects_folder = folder / "effects"
+
+    @cached_property
+    def local(self) -> Self:
+        """The same ledger, but what is stored through it reaches no shared store."""
+        same, folder = copy(self), self.folder / LOCAL
+        same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
+        return same
+
+    def settings(self, table: str) -> Mapping[str, Any]:
+        """A table of the policy, checked."""
+        found = self._tables.get(table, {})
+        if names.UNUSABLE in found:
+            raise TakebackError("bad_policy", found[names.UNUSABLE])
+        return found
+
+    def new_site(self) -> Site:
+        """For an effect that needs its key before it begins."""
+        return Site(self, os.urandom(16).hex())
+
+    def begin(self, effect: "Effect", label: str, site: Site | None = None) -> "Entry":
+        """Journal a change that is about to be made. If this raises, it must not be made."""
+        site = site or self.new_site()
+        self._prepare(effect)
+        label, fields = self.clean(label, LABEL_LIMIT), self.fields_of(effect, encoded=True)
+        with self.recorder.transaction() as log:
+            self._admit(log.head)
+            stored = effect_log.begin(log, label, site.key, fields)
+            authors.attribute(log)
+            authors.attribute_to_this_process(log)
+        return Entry(self, site, stored)
+
+    def add(self, log: Transaction, effect: "Effect", label: str, key: str, found: bool = False) -> StoredEffect:
+        stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, {**self.fields_of(effect), "found": found})
+        authors.attribute(log)
+        return stored
+
+    def add_done(
+        self,
+        log: Transaction,
+        effect: "Effect",
+        label: str,
+        outcome: Ending = "ok",
+        doubtful: bool = False,
+        found: bool = False,
+    ) -> None:
+        """For one that is known whole, by whoever holds the log already."""
+        stored = self.add(log, effect, label, self.new_site().key, found)
+        effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful))
+
+    def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
+        """An effect that an earlier attempt at this step has made already. Each is found once."""
+        return None
+
+    def check_gate(self) -> None:
+        """Raises where `begin` would."""
+        self._admit(self.recorder.head())
+
+    def notice(self, text: str) -> None:
+        with self.recorder.transaction() as log:
+            log.add("noticed", text=self.clean(text))
+
+    def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
+        return self._clean(text, limit) if len(text) <= limit else self._clean.__wrapped__(text, limit)
+
+    def fields_of(self, effect: "Effect", encoded: bool = False) -> dict[str, Any]:
+        why, due = effect.irreversible, effect.due
+        return {
+            "kind": effect.kind,
+            "data": (encoded and _encoded(effect)) or effect.model_dump(mode="json"),
+            "summary": self.clean(effect.summary),
+            "irreversible": why and self.clean(why),
+            "due": due and due.isoformat(),
+            "alters_schema": effect.alters_schema,
+        }
+
+    @cached_property
+    def _clean(self) -> "_lru_cache_wrapper[str]":
+        """Labels and summaries repeat, and looking for secrets in them is slow."""
+        return lru_cache(64)(partial(clean, secrets=self.vault.secrets()))
+
+    def _prepare(self, effect: "Effect") -> None:
+        return None
+
+    def _admit(self, head: Head) -> None:
+        return None
+
+
+class RunLedger(Ledger):
+    run: StoredRun
+
+    def __init__(self, run: StoredRun) -> None:
+        super().__init__(run.home, run.folder, run.spec.environment, run.spec.effects)
+        self.run, self._lacks_environment = run, run.attached
+        self._loaded: set[str] = set()
+
+    def _prepare(self, effect: "Effect") -> None:
+        if effect.kind not in self._loaded:
+            from takeback.effects.base import registry
+
+            registry.load(effect.kind)
+            self._loaded.add(effect.kind)
+        if self._lacks_environment and self.recorder.head().gate == "open":
+            self.vault.adopt(os.environ)
+            self._lacks_environment = False
+
+    def _admit(self, head: Head) -> None:
+        run = f"Run {self.run.spec.run_id}"
+        if head.gate == "held":
+            raise TakebackError("taken_over", f"{run} is taken over by a person, so nothing was done.")
+        if head.gate == "closed":
+            raise TakebackError("closed", f"{run} records nothing more, so nothing was done.")
+        if not self.run.attached and (head.stopping or head.phase != "running"):
+            raise TakebackError("stopped", f"{run} has stopped or ended, so nothing was done.")
+
+
+class Entry:
+    """An effect in flight. As a context manager it ends well, or with an unknown outcome at an exception."""
+
+    def __init__(self, ledger: Ledger, site: Site, stored: StoredEffect) -> None:
+        self._ledger, self.site, self._stored = ledger, site, stored
+
+    @property
+    def action_id(self) -> str:
+        return self._stored.id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.end("unknown" if kind else "ok")
+
+    def revise(self, effect: "Effect") -> None:
+        """Store what has been learned since, such as the id of what was made."""
+        self._stored = replace(self._stored, **self._ledger.fields_of(effect))
+        with self._ledger.recorder.transaction() as log:
+            effect_log.revise(log, self._stored)
+
+    def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
+        """Only the first counts. It need not be `durable` if the effect can find its own outcome out."""
+        stored = replace(self._stored, **self._ledger.fields_of(effect)) if effect else self._stored
+        self._end(stored.ended(outcome), durable)
+
+    def nothing_changed(self, outcome: Ending = "failed") -> None:
+        """It is certain that there is nothing to take back."""
+        self._end(replace(self._stored, outcome=outcome, empty=True), durable=True)
+
+    def only_audit(self, outcome: Ending, effect: "Effect") -> None:
+        """There is nothing of its own to take back, but the log goes on showing its summary."""
+        ended = replace(self._stored, outcome=outcome, empty=True, **self._ledger.fields_of(effect))
+        self._end(ended, durable=True, audited=True)
+
+    def _end(self, ended: StoredEffect, durable: bool, audited: bool = False) -> None:
+        if self._stored.outcome == "running":
+            with self._ledger.recorder.transaction() as log:
+                log.durable = durable
+                effect_log.end(log, ended, audited)
+            self._stored = ended
+
+
+def _encoded(effect: "Effect") -> Encoded | None:
+    """Only of SQL, where speed counts: pydantic's JSON would lose another kind's infinite number. The log is ASCII."""
+    if not effect.kind.startswith("sql."):
+        return None
+    try:
+        text = effect.model_dump_json()
+    except ValueError:  # A name that is not UTF-8.
+        return None
+    return Encoded(text) if text.isascii() else None
+
+
+def current() -> Ledger | None:
+    """Ask at each change: one client may serve many runs. With None there is no run, and the change is made bare."""
+    if find := chosen.get():
+        return find()
+    return _of_launch(os.environ.get(names.HOME_VARIABLE), os.environ.get(names.LAUNCH_VARIABLE))
+
+
+@cache
+def _of_launch(home: str | None, key: str | None) -> Ledger | None:
+    if home and key:
+        return RunLedger(StoredRun(Home(Path(home)), key))
+    logging.getLogger("takeback").warning("This is no part of a takeback run, so its changes are not journaled.")
+    return None
+
+
+def record(effect: "Effect", label: str) -> Entry:
+    """Journal an effect of your own kind, before you make its change: `with takeback.record(effect, label): …`."""
+    ledger = current()
+    if ledger is None:
+        reason = "There is no run to journal this in. Use `takeback run`, or an activity of a recoverable workflow."
+        raise TakebackError("no_run", reason)
+    return ledger.begin(effect, label)

@@ -1,0 +1,129 @@
+"""The effects that one step of a workflow has journaled. They lie in the store of the worker that ran it."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.reports import Delivered
+from takeback.contract.plugin.step_log import StepEffects
+from takeback.contract.text import some
+from takeback.effects.base import reverter
+from takeback.effects.base.effect import Effect
+from takeback.effects.base.recorder import Ledger, Tables
+from takeback.store.home import Home
+from takeback.store.runs import effect_log
+from takeback.store.runs.closed_marker import note_closed
+from takeback.store.runs.effect_log import StoredEffect, family_of
+from takeback.store.runs.stored_run import KEY
+from takeback.store.secrets import credential_files
+from takeback.store.system.atomic_files import make_folder, read_json, write_json
+
+_POLICY = "policy.json"
+
+
+class StepLedger(Ledger):
+    def __init__(self, home: Home, key: str, tables: Tables, tell: Callable[[StepEffects], None] | None = None) -> None:
+        if not re.fullmatch(KEY, key):
+            raise TakebackError("unknown_action", f"{key!r} is not the key of a step.")
+        super().__init__(home, home.path / "store" / "steps" / key, os.environ, tables)
+        self._tell = tell
+        self.told: StepEffects | None = None
+        self._earlier = self.standing() if tell and self.folder.exists() else []
+
+    def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
+        found = next((each for each in self._earlier if each.outcome == "ok" and is_same(each)), None)
+        if found:
+            self._earlier.remove(found)
+        return found
+
+    @classmethod
+    def for_preview(cls, home: Home, key: str) -> "StepLedger":
+        """With the policy that the step ran under."""
+        return cls(home, key, read_json(cls(home, key, {}).folder / _POLICY) or {})
+
+    def forget(self) -> None:
+        """Close the step. Its credentials go also if its log is damaged."""
+        with suppress(TakebackError):
+            reverter.forget_all(self)
+        credential_files.remove_from(self.folder)
+        note_closed(self.folder)
+
+    def check_here(self) -> None:
+        if not self.folder.exists():
+            reason = f"What this step journaled is not in {self.home.path}. Its workers must share one TAKEBACK_HOME."
+            raise TakebackError("not_here", reason)
+
+    def standing(self, kind: str | None = None) -> list[StoredEffect]:
+        """Oldest first."""
+        stored = effect_log.load_all(self.recorder) if self.recorder.path.exists() else []
+        gone = set(os.listdir(make_folder(self.folder / "reverted")))
+        return [
+            each for each in stored if not each.empty and each.key not in gone and kind in (None, family_of(each.kind))
+        ]
+
+    def overview(self, about_to: StoredEffect | None = None) -> StepEffects:
+        effects, delivered = [*self.standing(), *filter(None, [about_to])], self._deliveries()
+        reasons = [each.irreversible for each in effects]
+        dues = [due for each in effects if (due := delivered.get(each.key, vars(each))["due"])]
+        return StepEffects(
+            kinds=sorted({family_of(each.kind) for each in effects}),
+            summary=self.clean(some((delivered.get(each.key, vars(each))["summary"] for each in effects), 3, "; ")),
+            irreversible=reasons[0] if effects and all(reasons) else None,
+            due=min(dues, key=datetime.fromisoformat, default=None),
+        )
+
+    def revert(self, kind: str | None, force: bool, moves: int, skip_irreversible: bool) -> str | None:
+        """Newest first. Returns what keeps some of them in effect."""
+        problems = []
+        for found in reversed(self.standing(kind)):
+            stored = reverter.settled(self, found.ref)
+            if stored.irreversible and skip_irreversible:
+                continue
+            moved = reverter.move(self, stored, moves, False, force)
+            if moved.taken:
+                write_json(self.folder / "reverted" / stored.key, None)
+            else:
+                problems.append(moved.problem if stored.due else f"{stored.summary}: {moved.problem}")
+        if not problems:
+            return None
+        problem = self.clean(some(filter(None, problems), 3, "; "), 550)
+        return f"{problem.rstrip('.')}. Its other effects were reverted." if self.has_reverted else problem
+
+    @property
+    def has_reverted(self) -> bool:
+        return any((self.folder / "reverted").iterdir())
+
+    def deliver(self, up_to: str | None) -> Delivered:
+        """Those that are due by then, or all."""
+        delivered = self._deliveries()
+        for stored in self.standing():
+            due = delivered.get(stored.key, vars(stored))["due"]
+            if due and (up_to is None or datetime.fromisoformat(due) <= datetime.fromisoformat(up_to)):
+                news = reverter.deliver(self, reverter.settled(self, stored.ref))
+                summary, problem = news.summary or stored.summary, news.problem and f"{stored.summary}: {news.problem}"
+                delivered[stored.key] = {"due": news.again, "summary": summary, "problem": problem, "round": up_to}
+        write_json(self.folder / "deliveries.json", delivered)
+        # From the file, so that an attempt after a crash reports what the last one could not.
+        reported = (each for each in delivered.values() if each["round"] == up_to)
+        problem = some((each["problem"] for each in reported if each["problem"]), 3, "; ") or None
+        overview = self.overview()
+        return Delivered(id="", summary=overview.summary or None, problem=problem, again=overview.due)
+
+    def _deliveries(self) -> dict[str, dict[str, Any]]:
+        return read_json(self.folder / "deliveries.json") or {}
+
+    def _prepare(self, effect: Effect) -> None:
+        """The run hears of each new kind before it acts, so a step that is cut off is still taken back."""
+        told, kind = self.told, family_of(effect.kind)
+        known = told and kind in told.kinds and (effect.irreversible or not told.irreversible)
+        if self._tell and not (known and told and (told.due or not effect.due)):
+            self.home.store_folder("steps")
+            if self._tables and not told:
+                write_json(self.folder / _POLICY, self._tables)
+            overview = self.overview(effect_log.unlogged("", "", self.fields_of(effect)))
+            self._tell(overview)
+            self.told = overview

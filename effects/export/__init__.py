@@ -1,0 +1,1 @@
+"""`takeback export`: copying files and databases out of the store."""

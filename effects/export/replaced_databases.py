@@ -1,0 +1,102 @@
+"""A tracked or found database as a revert or a redo came upon it, for an export of what was replaced."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.json_type import Json
+from takeback.effects.base.effect import Partly, Stuck
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.tracking.databases import FOUND, engine_of
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.log import LOCAL
+from takeback.store.system.atomic_files import read_hint, write_json
+
+_HINT = "last-left.json"
+
+
+@dataclass(frozen=True)
+class ReplacedDatabase:
+    at: int
+    action: str
+    name: str
+    snapshot: Any = None
+    """None if it was as the move before had left it."""
+    problem: str | None = None
+
+
+@contextmanager
+def keeping(ledger: Ledger, action: str, move: int, stored: StoredEffect) -> Iterator[None]:
+    """Around a move. Of those that follow each other with no write in between, only the first takes a snapshot."""
+    name = database_of(vars(stored))
+    database = next((each for each in ledger.recorder.head().databases or () if each["name"] == name), None)
+    if database is None or stored.is_unrecorded:  # The latter's move writes nothing.
+        yield
+        return
+    record, hint = _folder(ledger.folder) / f"{action}-{move}.json", _folder(ledger.folder) / _HINT
+    is_repeated = record.exists()
+    with suppress(OSError):  # A revert must be able to free a full disk.
+        if not is_repeated:
+            left = (read_hint(hint) or {}).get(name)
+            write_json(record, vars(_as_it_is(ledger, action, database, left)))
+    try:
+        yield
+    except (Stuck, TakebackError) as error:
+        if not (is_repeated or isinstance(error, Partly)):
+            record.unlink(missing_ok=True)
+        raise
+    with suppress(Exception):
+        url = ledger.vault.reveal(database["url"])
+        write_json(hint, (read_hint(hint) or {}) | {name: _stamp(url)}, durable=False)
+
+
+def database_of(effect: Json) -> str | None:
+    if effect["empty"] or not effect["data"] or not effect["kind"].startswith("sql."):
+        return None
+    return effect["data"].get("path") or effect["data"].get("database") or None
+
+
+def replaced_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedDatabase]:
+    """Oldest first."""
+    records = filter(None, map(read, _folder(run_folder).glob("a*.json")))
+    return sorted((ReplacedDatabase(**each) for each in records), key=lambda each: each.at)
+
+
+def _as_it_is(ledger: Ledger, action: str, database: dict[str, Any], left: Any) -> ReplacedDatabase:
+    at, name = time.time_ns(), database["name"]
+    try:
+        url = ledger.vault.reveal(database["url"])
+        if FOUND in database and not os.path.isabs(name):
+            from takeback.effects.sql.discovery import why_not_to_contact
+
+            if why := why_not_to_contact(url):
+                return ReplacedDatabase(at, action, name, problem=why)
+        with suppress(Exception):  # A dropped database has no stamp, and still has a snapshot.
+            if left and left == _stamp(url):
+                return ReplacedDatabase(at, action, name)
+        snapshot = engine_of(url).snapshot(ledger.local if FOUND in database else ledger, url, database["snapshot"])
+        return ReplacedDatabase(at, action, name, snapshot)
+    except Exception as error:
+        return ReplacedDatabase(at, action, name, problem=ledger.clean(explain(error).reason))
+
+
+def _stamp(url: str) -> Any:
+    """It changes with each write, and on PostgreSQL also with one to another database of the server."""
+    name = engine_of(url).name_of(url)
+    if os.path.isabs(name):
+        from takeback.effects.sql.sqlite.database_file import stamp_of
+
+        return stamp_of(name)
+    from takeback.effects.sql.postgres.address import connect
+
+    with connect(url) as wire:
+        return wire.run("select pg_postmaster_start_time() || ' ' || pg_current_snapshot()")
+
+
+def _folder(run_folder: Path) -> Path:
+    return run_folder / LOCAL / "replaced"

@@ -1,0 +1,1 @@
+"""Changes to files: describing them, and reverting them."""

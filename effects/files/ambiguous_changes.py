@@ -1,0 +1,50 @@
+"""Changes that may be a person's: recorded late, as after a crash, or beside a command in the background."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.git.reftable import list_of
+from takeback.effects.files.git.reftable_conversion import is_in_tables
+from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.sqlite_files import database_of
+from takeback.store.snapshots.trees import FOLDER, kind_of
+
+DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"
+_APART = ("refs/", "logs/refs/", "packed-refs", "config", "hooks/", "index", "worktrees")
+"""These can stay while the rest of a repository goes back."""
+
+
+def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
+    """Bringing back what was deleted harms nobody, and a folder goes only when it is empty."""
+    late = set()
+    for path, (_, after) in changeset.changes.items():
+        with suppress(OSError):
+            if after and after.kind != FOLDER and os.lstat(path).st_ctime_ns > last_seen_ns:
+                late.add(path)
+    for git_dir, names in repositories(changeset).items():
+        with suppress(OSError):  # Refs in a reftable have no times of their own.
+            if os.lstat(list_of(git_dir)).st_ctime_ns > last_seen_ns:
+                late |= {f"{git_dir}/{name}" for name in names if is_in_tables(name)}
+    return replace(changeset, doubtful=changeset.doubtful | late)
+
+
+def is_all_in_doubt(changeset: Changeset) -> bool:
+    left = left_alone(changeset)
+    rest = (change for path, change in changeset.changes.items() if path not in left)
+    return bool(left) and all(kind_of(change.after or change.before) == FOLDER for change in rest)
+
+
+def left_alone(changeset: Changeset) -> dict[str, str]:
+    """The doubtful changes, with all that is only valid together with them."""
+    doubtful = changeset.doubtful & changeset.changes.keys()
+    if not doubtful:
+        return {}
+    databases = set(map(database_of, doubtful))
+    left = {path: DOUBTFUL if path in doubtful else "" for path in changeset.changes if database_of(path) in databases}
+    for git_dir, names in repositories(changeset).items():
+        paths = [f"{git_dir}/{name}" for name in names]
+        if any(f"{git_dir}/{name}" in doubtful and not name.startswith(_APART) for name in names):
+            left |= {**dict.fromkeys(paths, ""), git_dir: DOUBTFUL}
+    return left

@@ -1,0 +1,96 @@
+"""A file effect: the paths that changed, each with what it was and what it became."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from takeback.store.blobs.store import Blobs
+from takeback.store.snapshots.trees import Change, Entry, Snapshot, entry_from_json, entry_to_json
+
+
+@dataclass(frozen=True)
+class Changeset:
+    """Reverting one moves each path from `after` to `before`. Redo is reverting a revert's own changeset."""
+
+    blobs: Blobs
+    changes: dict[str, Change]
+    before_ref: str
+    after_ref: str
+    """The snapshots on either side, which tell what stood around the changes."""
+    context: dict[str, Entry | None] = field(default_factory=dict)
+    """Unchanged paths that are known better than the snapshots know them."""
+    doubtful: frozenset[str] = frozenset()
+    """Changes that may not be the action's own."""
+    moved_from: dict[str, str] = field(default_factory=dict)
+    """Changes that came from where no snapshot sees, each with that path, or "" if it is not known."""
+    linked_from: dict[str, str] = field(default_factory=dict)
+    """Changes outside the roots, each with a symbolic link that leads there."""
+    altered: dict[str, str] = field(default_factory=dict)
+    """Ignored paths that were moved and changed as well, each with how. Nothing holds their originals."""
+    began_ns: int = 0
+    """When the action began, if git may have written files outside the roots."""
+
+    @classmethod
+    def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
+        before = Snapshot.load(blobs, before_ref)
+        changeset = cls(blobs, before.changes_to(after), before_ref, after.save())
+        vars(changeset).update(before=before, after=after)  # With what they have already read.
+        return changeset
+
+    @classmethod
+    def load(cls, blobs: Blobs, ref: str) -> "Changeset":
+        stored = blobs.get_json(ref)
+        changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
+        context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
+        origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {}), stored.get("altered", {})
+        doubtful, began_ns = frozenset(stored["doubtful"]), stored.get("beganNs", 0)
+        return cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
+
+    def save(self) -> str:
+        return self._ref
+
+    @cached_property
+    def _ref(self) -> str:
+        return self.blobs.put_json(
+            {
+                "before": self.before_ref,
+                "after": self.after_ref,
+                "changes": {path: list(map(entry_to_json, self.changes[path])) for path in sorted(self.changes)},
+                "doubtful": sorted(self.doubtful & self.changes.keys()),
+                "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
+                "movedFrom": {path: origin for path, origin in self.moved_from.items() if path in self.changes},
+                "linkedFrom": {path: link for path, link in self.linked_from.items() if path in self.changes},
+                "altered": {path: how for path, how in self.altered.items() if path in self.changes},
+                **({"beganNs": self.began_ns} if self.began_ns else {}),
+            }
+        )
+
+    def only(self, paths: Iterable[str]) -> "Changeset":
+        return replace(self, changes={path: self.changes[path] for path in paths if path in self.changes})
+
+    @cached_property
+    def before(self) -> Snapshot:
+        return Snapshot.load(self.blobs, self.before_ref)
+
+    @cached_property
+    def after(self) -> Snapshot:
+        return Snapshot.load(self.blobs, self.after_ref)
+
+    def sides(self, path: str) -> Change:
+        """What stood at any path, changed or not."""
+        if path in self.changes:
+            return self.changes[path]
+        if path in self.context:
+            return Change(self.context[path], self.context[path])
+        before, after = self.before.get(path), self.after.get(path)
+        return Change(before and before.bare(), after and after.bare())
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors_of(path: str) -> Iterable[str]:
+    """Nearest first."""
+    while path := parent_of(path):
+        yield path

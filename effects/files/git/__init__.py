@@ -1,0 +1,1 @@
+"""Changes to a git repository's own folder."""

@@ -1,0 +1,1 @@
+"""Planning the revert of changes to a git repository."""

@@ -1,0 +1,1 @@
+"""Planning a revert of files: what to write, and what conflicts."""

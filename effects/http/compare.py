@@ -1,0 +1,135 @@
+"""Reading what a compensation is about to delete or overwrite, so that it spares what someone has edited since."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import httpx
+from pydantic import BaseModel
+
+from takeback.contract.text import REDACTED, some
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
+from takeback.effects.http import edits
+from takeback.effects.http.idempotency import KEY_HEADER
+from takeback.effects.http.redaction import as_bytes, unseal
+from takeback.effects.http.sending import GONE, Call, fetch, refused
+from takeback.effects.http.stored_body import Kept, foreseen_bodies, parsed
+
+DESTRUCTIVE = ("DELETE", "PUT", "PATCH")
+"""Their address names the resource, so a GET of it shows what they would destroy."""
+
+
+class Observed(BaseModel):
+    """What was read around a request, at the address of its compensation."""
+
+    existed: bool = False
+    """Before the request, and not by the run's doing."""
+    after: Kept | None = None
+    listed: bool = False
+    """The collection above it could be read too, so losing the right to it shows there."""
+    ignore: Sequence[str] = ()
+
+
+def reading(undo: Call) -> Call:
+    """The GET of its address, with the same credentials."""
+    headers = {
+        name: value
+        for name, value in undo.headers.items()
+        if not name.startswith(("content-", "if-")) and not KEY_HEADER.fullmatch(name)
+    }
+    return Call(method="GET", url=undo.url, headers={**headers, "cache-control": "no-cache"})
+
+
+def shows_resource(undo: Call, response: httpx.Response, body: bytes, sent_type: str | None) -> bool:
+    """Not a site's page for any address, nor the whole collection of which a query or a body names one member."""
+    is_page = "html" in response.headers.get("content-type", "") and "html" not in (sent_type or "")
+    is_list = isinstance(parsed(body), list) and not isinstance(parsed(undo.body), list)
+    is_collection = (undo.body and undo.method == "DELETE") or (is_list and (undo.body or "?" in undo.url))
+    return response.status_code == 200 and not is_page and not is_collection
+
+
+def foreseen_writes(site: Site) -> list[str]:
+    """The addresses that the checks before this one would have changed, in ways that only the server knows."""
+    return site.rehearsal.shared("http.writes", lambda: nullcontext([])) if site.rehearsal else []
+
+
+@dataclass(frozen=True)
+class Comparison:
+    site: Site
+    undo: Call
+    observed: Observed
+    sent: bytes
+    """The request's body, as it is shown."""
+
+    @property
+    def place(self) -> str:
+        return str(self.undo).partition(" ")[2]
+
+    def foresee(self) -> str:
+        """The end of a preview's line."""
+        url, bodies = self._url, foreseen_bodies(self.site)
+        if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in foreseen_writes(self.site)):
+            return ", unless it is then not as the request left it"
+        now = bodies[url] if url in bodies else self.read(patient=False)[0]
+        if now is None:
+            return ", as it is now, if it is there" if self.undo.method == "DELETE" else ""
+        return ". A later change is lost for good" if self.check(now, patient=False) else ""
+
+    def read(self, patient: bool = True) -> tuple[bytes | None, str | None]:
+        """The body and its ETag. There is no body if it is gone, or has never been readable."""
+        after, call = self.observed.after, reading(self.undo)
+        must_compare = after is not None and not self.site.force
+        try:
+            response = fetch(self.site.ledger, call, patient and must_compare)
+        except Stuck:
+            if must_compare:
+                raise
+            return None, None
+        if shows_resource(self.undo, response, response.content, after.content_type if after else None):
+            return response.content, response.headers.get("etag")
+        if must_compare and response.status_code not in GONE:
+            raise refused(call, response, "It cannot be compared with what is there now:")
+        return None, None
+
+    def check(self, now: bytes, patient: bool = True) -> bool:
+        """Whether the compensation would destroy an edit, which only force lets pass."""
+        edited = self.edits_among(self._at_stake(self._changed(now), now))
+        if edited and (again := self.read(patient)[0]) is not None:
+            # What changes at every read is no edit, but what the request set may be under someone's hands right now.
+            edited -= edits.changed_fields(now, again) - {(), *edits.fields_of(self.sent)}
+        if edited and not self.site.force:
+            hint = "" if () in edited else " If the server sets those itself, list them in `ignore`."
+            changed = f"{self.place} has been changed since, in {some(edits.names_of(edited))}, so it is left."
+            raise Stuck(f"{changed}{hint} --force sends the {self.undo.method} regardless.")
+        return bool(edited)
+
+    def edits_among(self, changed: set[edits.Field]) -> set[edits.Field]:
+        stamps = edits.stamps_of(self.site.ledger, self._url).read()
+        return edits.edits_among(changed, self.sent, [*self.observed.ignore, *stamps])
+
+    @property
+    def _url(self) -> str:
+        return unseal(self.site.ledger.vault, self.undo.url)
+
+    def _changed(self, now: bytes) -> set[edits.Field]:
+        if self.observed.after:
+            return edits.changed_fields(self.observed.after.body(self.site.ledger) or b"", now)
+        if self.undo.method == "PUT":  # The request deleted it, so whatever is there is someone's new work.
+            return edits.fields_of(now)
+        hidden = edits.changed_fields(self.sent, self.sent.replace(REDACTED.encode(), b""))
+        return edits.contradicted_fields(self.sent, now) - hidden
+
+    def _at_stake(self, changed: set[edits.Field], now: bytes) -> set[edits.Field]:
+        """A PUT replaces every field and a PATCH those that it names, but what they would set anyway is not lost."""
+        if self.undo.method == "DELETE":
+            return changed
+        body = as_bytes(unseal(self.site.ledger.vault, self.undo.body))
+        if "x-www-form-urlencoded" in self.undo.headers.get("content-type", ""):
+            form = httpx.QueryParams(body.decode(errors="replace"))
+            return {
+                field for field in changed & {(name,) for name in form} if edits.text_at(now, field) != form[field[0]]
+            }
+        if self.undo.method == "PATCH":
+            return changed & edits.contradicted_fields(body, now)
+        return changed & edits.changed_fields(body, now)

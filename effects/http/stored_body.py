@@ -1,0 +1,47 @@
+"""A resource's body in the store, with its credentials taken out."""
+
+import json
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from takeback.effects.base.context import Site
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.http.redaction import Sealer, as_bytes, as_text, unseal
+from takeback.store.blobs.store import Blobs
+
+
+class Kept(BaseModel):
+    blob: str | None = None
+    """Of the sealed body. None where there was no such resource."""
+    content_type: str | None = None
+
+    @classmethod
+    def of(cls, ledger: Ledger, sealer: Sealer, body: bytes, content_type: str | None) -> "Kept":
+        with Blobs(ledger.home) as blobs:
+            digest = blobs.put(as_bytes(sealer.seal(as_text(body))), verify=True)
+            blobs.commit()
+        return cls(blob=digest.hex(), content_type=content_type)
+
+    def sealed(self, ledger: Ledger) -> str | None:
+        if self.blob is None:
+            return None
+        with Blobs(ledger.home) as blobs:
+            return as_text(blobs.get(bytes.fromhex(self.blob)))
+
+    def body(self, ledger: Ledger) -> bytes | None:
+        sealed = self.sealed(ledger)
+        return None if sealed is None else as_bytes(unseal(ledger.vault, sealed))
+
+
+def foreseen_bodies(site: Site) -> dict[str, bytes | None]:
+    """By address, what the checks before this one would have put there."""
+    return site.rehearsal.shared("http.bodies", lambda: nullcontext({})) if site.rehearsal else {}
+
+
+def parsed(text: str | bytes) -> Any:
+    """None for what is not JSON."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None

@@ -1,0 +1,1 @@
+"""Rebuilding a run's workspace from the store."""

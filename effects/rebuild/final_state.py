@@ -1,0 +1,116 @@
+"""A run's files as it last left them: its newest snapshot, and on that what its reverts and redos wrote since."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import chain, pairwise
+from typing import Any
+
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.tracking.revert_notes import Note, notes_of
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.path_locks import is_within
+from takeback.store.runs import effect_log
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.trees import FOLDER, Entry, Snapshot, kind_of
+
+
+@dataclass
+class Left:
+    root: Entry | None = None
+    """The workspace, or a tracked path, in the snapshot."""
+    written: dict[str, Entry | None] = field(default_factory=dict)
+    """Paths that differ from it. A folder here keeps what the snapshot has in it."""
+    behind: set[str] = field(default_factory=set)
+    """Paths that may lack a reversal."""
+    vanished: bool = False
+    """The run's newest snapshot has no folder, so this is the last that has one."""
+
+    def entry_of(self, root: str) -> Entry | None:
+        return self.written.get(root, self.root)
+
+
+OnDamage = Callable[[Damaged], None]
+
+
+def _raise(error: Damaged) -> None:
+    raise error
+
+
+def last_left(run: StoredRun, blobs: Blobs) -> Left | None:
+    """None if no folder was ever stored."""
+    workspace = run.spec.workspace
+    for number, left in enumerate(states_of(workspace, blobs, _newest_first(run, blobs))):
+        if kind_of(left.entry_of(workspace)) == FOLDER:
+            return replace(left, vanished=number > 0)
+    return None
+
+
+def states_of(root: str, blobs: Blobs, newest_first: Iterable[Note], on_damage: OnDamage = _raise) -> Iterator[Left]:
+    """A root at each snapshot that has it, with what was written before the next one. The newest comes first."""
+    since: list[Note] = []
+    for note in newest_first:
+        since.append(note)
+        if root in _roots_in(blobs, note, on_damage):
+            yield _replay(blobs, root, since[::-1], on_damage)
+            since = []
+
+
+def _roots_in(blobs: Blobs, note: Note, on_damage: OnDamage) -> dict[str, Entry | None]:
+    try:
+        return dict(Snapshot.load(blobs, note.snapshot).roots) if note.snapshot else {}
+    except Damaged as error:
+        on_damage(error)
+        return {}
+
+
+def _replay(blobs: Blobs, root: str, notes: list[Note], on_damage: OnDamage) -> Left:
+    left = Left()
+    for note in notes:
+        wrote = _roots_in(blobs, note, on_damage)
+        left.root = wrote.pop(root, left.root)
+        for ref in filter(None, (note.found, note.receipt)):
+            try:
+                wrote |= {path: change.after for path, change in Changeset.load(blobs, ref).changes.items()}
+            except Damaged as error:
+                on_damage(error)
+        left.written |= {path: entry for path, entry in wrote.items() if is_within(path, root)}
+        left.behind = (left.behind - wrote.keys()) | {path for path in note.behind if is_within(path, root)}
+    return left
+
+
+def _newest_first(run: StoredRun, blobs: Blobs) -> Iterator[Note]:
+    """The log is read from its end, and only as far as needed."""
+    notes = in_order(run, notes_of(run))
+    for batch, before in pairwise(chain(run.recorder.backwards(), [{"head": {}}])):
+        number = batch["head"]["batch"]
+        while notes and (notes[-1].batch or 0) >= number:
+            yield notes.pop()
+        for snapshot in _taken_in(batch, before["head"], blobs):
+            yield Note(number, 0, snapshot=snapshot)
+    yield from reversed(notes)
+
+
+def _taken_in(batch: dict[str, Any], head_before: dict[str, Any], blobs: Blobs) -> Iterator[str]:
+    for name in ("snapshot", "baseline"):
+        if (ref := batch["head"].get(name)) and ref != head_before.get(name):
+            yield ref
+    for entry in reversed(batch["entries"]):
+        if entry["type"] == "ended" and entry["effect"] and not effect_log.is_outside(entry["effect"]["ref"]):
+            yield blobs.get_json(entry["effect"]["ref"])["after"]
+
+
+def in_order(run: StoredRun, notes: list[Note]) -> list[Note]:
+    """Oldest first. Those with no batch come before the first entry that is later by the clock."""
+    placed = [note for note in notes if note.batch is not None]
+    waiting = sorted((note for note in notes if note.batch is None), key=lambda note: note.at)
+    latest = run.recorder.head().batch
+    for batch in run.recorder.backwards() if waiting else ():
+        times = [datetime.fromisoformat(each["at"]).timestamp() * 1e9 for each in batch["entries"] if each.get("at")]
+        while times and waiting and waiting[-1].at >= max(times):
+            placed.append(replace(waiting.pop(), batch=latest))
+        if not waiting:
+            break
+        latest = batch["head"]["batch"] - 1 if times else latest
+    placed += [replace(note, batch=0) for note in waiting]
+    return sorted(placed, key=lambda note: (note.batch, note.at))

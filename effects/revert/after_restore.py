@@ -1,0 +1,75 @@
+"""A restored run does not know what it did after the backup. It is told so, and repeats none of that by itself."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from takeback.effects.base.context import Site
+from takeback.effects.base.localhost import is_at_localhost
+from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.files.unrecorded import Unknown
+from takeback.effects.mail.outbox import Fate, when
+from takeback.store.maintenance.owners import RUNS, Owner
+from takeback.store.runs import effect_log, restore_markers
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.stored_run import StoredRun
+
+_COMPARE_FIRST = ("sql.", "cloud.", "http.restore")
+"""Their reversals look at the thing itself, so they find one that has been taken back already."""
+
+
+class Gap(Unknown):
+    kind = "restored"
+
+    @property
+    def summary(self) -> str:
+        return "whatever it did after the backup"
+
+    @property
+    def irreversible(self) -> str:
+        return self.why
+
+
+def tell(owner: Owner, taken_at: str, is_same_machine: bool) -> bool:
+    """Returns whether the run may have gone on by itself."""
+    if (tenure := Tenure(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
+        tenure.note_restored()
+        return False
+    ledger: Ledger = RunLedger(owner.run) if owner.kind == RUNS else StepLedger(owner.home, owner.key, {})
+    effects = effect_log.load_all(ledger.recorder) if ledger.recorder.path.exists() else []
+    for stored in effects:
+        _doubt(site := Site(ledger.local if stored.found else ledger, stored.key), stored)
+        if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, ledger.vault):
+            restore_markers.note_other_machine(site.folder)
+    if not (run := ledger.run):
+        return False
+    restore_markers.note_from_backup(run.folder)
+    since, went_on = when(datetime.fromisoformat(taken_at)), _may_have_gone_on(run, effects)
+    ledger.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
+    if went_on:
+        gap = Gap(why=f"This home was restored from a backup of {since}, which has no record of anything later.")
+        with ledger.recorder.transaction() as log:
+            ledger.add_done(log, gap, "After the backup", "unknown")
+        if run.spec.job or run.spec.retry_safe:
+            restore_markers.mark(run.folder)
+    return went_on
+
+
+def _doubt(site: Site, stored: StoredEffect) -> None:
+    if stored.kind == "mail":
+        if Fate.read(site).state == "held" and stored.due:
+            Fate("leaving", when(datetime.fromisoformat(stored.due)), restore_markers.IN_DOUBT).write(site)
+    elif stored.due or not (stored.empty or stored.irreversible or stored.kind.startswith(_COMPARE_FIRST)):
+        restore_markers.mark(site.folder)
+
+
+def _may_have_gone_on(run: StoredRun, effects: Sequence[StoredEffect]) -> bool:
+    head = run.recorder.head()
+    if run.attached:  # Its files are compared with its last snapshot, as ever.
+        return head.gate != "closed" and bool(head.hooked or effects)
+    if head.phase != "ended":
+        return True
+    ends = (entry for batch in run.recorder.backwards() for entry in batch["entries"] if entry["type"] == "exited")
+    last = next((entry["how"] for entry in ends), None)
+    return bool(run.spec.job or run.spec.retry_safe) and last not in ("finished", "cancelled")

@@ -1,0 +1,175 @@
+"""The file effect, as a run's orders and questions reach it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from takeback.contract.model.action_ids import read_action_ids
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.model.reports import Findings, Moved, Part, Question
+from takeback.contract.text import clean, count, some
+from takeback.effects.base.disk_full import once_there_is_room
+from takeback.effects.files import describe, selectors
+from takeback.effects.files.builds.rebuilt import ChangedBuilds, name_rebuilt
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.disk import Disk
+from takeback.effects.files.git import repository
+from takeback.effects.files.reversal import Reversal, clear_up_after, revert
+from takeback.effects.files.sqlite_files import database_of
+from takeback.effects.revert import out_of_order
+from takeback.effects.tracking import overlapping_runs, revert_notes
+from takeback.effects.tracking.revert_records import MoveRecord
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.path_locks import is_within
+from takeback.store.snapshots.trees import FOLDER, kind_of
+from takeback.store.system.atomic_files import read_json, write_json
+
+MOST_NAMED = 5
+
+
+def inspect(workspace: Workspace, question: Question) -> Findings:
+    paths = selectors.absolute(workspace.path, question.paths)
+    findings = Findings()
+    matching: list[str] = []
+    with Blobs(workspace.run.home) as blobs:
+        named = read_action_ids(question.action) if question.action else None
+        asked_for: selectors.Footprint | None = None
+        for id, ref in question.actions:
+            if named and id not in named and asked_for is None:
+                continue
+            changeset = Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs)
+            if changeset is None or not changeset.changes:
+                findings.empty.append(id)
+                continue
+            matches = selectors.matching(changeset, paths)
+            if matches:
+                matching.append(id)
+            if named and id in named:
+                asked_for = asked_for or selectors.Footprint()
+                asked_for.add(changeset.only(matches))
+            elif asked_for and asked_for.is_built_on_by(changeset):
+                findings.dependents.append(id)
+    findings.matching = matching
+    return findings
+
+
+def attempt_of(workspace: Workspace, order: Revert) -> Path:
+    """Where the plan of this move is kept. Its other records lie beside it."""
+    return workspace.run.folder / "reverts" / f"{order.action.id}-{order.action.moves}"
+
+
+def move(workspace: Workspace, order: Revert) -> Moved:
+    """Revert or redo one action. Safe to call again at any point, with the same result."""
+    attempt = attempt_of(workspace, order)
+    return once_there_is_room(lambda: _move(workspace, order, attempt), lambda: order.redo and attempt.exists())
+
+
+def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
+    result = attempt.with_name(f"{attempt.name}.result")
+    known = read_json(result)
+    if known and known["order"] == order.wire():
+        return Moved.model_validate(known["moved"])
+    with overlapping_runs.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
+        if not attempt.exists():
+            workspace.check_in_place(workspace.run.recorder.head())
+            if order.action.cut_off is not None:
+                clear_up_after(blobs, attempt.with_name(f"{order.action.id}-{order.action.cut_off}"))
+        try:
+            moved, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
+        except Damaged as error:
+            return Moved(failed=Part(), problem=f"The record of this action cannot be read: {error.reason}")
+        writes.receipt = done.receipt.save() if done else None
+        wrote = revert_notes.of_files(workspace, done) if done else {}
+        blobs.commit()
+        with workspace.run.recorder.transaction() as log:
+            workspace.note_identity(log)
+        left = revert_notes.stamped(log.head.batch, **wrote)
+        write_json(result, {"order": order.wire(), "moved": moved.wire(), **left})
+    return moved
+
+
+def apply(
+    workspace: Workspace, blobs: Blobs, order: Revert, reverse: Callable[[Changeset], Reversal]
+) -> tuple[Moved, Reversal | None]:
+    """Reverse the part of an action that an order selects, and divide the action by what became of it."""
+    action = order.action
+    if action.effect is None:
+        return Moved(failed=Part(), problem="What it changed has not been recorded yet."), None
+    effect, summary = Changeset.load(blobs, action.effect.ref), action.effect.summary
+    if order.redo:
+        source = Changeset.load(blobs, action.receipt) if action.receipt else effect
+    else:
+        source = out_of_order.as_due_now(workspace, action, effect)
+    paths = selectors.absolute(workspace.path, order.paths)
+    selected = selectors.with_their_folders(source, selectors.matching(source, paths))
+    meant = selected | selectors.matching(effect, paths)
+    if not meant:
+        return Moved(kept=Part()) if paths or effect.changes else Moved(taken=Part()), None
+    reversal = reverse(source.only(selected))
+    name_rebuilt(reversal.plan, paths)
+
+    def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
+        if not piece.changes and not (receipt and receipt.changes):
+            return None
+        is_whole = piece.changes == effect.changes and describe.summary(piece, workspace.path) == summary
+        divided = None if is_whole else Effect(**workspace.effect_of(piece))
+        return Part(effect=divided, receipt=receipt.save() if receipt else None)
+
+    stuck = reversal.stuck
+    kept = (effect.changes.keys() | source.changes.keys()) - meant
+    problems = describe.problems(reversal.plan, workspace.path)
+    taken = effect.only(meant - stuck)
+    is_bare_move = not effect.changes  # What is left of a stuck move that was written all the same.
+    if order.redo and (is_bare_move or (order.force and _replaced_later_changes(reversal))):
+        taken = reversal.receipt  # So that the next undo returns them.
+    was_still_back = action.cut_off is not None and not reversal.receipt.changes  # Its last receipt holds.
+    moved = Moved(
+        taken=part(taken, None if order.redo or was_still_back else reversal.receipt),
+        failed=part(effect.only(stuck), source.only(stuck) if order.redo else None),
+        kept=part(effect.only(kept), source.only(kept) if order.redo else None),
+        problem=some(problems, MOST_NAMED, "; ") or None,
+        note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
+    )
+    if is_bare_move and not (moved.taken or moved.failed or moved.kept):
+        moved.taken = Part()
+    elif moved.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
+        reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
+        stay = f"{count(len(describe.visible_changes(taken.only(staying))[0]), 'rebuilt output')} left in place"
+        moved.taken.effect = Effect(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
+    elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
+        moved.taken.effect = Effect(ref=taken.save(), summary="the place of ignored files")
+    record = MoveRecord.of(reversal, workspace.path)
+    if order.redo and moved.taken and taken is not reversal.receipt:
+        if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
+            moved.out_of_turn = True
+        if note := _leave_unclaimed(moved.taken, taken, source, reversal.plan.disk):
+            moved.note = clean("; ".join(filter(None, [moved.note, note])))
+            record = replace(record, notes=[*record.notes, note])
+    moved.record = record.save()
+    return moved, reversal
+
+
+def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
+    """What something else had taken back before the revert came, no redo returns. Returns the note on that."""
+    workspace, returned = disk.scope.workspace, set(map(database_of, receipt.changes))
+    unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
+    gone = sorted(path for path in unmoved if kind_of(redone.changes[path].after) != FOLDER)
+    claimed, with_refs = redone.changes.keys() - gone, repository.moved_refs(receipt)
+    for git_dir, refs in repository.moved_refs(redone).items():
+        if git_dir not in with_refs:
+            gone += refs
+            claimed -= {path for path in claimed if is_within(path, git_dir)}
+    if not gone:
+        return None
+    part.effect = Effect(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
+    outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
+    names = some(describe.relative(path, workspace) for path in gone if path not in outputs)
+    return f"{names}: not redone, since the revert had found nothing to take back" if names else None
+
+
+def _replaced_later_changes(reversal: Reversal) -> bool:
+    expected, logs = reversal.plan.changeset, repository.reflogs(reversal.receipt)  # Reverts add to those.
+    changes = reversal.receipt.changes
+    return any(changes[path].before != expected.sides(path).after for path in changes if path not in logs)

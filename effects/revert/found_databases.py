@@ -1,0 +1,96 @@
+"""Moving a change in a database that was found and not tracked, and keeping what that tells out of the history."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.reports import Moved, Part
+from takeback.contract.text import clean
+from takeback.effects.base.context import Site
+from takeback.effects.base.effect import Stuck
+from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.tracking import databases
+from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.runs.log import Transaction
+from takeback.store.system.atomic_files import read_hint, write_json
+
+if TYPE_CHECKING:
+    from takeback.effects.tracking.workspace import Workspace
+
+NOT_SHOWN = "The database was found and not tracked, so only an operator sees what changed in it."
+_FAILED = "It failed. A preview says why."
+_PARTLY = "Some of it could not be restored. A preview says why."
+_NOTED = "There is more to know of it, which only the revert's own result shows."
+
+
+class Refused(Stuck):
+    """Its text says nothing of what the database holds."""
+
+
+class NeedsForce(Refused):
+    def __init__(self) -> None:
+        super().__init__(
+            "The database was found and not tracked, so nothing shows that the run made these changes. "
+            "They go only if a person forces the revert."
+        )
+
+
+def check_is_here(stored: StoredEffect) -> None:
+    if stored.data is None:
+        raise Refused(
+            "Its snapshots have stayed on the machine where the database was found, so it cannot be restored."
+        )
+
+
+def check_may_move(site: Site, stored: StoredEffect) -> None:
+    is_found = stored.found and not stored.is_unrecorded
+    if is_found and not (site.force or site.redoing):
+        raise NeedsForce
+    if stored.doubtful and not (site.force or site.redoing):
+        raise Stuck("Nothing shows that only the run made these changes, so they may be yours. --force reverts them.")
+    if is_found and (url := stored.data.get("url")):
+        from takeback.effects.sql.discovery import why_not_to_contact
+
+        if why := why_not_to_contact(site.ledger.vault.reveal(url)):
+            raise Refused(f"The database was left alone. {why}")
+
+
+def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: Exception | None) -> Moved:
+    """PostgreSQL's reasons quote rows and name objects, so they are kept here, for `told`."""
+    is_public = isinstance(error, Refused)
+    with suppress(OSError):  # The move stands, even on a full disk.
+        words = {"problem": None if is_public else moved.problem, "note": moved.note}
+        write_json(_told(ledger, stored), words, durable=False)
+    if moved.taken and moved.failed:
+        return moved.model_copy(update={"problem": _PARTLY})
+    if moved.taken:
+        return moved.model_copy(update={"note": moved.note and _NOTED})
+    return Moved(failed=left(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED)
+
+
+def left(stored: StoredEffect, needs_force: bool) -> Part:
+    return Part(effect=Effect(**stored.reference(), needs_force=needs_force or None))
+
+
+def told(ledger: Ledger, stored: StoredEffect) -> dict[str, str | None]:
+    """The `problem` and the `note` of its latest move, in full."""
+    return read_hint(_told(ledger, stored)) or {}
+
+
+def leave_behind(workspace: "Workspace", log: Transaction, machine: str) -> None:
+    """The run has arrived from that machine. The same address means another database here, so none is contacted."""
+    from takeback.effects.sql.unrecorded import Unrecorded
+
+    head, why = log.head, f"It was found on {machine}, and its snapshots have stayed there."
+    for name in sorted(left := databases.found_in(head)):
+        if head.snapshot:  # What it did since the last snapshot is not known.
+            lost = Unrecorded(database=name, why=why)
+            RunLedger(workspace.run).add_done(log, lost, databases.label_of(name, head.label), found=True)
+        head.unprotected_databases = [*(head.unprotected_databases or ()), {"name": name, "why": why}]
+        log.add("noticed", text=clean(f"{name} is not protected, and cannot be restored from here. {why}"))
+    head.databases = [each for each in head.databases or () if each["name"] not in left] or None
+
+
+def _told(ledger: Ledger, stored: StoredEffect) -> Path:
+    return Site(ledger.local, stored.key).folder / "told.json"

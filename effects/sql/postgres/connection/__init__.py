@@ -1,0 +1,1 @@
+"""Journaling the transactions of a tracked PostgreSQL connection."""

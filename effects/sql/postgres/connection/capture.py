@@ -1,0 +1,155 @@
+"""What one tracked transaction has done so far."""
+
+import json
+import tempfile
+from binascii import a2b_base64
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO
+
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.sql.postgres.catalogue import Catalogue
+from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
+from takeback.effects.sql.postgres.rows import CHUNK, Shelf
+
+Sides = Mapping[int, tuple[Side, Side]]
+"""By oid, each table before and after."""
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass
+class Sent:
+    """Rows from a trigger, where they lie in the spool."""
+
+    table: int
+    added: bool
+    start: int
+    size: int
+
+
+@dataclass
+class Mark:
+    """A statement that was not just rows. Its steps stand for all that was sent since the mark before it."""
+
+    steps: list[Step]
+    catalogue: Catalogue | None = None
+    irreversible: str | None = None
+
+
+class Capture:
+    def __init__(self, ledger: Ledger, counts: str) -> None:
+        self.ledger, self.shelf = ledger, Shelf(ledger.home)
+        self.counts = counts
+        """The server's count of writes to its catalogues, as far as they are accounted for."""
+        self.pieces: list[Sent | Mark] = []
+        self.first_catalogue: Catalogue | None = None
+        self.broken: str | None = None
+        self.xid: str | None = None
+        self._spool, self._was_marked = _Spool(ledger), False
+
+    def close(self) -> None:
+        self._spool.close()
+        self.shelf.close()
+
+    def receive(self, message: str) -> None:
+        """It is called by the driver, which would swallow an error."""
+        try:
+            for piece in message.split(";"):
+                _, number, table, sign, encoded, *xid = piece.split(" ")  # Release 0.3.0's triggers send no xid.
+                self.xid = xid[0] if xid else self.xid
+                rows = "\0".join([*_decode(a2b_base64(encoded).decode())[0], ""]).encode()
+                self.add(int(number), Sent(int(table), sign == "+", self._spool.append(rows), len(rows)))
+        except Exception as error:
+            self.broken = f"its rows could not be kept: {error}"
+
+    def add(self, number: int, piece: Sent | Mark) -> None:
+        self.rewind(number - 1)
+        self.pieces.append(piece)
+        self._was_marked |= isinstance(piece, Mark)
+
+    def rewind(self, count: int) -> None:
+        """The pieces after that many were rolled back."""
+        if count > len(self.pieces):
+            self.broken = "some of its rows did not arrive."
+        del self.pieces[count:]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is whole, and no more than a few rows."""
+        return not (self.broken or self._spool.file or self.marks)
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [each for each in self.pieces if isinstance(each, Mark)] if self._was_marked else []
+
+    @property
+    def irreversible(self) -> str | None:
+        for mark in self.marks:
+            if mark.irreversible:
+                return mark.irreversible
+        return None
+
+    def sent(self, start: int | None = None, end: int | None = None) -> list[Sent]:
+        """Since the last mark."""
+        if start is None:
+            start = len(self.pieces)
+            while start and not isinstance(self.pieces[start - 1], Mark):
+                start -= 1
+        return [each for each in self.pieces[start:end] if isinstance(each, Sent)]
+
+    def changes(self, sent: list[Sent], sides: Sides) -> list[TableChange]:
+        by_table: dict[int, list[Sent]] = {}
+        for each in sent:
+            by_table.setdefault(each.table, []).append(each)
+        changes = []
+        for table, pieces in by_table.items():
+            gone, came = self.shelf.put(self._read(pieces, False)), self.shelf.put(self._read(pieces, True))
+            if gone.count and came.count and _may_cancel(pieces, gone, came):
+                gone, came = self.shelf.difference(gone, came)
+            if gone.count or came.count:
+                old, new = sides[table]
+                changes.append(TableChange(Side(old.name, old.columns, gone), Side(new.name, new.columns, came)))
+        return changes
+
+    def _read(self, pieces: list[Sent], added: bool) -> Iterator[bytes]:
+        for each in pieces:
+            if each.added == added:
+                yield self._spool.get(each.start, each.size)
+
+
+def _may_cancel(pieces: list[Sent], gone: Rows, came: Rows) -> bool:
+    """No row goes after it came if all that went was sent first, as by one large update."""
+    if gone.count == came.count == 1 and gone.text != came.text:
+        return False
+    order = [each.added for each in pieces]
+    return gone.size + came.size < CHUNK or order != sorted(order)
+
+
+class _Spool:
+    """In memory up to a chunk. Making a `SpooledTemporaryFile` costs more than a small transaction's rows do."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._held = ledger, bytearray()
+        self.file: IO[bytes] | None = None
+
+    def append(self, data: bytes) -> int:
+        if self.file is None:
+            if len(self._held) + len(data) < CHUNK:
+                self._held += data
+                return len(self._held) - len(data)
+            self.file = tempfile.TemporaryFile(dir=self._ledger.home.path)  # noqa: SIM115
+            self.file.write(self._held)
+            self._held.clear()
+        start = self.file.seek(0, 2)
+        self.file.write(data)
+        return start
+
+    def get(self, start: int, size: int) -> bytes:
+        if self.file is None:
+            return bytes(self._held[start : start + size])
+        self.file.seek(start)
+        return self.file.read(size)
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()

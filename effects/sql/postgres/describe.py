@@ -1,0 +1,155 @@
+"""Steps, in words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from takeback.contract.secrets.names import is_secret_column
+from takeback.contract.text import REDACTED, count, some
+from takeback.effects.sql.postgres.dump.entries import Dump, Entry, differences, same_but_for_owner
+from takeback.effects.sql.postgres.model import Side, Step, Thing
+from takeback.effects.sql.postgres.rows import IN_MEMORY, Shelf, fields_of
+
+ROWS_SHOWN = 100
+_CELL = re.compile(r'[(,]("(?:[^"\\]|""|\\.)*+"|[^",()]*+)')
+_DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "altered", "move": "moved"}
+
+
+def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
+    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps, shelf)]
+    for table, (gone, came) in _row_counts(steps, shelf).items():
+        verb = "changed" if gone and came else "deleted" if gone else "inserted"
+        told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
+    told += [f"lost the {name}" for step in steps if step.dumps for name, _ in step.dumps.lost]
+    told += [f"refreshed {name}" for name in _stale(steps)]
+    return some(told or ["moved a sequence"])
+
+
+def plan(steps: list[Step], shelf: Shelf | None = None) -> str:
+    told = [f"{verb} {what}" for verb, what in _schema_changes(steps, shelf)]
+    for table, (gone, came) in _row_counts(steps, shelf).items():
+        verb = "restore" if gone and came else "delete" if gone else "insert"
+        told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
+    told += [f"refresh {name}" for name in _stale(steps)]
+    return some(told or ["move a sequence"] * bool(steps), most=8)
+
+
+def _stale(steps: list[Step]) -> list[str]:
+    return [f"materialized view {_short(name)}" for step in steps if step.dumps for name, _ in step.dumps.stale]
+
+
+def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
+    for step in steps:
+        renamed = any(old and new and old.short != new.short for old, new in step.things)
+        entries = _entries(shelf, step)
+        for pair in entries:
+            for sign, entry in zip("-+", pair, strict=True):
+                only_owner = pair[0] and pair[1] and same_but_for_owner(pair[0], pair[1])
+                text = "" if entry is None else entry.give if only_owner else entry.shown
+                yield from (f"{sign} {line}" for line in text.splitlines())
+        for old, new in [] if entries else step.things:
+            if old and new and renamed and old.name != new.name and old.short == new.short:
+                continue  # It only followed what it belongs to.
+            for sign, thing in (("-", old), ("+", new)):
+                if thing and (thing.kind != "owner of" or (old and new)):
+                    text = str(thing) if thing.kind == "other" else thing.create
+                    yield from (f"{sign} {line}" for line in text.strip().splitlines())
+        for change in step.tables:
+            before, after = change.old, change.new
+            if change.holds == "all" and before and after:
+                yield f"{after.name}: {count(before.rows.count, 'row')} before, {after.rows.count:,} after"
+            for sign, side in (("-", before), ("+", after)):
+                if side and side.rows.count:
+                    yield from _rows(shelf, sign, side, heading=sign == "-" or not _follows(before, side))
+        for was, now in step.sequences:
+            if was and now:
+                yield f"sequence {now[0]}: from {was[1][0]} to {now[1][0]}"
+
+
+def _entries(shelf: Shelf | None, step: Step) -> list[tuple[Entry | None, Entry | None]]:
+    """They tell a change of the schema where its `things` do not tell all of it."""
+    if not (shelf and step.dumps and (step.dumps.needed or not step.things)):
+        return []
+    return differences(shelf, step) if not step.things or Dump.load(shelf, step.dumps.old).complete else []
+
+
+def _follows(old: Side | None, new: Side) -> bool:
+    return bool(old and old.rows.count and (old.name, old.names) == (new.name, new.names))
+
+
+def _rows(shelf: Shelf, sign: str, side: Side, heading: bool) -> Iterator[str]:
+    if heading:
+        yield f"{side.name} ({', '.join(side.names)})"
+    for _, row in zip(range(ROWS_SHOWN), shelf.each(side.rows), strict=False):
+        yield f"{sign} {_without_secrets(row.decode(), side.names)}"
+    if side.rows.count > ROWS_SHOWN:
+        yield f"{sign} and {count(side.rows.count - ROWS_SHOWN, 'more row')}"
+
+
+def _without_secrets(row: str, columns: Sequence[str]) -> str:
+    """A row is shown without its columns' names, so no pattern could tell later which of its values are secrets."""
+    cells = _CELL.findall(row)
+    if len(cells) != len(columns):
+        return row
+    shown = []
+    for column, previous, cell in zip(columns, ["", *cells], cells, strict=False):
+        is_secret = is_secret_column(column.strip('"')) or (column == "value" and is_secret_column(previous))
+        shown.append(REDACTED if cell and is_secret else cell)
+    return f"({','.join(shown)})"
+
+
+def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, int]]:
+    counts: dict[str, tuple[int, int]] = {}
+    for step in steps:
+        for change in step.tables:
+            old, new = change.old, change.new
+            if old and new and change.holds == "changed":
+                gone, came = old.rows.count, new.rows.count
+            elif old and new and change.holds == "all" and shelf:
+                gone, came = _beside_new_columns(shelf, old, new, change.kept)
+            else:
+                continue
+            if gone or came:
+                earlier = counts.get(new.name, (0, 0))
+                counts[new.name] = earlier[0] + gone, earlier[1] + came
+    # A summary has room for only a few, so the tables that lose most come first.
+    return dict(sorted(counts.items(), key=lambda each: each[1][1] - each[1][0]))
+
+
+def _beside_new_columns(shelf: Shelf, old: Side, new: Side, kept: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """How many rows only one side has, in the columns that did not change. A large table's are only counted."""
+    same = [(was, now) for was, now in kept if old.columns[was][1] == new.columns[now][1]]
+    if not same or old.rows.size + new.rows.size > IN_MEMORY:
+        return max(0, old.rows.count - new.rows.count), max(0, new.rows.count - old.rows.count)
+    before = Counter(tuple(row[at] for at, _ in same) for row in map(fields_of, shelf.each(old.rows)))
+    after = Counter(tuple(row[at] for _, at in same) for row in map(fields_of, shelf.each(new.rows)))
+    return (before - after).total(), (after - before).total()
+
+
+def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, str]]:
+    """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
+    told: list[tuple[str, str]] = []
+    for step in steps:
+        if not (step.things or step.dumps):
+            continue
+        if entries := _entries(shelf, step):
+            changed = [("alter" if a and b else "create" if b else "drop", e) for a, b in entries if (e := a or b)]
+            changed.sort(key=lambda each: (not each[1].table, not each[1].subject))
+            told += [(verb, _short(entry.name)) for verb, entry in changed]
+            continue
+        whole = {each.name for pair in step.things if not all(pair) for each in pair if each and each.kind == "table"}
+        renames = [(old, new) for old, new in step.things if old and new and old.short != new.short]
+        found: list[tuple[str, Thing, str]] = [("rename", old, f" to {new.short}") for old, new in renames]
+        for old, new in step.things:
+            thing = new or old
+            if thing and (thing.kind == "table" or thing.table not in whole) and not (old and new and renames):
+                found.append(("alter" if old and new else "create" if new else "drop", thing, ""))
+        found.sort(key=lambda each: each[1].kind not in ("table", "column"))
+        main = [each for each in found if each[1].short or each[1].kind in ("trigger", "extension", "other")] or found
+        told += [(verb, _short(str(thing)) + more) for verb, thing, more in main]
+    return list(dict.fromkeys(told))
+
+
+def _short(text: str) -> str:
+    return text.removeprefix("public.").replace(" public.", " ")

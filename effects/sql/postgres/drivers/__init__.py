@@ -1,0 +1,1 @@
+"""Wrappers for psycopg, psycopg2 and asyncpg."""

@@ -1,0 +1,145 @@
+"""Tracking a psycopg 3 connection, in place: its cursors and its commits pass through a `Session`."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import psycopg
+from psycopg.pq import DiagnosticField
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.base import recorder
+from takeback.effects.sql.postgres.address import url_of
+from takeback.effects.sql.postgres.connection.session import Session
+from takeback.effects.sql.postgres.connection.statements import Statement, as_one, split
+from takeback.effects.sql.postgres.drivers import psycopg3_async
+from takeback.effects.sql.postgres.triggers import NOTICE
+from takeback.effects.sql.postgres.wire import OPEN, PsycopgWire
+
+_NOTICE = NOTICE.encode()
+
+
+def track(connection: Any, irreversible: bool) -> None:
+    if known := getattr(connection, "_takeback", None):
+        known.session.irreversible = irreversible
+    else:
+        connection._takeback = _Hooks(connection, irreversible)
+
+
+class _Hooks:
+    def __init__(self, connection: Any, irreversible: bool) -> None:
+        pgconn = connection.pgconn
+        given = {each.keyword.decode(): each.val.decode() for each in pgconn.info if each.val}
+        given |= {"host": pgconn.host.decode(), "port": pgconn.port.decode(), "password": pgconn.password.decode()}
+        self.session = session = Session(PsycopgWire(connection), url_of(given), irreversible)
+        self._connection, self._inside = connection, False
+        # Our statements and the user's are one turn among the threads that share the connection.
+        self._is_async = isinstance(connection, psycopg.AsyncConnection)
+        connection.lock = psycopg3_async.Turn() if self._is_async else threading.RLock()
+        on_notice, cursor, command = pgconn.notice_handler, connection.cursor, connection._exec_command
+        start, pipeline = connection._start_query, connection.pipeline
+
+        def notice(result: Any) -> None:
+            if (message := result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").startswith(_NOTICE):
+                session.receive(message.decode())
+            elif on_notice:
+                on_notice(result)
+
+        def tracked_cursor(*arguments: Any, **options: Any) -> Any:
+            made = cursor(*arguments, **options)
+            made.__class__ = (psycopg3_async.tracked if self._is_async else _tracked)(made.__class__)
+            return made
+
+        def tracked_command(text: Any, *arguments: Any, **options: Any) -> Any:
+            """The driver's own: BEGIN, COMMIT, savepoints, and those of a server-side cursor."""
+            if self._inside or connection._pipeline:
+                return (yield from command(text, *arguments, **options))
+            statement = self.statements(text)[0]
+            if statement.kind == "rows":
+                return (yield from command(text, *arguments, **options))
+            if self._is_async and statement.kind == "commit" and session.wire.status == OPEN:
+                # It may wait for another task's locks, and what follows holds up the event loop.
+                try:
+                    yield from command(b"SET CONSTRAINTS ALL IMMEDIATE")
+                except psycopg.Error:
+                    yield from command(b"ROLLBACK")
+                    raise
+            with session.running(statement, None):
+                return (yield from command(text, *arguments, **options))
+
+        def guarded_start() -> Any:
+            if not self._inside and recorder.current():
+                reason = "This cursor is not tracked. Make it with connection.cursor(), after sql.track(connection)."
+                raise TakebackError("unsupported", reason)
+            return start()
+
+        def guarded_pipeline() -> Any:
+            if recorder.current():
+                raise TakebackError("unsupported", "Pipeline mode cannot be tracked. executemany() can.")
+            return pipeline()
+
+        pgconn.notice_handler, connection.cursor, connection._exec_command = notice, tracked_cursor, tracked_command
+        connection._start_query, connection.pipeline = guarded_start, guarded_pipeline
+
+    def statements(self, query: Any) -> tuple[Statement, ...]:
+        if isinstance(query, bytes):
+            query = query.decode("ascii" if query.isascii() else self._connection.info.encoding)
+        return split(query if isinstance(query, str) else psycopg.sql.as_string(query, self._connection))
+
+    @contextmanager
+    def running(self, statement: Statement) -> Iterator[None]:
+        connection = self._connection
+        connection._check_connection_ok()
+        begin = None if connection.autocommit else connection._get_tx_start_command().decode()
+        with self.session.running(statement, begin):
+            self._inside = True
+            try:
+                yield
+            finally:
+                self._inside = False
+
+
+@cache
+def _tracked(base: type) -> type:
+    class Tracked(base):  # type: ignore[misc]
+        __slots__ = ()
+
+        def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+            hooks = self.connection._takeback
+            statements = hooks.statements(query)
+            with self.connection.lock:
+                if len(statements) == 1 or all(each.kind == "rows" for each in statements):
+                    with hooks.running(as_one(statements)):
+                        return super().execute(query, params, **options)
+                if params:
+                    statements = hooks.statements(psycopg.ClientCursor(self.connection).mogrify(query, params))
+                results = []
+                with hooks.session.script(statements, self.connection.autocommit):
+                    for statement in statements:
+                        with hooks.running(statement):
+                            results += super().execute(statement.text, **options)._results
+                self._results = results  # type: ignore[misc]
+                self._select_current_result(0)
+                return self
+
+        def executemany(self, query: Any, params_seq: Any, **options: Any) -> Any:
+            hooks = self.connection._takeback
+            with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
+                return super().executemany(query, params_seq, **options)
+
+        def stream(self, query: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
+            hooks = self.connection._takeback
+            with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
+                yield from super().stream(query, *arguments, **options)
+
+        @contextmanager
+        def copy(self, statement: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
+            hooks = self.connection._takeback
+            running = hooks.running(hooks.statements(statement)[0])
+            with self.connection.lock, running, super().copy(statement, *arguments, **options) as copy:
+                yield copy
+
+    Tracked.__name__ = Tracked.__qualname__ = base.__name__
+    return Tracked

@@ -1,0 +1,1 @@
+"""Reading a database's schema with `pg_dump`."""

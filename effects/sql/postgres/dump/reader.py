@@ -1,0 +1,37 @@
+"""Reading a database's dump, as the caller's transaction sees it."""
+
+import psycopg
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.sql.postgres.catalogue import Catalogue
+from takeback.effects.sql.postgres.dump import extra_entries, schema_entries
+from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, Dump
+from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.wire import OwnWire
+
+_CATALOGUES = """select string_agg(format('select sum(hashtidextended(ctid, xmin::text::bigint)) from %s',
+  oid::regclass), ' union all ' order by oid)
+  from pg_class where relnamespace = 'pg_catalog'::regnamespace and relkind = 'r'
+  and (not relisshared or relname = 'pg_subscription')
+  and relname !~ '^pg_(largeobject|statistic$|statistic_ext_data)'
+  and has_table_privilege(oid, 'select')"""
+_BY_VIEWS = """array(select m::text from pg_user_mappings m order by umid)::text, array(select row(subname, subowner,
+  subenabled, subbinary, substream, subslotname, subsynccommit, subpublications)
+  from pg_subscription order by 1)::text"""
+
+
+def read(wire: OwnWire, shelf: Shelf, catalogue: Catalogue, known: Dump | None, same_schema: bool = False) -> Dump:
+    """With `same_schema`, `pg_dump` need not run again."""
+    server, rest = wire.connection.info.server_version // 10000, extra_entries.read(wire, shelf, known)
+    if known and known.complete and same_schema:
+        return Dump(server, True, [*(each for each in known.listed if each.kind not in NOT_OF_THE_SCHEMA), *rest])
+    try:
+        return Dump(server, True, [*schema_entries.read(wire, catalogue), *rest])
+    except (TakebackError, psycopg.errors.InsufficientPrivilege):
+        return Dump(server, False, rest)
+
+
+def schema_version(wire: OwnWire) -> str:
+    """It changes with every write to the database's catalogues."""
+    with wire.reading(qualified=True):
+        return str(wire.run(f"select md5(concat(array({wire.run(_CATALOGUES)})::text, {_BY_VIEWS}))"))

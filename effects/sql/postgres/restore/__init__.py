@@ -1,0 +1,1 @@
+"""Putting a PostgreSQL database's schema and rows back."""

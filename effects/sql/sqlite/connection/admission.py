@@ -1,0 +1,58 @@
+"""What must hold before a tracked connection writes: the gate is open, and the file is claimed."""
+
+import os
+import subprocess
+import sys
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.base.recorder import Ledger
+from takeback.effects.tracking.databases import found_in
+from takeback.store.path_locks import is_within
+from takeback.store.runs.stored_run import StoredRun
+
+_CLAIM = "import sys; from takeback.effects.tracking.database_files import claim_for; claim_for(*sys.argv[1:])"
+_FIRST_PAGE = 4096
+_claimed_here: set[tuple[str, str]] = set()
+
+
+def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
+    """Raises if it must not write. False if the run's snapshots of this database record the change anyway."""
+    if ledger.run is None:
+        return True
+    head = ledger.recorder.head()
+    is_found = path in found_in(head)
+    if not is_found and any(each["name"] == path and each["snapshot"] for each in head.databases or ()):
+        ledger.check_gate()
+        from takeback.effects.tracking.workspace import Workspace
+
+        if head.snapshot and Workspace(ledger.run).counts_databases(head):
+            return False
+    if head.gate != "open":
+        ledger.check_gate()
+    roots = (ledger.run.spec.workspace, *head.tracked)
+    if is_found or (path and any(is_within(path, root) for root in roots)):
+        is_known = (is_found or path in (head.claimed or ())) and (ledger.run.key, path) in _claimed_here
+        if not is_known or (is_first and _is_new(path)):
+            ledger.check_gate()
+            _claim(ledger.run, path)
+            _claimed_here.add((ledger.run.key, path))
+    return True
+
+
+def claim_again(path: str) -> None:
+    """Before the next write, so that what others have written comes before it in the journal."""
+    _claimed_here.difference_update([each for each in [*_claimed_here] if each[1] == path])
+
+
+def _is_new(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) <= _FIRST_PAGE
+
+
+def _claim(run: StoredRun, path: str) -> None:
+    """In another process: it reads the file, and a process that closes a file loses all of SQLite's locks on it."""
+    command = [sys.executable, "-P", "-c", _CLAIM, str(run.home.path), run.key, path]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        why = done.stderr.strip().rpartition("\n")[2]
+        raise TakebackError("io_error", clean(f"{path} could not be tracked, so nothing was written. {why}"))

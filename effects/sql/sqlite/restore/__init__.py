@@ -1,0 +1,1 @@
+"""Putting a SQLite database's schema and rows back."""

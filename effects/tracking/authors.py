@@ -1,0 +1,70 @@
+"""Which conversation's calls have made an action, where several may share a run."""
+
+import os
+from contextlib import suppress
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.tracking.open_calls import Hooked, OpenCall
+from takeback.store.home import Home
+from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.stored_run import StoredRun, open_attached_runs
+from takeback.store.system.process_id import pid_of
+
+
+def of(head: Head, changeset: Changeset | None = None) -> dict[str, object]:
+    """Whose the present changes are, as the fields of `contract.reports.Attributed`."""
+    if head.hooked is None:
+        return {}
+    state = Hooked.of(head)
+    calls = state.writers_of(changeset) if changeset and changeset.changes else state.calls
+    conversations = sorted({each for call in calls if (each := _conversation_of(call, head))})
+    return {"conversations": conversations, "background": bool(state.background) and not state.calls}
+
+
+def attribute(log: Transaction, changeset: Changeset | None = None) -> None:
+    """For the action that the log has just begun, joined or ended."""
+    if fields := of(log.head, changeset):
+        log.attribute(**fields)
+
+
+def attribute_to_this_process(log: Transaction) -> None:
+    """For an effect that this very process makes."""
+    if own := own_conversation(log.head):
+        log.attribute(conversations=[own])
+
+
+def own_conversation(head: Head) -> str | None:
+    """That of the agent which has started this process, if the agent has only one."""
+    if head.hooked is None:
+        return None
+    import psutil
+
+    with suppress(psutil.Error):
+        live = Hooked.of(head).live
+        for parent in psutil.Process().parents():
+            if found := [conversation for conversation, agent in live.items() if pid_of(agent) == parent.pid]:
+                return None if found[1:] else found[0]
+    return None
+
+
+def is_an_agents_process(home: Home) -> bool:
+    """Whether an agent that takeback supervises, or has hooks in, has started this process."""
+    import psutil
+
+    with suppress(TakebackError, OSError):
+        if (key := os.environ.get(names.LAUNCH_VARIABLE)) and StoredRun(home, key).spec.job:
+            return True
+    heads = (run.recorder.head() for run in open_attached_runs(home))
+    # With no call open, it is a person who has typed the command at the agent's prompt.
+    calls = (call for head in heads if head.hooked for call in Hooked.of(head).calls)
+    agents = {pid_of(call.agent) for call in calls if call.agent and call.outcome is None}
+    with suppress(psutil.Error):
+        return any(parent.pid in agents for parent in psutil.Process().parents())
+    return False
+
+
+def _conversation_of(call: OpenCall, head: Head) -> str | None:
+    is_of_mcp_server = call.conversation == call.agent
+    return own_conversation(head) if is_of_mcp_server else call.conversation

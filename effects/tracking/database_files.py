@@ -1,0 +1,116 @@
+"""A path belongs to one kind of effect: what changes in a claimed database file is SQL, not a file change."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.sqlite_files import database_of, holds_a_database, members_of
+from takeback.store.home import Home
+from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
+
+if TYPE_CHECKING:
+    from takeback.effects.base.effect import Effect
+    from takeback.effects.tracking.workspace import Workspace
+
+
+@dataclass
+class Division:
+    files: Changeset
+    untracked: list[tuple[str, "Effect"]] = field(default_factory=list)
+    """What other clients have changed in each claimed file."""
+    mingled: list[str] = field(default_factory=list)
+    """Files in which that cannot be told apart from the tracked transactions."""
+
+    def journal(self, run: StoredRun, log: Transaction) -> None:
+        """After the file action, so that a rollback takes these back first."""
+        if not (self.untracked or self.mingled):
+            return
+        from takeback.effects.base.recorder import RunLedger
+        from takeback.effects.tracking.databases import label_of
+
+        ledger = RunLedger(run)
+        for path, effect in self.untracked:
+            ledger.add_done(log, effect, label_of(path, "a client that was not tracked"))
+        for path in self.mingled:
+            text = f"The changes to {path} are more than its tracked transactions. A rollback may need --force."
+            log.add("noticed", text=ledger.clean(text))
+
+
+def divide(workspace: "Workspace", head: Head, changeset: Changeset) -> Division:
+    """Whatever is not known to be SQL stays a file change."""
+    division = Division(changeset)
+    counted = head.databases if head.databases and workspace.counts_databases(head) else ()
+    by_snapshot = {each["name"] for each in counted if each["snapshot"]}
+    for path in sorted({*map(database_of, changeset.changes)} & {*(head.claimed or ())}):
+        sides = changeset.sides(path)
+        readable = [entry is None or holds_a_database(changeset.blobs, entry) for entry in sides]
+        if path in by_snapshot:
+            if all(is_so or kind_of(entry) == UNPROTECTED for entry, is_so in zip(sides, readable, strict=True)):
+                division.files = _without(division.files, path)
+        elif all(readable):
+            _account_for(division, workspace.run, head, path)
+    return division
+
+
+def start_counting(log: Transaction) -> None:
+    """The transactions journaled from here on are those that the next changeset holds."""
+    if log.head.claimed:
+        log.head.claimed_since = [log.offset, log.head.actions]
+
+
+def is_unaccounted(workspace: "Workspace", head: Head, changeset: Changeset, path: str) -> bool:
+    """Whether a database holds changes that no action has recorded."""
+    own = changeset.only(members_of(path))
+    if not own.changes:
+        return False
+    if path not in (head.claimed or ()):
+        head = replace(head, claimed=[path], claimed_since=None)
+    division = divide(workspace, head, own)
+    return bool(division.files.changes or division.untracked)
+
+
+def claim_for(home: str, key: str, path: str) -> None:
+    """For a tracked connection, which calls this in a process of its own."""
+    from takeback.effects.tracking.workspace import Workspace
+
+    run = StoredRun(Home(Path(home)), key)
+    with run.recorder.transaction() as log:
+        workspace = Workspace(run)
+        workspace.cut_found(log)
+        workspace.claim(log, path)
+
+
+def _account_for(division: Division, run: StoredRun, head: Head, path: str) -> None:
+    from takeback.effects.sql.sqlite.connection import accounting
+
+    files = division.files
+    account = accounting.of(run, head.claimed_since, files, path)
+    if account.mingled:
+        division.mingled.append(path)
+    elif account.earlier:
+        division.files = _ending_as(files, {**dict.fromkeys(members_of(path)), path: account.earlier})
+    else:
+        division.files = _without(files, path)
+    if account.later:
+        division.untracked.append((path, account.later))
+
+
+def _without(changeset: Changeset, path: str) -> Changeset:
+    """But for a change of its mode or its metadata."""
+    before, after = changeset.sides(path)
+    if before and after and before.kind == after.kind == FILE:
+        unwritten = after._replace(size=before.size, ref=before.ref)
+        if unwritten != before:
+            sides = {each: changeset.sides(each).before for each in members_of(path)}
+            return _ending_as(changeset, {**sides, path: unwritten})
+    return changeset.only(each for each in changeset.changes if database_of(each) != path)
+
+
+def _ending_as(changeset: Changeset, entries: dict[str, Entry | None]) -> Changeset:
+    sides = {**changeset.changes, **{path: Change(changeset.sides(path).before, new) for path, new in entries.items()}}
+    changes = {path: change for path, change in sides.items() if path not in entries or change.before != change.after}
+    unchanged = {path: entry for path, entry in entries.items() if path not in changes}
+    return replace(changeset, changes=changes, context={**changeset.context, **unchanged})

@@ -1,0 +1,212 @@
+"""The tool calls that an interactive agent has open, and which changes are theirs.
+
+A person works beside such an agent, and the agent does not report every end. So a change is the calls' only where
+there is reason to think so. Where it could be either's, it is recorded as doubtful, and reverted only by force.
+"""
+
+import os
+import re
+import sys
+import time
+import unicodedata
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.tracking.processes import children_of, footprint_of, with_descendants
+from takeback.store.path_locks import is_within
+from takeback.store.runs.log import Head
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.snapshots.trees import FOLDER, kind_of
+from takeback.store.system.process_id import identify, is_alive, pid_of
+
+SECOND = 10**9
+NEVER = 2**63
+_STARTING, _SEEN_LASTS = SECOND, SECOND // 2
+"""How long a call is taken to be at work after it began, and after its processes were last seen."""
+_COMMAND = re.compile(r"takeback\.control\.")
+_COMMAND_OR_HOOK = re.compile(r"supervision/attached/hook\.py|takeback\.control\.")
+
+
+@dataclass
+class OpenCall:
+    """Times are nanoseconds since the epoch, as files have them."""
+
+    id: str
+    conversation: str
+    label: str
+    began: int
+    agent: str | None = None
+    """The agent's process."""
+    subagent: str | None = None
+    paths: list[str] | None = None
+    """All that it can write, if that is known."""
+    is_shell: bool = False
+    cwd: str | None = None
+    older: list[int] = field(default_factory=list)
+    """The agent's children from before it."""
+    transcript: tuple[str, int, str] | None = None
+    """The file in which its result will stand, from which offset on, and under which id."""
+    idle: tuple[int, int] | None = None
+    """From when to when it waited for the person's approval."""
+    listener: str | None = None
+    """The process that watches for that approval."""
+    meanwhile: tuple[str, int] | None = None
+    """A snapshot from that wait, and when it was taken."""
+    until: int | None = None
+    """When it ended, if that is known."""
+    outcome: str | None = None
+    """It is over, and waits for the calls that it overlaps."""
+    formatters: list[str] = field(default_factory=list)
+    """The user's own hooks after it, which it waits for too."""
+
+    def processes(self) -> list[str]:
+        """What the agent has started since it began."""
+        theirs = (pid for pid in self._newer_children() if not _runs_takeback(pid, _COMMAND_OR_HOOK))
+        return [process for pid in theirs if (process := identify(pid))]
+
+    def _newer_children(self) -> list[int]:
+        if not (self.agent and is_alive(self.agent)):
+            return []
+        return [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+
+    @property
+    def waits_for_takeback(self) -> bool:
+        return self.is_shell and any(_runs_takeback(pid, _COMMAND) for pid in self._newer_children())
+
+    @property
+    def waits(self) -> bool:
+        """For approval, as far as anyone has seen. A call that ends so was denied."""
+        return self.idle is not None and self.idle[1] == NEVER
+
+    @property
+    def is_unwatched(self) -> bool:
+        """It may have been approved, and have run."""
+        return self.waits and self.is_shell and not is_alive(self.listener)
+
+    def started_at(self) -> int | None:
+        """Within a second, if its command is running."""
+        import psutil
+
+        pids = list(map(pid_of, self.processes()))
+        if "takeback" in self.label and self.agent:
+            pids = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+        with suppress(psutil.Error):
+            return min((int(psutil.Process(pid).create_time() * SECOND) for pid in pids), default=None)
+        return time.time_ns()
+
+    def sure_until(self, seen: int) -> int:
+        if self.is_at_work:
+            return NEVER
+        return self.idle[0] if self.idle and self.is_unwatched else self.until or max(self.began + _STARTING, seen)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.is_shell and self.outcome is None and bool(self.processes())
+
+
+@dataclass
+class Hooked:
+    """The head's `hooked`."""
+
+    agents: dict[str, str] = field(default_factory=dict)
+    """The process of each conversation that has not ended."""
+    calls: list[OpenCall] = field(default_factory=list)
+    background: list[str] = field(default_factory=list)
+    """Processes that a call has left running."""
+    background_label: str = ""
+    footprint: float = 0
+    """What those had done when changes were last recorded."""
+
+    @classmethod
+    def of(cls, head: Head) -> "Hooked":
+        fields: dict[str, Any] = head.hooked or {}
+        return cls(**{**fields, "calls": [OpenCall(**call) for call in fields.get("calls", ())]})
+
+    def save(self, head: Head) -> None:
+        head.hooked = asdict(self)
+
+    @property
+    def live(self) -> dict[str, str]:
+        return {conversation: agent for conversation, agent in self.agents.items() if is_alive(agent)}
+
+    @property
+    def background_slept(self) -> bool:
+        return all(map(is_alive, self.background)) and footprint_of(self.background) == self.footprint
+
+    def sure_until(self, run: StoredRun) -> int:
+        """Later changes may be the person's."""
+        seen = 0
+        with suppress(FileNotFoundError):
+            seen = (run.folder / "alive").stat().st_mtime_ns + _SEEN_LASTS
+        return max((call.sure_until(seen) for call in self.calls), default=0)
+
+    def is_sure(self, run: StoredRun) -> bool:
+        """That whatever has changed by now is the calls'."""
+        return time.time_ns() < self.sure_until(run) + _SEEN_LASTS
+
+    def beside_revert(self) -> "Hooked":
+        """Without the call that has asked for the revert, and only waits for it."""
+        return replace(self, calls=[call for call in self.calls if not call.waits_for_takeback])
+
+    def own_changes(self, changeset: Changeset, run: StoredRun, in_doubt: bool = False) -> Changeset:
+        """All are `in_doubt` where a person or a revert had the right to write at the same time."""
+        if not changeset.changes:
+            return changeset
+        changed_at = {path: _changed_at(path) for path in changeset.changes}
+        own = {path for path, at in changed_at.items() if any(_may_have_written(c, path, at) for c in self.calls)}
+        sure_until = self.sure_until(run)
+        doubtful = {path for path in own if in_doubt or changed_at[path] > sure_until}
+        if not self.background_slept:
+            doubtful |= changeset.changes.keys() - own
+        # A folder goes only when it is empty, and has to come back before what was in it.
+        folders = {path for path in doubtful if kind_of(next(filter(None, changeset.changes[path][::-1]))) == FOLDER}
+        return replace(changeset.only(own | doubtful), doubtful=frozenset(doubtful - folders))
+
+    def writers_of(self, changeset: Changeset) -> list[OpenCall]:
+        """The calls that may have made these changes. A file that a call has named is taken to be that call's."""
+        if len({call.conversation for call in self.calls}) < 2:
+            return self.calls
+        writers: dict[str, OpenCall] = {}
+        for path in changeset.changes:
+            able = [call for call in self.calls if _may_have_written(call, path, _changed_at(path))]
+            writers |= {call.id: call for call in [call for call in able if call.paths] or able}
+        return list(writers.values())
+
+    @property
+    def may_reach_databases(self) -> bool:
+        ran = (call for call in self.calls if call.paths is None and (call.is_unwatched or not call.waits))
+        return any(ran) or not self.background_slept
+
+
+def _may_have_written(call: OpenCall, path: str, at: int) -> bool:
+    if call.idle and call.idle[0] < at < call.idle[1] and not call.is_unwatched:
+        return False
+    return call.paths is None or any(is_within(_folded(named), _folded(path)) for named in call.paths)
+
+
+def _folded(path: str) -> str:
+    """On macOS a file answers to other spellings of its name."""
+    return unicodedata.normalize("NFC", path).casefold() if sys.platform == "darwin" else path
+
+
+def _changed_at(path: str) -> int:
+    """For what is gone, the nearest folder tells."""
+    while path:
+        with suppress(OSError):
+            return os.lstat(path).st_ctime_ns
+        path = parent_of(path)
+    return 0
+
+
+def _runs_takeback(pid: int, ours: re.Pattern[str]) -> bool:
+    """Our own hook, or a command that waits for the very request that looks at it."""
+    import psutil
+
+    for each in with_descendants(pid):
+        with suppress(psutil.Error):
+            words = psutil.Process(each).cmdline()
+            if "takeback" in map(os.path.basename, words[:2]) or ours.search(" ".join(words[:4])):
+                return True
+    return False

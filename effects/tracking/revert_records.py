@@ -1,0 +1,89 @@
+"""What each revert or redo of a file action wrote, and what it left. A history holds only the reference to that."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from takeback.contract.text import printable
+from takeback.contract.views.revert_result import StuckPath, Written, WrittenPath
+from takeback.effects.files import describe
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.git.ref_changes import git_lines, ref_moves
+from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.reversal import Reversal
+from takeback.store.blobs.store import Blobs
+from takeback.store.snapshots.trees import FOLDER, Change, kind_of
+
+
+@dataclass(frozen=True)
+class MoveRecord:
+    receipt: Changeset
+    merged: Collection[str] = ()
+    problems: Collection[tuple[str, str]] = ()
+    """Each path that was left, and why."""
+    notes: Collection[str] = ()
+
+    @classmethod
+    def of(cls, reversal: Reversal, workspace: str) -> "MoveRecord":
+        plan = reversal.plan
+        return cls(
+            reversal.receipt, sorted(plan.merged), sorted(plan.problems.items()), describe.notes(plan, workspace)
+        )
+
+    @classmethod
+    def load(cls, blobs: Blobs, ref: str) -> "MoveRecord":
+        stored = blobs.get_json(ref)
+        return cls(**{**stored, "receipt": Changeset.load(blobs, stored["receipt"])})
+
+    def save(self) -> str:
+        return self.receipt.blobs.put_json({**vars(self), "receipt": self.receipt.save()})
+
+    def stuck_paths(self, workspace: str) -> list[StuckPath]:
+        explained = [(path, why) for path, why in self.problems if why]
+        return [
+            StuckPath(path=printable(describe.relative(path, workspace)), why=printable(why or "it was left as it is"))
+            for path, why in explained or self.problems
+        ]
+
+    def written(self, workspace: str, every_folder: bool = False) -> Written:
+        """Without `every_folder`, one that only came or went with its files is left out."""
+        changes, git_dirs = describe.visible_changes(self.receipt)
+        if every_folder:
+            inside = repositories(self.receipt)
+            hidden = {f"{git_dir}/{name}" for git_dir, names in inside.items() for name in names} | inside.keys()
+            changes = {path: change for path, change in sorted(self.receipt.changes.items()) if path not in hidden}
+        merged = set(self.merged)
+        paths = [
+            WrittenPath(
+                path=_as_text(describe.relative(path, workspace)) + "/" * (kind_of(entry or replaced) == FOLDER),
+                change="deleted" if entry is None else "merged" if path in merged else "restored",
+            )
+            for path, (replaced, entry) in changes.items()
+        ]
+        return Written(
+            paths=paths,
+            git=[printable(describe.relative(each, workspace)) for each in git_dirs],
+            refs=[move.public(workspace) for move in ref_moves(self.receipt)],
+            git_lines=git_lines(self.receipt, workspace),
+        )
+
+
+def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
+    """What several moves, in their order, came to."""
+    changes: dict[str, Change] = {}
+    merged: set[str] = set()
+    receipt = None
+    for record in records:
+        receipt = replace(receipt or record.receipt, after_ref=record.receipt.after_ref)
+        merged.update(record.merged)
+        for path, (replaced, written) in record.receipt.changes.items():
+            earlier = changes.pop(path, None)
+            # A single change may have equal sides, as when a hard link is made. Several may come to nothing.
+            is_relinked = earlier and earlier.before and written and earlier.before.links != written.links
+            if earlier is None or earlier.before != written or earlier.before == earlier.after or is_relinked:
+                changes[path] = Change(earlier.before if earlier else replaced, written)
+    return MoveRecord(replace(receipt, changes=changes), merged) if receipt else None
+
+
+def _as_text(path: str) -> str:
+    """A script gets the real name, unless that is not UTF-8. Whoever shows it escapes it."""
+    return printable(path) if any("\ud800" <= character <= "\udfff" for character in path) else path

@@ -1,0 +1,82 @@
+"""What hooks have to know of a run's reverts, without asking Temporal: that one is under way, and what each did."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from takeback.effects.tracking.open_calls import Hooked
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.atomic_files import append_to, write_file
+
+if TYPE_CHECKING:
+    from takeback.contract.model.orders import Revert
+    from takeback.contract.model.reports import Moved
+
+ABANDONED_AFTER = 600.0
+"""A revert that has made no progress for this long holds no tool back."""
+_CALLS_IN_FLIGHT = 5.0
+
+
+def noted(run: StoredRun, order: "Revert", move: Callable[[], "Moved"]) -> "Moved":
+    """Make one move of a revert."""
+    if run.recorder.head().hooked is None or not run.attached:
+        return move()
+    is_first = not under_way(run)
+    with run.recorder.transaction():  # A call has either begun by now, or will see this.
+        write_file(run.folder / "reverting", b"", durable=False)
+    deadline = time.monotonic() + _CALLS_IN_FLIGHT * is_first
+    while time.monotonic() < deadline and any(call.is_at_work for call in Hooked.of(run.recorder.head()).calls):
+        time.sleep(0.05)
+    try:
+        moved = move()
+        _append(run, order, moved)
+        return moved
+    finally:
+        if not order.more:
+            note_over(run)
+
+
+def note_over(run: StoredRun) -> None:
+    (run.folder / "reverting").unlink(missing_ok=True)
+
+
+def under_way(run: StoredRun) -> bool:
+    try:
+        return time.time() - (run.folder / "reverting").stat().st_mtime < ABANDONED_AFTER
+    except FileNotFoundError:
+        return False
+
+
+def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
+    """The moves from an offset on, and the next offset. One that was made again after a crash is there twice."""
+    data = b""
+    with suppress(FileNotFoundError), (run.folder / "moves").open("rb") as file:
+        file.seek(offset)
+        data = file.read()
+    found = []
+    for line in data.splitlines():
+        with suppress(ValueError):  # A crash may have left half of one.
+            found.append(json.loads(line))
+    return found, offset + len(data)
+
+
+def _append(run: StoredRun, order: "Revert", moved: "Moved") -> None:
+    action = order.action
+    taken = moved.taken and (moved.taken.effect or action.effect)
+    record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": moved.problem}
+    _write(run, {**record, "taken": taken and taken.summary})
+    for each in order.staying:
+        why = each.effect and each.effect.irreversible
+        note_stuck(run, each.id, each.label, each.problem or f"It is irreversible: {why}")
+
+
+def note_stuck(run: StoredRun, id: str, label: str, problem: str) -> None:
+    """For what a revert has meant, and made no move for."""
+    _write(run, {"id": id, "label": label, "redo": False, "problem": problem, "taken": None})
+
+
+def _write(run: StoredRun, record: dict[str, Any]) -> None:
+    with suppress(OSError):  # The move stands, even if nobody is told.
+        append_to(run.folder / "moves", b"\n" + json.dumps(record).encode())

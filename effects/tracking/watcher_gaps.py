@@ -1,0 +1,27 @@
+"""Changes that a file watcher was not told of: writes through a hard link from outside, or through a memory map."""
+
+import os
+
+from takeback.effects.files.changeset import Changeset, ancestors_of, parent_of
+
+LABEL = "Changes that the file watcher missed"
+_CLOCK_TICK_NS = 10**7
+_COARSE_TICK_NS = 2 * 10**9
+
+
+def made_before(changeset: Changeset, moment_ns: int) -> Changeset:
+    """Of changes that were found after a moment, those that were already there. A moved folder's files only seem so."""
+
+    def is_older(path: str) -> bool:
+        try:
+            changed = os.lstat(path).st_ctime_ns
+        except OSError:
+            return bool(path) and is_older(parent_of(path))
+        return changed < moment_ns - (_CLOCK_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
+
+    def folders_above(path: str) -> list[str]:
+        return [each for each in ancestors_of(path) if each not in changeset.after.roots and changeset.after.get(each)]
+
+    return changeset.only(
+        path for path in changeset.changes if is_older(path) and all(map(is_older, folders_above(path)))
+    )

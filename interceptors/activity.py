@@ -1,0 +1,151 @@
+"""The interceptor around users' activities: a step's key, what it remembers, and word of one that ends too late."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.plugin.declarations import Call
+from takeback.workflows.sdk.payloads import freeze, from_header, from_json, thaw_leniently, to_json
+
+Hints = Callable[[str], Mapping[str, Any]]
+
+_NEARLY = 0.9
+"""The server's clock decides a timeout, so an attempt reports when it may have been late. That does no harm."""
+_SIGNAL_TIMEOUT = timedelta(seconds=10)
+
+
+@dataclass(frozen=True)
+class Current:
+    step: Json
+    client: Client
+    workflow_id: str
+
+
+_current: ContextVar[Current | None] = ContextVar("takeback.step", default=None)
+
+
+def current_key() -> str:
+    """In an activity: the idempotency key that a step shares with its compensation.
+
+    It holds across retries, and is new once the step has been compensated. In a run that is not
+    protected, it holds across the activity's attempts.
+    """
+    if current := _current.get():
+        return str(current.step["key"])
+    info = activity.info()
+    return hashlib.sha256(f"{info.workflow_run_id}/{info.activity_id}".encode()).hexdigest()[:32]
+
+
+async def remember(value: object) -> None:
+    """In a step, before its effect: durably keep what its compensation needs, as `call.saved`.
+
+    The first value counts, since a later attempt may find its own change. It comes back as plain data.
+    """
+    current = _current.get()
+    if current and "undoes" not in current.step:
+        stored = freeze(value, current.client.data_converter.payload_converter)
+        await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
+
+
+async def signal_run(current: Current, name: str, fields: Json) -> None:
+    fields = {**current.step, **fields}
+    try:
+        await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        keeper = current.client.get_workflow_handle(names.keeper_id(current.workflow_id))
+        await keeper.signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
+
+
+class _Pulse(ActivityOutboundInterceptor):
+    def __init__(self, next: ActivityOutboundInterceptor) -> None:
+        super().__init__(next)
+        self.last, self.longest_gap = time.monotonic(), 0.0
+
+    def note(self) -> None:
+        now = time.monotonic()
+        self.last, self.longest_gap = now, max(self.longest_gap, now - self.last)
+
+    def heartbeat(self, *details: Any) -> None:
+        self.note()
+        super().heartbeat(*details)
+
+
+class ActivityInbound(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints) -> None:
+        super().__init__(next)
+        self._client, self._hints = client, hints
+
+    def init(self, outbound: ActivityOutboundInterceptor) -> None:
+        self._pulse = _Pulse(outbound)
+        super().init(self._pulse)
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        step = from_header(input.headers.get(names.STEP_HEADER))
+        if step is None:
+            return await self.next.execute_activity(input)
+        info, began = activity.info(), time.monotonic()
+        current = Current(step, self._client, info.workflow_id or "")
+        _current.set(current)
+        if "undoes" in step:
+            hints = self._hints(step["undoes"])
+            return await self.next.execute_activity(replace(input, args=[self._typed(a, hints) for a in input.args]))
+        try:
+            return await self.next.execute_activity(input)
+        finally:
+            if self._may_be_late(info, time.monotonic() - began):
+                await asyncio.shield(self._say_ended(current, info.attempt))
+
+    def _typed(self, argument: Any, hints: Mapping[str, Any]) -> Any:
+        if isinstance(argument, dict) and argument.keys() == Call.__dataclass_fields__.keys():
+            argument = Call(**argument)
+        if not isinstance(argument, Call):
+            return argument
+        converter = self._client.data_converter.payload_converter
+
+        def typed(value: Any, hint: Any) -> Any:
+            return None if value is None else thaw_leniently(from_json(value), hint, converter)
+
+        return replace(
+            argument,
+            args={name: typed(value, hints.get(name)) for name, value in argument.args.items()},
+            result=typed(argument.result, hints.get("return")),
+            saved=typed(argument.saved, None),
+        )
+
+    def _may_be_late(self, info: activity.Info, elapsed: float) -> bool:
+        self._pulse.note()
+        clock = datetime.now(UTC)
+        spans = (
+            (info.start_to_close_timeout, max(elapsed, (clock - info.started_time).total_seconds())),
+            (info.schedule_to_close_timeout, (clock - info.scheduled_time).total_seconds()),
+            (info.heartbeat_timeout, self._pulse.longest_gap),
+        )
+        details = activity.cancellation_details()
+        given_up = details is not None and (details.timed_out or details.not_found)
+        return given_up or any(limit and taken >= limit.total_seconds() * _NEARLY for limit, taken in spans)
+
+    async def _say_ended(self, current: Current, attempt: int) -> None:
+        try:
+            await signal_run(current, names.LANDED_SIGNAL, {"attempt": attempt})
+        except RPCError as error:
+            logging.getLogger(__name__).warning(
+                "Step %s of run %r ended late, and the run cannot be told (%s). Its effect may be in place.",
+                current.step["id"],
+                current.workflow_id,
+                error,
+            )

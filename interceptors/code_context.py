@@ -1,0 +1,36 @@
+"""Which of a protected workflow's code is running: its main method, a handler, or takeback's own."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from takeback.contract.plugin.step_log import MAIN
+
+
+class Marker(Protocol):
+    def checkpoint(self, owner: int, label: str) -> None: ...
+
+
+@dataclass(eq=False)
+class Strand:
+    """One pass through the main method or a handler, with the tasks that it starts."""
+
+    run: Marker | None
+    owner: int = MAIN
+    acted: bool = False
+    dead: bool = False
+    """Its ground is gone. It is being unwound, and none of its calls starts."""
+    task: "asyncio.Task[Any] | None" = None
+    """While the user's code is being awaited."""
+
+
+OWN = Strand(None)
+strand: ContextVar[Strand | None] = ContextVar("takeback.strand", default=None)
+
+
+def checkpoint(label: str) -> None:
+    """In workflow code: set the point that a bare rollback returns to. It does nothing in an unprotected run."""
+    current = strand.get()
+    if current and current.run and not current.dead:
+        current.run.checkpoint(current.owner, str(label))

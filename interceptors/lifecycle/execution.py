@@ -1,0 +1,329 @@
+"""A protected history from its first task to its end: beginning, running the user's code, starting again, ending."""
+
+import asyncio
+import json
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, is_cancelled_exception
+from temporalio.worker import ContinueAsNewInput, ExecuteWorkflowInput, WorkflowInboundInterceptor
+
+from takeback.contract import names
+from takeback.contract.model.reports import AgentIs, Checkpointed, Interrupted, Noticed, Over
+from takeback.contract.models import Json
+from takeback.contract.plugin import step_matching
+from takeback.contract.plugin.carryover import is_unfinished, lighten
+from takeback.contract.plugin.catalogue import Rules
+from takeback.contract.plugin.step_log import Leg, Mark
+from takeback.contract.text import some
+from takeback.interceptors.code_context import OWN, Strand, strand
+from takeback.interceptors.lifecycle.handlers import Handlers
+from takeback.interceptors.lifecycle.host import LiveHost, is_child
+from takeback.interceptors.lifecycle.redelivery import deliver_again, note_timers
+from takeback.interceptors.lifecycle.start import Carried, begin, glimpse, vital
+from takeback.interceptors.steps import failures
+from takeback.interceptors.steps.base import Step
+from takeback.workflows import carryover
+from takeback.workflows.hosts import step_effects
+from takeback.workflows.messages import queries
+from takeback.workflows.messages.plugin_inbox import Post, is_ours
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk import local_activities
+from takeback.workflows.sdk.payloads import freeze, header, raw, thaw
+from takeback.workflows.sdk.waiting import others_first, outlast_cancel, until
+
+
+class Life:
+    def __init__(self, next: WorkflowInboundInterceptor, post: Post, carried: Carried | None, rules: Rules) -> None:
+        self._next, self._post, self._carried = next, post, carried
+        queries.answer_queries(lambda: glimpse(carried, rules))
+        self.host: LiveHost | None = None
+        self.may_run = not (carried and carried.needed)
+        """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
+        self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
+        self.main = Strand(self)
+        self.asked_to_continue: ContinueAsNewInput | None = None
+        self.extra_headers: Json = {}
+        self._input: ExecuteWorkflowInput | None = None
+        self._early_checkpoints: list[tuple[int, str]] = []
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        info = workflow.info()
+        seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
+        self._leg = Leg(info.workflow_type, info.task_queue, [], seed)
+        self.task = asyncio.create_task(self._live())
+
+    async def execute(
+        self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
+    ) -> Any:
+        self._input, self._continue_as_new = input, continue_as_new
+        self._leg.args = [freeze(arg) for arg in input.args]
+        self._main = asyncio.create_task(self._run_main())
+        self._main.add_done_callback(self._take_outcome)
+        return await outlast_cancel(self.task)
+
+    def checkpoint(self, owner: int, label: str) -> None:
+        if self.host:
+            self.host.checkpoint(owner, label)
+        else:
+            self._early_checkpoints.append((owner, label))
+
+    def end_with(self, error: BaseException) -> None:
+        self._take((None, error))
+
+    async def _live(self) -> Any:
+        strand.set(OWN)
+        local_activities.choose_how()
+        beginning = asyncio.create_task(self._begin())
+        await until(lambda: self._has_bug or (beginning.done() and self._input))
+        self._raise_bug()
+        host, handlers = beginning.result(), self.handlers
+        with suppress(Exception):
+            host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
+        redelivery = deliver_again(host, handlers.redeliver)
+        for chore in (handlers.mend(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
+            asyncio.create_task(chore).add_done_callback(self._take_crash)
+        if not self.may_run:
+            await others_first()  # A message that came with the start goes before the main method again.
+            self.may_run = True
+        return await self._supervise(host, self._main)
+
+    async def _begin(self) -> LiveHost:
+        beginning, luggage, parcel = await begin(self._carried)
+        self._encodes, book = beginning.encodes, parcel.book
+        if parcel.state.agent == "starting":
+            parcel.state.agent = "running"
+        book.rules.hook = beginning.rules.hook
+        self._post.put_first(luggage.signals)
+        inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in workflow.info().raw_memo else {}
+        visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
+        host = self.host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
+        if luggage.reenters:
+            book.trace.pop()
+        book.trace.append(Mark("leg", leg=self._leg))
+        self.handlers.attach(book, [signal for signal in luggage.signals if not is_ours(signal[0])])
+        host.recovery.start()
+        for owner, label in self._early_checkpoints:
+            host.checkpoint(owner, label)
+        return host
+
+    @property
+    def has_returned(self) -> bool:
+        return self._outcome is not None
+
+    @property
+    def continues(self) -> bool:
+        return self._outcome is not None and isinstance(self._outcome[1], workflow.ContinueAsNewError)
+
+    @property
+    def _has_bug(self) -> bool:
+        return self._outcome is not None and failures.is_bug(self._outcome[1])
+
+    def _raise_bug(self) -> None:
+        """It fails the workflow task, as with no plugin, and nothing is compensated."""
+        if self._outcome and self._outcome[1] and self._has_bug:
+            raise self._outcome[1]
+
+    async def _run_main(self) -> Any:
+        assert self._input
+        strand.set(self.main)
+        await until(lambda: self.may_run)
+        return await self._next.execute_workflow(self._input)
+
+    def _take(self, outcome: tuple[Any, BaseException | None]) -> None:
+        if self._outcome is None or failures.is_bug(outcome[1]):
+            self._outcome = outcome
+
+    def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
+        error = asyncio.CancelledError() if main.cancelled() else main.exception()
+        self._take((None if error else main.result(), error))
+
+    def _take_crash(self, chore: "asyncio.Task[None]") -> None:
+        if not chore.cancelled() and (error := chore.exception()):
+            crash = RuntimeError(f"Putting the workflow right after a revert failed: {error}")
+            crash.__cause__ = error
+            self._take((None, crash))
+
+    async def _supervise(self, host: LiveHost, main: "asyncio.Task[Any]") -> Any:
+        state, book = host.state, host.book
+
+        def cancel_is_due() -> bool:
+            is_new = not host.cancelling or book.false_ground or not state.agent_live
+            return workflow.cancellation_reason() is not None and bool(is_new) and host.is_calm and not host.unmended
+
+        def may_start_again() -> bool:
+            decided = state.failure is None or state.state == "retrying"
+            in_the_way = book.paused or book.parent_holds or host.unmended or state.state == "taken-over"
+            return bool(book.false_ground) and decided and not in_the_way and state.agent_live and host.is_calm
+
+        def in_flight() -> list[Step]:
+            return host.in_flight(lambda step: step.matters and not step.outlives_parent)
+
+        def is_finished() -> bool:
+            return host.is_calm and (state.closed or host.finished_with is not None)
+
+        while True:
+            await host.recovery.wait(
+                lambda: (
+                    self._has_bug
+                    or is_finished()
+                    or cancel_is_due()
+                    or may_start_again()
+                    or (self._outcome and host.admits(self.main))
+                )
+            )
+            self._raise_bug()
+            if is_finished():
+                return await self._end(host, *_verdict(host))
+            if cancel_is_due():
+                if not self._pass_on_cancel(host, main):
+                    return await self._end(host, None, asyncio.CancelledError())
+            elif may_start_again():
+                # Their outcomes would be lost in the crossing, and to cancel a child would compensate it.
+                if flying := list(filter(is_child, in_flight())):
+                    host.tell(
+                        Noticed(text=f"It starts again once {some(step.record.id for step in flying)} has ended.")
+                    )
+                await host.recovery.wait(
+                    lambda: not may_start_again() or cancel_is_due() or (host.is_at_rest and not in_flight())
+                )
+                if may_start_again() and not cancel_is_due():
+                    return await self._start_again(host)
+            elif self.continues:
+                await host.recovery.wait(lambda: host.is_at_rest)
+                if host.is_open:
+                    return await self._continue(host)
+            elif self._outcome:
+                return await self._end(host, *self._outcome)
+
+    def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
+        """False where the code must not run again, not even to clean up."""
+        book = host.book
+        may_clean_up = (
+            not (book.false_ground or host.main_waits or host.cancelling or self._outcome) and host.state.agent_live
+        )
+        if not host.cancelling:
+            host.cancelling = True
+            host.tell(Interrupted())
+        book.paused = False
+        if may_clean_up:
+            host.tell(AgentIs(status="running"))
+            for step in host.held.values():
+                step.record.verdict = "raise"
+            main.cancel()
+        return may_clean_up
+
+    async def _end(self, host: LiveHost, result: Any, error: BaseException | None) -> Any:
+        state, recovery = host.state, host.recovery
+        host.ending = True
+        compensates = host.cancelling or (host.book.rules.on_failure == "rollback" and host.finished_with is None)
+        if error and not state.closed:
+            # To cancel a child compensates it. Where the effects are to be kept, its own close policy ends it.
+            await host.settle(
+                lambda step: compensates or not is_child(step), at_once=lambda step: host.cancelling or is_child(step)
+            )
+            await recovery.wait(lambda: host.is_calm and state.state != "taken-over")
+        if not state.closed:
+            host.give_up_on_running_steps()
+            cancelled = error is not None and host.cancelling and is_cancelled_exception(error)
+            failure = (
+                "The workflow was cancelled."
+                if cancelled
+                else error and f"The workflow failed: {failures.words(error)}"
+            )
+            host.tell(Over(failure=failure, error=error and failures.type_of(error), compensate=compensates))
+            await recovery.wait(lambda: host.is_at_rest)
+            host.book.unfinished = bool(failure and compensates) and is_unfinished(host.parcel)
+        may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
+        if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
+            # The server takes signals for as long as the workflow is open, and its code would never see them.
+            await carryover.hand_to_keeper(host, at_once=error is None and host.book.messages_seen > 0)
+            for name, _ in self.handlers.late:
+                workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)
+        else:
+            if not state.closed:
+                recovery.shut("The workflow has ended with nothing in effect.")
+            await recovery.wait(lambda: state.closed and recovery.is_quiet)
+            recovery.stop()
+            await step_effects.forget(host.book, state.setup.key)
+        if error:
+            raise error
+        return result
+
+    async def _start_again(self, host: LiveHost) -> Any:
+        host.ending = True
+        await self.handlers.let_go()
+        await host.recovery.wait(lambda: host.is_at_rest)
+        self.handlers.withdraw_undone_failures()
+        leg = step_matching.rewind(host.book)
+        host.book.retracing = host.state.state == "retrying"
+        host.give_up_on_running_steps()
+        await self._move(host, reenters=True, seed=leg.seed if step_matching.retraces(host.book) else None)
+        if workflow.cancellation_reason() is not None:
+            return await self._stay_for_cancel(host)
+        workflow.continue_as_new(args=[raw(arg) for arg in leg.args], workflow=leg.workflow, task_queue=leg.task_queue)
+
+    async def _continue(self, host: LiveHost) -> Any:
+        """The user's own continue-as-new."""
+        asked = self.asked_to_continue
+        assert asked
+        if (
+            asked.workflow not in (None, workflow.info().workflow_type)
+            and host.catalogue.tool("workflow", asked.workflow or "").effect != "run"
+        ):
+            await self._end(host, None, None)
+            self._continue_as_new(asked)
+        host.ending = True
+        for message in host.book.messages.values():
+            message.finished = True
+        host.give_up_on_running_steps()
+        if any(record.changes for record in host.book.records.values()):
+            host.tell(Checkpointed(label="continue-as-new", automatic=True))
+        step_matching.tidy(host.book)
+        lighten(host.state, host.book, host.shelves)
+        await self._move(host, reenters=False)
+        if workflow.cancellation_reason() is not None:
+            return await self._stay_for_cancel(host)
+        self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
+
+    async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
+        luggage = await carryover.depart(host)
+        luggage.reenters = reenters
+        carried = Carried(
+            sent_by=workflow.info().run_id,
+            needed=reenters or bool(host.book.script),
+            messages_seen=host.book.messages_seen,
+            seed=seed,
+        )
+        while True:
+            luggage.signals += [*self._post.take_all(), *self.handlers.late]
+            self.handlers.late.clear()
+            if not self._encodes:
+                carried.luggage = luggage
+                break
+            carried.sealed = await vital(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True))
+            await until(lambda: not self._post.callers)
+            if not (self._post.letters or self._post.news or self.handlers.late):
+                break
+        carried.needed = carried.needed or bool(luggage.signals)
+        self.extra_headers = {names.CARRIED_HEADER: header(carried.wire())}
+
+    async def _stay_for_cancel(self, host: LiveHost) -> Any:
+        """A cancel would be lost in the crossing."""
+        self._post.moving, host.cancelling, self.extra_headers = False, True, {}
+        host.recovery.start()
+        host.tell(Interrupted())
+        return await self._end(host, None, asyncio.CancelledError())
+
+
+def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
+    """How a workflow ends that a person has closed, or finished by hand."""
+    work = host.finished_with
+    if work and not work.request.raise_:
+        return thaw(json.dumps(work.request.result), host.result_type), None
+    if workflow.cancellation_reason() is not None:
+        return None, asyncio.CancelledError()
+    return None, ApplicationError("An operator has ended the run.", type="takeback.Cancelled", non_retryable=True)

@@ -1,0 +1,272 @@
+"""The user's signal and update handlers in a protected run, and putting their code right after a revert."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import HandleUpdateInput, WorkflowInboundInterceptor
+
+from takeback.contract import names
+from takeback.contract.model.reports import Noticed, Succeeded
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, Scope
+from takeback.contract.plugin import step_matching
+from takeback.contract.plugin.catalogue import Rules
+from takeback.contract.plugin.declarations import Call
+from takeback.contract.plugin.step_log import MAIN, Book, Mark, Message, Record
+from takeback.interceptors.code_context import OWN, Marker, Strand, strand
+from takeback.interceptors.lifecycle import stored_messages
+from takeback.interceptors.lifecycle.host import PATIENCE, LiveHost, is_child
+from takeback.interceptors.lifecycle.stored_messages import Input
+from takeback.interceptors.steps import failures
+from takeback.workflows.hosts.compensation import call_of
+from takeback.workflows.messages.plugin_inbox import Signal
+from takeback.workflows.sdk.waiting import others_first, stay_cached, uncancel, until
+
+_STARTED_AGAIN = "The workflow starts again after a revert. This update goes on without you: do not repeat it."
+_LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
+
+
+class Owner(Marker, Protocol):
+    host: LiveHost | None
+    may_run: bool
+
+    @property
+    def has_returned(self) -> bool: ...
+
+    @property
+    def continues(self) -> bool: ...
+
+    def end_with(self, error: BaseException) -> None: ...
+
+
+class Handlers:
+    """Handlers run from the first task, as with no plugin. Until there is a host, a stand-in book takes their marks."""
+
+    def __init__(self, next: WorkflowInboundInterceptor, life: Owner, messages_seen: int) -> None:
+        self._next, self._life = next, life
+        self._book = Book(rules=Rules(), messages_seen=messages_seen)
+        self._strands: dict[int, Strand] = {}
+        self._restarting = False
+        self._doubted: list[str] = []
+        self.late: list[Signal] = []
+        """Signals that came after the run had begun to move."""
+
+    @property
+    def _host(self) -> LiveHost:
+        assert self._life.host
+        return self._life.host
+
+    def attach(self, book: Book, carried: list[Signal]) -> None:
+        early, self._book = self._book, book
+        book.messages.update(early.messages)
+        book.messages_seen = max(book.messages_seen, early.messages_seen)
+        book.trace += early.trace
+        for name, args in carried:
+            book.script.append(Mark("message", owner=self._note(name, args, None).number))
+
+    async def handle(self, input: Input) -> Any:
+        life = self._life
+        if isinstance(input, HandleUpdateInput):
+            await self._admit(input)
+        else:
+            await until(lambda: life.may_run)
+        name, args = stored_messages.frozen(input)
+        host, book = life.host, self._book
+        if life.continues or (host and host.post.moving):
+            return self.late.append((name, args))
+        if host and life.has_returned:
+            host.tell(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
+        message = self._note(name, args, getattr(input, "id", None))
+        mark = Mark("message", owner=message.number)
+        if message.update_id is None and step_matching.next_message(book):
+            return book.script.append(mark)  # Behind those that came before it.
+        (host.trace if host else book.trace.append)(mark)
+        return await self._run(message, input)
+
+    async def _admit(self, input: HandleUpdateInput) -> None:
+        life = self._life
+
+        def is_leaving() -> bool:
+            return life.continues or bool(life.host and life.host.ending)
+
+        def is_ready() -> bool:
+            mending = life.host is not None and life.host.unmended
+            return life.may_run and not (mending or self._book.false_ground or step_matching.next_message(self._book))
+
+        waits = not is_ready()
+        await until(lambda: is_leaving() or is_ready())
+        if is_leaving():
+            raise ApplicationError(_LEAVING, type="takeback.NotHandled", non_retryable=True)
+        if waits:
+            self._validate(input)
+
+    def _validate(self, input: HandleUpdateInput) -> None:
+        """Again, because what the validator saw when the update came is past."""
+        try:
+            self._next.handle_update_validator(input)
+        except Exception as error:
+            if workflow.is_failure_exception(error):
+                raise
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
+
+    def _note(self, name: str, args: list[str], update_id: str | None) -> Message:
+        book = self._book
+        book.messages_seen += 1
+        book.messages[book.messages_seen] = Message(book.messages_seen, name, args, update_id)
+        return book.messages[book.messages_seen]
+
+    async def _run(self, message: Message, input: Input) -> Any:
+        life, message.finished = self._life, False
+        while True:
+            current = self._strands[message.number] = Strand(life, message.number)
+            result, error = await self._invoke(current, input)
+            if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
+                await until(lambda: life.host)
+                await until(lambda: self._host.is_open or self._host.ending or self._strands[message.number].dead)
+            if not current.dead:
+                break
+            await until(lambda: self._restarting or self._host.is_open)
+            if self._restarting:
+                del self._strands[message.number]
+                if message.update_id is None:
+                    return None
+                raise ApplicationError(_STARTED_AGAIN, type="takeback.StartedAgain", non_retryable=True)
+            input = stored_messages.input_for(message, input.headers)
+        if life.host:
+            self._settle_retry(message)
+        if error and message.update_id and current.acted:
+            await self._take_back(message, error)
+        message.finished = True
+        del self._strands[message.number]
+        if error is None:
+            return result
+        if message.update_id:
+            raise error
+        life.end_with(error)  # A signal handler's failure is the workflow's.
+
+    async def _invoke(self, current: Strand, input: Input) -> tuple[Any, BaseException | None]:
+        """With no `finally`: the collector would run that within whichever other workflow is at work."""
+        current.task, result, failure = asyncio.current_task(), None, None
+        strand.set(current)
+        try:
+            if isinstance(input, HandleUpdateInput):
+                result = await self._next.handle_update_handler(input)
+            else:
+                await self._next.handle_signal(input)
+        except (Exception, asyncio.CancelledError, workflow.ContinueAsNewError) as error:
+            stay_cached()
+            if failures.is_bug(error) and not current.dead:
+                raise
+            failure = error
+        current.task = None
+        uncancel()
+        strand.set(OWN)
+        return result, failure
+
+    def _settle_retry(self, message: Message) -> None:
+        """A handler that ran again may never call the step that had failed."""
+        state = self._host.state
+        failed = self._book.records.get(state.failure.step) if state.failure else None
+        if state.state == "retrying" and failed and failed.owner == message.number and not failed.running:
+            self._host.tell(Succeeded(step=failed.id))
+
+    async def _take_back(self, message: Message, error: BaseException) -> None:
+        host = self._host
+        await host.settle(lambda step: step.strand.owner == message.number, at_once=is_child)
+        ids = [record.id for record in self._book.in_trace(message.number) if record.dispatched]
+        scope = Scope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
+        request = Request(reason=f"The handler of {message.name} failed: {failures.words(error)}")
+        while any(host.state.journal.get(id).in_effect for id in ids) and not host.ending:
+            await until(lambda: host.is_unattended or host.ending)
+            if not host.ending:
+                reply = await host.recovery.ask(Ask(command="rollback", request=request, actor="system", scope=scope))
+                if reply.code not in ("in_progress", "taken_over"):
+                    break
+        await until(lambda: not host.unmended or host.ending)
+
+    async def mend(self) -> None:
+        """After each revert: find what the code takes for done and is not, and have the hook put right what it can."""
+        host, book = self._host, self._book
+        while True:
+            await until(lambda: host.unmended and host.is_calm)
+            undone, host.undone = host.undone, []
+            believed = [record for record in undone if record.seen and (record.completed or record.child_id)]
+            of_handlers = [record for record in believed if record.owner != MAIN]
+            if not book.paused and book.rules.hook:  # A handler's own failure.
+                self._call_hook(of_handlers)
+            elif not book.paused:
+                self._doubted += [record.id for record in believed]
+                host.main_waits = bool(self._doubted)
+            elif book.rules.hook and of_handlers == believed and not book.false_ground:
+                at_work = sorted({record.owner for record in believed} & self._strands.keys())
+                await self._unwind(at_work)
+                self._call_hook(of_handlers)
+                for owner in at_work:
+                    step_matching.rewind_handler(book, owner)
+                    self.withdraw_undone_failures()
+                book.paused = bool(at_work or host.steps or host.state.failure) or not book.messages
+            else:
+                book.false_ground += [record.id for record in believed]
+            host.unmended = bool(host.undone)
+
+    async def start_again_when_answered(self) -> None:
+        """With no hook, a failed handler may have left state behind. Other callers get their answers first."""
+        host = self._host
+        while True:
+            await until(lambda: self._doubted)
+            await until(lambda: not self._strands and not host.in_flight(lambda step: step.matters), PATIENCE)
+            self._book.false_ground += self._doubted
+            self._doubted, host.main_waits = [], False
+
+    def withdraw_undone_failures(self) -> None:
+        """A failure that still waits in the queue needs no decision once its step has been undone."""
+        for failure in list(self._host.state.waiting_failures):
+            if (record := self._book.records.get(failure.step)) and record.undone:
+                self._host.withdraw(record, "It was undone.")
+
+    async def _unwind(self, owners: Sequence[int]) -> None:
+        await self._host.settle(lambda step: step.strand.owner in owners)
+        doomed = [self._strands[owner] for owner in owners if owner in self._strands]
+        for each in doomed:
+            each.dead = True
+            if each.task:
+                each.task.cancel()
+        await until(lambda: not any(each.task for each in doomed))
+
+    async def let_go(self) -> None:
+        """Before the whole workflow starts again. Callers are told, since their updates cannot cross."""
+        self._restarting = True
+        await self._unwind([owner for owner in self._strands if self._book.messages[owner].update_id])
+        await others_first()
+
+    def _call_hook(self, records: list[Record]) -> None:
+        hook = getattr(workflow.instance(), self._book.rules.hook or "", None)
+        if hook and records and not self._host.ending:
+            token = strand.set(Strand(self._life))
+            hook([Call(**call_of(self._book, record)) for record in records])
+            strand.reset(token)
+
+    def redeliver(self, message: Message) -> "asyncio.Task[None]":
+        task = asyncio.create_task(self._redeliver(message))
+        task.add_done_callback(self._check)
+        return task
+
+    async def _redeliver(self, message: Message) -> None:
+        await until(lambda: stored_messages.has_handler(message))
+        input = stored_messages.input_for(message, {})
+        try:
+            if isinstance(input, HandleUpdateInput):
+                self._validate(input)
+            await self._run(message, input)
+        except Exception as error:
+            if not workflow.is_failure_exception(error):  # A failure was for a caller, who has had it.
+                raise
+            self._settle_retry(message)
+            step_matching.drop_message(self._book, message.number)
+
+    def _check(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self._life.end_with(error)

@@ -1,0 +1,360 @@
+"""The host of a workflow whose code still runs: the gate, and what each order does to the steps."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.model.orders import Hold, Resume, Retry
+from takeback.contract.model.reports import (
+    AgentIs,
+    Checkpointed,
+    Failed,
+    Held,
+    Launched,
+    Noticed,
+    Report,
+    Succeeded,
+    Superseded,
+    Withdrawn,
+)
+from takeback.contract.model.state import Ask
+from takeback.contract.models import AgentStatus, Json, Refusal, RunFailure, Safety
+from takeback.contract.plugin import step_matching
+from takeback.contract.plugin.carryover import Parcel
+from takeback.contract.plugin.catalogue import Catalogue
+from takeback.contract.plugin.step_log import MAIN, Mark, Record
+from takeback.contract.rules.agent.reports import WHOLE_AGENT
+from takeback.contract.text import clean, redact, some
+from takeback.interceptors.code_context import Strand
+from takeback.interceptors.lifecycle.child_runs import ChildRuns
+from takeback.interceptors.steps import hand_back_result
+from takeback.interceptors.steps.base import Step
+from takeback.interceptors.steps.child import ChildStep
+from takeback.workflows.hosts.steps import Duty, StepHost
+from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk.waiting import next_task, stay_cached, until
+
+PATIENCE = 30.0
+"""Seconds that a hold waits for the steps in flight."""
+STAGE = 1000
+"""Actions between the checkpoints that let a long rollback go in stages."""
+NAMES_LISTED = 100
+
+
+def _any(step: Step) -> bool:
+    return True
+
+
+def is_child(step: Step) -> bool:
+    return isinstance(step, ChildStep)
+
+
+def _failure_of(record: Record, message: str, safe: bool, error: str | None) -> RunFailure:
+    retry: Safety = "safe" if safe else "unsafe"
+    return RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id, error=error)
+
+
+class LiveHost(StepHost):
+    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, catalogue: Catalogue) -> None:
+        self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
+        self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
+        self.tools_offered: set[str] = set()
+        self.steps: dict[Step, None] = {}
+        """Those under way, in order."""
+        self.held: dict[str, Step] = {}
+        self.undone: list[Record] = []
+        """By the latest revert, until the code has been put right for it."""
+        self.unmended = False
+        self.cancelling = self.ending = False
+        self.main_waits = False
+        """A handler's steps were undone, and the workflow starts again once the others have answered."""
+        self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
+        self.result_type: object = None
+        self.finished_with: Ask | None = None
+        """A hand-back of the whole workflow."""
+        self.children = ChildRuns(self._holds_children)
+        super().__init__(parcel, post, visibility, catalogue.channels)
+        self._list(self.book.unprotected, catalogue.unseen)
+
+    @property
+    def is_free(self) -> bool:
+        """No person and no revert keeps the code from acting."""
+        state, book = self.state, self.book
+        if book.paused or book.false_ground or self.unmended or self.ending or self.recovery.has_requests:
+            return False
+        if book.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
+            return False
+        return state.work is None and state.follow_up is None and state.state != "taken-over" and state.agent_live
+
+    @property
+    def is_open(self) -> bool:
+        """Steps may start, and the code may have their answers."""
+        state = self.state
+        if state.failure or state.waiting_failures:
+            return state.state == "retrying" and self.book.retracing and self.is_free
+        return self.is_free
+
+    @property
+    def is_at_rest(self) -> bool:
+        return super().is_at_rest and self.children.are_told
+
+    def admits(self, strand: Strand) -> bool:
+        return self.is_open and not (self.main_waits and strand.owner == MAIN)
+
+    def trace(self, mark: Mark) -> None:
+        """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
+        now = workflow.time()
+        if (
+            mark.kind != "answer"
+            and not mark.waited
+            and not any(step.entered and step.record.id != mark.ref for step in self.steps)
+        ):
+            mark.waited = max(0, (now if mark.kind == "call" else self.woken_at) - self._marked_at)
+        self._marked_at = now
+        self.book.trace.append(mark)
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.is_free and self.state.state != "retrying"
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.ending
+
+    @property
+    def winding_up(self) -> bool:
+        """Failures are no longer held."""
+        return self.cancelling or self.ending
+
+    def tell(self, report: Report) -> None:
+        stay_cached()
+        if not self.post.moving:
+            self.report(report)
+
+    def before_action(self, record: Record, declared: bool) -> None:
+        if record.changes and not self.state.dispatched:
+            self.tell(Launched(launch=self.state.launch))
+        if not declared:
+            self._list(self.book.undeclared, [record.tool])
+        message = self.book.messages.get(record.owner)
+        if message and message.update_id and not message.checkpoint_id:
+            self.tell(Checkpointed(label=f"{message.name} {message.number}"))
+            message.checkpoint_id = self.state.journal.base
+        elif self.book.steps % STAGE == 1 and self.book.steps > 1:
+            self.tell(Checkpointed(automatic=True))
+
+    def checkpoint(self, owner: int, label: str) -> None:
+        if self.book.false_ground or self.ending:
+            return
+        # A rollback finds a checkpoint by its label, so an old history keeps the label that it had.
+        if (redacted := redact(label)) != label and workflow.patched(names.REDACTED_PATCH):
+            label = redacted
+        if not step_matching.take_checkpoint(self.book, owner, label):
+            self.tell(Checkpointed(label=label))
+        self.book.trace.append(Mark("checkpoint", label, owner))
+
+    def reseed(self, record: Record, earlier: int | None, retraced: bool) -> None:
+        """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
+        if retraced:
+            record.seed = earlier if step_matching.retraces(self.book) else workflow.random_seed() + self.book.steps
+            if record.seed is not None:
+                workflow.random().seed(record.seed)
+
+    def take_tools(self, offered: Mapping[str, bool]) -> None:
+        self.tools_offered.update(offered)
+        self.list_unprotected(name for name, seen in offered.items() if not seen)
+
+    def list_unprotected(self, found: Iterable[str]) -> None:
+        self._list(self.book.unprotected, found)
+
+    def _list(self, listed: list[str], found: Iterable[str]) -> None:
+        for name in found:
+            if len(listed) < NAMES_LISTED and name not in listed:
+                listed.append(clean(name))
+
+    def _is_open_failure(self, record: Record) -> bool:
+        """Itself, or as the step that took the failed one's place."""
+        return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
+
+    def _is_retried(self, record: Record) -> bool:
+        return self.state.state == "retrying" and self._is_open_failure(record)
+
+    def escalate(self, step: Step, message: str, safe: bool, error: str | None = None) -> None:
+        record = step.record
+        record.held, record.verdict, self.held[record.id] = True, None, step
+        failure = _failure_of(record, message, safe, error)
+        retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
+        in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
+        self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
+
+    def step_succeeded(self, record: Record) -> None:
+        if self.state.failure and self._is_retried(record):
+            self.tell(Succeeded(step=self.state.failure.step))
+        elif self.state.failure and self._is_open_failure(record):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
+
+    def step_raised(self, record: Record, message: str, safe: bool, error: str) -> None:
+        """Its error goes to the code, which also ends a retry of it."""
+        if self._is_retried(record):
+            self.tell(Superseded(failure=_failure_of(record, message, safe, error)))
+        if self.state.failure and self._is_open_failure(record):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
+
+    def withdraw(self, record: Record, reason: str) -> None:
+        record.held, record.verdict = False, None
+        self.tell(Withdrawn(step=record.id, reason=reason))
+
+    def take_as_undone(self, record: Record) -> None:
+        if not record.undone:
+            self.undone.append(record)
+            self.book.note(record)
+        super().take_as_undone(record)
+
+    def in_flight(self, chosen: Callable[[Step], bool] = _any) -> list[Step]:
+        return [step for step in self.steps if step.inner and chosen(step)]
+
+    async def settle(
+        self, chosen: Callable[[Step], bool] = _any, at_once: Callable[[Step], bool] | None = None
+    ) -> None:
+        """Wait for steps to end, and cancel those that take long. Their own timeouts bound the rest."""
+
+        def meant(step: Step) -> bool:
+            return chosen(step) and step.matters and not step.outlives_parent
+
+        for step in self.in_flight(meant):
+            if at_once and at_once(step):
+                step.interrupt()
+        await until(lambda: not self.in_flight(meant), PATIENCE)
+        for step in self.in_flight(meant):
+            step.interrupt()
+        await until(lambda: not self.in_flight(meant))
+
+    async def hold(self, order: Hold) -> Held:
+        work = self.state.work
+        assert work
+        if order.purpose == "takeover":
+            still = await self._wait_for_steps()
+            if still:
+                self.tell(Noticed(text=f"Still in flight at the takeover: {some(s.record.id for s in still)}."))
+            return Held(agent="held", gated=not still)
+        self.unmended = True
+        if work.scope is None:
+            self.book.paused = True
+            doomed = self.in_flight(lambda step: step.record.id in work.queue)
+            for step in doomed:
+                if isinstance(step, ChildStep):
+                    step.interrupt()
+            await until(lambda: not any(isinstance(step, ChildStep) and step.inner for step in doomed), PATIENCE)
+            for step in await self._wait_for_steps():
+                if step in doomed:
+                    step.interrupt()
+        if any(self.book.records[id].local for id in work.queue):
+            await next_task()  # What a local activity remembered comes only with the next task.
+        return Held()
+
+    async def stop(self) -> None:
+        # To cancel a child that is a run would compensate it, and a cancel keeps the effects. It is held instead.
+        for step in self.in_flight(lambda step: not step.record.child_is_run):
+            step.interrupt()
+        work = self.state.work
+        if work and work.completes:
+            self.finished_with = work
+        await self._wait_for_steps()
+
+    async def _wait_for_steps(self) -> list[Step]:
+        """Returns those that are still at work after the bound."""
+        deadline = workflow.time() + PATIENCE
+
+        def at_work() -> list[Step]:
+            return self.in_flight(lambda step: step.matters and not step.record.child_is_run)
+
+        await until(lambda: not at_work() and self.children.are_told, PATIENCE)
+        busy = await self.children.still_at_work(deadline)
+        return [*at_work(), *busy]
+
+    async def retry(self, order: Retry) -> None:
+        self._go_on()
+        if order.step == WHOLE_AGENT:  # It was cancelled, and goes on from where it stood.
+            return self.tell(Succeeded(step=WHOLE_AGENT))
+        record = self._awaiting(order.step)
+        if record.held:
+            record.verdict = "again"
+        self.book.retracing = bool(self.book.false_ground or self.book.script)
+
+    def _awaiting(self, step: str) -> Record:
+        """The failed step, or the one that has taken its place."""
+        later = (record for record in reversed(self.book.records.values()) if record.replaces == step)
+        return next(later, self.book.records[step])
+
+    async def resume(self, order: Resume) -> Held:
+        work = self.state.work
+        if work and work.completes:
+            self.finished_with = work
+            return Held()
+        self._go_on()
+        if order.step and (record := self._awaiting(order.step)).held:
+            record.verdict = "raise" if order.raise_ else "done"
+            record.answer = None if order.result is None else json.dumps(order.result)
+        return Held(agent="running")
+
+    def _go_on(self) -> None:
+        self.book.paused = False
+        if self.state.agent in ("stopped", "starting") and not self.state.over:
+            self.tell(AgentIs(status="running"))
+
+    def objection(self, ask: Ask) -> Refusal | None:
+        failure = self.state.failure
+        if ask.command in ("resume", "retry") and not ask.request.force and (torn := self._partly_undone()):
+            reason = (
+                f"{some(torn)} was undone only in part, and the workflow would go on as though all of it stood. "
+                f"Take over, put it right and hand back{', or force the retry' * (ask.command == 'retry')}."
+            )
+            return Refusal(code="unsafe", reason=reason)
+        if ask.command != "hand_back" or failure is None or self.state.over or ask.request.raise_:
+            return None
+        if failure.step == WHOLE_AGENT:
+            return hand_back_result.check("the workflow", self.result_type, ask.request.result)
+        record = self._awaiting(failure.step)
+        if record.running:
+            return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
+        return hand_back_result.check_step(self.held.get(record.id), record, ask.request.result)
+
+    def describe_code(self) -> Json:
+        failure = self.state.failure
+        if failure is None or self.state.state != "taken-over":
+            return {}
+        record = None if failure.step == WHOLE_AGENT else self._awaiting(failure.step)
+        hint = hand_back_result.type_for_step(self.held.get(record.id), record) if record else self.result_type
+        return {"resultSchema": hand_back_result.schema_of(hint)}
+
+    def _partly_undone(self) -> list[str]:
+        records = self.book.records
+        return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
+
+    def duties(self) -> list[Duty]:
+        return [*super().duties(), self._show_agent, self.children.follow]
+
+    def _agent_status(self) -> AgentStatus:
+        state = self.state
+        if state.agent not in ("running", "held", "waiting") or not self.is_calm or self.unmended or self.ending:
+            return state.agent
+        if self.book.paused or state.state == "taken-over" or (state.failure and state.state != "retrying"):
+            return "held"
+        return "waiting" if self.book.parent_holds else "running"
+
+    async def _show_agent(self) -> None:
+        state, book = self.state, self.book
+        while True:
+            await until(lambda: self._agent_status() != state.agent or (book.retracing and state.state != "retrying"))
+            book.retracing = book.retracing and state.state == "retrying"
+            if self._agent_status() != state.agent:
+                self.report(AgentIs(status=self._agent_status()))
+
+    def _holds_children(self) -> bool:
+        state, book = self.state, self.book
+        stepping_in = state.work is not None and state.work.command in ("takeover", "cancel")
+        held = book.paused or book.parent_holds or state.state == "taken-over" or not state.agent_live
+        return (stepping_in or held) and not self.ending

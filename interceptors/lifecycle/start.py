@@ -1,0 +1,83 @@
+"""How a protected history gets its run: a new one, or the one that the history before it sent."""
+
+import hashlib
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from takeback.contract import names
+from takeback.contract.model.state import Setup
+from takeback.contract.models import Model
+from takeback.contract.plugin.carryover import Luggage, Parcel
+from takeback.contract.plugin.catalogue import Beginning, Rules
+from takeback.contract.plugin.step_log import Book
+from takeback.contract.policy.settings import RecoverySettings
+from takeback.contract.run import Run
+from takeback.interceptors.steps import failures
+from takeback.workflows import carryover
+from takeback.workflows.sdk.local_activities import UNTIL_DONE, errand
+from takeback.workflows.sdk.payloads import from_header
+from takeback.workflows.sdk.waiting import now
+
+
+class Carried(Model):
+    """The header of a continue-as-new. Only a header can cross beside the user's own arguments."""
+
+    sent_by: str
+    needed: bool
+    """The code must not run without it, whatever the next worker's mode is."""
+    messages_seen: int = 0
+    seed: int | None = None
+    """Makes random values repeat, up to the first reverted action."""
+    luggage: Luggage | None = None
+    sealed: str | None = None
+    """The luggage as the user's codec wrote it, since no codec sees a header."""
+
+
+def carried_here(info: workflow.Info) -> Carried | None:
+    fields = from_header(info.headers.get(names.CARRIED_HEADER))
+    carried = Carried.model_validate(fields) if fields else None
+    # A workflow's retry or next cron run inherits the header, but not the run.
+    return carried if carried and carried.sent_by == info.continued_run_id else None
+
+
+async def begin(carried: Carried | None) -> tuple[Beginning, Luggage, Parcel]:
+    question = {"workflow": workflow.info().workflow_type, "sealed": carried and carried.sealed}
+    beginning = Beginning.model_validate(await vital(names.BEGIN_ACTIVITY, question))
+    if carried is None:
+        return beginning, Luggage(), _new_run(beginning.rules)
+    luggage = carried.luggage or Luggage.model_validate_json(beginning.carried or "")
+    return beginning, luggage, await carryover.unpack(luggage)
+
+
+def glimpse(carried: Carried | None, rules: Rules) -> Parcel | None:
+    """For a query that comes before the run has begun."""
+    if carried is None:
+        return _new_run(rules)
+    return Parcel.unpack(carried.luggage.packed) if carried.luggage and carried.luggage.packed else None
+
+
+def _new_run(rules: Rules) -> Parcel:
+    info = workflow.info()
+    setup = Setup(
+        run_id=info.workflow_id,
+        # The server's random id: unlike a value of ours, it is the same if the first task has to be run again.
+        key=hashlib.sha256(info.original_execution_run_id.encode()).hexdigest()[:32],
+        label=info.workflow_type,
+        recovery=RecoverySettings(max_retries=rules.max_retries, undo_window=rules.undo_window),
+        in_workflow=True,
+        parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
+    )
+    state = Run.start(setup, now()).state
+    if info.attempt > 1 or (info.cron_schedule and info.continued_run_id):
+        state.notice("This workflow's earlier attempts or firings are runs of their own: `takeback ls` lists them.")
+    return Parcel(state=state, book=Book(rules=rules))
+
+
+async def vital(name: str, argument: object) -> Any:
+    """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
+    try:
+        return await errand(name, argument, UNTIL_DONE)
+    except FailureError as error:
+        raise RuntimeError(f"takeback cannot go on: {failures.words(error)}") from error

@@ -1,0 +1,56 @@
+"""The user's signals and updates as they are kept, and as their handlers get them again."""
+
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+from temporalio.worker import HandleSignalInput, HandleUpdateInput
+
+from takeback.contract.plugin.step_log import Message, Stored
+from takeback.workflows.sdk.payloads import freeze, raw, thaw_leniently
+
+Input = HandleSignalInput | HandleUpdateInput
+
+
+def _handler(name: str, is_update: bool) -> Callable[..., Any] | None:
+    return workflow.get_update_handler(name) if is_update else workflow.get_signal_handler(name)
+
+
+def has_handler(message: Message) -> bool:
+    is_update = message.update_id is not None
+    dynamic = workflow.get_dynamic_update_handler() if is_update else workflow.get_dynamic_signal_handler()
+    return bool(dynamic or _handler(message.name, is_update))
+
+
+def frozen(input: Input) -> tuple[str, list[Stored]]:
+    name = input.update if isinstance(input, HandleUpdateInput) else input.signal
+    args = input.args
+    # A dynamic handler gets the name, and then the arguments as one list.
+    if not _handler(name, isinstance(input, HandleUpdateInput)) and len(args) == 2 and isinstance(args[1], list):
+        args = args[1]
+    return name, [freeze(arg) for arg in args]
+
+
+def input_for(message: Message, headers: Any) -> Input:
+    args: list[Any] = [message.name, [raw(arg) for arg in message.args]]
+    if handler := _handler(message.name, message.update_id is not None):
+        types = _types_of(message, handler)
+        args = [thaw_leniently(arg, types[i] if i < len(types) else None) for i, arg in enumerate(message.args)]
+    if message.update_id:
+        return HandleUpdateInput(message.update_id, message.name, args, headers)
+    return HandleSignalInput(message.name, args, headers)
+
+
+def _types_of(message: Message, handler: Callable[..., Any]) -> Sequence[Any]:
+    """The SDK hands out a method in a wrapper that has lost its annotations."""
+    definition = workflow._Definition.must_from_class(type(workflow.instance()))
+    method = (definition.updates if message.update_id else definition.signals).get(message.name)
+    if method:
+        return method.arg_types or ()
+    with suppress(Exception):
+        hints = typing.get_type_hints(handler)
+        return [hints.get(name) for name in inspect.signature(handler).parameters]
+    return ()

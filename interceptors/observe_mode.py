@@ -1,0 +1,126 @@
+"""A run that is not protected. It gives Temporal no command, so that its history is the same with no plugin."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import is_cancelled_exception
+
+from takeback.contract import names
+from takeback.contract.model.journal import Effect
+from takeback.contract.model.reports import Began, Ended, Over
+from takeback.contract.model.state import Setup
+from takeback.contract.models import Json
+from takeback.contract.plugin.catalogue import READ_ONLY, Catalogue, Mode, Rules, Tool
+from takeback.contract.run import Run
+from takeback.contract.text import clean
+from takeback.contract.views.status import events_page, status_of
+from takeback.interceptors import frameworks
+from takeback.interceptors.frameworks.base import ToolCall
+from takeback.interceptors.steps import failures
+from takeback.interceptors.steps.activity import SAFE_ATTEMPTS
+from takeback.interceptors.steps.labels import keyed, label_of, named
+from takeback.workflows.messages.inbox import decode, undecoded
+from takeback.workflows.sdk.waiting import now
+
+FINDINGS_KEPT = 100
+WHY = {
+    "on": "This run is unprotected: it started without RecoveryPlugin, or while that was off or observing.",
+    "observe": 'This run is unprotected: RecoveryPlugin is in mode="observe", and only reports what it would do.',
+    "off": 'This run is unprotected: RecoveryPlugin is in mode="off".',
+}
+
+
+class Onlooker:
+    def __init__(self, mode: Mode, rules: Rules, catalogue: Catalogue) -> None:
+        info = workflow.info()
+        self._mode, self._rules, self._catalogue = mode, rules, catalogue
+        self._run = Run.start(Setup(run_id=info.workflow_id, key="", label=info.workflow_type, in_workflow=True), now())
+        self._run.state.agent = "running"
+        self._run.state.notice(WHY[mode])
+        self._found: dict[str, list[str]] = {
+            "undeclared": [],
+            "unprotected": list(catalogue.unseen),
+            "wouldBound": [],
+            "wouldHold": [],
+            "wouldUndo": [],
+            "wouldLeave": [],
+        }
+        state = self._run.state
+        workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *_: self._status()))
+        workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: state.wire()))
+        workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(state, decode(query))))
+
+    def _status(self) -> Json:
+        found = self._found
+        return {
+            **status_of(self._run, workflow.info().workflow_id),
+            "protected": False,
+            "mode": self._mode,
+            "can": [],
+            "undoUntil": None,
+            "needsPerson": False,
+            "undeclared": found["undeclared"],
+            "unprotected": found["unprotected"],
+            "observed": {name: found[name] for name in found if name.startswith("would")},
+        }
+
+    def _find(self, kind: str, text: str, words: str) -> None:
+        found = self._found[kind]
+        if (text := clean(text)) not in found and len(found) < FINDINGS_KEPT:
+            found.append(text)
+            workflow.logger.warning("takeback observes: %s", words.format(text))
+
+    def watch_activity(
+        self, name: str, args: Sequence[Any], policy: RetryPolicy | None, handle: "asyncio.Future[Any]"
+    ) -> None:
+        if self._mode != "observe":
+            return
+        framework, call = frameworks.read(name, args)
+        for part in framework.split(name, args) or [args]:
+            call = frameworks.read(name, part)[1]
+            tool = self._watch(call, "activity", handle)
+        if not (policy and policy.maximum_attempts):
+            attempts = SAFE_ATTEMPTS if tool.safe else 1
+            self._find("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
+        for unseen in (
+            name for name, seen in framework.tools_offered(args, self._catalogue.activities).items() if not seen
+        ):
+            self._find("unprotected", unseen, "{} runs in workflow code, where the journal cannot see it")
+
+    def watch_child(self, name: str, args: Sequence[Any], handle: "asyncio.Future[Any]") -> None:
+        if self._mode == "observe":
+            framework, call = frameworks.read(name, args)
+            self._watch(ToolCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
+
+    def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> Tool:
+        tool = self._catalogue.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
+        if tool.effect == "undeclared":
+            self._find("undeclared", call.name, "{} is not declared, and would count as irreversible")
+        id, empty = f"a{self._run.state.journal.next_position + 1}", tool.effect == "read_only"
+        label, reversible = label_of(tool, call.name, named(tool, keyed(call))), tool.effect in ("reversible", "run")
+        self._run.report(Began(id=id, label=label, kind=kind, reversible=reversible, empty=empty), now())
+
+        def ended(done: "asyncio.Future[Any]") -> None:
+            error = asyncio.CancelledError() if done.cancelled() else done.exception()
+            effect = None if empty else Effect(ref=id, summary="reversible" if reversible else "irreversible")
+            self._run.report(Ended(id=id, outcome="failed" if error else "ok", effect=effect, empty=empty), now())
+            escalates = self._rules.on_failure == "escalate" and error and not is_cancelled_exception(error)
+            if escalates and isinstance(error, Exception) and not failures.is_named(error, self._rules.raises):
+                self._find("wouldHold", f"{id} {call.name}: {failures.words(error)}", "a failure would be held ({})")
+
+        handle.add_done_callback(ended)
+        return tool
+
+    def ended(self, error: BaseException | None) -> None:
+        cancelled = error is not None and workflow.cancellation_reason() is not None
+        if self._mode == "observe" and error and (cancelled or self._rules.on_failure == "rollback"):
+            for action in reversed(self._run.state.journal.actions):
+                if action.in_effect and action.reversible:
+                    self._find("wouldUndo", f"{action.id} {action.label}", "{} would be undone")
+                elif action.in_effect:
+                    self._find("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
+        failure = error and f"The workflow failed: {failures.words(error)}"
+        self._run.report(Over(failure=failure, error=error and failures.type_of(error)), now())

@@ -1,0 +1,1 @@
+"""One step of a protected workflow: an activity or a child workflow."""

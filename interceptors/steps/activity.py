@@ -1,0 +1,199 @@
+"""A step that is an activity, local or not."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import Priority, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError, RetryState
+from temporalio.worker import StartActivityInput, StartLocalActivityInput, WorkflowOutboundInterceptor
+
+from takeback.contract import names
+from takeback.contract.model.reports import Released
+from takeback.contract.plugin.catalogue import READ_ONLY
+from takeback.contract.plugin.step_log import Record, Stored
+from takeback.interceptors import frameworks
+from takeback.interceptors.code_context import Strand
+from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.steps import failures, manual_compensation
+from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
+from takeback.workflows.hosts import compensation
+from takeback.workflows.sdk.payloads import freeze, header, raw
+
+Input = StartActivityInput | StartLocalActivityInput
+
+SAFE_ATTEMPTS = 3
+_Cancellation = workflow.ActivityCancellationType
+
+
+def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
+    if policy and policy.maximum_attempts > 0:
+        return policy
+    attempts = SAFE_ATTEMPTS if safe else 1
+    if policy is None:
+        return RetryPolicy(maximum_attempts=attempts, non_retryable_error_types=[*raises])
+    final = [*(policy.non_retryable_error_types or ()), *raises]
+    return replace(policy, maximum_attempts=attempts, non_retryable_error_types=final)
+
+
+def with_key(input: Input, record: Record, compensates: bool) -> dict[str, Any]:
+    """The headers of an activity that does a step, or its compensation."""
+    step = {"id": record.id, "key": record.key, "launch": record.launches}
+    if compensates:
+        step["undoes"] = f"{record.declared_on}:{record.tool}"
+    return {**input.headers, names.STEP_HEADER: header(step)}
+
+
+def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:
+    shared = {each.name: getattr(input, each.name) for each in fields(input) if each.name != "local_retry_threshold"}
+    return StartActivityInput(
+        **shared,
+        task_queue=None,
+        heartbeat_timeout=None,
+        disable_eager_execution=False,
+        versioning_intent=None,
+        priority=Priority.default,
+    )
+
+
+class ActivityStep(Step):
+    def __init__(
+        self, strand: Strand, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
+    ) -> None:
+        super().__init__(strand, *reading, input.ret_type)
+        self.input, self._next = input, next
+        self._attempts, self._launched_at = 1, 0.0
+        self._released: Record | None = None
+
+    @property
+    def matters(self) -> bool:
+        return super().matters or self._released is not None
+
+    def _may_start(self) -> bool:
+        if not super()._may_start():
+            return False
+        # An activity that can itself be undone, as a deposit that undoes a withdrawal, is a step like any other.
+        if self.input.activity not in self.host.compensations or self.tool.undo:
+            return True
+        self._released = manual_compensation.target(
+            self.host.book, self.strand.owner, self.input.activity, self.input.args
+        )
+        return not (self._released and self._released.running)
+
+    def _journal(self, replacing: Record | None) -> None:
+        if self._released:
+            self.tool, self.label = READ_ONLY, f"Undo: {self._released.label}"
+        super()._journal(replacing)
+
+    def describe(self, record: Record) -> None:
+        input = self.input
+        # Temporal runs a local activity again if its worker dies, whatever its policy says.
+        once = bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1
+        must_not_repeat = once and not self.tool.safe and self.host.catalogue.polls
+        record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
+        record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat
+        timeout = input.start_to_close_timeout or input.schedule_to_close_timeout
+        record.timeout = timeout.total_seconds() if timeout else 0
+
+    def start_inner(self) -> "asyncio.Future[Any]":
+        if isinstance(self.input, StartLocalActivityInput) and not self.record.local:
+            self.input = _as_regular(self.input)
+        input, host, released = self.input, self.host, self._released
+        if released and (released.undone or released.released_by):
+            done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+            done.set_result(None)
+            return done
+        policy = bounded(input.retry_policy, self.tool.safe, host.book.rules.raises)
+        self._attempts, self._launched_at = policy.maximum_attempts, workflow.time()
+        start: Any = (
+            self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
+        )
+        return start(  # type: ignore[no-any-return]
+            replace(
+                input,
+                args=manual_compensation.arguments(host.book, released, input.args) if released else self._arguments(),
+                retry_policy=policy,
+                cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
+                headers=with_key(input, released or self.record, compensates=released is not None),
+            )
+        )
+
+    def _arguments(self) -> Sequence[Any]:
+        host, args = self.host, self.input.args
+        if self._has_ticked and self.framework is frameworks.PLAIN:
+            args = [
+                arg if freeze(arg) == then else raw(then) for arg, then in zip(args, self.given.values(), strict=True)
+            ]
+        if self.tool.effect == "read_only" and self.call.role != "plumbing":
+            host.take_tools(self.framework.tools_offered(args, host.activities))
+            if host.book.noted and (note := host.book.note_for_agent()):
+                args = self.framework.tell(args, note)
+        return args
+
+    @property
+    def on_cancel(self) -> tuple[bool, bool]:
+        chosen = self.input.cancellation_type
+        return chosen != _Cancellation.ABANDON, chosen == _Cancellation.WAIT_CANCELLATION_COMPLETED
+
+    def cancel_error(self) -> BaseException:
+        error = ActivityError(
+            "Activity cancelled",
+            scheduled_event_id=0,
+            started_event_id=0,
+            identity="",
+            activity_type=self.input.activity,
+            activity_id=self.input.activity_id or "",
+            retry_state=RetryState.CANCEL_REQUESTED,
+        )
+        error.__cause__ = CancelledError("Activity cancelled")
+        return error
+
+    def judge(self, error: BaseException) -> bool:
+        record = self.record
+        if not record.local and failures.never_started(error, self._attempts):
+            return False
+        if record.changes and failures.timed_out(error):
+            used_up = self._attempts == 1 or getattr(error, "retry_state", None) == RetryState.MAXIMUM_ATTEMPTS_REACHED
+            record.last_attempt, record.timed_out = self._attempts if used_up else 0, True
+            record.may_land = (record.launches, record.last_attempt) not in record.late_ends
+        return True
+
+    def ended(self) -> None:
+        """Temporal does not say why earlier attempts failed, so any that had the time to time out may have."""
+        limits = (self.input.start_to_close_timeout, getattr(self.input, "heartbeat_timeout", None))
+        taken = workflow.time() - self._launched_at
+        if (
+            self.record.undo
+            and self._attempts > 1
+            and any(limit and taken >= limit.total_seconds() for limit in limits)
+        ):
+            self.record.timed_out = True
+
+    def succeeded(self) -> None:
+        released = self._released
+        if released and not (released.undone or released.released_by):
+            released.released_by, released.compensated = self.record.id, released.effects is not None
+            problem = compensation.MAY_LAND if released.may_land else None
+            if released.effects and released.effects.kinds and not released.effects.irreversible:
+                problem = problem or f"The code compensated it, but not what it journaled: {released.effects.summary}"
+            self.host.tell(Released(id=released.id, by=self.record.id, problem=problem))
+
+    @property
+    def answers_a_model(self) -> bool:
+        return self.framework.answers_a_model(self.input.activity, self.host.tools_offered)
+
+    def revive(self, result: Stored | None) -> Any:
+        return self.framework.fit(self.input.args, super().revive(result))
+
+    def _deliver(self) -> None:
+        super()._deliver()
+        if self.call.role == "plumbing" and self._outcome:
+            self.host.activities |= frozenset(self.framework.tools_listed(self._outcome[0]))
+
+    def result_from(self, answer: Stored | None) -> Stored:
+        if answer is None and self.answers_a_model:
+            answer = json.dumps(DONE_BY_A_PERSON)
+        return json.dumps(self.framework.wrap(self.input.args, json.loads(answer or "null")))

@@ -1,0 +1,436 @@
+"""One call of the user's code, from the gate to its answer."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, CancelledError, is_cancelled_exception
+
+from takeback.contract.model.reports import Began, Ended, Restarted, Reused
+from takeback.contract.plugin import step_matching
+from takeback.contract.plugin.catalogue import READ_ONLY, UNDECLARED
+from takeback.contract.plugin.step_log import Mark, Record, Stored, step_names
+from takeback.contract.plugin.step_views import effect_of
+from takeback.interceptors.code_context import Strand
+from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.steps import failures
+from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
+from takeback.workflows.sdk.payloads import freeze, freeze_error, thaw, thaw_error
+from takeback.workflows.sdk.waiting import stay_cached, until
+
+if TYPE_CHECKING:
+    from takeback.interceptors.lifecycle.host import LiveHost
+
+DONE_BY_A_PERSON = "This call failed, and a person has since done it by hand."
+
+
+class _Abandoned(Exception):
+    """The code no longer waits for the step."""
+
+
+class Step(ABC):
+    kind = "activity"
+    escalates = True
+    host: "LiveHost"
+    """Once `joined`. A call from the workflow's constructor comes before there is one."""
+    record: Record
+    """Once `entered`, which waits for the gate."""
+
+    def __init__(self, strand: Strand, framework: Framework, call: ToolCall, result_type: Any) -> None:
+        self.strand, self.framework, self.call, self.result_type = strand, framework, call, result_type
+        self.delivery: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.inner: asyncio.Future[Any] | None = None
+        """The launch in flight."""
+        self.tool = UNDECLARED
+        self.joined = self.entered = self._has_ticked = False
+        # Now, because the code may change an argument after the call.
+        self.given = {key: freeze(value) for key, value in keyed(call).items()}
+        self._abandoned = self._interrupted = self._cancel_sent = self._raises_anyway = False
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        """As Temporal gave it, where this history has seen it."""
+        self._script_id: str | None = None
+
+    @abstractmethod
+    def start_inner(self) -> "asyncio.Future[Any]": ...
+
+    @abstractmethod
+    def cancel_error(self) -> BaseException:
+        """What the code gets when it cancels the step, as it would with no plugin."""
+
+    @property
+    def on_cancel(self) -> tuple[bool, bool]:
+        """Whether the code's cancel is passed on, and whether the code then waits for the end."""
+        return True, True
+
+    def describe(self, record: Record) -> None:
+        """Add to a new record what its compensation needs."""
+        return None
+
+    def judge(self, error: BaseException) -> bool:
+        """Whether the launch that ended so may have had an effect."""
+        return True
+
+    def ended(self) -> None:
+        return None
+
+    def succeeded(self) -> None:
+        return None
+
+    def begin(self, host: Callable[[], "LiveHost | None"]) -> None:
+        """With the gate open, the launch starts within the call, as it does with no plugin."""
+        self.strand.acted = True
+        if ready := host():
+            self._join(ready)
+            if self._may_start() and not self.strand.dead and not ready.book.script:
+                self._start_anew(None)
+        asyncio.create_task(self._drive(host)).add_done_callback(self._settle)
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        if not self._has_ticked:  # As with no plugin, where the handle's own task is then cancelled.
+            self.delivery.cancel()
+
+    @property
+    def matters(self) -> bool:
+        """Whether a revert or an ending has to wait for it."""
+        return self.record.changes
+
+    @property
+    def outlives_parent(self) -> bool:
+        return False
+
+    @property
+    def result_is_wanted(self) -> bool:
+        return True
+
+    def interrupt(self) -> None:
+        """On the run's order. What comes of the step is then no failure of its own."""
+        if self.inner:
+            self._interrupted = True
+            self._send_cancel()
+
+    def _join(self, host: "LiveHost") -> None:
+        self.host, self.joined = host, True
+        self.tool = (
+            READ_ONLY if self.call.role != "tool" else host.catalogue.tool(self.call.declared_on, self.call.name)
+        )
+        self.label = label_of(self.tool, self.call.name, named(self.tool, keyed(self.call)))
+        self.args = {**self.tool.defaults, **named(self.tool, self.given)}
+        if self.tool.undo is None:
+            self.args = {name: fingerprint(value) for name, value in self.args.items()}
+
+    def _may_start(self) -> bool:
+        return self.host.admits(self.strand)
+
+    def _settle(self, driver: "asyncio.Task[Any]") -> None:
+        if self.joined:
+            self.host.steps.pop(self, None)
+        error = None if driver.cancelled() else driver.exception()
+        if self.delivery.done():
+            return
+        if isinstance(error, Exception):
+            self.delivery.set_exception(error)
+        else:
+            self.delivery.cancel()
+
+    async def _drive(self, host: Callable[[], "LiveHost | None"]) -> None:
+        self._has_ticked = True
+        if not self.joined:
+            await until(host)
+            self._join(host())  # type: ignore[arg-type]
+        self.host.steps[self] = None
+        try:
+            if not self.entered:
+                await self._wait(self._may_start)
+                self._enter()
+            while not await self._advance():
+                pass
+        except _Abandoned:
+            stay_cached()
+            if self.entered and self.record.held and not self.strand.dead:
+                self.host.withdraw(self.record, "The workflow no longer waits for the step.")
+            self._deliver_cancel()
+
+    async def _wait(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        in_time = await until(lambda: self._abandoned or self.strand.dead or condition(), timeout)
+        if self._abandoned or self.strand.dead:
+            raise _Abandoned
+        return in_time
+
+    def _enter(self) -> None:
+        """Find the call in the script of a run that has started again, or else start it."""
+        host = self.host
+        match = (
+            step_matching.match(host.book, self.strand.owner, self.call.name, self.args) if host.book.script else None
+        )
+        earlier = match.record if match else None
+        self._script_id = earlier.id if earlier else None
+        is_new = match is None or match.verdict == "strays"
+        if is_new and self.tool.effect != "read_only" and step_matching.left_its_path(host.book, self.strand.owner):
+            return self._hold_unstarted(earlier)
+        if match is None or earlier is None:
+            return self._start_anew(None)
+        if match.verdict in ("again", "strays"):
+            self._start_anew(earlier)
+        else:
+            self.record, self.entered = earlier, True
+            host.trace(Mark("call", earlier.id, earlier.owner))
+            if match.verdict == "differs" and (earlier.result or earlier.error):
+                message = (
+                    f"{earlier.tool} was already called as {earlier.id}, with other arguments, and that still stands. "
+                    "Force a retry to call it again, or take over and hand back to count it as done."
+                )
+                step_matching.keep_for_exact_call(host.book, earlier)
+                host.escalate(self, message, safe=False)
+            elif match.verdict == "differs":
+                self._interrupted = True
+            elif not match.retraced and not earlier.held:
+                host.tell(Reused(id=earlier.id))
+        host.reseed(self.record, earlier.seed, match.retraced)
+
+    def _hold_unstarted(self, replacing: Record | None) -> None:
+        self._journal(replacing)
+        self._report_end("failed")
+        step_matching.leave_path(self.host.book, self.strand.owner)
+        message = (
+            f"{self.record.tool} was not started: the code has started again, and has taken another way than the one "
+            "whose steps still stand. Force a retry to let it, or roll back further."
+        )
+        self.host.escalate(self, message, safe=False)
+
+    async def _advance(self) -> bool:
+        """Whether the code has its answer."""
+        host, record = self.host, self.record
+        if self.inner:
+            await self._await_end(self.inner)
+            if self._abandoned or self.strand.dead:
+                self._deliver_after_cancel()
+                return True
+        elif record.held:
+            await self._await_verdict()
+        else:
+            await self._wait(
+                lambda: host.admits(self.strand) and step_matching.may_answer(host.book, self._script_id or record.id)
+            )
+            if record.undone and not self._raises_anyway and not host.winding_up:
+                self._start_anew(record)
+            elif host.winding_up and (self._interrupted or record.undone) and not self._raises_anyway:
+                raise _Abandoned
+            elif self._interrupted and not self.result_is_wanted:
+                await self._wait(lambda: self.result_is_wanted)
+            elif self._interrupted and not (self.tool.safe or not record.dispatched):
+                self._interrupted = False
+                host.escalate(self, f"{record.tool} was cut off, and its outcome is unknown.", safe=False)
+            elif self._interrupted:
+                self._restart()
+            else:
+                self._deliver()
+                return True
+        return False
+
+    def _journal(self, replacing: Record | None) -> None:
+        host, book, tool = self.host, self.host.book, self.tool
+        was_traced, self.entered = self.entered, True
+        book.steps += 1
+        id, key = step_names(host.state.setup.key, book.steps)
+        if replacing and replacing.held and not (replacing.undone or replacing.completed or replacing.error_seen):
+            key = replacing.key  # A retry, though its arguments have changed.
+        record = self.record = book.records[id] = Record(
+            id, self.call.name, self.call.declared_on, self.label, key, self.args, self.strand.owner
+        )
+        record.changes, record.undo = tool.effect != "read_only", tool.undo
+        record.declared_irreversible = tool.effect == "irreversible"
+        self.describe(record)
+        if replacing:
+            record.replaces, replacing.redone, replacing.held, replacing.verdict = replacing.id, True, False, None
+            if was_traced:
+                book.trace = [mark for mark in book.trace if mark.kind != "call" or mark.ref != replacing.id]
+        host.before_action(record, declared=tool.effect != "undeclared")
+        host.trace(Mark("call", id, record.owner))
+        reversible = record.undo is not None or record.child_is_run
+        host.tell(
+            Began(
+                id=id,
+                label=record.label,
+                kind=self.kind,
+                tool=record.tool,
+                reversible=reversible,
+                empty=not record.changes,
+            )
+        )
+
+    def _start_anew(self, replacing: Record | None) -> None:
+        self._journal(replacing)
+        self._launch()
+
+    def _restart(self) -> None:
+        self.host.tell(Restarted(id=self.record.id, empty=not self.record.changes))
+        self._launch()
+
+    def _launch(self) -> None:
+        record = self.record
+        record.running, record.launches, record.error = True, record.launches + 1, None
+        record.compensated = False
+        self._interrupted = self._cancel_sent = False
+        self.host.steps[self] = None
+        try:
+            self.inner = self.start_inner()
+        except Exception:
+            # The SDK refused the call itself, as it would have with no plugin.
+            record.running = False
+            self.host.steps.pop(self)
+            self._report_end("failed")
+            raise
+
+    def _send_cancel(self) -> None:
+        if self.inner and not self._cancel_sent:
+            self._cancel_sent = True
+            self.inner.cancel()
+
+    async def _await_end(self, inner: "asyncio.Future[Any]") -> None:
+        """The true end is awaited even where the code does not wait, so that no compensation overtakes its step."""
+        await until(lambda: inner.done() or self._abandoned)
+        stay_cached()
+        if not inner.done():
+            passes_on, waits = self.on_cancel
+            if passes_on:
+                self._send_cancel()
+            if not waits or self.strand.dead:
+                self._deliver_cancel()
+            await until(inner.done)
+        host, record = self.host, self.record
+        error = CancelledError("Cancelled") if inner.cancelled() else inner.exception()
+        self.inner, self._outcome = None, (None if error else inner.result(), error)
+        if not record.running:
+            return  # The run has given up on it, because the workflow is ending.
+        record.running = False
+        self.ended()
+        host.take_as_landed(record)
+        if error is None:
+            self._take_result(inner.result())
+        else:
+            self._take_error(error)
+
+    def _take_result(self, result: Any) -> None:
+        record = self.record
+        record.result, record.completed = freeze(result), self.framework.did_its_work(result)
+        value = self.framework.unwrap(result) if record.undo and record.completed else None
+        record.value = None if value is result else freeze(value)
+        record.dispatched, record.may_land, self._interrupted = True, False, False
+        self._report_end("ok" if record.completed else "failed")
+        self.succeeded()
+        self.host.step_succeeded(record)
+
+    def _take_error(self, error: BaseException) -> None:
+        host, record, rules = self.host, self.record, self.host.book.rules
+        record.dispatched = self.judge(error) or record.dispatched
+        cancelled = is_cancelled_exception(error)
+        self._report_end("unknown" if record.dispatched and (cancelled or failures.timed_out(error)) else "failed")
+        self._interrupted = self._interrupted and cancelled
+        if self._interrupted:
+            return
+        if not workflow.is_failure_exception(error):
+            raise error
+        record.error = freeze_error(error)
+        message, safe = f"{record.tool} failed: {failures.words(error)}", self.tool.safe or not record.dispatched
+        plain = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
+        # Somebody has cancelled that child on purpose.
+        if plain or self._abandoned or host.winding_up or (cancelled and self.kind == "child"):
+            host.step_raised(record, message, safe, failures.type_of(error))
+        else:
+            host.escalate(self, message, safe, failures.type_of(error))
+
+    def _report_end(self, outcome: Any) -> None:
+        record = self.record
+        empty = not (record.changes and record.dispatched)
+        self.host.tell(Ended(id=record.id, outcome=outcome, effect=None if empty else effect_of(record), empty=empty))
+
+    async def _await_verdict(self) -> None:
+        host, record = self.host, self.record
+        host.held[record.id] = self
+        if not await self._wait(lambda: record.verdict, host.book.rules.hold_timeout):
+            await self._wait(lambda: record.verdict or host.is_unattended)
+            if record.verdict is None:
+                host.withdraw(record, "Nobody stepped in within hold_timeout, so the workflow gets the error.")
+                record.verdict, record.held = "raise", True
+        await self._wait(lambda: host.is_free)
+        verdict = record.verdict
+        del host.held[record.id]
+        is_another = record.undone or record.completed or record.args != self.args or self.kind == "child"
+        if verdict == "again" and is_another:
+            return self._start_anew(record)
+        if verdict == "done" and record.undone:
+            self._journal(record)
+        record.held, record.verdict = False, None
+        if verdict == "again":
+            self._restart()
+        elif verdict == "done":
+            self._take_as_done(record.answer, is_new=self.record is not record)
+        else:
+            self._take_as_raised()
+
+    def result_from(self, answer: Stored | None) -> Stored:
+        """The step's result, from the JSON that a person gave."""
+        return answer or "null"
+
+    def _take_as_done(self, answer: Stored | None, is_new: bool) -> None:
+        host, record = self.host, self.record
+        host.book.note(record)
+        self._outcome = None
+        if record.completed:  # It stood already, with other arguments.
+            if answer:
+                record.result, record.value = self.result_from(answer), answer
+            return host.tell(Reused(id=record.id))
+        if not is_new:
+            host.tell(Restarted(id=record.id, empty=not record.changes))
+        record.result, record.value, record.error = self.result_from(answer), answer or "null", None
+        record.args, record.completed, record.dispatched, record.may_land = self.args, True, True, False
+        self._report_end("ok")
+        self.succeeded()
+
+    def _take_as_raised(self) -> None:
+        record = self.record
+        error = self._outcome[1] if self._outcome else None
+        if error is None and record.error and not record.completed:
+            error = thaw_error(record.error)
+        self._outcome = None, error or ApplicationError(f"{record.tool} was not called again.", non_retryable=True)
+        self._raises_anyway = True
+
+    def _deliver(self) -> None:
+        host, record = self.host, self.record
+        if self._outcome is None:
+            failed = record.error is not None and record.result is None
+            self._outcome = (None, thaw_error(record.error or "")) if failed else (self.revive(record.result), None)
+        record.seen = True
+        if self._script_id:
+            step_matching.answered(host.book, self._script_id)
+        host.trace(Mark("answer", record.id, record.owner))
+        result, error = self._outcome
+        if error:
+            self.delivery.set_exception(error)
+        else:
+            self.delivery.set_result(result)
+
+    def revive(self, result: Stored | None) -> Any:
+        return thaw(result, self.result_type)
+
+    def _deliver_after_cancel(self) -> None:
+        """A step that finished anyway swallows a cancel only if the code asked so, and never the workflow's."""
+        finished = self._outcome and self._outcome[1] is None
+        swallows = finished and (workflow.cancellation_reason() is not None or not self.on_cancel[1])
+        if self.record.held and not self.strand.dead:
+            self.host.withdraw(self.record, "The workflow no longer waits for the step.")
+        if self.strand.dead or swallows or not self.host.is_free:
+            self._deliver_cancel()
+        elif not self.delivery.done():
+            self._deliver()
+
+    def _deliver_cancel(self) -> None:
+        if self.delivery.done():
+            return
+        if self.strand.dead:
+            self.delivery.cancel()
+        else:
+            self.delivery.set_exception(self.cancel_error())

@@ -1,0 +1,121 @@
+"""Steps that reach another workflow: starting a child, and signalling one that is no child."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import CancelledError, ChildWorkflowError, RetryState
+from temporalio.worker import SignalExternalWorkflowInput, StartChildWorkflowInput
+
+from takeback.contract import names
+from takeback.contract.plugin.step_log import Record
+from takeback.interceptors import frameworks
+from takeback.interceptors.code_context import Strand
+from takeback.interceptors.frameworks.base import ToolCall
+from takeback.interceptors.steps.activity import bounded
+from takeback.interceptors.steps.base import Step
+from takeback.workflows.sdk.payloads import header
+
+Child = workflow.ChildWorkflowHandle[Any, Any]
+_Cancellation = workflow.ChildWorkflowCancellationType
+
+
+class ChildStep(Step):
+    kind = "child"
+
+    def __init__(
+        self, strand: Strand, input: StartChildWorkflowInput, start: Callable[[Any], Awaitable[Child]]
+    ) -> None:
+        framework, call = frameworks.read(input.workflow, input.args)
+        if framework is frameworks.PLAIN:
+            call = ToolCall(input.workflow, input.args, "workflow")
+        super().__init__(strand, framework, call, input.ret_type)
+        self.input, self._start = input, start
+        self.child: Child | None = None
+        """While it runs."""
+        self.last_child: Child | None = None
+        self.told_to_hold = self.awaited = False
+
+    @property
+    def outlives_parent(self) -> bool:
+        return self.input.parent_close_policy == workflow.ParentClosePolicy.ABANDON
+
+    @property
+    def result_is_wanted(self) -> bool:
+        return self.awaited or not self.outlives_parent
+
+    @property
+    def is_from_journal(self) -> bool:
+        return self.entered and self.record.id == self._script_id
+
+    def describe(self, record: Record) -> None:
+        record.child_id, record.task_queue = self.input.id, self.input.task_queue
+        record.child_is_run = self.tool.effect == "run"
+
+    def start_inner(self) -> "asyncio.Future[Any]":
+        input = self.input
+        input = replace(
+            input,
+            # With no policy a workflow is not retried at all.
+            retry_policy=input.retry_policy and bounded(input.retry_policy, self.tool.safe),
+            cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
+            headers={**input.headers, names.PARENT_HEADER: header(self.record.key)},
+        )
+        return asyncio.create_task(self._run(input, self.record))
+
+    async def _run(self, input: StartChildWorkflowInput, record: Record) -> Any:
+        self.escalates = False  # A start that is refused, as for an id in use, is the code's to handle.
+        self.child = self.last_child = await self._start(input)
+        record.child_run, record.dispatched, record.seen = self.child.first_execution_run_id, True, True
+        self.escalates, self.told_to_hold = True, False
+        try:
+            return await self.child
+        finally:
+            self.child = None
+
+    def judge(self, error: BaseException) -> bool:
+        return self.record.dispatched
+
+    @property
+    def on_cancel(self) -> tuple[bool, bool]:
+        chosen = self.input.cancellation_type
+        return chosen != _Cancellation.ABANDON, chosen == _Cancellation.WAIT_CANCELLATION_COMPLETED
+
+    def cancel_error(self) -> BaseException:
+        error = ChildWorkflowError(
+            "Child Workflow execution cancelled",
+            namespace=workflow.info().namespace,
+            workflow_id=self.input.id,
+            run_id="",
+            workflow_type=self.input.workflow,
+            initiated_event_id=0,
+            started_event_id=0,
+            retry_state=RetryState.CANCEL_REQUESTED,
+        )
+        error.__cause__ = CancelledError("Child workflow cancelled")
+        return error
+
+
+class SignalStep(Step):
+    """Journaled, so that a run that starts again does not send it twice."""
+
+    kind = "signal"
+    escalates = False
+
+    def __init__(
+        self, strand: Strand, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        call = ToolCall(f"signal {input.signal}", [input.workflow_id, *input.args])
+        super().__init__(strand, frameworks.PLAIN, call, None)
+        self._input, self._send = input, send
+
+    def start_inner(self) -> "asyncio.Future[Any]":
+        return asyncio.ensure_future(self._send(self._input))
+
+    def judge(self, error: BaseException) -> bool:
+        return False
+
+    def cancel_error(self) -> BaseException:
+        return CancelledError("Signal cancelled")

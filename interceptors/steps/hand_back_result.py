@@ -1,0 +1,70 @@
+"""Checking the result that a person gives at a hand-back against the type that the code expects."""
+
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.models import Json, Refusal
+from takeback.contract.plugin.step_log import Record
+from takeback.contract.text import clean
+from takeback.interceptors.frameworks import PLAIN
+from takeback.interceptors.steps.activity import ActivityStep
+from takeback.interceptors.steps.base import Step
+from takeback.workflows.sdk.payloads import thaw
+
+
+def check_step(step: Step | None, record: Record, result: Any) -> Refusal | None:
+    for_a_model = isinstance(step, ActivityStep) and step.answers_a_model
+    if result is None and (record.completed or for_a_model):
+        return None
+    declared = _declared(record)
+    if step is None or step.result_type is None:
+        return check(record.tool, declared, result)
+    if step.framework is not PLAIN and (refusal := check(record.tool, declared, result)):
+        return refusal
+    return _try(record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result)))
+
+
+def type_for_step(step: Step | None, record: Record) -> Any:
+    """The type of what a person has to give. A framework wraps that in a type of its own."""
+    return step.result_type if step and step.result_type and step.framework is PLAIN else _declared(record)
+
+
+def schema_of(hint: Any) -> Json | None:
+    """A type as JSON Schema. None if there is no type, or only the user's converter knows its form."""
+    try:
+        return None if hint is None else TypeAdapter(hint).json_schema()
+    except Exception:  # A status must answer whatever a user's class does.
+        return None
+
+
+def _declared(record: Record) -> Any:
+    hints_of = workflow.extern_functions().get(names.HINTS_SOURCE)
+    return hints_of(f"{record.declared_on}:{record.tool}").get("return") if hints_of else None
+
+
+def check(name: str, hint: Any, result: Any) -> Refusal | None:
+    return None if hint is None else _try(name, hint, result, json.dumps(result))
+
+
+def _try(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
+    try:
+        value = thaw(stored, hint)
+        # A converter gives None for null whatever the type, and takes true for a number.
+        if value is None:
+            thaw(" null", hint)
+        elif isinstance(result, bool) and hint in (int, float):
+            raise TypeError("a boolean is no number")
+    except Exception as error:
+        expected = getattr(hint, "__name__", "") if isinstance(hint, type) else str(hint).replace("typing.", "")
+        if result is None:
+            reason = (
+                f"The code expects a result of type {expected} from {name}. Give it with --result JSON, or use --raise."
+            )
+        else:
+            reason = f"That result does not fit {name}, which returns {expected}: {' '.join(str(error).split())}"
+        return Refusal(code="bad_result", reason=clean(reason))
+    return None

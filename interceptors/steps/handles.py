@@ -1,0 +1,81 @@
+"""What the user's code holds in place of Temporal's own handles."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from temporalio import workflow
+
+from takeback.contract.plugin import step_matching
+from takeback.interceptors.steps.base import Step
+from takeback.interceptors.steps.child import ChildStep
+from takeback.workflows.sdk.waiting import until
+
+
+async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None) -> Any:
+    if merge is None:
+        return await steps[0].delivery
+    return merge(list(await asyncio.gather(*(step.delivery for step in steps))))
+
+
+def _leave_quietly(handle: "asyncio.Task[Any]") -> None:
+    """Like Temporal's own handles, which log nothing when a worker stops. An error is in the journal anyway."""
+    handle._log_destroy_pending = False  # type: ignore[attr-defined]
+    asyncio.Task.add_done_callback(handle, lambda done: done.cancelled() or done.exception())
+
+
+class ActivityHandle(workflow.ActivityHandle[Any]):
+    """A cancel goes to the steps, which decide what the code is told. So none is lost before the first tick."""
+
+    def __init__(self, steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None = None) -> None:
+        super().__init__(_answer(steps, merge))
+        self._steps = steps
+        _leave_quietly(self)
+
+    def cancel(self, msg: Any | None = None) -> bool:
+        for step in self._steps:
+            step.abandon()
+        return not all(step.delivery.done() for step in self._steps)
+
+
+class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
+    def __init__(self, step: ChildStep) -> None:
+        super().__init__(_answer([step], None))
+        self._step = step
+        _leave_quietly(self)
+
+    def add_done_callback(self, *args: Any, **options: Any) -> None:
+        self._step.awaited = True
+        super().add_done_callback(*args, **options)
+
+    async def started(self) -> "ChildHandle":
+        step = self._step
+        try:
+            await until(lambda: step.last_child or step.delivery.done() or step.is_from_journal)
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        if step.delivery.done() and not (step.entered and step.record.dispatched):
+            await self  # Raises why it did not start.
+        return self
+
+    def cancel(self, msg: Any | None = None) -> bool:
+        self._step.abandon()
+        return not self._step.delivery.done()
+
+    @property
+    def id(self) -> str:
+        return self._step.record.child_id or self._step.input.id
+
+    @property
+    def first_execution_run_id(self) -> str | None:
+        return self._step.record.child_run
+
+    async def signal(self, signal: Any, *args: Any, **options: Any) -> None:
+        step = self._step
+        await until(lambda: step.host.is_open and (step.child or not step.record.running))
+        if child := step.child or step.last_child:
+            await child.signal(signal, *args, **options)
+        elif step.record.in_doubt and not step_matching.retraces(step.host.book):
+            await workflow.get_external_workflow_handle(self.id).signal(signal, *args, **options)
+        # Else the journal answers for the child, and it has had this signal in the earlier pass.

@@ -1,0 +1,38 @@
+"""A call's arguments by name, and its label."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from takeback.contract.plugin.catalogue import Tool
+from takeback.contract.plugin.step_log import Stored, digest
+from takeback.contract.text import LABEL_LIMIT, clean
+from takeback.interceptors.frameworks.base import ToolCall
+
+T = TypeVar("T")
+_LONGEST_KEPT = 200
+
+
+def keyed(call: ToolCall) -> dict[Any, Any]:
+    """By name or by position."""
+    return dict(call.args if isinstance(call.args, Mapping) else enumerate(call.args))
+
+
+def named(tool: Tool, args: Mapping[Any, T]) -> dict[str, T]:
+    params = tool.params
+    return {params[key] if isinstance(key, int) and key < len(params) else str(key): arg for key, arg in args.items()}
+
+
+def fingerprint(value: Stored) -> Stored:
+    """With no compensation to get it, an argument is kept only to tell calls apart."""
+    return value if len(value) <= _LONGEST_KEPT else f'"{hashlib.sha256(digest({"": value}).encode()).hexdigest()}"'
+
+
+def label_of(tool: Tool, name: str, args: Mapping[str, Any]) -> str:
+    if tool.label:
+        with suppress(Exception):  # A label must never fail a step.
+            defaults = {name: json.loads(value) for name, value in tool.defaults.items() if value[0] != "!"}
+            name = tool.label.format_map({**defaults, **args})
+    return clean(name, LABEL_LIMIT)

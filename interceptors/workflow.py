@@ -1,0 +1,199 @@
+"""The interceptor around users' workflows. It decides once whether a history is protected, and routes each call."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import (
+    ContinueAsNewInput,
+    ExecuteWorkflowInput,
+    HandleSignalInput,
+    HandleUpdateInput,
+    SignalExternalWorkflowInput,
+    StartActivityInput,
+    StartChildWorkflowInput,
+    StartLocalActivityInput,
+    StartNexusOperationInput,
+    WorkflowInboundInterceptor,
+    WorkflowOutboundInterceptor,
+)
+
+from takeback.contract import names
+from takeback.contract.plugin.catalogue import Catalogue, Mode, Rules
+from takeback.interceptors import frameworks
+from takeback.interceptors.code_context import OWN, Strand, strand
+from takeback.interceptors.lifecycle.execution import Life
+from takeback.interceptors.lifecycle.start import carried_here
+from takeback.interceptors.observe_mode import WHY, Onlooker
+from takeback.interceptors.steps import failures
+from takeback.interceptors.steps.activity import ActivityStep, Input, with_key
+from takeback.interceptors.steps.child import ChildStep, SignalStep
+from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
+from takeback.workflows.hosts.compensation import compensating
+from takeback.workflows.messages.plugin_inbox import Post, is_ours
+from takeback.workflows.sdk.waiting import stay_cached, until
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What this worker was started with. A protected run goes by its own record instead."""
+
+    mode: Mode
+    rules: Mapping[str, Rules]
+    catalogue: Catalogue
+
+
+class Inbound(WorkflowInboundInterceptor):
+    deployment: Deployment
+
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        info = outbound.info()
+        self._rules = self.deployment.rules.get(info.workflow_type)
+        self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.SHELF_WORKFLOW)
+        self.life: Life | None = None
+        self.onlooker: Onlooker | None = None
+        self._outbound, self._post = outbound, None
+        super().init(Outbound(outbound, self))
+        self._carried = None if self._decided else carried_here(info)
+        if self._carried and self._carried.seed is not None:
+            workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
+        if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
+            self._post = Post(self._validate)
+
+    def _validate(self, *_: object) -> None:
+        """An update that is rejected leaves nothing in the history of an unprotected run."""
+        if self.life is None and (self._decided or self.deployment.mode != "on"):
+            raise ApplicationError(WHY[self.deployment.mode], type="unprotected")
+
+    def decide(self) -> Life | None:
+        if not self._decided:
+            self._decided = True
+            carried, mode = self._carried, self.deployment.mode
+            protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
+            # In a replay the marker in the history decides, whatever the worker's settings are now.
+            if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
+                self.life = Life(self.next, self._post or Post(), carried, self._rules or Rules())
+            elif self._rules:
+                self.onlooker = Onlooker(mode, self._rules, self.deployment.catalogue)
+        return self.life
+
+    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+        if life := self.decide():
+            return await life.execute(input, self._outbound.continue_as_new)
+        if self.onlooker is None:
+            return await self.next.execute_workflow(input)
+        try:
+            result = await self.next.execute_workflow(input)
+        except (Exception, asyncio.CancelledError) as error:
+            stay_cached()
+            if not failures.is_bug(error):
+                self.onlooker.ended(error)
+            raise
+        self.onlooker.ended(None)
+        return result
+
+    async def handle_signal(self, input: HandleSignalInput) -> None:
+        life = self.decide()
+        if life is None or is_ours(input.signal):
+            return await self.next.handle_signal(input)
+        await life.handlers.handle(input)
+
+    async def handle_update_handler(self, input: HandleUpdateInput) -> Any:
+        life = self.decide()
+        if life is None or is_ours(input.update):
+            return await self.next.handle_update_handler(input)
+        return await life.handlers.handle(input)
+
+
+class Outbound(WorkflowOutboundInterceptor):
+    def __init__(self, next: WorkflowOutboundInterceptor, inbound: Inbound) -> None:
+        super().__init__(next)
+        self._inbound = inbound
+
+    def _protected(self) -> tuple[Life, Strand] | None:
+        """None for a call that passes as it is."""
+        life, current = self._inbound.decide(), strand.get()
+        if life is None or current is OWN or life.task.done():
+            return None
+        stay_cached()
+        return life, current or life.main
+
+    def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+        return self._start(input, self.next.start_activity)
+
+    def start_local_activity(self, input: StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
+        return self._start(input, self.next.start_local_activity)
+
+    def _start(
+        self, input: Input, start: Callable[[Any], workflow.ActivityHandle[Any]]
+    ) -> workflow.ActivityHandle[Any]:
+        protected = self._protected()
+        if protected is None:
+            if record := compensating.get():
+                input = replace(input, headers=with_key(input, record, compensates=True))
+            handle = start(input)
+            if onlooker := self._inbound.onlooker:
+                onlooker.watch_activity(input.activity, input.args, input.retry_policy, handle)
+            return handle
+        life, current = protected
+        framework, _ = reading = frameworks.read(input.activity, input.args)
+        parts = framework.split(input.activity, input.args)
+        if parts is None:
+            steps = [ActivityStep(current, input, self.next, reading)]
+        else:
+            inputs = [_part(input, number, args) for number, args in enumerate(parts)]
+            steps = [
+                ActivityStep(current, each, self.next, frameworks.read(each.activity, each.args)) for each in inputs
+            ]
+        for step in steps:
+            step.begin(lambda: life.host)
+        return ActivityHandle(steps, None if parts is None else framework.merge)
+
+    async def start_child_workflow(self, input: StartChildWorkflowInput) -> workflow.ChildWorkflowHandle[Any, Any]:
+        protected = self._protected()
+        if protected is None:
+            handle = await self.next.start_child_workflow(input)
+            if onlooker := self._inbound.onlooker:
+                onlooker.watch_child(input.workflow, input.args, handle)
+            return handle
+        life, current = protected
+        await until(lambda: life.host)
+        assert life.host
+        step = ChildStep(current, input, self.next.start_child_workflow)
+        step.begin(lambda: life.host)
+        life.host.children.watch(step)
+        return await ChildHandle(step).started()
+
+    async def signal_external_workflow(self, input: SignalExternalWorkflowInput) -> None:
+        protected = self._protected()
+        if protected is None:
+            return await self.next.signal_external_workflow(input)
+        life, current = protected
+        step = SignalStep(current, input, self.next.signal_external_workflow)
+        step.begin(lambda: life.host)
+        await ActivityHandle([step])
+
+    async def start_nexus_operation(
+        self, input: StartNexusOperationInput[Any, Any]
+    ) -> workflow.NexusOperationHandle[Any]:
+        if protected := self._protected():
+            life = protected[0]
+            await until(lambda: life.host and life.host.is_open)
+            assert life.host
+            life.host.list_unprotected([f"{input.service}/{input.operation_name} (Nexus)"])
+        return await self.next.start_nexus_operation(input)
+
+    def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
+        if life := self._inbound.life:
+            if strand.get() is OWN:
+                input = replace(input, headers={**input.headers, **life.extra_headers})
+            else:
+                life.asked_to_continue = input  # It is raised as usual, and given again once the journal is packed.
+        self.next.continue_as_new(input)
+
+
+def _part(input: Input, number: int, args: Any) -> Input:
+    return replace(input, args=args, activity_id=input.activity_id and f"{input.activity_id}-{number}")

@@ -1,0 +1,1 @@
+"""`takeback gc`, `verify` and `backup`."""

@@ -1,0 +1,124 @@
+"""The folders on whose behalf blobs are kept, and what the store alone can tell of each."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from takeback.contract.errors import TakebackError
+from takeback.store.home import Home
+from takeback.store.runs.closed_marker import closed_at
+from takeback.store.runs.log import Head, Recorder
+from takeback.store.runs.stored_run import KEY, StoredRun, runs_around
+from takeback.store.system.process_id import is_alive
+
+RUNS, STEPS, ARRIVING = "runs", "steps", "arriving"
+ABANDONED_AFTER = 7 * 24 * 3600
+"""What was begun, and not touched for this long, is not going to be finished."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: Literal["open", "closed", "unknown"]
+    since: float = 0
+    """When it closed."""
+
+
+OPEN, UNKNOWN = Standing("open"), Standing("unknown")
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    home: Home
+    kind: str
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.home.path / "store" / self.kind / self.key
+
+    @property
+    def run(self) -> StoredRun:
+        return StoredRun(self.home, self.key)
+
+    @property
+    def run_id(self) -> str | None:
+        """None for a step, and where the spec is missing or damaged."""
+        with suppress(TakebackError, TypeError, KeyError):
+            return self.run.spec.run_id if self.kind == RUNS else None
+        return None
+
+    @property
+    def name(self) -> str:
+        return self.run_id or f"{self.kind}/{self.key}"
+
+    @property
+    def is_at_work(self) -> bool:
+        with suppress(TakebackError):
+            head = self.head()
+            return any(map(is_alive, (head.supervisor, head.process, *(head.effects or {}).values())))
+        return False
+
+    @property
+    def is_listed(self) -> bool:
+        """A run is, from when it has started."""
+        with suppress(TakebackError):
+            return any(run.key == self.key for run in runs_around(self.home, self.run.spec.workspace))
+        return True
+
+    def head(self) -> Head:
+        return Recorder(self.folder / "log").head()
+
+    def standing(self) -> Standing:
+        """Without Temporal. It is `unknown` for nearly all that are open."""
+        if self.is_at_work:
+            return OPEN
+        if (since := closed_at(self.folder)) is not None:
+            # A reset of its workflow has opened a step again, if it has journaled since.
+            is_reopened = self.kind == STEPS and any(log.st_mtime > since for log in statuses(self.folder / "log"))
+            return UNKNOWN if is_reopened else Standing("closed", since)
+        with suppress(TakebackError):
+            head = self.head()
+            if self.run_id is None:
+                is_stray = self.kind == ARRIVING or (self.kind == RUNS and not head.batch)
+                return Standing("closed") if is_stray and is_abandoned(self.folder) else UNKNOWN
+            # Release 0.2 left no mark, but only closing takes a command's environment away.
+            if head.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
+                return Standing("closed", (self.folder / "spec.json").stat().st_mtime)
+        return UNKNOWN
+
+
+def owners(home: Home) -> Iterator[Owner]:
+    """Each kind is listed when its turn comes, so that a run is not missed as it arrives."""
+    for kind in (ARRIVING, RUNS, STEPS):
+        for key in names_in(home.path / "store" / kind):
+            if re.fullmatch(KEY, key):
+                yield Owner(home, kind, key)
+
+
+def names_in(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return sorted(os.listdir(folder))
+    return []
+
+
+def statuses(path: Path) -> Iterator[os.stat_result]:
+    """Of a file, or of a folder and all in it."""
+    with suppress(FileNotFoundError):
+        yield path.lstat()
+    for folder, subfolders, files in os.walk(path):
+        for name in (*subfolders, *files):
+            with suppress(FileNotFoundError):
+                yield os.lstat(f"{folder}/{name}")
+
+
+def size_of(path: Path) -> int:
+    return sum(status.st_size for status in statuses(path))
+
+
+def is_abandoned(path: Path, after: float = ABANDONED_AFTER) -> bool:
+    return all(status.st_mtime < time.time() - after for status in statuses(path))

@@ -1,0 +1,1 @@
+"""The folder of one run: its log and its other files."""

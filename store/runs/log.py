@@ -1,0 +1,309 @@
+"""A run's log. Everything that happens outside workflow code is appended and synced here first.
+
+Each line is one numbered batch of entries, with the recorder's state after it. So a batch is all or
+nothing, and appending costs the same however long the log is.
+"""
+
+import json
+import mmap
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from takeback.contract.errors import TakebackError
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.system.atomic_files import open_locked, sync_file, sync_folder, write_all
+
+BATCHES_PER_READ = 100
+PRIVATE_ENTRY = "effect"
+LOCAL = "local"
+"""The folder beside the log for what is known of found databases. It reaches no shared store."""
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass
+class Head:
+    """The state that all processes of a run share."""
+
+    batch: int = 0
+    actions: int = 0
+    checkpoints: int = 0
+    action: str | None = None
+    """The one that is open."""
+    gate: Literal["open", "held", "closed"] = "open"
+    last_request: str | None = None
+
+    snapshot: str | None = None
+    """What the files were when the changes that are now the run's began."""
+    counted_since: int | None = None
+    """When that was, in nanoseconds by the clock of files."""
+    baseline: str | None = None
+    """What they were when the run last left them."""
+    label: str | None = None
+    """For an agent's changes that are being counted."""
+    tracked: list[str] = field(default_factory=list)
+    followed: list[str] | None = None
+    """Those of them that only a tool's call has named. The next run does not take them over."""
+    lent: list[str] = field(default_factory=list)
+    """Paths in which another run, or a revert, is writing."""
+    workspace_identity: str | None = None
+    lost_objects: list[str] | None = None
+    """Git's stores of objects that no snapshot holds, and whose deletion an action has recorded."""
+    worktrees: list[str] | None = None
+    """Those that the run has made inside its workspace."""
+
+    effects: dict[str, str] | None = None
+    """Those outside the workspace that are in flight, each with its process."""
+    claimed: list[str] | None = None
+    """Database files, whose changes are recorded as SQL."""
+    claimed_since: list[int] | None = None
+    """The log's offset and its number of actions, when `snapshot` was taken."""
+    databases: list[dict[str, Any]] | None = None
+    """The tracked and the found ones, as `effects.databases` keeps them."""
+    unprotected_databases: list[dict[str, str]] | None = None
+    """Those that the project names and that have no snapshots, each with its `name` and `why`."""
+
+    hooked: dict[str, Any] | None = None
+    """An interactive agent's conversations and open calls, as `effects.open_calls` keeps them."""
+
+    launch: int = 0
+    phase: Literal["claimed", "running", "ended"] = "ended"
+    supervisor: str | None = None
+    process: str | None = None
+    stopping: bool = False
+    guard: str | None = None
+    """The process that keeps a movable run's lease for this launch."""
+    epoch: int | None = None
+    """How many times a movable run has changed hands."""
+
+
+def _as_json(head: Head) -> str:
+    # Without its empty fields, a supervisor that an earlier release started can still read it.
+    return _encode({name: value for name, value in vars(head).items() if value is not None})
+
+
+class Encoded(str):
+    """An effect's data as JSON, which both of its entries then hold as it is."""
+
+    __slots__ = ()
+
+
+def _entry_as_json(entry: dict[str, Any]) -> str:
+    if not isinstance(data := entry.get("data"), Encoded):
+        return _encode(entry)
+    rest = entry.copy()
+    del rest["data"]
+    return f'{_encode(rest)[:-1]},"data":{data}}}'
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+class Transaction:
+    """Changes to the head and new entries, which `commit` appends as one batch."""
+
+    def __init__(self, path: Path, fd: int, last: tuple[int, str] | None = None) -> None:
+        """With this process's `last` batch, a log that has not grown since need not be read."""
+        self._path, self._fd = path, fd
+        if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
+            (self._end, self._committed), self.head = last, Head(**json.loads(last[1]))
+        else:
+            self._end, self.head = _last_batch(path, fd)
+            self._committed = _as_json(self.head)
+        self.entries: list[dict[str, Any]] = []
+        self.durable = True
+        """Without it, a power cut may lose the batch, until a later one is synced or the worker reads it."""
+
+    @property
+    def offset(self) -> int:
+        """Where the next batch starts."""
+        return self._end
+
+    @property
+    def folder(self) -> Path:
+        return self._path.parent
+
+    @property
+    def last(self) -> tuple[int, str]:
+        return self._end, self._committed
+
+    def add(self, type: str, **fields: object) -> None:
+        self.entries.append({"type": type, **fields})
+
+    def begin_action(self, label: str, kind: str, tool: str | None = None) -> None:
+        self.head.actions += 1
+        self.head.action = f"a{self.head.actions}"
+        self.add("began", id=self.head.action, label=label, kind=kind, tool=tool, call=self.head.action, at=now())
+
+    def attribute(self, **fields: object) -> None:
+        """Say whose the action is that this transaction has last begun, joined or ended."""
+        own = [each for each in self.entries if each["type"] in ("began", "joined", "ended")]
+        for entry in own:
+            if entry["id"] == own[-1]["id"]:
+                entry.update(fields)
+
+    def note_action(self, label: str, kind: str, tool: str, outcome: str) -> None:
+        """One that only read. It may lie within the open one."""
+        still_open = self.head.action
+        self.begin_action(label, kind, tool)
+        self.end_action(outcome, None)
+        self.head.action = still_open
+
+    def end_action(self, outcome: str, effect: dict[str, Any] | None) -> None:
+        self.add("ended", id=self.head.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
+        self.head.action = None
+
+    def commit(self) -> None:
+        if not self.entries and _as_json(self.head) == self._committed:
+            return
+        self.head.batch += 1
+        self._committed = _as_json(self.head)
+        body = f'{{"entries":[{",".join(map(_entry_as_json, self.entries))}],"head":{self._committed}}}'.encode()
+        line = b"%08x %s\n" % (zlib.crc32(body), body)
+        try:
+            if os.lseek(self._fd, 0, os.SEEK_END) != self._end:
+                os.ftruncate(self._fd, self._end)  # Drops the half of a line that a crash left.
+                os.lseek(self._fd, self._end, os.SEEK_SET)
+            write_all(self._fd, line)
+            if self.durable:
+                sync_file(self._fd)
+        except OSError as error:
+            error.filename = error.filename or str(self._path)
+            raise
+        if self._end == 0:
+            sync_folder(self._path.parent)
+        self._end += len(line)
+        written, self.entries = self.entries, []
+        if self.head.guard and self.head.phase == "running" and any(map(_announces, written)):
+            Tenure(self._path.parent).await_upload(self._end, self.head.guard)
+
+
+class _Turn:
+    """A class, because a generator's overhead would show in each journaled write."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> Transaction:
+        recorder = self._recorder
+        self._fd = open_locked(recorder.path)
+        try:
+            self._transaction = Transaction(recorder.path, self._fd, recorder._last)
+        except BaseException:
+            os.close(self._fd)
+            raise
+        return self._transaction
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            if kind is None:
+                self._transaction.commit()
+                self._recorder._last = self._transaction.last
+        finally:
+            os.close(self._fd)
+
+
+class Recorder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._last: tuple[int, str] | None = None
+
+    def transaction(self) -> "AbstractContextManager[Transaction, None]":
+        """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
+        return _Turn(self)
+
+    def databases(self) -> list[dict[str, Any]]:
+        """Of the head. Each tracked transaction asks, and most often there are none."""
+        last = self._last
+        try:
+            if last and '"databases":' not in last[1] and os.stat(self.path).st_size == last[0]:
+                return []
+        except FileNotFoundError:
+            return []
+        return self.head().databases or []
+
+    def head(self) -> Head:
+        try:
+            if (last := self._last) and os.stat(self.path).st_size == last[0]:
+                return Head(**json.loads(last[1]))
+            with self.path.open("rb") as file:
+                return _last_batch(self.path, file.fileno())[1]
+        except FileNotFoundError:
+            return Head()
+
+    def has_reached(self, offset: int) -> bool:
+        """Whether a batch ends there. A restore adds its own, so an old log may be the longer one."""
+        with self.path.open("rb") as file:
+            return os.pread(file.fileno(), 1, offset - 1) == b"\n"
+
+    def has_more(self, offset: int) -> bool:
+        return self.path.stat().st_size > offset and bool(self.read(offset))
+
+    def read(self, offset: int) -> list[dict[str, Any]]:
+        """The next batches from an offset, in the shape of `contract.reports.Batch`."""
+        batches: list[dict[str, Any]] = []
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n") or len(batches) == BATCHES_PER_READ:
+                    break
+                offset += len(line)
+                record = parse_line(self.path, line[:-1])
+                entries = [entry for entry in record["entries"] if entry["type"] != PRIVATE_ENTRY]
+                batches.append({"number": record["head"]["batch"], "end": offset, "entries": entries})
+            if batches:
+                sync_file(file.fileno())  # No history may know more than the disk does.
+        return batches
+
+    def backwards(self) -> Iterator[dict[str, Any]]:
+        """Each whole batch, as `{entries, head}`, newest first."""
+        if not self.head().batch:
+            return
+        with self.path.open("rb") as file:
+            length = _last_batch(self.path, file.fileno())[0]
+            with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ) as lines:
+                while length:
+                    start = lines.rfind(b"\n", 0, length - 1) + 1
+                    yield parse_line(self.path, lines[start : length - 1])
+                    length = start
+
+    def private_entries(self, offset: int) -> Iterator[dict[str, Any]]:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if line.endswith(b"\n") and b'"type":"%s"' % PRIVATE_ENTRY.encode() in line:
+                    yield from (
+                        each for each in parse_line(self.path, line[:-1])["entries"] if each["type"] == PRIVATE_ENTRY
+                    )
+
+
+def _announces(entry: dict[str, Any]) -> bool:
+    """Something that is about to happen, and that the next machine must know of."""
+    return entry["type"] in ("began", "joined", "launched") or entry.get("outcome") == "running"
+
+
+def parse_line(path: Path, line: bytes) -> Any:
+    checksum, _, body = line.partition(b" ")
+    if checksum != b"%08x" % zlib.crc32(body):
+        raise TakebackError("store_damaged", f"{path} is damaged: a line does not match its checksum.")
+    return json.loads(body)
+
+
+def _last_batch(path: Path, fd: int) -> tuple[int, Head]:
+    """Where the last whole line ends, and its head."""
+    size, window = os.fstat(fd).st_size, 8192
+    while True:
+        start = max(0, size - window)
+        lines = os.pread(fd, size - start, start).split(b"\n")
+        if len(lines) >= 3 or start == 0:
+            break
+        window *= 4
+    if len(lines) == 1:
+        return 0, Head()
+    return size - len(lines[-1]), Head(**parse_line(path, lines[-2])["head"])

@@ -1,0 +1,1 @@
+"""The secrets that a run knows, and the files that hold them."""

@@ -1,0 +1,214 @@
+"""A movable run, as the machine that has it keeps the shared store up to date."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.policy.settings import StoreSettings
+from takeback.store import machine_id
+from takeback.store.blobs import pins
+from takeback.store.blobs.store import Blobs, Damaged
+from takeback.store.maintenance import reachability
+from takeback.store.runs.local_lease import RENEW_EVERY, Tenure, Terms
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.shared.bucket import Bucket, pool_of
+from takeback.store.shared.configuration import bucket_of
+from takeback.store.shared.lease import Lease, Record
+from takeback.store.shared.manifest import (
+    GROWING,
+    LOG,
+    RECORDS,
+    SentBlobs,
+    Signature,
+    pieces,
+    roots_in_log,
+    small_files,
+    whole_size,
+)
+from takeback.store.shared.parts import BLOB, FILE, GONE, TAIL, Item, PartWriter
+from takeback.store.system.atomic_files import locked, read_hint, write_json
+
+
+class _Overtaken(Exception):
+    """An earlier upload, which had seemed to fail, has arrived after all."""
+
+
+def terms_of(bucket: Bucket, record: Record) -> Terms:
+    return Terms(bucket.url, bucket.endpoint, bucket.region, bucket.pool, record.length, record.epoch, record.token)
+
+
+def is_behind(run: StoredRun, record: Record) -> bool:
+    """As a home is that was restored from a backup."""
+    lacks_log = LOG in record.sizes and whole_size(run.recorder.path) < record.sizes[LOG]
+    return lacks_log or Tenure(run.folder).has_missed(record.newest_part)
+
+
+@contextmanager
+def renewing(lease: Lease, token: str, length: float) -> Iterator[None]:
+    """So that nobody takes the run in the middle of long work. That work's own uploads tell if it was not enough."""
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(length * RENEW_EVERY):
+            with suppress(TakebackError):
+                lease.renew(token)
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        renewer.join()  # A renewal that landed later would make the next taker wait anew.
+
+
+class SharedRun:
+    def __init__(self, run: StoredRun, bucket: Bucket, terms: Terms) -> None:
+        self._run, self.terms, self.lease = run, terms, Lease(bucket, run.key)
+        self.tenure = Tenure(run.folder)
+        self._sent = SentBlobs(self.tenure.folder)
+
+    @classmethod
+    def create(cls, run: StoredRun, settings: StoreSettings) -> Self:
+        bucket, spec = bucket_of(settings), run.spec
+        bucket.probe()
+        holder = machine_id.describe(run.home, spec.workspace)
+        record = Record(spec.run_id, spec.workspace, spec.lease, 0, os.urandom(16).hex(), holder)
+        made = cls(run, bucket, terms_of(bucket, record))
+        if not made.lease.take(record, None):
+            raise TakebackError(names.STORE_UNREACHABLE, f"{bucket.url} did not take the new run's lease.")
+        made.tenure.begin(made.terms)
+        return made
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self:
+        terms = Tenure(run.folder).terms
+        assert terms
+        # A worker may have been started with no access of its own.
+        environment = os.environ if _opens(terms, os.environ) else run.spec.environment
+        timeout = min(max(terms.lease * RENEW_EVERY, 2.0), 10.0)
+        return cls(run, Bucket(terms.url, terms.endpoint, terms.region, environment, timeout), terms)
+
+    def renew(self) -> None:
+        self.lease.renew(self.terms.token, self._unless_behind)
+
+    def _unless_behind(self, record: Record) -> Record:
+        if is_behind(self._run, record):
+            raise TakebackError(names.MOVED_AWAY, "The shared store has more of the run than this machine has.")
+        return record
+
+    def purge(self) -> None:
+        self.lease.purge()
+
+    def upload(self, files: str | None = None, also: Path | None = None) -> None:
+        """All that is new, as one step. With nothing new it needs no network.
+
+        `files` is a snapshot that was taken after the last write of a revert. Without one, the records of a revert
+        that is under way stay behind, apart from the one named by `also`.
+        """
+        with locked(self.tenure.folder / "upload.lock"):
+            while True:
+                with suppress(_Overtaken):
+                    return self._upload(files, also)
+
+    def note_all_uploaded(self, record: Record, blobs: list[bytes]) -> None:
+        """For a run that has just been downloaded."""
+        self._sent.note_all(blobs)
+        self._note(record.sizes, dict(small_files(self._run.folder)), record.newest_part)
+
+    def _upload(self, files: str | None, also: Path | None) -> None:
+        folder, known = self._run.folder, read_hint(self.tenure.progress) or {"sizes": {}, "files": {}}
+        # The log first: whatever it refers to is there by then.
+        sizes = {name: whole_size(folder / name) for name in GROWING}
+        small = dict(small_files(folder))
+        if not files and self.tenure.reverting.exists():
+            small = {name: it for name, it in small.items() if not name.startswith(RECORDS) or folder / name == also}
+            small = {name: it for name, it in known["files"].items() if name.startswith(RECORDS)} | small
+        if not files and (sizes, small) == (known["sizes"], known["files"]):
+            return
+        base = self._unless_behind(self.lease.own(self.terms.token)[0])
+        self.tenure.note_up_to_date()
+        parts = PartWriter(self.lease, self.terms.epoch, base.newest_part)
+        roots: list[bytes] = [reachability.Ref.fromhex(files)] if files else []
+        record = self._add_tails(parts, base, sizes, roots)
+        self._add_small_files(parts, small, known["files"], roots)
+        self._add_blobs(parts, roots)
+        parts.flush()
+        holder = machine_id.describe(self._run.home, record.workspace)
+        self._commit(
+            base, replace(record, newest_part=parts.newest, files=files or record.files, holder=holder), parts.written
+        )
+        self._note(sizes, small, parts.newest)
+
+    def _add_tails(self, parts: PartWriter, record: Record, sizes: dict[str, int], roots: list[bytes]) -> Record:
+        for name, size in sizes.items():
+            for offset, data in pieces(self._run.folder / name, record.sizes.get(name, 0), size):
+                parts.add(Item(TAIL, name, offset, data))
+                if name == LOG:
+                    roots += roots_in_log(data)
+                    record = _after_batches(record, data)
+                elif name == pins.FILE_NAME:
+                    roots += reachability.claimed_in(data.splitlines(keepends=True))
+        return replace(record, sizes={name: max(size, record.sizes.get(name, 0)) for name, size in sizes.items()})
+
+    def _add_small_files(
+        self, parts: PartWriter, small: dict[str, Signature], known: dict[str, Signature], roots: list[bytes]
+    ) -> None:
+        for name in known.keys() - small.keys():
+            parts.add(Item(GONE, name))
+        for name in (name for name, signature in small.items() if known.get(name) != signature):
+            with suppress(FileNotFoundError):
+                data = (self._run.folder / name).read_bytes()
+                parts.add(Item(FILE, name, data=data))
+                roots += reachability.roots_of(data)
+
+    def _add_blobs(self, parts: PartWriter, roots: list[bytes]) -> None:
+        """What is damaged here is missing there, and is named when something needs it."""
+        self._sent.begin()
+        # A `Blobs` holds garbage collection up, but nothing else can keep what it is about to read.
+        with Blobs(self._run.home) as blobs:
+            for digest in filter(self._sent.is_unsent, reachability.walk(blobs, roots, self._sent, lambda _: None)):
+                with suppress(Damaged):
+                    parts.add(Item(BLOB, data=blobs.get(bytes(digest))))
+
+    def _commit(self, base: Record, record: Record, written: list[str]) -> None:
+        def point_at_it(current: Record) -> Record:
+            if current.newest_part not in (base.newest_part, record.newest_part):
+                raise _Overtaken
+            return record
+
+        try:
+            self.lease.renew(self.terms.token, point_at_it)
+        except TakebackError as error:
+            if error.code == names.MOVED_AWAY and self.lease.read() is None:  # It was closed, and purged.
+                for name in written:
+                    self.lease.bucket.delete(name)
+            raise
+
+    def _note(self, sizes: dict[str, int], small: dict[str, Signature], part: str | None) -> None:
+        self.tenure.note_uploaded(sizes[LOG])
+        self._sent.commit()
+        write_json(self.tenure.progress, {"sizes": sizes, "files": small, "part": part}, durable=False)
+
+
+def _opens(terms: Terms, environment: Mapping[str, str]) -> bool:
+    with suppress(TakebackError):
+        return pool_of(terms.url, environment) == terms.pool
+    return False
+
+
+def _after_batches(record: Record, lines: bytes) -> Record:
+    """Whenever a head has another snapshot or baseline, the files have just been looked at."""
+    for line in lines.splitlines():
+        head = json.loads(line.partition(b" ")[2])["head"]
+        snapshots = [head.get("snapshot"), head.get("baseline")]
+        files = (snapshots != record.snapshots and (snapshots[0] or snapshots[1])) or record.files
+        record = replace(record, files=files, snapshots=snapshots, identity=head.get("workspace_identity"))
+    return record

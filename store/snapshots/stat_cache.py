@@ -1,0 +1,102 @@
+"""What each folder looked like at the last snapshot, so that the next one reads only what changed."""
+
+import marshal
+import os
+import sys
+from array import array
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+
+from takeback.store.blobs.index import SWEEP_BITS
+from takeback.store.blobs.store import Blobs, digest_of
+from takeback.store.home import Home
+from takeback.store.snapshots.chunks import DIGEST_SIZE
+from takeback.store.snapshots.metadata import OWN_GROUP
+from takeback.store.snapshots.scope import Scope
+from takeback.store.system.atomic_files import write_file
+
+UNTRUSTED = 0
+_LAYOUT = 3
+
+Listing = tuple[int, bytes, bytes, bytes, bytes, int, int, bytes, int, bytes]
+"""A folder's stamp, its files' names, their stamps, its subfolders' names, its tree, its files' bytes, its mode,
+its metadata, its inode, and the names of its symbolic links that lead out of the root.
+
+A plain tuple, with names joined by slashes, because tens of thousands are loaded for each snapshot.
+"""
+
+# No program can set ctime, so an edit that keeps size and mtime still shows.
+_stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+
+
+def stamp(stat: os.stat_result) -> int:
+    return hash(_stamp_fields(stat))
+
+
+def identity(stat: os.stat_result) -> int:
+    """Unlike the stamp, it stays when the file is renamed, or gets another name."""
+    return hash(_stamp_fields(stat)[1:]) % 2**64
+
+
+def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
+    """A change within one tick of the file system's clock after `stat` would not alter the stamp."""
+    coarse_clock = stat.st_ctime_ns % 10**7 == 0
+    tick = 2 * 10**9 if coarse_clock else 2 * 10**7
+    return stamp(stat) if stat.st_ctime_ns < read_at - tick else UNTRUSTED
+
+
+def names_in(joined: bytes) -> list[bytes]:
+    return joined.split(b"/") if joined else []
+
+
+def unchanged(listings: dict[bytes, Listing]) -> dict[bytes, Listing]:
+    """The folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
+    lstat, fields, same = os.lstat, _stamp_fields, dict(listings)
+    for path, listing in listings.items():
+        try:
+            if hash(fields(lstat(path))) == listing[0]:
+                if not listing[1]:
+                    continue
+                fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+                try:
+                    stamps = array("q", [hash(fields(lstat(name, dir_fd=fd))) for name in listing[1].split(b"/")])
+                finally:
+                    os.close(fd)
+                if stamps.tobytes() == listing[2]:
+                    continue
+        except OSError:
+            pass
+        while same.pop(path, None):
+            path = path.rpartition(b"/")[0]
+    return same
+
+
+def cache_file(home: Home, root: str) -> Path:
+    return home.store_folder("cache") / digest_of(os.fsencode(root)).hex()[:32]
+
+
+class StatCache:
+    """Only ever a shortcut. It is ignored if it is lost or damaged, or if the store may have lost what it names."""
+
+    def __init__(self, blobs: Blobs, scope: Scope, root: str, mounts: object = None) -> None:
+        """No stamp shows that something was mounted, so it holds only while `mounts` stays the same."""
+        self._file, self._epoch = cache_file(blobs.home, root), blobs.epoch()
+        covered = scope, scope.git_parts_in(root), mounts, OWN_GROUP
+        self._valid_for = repr((_LAYOUT, sys.version, self._epoch >> SWEEP_BITS, covered)).encode()
+        self.listings: dict[bytes, Listing] = {}
+        self._saved_in = self._epoch
+        with suppress(FileNotFoundError):
+            data = self._file.read_bytes()
+            if data[:DIGEST_SIZE] == digest_of(self._valid_for + data[DIGEST_SIZE:]):
+                self._saved_in, self.listings = marshal.loads(data[DIGEST_SIZE:])
+        if self._saved_in != self._epoch:  # There has been a sweep, which spares all below a tree that it spares.
+            trees = list({listing[4] for listing in self.listings.values()})
+            if len(blobs.stored(trees, trusted=True)) < len(trees):
+                self.listings = {}
+
+    def save(self, listings: dict[bytes, Listing]) -> None:
+        if listings != self.listings or self._saved_in != self._epoch:
+            data = marshal.dumps((self._epoch, listings), 2)
+            with suppress(OSError):
+                write_file(self._file, digest_of(self._valid_for + data) + data, durable=False)

@@ -1,0 +1,1 @@
+"""Helpers for the operating system, which know nothing of runs."""

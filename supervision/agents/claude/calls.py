@@ -1,0 +1,99 @@
+"""Claude Code's tool calls, as its hooks and its stream each tell of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from takeback.supervision.agents import labels
+from takeback.supervision.agents.events import Call, CallBegan, CallEnded, News, Unhooked
+
+_MOST_OPEN = 1000
+_FILE_VERBS = {"Read": "Read", "Write": "Write", "Edit": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit"}
+_SHELLS = ("Bash", "PowerShell", "Monitor")
+_READING = {
+    *("Read", "Glob", "Grep", "LS", "LSP", "WebFetch", "WebSearch", "ToolSearch", "ExitPlanMode"),
+    *("Agent", "Task", "ListAgents", "Workflow", "TaskOutput", "BashOutput"),
+    *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList"),
+}
+
+
+@dataclass
+class _Open:
+    call: Call
+    hooked: bool = False
+    in_background: bool = False
+    """Its result and its hook come at once, but it runs until its task ends."""
+
+
+class Calls:
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._open: dict[str, _Open] = {}
+
+    def requested(self, block: dict[str, Any]) -> None:
+        self._note(self._call(block["id"], block["name"], block.get("input")))
+
+    def began(self, payload: dict[str, Any]) -> list[News]:
+        entry = self._note(self._hooked_call(payload))
+        entry.hooked = True
+        return [CallBegan(entry.call)]
+
+    def ended(self, payload: dict[str, Any], ok: bool) -> list[News]:
+        call_id = self._hooked_call(payload).id
+        response = payload.get("tool_response")
+        if isinstance(response, dict) and response.get("backgroundTaskId"):
+            self.went_to_background(call_id)
+        entry = self._open.get(call_id)
+        return [] if entry and entry.in_background else [CallEnded(call_id, ok)]
+
+    def went_to_background(self, call_id: str) -> None:
+        if (entry := self._open.get(call_id)) and entry.hooked:
+            entry.in_background = True
+
+    def task_ended(self, call_id: str, ok: bool) -> list[News]:
+        if not (entry := self._open.get(call_id)) or not entry.in_background:
+            return []
+        entry.in_background = False
+        return [CallEnded(call_id, ok)]
+
+    def answered(self, block: dict[str, Any], notes: dict[str, Any]) -> list[News]:
+        call_id, ok = block["tool_use_id"], not block.get("is_error")
+        entry = self._open.get(call_id)
+        if entry and entry.in_background:
+            return []
+        self._open.pop(call_id, None)
+        if entry and not entry.hooked and (ok or _ran(block, notes)):
+            return [Unhooked(entry.call, ok)]
+        return [CallEnded(call_id, ok)]
+
+    def label(self, tool: str, arguments: object) -> str:
+        match arguments:
+            case {"command": str(command)} if tool in _SHELLS:
+                return labels.of_command(command)
+            case {"file_path": str(path)} | {"notebook_path": str(path)} if tool in _FILE_VERBS:
+                return labels.of_file(_FILE_VERBS[tool], path, self._cwd)
+        return labels.of_tool(tool, arguments)
+
+    def _call(self, call_id: str, tool: str, arguments: object) -> Call:
+        line = labels.shell_line(arguments) if tool in _SHELLS else ""
+        paths = labels.written_paths(arguments, self._cwd) if tool in _FILE_VERBS else ()
+        return Call(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
+
+    def _hooked_call(self, payload: dict[str, Any]) -> Call:
+        tool, arguments = payload.get("tool_name", "Tool"), payload.get("tool_input")
+        if not (call_id := payload.get("tool_use_id")):  # Older versions give the hooks none.
+            label = self.label(tool, arguments)
+            call_id = next((entry.call.id for entry in self._open.values() if entry.call.label == label), label)
+        return self._call(call_id, tool, arguments)
+
+    def _note(self, call: Call) -> _Open:
+        if len(self._open) >= _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+        return self._open.setdefault(call.id, _Open(call))
+
+
+def _ran(failed: dict[str, Any], notes: dict[str, Any]) -> bool:
+    """A call that was invalid, denied or cancelled has an error for its result too."""
+    match notes:
+        case {"permission_decision": {"decision": "accept"}}:
+            return "non_execution_kind" not in notes
+    return isinstance(content := failed.get("content"), str) and content.startswith("Exit code ")

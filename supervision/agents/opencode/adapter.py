@@ -1,0 +1,205 @@
+"""opencode, with `run --format json` and a plugin that runs the hook."""
+
+import json
+import re
+from typing import Any
+
+from takeback.contract.bounded_parsing import parse_json
+from takeback.contract.text import without_escapes
+from takeback.supervision.agents import labels, yargs
+from takeback.supervision.agents.adapter import Adapter, Invocation, Start
+from takeback.supervision.agents.events import (
+    Call,
+    CallBegan,
+    CallEnded,
+    Concluded,
+    Identified,
+    News,
+    Remarked,
+    Said,
+    Trouble,
+    Unhooked,
+)
+from takeback.supervision.agents.jsonc import settings_in
+from takeback.supervision.agents.opencode import errors
+from takeback.supervision.agents.opencode import plugin as opencode_plugin
+
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_REFUSED = {
+    ("--format", "-i", "--interactive", "--mini"): "takeback reads its JSON output",
+    ("-c", "--continue", "-s", "--session", "--fork"): "takeback keeps track of the conversation",
+    ("--pure", "--attach"): "it would run without takeback's plugin",
+    ("--dir",): "it works in the folder where takeback was started",
+}
+_APPROVING_FLAGS = ("--auto", "--yolo", "--dangerously-skip-permissions")
+
+_FILE_VERBS = {"write": "Write", "edit": "Edit", "read": "Read"}
+_READERS = {"read", "glob", "grep", "list", "lsp", "webfetch", "websearch", "todowrite", "skill", "task", "invalid"}
+_NEVER_RAN = re.compile(r"The user (rejected|has specified a rule)|.*(invalid arguments|unavailable tool)")
+
+_ASKED = re.compile(r"!\s*permission requested: (.+?)(?:; auto-rejecting)?$")
+_LONGEST = 500
+
+
+class Opencode(Adapter):
+    install_help = "Install it with `npm install -g opencode-ai`."
+    login_help = "Run `opencode auth login`, or set the provider's API key."
+
+    def __init__(self, start: Start) -> None:
+        super().__init__(start)
+        self._program = start.settings.command or ["opencode"]
+        self._conversation: str | None = None
+        self._hooked = False
+        self._trouble: Trouble | None = None
+        """The error that ended the last step. It may yet compact, or otherwise go on."""
+        self._recovered = False
+        self._finish: str | None = None
+        """Why the last step ended, unless one is under way."""
+        self._rejected = ""
+        """A call of the last step that needed a permission."""
+        self._asked = ""
+        """The last permission that was needed, in the terms of its settings."""
+        self._complaint = ""
+
+    def invocation(self) -> Invocation:
+        start = self.start
+        yargs.refuse("opencode", start.arguments, _REFUSED)
+        command = [*self._program, "run", "--format", "json"]
+        if start.conversation:
+            command += ["--session", start.conversation]
+        config = settings_in(start.environment.get(_CONFIG, ""), _CONFIG)
+        plugin = start.folder / "takeback.js"
+        start.folder.mkdir(parents=True, exist_ok=True)
+        plugin.write_text(opencode_plugin.source(start.hook))
+        config["plugin"] = [*config.get("plugin", []), plugin.as_uri()]
+        # It works in PWD, whatever its real folder is.
+        environment = {_CONFIG: json.dumps(config), "PWD": start.cwd, opencode_plugin.OWNER: ""}
+        return Invocation([*command, *yargs.with_model(start)], environment, start.prompt)
+
+    def permissions(self) -> str:
+        if flags := yargs.given(self.start.arguments, *_APPROVING_FLAGS):
+            return f"opencode may do whatever its settings do not deny ({flags[0]})."
+        return (
+            "opencode may do what its settings allow: by default, edit files in the project and run shell commands. "
+            "Where they say to ask, as they do by default for paths outside it, the run waits for you."
+        )
+
+    def open_command(self, conversation: str) -> list[str]:
+        return [*self._program, "--session", conversation]
+
+    def read(self, line: str) -> list[News] | None:
+        try:
+            event = parse_json(line)
+        except ValueError:
+            return None
+        news = self._news_in(event)
+        return None if news is None else [*self._identify(event.get("sessionID")), *news]
+
+    def _identify(self, conversation: str | None) -> list[News]:
+        """The first is the run's own. Later ones are those of subagents."""
+        if self._conversation or not conversation:
+            return []
+        self._conversation = conversation
+        return [Identified(conversation)]
+
+    def _news_in(self, event: object) -> list[News] | None:
+        match event:
+            case {"type": "step_start"}:
+                self._recovered = self._recovered or self._trouble is not None
+                self._trouble, self._finish, self._rejected = None, None, ""
+                return []
+            case {"type": "step_finish", "part": {"reason": str(reason)}}:
+                self._finish = reason
+                return []
+            case {"type": "text", "part": {"text": str(text)} as part}:
+                return [Said(text.rstrip("\n") + "\n")] if text.strip() and not part.get("synthetic") else []
+            case {"type": "reasoning"}:
+                return []
+            case {"type": "tool_use", "part": dict(part)}:
+                return self._reported(part)
+            case {"type": "error", "error": dict(error)}:
+                trouble = errors.trouble_in(error, self.start.environment.get("TZ"))
+                if self._trouble is None or trouble.kind != "crash":  # A vague error may follow the real one.
+                    self._trouble = trouble
+                return [Remarked(trouble.message)]
+            case {"type": "takeback_failed", "call": dict(call)}:
+                return [CallEnded(_id_of(call), ok=False)]
+            case {"type": "takeback_retry", "retry": dict(retry)}:
+                return errors.news_of_retry(retry)
+            case {"type": "takeback_cause", "session": session, "error": dict(error)}:
+                if session == self._conversation and self._trouble is None:
+                    self._trouble = errors.trouble_in(error, self.start.environment.get("TZ"))
+                return []
+            case {"type": "takeback_idle", "session": session}:
+                return [Concluded()] if session == self._conversation else []
+        return None
+
+    def _reported(self, part: dict[str, Any]) -> list[News]:
+        state = part["state"]
+        call = self._describe(part, state.get("input"))
+        ok = state["status"] == "completed" and not (state.get("metadata") or {}).get("exit")
+        error = state.get("error", "")[:_LONGEST]
+        if error.startswith("The user rejected permission"):
+            self._rejected = call.label
+        if self._hooked or call.tool == "invalid" or _NEVER_RAN.match(error):
+            return [CallEnded(call.id, ok)]
+        return [Unhooked(call, ok)]
+
+    def read_error(self, line: str) -> list[News] | None:
+        line = without_escapes(line[:_LONGEST])
+        if asked := _ASKED.match(line):
+            self._asked = asked[1]
+            return [Remarked(f"opencode was refused a permission that it has to ask for: {asked[1]}", lasting=True)]
+        if line.startswith("Error: "):
+            self._complaint = line.removeprefix("Error: ")
+        return None
+
+    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+        if event == "prompt":
+            self._hooked = True
+            return self._identify(payload["sessionID"])
+        if event == "before":
+            return [CallBegan(self._describe(payload, payload.get("args")))]
+        return [CallEnded(_id_of(payload), payload["ok"])]
+
+    def _describe(self, call: dict[str, Any], arguments: object) -> Call:
+        return call_of(_id_of(call), call["tool"], arguments, self.start.cwd)
+
+    def verdict(self, status: int | None) -> Trouble | None:
+        if self._trouble:
+            return self._trouble
+        if self._conversation is None and self._complaint == "Session not found" and self.start.conversation:
+            return Trouble("gone", "opencode has no such conversation.")
+        if self._finish == "tool-calls" and self._rejected and not status:
+            return Trouble(
+                "question",
+                f"opencode needs permission for: {self._rejected}. Allow {self._asked or 'it'} under `permission` in "
+                "its settings and tell it to go on, or tell it what to do instead.",
+            )
+        if self._finish in ("length", "content-filter", "error"):
+            return Trouble("crash", f"The model's reply was cut short ({self._finish}).")
+        # After an error it exits with 1, even if it went on to finish.
+        if self._finish not in (None, "tool-calls") and (not status or (status == 1 and self._recovered)):
+            return None
+        return Trouble("crash", self._complaint or "opencode ended without finishing its turn.")
+
+
+def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
+    match arguments:
+        case {"command": str(command)} if tool == "bash":
+            label = labels.of_command(command)
+        case {"filePath": str(path)} if tool in _FILE_VERBS:
+            label = labels.of_file(_FILE_VERBS[tool], path, cwd)
+        case {"patchText": str(patch)} if named := labels.patched_files(patch):
+            more = f" and {len(named) - 1} more" if named[1:] else ""
+            label = labels.of_file("Edit", named[0][1], cwd) + more
+        case _:
+            label = labels.of_tool(tool, arguments)
+    line = labels.shell_line(arguments) if tool == "bash" else ""
+    written = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
+    return Call(id, tool, label, tool in _READERS, line, written)
+
+
+def _id_of(call: dict[str, Any]) -> str:
+    """Some providers number the calls of each conversation from the start."""
+    return f"{call['sessionID']}/{call['callID']}"

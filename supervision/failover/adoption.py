@@ -1,0 +1,173 @@
+"""Taking a movable run from a machine that is gone, and leaving one that another has taken."""
+
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import clean
+from takeback.effects.revert.found_databases import leave_behind
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store import machine_id
+from takeback.store.blobs.store import Blobs
+from takeback.store.runs.local_lease import RENEW_EVERY, Tenure
+from takeback.store.runs.log import LOCAL, Head
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.shared.bucket import Bucket
+from takeback.store.shared.download import download
+from takeback.store.shared.lease import Lease, Record
+from takeback.store.shared.uploader import SharedRun, is_behind, renewing, terms_of
+from takeback.store.snapshots.trees import Snapshot
+from takeback.store.system.atomic_files import locked, sync_folder
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.failover.placement import Landing
+from takeback.supervision.process.launch import NO_PROCESS, Ending, record_end
+from takeback.supervision.process.process_tree import ProcessTree
+
+_OF_A_MACHINE = ("HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TMPDIR", "DISPLAY", "SSH_AUTH_SOCK")
+_PREFIXES_OF_A_MACHINE = ("XDG_", "TAKEBACK_", "TEMPORAL_")
+
+
+def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bool]) -> int:
+    """Returns the epoch in which this machine has the run. Safe to call again at any point."""
+    with turn(run) as staging:
+        lease = Lease(bucket, run.key)
+        found = lease.read()
+        if found is None or found[0].run_id != run_id or found[0].newest_part is None:
+            raise TakebackError("cannot_take", f"It is not in the shared store {bucket.url}.")
+        record, terms = found[0], Tenure(run.folder).terms
+        if terms is None or terms.token != record.token or is_behind(run, record):
+            try:
+                record = _take_from_another(run, lease, *found, staging, is_wanted)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        shared = SharedRun.of(StoredRun(run.home, run.key))
+        shared.renew()
+        shared.upload()
+        return record.epoch
+
+
+def leave(run: StoredRun, epoch: int) -> None:
+    """Its effects are another machine's to revert or forget, and the files here are left as they are."""
+    with turn(run) as staging:
+        shutil.rmtree(staging, ignore_errors=True)  # A download that was cut off has the run's credentials.
+        terms = Tenure(run.folder).terms
+        if terms and terms.epoch <= epoch:
+            _end_processes(run.key, run.recorder.head())
+            with run.recorder.transaction() as log:
+                log.head.gate, log.head.phase, log.head.snapshot = "closed", "ended", None
+            run.retire()
+
+
+@contextmanager
+def turn(run: StoredRun) -> Iterator[Path]:
+    """Keep the run from arriving or leaving meanwhile. Yields the folder to which it is downloaded."""
+    staging = run.home.store_folder("arriving") / run.key
+    with locked(staging.with_suffix(".lock")):
+        yield staging
+
+
+def _take_from_another(
+    run: StoredRun, lease: Lease, record: Record, etag: str, staging: Path, is_wanted: Callable[[], bool]
+) -> Record:
+    first_seen, notes = time.monotonic(), staging.with_suffix(".json")
+    Landing(run, record, notes).check()
+    lease.bucket.probe()
+    _watch(lease, record, etag, first_seen, is_wanted)
+    shutil.rmtree(staging, ignore_errors=True)
+    digests = download(lease, record, run.home, staging)
+    staged, landing = StoredRun(run.home, run.key, staging), Landing(run, record, notes)
+    head = staged.recorder.head()
+    # A later snapshot may have changes of the open action, which would then be taken for a person's.
+    files = head.snapshot if head.snapshot and not head.lent else record.files
+    landing.check()
+    landing.check_services(staged)
+    with Blobs(staged.home) as blobs:
+        snapshot = Snapshot.load(blobs, files) if files else Snapshot(blobs, {})
+        landing.check_what_is_tracked(blobs, Workspace(staged).scope, snapshot, staged.spec.repositories)
+    mine = replace(record, epoch=record.epoch + 1, token=os.urandom(16).hex())
+    if not (is_wanted() and lease.take(mine, etag)):
+        raise _held(record)
+    with renewing(lease, mine.token, mine.length):
+        _end_processes(run.key, run.recorder.head())
+        if landing.is_same_host:
+            _end_processes(run.key, head)
+        with Blobs(staged.home) as blobs:
+            notices = [] if landing.is_in_place else landing.rebuild(blobs)
+        run = _install(staged, run)
+        shared = SharedRun(run, lease.bucket, terms_of(lease.bucket, mine))
+        shared.note_all_uploaded(record, digests)
+        _go_on_here(run, record, landing, notices)
+        run.enlist()
+        shared.tenure.begin(shared.terms)
+    return mine
+
+
+def _watch(lease: Lease, record: Record, etag: str, first_seen: float, is_wanted: Callable[[], bool]) -> None:
+    """The lease has lapsed once it has stayed the same for its whole length, by this machine's clock alone."""
+    while (left := first_seen + record.length - time.monotonic()) > 0:
+        time.sleep(min(left, record.length * RENEW_EVERY))
+        if not is_wanted() or (found := lease.read()) is None or found[1] != etag:
+            raise _held(record)
+
+
+def _held(record: Record) -> TakebackError:
+    return TakebackError("lease_held", f"{record.holder['name']} still renews its lease, so no other worker takes it.")
+
+
+def _end_processes(key: str, head: Head) -> None:
+    """On one host, they may only be frozen."""
+    ProcessTree(key, head).end(signal.SIGKILL)
+    for process in (head.supervisor, head.guard):
+        with suppress(ProcessLookupError, PermissionError):
+            if process and is_alive(process):
+                os.kill(pid_of(process), signal.SIGKILL)
+
+
+def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
+    with suppress(FileNotFoundError):  # From an earlier stay on this machine. No bucket has it.
+        (run.folder / LOCAL).rename(staged.folder / LOCAL)
+    shutil.rmtree(run.folder, ignore_errors=True)
+    staged.folder.rename(run.folder)
+    sync_folder(run.folder.parent)
+    return StoredRun(run.home, run.key)
+
+
+def _go_on_here(run: StoredRun, left: Record, landing: Landing, notices: list[str]) -> None:
+    if not landing.is_same_host:
+        run.respecify(replace(run.spec, environment=_environment_here(run.spec.environment)))
+    workspace, name = Workspace(run), left.holder["name"]
+    if landing.is_in_place:
+        # Changes after the old holder must have stopped may be a person's.
+        (run.folder / "alive").touch(0o600)
+        os.utime(run.folder / "alive", (left.renewed_at + left.length,) * 2)
+    else:
+        workspace.move_in()
+    with run.recorder.transaction() as log:
+        head = log.head
+        head.epoch, head.supervisor, head.process, head.guard = left.epoch + 1, None, None, None
+        head.effects = head.effects and dict.fromkeys(head.effects, NO_PROCESS)
+        log.add("relocated", machine=machine_id.own_name(), left=name, rebuilt=not landing.is_in_place)
+        for text in notices:
+            log.add("noticed", text=clean(text))
+        leave_behind(workspace, log, name)
+        message = f"The run's machine, {name}, was lost, so how the launch ended is unknown."
+        ending = Ending("failed", None, message, dispatched=head.phase != "claimed", trouble={"kind": "lost"})
+        record_end(workspace, log, ending)
+        head.lent = []
+
+
+def _environment_here(given: dict[str, str]) -> dict[str, str]:
+    def is_of_a_machine(name: str) -> bool:
+        return name in _OF_A_MACHINE or name.startswith(_PREFIXES_OF_A_MACHINE)
+
+    own = {name: value for name, value in os.environ.items() if is_of_a_machine(name)}
+    own.pop(names.SERVICE_VARIABLE, None)
+    path = os.pathsep.join(filter(None, (given.get("PATH"), os.environ.get("PATH"))))
+    return {name: value for name, value in given.items() if not is_of_a_machine(name)} | own | {"PATH": path}

@@ -1,0 +1,50 @@
+"""The supervisor's side of a movable run's lease: its command starts only under the lease, and does not outlive it."""
+
+import select
+import signal
+from contextlib import suppress
+from dataclasses import replace
+
+from takeback.contract.errors import TakebackError
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.supervision.failover import kill_switch
+from takeback.supervision.process.launch import Ending
+from takeback.supervision.process.process_tree import ProcessTree
+
+_LAPSED = "The launch was stopped, because this machine could not keep the run's lease in the shared store."
+
+
+class Lifeline:
+    def __init__(self, run: StoredRun, fd: int) -> None:
+        self._key, self._tenure, self.fd = run.key, Tenure(run.folder), fd
+        self._head = Head()
+        self._is_ending = False
+
+    def await_leave(self, log: Transaction) -> None:
+        assert log.head.guard
+        self._tenure.await_upload(log.offset, log.head.guard)
+        self._head = replace(log.head)
+
+    def tie(self, process_group: int) -> None:
+        kill_switch.tie(self.fd, process_group)
+        self.check()
+
+    def check(self) -> None:
+        """Called from a signal's handler, so that it gets through whatever else the supervisor is doing."""
+        if not self._is_ending and self._has_lapsed:
+            self._is_ending = True
+            with suppress(TakebackError):
+                ProcessTree(self._key, self._head).end(signal.SIGKILL)
+            self._is_ending = False
+
+    def explain(self, ending: Ending) -> Ending:
+        if ending.how != "failed" or not self._has_lapsed:
+            return ending
+        return replace(ending, exit_code=None, message=_LAPSED, trouble={"kind": "lost"}, outcome="unknown")
+
+    @property
+    def _has_lapsed(self) -> bool:
+        guard = self._head.guard
+        return guard is not None and (bool(select.select([self.fd], [], [], 0)[0]) or self._tenure.has_lapsed(guard))

@@ -1,0 +1,113 @@
+"""The second process of a movable run's launch. It renews the lease and uploads. The launch dies with it.
+
+It is apart from the supervisor so that either ends the agent when the other is frozen or killed.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError, explain
+from takeback.store.home import Home
+from takeback.store.runs.local_lease import KILL_AFTER, RENEW_EVERY, STOP_AFTER, clock
+from takeback.store.runs.log import Head
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.shared.uploader import SharedRun
+from takeback.store.system.process_id import is_alive, own_id
+from takeback.supervision.failover.kill_switch import Fuse
+from takeback.supervision.process.process_tree import ProcessTree
+
+_LOOK_EVERY = 0.02
+_TRY_AGAIN_AFTER = 0.3
+_LONGEST_OUTPUT_DELAY = 5.0
+
+
+class Guard:
+    def __init__(self, run: StoredRun, launch: int, supervisor: str) -> None:
+        self._run, self._launch, self._supervisor = run, launch, supervisor
+        self._shared, self._fuse = SharedRun.of(run), Fuse()
+        self._length, self._epoch = self._shared.terms.lease, self._shared.terms.epoch
+        self._until = clock() + max(self._length, 30.0)  # Nothing is started before the first renewal.
+        self._is_stuck = False
+        self._uploaded_all = threading.Event()
+
+    def keep(self) -> None:
+        for duty in (self._renew, self._upload):
+            threading.Thread(target=duty, daemon=True).start()
+        while clock() < self._until and not self._uploaded_all.wait(_LOOK_EVERY):
+            pass
+        if self._uploaded_all.is_set():
+            return self._shared.tenure.forget(own_id())
+        with suppress(OSError):
+            self._shared.tenure.extend(own_id(), 0)
+        if not self._is_succeeded():
+            self._tree().end(signal.SIGKILL)
+
+    def _renew(self) -> None:
+        """A machine that cannot upload must not keep the run from those that can."""
+        while (sent_at := clock()) < self._until:
+            pause = _TRY_AGAIN_AFTER
+            if not self._is_stuck and self._attempt(self._shared.renew) and clock() < self._until:
+                self._fuse.set(sent_at + self._length * KILL_AFTER)
+                self._until, pause = sent_at + self._length * STOP_AFTER, self._length * RENEW_EVERY
+                with suppress(OSError):  # The supervisor then goes by the earlier one.
+                    self._shared.tenure.extend(own_id(), self._until)
+            time.sleep(max(0, sent_at + pause - clock()))
+
+    def _upload(self) -> None:
+        log_size, due = None, 0.0
+        while (self._run.folder / "spec.json").exists():  # Until a run that could not be started is discarded.
+            is_over = not is_alive(self._supervisor) and (self._is_succeeded() or not self._tree().members())
+            size = self._log_size()
+            if is_over or size != log_size or clock() > due:
+                self._is_stuck = not self._attempt(self._shared.upload)
+                if self._is_stuck:
+                    time.sleep(_TRY_AGAIN_AFTER)
+                    continue
+                log_size, due = size, clock() + _LONGEST_OUTPUT_DELAY
+            if is_over:
+                return self._uploaded_all.set()
+            time.sleep(_LOOK_EVERY if is_alive(self._supervisor) else _TRY_AGAIN_AFTER)
+        self._is_stuck, self._until = True, 0
+
+    def _attempt(self, step: Callable[[], None]) -> bool:
+        try:
+            step()
+        except Exception as error:
+            cause = explain(error)
+            with suppress(OSError):
+                print(f"The guard of launch {self._launch}: {cause.reason}", file=sys.stderr, flush=True)
+            if cause.code == names.MOVED_AWAY or not self._run.folder.exists():
+                self._until = 0
+            return False
+        return True
+
+    def _log_size(self) -> int | None:
+        with suppress(OSError):
+            return self._run.recorder.path.stat().st_size
+        return None
+
+    def _is_succeeded(self) -> bool:
+        """A later launch has its own guard, and its processes carry the same mark."""
+        with suppress(OSError, TakebackError):
+            head = self._run.recorder.head()
+            return head.launch > self._launch and head.guard != own_id()
+        return False
+
+    def _tree(self) -> ProcessTree:
+        return ProcessTree(self._run.key, Head(supervisor=self._supervisor, epoch=self._epoch))
+
+
+if __name__ == "__main__":
+    home, key, launch, supervisor = sys.argv[1:]
+    try:
+        Guard(StoredRun(Home(Path(home)), key), int(launch), supervisor).keep()
+    except (TakebackError, OSError) as failure:
+        print(f"The guard of launch {launch}: {explain(failure).reason}", file=sys.stderr, flush=True)
+    os._exit(0)

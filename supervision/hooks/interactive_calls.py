@@ -1,0 +1,298 @@
+"""An interactive agent's prompts and tool calls, as checkpoints and actions. All state is in the run's log.
+
+In a conversation's own run, changes count only while a call is open. In a command's run they count all the time, and
+the calls only split them.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.text import LABEL_LIMIT, clean, count
+from takeback.effects.tracking import authors, conversation, revert_status
+from takeback.effects.tracking.open_calls import NEVER, SECOND, Hooked, OpenCall
+from takeback.effects.tracking.processes import children_of
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs.log import Transaction, now
+from takeback.store.secrets.run_secrets import secrets_in_store
+from takeback.store.system.process_id import is_alive, own_id, pid_of
+from takeback.supervision.hooks import outside_files
+from takeback.supervision.hooks.payloads import Event, ended_at
+from takeback.supervision.process.launch import note_alive
+
+_PROMPT_IN_A_LABEL = 60
+_LATE_HOOK, _CLOCK_TICK, _LAST_WRITES = 2 * SECOND, SECOND // 50, SECOND // 4
+"""How late a hook may be after its call, a file's time may be early, and a command may write once it is interrupted."""
+_FORMATTING = 30 * SECOND
+
+
+class Refusal(TakebackError):
+    """The tool must not run."""
+
+
+@contextmanager
+def turns_of(workspace: Workspace) -> Iterator["Turns"]:
+    with workspace.run.recorder.transaction() as log:
+        turns = Turns(workspace, log)
+        yield turns
+        turns.commit()
+
+
+class Turns:
+    def __init__(self, workspace: Workspace, log: Transaction) -> None:
+        self._workspace, self._run, self.log, self._head = workspace, workspace.run, log, log.head
+        self.state = Hooked.of(log.head)
+
+    def hear(self, event: Event, agent: str | None) -> None:
+        """Raises `Refusal` for a call that must not run. Nothing is written then."""
+        if agent:
+            self.state.agents = {**self.state.live, event.conversation: agent}
+        if event.kind == "before":
+            self._before(event, agent)
+        elif event.kind == "asked":
+            self._asked(event)
+        elif event.kind in ("after", "failed"):
+            self._after(event)
+        elif event.kind == "denied" and (denied := self._find(event.call.id)):
+            denied.idle, denied.listener, denied.outcome = (0, NEVER), own_id(), "failed"
+            self._settle()
+        elif event.begins_turn:
+            self._prompt(event)
+        elif event.kind in ("stop", "end"):
+            self._stop(event)
+
+    def commit(self) -> None:
+        if self._head.gate != "closed":
+            self.state.save(self._head)
+        self.log.commit()
+
+    def look(self) -> None:
+        """Notice what no hook tells."""
+        for call in self._open():
+            if call.is_at_work:
+                note_alive(self._run)
+            if call.idle and call.waits and call.is_shell and (started := call.started_at()):
+                call.idle = (call.idle[0], started - _LATE_HOOK)
+            if call.transcript and (at := ended_at(*call.transcript)):
+                self._abandon(call, at + _LAST_WRITES * call.is_shell)
+            elif call.agent and not is_alive(call.agent):
+                self._abandon(call, None)
+        for call in self.state.calls:
+            overdue = call.until is not None and time.time_ns() > call.until
+            call.formatters = [] if overdue else list(filter(is_alive, call.formatters))
+        self._settle()
+        if self.state.background and not self.state.calls and not any(map(is_alive, self.state.background)):
+            self._cut("ok")
+
+    def follow_person(self) -> None:
+        """While the only call waits for approval, count from the files as the person has left them."""
+        head, calls = self._head, self.state.calls
+        if len(calls) != 1 or self.state.background or head.lent or not (head.snapshot and self._run.attached):
+            return
+        [call] = calls
+        if not (call.waits and call.outcome is None and call.listener == own_id()):
+            return
+        if call.meanwhile is None and (found := self._workspace.snapshot_now(head)) != head.snapshot:
+            call.meanwhile = (found, time.time_ns())
+        elif call.meanwhile and time.time_ns() > call.meanwhile[1] + _LATE_HOOK:
+            # Had it begun by then, its process or the hook after it would have shown by now.
+            is_current = head.action is not None  # A cut has counted on from later.
+            head.snapshot, call.meanwhile = call.meanwhile[0] if is_current else head.snapshot, None
+
+    def _prompt(self, event: Event) -> None:
+        self.look()
+        for call in self._open(event):
+            if not call.is_at_work:  # Otherwise the person is steering a turn that goes on.
+                self._abandon(call, None)
+        self._settle(formatted=True)
+        if self._head.gate != "open":
+            return
+        splits, label = self._head.action is not None and bool(self.state.calls), self._head.label
+        if self._head.snapshot:
+            self._cut("ok")
+        self._head.checkpoints += 1
+        words = self._clean(event.prompt)
+        words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
+        # A bare rollback of a command's run takes back the whole command.
+        whose = {"conversation": event.conversation} if self._run.attached else {"automatic": True}
+        self.log.add("checkpointed", label=f"prompt: {words}".strip(), origin="prompt", at=now(), **whose)
+        if splits and label:
+            self._workspace.begin_action(self.log, label)
+
+    def _before(self, event: Event, agent: str | None) -> None:
+        call, head = event.call, self._head
+        if call.reads_only or self._find(call.id):
+            return
+        self._admit()
+        self.look()
+        for earlier in self._open(event):
+            waits = earlier.is_at_work or time.time_ns() < earlier.began + SECOND
+            if event.agent != "opencode" and (earlier.paths or (earlier.is_shell and not waits)):
+                self._abandon(earlier, time.time_ns())  # The agent has moved on, so it failed or was denied.
+        self._settle(formatted=True)
+        if head.snapshot and not self.state.calls:
+            self._cut("ok")
+        if event.paths:
+            self.state.save(head)
+            outside_files.protect(self._workspace, self.log, event.paths)
+            self.state = Hooked.of(head)
+        transcript, tool_use_id = event.transcript, event.payload.get("tool_use_id")
+        opened = OpenCall(
+            id=call.id,
+            conversation=event.conversation,
+            label=self._clean(call.label),
+            began=time.time_ns(),
+            agent=agent,
+            subagent=event.subagent,
+            paths=event.paths,
+            is_shell=event.command is not None,
+            cwd=event.cwd,
+            older=children_of(pid_of(agent)) if agent else [],
+            transcript=(*transcript, tool_use_id) if transcript and tool_use_id else None,
+        )
+        self.state.calls.append(opened)
+        self._name_action(self._clean(call.tool))
+        opened.began = time.time_ns()
+        if event.command:
+            from takeback.effects.commands import outward
+
+            outward.note(self._run, self.log, event.command)
+
+    def _name_action(self, tool: str) -> None:
+        head, labels = self._head, [call.label for call in self.state.calls]
+        together = f"{count(len(labels), 'call')} at once: {'; '.join(labels[:10])}"
+        head.label = self._clean(together) if labels[1:] else labels[0]
+        self.state.save(head)
+        if head.action:
+            self.log.add("joined", id=head.action, label=head.label)
+            authors.attribute(self.log)
+        else:
+            self._workspace.begin_action(self.log, head.label, tool)
+
+    def _admit(self) -> None:
+        run, head = self._run, self._head
+        name, stop = f"takeback's run {run.spec.run_id}", "Do not try another way: stop, and tell the user."
+        if head.gate == "held":
+            reason = f"A person has taken {name} over, so nothing may be changed until `takeback hand-back`. {stop}"
+            raise Refusal("taken_over", reason)
+        if head.gate == "closed" or head.stopping:
+            raise Refusal("stopped", f"This call did not run, because {name} has just been stopped.")
+        if not run.attached:
+            return
+        if revert_status.under_way(run):
+            reason = f"A revert of {name} is under way, so this call did not run. `takeback status` shows it. {stop}"
+            raise Refusal("in_progress", reason)
+        try:
+            run.lock("reading").check(self._workspace.roots(head))
+        except TakebackError as busy:
+            raise Refusal(busy.code, f"takeback lets one run at a time write here. {busy.reason} {stop}") from None
+        if head.lent:  # Its borrower has died.
+            self._cut("unknown")
+            head.lent = []
+        self._workspace.check_in_place(head)
+
+    def _asked(self, event: Event) -> None:
+        label = self._clean(event.call.label)
+        for call in [call for call in self._open(event) if call.label == label][-1:]:
+            if call.paths or call.is_shell:
+                # The question is on the screen before this hook has run, and nothing of the call has come before it.
+                call.idle, call.listener = (call.began - _CLOCK_TICK, NEVER), own_id()
+                call.older = children_of(pid_of(call.agent)) if call.agent else []
+            else:  # Only the hook after it will show that it has been approved.
+                call.until = time.time_ns()
+
+    def _after(self, event: Event) -> None:
+        call, outcome, at = event.call, "ok" if event.ok else "failed", time.time_ns()
+        if self._head.gate == "closed":
+            return
+        opened = self._find(call.id)
+        if call.reads_only and self._head.gate == "open":
+            self.log.note_action(self._clean(call.label), names.FILES_KIND, self._clean(call.tool), outcome)
+            self.log.attribute(conversations=[event.conversation])
+        elif opened and opened.outcome is None:
+            if opened.idle and opened.is_shell and (duration := event.duration_ns) is not None:
+                opened.idle = (opened.idle[0], at - duration - _LATE_HOOK)
+            elif opened.waits:
+                opened.idle = None
+            if opened.paths:  # A hook of the user's may have rewritten the call.
+                opened.paths = sorted({*opened.paths, *(event.paths or ())})
+            opened.until, opened.outcome = at + _FORMATTING, outcome
+            if event.goes_on_in_background:
+                self._leave_running(opened)
+            else:
+                opened.formatters = opened.processes()
+            self._settle()
+        elif not (opened or call.reads_only or self.state.background):
+            self._unannounced(event)
+
+    def _unannounced(self, event: Event) -> None:
+        """The hook before it has failed, or it was taken to be over."""
+        head, label = self._head, self._clean(event.call.label)
+        if head.gate != "open" or head.snapshot:
+            return
+        if head.lent or not head.baseline:
+            self.log.add("noticed", text=clean(f"A call was not journaled, so its changes cannot be undone: {label}"))
+        else:
+            head.snapshot, head.label = head.baseline, label
+            self.state.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
+            self._settle()
+
+    def _stop(self, event: Event) -> None:
+        self.look()
+        for call in self._open(event):
+            self._abandon(call, time.time_ns() if event.kind == "stop" else None)
+        self._settle(formatted=True)
+        if event.kind == "end":
+            self.state.agents.pop(event.conversation, None)
+        head = self._head
+        if not (self._run.attached or head.action) and head.snapshot:
+            self._workspace.begin_action(self.log, self._clean(f"{self._run.spec.label} (after its calls)"))
+
+    def _abandon(self, call: OpenCall, until: int | None) -> None:
+        """No hook will come after it."""
+        if call.is_at_work:
+            self._leave_running(call)
+            until = time.time_ns()
+        call.until, call.outcome = call.until or until, "failed" if call.waits and not call.is_unwatched else "unknown"
+
+    def _leave_running(self, call: OpenCall) -> None:
+        if processes := call.processes():
+            self.state.background = [*filter(is_alive, self.state.background), *processes]
+            self.state.background_label = self._clean(f"In the background: {call.label}")
+
+    def _settle(self, formatted: bool = False) -> None:
+        """Calls that overlap end as one."""
+        calls = self.state.calls
+        if calls and all(call.outcome and (formatted or not call.formatters) for call in calls):
+            outcomes = {call.outcome for call in calls}
+            self._cut(next(each for each in ("unknown", "failed", "ok") if each in outcomes), ending=True)
+
+    def _cut(self, outcome: str, ending: bool = False) -> None:
+        head, state = self._head, self.state
+        if conversation.is_on_loan(self._run, head):
+            return
+        state.save(head)
+        self._workspace.cut(self.log, outcome)
+        state.calls = [] if ending else state.calls
+        conversation.note_cut(self._run, head, state)
+
+    def _open(self, event: Event | None = None) -> list[OpenCall]:
+        """With an event, those of the same conversation, and of the same subagent in it."""
+        calls = [call for call in self.state.calls if call.outcome is None]
+        if event is None:
+            return calls
+        own = [call for call in calls if call.conversation == event.conversation]
+        return own if event.kind == "end" else [call for call in own if call.subagent == event.subagent]
+
+    def _find(self, id: str) -> OpenCall | None:
+        return next((call for call in self.state.calls if call.id == id and call.outcome is None), None)
+
+    def _clean(self, text: str) -> str:
+        return clean(" ".join(text[: LABEL_LIMIT * 8].split()), LABEL_LIMIT, self._secrets)
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        return secrets_in_store(self._run)

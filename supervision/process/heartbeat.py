@@ -1,0 +1,51 @@
+"""A supervisor renews a lease. The worker counts its age only in time when it was awake itself."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.process_id import is_alive, pid_of
+from takeback.supervision.process.hang_detection import AwakeClock
+from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY, has_lapsed
+
+_RENEW_AT_LEAST_EVERY = 10.0
+
+
+def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
+    """By a signal, which also gets through while the supervisor takes a long snapshot or waits for a lock."""
+
+    def renew(*_: object) -> None:
+        with suppress(OSError):
+            (run.folder / "lease").touch(0o600)
+        if also:
+            also()
+
+    if run.spec.supervision:
+        every = min(run.spec.supervision.lease / 8, SIGN_OF_LIFE_EVERY if also else _RENEW_AT_LEAST_EVERY)
+        renew()
+        signal.signal(signal.SIGALRM, renew)
+        signal.setitimer(signal.ITIMER_REAL, every, every)
+
+
+class LeaseWatch:
+    def __init__(self, run: StoredRun) -> None:
+        self._run, self._awake = run, AwakeClock()
+        self._renewal: int | None = None
+        self._seen_at = 0.0
+
+    def is_lost(self) -> bool:
+        """Call it often. A supervisor that lives on past its lease is killed, so that it cannot come back."""
+        head, settings = self._run.recorder.head(), self._run.spec.supervision
+        if head.supervisor is None or not is_alive(head.supervisor) or has_lapsed(self._run, head):
+            return True
+        awake, renewal = self._awake(), None
+        with suppress(OSError):
+            renewal = (self._run.folder / "lease").stat().st_mtime_ns
+        if renewal != self._renewal:
+            self._renewal, self._seen_at = renewal, awake
+        elif settings and head.phase != "ended" and awake - self._seen_at > settings.lease:
+            with suppress(ProcessLookupError):
+                os.kill(pid_of(head.supervisor), signal.SIGKILL)
+        return False

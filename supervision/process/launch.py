@@ -1,0 +1,218 @@
+"""One start of a run's command, as its log records it. Every step happens under the log's lock."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from takeback.effects.tracking import overlapping_runs
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.runs import effect_log, launch_notes
+from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.atomic_files import open_private
+from takeback.store.system.process_id import identify, is_alive
+
+SIGN_OF_LIFE_EVERY = 0.5
+NO_PROCESS = "0:0"
+_SIGN_OF_LIFE_LASTS_NS = 800_000_000
+
+
+@dataclass
+class Wiring:
+    """The descriptors that a supervisor inherits. The default has nobody watching, and no input."""
+
+    front: int | None = None
+    """A socket to the `takeback run` in the foreground."""
+    detached: bool = False
+    """The front leaves as soon as it has said to go."""
+    terminal: list[int] = field(default_factory=list)
+    """The two ends of a pseudo-terminal, if there is one."""
+    on_terminal: list[int] = field(default_factory=list)
+    """Which of the standard streams are to be that terminal."""
+    inherit_input: bool = False
+    one_output: bool = False
+    """Output and errors go to the same place, so their order has to be kept."""
+    extra: list[int] = field(default_factory=list)
+    lifeline: int | None = None
+    """Of a movable run: the end of a pipe that closes when its guard dies."""
+
+
+def claim(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
+    """Start the supervisor of a launch, unless that launch has been claimed before: it runs at most once."""
+    with run.recorder.transaction() as log:
+        head = log.head
+        if head.launch >= number or head.gate == "closed":
+            return None
+        if terms := Tenure(run.folder).terms:
+            supervisor, guard = _spawn_guarded(run, number, wiring)
+            head.guard, head.epoch = guard, terms.epoch
+        else:
+            supervisor = _spawn_supervisor(run, wiring)
+        head.launch, head.phase, head.gate, head.stopping = number, "claimed", "open", False
+        head.supervisor, head.process = identify(supervisor.pid), None
+    return supervisor
+
+
+def _spawn_guarded(run: StoredRun, number: int, wiring: Wiring) -> tuple["subprocess.Popen[bytes]", str]:
+    reading_end, writing_end = os.pipe()
+    try:
+        supervisor = _spawn_supervisor(run, replace(wiring, lifeline=reading_end))
+        guard = _spawn(
+            run, "failover.lease_keeper", [str(number), identify(supervisor.pid) or NO_PROCESS], [writing_end]
+        )
+        return supervisor, identify(guard.pid) or NO_PROCESS
+    finally:
+        os.close(reading_end)
+        os.close(writing_end)
+
+
+def _spawn_supervisor(run: StoredRun, wiring: Wiring) -> "subprocess.Popen[bytes]":
+    module = "agent_supervisor" if run.spec.job else "supervisor"
+    fds = [fd for fd in (wiring.front, wiring.lifeline, *wiring.terminal, *wiring.extra) if fd is not None]
+    return _spawn(run, module, [json.dumps(asdict(wiring))], fds, wiring.inherit_input)
+
+
+def _spawn(
+    run: StoredRun, module: str, arguments: list[str], fds: list[int], inherit_input: bool = False
+) -> "subprocess.Popen[bytes]":
+    log = open_private(run.folder / "supervisor.log", os.O_WRONLY | os.O_APPEND)
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", f"takeback.supervision.{module}", str(run.home.path), run.key, *arguments],
+            stdin=None if inherit_input else subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=run.folder,
+            start_new_session=True,
+            pass_fds=fds,
+        )
+    finally:
+        os.close(log)
+
+
+@dataclass(frozen=True)
+class Ending:
+    how: Literal["finished", "failed", "stopped", "cancelled"]
+    exit_code: int | None = None
+    message: str = ""
+    dispatched: bool = True
+    leftovers: Sequence[str] = ()
+    resuming: bool = False
+    trouble: dict[str, Any] | None = None
+    """In the shape of `contract.reports.Trouble`, if the run may be able to deal with it."""
+    outcome: str | None = None
+    """Of the open action, if it is not that of the launch."""
+    question: str | None = None
+    """Whole, and redacted. The message is only a part of it, on one line."""
+
+    @classmethod
+    def of_status(cls, status: int, leftovers: Sequence[str]) -> "Ending":
+        """From a return code as `subprocess` gives it."""
+        if status == 0:
+            return cls("finished", 0, leftovers=leftovers)
+        return cls("failed", shell_status(status), f"The command {exit_in_words(status)}.", leftovers=leftovers)
+
+    @classmethod
+    def before_start(cls, message: str, exit_code: int | None = None) -> "Ending":
+        return cls("failed", exit_code, message, dispatched=False)
+
+
+def shell_status(status: int) -> int:
+    return status if status >= 0 else 128 - status
+
+
+def exit_in_words(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = f"signal {-status}"
+    with suppress(ValueError):
+        name = signal.Signals(-status).name
+    return f"was killed by {name}"
+
+
+def record_end(workspace: Workspace, log: Transaction, ending: Ending) -> None:
+    """Record the command's last changes and how it ended, once, and let go of the workspace."""
+    run, head = workspace.run, log.head
+    if head.phase == "ended":
+        return
+    how = "stopped" if head.stopping else ending.how
+    failure = None
+    if how == "failed":
+        failure = {
+            "message": ending.message,
+            "retry": "safe" if run.spec.retry_safe or not ending.dispatched else "unsafe",
+            "phase": "working" if ending.dispatched else "resume" if ending.resuming else "startup",
+            "actionId": head.action,
+        }
+        launch_notes.note_failure(run, head.launch, ending.question)
+    known = how in ("finished", "failed") and ending.exit_code is not None
+    outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
+    leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
+    was_writing = head.phase == "running" and head.gate != "held"
+    effect_log.end_orphans(run.recorder, log)
+    workspace.cut(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
+    if was_writing:
+        workspace.catch_missed(log)
+    fields = {"failure": failure, "trouble": failure and ending.trouble, "leftovers": leftovers}
+    log.add("exited", launch=head.launch, how=how, exitCode=ending.exit_code, **fields)
+    head.phase = "ended"
+    if was_writing:
+        overlapping_runs.give_back(workspace, head)
+    # The lock goes first, so that whoever learns of the end finds the workspace free.
+    run.lock("launch").release()
+    log.commit()
+
+
+def note_alive(run: StoredRun) -> None:
+    """If the end is recorded late, this tells the command's changes from those made after it had died."""
+    with suppress(OSError):
+        (run.folder / "alive").touch(0o600)
+
+
+def _last_seen_ns(run: StoredRun) -> int:
+    try:
+        return (run.folder / "alive").stat().st_mtime_ns + _SIGN_OF_LIFE_LASTS_NS
+    except FileNotFoundError:
+        return 0
+
+
+def is_lost(head: Head) -> bool:
+    return head.phase != "ended" and not is_alive(head.supervisor) and not is_alive(head.process)
+
+
+def has_lapsed(run: StoredRun, head: Head) -> bool:
+    """Another machine may soon take the run, so whoever sees this ends the launch."""
+    return head.guard is not None and head.phase == "running" and Tenure(run.folder).has_lapsed(head.guard)
+
+
+def is_over(head: Head) -> bool:
+    return head.phase == "ended" or is_lost(head)
+
+
+def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
+    """Take the workspace, and journal an action before the command can do anything."""
+    workspace = Workspace(run)
+    take_workspace(workspace, log)
+    workspace.begin_action(log, label)
+    note_alive(run)
+
+
+def take_workspace(workspace: Workspace, log: Transaction) -> None:
+    workspace.check_in_place(log.head)
+    if log.head.launch > 1:
+        from takeback.effects.tracking import protection
+
+        protection.follow_project(workspace, log)
+    hold_workspace(workspace.run, log)
+    overlapping_runs.borrow(workspace, log.head)
+
+
+def hold_workspace(run: StoredRun, log: Transaction) -> None:
+    run.lock("launch").acquire(Workspace(run).roots(log.head), [log.head.supervisor, log.head.process])

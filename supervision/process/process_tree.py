@@ -1,0 +1,136 @@
+"""All the processes of a run. A process group is not enough: tools leave theirs, and daemons their session."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.store.runs.log import Head
+from takeback.store.system.process_id import identify, is_alive, pid_of
+
+GRACE = 3.0
+PATIENCE = 20.0
+_POLL = 0.02
+
+
+class ProcessTree:
+    """The supervisor's descendants, and whatever carries the run's mark in its environment."""
+
+    def __init__(self, key: str, head: Head) -> None:
+        self._key, self._supervisor, self._command = key, head.supervisor, head.process
+        self._epoch = head.epoch
+
+    def members(self) -> list[psutil.Process]:
+        """Parents before their children."""
+        children: dict[int, list[psutil.Process]] = {}
+        found, services = [], set()
+        for process in map(_process, psutil.pids()):
+            with suppress(psutil.Error, OSError):
+                if process is None or process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                children.setdefault(process.ppid(), []).append(process)
+                marks = process.environ()
+                if names.SERVICE_VARIABLE in marks:
+                    services.add(process.pid)  # A server or worker that the command happened to bring up.
+                elif marks.get(names.LAUNCH_VARIABLE) == self._key and not self._is_of_a_later_holder(marks):
+                    found.append(process)
+        if self._command and is_alive(self._command):
+            found += filter(None, [_process(pid_of(self._command))])
+        if self._supervisor and is_alive(self._supervisor):
+            found += children.get(pid_of(self._supervisor), [])
+        members: dict[int, psutil.Process] = {}
+        for process in found:
+            if process.pid not in members and process.pid not in services and process.pid != os.getpid():
+                members[process.pid] = process
+                found += children.get(process.pid, [])
+        return sorted(members.values(), key=lambda process: (process.create_time(), process.pid))
+
+    def unnamed_command(self) -> str | None:
+        """For a supervisor that died as it started the command: the first to lead a group in its session."""
+        for process in self.members():
+            with suppress(OSError):
+                leads = os.getpgid(process.pid) == process.pid
+                if leads and self._supervisor and os.getsid(process.pid) == pid_of(self._supervisor):
+                    return identify(process.pid)
+        return None
+
+    def _is_of_a_later_holder(self, marks: dict[str, str]) -> bool:
+        """Another home on this host may have taken the run."""
+        epoch = marks.get(names.EPOCH_VARIABLE, "")
+        return self._epoch is not None and epoch.isdecimal() and int(epoch) > self._epoch
+
+    def names(self) -> list[str]:
+        described = []
+        for process in self.members():
+            with suppress(psutil.Error):
+                described.append(f"{process.name()} (pid {process.pid})")
+        return described
+
+    def cpu_used(self) -> float:
+        """Seconds, those of members that have ended included. Only the supervisor can tell."""
+        own = os.times()
+        used = own.children_user + own.children_system
+        for process in self.members():
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                used += times.user + times.system + times.children_user + times.children_system
+        return used
+
+    def states(self) -> list[str]:
+        """Such as `make (pid 7): sleeping in pipe_read`."""
+        described = []
+        for process in self.members():
+            place = ""
+            with suppress(OSError), open(f"/proc/{process.pid}/wchan") as file:
+                place = file.read().lstrip("0")
+            with suppress(psutil.Error):
+                described.append(f"{process.name()} (pid {process.pid}): {process.status()}{place and ' in '}{place}")
+        return described
+
+    def freeze(self, but: int | None = None) -> None:
+        """Repeats until no member is left that could have started another."""
+        frozen = {but}
+        while fresh := [process for process in self.members() if process.pid not in frozen]:
+            _send(fresh, signal.SIGSTOP)
+            frozen.update(process.pid for process in fresh)
+
+    def thaw(self) -> None:
+        # Children first, so that a shell does not wake to find its job stopped.
+        _send(self.members()[::-1], signal.SIGCONT)
+
+    def end(self, first: signal.Signals = signal.SIGTERM) -> None:
+        """Returns only when every member is dead."""
+        started = time.monotonic()
+        members = self.members()
+        _send(members, first)
+        while members:
+            time.sleep(_POLL)
+            members, waited = self.members(), time.monotonic() - started
+            if members and waited > PATIENCE:
+                raise TakebackError("process_survives", f"These would not end: {', '.join(self.names())}.")
+            if waited > GRACE or first == signal.SIGKILL:
+                _send(members, signal.SIGKILL)
+
+
+def _process(pid: int) -> psutil.Process | None:
+    try:
+        process = psutil.Process(pid)
+        process.create_time()
+    except psutil.Error:
+        return None
+    return process
+
+
+def _send(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        try:
+            process.send_signal(number)
+        except psutil.NoSuchProcess:
+            continue
+        except psutil.AccessDenied:
+            if number in (signal.SIGSTOP, signal.SIGKILL):
+                raise TakebackError("process_survives", f"Process {process.pid} belongs to another user.") from None

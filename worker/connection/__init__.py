@@ -1,0 +1,1 @@
+"""Connecting to Temporal, with a codec and encryption."""

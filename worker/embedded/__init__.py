@@ -1,0 +1,1 @@
+"""The embedded Temporal server, and the services that start on first use."""

@@ -1,0 +1,120 @@
+"""Looking after the store: now, and on a schedule. For gc the worker only keeps the time; a process does the work."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError, explain
+from takeback.contract.policy.settings import HOUSEKEEPING_KEYS
+from takeback.contract.text import clean
+from takeback.store.home import Home
+from takeback.store.policy_files import load_store_settings
+from takeback.worker.embedded.services import Services
+from takeback.worker.observability.logs import logger
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+    from takeback.store.maintenance.gc import Report
+    from takeback.store.maintenance.owners import Owner
+
+LONGEST_SLEEP = 3600.0
+"""The settings may change, and a sleeping machine stops the timers."""
+AFTER_A_START = 120.0
+"""Whoever has started the worker wants the machine for something else."""
+SCHEDULED_PATIENCE, SCHEDULED_SLACK = 600.0, 0.1
+
+
+async def keep_house(client: "Client", services: Services) -> None:
+    from takeback.worker.reconcile import keep_reconciled
+
+    await asyncio.gather(keep_reconciled(client, services), _collect_on_schedule(services))
+
+
+async def _collect_on_schedule(services: Services) -> None:
+    stamp, started, last = services.home.path / "store" / "collected", time.time(), 0.0
+    while True:
+        pause = LONGEST_SLEEP
+        try:
+            if interval := (await asyncio.to_thread(load_store_settings)).gc_interval:
+                if not stamp.exists():
+                    stamp.touch(0o600)
+                last = max(last, min(stamp.stat().st_mtime, time.time()))
+                pause = max(last + interval, started + min(interval, AFTER_A_START)) - time.time()
+                if pause <= 0:
+                    await _collect_apart(services)
+                    last = time.time()
+                    with suppress(OSError):
+                        os.utime(stamp)
+        except (TakebackError, OSError) as error:
+            logger.warning("gc: %s", explain(error).reason)
+            pause = LONGEST_SLEEP
+        await asyncio.sleep(min(pause, LONGEST_SLEEP))
+
+
+async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["Report", str | None]:
+    """With it comes why Temporal could not be asked, if so."""
+    from takeback.activities.closing import clean_up_closed
+    from takeback.store.maintenance.gc import Collection
+    from takeback.store.maintenance.owners import RUNS, owners
+    from takeback.worker import closed_runs
+
+    settings, learned, unasked = load_store_settings(), {}, None
+    settings.require(*HOUSEKEEPING_KEYS)
+    if services.has_history and any(owner.kind == RUNS for owner in owners(services.home)):
+        try:
+            if not scheduled:
+                await services.ensure(worker=False)
+            learned = await closed_runs.ask(await services.target.connect(), services.home)
+        except (TakebackError, OSError) as error:
+            unasked = explain(error).reason
+    collection = Collection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
+    if scheduled:
+        collection.patience, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
+    report = collection.run(dry_run)
+    if not dry_run:
+        report.warnings += clean_up_closed(services.home)
+    if unasked:
+        report.warnings.insert(0, f"{unasked} So only runs that were seen to close can be dropped.")
+    return report, unasked
+
+
+def _clear_beside_workspace(owner: "Owner") -> None:
+    from takeback.effects.rebuild import writer
+
+    if owner.run_id:
+        with suppress(OSError):
+            writer.discard(writer.aside_for(owner.run))
+
+
+async def _collect_apart(services: Services) -> None:
+    environment = {**os.environ, **services.target.environment(), names.HOME_VARIABLE: str(services.home.path)}
+    command = [sys.executable, "-P", "-m", __name__]
+    process = subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    try:
+        said, _ = await asyncio.to_thread(process.communicate)
+    finally:
+        process.kill()
+    for line in said.decode(errors="replace").splitlines():
+        logger.warning("gc: %s", clean(line))
+
+
+def _main() -> None:
+    os.nice(10)
+    try:
+        warnings = asyncio.run(collect(Services(Home.locate(), {}, print), scheduled=True))[0].warnings
+    except Exception as error:
+        warnings = [explain(error).reason]
+    print(*warnings, sep="\n", end="", flush=True)
+    os._exit(0)  # Tearing the interpreter down races with the threads of Temporal's client.
+
+
+if __name__ == "__main__":
+    _main()

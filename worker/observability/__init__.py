@@ -1,0 +1,1 @@
+"""A worker's probes, logs, metrics and traces."""

@@ -1,0 +1,1 @@
+"""The patches that a worker makes to other libraries."""

@@ -1,0 +1,72 @@
+"""Gives each activity that is a step a ledger, and tells its run what goes into that."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.service import RPCError
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.plugin.step_log import StepEffects
+from takeback.effects.base import recorder
+from takeback.interceptors.activity import Current, signal_run
+from takeback.store.home import Home
+from takeback.worker.patches import thread_pools
+from takeback.workflows.sdk.payloads import from_header
+
+if TYPE_CHECKING:
+    from takeback.effects.base.step_recorder import StepLedger
+
+
+class StepJournal(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, client: Client, tables: recorder.Tables) -> None:
+        super().__init__(next)
+        self._client, self._tables = client, tables
+        self._ledger: StepLedger | None = None
+        self._lock = threading.Lock()
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        step, info = from_header(input.headers.get(names.STEP_HEADER)), activity.info()
+        recorder.worker_tables.set(self._tables)
+        # A local activity's signal would come only after its workflow had gone on.
+        if step is None or "undoes" in step or info.is_local:
+            recorder.chosen.set(lambda: None)
+            return await self.next.execute_activity(input)
+        self._step = Current(step, self._client, info.workflow_id or "")
+        thread_pools.carry_the_step()
+        recorder.chosen.set(self._open)
+        try:
+            return await self.next.execute_activity(input)
+        finally:
+            if self._ledger and self._ledger.told:
+                await asyncio.shield(self._sum_up(self._ledger))
+
+    def _open(self) -> "StepLedger":
+        from takeback.effects.base.step_recorder import StepLedger
+
+        with self._lock:
+            self._ledger = self._ledger or StepLedger(Home.locate(), self._step.step["key"], self._tables, self._tell)
+        return self._ledger
+
+    def _tell(self, effects: StepEffects) -> None:
+        """From a loop of its own, because a database driver calls this in the middle of the activity's."""
+        try:
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(asyncio.run, self._signal(effects)).result()
+        except RPCError as error:
+            raise TakebackError("unreachable", f"The run cannot be told, so nothing was done: {error}") from None
+
+    async def _sum_up(self, journaled: "StepLedger") -> None:
+        with suppress(RPCError, OSError):  # The run already knows all that it needs for a revert.
+            if (overview := await asyncio.to_thread(journaled.overview)) != journaled.told:
+                await self._signal(overview)
+
+    async def _signal(self, effects: StepEffects) -> None:
+        await signal_run(self._step, names.EFFECTS_SIGNAL, {"effects": asdict(effects)})

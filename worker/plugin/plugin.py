@@ -1,0 +1,211 @@
+"""`RecoveryPlugin`: it only wires the parts into a worker or a replayer."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, get_args
+
+from temporalio.client import Client, ClientConfig
+from temporalio.plugin import SimplePlugin
+from temporalio.service import ServiceClient
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    Interceptor,
+    ReplayerConfig,
+    Worker,
+    WorkerConfig,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowRunner,
+)
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from takeback import __version__
+from takeback.activities.plugin_local import Errands, Notifier, Notify
+from takeback.activities.step_effects import step_effects_activity
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.models import build_all
+from takeback.contract.plugin.catalogue import Mode
+from takeback.contract.plugin.declarations import StepDeclaration
+from takeback.contract.policy.settings import Policy
+from takeback.effects.base.recorder import Tables
+from takeback.interceptors.activity import ActivityInbound
+from takeback.interceptors.telemetry.event_sink import Happenings
+from takeback.interceptors.workflow import Deployment, Inbound
+from takeback.store.policy_files import load_one
+from takeback.worker.connection.encryption import encrypted, is_encrypted
+from takeback.worker.connection.keys import Keys
+from takeback.worker.connection.screening import screen_tasks
+from takeback.worker.isolation.server_key import ServerKey
+from takeback.worker.patches.early_queries import guard_against_early_queries
+from takeback.worker.plugin.effect_interceptor import StepJournal
+from takeback.worker.plugin.monitor import PluginMonitor
+from takeback.worker.plugin.registration import Registration, missing_compensations
+from takeback.worker.plugin.sandbox import with_takeback
+from takeback.worker.plugin.tracing import PluginTracing
+from takeback.worker.plugin.validation import activity_name
+from takeback.workflows.keeper import own_workflows
+
+
+class RecoveryPlugin(SimplePlugin):
+    """Makes each `@recoverable` workflow of a worker a run. Give it to the client, or to a worker or a replayer.
+
+    Args:
+        mode: "on" protects new runs. "observe" changes nothing, and reports what it would do. "off" protects no
+            new run. A run that began protected stays so in every mode.
+        tools: Declarations for what has no function to decorate, by its name: an MCP tool, or another
+            language's activity.
+        notify: Gets a run's status when it needs a person. It may be async, and may be called more than once.
+        policy: A policy file, whose `[notify]`, `[http]` and `[mail]` tables are used.
+        monitor: "PORT" or "HOST:PORT", on which to answer `/healthz`, `/readyz` and `/metrics` while workers run.
+    """
+
+    def __init__(
+        self,
+        mode: Mode = "on",
+        *,
+        tools: Mapping[str, StepDeclaration] | None = None,
+        notify: Notify | None = None,
+        policy: str | os.PathLike[str] | None = None,
+        monitor: str | None = None,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise ValueError(f'mode must be "on", "observe" or "off", not {mode!r}')
+        self._keys = Keys.configured()
+        super().__init__(
+            "takeback.RecoveryPlugin",
+            version=__version__,
+            workflow_runner=_pass_through,
+        )
+        self._monitor = None if monitor is None else PluginMonitor(str(monitor))
+        self._mode, self._tools = mode, dict(tools or {})
+        self._policy = Policy() if policy is None else load_one(policy)
+        self._notifier = Notifier(notify, self._policy.notify)
+        build_all()
+
+    def _keys_for(self, service: ServiceClient) -> Keys:
+        return self._keys.with_server_key(ServerKey.for_address(service.config.target_host))
+
+    def configure_client(self, config: ClientConfig) -> ClientConfig:
+        config = super().configure_client(config)
+        keys = self._keys_for(config["service_client"])
+        if keys.by_id:
+            config["data_converter"] = encrypted(config["data_converter"], keys)
+        return config
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        if _wiring_of(config):  # It was given to the client too.
+            return config
+        config = super().configure_worker(config)
+        client, workflows = config["client"], list(config.get("workflows", ()))
+        if self._keys_for(client.service_client).by_id and not is_encrypted(client.data_converter):
+            reason = "An encryption key is in use, which only a client can apply. Give RecoveryPlugin to the client."
+            raise TakebackError("bad_worker", reason)
+        activities = list(config.get("activities", ()))
+        plugins = [*client.config()["plugins"], *config.get("plugins", ())]
+        registration = Registration(
+            workflows, activities, plugins, self._tools, client.data_converter.payload_converter
+        )
+        registration.catalogue.channels = self._notifier.channels
+        activities += missing_compensations(registration, activities)
+        tracing = PluginTracing() if workflows else None
+        if workflows:
+            if not activities and isinstance(plugins[-1], RecoveryPlugin):
+                config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
+            activities += Errands(client, registration.rules, registration.catalogue, self._notifier).all()
+            deployment = config.get("deployment_config")
+            config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
+        if activities:
+            activities.append(step_effects_activity(self._policy.effects))
+        registration.catalogue.polls = not config.get("no_remote_activities")
+        config["activities"] = activities
+        wiring = _Wiring(self._mode, registration, client, tracing)
+        wiring.tables = self._policy.effects
+        wiring.happenings = self._monitor.happenings if self._monitor else None
+        wiring.uncached = config.get("max_cached_workflows") == 0 and registration.catalogue.polls
+        config["interceptors"] = [*config.get("interceptors", ()), wiring]
+        return config
+
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        if _wiring_of(config):
+            return config
+        config = super().configure_replayer(config)
+        if self._keys.by_id:
+            config["data_converter"] = encrypted(config["data_converter"], self._keys)
+        workflows = list(config.get("workflows", ()))
+        registration = Registration(workflows, (), (), self._tools, config["data_converter"].payload_converter)
+        config["workflows"] = workflows + own_workflows(versioned=False)
+        config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, None, None)]
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        config = worker.config(active_config=True)
+        _check_polling(config)
+        guard_against_early_queries(worker)
+        screen_tasks(worker, self._keys_for(worker.client.service_client))
+        with self._monitor.serving(worker) if self._monitor else nullcontext():
+            await self._run_traced(worker, _wiring_of(config), next)
+
+    async def _run_traced(
+        self, worker: Worker, wiring: "_Wiring | None", next: Callable[[Worker], Awaitable[None]]
+    ) -> None:
+        if wiring is None or wiring.tracing is None or not wiring.tracing.start():
+            return await next(worker)
+        resending = asyncio.create_task(wiring.tracing.resend(worker.client, worker.task_queue))
+        try:
+            await next(worker)
+        finally:
+            resending.cancel()
+            await asyncio.to_thread(wiring.tracing.close)
+
+
+class _Wiring(Interceptor):
+    uncached = False
+    happenings: Happenings | None = None
+
+    def __init__(
+        self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
+    ) -> None:
+        self._deployment = Deployment(mode, registration.rules, registration.catalogue)
+        self._hints, self._client, self.tracing = registration.hints, client, tracing
+        self.tables: Tables = {}
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        if self._client is None:
+            return next
+        return ActivityInbound(StepJournal(next, self._client, self.tables), self._client, self._hints)
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints
+        if self.uncached:
+            input.unsafe_extern_functions[names.UNCACHED_WORKER] = bool
+        for listener in filter(None, (self.tracing, self.happenings)):
+            listener.workflow_interceptor_class(input)
+        return type("RecoveryInbound", (Inbound,), {"deployment": self._deployment})
+
+
+def _wiring_of(config: Mapping[str, Any]) -> _Wiring | None:
+    return next((each for each in config.get("interceptors", ()) if isinstance(each, _Wiring)), None)
+
+
+def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    if runner is None:
+        runner = SandboxedWorkflowRunner()
+    if isinstance(runner, SandboxedWorkflowRunner):
+        return with_takeback(runner)
+    return runner
+
+
+def _check_polling(config: WorkerConfig) -> None:
+    registered = [activity_name(function) or "" for function in config.get("activities", ())]
+    if (
+        registered
+        and all(name.startswith("takeback.") for name in registered)
+        and not config.get("no_remote_activities")
+    ):
+        reason = (
+            "This worker has no activities of its own. Give it no_remote_activities=True, or list RecoveryPlugin last."
+        )
+        raise TakebackError("bad_worker", reason)

@@ -1,0 +1,150 @@
+"""Gathering the declarations that a worker starts with."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.converter import PayloadConverter
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.plugin import declarations
+from takeback.contract.plugin.catalogue import Catalogue, Rules, Tool
+from takeback.contract.plugin.declarations import StepDeclaration
+from takeback.interceptors.frameworks import FRAMEWORKS
+from takeback.worker.plugin.validation import (
+    Function,
+    activity_name,
+    hints_of,
+    parameters_of,
+    rules_of,
+    tool_of,
+    workflow_name,
+    wrong,
+)
+
+
+class Registration:
+    """A worker's own declarations must be right. Others in the process count if they are, for other workers' steps."""
+
+    def __init__(
+        self,
+        workflows: Sequence[type],
+        activities: Sequence[Function],
+        plugins: Iterable[object],
+        by_name: Mapping[str, StepDeclaration],
+        converter: PayloadConverter,
+    ) -> None:
+        self._converter = converter
+        self.catalogue = Catalogue()
+        self.rules: dict[str, Rules] = {}
+        self.compensations: dict[str, Function] = {}
+        """Those that this worker must be able to run."""
+        self._functions: dict[str, Any] = {}
+        self._hints: dict[str, Mapping[str, Any]] = {}
+        plugins = list(plugins)
+
+        runs_tools = any(framework.carries_tools(plugin) for framework in FRAMEWORKS for plugin in plugins)
+        self._take_imported(runs_tools)
+        own = {name: function for function in activities if (name := activity_name(function))}
+        for framework in FRAMEWORKS:
+            for plugin in plugins:
+                own.update(framework.functions_of(plugin))
+                self.catalogue.unseen += framework.unseen_in(plugin)
+        for name, function in own.items():
+            self._take(f"activity:{name}", function, declarations.step_of(function), own=True)
+        for workflow_class in workflows:
+            self._take_workflow(workflow_class, own=True)
+        for name, declaration in by_name.items():
+            self._take_by_name(name, declaration)
+        declared = (key.removeprefix("activity:") for key in self.catalogue.tools if key.startswith("activity:"))
+        # A model knows an activity by the name of its function.
+        functions = (getattr(function, "__name__", name) for name, function in own.items())
+        self.catalogue.activities = sorted({*own, *declared, *functions})
+
+    def hints(self, key: str) -> Mapping[str, Any]:
+        """The types of a step's parameters and result."""
+        if key not in self._hints:
+            self._hints[key] = hints_of(self._functions.get(key))
+        return self._hints[key]
+
+    def _take_imported(self, runs_tools: bool) -> None:
+        found: dict[str, list[Any]] = {}
+        for target in declarations.everything_marked():
+            if isinstance(target, type):
+                with suppress(TakebackError):
+                    self._take_workflow(target, own=False)
+            elif name := activity_name(target):
+                found.setdefault(f"activity:{name}", []).append(target)
+            elif runs_tools:
+                found.setdefault(f"function:{target.__name__}", []).append(target)
+        for key, targets in found.items():
+            # Of two functions with one name, nothing tells which a call means. Undeclared is the safe reading.
+            # A script that imports itself has each function twice, so compensations are compared by name.
+            declared = filter(None, map(declarations.step_of, targets))
+            if len({replace(each, undo=activity_name(each.undo)) for each in declared}) > 1:
+                continue
+            if key.startswith("function:"):
+                self._take(key, targets[-1], declarations.step_of(targets[-1]), own=True)
+            else:
+                with suppress(TakebackError):
+                    self._take(key, targets[-1], declarations.step_of(targets[-1]), own=False)
+
+    def _take_workflow(self, workflow_class: type, own: bool) -> None:
+        name, run = workflow_name(workflow_class), declarations.run_of(workflow_class)
+        step = declarations.step_of(workflow_class)
+        if name is None:
+            if run or step:
+                raise wrong(workflow_class, "it must be a @workflow.defn with a name, not a dynamic one")
+            return
+        definition = workflow._Definition.must_from_class(workflow_class)
+        self._take(f"workflow:{name}", definition.run_fn, step, own, blame=workflow_class)
+        if run and step is None:
+            self.catalogue.tools[f"workflow:{name}"] = Tool("run", params=parameters_of(definition.run_fn))
+        if run and own:
+            self.rules[name] = rules_of(workflow_class, run)
+
+    def _take_by_name(self, name: str, declaration: object) -> None:
+        if not isinstance(declaration, StepDeclaration):
+            raise wrong(name, "its entry in tools= must be reversible(...), irreversible() or read_only()")
+        keys = [key for key in self._functions if key.partition(":")[2] == name]
+        for key in [*keys, f":{name}"]:
+            self._take(key, self._functions.get(key), declaration, own=True, blame=name)
+
+    def _take(self, key: str, function: Any, declared: StepDeclaration | None, own: bool, blame: object = None) -> None:
+        blame = blame or function
+        self._functions[key] = function
+        if declared is None:
+            self.catalogue.tools.pop(key, None)
+            return
+        tool = self.catalogue.tools[key] = tool_of(blame, function, declared, self._converter)
+        if tool.undo and own:
+            self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
+
+
+def _bound(blame: object, undo: Function, step: Any) -> Function:
+    """A compensation that is a method runs on the same object as its step."""
+    if next(iter(inspect.signature(undo).parameters), None) != "self":
+        return undo
+    method = getattr(getattr(step, "__self__", None), undo.__name__, None)
+    return method if activity_name(method) == activity_name(undo) else _Unbound(blame, undo)  # type: ignore[return-value]
+
+
+class _Unbound:
+    """A method of another object than the step's. The worker must have been given it."""
+
+    def __init__(self, blame: object, undo: Function) -> None:
+        self.error = wrong(
+            blame, f"its compensation {undo.__qualname__} is a method of another object. Add it to activities="
+        )
+
+
+def missing_compensations(registration: Registration, activities: Sequence[Function]) -> list[Function]:
+    present = {activity_name(function) for function in activities}
+    missing = [function for name, function in registration.compensations.items() if name not in present]
+    for function in missing:
+        if isinstance(function, _Unbound):
+            raise function.error
+    return missing

@@ -1,0 +1,56 @@
+"""Spans from a user's worker: through their own tracer provider if they have set one, else by the `OTEL_*` settings."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from temporalio.client import Client
+
+from takeback.contract import names
+from takeback.contract.models import RunEvent
+from takeback.interceptors.telemetry.tracing import EventTracing
+from takeback.worker.observability import trace_settings
+from takeback.worker.observability.otlp import Answer
+from takeback.worker.observability.telemetry import SpanSender, resend_spans
+
+
+class PluginTracing(EventTracing):
+    def __init__(self) -> None:
+        super().__init__(self._pass_on)
+        self._sender: SpanSender | None = None
+
+    def start(self) -> bool:
+        """As the worker starts, since a program may set up its tracing after its client."""
+        if self._sender is not None:
+            return False
+        provider = trace.get_tracer_provider()
+        provider = getattr(provider, "_tracer_provider", provider)  # Temporal's own provider wraps the SDK's.
+        if isinstance(provider, TracerProvider):
+            self._sender = SpanSender(partial(_hand_to_processors, provider), provider.resource, provider.sampler)
+        elif trace_settings.destination(os.environ):
+            self._sender = SpanSender()
+        return self._sender is not None
+
+    def _pass_on(self, key: str, event: RunEvent) -> None:
+        if self._sender:
+            self._sender.send(key, event)
+
+    async def resend(self, client: Client, task_queue: str) -> None:
+        await resend_spans(client, task_queue, names.PLUGIN_RUNS)
+
+    def close(self) -> None:
+        if self._sender:
+            self._sender.close()
+
+
+def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan]) -> Answer:
+    """The provider cannot be asked for spans with given ids, so they are made apart."""
+    failures = []
+    for span in spans:
+        try:
+            provider._active_span_processor.on_end(span)
+        except Exception as error:
+            failures.append(f"the program's span processor raised {type(error).__name__}")
+    return Answer("taken", failures[-1] if failures else "", len(failures))

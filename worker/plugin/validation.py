@@ -1,0 +1,156 @@
+"""One declaration, checked and turned into data."""
+
+import inspect
+import re
+import string
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity, workflow
+from temporalio.converter import PayloadConverter
+
+from takeback.contract.errors import TakebackError
+from takeback.contract.plugin import declarations
+from takeback.contract.plugin.catalogue import WHOLE_CALL, Rules, Tool, Undo
+from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
+from takeback.contract.policy.loading import duration
+from takeback.workflows.sdk.payloads import freeze
+
+Function = Callable[..., Any]
+
+
+def activity_name(function: object) -> str | None:
+    definition = activity._Definition.from_callable(function) if callable(function) else None
+    return definition.name if definition else None
+
+
+def workflow_name(workflow_class: type) -> str | None:
+    definition = workflow._Definition.from_class(workflow_class)
+    return definition.name if definition else None
+
+
+def tool_of(blame: object, function: Function | None, declared: StepDeclaration, converter: PayloadConverter) -> Tool:
+    params, found = (parameters_of(function), _defaults(function, converter)) if function else ((), {})
+    defaults = {name: value for name, value in found.items() if value is not None}
+    known = params if function and not _takes_any(function) else None
+    if declared.retry not in ("safe", "unsafe"):
+        raise wrong(blame, f'retry must be "safe" or "unsafe", not {declared.retry!r}')
+    _check_label(blame, declared.label, known)
+    undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
+    if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
+        raise wrong(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
+    return Tool(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
+
+
+def wrong(target: object, why: str) -> TakebackError:
+    name = target if isinstance(target, str) else getattr(target, "__qualname__", repr(target))
+    return TakebackError("bad_declaration", f"The declaration of {name} is wrong: {why}.")
+
+
+def hints_of(function: Any) -> Mapping[str, Any]:
+    with suppress(Exception):
+        return typing.get_type_hints(function)
+    return {}
+
+
+def _signature(function: Function) -> list[inspect.Parameter]:
+    parameters = list(inspect.signature(function).parameters.values())
+    return parameters[1:] if parameters and parameters[0].name == "self" else parameters
+
+
+def _takes_any(function: Function) -> bool:
+    return any(p.kind == p.VAR_KEYWORD for p in _signature(function))
+
+
+def parameters_of(function: Function) -> tuple[str, ...]:
+    return tuple(p.name for p in _signature(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+
+
+def _defaults(function: Function, converter: PayloadConverter) -> dict[str, str | None]:
+    """None for one that the converter cannot write."""
+    found: dict[str, str | None] = {}
+    for parameter in _signature(function):
+        if parameter.default is not parameter.empty:
+            found[parameter.name] = None
+            with suppress(Exception):
+                found[parameter.name] = freeze(parameter.default, converter)
+    return found
+
+
+def _check_label(blame: object, label: object, params: Sequence[str] | None) -> None:
+    if label is None:
+        return
+    try:
+        fields = [field for _, field, _, _ in string.Formatter().parse(label) if field is not None]  # type: ignore[type-var]
+    except (ValueError, TypeError) as error:
+        raise wrong(blame, f"its label {label!r} is no format string ({error})") from None
+    for field in fields:
+        name = re.split(r"[.\[]", str(field))[0]
+        if not name.isidentifier() or (params is not None and name not in params):
+            has = f"It has: {', '.join(params)}" if params else "It has none"
+            raise wrong(blame, f"its label names {{{name}}}, which is not one of its arguments. {has}")
+
+
+def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None) -> Undo:
+    function = declared.undo
+    name, shown = activity_name(function), getattr(function, "__qualname__", repr(function))
+    if name is None:
+        raise wrong(blame, f"its compensation {shown} is not an activity. Give undo= a function with @activity.defn")
+    if type(declared.undo_attempts) is not int or declared.undo_attempts < 1:
+        raise wrong(blame, "undo_attempts must be a whole number, at least 1")
+    hints, takes = hints_of(function), []
+    for parameter in _signature(function):
+        hint = hints.get(parameter.name)
+        is_argument = params is not None and parameter.name in params
+        if hint is Call or (parameter.name == "call" and not is_argument):
+            takes.append(WHOLE_CALL)
+        elif is_argument or parameter.name == "result" or params is None:
+            takes.append(parameter.name)
+        elif parameter.default is not parameter.empty:
+            break
+        else:
+            why = "It must take a takeback.Call, or arguments named as the step's are, or `result`"
+            raise wrong(blame, f"its compensation {shown} takes {parameter.name!r}. {why}")
+    return Undo(name, tuple(takes), declared.undo_attempts, _seconds(blame, "undo_timeout", declared.undo_timeout))
+
+
+def _seconds(blame: object, setting: str, value: object) -> float | None:
+    if value is None:
+        return None
+    try:
+        return duration(f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value)
+    except ValueError:
+        raise wrong(blame, f'{setting} must be a positive timedelta, or a text such as "15m" or "7d"') from None
+
+
+def rules_of(workflow_class: type, declared: RunDeclaration) -> Rules:
+    if declared.on_failure not in ("escalate", "rollback"):
+        raise wrong(workflow_class, f'on_failure must be "escalate" or "rollback", not {declared.on_failure!r}')
+    if type(declared.max_retries) is not int or declared.max_retries < 0:
+        raise wrong(workflow_class, "max_retries must be a whole number, 0 or more")
+    hook = declarations.hook_of(workflow_class)
+    if hook and (inspect.iscoroutinefunction(method := getattr(workflow_class, hook)) or len(_signature(method)) != 1):
+        raise wrong(workflow_class, f"its @on_revert method {hook} must not be async, and takes one list of Calls")
+    raises = declared.raises if isinstance(declared.raises, list | tuple | set | frozenset) else [declared.raises]
+    return Rules(
+        on_failure=declared.on_failure,
+        max_retries=declared.max_retries,
+        raises=sorted({name for error in raises for name in _error_names(workflow_class, error)}),
+        hold_timeout=_seconds(workflow_class, "hold_timeout", declared.hold_timeout),
+        undo_window=_seconds(workflow_class, "undo_window", declared.undo_window or ""),
+        hook=hook,
+    )
+
+
+def _error_names(blame: object, error: object) -> list[str]:
+    """An error reaches a workflow as the name of its class, so the names of the subclasses count too."""
+    if isinstance(error, str):
+        return [error]
+    if not (isinstance(error, type) and issubclass(error, BaseException)):
+        raise wrong(blame, f"raises takes exception classes or their names, not {error!r}")
+    if error in (Exception, BaseException):
+        return [error.__name__]
+    return [error.__name__, *(name for subclass in error.__subclasses__() for name in _error_names(blame, subclass))]

@@ -1,0 +1,112 @@
+"""Moving a run to another history: across continue-as-new, or to the keeper that outlives its workflow."""
+
+import math
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.plugin.carryover import INLINE_SIZE, PIECE_SIZE, Luggage, Parcel, Piece, pieces_of
+from takeback.workflows.hosts.steps import StepHost
+from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, errand, slow_errand
+from takeback.workflows.sdk.payloads import raw
+from takeback.workflows.sdk.waiting import next_task, until
+
+_TRIES_FOR_THE_NAME = 8
+_PIECES_PER_TASK = 4
+_ABANDON = workflow.ParentClosePolicy.ABANDON
+
+
+async def depart(host: StepHost) -> Luggage:
+    """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
+    host.post.moving = True
+    host.recovery.stop()
+    await host.shelves.start()
+    packed = host.parcel.pack()
+    luggage = Luggage(packed=packed if len(packed) <= INLINE_SIZE else "")
+    prefix = f"{names.keeper_id(host.state.setup.run_id)}/shelf-{workflow.info().original_execution_run_id}"
+    for index, text in enumerate(() if luggage.packed else pieces_of(packed)):
+        id = f"{prefix}-{host.state.version}-{index}"
+        await workflow.start_child_workflow(names.SHELF_WORKFLOW, text, id=id, parent_close_policy=_ABANDON)
+        luggage.pieces.append(Piece(workflow_id=id))
+    await until(lambda: not host.post.callers)
+    return luggage
+
+
+async def unpack(luggage: Luggage) -> Parcel:
+    texts, pieces = [luggage.packed], list(luggage.pieces)
+    for piece in pieces:
+        try:
+            texts.append(await slow_errand(names.FETCH_ACTIVITY, piece.wire(), math.inf, UNTIL_DONE))
+        except FailureError as error:
+            # This fails only the workflow task, which Temporal tries again. The run is not lost.
+            raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
+        if piece.ended and len(texts[-1]) == PIECE_SIZE:
+            pieces.append(piece.model_copy(update={"index": piece.index + 1}))
+        if len(texts) % _PIECES_PER_TASK == 0:
+            await next_task()  # One workflow task has no room for them all.
+    return Parcel.unpack("".join(texts))
+
+
+async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
+    setup, info = host.state.setup, workflow.info()
+    luggage = await depart(host)
+    start = {"luggage": luggage.wire(), "channels": list(host.channels)}
+    if at_once and luggage.packed and are_local() and await _start_within_task(host, start):
+        return
+    memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
+    ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
+    ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]
+    for tried, id in enumerate(ids):
+        try:
+            keeper = await workflow.start_child_workflow(
+                names.KEEPER_WORKFLOW,
+                start,
+                id=id,
+                parent_close_policy=_ABANDON,
+                memo={**memo, names.RUN_MEMO: setup.run_id} if id == names.keeper_id(setup.run_id) else memo,
+                search_attributes=host.visibility.attributes(),
+            )
+            break
+        except WorkflowAlreadyStartedError:
+            if tried == len(ids) - 1:
+                raise
+            # An earlier run of this id has the name. A signal sent by hand must reach the newest.
+            if id == names.keeper_id(setup.run_id):
+                with suppress(FailureError):
+                    await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
+                await workflow.sleep(0.05 * 2**tried)
+    workflow.upsert_memo({names.KEEPER_MEMO: keeper.id})
+    await _forward_signals(host, keeper.id)
+
+
+async def _start_within_task(host: StepHost, start: Json) -> bool:
+    """A child takes another task to start. A local activity does not, so Temporal's own rule holds.
+
+    If a signal comes meanwhile, Temporal discards this task and runs it again with the signal. So the keeper
+    acts only once it finds itself named in the memo of the closed workflow.
+    """
+    info, state = workflow.info(), host.state
+    order = {
+        "id": names.keeper_id(state.setup.run_id),
+        "taskQueue": info.task_queue,
+        "start": {**start, "origin": {"workflowId": info.workflow_id, "runId": info.run_id}},
+        "searchable": host.visibility.attributes() is not None,
+    }
+    try:
+        keeper_run = await errand(names.KEEP_ACTIVITY, order, attempts=1)
+    except FailureError:
+        return False
+    if keeper_run:
+        workflow.upsert_memo({names.KEEPER_MEMO: order["id"], names.KEEPER_RUN_MEMO: keeper_run})
+        await _forward_signals(host, names.keeper_id(state.setup.run_id))
+    return bool(keeper_run)
+
+
+async def _forward_signals(host: StepHost, keeper_id: str) -> None:
+    while await until(lambda: not host.post.callers) and (signals := host.post.take_all()):
+        for name, args in signals:
+            with suppress(FailureError):  # The first may have closed it.
+                await workflow.get_external_workflow_handle(keeper_id).signal(name, args=[raw(arg) for arg in args])

@@ -1,0 +1,1 @@
+"""The hosts, which carry out a run's orders: one for each kind of run."""

@@ -1,0 +1,85 @@
+"""Taking one step back: by its declared activity or, for a child that is a run, by asking that run."""
+
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.plugin.catalogue import WHOLE_CALL
+from takeback.contract.plugin.step_log import Book, Record
+from takeback.workflows.sdk.local_activities import slow_errand
+from takeback.workflows.sdk.payloads import raw, to_json
+
+SHORTEST_TIMEOUT = 10.0
+NO_WORKER_AFTER = timedelta(minutes=10)
+CHILD_PATIENCE = 3600.0
+MAY_LAND = (
+    "Its compensation ran, but the step was cut off and its outcome is unknown: it may still land. "
+    "Once you know that it has ended, repeat this with --force."
+)
+
+compensating: ContextVar[Record | None] = ContextVar("takeback.compensating", default=None)
+"""Tells the interceptor whose key goes with the activity that is being started."""
+
+
+def call_of(book: Book, record: Record) -> Json:
+    """A `Call`, as plain data. The worker that runs the compensation gives it its types."""
+    message = book.messages.get(record.owner)
+    return {
+        "args": {name: to_json(value) for name, value in record.args.items()},
+        "result": to_json(record.value or record.result),
+        "completed": record.completed,
+        "key": record.key,
+        "saved": to_json(record.saved),
+        "name": record.tool,
+        "label": record.label,
+        "update_id": message.update_id if message else None,
+    }
+
+
+def arguments_for(book: Book, record: Record) -> list[Any]:
+    assert record.undo
+    values = {"result": record.value or record.result or "null", **record.args}
+    return [
+        call_of(book, record) if name == WHOLE_CALL else raw(values.get(name, "null")) for name in record.undo.takes
+    ]
+
+
+async def compensate(book: Book, record: Record) -> None:
+    assert record.undo
+    options: dict[str, Any] = {
+        "args": arguments_for(book, record),
+        "start_to_close_timeout": timedelta(seconds=record.undo.timeout or max(record.timeout, SHORTEST_TIMEOUT)),
+        "retry_policy": RetryPolicy(
+            initial_interval=timedelta(milliseconds=500),
+            maximum_interval=timedelta(minutes=1),
+            maximum_attempts=record.undo.attempts,
+        ),
+    }
+    token = compensating.set(record)
+    if record.local:
+        handle = workflow.start_local_activity(record.undo.activity, **options)
+    else:
+        handle = workflow.start_activity(
+            record.undo.activity, task_queue=record.task_queue, schedule_to_start_timeout=NO_WORKER_AFTER, **options
+        )
+    compensating.reset(token)
+    await handle
+
+
+async def ask_child(record: Record, patience: float, **fields: object) -> Json | None:
+    """Its answer, or None if it had none in time."""
+    question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
+    answer: Json | None = await slow_errand(names.CHILD_ACTIVITY, question, patience)
+    return answer
+
+
+async def roll_back_child(record: Record, attempt: int, force: bool) -> str | None:
+    """What keeps the child from being back at its start."""
+    request = {"requestId": f"{record.key}/{attempt}", "force": force, "by": workflow.info().workflow_id}
+    answer = await ask_child(record, CHILD_PATIENCE, rollback=request)
+    return answer["problem"] if answer else f"Run {record.child_id} did not finish its rollback within an hour."

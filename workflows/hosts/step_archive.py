@@ -1,0 +1,78 @@
+"""Where a workflow's run keeps the steps that it cannot carry: in small workflows that stay open while the run does."""
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from takeback.contract import names
+from takeback.contract.model.state import Setup
+from takeback.contract.plugin.carryover import Piece, Shelved, expand, pieces_of, squeeze
+from takeback.workflows.history_limits import is_long_allowed
+from takeback.workflows.messages.inbox import undecoded
+from takeback.workflows.sdk import local_activities
+from takeback.workflows.sdk.waiting import next_task
+
+_LOOK_EVERY = 7 * 86400.0
+_PATIENCE = 600.0
+_PIECES_PER_TASK = 4
+
+
+class Shelves:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._added = setup, 0
+        self._waiting: list[tuple[str, str]] = []
+
+    def are_allowed(self) -> bool:
+        return is_long_allowed()
+
+    def add(self, shelved: Shelved) -> str:
+        """Its reference, which holds once `start` has returned."""
+        self._added += 1
+        history = workflow.info().original_execution_run_id
+        name = f"{names.keeper_id(self._setup.run_id)}/steps-{history}-{self._added}"
+        pieces = pieces_of(squeeze(shelved))
+        self._waiting += [(f"{name}-{index}", text) for index, text in enumerate(pieces)]
+        return f"{name}:{len(pieces)}"
+
+    async def start(self) -> None:
+        run_id, keys = self._setup.run_id, (None, self._setup.parent_key or self._setup.key, self._setup.key)
+        # In the order in which they hand the run on, so that a look at each in turn cannot miss it.
+        holders = list(dict.fromkeys([run_id, *(names.keeper_id(run_id, key) for key in keys)]))
+        while self._waiting:
+            id, text = self._waiting.pop(0)
+            await workflow.start_child_workflow(
+                names.SHELF_WORKFLOW,
+                args=[text, holders],
+                id=id,
+                parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+            )
+
+
+async def fetch(ref: str) -> Shelved:
+    name, _, pieces = ref.rpartition(":")
+    texts = []
+    for index in range(int(pieces)):
+        piece = Piece(workflow_id=f"{name}-{index}", ended="shelved")
+        if (text := await local_activities.slow_errand(names.FETCH_ACTIVITY, piece.wire(), _PATIENCE)) is None:
+            raise ApplicationError(f"{piece.workflow_id} does not answer. Has its task queue a worker?")
+        texts.append(text)
+        if len(texts) % _PIECES_PER_TASK == 0:
+            await next_task()
+    return Shelved.model_validate_json(expand("".join(texts)))
+
+
+async def hold(piece: str, holders: list[str]) -> None:
+    """Temporal deletes a closed workflow after a while. So this one closes only after all that could need it."""
+    local_activities.choose_how()
+    workflow.set_query_handler(names.PARCEL_QUERY, undecoded(lambda *_: piece))
+    is_needed = True
+    while is_needed:
+        await workflow.sleep(_LOOK_EVERY)
+        is_needed = await _any_is_open(holders)
+
+
+async def _any_is_open(ids: list[str]) -> bool:
+    for id in ids:
+        question = {"workflowId": id, "runId": None, "keeperRun": "", "waits": False}
+        if await local_activities.errand(names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE) is None:
+            return True
+    return False

@@ -1,0 +1,65 @@
+"""What a run does with the effects that its steps have journaled. The work is done where each step ran."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from pydantic import TypeAdapter, ValidationError
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
+
+from takeback.contract import names
+from takeback.contract.model.reports import Delivered
+from takeback.contract.models import Json
+from takeback.contract.plugin.step_log import Book, Record, StepEffects
+from takeback.workflows.hosts.compensation import NO_WORKER_AFTER
+
+NOT_WATCHED = "Its recorded effects were reverted. What else the step did was not watched."
+_READER = TypeAdapter(StepEffects)
+_RETRY_POLICY = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12)
+_FORGETTING_TAKES = timedelta(minutes=1)
+
+
+def read(fields: object) -> StepEffects | None:
+    with suppress(ValidationError):
+        return _READER.validate_python(fields)
+    return None
+
+
+async def revert(record: Record, kind: str | None, force: bool, moves: int) -> str | None:
+    """Returns the problem. What cannot be reversed is left to the step's own compensation, if that has run."""
+    order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
+    answer = await _ask(record.task_queue, {"key": record.key, "revert": order})
+    record.effects = read(answer["left"])
+    record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
+    return answer["problem"]  # type: ignore[no-any-return]
+
+
+async def deliver(record: Record, up_to: str | None) -> Delivered:
+    answer = await _ask(record.task_queue, {"key": record.key, "deliver": up_to})
+    return Delivered.model_validate({**answer, "id": record.id})
+
+
+async def forget(book: Book, run_key: str) -> None:
+    keys: dict[str | None, list[str]] = {queue: [] for queue in book.left_behind_on}
+    for record in book.records.values():
+        if record.effects:
+            keys.setdefault(record.task_queue, []).append(record.key)
+    for queue, of_queue in keys.items():
+        order: Json = {"forget": of_queue}
+        if queue in book.left_behind_on:  # Their keys would not fit in a payload, so the worker works them out.
+            order["older"] = {"runKey": run_key, "steps": book.steps}
+        with suppress(FailureError):  # The run is closed either way.
+            await _ask(queue, order, _FORGETTING_TAKES)
+
+
+async def _ask(task_queue: str | None, order: Json, patience: timedelta = NO_WORKER_AFTER) -> Json:
+    return await workflow.execute_activity(  # type: ignore[no-any-return]
+        names.STEP_EFFECTS_ACTIVITY,
+        order,
+        task_queue=task_queue,
+        schedule_to_start_timeout=patience,
+        start_to_close_timeout=timedelta(hours=12),
+        heartbeat_timeout=timedelta(seconds=10),
+        retry_policy=_RETRY_POLICY,
+    )

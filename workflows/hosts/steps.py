@@ -1,0 +1,221 @@
+"""The host of a run whose actions are a workflow's steps. As it stands, it serves one whose code has ended."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from takeback.contract import names
+from takeback.contract.model.journal import Action, Archive, Effect
+from takeback.contract.model.orders import Hold, Resume, Retry, Revert
+from takeback.contract.model.reports import Delivered, Held, Landed, Moved, Part
+from takeback.contract.model.requests import Request
+from takeback.contract.model.state import Ask, Scope
+from takeback.contract.models import Json
+from takeback.contract.plugin.carryover import Parcel, Shelved
+from takeback.contract.plugin.step_log import Record, StepEffects
+from takeback.contract.plugin.step_views import affected, cut_off, effect_of, host_status
+from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
+from takeback.contract.run import Run
+from takeback.workflows.hosts import compensation, step_archive, step_effects
+from takeback.workflows.hosts.base import Host
+from takeback.workflows.messages import queries
+from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.recovery import Recovery
+from takeback.workflows.sdk.local_activities import errand
+from takeback.workflows.sdk.payloads import from_json
+from takeback.workflows.sdk.waiting import until
+
+Duty = Callable[[], Coroutine[Any, Any, None]]
+
+
+class StepHost(Host):
+    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, channels: Sequence[str]) -> None:
+        self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
+        self.post, self.visibility, self.channels = post, visibility, channels
+        self._chores = 0
+        self.shelves = step_archive.Shelves(self.state.setup)
+        self.recovery = Recovery(Run(self.state), self, post, visibility)
+        queries.answer_queries(lambda: parcel, self.describe_code)  # In place of the plainer ones that a Recovery sets.
+
+    def describe_code(self) -> Json:
+        """What only the workflow's running code can add to the status."""
+        return {}
+
+    @property
+    def is_calm(self) -> bool:
+        """No request is being carried out."""
+        return self.state.work is None and self.state.follow_up is None
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Nothing is under way that a move to another history would cut off."""
+        waiting = self.post.news or self._may_heal
+        return self.recovery.is_quiet and not self._chores and not waiting
+
+    async def hold(self, order: Hold) -> Held:
+        return Held()
+
+    async def retry(self, order: Retry) -> None:
+        raise NotImplementedError("The run refuses a retry once its workflow has ended.")
+
+    async def resume(self, order: Resume) -> Held:
+        return Held()
+
+    async def stop(self) -> None:
+        return None
+
+    async def revert(self, order: Revert) -> Moved:
+        record = self.book.records[order.action.id]
+        kind = self.state.work.request.kind if self.state.work else None
+        if kind not in (None, order.action.kind) and order.action.is_of(kind):
+            return await self._revert_part(record, order, kind)
+        if record.child_is_run:
+            problem = await compensation.roll_back_child(record, order.action.moves, order.force)
+            if problem is None:
+                self.take_as_undone(record)
+        elif record.released_by and order.action.problem is None and not record.effects:
+            problem = None  # The code's own call of the compensation was in flight.
+        else:
+            problem = await self._compensate(record, order.force, order.action.moves)
+        if problem:
+            return Moved(failed=Part(), problem=problem)
+        return Moved(taken=Part(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
+
+    async def _revert_part(self, record: Record, order: Revert, kind: str | None) -> Moved:
+        """One kind of a step's effects. The step still stands, so the code does not run it again."""
+        if problem := await step_effects.revert(record, kind, order.force, order.action.moves):
+            return Moved(failed=Part(), problem=problem)
+        taken = Effect(ref=record.id, summary=f"the {kind} effects of {record.id}")
+        return Moved(kept=Part(effect=effect_of(record)), taken=Part(effect=taken, for_good=True))
+
+    async def deliver(self, action: Action) -> Delivered:
+        up_to = None if self.state.closing else self.state.outbox[action.id]
+        return await step_effects.deliver(self.book.records[action.id], up_to)
+
+    async def _compensate(self, record: Record, force: bool, moves: int) -> str | None:
+        while True:
+            self._read_news()
+            before = (record.in_doubt, len(record.late_ends))
+            # The step's own comes first: the others compare before they restore, and so do nothing twice.
+            if record.undo and not (record.compensated and before == (False, 0)):
+                await compensation.compensate(self.book, record)
+                record.compensated = record.effects is not None
+            if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
+                return problem
+            self.take_as_undone(record)
+            self._read_news()
+            if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
+                break
+        self.book.landed = [id for id in self.book.landed if id != record.id]
+        if record.running or (record.may_land and not force):
+            return compensation.MAY_LAND
+        record.may_land = False
+        return None
+
+    def needs(self, action: Action) -> bool:
+        record = self.book.records.get(action.id)
+        return record is not None and (record.in_doubt or record.timed_out or record.id in self.book.landed)
+
+    async def seal(self, archive: Archive) -> str:
+        """Only a keeper does. What is no longer in effect is only counted."""
+        ref = ""
+        if any(action.in_effect for action in archive.actions):
+            ref = self.shelves.add(Shelved.of(self.book, archive.actions))
+            await self.shelves.start()
+        self.book.let_go(action.id for action in archive.actions)
+        owners = {record.owner for record in self.book.records.values()}
+        self.book.messages = {number: message for number, message in self.book.messages.items() if number in owners}
+        self.book.trace, self.book.script = [], []
+        return ref
+
+    async def unseal(self, ref: str) -> Archive:
+        shelved = await step_archive.fetch(ref)
+        self.book.records.update(shelved.records)
+        self.book.messages.update(shelved.messages)
+        return Archive(actions=shelved.actions)
+
+    def take_as_undone(self, record: Record) -> None:
+        record.undone = True
+
+    def take_as_landed(self, record: Record) -> None:
+        """An attempt has ended, perhaps after the compensation that was meant for it."""
+        if (record.undone or record.released_by) and record.id not in self.book.landed:
+            self.book.landed.append(record.id)
+
+    def give_up_on_running_steps(self) -> None:
+        for ended in cut_off(self.book):
+            self.report(ended)
+
+    async def notify(self, message: Json) -> None:
+        await errand(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
+
+    def describe(self) -> Json:
+        return host_status(self.state, self.book)
+
+    def duties(self) -> list[Duty]:
+        return [self._follow_news, self._heal]
+
+    async def follow(self) -> None:
+        await asyncio.gather(*(duty() for duty in self.duties()))
+
+    async def _follow_news(self) -> None:
+        while True:
+            await until(lambda: self.post.news)
+            self._read_news()
+
+    def _read_news(self) -> None:
+        while self.post.news:
+            name, fields = self.post.news.popleft()
+            record = self.book.records.get(str(fields.get("id")))
+            if name == names.PARENT_HOLDS_SIGNAL:
+                self.book.parent_holds = fields.get("holds") is True
+            elif record is None or record.key != fields.get("key"):
+                continue  # It is from an earlier run of this id.
+            elif name == names.EFFECTS_SIGNAL:
+                self._take_effects(record, step_effects.read(fields.get("effects")))
+            elif name == names.SAVED_SIGNAL:
+                # A later attempt would save what the first had already changed.
+                record.saved = record.saved or from_json(fields.get("value"))
+            elif isinstance(launch := fields.get("launch"), int) and isinstance(attempt := fields.get("attempt"), int):
+                self._take_late_end(record, launch, attempt)
+
+    def _take_effects(self, record: Record, effects: StepEffects | None) -> None:
+        if effects:
+            record.effects, record.changes, record.dispatched = effects, True, True
+            self.state.dispatched = True
+            self.report(affected(record))
+
+    def _take_late_end(self, record: Record, launch: int, attempt: int) -> None:
+        if (launch, attempt) not in record.late_ends:
+            record.late_ends.append((launch, attempt))
+            if launch == record.launches and record.last_attempt in (0, attempt):
+                record.may_land = False
+            self.take_as_landed(record)
+
+    @property
+    def _may_heal(self) -> bool:
+        state = self.state
+        return (
+            bool(self.book.landed)
+            and self.is_calm
+            and not state.closing
+            and state.state not in ("taken-over", "retrying")
+        )
+
+    async def _heal(self) -> None:
+        """Compensates once more what landed after its compensation."""
+        while True:
+            await until(lambda: self._may_heal)
+            self._chores += 1
+            ids, self.book.landed = self.book.landed, []
+            for id in ids:
+                self.report(Landed(id=id))
+            command: names.Command = "rollback" if self.state.state == "restored" else "undo"  # It keeps the state.
+            request = Request(reason="A step ended after its compensation.")
+            reply = await self.recovery.ask(
+                Ask(command=command, request=request, actor="system", scope=Scope(action_ids=ids))
+            )
+            if reply.code in ("in_progress", "taken_over"):
+                self.book.landed += ids
+            self._chores -= 1

@@ -1,0 +1,1 @@
+"""A run's signals, updates, queries and search attributes."""

@@ -1,0 +1,79 @@
+"""The signal and update handlers. They only queue, so that no malformed payload can fail a workflow task."""
+
+import inspect
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.model.state import Ask
+from takeback.contract.models import Json, Reply
+from takeback.workflows.sdk.waiting import until
+
+_NOT_AN_OBJECT = "unreadable"
+_MOVING = Reply(accepted=False, code=names.MOVING, reason="The run is moving to its next workflow. Ask again.")
+_ONE_PAYLOAD = inspect.Signature([inspect.Parameter("payload", inspect.Parameter.POSITIONAL_ONLY, annotation=RawValue)])
+
+
+@dataclass(eq=False)
+class Letter:
+    command: names.Command
+    payload: object
+    reply: Reply | None = None
+    own: Ask | None = None
+    """The run's own request, which needs no reading."""
+
+
+class Inbox:
+    def __init__(self, validator: Callable[..., None] | None = None) -> None:
+        self.letters: deque[Letter] = deque()
+        self.callers = 0
+        """The updates that wait for their reply."""
+        self.moving = False
+        """The run is crossing to another workflow or history, and answers nothing more here."""
+        self._validator = validator
+        for command in names.COMMANDS:
+            self._listen(command)
+
+    def _listen(self, command: names.Command) -> None:
+        def signal(*payloads: object) -> None:
+            self.letters.append(Letter(command, decode(payloads)))
+
+        async def update(*payloads: object) -> Json:
+            letter = Letter(command, decode(payloads))
+            self.letters.append(letter)
+            self.callers += 1
+            await until(lambda: letter.reply or self.moving)
+            self.callers -= 1
+            if letter.reply is None:
+                self.letters.remove(letter)
+            return (letter.reply or _MOVING).wire()
+
+        workflow.set_signal_handler(names.handler(command), undecoded(signal))
+        workflow.set_update_handler(names.handler(command), undecoded(update), validator=self._validator)
+
+
+def undecoded(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Have the SDK pass a single payload as it is, while the handler still takes any number of them."""
+    handler.__signature__ = _ONE_PAYLOAD  # type: ignore[attr-defined]
+    handler.__annotations__ = {"payload": RawValue}
+    return handler
+
+
+def decode(payloads: tuple[object, ...]) -> object:
+    if not payloads:
+        return None
+    if len(payloads) > 1 or not isinstance(payloads[0], RawValue):
+        return _NOT_AN_OBJECT
+    if payloads[0].payload.metadata.get("encoding") == names.ENCRYPTED_ENCODING:
+        # To refuse it as malformed would be a decision that a worker with the key could not replay.
+        raise TakebackError("missing_key", "The request is encrypted, but this worker has no key.")
+    try:
+        return workflow.payload_converter().from_payload(payloads[0].payload)
+    except Exception:
+        return _NOT_AN_OBJECT

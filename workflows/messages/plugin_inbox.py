@@ -1,0 +1,50 @@
+"""The inbox of a workflow's run, which also gets word from its steps and its parent."""
+
+from collections import deque
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.models import Json
+from takeback.contract.plugin.step_log import Stored
+from takeback.workflows.messages.inbox import Inbox, Letter, decode, undecoded
+from takeback.workflows.sdk.payloads import freeze, thaw
+
+Signal = tuple[str, list[Stored]]
+
+_NEWS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.LANDED_SIGNAL, names.PARENT_HOLDS_SIGNAL)
+_COMMANDS = {names.handler(command): command for command in names.COMMANDS}
+
+
+def is_ours(handler: str) -> bool:
+    return handler in _COMMANDS or handler in _NEWS
+
+
+class Post(Inbox):
+    def __init__(self, validator: Callable[..., None] | None = None) -> None:
+        super().__init__(validator)
+        self.news: deque[tuple[str, Json]] = deque()
+        for name in _NEWS:
+            workflow.set_signal_handler(name, self._listener(name))
+
+    def _listener(self, name: str) -> Callable[..., None]:
+        def signal(*payloads: object) -> None:
+            if isinstance(fields := decode(payloads), dict):
+                self.news.append((name, fields))
+
+        return undecoded(signal)
+
+    def take_all(self) -> list[Signal]:
+        """The signals that came too late for this history."""
+        waiting = [*self.news, *((names.handler(letter.command), letter.payload) for letter in self.letters)]
+        self.news.clear()
+        self.letters.clear()
+        return [(name, [freeze(payload)]) for name, payload in waiting]
+
+    def put_first(self, signals: list[Signal]) -> None:
+        for name, args in reversed(signals):
+            if name in _COMMANDS:
+                self.letters.appendleft(Letter(_COMMANDS[name], thaw(args[0])))
+            elif name in _NEWS:
+                self.news.appendleft((name, thaw(args[0])))

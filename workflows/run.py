@@ -1,0 +1,52 @@
+"""The workflow of a supervised or attached run."""
+
+import asyncio
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.model.state import RunState, Setup
+from takeback.contract.models import Json
+from takeback.contract.plugin.carryover import expand
+from takeback.contract.rules import revival
+from takeback.contract.run import Run
+from takeback.workflows.hosts.store import StoreHost
+from takeback.workflows.hosts.team import TeamHost
+from takeback.workflows.recovery import Recovery
+from takeback.workflows.sdk.waiting import now
+
+
+@workflow.defn(name=names.RUN_WORKFLOW)
+class RunWorkflow:
+    @workflow.init
+    def __init__(self, start: Json) -> None:
+        """`start` has the `setup` of a new run, or the `state` of one that continues.
+
+        With `revived`, it replaces a workflow that was terminated or lost. That holds the packed `SavedRun`, if any.
+        """
+        order = None
+        if start.get("revived"):
+            saved = revival.SavedRun.model_validate_json(expand(start["revived"]))
+            run = Run(saved.state)
+            order = saved.order
+        elif "state" in start:
+            run = Run(RunState.model_validate(start["state"]))
+        else:
+            run = Run.start(Setup.model_validate(start["setup"]), now())
+        host = (TeamHost if run.state.setup.placed else StoreHost)(run.state)
+        self._recovery = Recovery(run, host)
+        self._recovery.take_along(start.get("letters", []))
+        if "revived" in start:
+            revival.take_up(run.state, now())
+            host.note_log_grew()
+            self._recovery.give_again(order)
+
+    @workflow.run
+    async def run(self, start: Json) -> Json:
+        state = self._recovery.run.state
+        await self._recovery.serve(continue_as_new=True)
+        if not state.closed:
+            workflow.continue_as_new({"state": state.wire(), "letters": self._recovery.letters_left()})
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        return self._recovery.status()

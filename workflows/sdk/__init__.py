@@ -1,0 +1,1 @@
+"""Helpers over Temporal's workflow API."""

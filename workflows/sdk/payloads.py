@@ -1,0 +1,79 @@
+"""Users' values and errors as text that can cross histories, by way of their own payload converter."""
+
+import base64
+import json
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
+from temporalio.common import RawValue
+from temporalio.converter import DefaultFailureConverter, PayloadConverter
+
+from takeback.contract.plugin.step_log import Stored
+
+_JSON, _NULL = b"json/plain", b"binary/null"
+_OPAQUE = "$payload"
+
+
+def freeze(value: object, converter: PayloadConverter | None = None) -> Stored:
+    if value is None:
+        return "null"
+    if type(value) in (str, int, bool):  # Most arguments are, and a converter takes ten times as long.
+        return json.dumps(value)
+    payload = (converter or workflow.payload_converter()).to_payload(value)
+    if len(payload.metadata) == 1 and payload.metadata.get("encoding") == _JSON:
+        return payload.data.decode()
+    return "!" + base64.b64encode(payload.SerializeToString()).decode()
+
+
+def raw(stored: Stored) -> RawValue:
+    if stored == "null":
+        return RawValue(Payload(metadata={"encoding": _NULL}))
+    if stored.startswith("!"):
+        return RawValue(Payload.FromString(base64.b64decode(stored[1:])))
+    return RawValue(Payload(metadata={"encoding": _JSON}, data=stored.encode()))
+
+
+def thaw(stored: Stored | None, hint: Any = None, converter: PayloadConverter | None = None) -> Any:
+    return (converter or workflow.payload_converter()).from_payload(raw(stored or "null").payload, hint)
+
+
+def thaw_leniently(stored: Stored | None, hint: Any, converter: PayloadConverter | None = None) -> Any:
+    """Plain data where the type no longer fits: a compensation may well cope with that, and cannot with an error."""
+    with suppress(Exception):
+        return thaw(stored, hint, converter)
+    return thaw(stored, None, converter)
+
+
+def to_json(stored: Stored | None) -> Any:
+    """Readable in a history wherever the value is."""
+    return {_OPAQUE: stored[1:]} if stored and stored.startswith("!") else json.loads(stored or "null")
+
+
+def from_json(value: Any) -> Stored:
+    is_opaque = isinstance(value, dict) and value.keys() == {_OPAQUE}
+    return f"!{value[_OPAQUE]}" if is_opaque else json.dumps(value)
+
+
+def freeze_error(error: BaseException) -> str:
+    failure = Failure()
+    DefaultFailureConverter().to_failure(error, workflow.payload_converter(), failure)
+    return base64.b64encode(failure.SerializeToString()).decode()
+
+
+def thaw_error(stored: str) -> BaseException:
+    failure = Failure.FromString(base64.b64decode(stored))
+    return DefaultFailureConverter().from_failure(failure, workflow.payload_converter())
+
+
+def header(value: object) -> Payload:
+    """Plain JSON whatever the user's converter is. A codec does not see headers, so no user data may go in."""
+    payload = Payload(data=json.dumps(value).encode())
+    payload.metadata["encoding"] = _JSON  # As an argument, a mapping costs several times as much in the sandbox.
+    return payload
+
+
+def from_header(payload: Payload | None) -> Any:
+    return json.loads(payload.data) if payload else None

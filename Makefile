@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-more test-slow chaos lint bench screenshots
+.PHONY: demo test test-more chaos lint bench screenshots
 
 demo: .venv/.all
 	$(BIN)/takeback demo
@@ -13,9 +13,6 @@ test: .venv/.dev
 
 test-more: .venv/.dev
 	$(BIN)/pytest -n 4 --dist worksteal -m long
-
-test-slow: .venv/.dev
-	$(BIN)/pytest -n 3 tests/slow
 
 chaos: .venv/.dev
 	$(BIN)/python -m compileall -q src/takeback/*/ tests/support tests/chaos

@@ -17,7 +17,7 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from takeback.contract import names
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.browser import launch
+from support.system.browser import launch
 
 FEW, MANY, ROUNDS = 100, 10_000, 9
 AGENT = """

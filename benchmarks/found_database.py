@@ -13,8 +13,8 @@ from measure import Figure, seconds
 from startup import TAKEBACK, Project, project_with_server
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.postgres import PASSWORD, running_postgres
-from support.postgres_versions import put_on_path
+from support.servers.postgres import PASSWORD, running_postgres
+from support.servers.postgres_versions import put_on_path
 
 CALLS, BUDGET = 30, 0.02
 TABLES, ROWS = 20, 40_000

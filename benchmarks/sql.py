@@ -17,8 +17,8 @@ from takeback.effects import sql
 from takeback.store.system.atomic_files import sync_file
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.books import Books
-from support.postgres import running_postgres
+from support.in_process.effect_run import EffectRun
+from support.servers.postgres import running_postgres
 
 ROWS, WRITES, ROUNDS = 100_000, 300, 5
 TABLE = "create table items (id integer primary key, name text, price integer)"
@@ -49,7 +49,7 @@ def write_ahead_and_write(connection: Any, journal: Path) -> float:
 def compare(engine: str, connect: Callable[[str], Any], tidy: Callable[[Any], object], scratch: Path) -> None:
     """Each side has a database of its own, and they take turns."""
     with (
-        Books(scratch).recording() as books,
+        EffectRun(scratch).recording() as books,
         closing(connect("bare")) as bare,
         closing(connect("ours")) as plain,
         closing(connect("floor")) as by_hand,

@@ -17,9 +17,9 @@ from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.runs.stored_run import StoredRun
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.books import Books
-from support.postgres import Postgres, running_postgres
-from support.postgres_versions import put_on_path
+from support.in_process.effect_run import EffectRun
+from support.servers.postgres import Postgres, running_postgres
+from support.servers.postgres_versions import put_on_path
 
 ROUNDS = 3
 SIZES = {"10 MB": 40_000, "100 MB": 400_000}
@@ -55,7 +55,7 @@ def revert(home: Path, key: str, stored: StoredEffect) -> tuple[float, int]:
 
 
 def compare(server: Postgres, size: str, scratch: Path) -> None:
-    database, archive, books = server.new_database(), scratch / "archive", Books(scratch)
+    database, archive, books = server.new_database(), scratch / "archive", EffectRun(scratch)
     url = database.superuser_url
     database.sql(SHOP.format(rows=SIZES[size]))
     subprocess.run([server.bin / "pg_dump", "--format=custom", f"--file={archive}", url], check=True)

@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support import browser
-from support.project import Project, environment_for
+from support.harness.project import Project, environment_for
+from support.system import browser
 from takeback.worker.embedded import download
 
 PICTURE = Path(__file__).with_name("images") / "console.png"

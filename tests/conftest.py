@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
-from support import postgres_versions
-from support.coding.stage import Stage
-from support.plugged import Desk, eventually
-from support.project import Project, environment_for
+from support.coding_agents.agent_project import AgentProject
+from support.harness.plugin_worker import PluginWorker, eventually
+from support.harness.project import Project, environment_for
+from support.servers import postgres_versions
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive, pid_of
@@ -27,7 +27,7 @@ def pytest_configure():
 
 def pytest_generate_tests(metafunc):
     """The tests of the PostgreSQL engine run on the oldest version too."""
-    if "postgres" in metafunc.fixturenames and metafunc.definition.path.name.startswith("test_postgres_"):
+    if "postgres" in metafunc.fixturenames and metafunc.definition.path.parent.name == "postgres":
         first, *others = postgres_versions.TESTED
         versions = [first, *(pytest.param(each, marks=pytest.mark.long) for each in others)]
         metafunc.parametrize("postgres", versions, indirect=True, ids="pg{}".format)
@@ -87,17 +87,17 @@ async def client(shared_server):
 
 
 @pytest.fixture
-def bare_desk(client):
+def unstarted_worker(client):
     """With no worker yet."""
-    return Desk(client)
+    return PluginWorker(client)
 
 
 @pytest.fixture
-async def desk(bare_desk):
-    worker = bare_desk.worker()
+async def plugin_worker(unstarted_worker):
+    worker = unstarted_worker.worker()
     running = asyncio.create_task(worker.run())
     await eventually(lambda: worker.is_running or running.done())
-    yield bare_desk
+    yield unstarted_worker
     await worker.shutdown()
     await running
 
@@ -115,12 +115,12 @@ def lone_project(tmp_path, temporal_cli):
 
 
 @pytest.fixture
-def stage(tmp_path, shared_env):
-    with closing(Stage(tmp_path / "project", shared_env)) as made:
+def agent_project(tmp_path, shared_env):
+    with closing(AgentProject(tmp_path / "project", shared_env)) as made:
         yield made
 
 
 @pytest.fixture
-def lone_stage(tmp_path, temporal_cli):
-    with a_home(tmp_path, temporal_cli) as env, closing(Stage(tmp_path / "project", env)) as made:
+def lone_agent_project(tmp_path, temporal_cli):
+    with a_home(tmp_path, temporal_cli) as env, closing(AgentProject(tmp_path / "project", env)) as made:
         yield made

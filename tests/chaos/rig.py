@@ -18,10 +18,10 @@ from temporalio.runtime import Runtime, TelemetryConfig
 import takeback
 from chaos.disks import Disk
 from chaos.relay import Relay
-from support.project import environment_for
-from support.s3 import BUCKET, S3
-from support.team import aws_environment
-from support.trees import write
+from support.checks.trees import write
+from support.harness.project import environment_for
+from support.harness.team import aws_environment
+from support.servers.s3 import BUCKET, S3
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun

@@ -22,7 +22,7 @@ from chaos.deeds import Job
 from chaos.person import Broken, Person, hold_to
 from chaos.rig import PROGRAM
 from chaos.world import DATABASE
-from support.trees import tree
+from support.checks.trees import tree
 from takeback import TakebackError
 from takeback.contract import names
 from takeback.store.system.process_id import identify

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from chaos.deeds import CHANGED, ORIGINAL
 from chaos.plan import kind_of
-from support import collector
-from support.http_shop import Shop
-from support.smtp import PostOffice
-from support.trees import tree, write
+from support.checks.trees import tree, write
+from support.servers import otlp_collector
+from support.servers.http_shop import Shop
+from support.servers.smtp import SmtpServer
 
 DATABASE = "shop.db"
 _ANSWER_AFTER = 0.15
@@ -54,7 +54,7 @@ class Ledger(Shop):
         return max(map(len, keys.values()), default=0)
 
 
-class SlowPost(PostOffice):
+class SlowPost(SmtpServer):
     def __init__(self):
         super().__init__()
         self.received = []
@@ -87,7 +87,7 @@ class World(ExitStack):
         self.shop = self.enter_context(Ledger())
         self.callback(self.shop.shutdown)
         self.post = self.enter_context(closing(SlowPost()))
-        self.collector = self.enter_context(collector.over_http())
+        self.collector = self.enter_context(otlp_collector.over_http())
         self._spans = defaultdict(set)
 
     def furnish(self, job):
@@ -137,7 +137,7 @@ class World(ExitStack):
         """Each as its event's id, its name, its trace and its own id. One that was sent again is there once."""
         while self.collector.spans:
             span = self.collector.spans.pop()
-            said = collector.attributes(span)
+            said = otlp_collector.attributes(span)
             if "takeback.event.id" in said:
                 found = (said["takeback.event.id"], span.name, span.trace_id.hex(), span.span_id.hex())
                 self._spans[said["takeback.run.id"]].add(found)

@@ -14,9 +14,9 @@ from temporalio.client import Client
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from support.coding.model import Ask, Fault, Shell, Write
-from support.coding.stage import Stage
-from support.project import Project, environment_for
+from support.coding_agents.agent_project import AgentProject
+from support.coding_agents.model import Ask, Fault, Shell, Write
+from support.harness.project import Project, environment_for
 from takeback.worker.embedded import download
 
 
@@ -68,20 +68,20 @@ def cancelled(project):
     project.status_when(lambda status: status["closed"])
 
 
-def agent(stage):
-    stage.model("claude", Write("a", "a"), Fault("plan"), Fault("plan"))
-    codex = stage.model("codex", Fault("server"), Shell("touch b"), "done")
+def agent(agent_project):
+    agent_project.model("claude", Write("a", "a"), Fault("plan"), Fault("plan"))
+    codex = agent_project.model("codex", Fault("server"), Shell("touch b"), "done")
     steps = ['kind = "fallback_model"\nmodel = "small"', 'kind = "wait"\nmax_wait = "1s"', 'kind = "fallback_agent"']
     chain = "".join(f"[[fallback.chain]]\n{step}\n" for step in steps)
     bounds = '[supervision]\nrestart_backoff = "1s"\nmax_duration = "1h"\n[notify]\ncommand = "true"\n[agents.codex]\n'
-    stage.run_agent("claude", *stage.policy(bounds + chain))
+    agent_project.run_agent("claude", *agent_project.policy(bounds + chain))
     codex.says(Ask("Which?"), Shell("echo > started; sleep 600"), codex.silence)
-    stage.takeback("message", "More.")
-    stage.waiting_for("question")
-    stage.takeback("message", "The first.")
-    stage.wait_for("started")
+    agent_project.takeback("message", "More.")
+    agent_project.waiting_for("question")
+    agent_project.takeback("message", "The first.")
+    agent_project.wait_for("started")
     for command in (["takeover"], ["hand-back"], ["undo"], ["resume"], ["cancel", "--rollback"], ["close"]):
-        stage.takeback(*command)
+        agent_project.takeback(*command)
 
 
 def effects(project):
@@ -113,7 +113,7 @@ if __name__ == "__main__":
         env = {**environment_for(Path(folder), download.obtain(print)), "LOGNAME": "ada"}
         try:
             for name in sys.argv[1:]:
-                project = (Stage if name == "agent" else Project)(Path(folder, name), env)
+                project = (AgentProject if name == "agent" else Project)(Path(folder, name), env)
                 project.warm = False
                 asyncio.run(record(name, project))
         finally:

@@ -15,10 +15,10 @@ from temporalio.converter import DataConverter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from support.frozen import WORKFLOWS, Depot
-from support.plugged import Desk, eventually
-from support.project import Project, environment_for
-from support.yard import Untraced
+from support.harness.plugin_worker import PluginWorker, eventually
+from support.harness.project import Project, environment_for
+from support.workflows.recorded_histories import WORKFLOWS, Depot
+from support.workflows.recorded_homes import Untraced
 from takeback import RecoveryPlugin
 from takeback.worker.embedded import download
 
@@ -26,22 +26,22 @@ FOLDER = Path(__file__).with_name("plugin")
 UNEVEN = ["load a", "try load broken", ["load b", "stamp c"], "wait on", ["load d", "dust e"], "load broken"]
 
 
-def worker(desk, plugin=True, cached=1000):
-    return desk.worker(plugin, WORKFLOWS, max_cached_workflows=cached, identity="someone")
+def worker(plugin_worker, plugin=True, cached=1000):
+    return plugin_worker.worker(plugin, WORKFLOWS, max_cached_workflows=cached, identity="someone")
 
 
-async def keeper_of(desk, run):
-    handle = desk.client.get_workflow_handle((await run.status())["workflowId"])
+async def keeper_of(plugin_worker, run):
+    handle = plugin_worker.client.get_workflow_handle((await run.status())["workflowId"])
     await run.send("close")
     await handle.result()
     return handle
 
 
-async def adopted(desk):
-    async with worker(desk, None, cached=0):
-        run = await desk.start("Freight", *UNEVEN, id="adopted")
+async def adopted(plugin_worker):
+    async with worker(plugin_worker, None, cached=0):
+        run = await plugin_worker.start("Freight", *UNEVEN, id="adopted")
         await eventually(lambda: has_results(run, 4))
-    async with worker(desk):
+    async with worker(plugin_worker):
         await run.handle.signal("go", "on")
         await run.failure()
     return {"adopted": run.handle}
@@ -51,18 +51,20 @@ async def has_results(run, count):
     return len(await run.handle.query("so_far")) == count
 
 
-async def off(desk):
-    async with worker(desk, RecoveryPlugin("off")):
-        run = await desk.start("FreightSaga", *UNEVEN, id="off")
+async def off(plugin_worker):
+    async with worker(plugin_worker, RecoveryPlugin("off")):
+        run = await plugin_worker.start("FreightSaga", *UNEVEN, id="off")
         await run.handle.signal("go", "on")
         await run.failure()
     return {"off": run.handle}
 
 
-async def escalation(desk):
-    desk.world.failing.update(["load b", "stamp c"])
-    async with worker(desk):
-        run = await desk.start("Freight", ["load a", "weigh a"], "load b", "stamp c", "local d", id="escalation")
+async def escalation(plugin_worker):
+    plugin_worker.world.failing.update(["load b", "stamp c"])
+    async with worker(plugin_worker):
+        run = await plugin_worker.start(
+            "Freight", ["load a", "weigh a"], "load b", "stamp c", "local d", id="escalation"
+        )
         await run.held()
         await run.do("retry")
         await run.when(lambda status: status["needsPerson"] and "stamp" in status["failure"]["message"])
@@ -70,38 +72,40 @@ async def escalation(desk):
         assert await run.result() == ["a", "a", "b", "by hand", "d"]
         await run.do("undo")
         await run.do("rollback")
-        return {"escalation": run.handle, "keeper": await keeper_of(desk, run)}
+        return {"escalation": run.handle, "keeper": await keeper_of(plugin_worker, run)}
 
 
-async def saga(desk, id="saga", cached=1000):
-    async with worker(desk, cached=cached):
-        run = await desk.start("FreightSaga", "load a", "child FreightSaga,load b", ["load c", "load broken"], id=id)
+async def saga(plugin_worker, id="saga", cached=1000):
+    async with worker(plugin_worker, cached=cached):
+        run = await plugin_worker.start(
+            "FreightSaga", "load a", "child FreightSaga,load b", ["load c", "load broken"], id=id
+        )
         await run.failure()
-        assert desk.world.loaded == []
-    return {id: run.handle, f"{id}-child": desk.client.get_workflow_handle(f"{id}-child")}
+        assert plugin_worker.world.loaded == []
+    return {id: run.handle, f"{id}-child": plugin_worker.client.get_workflow_handle(f"{id}-child")}
 
 
-async def uncached(desk):
-    return await saga(desk, "uncached", cached=0)
+async def uncached(plugin_worker):
+    return await saga(plugin_worker, "uncached", cached=0)
 
 
-async def again(desk):
-    desk.world.failing["load c"] = 1
-    async with worker(desk):
-        run = await desk.start("Freight", "load a", "wait on", "stamp b", "load c", id="again")
-        first = desk.client.get_workflow_handle(run.id, run_id=(await run.handle.describe()).run_id)
+async def again(plugin_worker):
+    plugin_worker.world.failing["load c"] = 1
+    async with worker(plugin_worker):
+        run = await plugin_worker.start("Freight", "load a", "wait on", "stamp b", "load c", id="again")
+        first = plugin_worker.client.get_workflow_handle(run.id, run_id=(await run.handle.describe()).run_id)
         await run.handle.signal("go", "on")
         await run.held()
         await run.do("rollback")
         await run.do("retry")
-        assert (await run.result(), desk.world.log.count("stamp b")) == (["a", "on", "b", "c"], 1)
+        assert (await run.result(), plugin_worker.world.log.count("stamp b")) == (["a", "on", "b", "c"], 1)
     return {"again-before": first, "again-after": run.handle}
 
 
-async def chat(desk):
-    desk.world.failing["load c"] = 1
-    async with worker(desk):
-        run = await desk.start("FreightChat", "wait bye", id="chat")
+async def chat(plugin_worker):
+    plugin_worker.world.failing["load c"] = 1
+    async with worker(plugin_worker):
+        run = await plugin_worker.start("FreightChat", "wait bye", id="chat")
         await run.handle.execute_update("turn", ["load a"])
         await run.handle.execute_update("turn", ["load b"])
         await run.do("rollback")
@@ -133,9 +137,9 @@ def scrubbed(value):
 
 async def record(address, name, replace):
     converter = DataConverter(failure_converter_class=Untraced)
-    desk = Desk(await Client.connect(address, identity="someone", data_converter=converter))
-    desk.world, desk.queue = Depot(), name
-    for file_name, handle in (await STORIES[name](desk)).items():
+    plugin_worker = PluginWorker(await Client.connect(address, identity="someone", data_converter=converter))
+    plugin_worker.world, plugin_worker.queue = Depot(), name
+    for file_name, handle in (await STORIES[name](plugin_worker)).items():
         path, history = FOLDER / f"{file_name}.json.gz", await handle.fetch_history()
         if replace or not path.exists():
             text = json.dumps({"workflowId": handle.id, "history": scrubbed(history.to_json_dict())}, indent=1)

@@ -27,9 +27,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import stories
 
-from support import project as projects
-from support.releases import FOLDER, place_of, yard_worker
-from support.stored_models import stored_models
+from support.checks.stored_models import stored_models
+from support.harness import project as projects
+from support.harness.releases import FOLDER, place_of, recorded_worker
 from takeback.worker.embedded import download
 
 TESTS = FOLDER.resolve().parent
@@ -42,7 +42,7 @@ def install(checkout, tools):
     """Whatever a run can learn the path of gets a neutral one. Returns the whole environment."""
     shutil.copytree(checkout / "src", tools / "code", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     shutil.copytree(TESTS / "support/kinds", tools / "code", dirs_exist_ok=True)
-    shutil.copy(TESTS / "support/yard.py", tools)
+    shutil.copy(TESTS / "support/workflows/recorded_homes.py", tools / "yard.py")
     (tools / "code/sitecustomize.py").write_text(f"import socket\nsocket.gethostname = lambda: {HOST!r}\n")
     (tools / "venv").symlink_to(sys.prefix)
     (tools / "temporal").symlink_to(download.obtain(print))
@@ -67,7 +67,7 @@ async def record(root, env, release):
     try:
         address = anywhere.json("up")["address"]
         client, runs = await Client.connect(address, identity="ada"), {}
-        with yard_worker(anywhere, root / "tools/venv/bin/python", root / "tools/yard.py", address):
+        with recorded_worker(anywhere, root / "tools/venv/bin/python", root / "tools/yard.py", address):
             for tell in stories.ALL:
                 print(tell.__name__, flush=True)
                 story = stories.Story(root / "work" / tell.__name__, env, client, release)

@@ -9,9 +9,10 @@ import signal
 import sqlite3
 from contextlib import closing, suppress
 
-from support import hooked, yard
-from support.project import Project
-from support.releases import looks
+from support.harness import played_conversation
+from support.harness.project import Project
+from support.harness.releases import looks
+from support.workflows import recorded_homes
 
 POLICY = '[recovery]\nundo_window = "36500d"\nmax_retries = 1\n\n[workspace]\nignore = ["*.tmp"]\n'
 ROLLBACK = ("rollback", "--to", "start", "--yes")
@@ -40,7 +41,7 @@ class Story(Project):
         self.takeback("run", "--id", self.run_id, "--", "python", "../program.py")
 
     async def workflow(self, *plan):
-        return await self.client.start_workflow("Yard", plan, id=self.run_id, task_queue=yard.QUEUE)
+        return await self.client.start_workflow("Yard", plan, id=self.run_id, task_queue=recorded_homes.QUEUE)
 
     def stack(self, name, weight=0):
         return ["stack", str(self / name), weight]
@@ -102,14 +103,14 @@ async def attached(story):
 async def conversation(story):
     story.env["CLAUDE_CONFIG_DIR"] = str(story.beside("claude"))
     story.takeback("init", "--agent", "claude")
-    start, chat = story.now(), hooked.Chat(story)
+    start, chat = story.now(), played_conversation.PlayedConversation(story)
     chat.turn("echo 1 > first", prompt="One.")
     first_turn = story.now()
     chat.turn("echo 2 | tee first second", prompt="Two.")
     story.run_id = story.status()["runId"]
     chat.leave()
     with suppress(ProcessLookupError, TypeError):
-        os.kill(hooked.listener_of(story), signal.SIGTERM)
+        os.kill(played_conversation.listener_of(story), signal.SIGTERM)
     story.expect(["rollback", "--yes"], first_turn)
     story.expect(ROLLBACK, start)
 

@@ -1,0 +1,115 @@
+"""Effects that a workflow's activities journal themselves."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.harness.plugin_worker import eventually
+from support.workflows.journaling_activities import ACTIVITIES, SOON, Errands
+from takeback.contract.plugin import carryover
+
+
+@pytest.fixture
+async def begin(unstarted_worker, project, monkeypatch):
+    monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
+    with ThreadPoolExecutor(2) as threads:
+        async with unstarted_worker.worker(workflows=[Errands], activities=ACTIVITIES, activity_executor=threads):
+            yield lambda *plan: unstarted_worker.begin("Errands", str(project.path), plan)
+
+
+def there(project):
+    return sorted(path.name for path in project.path.iterdir() if path.name != "log")
+
+
+def log(project):
+    return (project / "log").read_text().splitlines()
+
+
+async def test_a_step_is_taken_back_by_what_it_journaled_and_then_runs_again(begin, project):
+    run = await begin("pooled: mark a", "threaded: mark b, hold c", "plain: mark d, fail go")
+    actions = (await run.held())["actions"]
+    assert [(a["kind"], a["reversible"]) for a in actions] == [("marker", True), ("activity", True), ("marker", True)]
+    assert actions[1]["summary"] == "made b; holds c"
+    shown = await asyncio.to_thread(project.json, "diff", "--run", run.id)
+    assert [effect["lines"] for effect in shown["effects"]] == [["+marked"], ["+marked", "holds c"], ["+marked"]]
+    preview = await asyncio.to_thread(project.json, "rollback", "--dry-run", "--run", run.id)
+    assert [action["effects"] for action in preview["actions"]] == [
+        ["remove d"],
+        ["withdraw c", "remove b"],
+        ["remove a"],
+    ]
+
+    assert (await run.do("rollback"))["reverted"] == ["a3", "a2", "a1"] and there(project) == []
+    (project / "go").touch()
+    await run.send("retry", force=True, reason="It is there now.")
+    await run.result()
+    await run.do("close")
+    await eventually(lambda: (project / "a.forgotten").exists())
+    assert [name for name in there(project) if "." not in name] == ["a", "b", "c", "d", "go"]
+    assert (project / "c").read_text() == "left\n"
+
+
+async def test_what_is_held_back_leaves_after_the_workflows_end_and_one_kind_can_be_undone_alone(begin, project):
+    run = await begin("plain: post a", "plain: mark b, hold c")
+    await run.result()
+    await run.when(lambda status: status["actions"][0]["summary"] == "a has left")
+    outcome = await run.do("undo", kind="parcel")
+    assert (outcome["reverted"], outcome["failed"]) == (["a2.1"], ["a1"]) and there(project) == ["a", "b"]
+    assert "a2" in (await run.do("rollback"))["reverted"] and there(project) == ["a"]
+    await run.do("close")
+    assert not (project / "c").exists()
+
+
+async def test_declarations_come_first_and_a_step_that_is_stuck_in_part_is_not_run_again(begin, project):
+    plan = ("plain: mark a, final b", "declared: mark c, final d", "final: mark e", "plain: final f", "plain: fail go")
+    run = await begin(*plan)
+    await run.held()
+    (project / "c").write_text("a person's")
+    await run.do("rollback")
+    problems = [action["problem"] for action in (await run.status())["actions"]]
+    assert problems[:4] == [
+        "made b: It is irreversible: it is final. Its other effects were reverted.",
+        "made c: someone has changed it",
+        "It is irreversible.",
+        "It is irreversible: it is final.",
+    ]
+    assert (await run.do("rollback", force=True))["reverted"] == ["a2"]
+    assert there(project) == ["b", "d", "e", "f"] and log(project).count("note compensated") == 1
+
+    (project / "go").touch()
+    await run.send("retry", force=True, reason="It is there now.")
+    await run.result()
+    assert [log(project).count(step.partition(": ")[2]) for step in plan[:4]] == [1, 2, 1, 1]
+
+
+async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin, project):
+    run = await begin("plain: mark a, final b", "wait: ")
+    await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    assert (await run.do("rollback"))["failed"] == ["a1"]
+    assert "a1 was undone only in part" in (await run.refusal("resume")).reason
+    await run.hand_back()
+    assert (await run.status())["agent"]["status"] == "running"
+
+
+async def test_the_rollback_that_wakes_a_terminated_run_comes_before_what_has_fallen_due(begin, project):
+    run = await begin("plain: soon a", "wait: ")
+    await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    await run.handle.terminate()
+    due = time.time() + SOON.total_seconds()
+    await eventually(lambda: time.time() > due)
+    left_before = (project / "a").exists()  # Only on a machine that stood still for the whole hold.
+    assert (await run.do("rollback"))["failed"] == ["a1"] * left_before and (project / "a").exists() == left_before
+
+
+async def test_closing_reaches_the_steps_that_the_run_has_shelved_and_no_other_runs(begin, project, monkeypatch):
+    monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 1)
+    other = await begin("plain: mark other")
+    run = await begin("plain: mark a", "continue", "plain: mark b", "continue", "plain: note c")
+    await asyncio.gather(other.result(), run.result())
+    assert [action["id"] for action in (await run.status())["actions"]] == ["a3"]
+    closed = set(project.home.glob("store/steps/*/closed"))
+    await run.do("close")
+    await eventually(lambda: len(set(project.home.glob("store/steps/*/closed")) - closed) == 2)
+    assert sorted(path.stem for path in project.path.glob("*.forgotten")) == ["a", "b"]

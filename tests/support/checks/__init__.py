@@ -1,0 +1,1 @@
+"""Judges that do not rely on takeback's own records."""

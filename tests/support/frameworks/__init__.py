@@ -1,0 +1,1 @@
+"""Agents in each framework, against a scripted model."""

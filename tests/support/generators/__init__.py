@@ -1,0 +1,1 @@
+"""Inputs for tests, most of them seeded and random."""

@@ -1,0 +1,1 @@
+"""Driving takeback as a user does, with a Temporal server."""

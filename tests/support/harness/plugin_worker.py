@@ -1,0 +1,143 @@
+"""A user's worker with the plugin, in the test's own process, and an operator beside it."""
+
+import asyncio
+import time
+import uuid
+
+import pytest
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.worker import Replayer, Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from support.workflows.trips import WORKFLOWS, World
+from takeback import Operator, RecoveryPlugin, TakebackError
+
+
+async def eventually(condition, timeout=60):
+    """Wait for a condition, async or not, and return its value."""
+    started = time.monotonic()
+    while True:
+        value = condition()
+        if value := await value if asyncio.iscoroutine(value) else value:
+            return value
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never came true"
+        await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # With the cache off, each query replays the history.
+
+
+def sandbox():
+    """Still a sandbox, but one that does not import the tests' modules again for each replay."""
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("support"))
+
+
+class Started:
+    def __init__(self, plugin_worker, id):
+        self.id, self.operator, self.handle = id, plugin_worker.operator, plugin_worker.client.get_workflow_handle(id)
+        self.first = self.handle
+
+    async def status(self):
+        return await self.operator.status(self.id)
+
+    async def when(self, condition):
+        async def check():
+            try:
+                return condition(status := await self.status()) and status
+            except TakebackError as error:
+                assert error.code == "unknown_run", error
+
+        return await eventually(check)
+
+    async def held(self):
+        return await self.when(lambda status: status["needsPerson"] and status["state"] == "escalated")
+
+    async def send(self, command, **fields):
+        return await self.operator.request(self.id, command, fields)
+
+    async def do(self, command, **fields):
+        """Returns the payload of the confirmation."""
+        reply = await self.send(command, **fields)
+        return (await self.operator.outcome(self.id, reply["eventId"]))["payload"]
+
+    async def refusal(self, command, **fields):
+        with pytest.raises(TakebackError) as refused:
+            await self.send(command, **fields)
+        return refused.value
+
+    async def tick_all(self):
+        await self.do("takeover")
+        for item in (await self.status())["openItems"]:
+            await self.send("handle", id=item)
+
+    async def hand_back(self, **fields):
+        await self.tick_all()
+        return await self.do("hand_back", **fields)
+
+    async def actions(self):
+        return [(action["label"], action["status"]) for action in (await self.status())["actions"]]
+
+    async def events(self):
+        return await self.operator.events(self.id)
+
+    async def result(self):
+        return await asyncio.wait_for(self.handle.result(), 60)
+
+    async def failure(self):
+        with pytest.raises(WorkflowFailureError) as failed:
+            await self.result()
+        return failed.value.cause
+
+
+class PluginWorker:
+    def __init__(self, client):
+        self.client, self.operator, self.world = client, Operator(client), World()
+        self.queue = f"queue-{uuid.uuid4().hex}"
+
+    def worker(self, plugin=True, workflows=WORKFLOWS, **options):
+        """The workflow cache is off, so that every task replays the history."""
+        options = {
+            "max_cached_workflows": 0,
+            "workflow_runner": sandbox(),
+            "activities": self.world.activities,
+            **options,
+        }
+        plugins = [RecoveryPlugin() if plugin is True else plugin] if plugin else []
+        return Worker(self.client, task_queue=self.queue, workflows=workflows, plugins=plugins, **options)
+
+    async def start(self, name, *plan, id=None, **options):
+        id = id or f"run-{uuid.uuid4().hex[:12]}"
+        await self.client.start_workflow(name, list(plan), id=id, task_queue=self.queue, **options)
+        return Started(self, id)
+
+    async def begin(self, name, *args, **options):
+        """For a workflow that takes no plan."""
+        id = f"run-{uuid.uuid4().hex[:12]}"
+        await self.client.start_workflow(name, args=args, id=id, task_queue=self.queue, **options)
+        return Started(self, id)
+
+    def run(self, id):
+        return Started(self, id)
+
+    async def called(self, call, times=1):
+        await eventually(lambda: self.world.log.count(call) >= times)
+
+
+async def replay(history, plugin=True, workflows=WORKFLOWS):
+    plugins = [RecoveryPlugin() if plugin is True else plugin] if plugin else []
+    await Replayer(workflows=workflows, plugins=plugins, workflow_runner=sandbox()).replay_workflow(history)
+
+
+async def chain(client, id):
+    """The histories of a workflow id, newest first."""
+    histories, run_id = [], None
+    while run_id != "":
+        histories.append(await client.get_workflow_handle(id, run_id=run_id).fetch_history())
+        run_id = histories[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return histories
+
+
+def history_bytes(address, run):
+    async def read():
+        histories = await chain(await Client.connect(address), run)
+        return b"".join(event.SerializeToString() for history in histories for event in history.events)
+
+    return asyncio.run(read()).decode("latin-1")

@@ -1,0 +1,1 @@
+"""Runs whose actions and reverts happen in the test's own process, with no Temporal."""

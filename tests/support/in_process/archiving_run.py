@@ -1,0 +1,91 @@
+"""A pure `Run` whose host seals, and that crosses to a new history whenever it can."""
+
+from support.in_process.pure_run import PureRun
+from takeback.contract.model.journal import Archive
+from takeback.contract.model.orders import Found, Load, MovedSeveral, Rest, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.model.reports import Broke, Done, Findings, Unsealed
+from takeback.contract.model.state import RunState
+from takeback.contract.rules import archiving
+from takeback.contract.rules.revert import archive_lookup, selection, stages
+from takeback.contract.run import Run
+
+
+class ArchivingRun(PureRun):
+    """Action aN has changed the path `fM`, where M is N modulo 3."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.store, self.unreadable, self.moves, self.events = {}, set(), [], []
+        self.largest_state = self.crossings = 0
+        self.breaks, self.most_at_a_time = lambda order: False, None
+
+    def take(self, step):
+        self.events += step.events
+        return super().take(step)
+
+    def cross(self, everything=True):
+        work = self.state.work
+        while archive := archiving.next_archive(self.state, lambda a: not everything and stages.is_pending(work, a)):
+            self.store[ref := str(len(self.store))] = archive.model_dump_json()
+            archiving.drop(self.state, archive, ref)
+        if everything:
+            carried = self.state.model_dump_json(by_alias=True)
+            self.largest_state, self.crossings = max(self.largest_state, len(carried)), self.crossings + 1
+            self.run = Run(RunState.model_validate_json(carried))
+
+    def archive(self, ref):
+        return Archive.model_validate_json(self.store[ref])
+
+    def whole_journal(self):
+        journal = self.state.journal.model_copy(deep=True)
+        journal.absorb({segment.ref: self.archive(segment.ref) for segment in journal.segments})
+        return journal
+
+    def look_into(self, ask):
+        if archive_lookup.is_far(self.state, ask):
+            looking = archive_lookup.Look(self.state, ask)
+            while looking.order:
+                looking.take(self.carry_out(looking.order))
+            return looking.findings
+        while segment := selection.segment_to_load(self.state, ask):
+            self.carry_out(Load(ref=segment.ref))
+        question = selection.question(self.state, ask)
+        return self.carry_out(Sift(question=question)).findings if question else Findings()
+
+    def carry_out(self, order):
+        if self.breaks(order) or (isinstance(order, Load) and order.ref in self.unreadable):
+            return Broke(reason="It broke.")
+        match order:
+            case Load():
+                self.report(Unsealed(ref=order.ref, archive=self.archive(order.ref)))
+            case Rest():
+                self.cross(everything=len(self.orders) % 3 == 0)
+            case Sift():
+                matching = [id for id, _ in order.question.actions if path_of(id) in order.question.paths]
+                return Sifted(findings=Findings(matching=matching))
+            case Search():
+                return self.search(order)
+            case RevertSeveral():
+                return MovedSeveral(results=[self.carry_out(each) for each in order.singly()[: self.most_at_a_time]])
+            case _:
+                if hasattr(order, "redo"):
+                    self.moves.append(order.action.id)
+                return super().carry_out(order)
+        return Done()
+
+    def search(self, wanted):
+        holder = None
+        for ref in sorted(wanted.segments, key=lambda ref: [c.number for c in self.archive(ref).checkpoints]):
+            archive = self.archive(ref)
+            names = [name for each in archive.checkpoints for name in (each.id, each.label)]
+            if wanted.checkpoint in names or wanted.action in [action.id for action in archive.actions]:
+                holder = ref
+        return Found(holder=holder)
+
+    @property
+    def confirmation(self):
+        return next(event.payload for event in reversed(self.events) if event.payload.get("phase") == "confirmed")
+
+
+def path_of(id):
+    return f"f{int(id[1:]) % 3}"

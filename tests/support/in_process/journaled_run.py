@@ -1,0 +1,63 @@
+"""A stored run whose actions and reverts happen in this process, with no Temporal."""
+
+import pytest
+
+from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.orders import Revert
+from takeback.contract.policy.settings import WorkspaceSettings
+from takeback.effects.rebuild import writer
+from takeback.effects.revert import batch, dispatch
+from takeback.effects.tracking.workspace import Workspace
+from takeback.store.home import Home
+from takeback.store.runs.stored_run import RunSpec, StoredRun
+
+
+class JournaledRun:
+    def __init__(self, file_run, run_id="run", tracked=(), **settings):
+        spec = RunSpec(run_id, run_id, str(file_run.path), WorkspaceSettings(**settings), command=["true"])
+        self.file_run, self.run, self.actions = file_run, StoredRun.create(Home(file_run.home), spec), []
+        self.workspace = Workspace(self.run)
+        self.run.enlist()
+        with self.run.recorder.transaction() as log:
+            log.head.tracked = [str(path) for path in tracked]
+            self.workspace.survey(log)
+
+    def act(self, change):
+        """A shell script or a function. Returns its file action."""
+        with self.run.recorder.transaction() as log:
+            self.workspace.begin_action(log, "change")
+        self.file_run.sh(change) if isinstance(change, str) else change()
+        with self.run.recorder.transaction() as log:
+            self.workspace.cut(log, keep_counting=False)
+            ended = [entry for entry in log.entries if entry["type"] == "ended"]
+        for entry in ended:
+            effect = entry["effect"] and Effect(**entry["effect"])
+            fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
+            self.actions.append(Action(id=entry["id"], effect=effect, **fields))
+        return self.actions[-len(ended)]
+
+    def checkpoint(self, label):
+        with self.run.recorder.transaction() as log:
+            self.workspace.checkpoint(log, label)
+
+    def move(self, action, **how):
+        return self._account_for(action, dispatch.move(self.workspace, Revert(action=action, **how)))
+
+    def rollback(self, **how):
+        """As a long revert does it: as many actions with one write as can be."""
+        todo, results = [action for action in reversed(self.actions) if action.effect], []
+        while todo:
+            folded = batch.move(self.workspace, [Revert(action=action, **how) for action in todo]).results
+            results += [self._account_for(todo.pop(0), moved) for moved in folded] or [self.move(todo.pop(0), **how)]
+        return results
+
+    def _account_for(self, action, moved):
+        action.moves, action.receipt = action.moves + 1, moved.taken and moved.taken.receipt
+        return moved
+
+
+@pytest.fixture
+def journaled(file_run, monkeypatch):
+    """Call it to start a run, once the project has its first files."""
+    monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
+    return lambda *arguments, **settings: JournaledRun(file_run, *arguments, **settings)

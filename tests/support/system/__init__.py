@@ -1,0 +1,1 @@
+"""Programs, users, limits and faults of the machine."""

@@ -1,0 +1,1 @@
+"""Users' workflows for the plugin to protect."""

@@ -1,7 +1,0 @@
-"""The real Claude Code, started by its user in a project where `takeback init --agent` has been run."""
-
-from support.conversing import converse
-
-
-def test_a_conversation_is_one_run_and_hears_what_was_undone(stage):
-    converse(stage, "claude")

@@ -35,24 +35,23 @@ SOURCES = os.pathsep.join([str(Path(takeback.__file__).parent.parent), str(Path(
 """So that every process runs the takeback that this one does."""
 PROGRAM = [sys.executable, "-m", "chaos.agent"]
 _WARM = [
-    *(
-        f"takeback.control.{name}"
-        for name in ("cli.main", "client.local", "runs.start", "runs.attach", "cli.flows.revert")
-    ),
-    *(f"takeback.effects.{name}" for name in ("http.tracking", "mail.sending", "sql.sqlite.connection.tracked")),
-    *(
-        "takeback.worker.serve",
-        "takeback.worker.observability.telemetry",
-        "takeback.worker.plugin.plugin",
-        "takeback.contract.policy.loading",
-    ),
-    *(
-        "opentelemetry.exporter.otlp.proto.http.trace_exporter",
-        "rich.progress",
-        "botocore.session",
-        "chaos.errand",
-        "chaos.rig",
-    ),
+    "takeback.control.cli.main",
+    "takeback.control.client.local",
+    "takeback.control.runs.start",
+    "takeback.control.runs.attach",
+    "takeback.control.cli.flows.revert",
+    "takeback.effects.http.tracking",
+    "takeback.effects.mail.sending",
+    "takeback.effects.sql.sqlite.connection.tracked",
+    "takeback.worker.serve",
+    "takeback.worker.observability.telemetry",
+    "takeback.worker.plugin.plugin",
+    "takeback.contract.policy.loading",
+    "opentelemetry.exporter.otlp.proto.http.trace_exporter",
+    "rich.progress",
+    "botocore.session",
+    "chaos.errand",
+    "chaos.rig",
 ]
 _POLICY = """
 [http]

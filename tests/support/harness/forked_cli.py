@@ -9,20 +9,25 @@ import tempfile
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        f"takeback.control.{name}"
-        for name in ("client.local", "preview.store_run", "cli.main", "cli.flows.steer", "cli.output.diff")
-    ]
-    + [
-        f"takeback.control.{name}"
-        for name in ("preview.workflow_run", "runs.start", "cli.flows.revert", "cli.flows.follow")
-    ]
-    + [
+        "takeback.control.client.local",
+        "takeback.control.preview.store_run",
+        "takeback.control.cli.main",
+        "takeback.control.cli.flows.steer",
+        "takeback.control.cli.output.diff",
+        "takeback.control.preview.workflow_run",
+        "takeback.control.runs.start",
+        "takeback.control.cli.flows.revert",
+        "takeback.control.cli.flows.follow",
         "takeback.contract.policy.loading",
         "takeback.supervision.process.foreground",
         "takeback.worker.embedded.services",
+        "takeback.control.client.inspection",
+        "takeback.control.runs.attach",
+        "takeback.control.console.daemon",
+        "platformdirs",
+        "rich.console",
+        "rich.progress",
     ]
-    + ["takeback.control.client.inspection", "takeback.control.runs.attach", "takeback.control.console.daemon"]
-    + ["platformdirs", "rich.console", "rich.progress"]
 )
 
 

@@ -10,7 +10,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from support.harness import forked_cli as warm
+from support.harness import forked_cli
 from support.paths import TESTS
 from takeback.store.system.process_id import identify
 
@@ -86,7 +86,7 @@ class Project:
         """`expect=None` accepts any exit status."""
         command, cwd = [TAKEBACK, *map(str, arguments)], cwd or self.path
         if self.warm and arguments and arguments[0] in WARM_COMMANDS and not options:
-            done = warm.run(command, cwd, {**self.env, **(env or {})}, TIMEOUT)
+            done = forked_cli.run(command, cwd, {**self.env, **(env or {})}, TIMEOUT)
         else:
             if "input" not in options:
                 options.setdefault("stdin", subprocess.DEVNULL)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, Found, find, taker_of_requests
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.text import some
@@ -43,7 +43,7 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
     if status["pending"]:
         return None
     if status["anythingInEffect"] and not status["closed"]:
-        taker = await taker_of_requests(client, found)
+        taker = await handle_for_requests(client, found)
         fields = {**request, "to": names.START_CHECKPOINT, "reason": "Its parent is being rolled back."}
         reply = await taker.execute_update(names.handler("rollback"), fields, rpc_timeout=CALL_TIMEOUT)
         status = await taker.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT)
@@ -54,7 +54,7 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
     return {"problem": _left_in(id, status)}
 
 
-async def _find_child(client: Client, question: Json) -> Found | None:
+async def _find_child(client: Client, question: Json) -> FoundRun | None:
     """Its id may have been used again since, so each place that it can be in is checked against the step's key."""
     id, key = question["workflowId"], question["key"]
     for workflow_id, run_id in (

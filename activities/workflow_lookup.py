@@ -29,7 +29,7 @@ _CLOSED: Json = {"closed": True, "needsPerson": False, "pending": None, "can": [
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundRun:
     handle: WorkflowHandle[Any, Any]
     status: Json
     orphan: WorkflowExecutionDescription | None = None
@@ -44,7 +44,7 @@ class Found:
         return await self.handle.query(name, args=[asked] if asked else [], rpc_timeout=CALL_TIMEOUT)
 
 
-async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> Found:
+async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> FoundRun:
     """What is `asked` goes to the status query."""
     try:
         return await _find(client, client.get_workflow_handle(workflow_id, run_id=run_id), asked)
@@ -55,11 +55,11 @@ async def find(client: Client, workflow_id: str, run_id: str | None = None, aske
         return await _find(client, client.get_workflow_handle(names.keeper_id(workflow_id)), asked)
 
 
-async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | None) -> Found:
+async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | None) -> FoundRun:
     status_query = partial(handle.query, names.STATUS_QUERY, args=[asked] if asked else [], rpc_timeout=CALL_TIMEOUT)
     while True:
         try:
-            return Found(handle, await status_query(reject_condition=QueryRejectCondition.NOT_OPEN))
+            return FoundRun(handle, await status_query(reject_condition=QueryRejectCondition.NOT_OPEN))
         except WorkflowQueryRejectedError:
             ended = await handle.describe(rpc_timeout=CALL_TIMEOUT)
         if handle.run_id or ended.status not in (
@@ -82,13 +82,13 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | 
         if orphan.status.get("protected"):
             return orphan
     # A run that was terminated never learned of it.
-    return Found(handle, {**await status_query(), **_CLOSED}, has_ended=True)
+    return FoundRun(handle, {**await status_query(), **_CLOSED}, has_ended=True)
 
 
-async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Json | None) -> Found:
+async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Json | None) -> FoundRun:
     handle = client.get_workflow_handle(ended.id, run_id=ended.run_id)
     try:
-        return Found(handle, await Found(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
+        return FoundRun(handle, await FoundRun(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
     except WorkflowQueryFailedError as error:
         if names.MOVING not in error.message:
             raise
@@ -96,7 +96,7 @@ async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Js
     first = await anext(handle.fetch_history_events(page_size=1, rpc_timeout=CALL_TIMEOUT))
     earlier = first.workflow_execution_started_event_attributes.continued_execution_run_id
     handle = client.get_workflow_handle(ended.id, run_id=earlier)
-    return Found(handle, await Found(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
+    return FoundRun(handle, await FoundRun(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
 
 
 async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
@@ -109,7 +109,7 @@ async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
     return str(await keeper.memo_value(names.ORIGIN_MEMO, ""))
 
 
-async def taker_of_requests(client: Client, found: Found) -> WorkflowHandle[Any, Any]:
+async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle[Any, Any]:
     """For a workflow that was cut off, this starts a keeper, which reads the journal from its history."""
     ended = found.orphan
     if ended is None or ended.status is None:

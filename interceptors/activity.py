@@ -28,13 +28,13 @@ _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
-class Current:
+class CurrentStep:
     step: Json
     client: Client
     workflow_id: str
 
 
-_current: ContextVar[Current | None] = ContextVar("takeback.step", default=None)
+_current: ContextVar[CurrentStep | None] = ContextVar("takeback.step", default=None)
 
 
 def current_key() -> str:
@@ -60,7 +60,7 @@ async def remember(value: object) -> None:
         await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
 
 
-async def signal_run(current: Current, name: str, fields: Json) -> None:
+async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
     fields = {**current.step, **fields}
     try:
         await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
@@ -99,7 +99,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         if step is None:
             return await self.next.execute_activity(input)
         info, began = activity.info(), time.monotonic()
-        current = Current(step, self._client, info.workflow_id or "")
+        current = CurrentStep(step, self._client, info.workflow_id or "")
         _current.set(current)
         if "undoes" in step:
             hints = self._hints(step["undoes"])
@@ -139,7 +139,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         given_up = details is not None and (details.timed_out or details.not_found)
         return given_up or any(limit and taken >= limit.total_seconds() * _NEARLY for limit, taken in spans)
 
-    async def _say_ended(self, current: Current, attempt: int) -> None:
+    async def _say_ended(self, current: CurrentStep, attempt: int) -> None:
         try:
             await signal_run(current, names.LANDED_SIGNAL, {"attempt": attempt})
         except RPCError as error:

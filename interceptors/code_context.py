@@ -13,7 +13,7 @@ class Marker(Protocol):
 
 
 @dataclass(eq=False)
-class Strand:
+class CodeContext:
     """One pass through the main method or a handler, with the tasks that it starts."""
 
     run: Marker | None
@@ -25,8 +25,8 @@ class Strand:
     """While the user's code is being awaited."""
 
 
-OWN = Strand(None)
-strand: ContextVar[Strand | None] = ContextVar("takeback.strand", default=None)
+OWN = CodeContext(None)
+strand: ContextVar[CodeContext | None] = ContextVar("takeback.strand", default=None)
 
 
 def checkpoint(label: str) -> None:

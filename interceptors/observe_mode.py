@@ -33,7 +33,7 @@ WHY = {
 }
 
 
-class Onlooker:
+class Observer:
     def __init__(self, mode: Mode, rules: Rules, catalogue: Catalogue) -> None:
         info = workflow.info()
         self._mode, self._rules, self._catalogue = mode, rules, catalogue

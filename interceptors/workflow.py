@@ -24,16 +24,16 @@ from temporalio.worker import (
 from takeback.contract import names
 from takeback.contract.plugin.catalogue import Catalogue, Mode, Rules
 from takeback.interceptors import frameworks
-from takeback.interceptors.code_context import OWN, Strand, strand
-from takeback.interceptors.lifecycle.execution import Life
+from takeback.interceptors.code_context import OWN, CodeContext, strand
+from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_here
-from takeback.interceptors.observe_mode import WHY, Onlooker
+from takeback.interceptors.observe_mode import WHY, Observer
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.activity import ActivityStep, Input, with_key
 from takeback.interceptors.steps.child import ChildStep, SignalStep
 from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
 from takeback.workflows.hosts.compensation import compensating
-from takeback.workflows.messages.plugin_inbox import Post, is_ours
+from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
 from takeback.workflows.sdk.waiting import stay_cached, until
 
 
@@ -46,38 +46,38 @@ class Deployment:
     catalogue: Catalogue
 
 
-class Inbound(WorkflowInboundInterceptor):
+class WorkflowInbound(WorkflowInboundInterceptor):
     deployment: Deployment
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         info = outbound.info()
         self._rules = self.deployment.rules.get(info.workflow_type)
         self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.SHELF_WORKFLOW)
-        self.life: Life | None = None
-        self.onlooker: Onlooker | None = None
+        self.life: Execution | None = None
+        self.onlooker: Observer | None = None
         self._outbound, self._post = outbound, None
-        super().init(Outbound(outbound, self))
+        super().init(WorkflowOutbound(outbound, self))
         self._carried = None if self._decided else carried_here(info)
         if self._carried and self._carried.seed is not None:
             workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
-            self._post = Post(self._validate)
+            self._post = PluginInbox(self._validate)
 
     def _validate(self, *_: object) -> None:
         """An update that is rejected leaves nothing in the history of an unprotected run."""
         if self.life is None and (self._decided or self.deployment.mode != "on"):
             raise ApplicationError(WHY[self.deployment.mode], type="unprotected")
 
-    def decide(self) -> Life | None:
+    def decide(self) -> Execution | None:
         if not self._decided:
             self._decided = True
             carried, mode = self._carried, self.deployment.mode
             protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
-                self.life = Life(self.next, self._post or Post(), carried, self._rules or Rules())
+                self.life = Execution(self.next, self._post or PluginInbox(), carried, self._rules or Rules())
             elif self._rules:
-                self.onlooker = Onlooker(mode, self._rules, self.deployment.catalogue)
+                self.onlooker = Observer(mode, self._rules, self.deployment.catalogue)
         return self.life
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
@@ -108,12 +108,12 @@ class Inbound(WorkflowInboundInterceptor):
         return await life.handlers.handle(input)
 
 
-class Outbound(WorkflowOutboundInterceptor):
-    def __init__(self, next: WorkflowOutboundInterceptor, inbound: Inbound) -> None:
+class WorkflowOutbound(WorkflowOutboundInterceptor):
+    def __init__(self, next: WorkflowOutboundInterceptor, inbound: WorkflowInbound) -> None:
         super().__init__(next)
         self._inbound = inbound
 
-    def _protected(self) -> tuple[Life, Strand] | None:
+    def _protected(self) -> tuple[Execution, CodeContext] | None:
         """None for a call that passes as it is."""
         life, current = self._inbound.decide(), strand.get()
         if life is None or current is OWN or life.task.done():

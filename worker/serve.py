@@ -17,7 +17,7 @@ from temporalio.worker import Interceptor
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
-from takeback.interceptors.telemetry.event_sink import Happenings
+from takeback.interceptors.telemetry.event_sink import EventSink
 from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.store.deletion import is_store_in_place
 from takeback.store.home import Home
@@ -54,7 +54,7 @@ async def serve(
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Supervisors are never waited for.
     interceptors: list[Interceptor] = [log, drain] if log else [drain]
     if listeners := [each.hear for each in (log, monitor and monitor.tally) if each]:
-        interceptors.append(Happenings(listeners))
+        interceptors.append(EventSink(listeners))
     sender = None
     if trace_settings.destination(os.environ):
         from takeback.worker.observability.telemetry import SpanSender, resend_spans

@@ -20,7 +20,7 @@ from takeback.worker.embedded.services import Services
 from takeback.worker.patches.early_queries import guard_against_early_queries
 from takeback.worker.plugin.sandbox import with_takeback
 from takeback.worker.state_saving import StateSaving
-from takeback.workflows.lost_machine_notice import FarewellWorkflow
+from takeback.workflows.lost_machine_notice import LostMachineNoticeWorkflow
 from takeback.workflows.run import RunWorkflow
 
 MOST_ACTIVITIES = 1000
@@ -44,7 +44,9 @@ def make_workers(client: Client, services: Services, interceptors: Sequence[Inte
         screen_tasks(worker, services.target.keys())
         return [worker]
     workers = [make_worker(client, home, interceptors)]
-    workers.append(_worker(client, names.SHARED_QUEUE, [RunWorkflow, FarewellWorkflow], [notify_instead], interceptors))
+    workers.append(
+        _worker(client, names.SHARED_QUEUE, [RunWorkflow, LostMachineNoticeWorkflow], [notify_instead], interceptors)
+    )
     try:
         if bucket := own_bucket():
             workers.append(_worker(client, bucket.pool, [], pool_activities(home, bucket), interceptors))

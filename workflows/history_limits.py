@@ -29,7 +29,7 @@ def is_long_allowed() -> bool:
     return workflow.patched(names.LONG_PATCH)
 
 
-class Room:
+class HistoryLimits:
     def __init__(self, state: RunState, host: Host) -> None:
         self._state, self._host, self._info = state, host, workflow.info()
         self._most_unsealed = self._unsealed + GROWTH_PER_HISTORY

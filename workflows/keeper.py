@@ -15,7 +15,7 @@ from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.inbox import undecoded
-from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk import local_activities
 from takeback.workflows.sdk.payloads import freeze
@@ -28,7 +28,7 @@ class Keeper:
     """Carries a run whose own workflow has ended, for as long as it can be undone."""
 
     def __init__(self) -> None:
-        self._post, self._name_wanted = Post(), False
+        self._post, self._name_wanted = PluginInbox(), False
         workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, undecoded(lambda *_: self._give_up_name()))
         queries.answer_queries(lambda: None)
 
@@ -102,7 +102,7 @@ class KeeperWorkflow:
 
 
 @workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False)
-class ShelfWorkflow:
+class ChunkWorkflow:
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
         """Luggage on its way is read from the result. Shelved steps are asked for, for as long as the run is open."""
@@ -120,11 +120,11 @@ class VersionedKeeperWorkflow(KeeperWorkflow):
 
 
 @workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
-class VersionedShelfWorkflow(ShelfWorkflow):
+class VersionedChunkWorkflow(ChunkWorkflow):
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
         return await super().run(piece, holders)
 
 
-def own_workflows(versioned: bool) -> list[type]:
-    return [VersionedKeeperWorkflow, VersionedShelfWorkflow] if versioned else [KeeperWorkflow, ShelfWorkflow]
+def plugin_workflows(versioned: bool) -> list[type]:
+    return [VersionedKeeperWorkflow, VersionedChunkWorkflow] if versioned else [KeeperWorkflow, ChunkWorkflow]

@@ -12,7 +12,7 @@ PATIENCE = timedelta(days=30)
 
 
 @workflow.defn(name=names.FAREWELL_WORKFLOW)
-class FarewellWorkflow:
+class LostMachineNoticeWorkflow:
     @workflow.run
     async def run(self, order: Json) -> None:
         await workflow.execute_activity(

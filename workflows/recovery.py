@@ -50,7 +50,7 @@ from takeback.contract.views.status import events_page, status_of
 from takeback.workflows import history_limits
 from takeback.workflows.alerts import tell_of_trouble
 from takeback.workflows.hosts.base import Host, cause_of
-from takeback.workflows.messages.inbox import Inbox, Letter, decode, undecoded
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk.waiting import in_turn, now, uncancel, until
 
@@ -81,9 +81,9 @@ class Recovery:
         self._deciding = self._delivering = self._has_crashed = False
         self._tidied_up = False
         self._may_continue_as_new = self._may_cross = False
-        self._room = history_limits.Room(run.state, host)
+        self._room = history_limits.HistoryLimits(run.state, host)
         self._draining = self._leaving = False
-        self._letter: Letter | None = None
+        self._letter: QueuedRequest | None = None
         """The one that is being decided."""
         self.must_cross = False
         """The state is ready for a new history, although the run is not quiet. Nothing more happens in this one."""
@@ -112,7 +112,7 @@ class Recovery:
 
     async def ask(self, ask: Ask) -> Reply:
         """One of the run's own requests, in its turn. Returns once it has been carried out."""
-        letter = Letter(ask.command, None, own=ask)
+        letter = QueuedRequest(ask.command, None, own=ask)
         self._inbox.letters.append(letter)
         await until(lambda: letter.reply and not self.run.state.work)
         assert letter.reply
@@ -120,7 +120,7 @@ class Recovery:
 
     def take_along(self, letters: list[Json]) -> None:
         """The requests that the history before this one had not answered. They go first."""
-        self._inbox.letters.extendleft(Letter(each["command"], each["payload"]) for each in reversed(letters))
+        self._inbox.letters.extendleft(QueuedRequest(each["command"], each["payload"]) for each in reversed(letters))
 
     def give_again(self, order: Order | None) -> None:
         """Take up the order that was out when the run's last workflow was cut off."""
@@ -198,7 +198,7 @@ class Recovery:
         state = self.run.state
         await until(lambda: not (state.work or state.is_away))
         if state.agent_live or state.leftovers:
-            self._inbox.letters.append(Letter("cancel", {"reason": CANCELLED_BY_TEMPORAL}))
+            self._inbox.letters.append(QueuedRequest("cancel", {"reason": CANCELLED_BY_TEMPORAL}))
         self._has_cancelled = True
 
     @property

@@ -17,7 +17,7 @@ from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, Found
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -106,7 +106,7 @@ class LocalOperator(Operator):
         command = f"takeback export --run {shlex.quote(run_id)} --at start DEST"
         return TakebackError(unknown.code, printable(f"{unknown.reason} This home still has its files: `{command}`."))
 
-    async def _find(self, run_id: str, asked: Json | None = None) -> Found:
+    async def _find(self, run_id: str, asked: Json | None = None) -> FoundRun:
         """Find the run's workflow, and revive it if that has ended early. A healthy run costs nothing more."""
         deadline = time.monotonic() + self._patience
         if self._was_reset(run_id):  # Its workflow would keep a query waiting.

@@ -21,7 +21,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, Found, find, taker_of_requests
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -70,7 +70,7 @@ class Operator:
         """The events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))
 
-    async def _events(self, run_id: str, after: str | int | None, found: Found | None = None) -> list[Json]:
+    async def _events(self, run_id: str, after: str | int | None, found: FoundRun | None = None) -> list[Json]:
         found = found or await self._find(run_id)
         events: list[Json] = []
         while page := await found.query(names.EVENTS_QUERY, {"after": after}):
@@ -97,7 +97,7 @@ class Operator:
             payload = await outgoing.payload(found.status)
             if command == "retry" and payload.get("ifFailure") is None and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]
-            taker = await taker_of_requests(self._client, found)
+            taker = await handle_for_requests(self._client, found)
             try:
                 update = await taker.start_update(
                     names.handler(command),
@@ -167,7 +167,7 @@ class Operator:
 
         return await self._call(None, listing)
 
-    async def _find(self, run_id: str, asked: Json | None = None) -> Found:
+    async def _find(self, run_id: str, asked: Json | None = None) -> FoundRun:
         return await find(self._client, run_id, asked=asked)
 
     async def _state(self, run_id: str) -> Json:

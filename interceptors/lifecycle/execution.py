@@ -20,7 +20,7 @@ from takeback.contract.plugin.carryover import is_unfinished, lighten
 from takeback.contract.plugin.catalogue import Rules
 from takeback.contract.plugin.step_log import Leg, Mark
 from takeback.contract.text import some
-from takeback.interceptors.code_context import OWN, Strand, strand
+from takeback.interceptors.code_context import OWN, CodeContext, strand
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
 from takeback.interceptors.lifecycle.redelivery import deliver_again, note_timers
@@ -30,22 +30,24 @@ from takeback.interceptors.steps.base import Step
 from takeback.workflows import carryover
 from takeback.workflows.hosts import step_effects
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.plugin_inbox import Post, is_ours
+from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk import local_activities
 from takeback.workflows.sdk.payloads import freeze, header, raw, thaw
 from takeback.workflows.sdk.waiting import others_first, outlast_cancel, until
 
 
-class Life:
-    def __init__(self, next: WorkflowInboundInterceptor, post: Post, carried: Carried | None, rules: Rules) -> None:
+class Execution:
+    def __init__(
+        self, next: WorkflowInboundInterceptor, post: PluginInbox, carried: Carried | None, rules: Rules
+    ) -> None:
         self._next, self._post, self._carried = next, post, carried
         queries.answer_queries(lambda: glimpse(carried, rules))
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
         """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
         self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
-        self.main = Strand(self)
+        self.main = CodeContext(self)
         self.asked_to_continue: ContinueAsNewInput | None = None
         self.extra_headers: Json = {}
         self._input: ExecuteWorkflowInput | None = None

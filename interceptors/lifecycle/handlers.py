@@ -16,7 +16,7 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.catalogue import Rules
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.step_log import MAIN, Book, Mark, Message, Record
-from takeback.interceptors.code_context import OWN, Marker, Strand, strand
+from takeback.interceptors.code_context import OWN, CodeContext, Marker, strand
 from takeback.interceptors.lifecycle import stored_messages
 from takeback.interceptors.lifecycle.host import PATIENCE, LiveHost, is_child
 from takeback.interceptors.lifecycle.stored_messages import Input
@@ -29,7 +29,7 @@ _STARTED_AGAIN = "The workflow starts again after a revert. This update goes on 
 _LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
 
 
-class Owner(Marker, Protocol):
+class HandlerExecution(Marker, Protocol):
     host: LiveHost | None
     may_run: bool
 
@@ -45,10 +45,10 @@ class Owner(Marker, Protocol):
 class Handlers:
     """Handlers run from the first task, as with no plugin. Until there is a host, a stand-in book takes their marks."""
 
-    def __init__(self, next: WorkflowInboundInterceptor, life: Owner, messages_seen: int) -> None:
+    def __init__(self, next: WorkflowInboundInterceptor, life: HandlerExecution, messages_seen: int) -> None:
         self._next, self._life = next, life
         self._book = Book(rules=Rules(), messages_seen=messages_seen)
-        self._strands: dict[int, Strand] = {}
+        self._strands: dict[int, CodeContext] = {}
         self._restarting = False
         self._doubted: list[str] = []
         self.late: list[Signal] = []
@@ -121,7 +121,7 @@ class Handlers:
     async def _run(self, message: Message, input: Input) -> Any:
         life, message.finished = self._life, False
         while True:
-            current = self._strands[message.number] = Strand(life, message.number)
+            current = self._strands[message.number] = CodeContext(life, message.number)
             result, error = await self._invoke(current, input)
             if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
                 await until(lambda: life.host)
@@ -147,7 +147,7 @@ class Handlers:
             raise error
         life.end_with(error)  # A signal handler's failure is the workflow's.
 
-    async def _invoke(self, current: Strand, input: Input) -> tuple[Any, BaseException | None]:
+    async def _invoke(self, current: CodeContext, input: Input) -> tuple[Any, BaseException | None]:
         """With no `finally`: the collector would run that within whichever other workflow is at work."""
         current.task, result, failure = asyncio.current_task(), None, None
         strand.set(current)
@@ -245,7 +245,7 @@ class Handlers:
     def _call_hook(self, records: list[Record]) -> None:
         hook = getattr(workflow.instance(), self._book.rules.hook or "", None)
         if hook and records and not self._host.ending:
-            token = strand.set(Strand(self._life))
+            token = strand.set(CodeContext(self._life))
             hook([Call(**call_of(self._book, record)) for record in records])
             strand.reset(token)
 

@@ -27,13 +27,13 @@ from takeback.contract.plugin.catalogue import Catalogue
 from takeback.contract.plugin.step_log import MAIN, Mark, Record
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.text import clean, redact, some
-from takeback.interceptors.code_context import Strand
+from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.lifecycle.child_runs import ChildRuns
 from takeback.interceptors.steps import hand_back_result
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.workflows.hosts.steps import Duty, StepHost
-from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk.waiting import next_task, stay_cached, until
 
@@ -58,7 +58,7 @@ def _failure_of(record: Record, message: str, safe: bool, error: str | None) -> 
 
 
 class LiveHost(StepHost):
-    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, catalogue: Catalogue) -> None:
+    def __init__(self, parcel: Parcel, post: PluginInbox, visibility: Visibility, catalogue: Catalogue) -> None:
         self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
         self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
         self.tools_offered: set[str] = set()
@@ -101,7 +101,7 @@ class LiveHost(StepHost):
     def is_at_rest(self) -> bool:
         return super().is_at_rest and self.children.are_told
 
-    def admits(self, strand: Strand) -> bool:
+    def admits(self, strand: CodeContext) -> bool:
         return self.is_open and not (self.main_waits and strand.owner == MAIN)
 
     def trace(self, mark: Mark) -> None:

@@ -16,7 +16,7 @@ from takeback.contract.model.reports import Released
 from takeback.contract.plugin.catalogue import READ_ONLY
 from takeback.contract.plugin.step_log import Record, Stored
 from takeback.interceptors import frameworks
-from takeback.interceptors.code_context import Strand
+from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, ToolCall
 from takeback.interceptors.steps import failures, manual_compensation
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
@@ -61,7 +61,7 @@ def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:
 
 class ActivityStep(Step):
     def __init__(
-        self, strand: Strand, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
+        self, strand: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
     ) -> None:
         super().__init__(strand, *reading, input.ret_type)
         self.input, self._next = input, next

@@ -13,7 +13,7 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.catalogue import READ_ONLY, UNDECLARED
 from takeback.contract.plugin.step_log import Mark, Record, Stored, step_names
 from takeback.contract.plugin.step_views import effect_of
-from takeback.interceptors.code_context import Strand
+from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, ToolCall
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
@@ -38,7 +38,7 @@ class Step(ABC):
     record: Record
     """Once `entered`, which waits for the gate."""
 
-    def __init__(self, strand: Strand, framework: Framework, call: ToolCall, result_type: Any) -> None:
+    def __init__(self, strand: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
         self.strand, self.framework, self.call, self.result_type = strand, framework, call, result_type
         self.delivery: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.inner: asyncio.Future[Any] | None = None

@@ -12,7 +12,7 @@ from temporalio.worker import SignalExternalWorkflowInput, StartChildWorkflowInp
 from takeback.contract import names
 from takeback.contract.plugin.step_log import Record
 from takeback.interceptors import frameworks
-from takeback.interceptors.code_context import Strand
+from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import ToolCall
 from takeback.interceptors.steps.activity import bounded
 from takeback.interceptors.steps.base import Step
@@ -26,7 +26,7 @@ class ChildStep(Step):
     kind = "child"
 
     def __init__(
-        self, strand: Strand, input: StartChildWorkflowInput, start: Callable[[Any], Awaitable[Child]]
+        self, strand: CodeContext, input: StartChildWorkflowInput, start: Callable[[Any], Awaitable[Child]]
     ) -> None:
         framework, call = frameworks.read(input.workflow, input.args)
         if framework is frameworks.PLAIN:
@@ -105,7 +105,7 @@ class SignalStep(Step):
     escalates = False
 
     def __init__(
-        self, strand: Strand, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
+        self, strand: CodeContext, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
     ) -> None:
         call = ToolCall(f"signal {input.signal}", [input.workflow_id, *input.args])
         super().__init__(strand, frameworks.PLAIN, call, None)

@@ -14,7 +14,7 @@ from takeback.interceptors.telemetry.tracing import RUNS_REMEMBERED, listen
 
 
 @dataclass
-class Seen:
+class SeenRun:
     """What a worker knows of a run. A replay builds it again."""
 
     key: str
@@ -25,14 +25,14 @@ class Seen:
     """For listeners, which may need earlier events to understand one."""
 
 
-Listener = Callable[[Seen, RunEvent, bool], None]
+Listener = Callable[[SeenRun, RunEvent, bool], None]
 """The last argument is true if the event is happening now. It may have come once before, in a replay."""
 
 
-class Happenings(Interceptor):
+class EventSink(Interceptor):
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
-        self._runs: OrderedDict[str, Seen] = OrderedDict()
+        self._runs: OrderedDict[str, SeenRun] = OrderedDict()
         self._lock = threading.Lock()
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
@@ -42,7 +42,7 @@ class Happenings(Interceptor):
         if total == 1:  # A run hands its first event over as one that it has carried along.
             seen_before = workflow.unsafe.is_replaying()
         with self._lock:
-            seen = self._runs[key] = self._runs.get(key) or Seen(key)
+            seen = self._runs[key] = self._runs.get(key) or SeenRun(key)
             self._runs.move_to_end(key)
             if len(self._runs) > RUNS_REMEMBERED:
                 self._runs.popitem(last=False)

@@ -14,7 +14,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from takeback.contract.models import Json, RunEvent
 from takeback.contract.text import clean, secrets_in
-from takeback.interceptors.telemetry.event_sink import Seen
+from takeback.interceptors.telemetry.event_sink import SeenRun
 from takeback.interceptors.telemetry.spans import span_of, trace_id_of
 from takeback.interceptors.telemetry.tracing import RUNS_REMEMBERED
 
@@ -47,7 +47,7 @@ class JsonLog(logging.Formatter, Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _NamesTheRun(next)
 
-    def hear(self, seen: Seen, event: RunEvent, is_new: bool) -> None:
+    def hear(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
         ids = _ids(event.run_id, seen.key)
         self._runs[workflow_id := workflow.info().workflow_id] = ids
         self._runs.move_to_end(workflow_id)

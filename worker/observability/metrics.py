@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from takeback.contract import names
 from takeback.contract.models import RunEvent
-from takeback.interceptors.telemetry.event_sink import Seen
+from takeback.interceptors.telemetry.event_sink import SeenRun
 from takeback.worker.observability.span_delivery import delivery
 
 _RECOVERY_BUCKETS = (1, 5, 15, 60, 300, 900, 1800, 3600, 4 * 3600, 12 * 3600, 86400, 7 * 86400)
@@ -37,7 +37,7 @@ class Tally:
         self._recoveries = {way: recoveries.labels(way) for way in _WAYS}
         registry.register(_DroppedSpans())
 
-    def hear(self, seen: Seen, event: RunEvent, is_new: bool) -> None:
+    def hear(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
         if event.type == names.FAILED:
             seen.notes.setdefault("failedAt", event.at)
         elif way := _recovered_by(event):

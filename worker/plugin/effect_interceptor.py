@@ -16,7 +16,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin.step_log import StepEffects
 from takeback.effects.base import recorder
-from takeback.interceptors.activity import Current, signal_run
+from takeback.interceptors.activity import CurrentStep, signal_run
 from takeback.store.home import Home
 from takeback.worker.patches import thread_pools
 from takeback.workflows.sdk.payloads import from_header
@@ -39,7 +39,7 @@ class StepJournal(ActivityInboundInterceptor):
         if step is None or "undoes" in step or info.is_local:
             recorder.chosen.set(lambda: None)
             return await self.next.execute_activity(input)
-        self._step = Current(step, self._client, info.workflow_id or "")
+        self._step = CurrentStep(step, self._client, info.workflow_id or "")
         thread_pools.carry_the_step()
         recorder.chosen.set(self._open)
         try:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from temporalio.worker import Worker
 
-from takeback.interceptors.telemetry.event_sink import Happenings
+from takeback.interceptors.telemetry.event_sink import EventSink
 
 
 class PluginMonitor:
@@ -14,7 +14,7 @@ class PluginMonitor:
 
         self._monitor = Monitor(address)
         self._workers: list[Worker] = []
-        self.happenings = Happenings([self._monitor.tally.hear])
+        self.happenings = EventSink([self._monitor.tally.hear])
 
     @contextmanager
     def serving(self, worker: Worker) -> Iterator[None]:

@@ -22,7 +22,7 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from takeback import __version__
-from takeback.activities.plugin_local import Errands, Notifier, Notify
+from takeback.activities.plugin_activities import Notifier, Notify, PluginActivities
 from takeback.activities.step_effects import step_effects_activity
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -32,8 +32,8 @@ from takeback.contract.plugin.declarations import StepDeclaration
 from takeback.contract.policy.settings import Policy
 from takeback.effects.base.recorder import Tables
 from takeback.interceptors.activity import ActivityInbound
-from takeback.interceptors.telemetry.event_sink import Happenings
-from takeback.interceptors.workflow import Deployment, Inbound
+from takeback.interceptors.telemetry.event_sink import EventSink
+from takeback.interceptors.workflow import Deployment, WorkflowInbound
 from takeback.store.policy_files import load_one
 from takeback.worker.connection.encryption import encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
@@ -46,7 +46,7 @@ from takeback.worker.plugin.registration import Registration, missing_compensati
 from takeback.worker.plugin.sandbox import with_takeback
 from takeback.worker.plugin.tracing import PluginTracing
 from takeback.worker.plugin.validation import activity_name
-from takeback.workflows.keeper import own_workflows
+from takeback.workflows.keeper import plugin_workflows
 
 
 class RecoveryPlugin(SimplePlugin):
@@ -114,9 +114,9 @@ class RecoveryPlugin(SimplePlugin):
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
                 config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
-            activities += Errands(client, registration.rules, registration.catalogue, self._notifier).all()
+            activities += PluginActivities(client, registration.rules, registration.catalogue, self._notifier).all()
             deployment = config.get("deployment_config")
-            config["workflows"] = workflows + own_workflows(bool(deployment and deployment.use_worker_versioning))
+            config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
         if activities:
             activities.append(step_effects_activity(self._policy.effects))
         registration.catalogue.polls = not config.get("no_remote_activities")
@@ -136,7 +136,7 @@ class RecoveryPlugin(SimplePlugin):
             config["data_converter"] = encrypted(config["data_converter"], self._keys)
         workflows = list(config.get("workflows", ()))
         registration = Registration(workflows, (), (), self._tools, config["data_converter"].payload_converter)
-        config["workflows"] = workflows + own_workflows(versioned=False)
+        config["workflows"] = workflows + plugin_workflows(versioned=False)
         config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, None, None)]
         return config
 
@@ -163,7 +163,7 @@ class RecoveryPlugin(SimplePlugin):
 
 class _Wiring(Interceptor):
     uncached = False
-    happenings: Happenings | None = None
+    happenings: EventSink | None = None
 
     def __init__(
         self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
@@ -183,7 +183,7 @@ class _Wiring(Interceptor):
             input.unsafe_extern_functions[names.UNCACHED_WORKER] = bool
         for listener in filter(None, (self.tracing, self.happenings)):
             listener.workflow_interceptor_class(input)
-        return type("RecoveryInbound", (Inbound,), {"deployment": self._deployment})
+        return type("RecoveryInbound", (WorkflowInbound,), {"deployment": self._deployment})
 
 
 def _wiring_of(config: Mapping[str, Any]) -> _Wiring | None:

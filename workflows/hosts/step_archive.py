@@ -16,7 +16,7 @@ _PATIENCE = 600.0
 _PIECES_PER_TASK = 4
 
 
-class Shelves:
+class StepArchive:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._added = setup, 0
         self._waiting: list[tuple[str, str]] = []

@@ -19,7 +19,7 @@ from takeback.contract.run import Run
 from takeback.workflows.hosts import compensation, step_archive, step_effects
 from takeback.workflows.hosts.base import Host
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.plugin_inbox import Post
+from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.recovery import Recovery
 from takeback.workflows.sdk.local_activities import errand
@@ -30,11 +30,11 @@ Duty = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
-    def __init__(self, parcel: Parcel, post: Post, visibility: Visibility, channels: Sequence[str]) -> None:
+    def __init__(self, parcel: Parcel, post: PluginInbox, visibility: Visibility, channels: Sequence[str]) -> None:
         self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
         self.post, self.visibility, self.channels = post, visibility, channels
         self._chores = 0
-        self.shelves = step_archive.Shelves(self.state.setup)
+        self.shelves = step_archive.StepArchive(self.state.setup)
         self.recovery = Recovery(Run(self.state), self, post, visibility)
         queries.answer_queries(lambda: parcel, self.describe_code)  # In place of the plainer ones that a Recovery sets.
 

@@ -21,7 +21,7 @@ _ONE_PAYLOAD = inspect.Signature([inspect.Parameter("payload", inspect.Parameter
 
 
 @dataclass(eq=False)
-class Letter:
+class QueuedRequest:
     command: names.Command
     payload: object
     reply: Reply | None = None
@@ -31,7 +31,7 @@ class Letter:
 
 class Inbox:
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
-        self.letters: deque[Letter] = deque()
+        self.letters: deque[QueuedRequest] = deque()
         self.callers = 0
         """The updates that wait for their reply."""
         self.moving = False
@@ -42,10 +42,10 @@ class Inbox:
 
     def _listen(self, command: names.Command) -> None:
         def signal(*payloads: object) -> None:
-            self.letters.append(Letter(command, decode(payloads)))
+            self.letters.append(QueuedRequest(command, decode(payloads)))
 
         async def update(*payloads: object) -> Json:
-            letter = Letter(command, decode(payloads))
+            letter = QueuedRequest(command, decode(payloads))
             self.letters.append(letter)
             self.callers += 1
             await until(lambda: letter.reply or self.moving)

@@ -8,7 +8,7 @@ from temporalio import workflow
 from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.contract.plugin.step_log import Stored
-from takeback.workflows.messages.inbox import Inbox, Letter, decode, undecoded
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
 from takeback.workflows.sdk.payloads import freeze, thaw
 
 Signal = tuple[str, list[Stored]]
@@ -21,7 +21,7 @@ def is_ours(handler: str) -> bool:
     return handler in _COMMANDS or handler in _NEWS
 
 
-class Post(Inbox):
+class PluginInbox(Inbox):
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
         super().__init__(validator)
         self.news: deque[tuple[str, Json]] = deque()
@@ -45,6 +45,6 @@ class Post(Inbox):
     def put_first(self, signals: list[Signal]) -> None:
         for name, args in reversed(signals):
             if name in _COMMANDS:
-                self.letters.appendleft(Letter(_COMMANDS[name], thaw(args[0])))
+                self.letters.appendleft(QueuedRequest(_COMMANDS[name], thaw(args[0])))
             elif name in _NEWS:
                 self.news.appendleft((name, thaw(args[0])))

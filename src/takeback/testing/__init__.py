@@ -23,7 +23,7 @@ from takeback.contract.plugin.carryover import expand
 from takeback.control.client.operator import Operator, polling
 from takeback.interceptors import frameworks
 from takeback.testing.check import CLEAN_UP_SECONDS, Check, Drive
-from takeback.testing.saboteur import Saboteur
+from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import RecoveryCheckFailed, Report
 from takeback.worker.plugin.plugin import RecoveryPlugin
 from takeback.workflows.sdk.payloads import from_header
@@ -58,7 +58,7 @@ async def check_recovery(
         RecoveryCheckFailed: At the first run that does not put the world back.
     """
     name = _name_of_run(workflow)
-    queue, saboteur = f"takeback-testing-{uuid.uuid4().hex}", Saboteur()
+    queue, saboteur = f"takeback-testing-{uuid.uuid4().hex}", FailureInjector()
     client, worker = _worker(client, queue, workflow, saboteur, worker_options)
     expected = {stays} if isinstance(stays, str) else set(stays)
     check = Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, saboteur)
@@ -83,7 +83,9 @@ def _name_of_run(main: object) -> str:
     return definition.name
 
 
-def _worker(client: Client, queue: str, main: type, saboteur: "Saboteur", options: Json) -> tuple[Client, Worker]:
+def _worker(
+    client: Client, queue: str, main: type, saboteur: "FailureInjector", options: Json
+) -> tuple[Client, Worker]:
     """The user's own RecoveryPlugin may be off, or may page somebody. Only its declarations are kept."""
     config = client.config()
     given = [*config["plugins"], *options.get("plugins", ())]

@@ -23,7 +23,7 @@ from takeback.contract.model.state import RunState
 from takeback.contract.models import Json
 from takeback.control.client.operator import Operator, polling
 from takeback.testing.differences import differences_between, few
-from takeback.testing.saboteur import Saboteur
+from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import HINTS, Moment, Report, Trial
 
 Drive = Callable[[WorkflowHandle[Any, Any]], Awaitable[object]]
@@ -41,7 +41,7 @@ class Check:
     drive: Drive | None
     stays: set[str]
     timeout: float
-    saboteur: Saboteur
+    saboteur: FailureInjector
     report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:

@@ -46,7 +46,7 @@ class Report:
 
 
 @dataclass
-class Activity:
+class ActivityCall:
     """An activity, with all its attempts."""
 
     name: str
@@ -63,12 +63,12 @@ class Trial:
     """One run of the workflow, and what the worker has seen of it."""
 
     moment: Moment
-    target: Activity | None = None
+    target: ActivityCall | None = None
     earlier: int = 0
     """How many calls like the target come before it."""
     steady: Collection[tuple[str, str]] = ()
-    calls: dict[str, Activity] = field(default_factory=dict)
-    victim: Activity | None = None
+    calls: dict[str, ActivityCall] = field(default_factory=dict)
+    victim: ActivityCall | None = None
     workflows: dict[str, None] = field(default_factory=dict)
     runs: dict[str, None] = field(default_factory=dict)
     children: dict[str, str] = field(default_factory=dict)
@@ -79,11 +79,11 @@ class Trial:
     bug: Exception | None = None
     awaited: str = ""
 
-    def likeness(self, call: Activity) -> tuple[str, str | None]:
+    def likeness(self, call: ActivityCall) -> tuple[str, str | None]:
         """Parallel steps arrive in any order, so arguments tell them apart, unless those differ from run to run."""
         return call.name, call.args if (call.name, call.args) in self.steady else None
 
-    def dooms(self, key: str, call: Activity) -> bool:
+    def dooms(self, key: str, call: ActivityCall) -> bool:
         if key not in self.calls:
             self.calls[key] = call
             if self.target and self.likeness(call) == self.likeness(self.target):
@@ -91,7 +91,7 @@ class Trial:
                 self.earlier -= 1
         return self.calls[key] is self.victim
 
-    def beyond(self, other: "Trial") -> list[Activity]:
+    def beyond(self, other: "Trial") -> list[ActivityCall]:
         """Its calls that the other run has not made."""
         left = Counter(map(other.likeness, other.calls.values()))
         more = []

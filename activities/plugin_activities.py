@@ -65,7 +65,7 @@ class _Aside:
         return task.result()  # type: ignore[no-any-return]
 
 
-class Errands:
+class PluginActivities:
     def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notifier: Notifier) -> None:
         self._client, self._rules, self._catalogue, self._notifier = client, rules, catalogue, notifier
         self._searchable = (False, 0.0)

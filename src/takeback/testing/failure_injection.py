@@ -22,14 +22,14 @@ from temporalio.worker import (
 from takeback.contract import names
 from takeback.contract.models import Json
 from takeback.interceptors import frameworks
-from takeback.testing.trial import Activity, Trial
+from takeback.testing.trial import ActivityCall, Trial
 from takeback.workflows.sdk.payloads import from_header
 
 INJECTED = "takeback.InjectedFailure"
 """The type of the `ApplicationError` with which a step is failed."""
 
 
-class Saboteur(Interceptor):
+class FailureInjector(Interceptor):
     def __init__(self) -> None:
         self.trial = Trial("clean")
 
@@ -61,7 +61,7 @@ class _Failing(ActivityInboundInterceptor):
     async def _act(self, input: ExecuteActivityInput, info: activity.Info, step: Json) -> Any:
         _, read = frameworks.read(info.activity_type, input.args)
         label = read.name if step else f"{read.name} in {info.workflow_type}"
-        call = Activity(read.name, repr(read.args), info.workflow_id or "", step.get("id"), label)
+        call = ActivityCall(read.name, repr(read.args), info.workflow_id or "", step.get("id"), label)
         key = step.get("key") or f"{info.workflow_run_id}/{info.is_local}/{info.activity_id}"
         if not self._trial.dooms(key, call):
             return await self.next.execute_activity(input)
@@ -82,7 +82,7 @@ class _Failing(ActivityInboundInterceptor):
 class _Watching(WorkflowInboundInterceptor):
     """Notes what must be ended afterwards, and a bug, for which Temporal would repeat the workflow task for ever."""
 
-    saboteur: Saboteur
+    saboteur: FailureInjector
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         self._trial = self.saboteur.trial

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from temporalio.exceptions import ApplicationError
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.policy.settings import NotifySettings
 from takeback.contract.views.alert import alert_of
 from takeback.supervision import notifying

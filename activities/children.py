@@ -8,7 +8,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import some
 
 _LOOKS = 40

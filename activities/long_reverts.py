@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.model.orders import Revert, RevertSeveral, Search
-from takeback.contract.model.reports import Moved
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
+from takeback.contract.model.orders import Revert, RevertSeveral, SearchArchive
+from takeback.contract.model.reports import RevertReport
 from takeback.effects.revert import archive_search, batch, dispatch, out_of_order
 from takeback.effects.tracking import revert_status
 from takeback.effects.tracking.workspace import Workspace
@@ -18,7 +18,7 @@ _TURN = 10.0
 
 
 def search(run: StoredRun, fields: Json) -> Json:
-    return archive_search.search(Workspace(run), Search.model_validate(fields)).wire()
+    return archive_search.search(Workspace(run), SearchArchive.model_validate(fields)).wire()
 
 
 def revert_several(run: StoredRun, fields: Json, revert_one: Callable[[StoredRun, Json], Json]) -> list[Json]:
@@ -51,10 +51,10 @@ class _Mover:
 
     def __init__(self, workspace: Workspace, singles: list[Revert]) -> None:
         self._workspace, self._singles = workspace, singles
-        self.results: list[Moved] = []
+        self.results: list[RevertReport] = []
         self.must_stop = False
 
-    def result(self, index: int) -> Moved:
+    def result(self, index: int) -> RevertReport:
         if index == len(self.results):
             folded = batch.move(self._workspace, self._singles[index:])
             pairs = zip(self._singles[index:], folded.results, strict=False)

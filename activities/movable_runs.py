@@ -20,7 +20,7 @@ _NEED_NO_LEASE = (
     names.READ_ACTIVITY,
     names.INSPECT_ACTIVITY,
     names.SEARCH_ACTIVITY,
-    names.UNSEAL_ACTIVITY,
+    names.LOAD_SEGMENT_ACTIVITY,
     names.STOP_ACTIVITY,
     names.HOLD_ACTIVITY,
 )

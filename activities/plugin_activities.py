@@ -19,9 +19,9 @@ from takeback.activities import children
 from takeback.activities.alerts import send_alert
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, names_keeper, start_keeper
 from takeback.contract import names
-from takeback.contract.models import Json
-from takeback.contract.plugin.carryover import Piece
-from takeback.contract.plugin.catalogue import Beginning, Catalogue, Rules
+from takeback.contract.json_type import Json
+from takeback.contract.plugin.carryover import ChunkRef
+from takeback.contract.plugin.declared_steps import DeclaredSteps, RecoverableOptions, StartRecord
 from takeback.contract.policy.settings import NotifySettings
 
 T = TypeVar("T")
@@ -66,7 +66,9 @@ class _Aside:
 
 
 class PluginActivities:
-    def __init__(self, client: Client, rules: Mapping[str, Rules], catalogue: Catalogue, notifier: Notifier) -> None:
+    def __init__(
+        self, client: Client, rules: Mapping[str, RecoverableOptions], catalogue: DeclaredSteps, notifier: Notifier
+    ) -> None:
         self._client, self._rules, self._catalogue, self._notifier = client, rules, catalogue, notifier
         self._searchable = (False, 0.0)
         self._aside = _Aside()
@@ -81,9 +83,9 @@ class PluginActivities:
             [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(sealed)).payloads, [str])
         converter = self._client.data_converter
         encodes = bool(converter.payload_codec or converter.external_storage)
-        rules = self._rules.get(question["workflow"]) or Rules()
+        rules = self._rules.get(question["workflow"]) or RecoverableOptions()
         searchable = await self._is_searchable()
-        return Beginning(
+        return StartRecord(
             rules=rules, catalogue=self._catalogue, searchable=searchable, encodes=encodes, carried=carried
         ).wire()
 
@@ -95,12 +97,12 @@ class PluginActivities:
 
     @activity.defn(name=names.FETCH_ACTIVITY)
     async def fetch(self, where: Json) -> str | None:
-        return await self._aside.soon(where, lambda: self._fetch(Piece.model_validate(where)))
+        return await self._aside.soon(where, lambda: self._fetch(ChunkRef.model_validate(where)))
 
-    async def _fetch(self, piece: Piece) -> str:
+    async def _fetch(self, piece: ChunkRef) -> str:
         handle = self._client.get_workflow_handle(piece.workflow_id, run_id=piece.run_id)
         if piece.ended:
-            return str(await handle.query(names.PARCEL_QUERY, {"index": piece.index}))
+            return str(await handle.query(names.CARRYOVER_QUERY, {"index": piece.index}))
         return str(await handle.result())
 
     @activity.defn(name=names.CHILD_ACTIVITY)

@@ -13,10 +13,10 @@ from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.activity_payloads import StoreCall
-from takeback.contract.model.orders import Mark, Revert
-from takeback.contract.model.reports import Question
-from takeback.contract.models import Json
+from takeback.contract.model.orders import Revert, SetCheckpoint
+from takeback.contract.model.reports import PrecheckQuery
 from takeback.effects.revert import dispatch
 from takeback.effects.tracking import mcp_calls, revert_status
 from takeback.effects.tracking.workspace import Workspace
@@ -76,7 +76,7 @@ def _launch(run: StoredRun, order: int | Json) -> None:
 
 
 def _checkpoint(run: StoredRun, order: Json) -> None:
-    mark = Mark.model_validate(order)
+    mark = SetCheckpoint.model_validate(order)
     head = run.recorder.head()
     if run.attached and head.gate == "held" and head.last_request != mark.request:
         control.release(run)  # A run that is taken over gives no such order, so its hand-back could not be written.
@@ -111,7 +111,7 @@ def _unseal(run: StoredRun, ref: str) -> object:
 _OPERATIONS: dict[str, Operation] = {
     names.READ_ACTIVITY: lambda run, _: None,
     names.DRAIN_ACTIVITY: _drain,
-    names.INSPECT_ACTIVITY: lambda run, question: dispatch.inspect(Workspace(run), Question(**question)).wire(),
+    names.INSPECT_ACTIVITY: lambda run, question: dispatch.inspect(Workspace(run), PrecheckQuery(**question)).wire(),
     names.HOLD_ACTIVITY: lambda run, _: control.freeze(run),
     names.SPARE_ACTIVITY: lambda run, _: pause_for_revert.hold(run),
     names.STOP_ACTIVITY: lambda run, order: control.stop(run, **order or {}),
@@ -122,8 +122,8 @@ _OPERATIONS: dict[str, Operation] = {
     names.REVERT_SEVERAL_ACTIVITY: lambda run, order: long_reverts.revert_several(run, order, _revert),
     names.SEARCH_ACTIVITY: long_reverts.search,
     names.DELIVER_ACTIVITY: lambda run, ref: dispatch.deliver(Workspace(run), ref).wire(),
-    names.SEAL_ACTIVITY: _seal,
-    names.UNSEAL_ACTIVITY: _unseal,
+    names.ARCHIVE_ACTIVITY: _seal,
+    names.LOAD_SEGMENT_ACTIVITY: _unseal,
     names.SETTLE_ACTIVITY: _settle,
     names.END_RECORDING_ACTIVITY: lambda run, _: closing.end_recording(run),
     names.CLOSE_ACTIVITY: lambda run, _: closing.close(run),
@@ -217,6 +217,8 @@ def _check_up_to_date(run: StoredRun, call: StoreCall) -> None:
 
 
 def _result(run: StoredRun, call: StoreCall, value: object) -> Json:
-    batches = [] if activity.info().activity_type == names.SEAL_ACTIVITY else batches_for_history(run, call.log_offset)
+    batches = (
+        [] if activity.info().activity_type == names.ARCHIVE_ACTIVITY else batches_for_history(run, call.log_offset)
+    )
     movable_runs.upload(run)
     return {"value": value, "batches": batches, "more": len(batches) == BATCHES_PER_READ}

@@ -7,7 +7,7 @@ from temporalio import activity
 
 from takeback.activities.heartbeat import in_thread
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import step_names
 from takeback.effects.base.recorder import Tables
 from takeback.effects.base.step_recorder import StepLedger

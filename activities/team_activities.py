@@ -13,7 +13,7 @@ from takeback.activities.heartbeat import in_thread
 from takeback.activities.run_activities import Activity
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.store.home import Home
 from takeback.store.machine_id import own_name, place_of
 from takeback.store.policy_files import load_notify_settings
@@ -46,7 +46,10 @@ def machine_activities(home: Home) -> list[Activity]:
     async def leave(request: Json) -> Json:
         """The run was closed, or taken by another, while this machine was away."""
         run = StoredRun(home, request["key"])
-        if activity.info().workflow_id == names.farewell_id(run.key, request["epoch"]) and run.folder.exists():
+        if (
+            activity.info().workflow_id == names.lost_machine_workflow_id(run.key, request["epoch"])
+            and run.folder.exists()
+        ):
             await _worth_retrying(lambda: _leave(run, request))
         return {}
 

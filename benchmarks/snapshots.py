@@ -15,7 +15,7 @@ from statistics import median
 
 from measure import Figure, disk_used, seconds
 
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.revert import files
@@ -68,7 +68,7 @@ class Takeback:
             self._ended = next((entry for entry in log.entries if entry["type"] == "ended"), {})
 
     def revert(self) -> None:
-        effect = Effect(**self._ended["effect"])
+        effect = EffectRef(**self._ended["effect"])
         action = Action(id=self._ended["id"], label="", kind="files", position=0, started_at="", effect=effect)
         moved = files.move(Workspace(self._run), Revert(action=action))
         assert moved.taken and not moved.failed, moved

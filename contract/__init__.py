@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from takeback.contract.machine import Machine, reduce, start
+    from takeback.contract.rules.state_machine import Machine, reduce, start
 
 __all__ = ["Machine", "reduce", "start"]
 
@@ -13,4 +13,4 @@ def __getattr__(name: str) -> object:
     # Lazy, so that importing a name or an error does not load pydantic.
     if name not in __all__:
         raise AttributeError(f"module 'takeback.contract' has no attribute {name!r}")
-    return getattr(import_module("takeback.contract.machine"), name)
+    return getattr(import_module("takeback.contract.rules.state_machine"), name)

@@ -35,8 +35,8 @@ BUILT_IN_AGENTS: Final = ("claude", "codex", "gemini", "opencode")
 
 RUN_WORKFLOW: Final = "takeback.run"
 KEEPER_WORKFLOW: Final = "takeback.keeper"
-SHELF_WORKFLOW: Final = "takeback.shelf"
-FAREWELL_WORKFLOW: Final = "takeback.farewell"
+ARCHIVE_WORKFLOW: Final = "takeback.shelf"
+LOST_MACHINE_WORKFLOW: Final = "takeback.farewell"
 SHARED_QUEUE: Final = "takeback-runs"
 """Every worker of a cluster serves it."""
 KEEPER_PREFIX: Final = "takeback/"
@@ -59,12 +59,12 @@ ALL_RUNS: Final = f"(WorkflowType = '{RUN_WORKFLOW}' OR {PLUGIN_RUNS})"
 STATUS_QUERY: Final = "recovery.status"
 EVENTS_QUERY: Final = "recovery.events"
 STATE_QUERY: Final = "takeback.state"
-PARCEL_QUERY: Final = "takeback.parcel"
+CARRYOVER_QUERY: Final = "takeback.parcel"
 SAVED_RUN_QUERY: Final = "takeback.saved_run"
 LOG_GREW_SIGNAL: Final = "takeback.log_grew"
 SAVED_SIGNAL: Final = "takeback.saved"
 EFFECTS_SIGNAL: Final = "takeback.effects"
-LANDED_SIGNAL: Final = "takeback.landed"
+ENDED_LATE_SIGNAL: Final = "takeback.landed"
 PARENT_HOLDS_SIGNAL: Final = "takeback.parent_holds"
 STEP_ASIDE_SIGNAL: Final = "takeback.step_aside"
 START_WINDOW_SIGNAL: Final = "takeback.start_window"
@@ -113,8 +113,8 @@ REVERT_ACTIVITIES: Final = (REVERT_ACTIVITY, REVERT_SEVERAL_ACTIVITY)
 SEARCH_ACTIVITY: Final = "takeback.search"
 DELIVER_ACTIVITY: Final = "takeback.deliver"
 STEP_EFFECTS_ACTIVITY: Final = "takeback.step_effects"
-SEAL_ACTIVITY: Final = "takeback.seal"
-UNSEAL_ACTIVITY: Final = "takeback.unseal"
+ARCHIVE_ACTIVITY: Final = "takeback.seal"
+LOAD_SEGMENT_ACTIVITY: Final = "takeback.unseal"
 END_RECORDING_ACTIVITY: Final = "takeback.end_recording"
 CLOSE_ACTIVITY: Final = "takeback.close"
 BEGIN_ACTIVITY: Final = "takeback.begin"
@@ -177,7 +177,7 @@ def keeper_id(run_id: str, aside: str | None = None) -> str:
     return f"{KEEPER_PREFIX}{run_id}" + (f"/{aside[:12]}" if aside else "")
 
 
-def farewell_id(key: str, epoch: int) -> str:
+def lost_machine_workflow_id(key: str, epoch: int) -> str:
     return f"{KEEPER_PREFIX}farewell/{key}/{epoch}"
 
 

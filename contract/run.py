@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 from takeback.contract import names
 from takeback.contract.model import requests
+from takeback.contract.model.base import Refusal, Reply, RunEvent
 from takeback.contract.model.journal import Checkpoint, Journal
 from takeback.contract.model.orders import Order
 from takeback.contract.model.reports import (
@@ -16,15 +17,14 @@ from takeback.contract.model.reports import (
     Delivered,
     Ended,
     Entry,
-    Findings,
-    Moved,
+    Precheck,
     Report,
-    Unsealed,
+    RevertReport,
+    SegmentLoaded,
     WorkflowEntry,
 )
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, Refused, RunState, Setup, Work
-from takeback.contract.models import Refusal, Reply, RunEvent
+from takeback.contract.model.state import ActiveRequest, ParsedRequest, RefusedRequest, RunState, Setup
 from takeback.contract.rules import close, interventions, outbox, preconditions, workflow_reports
 from takeback.contract.rules.agent import lost_machine, messages, relaunch, reports, timers
 from takeback.contract.rules.revert import archive_lookup, stages
@@ -37,7 +37,7 @@ _EACH_STEP = (Began, Ended)
 
 
 @dataclass
-class Step:
+class Decision:
     events: list[RunEvent] = field(default_factory=list)
     order: Order | None = None
     reply: Reply | None = None
@@ -45,9 +45,9 @@ class Step:
 
 
 class _Rule(NamedTuple):
-    check: Callable[[RunState, Ask, Findings], Refusal | None]
-    begin: Callable[[RunState, Ask, Findings, str], Order | None] | None = None
-    end: Callable[[RunState, Work, Answer, str], Refusal | None] | None = None
+    check: Callable[[RunState, ParsedRequest, Precheck], Refusal | None]
+    begin: Callable[[RunState, ParsedRequest, Precheck, str], Order | None] | None = None
+    end: Callable[[RunState, ActiveRequest, Answer, str], Refusal | None] | None = None
 
 
 _RULES: dict[names.Command, _Rule] = {
@@ -105,25 +105,28 @@ class Run:
     def next_delivery(self) -> tuple[datetime, str] | None:
         return outbox.next_due(self.state)
 
-    def wake(self, at: str) -> Step:
+    def wake(self, at: str) -> Decision:
         return self._step(len(self.state.events), at)
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
-        return [command for command in names.COMMANDS if self.refusal(Ask(command=command)) is None]
+        return [command for command in names.COMMANDS if self.refusal(ParsedRequest(command=command)) is None]
 
-    def refusal(self, ask: Ask) -> Refusal | None:
+    def refusal(self, ask: ParsedRequest) -> Refusal | None:
         """What `decide` would answer, as far as that can be told without the host."""
         return self._check(
-            ask, archive_lookup.glance(self.state, ask) if archive_lookup.is_far(self.state, ask) else Findings()
+            ask,
+            archive_lookup.quick_precheck(self.state, ask)
+            if archive_lookup.may_need_stages(self.state, ask)
+            else Precheck(),
         )
 
-    def screen(self, command: names.Command, payload: object, at: str) -> Ask | Reply:
+    def screen(self, command: names.Command, payload: object, at: str) -> ParsedRequest | Reply:
         """Read a request, and answer at once the ones that need no look at the journal."""
         request = requests.parse(command, payload)
         if isinstance(request, Refusal):
-            return self._refuse(Ask(command=command), request, at)
-        ask = Ask(command=command, request=request, actor="agent" if request.by_agent else "human")
+            return self._refuse(ParsedRequest(command=command), request, at)
+        ask = ParsedRequest(command=command, request=request, actor="agent" if request.by_agent else "human")
         for request_id, reply in self.state.replies:
             if request_id == request.request_id:
                 return reply
@@ -133,13 +136,13 @@ class Run:
         refusal = requests.beyond_an_agent(command, request) or self._unavailable(ask)
         return self._refuse(ask, refusal, at) if refusal else ask
 
-    def decide(self, ask: Ask, findings: Findings, at: str) -> Step:
+    def decide(self, ask: ParsedRequest, findings: Precheck, at: str) -> Decision:
         run, seen = self.state, len(self.state.events)
         if ask is run.follow_up:
             run.follow_up = None
         refusal = self._check(ask, findings)
         if refusal:
-            return Step(reply=self._refuse(ask, refusal, at))
+            return Decision(reply=self._refuse(ask, refusal, at))
         begin = _RULES[ask.command].begin
         if begin is None:
             return self._step(seen, at, None, self._accept(ask, close.request_close(run, ask, at)))
@@ -150,28 +153,30 @@ class Run:
         event_id = run.work.event_id if run.work else _last_request(run.events[seen:])
         return self._step(seen, at, order, self._accept(ask, event_id))
 
-    def shut(self, reason: str, at: str, stop_agent: bool) -> Step:
+    def shut(self, reason: str, at: str, stop_agent: bool) -> Decision:
         """Close the run whatever its state: the undo window has ended, or Temporal cancelled it."""
         seen = len(self.state.events)
-        close.request_close(self.state, Ask(command="close", request=Request(reason=reason), actor="system"), at)
+        close.request_close(
+            self.state, ParsedRequest(command="close", request=Request(reason=reason), actor="system"), at
+        )
         if self.state.closing and stop_agent:
             self.state.closing.stops_agent = True
         return self._step(seen, at)
 
-    def report(self, report: Report, at: str) -> Step:
+    def report(self, report: Report, at: str) -> Decision:
         run, seen = self.state, len(self.state.events)
         if type(report) in _EACH_STEP and not run.closed:
             reports.take(run, cast(Entry, report), at)
             return self._step(seen, at)
-        if type(report) is Moved:
+        if type(report) is RevertReport:
             return self._answered(report, at)
-        if isinstance(report, Unsealed):
+        if isinstance(report, SegmentLoaded):
             run.journal.absorb({report.ref: report.archive})
-            return Step()
+            return Decision()
         if isinstance(report, Answer):
             return self._answered(report, at)
         if run.closed or (isinstance(report, Batch) and report.number != run.batch + 1):
-            return Step()
+            return Decision()
         if isinstance(report, Delivered):
             outbox.delivered(run, report, at)
             return self._step(seen, at)
@@ -183,12 +188,12 @@ class Run:
         entries = report.entries if isinstance(report, Batch) else [report]
         for entry in entries:
             reports.take(run, entry, at)
-        return self._step(seen, at) if entries else Step()
+        return self._step(seen, at) if entries else Decision()
 
-    def _answered(self, answer: Answer, at: str) -> Step:
+    def _answered(self, answer: Answer, at: str) -> Decision:
         run, seen, work = self.state, len(self.state.events), self.state.work
         if work is None:
-            return Step()
+            return Decision()
         if work.is_revert:
             advance = stages.advance if work.stages else going_back.advance
             return self._step(seen, at, advance(run, work, answer, at))
@@ -200,7 +205,7 @@ class Run:
         reply = self._refuse(work, refusal, at) if refusal else self._accept(work, work.event_id)
         return self._step(seen, at, None, reply)
 
-    def _step(self, seen: int, at: str, order: Order | None = None, reply: Reply | None = None) -> Step:
+    def _step(self, seen: int, at: str, order: Order | None = None, reply: Reply | None = None) -> Decision:
         run = self.state
         run.version += 1
         if run.work is None and not run.closed:
@@ -208,14 +213,14 @@ class Run:
             order = close.pursue_close(run, at)
             if run.setup.supervised:
                 timers.pursue(run, at)
-        return Step(run.events[seen:], order, reply)
+        return Decision(run.events[seen:], order, reply)
 
-    def _check(self, ask: Ask, findings: Findings) -> Refusal | None:
+    def _check(self, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
         barred = self._unavailable(ask) or lost_machine.refusal(self.state, ask)
         barred = barred or preconditions.refusal(self.state, ask.request)
         return barred or _RULES[ask.command].check(self.state, ask, findings) or findings.objection
 
-    def _unavailable(self, ask: Ask) -> Refusal | None:
+    def _unavailable(self, ask: ParsedRequest) -> Refusal | None:
         run = self.state
         if run.closed or (run.closing and ask.command != "close"):
             return Refusal(code="closed", reason=f"The run is closed. {names.CLOSING_NOTE}")
@@ -223,15 +228,15 @@ class Run:
             return Refusal(code="in_progress", reason=f"Another request ({run.work.command}) is in progress.")
         return None
 
-    def _accept(self, ask: Ask, event_id: str | None) -> Reply:
+    def _accept(self, ask: ParsedRequest, event_id: str | None) -> Reply:
         return self._remember(ask, Reply(accepted=True, code="ok", event_id=event_id))
 
-    def _refuse(self, ask: Ask, refusal: Refusal, at: str) -> Reply:
-        refused = Refused(**dict(refusal), command=ask.command, request_id=ask.request.request_id, at=at)
+    def _refuse(self, ask: ParsedRequest, refusal: Refusal, at: str) -> Reply:
+        refused = RefusedRequest(**dict(refusal), command=ask.command, request_id=ask.request.request_id, at=at)
         self.state.refusals = [*self.state.refusals, refused][-REFUSALS_KEPT:]
         return self._remember(ask, Reply(accepted=False, code=refusal.code, reason=refusal.reason))
 
-    def _remember(self, ask: Ask, reply: Reply) -> Reply:
+    def _remember(self, ask: ParsedRequest, reply: Reply) -> Reply:
         if ask.request.request_id is not None:
             self.state.replies = [*self.state.replies, (ask.request.request_id, reply)][-REPLIES_KEPT:]
         return reply

@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.plugin.declarations import Call
 from takeback.workflows.sdk.payloads import freeze, from_header, from_json, thaw_leniently, to_json
 
@@ -141,7 +141,7 @@ class ActivityInbound(ActivityInboundInterceptor):
 
     async def _say_ended(self, current: CurrentStep, attempt: int) -> None:
         try:
-            await signal_run(current, names.LANDED_SIGNAL, {"attempt": attempt})
+            await signal_run(current, names.ENDED_LATE_SIGNAL, {"attempt": attempt})
         except RPCError as error:
             logging.getLogger(__name__).warning(
                 "Step %s of run %r ended late, and the run cannot be told (%s). Its effect may be in place.",

@@ -9,11 +9,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import is_cancelled_exception
 
 from takeback.contract import names
-from takeback.contract.model.journal import Effect
-from takeback.contract.model.reports import Began, Ended, Over
+from takeback.contract.json_type import Json
+from takeback.contract.model.journal import EffectRef
+from takeback.contract.model.reports import Began, Ended, WorkflowEnded
 from takeback.contract.model.state import Setup
-from takeback.contract.models import Json
-from takeback.contract.plugin.catalogue import READ_ONLY, Catalogue, Mode, Rules, Tool
+from takeback.contract.plugin.declared_steps import READ_ONLY, DeclaredStep, DeclaredSteps, Mode, RecoverableOptions
 from takeback.contract.run import Run
 from takeback.contract.text import clean
 from takeback.contract.views.status import events_page, status_of
@@ -34,7 +34,7 @@ WHY = {
 
 
 class Observer:
-    def __init__(self, mode: Mode, rules: Rules, catalogue: Catalogue) -> None:
+    def __init__(self, mode: Mode, rules: RecoverableOptions, catalogue: DeclaredSteps) -> None:
         info = workflow.info()
         self._mode, self._rules, self._catalogue = mode, rules, catalogue
         self._run = Run.start(Setup(run_id=info.workflow_id, key="", label=info.workflow_type, in_workflow=True), now())
@@ -95,7 +95,7 @@ class Observer:
             framework, call = frameworks.read(name, args)
             self._watch(ToolCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
 
-    def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> Tool:
+    def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
         tool = self._catalogue.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
         if tool.effect == "undeclared":
             self._find("undeclared", call.name, "{} is not declared, and would count as irreversible")
@@ -105,7 +105,7 @@ class Observer:
 
         def ended(done: "asyncio.Future[Any]") -> None:
             error = asyncio.CancelledError() if done.cancelled() else done.exception()
-            effect = None if empty else Effect(ref=id, summary="reversible" if reversible else "irreversible")
+            effect = None if empty else EffectRef(ref=id, summary="reversible" if reversible else "irreversible")
             self._run.report(Ended(id=id, outcome="failed" if error else "ok", effect=effect, empty=empty), now())
             escalates = self._rules.on_failure == "escalate" and error and not is_cancelled_exception(error)
             if escalates and isinstance(error, Exception) and not failures.is_named(error, self._rules.raises):
@@ -123,4 +123,4 @@ class Observer:
                 elif action.in_effect:
                     self._find("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
         failure = error and f"The workflow failed: {failures.words(error)}"
-        self._run.report(Over(failure=failure, error=error and failures.type_of(error)), now())
+        self._run.report(WorkflowEnded(failure=failure, error=error and failures.type_of(error)), now())

@@ -22,7 +22,7 @@ from temporalio.worker import (
 )
 
 from takeback.contract import names
-from takeback.contract.plugin.catalogue import Catalogue, Mode, Rules
+from takeback.contract.plugin.declared_steps import DeclaredSteps, Mode, RecoverableOptions
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import OWN, CodeContext, strand
 from takeback.interceptors.lifecycle.execution import Execution
@@ -42,8 +42,8 @@ class Deployment:
     """What this worker was started with. A protected run goes by its own record instead."""
 
     mode: Mode
-    rules: Mapping[str, Rules]
-    catalogue: Catalogue
+    rules: Mapping[str, RecoverableOptions]
+    catalogue: DeclaredSteps
 
 
 class WorkflowInbound(WorkflowInboundInterceptor):
@@ -52,7 +52,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         info = outbound.info()
         self._rules = self.deployment.rules.get(info.workflow_type)
-        self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.SHELF_WORKFLOW)
+        self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
         self.life: Execution | None = None
         self.onlooker: Observer | None = None
         self._outbound, self._post = outbound, None
@@ -75,7 +75,9 @@ class WorkflowInbound(WorkflowInboundInterceptor):
             protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
-                self.life = Execution(self.next, self._post or PluginInbox(), carried, self._rules or Rules())
+                self.life = Execution(
+                    self.next, self._post or PluginInbox(), carried, self._rules or RecoverableOptions()
+                )
             elif self._rules:
                 self.onlooker = Observer(mode, self._rules, self.deployment.catalogue)
         return self.life

@@ -10,7 +10,7 @@ import urllib.request
 from collections.abc import Mapping
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.policy.settings import NotifySettings
 
 TIMEOUT = 8.0

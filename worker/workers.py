@@ -12,7 +12,7 @@ from takeback.activities.run_activities import Activity, run_activities
 from takeback.activities.team_activities import machine_activities, notify_instead, pool_activities
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import build_all
+from takeback.contract.model.base import build_all
 from takeback.store.home import Home
 from takeback.store.shared.configuration import own_bucket
 from takeback.worker.connection.screening import screen_tasks

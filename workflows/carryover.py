@@ -7,8 +7,8 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from takeback.contract import names
-from takeback.contract.models import Json
-from takeback.contract.plugin.carryover import INLINE_SIZE, PIECE_SIZE, Luggage, Parcel, Piece, pieces_of
+from takeback.contract.json_type import Json
+from takeback.contract.plugin.carryover import CHUNK_SIZE, INLINE_SIZE, Carryover, CarryoverPayload, ChunkRef, chunks_of
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, errand, slow_errand
 from takeback.workflows.sdk.payloads import raw
@@ -19,23 +19,23 @@ _PIECES_PER_TASK = 4
 _ABANDON = workflow.ParentClosePolicy.ABANDON
 
 
-async def depart(host: StepHost) -> Luggage:
+async def depart(host: StepHost) -> CarryoverPayload:
     """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
     host.post.moving = True
     host.recovery.stop()
     await host.shelves.start()
     packed = host.parcel.pack()
-    luggage = Luggage(packed=packed if len(packed) <= INLINE_SIZE else "")
+    luggage = CarryoverPayload(packed=packed if len(packed) <= INLINE_SIZE else "")
     prefix = f"{names.keeper_id(host.state.setup.run_id)}/shelf-{workflow.info().original_execution_run_id}"
-    for index, text in enumerate(() if luggage.packed else pieces_of(packed)):
+    for index, text in enumerate(() if luggage.packed else chunks_of(packed)):
         id = f"{prefix}-{host.state.version}-{index}"
-        await workflow.start_child_workflow(names.SHELF_WORKFLOW, text, id=id, parent_close_policy=_ABANDON)
-        luggage.pieces.append(Piece(workflow_id=id))
+        await workflow.start_child_workflow(names.ARCHIVE_WORKFLOW, text, id=id, parent_close_policy=_ABANDON)
+        luggage.pieces.append(ChunkRef(workflow_id=id))
     await until(lambda: not host.post.callers)
     return luggage
 
 
-async def unpack(luggage: Luggage) -> Parcel:
+async def unpack(luggage: CarryoverPayload) -> Carryover:
     texts, pieces = [luggage.packed], list(luggage.pieces)
     for piece in pieces:
         try:
@@ -43,11 +43,11 @@ async def unpack(luggage: Luggage) -> Parcel:
         except FailureError as error:
             # This fails only the workflow task, which Temporal tries again. The run is not lost.
             raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
-        if piece.ended and len(texts[-1]) == PIECE_SIZE:
+        if piece.ended and len(texts[-1]) == CHUNK_SIZE:
             pieces.append(piece.model_copy(update={"index": piece.index + 1}))
         if len(texts) % _PIECES_PER_TASK == 0:
             await next_task()  # One workflow task has no room for them all.
-    return Parcel.unpack("".join(texts))
+    return Carryover.unpack("".join(texts))
 
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:

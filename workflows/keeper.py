@@ -6,9 +6,9 @@ from temporalio import workflow
 from temporalio.common import VersioningBehavior
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_views
-from takeback.contract.plugin.carryover import Luggage, bring_within_reach
+from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived_steps
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.workflows import carryover
 from takeback.workflows.hosts import step_archive, step_effects
@@ -49,12 +49,12 @@ class Keeper:
 
     async def keep(self, start: Json) -> None:
         local_activities.choose_how()
-        luggage = Luggage.model_validate(start["luggage"])
+        luggage = CarryoverPayload.model_validate(start["luggage"])
         parcel = await carryover.unpack(luggage)
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
             step_views.orphan(parcel, ended, now())
-        bring_within_reach(parcel)
+        attach_archived_steps(parcel)
         queries.answer_queries(lambda: parcel)
         memo, setup = {}, parcel.state.setup
         if origin := start.pop("origin", None):
@@ -101,7 +101,7 @@ class KeeperWorkflow:
         await outlast_cancel(asyncio.create_task(self._keeper.keep(start)))
 
 
-@workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False)
+@workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False)
 class ChunkWorkflow:
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
@@ -119,7 +119,7 @@ class VersionedKeeperWorkflow(KeeperWorkflow):
         await super().run(start)
 
 
-@workflow.defn(name=names.SHELF_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+@workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
 class VersionedChunkWorkflow(ChunkWorkflow):
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:

@@ -6,12 +6,12 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 
 PATIENCE = timedelta(days=30)
 
 
-@workflow.defn(name=names.FAREWELL_WORKFLOW)
+@workflow.defn(name=names.LOST_MACHINE_WORKFLOW)
 class LostMachineNoticeWorkflow:
     @workflow.run
     async def run(self, order: Json) -> None:

@@ -9,43 +9,44 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Reply, RunEvent
 from takeback.contract.model.orders import (
+    EndStage,
     Hold,
-    Load,
-    Mark,
-    MovedSeveral,
+    LoadSegment,
     Order,
-    Rest,
+    PrecheckReport,
     Resume,
-    Retry,
+    RetryStep,
     Revert,
     RevertSeveral,
-    Search,
-    Sift,
-    Sifted,
+    RevertSeveralReport,
+    RunPrecheck,
+    SearchArchive,
+    SetCheckpoint,
     Stop,
 )
 from takeback.contract.model.reports import (
     Answer,
     Batch,
     Began,
-    Broke,
     Checkpointed,
     Delivered,
     Done,
     Ended,
-    Findings,
+    OrderFailed,
+    Precheck,
     Report,
-    Unsealed,
+    SegmentLoaded,
 )
-from takeback.contract.model.state import Ask
-from takeback.contract.models import Json, Reply, RunEvent
-from takeback.contract.plugin.carryover import squeeze
+from takeback.contract.model.state import ParsedRequest
+from takeback.contract.plugin.carryover import compress
 from takeback.contract.rules import archiving, close, failed_outcome, outbox
 from takeback.contract.rules.revert import archive_lookup, selection
 from takeback.contract.rules.revival import SavedRun
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
-from takeback.contract.run import Run, Step
+from takeback.contract.run import Decision, Run
 from takeback.contract.views.status import events_page, status_of
 from takeback.workflows import history_limits
 from takeback.workflows.alerts import tell_of_trouble
@@ -95,7 +96,7 @@ class Recovery:
         self._window_was_started = False
         if not run.state.setup.in_workflow:
             workflow.set_signal_handler(names.START_WINDOW_SIGNAL, undecoded(lambda *_: self._start_window()))
-            workflow.set_query_handler(names.SAVED_RUN_QUERY, undecoded(lambda *_: squeeze(self._saved_run())))
+            workflow.set_query_handler(names.SAVED_RUN_QUERY, undecoded(lambda *_: compress(self._saved_run())))
         self._export(run.state.events, carried=True)
 
     def status(self, asked: object = None) -> Json:
@@ -108,9 +109,9 @@ class Recovery:
         step = self.run.report(report, now())
         # A revived run reads these from the store again. Only what starts a timer or an order has to be saved.
         is_plain_batch = type(report) is Batch and state.agent == agent_before and not (state.outbox or step.order)
-        self._take(step, routine, is_in_store=is_plain_batch or type(report) is Unsealed)
+        self._take(step, routine, is_in_store=is_plain_batch or type(report) is SegmentLoaded)
 
-    async def ask(self, ask: Ask) -> Reply:
+    async def ask(self, ask: ParsedRequest) -> Reply:
         """One of the run's own requests, in its turn. Returns once it has been carried out."""
         letter = QueuedRequest(ask.command, None, own=ask)
         self._inbox.letters.append(letter)
@@ -226,7 +227,7 @@ class Recovery:
         # Temporal passes a history only one cancel, so the next one needs a new history.
         return (due or self._has_cancelled) and self._room.may_try and not (state.closed or state.work or state.closing)
 
-    def _take(self, step: Step, routine: bool = False, is_in_store: bool = False) -> None:
+    def _take(self, step: Decision, routine: bool = False, is_in_store: bool = False) -> None:
         self._order = step.order or self._order
         self._unanswered = step.order or self._unanswered
         self._reply = step.reply or self._reply
@@ -299,14 +300,14 @@ class Recovery:
                 await self._seal()
             self._deciding, self._letter = False, None
 
-    async def _decide(self, ask: Ask) -> Reply:
+    async def _decide(self, ask: ParsedRequest) -> Reply:
         self._choose_rules(ask)
         was_malformed = ask.old_rules and isinstance(ask.request.action, list)
         try:
             looks = ask.command in _WRITING_COMMANDS and not was_malformed
-            findings = await self._look_into(ask) if looks else Findings()
+            findings = await self._look_into(ask) if looks else Precheck()
         except FailureError as error:
-            findings = Findings(blocker=cause_of(error))
+            findings = Precheck(blocker=cause_of(error))
         await in_turn(lambda: not self.run.settling)
         self._choose_rules(ask)  # The journal may have grown meanwhile.
         findings.objection = self._host.objection(ask)
@@ -321,11 +322,11 @@ class Recovery:
         assert self._reply
         return self._reply
 
-    def _choose_rules(self, ask: Ask) -> None:
+    def _choose_rules(self, ask: ParsedRequest) -> None:
         if selection.has_new_rule(self.run.state, ask) and not workflow.patched(names.REVERT_RULES_PATCH):
             ask.old_rules = True
 
-    async def _look_into(self, ask: Ask) -> Findings:
+    async def _look_into(self, ask: ParsedRequest) -> Precheck:
         self._draining = True
         try:
             blocker = await self._host.drain(for_revert=ask.command in names.REVERTS)
@@ -334,16 +335,16 @@ class Recovery:
         await until(lambda: not self._leaving)
         self._draining = False
         if blocker:
-            return Findings(blocker=blocker)
-        if self._may_cross and archive_lookup.is_far(self.run.state, ask) and history_limits.is_long_allowed():
+            return Precheck(blocker=blocker)
+        if self._may_cross and archive_lookup.may_need_stages(self.run.state, ask) and history_limits.is_long_allowed():
             return await self._look_far(ask)
         while segment := selection.segment_to_load(self.run.state, ask):
-            self.report(Unsealed(ref=segment.ref, archive=await self._host.unseal(segment.ref)))
-        question = selection.question(self.run.state, ask)
-        return await self._host.inspect(question) if question else Findings()
+            self.report(SegmentLoaded(ref=segment.ref, archive=await self._host.unseal(segment.ref)))
+        question = selection.precheck_query(self.run.state, ask)
+        return await self._host.inspect(question) if question else Precheck()
 
-    async def _look_far(self, ask: Ask) -> Findings:
-        looking = archive_lookup.Look(self.run.state, ask)
+    async def _look_far(self, ask: ParsedRequest) -> Precheck:
+        looking = archive_lookup.ArchiveLookup(self.run.state, ask)
         while looking.order:
             looking.take(await self._carry_out(looking.order))
         return looking.findings
@@ -358,7 +359,7 @@ class Recovery:
             except FailureError as error:
                 is_redo = isinstance(order, Revert | RevertSeveral) and order.redo
                 in_doubt = is_redo and workflow.patched(names.CUT_OFF_PATCH)
-                answer = Broke(reason=cause_of(error).reason, may_have_redone=in_doubt)
+                answer = OrderFailed(reason=cause_of(error).reason, may_have_redone=in_doubt)
             self._unanswered = None
             self.report(answer)
 
@@ -369,22 +370,22 @@ class Recovery:
             case Revert():
                 return await self._host.revert(order)
             case RevertSeveral():
-                return MovedSeveral(results=await self._host.revert_several(order))
-            case Search():
+                return RevertSeveralReport(results=await self._host.revert_several(order))
+            case SearchArchive():
                 return await self._host.search(order)
-            case Sift():
-                return Sifted(findings=await self._host.inspect(order.question))
-            case Load():
-                self.report(Unsealed(ref=order.ref, archive=await self._host.unseal(order.ref)))
-            case Rest():
+            case RunPrecheck():
+                return PrecheckReport(findings=await self._host.inspect(order.question))
+            case LoadSegment():
+                self.report(SegmentLoaded(ref=order.ref, archive=await self._host.unseal(order.ref)))
+            case EndStage():
                 await self._rest()
             case Resume():
                 return await self._host.resume(order)
-            case Retry():
+            case RetryStep():
                 await self._host.retry(order)
             case Stop():
                 await self._host.stop()
-            case Mark():
+            case SetCheckpoint():
                 await self._host.mark(order)
         return Done()
 

@@ -5,9 +5,9 @@ import asyncio
 from temporalio import workflow
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.state import RunState, Setup
-from takeback.contract.models import Json
-from takeback.contract.plugin.carryover import expand
+from takeback.contract.plugin.carryover import decompress
 from takeback.contract.rules import revival
 from takeback.contract.run import Run
 from takeback.workflows.hosts.store import StoreHost
@@ -26,7 +26,7 @@ class RunWorkflow:
         """
         order = None
         if start.get("revived"):
-            saved = revival.SavedRun.model_validate_json(expand(start["revived"]))
+            saved = revival.SavedRun.model_validate_json(decompress(start["revived"]))
             run = Run(saved.state)
             order = saved.order
         elif "state" in start:
@@ -37,7 +37,7 @@ class RunWorkflow:
         self._recovery = Recovery(run, host)
         self._recovery.take_along(start.get("letters", []))
         if "revived" in start:
-            revival.take_up(run.state, now())
+            revival.revive(run.state, now())
             host.note_log_grew()
             self._recovery.give_again(order)
 

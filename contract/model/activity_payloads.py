@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field
 
+from takeback.contract.model.base import Model
 from takeback.contract.model.reports import Batch
-from takeback.contract.models import Model
 
 
 class StoreCall(Model):

@@ -5,9 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Model
 from takeback.contract.model.message_preview import preview
 from takeback.contract.model.requests import StoredText
-from takeback.contract.models import Json, Model
 from takeback.contract.policy.settings import FallbackStep, SupervisionSettings
 
 _NOTES_KEPT = 20
@@ -25,7 +26,7 @@ def doubled(base: float, times: int, most: float) -> float:
     return float(min(base * 2 ** min(times, 40), most))
 
 
-class Target(Model):
+class AgentTarget(Model):
     """An agent, and the model that it talks to. Only names: commands and credentials stay in the store."""
 
     agent: str
@@ -46,7 +47,7 @@ class Target(Model):
 class Supervised(Model):
     settings: SupervisionSettings = Field(default_factory=SupervisionSettings)
     chain: list[FallbackStep] = Field(default_factory=list)
-    targets: list[Target] = Field(default_factory=list)
+    targets: list[AgentTarget] = Field(default_factory=list)
     """All that are configured, starting with the one asked for. A plain command has none."""
 
 
@@ -57,7 +58,7 @@ class Wait(Model):
     message: str
     until: str | None = None
     """None while it waits for a person."""
-    target: Target | None = None
+    target: AgentTarget | None = None
     """To change to, when it ends."""
     gives_up: bool = False
     """It ends with the chain's next step, not with a launch."""
@@ -66,10 +67,10 @@ class Wait(Model):
         return {"reason": self.reason, "message": self.message, "until": self.until}
 
 
-class Spent(Model):
+class UnavailableTarget(Model):
     """A target that is not worth a try now."""
 
-    target: Target
+    target: AgentTarget
     message: str
     limited: bool
     """Otherwise it cannot be used at all."""
@@ -78,7 +79,7 @@ class Spent(Model):
     until: str | None = None
 
 
-class Conversation(Model):
+class AgentConversation(Model):
     agent: str
     provider: str | None = None
     id: str
@@ -88,7 +89,7 @@ class Conversation(Model):
     """The agent has once said that it does not have it."""
 
 
-class Queued(Model):
+class QueuedMessage(Model):
     id: str
     text: str
     """With `stored`, only a redacted preview."""
@@ -116,7 +117,7 @@ class LastAnswer(Model):
     at: str
 
 
-class Tally(Model):
+class RetryCounters(Model):
     """What the policy bounds. It starts afresh whenever a person sets a stopped agent going."""
 
     deadline: str | None = None
@@ -125,15 +126,15 @@ class Tally(Model):
     last_crash: str | None = None
     identical_crashes: int = 0
 
-    spent: list[Spent] = Field(default_factory=list)
+    spent: list[UnavailableTarget] = Field(default_factory=list)
     step: int = 0
     """Where the fallback chain stands."""
     step_ends: str | None = None
     polls: int = 0
 
 
-class Care(Model):
-    tally: Tally = Field(default_factory=Tally)
+class AgentState(Model):
+    tally: RetryCounters = Field(default_factory=RetryCounters)
     wait: Wait | None = None
     blocked: int = 0
     """How often in a row a launch found the workspace busy."""
@@ -141,12 +142,12 @@ class Care(Model):
     prompted: bool = False
     """The newest launch has sent its prompt."""
 
-    target: Target | None = None
+    target: AgentTarget | None = None
     takes_over: bool = False
     """The run chose this target by itself, and no model has answered there yet."""
     permissions: str | None = None
-    conversation: Conversation | None = None
-    earlier: Conversation | None = None
+    conversation: AgentConversation | None = None
+    earlier: AgentConversation | None = None
     """The one that has the latest work, until a model answers in its successor."""
     unanswered: bool = False
     """No model has answered the latest request."""
@@ -161,7 +162,7 @@ class Care(Model):
     notes: list[str] = Field(default_factory=list)
     """For the next launch: why the last one ended, a checkpoint to set, and what people did meanwhile."""
 
-    messages: list[Queued] = Field(default_factory=list)
+    messages: list[QueuedMessage] = Field(default_factory=list)
     auto_run: bool = True
     sends_message: bool = False
     """The next launch's prompt is the first of `messages`, which stays there until it has been sent."""
@@ -175,7 +176,7 @@ class Care(Model):
         return self.target is not None and self.target.resumes
 
     @property
-    def to_resume(self) -> Conversation | None:
+    def to_resume(self) -> AgentConversation | None:
         known = (self.earlier, self.conversation) if self.target and self.target.resumes else ()
         return next((each for each in known if each and self.target and each.agent == self.target.agent), None)
 

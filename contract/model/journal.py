@@ -7,15 +7,16 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model import old_records
-from takeback.contract.models import CheckpointOrigin, Json, Model, RunEvent, absent
+from takeback.contract.model.base import CheckpointOrigin, Model, RunEvent, absent
 
 OLDER_ITEM = "older"
 """The one open item for all stuck actions that are sealed."""
 GAPS_KEPT = 100
 
 
-class Effect(Model):
+class EffectRef(Model):
     """A reference to stored changes. Only the host can read what `ref` points at."""
 
     ref: str
@@ -58,7 +59,7 @@ class Action(Model):
     outcome: Literal["running", "ok", "failed", "unknown"] = "running"
     started_at: str
     ended_at: str | None = None
-    effect: Effect | None = None
+    effect: EffectRef | None = None
     empty: bool = False
     """It is known to have changed nothing."""
     problem: str | None = None
@@ -231,7 +232,7 @@ class Stages(Model):
     redoable_count: int = 0
 
 
-class Gap(Model):
+class CheckpointGap(Model):
     """A revert has taken back actions from before some checkpoints, so those no longer say how things are."""
 
     revert: int
@@ -257,7 +258,7 @@ class Journal(Model):
     shed: int = 0
     """How many old actions a workflow's journal no longer holds."""
     segments: list[Segment] = Field(default_factory=list)
-    gaps: list[Gap] = Field(default_factory=list, exclude_if=not_)
+    gaps: list[CheckpointGap] = Field(default_factory=list, exclude_if=not_)
 
     @model_validator(mode="after")
     def _complete_old_actions(self) -> Self:
@@ -294,12 +295,14 @@ class Journal(Model):
     def note_gap(self, revert: int, position: int, by_rollback: bool, conversation: str | None, for_good: bool) -> None:
         """For each action that a revert takes, newest first."""
         if position < self.checkpoints[-1].position:
-            gap = Gap(revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback)
+            gap = CheckpointGap(
+                revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback
+            )
             gap.conversation = conversation
             gap.for_good = for_good or any(each.for_good for each in self.gaps if each.revert == revert)
             self.gaps = [*(each for each in self.gaps if each.revert != revert), gap][-GAPS_KEPT:]
 
-    def gap_before(self, checkpoint: Checkpoint) -> Gap | None:
+    def gap_before(self, checkpoint: Checkpoint) -> CheckpointGap | None:
         """What keeps a rollback from returning there. A rollback's gap comes first."""
         gaps = [
             gap

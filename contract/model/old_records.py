@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from takeback.contract import names
-from takeback.contract.models import CheckpointOrigin, RunKind
+from takeback.contract.model.base import CheckpointOrigin, RunKind
 
 if TYPE_CHECKING:
     from takeback.contract.model.journal import Action

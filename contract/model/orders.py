@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from takeback.contract.model.agent_state import Target
+from takeback.contract.model.agent_state import AgentTarget
+from takeback.contract.model.base import Model, absent
 from takeback.contract.model.journal import Action
-from takeback.contract.model.reports import Done, Findings, Moved, Question
+from takeback.contract.model.reports import Done, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.model.requests import Request
-from takeback.contract.models import Model, absent
 
 
 class Hold(Model):
@@ -21,7 +21,7 @@ class Hold(Model):
 
 
 class Revert(Model):
-    """Reverse an action, or with `redo` return what its reversal took. Answered by `Moved`."""
+    """Reverse an action, or with `redo` return what its reversal took. Answered by `RevertReport`."""
 
     action: Action
     redo: bool = False
@@ -36,7 +36,7 @@ class Revert(Model):
 
 
 class RevertSeveral(Model):
-    """As many `Revert`s, in this order. Answered by `MovedSeveral`. With no action, it only ends the revert."""
+    """As many `Revert`s, in this order. Answered by `RevertSeveralReport`. With no action, it only ends the revert."""
 
     actions: list[Action]
     redo: bool = False
@@ -50,33 +50,33 @@ class RevertSeveral(Model):
         return [Revert.model_validate({"action": action, **shared}) for action in self.actions]
 
 
-class MovedSeveral(Done):
-    results: list[Moved]
+class RevertSeveralReport(Done):
+    results: list[RevertReport]
     """Of the first actions, at least one. The others are ordered again."""
 
 
-class Load(Model):
+class LoadSegment(Model):
     """Report a segment as `Unsealed`. Answered by `Done`."""
 
     ref: str
 
 
-class Sift(Model):
-    """Answered by `Sifted`."""
+class RunPrecheck(Model):
+    """Answered by `PrecheckReport`."""
 
-    question: Question
-
-
-class Sifted(Done):
-    findings: Findings
+    question: PrecheckQuery
 
 
-class Rest(Model):
+class PrecheckReport(Done):
+    findings: Precheck
+
+
+class EndStage(Model):
     """Between two stages of a revert, the run can be sealed and move to a new history. Answered by `Done`."""
 
 
-class Search(Model):
-    """What a request must know of sealed segments, and only their contents tell. Answered by `Found`."""
+class SearchArchive(Model):
+    """What a request must know of sealed segments, and only their contents tell. Answered by `ArchiveMatches`."""
 
     segments: list[str]
     checkpoint: str | None = None
@@ -90,10 +90,10 @@ class Search(Model):
     selectors: Request | None = Field(default=None, exclude_if=absent)
     """A request with several. What they match and what builds on that is asked, in place of all else."""
     unsealed: list[tuple[str, str | None]] = Field(default_factory=list, exclude_if=not_)
-    """With those, the actions in effect that are in no segment, as in a `Question`."""
+    """With those, the actions in effect that are in no segment, as in a `PrecheckQuery`."""
 
 
-class Found(Done):
+class ArchiveMatches(Done):
     holder: str | None = None
     """The segment with the checkpoint or action."""
     matching: list[str] | None = None
@@ -102,10 +102,10 @@ class Found(Done):
     dependents: list[str] = Field(default_factory=list)
 
 
-class Plan(Model):
+class LaunchPlan(Model):
     """What an agent's launch is to do. The task itself is in the store."""
 
-    target: Target
+    target: AgentTarget
     takes_over: bool = False
     """The target is the run's own choice, not a person's."""
     conversation: str | None = None
@@ -124,19 +124,19 @@ class Plan(Model):
     progress: list[str] = Field(default_factory=list)
 
 
-class Retry(Model):
+class RetryStep(Model):
     """Start the failed step again. Answered by `Done` once started; its end is reported separately."""
 
     launch: int
     step: str
-    plan: Plan | None = None
+    plan: LaunchPlan | None = None
 
 
 class Resume(Model):
     """Let the agent go on, in a new launch if one is given. Answered by `Held` with its new status."""
 
     launch: int | None = None
-    plan: Plan | None = None
+    plan: LaunchPlan | None = None
     step: str | None = None
     """The failed step that a person has done, with their `result`, or whose error is to be raised."""
     result: Any = None
@@ -147,11 +147,23 @@ class Stop(Model):
     """End the agent and all its descendants. Answered by `Done`."""
 
 
-class Mark(Model):
+class SetCheckpoint(Model):
     """Set a checkpoint, and report it. Answered by `Done`."""
 
     label: str | None
     request: str
 
 
-Order = Hold | Revert | RevertSeveral | Search | Load | Sift | Rest | Retry | Resume | Stop | Mark
+Order = (
+    Hold
+    | Revert
+    | RevertSeveral
+    | SearchArchive
+    | LoadSegment
+    | RunPrecheck
+    | EndStage
+    | RetryStep
+    | Resume
+    | Stop
+    | SetCheckpoint
+)

@@ -1,10 +1,10 @@
 """Which machine has a run, where many workers serve one Temporal."""
 
+from takeback.contract.model.base import Model, RunFailure, State
 from takeback.contract.model.requests import Label
-from takeback.contract.models import Model, RunFailure, State
 
 
-class Place(Model):
+class RunLocation(Model):
     id: str
     """Of the home."""
     name: Label
@@ -13,15 +13,15 @@ class Place(Model):
     """How many times the run had changed hands when it came here."""
 
 
-class Placed(Model):
-    place: Place
+class PlacementSetup(Model):
+    place: RunLocation
     """Where it starts."""
     lease: float
     pool: str | None = None
     """For a movable run, the task queue of the workers that can take it."""
 
 
-class Aside(Model):
+class StateBeforeLoss(Model):
     """How a run stood before the loss of its machine took the place of all else."""
 
     state: State
@@ -30,10 +30,10 @@ class Aside(Model):
     restored: bool
 
 
-class Whereabouts(Model):
-    moved_to: Place | None = None
+class MachineAvailability(Model):
+    moved_to: RunLocation | None = None
     away: str | None = None
     """While no worker answers for the run, what is known of why."""
-    aside: Aside | None = None
+    aside: StateBeforeLoss | None = None
     unsettled: bool = False
     """It has been away, and may have missed an order, or carried out one that the run gave up on."""

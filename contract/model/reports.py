@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from takeback.contract.model.base import AgentStatus, CheckpointOrigin, Model, Refusal, RunFailure, absent
 from takeback.contract.model.comparable_text import CheckpointLabel
-from takeback.contract.model.journal import Archive, Effect
-from takeback.contract.model.placement import Place
+from takeback.contract.model.journal import Archive, EffectRef
+from takeback.contract.model.placement import RunLocation
 from takeback.contract.model.requests import Label, Message
-from takeback.contract.models import AgentStatus, CheckpointOrigin, Model, Refusal, RunFailure, absent
 from takeback.contract.names import TroubleKind
 
 
@@ -32,7 +32,7 @@ class Began(Attributed):
     reversible: bool = True
     empty: bool = False
     """It only reads."""
-    effect: Effect | None = None
+    effect: EffectRef | None = None
     at: str | None = None
 
 
@@ -48,7 +48,7 @@ class Ended(Attributed):
     type: Literal["ended"] = "ended"
     id: str
     outcome: Literal["ok", "failed", "unknown"]
-    effect: Effect | None = None
+    effect: EffectRef | None = None
     empty: bool = False
     at: str | None = None
 
@@ -84,7 +84,7 @@ class Replied(Model):
     launch: int
 
 
-class Trouble(Model):
+class LaunchTrouble(Model):
     """What kind of failure ended a launch."""
 
     kind: TroubleKind
@@ -98,7 +98,7 @@ class Exited(Model):
     how: Literal["finished", "failed", "stopped", "cancelled"]
     """`stopped` is on the run's own order; `cancelled` is by a person at the agent's terminal."""
     failure: RunFailure | None = None
-    trouble: Trouble | None = None
+    trouble: LaunchTrouble | None = None
     exit_code: int | None = None
     leftovers: list[Label] = Field(default_factory=list)
 
@@ -136,19 +136,19 @@ class Relocated(Model):
 Entry = Began | Joined | Ended | Checkpointed | Launched | Replied | Exited | Failed | Succeeded | Noticed | Relocated
 
 
-class Away(Model):
+class MachineAway(Model):
     """The run's machine has not answered for as long as the lease, and no other has taken the run."""
 
     why: Message
 
 
-class Arrived(Model):
+class MachineAnswered(Model):
     """A machine answers for the run again."""
 
-    place: Place
+    place: RunLocation
 
 
-class AgentIs(Model):
+class AgentStatusChanged(Model):
     status: AgentStatus
 
 
@@ -186,7 +186,7 @@ class Released(Model):
     problem: Message | None = None
 
 
-class Landed(Model):
+class EndedLate(Model):
     """An attempt at an action ended after the action's compensation."""
 
     id: str
@@ -196,7 +196,7 @@ class Affected(Model):
     """A step has journaled effects of its own."""
 
     id: str
-    effect: Effect
+    effect: EffectRef
     reversible: bool
     kind: str
 
@@ -205,7 +205,7 @@ class Interrupted(Model):
     """Temporal's own cancel reached the workflow."""
 
 
-class Over(Model):
+class WorkflowEnded(Model):
     """The workflow's code has ended, and nothing can make it go on."""
 
     failure: Message | None = None
@@ -215,7 +215,16 @@ class Over(Model):
 
 
 WorkflowEntry = (
-    AgentIs | Restarted | Superseded | Withdrawn | Reused | Released | Landed | Affected | Interrupted | Over
+    AgentStatusChanged
+    | Restarted
+    | Superseded
+    | Withdrawn
+    | Reused
+    | Released
+    | EndedLate
+    | Affected
+    | Interrupted
+    | WorkflowEnded
 )
 """What only happens where the agent is a workflow's own code."""
 
@@ -236,19 +245,19 @@ class Held(Model):
     """Whether anything really keeps the agent from acting."""
 
 
-class Part(Model):
-    effect: Effect | None = None
+class EffectPart(Model):
+    effect: EffectRef | None = None
     receipt: str | None = None
     for_good: bool = False
     """No redo can return it."""
 
 
-class Moved(Model):
+class RevertReport(Model):
     """How an action's effect divided: what was reversed (or redone), what failed, what was not asked for."""
 
-    taken: Part | None = None
-    failed: Part | None = None
-    kept: Part | None = None
+    taken: EffectPart | None = None
+    failed: EffectPart | None = None
+    kept: EffectPart | None = None
     problem: Message | None = None
     note: Message | None = None
     out_of_turn: bool | None = Field(default=None, exclude_if=absent)
@@ -261,7 +270,7 @@ class Done(Model):
     pass
 
 
-class Broke(Model):
+class OrderFailed(Model):
     """The host could not carry out the order."""
 
     reason: Message
@@ -277,16 +286,16 @@ class Delivered(Model):
     again: str | None = None
 
 
-class Unsealed(Model):
+class SegmentLoaded(Model):
     ref: str
     archive: Archive
 
 
-Answer = Held | Moved | Done | Broke
-Report = Entry | Away | Arrived | WorkflowEntry | Batch | Answer | Delivered | Unsealed
+Answer = Held | RevertReport | Done | OrderFailed
+Report = Entry | MachineAway | MachineAnswered | WorkflowEntry | Batch | Answer | Delivered | SegmentLoaded
 
 
-class Question(Model):
+class PrecheckQuery(Model):
     """What the run must know about stored effects before it can choose the actions of a revert."""
 
     actions: list[tuple[str, str | None]]
@@ -298,7 +307,7 @@ class Question(Model):
     """With several paths, the references of the effects among which each must be found."""
 
 
-class Findings(Model):
+class Precheck(Model):
     blocker: Refusal | None = None
     """Why nothing may write now."""
     objection: Refusal | None = None

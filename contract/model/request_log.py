@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from takeback.contract import names
-from takeback.contract.models import Event, Json
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Event
 
 _BY_EVENT_TYPE: dict[str, names.Command] = {
     names.PAUSED: "takeover",

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
+from takeback.contract.json_type import Json
 from takeback.contract.model.action_ids import MOST_NAMED, ActionIds, read_action_ids
+from takeback.contract.model.base import Model, Refusal, absent
 from takeback.contract.model.comparable_text import CheckpointLabel
 from takeback.contract.model.journal import Action
-from takeback.contract.models import Json, Model, Refusal, absent
 from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
 

@@ -6,16 +6,13 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model import old_records
-from takeback.contract.model.agent_state import Care, Supervised
-from takeback.contract.model.journal import Action, Journal, Stages
-from takeback.contract.model.placement import Place, Placed, Whereabouts
-from takeback.contract.model.requests import Label, Request
-from takeback.contract.models import (
+from takeback.contract.model.agent_state import AgentState, Supervised
+from takeback.contract.model.base import (
     Actor,
     AgentStatus,
     Event,
-    Json,
     Model,
     Refusal,
     Reply,
@@ -25,6 +22,9 @@ from takeback.contract.models import (
     State,
     absent,
 )
+from takeback.contract.model.journal import Action, Journal, Stages
+from takeback.contract.model.placement import MachineAvailability, PlacementSetup, RunLocation
+from takeback.contract.model.requests import Label, Request
 from takeback.contract.policy.settings import RecoverySettings
 
 NOTICES_KEPT = 20
@@ -54,7 +54,7 @@ class Setup(Model):
     start_label: Label = names.START_CHECKPOINT
     supervised: Supervised | None = None
     """Without it, nothing is started again unasked."""
-    placed: Placed | None = None
+    placed: PlacementSetup | None = None
     """Without it, the workflow and its activities have one worker."""
 
     @model_validator(mode="after")
@@ -64,7 +64,7 @@ class Setup(Model):
         return self
 
 
-class Scope(Model):
+class RevertScope(Model):
     """What a revert takes when the run itself asks, and so knows exactly."""
 
     checkpoint_id: str = names.START_CHECKPOINT
@@ -72,13 +72,13 @@ class Scope(Model):
     """If given, these alone."""
 
 
-class Ask(Model):
+class ParsedRequest(Model):
     """A request that has been read, and who made it."""
 
     command: names.Command
     request: Request = Field(default_factory=Request)
     actor: Actor = "human"
-    scope: Scope | None = None
+    scope: RevertScope | None = None
     old_rules: bool = Field(default=False, exclude_if=not_)
     """For the replay of a history in which release 0.3 has decided it."""
 
@@ -87,7 +87,7 @@ class Ask(Model):
         return None if self.scope is None or self.scope.action_ids is None else set(self.scope.action_ids)
 
 
-class Work(Ask):
+class ActiveRequest(ParsedRequest):
     """An accepted request that waits for the host."""
 
     event_id: str | None = None
@@ -134,7 +134,7 @@ class PastRevert(Model):
     by_agent: bool = False
 
 
-class Refused(Refusal):
+class RefusedRequest(Refusal):
     command: str
     request_id: str | None = None
     at: str
@@ -145,7 +145,7 @@ class RunState(Model):
     journal: Journal
     version: int = 0
     state: State = "acted"
-    closing: Work | None = None
+    closing: ActiveRequest | None = None
     closed: bool = False
 
     agent: AgentStatus
@@ -157,8 +157,8 @@ class RunState(Model):
     """Its workflow was terminated or lost, so the agent is not started again until a person sets it going."""
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
-    care: Care = Field(default_factory=Care)
-    whereabouts: Whereabouts = Field(default_factory=Whereabouts)
+    care: AgentState = Field(default_factory=AgentState)
+    whereabouts: MachineAvailability = Field(default_factory=MachineAvailability)
 
     failure: RunFailure | None = None
     waiting_failures: list[RunFailure] = Field(default_factory=list)
@@ -174,8 +174,8 @@ class RunState(Model):
     untold: str | None = None
     """The newest event that may mean trouble, until people have been notified."""
 
-    work: Work | None = None
-    follow_up: Ask | None = None
+    work: ActiveRequest | None = None
+    follow_up: ParsedRequest | None = None
     """What the policy, a cancel or the end of a wait calls for. It goes before any other request."""
     reverts: int = 0
     redoable: list[PastRevert] = Field(default_factory=list)
@@ -187,7 +187,7 @@ class RunState(Model):
     log_offset: int = 0
     notices: list[str] = Field(default_factory=list)
     replies: list[tuple[str, Reply]] = Field(default_factory=list)
-    refusals: list[Refused] = Field(default_factory=list)
+    refusals: list[RefusedRequest] = Field(default_factory=list)
 
     events: list[RunEvent] = Field(default_factory=list)
     sealed_events: list[str] = Field(default_factory=list)
@@ -203,7 +203,7 @@ class RunState(Model):
         return self.agent_live and not self.care.launch_over
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> RunLocation | None:
         return self.whereabouts.moved_to or (self.setup.placed.place if self.setup.placed else None)
 
     @property
@@ -289,7 +289,7 @@ class RunState(Model):
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)
 
-    def announce(self, at: str, ask: Ask, payload: Json | None = None) -> str:
+    def announce(self, at: str, ask: ParsedRequest, payload: Json | None = None) -> str:
         """The request event of a command that the machine does not have."""
         fields = {"phase": "requested", **(payload or {}), **ask.request.signature()}
         return self.progress(at, ask.actor, ask.command, fields)
@@ -307,9 +307,9 @@ class RunState(Model):
         self.redoable = [past for past in self.redoable if past.left or past.number == under_way]
         action.reverted_by = None
 
-    def start_work(self, ask: Ask, at: str) -> Work:
+    def start_work(self, ask: ParsedRequest, at: str) -> ActiveRequest:
         if ask.actor == "human" and ask.command in _SETS_AGENT_GOING:
             self.was_revived = False
-        self.work = Work(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
+        self.work = ActiveRequest(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
         self.work.old_rules = ask.old_rules
         return self.work

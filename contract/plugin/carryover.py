@@ -8,47 +8,47 @@ from typing import Protocol
 from pydantic import Field
 
 from takeback.contract import names
-from takeback.contract.model.journal import Action, Archive, Effect, Journal
+from takeback.contract.model.base import Model
+from takeback.contract.model.journal import Action, Archive, EffectRef, Journal
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState, Scope
-from takeback.contract.models import Model
-from takeback.contract.plugin.step_log import Book, Message, Record, Stored
+from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
+from takeback.contract.plugin.step_log import HandlerMessage, StepLog, StepRecord, Stored
 from takeback.contract.rules import archiving
 from takeback.contract.text import count
 
 EVENTS_CARRIED = 2000
 ACTIONS_CARRIED = 4000
 BYTES_CARRIED = 12_000_000
-SHELF_BYTES = 2_000_000
+ARCHIVE_BYTES = 2_000_000
 INLINE_SIZE = 900_000
-PIECE_SIZE = 500_000
+CHUNK_SIZE = 500_000
 """Just under the size at which Temporal warns of a payload."""
 _SHED = "earlier"
 _OUT_OF_REACH = "for as long as the workflow runs. Once it has ended, a rollback takes them too"
 
 
-def squeeze(model: Model) -> str:
+def compress(model: Model) -> str:
     return base64.b64encode(zlib.compress(model.model_dump_json(by_alias=True).encode(), 1)).decode()
 
 
-def expand(packed: str) -> bytes:
+def decompress(packed: str) -> bytes:
     return zlib.decompress(base64.b64decode(packed))
 
 
-class Parcel(Model):
+class Carryover(Model):
     state: RunState
-    book: Book
+    book: StepLog
 
     def pack(self) -> str:
         state = self.state.model_copy(update={"events": self.state.events[-EVENTS_CARRIED:]})
-        return squeeze(Parcel(state=state, book=self.book))
+        return compress(Carryover(state=state, book=self.book))
 
     @classmethod
-    def unpack(cls, packed: str) -> "Parcel":
-        return cls.model_validate_json(expand(packed))
+    def unpack(cls, packed: str) -> "Carryover":
+        return cls.model_validate_json(decompress(packed))
 
 
-class Piece(Model):
+class ChunkRef(Model):
     """Where one part of a packed parcel can be fetched: from a shelf, or by a query of a workflow that was cut off."""
 
     workflow_id: str
@@ -57,40 +57,40 @@ class Piece(Model):
     index: int = 0
 
 
-class Luggage(Model):
+class CarryoverPayload(Model):
     packed: str = ""
-    pieces: list[Piece] = Field(default_factory=list)
+    pieces: list[ChunkRef] = Field(default_factory=list)
     signals: list[tuple[str, list[Stored]]] = Field(default_factory=list)
     """Those that came after the parcel was packed."""
     reenters: bool = False
 
 
-def pieces_of(packed: str) -> list[str]:
-    return [packed[start : start + PIECE_SIZE] for start in range(0, len(packed), PIECE_SIZE)]
+def chunks_of(packed: str) -> list[str]:
+    return [packed[start : start + CHUNK_SIZE] for start in range(0, len(packed), CHUNK_SIZE)]
 
 
-class Shelved(Model):
+class ArchivedSteps(Model):
     """Old steps, with all that their compensations need."""
 
     actions: list[Action]
-    records: dict[str, Record]
-    messages: dict[int, Message]
+    records: dict[str, StepRecord]
+    messages: dict[int, HandlerMessage]
 
     @classmethod
-    def of(cls, book: Book, actions: list[Action]) -> "Shelved":
+    def of(cls, book: StepLog, actions: list[Action]) -> "ArchivedSteps":
         records = {action.id: book.records[action.id] for action in actions if action.id in book.records}
         owners = {record.owner for record in records.values()} & book.messages.keys()
         messages = {owner: replace(book.messages[owner], args=[]) for owner in sorted(owners)}
         return cls(actions=actions, records=records, messages=messages)
 
 
-class Shelves(Protocol):
+class StepArchiver(Protocol):
     def are_allowed(self) -> bool: ...
 
-    def add(self, shelved: Shelved) -> str: ...
+    def add(self, shelved: ArchivedSteps) -> str: ...
 
 
-def lighten(state: RunState, book: Book, shelves: Shelves) -> None:
+def archive_oldest_steps(state: RunState, book: StepLog, shelves: StepArchiver) -> None:
     """Shelve the oldest whole legs until the rest can be carried. One action stands for what they did."""
     if keep_from := _first_kept(book, 1):
         if shelves.are_allowed():  # More than it must, so that short legs do not take a shelf each.
@@ -99,7 +99,7 @@ def lighten(state: RunState, book: Book, shelves: Shelves) -> None:
             _shed(state, book, keep_from, None)
 
 
-def _first_kept(book: Book, share: float) -> int:
+def _first_kept(book: StepLog, share: float) -> int:
     size = actions = 0
     keep_from = len(book.trace)
     for index in reversed(range(len(book.trace))):
@@ -116,12 +116,12 @@ def _first_kept(book: Book, share: float) -> int:
     return keep_from
 
 
-def _size(record: Record) -> int:
+def _size(record: StepRecord) -> int:
     values = (*record.args.values(), record.result, record.value, record.error, record.saved)
     return 500 + sum(len(value) for value in values if value)
 
 
-def _shed(state: RunState, book: Book, keep_from: int, shelves: Shelves | None) -> None:
+def _shed(state: RunState, book: StepLog, keep_from: int, shelves: StepArchiver | None) -> None:
     journal = state.journal
     book.trace = book.trace[keep_from:]
     marks = book.trace + book.script
@@ -151,7 +151,7 @@ def _shed(state: RunState, book: Book, keep_from: int, shelves: Shelves | None) 
             reversible=False,
             outcome="ok",
             started_at=standing[0].started_at,
-            effect=Effect(
+            effect=EffectRef(
                 ref=_SHED,
                 summary=f"the journal has {'shelved' if shelves else 'dropped'} {how_many}",
                 irreversible=_OUT_OF_REACH if shelves else None,
@@ -163,21 +163,21 @@ def _shed(state: RunState, book: Book, keep_from: int, shelves: Shelves | None) 
     journal.checkpoints = [c for c in journal.checkpoints if c.position > floor or c.id in pinned]
 
 
-def _shelve(journal: Journal, book: Book, actions: list[Action], shelves: Shelves) -> None:
+def _shelve(journal: Journal, book: StepLog, actions: list[Action], shelves: StepArchiver) -> None:
     if not book.shelved and (dropped := journal.find(_SHED)):
         book.lost = dropped.model_copy()
     groups: list[list[Action]] = []
     size = 0
     for action in (action for action in actions if action.in_effect):
-        if not groups or len(groups[-1]) == archiving.SEGMENT_SIZE or size > SHELF_BYTES:
+        if not groups or len(groups[-1]) == archiving.SEGMENT_SIZE or size > ARCHIVE_BYTES:
             groups, size = [*groups, []], 0
         groups[-1].append(action)
         size += _size(book.records[action.id]) if action.id in book.records else 0
     for group in groups:
-        book.shelved.append(archiving.segment_of(Archive(actions=group), shelves.add(Shelved.of(book, group))))
+        book.shelved.append(archiving.segment_of(Archive(actions=group), shelves.add(ArchivedSteps.of(book, group))))
 
 
-def bring_within_reach(parcel: Parcel) -> None:
+def attach_archived_steps(parcel: Carryover) -> None:
     """Once the code has ended, the shelved steps are segments like those of any long run."""
     state, book, journal = parcel.state, parcel.book, parcel.state.journal
     if book.shelved and (stand_in := journal.find(_SHED)):
@@ -194,10 +194,10 @@ def bring_within_reach(parcel: Parcel) -> None:
     if book.unfinished:
         book.unfinished = False
         request = Request(reason="The workflow has left its older steps to its keeper.")
-        state.follow_up = Ask(command="rollback", request=request, actor="system", scope=Scope())
+        state.follow_up = ParsedRequest(command="rollback", request=request, actor="system", scope=RevertScope())
 
 
-def is_unfinished(parcel: Parcel) -> bool:
+def is_unfinished(parcel: Carryover) -> bool:
     """Asked when a workflow has compensated at its end."""
     refused = parcel.state.refusals[-1:]
     return bool(parcel.book.shelved) or (parcel.state.state != "restored" and any(r.code == "too_far" for r in refused))

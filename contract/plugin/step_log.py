@@ -12,9 +12,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from takeback.contract.model.base import Model
 from takeback.contract.model.journal import Action, Segment
-from takeback.contract.models import Model
-from takeback.contract.plugin.catalogue import Rules, Undo
+from takeback.contract.plugin.declared_steps import DeclaredUndo, RecoverableOptions
 
 Stored = str
 """A value as the user's converter wrote it: JSON, or `!` and a whole payload in base64."""
@@ -35,7 +35,7 @@ class StepEffects:
 
 
 @dataclass
-class Record:
+class StepRecord:
     """One step. Its id is its action's."""
 
     id: str
@@ -48,7 +48,7 @@ class Record:
     changes: bool = True
     dispatched: bool = False
 
-    undo: Undo | None = None
+    undo: DeclaredUndo | None = None
     declared_irreversible: bool = False
     effects: StepEffects | None = None
     task_queue: str | None = None
@@ -104,7 +104,7 @@ class Record:
 
 
 @dataclass
-class Message:
+class HandlerMessage:
     """A signal or update of the user's. Its number owns the calls that its handler makes."""
 
     number: int
@@ -116,7 +116,7 @@ class Message:
 
 
 @dataclass
-class Leg:
+class HistoryStart:
     """One of the histories that the user's own continue-as-new made."""
 
     workflow: str
@@ -126,7 +126,7 @@ class Leg:
 
 
 @dataclass
-class Mark:
+class TraceEntry:
     kind: Literal["leg", "message", "call", "answer", "checkpoint"]
     ref: str = ""
     owner: int = MAIN
@@ -136,7 +136,7 @@ class Mark:
     """In a script: a person has looked at a call that differed from it, so only its very arguments match now."""
     waited: float = 0
     """Seconds that the code spent on timers since the mark before."""
-    leg: Leg | None = None
+    leg: HistoryStart | None = None
 
 
 def step_names(run_key: str, number: int) -> tuple[str, str]:
@@ -150,12 +150,12 @@ def digest(args: dict[str, Stored]) -> str:
     )
 
 
-class Book(Model):
-    rules: Rules
-    records: dict[str, Record] = Field(default_factory=dict)
-    messages: dict[int, Message] = Field(default_factory=dict)
-    trace: list[Mark] = Field(default_factory=list)
-    script: list[Mark] = Field(default_factory=list)
+class StepLog(Model):
+    rules: RecoverableOptions
+    records: dict[str, StepRecord] = Field(default_factory=dict)
+    messages: dict[int, HandlerMessage] = Field(default_factory=dict)
+    trace: list[TraceEntry] = Field(default_factory=list)
+    script: list[TraceEntry] = Field(default_factory=list)
     steps: int = 0
     messages_seen: int = 0
 
@@ -186,7 +186,7 @@ class Book(Model):
             if record and record.effects and record.task_queue not in self.left_behind_on:
                 self.left_behind_on.append(record.task_queue)
 
-    def note(self, record: Record) -> None:
+    def note(self, record: StepRecord) -> None:
         self.noted = [*(id for id in self.noted if id not in (record.id, record.replaces)), record.id][-NOTES_KEPT:]
 
     def note_for_agent(self) -> str | None:
@@ -200,7 +200,7 @@ class Book(Model):
                 lines.append(f"{record.label}: failed, and was then done by a person.")
         return "\n- ".join(["Recovery notice about earlier steps:", *lines]) if lines else None
 
-    def in_trace(self, owner: int | None = None) -> Iterator[Record]:
+    def in_trace(self, owner: int | None = None) -> Iterator[StepRecord]:
         for mark in self.trace:
             if mark.kind == "call" and owner in (None, mark.owner):
                 yield self.records[mark.ref]

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from takeback.contract.plugin.step_log import MAIN, Book, Leg, Mark, Record, Stored, digest
+from takeback.contract.plugin.step_log import MAIN, HistoryStart, StepLog, StepRecord, Stored, TraceEntry, digest
 
 
 @dataclass(frozen=True)
 class Match:
-    record: Record
+    record: StepRecord
     verdict: Literal["stands", "again", "differs", "strays"]
     """The journal answers it; it runs again; it is in effect, but with other arguments; it was not made like this."""
     retraced: bool = False
 
 
-def rewind_handler(book: Book, owner: int) -> None:
+def rewind_handler(book: StepLog, owner: int) -> None:
     """For a handler that is run again in place."""
     own = [mark for mark in book.trace if mark.owner == owner and mark.kind != "message"]
     book.trace = [mark for mark in book.trace if mark.owner != owner or mark.kind == "message"]
@@ -22,7 +22,7 @@ def rewind_handler(book: Book, owner: int) -> None:
     book.false_ground = [id for id in book.false_ground if book.records[id].owner != owner]
 
 
-def rewind(book: Book) -> Leg:
+def rewind(book: StepLog) -> HistoryStart:
     """For the whole workflow. Returns the history to start again: the one with the first step that is gone."""
     gone = set(book.false_ground)
     first = next((i for i, mark in enumerate(book.trace) if mark.kind == "call" and mark.ref in gone), len(book.trace))
@@ -40,7 +40,7 @@ def rewind(book: Book) -> Leg:
     return leg
 
 
-def undone_to_repeat(book: Book) -> list[Record]:
+def undone_to_repeat(book: StepLog) -> list[StepRecord]:
     """Those that had succeeded. A message whose handler has finished is not delivered again, so its steps are not."""
     calls = dict.fromkeys(mark.ref for mark in (*book.trace, *book.script) if mark.kind == "call")
     undone = (record for id in calls if (record := book.records.get(id)) and record.undone and record.changes)
@@ -48,7 +48,7 @@ def undone_to_repeat(book: Book) -> list[Record]:
     return [record for record in undone if record.owner in at_work and (record.completed or record.child_id)]
 
 
-def _as_script(book: Book, marks: list[Mark], latest_cut: int | None = None) -> list[Mark]:
+def _as_script(book: StepLog, marks: list[TraceEntry], latest_cut: int | None = None) -> list[TraceEntry]:
     calls = {mark.ref: index for index, mark in enumerate(marks) if mark.kind == "call"}
     cut = min((index for id, index in calls.items() if book.records[id].undone), default=len(marks))
     cut = cut if latest_cut is None else min(cut, latest_cut)
@@ -60,7 +60,7 @@ def _as_script(book: Book, marks: list[Mark], latest_cut: int | None = None) -> 
     return [replace(mark, retraced=index < cut) for index, mark in enumerate(marks)]
 
 
-def match(book: Book, owner: int, tool: str, args: dict[str, Stored]) -> Match | None:
+def match(book: StepLog, owner: int, tool: str, args: dict[str, Stored]) -> Match | None:
     """Uses up the earlier call that this one repeats: the first with the same arguments, else the first of its tool."""
     alike = [
         index
@@ -92,37 +92,37 @@ def _same(earlier: dict[str, Stored], now: dict[str, Stored]) -> bool:
     return earlier == now or (earlier.keys() == now.keys() and digest(earlier) == digest(now))
 
 
-def keep_for_exact_call(book: Book, record: Record) -> None:
+def keep_for_exact_call(book: StepLog, record: StepRecord) -> None:
     """The call that differed may have been a new one, and the old one may be still to come."""
-    book.script.append(Mark("call", record.id, record.owner, exact=True))
+    book.script.append(TraceEntry("call", record.id, record.owner, exact=True))
 
 
-def left_its_path(book: Book, owner: int) -> bool:
+def left_its_path(book: StepLog, owner: int) -> bool:
     """Asked of a call that is new: whether calls that stand, from before the first reverted one, were passed over."""
     passed_over = (book.records[m.ref] for m in book.script if m.retraced and m.kind == "call" and m.owner == owner)
     return any(record.changes and record.dispatched for record in passed_over)
 
 
-def leave_path(book: Book, owner: int) -> None:
+def leave_path(book: StepLog, owner: int) -> None:
     for mark in book.script:
         mark.retraced = mark.retraced and mark.owner != owner
 
 
-def tidy(book: Book) -> None:
+def drop_unneeded_calls(book: StepLog) -> None:
     """Between histories: forget the calls that could only be run again anyway."""
 
-    def matters(mark: Mark) -> bool:
+    def matters(mark: TraceEntry) -> bool:
         record = book.records.get(mark.ref)
         return bool(record and not mark.exact and (record.held or (record.changes and not record.undone)))
 
     book.script = [mark for mark in book.script if mark.kind == "message" or (mark.kind == "call" and matters(mark))]
 
 
-def drop_message(book: Book, owner: int) -> None:
+def drop_message(book: StepLog, owner: int) -> None:
     book.script = [mark for mark in book.script if mark.owner != owner]
 
 
-def take_checkpoint(book: Book, owner: int, label: str) -> bool:
+def take_checkpoint(book: StepLog, owner: int, label: str) -> bool:
     """Whether the code has set this checkpoint before, at a point that still stands."""
     mark = next((m for m in book.script if (m.kind, m.owner, m.ref) == ("checkpoint", owner, label)), None)
     if mark:
@@ -130,7 +130,7 @@ def take_checkpoint(book: Book, owner: int, label: str) -> bool:
     return bool(mark and mark.retraced)
 
 
-def may_answer(book: Book, id: str) -> bool:
+def may_answer(book: StepLog, id: str) -> bool:
     """Whether every message that came before this step's answer has been delivered again."""
     message_first = False
     for mark in book.script:
@@ -140,16 +140,16 @@ def may_answer(book: Book, id: str) -> bool:
     return True
 
 
-def answered(book: Book, id: str) -> None:
+def answered(book: StepLog, id: str) -> None:
     index = next((i for i, mark in enumerate(book.script) if mark.kind == "answer" and mark.ref == id), None)
     if index is not None:
         del book.script[index]
 
 
-def next_message(book: Book) -> Mark | None:
+def next_message(book: StepLog) -> TraceEntry | None:
     return next((mark for mark in book.script if mark.kind == "message"), None)
 
 
-def retraces(book: Book) -> bool:
+def retraces(book: StepLog) -> bool:
     """Whether calls from before the first reverted action are still to come."""
     return any(mark.retraced and mark.kind == "call" for mark in book.script)

@@ -1,13 +1,13 @@
 """How a workflow's steps show in the journal and the status."""
 
 from takeback.contract import names
-from takeback.contract.model.journal import Effect
+from takeback.contract.json_type import Json
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Affected, Ended
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.carryover import Parcel
-from takeback.contract.plugin.step_log import Book, Record
+from takeback.contract.plugin.carryover import Carryover
+from takeback.contract.plugin.step_log import StepLog, StepRecord
 from takeback.contract.rules import outbox, workflow_reports
 from takeback.contract.rules.agent import reports
 from takeback.contract.text import clean
@@ -15,17 +15,17 @@ from takeback.contract.text import clean
 _MOST_NAMED = 20
 
 
-def effect_of(record: Record) -> Effect | None:
+def effect_of(record: StepRecord) -> EffectRef | None:
     if not record.changes:
         return None
     if record.child_is_run:
-        return Effect(ref=record.id, summary=f"rolls back with run {record.child_id}")
+        return EffectRef(ref=record.id, summary=f"rolls back with run {record.child_id}")
     declared = f"undo: {record.undo.activity}" if record.undo else "irreversible"
     effects = record.effects
     if effects is None:
-        return Effect(ref=record.id, summary=declared)
+        return EffectRef(ref=record.id, summary=declared)
     stands_alone = not (record.undo or record.declared_irreversible)
-    return Effect(
+    return EffectRef(
         ref=names.STEP_REF + record.key,
         summary=clean((effects.summary or "no recorded effects") + ("" if stands_alone else f"; {declared}")),
         irreversible=effects.irreversible if stands_alone else None,
@@ -35,7 +35,7 @@ def effect_of(record: Record) -> Effect | None:
     )
 
 
-def affected(record: Record) -> Affected:
+def affected(record: StepRecord) -> Affected:
     """With no declaration, a step is what it has journaled."""
     effect = effect_of(record)
     assert effect and effect.kinds is not None
@@ -46,7 +46,7 @@ def affected(record: Record) -> Affected:
     )
 
 
-def host_status(state: RunState, book: Book) -> Json:
+def host_status(state: RunState, book: StepLog) -> Json:
     stuck = (action for action in state.journal.actions if action.status == "stuck" and action.reversible)
     return {
         "protected": True,
@@ -62,14 +62,14 @@ def host_status(state: RunState, book: Book) -> Json:
     }
 
 
-def _runs_again(state: RunState, book: Book) -> Json:
+def _runs_again(state: RunState, book: StepLog) -> Json:
     """The steps that had succeeded, were undone, and happen again once the code goes on."""
     undone = [] if state.over else step_matching.undone_to_repeat(book)
     actions = (state.journal.find(record.id) for record in undone[:_MOST_NAMED])
     return {"count": len(undone), "steps": [{"id": each.id, "label": each.label} for each in actions if each]}
 
 
-def _force_helps(record: Record | None) -> bool:
+def _force_helps(record: StepRecord | None) -> bool:
     """Force does not get past a compensation that raises. It counts only for what comes after that."""
     if record is None:
         return False
@@ -78,7 +78,7 @@ def _force_helps(record: Record | None) -> bool:
     return record.child_is_run or has_effects_left or is_only_in_doubt
 
 
-def cut_off(book: Book) -> list[Ended]:
+def cut_off(book: StepLog) -> list[Ended]:
     """The steps in flight as a history ends. No word of their outcome will come."""
     running = [record for record in book.records.values() if record.running]
     for record in running:
@@ -87,7 +87,7 @@ def cut_off(book: Book) -> list[Ended]:
     return [Ended(id=r.id, outcome="unknown", effect=effect_of(r), empty=not r.changes) for r in running]
 
 
-def orphan(parcel: Parcel, how: str, at: str) -> None:
+def orphan(parcel: Carryover, how: str, at: str) -> None:
     """Bring up to date a run whose workflow was terminated or timed out, and so never learned of its end."""
     for ended in cut_off(parcel.book):
         reports.take(parcel.state, ended, at)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from takeback.contract.names import BUILT_IN_AGENTS
 from takeback.contract.policy.placeholders import PLACEHOLDERS, used_in
 from takeback.contract.policy.settings import AgentSettings, ProviderSettings
-from takeback.contract.policy.tables import Agent, Spelling
+from takeback.contract.policy.tables import AgentTable, Spelling
 from takeback.contract.text import printable
 
 _DESCRIBING = ("resume", "open", "model_args", "exit_codes")
@@ -23,7 +23,7 @@ _Fault = tuple[str, str]
 
 
 @dataclass
-class AgentTable:
+class MergedAgentKeys:
     """One agent's keys, gathered from all files."""
 
     name: str
@@ -34,7 +34,7 @@ class AgentTable:
 
     def add(self, table: object, file: str, spelling: Spelling) -> None:
         try:
-            given = Agent.model_validate(table).given()
+            given = AgentTable.model_validate(table).given()
         except ValidationError as error:
             self.error = self.error or printable(f"{file}: {spelling.explain(error, ('agents', self.name))}.")
         else:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.contract.policy.tables import Table
+from takeback.contract.policy.tables import PolicyTable
 from takeback.contract.policy.values import Count, Duration, Size
 
 READS = ("GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PROPFIND", "REPORT")
@@ -73,7 +73,7 @@ Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(_
 Texts = dict[str, Annotated[str, BeforeValidator(_as_text)]]
 
 
-class Template(Table):
+class Template(PolicyTable):
     method: Method
     url: Annotated[str, AfterValidator(_address)]
     headers: Annotated[Texts, AfterValidator(_headers)] | None = None
@@ -97,7 +97,7 @@ class Template(Table):
         return [name for text in texts for name in re.findall(PLACEHOLDER, text)]
 
 
-class Rule(Table):
+class Rule(PolicyTable):
     method: Method
     url: Annotated[str, AfterValidator(_pattern)]
     undo: Template | None = None
@@ -124,7 +124,7 @@ class Rule(Table):
         return self
 
 
-class Http(Table):
+class Http(PolicyTable):
     allow_hosts: Hosts = []  # noqa: RUF012
     credentials: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Hosts] = {}  # noqa: RUF012
     """The variables that an agent may name in a header, and the hosts that each may go to."""
@@ -164,7 +164,7 @@ def _explain(detail: Any, place: tuple[str | int, ...]) -> str:
         case "string_pattern_mismatch":
             return f"a key of {keys[0]}.credentials must be the name of a variable, such as SHOP_TOKEN"
         case "extra_forbidden":
-            table: type[Table] = Http if keys[-2] == "http" else Rule if keys[-2] == "rules" else Template
+            table: type[PolicyTable] = Http if keys[-2] == "http" else Rule if keys[-2] == "rules" else Template
             known = [name.rstrip("_") for name in table.model_fields]
             close = difflib.get_close_matches(keys[-1].lower(), known, 1)
             hint = f"did you mean {close[0]}" if close else f"use {', '.join(known)}"

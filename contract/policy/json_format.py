@@ -13,7 +13,16 @@ from takeback.contract.bounded_parsing import (
     parse_json,
 )
 from takeback.contract.policy.settings import StepKind
-from takeback.contract.policy.tables import File, Place, Spelling, Step, Supervision, Table, is_duration, table_at
+from takeback.contract.policy.tables import (
+    FallbackStepTable,
+    KeyPath,
+    PolicyDocument,
+    PolicyTable,
+    Spelling,
+    SupervisionTable,
+    is_duration,
+    table_at,
+)
 from takeback.contract.policy.values import Milliseconds
 
 _DEEPEST = 20
@@ -90,20 +99,20 @@ def _camel(key: str) -> str:
     return re.sub("_(.)", lambda letter: letter[1].upper(), key)
 
 
-def _suffix(table: type[Table], key: str) -> str:
-    return "_ms" if is_duration(table, key) else "_id" if table is Step and key in _TARGETS else ""
+def _suffix(table: type[PolicyTable], key: str) -> str:
+    return "_ms" if is_duration(table, key) else "_id" if table is FallbackStepTable and key in _TARGETS else ""
 
 
-def _setting(table: type[Table] | None, written: str) -> str | None:
+def _setting(table: type[PolicyTable] | None, written: str) -> str | None:
     if table is None:
         return None
     key = _snake(written)
-    if table is Supervision and key == _LIMIT_OR_ZERO:
+    if table is SupervisionTable and key == _LIMIT_OR_ZERO:
         return "max_duration"
     return next((name for name in table.model_fields if key in (name, name + _suffix(table, name))), None)
 
 
-def _is_foreign(place: Place, written: str, value: object) -> bool:
+def _is_foreign(place: KeyPath, written: str, value: object) -> bool:
     if place == ("agents",):
         return written in _FOREIGN_LISTS and isinstance(value, list)
     return not place and written in _FOREIGN
@@ -115,28 +124,28 @@ def _word(value: str) -> str:
 
 
 class _JsonSpelling(Spelling):
-    def keys_of(self, table: type[Table]) -> list[str]:
+    def keys_of(self, table: type[PolicyTable]) -> list[str]:
         keys = [_camel(key + _suffix(table, key)) for key in table.model_fields]
-        return [*keys, *self.keys_of(Supervision)] if table is File else keys
+        return [*keys, *self.keys_of(SupervisionTable)] if table is PolicyDocument else keys
 
     def under(self, header: str) -> str:
         return f'"{header.strip("[]")}"'
 
-    def must_be_table(self, place: Place) -> str:
+    def must_be_table(self, place: KeyPath) -> str:
         return f"{self.of(place)} must be an object"
 
 
 class _Translation:
     def __init__(self, document: dict[str, Any]) -> None:
         self.spelling = _JsonSpelling()
-        self._strays: list[tuple[Place, str, Any]] = []
+        self._strays: list[tuple[KeyPath, str, Any]] = []
         """Keys of `supervision` that stand at the top level, or beside the chain."""
         self.tables: dict[str, Any] = self._translate(document, ())
         if self._strays and isinstance(supervision := self.tables.setdefault("supervision", {}), dict):
             for found_in, written, value in self._strays:
                 self._put(supervision, ("supervision",), written, value, found_in)
 
-    def _translate(self, value: Any, place: Place) -> Any:
+    def _translate(self, value: Any, place: KeyPath) -> Any:
         if len(place) > _DEEPEST:
             raise OverLimit(TOO_DEEP)
         if isinstance(value, list):
@@ -149,13 +158,13 @@ class _Translation:
                 continue
             if _is_foreign(place, written, member):
                 self.spelling.unused.append(self.spelling.path((*place, written)))
-            elif place in ((), ("fallback",)) and _setting(Supervision, written):
+            elif place in ((), ("fallback",)) and _setting(SupervisionTable, written):
                 self._strays.append((place, written, member))
             else:
                 self._put(members, place, written, member, place)
         return members
 
-    def _put(self, members: dict[str, Any], place: Place, written: str, value: Any, found_in: Place) -> None:
+    def _put(self, members: dict[str, Any], place: KeyPath, written: str, value: Any, found_in: KeyPath) -> None:
         setting = _setting(table_at(place), written)
         key = setting or written
         name = ".".join(filter(None, [self.spelling.path(found_in), written[:60]]))

@@ -13,14 +13,11 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy import http, mail
 from takeback.contract.policy import store as policy_store
 from takeback.contract.policy import workspace as policy_workspace
-from takeback.contract.policy.agents import AgentTable
+from takeback.contract.policy.agents import MergedAgentKeys
 from takeback.contract.policy.json_format import is_json, read_json
 from takeback.contract.policy.settings import FallbackStep, Policy
-from takeback.contract.policy.tables import File, Spelling, Step
-from takeback.contract.policy.values import duration
+from takeback.contract.policy.tables import FallbackStepTable, PolicyDocument, Spelling
 from takeback.contract.text import printable
-
-__all__ = ["TRUSTED_TABLES", "PolicyFile", "combine", "duration"]
 
 LONGEST_TEXT = 131_072
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
@@ -47,7 +44,7 @@ class PolicyFile:
 @dataclass
 class _Reading:
     file: PolicyFile
-    tables: File
+    tables: PolicyDocument
     spelling: Spelling
     effects: dict[str, Any]
     store: object
@@ -61,7 +58,7 @@ class _Reading:
 def combine(files: list[PolicyFile]) -> Policy:
     """A later file's keys replace an earlier one's, except `ignore`, whose patterns add up."""
     policy = Policy()
-    agents: dict[str, AgentTable] = {}
+    agents: dict[str, MergedAgentKeys] = {}
     untrusted_patterns: list[str] = []
     untrusted_window = None
     for file in files:
@@ -71,7 +68,7 @@ def combine(files: list[PolicyFile]) -> Policy:
             reading.note(f"this release does not act on {', '.join(reading.spelling.unused)}")
         tables, chain = reading.tables, _chain(reading)
         for name, table in _agents(reading).items():
-            agents.setdefault(name, AgentTable(name)).add(table, file.name, reading.spelling)
+            agents.setdefault(name, MergedAgentKeys(name)).add(table, file.name, reading.spelling)
         if not file.trusted:
             untrusted_patterns += tables.workspace.ignore
         if window := tables.recovery.given().get("undo_window"):
@@ -120,7 +117,7 @@ def _chain(reading: _Reading) -> list[FallbackStep] | None:
     return [_step(step, index, reading) for index, step in enumerate(steps)] or [FallbackStep()]
 
 
-def _step(step: Step, index: int, reading: _Reading) -> FallbackStep:
+def _step(step: FallbackStepTable, index: int, reading: _Reading) -> FallbackStep:
     keys = step.given()
     for key in [key for key in keys if key not in ("kind", *_KEYS_OF_KIND.get(step.kind, ()))]:
         reading.note(f"{reading.spelling.of(('fallback', 'chain', index, key))} has no effect with kind {step.kind}")
@@ -148,7 +145,9 @@ def _parse(file: PolicyFile) -> _Reading:
         raise _bad(file, f"{error}.") from None
     _refuse_misplaced(file, tables)
     try:
-        parsed = File.model_validate({name: tables[name] for name in tables if name not in ("store", *_EFFECTS)})
+        parsed = PolicyDocument.model_validate(
+            {name: tables[name] for name in tables if name not in ("store", *_EFFECTS)}
+        )
     except ValidationError as error:
         raise _bad(file, f"{spelling.explain(error)}.") from None
     if not file.trusted and policy_workspace.leaves_out_everything(parsed.workspace.ignore):

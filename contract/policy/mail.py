@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.contract.policy.tables import Table
+from takeback.contract.policy.tables import PolicyTable
 from takeback.contract.policy.values import Count, Word, duration
 
 _OF_THE_SERVER = ("port", "security", "username", "password", "ca_file")
@@ -75,7 +75,7 @@ def _full_path(text: str) -> str:
 _Line = Annotated[str, Field(strict=True), AfterValidator(_one_line)]
 
 
-class Mail(Table):
+class Mail(PolicyTable):
     host: Annotated[_Line, Word, AfterValidator(_host)] | None = None
     port: Annotated[Count, AfterValidator(_port)] | None = None
     security: Annotated[Literal["starttls", "tls", "none"], Word] | None = None

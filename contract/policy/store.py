@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from takeback.contract.policy.settings import HOUSEKEEPING_KEYS, StoreSettings
-from takeback.contract.policy.tables import Spelling, Store
+from takeback.contract.policy.tables import Spelling, StoreTable
 
 
 def add(
@@ -22,20 +22,20 @@ def add(
         name = spelling.of(("store", key))
         if key in HOUSEKEEPING_KEYS and not own:
             note(f"{name} has effect only in your own settings file")
-        elif key in Store.model_fields:
+        elif key in StoreTable.model_fields:
             try:
-                settings = replace(settings, **Store.model_validate({key: value}).given())
+                settings = replace(settings, **StoreTable.model_validate({key: value}).given())
                 unusable.pop(key, None)
             except ValidationError as error:
                 unusable[key] = note(spelling.explain(error, ("store",)))
-        elif meant := difflib.get_close_matches(key[:60].lower().replace("-", "_"), Store.model_fields, 1, 0.8):
+        elif meant := difflib.get_close_matches(key[:60].lower().replace("-", "_"), StoreTable.model_fields, 1, 0.8):
             # The default must not stand in for a value that somebody meant to set.
             words = note(f"{name} is not a setting (did you mean {meant[0]})")
             if meant[0] not in table and (own or meant[0] not in HOUSEKEEPING_KEYS):
                 unusable[meant[0]] = words
         elif own and not {"retention", "max_size"} <= table.keys():
             # It may have been meant to keep runs that a default would drop.
-            words = note(f"{name} is not a setting (use {', '.join(spelling.keys_of(Store))})")
+            words = note(f"{name} is not a setting (use {', '.join(spelling.keys_of(StoreTable))})")
             unusable.setdefault("max_size" if "retention" in table else "retention", words)
         else:
             spelling.unused.append(name)

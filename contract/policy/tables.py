@@ -26,25 +26,25 @@ from takeback.contract.policy.values import (
     or_word,
 )
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 MOST_STEPS = 100
 """Of a fallback chain, which each of a run's histories carries."""
 
 
-class Table(BaseModel):
+class PolicyTable(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
 
-class Recovery(Table):
+class RecoveryTable(PolicyTable):
     max_retries: Count | None = None
     on_failure: Annotated[Literal["escalate", "rollback"], Word] | None = None
     undo_window: Duration | None = None
 
 
-class Workspace(Table):
+class WorkspaceTable(PolicyTable):
     ignore: Patterns = Field(default_factory=list)
     max_files: Count | None = None
     max_size: Size | None = None
@@ -52,7 +52,7 @@ class Workspace(Table):
     max_database_size: Size | None = None
 
 
-class Supervision(Table):
+class SupervisionTable(PolicyTable):
     max_restarts: Count | None = None
     max_identical_crashes: Count | None = None
     restart_backoff: Duration | None = None
@@ -66,7 +66,7 @@ class Supervision(Table):
     max_duration: Duration | None = None
 
 
-class Step(Table):
+class FallbackStepTable(PolicyTable):
     kind: Annotated[StepKind, Word]
     max_wait: Duration | None = None
     agent: Name | None = None
@@ -74,16 +74,16 @@ class Step(Table):
     model: Name | None = None
 
 
-class Fallback(Table):
-    chain: Annotated[list[Step], Field(max_length=MOST_STEPS)] | None = None
+class FallbackTable(PolicyTable):
+    chain: Annotated[list[FallbackStepTable], Field(max_length=MOST_STEPS)] | None = None
 
 
-class Notify(Table):
+class NotifyTable(PolicyTable):
     webhook: Url | None = None
     command: Annotated[list[str], CommandLine] = Field(default_factory=list)
 
 
-class Worker(Table):
+class WorkerTable(PolicyTable):
     add_on_models: Annotated[bool, Field(strict=True)] | None = None
 
 
@@ -93,7 +93,7 @@ def _not_months(value: object) -> object:
     return value
 
 
-class Store(Table):
+class StoreTable(PolicyTable):
     retention: Annotated[Duration | None, BeforeValidator(_not_months), or_word("forever")] = None
     max_size: Annotated[Size | None, or_word("unlimited")] = None
     gc_interval: Annotated[Duration | None, or_word("never")] = None
@@ -103,13 +103,13 @@ class Store(Table):
     movable: Annotated[bool, Field(strict=True)] | None = None
 
 
-class Provider(Table):
+class ProviderTable(PolicyTable):
     args: Arguments | None = None
     env: Variables | None = None
     models: Models | None = None
 
 
-class Troubles(Table):
+class ExitCodesTable(PolicyTable):
     limit: ExitCodes | None = None
     context: ExitCodes | None = None
     login: ExitCodes | None = None
@@ -117,60 +117,60 @@ class Troubles(Table):
     gone: ExitCodes | None = None
 
 
-class Agent(Provider):
+class AgentTable(ProviderTable):
     adapter: Annotated[str, Word] | None = None
     command: Arguments | None = None
-    providers: dict[str, Provider] | None = None
+    providers: dict[str, ProviderTable] | None = None
     resume: Arguments | None = None
     open: Arguments | None = None
     model_args: Arguments | None = None
-    exit_codes: Troubles | None = None
+    exit_codes: ExitCodesTable | None = None
 
 
-class File(Table):
-    recovery: Recovery = Field(default_factory=Recovery)
-    workspace: Workspace = Field(default_factory=Workspace)
-    notify: Notify = Field(default_factory=Notify)
-    supervision: Supervision = Field(default_factory=Supervision)
-    fallback: Fallback = Field(default_factory=Fallback)
-    worker: Worker = Field(default_factory=Worker)
+class PolicyDocument(PolicyTable):
+    recovery: RecoveryTable = Field(default_factory=RecoveryTable)
+    workspace: WorkspaceTable = Field(default_factory=WorkspaceTable)
+    notify: NotifyTable = Field(default_factory=NotifyTable)
+    supervision: SupervisionTable = Field(default_factory=SupervisionTable)
+    fallback: FallbackTable = Field(default_factory=FallbackTable)
+    worker: WorkerTable = Field(default_factory=WorkerTable)
     agents: Any = None
     """Each is read apart, so that a wrong one stops only the runs that need it."""
 
 
-_HOMES: dict[str, type[Table]] = {
-    "[recovery]": Recovery,
-    "[workspace]": Workspace,
-    "[supervision]": Supervision,
-    "[fallback]": Fallback,
-    "[[fallback.chain]]": Step,
-    "[notify]": Notify,
-    "[worker]": Worker,
-    "[agents.NAME]": Agent,
-    "[store]": Store,
+_HOMES: dict[str, type[PolicyTable]] = {
+    "[recovery]": RecoveryTable,
+    "[workspace]": WorkspaceTable,
+    "[supervision]": SupervisionTable,
+    "[fallback]": FallbackTable,
+    "[[fallback.chain]]": FallbackStepTable,
+    "[notify]": NotifyTable,
+    "[worker]": WorkerTable,
+    "[agents.NAME]": AgentTable,
+    "[store]": StoreTable,
 }
 _MAY_HOLD_SECRETS = ("notify", "agents", "store")
 
 
-def table_at(place: Place) -> type[Table] | None:
+def table_at(place: KeyPath) -> type[PolicyTable] | None:
     """None where there is a value, or where the keys are the user's own names."""
     match place:
         case ():
-            return File
+            return PolicyDocument
         case (str(name),):
             return _HOMES.get(f"[{name}]")
         case ("fallback", "chain", int()):
-            return Step
+            return FallbackStepTable
         case ("agents", str()):
-            return Agent
+            return AgentTable
         case ("agents", str(), "exit_codes"):
-            return Troubles
+            return ExitCodesTable
         case ("agents", str(), "providers", str()):
-            return Provider
+            return ProviderTable
     return None
 
 
-def is_duration(table: type[Table], key: str) -> bool:
+def is_duration(table: type[PolicyTable], key: str) -> bool:
     return Duration in get_args(table.model_fields[key].annotation)
 
 
@@ -178,34 +178,34 @@ def is_duration(table: type[Table], key: str) -> bool:
 class Spelling:
     """How a file writes its keys, so that a message names what its reader will find there. This is TOML's."""
 
-    written: dict[Place, str] = field(default_factory=dict)
+    written: dict[KeyPath, str] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
     """What is valid in the file, but has no effect."""
 
-    def path(self, place: Place) -> str:
+    def path(self, place: KeyPath) -> str:
         if not place or place in self.written:
             return self.written.get(place, "")
         key = place[-1][:60] if isinstance(place[-1], str) else ""
         return ".".join(filter(None, [self.path(place[:-1]), key]))
 
-    def of(self, place: Place) -> str:
+    def of(self, place: KeyPath) -> str:
         step = f" (step {place[2] + 1})" if len(place) > 2 and place[1] == "chain" and isinstance(place[2], int) else ""
         return self.path(place) + step
 
-    def keys_of(self, table: type[Table]) -> list[str]:
+    def keys_of(self, table: type[PolicyTable]) -> list[str]:
         return list(table.model_fields)
 
     def under(self, header: str) -> str:
         return header
 
-    def must_be_table(self, place: Place) -> str:
+    def must_be_table(self, place: KeyPath) -> str:
         header = "[fallback.chain]" if place[:2] == ("fallback", "chain") else self.of(place)
         return f"{self.of(place)} must be a table, written [{header}]"
 
-    def explain(self, error: ValidationError, within: Place = ()) -> str:
+    def explain(self, error: ValidationError, within: KeyPath = ()) -> str:
         return "; ".join(self._explain(detail, (*within, *detail["loc"])) for detail in error.errors()[:5])
 
-    def _explain(self, detail: Any, place: Place) -> str:
+    def _explain(self, detail: Any, place: KeyPath) -> str:
         if detail["type"] in ("model_type", "dict_type"):
             return self.must_be_table(place)
         if detail["type"] == "list_type" and place[0] == "agents":
@@ -217,8 +217,8 @@ class Spelling:
         value = "" if place[0] in _MAY_HOLD_SECRETS else f" = {_shown(detail['input'])}"
         return f"{self.of(place)}{value}: {detail['msg'].removeprefix('Value error, ')}"
 
-    def _hint(self, place: Place) -> str:
-        key, known = str(place[-1]), self.keys_of(table_at(place[:-1]) or File)
+    def _hint(self, place: KeyPath) -> str:
+        key, known = str(place[-1]), self.keys_of(table_at(place[:-1]) or PolicyDocument)
         homes = [header for header, table in _HOMES.items() if key in (*table.model_fields, *self.keys_of(table))]
         known += [] if place[:-1] else ["store", "http", "mail"]  # These are read apart.
         close = difflib.get_close_matches(key[:60].lower() if key.isupper() else key[:60], known, 1)

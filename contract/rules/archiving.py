@@ -5,9 +5,9 @@ from itertools import islice
 from typing import TypeVar
 
 from takeback.contract import names
+from takeback.contract.model.base import Model
 from takeback.contract.model.journal import Action, Archive, Checkpoint, Segment, action_number
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Model
 from takeback.contract.rules.revert import stages
 
 M = TypeVar("M", bound=Model)

@@ -3,47 +3,51 @@
 from datetime import datetime, timedelta
 
 from takeback.contract import names
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.orders import Order, Stop
-from takeback.contract.model.reports import Answer, Broke, Findings
+from takeback.contract.model.reports import Answer, OrderFailed, Precheck
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState, Work
-from takeback.contract.models import Refusal
+from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules.agent import relaunch, reports
 
 
-def check_cancel(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_cancel(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     gives_up_on_failure = run.failure is not None and (not run.failure.cancelled or ask.request.rollback)
     if run.agent_live or run.leftovers or gives_up_on_failure:
         return None
     return Refusal(code="not_running", reason="Nothing is running, so there is nothing to cancel.")
 
 
-def begin_cancel(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_cancel(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     run.start_work(ask, at)
     return Stop()
 
 
-def end_cancel(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | None:
-    if isinstance(answer, Broke):
+def end_cancel(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Refusal | None:
+    if isinstance(answer, OrderFailed):
         return Refusal(code="host_failed", reason=f"The agent could not be stopped: {answer.reason}")
     work.event_id = reports.record_cancel(run, work, at)
     run.progress(at, "system", "stop", {"phase": "confirmed"}, work.event_id)
     if work.request.rollback:
-        run.follow_up = Ask(command="rollback", request=Request(by=work.request.by, reason=work.request.reason))
+        run.follow_up = ParsedRequest(
+            command="rollback", request=Request(by=work.request.by, reason=work.request.reason)
+        )
     return None
 
 
-def check_close(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_close(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     reverting = run.work is not None and run.work.is_revert
     if run.agent_live and not (reverting or run.closing or run.is_away):
         return Refusal(code="agent_live", reason=f"The agent is {run.agent}. Cancel it first.")
     return None
 
 
-def request_close(run: RunState, ask: Ask, at: str) -> str | None:
+def request_close(run: RunState, ask: ParsedRequest, at: str) -> str | None:
     """A close waits for the revert in progress, which nothing may cut short."""
     if run.closing is None:
-        run.closing = Work(command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask))
+        run.closing = ActiveRequest(
+            command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask)
+        )
     return run.closing.event_id
 
 
@@ -60,8 +64,8 @@ def pursue_close(run: RunState, at: str) -> Order | None:
     return None
 
 
-def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
-    problem = answer.reason if isinstance(answer, Broke) else None
+def end_close(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
+    problem = answer.reason if isinstance(answer, OrderFailed) else None
     relaunch.halt(run)
     if run.agent_live and problem is None:
         run.agent = "stopped"
@@ -71,7 +75,7 @@ def end_close(run: RunState, work: Work, answer: Answer, at: str) -> None:
         _close(run, work, at)
 
 
-def _close(run: RunState, work: Work, at: str) -> None:
+def _close(run: RunState, work: ActiveRequest, at: str) -> None:
     note = names.CLOSING_NOTE
     if run.is_away and run.has_process:
         run.notice("The run was closed while its machine was away. The agent may work on until that machine is back.")

@@ -1,8 +1,8 @@
 """Whether a run counts as failed, and keeping it so once its workflow has ended."""
 
 from takeback.contract import names
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.model.base import Refusal, RunFailure
+from takeback.contract.model.state import ParsedRequest, RunState
 
 TAKES_NO_RESULT = Refusal(
     code="workflow_ended",
@@ -34,10 +34,10 @@ def was_cancelled(run: RunState) -> bool:
     return any(event.type == names.CANCELLED for event in run.events)
 
 
-def hands_back_failed_workflow(run: RunState, ask: Ask) -> bool:
+def hands_back_failed_workflow(run: RunState, ask: ParsedRequest) -> bool:
     """Whether it asks that a workflow go on, or count as finished, which Temporal has on record as failed."""
     return ask.command == "hand_back" and run.over and run.failure is not None and not ask.request.raise_
 
 
-def as_failed(ask: Ask) -> Ask:
+def as_failed(ask: ParsedRequest) -> ParsedRequest:
     return ask.model_copy(update={"request": ask.request.model_copy(update={"raise_": True})})

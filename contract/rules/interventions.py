@@ -3,14 +3,14 @@
 import json
 
 from takeback.contract import names
-from takeback.contract.machine import Input, pause, reduce
-from takeback.contract.model.orders import Hold, Mark, Order, Resume, Retry, Stop
-from takeback.contract.model.reports import Answer, Broke, Findings, Held
+from takeback.contract.model.base import Refusal, RunFailure
+from takeback.contract.model.orders import Hold, Order, Resume, RetryStep, SetCheckpoint, Stop
+from takeback.contract.model.reports import Answer, Held, OrderFailed, Precheck
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState, Work
-from takeback.contract.models import Refusal, RunFailure
+from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import messages, relaunch, reports
+from takeback.contract.rules.state_machine import MachineInput, pause, reduce
 from takeback.contract.text import clean, some
 
 _TAKEN_OVER = Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
@@ -18,7 +18,7 @@ _NOT_TAKEN_OVER = Refusal(code="not_taken_over", reason="The run is not taken ov
 _OVER = Refusal(code="workflow_ended", reason="The workflow has ended, so it cannot go on. Start a new one.")
 
 
-def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_retry(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.over:
         return _OVER
     if run.state == "taken-over":
@@ -48,49 +48,49 @@ def check_retry(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
 def can_retry_fresh(run: RunState) -> bool:
     """Whether a retry would resume a conversation, and could start a new one instead."""
     is_free = not (run.closed or run.closing or run.work)
-    ask = Ask(command="retry", request=Request(fresh=True))
-    return is_free and run.care.to_resume is not None and check_retry(run, ask, Findings()) is None
+    ask = ParsedRequest(command="retry", request=Request(fresh=True))
+    return is_free and run.care.to_resume is not None and check_retry(run, ask, Precheck()) is None
 
 
-def begin_retry(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_retry(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     assert run.failure
     machine = transitions.machine_of(run)
     if ask.request.force:
         machine.failure = run.failure.model_copy(update={"retry": "safe"})
     if ask.request.force or ask.request.fresh:
         machine.max_retries = run.attempts + 1
-    run.start_work(ask, at).event_id = transitions.adopt(run, reduce(machine, Input(type="RETRY", at=at)), ask)
+    run.start_work(ask, at).event_id = transitions.adopt(run, reduce(machine, MachineInput(type="RETRY", at=at)), ask)
     if run.agent_live:
         run.agent = "running"
-        return Retry(launch=run.launch, step=run.failure.step)
+        return RetryStep(launch=run.launch, step=run.failure.step)
     if ask.request.fresh:
         run.care.conversation = run.care.earlier = None
     relaunch.start_afresh(run, at)
     plan = relaunch.count_launch(run)
-    return Retry(launch=run.launch, step=run.failure.step, plan=plan)
+    return RetryStep(launch=run.launch, step=run.failure.step, plan=plan)
 
 
-def end_retry(run: RunState, work: Work, answer: Answer, at: str) -> None:
-    if isinstance(answer, Broke) and run.state == "retrying" and run.failure:
+def end_retry(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
+    if isinstance(answer, OrderFailed) and run.state == "retrying" and run.failure:
         update = {"message": f"The retry could not start: {answer.reason}", "phase": "startup", "cause": "startup"}
         if run.agent == "starting":
             run.agent = "stopped"
         transitions.settle_retry(run, run.failure.model_copy(update=update), at)
 
 
-def check_takeover(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_takeover(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.state == "taken-over":
         return Refusal(code="taken_over", reason="The run is already taken over.")
     return None
 
 
-def begin_takeover(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_takeover(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     # The state changes only once the hold is in place, so `taken-over` always means that it is.
     run.start_work(ask, at)
     return Hold(purpose="takeover")
 
 
-def end_takeover(run: RunState, work: Work, answer: Answer, at: str) -> Refusal | None:
+def end_takeover(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Refusal | None:
     if not isinstance(answer, Held):
         return _host_failed("The agent could not be held", answer)
     reports.held(run, answer)
@@ -107,7 +107,7 @@ def end_takeover(run: RunState, work: Work, answer: Answer, at: str) -> Refusal 
     return None
 
 
-def check_handle(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_handle(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.state != "taken-over":
         return _NOT_TAKEN_OVER
     items = run.open_items
@@ -118,12 +118,12 @@ def check_handle(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     return None
 
 
-def begin_handle(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
-    tick = Input(type="HANDLE", id=ask.request.id, handled=ask.request.handled)
+def begin_handle(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> None:
+    tick = MachineInput(type="HANDLE", id=ask.request.id, handled=ask.request.handled)
     transitions.adopt(run, reduce(transitions.machine_of(run), tick))
 
 
-def check_hand_back(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.state != "taken-over":
         return _NOT_TAKEN_OVER
     unhandled = [item for item in run.open_items if item not in run.handled]
@@ -133,14 +133,16 @@ def check_hand_back(run: RunState, ask: Ask, findings: Findings) -> Refusal | No
     return findings.blocker if goes_on else None
 
 
-def _goes_on_talking(run: RunState, ask: Ask) -> bool:
+def _goes_on_talking(run: RunState, ask: ParsedRequest) -> bool:
     """An agent with a conversation is told what the person did, and takes its work up from there."""
     return run.care.resumes and run.agent != "finished" and not (run.failure and ask.request.raise_)
 
 
-def begin_hand_back(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     work = run.start_work(ask, at)
-    work.event_id = transitions.adopt(run, reduce(transitions.machine_of(run), Input(type="HAND_BACK", at=at)), ask)
+    work.event_id = transitions.adopt(
+        run, reduce(transitions.machine_of(run), MachineInput(type="HAND_BACK", at=at)), ask
+    )
     talks = _goes_on_talking(run, ask)
     run.care.note(_takeover_in_words(run, ask))
     failure, run.failure, run.attempts, run.handled = run.failure, None, 0, []
@@ -159,7 +161,7 @@ def begin_hand_back(run: RunState, ask: Ask, findings: Findings, at: str) -> Ord
     return Resume(step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_)
 
 
-def _takeover_in_words(run: RunState, ask: Ask) -> str:
+def _takeover_in_words(run: RunState, ask: ParsedRequest) -> str:
     stuck = [action.label for action in run.journal.actions if action.id in run.handled]
     handled = some([*([run.failure.message] if run.failure else []), *stuck], 10, "; ")
     result = None if ask.request.result is None else clean(json.dumps(ask.request.result, default=str))
@@ -168,15 +170,15 @@ def _takeover_in_words(run: RunState, ask: Ask) -> str:
     return " ".join(["A person took over, and has handed the work back.", *told])
 
 
-def end_hand_back(run: RunState, work: Work, answer: Answer, at: str) -> None:
+def end_hand_back(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
     _confirm_resume(run, work, answer, at)
-    if work.completes and not isinstance(answer, Broke):
+    if work.completes and not isinstance(answer, OrderFailed):
         run.agent = "stopped" if work.request.raise_ else "finished"
         payload = {"ok": not work.request.raise_, "byPerson": True}
         run.emit(at, "human", names.COMPLETED, payload)
 
 
-def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_resume(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.over:
         return _OVER
     if run.state == "taken-over":
@@ -193,7 +195,7 @@ def check_resume(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     return findings.blocker
 
 
-def begin_resume(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
+def begin_resume(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order | None:
     if findings.blocker:
         if failure := relaunch.wait_for_workspace(run, findings.blocker, at):
             reports.failed(run, failure, at)
@@ -213,16 +215,16 @@ def _launch(run: RunState) -> Order:
     return Resume(launch=run.launch, plan=plan)
 
 
-def end_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
+def end_resume(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
     _confirm_resume(run, work, answer, at)
-    if not isinstance(answer, Broke):
+    if not isinstance(answer, OrderFailed):
         transitions.go_on(run)
 
 
-def _confirm_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
+def _confirm_resume(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
     if isinstance(answer, Held) and run.agent == "held":
         run.agent = "waiting" if run.care.wait else answer.agent or run.agent
-    problem = answer.reason if isinstance(answer, Broke) else None
+    problem = answer.reason if isinstance(answer, OrderFailed) else None
     payload = {"phase": "confirmed", "ok": problem is None, "problem": problem}
     run.progress(at, "system", "resume", payload, work.event_id)
     if problem is not None and run.setup.attached:
@@ -232,20 +234,20 @@ def _confirm_resume(run: RunState, work: Work, answer: Answer, at: str) -> None:
         reports.failed(run, RunFailure(message=problem, retry="safe", phase="resume", cause="startup"), at)
 
 
-def check_checkpoint(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check_checkpoint(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     return _TAKEN_OVER if run.state == "taken-over" else None
 
 
-def begin_checkpoint(run: RunState, ask: Ask, findings: Findings, at: str) -> Order:
+def begin_checkpoint(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     event_id = run.start_work(ask, at).event_id = run.announce(at, ask)
-    return Mark(label=ask.request.label, request=event_id)
+    return SetCheckpoint(label=ask.request.label, request=event_id)
 
 
-def end_checkpoint(run: RunState, work: Work, answer: Answer, at: str) -> None:
-    if isinstance(answer, Broke):
+def end_checkpoint(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:
+    if isinstance(answer, OrderFailed):
         payload = {"phase": "confirmed", "ok": False, "problem": answer.reason}
         run.progress(at, "system", "checkpoint", payload, work.event_id)
 
 
 def _host_failed(what: str, answer: Answer) -> Refusal:
-    return Refusal(code="host_failed", reason=f"{what}: {answer.reason if isinstance(answer, Broke) else '?'}")
+    return Refusal(code="host_failed", reason=f"{what}: {answer.reason if isinstance(answer, OrderFailed) else '?'}")

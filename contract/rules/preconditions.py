@@ -9,24 +9,24 @@ from itertools import takewhile
 from takeback.contract import names
 from takeback.contract.event_ids import NO_QUESTION, short_id
 from takeback.contract.model.agent_state import OpenQuestion
+from takeback.contract.model.base import FailureStart, Refusal, RunFailure
 from takeback.contract.model.request_log import requests_in
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Opening, Refusal, RunFailure
 from takeback.contract.text import clean
 
 _UNKNOWN_QUESTION = "question"
 """The id of a question that release 0.3 carried into a new history, which kept no id for it."""
 
 
-def opening_of(run: RunState, failure: RunFailure) -> Opening:
+def opening_of(run: RunState, failure: RunFailure) -> FailureStart:
     """The event with which a failure began."""
     if failure.opening:
         return failure.opening
     for event in reversed(run.events):
         if event.type == names.FAILED:
-            return Opening(event_id=event.id, at=event.at, phase=failure.phase)
-    return Opening(event_id=names.FAILURE_ITEM, at=run.journal.base_checkpoint.at, phase=failure.phase)
+            return FailureStart(event_id=event.id, at=event.at, phase=failure.phase)
+    return FailureStart(event_id=names.FAILURE_ITEM, at=run.journal.base_checkpoint.at, phase=failure.phase)
 
 
 def failure_id(run: RunState) -> str | None:

@@ -6,10 +6,17 @@ state and the events. Setting one up in a state that the last did not end in sta
 
 from collections.abc import Iterable
 
-from takeback.contract.machine import Input, Machine, MachineAction, MachineCheckpoint, Result, reduce
+from takeback.contract.model.base import FailureStart, RunFailure, State
 from takeback.contract.model.journal import Action, Checkpoint
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Opening, RunFailure, State
+from takeback.contract.model.state import ParsedRequest, RunState
+from takeback.contract.rules.state_machine import (
+    Machine,
+    MachineAction,
+    MachineCheckpoint,
+    MachineInput,
+    MachineResult,
+    reduce,
+)
 
 
 def machine_of(
@@ -36,7 +43,7 @@ def machine_of(
     )
 
 
-def adopt(run: RunState, machine: Machine, ask: Ask | None = None) -> str | None:
+def adopt(run: RunState, machine: Machine, ask: ParsedRequest | None = None) -> str | None:
     """Take over a machine's state and events. The first event is signed by `ask`, and its id returned."""
     run.state, run.restored = machine.state, machine.restored
     run.attempts, run.handled = machine.attempts, machine.handled
@@ -64,21 +71,21 @@ def go_on(run: RunState) -> None:
 
 def fail(run: RunState, failure: RunFailure, at: str) -> None:
     go_on(run)
-    adopt(run, reduce(machine_of(run, "acted"), Input(type="FAIL", at=at, failure=failure)))
+    adopt(run, reduce(machine_of(run, "acted"), MachineInput(type="FAIL", at=at, failure=failure)))
     run.failure = _opened(run, failure)
 
 
 def _opened(run: RunState, failure: RunFailure) -> RunFailure:
     event = run.events[-1]
     event.error = failure.error or failure.cause
-    opening = Opening(event_id=event.id, at=event.at, phase=failure.phase, exit_code=run.exit_code)
+    opening = FailureStart(event_id=event.id, at=event.at, phase=failure.phase, exit_code=run.exit_code)
     return failure.model_copy(update={"opening": opening})
 
 
 def settle_retry(run: RunState, failure: RunFailure | None, at: str) -> None:
     """End a retry, with its new failure or none. That failure has its own safety."""
     run.failure = failure or run.failure
-    machine = reduce(machine_of(run), Input(type="RETRY_RESULT", at=at, result=Result(ok=not failure)))
+    machine = reduce(machine_of(run), MachineInput(type="RETRY_RESULT", at=at, result=MachineResult(ok=not failure)))
     if run.retry_event:
         machine.events[0].correlation_id, run.retry_event = run.retry_event, None
     adopt(run, machine)

@@ -1,22 +1,22 @@
 """How a run takes in what happens only where its agent is a workflow's own code."""
 
 from takeback.contract import names
+from takeback.contract.model.base import RunFailure
 from takeback.contract.model.reports import (
     Affected,
-    AgentIs,
+    AgentStatusChanged,
+    EndedLate,
     Interrupted,
-    Landed,
-    Over,
     Released,
     Restarted,
     Reused,
     Superseded,
     Withdrawn,
+    WorkflowEnded,
     WorkflowEntry,
 )
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState, Scope
-from takeback.contract.models import RunFailure
+from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import reports
 
@@ -25,7 +25,7 @@ CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
 
 def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
     match entry:
-        case AgentIs():
+        case AgentStatusChanged():
             run.agent = entry.status
         case Restarted():
             action = run.journal.get(entry.id)
@@ -50,7 +50,7 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             run.journal.get(entry.by).undoes = action.id
             payload = {"actionId": action.id, "ok": entry.problem is None, "problem": entry.problem}
             run.progress(at, "agent", "compensation", payload)
-        case Landed():
+        case EndedLate():
             action = run.journal.get(entry.id)
             action.status, action.acknowledged = "stuck", False
             action.problem = "It ended after its compensation, so its effect may be in place."
@@ -58,7 +58,7 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
         case Interrupted():
             _clear(run, "a cancel", at)
             run.emit(at, "human", names.CANCELLED, {"reason": CANCELLED_BY_TEMPORAL})
-        case Over():
+        case WorkflowEnded():
             _over(run, entry, at)
 
 
@@ -72,7 +72,7 @@ def cut_off(run: RunState, how: str, at: str) -> None:
     run.work = run.follow_up = run.closing = None
     run.closed = False
     if not run.over:
-        _over(run, Over(failure=f"The workflow {how}."), at)
+        _over(run, WorkflowEnded(failure=f"The workflow {how}."), at)
     reports.admit_failure(run, at)
 
 
@@ -105,7 +105,7 @@ def _clear(run: RunState, by: str, at: str) -> None:
     run.state, run.restored = "acted", False
 
 
-def _over(run: RunState, entry: Over, at: str) -> None:
+def _over(run: RunState, entry: WorkflowEnded, at: str) -> None:
     run.over = True
     if entry.failure is None:
         if run.state == "retrying":
@@ -125,4 +125,6 @@ def _over(run: RunState, entry: Over, at: str) -> None:
         run.waiting_failures = [failure]
     run.agent = "stopped"
     if entry.compensate:
-        run.follow_up = Ask(command="rollback", request=Request(reason=entry.failure), actor="system", scope=Scope())
+        run.follow_up = ParsedRequest(
+            command="rollback", request=Request(reason=entry.failure), actor="system", scope=RevertScope()
+        )

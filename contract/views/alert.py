@@ -3,7 +3,7 @@
 import shlex
 
 from takeback.contract.event_ids import flag_naming
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import some
 
 _WAYS_ON = ("retry", "resume", "rollback", "takeover")

@@ -1,8 +1,8 @@
 """What closing a run ends and what it sends, for every place that offers a close or reports one."""
 
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 
 MOST_LISTED = 10
 

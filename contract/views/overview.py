@@ -5,12 +5,13 @@ from itertools import takewhile
 from operator import attrgetter
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import FailureStart, Refusal, RunFailure
 from takeback.contract.model.journal import Action, Checkpoint
-from takeback.contract.model.reports import Findings
+from takeback.contract.model.reports import Precheck
 from takeback.contract.model.request_log import requests_in
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Json, Opening, Refusal, RunFailure
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules import failed_outcome, interventions, preconditions
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.rules.revert import selection
@@ -136,7 +137,7 @@ def _what_a_hand_back_settles(run: RunState, failure: RunFailure) -> str:
     return "agent" if run.care.resumes and run.agent != "finished" else "command"
 
 
-def _cause(run: RunState, failure: RunFailure, opening: Opening) -> str:
+def _cause(run: RunState, failure: RunFailure, opening: FailureStart) -> str:
     if failure.cause == "crash" and run.care.target is None and opening.phase == "working":
         return "exit"  # A plain command that returns a status has not crashed.
     if failure.cause:
@@ -165,7 +166,7 @@ def _not_redone(run: RunState) -> Json | None:
 
 
 def _next_undo(run: RunState) -> Json | None:
-    chosen = selection.choose(run, Ask(command="undo"), Findings())
+    chosen = selection.choose(run, ParsedRequest(command="undo"), Precheck())
     if not isinstance(chosen, list) or not chosen:
         return None
     action = chosen[0]
@@ -174,14 +175,16 @@ def _next_undo(run: RunState) -> Json | None:
 
 def _next_rollback(run: Run) -> Json | None:
     """Where a bare rollback goes, if it is valid."""
-    ask = Ask(command="rollback")
+    ask = ParsedRequest(command="rollback")
     target = selection.target_of(run.state, ask)
     return target.public() if _is_offered(run.state, target, run.refusal(ask)) else None
 
 
 def _retry(run: RunState) -> Json:
-    refusal = interventions.check_retry(run, Ask(command="retry"), Findings())
-    forced = interventions.check_retry(run, Ask(command="retry", request=Request(force=True, reason="?")), Findings())
+    refusal = interventions.check_retry(run, ParsedRequest(command="retry"), Precheck())
+    forced = interventions.check_retry(
+        run, ParsedRequest(command="retry", request=Request(force=True, reason="?")), Precheck()
+    )
     is_free = not (run.closed or run.closing or run.work)
     return {
         "left": max(0, run.setup.recovery.max_retries - run.attempts),

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from takeback.contract.models import Json, Model, State
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Model, State
 
 
 class WrittenPath(Model):

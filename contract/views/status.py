@@ -1,8 +1,8 @@
 """What the queries answer."""
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.contract.rules import interventions
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.run import Run

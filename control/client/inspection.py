@@ -1,9 +1,10 @@
 """What screens show of a run beyond its status: the overview, and who asked for what."""
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Event
 from takeback.contract.model.request_log import requests_in
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Event, Json
 from takeback.contract.run import Run
 from takeback.contract.views.overview import overview_of
 from takeback.control.client.local import LocalOperator

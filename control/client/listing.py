@@ -14,7 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.control.client.operator import Operator, listed_run
 
 PAGE = 50

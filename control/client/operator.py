@@ -176,9 +176,9 @@ class Operator:
 
         state: Json = await self._call(run_id, query)
         if "packed" in state:
-            from takeback.contract.plugin.carryover import expand
+            from takeback.contract.plugin.carryover import decompress
 
-            state = json.loads(expand(state["packed"]))
+            state = json.loads(decompress(state["packed"]))
         return state
 
     async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Event
 from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
-from takeback.contract.models import Event, Json
 from takeback.contract.rules.revert import found_databases, schema_gap, selection
 from takeback.contract.text import printable, some
 from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction, Written

@@ -9,8 +9,8 @@ from fastapi.security import HTTPBearer
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.payload_redaction import has_free_text, redacted_request
-from takeback.contract.models import Json
 from takeback.control.client import listing
 from takeback.control.client.revert_results import is_result_of_revert
 from takeback.control.console import changes, output, run_phase, schemas

@@ -5,9 +5,9 @@ from itertools import islice
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask
-from takeback.contract.models import Json
+from takeback.contract.model.state import ParsedRequest
 from takeback.contract.rules.revert import unmatched_selectors
 from takeback.control.client.revert_results import result_in
 from takeback.control.console import wording
@@ -135,7 +135,7 @@ def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths
         if error.code != "depended_on" and not (error.code == "unmatched" and names_paths):
             raise
         request = Request.model_validate(fields)
-        findings = copy._findings(Ask(command=command, request=request))
+        findings = copy._findings(ParsedRequest(command=command, request=request))
         if error.code == "unmatched":
             raise RefusalAbout(error, unmatched_selectors.missed_paths(request, findings)) from None
         labels = [action.label for id in findings.dependents if (action := copy.state.journal.find(id))]

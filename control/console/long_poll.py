@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 
 LONGEST_WAIT = 25.0
 _PAUSE, _LONGEST_PAUSE = 0.12, 3.0

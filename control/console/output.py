@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import masked, printable, without_escapes
 from takeback.control.console.redactor import Redactor
 from takeback.store.runs.closed_marker import closed_at

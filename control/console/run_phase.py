@@ -4,7 +4,7 @@ import json
 from functools import cache
 from pathlib import Path
 
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 
 _CATALOGUES = Path(__file__).with_name("page") / "messages"
 _NAMED_IN_A_LIST = ("standing.", "way.")

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from takeback.contract.models import Event, Json, Model, Phase, State
-from takeback.contract.models import Reply as Reply
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Event, Model, Phase, State
+from takeback.contract.model.base import Reply as Reply
 
 Way = Literal["plugin", "supervised", "attached"]
 

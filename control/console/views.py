@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.views.overview import ENTRIES_PER_PAGE, timeline_page
 from takeback.control.client.inspection import all_requests, overview
 from takeback.control.console import output, run_phase, temporal_ui, wording

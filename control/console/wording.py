@@ -7,7 +7,7 @@ does a file called `a3`.
 import re
 from collections.abc import Mapping
 
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 
 _ID = r"a\d+(?:\.\d+)?"
 _ADVICE = (

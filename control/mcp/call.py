@@ -5,7 +5,7 @@ import inspect
 import click
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import printable
 from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 
 from takeback import __version__
 from takeback.contract.errors import TakebackError, explain
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import clean
 from takeback.control.mcp import messages, results
 from takeback.control.mcp.call import Call

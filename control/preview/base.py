@@ -4,14 +4,25 @@ from collections.abc import Iterator
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Event, RunEvent
 from takeback.contract.model.journal import Action
-from takeback.contract.model.orders import Load, MovedSeveral, Order, Rest, Revert, RevertSeveral, Search, Sift, Sifted
+from takeback.contract.model.orders import (
+    EndStage,
+    LoadSegment,
+    Order,
+    PrecheckReport,
+    Revert,
+    RevertSeveral,
+    RevertSeveralReport,
+    RunPrecheck,
+    SearchArchive,
+)
 from takeback.contract.model.payload_redaction import redacted_request
-from takeback.contract.model.reports import Answer, Done, Findings, Held, Moved, Part
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Event, Json, RunEvent
+from takeback.contract.model.reports import Answer, Done, EffectPart, Held, Precheck, RevertReport
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules.revert import archive_lookup, found_databases, schema_gap, selection, stages
-from takeback.contract.run import Run, Step
+from takeback.contract.run import Decision, Run
 from takeback.store.runs.log import now
 
 ACTIONS_PREVIEWED = 2000
@@ -55,11 +66,13 @@ class RunCopy:
         """Newest first."""
         yield self.state.events
 
-    def check(self, command: names.Command, fields: Json) -> Step:
+    def check(self, command: names.Command, fields: Json) -> Decision:
         """Try a request out. Raises the refusal that the real run would give."""
         can = [names.spelling(each) for each in self.run.can()]
         ask = self.run.screen(command, redacted_request(fields), now())
-        step = self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, Ask) else Step(reply=ask)
+        step = (
+            self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, ParsedRequest) else Decision(reply=ask)
+        )
         if step.reply and not step.reply.accepted:
             raise TakebackError(step.reply.code, step.reply.reason or "", can)
         return step
@@ -103,27 +116,27 @@ class RunCopy:
 
     def _try_out(self, order: Order, actions: list[Json]) -> Answer | None:
         """None where the preview ends before the revert does."""
-        if isinstance(order, Search | Load | Sift):
+        if isinstance(order, SearchArchive | LoadSegment | RunPrecheck):
             return self._read(order)
-        if isinstance(order, Rest):
+        if isinstance(order, EndStage):
             return Done() if len(actions) < ACTIONS_PREVIEWED else None
         rehearsed = [self._rehearse(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])]
         actions += [described for _, described in rehearsed if described]
         if isinstance(order, RevertSeveral):
-            return MovedSeveral(results=[answer for answer, _ in rehearsed if isinstance(answer, Moved)])
+            return RevertSeveralReport(results=[answer for answer, _ in rehearsed if isinstance(answer, RevertReport)])
         return rehearsed[0][0]
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         """The lines of an effect outside the workspace."""
         return None
 
-    def _findings(self, ask: Ask) -> Findings:
-        return self._look_far(ask) or Findings()
+    def _findings(self, ask: ParsedRequest) -> Precheck:
+        return self._look_far(ask) or Precheck()
 
-    def _look_far(self, ask: Ask) -> Findings | None:
-        if not archive_lookup.is_far(self.state, ask):
+    def _look_far(self, ask: ParsedRequest) -> Precheck | None:
+        if not archive_lookup.may_need_stages(self.state, ask):
             return None
-        looking = archive_lookup.Look(self.state, ask)
+        looking = archive_lookup.ArchiveLookup(self.state, ask)
         while looking.order:
             if (answer := self._read(looking.order)) is None:
                 reason = f"{ask.request.action} is too far back for a preview. The request itself can reach it."
@@ -131,9 +144,9 @@ class RunCopy:
             looking.take(answer)
         return looking.findings
 
-    def _read(self, order: Search | Load | Sift) -> Answer | None:
+    def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
         """None for a workflow's shelved steps, which only its worker can fetch."""
-        return Sifted(findings=Findings()) if isinstance(order, Sift) else None
+        return PrecheckReport(findings=Precheck()) if isinstance(order, RunPrecheck) else None
 
     def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
         if not isinstance(order, Revert):
@@ -142,4 +155,4 @@ class RunCopy:
         notes = [action.effect.summary] if action.effect else []
         if action.outcome in ("running", "unknown"):
             notes.append("Its outcome is not known. If it may still land, it stays stuck after its compensation.")
-        return Moved(taken=Part(for_good=True)), {**described_as(action), "notes": notes}
+        return RevertReport(taken=EffectPart(for_good=True)), {**described_as(action), "notes": notes}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.model.requests import Request
-from takeback.contract.models import Json
 from takeback.contract.rules.revert.unmatched_selectors import unknown_action
 from takeback.contract.text import clean
 from takeback.control.preview.base import RunCopy

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.control.movable_runs import check_here
 from takeback.control.preview.base import RunCopy
 from takeback.control.preview.store_run import Replica

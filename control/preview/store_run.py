@@ -6,11 +6,23 @@ from functools import cached_property
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.model.journal import Action, Archive, Effect
-from takeback.contract.model.orders import Load, Order, Revert, Search, Sift, Sifted
-from takeback.contract.model.reports import Answer, Batch, Began, Done, Ended, Findings, Held, Moved, Part, Unsealed
-from takeback.contract.model.state import Ask
-from takeback.contract.models import Json, Refusal, RunEvent
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Refusal, RunEvent
+from takeback.contract.model.journal import Action, Archive, EffectRef
+from takeback.contract.model.orders import LoadSegment, Order, PrecheckReport, Revert, RunPrecheck, SearchArchive
+from takeback.contract.model.reports import (
+    Answer,
+    Batch,
+    Began,
+    Done,
+    EffectPart,
+    Ended,
+    Held,
+    Precheck,
+    RevertReport,
+    SegmentLoaded,
+)
+from takeback.contract.model.state import ParsedRequest
 from takeback.contract.rules.revert import selection
 from takeback.contract.text import printable
 from takeback.control.preview.base import RunCopy, described_as
@@ -127,12 +139,12 @@ class Replica(RunCopy):
             label = change.label(head.label if change.doubtful else None)
             began = Began(id=stored.id, call=head.action or stored.id, label=label, kind="sql")
             self.run.report(began.model_copy(update=authors.of(head)), now())
-            self.run.report(Ended(id=stored.id, outcome="ok", effect=Effect(**stored.reference())), now())
+            self.run.report(Ended(id=stored.id, outcome="ok", effect=EffectRef(**stored.reference())), now())
 
     def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:
         if changeset is None or not changeset.changes:
             return
-        effect = Effect(**self.workspace.effect_of(changeset))
+        effect = EffectRef(**self.workspace.effect_of(changeset))
         self.blobs.commit()
         if head.action is None:
             id = f"a{head.actions + 1}"
@@ -146,22 +158,22 @@ class Replica(RunCopy):
     def _disk(self) -> Disk:
         return Disk(self.blobs, self.workspace.scope)
 
-    def _findings(self, ask: Ask) -> Findings:
+    def _findings(self, ask: ParsedRequest) -> Precheck:
         if blocker := self.workspace.obstacle():
-            return Findings(blocker=Refusal(code=blocker.code, reason=blocker.reason))
+            return Precheck(blocker=Refusal(code=blocker.code, reason=blocker.reason))
         self.catch_up()
         if far := self._look_far(ask):
             return far
         while segment := selection.segment_to_load(self.state, ask):
             self._unseal(segment.ref)
-        question = selection.question(self.state, ask)
-        return dispatch.inspect(self.workspace, question, self._unrecorded) if question else Findings()
+        question = selection.precheck_query(self.state, ask)
+        return dispatch.inspect(self.workspace, question, self._unrecorded) if question else Precheck()
 
-    def _read(self, order: Search | Load | Sift) -> Answer | None:
-        if isinstance(order, Search):
+    def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
+        if isinstance(order, SearchArchive):
             return archive_search.search(self.workspace, order)
-        if isinstance(order, Sift):
-            return Sifted(findings=dispatch.inspect(self.workspace, order.question, self._unrecorded))
+        if isinstance(order, RunPrecheck):
+            return PrecheckReport(findings=dispatch.inspect(self.workspace, order.question, self._unrecorded))
         self._unseal(order.ref)
         return Done()
 
@@ -189,15 +201,15 @@ class Replica(RunCopy):
 
     def _rehearse_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
         if not dispatch.is_selected(self._ledger, stored, self.workspace.path, order.paths):
-            return Moved(kept=Part()), None
+            return RevertReport(kept=EffectPart()), None
         if order.action.cut_off is not None and not order.redo:
             seen = reverter.Foreseen(["take back whatever its redo has returned"])
         elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
             seen = reverter.Foreseen([found_databases.NOT_SHOWN])
         else:
             seen = reverter.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
-        left = found_databases.left(stored, seen.needs_force) if stored.found else Part()
-        moved = Moved(failed=left, problem=seen.problem) if seen.problem else Moved(taken=Part())
+        left = found_databases.left(stored, seen.needs_force) if stored.found else EffectPart()
+        moved = RevertReport(failed=left, problem=seen.problem) if seen.problem else RevertReport(taken=EffectPart())
         described = {**described_as(order.action, seen.problem), "effects": seen.will}
         if stored.found:
             summary = (stored.public() if self._for_viewer else stored).summary
@@ -219,7 +231,7 @@ class Replica(RunCopy):
         return described
 
     def _unseal(self, ref: str) -> None:
-        self.run.report(Unsealed(ref=ref, archive=self._archive(ref)), now())
+        self.run.report(SegmentLoaded(ref=ref, archive=self._archive(ref)), now())
 
     def _archive(self, ref: str) -> Archive:
         return Archive.model_validate(self.blobs.get_json(ref))

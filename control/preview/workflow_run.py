@@ -1,10 +1,10 @@
 """A private copy of a workflow's run, which can look into what its steps journaled, if that is in this home."""
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Order, Revert
-from takeback.contract.model.reports import Answer, Moved, Part
-from takeback.contract.models import Json
+from takeback.contract.model.reports import Answer, EffectPart, RevertReport
 from takeback.control.preview.base import RunCopy, described_as
 from takeback.effects.base import reverter
 from takeback.effects.base.context import Rehearsal
@@ -50,7 +50,9 @@ class StepCopy(RunCopy):
                     continue
                 described["effects"] += seen.will
                 described["stuck"] += [f"{stored.summary}: {seen.problem}"] if seen.problem else []
-        return Moved(failed=Part(), problem=described["stuck"][0]) if described["stuck"] else answer, described
+        return RevertReport(failed=EffectPart(), problem=described["stuck"][0]) if described[
+            "stuck"
+        ] else answer, described
 
     def _ledger_of(self, action: Action) -> StepLedger | None:
         if action.effect is None or action.effect.kinds is None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from takeback.contract.errors import explain
-from takeback.contract.model.reports import Delivered, Moved, Part
+from takeback.contract.model.reports import Delivered, EffectPart, RevertReport
 from takeback.effects.base import registry
 from takeback.effects.base.context import Outcome, Rehearsal, Site
 from takeback.effects.base.disk_full import once_there_is_room
@@ -66,14 +66,14 @@ def revive(ledger: Ledger, stored: StoredEffect, **how: Any) -> tuple[Effect, Si
 
 def move(
     ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool, guard: Guard | None = None
-) -> Moved:
+) -> RevertReport:
     """Safe to call again at any point, with the same result."""
     result = _result_path(ledger, stored, moves, redo, force)
     if known := read_json(result):
-        return Moved.model_validate(known)
+        return RevertReport.model_validate(known)
     if redo:
         write_json(_redo_mark(ledger, stored, moves), {})
-    moved = Moved(taken=Part(for_good=True))
+    moved = RevertReport(taken=EffectPart(for_good=True))
     with _attempting(ledger) as attempt:
         if not stored.empty:
             _check_movable(stored)
@@ -83,13 +83,13 @@ def move(
             found_databases.check_may_move(site, stored)
             with _turn(ledger, stored), guard(effect) if guard else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
-            moved = Moved(taken=Part(for_good=not effect.can_redo), note=note and ledger.clean(note))
+            moved = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and ledger.clean(note))
     if attempt.problem:
-        moved = Moved(failed=Part(), problem=attempt.problem)
+        moved = RevertReport(failed=EffectPart(), problem=attempt.problem)
     if isinstance(partly := attempt.error, Partly):
         taken, stored = (_log_part(ledger, stored, each) for each in (partly.taken, partly.left))
-        parts = (Part.model_validate({"effect": each.reference()}) for each in (taken, stored))
-        moved = Moved(taken=next(parts), failed=next(parts), problem=attempt.problem)
+        parts = (EffectPart.model_validate({"effect": each.reference()}) for each in (taken, stored))
+        moved = RevertReport(taken=next(parts), failed=next(parts), problem=attempt.problem)
     if stored.found:
         moved = found_databases.for_the_history(ledger, stored, moved, attempt.error)
     once_there_is_room(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
@@ -102,16 +102,20 @@ def _log_part(ledger: Ledger, whole: StoredEffect, part: Effect) -> StoredEffect
         return effect_log.add_part(log, replace(whole, key=ledger.new_site().key, **ledger.fields_of(part)))
 
 
-def settle_redo(ledger: Ledger, stored: StoredEffect, moves: int, force: bool, guard: Guard) -> Moved | None:
+def settle_redo(ledger: Ledger, stored: StoredEffect, moves: int, force: bool, guard: Guard) -> RevertReport | None:
     """Before the revert of a redo that never reported back. None once the effect is known to stand."""
     if not (_redo_mark(ledger, stored, moves).exists() or restore_markers.is_from_backup(ledger.folder)):
-        return Moved(taken=Part(), note="Its redo had not begun.")
+        return RevertReport(taken=EffectPart(), note="Its redo had not begun.")
     for result in (_result_path(ledger, stored, moves, True, forced) for forced in (False, True)):
-        if (known := read_json(result)) and Moved.model_validate(known).taken:
+        if (known := read_json(result)) and RevertReport.model_validate(known).taken:
             return None
         result.unlink(missing_ok=True)
     moved = move(ledger, stored, moves, True, force, guard)
-    return Moved(failed=Part(), problem=f"Its redo has to be finished first. {moved.problem}") if moved.failed else None
+    return (
+        RevertReport(failed=EffectPart(), problem=f"Its redo has to be finished first. {moved.problem}")
+        if moved.failed
+        else None
+    )
 
 
 def _result_path(ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool) -> Path:
@@ -199,7 +203,7 @@ def _check_not_outrun(site: Site, stored: StoredEffect) -> None:
         return
     earlier = product(reversed(range(site.moves)), (False, True), (False, True))
     results = ((redo, read_json(_result_path(site.ledger, stored, n, redo, force))) for n, redo, force in earlier)
-    stands = next((redo for redo, known in results if known and Moved.model_validate(known).taken), True)
+    stands = next((redo for redo, known in results if known and RevertReport.model_validate(known).taken), True)
     if stands == site.redoing:
         raise Stuck(restore_markers.OUTRUN)
 

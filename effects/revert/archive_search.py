@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from takeback.contract.model.journal import Action, Archive
-from takeback.contract.model.orders import Found, Search
-from takeback.contract.model.reports import Findings, Question
+from takeback.contract.model.orders import ArchiveMatches, SearchArchive
+from takeback.contract.model.reports import Precheck, PrecheckQuery
 from takeback.contract.model.requests import Request
 from takeback.contract.rules.revert.unmatched_selectors import may_answer_for_path
 from takeback.effects.revert import dispatch
@@ -15,7 +15,7 @@ from takeback.store.blobs.store import Blobs
 MOST_DEPENDENTS = 100
 
 
-def search(workspace: Workspace, wanted: Search) -> Found:
+def search(workspace: Workspace, wanted: SearchArchive) -> ArchiveMatches:
     with Blobs(workspace.run.home) as blobs:
 
         def archives() -> Iterator[tuple[str, Archive]]:
@@ -24,23 +24,25 @@ def search(workspace: Workspace, wanted: Search) -> Found:
         if wanted.selectors:
             return _check_selectors(workspace, (archive for _, archive in archives()), wanted, wanted.selectors)
         if wanted.checkpoint is not None:
-            return Found(holder=_holder_of_checkpoint(archives(), wanted.checkpoint))
+            return ArchiveMatches(holder=_holder_of_checkpoint(archives(), wanted.checkpoint))
         if wanted.action is None:
-            return Found(matching=[ref for ref, archive in archives() if _matches(workspace, archive, wanted)])
+            return ArchiveMatches(matching=[ref for ref, archive in archives() if _matches(workspace, archive, wanted)])
         held = (
             (ref, action) for ref, archive in archives() for action in archive.actions if action.id == wanted.action
         )
         holder, action = (None, wanted.known) if wanted.known else next(held, (None, None))
         if action is None or wanted.revert is not None or not action.in_effect:
-            return Found(holder=holder)
+            return ArchiveMatches(holder=holder)
         for _, archive in archives():
             later = [each for each in archive.actions if each.in_effect and each.position > action.position]
             if later and (found := _inspect(workspace, [action, *later], wanted).dependents):
-                return Found(holder=holder, dependents=found)
-        return Found(holder=holder)
+                return ArchiveMatches(holder=holder, dependents=found)
+        return ArchiveMatches(holder=holder)
 
 
-def _check_selectors(workspace: Workspace, archives: Iterator[Archive], wanted: Search, request: Request) -> Found:
+def _check_selectors(
+    workspace: Workspace, archives: Iterator[Archive], wanted: SearchArchive, request: Request
+) -> ArchiveMatches:
     in_effect: list[tuple[int, str, str]] = []
     candidates: list[str] = []
     for action in (action for archive in archives for action in archive.actions):
@@ -48,14 +50,14 @@ def _check_selectors(workspace: Workspace, archives: Iterator[Archive], wanted: 
             in_effect.append((action.position, action.id, action.effect.ref))
         if action.effect and may_answer_for_path(action, request, wanted.revert):
             candidates.append(action.effect.ref)
-    question = Question(actions=[], paths=request.paths, action=request.action)
+    question = PrecheckQuery(actions=[], paths=request.paths, action=request.action)
     if request.names_several and wanted.revert is None:
         sealed = [(id, ref) for _, id, ref in sorted(in_effect, key=itemgetter(0))]
         question.actions = [*sealed, *wanted.unsealed]
     if len(request.paths) > 1:
         question.candidates = candidates[::-1]
     findings = dispatch.inspect(workspace, question)
-    return Found(matched_paths=findings.matched_paths or [], dependents=findings.dependents[:MOST_DEPENDENTS])
+    return ArchiveMatches(matched_paths=findings.matched_paths or [], dependents=findings.dependents[:MOST_DEPENDENTS])
 
 
 def _holder_of_checkpoint(archives: Iterator[tuple[str, Archive]], name: str) -> str | None:
@@ -69,7 +71,7 @@ def _holder_of_checkpoint(archives: Iterator[tuple[str, Archive]], name: str) ->
     return max(candidates, default=(False, 0, None))[2]
 
 
-def _matches(workspace: Workspace, archive: Archive, wanted: Search) -> bool:
+def _matches(workspace: Workspace, archive: Archive, wanted: SearchArchive) -> bool:
     meant = [
         action
         for action in archive.actions
@@ -81,6 +83,6 @@ def _matches(workspace: Workspace, archive: Archive, wanted: Search) -> bool:
     return any(_inspect(workspace, part, wanted).matching for part in (meant[:1], meant[1:]) if part)
 
 
-def _inspect(workspace: Workspace, actions: list[Action], wanted: Search) -> Findings:
+def _inspect(workspace: Workspace, actions: list[Action], wanted: SearchArchive) -> Precheck:
     refs: list[tuple[str, str | None]] = [(action.id, action.effect.ref) for action in actions if action.effect]
-    return dispatch.inspect(workspace, Question(actions=refs, paths=wanted.paths, action=wanted.action))
+    return dispatch.inspect(workspace, PrecheckQuery(actions=refs, paths=wanted.paths, action=wanted.action))

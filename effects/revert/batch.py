@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.orders import Revert
-from takeback.contract.model.reports import Moved
-from takeback.contract.models import Json
+from takeback.contract.model.reports import RevertReport
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import repository
@@ -33,7 +33,7 @@ class _NotPlain(Exception):
 
 @dataclass
 class Folded:
-    results: list[Moved]
+    results: list[RevertReport]
     """Of the first orders. Empty if the very first has to go alone."""
     is_noted: bool = True
     """If not, nothing else may be written before the run has these results."""
@@ -71,8 +71,8 @@ def move(workspace: Workspace, orders: list[Revert]) -> Folded:
     return Folded(_results(record))
 
 
-def _results(record: Json) -> list[Moved]:
-    return [Moved.model_validate(step["moved"]) for step in record["steps"]]
+def _results(record: Json) -> list[RevertReport]:
+    return [RevertReport.model_validate(step["moved"]) for step in record["steps"]]
 
 
 def _digest(orders: list[Revert]) -> str:
@@ -102,7 +102,9 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
     return {"orders": _digest(orders[: len(steps)]), "steps": steps, "net": ref, "found": found, "written": False}
 
 
-def _rehearsed(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Iterator[tuple[Moved, Reversal | None]]:
+def _rehearsed(
+    workspace: Workspace, blobs: Blobs, orders: list[Revert]
+) -> Iterator[tuple[RevertReport, Reversal | None]]:
     disk, force = Disk(blobs, workspace.scope), orders[0].force
 
     def reverse(changeset: Changeset) -> Reversal:
@@ -138,7 +140,7 @@ def _write(workspace: Workspace, blobs: Blobs, orders: list[Revert], record: Jso
     return done.receipt.save()
 
 
-def _despite(workspace: Workspace, blobs: Blobs, order: Revert, step: Json, unwritten: dict[str, str]) -> Moved:
+def _despite(workspace: Workspace, blobs: Blobs, order: Revert, step: Json, unwritten: dict[str, str]) -> RevertReport:
     """A file that could not be written stays in effect in every action that changed it."""
 
     def reverse(changeset: Changeset) -> Reversal:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Revert
-from takeback.contract.model.reports import Delivered, Findings, Moved, Part, Question
+from takeback.contract.model.reports import Delivered, EffectPart, Precheck, PrecheckQuery, RevertReport
 from takeback.effects.base import reverter
 from takeback.effects.base.effect import Effect
 from takeback.effects.base.recorder import Ledger, RunLedger
@@ -36,7 +36,9 @@ def is_selected(ledger: Ledger, stored: StoredEffect, workspace: str, paths: lis
     return any(is_within(path, selector) for path in own for selector in selectors.absolute(workspace, paths))
 
 
-def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, StoredEffect] | None = None) -> Findings:
+def inspect(
+    workspace: Workspace, question: PrecheckQuery, unrecorded: dict[str, StoredEffect] | None = None
+) -> Precheck:
     others = {id: ref for id, ref in question.actions if ref and effect_log.is_outside(ref)}
     own = [(id, ref) for id, ref in question.actions if id not in others]
     findings = files.inspect(workspace, question.model_copy(update={"actions": own}))
@@ -51,7 +53,7 @@ def inspect(workspace: Workspace, question: Question, unrecorded: dict[str, Stor
     return findings
 
 
-def _matched_paths(workspace: Workspace, question: Question, unrecorded: dict[str, StoredEffect]) -> list[str]:
+def _matched_paths(workspace: Workspace, question: PrecheckQuery, unrecorded: dict[str, StoredEffect]) -> list[str]:
     ledger, left = RunLedger(workspace.run), set(question.paths)
     is_running = any(ref is None for _, ref in question.actions)
     with Blobs(workspace.run.home) as blobs:
@@ -66,13 +68,13 @@ def _matched_paths(workspace: Workspace, question: Question, unrecorded: dict[st
     return [path for path in question.paths if path not in left]
 
 
-def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> Moved:
+def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> RevertReport:
     # A tool call could take a lock that the reversal of an outside effect needs.
     with mcp_calls.barred(workspace.run) if outside_ref(order.action) else nullcontext():
         return out_of_order.noted(workspace.run, order, _move(workspace, order, around))
 
 
-def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
+def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
     ref = outside_ref(order.action)
     if ref is None:
         with around():
@@ -80,7 +82,7 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> Moved:
     ledger = RunLedger(workspace.run)
     stored = reverter.settled(ledger, ref)
     if not is_selected(ledger, stored, workspace.path, order.paths):
-        return Moved(kept=Part())
+        return RevertReport(kept=EffectPart())
 
     @contextmanager
     def guard(effect: Effect) -> Iterator[None]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from takeback.contract.model.action_ids import read_action_ids
-from takeback.contract.model.journal import Effect
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.orders import Revert
-from takeback.contract.model.reports import Findings, Moved, Part, Question
+from takeback.contract.model.reports import EffectPart, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.text import clean, count, some
 from takeback.effects.base.disk_full import once_there_is_room
 from takeback.effects.files import describe, selectors
@@ -29,9 +29,9 @@ from takeback.store.system.atomic_files import read_json, write_json
 MOST_NAMED = 5
 
 
-def inspect(workspace: Workspace, question: Question) -> Findings:
+def inspect(workspace: Workspace, question: PrecheckQuery) -> Precheck:
     paths = selectors.absolute(workspace.path, question.paths)
-    findings = Findings()
+    findings = Precheck()
     matching: list[str] = []
     with Blobs(workspace.run.home) as blobs:
         named = read_action_ids(question.action) if question.action else None
@@ -60,17 +60,17 @@ def attempt_of(workspace: Workspace, order: Revert) -> Path:
     return workspace.run.folder / "reverts" / f"{order.action.id}-{order.action.moves}"
 
 
-def move(workspace: Workspace, order: Revert) -> Moved:
+def move(workspace: Workspace, order: Revert) -> RevertReport:
     """Revert or redo one action. Safe to call again at any point, with the same result."""
     attempt = attempt_of(workspace, order)
     return once_there_is_room(lambda: _move(workspace, order, attempt), lambda: order.redo and attempt.exists())
 
 
-def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
+def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
     result = attempt.with_name(f"{attempt.name}.result")
     known = read_json(result)
     if known and known["order"] == order.wire():
-        return Moved.model_validate(known["moved"])
+        return RevertReport.model_validate(known["moved"])
     with overlapping_runs.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
         if not attempt.exists():
             workspace.check_in_place(workspace.run.recorder.head())
@@ -79,7 +79,9 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
         try:
             moved, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
         except Damaged as error:
-            return Moved(failed=Part(), problem=f"The record of this action cannot be read: {error.reason}")
+            return RevertReport(
+                failed=EffectPart(), problem=f"The record of this action cannot be read: {error.reason}"
+            )
         writes.receipt = done.receipt.save() if done else None
         wrote = revert_notes.of_files(workspace, done) if done else {}
         blobs.commit()
@@ -92,11 +94,11 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> Moved:
 
 def apply(
     workspace: Workspace, blobs: Blobs, order: Revert, reverse: Callable[[Changeset], Reversal]
-) -> tuple[Moved, Reversal | None]:
+) -> tuple[RevertReport, Reversal | None]:
     """Reverse the part of an action that an order selects, and divide the action by what became of it."""
     action = order.action
     if action.effect is None:
-        return Moved(failed=Part(), problem="What it changed has not been recorded yet."), None
+        return RevertReport(failed=EffectPart(), problem="What it changed has not been recorded yet."), None
     effect, summary = Changeset.load(blobs, action.effect.ref), action.effect.summary
     if order.redo:
         source = Changeset.load(blobs, action.receipt) if action.receipt else effect
@@ -106,16 +108,16 @@ def apply(
     selected = selectors.with_their_folders(source, selectors.matching(source, paths))
     meant = selected | selectors.matching(effect, paths)
     if not meant:
-        return Moved(kept=Part()) if paths or effect.changes else Moved(taken=Part()), None
+        return RevertReport(kept=EffectPart()) if paths or effect.changes else RevertReport(taken=EffectPart()), None
     reversal = reverse(source.only(selected))
     name_rebuilt(reversal.plan, paths)
 
-    def part(piece: Changeset, receipt: Changeset | None) -> Part | None:
+    def part(piece: Changeset, receipt: Changeset | None) -> EffectPart | None:
         if not piece.changes and not (receipt and receipt.changes):
             return None
         is_whole = piece.changes == effect.changes and describe.summary(piece, workspace.path) == summary
-        divided = None if is_whole else Effect(**workspace.effect_of(piece))
-        return Part(effect=divided, receipt=receipt.save() if receipt else None)
+        divided = None if is_whole else EffectRef(**workspace.effect_of(piece))
+        return EffectPart(effect=divided, receipt=receipt.save() if receipt else None)
 
     stuck = reversal.stuck
     kept = (effect.changes.keys() | source.changes.keys()) - meant
@@ -125,7 +127,7 @@ def apply(
     if order.redo and (is_bare_move or (order.force and _replaced_later_changes(reversal))):
         taken = reversal.receipt  # So that the next undo returns them.
     was_still_back = action.cut_off is not None and not reversal.receipt.changes  # Its last receipt holds.
-    moved = Moved(
+    moved = RevertReport(
         taken=part(taken, None if order.redo or was_still_back else reversal.receipt),
         failed=part(effect.only(stuck), source.only(stuck) if order.redo else None),
         kept=part(effect.only(kept), source.only(kept) if order.redo else None),
@@ -133,13 +135,13 @@ def apply(
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
     if is_bare_move and not (moved.taken or moved.failed or moved.kept):
-        moved.taken = Part()
+        moved.taken = EffectPart()
     elif moved.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
         reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
         stay = f"{count(len(describe.visible_changes(taken.only(staying))[0]), 'rebuilt output')} left in place"
-        moved.taken.effect = Effect(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
+        moved.taken.effect = EffectRef(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
     elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
-        moved.taken.effect = Effect(ref=taken.save(), summary="the place of ignored files")
+        moved.taken.effect = EffectRef(ref=taken.save(), summary="the place of ignored files")
     record = MoveRecord.of(reversal, workspace.path)
     if order.redo and moved.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
@@ -151,7 +153,7 @@ def apply(
     return moved, reversal
 
 
-def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
+def _leave_unclaimed(part: EffectPart, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
     """What something else had taken back before the revert came, no redo returns. Returns the note on that."""
     workspace, returned = disk.scope.workspace, set(map(database_of, receipt.changes))
     unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
@@ -163,7 +165,7 @@ def _leave_unclaimed(part: Part, redone: Changeset, receipt: Changeset, disk: Di
             claimed -= {path for path in claimed if is_within(path, git_dir)}
     if not gone:
         return None
-    part.effect = Effect(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
+    part.effect = EffectRef(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
     outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
     names = some(describe.relative(path, workspace) for path in gone if path not in outputs)
     return f"{names}: not redone, since the revert had found nothing to take back" if names else None

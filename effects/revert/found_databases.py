@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from takeback.contract.model.journal import Effect
-from takeback.contract.model.reports import Moved, Part
+from takeback.contract.model.journal import EffectRef
+from takeback.contract.model.reports import EffectPart, RevertReport
 from takeback.contract.text import clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
@@ -56,7 +56,7 @@ def check_may_move(site: Site, stored: StoredEffect) -> None:
             raise Refused(f"The database was left alone. {why}")
 
 
-def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: Exception | None) -> Moved:
+def for_the_history(ledger: Ledger, stored: StoredEffect, moved: RevertReport, error: Exception | None) -> RevertReport:
     """PostgreSQL's reasons quote rows and name objects, so they are kept here, for `told`."""
     is_public = isinstance(error, Refused)
     with suppress(OSError):  # The move stands, even on a full disk.
@@ -66,11 +66,13 @@ def for_the_history(ledger: Ledger, stored: StoredEffect, moved: Moved, error: E
         return moved.model_copy(update={"problem": _PARTLY})
     if moved.taken:
         return moved.model_copy(update={"note": moved.note and _NOTED})
-    return Moved(failed=left(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED)
+    return RevertReport(
+        failed=left(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED
+    )
 
 
-def left(stored: StoredEffect, needs_force: bool) -> Part:
-    return Part(effect=Effect(**stored.reference(), needs_force=needs_force or None))
+def left(stored: StoredEffect, needs_force: bool) -> EffectPart:
+    return EffectPart(effect=EffectRef(**stored.reference(), needs_force=needs_force or None))
 
 
 def told(ledger: Ledger, stored: StoredEffect) -> dict[str, str | None]:

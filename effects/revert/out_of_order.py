@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 from takeback.contract.errors import TakebackError
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Revert
-from takeback.contract.model.reports import Moved
+from takeback.contract.model.reports import RevertReport
 from takeback.contract.text import some
 from takeback.effects.base.disk_full import once_there_is_room
 from takeback.effects.files.changeset import Changeset, ancestors_of
@@ -35,13 +35,13 @@ from takeback.store.system.atomic_files import append_to, write_file
 _FILE = "taken"
 
 
-def noted(run: StoredRun, order: Revert, moved: Moved) -> Moved:
+def noted(run: StoredRun, order: Revert, moved: RevertReport) -> RevertReport:
     """For each move, once it is made. Twice does no harm."""
     once_there_is_room(lambda: _note(run, order, moved), must_finish=lambda: True)
     return _with_warning(run, order, moved)
 
 
-def _note(run: StoredRun, order: Revert, moved: Moved) -> None:
+def _note(run: StoredRun, order: Revert, moved: RevertReport) -> None:
     action = order.action
     if moved.taken and (action.status == "stuck" or moved.out_of_turn):
         write_file(_mark(run, action), b"", durable=False)  # After a redo, its status no longer says so.
@@ -74,7 +74,7 @@ def as_due_now(workspace: Workspace, action: Action, effect: Changeset) -> Chang
     return replace(effect, changes=changes) if undone else effect
 
 
-def _with_warning(run: StoredRun, order: Revert, moved: Moved) -> Moved:
+def _with_warning(run: StoredRun, order: Revert, moved: RevertReport) -> RevertReport:
     """Rows cannot be planned in that way, so the person is told."""
     if order.redo or order.action.kind != "sql" or not moved.taken:
         return moved

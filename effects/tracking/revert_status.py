@@ -12,14 +12,14 @@ from takeback.store.system.atomic_files import append_to, write_file
 
 if TYPE_CHECKING:
     from takeback.contract.model.orders import Revert
-    from takeback.contract.model.reports import Moved
+    from takeback.contract.model.reports import RevertReport
 
 ABANDONED_AFTER = 600.0
 """A revert that has made no progress for this long holds no tool back."""
 _CALLS_IN_FLIGHT = 5.0
 
 
-def noted(run: StoredRun, order: "Revert", move: Callable[[], "Moved"]) -> "Moved":
+def noted(run: StoredRun, order: "Revert", move: Callable[[], "RevertReport"]) -> "RevertReport":
     """Make one move of a revert."""
     if run.recorder.head().hooked is None or not run.attached:
         return move()
@@ -62,7 +62,7 @@ def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
     return found, offset + len(data)
 
 
-def _append(run: StoredRun, order: "Revert", moved: "Moved") -> None:
+def _append(run: StoredRun, order: "Revert", moved: "RevertReport") -> None:
     action = order.action
     taken = moved.taken and (moved.taken.effect or action.effect)
     record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": moved.problem}

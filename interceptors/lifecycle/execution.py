@@ -13,12 +13,12 @@ from temporalio.exceptions import ApplicationError, is_cancelled_exception
 from temporalio.worker import ContinueAsNewInput, ExecuteWorkflowInput, WorkflowInboundInterceptor
 
 from takeback.contract import names
-from takeback.contract.model.reports import AgentIs, Checkpointed, Interrupted, Noticed, Over
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
+from takeback.contract.model.reports import AgentStatusChanged, Checkpointed, Interrupted, Noticed, WorkflowEnded
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.carryover import is_unfinished, lighten
-from takeback.contract.plugin.catalogue import Rules
-from takeback.contract.plugin.step_log import Leg, Mark
+from takeback.contract.plugin.carryover import archive_oldest_steps, is_unfinished
+from takeback.contract.plugin.declared_steps import RecoverableOptions
+from takeback.contract.plugin.step_log import HistoryStart, TraceEntry
 from takeback.contract.text import some
 from takeback.interceptors.code_context import OWN, CodeContext, strand
 from takeback.interceptors.lifecycle.handlers import Handlers
@@ -39,7 +39,7 @@ from takeback.workflows.sdk.waiting import others_first, outlast_cancel, until
 
 class Execution:
     def __init__(
-        self, next: WorkflowInboundInterceptor, post: PluginInbox, carried: Carried | None, rules: Rules
+        self, next: WorkflowInboundInterceptor, post: PluginInbox, carried: Carried | None, rules: RecoverableOptions
     ) -> None:
         self._next, self._post, self._carried = next, post, carried
         queries.answer_queries(lambda: glimpse(carried, rules))
@@ -55,7 +55,7 @@ class Execution:
         self._outcome: tuple[Any, BaseException | None] | None = None
         info = workflow.info()
         seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
-        self._leg = Leg(info.workflow_type, info.task_queue, [], seed)
+        self._leg = HistoryStart(info.workflow_type, info.task_queue, [], seed)
         self.task = asyncio.create_task(self._live())
 
     async def execute(
@@ -105,7 +105,7 @@ class Execution:
         host = self.host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
         if luggage.reenters:
             book.trace.pop()
-        book.trace.append(Mark("leg", leg=self._leg))
+        book.trace.append(TraceEntry("leg", leg=self._leg))
         self.handlers.attach(book, [signal for signal in luggage.signals if not is_ours(signal[0])])
         host.recovery.start()
         for owner, label in self._early_checkpoints:
@@ -212,7 +212,7 @@ class Execution:
             host.tell(Interrupted())
         book.paused = False
         if may_clean_up:
-            host.tell(AgentIs(status="running"))
+            host.tell(AgentStatusChanged(status="running"))
             for step in host.held.values():
                 step.record.verdict = "raise"
             main.cancel()
@@ -236,7 +236,7 @@ class Execution:
                 if cancelled
                 else error and f"The workflow failed: {failures.words(error)}"
             )
-            host.tell(Over(failure=failure, error=error and failures.type_of(error), compensate=compensates))
+            host.tell(WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates))
             await recovery.wait(lambda: host.is_at_rest)
             host.book.unfinished = bool(failure and compensates) and is_unfinished(host.parcel)
         may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
@@ -284,8 +284,8 @@ class Execution:
         host.give_up_on_running_steps()
         if any(record.changes for record in host.book.records.values()):
             host.tell(Checkpointed(label="continue-as-new", automatic=True))
-        step_matching.tidy(host.book)
-        lighten(host.state, host.book, host.shelves)
+        step_matching.drop_unneeded_calls(host.book)
+        archive_oldest_steps(host.state, host.book, host.shelves)
         await self._move(host, reenters=False)
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)

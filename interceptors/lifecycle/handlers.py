@@ -11,11 +11,11 @@ from temporalio.worker import HandleUpdateInput, WorkflowInboundInterceptor
 from takeback.contract import names
 from takeback.contract.model.reports import Noticed, Succeeded
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, Scope
+from takeback.contract.model.state import ParsedRequest, RevertScope
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.catalogue import Rules
 from takeback.contract.plugin.declarations import Call
-from takeback.contract.plugin.step_log import MAIN, Book, Mark, Message, Record
+from takeback.contract.plugin.declared_steps import RecoverableOptions
+from takeback.contract.plugin.step_log import MAIN, HandlerMessage, StepLog, StepRecord, TraceEntry
 from takeback.interceptors.code_context import OWN, CodeContext, Marker, strand
 from takeback.interceptors.lifecycle import stored_messages
 from takeback.interceptors.lifecycle.host import PATIENCE, LiveHost, is_child
@@ -47,7 +47,7 @@ class Handlers:
 
     def __init__(self, next: WorkflowInboundInterceptor, life: HandlerExecution, messages_seen: int) -> None:
         self._next, self._life = next, life
-        self._book = Book(rules=Rules(), messages_seen=messages_seen)
+        self._book = StepLog(rules=RecoverableOptions(), messages_seen=messages_seen)
         self._strands: dict[int, CodeContext] = {}
         self._restarting = False
         self._doubted: list[str] = []
@@ -59,13 +59,13 @@ class Handlers:
         assert self._life.host
         return self._life.host
 
-    def attach(self, book: Book, carried: list[Signal]) -> None:
+    def attach(self, book: StepLog, carried: list[Signal]) -> None:
         early, self._book = self._book, book
         book.messages.update(early.messages)
         book.messages_seen = max(book.messages_seen, early.messages_seen)
         book.trace += early.trace
         for name, args in carried:
-            book.script.append(Mark("message", owner=self._note(name, args, None).number))
+            book.script.append(TraceEntry("message", owner=self._note(name, args, None).number))
 
     async def handle(self, input: Input) -> Any:
         life = self._life
@@ -80,7 +80,7 @@ class Handlers:
         if host and life.has_returned:
             host.tell(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
         message = self._note(name, args, getattr(input, "id", None))
-        mark = Mark("message", owner=message.number)
+        mark = TraceEntry("message", owner=message.number)
         if message.update_id is None and step_matching.next_message(book):
             return book.script.append(mark)  # Behind those that came before it.
         (host.trace if host else book.trace.append)(mark)
@@ -112,13 +112,13 @@ class Handlers:
                 raise
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
 
-    def _note(self, name: str, args: list[str], update_id: str | None) -> Message:
+    def _note(self, name: str, args: list[str], update_id: str | None) -> HandlerMessage:
         book = self._book
         book.messages_seen += 1
-        book.messages[book.messages_seen] = Message(book.messages_seen, name, args, update_id)
+        book.messages[book.messages_seen] = HandlerMessage(book.messages_seen, name, args, update_id)
         return book.messages[book.messages_seen]
 
-    async def _run(self, message: Message, input: Input) -> Any:
+    async def _run(self, message: HandlerMessage, input: Input) -> Any:
         life, message.finished = self._life, False
         while True:
             current = self._strands[message.number] = CodeContext(life, message.number)
@@ -166,23 +166,25 @@ class Handlers:
         strand.set(OWN)
         return result, failure
 
-    def _settle_retry(self, message: Message) -> None:
+    def _settle_retry(self, message: HandlerMessage) -> None:
         """A handler that ran again may never call the step that had failed."""
         state = self._host.state
         failed = self._book.records.get(state.failure.step) if state.failure else None
         if state.state == "retrying" and failed and failed.owner == message.number and not failed.running:
             self._host.tell(Succeeded(step=failed.id))
 
-    async def _take_back(self, message: Message, error: BaseException) -> None:
+    async def _take_back(self, message: HandlerMessage, error: BaseException) -> None:
         host = self._host
         await host.settle(lambda step: step.strand.owner == message.number, at_once=is_child)
         ids = [record.id for record in self._book.in_trace(message.number) if record.dispatched]
-        scope = Scope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
+        scope = RevertScope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
         request = Request(reason=f"The handler of {message.name} failed: {failures.words(error)}")
         while any(host.state.journal.get(id).in_effect for id in ids) and not host.ending:
             await until(lambda: host.is_unattended or host.ending)
             if not host.ending:
-                reply = await host.recovery.ask(Ask(command="rollback", request=request, actor="system", scope=scope))
+                reply = await host.recovery.ask(
+                    ParsedRequest(command="rollback", request=request, actor="system", scope=scope)
+                )
                 if reply.code not in ("in_progress", "taken_over"):
                     break
         await until(lambda: not host.unmended or host.ending)
@@ -242,19 +244,19 @@ class Handlers:
         await self._unwind([owner for owner in self._strands if self._book.messages[owner].update_id])
         await others_first()
 
-    def _call_hook(self, records: list[Record]) -> None:
+    def _call_hook(self, records: list[StepRecord]) -> None:
         hook = getattr(workflow.instance(), self._book.rules.hook or "", None)
         if hook and records and not self._host.ending:
             token = strand.set(CodeContext(self._life))
             hook([Call(**call_of(self._book, record)) for record in records])
             strand.reset(token)
 
-    def redeliver(self, message: Message) -> "asyncio.Task[None]":
+    def redeliver(self, message: HandlerMessage) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._redeliver(message))
         task.add_done_callback(self._check)
         return task
 
-    async def _redeliver(self, message: Message) -> None:
+    async def _redeliver(self, message: HandlerMessage) -> None:
         await until(lambda: stored_messages.has_handler(message))
         input = stored_messages.input_for(message, {})
         try:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from temporalio import workflow
 
 from takeback.contract import names
-from takeback.contract.model.orders import Hold, Resume, Retry
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import AgentStatus, Refusal, RunFailure, Safety
+from takeback.contract.model.orders import Hold, Resume, RetryStep
 from takeback.contract.model.reports import (
-    AgentIs,
+    AgentStatusChanged,
     Checkpointed,
     Failed,
     Held,
@@ -19,12 +21,11 @@ from takeback.contract.model.reports import (
     Superseded,
     Withdrawn,
 )
-from takeback.contract.model.state import Ask
-from takeback.contract.models import AgentStatus, Json, Refusal, RunFailure, Safety
+from takeback.contract.model.state import ParsedRequest
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.carryover import Parcel
-from takeback.contract.plugin.catalogue import Catalogue
-from takeback.contract.plugin.step_log import MAIN, Mark, Record
+from takeback.contract.plugin.carryover import Carryover
+from takeback.contract.plugin.declared_steps import DeclaredSteps
+from takeback.contract.plugin.step_log import MAIN, StepRecord, TraceEntry
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.text import clean, redact, some
 from takeback.interceptors.code_context import CodeContext
@@ -52,20 +53,20 @@ def is_child(step: Step) -> bool:
     return isinstance(step, ChildStep)
 
 
-def _failure_of(record: Record, message: str, safe: bool, error: str | None) -> RunFailure:
+def _failure_of(record: StepRecord, message: str, safe: bool, error: str | None) -> RunFailure:
     retry: Safety = "safe" if safe else "unsafe"
     return RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id, error=error)
 
 
 class LiveHost(StepHost):
-    def __init__(self, parcel: Parcel, post: PluginInbox, visibility: Visibility, catalogue: Catalogue) -> None:
+    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, catalogue: DeclaredSteps) -> None:
         self.catalogue, self.activities = catalogue, frozenset(catalogue.activities)
         self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
         self.tools_offered: set[str] = set()
         self.steps: dict[Step, None] = {}
         """Those under way, in order."""
         self.held: dict[str, Step] = {}
-        self.undone: list[Record] = []
+        self.undone: list[StepRecord] = []
         """By the latest revert, until the code has been put right for it."""
         self.unmended = False
         self.cancelling = self.ending = False
@@ -73,7 +74,7 @@ class LiveHost(StepHost):
         """A handler's steps were undone, and the workflow starts again once the others have answered."""
         self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
         self.result_type: object = None
-        self.finished_with: Ask | None = None
+        self.finished_with: ParsedRequest | None = None
         """A hand-back of the whole workflow."""
         self.children = ChildRuns(self._holds_children)
         super().__init__(parcel, post, visibility, catalogue.channels)
@@ -104,7 +105,7 @@ class LiveHost(StepHost):
     def admits(self, strand: CodeContext) -> bool:
         return self.is_open and not (self.main_waits and strand.owner == MAIN)
 
-    def trace(self, mark: Mark) -> None:
+    def trace(self, mark: TraceEntry) -> None:
         """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
         now = workflow.time()
         if (
@@ -134,7 +135,7 @@ class LiveHost(StepHost):
         if not self.post.moving:
             self.report(report)
 
-    def before_action(self, record: Record, declared: bool) -> None:
+    def before_action(self, record: StepRecord, declared: bool) -> None:
         if record.changes and not self.state.dispatched:
             self.tell(Launched(launch=self.state.launch))
         if not declared:
@@ -154,9 +155,9 @@ class LiveHost(StepHost):
             label = redacted
         if not step_matching.take_checkpoint(self.book, owner, label):
             self.tell(Checkpointed(label=label))
-        self.book.trace.append(Mark("checkpoint", label, owner))
+        self.book.trace.append(TraceEntry("checkpoint", label, owner))
 
-    def reseed(self, record: Record, earlier: int | None, retraced: bool) -> None:
+    def reseed(self, record: StepRecord, earlier: int | None, retraced: bool) -> None:
         """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
         if retraced:
             record.seed = earlier if step_matching.retraces(self.book) else workflow.random_seed() + self.book.steps
@@ -175,11 +176,11 @@ class LiveHost(StepHost):
             if len(listed) < NAMES_LISTED and name not in listed:
                 listed.append(clean(name))
 
-    def _is_open_failure(self, record: Record) -> bool:
+    def _is_open_failure(self, record: StepRecord) -> bool:
         """Itself, or as the step that took the failed one's place."""
         return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
 
-    def _is_retried(self, record: Record) -> bool:
+    def _is_retried(self, record: StepRecord) -> bool:
         return self.state.state == "retrying" and self._is_open_failure(record)
 
     def escalate(self, step: Step, message: str, safe: bool, error: str | None = None) -> None:
@@ -190,24 +191,24 @@ class LiveHost(StepHost):
         in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
         self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
 
-    def step_succeeded(self, record: Record) -> None:
+    def step_succeeded(self, record: StepRecord) -> None:
         if self.state.failure and self._is_retried(record):
             self.tell(Succeeded(step=self.state.failure.step))
         elif self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
 
-    def step_raised(self, record: Record, message: str, safe: bool, error: str) -> None:
+    def step_raised(self, record: StepRecord, message: str, safe: bool, error: str) -> None:
         """Its error goes to the code, which also ends a retry of it."""
         if self._is_retried(record):
             self.tell(Superseded(failure=_failure_of(record, message, safe, error)))
         if self.state.failure and self._is_open_failure(record):
             self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
 
-    def withdraw(self, record: Record, reason: str) -> None:
+    def withdraw(self, record: StepRecord, reason: str) -> None:
         record.held, record.verdict = False, None
         self.tell(Withdrawn(step=record.id, reason=reason))
 
-    def take_as_undone(self, record: Record) -> None:
+    def take_as_undone(self, record: StepRecord) -> None:
         if not record.undone:
             self.undone.append(record)
             self.book.note(record)
@@ -275,7 +276,7 @@ class LiveHost(StepHost):
         busy = await self.children.still_at_work(deadline)
         return [*at_work(), *busy]
 
-    async def retry(self, order: Retry) -> None:
+    async def retry(self, order: RetryStep) -> None:
         self._go_on()
         if order.step == WHOLE_AGENT:  # It was cancelled, and goes on from where it stood.
             return self.tell(Succeeded(step=WHOLE_AGENT))
@@ -284,7 +285,7 @@ class LiveHost(StepHost):
             record.verdict = "again"
         self.book.retracing = bool(self.book.false_ground or self.book.script)
 
-    def _awaiting(self, step: str) -> Record:
+    def _awaiting(self, step: str) -> StepRecord:
         """The failed step, or the one that has taken its place."""
         later = (record for record in reversed(self.book.records.values()) if record.replaces == step)
         return next(later, self.book.records[step])
@@ -303,9 +304,9 @@ class LiveHost(StepHost):
     def _go_on(self) -> None:
         self.book.paused = False
         if self.state.agent in ("stopped", "starting") and not self.state.over:
-            self.tell(AgentIs(status="running"))
+            self.tell(AgentStatusChanged(status="running"))
 
-    def objection(self, ask: Ask) -> Refusal | None:
+    def objection(self, ask: ParsedRequest) -> Refusal | None:
         failure = self.state.failure
         if ask.command in ("resume", "retry") and not ask.request.force and (torn := self._partly_undone()):
             reason = (
@@ -351,7 +352,7 @@ class LiveHost(StepHost):
             await until(lambda: self._agent_status() != state.agent or (book.retracing and state.state != "retrying"))
             book.retracing = book.retracing and state.state == "retrying"
             if self._agent_status() != state.agent:
-                self.report(AgentIs(status=self._agent_status()))
+                self.report(AgentStatusChanged(status=self._agent_status()))
 
     def _holds_children(self) -> bool:
         state, book = self.state, self.book

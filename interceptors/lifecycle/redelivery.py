@@ -6,7 +6,7 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.step_log import Mark, Message
+from takeback.contract.plugin.step_log import HandlerMessage, TraceEntry
 from takeback.interceptors.lifecycle.host import LiveHost
 from takeback.workflows.sdk.waiting import others_first, until
 
@@ -14,7 +14,7 @@ _MARGIN = 0.1
 """So that a timer of the code's that ended a wait then, ends it first again."""
 
 
-async def deliver_again(host: LiveHost, deliver: Callable[[Message], "asyncio.Task[None]"]) -> None:
+async def deliver_again(host: LiveHost, deliver: Callable[[HandlerMessage], "asyncio.Task[None]"]) -> None:
     book = host.book
 
     def is_idle() -> bool:
@@ -33,12 +33,12 @@ async def deliver_again(host: LiveHost, deliver: Callable[[Message], "asyncio.Ta
             continue
         if mark := step_matching.next_message(book):
             book.script.remove(mark)
-            host.trace(Mark("message", owner=mark.owner, waited=mark.waited))
+            host.trace(TraceEntry("message", owner=mark.owner, waited=mark.waited))
             deliver(book.messages[mark.owner])
             await others_first()
 
 
-async def _stays_first(host: LiveHost, first: Mark) -> bool:
+async def _stays_first(host: LiveHost, first: TraceEntry) -> bool:
     """Whether the code has had its time. If it makes no call that comes first, it may be waiting for the message."""
     book = host.book
 

@@ -7,11 +7,11 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from takeback.contract import names
+from takeback.contract.model.base import Model
 from takeback.contract.model.state import Setup
-from takeback.contract.models import Model
-from takeback.contract.plugin.carryover import Luggage, Parcel
-from takeback.contract.plugin.catalogue import Beginning, Rules
-from takeback.contract.plugin.step_log import Book
+from takeback.contract.plugin.carryover import Carryover, CarryoverPayload
+from takeback.contract.plugin.declared_steps import RecoverableOptions, StartRecord
+from takeback.contract.plugin.step_log import StepLog
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
 from takeback.interceptors.steps import failures
@@ -30,7 +30,7 @@ class Carried(Model):
     messages_seen: int = 0
     seed: int | None = None
     """Makes random values repeat, up to the first reverted action."""
-    luggage: Luggage | None = None
+    luggage: CarryoverPayload | None = None
     sealed: str | None = None
     """The luggage as the user's codec wrote it, since no codec sees a header."""
 
@@ -42,23 +42,23 @@ def carried_here(info: workflow.Info) -> Carried | None:
     return carried if carried and carried.sent_by == info.continued_run_id else None
 
 
-async def begin(carried: Carried | None) -> tuple[Beginning, Luggage, Parcel]:
+async def begin(carried: Carried | None) -> tuple[StartRecord, CarryoverPayload, Carryover]:
     question = {"workflow": workflow.info().workflow_type, "sealed": carried and carried.sealed}
-    beginning = Beginning.model_validate(await vital(names.BEGIN_ACTIVITY, question))
+    beginning = StartRecord.model_validate(await vital(names.BEGIN_ACTIVITY, question))
     if carried is None:
-        return beginning, Luggage(), _new_run(beginning.rules)
-    luggage = carried.luggage or Luggage.model_validate_json(beginning.carried or "")
+        return beginning, CarryoverPayload(), _new_run(beginning.rules)
+    luggage = carried.luggage or CarryoverPayload.model_validate_json(beginning.carried or "")
     return beginning, luggage, await carryover.unpack(luggage)
 
 
-def glimpse(carried: Carried | None, rules: Rules) -> Parcel | None:
+def glimpse(carried: Carried | None, rules: RecoverableOptions) -> Carryover | None:
     """For a query that comes before the run has begun."""
     if carried is None:
         return _new_run(rules)
-    return Parcel.unpack(carried.luggage.packed) if carried.luggage and carried.luggage.packed else None
+    return Carryover.unpack(carried.luggage.packed) if carried.luggage and carried.luggage.packed else None
 
 
-def _new_run(rules: Rules) -> Parcel:
+def _new_run(rules: RecoverableOptions) -> Carryover:
     info = workflow.info()
     setup = Setup(
         run_id=info.workflow_id,
@@ -72,7 +72,7 @@ def _new_run(rules: Rules) -> Parcel:
     state = Run.start(setup, now()).state
     if info.attempt > 1 or (info.cron_schedule and info.continued_run_id):
         state.notice("This workflow's earlier attempts or firings are runs of their own: `takeback ls` lists them.")
-    return Parcel(state=state, book=Book(rules=rules))
+    return Carryover(state=state, book=StepLog(rules=rules))
 
 
 async def vital(name: str, argument: object) -> Any:

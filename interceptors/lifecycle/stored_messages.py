@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.worker import HandleSignalInput, HandleUpdateInput
 
-from takeback.contract.plugin.step_log import Message, Stored
+from takeback.contract.plugin.step_log import HandlerMessage, Stored
 from takeback.workflows.sdk.payloads import freeze, raw, thaw_leniently
 
 Input = HandleSignalInput | HandleUpdateInput
@@ -19,7 +19,7 @@ def _handler(name: str, is_update: bool) -> Callable[..., Any] | None:
     return workflow.get_update_handler(name) if is_update else workflow.get_signal_handler(name)
 
 
-def has_handler(message: Message) -> bool:
+def has_handler(message: HandlerMessage) -> bool:
     is_update = message.update_id is not None
     dynamic = workflow.get_dynamic_update_handler() if is_update else workflow.get_dynamic_signal_handler()
     return bool(dynamic or _handler(message.name, is_update))
@@ -34,7 +34,7 @@ def frozen(input: Input) -> tuple[str, list[Stored]]:
     return name, [freeze(arg) for arg in args]
 
 
-def input_for(message: Message, headers: Any) -> Input:
+def input_for(message: HandlerMessage, headers: Any) -> Input:
     args: list[Any] = [message.name, [raw(arg) for arg in message.args]]
     if handler := _handler(message.name, message.update_id is not None):
         types = _types_of(message, handler)
@@ -44,7 +44,7 @@ def input_for(message: Message, headers: Any) -> Input:
     return HandleSignalInput(message.name, args, headers)
 
 
-def _types_of(message: Message, handler: Callable[..., Any]) -> Sequence[Any]:
+def _types_of(message: HandlerMessage, handler: Callable[..., Any]) -> Sequence[Any]:
     """The SDK hands out a method in a wrapper that has lost its annotations."""
     definition = workflow._Definition.must_from_class(type(workflow.instance()))
     method = (definition.updates if message.update_id else definition.signals).get(message.name)

@@ -13,8 +13,8 @@ from temporalio.worker import StartActivityInput, StartLocalActivityInput, Workf
 
 from takeback.contract import names
 from takeback.contract.model.reports import Released
-from takeback.contract.plugin.catalogue import READ_ONLY
-from takeback.contract.plugin.step_log import Record, Stored
+from takeback.contract.plugin.declared_steps import READ_ONLY
+from takeback.contract.plugin.step_log import StepRecord, Stored
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, ToolCall
@@ -39,7 +39,7 @@ def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) 
     return replace(policy, maximum_attempts=attempts, non_retryable_error_types=final)
 
 
-def with_key(input: Input, record: Record, compensates: bool) -> dict[str, Any]:
+def with_key(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
     """The headers of an activity that does a step, or its compensation."""
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if compensates:
@@ -66,7 +66,7 @@ class ActivityStep(Step):
         super().__init__(strand, *reading, input.ret_type)
         self.input, self._next = input, next
         self._attempts, self._launched_at = 1, 0.0
-        self._released: Record | None = None
+        self._released: StepRecord | None = None
 
     @property
     def matters(self) -> bool:
@@ -83,12 +83,12 @@ class ActivityStep(Step):
         )
         return not (self._released and self._released.running)
 
-    def _journal(self, replacing: Record | None) -> None:
+    def _journal(self, replacing: StepRecord | None) -> None:
         if self._released:
             self.tool, self.label = READ_ONLY, f"Undo: {self._released.label}"
         super()._journal(replacing)
 
-    def describe(self, record: Record) -> None:
+    def describe(self, record: StepRecord) -> None:
         input = self.input
         # Temporal runs a local activity again if its worker dies, whatever its policy says.
         once = bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1

@@ -10,8 +10,8 @@ from temporalio.exceptions import ApplicationError, CancelledError, is_cancelled
 
 from takeback.contract.model.reports import Began, Ended, Restarted, Reused
 from takeback.contract.plugin import step_matching
-from takeback.contract.plugin.catalogue import READ_ONLY, UNDECLARED
-from takeback.contract.plugin.step_log import Mark, Record, Stored, step_names
+from takeback.contract.plugin.declared_steps import READ_ONLY, UNDECLARED
+from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, step_names
 from takeback.contract.plugin.step_views import effect_of
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, ToolCall
@@ -35,7 +35,7 @@ class Step(ABC):
     escalates = True
     host: "LiveHost"
     """Once `joined`. A call from the workflow's constructor comes before there is one."""
-    record: Record
+    record: StepRecord
     """Once `entered`, which waits for the gate."""
 
     def __init__(self, strand: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
@@ -64,7 +64,7 @@ class Step(ABC):
         """Whether the code's cancel is passed on, and whether the code then waits for the end."""
         return True, True
 
-    def describe(self, record: Record) -> None:
+    def describe(self, record: StepRecord) -> None:
         """Add to a new record what its compensation needs."""
         return None
 
@@ -176,7 +176,7 @@ class Step(ABC):
             self._start_anew(earlier)
         else:
             self.record, self.entered = earlier, True
-            host.trace(Mark("call", earlier.id, earlier.owner))
+            host.trace(TraceEntry("call", earlier.id, earlier.owner))
             if match.verdict == "differs" and (earlier.result or earlier.error):
                 message = (
                     f"{earlier.tool} was already called as {earlier.id}, with other arguments, and that still stands. "
@@ -190,7 +190,7 @@ class Step(ABC):
                 host.tell(Reused(id=earlier.id))
         host.reseed(self.record, earlier.seed, match.retraced)
 
-    def _hold_unstarted(self, replacing: Record | None) -> None:
+    def _hold_unstarted(self, replacing: StepRecord | None) -> None:
         self._journal(replacing)
         self._report_end("failed")
         step_matching.leave_path(self.host.book, self.strand.owner)
@@ -230,14 +230,14 @@ class Step(ABC):
                 return True
         return False
 
-    def _journal(self, replacing: Record | None) -> None:
+    def _journal(self, replacing: StepRecord | None) -> None:
         host, book, tool = self.host, self.host.book, self.tool
         was_traced, self.entered = self.entered, True
         book.steps += 1
         id, key = step_names(host.state.setup.key, book.steps)
         if replacing and replacing.held and not (replacing.undone or replacing.completed or replacing.error_seen):
             key = replacing.key  # A retry, though its arguments have changed.
-        record = self.record = book.records[id] = Record(
+        record = self.record = book.records[id] = StepRecord(
             id, self.call.name, self.call.declared_on, self.label, key, self.args, self.strand.owner
         )
         record.changes, record.undo = tool.effect != "read_only", tool.undo
@@ -248,7 +248,7 @@ class Step(ABC):
             if was_traced:
                 book.trace = [mark for mark in book.trace if mark.kind != "call" or mark.ref != replacing.id]
         host.before_action(record, declared=tool.effect != "undeclared")
-        host.trace(Mark("call", id, record.owner))
+        host.trace(TraceEntry("call", id, record.owner))
         reversible = record.undo is not None or record.child_is_run
         host.tell(
             Began(
@@ -261,7 +261,7 @@ class Step(ABC):
             )
         )
 
-    def _start_anew(self, replacing: Record | None) -> None:
+    def _start_anew(self, replacing: StepRecord | None) -> None:
         self._journal(replacing)
         self._launch()
 
@@ -406,7 +406,7 @@ class Step(ABC):
         record.seen = True
         if self._script_id:
             step_matching.answered(host.book, self._script_id)
-        host.trace(Mark("answer", record.id, record.owner))
+        host.trace(TraceEntry("answer", record.id, record.owner))
         result, error = self._outcome
         if error:
             self.delivery.set_exception(error)

@@ -10,7 +10,7 @@ from temporalio.exceptions import CancelledError, ChildWorkflowError, RetryState
 from temporalio.worker import SignalExternalWorkflowInput, StartChildWorkflowInput
 
 from takeback.contract import names
-from takeback.contract.plugin.step_log import Record
+from takeback.contract.plugin.step_log import StepRecord
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import ToolCall
@@ -50,7 +50,7 @@ class ChildStep(Step):
     def is_from_journal(self) -> bool:
         return self.entered and self.record.id == self._script_id
 
-    def describe(self, record: Record) -> None:
+    def describe(self, record: StepRecord) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue
         record.child_is_run = self.tool.effect == "run"
 
@@ -65,7 +65,7 @@ class ChildStep(Step):
         )
         return asyncio.create_task(self._run(input, self.record))
 
-    async def _run(self, input: StartChildWorkflowInput, record: Record) -> Any:
+    async def _run(self, input: StartChildWorkflowInput, record: StepRecord) -> Any:
         self.escalates = False  # A start that is refused, as for an id in use, is the code's to handle.
         self.child = self.last_child = await self._start(input)
         record.child_run, record.dispatched, record.seen = self.child.first_execution_run_id, True, True

@@ -7,8 +7,9 @@ from pydantic import TypeAdapter
 from temporalio import workflow
 
 from takeback.contract import names
-from takeback.contract.models import Json, Refusal
-from takeback.contract.plugin.step_log import Record
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Refusal
+from takeback.contract.plugin.step_log import StepRecord
 from takeback.contract.text import clean
 from takeback.interceptors.frameworks import PLAIN
 from takeback.interceptors.steps.activity import ActivityStep
@@ -16,7 +17,7 @@ from takeback.interceptors.steps.base import Step
 from takeback.workflows.sdk.payloads import thaw
 
 
-def check_step(step: Step | None, record: Record, result: Any) -> Refusal | None:
+def check_step(step: Step | None, record: StepRecord, result: Any) -> Refusal | None:
     for_a_model = isinstance(step, ActivityStep) and step.answers_a_model
     if result is None and (record.completed or for_a_model):
         return None
@@ -28,7 +29,7 @@ def check_step(step: Step | None, record: Record, result: Any) -> Refusal | None
     return _try(record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result)))
 
 
-def type_for_step(step: Step | None, record: Record) -> Any:
+def type_for_step(step: Step | None, record: StepRecord) -> Any:
     """The type of what a person has to give. A framework wraps that in a type of its own."""
     return step.result_type if step and step.result_type and step.framework is PLAIN else _declared(record)
 
@@ -41,7 +42,7 @@ def schema_of(hint: Any) -> Json | None:
         return None
 
 
-def _declared(record: Record) -> Any:
+def _declared(record: StepRecord) -> Any:
     hints_of = workflow.extern_functions().get(names.HINTS_SOURCE)
     return hints_of(f"{record.declared_on}:{record.tool}").get("return") if hints_of else None
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from takeback.contract.plugin.catalogue import Tool
+from takeback.contract.plugin.declared_steps import DeclaredStep
 from takeback.contract.plugin.step_log import Stored, digest
 from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.interceptors.frameworks.base import ToolCall
@@ -20,7 +20,7 @@ def keyed(call: ToolCall) -> dict[Any, Any]:
     return dict(call.args if isinstance(call.args, Mapping) else enumerate(call.args))
 
 
-def named(tool: Tool, args: Mapping[Any, T]) -> dict[str, T]:
+def named(tool: DeclaredStep, args: Mapping[Any, T]) -> dict[str, T]:
     params = tool.params
     return {params[key] if isinstance(key, int) and key < len(params) else str(key): arg for key, arg in args.items()}
 
@@ -30,7 +30,7 @@ def fingerprint(value: Stored) -> Stored:
     return value if len(value) <= _LONGEST_KEPT else f'"{hashlib.sha256(digest({"": value}).encode()).hexdigest()}"'
 
 
-def label_of(tool: Tool, name: str, args: Mapping[str, Any]) -> str:
+def label_of(tool: DeclaredStep, name: str, args: Mapping[str, Any]) -> str:
     if tool.label:
         with suppress(Exception):  # A label must never fail a step.
             defaults = {name: json.loads(value) for name, value in tool.defaults.items() if value[0] != "!"}

@@ -4,14 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from takeback.contract.plugin.catalogue import WHOLE_CALL
 from takeback.contract.plugin.declarations import Call
-from takeback.contract.plugin.step_log import Book, Record, Stored
+from takeback.contract.plugin.declared_steps import WHOLE_CALL
+from takeback.contract.plugin.step_log import StepLog, StepRecord, Stored
 from takeback.workflows.hosts.compensation import call_of
 from takeback.workflows.sdk.payloads import freeze
 
 
-def target(book: Book, owner: int, activity: str, args: Sequence[Any]) -> Record | None:
+def target(book: StepLog, owner: int, activity: str, args: Sequence[Any]) -> StepRecord | None:
     """The newest step that fits and still stands, else one that the run has already compensated."""
     fitting = [
         record
@@ -22,14 +22,14 @@ def target(book: Book, owner: int, activity: str, args: Sequence[Any]) -> Record
     return next(standing, None) or next((record for record in fitting if record.undone and record.owner == owner), None)
 
 
-def arguments(book: Book, record: Record, args: Sequence[Any]) -> list[Any]:
+def arguments(book: StepLog, record: StepRecord, args: Sequence[Any]) -> list[Any]:
     """As the code gave them, but for a `Call`, which gets all that the journal knows."""
     assert record.undo
     whole = {index for index, name in enumerate(record.undo.takes) if name == WHOLE_CALL}
     return [call_of(book, record) if index in whole else arg for index, arg in enumerate(args)]
 
 
-def _fits(record: Record, args: Sequence[Any]) -> bool:
+def _fits(record: StepRecord, args: Sequence[Any]) -> bool:
     assert record.undo
     if any(arg is not None for arg in args[len(record.undo.takes) :]):
         return False  # It asks for something else than the compensation would, such as a part of a refund.
@@ -40,7 +40,7 @@ def _fits(record: Record, args: Sequence[Any]) -> bool:
     )
 
 
-def _fits_call(record: Record, given: Any) -> bool:
+def _fits_call(record: StepRecord, given: Any) -> bool:
     result = record.value or record.result
     if isinstance(given, dict) and given.keys() <= Call.__dataclass_fields__.keys():
         given = Call(**given)

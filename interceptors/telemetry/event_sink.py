@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.tracing import RUNS_REMEMBERED, listen
 
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from takeback.contract import names
-from takeback.contract.models import Json, RunEvent
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import RunEvent
 from takeback.contract.text import redact, some
 
 Attribute = str | bool | int | float | list[str]

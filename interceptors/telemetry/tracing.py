@@ -7,7 +7,7 @@ from collections.abc import Callable
 from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
 from takeback.contract import names
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 
 RUNS_REMEMBERED = 10_000
 

@@ -8,10 +8,10 @@ import pytest
 from support.in_process.agent_run import A_PAID, FORGETFUL, A, AgentRun, B
 from support.in_process.pure_run import PureRun
 from takeback.contract import names
-from takeback.contract.model.orders import Resume, Retry
-from takeback.contract.model.reports import Broke, Exited, Findings, Launched, Replied, Trouble
+from takeback.contract.model.base import Refusal, RunFailure
+from takeback.contract.model.orders import Resume, RetryStep
+from takeback.contract.model.reports import Exited, Launched, LaunchTrouble, OrderFailed, Precheck, Replied
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.policy.settings import FallbackStep as Step
 from takeback.contract.run import Run
 from takeback.contract.views.overview import overview_of
@@ -141,7 +141,7 @@ def test_a_launch_waits_for_a_workspace_that_another_run_has_taken():
     agent = AgentRun().meets("limit")
     agent.clock = agent.run.wakes_at
     agent.take(agent.run.wake(agent.now()))
-    busy = Findings(blocker=Refusal(code="workspace_busy", reason="Run other is working there."))
+    busy = Precheck(blocker=Refusal(code="workspace_busy", reason="Run other is working there."))
     agent.take(agent.run.decide(agent.state.follow_up, busy, agent.now()))
     assert (agent.status["wait"]["reason"], agent.state.launch, agent.state.refusals) == ("workspace", 1, [])
     agent.sleeps()
@@ -273,8 +273,8 @@ class World(AgentRun):
         self.accepted = []
 
     def carry_out(self, order):
-        launches = isinstance(order, Retry | Resume) and order.launch
-        return Broke(reason="no") if launches and self.random.random() < 0.1 else super().carry_out(order)
+        launches = isinstance(order, RetryStep | Resume) and order.launch
+        return OrderFailed(reason="no") if launches and self.random.random() < 0.1 else super().carry_out(order)
 
     def agent_moves(self):
         choice = self.random.random()
@@ -287,7 +287,7 @@ class World(AgentRun):
         else:
             if choice < 0.9:
                 self.prompt()
-            trouble = Trouble(kind=self.random.choice([*names.TroubleKind.__args__, "limit", "limit"]))
+            trouble = LaunchTrouble(kind=self.random.choice([*names.TroubleKind.__args__, "limit", "limit"]))
             self.end("failed", failure=RunFailure(message="it broke"), trouble=trouble)
 
     def operator_moves(self):
@@ -307,7 +307,7 @@ class World(AgentRun):
         if self.order:
             self.answer()
         elif self.state.follow_up:
-            self.take(self.run.decide(self.state.follow_up, Findings(), self.now()))
+            self.take(self.run.decide(self.state.follow_up, Precheck(), self.now()))
         elif self.run.wakes_at and self.random.random() < 0.6:
             self.clock = max(self.clock, self.run.wakes_at)
             self.take(self.run.wake(self.now()))

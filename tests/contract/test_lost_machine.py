@@ -4,21 +4,21 @@ import pytest
 
 from support.in_process.pure_run import PureRun
 from takeback.contract.model.agent_state import Supervised
-from takeback.contract.model.placement import Place, Placed
-from takeback.contract.model.reports import Arrived, Away, Broke, Exited, Relocated, Trouble
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.placement import PlacementSetup, RunLocation
+from takeback.contract.model.reports import Exited, LaunchTrouble, MachineAnswered, MachineAway, OrderFailed, Relocated
 from takeback.contract.model.state import RunState
-from takeback.contract.models import RunFailure
 from takeback.contract.rules.agent import lost_machine
 from takeback.contract.run import Run
 
-HERE = Place(id="a", name="alpha", queue="q-a")
-THERE = Place(id="b", name="beta", queue="q-b", epoch=1)
-AWAY = Away(why="Nobody answers.")
+HERE = RunLocation(id="a", name="alpha", queue="q-a")
+THERE = RunLocation(id="b", name="beta", queue="q-b", epoch=1)
+AWAY = MachineAway(why="Nobody answers.")
 
 
 def running(retry_safe=False, settings=None, **recovery):
     run = PureRun(retry_safe, Supervised.model_validate({"settings": settings or {}}), **recovery)
-    run.state.setup.placed = Placed(place=HERE, lease=60)
+    run.state.setup.placed = PlacementSetup(place=HERE, lease=60)
     return run.launched()
 
 
@@ -38,7 +38,7 @@ def test_a_live_run_escalates_once_with_no_policy_and_can_only_be_closed():
     assert [event["type"] for event in run.contract_events()] == ["execution.failed"]
     assert run.ask("takeover") == "machine_away"
     run.send("close")
-    run.answer(Broke(reason="away"))
+    run.answer(OrderFailed(reason="away"))
     assert run.state.closed and "may work on" in run.status["notices"][0]
 
 
@@ -48,7 +48,7 @@ def test_an_idle_run_only_refuses():
     run.exit()
     run.report(AWAY)
     assert (run.ask("undo"), run.status["needsPerson"]) == ("machine_away", False)
-    run.report(Arrived(place=HERE))
+    run.report(MachineAnswered(place=HERE))
     assert run.ask("undo") == "ok"
 
 
@@ -60,7 +60,7 @@ def test_a_retry_goes_on_after_the_return_even_in_another_history():
     run.report(AWAY)
     assert (run.state.state, run.state.failure.cause) == ("escalated", "lost")
     run.run = Run(RunState.model_validate(run.state.wire()))
-    run.report(Arrived(place=HERE))
+    run.report(MachineAnswered(place=HERE))
     assert (run.state.state, run.state.attempts) == ("retrying", 1)
     assert lost_machine.expected(run.state) == {"launch": 2, "is_free": True}
     run.exit()
@@ -71,7 +71,7 @@ def test_a_takeover_stays_one_and_its_agent_is_not_let_go():
     run = running()
     run.ask("takeover")
     run.report(AWAY)
-    run.report(Arrived(place=HERE))
+    run.report(MachineAnswered(place=HERE))
     assert (run.state.state, run.state.failure, lost_machine.expected(run.state)["is_free"]) == (
         "taken-over",
         None,
@@ -82,13 +82,15 @@ def test_a_takeover_stays_one_and_its_agent_is_not_let_go():
 def test_a_wait_does_not_end_while_the_machine_is_away():
     run = running(retry_safe=True)
     run.report(
-        Exited(launch=1, how="failed", failure=RunFailure(message="x", retry="safe"), trouble=Trouble(kind="crash"))
+        Exited(
+            launch=1, how="failed", failure=RunFailure(message="x", retry="safe"), trouble=LaunchTrouble(kind="crash")
+        )
     )
     run.report(AWAY)
     run.now(), run.now()
     run.take(run.run.wake(run.now()))
     assert (run.run.wakes_at, run.state.follow_up, run.status["needsPerson"]) == (None, None, True)
-    run.report(Arrived(place=HERE))
+    run.report(MachineAnswered(place=HERE))
     run.settle()
     assert (run.state.launch, run.state.failure) == (2, None)
 
@@ -105,9 +107,9 @@ def test_a_wait_does_not_end_while_the_machine_is_away():
 def test_a_moved_run_is_requeued_by_the_usual_rules(retry, settings, agent):
     run = running(retry == "safe", settings)
     run.report(AWAY)
-    run.report(Arrived(place=THERE))
-    run.report(Arrived(place=HERE))  # A late answer of the machine that it has left.
+    run.report(MachineAnswered(place=THERE))
+    run.report(MachineAnswered(place=HERE))  # A late answer of the machine that it has left.
     run.report(Relocated(machine="beta", left="alpha", rebuilt=True))
     failure = RunFailure(message="lost", retry=retry)
-    run.report(Exited(launch=1, how="failed", failure=failure, trouble=Trouble(kind="lost")))
+    run.report(Exited(launch=1, how="failed", failure=failure, trouble=LaunchTrouble(kind="lost")))
     assert (run.state.agent, run.status["needsPerson"], run.state.place) == (agent, agent == "stopped", THERE)

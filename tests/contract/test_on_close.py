@@ -1,7 +1,7 @@
 """What a close is said to end and to send, on a pure `Run`."""
 
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.journal import Effect
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Began, Delivered, Ended
 from takeback.contract.rules import archiving
 from takeback.control.cli.output.close import what_it_ends, what_it_sends
@@ -9,7 +9,7 @@ from takeback.control.cli.output.close import what_it_ends, what_it_sends
 
 def hold_mail(driver, id, label):
     driver.report(Began(id=id, label=label, kind="mail", reversible=True))
-    driver.report(Ended(id=id, outcome="ok", effect=Effect(ref=id, due="2027-01-01T00:00:00+00:00"), empty=False))
+    driver.report(Ended(id=id, outcome="ok", effect=EffectRef(ref=id, due="2027-01-01T00:00:00+00:00"), empty=False))
 
 
 def test_it_names_what_can_still_be_undone_and_the_mail_that_is_still_held():

@@ -1,9 +1,9 @@
 """The recovery card and the timeline, on a pure `Run`."""
 
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.agent_state import Supervised, Target
-from takeback.contract.model.reports import Checkpointed, Exited, Trouble
-from takeback.contract.models import RunFailure
+from takeback.contract.model.agent_state import AgentTarget, Supervised
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.reports import Checkpointed, Exited, LaunchTrouble
 from takeback.contract.policy.settings import FallbackStep
 from takeback.contract.rules import archiving
 from takeback.contract.views.overview import ENTRIES_PER_PAGE, overview_of
@@ -15,7 +15,7 @@ def overview(driver, **asked):
 
 def fail_to_start(driver, kind):
     failure = RunFailure(message="no", retry="safe", phase="startup")
-    driver.report(Exited(launch=driver.state.launch, how="failed", failure=failure, trouble=Trouble(kind=kind)))
+    driver.report(Exited(launch=driver.state.launch, how="failed", failure=failure, trouble=LaunchTrouble(kind=kind)))
 
 
 def test_a_failure_keeps_its_card_through_reverts_and_sealing_and_a_failed_retry_has_a_new_one():
@@ -40,7 +40,7 @@ def test_a_failure_keeps_its_card_through_reverts_and_sealing_and_a_failed_retry
 
 
 def test_a_failure_before_start_up_stays_one_while_its_retry_works_and_a_stale_launch_changes_nothing():
-    driver = PureRun(supervised=Supervised(targets=[Target(agent="a")]))
+    driver = PureRun(supervised=Supervised(targets=[AgentTarget(agent="a")]))
     fail_to_start(driver, "missing")
     driver.ask("retry")
     card = overview(driver)["card"]
@@ -50,7 +50,7 @@ def test_a_failure_before_start_up_stays_one_while_its_retry_works_and_a_stale_l
 
 
 def test_a_limit_that_ends_the_chain_before_any_prompt_is_a_start_up_failure():
-    driver = PureRun(supervised=Supervised(targets=[Target(agent="a")], chain=[FallbackStep(kind="fail")]))
+    driver = PureRun(supervised=Supervised(targets=[AgentTarget(agent="a")], chain=[FallbackStep(kind="fail")]))
     fail_to_start(driver, "limit")
     assert (overview(driver)["card"]["phase"], overview(driver)["card"]["cause"]) == ("startup", "limit")
 

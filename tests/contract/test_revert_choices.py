@@ -11,7 +11,7 @@ from support.in_process.file_run import file_run  # noqa: F401
 from support.in_process.hosted_run import HostedRun, run_on
 from support.in_process.pure_run import PureRun
 from takeback.contract.model.journal import Journal
-from takeback.contract.model.reports import Findings, Moved, Part
+from takeback.contract.model.reports import EffectPart, Precheck, RevertReport
 from takeback.contract.model.state import RunState, Setup
 from takeback.contract.run import Run
 from takeback.contract.views.choices import Choices
@@ -61,7 +61,7 @@ def test_a_choice_is_offered_exactly_if_the_request_is_accepted(seed):
         accepted = []
         for id, (command, fields) in requests.items():
             copy = Run(run.state.model_copy(deep=True))
-            if copy.decide(copy.screen(command, fields, run.now()), Findings(), run.now()).reply.accepted:
+            if copy.decide(copy.screen(command, fields, run.now()), Precheck(), run.now()).reply.accepted:
                 accepted.append(id)
         assert offered(run) == accepted
         if chance.random() < 0.5:
@@ -186,7 +186,7 @@ def test_old_records_get_their_fields_from_their_labels():
 def test_a_checkpoint_stays_passed_if_the_redo_cannot_return_everything():
     run = three_checkpoints()
     run.send("rollback", {"to": "first"})
-    run.answer(), run.answer(), run.answer(Moved(taken=Part(for_good=True))), run.settle()
+    run.answer(), run.answer(), run.answer(RevertReport(taken=EffectPart(for_good=True))), run.settle()
     assert run.ask("redo") == "ok" and run.statuses() == {"a1": "done", "a2": "reverted", "a3": "done"}
     assert run.ask("rollback", to="third") == "checkpoint_passed"
 

@@ -9,23 +9,23 @@ import pytest
 from support.in_process.pure_run import PureRun
 from support.paths import TESTS
 from takeback.contract import names, reduce, start
-from takeback.contract.model.journal import Effect
-from takeback.contract.model.orders import Hold, Resume, Retry, Revert, Stop
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.journal import EffectRef
+from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert, Stop
 from takeback.contract.model.reports import (
     Began,
-    Broke,
     Checkpointed,
+    EffectPart,
     Ended,
     Exited,
     Failed,
-    Findings,
     Held,
-    Moved,
-    Part,
+    OrderFailed,
+    Precheck,
+    RevertReport,
     Succeeded,
 )
 from takeback.contract.model.state import RunState
-from takeback.contract.models import RunFailure
 from takeback.contract.run import Run
 
 
@@ -44,20 +44,20 @@ class World(PureRun):
 
     def carry_out(self, order):
         if self.random.random() < 0.08:
-            return Broke(reason="the host broke")
+            return OrderFailed(reason="the host broke")
         if isinstance(order, Revert):
             assert order.spares or not self.may_act, "a revert ran while the agent could act"
             return self.move(order)
         if isinstance(order, Hold) and order.spares:
             return Held()
-        if isinstance(order, Retry) or (isinstance(order, Resume) and order.launch):
+        if isinstance(order, RetryStep) or (isinstance(order, Resume) and order.launch):
             self.launches[order.launch] += not self.is_step_retry(order)
-        if isinstance(order, Hold | Stop | Retry | Resume):
-            self.may_act = isinstance(order, Retry | Resume)
+        if isinstance(order, Hold | Stop | RetryStep | Resume):
+            self.may_act = isinstance(order, RetryStep | Resume)
         return super().carry_out(order)
 
     def is_step_retry(self, order):
-        return isinstance(order, Retry) and self.state.agent == "running"
+        return isinstance(order, RetryStep) and self.state.agent == "running"
 
     def move(self, order):
         fates = {"taken": [], "failed": [], "kept": []}
@@ -65,7 +65,9 @@ class World(PureRun):
             assert (thing in self.present) != order.redo, "a thing was moved twice"
             fates[self.random.choice(["taken"] * 4 + ["failed"] + ["kept"] * 3 * bool(order.paths))].append(thing)
         self.present ^= set(fates["taken"])
-        return Moved(**{fate: Part(effect=Effect(ref=" ".join(things))) for fate, things in fates.items() if things})
+        return RevertReport(
+            **{fate: EffectPart(effect=EffectRef(ref=" ".join(things))) for fate, things in fates.items() if things}
+        )
 
     def agent_moves(self):
         if self.state.agent != "running" or not self.may_act:
@@ -76,7 +78,7 @@ class World(PureRun):
             id, things = f"a{self.actions}", [f"{self.actions}-{n}" for n in range(self.random.randint(0, 3))]
             self.report(Began(id=id, label=id, kind="files", reversible=self.random.random() < 0.85))
             self.present.update(things)
-            self.report(Ended(id=id, outcome="ok", effect=Effect(ref=" ".join(things)), empty=not things))
+            self.report(Ended(id=id, outcome="ok", effect=EffectRef(ref=" ".join(things)), empty=not things))
         elif choice < 0.7:
             self.report(Checkpointed())
         elif choice < 0.78:
@@ -106,7 +108,7 @@ class World(PureRun):
             payload = {**payload, "byAgent": True}
         promised = not payload and command in self.run.can()
         before = self.state.model_dump(exclude={"refusals", "replies"})
-        self.send(command, payload, Findings(matching=self.random.sample(ids, len(ids) // 2 + 1)))
+        self.send(command, payload, Precheck(matching=self.random.sample(ids, len(ids) // 2 + 1)))
         if self.reply and not self.reply.accepted:
             assert not promised, f"{command} was in `can`, and was refused: {self.reply.reason}"
             assert self.state.model_dump(exclude={"refusals", "replies"}) == before, "a refusal changed the run"
@@ -115,7 +117,7 @@ class World(PureRun):
         if self.order:
             self.answer()
         elif self.state.follow_up:
-            self.take(self.run.decide(self.state.follow_up, Findings(), self.now()))
+            self.take(self.run.decide(self.state.follow_up, Precheck(), self.now()))
         else:  # As at continue-as-new.
             self.run = Run(RunState.model_validate(json.loads(json.dumps(self.state.wire()))))
 

@@ -5,22 +5,22 @@ from datetime import timedelta
 import pytest
 
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.journal import Effect
+from takeback.contract.model.base import Refusal, RunFailure
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.orders import Resume, Revert, Stop
 from takeback.contract.model.reports import (
     Batch,
     Began,
-    Broke,
     Checkpointed,
+    EffectPart,
     Ended,
     Exited,
     Failed,
-    Findings,
-    Moved,
-    Part,
+    OrderFailed,
+    Precheck,
+    RevertReport,
     Succeeded,
 )
-from takeback.contract.models import Refusal, RunFailure
 from takeback.contract.views.status import events_page
 
 
@@ -97,9 +97,9 @@ def test_a_partial_revert_splits_its_action():
     driver = PureRun().launched()
     driver.act()
     driver.exit()
-    driver.send("undo", {"paths": ["x"]}, Findings(matching=["a1"]))
+    driver.send("undo", {"paths": ["x"]}, Precheck(matching=["a1"]))
     driver.answer()
-    driver.answer(Moved(taken=Part(effect=Effect(ref="x")), kept=Part(effect=Effect(ref="y"))))
+    driver.answer(RevertReport(taken=EffectPart(effect=EffectRef(ref="x")), kept=EffectPart(effect=EffectRef(ref="y"))))
     assert [(a.id, a.status, a.effect.ref) for a in driver.state.journal.actions] == [
         ("a1", "done", "y"),
         ("a1.1", "reverted", "x"),
@@ -110,7 +110,7 @@ def test_a_partial_revert_splits_its_action():
 def test_a_selector_is_refused_when_a_later_action_depends_on_it():
     driver = PureRun().launched()
     driver.act(), driver.act(), driver.exit()
-    assert driver.ask("undo", Findings(dependents=["a2"]), action="a1") == "depended_on"
+    assert driver.ask("undo", Precheck(dependents=["a2"]), action="a1") == "depended_on"
     assert driver.ask("undo", action="a9") == "unknown_action"
     assert driver.ask("undo", kind="mail") == "nothing_to_do"
     assert driver.ask("undo", action="a1") == "ok"
@@ -130,7 +130,7 @@ def test_nothing_is_reverted_when_the_agent_cannot_be_held():
     driver = PureRun().launched()
     driver.act()
     driver.send("rollback")
-    driver.answer(Broke(reason="it will not die"))
+    driver.answer(OrderFailed(reason="it will not die"))
     assert driver.order is None
     assert driver.statuses() == {"a1": "stuck"}
 
@@ -312,7 +312,7 @@ def test_a_malformed_request_changes_nothing_and_shows_in_the_status(payload):
 
 def test_a_blocker_refuses_a_retry_without_using_an_attempt():
     driver = failed_run()
-    assert driver.ask("retry", Findings(blocker=Refusal(code="workspace_busy", reason="busy"))) == "workspace_busy"
+    assert driver.ask("retry", Precheck(blocker=Refusal(code="workspace_busy", reason="busy"))) == "workspace_busy"
     assert driver.status["attempts"] == 0
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from support.in_process.archiving_run import ArchivingRun, path_of
-from takeback.contract.model.orders import Hold, Rest, RevertSeveral
+from takeback.contract.model.orders import EndStage, Hold, RevertSeveral
 from takeback.contract.model.reports import Checkpointed
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection, stages
@@ -20,7 +20,7 @@ def small(monkeypatch):
     sizes = {
         archiving: {"TAIL": 8, "SEGMENT_SIZE": 20, "SMALLEST_SEGMENT": 4, "OPEN_KEPT": 3},
         stages: {"STAGE_SIZE": 15, "ORDER_SIZE": 6, "IDS_LISTED": 30},
-        selection: {"ONE_BY_ONE": 10, "REACH": 40},
+        selection: {"ONE_BY_ONE": 10, "MOST_PER_HISTORY": 40},
         archive_lookup: {"NEAR": 25},
     }
     for module, values in sizes.items():
@@ -141,7 +141,7 @@ def test_what_comes_before_the_hold_goes_too_and_a_close_waits_for_the_end():
     driver = long_run(finished=False)
     driver.send("rollback")
     late = driver.act()
-    while not isinstance(driver.order, Rest):
+    while not isinstance(driver.order, EndStage):
         driver.answer()
     driver.send("undo")
     assert driver.reply.code == "in_progress"
@@ -200,6 +200,6 @@ def test_a_sealed_run_does_what_a_whole_one_does(seed, monkeypatch):
 
     in_stages = play(sealed=True)
     monkeypatch.setattr(selection, "ONE_BY_ONE", 1000)
-    monkeypatch.setattr(selection, "REACH", 1000)
+    monkeypatch.setattr(selection, "MOST_PER_HISTORY", 1000)
     for one, other in zip(in_stages, play(sealed=False), strict=True):
         assert one == other

@@ -8,7 +8,7 @@ from support.checks.trees import next_tick, write
 from support.in_process.file_run import file_run  # noqa: F401
 from support.in_process.hosted_run import ArchivingHostedRun, HostedRun, run_on
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.placement import Place, Placed
+from takeback.contract.model.placement import PlacementSetup, RunLocation
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection, stages
 from takeback.control.cli.output.revert import show_result
@@ -95,7 +95,7 @@ def test_a_checkpoint_is_not_named_if_something_from_before_it_has_been_undone(f
 def test_a_store_on_another_machine_costs_only_the_paths(file_run, run):  # noqa: F811
     run.runs(file_run, "touch new")
     run.ask("rollback")
-    run.state.setup.placed = Placed(place=Place(id="other", name="build-7", queue="q"), lease=30)
+    run.state.setup.placed = PlacementSetup(place=RunLocation(id="other", name="build-7", queue="q"), lease=30)
     result = run.result()
     assert (result.complete, result.paths, [action.id for action in result.actions]) == (True, [], ["a1"])
     assert "build-7" in result.unlisted

@@ -9,9 +9,9 @@ import pytest
 
 from support.checks.trees import tree
 from takeback.activities import long_reverts
-from takeback.contract.model.journal import Action, Effect
-from takeback.contract.model.orders import RevertSeveral, Search
-from takeback.contract.model.reports import Moved
+from takeback.contract.model.journal import Action, EffectRef
+from takeback.contract.model.orders import RevertSeveral, SearchArchive
+from takeback.contract.model.reports import RevertReport
 from takeback.contract.model.requests import Request
 from takeback.effects.files import writer
 from takeback.effects.revert import archive_search, batch, dispatch
@@ -43,7 +43,7 @@ class Recorded:
             ended = next(entry for entry in log.entries if entry["type"] == "ended")
         if ended["effect"]:
             fields = {"label": "step", "kind": "files", "position": len(self.actions), "started_at": ""}
-            self.actions.append(Action(id=ended["id"], effect=Effect(**ended["effect"]), outcome="ok", **fields))
+            self.actions.append(Action(id=ended["id"], effect=EffectRef(**ended["effect"]), outcome="ok", **fields))
 
     def count(self, steps):
         for step in range(steps):
@@ -54,7 +54,7 @@ class Recorded:
         results = []
         while left := actions[len(results) :]:
             results += long_reverts.revert_several(self.run, RevertSeveral(actions=left, **options).wire(), None)
-        return [Moved.model_validate(each) for each in results]
+        return [RevertReport.model_validate(each) for each in results]
 
     def one_by_one(self, actions, **options):
         return [dispatch.move(self.workspace, order) for order in RevertSeveral(actions=actions, **options).singly()]
@@ -155,7 +155,7 @@ def test_a_search_finds_what_builds_on_an_action_in_another_segment(tmp_path):
         blobs.commit()
 
     def search(**wanted):
-        return archive_search.search(run.workspace, Search(segments=refs, **wanted))
+        return archive_search.search(run.workspace, SearchArchive(segments=refs, **wanted))
 
     assert (search(action="a1").holder, search(action="a1").dependents) == (refs[0], ["a3"])
     assert (search(action="a2").dependents, search(action="a4").holder) == ([], None)

@@ -7,9 +7,9 @@ import pytest
 
 from support.checks.trees import tree, write
 from support.in_process.file_run import file_run  # noqa: F401
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
-from takeback.contract.model.reports import Moved, Part
+from takeback.contract.model.reports import EffectPart, RevertReport
 from takeback.effects.base import disk_full
 from takeback.effects.files import writer
 from takeback.effects.revert import dispatch, files, out_of_order
@@ -32,7 +32,7 @@ class Run:
 
     def act(self, script):
         self.count += 1
-        started, effect = now(), Effect(ref=self.file_run.act(script).save())
+        started, effect = now(), EffectRef(ref=self.file_run.act(script).save())
         self.file_run.blobs.commit()
         return Action(
             id=f"a{self.count}", label="", kind="files", position=self.count, started_at=started, effect=effect
@@ -137,7 +137,7 @@ def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_overtaken):
 
 def test_rows_get_a_warning(run):
     older, newer = (run.act(f"touch {name}").model_copy(update={"kind": "sql"}) for name in "ab")
-    taken = Moved(taken=Part())
+    taken = RevertReport(taken=EffectPart())
     out_of_order.noted(run.stored, Revert(action=older), taken)
     assert out_of_order.noted(run.stored, Revert(action=newer), taken).note is None
     newer.status = "stuck"

@@ -8,7 +8,7 @@ import pytest
 from support.checks.trees import tree, whole_tree, write
 from support.generators.random_trees import RandomEditor, RandomMetadataEditor
 from support.system.superuser import DEFAULT_ACL, OTHER, acl, as_ordinary_user, as_root
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.effects.rebuild import writer
 from takeback.effects.rebuild.final_state import last_left
@@ -34,7 +34,7 @@ def act(workspace, change):
         change()
         workspace.cut(log, keep_counting=False)
         ended = next(entry for entry in log.entries if entry["type"] == "ended")
-    effect = ended["effect"] and Effect(**ended["effect"])
+    effect = ended["effect"] and EffectRef(**ended["effect"])
     return Action(id=ended["id"], label="change", kind="files", position=0, started_at=ended["at"], effect=effect)
 
 

@@ -20,7 +20,7 @@ from support.in_process.gc_runs import set_store
 from support.in_process.pure_run import PureRun
 from takeback.contract import names
 from takeback.contract.model.agent_state import later
-from takeback.contract.model.journal import Effect
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Batch, Began, Ended
 from takeback.contract.rules import revival
 from takeback.contract.run import Run
@@ -37,7 +37,7 @@ def revive(driver):
     """As a new workflow does, from nothing but the saved text."""
     text = revival.SavedRun.of(driver.state, driver.order).model_dump_json(by_alias=True)
     saved = revival.SavedRun.model_validate_json(text)
-    revival.take_up(saved.state, driver.now())
+    revival.revive(saved.state, driver.now())
     driver.run = Run(saved.state)
     driver.order = saved.order
 
@@ -95,7 +95,7 @@ def test_a_revived_agent_is_started_again_only_by_a_person(crashes):
 def test_a_mail_that_fell_due_meanwhile_can_still_be_undone():
     run = PureRun().launched()
     run.report(Began(id="a1", label="Mail", kind="mail"))
-    run.report(Ended(id="a1", outcome="ok", effect=Effect(ref="log:0:a1", due=later(run.now(), -600))))
+    run.report(Ended(id="a1", outcome="ok", effect=EffectRef(ref="log:0:a1", due=later(run.now(), -600))))
     assert run.run.next_delivery[0] < run.clock
     revive(run)
     assert run.run.next_delivery[0] > run.clock
@@ -131,7 +131,7 @@ async def test_a_hundred_batches_with_held_mail_are_saved_once(client):
             input.unsafe_extern_functions[names.STATE_SINK] = lambda saved: held.append(len(saved.state.outbox))
 
     def batch(number):
-        effect = Effect(ref=f"log:{number}:a{number}", due="2999-01-01T00:00:00+00:00")
+        effect = EffectRef(ref=f"log:{number}:a{number}", due="2999-01-01T00:00:00+00:00")
         entries = [
             Began(id=f"a{number}", label="Mail", kind="mail"),
             Ended(id=f"a{number}", outcome="ok", effect=effect),

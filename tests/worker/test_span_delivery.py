@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from support.harness.project import until
 from support.servers.otlp_collector import attributes, over_grpc, over_http
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 from takeback.worker.observability import telemetry
 from takeback.worker.observability.metrics import Tally
 from takeback.worker.observability.span_delivery import delivery, troubles_in

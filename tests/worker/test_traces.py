@@ -7,7 +7,7 @@ from support.generators.secrets import leaked, secret
 from support.harness.plugin_worker import chain, replay
 from support.harness.project import kill, until
 from support.servers.otlp_collector import attributes, over_grpc, over_http
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.spans import span_of
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from temporalio import activity, workflow
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from takeback.contract.models import Json, RunEvent
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import RunEvent
 from takeback.contract.text import clean, secrets_in
 from takeback.interceptors.telemetry.event_sink import SeenRun
 from takeback.interceptors.telemetry.spans import span_of, trace_id_of

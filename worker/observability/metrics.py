@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from takeback.contract import names
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.event_sink import SeenRun
 from takeback.worker.observability.span_delivery import delivery
 

@@ -26,9 +26,9 @@ from takeback.activities.plugin_activities import Notifier, Notify, PluginActivi
 from takeback.activities.step_effects import step_effects_activity
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import build_all
-from takeback.contract.plugin.catalogue import Mode
+from takeback.contract.model.base import build_all
 from takeback.contract.plugin.declarations import StepDeclaration
+from takeback.contract.plugin.declared_steps import Mode
 from takeback.contract.policy.settings import Policy
 from takeback.effects.base.recorder import Tables
 from takeback.interceptors.activity import ActivityInbound

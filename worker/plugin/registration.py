@@ -11,8 +11,8 @@ from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.catalogue import Catalogue, Rules, Tool
 from takeback.contract.plugin.declarations import StepDeclaration
+from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps, RecoverableOptions
 from takeback.interceptors.frameworks import FRAMEWORKS
 from takeback.worker.plugin.validation import (
     Function,
@@ -38,8 +38,8 @@ class Registration:
         converter: PayloadConverter,
     ) -> None:
         self._converter = converter
-        self.catalogue = Catalogue()
-        self.rules: dict[str, Rules] = {}
+        self.catalogue = DeclaredSteps()
+        self.rules: dict[str, RecoverableOptions] = {}
         self.compensations: dict[str, Function] = {}
         """Those that this worker must be able to run."""
         self._functions: dict[str, Any] = {}
@@ -102,7 +102,7 @@ class Registration:
         definition = workflow._Definition.must_from_class(workflow_class)
         self._take(f"workflow:{name}", definition.run_fn, step, own, blame=workflow_class)
         if run and step is None:
-            self.catalogue.tools[f"workflow:{name}"] = Tool("run", params=parameters_of(definition.run_fn))
+            self.catalogue.tools[f"workflow:{name}"] = DeclaredStep("run", params=parameters_of(definition.run_fn))
         if run and own:
             self.rules[name] = rules_of(workflow_class, run)
 

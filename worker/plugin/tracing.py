@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from temporalio.client import Client
 
 from takeback.contract import names
-from takeback.contract.models import RunEvent
+from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.observability import trace_settings
 from takeback.worker.observability.otlp import Answer

@@ -14,8 +14,8 @@ from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.catalogue import WHOLE_CALL, Rules, Tool, Undo
 from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
+from takeback.contract.plugin.declared_steps import WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
 from takeback.contract.policy.loading import duration
 from takeback.workflows.sdk.payloads import freeze
 
@@ -32,7 +32,9 @@ def workflow_name(workflow_class: type) -> str | None:
     return definition.name if definition else None
 
 
-def tool_of(blame: object, function: Function | None, declared: StepDeclaration, converter: PayloadConverter) -> Tool:
+def tool_of(
+    blame: object, function: Function | None, declared: StepDeclaration, converter: PayloadConverter
+) -> DeclaredStep:
     params, found = (parameters_of(function), _defaults(function, converter)) if function else ((), {})
     defaults = {name: value for name, value in found.items() if value is not None}
     known = params if function and not _takes_any(function) else None
@@ -42,7 +44,7 @@ def tool_of(blame: object, function: Function | None, declared: StepDeclaration,
     undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
     if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
         raise wrong(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
-    return Tool(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
+    return DeclaredStep(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
 
 
 def wrong(target: object, why: str) -> TakebackError:
@@ -94,7 +96,7 @@ def _check_label(blame: object, label: object, params: Sequence[str] | None) -> 
             raise wrong(blame, f"its label names {{{name}}}, which is not one of its arguments. {has}")
 
 
-def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None) -> Undo:
+def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None) -> DeclaredUndo:
     function = declared.undo
     name, shown = activity_name(function), getattr(function, "__qualname__", repr(function))
     if name is None:
@@ -114,7 +116,9 @@ def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None
         else:
             why = "It must take a takeback.Call, or arguments named as the step's are, or `result`"
             raise wrong(blame, f"its compensation {shown} takes {parameter.name!r}. {why}")
-    return Undo(name, tuple(takes), declared.undo_attempts, _seconds(blame, "undo_timeout", declared.undo_timeout))
+    return DeclaredUndo(
+        name, tuple(takes), declared.undo_attempts, _seconds(blame, "undo_timeout", declared.undo_timeout)
+    )
 
 
 def _seconds(blame: object, setting: str, value: object) -> float | None:
@@ -126,7 +130,7 @@ def _seconds(blame: object, setting: str, value: object) -> float | None:
         raise wrong(blame, f'{setting} must be a positive timedelta, or a text such as "15m" or "7d"') from None
 
 
-def rules_of(workflow_class: type, declared: RunDeclaration) -> Rules:
+def rules_of(workflow_class: type, declared: RunDeclaration) -> RecoverableOptions:
     if declared.on_failure not in ("escalate", "rollback"):
         raise wrong(workflow_class, f'on_failure must be "escalate" or "rollback", not {declared.on_failure!r}')
     if type(declared.max_retries) is not int or declared.max_retries < 0:
@@ -135,7 +139,7 @@ def rules_of(workflow_class: type, declared: RunDeclaration) -> Rules:
     if hook and (inspect.iscoroutinefunction(method := getattr(workflow_class, hook)) or len(_signature(method)) != 1):
         raise wrong(workflow_class, f"its @on_revert method {hook} must not be async, and takes one list of Calls")
     raises = declared.raises if isinstance(declared.raises, list | tuple | set | frozenset) else [declared.raises]
-    return Rules(
+    return RecoverableOptions(
         on_failure=declared.on_failure,
         max_retries=declared.max_retries,
         raises=sorted({name for error in raises for name in _error_names(workflow_class, error)}),

@@ -6,11 +6,21 @@ from collections.abc import Callable, Sequence
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
 
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.journal import Action, Archive
-from takeback.contract.model.orders import Found, Hold, Mark, Resume, Retry, Revert, RevertSeveral, Search
-from takeback.contract.model.reports import Checkpointed, Delivered, Findings, Held, Moved, Question, Report
-from takeback.contract.model.state import Ask
-from takeback.contract.models import Json, Refusal
+from takeback.contract.model.orders import (
+    ArchiveMatches,
+    Hold,
+    Resume,
+    RetryStep,
+    Revert,
+    RevertSeveral,
+    SearchArchive,
+    SetCheckpoint,
+)
+from takeback.contract.model.reports import Checkpointed, Delivered, Held, Precheck, PrecheckQuery, Report, RevertReport
+from takeback.contract.model.state import ParsedRequest
 
 
 def cause_of(error: FailureError) -> Refusal:
@@ -38,10 +48,10 @@ class Host(ABC):
         """Return once the agent cannot act, and all that it did has been reported."""
 
     @abstractmethod
-    async def revert(self, order: Revert) -> Moved: ...
+    async def revert(self, order: Revert) -> RevertReport: ...
 
     @abstractmethod
-    async def retry(self, order: Retry) -> None: ...
+    async def retry(self, order: RetryStep) -> None: ...
 
     @abstractmethod
     async def resume(self, order: Resume) -> Held: ...
@@ -49,7 +59,7 @@ class Host(ABC):
     @abstractmethod
     async def stop(self) -> None: ...
 
-    async def revert_several(self, order: RevertSeveral) -> list[Moved]:
+    async def revert_several(self, order: RevertSeveral) -> list[RevertReport]:
         """Of the first so many. A host that can do more at a time does."""
         return [await self.revert(single) for single in order.singly()[:1]]
 
@@ -68,15 +78,15 @@ class Host(ABC):
         """The run has closed: let go of whatever was kept for it."""
         return None
 
-    async def mark(self, order: Mark) -> None:
+    async def mark(self, order: SetCheckpoint) -> None:
         self.report(Checkpointed(label=order.label, request=order.request))
 
     async def drain(self, for_revert: bool) -> Refusal | None:
         """Report whatever is not yet in the journal. Return a reason if nothing may be written now."""
         return None
 
-    async def inspect(self, question: Question) -> Findings:
-        return Findings()
+    async def inspect(self, question: PrecheckQuery) -> Precheck:
+        return Precheck()
 
     async def notify(self, message: Json) -> None:
         raise NotImplementedError("A host with channels must notify.")
@@ -86,7 +96,7 @@ class Host(ABC):
         """The run is about to move to another workflow, which can notify in its place."""
         return False
 
-    def objection(self, ask: Ask) -> Refusal | None:
+    def objection(self, ask: ParsedRequest) -> Refusal | None:
         """What is wrong with a request, where only the host can tell."""
         return None
 
@@ -101,7 +111,7 @@ class Host(ABC):
     async def unseal(self, ref: str) -> Archive:
         raise NotImplementedError("A host that seals must also unseal.")
 
-    async def search(self, wanted: Search) -> Found:
+    async def search(self, wanted: SearchArchive) -> ArchiveMatches:
         raise NotImplementedError("A host with a store must search it.")
 
     def needs(self, action: Action) -> bool:

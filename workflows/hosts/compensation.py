@@ -8,9 +8,9 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from takeback.contract import names
-from takeback.contract.models import Json
-from takeback.contract.plugin.catalogue import WHOLE_CALL
-from takeback.contract.plugin.step_log import Book, Record
+from takeback.contract.json_type import Json
+from takeback.contract.plugin.declared_steps import WHOLE_CALL
+from takeback.contract.plugin.step_log import StepLog, StepRecord
 from takeback.workflows.sdk.local_activities import slow_errand
 from takeback.workflows.sdk.payloads import raw, to_json
 
@@ -22,11 +22,11 @@ MAY_LAND = (
     "Once you know that it has ended, repeat this with --force."
 )
 
-compensating: ContextVar[Record | None] = ContextVar("takeback.compensating", default=None)
+compensating: ContextVar[StepRecord | None] = ContextVar("takeback.compensating", default=None)
 """Tells the interceptor whose key goes with the activity that is being started."""
 
 
-def call_of(book: Book, record: Record) -> Json:
+def call_of(book: StepLog, record: StepRecord) -> Json:
     """A `Call`, as plain data. The worker that runs the compensation gives it its types."""
     message = book.messages.get(record.owner)
     return {
@@ -41,7 +41,7 @@ def call_of(book: Book, record: Record) -> Json:
     }
 
 
-def arguments_for(book: Book, record: Record) -> list[Any]:
+def arguments_for(book: StepLog, record: StepRecord) -> list[Any]:
     assert record.undo
     values = {"result": record.value or record.result or "null", **record.args}
     return [
@@ -49,7 +49,7 @@ def arguments_for(book: Book, record: Record) -> list[Any]:
     ]
 
 
-async def compensate(book: Book, record: Record) -> None:
+async def compensate(book: StepLog, record: StepRecord) -> None:
     assert record.undo
     options: dict[str, Any] = {
         "args": arguments_for(book, record),
@@ -71,14 +71,14 @@ async def compensate(book: Book, record: Record) -> None:
     await handle
 
 
-async def ask_child(record: Record, patience: float, **fields: object) -> Json | None:
+async def ask_child(record: StepRecord, patience: float, **fields: object) -> Json | None:
     """Its answer, or None if it had none in time."""
     question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
     answer: Json | None = await slow_errand(names.CHILD_ACTIVITY, question, patience)
     return answer
 
 
-async def roll_back_child(record: Record, attempt: int, force: bool) -> str | None:
+async def roll_back_child(record: StepRecord, attempt: int, force: bool) -> str | None:
     """What keeps the child from being back at its start."""
     request = {"requestId": f"{record.key}/{attempt}", "force": force, "by": workflow.info().workflow_id}
     answer = await ask_child(record, CHILD_PATIENCE, rollback=request)

@@ -5,7 +5,7 @@ from temporalio.exceptions import ApplicationError
 
 from takeback.contract import names
 from takeback.contract.model.state import Setup
-from takeback.contract.plugin.carryover import Piece, Shelved, expand, pieces_of, squeeze
+from takeback.contract.plugin.carryover import ArchivedSteps, ChunkRef, chunks_of, compress, decompress
 from takeback.workflows.history_limits import is_long_allowed
 from takeback.workflows.messages.inbox import undecoded
 from takeback.workflows.sdk import local_activities
@@ -24,12 +24,12 @@ class StepArchive:
     def are_allowed(self) -> bool:
         return is_long_allowed()
 
-    def add(self, shelved: Shelved) -> str:
+    def add(self, shelved: ArchivedSteps) -> str:
         """Its reference, which holds once `start` has returned."""
         self._added += 1
         history = workflow.info().original_execution_run_id
         name = f"{names.keeper_id(self._setup.run_id)}/steps-{history}-{self._added}"
-        pieces = pieces_of(squeeze(shelved))
+        pieces = chunks_of(compress(shelved))
         self._waiting += [(f"{name}-{index}", text) for index, text in enumerate(pieces)]
         return f"{name}:{len(pieces)}"
 
@@ -40,30 +40,30 @@ class StepArchive:
         while self._waiting:
             id, text = self._waiting.pop(0)
             await workflow.start_child_workflow(
-                names.SHELF_WORKFLOW,
+                names.ARCHIVE_WORKFLOW,
                 args=[text, holders],
                 id=id,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             )
 
 
-async def fetch(ref: str) -> Shelved:
+async def fetch(ref: str) -> ArchivedSteps:
     name, _, pieces = ref.rpartition(":")
     texts = []
     for index in range(int(pieces)):
-        piece = Piece(workflow_id=f"{name}-{index}", ended="shelved")
+        piece = ChunkRef(workflow_id=f"{name}-{index}", ended="shelved")
         if (text := await local_activities.slow_errand(names.FETCH_ACTIVITY, piece.wire(), _PATIENCE)) is None:
             raise ApplicationError(f"{piece.workflow_id} does not answer. Has its task queue a worker?")
         texts.append(text)
         if len(texts) % _PIECES_PER_TASK == 0:
             await next_task()
-    return Shelved.model_validate_json(expand("".join(texts)))
+    return ArchivedSteps.model_validate_json(decompress("".join(texts)))
 
 
 async def hold(piece: str, holders: list[str]) -> None:
     """Temporal deletes a closed workflow after a while. So this one closes only after all that could need it."""
     local_activities.choose_how()
-    workflow.set_query_handler(names.PARCEL_QUERY, undecoded(lambda *_: piece))
+    workflow.set_query_handler(names.CARRYOVER_QUERY, undecoded(lambda *_: piece))
     is_needed = True
     while is_needed:
         await workflow.sleep(_LOOK_EVERY)

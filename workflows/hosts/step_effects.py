@@ -9,9 +9,9 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.reports import Delivered
-from takeback.contract.models import Json
-from takeback.contract.plugin.step_log import Book, Record, StepEffects
+from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
 from takeback.workflows.hosts.compensation import NO_WORKER_AFTER
 
 NOT_WATCHED = "Its recorded effects were reverted. What else the step did was not watched."
@@ -26,7 +26,7 @@ def read(fields: object) -> StepEffects | None:
     return None
 
 
-async def revert(record: Record, kind: str | None, force: bool, moves: int) -> str | None:
+async def revert(record: StepRecord, kind: str | None, force: bool, moves: int) -> str | None:
     """Returns the problem. What cannot be reversed is left to the step's own compensation, if that has run."""
     order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
     answer = await _ask(record.task_queue, {"key": record.key, "revert": order})
@@ -35,12 +35,12 @@ async def revert(record: Record, kind: str | None, force: bool, moves: int) -> s
     return answer["problem"]  # type: ignore[no-any-return]
 
 
-async def deliver(record: Record, up_to: str | None) -> Delivered:
+async def deliver(record: StepRecord, up_to: str | None) -> Delivered:
     answer = await _ask(record.task_queue, {"key": record.key, "deliver": up_to})
     return Delivered.model_validate({**answer, "id": record.id})
 
 
-async def forget(book: Book, run_key: str) -> None:
+async def forget(book: StepLog, run_key: str) -> None:
     keys: dict[str | None, list[str]] = {queue: [] for queue in book.left_behind_on}
     for record in book.records.values():
         if record.effects:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from takeback.contract import names
-from takeback.contract.model.journal import Action, Archive, Effect
-from takeback.contract.model.orders import Hold, Resume, Retry, Revert
-from takeback.contract.model.reports import Delivered, Held, Landed, Moved, Part
+from takeback.contract.json_type import Json
+from takeback.contract.model.journal import Action, Archive, EffectRef
+from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert
+from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, Scope
-from takeback.contract.models import Json
-from takeback.contract.plugin.carryover import Parcel, Shelved
-from takeback.contract.plugin.step_log import Record, StepEffects
+from takeback.contract.model.state import ParsedRequest, RevertScope
+from takeback.contract.plugin.carryover import ArchivedSteps, Carryover
+from takeback.contract.plugin.step_log import StepEffects, StepRecord
 from takeback.contract.plugin.step_views import affected, cut_off, effect_of, host_status
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.run import Run
@@ -30,7 +30,7 @@ Duty = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
-    def __init__(self, parcel: Parcel, post: PluginInbox, visibility: Visibility, channels: Sequence[str]) -> None:
+    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, channels: Sequence[str]) -> None:
         self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
         self.post, self.visibility, self.channels = post, visibility, channels
         self._chores = 0
@@ -56,7 +56,7 @@ class StepHost(Host):
     async def hold(self, order: Hold) -> Held:
         return Held()
 
-    async def retry(self, order: Retry) -> None:
+    async def retry(self, order: RetryStep) -> None:
         raise NotImplementedError("The run refuses a retry once its workflow has ended.")
 
     async def resume(self, order: Resume) -> Held:
@@ -65,7 +65,7 @@ class StepHost(Host):
     async def stop(self) -> None:
         return None
 
-    async def revert(self, order: Revert) -> Moved:
+    async def revert(self, order: Revert) -> RevertReport:
         record = self.book.records[order.action.id]
         kind = self.state.work.request.kind if self.state.work else None
         if kind not in (None, order.action.kind) and order.action.is_of(kind):
@@ -79,21 +79,21 @@ class StepHost(Host):
         else:
             problem = await self._compensate(record, order.force, order.action.moves)
         if problem:
-            return Moved(failed=Part(), problem=problem)
-        return Moved(taken=Part(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
+            return RevertReport(failed=EffectPart(), problem=problem)
+        return RevertReport(taken=EffectPart(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
 
-    async def _revert_part(self, record: Record, order: Revert, kind: str | None) -> Moved:
+    async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """One kind of a step's effects. The step still stands, so the code does not run it again."""
         if problem := await step_effects.revert(record, kind, order.force, order.action.moves):
-            return Moved(failed=Part(), problem=problem)
-        taken = Effect(ref=record.id, summary=f"the {kind} effects of {record.id}")
-        return Moved(kept=Part(effect=effect_of(record)), taken=Part(effect=taken, for_good=True))
+            return RevertReport(failed=EffectPart(), problem=problem)
+        taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
+        return RevertReport(kept=EffectPart(effect=effect_of(record)), taken=EffectPart(effect=taken, for_good=True))
 
     async def deliver(self, action: Action) -> Delivered:
         up_to = None if self.state.closing else self.state.outbox[action.id]
         return await step_effects.deliver(self.book.records[action.id], up_to)
 
-    async def _compensate(self, record: Record, force: bool, moves: int) -> str | None:
+    async def _compensate(self, record: StepRecord, force: bool, moves: int) -> str | None:
         while True:
             self._read_news()
             before = (record.in_doubt, len(record.late_ends))
@@ -121,7 +121,7 @@ class StepHost(Host):
         """Only a keeper does. What is no longer in effect is only counted."""
         ref = ""
         if any(action.in_effect for action in archive.actions):
-            ref = self.shelves.add(Shelved.of(self.book, archive.actions))
+            ref = self.shelves.add(ArchivedSteps.of(self.book, archive.actions))
             await self.shelves.start()
         self.book.let_go(action.id for action in archive.actions)
         owners = {record.owner for record in self.book.records.values()}
@@ -135,10 +135,10 @@ class StepHost(Host):
         self.book.messages.update(shelved.messages)
         return Archive(actions=shelved.actions)
 
-    def take_as_undone(self, record: Record) -> None:
+    def take_as_undone(self, record: StepRecord) -> None:
         record.undone = True
 
-    def take_as_landed(self, record: Record) -> None:
+    def take_as_landed(self, record: StepRecord) -> None:
         """An attempt has ended, perhaps after the compensation that was meant for it."""
         if (record.undone or record.released_by) and record.id not in self.book.landed:
             self.book.landed.append(record.id)
@@ -180,13 +180,13 @@ class StepHost(Host):
             elif isinstance(launch := fields.get("launch"), int) and isinstance(attempt := fields.get("attempt"), int):
                 self._take_late_end(record, launch, attempt)
 
-    def _take_effects(self, record: Record, effects: StepEffects | None) -> None:
+    def _take_effects(self, record: StepRecord, effects: StepEffects | None) -> None:
         if effects:
             record.effects, record.changes, record.dispatched = effects, True, True
             self.state.dispatched = True
             self.report(affected(record))
 
-    def _take_late_end(self, record: Record, launch: int, attempt: int) -> None:
+    def _take_late_end(self, record: StepRecord, launch: int, attempt: int) -> None:
         if (launch, attempt) not in record.late_ends:
             record.late_ends.append((launch, attempt))
             if launch == record.launches and record.last_attempt in (0, attempt):
@@ -210,11 +210,11 @@ class StepHost(Host):
             self._chores += 1
             ids, self.book.landed = self.book.landed, []
             for id in ids:
-                self.report(Landed(id=id))
+                self.report(EndedLate(id=id))
             command: names.Command = "rollback" if self.state.state == "restored" else "undo"  # It keeps the state.
             request = Request(reason="A step ended after its compensation.")
             reply = await self.recovery.ask(
-                Ask(command=command, request=request, actor="system", scope=Scope(action_ids=ids))
+                ParsedRequest(command=command, request=request, actor="system", scope=RevertScope(action_ids=ids))
             )
             if reply.code in ("in_progress", "taken_over"):
                 self.book.landed += ids

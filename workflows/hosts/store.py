@@ -9,12 +9,23 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError, is_cancelled_exception
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.activity_payloads import StoreCall, StoreResult
+from takeback.contract.model.base import Refusal, RunFailure
 from takeback.contract.model.journal import Action, Archive
-from takeback.contract.model.orders import Found, Hold, Mark, Plan, Resume, Retry, Revert, RevertSeveral, Search
-from takeback.contract.model.reports import Delivered, Exited, Findings, Held, Moved, Noticed, Question
+from takeback.contract.model.orders import (
+    ArchiveMatches,
+    Hold,
+    LaunchPlan,
+    Resume,
+    RetryStep,
+    Revert,
+    RevertSeveral,
+    SearchArchive,
+    SetCheckpoint,
+)
+from takeback.contract.model.reports import Delivered, Exited, Held, Noticed, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json, Refusal, RunFailure
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.workflows.hosts.base import Host, cause_of
 from takeback.workflows.sdk.waiting import until
@@ -85,23 +96,25 @@ class StoreHost(Host):
             await self.stop()
         return Held(gated=gated)
 
-    async def revert(self, order: Revert) -> Moved:
-        return Moved.model_validate(await self._call(names.REVERT_ACTIVITY, order.wire()))
+    async def revert(self, order: Revert) -> RevertReport:
+        return RevertReport.model_validate(await self._call(names.REVERT_ACTIVITY, order.wire()))
 
-    async def revert_several(self, order: RevertSeveral) -> list[Moved]:
-        return [Moved.model_validate(each) for each in await self._call(names.REVERT_SEVERAL_ACTIVITY, order.wire())]
+    async def revert_several(self, order: RevertSeveral) -> list[RevertReport]:
+        return [
+            RevertReport.model_validate(each) for each in await self._call(names.REVERT_SEVERAL_ACTIVITY, order.wire())
+        ]
 
-    async def search(self, wanted: Search) -> Found:
-        return Found.model_validate(await self._call(names.SEARCH_ACTIVITY, wanted.wire()))
+    async def search(self, wanted: SearchArchive) -> ArchiveMatches:
+        return ArchiveMatches.model_validate(await self._call(names.SEARCH_ACTIVITY, wanted.wire()))
 
     async def deliver(self, action: Action) -> Delivered:
         assert action.effect
         return Delivered.model_validate(await self._call(names.DELIVER_ACTIVITY, action.effect.ref))
 
-    async def retry(self, order: Retry) -> None:
+    async def retry(self, order: RetryStep) -> None:
         await self._launch(order.launch, order.plan)
 
-    async def _launch(self, launch: int, plan: Plan | None) -> None:
+    async def _launch(self, launch: int, plan: LaunchPlan | None) -> None:
         await self._call(names.LAUNCH_ACTIVITY, {"launch": launch, "plan": plan.model_dump()} if plan else launch)
 
     async def resume(self, order: Resume) -> Held:
@@ -114,21 +127,21 @@ class StoreHost(Host):
     async def stop(self) -> None:
         await self._call(names.STOP_ACTIVITY, {"launch": self._state.launch})
 
-    async def mark(self, order: Mark) -> None:
+    async def mark(self, order: SetCheckpoint) -> None:
         await self._call(names.CHECKPOINT_ACTIVITY, order.wire())
 
     async def drain(self, for_revert: bool) -> Refusal | None:
         blocker = await self._call(names.DRAIN_ACTIVITY, for_revert)
         return Refusal.model_validate(blocker) if blocker else None
 
-    async def inspect(self, question: Question) -> Findings:
-        return Findings.model_validate(await self._call(names.INSPECT_ACTIVITY, question.wire()))
+    async def inspect(self, question: PrecheckQuery) -> Precheck:
+        return Precheck.model_validate(await self._call(names.INSPECT_ACTIVITY, question.wire()))
 
     async def seal(self, archive: Archive) -> str:
-        return str(await self._call(names.SEAL_ACTIVITY, archive.wire()))
+        return str(await self._call(names.ARCHIVE_ACTIVITY, archive.wire()))
 
     async def unseal(self, ref: str) -> Archive:
-        return Archive.model_validate(await self._call(names.UNSEAL_ACTIVITY, ref))
+        return Archive.model_validate(await self._call(names.LOAD_SEGMENT_ACTIVITY, ref))
 
     async def notify(self, message: Json) -> None:
         call = StoreCall(key=self._state.setup.key, log_offset=0, argument=message)
@@ -142,7 +155,7 @@ class StoreHost(Host):
 
     async def _call(self, activity: str, argument: object = None) -> Any:
         result = await self._execute(activity, argument)
-        more = result.more and activity not in (names.WATCH_ACTIVITY, names.SEAL_ACTIVITY)
+        more = result.more and activity not in (names.WATCH_ACTIVITY, names.ARCHIVE_ACTIVITY)
         while more:
             await until(lambda: not self.is_sealing)
             more = (await self._execute(names.READ_ACTIVITY, None)).more

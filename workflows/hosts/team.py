@@ -10,13 +10,13 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError, TimeoutType
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.activity_payloads import StoreCall, StoreResult
 from takeback.contract.model.journal import Action
-from takeback.contract.model.orders import Plan
-from takeback.contract.model.placement import Place
-from takeback.contract.model.reports import Arrived, Away, Delivered
+from takeback.contract.model.orders import LaunchPlan
+from takeback.contract.model.placement import RunLocation
+from takeback.contract.model.reports import Delivered, MachineAnswered, MachineAway
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.rules.agent import lost_machine
 from takeback.workflows.hosts.base import cause_of
@@ -48,7 +48,7 @@ class TeamHost(StoreHost):
         self._arrivals = 0
 
     @property
-    def _place(self) -> Place:
+    def _place(self) -> RunLocation:
         assert self._state.place
         return self._state.place
 
@@ -81,7 +81,7 @@ class TeamHost(StoreHost):
                 if self._pool and is_worth_a_move and searches <= _SEARCHES:
                     self._is_sought = True
                 else:
-                    self.report(Away(why=str(silence)))
+                    self.report(MachineAway(why=str(silence)))
                 continue
             if self._state.is_away and arrivals == self._arrivals:
                 self._arrive(self._place)
@@ -132,7 +132,7 @@ class TeamHost(StoreHost):
             if left:
                 await self._say_farewell(left)
 
-    async def _find(self) -> Place | None:
+    async def _find(self) -> RunLocation | None:
         """Returns the machine that the run has left."""
         old, arrivals = self._place, self._arrivals
         calls = [self._ask(names.ANSWER_ACTIVITY, old.queue)]
@@ -145,11 +145,11 @@ class TeamHost(StoreHost):
             await until(lambda: is_settled() or calls[-1].done())
             if not is_settled():
                 self._is_sought = False
-                self.report(Away(why=_why_not_taken(calls[-1].exception())))
+                self.report(MachineAway(why=_why_not_taken(calls[-1].exception())))
         if self._pool and not is_settled():
             calls.append(self._ask(names.TAKE_ACTIVITY, self._pool))
         await until(is_settled)
-        places = [Place.model_validate(call.result()) for call in calls if _succeeded(call)]
+        places = [RunLocation.model_validate(call.result()) for call in calls if _succeeded(call)]
         for call in calls:
             call.add_done_callback(_succeeded)  # Its failure is of no interest any more.
             call.cancel()
@@ -176,22 +176,22 @@ class TeamHost(StoreHost):
     def _wait_for_any_worker(self) -> timedelta:
         return timedelta(seconds=max(self._patience, _SHORTEST_WAIT_FOR_ANY_WORKER))
 
-    def _arrive(self, place: Place) -> None:
+    def _arrive(self, place: RunLocation) -> None:
         self._is_sought, self._log_grew = False, not self._state.closed
         self._arrivals += 1
-        self.report(Arrived(place=place))
+        self.report(MachineAnswered(place=place))
 
-    async def _say_farewell(self, place: Place) -> None:
+    async def _say_farewell(self, place: RunLocation) -> None:
         key = self._state.setup.key
         with suppress(FailureError):
             await workflow.start_child_workflow(
-                names.FAREWELL_WORKFLOW,
+                names.LOST_MACHINE_WORKFLOW,
                 {"key": key, "queue": place.queue, "epoch": place.epoch, "movable": bool(self._pool)},
-                id=names.farewell_id(key, place.epoch),
+                id=names.lost_machine_workflow_id(key, place.epoch),
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             )
 
-    async def _launch(self, launch: int, plan: Plan | None) -> None:
+    async def _launch(self, launch: int, plan: LaunchPlan | None) -> None:
         """The order may have arrived before the machine fell silent, so the agent counts as started."""
         try:
             await super()._launch(launch, plan)

@@ -11,8 +11,9 @@ from temporalio.common import RawValue
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.model.state import Ask
-from takeback.contract.models import Json, Reply
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Reply
+from takeback.contract.model.state import ParsedRequest
 from takeback.workflows.sdk.waiting import until
 
 _NOT_AN_OBJECT = "unreadable"
@@ -25,7 +26,7 @@ class QueuedRequest:
     command: names.Command
     payload: object
     reply: Reply | None = None
-    own: Ask | None = None
+    own: ParsedRequest | None = None
     """The run's own request, which needs no reading."""
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import Stored
 from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
 from takeback.workflows.sdk.payloads import freeze, thaw
 
 Signal = tuple[str, list[Stored]]
 
-_NEWS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.LANDED_SIGNAL, names.PARENT_HOLDS_SIGNAL)
+_NEWS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.ENDED_LATE_SIGNAL, names.PARENT_HOLDS_SIGNAL)
 _COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 
 

@@ -5,28 +5,28 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_views
-from takeback.contract.plugin.carryover import PIECE_SIZE, Parcel, bring_within_reach, squeeze
+from takeback.contract.plugin.carryover import CHUNK_SIZE, Carryover, attach_archived_steps, compress
 from takeback.contract.run import Run
 from takeback.contract.views.status import events_page, status_of
 from takeback.workflows.messages.inbox import decode, undecoded
 from takeback.workflows.sdk.waiting import now
 
 
-def answer_queries(current: Callable[[], Parcel | None], more: Callable[[], Json] = dict) -> None:
+def answer_queries(current: Callable[[], Carryover | None], more: Callable[[], Json] = dict) -> None:
     """With `{"ended": HOW}`, each answers for the run as a keeper would find it. `more` adds to the status."""
 
     def fields(query: tuple[object, ...]) -> Json:
         return asked if isinstance(asked := decode(query), dict) else {}
 
-    def parcel(query: tuple[object, ...] = ()) -> Parcel:
+    def parcel(query: tuple[object, ...] = ()) -> Carryover:
         if (found := current()) is None:
             raise RuntimeError(f"takeback: the run is {names.MOVING}. Ask again.")
         if isinstance(how := fields(query).get("ended"), str):
-            found = Parcel.unpack(found.pack())
+            found = Carryover.unpack(found.pack())
             step_views.orphan(found, how, now())
-            bring_within_reach(found)
+            attach_archived_steps(found)
         return found
 
     def status(*query: object) -> Json:
@@ -37,16 +37,16 @@ def answer_queries(current: Callable[[], Parcel | None], more: Callable[[], Json
     def state(*query: object) -> Json:
         found = parcel(query).state
         # A long journal would not fit in the answer as it is.
-        return {"packed": squeeze(found.model_copy(update={"events": found.events[-1:]}))}
+        return {"packed": compress(found.model_copy(update={"events": found.events[-1:]}))}
 
     def events(*query: object) -> list[Json]:
         return events_page(parcel(query).state, fields(query))
 
     def piece(*query: object) -> str:
-        start = int(fields(query).get("index", 0)) * PIECE_SIZE
-        return parcel().pack()[start : start + PIECE_SIZE]
+        start = int(fields(query).get("index", 0)) * CHUNK_SIZE
+        return parcel().pack()[start : start + CHUNK_SIZE]
 
     workflow.set_query_handler(names.STATUS_QUERY, undecoded(status))
     workflow.set_query_handler(names.STATE_QUERY, undecoded(state))
     workflow.set_query_handler(names.EVENTS_QUERY, undecoded(events))
-    workflow.set_query_handler(names.PARCEL_QUERY, undecoded(piece))
+    workflow.set_query_handler(names.CARRYOVER_QUERY, undecoded(piece))

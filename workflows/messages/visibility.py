@@ -4,8 +4,8 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.contract.rules.failed_outcome import has_failed
 
 REVERTING = ("undoing", "restoring")

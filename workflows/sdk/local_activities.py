@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 
 TIMEOUT = timedelta(seconds=10)
 UNTIL_DONE = 0

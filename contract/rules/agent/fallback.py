@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from takeback.contract.model.agent_state import Spent, Target, Wait, doubled, is_due, later
+from takeback.contract.model.agent_state import AgentTarget, UnavailableTarget, Wait, doubled, is_due, later
+from takeback.contract.model.base import RunFailure, Safety
 from takeback.contract.model.state import RunState
-from takeback.contract.models import RunFailure, Safety
 from takeback.contract.policy.settings import FallbackStep
 from takeback.contract.rules.agent import relaunch
 
@@ -94,23 +94,23 @@ def _wait(run: RunState, told: str, at: str) -> None:
     relaunch.wait(run, wait, at)
 
 
-def _change_to(run: RunState, other: Target, at: str) -> None:
+def _change_to(run: RunState, other: AgentTarget, at: str) -> None:
     care = run.care
     run.progress(at, "system", "fallback", {**other.public(), "from": str(care.target)})
     care.target, care.takes_over = other, True
     relaunch.go_at_once(run, f"Changing to {other}.", at)
 
 
-def _spend(run: RunState, message: str, is_limit: bool, until: str | None) -> Target:
+def _spend(run: RunState, message: str, is_limit: bool, until: str | None) -> AgentTarget:
     target, tally = run.care.target, run.care.tally
     assert target
     others = [each for each in tally.spent if each.target != target]
-    tally.spent = [*others, Spent(target=target, message=message, limited=is_limit, until=until)]
+    tally.spent = [*others, UnavailableTarget(target=target, message=message, limited=is_limit, until=until)]
     return target
 
 
-def _is_spent(run: RunState, target: Target, at: str) -> bool:
-    def covers(spent: Spent) -> bool:
+def _is_spent(run: RunState, target: AgentTarget, at: str) -> bool:
+    def covers(spent: UnavailableTarget) -> bool:
         same_login = (spent.target.agent, spent.target.provider) == (target.agent, target.provider)
         if not (spent.limited or spent.login_works):
             return same_login
@@ -119,7 +119,7 @@ def _is_spent(run: RunState, target: Target, at: str) -> bool:
     return any(map(covers, run.care.tally.spent))
 
 
-def _firsts(targets: list[Target]) -> Iterator[Target]:
+def _firsts(targets: list[AgentTarget]) -> Iterator[AgentTarget]:
     """Each agent and provider once, with its first model."""
     seen = set()
     for target in targets:
@@ -128,7 +128,7 @@ def _firsts(targets: list[Target]) -> Iterator[Target]:
             yield target
 
 
-def _offered(run: RunState, step: FallbackStep) -> list[Target]:
+def _offered(run: RunState, step: FallbackStep) -> list[AgentTarget]:
     """The target that a step names, or else those that are configured, in order."""
     now, targets = run.care.target, run.supervised.targets
     assert now

@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 from takeback.contract import names
 from takeback.contract.model.agent_state import Wait, doubled, later
-from takeback.contract.model.reports import Trouble
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.reports import LaunchTrouble
 from takeback.contract.model.state import RunState
-from takeback.contract.models import RunFailure
 from takeback.contract.rules.agent import fallback, relaunch
 from takeback.contract.text import count
 
 LONGEST_BACKOFF = 3600
 _VARYING = re.compile(r"[\w-]*\d[\w-]*")
 
-Response = Callable[[RunState, Trouble, RunFailure, str], RunFailure | None]
+Response = Callable[[RunState, LaunchTrouble, RunFailure, str], RunFailure | None]
 """It starts a wait, or returns the failure for a person."""
 
 
-def respond(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def respond(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     care, failure = run.care, failure.model_copy(update={"cause": trouble.kind})
     if care.resumes:
         failure = failure.model_copy(update={"retry": "safe"})
@@ -32,15 +32,15 @@ def respond(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> Ru
     return left
 
 
-def _limit(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _limit(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     return fallback.limited(run, failure.message, trouble.reset_at, at)
 
 
-def _unusable(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _unusable(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     return fallback.unusable(run, failure, at)
 
 
-def _context(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _context(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     care, tally = run.care, run.care.tally
     care.conversation = care.earlier = None
     if tally.context_resets >= run.supervised.settings.max_context_resets:
@@ -52,7 +52,7 @@ def _context(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> R
     return None
 
 
-def _crash(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _crash(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     tally = run.care.tally
     if trouble.kind == "hang":
         run.progress(at, "system", "hang", {"message": failure.message, "evidence": trouble.evidence})
@@ -64,7 +64,7 @@ def _crash(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> Run
     return _restart(run, trouble, failure, at)
 
 
-def _lost(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _lost(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     run.progress(at, "system", "worker_lost", {"message": failure.message})
     if run.supervised.settings.on_worker_lost == "escalate":
         return failure
@@ -72,7 +72,7 @@ def _lost(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunF
     return _restart(run, trouble, failure, at)
 
 
-def _restart(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _restart(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     tally, settings = run.care.tally, run.supervised.settings
     if failure.retry != "safe":
         return failure
@@ -86,13 +86,13 @@ def _restart(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> R
     return None
 
 
-def _question(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _question(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     run.care.asked = True
     relaunch.wait(run, Wait(reason="question", message=failure.message), at)
     return None
 
 
-def _gone(run: RunState, trouble: Trouble, failure: RunFailure, at: str) -> RunFailure | None:
+def _gone(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
     """One with work in it is replaced only on a person's word, or if it cannot follow to another provider."""
     care, lost = run.care, run.care.to_resume
     if lost is None or care.target is None:

@@ -1,10 +1,11 @@
 """What a run does while the machine that has it is away, and when that one is back or another has taken it."""
 
 from takeback.contract import names
-from takeback.contract.model.placement import Aside
-from takeback.contract.model.reports import Arrived, Away, Relocated
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Json, Refusal, RunFailure
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Refusal, RunFailure
+from takeback.contract.model.placement import StateBeforeLoss
+from takeback.contract.model.reports import MachineAnswered, MachineAway, Relocated
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import relaunch
 from takeback.contract.text import clean
@@ -17,13 +18,13 @@ def absence(run: RunState) -> str:
     return f"The machine that has this run, {run.place.name}, is away. {run.whereabouts.away or ''}".strip()
 
 
-def refusal(run: RunState, ask: Ask) -> Refusal | None:
+def refusal(run: RunState, ask: ParsedRequest) -> Refusal | None:
     if not run.is_away or ask.command == "close":
         return None
     return Refusal(code=names.MACHINE_AWAY, reason=f"{absence(run)} Bring its worker back, or close the run.")
 
 
-def went_away(run: RunState, news: Away) -> None:
+def went_away(run: RunState, news: MachineAway) -> None:
     run.whereabouts.away = news.why
 
 
@@ -34,13 +35,13 @@ def escalate(run: RunState, at: str) -> None:
         return
     if run.state == "retrying":
         run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
-    here.aside = Aside(state=run.state, failure=run.failure, attempts=run.attempts, restored=run.restored)
+    here.aside = StateBeforeLoss(state=run.state, failure=run.failure, attempts=run.attempts, restored=run.restored)
     doubt = "The agent may still be working there. " if run.has_process else ""
     message = clean(f"{doubt}{absence(run)}")
     transitions.fail(run, RunFailure(message=message, phase=relaunch.phase_of(run), cause="lost", step=_STEP), at)
 
 
-def arrived(run: RunState, news: Arrived, at: str) -> None:
+def arrived(run: RunState, news: MachineAnswered, at: str) -> None:
     """What has really happened meanwhile follows from the log."""
     here, was_away = run.whereabouts, run.is_away
     if aside := here.aside:

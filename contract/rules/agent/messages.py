@@ -1,10 +1,10 @@
 """A person's messages to an agent: an answer, the next request, or one that waits its turn."""
 
-from takeback.contract.model.agent_state import LastAnswer, Queued
+from takeback.contract.model.agent_state import LastAnswer, QueuedMessage
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.message_preview import preview
-from takeback.contract.model.reports import Findings
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Refusal
+from takeback.contract.model.reports import Precheck
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules import preconditions
 from takeback.contract.rules.agent import relaunch
 
@@ -14,7 +14,7 @@ MOST_CHARACTERS = 100_000
 """Of all that wait together, since they cross continue-as-new in one payload."""
 
 
-def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     care, text = run.care, ask.request.text
     if care.target is None:
         return Refusal(code="no_conversation", reason="This run's agent has no conversation to take a message.")
@@ -27,7 +27,7 @@ def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     return None
 
 
-def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
+def begin(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> None:
     care, request = run.care, ask.request
     if request.auto_run is not None:
         care.auto_run = request.auto_run
@@ -47,7 +47,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> None:
         answers = answers and question is not None
     if request.text:
         jumps_queue = answers or (goes_now and (run.waits_for_person or not care.auto_run))
-        message = Queued(id=event_id, text=request.text, stored=request.stored, by=request.by)
+        message = QueuedMessage(id=event_id, text=request.text, stored=request.stored, by=request.by)
         care.messages.insert(0 if jumps_queue else len(care.messages), message)
     if goes_now:
         if is_idle:

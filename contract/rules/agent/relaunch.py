@@ -2,13 +2,22 @@
 
 from datetime import datetime
 
-from takeback.contract.model.agent_state import Conversation, OpenQuestion, Queued, Tally, Wait, doubled, is_due, later
+from takeback.contract.model.agent_state import (
+    AgentConversation,
+    OpenQuestion,
+    QueuedMessage,
+    RetryCounters,
+    Wait,
+    doubled,
+    is_due,
+    later,
+)
+from takeback.contract.model.base import Phase, Refusal, RunFailure
 from takeback.contract.model.journal import Action
 from takeback.contract.model.message_preview import preview
-from takeback.contract.model.orders import Plan
+from takeback.contract.model.orders import LaunchPlan
 from takeback.contract.model.reports import Launched
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Phase, Refusal, RunFailure
 
 ACTIONS_IN_A_SUMMARY = 100
 _LONGEST_WAIT_FOR_WORKSPACE = 60
@@ -17,7 +26,7 @@ _NO_ANSWER = "Nobody has answered the question. Do nothing that needs an answer,
 
 def start_afresh(run: RunState, at: str) -> None:
     """A person has set the agent going, so the policy's bounds count from here."""
-    run.care.tally = Tally(deadline=deadline_from(run, at))
+    run.care.tally = RetryCounters(deadline=deadline_from(run, at))
 
 
 def deadline_from(run: RunState, at: str) -> str | None:
@@ -84,7 +93,7 @@ def phase_of(run: RunState) -> Phase:
     return "resume" if run.care.to_resume else "startup"
 
 
-def count_launch(run: RunState) -> Plan | None:
+def count_launch(run: RunState) -> LaunchPlan | None:
     """A plain command needs no plan."""
     care = run.care
     run.launch += 1
@@ -95,7 +104,7 @@ def count_launch(run: RunState) -> Plan | None:
     if care.target is None:
         return None
     conversation = care.to_resume
-    plan = Plan(
+    plan = LaunchPlan(
         target=care.target,
         takes_over=care.takes_over,
         conversation=conversation.id if conversation else None,
@@ -110,7 +119,7 @@ def count_launch(run: RunState) -> Plan | None:
     return plan
 
 
-def _add_message(plan: Plan, message: Queued) -> None:
+def _add_message(plan: LaunchPlan, message: QueuedMessage) -> None:
     """Give a plan a message's preview, and say where the launch finds the text as it was typed."""
     plan.message = preview(message.text)
     plan.message_by = message.by
@@ -157,7 +166,7 @@ def launched(run: RunState, entry: Launched, at: str) -> None:
             care.earlier = care.conversation
         care.conversation = None
         if entry.conversation:
-            care.conversation = Conversation(
+            care.conversation = AgentConversation(
                 agent=care.target.agent,
                 provider=care.target.provider,
                 id=entry.conversation,

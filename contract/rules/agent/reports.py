@@ -2,11 +2,10 @@
 
 from takeback.contract import names
 from takeback.contract.model import old_records
+from takeback.contract.model.base import Actor, CheckpointOrigin, RunFailure, Safety
 from takeback.contract.model.comparable_text import comparable
 from takeback.contract.model.journal import Action, Checkpoint
 from takeback.contract.model.reports import (
-    Arrived,
-    Away,
     Began,
     Checkpointed,
     Ended,
@@ -16,14 +15,15 @@ from takeback.contract.model.reports import (
     Held,
     Joined,
     Launched,
+    MachineAnswered,
+    MachineAway,
     Noticed,
     Relocated,
     Replied,
     Succeeded,
 )
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Actor, CheckpointOrigin, RunFailure, Safety
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import launch_failures, lost_machine, relaunch
 from takeback.contract.text import clean
@@ -32,7 +32,7 @@ WHOLE_AGENT = RunFailure.model_fields["step"].default
 """The step of a failure that ended the agent itself."""
 
 
-def take(run: RunState, entry: Entry | Away | Arrived, at: str) -> None:
+def take(run: RunState, entry: Entry | MachineAway | MachineAnswered, at: str) -> None:
     match entry:
         case Began():
             _began(run, entry, at)
@@ -54,9 +54,9 @@ def take(run: RunState, entry: Entry | Away | Arrived, at: str) -> None:
             transitions.settle_retry(run, None, at)
         case Noticed():
             run.notice(entry.text, entry.replaces)
-        case Away():
+        case MachineAway():
             lost_machine.went_away(run, entry)
-        case Arrived():
+        case MachineAnswered():
             lost_machine.arrived(run, entry, at)
         case Relocated():
             lost_machine.relocated(run, entry, at)
@@ -77,7 +77,7 @@ def admit_failure(run: RunState, at: str, apply_policy: bool = True) -> None:
         _roll_back_by_policy(run)
 
 
-def record_cancel(run: RunState, ask: Ask, at: str) -> str:
+def record_cancel(run: RunState, ask: ParsedRequest, at: str) -> str:
     """The agent has been stopped on a person's word."""
     event_id = run.emit(at, ask.actor, names.CANCELLED, ask.request.signature())
     run.leftovers = []
@@ -99,7 +99,7 @@ def record_cancel(run: RunState, ask: Ask, at: str) -> str:
     return event_id
 
 
-def _stopped_by_policy(run: RunState, ask: Ask, at: str) -> None:
+def _stopped_by_policy(run: RunState, ask: ParsedRequest, at: str) -> None:
     """Nobody knows of it yet, so it is a failure like any other."""
     if run.agent != "finished" and not run.waiting_failures:
         run.agent = "stopped"
@@ -233,7 +233,7 @@ def _exited(run: RunState, entry: Exited, at: str) -> None:
     elif entry.how == "stopped" and care.resumes and run.work and run.work.command == "takeover":
         run.agent = "held"
     elif entry.how == "cancelled" and not (run.work and (run.work.is_revert or run.work.command == "cancel")):
-        record_cancel(run, Ask(command="cancel", request=Request(reason="Interrupted at its terminal.")), at)
+        record_cancel(run, ParsedRequest(command="cancel", request=Request(reason="Interrupted at its terminal.")), at)
 
 
 def _launch_failed(run: RunState, entry: Exited, at: str) -> None:
@@ -267,7 +267,7 @@ def _roll_back_by_policy(run: RunState) -> None:
     operator_stepping_in = work is not None and work.command in ("takeover", "cancel") and work.actor != "system"
     if run.setup.recovery.on_failure == "rollback" and not operator_stepping_in:
         request = Request(reason="The policy is to roll back on failure.", to=_start_of_turn(run))
-        run.follow_up = Ask(command="rollback", request=request, actor="system")
+        run.follow_up = ParsedRequest(command="rollback", request=request, actor="system")
 
 
 def _start_of_turn(run: RunState) -> str | None:

@@ -2,7 +2,7 @@
 
 from takeback.contract.model.agent_state import is_due
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules.agent import fallback, lost_machine, messages, relaunch, reports
 
 
@@ -18,7 +18,9 @@ def pursue(run: RunState, at: str) -> None:
         messages.send_next(run, at)
     if run.agent_live and care.tally.deadline and is_due(care.tally.deadline, at):
         care.tally.deadline = None
-        run.follow_up = Ask(command="cancel", request=Request(reason="It has reached max_duration."), actor="system")
+        run.follow_up = ParsedRequest(
+            command="cancel", request=Request(reason="It has reached max_duration."), actor="system"
+        )
         return
     if _is_over(run, at) and care.wait and care.wait.gives_up and (failure := fallback.give_up_waiting(run, at)):
         reports.failed(run, failure, at)
@@ -26,7 +28,7 @@ def pursue(run: RunState, at: str) -> None:
     if _is_over(run, at) and run.was_revived and not care.sends_message:
         reports.decline_restart(run, at)
     elif _is_over(run, at):
-        run.follow_up = Ask(command="resume", actor="system")
+        run.follow_up = ParsedRequest(command="resume", actor="system")
 
 
 def _is_over(run: RunState, at: str) -> bool:

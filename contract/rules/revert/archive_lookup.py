@@ -4,11 +4,11 @@ from collections.abc import Generator
 
 from takeback.contract import names
 from takeback.contract.model.journal import Segment, checkpoint_number
-from takeback.contract.model.orders import Found, Load, Search, Sift, Sifted
+from takeback.contract.model.orders import ArchiveMatches, LoadSegment, PrecheckReport, RunPrecheck, SearchArchive
 from takeback.contract.model.reports import Answer
-from takeback.contract.model.state import Ask, RunState
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules.revert import selection
-from takeback.contract.rules.revert.selection import Far
+from takeback.contract.rules.revert.selection import StagedPrecheck
 
 NEAR = 1000
 """Up to this many sealed actions are loaded at once, so that a request for nothing can be refused."""
@@ -16,7 +16,7 @@ MOST_HOLDERS = 8
 """The most segments that are loaded for the actions that a request names one by one."""
 
 
-def is_far(run: RunState, ask: Ask) -> bool:
+def may_need_stages(run: RunState, ask: ParsedRequest) -> bool:
     """While a workflow's code runs, only that code can continue as new, so its reverts have one history's room."""
     if ask.command not in names.REVERTS or ask.only is not None:
         return False
@@ -25,17 +25,17 @@ def is_far(run: RunState, ask: Ask) -> bool:
     return bool(run.journal.segments) or len(run.journal.actions) > selection.most_at_once(run)
 
 
-def glance(run: RunState, ask: Ask) -> Far:
+def quick_precheck(run: RunState, ask: ParsedRequest) -> StagedPrecheck:
     """Without the host's help."""
-    return Far(ahead=[segment.ref for segment in _ahead(run, ask)])
+    return StagedPrecheck(ahead=[segment.ref for segment in _ahead(run, ask)])
 
 
-class Look:
+class ArchiveLookup:
     """Carry out its `order`, which changes nothing, and have it `take` the answer, until there is none."""
 
-    def __init__(self, run: RunState, ask: Ask) -> None:
-        self._orders, self.findings = _look(run, ask), Far()
-        self.order: Search | Load | Sift | None = None
+    def __init__(self, run: RunState, ask: ParsedRequest) -> None:
+        self._orders, self.findings = _look(run, ask), StagedPrecheck()
+        self.order: SearchArchive | LoadSegment | RunPrecheck | None = None
         self.take(None)
 
     def take(self, answer: Answer | None) -> None:
@@ -45,35 +45,37 @@ class Look:
             self.order, self.findings = None, end.value
 
 
-def _look(run: RunState, ask: Ask) -> Generator[Search | Load | Sift, Answer | None, Far]:
-    found = Found()
+def _look(
+    run: RunState, ask: ParsedRequest
+) -> Generator[SearchArchive | LoadSegment | RunPrecheck, Answer | None, StagedPrecheck]:
+    found = ArchiveMatches()
     if search := _search(run, ask):
         answer = yield search
-        assert isinstance(answer, Found)
+        assert isinstance(answer, ArchiveMatches)
         found = answer
     for ref in [found.holder] if found.holder else _holders(run, ask):
-        yield Load(ref=ref)
+        yield LoadSegment(ref=ref)
     matching = None if found.matching is None else set(found.matching)
     ahead = [segment for segment in _ahead(run, ask) if matching is None or segment.ref in matching]
     if not run.setup.in_workflow and sum(segment.actions for segment in ahead) <= NEAR:
         while ahead:
-            yield Load(ref=ahead.pop().ref)
-    far = Far(ahead=[segment.ref for segment in ahead])
-    if question := selection.question(run, ask):
-        answer = yield Sift(question=question)
-        assert isinstance(answer, Sifted)
-        far = Far(**dict(answer.findings), ahead=far.ahead)
+            yield LoadSegment(ref=ahead.pop().ref)
+    far = StagedPrecheck(ahead=[segment.ref for segment in ahead])
+    if question := selection.precheck_query(run, ask):
+        answer = yield RunPrecheck(question=question)
+        assert isinstance(answer, PrecheckReport)
+        far = StagedPrecheck(**dict(answer.findings), ahead=far.ahead)
     far.dependents += found.dependents
     if search := _search_for_several(run, ask):
         answer = yield search
-        assert isinstance(answer, Found)
+        assert isinstance(answer, ArchiveMatches)
         far.dependents = list(dict.fromkeys(far.dependents + answer.dependents))
         if len(ask.request.paths) > 1:
             far.matched_paths = [*(far.matched_paths or ()), *answer.matched_paths]
     return far
 
 
-def _ahead(run: RunState, ask: Ask) -> list[Segment]:
+def _ahead(run: RunState, ask: ParsedRequest) -> list[Segment]:
     """The segments that may hold something that the request means."""
     request = ask.request
     if request.one_action is not None or (run.setup.in_workflow and request.paths):
@@ -93,7 +95,7 @@ def _ahead(run: RunState, ask: Ask) -> list[Segment]:
     ]
 
 
-def _holders(run: RunState, ask: Ask) -> list[str]:
+def _holders(run: RunState, ask: ParsedRequest) -> list[str]:
     """Of the named actions that no search has looked for. A workflow has no store to search."""
     named = ask.request.action_ids
     if named is None or not (run.setup.in_workflow or ask.request.names_several):
@@ -103,22 +105,22 @@ def _holders(run: RunState, ask: Ask) -> list[str]:
     return holders[:MOST_HOLDERS] if ask.request.names_several else holders
 
 
-def _search_for_several(run: RunState, ask: Ask) -> Search | None:
+def _search_for_several(run: RunState, ask: ParsedRequest) -> SearchArchive | None:
     request, journal = ask.request, run.journal
     if run.setup.in_workflow or ask.old_rules or not (request.names_several or len(request.paths) > 1):
         return None
     segments = sorted((each for each in journal.segments if each.actions), key=lambda each: each.last_position)
     unsealed = [(a.id, a.effect.ref if a.effect else None) for a in journal.actions if a.in_effect]
     refs, revert = [segment.ref for segment in segments], selection.revert_to_redo(run, ask)
-    return Search(segments=refs, selectors=request, revert=revert, unsealed=unsealed) if refs else None
+    return SearchArchive(segments=refs, selectors=request, revert=revert, unsealed=unsealed) if refs else None
 
 
-def _search(run: RunState, ask: Ask) -> Search | None:
+def _search(run: RunState, ask: ParsedRequest) -> SearchArchive | None:
     request, journal = ask.request, run.journal
     if run.setup.in_workflow:
         return None
     revert, one = selection.revert_to_redo(run, ask), request.one_action
-    wanted = Search(segments=[], action=one, paths=request.paths, kind=request.kind, revert=revert)
+    wanted = SearchArchive(segments=[], action=one, paths=request.paths, kind=request.kind, revert=revert)
     if request.to is not None:
         wanted.checkpoint, segments = request.to, _may_hold_checkpoint(run, request.to)
     elif one is not None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from itertools import dropwhile, groupby
 
+from takeback.contract.json_type import Json
 from takeback.contract.model.action_ids import MOST_NAMED
 from takeback.contract.model.journal import Action, Journal
-from takeback.contract.models import Json
 
 KIND = "sql"
 

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 
-from takeback.contract.machine import Input, Pending, Result, reduce
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.journal import OLDER_ITEM, Action, Stages
 from takeback.contract.model.orders import Hold, Order, Revert
-from takeback.contract.model.reports import Answer, Broke, Findings, Held, Moved, Part
-from takeback.contract.model.state import Ask, PastRevert, RunState, Work
-from takeback.contract.models import Json, Refusal
+from takeback.contract.model.reports import Answer, EffectPart, Held, OrderFailed, Precheck, RevertReport
+from takeback.contract.model.state import ActiveRequest, ParsedRequest, PastRevert, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import relaunch, reports
 from takeback.contract.rules.revert import selection
+from takeback.contract.rules.state_machine import MachineInput, MachineResult, PendingRevert, reduce
 from takeback.contract.text import count, some
 
 REDO_DEPTH = 50
 _MOST_TOLD = 50
 
 
-def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
+def check(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
     if run.state == "taken-over":
         return Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
     if ask.command == "redo" and run.state == "retrying" and not _spares(run, ask):
@@ -28,12 +29,14 @@ def check(run: RunState, ask: Ask, findings: Findings) -> Refusal | None:
     return findings.blocker or (chosen if isinstance(chosen, Refusal) else None)
 
 
-def _spares(run: RunState, ask: Ask) -> bool:
+def _spares(run: RunState, ask: ParsedRequest) -> bool:
     """To stop an agent that waits for its own request would be to leave it without an answer."""
     return ask.request.by_agent and run.has_process and not run.setup.in_workflow
 
 
-def begin(run: RunState, ask: Ask, chosen: list[Action], at: str, stages: Stages | None = None) -> Order | None:
+def begin(
+    run: RunState, ask: ParsedRequest, chosen: list[Action], at: str, stages: Stages | None = None
+) -> Order | None:
     spares = _spares(run, ask)
     if not spares:
         transitions.interrupt_retry(run, ask.command, at)
@@ -68,9 +71,9 @@ def begin(run: RunState, ask: Ask, chosen: list[Action], at: str, stages: Stages
     return Hold(purpose="revert", spares=spares)
 
 
-def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
+def _request(run: RunState, work: ActiveRequest, actions: list[Action], at: str) -> None:
     machine = transitions.machine_of(run, work.back, actions, run.journal.by_id(work.checkpoint_id))
-    machine = reduce(machine, Input(type="UNDO" if work.command == "undo" else "RESTORE", at=at))
+    machine = reduce(machine, MachineInput(type="UNDO" if work.command == "undo" else "RESTORE", at=at))
     # The machine confirms an empty restore at once. The run first holds the agent, which may be acting.
     machine.events = machine.events[:1]
     machine.state, machine.restored = "undoing" if work.command == "undo" else "restoring", run.restored
@@ -78,25 +81,25 @@ def _request(run: RunState, work: Work, actions: list[Action], at: str) -> None:
     work.event_id = transitions.adopt(run, machine, work)
 
 
-def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
+def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Order | None:
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
         take_hold(run, work, answer)
     elif current and current.status == "reverting":
-        moved = answer if isinstance(answer, Moved) else unanswered([current], answer)
+        moved = answer if isinstance(answer, RevertReport) else unanswered([current], answer)
         work.queue.pop(0)
-        record(run, work, current, moved, at, answered=isinstance(answer, Moved))
+        record(run, work, current, moved, at, answered=isinstance(answer, RevertReport))
     else:
         # Nothing is touched while the agent may still be acting.
         take_hold(run, work, answer)
-        unheld = Moved(failed=Part(), problem=f"The agent could not be stopped: {reason_of(answer)}")
+        unheld = RevertReport(failed=EffectPart(), problem=f"The agent could not be stopped: {reason_of(answer)}")
         for id in work.queue:
             record(run, work, run.journal.get(id), unheld, at, answered=False)
         work.queue = []
     return _next(run, work, at)
 
 
-def take_hold(run: RunState, work: Work, answer: Answer) -> None:
+def take_hold(run: RunState, work: ActiveRequest, answer: Answer) -> None:
     if isinstance(answer, Held) and not work.spares:
         reports.held(run, answer)
         relaunch.halt(run)
@@ -107,19 +110,19 @@ def take_hold(run: RunState, work: Work, answer: Answer) -> None:
 
 
 def reason_of(answer: Answer) -> str:
-    return answer.reason if isinstance(answer, Broke) else "The host gave no result."
+    return answer.reason if isinstance(answer, OrderFailed) else "The host gave no result."
 
 
-def unanswered(sent: list[Action], answer: Answer) -> Moved:
-    if not (isinstance(answer, Broke) and answer.may_have_redone):
-        return Moved(failed=Part(), problem=reason_of(answer))
+def unanswered(sent: list[Action], answer: Answer) -> RevertReport:
+    if not (isinstance(answer, OrderFailed) and answer.may_have_redone):
+        return RevertReport(failed=EffectPart(), problem=reason_of(answer))
     problem = f"Its redo was cut off, so it may be in effect. Redo or revert it again. {answer.reason}"
     for action in sent:
         action.cut_off, action.problem, action.acknowledged = action.moves, problem, False
-    return Moved(failed=Part(), problem=problem)
+    return RevertReport(failed=EffectPart(), problem=problem)
 
 
-def as_ordered(run: RunState, work: Work, action: Action) -> Action:
+def as_ordered(run: RunState, work: ActiveRequest, action: Action) -> Action:
     """A revert must not pass for another attempt at a redo that was cut off."""
     if action.cut_off is not None and work.command != "redo":
         run.give_up_redo(action)
@@ -127,7 +130,7 @@ def as_ordered(run: RunState, work: Work, action: Action) -> Action:
     return action.model_copy()
 
 
-def _take_latecomers(run: RunState, work: Work) -> None:
+def _take_latecomers(run: RunState, work: ActiveRequest) -> None:
     """Actions that the agent began between the request and the hold are part of what is taken back."""
     request = work.request
     if work.command == "redo" or request.action is not None or run.setup.attached or work.scope:
@@ -138,7 +141,7 @@ def _take_latecomers(run: RunState, work: Work) -> None:
     work.queue[:0] = [action.id for action in reversed(late) if action.reversible]
 
 
-def _next(run: RunState, work: Work, at: str) -> Order | None:
+def _next(run: RunState, work: ActiveRequest, at: str) -> Order | None:
     while work.queue:
         action = run.journal.get(work.queue[0])
         if not action.empty:
@@ -161,7 +164,7 @@ def _next(run: RunState, work: Work, at: str) -> Order | None:
     return None
 
 
-def _left_out(run: RunState, work: Work) -> list[Action]:
+def _left_out(run: RunState, work: ActiveRequest) -> list[Action]:
     """What a revert means but does not try: the irreversible, and what was stuck before."""
     journal, tried = run.journal, {*work.queue, *work.failed}
     if work.command != "rollback":
@@ -171,7 +174,7 @@ def _left_out(run: RunState, work: Work) -> list[Action]:
     return [action for action in meant if action.status == "stuck" or not action.reversible]
 
 
-def record(run: RunState, work: Work, action: Action, moved: Moved, at: str, answered: bool) -> None:
+def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertReport, at: str, answered: bool) -> None:
     """Apply one result. Where the effect divided, the action is split, and its id stays with the rest."""
     redo = work.command == "redo"
     action.moves += answered
@@ -205,7 +208,7 @@ def record(run: RunState, work: Work, action: Action, moved: Moved, at: str, ans
     run.progress(at, "system", "reapplication" if redo else "compensation", payload)
 
 
-def as_before(work: Work, action: Action) -> None:
+def as_before(work: ActiveRequest, action: Action) -> None:
     """It is no longer `reverting`."""
     is_back = work.command == "redo" and action.cut_off is None
     action.status = "reverted" if is_back else "stuck" if action.problem else "done"
@@ -218,7 +221,7 @@ def note_unread(stages: Stages, problem: str) -> None:
         stages.problems.insert(0, {"actionId": OLDER_ITEM, "problem": problem})
 
 
-def _totals(work: Work) -> Json:
+def _totals(work: ActiveRequest) -> Json:
     """What a confirmation adds where its lists may hold only the first so many."""
     if (stages := work.stages) is None:
         return {}
@@ -227,7 +230,7 @@ def _totals(work: Work) -> Json:
     return {moved: stages.moved_count, "failedCount": stages.failed_count, **listed}
 
 
-def mark_moved(run: RunState, work: Work, action: Action, for_good: bool = False) -> None:
+def mark_moved(run: RunState, work: ActiveRequest, action: Action, for_good: bool = False) -> None:
     work.moved.append(action.id)
     run.outbox.pop(action.id, None)
     action.problem, action.acknowledged, action.cut_off = None, False, None
@@ -241,14 +244,14 @@ def mark_moved(run: RunState, work: Work, action: Action, for_good: bool = False
             run.journal.note_gap(work.revert, action.position, by_rollback, work.conversation, for_good)
 
 
-def _mark_failed(work: Work, action: Action, problem: str | None) -> None:
+def _mark_failed(work: ActiveRequest, action: Action, problem: str | None) -> None:
     work.failed.append(action.id)
     action.problem = problem or "Its reversal failed."
     if work.command != "redo":
         action.status, action.acknowledged = "stuck", False
 
 
-def confirm(run: RunState, work: Work, at: str) -> None:
+def confirm(run: RunState, work: ActiveRequest, at: str) -> None:
     if work.command == "redo":
         _confirm_redo(run, work, at)
     else:
@@ -260,7 +263,7 @@ def confirm(run: RunState, work: Work, at: str) -> None:
     run.work = None
 
 
-def _let_agent_go_on(run: RunState, work: Work, at: str) -> None:
+def _let_agent_go_on(run: RunState, work: ActiveRequest, at: str) -> None:
     if work.in_retry and run.failure:
         run.state, run.restored = "retrying", False
         if run.agent == "finished":
@@ -273,7 +276,7 @@ def _let_agent_go_on(run: RunState, work: Work, at: str) -> None:
         transitions.go_on(run)
 
 
-def _tell_agent(run: RunState, work: Work) -> None:
+def _tell_agent(run: RunState, work: ActiveRequest) -> None:
     moved = set(work.moved)
     actions = [action for action in run.journal.actions if action.id in moved and not action.empty]
     changes = [f"{action.label} ({action.effect.summary})" for action in actions if action.effect]
@@ -291,7 +294,7 @@ def _tell_agent(run: RunState, work: Work) -> None:
         run.care.note(f"These could not be undone, and stay in effect: {named}.")
 
 
-def _confirm_revert(run: RunState, work: Work, at: str) -> None:
+def _confirm_revert(run: RunState, work: ActiveRequest, at: str) -> None:
     journal = run.journal
     target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
     machine = transitions.machine_of(run, actions=[], checkpoint=target)
@@ -300,8 +303,10 @@ def _confirm_revert(run: RunState, work: Work, at: str) -> None:
     asked = [action.id for action in reversed(journal.actions) if action.id in settled]
     if work.stages:
         asked = work.moved + work.failed
-    machine.pending = Pending(kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back)
-    machine = reduce(machine, Input(type="CONFIRM", at=at, result=Result(reverted=work.moved)))
+    machine.pending = PendingRevert(
+        kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back
+    )
+    machine = reduce(machine, MachineInput(type="CONFIRM", at=at, result=MachineResult(reverted=work.moved)))
     machine.events[-1].payload.update(_totals(work))
     transitions.adopt(run, machine)
     if work.actor != "agent":
@@ -343,13 +348,13 @@ def name_what_stays(meant: list[Action], is_reached: Callable[[str], bool] | Non
             action.status, action.problem = "stuck", f"It is irreversible: {why}" if why else "It is irreversible."
 
 
-def redo_is_new_work(run: RunState, work: Work) -> bool:
+def redo_is_new_work(run: RunState, work: ActiveRequest) -> bool:
     latest, journal = run.redoable[-1], run.journal
     overrode_newer = work.request.force and journal.next_position > latest.next_position
     return overrode_newer or journal.checkpoints_set > latest.checkpoints_set
 
 
-def _confirm_redo(run: RunState, work: Work, at: str) -> None:
+def _confirm_redo(run: RunState, work: ActiveRequest, at: str) -> None:
     payload = {"phase": "confirmed", "redone": work.moved, "failed": work.failed, **_totals(work)}
     run.progress(at, "system", "redo", payload, outcome_of=work.event_id)
     if work.moved:

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Journal
-from takeback.contract.models import Json
 
 MOST_NAMED = 20
 

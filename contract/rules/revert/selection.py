@@ -3,20 +3,20 @@
 from pydantic import Field
 
 from takeback.contract import names
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.journal import Action, Checkpoint, Journal, Segment, checkpoint_number
-from takeback.contract.model.reports import Findings, Question
+from takeback.contract.model.reports import Precheck, PrecheckQuery
 from takeback.contract.model.requests import Request
-from takeback.contract.model.state import Ask, RunState
-from takeback.contract.models import Refusal
+from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules.revert import selection_in_conversation, unmatched_selectors
 from takeback.contract.text import some
 
-REACH = 2000
+MOST_PER_HISTORY = 2000
 """The most actions that a revert takes within one history. Each is an activity, and there is room for few more."""
 ONE_BY_ONE = 200
 
 
-class Far(Findings):
+class StagedPrecheck(Precheck):
     """Of a request that can go in stages, and so has no limit."""
 
     ahead: list[str] = Field(default_factory=list)
@@ -25,42 +25,42 @@ class Far(Findings):
 
 def most_at_once(run: RunState) -> int:
     """A revert of more goes in stages. A store's is quicker that way, because it takes many actions at a time."""
-    return REACH if run.setup.in_workflow else ONE_BY_ONE
+    return MOST_PER_HISTORY if run.setup.in_workflow else ONE_BY_ONE
 
 
-def choose(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+def choose(run: RunState, ask: ParsedRequest, findings: Precheck) -> list[Action] | Refusal:
     """The actions to move, oldest first."""
     chooser = {"undo": _for_undo, "rollback": _for_rollback, "redo": _for_redo}[ask.command]
     chosen = _in_scope(run, ask) if ask.scope else chooser(run, ask, findings)
-    if isinstance(findings, Far):
+    if isinstance(findings, StagedPrecheck):
         only_so_far = isinstance(chosen, Refusal) and chosen.code in ("nothing_to_do", "irreversible")
         return [] if only_so_far and findings.ahead else chosen
     # A workflow that ends by compensating makes no other use of its history.
-    reach = 2 * REACH if ask.scope else REACH
+    reach = 2 * MOST_PER_HISTORY if ask.scope else MOST_PER_HISTORY
     if _needed_segment(run, ask) or (isinstance(chosen, list) and sum(a.reversible for a in chosen) > reach):
         return _too_far(run)
     return chosen
 
 
-def target_of(run: RunState, ask: Ask) -> Checkpoint:
+def target_of(run: RunState, ask: ParsedRequest) -> Checkpoint:
     named = named_target(run, ask)
     return named if named and (ask.scope or ask.command == "rollback") else run.journal.base_checkpoint
 
 
-def named_target(run: RunState, ask: Ask) -> Checkpoint | None:
+def named_target(run: RunState, ask: ParsedRequest) -> Checkpoint | None:
     return run.journal.by_id(ask.scope.checkpoint_id) if ask.scope else _target(run, ask.request)
 
 
-def tries_again(run: RunState, ask: Ask) -> bool:
+def tries_again(run: RunState, ask: ParsedRequest) -> bool:
     """A person may have mended the cause. The policy's own rollback has no reason to think so."""
     return (ask.actor != "system" and not ask.old_rules) or _insists(run, ask)
 
 
-def _insists(run: RunState, ask: Ask) -> bool:
+def _insists(run: RunState, ask: ParsedRequest) -> bool:
     return ask.request.force or ask.scope is not None or run.state in ("restored", "handed-back")
 
 
-def has_new_rule(run: RunState, ask: Ask) -> bool:
+def has_new_rule(run: RunState, ask: ParsedRequest) -> bool:
     """Whether release 0.3 might have decided this request otherwise. If so, a history says which rules it follows."""
     request, journal = ask.request, run.journal
     if ask.command not in names.REVERTS or ask.actor == "system":
@@ -82,7 +82,7 @@ def is_tried(action: Action, again: bool) -> bool:
     return again or action.status != "stuck" or action.is_outside or action.cut_off is not None
 
 
-def cannot_go(ask: Ask, action: Action) -> bool:
+def cannot_go(ask: ParsedRequest, action: Action) -> bool:
     """An undo has selected it, and has to name it as staying."""
     return bool(action.effect and action.effect.irreversible) or not (ask.old_rules or action.reversible)
 
@@ -99,21 +99,25 @@ def _target(run: RunState, request: Request) -> Checkpoint | None:
     return run.journal.checkpoint(request.to)
 
 
-def _in_scope(run: RunState, ask: Ask) -> list[Action] | Refusal:
+def _in_scope(run: RunState, ask: ParsedRequest) -> list[Action] | Refusal:
     only = ask.only
     chosen = [action for action in run.journal.actions if action.in_effect and (only is None or action.id in only)]
     return chosen if chosen or only is None else _nothing("none of those actions is in effect.")
 
 
-def segment_to_load(run: RunState, ask: Ask) -> Segment | None:
+def segment_to_load(run: RunState, ask: ParsedRequest) -> Segment | None:
     """The next sealed segment that a request has to see, while there is room for it."""
     if ask.command not in names.REVERTS:
         return None
     loaded = sum(action.in_effect for action in run.journal.actions)
-    return _needed_segment(run, ask) if loaded <= REACH and len(run.journal.actions) <= 2 * REACH else None
+    return (
+        _needed_segment(run, ask)
+        if loaded <= MOST_PER_HISTORY and len(run.journal.actions) <= 2 * MOST_PER_HISTORY
+        else None
+    )
 
 
-def question(run: RunState, ask: Ask) -> Question | None:
+def precheck_query(run: RunState, ask: ParsedRequest) -> PrecheckQuery | None:
     """What only the stored effects can tell."""
     request = ask.request
     if ask.command == "redo" and request.paths:
@@ -126,7 +130,7 @@ def question(run: RunState, ask: Ask) -> Question | None:
         return None
     refs = [(action.id, action.effect.ref if action.effect else None) for action in actions]
     target = request.action if ask.command == "undo" else None
-    asked = Question(actions=refs, paths=request.paths, action=target)
+    asked = PrecheckQuery(actions=refs, paths=request.paths, action=target)
     if len(request.paths) > 1 and not ask.old_rules:
         revert = revert_to_redo(run, ask)
         candidates = (
@@ -136,11 +140,11 @@ def question(run: RunState, ask: Ask) -> Question | None:
     return asked if refs or asked.candidates else None
 
 
-def revert_to_redo(run: RunState, ask: Ask) -> int | None:
+def revert_to_redo(run: RunState, ask: ParsedRequest) -> int | None:
     return run.redoable[-1].number if ask.command == "redo" and run.redoable else None
 
 
-def _for_rollback(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+def _for_rollback(run: RunState, ask: ParsedRequest, findings: Precheck) -> list[Action] | Refusal:
     request = ask.request
     target = _target(run, request)
     if target is None:
@@ -186,7 +190,7 @@ def why_shared_stays(action: Action) -> str:
     return f"A call of another conversation ran at the same time, and made part of it. Undo {action.id} to take both."
 
 
-def _for_undo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+def _for_undo(run: RunState, ask: ParsedRequest, findings: Precheck) -> list[Action] | Refusal:
     request = ask.request
     # A page asks this of each of its actions, so one that is named is not searched for among all.
     named = run.journal.find(request.one_action) if request.one_action else None
@@ -224,7 +228,7 @@ def _with_rest_of_call(found: Action, sure: list[Action]) -> list[Action]:
     return [*[each for each in parts if not each.found][-1:], *(each for each in parts if each.found)]
 
 
-def _for_redo(run: RunState, ask: Ask, findings: Findings) -> list[Action] | Refusal:
+def _for_redo(run: RunState, ask: ParsedRequest, findings: Precheck) -> list[Action] | Refusal:
     if not run.redoable and run.setup.in_workflow and run.reverts:
         again = "" if run.over else " A retry or a resume runs the undone steps again."
         return _nothing(f"a step whose compensation has run cannot be redone.{again}")
@@ -239,7 +243,9 @@ def _latest_revert(run: RunState) -> list[Action]:
     return [action for action in run.journal.actions if action.reverted_by == run.redoable[-1].number]
 
 
-def _selected(run: RunState, actions: list[Action], ask: Ask, findings: Findings, among: str) -> list[Action] | Refusal:
+def _selected(
+    run: RunState, actions: list[Action], ask: ParsedRequest, findings: Precheck, among: str
+) -> list[Action] | Refusal:
     request = ask.request
     if ask.old_rules and request.names_several:
         return Refusal(code="unknown_action", reason="A run that release 0.3 has decided takes one action at a time.")
@@ -247,7 +253,7 @@ def _selected(run: RunState, actions: list[Action], ask: Ask, findings: Findings
         return unknown
     matching = set(findings.matching or ())
     chosen = [a for a in actions if request.may_select(a) and (not request.paths or a.id in matching)]
-    has_some = chosen or (isinstance(findings, Far) and findings.ahead)
+    has_some = chosen or (isinstance(findings, StagedPrecheck) and findings.ahead)
     if has_some and (
         missed := unmatched_selectors.refusal(run.journal, request, findings, chosen, ask.command == "redo")
     ):
@@ -273,12 +279,12 @@ def unsearched(run: RunState, request: Request) -> str:
     return f"Child workflows were not searched for {request.kind}: {named}. Undo theirs with --run."
 
 
-def _needed_segment(run: RunState, ask: Ask) -> Segment | None:
+def _needed_segment(run: RunState, ask: ParsedRequest) -> Segment | None:
     needed = _needed_segments(run, ask) if run.journal.segments else []
     return max(needed, key=lambda segment: segment.last_position, default=None)
 
 
-def _needed_segments(run: RunState, ask: Ask) -> list[Segment]:
+def _needed_segments(run: RunState, ask: ParsedRequest) -> list[Segment]:
     journal, request = run.journal, ask.request
     if ask.command == "redo":
         return holders_of_latest_revert(run)
@@ -302,11 +308,11 @@ def _needed_segments(run: RunState, ask: Ask) -> list[Segment]:
 
 
 def _too_far(run: RunState) -> Refusal:
-    in_effect = [action for action in run.journal.actions if action.in_effect][-REACH // 2 :]
+    in_effect = [action for action in run.journal.actions if action.in_effect][-MOST_PER_HISTORY // 2 :]
     floor = in_effect[0].position if in_effect else 0
     stage = next((c for c in run.journal.checkpoints if c.position >= floor), run.journal.base_checkpoint)
     limit = "While its workflow runs, one revert" if run.setup.in_workflow else "This revert"
-    reason = f"{limit} reaches at most {REACH:,} actions. Go in stages: roll back --to {stage.id} first."
+    reason = f"{limit} reaches at most {MOST_PER_HISTORY:,} actions. Go in stages: roll back --to {stage.id} first."
     return Refusal(code="too_far", reason=reason)
 
 

@@ -5,11 +5,19 @@ move to a new history, so all that the revert has to remember is in `Work.stages
 """
 
 from takeback.contract.model.journal import Action, Segment, Stages
-from takeback.contract.model.orders import Load, MovedSeveral, Order, Rest, RevertSeveral, Sift, Sifted
-from takeback.contract.model.reports import Answer, Broke, Findings, Held, Moved, Part, Question
-from takeback.contract.model.state import Ask, RunState, Work
+from takeback.contract.model.orders import (
+    EndStage,
+    LoadSegment,
+    Order,
+    PrecheckReport,
+    RevertSeveral,
+    RevertSeveralReport,
+    RunPrecheck,
+)
+from takeback.contract.model.reports import Answer, EffectPart, Held, OrderFailed, Precheck, PrecheckQuery, RevertReport
+from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules.revert import requests, selection
-from takeback.contract.rules.revert.selection import Far
+from takeback.contract.rules.revert.selection import StagedPrecheck
 
 STAGE_SIZE = 500
 ORDER_SIZE = 200
@@ -19,10 +27,10 @@ _BREAKDOWNS = 3
 """After so many in a row the store or the workspace is at fault, and no action."""
 
 
-def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
+def begin(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order | None:
     chosen = selection.choose(run, ask, findings)
     assert isinstance(chosen, list)
-    if not (isinstance(findings, Far) and (findings.ahead or len(chosen) > selection.most_at_once(run))):
+    if not (isinstance(findings, StagedPrecheck) and (findings.ahead or len(chosen) > selection.most_at_once(run))):
         return requests.begin(run, ask, chosen, at)
     floor = selection.target_of(run, ask).position if ask.command == "rollback" else 0
     stages = Stages(ahead=findings.ahead, floor=floor, tries_again=selection.tries_again(run, ask))
@@ -34,7 +42,7 @@ def begin(run: RunState, ask: Ask, findings: Findings, at: str) -> Order | None:
     return order
 
 
-def is_pending(work: Work, action: Action) -> bool:
+def is_pending(work: ActiveRequest, action: Action) -> bool:
     """The revert has yet to come to it. Whether it has the paths asked for is seen only then."""
     stages = work.stages
     if stages is None or not (work.request.may_select(action) and action.goes_with(work.conversation)):
@@ -46,14 +54,14 @@ def is_pending(work: Work, action: Action) -> bool:
     return stands and is_meant and stages.floor <= action.position < stages.cursor
 
 
-def left_to_do(run: RunState, work: Work) -> int:
+def left_to_do(run: RunState, work: ActiveRequest) -> int:
     """At most this many actions."""
     assert work.stages
     sealed = sum(each.actions if work.command == "redo" else each.in_effect for each in _ahead(run, work.stages))
     return sealed + sum(is_pending(work, action) and not action.empty for action in run.journal.actions)
 
 
-def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
+def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Order | None:
     stages = work.stages
     assert stages
     match stages.order:
@@ -72,7 +80,7 @@ def advance(run: RunState, work: Work, answer: Answer, at: str) -> Order | None:
     return _next_stage(run, work, stages, at)
 
 
-def _held(run: RunState, work: Work, stages: Stages, answer: Answer) -> None:
+def _held(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
     requests.take_hold(run, work, answer)
     stages.late, work.queue = work.queue, []
     stages.cursor = 0 if work.command == "redo" else run.journal.next_position
@@ -83,7 +91,7 @@ def _held(run: RunState, work: Work, stages: Stages, answer: Answer) -> None:
 def _loaded(run: RunState, stages: Stages, answer: Answer) -> None:
     ref, stages.loading = stages.loading, None
     stages.ahead = [each for each in stages.ahead if each != ref]
-    if isinstance(answer, Broke) and (segment := next((s for s in run.journal.segments if s.ref == ref), None)):
+    if isinstance(answer, OrderFailed) and (segment := next((s for s in run.journal.segments if s.ref == ref), None)):
         assert run.work
         unread = segment.actions if run.work.command == "redo" else segment.in_effect
         if run.work.command != "redo":
@@ -97,7 +105,7 @@ def _ahead(run: RunState, stages: Stages) -> list[Segment]:
     return [segment for segment in run.journal.segments if segment.ref in refs]
 
 
-def _next_stage(run: RunState, work: Work, stages: Stages, at: str) -> Order | None:
+def _next_stage(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
     redo, ahead = work.command == "redo", _ahead(run, stages)
 
     def turn(position: int) -> int:
@@ -116,12 +124,12 @@ def _next_stage(run: RunState, work: Work, stages: Stages, at: str) -> Order | N
         if work.request.paths:
             stages.order = "sift"
             refs = [(action.id, action.effect.ref if action.effect else None) for action in stage]
-            return Sift(question=Question(actions=refs, paths=work.request.paths, action=None))
+            return RunPrecheck(question=PrecheckQuery(actions=refs, paths=work.request.paths, action=None))
         _queue(run, work, stages)
         return _move(run, work, stages, at)
     if nearest:
         stages.order, stages.loading = "load", nearest.ref
-        return Load(ref=nearest.ref)
+        return LoadSegment(ref=nearest.ref)
     if run.setup.attached:  # Its hooks hold tools back until this.
         stages.order, failed = "end", set(stages.failed)
         staying = [action for action in run.journal.actions if action.id in failed and not action.reversible]
@@ -129,15 +137,15 @@ def _next_stage(run: RunState, work: Work, stages: Stages, at: str) -> Order | N
     return _confirm(run, work, stages, at)
 
 
-def _sifted(run: RunState, work: Work, stages: Stages, answer: Answer) -> None:
+def _sifted(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
     """With no answer all are ordered, and the host leaves alone what has none of the paths."""
-    if isinstance(answer, Sifted):
+    if isinstance(answer, PrecheckReport):
         matching = set(answer.findings.matching or ())
         stages.stage = [id for id in stages.stage if id in matching]
     _queue(run, work, stages)
 
 
-def _queue(run: RunState, work: Work, stages: Stages) -> None:
+def _queue(run: RunState, work: ActiveRequest, stages: Stages) -> None:
     def is_tried(action: Action) -> bool:
         if work.command != "rollback":
             return work.command == "redo" or action.reversible
@@ -152,7 +160,7 @@ def _actions(run: RunState, ids: list[str]) -> list[Action]:
     return [found[id] for id in ids]
 
 
-def _move(run: RunState, work: Work, stages: Stages, at: str) -> Order | None:
+def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
     size = 1 if stages.breakdowns or run.setup.in_workflow else ORDER_SIZE
     while work.queue:
         next_up = _actions(run, work.queue[:size]) if size > 1 else [run.journal.get(work.queue[0])]
@@ -161,7 +169,15 @@ def _move(run: RunState, work: Work, stages: Stages, at: str) -> Order | None:
                 work.queue.remove(action.id)
                 requests.mark_moved(run, work, action)
             elif stages.given_up:
-                _record(run, work, stages, action, Moved(failed=Part(), problem=stages.given_up), at, answered=False)
+                _record(
+                    run,
+                    work,
+                    stages,
+                    action,
+                    RevertReport(failed=EffectPart(), problem=stages.given_up),
+                    at,
+                    answered=False,
+                )
         if not stages.given_up and (actions := [action for action in next_up if not action.empty]):
             request, stages.order, stages.sent, work.since = work.request, "move", len(actions), at
             order = RevertSeveral(
@@ -176,12 +192,12 @@ def _move(run: RunState, work: Work, stages: Stages, at: str) -> Order | None:
             return order
     _end_stage(run, work, stages)
     stages.order = "rest"
-    return Rest()
+    return EndStage()
 
 
-def _moved(run: RunState, work: Work, stages: Stages, answer: Answer, at: str) -> None:
+def _moved(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer, at: str) -> None:
     sent = _actions(run, work.queue[: stages.sent]) if stages.sent > 1 else [run.journal.get(work.queue[0])]
-    results = answer.results if isinstance(answer, MovedSeveral) else []
+    results = answer.results if isinstance(answer, RevertSeveralReport) else []
     failure = None if results else requests.unanswered(sent, answer)
     for action in sent:
         requests.as_before(work, action)
@@ -196,14 +212,16 @@ def _moved(run: RunState, work: Work, stages: Stages, answer: Answer, at: str) -
         stages.given_up = requests.reason_of(answer)
 
 
-def _record(run: RunState, work: Work, stages: Stages, action: Action, moved: Moved, at: str, answered: bool) -> None:
+def _record(
+    run: RunState, work: ActiveRequest, stages: Stages, action: Action, moved: RevertReport, at: str, answered: bool
+) -> None:
     work.queue.remove(action.id)
     requests.record(run, work, action, moved, at, answered)
     if moved.note and len(stages.notes) < PROBLEMS_LISTED:
         stages.notes.append({"actionId": action.id, "note": moved.note})
 
 
-def _end_stage(run: RunState, work: Work, stages: Stages) -> None:
+def _end_stage(run: RunState, work: ActiveRequest, stages: Stages) -> None:
     """Count what has become of the stage's actions, which can then be sealed."""
     stage, failed = _actions(run, stages.stage), set(work.failed)
     if work.command == "redo":
@@ -226,7 +244,7 @@ def _end_stage(run: RunState, work: Work, stages: Stages) -> None:
     work.moved, work.failed, stages.stage = [], [], []
 
 
-def _confirm(run: RunState, work: Work, stages: Stages, at: str) -> Order | None:
+def _confirm(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
     work.moved, work.failed = stages.moved, stages.failed
     requests.confirm(run, work, at)
     return None

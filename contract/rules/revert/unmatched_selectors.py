@@ -4,10 +4,10 @@ One whose changes are already where the request would put them is no typo: the s
 """
 
 from takeback.contract.model import action_ids
+from takeback.contract.model.base import Refusal
 from takeback.contract.model.journal import Action, Journal, action_number
-from takeback.contract.model.reports import Findings
+from takeback.contract.model.reports import Precheck
 from takeback.contract.model.requests import Request
-from takeback.contract.models import Refusal
 from takeback.contract.text import clean, some
 
 
@@ -41,12 +41,12 @@ def unknown_action(journal: Journal, request: Request) -> Refusal | None:
     return None
 
 
-def missed_paths(request: Request, findings: Findings) -> list[str]:
+def missed_paths(request: Request, findings: Precheck) -> list[str]:
     matched = findings.matched_paths
     return [] if matched is None else [path for path in request.paths if path not in matched]
 
 
-def refusal(journal: Journal, request: Request, findings: Findings, chosen: list[Action], redo: bool) -> Refusal | None:
+def refusal(journal: Journal, request: Request, findings: Precheck, chosen: list[Action], redo: bool) -> Refusal | None:
     if missed := missed_paths(request, findings):
         return _refuse(f"No change that this request selects is at {some(missed)}.")
     if request.action_ids is None or not request.names_several:

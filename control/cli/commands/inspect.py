@@ -83,7 +83,7 @@ async def log(session: "Session", run_id: str | None) -> None:
     from collections import deque
     from datetime import datetime
 
-    from takeback.contract.model.state import Ask
+    from takeback.contract.model.state import ParsedRequest
     from takeback.contract.rules.revert import selection
     from takeback.control.cli.flows.seen_events import Shown
     from takeback.control.cli.output.run import conversation_tag, local_time, show_action, show_request
@@ -104,7 +104,7 @@ async def log(session: "Session", run_id: str | None) -> None:
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
     screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
     is_shared = len({checkpoint.conversation for checkpoint in journal.checkpoints} - {None}) > 1
-    bare_target = selection.target_of(replica.state, Ask(command="rollback")).id
+    bare_target = selection.target_of(replica.state, ParsedRequest(command="rollback")).id
     marks = [(checkpoint.position, 0, checkpoint.public()) for checkpoint in journal.checkpoints]
     steps = [(action.position, 1, action.public()) for action in journal.actions]
     for _, is_action, item in sorted(marks + steps, key=lambda row: row[:2]):

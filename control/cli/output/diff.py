@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
-from takeback.contract.models import Json
 from takeback.contract.text import count, printable
 from takeback.control.cli.output.run import show_action
 from takeback.control.cli.output.screen import Screen

@@ -8,7 +8,7 @@ from mcp import types
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import clean
 from takeback.control.mcp.call import Call
 

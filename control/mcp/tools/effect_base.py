@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import LABEL_LIMIT
 from takeback.control.mcp import call_tracking
 from takeback.control.mcp.call import Call

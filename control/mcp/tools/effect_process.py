@@ -14,7 +14,7 @@ from multiprocessing import Pipe
 import psutil
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.control.mcp.tools import effect_worker
 from takeback.control.mcp.tools.effect_worker import Answer, Job
 from takeback.store.system.process_id import identify

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.secrets import resolved
 from takeback.control.mcp.tools import effect_jobs

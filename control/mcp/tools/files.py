@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.text import LABEL_LIMIT, printable
 from takeback.control.mcp import call_tracking
 from takeback.control.mcp.call import Call

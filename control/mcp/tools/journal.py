@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.control.cli.commands import checkpoint, inspect

@@ -15,11 +15,11 @@ from temporalio.worker import Worker
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, find
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action, Journal
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.carryover import expand
+from takeback.contract.plugin.carryover import decompress
 from takeback.control.client.operator import Operator, polling
 from takeback.interceptors import frameworks
 from takeback.testing.check import CLEAN_UP_SECONDS, Check, Drive

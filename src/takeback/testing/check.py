@@ -18,9 +18,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action, Journal
 from takeback.contract.model.state import RunState
-from takeback.contract.models import Json
 from takeback.control.client.operator import Operator, polling
 from takeback.testing.differences import differences_between, few
 from takeback.testing.failure_injection import FailureInjector

@@ -20,7 +20,7 @@ from temporalio.worker import (
 )
 
 from takeback.contract import names
-from takeback.contract.models import Json
+from takeback.contract.json_type import Json
 from takeback.interceptors import frameworks
 from takeback.testing.trial import ActivityCall, Trial
 from takeback.workflows.sdk.payloads import from_header

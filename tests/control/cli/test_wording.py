@@ -8,7 +8,7 @@ import pytest
 
 from support.in_process.file_run import file_run  # noqa: F401
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.agent_state import Queued
+from takeback.contract.model.agent_state import QueuedMessage
 from takeback.contract.policy.settings import Policy
 from takeback.control.cli.main import cli
 from takeback.control.cli.output import state
@@ -93,4 +93,4 @@ def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
 
 
 def test_a_queued_message_is_shown_on_one_line_with_no_escapes():
-    assert Queued(id="m", text="First this.\nThen that.").public()["text"] == "First this. Then that."
+    assert QueuedMessage(id="m", text="First this.\nThen that.").public()["text"] == "First this. Then that."

@@ -9,7 +9,8 @@ from typing import get_args
 import pytest
 
 from support.paths import ROOT
-from takeback.contract import models, names
+from takeback.contract import names
+from takeback.contract.model import base
 from takeback.control.console.server import PAGE
 from takeback.control.console.wording import for_the_page
 
@@ -36,7 +37,7 @@ def test_a_catalogue_has_every_message_cause_and_phase(language):
     assert catalogue.keys() == ENGLISH.keys()
     for key, entry in catalogue.items():
         assert entry and placeholders(entry) == placeholders(ENGLISH[key]), key
-    for kind, values in (("cause", CAUSES), ("phase", get_args(models.Phase))):
+    for kind, values in (("cause", CAUSES), ("phase", get_args(base.Phase))):
         assert len({catalogue[f"{kind}.{value}"] for value in values}) == len(values) > 3
 
 

@@ -8,7 +8,7 @@ from support.harness import played_conversation
 from support.harness.played_conversation import actions, files, listener_of, stored
 from support.harness.project import is_running, kill, until
 from support.servers import smtp
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.effects.files.reversal import revert
 from takeback.effects.revert import files as file_effect
@@ -163,7 +163,9 @@ def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(projec
     call = chat.before("mcp__other__tool")
     run = stored(project)
     ref = next(each["effect"]["ref"] for batch in run.recorder.read(0) for each in batch["entries"] if "effect" in each)
-    order = Revert(action=Action(id="a1", label="", kind="files", position=0, started_at=now(), effect=Effect(ref=ref)))
+    order = Revert(
+        action=Action(id="a1", label="", kind="files", position=0, started_at=now(), effect=EffectRef(ref=ref))
+    )
 
     def revert_beside_the_call(*arguments):
         done = revert(*arguments)

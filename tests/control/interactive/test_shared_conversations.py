@@ -4,7 +4,7 @@ import json
 
 from support.harness.played_conversation import chat, chats, files  # noqa: F401
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.journal import Effect
+from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Began, Checkpointed, Ended
 from takeback.control.client.revert_results import result_of
 from takeback.control.preview.base import RunCopy
@@ -45,7 +45,7 @@ class Conversations(PureRun):
         self.actions += 1
         id = f"a{self.actions}"
         self.report(Began(id=id, label="Run", kind="files", conversations=list(conversations), reversible=reversible))
-        self.report(Ended(id=id, outcome="ok", effect=Effect(ref=id)))
+        self.report(Ended(id=id, outcome="ok", effect=EffectRef(ref=id)))
 
     def result(self):
         return result_of(RunCopy(self.state.wire()), self.state.events[-1].public())

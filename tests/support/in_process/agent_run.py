@@ -3,15 +3,15 @@
 from datetime import timedelta
 
 from support.in_process.pure_run import PureRun
-from takeback.contract.model.agent_state import Supervised, Target
-from takeback.contract.model.orders import Hold, Resume, Retry, Stop
-from takeback.contract.model.reports import Done, Exited, Held, Launched, Replied, Trouble
-from takeback.contract.models import RunFailure
+from takeback.contract.model.agent_state import AgentTarget, Supervised
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.orders import Hold, Resume, RetryStep, Stop
+from takeback.contract.model.reports import Done, Exited, Held, Launched, LaunchTrouble, Replied
 from takeback.contract.policy.settings import SupervisionSettings
 
-A, A_SMALL = Target(agent="a", adapter="claude"), Target(agent="a", adapter="claude", model="small")
-A_PAID, B = Target(agent="a", adapter="claude", provider="paid"), Target(agent="b", adapter="codex")
-FORGETFUL = Target(agent="script", resumes=False)
+A, A_SMALL = AgentTarget(agent="a", adapter="claude"), AgentTarget(agent="a", adapter="claude", model="small")
+A_PAID, B = AgentTarget(agent="a", adapter="claude", provider="paid"), AgentTarget(agent="b", adapter="codex")
+FORGETFUL = AgentTarget(agent="script", resumes=False)
 
 
 class AgentRun(PureRun):
@@ -23,7 +23,7 @@ class AgentRun(PureRun):
         self.plans, self.alive, self.prompted, self.sent = [None], True, False, []
 
     def carry_out(self, order):
-        if isinstance(order, Retry | Resume) and order.launch:
+        if isinstance(order, RetryStep | Resume) and order.launch:
             assert not self.alive, "two launches at once"
             self.plans.append(order.plan)
             self.alive, self.prompted = True, False
@@ -52,7 +52,7 @@ class AgentRun(PureRun):
     def meets(self, kind, reset_in=None, message="it broke"):
         self.prompt()
         reset_at = reset_in and (self.clock + timedelta(seconds=reset_in)).isoformat()
-        self.end("failed", failure=RunFailure(message=message), trouble=Trouble(kind=kind, reset_at=reset_at))
+        self.end("failed", failure=RunFailure(message=message), trouble=LaunchTrouble(kind=kind, reset_at=reset_at))
         self.settle()
         return self
 

@@ -2,8 +2,17 @@
 
 from support.in_process.pure_run import PureRun
 from takeback.contract.model.journal import Archive
-from takeback.contract.model.orders import Found, Load, MovedSeveral, Rest, RevertSeveral, Search, Sift, Sifted
-from takeback.contract.model.reports import Broke, Done, Findings, Unsealed
+from takeback.contract.model.orders import (
+    ArchiveMatches,
+    EndStage,
+    LoadSegment,
+    PrecheckReport,
+    RevertSeveral,
+    RevertSeveralReport,
+    RunPrecheck,
+    SearchArchive,
+)
+from takeback.contract.model.reports import Done, OrderFailed, Precheck, SegmentLoaded
 from takeback.contract.model.state import RunState
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection, stages
@@ -42,31 +51,33 @@ class ArchivingRun(PureRun):
         return journal
 
     def look_into(self, ask):
-        if archive_lookup.is_far(self.state, ask):
-            looking = archive_lookup.Look(self.state, ask)
+        if archive_lookup.may_need_stages(self.state, ask):
+            looking = archive_lookup.ArchiveLookup(self.state, ask)
             while looking.order:
                 looking.take(self.carry_out(looking.order))
             return looking.findings
         while segment := selection.segment_to_load(self.state, ask):
-            self.carry_out(Load(ref=segment.ref))
-        question = selection.question(self.state, ask)
-        return self.carry_out(Sift(question=question)).findings if question else Findings()
+            self.carry_out(LoadSegment(ref=segment.ref))
+        question = selection.precheck_query(self.state, ask)
+        return self.carry_out(RunPrecheck(question=question)).findings if question else Precheck()
 
     def carry_out(self, order):
-        if self.breaks(order) or (isinstance(order, Load) and order.ref in self.unreadable):
-            return Broke(reason="It broke.")
+        if self.breaks(order) or (isinstance(order, LoadSegment) and order.ref in self.unreadable):
+            return OrderFailed(reason="It broke.")
         match order:
-            case Load():
-                self.report(Unsealed(ref=order.ref, archive=self.archive(order.ref)))
-            case Rest():
+            case LoadSegment():
+                self.report(SegmentLoaded(ref=order.ref, archive=self.archive(order.ref)))
+            case EndStage():
                 self.cross(everything=len(self.orders) % 3 == 0)
-            case Sift():
+            case RunPrecheck():
                 matching = [id for id, _ in order.question.actions if path_of(id) in order.question.paths]
-                return Sifted(findings=Findings(matching=matching))
-            case Search():
+                return PrecheckReport(findings=Precheck(matching=matching))
+            case SearchArchive():
                 return self.search(order)
             case RevertSeveral():
-                return MovedSeveral(results=[self.carry_out(each) for each in order.singly()[: self.most_at_a_time]])
+                return RevertSeveralReport(
+                    results=[self.carry_out(each) for each in order.singly()[: self.most_at_a_time]]
+                )
             case _:
                 if hasattr(order, "redo"):
                     self.moves.append(order.action.id)
@@ -80,7 +91,7 @@ class ArchivingRun(PureRun):
             names = [name for each in archive.checkpoints for name in (each.id, each.label)]
             if wanted.checkpoint in names or wanted.action in [action.id for action in archive.actions]:
                 holder = ref
-        return Found(holder=holder)
+        return ArchiveMatches(holder=holder)
 
     @property
     def confirmation(self):

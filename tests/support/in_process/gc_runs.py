@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.contract.policy.settings import Policy, StoreSettings
 from takeback.control.runs import start as starting
@@ -50,7 +50,7 @@ class GcRun:
             for entry in log.entries:
                 if entry["type"] == "ended":
                     fields = {"label": "", "kind": "files", "position": 0, "started_at": "", "outcome": "ok"}
-                    self.done.append((Action(id=entry["id"], effect=Effect(**entry["effect"]), **fields), before))
+                    self.done.append((Action(id=entry["id"], effect=EffectRef(**entry["effect"]), **fields), before))
 
     def undo(self, then_redo=False):
         """Checks the files each way."""

@@ -3,9 +3,18 @@
 from support.checks.trees import next_tick
 from support.in_process.pure_run import PureRun
 from takeback.activities import long_reverts
-from takeback.contract.model.journal import Archive, Effect
-from takeback.contract.model.orders import Load, MovedSeveral, Rest, Revert, RevertSeveral, Search, Sift, Sifted
-from takeback.contract.model.reports import Began, Broke, Ended, Findings, Moved, Unsealed
+from takeback.contract.model.journal import Archive, EffectRef
+from takeback.contract.model.orders import (
+    EndStage,
+    LoadSegment,
+    PrecheckReport,
+    Revert,
+    RevertSeveral,
+    RevertSeveralReport,
+    RunPrecheck,
+    SearchArchive,
+)
+from takeback.contract.model.reports import Began, Ended, OrderFailed, Precheck, RevertReport, SegmentLoaded
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection
 from takeback.control.client.revert_results import is_result_of_revert, result_in
@@ -15,7 +24,7 @@ from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import RunSpec, StoredRun
 
-CUT_OFF = Broke(reason="The machine is away.", may_have_redone=True)
+CUT_OFF = OrderFailed(reason="The machine is away.", may_have_redone=True)
 
 
 def run_on(file_run):
@@ -39,13 +48,13 @@ class HostedRun(PureRun):
         return result_in(self.state.wire(), Home(self.workspace.run.home.path), confirmation.public())
 
     def look_into(self, ask):
-        question = selection.question(self.state, ask)
-        return dispatch.inspect(self.workspace, question) if question else Findings()
+        question = selection.precheck_query(self.state, ask)
+        return dispatch.inspect(self.workspace, question) if question else Precheck()
 
     def did(self, kind, ref):
         self.actions += 1
         self.report(Began(id=f"a{self.actions}", label="It", kind=kind))
-        self.report(Ended(id=f"a{self.actions}", outcome="ok", effect=Effect(ref=ref)))
+        self.report(Ended(id=f"a{self.actions}", outcome="ok", effect=EffectRef(ref=ref)))
 
     def runs(self, file_run, script):
         ref = file_run.act(script).save()
@@ -81,25 +90,25 @@ class ArchivingHostedRun(HostedRun):
             blobs.commit()
 
     def look_into(self, ask):
-        if not archive_lookup.is_far(self.state, ask):
+        if not archive_lookup.may_need_stages(self.state, ask):
             return super().look_into(ask)
-        looking = archive_lookup.Look(self.state, ask)
+        looking = archive_lookup.ArchiveLookup(self.state, ask)
         while looking.order:
             looking.take(self.carry_out(looking.order))
         return looking.findings
 
     def carry_out(self, order):
         match order:
-            case Load():
+            case LoadSegment():
                 with Blobs(self.workspace.run.home) as blobs:
-                    self.report(Unsealed(ref=order.ref, archive=Archive.model_validate(blobs.get_json(order.ref))))
-            case Rest():
+                    self.report(SegmentLoaded(ref=order.ref, archive=Archive.model_validate(blobs.get_json(order.ref))))
+            case EndStage():
                 self.seal()
-            case Search():
+            case SearchArchive():
                 return archive_search.search(self.workspace, order)
-            case Sift():
-                return Sifted(findings=dispatch.inspect(self.workspace, order.question))
+            case RunPrecheck():
+                return PrecheckReport(findings=dispatch.inspect(self.workspace, order.question))
             case RevertSeveral():
                 results = long_reverts.revert_several(self.workspace.run, order.wire(), None)
-                return MovedSeveral(results=[Moved.model_validate(each) for each in results])
+                return RevertSeveralReport(results=[RevertReport.model_validate(each) for each in results])
         return super().carry_out(order)

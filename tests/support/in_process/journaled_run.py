@@ -2,7 +2,7 @@
 
 import pytest
 
-from takeback.contract.model.journal import Action, Effect
+from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.rebuild import writer
@@ -31,7 +31,7 @@ class JournaledRun:
             self.workspace.cut(log, keep_counting=False)
             ended = [entry for entry in log.entries if entry["type"] == "ended"]
         for entry in ended:
-            effect = entry["effect"] and Effect(**entry["effect"])
+            effect = entry["effect"] and EffectRef(**entry["effect"])
             fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
             self.actions.append(Action(id=entry["id"], effect=effect, **fields))
         return self.actions[-len(ended)]

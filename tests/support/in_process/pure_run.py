@@ -2,22 +2,22 @@
 
 from datetime import UTC, datetime, timedelta
 
-from takeback.contract.model.journal import Effect
-from takeback.contract.model.orders import Hold, Mark, Resume, Retry, Revert, Stop
+from takeback.contract.model.base import Reply, RunFailure
+from takeback.contract.model.journal import EffectRef
+from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert, SetCheckpoint, Stop
 from takeback.contract.model.reports import (
     Began,
     Checkpointed,
     Done,
+    EffectPart,
     Ended,
     Exited,
-    Findings,
     Held,
     Launched,
-    Moved,
-    Part,
+    Precheck,
+    RevertReport,
 )
 from takeback.contract.model.state import Setup
-from takeback.contract.models import Reply, RunFailure
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
 from takeback.contract.views.status import status_of
@@ -58,7 +58,7 @@ class PureRun:
         self.actions += 1
         id = f"a{self.actions}"
         self.report(Began(id=id, label=f"Step {id}", kind="files", reversible=reversible))
-        self.report(Ended(id=id, outcome="ok", effect=None if empty else Effect(ref=id), empty=empty))
+        self.report(Ended(id=id, outcome="ok", effect=None if empty else EffectRef(ref=id), empty=empty))
         return id
 
     def launched(self):
@@ -80,7 +80,7 @@ class PureRun:
             self.take(self.run.decide(ask, findings or self.look_into(ask), self.now()))
 
     def look_into(self, ask):
-        return Findings()
+        return Precheck()
 
     def ask(self, command, findings=None, **fields):
         """Returns the reply's code, once everything that follows is done."""
@@ -96,7 +96,7 @@ class PureRun:
             if self.order:
                 self.answer()
             else:
-                self.take(self.run.decide(self.state.follow_up, Findings(), self.now()))
+                self.take(self.run.decide(self.state.follow_up, Precheck(), self.now()))
 
     def answer(self, answer=None):
         order = self.order
@@ -107,14 +107,18 @@ class PureRun:
 
     def carry_out(self, order):
         if isinstance(order, Revert):
-            return Moved(failed=Part(), problem="no") if order.action.id in self.unmovable else Moved(taken=Part())
-        if isinstance(order, Mark):
+            return (
+                RevertReport(failed=EffectPart(), problem="no")
+                if order.action.id in self.unmovable
+                else RevertReport(taken=EffectPart())
+            )
+        if isinstance(order, SetCheckpoint):
             self.report(Checkpointed(label=order.label, request=order.request))
         if isinstance(order, Hold) and order.purpose == "takeover":
             return Held(agent="held")
         if isinstance(order, Hold | Stop) and self.state.agent_live:
             self.report(Exited(launch=self.state.launch, how="stopped"))
-        if isinstance(order, Retry) or (isinstance(order, Resume) and order.launch):
+        if isinstance(order, RetryStep) or (isinstance(order, Resume) and order.launch):
             self.launched()
         return Held(agent="running") if isinstance(order, Resume) else Held() if isinstance(order, Hold) else Done()
 

@@ -7,9 +7,19 @@ from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from takeback.contract.model.reports import Began, Ended, Exited, Failed, Held, Launched, Moved, Part, Succeeded
+from takeback.contract.model.base import RunFailure
+from takeback.contract.model.reports import (
+    Began,
+    EffectPart,
+    Ended,
+    Exited,
+    Failed,
+    Held,
+    Launched,
+    RevertReport,
+    Succeeded,
+)
 from takeback.contract.model.state import Setup
-from takeback.contract.models import RunFailure
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
 from takeback.workflows.hosts.base import Host
@@ -58,7 +68,7 @@ class SagaHost(Host):
 
     async def revert(self, order):
         await workflow.execute_activity("book" if order.redo else "release", order.action.label, **BOUNDED)
-        return Moved(taken=Part())
+        return RevertReport(taken=EffectPart())
 
     async def retry(self, order):
         self.held, self.verdict = False, "again"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from takeback.contract.models import Model
+from takeback.contract.model.base import Model
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 
 Mode = Literal["on", "observe", "off"]
@@ -14,7 +14,7 @@ WHOLE_CALL = "*"
 
 
 @dataclass(frozen=True)
-class Undo:
+class DeclaredUndo:
     activity: str
     takes: tuple[str, ...]
     """For each of its parameters: the whole call, the name of one of the step's arguments, or `result`."""
@@ -23,7 +23,7 @@ class Undo:
 
 
 @dataclass(frozen=True)
-class Tool:
+class DeclaredStep:
     effect: Literal["reversible", "irreversible", "read_only", "run", "undeclared"]
     """A `run` is a child workflow that is recoverable itself."""
     safe: bool = False
@@ -31,14 +31,14 @@ class Tool:
     params: tuple[str, ...] = ()
     defaults: dict[str, str] = field(default_factory=dict)
     """As JSON."""
-    undo: Undo | None = None
+    undo: DeclaredUndo | None = None
 
 
-UNDECLARED = Tool("undeclared")
-READ_ONLY = Tool("read_only", safe=True)
+UNDECLARED = DeclaredStep("undeclared")
+READ_ONLY = DeclaredStep("read_only", safe=True)
 
 
-class Rules(Model):
+class RecoverableOptions(Model):
     """What `@recoverable` said."""
 
     on_failure: Literal["escalate", "rollback"] = "escalate"
@@ -49,8 +49,8 @@ class Rules(Model):
     hook: str | None = None
 
 
-class Catalogue(Model):
-    tools: dict[str, Tool] = Field(default_factory=dict)
+class DeclaredSteps(Model):
+    tools: dict[str, DeclaredStep] = Field(default_factory=dict)
     """By `activity:NAME`, `function:NAME` or `workflow:NAME`, and by `:NAME` for what is declared by name alone."""
     activities: list[str] = Field(default_factory=list)
     unseen: list[str] = Field(default_factory=list)
@@ -58,15 +58,15 @@ class Catalogue(Model):
     polls: bool = False
     """The worker takes regular activities, not only local ones."""
 
-    def tool(self, declared_on: str, name: str) -> Tool:
+    def tool(self, declared_on: str, name: str) -> DeclaredStep:
         return self.tools.get(f"{declared_on}:{name}") or self.tools.get(f":{name}") or UNDECLARED
 
 
-class Beginning(Model):
+class StartRecord(Model):
     """The record at the top of a protected history."""
 
-    rules: Rules
-    catalogue: Catalogue
+    rules: RecoverableOptions
+    catalogue: DeclaredSteps
     searchable: bool
     """Whether the namespace has the search attributes."""
     encodes: bool

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from takeback.contract.json_type import Json as Json
+from takeback.contract.json_type import Json
 from takeback.contract.names import SPAN_FIELDS
 
 Actor = Literal["human", "agent", "system"]
@@ -43,7 +43,7 @@ class Failure(Model):
     action_id: str | None = Field(default=None, exclude_if=absent)
 
 
-class Opening(Model):
+class FailureStart(Model):
     """How a failure stood when its event was made. A retry that gets further does not change that."""
 
     event_id: str
@@ -60,7 +60,7 @@ class RunFailure(Failure):
     """A word that a catalogue of messages can look up: a kind of trouble, or one of the run's own."""
     error: str | None = Field(default=None, exclude_if=absent)
     """The type of a step's or a workflow's error. Unlike the message, it holds nobody's data."""
-    opening: Opening | None = Field(default=None, exclude_if=absent)
+    opening: FailureStart | None = Field(default=None, exclude_if=absent)
     step: str = "agent"
     """What failed. A failure of the step that is being retried settles that retry."""
     cancelled: bool = False

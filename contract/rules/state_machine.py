@@ -10,7 +10,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from takeback.contract import names
-from takeback.contract.models import Actor, Event, Failure, Json, Model, State
+from takeback.contract.json_type import Json
+from takeback.contract.model.base import Actor, Event, Failure, Model, State
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 
 
@@ -25,28 +26,28 @@ class MachineAction(Model):
     reversible: bool
 
 
-class Pending(Model):
+class PendingRevert(Model):
     kind: Literal["undo", "restore"]
     action_ids: list[str]
     back: State
 
 
-class Result(Model):
+class MachineResult(Model):
     reverted: list[str] = Field(default_factory=list)
     ok: bool = False
     message: str | None = None
 
 
-class Input(Model):
+class MachineInput(Model):
     type: str
     at: str = ""
     failure: Failure | None = None
-    result: Result = Field(default_factory=Result)
+    result: MachineResult = Field(default_factory=MachineResult)
     id: str | None = None
     handled: bool = True
 
 
-class Options(Model):
+class MachineOptions(Model):
     run_id: str
     checkpoint: MachineCheckpoint
     actions: list[MachineAction] = Field(default_factory=list)
@@ -54,12 +55,12 @@ class Options(Model):
     max_retries: int = DEFAULT_MAX_RETRIES
 
 
-class Machine(Options):
+class Machine(MachineOptions):
     state: State
     reverted: list[str] = Field(default_factory=list)
     revert_failed: list[str] = Field(default_factory=list)
     restored: bool = False
-    pending: Pending | None = None
+    pending: PendingRevert | None = None
     attempts: int = 0
     handled: list[str] = Field(default_factory=list)
     events: list[Event] = Field(default_factory=list)
@@ -81,15 +82,15 @@ class Machine(Options):
         return [names.FAILURE_ITEM, *left] if self.failure else left
 
 
-def start(options: Options | Mapping[str, Any]) -> Machine:
+def start(options: MachineOptions | Mapping[str, Any]) -> Machine:
     """A machine that is `escalated` when given a failure, else `acted`."""
-    given = Options.model_validate(_without_nulls(options))
+    given = MachineOptions.model_validate(_without_nulls(options))
     return Machine(**dict(given), state="escalated" if given.failure else "acted")
 
 
-def reduce(machine: Machine, input: Input | Mapping[str, Any]) -> Machine:
+def reduce(machine: Machine, input: MachineInput | Mapping[str, Any]) -> Machine:
     """The machine after one input."""
-    given = Input.model_validate(_without_nulls(input))
+    given = MachineInput.model_validate(_without_nulls(input))
     states, transition = _TRANSITIONS.get(given.type, ((), _refuse))
     if machine.state not in states:
         return machine
@@ -116,12 +117,12 @@ def _emit(machine: Machine, at: str, actor: Actor, type: str, payload: Json, out
     machine.events = [*machine.events, event]
 
 
-def _refuse(machine: Machine, input: Input) -> bool:
+def _refuse(machine: Machine, input: MachineInput) -> bool:
     return False
 
 
 def _request_revert(machine: Machine, at: str, kind: Literal["undo", "restore"], ids: list[str]) -> None:
-    machine.pending = Pending(kind=kind, action_ids=ids, back=machine.state)
+    machine.pending = PendingRevert(kind=kind, action_ids=ids, back=machine.state)
     machine.state = "undoing" if kind == "undo" else "restoring"
     payload = {
         "recovery": kind,
@@ -132,7 +133,7 @@ def _request_revert(machine: Machine, at: str, kind: Literal["undo", "restore"],
     _emit(machine, at, "human", names.PROGRESS, payload)
 
 
-def _undo(machine: Machine, input: Input) -> bool:
+def _undo(machine: Machine, input: MachineInput) -> bool:
     newest = [action.id for action in machine.in_effect()[-1:]]
     if not newest or newest != machine.revertible()[:1]:
         return False
@@ -140,13 +141,13 @@ def _undo(machine: Machine, input: Input) -> bool:
     return True
 
 
-def _restore(machine: Machine, input: Input) -> bool:
+def _restore(machine: Machine, input: MachineInput) -> bool:
     ids = machine.revertible()
     _request_revert(machine, input.at, "restore", ids)
     return True if ids else _confirm(machine, input)
 
 
-def _confirm(machine: Machine, input: Input) -> bool:
+def _confirm(machine: Machine, input: MachineInput) -> bool:
     pending = machine.pending
     if pending is None:
         return False
@@ -168,7 +169,7 @@ def _failure_payload(failure: Failure) -> Json:
     return {"actionId": failure.action_id, "message": failure.message, "retry": failure.retry}
 
 
-def _fail(machine: Machine, input: Input) -> bool:
+def _fail(machine: Machine, input: MachineInput) -> bool:
     if input.failure is None:
         return False
     machine.state, machine.failure, machine.attempts, machine.handled = "escalated", input.failure, 0, []
@@ -176,7 +177,7 @@ def _fail(machine: Machine, input: Input) -> bool:
     return True
 
 
-def _retry(machine: Machine, input: Input) -> bool:
+def _retry(machine: Machine, input: MachineInput) -> bool:
     failure = machine.failure
     if failure is None or failure.retry != "safe" or machine.attempts >= machine.max_retries:
         return False
@@ -186,7 +187,7 @@ def _retry(machine: Machine, input: Input) -> bool:
     return True
 
 
-def _retry_result(machine: Machine, input: Input) -> bool:
+def _retry_result(machine: Machine, input: MachineInput) -> bool:
     failure = machine.failure
     if failure is None:
         return False
@@ -208,7 +209,7 @@ def _retry_result(machine: Machine, input: Input) -> bool:
     return True
 
 
-def _take_over(machine: Machine, input: Input) -> bool:
+def _take_over(machine: Machine, input: MachineInput) -> bool:
     if not machine.open_items():
         return False
     pause(machine, input.at)
@@ -221,7 +222,7 @@ def pause(machine: Machine, at: str) -> None:
     _emit(machine, at, "human", names.PAUSED, {"takeover": True, "open": machine.open_items()})
 
 
-def _handle(machine: Machine, input: Input) -> bool:
+def _handle(machine: Machine, input: MachineInput) -> bool:
     if input.id is None or input.id not in machine.open_items():
         return False
     others = [id for id in machine.handled if id != input.id]
@@ -232,7 +233,7 @@ def _handle(machine: Machine, input: Input) -> bool:
     return True
 
 
-def _hand_back(machine: Machine, input: Input) -> bool:
+def _hand_back(machine: Machine, input: MachineInput) -> bool:
     items = machine.open_items()
     if not set(items) <= set(machine.handled):
         return False
@@ -243,7 +244,7 @@ def _hand_back(machine: Machine, input: Input) -> bool:
     return True
 
 
-_TRANSITIONS: dict[str, tuple[tuple[State, ...], Callable[[Machine, Input], bool]]] = {
+_TRANSITIONS: dict[str, tuple[tuple[State, ...], Callable[[Machine, MachineInput], bool]]] = {
     "UNDO": (("acted", "escalated"), _undo),
     "RESTORE": (("acted", "escalated"), _restore),
     "CONFIRM": (("undoing", "restoring"), _confirm),

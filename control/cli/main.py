@@ -1,26 +1,38 @@
 """The entry point. Each command imports what it needs when it runs, so that `--help` stays instant."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
+from gc import set_threshold
 
 import click
 
 from takeback import __version__
 from takeback.control.cli.commands import (
+    backup_restore,
+    cancel_close,
     checkpoint,
     console,
     demo,
+    diff,
+    doctor,
+    events,
     export,
-    inspect,
-    maintenance,
+    gc,
+    init,
+    log,
+    ls,
     mcp,
+    message,
+    output,
+    retry_resume,
     revert,
     run,
-    services,
-    steer,
+    status,
+    takeover,
     track,
+    up_down,
+    verify,
     worker,
     workspace,
 )
@@ -28,30 +40,30 @@ from takeback.control.cli.options import connection_options, examples, usage_err
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Start": [run.run, checkpoint.checkpoint, track.track, track.untrack, demo.demo],
-    "Look": [inspect.ls, inspect.status, inspect.log, inspect.diff, inspect.events, inspect.output, console.console],
+    "Look": [ls.ls, status.status, log.log, diff.diff, events.events, output.output, console.console],
     "Go back": [revert.undo, revert.rollback, revert.redo, export.export],
     "Go on, or end": [
-        steer.retry,
-        steer.takeover,
+        retry_resume.retry,
+        takeover.takeover,
         workspace.workspace,
-        steer.handle,
-        steer.hand_back,
-        steer.resume,
-        steer.message,
-        steer.cancel,
-        steer.close,
+        takeover.handle,
+        takeover.hand_back,
+        retry_resume.resume,
+        message.message,
+        cancel_close.cancel,
+        cancel_close.close,
     ],
     "This machine": [
-        services.init,
-        services.up,
-        services.down,
+        init.init,
+        up_down.up,
+        up_down.down,
         worker.worker,
         mcp.mcp,
-        services.doctor,
-        maintenance.verify,
-        maintenance.gc,
-        maintenance.backup,
-        maintenance.restore,
+        doctor.doctor,
+        verify.verify,
+        gc.gc,
+        backup_restore.backup,
+        backup_restore.restore,
     ],
 }
 
@@ -95,7 +107,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Most of a command's time is imports, which make no garbage.
+    set_threshold(100_000)  # Most of a command's time is imports, which make no garbage.
     for fd in (0, 1, 2):
         try:
             os.fstat(fd)

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from takeback.control.operations.exit_status import BROKEN_PIPE, FAILED, INTERRUPTED
+
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.interventions import InterventionOperation
+    from takeback.control.operations.session import Session
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-FAILED, STUCK, INTERRUPTED, BROKEN_PIPE = 1, 3, 130, 141
 LONGEST_TEXT = 10**6
 _FLAGS = "takeback.temporal"
 
@@ -132,6 +134,34 @@ selector_options = together(
         help="Only this kind: files, sql, http, mail, cloud, command.",
     ),
 )
+follow_option = click.option("--follow", "-f", is_flag=True, help="Keep printing as more arrives.")
+many_runs_options = together(
+    click.option(
+        "--query",
+        metavar="QUERY",
+        callback=not_empty,
+        help="Apply to all open runs that match this Temporal visibility query.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Show which runs this would apply to, and change nothing."),
+)
+if_question_option = click.option(
+    "--if-question",
+    metavar="ID",
+    callback=not_empty,
+    help="Refuse unless this question is still open. `status` shows its id.",
+)
+
+
+def intervention(session: "Session", options: dict[str, Any]) -> "InterventionOperation":
+    """Make the operation for a command that has `change_options`, and maybe `many_runs_options`."""
+    from datetime import UTC, datetime
+
+    started = datetime.now(UTC)  # Before the imports, which take long enough for someone else to act.
+    from takeback.control.operations.interventions import InterventionOperation
+
+    if options.get("query") and options["run_id"]:
+        raise click.UsageError("Give --run or --query, not both.")
+    return InterventionOperation(session, started, **options)
 
 
 def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> Callable[..., click.Command]:
@@ -140,7 +170,7 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
     def build(function: Callable[..., Any]) -> click.Command:
         @functools.wraps(function)
         def callback(as_json: bool, **arguments: Any) -> None:
-            from takeback.control.cli.session import Session
+            from takeback.control.operations.session import Session
 
             context = click.get_current_context()
             session = Session(as_json, context.meta.get(_FLAGS, {}))
@@ -163,7 +193,7 @@ def usage_errors_as_json() -> Iterator[None]:
         own = list(takewhile("--".__ne__, sys.argv[1:]))
         if "--json" in own:
             from takeback.contract.text import clean
-            from takeback.control.cli.output.screen import Screen
+            from takeback.control.output.screen import Screen
 
             screen = Screen(as_json=True)
             screen.aside = error.ctx is not None and error.ctx.info_name == "run"

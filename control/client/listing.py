@@ -47,7 +47,7 @@ class _Place:
 
 
 @dataclass(frozen=True)
-class Search:
+class RunSearch:
     """Each word of the text has to be in a run's id, label, workspace or state, or in what the screen says of it."""
 
     text: str = ""
@@ -88,12 +88,12 @@ class Search:
         return all(word in text for word in self.words)
 
 
-async def page_of_runs(operator: Operator, search: Search, page: str) -> Json:
+async def page_of_runs(operator: Operator, search: RunSearch, page: str) -> Json:
     place = _Place.read(page)
     return await operator._call(None, lambda: _page(operator._client, search, place))
 
 
-async def _page(client: Client, search: Search, first: _Place) -> Json:
+async def _page(client: Client, search: RunSearch, first: _Place) -> Json:
     waiting = await _needing_a_person(client)
     runs: list[Json] = []
     kept: set[str] = set()

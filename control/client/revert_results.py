@@ -14,9 +14,9 @@ from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Jour
 from takeback.contract.rules.revert import found_databases, schema_gap, selection
 from takeback.contract.text import printable, some
 from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction, Written
-from takeback.control.preview.base import RunCopy
-from takeback.control.preview.factory import copy_of
-from takeback.control.preview.store_run import Replica
+from takeback.control.preview.base import PreviewRun
+from takeback.control.preview.factory import preview_run_of
+from takeback.control.preview.store_run import StorePreviewRun
 from takeback.effects.tracking.revert_records import MoveRecord, combined
 from takeback.store.home import Home
 
@@ -36,10 +36,10 @@ async def await_result(operator: "LocalOperator", run_id: str, event_id: str) ->
 def result_in(state: Json, home: Home, confirmation: Json, for_viewer: bool = False) -> RevertResult:
     """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
     try:
-        with copy_of(state, home, for_viewer) as copy:
+        with preview_run_of(state, home, for_viewer) as copy:
             return result_of(copy, confirmation)
     except (TakebackError, OSError) as error:
-        place = (copy := RunCopy(state)).state.place
+        place = (copy := PreviewRun(state)).state.place
         is_elsewhere = isinstance(error, TakebackError) and error.code == "not_local" and place
         why = f"is on {place.name}" if is_elsewhere and place else f"cannot be read ({error})"
         return result_of(copy, confirmation, printable(f"The run's store {why}, so the files are not listed here."))
@@ -49,7 +49,7 @@ def is_result_of_revert(event: Json) -> bool:
     return "reverted" in event["payload"] or "redone" in event["payload"]
 
 
-def result_of(copy: RunCopy, confirmation: Json, unlisted: str | None = None) -> RevertResult:
+def result_of(copy: PreviewRun, confirmation: Json, unlisted: str | None = None) -> RevertResult:
     """`copy` is of the run at any time after the `confirmation`, which is an event."""
     return _Revert(copy, Event.model_validate(confirmation)).result(unlisted)
 
@@ -61,7 +61,7 @@ def _id_of(step: Json, part: Literal["takenId", "failedId"]) -> str:
 
 @dataclass
 class _Revert:
-    copy: RunCopy
+    copy: PreviewRun
     confirmation: Event
 
     def result(self, unlisted: str | None) -> RevertResult:
@@ -106,7 +106,7 @@ class _Revert:
 
     @property
     def _workspace(self) -> str:
-        return self.copy.workspace.path if isinstance(self.copy, Replica) else ""
+        return self.copy.workspace.path if isinstance(self.copy, StorePreviewRun) else ""
 
     @cached_property
     def _events(self) -> list[Event]:
@@ -165,7 +165,7 @@ class _Revert:
     @cached_property
     def _records(self) -> dict[str, MoveRecord]:
         """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
-        if not isinstance(copy := self.copy, Replica):
+        if not isinstance(copy := self.copy, StorePreviewRun):
             return {}
         steps = self._steps_by("takenId")
         return {id: MoveRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
@@ -179,7 +179,7 @@ class _Revert:
         return self._in_full(action).get("summary") or (action.effect.summary if action.effect else None)
 
     def _in_full(self, action: Action) -> dict[str, str | None]:
-        return self.copy.in_full(action) if isinstance(self.copy, Replica) else {}
+        return self.copy.in_full(action) if isinstance(self.copy, StorePreviewRun) else {}
 
     @cached_property
     def _since_target(self) -> list[Action]:
@@ -212,7 +212,7 @@ class _Revert:
                 needs_force=action.needs_force,
                 summary=self._summary(action),
             )
-            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, Replica):
+            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, StorePreviewRun):
                 stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
             stays.append(stuck)
         for action in self._made_meanwhile():

@@ -15,10 +15,10 @@ from takeback.control.client import listing
 from takeback.control.client.revert_results import is_result_of_revert
 from takeback.control.console import changes, output, run_phase, schemas
 from takeback.control.console.connection import Connection
-from takeback.control.console.long_poll import LONGEST_WAIT, Live
+from takeback.control.console.long_poll import LONGEST_WAIT, LongPolls
 from takeback.control.console.redactor import ListRedactor, Redactor
 from takeback.control.console.responses import Reply
-from takeback.control.console.tokens import Person
+from takeback.control.console.tokens import ConsoleUser
 from takeback.control.console.viewers import redacting_route
 from takeback.control.console.views import Views
 from takeback.control.workspace import browse, open
@@ -26,18 +26,18 @@ from takeback.store.runs.log import now
 from takeback.store.runs.stored_run import StoredRun, newest_called
 
 
-async def _person(request: Request) -> Person:
-    return cast(Person, request.scope["person"])
+async def _person(request: Request) -> ConsoleUser:
+    return cast(ConsoleUser, request.scope["person"])
 
 
-async def _operator(person: Annotated[Person, Depends(_person)]) -> Person:
+async def _operator(person: Annotated[ConsoleUser, Depends(_person)]) -> ConsoleUser:
     if person.role != "operator":
         raise TakebackError("read_only", f"{person.name} may look, but not act.")
     return person
 
 
-Anyone = Annotated[Person, Depends(_person)]
-AnOperator = Annotated[Person, Depends(_operator)]
+Anyone = Annotated[ConsoleUser, Depends(_person)]
+AnOperator = Annotated[ConsoleUser, Depends(_operator)]
 RunId = Annotated[str, Query(min_length=1, max_length=1000, description="The run's id.")]
 After = Annotated[str | None, Query(description="A `stamp`. The answer waits up to 25 s for another.")]
 Offset = Annotated[int | None, Query(ge=0)]
@@ -45,7 +45,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.Error}, "5X
 _NOT_IN_THE_STORE = ("no_workspace", "not_local", "unknown_run", "not_a_run", "invalid")
 
 
-def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
+def routes(connection: Connection, views: Views, live: LongPolls) -> APIRouter:
     home = connection.services.home
 
     async def stored_run(run: str) -> StoredRun | None:
@@ -95,7 +95,7 @@ def routes(connection: Connection, views: Views, live: Live) -> APIRouter:
     ) -> Reply:
         """A page of runs, those that need a person first. The search looks at all that a row shows."""
         as_shown = ListRedactor(home).shown if person.role == "viewer" else None
-        wanted = listing.Search(search, as_shown, run_phase.words_of, run_phase.vocabulary())
+        wanted = listing.RunSearch(search, as_shown, run_phase.words_of, run_phase.vocabulary())
 
         async def look() -> Json:
             async with connection.briefly() as operator:

@@ -14,9 +14,9 @@ from takeback.control.console import wording
 from takeback.control.console.redactor import Redactor
 from takeback.control.console.responses import RefusalAbout
 from takeback.control.preview import diffs
-from takeback.control.preview.base import RunCopy
-from takeback.control.preview.factory import copy_of
-from takeback.control.preview.store_run import Replica
+from takeback.control.preview.base import PreviewRun
+from takeback.control.preview.factory import preview_run_of
+from takeback.control.preview.store_run import StorePreviewRun
 from takeback.effects.files.patch_redaction import Hide
 from takeback.store.home import Home
 
@@ -28,9 +28,9 @@ _NO_SUCH_NAME = "/\ufffe"
 
 
 def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Json:
-    with copy_of(state, home, hides_secrets) as copy:
+    with preview_run_of(state, home, hides_secrets) as copy:
         actions = diffs.actions_of(copy, action, None)
-        found = diffs.Diff(copy, actions)
+        found = diffs.RunDiff(copy, actions)
         hide = _redactor(copy).text if hides_secrets else None
         files = [diffs.file_json(file) for file in islice(found.files(hide), MOST_FILES + 1)]
         effects = list(islice(found.effects(), MOST_ACTIONS + 1))
@@ -52,8 +52,8 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
     return {"files": files[:MOST_FILES], "git": git, "effects": effects[:MOST_ACTIONS], "truncated": is_cut}
 
 
-def _redactor(copy: RunCopy) -> Redactor:
-    return Redactor.of(copy.workspace.run if isinstance(copy, Replica) else None)
+def _redactor(copy: PreviewRun) -> Redactor:
+    return Redactor.of(copy.workspace.run if isinstance(copy, StorePreviewRun) else None)
 
 
 def _hidden_lines(text: str, hide: Hide) -> str:
@@ -80,7 +80,7 @@ def preview(
 
     A copy of a workflow's run cannot foresee that a step is stuck again, so the run itself names `forceable_steps`.
     """
-    with copy_of(state, home, hides_secrets) as copy:
+    with preview_run_of(state, home, hides_secrets) as copy:
         version = copy.state.version
         problems = {a.id: a.problem for a in copy.state.journal.actions if a.id in forceable_steps}
         if hides_secrets:
@@ -128,7 +128,7 @@ def _cut_paths(holders: list[Json]) -> None:
         room -= len(holder["paths"])
 
 
-def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths: bool) -> Json:
+def _preview_on(copy: PreviewRun, command: names.Command, fields: Json, names_paths: bool) -> Json:
     try:
         return copy.preview(command, fields)
     except TakebackError as error:
@@ -144,7 +144,7 @@ def _preview_on(copy: RunCopy, command: names.Command, fields: Json, names_paths
 
 def _other_preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
     """Empty if it is refused. A copy is used up by one preview."""
-    with suppress(TakebackError), copy_of(state, home, hides_secrets) as copy:
+    with suppress(TakebackError), preview_run_of(state, home, hides_secrets) as copy:
         return copy.preview(command, fields)
     return {}
 

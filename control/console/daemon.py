@@ -11,8 +11,8 @@ from typing import Any
 
 from takeback import __version__
 from takeback.contract.errors import TakebackError
-from takeback.control.console.settings import PROXY_SECRET_VARIABLE, Settings
-from takeback.control.console.tokens import People, owners_name, secret_from
+from takeback.control.console.settings import PROXY_SECRET_VARIABLE, ConsoleSettings
+from takeback.control.console.tokens import ConsoleUsers, owners_name, secret_from
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import locked
 from takeback.store.system.process_id import own_id
@@ -31,19 +31,19 @@ class Background:
         self.daemon = Daemon(self._record)
 
     @property
-    def settings(self) -> Settings:
-        return Settings(**self.daemon.facts.get("settings", {}))
+    def settings(self) -> ConsoleSettings:
+        return ConsoleSettings(**self.daemon.facts.get("settings", {}))
 
     def link(self, token: str | None = None) -> str:
         """The token is in the fragment, which a browser sends to no server and no log."""
         address = self.settings.address(self.daemon.facts["port"])
-        return f"{address}#token={token or People(self._services.home).owners_token()}"
+        return f"{address}#token={token or ConsoleUsers(self._services.home).owners_token()}"
 
     def temporal_ui_link(self) -> str | None:
         """The owner's."""
         from takeback.control.console import temporal_ui
 
-        port, digests = self.daemon.facts.get("uiPort"), People(self._services.home).operators_digests()
+        port, digests = self.daemon.facts.get("uiPort"), ConsoleUsers(self._services.home).operators_digests()
         return temporal_ui.link(port, digests[owners_name()]) if port and self._services.server.has_ui else None
 
     @property
@@ -54,7 +54,7 @@ class Background:
         self._refuse_if_in_foreground()
         self.daemon.stop()
 
-    def stand_in(self, settings: Settings, port: int, ui_port: int | None) -> None:
+    def stand_in(self, settings: ConsoleSettings, port: int, ui_port: int | None) -> None:
         """Put this process on record in place of the console in the background."""
         self.daemon.note(process=own_id(), foreground=True, settings=asdict(settings), port=port, uiPort=ui_port)
 
@@ -70,7 +70,7 @@ class Background:
             await asyncio.to_thread(lock.enter_context, locked(self._record.with_suffix(".lock")))
             facts = self.daemon.facts
             # What a service was told, such as to listen to the network, is not for a console that starts unasked.
-            kept = Settings() if facts.get("foreground") else self.settings
+            kept = ConsoleSettings() if facts.get("foreground") else self.settings
             wanted = {"version": __version__, "settings": asdict(replace(kept, **given)), **_secrets_in_use()}
             is_usable = self.daemon.pid and facts.get("ready") and os.path.exists(facts["python"])
             if not (is_usable and wanted.items() <= facts.items()):

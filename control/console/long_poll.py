@@ -18,7 +18,7 @@ _STAMP_KEY = os.urandom(16)
 Look = Callable[[], Awaitable[Json]]
 
 
-class Live:
+class LongPolls:
     def __init__(self) -> None:
         self._next_looks: dict[Hashable, asyncio.Task[Json]] = {}
         self._took: dict[Hashable, float] = {}

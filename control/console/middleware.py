@@ -14,8 +14,8 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.model.requests import PAYLOAD_LIMIT
 from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.control.console.responses import refusal
-from takeback.control.console.settings import PROXY_SECRET_VARIABLE, Settings
-from takeback.control.console.tokens import People, Person, secret_from
+from takeback.control.console.settings import PROXY_SECRET_VARIABLE, ConsoleSettings
+from takeback.control.console.tokens import ConsoleUser, ConsoleUsers, secret_from
 
 HEALTH_PATH = "/healthz"
 PROXY_HEADER = "X-Takeback-Proxy"
@@ -33,8 +33,8 @@ _HEADERS = {
 }
 
 
-class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, people: People) -> None:
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, settings: ConsoleSettings, people: ConsoleUsers) -> None:
         self._app, self._settings, self._people = app, settings, people
         self._public = urlsplit(settings.public_url or "")
         self._proxy_secret = secret_from(PROXY_SECRET_VARIABLE)
@@ -115,14 +115,14 @@ class Guard:
             reason = "The request came from another site's page. Behind a proxy, start the console with --public-url."
             raise TakebackError("foreign_origin", reason)
 
-    def _identify(self, headers: Headers) -> Person:
+    def _identify(self, headers: Headers) -> ConsoleUser:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         person = self._vouched_for(headers) or (scheme.lower() == "bearer" and self._people.with_token(token.strip()))
         if not person:
             raise TakebackError("unauthorized", "Sign in with the link that `takeback console` prints.")
         return person
 
-    def _vouched_for(self, headers: Headers) -> Person | None:
+    def _vouched_for(self, headers: Headers) -> ConsoleUser | None:
         settings, shown = self._settings, headers.get(PROXY_HEADER, "").encode("latin-1")
         if not (self._proxy_secret and hmac.compare_digest(shown, self._proxy_secret.encode())):
             return None
@@ -130,7 +130,7 @@ class Guard:
         if len(names) != 1 or not (name := _as_utf8(names[0]).strip()):
             return None
         groups = {group.strip() for group in _as_utf8(headers.get(settings.groups_header, "")).split(",")}
-        return Person(clean(name, LABEL_LIMIT), "operator" if groups & {*settings.operator_groups} else "viewer")
+        return ConsoleUser(clean(name, LABEL_LIMIT), "operator" if groups & {*settings.operator_groups} else "viewer")
 
 
 def _check_body(headers: Headers) -> None:

@@ -24,12 +24,12 @@ from takeback.contract.text import clean
 from takeback.control.console.api import routes
 from takeback.control.console.codec import codec_routes
 from takeback.control.console.connection import Connection
-from takeback.control.console.long_poll import Live
-from takeback.control.console.middleware import HEALTH_PATH, Guard
+from takeback.control.console.long_poll import LongPolls
+from takeback.control.console.middleware import HEALTH_PATH, AccessMiddleware
 from takeback.control.console.responses import Reply, refusal
-from takeback.control.console.settings import Settings
+from takeback.control.console.settings import ConsoleSettings
 from takeback.control.console.temporal_ui import TemporalUi
-from takeback.control.console.tokens import People
+from takeback.control.console.tokens import ConsoleUsers
 from takeback.control.console.views import Views
 from takeback.worker.embedded.ports import free_port
 from takeback.worker.isolation import LOOPBACK
@@ -37,7 +37,7 @@ from takeback.worker.isolation import LOOPBACK
 PAGE = Path(__file__).with_name("page")
 
 
-def application(connection: Connection, settings: Settings, live: Live, ui_port: int | None) -> FastAPI:
+def application(connection: Connection, settings: ConsoleSettings, live: LongPolls, ui_port: int | None) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # A system's own table may have it wrong.
     app = FastAPI(
         title="takeback console",
@@ -47,7 +47,7 @@ def application(connection: Connection, settings: Settings, live: Live, ui_port:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Guard, settings, People(connection.services.home))
+    app.add_middleware(AccessMiddleware, settings, ConsoleUsers(connection.services.home))
     app.include_router(routes(connection, Views(connection, settings, ui_port), live))
     app.include_router(codec_routes(connection.services))
     app.mount("/page", StaticFiles(directory=PAGE))
@@ -74,7 +74,7 @@ def application(connection: Connection, settings: Settings, live: Live, ui_port:
     return app
 
 
-def listen(settings: Settings, last_port: int | None) -> socket.socket:
+def listen(settings: ConsoleSettings, last_port: int | None) -> socket.socket:
     """On the port of last time if that is free, because a browser keeps its token for an address."""
     port = free_port(last_port) if settings.port is None else settings.port
     try:
@@ -87,18 +87,18 @@ def listen(settings: Settings, last_port: int | None) -> socket.socket:
 
 async def serve(
     connection: Connection,
-    settings: Settings,
+    settings: ConsoleSettings,
     sock: socket.socket,
     last_ui_port: int | None,
     on_ready: Callable[[int | None], None],
 ) -> None:
     """Until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if it is served."""
-    services, live, sockets = connection.services, Live(), [sock]
+    services, live, sockets = connection.services, LongPolls(), [sock]
     ui_port = temporal_ui = None
     if services.target.embedded and sys.platform == "linux":
         ui_port = free_port(last_ui_port, taken=[sock.getsockname()[1]])
         sockets.append(socket.create_server((LOOPBACK, ui_port)))
-        temporal_ui = TemporalUi(services.server, People(services.home), ui_port)
+        temporal_ui = TemporalUi(services.server, ConsoleUsers(services.home), ui_port)
     console = application(connection, settings, live, ui_port)
     console.middleware_stack = console.build_middleware_stack()  # So that a wrong setting stops it now.
 

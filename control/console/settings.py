@@ -13,7 +13,7 @@ PROXY_SECRET_VARIABLE = "TAKEBACK_CONSOLE_PROXY_SECRET"
 
 
 @dataclass(frozen=True)
-class Settings:
+class ConsoleSettings:
     host: str = LOOPBACK
     port: int | None = None
     public_url: str | None = None

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from takeback.control.console.tokens import People
+from takeback.control.console.tokens import ConsoleUsers
 from takeback.worker.embedded.server import EmbeddedServer
 from takeback.worker.isolation import LOOPBACK
 from takeback.worker.isolation.peers import Peers
@@ -43,7 +43,7 @@ def _ticket(token_digest: str) -> str:
 class TemporalUi:
     """An ASGI application."""
 
-    def __init__(self, server: EmbeddedServer, people: People, port: int) -> None:
+    def __init__(self, server: EmbeddedServer, people: ConsoleUsers, port: int) -> None:
         self._server, self._people, self._peers = server, people, Peers()
         self._cookie_name = f"takeback-ui-{port}"
 

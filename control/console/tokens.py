@@ -22,12 +22,12 @@ SHORTEST_SECRET = 24
 
 
 @dataclass(frozen=True)
-class Person:
+class ConsoleUser:
     name: str
     role: Role
 
 
-class People:
+class ConsoleUsers:
     """The file is read at each request and while one waits, so that a token that is removed stops working at once."""
 
     def __init__(self, home: Home) -> None:
@@ -65,14 +65,14 @@ class People:
                 known = ", ".join(people["others"]) or "nobody"
                 raise TakebackError("unknown_user", printable(f"{name} has no token. Those who have one: {known}."))
 
-    def with_token(self, token: str) -> Person | None:
+    def with_token(self, token: str) -> ConsoleUser | None:
         if (people := read_json(self._file)) is None:
             return None
         digest, others = _digest(token), people["others"]
         if hmac.compare_digest(digest, _digest(people["ownersToken"])):
-            return Person(owners_name(), "operator")
+            return ConsoleUser(owners_name(), "operator")
         matching = (
-            Person(name, it["role"]) for name, it in others.items() if hmac.compare_digest(digest, it["digest"])
+            ConsoleUser(name, it["role"]) for name, it in others.items() if hmac.compare_digest(digest, it["digest"])
         )
         return next(matching, None)
 

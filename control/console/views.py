@@ -9,9 +9,9 @@ from takeback.contract.views.overview import ENTRIES_PER_PAGE, timeline_page
 from takeback.control.client.inspection import all_requests, overview
 from takeback.control.console import output, run_phase, temporal_ui, wording
 from takeback.control.console.connection import Connection
-from takeback.control.console.settings import Settings
-from takeback.control.console.tokens import People, Person
-from takeback.control.preview.factory import copy_of
+from takeback.control.console.settings import ConsoleSettings
+from takeback.control.console.tokens import ConsoleUser, ConsoleUsers
+from takeback.control.preview.factory import preview_run_of
 from takeback.control.workspace import open
 from takeback.interceptors.telemetry.spans import trace_id_of
 from takeback.store.runs import launch_notes
@@ -19,7 +19,7 @@ from takeback.store.runs.stored_run import StoredRun
 
 
 class Views:
-    def __init__(self, connection: Connection, settings: Settings, ui_port: int | None) -> None:
+    def __init__(self, connection: Connection, settings: ConsoleSettings, ui_port: int | None) -> None:
         self._connection, self._settings, self._services = connection, settings, connection.services
         self._ui_port = ui_port
 
@@ -70,7 +70,7 @@ class Views:
             state = await operator.state(run_id)
 
         def from_the_store() -> Json:
-            with copy_of(state, self._services.home) as copy:
+            with preview_run_of(state, self._services.home) as copy:
                 copy.unseal_all()
                 return {**timeline_page(copy.run, before), "requests": requests}
 
@@ -89,18 +89,18 @@ class Views:
                 return run
         return None
 
-    def for_person(self, view: Json, person: Person) -> Json:
+    def for_person(self, view: Json, person: ConsoleUser) -> Json:
         """Only an operator gets the link to Temporal's UI, in which runs can be cancelled."""
         if person.role != "operator":
             return view
         link = self._temporal_link(view["status"]["workflowId"], person)
         return {**view, "links": {**view["links"], "temporal": link}}
 
-    def _temporal_link(self, workflow_id: str, person: Person) -> str | None:
+    def _temporal_link(self, workflow_id: str, person: ConsoleUser) -> str | None:
         page = temporal_ui.page_of(workflow_id, self._services.target.namespace)
         if self._settings.temporal_ui:
             return self._settings.temporal_ui.rstrip("/") + page
-        digest = People(self._services.home).operators_digests().get(person.name)
+        digest = ConsoleUsers(self._services.home).operators_digests().get(person.name)
         if not (self._ui_port and digest and self._services.server.has_ui):
             return None
         return temporal_ui.link(self._ui_port, digest, page)

@@ -1,17 +1,13 @@
 """One call of a tool. It is a session of the command line, so that the two follow the same rules."""
 
-import inspect
-
-import click
-
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import printable
-from takeback.control.cli.session import Session
 from takeback.control.interactive.conversations import Conversation
 from takeback.control.mcp.call_order import Turn
 from takeback.control.mcp.captured_screen import KeptScreen
 from takeback.control.mcp.context import Place
+from takeback.control.operations.session import Session
 from takeback.control.runs import attach, start
 from takeback.effects.base.recorder import RunLedger
 from takeback.store.runs.stored_run import StoredRun, runs_around
@@ -63,12 +59,6 @@ class Call(Session):
                 self.screen.warn(f"Protected: {protected}.")
         note_own_variables(run)
         return run
-
-    async def as_command(self, command: click.Command, **arguments: object) -> Json:
-        """What that command prints with `--json`."""
-        assert command.callback
-        await inspect.unwrap(command.callback)(self, **arguments)
-        return dict(self.screen.kept)
 
     async def announce_log(self, run: StoredRun) -> None:
         """The change is made and journaled, so it must not look like a failure if the run hears of it later."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.screen import Screen
 
 
 class KeptScreen(Screen):

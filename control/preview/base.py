@@ -35,7 +35,7 @@ def described_as(action: Action, problem: str | None = None) -> Json:
     return {**named, "paths": [], "git": [], "refs": [], "gitLines": [], "effects": [], "stuck": stuck, "notes": []}
 
 
-class RunCopy:
+class PreviewRun:
     """It follows the real run's rules, because it is a `Run` too. As it stands, it copies a workflow's run."""
 
     def __init__(self, state: Json) -> None:
@@ -48,7 +48,7 @@ class RunCopy:
     def catch_up(self) -> None:
         return None
 
-    def go_on_from(self, other: "RunCopy | None") -> None:
+    def go_on_from(self, other: "PreviewRun | None") -> None:
         """Try requests out as if those that were tried on another run's copy had been carried out."""
         return None
 

@@ -9,8 +9,8 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.requests import Request
 from takeback.contract.rules.revert.unmatched_selectors import unknown_action
 from takeback.contract.text import clean
-from takeback.control.preview.base import RunCopy
-from takeback.control.preview.store_run import Replica
+from takeback.control.preview.base import PreviewRun
+from takeback.control.preview.store_run import StorePreviewRun
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.ref_changes import git_lines
 from takeback.effects.files.patch import FilePatch, net_changes, patches
@@ -18,7 +18,7 @@ from takeback.effects.files.patch_redaction import Hide
 from takeback.effects.revert.dispatch import outside_ref
 
 
-def actions_of(copy: RunCopy, named: str | list[str] | None, kind: str | None) -> list[Action]:
+def actions_of(copy: PreviewRun, named: str | list[str] | None, kind: str | None) -> list[Action]:
     """Those that are named, or else all that are in effect."""
     journal, request = copy.state.journal, Request(action=named, kind=kind)
     if journal.find(request.one_action) is None:
@@ -30,17 +30,17 @@ def actions_of(copy: RunCopy, named: str | list[str] | None, kind: str | None) -
     return [action for action in journal.actions if request.may_select(action) and (named or action.in_effect)]
 
 
-class Diff:
-    def __init__(self, copy: RunCopy, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None):
+class RunDiff:
+    def __init__(self, copy: PreviewRun, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None):
         self._copy, self._actions, self._paths, self._kind = copy, actions, list(paths), kind
 
     def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
-        if not isinstance(self._copy, Replica):
+        if not isinstance(self._copy, StorePreviewRun):
             return iter(())
         return patches(self._copy.blobs, net_changes(self._changesets, self._paths), self._copy.workspace.path, hide)
 
     def git(self) -> list[str]:
-        if self._paths or not isinstance(self._copy, Replica):
+        if self._paths or not isinstance(self._copy, StorePreviewRun):
             return []
         return [line for changeset in self._changesets for line in git_lines(changeset, self._copy.workspace.path)]
 
@@ -52,7 +52,7 @@ class Diff:
 
     @cached_property
     def _changesets(self) -> list[Changeset]:
-        assert isinstance(self._copy, Replica)
+        assert isinstance(self._copy, StorePreviewRun)
         return [
             Changeset.load(self._copy.blobs, a.effect.ref) for a in self._actions if a.effect and not outside_ref(a)
         ]

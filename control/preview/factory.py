@@ -5,20 +5,20 @@ from contextlib import contextmanager
 
 from takeback.contract.json_type import Json
 from takeback.control.movable_runs import check_here
-from takeback.control.preview.base import RunCopy
-from takeback.control.preview.store_run import Replica
-from takeback.control.preview.workflow_run import StepCopy
+from takeback.control.preview.base import PreviewRun
+from takeback.control.preview.store_run import StorePreviewRun
+from takeback.control.preview.workflow_run import WorkflowPreviewRun
 from takeback.effects.base.context import Rehearsal
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 
 
 @contextmanager
-def copy_of(state: Json, home: Home, for_viewer: bool = False) -> Iterator[RunCopy]:
+def preview_run_of(state: Json, home: Home, for_viewer: bool = False) -> Iterator[PreviewRun]:
     with Rehearsal() as rehearsal:
         if state["setup"].get("inWorkflow"):
-            yield StepCopy(state, home, rehearsal)
+            yield WorkflowPreviewRun(state, home, rehearsal)
         else:
             check_here(state, home)
             with Blobs(home) as blobs:
-                yield Replica(state, home, blobs, rehearsal, for_viewer)
+                yield StorePreviewRun(state, home, blobs, rehearsal, for_viewer)

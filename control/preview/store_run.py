@@ -25,7 +25,7 @@ from takeback.contract.model.reports import (
 from takeback.contract.model.state import ParsedRequest
 from takeback.contract.rules.revert import selection
 from takeback.contract.text import printable
-from takeback.control.preview.base import RunCopy, described_as
+from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.base import reverter
 from takeback.effects.base.context import Rehearsal
 from takeback.effects.base.recorder import RunLedger
@@ -49,7 +49,7 @@ from takeback.supervision.process import control
 _WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
 
 
-class Replica(RunCopy):
+class StorePreviewRun(PreviewRun):
     """Nothing in the workspace is written."""
 
     def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal, for_viewer: bool = False) -> None:
@@ -88,8 +88,8 @@ class Replica(RunCopy):
             doubtful = counted and conversation.doubts_databases(self.workspace, head)
             self._add_database_changes(head, self.workspace.databases.changes_so_far(head, counted, doubtful))
 
-    def go_on_from(self, other: RunCopy | None) -> None:
-        if isinstance(other, Replica):
+    def go_on_from(self, other: PreviewRun | None) -> None:
+        if isinstance(other, StorePreviewRun):
             self._written = dict(other._written)
             self._disk.assume(self._written)
 

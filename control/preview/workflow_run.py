@@ -5,7 +5,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Order, Revert
 from takeback.contract.model.reports import Answer, EffectPart, RevertReport
-from takeback.control.preview.base import RunCopy, described_as
+from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.base import reverter
 from takeback.effects.base.context import Rehearsal
 from takeback.effects.base.step_recorder import StepLedger
@@ -14,7 +14,7 @@ from takeback.store.home import Home
 _ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and cannot be looked at from here."
 
 
-class StepCopy(RunCopy):
+class WorkflowPreviewRun(PreviewRun):
     def __init__(self, state: Json, home: Home, rehearsal: Rehearsal) -> None:
         super().__init__(state)
         self._home, self._rehearsal = home, rehearsal

@@ -12,7 +12,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.text import clean, printable, some
 from takeback.control.client.home_owner import check_owner
 from takeback.control.movable_runs import check_here
-from takeback.control.workspace.rebuild import Handover, gaps_of, registration, still_at_work
+from takeback.control.workspace.rebuild import WorkspaceOpener, gaps_of, registration, still_at_work
 from takeback.store.runs import cleanup_lock
 from takeback.store.runs.stored_run import StoredRun, newest_called, runs_around
 from takeback.worker.revival import describe
@@ -33,7 +33,7 @@ async def open_workspace(operator: "LocalOperator", run_id: str, by: str | None 
         if again.key != run.key:
             raise reused_id(run_id)
 
-    handover = Handover(run, by and clean(by), ask_temporal)
+    handover = WorkspaceOpener(run, by and clean(by), ask_temporal)
     # A thread of its own: requests that wait for their turn must not use up a pool that the first one needs.
     pool = ThreadPoolExecutor(1)
     giving = loop.run_in_executor(pool, handover.give)

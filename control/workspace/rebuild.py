@@ -34,7 +34,7 @@ class Given:
     """Sentences on how the folder, when it was rebuilt, differed from the run's."""
 
 
-class Handover:
+class WorkspaceOpener:
     """`ask_temporal` raises a refusal if the run's state no longer allows it."""
 
     def __init__(self, run: StoredRun, by: str | None, ask_temporal: Callable[[], None]) -> None:

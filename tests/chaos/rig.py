@@ -39,7 +39,7 @@ _WARM = [
     "takeback.control.client.local",
     "takeback.control.runs.start",
     "takeback.control.runs.attach",
-    "takeback.control.cli.flows.revert",
+    "takeback.control.operations.revert",
     "takeback.effects.http.tracking",
     "takeback.effects.mail.sending",
     "takeback.effects.sql.sqlite.connection.tracked",

@@ -4,7 +4,7 @@ from support.in_process.pure_run import PureRun
 from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Began, Delivered, Ended
 from takeback.contract.rules import archiving
-from takeback.control.cli.output.close import what_it_ends, what_it_sends
+from takeback.control.output.close import what_it_ends, what_it_sends
 
 
 def hold_mail(driver, id, label):

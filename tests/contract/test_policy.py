@@ -6,7 +6,7 @@ from support.paths import ROOT
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.contract.policy.settings import AgentSettings, FallbackStep, Policy, ProviderSettings, SupervisionSettings
-from takeback.control.cli.commands.services import POLICY_TEMPLATE
+from takeback.control.cli.commands.init import POLICY_TEMPLATE
 from takeback.store import policy_files
 from takeback.store.snapshots.scope import Scope
 

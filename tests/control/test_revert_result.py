@@ -11,10 +11,10 @@ from support.in_process.pure_run import PureRun
 from takeback.contract.model.placement import PlacementSetup, RunLocation
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection, stages
-from takeback.control.cli.output.revert import show_result
-from takeback.control.cli.output.screen import Screen
 from takeback.control.client.revert_results import result_of
-from takeback.control.preview.base import RunCopy
+from takeback.control.output.revert import show_result
+from takeback.control.output.screen import Screen
+from takeback.control.preview.base import PreviewRun
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_what_is_irreversible_stays_and_makes_a_rollback_incomplete():
     run = PureRun().launched()
     run.act(reversible=False), run.act(), run.act(empty=True)
     run.ask("rollback")
-    result = result_of(RunCopy(run.state.wire()), run.state.events[-1].public())
+    result = result_of(PreviewRun(run.state.wire()), run.state.events[-1].public())
     assert (result.complete, result.checkpoint, [action.id for action in result.actions]) == (False, None, ["a2"])
     assert [(stuck.id, stuck.irreversible) for stuck in result.stays] == [("a1", True)]
 

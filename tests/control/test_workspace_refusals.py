@@ -273,14 +273,14 @@ async def test_an_interrupted_request_leaves_nothing(failed, gate):
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from takeback.control.workspace.rebuild import Handover
+from takeback.control.workspace.rebuild import WorkspaceOpener
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 
 home, key, call, after = sys.argv[1:]
 real = getattr(os, call)
 setattr(os, call, lambda *arguments: (after and real(*arguments), os.kill(os.getpid(), signal.SIGKILL)))
-Handover(StoredRun(Home(Path(home)), key), None, lambda: None).give()
+WorkspaceOpener(StoredRun(Home(Path(home)), key), None, lambda: None).give()
 """
 
 

@@ -14,7 +14,7 @@ from takeback import TakebackError
 from takeback.contract.policy.settings import AgentSettings, NotifySettings, ProviderSettings
 from takeback.control.console import output
 from takeback.control.console.redactor import Redactor
-from takeback.control.console.tokens import Person
+from takeback.control.console.tokens import ConsoleUser
 from takeback.control.console.viewers import redacting_route
 from takeback.effects.files.patch import patches
 from takeback.effects.sql.postgres.describe import _without_secrets
@@ -216,7 +216,9 @@ def test_a_route_that_knows_nothing_of_viewers_is_redacted_for_them():
         return Redactor([VALUE])
 
     async def with_person(scope, receive, send):
-        await app({**scope, "person": Person("vera", scope["query_string"].decode().partition("=")[2])}, receive, send)
+        await app(
+            {**scope, "person": ConsoleUser("vera", scope["query_string"].decode().partition("=")[2])}, receive, send
+        )
 
     app = FastAPI()
     app.router.route_class = redacting_route(redactor_for)

@@ -14,7 +14,7 @@ from support.servers.aws import isolate, new_name
 from support.servers.postgres import database, postgres  # noqa: F401
 from support.workflows import all_effects
 from takeback import RecoveryPlugin
-from takeback.control.cli.demo.services import DATABASE, World
+from takeback.control.cli.demo.services import DATABASE, DemoServices
 
 
 class Outside:
@@ -50,7 +50,7 @@ class Outside:
 def outside(tmp_path, database, monkeypatch):  # noqa: F811
     isolate(monkeypatch, tmp_path)
     (tmp_path / "project").mkdir(exist_ok=True)
-    with World(tmp_path / "project") as world:
+    with DemoServices(tmp_path / "project") as world:
         world.open()
         yield Outside(world, database, tmp_path / "project")
 

@@ -15,7 +15,7 @@ from support.harness.console_runs import new_id
 from support.harness.plugin_worker import history_bytes
 from support.harness.project import until
 from support.servers.otlp_collector import over_http
-from takeback.control.console.tokens import People
+from takeback.control.console.tokens import ConsoleUsers
 from takeback.store.home import Home
 
 look = console_page.look
@@ -43,7 +43,7 @@ exit 10
 
 
 def viewers_link(project, services):
-    token = People(Home(project.home)).add(f"vera-{new_id()}", "viewer")
+    token = ConsoleUsers(Home(project.home)).add(f"vera-{new_id()}", "viewer")
     return f"{Api(services['console']).address}#token={token}"
 
 

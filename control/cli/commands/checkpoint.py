@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.json_type import Json
 from takeback.control.cli.options import change_options, command
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
-    from takeback.control.client.local import LocalOperator
+    from takeback.control.operations.session import Session
     from takeback.store.runs.stored_run import StoredRun
 
 
@@ -27,7 +25,7 @@ async def checkpoint(
     protects this folder from now on: edit by any means, then `takeback rollback`.
     """
     from takeback.contract.text import LABEL_LIMIT, clean
-    from takeback.control.cli.session import secrets_here, signed
+    from takeback.control.operations.session import secrets_here, signed
     from takeback.store.secrets.run_secrets import secrets_in_store
 
     label = clean(label, LABEL_LIMIT, secrets_here()) if label else None
@@ -43,9 +41,11 @@ async def checkpoint(
             session.screen.warn(notice)
         run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
+        from takeback.control.operations.checkpoint import request_checkpoint, send_checkpoint
+
         if no_wait:
             async with session.open_run(run_id) as (operator, _):
-                reply = await _send_checkpoint(session, operator, run_id, signed(reason, label=label))
+                reply = await send_checkpoint(session, operator, run_id, signed(reason, label=label))
             session.screen.result({**reply, "runId": run_id})
             return session.screen.line("The checkpoint is accepted. `takeback log` shows it once it is set.")
         id = await request_checkpoint(session, run_id, signed(reason, label=label))
@@ -58,25 +58,6 @@ async def checkpoint(
     session.screen.line(
         "Checkpoint ", (label or id, "bold"), f" set in run {run_id}. `takeback rollback` returns to it."
     )
-
-
-async def request_checkpoint(session: "Session", run_id: str, fields: dict[str, object]) -> str:
-    """Returns its id."""
-    async with session.open_run(run_id) as (operator, _):
-        reply = await _send_checkpoint(session, operator, run_id, fields)
-        outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]
-    if "problem" in outcome:
-        raise TakebackError("checkpoint_failed", f"The checkpoint could not be set. {outcome['problem']}")
-    return str(outcome["checkpointId"])
-
-
-async def _send_checkpoint(session: "Session", operator: "LocalOperator", run_id: str, fields: Json) -> Json:
-    from takeback.store.runs.stored_run import newest_called
-    from takeback.store.secrets.run_secrets import note_own_variables
-
-    if (run := newest_called(session.home, run_id)) and run.folder.exists():
-        note_own_variables(run)
-    return await operator.request(run_id, "checkpoint", fields)
 
 
 def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":

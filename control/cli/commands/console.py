@@ -8,7 +8,7 @@ import click
 from takeback.control.cli.options import command, not_empty
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 
 @command(
@@ -40,7 +40,7 @@ async def console(
     """
     from takeback.control.console.daemon import Background
     from takeback.control.console.settings import PROXY_SECRET_VARIABLE
-    from takeback.control.console.tokens import People, secret_from
+    from takeback.control.console.tokens import ConsoleUsers, secret_from
 
     if read_only and not add_user:
         raise click.UsageError("--read-only needs --add-user.")
@@ -49,7 +49,7 @@ async def console(
     given = {name: list(it) if isinstance(it, tuple) else it for name, it in settings.items() if it not in (None, ())}
     if remove_user and given:
         raise click.UsageError("--remove-user changes no settings. Give them in a command of their own.")
-    screen, people = session.screen, People(session.home)
+    screen, people = session.screen, ConsoleUsers(session.home)
     if given.get("operator_groups") and not secret_from(PROXY_SECRET_VARIABLE):
         screen.warn(f"--operator-group has no effect without {PROXY_SECRET_VARIABLE}.")
     if serve:
@@ -76,12 +76,12 @@ async def _serve(session: "Session", given: dict[str, Any]) -> None:
     from takeback.control.console import server
     from takeback.control.console.connection import Connection
     from takeback.control.console.daemon import Background
-    from takeback.control.console.settings import Settings
-    from takeback.control.console.tokens import People
+    from takeback.control.console.settings import ConsoleSettings
+    from takeback.control.console.tokens import ConsoleUsers
 
-    services, settings = session.services, Settings(**given)
+    services, settings = session.services, ConsoleSettings(**given)
     background = Background(services)
-    People(session.home).owners_token()
+    ConsoleUsers(session.home).owners_token()
     background.make_way()
     sock = server.listen(settings, background.daemon.facts.get("port"))
     port = sock.getsockname()[1]

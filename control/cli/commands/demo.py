@@ -7,7 +7,7 @@ import click
 from takeback.control.cli.options import command
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 
 @command("demo", "takeback demo")

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from takeback.control.cli.options import STUCK, command, not_empty, run_option
+from takeback.control.cli.options import command, not_empty, run_option
+from takeback.control.operations.exit_status import STUCK
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
     from takeback.effects.export.destination import ExportFolder
     from takeback.effects.export.exporter import Exported
     from takeback.store.runs.stored_run import StoredRun

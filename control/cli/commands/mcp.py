@@ -8,7 +8,7 @@ from takeback.contract.extras import needing
 from takeback.control.cli.options import command, not_empty
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 
 @command("mcp", "claude mcp add takeback -- takeback mcp")

@@ -7,7 +7,7 @@ import click
 from takeback.control.cli.options import change_options, command, once, selector_options, together
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 revert_options = together(
     click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing."),
@@ -25,9 +25,9 @@ async def undo(session: "Session", run_id: str | None, **options: Any) -> int:
 
     What you have changed since is kept. Where that is not possible, the file is left alone and named.
     """
-    from takeback.control.cli.flows.revert import RevertFlow
+    from takeback.control.operations.revert import RevertOperation
 
-    return await RevertFlow(session, "undo", **options).undo(run_id)
+    return await RevertOperation(session, "undo", **options).undo(run_id)
 
 
 @command("rollback", "takeback rollback", "takeback rollback --to start --yes")
@@ -41,9 +41,9 @@ async def rollback(session: "Session", run_id: str | None, **options: Any) -> in
     It shows what will happen, and asks. With no terminal it needs --yes. A command that is still
     running is stopped first.
     """
-    from takeback.control.cli.flows.revert import RevertFlow
+    from takeback.control.operations.revert import RevertOperation
 
-    return await RevertFlow(session, "rollback", **options).rollback(run_id)
+    return await RevertOperation(session, "rollback", **options).rollback(run_id)
 
 
 @command("redo", "takeback redo", "takeback redo src/app.py")
@@ -51,6 +51,6 @@ async def rollback(session: "Session", run_id: str | None, **options: Any) -> in
 @revert_options
 async def redo(session: "Session", run_id: str | None, **options: Any) -> int:
     """Return what the latest undo or rollback took."""
-    from takeback.control.cli.flows.revert import RevertFlow
+    from takeback.control.operations.revert import RevertOperation
 
-    return await RevertFlow(session, "redo", **options).redo(run_id)
+    return await RevertOperation(session, "redo", **options).redo(run_id)

@@ -10,13 +10,14 @@ import click
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.control.cli.options import FAILED, INTERRUPTED, command, not_empty, text_of
+from takeback.control.cli.options import command, not_empty, text_of
+from takeback.control.operations.exit_status import FAILED, INTERRUPTED
 
 if TYPE_CHECKING:
     from takeback.contract.policy.settings import Policy
-    from takeback.control.cli.output.stored_output import Spool
-    from takeback.control.cli.session import Session
     from takeback.control.client.local import LocalOperator
+    from takeback.control.operations.session import Session
+    from takeback.control.output.stored_output import Spool
     from takeback.store.runs.stored_run import RunSpec, StoredRun
     from takeback.supervision.process.foreground import Front, Outcome
 
@@ -112,7 +113,7 @@ def _set_up(
     """Everything up to the word to go. Also returns what the person has been told."""
     from takeback.contract.text import printable, secrets_in
     from takeback.control import movable_runs
-    from takeback.control.cli.session import signed
+    from takeback.control.operations.session import signed
     from takeback.control.runs import start as starting
     from takeback.control.runs import targets
     from takeback.supervision.process.foreground import Front
@@ -170,7 +171,7 @@ def _attend_command(session: "Session", stored: "StoredRun", front: "Front", tol
 
 
 def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
-    from takeback.control.cli.output.stored_output import Spool
+    from takeback.control.output.stored_output import Spool
 
     after_the_task = Spool(stored.output, session.screen, from_end=True)
     return _follow(session, stored, after_the_task, told, front)
@@ -179,8 +180,8 @@ def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told:
 def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Front | None" = None) -> int:
     import asyncio
 
-    from takeback.control.cli.flows.follow import Follower
-    from takeback.control.cli.flows.waits import Narrator
+    from takeback.control.operations.follow import Follower
+    from takeback.control.operations.status_announcer import Narrator
 
     narrator = Narrator(session, stored.spec.run_id, told.get("permissions"))
     follower = Follower(session, stored, spool, narrator)
@@ -194,7 +195,7 @@ def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json,
 def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: Json) -> int:
     import asyncio
 
-    from takeback.control.cli.output.stored_output import Spool
+    from takeback.control.output.stored_output import Spool
     from takeback.store.deletion import check_run_is_stored
 
     screen, run_id = session.screen, stored.spec.run_id
@@ -227,10 +228,10 @@ def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: J
 
 
 def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[str]) -> None:
-    from takeback.control.cli.flows.seen_events import Shown
-    from takeback.control.cli.output.run import show_end_of_launch
+    from takeback.control.operations.seen_events import SeenEvents
+    from takeback.control.output.run import show_end_of_launch
 
-    Shown(session.home).note(status)
+    SeenEvents(session.home).note(status)
     session.screen.result(status)
     if not _errors_go_into(stored.spec.workspace):
         for notice in status["notices"]:

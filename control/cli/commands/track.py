@@ -9,7 +9,7 @@ from takeback.contract.json_type import Json
 from takeback.control.cli.options import change_options, command, not_empty, run_option
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
     from takeback.control.runs.track import Tracking
     from takeback.effects.tracking.protection import Target
 

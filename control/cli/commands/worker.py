@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from takeback.control.cli.options import FAILED, command, not_empty
+from takeback.control.cli.options import command, not_empty
+from takeback.control.operations.exit_status import FAILED
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 
 @command(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from takeback.control.cli.options import command, run_option
 
 if TYPE_CHECKING:
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
 
 
 @command("workspace", 'cd "$(takeback workspace)"', "takeback workspace --run my-run --json")
@@ -18,8 +18,8 @@ async def workspace(session: "Session", run_id: str | None) -> None:
     The agent is not started, and the run stays as it is.
     """
     from takeback.contract.text import printable
-    from takeback.control.cli.session import signed
     from takeback.control.client.home_owner import check_owner
+    from takeback.control.operations.session import signed
     from takeback.control.workspace import open
 
     check_owner(session.home)  # Before a worker is started there.

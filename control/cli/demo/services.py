@@ -65,7 +65,7 @@ sender = "shop@example.com"
 """
 
 
-class World(ExitStack):
+class DemoServices(ExitStack):
     def __init__(self, project: Path) -> None:
         super().__init__()
         self._database, self.policy = project / DATABASE, project.parent / "policy.toml"

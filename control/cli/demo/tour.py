@@ -13,7 +13,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.extras import MissingExtra
 from takeback.control.cli.demo import project
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.screen import Screen
 
 _MAIL_PATIENCE = 60
 
@@ -91,7 +91,7 @@ class Tour:
         def files() -> str:
             return project.fingerprint(self._project, but=services.DATABASE)
 
-        with services.World(self._project) as world:
+        with services.DemoServices(self._project) as world:
             world.open()
             self._environment |= world.environment
             (self._folder / "club.py").write_text(services.AGENT)

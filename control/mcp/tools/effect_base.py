@@ -13,7 +13,7 @@ from takeback.control.mcp import call_tracking
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.tools.base import Tool
 from takeback.control.mcp.tools.effect_process import effect_process
-from takeback.control.mcp.tools.effect_worker import Job
+from takeback.control.mcp.tools.effect_worker import EffectJob
 from takeback.effects.base.recorder import RunLedger
 from takeback.effects.tracking import mcp_calls
 from takeback.effects.tracking.workspace import Workspace
@@ -45,7 +45,7 @@ class EffectTool(Tool):
 
     async def perform(self, call: Call) -> Json:
         run = await call.run_to_change()
-        job = Job(run.home.path, run.key, self.work(call))
+        job = EffectJob(run.home.path, run.key, self.work(call))
         process = effect_process()
         try:
             with mcp_calls.in_flight(run) as is_asked_to_end:

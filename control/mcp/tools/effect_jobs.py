@@ -22,7 +22,7 @@ _PRIVATE_HEADERS = ("set-cookie", "authorization", "proxy-authorization")
 
 def track(targets: tuple[str, ...]) -> Json:
     """Take the first snapshots, which may be of any size, and hold the log's lock meanwhile."""
-    from takeback.control.cli.session import Session
+    from takeback.control.operations.session import Session
     from takeback.control.runs import track as tracking
 
     ledger = current()

@@ -16,7 +16,7 @@ import psutil
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.control.mcp.tools import effect_worker
-from takeback.control.mcp.tools.effect_worker import Answer, Job
+from takeback.control.mcp.tools.effect_worker import Answer, EffectJob
 from takeback.store.system.process_id import identify
 
 MOST_MEMORY_MB = 1000
@@ -50,7 +50,7 @@ class EffectProcess:
     def is_usable(self) -> bool:
         return self._process.poll() is None
 
-    def perform(self, job: Job, reason_to_stop: Callable[[], TakebackError | None]) -> Json:
+    def perform(self, job: EffectJob, reason_to_stop: Callable[[], TakebackError | None]) -> Json:
         """Return the job's result, or raise its error. Once there is a reason to stop, that is the error."""
         if stop := reason_to_stop():
             raise stop

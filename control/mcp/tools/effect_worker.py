@@ -28,7 +28,7 @@ from takeback.store.runs.stored_run import StoredRun
 _LAST_SECONDS = 5
 
 
-class Job(NamedTuple):
+class EffectJob(NamedTuple):
     home: Path
     run_key: str
     work: Callable[[], Json]
@@ -45,10 +45,10 @@ def serve(jobs: Connection, lifeline: int) -> None:
     threading.Thread(target=_interrupt_when_closed, args=(lifeline,), daemon=True).start()
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while True:
-            jobs.send(tuple(_do(Job(*jobs.recv()))))
+            jobs.send(tuple(_do(EffectJob(*jobs.recv()))))
 
 
-def _do(job: Job) -> Answer:
+def _do(job: EffectJob) -> Answer:
     run = StoredRun(Home(job.home), job.run_key)
     ledger = RunLedger(run)
     chosen.set(lambda: ledger)

@@ -10,15 +10,17 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import LABEL_LIMIT, clean
-from takeback.control.cli.commands import checkpoint, inspect
-from takeback.control.cli.flows.revert import RevertFlow
-from takeback.control.cli.session import signed
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.secrets import resolved
 from takeback.control.mcp.tools import effect_jobs
 from takeback.control.mcp.tools.base import Arguments, Text, Texts, Tool
 from takeback.control.mcp.tools.effect_process import effect_process
-from takeback.control.mcp.tools.effect_worker import Job
+from takeback.control.mcp.tools.effect_worker import EffectJob
+from takeback.control.operations.checkpoint import request_checkpoint
+from takeback.control.operations.diff import print_diff
+from takeback.control.operations.log import print_log
+from takeback.control.operations.revert import RevertOperation
+from takeback.control.operations.session import signed
 from takeback.effects.base.recorder import RunLedger
 from takeback.effects.tracking import mcp_calls, protection
 from takeback.effects.tracking.workspace import Workspace
@@ -50,7 +52,7 @@ class Checkpoint(Tool):
         run = await call.run_to_change(label)
         id = names.START_CHECKPOINT
         if not call.started_run:
-            id = await checkpoint.request_checkpoint(call, run.spec.run_id, signed(None, label=label, byAgent=True))
+            id = await request_checkpoint(call, run.spec.run_id, signed(None, label=label, byAgent=True))
         return {"checkpoint": {"id": id, "label": label or id}}
 
 
@@ -70,7 +72,7 @@ class Track(Tool):
         work = partial(effect_jobs.track, tuple(resolved(target, run) for target in self.targets))
         with mcp_calls.in_flight(run) as is_asked_to_end:
             reasons_to_stop = call.turn.reasons_to_stop(TRACK_TIMEOUT, is_asked_to_end)
-            done = effect_process().perform(Job(run.home.path, run.key, work), reasons_to_stop)
+            done = effect_process().perform(EffectJob(run.home.path, run.key, work), reasons_to_stop)
         call.screen.warnings += done["warnings"]
         await call.announce_log(run)
         protected = protection.targets_of(run.recorder.head())
@@ -105,7 +107,8 @@ class Log(Tool):
     """How many of the newest to pass over."""
 
     async def perform(self, call: Call) -> Json:
-        log = await call.as_command(inspect.log, run_id=call.run_to_read().spec.run_id)
+        await print_log(call, call.run_to_read().spec.run_id)
+        log = call.screen.kept
         page = {key: log[key][::-1][self.skip : self.skip + self.limit] for key in ("checkpoints", "actions")}
         return {"actionCount": len(log["actions"]), "checkpointCount": len(log["checkpoints"]), **page}
 
@@ -135,7 +138,8 @@ class Diff(Tool, Selectors):
 
     async def perform(self, call: Call) -> Json:
         run_id = call.run_to_read().spec.run_id
-        return await call.as_command(inspect.diff, run_id=run_id, stat=self.stat, **self.selection)
+        await print_diff(call, run_id, stat=self.stat, **self.selection)
+        return dict(call.screen.kept)
 
 
 class _Revert(Tool):
@@ -153,7 +157,7 @@ class _Revert(Tool):
     async def revert(self, call: Call, meant: Json) -> Json:
         run = call.run_to_read() if self.dry_run else await call.run_to_revert()
         how: Json = {"dry_run": self.dry_run, "force": False, "yes": True, "reason": self.reason, "no_wait": False}
-        flow = RevertFlow(call, self.command, by_agent=True, **how, **meant)
+        flow = RevertOperation(call, self.command, by_agent=True, **how, **meant)
         is_spared = not (run.attached or self.dry_run)
         if is_spared and run.recorder.head().databases:
             with run.recorder.transaction() as log:  # Their changes are in no open action, so none would be chosen.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from takeback.contract.errors import TakebackError
-from takeback.control.cli.flows.seen_events import Shown
+from takeback.control.operations.seen_events import SeenEvents
 from takeback.store.home import Home
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -51,7 +51,7 @@ def sender(tmp_path, monkeypatch):
     def at_terminal(name, session):
         monkeypatch.setenv("LOGNAME", name)
         monkeypatch.setattr(os, "getsid", lambda _: session)
-        return Shown(Home(tmp_path))
+        return SeenEvents(Home(tmp_path))
 
     return at_terminal
 

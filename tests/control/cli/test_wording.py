@@ -11,9 +11,9 @@ from support.in_process.pure_run import PureRun
 from takeback.contract.model.agent_state import QueuedMessage
 from takeback.contract.policy.settings import Policy
 from takeback.control.cli.main import cli
-from takeback.control.cli.output import state
-from takeback.control.cli.output.run import show_status
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output import state
+from takeback.control.output.run import show_status
+from takeback.control.output.screen import Screen
 from takeback.control.runs import first_snapshot, start
 from takeback.store.home import Home
 

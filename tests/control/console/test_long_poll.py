@@ -1,10 +1,10 @@
 """Long polls."""
 
-from takeback.control.console.long_poll import Live
+from takeback.control.console.long_poll import LongPolls
 
 
 async def test_a_long_poll_stops_looking_once_its_sender_has_left():
-    live, looks = Live(), []
+    live, looks = LongPolls(), []
 
     async def look():
         looks.append(True)

@@ -8,9 +8,9 @@ import pytest
 from starlette.responses import JSONResponse
 
 from takeback import TakebackError
-from takeback.control.console.middleware import Guard
-from takeback.control.console.settings import Settings
-from takeback.control.console.tokens import People
+from takeback.control.console.middleware import AccessMiddleware
+from takeback.control.console.settings import ConsoleSettings
+from takeback.control.console.tokens import ConsoleUsers
 from takeback.store.home import Home
 
 
@@ -32,7 +32,7 @@ CHANGES = {
 @pytest.mark.parametrize(("method", "outcome"), [("GET", "data"), ("GET", None), ("POST", "data"), ("POST", "error")])
 async def test_it_is_refused_whether_or_not_there_is_news(tmp_path, change, method, outcome):
     home = Home(tmp_path)
-    people = People(home)
+    people = ConsoleUsers(home)
     waiting, news = asyncio.Event(), asyncio.Event()
 
     async def long_poll(scope, receive, send):
@@ -42,7 +42,7 @@ async def test_it_is_refused_whether_or_not_there_is_news(tmp_path, change, meth
             raise TakebackError("stale_question", "The agent now asks for later data.")
         await JSONResponse({"later": "data"})(scope, receive, send)
 
-    transport = httpx.ASGITransport(Guard(long_poll, Settings(), people))
+    transport = httpx.ASGITransport(AccessMiddleware(long_poll, ConsoleSettings(), people))
     headers = {"Authorization": f"Bearer {people.add('sam', 'operator')}", "Content-Type": "application/json"}
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as client:
         poll = asyncio.create_task(client.request(method, "/api/run"))

@@ -7,7 +7,7 @@ from support.in_process.pure_run import PureRun
 from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Began, Checkpointed, Ended
 from takeback.control.client.revert_results import result_of
-from takeback.control.preview.base import RunCopy
+from takeback.control.preview.base import PreviewRun
 
 
 def test_a_turn_is_rolled_back_without_the_other_conversations_actions(project, chats):  # noqa: F811
@@ -48,7 +48,7 @@ class Conversations(PureRun):
         self.report(Ended(id=id, outcome="ok", effect=EffectRef(ref=id)))
 
     def result(self):
-        return result_of(RunCopy(self.state.wire()), self.state.events[-1].public())
+        return result_of(PreviewRun(self.state.wire()), self.state.events[-1].public())
 
 
 def test_each_turn_can_be_rolled_back_by_itself_and_in_either_order():

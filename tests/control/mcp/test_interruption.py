@@ -27,7 +27,7 @@ from support.system.limited_process import capped
 from takeback.contract.errors import TakebackError
 from takeback.control.mcp import messages
 from takeback.control.mcp.tools import effect_jobs, effect_process
-from takeback.control.mcp.tools.effect_worker import Job
+from takeback.control.mcp.tools.effect_worker import EffectJob
 from takeback.effects import http, mail
 from takeback.effects.base import reverter
 from takeback.effects.mail import smtp
@@ -135,7 +135,7 @@ class Runner:
 
     def __call__(self, work, *arguments, stop_when=lambda: False):
         stop = TakebackError("interrupted", "")
-        job = Job(self.effect_run.run.home.path, self.effect_run.run.key, partial(work, *arguments))
+        job = EffectJob(self.effect_run.run.home.path, self.effect_run.run.key, partial(work, *arguments))
         self.process = effect_process.effect_process()
         try:
             return self.process.perform(job, lambda: stop if stop_when() else None)

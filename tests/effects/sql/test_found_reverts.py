@@ -18,9 +18,9 @@ from support.servers.s3 import BUCKET, s3  # noqa: F401
 from takeback.contract.policy.settings import Policy, RecoverySettings, StoreSettings, SupervisionSettings
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection, stages
-from takeback.control.cli.output.revert import show_result
-from takeback.control.cli.output.run import show_next
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.revert import show_result
+from takeback.control.output.run import show_next
+from takeback.control.output.screen import Screen
 from takeback.control.runs import start
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import machine_id

@@ -13,7 +13,7 @@ from support.harness.console_api import Api
 from support.harness.plugin_worker import PluginWorker
 from support.harness.project import until
 from support.workflows.trips import Trip
-from takeback.control.console.tokens import People
+from takeback.control.console.tokens import ConsoleUsers
 from takeback.store.home import Home
 
 _AGENT = """
@@ -48,7 +48,7 @@ def start_agent(project, script, prompt="Tidy the notes", program="sh", **superv
 
 
 def link_for(name, project, api, role="operator"):
-    return f"{api.address}#token={People(Home(project.home)).add(name, role)}"
+    return f"{api.address}#token={ConsoleUsers(Home(project.home)).add(name, role)}"
 
 
 def lines_of(path):

@@ -9,7 +9,7 @@ from support.in_process.hosted_run import ArchivingHostedRun
 from takeback.contract.model.reports import Batch
 from takeback.contract.policy.settings import Policy
 from takeback.control.console import changes
-from takeback.control.preview.factory import copy_of
+from takeback.control.preview.factory import preview_run_of
 from takeback.control.runs import start
 from takeback.store.home import Home
 from takeback.store.snapshots.capture import no_progress
@@ -55,7 +55,7 @@ class FoundRun(ArchivingHostedRun):
                 self.report(Batch.model_validate(batch))
 
     def preview(self, command, **fields):
-        with copy_of(self.state.wire(), self.home) as copy:
+        with preview_run_of(self.state.wire(), self.home) as copy:
             return copy.preview(command, fields)
 
     def on_the_page(self, is_viewer):

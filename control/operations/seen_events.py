@@ -12,7 +12,7 @@ from typing import Literal
 from takeback.contract.errors import TakebackError
 from takeback.contract.event_ids import NO_QUESTION
 from takeback.contract.json_type import Json
-from takeback.control.cli.session import signed
+from takeback.control.operations.session import signed
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import locked, read_hint, write_json
 
@@ -22,7 +22,7 @@ Subject = Literal["failure", "question"]
 SUBJECTS: tuple[Subject, ...] = ("failure", "question")
 
 
-class Shown:
+class SeenEvents:
     """It keeps a sender's last look at each subject, for their terminal and for their name.
 
     A look at a status has the id of what was `open`, and of the retry or answer that it came `after`. A look at the

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.text import count, printable
-from takeback.control.cli.output.run import show_action
-from takeback.control.cli.output.screen import Screen
-from takeback.control.preview.base import RunCopy
-from takeback.control.preview.diffs import Diff, file_json
-from takeback.control.preview.store_run import Replica
+from takeback.control.output.run import show_action
+from takeback.control.output.screen import Screen
+from takeback.control.preview.base import PreviewRun
+from takeback.control.preview.diffs import RunDiff, file_json
+from takeback.control.preview.store_run import StorePreviewRun
 from takeback.effects.files.patch import FilePatch
 
 _LETTERS = {"added": ("A", "green"), "deleted": ("D", "red"), "modified": ("M", "yellow"), "renamed": ("R", "cyan")}
 _LINE_STYLES = (("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
-def show_diff(screen: Screen, replica: Replica, actions: list[Action], paths: list[str], stat: bool) -> None:
-    diff = Diff(replica, actions, paths)
+def show_diff(screen: Screen, replica: StorePreviewRun, actions: list[Action], paths: list[str], stat: bool) -> None:
+    diff = RunDiff(replica, actions, paths)
     files, git, effects = list(diff.files()), diff.git(), list(diff.effects(not stat))
     if screen.as_json:
         listed = [file_json(file, not stat) for file in files]
@@ -45,9 +45,9 @@ def show_diff(screen: Screen, replica: Replica, actions: list[Action], paths: li
     _show_effects(screen, effects)
 
 
-def show_steps(screen: Screen, copy: RunCopy, actions: list[Action], stat: bool, kind: str | None) -> None:
+def show_steps(screen: Screen, copy: PreviewRun, actions: list[Action], stat: bool, kind: str | None) -> None:
     """A workflow's steps have no patch, only what they were, what undoes them, and the effects that they journaled."""
-    shown, effects = [action.public() for action in actions], list(Diff(copy, actions, kind=kind).effects(not stat))
+    shown, effects = [action.public() for action in actions], list(RunDiff(copy, actions, kind=kind).effects(not stat))
     screen.result({"runId": copy.state.setup.run_id, "files": [], "git": [], "actions": shown, "effects": effects})
     for action in shown:
         show_action(screen, action)

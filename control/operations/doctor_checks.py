@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from takeback import __version__
 from takeback.contract.text import size_text
-from takeback.control.cli.session import Session
 from takeback.control.client.operator import Operator
+from takeback.control.operations.session import Session
 from takeback.effects.tracking import warnings
 from takeback.store.blobs.store import Blobs
 from takeback.store.policy_files import load_policy

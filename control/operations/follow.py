@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.control.cli.flows.seen_events import Shown
-from takeback.control.cli.flows.waits import Narrator, countdown
-from takeback.control.cli.output.stored_output import Spool
-from takeback.control.cli.session import Session, signed
 from takeback.control.client.local import LocalOperator
 from takeback.control.client.operator import polling
+from takeback.control.operations.seen_events import SeenEvents
+from takeback.control.operations.session import Session, signed
+from takeback.control.operations.status_announcer import Narrator
+from takeback.control.output.stored_output import Spool
+from takeback.control.output.waits import countdown
 from takeback.store.deletion import check_run_is_stored
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive, pid_of
@@ -32,7 +33,7 @@ class Follower:
     spool: Spool | None
     narrator: Narrator | None = None
     """With one, it is in charge of the run, which Ctrl-C cancels. Otherwise it only shows the output."""
-    shown: Shown | None = None
+    shown: SeenEvents | None = None
     """With one, what the output has led up to counts as seen."""
     interrupted: bool = False
     _cancel_sent: bool = False

@@ -5,7 +5,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count, some
 from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.screen import Screen
 
 NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
 MOST_LINES = 15

@@ -10,19 +10,19 @@ from takeback.contract.json_type import Json
 from takeback.contract.rules.revert import selection_in_conversation
 from takeback.contract.text import printable
 from takeback.contract.views.revert_result import RevertResult, of_several
-from takeback.control.cli.flows import earlier_runs
-from takeback.control.cli.options import STUCK
-from takeback.control.cli.output.revert import show_preview, show_result
-from takeback.control.cli.output.run import show_next
-from takeback.control.cli.session import Session, signed
 from takeback.control.client.local import LocalOperator
 from takeback.control.client.revert_results import await_result
+from takeback.control.operations import earlier_runs
+from takeback.control.operations.exit_status import STUCK
+from takeback.control.operations.session import Session, signed
+from takeback.control.output.revert import show_preview, show_result
+from takeback.control.output.run import show_next
 from takeback.effects.tracking.authors import is_an_agents_process, own_conversation
 from takeback.store.runs.stored_run import newest_called
 
 
 @dataclass
-class RevertFlow:
+class RevertOperation:
     session: Session
     command: names.Command
     dry_run: bool

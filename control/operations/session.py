@@ -12,7 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.model.payload_redaction import has_free_text, redacted_request
 from takeback.contract.secrets.names import longest_first, secrets_in
 from takeback.contract.text import clean, printable
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.screen import Screen
 from takeback.control.runs import first_snapshot
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun, runs_around
@@ -20,7 +20,7 @@ from takeback.store.secrets.vault import Vault, renewals_in
 
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator
-    from takeback.control.preview.base import RunCopy
+    from takeback.control.preview.base import PreviewRun
     from takeback.worker.embedded.services import Services
 
 _SERVICE_FAILURES = ("unreachable", "no_worker", "server_failed", "worker_failed")
@@ -111,10 +111,10 @@ class Session:
             yield operator, run_id
 
     @asynccontextmanager
-    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["RunCopy"]:
-        from takeback.control.preview.factory import copy_of
+    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["PreviewRun"]:
+        from takeback.control.preview.factory import preview_run_of
 
-        with copy_of(await operator.state(run_id), self.home) as copy:
+        with preview_run_of(await operator.state(run_id), self.home) as copy:
             yield copy
 
     def root_cause(self, error: TakebackError) -> TakebackError:

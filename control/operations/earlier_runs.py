@@ -9,8 +9,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import checkpoint_number
 from takeback.contract.model.state import RunState
-from takeback.control.cli.session import Session
 from takeback.control.client.local import LocalOperator
+from takeback.control.operations.session import Session
 
 RUNS_CONSIDERED = 50
 
@@ -45,6 +45,12 @@ async def hint(session: Session, operator: LocalOperator, given: str | None, dep
             status = await open_status(operator, earlier.spec.run_id)
             return _pointer_to(status) if status.get("anythingInEffect") else ""
     return ""
+
+
+async def mention(session: Session, operator: LocalOperator, given: str | None) -> None:
+    """Print the `hint`, if there is one."""
+    if not session.screen.as_json and (text := await hint(session, operator, given)):
+        session.screen.note(text)
 
 
 async def hint_for_refusal(session: Session, operator: LocalOperator) -> str:

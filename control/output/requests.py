@@ -1,7 +1,7 @@
 """Who asked a run for what, in words."""
 
 from takeback.contract.json_type import Json
-from takeback.control.cli.output.screen import Piece
+from takeback.control.output.screen import Piece
 
 _VERBS = {
     "undo": "asked for an undo",

@@ -8,10 +8,10 @@ from takeback.contract.json_type import Json
 from takeback.contract.names import FILES_KIND
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count
-from takeback.control.cli.flows.waits import agent_in_words, taken_over_by, wait_in_words
-from takeback.control.cli.output import state as state_words
-from takeback.control.cli.output.requests import request_in_words
-from takeback.control.cli.output.screen import Piece, Screen
+from takeback.control.output import state as state_words
+from takeback.control.output.requests import request_in_words
+from takeback.control.output.screen import Piece, Screen
+from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
 
 _LONGEST_FOLDER = 80
 _STYLES = {"stuck": "bold red", "reverted": "cyan"}

@@ -12,22 +12,16 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.event_ids import NO_QUESTION, flag_naming
 from takeback.contract.json_type import Json
 from takeback.contract.text import count
-from takeback.control.cli.flows.seen_events import Shown, Subject
-from takeback.control.cli.flows.waits import Narrator
-from takeback.control.cli.options import FAILED, INTERRUPTED, STUCK
-from takeback.control.cli.output.close import what_it_ends, what_it_sends
-from takeback.control.cli.output.run import (
-    agent_word,
-    show_end_of_launch,
-    show_end_of_retry,
-    show_how_to_open,
-    show_next,
-)
-from takeback.control.cli.output.screen import Screen
-from takeback.control.cli.output.stored_output import Spool
-from takeback.control.cli.session import Session, signed
 from takeback.control.client.local import LocalOperator
 from takeback.control.client.operator import polling
+from takeback.control.operations.exit_status import FAILED, INTERRUPTED, STUCK
+from takeback.control.operations.seen_events import SeenEvents, Subject
+from takeback.control.operations.session import Session, signed
+from takeback.control.operations.status_announcer import Narrator
+from takeback.control.output.close import what_it_ends, what_it_sends
+from takeback.control.output.run import agent_word, show_end_of_launch, show_end_of_retry, show_how_to_open, show_next
+from takeback.control.output.screen import Screen
+from takeback.control.output.stored_output import Spool
 
 _AT_ONCE = 8
 
@@ -39,7 +33,7 @@ _NAMED_BY: dict[names.Command, Subject] = {"retry": "failure", "message": "quest
 
 
 @dataclass
-class SteerFlow:
+class InterventionOperation:
     session: Session
     started: datetime
     run_id: str | None
@@ -49,8 +43,8 @@ class SteerFlow:
     dry_run: bool = False
 
     @cached_property
-    def _shown(self) -> Shown:
-        return Shown(self.session.home)
+    def _shown(self) -> SeenEvents:
+        return SeenEvents(self.session.home)
 
     async def retry(self, force: bool, fresh: bool, if_failure: str | None) -> int:
         spool = None
@@ -176,7 +170,7 @@ class SteerFlow:
         )
 
         async def rolled_back(operator: LocalOperator, run_id: str, reply: Json) -> int:
-            from takeback.control.cli.flows.revert import report_revert
+            from takeback.control.operations.revert import report_revert
 
             _, status = await _settled(operator, run_id, reply)
             self.session.screen.line(f"Cancelled {run_id}.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from takeback.contract.text import printable, without_escapes
-from takeback.control.cli.output.screen import Screen
+from takeback.control.output.screen import Screen
 
 _UNFINISHED = re.compile(r"\x1b[^\x1b\n]{0,200}\Z")
 

@@ -1,0 +1,17 @@
+"""`takeback log`: print a run's journal."""
+
+from typing import TYPE_CHECKING
+
+from takeback.control.cli.options import command, run_option
+
+if TYPE_CHECKING:
+    from takeback.control.operations.session import Session
+
+
+@command("log", "takeback log")
+@run_option
+async def log(session: "Session", run_id: str | None) -> None:
+    """List a run's checkpoints, actions and requests, oldest first."""
+    from takeback.control.operations.log import print_log
+
+    await print_log(session, run_id)

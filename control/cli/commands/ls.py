@@ -1,0 +1,43 @@
+"""`takeback ls`: list the runs."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from takeback.control.cli.options import command
+
+if TYPE_CHECKING:
+    from takeback.control.operations.session import Session
+
+
+@command("ls", "takeback ls --needs-person", "takeback ls --query \"TakebackState = 'escalated'\"")
+@click.option("--needs-person", is_flag=True, help="Only runs that wait for a person.")
+@click.option("--query", metavar="Q", help="A Temporal visibility query.")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="The most runs to list.")
+async def ls(session: "Session", needs_person: bool, query: str | None, limit: int) -> None:
+    """List runs, newest first."""
+    from takeback.contract.text import fitted
+    from takeback.control.output import state as state_words
+    from takeback.control.output.run import local_time, short_folder
+
+    screen, runs = session.screen, []
+    if session.services.has_history:
+        async with session.connect(worker=False) as operator:
+            runs = await operator.runs(query, needs_person=needs_person, limit=limit)
+    screen.result(runs)
+    if not runs:
+        return screen.note("No runs.")
+    states = [state_words.of_listed(run) for run in runs]
+    rows = [("RUN", "STARTED", "STATE", "FOLDER", "WHAT")]
+    for run, (state, _) in zip(runs, states, strict=True):
+        folder = short_folder(run["workspace"] or "")
+        rows.append((run["runId"], local_time(run["startedAt"]), state, folder, fitted(run["label"] or "", 60)))
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    for row, style in zip(rows, [None, *(style for _, style in states)], strict=True):
+        id, started, state, folder, _ = map(str.ljust, row, widths)
+        if style is None:
+            screen.line((id + started + state + folder + row[-1], "dim"))
+        else:
+            screen.line(id, started, (state, style), folder, row[-1])
+    if len(runs) == limit:
+        screen.note(f"These are the newest {limit}. --limit shows more.")

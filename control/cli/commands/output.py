@@ -1,0 +1,47 @@
+"""`takeback output`: print what a run's command or agent has written."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from takeback.control.cli.options import command, follow_option, run_option
+
+if TYPE_CHECKING:
+    from takeback.control.operations.session import Session
+
+
+@command("output", "takeback output --follow")
+@follow_option
+@click.option("--transcript", is_flag=True, help="An agent's own stream, as it printed it.")
+@run_option
+async def output(session: "Session", follow: bool, transcript: bool, run_id: str | None) -> None:
+    """Print what a run's command or agent has written, errors included.
+
+    An agent's output also quotes the task and each message that it was sent, with who wrote it.
+    """
+    from datetime import UTC, datetime
+
+    from takeback.control.client.operator import polling
+    from takeback.control.movable_runs import can_move
+    from takeback.control.operations.seen_events import SeenEvents
+    from takeback.control.output.stored_output import Spool
+    from takeback.supervision.process.launch import is_over
+
+    stored = None if run_id else session.newest_run()
+    if stored is None or can_move(stored):
+        async with session.open_run(run_id) as (operator, run_id):
+            stored = await operator.stored_run(run_id)
+    spool = Spool(stored.transcript if transcript and stored.spec.job else stored.output, session.screen)
+    shown = SeenEvents(session.home)
+    if follow and stored.spec.job:
+        from takeback.control.operations.follow import Follower
+
+        shown.note_output(stored.spec.run_id, datetime.now(UTC), has_ended=False)
+        await Follower(session, stored, spool, shown=shown).follow()
+        return
+    async for _ in polling(slowest=0.1):
+        at, has_ended = datetime.now(UTC), is_over(stored.recorder.head())
+        spool.print_more(last=has_ended or not follow)
+        if has_ended or not follow:
+            break
+    shown.note_output(stored.spec.run_id, at, has_ended)

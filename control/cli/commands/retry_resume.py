@@ -1,0 +1,48 @@
+"""`takeback retry` and `resume`: let a failed, stopped or waiting run go on."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from takeback.control.cli.options import (
+    change_options,
+    command,
+    if_question_option,
+    intervention,
+    many_runs_options,
+    not_empty,
+)
+
+if TYPE_CHECKING:
+    from takeback.control.operations.session import Session
+
+
+@command("retry", "takeback retry", 'takeback retry --force --reason "the charge did not go through"')
+@click.option("--force", is_flag=True, help="Even if it is unsafe or no retries are left. Needs --reason.")
+@click.option("--fresh", is_flag=True, help="An agent gets a new conversation, with the task and a summary.")
+@click.option(
+    "--if-failure", metavar="ID", callback=not_empty, help="Only while this failure is open. `status` shows its id."
+)
+@many_runs_options
+@change_options
+async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | None, **options: Any) -> int:
+    """Run a failed command again.
+
+    It runs in the first one's folder and environment, with no input, on the files as they are now. An
+    agent resumes its conversation. If someone else has retried the failure that you saw, this is refused.
+    """
+    if if_failure and options["query"]:
+        raise click.UsageError("--if-failure names a failure of one run, so it does not go with --query.")
+    return await intervention(session, options).retry(force, fresh, if_failure)
+
+
+@command("resume", "takeback resume")
+@if_question_option
+@change_options
+async def resume(session: "Session", if_question: str | None, **options: Any) -> int:
+    """Let a held, stopped or waiting run go on.
+
+    An agent resumes its conversation, without waiting any longer. A command that a revert stopped is
+    started again, and only if it was run with --retry-safe.
+    """
+    return await intervention(session, options).resume(if_question)

@@ -16,7 +16,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
 from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
 from takeback.contract.plugin.declared_steps import WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
-from takeback.contract.policy.loading import duration
+from takeback.contract.policy.values import duration
 from takeback.workflows.sdk.payloads import freeze
 
 Function = Callable[..., Any]

@@ -9,6 +9,7 @@ from typing import Any
 
 from takeback.contract.plugin.declarations import step_of
 from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+from takeback.workflows.sdk import internals
 
 # A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.
 _TOOL_NODE = ".tools"
@@ -45,7 +46,7 @@ class LangGraphNodes(Framework):
 
     def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
         activities = part(plugin, "activities") if _is_plugin(plugin) else ()
-        return {getattr(each, "__temporal_activity_definition").name: _function_in(each) for each in activities}
+        return {name: _function_in(each) for each in activities if (name := internals.activity_name(each))}
 
     def unseen_in(self, plugin: object) -> Iterable[str]:
         activities = self.functions_of(plugin)

@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.worker import HandleSignalInput, HandleUpdateInput
 
 from takeback.contract.plugin.step_log import HandlerMessage, Stored
+from takeback.workflows.sdk import internals
 from takeback.workflows.sdk.payloads import freeze, raw, thaw_leniently
 
 Input = HandleSignalInput | HandleUpdateInput
@@ -46,10 +47,9 @@ def input_for(message: HandlerMessage, headers: Any) -> Input:
 
 def _types_of(message: HandlerMessage, handler: Callable[..., Any]) -> Sequence[Any]:
     """The SDK hands out a method in a wrapper that has lost its annotations."""
-    definition = workflow._Definition.must_from_class(type(workflow.instance()))
-    method = (definition.updates if message.update_id else definition.signals).get(message.name)
-    if method:
-        return method.arg_types or ()
+    declared = internals.handler_types(type(workflow.instance()), message.name, is_update=bool(message.update_id))
+    if declared is not None:
+        return declared
     with suppress(Exception):
         hints = typing.get_type_hints(handler)
         return [hints.get(name) for name in inspect.signature(handler).parameters]

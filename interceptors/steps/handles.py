@@ -9,6 +9,7 @@ from temporalio import workflow
 from takeback.contract.plugin import step_matching
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
+from takeback.workflows.sdk import internals
 from takeback.workflows.sdk.waiting import until
 
 
@@ -20,7 +21,7 @@ async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | Non
 
 def _leave_quietly(handle: "asyncio.Task[Any]") -> None:
     """Like Temporal's own handles, which log nothing when a worker stops. An error is in the journal anyway."""
-    handle._log_destroy_pending = False  # type: ignore[attr-defined]
+    internals.allow_pending_at_exit(handle)
     asyncio.Task.add_done_callback(handle, lambda done: done.cancelled() or done.exception())
 
 

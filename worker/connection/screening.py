@@ -12,21 +12,20 @@ from datetime import timedelta
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import Payload
-from temporalio.bridge.proto.activity_task import ActivityTask
-from temporalio.bridge.proto.workflow_activation import WorkflowActivation, WorkflowActivationJob
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from takeback.contract import names
 from takeback.worker.connection.encryption import Encryption, nonce_of, recipient
 from takeback.worker.connection.keys import Keys
+from takeback.workflows.sdk.internals import Activation, ActivationJob, ActivityTask, Bridge
 
 REFUSED = "(refused: it was not encrypted with this server's key. See `takeback up`)"
 """In place of a name. The SDK finds nothing of that name, and quotes it in its error."""
 
 _REQUESTS = frozenset(map(names.handler, names.COMMANDS))
 _TERMINATED = "It was reset, or started without this server's key. See `takeback up`."
-_PATIENCE = timedelta(seconds=2)
+_TIMEOUT = timedelta(seconds=2)
 _logger = logging.getLogger(__name__)
 
 
@@ -51,7 +50,7 @@ class Screen:
         if not self._are_genuine(start.input, recipient(start.workflow_execution.workflow_id, start.activity_type)):
             start.activity_type = REFUSED
 
-    def check_activation(self, activation: WorkflowActivation) -> str | None:
+    def check_activation(self, activation: Activation) -> str | None:
         """Returns the id of its workflow if that has to be terminated."""
         for job in activation.jobs:
             if job.HasField("initialize_workflow"):
@@ -69,7 +68,7 @@ class Screen:
                     _logger.warning("A signal to %r was ignored %s.", workflow.id, REFUSED)
         return workflow.id if workflow.is_refused else None
 
-    def _admit(self, job: WorkflowActivationJob, workflow: _Workflow) -> bool:
+    def _admit(self, job: ActivationJob, workflow: _Workflow) -> bool:
         """False for a job that is to be left out. Others that are not genuine are turned into failures."""
         kind = job.WhichOneof("variant")
         if workflow.is_refused and kind not in ("initialize_workflow", "query_workflow"):
@@ -111,24 +110,19 @@ class Screen:
 
 
 def screen_tasks(worker: Worker, keys: Keys) -> None:
-    """Before it runs. The SDK has no public way to see a task before it is decoded."""
+    """Screen a worker's tasks, if its server is protected by a key. Call it before the worker runs."""
     if keys.required_since is None:
         return
-    screen, bridge = Screen(keys, keys.required_since), worker._bridge_worker
-    poll_activation, poll_activity = bridge.poll_workflow_activation, bridge.poll_activity_task
+    screen, bridge = Screen(keys, keys.required_since), Bridge(worker)
 
-    async def next_activation() -> WorkflowActivation:
-        activation = await poll_activation()
+    async def check_activation(activation: Activation) -> None:
         if workflow_id := screen.check_activation(activation):
             with suppress(RPCError):  # It has ended already.
                 handle = worker.client.get_workflow_handle(workflow_id, run_id=activation.run_id)
-                await handle.terminate(reason=_TERMINATED, rpc_timeout=_PATIENCE)
-        return activation
+                await handle.terminate(reason=_TERMINATED, rpc_timeout=_TIMEOUT)
 
-    async def next_activity() -> ActivityTask:
-        task = await poll_activity()
+    async def check_activity(task: ActivityTask) -> None:
         screen.check_activity(task)
-        return task
 
-    bridge.poll_workflow_activation = next_activation  # type: ignore[method-assign]
-    bridge.poll_activity_task = next_activity  # type: ignore[method-assign]
+    bridge.on_activation(check_activation)
+    bridge.on_activity_task(check_activity)

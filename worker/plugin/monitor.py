@@ -1,11 +1,12 @@
 """One port for all the workers that a plugin serves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from temporalio.worker import Worker
 
 from takeback.interceptors.telemetry.event_sink import EventSink
+from takeback.workflows.sdk.internals import shutdown_check
 
 
 class PluginMonitor:
@@ -13,23 +14,25 @@ class PluginMonitor:
         from takeback.worker.observability.monitor import Monitor
 
         self._monitor = Monitor(address)
-        self._workers: list[Worker] = []
+        self._workers: dict[Worker, Callable[[], bool]] = {}
+        """Each with the check of whether it is shutting down."""
         self.happenings = EventSink([self._monitor.tally.hear])
 
     @contextmanager
     def serving(self, worker: Worker) -> Iterator[None]:
+        is_stopping = shutdown_check(worker)
         if not self._workers:
             self._monitor.listen()
             self._monitor.follow(worker.client, self._phase)
-        self._workers.append(worker)
+        self._workers[worker] = is_stopping
         try:
             yield
         finally:
-            self._workers.remove(worker)
+            del self._workers[worker]
             if not self._workers:
                 self._monitor.close()
 
     def _phase(self) -> str:
-        if any(worker._shutdown_event.is_set() for worker in self._workers):  # The SDK has no public word for it.
+        if any(is_stopping() for is_stopping in list(self._workers.values())):
             return "stopping"
-        return "ok" if all(worker.is_running for worker in self._workers) else "starting"
+        return "ok" if all(worker.is_running for worker in list(self._workers)) else "starting"

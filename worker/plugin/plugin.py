@@ -45,8 +45,8 @@ from takeback.worker.plugin.monitor import PluginMonitor
 from takeback.worker.plugin.registration import Registration, missing_compensations
 from takeback.worker.plugin.sandbox import with_takeback
 from takeback.worker.plugin.tracing import PluginTracing
-from takeback.worker.plugin.validation import activity_name
 from takeback.workflows.keeper import plugin_workflows
+from takeback.workflows.sdk.internals import activity_name
 
 
 class RecoveryPlugin(SimplePlugin):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from temporalio import workflow
 from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
@@ -16,14 +15,13 @@ from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps,
 from takeback.interceptors.frameworks import FRAMEWORKS
 from takeback.worker.plugin.validation import (
     Function,
-    activity_name,
     hints_of,
     parameters_of,
     rules_of,
     tool_of,
-    workflow_name,
     wrong,
 )
+from takeback.workflows.sdk.internals import activity_name, run_method, workflow_name
 
 
 class Registration:
@@ -99,10 +97,10 @@ class Registration:
             if run or step:
                 raise wrong(workflow_class, "it must be a @workflow.defn with a name, not a dynamic one")
             return
-        definition = workflow._Definition.must_from_class(workflow_class)
-        self._take(f"workflow:{name}", definition.run_fn, step, own, blame=workflow_class)
+        method = run_method(workflow_class)
+        self._take(f"workflow:{name}", method, step, own, blame=workflow_class)
         if run and step is None:
-            self.catalogue.tools[f"workflow:{name}"] = DeclaredStep("run", params=parameters_of(definition.run_fn))
+            self.catalogue.tools[f"workflow:{name}"] = DeclaredStep("run", params=parameters_of(method))
         if run and own:
             self.rules[name] = rules_of(workflow_class, run)
 

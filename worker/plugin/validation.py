@@ -9,7 +9,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from temporalio import activity, workflow
 from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
@@ -17,19 +16,10 @@ from takeback.contract.plugin import declarations
 from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
 from takeback.contract.plugin.declared_steps import WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
 from takeback.contract.policy.values import duration
+from takeback.workflows.sdk.internals import activity_name
 from takeback.workflows.sdk.payloads import freeze
 
 Function = Callable[..., Any]
-
-
-def activity_name(function: object) -> str | None:
-    definition = activity._Definition.from_callable(function) if callable(function) else None
-    return definition.name if definition else None
-
-
-def workflow_name(workflow_class: type) -> str | None:
-    definition = workflow._Definition.from_class(workflow_class)
-    return definition.name if definition else None
 
 
 def tool_of(

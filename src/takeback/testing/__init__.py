@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable, Collection
 from typing import Any
 
-from temporalio import workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
@@ -26,6 +25,7 @@ from takeback.testing.check import CLEAN_UP_SECONDS, Check, Drive
 from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import RecoveryCheckFailed, Report
 from takeback.worker.plugin.plugin import RecoveryPlugin
+from takeback.workflows.sdk import internals
 from takeback.workflows.sdk.payloads import from_header
 
 __all__ = ["RecoveryCheckFailed", "Report", "check_recovery"]
@@ -77,10 +77,10 @@ async def check_recovery(
 
 
 def _name_of_run(main: object) -> str:
-    definition = workflow._Definition.from_class(main) if isinstance(main, type) else None
-    if not (definition and definition.name and declarations.run_of(main)):
+    name = internals.workflow_name(main) if isinstance(main, type) else None
+    if not (name and declarations.run_of(main)):
         raise TypeError(f"check_recovery takes a workflow's class that is marked @recoverable, not {main!r}")
-    return definition.name
+    return name
 
 
 def _worker(

@@ -1,0 +1,113 @@
+"""Every use of a private name of temporalio. No other module may reach into the SDK.
+
+When the upper bound in pyproject.toml is raised, this is the module to check. It is safe in the workflow sandbox.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import temporalio
+from temporalio import activity, workflow
+
+from takeback.contract.private_names import Library
+
+if TYPE_CHECKING:
+    from temporalio.bridge.proto import activity_task, workflow_activation, workflow_completion
+    from temporalio.worker import Worker
+
+TEMPORALIO = Library("temporalio", temporalio.__version__, ">=1.38,<1.39")
+
+# The messages between the SDK's Python and its Rust core.
+Activation: TypeAlias = "workflow_activation.WorkflowActivation"
+ActivationJob: TypeAlias = "workflow_activation.WorkflowActivationJob"
+Completion: TypeAlias = "workflow_completion.WorkflowActivationCompletion"
+ActivityTask: TypeAlias = "activity_task.ActivityTask"
+
+QUERY_WITHOUT_A_TASK = "legacy_query"
+"""The id of a query that came by itself, and not with a workflow task."""
+
+
+def activity_name(function: object) -> str | None:
+    """None for a dynamic activity, and for what is no activity."""
+    definition = TEMPORALIO.get(activity, "_Definition.from_callable")(function) if callable(function) else None
+    return TEMPORALIO.get(definition, "name") if definition else None
+
+
+def workflow_name(workflow_class: type) -> str | None:
+    """None for a dynamic workflow, and for what is no workflow."""
+    definition = _workflow_definition(workflow_class)
+    return TEMPORALIO.get(definition, "name") if definition else None
+
+
+def run_method(workflow_class: type) -> Callable[..., Any]:
+    """The `@workflow.run` method."""
+    method: Callable[..., Any] = TEMPORALIO.get(_workflow_definition(workflow_class), "run_fn")
+    return method
+
+
+def handler_types(workflow_class: type, name: str, is_update: bool) -> Sequence[Any] | None:
+    """The parameter types of a signal's or an update's method. None if the class has none by that name."""
+    handler = TEMPORALIO.get(_workflow_definition(workflow_class), "updates" if is_update else "signals").get(name)
+    return (TEMPORALIO.get(handler, "arg_types") or ()) if handler else None
+
+
+def _workflow_definition(workflow_class: type) -> Any:
+    return TEMPORALIO.get(workflow, "_Definition.from_class")(workflow_class)
+
+
+def allow_pending_at_exit(task: "asyncio.Task[Any]") -> None:
+    """Keep asyncio from logging the task if it is destroyed while pending, as the SDK does for its own handles."""
+    task._log_destroy_pending = False  # type: ignore[attr-defined]
+
+
+def shutdown_check(worker: "Worker") -> Callable[[], bool]:
+    """A function that says whether the worker has been asked to shut down."""
+    is_set: Callable[[], bool] = TEMPORALIO.get(worker, "_shutdown_event.is_set")
+    return is_set
+
+
+def unwrap_tracer_provider(provider: object) -> object:
+    """The OpenTelemetry provider inside Temporal's replay-safe one. Any other is returned as it is."""
+    is_temporals = any(each.__module__.startswith("temporalio.") for each in type(provider).__mro__)
+    return TEMPORALIO.get(provider, "_tracer_provider") if is_temporals else provider
+
+
+class Bridge:
+    """One worker's link to the SDK's core. Making this changes nothing: only the `on_` methods patch that worker."""
+
+    def __init__(self, worker: "Worker") -> None:
+        methods = "poll_workflow_activation", "poll_activity_task", "complete_workflow_activation"
+        TEMPORALIO.require(worker, *(f"_bridge_worker.{name}" for name in (*methods, "request_workflow_eviction")))
+        self._bridge: Any = worker._bridge_worker
+
+    def on_activation(self, look: Callable[[Activation], Awaitable[None]]) -> None:
+        """Call `look` before each activation is decoded. It may change the activation."""
+        self._bridge.poll_workflow_activation = _followed_by(self._bridge.poll_workflow_activation, look)
+
+    def on_activity_task(self, look: Callable[[ActivityTask], Awaitable[None]]) -> None:
+        """Call `look` before each activity task is decoded. It may change the task."""
+        self._bridge.poll_activity_task = _followed_by(self._bridge.poll_activity_task, look)
+
+    def on_completion(self, look: Callable[[Completion], Awaitable[None]]) -> None:
+        """Call `look` before each activation is answered."""
+        complete = self._bridge.complete_workflow_activation
+
+        async def look_and_complete(comp: Completion) -> None:
+            await look(comp)
+            await complete(comp)
+
+        self._bridge.complete_workflow_activation = look_and_complete
+
+    def evict(self, run_id: str) -> None:
+        """Drop a workflow from the worker's cache."""
+        self._bridge.request_workflow_eviction(run_id)
+
+
+def _followed_by(poll: Callable[[], Awaitable[Any]], look: Callable[[Any], Awaitable[None]]) -> Callable[[], Any]:
+    async def poll_and_look() -> Any:
+        task = await poll()
+        await look(task)
+        return task
+
+    return poll_and_look

@@ -16,7 +16,7 @@ from support.harness.project import until
 from support.paths import ROOT
 from takeback import __version__
 from takeback.control.cli.main import cli
-from takeback.worker.observability.metrics import Tally
+from takeback.worker.observability.metrics import EventCounters
 from takeback.worker.observability.run_counts import Census
 
 DEPLOY = ROOT / "deploy"
@@ -61,7 +61,7 @@ def test_the_image_gets_every_folder_of_the_package():
 
 
 def test_the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_exist():
-    Tally(registry := CollectorRegistry())
+    EventCounters(registry := CollectorRegistry())
     existing = {*re.findall(r"TYPE (\w+)", generate_latest(registry).decode()), "takeback_ready"}
     existing = {name for name in existing if not name.endswith("_created")} | {each.name for each in Census().gauges()}
 

@@ -8,7 +8,7 @@ from temporalio.converter import ActivitySerializationContext, WorkflowSerializa
 
 from takeback.worker.connection.encryption import Encryption
 from takeback.worker.connection.keys import Keys
-from takeback.worker.connection.screening import REFUSED, Screen
+from takeback.worker.connection.screening import REFUSED, TaskScreen
 from takeback.worker.isolation.server_key import ServerKey
 
 BEFORE, SINCE, AFTER = 10, 20, 30
@@ -26,7 +26,7 @@ async def encrypted_for(workflow_id, activity=None, keys=KEYS):
 @pytest.fixture
 def jobs_left():
     """Of a workflow called `night`, which began before there was a key."""
-    screen = Screen(KEYS, SINCE)
+    screen = TaskScreen(KEYS, SINCE)
 
     def check(*jobs, at=AFTER):
         activation = WorkflowActivation(run_id="1", timestamp={"seconds": at}, jobs=jobs)
@@ -63,7 +63,7 @@ async def test_an_activity_runs_only_with_an_input_that_was_encrypted_for_it():
     def runs(payload, at=AFTER):
         start = {"workflow_execution": {"workflow_id": "night"}, "scheduled_time": {"seconds": at}}
         task = ActivityTask(start={**start, "activity_type": "close", "input": [payload]})
-        Screen(KEYS, SINCE).check_activity(task)
+        TaskScreen(KEYS, SINCE).check_activity(task)
         return task.start.activity_type != REFUSED
 
     assert runs(await encrypted_for("night", "close")) and runs(PLAIN, at=BEFORE)

@@ -10,7 +10,7 @@ from support.harness.project import until
 from support.servers.otlp_collector import attributes, over_grpc, over_http
 from takeback.contract.model.base import RunEvent
 from takeback.worker.observability import telemetry
-from takeback.worker.observability.metrics import Tally
+from takeback.worker.observability.metrics import EventCounters
 from takeback.worker.observability.span_delivery import delivery, troubles_in
 
 
@@ -19,7 +19,7 @@ class Line:
 
     def __init__(self, collector):
         self.collector, self.sender, self.facts = collector, telemetry.SpanSender(), {}
-        Tally(registry := CollectorRegistry())
+        EventCounters(registry := CollectorRegistry())
         self._metric = lambda: registry.get_sample_value("takeback_spans_dropped_total")
         self._dropped_before = self._metric()
 

@@ -38,7 +38,7 @@ class _Workflow:
     """It was started without the key, or reset. A reset has it forget what it did, and take old requests again."""
 
 
-class Screen:
+class TaskScreen:
     def __init__(self, keys: Keys, since: float) -> None:
         self._encryption, self._since = Encryption(keys), since
         self._workflows: dict[str, _Workflow] = {}
@@ -113,7 +113,7 @@ def screen_tasks(worker: Worker, keys: Keys) -> None:
     """Screen a worker's tasks, if its server is protected by a key. Call it before the worker runs."""
     if keys.required_since is None:
         return
-    screen, bridge = Screen(keys, keys.required_since), Bridge(worker)
+    screen, bridge = TaskScreen(keys, keys.required_since), Bridge(worker)
 
     async def check_activation(activation: Activation) -> None:
         if workflow_id := screen.check_activation(activation):

@@ -27,7 +27,7 @@ _HUNG_UP = "it broke the connection off, perhaps for want of --tls or a client c
 
 
 @dataclass(frozen=True)
-class Target:
+class ServerTarget:
     address: str
     namespace: str = DEFAULT_NAMESPACE
     embedded: bool = False
@@ -36,7 +36,7 @@ class Target:
     server_key: ServerKey | None = None
 
     @classmethod
-    def configured(cls, flags: Mapping[str, str]) -> "Target | None":
+    def configured(cls, flags: Mapping[str, str]) -> "ServerTarget | None":
         variables = {name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_") and value}
         variables.update(flags)
         profile = _profile(variables)

@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
-from takeback.worker.connection.settings import DEFAULT_NAMESPACE, Target
+from takeback.worker.connection.settings import DEFAULT_NAMESPACE, ServerTarget
 from takeback.worker.daemons import Daemon, end_process
 from takeback.worker.embedded.ports import free_port
 from takeback.worker.embedded.service_environment import for_the_server
@@ -49,9 +49,9 @@ class EmbeddedServer:
         self._home = home
 
     @property
-    def target(self) -> Target:
+    def target(self) -> ServerTarget:
         address = f"{LOOPBACK}:{self.daemon.facts.get('port', 0)}"
-        return Target(address, embedded=True, server_key=ServerKey.of(self._home))
+        return ServerTarget(address, embedded=True, server_key=ServerKey.of(self._home))
 
     def has_had(self, address: str) -> bool:
         """An address that it has lost counts too: whoever took that port must not be taken for the user's cluster."""

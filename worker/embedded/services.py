@@ -18,7 +18,7 @@ from takeback.store.system.atomic_files import locked, read_hint, write_json
 from takeback.store.system.process_id import own_id
 from takeback.worker.connection.encryption import check_namespace
 from takeback.worker.connection.keys import Keys, absolute_file
-from takeback.worker.connection.settings import DEFAULT_NAMESPACE, Target
+from takeback.worker.connection.settings import DEFAULT_NAMESPACE, ServerTarget
 from takeback.worker.daemons import Daemon
 from takeback.worker.embedded.server import START_PATIENCE, EmbeddedServer
 from takeback.worker.embedded.service_environment import FOR_A_SHARED_STORE, FOR_A_WORKER, inherited
@@ -31,7 +31,7 @@ class Services:
     def __init__(self, home: Home, flags: Mapping[str, str], say: Callable[[str], None]) -> None:
         self.home, self._say = home, say
         self.server = EmbeddedServer(home)
-        configured = Target.configured(flags)
+        configured = ServerTarget.configured(flags)
         # The embedded server's address may have been exported, for Temporal's own CLI.
         is_own = configured and configured.namespace == DEFAULT_NAMESPACE and self.server.has_had(configured.address)
         self._external = None if is_own else configured
@@ -44,7 +44,7 @@ class Services:
         self._key_record = home.services / f"key-of-{name}.json"
 
     @property
-    def target(self) -> Target:
+    def target(self) -> ServerTarget:
         return self._external or self.server.target
 
     @property

@@ -18,7 +18,7 @@ _LIMITS = {"limit": "usage", "context_reset": "context"}
 _CAUSES = ("crash", "hang", "lost")
 
 
-class Tally:
+class EventCounters:
     """Every series exists from the start, since `increase` misses a series' first count."""
 
     def __init__(self, registry: CollectorRegistry) -> None:

@@ -20,7 +20,7 @@ from temporalio.client import Client
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, printable
-from takeback.worker.observability.metrics import Tally
+from takeback.worker.observability.metrics import EventCounters
 from takeback.worker.observability.run_counts import Census
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Monitor:
     def __init__(self, address: str) -> None:
         self._address = parse_address(address)
         self._registry = CollectorRegistry()
-        self.tally = Tally(self._registry)
+        self.tally = EventCounters(self._registry)
         self._server: socketserver.TCPServer | None = None
         self._checks: dict[str, _Shared[object]] = {}
         self._phase: Callable[[], str] = lambda: "starting"

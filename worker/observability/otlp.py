@@ -38,7 +38,7 @@ _SESSION_PROVIDERS = [f"OTEL_PYTHON_EXPORTER_OTLP_HTTP{signal}_CREDENTIAL_PROVID
 
 
 @dataclass(frozen=True)
-class Answer:
+class ExportResult:
     verdict: Verdict
     reason: str = ""
     """For a person. Not the collector's own words, which may repeat a token."""
@@ -46,26 +46,26 @@ class Answer:
     """Of a batch that was taken in part."""
 
 
-Hear = Callable[[Answer], None]
+Hear = Callable[[ExportResult], None]
 
 
 class Collector:
     def __init__(self) -> None:
-        self._answers: list[Answer] = []
+        self._answers: list[ExportResult] = []
         self._exporter = (_over_grpc if protocol(os.environ) == "grpc" else _over_http)(self._answers.append)
 
-    def offer(self, spans: Sequence[ReadableSpan]) -> Answer:
+    def offer(self, spans: Sequence[ReadableSpan]) -> ExportResult:
         answer = self._export(spans)
         if answer.verdict != "unclear":
             return answer
         # What refuses even an empty batch has nothing against this one.
         return replace(answer, verdict="refused" if self._export([]).verdict == "taken" else "later")
 
-    def _export(self, spans: Sequence[ReadableSpan]) -> Answer:
+    def _export(self, spans: Sequence[ReadableSpan]) -> ExportResult:
         self._answers.clear()
         with suppress(Exception):  # It has been heard, if it came from the call.
             self._exporter.export(spans)
-        return self._answers[-1] if self._answers else Answer("too_large", "they could not be put in a request")
+        return self._answers[-1] if self._answers else ExportResult("too_large", "they could not be put in a request")
 
 
 def _over_http(hear: Hear) -> SpanExporter:
@@ -81,7 +81,7 @@ def _over_http(hear: Hear) -> SpanExporter:
         try:
             response = request(*arguments, **options)
         except Exception as error:
-            hear(Answer("later", f"the collector cannot be reached ({type(error).__name__})"))
+            hear(ExportResult("later", f"the collector cannot be reached ({type(error).__name__})"))
             raise
         hear(_http_answer(response.status_code, response.headers.get("content-type", ""), response.content))
         return response
@@ -90,14 +90,14 @@ def _over_http(hear: Hear) -> SpanExporter:
     return OTLPSpanExporter(session=session)
 
 
-def _http_answer(status: int, content_type: str, body: bytes) -> Answer:
+def _http_answer(status: int, content_type: str, body: bytes) -> ExportResult:
     if 200 <= status < 300:
         with suppress(DecodeError):
             return _taken(ExportTraceServiceResponse.FromString(body if "protobuf" in content_type else b""))
-        return Answer("taken")
+        return ExportResult("taken")
     # A port that speaks TLS answers plain HTTP with a 400 too, but not in one of OTLP's encodings.
     is_foreign = status == 400 and body and "protobuf" not in content_type and "json" not in content_type
-    return Answer("unclear" if is_foreign else _HTTP.get(status, "unclear"), f"the collector answered {status}")
+    return ExportResult("unclear" if is_foreign else _HTTP.get(status, "unclear"), f"the collector answered {status}")
 
 
 def _over_grpc(hear: Hear) -> SpanExporter:
@@ -121,7 +121,11 @@ def _over_grpc(hear: Hear) -> SpanExporter:
             except grpc.RpcError as error:
                 code = error.code().name
                 is_throttled = "google.rpc.retryinfo-bin" in dict(error.trailing_metadata() or ())
-                hear(Answer("later" if is_throttled else _GRPC.get(code, "unclear"), f"the collector answered {code}"))
+                hear(
+                    ExportResult(
+                        "later" if is_throttled else _GRPC.get(code, "unclear"), f"the collector answered {code}"
+                    )
+                )
                 raise
             hear(_taken(response))
             return response
@@ -129,6 +133,6 @@ def _over_grpc(hear: Hear) -> SpanExporter:
     return Heard()
 
 
-def _taken(response: ExportTraceServiceResponse) -> Answer:
+def _taken(response: ExportTraceServiceResponse) -> ExportResult:
     rejected = response.partial_success.rejected_spans
-    return Answer("taken", "the collector rejected a part of their batch" if rejected else "", max(0, rejected))
+    return ExportResult("taken", "the collector rejected a part of their batch" if rejected else "", max(0, rejected))

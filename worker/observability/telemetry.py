@@ -20,7 +20,7 @@ from takeback.contract import names
 from takeback.contract.model.base import RunEvent
 from takeback.contract.text import secrets_in
 from takeback.interceptors.telemetry.spans import EventSpan, span_of
-from takeback.worker.observability.otlp import Answer, Collector
+from takeback.worker.observability.otlp import Collector, ExportResult
 from takeback.worker.observability.span_delivery import delivery
 from takeback.worker.observability.trace_settings import ARGUMENTS_VARIABLE, is_on
 
@@ -29,7 +29,7 @@ BATCH = 256
 RUNS_TO_RESEND = 100
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 
-Offer = Callable[[Sequence[ReadableSpan]], Answer]
+Offer = Callable[[Sequence[ReadableSpan]], ExportResult]
 
 
 class SpanSender:

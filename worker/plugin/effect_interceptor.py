@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from takeback.effects.base.step_recorder import StepLedger
 
 
-class StepJournal(ActivityInboundInterceptor):
+class EffectsInterceptor(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, client: Client, tables: recorder.Tables) -> None:
         super().__init__(next)
         self._client, self._tables = client, tables

@@ -40,7 +40,7 @@ from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.screening import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.patches.early_queries import guard_against_early_queries
-from takeback.worker.plugin.effect_interceptor import StepJournal
+from takeback.worker.plugin.effect_interceptor import EffectsInterceptor
 from takeback.worker.plugin.monitor import PluginMonitor
 from takeback.worker.plugin.registration import Registration, missing_compensations
 from takeback.worker.plugin.sandbox import with_takeback
@@ -175,7 +175,7 @@ class _Wiring(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         if self._client is None:
             return next
-        return ActivityInbound(StepJournal(next, self._client, self.tables), self._client, self._hints)
+        return ActivityInbound(EffectsInterceptor(next, self._client, self.tables), self._client, self._hints)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints

@@ -12,7 +12,7 @@ from takeback.contract import names
 from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.observability import trace_settings
-from takeback.worker.observability.otlp import Answer
+from takeback.worker.observability.otlp import ExportResult
 from takeback.worker.observability.telemetry import SpanSender, resend_spans
 
 
@@ -45,7 +45,7 @@ class PluginTracing(EventTracing):
             self._sender.close()
 
 
-def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan]) -> Answer:
+def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan]) -> ExportResult:
     """The provider cannot be asked for spans with given ids, so they are made apart."""
     failures = []
     for span in spans:
@@ -53,4 +53,4 @@ def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan])
             provider._active_span_processor.on_end(span)
         except Exception as error:
             failures.append(f"the program's span processor raised {type(error).__name__}")
-    return Answer("taken", failures[-1] if failures else "", len(failures))
+    return ExportResult("taken", failures[-1] if failures else "", len(failures))

@@ -6,11 +6,12 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.effects.base import reverter
 from takeback.effects.base.recorder import RunLedger
 from takeback.effects.tracking import protection
+from takeback.store.closing import close_in_store, has_credentials
 from takeback.store.home import Home
-from takeback.store.maintenance.owners import STEPS, Owner, owners
+from takeback.store.maintenance.owners import STEPS, BlobOwner, owners
 from takeback.store.runs.cleanup_lock import cleaning, lock_in
 from takeback.store.runs.closed_marker import closed_at, note_closed
-from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets import credential_files
 from takeback.store.system.atomic_files import write_file
@@ -31,12 +32,12 @@ def close(run: StoredRun) -> None:
             try:
                 reverter.forget_all(RunLedger(run))
             finally:
-                run.retire()
+                close_in_store(run)
 
 
 def close_late(run: StoredRun, since: float) -> None:
     """Close a run that Temporal calls closed, although this machine never got or never finished that order."""
-    if terms := Tenure(run.folder).terms:
+    if terms := LocalLease(run.folder).terms:
         from takeback.store.shared.uploader import SharedRun
         from takeback.supervision.failover import adoption
 
@@ -65,42 +66,42 @@ def clean_up_closed(home: Home) -> list[str]:
     return warnings
 
 
-def _clean_up_after(owner: Owner) -> None:
+def _clean_up_after(owner: BlobOwner) -> None:
     if owner.kind == STEPS:
         if credential_files.files_in(owner.folder) and owner.standing().state == "closed":
             credential_files.remove_from(owner.folder)
     elif owner.run_id is None:
         return
-    elif Tenure(owner.folder).terms:
+    elif LocalLease(owner.folder).terms:
         _clean_up_after_movable(owner)
-    elif owner.run.has_credentials and not owner.is_at_work:
+    elif has_credentials(owner.run) and not owner.is_at_work:
         with lock_in(owner.run, "orders.lock"):
             close(owner.run)
 
 
 def end_recording(run: StoredRun) -> None:
     """From here on, a conversation's calls go into a new run."""
-    with run.recorder.transaction() as log:
-        was_held = log.head.gate == "held"
-        log.head.gate = "closed"
-        log.head.snapshot = None
-        log.head.hooked = None  # So that no conversation opens it again.
+    with run.log.transaction() as log:
+        was_held = log.state.gate == "held"
+        log.state.gate = "closed"
+        log.state.snapshot = None
+        log.state.hooked = None  # So that no conversation opens it again.
     if was_held:
         control.release(run)
 
 
-def _clean_up_after_movable(owner: Owner) -> None:
-    purged = Tenure(owner.folder).folder / _PURGED
+def _clean_up_after_movable(owner: BlobOwner) -> None:
+    purged = LocalLease(owner.folder).folder / _PURGED
     if purged.exists():
         return
     from takeback.store.shared.uploader import SharedRun
     from takeback.supervision.failover import adoption
 
     run = owner.run
-    with adoption.turn(run):
+    with adoption.adoption_lock(run):
         if owner.standing().state != "closed":  # It had only left, and has come back.
             return
-        run.retire()
+        close_in_store(run)
         with suppress(TakebackError):  # The bucket is out of reach, so the next round tries again.
             shared = SharedRun.of(run)
             found = shared.lease.read()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.runs.local_lease import STOP_AFTER, Tenure
+from takeback.store.runs.local_lease import STOP_AFTER, LocalLease
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import after_each_write, write_file
 
@@ -28,9 +28,9 @@ _NEED_NO_LEASE = (
 
 
 def shared_run(run: StoredRun) -> "SharedRun | None":
-    if Tenure(run.folder).terms is None:
+    if LocalLease(run.folder).terms is None:
         return None
-    if run.recorder.head().gate == "closed":
+    if run.log.state().gate == "closed":
         raise TakebackError(names.MOVED_AWAY, "The run has left this machine.")
     from takeback.store.shared.uploader import SharedRun
 
@@ -58,12 +58,12 @@ def under_lease(run: StoredRun, activity: str) -> Iterator[None]:
     is_revert = activity in names.REVERT_ACTIVITIES
     with renewing(shared.lease, shared.terms.token, shared.terms.lease):
         if is_revert:
-            write_file(shared.tenure.reverting, b"")
+            write_file(shared.local_lease.reverting, b"")
         with after_each_write(_write_ahead(run, shared, is_revert)):
             yield
-        if activity != names.DELIVER_ACTIVITY and shared.tenure.reverting.exists():
+        if activity != names.DELIVER_ACTIVITY and shared.local_lease.reverting.exists():
             shared.upload(files=_files_now(run))
-            shared.tenure.reverting.unlink()
+            shared.local_lease.reverting.unlink()
 
 
 def _write_ahead(run: StoredRun, shared: "SharedRun", is_revert: bool) -> Callable[[Path], None]:
@@ -86,4 +86,4 @@ def _write_ahead(run: StoredRun, shared: "SharedRun", is_revert: bool) -> Callab
 
 
 def _files_now(run: StoredRun) -> str:
-    return Workspace(run).snapshot_now(run.recorder.head())
+    return Workspace(run).snapshot_now(run.log.state())

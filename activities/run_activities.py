@@ -23,13 +23,13 @@ from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.runs import effect_log, saved_state
-from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.log import BATCHES_PER_READ
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets.run_secrets import batches_for_history
 from takeback.store.system.atomic_files import locked
 from takeback.supervision.process import control, pause_for_revert
-from takeback.supervision.process.heartbeat import LeaseWatch
+from takeback.supervision.process.heartbeat import HeartbeatWatch
 from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY
 
 WATCH_FOR = 3600.0
@@ -41,23 +41,23 @@ Activity = Callable[[Json], Awaitable[Json]]
 
 
 def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
-    if for_revert and run.recorder.head().gate == "open":
+    if for_revert and run.log.state().gate == "open":
         mcp_calls.interrupt(run)
     control.adopt(run)
-    if not run.attached and run.recorder.head().lent:  # A revert has used up its attempts.
-        pause_for_revert.wake(run)
+    if not run.attached and run.log.state().lent:  # A revert has used up its attempts.
+        pause_for_revert.unpause(run)
     revert_status.note_over(run)  # A run takes no request in the middle of a revert.
     workspace = Workspace(run)
     if obstacle := workspace.obstacle():
         return {"code": obstacle.code, "reason": obstacle.reason}
-    if run.attached or run.recorder.head().effects:
-        with run.recorder.transaction() as log:
-            effect_log.end_orphans(run.recorder, log)
+    if run.attached or run.log.state().effects:
+        with run.log.transaction() as log:
+            effect_log.end_orphans(run.log, log)
             if run.attached:
                 workspace.catch_up(log)
-    if run.recorder.head().databases:
-        with run.recorder.transaction() as log:
-            if log.head.snapshot is None:
+    if run.log.state().databases:
+        with run.log.transaction() as log:
+            if log.state.snapshot is None:
                 workspace.databases.close_gaps(log)
     return None
 
@@ -65,8 +65,8 @@ def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
 def _settle(run: StoredRun, expected: Json) -> None:
     control.abandon(run, expected["launch"])
     if expected["is_free"]:
-        if not run.attached and run.recorder.head().lent:
-            pause_for_revert.wake(run)
+        if not run.attached and run.log.state().lent:
+            pause_for_revert.unpause(run)
         control.release(run)
 
 
@@ -77,12 +77,12 @@ def _launch(run: StoredRun, order: int | Json) -> None:
 
 def _checkpoint(run: StoredRun, order: Json) -> None:
     mark = SetCheckpoint.model_validate(order)
-    head = run.recorder.head()
-    if run.attached and head.gate == "held" and head.last_request != mark.request:
+    state = run.log.state()
+    if run.attached and state.gate == "held" and state.last_request != mark.request:
         control.release(run)  # A run that is taken over gives no such order, so its hand-back could not be written.
-    with run.recorder.transaction() as log:
-        if log.head.last_request != mark.request:
-            log.head.last_request = mark.request
+    with run.log.transaction() as log:
+        if log.state.last_request != mark.request:
+            log.state.last_request = mark.request
             Workspace(run).checkpoint(log, mark.label, request=mark.request)
 
 
@@ -91,9 +91,9 @@ def _revert(run: StoredRun, fields: Json) -> Json:
     if not order.spares:
         return revert_status.noted(run, order, lambda: dispatch.move(Workspace(run), order)).wire()
     try:
-        return dispatch.move(Workspace(run), order, lambda: pause_for_revert.standing_still(run)).wire()
+        return dispatch.move(Workspace(run), order, lambda: pause_for_revert.paused(run)).wire()
     finally:
-        pause_for_revert.wake(run)
+        pause_for_revert.unpause(run)
 
 
 def _seal(run: StoredRun, archive: Json) -> str:
@@ -155,7 +155,7 @@ def _entry_point(home: Home, name: str, operation: Operation) -> Activity:
             with locked(run.folder / ("outbox.lock" if name == names.DELIVER_ACTIVITY else "orders.lock")):
                 with movable_runs.under_lease(run, name):
                     value = operation(run, call.argument)
-                is_gone = name == names.CLOSE_ACTIVITY and Tenure(run.folder).terms
+                is_gone = name == names.CLOSE_ACTIVITY and LocalLease(run.folder).terms
                 return {} if is_gone else _result(run, call, value)
 
         return await in_thread(work)
@@ -169,13 +169,13 @@ def _watch(home: Home) -> Activity:
         """Wait for the log to grow. This is also how a restarted worker adopts a running command."""
         call = StoreCall.model_validate(request)
         run = await in_thread(lambda: _stored_run(home, call))
-        if Tenure(run.folder).terms:
+        if LocalLease(run.folder).terms:
             await in_thread(lambda: _check_up_to_date(run, call))
         started = checked = time.monotonic()
-        lease = LeaseWatch(run)
+        lease = HeartbeatWatch(run)
         # An error ends the wait too. Reading the log below then names it.
         with suppress(OSError, TakebackError):
-            while (waited := time.monotonic() - started) < WATCH_FOR and not run.recorder.has_more(call.log_offset):
+            while (waited := time.monotonic() - started) < WATCH_FOR and not run.log.has_more(call.log_offset):
                 if time.monotonic() - checked > SIGN_OF_LIFE_EVERY:
                     checked = time.monotonic()
                     activity.heartbeat()
@@ -208,9 +208,9 @@ def _stored_run(home: Home, call: StoreCall) -> StoredRun:
 
 
 def _check_up_to_date(run: StoredRun, call: StoreCall) -> None:
-    if call.log_offset and not run.recorder.has_reached(call.log_offset):
+    if call.log_offset and not run.log.has_reached(call.log_offset):
         reason = "This run's log is older than its workflow, as after a restore from a backup."
-        if Tenure(run.folder).terms:  # The shared store has the rest.
+        if LocalLease(run.folder).terms:  # The shared store has the rest.
             raise TakebackError(names.MOVED_AWAY, reason)
         way_out = "It can only be closed. `takeback export --at start DEST` still gives its files as they were."
         raise TakebackError("store_damaged", f"{reason} {way_out}")

@@ -28,7 +28,7 @@ from takeback.store.runs.stored_run import StoredRun
 run = StoredRun(Home.locate(), os.environ["TAKEBACK_LAUNCH"])
 workspace, last = Workspace(run), int(sys.argv[1])
 for first in range(1, last, 10):
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         for step in range(first, min(first + 10, last)):
             with open("counter", "w") as file:
                 file.write(str(step))

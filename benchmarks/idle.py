@@ -41,7 +41,7 @@ def leave_runs_open(project: Project, count: int) -> None:
 
         async def open_one(number: int) -> None:
             run = StoredRun.create(home, replace(model.spec, run_id=uuid.uuid4().hex))
-            shutil.copy(model.recorder.path, run.recorder.path)
+            shutil.copy(model.log.path, run.log.path)
             await operator.start(run, Policy().recovery)
             if (count - 1 - number) % 10 == 0:  # To wait for each would be a third more work for the server.
                 await asyncio.wait_for(until_idle(client.get_workflow_handle(run.spec.run_id)), PATIENCE)

@@ -295,10 +295,10 @@ class StoreLog(BareLog):
 
     def record(self, id: str, in_files: bool = False) -> None:
         """Appending is the agent's cost, which `hooks` measures. So its sync is left to the worker's read."""
-        with self._stored[id].recorder.transaction() as log:
+        with self._stored[id].log.transaction() as log:
             log.durable = False
             if in_files:
-                (self.scratch / id / "made").write_text(f"by action {log.head.actions + 1}\n")
+                (self.scratch / id / "made").write_text(f"by action {log.state.actions + 1}\n")
                 Workspace(self._stored[id]).cut(log)
             else:
                 log.note_action("Read notes.txt", names.FILES_KIND, "Read", "ok")

@@ -39,7 +39,7 @@ class Agent:
         for _ in range(steps):
             Path("counter" if self._steps else "first").write_text(str(self._steps))
             self._steps += 1
-            with self._run.recorder.transaction() as log:
+            with self._run.log.transaction() as log:
                 self._workspace.cut(log)
                 self._workspace.begin_action(log, f"Step {self._steps + 1}")
         self._wait_for_run()
@@ -49,12 +49,12 @@ class Agent:
         """The same records, without the scan and the syncs of each, which would only take time."""
         root = self._workspace.path
         for start in range(0, steps, 500):
-            with self._run.recorder.transaction() as log, Blobs(self._run.home) as blobs:
-                assert log.head.snapshot
-                snapshot, changesets = Snapshot.load(blobs, log.head.snapshot), []
+            with self._run.log.transaction() as log, Blobs(self._run.home) as blobs:
+                assert log.state.snapshot
+                snapshot, changesets = Snapshot.load(blobs, log.state.snapshot), []
                 folder = snapshot.roots[root]
                 assert folder
-                tree, ref = snapshot.children(folder), log.head.snapshot
+                tree, ref = snapshot.children(folder), log.state.snapshot
                 for step in range(self._steps, self._steps + min(500, steps - start)):
                     old, before = tree[b"counter"], ref
                     tree[b"counter"] = file_entry([str(step).encode()], old.mode, blobs.put)
@@ -62,7 +62,7 @@ class Agent:
                     changesets.append(Changeset(blobs, {f"{root}/counter": Change(old, tree[b"counter"])}, before, ref))
                 effects = [self._workspace.effect_of(changeset) for changeset in changesets]
                 blobs.commit()
-                log.head.snapshot, log.durable = ref, False
+                log.state.snapshot, log.durable = ref, False
                 for effect in effects:
                     self._steps += 1
                     log.end_action("ok", effect)

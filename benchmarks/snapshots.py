@@ -55,15 +55,15 @@ class Takeback:
             self._run.enlist()
 
     def first(self) -> None:
-        with self._run.recorder.transaction() as log:
+        with self._run.log.transaction() as log:
             Workspace(self._run).survey(log)
 
     def begin(self) -> None:
-        with self._run.recorder.transaction() as log:
+        with self._run.log.transaction() as log:
             Workspace(self._run).begin_action(log, "bench")
 
     def checkpoint(self) -> None:
-        with self._run.recorder.transaction() as log:
+        with self._run.log.transaction() as log:
             Workspace(self._run).checkpoint(log, None)
             self._ended = next((entry for entry in log.entries if entry["type"] == "ended"), {})
 

@@ -73,7 +73,7 @@ def compare(server: Postgres, size: str, scratch: Path) -> None:
         drop()
         change = engine.changes(books.ledger, url, before, engine.snapshot(books.ledger, url, before))
         assert change
-        with books.ledger.recorder.transaction() as log:
+        with books.ledger.log.transaction() as log:
             books.ledger.add_done(log, change, "dropdb")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
             ours, grown = apart.submit(revert, scratch / "home", books.run.key, books.effects[-1]).result()

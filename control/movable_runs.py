@@ -10,7 +10,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.policy.settings import Policy
 from takeback.contract.text import printable
 from takeback.store.home import Home
-from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.stored_run import StoredRun
 
 NO_TAKER = (
@@ -23,7 +23,7 @@ def placed(run: StoredRun) -> Json:
     """In the shape of `contract.placement.Placed`."""
     from takeback.store.machine_id import place_of
 
-    terms = Tenure(run.folder).terms
+    terms = LocalLease(run.folder).terms
     return {"place": place_of(run.home), "lease": run.spec.lease, "pool": terms and terms.pool}
 
 
@@ -55,7 +55,7 @@ def _elsewhere(state: Json, home: Home) -> Json | None:
 
 
 def can_move(run: StoredRun) -> bool:
-    return Tenure(run.folder).terms is not None
+    return LocalLease(run.folder).terms is not None
 
 
 def is_to_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
@@ -98,4 +98,4 @@ def upload_start(run: StoredRun) -> None:
     from takeback.effects.tracking.workspace import Workspace
     from takeback.store.shared.uploader import SharedRun
 
-    SharedRun.of(run).upload(files=Workspace(run).snapshot_now(run.recorder.head()))
+    SharedRun.of(run).upload(files=Workspace(run).snapshot_now(run.log.state()))

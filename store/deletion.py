@@ -16,7 +16,7 @@ def store_is_gone(home: Home) -> TakebackError:
 
 
 def check_run_is_stored(run: StoredRun) -> None:
-    if not run.recorder.path.exists():
+    if not run.log.path.exists():
         raise store_is_gone(run.home)
 
 

@@ -10,16 +10,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import is_alive, own_id
 from takeback.store.system.worktrees import is_in_nested_worktree
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def overlap(paths: Iterable[str], others: list[str]) -> bool:
-    return any(is_within(path, other) or is_within(other, path) for path in paths for other in others)
 
 
 def contend(paths: Iterable[str], others: list[str]) -> bool:

@@ -11,8 +11,8 @@ from blake3 import blake3
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
 from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.paths import is_within
 
 FOLDER = "projects"
 
@@ -25,7 +25,7 @@ class _Record:
     untracked: list[str] = field(default_factory=list)
 
 
-class Project:
+class ProjectTargets:
     """A folder's view: what was tracked in it, in a folder that holds it, or in one that it holds."""
 
     def __init__(self, home: Home, folder: str) -> None:

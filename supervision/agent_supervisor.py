@@ -13,15 +13,15 @@ from datetime import UTC, datetime
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.policy.settings import SupervisionSettings
 from takeback.contract.text import clean
-from takeback.store.runs.log import Transaction
+from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.watcher import Watcher
 from takeback.store.system.atomic_files import write_file
-from takeback.supervision.agents.events import Trouble
+from takeback.supervision.agents.events import StopReason
 from takeback.supervision.hooks.server import HookServer
 from takeback.supervision.process.agent_launch import AgentLaunch
 from takeback.supervision.process.launch import Ending, Wiring, exit_in_words, shell_status, take_workspace
-from takeback.supervision.session.event_handler import Listener
+from takeback.supervision.session.event_handler import AgentEventHandler
 from takeback.supervision.session.transcript import AgentStreams
 from takeback.supervision.supervisor import Supervisor, main
 
@@ -39,19 +39,19 @@ class AgentSupervisor(Supervisor):
         super().__init__(run, wiring)
         self._limits = run.spec.supervision or SupervisionSettings()
         self._workspace.watcher = Watcher(self._workspace.scope)
-        self._listener: Listener | None = None
+        self._listener: AgentEventHandler | None = None
         self._stalled_at: float | None = None
         self._concluded_at: float | None = None
 
     def _open_streams(self) -> AgentStreams:
         return AgentStreams(self._wiring, self._run, self._selector, self._read)
 
-    def _dispatch(self, log: Transaction) -> Ending | None:
-        launch = self._launch = AgentLaunch(self._run, log.head.launch)
+    def _dispatch(self, log: LogTransaction) -> Ending | None:
+        launch = self._launch = AgentLaunch(self._run, log.state.launch)
         if refusal := launch.plan.get("refusal") or launch.unset_variables():
-            return self._ending_for(Trouble("missing", refusal))
+            return self._ending_for(StopReason("missing", refusal))
         take_workspace(self._workspace, log)
-        listener = self._listener = Listener(launch, self._workspace, log, self._streams, self._may_act)
+        listener = self._listener = AgentEventHandler(launch, self._workspace, log, self._streams, self._may_act)
         adapter = listener.adapter
         invocation = adapter.invocation()
         environment = {**adapter.start.environment, **invocation.environment}
@@ -59,13 +59,13 @@ class AgentSupervisor(Supervisor):
         place = os.path.join(adapter.start.cwd, program) if "/" in program else program
         if not shutil.which(place, os.F_OK, environment.get("PATH")):
             why = f"{launch.name} is not installed: {program} was not found. {adapter.install_help}"
-            return replace(self._ending_for(Trouble("missing", why)), exit_code=127)
+            return replace(self._ending_for(StopReason("missing", why)), exit_code=127)
         if launch.has_lost_message:
             self._report_lost_message(log)
         write_file(launch.input, invocation.input.encode(errors="replace"), durable=False)
         self._hooks = HookServer(launch.socket)
         self._selector.register(self._hooks.listener, selectors.EVENT_READ, self._hear_hook)
-        log.head.phase = "running"
+        log.state.phase = "running"
         log.commit()
         try:
             with launch.input.open("rb") as prompt:
@@ -74,12 +74,12 @@ class AgentSupervisor(Supervisor):
         except OSError as error:
             if self._command:
                 raise
-            return replace(self._ending_for(Trouble("startup", explain(error).reason)), exit_code=126)
+            return replace(self._ending_for(StopReason("startup", explain(error).reason)), exit_code=126)
         except ValueError as error:
-            return self._ending_for(Trouble("startup", f"Its command line is not valid: {error}."))
+            return self._ending_for(StopReason("startup", f"Its command line is not valid: {error}."))
         return None
 
-    def _report_lost_message(self, log: Transaction) -> None:
+    def _report_lost_message(self, log: LogTransaction) -> None:
         """Tell people, and let the launch go on. A failure would leave the message first in the queue for good."""
         notice = "A message's text is not in the run's store, so the agent did not get it. Send it again: "
         notice = clean(notice + self._launch.plan["message"])
@@ -87,7 +87,7 @@ class AgentSupervisor(Supervisor):
         self._streams.show_line(f"[{notice}]")
         self._streams.flush()
 
-    def _announce(self, log: Transaction, prompt: int, command: list[str], environment: dict[str, str]) -> None:
+    def _announce(self, log: LogTransaction, prompt: int, command: list[str], environment: dict[str, str]) -> None:
         assert self._listener
         listener, adapter = self._listener, self._listener.adapter
         if adapter.start.settings.adapter is None:  # Nothing tells when it is ready, or what it does.
@@ -97,9 +97,9 @@ class AgentSupervisor(Supervisor):
         self._execute(log, command, environment, [prompt, *self._streams.outputs()])
         listener.calls.agent_pid = self._command.pid if self._command else 0
 
-    def _may_act(self, log: Transaction) -> bool:
-        stopped = log.head.stopping or self._cancelled or self._given_up is not None
-        return self._is_mine(log) and log.head.gate == "open" and not stopped
+    def _may_act(self, log: LogTransaction) -> bool:
+        stopped = log.state.stopping or self._cancelled or self._given_up is not None
+        return self._is_mine(log) and log.state.gate == "open" and not stopped
 
     def _read(self, line: str, is_error: bool) -> bool:
         understood = True
@@ -127,7 +127,7 @@ class AgentSupervisor(Supervisor):
             yield
         except (OSError, TakebackError) as error:
             reason = f"The agent was stopped, because its calls could not be journaled. {explain(error).reason}"
-            self._give_up(self._ending_for(Trouble("startup", reason)))
+            self._give_up(self._ending_for(StopReason("startup", reason)))
 
     def _refuse_impostor(self) -> None:
         assert self._listener
@@ -136,13 +136,13 @@ class AgentSupervisor(Supervisor):
         if self._command and self._status is None:
             with suppress(OSError):  # At once, in case its hooks are off.
                 os.killpg(self._command.pid, signal.SIGKILL)
-        self._give_up(self._ending_for(Trouble("startup", reason)))
+        self._give_up(self._ending_for(StopReason("startup", reason)))
 
     def _look(self, awake: float) -> None:
         assert self._listener
         listener, limits = self._listener, self._limits
         if listener.calls.background_has_ended:
-            with self._journaling(), self._run.recorder.transaction() as log:
+            with self._journaling(), self._run.log.transaction() as log:
                 listener.calls.end_background(log)
         self._stalled_at = (self._stalled_at or awake) if listener.stall else None
         self._concluded_at = (self._concluded_at or awake) if listener.concluded else None
@@ -155,7 +155,7 @@ class AgentSupervisor(Supervisor):
         else:
             super()._look(awake)
 
-    def _is_hopeless(self, stall: Trouble, waited: float) -> bool:
+    def _is_hopeless(self, stall: StopReason, waited: float) -> bool:
         assert self._listener
         patience = min(OWN_RETRIES, self._limits.limit_poll_base)
         if stall.kind == "limit":
@@ -179,10 +179,10 @@ class AgentSupervisor(Supervisor):
         if not listener.calls.busy and (cause := listener.stall or listener.adapter.behind_silence()):
             return self._ending_for(cause)
         hung = f"No output, no file change and no CPU for {self._limits.hang_timeout:g} s."
-        return self._ending_for(Trouble("hang", hung), evidence)
+        return self._ending_for(StopReason("hang", hung), evidence)
 
     def _not_ready(self, reason: str) -> Ending:
-        return self._ending_for(Trouble("startup", reason))
+        return self._ending_for(StopReason("startup", reason))
 
     def _conclude(self, status: int) -> Ending:
         """Nothing of an agent's outlives it, since it could write at any time, and no call would answer for that."""
@@ -192,7 +192,7 @@ class AgentSupervisor(Supervisor):
         self._streams.finish()
         ending = self._given_up or self._judge(status)
         asks = ending.trouble is not None and ending.trouble["kind"] == "question"
-        with suppress(OSError, TakebackError), self._run.recorder.transaction() as log:
+        with suppress(OSError, TakebackError), self._run.log.transaction() as log:
             self._launch.note_last_words(self._listener.last_words)
             self._listener.calls.finish(log)
             if (ending.how == "finished" or asks) and self._may_act(log):
@@ -219,7 +219,7 @@ class AgentSupervisor(Supervisor):
         try:
             trouble = self._listener.adapter.verdict(status)
         except Exception as error:
-            trouble = Trouble("crash", f"Its output could not be understood ({type(error).__name__}).")
+            trouble = StopReason("crash", f"Its output could not be understood ({type(error).__name__}).")
         if trouble is None:
             return Ending("finished", 0)
         exit_code = shell_status(status) if status else None
@@ -228,10 +228,10 @@ class AgentSupervisor(Supervisor):
             trouble = replace(trouble, message=_sentence(trouble.message) + how)
             if not self._listener.prompted:
                 said = [line for line in self._streams.last_errors if line not in trouble.message]
-                trouble = Trouble("startup", " ".join([trouble.message, *said]))
+                trouble = StopReason("startup", " ".join([trouble.message, *said]))
         return replace(self._ending_for(trouble), exit_code=exit_code)
 
-    def _ending_for(self, trouble: Trouble, evidence: list[str] | None = None) -> Ending:
+    def _ending_for(self, trouble: StopReason, evidence: list[str] | None = None) -> Ending:
         listener, name, message = self._listener, self._launch.name, trouble.message
         prompted = listener is not None and listener.prompted
         resuming = bool(self._launch.plan["conversation"])

@@ -25,11 +25,11 @@ from takeback.effects.commands import outward
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.deletion import store_is_gone
 from takeback.store.home import Home
-from takeback.store.runs.log import Transaction
+from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import identify, own_id
 from takeback.supervision.process import frames, heartbeat
-from takeback.supervision.process.hang_detection import AwakeClock, Silence, last_change_ns
+from takeback.supervision.process.hang_detection import AwakeClock, HangDetector, last_change_ns
 from takeback.supervision.process.launch import (
     SIGN_OF_LIFE_EVERY,
     Ending,
@@ -43,7 +43,7 @@ from takeback.supervision.process.launch import (
 from takeback.supervision.process.streams import Streams
 
 if TYPE_CHECKING:
-    from takeback.supervision.failover.lease_gate import Lifeline
+    from takeback.supervision.failover.lease_gate import LeaseGate
     from takeback.supervision.process.process_tree import ProcessTree
 
 _SET_CHILD_SUBREAPER = 36
@@ -60,7 +60,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._streams = self._open_streams()
         self._workspace = Workspace(run)
-        self._silence: Silence | None = None
+        self._silence: HangDetector | None = None
         self._given_up: Ending | None = None
         """Why this process has stopped the command."""
         self._command: subprocess.Popen[bytes] | None = None
@@ -70,7 +70,7 @@ class Supervisor:
         self._cancelled = False
         self._progress_shown = 0.0
         self._canceller: threading.Thread | None = None
-        self._lifeline: Lifeline | None = None
+        self._lifeline: LeaseGate | None = None
 
     def _open_streams(self) -> Streams:
         return Streams(self._wiring, self._run.output, self._selector)
@@ -105,12 +105,12 @@ class Supervisor:
         if self._wiring.terminal:
             fcntl.ioctl(self._wiring.terminal[1], termios.TIOCSCTTY, 0)
         if self._wiring.lifeline is not None:
-            from takeback.supervision.failover.lease_gate import Lifeline
+            from takeback.supervision.failover.lease_gate import LeaseGate
 
-            self._lifeline = Lifeline(self._run, self._wiring.lifeline)
+            self._lifeline = LeaseGate(self._run, self._wiring.lifeline)
         heartbeat.keep(self._run, self._lifeline.check if self._lifeline else None)
         if limits := self._run.spec.supervision:
-            self._silence = Silence(limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns)
+            self._silence = HangDetector(limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns)
 
     def _start(self) -> Ending | None:
         """An ending means that the command was not started."""
@@ -123,20 +123,20 @@ class Supervisor:
             self._selector.register(front, selectors.EVENT_READ)
         try:
             while True:
-                with self._run.recorder.transaction() as log:
-                    if not self._is_mine(log) or log.head.stopping or self._cancelled:
+                with self._run.log.transaction() as log:
+                    if not self._is_mine(log) or log.state.stopping or self._cancelled:
                         return Ending("cancelled" if self._cancelled else "stopped", dispatched=False)
-                    if log.head.gate == "open":
+                    if log.state.gate == "open":
                         return self._dispatch(log)
                 time.sleep(0.1)
         except (OSError, TakebackError) as error:
             return None if self._command else Ending.before_start(explain(error).reason)
 
-    def _dispatch(self, log: Transaction) -> Ending | None:
+    def _dispatch(self, log: LogTransaction) -> Ending | None:
         start_writing(self._run, log, self._run.spec.label)
         outward.note_words(self._run, log, self._run.spec.command)
-        log.add("launched", launch=log.head.launch)
-        log.head.phase = "running"
+        log.add("launched", launch=log.state.launch)
+        log.state.phase = "running"
         log.commit()
         try:
             self._execute(log, self._run.spec.command, self._run.spec.environment, self._streams.for_command())
@@ -148,7 +148,7 @@ class Supervisor:
             return Ending.before_start(printable(f"{error.filename}: {why}."), 127 if missing else 126)
         return None
 
-    def _execute(self, log: Transaction, words: list[str], environment: dict[str, str], streams: list[int]) -> None:
+    def _execute(self, log: LogTransaction, words: list[str], environment: dict[str, str], streams: list[int]) -> None:
         spec = self._run.spec
         marks = {
             names.HOME_VARIABLE: str(self._run.home.path),
@@ -159,7 +159,7 @@ class Supervisor:
         inherited = self._wiring.extra
         if lifeline := self._lifeline:
             lifeline.await_leave(log)
-            marks[names.EPOCH_VARIABLE], inherited = str(log.head.epoch), [*inherited, lifeline.fd]
+            marks[names.EPOCH_VARIABLE], inherited = str(log.state.epoch), [*inherited, lifeline.fd]
 
         def execute(command: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
@@ -187,7 +187,7 @@ class Supervisor:
             lifeline.tie(self._command.pid)
         self._streams.let_go()
         self._streams.tell(frames.STARTED, str(self._command.pid).encode())
-        log.head.process = identify(self._command.pid)
+        log.state.process = identify(self._command.pid)
         hold_workspace(self._run, log)
 
     def _take_the_terminal(self) -> None:
@@ -221,7 +221,7 @@ class Supervisor:
         if silence is None or not silence.is_due(awake):
             return
         attended = bool(self._wiring.terminal and self._streams.front)
-        if self._streams.has_news or attended or self._suspended or self._run.recorder.head().gate != "open":
+        if self._streams.has_news or attended or self._suspended or self._run.log.state().gate != "open":
             self._streams.has_news = False
             silence.broken()
         evidence = silence.evidence(awake)
@@ -236,7 +236,7 @@ class Supervisor:
         return any(map(is_serving, self._tree().members()))
 
     def _last_change_ns(self) -> int:
-        return last_change_ns(self._workspace.roots(self._run.recorder.head()), str(self._run.home.path))
+        return last_change_ns(self._workspace.roots(self._run.log.state()), str(self._run.home.path))
 
     def _hung(self, evidence: list[str]) -> Ending:
         message = f"The command hung, and was stopped. {evidence[0]}"
@@ -280,7 +280,7 @@ class Supervisor:
         self._continue_after_ctrl_z()
 
     def _continue_after_ctrl_z(self) -> None:
-        if self._suspended and self._command and self._run.recorder.head().gate == "open":
+        if self._suspended and self._command and self._run.log.state().gate == "open":
             with suppress(ProcessLookupError):
                 os.killpg(self._command.pid, signal.SIGCONT)
         self._suspended = False
@@ -314,7 +314,7 @@ class Supervisor:
         if self._command and self._status is None and not self._canceller:
 
             def end() -> None:
-                self._tree().end(signal.SIGKILL if self._run.recorder.head().gate == "held" else first)
+                self._tree().end(signal.SIGKILL if self._run.log.state().gate == "held" else first)
 
             self._canceller = threading.Thread(target=end)
             self._canceller.start()
@@ -322,9 +322,9 @@ class Supervisor:
     def _record(self, ending: Ending) -> None:
         """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
         self._workspace.progress = self._show_progress
-        while self._run.recorder.path.exists():
+        while self._run.log.path.exists():
             try:
-                with self._run.recorder.transaction() as log:
+                with self._run.log.transaction() as log:
                     if self._is_mine(log):
                         record_end(self._workspace, log, ending)
             except (OSError, TakebackError) as error:
@@ -346,13 +346,13 @@ class Supervisor:
             self._streams.tell(frames.PROGRESS, json.dumps([phase, done, total]).encode())
 
     @staticmethod
-    def _is_mine(log: Transaction) -> bool:
-        return log.head.supervisor == own_id() and log.head.phase != "ended"
+    def _is_mine(log: LogTransaction) -> bool:
+        return log.state.supervisor == own_id() and log.state.phase != "ended"
 
     def _tree(self) -> "ProcessTree":
         from takeback.supervision.process.process_tree import ProcessTree
 
-        return ProcessTree(self._run.key, self._run.recorder.head())
+        return ProcessTree(self._run.key, self._run.log.state())
 
 
 def main(kind: type[Supervisor]) -> None:

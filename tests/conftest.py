@@ -61,12 +61,12 @@ def a_home(folder, temporal_cli):
         Project(folder / "anywhere", env).takeback("down")
         home = Home(Path(env["TAKEBACK_HOME"]))
         for run in [StoredRun(home, each.name) for each in (home.path / "store" / "runs").glob("*")]:
-            head = run.recorder.head()
-            if is_alive(head.supervisor) or head.phase != "ended":
-                ProcessTree(run.key, head).end(signal.SIGKILL)
+            state = run.log.state()
+            if is_alive(state.supervisor) or state.phase != "ended":
+                ProcessTree(run.key, state).end(signal.SIGKILL)
                 with suppress(ProcessLookupError):
-                    if is_alive(head.supervisor):
-                        os.kill(pid_of(head.supervisor), signal.SIGKILL)
+                    if is_alive(state.supervisor):
+                        os.kill(pid_of(state.supervisor), signal.SIGKILL)
 
 
 @pytest.fixture(scope="session")

@@ -11,16 +11,16 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.store.home import Home
-from takeback.store.maintenance.owners import OPEN, RUNS, UNKNOWN, Owner, Standing, is_abandoned, owners
+from takeback.store.maintenance.owners import OPEN, RUNS, UNKNOWN, BlobOwner, OwnerStatus, is_abandoned, owners
 from takeback.store.maintenance.reachability import batched
 from takeback.worker.revival import GOING_ON
 
 _AT_ONCE = 16
 
 
-async def ask(client: Client, home: Home) -> dict[str, Standing]:
+async def ask(client: Client, home: Home) -> dict[str, OwnerStatus]:
     """By key."""
-    learned: dict[str, Standing] = {}
+    learned: dict[str, OwnerStatus] = {}
     try:
         for runs in batched((owner for owner in owners(home) if owner.kind == RUNS), _AT_ONCE):
             answers = await asyncio.gather(*(standing_of(client, run) for run in runs))
@@ -30,7 +30,7 @@ async def ask(client: Client, home: Home) -> dict[str, Standing]:
     return learned
 
 
-async def standing_of(client: Client, owner: Owner) -> Standing:
+async def standing_of(client: Client, owner: BlobOwner) -> OwnerStatus:
     """Only its own end closes a run. One that was terminated is open, since its workflow is started again."""
     local, run_id = owner.standing(), owner.run_id
     if run_id is None or local == OPEN:
@@ -49,7 +49,7 @@ async def standing_of(client: Client, owner: Owner) -> Standing:
         return _not_found(owner) if local == UNKNOWN else local
     if found.status != WorkflowExecutionStatus.COMPLETED or found.close_time is None:
         return OPEN
-    return Standing("closed", found.close_time.timestamp())
+    return OwnerStatus("closed", found.close_time.timestamp())
 
 
 async def _key_of(client: Client, found: WorkflowExecutionDescription) -> str | None:
@@ -65,16 +65,16 @@ async def _key_of(client: Client, found: WorkflowExecutionDescription) -> str | 
     return None
 
 
-def _not_found(owner: Owner) -> Standing:
+def _not_found(owner: BlobOwner) -> OwnerStatus:
     """Its history has expired, it never had one, or it lives on another cluster."""
     folder = owner.folder
     with suppress(TakebackError, FileNotFoundError):
-        head, rewritten = owner.head(), (folder / "spec.json").stat().st_mtime
+        state, rewritten = owner.state(), (folder / "spec.json").stat().st_mtime
         if owner.run.unstarted.exists():
             return OPEN
-        if not (head.actions or head.launch or owner.is_listed) and is_abandoned(folder):
-            return Standing("closed", rewritten)
+        if not (state.actions or state.launch or owner.is_listed) and is_abandoned(folder):
+            return OwnerStatus("closed", rewritten)
         # Release 0.2 closed an attached run by ending its log, and then rewriting its spec.
-        if head.gate == "closed" and head.hooked is None and rewritten > (folder / "log").stat().st_mtime:
-            return Standing("closed", rewritten)
+        if state.gate == "closed" and state.hooked is None and rewritten > (folder / "log").stat().st_mtime:
+            return OwnerStatus("closed", rewritten)
     return UNKNOWN

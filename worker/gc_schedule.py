@@ -20,8 +20,8 @@ from takeback.worker.observability.logs import logger
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-    from takeback.store.maintenance.gc import Report
-    from takeback.store.maintenance.owners import Owner
+    from takeback.store.maintenance.gc import GcReport
+    from takeback.store.maintenance.owners import BlobOwner
 
 LONGEST_SLEEP = 3600.0
 """The settings may change, and a sleeping machine stops the timers."""
@@ -57,10 +57,10 @@ async def _collect_on_schedule(services: Services) -> None:
         await asyncio.sleep(min(pause, LONGEST_SLEEP))
 
 
-async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["Report", str | None]:
+async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["GcReport", str | None]:
     """With it comes why Temporal could not be asked, if so."""
     from takeback.activities.closing import clean_up_closed
-    from takeback.store.maintenance.gc import Collection
+    from takeback.store.maintenance.gc import GarbageCollection
     from takeback.store.maintenance.owners import RUNS, owners
     from takeback.worker import closed_runs
 
@@ -73,7 +73,7 @@ async def collect(services: Services, dry_run: bool = False, scheduled: bool = F
             learned = await closed_runs.ask(await services.target.connect(), services.home)
         except (TakebackError, OSError) as error:
             unasked = explain(error).reason
-    collection = Collection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
+    collection = GarbageCollection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
     if scheduled:
         collection.patience, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
     report = collection.run(dry_run)
@@ -84,7 +84,7 @@ async def collect(services: Services, dry_run: bool = False, scheduled: bool = F
     return report, unasked
 
 
-def _clear_beside_workspace(owner: "Owner") -> None:
+def _clear_beside_workspace(owner: "BlobOwner") -> None:
     from takeback.effects.rebuild import writer
 
     if owner.run_id:

@@ -11,7 +11,7 @@ from takeback.activities import closing
 from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
-from takeback.store.maintenance.owners import Owner
+from takeback.store.maintenance.owners import BlobOwner
 from takeback.store.runs import saved_state
 from takeback.worker import closed_runs, revival
 from takeback.worker.embedded.services import Services
@@ -48,7 +48,7 @@ async def reconcile(client: Client, services: Services) -> bool:
     return is_answered
 
 
-async def _reconcile(client: Client, services: Services, owner: Owner) -> None:
+async def _reconcile(client: Client, services: Services, owner: BlobOwner) -> None:
     if (run_id := owner.run_id) is None:
         return
     standing = await closed_runs.standing_of(client, owner)
@@ -58,7 +58,7 @@ async def _reconcile(client: Client, services: Services, owner: Owner) -> None:
         await _upgrade(client, services, owner, run_id)
 
 
-async def _upgrade(client: Client, services: Services, owner: Owner, run_id: str) -> None:
+async def _upgrade(client: Client, services: Services, owner: BlobOwner, run_id: str) -> None:
     """Give an open run what release 0.3 did not: a saved state, and an undo window after a whole rollback."""
     saved = saved_state.read(owner.folder)
     if saved is None and (found := await revival.describe(client, run_id)):

@@ -15,7 +15,7 @@ from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.store.home import Home
-from takeback.store.maintenance.owners import RUNS, Owner, names_in
+from takeback.store.maintenance.owners import RUNS, BlobOwner, names_in
 from takeback.store.runs import saved_state
 from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import KEY, StoredRun, newest_called
@@ -82,10 +82,10 @@ async def revive_all(client: Client, services: Services) -> list[str]:
     return [run_id for run_id in sorted(expected) if await revive(client, services, run_id)]
 
 
-def not_closed(home: Home) -> Iterator[Owner]:
+def not_closed(home: Home) -> Iterator[BlobOwner]:
     """The runs that the store has not marked as closed."""
     keys = (name for name in names_in(home.path / "store" / RUNS) if re.fullmatch(KEY, name))
-    runs = (Owner(home, RUNS, key) for key in keys)
+    runs = (BlobOwner(home, RUNS, key) for key in keys)
     return (owner for owner in runs if closed_at(owner.folder) is None)
 
 

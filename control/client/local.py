@@ -142,7 +142,7 @@ class LocalOperator(Operator):
         if run is None:
             return False
         handle = self._client.get_workflow_handle(run_id)
-        newest_batch = run.recorder.head().batch
+        newest_batch = run.log.state().batch
         deadline = time.monotonic() + _RETURN_PATIENCE
         async for _ in polling():
             try:

@@ -51,8 +51,8 @@ def page_for(
         reason = "An earlier release closed this run and forgot its secrets, so only an operator may read its output."
         raise TakebackError("hidden", reason)
     # The run may be writing, so the order counts: whether it has ended, then how much it wrote, then its secrets.
-    head = run.recorder.head()
-    may_grow = head.phase != "ended" or bool(status["agent"]["leftovers"] and is_alive(head.supervisor))
+    state = run.log.state()
+    may_grow = state.phase != "ended" or bool(status["agent"]["leftovers"] and is_alive(state.supervisor))
     size = size_of(run.output)
     return page_of(run.output, Redactor.of(run), start, before, size, holds_back=is_viewer and may_grow, cursor=cursor)
 
@@ -79,13 +79,13 @@ def page_of(
         if cursor:
             size -= _unfinished_sequence(_read(file, max(0, size - _LONGEST_SEQUENCE), size))
         start, end = _bounds(file, size, start, before)
-        head = _read(file, max(0, start - _CONTEXT), start)
+        state = _read(file, max(0, start - _CONTEXT), start)
         body = _read(file, start, end)
         tail = _read(file, end, min(end + _CONTEXT, written))
     plain = _with_cursor_codes if cursor else _plain
-    whole = plain(head + body + tail)
-    first = _shared_length(plain(head), whole)
-    last = _shared_length(plain(head + body), whole)
+    whole = plain(state + body + tail)
+    first = _shared_length(plain(state), whole)
+    last = _shared_length(plain(state + body), whole)
     text = _redacted_part(whole, redactor, first, last)
     text = printable(text, keep=f"\t\n\r\b{_CODES}") if cursor else _as_lines(text)
     return {"text": text, "from": start, "to": end, "size": size}

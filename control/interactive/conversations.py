@@ -9,12 +9,12 @@ import psutil
 
 from takeback.control.runs import start
 from takeback.effects.tracking import revert_status
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.open_calls import HookState
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
 from takeback.store.policy_files import load_policy
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_around
 from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.hooks import revert_summary
 
@@ -57,13 +57,13 @@ class Conversation:
         """Its own, which is opened again or started if need be, or that of another conversation that goes on here."""
         own, live = self.last_run, {"agent": self._agent, "workspace": self._workspace, "process": self._process}
         was_live, self._known["live"] = self._known.get("live") == live, live
-        if own and own.recorder.head().gate != "closed":
+        if own and own.log.state().gate != "closed":
             if not was_live:
                 write_json(self._record, self._known, durable=False)
             return own
         with locked(self._home.store_folder("attached") / ".starting"):
             self._known = {**(read_hint(self._record) or self._known), "live": live}
-            if (own := self.last_run) and own.recorder.head().gate != "closed":
+            if (own := self.last_run) and own.log.state().gate != "closed":
                 return own  # Its hooks and its MCP server have both come for one.
             run = self._shared() or self._reopened(own) or self._started(own)
             self._known["told"].setdefault(run.key, revert_status.since(run, 0)[1])
@@ -85,24 +85,24 @@ class Conversation:
     def come_first(self, run: StoredRun) -> None:
         """A bare command means the newest run, which a `takeback run` in between has become."""
         newest = next(runs_around(self._home, run.spec.workspace), None)
-        if newest and newest.key != run.key and newest.recorder.head().phase == "ended":
+        if newest and newest.key != run.key and newest.log.state().phase == "ended":
             run.enlist()
 
     def _shared(self) -> StoredRun | None:
         for run in open_attached_runs(self._home):
-            head = run.recorder.head()
-            if not is_within(self._workspace, run.spec.workspace) or head.gate == "closed":
+            log_state = run.log.state()
+            if not is_within(self._workspace, run.spec.workspace) or log_state.gate == "closed":
                 continue
-            if head.gate == "held" or revert_status.under_way(run):
+            if log_state.gate == "held" or revert_status.under_way(run):
                 return run  # A new conversation is no way around that.
-            state = Hooked.of(head)
+            state = HookState.of(log_state)
             if state.live.keys() - {self._id}:
                 self._say(f"Another conversation is open in this folder, so this one shares its run {run.spec.run_id}.")
                 return run
         return None
 
     def _reopened(self, own: StoredRun | None) -> StoredRun | None:
-        if own is None or own.recorder.head().hooked is None or not start.reopen(own, self._state):
+        if own is None or own.log.state().hooked is None or not start.reopen(own, self._state):
             return None
         return own
 
@@ -131,5 +131,5 @@ class Conversation:
         return found
 
     @property
-    def _state(self) -> Hooked:
-        return Hooked(agents={self._id: self._process} if self._process else {})
+    def _state(self) -> HookState:
+        return HookState(agents={self._id: self._process} if self._process else {})

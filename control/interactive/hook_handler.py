@@ -13,15 +13,15 @@ from takeback.control.interactive.conversations import Conversation
 from takeback.control.interactive.secrets import SecretNotes
 from takeback.control.interactive.temporal_notifier import Herald
 from takeback.control.runs import attach, start
-from takeback.effects.tracking.conversation import look_afresh
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.conversation import rescan_between_calls
+from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun, runs_around
 from takeback.store.snapshots.watcher import Watcher
 from takeback.store.system.process_id import identify
-from takeback.supervision.hooks.interactive_calls import Refusal, turns_of
-from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.hooks.interactive_calls import CallRefused, tracking_calls
+from takeback.supervision.hooks.payloads import HookEvent
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox"}
 _START_PATIENCE, _FOLLOW_EVERY = 20.0, 0.5
@@ -38,7 +38,7 @@ class Desk:
         """Why no run could be started. It is tried again at the next prompt."""
         self._worked, self._followed_at = False, 0.0
 
-    def hear(self, event: Event, hook_pid: int, reply: Callable[[str], None]) -> None:
+    def hear(self, event: HookEvent, hook_pid: int, reply: Callable[[str], None]) -> None:
         said: list[str] = []
         answers: list[str] = []
 
@@ -49,7 +49,7 @@ class Desk:
 
         try:
             self._hear(event, hook_pid, said.append, answer)
-        except Refusal as refusal:
+        except CallRefused as refusal:
             answer(refusal=refusal.reason)
         except Exception as error:
             if not isinstance(error, TakebackError | OSError):
@@ -57,26 +57,26 @@ class Desk:
             self._warn(event, explain(error), said.append)
         answer()
 
-    def look(self) -> Hooked:
+    def look(self) -> HookState:
         """Between hooks."""
         if self.workspace is None:
-            return Hooked()
+            return HookState()
         run = self.workspace.run
-        head = run.recorder.head()
-        state = Hooked.of(head)
-        if head.gate == "closed":
+        log_state = run.log.state()
+        state = HookState.of(log_state)
+        if log_state.gate == "closed":
             self._let_go()
         elif state.calls or state.background:
-            with turns_of(self.workspace) as turns:
-                turns.look()
+            with tracking_calls(self.workspace) as tracker:
+                tracker.poll()
                 watcher = self.workspace.watcher
                 if watcher and watcher.is_watching and time.monotonic() > self._followed_at + _FOLLOW_EVERY:
                     self._followed_at = time.monotonic()
-                    turns.follow_person()
-                if turns.log.entries:
-                    if not turns.state.calls:  # No hook ends a turn that was interrupted.
-                        turns.commit()
-                        look_afresh(self.workspace, turns.log, blame=True)
+                    tracker.follow_person()
+                if tracker.log.entries:
+                    if not tracker.hooks.calls:  # No hook ends a turn that was interrupted.
+                        tracker.commit()
+                        rescan_between_calls(self.workspace, tracker.log, blame=True)
                     self._herald.announce(run, at_once=True)
         return state
 
@@ -85,7 +85,7 @@ class Desk:
             self._herald.announce(self.workspace.run, at_once=True).wait(3)
         self._let_go()
 
-    def _hear(self, event: Event, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
+    def _hear(self, event: HookEvent, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
         ancestors = _ancestors(hook_pid)
         agent = next(iter(ancestors), None)
         if event.is_our_tool:
@@ -93,8 +93,8 @@ class Desk:
         if enclosing := self._enclosing(event, ancestors):
             if enclosing.spec.job is None:
                 self._secrets.note_hook(enclosing, event, hook_pid, agent)
-                with turns_of(Workspace(enclosing)) as turns:
-                    turns.hear(event, agent)
+                with tracking_calls(Workspace(enclosing)) as tracker:
+                    tracker.handle(event, agent)
             return
         if self._is_covered(ancestors[1:]):
             return
@@ -106,32 +106,32 @@ class Desk:
             return
         workspace = self._use(run)
         self._secrets.note_hook(run, event, hook_pid, agent)
-        with turns_of(workspace) as turns:
-            turns.hear(event, agent)
-            for entry in turns.log.entries:
+        with tracking_calls(workspace) as tracker:
+            tracker.handle(event, agent)
+            for entry in tracker.log.entries:
                 if entry.get("hooks_lost"):
                     say(entry["text"])
-            turns.commit()
+            tracker.commit()
             is_prompt = event.begins_turn
             if is_prompt or (event.kind in ("after", "failed") and not event.call.reads_only):
                 conversation.come_first(run)
-            if is_prompt and turns.log.head.gate == "held":
+            if is_prompt and tracker.log.state.gate == "held":
                 say(f"Run {run.spec.run_id} is taken over: the agent can change nothing until `takeback hand-back`.")
             is_listening = event.kind == "prompt" and not event.subagent
             answer(context=conversation.news(for_good=is_prompt) if is_listening else "")
             # The agent goes on meanwhile, but no revert does.
             self._worked |= event.kind == "before"
             if is_prompt or (event.kind in ("stop", "end") and self._worked):
-                look_afresh(workspace, turns.log, blame=not is_prompt)
+                rescan_between_calls(workspace, tracker.log, blame=not is_prompt)
                 self._secrets.note_files(run)
                 self._worked = False
         is_unstarted = is_prompt and start.awaits_temporal(run)
         self._herald.announce(run, at_once=is_unstarted or event.kind in ("stop", "end"))
 
-    def _run_for(self, event: Event, conversation: Conversation, say: Callable[[str], None]) -> StoredRun | None:
+    def _run_for(self, event: HookEvent, conversation: Conversation, say: Callable[[str], None]) -> StoredRun | None:
         if event.kind not in ("prompt", "before") or (event.kind == "before" and event.call.reads_only):
             run = conversation.last_run
-            return run if run and run.recorder.head().gate != "closed" else None
+            return run if run and run.log.state().gate != "closed" else None
         if self._failure and event.kind == "before" and explain(self._failure).code == "workspace_too_large":
             raise self._failure
         try:
@@ -139,7 +139,7 @@ class Desk:
         except TakebackError as error:
             self._failure = error
             if error.code == "workspace_busy" and event.kind == "before":
-                raise Refusal(error.code, f"takeback lets one run at a time write here. {error.reason}") from None
+                raise CallRefused(error.code, f"takeback lets one run at a time write here. {error.reason}") from None
             raise
         if event.kind == "prompt" and start.awaits_temporal(run):
             is_new = self.workspace is None or self.workspace.run.key != run.key
@@ -150,18 +150,18 @@ class Desk:
                 say(f"Changes are journaled, but cannot be undone until Temporal is back. {self._herald.problem}")
         return run
 
-    def _enclosing(self, event: Event, ancestors: list[str]) -> StoredRun | None:
+    def _enclosing(self, event: HookEvent, ancestors: list[str]) -> StoredRun | None:
         """An agent may keep its environment from its hooks. The supervisor is still an ancestor."""
         newest = next(runs_around(self._home, event.workspace, any_worktree=True), None)
         if newest and not newest.attached:
-            head = newest.recorder.head()
-            if head.phase == "running" and head.supervisor in ancestors:
+            log_state = newest.log.state()
+            if log_state.phase == "running" and log_state.supervisor in ancestors:
                 return newest
         return None if self._resident else attach.enclosing_run(self._home)
 
     def _is_covered(self, ancestors: list[str]) -> bool:
         """An agent that another one's shell call has started is a part of that call."""
-        calls = Hooked.of(self.workspace.run.recorder.head()).calls if self.workspace else []
+        calls = HookState.of(self.workspace.run.log.state()).calls if self.workspace else []
         return any(call.is_shell and call.outcome is None and call.agent in ancestors for call in calls)
 
     def _use(self, run: StoredRun) -> Workspace:
@@ -176,12 +176,12 @@ class Desk:
         if earlier and earlier.watcher:
             earlier.watcher.close()
 
-    def _warn(self, event: Event, error: TakebackError, say: Callable[[str], None]) -> None:
+    def _warn(self, event: HookEvent, error: TakebackError, say: Callable[[str], None]) -> None:
         if error.code == "workspace_busy":
             return say(f"takeback lets one run at a time write here, so the agent can only read. {error.reason}")
         say(f"takeback is NOT protecting this conversation. {error.reason}")
         if self.workspace and event.kind == "before":
-            with suppress(Exception), self.workspace.run.recorder.transaction() as log:
+            with suppress(Exception), self.workspace.run.log.transaction() as log:
                 log.add("noticed", text=clean(f"A call ran that could not be journaled. {error.reason}"))
 
 

@@ -23,7 +23,7 @@ from takeback.store.home import Home
 from takeback.store.system.atomic_files import open_private, write_json
 from takeback.store.system.process_id import own_id
 from takeback.supervision.attached.hook import name_for
-from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.hooks.payloads import HookEvent
 from takeback.supervision.hooks.server import HookServer, parse_payload
 
 BUSY_LOOK, IDLE_LOOK = 0.1, 2.0
@@ -70,7 +70,7 @@ def _answer(
     except ValueError as error:
         warning = f"takeback is NOT protecting this conversation: it cannot read a hook's input ({error})."
         return reply(json.dumps({"systemMessage": warning}))
-    desk.hear(Event(agent, event, payload, workspace), pid, reply)
+    desk.hear(HookEvent(agent, event, payload, workspace), pid, reply)
 
 
 def main(home_path: str, workspace: str, event: str | None = None) -> None:

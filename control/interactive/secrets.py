@@ -10,7 +10,7 @@ from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets import seen
 from takeback.store.secrets.files import secrets_on_disk
 from takeback.store.system.process_id import pid_of
-from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.hooks.payloads import HookEvent
 
 _LONGEST_PROMPT = 100_000
 
@@ -19,7 +19,7 @@ class SecretNotes:
     def __init__(self) -> None:
         self._met: set[tuple[str, str | None]] = set()
 
-    def note_hook(self, run: StoredRun, event: Event, hook_pid: int, agent: str | None) -> None:
+    def note_hook(self, run: StoredRun, event: HookEvent, hook_pid: int, agent: str | None) -> None:
         """Call it before the event is journaled, whose label may hold one of them."""
         found = set(values_by_pattern(event.prompt[:_LONGEST_PROMPT]))
         is_new = (run.key, agent) not in self._met

@@ -84,7 +84,7 @@ class Call(Session):
 
     async def _refuse_if_taken_over(self, other: StoredRun) -> None:
         """To work in another run would be a way round its takeover."""
-        if other.is_superseded or other.recorder.head().gate == "closed":
+        if other.is_superseded or other.log.state().gate == "closed":
             return
         status: Json = {}
         async with self.connect() as operator:

@@ -4,38 +4,38 @@ import time
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.tracking.open_calls import NEVER, Hooked, OpenCall
+from takeback.effects.tracking.open_calls import NEVER, HookState, OpenCall
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.runs.log import Transaction
+from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import own_id
 
 
-def begin(workspace: Workspace, log: Transaction, label: str, paths: list[str] | None = None) -> None:
+def begin(workspace: Workspace, log: LogTransaction, label: str, paths: list[str] | None = None) -> None:
     """With no `paths`, it may write anywhere."""
-    if workspace.is_conversation(log.head):
-        state, server = Hooked.of(log.head), own_id()
+    if workspace.is_conversation(log.state):
+        state, server = HookState.of(log.state), own_id()
         state.calls.append(OpenCall(server, server, label, time.time_ns(), agent=server, paths=paths, until=NEVER))
-        state.save(log.head)
-        if log.head.snapshot is None:
+        state.save(log.state)
+        if log.state.snapshot is None:
             workspace.start_counting(log)
 
 
-def end(workspace: Workspace, log: Transaction) -> None:
+def end(workspace: Workspace, log: LogTransaction) -> None:
     """After its changes have been recorded."""
-    if workspace.is_conversation(log.head):
-        state = Hooked.of(log.head)
+    if workspace.is_conversation(log.state):
+        state = HookState.of(log.state)
         state.calls = [call for call in state.calls if call.id != own_id()]
-        state.save(log.head)
+        state.save(log.state)
         if not (state.calls or state.background):
-            log.head.snapshot = None
+            log.state.snapshot = None
 
 
 def abandon(run: StoredRun) -> None:
     """Its changes could not be recorded now. The hooks will, and later ones must not pass for its own."""
-    with suppress(OSError, TakebackError), run.recorder.transaction() as log:
-        state = Hooked.of(log.head)
+    with suppress(OSError, TakebackError), run.log.transaction() as log:
+        state = HookState.of(log.state)
         for call in state.calls:
             if call.id == own_id():
                 call.until, call.outcome = time.time_ns(), "unknown"
-                state.save(log.head)
+                state.save(log.state)

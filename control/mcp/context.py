@@ -57,5 +57,5 @@ def _supervised_by(process: psutil.Process) -> StoredRun | None:
         match process.cmdline():
             case [*_, "-m", module, home, key, _] if module in _SUPERVISORS:
                 run = StoredRun(Home(Path(home)), key)
-                return run if run.recorder.head().supervisor == identify(process.pid) else None
+                return run if run.log.state().supervisor == identify(process.pid) else None
     return None

@@ -41,7 +41,7 @@ async def hint(session: Session, operator: LocalOperator, given: str | None, dep
     """For a command that named no run, where a checkpoint began one of the `depth` newest right after another."""
     runs = islice(session.runs_here(), depth + 1) if given is None else ()
     for later, earlier in pairwise(runs):
-        if later.attached and later.recorder.head().hooked is None and not earlier.is_superseded:
+        if later.attached and later.log.state().hooked is None and not earlier.is_superseded:
             status = await open_status(operator, earlier.spec.run_id)
             return _pointer_to(status) if status.get("anythingInEffect") else ""
     return ""

@@ -18,7 +18,7 @@ from takeback.control.output.waits import countdown
 from takeback.store.deletion import check_run_is_stored
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive, pid_of
-from takeback.supervision.process.foreground import Front
+from takeback.supervision.process.foreground import Foreground
 from takeback.supervision.process.launch import is_over
 
 _AWAY = ("unreachable", "no_worker", "server_failed", "worker_failed")
@@ -38,7 +38,7 @@ class Follower:
     interrupted: bool = False
     _cancel_sent: bool = False
 
-    async def follow(self, front: Front | None = None) -> Json:
+    async def follow(self, front: Foreground | None = None) -> Json:
         """Temporal is asked only between launches, so a launch does not need it."""
         if self.narrator:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -63,21 +63,21 @@ class Follower:
     def _interrupt(self, number: int) -> None:
         """The supervisor is told directly, which works without Temporal too."""
         self.interrupted = True
-        head = self.run.recorder.head()
-        if head.phase != "ended" and head.supervisor and is_alive(head.supervisor):
+        state = self.run.log.state()
+        if state.phase != "ended" and state.supervisor and is_alive(state.supervisor):
             with suppress(ProcessLookupError):
-                os.kill(pid_of(head.supervisor), number)
+                os.kill(pid_of(state.supervisor), number)
 
     async def _until_launch_ends(self) -> None:
-        pause, size, head = _BUSY_POLL, -1, self.run.recorder.head()
+        pause, size, state = _BUSY_POLL, -1, self.run.log.state()
         while True:
             check_run_is_stored(self.run)
-            if (grown := self.run.recorder.path.stat().st_size) != size:
-                size, head, pause = grown, self.run.recorder.head(), _BUSY_POLL
-            over = is_over(head) or not is_alive(head.supervisor)
+            if (grown := self.run.log.path.stat().st_size) != size:
+                size, state, pause = grown, self.run.log.state(), _BUSY_POLL
+            over = is_over(state) or not is_alive(state.supervisor)
             if self.spool and self.spool.print_more(last=over):
                 pause = _BUSY_POLL
-            if over or (self.interrupted and not self._cancel_sent and not is_alive(head.process)):
+            if over or (self.interrupted and not self._cancel_sent and not is_alive(state.process)):
                 return
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _QUIET_POLL)
@@ -89,7 +89,7 @@ class Follower:
             async for _ in polling(slowest=1.0):
                 check_run_is_stored(self.run)
                 status = await operator.status(run_id)
-                agent, head = status["agent"], self.run.recorder.head()
+                agent, state = status["agent"], self.run.log.state()
                 if self.shown and self.spool:
                     self.spool.print_more()  # A whole launch may have passed since the last status.
                     self.shown.note(status)
@@ -105,6 +105,6 @@ class Follower:
                 if self.narrator:
                     self.narrator.tell(status)
                     tick(countdown(status.get("wait")))
-                if agent["status"] == "running" and head.phase != "ended" and is_alive(head.supervisor):
+                if agent["status"] == "running" and state.phase != "ended" and is_alive(state.supervisor):
                     break
         return None

@@ -204,7 +204,7 @@ class InterventionOperation:
             if (await operator.status(run_id)).get("inWorkflow"):
                 return False
             run = await operator.stored_run(run_id)
-        if launch.is_over(run.recorder.head()):
+        if launch.is_over(run.log.state()):
             return False
         control.stop(run)
         return True

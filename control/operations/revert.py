@@ -140,7 +140,7 @@ class RevertOperation:
         """Where conversations share a run, an agent that selects nothing means its own turn or action."""
         is_bare = self.command != "redo" and not (self.to or self.action or self.paths or self.kind)
         run = newest_called(self.session.home, run_id) if is_bare else None
-        own = run and run.folder.exists() and run.attached and own_conversation(run.recorder.head())
+        own = run and run.folder.exists() and run.attached and own_conversation(run.log.state())
         if not own:
             return {}
         async with self.session.replica(operator, run_id) as replica:

@@ -62,7 +62,7 @@ class Session:
         """The run whose command has called us."""
         with suppress(TakebackError):
             run = StoredRun(self.home, os.environ.get(names.LAUNCH_VARIABLE, ""))
-            if run.recorder.head().phase == "running":
+            if run.log.state().phase == "running":
                 return run
         return None
 

@@ -41,7 +41,7 @@ from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.runs.effect_log import StoredEffect, unlogged
-from takeback.store.runs.log import Head, now
+from takeback.store.runs.log import LogState, now
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import Entry
 from takeback.supervision.process import control
@@ -69,24 +69,24 @@ class StorePreviewRun(PreviewRun):
     def catch_up(self) -> None:
         """Add what the run has not heard of yet: the rest of its log, and changes since the last cut."""
         control.adopt(self._stored)
-        while batches := self._stored.recorder.read(self.state.log_offset):
+        while batches := self._stored.log.read(self.state.log_offset):
             for batch in batches:
                 self.run.report(Batch.model_validate(batch), now())
             if self.state.log_offset != batches[-1]["end"]:
                 break
-        head = self._stored.recorder.head()
-        if self._stored.attached and head.snapshot:
-            self.workspace.check_in_place(head)
+        log_state = self._stored.log.state()
+        if self._stored.attached and log_state.snapshot:
+            self.workspace.check_in_place(log_state)
         division = self.workspace.division_so_far(self.blobs)
-        self._add_file_changes(head, division.files if division else None)
+        self._add_file_changes(log_state, division.files if division else None)
         if self._unrecorded:
             return
         if division:
-            self._add_database_changes(head, [databases.Change(*each) for each in division.untracked])
-        if head.databases:
-            counted = division is not None and self.workspace.counts_databases(head)
-            doubtful = counted and conversation.doubts_databases(self.workspace, head)
-            self._add_database_changes(head, self.workspace.databases.changes_so_far(head, counted, doubtful))
+            self._add_database_changes(log_state, [databases.Change(*each) for each in division.untracked])
+        if log_state.databases:
+            counted = division is not None and self.workspace.counts_databases(log_state)
+            doubtful = counted and conversation.are_database_changes_ambiguous(self.workspace, log_state)
+            self._add_database_changes(log_state, self.workspace.databases.changes_so_far(log_state, counted, doubtful))
 
     def go_on_from(self, other: PreviewRun | None) -> None:
         if isinstance(other, StorePreviewRun):
@@ -127,8 +127,8 @@ class StorePreviewRun(PreviewRun):
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or reverter.settled(self._ledger, ref, patience=0)
 
-    def _add_database_changes(self, head: Head, changes: list[databases.Change]) -> None:
-        number = head.actions
+    def _add_database_changes(self, log_state: LogState, changes: list[databases.Change]) -> None:
+        number = log_state.actions
         while self.state.journal.find(f"a{number + 1}"):
             number += 1
         for change in changes:
@@ -136,22 +136,22 @@ class StorePreviewRun(PreviewRun):
             fields = {**self._ledger.fields_of(change.effect), "doubtful": change.doubtful, "found": change.found}
             stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
-            label = change.label(head.label if change.doubtful else None)
-            began = Began(id=stored.id, call=head.action or stored.id, label=label, kind="sql")
-            self.run.report(began.model_copy(update=authors.of(head)), now())
+            label = change.label(log_state.label if change.doubtful else None)
+            began = Began(id=stored.id, call=log_state.action or stored.id, label=label, kind="sql")
+            self.run.report(began.model_copy(update=authors.of(log_state)), now())
             self.run.report(Ended(id=stored.id, outcome="ok", effect=EffectRef(**stored.reference())), now())
 
-    def _add_file_changes(self, head: Head, changeset: Changeset | None) -> None:
+    def _add_file_changes(self, log_state: LogState, changeset: Changeset | None) -> None:
         if changeset is None or not changeset.changes:
             return
         effect = EffectRef(**self.workspace.effect_of(changeset))
         self.blobs.commit()
-        if head.action is None:
-            id = f"a{head.actions + 1}"
-            began = Began(id=id, call=id, label=head.label or describe.EDITS_LABEL, kind=names.FILES_KIND)
-            self.run.report(began.model_copy(update=authors.of(head, changeset)), now())
+        if log_state.action is None:
+            id = f"a{log_state.actions + 1}"
+            began = Began(id=id, call=id, label=log_state.label or describe.EDITS_LABEL, kind=names.FILES_KIND)
+            self.run.report(began.model_copy(update=authors.of(log_state, changeset)), now())
             self.run.report(Ended(id=id, outcome="ok", effect=effect), now())
-        elif running := self.state.journal.find(head.action):
+        elif running := self.state.journal.find(log_state.action):
             running.effect = effect
 
     @cached_property

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def kind_of(run: StoredRun) -> str:
     """As `Setup` has it, for a run that is about to get its workflow."""
     if run.attached:
-        return "attached" if run.recorder.head().hooked is None else "conversation"
+        return "attached" if run.log.state().hooked is None else "conversation"
     return "agent" if run.spec.job else "command"
 
 
@@ -27,7 +27,7 @@ def enclosing_run(home: Home) -> StoredRun | None:
     """The supervised run whose command, or agent, has started this process."""
     with suppress(TakebackError):
         run = StoredRun(home, os.environ.get(names.LAUNCH_VARIABLE, ""))
-        if run.recorder.head().phase == "running":
+        if run.log.state().phase == "running":
             return run
     return None
 
@@ -35,7 +35,7 @@ def enclosing_run(home: Home) -> StoredRun | None:
 def attached_run_at(home: Home, folder: str) -> StoredRun | None:
     """The open one of the nearest workspace at or above a folder. It may be taken over."""
     newest = next((run for run in runs_around(home, os.path.realpath(folder)) if run.attached), None)
-    return newest if newest and newest.recorder.head().gate != "closed" else None
+    return newest if newest and newest.log.state().gate != "closed" else None
 
 
 def open_run_at(home: Home, folder: str) -> StoredRun | None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from takeback.contract.text import count, size_text
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import is_alive, own_id
 
 if TYPE_CHECKING:

@@ -16,15 +16,15 @@ from takeback.contract.secrets.names import longest_first
 from takeback.contract.text import LABEL_LIMIT, clean, printable, redact
 from takeback.control.runs import first_snapshot
 from takeback.effects.tracking import overlapping_runs, protection, warnings
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
-from takeback.store.runs.stored_run import Job, RunSpec, StoredRun
+from takeback.store.runs.stored_run import AgentJob, RunSpec, StoredRun
 from takeback.store.secrets.files import secrets_on_disk
 from takeback.store.secrets.run_secrets import secrets_in_spec
 from takeback.store.snapshots.capture import Progress
 from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.paths import is_within
 
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator
@@ -49,7 +49,7 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
 
 
 def _spec(
-    workspace: str, command: list[str], job: Job | None, policy: Policy, run_id: str | None, retry_safe: bool
+    workspace: str, command: list[str], job: AgentJob | None, policy: Policy, run_id: str | None, retry_safe: bool
 ) -> RunSpec:
     environment, here = _environment_as_given(), os.getcwd()
     if not is_within(here, workspace):
@@ -82,7 +82,7 @@ def _label_of(spec: RunSpec) -> str:
     return clean(shlex.join(clean(word, LABEL_LIMIT, secrets) for word in spec.command[:100]), LABEL_LIMIT)
 
 
-def agent_spec(workspace: str, job: Job, policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
+def agent_spec(workspace: str, job: AgentJob, policy: Policy, run_id: str | None, retry_safe: bool) -> RunSpec:
     return _spec(workspace, [], job, policy, run_id, retry_safe)
 
 
@@ -121,22 +121,22 @@ def take_first_snapshot(
     run: StoredRun,
     policy: Policy,
     progress: Progress,
-    hooked: Hooked | None = None,
+    hooked: HookState | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Take the workspace, and return what the person should know before anything starts."""
     workspace = Workspace(run, first_snapshot.noting(run, progress))
-    with run.recorder.transaction() as log:
-        head = log.head
-        run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
+    with run.log.transaction() as log:
+        state = log.state
+        run.lock("launch").acquire(workspace.roots(state), [state.supervisor])
         workspace.survey(log)
         protection.protect(workspace, log, environment or run.spec.environment or os.environ)
-        if head.tracked:
-            run.lock("launch").acquire(workspace.roots(head), [head.supervisor])
+        if state.tracked:
+            run.lock("launch").acquire(workspace.roots(state), [state.supervisor])
         if run.attached:
-            overlapping_runs.supersede(workspace, head)
+            overlapping_runs.supersede(workspace, state)
         if hooked:
-            hooked.save(head)
+            hooked.save(state)
         elif run.attached:
             workspace.start_counting(log)
         for text in (*policy.notices, *warnings.about_installation(workspace.path)):
@@ -145,24 +145,24 @@ def take_first_snapshot(
 
 
 def protected_by(run: StoredRun) -> str:
-    return protection.summary(run.spec.workspace, protection.targets_of(run.recorder.head()))
+    return protection.summary(run.spec.workspace, protection.targets_of(run.log.state()))
 
 
-def reopen(run: StoredRun, hooked: Hooked) -> bool:
+def reopen(run: StoredRun, hooked: HookState) -> bool:
     """Let a conversation's run, which a later one has superseded, record again. False if it cannot."""
     workspace = Workspace(run)
-    with run.recorder.transaction() as log, run.lock("reading").held(workspace.roots(log.head)):
-        head = log.head
+    with run.log.transaction() as log, run.lock("reading").held(workspace.roots(log.state)):
+        state = log.state
         try:
-            workspace.check_in_place(head)
+            workspace.check_in_place(state)
         except TakebackError:
             return False
-        if head.hooked is None:
+        if state.hooked is None:
             return False
         protection.follow_project(workspace, log)
-        overlapping_runs.supersede(workspace, head)
-        head.gate, head.lent = "open", []
-        hooked.save(head)
+        overlapping_runs.supersede(workspace, state)
+        state.gate, state.lent = "open", []
+        hooked.save(state)
     run.enlist()
     return True
 
@@ -184,8 +184,8 @@ async def start_awaited(operator: "LocalOperator", run: StoredRun) -> None:
 
 def give_up(run: StoredRun) -> None:
     """Its workflow has gone."""
-    with run.recorder.transaction() as log:
-        log.head.gate, log.head.snapshot, log.head.hooked = "closed", None, None
+    with run.log.transaction() as log:
+        log.state.gate, log.state.snapshot, log.state.hooked = "closed", None, None
     run.stop_attaching()
 
 

@@ -9,7 +9,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.names import BUILT_IN_AGENTS
 from takeback.contract.policy.settings import AgentSettings, Policy
 from takeback.contract.text import printable
-from takeback.store.runs.stored_run import Job
+from takeback.store.runs.stored_run import AgentJob
 
 
 def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
@@ -28,7 +28,7 @@ def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
     return agents
 
 
-def unusable_fallbacks(job: Job, policy: Policy, environment: dict[str, str]) -> list[str]:
+def unusable_fallbacks(job: AgentJob, policy: Policy, environment: dict[str, str]) -> list[str]:
     """To say now, and not in the night."""
     from takeback.supervision.process.agent_launch import unset_variables
 

@@ -17,8 +17,8 @@ from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.path_locks import keys_at_work
 from takeback.store.policy_files import load_policy
-from takeback.store.projects import Project
-from takeback.store.runs.log import Transaction
+from takeback.store.projects import ProjectTargets
+from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs
 from takeback.store.secrets.run_secrets import note_own_variables
 from takeback.store.snapshots.capture import Progress, no_progress
@@ -27,7 +27,7 @@ from takeback.supervision.process.launch import hold_workspace
 
 Targets = dict[str, str | None]
 """Paths, and the names of databases with their URLs."""
-Write = Callable[[Workspace, Transaction], None]
+Write = Callable[[Workspace, LogTransaction], None]
 
 _KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|service|port|password)\s*=")
 _URL = re.compile(r"(?i)[a-z][a-z0-9+.-]*://")
@@ -48,14 +48,14 @@ def read_targets(given: tuple[str, ...], absolute: Callable[[tuple[str, ...]], l
 def append_to(run: StoredRun, write: Write, progress: Progress = no_progress) -> list[str]:
     """Write straight to a run's log, so that no Temporal is needed. Returns the notices."""
     note_own_variables(run)
-    with run.recorder.transaction() as log:
-        if log.head.gate == "closed":
+    with run.log.transaction() as log:
+        if log.state.gate == "closed":
             raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")
-        workspace, tracked = Workspace(run, progress), log.head.tracked
+        workspace, tracked = Workspace(run, progress), log.state.tracked
         write(workspace, log)
-        if not run.attached and log.head.snapshot and log.head.tracked != tracked:
+        if not run.attached and log.state.snapshot and log.state.tracked != tracked:
             hold_workspace(run, log)
-            overlapping_runs.borrow(workspace, log.head)
+            overlapping_runs.borrow(workspace, log.state)
         return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
 
 
@@ -71,22 +71,22 @@ class Tracking:
     def __post_init__(self) -> None:
         around = self.run or attach.attached_run_at(self.home, self.folder)
         self.folder = around.spec.workspace if around else start.workspace_at(self.folder)
-        self.project: Project = protection.project_at(self.home, self.folder)
+        self.project: ProjectTargets = protection.project_at(self.home, self.folder)
 
     def open_runs(self) -> list[StoredRun]:
         """Attached ones first, since a command's run borrows its paths from them."""
         runs = [*open_attached_runs(self.home), *_writing_runs(self.home)]
         near = {each.key: each for each in runs if self.project.reaches(each.spec.workspace)}
-        near = {key: each for key, each in near.items() if each.recorder.head().gate != "closed"}
+        near = {key: each for key, each in near.items() if each.log.state().gate != "closed"}
         return sorted({**near, **({self.run.key: self.run} if self.run else {})}.values(), key=lambda r: not r.attached)
 
     def track(self, targets: Targets) -> list[str]:
         """Refuses what could not be protected as it is now. Returns the warnings."""
-        if self.run and self.run.recorder.head().gate == "closed":
+        if self.run and self.run.log.state().gate == "closed":
             raise TakebackError("closed", f"Run {self.run.spec.run_id} records nothing more.")
         notices: list[str] = []
 
-        def write(workspace: Workspace, log: Transaction) -> None:
+        def write(workspace: Workspace, log: LogTransaction) -> None:
             self.check_gate()  # Under the log's lock, so that no takeover can come in between.
             workspace.track(log, [name for name, url in targets.items() if not url])
             for url in filter(None, targets.values()):
@@ -118,7 +118,7 @@ class Tracking:
         for run in self.open_runs():
             with suppress(TakebackError):  # It has just closed.
                 append_to(run, lambda workspace, log: protection.drop_untracked(workspace, log, self.project))
-            if kept := [each.name for each in protection.targets_of(run.recorder.head()) if not each.why]:
+            if kept := [each.name for each in protection.targets_of(run.log.state()) if not each.why]:
                 still = (name for name in names if name in kept)
                 notices += [clean(f"Run {run.spec.run_id} protects {name} until it closes.") for name in still]
         return notices
@@ -126,7 +126,7 @@ class Tracking:
     def targets(self) -> list[Target]:
         """What a run that started now would protect, or else what the run that was named does."""
         if self.run:
-            return protection.targets_of(self.run.recorder.head())
+            return protection.targets_of(self.run.log.state())
         return protection.foresee(self.project, os.environ)
 
     def _try_out(self, write: Write) -> list[str]:
@@ -144,10 +144,10 @@ def _is_inside_a_run(home: Home) -> bool:
     import psutil
 
     ancestors = {identify(parent.pid) for parent in psutil.Process().parents()} - {None}
-    is_supervised = any(run.recorder.head().supervisor in ancestors for run in _writing_runs(home))
+    is_supervised = any(run.log.state().supervisor in ancestors for run in _writing_runs(home))
     return is_supervised or attach.enclosing_run(home) is not None or is_an_agents_process(home)
 
 
 def _writing_runs(home: Home) -> list[StoredRun]:
     runs = (StoredRun(home, key) for key in keys_at_work(home, "launch"))
-    return [run for run in runs if run.recorder.head().phase != "ended"]
+    return [run for run in runs if run.log.state().phase != "ended"]

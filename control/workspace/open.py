@@ -153,15 +153,15 @@ def _notice(run: StoredRun, status: Json, gaps: list[str]) -> str:
 
 
 def _counts_edits(run: StoredRun) -> bool:
-    head = run.recorder.head()
-    return run.attached and head.hooked is None and head.gate == "open"
+    log_state = run.log.state()
+    return run.attached and log_state.hooked is None and log_state.gate == "open"
 
 
 def _caveats(run: StoredRun, status: Json, gaps: list[str]) -> list[str]:
     said, agent = [], status["agent"]
     if gaps:
         said += ["The folder was rebuilt from the store.", *gaps]
-        if run.recorder.head().phase == "running":
+        if run.log.state().phase == "running":
             said.append("The held command is still in the folder that has gone: cancel it, and do not hand back.")
     if agent["leftovers"]:
         said.append(f"Left running by it: {some(agent['leftovers'])}.")

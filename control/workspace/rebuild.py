@@ -67,15 +67,15 @@ class WorkspaceOpener:
         """False if nothing is there. Refuses if it is not safe to say."""
         run = self._run
         cleanup_lock.refuse_if_cleaning(run)
-        head = run.recorder.head()
-        if head.phase != "ended" and head.gate != "held":
+        state = run.log.state()
+        if state.phase != "ended" and state.gate != "held":
             raise still_at_work(run.spec.run_id)
-        if Workspace(run).is_conversation(head):
-            conversation.check_at_rest(head)
+        if Workspace(run).is_conversation(state):
+            conversation.check_no_call_running(state)
         with self._only_run_here():
             run.lock("reading").check([self._path])
         identity = identity_of(self._path)
-        own = (head.workspace_identity, (read_hint(run.folder / _INTENT) or {}).get("identity"))
+        own = (state.workspace_identity, (read_hint(run.folder / _INTENT) or {}).get("identity"))
         if os.path.realpath(self._path) == self._path:
             if identity is None:
                 return False
@@ -142,11 +142,11 @@ class WorkspaceOpener:
 
     def _register(self, rebuilt: bool) -> Given:
         run, identity = self._run, identity_of(self._path)
-        if (former := run.recorder.head().workspace_identity) != identity:
+        if (former := run.log.state().workspace_identity) != identity:
             self._move_earlier_runs_in(former)
             Workspace(run).move_in()
-        head = run.recorder.head()
-        record = {"identity": identity, "launch": head.launch, "actions": head.actions, "by": self._by, "at": now()}
+        state = run.log.state()
+        record = {"identity": identity, "launch": state.launch, "actions": state.actions, "by": self._by, "at": now()}
         write_json(run.folder / REGISTRATION, record)
         return Given(rebuilt, gaps_of(run))
 
@@ -156,7 +156,7 @@ class WorkspaceOpener:
         if former and any(run.key == self._run.key for run in runs):
             for earlier in runs:
                 with suppress(OSError, TakebackError), cleanup_lock.held_off(earlier):
-                    if earlier.recorder.head().workspace_identity == former:
+                    if earlier.log.state().workspace_identity == former:
                         Workspace(earlier).move_in()
 
     def _go_on(self) -> None:
@@ -194,8 +194,8 @@ def registration(run: StoredRun) -> dict[str, Any] | None:
     record: dict[str, Any] | None = read_hint(run.folder / REGISTRATION)
     if not record:
         return None
-    head = run.recorder.head()
-    current = (identity_of(run.spec.workspace), head.launch, head.actions)
+    state = run.log.state()
+    current = (identity_of(run.spec.workspace), state.launch, state.actions)
     return record if current == (record["identity"], record["launch"], record["actions"]) else None
 
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote, urlsplit
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.mail import is_loopback
-from takeback.store.runs.effect_log import StoredEffect, family_of
+from takeback.store.runs.effect_log import StoredEffect, base_kind
 from takeback.store.secrets.vault import Vault
 
 
@@ -22,7 +22,7 @@ def is_at_localhost(stored: StoredEffect, vault: Vault) -> bool:
 
 
 def _address_of(stored: StoredEffect) -> str | None:
-    family = family_of(stored.kind)
+    family = base_kind(stored.kind)
     if family == "http":
         return str(stored.data["url"])
     if family == "cloud" and "access" in stored.data:

@@ -18,7 +18,7 @@ from takeback.effects.tracking import authors
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.effect_log import StoredEffect
-from takeback.store.runs.log import LOCAL, Encoded, Head, Recorder, Transaction
+from takeback.store.runs.log import LOCAL, Encoded, LogState, LogTransaction, RunLog
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets.vault import Vault
 
@@ -42,7 +42,7 @@ class Ledger:
 
     def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
         self.home, self.folder, self._tables = home.on_behalf_of(folder), folder, tables
-        self.recorder, self.vault = Recorder(folder / "log"), Vault(folder, environment)
+        self.log, self.vault = RunLog(folder / "log"), Vault(folder, environment)
         self.effects_folder = folder / "effects"
 
     @cached_property
@@ -68,21 +68,21 @@ class Ledger:
         site = site or self.new_site()
         self._prepare(effect)
         label, fields = self.clean(label, LABEL_LIMIT), self.fields_of(effect, encoded=True)
-        with self.recorder.transaction() as log:
-            self._admit(log.head)
+        with self.log.transaction() as log:
+            self._admit(log.state)
             stored = effect_log.begin(log, label, site.key, fields)
             authors.attribute(log)
             authors.attribute_to_this_process(log)
         return Entry(self, site, stored)
 
-    def add(self, log: Transaction, effect: "Effect", label: str, key: str, found: bool = False) -> StoredEffect:
+    def add(self, log: LogTransaction, effect: "Effect", label: str, key: str, found: bool = False) -> StoredEffect:
         stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, {**self.fields_of(effect), "found": found})
         authors.attribute(log)
         return stored
 
     def add_done(
         self,
-        log: Transaction,
+        log: LogTransaction,
         effect: "Effect",
         label: str,
         outcome: Ending = "ok",
@@ -99,10 +99,10 @@ class Ledger:
 
     def check_gate(self) -> None:
         """Raises where `begin` would."""
-        self._admit(self.recorder.head())
+        self._admit(self.log.state())
 
     def notice(self, text: str) -> None:
-        with self.recorder.transaction() as log:
+        with self.log.transaction() as log:
             log.add("noticed", text=self.clean(text))
 
     def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
@@ -127,7 +127,7 @@ class Ledger:
     def _prepare(self, effect: "Effect") -> None:
         return None
 
-    def _admit(self, head: Head) -> None:
+    def _admit(self, state: LogState) -> None:
         return None
 
 
@@ -145,17 +145,17 @@ class RunLedger(Ledger):
 
             registry.load(effect.kind)
             self._loaded.add(effect.kind)
-        if self._lacks_environment and self.recorder.head().gate == "open":
+        if self._lacks_environment and self.log.state().gate == "open":
             self.vault.adopt(os.environ)
             self._lacks_environment = False
 
-    def _admit(self, head: Head) -> None:
+    def _admit(self, state: LogState) -> None:
         run = f"Run {self.run.spec.run_id}"
-        if head.gate == "held":
+        if state.gate == "held":
             raise TakebackError("taken_over", f"{run} is taken over by a person, so nothing was done.")
-        if head.gate == "closed":
+        if state.gate == "closed":
             raise TakebackError("closed", f"{run} records nothing more, so nothing was done.")
-        if not self.run.attached and (head.stopping or head.phase != "running"):
+        if not self.run.attached and (state.stopping or state.phase != "running"):
             raise TakebackError("stopped", f"{run} has stopped or ended, so nothing was done.")
 
 
@@ -178,7 +178,7 @@ class Entry:
     def revise(self, effect: "Effect") -> None:
         """Store what has been learned since, such as the id of what was made."""
         self._stored = replace(self._stored, **self._ledger.fields_of(effect))
-        with self._ledger.recorder.transaction() as log:
+        with self._ledger.log.transaction() as log:
             effect_log.revise(log, self._stored)
 
     def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
@@ -197,7 +197,7 @@ class Entry:
 
     def _end(self, ended: StoredEffect, durable: bool, audited: bool = False) -> None:
         if self._stored.outcome == "running":
-            with self._ledger.recorder.transaction() as log:
+            with self._ledger.log.transaction() as log:
                 log.durable = durable
                 effect_log.end(log, ended, audited)
             self._stored = ended

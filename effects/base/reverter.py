@@ -49,11 +49,11 @@ class _Attempt:
 def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
     """Waits a while for one that is in flight."""
     deadline = time.monotonic() + patience
-    while is_alive((ledger.recorder.head().effects or {}).get(ref)):
+    while is_alive((ledger.log.state().effects or {}).get(ref)):
         if time.monotonic() >= deadline:
-            return effect_log.load(ledger.recorder, ref)
+            return effect_log.load(ledger.log, ref)
         time.sleep(0.02)
-    stored = effect_log.load(ledger.recorder, ref)
+    stored = effect_log.load(ledger.log, ref)
     return replace(stored, outcome="unknown") if stored.outcome == "running" else stored
 
 
@@ -98,7 +98,7 @@ def move(
 
 def _log_part(ledger: Ledger, whole: StoredEffect, part: Effect) -> StoredEffect:
     """Under a key of its own, so that it shares no record of a move with the whole."""
-    with ledger.recorder.transaction() as log:
+    with ledger.log.transaction() as log:
         return effect_log.add_part(log, replace(whole, key=ledger.new_site().key, **ledger.fields_of(part)))
 
 
@@ -169,7 +169,7 @@ def forget_all(ledger: Ledger) -> None:
     """The run is closed either way, so what cannot be reached is left."""
     failed: set[str] = set()
     with suppress(FileNotFoundError):
-        for stored in effect_log.load_all(ledger.recorder):
+        for stored in effect_log.load_all(ledger.log):
             with _attempting(ledger) as attempt:
                 if stored.kind not in failed and not stored.found:
                     effect, site = revive(ledger, stored)

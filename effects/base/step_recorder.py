@@ -17,7 +17,7 @@ from takeback.effects.base.recorder import Ledger, Tables
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.closed_marker import note_closed
-from takeback.store.runs.effect_log import StoredEffect, family_of
+from takeback.store.runs.effect_log import StoredEffect, base_kind
 from takeback.store.runs.stored_run import KEY
 from takeback.store.secrets import credential_files
 from takeback.store.system.atomic_files import make_folder, read_json, write_json
@@ -59,10 +59,10 @@ class StepLedger(Ledger):
 
     def standing(self, kind: str | None = None) -> list[StoredEffect]:
         """Oldest first."""
-        stored = effect_log.load_all(self.recorder) if self.recorder.path.exists() else []
+        stored = effect_log.load_all(self.log) if self.log.path.exists() else []
         gone = set(os.listdir(make_folder(self.folder / "reverted")))
         return [
-            each for each in stored if not each.empty and each.key not in gone and kind in (None, family_of(each.kind))
+            each for each in stored if not each.empty and each.key not in gone and kind in (None, base_kind(each.kind))
         ]
 
     def overview(self, about_to: StoredEffect | None = None) -> StepEffects:
@@ -70,7 +70,7 @@ class StepLedger(Ledger):
         reasons = [each.irreversible for each in effects]
         dues = [due for each in effects if (due := delivered.get(each.key, vars(each))["due"])]
         return StepEffects(
-            kinds=sorted({family_of(each.kind) for each in effects}),
+            kinds=sorted({base_kind(each.kind) for each in effects}),
             summary=self.clean(some((delivered.get(each.key, vars(each))["summary"] for each in effects), 3, "; ")),
             irreversible=reasons[0] if effects and all(reasons) else None,
             due=min(dues, key=datetime.fromisoformat, default=None),
@@ -118,7 +118,7 @@ class StepLedger(Ledger):
 
     def _prepare(self, effect: Effect) -> None:
         """The run hears of each new kind before it acts, so a step that is cut off is still taken back."""
-        told, kind = self.told, family_of(effect.kind)
+        told, kind = self.told, base_kind(effect.kind)
         known = told and kind in told.kinds and (effect.irreversible or not told.irreversible)
         if self._tell and not (known and told and (told.due or not effect.due)):
             self.home.store_folder("steps")

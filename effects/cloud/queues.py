@@ -143,7 +143,7 @@ class Queue(Created):
         return list(client.receive_message(QueueUrl=url, **options).get("Messages", ()))
 
     def _own(self, site: Site) -> set[str]:
-        sends = (each.data for each in effect_log.load_all(site.ledger.recorder) if each.kind == Sent.kind)
+        sends = (each.data for each in effect_log.load_all(site.ledger.log) if each.kind == Sent.kind)
         return {id for sent in sends if sent["queue"] == self.name for id in sent["ids"]}
 
     def _counts(self, client: Any, url: str) -> list[int]:

@@ -38,7 +38,7 @@ def run(
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     secrets = sorted({*ledger.vault.secrets(), *secrets_in(environment)}, key=len, reverse=True)
     fed = UNSEEN if options.get("stdin") not in (None, subprocess.DEVNULL) else _as_text(options.get("input"))
-    unprotected = outward.unprotected_in(ledger.run.recorder.head()) if ledger.run else ""
+    unprotected = outward.unprotected_in(ledger.run.log.state()) if ledger.run else ""
     effect = Command(
         line=outward.shown(words, secrets),
         folder=os.path.realpath(cwd or os.curdir),

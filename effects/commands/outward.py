@@ -13,7 +13,7 @@ from takeback.contract.text import LABEL_LIMIT, clean, secrets_in, some
 from takeback.effects.commands import known
 from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
 from takeback.store.runs import effect_log
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 
 __all__ = ["note"]
@@ -29,20 +29,20 @@ Found = tuple[list[str], str]
 """A command's words, and why it cannot be undone."""
 
 
-def note(run: StoredRun, log: Transaction, command_line: str) -> None:
+def note(run: StoredRun, log: LogTransaction, command_line: str) -> None:
     """Journal each outward command in a shell line that is about to run."""
-    _note(run, log, in_line(command_line, unprotected_in(log.head)))
+    _note(run, log, in_line(command_line, unprotected_in(log.state)))
 
 
-def note_words(run: StoredRun, log: Transaction, words: Sequence[str]) -> None:
-    _note(run, log, in_words(words, "", unprotected_in(log.head)))
+def note_words(run: StoredRun, log: LogTransaction, words: Sequence[str]) -> None:
+    _note(run, log, in_words(words, "", unprotected_in(log.state)))
 
 
-def unprotected_in(head: Head) -> str:
-    return some(each["name"] for each in head.unprotected_databases or ())
+def unprotected_in(state: LogState) -> str:
+    return some(each["name"] for each in state.unprotected_databases or ())
 
 
-def _note(run: StoredRun, log: Transaction, found: list[Found]) -> None:
+def _note(run: StoredRun, log: LogTransaction, found: list[Found]) -> None:
     if not found:
         return
     from takeback.store.secrets.run_secrets import secrets_in_store

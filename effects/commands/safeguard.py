@@ -34,14 +34,14 @@ def guarded(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
     record = read_json(file)
     was_cut_off = record is not None
     if record is None:
-        write_json(file, record := {"before": workspace.snapshot_now(run.recorder.head())})
+        write_json(file, record := {"before": workspace.snapshot_now(run.log.state())})
     note = problem = ""
     try:
         note = undo()
     except Stuck as stuck:
         problem = str(stuck)
     if "after" not in record:
-        record |= {"after": workspace.snapshot_now(run.recorder.head()), "late": was_cut_off}
+        record |= {"after": workspace.snapshot_now(run.log.state()), "late": was_cut_off}
         write_json(file, record)
     said = _make_good(workspace, record, folder)
     words = problem or note
@@ -95,7 +95,7 @@ def _wholes(changeset: Changeset) -> dict[str, str]:
 def _changed_by(run: StoredRun, blobs: Blobs) -> set[str]:
     found: set[str] = set()
     offset = 0
-    while batches := run.recorder.read(offset):
+    while batches := run.log.read(offset):
         offset = batches[-1]["end"]
         for entry in (entry for batch in batches for entry in batch["entries"]):
             if entry["type"] == "ended" and entry["effect"] and not effect_log.is_outside(entry["effect"]["ref"]):

@@ -9,9 +9,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.effects.files.changeset import ancestors_of
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
 from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_of
+from takeback.store.system.paths import is_within
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
@@ -86,9 +86,7 @@ def _open_run_around(path: str, home: Home) -> StoredRun | None:
             for run in runs_of(home, folder):
                 if closed_at(run.folder) is None and run.spec and (folder != path or run.attached):
                     return run
-    tracking = (
-        run for run in open_attached_runs(home) for root in run.recorder.head().tracked if is_within(path, root)
-    )
+    tracking = (run for run in open_attached_runs(home) for root in run.log.state().tracked if is_within(path, root))
     return next(tracking, None)
 
 

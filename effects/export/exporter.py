@@ -27,9 +27,9 @@ from takeback.effects.rebuild.final_state import Left, states_of
 from takeback.effects.rebuild.writer import Rebuild
 from takeback.effects.tracking.databases import FOUND, UNREAD
 from takeback.store.blobs.store import Blobs, Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FILE, FOLDER, UNPROTECTED, Entry, Snapshot, kind_of
+from takeback.store.system.paths import is_within
 
 OUTSIDE = "takeback-outside"
 """The folder of an export that holds tracked paths outside the workspace, each under its absolute path."""
@@ -135,7 +135,7 @@ class _AtPoint(_Export):
 
     def _states(self, point: Point) -> dict[str, Left]:
         moments = self.timeline.moments
-        tracked = moments[-1].head.get("tracked", []) if moments else []
+        tracked = moments[-1].state.get("tracked", []) if moments else []
         lefts = {root: left for root in (self.workspace, *tracked) if (left := self._state_of(root, point))}
         if self.workspace not in lefts:
             reason = f"The store has no readable snapshot of run {self.timeline.run.spec.run_id} from that time."
@@ -185,9 +185,9 @@ class _AtPoint(_Export):
 
     def _add_databases(self, point: Point, lefts: dict[str, Left]) -> None:
         moments = self.timeline.moments
-        tracked, head = self._databases_at(point), moments[point.moment].head
+        tracked, state = self._databases_at(point), moments[point.moment].state
         # Release 0.2.0 kept no snapshot of the files at the end of a command that had changed only rows.
-        files_may_be_older = head.get("actions") and not (head.get("snapshot") or head.get("baseline"))
+        files_may_be_older = state.get("actions") and not (state.get("snapshot") or state.get("baseline"))
         for name, database in tracked.items():
             if os.path.isabs(name) and (files_may_be_older or kind_of(self._members(lefts, name)[0]) != FILE):
                 self._add_tracked_database(point, lefts, database)
@@ -229,7 +229,7 @@ class _AtPoint(_Export):
         if UNREAD in database:
             return f"{_UNREAD}, so its dump is from when it last could be"
         since = point.moment
-        while since and _snapshot_in(timeline.moments[since - 1].head, name) == database["snapshot"]:
+        while since and _snapshot_in(timeline.moments[since - 1].state, name) == database["snapshot"]:
             since -= 1
         own = {id: effect for id, effect in timeline.effects.items() if database_of(effect) == name}
         committed = (id for id, effect in own.items() if effect["data"].get("commit"))
@@ -255,8 +255,8 @@ class _AtPoint(_Export):
         """As with paths, also those that were tracked before the run's next change."""
         own, *later = self.timeline.moments[point.moment :]
         found: dict[str, Json] = {}
-        for moment in [own, *takewhile(lambda each: each.head.get("actions") == own.head.get("actions"), later)]:
-            for database in moment.head.get("databases") or ():
+        for moment in [own, *takewhile(lambda each: each.state.get("actions") == own.state.get("actions"), later)]:
+            for database in moment.state.get("databases") or ():
                 if not found.get(database["name"], {}).get("snapshot"):
                     found[database["name"]] = database
         return found
@@ -270,7 +270,7 @@ class _AtPoint(_Export):
         elif copy["ref"]:
             self._put_database(lefts, name, [entry_of(copy)])
         for moment in reversed(self.timeline.moments[: point.moment + 1]):
-            if database not in (moment.head.get("databases") or ()):
+            if database not in (moment.state.get("databases") or ()):
                 return
             if moment.note and name in moment.note.behind:
                 self.result.missing[shown] = _BEHIND
@@ -316,7 +316,7 @@ class _AtPoint(_Export):
         if point.commit and not point.commit.later_head:
             notes.append(f"The files are as {point.commit.action}, which made that commit, left them.")
         stored = timeline.last_stored(point.moment)
-        is_within_a_command = point.kind == "action" and timeline.moments[point.moment].head.get("action")
+        is_within_a_command = point.kind == "action" and timeline.moments[point.moment].state.get("action")
         if stored is not None and (point.kind in ("time", "end") or is_within_a_command):
             notes.append(f"The files are as the run stored them at {shown_time(timeline.moments[stored].at)}.")
         if os.path.isfile(f"{self.folder.path}/.git"):
@@ -389,7 +389,7 @@ class _Replaced(_Export):
                 continue
             why = "no copy was kept of it before its rows were reverted" if os.path.isabs(name) else _NO_DUMP
             # Release 0.3.0 took no snapshot before a revert.
-            if snapshot := _snapshot_in(timeline.moments[timeline.actions.get(id, -1)].head, name):
+            if snapshot := _snapshot_in(timeline.moments[timeline.actions.get(id, -1)].state, name):
                 found.append(ReplacedDatabase(int(min(moves) * 1e9), id, name, snapshot))
                 why = "its dump is as the action left it, without what others wrote before the revert"
             self.result.missing[relative(name, self.workspace)] = why
@@ -405,8 +405,8 @@ class _Replaced(_Export):
         return [each for each in found if each.snapshot and was_there(each.snapshot)]
 
 
-def _snapshot_in(head: Json, name: str) -> Json | None:
-    return next((each["snapshot"] for each in head.get("databases") or () if each["name"] == name), None)
+def _snapshot_in(state: Json, name: str) -> Json | None:
+    return next((each["snapshot"] for each in state.get("databases") or () if each["name"] == name), None)
 
 
 def _moves_of(run: StoredRun, effect: Json) -> Iterator[Path]:

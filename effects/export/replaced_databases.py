@@ -34,7 +34,7 @@ class ReplacedDatabase:
 def keeping(ledger: Ledger, action: str, move: int, stored: StoredEffect) -> Iterator[None]:
     """Around a move. Of those that follow each other with no write in between, only the first takes a snapshot."""
     name = database_of(vars(stored))
-    database = next((each for each in ledger.recorder.head().databases or () if each["name"] == name), None)
+    database = next((each for each in ledger.log.state().databases or () if each["name"] == name), None)
     if database is None or stored.is_unrecorded:  # The latter's move writes nothing.
         yield
         return

@@ -28,7 +28,7 @@ SQLITE = "sql.sqlite"
 @dataclass(frozen=True)
 class Moment:
     at: float
-    head: Json
+    state: Json
     """The log's head at the time, which has the tracked paths and databases."""
     note: Note | None = None
     """A snapshot, or what a revert wrote."""
@@ -95,7 +95,7 @@ class Timeline:
 class _Reader:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._moments = timeline, timeline.moments
-        self._head: Json = {}
+        self._log_state: Json = {}
         self._at = 0.0
         self._prompts: list[Checkpoint] = []
         """Checkpoints with no snapshot of their own. The next call's has the edits that a person made before them."""
@@ -106,17 +106,17 @@ class _Reader:
         batches = list(self._batches())
         for batch, at in zip(batches, self._times_of(batches), strict=True):
             while notes and (notes[0].batch or 0) < batch["head"]["batch"]:
-                self._add_note(notes.popleft(), self._head or batch["head"])
+                self._add_note(notes.popleft(), self._log_state or batch["head"])
             self._add_batch(batch, at)
         for note in notes:
-            self._add_note(note, self._head)
+            self._add_note(note, self._log_state)
         first = next((index for index, moment in enumerate(self._moments) if moment.stores_files), None)
         if first is not None:
             timeline.checkpoints.insert(0, Checkpoint(names.START_CHECKPOINT, start_label_of(run), first))
         return timeline
 
     def _batches(self) -> Iterator[Json]:
-        path = self._timeline.run.recorder.path
+        path = self._timeline.run.log.path
         with suppress(FileNotFoundError), path.open("rb") as file:
             for line in file:
                 try:
@@ -128,20 +128,20 @@ class _Reader:
     def _times_of(self, batches: list[Json]) -> list[float]:
         """A batch that tells no time counts as made with the next one, so that nothing seems older than it is."""
         times = []
-        at = self._timeline.run.recorder.path.stat().st_mtime if batches else 0
+        at = self._timeline.run.log.path.stat().st_mtime if batches else 0
         for batch in reversed(batches):
             told = [entry["at"] for entry in batch["entries"] if entry.get("at")]
             at = datetime.fromisoformat(told[-1]).timestamp() if told else at
             times.append(at)
         return times[::-1]
 
-    def _add_note(self, note: Note, head: Json) -> None:
+    def _add_note(self, note: Note, state: Json) -> None:
         self._prompts = []
-        self._moments.append(Moment(note.at / 1e9, head, note=note))
+        self._moments.append(Moment(note.at / 1e9, state, note=note))
 
     def _add_batch(self, batch: Json, at: float) -> None:
-        timeline, earlier, head = self._timeline, self._head, batch["head"]
-        self._head, self._at = head, at
+        timeline, earlier, state = self._timeline, self._log_state, batch["head"]
+        self._log_state, self._at = state, at
         actions: list[str] = []
         checkpoints: list[Checkpoint] = []
 
@@ -151,7 +151,7 @@ class _Reader:
             while checkpoints:
                 checkpoints.pop().moment = len(self._moments) - 1
 
-        number = head.get("checkpoints", 0) - sum(entry["type"] == "checkpointed" for entry in batch["entries"])
+        number = state.get("checkpoints", 0) - sum(entry["type"] == "checkpointed" for entry in batch["entries"])
         for entry in batch["entries"]:
             if entry["type"] == "began":
                 timeline.begun.add(entry["id"])
@@ -164,18 +164,18 @@ class _Reader:
                 checkpoints.append(checkpoint)
             elif entry["type"] == "ended":
                 if entry["effect"] and not effect_log.is_outside(entry["effect"]["ref"]):
-                    self._add_snapshot(Moment(at, earlier or head, side=(entry["effect"]["ref"], "before")))
+                    self._add_snapshot(Moment(at, earlier or state, side=(entry["effect"]["ref"], "before")))
                     mark_here()
-                    self._add_snapshot(Moment(at, head, side=(entry["effect"]["ref"], "after")))
+                    self._add_snapshot(Moment(at, state, side=(entry["effect"]["ref"], "after")))
                     timeline.actions[entry["id"]] = len(self._moments) - 1
                 else:
                     self._add_transaction(timeline.effects.get(entry["id"]), earlier)
                     actions.append(entry["id"])
         for name in ("baseline", "snapshot"):
-            if (ref := head.get(name)) and ref != earlier.get(name):
-                self._add_snapshot(Moment(at, head, note=Note(head["batch"], 0, snapshot=ref)))
-        self._moments.append(Moment(at, head))
-        if _is_between_calls(head):
+            if (ref := state.get(name)) and ref != earlier.get(name):
+                self._add_snapshot(Moment(at, state, note=Note(state["batch"], 0, snapshot=ref)))
+        self._moments.append(Moment(at, state))
+        if _is_between_calls(state):
             self._prompts += [each for each in checkpoints if not checkpoint_note(timeline.run, each.id).exists()]
         mark_here()
 
@@ -188,9 +188,9 @@ class _Reader:
         """One that was found by comparing snapshots is in the later of them already."""
         was_in_flight = effect is not None and effect["ref"] in (earlier.get("effects") or ())
         if effect and was_in_flight and effect["kind"] == SQLITE and not effect["empty"]:
-            self._moments.append(Moment(self._at, self._head, transaction=effect))
+            self._moments.append(Moment(self._at, self._log_state, transaction=effect))
 
 
-def _is_between_calls(head: Json) -> bool:
-    has_an_agent = head.get("hooked") is not None or head.get("phase") == "running"
-    return has_an_agent and not head.get("snapshot")
+def _is_between_calls(state: Json) -> bool:
+    has_an_agent = state.get("hooked") is not None or state.get("phase") == "running"
+    return has_an_agent and not state.get("snapshot")

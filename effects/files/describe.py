@@ -7,8 +7,8 @@ from takeback.effects.files.changeset import Changeset, parent_of
 from takeback.effects.files.git.repository import repositories
 from takeback.effects.files.plan.planner import Plan
 from takeback.effects.files.plan.unstored import moves_of
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FOLDER, Change, kind_of
+from takeback.store.system.paths import is_within
 
 EDITS_LABEL = "Edits"
 NAMED_TO_AN_AGENT = 30

@@ -11,10 +11,10 @@ from takeback.effects.files.changeset import ancestors_of, parent_of
 from takeback.effects.files.permissions import Powers
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import file_entry, open_for_reading, split, whole_entry
-from takeback.store.snapshots.disk_allowance import NO_ROOM, Allowance
+from takeback.store.snapshots.disk_allowance import NO_ROOM, DiskAllowance
 from takeback.store.snapshots.metadata import read_metadata
 from takeback.store.snapshots.scan import barrier, entry_without_contents, unprotected
-from takeback.store.snapshots.scope import Scope, is_live_database
+from takeback.store.snapshots.scope import SnapshotScope, is_live_database
 from takeback.store.snapshots.trees import FOLDER, UNPROTECTED, Entry, kind_of
 from takeback.store.system import mounts
 
@@ -25,7 +25,7 @@ class Disk:
     No link is followed: what lies behind one counts as absent. No mount is entered that the run did not begin with.
     """
 
-    def __init__(self, blobs: Blobs, scope: Scope) -> None:
+    def __init__(self, blobs: Blobs, scope: SnapshotScope) -> None:
         self.blobs, self.scope = blobs, scope
         self.pretend: dict[str, Entry | None] = {}
         """What a plan is to assume in place of what is there."""
@@ -105,8 +105,8 @@ class Disk:
         return Powers()
 
     @cached_property
-    def _allowance(self) -> Allowance:
-        return Allowance(self.blobs)
+    def _allowance(self) -> DiskAllowance:
+        return DiskAllowance(self.blobs)
 
     def children(self, folder: str) -> list[str]:
         found = set(self._pretended_in.get(folder, ()))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback.store.snapshots.chunks import open_for_reading
-from takeback.store.snapshots.scope import CACHE_FOLDERS, Scope
+from takeback.store.snapshots.scope import CACHE_FOLDERS, SnapshotScope
 from takeback.store.snapshots.trees import Snapshot
 from takeback.store.system import mounts
 from takeback.store.system.atomic_files import read_hint, write_json
@@ -29,7 +29,7 @@ class Listed(NamedTuple):
     """Of a small file. It is too short to give away a secret."""
 
 
-def list_ignored(snapshot: Snapshot, scope: Scope) -> dict[str, Listed]:
+def list_ignored(snapshot: Snapshot, scope: SnapshotScope) -> dict[str, Listed]:
     """The shallowest first, and only so many. No caches, packages or build outputs."""
     if all(pattern.startswith("!") for pattern in scope.settings.ignore):  # Those only protect.
         return {}
@@ -58,7 +58,7 @@ def checksum(path: str, size: int) -> int:
     return 0
 
 
-def note(run_folder: Path, since_ns: int, snapshot: Snapshot, scope: Scope) -> None:
+def note(run_folder: Path, since_ns: int, snapshot: Snapshot, scope: SnapshotScope) -> None:
     if listed := list_ignored(snapshot, scope):
         with suppress(OSError):  # A full disk must not keep an action from being recorded.
             write_json(run_folder / _FILE, {"since": since_ns, "files": listed}, durable=False)

@@ -17,8 +17,8 @@ from takeback.effects.files.ignored_files import Listed, checksum, list_ignored
 from takeback.effects.files.lost_names import LostNames
 from takeback.effects.files.plan.unstored import IGNORED_WHY
 from takeback.store.snapshots import link_targets
-from takeback.store.snapshots.capture import Capture
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.capture import CaptureResult
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import FILE, FOLDER, IGNORED, UNPROTECTED, Change, Entry, kind_of
 from takeback.store.system import mounts
 from takeback.store.system.inodes import birth_ns
@@ -28,7 +28,12 @@ _FEW_LOST = 100
 
 
 def completed(
-    changeset: Changeset, found: Capture, scope: Scope, since_ns: int, run_began_ns: int, ignored: Mapping[str, Listed]
+    changeset: Changeset,
+    found: CaptureResult,
+    scope: SnapshotScope,
+    since_ns: int,
+    run_began_ns: int,
+    ignored: Mapping[str, Listed],
 ) -> Changeset:
     """The action began at `since_ns`, by the clock of files, and found those `ignored` files."""
     changeset = _without_unmounts(_with_link_targets(changeset, found), since_ns)
@@ -44,7 +49,7 @@ def completed(
     return replace(changeset, changes=moves.changes, moved_from=moves.moved_from, altered=moves.altered)
 
 
-def _with_link_targets(changeset: Changeset, found: Capture) -> Changeset:
+def _with_link_targets(changeset: Changeset, found: CaptureResult) -> Changeset:
     earlier = changeset.before.link_targets
     if not earlier:
         return changeset
@@ -80,7 +85,7 @@ def _unstored(entry: Entry) -> Entry:
 
 
 class _Moves:
-    def __init__(self, changeset: Changeset, scope: Scope, since_ns: int, run_began_ns: int) -> None:
+    def __init__(self, changeset: Changeset, scope: SnapshotScope, since_ns: int, run_began_ns: int) -> None:
         # Where nothing is ignored, a younger file has come from outside, as one that an agent has drafted in /tmp.
         self._others_before = since_ns if scope.settings.ignore else min(since_ns, run_began_ns)
         self._before, self._after, self._since = changeset.before, changeset.after, since_ns

@@ -31,7 +31,7 @@ from takeback.effects.files.write_in_place import is_half_overwritten
 from takeback.effects.files.writer import Writer, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.snapshots.chunks import stored_chunks
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import FILE, FOLDER, UNPROTECTED, Change, Entry, kind_of
 from takeback.store.system.atomic_files import read_json, write_json
 
@@ -101,7 +101,7 @@ def rehearse(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
     return reversal
 
 
-def revert(changeset: Changeset, scope: Scope, force: bool, attempt: Path) -> Reversal:
+def revert(changeset: Changeset, scope: SnapshotScope, force: bool, attempt: Path) -> Reversal:
     """Called again with the same `attempt` file after a crash, it ends as the first call would have."""
     blobs = changeset.blobs
     disk = Disk(blobs, scope)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from takeback.contract.text import printable
 from takeback.effects.files.changeset import Changeset, ancestors_of
 from takeback.effects.files.sqlite_files import database_of
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FOLDER, kind_of
+from takeback.store.system.paths import is_within
 
 
 def absolute(workspace: str, paths: list[str]) -> list[str]:

@@ -19,8 +19,8 @@ _CLOCKS_DIFFER_BY = 60
 
 def earlier_requests(site: Site) -> Iterator[Requested]:
     """The others in this ledger that may have been carried out, oldest first."""
-    for stored in effect_log.load_all(site.ledger.recorder) if site.ledger.recorder.path.exists() else ():
-        if effect_log.family_of(stored.kind) == Requested.kind and not stored.empty and stored.key != site.key:
+    for stored in effect_log.load_all(site.ledger.log) if site.ledger.log.path.exists() else ():
+        if effect_log.base_kind(stored.kind) == Requested.kind and not stored.empty and stored.key != site.key:
             yield Requested.model_validate(stored.data)
 
 

@@ -15,7 +15,7 @@ def check_room(ledger: Ledger) -> None:
     """The list keeps mails that have left or were withdrawn, until it is long enough to matter."""
     if len(_listed(ledger)) < MOST_HELD:
         return
-    with ledger.recorder.transaction():
+    with ledger.log.transaction():
         held = [key for key in _listed(ledger) if Fate.read(Site(ledger, key)).state == "held"]
         write_file(_list_of(ledger), "".join(f"\n{key}" for key in held).encode(), durable=False)
     if len(held) >= MOST_HELD:
@@ -27,7 +27,7 @@ def check_room(ledger: Ledger) -> None:
 
 
 def note_held(site: Site) -> None:
-    with site.ledger.recorder.transaction():
+    with site.ledger.log.transaction():
         append_to(_list_of(site.ledger), f"\n{site.key}".encode())
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.tracking.revert_notes import Note, notes_of
 from takeback.store.blobs.store import Blobs, Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.runs import effect_log
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FOLDER, Entry, Snapshot, kind_of
+from takeback.store.system.paths import is_within
 
 
 @dataclass
@@ -82,7 +82,7 @@ def _replay(blobs: Blobs, root: str, notes: list[Note], on_damage: OnDamage) -> 
 def _newest_first(run: StoredRun, blobs: Blobs) -> Iterator[Note]:
     """The log is read from its end, and only as far as needed."""
     notes = in_order(run, notes_of(run))
-    for batch, before in pairwise(chain(run.recorder.backwards(), [{"head": {}}])):
+    for batch, before in pairwise(chain(run.log.backwards(), [{"head": {}}])):
         number = batch["head"]["batch"]
         while notes and (notes[-1].batch or 0) >= number:
             yield notes.pop()
@@ -104,8 +104,8 @@ def in_order(run: StoredRun, notes: list[Note]) -> list[Note]:
     """Oldest first. Those with no batch come before the first entry that is later by the clock."""
     placed = [note for note in notes if note.batch is not None]
     waiting = sorted((note for note in notes if note.batch is None), key=lambda note: note.at)
-    latest = run.recorder.head().batch
-    for batch in run.recorder.backwards() if waiting else ():
+    latest = run.log.state().batch
+    for batch in run.log.backwards() if waiting else ():
         times = [datetime.fromisoformat(each["at"]).timestamp() * 1e9 for each in batch["entries"] if each.get("at")]
         while times and waiting and waiting[-1].at >= max(times):
             placed.append(replace(waiting.pop(), batch=latest))

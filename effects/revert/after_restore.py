@@ -9,10 +9,10 @@ from takeback.effects.base.recorder import Ledger, RunLedger
 from takeback.effects.base.step_recorder import StepLedger
 from takeback.effects.files.unrecorded import Unknown
 from takeback.effects.mail.outbox import Fate, when
-from takeback.store.maintenance.owners import RUNS, Owner
+from takeback.store.maintenance.owners import RUNS, BlobOwner
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect
-from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.stored_run import StoredRun
 
 _COMPARE_FIRST = ("sql.", "cloud.", "http.restore")
@@ -31,13 +31,13 @@ class Gap(Unknown):
         return self.why
 
 
-def tell(owner: Owner, taken_at: str, is_same_machine: bool) -> bool:
+def tell(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> bool:
     """Returns whether the run may have gone on by itself."""
-    if (tenure := Tenure(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
+    if (tenure := LocalLease(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
         tenure.note_restored()
         return False
     ledger: Ledger = RunLedger(owner.run) if owner.kind == RUNS else StepLedger(owner.home, owner.key, {})
-    effects = effect_log.load_all(ledger.recorder) if ledger.recorder.path.exists() else []
+    effects = effect_log.load_all(ledger.log) if ledger.log.path.exists() else []
     for stored in effects:
         _doubt(site := Site(ledger.local if stored.found else ledger, stored.key), stored)
         if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, ledger.vault):
@@ -49,7 +49,7 @@ def tell(owner: Owner, taken_at: str, is_same_machine: bool) -> bool:
     ledger.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
     if went_on:
         gap = Gap(why=f"This home was restored from a backup of {since}, which has no record of anything later.")
-        with ledger.recorder.transaction() as log:
+        with ledger.log.transaction() as log:
             ledger.add_done(log, gap, "After the backup", "unknown")
         if run.spec.job or run.spec.retry_safe:
             restore_markers.mark(run.folder)
@@ -65,11 +65,11 @@ def _doubt(site: Site, stored: StoredEffect) -> None:
 
 
 def _may_have_gone_on(run: StoredRun, effects: Sequence[StoredEffect]) -> bool:
-    head = run.recorder.head()
+    state = run.log.state()
     if run.attached:  # Its files are compared with its last snapshot, as ever.
-        return head.gate != "closed" and bool(head.hooked or effects)
-    if head.phase != "ended":
+        return state.gate != "closed" and bool(state.hooked or effects)
+    if state.phase != "ended":
         return True
-    ends = (entry for batch in run.recorder.backwards() for entry in batch["entries"] if entry["type"] == "exited")
+    ends = (entry for batch in run.log.backwards() for entry in batch["entries"] if entry["type"] == "exited")
     last = next((entry["how"] for entry in ends), None)
     return bool(run.spec.job or run.spec.retry_safe) and last not in ("finished", "cancelled")

@@ -54,7 +54,7 @@ def move(workspace: Workspace, orders: list[Revert]) -> Folded:
     if not record and len(orders) == 1:
         return Folded([])
     with overlapping_runs.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
-        workspace.check_in_place(workspace.run.recorder.head())
+        workspace.check_in_place(workspace.run.log.state())
         if record is None:
             if (record := _plan(workspace, blobs, orders)) is None:
                 return Folded([])
@@ -64,7 +64,7 @@ def move(workspace: Workspace, orders: list[Revert]) -> Folded:
         receipt = writes.receipt = _write(workspace, blobs, orders, record, attempt)
         try:
             blobs.commit()
-            left = revert_notes.stamped(workspace.run.recorder.head().batch, found=record["found"], receipt=receipt)
+            left = revert_notes.stamped(workspace.run.log.state().batch, found=record["found"], receipt=receipt)
             write_json(path, {**record, "written": True, **left})
         except (OSError, TakebackError):
             return Folded(_results(record), is_noted=False)

@@ -17,9 +17,9 @@ from takeback.effects.tracking import mcp_calls, overlapping_runs, revert_notes
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
-from takeback.store.path_locks import is_within
 from takeback.store.runs import effect_log
 from takeback.store.runs.effect_log import StoredEffect
+from takeback.store.system.paths import is_within
 
 Around = Callable[[], AbstractContextManager[object]]
 """Put around a reversal that may write in what the run itself watches."""
@@ -45,7 +45,7 @@ def inspect(
     if question.paths:
         ledger = RunLedger(workspace.run)
         for id, ref in others.items():
-            stored = (unrecorded or {}).get(ref) or effect_log.load(ledger.recorder, ref)
+            stored = (unrecorded or {}).get(ref) or effect_log.load(ledger.log, ref)
             if is_selected(ledger, stored, workspace.path, question.paths):
                 findings.matching = [*(findings.matching or []), id]
     if question.candidates is not None:
@@ -61,7 +61,7 @@ def _matched_paths(workspace: Workspace, question: PrecheckQuery, unrecorded: di
             if not left:
                 break
             if ref and effect_log.is_outside(ref):
-                stored = unrecorded.get(ref) or effect_log.load(ledger.recorder, ref)
+                stored = unrecorded.get(ref) or effect_log.load(ledger.log, ref)
                 left -= {path for path in left if is_selected(ledger, stored, workspace.path, [path])}
             elif changeset := Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs):
                 left -= selectors.touched(changeset, workspace.path, left)
@@ -89,7 +89,7 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
         """So that no run takes what a reversal writes for a new change."""
         watched = effect.writes_files or overlapping_runs.has_databases_around(workspace)
         with (
-            around() if effect.writes_files or ledger.recorder.head().databases else nullcontext(),
+            around() if effect.writes_files or ledger.log.state().databases else nullcontext(),
             overlapping_runs.writing(workspace) if watched else nullcontext(RevertWrites()) as writes,
         ):
             # A found SQLite file lies outside the workspace, and no copy of it may be among the run's files.

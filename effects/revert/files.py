@@ -22,9 +22,9 @@ from takeback.effects.tracking import overlapping_runs, revert_notes
 from takeback.effects.tracking.revert_records import MoveRecord
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs, Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FOLDER, kind_of
 from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.paths import is_within
 
 MOST_NAMED = 5
 
@@ -73,7 +73,7 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
         return RevertReport.model_validate(known["moved"])
     with overlapping_runs.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
         if not attempt.exists():
-            workspace.check_in_place(workspace.run.recorder.head())
+            workspace.check_in_place(workspace.run.log.state())
             if order.action.cut_off is not None:
                 clear_up_after(blobs, attempt.with_name(f"{order.action.id}-{order.action.cut_off}"))
         try:
@@ -85,9 +85,9 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
         writes.receipt = done.receipt.save() if done else None
         wrote = revert_notes.of_files(workspace, done) if done else {}
         blobs.commit()
-        with workspace.run.recorder.transaction() as log:
+        with workspace.run.log.transaction() as log:
             workspace.note_identity(log)
-        left = revert_notes.stamped(log.head.batch, **wrote)
+        left = revert_notes.stamped(log.state.batch, **wrote)
         write_json(result, {"order": order.wire(), "moved": moved.wire(), **left})
     return moved
 

@@ -88,7 +88,7 @@ def _with_warning(run: StoredRun, order: Revert, moved: RevertReport) -> RevertR
 def _has_rows(run: StoredRun, ref: str) -> bool:
     """What only stands for an outage has none."""
     with suppress(TakebackError):
-        return not (effect_log.is_outside(ref) and effect_log.load(run.recorder, ref).is_unrecorded)
+        return not (effect_log.is_outside(ref) and effect_log.load(run.log, ref).is_unrecorded)
     return True
 
 

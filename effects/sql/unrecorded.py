@@ -37,10 +37,10 @@ class Unread(Effect):
 
     def check(self, site: Site) -> Sequence[str]:
         assert site.ledger.run
-        databases.Databases(site.ledger.run).check_readable(self.database, site.ledger.recorder.head())
+        databases.Databases(site.ledger.run).check_readable(self.database, site.ledger.log.state())
         return ()
 
     def revert(self, site: Site) -> str:
-        if why := databases.unread(site.ledger.recorder.head()).get(self.database):
+        if why := databases.unread(site.ledger.log.state()).get(self.database):
             raise Stuck(f"The database cannot be read. Roll back again when it can. {why}")
         return "It can be read again. Whatever had changed in it is a later action."

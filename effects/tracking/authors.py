@@ -6,43 +6,43 @@ from contextlib import suppress
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.tracking.open_calls import Hooked, OpenCall
+from takeback.effects.tracking.open_calls import HookState, OpenCall
 from takeback.store.home import Home
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs
 from takeback.store.system.process_id import pid_of
 
 
-def of(head: Head, changeset: Changeset | None = None) -> dict[str, object]:
+def of(log_state: LogState, changeset: Changeset | None = None) -> dict[str, object]:
     """Whose the present changes are, as the fields of `contract.reports.Attributed`."""
-    if head.hooked is None:
+    if log_state.hooked is None:
         return {}
-    state = Hooked.of(head)
+    state = HookState.of(log_state)
     calls = state.writers_of(changeset) if changeset and changeset.changes else state.calls
-    conversations = sorted({each for call in calls if (each := _conversation_of(call, head))})
+    conversations = sorted({each for call in calls if (each := _conversation_of(call, log_state))})
     return {"conversations": conversations, "background": bool(state.background) and not state.calls}
 
 
-def attribute(log: Transaction, changeset: Changeset | None = None) -> None:
+def attribute(log: LogTransaction, changeset: Changeset | None = None) -> None:
     """For the action that the log has just begun, joined or ended."""
-    if fields := of(log.head, changeset):
+    if fields := of(log.state, changeset):
         log.attribute(**fields)
 
 
-def attribute_to_this_process(log: Transaction) -> None:
+def attribute_to_this_process(log: LogTransaction) -> None:
     """For an effect that this very process makes."""
-    if own := own_conversation(log.head):
+    if own := own_conversation(log.state):
         log.attribute(conversations=[own])
 
 
-def own_conversation(head: Head) -> str | None:
+def own_conversation(log_state: LogState) -> str | None:
     """That of the agent which has started this process, if the agent has only one."""
-    if head.hooked is None:
+    if log_state.hooked is None:
         return None
     import psutil
 
     with suppress(psutil.Error):
-        live = Hooked.of(head).live
+        live = HookState.of(log_state).live
         for parent in psutil.Process().parents():
             if found := [conversation for conversation, agent in live.items() if pid_of(agent) == parent.pid]:
                 return None if found[1:] else found[0]
@@ -56,15 +56,15 @@ def is_an_agents_process(home: Home) -> bool:
     with suppress(TakebackError, OSError):
         if (key := os.environ.get(names.LAUNCH_VARIABLE)) and StoredRun(home, key).spec.job:
             return True
-    heads = (run.recorder.head() for run in open_attached_runs(home))
+    heads = (run.log.state() for run in open_attached_runs(home))
     # With no call open, it is a person who has typed the command at the agent's prompt.
-    calls = (call for head in heads if head.hooked for call in Hooked.of(head).calls)
+    calls = (call for log_state in heads if log_state.hooked for call in HookState.of(log_state).calls)
     agents = {pid_of(call.agent) for call in calls if call.agent and call.outcome is None}
     with suppress(psutil.Error):
         return any(parent.pid in agents for parent in psutil.Process().parents())
     return False
 
 
-def _conversation_of(call: OpenCall, head: Head) -> str | None:
+def _conversation_of(call: OpenCall, log_state: LogState) -> str | None:
     is_of_mcp_server = call.conversation == call.agent
-    return own_conversation(head) if is_of_mcp_server else call.conversation
+    return own_conversation(log_state) if is_of_mcp_server else call.conversation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.sqlite_files import database_of, holds_a_database, members_of
 from takeback.store.home import Home
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
 
@@ -24,7 +24,7 @@ class Division:
     mingled: list[str] = field(default_factory=list)
     """Files in which that cannot be told apart from the tracked transactions."""
 
-    def journal(self, run: StoredRun, log: Transaction) -> None:
+    def journal(self, run: StoredRun, log: LogTransaction) -> None:
         """After the file action, so that a rollback takes these back first."""
         if not (self.untracked or self.mingled):
             return
@@ -39,36 +39,36 @@ class Division:
             log.add("noticed", text=ledger.clean(text))
 
 
-def divide(workspace: "Workspace", head: Head, changeset: Changeset) -> Division:
+def divide(workspace: "Workspace", state: LogState, changeset: Changeset) -> Division:
     """Whatever is not known to be SQL stays a file change."""
     division = Division(changeset)
-    counted = head.databases if head.databases and workspace.counts_databases(head) else ()
+    counted = state.databases if state.databases and workspace.counts_databases(state) else ()
     by_snapshot = {each["name"] for each in counted if each["snapshot"]}
-    for path in sorted({*map(database_of, changeset.changes)} & {*(head.claimed or ())}):
+    for path in sorted({*map(database_of, changeset.changes)} & {*(state.claimed or ())}):
         sides = changeset.sides(path)
         readable = [entry is None or holds_a_database(changeset.blobs, entry) for entry in sides]
         if path in by_snapshot:
             if all(is_so or kind_of(entry) == UNPROTECTED for entry, is_so in zip(sides, readable, strict=True)):
                 division.files = _without(division.files, path)
         elif all(readable):
-            _account_for(division, workspace.run, head, path)
+            _account_for(division, workspace.run, state, path)
     return division
 
 
-def start_counting(log: Transaction) -> None:
+def start_counting(log: LogTransaction) -> None:
     """The transactions journaled from here on are those that the next changeset holds."""
-    if log.head.claimed:
-        log.head.claimed_since = [log.offset, log.head.actions]
+    if log.state.claimed:
+        log.state.claimed_since = [log.offset, log.state.actions]
 
 
-def is_unaccounted(workspace: "Workspace", head: Head, changeset: Changeset, path: str) -> bool:
+def is_unaccounted(workspace: "Workspace", state: LogState, changeset: Changeset, path: str) -> bool:
     """Whether a database holds changes that no action has recorded."""
     own = changeset.only(members_of(path))
     if not own.changes:
         return False
-    if path not in (head.claimed or ()):
-        head = replace(head, claimed=[path], claimed_since=None)
-    division = divide(workspace, head, own)
+    if path not in (state.claimed or ()):
+        state = replace(state, claimed=[path], claimed_since=None)
+    division = divide(workspace, state, own)
     return bool(division.files.changes or division.untracked)
 
 
@@ -77,17 +77,17 @@ def claim_for(home: str, key: str, path: str) -> None:
     from takeback.effects.tracking.workspace import Workspace
 
     run = StoredRun(Home(Path(home)), key)
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         workspace = Workspace(run)
         workspace.cut_found(log)
         workspace.claim(log, path)
 
 
-def _account_for(division: Division, run: StoredRun, head: Head, path: str) -> None:
+def _account_for(division: Division, run: StoredRun, state: LogState, path: str) -> None:
     from takeback.effects.sql.sqlite.connection import accounting
 
     files = division.files
-    account = accounting.of(run, head.claimed_since, files, path)
+    account = accounting.of(run, state.claimed_since, files, path)
     if account.mingled:
         division.mingled.append(path)
     elif account.earlier:

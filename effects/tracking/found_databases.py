@@ -73,9 +73,9 @@ def before_writing(ledger: Ledger, identity: str, name: str) -> None:
     def is_it(database: Entry) -> bool:
         return FOUND in database and (name == database["name"] or identity == identity_of(database))
 
-    if any(map(is_it, ledger.recorder.head().databases or ())):
-        with ledger.recorder.transaction() as log:
-            for database in filter(is_it, log.head.databases or ()):
+    if any(map(is_it, ledger.log.state().databases or ())):
+        with ledger.log.transaction() as log:
+            for database in filter(is_it, log.state.databases or ()):
                 database[_JOURNALING] = sorted({*database.get(_JOURNALING, ()), name})
             Workspace(ledger.run).cut_found(log)
         _tracked_connections.add(key)
@@ -83,8 +83,8 @@ def before_writing(ledger: Ledger, identity: str, name: str) -> None:
 
 def after_migration(ledger: Ledger) -> None:
     """So that what other clients write next is compared with the new tables."""
-    if ledger.run and any(_JOURNALING in each for each in ledger.recorder.head().databases or ()):
-        with suppress(TakebackError), ledger.recorder.transaction() as log:  # The migration is committed either way.
+    if ledger.run and any(_JOURNALING in each for each in ledger.log.state().databases or ()):
+        with suppress(TakebackError), ledger.log.transaction() as log:  # The migration is committed either way.
             Workspace(ledger.run).cut_found(log)
 
 
@@ -100,7 +100,7 @@ def unjournaled(ledger: Ledger, earlier: Entry, database: Entry, effect: "Effect
     elif effect and _JOURNALING in database:
         from takeback.effects.sql.postgres.unjournaled_changes import remainder
 
-        journaled = effect_log.ended_since(ledger.recorder, earlier["log_offset"])
+        journaled = effect_log.ended_since(ledger.log, earlier["log_offset"])
         effect, is_mingled = remainder(ledger, effect, journaled, database[_JOURNALING])
     changes = [Change(name, effect, found=True)] if effect and not effect.only_moves_sequences else []
     if is_mingled:

@@ -15,10 +15,10 @@ from typing import Any
 
 from takeback.effects.files.changeset import Changeset, parent_of
 from takeback.effects.tracking.processes import children_of, footprint_of, with_descendants
-from takeback.store.path_locks import is_within
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FOLDER, kind_of
+from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
 SECOND = 10**9
@@ -107,7 +107,7 @@ class OpenCall:
 
 
 @dataclass
-class Hooked:
+class HookState:
     """The head's `hooked`."""
 
     agents: dict[str, str] = field(default_factory=dict)
@@ -120,12 +120,12 @@ class Hooked:
     """What those had done when changes were last recorded."""
 
     @classmethod
-    def of(cls, head: Head) -> "Hooked":
-        fields: dict[str, Any] = head.hooked or {}
+    def of(cls, state: LogState) -> "HookState":
+        fields: dict[str, Any] = state.hooked or {}
         return cls(**{**fields, "calls": [OpenCall(**call) for call in fields.get("calls", ())]})
 
-    def save(self, head: Head) -> None:
-        head.hooked = asdict(self)
+    def save(self, state: LogState) -> None:
+        state.hooked = asdict(self)
 
     @property
     def live(self) -> dict[str, str]:
@@ -146,7 +146,7 @@ class Hooked:
         """That whatever has changed by now is the calls'."""
         return time.time_ns() < self.sure_until(run) + _SEEN_LASTS
 
-    def beside_revert(self) -> "Hooked":
+    def beside_revert(self) -> "HookState":
         """Without the call that has asked for the revert, and only waits for it."""
         return replace(self, calls=[call for call in self.calls if not call.waits_for_takeback])
 

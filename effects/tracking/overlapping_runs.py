@@ -5,20 +5,20 @@ from contextlib import contextmanager, suppress
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.tracking import conversation
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.path_locks import contend
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import open_attached_runs
 from takeback.store.system.process_id import identify, own_id
 
 
-def borrow(writer: Workspace, head: Head) -> None:
+def borrow(writer: Workspace, state: LogState) -> None:
     """Call with the workspace's lock, before writing."""
-    for lender in _lenders(writer, head):
-        with lender.run.recorder.transaction() as log:
-            if _is_part_of_a_call(head, lender, log.head):
+    for lender in _lenders(writer, state):
+        with lender.run.log.transaction() as log:
+            if _is_part_of_a_call(state, lender, log.state):
                 text = (
                     f"A call started run {writer.run.spec.run_id}. Its files count here too. Its other effects do not."
                 )
@@ -26,65 +26,67 @@ def borrow(writer: Workspace, head: Head) -> None:
                 continue
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
                 lender.cut(log)
-            log.head.lent = sorted({*log.head.lent, *writer.covered(head)})
-            if lender.is_conversation(log.head):
-                log.head.baseline = None
+            log.state.lent = sorted({*log.state.lent, *writer.covered(state)})
+            if lender.is_conversation(log.state):
+                log.state.baseline = None
             elif lender.run.key != writer.run.key:
                 text = f"Run {writer.run.spec.run_id} has worked here too. Its changes are its own to undo."
                 log.add("noticed", text=text)
 
 
-def give_back(writer: Workspace, head: Head, writes: RevertWrites | None = None) -> None:
+def give_back(writer: Workspace, state: LogState, writes: RevertWrites | None = None) -> None:
     """With a revert's `writes`, a conversation records what its calls have changed beside them."""
-    for lender in _lenders(writer, head):
+    for lender in _lenders(writer, state):
         # After an error or a crash, the lender takes its paths back when it next catches up.
-        with suppress(OSError, TakebackError), lender.run.recorder.transaction() as log:
-            if not log.head.lent and lender.is_conversation(log.head):
+        with suppress(OSError, TakebackError), lender.run.log.transaction() as log:
+            if not log.state.lent and lender.is_conversation(log.state):
                 continue
-            if lender.is_conversation(log.head):
-                conversation.cut_after_loan(lender, log, writes)
+            if lender.is_conversation(log.state):
+                conversation.close_after_other_writer(lender, log, writes)
             else:
                 lender.cut(log)
-            log.head.lent = sorted({*log.head.lent} - {*writer.covered(head)})
+            log.state.lent = sorted({*log.state.lent} - {*writer.covered(state)})
 
 
-def supersede(successor: Workspace, head: Head) -> None:
+def supersede(successor: Workspace, state: LogState) -> None:
     """Only one attached run counts the edits to a path. Older ones keep what they have recorded."""
-    borrow(successor, head)
-    for lender in _lenders(successor, head):
-        with lender.run.recorder.transaction() as log:
-            log.head.gate, log.head.snapshot, log.head.label = "closed", None, None
+    borrow(successor, state)
+    for lender in _lenders(successor, state):
+        with lender.run.log.transaction() as log:
+            log.state.gate, log.state.snapshot, log.state.label = "closed", None, None
         lender.run.stop_attaching()
 
 
 @contextmanager
 def writing(workspace: Workspace) -> Iterator[RevertWrites]:
     """Hold a workspace for a revert, which says what it has written in what this yields."""
-    head, writes = workspace.run.recorder.head(), RevertWrites()
-    with workspace.run.lock("revert").held([*workspace.roots(head), *(head.worktrees or ())]):
-        borrow(workspace, head)
+    state, writes = workspace.run.log.state(), RevertWrites()
+    with workspace.run.lock("revert").held([*workspace.roots(state), *(state.worktrees or ())]):
+        borrow(workspace, state)
         try:
             yield writes
         except BaseException:
-            give_back(workspace, head)  # Nobody knows which changes are the revert's.
+            give_back(workspace, state)  # Nobody knows which changes are the revert's.
             raise
-        give_back(workspace, head, writes)
+        give_back(workspace, state, writes)
 
 
 def has_databases_around(writer: Workspace) -> bool:
-    return any(lender.run.recorder.head().databases for lender in _lenders(writer, writer.run.recorder.head()))
+    return any(lender.run.log.state().databases for lender in _lenders(writer, writer.run.log.state()))
 
 
-def _is_part_of_a_call(writer: Head, lender: Workspace, theirs: Head) -> bool:
+def _is_part_of_a_call(writer: LogState, lender: Workspace, theirs: LogState) -> bool:
     """A `takeback run` in an agent's shell call belongs to that turn, whose rollback would otherwise miss it."""
     if not lender.is_conversation(theirs) or writer.supervisor != own_id():
         return False
     import psutil
 
     ancestors = {identify(parent.pid) for parent in psutil.Process().parents()} - {None}
-    return any(call.is_shell and call.outcome is None and call.agent in ancestors for call in Hooked.of(theirs).calls)
+    return any(
+        call.is_shell and call.outcome is None and call.agent in ancestors for call in HookState.of(theirs).calls
+    )
 
 
-def _lenders(writer: Workspace, head: Head) -> list[Workspace]:
+def _lenders(writer: Workspace, state: LogState) -> list[Workspace]:
     attached = [Workspace(run) for run in open_attached_runs(writer.run.home)]
-    return [other for other in attached if contend(other.roots(other.run.recorder.head()), writer.roots(head))]
+    return [other for other in attached if contend(other.roots(other.run.log.state()), writer.roots(state))]

@@ -13,11 +13,11 @@ from takeback.effects.sql.discovery import NamedDatabase, discover
 from takeback.effects.tracking.databases import FOUND, UNREAD, Entry, set_unprotected, warn_unprotected
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
-from takeback.store.path_locks import is_within
-from takeback.store.projects import Project
+from takeback.store.projects import ProjectTargets
 from takeback.store.runs.closed_marker import closed_at
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_around
+from takeback.store.system.paths import is_within
 
 TURNED_OFF = "`takeback untrack` has turned it off. `takeback track URL` turns it on."
 _EARLIER_RUNS = 5
@@ -34,23 +34,23 @@ class Target:
     why: str | None = None
 
 
-def project_at(home: Home, folder: str) -> Project:
-    project = Project(home, folder)
+def project_at(home: Home, folder: str) -> ProjectTargets:
+    project = ProjectTargets(home, folder)
     for run in open_attached_runs(home):
         if project.reaches(run.spec.workspace) and hand_over(run):
-            project = Project(home, folder)
+            project = ProjectTargets(home, folder)
     return project
 
 
 def hand_over(run: StoredRun) -> bool:
     """What only an attached run tracks, as one of an earlier release does, becomes its project's. False if nothing."""
-    head = run.recorder.head()
-    if not (run.attached and (head.tracked or head.databases)):
+    state = run.log.state()
+    if not (run.attached and (state.tracked or state.databases)):
         return False
-    project = Project(run.home, run.spec.workspace)
-    known = {*project.tracked, *project.untracked, *(head.followed or ())}
-    own: dict[str, str | None] = {path: None for path in head.tracked if path not in known}
-    for each in head.databases or ():
+    project = ProjectTargets(run.home, run.spec.workspace)
+    known = {*project.tracked, *project.untracked, *(state.followed or ())}
+    own: dict[str, str | None] = {path: None for path in state.tracked if path not in known}
+    for each in state.databases or ():
         if each["name"] not in known and not each.get(FOUND):
             own[each["name"]] = Workspace(run).databases.url_of(each)
     if own:
@@ -58,9 +58,9 @@ def hand_over(run: StoredRun) -> bool:
     return bool(own)
 
 
-def protect(workspace: Workspace, log: Transaction, environment: Mapping[str, str]) -> None:
+def protect(workspace: Workspace, log: LogTransaction, environment: Mapping[str, str]) -> None:
     """At a run's start. What cannot be protected is named, and stops nothing."""
-    head = log.head
+    state = log.state
     try:
         project = project_at(workspace.run.home, workspace.path)
     except TakebackError as error:
@@ -69,12 +69,12 @@ def protect(workspace: Workspace, log: Transaction, environment: Mapping[str, st
     for named in discover(Path(workspace.path), environment):
         if named.name not in project.tracked:
             _add_found(workspace, log, named, project)
-    for each in targets_of(head):
+    for each in targets_of(state):
         if each.why:
             warn_unprotected(log, each.name, each.why)
 
 
-def follow_project(workspace: Workspace, log: Transaction) -> None:
+def follow_project(workspace: Workspace, log: LogTransaction) -> None:
     """For a run that goes on after a rest, in which `track` and `untrack` did not reach it."""
     with suppress(TakebackError):  # The project's record is damaged, so the run keeps what it has.
         project = project_at(workspace.run.home, workspace.path)
@@ -82,7 +82,7 @@ def follow_project(workspace: Workspace, log: Transaction) -> None:
         _add_tracked(workspace, log, project)
 
 
-def foresee(project: Project, environment: Mapping[str, str]) -> list[Target]:
+def foresee(project: ProjectTargets, environment: Mapping[str, str]) -> list[Target]:
     """What a run that started now would set out to protect. No database is contacted."""
     targets = [Target(name, "tracked") for name in project.tracked]
     for named in discover(Path(project.folder), environment):
@@ -92,19 +92,19 @@ def foresee(project: Project, environment: Mapping[str, str]) -> list[Target]:
     return targets
 
 
-def _add_found(workspace: Workspace, log: Transaction, named: NamedDatabase, project: Project) -> None:
+def _add_found(workspace: Workspace, log: LogTransaction, named: NamedDatabase, project: ProjectTargets) -> None:
     if named.name in project.untracked:
-        set_unprotected(log.head, named.name, TURNED_OFF)
+        set_unprotected(log.state, named.name, TURNED_OFF)
     elif not named.url:
-        set_unprotected(log.head, named.name, named.why_unprotected)
-    elif not any(is_within(named.name, root) for root in workspace.roots(log.head)):  # Else it is kept as a file.
+        set_unprotected(log.state, named.name, named.why_unprotected)
+    elif not any(is_within(named.name, root) for root in workspace.roots(log.state)):  # Else it is kept as a file.
         earlier = earlier_entry(workspace.run, named.name, found=True)
         head_start: Entry = {key: earlier[key] for key in ("snapshot", "activity") if key in earlier}
         database: Entry = {"name": named.name, "source": named.source, "snapshot": None, **head_start}
         workspace.databases.add_found(log, database, named.url)
 
 
-def _add_tracked(workspace: Workspace, log: Transaction, project: Project) -> None:
+def _add_tracked(workspace: Workspace, log: LogTransaction, project: ProjectTargets) -> None:
     for name, url in sorted(project.tracked.items()):
         try:
             if url:
@@ -117,27 +117,27 @@ def _add_tracked(workspace: Workspace, log: Transaction, project: Project) -> No
                 earlier = earlier_entry(workspace.run, name, found=False)
                 workspace.databases.track_unread(log, name, url, error.reason, earlier.get("snapshot"))
             elif url:
-                set_unprotected(log.head, name, clean(error.reason))
+                set_unprotected(log.state, name, clean(error.reason))
             else:
                 log.add("noticed", text=clean(f"{name} is not protected: {error.reason}"))
 
 
-def drop_untracked(workspace: Workspace, log: Transaction, project: Project) -> None:
+def drop_untracked(workspace: Workspace, log: LogTransaction, project: ProjectTargets) -> None:
     """Only servers, which must not be contacted again. A run needs its paths for as long as it can be reverted."""
-    off = [each["name"] for each in log.head.databases or () if each["name"] in project.untracked]
+    off = [each["name"] for each in log.state.databases or () if each["name"] in project.untracked]
     if servers := [name for name in off if not name.startswith("/")]:
-        if log.head.snapshot:
-            workspace.cut_databases(log, log.head.label, log.head.action)
+        if log.state.snapshot:
+            workspace.cut_databases(log, log.state.label, log.state.action)
         for name in servers:
             workspace.databases.remove(log, name)
-            set_unprotected(log.head, name, TURNED_OFF)
+            set_unprotected(log.state, name, TURNED_OFF)
 
 
 def earlier_entry(run: StoredRun, name: str, found: bool) -> Entry:
     """The newest that has a snapshot. Only that of an open run, whose blobs `gc` cannot be dropping."""
     for other in islice(runs_around(run.home, run.spec.workspace), _EARLIER_RUNS):
         try:
-            databases = other.recorder.head().databases or () if closed_at(other.folder) is None else ()
+            databases = other.log.state().databases or () if closed_at(other.folder) is None else ()
         except TakebackError:
             continue
         for each in databases:
@@ -146,10 +146,10 @@ def earlier_entry(run: StoredRun, name: str, found: bool) -> Entry:
     return {}
 
 
-def targets_of(head: Head) -> list[Target]:
-    reasons = {each["name"]: each["why"] for each in head.unprotected_databases or ()}
-    targets = [Target(path, "tracked") for path in head.tracked]
-    for each in head.databases or ():
+def targets_of(state: LogState) -> list[Target]:
+    reasons = {each["name"]: each["why"] for each in state.unprotected_databases or ()}
+    targets = [Target(path, "tracked") for path in state.tracked]
+    for each in state.databases or ():
         if why := each.get(UNREAD):
             reasons[each["name"]] = why
         else:

@@ -13,7 +13,7 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.replaced_files import note_replaced
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs import saved_state
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.stat_cache import stamp
 from takeback.store.snapshots.trees import Change, Snapshot
@@ -49,11 +49,11 @@ def note_first(run: StoredRun, snapshot: str) -> None:
     write_json(run.folder / "first.json", stamped(0, snapshot=snapshot), durable=False)
 
 
-def note_checkpoint(workspace: "Workspace", head: Head) -> None:
+def note_checkpoint(workspace: "Workspace", state: LogState) -> None:
     """For one that is set while no changes are counted, so that an export has what a person wrote before it."""
     with suppress(OSError, TakebackError):
-        note = stamped(head.batch, snapshot=workspace.snapshot_now(head))
-        write_json(checkpoint_note(workspace.run, f"c{head.checkpoints}"), note, durable=False)
+        note = stamped(state.batch, snapshot=workspace.snapshot_now(state))
+        write_json(checkpoint_note(workspace.run, f"c{state.checkpoints}"), note, durable=False)
 
 
 def checkpoint_note(run: StoredRun, id: str) -> Path:
@@ -91,7 +91,7 @@ def of_files(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
     if repositories(plan.changeset) and (found or plan.writes.keys() - plan.changeset.changes.keys()):
         # Git was used since, and its refs and index may name objects that no snapshot has.
         with suppress(OSError, TakebackError):
-            return {"snapshot": workspace.snapshot_now(workspace.run.recorder.head())}
+            return {"snapshot": workspace.snapshot_now(workspace.run.log.state())}
     return {"found": found, "receipt": reversal.receipt.save()}
 
 
@@ -124,15 +124,15 @@ def _stamps_of(databases: Sequence[str]) -> dict[str, int]:
 
 def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> None:
     """After the reversal of an effect that is no file change, but writes these files, or if there are none, any."""
-    head = workspace.run.recorder.head()
+    state = workspace.run.log.state()
     fields: dict[str, object] = {"behind": list(paths) or [workspace.path]}
     with suppress(OSError, TakebackError):
         if not paths:
-            fields = {"snapshot": workspace.snapshot_now(head)}
+            fields = {"snapshot": workspace.snapshot_now(state)}
         elif snapshot := _store_databases(workspace, paths):
             fields = {"snapshot": snapshot}
     with suppress(OSError):  # The reversal stands regardless.
-        write_json(workspace.run.folder / "reverts" / f"{name}.left", stamped(head.batch, **fields))
+        write_json(workspace.run.folder / "reverts" / f"{name}.left", stamped(state.batch, **fields))
 
 
 def notes_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[Note]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.open_calls import HookState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import append_to, write_file
 
@@ -21,13 +21,13 @@ _CALLS_IN_FLIGHT = 5.0
 
 def noted(run: StoredRun, order: "Revert", move: Callable[[], "RevertReport"]) -> "RevertReport":
     """Make one move of a revert."""
-    if run.recorder.head().hooked is None or not run.attached:
+    if run.log.state().hooked is None or not run.attached:
         return move()
     is_first = not under_way(run)
-    with run.recorder.transaction():  # A call has either begun by now, or will see this.
+    with run.log.transaction():  # A call has either begun by now, or will see this.
         write_file(run.folder / "reverting", b"", durable=False)
     deadline = time.monotonic() + _CALLS_IN_FLIGHT * is_first
-    while time.monotonic() < deadline and any(call.is_at_work for call in Hooked.of(run.recorder.head()).calls):
+    while time.monotonic() < deadline and any(call.is_at_work for call in HookState.of(run.log.state()).calls):
         time.sleep(0.05)
     try:
         moved = move()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from takeback.contract.text import count
 from takeback.effects.files.describe import relative
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 
 MOST_NAMED = 8
 

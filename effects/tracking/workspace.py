@@ -27,17 +27,17 @@ from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import Circumstances
 from takeback.effects.tracking import authors, conversation, database_files, revert_notes, warnings, watcher_gaps
 from takeback.effects.tracking.neighbour_runs import has_another_run
-from takeback.effects.tracking.open_calls import Hooked
+from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
-from takeback.store.path_locks import is_within
-from takeback.store.runs.log import Head, Transaction, now
+from takeback.store.runs.log import LogState, LogTransaction, now
 from takeback.store.runs.stored_run import StoredRun
-from takeback.store.snapshots.capture import Capture, Progress, capture, no_progress
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.capture import CaptureResult, Progress, capture, no_progress
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import UNPROTECTED, Snapshot, kind_of
 from takeback.store.system import mounts
 from takeback.store.system.inodes import file_clock_ns
+from takeback.store.system.paths import is_within
 
 if TYPE_CHECKING:
     from takeback.effects.tracking.databases import Databases
@@ -49,7 +49,7 @@ _INODE_GENERATION = 0x80087601
 class Workspace:
     def __init__(self, run: StoredRun, progress: Progress = no_progress) -> None:
         self.run, self.path, self.progress = run, run.spec.workspace, progress
-        self.scope = self._scope_for(run.recorder.head() if run.spec.git_parts else Head())
+        self.scope = self._scope_for(run.log.state() if run.spec.git_parts else LogState())
         self.watcher: Watcher | None = None
         self._looked_at_ns = self._left_at_ns = 0
 
@@ -59,163 +59,169 @@ class Workspace:
 
         return Databases(self.run)
 
-    def roots(self, head: Head) -> list[str]:
+    def roots(self, log_state: LogState) -> list[str]:
         """What this run alone may write in."""
-        return [self.path, *(path for path in head.tracked if path not in self.run.spec.repositories)]
+        return [self.path, *(path for path in log_state.tracked if path not in self.run.spec.repositories)]
 
-    def covered(self, head: Head) -> list[str]:
+    def covered(self, log_state: LogState) -> list[str]:
         """What its snapshots hold. Runs in other worktrees share the repositories, so no lock takes those."""
-        roots = self.roots(head)
+        roots = self.roots(log_state)
         return [*roots, *(it for it in self.run.spec.repositories if not any(is_within(it, root) for root in roots))]
 
-    def _scope_for(self, head: Head) -> Scope:
+    def _scope_for(self, log_state: LogState) -> SnapshotScope:
         """Tracking a repository adds its objects, however many they are."""
-        spec, roots = self.run.spec, self.roots(head)
-        stores = {f"{path}/{name}" for path in head.tracked for name in ("objects", "lfs")}
+        spec, roots = self.run.spec, self.roots(log_state)
+        stores = {f"{path}/{name}" for path in log_state.tracked for name in ("objects", "lfs")}
         parts = (it for it in spec.git_parts if it not in stores and not any(is_within(it, root) for root in roots[1:]))
         known = mounts.known_to(self.run.folder, self.path)
-        return Scope(self.path, spec.settings, str(self.run.home.path), tuple(parts), known)
+        return SnapshotScope(self.path, spec.settings, str(self.run.home.path), tuple(parts), known)
 
-    def is_conversation(self, head: Head) -> bool:
-        return head.hooked is not None and self.run.attached
+    def is_conversation(self, log_state: LogState) -> bool:
+        return log_state.hooked is not None and self.run.attached
 
-    def survey(self, log: Transaction) -> None:
+    def survey(self, log: LogTransaction) -> None:
         """The first snapshot, which refuses what is too large and names what it cannot protect."""
-        for root in self.roots(log.head):
+        for root in self.roots(log.state):
             self.refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
-            found = capture(blobs, self.scope, self.roots(log.head), True, self.progress)
-            self._add_repositories(blobs, log.head, found)
+            found = capture(blobs, self.scope, self.roots(log.state), True, self.progress)
+            self._add_repositories(blobs, log.state, found)
             revert_notes.note_first(self.run, found.snapshot.save())
-        log.head.workspace_identity = identity_of(self.path)
+        log.state.workspace_identity = identity_of(self.path)
         self._name_gaps(log, found)
 
-    def _add_repositories(self, blobs: Blobs, head: Head, found: Capture) -> None:
+    def _add_repositories(self, blobs: Blobs, log_state: LogState, found: CaptureResult) -> None:
         """Those outside the workspace that git commands in it work on. They count towards no limit of its size."""
         spec = self.run.spec
         own = layout.git_dirs_of(self.path, found.git_pointers, spec.environment.get("GIT_DIR"))
         if not (outer := layout.outer_repositories(own, self.path)):
             return
         self.run.respecify(replace(spec, repositories=outer, git_parts=layout.parts_left_out(outer, own, self.path)))
-        self.scope = self._scope_for(head)
-        more = capture(blobs, self.scope, self.covered(head)[len(self.roots(head)) :], progress=self.progress)
+        self.scope = self._scope_for(log_state)
+        more = capture(blobs, self.scope, self.covered(log_state)[len(self.roots(log_state)) :], progress=self.progress)
         found.snapshot.roots |= more.snapshot.roots
         found.unprotected |= more.unprotected
         found.snapshot.save()
         blobs.commit()
 
-    def start_counting(self, log: Transaction) -> None:
+    def start_counting(self, log: LogTransaction) -> None:
         """From now on, changes are the run's."""
         with Blobs(self.run.home) as blobs:
             snapshot = self._look_after_gap(log, blobs)
-            log.head.snapshot, log.head.counted_since = snapshot.save(), file_clock_ns()
-            ignored_files.note(self.run.folder, log.head.counted_since, snapshot, self.scope)
+            log.state.snapshot, log.state.counted_since = snapshot.save(), file_clock_ns()
+            ignored_files.note(self.run.folder, log.state.counted_since, snapshot, self.scope)
         database_files.start_counting(log)
-        if log.head.databases:
+        if log.state.databases:
             self.databases.start_counting(log)
 
-    def begin_action(self, log: Transaction, label: str, tool: str | None = None) -> None:
-        if log.head.snapshot is None:
+    def begin_action(self, log: LogTransaction, label: str, tool: str | None = None) -> None:
+        if log.state.snapshot is None:
             self.start_counting(log)
         if self.run.spec.job:
-            log.head.label = label
+            log.state.label = label
         log.begin_action(label, names.FILES_KIND, tool)
         authors.attribute(log)
 
     def cut(
         self,
-        log: Transaction,
+        log: LogTransaction,
         outcome: str = "ok",
         keep_counting: bool = True,
         last_seen_ns: int = 0,
         beside: RevertWrites | None = None,
     ) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
-        head = log.head
-        if head.snapshot is None:
+        log_state = log.state
+        if log_state.snapshot is None:
             return
         if self.run.attached:
-            self.check_in_place(head)
+            self.check_in_place(log_state)
         with Blobs(self.run.home) as blobs:
-            found = self._capture(blobs, head)
-            changeset = self._own_changes(blobs, head, head.snapshot, found, log, beside)
+            found = self._capture(blobs, log_state)
+            changeset = self._own_changes(blobs, log_state, log_state.snapshot, found, log, beside)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
-            call, cause = head.action, head.label if head.action else None
+            call, cause = log_state.action, log_state.label if log_state.action else None
             self._journal(log, changeset, found, outcome)
             since = file_clock_ns() if keep_counting else None
             if since:
                 ignored_files.note(self.run.folder, since, found.snapshot, self.scope)
         self.cut_databases(log, cause, call)
-        head.snapshot = changeset.after_ref if keep_counting else None
-        head.counted_since = since
+        log_state.snapshot = changeset.after_ref if keep_counting else None
+        log_state.counted_since = since
         database_files.start_counting(log)
 
-    def cut_databases(self, log: Transaction, cause: str | None, call: str | None) -> None:
-        head = log.head
-        if head.databases and not self.counts_databases(head):
+    def cut_databases(self, log: LogTransaction, cause: str | None, call: str | None) -> None:
+        log_state = log.state
+        if log_state.databases and not self.counts_databases(log_state):
             self.databases.start_counting(log)
-        elif head.databases and conversation.doubts_databases(self, head):
-            self.databases.cut(log, head.label, doubtful=True)
-        elif head.databases:
+        elif log_state.databases and conversation.are_database_changes_ambiguous(self, log_state):
+            self.databases.cut(log, log_state.label, doubtful=True)
+        elif log_state.databases:
             self.databases.cut(log, cause, call)
 
-    def cut_found(self, log: Transaction) -> None:
-        if log.head.databases and log.head.snapshot and self.counts_databases(log.head):
+    def cut_found(self, log: LogTransaction) -> None:
+        if log.state.databases and log.state.snapshot and self.counts_databases(log.state):
             self.databases.cut_found(log)
 
-    def counts_databases(self, head: Head) -> bool:
-        return not head.lent and (not self.is_conversation(head) or Hooked.of(head).may_reach_databases)
+    def counts_databases(self, log_state: LogState) -> bool:
+        return not log_state.lent and (
+            not self.is_conversation(log_state) or HookState.of(log_state).may_reach_databases
+        )
 
-    def snapshot_now(self, head: Head) -> str:
+    def snapshot_now(self, log_state: LogState) -> str:
         with Blobs(self.run.home) as blobs:
-            ref = self._capture(blobs, head).snapshot.save()
+            ref = self._capture(blobs, log_state).snapshot.save()
             blobs.commit()
         return ref
 
-    def catch_missed(self, log: Transaction) -> None:
+    def catch_missed(self, log: LogTransaction) -> None:
         """Scan in full, and record what the watcher has not seen."""
         if not (self.watcher and self.watcher.is_watching):
             return
         with Blobs(self.run.home) as blobs:
             watched_at, watched = time.time_ns(), self._look_after_gap(log, blobs)
-            found = capture(blobs, self.scope, self.covered(log.head), progress=self.progress)
+            found = capture(blobs, self.scope, self.covered(log.state), progress=self.progress)
             self.journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
-            log.head.baseline = found.snapshot.save()
+            log.state.baseline = found.snapshot.save()
 
-    def _look_after_gap(self, log: Transaction, blobs: Blobs) -> Snapshot:
+    def _look_after_gap(self, log: LogTransaction, blobs: Blobs) -> Snapshot:
         """What has changed since the run left the files is the person's, unless it is older than that."""
-        baseline, found = log.head.baseline, self._capture(blobs, log.head)
+        baseline, found = log.state.baseline, self._capture(blobs, log.state)
         if self._left_at_ns and baseline and self.watcher and self.watcher.is_watching:
             self.journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
         return found.snapshot
 
-    def journal_missed(self, log: Transaction, changeset: Changeset, found: Capture, moment_ns: int) -> None:
-        known = self._circumstances(log.head, moment_ns)
+    def journal_missed(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, moment_ns: int) -> None:
+        known = self._circumstances(log.state, moment_ns)
         if (
             early := ownership.own_changes(watcher_gaps.made_before(changeset, moment_ns), self.path, known)[0]
         ).changes:
-            log.head.label = watcher_gaps.LABEL
+            log.state.label = watcher_gaps.LABEL
             self._journal(log, early, found, "ok")
 
-    def summary_since(self, earlier: str | None, head: Head) -> str:
+    def summary_since(self, earlier: str | None, log_state: LogState) -> str:
         """Of what differs between a snapshot and the one from which changes are now counted."""
-        if earlier is None or head.snapshot is None:
+        if earlier is None or log_state.snapshot is None:
             return ""
         with suppress(TakebackError), Blobs(self.run.home) as blobs:
-            changeset = Changeset.between(blobs, earlier, Snapshot.load(blobs, head.snapshot))
+            changeset = Changeset.between(blobs, earlier, Snapshot.load(blobs, log_state.snapshot))
             return describe.summary(changeset, self.path, describe.NAMED_TO_AN_AGENT)
         return ""
 
-    def _journal(self, log: Transaction, changeset: Changeset, found: Capture, outcome: str) -> None:
-        head = log.head
-        division = database_files.divide(self, head, changeset) if head.claimed else database_files.Division(changeset)
+    def _journal(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, outcome: str) -> None:
+        log_state = log.state
+        division = (
+            database_files.divide(self, log_state, changeset)
+            if log_state.claimed
+            else database_files.Division(changeset)
+        )
         changeset = division.files
         effect = self.effect_of(changeset) if changeset.changes else None
         changeset.blobs.commit()
-        if effect and head.action is None:
-            log.begin_action(head.label or describe.EDITS_LABEL, names.FILES_KIND)
-        if head.action:
+        if effect and log_state.action is None:
+            log.begin_action(log_state.label or describe.EDITS_LABEL, names.FILES_KIND)
+        if log_state.action:
             log.end_action(outcome, effect)
             authors.attribute(log, changeset)
         division.journal(self.run, log)
@@ -224,7 +230,7 @@ class Workspace:
         if doubtful := changeset.doubtful & changeset.changes.keys():
             late = some(sorted(describe.relative(path, self.path) for path in doubtful))
             log.add("noticed", text=clean(f"These changes may be yours: {late}."))
-        if self.is_conversation(head):
+        if self.is_conversation(log_state):
             conversation.notice_lost_hooks(self, log, changeset)
         known = {path for path, (before, _) in changeset.changes.items() if kind_of(before) == UNPROTECTED}
         newly = {
@@ -233,62 +239,62 @@ class Workspace:
         for text in warnings.about_unprotected(newly, self.path):
             log.add("noticed", text=clean(text))
         if self.run.spec.job:
-            head.baseline, self._left_at_ns = changeset.after_ref, self._looked_at_ns
+            log_state.baseline, self._left_at_ns = changeset.after_ref, self._looked_at_ns
         else:
-            head.baseline = changeset.after_ref
-        head.workspace_identity = identity_of(self.path)
+            log_state.baseline = changeset.after_ref
+        log_state.workspace_identity = identity_of(self.path)
 
-    def checkpoint(self, log: Transaction, label: str | None, **signature: str | None) -> None:
+    def checkpoint(self, log: LogTransaction, label: str | None, **signature: str | None) -> None:
         """Split the run here."""
-        splits_a_command = log.head.action is not None
+        splits_a_command = log.state.action is not None
         if self.run.attached:
             self.catch_up(log)
         else:
             self.cut(log)
-        if log.head.databases and self.run.attached and not self.is_conversation(log.head):
-            self.databases.refuse_if_unread(log.head)
+        if log.state.databases and self.run.attached and not self.is_conversation(log.state):
+            self.databases.refuse_if_unread(log.state)
         label = clean(label, LABEL_LIMIT) if label else None
-        log.head.checkpoints += 1
-        if log.head.snapshot is None:
-            revert_notes.note_checkpoint(self, log.head)
+        log.state.checkpoints += 1
+        if log.state.snapshot is None:
+            revert_notes.note_checkpoint(self, log.state)
         log.add("checkpointed", label=label, origin="request", at=now(), **signature)
         if splits_a_command:
-            self.begin_action(log, f"{log.head.label or self.run.spec.label} (after {label or 'a checkpoint'})")
+            self.begin_action(log, f"{log.state.label or self.run.spec.label} (after {label or 'a checkpoint'})")
 
-    def catch_up(self, log: Transaction) -> None:
+    def catch_up(self, log: LogTransaction) -> None:
         """Record an attached run's edits so far."""
-        if log.head.gate == "open" or (log.head.gate == "held" and conversation.counts_in_takeover(self, log.head)):
-            with self.run.lock("reading").held(self.roots(log.head)):
-                if self.is_conversation(log.head):
+        if log.state.gate == "open" or (log.state.gate == "held" and conversation.counts_in_takeover(self, log.state)):
+            with self.run.lock("reading").held(self.roots(log.state)):
+                if self.is_conversation(log.state):
                     self.cut(log, "unknown")
-                elif log.head.snapshot is None:
+                elif log.state.snapshot is None:
                     self.start_counting(log)
                 else:
                     self.cut(log)
-                log.head.lent = []  # With the lock in hand, nobody is still writing.
+                log.state.lent = []  # With the lock in hand, nobody is still writing.
 
     def obstacle(self) -> TakebackError | None:
         """What stands in the way of writing here."""
         try:
-            head = self.run.recorder.head()
-            self.run.lock("reading").check(self.roots(head))
-            if self.is_conversation(head):
-                conversation.check_at_rest(head)
-            if head.action is None:  # A command that is at work may replace its own workspace.
-                self.check_in_place(head)
+            log_state = self.run.log.state()
+            self.run.lock("reading").check(self.roots(log_state))
+            if self.is_conversation(log_state):
+                conversation.check_no_call_running(log_state)
+            if log_state.action is None:  # A command that is at work may replace its own workspace.
+                self.check_in_place(log_state)
         except (OSError, TakebackError) as error:
             return explain(error)
         return None
 
-    def track(self, log: Transaction, paths: list[str]) -> None:
+    def track(self, log: LogTransaction, paths: list[str]) -> None:
         """Protect more paths, as they are now."""
-        head = log.head
+        log_state = log.state
         new: list[str] = []
         for path in sorted(paths):
             self.refuse_too_wide(path)
-            known = [*self.roots(head), *head.tracked, *new]
+            known = [*self.roots(log_state), *log_state.tracked, *new]
             if path not in self.run.spec.repositories:
-                known += [it for it in self.covered(head) if is_within(path, it)]
+                known += [it for it in self.covered(log_state) if is_within(path, it)]
             else:
                 known = [it for it in known if it == path or not is_within(it, path)]
             if inner := next((root for root in known if root != path and is_within(root, path)), None):
@@ -298,18 +304,18 @@ class Workspace:
                 new.append(path)
         self.run.lock("reading").check([path for path in new if path not in self.run.spec.repositories])
         if new:
-            mounts.accept(self.run.folder, mounts.with_those_of(new, self._scope_for(head).mounts))
-        scope = self._scope_for(replace(head, tracked=[*head.tracked, *new]))
+            mounts.accept(self.run.folder, mounts.with_those_of(new, self._scope_for(log_state).mounts))
+        scope = self._scope_for(replace(log_state, tracked=[*log_state.tracked, *new]))
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, scope, new, True, self.progress)
-            if head.snapshot:
-                earlier = Snapshot.load(blobs, head.snapshot)
-                head.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
+            if log_state.snapshot:
+                earlier = Snapshot.load(blobs, log_state.snapshot)
+                log_state.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
                 blobs.commit()
-        head.tracked, self.scope = [*head.tracked, *new], scope
-        head.followed = [path for path in head.followed or () if path not in paths] or None
-        if new and self.is_conversation(head):
-            conversation.forget_snapshots(head)
+        log_state.tracked, self.scope = [*log_state.tracked, *new], scope
+        log_state.followed = [path for path in log_state.followed or () if path not in paths] or None
+        if new and self.is_conversation(log_state):
+            conversation.forget_snapshots(log_state)
         self._name_gaps(log, found)
 
     def changes_so_far(self, blobs: Blobs) -> Changeset | None:
@@ -318,33 +324,33 @@ class Workspace:
         return division.files if division else None
 
     def division_so_far(self, blobs: Blobs) -> database_files.Division | None:
-        head = self.run.recorder.head()
-        if head.snapshot is None:
+        log_state = self.run.log.state()
+        if log_state.snapshot is None:
             return None
         return database_files.divide(
-            self, head, self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
+            self, log_state, self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
         )
 
-    def claim(self, log: Transaction, path: str) -> None:
+    def claim(self, log: LogTransaction, path: str) -> None:
         """From now on, changes within a database file are recorded as SQL. Those so far are recorded first."""
-        head = log.head
-        if not any(is_within(path, root) for root in self.roots(head)):
+        log_state = log.state
+        if not any(is_within(path, root) for root in self.roots(log_state)):
             return
-        if head.snapshot:
+        if log_state.snapshot:
             with Blobs(self.run.home) as blobs:
-                changeset = self._own_changes(blobs, head, head.snapshot, self._capture(blobs, head))
-                must_cut = database_files.is_unaccounted(self, head, changeset, path)
+                changeset = self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
+                must_cut = database_files.is_unaccounted(self, log_state, changeset, path)
             if must_cut:
-                splits_a_command = head.action is not None
+                splits_a_command = log_state.action is not None
                 self.cut(log)
                 if splits_a_command:
-                    self.begin_action(log, head.label or self.run.spec.label)
-        if path not in (head.claimed or ()):
-            head.claimed = [*(head.claimed or ()), path]
-        if head.claimed_since is None:
+                    self.begin_action(log, log_state.label or self.run.spec.label)
+        if path not in (log_state.claimed or ()):
+            log_state.claimed = [*(log_state.claimed or ()), path]
+        if log_state.claimed_since is None:
             database_files.start_counting(log)
 
-    def track_database(self, log: Transaction, url: str) -> None:
+    def track_database(self, log: LogTransaction, url: str) -> None:
         from takeback.effects.tracking.databases import engine_of
 
         if os.path.isabs(name := engine_of(url).name_of(url)):
@@ -356,9 +362,9 @@ class Workspace:
         effect = {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
         return {**effect, "doubtful": True} if self.run.attached and is_all_in_doubt(changeset) else effect
 
-    def check_in_place(self, head: Head) -> None:
+    def check_in_place(self, log_state: LogState) -> None:
         identity = identity_of(self.path)
-        if identity != head.workspace_identity:
+        if identity != log_state.workspace_identity:
             what = "was moved or deleted" if identity is None else "is not the folder that this run worked in"
             cure = "or have" if identity is None else "or move this one away and have"
             reason = (
@@ -367,81 +373,87 @@ class Workspace:
             )
             raise TakebackError("workspace_missing", printable(reason))
 
-    def note_identity(self, log: Transaction) -> None:
-        log.head.workspace_identity = identity_of(self.path)
+    def note_identity(self, log: LogTransaction) -> None:
+        log.state.workspace_identity = identity_of(self.path)
 
     def move_in(self) -> None:
         """Take a rebuilt folder for this run's. How it differs from the lost one is no change of the run's."""
-        with self.run.recorder.transaction() as log:
-            head = log.head
+        with self.run.log.transaction() as log:
+            log_state = log.state
             self.note_identity(log)
             self.scope = replace(self.scope, mounts=mounts.accept(self.run.folder, mounts.at_start(self.path)))
-            if self.is_conversation(head):
-                conversation.forget_snapshots(head)
-            if head.snapshot:
+            if self.is_conversation(log_state):
+                conversation.forget_snapshots(log_state)
+            if log_state.snapshot:
                 with Blobs(self.run.home) as blobs:
                     rebuilt = capture(blobs, self.scope, [self.path]).snapshot
-                    head.snapshot = Snapshot(blobs, Snapshot.load(blobs, head.snapshot).roots | rebuilt.roots).save()
+                    log_state.snapshot = Snapshot(
+                        blobs, Snapshot.load(blobs, log_state.snapshot).roots | rebuilt.roots
+                    ).save()
                     blobs.commit()
 
     def _own_changes(
         self,
         blobs: Blobs,
-        head: Head,
+        log_state: LogState,
         snapshot: str,
-        found: Capture,
-        log: Transaction | None = None,
+        found: CaptureResult,
+        log: LogTransaction | None = None,
         beside: RevertWrites | None = None,
     ) -> Changeset:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
         run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
-        since = head.counted_since or run_began
+        since = log_state.counted_since or run_began
         ignored = ignored_files.noted(self.run.folder, since) if changeset.changes else {}
         changeset = ignored_moves.completed(changeset, found, self.scope, since, run_began, ignored)
         if beside:
             changeset = beside.removed_from(changeset)
-        elif head.lent:
-            changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in head.lent))
-        if self.is_conversation(head):
-            state = Hooked.of(head).beside_revert() if beside else Hooked.of(head)
-            changeset = state.own_changes(changeset, self.run, in_doubt=bool(beside) or head.gate == "held")
+        elif log_state.lent:
+            changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in log_state.lent))
+        if self.is_conversation(log_state):
+            state = HookState.of(log_state).beside_revert() if beside else HookState.of(log_state)
+            changeset = state.own_changes(changeset, self.run, in_doubt=bool(beside) or log_state.gate == "held")
         lost = [part for part in self.scope.git_parts if part.endswith("/objects") and not os.path.lexists(part)]
-        changeset = ownership.with_lost(changeset, [part for part in lost if part not in (head.lost_objects or ())])
+        changeset = ownership.with_lost(
+            changeset, [part for part in lost if part not in (log_state.lost_objects or ())]
+        )
         if log:
-            head.lost_objects = lost or None
-        known = self._circumstances(head, since)
+            log_state.lost_objects = lost or None
+        known = self._circumstances(log_state, since)
         changeset, remarks = ownership.own_changes(changeset, self.path, known)
         if log:
-            head.worktrees = known.made or None
+            log_state.worktrees = known.made or None
         for text in remarks:
             if log:
                 log.add("noticed", text=clean(text))
         return changeset
 
-    def _circumstances(self, head: Head, since_ns: int) -> Circumstances:
-        calls, spec = Hooked.of(head).calls, self.run.spec
-        command = " ".join(spec.command) or (head.label if spec.job else None) or ""
+    def _circumstances(self, log_state: LogState, since_ns: int) -> Circumstances:
+        calls, spec = HookState.of(log_state).calls, self.run.spec
+        command = " ".join(spec.command) or (log_state.label if spec.job else None) or ""
         return Circumstances(
             since_ns,
-            made=list(head.worktrees or ()),
+            made=list(log_state.worktrees or ()),
             named=[path for call in calls for path in call.paths or ()],
             ran_in=[call.cwd for call in calls if call.cwd and call.paths is None],
             commands=[command, *(call.label for call in calls if call.paths is None)],
             has_another_run=lambda folder: has_another_run(self.run, folder, since_ns),
         )
 
-    def _capture(self, blobs: Blobs, head: Head) -> Capture:
+    def _capture(self, blobs: Blobs, log_state: LogState) -> CaptureResult:
         self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.
-        scope = self._scope_for(head)
+        scope = self._scope_for(log_state)
         if (scope.git_parts, scope.mounts) != (self.scope.git_parts, self.scope.mounts):
             self.scope = scope  # Another process has tracked more.
-        is_after = head.snapshot is not None  # Nothing starts without a whole snapshot, but what is done is recorded.
+        is_after = (
+            log_state.snapshot is not None
+        )  # Nothing starts without a whole snapshot, but what is done is recorded.
         if self.watcher:
             self.watcher.use(self.scope)
-            return self.watcher.capture(blobs, self.covered(head), self.progress, is_after)
-        return capture(blobs, self.scope, self.covered(head), progress=self.progress, within_room=is_after)
+            return self.watcher.capture(blobs, self.covered(log_state), self.progress, is_after)
+        return capture(blobs, self.scope, self.covered(log_state), progress=self.progress, within_room=is_after)
 
-    def _name_gaps(self, log: Transaction, found: Capture) -> None:
+    def _name_gaps(self, log: LogTransaction, found: CaptureResult) -> None:
         for text in warnings.about_unprotected(found.unprotected, self.path):
             log.add("noticed", text=clean(text))
 

@@ -26,7 +26,6 @@ from takeback.store.blobs.index import BlobIndex
 from takeback.store.home import Home
 from takeback.store.maintenance import leftovers
 from takeback.store.maintenance.owners import ARRIVING, RUNS, STEPS, names_in
-from takeback.store.path_locks import is_within
 from takeback.store.runs import local_lease
 from takeback.store.runs.log import now
 from takeback.store.snapshots.capture import Progress, no_progress
@@ -41,6 +40,7 @@ from takeback.store.system.atomic_files import (
     write_all,
     write_json,
 )
+from takeback.store.system.paths import is_within
 
 FORMAT = 2
 SUMMARY, LISTING = "backup.json", "files.jsonl"

@@ -16,7 +16,7 @@ from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.maintenance import leftovers, migrate_0_2, sweep
 from takeback.store.maintenance.marks import Marks
-from takeback.store.maintenance.owners import RUNS, STEPS, Owner, Standing, owners, size_of, statuses
+from takeback.store.maintenance.owners import RUNS, STEPS, BlobOwner, OwnerStatus, owners, size_of, statuses
 from takeback.store.maintenance.reachability import roots_of
 from takeback.store.runs.cleanup_lock import cleaning
 from takeback.store.runs.closed_marker import note_closed
@@ -27,7 +27,7 @@ _LOCKS = ("log", "orders.lock", "outbox.lock")
 
 
 @dataclass
-class Report:
+class GcReport:
     dropped: list[dict[str, str]] = field(default_factory=list)
     """Runs, each with its `runId`, and `why`: the setting that it fell to."""
     dropped_steps: int = 0
@@ -41,23 +41,23 @@ class Report:
 
 
 @dataclass
-class Collection:
+class GarbageCollection:
     home: Home
     settings: StoreSettings
-    learned: Mapping[str, Standing] = field(default_factory=dict)
+    learned: Mapping[str, OwnerStatus] = field(default_factory=dict)
     """What Temporal has said of runs, by key."""
     patience: float = 30
     slack: float = 0
     """The share of a pack that may lie unused."""
-    before_dropping: Callable[[Owner], None] = lambda owner: None
+    before_dropping: Callable[[BlobOwner], None] = lambda owner: None
 
     def __post_init__(self) -> None:
-        self._packs, self._report = self.home.store_folder("packs"), Report()
-        self._marked_as: dict[Owner, int] = {}
-        self._closed: dict[Owner, float] = {}
-        self._damaged: list[Owner] = []
+        self._packs, self._report = self.home.store_folder("packs"), GcReport()
+        self._marked_as: dict[BlobOwner, int] = {}
+        self._closed: dict[BlobOwner, float] = {}
+        self._damaged: list[BlobOwner] = []
 
-    def run(self, dry_run: bool = False) -> Report:
+    def run(self, dry_run: bool = False) -> GcReport:
         report, store = self._report, self.home.path / "store"
         with (
             usage_lock.housekeeping(self._packs, self.patience),
@@ -82,7 +82,7 @@ class Collection:
         report.freed = max(0, before - report.size)
         return report
 
-    def _choose(self, marks: Marks) -> list[Owner]:
+    def _choose(self, marks: Marks) -> list[BlobOwner]:
         """Marks what stays: all that is not known to be closed, and then the newest closed ones that fit."""
         report, folders, doomed = self._report, 0, []
         cap = math.inf if self.settings.max_size is None else self.settings.max_size
@@ -118,17 +118,17 @@ class Collection:
             self.slack = 0
         return doomed[::-1]
 
-    def _standing(self, owner: Owner) -> Standing:
+    def _standing(self, owner: BlobOwner) -> OwnerStatus:
         local = owner.standing()
         return self.learned.get(owner.key, local) if owner.kind == RUNS and local.state != "open" else local
 
-    def _count(self, owner: Owner, state: str) -> None:
+    def _count(self, owner: BlobOwner, state: str) -> None:
         if owner.kind == STEPS:
             self._report.kept_steps += 1
         else:
             self._report.kept[state] += 1
 
-    def _mark(self, marks: Marks, owner: Owner) -> int:
+    def _mark(self, marks: Marks, owner: BlobOwner) -> int:
         """Unless its folder is as it was the last time. Returns the folder's size."""
         found = [(status.st_ino, status.st_ctime_ns, status.st_size) for status in statuses(owner.folder)]
         if self._marked_as.get(owner) != (state := hash(frozenset(found))):
@@ -137,7 +137,7 @@ class Collection:
                 self._damaged.append(owner)
         return sum(size for _, _, size in found)
 
-    def _drop(self, doomed: list[Owner]) -> None:
+    def _drop(self, doomed: list[BlobOwner]) -> None:
         trash = self.home.path / "store" / leftovers.TRASH
         remove(trash)
         for owner in self._closed.keys() - doomed:
@@ -158,7 +158,7 @@ class Collection:
             sync_folder(parent)  # No power cut may bring back a run whose blobs have gone.
         remove(trash)
 
-    def _take_out(self, owner: Owner, trash: Path) -> None:
+    def _take_out(self, owner: BlobOwner, trash: Path) -> None:
         """In one step, so that nobody sees half of it."""
         with cleaning(owner.run) if owner.kind == RUNS else nullcontext():
             if self._standing(owner).state != "closed" and owner.run_id:  # A movable run has come back.

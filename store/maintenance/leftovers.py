@@ -11,7 +11,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
-from takeback.store.maintenance.owners import ABANDONED_AFTER, ARRIVING, RUNS, Owner, is_abandoned, names_in, owners
+from takeback.store.maintenance.owners import ABANDONED_AFTER, ARRIVING, RUNS, BlobOwner, is_abandoned, names_in, owners
 from takeback.store.runs.stored_run import KEY
 from takeback.store.snapshots.stat_cache import cache_file
 from takeback.store.system.atomic_files import locked, read_hint, read_json, remove, write_json
@@ -65,18 +65,18 @@ def _in(folder: Path, pattern: str = r"[^.].*", but: set[str] | None = None) -> 
     return [folder / name for name in names_in(folder) if re.fullmatch(pattern, name) and name not in (but or ())]
 
 
-def _is_superseded(owner: Owner) -> bool:
+def _is_superseded(owner: BlobOwner) -> bool:
     with suppress(TakebackError):
         return owner.run_id is not None and owner.run.is_superseded
     return False
 
 
-def _caches_of(remaining: list[Owner]) -> set[str]:
+def _caches_of(remaining: list[BlobOwner]) -> set[str]:
     names = set()
     for owner in remaining:
         with suppress(TakebackError):
             if owner.run_id:
-                roots = (owner.run.spec.workspace, *owner.head().tracked)
+                roots = (owner.run.spec.workspace, *owner.state().tracked)
                 names |= {cache_file(owner.home, root).name for root in roots}
     return names
 
@@ -102,7 +102,7 @@ def _prune_index(path: Path, is_gone: Callable[[object], bool]) -> None:
                 path.unlink()
 
 
-def _first_entry_at(owner: Owner) -> float:
+def _first_entry_at(owner: BlobOwner) -> float:
     with suppress(FileNotFoundError), (owner.folder / "log").open("rb") as log:
         for line in log:
             if found := re.search(rb'"at":"([^"]+)"', line):

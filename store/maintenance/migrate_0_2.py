@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from takeback.store.blobs import pins
 from takeback.store.blobs.store import Blobs, Damaged
-from takeback.store.maintenance.owners import Owner
+from takeback.store.maintenance.owners import BlobOwner
 
 _BEGINNINGS = (b'{"actions":', b'{"checkpoints":', b'{"events":')
 _TIME = re.compile(rb'"at":"([^"]+)"')
 
 
-def claim_among(blobs: Blobs, digests: Iterable[bytes], runs: Sequence[Owner]) -> None:
+def claim_among(blobs: Blobs, digests: Iterable[bytes], runs: Sequence[BlobOwner]) -> None:
     """An event names its run. An action or a checkpoint has the time of an entry in its run's log."""
     by_run_id: dict[str | None, list[bytes]] = defaultdict(list)
     by_time: dict[bytes, list[bytes]] = defaultdict(list)

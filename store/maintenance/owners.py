@@ -12,7 +12,7 @@ from typing import Literal
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.runs.closed_marker import closed_at
-from takeback.store.runs.log import Head, Recorder
+from takeback.store.runs.log import LogState, RunLog
 from takeback.store.runs.stored_run import KEY, StoredRun, runs_around
 from takeback.store.system.process_id import is_alive
 
@@ -22,17 +22,17 @@ ABANDONED_AFTER = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Standing:
+class OwnerStatus:
     state: Literal["open", "closed", "unknown"]
     since: float = 0
     """When it closed."""
 
 
-OPEN, UNKNOWN = Standing("open"), Standing("unknown")
+OPEN, UNKNOWN = OwnerStatus("open"), OwnerStatus("unknown")
 
 
 @dataclass(frozen=True, slots=True)
-class Owner:
+class BlobOwner:
     home: Home
     kind: str
     key: str
@@ -59,8 +59,8 @@ class Owner:
     @property
     def is_at_work(self) -> bool:
         with suppress(TakebackError):
-            head = self.head()
-            return any(map(is_alive, (head.supervisor, head.process, *(head.effects or {}).values())))
+            log_state = self.state()
+            return any(map(is_alive, (log_state.supervisor, log_state.process, *(log_state.effects or {}).values())))
         return False
 
     @property
@@ -70,34 +70,34 @@ class Owner:
             return any(run.key == self.key for run in runs_around(self.home, self.run.spec.workspace))
         return True
 
-    def head(self) -> Head:
-        return Recorder(self.folder / "log").head()
+    def state(self) -> LogState:
+        return RunLog(self.folder / "log").state()
 
-    def standing(self) -> Standing:
+    def standing(self) -> OwnerStatus:
         """Without Temporal. It is `unknown` for nearly all that are open."""
         if self.is_at_work:
             return OPEN
         if (since := closed_at(self.folder)) is not None:
             # A reset of its workflow has opened a step again, if it has journaled since.
             is_reopened = self.kind == STEPS and any(log.st_mtime > since for log in statuses(self.folder / "log"))
-            return UNKNOWN if is_reopened else Standing("closed", since)
+            return UNKNOWN if is_reopened else OwnerStatus("closed", since)
         with suppress(TakebackError):
-            head = self.head()
+            log_state = self.state()
             if self.run_id is None:
-                is_stray = self.kind == ARRIVING or (self.kind == RUNS and not head.batch)
-                return Standing("closed") if is_stray and is_abandoned(self.folder) else UNKNOWN
+                is_stray = self.kind == ARRIVING or (self.kind == RUNS and not log_state.batch)
+                return OwnerStatus("closed") if is_stray and is_abandoned(self.folder) else UNKNOWN
             # Release 0.2 left no mark, but only closing takes a command's environment away.
-            if head.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
-                return Standing("closed", (self.folder / "spec.json").stat().st_mtime)
+            if log_state.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
+                return OwnerStatus("closed", (self.folder / "spec.json").stat().st_mtime)
         return UNKNOWN
 
 
-def owners(home: Home) -> Iterator[Owner]:
+def owners(home: Home) -> Iterator[BlobOwner]:
     """Each kind is listed when its turn comes, so that a run is not missed as it arrives."""
     for kind in (ARRIVING, RUNS, STEPS):
         for key in names_in(home.path / "store" / kind):
             if re.fullmatch(KEY, key):
-                yield Owner(home, kind, key)
+                yield BlobOwner(home, kind, key)
 
 
 def names_in(folder: Path) -> list[str]:

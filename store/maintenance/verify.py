@@ -16,7 +16,7 @@ from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.home import Home
 from takeback.store.maintenance import reachability
 from takeback.store.maintenance.marks import Marks
-from takeback.store.maintenance.owners import RUNS, STEPS, Owner, owners
+from takeback.store.maintenance.owners import RUNS, STEPS, BlobOwner, owners
 from takeback.store.maintenance.sweep import in_pack_order
 from takeback.store.runs.log import parse_line
 from takeback.store.snapshots.capture import Progress, no_progress
@@ -28,7 +28,7 @@ _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 @dataclass
-class Harm:
+class OwnerDamage:
     """What one run or step has lost."""
 
     name: str
@@ -40,7 +40,7 @@ class Harm:
 
 
 @dataclass
-class Findings:
+class VerifyReport:
     blobs: int = 0
     size: int = 0
     runs: int = 0
@@ -50,15 +50,15 @@ class Findings:
     """Each is `damaged` or `missing`, in its pack."""
     problems: list[str] = field(default_factory=list)
     """With files that belong to no run."""
-    affected: list[Harm] = field(default_factory=list)
+    affected: list[OwnerDamage] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return not (self.lost or self.problems or self.affected)
 
 
-def verify(home: Home, progress: Progress = no_progress, patience: float = 30) -> Findings:
-    packs, found = home.store_folder("packs"), Findings()
+def verify(home: Home, progress: Progress = no_progress, patience: float = 30) -> VerifyReport:
+    packs, found = home.store_folder("packs"), VerifyReport()
     with usage_lock.housekeeping(packs, patience):
         if mended := _mend_index(packs, patience):
             found.mended.append(mended)
@@ -101,7 +101,7 @@ def _mend_index(packs: Path, patience: float) -> str | None:
     return "The index was damaged, and is rebuilt from the packs."
 
 
-def _read_back(blobs: Blobs, index: BlobIndex, found: Findings, progress: Progress) -> None:
+def _read_back(blobs: Blobs, index: BlobIndex, found: VerifyReport, progress: Progress) -> None:
     total, sound = sum(index.used_sizes().values()), []
     for digest, pack, offset, length, bits in in_pack_order(index):
         try:
@@ -122,7 +122,7 @@ def _read_back(blobs: Blobs, index: BlobIndex, found: Findings, progress: Progre
         found.mended.append(f"Sound again, after they had been found damaged: {len(sound):,} blobs.")
 
 
-def _salvage(blobs: Blobs, index: BlobIndex, found: Findings) -> bool:
+def _salvage(blobs: Blobs, index: BlobIndex, found: VerifyReport) -> bool:
     """The fault may be the index's, or there may be a second copy."""
     good = {}
     for name, size in index.pack_sizes().items() if found.lost else ():
@@ -140,11 +140,11 @@ def _salvage(blobs: Blobs, index: BlobIndex, found: Findings) -> bool:
     return bool(good)
 
 
-def _check_owners(home: Home, marks: Marks, found: Findings) -> Iterator[tuple[Owner, Harm]]:
+def _check_owners(home: Home, marks: Marks, found: VerifyReport) -> Iterator[tuple[BlobOwner, OwnerDamage]]:
     found.runs = found.steps = 0
     for owner in owners(home):
         if owner.kind in (RUNS, STEPS):
-            harm = Harm(owner.name, owner.run_id)
+            harm = OwnerDamage(owner.name, owner.run_id)
             marks.add(_roots(owner, harm.problems))
             harm.problems += _unreadable(path for pattern in _RECORDS for path in owner.folder.glob(pattern))
             if owner.kind == RUNS:
@@ -154,7 +154,7 @@ def _check_owners(home: Home, marks: Marks, found: Findings) -> Iterator[tuple[O
             yield owner, harm
 
 
-def _gaps(run: Owner, harm: Harm) -> list[str]:
+def _gaps(run: BlobOwner, harm: OwnerDamage) -> list[str]:
     spec, log = run.folder / "spec.json", run.folder / "log"
     if harm.run_id:
         return [f"{log} is missing."] if not log.exists() and run.is_listed else []
@@ -163,7 +163,7 @@ def _gaps(run: Owner, harm: Harm) -> list[str]:
     return [f"{spec} is missing."] if log.exists() and log.stat().st_size else []
 
 
-def _roots(owner: Owner, problems: list[str]) -> Iterator[bytes]:
+def _roots(owner: BlobOwner, problems: list[str]) -> Iterator[bytes]:
     """What the log's own fields name must be there. The rest are guesses."""
     path, damaged, last = owner.folder / "log", [], 0
     with suppress(FileNotFoundError), path.open("rb") as log:
@@ -206,7 +206,7 @@ def _unreadable(paths: Iterable[Path]) -> list[str]:
     return problems
 
 
-def _trace(blobs: Blobs, found: Findings, harms: dict[Owner, Harm]) -> None:
+def _trace(blobs: Blobs, found: VerifyReport, harms: dict[BlobOwner, OwnerDamage]) -> None:
     """From the lost blobs up to whoever refers to them. A walk yields a blob after all that lie below it."""
     below: dict[bytes, set[tuple[str, bytes]]] = {digest: {("", digest)} for digest in found.lost}
     with Marks(blobs) as marks:

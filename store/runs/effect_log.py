@@ -7,7 +7,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.names import LOG_REF
-from takeback.store.runs.log import LOCAL, PRIVATE_ENTRY, Recorder, Transaction, now
+from takeback.store.runs.log import LOCAL, PRIVATE_ENTRY, LogTransaction, RunLog, now
 from takeback.store.system.atomic_files import read_json, write_json
 from takeback.store.system.process_id import is_alive, own_id
 
@@ -69,7 +69,7 @@ class StoredEffect:
         return fields
 
 
-def family_of(kind: str) -> str:
+def base_kind(kind: str) -> str:
     """What an action shows, and `--kind` selects by: `sql` for `sql.postgres`."""
     return kind.partition(".")[0]
 
@@ -83,15 +83,15 @@ def unlogged(id: str, key: str, fields: dict[str, Any]) -> StoredEffect:
     return StoredEffect(id=id, ref=f"{LOG_REF}:{id}", key=key, outcome="ok", **fields)
 
 
-def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> StoredEffect:
+def begin(log: LogTransaction, label: str, key: str, fields: dict[str, Any]) -> StoredEffect:
     """It may lie within the open action."""
-    head = log.head
-    head.actions += 1
-    id = f"a{head.actions}"
+    state = log.state
+    state.actions += 1
+    id = f"a{state.actions}"
     stored = StoredEffect(id=id, ref=f"{LOG_REF}{log.offset}:{id}", key=key, **fields)
-    head.effects = {**(head.effects or {}), stored.ref: own_id()}
-    kind, reversible = family_of(stored.kind), stored.irreversible is None
-    call = head.action if head.action and kind == "command" else id
+    state.effects = {**(state.effects or {}), stored.ref: own_id()}
+    kind, reversible = base_kind(stored.kind), stored.irreversible is None
+    call = state.action if state.action and kind == "command" else id
     log.add(
         "began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now(), call=call
     )
@@ -99,14 +99,14 @@ def begin(log: Transaction, label: str, key: str, fields: dict[str, Any]) -> Sto
     return stored
 
 
-def add_part(log: Transaction, stored: StoredEffect) -> StoredEffect:
+def add_part(log: LogTransaction, stored: StoredEffect) -> StoredEffect:
     """It begins no action: the journal gives it to a part of one that it splits."""
     part = replace(stored, id=stored.key, ref=f"{LOG_REF}{log.offset}:{stored.key}", outcome="ok")
     revise(log, part)
     return part
 
 
-def revise(log: Transaction, stored: StoredEffect) -> None:
+def revise(log: LogTransaction, stored: StoredEffect) -> None:
     if stored.found and stored.data is not None and stored.outcome != "running":
         write_json(_beside(log.folder, stored), {name: getattr(stored, name) for name in _OF_A_DATABASE})
     # Without the marks that it lacks, a supervisor that an earlier release started can still read it.
@@ -121,43 +121,43 @@ def _beside(folder: Path, stored: StoredEffect) -> Path:
     return folder / LOCAL / "effects" / stored.key / "effect.json"
 
 
-def end(log: Transaction, stored: StoredEffect, audited: bool = False) -> None:
-    log.head.effects = {ref: owner for ref, owner in (log.head.effects or {}).items() if ref != stored.ref} or None
+def end(log: LogTransaction, stored: StoredEffect, audited: bool = False) -> None:
+    log.state.effects = {ref: owner for ref, owner in (log.state.effects or {}).items() if ref != stored.ref} or None
     revise(log, stored)
     effect = None if stored.empty and not audited else stored.reference()
     log.add("ended", id=stored.id, outcome=stored.outcome, effect=effect, empty=stored.empty, at=now())
 
 
-def end_orphans(recorder: Recorder, log: Transaction) -> None:
+def end_orphans(run_log: RunLog, log: LogTransaction) -> None:
     """An effect whose process died in the middle of it has an unknown outcome."""
-    for ref, owner in (log.head.effects or {}).items():
+    for ref, owner in (log.state.effects or {}).items():
         if not is_alive(owner):
-            end(log, replace(load(recorder, ref), outcome="unknown"))
+            end(log, replace(load(run_log, ref), outcome="unknown"))
 
 
-def load(recorder: Recorder, ref: str) -> StoredEffect:
+def load(run_log: RunLog, ref: str) -> StoredEffect:
     """As it was last stored."""
     found = None
-    for stored in _versions(recorder, int(ref.split(":")[1])):
+    for stored in _versions(run_log, int(ref.split(":")[1])):
         found = stored if stored.ref == ref else found
         if found and found.outcome != "running":
             break
     if found is None:
-        raise TakebackError("store_damaged", f"{recorder.path} is damaged: an effect is missing from it.")
+        raise TakebackError("store_damaged", f"{run_log.path} is damaged: an effect is missing from it.")
     return found
 
 
-def load_all(recorder: Recorder) -> list[StoredEffect]:
+def load_all(run_log: RunLog) -> list[StoredEffect]:
     """Oldest first."""
-    return list({stored.ref: stored for stored in _versions(recorder, 0)}.values())
+    return list({stored.ref: stored for stored in _versions(run_log, 0)}.values())
 
 
-def ended_since(recorder: Recorder, offset: int) -> list[StoredEffect]:
-    return list({stored.ref: stored for stored in _versions(recorder, offset) if stored.outcome != "running"}.values())
+def ended_since(run_log: RunLog, offset: int) -> list[StoredEffect]:
+    return list({stored.ref: stored for stored in _versions(run_log, offset) if stored.outcome != "running"}.values())
 
 
-def _versions(recorder: Recorder, offset: int) -> Iterator[StoredEffect]:
-    for entry in recorder.private_entries(offset):
+def _versions(run_log: RunLog, offset: int) -> Iterator[StoredEffect]:
+    for entry in run_log.private_entries(offset):
         stored = StoredEffect(**{name: value for name, value in entry.items() if name != "type"})
-        own = stored.found and stored.outcome != "running" and read_json(_beside(recorder.path.parent, stored))
+        own = stored.found and stored.outcome != "running" and read_json(_beside(run_log.path.parent, stored))
         yield replace(stored, **own) if own else stored

@@ -24,7 +24,7 @@ def clock() -> float:
 
 
 @dataclass(frozen=True)
-class Terms:
+class LeaseTerms:
     url: str
     endpoint: str | None
     region: str | None
@@ -36,7 +36,7 @@ class Terms:
     """The lease is this machine's for as long as it has this in it."""
 
 
-class Tenure:
+class LocalLease:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "shared"
         self.reverting = self.folder / "reverting"
@@ -44,12 +44,12 @@ class Tenure:
         self.progress, self._restored = self.folder / PROGRESS, self.folder / "restored.json"
 
     @property
-    def terms(self) -> Terms | None:
+    def terms(self) -> LeaseTerms | None:
         """None for a run that is not movable."""
         fields = read_json(self.folder / "terms.json")
-        return Terms(**fields) if fields else None
+        return LeaseTerms(**fields) if fields else None
 
-    def begin(self, terms: Terms) -> None:
+    def begin(self, terms: LeaseTerms) -> None:
         write_json(self.folder / "terms.json", asdict(terms))
 
     @property

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from takeback.contract.errors import TakebackError
-from takeback.store.runs.local_lease import Tenure
+from takeback.store.runs.local_lease import LocalLease
 from takeback.store.system.atomic_files import open_locked, sync_file, sync_folder, write_all
 
 BATCHES_PER_READ = 100
@@ -27,7 +27,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass
-class Head:
+class LogState:
     """The state that all processes of a run share."""
 
     batch: int = 0
@@ -82,9 +82,9 @@ class Head:
     """How many times a movable run has changed hands."""
 
 
-def _as_json(head: Head) -> str:
+def _as_json(state: LogState) -> str:
     # Without its empty fields, a supervisor that an earlier release started can still read it.
-    return _encode({name: value for name, value in vars(head).items() if value is not None})
+    return _encode({name: value for name, value in vars(state).items() if value is not None})
 
 
 class Encoded(str):
@@ -105,17 +105,17 @@ def now() -> str:
     return datetime.now(UTC).isoformat()
 
 
-class Transaction:
+class LogTransaction:
     """Changes to the head and new entries, which `commit` appends as one batch."""
 
     def __init__(self, path: Path, fd: int, last: tuple[int, str] | None = None) -> None:
         """With this process's `last` batch, a log that has not grown since need not be read."""
         self._path, self._fd = path, fd
         if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
-            (self._end, self._committed), self.head = last, Head(**json.loads(last[1]))
+            (self._end, self._committed), self.state = last, LogState(**json.loads(last[1]))
         else:
-            self._end, self.head = _last_batch(path, fd)
-            self._committed = _as_json(self.head)
+            self._end, self.state = _last_batch(path, fd)
+            self._committed = _as_json(self.state)
         self.entries: list[dict[str, Any]] = []
         self.durable = True
         """Without it, a power cut may lose the batch, until a later one is synced or the worker reads it."""
@@ -137,9 +137,9 @@ class Transaction:
         self.entries.append({"type": type, **fields})
 
     def begin_action(self, label: str, kind: str, tool: str | None = None) -> None:
-        self.head.actions += 1
-        self.head.action = f"a{self.head.actions}"
-        self.add("began", id=self.head.action, label=label, kind=kind, tool=tool, call=self.head.action, at=now())
+        self.state.actions += 1
+        self.state.action = f"a{self.state.actions}"
+        self.add("began", id=self.state.action, label=label, kind=kind, tool=tool, call=self.state.action, at=now())
 
     def attribute(self, **fields: object) -> None:
         """Say whose the action is that this transaction has last begun, joined or ended."""
@@ -150,20 +150,20 @@ class Transaction:
 
     def note_action(self, label: str, kind: str, tool: str, outcome: str) -> None:
         """One that only read. It may lie within the open one."""
-        still_open = self.head.action
+        still_open = self.state.action
         self.begin_action(label, kind, tool)
         self.end_action(outcome, None)
-        self.head.action = still_open
+        self.state.action = still_open
 
     def end_action(self, outcome: str, effect: dict[str, Any] | None) -> None:
-        self.add("ended", id=self.head.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
-        self.head.action = None
+        self.add("ended", id=self.state.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
+        self.state.action = None
 
     def commit(self) -> None:
-        if not self.entries and _as_json(self.head) == self._committed:
+        if not self.entries and _as_json(self.state) == self._committed:
             return
-        self.head.batch += 1
-        self._committed = _as_json(self.head)
+        self.state.batch += 1
+        self._committed = _as_json(self.state)
         body = f'{{"entries":[{",".join(map(_entry_as_json, self.entries))}],"head":{self._committed}}}'.encode()
         line = b"%08x %s\n" % (zlib.crc32(body), body)
         try:
@@ -180,21 +180,21 @@ class Transaction:
             sync_folder(self._path.parent)
         self._end += len(line)
         written, self.entries = self.entries, []
-        if self.head.guard and self.head.phase == "running" and any(map(_announces, written)):
-            Tenure(self._path.parent).await_upload(self._end, self.head.guard)
+        if self.state.guard and self.state.phase == "running" and any(map(_announces, written)):
+            LocalLease(self._path.parent).await_upload(self._end, self.state.guard)
 
 
 class _Turn:
     """A class, because a generator's overhead would show in each journaled write."""
 
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, run_log: "RunLog") -> None:
+        self._run_log = run_log
 
-    def __enter__(self) -> Transaction:
-        recorder = self._recorder
-        self._fd = open_locked(recorder.path)
+    def __enter__(self) -> LogTransaction:
+        run_log = self._run_log
+        self._fd = open_locked(run_log.path)
         try:
-            self._transaction = Transaction(recorder.path, self._fd, recorder._last)
+            self._transaction = LogTransaction(run_log.path, self._fd, run_log._last)
         except BaseException:
             os.close(self._fd)
             raise
@@ -204,17 +204,17 @@ class _Turn:
         try:
             if kind is None:
                 self._transaction.commit()
-                self._recorder._last = self._transaction.last
+                self._run_log._last = self._transaction.last
         finally:
             os.close(self._fd)
 
 
-class Recorder:
+class RunLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._last: tuple[int, str] | None = None
 
-    def transaction(self) -> "AbstractContextManager[Transaction, None]":
+    def transaction(self) -> "AbstractContextManager[LogTransaction, None]":
         """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
         return _Turn(self)
 
@@ -226,16 +226,16 @@ class Recorder:
                 return []
         except FileNotFoundError:
             return []
-        return self.head().databases or []
+        return self.state().databases or []
 
-    def head(self) -> Head:
+    def state(self) -> LogState:
         try:
             if (last := self._last) and os.stat(self.path).st_size == last[0]:
-                return Head(**json.loads(last[1]))
+                return LogState(**json.loads(last[1]))
             with self.path.open("rb") as file:
                 return _last_batch(self.path, file.fileno())[1]
         except FileNotFoundError:
-            return Head()
+            return LogState()
 
     def has_reached(self, offset: int) -> bool:
         """Whether a batch ends there. A restore adds its own, so an old log may be the longer one."""
@@ -263,7 +263,7 @@ class Recorder:
 
     def backwards(self) -> Iterator[dict[str, Any]]:
         """Each whole batch, as `{entries, head}`, newest first."""
-        if not self.head().batch:
+        if not self.state().batch:
             return
         with self.path.open("rb") as file:
             length = _last_batch(self.path, file.fileno())[0]
@@ -295,7 +295,7 @@ def parse_line(path: Path, line: bytes) -> Any:
     return json.loads(body)
 
 
-def _last_batch(path: Path, fd: int) -> tuple[int, Head]:
+def _last_batch(path: Path, fd: int) -> tuple[int, LogState]:
     """Where the last whole line ends, and its head."""
     size, window = os.fstat(fd).st_size, 8192
     while True:
@@ -305,5 +305,5 @@ def _last_batch(path: Path, fd: int) -> tuple[int, Head]:
             break
         window *= 4
     if len(lines) == 1:
-        return 0, Head()
-    return size - len(lines[-1]), Head(**parse_line(path, lines[-2])["head"])
+        return 0, LogState()
+    return size - len(lines[-1]), LogState(**parse_line(path, lines[-2])["head"])

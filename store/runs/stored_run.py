@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,7 @@ from takeback.contract.policy.settings import (
 from takeback.store.blobs import pins
 from takeback.store.home import Home
 from takeback.store.path_locks import PathLock
-from takeback.store.runs import saved_state
-from takeback.store.runs.closed_marker import closed_at, note_closed
-from takeback.store.runs.log import Recorder
-from takeback.store.secrets import credential_files
+from takeback.store.runs.log import RunLog
 from takeback.store.system.atomic_files import locked, read_json, write_file, write_json
 from takeback.store.system.worktrees import is_in_nested_worktree
 
@@ -34,7 +31,7 @@ KEY = "[0-9a-f]{32}"
 
 
 @dataclass(frozen=True)
-class Job:
+class AgentJob:
     """What an agent was asked to do, and how to start each agent that may get to do it."""
 
     agent: str
@@ -43,7 +40,7 @@ class Job:
     agents: dict[str, AgentSettings]
 
     @classmethod
-    def read(cls, fields: dict[str, Any]) -> "Job":
+    def read(cls, fields: dict[str, Any]) -> "AgentJob":
         def settings(agent: dict[str, Any]) -> AgentSettings:
             providers = {name: ProviderSettings(**each) for name, each in agent["providers"].items()}
             return AgentSettings(**{**agent, "providers": providers})
@@ -67,7 +64,7 @@ class RunSpec:
     retry_safe: bool = False
     notify: NotifySettings = field(default_factory=NotifySettings)
     supervision: SupervisionSettings | None = None
-    job: Job | None = None
+    job: AgentJob | None = None
     effects: dict[str, dict[str, Any]] = field(default_factory=dict)
     repositories: list[str] = field(default_factory=list)
     """The git folders outside the workspace that hold its history. Other runs may cover them too."""
@@ -86,7 +83,7 @@ class StoredRun:
             raise TakebackError("unknown_run", f"{key!r} is not the key of a run.")
         self.folder = folder or home.store_folder("runs") / key
         self.home, self.key = home.on_behalf_of(self.folder), key
-        self.recorder = Recorder(self.folder / "log")
+        self.log = RunLog(self.folder / "log")
         self.output = self.folder / "output"
         self.transcript = self.folder / "transcript"
 
@@ -110,7 +107,7 @@ class StoredRun:
             "settings": WorkspaceSettings(**fields["settings"]),
             "notify": NotifySettings(**fields.get("notify", {})),
             "supervision": SupervisionSettings(**limits) if (limits := fields.get("supervision")) else None,
-            "job": Job.read(fields["job"]) if fields.get("job") else None,
+            "job": AgentJob.read(fields["job"]) if fields.get("job") else None,
         }
         return RunSpec(**{**fields, **tables})
 
@@ -152,34 +149,6 @@ class StoredRun:
         self.lock("launch").release()
         self.stop_attaching()
         shutil.rmtree(self.folder, ignore_errors=True)
-
-    def retire(self) -> None:
-        """Remove all that may hold a credential, and mark the run as closed. It starts and reverts nothing again."""
-        from takeback.store.secrets.run_secrets import (
-            keep_secrets_hidden,  # Hooks import this module, and close no run.
-        )
-
-        keep_secrets_hidden(self)
-        self.stop_attaching()
-        self.lock("launch").release()
-        credential_files.remove_from(self.folder)  # First, since this needs no room on the disk.
-        if (saved := saved_state.read(self.folder)) is None or not saved_state.is_closed(saved):
-            saved_state.discard(self.folder)
-        write_json(self.folder / "spec.json", asdict(self._bare_spec))
-        note_closed(self.folder, closed_at(self.folder))
-
-    @property
-    def has_credentials(self) -> bool:
-        """Whether `retire` would remove anything."""
-        return self.spec != self._bare_spec or bool(credential_files.files_in(self.folder))
-
-    @property
-    def _bare_spec(self) -> RunSpec:
-        """The label, which is redacted, stands for the command or the task."""
-        spec = self.spec
-        job = spec.job and replace(spec.job, task=spec.label, arguments=[], agents={})
-        command = [spec.label] if spec.command else []
-        return replace(spec, command=command, environment={}, notify=NotifySettings(), job=job, effects={})
 
     def respecify(self, spec: RunSpec) -> None:
         write_json(self.folder / "spec.json", asdict(spec))
@@ -225,7 +194,7 @@ def open_attached_runs(home: Home) -> list[StoredRun]:
 
 def _is_readable(run: StoredRun) -> bool:
     try:
-        return bool(run.spec and run.recorder.head())
+        return bool(run.spec and run.log.state())
     except TakebackError as error:
         if error.code not in ("not_local", "store_damaged"):
             raise

@@ -95,7 +95,7 @@ def keep_secrets_hidden(run: "StoredRun") -> None:
 
 def batches_for_history(run: "StoredRun", offset: int) -> list[Json]:
     """The log's next batches, without the secrets that its writers did not know of."""
-    batches = run.recorder.read(offset)
+    batches = run.log.read(offset)
     if any(batch["entries"] for batch in batches):
         batches = redacted_entries(batches, all_secrets(run))
     return batches
@@ -125,7 +125,7 @@ class _SecretFiles:
         known_from_file.cache_clear()
 
     def _read_new_snapshots(self, run: "StoredRun") -> None:
-        named, offset = _snapshots_named(run.recorder.path, self._offset)
+        named, offset = _snapshots_named(run.log.path, self._offset)
         if refs := [ref for ref in named if ref not in self._refs]:
             with Blobs(run.home) as blobs:
                 for ref in dict.fromkeys([refs[0], *refs[-MOST_SNAPSHOTS:]]):
@@ -141,8 +141,8 @@ def _snapshots_named(log: Path, offset: int) -> tuple[list[str], int]:
         file.seek(offset)
         for line in file:
             if line.endswith(b"\n"):
-                head = parse_line(log, line[:-1])["head"]
-                refs |= dict.fromkeys(head[name] for name in ("snapshot", "baseline") if head.get(name))
+                state = parse_line(log, line[:-1])["head"]
+                refs |= dict.fromkeys(state[name] for name in ("snapshot", "baseline") if state.get(name))
                 offset += len(line)
     return list(refs), offset
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.shared.lease import Lease, Record
-from takeback.store.shared.parts import BLOB, FILE, TAIL, Item, newest_first
+from takeback.store.shared.lease import Lease, LeaseRecord
+from takeback.store.shared.parts import BLOB, FILE, TAIL, PartItem, newest_first
 from takeback.store.system.atomic_files import make_folder, open_private, sync_file, sync_folder, write_all, write_file
 
 
-def download(lease: Lease, record: Record, home: Home, folder: Path) -> list[bytes]:
+def download(lease: Lease, record: LeaseRecord, home: Home, folder: Path) -> list[bytes]:
     """Into an empty folder. Returns the digests of the blobs."""
     digests: list[bytes] = []
     settled: set[str] = set()
@@ -33,13 +33,13 @@ def download(lease: Lease, record: Record, home: Home, folder: Path) -> list[byt
     return digests
 
 
-def _place(folder: Path, item: Item) -> Path:
+def _place(folder: Path, item: PartItem) -> Path:
     if not {"", ".", ".."}.isdisjoint(item.name.split("/")):
         raise TakebackError("store_damaged", "The shared store names a file outside the run's folder.")
     return make_folder(folder) / item.name
 
 
-def _write_tail(path: Path, item: Item) -> None:
+def _write_tail(path: Path, item: PartItem) -> None:
     fd = open_private(path, os.O_WRONLY)
     try:
         os.lseek(fd, item.offset, os.SEEK_SET)

@@ -18,7 +18,7 @@ _TRIES = 8
 
 
 @dataclass(frozen=True)
-class Record:
+class LeaseRecord:
     run_id: str
     workspace: str
     length: float
@@ -43,9 +43,9 @@ class Lease:
     def __init__(self, bucket: Bucket, key: str) -> None:
         self.bucket, self.folder = bucket, f"runs/{key}/"
         self._name = f"{self.folder}lease"
-        self._last_seen: tuple[Record, str] | None = None
+        self._last_seen: tuple[LeaseRecord, str] | None = None
 
-    def read(self) -> tuple[Record, str] | None:
+    def read(self) -> tuple[LeaseRecord, str] | None:
         """With its ETag."""
         if (found := self.bucket.get(self._name)) is None:
             return None
@@ -53,15 +53,15 @@ class Lease:
         if stored["format"] not in (1, FORMAT):
             reason = f"This run is in the shared store in format {stored['format']}. Upgrade takeback on this machine."
             raise TakebackError("store_format", reason)
-        return Record(**{each.name: stored[each.name] for each in fields(Record)}), found[1]
+        return LeaseRecord(**{each.name: stored[each.name] for each in fields(LeaseRecord)}), found[1]
 
-    def write(self, record: Record, replacing: str | None) -> None:
+    def write(self, record: LeaseRecord, replacing: str | None) -> None:
         """Raises `Conflict` unless the lease has that ETag or, with None, does not exist."""
         record = replace(record, renewed_at=time.time(), format=FORMAT)
         etag = self.bucket.put(self._name, json.dumps(asdict(record)).encode(), replacing=replacing, new=not replacing)
         self._last_seen = record, etag
 
-    def take(self, record: Record, replacing: str | None) -> bool:
+    def take(self, record: LeaseRecord, replacing: str | None) -> bool:
         try:
             self.write(record, replacing)
         except Conflict:
@@ -69,7 +69,7 @@ class Lease:
             return (found := self.read()) is not None and found[0].token == record.token
         return True
 
-    def own(self, token: str) -> tuple[Record, str]:
+    def own(self, token: str) -> tuple[LeaseRecord, str]:
         found = self.read()
         if found is None:
             raise TakebackError(names.MOVED_AWAY, f"The run is no longer in the shared store {self.bucket.url}.")
@@ -78,7 +78,7 @@ class Lease:
         self._last_seen = found
         return found
 
-    def renew(self, token: str, change: Callable[[Record], Record] = lambda same: same) -> None:
+    def renew(self, token: str, change: Callable[[LeaseRecord], LeaseRecord] = lambda same: same) -> None:
         """The holder's own processes may write at the same time, and need no lock for that."""
         for _ in range(_TRIES):
             record, etag = self._last_seen or self.own(token)

@@ -16,7 +16,7 @@ _HEADER = struct.Struct("<cHQQ")
 """The kind, the name's length, the offset, and the data's length."""
 
 
-class Item(NamedTuple):
+class PartItem(NamedTuple):
     kind: bytes
     name: str = ""
     offset: int = 0
@@ -31,25 +31,25 @@ class PartWriter:
         self._buffer = bytearray()
         self.written: list[str] = []
 
-    def add(self, item: Item) -> None:
+    def add(self, item: PartItem) -> None:
         self._append(item)
         if len(self._buffer) >= FULL_PART:
             self.flush()
 
     def flush(self) -> None:
         if self._buffer:
-            self._append(Item(_PREVIOUS, self.newest or ""))
+            self._append(PartItem(_PREVIOUS, self.newest or ""))
             name = f"{self._epoch}-{os.urandom(12).hex()}"
             self._lease.bucket.put(self._lease.folder + name, zstandard.compress(self._buffer, 1))
             self.newest, self._buffer = name, bytearray()
             self.written.append(self._lease.folder + name)
 
-    def _append(self, item: Item) -> None:
+    def _append(self, item: PartItem) -> None:
         name = os.fsencode(item.name)
         self._buffer += _HEADER.pack(item.kind, len(name), item.offset, len(item.data)) + name + item.data
 
 
-def newest_first(lease: Lease, name: str | None) -> Iterator[list[Item]]:
+def newest_first(lease: Lease, name: str | None) -> Iterator[list[PartItem]]:
     while name:
         if (found := lease.bucket.get(lease.folder + name)) is None:
             raise TakebackError("store_damaged", f"{lease.bucket.url}/{lease.folder}{name} is missing.")
@@ -58,11 +58,11 @@ def newest_first(lease: Lease, name: str | None) -> Iterator[list[Item]]:
         name = previous.name
 
 
-def _items_in(part: bytes) -> Iterator[Item]:
+def _items_in(part: bytes) -> Iterator[PartItem]:
     position = 0
     while position < len(part):
         kind, name_length, offset, length = _HEADER.unpack_from(part, position)
         name_start = position + _HEADER.size
         start = name_start + name_length
         position = start + length
-        yield Item(kind, os.fsdecode(part[name_start:start]), offset, part[start:position])
+        yield PartItem(kind, os.fsdecode(part[name_start:start]), offset, part[start:position])

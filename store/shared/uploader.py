@@ -16,11 +16,11 @@ from takeback.store import machine_id
 from takeback.store.blobs import pins
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.maintenance import reachability
-from takeback.store.runs.local_lease import RENEW_EVERY, Tenure, Terms
+from takeback.store.runs.local_lease import RENEW_EVERY, LeaseTerms, LocalLease
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.shared.bucket import Bucket, pool_of
 from takeback.store.shared.configuration import bucket_of
-from takeback.store.shared.lease import Lease, Record
+from takeback.store.shared.lease import Lease, LeaseRecord
 from takeback.store.shared.manifest import (
     GROWING,
     LOG,
@@ -32,7 +32,7 @@ from takeback.store.shared.manifest import (
     small_files,
     whole_size,
 )
-from takeback.store.shared.parts import BLOB, FILE, GONE, TAIL, Item, PartWriter
+from takeback.store.shared.parts import BLOB, FILE, GONE, TAIL, PartItem, PartWriter
 from takeback.store.system.atomic_files import locked, read_hint, write_json
 
 
@@ -40,14 +40,16 @@ class _Overtaken(Exception):
     """An earlier upload, which had seemed to fail, has arrived after all."""
 
 
-def terms_of(bucket: Bucket, record: Record) -> Terms:
-    return Terms(bucket.url, bucket.endpoint, bucket.region, bucket.pool, record.length, record.epoch, record.token)
+def terms_of(bucket: Bucket, record: LeaseRecord) -> LeaseTerms:
+    return LeaseTerms(
+        bucket.url, bucket.endpoint, bucket.region, bucket.pool, record.length, record.epoch, record.token
+    )
 
 
-def is_behind(run: StoredRun, record: Record) -> bool:
+def is_behind(run: StoredRun, record: LeaseRecord) -> bool:
     """As a home is that was restored from a backup."""
-    lacks_log = LOG in record.sizes and whole_size(run.recorder.path) < record.sizes[LOG]
-    return lacks_log or Tenure(run.folder).has_missed(record.newest_part)
+    lacks_log = LOG in record.sizes and whole_size(run.log.path) < record.sizes[LOG]
+    return lacks_log or LocalLease(run.folder).has_missed(record.newest_part)
 
 
 @contextmanager
@@ -70,26 +72,26 @@ def renewing(lease: Lease, token: str, length: float) -> Iterator[None]:
 
 
 class SharedRun:
-    def __init__(self, run: StoredRun, bucket: Bucket, terms: Terms) -> None:
+    def __init__(self, run: StoredRun, bucket: Bucket, terms: LeaseTerms) -> None:
         self._run, self.terms, self.lease = run, terms, Lease(bucket, run.key)
-        self.tenure = Tenure(run.folder)
-        self._sent = SentBlobs(self.tenure.folder)
+        self.local_lease = LocalLease(run.folder)
+        self._sent = SentBlobs(self.local_lease.folder)
 
     @classmethod
     def create(cls, run: StoredRun, settings: StoreSettings) -> Self:
         bucket, spec = bucket_of(settings), run.spec
         bucket.probe()
         holder = machine_id.describe(run.home, spec.workspace)
-        record = Record(spec.run_id, spec.workspace, spec.lease, 0, os.urandom(16).hex(), holder)
+        record = LeaseRecord(spec.run_id, spec.workspace, spec.lease, 0, os.urandom(16).hex(), holder)
         made = cls(run, bucket, terms_of(bucket, record))
         if not made.lease.take(record, None):
             raise TakebackError(names.STORE_UNREACHABLE, f"{bucket.url} did not take the new run's lease.")
-        made.tenure.begin(made.terms)
+        made.local_lease.begin(made.terms)
         return made
 
     @classmethod
     def of(cls, run: StoredRun) -> Self:
-        terms = Tenure(run.folder).terms
+        terms = LocalLease(run.folder).terms
         assert terms
         # A worker may have been started with no access of its own.
         environment = os.environ if _opens(terms, os.environ) else run.spec.environment
@@ -99,7 +101,7 @@ class SharedRun:
     def renew(self) -> None:
         self.lease.renew(self.terms.token, self._unless_behind)
 
-    def _unless_behind(self, record: Record) -> Record:
+    def _unless_behind(self, record: LeaseRecord) -> LeaseRecord:
         if is_behind(self._run, record):
             raise TakebackError(names.MOVED_AWAY, "The shared store has more of the run than this machine has.")
         return record
@@ -113,28 +115,28 @@ class SharedRun:
         `files` is a snapshot that was taken after the last write of a revert. Without one, the records of a revert
         that is under way stay behind, apart from the one named by `also`.
         """
-        with locked(self.tenure.folder / "upload.lock"):
+        with locked(self.local_lease.folder / "upload.lock"):
             while True:
                 with suppress(_Overtaken):
                     return self._upload(files, also)
 
-    def note_all_uploaded(self, record: Record, blobs: list[bytes]) -> None:
+    def note_all_uploaded(self, record: LeaseRecord, blobs: list[bytes]) -> None:
         """For a run that has just been downloaded."""
         self._sent.note_all(blobs)
         self._note(record.sizes, dict(small_files(self._run.folder)), record.newest_part)
 
     def _upload(self, files: str | None, also: Path | None) -> None:
-        folder, known = self._run.folder, read_hint(self.tenure.progress) or {"sizes": {}, "files": {}}
+        folder, known = self._run.folder, read_hint(self.local_lease.progress) or {"sizes": {}, "files": {}}
         # The log first: whatever it refers to is there by then.
         sizes = {name: whole_size(folder / name) for name in GROWING}
         small = dict(small_files(folder))
-        if not files and self.tenure.reverting.exists():
+        if not files and self.local_lease.reverting.exists():
             small = {name: it for name, it in small.items() if not name.startswith(RECORDS) or folder / name == also}
             small = {name: it for name, it in known["files"].items() if name.startswith(RECORDS)} | small
         if not files and (sizes, small) == (known["sizes"], known["files"]):
             return
         base = self._unless_behind(self.lease.own(self.terms.token)[0])
-        self.tenure.note_up_to_date()
+        self.local_lease.note_up_to_date()
         parts = PartWriter(self.lease, self.terms.epoch, base.newest_part)
         roots: list[bytes] = [reachability.Ref.fromhex(files)] if files else []
         record = self._add_tails(parts, base, sizes, roots)
@@ -147,10 +149,12 @@ class SharedRun:
         )
         self._note(sizes, small, parts.newest)
 
-    def _add_tails(self, parts: PartWriter, record: Record, sizes: dict[str, int], roots: list[bytes]) -> Record:
+    def _add_tails(
+        self, parts: PartWriter, record: LeaseRecord, sizes: dict[str, int], roots: list[bytes]
+    ) -> LeaseRecord:
         for name, size in sizes.items():
             for offset, data in pieces(self._run.folder / name, record.sizes.get(name, 0), size):
-                parts.add(Item(TAIL, name, offset, data))
+                parts.add(PartItem(TAIL, name, offset, data))
                 if name == LOG:
                     roots += roots_in_log(data)
                     record = _after_batches(record, data)
@@ -162,11 +166,11 @@ class SharedRun:
         self, parts: PartWriter, small: dict[str, Signature], known: dict[str, Signature], roots: list[bytes]
     ) -> None:
         for name in known.keys() - small.keys():
-            parts.add(Item(GONE, name))
+            parts.add(PartItem(GONE, name))
         for name in (name for name, signature in small.items() if known.get(name) != signature):
             with suppress(FileNotFoundError):
                 data = (self._run.folder / name).read_bytes()
-                parts.add(Item(FILE, name, data=data))
+                parts.add(PartItem(FILE, name, data=data))
                 roots += reachability.roots_of(data)
 
     def _add_blobs(self, parts: PartWriter, roots: list[bytes]) -> None:
@@ -176,10 +180,10 @@ class SharedRun:
         with Blobs(self._run.home) as blobs:
             for digest in filter(self._sent.is_unsent, reachability.walk(blobs, roots, self._sent, lambda _: None)):
                 with suppress(Damaged):
-                    parts.add(Item(BLOB, data=blobs.get(bytes(digest))))
+                    parts.add(PartItem(BLOB, data=blobs.get(bytes(digest))))
 
-    def _commit(self, base: Record, record: Record, written: list[str]) -> None:
-        def point_at_it(current: Record) -> Record:
+    def _commit(self, base: LeaseRecord, record: LeaseRecord, written: list[str]) -> None:
+        def point_at_it(current: LeaseRecord) -> LeaseRecord:
             if current.newest_part not in (base.newest_part, record.newest_part):
                 raise _Overtaken
             return record
@@ -193,22 +197,22 @@ class SharedRun:
             raise
 
     def _note(self, sizes: dict[str, int], small: dict[str, Signature], part: str | None) -> None:
-        self.tenure.note_uploaded(sizes[LOG])
+        self.local_lease.note_uploaded(sizes[LOG])
         self._sent.commit()
-        write_json(self.tenure.progress, {"sizes": sizes, "files": small, "part": part}, durable=False)
+        write_json(self.local_lease.progress, {"sizes": sizes, "files": small, "part": part}, durable=False)
 
 
-def _opens(terms: Terms, environment: Mapping[str, str]) -> bool:
+def _opens(terms: LeaseTerms, environment: Mapping[str, str]) -> bool:
     with suppress(TakebackError):
         return pool_of(terms.url, environment) == terms.pool
     return False
 
 
-def _after_batches(record: Record, lines: bytes) -> Record:
+def _after_batches(record: LeaseRecord, lines: bytes) -> LeaseRecord:
     """Whenever a head has another snapshot or baseline, the files have just been looked at."""
     for line in lines.splitlines():
-        head = json.loads(line.partition(b" ")[2])["head"]
-        snapshots = [head.get("snapshot"), head.get("baseline")]
+        state = json.loads(line.partition(b" ")[2])["head"]
+        snapshots = [state.get("snapshot"), state.get("baseline")]
         files = (snapshots != record.snapshots and (snapshots[0] or snapshots[1])) or record.files
-        record = replace(record, files=files, snapshots=snapshots, identity=head.get("workspace_identity"))
+        record = replace(record, files=files, snapshots=snapshots, identity=state.get("workspace_identity"))
     return record

@@ -13,10 +13,10 @@ from takeback.store import disk_reserve
 from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.snapshots import link_targets
 from takeback.store.snapshots.chunks import CHUNK, open_for_reading, whole_entry
-from takeback.store.snapshots.disk_allowance import BOOKKEEPING, NO_ROOM, Allowance
+from takeback.store.snapshots.disk_allowance import BOOKKEEPING, NO_ROOM, DiskAllowance
 from takeback.store.snapshots.metadata import read_metadata
 from takeback.store.snapshots.scan import Folder, Scan, ScannedRoot, Unread, mounts_in, unprotected
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.stat_cache import UNTRUSTED, Listing, StatCache, names_in, stamp, trusted_stamp, unchanged
 from takeback.store.snapshots.trees import FILE, FOLDER, LINK, UNPROTECTED, Entry, Snapshot, encode_tree
 from takeback.store.system import mounts
@@ -36,7 +36,7 @@ def no_progress(phase: str, done: int, total: int | None) -> None:
 
 
 @dataclass
-class Capture:
+class CaptureResult:
     snapshot: Snapshot
     unprotected: dict[str, str] = field(default_factory=dict)
     """Paths, with the reason for each."""
@@ -60,12 +60,12 @@ def collector_paused() -> Iterator[None]:
 @collector_paused()
 def capture(
     blobs: Blobs,
-    scope: Scope,
+    scope: SnapshotScope,
     roots: list[str],
     check_limits: bool = False,
     progress: Progress = no_progress,
     within_room: bool = False,
-) -> Capture:
+) -> CaptureResult:
     """Snapshot the roots. Everything that it refers to is durable when this returns.
 
     `within_room` leaves unprotected what the disk has no room for. It is for changes that have already been made.
@@ -82,12 +82,14 @@ def capture(
     return result
 
 
-def complete(blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Progress, within_room: bool) -> Capture:
+def complete(
+    blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Progress, within_room: bool
+) -> CaptureResult:
     """Store what a scan found, and add the folders that it looked into to their root's listings."""
     _read_all(blobs, _that_fit(blobs, scan.unread) if within_room else scan.unread, progress)
     _distrust_torn_databases(scan.unread)
 
-    result = Capture(Snapshot(blobs, {}), git_pointers=[os.fsdecode(path) for path in scan.git_pointers])
+    result = CaptureResult(Snapshot(blobs, {}), git_pointers=[os.fsdecode(path) for path in scan.git_pointers])
     trees: list[bytes] = []
     links: set[bytes] = set()
     for root, parent, listings in scanned:
@@ -105,7 +107,7 @@ def complete(blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Pro
 
 
 def _build(
-    folder: Folder, root: bytes, scan: Scan, listings: dict[bytes, Listing], trees: list[bytes], out: Capture
+    folder: Folder, root: bytes, scan: Scan, listings: dict[bytes, Listing], trees: list[bytes], out: CaptureResult
 ) -> Entry:
     for name, changed in folder.changed.items():
         folder.entries[name] = _build(changed, root, scan, listings, trees, out)
@@ -131,7 +133,7 @@ def _build(
 
 def _that_fit(blobs: Blobs, unread: list[Unread]) -> list[Unread]:
     """The smallest first. The others become unprotected."""
-    allowance = Allowance(blobs)
+    allowance = DiskAllowance(blobs)
     if sum(status.st_size + BOOKKEEPING for _, _, status in unread) <= allowance.left:
         return unread
     fitting = []

@@ -14,7 +14,7 @@ BOOKKEEPING = 256
 """What a blob takes in its pack and in the index, besides its contents."""
 
 
-class Allowance:
+class DiskAllowance:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         free = free_space(blobs.home.path)

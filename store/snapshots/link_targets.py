@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from takeback.store.blobs.store import Blobs
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.chunks import CHUNK, read_entry
 from takeback.store.snapshots.stat_cache import identity
 from takeback.store.snapshots.trees import UNPROTECTED, Entry
+from takeback.store.system.paths import is_within
 
 MOST_LINKS = 100
 _NOT_FILES = ("/dev", "/proc", "/sys")

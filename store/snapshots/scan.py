@@ -12,12 +12,12 @@ from typing import NamedTuple, Protocol
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable, size_text, some
 from takeback.store.blobs.store import Blobs, Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.metadata import PLAIN, read_metadata
-from takeback.store.snapshots.scope import Scope, is_live_database
+from takeback.store.snapshots.scope import SnapshotScope, is_live_database
 from takeback.store.snapshots.stat_cache import UNTRUSTED, Listing, identity, names_in, stamp, trusted_stamp
 from takeback.store.snapshots.trees import FIFO, FOLDER, IGNORED, LINK, SOCKET, UNPROTECTED, Entry, Tree, decode_tree
 from takeback.store.system import mounts
+from takeback.store.system.paths import is_within
 
 DEEPEST = 200
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -49,7 +49,7 @@ class ScannedRoot(NamedTuple):
     listings: dict[bytes, Listing]
 
 
-class Onlooker(Protocol):
+class ScanObserver(Protocol):
     def entering(self, folder: bytes, fd: int) -> None:
         """Told before anything about the folder is read."""
 
@@ -67,7 +67,7 @@ def barrier(path: bytes, why: str) -> Entry:
     return Entry(UNPROTECTED, 0, _fingerprint(path) % 2**64 if why == mounts.GONE else 0, why.encode(), PLAIN)
 
 
-def entry_without_contents(path: bytes, status: os.stat_result, scope: Scope) -> Entry | None:
+def entry_without_contents(path: bytes, status: os.stat_result, scope: SnapshotScope) -> Entry | None:
     """The entry of anything but a folder. None for a file, whose contents have to be read."""
     mode = status.st_mode
     if stat.S_ISREG(mode):
@@ -85,11 +85,11 @@ class Scan:
     def __init__(
         self,
         blobs: Blobs,
-        scope: Scope,
+        scope: SnapshotScope,
         check_limits: bool,
         seen: Callable[[int], None],
         mounted: dict[str, str],
-        onlooker: Onlooker | None = None,
+        onlooker: ScanObserver | None = None,
     ) -> None:
         self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
         self._onlooker = onlooker
@@ -257,7 +257,7 @@ class Scan:
         raise TakebackError("workspace_too_large", printable(reason))
 
 
-def mounts_in(root: str, scope: Scope, mounted: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
+def mounts_in(root: str, scope: SnapshotScope, mounted: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
     """All about mounts that decides what a scan of this root finds."""
     points = sorted(point for point in {*mounted, *scope.mounts} if is_within(point, root))
     closed = mounts.barriers(scope.workspace, scope.mounts, mounted)

@@ -30,7 +30,7 @@ def is_live_database(names: Collection[bytes]) -> bool:
 
 
 @dataclass(frozen=True)
-class Scope:
+class SnapshotScope:
     workspace: str
     settings: WorkspaceSettings
     home: str

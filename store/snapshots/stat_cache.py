@@ -13,7 +13,7 @@ from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.home import Home
 from takeback.store.snapshots.chunks import DIGEST_SIZE
 from takeback.store.snapshots.metadata import OWN_GROUP
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.system.atomic_files import write_file
 
 UNTRUSTED = 0
@@ -79,7 +79,7 @@ def cache_file(home: Home, root: str) -> Path:
 class StatCache:
     """Only ever a shortcut. It is ignored if it is lost or damaged, or if the store may have lost what it names."""
 
-    def __init__(self, blobs: Blobs, scope: Scope, root: str, mounts: object = None) -> None:
+    def __init__(self, blobs: Blobs, scope: SnapshotScope, root: str, mounts: object = None) -> None:
         """No stamp shows that something was mounted, so it holds only while `mounts` stays the same."""
         self._file, self._epoch = cache_file(blobs.home, root), blobs.epoch()
         covered = scope, scope.git_parts_in(root), mounts, OWN_GROUP

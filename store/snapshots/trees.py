@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from takeback.store.blobs.store import Blobs
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 
 FILE, FOLDER, LINK, FIFO, SOCKET, UNPROTECTED = "fdlpsu"
 IGNORED = "i"

@@ -8,9 +8,9 @@ import os
 from contextlib import ExitStack, closing, suppress
 
 from takeback.store.blobs.store import Blobs
-from takeback.store.snapshots.capture import Capture, Progress, capture, collector_paused, complete, no_progress
+from takeback.store.snapshots.capture import CaptureResult, Progress, capture, collector_paused, complete, no_progress
 from takeback.store.snapshots.scan import Scan, mounts_in
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.stat_cache import StatCache
 from takeback.store.snapshots.watched_folders import WatchedFolders
 from takeback.store.system.inotify import Mounts
@@ -24,14 +24,14 @@ COST_OF_A_FILE = 32 << 10
 class Watcher:
     """For one thread. It does nothing between calls. Where it cannot watch, it scans in full."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: SnapshotScope) -> None:
         self._scope = scope
         self._watch: _Watch | None = None
         self._unwatchable: list[str] | None = None
 
     def capture(
         self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, within_room: bool = False
-    ) -> Capture:
+    ) -> CaptureResult:
         """The same as a plain `capture`."""
         if self._watch and not self._watch.holds_for(blobs, roots):
             self.close()
@@ -53,7 +53,7 @@ class Watcher:
             self.close()
         return result
 
-    def use(self, scope: Scope) -> None:
+    def use(self, scope: SnapshotScope) -> None:
         if scope is not self._scope:
             self.close()
             self._scope = scope
@@ -72,7 +72,7 @@ class Watcher:
 class _Watch:
     """Of one list of roots, on file systems and a store that stay as they are."""
 
-    def __init__(self, blobs: Blobs, scope: Scope, roots: list[str]) -> None:
+    def __init__(self, blobs: Blobs, scope: SnapshotScope, roots: list[str]) -> None:
         self._scope, self._roots, self._epoch = scope, list(roots), blobs.epoch()
         if any(inner.startswith(outer + "/") for inner in roots for outer in roots):
             raise OSError("A root lies in another, as a worktree may in its bare repository.")
@@ -95,7 +95,7 @@ class _Watch:
         return roots == self._roots and blobs.epoch() == self._epoch and not self._mounts.have_changed()
 
     @collector_paused()
-    def capture(self, blobs: Blobs, progress: Progress, within_room: bool) -> Capture:
+    def capture(self, blobs: Blobs, progress: Progress, within_room: bool) -> CaptureResult:
         folders = self.folders
         in_full = not folders.take_events() or self._is_new
         if self._is_new:
@@ -125,7 +125,7 @@ class _Watch:
                 cache.save({path: listing for path, listing in listings if path.startswith(inside) or path == root})
         self._unsaved = 0
 
-    def _scan(self, blobs: Blobs, progress: Progress, within_room: bool) -> Capture:
+    def _scan(self, blobs: Blobs, progress: Progress, within_room: bool) -> CaptureResult:
         folders = self.folders
         scan = Scan(blobs, self._scope, False, lambda files: progress("Scanning", files, None), self._mounted, folders)
         scanned = [scan.root(root, folders.earlier, folders.current) for root in self._roots]

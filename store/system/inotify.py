@@ -9,8 +9,8 @@ import sys
 import termios
 from collections.abc import Iterator
 
-from takeback.store.path_locks import is_within
 from takeback.store.system.mounts import TABLE, Mount, parse
+from takeback.store.system.paths import is_within
 
 MODIFIED, ATTRIBUTES, CLOSED_AFTER_WRITING = 0x2, 0x4, 0x8
 MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x40, 0x80, 0x100, 0x200

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from takeback.store.path_locks import is_within, overlap
 from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.paths import is_within, overlap
 
 TABLE = "/proc/thread-self/mountinfo"
 NEW = "something was mounted there after the run began"

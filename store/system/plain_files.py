@@ -17,7 +17,7 @@ def open_plain(path: str | os.PathLike[str]) -> BinaryIO:
     if not stat.S_ISREG(status.st_mode) and not os.path.samestat(status, os.stat(os.devnull)):
         kinds = {stat.S_IFDIR: "a directory", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
         kind = kinds.get(stat.S_IFMT(status.st_mode), "a device")
-        raise Refused(errno.EINVAL, f"Is {kind}, not a regular file", os.fspath(path))
+        raise FileRefused(errno.EINVAL, f"Is {kind}, not a regular file", os.fspath(path))
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
@@ -31,9 +31,9 @@ def read_at_most(file: BinaryIO, megabytes: int) -> bytes:
     # Some files of the kernel's pass for regular ones, and give None where they would wait.
     data = file.read(megabytes * MEGABYTE + 1) or b""
     if len(data) > megabytes * MEGABYTE:
-        raise Refused(errno.EINVAL, f"Is larger than {megabytes} MB", file.name)
+        raise FileRefused(errno.EINVAL, f"Is larger than {megabytes} MB", file.name)
     return data
 
 
-class Refused(OSError):
+class FileRefused(OSError):
     """The file is there, but is of a kind or a size that is not read."""

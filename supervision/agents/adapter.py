@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from takeback.contract.policy.settings import AgentSettings
-from takeback.supervision.agents.events import News, Trouble
+from takeback.supervision.agents.events import AgentEvent, StopReason
 
 HOOK_TIMEOUT = 3600
 """Seconds, to give the agent. Agents run the tool when a hook times out, so ours gives up sooner, and refuses."""
@@ -63,15 +63,15 @@ class Adapter(ABC):
         """With which a person opens the conversation, from the start's `cwd`. Empty if there is none."""
 
     @abstractmethod
-    def read(self, line: str) -> list[News] | None:
+    def read(self, line: str) -> list[AgentEvent] | None:
         """A line of standard output, without its end. None if it is not understood, and is to be shown as it is."""
 
-    def read_error(self, line: str) -> list[News] | None:
+    def read_error(self, line: str) -> list[AgentEvent] | None:
         """The same for standard error."""
         return None
 
     @abstractmethod
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         """The hook waits until the news has been journaled. All earlier output has been `read` by then."""
 
     def hook_output(self, event: str, payload: dict[str, Any]) -> str:
@@ -79,9 +79,9 @@ class Adapter(ABC):
         return ""
 
     @abstractmethod
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         """None if the agent finished its turn. A negative status is a signal; None, that it concluded and lingered."""
 
-    def behind_silence(self) -> Trouble | None:
+    def behind_silence(self) -> StopReason | None:
         """Asked before a hang is declared: a limit that the agent waits out without a word, if there is any sign."""
         return None

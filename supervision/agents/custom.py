@@ -14,7 +14,7 @@ from takeback.contract.names import TroubleKind
 from takeback.contract.policy.placeholders import fill, used_in
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, News, Said, Trouble
+from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, Said, StopReason, ToolCall
 from takeback.supervision.agents.reset_times import reset_time
 
 _LAST_LINES = 10
@@ -87,7 +87,7 @@ class Custom(Adapter):
             return []
         return fill(command, {"conversation": conversation, "model": model or ""})
 
-    def read(self, line: str) -> list[News]:
+    def read(self, line: str) -> list[AgentEvent]:
         self._keep(line)
         return [Said(line + "\n")]
 
@@ -99,27 +99,27 @@ class Custom(Adapter):
         if line and not line.isspace():
             self._last_lines.append(line[:_LONGEST_LINE])
 
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         call = payload.get("id")
         if type(call) not in (str, int) or call == "":
             raise ValueError('it needs an "id"')
         if event == "after":
             return [CallEnded(str(call), payload.get("ok") not in (False, "false"))]
         tool = _text(payload.get("tool"))
-        return [CallBegan(Call(str(call), tool or "step", _text(payload.get("label")) or tool or f"Step {call}"))]
+        return [CallBegan(ToolCall(str(call), tool or "step", _text(payload.get("label")) or tool or f"Step {call}"))]
 
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         if not status:
             return None
         kind = next((kind for kind, codes in self.start.settings.exit_codes.items() if status in codes), None)
         if kind is None:
             # Its output would make each crash look like a new one.
-            return Trouble("crash", "The agent failed.")
+            return StopReason("crash", "The agent failed.")
         lines = [_STYLING.sub("", line).rstrip() for line in self._last_lines]
         message = _ending(lines) or "The agent printed nothing."
         if kind == "question":
-            return Trouble("question", message, whole=_STYLING.sub("", "\n".join(self._question)), is_printed=True)
-        return Trouble(cast(TroubleKind, kind), message, self._reset_time(lines) if kind == "limit" else None)
+            return StopReason("question", message, whole=_STYLING.sub("", "\n".join(self._question)), is_printed=True)
+        return StopReason(cast(TroubleKind, kind), message, self._reset_time(lines) if kind == "limit" else None)
 
     def _reset_time(self, lines: list[str]) -> float | None:
         """The latest that it gave."""

@@ -17,7 +17,7 @@ class _Checked:
 
 
 @dataclass(frozen=True)
-class Trouble(_Checked):
+class StopReason(_Checked):
     """Why an agent did not finish. It comes from an error envelope or an exit status, never from the agent's prose."""
 
     kind: TroubleKind
@@ -59,7 +59,7 @@ class Remarked(_Checked):
 
 
 @dataclass(frozen=True)
-class Call(_Checked):
+class ToolCall(_Checked):
     id: str
     tool: str
     label: str
@@ -76,7 +76,7 @@ class Call(_Checked):
 class CallBegan:
     """Only from a hook that holds the tool back until it is answered."""
 
-    call: Call
+    call: ToolCall
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class CallEnded(_Checked):
 class Unhooked:
     """The stream shows a call that really ran, and has ended, although no hook announced it."""
 
-    call: Call
+    call: ToolCall
     ok: bool
 
 
@@ -99,7 +99,7 @@ class Unhooked:
 class Stalled:
     """The agent has met this, and waits or retries by itself. It is stopped if that is hopeless or takes long."""
 
-    trouble: Trouble
+    trouble: StopReason
 
 
 @dataclass(frozen=True)
@@ -107,4 +107,4 @@ class Concluded:
     """The agent has printed its result, good or bad, and should now exit."""
 
 
-News = Identified | Said | Remarked | CallBegan | CallEnded | Unhooked | Stalled | Concluded
+AgentEvent = Identified | Said | Remarked | CallBegan | CallEnded | Unhooked | Stalled | Concluded

@@ -16,17 +16,18 @@ from takeback.effects.revert.found_databases import leave_behind
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import machine_id
 from takeback.store.blobs.store import Blobs
-from takeback.store.runs.local_lease import RENEW_EVERY, Tenure
-from takeback.store.runs.log import LOCAL, Head
+from takeback.store.closing import close_in_store
+from takeback.store.runs.local_lease import RENEW_EVERY, LocalLease
+from takeback.store.runs.log import LOCAL, LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.shared.bucket import Bucket
 from takeback.store.shared.download import download
-from takeback.store.shared.lease import Lease, Record
+from takeback.store.shared.lease import Lease, LeaseRecord
 from takeback.store.shared.uploader import SharedRun, is_behind, renewing, terms_of
 from takeback.store.snapshots.trees import Snapshot
 from takeback.store.system.atomic_files import locked, sync_folder
 from takeback.store.system.process_id import is_alive, pid_of
-from takeback.supervision.failover.placement import Landing
+from takeback.supervision.failover.placement import WorkspacePlacement
 from takeback.supervision.process.launch import NO_PROCESS, Ending, record_end
 from takeback.supervision.process.process_tree import ProcessTree
 
@@ -36,12 +37,12 @@ _PREFIXES_OF_A_MACHINE = ("XDG_", "TAKEBACK_", "TEMPORAL_")
 
 def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bool]) -> int:
     """Returns the epoch in which this machine has the run. Safe to call again at any point."""
-    with turn(run) as staging:
+    with adoption_lock(run) as staging:
         lease = Lease(bucket, run.key)
         found = lease.read()
         if found is None or found[0].run_id != run_id or found[0].newest_part is None:
             raise TakebackError("cannot_take", f"It is not in the shared store {bucket.url}.")
-        record, terms = found[0], Tenure(run.folder).terms
+        record, terms = found[0], LocalLease(run.folder).terms
         if terms is None or terms.token != record.token or is_behind(run, record):
             try:
                 record = _take_from_another(run, lease, *found, staging, is_wanted)
@@ -55,18 +56,18 @@ def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bo
 
 def leave(run: StoredRun, epoch: int) -> None:
     """Its effects are another machine's to revert or forget, and the files here are left as they are."""
-    with turn(run) as staging:
+    with adoption_lock(run) as staging:
         shutil.rmtree(staging, ignore_errors=True)  # A download that was cut off has the run's credentials.
-        terms = Tenure(run.folder).terms
+        terms = LocalLease(run.folder).terms
         if terms and terms.epoch <= epoch:
-            _end_processes(run.key, run.recorder.head())
-            with run.recorder.transaction() as log:
-                log.head.gate, log.head.phase, log.head.snapshot = "closed", "ended", None
-            run.retire()
+            _end_processes(run.key, run.log.state())
+            with run.log.transaction() as log:
+                log.state.gate, log.state.phase, log.state.snapshot = "closed", "ended", None
+            close_in_store(run)
 
 
 @contextmanager
-def turn(run: StoredRun) -> Iterator[Path]:
+def adoption_lock(run: StoredRun) -> Iterator[Path]:
     """Keep the run from arriving or leaving meanwhile. Yields the folder to which it is downloaded."""
     staging = run.home.store_folder("arriving") / run.key
     with locked(staging.with_suffix(".lock")):
@@ -74,18 +75,18 @@ def turn(run: StoredRun) -> Iterator[Path]:
 
 
 def _take_from_another(
-    run: StoredRun, lease: Lease, record: Record, etag: str, staging: Path, is_wanted: Callable[[], bool]
-) -> Record:
+    run: StoredRun, lease: Lease, record: LeaseRecord, etag: str, staging: Path, is_wanted: Callable[[], bool]
+) -> LeaseRecord:
     first_seen, notes = time.monotonic(), staging.with_suffix(".json")
-    Landing(run, record, notes).check()
+    WorkspacePlacement(run, record, notes).check()
     lease.bucket.probe()
     _watch(lease, record, etag, first_seen, is_wanted)
     shutil.rmtree(staging, ignore_errors=True)
     digests = download(lease, record, run.home, staging)
-    staged, landing = StoredRun(run.home, run.key, staging), Landing(run, record, notes)
-    head = staged.recorder.head()
+    staged, landing = StoredRun(run.home, run.key, staging), WorkspacePlacement(run, record, notes)
+    state = staged.log.state()
     # A later snapshot may have changes of the open action, which would then be taken for a person's.
-    files = head.snapshot if head.snapshot and not head.lent else record.files
+    files = state.snapshot if state.snapshot and not state.lent else record.files
     landing.check()
     landing.check_services(staged)
     with Blobs(staged.home) as blobs:
@@ -95,9 +96,9 @@ def _take_from_another(
     if not (is_wanted() and lease.take(mine, etag)):
         raise _held(record)
     with renewing(lease, mine.token, mine.length):
-        _end_processes(run.key, run.recorder.head())
+        _end_processes(run.key, run.log.state())
         if landing.is_same_host:
-            _end_processes(run.key, head)
+            _end_processes(run.key, state)
         with Blobs(staged.home) as blobs:
             notices = [] if landing.is_in_place else landing.rebuild(blobs)
         run = _install(staged, run)
@@ -105,11 +106,11 @@ def _take_from_another(
         shared.note_all_uploaded(record, digests)
         _go_on_here(run, record, landing, notices)
         run.enlist()
-        shared.tenure.begin(shared.terms)
+        shared.local_lease.begin(shared.terms)
     return mine
 
 
-def _watch(lease: Lease, record: Record, etag: str, first_seen: float, is_wanted: Callable[[], bool]) -> None:
+def _watch(lease: Lease, record: LeaseRecord, etag: str, first_seen: float, is_wanted: Callable[[], bool]) -> None:
     """The lease has lapsed once it has stayed the same for its whole length, by this machine's clock alone."""
     while (left := first_seen + record.length - time.monotonic()) > 0:
         time.sleep(min(left, record.length * RENEW_EVERY))
@@ -117,14 +118,14 @@ def _watch(lease: Lease, record: Record, etag: str, first_seen: float, is_wanted
             raise _held(record)
 
 
-def _held(record: Record) -> TakebackError:
+def _held(record: LeaseRecord) -> TakebackError:
     return TakebackError("lease_held", f"{record.holder['name']} still renews its lease, so no other worker takes it.")
 
 
-def _end_processes(key: str, head: Head) -> None:
+def _end_processes(key: str, state: LogState) -> None:
     """On one host, they may only be frozen."""
-    ProcessTree(key, head).end(signal.SIGKILL)
-    for process in (head.supervisor, head.guard):
+    ProcessTree(key, state).end(signal.SIGKILL)
+    for process in (state.supervisor, state.guard):
         with suppress(ProcessLookupError, PermissionError):
             if process and is_alive(process):
                 os.kill(pid_of(process), signal.SIGKILL)
@@ -139,7 +140,7 @@ def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
     return StoredRun(run.home, run.key)
 
 
-def _go_on_here(run: StoredRun, left: Record, landing: Landing, notices: list[str]) -> None:
+def _go_on_here(run: StoredRun, left: LeaseRecord, landing: WorkspacePlacement, notices: list[str]) -> None:
     if not landing.is_same_host:
         run.respecify(replace(run.spec, environment=_environment_here(run.spec.environment)))
     workspace, name = Workspace(run), left.holder["name"]
@@ -149,18 +150,18 @@ def _go_on_here(run: StoredRun, left: Record, landing: Landing, notices: list[st
         os.utime(run.folder / "alive", (left.renewed_at + left.length,) * 2)
     else:
         workspace.move_in()
-    with run.recorder.transaction() as log:
-        head = log.head
-        head.epoch, head.supervisor, head.process, head.guard = left.epoch + 1, None, None, None
-        head.effects = head.effects and dict.fromkeys(head.effects, NO_PROCESS)
+    with run.log.transaction() as log:
+        state = log.state
+        state.epoch, state.supervisor, state.process, state.guard = left.epoch + 1, None, None, None
+        state.effects = state.effects and dict.fromkeys(state.effects, NO_PROCESS)
         log.add("relocated", machine=machine_id.own_name(), left=name, rebuilt=not landing.is_in_place)
         for text in notices:
             log.add("noticed", text=clean(text))
         leave_behind(workspace, log, name)
         message = f"The run's machine, {name}, was lost, so how the launch ended is unknown."
-        ending = Ending("failed", None, message, dispatched=head.phase != "claimed", trouble={"kind": "lost"})
+        ending = Ending("failed", None, message, dispatched=state.phase != "claimed", trouble={"kind": "lost"})
         record_end(workspace, log, ending)
-        head.lent = []
+        state.lent = []
 
 
 def _environment_here(given: dict[str, str]) -> dict[str, str]:

@@ -24,8 +24,8 @@ def tie(reading_end: int, process_group: int) -> None:
         fcntl.fcntl(reading_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
-class Fuse:
-    """Kills this process at a moment of `store.tenure.clock`."""
+class KillTimer:
+    """Kills this process at a moment of `store.local_lease.clock`."""
 
     def __init__(self) -> None:
         self._timer, self._library = ctypes.c_void_p(), None

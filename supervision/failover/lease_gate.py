@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from takeback.contract.errors import TakebackError
-from takeback.store.runs.local_lease import Tenure
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.local_lease import LocalLease
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.supervision.failover import kill_switch
 from takeback.supervision.process.launch import Ending
@@ -16,16 +16,16 @@ from takeback.supervision.process.process_tree import ProcessTree
 _LAPSED = "The launch was stopped, because this machine could not keep the run's lease in the shared store."
 
 
-class Lifeline:
+class LeaseGate:
     def __init__(self, run: StoredRun, fd: int) -> None:
-        self._key, self._tenure, self.fd = run.key, Tenure(run.folder), fd
-        self._head = Head()
+        self._key, self._tenure, self.fd = run.key, LocalLease(run.folder), fd
+        self._log_state = LogState()
         self._is_ending = False
 
-    def await_leave(self, log: Transaction) -> None:
-        assert log.head.guard
-        self._tenure.await_upload(log.offset, log.head.guard)
-        self._head = replace(log.head)
+    def await_leave(self, log: LogTransaction) -> None:
+        assert log.state.guard
+        self._tenure.await_upload(log.offset, log.state.guard)
+        self._log_state = replace(log.state)
 
     def tie(self, process_group: int) -> None:
         kill_switch.tie(self.fd, process_group)
@@ -36,7 +36,7 @@ class Lifeline:
         if not self._is_ending and self._has_lapsed:
             self._is_ending = True
             with suppress(TakebackError):
-                ProcessTree(self._key, self._head).end(signal.SIGKILL)
+                ProcessTree(self._key, self._log_state).end(signal.SIGKILL)
             self._is_ending = False
 
     def explain(self, ending: Ending) -> Ending:
@@ -46,5 +46,5 @@ class Lifeline:
 
     @property
     def _has_lapsed(self) -> bool:
-        guard = self._head.guard
+        guard = self._log_state.guard
         return guard is not None and (bool(select.select([self.fd], [], [], 0)[0]) or self._tenure.has_lapsed(guard))

@@ -25,9 +25,9 @@ from takeback.store.path_locks import PathLock
 from takeback.store.runs import effect_log
 from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import StoredRun, runs_around
-from takeback.store.shared.lease import Record
+from takeback.store.shared.lease import LeaseRecord
 from takeback.store.snapshots.capture import capture
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, Snapshot
 from takeback.store.system.atomic_files import read_json, sync_folder, write_json
 
@@ -42,10 +42,10 @@ _ON_ITS_MACHINE = re.compile(
 """An address that means something else on each machine."""
 
 
-class Landing:
+class WorkspacePlacement:
     """A journal names files by their whole path, so a workspace has the same path on every machine."""
 
-    def __init__(self, run: StoredRun, record: Record, notes: Path) -> None:
+    def __init__(self, run: StoredRun, record: LeaseRecord, notes: Path) -> None:
         """`notes` keeps which folders on this machine have been the run's."""
         self._run, self._record, self._notes, self._path = run, record, notes, record.workspace
         self._missing: dict[str, Entry] = {}
@@ -74,9 +74,9 @@ class Landing:
         if identity is None:
             return
         for later in takewhile(lambda other: other.key != run.key, runs_around(run.home, self._path)):
-            if later.recorder.head().workspace_identity == identity:
+            if later.log.state().workspace_identity == identity:
                 raise _refused(f"run {later.spec.run_id} has since worked in {self._path} there. Move that folder away")
-        left_at = closed_at(run.folder) if identity == run.recorder.head().workspace_identity else None
+        left_at = closed_at(run.folder) if identity == run.log.state().workspace_identity else None
         if left_at and _has_changed(self._path, left_at):
             raise _refused(f"{self._path} has been changed there since the run left. Move that folder away")
 
@@ -84,9 +84,9 @@ class Landing:
         """A revert here would reach another service of the same address, and could report what it has not done."""
         if self.is_same_host:
             return
-        ledger, head = RunLedger(staged), staged.recorder.head()
-        effects = [each for each in effect_log.load_all(staged.recorder) if not (each.empty or each.irreversible)]
-        tracked = (each for each in head.databases or () if FOUND not in each)  # Those that were found stay behind.
+        ledger, state = RunLedger(staged), staged.log.state()
+        effects = [each for each in effect_log.load_all(staged.log) if not (each.empty or each.irreversible)]
+        tracked = (each for each in state.databases or () if FOUND not in each)  # Those that were found stay behind.
         for name, fields in [*((it["name"], it) for it in tracked), *((e.id, e.data) for e in effects)]:
             text = json.dumps(fields)
             for reference in {found[0] for found in REFERENCE.finditer(text)}:
@@ -95,10 +95,12 @@ class Landing:
             if _ON_ITS_MACHINE.search(text):
                 raise _refused(f"{name} concerns a service on the run's own machine")
         for effect in (each for each in effects if each.kind.startswith("sql.sqlite") and not each.found):
-            if not is_selected(ledger, effect, self._path, [self._path, *head.tracked]):
+            if not is_selected(ledger, effect, self._path, [self._path, *state.tracked]):
                 raise _refused(f"{effect.id} concerns a database file that has stayed on the run's own machine")
 
-    def check_what_is_tracked(self, blobs: Blobs, scope: Scope, files: Snapshot, repositories: list[str]) -> None:
+    def check_what_is_tracked(
+        self, blobs: Blobs, scope: SnapshotScope, files: Snapshot, repositories: list[str]
+    ) -> None:
         """What has the same path here may be something else, and a revert would take it for the run's."""
         if self.is_in_place:
             return
@@ -160,7 +162,7 @@ class Landing:
 
     @property
     def _own_folders(self) -> list[str]:
-        return [*(read_json(self._notes) or []), *filter(None, [self._run.recorder.head().workspace_identity])]
+        return [*(read_json(self._notes) or []), *filter(None, [self._run.log.state().workspace_identity])]
 
     @property
     def _is_an_old_copy(self) -> bool:

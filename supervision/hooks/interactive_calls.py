@@ -13,14 +13,14 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, clean, count
 from takeback.effects.tracking import authors, conversation, revert_status
-from takeback.effects.tracking.open_calls import NEVER, SECOND, Hooked, OpenCall
+from takeback.effects.tracking.open_calls import NEVER, SECOND, HookState, OpenCall
 from takeback.effects.tracking.processes import children_of
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.runs.log import Transaction, now
+from takeback.store.runs.log import LogTransaction, now
 from takeback.store.secrets.run_secrets import secrets_in_store
 from takeback.store.system.process_id import is_alive, own_id, pid_of
 from takeback.supervision.hooks import outside_files
-from takeback.supervision.hooks.payloads import Event, ended_at
+from takeback.supervision.hooks.payloads import HookEvent, ended_at
 from takeback.supervision.process.launch import note_alive
 
 _PROMPT_IN_A_LABEL = 60
@@ -29,27 +29,27 @@ _LATE_HOOK, _CLOCK_TICK, _LAST_WRITES = 2 * SECOND, SECOND // 50, SECOND // 4
 _FORMATTING = 30 * SECOND
 
 
-class Refusal(TakebackError):
+class CallRefused(TakebackError):
     """The tool must not run."""
 
 
 @contextmanager
-def turns_of(workspace: Workspace) -> Iterator["Turns"]:
-    with workspace.run.recorder.transaction() as log:
-        turns = Turns(workspace, log)
-        yield turns
-        turns.commit()
+def tracking_calls(workspace: Workspace) -> Iterator["InteractiveCalls"]:
+    with workspace.run.log.transaction() as log:
+        tracker = InteractiveCalls(workspace, log)
+        yield tracker
+        tracker.commit()
 
 
-class Turns:
-    def __init__(self, workspace: Workspace, log: Transaction) -> None:
-        self._workspace, self._run, self.log, self._head = workspace, workspace.run, log, log.head
-        self.state = Hooked.of(log.head)
+class InteractiveCalls:
+    def __init__(self, workspace: Workspace, log: LogTransaction) -> None:
+        self._workspace, self._run, self.log, self._log_state = workspace, workspace.run, log, log.state
+        self.hooks = HookState.of(log.state)
 
-    def hear(self, event: Event, agent: str | None) -> None:
-        """Raises `Refusal` for a call that must not run. Nothing is written then."""
+    def handle(self, event: HookEvent, agent: str | None) -> None:
+        """Raises `CallRefused` for a call that must not run. Nothing is written then."""
         if agent:
-            self.state.agents = {**self.state.live, event.conversation: agent}
+            self.hooks.agents = {**self.hooks.live, event.conversation: agent}
         if event.kind == "before":
             self._before(event, agent)
         elif event.kind == "asked":
@@ -65,11 +65,11 @@ class Turns:
             self._stop(event)
 
     def commit(self) -> None:
-        if self._head.gate != "closed":
-            self.state.save(self._head)
+        if self._log_state.gate != "closed":
+            self.hooks.save(self._log_state)
         self.log.commit()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Notice what no hook tells."""
         for call in self._open():
             if call.is_at_work:
@@ -80,40 +80,45 @@ class Turns:
                 self._abandon(call, at + _LAST_WRITES * call.is_shell)
             elif call.agent and not is_alive(call.agent):
                 self._abandon(call, None)
-        for call in self.state.calls:
+        for call in self.hooks.calls:
             overdue = call.until is not None and time.time_ns() > call.until
             call.formatters = [] if overdue else list(filter(is_alive, call.formatters))
         self._settle()
-        if self.state.background and not self.state.calls and not any(map(is_alive, self.state.background)):
+        if self.hooks.background and not self.hooks.calls and not any(map(is_alive, self.hooks.background)):
             self._cut("ok")
 
     def follow_person(self) -> None:
         """While the only call waits for approval, count from the files as the person has left them."""
-        head, calls = self._head, self.state.calls
-        if len(calls) != 1 or self.state.background or head.lent or not (head.snapshot and self._run.attached):
+        log_state, calls = self._log_state, self.hooks.calls
+        if (
+            len(calls) != 1
+            or self.hooks.background
+            or log_state.lent
+            or not (log_state.snapshot and self._run.attached)
+        ):
             return
         [call] = calls
         if not (call.waits and call.outcome is None and call.listener == own_id()):
             return
-        if call.meanwhile is None and (found := self._workspace.snapshot_now(head)) != head.snapshot:
+        if call.meanwhile is None and (found := self._workspace.snapshot_now(log_state)) != log_state.snapshot:
             call.meanwhile = (found, time.time_ns())
         elif call.meanwhile and time.time_ns() > call.meanwhile[1] + _LATE_HOOK:
             # Had it begun by then, its process or the hook after it would have shown by now.
-            is_current = head.action is not None  # A cut has counted on from later.
-            head.snapshot, call.meanwhile = call.meanwhile[0] if is_current else head.snapshot, None
+            is_current = log_state.action is not None  # A cut has counted on from later.
+            log_state.snapshot, call.meanwhile = call.meanwhile[0] if is_current else log_state.snapshot, None
 
-    def _prompt(self, event: Event) -> None:
-        self.look()
+    def _prompt(self, event: HookEvent) -> None:
+        self.poll()
         for call in self._open(event):
             if not call.is_at_work:  # Otherwise the person is steering a turn that goes on.
                 self._abandon(call, None)
         self._settle(formatted=True)
-        if self._head.gate != "open":
+        if self._log_state.gate != "open":
             return
-        splits, label = self._head.action is not None and bool(self.state.calls), self._head.label
-        if self._head.snapshot:
+        splits, label = self._log_state.action is not None and bool(self.hooks.calls), self._log_state.label
+        if self._log_state.snapshot:
             self._cut("ok")
-        self._head.checkpoints += 1
+        self._log_state.checkpoints += 1
         words = self._clean(event.prompt)
         words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
         # A bare rollback of a command's run takes back the whole command.
@@ -122,23 +127,23 @@ class Turns:
         if splits and label:
             self._workspace.begin_action(self.log, label)
 
-    def _before(self, event: Event, agent: str | None) -> None:
-        call, head = event.call, self._head
+    def _before(self, event: HookEvent, agent: str | None) -> None:
+        call, log_state = event.call, self._log_state
         if call.reads_only or self._find(call.id):
             return
         self._admit()
-        self.look()
+        self.poll()
         for earlier in self._open(event):
             waits = earlier.is_at_work or time.time_ns() < earlier.began + SECOND
             if event.agent != "opencode" and (earlier.paths or (earlier.is_shell and not waits)):
                 self._abandon(earlier, time.time_ns())  # The agent has moved on, so it failed or was denied.
         self._settle(formatted=True)
-        if head.snapshot and not self.state.calls:
+        if log_state.snapshot and not self.hooks.calls:
             self._cut("ok")
         if event.paths:
-            self.state.save(head)
+            self.hooks.save(log_state)
             outside_files.protect(self._workspace, self.log, event.paths)
-            self.state = Hooked.of(head)
+            self.hooks = HookState.of(log_state)
         transcript, tool_use_id = event.transcript, event.payload.get("tool_use_id")
         opened = OpenCall(
             id=call.id,
@@ -153,7 +158,7 @@ class Turns:
             older=children_of(pid_of(agent)) if agent else [],
             transcript=(*transcript, tool_use_id) if transcript and tool_use_id else None,
         )
-        self.state.calls.append(opened)
+        self.hooks.calls.append(opened)
         self._name_action(self._clean(call.tool))
         opened.began = time.time_ns()
         if event.command:
@@ -162,39 +167,39 @@ class Turns:
             outward.note(self._run, self.log, event.command)
 
     def _name_action(self, tool: str) -> None:
-        head, labels = self._head, [call.label for call in self.state.calls]
+        log_state, labels = self._log_state, [call.label for call in self.hooks.calls]
         together = f"{count(len(labels), 'call')} at once: {'; '.join(labels[:10])}"
-        head.label = self._clean(together) if labels[1:] else labels[0]
-        self.state.save(head)
-        if head.action:
-            self.log.add("joined", id=head.action, label=head.label)
+        log_state.label = self._clean(together) if labels[1:] else labels[0]
+        self.hooks.save(log_state)
+        if log_state.action:
+            self.log.add("joined", id=log_state.action, label=log_state.label)
             authors.attribute(self.log)
         else:
-            self._workspace.begin_action(self.log, head.label, tool)
+            self._workspace.begin_action(self.log, log_state.label, tool)
 
     def _admit(self) -> None:
-        run, head = self._run, self._head
+        run, log_state = self._run, self._log_state
         name, stop = f"takeback's run {run.spec.run_id}", "Do not try another way: stop, and tell the user."
-        if head.gate == "held":
+        if log_state.gate == "held":
             reason = f"A person has taken {name} over, so nothing may be changed until `takeback hand-back`. {stop}"
-            raise Refusal("taken_over", reason)
-        if head.gate == "closed" or head.stopping:
-            raise Refusal("stopped", f"This call did not run, because {name} has just been stopped.")
+            raise CallRefused("taken_over", reason)
+        if log_state.gate == "closed" or log_state.stopping:
+            raise CallRefused("stopped", f"This call did not run, because {name} has just been stopped.")
         if not run.attached:
             return
         if revert_status.under_way(run):
             reason = f"A revert of {name} is under way, so this call did not run. `takeback status` shows it. {stop}"
-            raise Refusal("in_progress", reason)
+            raise CallRefused("in_progress", reason)
         try:
-            run.lock("reading").check(self._workspace.roots(head))
+            run.lock("reading").check(self._workspace.roots(log_state))
         except TakebackError as busy:
-            raise Refusal(busy.code, f"takeback lets one run at a time write here. {busy.reason} {stop}") from None
-        if head.lent:  # Its borrower has died.
+            raise CallRefused(busy.code, f"takeback lets one run at a time write here. {busy.reason} {stop}") from None
+        if log_state.lent:  # Its borrower has died.
             self._cut("unknown")
-            head.lent = []
-        self._workspace.check_in_place(head)
+            log_state.lent = []
+        self._workspace.check_in_place(log_state)
 
-    def _asked(self, event: Event) -> None:
+    def _asked(self, event: HookEvent) -> None:
         label = self._clean(event.call.label)
         for call in [call for call in self._open(event) if call.label == label][-1:]:
             if call.paths or call.is_shell:
@@ -204,12 +209,12 @@ class Turns:
             else:  # Only the hook after it will show that it has been approved.
                 call.until = time.time_ns()
 
-    def _after(self, event: Event) -> None:
+    def _after(self, event: HookEvent) -> None:
         call, outcome, at = event.call, "ok" if event.ok else "failed", time.time_ns()
-        if self._head.gate == "closed":
+        if self._log_state.gate == "closed":
             return
         opened = self._find(call.id)
-        if call.reads_only and self._head.gate == "open":
+        if call.reads_only and self._log_state.gate == "open":
             self.log.note_action(self._clean(call.label), names.FILES_KIND, self._clean(call.tool), outcome)
             self.log.attribute(conversations=[event.conversation])
         elif opened and opened.outcome is None:
@@ -225,30 +230,30 @@ class Turns:
             else:
                 opened.formatters = opened.processes()
             self._settle()
-        elif not (opened or call.reads_only or self.state.background):
+        elif not (opened or call.reads_only or self.hooks.background):
             self._unannounced(event)
 
-    def _unannounced(self, event: Event) -> None:
+    def _unannounced(self, event: HookEvent) -> None:
         """The hook before it has failed, or it was taken to be over."""
-        head, label = self._head, self._clean(event.call.label)
-        if head.gate != "open" or head.snapshot:
+        log_state, label = self._log_state, self._clean(event.call.label)
+        if log_state.gate != "open" or log_state.snapshot:
             return
-        if head.lent or not head.baseline:
+        if log_state.lent or not log_state.baseline:
             self.log.add("noticed", text=clean(f"A call was not journaled, so its changes cannot be undone: {label}"))
         else:
-            head.snapshot, head.label = head.baseline, label
-            self.state.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
+            log_state.snapshot, log_state.label = log_state.baseline, label
+            self.hooks.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
             self._settle()
 
-    def _stop(self, event: Event) -> None:
-        self.look()
+    def _stop(self, event: HookEvent) -> None:
+        self.poll()
         for call in self._open(event):
             self._abandon(call, time.time_ns() if event.kind == "stop" else None)
         self._settle(formatted=True)
         if event.kind == "end":
-            self.state.agents.pop(event.conversation, None)
-        head = self._head
-        if not (self._run.attached or head.action) and head.snapshot:
+            self.hooks.agents.pop(event.conversation, None)
+        log_state = self._log_state
+        if not (self._run.attached or log_state.action) and log_state.snapshot:
             self._workspace.begin_action(self.log, self._clean(f"{self._run.spec.label} (after its calls)"))
 
     def _abandon(self, call: OpenCall, until: int | None) -> None:
@@ -260,35 +265,35 @@ class Turns:
 
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():
-            self.state.background = [*filter(is_alive, self.state.background), *processes]
-            self.state.background_label = self._clean(f"In the background: {call.label}")
+            self.hooks.background = [*filter(is_alive, self.hooks.background), *processes]
+            self.hooks.background_label = self._clean(f"In the background: {call.label}")
 
     def _settle(self, formatted: bool = False) -> None:
         """Calls that overlap end as one."""
-        calls = self.state.calls
+        calls = self.hooks.calls
         if calls and all(call.outcome and (formatted or not call.formatters) for call in calls):
             outcomes = {call.outcome for call in calls}
             self._cut(next(each for each in ("unknown", "failed", "ok") if each in outcomes), ending=True)
 
     def _cut(self, outcome: str, ending: bool = False) -> None:
-        head, state = self._head, self.state
-        if conversation.is_on_loan(self._run, head):
+        log_state, state = self._log_state, self.hooks
+        if conversation.has_other_writer(self._run, log_state):
             return
-        state.save(head)
+        state.save(log_state)
         self._workspace.cut(self.log, outcome)
         state.calls = [] if ending else state.calls
-        conversation.note_cut(self._run, head, state)
+        conversation.note_action_closed(self._run, log_state, state)
 
-    def _open(self, event: Event | None = None) -> list[OpenCall]:
+    def _open(self, event: HookEvent | None = None) -> list[OpenCall]:
         """With an event, those of the same conversation, and of the same subagent in it."""
-        calls = [call for call in self.state.calls if call.outcome is None]
+        calls = [call for call in self.hooks.calls if call.outcome is None]
         if event is None:
             return calls
         own = [call for call in calls if call.conversation == event.conversation]
         return own if event.kind == "end" else [call for call in own if call.subagent == event.subagent]
 
     def _find(self, id: str) -> OpenCall | None:
-        return next((call for call in self.state.calls if call.id == id and call.outcome is None), None)
+        return next((call for call in self.hooks.calls if call.id == id and call.outcome is None), None)
 
     def _clean(self, text: str) -> str:
         return clean(" ".join(text[: LABEL_LIMIT * 8].split()), LABEL_LIMIT, self._secrets)

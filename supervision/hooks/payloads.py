@@ -16,7 +16,7 @@ from takeback.store.system.plain_files import open_plain
 from takeback.supervision.agents import labels
 from takeback.supervision.agents.claude import calls
 from takeback.supervision.agents.codex import calls as codex_calls
-from takeback.supervision.agents.events import Call, CallBegan, News
+from takeback.supervision.agents.events import AgentEvent, CallBegan, ToolCall
 from takeback.supervision.agents.gemini import calls as gemini_calls
 from takeback.supervision.agents.opencode import adapter
 
@@ -53,7 +53,7 @@ _TRANSCRIPT_TAIL = 16 << 20
 
 
 @dataclass(frozen=True)
-class Event:
+class HookEvent:
     agent: str
     name: str
     payload: dict[str, Any]
@@ -81,22 +81,22 @@ class Event:
         return self.kind == "prompt" and not self.subagent and not _NOTIFICATION.match(self.prompt)
 
     @property
-    def call(self) -> Call:
+    def call(self) -> ToolCall:
         payload, tool = self.payload, self.payload["tool_name"]
         # Some hooks carry no id. Codex also announces a patch that it takes out of a shell command.
         given = payload.get("parent_tool_use_id") or payload.get("tool_use_id") or [tool, self._arguments]
         id = blake3(json.dumps([self.conversation, given], sort_keys=True).encode()).hexdigest(8)
-        news: list[News]
+        news: list[AgentEvent]
         if self.agent == "claude":
-            news = calls.Calls(self.workspace).began({**payload, "tool_use_id": id})
+            news = calls.ClaudeCalls(self.workspace).began({**payload, "tool_use_id": id})
         elif self.agent == "codex":
-            news = codex_calls.Calls(self.workspace).before({**payload, "tool_use_id": id})
+            news = codex_calls.CodexCalls(self.workspace).before({**payload, "tool_use_id": id})
         elif self.agent == "gemini":
-            news = gemini_calls.Calls(self.workspace).began(tool, self._arguments)
+            news = gemini_calls.GeminiCalls(self.workspace).began(tool, self._arguments)
         else:
             news = [CallBegan(adapter.call_of(id, tool, self._arguments, self.workspace))]
         call = next(each.call for each in news if isinstance(each, CallBegan))
-        return Call(id, tool, call.label, call.reads_only or tool in _WAITING)
+        return ToolCall(id, tool, call.label, call.reads_only or tool in _WAITING)
 
     @property
     def is_our_tool(self) -> bool:

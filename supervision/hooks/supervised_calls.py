@@ -11,8 +11,8 @@ from takeback.contract import names
 from takeback.contract.text import LABEL_LIMIT, count
 from takeback.effects.commands import outward
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.runs.log import Transaction
-from takeback.supervision.agents.events import Call
+from takeback.store.runs.log import LogTransaction
+from takeback.supervision.agents.events import ToolCall
 from takeback.supervision.hooks import outside_files
 from takeback.supervision.process.descendants import Family
 
@@ -22,14 +22,14 @@ _HOOKS_MISSED = (
 )
 
 
-class Calls:
+class SupervisedCalls:
     def __init__(self, workspace: Workspace, agent: str, clean: Callable[[str, int], str]) -> None:
         self._workspace, self._clean = workspace, clean
         self._unwatched_label = f"Changes while {agent} ran"
         self.agent_pid = 0
         self._family = Family()
         self._open: set[str] = set()
-        self._reading: dict[str, Call] = {}
+        self._reading: dict[str, ToolCall] = {}
         self._group: list[str] = []
         self._group_size = 0
         self._group_ok = True
@@ -45,18 +45,18 @@ class Calls:
     def busy(self) -> bool:
         return bool(self._open - self._nearly_ended.keys())
 
-    def start(self, log: Transaction) -> None:
+    def start(self, log: LogTransaction) -> None:
         self._workspace.start_counting(log)
-        log.head.baseline, log.head.label = log.head.snapshot, self._unwatched_label
+        log.state.baseline, log.state.label = log.state.snapshot, self._unwatched_label
 
-    def hooks_work(self, log: Transaction) -> None:
+    def hooks_work(self, log: LogTransaction) -> None:
         if self._hooks_work is None:
             self._hooks_work = True
-            if log.head.action:
+            if log.state.action:
                 self._workspace.cut(log, keep_counting=False)
-            log.head.snapshot = None
+            log.state.snapshot = None
 
-    def began(self, log: Transaction, call: Call) -> None:
+    def began(self, log: LogTransaction, call: ToolCall) -> None:
         self.hooks_work(log)
         self.settle(log)
         if call.reads_only:
@@ -64,7 +64,7 @@ class Calls:
             return
         self._family.look()
         outside_files.protect(self._workspace, log, call.paths)
-        if self._open and log.head.action:
+        if self._open and log.state.action:
             self._join(log, call)
         else:
             self._end_gap(log)
@@ -75,7 +75,7 @@ class Calls:
         self._open.add(call.id)
         self._there_before = self._family.descendants(self.agent_pid)
 
-    def ended(self, log: Transaction, id: str, ok: bool, hook_pid: int | None = None) -> None:
+    def ended(self, log: LogTransaction, id: str, ok: bool, hook_pid: int | None = None) -> None:
         if call := self._reading.pop(id, None):
             self._note(log, call, ok)
         if id not in self._open:
@@ -101,19 +101,19 @@ class Calls:
     def unsettled(self) -> bool:
         return bool(self._nearly_ended)
 
-    def settle(self, log: Transaction) -> None:
+    def settle(self, log: LogTransaction) -> None:
         """The agent has moved on, so the calls whose own hook has fired are over."""
         for id, ok in list(self._nearly_ended.items()):
             self.ended(log, id, ok)
 
-    def unhooked(self, log: Transaction, call: Call, ok: bool) -> None:
+    def unhooked(self, log: LogTransaction, call: ToolCall, ok: bool) -> None:
         if self._hooks_work is not False:
             log.add("noticed", text=_HOOKS_MISSED)
         self._hooks_work = False
-        log.head.snapshot = log.head.snapshot or log.head.baseline
+        log.state.snapshot = log.state.snapshot or log.state.baseline
         if call.reads_only:
             self._note(log, call, ok)
-        elif log.head.action:
+        elif log.state.action:
             self._join(log, call)
         else:
             self._begin(log, call)
@@ -129,43 +129,43 @@ class Calls:
         self._family.look()
         return not self._strays()
 
-    def end_background(self, log: Transaction) -> None:
+    def end_background(self, log: LogTransaction) -> None:
         self._background = None
         self._cut(log, "ok")
 
-    def finish(self, log: Transaction) -> None:
+    def finish(self, log: LogTransaction) -> None:
         """The agent has ended, and what it left running is about to be."""
         self.settle(log)
         self._family.look()
         if not self._open and self._background_slept:
-            log.head.snapshot = None
+            log.state.snapshot = None
 
     @property
     def _background_slept(self) -> bool:
         in_doubt = self._background is not None and self._hooks_work
         return bool(in_doubt) and self._family.footprint(self._strays()) == self._footprint
 
-    def _end_gap(self, log: Transaction) -> None:
+    def _end_gap(self, log: LogTransaction) -> None:
         if self._background_slept:
-            log.head.snapshot = None
+            log.state.snapshot = None
         self._workspace.cut(log)
 
-    def _begin(self, log: Transaction, call: Call) -> None:
+    def _begin(self, log: LogTransaction, call: ToolCall) -> None:
         self._group, self._group_size, self._group_ok = [call.label], 1, True
         beside = f" (beside what was left running by: {self._background})" if self._background else ""
         self._workspace.begin_action(log, self._label(call.label + beside), self._label(call.tool))
 
-    def _join(self, log: Transaction, call: Call) -> None:
+    def _join(self, log: LogTransaction, call: ToolCall) -> None:
         self._group, self._group_size = [*self._group, call.label][:10], self._group_size + 1
-        log.head.label = self._label(f"{count(self._group_size, 'call')} at once: {'; '.join(self._group)}")
-        log.add("joined", id=log.head.action, label=log.head.label)
+        log.state.label = self._label(f"{count(self._group_size, 'call')} at once: {'; '.join(self._group)}")
+        log.add("joined", id=log.state.action, label=log.state.label)
 
-    def _cut(self, log: Transaction, outcome: str) -> None:
+    def _cut(self, log: LogTransaction, outcome: str) -> None:
         self._workspace.cut(log, outcome, keep_counting=self._background is not None or not self._hooks_work)
         background = self._background and self._label(f"In the background: {self._background}")
-        log.head.label = background or self._unwatched_label
+        log.state.label = background or self._unwatched_label
 
-    def _note(self, log: Transaction, call: Call, ok: bool) -> None:
+    def _note(self, log: LogTransaction, call: ToolCall, ok: bool) -> None:
         log.note_action(self._label(call.label), names.FILES_KIND, self._label(call.tool), "ok" if ok else "failed")
 
     def _label(self, text: str) -> str:

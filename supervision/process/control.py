@@ -11,19 +11,19 @@ from takeback.effects.tracking import conversation, overlapping_runs
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.policy_files import load_worker_settings
 from takeback.store.runs import restore_markers
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive
 from takeback.supervision.process.agent_launch import save_plan
 from takeback.supervision.process.launch import (
     Ending,
     Wiring,
-    claim,
     has_lapsed,
     hold_workspace,
     is_lost,
     note_alive,
     record_end,
+    start_supervisor,
     start_writing,
 )
 from takeback.supervision.process.process_tree import ProcessTree
@@ -40,36 +40,38 @@ def stop(run: StoredRun, launch: int = 0, gently: bool = False) -> None:
     """
     if run.attached:
         return
-    head = run.recorder.head()
-    was_alive = is_alive(head.process)
+    state = run.log.state()
+    was_alive = is_alive(state.process)
     # On a full disk this cannot be written. The command, which may be what fills it, is ended regardless.
-    with suppress(OSError), run.recorder.transaction() as log:
-        head = log.head
-        head.stopping = head.stopping or head.phase == "claimed" or (head.phase == "running" and is_alive(head.process))
-        head.launch = max(head.launch, launch)
+    with suppress(OSError), run.log.transaction() as log:
+        state = log.state
+        state.stopping = (
+            state.stopping or state.phase == "claimed" or (state.phase == "running" and is_alive(state.process))
+        )
+        state.launch = max(state.launch, launch)
     if gently:
         _let_calls_end(run)
     # A frozen command is not woken to say goodbye: it would act on what a person has changed since.
-    ProcessTree(run.key, head).end(signal.SIGKILL if head.gate == "held" else signal.SIGTERM)
+    ProcessTree(run.key, state).end(signal.SIGKILL if state.gate == "held" else signal.SIGTERM)
     if was_alive:
         note_alive(run)
-    if head.phase == "running":
+    if state.phase == "running":
         _let_supervisor_record(run)
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         record_end(Workspace(run), log, Ending("stopped"))
 
 
 def _let_calls_end(run: StoredRun) -> None:
     """The hook lets no new one start."""
     deadline = time.monotonic() + CALLS_IN_FLIGHT
-    while (head := run.recorder.head()).action and is_alive(head.process) and time.monotonic() < deadline:
+    while (state := run.log.state()).action and is_alive(state.process) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
 def _let_supervisor_record(run: StoredRun) -> None:
     """Only the supervisor knows the exit status."""
     deadline = time.monotonic() + SUPERVISOR_PATIENCE
-    while (head := run.recorder.head()).phase != "ended" and is_alive(head.supervisor) and time.monotonic() < deadline:
+    while (state := run.log.state()).phase != "ended" and is_alive(state.supervisor) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
@@ -77,75 +79,75 @@ def freeze(run: StoredRun) -> bool:
     """From here to `release`, changes are the person's. Returns whether a live command is being held."""
     workspace = Workspace(run)
     adopt(run)
-    head = run.recorder.head()
-    if head.phase == "running" and not is_alive(head.process):
+    state = run.log.state()
+    if state.phase == "running" and not is_alive(state.process):
         _let_supervisor_record(run)
     # The lock is taken first: a `takeback checkpoint` that was frozen while holding it would block for good.
-    with run.recorder.transaction() as log:
-        head = log.head
-        if head.gate != "open":
-            return head.phase != "ended"
-        tree = ProcessTree(run.key, head)
+    with run.log.transaction() as log:
+        state = log.state
+        if state.gate != "open":
+            return state.phase != "ended"
+        tree = ProcessTree(run.key, state)
         try:
             if run.attached:
                 workspace.catch_up(log)
             else:
                 tree.freeze()
-            workspace.cut(log, keep_counting=conversation.counts_in_takeover(workspace, head))
-            head.gate = "held"
+            workspace.cut(log, keep_counting=conversation.counts_in_takeover(workspace, state))
+            state.gate = "held"
             log.commit()
         except (OSError, TakebackError):
             tree.thaw()
             raise
-        if head.phase == "running":
-            overlapping_runs.give_back(workspace, head)
+        if state.phase == "running":
+            overlapping_runs.give_back(workspace, state)
         run.lock("launch").release()
-        return head.phase != "ended"
+        return state.phase != "ended"
 
 
 def release(run: StoredRun) -> None:
-    with run.recorder.transaction() as log:
-        head = log.head
-        if head.gate == "held":
+    with run.log.transaction() as log:
+        state = log.state
+        if state.gate == "held":
             if run.attached:
                 _catch_up_if_free(run, log)  # While it is still held, so that these changes are in doubt.
-            head.gate = "open"
+            state.gate = "open"
             if run.attached:
                 _catch_up_if_free(run, log)
-            elif head.phase == "running":
+            elif state.phase == "running":
                 start_writing(run, log, f"{run.spec.label} (after the takeover)")
     if not run.attached:
-        ProcessTree(run.key, head).thaw()
+        ProcessTree(run.key, state).thaw()
 
 
-def _catch_up_if_free(run: StoredRun, log: Transaction) -> None:
+def _catch_up_if_free(run: StoredRun, log: LogTransaction) -> None:
     with suppress(TakebackError):  # If another run is writing, it starts this one when it is done.
         Workspace(run).catch_up(log)
 
 
 def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None) -> None:
     """Only once the old process tree is known to be dead."""
-    if run.recorder.head().launch < launch:
+    if run.log.state().launch < launch:
         stop(run)
         if restore_markers.is_marked(run.folder):
             _decline(run, launch, Ending.before_start(restore_markers.NOT_STARTED))
             return restore_markers.clear(run.folder)
         if plan:
             save_plan(run, launch, {**plan, "refusal": _objection(plan)})
-        claim(run, launch, Wiring())
+        start_supervisor(run, launch, Wiring())
 
 
 def abandon(run: StoredRun, launch: int) -> None:
     """The order for this launch may have been lost while the machine was away. If so, it never starts."""
-    if run.recorder.head().launch < launch:
+    if run.log.state().launch < launch:
         stop(run)
         ending = Ending.before_start("The run's machine was away when it was to start.")
         _decline(run, launch, replace(ending, trouble={"kind": "lost"}))
 
 
 def _decline(run: StoredRun, launch: int, ending: Ending) -> None:
-    with run.recorder.transaction() as log:
-        log.head.launch, log.head.phase, log.head.stopping = launch, "claimed", False
+    with run.log.transaction() as log:
+        log.state.launch, log.state.phase, log.state.stopping = launch, "claimed", False
         record_end(Workspace(run), log, ending)
 
 
@@ -161,23 +163,23 @@ def _objection(plan: dict[str, Any]) -> str | None:
 
 def adopt(run: StoredRun) -> None:
     """Stand in for a supervisor that has died. Once its command is gone too, nobody else will report."""
-    head = run.recorder.head()
-    if has_lapsed(run, head):
-        ProcessTree(run.key, head).end(signal.SIGKILL)
-    if head.phase == "ended" or is_alive(head.supervisor):
+    state = run.log.state()
+    if has_lapsed(run, state):
+        ProcessTree(run.key, state).end(signal.SIGKILL)
+    if state.phase == "ended" or is_alive(state.supervisor):
         return
     if run.spec.job:
-        _end_orphaned_agent(run, head)
-    elif is_alive(head.process or _name_command(run)):
+        _end_orphaned_agent(run, state)
+    elif is_alive(state.process or _name_command(run)):
         return note_alive(run)
-    with run.recorder.transaction() as log:
-        if not is_lost(log.head):
+    with run.log.transaction() as log:
+        if not is_lost(log.state):
             return
-        if log.head.phase == "claimed":
+        if log.state.phase == "claimed":
             ending = Ending.before_start("The supervisor ended before it started the command.")
         else:
             message = "The command's supervisor was lost, so how the command ended is unknown."
-            ending = Ending("failed", None, message, leftovers=ProcessTree(run.key, log.head).names())
+            ending = Ending("failed", None, message, leftovers=ProcessTree(run.key, log.state).names())
         if run.spec.job:
             ending = replace(ending, message="The agent's supervisor was lost, and the agent with it.")
         if run.spec.job or ending.dispatched:
@@ -187,19 +189,19 @@ def adopt(run: StoredRun) -> None:
 
 def _name_command(run: StoredRun) -> str | None:
     """The supervisor may have died between starting it and recording that."""
-    with run.recorder.transaction() as log:
-        head = log.head
-        if head.phase == "running" and is_lost(head) and (command := ProcessTree(run.key, head).unnamed_command()):
-            head.process = command
+    with run.log.transaction() as log:
+        state = log.state
+        if state.phase == "running" and is_lost(state) and (command := ProcessTree(run.key, state).unnamed_command()):
+            state.process = command
             with suppress(TakebackError):  # Another run has begun there since. This one must still be stoppable.
                 hold_workspace(run, log)
-        return head.process
+        return state.process
 
 
-def _end_orphaned_agent(run: StoredRun, head: Head) -> None:
+def _end_orphaned_agent(run: StoredRun, state: LogState) -> None:
     """Nobody hears its hooks any more."""
-    tree = ProcessTree(run.key, head)
+    tree = ProcessTree(run.key, state)
     if tree.members():
         with suppress(TakebackError):  # What survives is named, and no launch starts beside it.
-            tree.end(signal.SIGKILL if head.gate == "held" else signal.SIGTERM)
+            tree.end(signal.SIGKILL if state.gate == "held" else signal.SIGTERM)
         note_alive(run)

@@ -12,12 +12,12 @@ from takeback.contract.errors import TakebackError
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.capture import Progress
 from takeback.supervision.process import frames
-from takeback.supervision.process.launch import Wiring, claim
+from takeback.supervision.process.launch import Wiring, start_supervisor
 from takeback.supervision.process.terminal import Terminal
 
 
 @dataclass
-class Outcome:
+class ForegroundResult:
     exit_code: int | None = None
     interrupted: bool = False
     error: TakebackError | None = None
@@ -36,7 +36,7 @@ def inherited_descriptors() -> list[int]:
     return found
 
 
-class Front:
+class Foreground:
     """Making one starts the supervisor, which waits for `go`. If the front ends first, nothing is run."""
 
     def __init__(self, run: StoredRun, detached: bool) -> None:
@@ -45,7 +45,7 @@ class Front:
         self._terminal = Terminal(on_terminal) if on_terminal else None
         self._link, far_end = socket.socketpair()
         self._command: int | None = None
-        self._outcome = Outcome()
+        self._outcome = ForegroundResult()
         self._unread: set[bytes] = set()
         wiring = Wiring(
             front=far_end.fileno(),
@@ -57,7 +57,7 @@ class Front:
             extra=extra,
         )
         with far_end:
-            supervisor = claim(run, 1, wiring)
+            supervisor = start_supervisor(run, 1, wiring)
         assert supervisor
         self._supervisor = supervisor
         for fd in extra:
@@ -71,7 +71,7 @@ class Front:
         self._supervisor.kill()
         self._supervisor.wait()
 
-    def attend(self, progress: Progress) -> Outcome:
+    def attend(self, progress: Progress) -> ForegroundResult:
         """Start the command, and relay it until its end has been recorded."""
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
         if terminal := self._terminal:

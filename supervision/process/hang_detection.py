@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
     cpu: float
 
 
-class Silence:
+class HangDetector:
     def __init__(self, timeout: float, cpu_used: Callable[[], float], last_change_ns: Callable[[], int]) -> None:
         self._timeout, self._cpu_used, self._last_change_ns = timeout, cpu_used, last_change_ns
         self._every = min(max(timeout / 8, 0.2), 30)

@@ -29,7 +29,7 @@ def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
         signal.setitimer(signal.ITIMER_REAL, every, every)
 
 
-class LeaseWatch:
+class HeartbeatWatch:
     def __init__(self, run: StoredRun) -> None:
         self._run, self._awake = run, AwakeClock()
         self._renewal: int | None = None
@@ -37,15 +37,15 @@ class LeaseWatch:
 
     def is_lost(self) -> bool:
         """Call it often. A supervisor that lives on past its lease is killed, so that it cannot come back."""
-        head, settings = self._run.recorder.head(), self._run.spec.supervision
-        if head.supervisor is None or not is_alive(head.supervisor) or has_lapsed(self._run, head):
+        state, settings = self._run.log.state(), self._run.spec.supervision
+        if state.supervisor is None or not is_alive(state.supervisor) or has_lapsed(self._run, state):
             return True
         awake, renewal = self._awake(), None
         with suppress(OSError):
             renewal = (self._run.folder / "lease").stat().st_mtime_ns
         if renewal != self._renewal:
             self._renewal, self._seen_at = renewal, awake
-        elif settings and head.phase != "ended" and awake - self._seen_at > settings.lease:
+        elif settings and state.phase != "ended" and awake - self._seen_at > settings.lease:
             with suppress(ProcessLookupError):
-                os.kill(pid_of(head.supervisor), signal.SIGKILL)
+                os.kill(pid_of(state.supervisor), signal.SIGKILL)
         return False

@@ -13,8 +13,8 @@ from typing import Any, Literal
 from takeback.effects.tracking import overlapping_runs
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs import effect_log, launch_notes
-from takeback.store.runs.local_lease import Tenure
-from takeback.store.runs.log import Head, Transaction
+from takeback.store.runs.local_lease import LocalLease
+from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import open_private
 from takeback.store.system.process_id import identify, is_alive
@@ -44,19 +44,19 @@ class Wiring:
     """Of a movable run: the end of a pipe that closes when its guard dies."""
 
 
-def claim(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
+def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
     """Start the supervisor of a launch, unless that launch has been claimed before: it runs at most once."""
-    with run.recorder.transaction() as log:
-        head = log.head
-        if head.launch >= number or head.gate == "closed":
+    with run.log.transaction() as log:
+        state = log.state
+        if state.launch >= number or state.gate == "closed":
             return None
-        if terms := Tenure(run.folder).terms:
+        if terms := LocalLease(run.folder).terms:
             supervisor, guard = _spawn_guarded(run, number, wiring)
-            head.guard, head.epoch = guard, terms.epoch
+            state.guard, state.epoch = guard, terms.epoch
         else:
             supervisor = _spawn_supervisor(run, wiring)
-        head.launch, head.phase, head.gate, head.stopping = number, "claimed", "open", False
-        head.supervisor, head.process = identify(supervisor.pid), None
+        state.launch, state.phase, state.gate, state.stopping = number, "claimed", "open", False
+        state.supervisor, state.process = identify(supervisor.pid), None
     return supervisor
 
 
@@ -65,7 +65,7 @@ def _spawn_guarded(run: StoredRun, number: int, wiring: Wiring) -> tuple["subpro
     try:
         supervisor = _spawn_supervisor(run, replace(wiring, lifeline=reading_end))
         guard = _spawn(
-            run, "failover.lease_keeper", [str(number), identify(supervisor.pid) or NO_PROCESS], [writing_end]
+            run, "failover.lease_renewer", [str(number), identify(supervisor.pid) or NO_PROCESS], [writing_end]
         )
         return supervisor, identify(guard.pid) or NO_PROCESS
     finally:
@@ -137,34 +137,34 @@ def exit_in_words(status: int) -> str:
     return f"was killed by {name}"
 
 
-def record_end(workspace: Workspace, log: Transaction, ending: Ending) -> None:
+def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> None:
     """Record the command's last changes and how it ended, once, and let go of the workspace."""
-    run, head = workspace.run, log.head
-    if head.phase == "ended":
+    run, state = workspace.run, log.state
+    if state.phase == "ended":
         return
-    how = "stopped" if head.stopping else ending.how
+    how = "stopped" if state.stopping else ending.how
     failure = None
     if how == "failed":
         failure = {
             "message": ending.message,
             "retry": "safe" if run.spec.retry_safe or not ending.dispatched else "unsafe",
             "phase": "working" if ending.dispatched else "resume" if ending.resuming else "startup",
-            "actionId": head.action,
+            "actionId": state.action,
         }
-        launch_notes.note_failure(run, head.launch, ending.question)
+        launch_notes.note_failure(run, state.launch, ending.question)
     known = how in ("finished", "failed") and ending.exit_code is not None
     outcome = "unknown" if not known else "ok" if how == "finished" else "failed"
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
-    was_writing = head.phase == "running" and head.gate != "held"
-    effect_log.end_orphans(run.recorder, log)
+    was_writing = state.phase == "running" and state.gate != "held"
+    effect_log.end_orphans(run.log, log)
     workspace.cut(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
     if was_writing:
         workspace.catch_missed(log)
     fields = {"failure": failure, "trouble": failure and ending.trouble, "leftovers": leftovers}
-    log.add("exited", launch=head.launch, how=how, exitCode=ending.exit_code, **fields)
-    head.phase = "ended"
+    log.add("exited", launch=state.launch, how=how, exitCode=ending.exit_code, **fields)
+    state.phase = "ended"
     if was_writing:
-        overlapping_runs.give_back(workspace, head)
+        overlapping_runs.give_back(workspace, state)
     # The lock goes first, so that whoever learns of the end finds the workspace free.
     run.lock("launch").release()
     log.commit()
@@ -183,20 +183,20 @@ def _last_seen_ns(run: StoredRun) -> int:
         return 0
 
 
-def is_lost(head: Head) -> bool:
-    return head.phase != "ended" and not is_alive(head.supervisor) and not is_alive(head.process)
+def is_lost(state: LogState) -> bool:
+    return state.phase != "ended" and not is_alive(state.supervisor) and not is_alive(state.process)
 
 
-def has_lapsed(run: StoredRun, head: Head) -> bool:
+def has_lapsed(run: StoredRun, state: LogState) -> bool:
     """Another machine may soon take the run, so whoever sees this ends the launch."""
-    return head.guard is not None and head.phase == "running" and Tenure(run.folder).has_lapsed(head.guard)
+    return state.guard is not None and state.phase == "running" and LocalLease(run.folder).has_lapsed(state.guard)
 
 
-def is_over(head: Head) -> bool:
-    return head.phase == "ended" or is_lost(head)
+def is_over(state: LogState) -> bool:
+    return state.phase == "ended" or is_lost(state)
 
 
-def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
+def start_writing(run: StoredRun, log: LogTransaction, label: str) -> None:
     """Take the workspace, and journal an action before the command can do anything."""
     workspace = Workspace(run)
     take_workspace(workspace, log)
@@ -204,15 +204,15 @@ def start_writing(run: StoredRun, log: Transaction, label: str) -> None:
     note_alive(run)
 
 
-def take_workspace(workspace: Workspace, log: Transaction) -> None:
-    workspace.check_in_place(log.head)
-    if log.head.launch > 1:
+def take_workspace(workspace: Workspace, log: LogTransaction) -> None:
+    workspace.check_in_place(log.state)
+    if log.state.launch > 1:
         from takeback.effects.tracking import protection
 
         protection.follow_project(workspace, log)
     hold_workspace(workspace.run, log)
-    overlapping_runs.borrow(workspace, log.head)
+    overlapping_runs.borrow(workspace, log.state)
 
 
-def hold_workspace(run: StoredRun, log: Transaction) -> None:
-    run.lock("launch").acquire(Workspace(run).roots(log.head), [log.head.supervisor, log.head.process])
+def hold_workspace(run: StoredRun, log: LogTransaction) -> None:
+    run.lock("launch").acquire(Workspace(run).roots(log.state), [log.state.supervisor, log.state.process])

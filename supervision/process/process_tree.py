@@ -9,7 +9,7 @@ import psutil
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
 GRACE = 3.0
@@ -20,9 +20,9 @@ _POLL = 0.02
 class ProcessTree:
     """The supervisor's descendants, and whatever carries the run's mark in its environment."""
 
-    def __init__(self, key: str, head: Head) -> None:
-        self._key, self._supervisor, self._command = key, head.supervisor, head.process
-        self._epoch = head.epoch
+    def __init__(self, key: str, state: LogState) -> None:
+        self._key, self._supervisor, self._command = key, state.supervisor, state.process
+        self._epoch = state.epoch
 
     def members(self) -> list[psutil.Process]:
         """Parents before their children."""

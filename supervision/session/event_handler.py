@@ -5,22 +5,22 @@ from collections.abc import Callable
 
 from takeback.contract.text import MESSAGE_LIMIT, clean, printable, redact, secrets_in
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.runs.log import Transaction, now
+from takeback.store.runs.log import LogTransaction, now
 from takeback.supervision.agents.adapter import Adapter
 from takeback.supervision.agents.events import (
+    AgentEvent,
     CallBegan,
     CallEnded,
     Concluded,
     Identified,
-    News,
     Remarked,
     Said,
     Stalled,
-    Trouble,
+    StopReason,
     Unhooked,
 )
 from takeback.supervision.hooks.server import HookCall
-from takeback.supervision.hooks.supervised_calls import Calls
+from takeback.supervision.hooks.supervised_calls import SupervisedCalls
 from takeback.supervision.process.agent_launch import AgentLaunch
 from takeback.supervision.session.transcript import AgentStreams
 
@@ -29,29 +29,29 @@ _MOST_NOTICES = 10
 _LONGEST_QUESTION = 100_000
 
 
-class Listener:
+class AgentEventHandler:
     """Making one starts the count of changes, so it needs the log."""
 
     def __init__(
         self,
         launch: AgentLaunch,
         workspace: Workspace,
-        log: Transaction,
+        log: LogTransaction,
         streams: AgentStreams,
-        may_act: Callable[[Transaction], bool],
+        may_act: Callable[[LogTransaction], bool],
     ) -> None:
         self._launch, self._streams, self._may_act = launch, streams, may_act
-        self._recorder, self._number = workspace.run.recorder, log.head.launch
-        self.calls = Calls(workspace, launch.name, self.clean)
-        left_as = log.head.baseline
+        self._run_log, self._number = workspace.run.log, log.state.launch
+        self.calls = SupervisedCalls(workspace, launch.name, self.clean)
+        left_as = log.state.baseline
         self.calls.start(log)
-        self.adapter: Adapter = launch.adapter(workspace.summary_since(left_as, log.head))
+        self.adapter: Adapter = launch.adapter(workspace.summary_since(left_as, log.state))
         self._secrets = {*launch.secrets, *secrets_in(self.adapter.start.environment)}
         self._kept_waiting: list[HookCall] = []
         self._replied = False
         self._notices = 0
         self.prompted = self.concluded = False
-        self.stall: Trouble | None = None
+        self.stall: StopReason | None = None
         self.impostor: str | None = None
         """The conversation that it opened in place of the one to resume."""
         self.last_words = ""
@@ -59,7 +59,7 @@ class Listener:
     def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
         return clean(" ".join(text[: limit * 8].split()), limit, self._secrets)
 
-    def whole(self, question: Trouble) -> str:
+    def whole(self, question: StopReason) -> str:
         """A question for a person to read: redacted, but with its length and its lines."""
         text = redact((question.whole or question.message).strip(), self._secrets, _LONGEST_QUESTION)
         return printable(text.replace("\r\n", "\n"), keep="\n\t")
@@ -86,7 +86,7 @@ class Listener:
             # An agent that is refused only tries something else. This one is about to be stopped.
             self._kept_waiting.append(hook)
 
-    def _take(self, news: News, hook: HookCall | None) -> bool:
+    def _take(self, news: AgentEvent, hook: HookCall | None) -> bool:
         """Whether the agent may go on."""
         if self.impostor:
             return False
@@ -98,13 +98,13 @@ class Listener:
             case CallBegan():
                 return self._began(news)
             case CallEnded() if self.calls.knows(news.id):
-                with self._recorder.transaction() as log:
+                with self._run_log.transaction() as log:
                     self.calls.ended(log, news.id, news.ok, hook.pid if hook else None)
             case Unhooked():
                 self._streams.show_line(f"* {self.clean(news.call.label)}")
-                with self._recorder.transaction() as log:
+                with self._run_log.transaction() as log:
                     self.at_work(log)
-                    if log.head.gate == "open":
+                    if log.state.gate == "open":
                         self.calls.unhooked(log, news.call, news.ok)
             case Remarked():
                 self._remarked(news)
@@ -120,7 +120,7 @@ class Listener:
         self.last_words = (self.last_words + text[-_LAST_WORDS:])[-_LAST_WORDS:]
         # A described agent prints its errors in the same way, and those are no sign that a limit is past.
         if self.adapter.start.settings.adapter and (not self._replied or self.calls.unsettled):
-            with self._recorder.transaction() as log:
+            with self._run_log.transaction() as log:
                 self.at_work(log)
                 self.calls.settle(log)
         self._goes_on()
@@ -129,7 +129,7 @@ class Listener:
         if self._launch.plan["conversation"] not in (None, conversation) and not self.prompted:
             self.impostor = conversation
             return False
-        with self._recorder.transaction() as log:
+        with self._run_log.transaction() as log:
             if not self._may_act(log):
                 return False
             self.admit(log, conversation)
@@ -138,7 +138,7 @@ class Listener:
         return True
 
     def _began(self, news: CallBegan) -> bool:
-        with self._recorder.transaction() as log:
+        with self._run_log.transaction() as log:
             if not self._may_act(log) or (self.stall and self.stall.kind == "question"):
                 return False
             self.at_work(log)
@@ -151,17 +151,17 @@ class Listener:
         self._streams.show_line(f"[{news.text}]")
         if news.lasting and self._notices < _MOST_NOTICES:
             self._notices += 1
-            with self._recorder.transaction() as log:
+            with self._run_log.transaction() as log:
                 log.add("noticed", text=self.clean(news.text))
 
-    def admit(self, log: Transaction, conversation: str | None) -> None:
+    def admit(self, log: LogTransaction, conversation: str | None) -> None:
         """From here on the prompt counts as sent."""
         if self.prompted:
             return
         self.prompted, plan = True, self._launch.plan
         self._launch.note_sent()
         if plan["checkpoint"]:
-            log.head.checkpoints += 1
+            log.state.checkpoints += 1
             log.add("checkpointed", label=plan["checkpoint"], origin="message", automatic=True, at=now())
         opens = self.adapter.open_command(conversation) if conversation else []
         places = "".join(f"{name}={shlex.quote(place)} " for name, place in self._launch.places().items())
@@ -173,7 +173,7 @@ class Listener:
             permissions=self.clean(self.adapter.permissions()),
         )
 
-    def at_work(self, log: Transaction) -> None:
+    def at_work(self, log: LogTransaction) -> None:
         """A model has answered."""
         self.admit(log, None)
         self._goes_on()

@@ -86,7 +86,7 @@ class Striker:
     def _supervisors(self):
         """By their run's id."""
         launches = (launch for machine in self._rig.machines for launch in machine.launches())
-        return {run_id: head.supervisor for run_id, _, head in launches if is_alive(head.supervisor)}
+        return {run_id: state.supervisor for run_id, _, state in launches if is_alive(state.supervisor)}
 
     async def _kill_supervisor(self, victim, fault, dice, struck):
         candidates = [story for story in self._at_work() if story.script.way in ("command", "agent")]

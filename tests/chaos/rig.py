@@ -124,15 +124,15 @@ class Machine:
         """Each run whose launch has not ended, with the head of its log."""
         for run in self.runs():
             with suppress(TakebackError, OSError):
-                if (head := run.recorder.head()).phase != "ended":
-                    yield run.spec.run_id, run, head
+                if (state := run.log.state()).phase != "ended":
+                    yield run.spec.run_id, run, state
 
     def die(self):
         send(self.worker, signal.SIGKILL)
-        for _, run, head in self.launches():
-            if is_alive(head.supervisor) or is_alive(head.process):
-                members = [identify(each.pid) for each in ProcessTree(run.key, head).members() if self._owns(each)]
-                for process in (head.supervisor, head.guard, *members):
+        for _, run, state in self.launches():
+            if is_alive(state.supervisor) or is_alive(state.process):
+                members = [identify(each.pid) for each in ProcessTree(run.key, state).members() if self._owns(each)]
+                for process in (state.supervisor, state.guard, *members):
                     send(process, signal.SIGKILL)
 
     def _owns(self, process):

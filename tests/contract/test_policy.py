@@ -8,7 +8,7 @@ from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.contract.policy.settings import AgentSettings, FallbackStep, Policy, ProviderSettings, SupervisionSettings
 from takeback.control.cli.commands.init import POLICY_TEMPLATE
 from takeback.store import policy_files
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 
 SAMPLE = '# Café\n[recovery]\nmax_retries = 5\nundo_window = "1h 30m"\n\n[workspace]\nignore = ["données/"]\n'
 
@@ -119,7 +119,7 @@ def test_a_workspaces_file_cannot_leave_out_everything(patterns):
 @pytest.mark.parametrize("patterns", [["takeback.toml"], ["*.toml"], ["/*", "!/src/"], ["**", "!*.py"], ["*.*"]])
 @pytest.mark.parametrize("trusted", [False, True])
 def test_no_pattern_leaves_out_the_workspaces_file(patterns, trusted):
-    scope = Scope("/w", read(f"[workspace]\nignore = {patterns}", trusted).workspace, "/home")
+    scope = SnapshotScope("/w", read(f"[workspace]\nignore = {patterns}", trusted).workspace, "/home")
     assert not scope.leaves_out(b"/w/takeback.toml", False)
     assert scope.leaves_out(b"/w/other/takeback.toml", False)
 

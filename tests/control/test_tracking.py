@@ -54,7 +54,7 @@ def test_it_needs_no_server_leaves_no_run_and_is_in_a_backup(project, database, 
 
 def test_it_holds_above_and_below_its_folder_but_not_beside(tmp_path):
     track(tmp_path, tmp_path / "outside", below="a")
-    held = {below: AgentCalls(tmp_path, below).head.tracked for below in ("", "a/deep", "b")}
+    held = {below: AgentCalls(tmp_path, below).state.tracked for below in ("", "a/deep", "b")}
     assert held == {"": [str(tmp_path / "outside")], "a/deep": [str(tmp_path / "outside")], "b": []}
 
 
@@ -74,7 +74,7 @@ def test_a_damaged_list_is_named_in_its_project_and_stops_no_run(tmp_path):
 def test_what_only_an_open_run_tracks_becomes_the_projects_but_not_once_it_is_untracked(tmp_path):
     home, outside, folder = Home(tmp_path / "home"), str(tmp_path / "outside"), project_tracking(tmp_path).folder
     run = StoredRun.create(home, start.attached_spec(folder, Policy()))
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         Workspace(run).track(log, [outside])
         Workspace(run).track_database(log, f"sqlite:///{tmp_path}/dev.db")
     run.enlist()

@@ -29,7 +29,7 @@ from takeback.effects.rebuild.writer import aside_for
 from takeback.effects.tracking.revert_notes import notes_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.gc import GarbageCollection
 from takeback.store.runs import cleanup_lock, saved_state
 from takeback.worker.embedded.services import Services
 
@@ -169,7 +169,7 @@ def test_gc_keeps_what_a_rebuild_needs_and_never_takes_a_folder_that_was_given(l
     shutil.rmtree(project)
 
     def collect():
-        return Collection(Home(project.home), StoreSettings(retention=0)).run().dropped
+        return GarbageCollection(Home(project.home), StoreSettings(retention=0)).run().dropped
 
     assert not collect()
     project.takeback("workspace", "--run", "kept", cwd="/")
@@ -379,7 +379,7 @@ async def test_a_workflows_run_has_no_workspace(plugin_worker, client, project):
 
 async def test_with_nothing_stored_it_is_missing_and_the_first_snapshot_is_enough(failed):
     shutil.rmtree(failed.project)
-    failed.run.recorder.path.write_bytes(b"")  # As if no supervisor had ever come up.
+    failed.run.log.path.write_bytes(b"")  # As if no supervisor had ever come up.
     await failed.ask()
     assert (failed.project / "file").read_text() == "old"
     shutil.rmtree(failed.project)

@@ -32,11 +32,11 @@ class Recorded:
         self.path.mkdir(parents=True)
         self.run = StoredRun.create(Home(folder / "home"), RunSpec("r", "r", str(self.path), command=["r"]))
         self.workspace, self.actions = Workspace(self.run), []
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.survey(log)
 
     def act(self, change):
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.begin_action(log, "step")
             change(self.path)
             self.workspace.cut(log, keep_counting=False)

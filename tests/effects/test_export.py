@@ -27,8 +27,9 @@ from takeback.effects.export.points import end_of
 from takeback.effects.sql.sqlite import track
 from takeback.effects.tracking import revert_notes
 from takeback.store.blobs.store import digest_of
+from takeback.store.closing import close_in_store
 from takeback.store.home import Home
-from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.gc import GarbageCollection
 from takeback.store.maintenance.reachability import roots_of
 from takeback.store.runs.closed_marker import note_closed
 from takeback.store.runs.stored_run import newest_called
@@ -75,8 +76,8 @@ def test_a_prompts_checkpoint_has_what_the_person_wrote_before_it(file_run, jour
     run = journaled()
     run.act("echo agent > f")
     write(file_run, {"f": "person"})
-    with run.run.recorder.transaction() as log:
-        log.head.phase, log.head.checkpoints = "running", 1
+    with run.run.log.transaction() as log:
+        log.state.phase, log.state.checkpoints = "running", 1
         log.add("checkpointed", label="second prompt", automatic=True, at=datetime.now(UTC).isoformat())
     run.act("echo again > f")
     assert texts(export("--at", "c1")["path"], "f") == ["person"]
@@ -86,7 +87,7 @@ def test_a_forced_revert_of_rows_keeps_even_a_large_database_once(file_run, jour
     monkeypatch.setattr(revert_notes, "LARGEST_STORED_AGAIN", 0)
     sql(file_run / "shop.db", "CREATE TABLE t(value); INSERT INTO t VALUES (0)")
     run = journaled()
-    with run.run.recorder.transaction() as log:
+    with run.run.log.transaction() as log:
         run.workspace.track_database(log, f"sqlite:///{file_run / 'shop.db'}")
     for value in (1, 2):
         run.act(lambda value=value: sql(file_run / "shop.db", f"UPDATE t SET value = {value}"))
@@ -163,7 +164,7 @@ def test_every_version_that_was_replaced_outlasts_the_run_and_the_workspace(file
     run.move(last, redo=True, force=True)
     write(file_run, {"f": "3"})
     assert len(run.rollback()) == 3 and texts(file_run.path, "f") == ["0"]
-    run.run.retire()
+    close_in_store(run.run)
     assert digest_of(b"the person's") in set(roots_of(run.run.folder)), "gc would drop it"
     monkeypatch.chdir("/")
     shutil.rmtree(file_run)
@@ -190,7 +191,7 @@ def test_tracked_paths_and_sqlite_files_outside_the_workspace(file_run, journale
     write(data, {"g": "0"})
     sql(database, "CREATE TABLE t(value); INSERT INTO t VALUES (0)")
     run = journaled(tracked=[data])
-    with run.run.recorder.transaction() as log:
+    with run.run.log.transaction() as log:
         run.workspace.track_database(log, f"sqlite:///{database}")
     run.act(lambda: (write(data, {"g": "1"}), sql(database, "INSERT INTO t VALUES (1)")))
     after = export("--at", "a1")
@@ -206,8 +207,8 @@ def test_tracked_paths_and_sqlite_files_outside_the_workspace(file_run, journale
 def test_a_database_just_after_a_transaction_within_a_command(file_run, journaled, export):
     sql(file_run / "shop.db", "CREATE TABLE t(value)")
     run = journaled()
-    with run.run.recorder.transaction() as log:
-        log.head.phase = "running"
+    with run.run.log.transaction() as log:
+        log.state.phase = "running"
 
     def three_transactions():
         chosen.set(lambda: RunLedger(run.run))
@@ -224,8 +225,8 @@ def test_what_is_missing_is_named_and_the_rest_is_written(file_run, journaled, e
     write(file_run, {"good": "good", "lost": "lost", "large": "x" * 2000, "logs/a": "ignored"})
     run = journaled(max_file_size=1000, ignore=["logs/"])
     run.act("echo new > new")
-    with run.run.recorder.transaction() as log:
-        log.head.databases = [{"name": "postgresql://db/shop", "url": "", "snapshot": None}]
+    with run.run.log.transaction() as log:
+        log.state.databases = [{"name": "postgresql://db/shop", "url": "", "snapshot": None}]
     damage(file_run.home, b"lost")
     exported = export(expect=3)
     assert sorted(os.listdir(exported["path"])) == ["good", "new"]
@@ -238,7 +239,7 @@ def test_a_damaged_record_forfeits_nothing_else(file_run, journaled, export):
     first, _ = run.act("echo 1 > f"), run.act("echo 2 > g")
     run.move(first)
     (run.run.folder / "reverts" / "a1-0.result").write_text("{")
-    log = run.run.recorder.path
+    log = run.run.log.path
     log.write_bytes(b"x" + log.read_bytes())
     exported = export("--at", "a2", expect=3)
     assert sorted(os.listdir(exported["path"])) == ["f", "g"] and "damaged" in exported["missing"][0]["reason"]
@@ -273,15 +274,15 @@ def test_a_closed_run_is_exported_until_gc_drops_it(file_run, journaled, export)
     action = run.act("echo -n agent > f")
     write(file_run, {"f": "person"})
     run.move(action, force=True)
-    run.run.retire()
+    close_in_store(run.run)
     file_run.blobs._index.close()  # Or gc would wait for it.
-    report = Collection(Home(file_run.home), StoreSettings()).run()
+    report = GarbageCollection(Home(file_run.home), StoreSettings()).run()
     assert report.kept["closed"] == 1 and not report.warnings
     for flags, text in ((["--at", "start"], "first"), (["--at", "a1"], "agent"), (["--replaced"], "person")):
         assert texts(export(*flags)["path"], "f") == [text]
     assert texts(export(dest=file_run / "inside")["path"], "f") == ["first"]
     note_closed(run.run.folder, 1)
-    assert Collection(Home(file_run.home), StoreSettings()).run().dropped
+    assert GarbageCollection(Home(file_run.home), StoreSettings()).run().dropped
     assert export("--run", "run", expect=1)["code"] == "run_deleted"
 
 

@@ -53,7 +53,7 @@ select lo_from_bytea(7777, 'large'); alter default privileges grant select on ta
 
 def tracking(journaled, url):
     run = journaled()
-    with run.run.recorder.transaction() as log:
+    with run.run.log.transaction() as log:
         Databases(run.run).track(log, engine_of(url).absolute(url))
     return run
 
@@ -110,8 +110,8 @@ def test_a_role_that_the_server_lacks_costs_no_row(file_run, journaled, export, 
 def test_a_snapshot_that_pg_dump_had_no_part_in(file_run, journaled, export, database, more):
     database.sql(PLAIN + more)
     run, copy = tracking(journaled, database.url), database.server.new_database()
-    with run.run.recorder.transaction() as log:
-        del log.head.databases[0]["snapshot"]["dump"]  # As release 0.3.0 stored it.
+    with run.run.log.transaction() as log:
+        del log.state.databases[0]["snapshot"]["dump"]  # As release 0.3.0 stored it.
     exported = export(expect=3 if more else 0)
     load(exported["databases"][0], file_run, copy)
     if more:
@@ -138,8 +138,8 @@ def test_what_a_forced_rollback_replaced_has_the_rows_of_others(file_run, journa
 def test_a_tracked_connection_and_a_damaged_snapshot_give_no_dump(file_run, journaled, export, database):
     database.sql("create table t as select 'lost' as text")
     run, other = tracking(journaled, database.url), database.server.new_database()
-    with run.run.recorder.transaction() as log:
-        log.head.phase = "running"
+    with run.run.log.transaction() as log:
+        log.state.phase = "running"
 
     def write():
         chosen.set(lambda: RunLedger(run.run))

@@ -37,12 +37,12 @@ def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):
     _checkpoint(run, {"label": None, "request": "1"})
     write(project, {"file": "edited"})
     _checkpoint(run, {"label": None, "request": "2"})
-    ended = [entry for batch in run.recorder.read(0) for entry in batch["entries"] if entry["type"] == "ended"]
+    ended = [entry for batch in run.log.read(0) for entry in batch["entries"] if entry["type"] == "ended"]
     assert ["file" in entry["effect"]["summary"] for entry in ended] == [True]
 
     control.freeze(run)
     _checkpoint(run, {"label": None, "request": "2"})  # An attempt that Temporal had given up on.
-    assert run.recorder.head().gate == "held"
+    assert run.log.state().gate == "held"
 
 
 def on_a_small_disk(file_run, with_store):

@@ -27,7 +27,7 @@ class Run:
     def __init__(self, file_run):  # noqa: F811
         self.file_run, self.count = file_run, 0
         self.stored = StoredRun.create(Home(file_run.home), RunSpec("r", "r", str(file_run.path), command=["agent"]))
-        with self.stored.recorder.transaction() as log:
+        with self.stored.log.transaction() as log:
             Workspace(self.stored).note_identity(log)
 
     def act(self, script):

@@ -28,7 +28,7 @@ def workspace(file_run, monkeypatch):
 
 
 def act(workspace, change):
-    with workspace.run.recorder.transaction() as log:
+    with workspace.run.log.transaction() as log:
         workspace.begin_action(log, "change")
         log.commit()
         change()

@@ -37,7 +37,7 @@ from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs import packs, usage_lock
 from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.maintenance import sweep
-from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.gc import GarbageCollection
 from takeback.store.maintenance.owners import statuses
 from takeback.store.maintenance.verify import verify
 from takeback.store.runs.cleanup_lock import is_being_cleaned
@@ -144,7 +144,7 @@ def test_an_attached_run_that_is_gone_or_damaged_holds_up_no_other(house, fault)
 
 def test_a_run_is_marked_as_being_cleaned_while_it_goes(house):
     old, seen = house.start("old").close(), []
-    collection = Collection(
+    collection = GarbageCollection(
         house.home, Policy().store, before_dropping=lambda each: seen.append(is_being_cleaned(each.run))
     )
     assert dropped(collection.run()) == [(old.id, "retention")] and seen == [True]
@@ -226,13 +226,13 @@ def test_a_process_of_release_0_2_is_waited_for_by_its_lock_and_its_command_puts
     house.start("old", {"a": noise(1), "b": noise(2)}).close()
     going = house.start("going")
     going.forget_claims()
-    with going.run.recorder.transaction() as log:
+    with going.run.log.transaction() as log:
         assert "Not all the room is free yet" in house.gc(patience=0).warnings[0]
         log.add("noticed", text=digest_of(noise(1)).hex())
-        log.head.supervisor = own_id()
+        log.state.supervisor = own_id()
     assert f"release 0.2 started {going.id}" in house.gc().warnings[0] and house.has(noise(2))
-    with going.run.recorder.transaction() as log:
-        log.head.supervisor = None
+    with going.run.log.transaction() as log:
+        log.state.supervisor = None
     assert not house.gc().warnings
     assert house.has(noise(1)) and not house.has(noise(2))
 
@@ -240,7 +240,7 @@ def test_a_process_of_release_0_2_is_waited_for_by_its_lock_and_its_command_puts
 def test_segments_that_release_0_2_sealed_stay_with_their_run_and_go_with_it(house):
     def seal(work):
         work.act({"a": b"a"})
-        at = next(entry["at"] for batch in work.run.recorder.read(0) for entry in batch["entries"] if "at" in entry)
+        at = next(entry["at"] for batch in work.run.log.read(0) for entry in batch["entries"] if "at" in entry)
         action = work.done[0][0].model_copy(update={"started_at": at})
         event = {
             "id": "e1",
@@ -268,7 +268,7 @@ def test_segments_that_release_0_2_sealed_stay_with_their_run_and_go_with_it(hou
 def test_damage_that_hides_what_an_open_run_needs_stops_the_sweep(house):
     going = house.start("going", {"a": noise(1)})
     with Blobs(house.home) as blobs:
-        snapshot = blobs.get(bytes.fromhex(going.run.recorder.head().snapshot))
+        snapshot = blobs.get(bytes.fromhex(going.run.log.state().snapshot))
     damage(house.home.path, snapshot)
     assert f"damage hides what 1 run may need ({going.id})" in house.gc().warnings[0] and house.has(noise(1))
 
@@ -276,7 +276,7 @@ def test_damage_that_hides_what_an_open_run_needs_stops_the_sweep(house):
 def test_a_damaged_tree_of_a_closed_run_does_not_hide_what_a_new_run_stores_again(house, monkeypatch):
     closed, made, condemn = house.start("closed", {"deep/a": noise(1)}).close(days_ago=1), [], sweep.condemn
     with Blobs(house.home) as blobs:
-        tree = blobs.get(Snapshot.load(blobs, closed.run.recorder.head().snapshot).get(f"{closed.path}/deep").ref)
+        tree = blobs.get(Snapshot.load(blobs, closed.run.log.state().snapshot).get(f"{closed.path}/deep").ref)
     damage(house.home.path, tree)
 
     def write_first(*arguments):
@@ -470,16 +470,16 @@ def test_every_kind_of_effect_is_taken_back_and_redone_after_a_gc(tmp_path, hous
             db.execute("DELETE FROM t")
         http.track(httpx.Client()).put(f"{shop.url}/documents/1", json={"text": "new"})
         aws.client(cloud.track(aws.session()), "s3").put_object(Bucket=bucket, Key="k", Body=b"new")
-        with effect_run.run.recorder.transaction() as log:
+        with effect_run.run.log.transaction() as log:
             for url in (database.url, f"sqlite:///{tmp_path}/tracked.db"):
                 workspace.databases.track(log, url)
         collect()
         database.sql("DELETE FROM tracked")
         with closing(sqlite3.connect(tmp_path / "tracked.db")) as db, db:
             db.execute("DELETE FROM t")
-        with effect_run.run.recorder.transaction() as log:
+        with effect_run.run.log.transaction() as log:
             workspace.databases.cut(log, None)
-            log.head.databases = None
+            log.state.databases = None
         after, redoable = world(), effect_run.effects
         commands.run(["mkdir", str(made)], undo=["rmdir", str(made)])
         mail.send(letter("Sent after a gc"), hold="1h")

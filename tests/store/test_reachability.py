@@ -14,7 +14,7 @@ from takeback.store.maintenance.marks import Marks
 from takeback.store.maintenance.reachability import roots_of, walk
 from takeback.store.snapshots.capture import capture
 from takeback.store.snapshots.chunks import CHUNK, file_entry, split
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import FILE, Entry, encode_tree
 
 LARGE = random.Random(1).randbytes(2 * CHUNK + 5)
@@ -34,7 +34,7 @@ def reachable(blobs):
 
 
 def snapshot(blobs, folder):
-    return capture(blobs, Scope(str(folder), WorkspaceSettings(), str(blobs.home.path)), [str(folder)]).snapshot
+    return capture(blobs, SnapshotScope(str(folder), WorkspaceSettings(), str(blobs.home.path)), [str(folder)]).snapshot
 
 
 def test_a_changeset_leads_to_every_version_and_a_second_walk_only_to_what_is_new(blobs, reachable, tmp_path):

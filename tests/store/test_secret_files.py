@@ -19,9 +19,10 @@ from takeback.control.console.viewers import redacting_route
 from takeback.effects.files.patch import patches
 from takeback.effects.sql.postgres.describe import _without_secrets
 from takeback.store.blobs.store import Blobs
+from takeback.store.closing import close_in_store
 from takeback.store.home import Home
 from takeback.store.runs.closed_marker import note_closed
-from takeback.store.runs.stored_run import Job, RunSpec, StoredRun
+from takeback.store.runs.stored_run import AgentJob, RunSpec, StoredRun
 from takeback.store.secrets import files
 from takeback.store.secrets.digests import SecretDigests
 from takeback.store.secrets.files import is_secret_file, secrets_in_file, secrets_on_disk
@@ -114,7 +115,7 @@ def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_p
             "EDITOR": "nano-7.2",
         },
         notify=NotifySettings(webhook=f"https://chat.test/{hook}"),
-        job=Job("mine", f"Log in with password={task}.", [], {"mine": settings}),
+        job=AgentJob("mine", f"Log in with password={task}.", [], {"mine": settings}),
         effects={"mail": {"password": "${M}"}},
     )
     run = StoredRun.create(home, spec)
@@ -125,7 +126,7 @@ def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_p
 
     Vault(run.folder, {}).empty()
     run.respecify(spec)
-    run.retire()
+    close_in_store(run)
     run = StoredRun(home, run.key)
     run.respecify(replace(run.spec, job=None))
     assert leaked("".join(path.read_text() for path in run.folder.glob("*.json"))) == []
@@ -162,7 +163,7 @@ def test_a_secret_file_that_was_renamed_shows_none_of_its_lines_also_when_the_ru
     text = f"{lines}EXTRA=1\nada pings db.internal with PIN=47112"
     shown = "[redacted]\n[redacted]\r\n[redacted]\nANYTHING=[redacted]\nEXTRA=1\nada pings db.internal with PIN=47112"
     assert Redactor.of(work.run).text(text) == shown
-    work.run.retire()
+    close_in_store(work.run)
     assert Redactor([], SecretDigests(work.run.folder)).text(text) == shown
 
 

@@ -81,7 +81,7 @@ def take(run, settings, tmp_path, monkeypatch):
 
 
 def act(run, change):
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         Workspace(run).begin_action(log, "edit")
         change()
         Workspace(run).cut(log, keep_counting=False)
@@ -135,11 +135,11 @@ def test_a_run_arrives_whole_from_few_objects_and_its_old_holder_is_fenced(run, 
     shutil.rmtree(workspace)
     taken = take("b")
     assert (workspace / "large").read_bytes() == large and os.readlink(workspace / "link") == "notes"
-    assert taken.recorder.path.read_bytes().startswith(run.recorder.path.read_bytes())
+    assert taken.log.path.read_bytes().startswith(run.log.path.read_bytes())
     assert (taken.spec.environment["MODE"], taken.spec.environment["HOME"]) == ("dry", os.environ["HOME"])
-    assert take("b").recorder.head().epoch == 1
+    assert take("b").log.state().epoch == 1
 
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         log.add("noticed", text="late")
     assert code_of(SharedRun.of(run).upload) == code_of(SharedRun.of(run).renew) == names.MOVED_AWAY
 
@@ -181,7 +181,7 @@ def test_a_run_that_comes_back_puts_its_old_copy_aside(run, workspace, take, tmp
     assert [path.read_text() for path in workspace.iterdir()] == ["second\n"]
     assert [path.read_text() for path in tmp_path.glob("project.before-move-*/mine")] == ["a person's\n"]
     adoption.leave(back, 0)  # Word of its first move comes late.
-    assert back.recorder.head().gate == "open"
+    assert back.log.state().gate == "open"
 
 
 @pytest.mark.parametrize("use", ["an edit", "a later run", "a run around it"])
@@ -202,7 +202,7 @@ def test_a_run_does_not_come_back_to_a_folder_that_somebody_has_gone_on_with(run
     assert code_of(take, "a") == "cannot_take" and not list(tmp_path.glob("project.before-move-*"))
     if use != "a run around it":
         workspace.rename(tmp_path / "mine")
-        assert take("a").recorder.head().gate == "open" and (workspace / "notes").exists()
+        assert take("a").log.state().gate == "open" and (workspace / "notes").exists()
 
 
 def test_a_closed_run_leaves_no_credential_in_the_bucket_or_on_a_machine_that_it_has_left(
@@ -225,7 +225,7 @@ def test_a_closed_run_leaves_no_credential_in_the_bucket_or_on_a_machine_that_it
 def test_a_tracked_file_is_brought_along_but_another_of_its_name_is_never_adopted(run, workspace, take, tmp_path):
     outside = tmp_path / "profile"
     outside.write_text("the run's\n")
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         Workspace(run).track(log, [str(outside)])
     act(run, lambda: outside.write_text("changed\n"))
     shutil.rmtree(workspace)
@@ -253,10 +253,10 @@ def test_what_a_revert_notes_is_uploaded_before_it_goes_on_and_with_the_files_of
 def test_an_upload_that_failed_is_made_up_for(run, workspace, take, s3):  # noqa: F811
     shared = SharedRun.of(run)
     with closing(CuttableProxy(s3.port)) as gate:
-        shared.tenure.begin(replace(shared.terms, endpoint=f"http://{gate.address}"))
+        shared.local_lease.begin(replace(shared.terms, endpoint=f"http://{gate.address}"))
         gate.cut()
         assert code_of(act, run, lambda: (workspace / "notes").write_text("second\n")) == names.STORE_UNREACHABLE
-        assert shared.tenure.uploaded < run.recorder.path.stat().st_size
+        assert shared.local_lease.uploaded < run.log.path.stat().st_size
         gate.mend()
         SharedRun.of(run).upload()
     shutil.rmtree(workspace)
@@ -275,7 +275,7 @@ def test_an_upload_that_failed_is_made_up_for(run, workspace, take, s3):  # noqa
     ],
 )
 def test_a_run_with_an_effect_on_its_own_machine_stays_there(run, workspace, take, address, moves):
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         fields = {"kind": "other", "data": {"url": RunLedger(run).vault.conceal(address)}, "summary": ""}
         effect_log.end(log, replace(effect_log.begin(log, "change", "k", fields), outcome="ok"))
     SharedRun.of(run).upload()
@@ -286,9 +286,9 @@ def test_a_run_with_an_effect_on_its_own_machine_stays_there(run, workspace, tak
 def test_a_launch_whose_order_was_lost_never_starts(run):
     control.abandon(run, 1)
     control.launch_again(run, 1)
-    *_, batch = run.recorder.read(0)
+    *_, batch = run.log.read(0)
     assert (batch["entries"][-1]["trouble"], batch["entries"][-1]["failure"]["retry"]) == ({"kind": "lost"}, "safe")
-    assert run.recorder.head().supervisor is None
+    assert run.log.state().supervisor is None
 
 
 def test_a_home_from_a_backup_fetches_what_it_lacks(run, workspace, take, tmp_path):
@@ -296,7 +296,7 @@ def test_a_home_from_a_backup_fetches_what_it_lacks(run, workspace, take, tmp_pa
     act(run, lambda: (workspace / "notes").write_text("second\n"))
     restored = StoredRun(Home(tmp_path / "backup"), run.key)
     assert code_of(SharedRun.of(restored).renew) == names.MOVED_AWAY
-    assert take("backup").recorder.head().actions == 1
+    assert take("backup").log.state().actions == 1
 
 
 @pytest.mark.parametrize("sent", ["before", pytest.param("during", marks=pytest.mark.long), "after"])

@@ -17,7 +17,7 @@ from takeback.contract.errors import TakebackError
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.home import Home
 from takeback.store.path_locks import PathLock
-from takeback.store.runs.log import BATCHES_PER_READ, Recorder
+from takeback.store.runs.log import BATCHES_PER_READ, RunLog
 from takeback.store.snapshots.chunks import CHUNK, stored_bytes
 from takeback.store.system.process_id import identify, own_id
 
@@ -165,14 +165,14 @@ def test_a_store_of_another_format_is_refused(home):
         Blobs(home)
 
 
-def record(recorder, text):
-    with recorder.transaction() as log:
+def record(run_log, text):
+    with run_log.transaction() as log:
         log.add("noticed", text=text)
 
 
-def recorded(recorder):
+def recorded(run_log):
     found, offset = [], 0
-    while batches := recorder.read(offset):
+    while batches := run_log.read(offset):
         found += [(batch["number"], batch["entries"][0]["text"]) for batch in batches]
         offset = batches[-1]["end"]
     return found
@@ -182,37 +182,37 @@ def recorded(recorder):
 @pytest.mark.parametrize("lost", [1, 30])
 @pytest.mark.parametrize("whole", [0, 2])
 def test_a_torn_last_line_of_the_log_is_ignored_and_then_replaced(tmp_path, whole, lost, text):
-    recorder = Recorder(tmp_path / "log")
+    run_log = RunLog(tmp_path / "log")
     for _ in range(whole + 1):
-        record(recorder, text)
-    os.truncate(recorder.path, recorder.path.stat().st_size - lost)
+        record(run_log, text)
+    os.truncate(run_log.path, run_log.path.stat().st_size - lost)
     earlier = [(number + 1, text) for number in range(whole)]
-    assert (recorded(recorder), recorder.head().batch) == (earlier, whole)
-    record(recorder, "next")
-    assert recorded(recorder) == [*earlier, (whole + 1, "next")]
+    assert (recorded(run_log), run_log.state().batch) == (earlier, whole)
+    record(run_log, "next")
+    assert recorded(run_log) == [*earlier, (whole + 1, "next")]
 
 
 def test_a_damaged_line_of_the_log_is_an_error(tmp_path):
-    recorder = Recorder(tmp_path / "log")
-    record(recorder, "first")
-    recorder.path.write_bytes(recorder.path.read_bytes().replace(b"first", b"fir5t"))
+    run_log = RunLog(tmp_path / "log")
+    record(run_log, "first")
+    run_log.path.write_bytes(run_log.path.read_bytes().replace(b"first", b"fir5t"))
     with pytest.raises(TakebackError, match="checksum"):
-        recorder.read(0)
+        run_log.read(0)
 
 
 def test_a_transaction_that_fails_records_nothing(tmp_path):
-    recorder = Recorder(tmp_path / "log")
-    with pytest.raises(KeyError), recorder.transaction() as log:
+    run_log = RunLog(tmp_path / "log")
+    with pytest.raises(KeyError), run_log.transaction() as log:
         log.begin_action("label", "files")
         raise KeyError
-    assert (recorded(recorder), recorder.head().actions) == ([], 0)
+    assert (recorded(run_log), run_log.state().actions) == ([], 0)
 
 
 def test_batches_of_writers_at_the_same_time_are_numbered_without_a_gap(tmp_path):
-    recorder, texts = Recorder(tmp_path / "log"), [f"{number:03}" for number in range(BATCHES_PER_READ + 20)]
+    run_log, texts = RunLog(tmp_path / "log"), [f"{number:03}" for number in range(BATCHES_PER_READ + 20)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda text: record(recorder, text), texts))
-    numbers, found = zip(*recorded(recorder), strict=True)
+        list(pool.map(lambda text: record(run_log, text), texts))
+    numbers, found = zip(*recorded(run_log), strict=True)
     assert (list(numbers), sorted(found)) == (list(range(1, len(texts) + 1)), texts)
 
 

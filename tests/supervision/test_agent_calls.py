@@ -17,7 +17,7 @@ def summaries(agent_project):
 def test_what_a_person_saves_between_calls_is_kept_and_a_formatting_hook_is_part_of_its_call(agent_project):
     def person_saves(name, then):
         def reply(request):
-            until(lambda: agent_project.stored.recorder.head().action is None)  # The stream may lag behind the request.
+            until(lambda: agent_project.stored.log.state().action is None)  # The stream may lag behind the request.
             (agent_project / name).write_text("mine\n")
             return then
 
@@ -112,7 +112,7 @@ def test_a_takeover_lets_the_call_in_flight_end_and_no_other_start(agent_project
     agent_project.start_agent("claude")
     agent_project.wait_for("started")
     takeover = agent_project.spawn("takeover")
-    until(lambda: agent_project.stored.recorder.head().stopping)
+    until(lambda: agent_project.stored.log.state().stopping)
     go.write_text("")
     assert takeover.wait() == 0
 

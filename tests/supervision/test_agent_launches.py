@@ -106,7 +106,7 @@ def test_a_launch_that_gets_ready_after_its_cancel_touches_nothing_and_the_queue
     agent_project.takeback("message", "--no-auto-run", "Third request.")
 
     cancel = agent_project.spawn("cancel")
-    until(lambda: agent_project.stored.recorder.head().stopping)
+    until(lambda: agent_project.stored.log.state().stopping)
     door.open()  # It has the three seconds before SIGKILL to start, and to ask for its prompt to be let through.
     assert cancel.wait() == 0
 
@@ -115,7 +115,7 @@ def test_a_launch_that_gets_ready_after_its_cancel_touches_nothing_and_the_queue
     assert [each["text"] for each in status["messages"]] == ["Second request.", "Third request."]
     assert (status["autoRun"], status["agent"]["conversationId"]) == (False, identity)
     hook = [*agent_project.stored.folder.glob("hook-*")]
-    assert not hook and not ProcessTree(agent_project.stored.key, agent_project.stored.recorder.head()).members()
+    assert not hook and not ProcessTree(agent_project.stored.key, agent_project.stored.log.state()).members()
 
     agent_project.takeback("retry")
     assert [each["text"] for each in agent_project.status()["messages"]] == ["Third request."] and len(model.turns) == 3

@@ -143,7 +143,7 @@ def test_a_lost_supervisor_escalates_if_the_policy_says_so(agent_project):
 
     status = agent_project.agent_is("stopped")
     assert (status["state"], status["agent"]["launch"], status["failure"]["retry"]) == ("escalated", 1, "safe")
-    assert not ProcessTree(agent_project.stored.key, agent_project.stored.recorder.head()).members()
+    assert not ProcessTree(agent_project.stored.key, agent_project.stored.log.state()).members()
 
 
 def test_a_question_notifies_and_waits_for_its_answer_which_goes_ahead_of_the_queue(agent_project):
@@ -224,7 +224,7 @@ def test_max_duration_stops_an_agent_at_work(agent_project):
     agent_project.run_agent("claude", *agent_project.policy('[supervision]\nmax_duration = "2s"'), expect=None)
     status = agent_project.status()
     assert "max_duration" in status["failure"]["message"] and status["needsPerson"]
-    assert not ProcessTree(agent_project.stored.key, agent_project.stored.recorder.head()).members()
+    assert not ProcessTree(agent_project.stored.key, agent_project.stored.log.state()).members()
 
 
 @pytest.mark.long
@@ -237,7 +237,7 @@ def test_a_machines_sleep_is_neither_a_hang_nor_a_lost_worker_and_the_agent_outl
     agent_project.start_agent("claude", *agent_project.policy('[supervision]\nhang_timeout = "6s"\nlease = "4s"'))
     agent_project.wait_for("1")
 
-    tree = ProcessTree(agent_project.stored.key, agent_project.stored.recorder.head())
+    tree = ProcessTree(agent_project.stored.key, agent_project.stored.log.state())
     asleep = [pids["worker"], agent_project.supervisor, *(process.pid for process in tree.members())]
     for pid in asleep:
         os.kill(pid, signal.SIGSTOP)
@@ -246,7 +246,7 @@ def test_a_machines_sleep_is_neither_a_hang_nor_a_lost_worker_and_the_agent_outl
     for pid in asleep:
         os.kill(pid, signal.SIGCONT)
     fifo.write_text("awake")
-    until(lambda: agent_project.stored.recorder.head().phase == "ended")
+    until(lambda: agent_project.stored.log.state().phase == "ended")
     assert len(model.turns) == 4 and not is_running(pids["server"])
 
     status = agent_project.agent_is("finished", "stopped")

@@ -168,9 +168,9 @@ def test_a_lost_supervisor_gives_an_unknown_outcome_and_the_changes_can_still_be
     project.start(f"echo x > made; echo $PPID > ../supervisor; echo $TAKEBACK_LAUNCH > ../key; {WAIT_FOR_GO}")
     command = int(project.wait_for("../pid"))
     run = StoredRun(Home(project.home), project.wait_for("../key"))
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         kill(int(project.wait_for("../supervisor")))
-        log.head.process = log.head.process if has_named_the_command else None
+        log.state.process = log.state.process if has_named_the_command else None
     (after := project.beside("after")).touch()
     until(lambda: (run.folder / "alive").stat().st_mtime > after.stat().st_mtime)
     assert project.status()["agent"]["status"] == "running"

@@ -13,13 +13,14 @@ from takeback.contract.policy.settings import AgentSettings
 from takeback.control.console.redactor import Redactor
 from takeback.control.interactive.secrets import SecretNotes
 from takeback.control.runs.track import append_to
+from takeback.store.closing import close_in_store
 from takeback.store.home import Home
-from takeback.store.runs.stored_run import Job, StoredRun
+from takeback.store.runs.stored_run import AgentJob, StoredRun
 from takeback.store.secrets.run_secrets import batches_for_history
-from takeback.supervision.hooks.interactive_calls import turns_of
-from takeback.supervision.hooks.payloads import Event
+from takeback.supervision.hooks.interactive_calls import tracking_calls
+from takeback.supervision.hooks.payloads import HookEvent
 from takeback.supervision.process.agent_launch import AgentLaunch, save_plan
-from takeback.supervision.session.event_handler import Listener
+from takeback.supervision.session.event_handler import AgentEventHandler
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def work(tmp_path, monkeypatch):
 
 def assert_hidden_before_and_after_closing(run, text):
     assert leaked(Redactor.of(run).text(text)) == []
-    run.retire()
+    close_in_store(run)
     assert leaked(Redactor.of(StoredRun(run.home, run.key)).text(text)) == []
     files = (path for path in run.folder.rglob("*") if path.is_file())
     assert leaked("".join(path.read_text("latin-1") for path in files)) == []
@@ -52,10 +53,10 @@ def test_what_a_conversation_was_given_reaches_no_label(work):
     notes, variables = SecretNotes(), {**os.environ, "X_TOKEN": secret("hook")}
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE, env=variables) as hook:
         for name, payload in heard.items():
-            event = Event("claude", name, {"session_id": "s", **payload}, str(work.path))
+            event = HookEvent("claude", name, {"session_id": "s", **payload}, str(work.path))
             notes.note_hook(work.run, event, hook.pid, None)
-            with turns_of(work.workspace) as turns:
-                turns.hear(event, None)
+            with tracking_calls(work.workspace) as tracker:
+                tracker.handle(event, None)
         hook.communicate(b"\n")
     assert "git push [redacted] [redacted] [redacted]" in str(batches_for_history(work.run, 0))
     assert_hidden_before_and_after_closing(work.run, bare)
@@ -64,11 +65,11 @@ def test_what_a_conversation_was_given_reaches_no_label(work):
 def test_what_an_agent_was_given_stays_in_no_label_and_no_last_words(work):
     run, bare = work.run, " ".join(map(secret, ("policy", "task", "file")))
     agent = AgentSettings(command=["true"], env={"GATEWAY": secret("policy")})
-    run.respecify(replace(run.spec, job=Job("mine", f"Use password={secret('task')}", [], {"mine": agent})))
+    run.respecify(replace(run.spec, job=AgentJob("mine", f"Use password={secret('task')}", [], {"mine": agent})))
     save_plan(run, 1, {"target": {"agent": "mine"}})
     launch = AgentLaunch(run, 1)
-    with run.recorder.transaction() as log:
-        listener = Listener(launch, work.workspace, log, None, lambda log: True)
+    with run.log.transaction() as log:
+        listener = AgentEventHandler(launch, work.workspace, log, None, lambda log: True)
     assert listener.clean(f"echo {bare}") == "echo [redacted] [redacted] [redacted]"
     launch.note_last_words(bare)
     assert_hidden_before_and_after_closing(run, bare)

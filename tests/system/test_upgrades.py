@@ -62,7 +62,7 @@ def root(request):
         home = Home(root / "home")
         for folder in home.store_folder("runs").iterdir():
             run = StoredRun(home, folder.name)
-            with run.recorder.transaction() as log:
+            with run.log.transaction() as log:
                 Workspace(run).note_identity(log)
         yield root
 

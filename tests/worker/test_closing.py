@@ -17,7 +17,7 @@ from takeback.contract.policy.settings import AgentSettings
 from takeback.effects.base.step_recorder import StepLedger
 from takeback.store.runs import saved_state
 from takeback.store.runs.closed_marker import closed_at, note_closed
-from takeback.store.runs.stored_run import Job
+from takeback.store.runs.stored_run import AgentJob
 from takeback.store.secrets import credential_files
 from takeback.store.system.atomic_files import write_file
 
@@ -71,7 +71,7 @@ def secrets_under(folder):
 
 def with_secrets(run):
     """As an agent's run has them after a launch, and a crash in the middle of a write."""
-    job = Job("mine", "Log in with hush-task", ["--key=hush-flag"], {"mine": AgentSettings(env={"A": "hush-env"})})
+    job = AgentJob("mine", "Log in with hush-task", ["--key=hush-flag"], {"mine": AgentSettings(env={"A": "hush-env"})})
     run.respecify(replace(run.spec, environment={"TOKEN": "hush-variable"}, job=job))
     files = ("secrets.json", "launches/1.input", "agents/61/claude-settings.json", "messages/m1", ".abc.tmp")
     for name in files:
@@ -102,7 +102,7 @@ def test_a_failed_agent_that_the_policy_rolls_back_is_told_of_and_closes_with_no
 
 def test_a_damaged_log_keeps_no_credential(house):  # noqa: F811
     run = with_secrets(house.start("project").run)
-    run.recorder.path.write_bytes(b"00000000 damaged\n")
+    run.log.path.write_bytes(b"00000000 damaged\n")
     with pytest.raises(TakebackError, match="damaged"):
         closing.close(run)
     assert secrets_under(house.home.path) == [] and closed_at(run.folder)

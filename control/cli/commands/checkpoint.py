@@ -39,7 +39,7 @@ async def checkpoint(
             notices = append_to(working, lambda workspace, log: workspace.checkpoint(log, label, **signature), progress)
         for notice in notices:
             session.screen.warn(notice)
-        run_id, id = working.spec.run_id, f"c{working.recorder.head().checkpoints}"
+        run_id, id = working.spec.run_id, f"c{working.log.state().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
         from takeback.control.operations.checkpoint import request_checkpoint, send_checkpoint
 
@@ -64,19 +64,19 @@ def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
     run = session.enclosing_run or session.newest_run()
     if run is None or run_id not in (None, run.spec.run_id):
         return None
-    head = run.recorder.head()
-    return run if head.phase == "running" and head.gate == "open" else None
+    state = run.log.state()
+    return run if state.phase == "running" and state.gate == "open" else None
 
 
 async def _open_attached_run(session: "Session") -> str | None:
     """This workspace's newest run, if it goes on counting edits, waits, or is in a person's hands."""
     run = session.newest_run()
-    if run is None or (head := run.recorder.head()).gate == "closed":
+    if run is None or (state := run.log.state()).gate == "closed":
         return None
-    if run.attached and head.hooked is not None and head.gate == "open":
-        from takeback.effects.tracking.open_calls import Hooked
+    if run.attached and state.hooked is not None and state.gate == "open":
+        from takeback.effects.tracking.open_calls import HookState
 
-        if not Hooked.of(head).live:
+        if not HookState.of(state).live:
             return None  # The conversation is over, and its run would count no edit.
         session.screen.warn("A conversation is open here, so only its agent's changes are recorded, not yours.")
     with suppress(TakebackError):

@@ -40,7 +40,7 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
         await Follower(session, stored, spool, shown=shown).follow()
         return
     async for _ in polling(slowest=0.1):
-        at, has_ended = datetime.now(UTC), is_over(stored.recorder.head())
+        at, has_ended = datetime.now(UTC), is_over(stored.log.state())
         spool.print_more(last=has_ended or not follow)
         if has_ended or not follow:
             break

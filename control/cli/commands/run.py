@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from takeback.control.operations.session import Session
     from takeback.control.output.stored_output import Spool
     from takeback.store.runs.stored_run import RunSpec, StoredRun
-    from takeback.supervision.process.foreground import Front, Outcome
+    from takeback.supervision.process.foreground import Foreground, ForegroundResult
 
 OWN_FAILURE = 125
 _WORDS = "-- COMMAND... | --agent NAME PROMPT [-- AGENT_ARGS...]"
@@ -75,7 +75,7 @@ def run(
     from takeback.control.runs import start as starting
     from takeback.control.runs import targets
     from takeback.store.policy_files import load_policy
-    from takeback.store.runs.stored_run import Job
+    from takeback.store.runs.stored_run import AgentJob
 
     if agent and words[1:2] not in ((), ("--",)):
         raise click.UsageError("Give one PROMPT, in quotes, after takeback's flags. The agent's own follow after --.")
@@ -86,7 +86,7 @@ def run(
     root = starting.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
     if agent:
-        job = Job(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
+        job = AgentJob(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
         spec, ways = starting.agent_spec(root, job, policy, run_id, retry_safe), targets.targets_of(job.agents, model)
     else:
         spec, ways = starting.command_spec(root, list(words), policy, run_id, retry_safe), []
@@ -109,14 +109,14 @@ def run(
 
 def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
-) -> tuple["StoredRun", "Front", Json]:
+) -> tuple["StoredRun", "Foreground", Json]:
     """Everything up to the word to go. Also returns what the person has been told."""
     from takeback.contract.text import printable, secrets_in
     from takeback.control import movable_runs
     from takeback.control.operations.session import signed
     from takeback.control.runs import start as starting
     from takeback.control.runs import targets
-    from takeback.supervision.process.foreground import Front
+    from takeback.supervision.process.foreground import Foreground
     from takeback.supervision.process.quoted_prompts import quote_in
 
     async def start() -> None:
@@ -138,7 +138,7 @@ def _set_up(
             screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
             for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
                 screen.warn(gap)
-        front = Front(stored, detach or spec.job is not None)
+        front = Foreground(stored, detach or spec.job is not None)
         try:
             with screen.progress() as progress:
                 notices = starting.take_first_snapshot(stored, policy, progress)
@@ -160,7 +160,7 @@ def _set_up(
     return stored, front, {"notices": notices, **told}
 
 
-def _attend_command(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+def _attend_command(session: "Session", stored: "StoredRun", front: "Foreground", told: Json) -> int:
     with session.screen.progress() as progress:
         outcome = front.attend(progress)
     status = _report(session, stored, outcome, told)
@@ -170,14 +170,16 @@ def _attend_command(session: "Session", stored: "StoredRun", front: "Front", tol
     return status
 
 
-def _attend_agent(session: "Session", stored: "StoredRun", front: "Front", told: Json) -> int:
+def _attend_agent(session: "Session", stored: "StoredRun", front: "Foreground", told: Json) -> int:
     from takeback.control.output.stored_output import Spool
 
     after_the_task = Spool(stored.output, session.screen, from_end=True)
     return _follow(session, stored, after_the_task, told, front)
 
 
-def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Front | None" = None) -> int:
+def _follow(
+    session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Foreground | None" = None
+) -> int:
     import asyncio
 
     from takeback.control.operations.follow import Follower
@@ -192,7 +194,7 @@ def _follow(session: "Session", stored: "StoredRun", spool: "Spool", told: Json,
     return INTERRUPTED if follower.interrupted else status["agent"]["exitCode"] or FAILED
 
 
-def _report(session: "Session", stored: "StoredRun", outcome: "Outcome", told: Json) -> int:
+def _report(session: "Session", stored: "StoredRun", outcome: "ForegroundResult", told: Json) -> int:
     import asyncio
 
     from takeback.control.output.stored_output import Spool

@@ -65,7 +65,7 @@ def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) ->
     tracking, names = _tracking(session, run_id), list[str]()
     known = {*tracking.project.tracked, *tracking.project.untracked}
     known |= {each.name for each in protection.foresee(tracking.project, os.environ)}
-    known |= {each.name for run in tracking.open_runs() for each in protection.targets_of(run.recorder.head())}
+    known |= {each.name for run in tracking.open_runs() for each in protection.targets_of(run.log.state())}
     for given in targets:
         meant = [given] if given in known and "://" in given else list(read_targets((given,), session.absolute))
         if known.isdisjoint(meant):

@@ -9,7 +9,7 @@ from takeback.control.operations.exit_status import FAILED
 if TYPE_CHECKING:
     from takeback.control.operations.session import Session
     from takeback.control.output.screen import Screen
-    from takeback.store.maintenance.verify import Findings
+    from takeback.store.maintenance.verify import VerifyReport
 
 
 @command("verify", "takeback verify")
@@ -35,7 +35,7 @@ def verify(session: "Session") -> int:
     return 0 if found.ok else FAILED
 
 
-def _show(screen: "Screen", found: "Findings") -> None:
+def _show(screen: "Screen", found: "VerifyReport") -> None:
     from collections import Counter
 
     steps = f", {count(found.steps, 'workflow step')}" if found.steps else ""

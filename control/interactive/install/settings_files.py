@@ -13,7 +13,7 @@ from takeback.contract.bounded_parsing import MOST_JSON_ITEMS, MOST_SETTINGS_ITE
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.control.interactive.install.json_edit import JsonText, Place
-from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, Refused, read_plain
+from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, FileRefused, read_plain
 
 MOST_OF_OUR_HOOKS = 20
 """In one file. To take one out means to read the file anew."""
@@ -38,7 +38,7 @@ class SettingsFile:
             return read_plain(self.path, self.largest_mb).decode()
         except FileNotFoundError:
             return None
-        except Refused as error:
+        except FileRefused as error:
             raise self.refusal(str(error.strerror).replace("Is ", "is ", 1)) from None
         except UnicodeDecodeError:
             raise self.refusal("is not UTF-8 text") from None

@@ -18,7 +18,7 @@ from takeback.effects.base.recorder import RunLedger
 from takeback.effects.tracking import mcp_calls
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs import effect_log
-from takeback.store.runs.effect_log import StoredEffect, family_of
+from takeback.store.runs.effect_log import StoredEffect, base_kind
 from takeback.store.runs.stored_run import StoredRun
 from takeback.supervision.process import pause_for_revert
 
@@ -50,7 +50,7 @@ class EffectTool(Tool):
         try:
             with mcp_calls.in_flight(run) as is_asked_to_end:
                 opened = self._record_before(RunLedger(run))
-                first_batch = run.recorder.head().batch
+                first_batch = run.log.state().batch
                 try:
                     return process.perform(job, call.turn.reasons_to_stop(self.time_limit, is_asked_to_end))
                 finally:
@@ -71,32 +71,32 @@ class EffectTool(Tool):
     def _record_before(self, ledger: RunLedger) -> str | None:
         """Its files get their place before the effect, so that an undo command finds them as they were left."""
         workspace = Workspace(ledger.run)
-        with ledger.recorder.transaction() as log:
+        with ledger.log.transaction() as log:
             ledger.check_gate()
             if ledger.run.attached:
                 workspace.catch_up(log)
             else:
                 pause_for_revert.record_so_far(workspace, log)
             label = ledger.clean(self.files_label or self.name, LABEL_LIMIT)
-            if self.files_label or log.head.databases:
+            if self.files_label or log.state.databases:
                 call_tracking.begin(workspace, log, label)
-            if self.files_label and log.head.snapshot and log.head.action is None:
+            if self.files_label and log.state.snapshot and log.state.action is None:
                 log.begin_action(label, names.FILES_KIND, self.name)
-                return log.head.action
+                return log.state.action
         return None
 
     def _record_after(self, run: StoredRun, opened: str | None) -> list[Json]:
         """What follows must not become part of an action that is older than the effect."""
-        with run.recorder.transaction() as log:
-            head, workspace = log.head, Workspace(run)
-            if head.gate == "open" and opened and head.action == opened:
+        with run.log.transaction() as log:
+            state, workspace = log.state, Workspace(run)
+            if state.gate == "open" and opened and state.action == opened:
                 workspace.cut(log)
-            elif head.gate == "open" and (head.action or head.databases or self.files_label):
+            elif state.gate == "open" and (state.action or state.databases or self.files_label):
                 pause_for_revert.split(workspace, log)
             call_tracking.end(workspace, log)
             ended = [(each["id"], each["effect"]) for each in log.entries if each["type"] == "ended" and each["effect"]]
         return [
-            _told(effect_log.load(run.recorder, effect["ref"]))
+            _told(effect_log.load(run.log, effect["ref"]))
             if effect_log.is_outside(effect["ref"])
             else {"id": id, "kind": names.FILES_KIND, "summary": effect["summary"], "reversible": True}
             for id, effect in ended
@@ -106,16 +106,16 @@ class EffectTool(Tool):
 
 def _effects_of(process: str | None, run: StoredRun, after_batch: int) -> list[StoredEffect]:
     """Return the effects that a process has begun since, oldest first. Those that it was killed in are ended."""
-    if run.recorder.head().effects:
-        with run.recorder.transaction() as log:
-            effect_log.end_orphans(run.recorder, log)
-    heads = takewhile(lambda head: head["batch"] > after_batch, (batch["head"] for batch in run.recorder.backwards()))
-    refs = [ref for head in [*heads][::-1] for ref, owner in head.get("effects", {}).items() if owner == process]
-    return [effect_log.load(run.recorder, ref) for ref in dict.fromkeys(refs)]
+    if run.log.state().effects:
+        with run.log.transaction() as log:
+            effect_log.end_orphans(run.log, log)
+    heads = takewhile(lambda state: state["batch"] > after_batch, (batch["head"] for batch in run.log.backwards()))
+    refs = [ref for state in [*heads][::-1] for ref, owner in state.get("effects", {}).items() if owner == process]
+    return [effect_log.load(run.log, ref) for ref in dict.fromkeys(refs)]
 
 
 def _told(stored: StoredEffect, doubt: str | None = None) -> Json:
-    told: Json = {"id": stored.id, "kind": family_of(stored.kind), "summary": stored.summary}
+    told: Json = {"id": stored.id, "kind": base_kind(stored.kind), "summary": stored.summary}
     told |= {"outcome": stored.outcome, "reversible": True}
     if why := (None if stored.empty else stored.irreversible) or doubt:
         return {**told, "reversible": False, "why": why}

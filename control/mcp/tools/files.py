@@ -19,9 +19,9 @@ from takeback.effects.files.changeset import ancestors_of
 from takeback.effects.files.sqlite_files import database_of
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
-from takeback.store.path_locks import is_within
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.snapshots.trees import FILE, LINK, Snapshot, kind_of
+from takeback.store.system.paths import is_within
 from takeback.supervision.process.pause_for_revert import between_actions
 
 
@@ -45,18 +45,18 @@ class _FileTool(Tool):
         ledger, workspace = RunLedger(run), Workspace(run)
         path = self.target(call.absolute((self.path,))[0])
         name, failure = describe.relative(path, workspace.path), None
-        with run.recorder.transaction() as log:
+        with run.log.transaction() as log:
             ledger.check_gate()
             if run.attached:
                 workspace.catch_up(log)
             label = ledger.clean(f"{self.verb} {name}", LABEL_LIMIT)
             with between_actions(workspace, log):
                 call_tracking.begin(workspace, log, label, [path])
-                if log.head.snapshot is None:
+                if log.state.snapshot is None:
                     workspace.start_counting(log)
-                _refuse_unprotected(workspace, log.head, path)
+                _refuse_unprotected(workspace, log.state, path)
                 workspace.begin_action(log, label, self.name)
-                call.journaled = {"actionId": log.head.action, "reversible": True}
+                call.journaled = {"actionId": log.state.action, "reversible": True}
                 log.commit()
                 try:
                     self.change(Path(path))
@@ -73,20 +73,20 @@ class _FileTool(Tool):
         return {"path": name}
 
 
-def _refuse_unprotected(workspace: Workspace, head: Head, path: str) -> None:
-    assert head.snapshot
-    root = next((root for root in workspace.roots(head) if is_within(path, root)), None)
+def _refuse_unprotected(workspace: Workspace, state: LogState, path: str) -> None:
+    assert state.snapshot
+    root = next((root for root in workspace.roots(state) if is_within(path, root)), None)
     if root is None:
         reason = f"{path} is outside the workspace. Nothing was done. `track` protects other paths."
         raise TakebackError("outside_workspace", printable(reason))
     folders = [each for each in ancestors_of(path) if is_within(each, root)]
     with Blobs(workspace.run.home) as blobs:
-        kind = kind_of(Snapshot.load(blobs, head.snapshot).get(path))
+        kind = kind_of(Snapshot.load(blobs, state.snapshot).get(path))
     if os.path.isdir(path) and not os.path.islink(path):
         raise TakebackError("not_a_file", printable(f"{path} is a folder. Nothing was done."))
     if (
         (os.path.lexists(path) and kind not in (FILE, LINK))
-        or database_of(path) in (head.claimed or ())
+        or database_of(path) in (state.claimed or ())
         or any(workspace.scope.leaves_out(os.fsencode(each), each != path) for each in (path, *folders))
     ):
         reason = f"{path} is ignored, too large or no plain file, so a change could not be undone. Nothing was done."

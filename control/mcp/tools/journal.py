@@ -75,7 +75,7 @@ class Track(Tool):
             done = effect_process().perform(EffectJob(run.home.path, run.key, work), reasons_to_stop)
         call.screen.warnings += done["warnings"]
         await call.announce_log(run)
-        protected = protection.targets_of(run.recorder.head())
+        protected = protection.targets_of(run.log.state())
         return {"workspace": run.spec.workspace, "tracked": [each.name for each in protected if each.how == "tracked"]}
 
 
@@ -159,11 +159,11 @@ class _Revert(Tool):
         how: Json = {"dry_run": self.dry_run, "force": False, "yes": True, "reason": self.reason, "no_wait": False}
         flow = RevertOperation(call, self.command, by_agent=True, **how, **meant)
         is_spared = not (run.attached or self.dry_run)
-        if is_spared and run.recorder.head().databases:
-            with run.recorder.transaction() as log:  # Their changes are in no open action, so none would be chosen.
+        if is_spared and run.log.state().databases:
+            with run.log.transaction() as log:  # Their changes are in no open action, so none would be chosen.
                 RunLedger(run).check_gate()
                 pause_for_revert.record_so_far(Workspace(run), log)
-        with pause_for_revert.staying_awake(run) if is_spared else nullcontext():
+        with pause_for_revert.exempt_from_pause(run) if is_spared else nullcontext():
             async with call.open_run(run.spec.run_id) as (operator, run_id):
                 await flow.perform(operator, run_id)
         result = {key: value for key, value in call.screen.kept.items() if key in _REVERT_KEYS}

@@ -18,8 +18,8 @@ from takeback.effects.files.changeset import parent_of
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.plan.planner import Plan
 from takeback.store.blobs.store import Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FILE, FOLDER, LINK, kind_of
+from takeback.store.system.paths import is_within
 
 _THIRTY_YEARS_NS = 30 * 365 * 86400 * 10**9
 _CARGO_UNIT = re.compile(r"(?<=[-/])[0-9a-f]{16}(?![0-9a-z])")

@@ -13,8 +13,8 @@ from takeback.effects.files.disk import Disk
 from takeback.effects.files.permissions import merged, under_mode
 from takeback.effects.files.plan.planner import Plan
 from takeback.store.blobs.store import Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, kind_of
+from takeback.store.system.paths import is_within
 
 _ONE_BUILD_NS = 60 * 10**9
 

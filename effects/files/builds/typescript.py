@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.changeset import ancestors_of, parent_of
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 
 BUILD_INFO = ".tsbuildinfo"
 

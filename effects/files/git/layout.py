@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import common_dir_at, first_line, git_dir_at, nearest_checkout
 
 MOST_OBJECT_FILES = 5000

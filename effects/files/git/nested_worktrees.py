@@ -11,8 +11,8 @@ from takeback.contract.text import some
 from takeback.effects.files.changeset import ancestors_of
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.worktrees import Worktree, linked_worktrees
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FOLDER, kind_of
+from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import repository_around
 
 

@@ -10,7 +10,7 @@ from takeback.effects.files.git.refs import common_dir_of
 from takeback.effects.files.git.repository import repositories
 from takeback.effects.files.git.subfolder import Checkout, changed_by, is_commit
 from takeback.effects.files.git.worktrees import Worktree
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "SQUASH_MSG")
 

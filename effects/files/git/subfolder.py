@@ -11,7 +11,7 @@ from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import Objects, Unanswered, id_of_file, is_id
 from takeback.effects.files.git.reflogs import STASH_LOG, Line, added_lines, lines_of
 from takeback.effects.files.plan.planner import Plan
-from takeback.store.path_locks import is_within
+from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import common_dir_at, git_dir_at, nearest_checkout
 
 _SECONDS_TO_RESET = 5

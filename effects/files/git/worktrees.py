@@ -15,8 +15,8 @@ from takeback.effects.files.git.refs import LARGEST_POINTER
 from takeback.effects.files.git.reftable import is_viewed, list_of
 from takeback.effects.files.git.reftable_conversion import LIST
 from takeback.effects.files.git.repository import REFTABLE
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import Change
+from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import git_dir_at, nearest_checkout
 
 HEADS = "refs/heads/"

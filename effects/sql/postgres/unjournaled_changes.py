@@ -99,7 +99,7 @@ def _families(steps: list[Step]) -> dict[str, str]:
     for names in filter(None, groups):
         first, last = (family.setdefault(name, name) for name in (names[0], names[-1]))
         if first != last:
-            family = {name: first if head == last else head for name, head in family.items()}
+            family = {name: first if state == last else state for name, state in family.items()}
     return family
 
 

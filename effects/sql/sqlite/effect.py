@@ -131,7 +131,7 @@ class Transaction(Effect):
     def _written_earlier(self, site: Site, rows: set[Row]) -> set[Row]:
         found: set[Row] = set()
         with Shelf(site.ledger.home) as shelf:
-            for stored in effect_log.load_all(site.ledger.recorder):
+            for stored in effect_log.load_all(site.ledger.log):
                 if stored.key == site.key:
                     break
                 if stored.kind == self.kind and stored.data and stored.data["path"] == self.path and not stored.empty:

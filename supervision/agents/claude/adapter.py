@@ -6,10 +6,10 @@ from typing import Any
 
 from takeback.contract.bounded_parsing import parse_json
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.claude.calls import Calls
+from takeback.supervision.agents.claude.calls import ClaudeCalls
 from takeback.supervision.agents.claude.command import Flags
 from takeback.supervision.agents.claude.errors import brief, kind_of
-from takeback.supervision.agents.events import Concluded, Identified, News, Remarked, Said, Stalled, Trouble
+from takeback.supervision.agents.events import AgentEvent, Concluded, Identified, Remarked, Said, Stalled, StopReason
 from takeback.supervision.agents.reset_times import reset_time
 
 Event = dict[str, Any]
@@ -29,13 +29,13 @@ class Claude(Adapter):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        self._flags, self._calls = Flags(start), Calls(start.cwd)
+        self._flags, self._calls = Flags(start), ClaudeCalls(start.cwd)
         self._error: Event = {}
         """The message that stood for the last reply, if that was an error. It has fields that the result lacks."""
         self._reset_at: float | None = None
         self._rejected_logins = 0
         self._has_result = self._has_tasks = False
-        self._trouble: Trouble | None = None
+        self._trouble: StopReason | None = None
         self._complaint = ""
 
     def invocation(self) -> Invocation:
@@ -47,37 +47,37 @@ class Claude(Adapter):
     def open_command(self, conversation: str) -> list[str]:
         return [*self._flags.program, "--resume", conversation]
 
-    def read(self, line: str) -> list[News] | None:
+    def read(self, line: str) -> list[AgentEvent] | None:
         try:
             return self._read(parse_json(line))
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
 
-    def read_error(self, line: str) -> list[News] | None:
+    def read_error(self, line: str) -> list[AgentEvent] | None:
         if line.lower().startswith(("error", "no conversation found")):
             self._complaint = brief(line)
         return None
 
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         if event == "prompt":
             return [] if payload.get("agent_id") else [Identified(payload["session_id"])]
         if event != "before":
             return self._calls.ended(payload, ok=event == "after")
         if payload.get("tool_name") == "AskUserQuestion":
             # It is stopped inside this hook. On a resume it closes the call as interrupted, and the answer follows.
-            return [Stalled(Trouble("question", _questions(payload.get("tool_input"))))]
+            return [Stalled(StopReason("question", _questions(payload.get("tool_input"))))]
         return self._calls.began(payload)
 
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         if self._trouble or (self._has_result and not (status and self._has_tasks)):
             return self._trouble
         if self._error:
             return self._trouble_of(self._error, _text(self._error))
         if self._complaint and status:
             return self._trouble_of({}, self._complaint)
-        return Trouble("crash", "Claude Code ended without a result")
+        return StopReason("crash", "Claude Code ended without a result")
 
-    def _read(self, event: Event) -> list[News] | None:
+    def _read(self, event: Event) -> list[AgentEvent] | None:
         match event["type"]:
             case "system":
                 return self._notice(event)
@@ -97,7 +97,7 @@ class Claude(Adapter):
                 return self._result(event)
         return [] if event["type"] in _BORING else None
 
-    def _notice(self, event: Event) -> list[News]:
+    def _notice(self, event: Event) -> list[AgentEvent]:
         """Each release has new ones about its own state, which tell a person nothing."""
         match event["subtype"]:
             case "init" if not event.get("parent_tool_use_id"):
@@ -118,18 +118,18 @@ class Claude(Adapter):
                 return [Remarked(event["content"])]
         return []
 
-    def _retry(self, event: Event) -> list[News]:
+    def _retry(self, event: Event) -> list[AgentEvent]:
         kind = kind_of(event)
         cause = " ".join(str(event[field]) for field in ("error_status", "error") if event.get(field))
         message = f"The model's API failed: {cause or 'no answer'}"
-        news: list[News] = [Remarked(f"{message}. Claude Code tries again.")]
+        news: list[AgentEvent] = [Remarked(f"{message}. Claude Code tries again.")]
         self._rejected_logins = self._rejected_logins + 1 if kind == "login" else 0
         # Its delay is its own backoff, and so no reset time.
         if kind == "limit" or self._rejected_logins >= _REJECTED_LOGINS:
-            news.append(Stalled(Trouble(kind, message, self._reset_at if kind == "limit" else None)))
+            news.append(Stalled(StopReason(kind, message, self._reset_at if kind == "limit" else None)))
         return news
 
-    def _reply(self, event: Event) -> list[News]:
+    def _reply(self, event: Event) -> list[AgentEvent]:
         text, from_subagent = _text(event), event.get("parent_tool_use_id")
         is_error = event.get("is_api_error_message") or event.get("error")
         if is_error or event["message"].get("model") == "<synthetic>":
@@ -141,9 +141,9 @@ class Claude(Adapter):
         self._error, self._reset_at, self._rejected_logins = {}, None, 0
         return [Said(text.removesuffix("\n") + "\n")] if text and not from_subagent else []
 
-    def _result(self, event: Event) -> list[News]:
+    def _result(self, event: Event) -> list[AgentEvent]:
         self._has_result, self._trouble = True, self._outcome(event)
-        news: list[News] = []
+        news: list[AgentEvent] = []
         if denials := event.get("permission_denials"):
             denied = list({self._calls.label(d["tool_name"], d.get("tool_input"))[:100]: 0 for d in denials})
             named, more = denied[:_MOST_DENIALS_NAMED], len(denied) - _MOST_DENIALS_NAMED
@@ -151,28 +151,28 @@ class Claude(Adapter):
             news.append(Remarked(f"Claude Code was denied permission for: {text}", lasting=True))
         return news if self._has_tasks or event.get("queued_turn_count") else [*news, Concluded()]
 
-    def _outcome(self, result: Event) -> Trouble | None:
+    def _outcome(self, result: Event) -> StopReason | None:
         subtype = str(result.get("subtype"))
         match result:
             case {"prompt_ending": {"kind": "blocked_by_hook"}}:
-                return Trouble("crash", "A hook blocked the prompt")
+                return StopReason("crash", "A hook blocked the prompt")
             case {"terminal_reason": "tool_deferred"}:
-                return Trouble("crash", "A hook deferred a tool call")
+                return StopReason("crash", "A hook deferred a tool call")
         # A failed request has the subtype `success` too.
         if not result.get("is_error") and not subtype.startswith("error"):
             return None
         text = str(next(iter(result.get("errors") or []), None) or result.get("result") or subtype)
         if subtype in ("error_max_turns", "error_max_budget_usd"):
             # A restart would grant the user's allowance afresh.
-            return Trouble("question", f"Claude Code stopped at the bound that you set: {brief(text)}. Go on?")
+            return StopReason("question", f"Claude Code stopped at the bound that you set: {brief(text)}. Go on?")
         return self._trouble_of(self._error | {key: value for key, value in result.items() if value}, text)
 
-    def _trouble_of(self, envelope: Event, text: str) -> Trouble:
+    def _trouble_of(self, envelope: Event, text: str) -> StopReason:
         kind = kind_of(envelope, text)
         if kind != "limit":
-            return Trouble(kind, brief(text))
+            return StopReason(kind, brief(text))
         reset_at = self._reset_at or reset_time(text, time.time(), self.start.environment.get("TZ"))
-        return Trouble(kind, brief(text), reset_at)
+        return StopReason(kind, brief(text), reset_at)
 
 
 def _blocks(event: Event, kind: str) -> list[Event]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, News, Unhooked
+from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, ToolCall, Unhooked
 
 _MOST_OPEN = 1000
 _FILE_VERBS = {"Read": "Read", "Write": "Write", "Edit": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit"}
@@ -18,13 +18,13 @@ _READING = {
 
 @dataclass
 class _Open:
-    call: Call
+    call: ToolCall
     hooked: bool = False
     in_background: bool = False
     """Its result and its hook come at once, but it runs until its task ends."""
 
 
-class Calls:
+class ClaudeCalls:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._open: dict[str, _Open] = {}
@@ -32,12 +32,12 @@ class Calls:
     def requested(self, block: dict[str, Any]) -> None:
         self._note(self._call(block["id"], block["name"], block.get("input")))
 
-    def began(self, payload: dict[str, Any]) -> list[News]:
+    def began(self, payload: dict[str, Any]) -> list[AgentEvent]:
         entry = self._note(self._hooked_call(payload))
         entry.hooked = True
         return [CallBegan(entry.call)]
 
-    def ended(self, payload: dict[str, Any], ok: bool) -> list[News]:
+    def ended(self, payload: dict[str, Any], ok: bool) -> list[AgentEvent]:
         call_id = self._hooked_call(payload).id
         response = payload.get("tool_response")
         if isinstance(response, dict) and response.get("backgroundTaskId"):
@@ -49,13 +49,13 @@ class Calls:
         if (entry := self._open.get(call_id)) and entry.hooked:
             entry.in_background = True
 
-    def task_ended(self, call_id: str, ok: bool) -> list[News]:
+    def task_ended(self, call_id: str, ok: bool) -> list[AgentEvent]:
         if not (entry := self._open.get(call_id)) or not entry.in_background:
             return []
         entry.in_background = False
         return [CallEnded(call_id, ok)]
 
-    def answered(self, block: dict[str, Any], notes: dict[str, Any]) -> list[News]:
+    def answered(self, block: dict[str, Any], notes: dict[str, Any]) -> list[AgentEvent]:
         call_id, ok = block["tool_use_id"], not block.get("is_error")
         entry = self._open.get(call_id)
         if entry and entry.in_background:
@@ -73,19 +73,19 @@ class Calls:
                 return labels.of_file(_FILE_VERBS[tool], path, self._cwd)
         return labels.of_tool(tool, arguments)
 
-    def _call(self, call_id: str, tool: str, arguments: object) -> Call:
+    def _call(self, call_id: str, tool: str, arguments: object) -> ToolCall:
         line = labels.shell_line(arguments) if tool in _SHELLS else ""
         paths = labels.written_paths(arguments, self._cwd) if tool in _FILE_VERBS else ()
-        return Call(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
+        return ToolCall(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
 
-    def _hooked_call(self, payload: dict[str, Any]) -> Call:
+    def _hooked_call(self, payload: dict[str, Any]) -> ToolCall:
         tool, arguments = payload.get("tool_name", "Tool"), payload.get("tool_input")
         if not (call_id := payload.get("tool_use_id")):  # Older versions give the hooks none.
             label = self.label(tool, arguments)
             call_id = next((entry.call.id for entry in self._open.values() if entry.call.label == label), label)
         return self._call(call_id, tool, arguments)
 
-    def _note(self, call: Call) -> _Open:
+    def _note(self, call: ToolCall) -> _Open:
         if len(self._open) >= _MOST_OPEN:
             del self._open[next(iter(self._open))]
         return self._open.setdefault(call.id, _Open(call))

@@ -7,10 +7,10 @@ from typing import Any
 
 from takeback.contract.bounded_parsing import parse_json
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.codex.calls import ITEMS, Calls
+from takeback.supervision.agents.codex.calls import ITEMS, CodexCalls
 from takeback.supervision.agents.codex.command import TRUST_ALL_HOOKS, CommandLine
 from takeback.supervision.agents.codex.errors import LOG_FILTER, Retries, exact_reset, trouble_of
-from takeback.supervision.agents.events import Concluded, Identified, News, Remarked, Said, Stalled, Trouble
+from takeback.supervision.agents.events import AgentEvent, Concluded, Identified, Remarked, Said, Stalled, StopReason
 
 _DEFAULT_LOG = "error,opentelemetry_sdk=off,opentelemetry_otlp=off"
 _LONGEST_LOG_LINE = 8000
@@ -42,11 +42,11 @@ class Codex(Adapter):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        self._command_line, self._calls, self._retries = CommandLine(start), Calls(start.cwd), Retries()
+        self._command_line, self._calls, self._retries = CommandLine(start), CodexCalls(start.cwd), Retries()
         self._identified = self._hooked = self._answered = self._completed = False
         self._rollout = ""
-        self._failure: Trouble | None = None
-        self._open_question: Trouble | None = None
+        self._failure: StopReason | None = None
+        self._open_question: StopReason | None = None
 
     def invocation(self) -> Invocation:
         log = f"{self.start.environment.get('RUST_LOG') or _DEFAULT_LOG},{LOG_FILTER}"
@@ -58,7 +58,7 @@ class Codex(Adapter):
     def open_command(self, conversation: str) -> list[str]:
         return self._command_line.to_open(conversation)
 
-    def read(self, line: str) -> list[News] | None:
+    def read(self, line: str) -> list[AgentEvent] | None:
         try:
             event = parse_json(line)
         except ValueError:
@@ -83,7 +83,7 @@ class Codex(Adapter):
                 return self._read_item(stage, item)
         return None
 
-    def read_error(self, line: str) -> list[News] | None:
+    def read_error(self, line: str) -> list[AgentEvent] | None:
         line = line[:_LONGEST_LOG_LINE]
         if logged := _LOG_LINE.fullmatch(line):
             return self._read_log(*logged.groups())
@@ -92,7 +92,7 @@ class Codex(Adapter):
             self._failure = replace(self._trouble_of(line), kind="gone" if _GONE.match(line) else "crash")
         return [] if line.startswith(_ADVICE) else None
 
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         self._hooked = True
         if event == "PostToolUse":
             return self._calls.after(payload)
@@ -110,19 +110,19 @@ class Codex(Adapter):
             self._open_question = _question(payload["tool_input"], self._open_question)
         return self._calls.before(payload)
 
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         if self._failure and self._failure.kind == "limit":
             return replace(self._failure, reset_at=self._reset_of(self._failure))
         if not self._completed:
-            return self._failure or Trouble("crash", "Codex ended without a result.")
+            return self._failure or StopReason("crash", "Codex ended without a result.")
         if not self._answered:
-            return Trouble("crash", "Codex ended without asking the model. One of its hooks may have blocked it.")
+            return StopReason("crash", "Codex ended without asking the model. One of its hooks may have blocked it.")
         return self._open_question
 
-    def behind_silence(self) -> Trouble | None:
+    def behind_silence(self) -> StopReason | None:
         return self._retries.limit
 
-    def _read_item(self, stage: str, item: dict[str, Any]) -> list[News] | None:
+    def _read_item(self, stage: str, item: dict[str, Any]) -> list[AgentEvent] | None:
         kind = item.get("type")
         if kind == "error":
             message = item["message"]
@@ -138,7 +138,7 @@ class Codex(Adapter):
             news.append(Said(item["text"].rstrip("\n") + "\n"))
         return news
 
-    def _read_log(self, source: str, text: str) -> list[News] | None:
+    def _read_log(self, source: str, text: str) -> list[AgentEvent] | None:
         if source in ("codex_core::responses_retry", "codex_otel.trace_safe"):
             limit = self._retries.read(text, time.time())
             return [Stalled(limit)] if limit else []
@@ -150,14 +150,14 @@ class Codex(Adapter):
             return [*ended, Remarked(f"Codex refused a call that its permissions do not allow: {error[:300]}", True)]
         return [*ended, Remarked(error)]
 
-    def _note_answer(self) -> list[News]:
+    def _note_answer(self) -> list[AgentEvent]:
         first, self._answered, self._retries.limit = not self._answered, True, None
         if self._hooked or not first:
             return []
         advice = f"If its version does not trust them, pass it {TRUST_ALL_HOOKS}."
         return [Remarked(f"Codex did not run the hooks that journal each call. {advice}", lasting=True)]
 
-    def _stall_in(self, notice: str) -> list[News]:
+    def _stall_in(self, notice: str) -> list[AgentEvent]:
         if not (retry := _RECONNECTING.fullmatch(notice)):
             return []
         trouble = self._trouble_of(retry[1])
@@ -169,18 +169,18 @@ class Codex(Adapter):
         # What a WebSocket is refused may still be granted over HTTP, which Codex tries next.
         return [Stalled(trouble)] if trouble.kind == "login" and "url: ws" not in notice else []
 
-    def _trouble_of(self, message: str) -> Trouble:
+    def _trouble_of(self, message: str) -> StopReason:
         return trouble_of(message, time.time(), self.start.environment.get("TZ"))
 
-    def _reset_of(self, limit: Trouble) -> float | None:
+    def _reset_of(self, limit: StopReason) -> float | None:
         if "usage limit" not in limit.message:
             return limit.reset_at
         return exact_reset(self._rollout, limit.reset_at, time.time())
 
 
-def _question(given: dict[str, Any], earlier: Trouble | None = None) -> Trouble:
+def _question(given: dict[str, Any], earlier: StopReason | None = None) -> StopReason:
     lines = [earlier.message] if earlier else []
     for asked in given["questions"]:
         choices = [option["label"] if isinstance(option, dict) else option for option in asked.get("options") or []]
         lines.append((asked.get("question") or asked["title"]) + (f" ({' / '.join(choices)})" if choices else ""))
-    return Trouble("question", "\n".join(lines))
+    return StopReason("question", "\n".join(lines))

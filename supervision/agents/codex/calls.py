@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, News, Unhooked
+from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, ToolCall, Unhooked
 
 ITEMS = ("command_execution", "file_change", "mcp_tool_call")
 _COMMAND, _PATCH, _MCP = ITEMS
@@ -50,7 +50,7 @@ class _Open:
     shown: bool = False
 
 
-class Calls:
+class CodexCalls:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._open: dict[str, _Open] = {}
@@ -59,7 +59,7 @@ class Calls:
         self._ended_unseen: deque[_Work] = deque(maxlen=_REMEMBERED)
         self._refusals = 0
 
-    def before(self, payload: dict[str, Any]) -> list[News]:
+    def before(self, payload: dict[str, Any]) -> list[AgentEvent]:
         if parent := self._open.get(payload.get("parent_tool_use_id", "")):
             parent.work = _Work(_PATCH)  # Codex takes a patch out of a shell command, and applies it itself.
             return []
@@ -78,7 +78,7 @@ class Calls:
         self._open[call.id] = _Open(work, subagent)
         return [*ended, CallBegan(call)]
 
-    def after(self, payload: dict[str, Any]) -> list[News]:
+    def after(self, payload: dict[str, Any]) -> list[AgentEvent]:
         name = payload.get("parent_tool_use_id") or payload["tool_use_id"]
         if not (call := self._open.get(name)):
             return []
@@ -90,7 +90,7 @@ class Calls:
         unseen = call.work.kind == _COMMAND and not call.shown
         return self._end([name], ok=not (unseen and _SANDBOX_DENIAL.search(str(payload.get("tool_response")))))
 
-    def started(self, item: dict[str, Any]) -> list[News]:
+    def started(self, item: dict[str, Any]) -> list[AgentEvent]:
         work = _work_of(item)
         waiting = [call for call in self._open.values() if not (call.shown or call.subagent)]
         same = [call for call in waiting if call.work == work]
@@ -107,7 +107,7 @@ class Calls:
             del self._running[next(iter(self._running))]
         return self._end_refused()
 
-    def completed(self, item: dict[str, Any]) -> list[News]:
+    def completed(self, item: dict[str, Any]) -> list[AgentEvent]:
         news = [] if item["id"] in self._running else self.started(item)
         work, ok = self._running.pop(item["id"]), item.get("status") == "completed"
         if work is None:
@@ -118,12 +118,12 @@ class Calls:
             return news
         return news + self._end(list(twins), ok)
 
-    def refused(self) -> list[News]:
+    def refused(self) -> list[AgentEvent]:
         """Some call was turned down before it could start."""
         self._refusals += 1
         return self._end_refused()
 
-    def _end_refused(self) -> list[News]:
+    def _end_refused(self) -> list[AgentEvent]:
         unshown = self._unshown()
         if len(unshown) > self._refusals:
             return []
@@ -133,8 +133,8 @@ class Calls:
     def _unshown(self) -> list[str]:
         return [name for name, call in self._open.items() if call.work.kind and not call.shown]
 
-    def _end(self, names: list[str], ok: bool) -> list[News]:
-        ended: list[News] = []
+    def _end(self, names: list[str], ok: bool) -> list[AgentEvent]:
+        ended: list[AgentEvent] = []
         for name in dict.fromkeys(names):
             call = self._open.pop(name)
             if not (call.shown or call.subagent):
@@ -142,7 +142,7 @@ class Calls:
             ended.append(CallEnded(name, ok))
         return ended
 
-    def _announced(self, payload: dict[str, Any]) -> tuple[Call, _Work]:
+    def _announced(self, payload: dict[str, Any]) -> tuple[ToolCall, _Work]:
         name, tool, given = payload["tool_use_id"], payload["tool_name"], payload.get("tool_input")
         text = str(given.get("command", "")) if isinstance(given, dict) else ""
         if tool == "apply_patch" or (tool == "Bash" and text.startswith("apply_patch ")):
@@ -157,18 +157,20 @@ class Calls:
             work = _mcp_work(tool)
         else:
             work = _Work(_PATCH if tool == "apply_patch" else None)
-        return Call(
+        return ToolCall(
             name, tool, label, bool(_READS_ONLY.fullmatch(tool[:_LONGEST_NAME])), text if tool == "Bash" else "", paths
         ), work
 
-    def _call_of(self, item: dict[str, Any]) -> Call:
+    def _call_of(self, item: dict[str, Any]) -> ToolCall:
         if item["type"] == _COMMAND:
             script = _script(item["command"])
-            return Call(item["id"], "Bash", labels.of_command(script), shell_line=script)
+            return ToolCall(item["id"], "Bash", labels.of_command(script), shell_line=script)
         if item["type"] == _PATCH:
             files = [(change["kind"], change["path"]) for change in item["changes"]]
-            return Call(item["id"], "apply_patch", self._label_of_patch(files), paths=tuple(path for _, path in files))
-        return Call(item["id"], _mcp_tool(item), labels.of_tool(_mcp_tool(item), item.get("arguments")))
+            return ToolCall(
+                item["id"], "apply_patch", self._label_of_patch(files), paths=tuple(path for _, path in files)
+            )
+        return ToolCall(item["id"], _mcp_tool(item), labels.of_tool(_mcp_tool(item), item.get("arguments")))
 
     def _label_of_patch(self, files: list[tuple[str, str]]) -> str:
         if not files:

@@ -11,7 +11,7 @@ from typing import Any
 from takeback.contract.bounded_parsing import OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, Refused, read_plain
+from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, FileRefused, read_plain
 from takeback.supervision.agents.adapter import HOOK_TIMEOUT, Start
 
 TRUST_ALL_HOOKS = "--dangerously-bypass-hook-trust"
@@ -161,8 +161,8 @@ def _read(file: Path) -> dict[str, Any]:
     """Codex itself reports a file that is broken. One beyond the limits may be valid, so it is refused."""
     try:
         return parse_toml(read_plain(file, LARGEST_SETTINGS_MB).decode())
-    except (Refused, OverLimit) as error:
-        why = error.strerror if isinstance(error, Refused) else error
+    except (FileRefused, OverLimit) as error:
+        why = error.strerror if isinstance(error, FileRefused) else error
         raise TakebackError("bad_settings", printable(f"{file}: {why}.")) from None
     except (OSError, ValueError):
         return {}

@@ -8,7 +8,7 @@ from typing import Any
 from takeback.contract.bounded_parsing import parse_json
 from takeback.contract.names import TroubleKind
 from takeback.store.system.plain_files import open_plain
-from takeback.supervision.agents.events import Trouble
+from takeback.supervision.agents.events import StopReason
 from takeback.supervision.agents.reset_times import reset_time
 
 LOG_FILTER = (
@@ -38,11 +38,11 @@ _FIELD = re.compile(r'(?<![\w.])([\w.]++)="?([^\s"]*)')
 _DURATION = re.compile(r"([\d.]+)(m?)s")
 
 
-def trouble_of(message: str, now: float, zone: str | None) -> Trouble:
+def trouble_of(message: str, now: float, zone: str | None) -> StopReason:
     cause = _WRAPPER.sub("", message[: 10 * _LONGEST], count=1)
     kind: TroubleKind = next((known for known, pattern in _KINDS if re.match(pattern, cause, re.DOTALL)), "crash")
     short = " ".join(_VARYING.sub("", cause).split())[:_LONGEST]
-    return Trouble(kind, short, reset_time(cause, now, zone) if kind == "limit" else None)
+    return StopReason(kind, short, reset_time(cause, now, zone) if kind == "limit" else None)
 
 
 def exact_reset(rollout: str, stated: float | None, now: float) -> float | None:
@@ -67,11 +67,11 @@ class Retries:
     """Codex retries at two levels: a request after a 5xx, without a word in the stream, and then the whole reply."""
 
     def __init__(self) -> None:
-        self.limit: Trouble | None = None
+        self.limit: StopReason | None = None
         """The one that it is waiting out."""
         self._status: str | None = None
 
-    def read(self, text: str, now: float) -> Trouble | None:
+    def read(self, text: str, now: float) -> StopReason | None:
         """A line that `LOG_FILTER` lets through. Returns the limit, if it tells of one."""
         fields = dict(_FIELD.findall(text))
         if fields.get("event.name") == "codex.api_request":
@@ -85,9 +85,9 @@ class Retries:
             return self._wait(fields["http_status_code"], int(fields["retries"]), seconds, now)
         return None
 
-    def _wait(self, status: str, attempt: int, delay: float, now: float) -> Trouble:
+    def _wait(self, status: str, attempt: int, delay: float, now: float) -> StopReason:
         # Left to itself, Codex doubles 0.2 seconds with each attempt, give or take a tenth. That is no reset time.
         reported = delay > 0.25 * 2 ** min(attempt - 1, 20)
         message = "The provider is limiting requests" if status == "429" else "The provider is overloaded"
-        self.limit = Trouble("limit", f"{message} (HTTP {status}).", now + delay if reported else None)
+        self.limit = StopReason("limit", f"{message} (HTTP {status}).", now + delay if reported else None)
         return self.limit

@@ -9,8 +9,8 @@ from takeback.contract.names import TroubleKind
 from takeback.contract.text import without_escapes
 from takeback.supervision.agents import yargs
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.events import Concluded, Identified, News, Remarked, Said, Stalled, Trouble
-from takeback.supervision.agents.gemini.calls import Calls
+from takeback.supervision.agents.events import AgentEvent, Concluded, Identified, Remarked, Said, Stalled, StopReason
+from takeback.supervision.agents.gemini.calls import GeminiCalls
 from takeback.supervision.agents.gemini.home import StandInHome
 from takeback.supervision.agents.reset_times import reset_time
 
@@ -49,7 +49,7 @@ class Gemini(Adapter):
     def __init__(self, start: Start) -> None:
         super().__init__(start)
         self._program = start.settings.command or ["gemini"]
-        self._home, self._calls = StandInHome(start), Calls(start.cwd)
+        self._home, self._calls = StandInHome(start), GeminiCalls(start.cwd)
         self._conversation: str | None = None
         self._result: str | None = None
         self._error = ""
@@ -85,7 +85,7 @@ class Gemini(Adapter):
     def open_command(self, conversation: str) -> list[str]:
         return [*self._home.prefix_to_open(), *self._program, "--resume", conversation]
 
-    def read(self, line: str) -> list[News] | None:
+    def read(self, line: str) -> list[AgentEvent] | None:
         try:
             event = parse_json(line)
         except ValueError:
@@ -120,12 +120,12 @@ class Gemini(Adapter):
                 return [*self._end_line(), Concluded()]
         return None
 
-    def _end_line(self) -> list[News]:
+    def _end_line(self) -> list[AgentEvent]:
         """Text comes in pieces, and the last has no line end."""
         was_open, self._line_open = self._line_open, False
         return [Said("\n")] if was_open else []
 
-    def read_error(self, line: str) -> list[News] | None:
+    def read_error(self, line: str) -> list[AgentEvent] | None:
         if self._conversation is None:
             self._gone = self._gone or bool(_GONE.search(line))
             line = without_escapes(line[:_LONGEST])
@@ -133,10 +133,10 @@ class Gemini(Adapter):
                 self._complaint = line
         elif (retry := _RETRY.match(line)) and not line.endswith("Max attempts reached"):
             message = retry["quota"] or f"The API answered with status {retry['status']}."
-            return [Remarked(line), Stalled(Trouble("limit", message[:_LONGEST]))]
+            return [Remarked(line), Stalled(StopReason("limit", message[:_LONGEST]))]
         return None
 
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         if event == "BeforeModel":
             self._request_due = False
             return []
@@ -153,17 +153,17 @@ class Gemini(Adapter):
         failed = response.get("error") or _EXIT_CODE.search(str(response.get("llmContent"))[-_LONGEST:])
         return self._calls.ended(tool, arguments, ok=not failed)
 
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         if self._conversation is None and self._gone and status == _BAD_INPUT:
-            return Trouble("gone", "Gemini CLI has no such conversation.")
+            return StopReason("gone", "Gemini CLI has no such conversation.")
         if self._result == "success" and not self._error and not status:
             # When it reckons that a request will not fit, it sends nothing and reports success.
             unsent = self._hooked and self._request_due
-            return Trouble("context", "Gemini CLI stopped short of a request too long to send.") if unsent else None
+            return StopReason("context", "Gemini CLI stopped short of a request too long to send.") if unsent else None
         message = _plain(self._error) or (self._complaint if self._conversation is None else "")
         kind = self._kind(status)
         reset_at = reset_time(self._error, time.time(), self.start.environment.get("TZ")) if kind == "limit" else None
-        return Trouble(kind, message or "Gemini CLI ended without a result.", reset_at)
+        return StopReason(kind, message or "Gemini CLI ended without a result.", reset_at)
 
     def _kind(self, status: int | None) -> TroubleKind:
         if status == _NOT_AUTHENTICATED or _CANNOT_PAY.search(self._error) or _BAD_KEY.search(self._error):

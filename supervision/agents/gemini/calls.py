@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, News, Remarked, Unhooked
+from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, Remarked, ToolCall, Unhooked
 
 _EDITS = {"write_file": "Write", "replace": "Edit"}
 _SUBAGENT = "invoke_agent"
@@ -18,17 +18,17 @@ _NEVER_RAN = ("invalid_tool_params", "tool_not_registered", _DENIED)
 _MOST_REMEMBERED = 1000
 
 
-class Calls:
+class GeminiCalls:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._count = 0
-        self._running: dict[Call, int] = {}
+        self._running: dict[ToolCall, int] = {}
         """Each with a hash of its input, by which the hook after it is recognised."""
-        self._batch: dict[str, Call] = {}
+        self._batch: dict[str, ToolCall] = {}
         """What the stream announced, by the stream's ids. A subagent's calls are not there."""
         self._batch_hooked = False
 
-    def began(self, tool: str, arguments: dict[str, Any]) -> list[News]:
+    def began(self, tool: str, arguments: dict[str, Any]) -> list[AgentEvent]:
         # Edits run alone, so whatever seems to run beside one was denied, after which there is no hook.
         tools = {tool, *(call.tool for call in self._running)}
         denied = self._end_all() if _SUBAGENT not in tools and not tools.isdisjoint(_EDITS) else []
@@ -37,7 +37,7 @@ class Calls:
         self._running[call], self._batch_hooked = _hash(arguments), True
         return [*denied, CallBegan(call)]
 
-    def ended(self, tool: str, arguments: dict[str, Any], ok: bool) -> list[News]:
+    def ended(self, tool: str, arguments: dict[str, Any], ok: bool) -> list[AgentEvent]:
         alike = [call for call in self._running if call.tool == tool]
         if not alike:
             return []
@@ -54,7 +54,7 @@ class Calls:
             del self._batch[next(iter(self._batch))]
         self._batch[id] = self._describe(id, tool, arguments)
 
-    def reported(self, id: str, error: str | None) -> list[News]:
+    def reported(self, id: str, error: str | None) -> list[AgentEvent]:
         news = self._end_all()
         if call := self._batch.pop(id, None):
             if error == _DENIED:
@@ -63,11 +63,11 @@ class Calls:
                 news.append(Unhooked(call, ok=error is None))
         return news
 
-    def _end_all(self) -> list[News]:
+    def _end_all(self) -> list[AgentEvent]:
         ended, self._running = self._running, {}
         return [CallEnded(call.id, ok=False) for call in ended]
 
-    def _describe(self, id: str, tool: str, arguments: dict[str, Any]) -> Call:
+    def _describe(self, id: str, tool: str, arguments: dict[str, Any]) -> ToolCall:
         path, command = arguments.get("file_path"), arguments.get("command")
         if tool == "run_shell_command" and isinstance(command, str):
             label = labels.of_command(command)
@@ -77,7 +77,7 @@ class Calls:
             label = labels.of_tool(tool, arguments)
         line = labels.shell_line(arguments) if tool == "run_shell_command" else ""
         paths = labels.written_paths(arguments, self._cwd) if tool in _EDITS else ()
-        return Call(id, tool, label, tool in _READERS, line, paths)
+        return ToolCall(id, tool, label, tool in _READERS, line, paths)
 
 
 def _hash(arguments: dict[str, Any]) -> int:

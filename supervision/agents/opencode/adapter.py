@@ -9,15 +9,15 @@ from takeback.contract.text import without_escapes
 from takeback.supervision.agents import labels, yargs
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
 from takeback.supervision.agents.events import (
-    Call,
+    AgentEvent,
     CallBegan,
     CallEnded,
     Concluded,
     Identified,
-    News,
     Remarked,
     Said,
-    Trouble,
+    StopReason,
+    ToolCall,
     Unhooked,
 )
 from takeback.supervision.agents.jsonc import settings_in
@@ -50,7 +50,7 @@ class Opencode(Adapter):
         self._program = start.settings.command or ["opencode"]
         self._conversation: str | None = None
         self._hooked = False
-        self._trouble: Trouble | None = None
+        self._trouble: StopReason | None = None
         """The error that ended the last step. It may yet compact, or otherwise go on."""
         self._recovered = False
         self._finish: str | None = None
@@ -87,7 +87,7 @@ class Opencode(Adapter):
     def open_command(self, conversation: str) -> list[str]:
         return [*self._program, "--session", conversation]
 
-    def read(self, line: str) -> list[News] | None:
+    def read(self, line: str) -> list[AgentEvent] | None:
         try:
             event = parse_json(line)
         except ValueError:
@@ -95,14 +95,14 @@ class Opencode(Adapter):
         news = self._news_in(event)
         return None if news is None else [*self._identify(event.get("sessionID")), *news]
 
-    def _identify(self, conversation: str | None) -> list[News]:
+    def _identify(self, conversation: str | None) -> list[AgentEvent]:
         """The first is the run's own. Later ones are those of subagents."""
         if self._conversation or not conversation:
             return []
         self._conversation = conversation
         return [Identified(conversation)]
 
-    def _news_in(self, event: object) -> list[News] | None:
+    def _news_in(self, event: object) -> list[AgentEvent] | None:
         match event:
             case {"type": "step_start"}:
                 self._recovered = self._recovered or self._trouble is not None
@@ -134,7 +134,7 @@ class Opencode(Adapter):
                 return [Concluded()] if session == self._conversation else []
         return None
 
-    def _reported(self, part: dict[str, Any]) -> list[News]:
+    def _reported(self, part: dict[str, Any]) -> list[AgentEvent]:
         state = part["state"]
         call = self._describe(part, state.get("input"))
         ok = state["status"] == "completed" and not (state.get("metadata") or {}).get("exit")
@@ -145,7 +145,7 @@ class Opencode(Adapter):
             return [CallEnded(call.id, ok)]
         return [Unhooked(call, ok)]
 
-    def read_error(self, line: str) -> list[News] | None:
+    def read_error(self, line: str) -> list[AgentEvent] | None:
         line = without_escapes(line[:_LONGEST])
         if asked := _ASKED.match(line):
             self._asked = asked[1]
@@ -154,7 +154,7 @@ class Opencode(Adapter):
             self._complaint = line.removeprefix("Error: ")
         return None
 
-    def hook(self, event: str, payload: dict[str, Any]) -> list[News]:
+    def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
         if event == "prompt":
             self._hooked = True
             return self._identify(payload["sessionID"])
@@ -162,29 +162,29 @@ class Opencode(Adapter):
             return [CallBegan(self._describe(payload, payload.get("args")))]
         return [CallEnded(_id_of(payload), payload["ok"])]
 
-    def _describe(self, call: dict[str, Any], arguments: object) -> Call:
+    def _describe(self, call: dict[str, Any], arguments: object) -> ToolCall:
         return call_of(_id_of(call), call["tool"], arguments, self.start.cwd)
 
-    def verdict(self, status: int | None) -> Trouble | None:
+    def verdict(self, status: int | None) -> StopReason | None:
         if self._trouble:
             return self._trouble
         if self._conversation is None and self._complaint == "Session not found" and self.start.conversation:
-            return Trouble("gone", "opencode has no such conversation.")
+            return StopReason("gone", "opencode has no such conversation.")
         if self._finish == "tool-calls" and self._rejected and not status:
-            return Trouble(
+            return StopReason(
                 "question",
                 f"opencode needs permission for: {self._rejected}. Allow {self._asked or 'it'} under `permission` in "
                 "its settings and tell it to go on, or tell it what to do instead.",
             )
         if self._finish in ("length", "content-filter", "error"):
-            return Trouble("crash", f"The model's reply was cut short ({self._finish}).")
+            return StopReason("crash", f"The model's reply was cut short ({self._finish}).")
         # After an error it exits with 1, even if it went on to finish.
         if self._finish not in (None, "tool-calls") and (not status or (status == 1 and self._recovered)):
             return None
-        return Trouble("crash", self._complaint or "opencode ended without finishing its turn.")
+        return StopReason("crash", self._complaint or "opencode ended without finishing its turn.")
 
 
-def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
+def call_of(id: str, tool: str, arguments: object, cwd: str) -> ToolCall:
     match arguments:
         case {"command": str(command)} if tool == "bash":
             label = labels.of_command(command)
@@ -197,7 +197,7 @@ def call_of(id: str, tool: str, arguments: object, cwd: str) -> Call:
             label = labels.of_tool(tool, arguments)
     line = labels.shell_line(arguments) if tool == "bash" else ""
     written = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
-    return Call(id, tool, label, tool in _READERS, line, written)
+    return ToolCall(id, tool, label, tool in _READERS, line, written)
 
 
 def _id_of(call: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from takeback.supervision.agents.events import News, Remarked, Stalled, Trouble
+from takeback.supervision.agents.events import AgentEvent, Remarked, Stalled, StopReason
 from takeback.supervision.agents.reset_times import reset_time
 
 _LIMIT = re.compile(
@@ -19,29 +19,29 @@ _BAD_KEY = re.compile(r"API[ _]key (not valid|is missing)|API_KEY_INVALID", re.I
 _LONGEST = 500
 
 
-def news_of_retry(retry: dict[str, Any]) -> list[News]:
+def news_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
     """The event has no HTTP status, and does not say whose delay it is."""
     message, delay = str(retry["message"])[:_LONGEST], (retry["next"] - retry["now"]) / 1000
     reported = delay > 1.25 * 2 ** retry["attempt"]  # The most that it waits of its own accord.
-    news: list[News] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
+    news: list[AgentEvent] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
     if reported or retry.get("action") or _LIMIT.search(message):
-        news.append(Stalled(Trouble("limit", message, retry["next"] / 1000 if reported else None)))
+        news.append(Stalled(StopReason("limit", message, retry["next"] / 1000 if reported else None)))
     return news
 
 
-def trouble_in(error: dict[str, Any], zone: str | None) -> Trouble:
+def trouble_in(error: dict[str, Any], zone: str | None) -> StopReason:
     name, data = error.get("name"), error.get("data") or {}
     message, status = str(data.get("message") or name)[:_LONGEST], data.get("statusCode")
     said = f"{message} {data.get('responseBody', '')}"
     if name == "ContextOverflowError":
-        return Trouble("context", message)
+        return StopReason("context", message)
     if name == "ProviderAuthError" or status in (401, 402, 403) or _CANNOT_PAY.search(said) or _BAD_KEY.search(said):
-        return Trouble("login", message)
+        return StopReason("login", message)
     # An error in the middle of a reply has no status.
     if status in (429, 503, 529) or (status is None and _LIMIT.search(message)):
         now = time.time()
-        return Trouble("limit", message, _retry_after(data, now) or reset_time(message, now, zone))
-    return Trouble("crash", message.partition("\n")[0])
+        return StopReason("limit", message, _retry_after(data, now) or reset_time(message, now, zone))
+    return StopReason("crash", message.partition("\n")[0])
 
 
 def _retry_after(error: dict[str, Any], now: float) -> float | None:

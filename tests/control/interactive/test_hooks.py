@@ -47,7 +47,7 @@ def test_a_rollback_takes_back_the_last_turn_and_the_next_prompt_says_so_once(pr
     project.takeback("rollback", "--to", "start", "--yes")
     assert files(project) == ["after-the-turn", "between-calls", "between-prompts"]
     assert "Read first" in [label for label, *_ in actions(project)]
-    assert "hunter2" not in stored(project).recorder.path.read_text()
+    assert "hunter2" not in stored(project).log.path.read_text()
 
 
 def test_a_denied_call_takes_nothing_and_an_interrupted_one_only_its_own(project, chat):
@@ -98,7 +98,7 @@ def test_a_takeover_refuses_changes_and_a_closed_run_is_followed_by_another(proj
     assert [summary for *_, summary in actions(project) if "mine" in summary] == []
     listener = listener_of(project)
     project.takeback("close")
-    until(lambda: stored(project).recorder.head().gate == "closed")
+    until(lambda: stored(project).log.state().gate == "closed")
     assert f"Run {first} is closed" in chat.turn("touch c")["systemMessage"]
     project.takeback("close")
     until(lambda: not is_running(listener) and not is_running(listener_of(project)))
@@ -162,7 +162,7 @@ def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(projec
     chat.turn("echo new > both; echo new > reverted; mkdir made; touch made/file")
     call = chat.before("mcp__other__tool")
     run = stored(project)
-    ref = next(each["effect"]["ref"] for batch in run.recorder.read(0) for each in batch["entries"] if "effect" in each)
+    ref = next(each["effect"]["ref"] for batch in run.log.read(0) for each in batch["entries"] if "effect" in each)
     order = Revert(
         action=Action(id="a1", label="", kind="files", position=0, started_at=now(), effect=EffectRef(ref=ref))
     )
@@ -193,7 +193,7 @@ def test_a_call_while_a_closing_run_waits_for_its_mail_can_be_undone(project, ch
     project.status_when(lambda status: status["onClose"]["held"])
     post.answering.clear()
     with project.spawn("close") as close:
-        until(lambda: post.envelopes and first.recorder.head().gate == "closed")
+        until(lambda: post.envelopes and first.log.state().gate == "closed")
         chat.turn("touch later")
         post.answering.set()
         assert close.wait() == 0
@@ -240,7 +240,7 @@ def test_a_file_that_an_edit_names_outside_the_workspace_is_protected_in_that_ru
     project.takeback("rollback", "--yes")
     assert outside.read_text() == "mine\n"
     project.run("true")
-    assert stored(project).recorder.head().tracked == []
+    assert stored(project).log.state().tracked == []
 
 
 def test_the_agent_is_told_of_a_push_that_stays_and_the_person_of_hooks_that_go(project, chat):

@@ -43,9 +43,9 @@ def test_an_edit_while_a_call_waits_for_approval_survives_that_calls_undo(projec
     chat.prompt()
     call = chat.before("Bash", command="rm notes")
     chat.hook("PermissionRequest", tool_name="Bash", tool_input=call["tool_input"])
-    counted_from = stored(project).recorder.head().snapshot
+    counted_from = stored(project).log.state().snapshot
     project.sh("echo mine > ../new; mv ../new notes")
-    until(lambda: stored(project).recorder.head().snapshot != counted_from)
+    until(lambda: stored(project).log.state().snapshot != counted_from)
     project.sh("rm notes")
     chat.after(call)
     project.takeback("undo")

@@ -53,7 +53,7 @@ def changed(agent_project):
 
 
 def ended(agent_project):
-    return [e["outcome"] for b in agent_project.stored.recorder.read(0) for e in b["entries"] if e["type"] == "ended"]
+    return [e["outcome"] for b in agent_project.stored.log.read(0) for e in b["entries"] if e["type"] == "ended"]
 
 
 @pytest.mark.parametrize("agent", ["codex", "gemini", "opencode"])

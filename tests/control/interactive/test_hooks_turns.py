@@ -57,7 +57,7 @@ async def test_after_a_close_the_servers_call_goes_into_the_conversations_next_r
     async with serving(project) as agent:
         chat.turn("touch a")
         project.takeback("close")
-        until(lambda: played_conversation.stored(project).recorder.head().gate == "closed")
+        until(lambda: played_conversation.stored(project).log.state().gate == "closed")
         await agent.call("write_file", path="w", content="w")
     project.sh("touch mine")
     chat.shell("touch b")

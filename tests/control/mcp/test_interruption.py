@@ -205,8 +205,8 @@ def test_a_track_that_waits_for_a_lock_lets_go_of_the_log(run, database):
     with psycopg.connect(database.url) as person:
         person.execute("lock table t")
         assert run(effect_jobs.track, (database.url,), stop_when=lambda: database.sql(waiters)) == "interrupted"
-        with run.effect_run.run.recorder.transaction() as log:
-            assert not log.head.databases
+        with run.effect_run.run.log.transaction() as log:
+            assert not log.state.databases
 
 
 def test_of_postgresqls_rows_only_the_first_are_kept(tmp_path, database, monkeypatch):

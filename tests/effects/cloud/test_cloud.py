@@ -155,9 +155,9 @@ def test_create_on_what_existed_deletes_nothing(effect_run, agent, person, bucke
 
 def test_objects_come_back_with_their_metadata(effect_run, agent, person, bucket):
     def described(key):
-        head = person().head_object(**bucket.at(key))
+        state = person().head_object(**bucket.at(key))
         tags, acl = person().get_object_tagging(**bucket.at(key)), person().get_object_acl(**bucket.at(key))
-        return [head.get(name) for name in (*DRESSED, "ETag")], tags["TagSet"], sorted(map(str, acl["Grants"]))
+        return [state.get(name) for name in (*DRESSED, "ETag")], tags["TagSet"], sorted(map(str, acl["Grants"]))
 
     odd = "a b/é+${HOME}?.csv"
     bucket.put(odd, b"old", **DRESSED)
@@ -278,9 +278,9 @@ def test_tags_encryption_and_class_come_back_where_a_head_tells_of_no_tags(effec
     bucket.put("a", b"old", **DRESSED, ServerSideEncryption="aws:kms", SSEKMSKeyId="a-key")
     hiding_tag_counts(aws.client(cloud.track(aws.session()), "s3")).put_object(**bucket.at("a"), Body=b"new")
     assert effect_run.rollback() == []
-    head = person().head_object(**bucket.at("a"))
+    state = person().head_object(**bucket.at("a"))
     assert person().get_object_tagging(**bucket.at("a"))["TagSet"] == [{"Key": "team", "Value": "a b"}]
-    assert (head["SSEKMSKeyId"], head["StorageClass"]) == ("a-key", "STANDARD_IA")
+    assert (state["SSEKMSKeyId"], state["StorageClass"]) == ("a-key", "STANDARD_IA")
 
 
 @pytest.mark.parametrize(("part", "named"), [("tagging", "tags"), ("acl", "grants")])
@@ -495,8 +495,8 @@ def test_what_was_refused_or_never_sent_leaves_nothing(effect_run, aws, agent):
         }
         cloud.track(aws.session()).client("sqs", **where).create_queue(QueueName="a")
     assert effect_run.effects == []
-    with effect_run.ledger.recorder.transaction() as log:
-        log.head.gate = "held"
+    with effect_run.ledger.log.transaction() as log:
+        log.state.gate = "held"
         log.add("noticed", text="held")
     aws.seen.clear()
     with pytest.raises(TakebackError, match="taken over"):

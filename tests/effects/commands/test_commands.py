@@ -35,13 +35,11 @@ def lines(path):
 
 
 def test_a_command_is_journaled_before_it_runs_and_with_no_undo_it_is_only_audited(effect_run):
-    done = commands.run(["cat", effect_run.ledger.recorder.path], capture_output=True, text=True)
+    done = commands.run(["cat", effect_run.ledger.log.path], capture_output=True, text=True)
     assert '"label":"Run cat ' in done.stdout
     with pytest.raises(subprocess.CalledProcessError):
         commands.run(sh("exit 7"), check=True)
-    ended = [
-        entry for batch in effect_run.ledger.recorder.read(0) for entry in batch["entries"] if entry["type"] == "ended"
-    ]
+    ended = [entry for batch in effect_run.ledger.log.read(0) for entry in batch["entries"] if entry["type"] == "ended"]
     assert [(entry["outcome"], entry["empty"], entry["effect"]["summary"]) for entry in ended] == [
         (outcome, True, f"Exit status {status}, in {effect_run.workspace}; audited only, with no undo command")
         for outcome, status in [("ok", 0), ("failed", 7)]
@@ -181,11 +179,11 @@ def test_bad_words_are_refused(effect_run, options):
 
 
 def test_nothing_runs_in_a_takeover(effect_run):
-    with effect_run.ledger.recorder.transaction() as log:
-        log.head.gate = "held"
+    with effect_run.ledger.log.transaction() as log:
+        log.state.gate = "held"
     with pytest.raises(TakebackError, match="taken over"):
         commands.run(["touch", "x"])
-    assert not os.listdir(effect_run.workspace) and not effect_log.load_all(effect_run.ledger.recorder)
+    assert not os.listdir(effect_run.workspace) and not effect_log.load_all(effect_run.ledger.log)
 
 
 def test_what_an_undo_command_writes_in_the_workspace_loses_nothing(effect_run):

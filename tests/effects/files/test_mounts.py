@@ -103,7 +103,7 @@ def test_a_run_knows_the_mounts_that_it_began_with_and_those_of_what_it_tracks_l
     run = HostedRun(run_on(file_run))
     file_run.sh("mount -t tmpfs none ../later; mount --bind ../photos new; echo old | tee spot/f ../later/f")
     outside = tree(photos)
-    with run.workspace.run.recorder.transaction() as log:
+    with run.workspace.run.log.transaction() as log:
         Workspace(run.workspace.run).track(log, [str(file_run.beside("later"))])
     run.records(lambda: file_run.sh("rm spot/f ../later/f"))
     assert run.ask("rollback") == "ok" and run.result().complete

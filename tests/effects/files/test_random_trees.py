@@ -172,7 +172,7 @@ class RandomRun:
         self._run = HostedRun(StoredRun.create(Home(file_run.home), spec))
         self._worktrees = worktrees
         if worktrees:
-            with self._run.workspace.run.recorder.transaction() as log:
+            with self._run.workspace.run.log.transaction() as log:
                 self._run.workspace.survey(log)
 
     def act(self, scribbler):

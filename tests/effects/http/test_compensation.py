@@ -75,8 +75,8 @@ def test_what_was_refused_or_never_sent_leaves_nothing(effect_run, api, shop):
 
 
 def test_nothing_is_sent_in_a_takeover(effect_run, api, shop):
-    with effect_run.ledger.recorder.transaction() as log:
-        log.head.gate = "held"
+    with effect_run.ledger.log.transaction() as log:
+        log.state.gate = "held"
         log.add("noticed", text="held")
     for method, path in ("POST", "/charges"), ("PUT", "/documents/a"):
         with pytest.raises(TakebackError, match="taken over"):

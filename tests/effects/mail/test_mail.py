@@ -332,8 +332,8 @@ def test_with_no_run_it_leaves_at_once_by_the_users_own_settings(tmp_path, post,
 
 def test_nothing_is_queued_in_a_takeover(tmp_path, post):
     effect_run = EffectRun(tmp_path, post.table())
-    with effect_run.ledger.recorder.transaction() as log:
-        log.head.gate = "held"
+    with effect_run.ledger.log.transaction() as log:
+        log.state.gate = "held"
     with effect_run.recording(), pytest.raises(TakebackError, match="taken over"):
         mail.send(letter())
     assert not effect_run.effects

@@ -124,12 +124,12 @@ def test_one_that_is_down_at_the_start_is_compared_from_an_earlier_runs_snapshot
 def test_with_no_snapshot_at_all_no_rollback_claims_that_it_is_back(server, tmp_path):
     server.stop()
     agent = AgentCalls(tmp_path)
-    assert [each["name"] for each in agent.head.unprotected_databases] == [agent.head.databases[0]["name"]]
+    assert [each["name"] for each in agent.state.unprotected_databases] == [agent.state.databases[0]["name"]]
     with agent.call():
         server.start()
         server.database.sql("delete from notes where id = 1")
     with agent.call():
         server.database.sql("delete from notes")
-    assert agent.head.unprotected_databases is None
+    assert agent.state.unprotected_databases is None
     assert ["irreversible" in each for each in agent.rollback(force=True)] == [True]
     assert server.ids() == [2]

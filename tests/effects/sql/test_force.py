@@ -36,12 +36,12 @@ class Stock:
         if self.tracked == "connection":
             with self.effect_run.recording():
                 return self.person(statements, sql.track)
-        databases, recorder = Databases(self.effect_run.run), self.effect_run.ledger.recorder
-        with recorder.transaction() as log:
+        databases, run_log = Databases(self.effect_run.run), self.effect_run.ledger.log
+        with run_log.transaction() as log:
             databases.track(log, engine_of(self._url).absolute(self._url))
             databases.start_counting(log)
         self.person(statements)
-        with recorder.transaction() as log:
+        with run_log.transaction() as log:
             databases.cut(log, None)
 
     def rows(self, columns="n, note", table="stock"):

@@ -189,7 +189,7 @@ def test_sequences_that_moved_in_between_spoil_no_restore(run, database, moved):
 @pytest.mark.parametrize("tracked", [False, True])
 def test_a_revert_of_files_alone_warns_of_the_schema(run, database, tracked):
     if tracked:
-        with run.stored.recorder.transaction() as log:
+        with run.stored.log.transaction() as log:
             run.workspace.track_database(log, database.url)
     run.call(file="0002.py")
     run.call(MIGRATION)
@@ -237,7 +237,7 @@ def test_no_row_or_name_reaches_the_history_or_a_viewer_even_from_a_failure(run,
     assert "zq_notes" in run.result().stays[0].problem and run.result().found_undo is None
     run.ask("rollback", force=True, to="start")
     assert run.result().complete and leaked(run.result().notes)
-    assert not leaked([run.state.wire(), run.stored.recorder.path.read_text()])
+    assert not leaked([run.state.wire(), run.stored.log.path.read_text()])
 
 
 def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database, s3, tmp_path, monkeypatch):
@@ -251,7 +251,7 @@ def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database,
     run.call(MIGRATION, file="0002.py")
     run.ask("undo", **EVERY_SQL_ACTION)
     run.ask("redo")
-    with stored.recorder.transaction() as log:
+    with stored.log.transaction() as log:
         run.workspace.begin_action(log, "Cut off")
     SharedRun.of(stored).upload()
     lease = Lease(bucket_of(settings), stored.key)
@@ -268,7 +268,7 @@ def test_no_bucket_gets_it_and_another_machine_says_so(stored, folder, database,
     run.hear()
     run.ask("rollback", force=True)
     result = run.result()
-    assert not (folder / "0002.py").exists() and database.dump() == after and not run.stored.recorder.head().databases
+    assert not (folder / "0002.py").exists() and database.dump() == after and not run.stored.log.state().databases
     problems = {stuck.id: stuck.problem for stuck in result.stays}
     assert "cannot be restored" in problems["a2"] and "have stayed there" in problems["a4"] and not result.found_undo
 
@@ -290,7 +290,7 @@ def test_the_way_out_is_told_when_a_migration_has_gone_back_past_stuck_rows(run,
 
 def test_an_outage_is_not_taken_for_changes_that_went_back(run, database):
     before = database.dump()
-    with run.stored.recorder.transaction() as log:
+    with run.stored.log.transaction() as log:
         run.workspace.begin_action(log, "It")
         with out_of_reach(database):
             run.workspace.cut(log, keep_counting=False)

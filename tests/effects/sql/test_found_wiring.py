@@ -122,7 +122,7 @@ def test_what_cannot_be_protected_is_named_and_fails_nothing(database, tmp_path)
         agent = AgentCalls(tmp_path, policy=policy, DATABASE_URL=url)
         with agent.call():
             pass
-        [entry], [notice] = agent.head.unprotected_databases, agent.notices
+        [entry], [notice] = agent.state.unprotected_databases, agent.notices
         assert entry["name"] in notice and agent.protected == str(agent.workspace) and agent.rollback() == []
         assert "p%40ss" not in agent.journal
         return entry["why"]
@@ -155,13 +155,13 @@ def test_track_takes_a_found_one_over_and_untrack_lets_it_go_in_an_open_run(agen
         here.untrack([engine.name_of(database.url)])
         database.sql("insert into notes (body) values ('unseen')")
     assert [each.found for each in agent.effects] == [True, False]
-    assert agent.head.databases is None
+    assert agent.state.databases is None
 
 
 def test_one_that_is_tracked_under_another_name_is_not_found_besides(database, tmp_path):
     (alias := tmp_path / "sockets").symlink_to(database.url.partition("host=")[2].partition("&")[0])
     track(tmp_path, f"{database.url}&host={alias}")
-    assert len(AgentCalls(tmp_path, DATABASE_URL=database.url).head.databases) == 1
+    assert len(AgentCalls(tmp_path, DATABASE_URL=database.url).state.databases) == 1
 
 
 def test_a_summary_names_deleted_rows_first(agent, database):

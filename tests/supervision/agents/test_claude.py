@@ -18,7 +18,6 @@ from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
 from takeback.supervision.agents.claude.adapter import Claude
 from takeback.supervision.agents.events import (
-    Call,
     CallBegan,
     CallEnded,
     Concluded,
@@ -26,7 +25,8 @@ from takeback.supervision.agents.events import (
     Remarked,
     Said,
     Stalled,
-    Trouble,
+    StopReason,
+    ToolCall,
     Unhooked,
 )
 
@@ -68,14 +68,14 @@ def test_each_call_is_labelled_and_ends_with_or_without_its_later_hook():
     assert only(object, news) == [
         Identified(next(event["session_id"] for event in events if event.get("hook") == "prompt")),
         Said("Starting.\n"),
-        CallBegan(Call("toolu_1_1", "Write", "Write src/a.txt")),
+        CallBegan(ToolCall("toolu_1_1", "Write", "Write src/a.txt")),
         CallEnded("toolu_1_1", ok=True),
-        CallBegan(Call("toolu_2_0", "Bash", "Run exit 3")),
+        CallBegan(ToolCall("toolu_2_0", "Bash", "Run exit 3")),
         CallEnded("toolu_2_0", ok=False),
         CallEnded("toolu_3_0", ok=False),  # It was invalid, and never began.
-        CallBegan(Call("toolu_4_0", "Read", "Read src/a.txt", reads_only=True)),
+        CallBegan(ToolCall("toolu_4_0", "Read", "Read src/a.txt", reads_only=True)),
         CallEnded("toolu_4_0", ok=True),
-        CallBegan(Call("toolu_5_0", "WebSearch", "WebSearch abc", reads_only=True)),
+        CallBegan(ToolCall("toolu_5_0", "WebSearch", "WebSearch abc", reads_only=True)),
         CallEnded("toolu_5_0", ok=False),
         Said("done\n"),
         Remarked("Claude Code was denied permission for: WebSearch abc", lasting=True),
@@ -115,7 +115,7 @@ def test_a_background_command_ends_with_its_task_and_the_first_result_is_not_the
 
 def test_a_question_stalls_with_its_choices():
     news, _ = play(*recorded("question"))
-    question = Trouble("question", "A or B?\n- A: Go with A\n- B: Go with B")
+    question = StopReason("question", "A or B?\n- A: Go with A\n- B: Go with B")
     assert only((Stalled, CallBegan), news) == [Stalled(question)]
 
 
@@ -185,7 +185,7 @@ def test_words_about_limits_are_no_limit(prose):
         text = text.replace(json.dumps(replaced), json.dumps(prose))
     news, verdict = play(json.loads(text), status)
     assert (only(Said, news)[-1], only(Stalled, news), verdict) == (Said(f"{prose}\n"), [], None)
-    assert play(json.loads(text)[:-1], 1)[1] == Trouble("crash", "Claude Code ended without a result")
+    assert play(json.loads(text)[:-1], 1)[1] == StopReason("crash", "Claude Code ended without a result")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_lines_that_are_not_understood_are_left_alone():
     broken = ["", "hello", "[1]", "null", '{"type":"result"', '{"type":"new"}', '{"type":"assistant","message":3}']
     assert [claude.read(line) for line in broken] == [None] * len(broken)
     assert claude.read_error("error: unknown option '--nope'") is None
-    assert claude.verdict(1) == Trouble("crash", "error: unknown option '--nope'")
+    assert claude.verdict(1) == StopReason("crash", "error: unknown option '--nope'")
 
 
 def test_the_users_arguments_are_merged(tmp_path):

@@ -15,7 +15,16 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
 from takeback.supervision.agents.codex.adapter import Codex
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, Identified, Remarked, Said, Stalled, Unhooked
+from takeback.supervision.agents.events import (
+    CallBegan,
+    CallEnded,
+    Identified,
+    Remarked,
+    Said,
+    Stalled,
+    ToolCall,
+    Unhooked,
+)
 
 THREAD = "01a2ad1c-ebb9-75c3-989f-8780bf96cccc"
 URL = "url: http://127.0.0.1:37617/v1/responses"
@@ -191,7 +200,7 @@ def test_a_question_that_the_model_does_not_wait_for_is_put_when_it_has_finished
 def test_a_call_ends_when_it_does_whatever_the_order_and_whichever_sign_is_missing():
     agent = prompted()
     for call, script in (("slow", "sleep 9"), ("one", "echo 'x'"), ("two", "echo 'x'")):
-        assert hook(agent, "Pre", call, script) == [CallBegan(Call(call, "Bash", f"Run {script}"))]
+        assert hook(agent, "Pre", call, script) == [CallBegan(ToolCall(call, "Bash", f"Run {script}"))]
     assert command(agent, 1, "echo 'x'") == command(agent, 2, "sleep 9") == command(agent, 1, "echo 'x'", 0) == []
     assert hook(agent, "Post", "two", "echo 'x'") == [CallEnded("two", True)]
     assert command(agent, 3, "echo 'x'", 3) == [CallEnded("one", False)]
@@ -209,7 +218,7 @@ def test_a_call_ends_when_it_does_whatever_the_order_and_whichever_sign_is_missi
     hook(agent, "Pre", "patch", BAD_PATCH, "apply_patch")
     assert hook(agent, "Pre", "note", {"text": "hi"}, "mcp__my_notes__add_note") == [
         CallEnded("patch", False),
-        CallBegan(Call("note", "mcp__my_notes__add_note", "mcp__my_notes__add_note hi")),
+        CallBegan(ToolCall("note", "mcp__my_notes__add_note", "mcp__my_notes__add_note hi")),
     ]
     note = {"server": "my-notes", "tool": "add-note", "status": "failed"}
     assert item(agent, "completed", 5, "mcp_tool_call", **note) == [CallEnded("note", False)]
@@ -233,7 +242,7 @@ def test_calls_that_no_hook_announced_are_reported():
     agent = codex()
     [remark] = command(agent, 1, "touch a")
     assert remark.lasting
-    assert command(agent, 1, "touch a", 0) == [Unhooked(Call("item_1", "Bash", "Run touch a"), True)]
+    assert command(agent, 1, "touch a", 0) == [Unhooked(ToolCall("item_1", "Bash", "Run touch a"), True)]
     assert command(agent, 2, "never started", -1) == []
 
 

@@ -11,7 +11,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.events import Call, CallBegan, CallEnded, Said, Trouble
+from takeback.supervision.agents.events import CallBegan, CallEnded, Said, StopReason, ToolCall
 from takeback.supervision.agents.registry import adapter_for
 
 RESUMING = """
@@ -75,12 +75,12 @@ def test_only_the_exit_status_says_what_the_output_means(described):
     assert agent.read_error("\x1b[31m429: try again in 2h\x1b[0m") is None
     agent.read("")
     assert agent.verdict(0) is None
-    assert agent.verdict(1) == agent.verdict(-75) == described().verdict(1) == Trouble("crash", "The agent failed.")
+    assert agent.verdict(1) == agent.verdict(-75) == described().verdict(1) == StopReason("crash", "The agent failed.")
     before, limit, question = time.time(), agent.verdict(75), agent.verdict(11)
     assert limit.kind == "limit" and before <= limit.reset_at - 7200 <= time.time()
     assert limit.message.endswith("in 5s\n429: try again in 2h") and len(limit.message) <= MESSAGE_LIMIT
-    assert question == Trouble("question", limit.message)
-    assert described().verdict(75) == Trouble("limit", "The agent printed nothing.")
+    assert question == StopReason("question", limit.message)
+    assert described().verdict(75) == StopReason("limit", "The agent printed nothing.")
 
 
 def test_each_launch_has_its_own_hook_and_any_failure_refuses(described):
@@ -96,9 +96,9 @@ def test_each_launch_has_its_own_hook_and_any_failure_refuses(described):
     assert call(broken, "before") == call(echoing, "during") == (2, "")
 
     agent = described()
-    assert agent.hook("before", {"id": 7}) == [CallBegan(Call("7", "step", "Step 7"))]
+    assert agent.hook("before", {"id": 7}) == [CallBegan(ToolCall("7", "step", "Step 7"))]
     assert agent.hook("before", {"id": "a", "tool": "edit", "label": "Edit\nx"}) == [
-        CallBegan(Call("a", "edit", "Edit x"))
+        CallBegan(ToolCall("a", "edit", "Edit x"))
     ]
     assert agent.hook("after", {"id": "7"}) == [CallEnded("7", True)]
     assert agent.hook("after", {"id": "a", "ok": False}) == [CallEnded("a", False)]

@@ -55,7 +55,7 @@ class AgentProject(Project):
 
     @property
     def supervisor(self):
-        return pid_of(self.stored.recorder.head().supervisor)
+        return pid_of(self.stored.log.state().supervisor)
 
     def waiting_for(self, reason):
         return self.status_when(lambda status: status["wait"] and status["wait"]["reason"] == reason)

@@ -131,7 +131,7 @@ def chat(chats):
 
 def actions(project):
     """From the log on disk, which is never behind."""
-    entries = [entry for batch in stored(project).recorder.read(0) for entry in batch["entries"]]
+    entries = [entry for batch in stored(project).log.read(0) for entry in batch["entries"]]
     labels = {entry["id"]: entry["label"] for entry in entries if entry["type"] in ("began", "joined")}
     ended = (entry for entry in entries if entry["type"] == "ended")
     return [(labels[entry["id"]], entry["outcome"], entry["effect"] and entry["effect"]["summary"]) for entry in ended]

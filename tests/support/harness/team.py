@@ -115,11 +115,11 @@ class Machine(Project):
         if "worker" in roles:
             found += filter(None, (Daemon(each).pid for each in (self.home / "services").glob("worker*.json")))
         for run in self.runs():
-            head = run.recorder.head()
-            own = {"supervisor": head.supervisor, "guard": head.guard}
+            state = run.log.state()
+            own = {"supervisor": state.supervisor, "guard": state.guard}
             found += [pid_of(process) for role, process in own.items() if role in roles and is_alive(process)]
             if "agent" in roles:
-                found += [process.pid for process in ProcessTree(run.key, head).members() if self._is_own(process)]
+                found += [process.pid for process in ProcessTree(run.key, state).members() if self._is_own(process)]
         return found
 
     def signal(self, number, *roles):

@@ -34,20 +34,20 @@ class AgentCalls(EffectRun):
         self.protected = start.protected_by(self.run)
 
     @property
-    def head(self):
-        return self.run.recorder.head()
+    def state(self):
+        return self.run.log.state()
 
     @contextmanager
     def call(self):
-        with self.run.recorder.transaction() as log:
-            log.head.phase = "running"
+        with self.run.log.transaction() as log:
+            log.state.phase = "running"
             Workspace(self.run).begin_action(log, "a call")
         with self.recording():
             yield
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             Workspace(self.run).cut(log, keep_counting=False)
 
     def rollback(self, force=False):
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             Workspace(self.run).databases.close_gaps(log)
         return super().rollback(force)

@@ -27,7 +27,7 @@ class Checkout:
         self.notices = start.take_first_snapshot(self.run, Policy(), no_progress)
         self.run.lock("launch").release()
         self.workspace = Workspace(self.run)
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.track(log, [str(path) for path in tracked])
 
     def sh(self, script):
@@ -40,10 +40,10 @@ class Checkout:
     def act(self, script, command=None):
         """The changes that the run records for a call. None if there are none. It sees only `command`."""
         self.run.spec = replace(self.run.spec, command=["sh", "-c", command] if command else [])
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.start_counting(log)
         self.sh(script) if isinstance(script, str) else script()
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.cut(log)
             entries = list(log.entries)
         self.notices += [entry["text"] for entry in entries if entry["type"] == "noticed"]

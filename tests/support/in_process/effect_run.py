@@ -38,12 +38,12 @@ class EffectRun:
     @property
     def journal(self):
         """All that is written in the log."""
-        return self.ledger.recorder.path.read_text() if self.ledger.recorder.path.exists() else ""
+        return self.ledger.log.path.read_text() if self.ledger.log.path.exists() else ""
 
     @property
     def effects(self):
         """Those in effect, oldest first."""
-        stored = effect_log.load_all(self.ledger.recorder) if self.journal else []
+        stored = effect_log.load_all(self.ledger.log) if self.journal else []
         return [each for each in stored if not each.empty and each.id not in self._reverted + self._divided]
 
     def move(self, stored, redo=False, force=False):
@@ -64,7 +64,7 @@ class EffectRun:
         return [problem for each in reversed(self.effects) if (problem := self.move(each, force=force))]
 
     def redo(self, force=False):
-        reverted = [each for each in effect_log.load_all(self.ledger.recorder) if each.id in self._reverted]
+        reverted = [each for each in effect_log.load_all(self.ledger.log) if each.id in self._reverted]
         return [problem for each in reverted if (problem := self.move(each, redo=True, force=force))]
 
     def preview(self, force=False):

@@ -22,7 +22,7 @@ from takeback.effects.files.reversal import rehearse, revert
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.snapshots.capture import capture
-from takeback.store.snapshots.scope import Scope
+from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.system import mounts
 
 
@@ -39,7 +39,7 @@ class FileRun(Project):
     def configure(self, **settings):
         """As a run begins: with the mounts that there are now."""
         known = mounts.at_start(str(self.path))
-        self.scope = Scope(str(self.path), WorkspaceSettings(**settings), str(self.home), mounts=known)
+        self.scope = SnapshotScope(str(self.path), WorkspaceSettings(**settings), str(self.home), mounts=known)
 
     def capture(self, **options):
         return capture(self.blobs, self.scope, self.roots, **options)

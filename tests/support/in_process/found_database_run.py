@@ -30,7 +30,7 @@ class FoundRun(ArchivingHostedRun):
     def __init__(self, stored, database, started=False):
         if not started:
             start.take_first_snapshot(stored, Policy(), no_progress)
-            [entry] = stored.recorder.head().databases
+            [entry] = stored.log.state().databases
             assert entry["found"] and entry["snapshot"], entry
         super().__init__(stored)
         self.stored, self.database, self.home = stored, database, Home(stored.home.path)
@@ -38,7 +38,7 @@ class FoundRun(ArchivingHostedRun):
     def call(self, sql=None, file=None, commit=True):
         """One tool call."""
         next_tick()
-        with self.stored.recorder.transaction() as log:
+        with self.stored.log.transaction() as log:
             self.workspace.begin_action(log, "It")
             if file:
                 with open(f"{self.workspace.path}/{file}", "w") as written:
@@ -50,7 +50,7 @@ class FoundRun(ArchivingHostedRun):
         self.hear()
 
     def hear(self):
-        while batches := self.stored.recorder.read(self.state.log_offset):
+        while batches := self.stored.log.read(self.state.log_offset):
             for batch in batches:
                 self.report(Batch.model_validate(batch))
 

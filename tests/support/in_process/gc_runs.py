@@ -14,8 +14,9 @@ from takeback.effects.files import writer
 from takeback.effects.revert import files
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs, Damaged, digest_of
+from takeback.store.closing import close_in_store
 from takeback.store.home import Home
-from takeback.store.maintenance.gc import Collection
+from takeback.store.maintenance.gc import GarbageCollection
 from takeback.store.runs.closed_marker import note_closed
 from takeback.store.runs.stored_run import StoredRun
 
@@ -45,7 +46,7 @@ class GcRun:
     def act(self, files):
         before = self.files()
         self.write(files)
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.cut(log)
             for entry in log.entries:
                 if entry["type"] == "ended":
@@ -67,7 +68,7 @@ class GcRun:
             self.undo()
 
     def close(self, days_ago=40):
-        self.run.retire()
+        close_in_store(self.run)
         note_closed(self.run.folder, time.time() - days_ago * DAY)
         return self
 
@@ -86,7 +87,7 @@ class GcHome:
         return GcRun(self.home, self.folder / name, dict(files))
 
     def gc(self, dry_run=False, patience=120, **settings):
-        return Collection(self.home, StoreSettings(**settings), patience=patience).run(dry_run)
+        return GarbageCollection(self.home, StoreSettings(**settings), patience=patience).run(dry_run)
 
     def has(self, contents):
         with Blobs(self.home) as blobs:

@@ -37,7 +37,7 @@ class HostedRun(PureRun):
     def __init__(self, stored):
         super().__init__()
         self.workspace, self.loses = Workspace(stored), lambda: None
-        with stored.recorder.transaction() as log:
+        with stored.log.transaction() as log:
             self.workspace.note_identity(log)
         self.state.setup.key = stored.key
         self.launched()
@@ -64,7 +64,7 @@ class HostedRun(PureRun):
     def records(self, agent):
         """As a supervisor does it, with the run's own snapshots."""
         next_tick()
-        with self.workspace.run.recorder.transaction() as log:
+        with self.workspace.run.log.transaction() as log:
             self.workspace.begin_action(log, "It")
             agent()
             self.workspace.cut(log, keep_counting=False)

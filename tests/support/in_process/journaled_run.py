@@ -18,16 +18,16 @@ class JournaledRun:
         self.file_run, self.run, self.actions = file_run, StoredRun.create(Home(file_run.home), spec), []
         self.workspace = Workspace(self.run)
         self.run.enlist()
-        with self.run.recorder.transaction() as log:
-            log.head.tracked = [str(path) for path in tracked]
+        with self.run.log.transaction() as log:
+            log.state.tracked = [str(path) for path in tracked]
             self.workspace.survey(log)
 
     def act(self, change):
         """A shell script or a function. Returns its file action."""
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.begin_action(log, "change")
         self.file_run.sh(change) if isinstance(change, str) else change()
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.cut(log, keep_counting=False)
             ended = [entry for entry in log.entries if entry["type"] == "ended"]
         for entry in ended:
@@ -37,7 +37,7 @@ class JournaledRun:
         return self.actions[-len(ended)]
 
     def checkpoint(self, label):
-        with self.run.recorder.transaction() as log:
+        with self.run.log.transaction() as log:
             self.workspace.checkpoint(log, label)
 
     def move(self, action, **how):

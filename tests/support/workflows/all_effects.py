@@ -100,7 +100,7 @@ if __name__ == "__main__":
 
     def behind_a_tripwire(self, effect, *rest):
         if not isinstance(effect, markers.Tripwire):
-            markers.trip(Path(sys.argv[1], str(self.recorder.head().actions)))
+            markers.trip(Path(sys.argv[1], str(self.log.state().actions)))
         return journal(self, effect, *rest)
 
     recorder.Ledger.begin = behind_a_tripwire

@@ -19,8 +19,8 @@ from takeback.effects.files.git.repository import BOOKKEEPING, OBJECT_STORES, RE
 from takeback.effects.files.git.subfolder import name_rewritten_outside
 from takeback.effects.files.plan.planner import Plan, why_unprotected
 from takeback.store.blobs.store import Damaged
-from takeback.store.path_locks import is_within
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, kind_of
+from takeback.store.system.paths import is_within
 
 _OBJECT_LOOKUPS = ("objects/info/", "objects/pack/multi-pack-index", "objects/maintenance.lock")
 

@@ -259,7 +259,7 @@ class Watch:
             if version < OLDEST_SERVER or not counting:
                 self._identity = ""
                 raise too_old() if counting else TakebackError("unsupported", "takeback needs track_counts = on.")
-        if not (databases := ledger.recorder.databases()):
+        if not (databases := ledger.log.databases()):
             return False
         tracked = [each for each in databases if not each.get("found")]
         if len(tracked) < len(databases):
@@ -273,7 +273,7 @@ class Watch:
         )
 
     def after_migration(self, ledger: Ledger) -> None:
-        if any(each.get("found") for each in ledger.recorder.databases()):
+        if any(each.get("found") for each in ledger.log.databases()):
             from takeback.effects.tracking import found_databases
 
             found_databases.after_migration(ledger)
@@ -283,7 +283,7 @@ class Watch:
         if (folder := ledger.folder) not in self._noted and not self.is_installed:
             key = os.urandom(16).hex()
             fields = ledger.fields_of(PostgresTriggers(url=ledger.vault.conceal(self._url)))
-            with ledger.recorder.transaction() as log:
+            with ledger.log.transaction() as log:
                 effect_log.revise(log, effect_log.unlogged(key, key, {**fields, "empty": True}))
             self._noted.add(folder)
 

@@ -109,7 +109,7 @@ def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[Transa
     offset, actions = since
     latest = {
         entry["ref"]: entry
-        for entry in run.recorder.private_entries(offset)
+        for entry in run.log.private_entries(offset)
         if entry["kind"] == Transaction.kind and not entry.get("found")
         if entry["data"]["path"] == path and int(entry["id"][1:]) > actions
     }

@@ -8,8 +8,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.recorder import Ledger
 from takeback.effects.tracking.databases import found_in
-from takeback.store.path_locks import is_within
 from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.paths import is_within
 
 _CLAIM = "import sys; from takeback.effects.tracking.database_files import claim_for; claim_for(*sys.argv[1:])"
 _FIRST_PAGE = 4096
@@ -20,19 +20,19 @@ def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
     """Raises if it must not write. False if the run's snapshots of this database record the change anyway."""
     if ledger.run is None:
         return True
-    head = ledger.recorder.head()
-    is_found = path in found_in(head)
-    if not is_found and any(each["name"] == path and each["snapshot"] for each in head.databases or ()):
+    state = ledger.log.state()
+    is_found = path in found_in(state)
+    if not is_found and any(each["name"] == path and each["snapshot"] for each in state.databases or ()):
         ledger.check_gate()
         from takeback.effects.tracking.workspace import Workspace
 
-        if head.snapshot and Workspace(ledger.run).counts_databases(head):
+        if state.snapshot and Workspace(ledger.run).counts_databases(state):
             return False
-    if head.gate != "open":
+    if state.gate != "open":
         ledger.check_gate()
-    roots = (ledger.run.spec.workspace, *head.tracked)
+    roots = (ledger.run.spec.workspace, *state.tracked)
     if is_found or (path and any(is_within(path, root) for root in roots)):
-        is_known = (is_found or path in (head.claimed or ())) and (ledger.run.key, path) in _claimed_here
+        is_known = (is_found or path in (state.claimed or ())) and (ledger.run.key, path) in _claimed_here
         if not is_known or (is_first and _is_new(path)):
             ledger.check_gate()
             _claim(ledger.run, path)

@@ -9,8 +9,8 @@ from support.in_process.checkout_run import Checkout
 from takeback.contract.errors import TakebackError
 from takeback.control import movable_runs
 from takeback.effects.files.git import layout
-from takeback.store.shared.lease import Record
-from takeback.supervision.failover.placement import Landing
+from takeback.store.shared.lease import LeaseRecord
+from takeback.supervision.failover.placement import WorkspacePlacement
 
 pytest_plugins = ["support.in_process.file_run"]
 
@@ -20,8 +20,8 @@ LAYOUT = f"{REPOSITORY} git worktree add -q ../linked; mkdir app"
 def lose_and_land(file_run, run, files):
     for folder in (file_run.beside("linked"), file_run.path):
         shutil.rmtree(folder)
-    record = Record("run", str(run.path), 1, 1, "token", {"name": "a", "home": "a", "disk": "a"})
-    landing = Landing(run.run, record, file_run.beside("notes.json"))
+    record = LeaseRecord("run", str(run.path), 1, 1, "token", {"name": "a", "home": "a", "disk": "a"})
+    landing = WorkspacePlacement(run.run, record, file_run.beside("notes.json"))
     landing.check_what_is_tracked(file_run.blobs, run.workspace.scope, files, run.run.spec.repositories)
     landing.rebuild(file_run.blobs)
 

@@ -28,7 +28,7 @@ def state_of_x(file_run):
 
 def start(run):
     run.run.enlist()
-    run.run.lock("launch").acquire(run.workspace.roots(run.run.recorder.head()), [own_id()])
+    run.run.lock("launch").acquire(run.workspace.roots(run.run.log.state()), [own_id()])
     return run
 
 
@@ -39,7 +39,7 @@ def test_runs_in_a_checkout_and_in_a_worktree_inside_it_each_take_back_their_own
     runs = {folder: start(Checkout(file_run, folder)) for folder in folders}
     inner = []
     outer = runs["."].act(lambda: (file_run.sh(COMMIT), inner.append(runs[X].act(f"cd {file_run.path}; {WORK}"))))
-    assert all(run.workspace.obstacle() is None and run.run.recorder.head().gate == "open" for run in runs.values())
+    assert all(run.workspace.obstacle() is None and run.run.log.state().gate == "open" for run in runs.values())
     theirs = state_of_x(file_run)
     file_run.undo_cleanly(outer)
     assert state_of_x(file_run) == theirs and refs(file_run)["refs/heads/main"] == before["refs/heads/main"]

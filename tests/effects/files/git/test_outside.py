@@ -76,7 +76,7 @@ def test_nothing_is_pointed_at_what_was_pruned_from_a_large_store(file_run, larg
 
 
 def test_tracking_a_large_store_protects_its_objects_too(file_run, large):
-    with large.run.recorder.transaction() as log:
+    with large.run.log.transaction() as log:
         large.workspace.track(log, [str(file_run / ".git")])
     before = large.state()
     file_run.undo_cleanly(large.act(f"git reset -q --hard; git stash clear; git branch -qD side; {PRUNE}"))

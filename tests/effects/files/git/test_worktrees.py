@@ -150,9 +150,9 @@ def test_a_branch_that_another_worktree_has_taken_since_is_neither_moved_nor_sha
 def test_runs_in_two_worktrees_hold_their_locks_together_even_with_the_git_folder_tracked(file_run, first):
     file_run.sh(f"{WORKTREES}; git worktree add -q ../spare")
     one = Checkout(file_run, f"../{first}", [file_run / ".git"])
-    one.run.lock("launch").acquire(one.workspace.roots(one.run.recorder.head()), [own_id()])
+    one.run.lock("launch").acquire(one.workspace.roots(one.run.log.state()), [own_id()])
     two = Checkout(file_run, "../linked", [file_run / ".git"])
-    assert two.workspace.obstacle() is None and one.run.recorder.head().gate == "open"
+    assert two.workspace.obstacle() is None and one.run.log.state().gate == "open"
 
 
 def test_two_runs_commit_at_once_and_a_rollback_of_one_leaves_the_others(project):

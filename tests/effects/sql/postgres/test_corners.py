@@ -222,11 +222,11 @@ def test_threads_that_write_the_same_rows_go_back_in_their_order(shop):
 def test_a_dropped_database_comes_back(shop):
     shop.person(NOTES)
     before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
-    databases, recorder = Databases(shop.effect_run.run), shop.effect_run.ledger.recorder
-    with recorder.transaction() as log:
+    databases, run_log = Databases(shop.effect_run.run), shop.effect_run.ledger.log
+    with run_log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.superuser_url))
     shop.person(f"drop database {name} with (force)", server.url())
-    with recorder.transaction() as log:
+    with run_log.transaction() as log:
         databases.cut(log, None)
     assert [each.problem for each in shop.effect_run.preview()] == [None]
     assert shop.effect_run.rollback() == []

@@ -25,7 +25,7 @@ NOT_IN_A_DUMP = """select extname, extversion from pg_extension
 class Watched:
     def __init__(self, builder, folder):
         self._database, self.effect_run = builder.database, EffectRun(folder)
-        with self.effect_run.ledger.recorder.transaction() as log:
+        with self.effect_run.ledger.log.transaction() as log:
             Databases(self.effect_run.run).track(log, engine.absolute(builder.url))
         self.dumps = [self.dump()]
         """At the start, and after each action."""
@@ -35,7 +35,7 @@ class Watched:
 
     def cut(self):
         """Returns whether the dump has changed, which must then be an action."""
-        with self.effect_run.ledger.recorder.transaction() as log:
+        with self.effect_run.ledger.log.transaction() as log:
             Databases(self.effect_run.run).cut(log, None)
         print("-- cut")
         now, last = self.dump(), self.dumps[-1]

@@ -254,11 +254,11 @@ def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbounce
     engine.execute(url, "set local work_mem = '1MB'; drop table posts", None, False, 1)
     shop.goes_back_to(before)
     assert shop.effect_run.rollback() == []
-    databases, recorder = Databases(shop.effect_run.run), shop.effect_run.ledger.recorder
-    with recorder.transaction() as log:
+    databases, run_log = Databases(shop.effect_run.run), shop.effect_run.ledger.log
+    with run_log.transaction() as log:
         databases.track(log, engine.absolute(url))
     shop.person("drop table users cascade; drop aggregate total (int)")  # Only pg_dump knows how to make that.
-    with recorder.transaction() as log:
+    with run_log.transaction() as log:
         databases.cut(log, None)
     assert [each.problem for each in shop.effect_run.preview()] == [None]
     assert shop.effect_run.rollback() == []

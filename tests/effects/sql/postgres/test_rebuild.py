@@ -68,7 +68,7 @@ class Tracked:
     def cut(self):
         ledger, before = self.effect_run.ledger, self.snapshot
         self.snapshot = engine.snapshot(ledger, self.url, before)
-        with ledger.recorder.transaction() as log:
+        with ledger.log.transaction() as log:
             ledger.add_done(log, engine.changes(ledger, self.url, before, self.snapshot), "a change")
 
     def goes_back(self, force=False):

@@ -20,12 +20,12 @@ NOTES = "create table notes (id serial primary key, body text); insert into note
 
 
 def track(effect_run, url):
-    with effect_run.ledger.recorder.transaction() as log:
+    with effect_run.ledger.log.transaction() as log:
         Databases(effect_run.run).track(log, engine.absolute(url))
 
 
 def cut(effect_run):
-    with effect_run.ledger.recorder.transaction() as log:
+    with effect_run.ledger.log.transaction() as log:
         Databases(effect_run.run).cut(log, None)
 
 
@@ -55,8 +55,8 @@ def test_a_reset_goes_back_once_though_the_connection_is_tracked_too(shop):
     assert len(shop.effect_run.effects) == 2
     assert shop.effect_run.rollback() == []
     same(shop.dump(sequences=True), before)
-    with shop.effect_run.ledger.recorder.transaction() as log:
-        log.head.gate = "held"
+    with shop.effect_run.ledger.log.transaction() as log:
+        log.state.gate = "held"
     with pytest.raises(TakebackError, match="taken over"):
         shop.run("delete from notes")
     assert len(shop.person("select * from notes")) == 2

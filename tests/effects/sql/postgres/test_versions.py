@@ -108,11 +108,11 @@ def through_a_connection(shop, statements):
 
 def by_any_client(shop, statements):
     databases = Databases(shop.effect_run.run)
-    with shop.effect_run.ledger.recorder.transaction() as log:
+    with shop.effect_run.ledger.log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.url))
     for each in statements:
         shop.person(each)
-        with shop.effect_run.ledger.recorder.transaction() as log:
+        with shop.effect_run.ledger.log.transaction() as log:
             databases.cut(log, None)
 
 

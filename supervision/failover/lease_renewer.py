@@ -16,11 +16,11 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.store.home import Home
 from takeback.store.runs.local_lease import KILL_AFTER, RENEW_EVERY, STOP_AFTER, clock
-from takeback.store.runs.log import Head
+from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.shared.uploader import SharedRun
 from takeback.store.system.process_id import is_alive, own_id
-from takeback.supervision.failover.kill_switch import Fuse
+from takeback.supervision.failover.kill_switch import KillTimer
 from takeback.supervision.process.process_tree import ProcessTree
 
 _LOOK_EVERY = 0.02
@@ -28,10 +28,10 @@ _TRY_AGAIN_AFTER = 0.3
 _LONGEST_OUTPUT_DELAY = 5.0
 
 
-class Guard:
+class LeaseRenewer:
     def __init__(self, run: StoredRun, launch: int, supervisor: str) -> None:
         self._run, self._launch, self._supervisor = run, launch, supervisor
-        self._shared, self._fuse = SharedRun.of(run), Fuse()
+        self._shared, self._fuse = SharedRun.of(run), KillTimer()
         self._length, self._epoch = self._shared.terms.lease, self._shared.terms.epoch
         self._until = clock() + max(self._length, 30.0)  # Nothing is started before the first renewal.
         self._is_stuck = False
@@ -43,9 +43,9 @@ class Guard:
         while clock() < self._until and not self._uploaded_all.wait(_LOOK_EVERY):
             pass
         if self._uploaded_all.is_set():
-            return self._shared.tenure.forget(own_id())
+            return self._shared.local_lease.forget(own_id())
         with suppress(OSError):
-            self._shared.tenure.extend(own_id(), 0)
+            self._shared.local_lease.extend(own_id(), 0)
         if not self._is_succeeded():
             self._tree().end(signal.SIGKILL)
 
@@ -57,7 +57,7 @@ class Guard:
                 self._fuse.set(sent_at + self._length * KILL_AFTER)
                 self._until, pause = sent_at + self._length * STOP_AFTER, self._length * RENEW_EVERY
                 with suppress(OSError):  # The supervisor then goes by the earlier one.
-                    self._shared.tenure.extend(own_id(), self._until)
+                    self._shared.local_lease.extend(own_id(), self._until)
             time.sleep(max(0, sent_at + pause - clock()))
 
     def _upload(self) -> None:
@@ -90,24 +90,24 @@ class Guard:
 
     def _log_size(self) -> int | None:
         with suppress(OSError):
-            return self._run.recorder.path.stat().st_size
+            return self._run.log.path.stat().st_size
         return None
 
     def _is_succeeded(self) -> bool:
         """A later launch has its own guard, and its processes carry the same mark."""
         with suppress(OSError, TakebackError):
-            head = self._run.recorder.head()
-            return head.launch > self._launch and head.guard != own_id()
+            state = self._run.log.state()
+            return state.launch > self._launch and state.guard != own_id()
         return False
 
     def _tree(self) -> ProcessTree:
-        return ProcessTree(self._run.key, Head(supervisor=self._supervisor, epoch=self._epoch))
+        return ProcessTree(self._run.key, LogState(supervisor=self._supervisor, epoch=self._epoch))
 
 
 if __name__ == "__main__":
     home, key, launch, supervisor = sys.argv[1:]
     try:
-        Guard(StoredRun(Home(Path(home)), key), int(launch), supervisor).keep()
+        LeaseRenewer(StoredRun(Home(Path(home)), key), int(launch), supervisor).keep()
     except (TakebackError, OSError) as failure:
         print(f"The guard of launch {launch}: {explain(failure).reason}", file=sys.stderr, flush=True)
     os._exit(0)

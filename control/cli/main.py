@@ -40,9 +40,9 @@ from takeback.control.cli.options import connection_options, examples, usage_err
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Start": [run.run, checkpoint.checkpoint, track.track, track.untrack, demo.demo],
-    "Look": [ls.ls, status.status, log.log, diff.diff, events.events, output.output, console.console],
-    "Go back": [revert.undo, revert.rollback, revert.redo, export.export],
-    "Go on, or end": [
+    "Inspect": [ls.ls, status.status, log.log, diff.diff, events.events, output.output, console.console],
+    "Take back": [revert.undo, revert.rollback, revert.redo, export.export],
+    "Continue or end": [
         retry_resume.retry,
         takeover.takeover,
         workspace.workspace,
@@ -53,7 +53,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         cancel_close.cancel,
         cancel_close.close,
     ],
-    "This machine": [
+    "Set up and maintain": [
         init.init,
         up_down.up,
         up_down.down,
@@ -68,7 +68,7 @@ SECTIONS: dict[str, list[click.Command]] = {
 }
 
 
-class Sectioned(click.Group):
+class SectionedGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with usage_errors_as_json():
             return super().parse_args(ctx, args)
@@ -84,7 +84,7 @@ class Sectioned(click.Group):
 
 
 @click.group(
-    cls=Sectioned,
+    cls=SectionedGroup,
     commands=[command for commands in SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(
@@ -99,10 +99,10 @@ class Sectioned(click.Group):
 @click.version_option(__version__, prog_name="takeback")
 @connection_options(hidden=False)
 def cli() -> None:
-    """Run any command as a durable Temporal workflow, and take back what it did.
+    """Run a command or a coding agent, and take back what it did.
 
-    With no Temporal configured, a local server and worker start on first use. The connection flags
-    below may also follow a command's name.
+    Each run is a Temporal workflow. Unless you configure a Temporal server, an embedded one and a worker start
+    on first use. The connection options below may also follow a command's name.
     """
 
 

@@ -24,18 +24,18 @@ _FLAGS = "takeback.temporal"
 
 # Temporal's own flags, each with the variable that it stands in for.
 _CONNECTION = (
-    ("--address", "TEMPORAL_ADDRESS", "HOST:PORT", "Use this Temporal, not the embedded one."),
-    ("--namespace", "TEMPORAL_NAMESPACE", "NAME", "Its namespace."),
-    ("--profile", "TEMPORAL_PROFILE", "NAME", "A profile of Temporal's configuration file."),
-    ("--config-file", "TEMPORAL_CONFIG_FILE", "FILE", "That file."),
-    ("--api-key", "TEMPORAL_API_KEY", "KEY", "An API key. It turns TLS on."),
+    ("--address", "TEMPORAL_ADDRESS", "HOST:PORT", "Use this Temporal server, not the embedded one."),
+    ("--namespace", "TEMPORAL_NAMESPACE", "NAME", "The Temporal namespace."),
+    ("--profile", "TEMPORAL_PROFILE", "NAME", "A profile in Temporal's configuration file."),
+    ("--config-file", "TEMPORAL_CONFIG_FILE", "FILE", "Temporal's configuration file."),
+    ("--api-key", "TEMPORAL_API_KEY", "KEY", "An API key for Temporal. It turns TLS on."),
     ("--tls", "TEMPORAL_TLS", None, "Use TLS."),
     ("--tls-ca-path", "TEMPORAL_TLS_SERVER_CA_CERT_PATH", "FILE", "The server's certificate authority."),
     ("--tls-cert-path", "TEMPORAL_TLS_CLIENT_CERT_PATH", "FILE", "The client's certificate."),
     ("--tls-key-path", "TEMPORAL_TLS_CLIENT_KEY_PATH", "FILE", "The client's private key."),
     ("--tls-server-name", "TEMPORAL_TLS_SERVER_NAME", "NAME", "The name in the server's certificate."),
     ("--codec-endpoint", "TEMPORAL_CODEC_ENDPOINT", "URL", "A codec server for payloads."),
-    ("--codec-auth", "TEMPORAL_CODEC_AUTH", "HEADER", "Its Authorization header."),
+    ("--codec-auth", "TEMPORAL_CODEC_AUTH", "HEADER", "The Authorization header for the codec server."),
 )
 
 
@@ -110,12 +110,12 @@ run_option = click.option(
     multiple=True,
     callback=once,
     shell_complete=_complete_run,
-    help="The run. By default, this workspace's newest.",
+    help="The run's id. By default, the newest run in this folder.",
 )
 change_options = together(
     run_option,
-    click.option("--reason", metavar="TEXT", help="Why. It goes into the event."),
-    click.option("--no-wait", is_flag=True, help="Return once the request is accepted."),
+    click.option("--reason", metavar="TEXT", help="Say why. The run records it with your name."),
+    click.option("--no-wait", is_flag=True, help="Return as soon as the run accepts the request."),
 )
 selector_options = together(
     click.argument("paths", nargs=-1, metavar="[PATH]...", callback=not_empty, type=click.Path(readable=False)),
@@ -124,14 +124,14 @@ selector_options = together(
         metavar="ID",
         multiple=True,
         callback=one_or_several,
-        help="Only this action, or a range such as a2..a5. May be repeated.",
+        help="Select an action, such as a2, or a range, such as a2..a5. May be repeated.",
     ),
     click.option(
         "--kind",
         metavar="KIND",
         multiple=True,
         callback=once,
-        help="Only this kind: files, sql, http, mail, cloud, command.",
+        help="Select one kind of effect: files, sql, http, mail, cloud or command.",
     ),
 )
 follow_option = click.option("--follow", "-f", is_flag=True, help="Keep printing as more arrives.")
@@ -177,7 +177,7 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
             context.exit(_guarded(session, lambda: function(session, **arguments), failure))
 
         made: click.Command = click.command(name, epilog=examples(*shown) if shown else None, **settings)(callback)
-        click.option("--json", "as_json", is_flag=True, help="Print JSON.")(made)
+        click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(made)
         connection_options(hidden=True)(made)
         return made
 

@@ -18,10 +18,10 @@ MOST_LISTED = 20
 @command("backup", "takeback backup /mnt/backups/takeback-monday")
 @click.argument("destination", metavar="DEST", callback=not_empty, type=click.Path(readable=False))
 def backup(session: "Session", destination: str) -> None:
-    """Copy takeback's own home to a new folder, while runs go on.
+    """Copy takeback's home to a new folder.
 
-    The copy has the store and the embedded Temporal's database, with the secrets of open runs. It
-    does not have your workspaces as they are now.
+    Runs may continue meanwhile. The copy has the store and the embedded server's database, including the secrets of
+    open runs. It does not have your workspaces as they are now.
     """
     from takeback.store.maintenance.backup import back_up
 
@@ -42,8 +42,8 @@ def backup(session: "Session", destination: str) -> None:
 def restore(session: "Session", source: str) -> None:
     """Fill an empty takeback home from a backup (not a rollback).
 
-    It touches no workspace: to take an agent's work back, use `takeback undo` or `takeback rollback`.
-    A home that has runs is never overwritten.
+    This touches no workspace: to take an agent's work back, use `takeback undo` or `takeback rollback`. A home that
+    has runs is never overwritten.
     """
     from takeback.control.workspace import restore_home
     from takeback.store.maintenance.backup import Backup

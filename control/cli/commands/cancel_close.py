@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 @many_runs_options
 @change_options
 async def cancel(session: "Session", rollback: bool, **options: Any) -> int:
-    """Stop the command and all its children, and keep its changes."""
+    """Stop a run's command or agent, and keep its changes.
+
+    Its child processes are stopped too. You can still undo the changes afterwards.
+    """
     return await intervention(session, options).cancel(rollback)
 
 
@@ -25,5 +28,8 @@ async def cancel(session: "Session", rollback: bool, **options: Any) -> int:
 @many_runs_options
 @change_options
 async def close(session: "Session", **options: Any) -> int:
-    """Keep a run's work, and end the right to undo it."""
+    """End a run, and keep its changes for good.
+
+    Afterwards they can no longer be undone. Mail that the run still holds is sent at once.
+    """
     return await intervention(session, options).close()

@@ -21,8 +21,9 @@ async def checkpoint(
 ) -> None:
     """Mark a point to roll back to.
 
-    Called by a running command, it splits the command's changes there. With no command running, it
-    protects this folder from now on: edit by any means, then `takeback rollback`.
+    If no command is running, takeback protects the current folder from now on: edit by any means, and `takeback
+    rollback` takes the edits back. If a running command calls it, the command's changes before and after it become
+    separate actions.
     """
     from takeback.contract.text import LABEL_LIMIT, clean
     from takeback.control.operations.session import secrets_here, signed

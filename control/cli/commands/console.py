@@ -18,25 +18,46 @@ if TYPE_CHECKING:
     "takeback console --trace-url 'http://localhost:16686/trace/{traceId}'",
     "takeback console --serve --port 8234 --public-url https://takeback.example.com",
 )
-@click.option("--add-user", metavar="NAME", callback=not_empty, help="Print a new link of this person's own.")
-@click.option("--read-only", is_flag=True, help="That person may look, but not act.")
+@click.option("--add-user", metavar="NAME", callback=not_empty, help="Give this person access, and print their link.")
+@click.option("--read-only", is_flag=True, help="With --add-user: the person may look, but not act.")
 @click.option("--remove-user", metavar="NAME", callback=not_empty, help="End this person's access.")
-@click.option("--serve", is_flag=True, help="Serve in the foreground, for a service manager to watch.")
-@click.option("--host", metavar="ADDRESS", callback=not_empty, help="Where to listen. By default, 127.0.0.1.")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="By default, a free one, which it keeps.")
-@click.option("--public-url", metavar="URL", help="The address at which people reach it, behind a proxy.")
-@click.option("--trace-url", metavar="URL", help="A trace's page, with {traceId} in it.")
-@click.option("--temporal-ui", metavar="URL", help="Your cluster's web UI.")
-@click.option("--user-header", metavar="NAME", callback=not_empty, help="Where a sign-on proxy puts the name.")
-@click.option("--groups-header", metavar="NAME", callback=not_empty, help="Where it puts the groups.")
-@click.option("--operator-group", "operator_groups", metavar="NAME", multiple=True, help="A group that may act.")
+@click.option("--serve", is_flag=True, help="Run in the foreground, as under a service manager.")
+@click.option("--host", metavar="ADDRESS", callback=not_empty, help="The address to listen on. By default, 127.0.0.1.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="The port to listen on. By default, a free one, which is then reused.",
+)
+@click.option("--public-url", metavar="URL", help="The address at which users reach it through a proxy.")
+@click.option("--trace-url", metavar="URL", help="Link runs to your trace viewer. Put {traceId} where the id goes.")
+@click.option("--temporal-ui", metavar="URL", help="Link runs to this Temporal web UI.")
+@click.option(
+    "--user-header",
+    metavar="NAME",
+    callback=not_empty,
+    help="The header in which a sign-on proxy sends the user's name.",
+)
+@click.option(
+    "--groups-header",
+    metavar="NAME",
+    callback=not_empty,
+    help="The header in which a sign-on proxy sends the user's groups.",
+)
+@click.option(
+    "--operator-group",
+    "operator_groups",
+    metavar="NAME",
+    multiple=True,
+    help="A group whose members may act. Others may only look. May be repeated.",
+)
 async def console(
     session: "Session", add_user: str | None, read_only: bool, remove_user: str | None, serve: bool, **settings: Any
 ) -> None:
     """Open the web console.
 
-    It runs in the background until `takeback down`, and keeps the settings that it was last given.
-    Whoever has the link can act in your name.
+    The console runs in the background until `takeback down`, and remembers the settings that you last gave it.
+    Anyone who has the printed link can act in your name.
     """
     from takeback.control.console.daemon import Background
     from takeback.control.console.settings import PROXY_SECRET_VARIABLE

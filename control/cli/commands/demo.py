@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 
 @command("demo", "takeback demo")
-@click.option("--keep", is_flag=True, help="Keep the sample project and leave its server up, to look around.")
+@click.option("--keep", is_flag=True, help="Keep the sample project and its server, so that you can look around.")
 def demo(session: "Session", keep: bool) -> None:
     """Watch a scripted agent damage a sample project, and take it back.
 
-    It needs no model and no key. It works in a temporary folder, with a server and a store of its own.
+    The demo needs no model and no API key. It works in a temporary folder, with its own server and store.
     """
     from takeback.control.cli.demo.tour import Tour
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @command("diff", "takeback diff --stat", "takeback diff src/app.py", "takeback diff --kind sql")
 @selector_options
-@click.option("--stat", is_flag=True, help="Only the list of files and effects.")
+@click.option("--stat", is_flag=True, help="List the files and effects, without their contents.")
 @run_option
 async def diff(
     session: "Session",
@@ -22,7 +22,10 @@ async def diff(
     stat: bool,
     run_id: str | None,
 ) -> None:
-    """Show the changes of a run that are still in effect."""
+    """Show the changes of a run that have not been taken back.
+
+    Give a PATH to see only the changes to that file or folder.
+    """
     from takeback.control.operations.diff import print_diff
 
     await print_diff(session, run_id, paths, action, kind, stat)

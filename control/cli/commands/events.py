@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 @follow_option
 @run_option
 async def events(session: "Session", follow: bool, run_id: str | None) -> None:
-    """Print a run's contract events, one a line."""
+    """Print a run's events, one per line.
+
+    An event is recorded for each action, failure, request and result.
+    """
     from takeback.control.client.operator import polling
     from takeback.control.operations.seen_events import SeenEvents
     from takeback.control.output.run import show_event

@@ -29,15 +29,18 @@ _MOST_LISTED = 20
     "point",
     metavar="POINT",
     callback=not_empty,
-    help="A checkpoint, an action (the state just after it), a commit that the run made, or a time.",
+    help="Export the state at a checkpoint, just after an action, at a commit that the run made, or at a time.",
 )
-@click.option("--replaced", is_flag=True, help="Every version of a file or database that a revert or a redo replaced.")
+@click.option("--replaced", is_flag=True, help="Export every version that a revert or a redo overwrote.")
 @run_option
 def export(session: "Session", dest: str, point: str | None, replaced: bool, run_id: str | None) -> int:
-    """Copy stored files and database dumps into an empty folder.
+    """Copy a run's stored files and databases into a folder.
 
-    With neither flag, they are as the run last left them. It reads only the store, so it needs neither Temporal
-    nor the workspace, and works on a closed run until `gc` drops it. It exits 3 if something is missing.
+    DEST must be new or empty. Without --at or --replaced, you get them as the run last left them. Databases come as
+    dumps.
+
+    This reads only the store. It needs neither Temporal nor the workspace, and works on a closed run until `gc`
+    drops it. The exit status is 3 if something is missing.
     """
     from takeback.control.client.home_owner import check_owner
     from takeback.effects.export.destination import ExportFolder

@@ -15,12 +15,12 @@ MOST_LISTED = 20
 
 
 @command("gc", "takeback gc --dry-run", "takeback gc")
-@click.option("--dry-run", is_flag=True, help="Only say what would be dropped.")
+@click.option("--dry-run", is_flag=True, help="Show what would be dropped, and change nothing.")
 async def gc(session: "Session", dry_run: bool) -> int:
-    """Drop old closed runs from the store, and free their room.
+    """Drop old closed runs from the store, to free disk space.
 
-    It goes by retention and max_size under [store] in your own settings, and keeps all that an open
-    run needs. The worker also does this on a schedule.
+    This follows `retention` and `max_size` under [store] in your own policy file, and keeps everything that an open
+    run needs. The worker also does it on a schedule.
     """
     import signal
 

@@ -28,13 +28,15 @@ ignore = []
 
 
 @command("init", "takeback init", "takeback init --agent claude", "takeback init --agent codex --remove")
-@click.option("--agent", metavar="NAME", callback=not_empty, help="claude, codex, gemini or opencode.")
-@click.option("--remove", is_flag=True, help="Take out what --agent has added.")
+@click.option("--agent", metavar="NAME", callback=not_empty, help="The agent: claude, codex, gemini or opencode.")
+@click.option("--remove", is_flag=True, help="With --agent: remove takeback from its settings.")
 def init(session: "Session", agent: str | None, remove: bool) -> None:
-    """Write a takeback.toml to edit, or set an agent up here.
+    """Write a takeback.toml, or set up a coding agent for this project.
 
-    With --agent, it adds takeback's hooks and MCP server to your own, uncommitted settings for this
-    project. Each conversation with that agent is then a run, with a checkpoint at each prompt.
+    Without --agent, this writes a policy file with the defaults, for you to edit.
+
+    With --agent, it adds takeback's hooks and MCP server to your own, uncommitted settings for this project. Each
+    conversation with that agent is then a run, with a checkpoint at each prompt.
     """
     from takeback.contract.policy.settings import POLICY_FILE
 

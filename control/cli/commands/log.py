@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 @command("log", "takeback log")
 @run_option
 async def log(session: "Session", run_id: str | None) -> None:
-    """List a run's checkpoints, actions and requests, oldest first."""
+    """Print a run's journal, oldest first.
+
+    It has the checkpoints and actions, with the ids that `undo` and `rollback` take, and who asked for what.
+    """
     from takeback.control.operations.log import print_log
 
     await print_log(session, run_id)

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 
 
 @command("ls", "takeback ls --needs-person", "takeback ls --query \"TakebackState = 'escalated'\"")
-@click.option("--needs-person", is_flag=True, help="Only runs that wait for a person.")
-@click.option("--query", metavar="Q", help="A Temporal visibility query.")
-@click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="The most runs to list.")
+@click.option("--needs-person", is_flag=True, help="List only the runs that wait for a person.")
+@click.option("--query", metavar="QUERY", help="List only the runs that match this Temporal visibility query.")
+@click.option(
+    "--limit", type=click.IntRange(1), metavar="N", default=100, show_default=True, help="List at most this many runs."
+)
 async def ls(session: "Session", needs_person: bool, query: str | None, limit: int) -> None:
     """List runs, newest first."""
     from takeback.contract.text import fitted

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 
 
 @command("mcp", "claude mcp add takeback -- takeback mcp")
-@click.option("--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, this one.")
-@click.option("--policy", metavar="FILE", callback=not_empty, help="A policy file, for a run that the server starts.")
+@click.option(
+    "--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, the current one."
+)
+@click.option("--policy", metavar="FILE", callback=not_empty, help="A policy file for the runs that the server starts.")
 async def mcp(session: "Session", workspace: str | None, policy: str | None) -> None:
-    """Serve an agent undoable tools, by MCP.
+    """Run an MCP server that gives an agent tools it can undo.
 
-    It speaks on standard input and output. The agent can set checkpoints, change files, APIs, databases,
-    mail and cloud, and take its changes back. It cannot force a revert, hand back or close, nor act during
-    a takeover.
+    The server speaks on standard input and output. With its tools, the agent can set checkpoints, change files,
+    APIs, databases, mail and cloud resources, and take its changes back. It cannot force a revert, hand back or
+    close a run, or act during a takeover.
     """
     session.screen.aside = True
     with needing("mcp"):

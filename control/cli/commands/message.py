@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 @command("message", 'takeback message "Use the second option"', 'takeback message --no-auto-run "Then add tests"')
 @click.argument("text", required=False)
-@click.option("--auto-run/--no-auto-run", default=None, help="Whether queued messages are sent by themselves.")
+@click.option(
+    "--auto-run/--no-auto-run", default=None, help="Send queued messages automatically, or only at `takeback resume`."
+)
 @if_question_option
 @change_options
 async def message(
@@ -20,8 +22,9 @@ async def message(
 ) -> int:
     """Answer an agent's question, or give it more to do.
 
-    While it works, the message waits for the end of its turn. A finished conversation goes on. With - as
-    TEXT, standard input is read. If someone else has answered the question that you saw, this is refused.
+    If the agent is working, the message waits until its turn ends. If it has finished, its conversation continues.
+    Give - as TEXT to read the message from standard input. If someone else has already answered the question that
+    you saw, your answer is refused.
     """
     if text is None and auto_run is None:
         raise click.UsageError("Give the message's TEXT.")

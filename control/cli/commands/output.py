@@ -12,12 +12,13 @@ if TYPE_CHECKING:
 
 @command("output", "takeback output --follow")
 @follow_option
-@click.option("--transcript", is_flag=True, help="An agent's own stream, as it printed it.")
+@click.option("--transcript", is_flag=True, help="Print an agent's raw event stream instead.")
 @run_option
 async def output(session: "Session", follow: bool, transcript: bool, run_id: str | None) -> None:
-    """Print what a run's command or agent has written, errors included.
+    """Print what a run's command or agent has written.
 
-    An agent's output also quotes the task and each message that it was sent, with who wrote it.
+    That includes standard error. An agent's output also quotes its task and each message that it was sent, with the
+    sender's name.
     """
     from datetime import UTC, datetime
 

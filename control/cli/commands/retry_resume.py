@@ -18,18 +18,21 @@ if TYPE_CHECKING:
 
 
 @command("retry", "takeback retry", 'takeback retry --force --reason "the charge did not go through"')
-@click.option("--force", is_flag=True, help="Even if it is unsafe or no retries are left. Needs --reason.")
-@click.option("--fresh", is_flag=True, help="An agent gets a new conversation, with the task and a summary.")
+@click.option("--force", is_flag=True, help="Retry even if that is unsafe, or no retries are left. Needs --reason.")
+@click.option("--fresh", is_flag=True, help="Give an agent a new conversation, with the task and a summary.")
 @click.option(
-    "--if-failure", metavar="ID", callback=not_empty, help="Only while this failure is open. `status` shows its id."
+    "--if-failure",
+    metavar="ID",
+    callback=not_empty,
+    help="Refuse unless this failure is still open. `status` shows its id.",
 )
 @many_runs_options
 @change_options
 async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | None, **options: Any) -> int:
-    """Run a failed command again.
+    """Run a failed command, agent or step again.
 
-    It runs in the first one's folder and environment, with no input, on the files as they are now. An
-    agent resumes its conversation. If someone else has retried the failure that you saw, this is refused.
+    A command runs in its first folder and environment, with no input, on the files as they are now. An agent
+    resumes its conversation. If someone else has already retried the failure that you saw, your retry is refused.
     """
     if if_failure and options["query"]:
         raise click.UsageError("--if-failure names a failure of one run, so it does not go with --query.")
@@ -40,9 +43,9 @@ async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | 
 @if_question_option
 @change_options
 async def resume(session: "Session", if_question: str | None, **options: Any) -> int:
-    """Let a held, stopped or waiting run go on.
+    """Let a paused, stopped or waiting run continue.
 
-    An agent resumes its conversation, without waiting any longer. A command that a revert stopped is
-    started again, and only if it was run with --retry-safe.
+    An agent resumes its conversation at once. A command that a revert stopped is started again, but only if it was
+    run with --retry-safe.
     """
     return await intervention(session, options).resume(if_question)

@@ -11,8 +11,12 @@ if TYPE_CHECKING:
 
 revert_options = together(
     click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing."),
-    click.option("--force", is_flag=True, help="Replace later changes too. They are stored, so this can be reversed."),
-    click.option("--yes", "-y", is_flag=True, help="Do not ask."),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Overwrite later changes that are in the way. They are stored first, so you can get them back.",
+    ),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation."),
     change_options,
 )
 
@@ -21,9 +25,10 @@ revert_options = together(
 @selector_options
 @revert_options
 async def undo(session: "Session", run_id: str | None, **options: Any) -> int:
-    """Take back the newest action, or the changes to some paths.
+    """Take back the newest action, or the ones that you select.
 
-    What you have changed since is kept. Where that is not possible, the file is left alone and named.
+    Give a PATH to take back only the changes to that file or folder. Edits that you have made since are kept. Where
+    that is not possible, the file is left as it is and named, and the exit status is 3.
     """
     from takeback.control.operations.revert import RevertOperation
 
@@ -32,13 +37,17 @@ async def undo(session: "Session", run_id: str | None, **options: Any) -> int:
 
 @command("rollback", "takeback rollback", "takeback rollback --to start --yes")
 @click.option(
-    "--to", metavar="CHECKPOINT", multiple=True, callback=once, help="An id or label. By default, the newest."
+    "--to",
+    metavar="CHECKPOINT",
+    multiple=True,
+    callback=once,
+    help="The checkpoint's id or label. By default, the newest.",
 )
 @revert_options
 async def rollback(session: "Session", run_id: str | None, **options: Any) -> int:
     """Take back everything since a checkpoint.
 
-    It shows what will happen, and asks. With no terminal it needs --yes. A command that is still
+    Takeback shows what will happen, and asks you first. Without a terminal, pass --yes. A command that is still
     running is stopped first.
     """
     from takeback.control.operations.revert import RevertOperation
@@ -50,7 +59,10 @@ async def rollback(session: "Session", run_id: str | None, **options: Any) -> in
 @selector_options
 @revert_options
 async def redo(session: "Session", run_id: str | None, **options: Any) -> int:
-    """Return what the latest undo or rollback took."""
+    """Apply again what the latest undo or rollback took back.
+
+    Give a PATH to redo only the changes to that file or folder.
+    """
     from takeback.control.operations.revert import RevertOperation
 
     return await RevertOperation(session, "redo", **options).redo(run_id)

@@ -40,16 +40,23 @@ def _run_id(context: click.Context, parameter: click.Parameter, value: str | Non
     failure=OWN_FAILURE,
     context_settings={"allow_interspersed_args": False},
 )
-@click.option("--id", "run_id", metavar="ID", callback=_run_id, help="The run's id, which is its Workflow ID.")
-@click.option("--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, this one.")
-@click.option("--policy", "policy_file", metavar="FILE", help="A policy, on top of your own and the workspace's.")
-@click.option("--retry-safe", is_flag=True, help="Running the command again cannot repeat a side effect.")
+@click.option("--id", "run_id", metavar="ID", callback=_run_id, help="The run's id, which is also its Workflow ID.")
 @click.option(
-    "--movable", is_flag=True, help="If this machine is lost, another worker may go on from the shared store."
+    "--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, the current one."
 )
-@click.option("--detach", is_flag=True, help="Print the run's id and return. The command gets no input.")
-@click.option("--agent", metavar="NAME", callback=not_empty, help="claude, codex, gemini, opencode, or your own.")
-@click.option("--model", metavar="M", callback=not_empty, help="The agent's model.")
+@click.option("--policy", "policy_file", metavar="FILE", help="A policy file to apply over yours and the workspace's.")
+@click.option("--retry-safe", is_flag=True, help="Declare that the command is safe to run twice.")
+@click.option(
+    "--movable", is_flag=True, help="Let another machine continue the run if this one is lost. Needs a shared store."
+)
+@click.option("--detach", is_flag=True, help="Print the run's id and return at once. The command gets no input.")
+@click.option(
+    "--agent",
+    metavar="NAME",
+    callback=not_empty,
+    help="The agent to run: claude, codex, gemini, opencode, or one that your policy describes.",
+)
+@click.option("--model", metavar="MODEL", callback=not_empty, help="The model that the agent is to use.")
 @click.argument("words", nargs=-1, required=True, metavar=_WORDS, type=click.UNPROCESSED)
 def run(
     session: "Session",
@@ -65,11 +72,11 @@ def run(
 ) -> int:
     """Run a command or an agent, so that its changes can be taken back.
 
-    The command gets your environment, folder and terminal, and its exit status is passed on (125 is a
-    failure of takeback's own). Ctrl-C cancels it. Closing the terminal does not.
+    A command gets your environment, folder and terminal. Takeback exits with the command's status, or with 125 if
+    takeback itself fails. Ctrl-C cancels the command. Closing the terminal does not.
 
-    An agent is kept going through limits, crashes and hangs, and each of its tool calls can be undone
-    by itself. With - as PROMPT, standard input is read.
+    With --agent, takeback keeps the agent going through usage limits, crashes and hangs, and you can undo each of
+    its tool calls separately. Give - as PROMPT to read the prompt from standard input.
     """
     from takeback.control import movable_runs
     from takeback.control.runs import start as starting

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 @command("status", "takeback status", "takeback status --run my-run --json")
 @run_option
 async def status(session: "Session", run_id: str | None) -> None:
-    """Show where a run stands, and what you can do."""
+    """Show a run's state, and what you can do next."""
     from takeback.control.operations import earlier_runs
     from takeback.control.operations.seen_events import SeenEvents
     from takeback.control.output.run import show_status

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 @command("takeover", "takeback takeover", "takeback handle failure", "takeback hand-back")
 @change_options
 async def takeover(session: "Session", **options: Any) -> int:
-    """Freeze the command, and work on the files yourself.
+    """Pause the command or agent, so that you can work by hand.
 
-    Whatever changes until you hand the run back is yours, and is never reverted. An agent is stopped
-    between two calls, and you get the command that opens its conversation.
+    Whatever changes until `takeback hand-back` counts as yours, and is never reverted. A command is frozen. An
+    agent is stopped between two tool calls, and takeback prints the command that opens its conversation.
     """
     return await intervention(session, options).takeover()
 
@@ -32,7 +32,10 @@ async def takeover(session: "Session", **options: Any) -> int:
 @click.option("--untick", is_flag=True, help="Mark them as open again.")
 @change_options
 async def handle(session: "Session", items: tuple[str, ...], untick: bool, **options: Any) -> int:
-    """Tick open items of a takeover as dealt with."""
+    """Mark a takeover's open items as dealt with.
+
+    An ITEM is `failure`, or the id of a stuck action. `takeback status` lists them.
+    """
     return await intervention(session, options).handle(list(items), not untick)
 
 
@@ -44,14 +47,14 @@ def _json(context: click.Context, parameter: click.Parameter, value: str | None)
 
 
 @command("hand-back", "takeback hand-back --all")
-@click.option("--all", "tick_all", is_flag=True, help="Tick every open item first.")
-@click.option("--result", metavar="JSON", callback=_json, help="The result of the step that you did.")
-@click.option("--raise", "raise_", is_flag=True, help="The step stays failed, and the run ends as not ok.")
+@click.option("--all", "tick_all", is_flag=True, help="First mark every open item as dealt with.")
+@click.option("--result", metavar="JSON", callback=_json, help="The result of a failed step that you did by hand.")
+@click.option("--raise", "raise_", is_flag=True, help="Leave the step failed, so that the run ends without success.")
 @change_options
 async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: bool, **options: Any) -> int:
-    """End a takeover.
+    """End a takeover, and return the run to its command or agent.
 
-    A frozen command goes on. One that had failed counts as done by you. An agent is told what you did,
+    A frozen command continues. A command that had failed counts as completed by you. An agent is told what you did,
     and resumes its conversation.
     """
     if raise_ and result is not None:

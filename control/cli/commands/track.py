@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 @click.argument("targets", nargs=-1, metavar="[PATH_OR_DATABASE_URL]...", callback=not_empty)
 @change_options
 def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reason: str | None, no_wait: bool) -> None:
-    """Protect paths outside the workspace, or a database, too.
+    """Also protect a path outside the workspace, or a database.
 
-    It holds for this project's open runs and all its later ones, until `takeback untrack`. A path
-    need not exist yet. A database (postgresql://… or sqlite:///…) is protected against any client.
-    With no target, it lists what is protected, and what is not.
+    This applies to the project's open runs and to all later ones, until `takeback untrack`. A path need not exist
+    yet. A database is given by its URL (postgresql://… or sqlite:///…), and is protected whichever client changes
+    it.
+
+    With no argument, this lists what is protected and what is not.
     """
     from takeback.contract.text import printable
     from takeback.control.runs.track import read_targets
@@ -51,10 +53,11 @@ def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reas
 @click.argument("targets", nargs=-1, required=True, metavar="PATH_OR_DATABASE_URL...", callback=not_empty)
 @run_option
 def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) -> None:
-    """Stop protecting a tracked path or database, or a found one.
+    """Stop protecting a path or a database.
 
-    Name it as it was tracked, or as `takeback track` lists it. What runs have recorded can still be
-    taken back. An agent or a command inside a run cannot untrack.
+    Name it as you tracked it, or as `takeback track` lists it. That includes a database that takeback found by
+    itself. What runs have already recorded can still be taken back. An agent, or a command inside a run, may not
+    untrack.
     """
     import os
 

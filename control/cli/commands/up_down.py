@@ -10,7 +10,10 @@ if TYPE_CHECKING:
 
 @command("up", "takeback up --json", "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 takeback up")
 async def up(session: "Session") -> None:
-    """Start the server, the worker and the console, unless they are up."""
+    """Start the embedded server, the worker and the console.
+
+    Those that are running already are left as they are. This prints their addresses.
+    """
     from takeback.control.console.daemon import Background
     from takeback.worker.observability import trace_settings
 
@@ -59,7 +62,7 @@ def _explain_key(session: "Session", console_link: str) -> None:
 def down(session: "Session") -> None:
     """Stop the embedded server, the worker and the console.
 
-    Runs are kept. A command that is running goes on, and its run catches up later.
+    Runs are kept. A command that is running continues, and its run catches up when the services are back.
     """
     from takeback.control.console.daemon import stop_all
     from takeback.worker.daemons import Daemon

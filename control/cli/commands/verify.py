@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 @command("verify", "takeback verify")
 def verify(session: "Session") -> int:
-    """Read the whole store back, and name what is damaged.
+    """Check the whole store for damage.
 
-    It says which runs and paths that affects, and exits with 1 then. A damaged index is rebuilt.
+    If anything is damaged, this names the runs and paths that are affected, and exits with 1. A damaged index is
+    rebuilt.
     """
     from takeback.store.maintenance.verify import verify
 

@@ -17,19 +17,26 @@ if TYPE_CHECKING:
     "takeback worker --address temporal.example.com:7233",
     "takeback worker --monitor 0.0.0.0:9464 --log-format json",
 )
-@click.option("--monitor", metavar="[HOST:]PORT", callback=not_empty, help="Answer /healthz, /readyz and /metrics.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="json logs every event too.")
+@click.option(
+    "--monitor", metavar="[HOST:]PORT", callback=not_empty, help="Serve /healthz, /readyz and /metrics there."
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="The log's format. With json, each event of a run is logged too.",
+)
 @click.option(
     "--grace",
     metavar="SECONDS",
     type=click.IntRange(0, 86400),
     default=25,
-    help="How long a revert may go on after SIGTERM (default 25).",
+    help="How long a revert may continue after SIGTERM. By default, 25.",
 )
 async def worker(session: "Session", monitor: str | None, log_format: str, grace: int) -> int:
     """Run this machine's worker in the foreground.
 
-    It takes the place of the one in the background, for a service manager to watch.
+    Use this under a service manager or in a container. It replaces the worker that runs in the background.
     """
     from takeback.contract.errors import TakebackError
     from takeback.worker.observability.logs import logger

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 async def workspace(session: "Session", run_id: str | None) -> None:
     """Print a stopped run's folder, and rebuild it if it is gone.
 
-    The agent is not started, and the run stays as it is.
+    The folder is rebuilt from the store. This does not start the agent or change the run's state.
     """
     from takeback.contract.text import printable
     from takeback.control.client.home_owner import check_owner

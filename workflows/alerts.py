@@ -10,7 +10,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.model.reports import Noticed
 from takeback.contract.model.state import RunState
 from takeback.contract.views.alert import cause_in, standing_in
-from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.sdk.waiting import until
 
 

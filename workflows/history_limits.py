@@ -10,7 +10,7 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.state import RunState
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import stages
-from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.host_interface import Host, cause_of
 
 # Temporal ends a history at 51,200 events or 50 MB, and refuses its 2,001st update and its 10,001st signal.
 ROOMY_EVENTS, ROOMY_BYTES = 4000, 3_000_000

@@ -44,13 +44,14 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.plugin.carryover import compress
 from takeback.contract.rules import archiving, close, failed_outcome, outbox
 from takeback.contract.rules.revert import archive_lookup, selection
+from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.rules.revival import SavedRun
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.contract.run import Decision, Run
 from takeback.contract.views.status import events_page, status_of
 from takeback.workflows import history_limits
 from takeback.workflows.alerts import tell_of_trouble
-from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk.waiting import in_turn, now, uncancel, until
@@ -336,18 +337,12 @@ class Recovery:
         self._draining = False
         if blocker:
             return Precheck(blocker=blocker)
-        if self._may_cross and archive_lookup.may_need_stages(self.run.state, ask) and history_limits.is_long_allowed():
-            return await self._look_far(ask)
-        while segment := selection.segment_to_load(self.run.state, ask):
-            self.report(SegmentLoaded(ref=segment.ref, archive=await self._host.unseal(segment.ref)))
-        question = selection.precheck_query(self.run.state, ask)
-        return await self._host.inspect(question) if question else Precheck()
-
-    async def _look_far(self, ask: ParsedRequest) -> Precheck:
-        looking = archive_lookup.ArchiveLookup(self.run.state, ask)
-        while looking.order:
-            looking.take(await self._carry_out(looking.order))
-        return looking.findings
+        state = self.run.state
+        in_stages = self._may_cross and archive_lookup.may_need_stages(state, ask) and history_limits.is_long_allowed()
+        orders = PrecheckOrders(state, ask, in_stages)
+        while orders.order:
+            orders.take(await self._carry_out(orders.order))
+        return orders.result
 
     async def _give_orders(self) -> None:
         while True:

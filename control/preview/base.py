@@ -22,6 +22,7 @@ from takeback.contract.model.payload_redaction import redacted_request
 from takeback.contract.model.reports import Answer, Done, EffectPart, Held, Precheck, RevertReport
 from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules.revert import archive_lookup, found_databases, schema_gap, selection, stages
+from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.run import Decision, Run
 from takeback.store.runs.log import now
 
@@ -131,18 +132,17 @@ class PreviewRun:
         return None
 
     def _findings(self, ask: ParsedRequest) -> Precheck:
-        return self._look_far(ask) or Precheck()
+        # A workflow's run has no store to inspect, so only a revert in stages has anything to look up.
+        return self._run_precheck(ask) if archive_lookup.may_need_stages(self.state, ask) else Precheck()
 
-    def _look_far(self, ask: ParsedRequest) -> Precheck | None:
-        if not archive_lookup.may_need_stages(self.state, ask):
-            return None
-        looking = archive_lookup.ArchiveLookup(self.state, ask)
-        while looking.order:
-            if (answer := self._read(looking.order)) is None:
+    def _run_precheck(self, ask: ParsedRequest) -> Precheck:
+        orders = PrecheckOrders(self.state, ask, archive_lookup.may_need_stages(self.state, ask))
+        while orders.order:
+            if (answer := self._read(orders.order)) is None:
                 reason = f"{ask.request.action} is too far back for a preview. The request itself can reach it."
                 raise TakebackError("too_far", reason)
-            looking.take(answer)
-        return looking.findings
+            orders.take(answer)
+        return orders.result
 
     def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
         """None for a workflow's shelved steps, which only its worker can fetch."""

@@ -23,7 +23,6 @@ from takeback.contract.model.reports import (
     SegmentLoaded,
 )
 from takeback.contract.model.state import ParsedRequest
-from takeback.contract.rules.revert import selection
 from takeback.contract.text import printable
 from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.base import reverter
@@ -162,12 +161,7 @@ class StorePreviewRun(PreviewRun):
         if blocker := self.workspace.obstacle():
             return Precheck(blocker=Refusal(code=blocker.code, reason=blocker.reason))
         self.catch_up()
-        if far := self._look_far(ask):
-            return far
-        while segment := selection.segment_to_load(self.state, ask):
-            self._unseal(segment.ref)
-        question = selection.precheck_query(self.state, ask)
-        return dispatch.inspect(self.workspace, question, self._unrecorded) if question else Precheck()
+        return self._run_precheck(ask)
 
     def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
         if isinstance(order, SearchArchive):

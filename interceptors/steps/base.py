@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, CancelledError, is_cancelled_exception
@@ -16,12 +16,10 @@ from takeback.contract.plugin.step_views import effect_of
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, ToolCall
 from takeback.interceptors.steps import failures
+from takeback.interceptors.steps.gate import GatedHost
 from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
 from takeback.workflows.sdk.payloads import freeze, freeze_error, thaw, thaw_error
 from takeback.workflows.sdk.waiting import stay_cached, until
-
-if TYPE_CHECKING:
-    from takeback.interceptors.lifecycle.host import LiveHost
 
 DONE_BY_A_PERSON = "This call failed, and a person has since done it by hand."
 
@@ -33,7 +31,7 @@ class _Abandoned(Exception):
 class Step(ABC):
     kind = "activity"
     escalates = True
-    host: "LiveHost"
+    host: "GatedHost[Step]"
     """Once `joined`. A call from the workflow's constructor comes before there is one."""
     record: StepRecord
     """Once `entered`, which waits for the gate."""
@@ -78,7 +76,7 @@ class Step(ABC):
     def succeeded(self) -> None:
         return None
 
-    def begin(self, host: Callable[[], "LiveHost | None"]) -> None:
+    def begin(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
         """With the gate open, the launch starts within the call, as it does with no plugin."""
         self.strand.acted = True
         if ready := host():
@@ -111,7 +109,7 @@ class Step(ABC):
             self._interrupted = True
             self._send_cancel()
 
-    def _join(self, host: "LiveHost") -> None:
+    def _join(self, host: "GatedHost[Step]") -> None:
         self.host, self.joined = host, True
         self.tool = (
             READ_ONLY if self.call.role != "tool" else host.catalogue.tool(self.call.declared_on, self.call.name)
@@ -135,7 +133,7 @@ class Step(ABC):
         else:
             self.delivery.cancel()
 
-    async def _drive(self, host: Callable[[], "LiveHost | None"]) -> None:
+    async def _drive(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
         self._has_ticked = True
         if not self.joined:
             await until(host)

@@ -16,8 +16,8 @@ from takeback.contract.plugin.step_log import StepEffects, StepRecord
 from takeback.contract.plugin.step_views import affected, cut_off, effect_of, host_status
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.run import Run
+from takeback.workflows.host_interface import Host
 from takeback.workflows.hosts import compensation, step_archive, step_effects
-from takeback.workflows.hosts.base import Host
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility

@@ -27,7 +27,7 @@ from takeback.contract.model.orders import (
 from takeback.contract.model.reports import Delivered, Exited, Held, Noticed, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.model.state import RunState
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
-from takeback.workflows.hosts.base import Host, cause_of
+from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.sdk.waiting import until
 
 # An attempt is used up when a worker dies, or when another run has the workspace.

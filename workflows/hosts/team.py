@@ -19,7 +19,7 @@ from takeback.contract.model.reports import Delivered, MachineAnswered, MachineA
 from takeback.contract.model.state import RunState
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.rules.agent import lost_machine
-from takeback.workflows.hosts.base import cause_of
+from takeback.workflows.host_interface import cause_of
 from takeback.workflows.hosts.store import HEARTBEAT_TIMEOUT, LONGEST_ATTEMPT, NOTIFYING, WORKING, StoreHost
 from takeback.workflows.sdk.waiting import now, until
 

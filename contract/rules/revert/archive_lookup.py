@@ -30,24 +30,10 @@ def quick_precheck(run: RunState, ask: ParsedRequest) -> StagedPrecheck:
     return StagedPrecheck(ahead=[segment.ref for segment in _ahead(run, ask)])
 
 
-class ArchiveLookup:
-    """Carry out its `order`, which changes nothing, and have it `take` the answer, until there is none."""
-
-    def __init__(self, run: RunState, ask: ParsedRequest) -> None:
-        self._orders, self.findings = _look(run, ask), StagedPrecheck()
-        self.order: SearchArchive | LoadSegment | RunPrecheck | None = None
-        self.take(None)
-
-    def take(self, answer: Answer | None) -> None:
-        try:
-            self.order = self._orders.send(answer)
-        except StopIteration as end:
-            self.order, self.findings = None, end.value
-
-
-def _look(
+def staged_precheck(
     run: RunState, ask: ParsedRequest
 ) -> Generator[SearchArchive | LoadSegment | RunPrecheck, Answer | None, StagedPrecheck]:
+    """Yield the orders that find which archived segments a revert in stages has to visit."""
     found = ArchiveMatches()
     if search := _search(run, ask):
         answer = yield search

@@ -1,8 +1,5 @@
 """Fails a workflow at every step in turn, and checks that its compensations put the world back."""
 
-# Release 0.2 had more in `__all__`, and those names stay importable.
-# ruff: noqa: F401
-
 import asyncio
 import uuid
 from collections.abc import Callable, Collection
@@ -11,22 +8,13 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, find
-from takeback.contract import names
-from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.contract.model.journal import Action, Journal
-from takeback.contract.model.state import RunState
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.carryover import decompress
-from takeback.control.client.operator import Operator, polling
-from takeback.interceptors import frameworks
 from takeback.testing.check import CLEAN_UP_SECONDS, Check, Drive
 from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import RecoveryCheckFailed, Report
 from takeback.worker.plugin.plugin import RecoveryPlugin
 from takeback.workflows.sdk import internals
-from takeback.workflows.sdk.payloads import from_header
 
 __all__ = ["RecoveryCheckFailed", "Report", "check_recovery"]
 

@@ -15,7 +15,8 @@ from takeback.contract.model.orders import (
 from takeback.contract.model.reports import Done, OrderFailed, Precheck, SegmentLoaded
 from takeback.contract.model.state import RunState
 from takeback.contract.rules import archiving
-from takeback.contract.rules.revert import archive_lookup, selection, stages
+from takeback.contract.rules.revert import archive_lookup, stages
+from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.run import Run
 
 
@@ -51,15 +52,10 @@ class ArchivingRun(PureRun):
         return journal
 
     def look_into(self, ask):
-        if archive_lookup.may_need_stages(self.state, ask):
-            looking = archive_lookup.ArchiveLookup(self.state, ask)
-            while looking.order:
-                looking.take(self.carry_out(looking.order))
-            return looking.findings
-        while segment := selection.segment_to_load(self.state, ask):
-            self.carry_out(LoadSegment(ref=segment.ref))
-        question = selection.precheck_query(self.state, ask)
-        return self.carry_out(RunPrecheck(question=question)).findings if question else Precheck()
+        orders = PrecheckOrders(self.state, ask, archive_lookup.may_need_stages(self.state, ask))
+        while orders.order:
+            orders.take(self.carry_out(orders.order))
+        return orders.result
 
     def carry_out(self, order):
         if self.breaks(order) or (isinstance(order, LoadSegment) and order.ref in self.unreadable):

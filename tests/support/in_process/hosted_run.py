@@ -17,6 +17,7 @@ from takeback.contract.model.orders import (
 from takeback.contract.model.reports import Began, Ended, OrderFailed, Precheck, RevertReport, SegmentLoaded
 from takeback.contract.rules import archiving
 from takeback.contract.rules.revert import archive_lookup, selection
+from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.control.client.revert_results import is_result_of_revert, result_in
 from takeback.effects.revert import archive_search, dispatch
 from takeback.effects.tracking.workspace import Workspace
@@ -90,12 +91,10 @@ class ArchivingHostedRun(HostedRun):
             blobs.commit()
 
     def look_into(self, ask):
-        if not archive_lookup.may_need_stages(self.state, ask):
-            return super().look_into(ask)
-        looking = archive_lookup.ArchiveLookup(self.state, ask)
-        while looking.order:
-            looking.take(self.carry_out(looking.order))
-        return looking.findings
+        orders = PrecheckOrders(self.state, ask, archive_lookup.may_need_stages(self.state, ask))
+        while orders.order:
+            orders.take(self.carry_out(orders.order))
+        return orders.result
 
     def carry_out(self, order):
         match order:

@@ -22,7 +22,7 @@ from takeback.contract.model.reports import (
 from takeback.contract.model.state import Setup
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
-from takeback.workflows.hosts.base import Host
+from takeback.workflows.host_interface import Host
 from takeback.workflows.recovery import Recovery
 from takeback.workflows.sdk.waiting import now
 

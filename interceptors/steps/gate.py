@@ -1,0 +1,195 @@
+"""The part of a running workflow's host that its steps use: the gate, and the reporting of what they do."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from temporalio import workflow
+
+from takeback.contract import names
+from takeback.contract.model.base import RunFailure, Safety
+from takeback.contract.model.reports import (
+    Checkpointed,
+    Failed,
+    Launched,
+    Report,
+    Succeeded,
+    Superseded,
+    Withdrawn,
+)
+from takeback.contract.plugin import step_matching
+from takeback.contract.plugin.carryover import Carryover
+from takeback.contract.plugin.declared_steps import DeclaredSteps
+from takeback.contract.plugin.step_log import MAIN, StepRecord, TraceEntry
+from takeback.contract.text import clean, redact
+from takeback.interceptors.code_context import CodeContext
+from takeback.workflows.hosts.steps import StepHost
+from takeback.workflows.messages.plugin_inbox import PluginInbox
+from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk.waiting import stay_cached
+
+STAGE = 1000
+"""Actions between the checkpoints that let a long rollback go in stages."""
+NAMES_LISTED = 100
+
+
+class OpenStep(Protocol):
+    """What the gate needs to know of a step."""
+
+    record: StepRecord
+    entered: bool
+    inner: "asyncio.Future[Any] | None"
+
+
+S = TypeVar("S", bound=OpenStep)
+
+
+def _failure_of(record: StepRecord, message: str, safe: bool, error: str | None) -> RunFailure:
+    retry: Safety = "safe" if safe else "unsafe"
+    return RunFailure(message=clean(message), retry=retry, action_id=record.id, step=record.id, error=error)
+
+
+class GatedHost(StepHost, Generic[S]):
+    """Decides when steps may start and answer, and reports their failures to the run."""
+
+    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, catalogue: DeclaredSteps) -> None:
+        self.catalogue = catalogue
+        self.activities = frozenset(catalogue.activities)
+        self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
+        self.tools_offered: set[str] = set()
+        self.steps: dict[S, None] = {}
+        """The steps under way, in order."""
+        self.held: dict[str, S] = {}
+        """The failed steps that wait for a person, by id."""
+        self.unmended = False
+        """A revert has begun, and the code's state has not yet been brought in line with it."""
+        self.cancelling = self.ending = False
+        self.main_waits = False
+        """A handler's steps were undone, and the workflow starts again once the others have answered."""
+        self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
+        super().__init__(parcel, post, visibility, catalogue.channels)
+        self._list(self.book.unprotected, catalogue.unseen)
+
+    @property
+    def is_free(self) -> bool:
+        """No person and no revert keeps the code from acting."""
+        state, book = self.state, self.book
+        if book.paused or book.false_ground or self.unmended or self.ending or self.recovery.has_requests:
+            return False
+        if book.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
+            return False
+        return state.work is None and state.follow_up is None and state.state != "taken-over" and state.agent_live
+
+    @property
+    def is_open(self) -> bool:
+        """Steps may start, and the code may have their answers."""
+        state = self.state
+        if state.failure or state.waiting_failures:
+            return state.state == "retrying" and self.book.retracing and self.is_free
+        return self.is_free
+
+    def admits(self, strand: CodeContext) -> bool:
+        return self.is_open and not (self.main_waits and strand.owner == MAIN)
+
+    def trace(self, mark: TraceEntry) -> None:
+        """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
+        now = workflow.time()
+        if (
+            mark.kind != "answer"
+            and not mark.waited
+            and not any(step.entered and step.record.id != mark.ref for step in self.steps)
+        ):
+            mark.waited = max(0, (now if mark.kind == "call" else self.woken_at) - self._marked_at)
+        self._marked_at = now
+        self.book.trace.append(mark)
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.is_free and self.state.state != "retrying"
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.ending
+
+    @property
+    def winding_up(self) -> bool:
+        """Failures are no longer held."""
+        return self.cancelling or self.ending
+
+    def tell(self, report: Report) -> None:
+        stay_cached()
+        if not self.post.moving:
+            self.report(report)
+
+    def before_action(self, record: StepRecord, declared: bool) -> None:
+        if record.changes and not self.state.dispatched:
+            self.tell(Launched(launch=self.state.launch))
+        if not declared:
+            self._list(self.book.undeclared, [record.tool])
+        message = self.book.messages.get(record.owner)
+        if message and message.update_id and not message.checkpoint_id:
+            self.tell(Checkpointed(label=f"{message.name} {message.number}"))
+            message.checkpoint_id = self.state.journal.base
+        elif self.book.steps % STAGE == 1 and self.book.steps > 1:
+            self.tell(Checkpointed(automatic=True))
+
+    def checkpoint(self, owner: int, label: str) -> None:
+        if self.book.false_ground or self.ending:
+            return
+        # A rollback finds a checkpoint by its label, so an old history keeps the label that it had.
+        if (redacted := redact(label)) != label and workflow.patched(names.REDACTED_PATCH):
+            label = redacted
+        if not step_matching.take_checkpoint(self.book, owner, label):
+            self.tell(Checkpointed(label=label))
+        self.book.trace.append(TraceEntry("checkpoint", label, owner))
+
+    def reseed(self, record: StepRecord, earlier: int | None, retraced: bool) -> None:
+        """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
+        if retraced:
+            record.seed = earlier if step_matching.retraces(self.book) else workflow.random_seed() + self.book.steps
+            if record.seed is not None:
+                workflow.random().seed(record.seed)
+
+    def take_tools(self, offered: Mapping[str, bool]) -> None:
+        self.tools_offered.update(offered)
+        self.list_unprotected(name for name, seen in offered.items() if not seen)
+
+    def list_unprotected(self, found: Iterable[str]) -> None:
+        self._list(self.book.unprotected, found)
+
+    def _list(self, listed: list[str], found: Iterable[str]) -> None:
+        for name in found:
+            if len(listed) < NAMES_LISTED and name not in listed:
+                listed.append(clean(name))
+
+    def _is_open_failure(self, record: StepRecord) -> bool:
+        """Itself, or as the step that took the failed one's place."""
+        return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
+
+    def _is_retried(self, record: StepRecord) -> bool:
+        return self.state.state == "retrying" and self._is_open_failure(record)
+
+    def escalate(self, step: S, message: str, safe: bool, error: str | None = None) -> None:
+        record = step.record
+        record.held, record.verdict, self.held[record.id] = True, None, step
+        failure = _failure_of(record, message, safe, error)
+        retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
+        in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
+        self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
+
+    def step_succeeded(self, record: StepRecord) -> None:
+        if self.state.failure and self._is_retried(record):
+            self.tell(Succeeded(step=self.state.failure.step))
+        elif self.state.failure and self._is_open_failure(record):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
+
+    def step_raised(self, record: StepRecord, message: str, safe: bool, error: str) -> None:
+        """Its error goes to the code, which also ends a retry of it."""
+        if self._is_retried(record):
+            self.tell(Superseded(failure=_failure_of(record, message, safe, error)))
+        if self.state.failure and self._is_open_failure(record):
+            self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
+
+    def withdraw(self, record: StepRecord, reason: str) -> None:
+        record.held, record.verdict = False, None
+        self.tell(Withdrawn(step=record.id, reason=reason))

@@ -13,9 +13,9 @@ from botocore.exceptions import ClientError
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.call import Call, Called, Reversible, code_of, pages
-from takeback.effects.cloud.created import MARK, Created, Found
-from takeback.effects.cloud.settings import Settings, read_settings
+from takeback.effects.cloud.call import CloudCall, CloudEffect, ReversibleCloudEffect, code_of, pages
+from takeback.effects.cloud.created import MARK, CreatedResource, ResourceIdentity
+from takeback.effects.cloud.settings import SettingDigests, read_settings
 from takeback.store.system.atomic_files import write_file
 
 _MOST_NAMED = 100
@@ -38,7 +38,7 @@ SETTINGS = {
 """The method that reads each, and what follows Put or Delete in the calls that change it."""
 
 
-class Bucket(Created):
+class CreatedBucket(CreatedResource):
     kind = "cloud.bucket"
     noun = "bucket"
     named_by = "Bucket"
@@ -57,7 +57,7 @@ class Bucket(Created):
         return any(name.startswith(("ACL", "Grant", "Object")) for name in parameters)
 
     @classmethod
-    def read_settings(cls, client: Any, name: str, only: str | None = None) -> Settings:
+    def read_settings(cls, client: Any, name: str, only: str | None = None) -> SettingDigests:
         def read(method: str) -> dict[str, Any]:
             reply = getattr(client, method)(Bucket=name)
             tags = {each["Key"]: each["Value"] for each in reply.pop("TagSet", ()) if each["Key"] != MARK}
@@ -66,7 +66,7 @@ class Bucket(Created):
         wanted = [only] if only else SETTINGS
         return read_settings({setting: partial(read, SETTINGS[setting][0]) for setting in wanted})
 
-    def inspect(self, client: Any) -> Found:
+    def inspect(self, client: Any) -> ResourceIdentity:
         created = tags = None
         with suppress(ClientError):
             listed = (each for page in pages(client, "list_buckets", Prefix=self.name) for each in page["Buckets"])
@@ -75,7 +75,7 @@ class Bucket(Created):
             tags = {each["Key"]: each["Value"] for each in client.get_bucket_tagging(Bucket=self.name)["TagSet"]}
         except ClientError as error:
             tags = {} if code_of(error) == "NoSuchTagSet" else None
-        return Found(created, tags)
+        return ResourceIdentity(created, tags)
 
     def mark(self, client: Any, tags: dict[str, str]) -> None:
         listed = [{"Key": name, "Value": value} for name, value in tags.items()]
@@ -95,7 +95,7 @@ class Bucket(Created):
                 raise
 
     def _contents(self, client: Any, site: Site) -> Iterator[str]:
-        removed = self.foreseen(site, "removed")
+        removed = self.previewed(site, "removed")
         for page in pages(client, "list_object_versions", Bucket=self.name):
             for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
                 if not removed.get((self.name, each["Key"], each.get("VersionId") or "null")):
@@ -106,7 +106,7 @@ class Bucket(Created):
                     yield f"{each['Key']} (an upload under way)"
 
 
-class Upload(Reversible):
+class Upload(ReversibleCloudEffect):
     """Its completion is another action, which writes the object."""
 
     kind = "cloud.upload"
@@ -117,22 +117,22 @@ class Upload(Reversible):
     earlier: Sequence[str] = ()
 
     @classmethod
-    def before(cls, call: Call) -> Self:
+    def before(cls, call: CloudCall) -> Self:
         upload = cls(**call.basics(), bucket=call.parameters["Bucket"], key=call.parameters["Key"])
         with suppress(ClientError):
             upload.earlier = upload._open(call.client)
         return upload
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         if reply:
             self.id = reply["UploadId"]
             write_file(_own_upload(call, reply["UploadId"]), b"")
 
-    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+    def preview(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_open(client):
             self._check_absence(site)
             return [f"Nothing: no upload of s3://{self.bucket}/{self.key} is under way"]
-        self.foreseen(site, "removed")[self.bucket, self.key, self.id] = True
+        self.previewed(site, "removed")[self.bucket, self.key, self.id] = True
         return [f"Abort the upload of s3://{self.bucket}/{self.key}, and drop its parts for good"]
 
     def take_back(self, client: Any, site: Site) -> str | None:
@@ -166,15 +166,15 @@ class Upload(Reversible):
             return []
 
 
-class Part(Called):
+class UploadPart(CloudEffect):
     """A step of an upload. That of an upload which is journaled needs no action of its own."""
 
     @classmethod
-    def before(cls, call: Call) -> Any:
+    def before(cls, call: CloudCall) -> Any:
         if _own_upload(call, call.parameters["UploadId"]).exists():
             return None
-        return Called.unrecoverable(call, "It is part of an upload that began elsewhere.")
+        return CloudEffect.unrecoverable(call, "It is part of an upload that began elsewhere.")
 
 
-def _own_upload(call: Call, id: str) -> Path:
+def _own_upload(call: CloudCall, id: str) -> Path:
     return call.ledger.folder / "effects" / f"upload-{hashlib.sha256(id.encode()).hexdigest()[:32]}"

@@ -31,7 +31,7 @@ class NoWayBack(Exception):
 
 
 @dataclass
-class Call:
+class CloudCall:
     ledger: Ledger
     key: str
     client: Any
@@ -57,7 +57,7 @@ class Call:
         }
 
 
-class Called(Effect):
+class CloudEffect(Effect):
     """A call that nothing takes back. Its parameters' values may be secrets, so only their names are kept."""
 
     kind = "cloud"
@@ -67,17 +67,17 @@ class Called(Effect):
     parameters: Sequence[str] = ()
 
     @classmethod
-    def before(cls, call: Call) -> Self | None:
+    def before(cls, call: CloudCall) -> Self | None:
         """Look at what the call may change. None if it will change nothing; or raises `NoWayBack`."""
         return cls.unrecoverable(call, "No inverse of this call is known.")
 
     @classmethod
-    def unrecoverable(cls, call: Call, why: str) -> Self:
+    def unrecoverable(cls, call: CloudCall, why: str) -> Self:
         return cls(
             title=call.ledger.clean(call.title), why_not=call.ledger.clean(why), parameters=list(call.parameters)
         )
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         """Learn what it made. There is no reply if its outcome is unknown."""
 
     @property
@@ -102,7 +102,7 @@ class Called(Effect):
         raise Stuck(self.why_not)
 
 
-class Reversible(Called):
+class ReversibleCloudEffect(CloudEffect):
     access: Access
     under_way_until: float = 0
     """Nobody has seen the call end, so it may yet be carried out."""
@@ -112,7 +112,7 @@ class Reversible(Called):
 
     def check(self, site: Site) -> Sequence[str]:
         with explaining():
-            return self.foresee(self.access.client(site.ledger.vault), site)
+            return self.preview(self.access.client(site.ledger.vault), site)
 
     def revert(self, site: Site) -> str | None:
         with explaining():
@@ -127,13 +127,13 @@ class Reversible(Called):
         if restore_markers.is_of_other_machine(site.folder):
             raise Stuck(f"{restore_markers.OTHER_MACHINE} The service here has no trace of it.")
 
-    def foreseen(self, site: Site, topic: str) -> dict[Any, Any]:
+    def previewed(self, site: Site, topic: str) -> dict[Any, Any]:
         """What the checks before this one would have done at its endpoint."""
         name = f"cloud {self.access.endpoint} {topic}"
         return site.rehearsal.shared(name, lambda: nullcontext({})) if site.rehearsal else {}
 
     @abstractmethod
-    def foresee(self, client: Any, site: Site) -> Sequence[str]: ...
+    def preview(self, client: Any, site: Site) -> Sequence[str]: ...
 
     @abstractmethod
     def take_back(self, client: Any, site: Site) -> str | None: ...
@@ -143,7 +143,7 @@ def code_of(error: Exception) -> str:
     return str(error.response.get("Error", {}).get("Code")) if isinstance(error, ClientError) else type(error).__name__
 
 
-def said(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     return f"{error.operation_name} got {code_of(error)}" if isinstance(error, ClientError) else code_of(error)
 
 

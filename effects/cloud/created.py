@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Self
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, NoWayBack, Reversible
-from takeback.effects.cloud.settings import OwnChanges, Settings
+from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, CloudCall, NoWayBack, ReversibleCloudEffect
+from takeback.effects.cloud.settings import OwnChanges, SettingDigests
 from takeback.store.system.atomic_files import write_file
 
 MARK = "takeback:created-by"
@@ -20,13 +20,13 @@ _LONGEST_TEARDOWN = 75
 
 
 @dataclass(frozen=True)
-class Found:
+class ResourceIdentity:
     created: float | None
     """By the service's clock. None where it may not be read, as for `tags`."""
     tags: dict[str, str] | None
 
 
-class Created(Reversible):
+class CreatedResource(ReversibleCloudEffect):
     noun: ClassVar[str]
     named_by: ClassVar[str]
 
@@ -35,7 +35,7 @@ class Created(Reversible):
     ended: float | None = None
     created: float | None = None
     marked: bool = False
-    settings: Settings = {}  # noqa: RUF012
+    settings: SettingDigests = {}  # noqa: RUF012
 
     @classmethod
     @abstractmethod
@@ -43,7 +43,7 @@ class Created(Reversible):
         """Whether it exists, and the service's reply or error."""
 
     @abstractmethod
-    def inspect(self, client: Any) -> Found: ...
+    def inspect(self, client: Any) -> ResourceIdentity: ...
 
     @abstractmethod
     def mark(self, client: Any, tags: dict[str, str]) -> None: ...
@@ -56,7 +56,7 @@ class Created(Reversible):
     def destroy(self, client: Any, site: Site) -> None: ...
 
     @classmethod
-    def read_settings(cls, client: Any, name: str) -> Settings:
+    def read_settings(cls, client: Any, name: str) -> SettingDigests:
         """Those that someone may change later, and that would be lost with it."""
         return {}
 
@@ -66,13 +66,13 @@ class Created(Reversible):
         return False
 
     @classmethod
-    def before(cls, call: Call) -> Self | None:
+    def before(cls, call: CloudCall) -> Self | None:
         exists, reply = cls.look(call.client, name := call.parameters[cls.named_by])
         if exists and cls.alters(call.parameters):
             raise NoWayBack(f"The {cls.noun} existed before, and this may have changed its settings.")
         return None if exists else cls(**call.basics(), name=name, began=_time_of(reply))
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         exists, answer = self.look(call.client, self.name)
         if exists or not self.under_way_until:
             self.ended = _time_of(answer) + bool(exists or reply)
@@ -88,7 +88,7 @@ class Created(Reversible):
                     self.marked = True
             self.settings = self.read_settings(call.client, self.name)
 
-    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+    def preview(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_there(client, site):
             return [f"Nothing: there is no {self._what}"]
         losses, changed = self.losses(client, site), self._compare_settings(client, site)
@@ -102,7 +102,7 @@ class Created(Reversible):
         self._compare_settings(client, site)
         write_file(site.folder / "found", b"")
         self.destroy(client, site)
-        await_that(lambda: not self.look(client, self.name)[0], f"The {self._what} was deleted, but is still there.")
+        wait_until(lambda: not self.look(client, self.name)[0], f"The {self._what} was deleted, but is still there.")
         return None
 
     @property
@@ -129,7 +129,7 @@ class Created(Reversible):
             )
         return True
 
-    def _is_ours(self, found: Found, site: Site) -> bool:
+    def _is_ours(self, found: ResourceIdentity, site: Site) -> bool:
         if found.tags and MARK in found.tags:
             # AWS moves a bucket's date when its settings change. Other servers may keep a deleted one's tags.
             dated = self.access.is_aws or None in (found.created, self.created) or found.created == self.created
@@ -142,7 +142,7 @@ class Created(Reversible):
         return self.began - 1 <= found.created < (self.ended or self.began + LONGEST_CALL)
 
 
-def await_that(condition: Callable[[], bool], otherwise: str) -> None:
+def wait_until(condition: Callable[[], bool], otherwise: str) -> None:
     deadline, pause = time.monotonic() + _LONGEST_TEARDOWN, 0.1
     while not condition():
         if time.monotonic() > deadline:

@@ -10,15 +10,15 @@ from botocore.exceptions import ClientError
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.call import Call, Reversible, pages
-from takeback.effects.cloud.created import await_that
+from takeback.effects.cloud.call import CloudCall, ReversibleCloudEffect, pages
+from takeback.effects.cloud.created import wait_until
 
 _ENDED = ("shutting-down", "terminated")
 SHOWS_WITHIN = 30
 """Seconds for which EC2 may not list an instance that it has launched."""
 
 
-class Instances(Reversible):
+class Instances(ReversibleCloudEffect):
     kind = "cloud.instances"
 
     token: str
@@ -29,7 +29,7 @@ class Instances(Reversible):
     devices: Sequence[str] = ()
 
     @classmethod
-    def before(cls, call: Call) -> Self:
+    def before(cls, call: CloudCall) -> Self:
         given = call.parameters
         earlier = (
             [each["InstanceId"] for each in _of_token(call.client, given["ClientToken"])]
@@ -40,7 +40,7 @@ class Instances(Reversible):
         devices = [each.get("DeviceName", "") for each in given.get("BlockDeviceMappings", ())]
         return cls(**call.basics(), token=given["ClientToken"], at=time.time(), earlier=earlier, devices=devices)
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         self.at = time.time()
         if reply:
             self.ids = [each["InstanceId"] for each in reply["Instances"] if each["InstanceId"] not in self.earlier]
@@ -50,7 +50,7 @@ class Instances(Reversible):
     def is_empty(self) -> bool:
         return self.ids == []
 
-    def foresee(self, client: Any, site: Site) -> Sequence[str]:
+    def preview(self, client: Any, site: Site) -> Sequence[str]:
         lines = []
         for instance in self._living(client, site):
             disks = ", ".join(["its local disks", *_volumes([instance], doomed=True)])
@@ -65,7 +65,7 @@ class Instances(Reversible):
             return "No instance of it is there."
         ids = [each["InstanceId"] for each in living]
         client.terminate_instances(InstanceIds=ids)
-        await_that(lambda: all(map(_has_ended, self._find(client))), f"{some(ids)} did not begin to terminate.")
+        wait_until(lambda: all(map(_has_ended, self._find(client))), f"{some(ids)} did not begin to terminate.")
         kept = _volumes(living, doomed=False)
         return f"These volumes are set to outlive their instance, and remain: {', '.join(kept)}." if kept else None
 

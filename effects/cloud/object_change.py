@@ -12,7 +12,7 @@ from takeback.contract.text import size_text, some
 from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.s3_object import Kept, S3Object, Seen
+from takeback.effects.cloud.s3_object import ObjectState, S3Object, StoredObject
 from takeback.effects.cloud.settings import OwnChanges
 from takeback.store.blobs.store import Blobs
 from takeback.store.system.atomic_files import write_file
@@ -20,13 +20,13 @@ from takeback.store.system.atomic_files import write_file
 _MOST_REPEATS = 20
 
 
-class Change(BaseModel):
+class ObjectChange(BaseModel):
     key: str
     deletes: bool
-    before: Seen = Seen()
-    kept: Kept | None = None
+    before: ObjectState = ObjectState()
+    kept: StoredObject | None = None
     """None if there was no object, or the bucket keeps it as a version."""
-    after: Seen | None = None
+    after: ObjectState | None = None
     expected: str | None = None
     """The ETag that it writes."""
     retried: bool = False
@@ -35,14 +35,14 @@ class Change(BaseModel):
 
 
 @dataclass(frozen=True)
-class Reverter:
-    change: Change
+class ObjectReverter:
+    change: ObjectChange
     target: S3Object
     site: Site
     endpoint: str
     check_absence: Callable[[Site], None]
 
-    def foresee(self, states: dict[Any, Seen], removed: dict[Any, bool]) -> str:
+    def preview(self, states: dict[Any, ObjectState], removed: dict[Any, bool]) -> str:
         target, before = self.target, self.change.before
         now = states.get((target.bucket, target.key)) or self._look()
         if not self._is_needed(now):
@@ -75,7 +75,7 @@ class Reverter:
         self._check_whole(now)
         return None if self._started.exists() else f"{self.target} was as before already."
 
-    def _check_whole(self, now: Seen) -> None:
+    def _check_whole(self, now: ObjectState) -> None:
         """It has its earlier contents, metadata and tags, as far as those can be read."""
         if not self._started.exists():
             if self.change.after is None or now.etag is None:
@@ -92,7 +92,7 @@ class Reverter:
             lost = f"its {' and '.join(unread)} could not be read before the call, so any that it had are lost"
             raise Stuck(f"Its contents are put back, but {lost}.")
 
-    def _look(self) -> Seen:
+    def _look(self) -> ObjectState:
         known = (self.change.before, self.change.after)
         return self.target.look(grants=any(each and "grants" in each.settings for each in known))
 
@@ -104,7 +104,7 @@ class Reverter:
     def _started(self) -> Path:
         return self.site.folder / hashlib.sha256(self.target.key.encode()).hexdigest()[:32]
 
-    def _is_needed(self, now: Seen) -> bool:
+    def _is_needed(self, now: ObjectState) -> bool:
         if self.change.why_not:
             raise Stuck(f"It is irreversible. {self.change.why_not}")
         if self._looks_unchanged(now):
@@ -117,14 +117,14 @@ class Reverter:
             raise Stuck("It is neither as it was before nor as the call would leave it. Someone may have changed it.")
         raise Stuck(f"Someone has {'changed' if now.etag else 'deleted'} it since.")
 
-    def _looks_unchanged(self, now: Seen) -> bool:
+    def _looks_unchanged(self, now: ObjectState) -> bool:
         """The same bytes may have been written with other grants, encryption or storage class."""
         return bool(self.change.kept and self._is_as_before(now) and self._is_ours(now))
 
-    def _is_as_before(self, now: Seen) -> bool:
+    def _is_as_before(self, now: ObjectState) -> bool:
         return self.change.before.state in self._aliases.of(now.state)
 
-    def _is_ours(self, now: Seen) -> bool:
+    def _is_ours(self, now: ObjectState) -> bool:
         change = self.change
         if change.after:
             own = OwnChanges(self.site.ledger, self.endpoint, str(self.target))
@@ -135,7 +135,7 @@ class Reverter:
             return False
         return now.etag is None if change.deletes else now.etag is not None and now.etag == change.expected
 
-    def _is_restored(self, now: Seen) -> bool:
+    def _is_restored(self, now: ObjectState) -> bool:
         """An ETag also depends on how the object was uploaded and encrypted."""
         before, kept = self.change.before, self.change.kept
         if self._is_as_before(now):
@@ -148,7 +148,7 @@ class Reverter:
             return True
         return self.target.digest(now) == (kept.contents if kept else self.target.digest(before, before.version))
 
-    def _is_own_version(self, now: Seen) -> bool:
+    def _is_own_version(self, now: ObjectState) -> bool:
         return bool(now.version and self.change.after and now.lasting_version == self.change.after.version)
 
     def _check_source(self) -> None:
@@ -156,7 +156,7 @@ class Reverter:
         if before.etag and not self.change.kept and self.target.look(before.version).etag != before.etag:
             raise Stuck("The version that it replaced is no longer in the bucket.")
 
-    def _drop_versions(self, now: Seen) -> Seen:
+    def _drop_versions(self, now: ObjectState) -> ObjectState:
         """Without the agent's versions and delete markers, the earlier version is the current one again."""
         before = self.change.before
         for _ in range(_MOST_REPEATS):
@@ -167,7 +167,7 @@ class Reverter:
             now = self._look()
         return now
 
-    def _write(self, now: Seen) -> None:
+    def _write(self, now: ObjectState) -> None:
         before, kept = self.change.before, self.change.kept
         if not (self.site.force or self._is_ours(now) or now.etag is None):
             raise Stuck("The agent's version is gone. Someone else's, from just before it, is the current one.")

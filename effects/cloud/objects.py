@@ -12,9 +12,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import size_text, some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.call import FAILURES, Call, NoWayBack, Reversible, remedy, said
-from takeback.effects.cloud.object_change import Change, Reverter
-from takeback.effects.cloud.s3_object import S3Object, Seen
+from takeback.effects.cloud.call import FAILURES, CloudCall, NoWayBack, ReversibleCloudEffect, describe_error, remedy
+from takeback.effects.cloud.object_change import ObjectChange, ObjectReverter
+from takeback.effects.cloud.s3_object import ObjectState, S3Object
 from takeback.effects.cloud.settings import digest_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import CHUNK
@@ -23,30 +23,30 @@ from takeback.store.system.atomic_files import write_file
 _GIVES_MORE = re.compile("Tagging|ACL|Grant.*|Expires")
 
 
-class Objects(Reversible):
+class ObjectsEffect(ReversibleCloudEffect):
     kind = "cloud.objects"
 
     bucket: str
-    changes: list[Change]
+    changes: list[ObjectChange]
 
     @classmethod
-    def before(cls, call: Call) -> Self:
+    def before(cls, call: CloudCall) -> Self:
         given = call.parameters
         if "SSECustomerKey" in given:
             raise NoWayBack("It is encrypted with the caller's own key.")
-        targets = given["Delete"]["Objects"] if call.operation == "DeleteObjects" else [given]
-        deletes, room, changes = call.operation.startswith("Delete"), call.max_size, []
+        targets = given["Delete"]["ObjectsEffect"] if call.operation == "DeleteObjects" else [given]
+        deletes, size_left, changes = call.operation.startswith("Delete"), call.max_size, []
         with Blobs(call.ledger.home) as blobs:
             for key, version in dict.fromkeys((each["Key"], each.get("VersionId")) for each in targets):
-                changes.append(change := Change(key=key, deletes=deletes))
+                changes.append(change := ObjectChange(key=key, deletes=deletes))
                 try:
                     if version:
                         raise NoWayBack("A version that is deleted by its id cannot be put back.")
-                    room -= _prepare(change, S3Object(call.client, given["Bucket"], key), blobs, room, call)
+                    size_left -= _prepare(change, S3Object(call.client, given["Bucket"], key), blobs, size_left, call)
                 except NoWayBack as why:
                     change.why_not = str(why)
                 except FAILURES as error:
-                    change.why_not = f"It could not be read first: {said(error)}."
+                    change.why_not = f"It could not be read first: {describe_error(error)}."
             blobs.commit()
         effect = cls(**call.basics(), bucket=given["Bucket"], changes=changes)
         if not deletes:
@@ -55,7 +55,7 @@ class Objects(Reversible):
             effect.title = call.ledger.clean(f"{effect.title}: {some(each.key for each in changes)}")
         return effect
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         if reply is None:
             return
         refused = {each["Key"] for each in reply.get("Errors", ())}
@@ -68,7 +68,7 @@ class Objects(Reversible):
                 change.expected = reply.get("CopyObjectResult", reply).get("ETag")
             with suppress(*FAILURES):
                 if change.deletes and version:
-                    change.after = Seen(version=version)
+                    change.after = ObjectState(version=version)
                 elif not change.why_not:
                     target = S3Object(call.client, self.bucket, change.key)
                     if (now := target.look(grants=True)).lasting_version and version and now.version != version:
@@ -98,30 +98,30 @@ class Objects(Reversible):
             elif change.after is None:
                 yield f"{place}: what the call left is not known."
 
-    def foresee(self, client: Any, site: Site) -> Sequence[str]:
-        states, removed = self.foreseen(site, "objects"), self.foreseen(site, "removed")
-        return self._each(client, site, lambda reverter: reverter.foresee(states, removed))
+    def preview(self, client: Any, site: Site) -> Sequence[str]:
+        states, removed = self.previewed(site, "objects"), self.previewed(site, "removed")
+        return self._each(client, site, lambda reverter: reverter.preview(states, removed))
 
     def take_back(self, client: Any, site: Site) -> str | None:
-        return some(self._each(client, site, Reverter.revert), separator=" ") or None
+        return some(self._each(client, site, ObjectReverter.revert), separator=" ") or None
 
-    def _each(self, client: Any, site: Site, step: Callable[[Reverter], str | None]) -> list[str]:
+    def _each(self, client: Any, site: Site, step: Callable[[ObjectReverter], str | None]) -> list[str]:
         """One object that is stuck stops no other."""
         lines, problems, hint = [], [], ""
         for change in self.changes:
             target = S3Object(client, self.bucket, change.key)
             try:
-                lines.append(step(Reverter(change, target, site, self.access.endpoint, self.check_absence)))
+                lines.append(step(ObjectReverter(change, target, site, self.access.endpoint, self.check_absence)))
             except (Stuck, TakebackError, client.exceptions.ClientError) as problem:
                 problems.append(f"{target}: {problem}")
                 hint = hint or remedy(problem)
         if problems:
-            rest = " The call's other objects are not held up." if lines else ""
-            raise Stuck(some(problems, separator=" ") + rest + hint)
+            others = " The call's other objects are not held up." if lines else ""
+            raise Stuck(some(problems, separator=" ") + others + hint)
         return [line for line in lines if line]
 
 
-def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Call) -> int:
+def _prepare(change: ObjectChange, target: S3Object, blobs: Blobs, size_left: int, call: CloudCall) -> int:
     """Returns how much it has stored."""
     before = change.before = target.look()
 
@@ -130,7 +130,7 @@ def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Ca
             return call.client.get_bucket_versioning(Bucket=target.bucket).get("Status")  # type: ignore[no-any-return]
         return None
 
-    if before.lasting_version or before.size > room:
+    if before.lasting_version or before.size > size_left:
         status = versioning()
         if status == "Enabled":
             before.version = before.version or ("null" if before.etag else None)
@@ -140,7 +140,7 @@ def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Ca
                 raise NoWayBack("Versioning is suspended, so it destroys an older version, whose id is null.")
     if before.etag is None:
         return 0
-    if before.size > room:
+    if before.size > size_left:
         limit = f"{size_text(call.max_size)} a call (max_size of cloud.track)"
         raise NoWayBack(f"What it replaces has {size_text(before.size)}, and no more is kept than {limit}.")
     change.kept = target.keep(before, blobs)
@@ -149,17 +149,17 @@ def _prepare(change: Change, target: S3Object, blobs: Blobs, room: int, call: Ca
     return before.size
 
 
-def _is_plain_put(call: Call) -> bool:
+def _is_plain_put(call: CloudCall) -> bool:
     return call.operation == "PutObject" and not any(map(_GIVES_MORE.fullmatch, call.parameters))
 
 
-def _plain_mark(call: Call, target: S3Object, seen: Seen) -> Path:
+def _plain_mark(call: CloudCall, target: S3Object, seen: ObjectState) -> Path:
     """The run wrote this object with no tags or grants, so there is no need to read them."""
     name = digest_of([call.client.meta.endpoint_url, str(target), seen.state])
     return call.ledger.folder / "effects" / f"plain-{name}"
 
 
-def _expected_etag(call: Call) -> str | None:
+def _expected_etag(call: CloudCall) -> str | None:
     """What the object's ETag will be, to know it by if the reply is lost."""
     given, digest = call.parameters, hashlib.md5(usedforsecurity=False)
     with suppress(*FAILURES, AttributeError, KeyError, OSError, TypeError, ValueError):
@@ -183,7 +183,7 @@ def _expected_etag(call: Call) -> str | None:
     return None
 
 
-def _source(client: Any, source: str | dict[str, str]) -> Seen:
+def _source(client: Any, source: str | dict[str, str]) -> ObjectState:
     if isinstance(source, dict):
         return S3Object(client, source["Bucket"], source["Key"]).look(source.get("VersionId"))
     path, _, version = source.removeprefix("/").partition("?versionId=")

@@ -3,29 +3,29 @@
 import re
 from typing import Any
 
-from takeback.effects.cloud.buckets import Bucket, Part, Upload
-from takeback.effects.cloud.call import Called
+from takeback.effects.cloud.buckets import CreatedBucket, Upload, UploadPart
+from takeback.effects.cloud.call import CloudEffect
 from takeback.effects.cloud.instances import Instances
-from takeback.effects.cloud.objects import Objects
-from takeback.effects.cloud.queues import Queue, Sent
-from takeback.effects.cloud.settings_change import ADJUSTMENTS, Adjusted
+from takeback.effects.cloud.objects import ObjectsEffect
+from takeback.effects.cloud.queues import CreatedQueue, SentMessages
+from takeback.effects.cloud.settings_change import SETTINGS_CALLS, SettingsChange
 
-INVERSES: dict[tuple[str, str], type[Called]] = {
-    ("s3", "CreateBucket"): Bucket,
-    ("s3", "PutObject"): Objects,
-    ("s3", "CopyObject"): Objects,
-    ("s3", "DeleteObject"): Objects,
-    ("s3", "DeleteObjects"): Objects,
+INVERSES: dict[tuple[str, str], type[CloudEffect]] = {
+    ("s3", "CreateBucket"): CreatedBucket,
+    ("s3", "PutObject"): ObjectsEffect,
+    ("s3", "CopyObject"): ObjectsEffect,
+    ("s3", "DeleteObject"): ObjectsEffect,
+    ("s3", "DeleteObjects"): ObjectsEffect,
     ("s3", "CreateMultipartUpload"): Upload,
-    ("s3", "UploadPart"): Part,
-    ("s3", "UploadPartCopy"): Part,
-    ("s3", "AbortMultipartUpload"): Part,
-    ("s3", "CompleteMultipartUpload"): Objects,
-    ("sqs", "CreateQueue"): Queue,
-    ("sqs", "SendMessage"): Sent,
-    ("sqs", "SendMessageBatch"): Sent,
+    ("s3", "UploadPart"): UploadPart,
+    ("s3", "UploadPartCopy"): UploadPart,
+    ("s3", "AbortMultipartUpload"): UploadPart,
+    ("s3", "CompleteMultipartUpload"): ObjectsEffect,
+    ("sqs", "CreateQueue"): CreatedQueue,
+    ("sqs", "SendMessage"): SentMessages,
+    ("sqs", "SendMessageBatch"): SentMessages,
     ("ec2", "RunInstances"): Instances,
-    **dict.fromkeys(ADJUSTMENTS, Adjusted),
+    **dict.fromkeys(SETTINGS_CALLS, SettingsChange),
 }
 _READ = re.compile(
     r"(?:Batch|Transact|Admin)?(?:Get|List|Describe|Head|Query|Scan|Select|Search|Lookup|Filter|Estimate|Simulate|Validate)"

@@ -11,9 +11,9 @@ from botocore.exceptions import ClientError
 from takeback.contract.text import count
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.cloud.call import Call, Called
-from takeback.effects.cloud.created import MARK, Created, Found, await_that
-from takeback.effects.cloud.settings import Settings, read_settings
+from takeback.effects.cloud.call import CloudCall, CloudEffect
+from takeback.effects.cloud.created import MARK, CreatedResource, ResourceIdentity, wait_until
+from takeback.effects.cloud.settings import SettingDigests, read_settings
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import read_json, write_json
 
@@ -22,7 +22,7 @@ _NO_SETTING = re.compile("Approximate.*|.*Timestamp")
 _HIDDEN_FOR = 15
 
 
-class Sent(Called):
+class SentMessages(CloudEffect):
     """Irreversible, since they may have been read. It tells a queue's teardown which messages are the agent's."""
 
     kind = "cloud.messages"
@@ -31,17 +31,17 @@ class Sent(Called):
     queue: str = ""
 
     @classmethod
-    def before(cls, call: Call) -> Self:
+    def before(cls, call: CloudCall) -> Self:
         sent = cls.unrecoverable(call, "A message may be read as soon as it is sent.")
         sent.queue = call.parameters["QueueUrl"].rpartition("/")[2]
         return sent
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         if reply:
             self.ids = [each["MessageId"] for each in reply.get("Successful", [reply]) if "MessageId" in each]
 
 
-class Queue(Created):
+class CreatedQueue(CreatedResource):
     kind = "cloud.queue"
     noun = "queue"
     named_by = "QueueName"
@@ -54,7 +54,7 @@ class Queue(Created):
             return False, error.response
 
     @classmethod
-    def read_settings(cls, client: Any, name: str) -> Settings:
+    def read_settings(cls, client: Any, name: str) -> SettingDigests:
         url = client.get_queue_url(QueueName=name)["QueueUrl"]
 
         def attributes() -> dict[str, str]:
@@ -67,14 +67,14 @@ class Queue(Created):
 
         return read_settings({"attributes": attributes, "tags": tags})
 
-    def inspect(self, client: Any) -> Found:
+    def inspect(self, client: Any) -> ResourceIdentity:
         url, created, tags = self._url(client), None, None
         with suppress(ClientError, KeyError):
             attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=["CreatedTimestamp"])["Attributes"]
             created = float(attributes["CreatedTimestamp"])
         with suppress(ClientError):
             tags = client.list_queue_tags(QueueUrl=url).get("Tags", {})
-        return Found(created, tags)
+        return ResourceIdentity(created, tags)
 
     def mark(self, client: Any, tags: dict[str, str]) -> None:
         client.tag_queue(QueueUrl=self._url(client), Tags=tags)
@@ -109,7 +109,7 @@ class Queue(Created):
                 self._hold(client, url, site, own, held)
             unseen = f"The queue {self.name} has messages that cannot be seen, which may be someone else's."
             if has_deleted and self.access.is_aws:  # Its counts lag by up to a minute.
-                await_that(holds_all, unseen)
+                wait_until(holds_all, unseen)
                 self._hold(client, url, site, own, held)
             if not holds_all():
                 raise Stuck(unseen)
@@ -143,7 +143,7 @@ class Queue(Created):
         return list(client.receive_message(QueueUrl=url, **options).get("Messages", ()))
 
     def _own(self, site: Site) -> set[str]:
-        sends = (each.data for each in effect_log.load_all(site.ledger.log) if each.kind == Sent.kind)
+        sends = (each.data for each in effect_log.load_all(site.ledger.log) if each.kind == SentMessages.kind)
         return {id for sent in sends if sent["queue"] == self.name for id in sent["ids"]}
 
     def _counts(self, client: Any, url: str) -> list[int]:

@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from takeback.effects.cloud.call import code_of
-from takeback.effects.cloud.settings import Settings, digest_of
+from takeback.effects.cloud.settings import SettingDigests, digest_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import CHUNK, file_entry, stored_chunks
 from takeback.store.snapshots.trees import FILE, Entry
@@ -33,7 +33,7 @@ _NO_SUCH_FEATURE = ("NotImplemented", "501", "MethodNotAllowed", "AccessControlL
 _GRANTEES = (("ID", "id"), ("URI", "uri"), ("EmailAddress", "emailAddress"))
 
 
-class Seen(BaseModel):
+class ObjectState(BaseModel):
     etag: str | None = None
     """None where there is no object."""
     version: str | None = None
@@ -41,7 +41,7 @@ class Seen(BaseModel):
     size: int = 0
     attributes: str = ""
     """A digest of its metadata and tags."""
-    settings: Settings = {}
+    settings: SettingDigests = {}
     """Its grants, encryption and storage class."""
     unread: Sequence[str] = ()
     """What it may have that could not be read."""
@@ -56,12 +56,12 @@ class Seen(BaseModel):
         return f"{self.etag} {self.lasting_version} {self.attributes}"
 
     @property
-    def comparable(self) -> Settings:
+    def comparable(self) -> SettingDigests:
         """What a call can change without writing the object again."""
         return {"state": self.state} | {name: it for name, it in self.settings.items() if name == "grants"}
 
 
-class Kept(BaseModel):
+class StoredObject(BaseModel):
     """Blobs."""
 
     contents: str
@@ -77,23 +77,23 @@ class S3Object:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
-    def look(self, version: str | None = None, grants: bool = False) -> Seen:
+    def look(self, version: str | None = None, grants: bool = False) -> ObjectState:
         return self._look(version, grants)[0]
 
-    def keep(self, seen: Seen, blobs: Blobs, version: str | None = None) -> Kept:
+    def keep(self, seen: ObjectState, blobs: Blobs, version: str | None = None) -> StoredObject:
         """It is streamed. The caller commits. `seen` learns of the grants."""
         now, settings = self._look(version, grants=True)
         seen.settings, seen.unread = now.settings, now.unread
         entry = file_entry(self._chunks(seen, version), 0, lambda chunk: blobs.put(chunk, verify=True))
         if (entry.size, now.state) != (seen.size, seen.state):
             raise ClientError({"Error": {"Code": "PreconditionFailed"}}, "GetObject")
-        return Kept(contents=entry.ref.hex(), settings=blobs.put_json(settings))
+        return StoredObject(contents=entry.ref.hex(), settings=blobs.put_json(settings))
 
-    def digest(self, seen: Seen, version: str | None = None) -> str:
+    def digest(self, seen: ObjectState, version: str | None = None) -> str:
         """As in `Kept.contents`."""
         return file_entry(self._chunks(seen, version), 0).ref.hex()
 
-    def write(self, size: int, kept: Kept, blobs: Blobs, over: Seen) -> None:
+    def write(self, size: int, kept: StoredObject, blobs: Blobs, over: ObjectState) -> None:
         """In one request, so that it is all or nothing."""
         settings = blobs.get_json(kept.settings)
         with tempfile.TemporaryFile(dir=blobs.home.store_folder("restored")) as body:
@@ -106,7 +106,7 @@ class S3Object:
 
             _if_supported(put, condition)
 
-    def delete(self, now: Seen) -> None:
+    def delete(self, now: ObjectState) -> None:
         _if_supported(lambda **condition: self.client.delete_object(**self._at(), **condition), {"IfMatch": now.etag})
 
     def delete_version(self, version: str) -> None:
@@ -115,14 +115,16 @@ class S3Object:
     def _at(self, version: str | None = None) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key, **({"VersionId": version} if version else {})}
 
-    def _look(self, version: str | None, grants: bool) -> tuple[Seen, dict[str, Any]]:
+    def _look(self, version: str | None, grants: bool) -> tuple[ObjectState, dict[str, Any]]:
         try:
             head = self.client.head_object(**self._at(version))
         except ClientError as error:
             if code_of(error) not in ("404", "NoSuchKey", "NoSuchVersion", "NoSuchBucket", "405"):
                 raise
             headers = error.response["ResponseMetadata"]["HTTPHeaders"]
-            return Seen(version=headers.get("x-amz-version-id") if "x-amz-delete-marker" in headers else None), {}
+            return ObjectState(
+                version=headers.get("x-amz-version-id") if "x-amz-delete-marker" in headers else None
+            ), {}
         settings = {name: head[name] for name in _HEADERS if head.get(name)}
         settings |= {"Expires": head["Expires"].isoformat()} if head.get("Expires") else {}
         unread = (
@@ -136,7 +138,9 @@ class S3Object:
         # A lifecycle rule may move it to another class, which is nobody's work.
         compared = json.dumps({**settings, "StorageClass": None}, sort_keys=True)
         digest = hashlib.sha256(compared.encode()).hexdigest()[:24]
-        seen = Seen(etag=head["ETag"], version=head.get("VersionId"), size=head["ContentLength"], attributes=digest)
+        seen = ObjectState(
+            etag=head["ETag"], version=head.get("VersionId"), size=head["ContentLength"], attributes=digest
+        )
         seen.settings["storage class"] = head.get("StorageClass", "STANDARD")
         if encryption := {name: head[name] for name in _ENCRYPTION if head.get(name)}:
             seen.settings["encryption"] = digest_of([encryption.get(name) for name in _ENCRYPTION[:2]])
@@ -174,7 +178,7 @@ class S3Object:
             return all(rule["ObjectOwnership"] != "BucketOwnerEnforced" for rule in rules)
         return True
 
-    def _chunks(self, seen: Seen, version: str | None) -> Iterator[bytes]:
+    def _chunks(self, seen: ObjectState, version: str | None) -> Iterator[bytes]:
         with closing(self.client.get_object(**self._at(version), IfMatch=seen.etag)["Body"]) as body:
             while chunk := body.read(CHUNK):
                 while len(chunk) < CHUNK and (more := body.read(CHUNK - len(chunk))):

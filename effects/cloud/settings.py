@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.recorder import Ledger
 
-Settings = dict[str, str]
+SettingDigests = dict[str, str]
 """A digest of each setting that could be read."""
 
 NOT_SET = "none"
@@ -21,7 +21,7 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
-def read_settings(readers: Mapping[str, Callable[[], Any]]) -> Settings:
+def read_settings(readers: Mapping[str, Callable[[], Any]]) -> SettingDigests:
     settings = {}
     for name, read in readers.items():
         try:
@@ -40,11 +40,11 @@ class OwnChanges:
     endpoint: str
     resource: str
 
-    def note(self, before: Settings, after: Settings) -> None:
+    def note(self, before: SettingDigests, after: SettingDigests) -> None:
         for name in before.keys() & after.keys():
             self._aliases(name).add(after[name], before[name])
 
-    def others(self, left: Settings, now: Settings) -> list[str]:
+    def others(self, left: SettingDigests, now: SettingDigests) -> list[str]:
         """The names of those that someone else has changed."""
         return sorted(name for name in left.keys() & now.keys() if left[name] not in self._aliases(name).of(now[name]))
 

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any, Self
 
-from takeback.effects.cloud.buckets import SETTINGS, Bucket
-from takeback.effects.cloud.call import FAILURES, Call, Called
-from takeback.effects.cloud.queues import Queue
+from takeback.effects.cloud.buckets import SETTINGS, CreatedBucket
+from takeback.effects.cloud.call import FAILURES, CloudCall, CloudEffect
+from takeback.effects.cloud.queues import CreatedQueue
 from takeback.effects.cloud.s3_object import S3Object
-from takeback.effects.cloud.settings import OwnChanges, Settings
+from takeback.effects.cloud.settings import OwnChanges, SettingDigests
 
 _BUCKET_CALLS = {
     operation: name
@@ -16,33 +16,38 @@ _BUCKET_CALLS = {
 }
 _OBJECT_CALLS = ("PutObjectAcl", "PutObjectTagging", "DeleteObjectTagging")
 _QUEUE_CALLS = ("SetQueueAttributes", "TagQueue", "UntagQueue", "AddPermission", "RemovePermission")
-ADJUSTMENTS = [*(("s3", each) for each in (*_BUCKET_CALLS, *_OBJECT_CALLS)), *(("sqs", each) for each in _QUEUE_CALLS)]
+SETTINGS_CALLS = [
+    *(("s3", each) for each in (*_BUCKET_CALLS, *_OBJECT_CALLS)),
+    *(("sqs", each) for each in _QUEUE_CALLS),
+]
 
 
-class Adjusted(Called):
+class SettingsChange(CloudEffect):
     """It is stored as any irreversible call is."""
 
-    _before: Settings = {}  # noqa: RUF012
+    _before: SettingDigests = {}  # noqa: RUF012
 
     @classmethod
-    def before(cls, call: Call) -> Self:
-        adjusted = cls.unrecoverable(call, "No inverse of this call is known.")
+    def before(cls, call: CloudCall) -> Self:
+        effect = cls.unrecoverable(call, "No inverse of this call is known.")
         with suppress(*FAILURES):
-            adjusted._before = _read(call)[1]
-        return adjusted
+            effect._before = _read(call)[1]
+        return effect
 
-    def after(self, call: Call, reply: dict[str, Any] | None) -> None:
+    def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         resource, settings = _read(call)
         OwnChanges(call.ledger, call.basics()["access"].endpoint, resource).note(self._before, settings)
 
 
-def _read(call: Call) -> tuple[str, Settings]:
+def _read(call: CloudCall) -> tuple[str, SettingDigests]:
     given = call.parameters
     if call.operation in _QUEUE_CALLS:
         name = given["QueueUrl"].rpartition("/")[2]
-        return f"{Queue.noun} {name}", Queue.read_settings(call.client, name)
+        return f"{CreatedQueue.noun} {name}", CreatedQueue.read_settings(call.client, name)
     if call.operation in _OBJECT_CALLS:
         target = S3Object(call.client, given["Bucket"], given["Key"])
         return str(target), target.look(grants=True).comparable
     name = given["Bucket"]
-    return f"{Bucket.noun} {name}", Bucket.read_settings(call.client, name, only=_BUCKET_CALLS[call.operation])
+    return f"{CreatedBucket.noun} {name}", CreatedBucket.read_settings(
+        call.client, name, only=_BUCKET_CALLS[call.operation]
+    )

@@ -20,7 +20,15 @@ from s3transfer.futures import BoundedExecutor
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.context import Site
 from takeback.effects.base.recorder import current
-from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, Call, Called, NoWayBack, Reversible, said
+from takeback.effects.cloud.call import (
+    FAILURES,
+    LONGEST_CALL,
+    CloudCall,
+    CloudEffect,
+    NoWayBack,
+    ReversibleCloudEffect,
+    describe_error,
+)
 from takeback.effects.cloud.operations import INVERSES, is_read
 
 Session = TypeVar("Session")
@@ -33,7 +41,7 @@ _NEVER_SENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutErro
 class _Attempts:
     """botocore retries by itself, so a refusal may follow an attempt that was carried out."""
 
-    doubtful: int = 0
+    maybe_carried_out: int = 0
     timed_out: bool = False
 
 
@@ -74,7 +82,7 @@ def _extend(session: Any, max_size: int, class_attributes: dict[str, Any], base_
             bare = _looking.get() or is_read(model.service_name, model.operation_model(operation_name))
             if bare or (ledger := current()) is None:
                 return _counting(None, send, api_params)
-            call = Call(ledger, ledger.new_site().key, self, session, operation_name, dict(api_params), max_size)
+            call = CloudCall(ledger, ledger.new_site().key, self, session, operation_name, dict(api_params), max_size)
             return _journaled(call, send)
 
     base_classes.insert(0, Journaled)
@@ -95,7 +103,7 @@ def _through_the_client(transfer: Callable[..., Any]) -> Callable[..., Any]:
     return classic
 
 
-def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
+def _journaled(call: CloudCall, send: Callable[[dict[str, Any]], Any]) -> Any:
     call.ledger.check_gate()
     effect = _look(_before, call)
     if effect is None:
@@ -106,7 +114,7 @@ def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
         try:
             reply = _counting(attempts, send, call.parameters)
         except BaseException as error:
-            if not attempts.doubtful:
+            if not attempts.maybe_carried_out:
                 entry.nothing_changed()
             elif isinstance(error, Exception):
                 _note_under_way(effect, attempts.timed_out)
@@ -121,24 +129,26 @@ def _journaled(call: Call, send: Callable[[dict[str, Any]], Any]) -> Any:
     return reply
 
 
-def _note_under_way(effect: Called, is_under_way: bool) -> None:
-    if isinstance(effect, Reversible):
+def _note_under_way(effect: CloudEffect, is_under_way: bool) -> None:
+    if isinstance(effect, ReversibleCloudEffect):
         effect.under_way_until = time.time() + LONGEST_CALL if is_under_way else 0
 
 
-def _before(call: Call) -> Called | None:
-    kind = INVERSES.get((call.client.meta.service_model.service_name, call.operation), Called)
+def _before(call: CloudCall) -> CloudEffect | None:
+    kind = INVERSES.get((call.client.meta.service_model.service_name, call.operation), CloudEffect)
     try:
         return kind.before(call)
     except NoWayBack as why:
-        return Called.unrecoverable(call, str(why))
+        return CloudEffect.unrecoverable(call, str(why))
     except FAILURES as error:
-        return Called.unrecoverable(call, f"What was there before could not be read: {said(error)}.")
+        return CloudEffect.unrecoverable(call, f"What was there before could not be read: {describe_error(error)}.")
     except (KeyError, TypeError, AttributeError, ValueError):
-        return Called.unrecoverable(call, "Its parameters were not understood.")  # botocore will say what is wrong.
+        return CloudEffect.unrecoverable(
+            call, "Its parameters were not understood."
+        )  # botocore will say what is wrong.
 
 
-def _after(effect: Called, call: Call, reply: dict[str, Any] | None) -> None:
+def _after(effect: CloudEffect, call: CloudCall, reply: dict[str, Any] | None) -> None:
     with suppress(Exception):  # An error here would make the caller repeat a call that was carried out.
         effect.after(call, reply)
 
@@ -161,11 +171,11 @@ def _counting(attempts: _Attempts | None, send: Callable[[dict[str, Any]], Any],
 
 def _on_send(**_: Any) -> None:
     if attempts := _attempts.get():
-        attempts.doubtful += 1
+        attempts.maybe_carried_out += 1
 
 
 def _on_reply(response_dict: dict[str, Any] | None, exception: Exception | None, **_: Any) -> None:
     status = response_dict["status_code"] if response_dict else 0
     if attempts := _attempts.get():
-        attempts.doubtful -= 300 <= status < 500 or isinstance(exception, _NEVER_SENT)
+        attempts.maybe_carried_out -= 300 <= status < 500 or isinstance(exception, _NEVER_SENT)
         attempts.timed_out |= status == 504 or isinstance(exception, exceptions.ReadTimeoutError)

@@ -5,7 +5,7 @@ from functools import partial
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.commands.undo import Undo, request_of
+from takeback.effects.commands.undo import UndoCommand, request_of
 
 _NO_UNDO = "It has no undo command, so nothing is run. What it did outside the workspace was not watched."
 
@@ -16,7 +16,7 @@ class Command(Effect):
     line: str
     """Redacted."""
     folder: str
-    undo: Undo | None = None
+    undo: UndoCommand | None = None
     outward: str | None = None
     status: int | None = None
 
@@ -39,21 +39,21 @@ class Command(Effect):
     def check(self, site: Site) -> Sequence[str]:
         if self.undo is None:
             return [_NO_UNDO]
-        self._refuse_in_doubt(site, self.undo)
+        self._refuse_if_outcome_unknown(site, self.undo)
         return [self.undo.check(site, self.folder)]
 
     def revert(self, site: Site) -> str:
         if self.undo is None:
             return _NO_UNDO
-        self._refuse_in_doubt(site, self.undo)
+        self._refuse_if_outcome_unknown(site, self.undo)
         undo = partial(self.undo.run, site, self.folder)
         if site.ledger.run is None:
             return undo()
-        from takeback.effects.commands.safeguard import guarded
+        from takeback.effects.commands.workspace_protection import run_protected
 
-        return guarded(site.ledger.run, site.folder / f"undo-{request_of(site)}", undo)
+        return run_protected(site.ledger.run, site.folder / f"undo-{request_of(site)}", undo)
 
-    def _refuse_in_doubt(self, site: Site, undo: Undo) -> None:
+    def _refuse_if_outcome_unknown(self, site: Site, undo: UndoCommand) -> None:
         """`mkdir` fails where the folder is someone else's, and `rm -r` would then remove it."""
         if self.status != 0 and not site.force and not undo.was_started(site):
             raise Stuck(

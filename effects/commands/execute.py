@@ -11,7 +11,7 @@ from takeback.effects.base.recorder import Ending, Entry, current
 from takeback.effects.commands import outward
 from takeback.effects.commands.command import Command
 from takeback.effects.commands.known import UNSEEN
-from takeback.effects.commands.undo import Undo
+from takeback.effects.commands.undo import UndoCommand
 
 Words = Sequence[str | os.PathLike[str]]
 
@@ -37,15 +37,15 @@ def run(
     given = os.environ if options.get("env") is None else options["env"]
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     secrets = sorted({*ledger.vault.secrets(), *secrets_in(environment)}, key=len, reverse=True)
-    fed = UNSEEN if options.get("stdin") not in (None, subprocess.DEVNULL) else _as_text(options.get("input"))
+    stdin = UNSEEN if options.get("stdin") not in (None, subprocess.DEVNULL) else _as_text(options.get("input"))
     unprotected = outward.unprotected_in(ledger.run.log.state()) if ledger.run else ""
     effect = Command(
         line=outward.shown(words, secrets),
         folder=os.path.realpath(cwd or os.curdir),
-        outward=next((why for _, why in outward.in_words(words, fed, unprotected)), None),
+        outward=next((why for _, why in outward.in_words(words, stdin, unprotected)), None),
     )
     if undo_words:
-        effect.undo = Undo.keep(ledger, outward.shown(undo_words, secrets), undo_words, environment, timeout)
+        effect.undo = UndoCommand.keep(ledger, outward.shown(undo_words, secrets), undo_words, environment, timeout)
     entry = ledger.begin(effect, f"Run {effect.line}")
     try:
         done = subprocess.run(words, cwd=cwd, timeout=timeout, **options)
@@ -82,8 +82,8 @@ def _words(given: object, what: str) -> list[str]:
     return words
 
 
-def _as_text(fed: object) -> str:
-    return fed.decode(errors="replace") if isinstance(fed, bytes) else fed if isinstance(fed, str) else ""
+def _as_text(stdin: object) -> str:
+    return stdin.decode(errors="replace") if isinstance(stdin, bytes) else stdin if isinstance(stdin, str) else ""
 
 
 def _bad(why: str) -> TakebackError:

@@ -101,18 +101,18 @@ _WRITES = re.compile(
 _WRITES_DOCUMENTS = re.compile(r"\.(drop|delete|remove|update|insert|replace|bulkWrite|findOneAnd)\w*\(")
 
 
-def client_writes(program: str, arguments: list[str], fed: str) -> bool:
+def client_writes(program: str, arguments: list[str], stdin: str) -> bool:
     """A file or a pipe is not read, and is taken to write."""
     if program == "pg_restore":
         return bool(_values(arguments, "d", "dbname")) and not {"-l", "--list"} & {*arguments}
     if program.startswith("mongo"):
-        given = _values(arguments, "", "eval") or [fed]
+        given = _values(arguments, "", "eval") or [stdin]
         has_file = any(word.endswith(".js") for word in arguments)
         return has_file or UNSEEN in given or any(map(_WRITES_DOCUMENTS.search, given))
     given = _values(arguments, "c", "command") if program == "psql" else _values(arguments, "e", "execute")
     files = _values(arguments, "f", "file") if program == "psql" else []
     if not given or files:
-        given.append(fed if set(files) <= {"-"} else UNSEEN)
+        given.append(stdin if set(files) <= {"-"} else UNSEEN)
     return UNSEEN in given or any(_WRITES.search(_code(each)) for each in given)
 
 

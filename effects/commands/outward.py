@@ -25,7 +25,7 @@ _UNREAD = "It is too long or too intricate to be read, so it may hold a command 
 _DEEPEST = 8
 _SHOWN = 2000
 
-Found = tuple[list[str], str]
+Finding = tuple[list[str], str]
 """A command's words, and why it cannot be undone."""
 
 
@@ -42,7 +42,7 @@ def unprotected_in(state: LogState) -> str:
     return some(each["name"] for each in state.unprotected_databases or ())
 
 
-def _note(run: StoredRun, log: LogTransaction, found: list[Found]) -> None:
+def _note(run: StoredRun, log: LogTransaction, found: list[Finding]) -> None:
     if not found:
         return
     from takeback.store.secrets.run_secrets import secrets_in_store
@@ -60,72 +60,72 @@ def shown(words: Sequence[str], secrets: list[str]) -> str:
     return clean(shlex.join(clean(word, _SHOWN, secrets) for word in words[:_SHOWN]), _SHOWN)
 
 
-def in_line(line: str, unprotected: str = "") -> list[Found]:
+def in_line(line: str, unprotected: str = "") -> list[Finding]:
     return in_words(["eval", line], "", unprotected)
 
 
-def in_words(words: Sequence[str], fed: str = "", unprotected: str = "") -> list[Found]:
+def in_words(words: Sequence[str], stdin: str = "", unprotected: str = "") -> list[Finding]:
     """Return the outward commands that these words run. What cannot be read within the limits may be one."""
-    size = sum(map(len, words)) + len(words) + len(fed)
+    size = sum(map(len, words)) + len(words) + len(stdin)
     if size <= _READ_IN_PLACE:
-        return search(words, fed, unprotected)
+        return search(words, stdin, unprotected)
     found = None
     if size <= LONGEST_LINE:
-        if not _may_be_outward(" ".join([*words, fed]), unprotected):
+        if not _may_be_outward(" ".join([*words, stdin]), unprotected):
             return []
-        from takeback.effects.commands.long_lines import search_apart
+        from takeback.effects.commands.limited_search import search_in_subprocess
 
-        found = search_apart(words, fed, unprotected)
+        found = search_in_subprocess(words, stdin, unprotected)
     return [([word[:_SHOWN] for word in words[:_SHOWN]], _UNREAD)] if found is None else found
 
 
-def search(words: Sequence[str], fed: str, unprotected: str) -> list[Found]:
+def search(words: Sequence[str], stdin: str, unprotected: str) -> list[Finding]:
     """Do the work of `in_words`, with no limit on its cost."""
-    found = list({tuple(each): (each, why) for each, why in _in_words(words, fed, unprotected, 0)}.values())
+    found = list({tuple(each): (each, why) for each, why in _in_words(words, stdin, unprotected, 0)}.values())
     if len(found) > MOST_NAMED:
         rest = found[MOST_NAMED:]
         found[MOST_NAMED:] = [(rest[0][0], f"It is the first of {len(rest):,} more commands that reach other people.")]
     return found
 
 
-def _in_line(line: str, outer: str, unprotected: str, depth: int) -> Iterator[Found]:
+def _in_line(line: str, outer: str, unprotected: str, depth: int) -> Iterator[Finding]:
     """`outer` is what the shell itself is fed."""
     if depth <= _DEEPEST and _may_be_outward(line, unprotected):
         from takeback.effects.commands.shell import commands_in
 
-        for words, fed in commands_in(line):
-            yield from _in_words(words, fed or outer, unprotected, depth)
+        for words, stdin in commands_in(line):
+            yield from _in_words(words, stdin or outer, unprotected, depth)
 
 
-def _in_words(given: Sequence[str], fed: str, unprotected: str, depth: int) -> Iterator[Found]:
+def _in_words(given: Sequence[str], stdin: str, unprotected: str, depth: int) -> Iterator[Finding]:
     words = _unwrapped(list(given))
     program, arguments = _program(words), words[1:]
     if program in SHELLS:
-        script = _script(arguments, fed)
-        yield from _in_line(script, "" if script == fed else fed, unprotected, depth + 1)
+        script = _script(arguments, stdin)
+        yield from _in_line(script, "" if script == stdin else stdin, unprotected, depth + 1)
     elif program == "eval":
-        yield from _in_line(" ".join(arguments), fed, unprotected, depth + 1)
+        yield from _in_line(" ".join(arguments), stdin, unprotected, depth + 1)
     elif inner := _in_container(program, arguments):
         if depth < _DEEPEST:
-            yield from _in_words(inner, fed, unprotected, depth + 1)
-    elif not _only_pretends(program, arguments) and (said := _row_of(OUTWARD, program, arguments)):
+            yield from _in_words(inner, stdin, unprotected, depth + 1)
+    elif not _is_dry_run(program, arguments) and (said := _row_of(OUTWARD, program, arguments)):
         yield words, f"{said}."
-    elif unprotected and (said := _changes_database(program, arguments, fed)):
+    elif unprotected and (said := _changes_database(program, arguments, stdin)):
         yield words, f"{said}, and takeback has no snapshot of {unprotected}."
     elif program in known.RUNS_PROGRAMS and depth < _DEEPEST:
         inner = _after_options(arguments, known.PROJECT_OPTIONS)
-        yield from _in_words(inner[inner[:1] in (["run"], ["exec"], ["x"]) :], fed, unprotected, depth + 1)
+        yield from _in_words(inner[inner[:1] in (["run"], ["exec"], ["x"]) :], stdin, unprotected, depth + 1)
 
 
-def _changes_database(program: str, arguments: list[str], fed: str) -> str | None:
+def _changes_database(program: str, arguments: list[str], stdin: str) -> str | None:
     from takeback.effects.commands import known_database as table
 
     if program in table.H_IS_HOST:
         arguments = [word for word in arguments if word != "-h"]
-    if _only_pretends(program, arguments) or any(word in arguments for word in table.CHANGES_NOTHING.get(program, ())):
+    if _is_dry_run(program, arguments) or any(word in arguments for word in table.CHANGES_NOTHING.get(program, ())):
         return None
     if program in table.CLIENTS:
-        return f"`{program}` may write to a database" if table.client_writes(program, arguments, fed) else None
+        return f"`{program}` may write to a database" if table.client_writes(program, arguments, stdin) else None
     if program in known.CONTAINER_PROGRAMS:
         arguments = ["-v" if re.fullmatch("-[fs]*v[fs]*", word) else word for word in arguments]
     return _row_of(table.CHANGES_DATABASE, program, arguments)
@@ -193,33 +193,33 @@ def _unwrapped(words: list[str]) -> list[str]:
         words = words[at + (wrapper == "timeout") :]
 
 
-def _script(arguments: list[str], fed: str) -> str:
+def _script(arguments: list[str], stdin: str) -> str:
     """What a shell is given to run, unless that is a file."""
     letters, rest = "", iter(arguments)
     for word in rest:
         if not word.startswith(("-", "+")):
-            return word if "c" in letters else fed if "s" in letters else ""
+            return word if "c" in letters else stdin if "s" in letters else ""
         if not word.startswith("--"):
             letters += word
             if word.endswith(("o", "O")):
                 next(rest, None)
-    return fed
+    return stdin
 
 
-def _only_pretends(program: str, arguments: list[str]) -> bool:
-    pretends = False
+def _is_dry_run(program: str, arguments: list[str]) -> bool:
+    is_dry_run = False
     for word in arguments:
         if word == "--":
             break
         if word in ("--help", "-help", "-h"):
             return True
         if word in ("--no-dry-run", "--dry-run=false", "--dry-run=none"):
-            pretends = False
+            is_dry_run = False
         elif word.partition("=")[0] == "--dry-run" or (
             program in SHORT_DRY_RUN and re.fullmatch("-[fnquv]*n[fquv]*", word)
         ):
-            pretends = True
-    return pretends
+            is_dry_run = True
+    return is_dry_run
 
 
 def _matches(program: str, subcommand: list[str], arguments: list[str]) -> bool:

@@ -26,7 +26,7 @@ def commands_in(line: str) -> Iterator[tuple[list[str], str]]:
                 words += redirect.children_by_field_name("destination")[1:]
                 words += redirect.children_by_field_name("argument")
             for part in _by_line(source, words):
-                yield part, "\n".join(filter(None, map(_fed, redirects))) or _piped(node)
+                yield part, "\n".join(filter(None, map(_stdin_of, redirects))) or _piped(node)
 
 
 def _piped(command: Node) -> str:
@@ -62,7 +62,7 @@ def _with_redirects(node: Node, outer: list[Node]) -> list[tuple[Node, list[Node
     return children
 
 
-def _fed(redirect: Node) -> str:
+def _stdin_of(redirect: Node) -> str:
     if redirect.type == "file_redirect" and re.match(r"0?<(?!\s*/dev/null)", _text(redirect)):
         return UNSEEN
     if redirect.type == "herestring_redirect":

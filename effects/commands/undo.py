@@ -22,7 +22,7 @@ from takeback.store.system.atomic_files import locked, read_json, write_json
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
 DEFAULT_LIMIT = 600.0
-_MARKS = (names.RUN_VARIABLE, names.LAUNCH_VARIABLE)
+_RUN_VARIABLES = (names.RUN_VARIABLE, names.LAUNCH_VARIABLE)
 """With these, the undo command would count as one of the agent's processes."""
 _OUTPUT_READ = 16384
 _OUTPUT_SHOWN = 300
@@ -48,7 +48,7 @@ class _Start:
         return self
 
 
-class Undo(BaseModel, defer_build=True):
+class UndoCommand(BaseModel, defer_build=True):
     line: str
     """Redacted."""
     words: str
@@ -64,7 +64,7 @@ class Undo(BaseModel, defer_build=True):
         # An attached run's variables are those of whoever acted last.
         shared = {} if ledger.run and ledger.run.attached else ledger.vault.environment
         own = {name: None if shared.get(name) == value else value for name, value in sorted(environment.items())}
-        variables = {name: value for name, value in own.items() if name not in _MARKS}
+        variables = {name: value for name, value in own.items() if name not in _RUN_VARIABLES}
         kept_words = ledger.vault.conceal(json.dumps({"words": words}))
         kept_variables = ledger.vault.conceal(json.dumps({"variables": variables}))
         return cls(line=line, words=kept_words, variables=kept_variables, limit=limit or DEFAULT_LIMIT)
@@ -84,7 +84,7 @@ class Undo(BaseModel, defer_build=True):
         with locked(site.folder / "lock"):
             start = _Start.read(site)
             if start:
-                _outlast(start)
+                _wait_for_orphan(start)
             if start is None or _may_repeat(start, site):
                 start = self._execute(site, folder).write(site)
         return self._result(start)
@@ -132,7 +132,7 @@ class Undo(BaseModel, defer_build=True):
                 return replace(start, problem=f"Its undo command was stopped after {self.limit:g} s.")
             if status < 0:
                 return replace(start, problem=f"Its undo command was killed by signal {-status}.")
-            said = _last_words(output, [*vault.secrets(), *secrets_in(environment)])
+            said = _output_tail(output, [*vault.secrets(), *secrets_in(environment)])
         failure = f"Its undo command exited with status {status}{said and ': '}{said or '.'}"
         return replace(start, known=True, problem=failure if status else None)
 
@@ -145,7 +145,7 @@ def _may_repeat(start: _Start, site: Site) -> bool:
     return start.problem is not None and start.request != request_of(site) and (start.known or site.force)
 
 
-def _outlast(start: _Start) -> None:
+def _wait_for_orphan(start: _Start) -> None:
     """One that a dead worker left keeps its time limit, and no other revert overtakes it."""
     while start.process and is_alive(start.process):
         if time.time() > start.deadline:
@@ -163,7 +163,7 @@ def _check_folder(folder: str) -> None:
         raise Stuck(f"Its undo command has to run in {folder}, which is gone.")
 
 
-def _last_words(output: IO[bytes], secrets: list[str]) -> str:
+def _output_tail(output: IO[bytes], secrets: list[str]) -> str:
     """Redacted before it is cut short, so that no half of a secret shows."""
     output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_READ))
     text = output.read(_OUTPUT_READ).decode(errors="replace")

@@ -34,9 +34,9 @@ class Dumps:
             return self.of_sqlite(target, name, [entry_of(snapshot)])
         try:
             from takeback.effects.sql.postgres.export_script import Script
-            from takeback.effects.sql.postgres.rows import Shelf
+            from takeback.effects.sql.postgres.rows import PostgresRowStore
 
-            with Shelf(self.home) as shelf:
+            with PostgresRowStore(self.home) as shelf:
                 script = Script(shelf, snapshot)
                 problem = self._write(target, name, script.chunks(), "psql -X -q -d EMPTY_DATABASE_URL -f {}")
                 return problem or (script.lacking and f"its dump lacks what was not stored: {script.lacking}")

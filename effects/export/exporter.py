@@ -282,7 +282,7 @@ class _AtPoint(_Export):
                         return self._put_database(lefts, name, [stored.get(path) for path in members_of(name)])
 
     def _replay(self, lefts: dict[str, Left], path: str, effects: list[Json]) -> None:
-        from takeback.effects.sql.sqlite.connection.accounting import after_transactions
+        from takeback.effects.sql.sqlite.unjournaled_changes import after_transactions
 
         members = self._members(lefts, path)
         if members[0] is None and not any(is_within(path, root) for root in lefts):

@@ -12,9 +12,9 @@ from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.http import edits
 from takeback.effects.http.idempotency import KEY_HEADER
-from takeback.effects.http.redaction import as_bytes, unseal
-from takeback.effects.http.sending import GONE, Call, fetch, refused
-from takeback.effects.http.stored_body import Kept, foreseen_bodies, parsed
+from takeback.effects.http.redaction import as_bytes, unredact
+from takeback.effects.http.sending import GONE, StoredRequest, fetch, refused
+from takeback.effects.http.stored_body import StoredBody, parsed, previewed_bodies
 
 DESTRUCTIVE = ("DELETE", "PUT", "PATCH")
 """Their address names the resource, so a GET of it shows what they would destroy."""
@@ -25,23 +25,23 @@ class Observed(BaseModel):
 
     existed: bool = False
     """Before the request, and not by the run's doing."""
-    after: Kept | None = None
+    after: StoredBody | None = None
     listed: bool = False
     """The collection above it could be read too, so losing the right to it shows there."""
     ignore: Sequence[str] = ()
 
 
-def reading(undo: Call) -> Call:
+def reading(undo: StoredRequest) -> StoredRequest:
     """The GET of its address, with the same credentials."""
     headers = {
         name: value
         for name, value in undo.headers.items()
         if not name.startswith(("content-", "if-")) and not KEY_HEADER.fullmatch(name)
     }
-    return Call(method="GET", url=undo.url, headers={**headers, "cache-control": "no-cache"})
+    return StoredRequest(method="GET", url=undo.url, headers={**headers, "cache-control": "no-cache"})
 
 
-def shows_resource(undo: Call, response: httpx.Response, body: bytes, sent_type: str | None) -> bool:
+def shows_resource(undo: StoredRequest, response: httpx.Response, body: bytes, sent_type: str | None) -> bool:
     """Not a site's page for any address, nor the whole collection of which a query or a body names one member."""
     is_page = "html" in response.headers.get("content-type", "") and "html" not in (sent_type or "")
     is_list = isinstance(parsed(body), list) and not isinstance(parsed(undo.body), list)
@@ -49,15 +49,15 @@ def shows_resource(undo: Call, response: httpx.Response, body: bytes, sent_type:
     return response.status_code == 200 and not is_page and not is_collection
 
 
-def foreseen_writes(site: Site) -> list[str]:
+def previewed_writes(site: Site) -> list[str]:
     """The addresses that the checks before this one would have changed, in ways that only the server knows."""
     return site.rehearsal.shared("http.writes", lambda: nullcontext([])) if site.rehearsal else []
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ResourceComparison:
     site: Site
-    undo: Call
+    undo: StoredRequest
     observed: Observed
     sent: bytes
     """The request's body, as it is shown."""
@@ -66,22 +66,22 @@ class Comparison:
     def place(self) -> str:
         return str(self.undo).partition(" ")[2]
 
-    def foresee(self) -> str:
+    def preview(self) -> str:
         """The end of a preview's line."""
-        url, bodies = self._url, foreseen_bodies(self.site)
-        if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in foreseen_writes(self.site)):
+        url, bodies = self._url, previewed_bodies(self.site)
+        if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in previewed_writes(self.site)):
             return ", unless it is then not as the request left it"
-        now = bodies[url] if url in bodies else self.read(patient=False)[0]
+        now = bodies[url] if url in bodies else self.read(retry=False)[0]
         if now is None:
             return ", as it is now, if it is there" if self.undo.method == "DELETE" else ""
-        return ". A later change is lost for good" if self.check(now, patient=False) else ""
+        return ". A later change is lost for good" if self.check(now, retry=False) else ""
 
-    def read(self, patient: bool = True) -> tuple[bytes | None, str | None]:
+    def read(self, retry: bool = True) -> tuple[bytes | None, str | None]:
         """The body and its ETag. There is no body if it is gone, or has never been readable."""
         after, call = self.observed.after, reading(self.undo)
         must_compare = after is not None and not self.site.force
         try:
-            response = fetch(self.site.ledger, call, patient and must_compare)
+            response = fetch(self.site.ledger, call, retry and must_compare)
         except Stuck:
             if must_compare:
                 raise
@@ -92,10 +92,10 @@ class Comparison:
             raise refused(call, response, "It cannot be compared with what is there now:")
         return None, None
 
-    def check(self, now: bytes, patient: bool = True) -> bool:
+    def check(self, now: bytes, retry: bool = True) -> bool:
         """Whether the compensation would destroy an edit, which only force lets pass."""
         edited = self.edits_among(self._at_stake(self._changed(now), now))
-        if edited and (again := self.read(patient)[0]) is not None:
+        if edited and (again := self.read(retry)[0]) is not None:
             # What changes at every read is no edit, but what the request set may be under someone's hands right now.
             edited -= edits.changed_fields(now, again) - {(), *edits.fields_of(self.sent)}
         if edited and not self.site.force:
@@ -110,7 +110,7 @@ class Comparison:
 
     @property
     def _url(self) -> str:
-        return unseal(self.site.ledger.vault, self.undo.url)
+        return unredact(self.site.ledger.vault, self.undo.url)
 
     def _changed(self, now: bytes) -> set[edits.Field]:
         if self.observed.after:
@@ -124,7 +124,7 @@ class Comparison:
         """A PUT replaces every field and a PATCH those that it names, but what they would set anyway is not lost."""
         if self.undo.method == "DELETE":
             return changed
-        body = as_bytes(unseal(self.site.ledger.vault, self.undo.body))
+        body = as_bytes(unredact(self.site.ledger.vault, self.undo.body))
         if "x-www-form-urlencoded" in self.undo.headers.get("content-type", ""):
             form = httpx.QueryParams(body.decode(errors="replace"))
             return {

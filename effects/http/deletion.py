@@ -9,36 +9,36 @@ import httpx
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.http.compare import Comparison, reading
+from takeback.effects.http.compare import ResourceComparison, reading
 from takeback.effects.http.edits import changed_fields
 from takeback.effects.http.idempotency import Key, send_once
-from takeback.effects.http.sending import GONE, Call, credentials_of, fetch, refused, settings_of, status_of
+from takeback.effects.http.sending import GONE, StoredRequest, credentials_of, fetch, refused, settings_of, status_of
 from takeback.store.system.atomic_files import write_file
 
 IF_HANDLED = "If you have made sure yourself, take the run over and hand it back with this ticked as handled."
 
 
-def listing(undo: Call) -> Call:
+def listing(undo: StoredRequest) -> StoredRequest:
     path, mark, query = undo.url.partition("?")
     above = path.rstrip("/").rpartition("/")[0] if path.rstrip("/").count("/") > 2 else path
     return reading(undo).model_copy(update={"url": above + mark + query})
 
 
-def deleted_mark(site: Site, undo: Call) -> Path:
+def deleted_mark(site: Site, undo: StoredRequest) -> Path:
     """It exists once a compensation of this run has deleted that resource."""
     name = hashlib.sha256(repr((undo.url, undo.body)).encode()).hexdigest()[:32]
     return site.ledger.folder / "effects" / f"http-deleted-{name}"
 
 
 @dataclass(frozen=True)
-class Deletion(Comparison):
+class Deletion(ResourceComparison):
     key: Key
     confirmed: bool
     """The server said that it had carried the request out."""
 
-    def foresee(self) -> str:
+    def preview(self) -> str:
         self._check_not_older()
-        return f", which deletes it for good{super().foresee()}"
+        return f", which deletes it for good{super().preview()}"
 
     def carry_out(self) -> str | None:
         self._check_not_older()
@@ -103,8 +103,8 @@ class Deletion(Comparison):
         if not self._has_landed:
             raise Stuck(f"{got}. The request may still be carried out, so try again later. {IF_HANDLED}")
         if not (deleted_mark(self.site, self.undo).exists() or self._is_seen_missing(was_just_read=now is not None)):
-            doubt = "which may mean a wrong address or a missing right, and not that it is gone"
-            raise Stuck(f"{got}, {doubt}. {IF_HANDLED}")
+            caveat = "which may mean a wrong address or a missing right, and not that it is gone"
+            raise Stuck(f"{got}, {caveat}. {IF_HANDLED}")
 
     def _is_seen_missing(self, was_just_read: bool) -> bool:
         """These very credentials have read it before and find nothing now, though they still read its collection."""

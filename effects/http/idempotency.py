@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import httpx
 
 from takeback.effects.base.context import Site
-from takeback.effects.http.sending import Call, Unanswered, is_in_progress, prepare, send
+from takeback.effects.http.sending import RequestUnanswered, StoredRequest, is_in_progress, prepare, send
 from takeback.store.system.atomic_files import read_json, write_json
 
 KEY_HEADER = re.compile(r"(?i).*idempoten\w*[-_](?:key|token)")
@@ -37,7 +37,7 @@ def is_replayed(response: httpx.Response) -> bool:
     return any(_REPLAY_HEADER.fullmatch(name) and value.lower() == "true" for name, value in response.headers.items())
 
 
-def send_once(site: Site, call: Call, key: Key, content: bytes | None = None) -> httpx.Response:
+def send_once(site: Site, call: StoredRequest, key: Key, content: bytes | None = None) -> httpx.Response:
     """Send it so that it is carried out at most once, over all the calls with this key."""
     response = _send_under_key(site, call, key, content)
     if is_replayed(response) and _is_refusal(response):  # Of an earlier try, whose cause may have been mended.
@@ -45,13 +45,13 @@ def send_once(site: Site, call: Call, key: Key, content: bytes | None = None) ->
     return response
 
 
-def _send_under_key(site: Site, call: Call, key: Key, content: bytes | None) -> httpx.Response:
+def _send_under_key(site: Site, call: StoredRequest, key: Key, content: bytes | None) -> httpx.Response:
     path = site.ledger.folder / "effects" / f"http-key-{key.text}"
     record = read_json(path) or {"refusals": 0, "used": key.maybe_used}
     refusals, used = record["refusals"], record["used"]
     request = _with_key(prepare(site.ledger, call, content), site.key, key, refusals)
 
-    def heard(answer: httpx.Response | httpx.RequestError) -> None:
+    def on_attempt(answer: httpx.Response | httpx.RequestError) -> None:
         nonlocal refusals, used
         if isinstance(answer, httpx.RequestError):
             used |= not isinstance(answer, httpx.ConnectError | httpx.ConnectTimeout)
@@ -63,8 +63,8 @@ def _send_under_key(site: Site, call: Call, key: Key, content: bytes | None) -> 
 
     write_json(path, {"refusals": refusals, "used": True})  # For a crash in the middle.
     try:
-        response = send(site.ledger, call, request, heard=heard)
-    except Unanswered:
+        response = send(site.ledger, call, request, on_attempt=on_attempt)
+    except RequestUnanswered:
         write_json(path, {"refusals": refusals, "used": used})
         raise
     if not response.is_success:

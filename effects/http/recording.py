@@ -14,15 +14,15 @@ from takeback.effects.base.recorder import Entry, Ledger
 from takeback.effects.http import replays, rules
 from takeback.effects.http.compare import DESTRUCTIVE
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
-from takeback.effects.http.redaction import Sealer, as_bytes
-from takeback.effects.http.request_effect import Requested
-from takeback.effects.http.restore_effect import Replaced
-from takeback.effects.http.rules import Plan, Restore
-from takeback.effects.http.sending import GONE, Call, not_allowed, settings_of, status_of
-from takeback.effects.http.snapshots import Observer
-from takeback.effects.http.steps import Send, Steps, extensions_of
-from takeback.effects.http.stored_body import Kept
-from takeback.effects.http.templates import Filler, Reply, Unusable, body_of, carried, check_reusable
+from takeback.effects.http.redaction import Redactor, as_bytes
+from takeback.effects.http.request_effect import RequestEffect
+from takeback.effects.http.resource_reads import ResourceReader
+from takeback.effects.http.restore_effect import RestoreEffect
+from takeback.effects.http.rules import CompensationPlan, Restore
+from takeback.effects.http.send_protocol import Send, Sends, extensions_of
+from takeback.effects.http.sending import GONE, StoredRequest, not_allowed, settings_of, status_of
+from takeback.effects.http.stored_body import StoredBody
+from takeback.effects.http.templates import HttpReply, TemplateFiller, Unusable, body_of, carried, check_reusable
 
 _NO_RULE = "No rule under [http] in the policy says how to undo it, and its caller gave no undo."
 _WHOSE_REPLAY = (
@@ -39,12 +39,12 @@ class Recording:
     def __init__(self, ledger: Ledger, client: httpx.Client | httpx.AsyncClient, request: httpx.Request) -> None:
         self._ledger, self._client, self._request = ledger, client, request
         self._settings, self._site = settings_of(ledger), ledger.new_site()
-        self._sealer = Sealer(ledger.vault, request)
+        self._redactor = Redactor(ledger.vault, request)
         self._url = request.url.copy_with(userinfo=b"", fragment=None)
-        self._filler: Filler | None = None
-        self._observer = Observer(self._site, self._sealer, request)
+        self._filler: TemplateFiller | None = None
+        self._reader = ResourceReader(self._site, self._redactor, request)
 
-    def steps(self, by_network: bool, may_retry: bool) -> Steps:
+    def sends(self, by_network: bool, may_retry: bool) -> Sends:
         """`may_retry` if the transport below may send a request again unseen."""
         request = self._request
         plan = rules.given(request.extensions.get("undo"), request.method)
@@ -68,14 +68,14 @@ class Recording:
             logging.getLogger("takeback").warning("%s", clean(f"{effect.summary} is irreversible. {effect.why_not}"))
         return response
 
-    def _bare(self) -> Requested:
+    def _bare(self) -> RequestEffect:
         request, body = self._request, body_of(self._request)
         if body is None or b"\0" in body:
             text = "(a stream)" if body is None else f"({size_text(len(body))} of binary data)"
         else:
-            text = self._sealer.hide(body[:_SEARCHED_BYTES].decode(errors="replace"))
+            text = self._redactor.hide(body[:_SEARCHED_BYTES].decode(errors="replace"))
             text = text if len(text) <= _SHOWN_BYTES else f"{text[:_SHOWN_BYTES]}… ({size_text(len(body))})"
-        effect = Requested(method=request.method, url=self._sealer.hide(str(self._url), True), body=text)
+        effect = RequestEffect(method=request.method, url=self._redactor.hide(str(self._url), True), body=text)
         effect.at, effect.keys_recorded = time.time(), True
         if key := next((value for name, value in request.headers.items() if KEY_HEADER.fullmatch(name)), None):
             named = f"{request.method} {self._url} {key}".encode()
@@ -83,7 +83,9 @@ class Recording:
             effect.operation = hashlib.sha256(named + (body or b"")).hexdigest()
         return effect
 
-    def _planned(self, effect: Requested, plan: Plan | None, by_network: bool) -> Generator[Send, Reply, Requested]:
+    def _planned(
+        self, effect: RequestEffect, plan: CompensationPlan | None, by_network: bool
+    ) -> Generator[Send, HttpReply, RequestEffect]:
         if plan is None:
             raise Unusable(_NO_RULE)
         if not by_network:
@@ -95,22 +97,22 @@ class Recording:
         if isinstance(plan.how, Restore):
             return (yield from self._read_before(effect, plan.how))
         assert isinstance(plan.how, Template)
-        filler = Filler(plan.how, plan, self._request, self._client, self._sealer, self._site.key)
+        filler = TemplateFiller(plan.how, plan, self._request, self._client, self._redactor, self._site.key)
         self._check_allowed(filler.destination())
         filler.inherited(filler.destination())
         if any(name.startswith("response.") for name in plan.how.placeholders()):
-            effect.awaited = f"{plan.how.method} {self._sealer.hide(plan.how.url, True)}"
+            effect.awaited = f"{plan.how.method} {self._redactor.hide(plan.how.url, True)}"
             effect.awaited += f" with {{{'}, {'.join(plan.how.placeholders())}}}"
         elif plan.status:
             effect.awaited = f"it is right only after {' or '.join(map(str, plan.status))}"
         else:
             effect.undo = self._filled(filler)
-            effect.observed.existed = yield from self._observer.finds_older(effect.undo)
+            effect.observed.existed = yield from self._reader.finds_older(effect.undo)
         effect.observed.ignore = list(plan.ignore)
         self._filler = filler
         return effect
 
-    def _sent(self, entry: Entry, effect: Requested, may_retry: bool) -> Steps:
+    def _sent(self, entry: Entry, effect: RequestEffect, may_retry: bool) -> Sends:
         wanted = self._filler.template.placeholders() if self._filler else []
         needs_body = any(name.startswith("response.") and not name.startswith("response.headers.") for name in wanted)
         needs_body |= bool(self._filler and effect.operation)  # A replay may say how old it is.
@@ -127,7 +129,7 @@ class Recording:
             entry.end("unknown", effect)
             return response
         try:
-            if isinstance(effect, Replaced):
+            if isinstance(effect, RestoreEffect):
                 yield from self._read_after(effect, response)
             elif self._filler and effect.awaited and not effect.why_not:
                 if (statuses := self._filler.plan.status) and response.status_code not in statuses:
@@ -138,11 +140,11 @@ class Recording:
             effect.why_not = str(why)
         if effect.undo and effect.undo.method in DESTRUCTIVE and not effect.why_not:
             entry.revise(effect)  # The reply must not be lost to a crash in the reads.
-            yield from self._observer.read_after(effect, effect.undo)
+            yield from self._reader.read_after(effect, effect.undo)
         entry.end("ok", effect)
         return response
 
-    def _adopt_replay(self, effect: Requested, reply: Reply, may_retry: bool) -> bool:
+    def _adopt_replay(self, effect: RequestEffect, reply: HttpReply, may_retry: bool) -> bool:
         """False if the replayed reply stands for nothing that this action has to take back."""
         tries = replays.tries_before(self._site, effect)
         # With no key in a header, two compensations could not be told to be one.
@@ -157,7 +159,7 @@ class Recording:
             effect.why_not = _WHOSE_REPLAY
         return bool(tries) or may_retry
 
-    def _filled(self, filler: Filler) -> Call:
+    def _filled(self, filler: TemplateFiller) -> StoredRequest:
         try:
             self._check_allowed(filler.url())
             return filler.call()
@@ -168,20 +170,23 @@ class Recording:
         if why := not_allowed(self._settings, url):
             raise Unusable(why)
 
-    def _read_before(self, effect: Requested, restore: Restore) -> Generator[Send, Reply, Replaced]:
+    def _read_before(self, effect: RequestEffect, restore: Restore) -> Generator[Send, HttpReply, RestoreEffect]:
         self._ledger.check_gate()
         check_reusable(headers := self._reading_headers())
         before = yield from self._read()
         body = body_of(self._request)
         fields: dict[str, Any] = {**dict(effect), "body": "", "before": before, "ignore": list(restore.ignore)}
         if self._request.method == "DELETE":
-            fields["sent"] = Kept()
+            fields["sent"] = StoredBody()
         elif body is not None and len(body) <= self._settings.max_body_size:
             fields["sent"] = self._keep(body, None)
-        sealed = {name: self._sealer.header(name, value) for name, value in headers.items()}
-        return Replaced(**fields, read=Call(method="GET", url=self._sealer.seal(str(self._url), "url"), headers=sealed))
+        redacted = {name: self._redactor.header(name, value) for name, value in headers.items()}
+        return RestoreEffect(
+            **fields,
+            read=StoredRequest(method="GET", url=self._redactor.redact(str(self._url), "url"), headers=redacted),
+        )
 
-    def _read_after(self, effect: Replaced, response: httpx.Response) -> Generator[Send, Reply, None]:
+    def _read_after(self, effect: RestoreEffect, response: httpx.Response) -> Generator[Send, HttpReply, None]:
         if response.status_code == 202:
             raise Unusable("The server will carry it out later, so what it leaves cannot be read.")
         try:
@@ -196,7 +201,7 @@ class Recording:
     def _reading_headers(self) -> dict[str, str]:
         return {**carried(self._request), "cache-control": "no-cache"}
 
-    def _read(self) -> Generator[Send, Reply, Kept]:
+    def _read(self) -> Generator[Send, HttpReply, StoredBody]:
         headers = [(name.encode(), as_bytes(value)) for name, value in self._reading_headers().items()]
         request = httpx.Request("GET", self._url, headers=headers, extensions=extensions_of(self._request))
         try:
@@ -204,7 +209,7 @@ class Recording:
         except httpx.RequestError as error:
             raise Unusable(f"What it replaces could not be read first ({type(error).__name__}).") from None
         if reply.response.status_code in GONE:
-            return Kept()
+            return StoredBody()
         if reply.response.status_code != 200:
             raise Unusable(f"What it replaces could not be read first: GET got {status_of(reply.response)}.")
         if reply.body is None:
@@ -212,8 +217,8 @@ class Recording:
             raise Unusable(f"What it replaces could not be kept. The limit is {limit} (max_body_size, under [http]).")
         return self._keep(reply.body, reply.response.headers.get("content-type"))
 
-    def _keep(self, body: bytes, content_type: str | None) -> Kept:
-        return Kept.of(self._ledger, self._sealer, body, content_type)
+    def _keep(self, body: bytes, content_type: str | None) -> StoredBody:
+        return StoredBody.of(self._ledger, self._redactor, body, content_type)
 
 
 def _is_malformed(error: BaseException) -> bool:

@@ -32,7 +32,7 @@ _SUSPECTS = (
 _TOKEN_IN_A_PATH = r"/(?![a-z]{2,5}_)(?=[\w:-]*[a-z])(?=[\w:-]*[A-Z])([\w:-]{24,})"
 _SECRET_HEADER = re.compile(rf"(?i){_NAME}|auth|session|signature|(?<!idempotency)-key$")
 _PLAIN_HEADER = re.compile(r"(?i)accept.*|user-agent|content-type|cache-control|origin|referer|.*version")
-_SEALED = re.compile(r"\$(?:\$|\{(\w+)(?:\|(url|json))?\})")
+_REFERENCE_OR_DOLLAR = re.compile(r"\$(?:\$|\{(\w+)(?:\|(url|json))?\})")
 _ESCAPES: dict[str | None, Callable[[str], str]] = {
     None: str,
     "url": lambda text: quote(text, safe="", errors="surrogateescape"),
@@ -40,7 +40,7 @@ _ESCAPES: dict[str | None, Callable[[str], str]] = {
 }
 
 
-class Sealer:
+class Redactor:
     """Knows the run's secrets, and those of one request."""
 
     def __init__(self, vault: Vault, request: httpx.Request) -> None:
@@ -52,13 +52,13 @@ class Sealer:
     def learn(self, secrets: Iterable[str]) -> None:
         self._known |= {escape(each) for each in secrets if len(each) >= _SHORTEST for escape in _ESCAPES.values()}
 
-    def stand_in(self, name: str) -> str:
-        """Survives any escaping, and `seal` makes a reference of it."""
+    def placeholder_for(self, name: str) -> str:
+        """Survives any escaping, and `redact` makes a reference of it."""
         return f"{self._mark}{name.encode().hex()}x"
 
-    def seal(self, text: str, escape: str = "") -> str:
-        sealed = self._replace(text, escape == "url", self.vault.conceal, lambda plain: plain.replace("$", "$$"))
-        return self._references(sealed, escape and f"|{escape}")
+    def redact(self, text: str, escape: str = "") -> str:
+        redacted = self._replace(text, escape == "url", self.vault.conceal, lambda plain: plain.replace("$", "$$"))
+        return self._references(redacted, escape and f"|{escape}")
 
     def hide(self, text: str, is_url: bool = False) -> str:
         """For what is only ever shown."""
@@ -67,7 +67,7 @@ class Sealer:
     def header(self, name: str, value: str) -> str:
         """Any header may be a credential, whatever its name."""
         if self._mark in value or not value or _PLAIN_HEADER.fullmatch(name):
-            return self.seal(value)
+            return self.redact(value)
         return self.vault.conceal(value)
 
     def _references(self, text: str, escape: str) -> str:
@@ -75,15 +75,15 @@ class Sealer:
         return re.sub(pattern, lambda found: f"${{{bytes.fromhex(found[1]).decode()}{escape}}}", text)
 
     def _replace(self, text: str, is_url: bool, secret: Callable[[str], str], plain: Callable[[str], str]) -> str:
-        pieces, done = [], 0
+        parts, done = [], 0
         spans = sorted(self._spans(text, is_url), key=lambda span: (span[0], -span[1]))
         if len(spans) > _MOST_SECRETS and self._mark not in text:  # Each one is a write to the vault.
             spans = [(spans[0][0], max(end for _, end in spans))]
         for start, end in spans:
             if end > done and self._mark not in text[start:end]:
-                pieces += [plain(text[done:start]), secret(text[max(start, done) : end])]
+                parts += [plain(text[done:start]), secret(text[max(start, done) : end])]
                 done = end
-        return "".join([*pieces, plain(text[done:])])
+        return "".join([*parts, plain(text[done:])])
 
     def _spans(self, text: str, is_url: bool) -> Iterator[tuple[int, int]]:
         for known in self._known:
@@ -93,24 +93,24 @@ class Sealer:
             yield from (found.span(found.lastindex or 0) for found in re.finditer(pattern, text))
 
 
-def unseal(vault: Vault, sealed: str, renewed: bool = False) -> str:
+def unredact(vault: Vault, redacted: str, renewed: bool = False) -> str:
     """In one pass, so that a value is never read as a reference. `renewed` is as in `Vault.reveal`."""
 
     def value(found: re.Match[str]) -> str:
         return _ESCAPES[found[2]](vault.reveal(f"${{{found[1]}}}", renewed)) if found[1] else "$"
 
-    return _SEALED.sub(value, sealed)
+    return _REFERENCE_OR_DOLLAR.sub(value, redacted)
 
 
-def references_in(sealed: str) -> list[str]:
-    return [found[1] for found in _SEALED.finditer(sealed) if found[1]]
+def references_in(redacted: str) -> list[str]:
+    return [found[1] for found in _REFERENCE_OR_DOLLAR.finditer(redacted) if found[1]]
 
 
-def shown(sealed: str) -> str:
+def shown(redacted: str) -> str:
     def show(found: re.Match[str]) -> str:
         return "$" if not found[1] else REDACTED if found[1].startswith("TAKEBACK_SECRET_") else f"${{{found[1]}}}"
 
-    return _SEALED.sub(show, sealed)
+    return _REFERENCE_OR_DOLLAR.sub(show, redacted)
 
 
 def as_text(data: bytes) -> str:

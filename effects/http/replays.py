@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import datetime
 
 from takeback.effects.base.context import Site
-from takeback.effects.http.request_effect import Requested
+from takeback.effects.http.request_effect import RequestEffect
 from takeback.effects.http.sending import server_time
 from takeback.effects.http.stored_body import parsed
-from takeback.effects.http.templates import Reply
+from takeback.effects.http.templates import HttpReply
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import write_file
 
@@ -17,24 +17,24 @@ _TIMES_OF_CREATION = ("created", "created_at", "createdAt")
 _CLOCKS_DIFFER_BY = 60
 
 
-def earlier_requests(site: Site) -> Iterator[Requested]:
+def earlier_requests(site: Site) -> Iterator[RequestEffect]:
     """The others in this ledger that may have been carried out, oldest first."""
     for stored in effect_log.load_all(site.ledger.log) if site.ledger.log.path.exists() else ():
-        if effect_log.base_kind(stored.kind) == Requested.kind and not stored.empty and stored.key != site.key:
-            yield Requested.model_validate(stored.data)
+        if effect_log.base_kind(stored.kind) == RequestEffect.kind and not stored.empty and stored.key != site.key:
+            yield RequestEffect.model_validate(stored.data)
 
 
-def tries_before(site: Site, replayed: Requested) -> list[Requested]:
+def tries_before(site: Site, replayed: RequestEffect) -> list[RequestEffect]:
     return [each for each in earlier_requests(site) if _shares_key(each, replayed)]
 
 
-def disown(site: Site, tries: list[Requested]) -> None:
+def disown(site: Site, tries: list[RequestEffect]) -> None:
     """Their lost replies were replays too, so their compensation would take back what is older than the run."""
     for each in tries:
         write_file(each.older_mark(site), b"")
 
 
-def predates(reply: Reply, first: Requested) -> bool:
+def predates(reply: HttpReply, first: RequestEffect) -> bool:
     """Whether it says that its resource is older than the first try, which must then have been a replay too."""
     fields, sent = parsed(reply.body or b""), parsed(first.body)
     if not isinstance(fields, dict) or not first.at:
@@ -44,7 +44,7 @@ def predates(reply: Reply, first: Requested) -> bool:
     return any(created is not None and created < tried - _CLOCKS_DIFFER_BY for created in times)
 
 
-def _shares_key(one: Requested, other: Requested) -> bool:
+def _shares_key(one: RequestEffect, other: RequestEffect) -> bool:
     if (one.method, one.url) != (other.method, other.url):
         return False
     if one.key_digest and other.key_digest:

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.http.compare import Comparison, Observed, foreseen_writes
+from takeback.effects.http.compare import Observed, ResourceComparison, previewed_writes
 from takeback.effects.http.deletion import Deletion
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown
-from takeback.effects.http.sending import Call, prepare, refused
+from takeback.effects.http.sending import StoredRequest, prepare, refused
 from takeback.store.system.atomic_files import read_json, write_json
 
 _OLDER = "Its idempotency key had been used before the run, so it changed nothing."
 _REPEAT = "It shares its idempotency key with another request, and they are compensated once."
 
 
-class Requested(Effect):
+class RequestEffect(Effect):
     kind = "http"
 
     method: str
@@ -28,7 +28,7 @@ class Requested(Effect):
     body: str = ""
     status: int | None = None
     why_not: str | None = None
-    undo: Call | None = None
+    undo: StoredRequest | None = None
     awaited: str | None = None
     """The template, until the reply has filled it."""
     operation: str | None = None
@@ -74,17 +74,17 @@ class Requested(Effect):
     def check(self, site: Site) -> Sequence[str]:
         if self.older_mark(site).exists():
             return [_OLDER]
-        foreseen: dict[str | None, list[str]] = {}
+        previewed: dict[str | None, list[str]] = {}
         if site.rehearsal:
-            foreseen = site.rehearsal.shared("http", lambda: nullcontext({}))
-        if self._is_repeat(site, [*self._compensated(site), *foreseen.get(self.operation, [])]):
+            previewed = site.rehearsal.shared("http", lambda: nullcontext({}))
+        if self._is_repeat(site, [*self._compensated(site), *previewed.get(self.operation, [])]):
             return [_REPEAT]
         request = prepare(site.ledger, undo := self._undo())
         comparison = self._deletion(site) if undo.method == "DELETE" else self._comparison(site)
-        will = f"Send {undo}{comparison.foresee() if comparison else ''}"
+        will = f"Send {undo}{comparison.preview() if comparison else ''}"
         if self.operation:
-            foreseen.setdefault(self.operation, []).append(self._identity(site))
-        foreseen_writes(site).append(str(request.url).partition("?")[0])
+            previewed.setdefault(self.operation, []).append(self._identity(site))
+        previewed_writes(site).append(str(request.url).partition("?")[0])
         return [will]
 
     def revert(self, site: Site) -> str | None:
@@ -103,19 +103,19 @@ class Requested(Effect):
             comparison.check(now)
         response = send_once(site, undo := self._undo(), self._key(site))
         if not response.is_success:
-            doubt = "" if self.is_confirmed else " The request itself may never have been carried out."
-            raise Stuck(f"{refused(undo, response)}{doubt}")
+            caveat = "" if self.is_confirmed else " The request itself may never have been carried out."
+            raise Stuck(f"{refused(undo, response)}{caveat}")
         if comparison:
             write_json(site.folder / "overwritten", True)
         is_queued = response.status_code == 202
         return f"{undo} was accepted, and the server will carry it out later." if is_queued else None
 
-    def _comparison(self, site: Site) -> Comparison | None:
+    def _comparison(self, site: Site) -> ResourceComparison | None:
         """For a PUT or a PATCH that knows what to find, until it has been carried out."""
         recreates = (self.method, self._undo().method) == ("DELETE", "PUT") and self.is_confirmed
         if not (self.observed.after or recreates) or (site.folder / "overwritten").exists():
             return None
-        return Comparison(site, self._undo(), self.observed, as_bytes(self.body))
+        return ResourceComparison(site, self._undo(), self.observed, as_bytes(self.body))
 
     def _deletion(self, site: Site) -> Deletion:
         has_landed = self.is_confirmed and (self.status != 202 or self.observed.after is not None)
@@ -125,7 +125,7 @@ class Requested(Effect):
         text = self._identity(site)[:32] if self.operation and self.undo else site.key
         return Key(text, maybe_used=site.moves > 0 and not self.keys_recorded)
 
-    def _undo(self) -> Call:
+    def _undo(self) -> StoredRequest:
         if self.undo is None:
             reply = f"It got {self.status}" if self.status else "Its reply was lost"
             raise Stuck(f"{reply}, so it may have been carried out. Its compensation needs the reply: {self.awaited}")

@@ -15,10 +15,10 @@ from takeback.effects.files.line_matching import unified_hunks
 from takeback.effects.http.deletion import IF_HANDLED
 from takeback.effects.http.edits import stamps_of
 from takeback.effects.http.idempotency import Key, send_once
-from takeback.effects.http.redaction import as_bytes, shown, unseal
-from takeback.effects.http.request_effect import Requested
-from takeback.effects.http.sending import GONE, Call, fetch, refused
-from takeback.effects.http.stored_body import Kept, foreseen_bodies, parsed
+from takeback.effects.http.redaction import as_bytes, shown, unredact
+from takeback.effects.http.request_effect import RequestEffect
+from takeback.effects.http.sending import GONE, StoredRequest, fetch, refused
+from takeback.effects.http.stored_body import StoredBody, parsed, previewed_bodies
 from takeback.store.system.atomic_files import write_json
 
 _MOST_ITEMS_INDENTED = 200_000
@@ -35,26 +35,28 @@ class _State:
     """Of a JSON object: each value, spelled in one way."""
 
 
-class Replaced(Requested):
+class RestoreEffect(RequestEffect):
     kind = "http.restore"
 
-    read: Call
-    before: Kept
-    sent: Kept | None = None
-    after: Kept | None = None
+    read: StoredRequest
+    before: StoredBody
+    sent: StoredBody | None = None
+    after: StoredBody | None = None
     ignore: Sequence[str] = ()
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
-        old, new = (_lines(kept.sealed(site.ledger)) for kept in (self.before, self.after or self.sent or Kept()))
+        old, new = (
+            _lines(kept.redacted(site.ledger)) for kept in (self.before, self.after or self.sent or StoredBody())
+        )
         yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
     def check(self, site: Site) -> Sequence[str]:
-        foreseen, url = foreseen_bodies(site), self._url(site)
-        now = self._state(foreseen[url]) if url in foreseen else self._fetch(site, patient=False)[0]
+        previewed, url = previewed_bodies(site), self._url(site)
+        now = self._state(previewed[url]) if url in previewed else self._fetch(site, retry=False)[0]
         needed = self._is_needed(site, now)
-        foreseen[url] = self.before.body(site.ledger)
+        previewed[url] = self.before.body(site.ledger)
         self._check_nothing_hidden(site)
         if not needed:
             return [f"Nothing: {self._place} is as it was before"]
@@ -126,7 +128,7 @@ class Replaced(Requested):
             return []
         if now.fields is None or before.fields is None:
             return ["its contents"]
-        sent, after = (self._load(site, kept or Kept()).fields or {} for kept in (self.sent, self.after))
+        sent, after = (self._load(site, kept or StoredBody()).fields or {} for kept in (self.sent, self.after))
         was, is_now = before.fields, now.fields
 
         def is_stamp(name: str) -> bool:
@@ -140,7 +142,7 @@ class Replaced(Requested):
 
     def _check_nothing_hidden(self, site: Site) -> None:
         """A field that can be written and not read, such as a password, cannot be put back."""
-        sent, after = (self._load(site, kept or Kept()).fields for kept in (self.sent, self.after))
+        sent, after = (self._load(site, kept or StoredBody()).fields for kept in (self.sent, self.after))
         if sent and after is not None and self.before.blob:
             hidden = [name for name, value in sent.items() if name not in after and value != "null"]
             if hidden:
@@ -154,7 +156,7 @@ class Replaced(Requested):
             headers["if-match"] = tag.replace("$", "$$")
         if self.before.content_type:
             headers["content-type"] = self.before.content_type.replace("$", "$$")
-        call = Call(method="DELETE" if before.body is None else "PUT", url=self.read.url, headers=headers)
+        call = StoredRequest(method="DELETE" if before.body is None else "PUT", url=self.read.url, headers=headers)
         key = Key(site.key, self._key(site).maybe_used).for_another(
             now.digest
         )  # With force it may find other contents.
@@ -163,13 +165,13 @@ class Replaced(Requested):
             raise refused(call, response)
         return response.status_code
 
-    def _fetch(self, site: Site, patient: bool = True) -> tuple[_State, str | None]:
-        response = fetch(site.ledger, self.read, patient)
+    def _fetch(self, site: Site, retry: bool = True) -> tuple[_State, str | None]:
+        response = fetch(site.ledger, self.read, retry)
         if response.status_code not in (200, *GONE):
             raise refused(self.read, response, "It cannot be compared with what is there now:")
         return self._state(response.content if response.is_success else None), response.headers.get("etag")
 
-    def _load(self, site: Site, kept: Kept) -> _State:
+    def _load(self, site: Site, kept: StoredBody) -> _State:
         return self._state(kept.body(site.ledger))
 
     def _state(self, body: bytes | None) -> _State:
@@ -187,11 +189,11 @@ class Replaced(Requested):
         return Aliases(site.ledger, repr((self._url(site), sorted(self.ignore))))
 
     def _url(self, site: Site) -> str:
-        return unseal(site.ledger.vault, self.read.url)
+        return unredact(site.ledger.vault, self.read.url)
 
 
-def _lines(sealed: str | None) -> list[str]:
-    text = shown(sealed or "")
+def _lines(redacted: str | None) -> list[str]:
+    text = shown(redacted or "")
     if "\0" in text:
         return [f"(binary, {hashlib.sha256(as_bytes(text)).hexdigest()[:12]})"]
     try:  # Indentation multiplies the size by the depth.

@@ -44,7 +44,7 @@ class Restore:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompensationPlan:
     how: Template | Restore | None
     """None for a request that only reads."""
     path: Mapping[str, str] = field(default_factory=dict)
@@ -54,27 +54,29 @@ class Plan:
     ignore: Sequence[str] = ()
 
 
-def given(undo: object, method: str) -> Plan | None:
+def given(undo: object, method: str) -> CompensationPlan | None:
     if undo is None:
         return None
     if isinstance(undo, Restore):
         if method not in RESTORABLE:
             raise TakebackError("bad_undo", printable(f"Restore is for PUT, PATCH and DELETE, not for {method}."))
-        return Plan(Restore([undo.ignore] if isinstance(undo.ignore, str) else undo.ignore))
+        return CompensationPlan(Restore([undo.ignore] if isinstance(undo.ignore, str) else undo.ignore))
     if not isinstance(undo, Undo | Mapping):
         raise TakebackError("bad_undo", f"An undo must be an http.Undo or an http.Restore, not {type(undo).__name__}.")
     template = undo._template if isinstance(undo, Undo) else _checked(undo)
     if name := next((name for name in template.placeholders() if name.startswith("path.")), None):
         raise TakebackError("bad_undo", printable(f"{{{name}}} is only for a rule, whose url names the segment."))
-    return Plan(template, ignore=undo._ignore if isinstance(undo, Undo) else ())
+    return CompensationPlan(template, ignore=undo._ignore if isinstance(undo, Undo) else ())
 
 
-def by_rule(rules: Sequence[Mapping[str, Any]], request: httpx.Request) -> Plan | None:
+def by_rule(rules: Sequence[Mapping[str, Any]], request: httpx.Request) -> CompensationPlan | None:
     for stored in rules:
         if stored["method"] == request.method and (path := _match(stored["url"], request.url)) is not None:
             rule = Rule.model_validate(stored)
             how = Restore(rule.ignore) if rule.restore else rule.undo
-            return Plan(how, path, rule.status, by_policy=True, any_host=rule.url.startswith("/"), ignore=rule.ignore)
+            return CompensationPlan(
+                how, path, rule.status, by_policy=True, any_host=rule.url.startswith("/"), ignore=rule.ignore
+            )
     return None
 
 

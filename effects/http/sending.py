@@ -19,19 +19,19 @@ from takeback.effects.base.proxies import proxy_for
 from takeback.effects.base.recorder import Ledger
 from takeback.effects.base.socket_deadline import SocketDeadline
 from takeback.effects.http.bodies import read_start
-from takeback.effects.http.redaction import as_bytes, is_secret_header, references_in, shown, unseal
+from takeback.effects.http.redaction import as_bytes, is_secret_header, references_in, shown, unredact
 from takeback.store.secrets.vault import how_to_renew
 
 GONE = (404, 410)
-_PASSING = (408, 425, 429, 500, 502, 503, 504)
+_TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
 _MOST_REDIRECTS = 5
 
 
-class Unanswered(Stuck):
+class RequestUnanswered(Stuck):
     """Every attempt ended with no reply, or with a passing error."""
 
 
-class Call(BaseModel):
+class StoredRequest(BaseModel):
     """A request, in sealed text."""
 
     method: str
@@ -58,22 +58,22 @@ def not_allowed(settings: Http, url: httpx.URL) -> str | None:
     return f"Its compensation cannot be sent: {url.netloc.decode()} is not in allow_hosts, under [http] in the policy."
 
 
-def prepare(ledger: Ledger, call: Call, content: bytes | None = None) -> httpx.Request:
+def prepare(ledger: Ledger, call: StoredRequest, content: bytes | None = None) -> httpx.Request:
     """Raises unless it can be sent."""
-    url = httpx.URL(unseal(ledger.vault, call.url, renewed=True))
+    url = httpx.URL(unredact(ledger.vault, call.url, renewed=True))
     if why := not_allowed(settings_of(ledger), url):
         raise Stuck(why)
     headers = {
-        name: as_bytes(unseal(ledger.vault, value, renewed=True).strip()) for name, value in call.headers.items()
+        name: as_bytes(unredact(ledger.vault, value, renewed=True).strip()) for name, value in call.headers.items()
     }
     headers.setdefault("user-agent", b"takeback")  # Some servers refuse a request with none.
     if broken := [name for name, value in headers.items() if any(byte in value for byte in b"\r\n\0")]:
         raise Stuck(f"The value of the header {broken[0]} has a line break in it, so nothing was sent.")
-    content = content or as_bytes(unseal(ledger.vault, call.body)) or None
+    content = content or as_bytes(unredact(ledger.vault, call.body)) or None
     return httpx.Request(call.method, url, headers=[(n.encode(), v) for n, v in headers.items()], content=content)
 
 
-def credentials_of(call: Call) -> dict[str, str]:
+def credentials_of(call: StoredRequest) -> dict[str, str]:
     """The names of the references that say who is asking, each with where it stands."""
     found = dict.fromkeys(references_in(call.url), "the secret in its address")
     for header, value in call.headers.items():
@@ -82,50 +82,50 @@ def credentials_of(call: Call) -> dict[str, str]:
     return found
 
 
-def refused(call: Call, response: httpx.Response, lead: str | None = None) -> Stuck:
+def refused(call: StoredRequest, response: httpx.Response, lead: str | None = None) -> Stuck:
     got = f"{lead} {call}" if lead else f"Its compensation, {call},"
     hint = how_to_renew(credentials_of(call)) if response.status_code in (401, 403) else ""
     return Stuck(f"{got} got {status_of(response)}. {hint}".strip())
 
 
-def fetch(ledger: Ledger, call: Call, patient: bool = True) -> httpx.Response:
+def fetch(ledger: Ledger, call: StoredRequest, retry: bool = True) -> httpx.Response:
     """For a read, which may be repeated freely."""
-    return send(ledger, call, prepare(ledger, call), patient)
+    return send(ledger, call, prepare(ledger, call), retry)
 
 
 def send(
     ledger: Ledger,
-    call: Call,
+    call: StoredRequest,
     request: httpx.Request,
-    patient: bool = True,
-    heard: Callable[[httpx.Response | httpx.RequestError], None] = lambda _: None,
+    retry: bool = True,
+    on_attempt: Callable[[httpx.Response | httpx.RequestError], None] = lambda _: None,
 ) -> httpx.Response:
-    """Returns the first reply that is neither a passing error nor a redirect. `heard` learns of each attempt."""
+    """Returns the first reply that is neither a passing error nor a redirect. `on_attempt` learns of each attempt."""
     settings = settings_of(ledger)
-    attempts, waited = settings.max_attempts if patient else 1, 0.0
+    attempts, waited = settings.max_attempts if retry else 1, 0.0
     with client_for(ledger.vault.environment, request.url, settings.timeout) as client:
         for attempt in range(1, attempts + 1):
             pause = settings.backoff * 2 ** min(attempt - 1, 20)
             try:
-                heard(response := _following(client, request, call, settings))
-                if response.status_code not in _PASSING and not is_in_progress(response):
+                on_attempt(response := _following(client, request, call, settings))
+                if response.status_code not in _TRANSIENT and not is_in_progress(response):
                     return response
                 trouble, asked = f"got {status_of(response)}", retry_after(response)
             except httpx.RequestError as error:
-                heard(error)
+                on_attempt(error)
                 reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 trouble, asked = f"got no reply ({type(error).__name__})" if reached else f"failed ({error})", None
             left = settings.max_wait - waited
             if asked is not None and asked > left:
                 wait = f"must wait {asked:,.0f} s: more than max_wait under [http] allows"
-                raise Unanswered(f"{call} {trouble}, and {wait}.")
+                raise RequestUnanswered(f"{call} {trouble}, and {wait}.")
             if attempt == attempts or left <= 0:
                 break
             pause = min(pause, left) if asked is None else asked
             time.sleep(pause)
             waited += pause
-    bound = f" after {count(attempt, 'attempt')} (max_attempts and max_wait, under [http])" if patient else ""
-    raise Unanswered(f"{call} {trouble}{bound}.")
+    bound = f" after {count(attempt, 'attempt')} (max_attempts and max_wait, under [http])" if retry else ""
+    raise RequestUnanswered(f"{call} {trouble}{bound}.")
 
 
 def status_of(response: httpx.Response) -> str:
@@ -178,7 +178,7 @@ def _exchange(client: httpx.Client, request: httpx.Request, settings: Http) -> h
     return response
 
 
-def _following(client: httpx.Client, request: httpx.Request, call: Call, settings: Http) -> httpx.Response:
+def _following(client: httpx.Client, request: httpx.Request, call: StoredRequest, settings: Http) -> httpx.Response:
     for _ in range(_MOST_REDIRECTS + 1):
         response = _exchange(client, request, settings)
         if not response.next_request:

@@ -8,34 +8,34 @@ from pydantic import BaseModel
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.http.redaction import Sealer, as_bytes, as_text, unseal
+from takeback.effects.http.redaction import Redactor, as_bytes, as_text, unredact
 from takeback.store.blobs.store import Blobs
 
 
-class Kept(BaseModel):
+class StoredBody(BaseModel):
     blob: str | None = None
     """Of the sealed body. None where there was no such resource."""
     content_type: str | None = None
 
     @classmethod
-    def of(cls, ledger: Ledger, sealer: Sealer, body: bytes, content_type: str | None) -> "Kept":
+    def of(cls, ledger: Ledger, redactor: Redactor, body: bytes, content_type: str | None) -> "StoredBody":
         with Blobs(ledger.home) as blobs:
-            digest = blobs.put(as_bytes(sealer.seal(as_text(body))), verify=True)
+            digest = blobs.put(as_bytes(redactor.redact(as_text(body))), verify=True)
             blobs.commit()
         return cls(blob=digest.hex(), content_type=content_type)
 
-    def sealed(self, ledger: Ledger) -> str | None:
+    def redacted(self, ledger: Ledger) -> str | None:
         if self.blob is None:
             return None
         with Blobs(ledger.home) as blobs:
             return as_text(blobs.get(bytes.fromhex(self.blob)))
 
     def body(self, ledger: Ledger) -> bytes | None:
-        sealed = self.sealed(ledger)
-        return None if sealed is None else as_bytes(unseal(ledger.vault, sealed))
+        redacted = self.redacted(ledger)
+        return None if redacted is None else as_bytes(unredact(ledger.vault, redacted))
 
 
-def foreseen_bodies(site: Site) -> dict[str, bytes | None]:
+def previewed_bodies(site: Site) -> dict[str, bytes | None]:
     """By address, what the checks before this one would have put there."""
     return site.rehearsal.shared("http.bodies", lambda: nullcontext({})) if site.rehearsal else {}
 

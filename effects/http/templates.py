@@ -13,9 +13,9 @@ import httpx
 
 from takeback.contract.policy.http import PLACEHOLDER, Template, is_header_text
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.effects.http.redaction import Sealer, as_text, is_secret_header
-from takeback.effects.http.rules import Plan
-from takeback.effects.http.sending import Call, origin
+from takeback.effects.http.redaction import Redactor, as_text, is_secret_header
+from takeback.effects.http.rules import CompensationPlan
+from takeback.effects.http.sending import StoredRequest, origin
 
 _TOKEN = re.compile(f"{PLACEHOLDER}|{REFERENCE.pattern}")
 _NOT_CARRIED = re.compile(
@@ -31,7 +31,7 @@ class Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     response: httpx.Response
     body: bytes | None = None
     """None if it was not read, or is too large."""
@@ -54,14 +54,14 @@ def check_reusable(headers: dict[str, str]) -> None:
 
 
 @dataclass
-class Filler:
+class TemplateFiller:
     template: Template
-    plan: Plan
+    plan: CompensationPlan
     request: httpx.Request
     client: httpx.Client | httpx.AsyncClient
-    sealer: Sealer
+    redactor: Redactor
     key: str
-    reply: Reply | None = None
+    reply: HttpReply | None = None
 
     def destination(self) -> httpx.URL:
         """As far as the template tells."""
@@ -74,8 +74,8 @@ class Filler:
         check_reusable(headers := {name: value for name, value in headers.items() if name not in own})
         return headers
 
-    def call(self) -> Call:
-        seal, template = self.sealer.seal, self.template
+    def call(self) -> StoredRequest:
+        redact, template = self.redactor.redact, self.template
         url = self.url()
         own = {name.lower(): self._header(name, text) for name, text in (template.headers or {}).items()}
         body, kind = "", None
@@ -85,14 +85,16 @@ class Filler:
             body = urlencode({name: self._fill(text) for name, text in template.data.items()}, quote_via=quote)
             kind = "application/x-www-form-urlencoded"
         whole = " ".join([unquote(str(url)), *own.values(), body, unquote(body)])
-        if origin(url) != origin(self.request.url) and any(each in whole for each in self.sealer.of_request):
+        if origin(url) != origin(self.request.url) and any(each in whole for each in self.redactor.of_request):
             raise Unusable("Its compensation would take the request's credentials to another host.")
-        headers = {name: self.sealer.header(name, value) for name, value in self.inherited(url).items()}
+        headers = {name: self.redactor.header(name, value) for name, value in self.inherited(url).items()}
         headers |= {"content-type": kind} if kind else {}
         for name, value in own.items():
-            headers[name] = self.sealer.header(name, value) if is_secret_header(name) else seal(value)
+            headers[name] = self.redactor.header(name, value) if is_secret_header(name) else redact(value)
         escape = "json" if template.json_ is not None else "url"
-        return Call(method=template.method, url=seal(str(url), "url"), headers=headers, body=seal(body, escape))
+        return StoredRequest(
+            method=template.method, url=redact(str(url), "url"), headers=headers, body=redact(body, escape)
+        )
 
     def url(self) -> httpx.URL:
         text, start = self.template.url, ""
@@ -107,7 +109,7 @@ class Filler:
             return url
         for name, value in self.request.url.params.multi_items():
             if name not in url.params and (name in self.client.params or _KEY_IN_A_QUERY.fullmatch(name)):
-                self.sealer.learn([value])
+                self.redactor.learn([value])
                 url = url.copy_with(query=b"&".join(filter(None, [url.query, urlencode({name: value}).encode()])))
         return url
 
@@ -163,11 +165,11 @@ class Filler:
         return _TOKEN.sub(replace, text)
 
     def _reference(self, name: str) -> str:
-        if name in self.sealer.vault.environment:
-            return self.sealer.stand_in(name)
+        if name in self.redactor.vault.environment:
+            return self.redactor.placeholder_for(name)
         if name not in os.environ:
             raise Unusable(f"Its compensation cannot be sent: the variable {name} is not set for this run.")
-        self.sealer.learn([os.environ[name]])  # This process set it, so the worker would not have it.
+        self.redactor.learn([os.environ[name]])  # This process set it, so the worker would not have it.
         return os.environ[name]
 
     def _value(self, name: str) -> Any:
@@ -187,7 +189,7 @@ class Filler:
         if found is None:
             raise Unusable(f"Its compensation needs {{{name}}}, which the {source} did not have.")
         if isinstance(found, str) and is_secret_header(rest):
-            self.sealer.learn([found])
+            self.redactor.learn([found])
         return found
 
 

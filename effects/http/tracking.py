@@ -10,8 +10,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.http import READS
 from takeback.effects.base.recorder import current
 from takeback.effects.http.recording import Recording
-from takeback.effects.http.steps import Send, Steps
-from takeback.effects.http.templates import Reply
+from takeback.effects.http.send_protocol import Send, Sends
+from takeback.effects.http.templates import HttpReply
 
 Client = TypeVar("Client", bound=httpx.Client | httpx.AsyncClient)
 
@@ -40,65 +40,65 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         self._client, self._choose = client, choose
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        steps = self._steps(request)
+        sends = self._sends(request)
         try:
-            step = next(steps)
+            send = next(sends)
             while True:
                 try:
-                    reply = self._send(step)
+                    reply = self._send(send)
                 except BaseException as error:
-                    step = steps.throw(error)
+                    send = sends.throw(error)
                 else:
-                    step = steps.send(reply)
+                    send = sends.send(reply)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        steps = self._steps(request)
+        sends = self._sends(request)
         try:
-            step = next(steps)
+            send = next(sends)
             while True:
                 try:
-                    reply = await self._send_async(step)
+                    reply = await self._send_async(send)
                 except BaseException as error:
-                    step = steps.throw(error)
+                    send = sends.throw(error)
                 else:
-                    step = steps.send(reply)
+                    send = sends.send(reply)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    def _steps(self, request: httpx.Request) -> Steps:
+    def _sends(self, request: httpx.Request) -> Sends:
         if request.method in READS or (ledger := current()) is None:
             return (yield Send(request)).response
         inner = self._choose(request.url)
         in_process = isinstance(inner, httpx.ASGITransport | httpx.WSGITransport)
         by_network = not in_process and not getattr(getattr(inner, "_pool", None), "_uds", None)
         may_retry = type(inner) not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-        return (yield from Recording(ledger, self._client, request).steps(by_network, may_retry))
+        return (yield from Recording(ledger, self._client, request).sends(by_network, may_retry))
 
-    def _send(self, step: Send) -> Reply:
-        response = self._choose(step.request.url).handle_request(step.request)
-        if not step.read and not step.own:
-            return Reply(response)
-        response.stream = ahead = _ReadAhead(response, step.read)
+    def _send(self, send: Send) -> HttpReply:
+        response = self._choose(send.request.url).handle_request(send.request)
+        if not send.read and not send.own:
+            return HttpReply(response)
+        response.stream = ahead = _ReadAhead(response, send.read)
         try:
             ahead.fill()
         finally:
-            if step.own or not ahead.is_open:
+            if send.own or not ahead.is_open:
                 ahead.close()
-        return Reply(response, ahead.body())
+        return HttpReply(response, ahead.body())
 
-    async def _send_async(self, step: Send) -> Reply:
-        response = await self._choose(step.request.url).handle_async_request(step.request)
-        if not step.read and not step.own:
-            return Reply(response)
-        response.stream = ahead = _ReadAhead(response, step.read)
+    async def _send_async(self, send: Send) -> HttpReply:
+        response = await self._choose(send.request.url).handle_async_request(send.request)
+        if not send.read and not send.own:
+            return HttpReply(response)
+        response.stream = ahead = _ReadAhead(response, send.read)
         try:
             await ahead.fill_async()
         finally:
-            if step.own or not ahead.is_open:
+            if send.own or not ahead.is_open:
                 await ahead.aclose()
-        return Reply(response, ahead.body())
+        return HttpReply(response, ahead.body())
 
 
 class _ReadAhead(httpx.SyncByteStream, httpx.AsyncByteStream):

@@ -5,18 +5,18 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.context import Site
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.mail.outbox import Fate
+from takeback.effects.mail.outbox import Delivery
 from takeback.store.system.atomic_files import append_to, write_file
 
 MOST_HELD = 2000
 
 
-def check_room(ledger: Ledger) -> None:
+def check_capacity(ledger: Ledger) -> None:
     """The list keeps mails that have left or were withdrawn, until it is long enough to matter."""
     if len(_listed(ledger)) < MOST_HELD:
         return
     with ledger.log.transaction():
-        held = [key for key in _listed(ledger) if Fate.read(Site(ledger, key)).state == "held"]
+        held = [key for key in _listed(ledger) if Delivery.read(Site(ledger, key)).state == "held"]
         write_file(_list_of(ledger), "".join(f"\n{key}" for key in held).encode(), durable=False)
     if len(held) >= MOST_HELD:
         reason = (

@@ -20,7 +20,7 @@ _HARMLESS = (errors.NonASCIILocalPartDefect, errors.ObsoleteHeaderDefect)
 
 
 @dataclass(frozen=True)
-class Letter:
+class PreparedMail:
     sender: str
     recipients: list[str]
     blind: list[str]
@@ -34,7 +34,7 @@ class Letter:
     """A digest that is the same whenever the same mail is written again."""
 
 
-def prepare(given: EmailMessage, default_sender: str | None, key: str) -> Letter:
+def prepare(given: EmailMessage, default_sender: str | None, key: str) -> PreparedMail:
     """The caller's message is left as it is."""
     if not isinstance(given, EmailMessage) or not isinstance(given.policy, policy.EmailPolicy):
         raise _bad(f"It must be an email.message.EmailMessage with its usual policy, not a {type(given).__name__}.")
@@ -44,7 +44,7 @@ def prepare(given: EmailMessage, default_sender: str | None, key: str) -> Letter
         raise _bad(f"It cannot be written out: {error}.") from None
 
 
-def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> Letter:
+def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> PreparedMail:
     if default_sender and "From" not in message:
         message["From"] = default_sender
     for part in message.walk():
@@ -74,7 +74,7 @@ def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> Let
     subject, message_id = str(message.get("Subject", "")), str(message["Message-ID"])
     contents = [(part.get_filename(), part.get_payload(decode=True)) for part in message.walk()]
     gist = hashlib.sha256(ascii((sender, recipients, subject, contents)).encode()).hexdigest()
-    return Letter(sender, recipients, blind, international, subject, message_id, data, gist)
+    return PreparedMail(sender, recipients, blind, international, subject, message_id, data, gist)
 
 
 def _refuse_line_breaks(part: Message) -> None:

@@ -23,7 +23,7 @@ def when(moment: datetime | None = None) -> str:
 
 
 @dataclass(frozen=True)
-class Fate:
+class Delivery:
     state: Literal["held", "withdrawn", "abandoned", "leaving", "sent"] = "held"
     at: str = ""
     why: str = ""
@@ -60,81 +60,81 @@ class HeldMail(Effect):
         return self.until
 
     def describe(self, site: Site) -> Iterable[str]:
-        yield self._account(Fate.read(site))
+        yield self._describe_delivery(Delivery.read(site))
         yield from (f"+{line}" for line in message.shown(self._data(site), self.blind))
 
     def check(self, site: Site) -> Sequence[str]:
-        fate = self._still_here(site)
-        if fate.state == "held":
+        delivery = self._check_not_sent(site)
+        if delivery.state == "held":
             return [f"Withdraw the mail to {some(self.recipients)} for good. It is due at {when(self.until)}."]
-        return [self._account(fate)]
+        return [self._describe_delivery(delivery)]
 
     def revert(self, site: Site) -> str:
-        self._still_here(site)
-        Fate("withdrawn").write(site)
+        self._check_not_sent(site)
+        Delivery("withdrawn").write(site)
         return "It never left."
 
     def deliver(self, site: Site) -> str | datetime:
-        fate = Fate.read(site)
-        if fate.state == "held":
-            fate = self._attempt(site, fate).write(site)
-            if fate.refused or (fate.state == "held" and fate.failures == 1):
-                site.ledger.notice(f"The mail to {some(self.recipients)}: {self._account(fate)}")
-        if fate.state == "held":
-            return datetime.now(UTC) + timedelta(seconds=PAUSES[fate.failures - 1])
-        if fate.state in ("leaving", "abandoned"):
-            raise Stuck(self._account(fate))
-        return self._account(fate).rstrip(".")
+        delivery = Delivery.read(site)
+        if delivery.state == "held":
+            delivery = self._attempt(site, delivery).write(site)
+            if delivery.refused or (delivery.state == "held" and delivery.failures == 1):
+                site.ledger.notice(f"The mail to {some(self.recipients)}: {self._describe_delivery(delivery)}")
+        if delivery.state == "held":
+            return datetime.now(UTC) + timedelta(seconds=PAUSES[delivery.failures - 1])
+        if delivery.state in ("leaving", "abandoned"):
+            raise Stuck(self._describe_delivery(delivery))
+        return self._describe_delivery(delivery).rstrip(".")
 
-    def _attempt(self, site: Site, fate: Fate) -> Fate:
+    def _attempt(self, site: Site, delivery: Delivery) -> Delivery:
         if site.outcome != "ok":
-            return Fate("abandoned", why=_CUT_OFF)
+            return Delivery("abandoned", why=_CUT_OFF)
 
         def mark() -> None:
-            Fate("leaving", when(), "The worker stopped before it had the server's answer.").write(site)
+            Delivery("leaving", when(), "The worker stopped before it had the server's answer.").write(site)
 
         try:
             server = smtp.Server.of(site.ledger.settings("mail"), site.ledger.vault.environment)
             envelope = smtp.Envelope(self.sender, self.recipients, self.international)
             refused = smtp.transmit(server, envelope, self._data(site), mark)
-        except smtp.Unanswered as doubt:
-            return replace(Fate.read(site), why=str(doubt))
+        except smtp.MaybeSent as maybe_sent:
+            return replace(Delivery.read(site), why=str(maybe_sent))
         except smtp.NotSent as failure:
-            goes_on = failure.may_pass and fate.failures < len(PAUSES)
-            return Fate("held" if goes_on else "abandoned", when(), str(failure), fate.failures + 1)
+            will_retry = failure.is_transient and delivery.failures < len(PAUSES)
+            return Delivery("held" if will_retry else "abandoned", when(), str(failure), delivery.failures + 1)
         except TakebackError as error:
-            return Fate("abandoned", why=f"{error.reason.rstrip('.')}.")
-        return Fate("sent", when(), refused=refused)
+            return Delivery("abandoned", why=f"{error.reason.rstrip('.')}.")
+        return Delivery("sent", when(), refused=refused)
 
-    def _still_here(self, site: Site) -> Fate:
-        fate = Fate.read(site)
-        if fate.state == "sent":
-            raise Stuck(f"It was sent at {fate.at}, to {self._reached(fate)}. Nothing can call it back.")
-        if fate.state == "leaving":
-            raise Stuck(self._account(fate))
-        return fate
+    def _check_not_sent(self, site: Site) -> Delivery:
+        delivery = Delivery.read(site)
+        if delivery.state == "sent":
+            raise Stuck(f"It was sent at {delivery.at}, to {self._reached(delivery)}. Nothing can call it back.")
+        if delivery.state == "leaving":
+            raise Stuck(self._describe_delivery(delivery))
+        return delivery
 
-    def _account(self, fate: Fate) -> str:
-        match fate.state:
-            case "held" if fate.failures:
-                return f"It could not leave at {fate.at}, and was kept for another attempt. {fate.why}"
+    def _describe_delivery(self, delivery: Delivery) -> str:
+        match delivery.state:
+            case "held" if delivery.failures:
+                return f"It could not leave at {delivery.at}, and was kept for another attempt. {delivery.why}"
             case "held":
                 return f"{self.summary}."
             case "withdrawn":
                 return "Withdrawn before it left."
             case "abandoned":
-                attempts = f" in {count(fate.failures, 'attempt')}" if fate.failures > 1 else ""
-                return f"It was not sent{attempts}, and will not be. {fate.why}"
+                attempts = f" in {count(delivery.failures, 'attempt')}" if delivery.failures > 1 else ""
+                return f"It was not sent{attempts}, and will not be. {delivery.why}"
             case "leaving":
                 return (
-                    f"Whether it was sent at {fate.at} is not known, so it is not sent again. {fate.why} "
+                    f"Whether it was sent at {delivery.at} is not known, so it is not sent again. {delivery.why} "
                     f"Look for {self.message_id} in the server's log."
                 )
-        refused = f", but refused for {smtp.listed(fate.refused)}" if fate.refused else ""
-        return f"Sent at {fate.at} to {self._reached(fate)}{refused}."
+        refused = f", but refused for {smtp.listed(delivery.refused)}" if delivery.refused else ""
+        return f"Sent at {delivery.at} to {self._reached(delivery)}{refused}."
 
-    def _reached(self, fate: Fate) -> str:
-        return some(each for each in self.recipients if each not in fate.refused)
+    def _reached(self, delivery: Delivery) -> str:
+        return some(each for each in self.recipients if each not in delivery.refused)
 
     def _data(self, site: Site) -> bytes:
         with Blobs(site.ledger.home) as blobs:

@@ -16,7 +16,7 @@ from takeback.contract.policy.values import LONGEST_DURATION
 from takeback.contract.text import clean, some
 from takeback.effects.base.recorder import Ledger, current, worker_tables
 from takeback.effects.mail import capacity, smtp
-from takeback.effects.mail import message as letter
+from takeback.effects.mail.message import prepare
 from takeback.effects.mail.outbox import HeldMail
 from takeback.store.blobs.store import Blobs
 from takeback.store.policy_files import load_one, user_policy_path
@@ -49,10 +49,10 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
     # An attached run takes this process's variables when an effect begins.
     adopted = os.environ if ledger.run and ledger.run.attached else {}
     smtp.Server.of(settings, {**ledger.vault.environment, **adopted})
-    prepared = letter.prepare(message, settings.get("sender"), site.key)
+    prepared = prepare(message, settings.get("sender"), site.key)
     if earlier := ledger.take_repeat(lambda each: each.kind == HeldMail.kind and each.data["gist"] == prepared.gist):
         return Receipt(earlier.data["message_id"], earlier.id, datetime.fromisoformat(earlier.data["until"]))
-    capacity.check_room(ledger)
+    capacity.check_capacity(ledger)
     with Blobs(ledger.home) as blobs:
         blob = blobs.put(prepared.data, verify=True).hex()
         blobs.commit()
@@ -76,14 +76,16 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
 
 def _send_now(message: EmailMessage, settings: Mapping[str, Any], environment: Mapping[str, str]) -> Receipt:
     server = smtp.Server.of(settings, environment)
-    prepared = letter.prepare(message, settings.get("sender"), os.urandom(16).hex())
+    prepared = prepare(message, settings.get("sender"), os.urandom(16).hex())
     envelope = smtp.Envelope(prepared.sender, prepared.recipients, prepared.international)
     try:
         refused = smtp.transmit(server, envelope, prepared.data, lambda: None)
     except smtp.NotSent as failure:
         raise TakebackError("mail_not_sent", clean(f"The mail was not sent. {failure}")) from None
-    except smtp.Unanswered as doubt:
-        reason = f"Whether the mail was sent is not known. {doubt} Look for {prepared.message_id} in the server's log."
+    except smtp.MaybeSent as maybe_sent:
+        reason = (
+            f"Whether the mail was sent is not known. {maybe_sent} Look for {prepared.message_id} in the server's log."
+        )
         raise TakebackError("mail_unknown", clean(reason)) from None
     if refused:
         logging.getLogger("takeback").warning("%s", clean(f"A mail was refused for {smtp.listed(refused)}."))

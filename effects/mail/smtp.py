@@ -16,8 +16,8 @@ from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.text import clean
 from takeback.effects.base.socket_deadline import SocketDeadline
 
-PATIENCE = 30.0
-PATIENCE_FOR_THE_VERDICT = 120.0
+TIMEOUT = 30.0
+FINAL_REPLY_TIMEOUT = 120.0
 LONGEST_CONVERSATION = 600.0
 """A revert of the mail waits for its end."""
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
@@ -25,12 +25,12 @@ _CHUNK = 1 << 16
 
 
 class NotSent(Exception):
-    def __init__(self, why: str, may_pass: bool) -> None:
+    def __init__(self, why: str, is_transient: bool) -> None:
         super().__init__(why)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
-class Unanswered(Exception):
+class MaybeSent(Exception):
     """The server may have taken the mail."""
 
 
@@ -92,20 +92,20 @@ def transmit(server: Server, envelope: Envelope, data: bytes, before_the_end: Ca
     """Returns the recipients that were refused, with why. A server takes no mail before its closing dot."""
     with ExitStack() as stack:
         try:
-            link = _connect(server, stack.enter_context(SocketDeadline(LONGEST_CONVERSATION)))
-            stack.callback(link.close)
-            _secure_and_log_in(server, link)
-            refused = _address(server, link, envelope, data)
-            _expect(link.docmd("DATA"), 3)
+            connection = _connect(server, stack.enter_context(SocketDeadline(LONGEST_CONVERSATION)))
+            stack.callback(connection.close)
+            _secure_and_log_in(server, connection)
+            refused = _address(server, connection, envelope, data)
+            _expect(connection.docmd("DATA"), 3)
             stuffed = re.sub(rb"(?m)^\.", b"..", data)
             for start in range(0, len(stuffed), _CHUNK):  # The time limit is for each write.
-                link.send(stuffed[start : start + _CHUNK])
+                connection.send(stuffed[start : start + _CHUNK])
             before_the_end()
         except OSError as error:
             raise _not_sent(server, error) from None
-        _finish(server, link)
+        _finish(server, connection)
         with suppress(OSError):
-            link.putcmd("QUIT")
+            connection.putcmd("QUIT")
         return refused
 
 
@@ -121,54 +121,56 @@ def _connect(server: Server, deadline: SocketDeadline) -> smtplib.SMTP:
 
     # With a name of its own given, smtplib does not look this machine up.
     if server.security == "tls":
-        return Secured(server.host, server.port, "localhost", timeout=PATIENCE, context=server.tls())
-    return Plain(server.host, server.port, "localhost", PATIENCE)
+        return Secured(server.host, server.port, "localhost", timeout=TIMEOUT, context=server.tls())
+    return Plain(server.host, server.port, "localhost", TIMEOUT)
 
 
-def _secure_and_log_in(server: Server, link: smtplib.SMTP) -> None:
-    assert link.sock
-    here, there = link.sock.getsockname()[0], link.sock.getpeername()[0]
-    link.local_hostname = f"[IPv6:{here}]" if ":" in here else f"[{here}]"
+def _secure_and_log_in(server: Server, connection: smtplib.SMTP) -> None:
+    assert connection.sock
+    here, there = connection.sock.getsockname()[0], connection.sock.getpeername()[0]
+    connection.local_hostname = f"[IPv6:{here}]" if ":" in here else f"[{here}]"
     if server.security == "starttls":
-        link.starttls(context=server.tls())
-    link.ehlo_or_helo_if_needed()
+        connection.starttls(context=server.tls())
+    connection.ehlo_or_helo_if_needed()
     if not server.username:
         return
     if server.security == "none" and not is_loopback(there):
-        raise NotSent(f"{server} is not on this machine, so the password would travel in the clear.", may_pass=False)
+        raise NotSent(
+            f"{server} is not on this machine, so the password would travel in the clear.", is_transient=False
+        )
     if (server.username + server.password).isascii():
-        link.login(server.username, server.password)
+        connection.login(server.username, server.password)
     else:  # smtplib encodes only ASCII.
         plain = base64.b64encode(os.fsencode(f"\0{server.username}\0{server.password}")).decode()
-        _expect(link.docmd("AUTH", f"PLAIN {plain}"), 2)
+        _expect(connection.docmd("AUTH", f"PLAIN {plain}"), 2)
 
 
-def _address(server: Server, link: smtplib.SMTP, envelope: Envelope, data: bytes) -> dict[str, str]:
-    if envelope.international and not link.has_extn("smtputf8"):
-        raise NotSent(f"{server} takes no address that is not ASCII: it lacks SMTPUTF8.", may_pass=False)
-    options = [f"SIZE={len(data)}"] if link.has_extn("size") else []
-    options += ["BODY=8BITMIME"] if link.has_extn("8bitmime") and not data.isascii() else []
+def _address(server: Server, connection: smtplib.SMTP, envelope: Envelope, data: bytes) -> dict[str, str]:
+    if envelope.international and not connection.has_extn("smtputf8"):
+        raise NotSent(f"{server} takes no address that is not ASCII: it lacks SMTPUTF8.", is_transient=False)
+    options = [f"SIZE={len(data)}"] if connection.has_extn("size") else []
+    options += ["BODY=8BITMIME"] if connection.has_extn("8bitmime") and not data.isascii() else []
     options += ["SMTPUTF8"] if envelope.international else []
-    _expect(link.mail(envelope.sender, options), 2)
-    replies = {recipient: link.rcpt(recipient) for recipient in envelope.recipients}
+    _expect(connection.mail(envelope.sender, options), 2)
+    replies = {recipient: connection.rcpt(recipient) for recipient in envelope.recipients}
     refused = {recipient: server.said(*reply) for recipient, reply in replies.items() if reply[0] // 100 != 2}
     if len(refused) == len(replies):
-        may_pass = any(code < 500 for code, _ in replies.values())
-        raise NotSent(f"{server} refused every recipient: {listed(refused)}.", may_pass)
+        is_transient = any(code < 500 for code, _ in replies.values())
+        raise NotSent(f"{server} refused every recipient: {listed(refused)}.", is_transient)
     return refused
 
 
-def _finish(server: Server, link: smtplib.SMTP) -> None:
+def _finish(server: Server, connection: smtplib.SMTP) -> None:
     try:
-        assert link.sock
-        link.sock.settimeout(PATIENCE_FOR_THE_VERDICT)
-        code, words = link.docmd(".")
+        assert connection.sock
+        connection.sock.settimeout(FINAL_REPLY_TIMEOUT)
+        code, words = connection.docmd(".")
     except OSError as error:
-        raise Unanswered(f"{server} gave no answer ({error}).") from None
+        raise MaybeSent(f"{server} gave no answer ({error}).") from None
     if code // 100 in (4, 5):
         raise _not_sent(server, smtplib.SMTPDataError(code, words))
     if code // 100 != 2:
-        raise Unanswered(f"{server} answered {server.said(code, words)}.")
+        raise MaybeSent(f"{server} answered {server.said(code, words)}.")
 
 
 def _expect(reply: tuple[int, bytes], first_digit: int) -> None:
@@ -184,8 +186,8 @@ def _not_sent(server: Server, error: OSError) -> NotSent:
         case ssl.SSLCertVerificationError():
             return NotSent(f"The certificate of {server} is not trusted: {error.verify_message.rstrip('.')}.", False)
         case smtplib.SMTPException() if not isinstance(error, smtplib.SMTPServerDisconnected):
-            return NotSent(f"{server} does not fit the security or the login in [mail]: {error}", may_pass=False)
-    return NotSent(f"The conversation with {server} failed: {error.strerror or error}.", may_pass=True)
+            return NotSent(f"{server} does not fit the security or the login in [mail]: {error}", is_transient=False)
+    return NotSent(f"The conversation with {server} failed: {error.strerror or error}.", is_transient=True)
 
 
 def listed(refused: Mapping[str, str]) -> str:

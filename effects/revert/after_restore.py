@@ -8,7 +8,7 @@ from takeback.effects.base.localhost import is_at_localhost
 from takeback.effects.base.recorder import Ledger, RunLedger
 from takeback.effects.base.step_recorder import StepLedger
 from takeback.effects.files.unrecorded import Unknown
-from takeback.effects.mail.outbox import Fate, when
+from takeback.effects.mail.outbox import Delivery, when
 from takeback.store.maintenance.owners import RUNS, BlobOwner
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect
@@ -58,8 +58,8 @@ def tell(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> bool:
 
 def _doubt(site: Site, stored: StoredEffect) -> None:
     if stored.kind == "mail":
-        if Fate.read(site).state == "held" and stored.due:
-            Fate("leaving", when(datetime.fromisoformat(stored.due)), restore_markers.IN_DOUBT).write(site)
+        if Delivery.read(site).state == "held" and stored.due:
+            Delivery("leaving", when(datetime.fromisoformat(stored.due)), restore_markers.IN_DOUBT).write(site)
     elif stored.due or not (stored.empty or stored.irreversible or stored.kind.startswith(_COMPARE_FIRST)):
         restore_markers.mark(site.folder)
 

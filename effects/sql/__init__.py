@@ -17,7 +17,7 @@ _DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres", 
 
 
 @dataclass
-class Result:
+class StatementResult:
     """Of a statement that an engine's `execute` has run."""
 
     columns: list[str] = field(default_factory=list)

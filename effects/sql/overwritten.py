@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d{1,3})?")
 
 
 @dataclass(frozen=True)
-class Table:
+class TableLayout:
     name: str
     columns: Sequence[str]
     key: Sequence[int]
@@ -56,7 +56,7 @@ class Overwritten:
         self._assigned = set(assigned)
         self._lines: list[str] = []
         self._rows: dict[str, int] = {}
-        self._doubts: list[str] = []
+        self._to_confirm: list[str] = []
         self._digest = hashlib.sha256()
 
     @property
@@ -70,7 +70,7 @@ class Overwritten:
         rows = some(f"{count(number, 'row')} of {table}" for table, number in self._rows.items())
         return [f"others' later changes in {rows} were overwritten, and are stored"] if rows else []
 
-    def compare(self, table: Table, left: Iterable[Row], found: Iterable[Row], written: Iterable[Row]) -> None:
+    def compare(self, table: TableLayout, left: Iterable[Row], found: Iterable[Row], written: Iterable[Row]) -> None:
         """Rows as the action left them, as the revert found them, and as it has written them."""
         for was, now, result in _by_key(table.key, left, found, written):
             if line := self._loss(table, was, now, result):
@@ -78,14 +78,14 @@ class Overwritten:
                 if len(self._lines) < _ROWS_SHOWN:
                     self._lines.append(line)
 
-    def doubt(self, why: str, *values: object) -> None:
+    def ask_to_confirm(self, why: str, *values: object) -> None:
         self._digest.update(repr((why, values)).encode())
-        if len(self._doubts) <= _TOTALS_SHOWN:
-            self._doubts.append(why)
+        if len(self._to_confirm) <= _TOTALS_SHOWN:
+            self._to_confirm.append(why)
 
     def confirm(self, site: Site) -> None:
         """Raises `Stuck`, unless an earlier forced move was stuck over these very values."""
-        if not self._doubts:
+        if not self._to_confirm:
             return
         path, digest = site.folder / "shown.json", self._digest.hexdigest()
         shown = read_json(path) or {}
@@ -94,10 +94,10 @@ class Overwritten:
             return
         if not site.rehearsal:
             write_json(path, {"digest": digest, "move": site.moves})
-        listed = "; ".join(self._doubts[:_TOTALS_SHOWN]) + "; and more" * (len(self._doubts) > _TOTALS_SHOWN)
+        listed = "; ".join(self._to_confirm[:_TOTALS_SHOWN]) + "; and more" * (len(self._to_confirm) > _TOTALS_SHOWN)
         raise Stuck(f"Later writes may build on it, so only a second --force overwrites them: {listed}.")
 
-    def _loss(self, table: Table, was: Row | None, now: Row | None, result: Row | None) -> str | None:
+    def _loss(self, table: TableLayout, was: Row | None, now: Row | None, result: Row | None) -> str | None:
         if now is None:
             return f"put back {table.named(result, table.key)}, which someone has deleted since" if result else None
         places = range(len(now))
@@ -115,7 +115,7 @@ class Overwritten:
         )
         return f"overwrite in {table.named(now, table.key)}: {', '.join(values)}" if lost else None
 
-    def _check_total(self, table: Table, at: int, was: Row, now: Row, result: Row) -> None:
+    def _check_total(self, table: TableLayout, at: int, was: Row, now: Row, result: Row) -> None:
         left, found, written = (table.number(row, at) for row in (was, now, result))
         if left is None or found is None or written is None:
             return
@@ -125,14 +125,14 @@ class Overwritten:
         row = table.named(now, table.key) if all(table.number(now, k) is not None for k in table.key) else table.name
         what = f"has gone from {left} to {found} since, and writing {written} would lose that {found - left:+}"
         what = "has changed since" if table.shown(now, at) == REDACTED else what
-        self.doubt(f"{table.columns[at]} of {row} {what}", [now[k] for k in table.key], found)
+        self.ask_to_confirm(f"{table.columns[at]} of {row} {what}", [now[k] for k in table.key], found)
 
 
-def _by_key(key: Sequence[int], *sides: Iterable[Row]) -> Iterator[list[Row | None]]:
+def _by_key(key: Sequence[int], *images: Iterable[Row]) -> Iterator[list[Row | None]]:
     """Where the first two sides differ. They are joined in a temporary file, since they may be whole tables."""
     with closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE rows (key PRIMARY KEY, side0, side1, side2)")
-        for number, rows in enumerate(sides):
+        for number, rows in enumerate(images):
             # Version 2 gives equal values equal bytes.
             pairs = ((marshal.dumps([row[at] for at in key], 2), marshal.dumps(list(row), 2)) for row in rows)
             update = f"ON CONFLICT (key) DO UPDATE SET side{number} = excluded.side{number}"

@@ -84,10 +84,10 @@ def claim_for(home: str, key: str, path: str) -> None:
 
 
 def _account_for(division: Division, run: StoredRun, state: LogState, path: str) -> None:
-    from takeback.effects.sql.sqlite.connection import accounting
+    from takeback.effects.sql.sqlite import unjournaled_changes
 
     files = division.files
-    account = accounting.of(run, state.claimed_since, files, path)
+    account = unjournaled_changes.of(run, state.claimed_since, files, path)
     if account.mingled:
         division.mingled.append(path)
     elif account.earlier:

@@ -92,7 +92,7 @@ def unjournaled(ledger: Ledger, earlier: Entry, database: Entry, effect: "Effect
     """Of all that has changed since the `earlier` entry, what is not an action of a tracked connection already."""
     name, is_mingled = database["name"], False
     if effect and name.startswith("/"):
-        from takeback.effects.sql.sqlite.connection.accounting import beyond_transactions
+        from takeback.effects.sql.sqlite.unjournaled_changes import beyond_transactions
 
         snapshots = earlier["snapshot"], database["snapshot"]
         if account := beyond_transactions(ledger, name, earlier["log_offset"], snapshots):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from takeback.contract.text import LABEL_LIMIT, clean
-from takeback.effects.sql.discovery.env_files import Settings, Unreadable, settings_of
+from takeback.effects.sql.discovery.env_files import ProjectVariables, UnreadableEnvFile, variables_of
 
 if TYPE_CHECKING:
     from takeback.effects.sql.discovery.addresses import Address
@@ -34,8 +34,8 @@ def discover(workspace: Path, environ: Mapping[str, str]) -> list[NamedDatabase]
     """Several names for one database give one. A SQLite file in the workspace is left out: it is kept as a file."""
     workspace = Path(os.path.realpath(workspace))
     found: dict[object, NamedDatabase] = {}
-    for settings in settings_of(workspace, environ):
-        for key, database in _named_by(settings, workspace, environ):
+    for variables in variables_of(workspace, environ):
+        for key, database in _named_by(variables, workspace, environ):
             if len(found) == MOST_NAMED and key not in found:
                 why = f"Only the first {MOST_NAMED} are looked at."
                 return [*found.values(), NamedDatabase("", "Further databases", database.source, why)]
@@ -54,19 +54,19 @@ def why_not_to_contact(url: str) -> str | None:
 
 
 def _named_by(
-    settings: Settings | Unreadable, workspace: Path, environ: Mapping[str, str]
+    variables: ProjectVariables | UnreadableEnvFile, workspace: Path, environ: Mapping[str, str]
 ) -> Iterator[tuple[object, NamedDatabase]]:
-    if isinstance(settings, Unreadable):
-        source = clean(settings.source, LABEL_LIMIT)
-        yield settings, NamedDatabase("", f"Any database in {source}", source, settings.why)
+    if isinstance(variables, UnreadableEnvFile):
+        source = clean(variables.source, LABEL_LIMIT)
+        yield variables, NamedDatabase("", f"Any database in {source}", source, variables.why)
         return
     from takeback.effects.sql.discovery.variables import addresses_in
 
-    for variable, address in addresses_in(settings):
+    for variable, address in addresses_in(variables):
         if address.engine != "sqlite" or not Path(address.database).is_relative_to(workspace):
-            source = clean(f"{variable} in {settings.sources[variable]}", LABEL_LIMIT)
-            key, database = _judge(_published(address, [workspace, settings.folder]), source)
-            yield key, database if database.url else _without_secrets(database, settings, environ)
+            source = clean(f"{variable} in {variables.sources[variable]}", LABEL_LIMIT)
+            key, database = _judge(_published(address, [workspace, variables.folder]), source)
+            yield key, database if database.url else _without_secrets(database, variables, environ)
 
 
 def _published(address: "Address", folders: list[Path]) -> "Address":
@@ -99,9 +99,9 @@ def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
     return address.key, replace(database, url=address.url if listener.absent else "", why_unprotected=listener.why)
 
 
-def _without_secrets(database: NamedDatabase, settings: Settings, environ: Mapping[str, str]) -> NamedDatabase:
+def _without_secrets(database: NamedDatabase, variables: ProjectVariables, environ: Mapping[str, str]) -> NamedDatabase:
     """Interpolation can put any variable into a name."""
     from takeback.contract.text import secrets_in
 
-    secrets = secrets_in({name: environ[name] for name in settings.interpolated if name in environ})
+    secrets = secrets_in({name: environ[name] for name in variables.interpolated if name in environ})
     return replace(database, name=clean(database.name, LABEL_LIMIT, secrets))

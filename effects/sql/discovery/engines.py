@@ -24,7 +24,7 @@ SOCKETS = (
 )
 FAILURES = (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError, AttributeError)
 """Of an engine that is closed to this user, hangs, or gives an answer of another shape."""
-_PATIENCE = 3.0
+_TIMEOUT = 3.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Docker:
 
         with closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(_PATIENCE)
+            connection.sock.settimeout(_TIMEOUT)
             connection.sock.connect(self.path)
             try:
                 connection.request("GET", path)
@@ -74,16 +74,16 @@ class Podman:
         return list(json.loads(self._run("container", "inspect", container))[0]["Config"]["Env"] or ())
 
     def _as_docker(self, ports: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        for step in range(ports.get("range") or 1):
+        for offset in range(ports.get("range") or 1):
             for ip in [ports["host_ip"]] if ports["host_ip"] else ["0.0.0.0", "::"]:
-                numbers = {"PublicPort": ports["host_port"] + step, "PrivatePort": ports["container_port"] + step}
+                numbers = {"PublicPort": ports["host_port"] + offset, "PrivatePort": ports["container_port"] + offset}
                 yield {"IP": ip, "Type": ports["protocol"], **numbers}
 
     def _run(self, *arguments: str) -> str:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("CONTAINER_")}
         command = ["podman", "--remote=false", *arguments]
         return subprocess.run(
-            command, env=environment, input="", capture_output=True, text=True, timeout=_PATIENCE, check=True
+            command, env=environment, input="", capture_output=True, text=True, timeout=_TIMEOUT, check=True
         ).stdout
 
 

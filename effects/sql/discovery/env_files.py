@@ -23,7 +23,7 @@ _ASSIGNED = re.compile(r"^[ \t]*(?:export[ \t]+)?'?(\w+)", re.MULTILINE)
 
 
 @dataclass
-class Settings:
+class ProjectVariables:
     folder: Path
     """Where relative paths start."""
     values: dict[str, str] = field(repr=False)
@@ -33,12 +33,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class UnreadableEnvFile:
     source: str
     why: str
 
 
-def settings_of(workspace: Path, environ: Mapping[str, str]) -> Iterator[Settings | Unreadable]:
+def variables_of(workspace: Path, environ: Mapping[str, str]) -> Iterator[ProjectVariables | UnreadableEnvFile]:
     """Those of each folder with such files. None that cannot name a database."""
     inherited = any(map(_MAY_NAME_ONE.search, environ))
     if inherited:
@@ -52,14 +52,15 @@ def settings_of(workspace: Path, environ: Mapping[str, str]) -> Iterator[Setting
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # A virtual environment may be `.env`.
                 continue
             except (OSError, ValueError) as error:
-                yield Unreadable(source, f"It was not read: {getattr(error, 'strerror', None) or error}.")
+                yield UnreadableEnvFile(source, f"It was not read: {getattr(error, 'strerror', None) or error}.")
         if not any(_MAY_NAME_ONE.search(name) for text in texts.values() for name in _ASSIGNED.findall(text)):
             continue
         files: dict[str, list[tuple[str, str]]] = {}
         for source, text in texts.items():
             files[source], bad_lines = _parsed(text)
             yield from (
-                Unreadable(source, f"Its line {line} is not NAME=VALUE, with paired quotes.") for line in bad_lines
+                UnreadableEnvFile(source, f"Its line {line} is not NAME=VALUE, with paired quotes.")
+                for line in bad_lines
             )
         yield _merged(folder, files, environ)
         if len(files) > 1 and any(os.path.exists(folder / name) for name in _READ_ONLY_DOT_ENV):
@@ -110,31 +111,31 @@ def _parsed(text: str) -> tuple[list[tuple[str, str]], list[int]]:
     return assignments, bad_lines[:1]
 
 
-def _merged(folder: Path, files: Mapping[str, list[tuple[str, str]]], environ: Mapping[str, str]) -> Settings:
-    settings = Settings(folder, dict(environ), dict.fromkeys(environ, "the environment"))
+def _merged(folder: Path, files: Mapping[str, list[tuple[str, str]]], environ: Mapping[str, str]) -> ProjectVariables:
+    variables = ProjectVariables(folder, dict(environ), dict.fromkeys(environ, "the environment"))
     for source, assignments in files.items():
         for name, value in assignments:
             if not environ.get(name):
-                settings.values[name], settings.sources[name] = _expanded(value, settings), source
-    for name, value in settings.values.items():
+                variables.values[name], variables.sources[name] = _expanded(value, variables), source
+    for name, value in variables.values.items():
         if "${" in value and not environ.get(name):  # It refers to one that is set further down.
-            settings.values[name] = _expanded(value, settings)
-    return settings
+            variables.values[name] = _expanded(value, variables)
+    return variables
 
 
-def _expanded(value: str, settings: Settings) -> str:
+def _expanded(value: str, variables: ProjectVariables) -> str:
     """`dotenv_values` would take this process's variables, and let a few lines grow to gigabytes."""
     if "$" not in value:
         return value
     from dotenv.variables import Variable, parse_variables
 
     # Compose, Next.js and Ruby also expand $NAME. Where none is set, it is more likely a piece of a password.
-    value = re.sub(r"\$(\w+)", lambda match: f"${{{match[1]}}}" if match[1] in settings.values else match[0], value)
+    value = re.sub(r"\$(\w+)", lambda match: f"${{{match[1]}}}" if match[1] in variables.values else match[0], value)
     result = ""
     for atom in parse_variables(value):
         if isinstance(atom, Variable):
-            settings.interpolated.add(atom.name)
-            given = settings.values.get(atom.name, f"${{{atom.name}}}" if atom.default is None else "")
+            variables.interpolated.add(atom.name)
+            given = variables.values.get(atom.name, f"${{{atom.name}}}" if atom.default is None else "")
             result += given or atom.default or ""
         else:
             result += atom.resolve({})

@@ -20,18 +20,18 @@ _OF_LIMA = re.compile(r"/[._]?lima/.*/ssh\.sock")
 
 
 @dataclass(frozen=True)
-class Listener:
+class PortListener:
     server: str | None = None
     """If it is PostgreSQL: the same for each of that server's addresses."""
     why: str | None = None
     absent: bool = False
 
 
-_accepted: dict[Socket, Listener] = {}
+_accepted: dict[Socket, PortListener] = {}
 """Whatever takes over a port has a new socket, with another inode."""
 
 
-def listener_at(host: str, port: int) -> Listener:
+def listener_at(host: str, port: int) -> PortListener:
     """`host` is localhost, a loopback address, or the folder of a Unix socket."""
     path = os.path.join(host, f".s.PGSQL.{port}") if host.startswith("/") else None
     place = clean(path or f"port {port}")
@@ -39,48 +39,50 @@ def listener_at(host: str, port: int) -> Listener:
         sockets = system.on_path(os.path.realpath(path)) if path else reached(system.on_port(port), host)
         found = [_accepted.get(each) or _behind(each, place) for each in sockets]
     except OSError as error:
-        return Listener(why=f"This machine does not tell what listens on {place}: {error.strerror}.")
+        return PortListener(why=f"This machine does not tell what listens on {place}: {error.strerror}.")
     _accepted.update({each: it for each, it in zip(sockets, found, strict=True) if each.inode and it.server})
     if not sockets and not path:  # Docker may publish a port by the firewall's rules alone.
         found = _containers(place, port, host)
     if not found:
-        return Listener(why=f"No server is seen on {place}.", absent=True)
+        return PortListener(why=f"No server is seen on {place}.", absent=True)
     if refused := next((each for each in found if each.why), None):
         return refused
     if len(set(found)) > 1:
-        return Listener(why=f"Two servers listen on {place}. Name one of them by 127.0.0.1 or [::1].")
+        return PortListener(why=f"Two servers listen on {place}. Name one of them by 127.0.0.1 or [::1].")
     return found[0]
 
 
-def _behind(socket: Socket, place: str) -> Listener:
+def _behind(socket: Socket, place: str) -> PortListener:
     holder = system.holder_of(socket)
     if holder and holder.program in POSTGRES:
-        return Listener(f"process {holder.pid}")
+        return PortListener(f"process {holder.pid}")
     # Root's processes are hidden from an ordinary user, and Podman's pasta hides itself.
     of_podman = bool(_OF_PODMAN.fullmatch(holder.program)) if holder else socket.uid == os.geteuid()
     of_docker = _OF_DOCKER.fullmatch(holder.program) or _OF_LIMA.search(holder.command) if holder else socket.uid == 0
     if socket.port and (of_podman or of_docker):
         if pid := system.behind_docker_proxy(socket):
-            return Listener(f"process {pid}")
+            return PortListener(f"process {pid}")
         # A hidden holder may be a tunnel that has the same port on another address.
         host = "localhost" if holder and socket.address in ("::", "0.0.0.0") else socket.address
         if found := _containers(place, socket.port, host, of_podman, exactly=not holder):
             return next((each for each in found if each.why), found[0])
     if holder is None:
-        return Listener(why=f"What listens on {place} is not known to be PostgreSQL: it may be a tunnel.")
+        return PortListener(why=f"What listens on {place} is not known to be PostgreSQL: it may be a tunnel.")
     program = clean(holder.program)
     if of_podman or of_docker:
-        return Listener(why=f"What listens on {place} is {program}, and no container is known to be behind it.")
-    return Listener(why=f"What listens on {place} is {program}, not PostgreSQL: it may lead to another machine.")
+        return PortListener(why=f"What listens on {place} is {program}, and no container is known to be behind it.")
+    return PortListener(why=f"What listens on {place} is {program}, not PostgreSQL: it may lead to another machine.")
 
 
-def _containers(place: str, port: int, host: str, with_podman: bool = False, exactly: bool = False) -> list[Listener]:
+def _containers(
+    place: str, port: int, host: str, with_podman: bool = False, exactly: bool = False
+) -> list[PortListener]:
     from takeback.effects.sql.discovery import containers, engines
 
     why = "Behind {} is the container {}, where PostgreSQL is not seen to listen."
     return [
-        Listener(f"container {each.id}")
+        PortListener(f"container {each.id}")
         if each.is_postgres
-        else Listener(why=why.format(place, clean(each.name)), absent=each.may_be_starting)
+        else PortListener(why=why.format(place, clean(each.name)), absent=each.may_be_starting)
         for each in containers.publishing(engines.running(with_podman), port, host, exactly)
     ]

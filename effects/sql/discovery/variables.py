@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from takeback.effects.sql.discovery import addresses
 from takeback.effects.sql.discovery.addresses import Address
-from takeback.effects.sql.discovery.env_files import Settings
+from takeback.effects.sql.discovery.env_files import ProjectVariables
 
 _URL = re.compile(
     r"(?P<stem>(\w+_)?(DATABASE|DATASOURCE|DB|POSTGRES|POSTGRESQL|PG|SQL|SQLITE|MYSQL|MARIADB|MONGO|MONGODB))_"
@@ -28,16 +28,16 @@ _FOR_LIBPQ = ("host", "hostaddr", "port", "user", "password", "service")
 _PORTS = {"3306": "mysql", "1433": "sqlserver", "27017": "mongodb", "1521": "oracle", "6379": "redis"}
 
 
-def addresses_in(settings: Settings) -> Iterator[tuple[str, Address]]:
+def addresses_in(variables: ProjectVariables) -> Iterator[tuple[str, Address]]:
     """Each with the variable that names it."""
-    values = {name: value.strip() for name, value in settings.values.items() if value and not _THROWAWAY.search(name)}
+    values = {name: value.strip() for name, value in variables.values.items() if value and not _THROWAWAY.search(name)}
     libpq = {key: value for key in _FOR_LIBPQ if (value := values.get(f"PG{key.upper()}"))}
     by_url = []
     for name in sorted(values, key=lambda name: (name != "DATABASE_URL", name)):
         if match := _URL.fullmatch(name):
             beside = _parts(values, f"{match['stem']}_")  # Spring keeps the user and the password apart.
             defaults = libpq | {key: beside[key] for key in ("user", "password") if key in beside}
-            if address := addresses.parse(values[name], settings.folder, defaults, name in _ALWAYS_A_DATABASE):
+            if address := addresses.parse(values[name], variables.folder, defaults, name in _ALWAYS_A_DATABASE):
                 by_url.append(address)
                 yield name, address
     for name, prefix in _groups(values).items():
@@ -50,7 +50,7 @@ def addresses_in(settings: Settings) -> Iterator[tuple[str, Address]]:
         host = parts.get("host", "")
         if "." not in host and not addresses.is_local(host) and any(parts["dbname"] == it.database for it in by_url):
             continue
-        if address := _from_parts(prefix, parts, libpq, settings):
+        if address := _from_parts(prefix, parts, libpq, variables):
             yield name, address
 
 
@@ -75,10 +75,12 @@ def _parts(values: dict[str, str], prefix: str) -> dict[str, str]:
     }
 
 
-def _from_parts(prefix: str, parts: dict[str, str], libpq: dict[str, str], settings: Settings) -> Address | None:
+def _from_parts(
+    prefix: str, parts: dict[str, str], libpq: dict[str, str], variables: ProjectVariables
+) -> Address | None:
     engine = addresses.engine_in(parts.pop("engine", "")) or addresses.engine_in(prefix.replace("PG", "POSTGRES"))
     if engine == "sqlite" or (not engine and parts["dbname"].endswith(addresses.SQLITE_ENDINGS)):
-        return addresses.of_file(parts["dbname"], settings.folder)
+        return addresses.of_file(parts["dbname"], variables.folder)
     if not engine and len(parts) == 1:  # A name alone may be anything's.
         return None
     engine = engine or _PORTS.get(parts.get("port", ""), "postgresql")

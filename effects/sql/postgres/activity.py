@@ -18,10 +18,10 @@ from takeback.effects.sql.postgres.address import (
     open_connection,
     parameters_of,
 )
-from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
-from takeback.effects.sql.postgres.wire import literal
+from takeback.effects.sql.postgres.query_runner import literal
+from takeback.effects.sql.postgres.schema_query import USERS_SCHEMA
 
-PATIENCE = 2.0
+TIMEOUT = 2.0
 _BESIDE, _LINGER = "postgres", "10s"
 _FIRST_WITH_PROMPT_COUNTS = 150000
 """Before that version a collector keeps the counts, which may be late or lose some."""
@@ -44,7 +44,7 @@ _LOCKED = """select 1 from pg_locks where locktype = 'relation' and mode = 'Acce
   and database = (select oid from pg_database where datname = current_database())"""
 
 
-_kept: "dict[str, psycopg.Connection[Any]]" = {}
+_idle_connections: "dict[str, psycopg.Connection[Any]]" = {}
 _refused_beside: set[str] = set()
 
 
@@ -60,9 +60,9 @@ def activity(url: str) -> dict[str, Any]:
 
     threading.Thread(target=ask, daemon=True).start()
     try:
-        return answer.result(PATIENCE)
+        return answer.result(TIMEOUT)
     except TimeoutError:
-        raise TakebackError("slow", clean(f"{name_of(url)} did not answer within {PATIENCE:g} s.")) from None
+        raise TakebackError("slow", clean(f"{name_of(url)} did not answer within {TIMEOUT:g} s.")) from None
     except psycopg.Error as error:
         raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
 
@@ -73,7 +73,7 @@ def _activity(url: str) -> dict[str, Any]:
     It is to another database, or the project's own DROP DATABASE would fail. The server ends it once it is idle, so
     that it holds up no shutdown.
     """
-    if connection := _kept.pop(url, None):
+    if connection := _idle_connections.pop(url, None):
         with suppress(psycopg.OperationalError, psycopg.errors.IdleSessionTimeout):
             return _ask_and_keep(connection, url)
     if url not in _refused_beside:
@@ -93,7 +93,7 @@ def _ask_and_keep(connection: "psycopg.Connection[Any]", url: str) -> dict[str, 
     except BaseException:
         connection.close()
         raise
-    if _kept.setdefault(url, connection) is not connection:
+    if _idle_connections.setdefault(url, connection) is not connection:
         connection.close()
     return answer
 
@@ -125,22 +125,22 @@ def is_unchanged(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
 
 def refuse_if_locked(url: str) -> None:
     """A snapshot would wait."""
-    with connect(url) as wire:
-        if wire.run(f"{_LOCKED} limit 1"):
+    with connect(url) as db:
+        if db.run(f"{_LOCKED} limit 1"):
             raise TakebackError("busy", clean(f"Another session keeps a table of {name_of(url)} locked."))
 
 
 def identity_of(url: str) -> str | None:
-    with connect(url, connect_timeout=2) as wire:
-        return wire.run(f"select {IDENTITY}")
+    with connect(url, connect_timeout=2) as db:
+        return db.run(f"select {IDENTITY}")
 
 
 def is_unwritten_since(url: str, moment: float) -> bool:
     """Only known for a server that has made no checkpoint since then, such as one that was shut down before."""
-    with connect(url) as wire:
+    with connect(url) as db:
         # A checkpoint's time is cut to whole seconds, and its number is of the next transaction that writes.
         return bool(
-            wire.run(
+            db.run(
                 f"select 1 from pg_control_checkpoint() where extract(epoch from checkpoint_time) <= {moment:f}"
                 " and (split_part(next_xid, ':', 1)::bigint << 32) + split_part(next_xid, ':', 2)::bigint"
                 " = pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
@@ -152,5 +152,5 @@ def is_empty(url: str) -> bool:
     if not exists(url):
         return True
     places = "select relnamespace from pg_class union select pronamespace from pg_proc"
-    with connect(url) as wire:
-        return not wire.run(f"select 1 from pg_namespace n where {USERS_SCHEMA} and n.oid in ({places}) limit 1")
+    with connect(url) as db:
+        return not db.run(f"select 1 from pg_namespace n where {USERS_SCHEMA} and n.oid in ({places}) limit 1")

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 from takeback.contract.errors import TakebackError
 from takeback.contract.extras import needing
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.wire import FAILED, OPEN, NoConnectionFree, OwnWire, literal
+from takeback.effects.sql.postgres.query_runner import FAILED, OPEN, NoConnectionFree, OwnRunner, literal
 
 with needing("sql"):
     import psycopg
@@ -19,7 +19,7 @@ with needing("sql"):
     from psycopg.conninfo import conninfo_to_dict
 
 OLDEST_SERVER = 140000
-POOLER_PATIENCE = 10.0
+POOLER_TIMEOUT = 10.0
 """For a second connection, which a pooler may have only when the first is given back."""
 IDENTITY = "(select system_identifier from pg_catalog.pg_control_system()) || '/' || pg_catalog.current_database()"
 """The same for one database, by whatever address it is reached."""
@@ -28,7 +28,7 @@ _USUAL_ANSWER = 1.0
 _POOLER_RETRY = 20.0
 """A little more than PgBouncer's default `server_login_retry`."""
 _FILES = ("passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl")
-_KEPT = (
+_STORED_PARAMETERS = (
     *("host", "hostaddr", "port", "dbname", "user", "password", "options", "service"),
     *("sslmode", "sslpassword", "channel_binding", *_FILES),
 )
@@ -49,7 +49,7 @@ def parameters_of(url: str) -> dict[str, str]:
 
 
 def url_of(parameters: Mapping[str, Any]) -> str:
-    kept = {name: str(parameters[name]) for name in _KEPT if parameters.get(name)}
+    kept = {name: str(parameters[name]) for name in _STORED_PARAMETERS if parameters.get(name)}
     kept |= {name: os.path.abspath(kept[name]) for name in _FILES if kept.get(name, "system") != "system"}
     return f"postgresql:///{quote(kept.pop('dbname', ''), safe='')}?{urlencode(kept, quote_via=quote)}"
 
@@ -86,37 +86,37 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
 
 
 @contextmanager
-def connect(url: str, patience: float | None = None, **options: Any) -> Iterator[OwnWire]:
-    """What is not committed is rolled back at the end. `patience` is for a pooler that has no connection free."""
+def connect(url: str, timeout: float | None = None, **options: Any) -> Iterator[OwnRunner]:
+    """What is not committed is rolled back at the end. `timeout` is for a pooler that has no connection free."""
     try:
-        wire = _log_in(url, patience, options) if patience or options else _log_in_unless_dropped(url)
+        db = _log_in(url, timeout, options) if timeout or options else _log_in_unless_dropped(url)
     except psycopg.Error as error:
         raise _unreachable(url, error) from None
-    with closing(wire.connection):
+    with closing(db.connection):
         try:
-            yield wire
+            yield db
         finally:
             # A pooler closes the server's connection if its client leaves in the middle of a transaction.
-            if wire.pooled and wire.status in (OPEN, FAILED):
+            if db.pooled and db.status in (OPEN, FAILED):
                 with suppress(psycopg.Error):
-                    wire.run("rollback")
+                    db.run("rollback")
 
 
-def _log_in(url: str, patience: float | None, options: Mapping[str, Any]) -> OwnWire:
+def _log_in(url: str, timeout: float | None, options: Mapping[str, Any]) -> OwnRunner:
     connection = open_connection(url, autocommit=True, **options)
     try:
-        return OwnWire(connection, patience)
+        return OwnRunner(connection, timeout)
     except BaseException:
         connection.close()
         raise
 
 
-def _log_in_unless_dropped(url: str) -> OwnWire:
+def _log_in_unless_dropped(url: str) -> OwnRunner:
     """PgBouncer lets a client wait for two minutes for a database that has been dropped."""
     with suppress(NoConnectionFree):
         return _log_in(url, _USUAL_ANSWER, {})
     try:
-        is_dropped = not _is_listed(url, POOLER_PATIENCE)
+        is_dropped = not _is_listed(url, POOLER_TIMEOUT)
     except (TakebackError, psycopg.Error):
         is_dropped = False
     if is_dropped:
@@ -125,13 +125,13 @@ def _log_in_unless_dropped(url: str) -> OwnWire:
 
 
 @contextmanager
-def connect_beside(url: str, patience: float | None = None) -> Iterator[OwnWire]:
+def connect_beside(url: str, timeout: float | None = None) -> Iterator[OwnRunner]:
     """To a database that every server has, and that is like a new one."""
-    with connect(url, patience, dbname="template1") as wire:
+    with connect(url, timeout, dbname="template1") as db:
         try:
-            yield wire
+            yield db
         finally:
-            wire.discard()  # Nobody can create a database while a pooler keeps a connection to the template.
+            db.discard()  # Nobody can create a database while a pooler keeps a connection to the template.
 
 
 def exists(url: str) -> bool:
@@ -149,9 +149,9 @@ def wait_for_pooler(url: str) -> None:
         time.sleep(0.2)
 
 
-def _is_listed(url: str, patience: float | None = None) -> bool:
-    with connect_beside(url, patience) as wire:
-        return bool(wire.run(f"select 1 from pg_database where datname = {literal(parameters_of(url)['dbname'])}"))
+def _is_listed(url: str, timeout: float | None = None) -> bool:
+    with connect_beside(url, timeout) as db:
+        return bool(db.run(f"select 1 from pg_database where datname = {literal(parameters_of(url)['dbname'])}"))
 
 
 def _unreachable(url: str, error: "psycopg.Error") -> TakebackError:

@@ -12,32 +12,32 @@ from takeback.effects.sql.postgres.address import connect, connect_beside, messa
 from takeback.effects.sql.postgres.dump import extra_entries
 from takeback.effects.sql.postgres.dump.entries import OF_THE_DATABASE, Dump
 from takeback.effects.sql.postgres.dump.printed_sql import identifier
+from takeback.effects.sql.postgres.query_runner import SET_SETTINGS, OwnRunner
 from takeback.effects.sql.postgres.restore import create_database, database
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.snapshot_diff import step_between
+from takeback.effects.sql.postgres.rows import PostgresRowStore
+from takeback.effects.sql.postgres.snapshot_diff import delta_between
 from takeback.effects.sql.postgres.snapshots import Snapshot
-from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire
 
 
-def ensure(url: str, shelf: Shelf, locale: str, key: str) -> str | None:
+def ensure(url: str, store: PostgresRowStore, locale: str, key: str) -> str | None:
     """Returns why it keeps the one that it has. Its contents stay the same either way."""
     name, copy, replaced = identifier(parameters_of(url)["dbname"]), f"takeback_{key}_new", f"takeback_{key}_old"
-    with connect(url) as wire:
-        has_it = extra_entries.locale(wire) == locale
-        if has_it and not wire.run(f"select 1 from pg_database where datname in ('{copy}', '{replaced}')"):
+    with connect(url) as db:
+        has_it = extra_entries.locale(db) == locale
+        if has_it and not db.run(f"select 1 from pg_database where datname in ('{copy}', '{replaced}')"):
             return None
-        original = None if has_it else snapshots.take(wire, shelf, url)
+        original = None if has_it else snapshots.take(db, store, url)
     with connect_beside(url) as beside:
         try:
             for leftover in (copy, replaced):  # Of an attempt that was cut off.
                 beside.run(f"DROP DATABASE IF EXISTS {leftover}")
             if original:
                 create_database.create(beside, copy, locale)
-                properties = _fill(url, shelf, original, copy)
+                properties = _fill(url, store, original, copy)
                 _rename(beside, f"{name} RENAME TO {replaced}", f"{copy} RENAME TO {name}", then=properties)
-                with connect(url, dbname=replaced) as wire:
-                    last = snapshots.take(wire, shelf, url)
-                if _contents(shelf, last) != _contents(shelf, original):
+                with connect(url, dbname=replaced) as db:
+                    last = snapshots.take(db, store, url)
+                if _contents(store, last) != _contents(store, original):
                     _rename(beside, f"{name} RENAME TO {copy}", f"{replaced} RENAME TO {name}")
                     raise Stuck("someone is writing to it")
                 beside.run(f"DROP DATABASE {replaced}")
@@ -49,28 +49,28 @@ def ensure(url: str, shelf: Shelf, locale: str, key: str) -> str | None:
     return None
 
 
-def _contents(shelf: Shelf, snapshot: Snapshot) -> object:
-    contents = shelf.blobs.get_json(snapshot["contents"])
-    entries = [each for each in Dump.load(shelf, snapshot["dump"]).listed if each.kind not in OF_THE_DATABASE]
+def _contents(store: PostgresRowStore, snapshot: Snapshot) -> object:
+    contents = store.blobs.get_json(snapshot["contents"])
+    entries = [each for each in Dump.load(store, snapshot["dump"]).listed if each.kind not in OF_THE_DATABASE]
     return contents["tables"], contents["positions"], entries
 
 
-def _fill(url: str, shelf: Shelf, original: Snapshot, copy: str) -> str:
+def _fill(url: str, store: PostgresRowStore, original: Snapshot, copy: str) -> str:
     """Returns the statements for the database's own properties, which hold its name."""
-    dump = Dump.load(shelf, original["dump"])
-    if not dump.complete or shelf.blobs.get_json(original["contents"])["unread"]:
+    dump = Dump.load(store, original["dump"])
+    if not dump.complete or store.blobs.get_json(original["contents"])["unread"]:
         raise Stuck("not all of the database can be read, so it cannot be copied")
-    with connect(url, dbname=copy) as wire:
-        empty = snapshots.take(wire, shelf, url)
-        own = [each for each in Dump.load(shelf, empty["dump"]).listed if each.kind in OF_THE_DATABASE]
+    with connect(url, dbname=copy) as db:
+        empty = snapshots.take(db, store, url)
+        own = [each for each in Dump.load(store, empty["dump"]).listed if each.kind in OF_THE_DATABASE]
         wanted = replace(dump, listed=[each for each in dump.listed if each.kind not in OF_THE_DATABASE] + own)
-        step = step_between(shelf, empty, {**original, "dump": wanted.store(shelf)})
-        wire.run(f"begin; {SET_SETTINGS}")
-        if missed := database.apply(wire, shelf, step, force=False).missed:
+        delta = delta_between(store, empty, {**original, "dump": wanted.save(store)})
+        db.run(f"begin; {SET_SETTINGS}")
+        if missed := database.apply(db, store, delta, force=False).missed:
             raise Stuck(f"a copy would lack {missed[0]}")
-        wire.run("commit")
+        db.run("commit")
     return "".join(each.create + each.give for each in dump.listed if each.kind in OF_THE_DATABASE[1:])
 
 
-def _rename(beside: OwnWire, *renames: str, then: str = "") -> None:
+def _rename(beside: OwnRunner, *renames: str, then: str = "") -> None:
     beside.run(f"begin; {''.join(f'ALTER DATABASE {each};' for each in renames)} {then} commit")

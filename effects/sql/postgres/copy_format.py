@@ -4,24 +4,24 @@ import re
 import select
 from collections.abc import Collection, Iterable, Iterator
 
-from takeback.effects.sql.postgres.model import Side
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import OwnWire
+from takeback.effects.sql.postgres.model import TableImage
+from takeback.effects.sql.postgres.query_runner import OwnRunner
+from takeback.effects.sql.postgres.rows import PostgresRowStore
 
 _FIELD = rb'(?:(?:"[^"]*+")++|[^,)]*+)'
 
 
-def statement(side: Side, without: Collection[str] = ()) -> str:
-    names = ", ".join(name for name in side.names if name not in without)
-    return f"COPY {side.name} {f'({names}) ' if names else ''}FROM STDIN (FORMAT csv)"
+def statement(image: TableImage, without: Collection[str] = ()) -> str:
+    names = ", ".join(name for name in image.names if name not in without)
+    return f"COPY {image.name} {f'({names}) ' if names else ''}FROM STDIN (FORMAT csv)"
 
 
-def as_csv(shelf: Shelf, side: Side, without: Collection[str] = ()) -> Iterator[bytes]:
+def as_csv(store: PostgresRowStore, image: TableImage, without: Collection[str] = ()) -> Iterator[bytes]:
     """Whole lines, a chunk at a time. `without` names columns to leave out, such as the generated ones."""
-    wanted = [name not in without for name in side.names]
+    wanted = [name not in without for name in image.names]
     fields = (b"(" + _FIELD + b")" if each else _FIELD for each in wanted)
     record = None if all(wanted) else re.compile(rb"\(" + b",".join(fields) + rb"\)\0")
-    for chunk in shelf.chunks(side.rows):
+    for chunk in store.chunks(image.rows):
         if record:
             chunk = b"".join([b"(" + b",".join(row.groups()) + b")\0" for row in record.finditer(chunk)])
         yield csv_of(chunk)
@@ -35,10 +35,10 @@ def csv_of(records: bytes) -> bytes:
     return lines.replace(b"\\\\", b"\\").replace(b"\n\\.", b'\n\\"."')
 
 
-def send(wire: OwnWire, copy_statement: str, data: Iterable[bytes]) -> None:
-    with wire.connection.cursor() as cursor, cursor.copy(copy_statement.encode()) as copy:
+def send(db: OwnRunner, copy_statement: str, data: Iterable[bytes]) -> None:
+    with db.connection.cursor() as cursor, cursor.copy(copy_statement.encode()) as copy:
         for chunk in data:
             copy.write(chunk)
             # libpq would otherwise buffer all that the server has yet to take.
-            while wire.connection.pgconn.flush():
-                select.select([], [wire.connection.fileno()], [], 1)
+            while db.connection.pgconn.flush():
+                select.select([], [db.connection.fileno()], [], 1)

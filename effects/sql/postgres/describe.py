@@ -6,85 +6,85 @@ from collections.abc import Iterator, Sequence
 
 from takeback.contract.secrets.names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
-from takeback.effects.sql.postgres.dump.entries import Dump, Entry, differences, same_but_for_owner
-from takeback.effects.sql.postgres.model import Side, Step, Thing
-from takeback.effects.sql.postgres.rows import IN_MEMORY, Shelf, fields_of
+from takeback.effects.sql.postgres.dump.entries import Dump, DumpEntry, differences, same_but_for_owner
+from takeback.effects.sql.postgres.model import Definition, Delta, TableImage
+from takeback.effects.sql.postgres.rows import IN_MEMORY, PostgresRowStore, fields_of
 
 ROWS_SHOWN = 100
 _CELL = re.compile(r'[(,]("(?:[^"\\]|""|\\.)*+"|[^",()]*+)')
 _DONE = {"create": "created", "drop": "dropped", "rename": "renamed", "alter": "altered", "move": "moved"}
 
 
-def summary(steps: list[Step], shelf: Shelf | None = None) -> str:
-    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(steps, shelf)]
-    for table, (gone, came) in _row_counts(steps, shelf).items():
+def summary(deltas: list[Delta], store: PostgresRowStore | None = None) -> str:
+    told = [f"{_DONE[verb]} {what}" for verb, what in _schema_changes(deltas, store)]
+    for table, (gone, came) in _row_counts(deltas, store).items():
         verb = "changed" if gone and came else "deleted" if gone else "inserted"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
-    told += [f"wrote to {_short(table)}" for step in steps if step.dumps for table in step.dumps.unread if not told]
-    told += [f"lost the {name}" for step in steps if step.dumps for name, _ in step.dumps.lost]
-    told += [f"refreshed {name}" for name in _stale(steps)]
+    told += [f"wrote to {_short(table)}" for delta in deltas if delta.dumps for table in delta.dumps.unread if not told]
+    told += [f"lost the {name}" for delta in deltas if delta.dumps for name, _ in delta.dumps.lost]
+    told += [f"refreshed {name}" for name in _stale(deltas)]
     return some(told or ["moved a sequence"])
 
 
-def plan(steps: list[Step], shelf: Shelf | None = None) -> str:
-    told = [f"{verb} {what}" for verb, what in _schema_changes(steps, shelf)]
-    for table, (gone, came) in _row_counts(steps, shelf).items():
+def plan(deltas: list[Delta], store: PostgresRowStore | None = None) -> str:
+    told = [f"{verb} {what}" for verb, what in _schema_changes(deltas, store)]
+    for table, (gone, came) in _row_counts(deltas, store).items():
         verb = "restore" if gone and came else "delete" if gone else "insert"
         told.append(f"{verb} {count(max(gone, came), 'row')} in {_short(table)}")
-    told += [f"refresh {name}" for name in _stale(steps)]
-    return some(told or ["move a sequence"] * bool(steps), most=8)
+    told += [f"refresh {name}" for name in _stale(deltas)]
+    return some(told or ["move a sequence"] * bool(deltas), most=8)
 
 
-def _stale(steps: list[Step]) -> list[str]:
-    return [f"materialized view {_short(name)}" for step in steps if step.dumps for name, _ in step.dumps.stale]
+def _stale(deltas: list[Delta]) -> list[str]:
+    return [f"materialized view {_short(name)}" for delta in deltas if delta.dumps for name, _ in delta.dumps.stale]
 
 
-def diff(shelf: Shelf, steps: list[Step]) -> Iterator[str]:
-    for step in steps:
-        renamed = any(old and new and old.short != new.short for old, new in step.things)
-        entries = _entries(shelf, step)
+def diff(store: PostgresRowStore, deltas: list[Delta]) -> Iterator[str]:
+    for delta in deltas:
+        renamed = any(old and new and old.short != new.short for old, new in delta.things)
+        entries = _entries(store, delta)
         for pair in entries:
             for sign, entry in zip("-+", pair, strict=True):
                 only_owner = pair[0] and pair[1] and same_but_for_owner(pair[0], pair[1])
                 text = "" if entry is None else entry.give if only_owner else entry.shown
                 yield from (f"{sign} {line}" for line in text.splitlines())
-        for old, new in [] if entries else step.things:
+        for old, new in [] if entries else delta.things:
             if old and new and renamed and old.name != new.name and old.short == new.short:
                 continue  # It only followed what it belongs to.
-            for sign, thing in (("-", old), ("+", new)):
-                if thing and (thing.kind != "owner of" or (old and new)):
-                    text = str(thing) if thing.kind == "other" else thing.create
+            for sign, definition in (("-", old), ("+", new)):
+                if definition and (definition.kind != "owner of" or (old and new)):
+                    text = str(definition) if definition.kind == "other" else definition.create
                     yield from (f"{sign} {line}" for line in text.strip().splitlines())
-        for change in step.tables:
+        for change in delta.tables:
             before, after = change.old, change.new
             if change.holds == "all" and before and after:
                 yield f"{after.name}: {count(before.rows.count, 'row')} before, {after.rows.count:,} after"
-            for sign, side in (("-", before), ("+", after)):
-                if side and side.rows.count:
-                    yield from _rows(shelf, sign, side, heading=sign == "-" or not _follows(before, side))
-        for was, now in step.sequences:
+            for sign, image in (("-", before), ("+", after)):
+                if image and image.rows.count:
+                    yield from _rows(store, sign, image, heading=sign == "-" or not _follows(before, image))
+        for was, now in delta.sequences:
             if was and now:
                 yield f"sequence {now[0]}: from {was[1][0]} to {now[1][0]}"
 
 
-def _entries(shelf: Shelf | None, step: Step) -> list[tuple[Entry | None, Entry | None]]:
+def _entries(store: PostgresRowStore | None, delta: Delta) -> list[tuple[DumpEntry | None, DumpEntry | None]]:
     """They tell a change of the schema where its `things` do not tell all of it."""
-    if not (shelf and step.dumps and (step.dumps.needed or not step.things)):
+    if not (store and delta.dumps and (delta.dumps.needed or not delta.things)):
         return []
-    return differences(shelf, step) if not step.things or Dump.load(shelf, step.dumps.old).complete else []
+    return differences(store, delta) if not delta.things or Dump.load(store, delta.dumps.old).complete else []
 
 
-def _follows(old: Side | None, new: Side) -> bool:
+def _follows(old: TableImage | None, new: TableImage) -> bool:
     return bool(old and old.rows.count and (old.name, old.names) == (new.name, new.names))
 
 
-def _rows(shelf: Shelf, sign: str, side: Side, heading: bool) -> Iterator[str]:
+def _rows(store: PostgresRowStore, sign: str, image: TableImage, heading: bool) -> Iterator[str]:
     if heading:
-        yield f"{side.name} ({', '.join(side.names)})"
-    for _, row in zip(range(ROWS_SHOWN), shelf.each(side.rows), strict=False):
-        yield f"{sign} {_without_secrets(row.decode(), side.names)}"
-    if side.rows.count > ROWS_SHOWN:
-        yield f"{sign} and {count(side.rows.count - ROWS_SHOWN, 'more row')}"
+        yield f"{image.name} ({', '.join(image.names)})"
+    for _, row in zip(range(ROWS_SHOWN), store.each(image.rows), strict=False):
+        yield f"{sign} {_without_secrets(row.decode(), image.names)}"
+    if image.rows.count > ROWS_SHOWN:
+        yield f"{sign} and {count(image.rows.count - ROWS_SHOWN, 'more row')}"
 
 
 def _without_secrets(row: str, columns: Sequence[str]) -> str:
@@ -99,15 +99,15 @@ def _without_secrets(row: str, columns: Sequence[str]) -> str:
     return f"({','.join(shown)})"
 
 
-def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, int]]:
+def _row_counts(deltas: list[Delta], store: PostgresRowStore | None) -> dict[str, tuple[int, int]]:
     counts: dict[str, tuple[int, int]] = {}
-    for step in steps:
-        for change in step.tables:
+    for delta in deltas:
+        for change in delta.tables:
             old, new = change.old, change.new
             if old and new and change.holds == "changed":
                 gone, came = old.rows.count, new.rows.count
-            elif old and new and change.holds == "all" and shelf:
-                gone, came = _beside_new_columns(shelf, old, new, change.kept)
+            elif old and new and change.holds == "all" and store:
+                gone, came = _beside_new_columns(store, old, new, change.kept)
             else:
                 continue
             if gone or came:
@@ -117,37 +117,43 @@ def _row_counts(steps: list[Step], shelf: Shelf | None) -> dict[str, tuple[int, 
     return dict(sorted(counts.items(), key=lambda each: each[1][1] - each[1][0]))
 
 
-def _beside_new_columns(shelf: Shelf, old: Side, new: Side, kept: Sequence[tuple[int, int]]) -> tuple[int, int]:
+def _beside_new_columns(
+    store: PostgresRowStore, old: TableImage, new: TableImage, kept: Sequence[tuple[int, int]]
+) -> tuple[int, int]:
     """How many rows only one side has, in the columns that did not change. A large table's are only counted."""
     same = [(was, now) for was, now in kept if old.columns[was][1] == new.columns[now][1]]
     if not same or old.rows.size + new.rows.size > IN_MEMORY:
         return max(0, old.rows.count - new.rows.count), max(0, new.rows.count - old.rows.count)
-    before = Counter(tuple(row[at] for at, _ in same) for row in map(fields_of, shelf.each(old.rows)))
-    after = Counter(tuple(row[at] for _, at in same) for row in map(fields_of, shelf.each(new.rows)))
+    before = Counter(tuple(row[at] for at, _ in same) for row in map(fields_of, store.each(old.rows)))
+    after = Counter(tuple(row[at] for _, at in same) for row in map(fields_of, store.each(new.rows)))
     return (before - after).total(), (after - before).total()
 
 
-def _schema_changes(steps: list[Step], shelf: Shelf | None) -> list[tuple[str, str]]:
+def _schema_changes(deltas: list[Delta], store: PostgresRowStore | None) -> list[tuple[str, str]]:
     """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
     told: list[tuple[str, str]] = []
-    for step in steps:
-        if not (step.things or step.dumps):
+    for delta in deltas:
+        if not (delta.things or delta.dumps):
             continue
-        if entries := _entries(shelf, step):
+        if entries := _entries(store, delta):
             changed = [("alter" if a and b else "create" if b else "drop", e) for a, b in entries if (e := a or b)]
             changed.sort(key=lambda each: (not each[1].table, not each[1].subject))
             told += [(verb, _short(entry.name)) for verb, entry in changed]
             continue
-        whole = {each.name for pair in step.things if not all(pair) for each in pair if each and each.kind == "table"}
-        renames = [(old, new) for old, new in step.things if old and new and old.short != new.short]
-        found: list[tuple[str, Thing, str]] = [("rename", old, f" to {new.short}") for old, new in renames]
-        for old, new in step.things:
-            thing = new or old
-            if thing and (thing.kind == "table" or thing.table not in whole) and not (old and new and renames):
-                found.append(("alter" if old and new else "create" if new else "drop", thing, ""))
+        whole = {each.name for pair in delta.things if not all(pair) for each in pair if each and each.kind == "table"}
+        renames = [(old, new) for old, new in delta.things if old and new and old.short != new.short]
+        found: list[tuple[str, Definition, str]] = [("rename", old, f" to {new.short}") for old, new in renames]
+        for old, new in delta.things:
+            definition = new or old
+            if (
+                definition
+                and (definition.kind == "table" or definition.table not in whole)
+                and not (old and new and renames)
+            ):
+                found.append(("alter" if old and new else "create" if new else "drop", definition, ""))
         found.sort(key=lambda each: each[1].kind not in ("table", "column"))
         main = [each for each in found if each[1].short or each[1].kind in ("trigger", "extension", "other")] or found
-        told += [(verb, _short(str(thing)) + more) for verb, thing, more in main]
+        told += [(verb, _short(str(definition)) + more) for verb, definition, more in main]
     return list(dict.fromkeys(told))
 
 

@@ -14,8 +14,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Partly, Stuck
 from takeback.effects.sql.overwritten import Overwritten
-from takeback.effects.sql.postgres import describe as wording
-from takeback.effects.sql.postgres import triggers
+from takeback.effects.sql.postgres import describe, triggers
 from takeback.effects.sql.postgres.address import (
     connect,
     connect_beside,
@@ -25,46 +24,46 @@ from takeback.effects.sql.postgres.address import (
     wait_for_pooler,
 )
 from takeback.effects.sql.postgres.dump import extra_entries
-from takeback.effects.sql.postgres.model import Step, inverse
-from takeback.effects.sql.postgres.restore import create_database
-from takeback.effects.sql.postgres.restore import database as restore
-from takeback.effects.sql.postgres.restore import force as forcing
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import SET_SETTINGS, OwnWire, literal
+from takeback.effects.sql.postgres.model import Delta, inverse
+from takeback.effects.sql.postgres.query_runner import SET_SETTINGS, OwnRunner, literal
+from takeback.effects.sql.postgres.restore import create_database, database
+from takeback.effects.sql.postgres.restore.force import apply_noting_losses
+from takeback.effects.sql.postgres.rows import PostgresRowStore
 from takeback.store.system.atomic_files import locked, read_json, write_json
 
-LOCK_PATIENCE = 5.0
+LOCK_TIMEOUT = 5.0
 ATTEMPTS = 3
 _MOST_TABLES_IN_THE_JOURNAL = 8
-_PASSING = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
+_TRANSIENT = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
 _BEGIN = f"begin read write; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
 STARTED = "extract(epoch from pg_catalog.pg_postmaster_start_time())::text"
 
 
-class Stored(BaseModel):
+class StoredDeltas(BaseModel):
     """Steps, here or in a blob."""
 
-    steps: list[Step] = []
+    steps: list[Delta] = []
+    """The deltas, under their stored name."""
     blob: str | None = None
 
     @classmethod
-    def of(cls, shelf: Shelf, steps: list[Step]) -> "Stored":
+    def of(cls, store: PostgresRowStore, deltas: list[Delta]) -> "StoredDeltas":
         small = (
-            len(steps) == 1
-            and not (steps[0].things or steps[0].missed or steps[0].displaced)
-            and len(steps[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
+            len(deltas) == 1
+            and not (deltas[0].things or deltas[0].missed or deltas[0].displaced)
+            and len(deltas[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
         )
-        blob = None if small or not steps else shelf.blobs.put(TypeAdapter(list[Step]).dump_json(steps), True).hex()
-        shelf.commit()
-        return cls(steps=[] if blob else steps, blob=blob)
+        blob = None if small or not deltas else store.blobs.put(TypeAdapter(list[Delta]).dump_json(deltas), True).hex()
+        store.commit()
+        return cls(steps=[] if blob else deltas, blob=blob)
 
-    def read(self, shelf: Shelf) -> list[Step]:
+    def read(self, store: PostgresRowStore) -> list[Delta]:
         if self.blob is None:
             return self.steps
-        return TypeAdapter(list[Step]).validate_json(shelf.blobs.get(bytes.fromhex(self.blob)))
+        return TypeAdapter(list[Delta]).validate_json(store.blobs.get(bytes.fromhex(self.blob)))
 
 
-class Commit(BaseModel):
+class PendingCommit(BaseModel):
     """The server remembers whether a transaction was committed, so we keep nothing of our own there."""
 
     xid: str
@@ -73,21 +72,21 @@ class Commit(BaseModel):
 
 class _State(BaseModel):
     in_effect: bool
-    last: Stored
+    last: StoredDeltas
     """The steps that led here, whose inverse is the next move."""
-    commit: Commit | None = None
+    commit: PendingCommit | None = None
     """While it is not known to have been committed."""
     otherwise: "_State | None" = None
 
 
 @dataclass
-class _Rehearsing:
-    wire: OwnWire | None
+class _Preview:
+    db: OwnRunner | None
     blind: str | None = None
     """Why nothing more can be tried out."""
 
 
-class PostgresChange(Effect):
+class PostgresEffect(Effect):
     kind = "sql.postgres"
     can_redo = True
 
@@ -95,8 +94,8 @@ class PostgresChange(Effect):
     url: str
     """A reference into the vault."""
     what: str
-    change: Stored = Stored()
-    commit: Commit | None = None
+    change: StoredDeltas = StoredDeltas()
+    commit: PendingCommit | None = None
     assigned: tuple[str, ...] = ()
     """The columns that it is known to have set to plain values."""
     why_irreversible: str | None = None
@@ -127,8 +126,8 @@ class PostgresChange(Effect):
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.database}: {self.what}"
-        with Shelf(site.ledger.home) as shelf:
-            yield from wording.diff(shelf, self.change.read(shelf))
+        with PostgresRowStore(site.ledger.home) as store:
+            yield from describe.diff(store, self.change.read(store))
 
     def check(self, site: Site) -> Sequence[str]:
         """It makes the move, in a transaction that is never committed."""
@@ -136,87 +135,87 @@ class PostgresChange(Effect):
         url = site.ledger.vault.reveal(self.url)
 
         @contextmanager
-        def rehearsing() -> Iterator[_Rehearsing]:
+        def previewing() -> Iterator[_Preview]:
             if self._may_be_gone and not exists(url):
-                yield _Rehearsing(None, "the database has to be made first")
+                yield _Preview(None, "the database has to be made first")
                 return
-            with connect(url) as wire:
-                wire.run(f"{_BEGIN}; set local lock_timeout = '1s'")
-                yield _Rehearsing(wire)
+            with connect(url) as db:
+                db.run(f"{_BEGIN}; set local lock_timeout = '1s'")
+                yield _Preview(db)
 
-        with Shelf(site.ledger.home) as shelf, _explained():
-            done: list[Step] = []
-            stage = site.rehearsal.shared(f"{self.kind} {url}", rehearsing)
-            steps = self.change.read(shelf) if site.redoing else inverse(self.change.read(shelf))
+        with PostgresRowStore(site.ledger.home) as store, _explained():
+            done: list[Delta] = []
+            preview = site.rehearsal.shared(f"{self.kind} {url}", previewing)
+            deltas = self.change.read(store) if site.redoing else inverse(self.change.read(store))
             overwritten = Overwritten(self.assigned)
-            if wire := stage.wire:
-                state = self._state(site, wire, shelf)
-                steps = inverse(state.last.read(shelf)) if state.in_effect != site.redoing else []
+            if db := preview.db:
+                state = self._state(site, db, store)
+                deltas = inverse(state.last.read(store)) if state.in_effect != site.redoing else []
                 try:
-                    with wire.savepoint():
-                        for step in [] if stage.blind else steps:
-                            done.append(forcing.apply(wire, shelf, _in_any_locale(step), site.force, overwritten))
+                    with db.savepoint():
+                        for delta in [] if preview.blind else deltas:
+                            done.append(apply_noting_losses(db, store, _in_any_locale(delta), site.force, overwritten))
                         overwritten.confirm(site)
-                except _PASSING:
-                    stage.blind = "another session holds locks"
+                except _TRANSIENT:
+                    preview.blind = "another session holds locks"
             if missed := _missed(done):
                 raise Stuck(f"{'All else would be restored, but not' if any(done) else 'It cannot restore'} {missed}.")
-            lines = [f"{self.database}: {wording.plan(steps, shelf) or 'nothing is left to do'}", *overwritten.lines]
+            lines = [f"{self.database}: {describe.plan(deltas, store) or 'nothing is left to do'}", *overwritten.lines]
             lines += [f"It drops or changes what others have made: {theirs}."] if (theirs := _displaced(done)) else []
-            return [*lines, f"It could not be tried out, because {stage.blind}."] if stage.blind else lines
+            return [*lines, f"It could not be tried out, because {preview.blind}."] if preview.blind else lines
 
     def revert(self, site: Site) -> str | None:
-        return self._move(site, in_effect=False)
+        return self._revert_or_redo(site, in_effect=False)
 
     def redo(self, site: Site) -> str | None:
-        return self._move(site, in_effect=True)
+        return self._revert_or_redo(site, in_effect=True)
 
-    def _move(self, site: Site, in_effect: bool) -> str | None:
+    def _revert_or_redo(self, site: Site, in_effect: bool) -> str | None:
         with locked(site.folder / "lock"), _explained():
-            deadline = time.monotonic() + ATTEMPTS * LOCK_PATIENCE
+            deadline = time.monotonic() + ATTEMPTS * LOCK_TIMEOUT
             failures = 0
             while True:
                 try:
                     return self._attempt(site, in_effect)
-                except (*_PASSING, TakebackError, psycopg.OperationalError) as error:
+                except (*_TRANSIENT, TakebackError, psycopg.OperationalError) as error:
                     if isinstance(error, TakebackError) and error.code != "unreachable":
                         raise
                     # A lock is given up at once where waiting for it would keep readers out of other tables.
-                    is_patient = isinstance(error, errors.LockNotAvailable) and time.monotonic() < deadline
-                    if (failures := failures + 1) >= ATTEMPTS and not is_patient:
+                    keeps_waiting = isinstance(error, errors.LockNotAvailable) and time.monotonic() < deadline
+                    if (failures := failures + 1) >= ATTEMPTS and not keeps_waiting:
                         raise
                     time.sleep(0.2 * min(failures, ATTEMPTS))
 
     def _attempt(self, site: Site, in_effect: bool) -> str | None:
         url = site.ledger.vault.reveal(self.url)
         excuse = self._make_database(site, url, in_effect)
-        with connect(url) as wire, Shelf(site.ledger.home) as shelf:
-            wire.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_PATIENCE * 1000)}")
-            state = self._state(site, wire, shelf)
-            steps, overwritten = inverse(state.last.read(shelf)), Overwritten(self.assigned)
-            if state.in_effect != in_effect and steps:
-                made = [forcing.apply(wire, shelf, step, site.force, overwritten) for step in steps]
+        with connect(url) as db, PostgresRowStore(site.ledger.home) as store:
+            db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
+            state = self._state(site, db, store)
+            deltas, overwritten = inverse(state.last.read(store)), Overwritten(self.assigned)
+            if state.in_effect != in_effect and deltas:
+                made = [apply_noting_losses(db, store, delta, site.force, overwritten) for delta in deltas]
                 overwritten.confirm(site)
                 if not any(made) and (missed := _missed(made)):
                     raise Stuck(f"It cannot restore {missed}.{excuse}")
-                done = Stored.of(shelf, made)
-                xid, started = wire.json(f"select json_build_array(pg_current_xact_id()::text, {STARTED})")
-                commit = Commit(xid=xid, server_started=started)
+                done = StoredDeltas.of(store, made)
+                xid, started = db.json(f"select json_build_array(pg_current_xact_id()::text, {STARTED})")
+                commit = PendingCommit(xid=xid, server_started=started)
                 state = _State(in_effect=in_effect, last=done, commit=commit, otherwise=state)
                 write_json(site.folder / "state.json", state.model_dump(mode="json"))
-            wire.run("commit")
+            db.run("commit")
             settled = _State(in_effect=in_effect, last=state.last)
-            write_json(site.folder / "state.json", settled.model_dump(mode="json"), durable=bool(steps))
+            write_json(site.folder / "state.json", settled.model_dump(mode="json"), durable=bool(deltas))
             with suppress(psycopg.Error):
-                triggers.remove(wire, patience=0.1)
-            if missed := _missed(made := state.last.read(shelf)):
-                rest = [step.rest for step in made if step.rest is not None]
-                taken = self._part(shelf, made, in_effect, stands=in_effect)
+                triggers.remove(db, timeout=0.1)
+            if missed := _missed(made := state.last.read(store)):
+                rest = [delta.rest for delta in made if delta.rest is not None]
+                taken = self._part(store, made, in_effect, stands=in_effect)
                 why = f"All else was restored, but not {missed}.{excuse}"
-                raise Partly(why, taken, self._part(shelf, rest, in_effect, stands=not in_effect))
+                raise Partly(why, taken, self._part(store, rest, in_effect, stands=not in_effect))
         theirs = _displaced(made) and f"what others had made was dropped or changed, and is stored: {_displaced(made)}"
         note = "; ".join(filter(None, (theirs, next(iter(overwritten.notes), None)))) or None
-        return note if steps else "Its transaction was never committed."
+        return note if deltas else "Its transaction was never committed."
 
     @property
     def _may_be_gone(self) -> bool:
@@ -226,50 +225,48 @@ class PostgresChange(Effect):
         """So that it is there, with its locale. Returns why it has another."""
         locale = self.locales and self.locales[in_effect]
         if self._may_be_gone and not exists(url):
-            with connect_beside(url) as wire:
+            with connect_beside(url) as db:
                 if self.recreate:
-                    wire.run(self.recreate)
+                    db.run(self.recreate)
                 elif self.locales and self.locales[0]:
-                    made_with = create_database.create_somehow(wire, parameters_of(url)["dbname"], self.locales[0])
+                    made_with = create_database.create_somehow(db, parameters_of(url)["dbname"], self.locales[0])
                     locale = None if made_with == locale else locale
-            if wire.pooled:
+            if db.pooled:
                 wait_for_pooler(url)
         if not locale:
             return ""
         from takeback.effects.sql.postgres import change_locale
 
-        with Shelf(site.ledger.home) as shelf:
-            with connect(url) as wire:
-                if (
-                    extra_entries.locale(wire) != locale
-                ):  # A move that is stuck must change nothing, so it is tried out.
-                    wire.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_PATIENCE * 1000)}")
-                    state = self._state(site, wire, shelf)
+        with PostgresRowStore(site.ledger.home) as store:
+            with connect(url) as db:
+                if extra_entries.locale(db) != locale:  # A move that is stuck must change nothing, so it is tried out.
+                    db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
+                    state = self._state(site, db, store)
                     overwritten = Overwritten(self.assigned)
-                    for step in inverse(state.last.read(shelf)) if state.in_effect != in_effect else ():
-                        forcing.apply(wire, shelf, step, site.force, overwritten)
+                    for delta in inverse(state.last.read(store)) if state.in_effect != in_effect else ():
+                        apply_noting_losses(db, store, delta, site.force, overwritten)
                     overwritten.confirm(site)
-            why = change_locale.ensure(url, shelf, locale, site.key)
+            why = change_locale.ensure(url, store, locale, site.key)
         return f" Another locale needs a new database: {why}" if why else ""
 
-    def _part(self, shelf: Shelf, steps: list[Step], in_effect: bool, stands: bool) -> "PostgresChange":
-        """`steps` lead to `in_effect`."""
-        forward = inverse(inverse(steps) if in_effect else steps)
+    def _part(self, store: PostgresRowStore, deltas: list[Delta], in_effect: bool, stands: bool) -> "PostgresEffect":
+        """`deltas` lead to `in_effect`."""
+        forward = inverse(inverse(deltas) if in_effect else deltas)
         locales = next((each.dumps.locales for each in forward if each.dumps), None)
-        what = self.what if stands == in_effect else wording.summary(forward, shelf)
-        changed = {"change": Stored.of(shelf, forward), "what": what, "locales": locales, "recreate": None}
+        what = self.what if stands == in_effect else describe.summary(forward, store)
+        changed = {"change": StoredDeltas.of(store, forward), "what": what, "locales": locales, "recreate": None}
         return self.model_copy(update={**changed, "stands": stands})
 
-    def _state(self, site: Site, wire: OwnWire, shelf: Shelf) -> _State:
+    def _state(self, site: Site, db: OwnRunner, store: PostgresRowStore) -> _State:
         if known := read_json(site.folder / "state.json"):
             state = _State.model_validate(known)
         elif not self.stands:
-            state = _State(in_effect=False, last=Stored.of(shelf, inverse(self.change.read(shelf))))
+            state = _State(in_effect=False, last=StoredDeltas.of(store, inverse(self.change.read(store))))
         else:
-            never = _State(in_effect=False, last=Stored())
-            doubt = self.commit if site.outcome == "unknown" else None
-            state = _State(in_effect=True, last=self.change, commit=doubt, otherwise=never)
-        if state.commit and state.otherwise and not _committed(wire, shelf, state, site.force):
+            never = _State(in_effect=False, last=StoredDeltas())
+            pending = self.commit if site.outcome == "unknown" else None
+            state = _State(in_effect=True, last=self.change, commit=pending, otherwise=never)
+        if state.commit and state.otherwise and not _committed(db, store, state, site.force):
             return state.otherwise
         return _State(in_effect=state.in_effect, last=state.last)
 
@@ -292,47 +289,47 @@ class PostgresTriggers(Effect):
         return None
 
     def forget(self, site: Site) -> None:
-        with suppress(TakebackError, psycopg.Error), connect(site.ledger.vault.reveal(self.url)) as wire:
-            triggers.remove(wire, patience=2)
+        with suppress(TakebackError, psycopg.Error), connect(site.ledger.vault.reveal(self.url)) as db:
+            triggers.remove(db, timeout=2)
 
 
-def _missed(steps: list[Step]) -> str:
-    return some((line for step in steps for line in step.missed), most=4, separator="; ")
+def _missed(deltas: list[Delta]) -> str:
+    return some((line for delta in deltas for line in delta.missed), most=4, separator="; ")
 
 
-def _displaced(steps: list[Step]) -> str:
-    return some((name for step in steps for name in step.displaced), most=8)
+def _displaced(deltas: list[Delta]) -> str:
+    return some((name for delta in deltas for name in delta.displaced), most=8)
 
 
-def _in_any_locale(step: Step) -> Step:
+def _in_any_locale(delta: Delta) -> Delta:
     """No transaction can try out a change of the locale."""
-    return replace(step, dumps=step.dumps and replace(step.dumps, locales=None))
+    return replace(delta, dumps=delta.dumps and replace(delta.dumps, locales=None))
 
 
-def _committed(wire: OwnWire, shelf: Shelf, state: _State, force: bool) -> bool:
+def _committed(db: OwnRunner, store: PostgresRowStore, state: _State, force: bool) -> bool:
     assert state.commit
     xid, deadline = f"{literal(state.commit.xid)}::xid8", time.monotonic() + 10
-    restarted = wire.run(f"select {STARTED}") != state.commit.server_started
-    if restarted and wire.run(f"select 1 where {xid} >= pg_snapshot_xmax(pg_current_snapshot())"):
+    restarted = db.run(f"select {STARTED}") != state.commit.server_started
+    if restarted and db.run(f"select 1 where {xid} >= pg_snapshot_xmax(pg_current_snapshot())"):
         return False
-    while (status := wire.run(f"select pg_xact_status({xid})")) == "in progress" and not restarted:
+    while (status := db.run(f"select pg_xact_status({xid})")) == "in progress" and not restarted:
         if time.monotonic() > deadline:
             raise Stuck("Its transaction is still open on the server. Try again when it has ended.")
         time.sleep(0.05)
     if status and not (restarted and status == "committed"):
         return status == "committed"
     # The server has forgotten, or has restarted and may have given that number out again. The data decide.
-    steps = state.last.read(shelf)
-    made, not_made = _fits(wire, shelf, inverse(steps)), _fits(wire, shelf, steps)
+    deltas = state.last.read(store)
+    made, not_made = _fits(db, store, inverse(deltas)), _fits(db, store, deltas)
     if made and not_made and not force:
         raise Stuck("Neither the server nor the rows tell whether it was committed. --force takes it that it was.")
     return made or (state.in_effect and not not_made)
 
 
-def _fits(wire: OwnWire, shelf: Shelf, steps: list[Step]) -> bool:
-    with suppress(Stuck, psycopg.IntegrityError), wire.savepoint(keep=False):
-        for step in steps:
-            restore.apply(wire, shelf, step, force=False)
+def _fits(db: OwnRunner, store: PostgresRowStore, deltas: list[Delta]) -> bool:
+    with suppress(Stuck, psycopg.IntegrityError), db.savepoint(keep=False):
+        for delta in deltas:
+            database.apply(db, store, delta, force=False)
         return True
     return False
 

@@ -6,15 +6,14 @@ from typing import Any
 
 from takeback.contract.text import some
 from takeback.effects.sql.postgres import copy_format
-from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.connection import statements
-from takeback.effects.sql.postgres.dump import entries as dump
-from takeback.effects.sql.postgres.dump.entries import Dump, Entry
+from takeback.effects.sql.postgres.dump.entries import OF_THE_DATABASE, PRIVILEGES, ROWS, Dump, DumpEntry
 from takeback.effects.sql.postgres.dump.printed_sql import QUOTED, as_written
+from takeback.effects.sql.postgres.query_runner import ROW_SETTINGS, literal
 from takeback.effects.sql.postgres.restore.database import AFTER_ROWS, BEFORE_ROWS
-from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.rows import PostgresRowStore
+from takeback.effects.sql.postgres.schema import PostgresSchema
 from takeback.effects.sql.postgres.snapshots import Snapshot, rows_of
-from takeback.effects.sql.postgres.wire import ROW_SETTINGS, literal
 
 # After a COPY that failed, psql would take the rows for commands. So it always stops at an error.
 _START = rf"""\set ON_ERROR_STOP on
@@ -62,18 +61,18 @@ _MAY_NEED_A_ROLE = ("POLICY", "USER MAPPING", "COMMENT", "SECURITY LABEL", "PUBL
 
 
 class Script:
-    def __init__(self, shelf: Shelf, snapshot: Snapshot) -> None:
-        self._shelf, self._snapshot = shelf, snapshot
-        self._catalogue = Catalogue(shelf.blobs.get_json(snapshot["schema"]))
-        self._contents: dict[str, Any] = shelf.blobs.get_json(snapshot["contents"])
-        self._dump = Dump.load(shelf, snapshot["dump"]) if snapshot.get("dump") else Dump(0, False, [])
+    def __init__(self, store: PostgresRowStore, snapshot: Snapshot) -> None:
+        self._store, self._snapshot = store, snapshot
+        self._schema = PostgresSchema(store.blobs.get_json(snapshot["schema"]))
+        self._contents: dict[str, Any] = store.blobs.get_json(snapshot["contents"])
+        self._dump = Dump.load(store, snapshot["dump"]) if snapshot.get("dump") else Dump(0, False, [])
 
     @property
     def lacking(self) -> str | None:
         """What the snapshot does not have."""
         unread = [f"the rows of {name}" for name in self._contents.get("unread", ())]
         unread += [each.name for each in self._dump.listed if each.digest == "unreadable"]
-        others = [] if self._dump.complete else [str(each.thing) for each in self._catalogue.of_kind("other")]
+        others = [] if self._dump.complete else [str(each.definition) for each in self._schema.of_kind("other")]
         return some(unread + others, 5) or None
 
     def chunks(self) -> Iterator[bytes]:
@@ -89,16 +88,16 @@ class Script:
         if not self._dump.complete:
             yield _IN_ANY_ORDER
             yield from self._things(BEFORE_ROWS)
-        yield from self._entries([each for each in entries if each.stage <= dump.ROWS])
+        yield from self._entries([each for each in entries if each.stage <= ROWS])
         yield from self._rows()
         if not self._dump.complete:
             yield from self._things(AFTER_ROWS)
-        yield from self._entries([each for each in entries if each.stage > dump.ROWS])
+        yield from self._entries([each for each in entries if each.stage > ROWS])
 
-    def _entries(self, entries: list[Entry]) -> Iterator[str | bytes]:
+    def _entries(self, entries: list[DumpEntry]) -> Iterator[str | bytes]:
         settings = None
         for entry in entries:
-            if entry.kind in dump.OF_THE_DATABASE:
+            if entry.kind in OF_THE_DATABASE:
                 yield from _of_this_database(entry.create + entry.give) if entry.kind != "DATABASE" else ()
                 continue
             if entry.settings != settings and entry.kind in ("TABLE", "MATERIALIZED VIEW", "INDEX", "CONSTRAINT"):
@@ -113,7 +112,7 @@ class Script:
                 yield from (*map(_guarded, emptying), copy)
                 yield from self._blobs(entry)
                 yield "\\."
-            elif entry.stage == dump.PRIVILEGES or entry.kind in _MAY_NEED_A_ROLE:
+            elif entry.stage == PRIVILEGES or entry.kind in _MAY_NEED_A_ROLE:
                 # A grant by another role goes with the statements that change to that role and back.
                 whole = [entry.create] if "SESSION AUTHORIZATION" in entry.create else _each(entry.create)
                 yield from map(_tried, whole)
@@ -122,41 +121,41 @@ class Script:
             if entry.give:
                 yield _tried(entry.give)
 
-    def _large_object(self, entry: Entry) -> Iterator[str]:
+    def _large_object(self, entry: DumpEntry) -> Iterator[str]:
         yield from map(_tried, _each(entry.create))
         oid, at = int(entry.subject.rpartition(" ")[2]), 0
-        for piece in self._blobs(entry):
-            yield _block(f"PERFORM lo_put({oid}, {at}, decode('{piece.hex()}', 'hex'))")
-            at += len(piece)
+        for chunk in self._blobs(entry):
+            yield _block(f"PERFORM lo_put({oid}, {at}, decode('{chunk.hex()}', 'hex'))")
+            at += len(chunk)
 
-    def _blobs(self, entry: Entry) -> Iterator[bytes]:
-        return (self._shelf.blobs.get(bytes.fromhex(each)) for each in entry.data)
+    def _blobs(self, entry: DumpEntry) -> Iterator[bytes]:
+        return (self._store.blobs.get(bytes.fromhex(each)) for each in entry.data)
 
     def _things(self, kinds: tuple[str, ...]) -> Iterator[str]:
         """For a snapshot that `pg_dump` had no part in. The catalogue has no order."""
-        catalogue = self._catalogue
+        schema = self._schema
         for kind in kinds:
-            for thing in (each.thing for each in catalogue.of_kind(kind) if kind != "column"):
-                create = thing.create if kind in ("routine", "comment on") else as_written(thing.create)
+            for definition in (each.definition for each in schema.of_kind(kind) if kind != "column"):
+                create = definition.create if kind in ("routine", "comment on") else as_written(definition.create)
                 if kind == "table":
-                    create = ";\n".join([create, *(each.thing.create for each in catalogue.columns(thing.name))])
-                elif thing.key == ("schema", "public"):
+                    create = ";\n".join([create, *(each.definition.create for each in schema.columns(definition.name))])
+                elif definition.key == ("schema", "public"):
                     continue
                 for each in _each(create) if kind == "privileges of" else [create]:
                     yield f"INSERT INTO pg_temp.waiting (statement) VALUES ({_dollar_quoted(each)});"
         yield f"CALL pg_temp.run_waiting({kinds == AFTER_ROWS});"
-        for table in catalogue.tables if kinds == BEFORE_ROWS else ():
+        for table in schema.tables if kinds == BEFORE_ROWS else ():
             # Its definition may need what the catalogue cannot make, such as a range type. Its rows are loaded anyway.
-            name = table.thing.name
-            as_text = f"CREATE TABLE {name} ({', '.join(f'{each} text' for each in catalogue.side(name).names)})"
+            name = table.definition.name
+            as_text = f"CREATE TABLE {name} ({', '.join(f'{each} text' for each in schema.image(name).names)})"
             yield _block(f"IF to_regclass({literal(name)}) IS NULL THEN {as_text}; END IF")
 
     def _rows(self) -> Iterator[str | bytes]:
-        for name in sorted(each.thing.name for each in self._catalogue.tables):
-            side, generated = self._catalogue.side(name, rows_of(self._contents, name)), self._catalogue.generated(name)
-            if side.rows.count:
-                yield f"\n{copy_format.statement(side, generated)};"
-                yield from copy_format.as_csv(self._shelf, side, generated)
+        for name in sorted(each.definition.name for each in self._schema.tables):
+            image, generated = self._schema.image(name, rows_of(self._contents, name)), self._schema.generated(name)
+            if image.rows.count:
+                yield f"\n{copy_format.statement(image, generated)};"
+                yield from copy_format.as_csv(self._store, image, generated)
                 yield "\\.\n"
         for name, (value, is_called) in self._contents["positions"].items():
             yield _block(f"PERFORM setval(to_regclass({literal(name)}), {value}, {is_called})")

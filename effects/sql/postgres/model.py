@@ -8,7 +8,7 @@ Position = tuple[int, bool]
 
 
 @dataclass(frozen=True)
-class Rows:
+class PostgresRows:
     """Each is its record's text, such as `(1,"a b",)`, and ends with NUL. Their order means nothing."""
 
     count: int = 0
@@ -19,7 +19,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Thing:
+class Definition:
     """An object of the schema, or one property of an object."""
 
     kind: str
@@ -40,13 +40,13 @@ class Thing:
 
 
 @dataclass(frozen=True)
-class Side:
+class TableImage:
     """A table on one side of a change."""
 
     name: str
     columns: tuple[tuple[str, str], ...]
     """Names and types."""
-    rows: Rows = Rows()
+    rows: PostgresRows = PostgresRows()
 
     @property
     def names(self) -> list[str]:
@@ -55,8 +55,8 @@ class Side:
 
 @dataclass(frozen=True)
 class TableChange:
-    old: Side | None
-    new: Side | None
+    old: TableImage | None
+    new: TableImage | None
     holds: Literal["changed", "all", "none"] = "changed"
     """Which rows the sides hold. With none, one side has more columns at its end, which hold only their defaults."""
     kept: tuple[tuple[int, int], ...] = ()
@@ -67,7 +67,7 @@ class TableChange:
 
 
 @dataclass(frozen=True)
-class Dumps:
+class DumpPair:
     """The blobs with a tracked database's dump on each side of a step."""
 
     old: str
@@ -93,26 +93,26 @@ class Dumps:
 
 
 @dataclass(frozen=True)
-class Step:
+class Delta:
     """A change that is made at once. Each pair is the old and the new."""
 
     tables: list[TableChange] = field(default_factory=list)
-    things: list[tuple[Thing | None, Thing | None]] = field(default_factory=list)
+    things: list[tuple[Definition | None, Definition | None]] = field(default_factory=list)
     sequences: list[tuple[tuple[str, Position] | None, tuple[str, Position] | None]] = field(default_factory=list)
-    dumps: Dumps | None = None
+    dumps: DumpPair | None = None
     missed: tuple[str, ...] = ()
     """Once it has been made: each part that could not be, and why."""
     displaced: tuple[str, ...] = ()
     """And the objects of others that force has dropped or changed."""
-    rest: "Step | None" = None
+    rest: "Delta | None" = None
     """The step that would make what was missed."""
 
     def __bool__(self) -> bool:
         in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.stale or self.dumps.lost)
         return bool(self.tables or self.things or self.sequences or in_dumps)
 
-    def flipped(self) -> "Step":
-        return Step(
+    def flipped(self) -> "Delta":
+        return Delta(
             [each.flipped() for each in self.tables],
             [(new, old) for old, new in self.things],
             [(new, old) for old, new in self.sequences],
@@ -120,5 +120,5 @@ class Step:
         )
 
 
-def inverse(steps: list[Step]) -> list[Step]:
-    return [step.flipped() for step in reversed(steps)]
+def inverse(deltas: list[Delta]) -> list[Delta]:
+    return [delta.flipped() for delta in reversed(deltas)]

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from takeback.effects.sql.postgres.model import Rows
-from takeback.effects.sql.postgres.wire import Wire, literal
+from takeback.effects.sql.postgres.model import PostgresRows
+from takeback.effects.sql.postgres.query_runner import QueryRunner, literal
 from takeback.store.home import Home
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _ESCAPED = re.compile(r'["\\](.)', re.DOTALL)
 _NEEDS_QUOTES = re.compile(r'[",\\() \t\n\r\f\v]|^$')
 
 
-class Shelf:
+class PostgresRowStore:
     """It opens the store only for rows that are too many for the journal."""
 
     def __init__(self, home: Home) -> None:
@@ -53,7 +53,7 @@ class Shelf:
         if self._blobs is not None:
             self._blobs.commit()
 
-    def put(self, parts: Iterable[bytes]) -> Rows:
+    def put(self, parts: Iterable[bytes]) -> PostgresRows:
         """Each part is whole rows."""
         count, size, chunks, buffer = 0, 0, [], bytearray()
         for part in parts:
@@ -63,52 +63,52 @@ class Shelf:
                 chunks.append(self.blobs.put(bytes(buffer), verify=True).hex())
                 buffer.clear()
         if size <= INLINE_LIMIT:
-            return Rows(count, size, buffer.decode())
+            return PostgresRows(count, size, buffer.decode())
         if buffer:
             chunks.append(self.blobs.put(bytes(buffer), verify=True).hex())
-        return Rows(count, size, chunks=tuple(chunks))
+        return PostgresRows(count, size, chunks=tuple(chunks))
 
-    def chunks(self, rows: Rows) -> Iterator[bytes]:
+    def chunks(self, rows: PostgresRows) -> Iterator[bytes]:
         if rows.text:
             yield rows.text.encode()
         for chunk in rows.chunks:
             yield self.blobs.get(bytes.fromhex(chunk))
 
-    def each(self, rows: Rows) -> Iterator[bytes]:
+    def each(self, rows: PostgresRows) -> Iterator[bytes]:
         for chunk in self.chunks(rows):
             yield from chunk.split(b"\0")[:-1]
 
-    def read(self, wire: Wire, table: str, row: str = "row(t.*)") -> Rows:
+    def read(self, db: QueryRunner, table: str, row: str = "row(t.*)") -> PostgresRows:
         """A table that nobody can write meanwhile."""
-        with wire.reading():
-            return self.put(b64decode(wire.run(select_rows(table, span, row)) or "") for span in spans(wire, table))
+        with db.reading():
+            return self.put(b64decode(db.run(select_rows(table, span, row)) or "") for span in spans(db, table))
 
-    def difference(self, one: Rows, other: Rows) -> tuple[Rows, Rows]:
+    def difference(self, one: PostgresRows, other: PostgresRows) -> tuple[PostgresRows, PostgresRows]:
         """What only the one has, and what only the other has."""
         common = Counter(one.chunks) & Counter(other.chunks)
-        sides = [replace(each, chunks=tuple((Counter(each.chunks) - common).elements())) for each in (one, other)]
-        size = min(one.size + other.size, INLINE_LIMIT + 2 * CHUNK * sum(len(each.chunks) for each in sides))
+        images = [replace(each, chunks=tuple((Counter(each.chunks) - common).elements())) for each in (one, other)]
+        size = min(one.size + other.size, INLINE_LIMIT + 2 * CHUNK * sum(len(each.chunks) for each in images))
         if size <= IN_MEMORY:
-            left, right = (Counter(self.each(each)) for each in sides)
+            left, right = (Counter(self.each(each)) for each in images)
             return self.put([_joined(left - right)]), self.put([_joined(right - left)])
         with tempfile.TemporaryDirectory(dir=self.home.store_folder("tmp")) as folder:
             buckets = range(size // IN_MEMORY + 1)
-            for side, rows in enumerate(sides):
+            for image, rows in enumerate(images):
                 for chunk in self.chunks(rows):
                     sorted_out: list[list[bytes]] = [[] for _ in buckets]
                     for row in chunk.split(b"\0")[:-1]:
                         sorted_out[zlib.crc32(row) % len(buckets)].append(row + b"\0")
                     for bucket, found in enumerate(sorted_out):
-                        with open(f"{folder}/{side}-{bucket}", "ab") as file:
+                        with open(f"{folder}/{image}-{bucket}", "ab") as file:
                             file.writelines(found)
 
-            def counted(side: int, bucket: int) -> Counter[bytes]:
-                with open(f"{folder}/{side}-{bucket}", "a+b") as file:
+            def counted(image: int, bucket: int) -> Counter[bytes]:
+                with open(f"{folder}/{image}-{bucket}", "a+b") as file:
                     file.seek(0)
                     return Counter(file.read().split(b"\0")[:-1])
 
-            def only(side: int) -> Rows:
-                return self.put(_joined(counted(side, bucket) - counted(1 - side, bucket)) for bucket in buckets)
+            def only(image: int) -> PostgresRows:
+                return self.put(_joined(counted(image, bucket) - counted(1 - image, bucket)) for bucket in buckets)
 
             return only(0), only(1)
 
@@ -117,9 +117,9 @@ def _joined(rows: Counter[bytes]) -> bytes:
     return b"".join(row + b"\0" for row in rows.elements())
 
 
-def spans(wire: Wire, table: str) -> list[str]:
+def spans(db: QueryRunner, table: str) -> list[str]:
     """Conditions that cut a table into pieces of about a chunk."""
-    heap, whole, page = wire.json(
+    heap, whole, page = db.json(
         "select json_build_array(pg_relation_size(t), pg_table_size(t), current_setting('block_size')::int)"
         f" from cast({literal(table)} as regclass) t"
     )

@@ -6,52 +6,52 @@ from typing import Any
 from takeback.effects.base.recorder import Ledger
 from takeback.effects.sql.postgres import describe
 from takeback.effects.sql.postgres.address import name_of
-from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue, Found
-from takeback.effects.sql.postgres.compare import Comparison
+from takeback.effects.sql.postgres.compare import SchemaComparison
 from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, WITH_DATA, Dump, differences
-from takeback.effects.sql.postgres.effect import PostgresChange, Stored
-from takeback.effects.sql.postgres.model import Dumps, Rows, Step, TableChange
-from takeback.effects.sql.postgres.rows import Shelf
+from takeback.effects.sql.postgres.effect import PostgresEffect, StoredDeltas
+from takeback.effects.sql.postgres.model import Delta, DumpPair, PostgresRows, TableChange
+from takeback.effects.sql.postgres.rows import PostgresRowStore
+from takeback.effects.sql.postgres.schema import SEQUENCES, PostgresSchema, SchemaObject
 from takeback.effects.sql.postgres.snapshots import Snapshot, rows_of, same_oids
 
 Contents = dict[str, Any]
 
 
-def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> PostgresChange | None:
+def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> PostgresEffect | None:
     if all(before.get(each) == after.get(each) for each in ("schema", "contents", "dump", "oid")):
         return None
-    with Shelf(ledger.home) as shelf:
-        step = step_between(shelf, before, after)
+    with PostgresRowStore(ledger.home) as store:
+        delta = delta_between(store, before, after)
         dropped = after["oid"] is None and before["oid"] is not None
-        if not (step or dropped):
+        if not (delta or dropped):
             return None
-        assert step.dumps
-        entries = differences(shelf, step)
-        return PostgresChange(
+        assert delta.dumps
+        entries = differences(store, delta)
+        return PostgresEffect(
             database=name_of(url),
             url=ledger.vault.conceal(url),
-            what="dropped the database" if dropped else describe.summary([step], shelf),
-            recreate=before.get("create") if dropped and not step.dumps.locales else None,
-            locales=step.dumps.locales,
-            schema_differs=bool(step.things) or any(e and e.kind not in WITH_DATA for pair in entries for e in pair),
-            only_sequences=not (dropped or replace(step, sequences=[])),
-            change=Stored.of(shelf, [step]),
+            what="dropped the database" if dropped else describe.summary([delta], store),
+            recreate=before.get("create") if dropped and not delta.dumps.locales else None,
+            locales=delta.dumps.locales,
+            schema_differs=bool(delta.things) or any(e and e.kind not in WITH_DATA for pair in entries for e in pair),
+            only_sequences=not (dropped or replace(delta, sequences=[])),
+            change=StoredDeltas.of(store, [delta]),
         )
 
 
-def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
-    old_schema, new_schema = (Catalogue(shelf.blobs.get_json(each["schema"])) for each in (before, after))
-    was, now = (shelf.blobs.get_json(each["contents"]) for each in (before, after))
-    comparison = Comparison(old_schema, new_schema, same_oids(before, after))
+def delta_between(store: PostgresRowStore, before: Snapshot, after: Snapshot) -> Delta:
+    old_schema, new_schema = (PostgresSchema(store.blobs.get_json(each["schema"])) for each in (before, after))
+    was, now = (store.blobs.get_json(each["contents"]) for each in (before, after))
+    comparison = SchemaComparison(old_schema, new_schema, same_oids(before, after))
     tables, unread = [], []
     for old, new in comparison.tables:
-        if old and old.thing.name in was.get("unread", ()) and new and _lasted(comparison, old, new):
-            unread += [old.thing.name] * _was_written(was, now, old, new)
+        if old and old.definition.name in was.get("unread", ()) and new and _lasted(comparison, old, new):
+            unread += [old.definition.name] * _was_written(was, now, old, new)
             continue
-        unread += [old.thing.name] if old and old.thing.name in was.get("unread", ()) else []
+        unread += [old.definition.name] if old and old.definition.name in was.get("unread", ()) else []
         old_rows, new_rows = _rows(was, old), _rows(now, new)
         # A revert compares the rows of a table that could not be read with the last that could.
-        is_unread = new and new.thing.name in now.get("unread", ())
+        is_unread = new and new.definition.name in now.get("unread", ())
         is_replaced = old and new and old.facts["special"] and not _lasted(comparison, old, new)
         if (
             not (old and new)
@@ -62,13 +62,15 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
         ):
             tables.append(comparison.whole(old, new, old_rows, new_rows))
             continue
-        gone, came = shelf.difference(old_rows, new_rows)
+        gone, came = store.difference(old_rows, new_rows)
         if gone.count or came.count:
-            tables.append(TableChange(old_schema.side(old.thing.name, gone), new_schema.side(new.thing.name, came)))
+            tables.append(
+                TableChange(old_schema.image(old.definition.name, gone), new_schema.image(new.definition.name, came))
+            )
     positions = ({name: (at[0], at[1]) for name, at in each["positions"].items()} for each in (was, now))
-    step = comparison.step(tables, next(positions), next(positions))
+    delta = comparison.delta(tables, next(positions), next(positions))
 
-    one, other = (Dump.load(shelf, each["dump"]) if "dump" in each else None for each in (before, after))
+    one, other = (Dump.load(store, each["dump"]) if "dump" in each else None for each in (before, after))
     if one is None or other is None:
         one = other = Dump(0, False, [])
     if not (one.complete and other.complete):
@@ -79,35 +81,35 @@ def step_between(shelf: Shelf, before: Snapshot, after: Snapshot) -> Step:
         comparison.is_wipe
         or comparison.irreversible() is not None
         or not kinds.isdisjoint(NOT_OF_THE_SCHEMA)
-        or any(each and each.table in hidden for pair in step.things for each in pair)
+        or any(each and each.table in hidden for pair in delta.things for each in pair)
     )
     changed = {each.old.name for each in tables if each.old}
-    names = [each.thing.name for each in old_schema.of_kind(*SEQUENCES) if each.facts["table"] in changed]
+    names = [each.definition.name for each in old_schema.of_kind(*SEQUENCES) if each.facts["table"] in changed]
     resting = tuple(
         (n, (at[0], at[1])) for n in names if (at := was["positions"].get(n)) and at == now["positions"].get(n)
     )
-    dumps = Dumps(
-        one.store(shelf),
-        other.store(shelf),
+    dumps = DumpPair(
+        one.save(store),
+        other.save(store),
         bool(kinds),
         needed,
         unread=tuple(unread),
         resting=resting,
         views=tuple(was.get("views", {}).items()),
     )
-    return replace(step, dumps=replace(dumps, locales=(one.locale, other.locale)) if "DATABASE" in kinds else dumps)
+    return replace(delta, dumps=replace(dumps, locales=(one.locale, other.locale)) if "DATABASE" in kinds else dumps)
 
 
-def _lasted(comparison: Comparison, old: Found, new: Found) -> bool:
+def _lasted(comparison: SchemaComparison, old: SchemaObject, new: SchemaObject) -> bool:
     return comparison.same_oids and old.id == new.id
 
 
-def _was_written(was: Contents, now: Contents, old: Found, new: Found) -> bool:
+def _was_written(was: Contents, now: Contents, old: SchemaObject, new: SchemaObject) -> bool:
     """The server's statistics tell, for a table that cannot be read."""
-    file, writes = was["unread"][old.thing.name]
-    file_now, writes_now = now["unread"].get(new.thing.name, (file, writes))
+    file, writes = was["unread"][old.definition.name]
+    file_now, writes_now = now["unread"].get(new.definition.name, (file, writes))
     return bool(file != file_now or writes_now > writes)
 
 
-def _rows(contents: Contents, table: Found | None) -> Rows:
-    return rows_of(contents, table.thing.name) if table else Rows()
+def _rows(contents: Contents, table: SchemaObject | None) -> PostgresRows:
+    return rows_of(contents, table.definition.name) if table else PostgresRows()

@@ -12,11 +12,11 @@ from psycopg.pq import ExecStatus
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.interruption import interruptible_by
-from takeback.effects.sql import MOST_BYTES_KEPT, Result
+from takeback.effects.sql import MOST_BYTES_KEPT, StatementResult
 from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
-from takeback.effects.sql.postgres.connection.statements import Statement, split
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, split
 from takeback.effects.sql.postgres.drivers import psycopg3
-from takeback.effects.sql.postgres.wire import is_pooled
+from takeback.effects.sql.postgres.query_runner import is_pooled
 
 MOST_ROWS_READ = 1_000_000
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
@@ -24,7 +24,9 @@ _SESSION_LOCKS = [f"pg_{tries}advisory_lock{mode}" for tries in ("", "try_") for
 _CUT_SHORT = f"The query was stopped after {MOST_ROWS_READ:,} rows, and its transaction was rolled back."
 
 
-def execute(url: str, statements: str, parameters: list[Any] | None, irreversible: bool, most_rows: int) -> Result:
+def execute(
+    url: str, statements: str, parameters: list[Any] | None, irreversible: bool, most_rows: int
+) -> StatementResult:
     """Return the last statement's result. Parameters are written `%s`, or `$1`."""
     parts = split(statements)
     if any(each.kind in ("begin", "commit", "rollback") for each in parts):
@@ -47,14 +49,14 @@ def execute(url: str, statements: str, parameters: list[Any] | None, irreversibl
                 pass
         except psycopg.Error as error:
             if rows.was_stopped and isinstance(error, psycopg.errors.QueryCanceled):
-                return Result(rows.columns, rows.kept, more=True, note=_CUT_SHORT)
+                return StatementResult(rows.columns, rows.kept, more=True, note=_CUT_SHORT)
             raise TakebackError("sql_error", clean(message_of(error))) from None
         status = cursor.statusmessage or ""
         changed = int(status.split()[-1]) if status.startswith(("INSERT", "UPDATE", "DELETE", "MERGE")) else None
-        return Result(rows.columns, rows.kept, rows.count > len(rows.kept), changed)
+        return StatementResult(rows.columns, rows.kept, rows.count > len(rows.kept), changed)
 
 
-def _check_for_a_pooler(statements: tuple[Statement, ...]) -> None:
+def _check_for_a_pooler(statements: tuple[PostgresStatement, ...]) -> None:
     """What outlasts the transaction would stay in one of the application's connections."""
     for each in statements:
         first, second = (*each.words, "", "")[:2]

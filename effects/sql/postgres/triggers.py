@@ -14,8 +14,8 @@ from typing import Any
 import psycopg
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.postgres.catalogue_query import BEYOND, CATALOGUES, OWN_SCHEMA_COMMENT, USERS_SCHEMA
-from takeback.effects.sql.postgres.wire import ROW_SETTINGS, Wire, array, literal
+from takeback.effects.sql.postgres.query_runner import ROW_SETTINGS, QueryRunner, array, literal
+from takeback.effects.sql.postgres.schema_query import OTHER_CATALOGS, OWN_SCHEMA_COMMENT, SCHEMA_CATALOGS, USERS_SCHEMA
 
 NOTICE = "takeback-rows"
 INSTALLED_SCHEMA = "takeback_capture"
@@ -31,7 +31,7 @@ _EVENTS = ("insert", "update", "delete", "truncate")
 _ROLE = "(select oid from pg_catalog.pg_roles where rolname = session_user)"
 _NEXT = "pg_catalog.set_config('takeback.pieces', (pg_catalog.current_setting('takeback.pieces')::int + 1)::text, true)"
 _XID = "pg_current_xact_id_if_assigned()"
-NEXT_PIECE = f"select {_NEXT}"
+NEXT_ITEM = f"select {_NEXT}"
 _VERBS = ("inserted", "updated", "deleted")
 
 
@@ -39,31 +39,31 @@ def _written(table: str) -> str:
     return " + ".join(f"pg_stat_get_xact_tuples_{verb}({table})" for verb in _VERBS)
 
 
-def _counting(counter: str, catalogues: Iterable[str]) -> str:
+def _counting(counter: str, catalogs: Iterable[str]) -> str:
     """A loop, because the server would prepare one long sum anew in each transaction."""
-    oids = ",".join(f"pg_catalog.pg_{each}" for each in catalogues)
+    oids = ",".join(f"pg_catalog.pg_{each}" for each in catalogs)
     return f"foreach one in array '{{{oids}}}'::regclass[] loop {counter} := {counter} + {_written('one')}; end loop;"
 
 
 _COUNTERS = "one regclass; within bigint := 0; beyond bigint := 0;"
-_COUNTING = f"{_counting('within', CATALOGUES)} {_counting('beyond', BEYOND)}"
+_COUNTING = f"{_counting('within', SCHEMA_CATALOGS)} {_counting('beyond', OTHER_CATALOGS)}"
 _COUNTS = "within::text || ' ' || beyond::text"
 _MAY_BE_WRITTEN = f"{_written('c.oid')} > 0 or relam <> 2 or not current_setting('track_counts')::bool"
 """A lock alone is no write: EXPLAIN takes it too. Only the rows of heap tables are sure to be counted."""
 _FIRING = "current_setting('session_replication_role') <> 'replica'"
 _NOT_OWNED = "not pg_has_role(relowner, 'usage')"
-IN_A_FAMILY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
+IN_A_HIERARCHY = "(c.relispartition or exists (select from pg_inherits where c.oid in (inhrelid, inhparent)))"
 _MAY_READ = "has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), {}, 'select')"
 """Of the session's role, also within a function that runs as another."""
 
 
-def _piece(sign: str, rows: str) -> str:
+def _item(sign: str, rows: str) -> str:
     encoded = f"encode(convert_to({rows}, 'UTF8'), 'base64')"
     return f"concat_ws(' ', '{NOTICE}', {_NEXT}, tg_relid, '{sign}', {encoded}, {_XID})"
 
 
 def _send(sign: str, rows: str) -> str:
-    return f"raise info using message = {_piece(sign, rows)};"
+    return f"raise info using message = {_item(sign, rows)};"
 
 
 def _send_all(sign: str, query: str) -> str:
@@ -80,8 +80,8 @@ _ONE_ROW = f"""
       batch := array(select left((t.*)::text, 50000) from takeback_old t
         union all select left((t.*)::text, 50000) from takeback_new t limit 3);
       if cardinality(batch) = 2 and octet_length(batch[1]) + octet_length(batch[2]) < 50000 then
-        raise info using message = concat({_piece("-", "array_to_json(array[batch[1]])::text")},
-          ';', {_piece("+", "array_to_json(array[batch[2]])::text")});
+        raise info using message = concat({_item("-", "array_to_json(array[batch[1]])::text")},
+          ';', {_item("+", "array_to_json(array[batch[2]])::text")});
         return null;
       end if;
       batch := '{{}}';"""
@@ -129,7 +129,7 @@ class Triggers:
 
     def _watched(self, lenient: str) -> str:
         """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
-        return f"""(select bit_or(tgtype) & 60 = 60 and (bool_and(tgtype & 33 <> 0) or not {IN_A_FAMILY})
+        return f"""(select bit_or(tgtype) & 60 = 60 and (bool_and(tgtype & 33 <> 0) or not {IN_A_HIERARCHY})
           from pg_trigger t where tgrelid = c.oid and tgname = any({self.names})
             and (tgenabled = 'A' or tgenabled = 'O' and {lenient}) and {_STILL_THERE}) is true"""
 
@@ -196,27 +196,27 @@ class Triggers:
             statements += [f"alter table {table} enable always {trigger}"] * always
         return "; ".join(statements)
 
-    def unwatched(self, wire: Wire, oids: Iterable[int] | None = None) -> list[dict[str, Any]]:
+    def unwatched(self, db: QueryRunner, oids: Iterable[int] | None = None) -> list[dict[str, Any]]:
         among = "true" if oids is None else f"c.oid = any({array(oids)}::oid[])"
-        with wire.reading(qualified=True):
-            return wire.rows(f"""
-              select c.oid::bigint, c.oid::regclass::text as name, {IN_A_FAMILY} as by_row,
+        with db.reading(qualified=True):
+            return db.rows(f"""
+              select c.oid::bigint, c.oid::regclass::text as name, {IN_A_HIERARCHY} as by_row,
                 pg_has_role(relowner, 'usage') as owned,
                 has_table_privilege(c.oid, 'trigger') and has_schema_privilege(n.oid, 'usage') as allowed,
                 array(select tgname from pg_trigger where tgrelid = c.oid and tgname = any({self.names})) as present
               from pg_class c join pg_namespace n on n.oid = relnamespace
               where {among} and relkind = 'r' and {USERS_SCHEMA} and not {self._watched(_NOT_OWNED)} order by 1""")
 
-    def watch(self, wire: Wire, table: dict[str, Any], patience: str) -> bool:
+    def watch(self, db: QueryRunner, table: dict[str, Any], timeout: str) -> bool:
         """False if another session is writing to it, if it is gone, or if the role may not."""
         statements = self.creation(table["name"], table["by_row"], table["owned"])
         if f"{self.prefix}rows" in table["present"]:
             enabling = (f"alter table {table['name']} enable always trigger {each}" for each in table["present"])
             statements = "; ".join(enabling)
-        usual = wire.run("show lock_timeout") or "0"
+        usual = db.run("show lock_timeout") or "0"
         try:
-            with wire.savepoint(first=f"set local lock_timeout = {literal(patience)}"):
-                wire.run(f"{statements}; set local lock_timeout = {literal(usual)}")
+            with db.savepoint(first=f"set local lock_timeout = {literal(timeout)}"):
+                db.run(f"{statements}; set local lock_timeout = {literal(usual)}")
         except Exception as error:
             if state_of(error) not in ("55P03", "40P01", "42501", "42P01"):
                 raise
@@ -239,52 +239,52 @@ def state_of(error: Exception) -> str | None:
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
 
-def are_installed(wire: Wire) -> bool:
+def are_installed(db: QueryRunner) -> bool:
     """Whether a team has installed the functions by a migration."""
     name = INSTALLED.function("look").partition(".")[2]
     where = f"proname = '{name}' and pronamespace = pg_catalog.to_regnamespace('{INSTALLED_SCHEMA}')"
-    return bool(wire.run(f"select 1 from pg_catalog.pg_proc where {where}"))
+    return bool(db.run(f"select 1 from pg_catalog.pg_proc where {where}"))
 
 
-def install(wire: Wire) -> Triggers:
+def install(db: QueryRunner) -> Triggers:
     """The functions, unless they are there. In a transaction."""
-    if are_installed(wire):
+    if are_installed(db):
         return INSTALLED
-    wire.run(f"select pg_catalog.pg_advisory_xact_lock_shared({_LOCK})")
-    if found := _whole(wire):
+    db.run(f"select pg_catalog.pg_advisory_xact_lock_shared({_LOCK})")
+    if found := _whole(db):
         return found
-    wire.run(f"select pg_catalog.pg_advisory_xact_lock({_INSTALLING})")
-    if found := _whole(wire):
+    db.run(f"select pg_catalog.pg_advisory_xact_lock({_INSTALLING})")
+    if found := _whole(db):
         return found
-    triggers = _find(wire)[0] or _place(wire)
-    wire.run(";".join(triggers.definitions()))
+    triggers = _find(db)[0] or _place(db)
+    db.run(";".join(triggers.definitions()))
     return triggers
 
 
-def _place(wire: Wire) -> Triggers:
-    if wire.run(
+def _place(db: QueryRunner) -> Triggers:
+    if db.run(
         "select 1 where to_regnamespace('takeback') is null and has_database_privilege(current_database(), 'create')"
     ):
-        wire.run(
+        db.run(
             f"create schema takeback; comment on schema takeback is {literal(OWN_SCHEMA_COMMENT)};"
             "grant usage on schema takeback to public"
         )
-    place = wire.rows(f"""
+    place = db.rows(f"""
       select quote_ident(nspname) as schema, {_ROLE}::bigint as role from pg_catalog.pg_namespace n
       where {USERS_SCHEMA} and has_schema_privilege(n.oid, 'create') and has_schema_privilege(n.oid, 'usage')
       order by nspname <> 'takeback', n.oid limit 1""")
     if not place:
         raise TakebackError(
             "not_permitted",
-            f"To track {wire.run('select current_database()::text')}, this role needs CREATE on that database or on one"
+            f"To track {db.run('select current_database()::text')}, this role needs CREATE on that database or on one"
             " of its schemas. Or have the tables' owner run the migration from sql.migration().",
         )
     return Triggers(**place[0])
 
 
-def _find(wire: Wire) -> tuple[Triggers | None, list[str]]:
+def _find(db: QueryRunner) -> tuple[Triggers | None, list[str]]:
     """This role's functions, of any release."""
-    found = wire.rows(f"""
+    found = db.rows(f"""
       select pronamespace::regnamespace::text as schema, {_ROLE}::bigint as role, proname from pg_catalog.pg_proc
       where starts_with(proname, 'takeback_' || {_ROLE} || '_') and proname ~ '_({"|".join(_FUNCTIONS)})[0-9]+$'
         and pg_has_role(session_user, proowner, 'member')""")
@@ -292,51 +292,51 @@ def _find(wire: Wire) -> tuple[Triggers | None, list[str]]:
     return (Triggers(found[0]["schema"], found[0]["role"]) if found else None), functions
 
 
-def _whole(wire: Wire) -> Triggers | None:
-    found, functions = _find(wire)
+def _whole(db: QueryRunner) -> Triggers | None:
+    found, functions = _find(db)
     return found if found and all(found.function(name) in functions for name in _FUNCTIONS) else None
 
 
-def remove(wire: Wire, patience: float) -> None:
-    """Those made at run time. It waits in no queue, so what stays in use for `patience` seconds stays.
+def remove(db: QueryRunner, timeout: float) -> None:
+    """Those made at run time. It waits in no queue, so what stays in use for `timeout` seconds stays.
 
     Safe at any time: it yields to a tracked transaction, and the next one puts back what it needs.
     """
-    deadline = time.monotonic() + patience
-    while not _try_to_remove(wire) and time.monotonic() < deadline:
+    deadline = time.monotonic() + timeout
+    while not _try_to_remove(db) and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
-def _try_to_remove(wire: Wire) -> bool:
-    triggers, functions = _find(wire)
+def _try_to_remove(db: QueryRunner) -> bool:
+    triggers, functions = _find(db)
     if triggers is None:
         return True
     ours = f"""select format('%s.%I', relnamespace::regnamespace, relname) as name, array_agg(tgname) as triggers,
       pg_has_role(relowner, 'usage') as owned from pg_trigger join pg_class c on c.oid = tgrelid
       where tgname = any({triggers.names}) group by 1, 3"""
     # A table at a time, so that none is held while another is tried. Only its owner may drop a trigger by itself.
-    for table in wire.rows(ours):
+    for table in db.rows(ours):
         if table["owned"]:
             drops = "".join(f"drop trigger if exists {each} on {table['name']};" for each in table["triggers"])
-            _while_unused(wire, [table], drops)
-    if not _while_unused(wire, wire.rows(ours), f"drop function if exists {', '.join(functions)} cascade"):
+            _while_unused(db, [table], drops)
+    if not _while_unused(db, db.rows(ours), f"drop function if exists {', '.join(functions)} cascade"):
         return False
-    if wire.run("select obj_description(to_regnamespace('takeback'), 'pg_namespace')") == OWN_SCHEMA_COMMENT:
+    if db.run("select obj_description(to_regnamespace('takeback'), 'pg_namespace')") == OWN_SCHEMA_COMMENT:
         with suppress(psycopg.errors.DependentObjectsStillExist):  # Another role's are in it.
-            _while_unused(wire, [], "drop schema if exists takeback")
+            _while_unused(db, [], "drop schema if exists takeback")
     return True
 
 
-def _while_unused(wire: Wire, tables: list[dict[str, Any]], statements: str) -> bool:
+def _while_unused(db: QueryRunner, tables: list[dict[str, Any]], statements: str) -> bool:
     """False if a tracked transaction is open, or anybody uses one of the tables."""
     locks = "".join(f"lock table only {each['name']} nowait;" for each in tables if each["owned"])
     try:
-        if not wire.run(f"begin; select 1 where pg_try_advisory_xact_lock({_LOCK})"):
+        if not db.run(f"begin; select 1 where pg_try_advisory_xact_lock({_LOCK})"):
             return False
-        wire.run(f"set local lock_timeout = 1; {locks} {statements}; commit")
+        db.run(f"set local lock_timeout = 1; {locks} {statements}; commit")
     except (psycopg.errors.LockNotAvailable, psycopg.errors.UndefinedTable):
         return False
     finally:
-        if wire.status:
-            wire.run("rollback")
+        if db.status:
+            db.run("rollback")
     return True

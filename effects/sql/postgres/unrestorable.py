@@ -5,9 +5,9 @@ import psycopg
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
 from takeback.effects.sql.postgres.address import connect, message_of, name_of
-from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
 from takeback.effects.sql.postgres.dump import programs
 from takeback.effects.sql.postgres.dump.extra_entries import CAN_READ_OBJECT
+from takeback.effects.sql.postgres.schema_query import USERS_SCHEMA
 from takeback.effects.sql.postgres.snapshots import TABLES
 
 _USERS = "oid >= 16384 and (tableoid, oid) not in (select classid, objid from pg_depend where deptype in ('e', 'i'))"
@@ -25,8 +25,8 @@ _FOR_SUPERUSERS = {
       where name = extname and version = extversion and superuser and not trusted)""",
 }
 _PRIVILEGED = " union all ".join(
-    f"select pg_describe_object(tableoid, oid, 0) from pg_{catalogue} where {_USERS} and {condition}"
-    for catalogue, condition in _FOR_SUPERUSERS.items()
+    f"select pg_describe_object(tableoid, oid, 0) from pg_{catalog} where {_USERS} and {condition}"
+    for catalog, condition in _FOR_SUPERUSERS.items()
 )
 _FACTS = f"""select json_build_object('role', current_user, 'superuser', rolsuper, 'createdb', rolcreatedb,
   'unread', array(select name from ({TABLES}) t where not readable
@@ -48,8 +48,8 @@ _FACTS = f"""select json_build_object('role', current_user, 'superuser', rolsupe
 def unrestorable(url: str) -> list[str]:
     """A sentence for each kind of thing. It may download `pg_dump`."""
     try:
-        with connect(url) as wire:
-            facts, version = wire.json(f"set local lock_timeout = '10s'; {_FACTS}"), wire.connection.info.server_version
+        with connect(url) as db:
+            facts, version = db.json(f"set local lock_timeout = '10s'; {_FACTS}"), db.connection.info.server_version
     except psycopg.Error as error:
         raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
     told, role = [], f"The role {facts['role']}"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from takeback.effects.sql.sqlite.rows import Rows
-from takeback.effects.sql.sqlite.schema import Counters, Item, Shape
+from takeback.effects.sql.sqlite.rows import SqliteRows
+from takeback.effects.sql.sqlite.schema import Counters, SchemaItem, Shape
 
 T = TypeVar("T")
 
@@ -18,20 +18,20 @@ class Edit:
     """
 
     shape: Shape
-    rows: Rows
+    rows: SqliteRows
     backwards: bool = False
     """The later side comes first."""
     varying: tuple[int, ...] | None = None
     """If rows were only updated, the fields that were set. The first side leaves the others out."""
 
-    def first_side(self, first: Sequence[T], second: Sequence[T]) -> list[T]:
+    def first_image(self, first: Sequence[T], second: Sequence[T]) -> list[T]:
         kept = {*range(self.shape.keys), *(range(len(first)) if self.varying is None else self.varying)}
         return [own if place in kept else second[place] for place, own in enumerate(first)]
 
-    def sides(self, row: Sequence[T]) -> tuple[Sequence[T] | None, Sequence[T] | None]:
+    def images(self, row: Sequence[T]) -> tuple[Sequence[T] | None, Sequence[T] | None]:
         """A stored row's fields before and after, where it was there."""
         first, second = row[: len(self.shape.fields)], row[len(self.shape.fields) : -2]
-        one, other = self.first_side(first, second) if row[-2] else None, second if row[-1] else None
+        one, other = self.first_image(first, second) if row[-2] else None, second if row[-1] else None
         return (other, one) if self.backwards else (one, other)
 
     @property
@@ -45,11 +45,11 @@ class Copy:
 
     shape: Shape
     sql: str
-    rows: Rows
+    rows: SqliteRows
 
 
 @dataclass(frozen=True)
-class Rebuild:
+class TableRebuild:
     """A table that was created, dropped, renamed or altered."""
 
     before: Copy | None
@@ -59,31 +59,31 @@ class Rebuild:
 
 
 @dataclass(frozen=True)
-class File:
+class FileProperties:
     mode: int
     encoding: str
     wal: bool
 
 
 @dataclass(frozen=True)
-class Side:
+class DatabaseImage:
     """Of what is not a table, only what differs from the other side."""
 
-    items: tuple[Item, ...] = ()
+    items: tuple[SchemaItem, ...] = ()
     counters: Counters = field(default_factory=dict)
     settings: dict[str, int] = field(default_factory=dict)
     order: tuple[str, ...] | None = None
     """The whole schema's, if that changed. A dump and the firing of triggers follow it."""
-    file: File | None = None
+    file: FileProperties | None = None
     """If the other side has none."""
 
 
 @dataclass(frozen=True)
-class Change:
-    before: Side = Side()
-    after: Side = Side()
+class SqliteChange:
+    before: DatabaseImage = DatabaseImage()
+    after: DatabaseImage = DatabaseImage()
     edits: tuple[Edit, ...] = ()
-    rebuilds: tuple[Rebuild, ...] = ()
+    rebuilds: tuple[TableRebuild, ...] = ()
     orphans: tuple[tuple[str, int | None], ...] | None = None
     """The rows that referred to a missing one before it, where that is known."""
     sound: bool = False
@@ -92,8 +92,8 @@ class Change:
     def __bool__(self) -> bool:
         return bool(self.edits or self.rebuilds) or self.before != self.after
 
-    def inverse(self) -> "Change":
-        return Change(
+    def inverse(self) -> "SqliteChange":
+        return SqliteChange(
             self.after,
             self.before,
             tuple(replace(edit, backwards=not edit.backwards) for edit in self.edits),

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.database_file import facts
-from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
+from takeback.effects.sql.sqlite.differences import RowLog, State, copy_of, paired
 from takeback.effects.sql.sqlite.handle import Handle, address, literal, opened, quoted
 from takeback.effects.sql.sqlite.restore import references
 from takeback.effects.sql.sqlite.restore.database import MOST_ORPHANS
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import Schema
 
 
-def between(shelf: Shelf, before: Path, after: Path) -> Change:
+def between(store: SqliteRowStore, before: Path, after: Path) -> SqliteChange:
     """A copy that is not there stands for no database."""
     was, is_ = before.exists(), after.exists()
     with opened(str(before), "rwc") as db:
@@ -27,7 +27,7 @@ def between(shelf: Shelf, before: Path, after: Path) -> Change:
         db.run("PRAGMA temp.journal_mode = OFF")
         old, new = Schema(db, "earlier"), Schema(db)
         start, end = State(old, old.counters(), settings), State(new, new.counters(), new.settings())
-        change = replace(_of_tables(db, shelf, old, new), before=start.beside(end), after=end.beside(start))
+        change = replace(_of_tables(db, store, old, new), before=start.beside(end), after=end.beside(start))
         if was and not is_:
             change = replace(change, before=replace(change.before, file=file))
         elif is_ and not was:
@@ -39,20 +39,20 @@ def between(shelf: Shelf, before: Path, after: Path) -> Change:
     return replace(change, orphans=tuple(orphans.elements()) if orphans.total() <= MOST_ORPHANS else None)
 
 
-def _of_tables(db: Handle, shelf: Shelf, old: Schema, new: Schema) -> Change:
+def _of_tables(db: Handle, store: SqliteRowStore, old: Schema, new: Schema) -> SqliteChange:
     kept = [name for name, item in old.tables.items() if new.tables.get(name) == item]
-    edits = {name: edit for number, name in enumerate(kept) if (edit := _log(db, new, name, number).edit(db, shelf))}
+    edits = {name: edit for number, name in enumerate(kept) if (edit := _log(db, new, name, number).edit(db, store))}
     changed = {*edits, *({*old.tables, *new.tables} - {*kept})}
     owners = {schema.owner_of(name) for schema in (old, new) for name in changed} - {None}
     kept = [name for name in kept if old.owner_of(name) not in owners and new.owner_of(name) not in owners]
-    copies = [{name: copy_of(db, shelf, each, name) for name in each.tables if name not in kept} for each in (old, new)]
+    copies = [{name: copy_of(db, store, each, name) for name in each.tables if name not in kept} for each in (old, new)]
     rows = tuple(edit for name, edit in edits.items() if name in kept)
-    return Change(edits=rows, rebuilds=paired(copies[0], copies[1], old, new))
+    return SqliteChange(edits=rows, rebuilds=paired(copies[0], copies[1], old, new))
 
 
-def _log(db: Handle, schema: Schema, table: str, number: int) -> Log:
+def _log(db: Handle, schema: Schema, table: str, number: int) -> RowLog:
     shape, earlier = schema.shape(table), f"earlier.{quoted(table)}"
-    log, one, other = Log(shape, f"takeback_log_{number}"), shape.of("t"), shape.of("u")
+    log, one, other = RowLog(shape, f"takeback_log_{number}"), shape.of("t"), shape.of("u")
     log.create(db)
     match = f"u WHERE {shape.at(other, one)}"
     db.run(log.noting(earlier, f"NOT EXISTS (SELECT 1 FROM {shape.table} {match} AND {shape.same(one, other)})"))

@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 
 from takeback.effects.base.effect import Stuck
 from takeback.effects.files.sqlite_files import holders_of, members_of
-from takeback.effects.sql.sqlite.change import Change, File
+from takeback.effects.sql.sqlite.change import FileProperties, SqliteChange
 from takeback.effects.sql.sqlite.handle import Handle, literal, opened
 
 
-def facts(db: Handle, schema: str, mode: int) -> File:
-    return File(stat.S_IMODE(mode), db.one("PRAGMA encoding"), db.one(f"PRAGMA {schema}.journal_mode") == "wal")
+def facts(db: Handle, schema: str, mode: int) -> FileProperties:
+    return FileProperties(
+        stat.S_IMODE(mode), db.one("PRAGMA encoding"), db.one(f"PRAGMA {schema}.journal_mode") == "wal"
+    )
 
 
 def stamp_of(path: str) -> list[list[int]]:
@@ -27,11 +29,11 @@ def stamp_of(path: str) -> list[list[int]]:
 
 
 @contextmanager
-def for_restoring(path: str, change: Change, doubtful: bool, is_copy: bool) -> Iterator[Handle | None]:
+def for_restoring(path: str, change: SqliteChange, may_be_absent: bool, is_copy: bool) -> Iterator[Handle | None]:
     """None if the change created it, and it is gone again."""
     deleted = change.before.file
     if not os.path.exists(path) and not deleted:
-        if change and not (change.after.file and doubtful):
+        if change and not (change.after.file and may_be_absent):
             raise Stuck("The database has been moved or deleted since.")
         yield None
         return
@@ -50,7 +52,7 @@ def for_restoring(path: str, change: Change, doubtful: bool, is_copy: bool) -> I
         yield db
 
 
-def remove_if_new(path: str, change: Change) -> list[str]:
+def remove_if_new(path: str, change: SqliteChange) -> list[str]:
     """After its contents have been reverted. Returns notes."""
     if not (change.after.file and os.path.exists(path)):
         return []

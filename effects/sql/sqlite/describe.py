@@ -6,9 +6,9 @@ from typing import Any
 
 from takeback.contract.secrets.names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
-from takeback.effects.sql.sqlite.change import Change, Copy, Edit, Rebuild
+from takeback.effects.sql.sqlite.change import Copy, Edit, SqliteChange, TableRebuild
 from takeback.effects.sql.sqlite.handle import Handle, listed, literal
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import Shape
 
 _ROWS_SHOWN = 100
@@ -25,16 +25,16 @@ def rows_named(db: Handle, shape: Shape, key: list[str], source: str) -> str | N
     return f"{count(number, 'row')} of {shape.name}{which} {'has' if number == 1 else 'have'} been changed since"
 
 
-def summary(change: Change) -> str:
+def summary(change: SqliteChange) -> str:
     return some(parts(change), 4) or "nothing"
 
 
-def parts(change: Change) -> Iterator[str]:
+def parts(change: SqliteChange) -> Iterator[str]:
     before, after = change.before, change.after
     if before.file or after.file:
         yield "deleted the database" if before.file else "created the database"
     yield from (_of_rebuild(each) for each in change.rebuilds if not each.indivisible)
-    old, new = ({(item.type, item.name) for item in side.items} for side in (before, after))
+    old, new = ({(item.type, item.name) for item in image.items} for image in (before, after))
     for type, name in sorted(old | new):
         verb = "created" if (type, name) not in old else "changed" if (type, name) in new else "dropped"
         yield f"{verb} {type} {name}"
@@ -46,20 +46,20 @@ def parts(change: Change) -> Iterator[str]:
         yield from (f"the counter of {name}" for name in sorted({*before.counters, *after.counters}))
 
 
-def lines(shelf: Shelf, change: Change) -> Iterator[str]:
+def lines(store: SqliteRowStore, change: SqliteChange) -> Iterator[str]:
     for rebuild in change.rebuilds:
         if not rebuild.indivisible:
             yield _of_rebuild(rebuild)
-            yield from _rebuilt(shelf, rebuild)
-    for sign, side in (("-", change.before), ("+", change.after)):
-        yield from (f"{sign} {' '.join(item.sql.split())}" for item in side.items)
-        yield from (f"{sign} PRAGMA {name} = {value}" for name, value in side.settings.items())
+            yield from _rebuilt(store, rebuild)
+    for sign, image in (("-", change.before), ("+", change.after)):
+        yield from (f"{sign} {' '.join(item.sql.split())}" for item in image.items)
+        yield from (f"{sign} PRAGMA {name} = {value}" for name, value in image.settings.items())
     for edit in change.edits:
         yield f"{count(edit.rows.count, 'row')} of {edit.shape.name}"
-        yield from _edited(shelf, edit)
+        yield from _edited(store, edit)
 
 
-def _of_rebuild(rebuild: Rebuild) -> str:
+def _of_rebuild(rebuild: TableRebuild) -> str:
     before, after = rebuild.before, rebuild.after
     if before and after:
         old, new = before.shape.name, after.shape.name
@@ -70,23 +70,23 @@ def _of_rebuild(rebuild: Rebuild) -> str:
     return f"{'dropped' if before else 'created'} table {copy.shape.name}{held}"
 
 
-def _rebuilt(shelf: Shelf, rebuild: Rebuild) -> Iterator[str]:
-    sides = [(sign, copy) for sign, copy in (("-", rebuild.before), ("+", rebuild.after)) if copy]
-    yield from (f"{sign} {' '.join(copy.sql.split())}" for sign, copy in sides)
-    if len(sides) == 1 or sides[0][1].rows != sides[1][1].rows:
-        for sign, copy in sides:
-            yield from _copied(shelf, sign, copy)
+def _rebuilt(store: SqliteRowStore, rebuild: TableRebuild) -> Iterator[str]:
+    images = [(sign, copy) for sign, copy in (("-", rebuild.before), ("+", rebuild.after)) if copy]
+    yield from (f"{sign} {' '.join(copy.sql.split())}" for sign, copy in images)
+    if len(images) == 1 or images[0][1].rows != images[1][1].rows:
+        for sign, copy in images:
+            yield from _copied(store, sign, copy)
 
 
-def _copied(shelf: Shelf, sign: str, copy: Copy) -> Iterator[str]:
-    for row in islice(shelf.read(copy.rows, len(copy.shape.fields)), _ROWS_SHOWN // 5):
+def _copied(store: SqliteRowStore, sign: str, copy: Copy) -> Iterator[str]:
+    for row in islice(store.read(copy.rows, len(copy.shape.fields)), _ROWS_SHOWN // 5):
         yield _row(sign, copy.shape, row)
     yield from _more(copy.rows.count - _ROWS_SHOWN // 5)
 
 
-def _edited(shelf: Shelf, edit: Edit) -> Iterator[str]:
-    for row in islice(shelf.read(edit.rows, edit.width), _ROWS_SHOWN):
-        for sign, values in zip("-+", edit.sides(row), strict=True):
+def _edited(store: SqliteRowStore, edit: Edit) -> Iterator[str]:
+    for row in islice(store.read(edit.rows, edit.width), _ROWS_SHOWN):
+        for sign, values in zip("-+", edit.images(row), strict=True):
             if values:
                 yield _row(sign, edit.shape, values)
     yield from _more(edit.rows.count - _ROWS_SHOWN)

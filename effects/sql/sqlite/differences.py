@@ -6,14 +6,14 @@ A log is a temporary table with one row for each key: the fields as they first w
 from dataclasses import dataclass
 from functools import lru_cache
 
-from takeback.effects.sql.sqlite.change import Copy, Edit, Rebuild, Side
+from takeback.effects.sql.sqlite.change import Copy, DatabaseImage, Edit, TableRebuild
 from takeback.effects.sql.sqlite.handle import Handle, listed
-from takeback.effects.sql.sqlite.rows import Shelf, columns_for
+from takeback.effects.sql.sqlite.rows import SqliteRowStore, columns_for
 from takeback.effects.sql.sqlite.schema import Counters, Schema, Shape
 
 
 @dataclass(frozen=True)
-class Log:
+class RowLog:
     shape: Shape
     name: str
 
@@ -50,18 +50,18 @@ class Log:
             row = f"SELECT {values} FROM {shape.table} t WHERE {shape.at(shape.of('t'), shape.slots('l.f'))}"
             db.run(f"UPDATE temp.{self.name} AS l SET ({slots}) = ({row})")
 
-    def edit(self, db: Handle, shelf: Shelf, varying: tuple[int, ...] | None = None) -> Edit | None:
-        rows = shelf.save(db, *_comparison(self, varying), self.shape.by_rowid)
+    def edit(self, db: Handle, store: SqliteRowStore, varying: tuple[int, ...] | None = None) -> Edit | None:
+        rows = store.save(db, *_comparison(self, varying), self.shape.by_rowid)
         return Edit(self.shape, rows, varying=varying) if rows.count else None
 
-    def copy(self, db: Handle, shelf: Shelf, sql: str) -> Copy:
+    def copy(self, db: Handle, store: SqliteRowStore, sql: str) -> Copy:
         """Once every row has been logged."""
         values = self.shape.slots("l.f")
-        return Copy(self.shape, sql, shelf.save(db, values, f"temp.{self.name} l WHERE had", self.shape.by_rowid))
+        return Copy(self.shape, sql, store.save(db, values, f"temp.{self.name} l WHERE had", self.shape.by_rowid))
 
 
 @lru_cache(maxsize=256)
-def _comparison(log: Log, varying: tuple[int, ...] | None) -> tuple[list[str], str]:
+def _comparison(log: RowLog, varying: tuple[int, ...] | None) -> tuple[list[str], str]:
     shape = log.shape
     old, now = shape.slots("l.f"), shape.of("t")
     if varying is not None:
@@ -75,13 +75,13 @@ def _comparison(log: Log, varying: tuple[int, ...] | None) -> tuple[list[str], s
     return [*old, *key, *now[shape.keys :], "l.had", has], source
 
 
-def copy_of(db: Handle, shelf: Shelf, schema: Schema, table: str) -> Copy:
+def copy_of(db: Handle, store: SqliteRowStore, schema: Schema, table: str) -> Copy:
     shape = schema.shape(table)
     source = f"{shape.table.replace('main', schema.name, 1)} t WHERE 1"
-    return Copy(shape, schema.tables[table].sql, shelf.save(db, shape.of("t"), source, shape.by_rowid))
+    return Copy(shape, schema.tables[table].sql, store.save(db, shape.of("t"), source, shape.by_rowid))
 
 
-def paired(old: dict[str, Copy], new: dict[str, Copy], before: Schema, after: Schema) -> tuple[Rebuild, ...]:
+def paired(old: dict[str, Copy], new: dict[str, Copy], before: Schema, after: Schema) -> tuple[TableRebuild, ...]:
     """By name. A table that starts on the same page under another name was renamed."""
     rebuilds, new = [], dict(new)
     moved_to = {name: after.roots.get(page) for page, name in before.roots.items()}
@@ -89,8 +89,8 @@ def paired(old: dict[str, Copy], new: dict[str, Copy], before: Schema, after: Sc
         other = moved_to[name] or ""
         if name in new or other in old or other not in new or new[other].shape.fields != copy.shape.fields:
             other = name
-        rebuilds.append(Rebuild(copy, new.pop(other, None), bool(before.owner_of(name))))
-    return (*rebuilds, *(Rebuild(None, copy, bool(after.owner_of(name))) for name, copy in new.items()))
+        rebuilds.append(TableRebuild(copy, new.pop(other, None), bool(before.owner_of(name))))
+    return (*rebuilds, *(TableRebuild(None, copy, bool(after.owner_of(name))) for name, copy in new.items()))
 
 
 @dataclass(frozen=True)
@@ -101,14 +101,14 @@ class State:
     counters: Counters
     settings: dict[str, int]
 
-    def beside(self, other: "State") -> Side:
+    def beside(self, other: "State") -> DatabaseImage:
         counters = {name: each for name, each in self.counters.items() if each != other.counters.get(name)}
         settings = {name: value for name, value in self.settings.items() if value != other.settings[name]}
         if self.schema is other.schema or _without_statistics(self.schema) == _without_statistics(other.schema):
-            return Side(counters=counters, settings=settings)
+            return DatabaseImage(counters=counters, settings=settings)
         shared = set(other.schema.others)
         items = tuple(item for item in self.schema.others if item not in shared)
-        return Side(items, counters, settings, tuple(self.schema.order))
+        return DatabaseImage(items, counters, settings, tuple(self.schema.order))
 
 
 def _without_statistics(schema: Schema) -> list[object]:

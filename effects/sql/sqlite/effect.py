@@ -13,30 +13,29 @@ from pydantic import TypeAdapter
 
 from takeback.effects.base.context import Rehearsal, Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.sql.sqlite import database_file
-from takeback.effects.sql.sqlite import describe as showing
-from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite import database_file, describe
+from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.restore import database
-from takeback.effects.sql.sqlite.restore.database import Restored, Terms
+from takeback.effects.sql.sqlite.restore.database import RestoreOptions, SqliteRestoreResult
 from takeback.effects.sql.sqlite.restore.references import Row
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import write_file
 
 
-class Transaction(Effect):
+class SqliteEffect(Effect):
     kind = "sql.sqlite"
     can_redo = True
 
     path: str
-    change: Change = Change()
+    change: SqliteChange = SqliteChange()
     why_not: str | None = None
     assigned: tuple[str, ...] = ()
     """The columns that it is known to have set to plain values."""
 
     @property
     def summary(self) -> str:
-        what = showing.summary(self.change) if self.change else "a change that cannot be taken back"
+        what = describe.summary(self.change) if self.change else "a change that cannot be taken back"
         return f"{os.path.basename(self.path) or 'a database in memory'}: {what}"
 
     @property
@@ -54,8 +53,8 @@ class Transaction(Effect):
 
     def describe(self, site: Site) -> Iterator[str]:
         yield f"SQLite database {self.path}"
-        with Shelf(site.ledger.home) as shelf:
-            yield from showing.lines(shelf, self.change)
+        with SqliteRowStore(site.ledger.home) as store:
+            yield from describe.lines(store, self.change)
 
     def check(self, site: Site) -> Sequence[str]:
         from takeback.effects.files.sqlite_preview import Copies
@@ -65,10 +64,10 @@ class Transaction(Effect):
                 copy = Copies.within(site.rehearsal or own).of(self.path)
             except sqlite3.Error as error:
                 raise Stuck(f"{self.path} could not be read: {error}.") from None
-            restored = self._move(site, copy, rehearsing=True)
+            restored = self._revert_or_redo(site, copy, previewing=True)
         if restored.receipt is None:
             return [f"leave {self.path}, which is already as it should be"]
-        what = showing.summary(restored.receipt if site.redoing else restored.receipt.inverse())
+        what = describe.summary(restored.receipt if site.redoing else restored.receipt.inverse())
         return [
             f"{'redo' if site.redoing else 'take back'} in {self.path}: {what}",
             *restored.overwritten.lines,
@@ -77,7 +76,7 @@ class Transaction(Effect):
 
     def revert(self, site: Site) -> str | None:
         repeated = _receipt_path(site, site.moves).exists()
-        restored = self._move(site, self.path)
+        restored = self._revert_or_redo(site, self.path)
         if restored.receipt is None and not repeated:
             return (
                 "It was never committed."
@@ -89,38 +88,40 @@ class Transaction(Effect):
     def redo(self, site: Site) -> str | None:
         return self.revert(site)
 
-    def _move(self, site: Site, path: str, rehearsing: bool = False) -> Restored:
+    def _revert_or_redo(self, site: Site, path: str, previewing: bool = False) -> SqliteRestoreResult:
         earlier = next((each for n in reversed(range(site.moves)) if (each := _receipt_at(site, n)) is not None), None)
         change = self.change if earlier is None else earlier
         receipt = _receipt_path(site, site.moves)
         # That of an attempt which failed, or was killed and then failed, is good if the database turns out so.
         unconfirmed = receipt.with_name("unconfirmed.json")
-        if unconfirmed.exists() and not rehearsing:
+        if unconfirmed.exists() and not previewing:
             unconfirmed.replace(receipt)
         repeated = receipt.exists() or unconfirmed.exists()
         uncertain = site.outcome == "unknown" and earlier is None
-        terms = Terms(
+        options = RestoreOptions(
             force=site.force,
-            doubtful=repeated or uncertain,
+            may_be_absent=repeated or uncertain,
             assigned=self.assigned,
             excuse=lambda rows: self._written_earlier(site, rows),
         )
 
-        def keep_receipt(restored: Restored) -> None:
+        def keep_receipt(restored: SqliteRestoreResult) -> None:
             restored.overwritten.confirm(site)
-            if not rehearsing and (restored.receipt is not None or not repeated):
-                shelf.commit()
-                otherwise = Change() if uncertain else change.inverse()
+            if not previewing and (restored.receipt is not None or not repeated):
+                store.commit()
+                otherwise = SqliteChange() if uncertain else change.inverse()
                 write_file(receipt, _changes().dump_json(restored.receipt or otherwise))
 
-        with Shelf(site.ledger.home) as shelf:
+        with SqliteRowStore(site.ledger.home) as store:
             try:
-                with database_file.for_restoring(path, change, terms.doubtful, rehearsing) as db:
-                    restored = database.revert(db, shelf, change, terms, keep_receipt) if db else Restored()
+                with database_file.for_restoring(path, change, options.may_be_absent, previewing) as db:
+                    restored = (
+                        database.revert(db, store, change, options, keep_receipt) if db else SqliteRestoreResult()
+                    )
                     if db is None:
                         keep_receipt(restored)
             except Exception as error:
-                if not rehearsing and receipt.exists():
+                if not previewing and receipt.exists():
                     receipt.replace(unconfirmed)
                 if isinstance(error, sqlite3.Error):
                     raise Stuck(f"{self.path} could not be restored: {error}.") from None
@@ -130,30 +131,30 @@ class Transaction(Effect):
 
     def _written_earlier(self, site: Site, rows: set[Row]) -> set[Row]:
         found: set[Row] = set()
-        with Shelf(site.ledger.home) as shelf:
+        with SqliteRowStore(site.ledger.home) as store:
             for stored in effect_log.load_all(site.ledger.log):
                 if stored.key == site.key:
                     break
                 if stored.kind == self.kind and stored.data and stored.data["path"] == self.path and not stored.empty:
-                    change = Transaction.model_validate(stored.data).change
+                    change = SqliteEffect.model_validate(stored.data).change
                     parts = [(each.shape, each.rows, each.width) for each in change.edits]
                     parts += [(c.shape, c.rows, len(c.shape.fields)) for e in change.rebuilds if (c := e.after)]
                     for shape, held, width in parts:
                         if any(table == shape.name for table, _ in rows):
-                            keys = (row[0] if shape.by_rowid else None for row in shelf.read(held, width))
+                            keys = (row[0] if shape.by_rowid else None for row in store.read(held, width))
                             found.update(row for key in keys if (row := (shape.name, key)) in rows)
         return found
 
 
 @cache
-def _changes() -> TypeAdapter[Change]:
-    return TypeAdapter(Change)
+def _changes() -> TypeAdapter[SqliteChange]:
+    return TypeAdapter(SqliteChange)
 
 
 def _receipt_path(site: Site, move: int) -> Path:
     return site.folder / f"receipt-{move}.json"
 
 
-def _receipt_at(site: Site, move: int) -> Change | None:
+def _receipt_at(site: Site, move: int) -> SqliteChange | None:
     path = _receipt_path(site, move)
     return _changes().validate_json(path.read_bytes()) if path.exists() else None

@@ -8,8 +8,8 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.sqlite.handle import Handle, listed, literal, opened, quoted
-from takeback.effects.sql.sqlite.rows import Shelf
-from takeback.effects.sql.sqlite.schema import SEQUENCES, Item, NoInverse, Schema
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
+from takeback.effects.sql.sqlite.schema import SEQUENCES, NoInverse, Schema, SchemaItem
 from takeback.effects.sql.sqlite.statements import split, tokens
 from takeback.effects.sql.sqlite.stored_files import Members, write_database
 from takeback.store.home import Home
@@ -18,10 +18,10 @@ _NOT_FOR_A_SCRIPT = re.compile("[\0\r\ud800-\udfff]")
 
 
 def script(home: Home, members: Members) -> Iterator[bytes]:
-    with Shelf(home) as shelf:
+    with SqliteRowStore(home) as store:
         try:
-            write_database(shelf.blobs, members, shelf.scratch / "copy")
-            with opened(str(shelf.scratch / "copy")) as db:
+            write_database(store.blobs, members, store.scratch / "copy")
+            with opened(str(store.scratch / "copy")) as db:
                 yield from (f"{line}\n".encode("utf-8", "surrogateescape") for line in _statements(db))
         except (sqlite3.Error, NoInverse) as error:
             raise TakebackError("unreadable", f"its copy cannot be read: {error}") from None
@@ -51,7 +51,7 @@ def _statements(db: Handle) -> Iterator[str]:
     yield "COMMIT;"
 
 
-def _definition(item: Item) -> str:
+def _definition(item: SchemaItem) -> str:
     """SQLite ignores what follows its first statement, and the shell would not. It may end in a comment."""
     first = next(split(item.sql))
     return next(filter(sqlite3.complete_statement, (first + end for end in ("", ";", "\n;", "*/;"))), first)

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote
 
-PATIENCE = 15.0
+LOCK_TIMEOUT = 15.0
 """Seconds to wait for another client's lock."""
 
 
@@ -73,7 +73,7 @@ def address(path: str, mode: str) -> str:
 
 @contextmanager
 def opened(path: str, mode: str = "rw") -> Iterator[Handle]:
-    with closing(sqlite3.connect(address(path, mode), timeout=PATIENCE, isolation_level=None, uri=True)) as raw:
+    with closing(sqlite3.connect(address(path, mode), timeout=LOCK_TIMEOUT, isolation_level=None, uri=True)) as raw:
         yield Handle(raw)
 
 

@@ -20,17 +20,17 @@ from takeback.effects.sql.sqlite.handle import Handle, address, listed, opened
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 
-OUTLET = "takeback_outlet"
+SCRATCH_DB = "takeback_outlet"
 _FEW = 256
 _INLINE = 16 << 10
-_PIECE = 1 << 20
-_MOST_IN_A_PIECE = 16384
+_CHUNK_SIZE = 1 << 20
+_MOST_ROWS_IN_A_CHUNK = 16384
 _encode = json.JSONEncoder(separators=(",", ":"), default=lambda blob: {"blob": b64encode(blob).decode()}).encode
 _decode = json.JSONDecoder(object_hook=lambda value: b64decode(value["blob"])).decode
 
 
 @dataclass(frozen=True)
-class Rows:
+class SqliteRows:
     count: int = 0
     pieces: tuple[str, ...] = ()
     """Each is `inline:DATA`, `json:BLOB` or `sqlite:BLOB`."""
@@ -41,7 +41,7 @@ def columns_for(names: list[str], by_rowid: bool) -> str:
     return listed([f"{names[0]} INTEGER PRIMARY KEY" if by_rowid else names[0], *names[1:]])
 
 
-class Shelf(ExitStack):
+class SqliteRowStore(ExitStack):
     """What is saved is durable after `commit`."""
 
     def __init__(self, home: Home) -> None:
@@ -64,45 +64,45 @@ class Shelf(ExitStack):
         if self.is_used:
             self.blobs.commit()
 
-    def save(self, db: Handle, values: list[str], source: str, by_rowid: bool) -> Rows:
+    def save(self, db: Handle, values: list[str], source: str, by_rowid: bool) -> SqliteRows:
         """`source` is what follows FROM, up to the end of a WHERE. With `by_rowid`, the first value is one."""
         query = f"SELECT {listed(f'+{value} AS v' for value in values)} FROM {source}"
         with db.streaming(query) as cursor:
             first, is_all = _take(cursor, _FEW)
         if is_all:
-            return Rows(len(first), (self._as_json(first, inline=True),) if first else ())
+            return SqliteRows(len(first), (self._as_json(first, inline=True),) if first else ())
         with db.keeping_last_rowid():
-            if by_rowid and _open_outlet(db):
+            if by_rowid and _open_scratch_db(db):
                 return self._as_databases(db, query, values, len(first))
         count, pieces = 0, []
         with db.streaming(query) as cursor:
-            while rows := _take(cursor, _MOST_IN_A_PIECE)[0]:
+            while rows := _take(cursor, _MOST_ROWS_IN_A_CHUNK)[0]:
                 count += len(rows)
                 pieces.append(self._as_json(rows))
-        return Rows(count, tuple(pieces))
+        return SqliteRows(count, tuple(pieces))
 
-    def load(self, db: Handle, rows: Rows, table: str, width: int) -> None:
+    def load(self, db: Handle, rows: SqliteRows, table: str, width: int) -> None:
         """Outside a transaction."""
-        for piece in rows.pieces:
-            if piece.startswith("sqlite:"):
-                with self._as_file(piece) as path:
+        for chunk in rows.pieces:
+            if chunk.startswith("sqlite:"):
+                with self._as_file(chunk) as path:
                     db.run("ATTACH ? AS piece", [address(path, "ro") + "&immutable=1"])
                     db.run(f"INSERT INTO {table} SELECT * FROM piece.rows{width}")
                     db.run("DETACH piece")
             else:
                 db.run("BEGIN")
-                for row in self._from_json(piece):
+                for row in self._from_json(chunk):
                     _insert(db, table, row)
                 db.run("COMMIT")
 
-    def read(self, rows: Rows, width: int) -> Iterator[Any]:
-        for piece in rows.pieces:
-            if piece.startswith("sqlite:"):
-                with self._as_file(piece) as path, opened(path) as db:
+    def read(self, rows: SqliteRows, width: int) -> Iterator[Any]:
+        for chunk in rows.pieces:
+            if chunk.startswith("sqlite:"):
+                with self._as_file(chunk) as path, opened(path) as db:
                     found = db.all(f"SELECT * FROM rows{width}")
                 yield from found
             else:
-                yield from self._from_json(piece)
+                yield from self._from_json(chunk)
 
     def _as_json(self, rows: list[Any], inline: bool = False) -> str:
         data = _encode(rows).encode()
@@ -110,49 +110,49 @@ class Shelf(ExitStack):
             return f"inline:{b64encode(zlib.compress(data, 1, wbits=9)).decode()}"
         return f"json:{self.blobs.put(data, verify=True).hex()}"
 
-    def _from_json(self, piece: str) -> Any:
-        form, _, rest = piece.partition(":")
+    def _from_json(self, chunk: str) -> Any:
+        form, _, rest = chunk.partition(":")
         data = zlib.decompress(b64decode(rest)) if form == "inline" else self.blobs.get(bytes.fromhex(rest))
         return _decode(data.decode())
 
-    def _as_databases(self, db: Handle, query: str, values: list[str], limit: int) -> Rows:
-        table, key = f"{OUTLET}.rows{len(values)}", values[0]
+    def _as_databases(self, db: Handle, query: str, values: list[str], limit: int) -> SqliteRows:
+        table, key = f"{SCRATCH_DB}.rows{len(values)}", values[0]
         db.run(f"CREATE TABLE IF NOT EXISTS {table} ({columns_for([f'c{n}' for n in range(len(values))], True)})")
         count, pieces, beyond = 0, [], ""
         while True:
             db.run(f"INSERT INTO {table} {query}{beyond} ORDER BY {key} LIMIT {limit}")
             taken, last = db.all(f"SELECT changes(), max(c0) FROM {table}")[0]
-            pages = db.one(f"PRAGMA {OUTLET}.page_count") - db.one(f"PRAGMA {OUTLET}.freelist_count")
+            pages = db.one(f"PRAGMA {SCRATCH_DB}.page_count") - db.one(f"PRAGMA {SCRATCH_DB}.freelist_count")
             if taken:
-                pieces.append(f"sqlite:{self.blobs.put(db.raw.serialize(name=OUTLET), verify=True).hex()}")
+                pieces.append(f"sqlite:{self.blobs.put(db.raw.serialize(name=SCRATCH_DB), verify=True).hex()}")
                 db.run(f"DELETE FROM {table}")
             count += taken
             if taken < limit:
-                return Rows(count, tuple(pieces))
-            size = pages * db.one(f"PRAGMA {OUTLET}.page_size")
-            beyond, limit = f" AND {key} > {last}", max(1, min(_MOST_IN_A_PIECE, limit * _PIECE // size))
+                return SqliteRows(count, tuple(pieces))
+            size = pages * db.one(f"PRAGMA {SCRATCH_DB}.page_size")
+            beyond, limit = f" AND {key} > {last}", max(1, min(_MOST_ROWS_IN_A_CHUNK, limit * _CHUNK_SIZE // size))
 
     @contextmanager
-    def _as_file(self, piece: str) -> Iterator[str]:
+    def _as_file(self, chunk: str) -> Iterator[str]:
         path = self.scratch / "piece"
-        path.write_bytes(self.blobs.get(bytes.fromhex(piece.partition(":")[2])))
+        path.write_bytes(self.blobs.get(bytes.fromhex(chunk.partition(":")[2])))
         yield str(path)
         path.unlink()
 
 
-def close_outlet(db: Handle) -> None:
+def close_scratch_db(db: Handle) -> None:
     """After the transaction in which rows were saved."""
     with suppress(sqlite3.Error):
-        db.run(f"DETACH {OUTLET}")
+        db.run(f"DETACH {SCRATCH_DB}")
 
 
-def _open_outlet(db: Handle) -> bool:
+def _open_scratch_db(db: Handle) -> bool:
     if not hasattr(db.raw, "serialize") or db.one("PRAGMA encoding") != "UTF-8":
         return False
     with suppress(sqlite3.Error):
-        if all(each[1] != OUTLET for each in db.all("PRAGMA database_list")):
-            db.run(f"ATTACH ':memory:' AS {OUTLET}")
-            db.run(f"PRAGMA {OUTLET}.secure_delete = OFF")
+        if all(each[1] != SCRATCH_DB for each in db.all("PRAGMA database_list")):
+            db.run(f"ATTACH ':memory:' AS {SCRATCH_DB}")
+            db.run(f"PRAGMA {SCRATCH_DB}.secure_delete = OFF")
         return True
     return False
 
@@ -163,7 +163,7 @@ def _take(cursor: sqlite3.Cursor, most: int) -> tuple[list[Any], bool]:
     for row in cursor:
         rows.append(row)
         size += sum([len(value) for value in row if type(value) in (str, bytes)])
-        if len(rows) == most or size > _PIECE:
+        if len(rows) == most or size > _CHUNK_SIZE:
             return rows, False
     return rows, True
 

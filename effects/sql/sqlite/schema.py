@@ -19,7 +19,7 @@ class NoInverse(Exception):
     """The text says why."""
 
 
-class Item(NamedTuple):
+class SchemaItem(NamedTuple):
     """A row of the schema."""
 
     type: str
@@ -116,7 +116,7 @@ class Schema:
         found = db.all(
             f"SELECT +type, +name, +tbl_name, ifnull(sql, ''), +rootpage FROM {name}.sqlite_master ORDER BY rowid"
         )
-        self.items = [Item(*row[:4]) for row in found]
+        self.items = [SchemaItem(*row[:4]) for row in found]
         self.roots: dict[int, str] = {row[4]: row[1] for row in found if row[0] == "table" and row[4]}
         own = [item for item in self.items if not item.name.startswith("sqlite_")]
         self.tables = {item.name: item for item in own if item.type == "table" and not item.is_virtual}

@@ -11,9 +11,9 @@ from takeback.contract.text import clean, size_text
 from takeback.effects.base.recorder import Ledger
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.database_file import stamp_of
-from takeback.effects.sql.sqlite.effect import Transaction
+from takeback.effects.sql.sqlite.effect import SqliteEffect
 from takeback.effects.sql.sqlite.handle import copy_database, reading
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.stored_files import stored, write_database
 from takeback.effects.sql.sqlite.urls import name_of
 from takeback.store.blobs.store import digest_of
@@ -34,8 +34,8 @@ def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
         return previous
     assert ledger.run
     limit = ledger.run.spec.settings.max_database_size
-    with Shelf(ledger.home) as shelf:
-        copy = shelf.scratch / "copy"
+    with SqliteRowStore(ledger.home) as store:
+        copy = store.scratch / "copy"
         try:
             if not os.path.isfile(path):
                 raise sqlite3.Error("it is not a file")
@@ -46,8 +46,8 @@ def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
                 copy_database(db, str(copy))
         except sqlite3.Error as error:
             raise TakebackError("unreadable", clean(f"{path} cannot be read as a SQLite database: {error}.")) from None
-        entry = stored(shelf.blobs, copy)
-        shelf.commit()
+        entry = stored(store.blobs, copy)
+        store.commit()
     taken = {"ref": entry.ref.hex(), "size": entry.size, "mode": os.stat(path).st_mode & 0o7777}
     if previous and previous["ref"] == taken["ref"]:
         taken = previous
@@ -55,19 +55,19 @@ def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
     return taken
 
 
-def changes(ledger: Ledger, url: str, before: Any, after: Any) -> Transaction | None:
-    with Shelf(ledger.home) as shelf:
-        change = between(shelf, *write_copies(shelf, before, after))
-        shelf.commit()
-    return Transaction(path=name_of(url), change=change) if change else None
+def changes(ledger: Ledger, url: str, before: Any, after: Any) -> SqliteEffect | None:
+    with SqliteRowStore(ledger.home) as store:
+        change = between(store, *write_copies(store, before, after))
+        store.commit()
+    return SqliteEffect(path=name_of(url), change=change) if change else None
 
 
-def write_copies(shelf: Shelf, before: Any, after: Any) -> tuple[Path, Path]:
-    copies = shelf.scratch / "before", shelf.scratch / "after"
+def write_copies(store: SqliteRowStore, before: Any, after: Any) -> tuple[Path, Path]:
+    copies = store.scratch / "before", store.scratch / "after"
     for taken, copy in zip((before, after), copies, strict=True):
         if taken["ref"]:
             entry = Entry(FILE, taken["mode"], taken["size"], bytes.fromhex(taken["ref"]))
-            write_database(shelf.blobs, [entry], copy)
+            write_database(store.blobs, [entry], copy)
     return copies
 
 

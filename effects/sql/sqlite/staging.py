@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from itertools import count
 
-from takeback.effects.sql.sqlite.change import Change, Copy, Edit
+from takeback.effects.sql.sqlite.change import Copy, Edit, SqliteChange
 from takeback.effects.sql.sqlite.handle import Handle, listed
-from takeback.effects.sql.sqlite.rows import Rows, Shelf, columns_for
+from takeback.effects.sql.sqlite.rows import SqliteRows, SqliteRowStore, columns_for
 from takeback.effects.sql.sqlite.schema import Shape
 
 
@@ -21,10 +21,10 @@ class Pairs:
     has: str
 
 
-class Stage:
-    def __init__(self, db: Handle, shelf: Shelf, change: Change) -> None:
-        self.db, self.shelf, self._serial = db, shelf, count()
-        self._tables: dict[tuple[Shape, Rows, bool], str] = {}
+class StagingTables:
+    def __init__(self, db: Handle, store: SqliteRowStore, change: SqliteChange) -> None:
+        self.db, self.store, self._serial = db, store, count()
+        self._tables: dict[tuple[Shape, SqliteRows, bool], str] = {}
         for edit in change.edits:
             names = [*edit.shape.slots("a"), *edit.shape.slots("b"), "in_a", "in_b"]
             self._load(edit, names)
@@ -35,9 +35,9 @@ class Stage:
     def pairs(self, edit: Edit) -> Pairs:
         old, new = "ba" if edit.backwards else "ab"
         slots = edit.shape.slots
-        sides = {"a": edit.first_side(slots("d.a"), slots("d.b")), "b": slots("d.b")}
-        there = [f"d.in_{side}" if edit.varying is None else "1" for side in (old, new)]
-        return Pairs(self.table(edit), slots("d.a"), sides[old], sides[new], *there)
+        images = {"a": edit.first_image(slots("d.a"), slots("d.b")), "b": slots("d.b")}
+        there = [f"d.in_{image}" if edit.varying is None else "1" for image in (old, new)]
+        return Pairs(self.table(edit), slots("d.a"), images[old], images[new], *there)
 
     def table(self, part: Edit | Copy) -> str:
         return self._tables[part.shape, part.rows, isinstance(part, Edit)]
@@ -57,4 +57,4 @@ class Stage:
 
     def _load(self, part: Edit | Copy, names: list[str]) -> None:
         self.alias(part, self.new_table(part.shape, names))
-        self.shelf.load(self.db, part.rows, self.table(part), len(names))
+        self.store.load(self.db, part.rows, self.table(part), len(names))

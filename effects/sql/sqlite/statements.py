@@ -53,7 +53,7 @@ def may_replace(sql: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Statement:
+class SqliteStatement:
     words: tuple[str, ...]
     """Its first few, folded and without quotes."""
     label: str
@@ -84,18 +84,20 @@ class Statement:
         return self.subject(4 if self.words[2:4] == ("if", "exists") else 2)[1]
 
 
-def parse(sql: str) -> Statement:
+def parse(sql: str) -> SqliteStatement:
     return _parse_cached(sql) if len(sql) < 4096 else _parse(sql)
 
 
-def _parse(sql: str) -> Statement:
+def _parse(sql: str) -> SqliteStatement:
     start = next((match.start() for match in _TOKEN.finditer(sql) if match[1] not in (None, ";")), len(sql))
     first = list(islice(_TOKEN.finditer(sql, start), 2 * _LABEL_TOKENS))
     words = [match[1] for match in first if match[1] not in (None, ";")][:8]
     if len(words) < 8 and len(first) == 2 * _LABEL_TOKENS:
         words = [token for token in islice(tokens(sql[start:]), 8) if token != ";"]
     label = "".join("'…'" if match[0][0] == "'" else match[1] or " " for match in first)
-    return Statement(tuple(folded(_unquoted(word)) for word in words), " ".join(label.split()).rstrip(";"), sql[start:])
+    return SqliteStatement(
+        tuple(folded(_unquoted(word)) for word in words), " ".join(label.split()).rstrip(";"), sql[start:]
+    )
 
 
 _parse_cached = lru_cache(maxsize=512)(_parse)
@@ -116,7 +118,7 @@ class Writes:
     every_row: bool = False
 
 
-def names_in_assignments(statement: Statement) -> set[str]:
+def names_in_assignments(statement: SqliteStatement) -> set[str]:
     """Of an UPDATE. Each column that it sets is among them."""
     names, depth = set(), 0
     for token in tokens(statement.text):
@@ -127,15 +129,15 @@ def names_in_assignments(statement: Statement) -> set[str]:
     return names
 
 
-def writes_of(db: Handle, statement: Statement, parameters: Any) -> Writes:
+def writes_of(db: Handle, statement: SqliteStatement, parameters: Any) -> Writes:
     # The comment defeats the cache of statements, where an EXPLAIN outlives another client's migration.
     program = db.all(f"/*{next(_serial)}*/ EXPLAIN {statement.text}", parameters)
-    written = {step[2] for step in program if step[1] == "Transaction" and step[3]}
-    pages = {step[3] for step in program if step[1] == "OpenWrite" and step[4] == _MAIN}
-    pages |= {step[2] for step in program if step[1] == "Clear" and step[3] == _MAIN}
+    written = {opcode[2] for opcode in program if opcode[1] == "Transaction" and opcode[3]}
+    pages = {opcode[3] for opcode in program if opcode[1] == "OpenWrite" and opcode[4] == _MAIN}
+    pages |= {opcode[2] for opcode in program if opcode[1] == "Clear" and opcode[3] == _MAIN}
     refusal = None
     if written - {_MAIN, _TEMP}:
         refusal = "it writes to an attached database"
-    elif _MAIN in written and any(step[1] in _VIRTUAL for step in program):
+    elif _MAIN in written and any(opcode[1] in _VIRTUAL for opcode in program):
         refusal = "it changes a virtual table"
     return Writes(_MAIN in written, _TEMP in written, frozenset(pages), refusal, may_replace(statement.text))

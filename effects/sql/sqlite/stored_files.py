@@ -7,7 +7,7 @@ from pathlib import Path
 from takeback.effects.files.sqlite_files import members_of
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.handle import opened
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import NoInverse
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.snapshots.chunks import file_entry, read_chunks, stored_chunks
@@ -43,10 +43,10 @@ def write_database(blobs: Blobs, members: Members, path: Path) -> None:
 
 def hold_the_same(blobs: Blobs, one: Members, other: Members) -> bool:
     """Whatever their bytes."""
-    with Shelf(blobs.home) as shelf:
+    with SqliteRowStore(blobs.home) as store:
         try:
-            write_database(blobs, one, shelf.scratch / "one")
-            write_database(blobs, other, shelf.scratch / "other")
-            return not between(shelf, shelf.scratch / "one", shelf.scratch / "other")
+            write_database(blobs, one, store.scratch / "one")
+            write_database(blobs, other, store.scratch / "other")
+            return not between(store, store.scratch / "one", store.scratch / "other")
         except (sqlite3.Error, NoInverse, Damaged):
             return False

@@ -8,12 +8,12 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.interruption import interruptible_by
-from takeback.effects.sql import MOST_BYTES_KEPT, Result
+from takeback.effects.sql import MOST_BYTES_KEPT, StatementResult
 from takeback.effects.sql.sqlite.connection import admission
 from takeback.effects.sql.sqlite.connection.session import WRITING
 from takeback.effects.sql.sqlite.connection.tracked import track
 from takeback.effects.sql.sqlite.database_file import stamp_of
-from takeback.effects.sql.sqlite.handle import PATIENCE
+from takeback.effects.sql.sqlite.handle import LOCK_TIMEOUT
 from takeback.effects.sql.sqlite.statements import parse, split
 from takeback.effects.sql.sqlite.urls import name_of
 
@@ -23,7 +23,7 @@ _left_as: dict[str, list[list[int]]] = {}
 
 def execute(
     url: str, statements: str, parameters: list[Any] | None = None, irreversible: bool = False, most_rows: int = 100
-) -> Result:
+) -> StatementResult:
     """Returns the last statement's rows. Foreign keys are on."""
     path, parsed = name_of(url), [each for each in map(parse, split(statements)) if each.verb]
     if not parsed or (parameters and len(parsed) > 1):
@@ -40,11 +40,11 @@ def execute(
     if _left_as.get(path) != stamp_of(path):
         admission.claim_again(path)
     try:
-        raw = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
+        raw = sqlite3.connect(path, timeout=LOCK_TIMEOUT, isolation_level=None)
         with closing(raw), interruptible_by(raw.interrupt):
             raw.text_factory = lambda data: data.decode(errors="replace")
             raw.execute("PRAGMA foreign_keys = ON")
-            db, result = track(raw, irreversible), Result()
+            db, result = track(raw, irreversible), StatementResult()
             while len(parsed) > 1 and parsed[0].words[:2] == ("pragma", "foreign_keys"):
                 db.execute(parsed.pop(0).text)  # Inside a transaction it would be ignored, and a DROP would cascade.
             if len(parsed) > 1:

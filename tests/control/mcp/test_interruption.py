@@ -253,7 +253,7 @@ def test_a_preview_waits_only_once_for_a_locked_database(tmp_path, monkeypatch):
             sqlite_engine.execute(f"sqlite:///{path}", "update t set n = n + 1")
     waits = []
     reading = handle.reading
-    monkeypatch.setattr(handle, "PATIENCE", 0)
+    monkeypatch.setattr(handle, "LOCK_TIMEOUT", 0)
     monkeypatch.setattr(handle, "reading", lambda path: waits.append(path) or reading(path))
     with closing(sqlite3.connect(path, isolation_level=None)) as call:
         call.execute("begin exclusive")

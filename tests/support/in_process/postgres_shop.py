@@ -29,8 +29,8 @@ class Shop:
             self.agent.execute(each)
 
     def forget_triggers(self):
-        with address.connect(self.database.url) as wire:
-            triggers.remove(wire, 5)
+        with address.connect(self.database.url) as runner:
+            triggers.remove(runner, 5)
 
     def there_and_back(self, *statements):
         before = self.dump()

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from typing import IO
 
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.sql.postgres.catalogue import Catalogue
-from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
-from takeback.effects.sql.postgres.rows import CHUNK, Shelf
+from takeback.effects.sql.postgres.model import Delta, PostgresRows, TableChange, TableImage
+from takeback.effects.sql.postgres.rows import CHUNK, PostgresRowStore
+from takeback.effects.sql.postgres.schema import PostgresSchema
 
-Sides = Mapping[int, tuple[Side, Side]]
+TableImages = Mapping[int, tuple[TableImage, TableImage]]
 """By oid, each table before and after."""
 _decode = json.JSONDecoder().raw_decode
 
 
 @dataclass
-class Sent:
+class CapturedRows:
     """Rows from a trigger, where they lie in the spool."""
 
     table: int
@@ -28,50 +28,50 @@ class Sent:
 
 
 @dataclass
-class Mark:
+class CapturedStatement:
     """A statement that was not just rows. Its steps stand for all that was sent since the mark before it."""
 
-    steps: list[Step]
-    catalogue: Catalogue | None = None
+    deltas: list[Delta]
+    schema: PostgresSchema | None = None
     irreversible: str | None = None
 
 
-class Capture:
+class PostgresCapture:
     def __init__(self, ledger: Ledger, counts: str) -> None:
-        self.ledger, self.shelf = ledger, Shelf(ledger.home)
+        self.ledger, self.store = ledger, PostgresRowStore(ledger.home)
         self.counts = counts
         """The server's count of writes to its catalogues, as far as they are accounted for."""
-        self.pieces: list[Sent | Mark] = []
-        self.first_catalogue: Catalogue | None = None
+        self.items: list[CapturedRows | CapturedStatement] = []
+        self.first_schema: PostgresSchema | None = None
         self.broken: str | None = None
         self.xid: str | None = None
         self._spool, self._was_marked = _Spool(ledger), False
 
     def close(self) -> None:
         self._spool.close()
-        self.shelf.close()
+        self.store.close()
 
     def receive(self, message: str) -> None:
         """It is called by the driver, which would swallow an error."""
         try:
-            for piece in message.split(";"):
-                _, number, table, sign, encoded, *xid = piece.split(" ")  # Release 0.3.0's triggers send no xid.
+            for item in message.split(";"):
+                _, number, table, sign, encoded, *xid = item.split(" ")  # Release 0.3.0's triggers send no xid.
                 self.xid = xid[0] if xid else self.xid
                 rows = "\0".join([*_decode(a2b_base64(encoded).decode())[0], ""]).encode()
-                self.add(int(number), Sent(int(table), sign == "+", self._spool.append(rows), len(rows)))
+                self.add(int(number), CapturedRows(int(table), sign == "+", self._spool.append(rows), len(rows)))
         except Exception as error:
             self.broken = f"its rows could not be kept: {error}"
 
-    def add(self, number: int, piece: Sent | Mark) -> None:
+    def add(self, number: int, item: CapturedRows | CapturedStatement) -> None:
         self.rewind(number - 1)
-        self.pieces.append(piece)
-        self._was_marked |= isinstance(piece, Mark)
+        self.items.append(item)
+        self._was_marked |= isinstance(item, CapturedStatement)
 
     def rewind(self, count: int) -> None:
         """The pieces after that many were rolled back."""
-        if count > len(self.pieces):
+        if count > len(self.items):
             self.broken = "some of its rows did not arrive."
-        del self.pieces[count:]
+        del self.items[count:]
 
     @property
     def is_small(self) -> bool:
@@ -79,8 +79,8 @@ class Capture:
         return not (self.broken or self._spool.file or self.marks)
 
     @property
-    def marks(self) -> list[Mark]:
-        return [each for each in self.pieces if isinstance(each, Mark)] if self._was_marked else []
+    def marks(self) -> list[CapturedStatement]:
+        return [each for each in self.items if isinstance(each, CapturedStatement)] if self._was_marked else []
 
     @property
     def irreversible(self) -> str | None:
@@ -89,39 +89,41 @@ class Capture:
                 return mark.irreversible
         return None
 
-    def sent(self, start: int | None = None, end: int | None = None) -> list[Sent]:
+    def sent(self, start: int | None = None, end: int | None = None) -> list[CapturedRows]:
         """Since the last mark."""
         if start is None:
-            start = len(self.pieces)
-            while start and not isinstance(self.pieces[start - 1], Mark):
+            start = len(self.items)
+            while start and not isinstance(self.items[start - 1], CapturedStatement):
                 start -= 1
-        return [each for each in self.pieces[start:end] if isinstance(each, Sent)]
+        return [each for each in self.items[start:end] if isinstance(each, CapturedRows)]
 
-    def changes(self, sent: list[Sent], sides: Sides) -> list[TableChange]:
-        by_table: dict[int, list[Sent]] = {}
+    def changes(self, sent: list[CapturedRows], images: TableImages) -> list[TableChange]:
+        by_table: dict[int, list[CapturedRows]] = {}
         for each in sent:
             by_table.setdefault(each.table, []).append(each)
         changes = []
-        for table, pieces in by_table.items():
-            gone, came = self.shelf.put(self._read(pieces, False)), self.shelf.put(self._read(pieces, True))
-            if gone.count and came.count and _may_cancel(pieces, gone, came):
-                gone, came = self.shelf.difference(gone, came)
+        for table, items in by_table.items():
+            gone, came = self.store.put(self._read(items, False)), self.store.put(self._read(items, True))
+            if gone.count and came.count and _may_cancel(items, gone, came):
+                gone, came = self.store.difference(gone, came)
             if gone.count or came.count:
-                old, new = sides[table]
-                changes.append(TableChange(Side(old.name, old.columns, gone), Side(new.name, new.columns, came)))
+                old, new = images[table]
+                changes.append(
+                    TableChange(TableImage(old.name, old.columns, gone), TableImage(new.name, new.columns, came))
+                )
         return changes
 
-    def _read(self, pieces: list[Sent], added: bool) -> Iterator[bytes]:
-        for each in pieces:
+    def _read(self, items: list[CapturedRows], added: bool) -> Iterator[bytes]:
+        for each in items:
             if each.added == added:
                 yield self._spool.get(each.start, each.size)
 
 
-def _may_cancel(pieces: list[Sent], gone: Rows, came: Rows) -> bool:
+def _may_cancel(items: list[CapturedRows], gone: PostgresRows, came: PostgresRows) -> bool:
     """No row goes after it came if all that went was sent first, as by one large update."""
     if gone.count == came.count == 1 and gone.text != came.text:
         return False
-    order = [each.added for each in pieces]
+    order = [each.added for each in items]
     return gone.size + came.size < CHUNK or order != sorted(order)
 
 

@@ -5,9 +5,9 @@ Each is one statement, with no percent sign or colon that a driver would take fo
 
 from collections.abc import Sequence
 
-from takeback.effects.sql.postgres.catalogue_query import USERS_SCHEMA
-from takeback.effects.sql.postgres.triggers import IN_A_FAMILY, INSTALLED, INSTALLED_SCHEMA
-from takeback.effects.sql.postgres.wire import literal
+from takeback.effects.sql.postgres.query_runner import literal
+from takeback.effects.sql.postgres.schema_query import USERS_SCHEMA
+from takeback.effects.sql.postgres.triggers import IN_A_HIERARCHY, INSTALLED, INSTALLED_SCHEMA
 
 _TABLE = "takeback_table"
 
@@ -51,7 +51,7 @@ def _chosen(tables: Sequence[str]) -> str:
       union select inhrelid from pg_inherits join family on inhparent = family.oid) select oid from family)"""
     owned = """pg_has_role(relowner, 'usage')
       and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')"""
-    return f"""select c.oid, c.oid::regclass::text as name, {IN_A_FAMILY} as by_row
+    return f"""select c.oid, c.oid::regclass::text as name, {IN_A_HIERARCHY} as by_row
     from pg_class c join pg_namespace n on n.oid = relnamespace where relkind = 'r' and {USERS_SCHEMA}
     and {among if tables else owned}"""
 

@@ -8,61 +8,61 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.base import recorder as ledgers
+from takeback.effects.base import recorder
 from takeback.effects.base.recorder import Entry, Ledger
 from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.postgres import describe, triggers
-from takeback.effects.sql.postgres.address import POOLER_PATIENCE, connect, name_of
-from takeback.effects.sql.postgres.catalogue import Catalogue
-from takeback.effects.sql.postgres.compare import Comparison
-from takeback.effects.sql.postgres.connection.capture import Capture, Mark, Sides
-from takeback.effects.sql.postgres.connection.statements import Statement, split
-from takeback.effects.sql.postgres.connection.trigger_sync import Missing, Watch
-from takeback.effects.sql.postgres.effect import Commit, PostgresChange, Stored
-from takeback.effects.sql.postgres.migration import Irreversible, Migration, sides_of, without_others
-from takeback.effects.sql.postgres.model import Side, Step
-from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire
+from takeback.effects.sql.postgres.address import POOLER_TIMEOUT, connect, name_of
+from takeback.effects.sql.postgres.compare import SchemaComparison
+from takeback.effects.sql.postgres.connection.capture import CapturedStatement, PostgresCapture, TableImages
+from takeback.effects.sql.postgres.connection.migration import Irreversible, Migration, images_of, without_others
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, split
+from takeback.effects.sql.postgres.connection.trigger_sync import Missing, TriggerSync
+from takeback.effects.sql.postgres.effect import PendingCommit, PostgresEffect, StoredDeltas
+from takeback.effects.sql.postgres.model import Delta, TableImage
+from takeback.effects.sql.postgres.query_runner import FAILED, IDLE, OPEN, QueryRunner
+from takeback.effects.sql.postgres.schema import PostgresSchema
 
 _BEYOND = "it changes a large object, a role, or a setting of the server."
 
 
-class Session:
-    def __init__(self, wire: Wire, url: str, irreversible: bool) -> None:
-        self.wire, self.url, self.irreversible = wire, url, irreversible
+class PostgresSession:
+    def __init__(self, db: QueryRunner, url: str, irreversible: bool) -> None:
+        self.db, self.url, self.irreversible = db, url, irreversible
         self._name = name_of(url)
-        self._watch = Watch(wire, url)
-        self._capture: Capture | None = None
+        self._sync = TriggerSync(db, url)
+        self._capture: PostgresCapture | None = None
         self._gate: Ledger | None = None
         """For a transaction that is not captured, because it only reads or the run has snapshots of the database."""
         self._rewound = False
         self._statements: list[str] = []
         self._assignments = Assignments()
-        self._last_sides: dict[int, tuple[Side, Side] | None] = {}
+        self._last_images: dict[int, tuple[TableImage, TableImage] | None] = {}
         self._last_locked: object = None
         """The answer from which those were last brought up to date."""
-        self._guesses_well = True
+        self._can_predict = True
         """False once rows have been undone or added unseen, as by a function's exception block."""
 
     def receive(self, message: str) -> None:
         if self._capture:
             self._capture.receive(message)
 
-    def around(self, statement: Statement, begin: str | None) -> Iterator[None]:
+    def around(self, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
         """Yields once, for the driver's own call. `begin` starts a transaction, and is None in autocommit."""
-        idle, kind = self.wire.status == IDLE, statement.kind
+        idle, kind = self.db.status == IDLE, statement.kind
         if idle:
             self._forget()
-        ledger = ledgers.current() or (self._capture.ledger if self._capture else None)
+        ledger = recorder.current() or (self._capture.ledger if self._capture else None)
         if kind == "commit":
             yield from self._around_commit()
-        elif kind in ("rollback", "rewind") or ledger is None or self.wire.status == FAILED:
+        elif kind in ("rollback", "rewind") or ledger is None or self.db.status == FAILED:
             self._rewound |= kind == "rewind"
             yield
             if kind == "rollback":
                 self._forget()
         elif kind in ("begin", "quiet"):
             if idle and (begin or kind == "begin"):
-                self._watch.prepare(ledger)
+                self._sync.prepare(ledger)
             if self._capture and statement.words[:2] == ("reset", "all"):
                 reason = "RESET ALL would end the capture of this transaction. Run it before or after."
                 raise TakebackError("unsupported", reason)
@@ -72,7 +72,7 @@ class Session:
         elif kind == "beyond" and not self.irreversible:
             raise _refusal(statement.why)
         elif kind == "beyond" and idle and begin is None:
-            with ledger.begin(self._effect(ledger, [], Stored(), None, statement.why), _label(statement.text)):
+            with ledger.begin(self._effect(ledger, [], StoredDeltas(), None, statement.why), _label(statement.text)):
                 yield
         elif idle and begin is None:
             with self._all_or_nothing():
@@ -83,19 +83,19 @@ class Session:
     running = contextmanager(around)
 
     @contextmanager
-    def script(self, statements: tuple[Statement, ...], autocommit: bool) -> Iterator[None]:
+    def script(self, statements: tuple[PostgresStatement, ...], autocommit: bool) -> Iterator[None]:
         """Around statements that came in one string, and are run one by one. The server would make them atomic."""
         if (
-            ledgers.current()
+            recorder.current()
             and not self.irreversible
             and (why := next(filter(None, (s.why for s in statements)), None))
         ):
             raise _refusal(why)
-        if not autocommit or self.wire.status != IDLE or any(each.kind == "begin" for each in statements):
+        if not autocommit or self.db.status != IDLE or any(each.kind == "begin" for each in statements):
             yield
             return
         with self.running(split("BEGIN")[0], None):
-            self.wire.run("BEGIN")
+            self.db.run("BEGIN")
         with self._all_or_nothing():
             yield
 
@@ -108,19 +108,19 @@ class Session:
             self._roll_back()
             raise
         with self.committing():
-            self.wire.run("COMMIT")
+            self.db.run("COMMIT")
 
     def _around_commit(self) -> Iterator[None]:
         """If the transaction cannot be journaled, it is rolled back."""
         try:
-            entry = self._journal() if self.wire.status == OPEN else None
+            entry = self._journal() if self.db.status == OPEN else None
         except BaseException:
             self._roll_back()
             raise
         try:
             yield
         except BaseException as error:
-            refused = isinstance(error, Exception) and triggers.state_of(error) and self.wire.status == IDLE
+            refused = isinstance(error, Exception) and triggers.state_of(error) and self.db.status == IDLE
             if entry:
                 entry.nothing_changed() if refused else entry.end("unknown")
             raise
@@ -130,7 +130,7 @@ class Session:
                 if entry:
                     entry.end(durable=False)
                     if self._capture and self._capture.marks:
-                        self._watch.after_migration(entry.site.ledger)
+                        self._sync.after_migration(entry.site.ledger)
         finally:
             self._forget()
 
@@ -144,16 +144,16 @@ class Session:
 
     def _roll_back(self) -> None:
         with suppress(Exception):
-            if self.wire.status != IDLE:
-                self.wire.run("ROLLBACK")
+            if self.db.status != IDLE:
+                self.db.run("ROLLBACK")
         self._forget()
 
-    def _captured(self, ledger: Ledger, statement: Statement, begin: str | None) -> Iterator[None]:
+    def _captured(self, ledger: Ledger, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
         if self._rewound or not (self._capture or self._gate):
             self._begin(ledger, begin, statement)
-        if self._capture and (missing := self._watch.missing(statement)):
+        if self._capture and (missing := self._sync.missing(statement)):
             self._add_triggers(ledger, statement, missing, begin)
-        capture, count = self._capture, len(self._capture.pieces) if self._capture else 0
+        capture, count = self._capture, len(self._capture.items) if self._capture else 0
         if capture is None:
             yield
             return
@@ -163,12 +163,12 @@ class Session:
             with self._migrating(capture, statement):
                 yield
         self._assignments.note(statement.text)
-        if len(capture.pieces) != count and len(self._statements) < 2:
+        if len(capture.items) != count and len(self._statements) < 2:
             self._statements.append(statement.text)
 
-    def _add_triggers(self, ledger: Ledger, statement: Statement, missing: Missing, begin: str | None) -> None:
+    def _add_triggers(self, ledger: Ledger, statement: PostgresStatement, missing: Missing, begin: str | None) -> None:
         """Outside the user's transaction if at all possible, because making a trigger keeps other writers out."""
-        watch = self._watch
+        watch = self._sync
         if begin:
             self._forget()
             busy = watch.add_before(missing)
@@ -182,64 +182,64 @@ class Session:
             watch.add_within(left)
             self._capture.counts = watch.look()["counts"]
 
-    def _begin(self, ledger: Ledger, begin: str | None, statement: Statement | None = None) -> None:
+    def _begin(self, ledger: Ledger, begin: str | None, statement: PostgresStatement | None = None) -> None:
         self._rewound = False
-        counts = self._watch.begin(ledger, begin, statement)
+        counts = self._sync.begin(ledger, begin, statement)
         if counts == "begun" and self._capture:
             self._capture.xid = None  # The next rows tell how many of the earlier ones are left.
             return
         self._forget()
         if counts[0].isdigit():
-            self._capture = Capture(ledger, counts)
+            self._capture = PostgresCapture(ledger, counts)
         else:
             self._gate = ledger
 
     @contextmanager
-    def _migrating(self, capture: Capture, statement: Statement) -> Iterator[None]:
+    def _migrating(self, capture: PostgresCapture, statement: PostgresStatement) -> Iterator[None]:
         """A statement that turns out to be irreversible is rolled back, and its transaction goes on."""
-        wire = self.wire
-        before = Catalogue.read(wire)
+        db = self.db
+        before = PostgresSchema.read(db)
         self._account(capture, before)
-        capture.first_catalogue = capture.first_catalogue or before
-        unwatched = self._watch.unwatched()
-        migration = Migration(wire, self.url, capture, statement, before)
+        capture.first_schema = capture.first_schema or before
+        unwatched = self._sync.unwatched()
+        migration = Migration(db, self.url, capture, statement, before)
         why = statement.why
-        wire.run("savepoint takeback_statement")
+        db.run("savepoint takeback_statement")
         try:
             migration.save()
         except Irreversible as error:
             why = self._allowed(str(error))
         yield
-        seen = self._watch.look()
+        seen = self._sync.look()
         capture.rewind(int(seen["pieces"] or 0))
         try:
             if not why and seen["counts"].split()[1] != capture.counts.split()[1]:
                 capture.counts = seen["counts"]
                 raise Irreversible(_BEYOND)
             if missed := [each for each in seen["locked"] if _escaped(each, each["oid"] not in unwatched)]:
-                self._watch.doubt(*(each["oid"] for each in missed))
-                raise Irreversible(_unwatched(missed[0], self._watch.is_installed))
-            mark = Mark([], irreversible=why) if why else migration.finish(seen["locked"])
+                self._sync.invalidate(*(each["oid"] for each in missed))
+                raise Irreversible(_unwatched(missed[0], self._sync.is_installed))
+            mark = CapturedStatement([], irreversible=why) if why else migration.finish(seen["locked"])
         except Irreversible as error:
-            mark = Mark([], irreversible=self._allowed(str(error)))
-        self._watch.follow(seen["locked"])
-        self._last_sides.clear()
-        wire.run("release takeback_statement")
+            mark = CapturedStatement([], irreversible=self._allowed(str(error)))
+        self._sync.follow(seen["locked"])
+        self._last_images.clear()
+        db.run("release takeback_statement")
         if mark:
-            capture.add(int(wire.run(triggers.NEXT_PIECE) or 0), mark)
-        capture.counts = self._watch.look()["counts"]
+            capture.add(int(db.run(triggers.NEXT_ITEM) or 0), mark)
+        capture.counts = self._sync.look()["counts"]
 
     def _allowed(self, why: str) -> str:
         if not self.irreversible:
-            self.wire.run("rollback to takeback_statement; release takeback_statement")
+            self.db.run("rollback to takeback_statement; release takeback_statement")
             raise _refusal(why)
         return why
 
-    def _account(self, capture: Capture, catalogue: Catalogue | None = None) -> None:
+    def _account(self, capture: PostgresCapture, schema: PostgresSchema | None = None) -> None:
         """Asks the server whether anything was changed that the capture does not have."""
-        self._check(capture, self._watch.look(), catalogue)
+        self._check(capture, self._sync.look(), schema)
 
-    def _check(self, capture: Capture, seen: dict[str, Any], catalogue: Catalogue | None = None) -> None:
+    def _check(self, capture: PostgresCapture, seen: dict[str, Any], schema: PostgresSchema | None = None) -> None:
         if not seen["pieces"]:
             capture.broken = "takeback's settings were reset in the middle of it."
             return
@@ -248,26 +248,26 @@ class Session:
             return
         for each in seen["locked"]:
             if _escaped(each, each["watched"]):
-                capture.broken = _unwatched(each, self._watch.is_installed)
-                self._watch.doubt(each["oid"])
+                capture.broken = _unwatched(each, self._sync.is_installed)
+                self._sync.invalidate(each["oid"])
         if seen["counts"].split()[1] != capture.counts.split()[1]:
             capture.broken = _BEYOND
-        elif seen["counts"] != capture.counts and self._schema_changed(capture, catalogue):
+        elif seen["counts"] != capture.counts and self._schema_changed(capture, schema):
             capture.broken = "a function has changed the schema. Run such a statement by itself, or in a DO block."
         capture.counts = seen["counts"]
 
-    def _schema_changed(self, capture: Capture, catalogue: Catalogue | None) -> bool:
+    def _schema_changed(self, capture: PostgresCapture, schema: PostgresSchema | None) -> bool:
         """Temporary tables write to the catalogues too, and so does what has been rolled back."""
-        known = next((mark.catalogue for mark in reversed(capture.marks)), capture.first_catalogue)
+        known = next((mark.schema for mark in reversed(capture.marks)), capture.first_schema)
         if known is None:
-            with connect(self.url, patience=POOLER_PATIENCE) as other:
+            with connect(self.url, timeout=POOLER_TIMEOUT) as other:
                 other.run("begin; set local lock_timeout = '200ms'")
                 try:
-                    known = Catalogue.read(other)
+                    known = PostgresSchema.read(other)
                 except psycopg.errors.LockNotAvailable:
                     return True
-        now = catalogue or Catalogue.read(self.wire)
-        comparison = Comparison(without_others(self.wire, known, now), now)
+        now = schema or PostgresSchema.read(self.db)
+        comparison = SchemaComparison(without_others(self.db, known, now), now)
         return bool(comparison.changed) or any(
             old and new and comparison.rewritten(old, new) for old, new in comparison.tables
         )
@@ -278,16 +278,16 @@ class Session:
             self._begin(capture.ledger, None)
             capture = self._capture
         if capture is None:
-            if self._gate and self.wire.run("select pg_catalog.pg_current_xact_id_if_assigned()"):
+            if self._gate and self.db.run("select pg_catalog.pg_current_xact_id_if_assigned()"):
                 self._gate.check_gate()
             return None
-        looking = self._watch.start_looking("set constraints all immediate;")  # Deferred triggers may change rows too.
-        sent, expected = len(capture.pieces), self._expected_sides(capture)
+        looking = self._sync.start_looking("set constraints all immediate;")  # Deferred triggers may change rows too.
+        sent, expected = len(capture.items), self._expected_images(capture)
         # While the server checks the transaction, the journal is written and synced as it will most likely be.
         early = self._begin_entry(capture, expected, capture.xid, None) if expected else None
         try:
             seen = looking()
-            arrived = len(capture.pieces)
+            arrived = len(capture.items)
             self._check(capture, seen)
             why = capture.broken or capture.irreversible
             if why and not self.irreversible:
@@ -296,50 +296,52 @@ class Session:
             if early:
                 early.nothing_changed()
             raise
-        same_rows = sent == arrived == len(capture.pieces)
+        same_rows = sent == arrived == len(capture.items)
         if expected and same_rows and not why and seen["locked"] is self._last_locked:
             return early
-        sides, self._last_locked = sides_of(seen["locked"]), seen["locked"]
+        images, self._last_locked = images_of(seen["locked"]), seen["locked"]
         # A deferred constraint may wait for another transaction, whose action must then come before this one.
-        self._last_sides |= {each["oid"]: None if each["defers"] else sides[each["oid"]] for each in seen["locked"]}
+        self._last_images |= {each["oid"]: None if each["defers"] else images[each["oid"]] for each in seen["locked"]}
         if expected:
-            if same_rows and not why and all(self._last_sides[oid] == both for oid, both in expected.items()):
+            if same_rows and not why and all(self._last_images[oid] == both for oid, both in expected.items()):
                 return early
-            self._guesses_well &= same_rows
+            self._can_predict &= same_rows
             if early:
                 early.nothing_changed()
-        return self._begin_entry(capture, sides, seen["xid"], why)
+        return self._begin_entry(capture, images, seen["xid"], why)
 
-    def _expected_sides(self, capture: Capture) -> Sides | None:
+    def _expected_images(self, capture: PostgresCapture) -> TableImages | None:
         """The written tables as earlier transactions found them, if this one has only changed a few rows."""
-        if not (self.wire.overlaps and self._guesses_well and capture.xid and capture.is_small):
+        if not (self.db.overlaps and self._can_predict and capture.xid and capture.is_small):
             return None
         found = {}
         for each in capture.sent():
-            if (both := self._last_sides.get(each.table)) is None:
+            if (both := self._last_images.get(each.table)) is None:
                 return None
             found[each.table] = both
         return found
 
-    def _begin_entry(self, capture: Capture, sides: Sides, xid: str | None, why: str | None) -> Entry | None:
-        steps = [step for mark in capture.marks for step in mark.steps]
+    def _begin_entry(
+        self, capture: PostgresCapture, images: TableImages, xid: str | None, why: str | None
+    ) -> Entry | None:
+        deltas = [delta for mark in capture.marks for delta in mark.deltas]
         if not why:
-            last = Step(capture.changes(capture.sent(), sides))
-            steps += [last] if last else []
-        if not (steps or why):
+            last = Delta(capture.changes(capture.sent(), images))
+            deltas += [last] if last else []
+        if not (deltas or why):
             return None
-        ledger = ledgers.current() or capture.ledger
-        commit = Commit(xid=xid, server_started=self._watch.server_started) if xid else None
-        effect = self._effect(ledger, steps, Stored.of(capture.shelf, steps), commit, why)
-        self._watch.note(ledger)
-        return ledger.begin(effect, f"SQL: {effect.what}" if steps and not why else _label(*self._statements))
+        ledger = recorder.current() or capture.ledger
+        commit = PendingCommit(xid=xid, server_started=self._sync.server_started) if xid else None
+        effect = self._effect(ledger, deltas, StoredDeltas.of(capture.store, deltas), commit, why)
+        self._sync.note(ledger)
+        return ledger.begin(effect, f"SQL: {effect.what}" if deltas and not why else _label(*self._statements))
 
     def _effect(
-        self, ledger: Ledger, steps: list[Step], change: Stored, commit: Commit | None, why: str | None
-    ) -> PostgresChange:
-        what = describe.summary(steps) if steps and not why else "an irreversible change"
+        self, ledger: Ledger, deltas: list[Delta], change: StoredDeltas, commit: PendingCommit | None, why: str | None
+    ) -> PostgresEffect:
+        what = describe.summary(deltas) if deltas and not why else "an irreversible change"
         url = ledger.vault.conceal(self.url)
-        return PostgresChange(
+        return PostgresEffect(
             database=self._name,
             url=url,
             what=what,
@@ -347,7 +349,7 @@ class Session:
             commit=commit,
             assigned=self._assignments.columns,
             why_irreversible=why,
-            schema_differs=any(step.things for step in steps),
+            schema_differs=any(delta.things for delta in deltas),
         )
 
 

@@ -33,7 +33,7 @@ _SERVER_WIDE = {"database", "role", "user", "group", "tablespace", "system", "su
 
 
 @dataclass(frozen=True)
-class Statement:
+class PostgresStatement:
     text: str
     kind: Kind
     words: tuple[str, ...] = ()
@@ -45,21 +45,21 @@ class Statement:
         return any(word in self.words for word in words)
 
 
-def split(text: str) -> tuple[Statement, ...]:
+def split(text: str) -> tuple[PostgresStatement, ...]:
     if len(text) <= 4096:
         return _remembered(text)
     if _PLAIN.match(text) and ";" not in text.rstrip("; \n"):
-        return (Statement(text, "rows", tuple(tokens_of(text[:400]))),)
+        return (PostgresStatement(text, "rows", tuple(tokens_of(text[:400]))),)
     return _split(text)
 
 
-def as_one(statements: tuple[Statement, ...]) -> Statement:
+def as_one(statements: tuple[PostgresStatement, ...]) -> PostgresStatement:
     """For those that are sent together."""
     first = statements[0]
     return first if len(statements) == 1 else replace(first, text="".join(each.text for each in statements))
 
 
-def _split(text: str) -> tuple[Statement, ...]:
+def _split(text: str) -> tuple[PostgresStatement, ...]:
     found, start, depth, blocks = [], 0, 0, 0
     words: list[str] = []
     for word, end in _tokens(text):
@@ -107,10 +107,10 @@ def _flat(tokens: list[str], into_strings: bool) -> Iterator[str]:
             yield from _flat(tokens_of(token[1:]), into_strings)
 
 
-def _classify(text: str, tokens: list[str]) -> Statement:
+def _classify(text: str, tokens: list[str]) -> PostgresStatement:
     first = tokens[0] if tokens else ""
     why = _beyond(first, tokens)
-    return Statement(text, "beyond" if why else _kind(first, tokens), tuple(_flat(tokens, first == "do")), why)
+    return PostgresStatement(text, "beyond" if why else _kind(first, tokens), tuple(_flat(tokens, first == "do")), why)
 
 
 def _kind(first: str, tokens: list[str]) -> Kind:

@@ -17,17 +17,17 @@ from takeback.effects.sql.postgres import triggers
 from takeback.effects.sql.postgres.address import IDENTITY, OLDEST_SERVER, connect, name_of, too_old
 from takeback.effects.sql.postgres.connection import statement_targets
 from takeback.effects.sql.postgres.connection.statement_targets import Targets
-from takeback.effects.sql.postgres.connection.statements import Statement
-from takeback.effects.sql.postgres.connection.written_tables import Reach, reach_of
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement
+from takeback.effects.sql.postgres.connection.written_tables import WriteScope, scope_of
 from takeback.effects.sql.postgres.effect import STARTED, PostgresTriggers
+from takeback.effects.sql.postgres.query_runner import QueryRunner, array
 from takeback.effects.sql.postgres.triggers import INSTALLED, Triggers
-from takeback.effects.sql.postgres.wire import Wire, array
 from takeback.store.runs import effect_log
 
-LOCK_PATIENCE = "5s"
+LOCK_TIMEOUT = "5s"
 _WAITS = ("50ms", "200ms", "750ms", "2s", "2s")
 """Other writers queue behind each. Autovacuum gives way only after a second."""
-_POOLER_PATIENCE = 1.0
+_POOLER_TIMEOUT = 1.0
 _MOST_STAMPS = 1000
 _REMOVED = ("42883", "3F000")
 _READ_ONLY = "select 1 where pg_catalog.current_setting('transaction_read_only')::bool"
@@ -42,12 +42,12 @@ class Missing:
     """Tables that a statement may write, and that have no triggers yet."""
 
     oids: frozenset[int]
-    reach: Reach
+    scope: WriteScope
 
 
-class Watch:
-    def __init__(self, wire: Wire, url: str) -> None:
-        self._wire, self._url, self._name = wire, url, name_of(url)
+class TriggerSync:
+    def __init__(self, db: QueryRunner, url: str) -> None:
+        self._db, self._url, self._name = db, url, name_of(url)
         self._triggers: Triggers | None = None
         self._stamps: dict[Targets, tuple[str, str | None]] = {}
         """For statements whose tables all have triggers: an expression, and its value for as long as that holds."""
@@ -66,43 +66,43 @@ class Watch:
     def is_installed(self) -> bool:
         return self._triggers is INSTALLED
 
-    def doubt(self, *unforeseen: int) -> None:
-        self._surprises.update(unforeseen)
+    def invalidate(self, *unexpected: int) -> None:
+        self._surprises.update(unexpected)
         self._stamps.clear()
         self._checked.clear()
 
     def prepare(self, ledger: Ledger) -> None:
         """Before a transaction that the user begins, so that our functions need not be made within it."""
         function = self._triggers and self._triggers.function("look").rpartition(".")[2]
-        if function and self._wire.run(f"select 1 from pg_catalog.pg_proc where proname = '{function}'"):
+        if function and self._db.run(f"select 1 from pg_catalog.pg_proc where proname = '{function}'"):
             return
         self.begin(ledger, "BEGIN", None)
-        self._wire.run("COMMIT")
+        self._db.run("COMMIT")
 
-    def begin(self, ledger: Ledger, begin: str | None, statement: Statement | None) -> str:
+    def begin(self, ledger: Ledger, begin: str | None, statement: PostgresStatement | None) -> str:
         """Returns the counts of writes to the catalogues, or else a word for why this is not a new capture."""
-        wire = self._wire
+        db = self._db
         self._checked.clear()
         if self._has_snapshots(ledger):
-            wire.run(begin or "")
+            db.run(begin or "")
             return "snapshots"
         if ledger.run:  # A workflow's step that journals nothing is never closed.
             self.note(ledger)
         if (answer := self._try(begin, statement)) is None:
             if begin:
-                wire.run(f"rollback; {begin}" if wire.status else begin)
-            if wire.run(_READ_ONLY):
+                db.run(f"rollback; {begin}" if db.status else begin)
+            if db.run(_READ_ONLY):
                 return "read only"
             self._install(apart=bool(begin))
             answer = self._try(begin, None)
         if answer is None:
-            wire.run("rollback" if begin else "")
+            db.run("rollback" if begin else "")
             raise TakebackError("busy", "takeback's triggers were removed just as they were made. Try again.")
         if answer != "begun":
             self._added.clear()
         return answer
 
-    def _try(self, begin: str | None, statement: Statement | None) -> str | None:
+    def _try(self, begin: str | None, statement: PostgresStatement | None) -> str | None:
         """None if our functions are not there. It checks the statement's stamp too, which saves a round trip."""
         if self._triggers is None:
             return None
@@ -111,10 +111,10 @@ class Watch:
         call = f"select pg_catalog.concat({self._triggers.function('begin')}(), '/', {expression})"
         try:
             if begin:
-                answer = self._wire.run(f"{begin}; {call}")
+                answer = self._db.run(f"{begin}; {call}")
             else:
-                with self._wire.savepoint():
-                    answer = self._wire.run(call)
+                with self._db.savepoint():
+                    answer = self._db.run(call)
         except Exception as error:
             if triggers.state_of(error) not in _REMOVED:
                 raise
@@ -126,46 +126,46 @@ class Watch:
 
     def _install(self, apart: bool) -> None:
         """In a transaction of its own, if the user's has not begun."""
-        self.doubt()
-        with _own_transaction(self._wire) if apart else self._wire.savepoint():
-            self._triggers = triggers.install(self._wire)
+        self.invalidate()
+        with _own_transaction(self._db) if apart else self._db.savepoint():
+            self._triggers = triggers.install(self._db)
 
-    def missing(self, statement: Statement) -> Missing | None:
+    def missing(self, statement: PostgresStatement) -> Missing | None:
         assert self._triggers
         if self.is_installed or (found := statement_targets.of_statement(statement.text)) in self._checked:
             return None
-        wire = self._wire
+        db = self._db
         expression, stamp = self._stamps.get(found, (None, None))
-        if not (expression and wire.run(f"select {expression}") == stamp):
-            reach = reach_of(wire, found, changes_schema=statement.kind != "rows")
-            reach.written |= self._surprises
-            reach.relations |= self._surprises
-            wanted = None if reach.anywhere else reach.written
-            unwatched = self._triggers.unwatched(wire, wanted) if reach.anywhere or reach.written else []
+        if not (expression and db.run(f"select {expression}") == stamp):
+            scope = scope_of(db, found, changes_schema=statement.kind != "rows")
+            scope.written |= self._surprises
+            scope.relations |= self._surprises
+            wanted = None if scope.anywhere else scope.written
+            unwatched = self._triggers.unwatched(db, wanted) if scope.anywhere or scope.written else []
             if oids := frozenset(each["oid"] for each in unwatched if each["allowed"]) - self._added:
-                return Missing(oids, reach)
+                return Missing(oids, scope)
             # A stamp must be of a state that shows the triggers, or it would match again once they are removed.
             if found.prepared or statement.kind != "rows" or (unwatched and self._added):
                 return None
             if len(self._stamps) >= _MOST_STAMPS:
                 self._stamps.clear()
-            expression = self._stamp_of(reach)
-            self._stamps[found] = expression, wire.run(f"select {expression}")
+            expression = self._stamp_of(scope)
+            self._stamps[found] = expression, db.run(f"select {expression}")
         self._checked.add(found)
         return None
 
-    def _stamp_of(self, reach: Reach) -> str:
+    def _stamp_of(self, scope: WriteScope) -> str:
         assert self._triggers
         relations = (
-            f"array({_EVERY_TABLE}) || " * (reach.anywhere or reach.by_pattern) + f"{array(reach.relations)}::oid[]"
+            f"array({_EVERY_TABLE}) || " * (scope.anywhere or scope.by_pattern) + f"{array(scope.relations)}::oid[]"
         )
-        others = f"{array(reach.relation_names)}, {array(reach.routine_names)}, {array(reach.routines)}"
-        return f"{self._triggers.function('stamp')}({relations}, {others}, {reach.is_indirect})"
+        others = f"{array(scope.relation_names)}, {array(scope.routine_names)}, {array(scope.routines)}"
+        return f"{self._triggers.function('stamp')}({relations}, {others}, {scope.is_indirect})"
 
     def add_before(self, missing: Missing) -> set[int]:
         """Ends the transaction, in which nothing has run yet. Returns the tables that are left without triggers."""
         try:
-            return self._add(self._wire, missing, apart=True)
+            return self._add(self._db, missing, apart=True)
         except Exception as error:
             if triggers.state_of(error) not in _REMOVED:
                 raise
@@ -175,84 +175,84 @@ class Watch:
         """From a second connection, so that this transaction keeps no other writer out. Returns what is left to it."""
         if not (free := missing.oids - self._held()):
             return missing
-        role, isolation = self._wire.json(_CIRCUMSTANCES)
+        role, isolation = self._db.json(_CIRCUMSTANCES)
         try:
-            with connect(self._url, patience=_POOLER_PATIENCE) as other:
+            with connect(self._url, timeout=_POOLER_TIMEOUT) as other:
                 if other.run("select current_user::text") != role:  # It may lack the rights that SET ROLE gave.
                     return missing
-                left = self._add(other, Missing(free, missing.reach), apart=True)
+                left = self._add(other, Missing(free, missing.scope), apart=True)
         except (psycopg.Error, TakebackError) as error:
             if isinstance(error, TakebackError) and error.code == "busy":
                 raise
             return missing
         if isolation != "read committed":
             self._added |= free - left
-        return Missing(missing.oids - free, missing.reach) if missing.oids - free else None
+        return Missing(missing.oids - free, missing.scope) if missing.oids - free else None
 
     def add_within(self, missing: Missing) -> None:
-        self._add(self._wire, missing, apart=False)
+        self._add(self._db, missing, apart=False)
 
-    def _add(self, wire: Wire, missing: Missing, apart: bool) -> set[int]:
+    def _add(self, db: QueryRunner, missing: Missing, apart: bool) -> set[int]:
         """A table that may not be written after all is not worth a long wait. If it is, the commit is refused."""
         assert self._triggers
-        reach, left = missing.reach, set(missing.oids)
+        scope, left = missing.scope, set(missing.oids)
         names = {}
-        for attempt, patience in enumerate(_WAITS):
-            wanted = left & (reach.named if attempt > 2 else reach.written) if attempt else set(left)
+        for attempt, timeout in enumerate(_WAITS):
+            wanted = left & (scope.named if attempt > 2 else scope.written) if attempt else set(left)
             if not wanted:
                 break
-            with _own_transaction(wire) if apart else nullcontext():
-                tables = self._triggers.unwatched(wire, wanted)  # Whoever held it may have made them.
+            with _own_transaction(db) if apart else nullcontext():
+                tables = self._triggers.unwatched(db, wanted)  # Whoever held it may have made them.
             left -= wanted
             for table in tables:
-                with _own_transaction(wire) if apart else nullcontext():
-                    if not self._triggers.watch(wire, table, patience):
+                with _own_transaction(db) if apart else nullcontext():
+                    if not self._triggers.watch(db, table, timeout):
                         left.add(table["oid"])
                         names[table["oid"]] = table["name"]
-        for oid in left & reach.named:
+        for oid in left & scope.named:
             reason = f"Another session keeps {names[oid]} locked, so takeback cannot put its triggers there."
             raise TakebackError("busy", clean(f"{reason} The statement did not run."))
         return left
 
     def unwatched(self) -> set[int]:
         assert self._triggers
-        return {each["oid"] for each in self._triggers.unwatched(self._wire)} - self._added
+        return {each["oid"] for each in self._triggers.unwatched(self._db)} - self._added
 
     def follow(self, locked: list[dict[str, Any]]) -> None:
         """After a statement that has made and filled tables, or disabled our triggers."""
         assert self._triggers
-        self.doubt()
+        self.invalidate()
         if self.is_installed:
             return
         written = {each["oid"] for each in locked if each["written"]}
-        for table in self._triggers.unwatched(self._wire, self._held()):
+        for table in self._triggers.unwatched(self._db, self._held()):
             if table["present"] or table["oid"] in written or table["oid"] in self._added:
-                self._triggers.watch(self._wire, table, LOCK_PATIENCE)
+                self._triggers.watch(self._db, table, LOCK_TIMEOUT)
 
     def _held(self) -> set[int]:
-        return {each["relation"] for each in self._wire.rows(_HELD)}
+        return {each["relation"] for each in self._db.rows(_HELD)}
 
     def look(self) -> dict[str, Any]:
         return self.start_looking("")()
 
     def start_looking(self, first: str) -> Callable[[], dict[str, Any]]:
         assert self._triggers
-        answer = self._wire.start(f"{first} select {self._triggers.function('look')}()")
+        answer = self._db.start(f"{first} select {self._triggers.function('look')}()")
 
         def finish() -> dict[str, Any]:
-            pieces, xid, counts, text = (answer() or "").split("/", 3)
+            items, xid, counts, text = (answer() or "").split("/", 3)
             if text != self._locked[0]:
                 self._locked = text, [each for each in json.loads(text) if each]
             locked = self._locked[1]
             if self._added:
                 locked = [{**each, "watched": each["watched"] or each["oid"] in self._added} for each in locked]
-            return {"pieces": pieces, "xid": xid or None, "counts": counts, "locked": locked}
+            return {"pieces": items, "xid": xid or None, "counts": counts, "locked": locked}
 
         return finish
 
     def _has_snapshots(self, ledger: Ledger) -> bool:
         if not self._identity:
-            version, counting, self._identity, self.server_started = self._wire.json(
+            version, counting, self._identity, self.server_started = self._db.json(
                 "select json_build_array(current_setting('server_version_num')::int,"
                 f" current_setting('track_counts')::bool, {IDENTITY}, {STARTED})"
             )
@@ -289,13 +289,13 @@ class Watch:
 
 
 @contextmanager
-def _own_transaction(wire: Wire) -> Iterator[None]:
-    wire.run(f"{'rollback; ' * bool(wire.status)}begin isolation level read committed, read write")
+def _own_transaction(db: QueryRunner) -> Iterator[None]:
+    db.run(f"{'rollback; ' * bool(db.status)}begin isolation level read committed, read write")
     try:
-        wire.run(f"set local lock_timeout = '{LOCK_PATIENCE}'")
+        db.run(f"set local lock_timeout = '{LOCK_TIMEOUT}'")
         yield
     except BaseException:
         with suppress(Exception):
-            wire.run("rollback")
+            db.run("rollback")
         raise
-    wire.run("commit")
+    db.run("commit")

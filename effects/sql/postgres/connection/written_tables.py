@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
 from takeback.effects.sql.postgres.connection import statement_targets
 from takeback.effects.sql.postgres.connection.statement_targets import Name, Targets, Verb
 from takeback.effects.sql.postgres.connection.statements import tokens_of
-from takeback.effects.sql.postgres.wire import Wire, array
+from takeback.effects.sql.postgres.query_runner import QueryRunner, array
+from takeback.effects.sql.postgres.schema_query import OWN_NAME
 
 Path = tuple[str, ...]
 """The schemas in which a name is looked for."""
@@ -70,7 +70,7 @@ _HARMLESS = {
 
 
 @dataclass
-class Reach:
+class WriteScope:
     named: set[int] = field(default_factory=set)
     """The relations that the statement itself writes."""
     written: set[int] = field(default_factory=set)
@@ -87,31 +87,31 @@ class Reach:
     """It leads through a rule, a view, a parent or a function."""
 
 
-def reach_of(wire: Wire, statement: Targets, changes_schema: bool) -> Reach:
-    path = tuple(wire.json("select pg_catalog.to_json(pg_catalog.current_schemas(true))"))
-    with wire.reading(qualified=True):
-        search = _Search(wire)
-        search.reach.named = search.code(statement, path)
-        for oid in wire.json(_UNNAMED.format(changes_schema)):
+def scope_of(db: QueryRunner, statement: Targets, changes_schema: bool) -> WriteScope:
+    path = tuple(db.json("select pg_catalog.to_json(pg_catalog.current_schemas(true))"))
+    with db.reading(qualified=True):
+        search = _Search(db)
+        search.scope.named = search.code(statement, path)
+        for oid in db.json(_UNNAMED.format(changes_schema)):
             search.call(oid, path)
         search.finish()
-        return search.reach
+        return search.scope
 
 
 class _Search:
-    def __init__(self, wire: Wire) -> None:
-        self._wire, self.reach = wire, Reach()
+    def __init__(self, db: QueryRunner) -> None:
+        self._db, self.scope = db, WriteScope()
         self._facts: dict[str, dict[str, Any] | None] = {}
         self._seen: set[tuple[Any, ...]] = set()
         self._waiting: list[tuple[Any, ...]] = []
 
     def finish(self) -> None:
         while self._waiting:
-            step, *arguments = self._waiting.pop()
-            step(*arguments)
+            visit, *arguments = self._waiting.pop()
+            visit(*arguments)
 
-    def _later(self, step: Callable[..., None], *arguments: object) -> None:
-        if (work := (step, *arguments)) not in self._seen:
+    def _later(self, visit: Callable[..., None], *arguments: object) -> None:
+        if (work := (visit, *arguments)) not in self._seen:
             self._seen.add(work)
             self._waiting.append(work)
 
@@ -120,22 +120,22 @@ class _Search:
 
     def code(self, found: Targets, path: Path, may_write: bool = True) -> set[int]:
         """Returns the relations that it writes by name."""
-        reach, wire, written = self.reach, self._wire, set()
-        reach.anywhere |= found.dynamic and may_write
-        for oid in wire.json(_OF_ANY_READ) if found.reads_unnamed else ():
+        scope, db, written = self.scope, self._db, set()
+        scope.anywhere |= found.dynamic and may_write
+        for oid in db.json(_OF_ANY_READ) if found.reads_unnamed else ():
             self.call(oid, path)
         for name in found.prepared:
-            text = wire.run(f"select statement from pg_prepared_statements where name = any({array([name])}::text[])")
+            text = db.run(f"select statement from pg_prepared_statements where name = any({array([name])}::text[])")
             written |= self.code(statement_targets.of_code(text or ""), path)
         if not found.words:
             return written
         words = {*found.words, *(each.replace("%%", "%") for each in found.words)}
         among = f"relname = any({array(words)}::name[])"
         if patterns := [each.table.pattern for each in found.writes if each.table.pattern and not found.dynamic]:
-            among, reach.by_pattern = f"({among} or relname ~ any({array(patterns)}::text[]))", True
-        named = wire.json(_NAMED.format(relations=among, routines=array(each.name for each in found.calls)))
-        reach.routine_names |= {each.name for each in found.calls}
-        reach.relation_names |= {each.table.name for each in found.writes}
+            among, scope.by_pattern = f"({among} or relname ~ any({array(patterns)}::text[]))", True
+        named = db.json(_NAMED.format(relations=among, routines=array(each.name for each in found.calls)))
+        scope.routine_names |= {each.name for each in found.calls}
+        scope.relation_names |= {each.table.name for each in found.writes}
         # Code that sets the path, or renames, may mean other tables by its names than they mean now.
         path_there = () if "search_path" in words or "set_config" in words else path
         for write in found.writes:
@@ -157,12 +157,12 @@ class _Search:
 
     def _about(self, query: str, oid: int) -> dict[str, Any] | None:
         if (query := f"{query}{oid}") not in self._facts:
-            self._facts[query] = self._wire.json(query)
+            self._facts[query] = self._db.json(query)
         return self._facts[query]
 
     def _routine(self, oid: int, path: Path) -> None:
-        self.reach.routines.add(oid)
-        self.reach.is_indirect = True
+        self.scope.routines.add(oid)
+        self.scope.is_indirect = True
         if (facts := self._about(_ROUTINE, oid)) is None:
             return
         if facts["path"] is not None:
@@ -171,20 +171,20 @@ class _Search:
         if facts["language"] in ("sql", "plpgsql"):
             self.code(statement_targets.of_code(facts["body"]), path, facts["volatile"])
         elif facts["language"] not in ("c", "internal"):
-            self.reach.anywhere |= facts["volatile"]
+            self.scope.anywhere |= facts["volatile"]
         elif facts["volatile"]:
             library = re.sub(r".*/|(-[\d.]+)?(\.so)?$", "", facts["library"] or "")
-            self.reach.anywhere |= facts["language"] == "c" and library not in _HARMLESS
-            self.reach.written.update(facts["tables"])
-            self.reach.relations.update(facts["tables"])
+            self.scope.anywhere |= facts["language"] == "c" and library not in _HARMLESS
+            self.scope.written.update(facts["tables"])
+            self.scope.relations.update(facts["tables"])
         for each in facts["uses"]:
             self.call(each, path)
 
     def _read(self, oid: int, path: Path) -> None:
-        self.reach.relations.add(oid)
+        self.scope.relations.add(oid)
         if facts := self._about(_RELATION, oid):
-            self.reach.relation_names.add(facts["name"])
-            self.reach.is_indirect |= facts["is_indirect"]
+            self.scope.relation_names.add(facts["name"])
+            self.scope.is_indirect |= facts["is_indirect"]
             self.code(statement_targets.of_code(facts["query"] or ""), path)
             for each in facts["policies"]:
                 self.call(each, path)
@@ -204,7 +204,7 @@ class _Search:
             if not replaced and (base := statement_targets.base_of_view(facts["query"])):
                 self.code(Targets(frozenset([statement_targets.Write(base, verb)]), words=frozenset([base.name])), path)
             return
-        self.reach.written.add(oid)
+        self.scope.written.add(oid)
         if columns is not None:
             columns = columns.union(facts["generated"], *map(self._set_by, triggers))
         key = {each.removeprefix('"') for each in tokens_of(facts["partition_key"] or "")}

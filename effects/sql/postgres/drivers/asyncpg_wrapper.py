@@ -9,11 +9,11 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import open_connection, url_of
-from takeback.effects.sql.postgres.connection.session import Session
-from takeback.effects.sql.postgres.connection.statements import Statement, as_one, split
-from takeback.effects.sql.postgres.drivers.psycopg3_async import Turn, in_a_thread
+from takeback.effects.sql.postgres.connection.session import PostgresSession
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
+from takeback.effects.sql.postgres.drivers.psycopg3_async import ReentrantTaskLock, in_a_thread
+from takeback.effects.sql.postgres.query_runner import FAILED, IDLE, OPEN, QueryRunner, literal
 from takeback.effects.sql.postgres.triggers import NOTICE, state_of
-from takeback.effects.sql.postgres.wire import FAILED, IDLE, OPEN, Wire, literal
 
 _VALUE = "takeback-value "
 _IN_A_FAILED_TRANSACTION = "25P02"
@@ -62,7 +62,7 @@ def _tracked(base: type) -> type:
             if message.startswith(NOTICE):
                 self._protocol.session.receive(message)
             elif message.startswith(_VALUE):
-                self._protocol.wire.value = message.removeprefix(_VALUE)
+                self._protocol.db.value = message.removeprefix(_VALUE)
             else:
                 super()._process_log_message(fields, last_query)
 
@@ -70,7 +70,7 @@ def _tracked(base: type) -> type:
     return Tracked
 
 
-class _Wire(Wire):
+class _Runner(QueryRunner):
     """For a thread beside the event loop."""
 
     def __init__(self, protocol: Any, loop: asyncio.AbstractEventLoop) -> None:
@@ -116,29 +116,29 @@ class _Wire(Wire):
 
 class _Protocol:
     def __init__(self, protocol: Any, loop: asyncio.AbstractEventLoop, url: str, irreversible: bool) -> None:
-        self._protocol, self._turn = protocol, Turn()
-        self.wire = _Wire(protocol, loop)
-        self.session = Session(self.wire, url, irreversible)
+        self._protocol, self._lock = protocol, ReentrantTaskLock()
+        self.db = _Runner(protocol, loop)
+        self.session = PostgresSession(self.db, url, irreversible)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._protocol, name)
 
-    async def _running(self, statement: Statement, send: Callable[[], Awaitable[Any]]) -> Any:
-        async with self._turn, in_a_thread(self.session.running(statement, None)):
+    async def _running(self, statement: PostgresStatement, send: Callable[[], Awaitable[Any]]) -> Any:
+        async with self._lock, in_a_thread(self.session.running(statement, None)):
             return await self._sending(send)
 
     async def _sending(self, send: Callable[[], Awaitable[Any]]) -> Any:
         try:
             return await send()
         except BaseException:
-            self.wire.may_have_failed = True
+            self.db.may_have_failed = True
             raise
 
     async def query(self, query: str, timeout: float | None) -> Any:
         statements = split(query)
         if len(statements) == 1 or all(each.kind == "rows" for each in statements):
             return await self._running(as_one(statements), lambda: self._protocol.query(query, timeout))
-        async with self._turn, in_a_thread(self.session.script(statements, autocommit=True)):
+        async with self._lock, in_a_thread(self.session.script(statements, autocommit=True)):
             return [await self.query(each.text, timeout) for each in statements][-1]
 
     async def prepare(self, name: str, query: str, *arguments: Any, **options: Any) -> Any:

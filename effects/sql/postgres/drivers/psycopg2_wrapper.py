@@ -11,17 +11,17 @@ from psycopg2 import extensions, sql
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import url_of
-from takeback.effects.sql.postgres.connection.session import Session
-from takeback.effects.sql.postgres.connection.statements import Statement, as_one, split
+from takeback.effects.sql.postgres.connection.session import PostgresSession
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
+from takeback.effects.sql.postgres.query_runner import IDLE, QueryRunner
 from takeback.effects.sql.postgres.triggers import NOTICE
-from takeback.effects.sql.postgres.wire import IDLE, Wire
 
 _NOTICES_KEPT = 50
 _AS_TEXT = extensions.new_type((16, 20, 23, 25, 114), "TAKEBACK_TEXT", lambda value, _: value)
 _CONTROL = re.compile(r"\s*(?:(?P<end>rollback|commit)|begin(?P<modes>[^;]*))\s*(?:;|$)", re.IGNORECASE)
 
 
-class _Wire(Wire):
+class _Runner(QueryRunner):
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
@@ -58,7 +58,7 @@ class _Wire(Wire):
 
 
 class _Notices(list[str]):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: PostgresSession) -> None:
         self._session = session
 
     def append(self, notice: str) -> None:
@@ -75,8 +75,8 @@ class TrackedConnection:
             raise TakebackError("unsupported", "An asynchronous psycopg2 connection cannot be tracked.")
         info = connection.info
         url = url_of({**info.dsn_parameters, "host": info.host, "port": info.port, "password": info.password})
-        session = Session(_Wire(connection), url, irreversible)
-        vars(self).update(_connection=connection, _session=session, _turn=threading.RLock())
+        session = PostgresSession(_Runner(connection), url, irreversible)
+        vars(self).update(_connection=connection, _session=session, _lock=threading.RLock())
         connection.notices = _Notices(session)
 
     def __getattr__(self, name: str) -> Any:
@@ -106,15 +106,15 @@ class TrackedConnection:
 
     def commit(self) -> None:
         if not self.autocommit:
-            with self._turn, self._session.committing():
+            with self._lock, self._session.committing():
                 self._connection.commit()
 
     @contextmanager
-    def _running(self, statement: Statement) -> Iterator[None]:
-        with self._turn, self._session.running(statement, None if self.autocommit else "BEGIN"):
+    def _running(self, statement: PostgresStatement) -> Iterator[None]:
+        with self._lock, self._session.running(statement, None if self.autocommit else "BEGIN"):
             yield
 
-    def _statements(self, cursor: Any, query: Any) -> tuple[Statement, ...]:
+    def _statements(self, cursor: Any, query: Any) -> tuple[PostgresStatement, ...]:
         query = query.as_string(cursor) if isinstance(query, sql.Composable) else query
         return split(query.decode(extensions.encodings[self.encoding]) if isinstance(query, bytes) else query)
 
@@ -136,7 +136,7 @@ def _tracked(base: type) -> type:
                     super().execute(query, vars)
                 return
             statements = connection._statements(self, self.mogrify(query, vars))
-            with connection._turn, connection._session.script(statements, connection.autocommit):
+            with connection._lock, connection._session.script(statements, connection.autocommit):
                 for statement in statements:
                     with connection._running(statement):
                         super().execute(statement.text)

@@ -1,4 +1,4 @@
-"""Tracking a psycopg 3 connection, in place: its cursors and its commits pass through a `Session`."""
+"""Tracking a psycopg 3 connection, in place: its cursors and its commits pass through a `PostgresSession`."""
 
 import threading
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from psycopg.pq import DiagnosticField
 from takeback.contract.errors import TakebackError
 from takeback.effects.base import recorder
 from takeback.effects.sql.postgres.address import url_of
-from takeback.effects.sql.postgres.connection.session import Session
-from takeback.effects.sql.postgres.connection.statements import Statement, as_one, split
+from takeback.effects.sql.postgres.connection.session import PostgresSession
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
 from takeback.effects.sql.postgres.drivers import psycopg3_async
+from takeback.effects.sql.postgres.query_runner import OPEN, PsycopgRunner
 from takeback.effects.sql.postgres.triggers import NOTICE
-from takeback.effects.sql.postgres.wire import OPEN, PsycopgWire
 
 _NOTICE = NOTICE.encode()
 
@@ -33,11 +33,11 @@ class _Hooks:
         pgconn = connection.pgconn
         given = {each.keyword.decode(): each.val.decode() for each in pgconn.info if each.val}
         given |= {"host": pgconn.host.decode(), "port": pgconn.port.decode(), "password": pgconn.password.decode()}
-        self.session = session = Session(PsycopgWire(connection), url_of(given), irreversible)
+        self.session = session = PostgresSession(PsycopgRunner(connection), url_of(given), irreversible)
         self._connection, self._inside = connection, False
         # Our statements and the user's are one turn among the threads that share the connection.
         self._is_async = isinstance(connection, psycopg.AsyncConnection)
-        connection.lock = psycopg3_async.Turn() if self._is_async else threading.RLock()
+        connection.lock = psycopg3_async.ReentrantTaskLock() if self._is_async else threading.RLock()
         on_notice, cursor, command = pgconn.notice_handler, connection.cursor, connection._exec_command
         start, pipeline = connection._start_query, connection.pipeline
 
@@ -59,7 +59,7 @@ class _Hooks:
             statement = self.statements(text)[0]
             if statement.kind == "rows":
                 return (yield from command(text, *arguments, **options))
-            if self._is_async and statement.kind == "commit" and session.wire.status == OPEN:
+            if self._is_async and statement.kind == "commit" and session.db.status == OPEN:
                 # It may wait for another task's locks, and what follows holds up the event loop.
                 try:
                     yield from command(b"SET CONSTRAINTS ALL IMMEDIATE")
@@ -83,13 +83,13 @@ class _Hooks:
         pgconn.notice_handler, connection.cursor, connection._exec_command = notice, tracked_cursor, tracked_command
         connection._start_query, connection.pipeline = guarded_start, guarded_pipeline
 
-    def statements(self, query: Any) -> tuple[Statement, ...]:
+    def statements(self, query: Any) -> tuple[PostgresStatement, ...]:
         if isinstance(query, bytes):
             query = query.decode("ascii" if query.isascii() else self._connection.info.encoding)
         return split(query if isinstance(query, str) else psycopg.sql.as_string(query, self._connection))
 
     @contextmanager
-    def running(self, statement: Statement) -> Iterator[None]:
+    def running(self, statement: PostgresStatement) -> Iterator[None]:
         connection = self._connection
         connection._check_connection_ok()
         begin = None if connection.autocommit else connection._get_tx_start_command().decode()

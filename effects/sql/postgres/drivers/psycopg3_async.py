@@ -16,7 +16,7 @@ _THREADS = ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="takeback-s
 """As many as are needed at once: one may wait for a lock that only another's commit frees."""
 
 
-class Turn:
+class ReentrantTaskLock:
     """A lock that the task which holds it can take again."""
 
     def __init__(self) -> None:

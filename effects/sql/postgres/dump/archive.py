@@ -11,7 +11,7 @@ PRE_DATA, POST_DATA = 2, 4
 
 
 @dataclass
-class Item:
+class TocEntry:
     id: str
     oid: str
     tag: str
@@ -27,7 +27,7 @@ class Item:
     needs: list[str]
 
 
-def items(archive: bytes) -> Iterator[Item]:
+def items(archive: bytes) -> Iterator[TocEntry]:
     read = BytesIO(archive).read
     magic, (major, minor, _, int_size, offset_size, _) = read(5), read(6)
     version = major, minor
@@ -49,4 +49,6 @@ def items(archive: bytes) -> Iterator[Item]:
         relkind = chr(number()) if version >= (1, 16) else ""
         owner, _, needs = text(), text(), list(iter(text, ""))
         read(1 + offset_size)
-        yield Item(id, oid, tag, kind, section, create, drop, schema, tablespace, access_method, relkind, owner, needs)
+        yield TocEntry(
+            id, oid, tag, kind, section, create, drop, schema, tablespace, access_method, relkind, owner, needs
+        )

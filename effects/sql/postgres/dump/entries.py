@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from takeback.effects.sql.postgres.dump.printed_sql import identifier, same_sql
-from takeback.effects.sql.postgres.model import Step
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import literal
+from takeback.effects.sql.postgres.model import Delta
+from takeback.effects.sql.postgres.query_runner import literal
+from takeback.effects.sql.postgres.rows import PostgresRowStore
 
 BEFORE_ROWS, ROWS, AFTER_ROWS, PRIVILEGES, LAST = range(5)
 OF_THE_DATABASE = ("DATABASE", "DATABASE OWNER", "DATABASE PROPERTY", "DATABASE SETTING")
@@ -17,7 +17,7 @@ NOT_OF_THE_SCHEMA = (*OF_THE_DATABASE, *WITH_DATA)
 
 
 @dataclass(frozen=True)
-class Entry:
+class DumpEntry:
     key: str
     kind: str
     """As `pg_restore --list` has it, or one of `NOT_OF_THE_SCHEMA`."""
@@ -58,12 +58,12 @@ class Entry:
         return self.name if is_private else re.sub("^(?=ENCODING)", "DATABASE ", self.create.strip())
 
 
-def same_but_for_owner(one: Entry, other: Entry) -> bool:
+def same_but_for_owner(one: DumpEntry, other: DumpEntry) -> bool:
     places = ((each.tablespace, each.access_method, each.digest, each.columns) for each in (one, other))
     return next(places) == next(places) and same_sql(one.create, other.create)
 
 
-def same(one: Entry | None, other: Entry | None) -> bool:
+def same(one: DumpEntry | None, other: DumpEntry | None) -> bool:
     if one is None or other is None:
         return one is other
     return same_but_for_owner(one, other) and one.give == other.give
@@ -75,10 +75,10 @@ class Dump:
     """Its major version. Another one prints the same objects differently."""
     complete: bool
     """Without `pg_dump`, it has only what is `NOT_OF_THE_SCHEMA`."""
-    listed: list[Entry]
+    listed: list[DumpEntry]
 
     @cached_property
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, DumpEntry]:
         """In an order in which they can be made."""
         return {each.key: each for each in sorted(self.listed, key=lambda each: each.stage)}
 
@@ -94,17 +94,17 @@ class Dump:
         keys = {**self.entries, **other.entries}
         return [key for key in keys if not same(self.entries.get(key), other.entries.get(key))]
 
-    def store(self, shelf: Shelf) -> str:
-        return shelf.blobs.put_json([self.server, self.complete, [vars(each) for each in self.listed]])
+    def save(self, store: PostgresRowStore) -> str:
+        return store.blobs.put_json([self.server, self.complete, [vars(each) for each in self.listed]])
 
     @classmethod
-    def load(cls, shelf: Shelf, ref: str) -> "Dump":
-        server, complete, listed = shelf.blobs.get_json(ref)
-        return cls(server, complete, [Entry(**each) for each in listed])
+    def load(cls, store: PostgresRowStore, ref: str) -> "Dump":
+        server, complete, listed = store.blobs.get_json(ref)
+        return cls(server, complete, [DumpEntry(**each) for each in listed])
 
 
-def differences(shelf: Shelf, step: Step) -> list[tuple[Entry | None, Entry | None]]:
-    if not (step.dumps and step.dumps.differ):
+def differences(store: PostgresRowStore, delta: Delta) -> list[tuple[DumpEntry | None, DumpEntry | None]]:
+    if not (delta.dumps and delta.dumps.differ):
         return []
-    old, new = Dump.load(shelf, step.dumps.old), Dump.load(shelf, step.dumps.new)
+    old, new = Dump.load(store, delta.dumps.old), Dump.load(store, delta.dumps.new)
     return [(old.entries.get(key), new.entries.get(key)) for key in old.differences(new)]

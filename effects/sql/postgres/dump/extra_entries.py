@@ -8,10 +8,10 @@ from itertools import count
 from typing import Any
 
 from takeback.effects.sql.postgres import copy_format
-from takeback.effects.sql.postgres.dump.entries import LAST, ROWS, Dump, Entry
+from takeback.effects.sql.postgres.dump.entries import LAST, ROWS, Dump, DumpEntry
 from takeback.effects.sql.postgres.dump.printed_sql import identifier
-from takeback.effects.sql.postgres.rows import CHUNK, Shelf
-from takeback.effects.sql.postgres.wire import OwnWire, literal
+from takeback.effects.sql.postgres.query_runner import OwnRunner, literal
+from takeback.effects.sql.postgres.rows import CHUNK, PostgresRowStore
 
 _LISTS = ("search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries")
 """Settings whose items are each quoted."""
@@ -40,26 +40,26 @@ _CONFIGURATION = """select extname, c.oid::regclass::text as name, relkind, cond
 UNREADABLE = "unreadable"
 
 
-def read(wire: OwnWire, shelf: Shelf, known: Dump | None) -> list[Entry]:
+def read(db: OwnRunner, store: PostgresRowStore, known: Dump | None) -> list[DumpEntry]:
     """What `known` has stored is not fetched again."""
     stored = {each.digest: each.data for each in known.listed if each.digest} if known else {}
-    with wire.reading(qualified=True):
-        entries = [*_large_objects(wire, shelf, stored), *_configuration(wire, shelf, stored)]
-        return [*entries, *_properties(wire.json(_DATABASE))]
+    with db.reading(qualified=True):
+        entries = [*_large_objects(db, store, stored), *_configuration(db, store, stored)]
+        return [*entries, *_properties(db.json(_DATABASE))]
 
 
-def locale(wire: OwnWire) -> str:
-    return _options(wire.json(_DATABASE))
+def locale(db: OwnRunner) -> str:
+    return _options(db.json(_DATABASE))
 
 
-def _properties(database: dict[str, Any]) -> Iterator[Entry]:
+def _properties(database: dict[str, Any]) -> Iterator[DumpEntry]:
     subject = f"DATABASE {database['name']}"
 
-    def entry(kind: str, name: str, create: str, drop: str = "") -> Entry:
-        return Entry(f"{kind} {name}", kind, name, create, drop, LAST, ["DATABASE OWNER"] * ("GRANT" in drop))
+    def entry(kind: str, name: str, create: str, drop: str = "") -> DumpEntry:
+        return DumpEntry(f"{kind} {name}", kind, name, create, drop, LAST, ["DATABASE OWNER"] * ("GRANT" in drop))
 
-    yield Entry("DATABASE", "DATABASE", "locale or tablespace of the database", _options(database), stage=LAST)
-    owner = Entry("DATABASE OWNER", "DATABASE OWNER", "owner of the database", "", stage=LAST)
+    yield DumpEntry("DATABASE", "DATABASE", "locale or tablespace of the database", _options(database), stage=LAST)
+    owner = DumpEntry("DATABASE OWNER", "DATABASE OWNER", "owner of the database", "", stage=LAST)
     yield replace(owner, owner=database["owner"], subject=subject)
     if (grants := database["grants"]) is not None:
         usual = database["usual"]
@@ -104,37 +104,39 @@ def _revoke(subject: str, grants: list[list[Any]]) -> str:
     return "".join(f"REVOKE ALL ON {subject} FROM {who} CASCADE;\n" for who in dict.fromkeys(g[1] for g in grants))
 
 
-def _large_objects(wire: OwnWire, shelf: Shelf, stored: dict[str, list[str]]) -> Iterator[Entry]:
-    for found in wire.rows(_LARGE_OBJECTS):
+def _large_objects(db: OwnRunner, store: PostgresRowStore, stored: dict[str, list[str]]) -> Iterator[DumpEntry]:
+    for found in db.rows(_LARGE_OBJECTS):
         oid, digest = found["oid"], found["digest"]
         subject, data = f"LARGE OBJECT {oid}", stored.get(digest, [])
         for at in count(0, CHUNK) if digest and not data else ():
-            piece = b64decode(wire.run(f"select encode(lo_get({oid}, {at}, {CHUNK}), 'base64')") or "")
-            data.append(shelf.blobs.put(piece, verify=True).hex())
-            if len(piece) < CHUNK:
+            chunk = b64decode(db.run(f"select encode(lo_get({oid}, {at}, {CHUNK}), 'base64')") or "")
+            data.append(store.blobs.put(chunk, verify=True).hex())
+            if len(chunk) < CHUNK:
                 break
         create = f"SELECT pg_catalog.lo_create({oid});\n{_grant(subject, found['grants'])}"
         create += f"COMMENT ON {subject} IS {literal(found['comment'])};" if found["comment"] else ""
-        entry = Entry(subject, "LARGE OBJECT", subject.lower(), create, f"SELECT pg_catalog.lo_unlink({oid});", ROWS)
+        entry = DumpEntry(
+            subject, "LARGE OBJECT", subject.lower(), create, f"SELECT pg_catalog.lo_unlink({oid});", ROWS
+        )
         yield replace(entry, owner=found["owner"], subject=subject, digest=digest or UNREADABLE, data=data)
 
 
-def _configuration(wire: OwnWire, shelf: Shelf, stored: dict[str, list[str]]) -> Iterator[Entry]:
+def _configuration(db: OwnRunner, store: PostgresRowStore, stored: dict[str, list[str]]) -> Iterator[DumpEntry]:
     """The tables and sequences that extensions have marked as holding the user's data."""
-    for found in wire.rows(_CONFIGURATION):
+    for found in db.rows(_CONFIGURATION):
         name, needs = found["name"], [f"EXTENSION  {found['extname']}"]
         if found["relkind"] == "S":
-            position = wire.run(f"select format('%s, %L', last_value, is_called) from {name}")
+            position = db.run(f"select format('%s, %L', last_value, is_called) from {name}")
             create, kind = f"SELECT pg_catalog.setval({literal(name)}, {position});", "EXTENSION SEQUENCE"
-            yield Entry(f"{kind} {name}", kind, f"position of {name}", create, "SELECT;", ROWS, needs)
+            yield DumpEntry(f"{kind} {name}", kind, f"position of {name}", create, "SELECT;", ROWS, needs)
             continue
         source, kind = f"ONLY {name} {found['condition']}", "EXTENSION DATA"
         rows = f"(select convert_to(row({found['columns']})::text, 'UTF8') as r from {source}) q"
         joined = f"coalesce(string_agg(r || decode('00', 'hex'), '' order by r), '') as records from {rows}"
-        digest = f"rows {wire.run(f'''select encode(sha256(records), 'hex') from (select {joined}) q''')}"
+        digest = f"rows {db.run(f'''select encode(sha256(records), 'hex') from (select {joined}) q''')}"
         if not (data := stored.get(digest)):
-            records = b64decode(wire.run(f"select encode(records, 'base64') from (select {joined}) q") or "")
-            data = [shelf.blobs.put(copy_format.csv_of(records), verify=True).hex()]
+            records = b64decode(db.run(f"select encode(records, 'base64') from (select {joined}) q") or "")
+            data = [store.blobs.put(copy_format.csv_of(records), verify=True).hex()]
         drop = f"DELETE FROM {source};"
         create = f"{drop}\nCOPY {name} ({found['columns']}) FROM STDIN (FORMAT csv);"
-        yield Entry(f"{kind} {name}", kind, f"rows of {name}", create, drop, ROWS, needs, digest=digest, data=data)
+        yield DumpEntry(f"{kind} {name}", kind, f"rows of {name}", create, drop, ROWS, needs, digest=digest, data=data)

@@ -3,13 +3,13 @@
 import psycopg
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.postgres.catalogue import Catalogue
 from takeback.effects.sql.postgres.dump import extra_entries, schema_entries
 from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, Dump
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import OwnWire
+from takeback.effects.sql.postgres.query_runner import OwnRunner
+from takeback.effects.sql.postgres.rows import PostgresRowStore
+from takeback.effects.sql.postgres.schema import PostgresSchema
 
-_CATALOGUES = """select string_agg(format('select sum(hashtidextended(ctid, xmin::text::bigint)) from %s',
+_CATALOGS = """select string_agg(format('select sum(hashtidextended(ctid, xmin::text::bigint)) from %s',
   oid::regclass), ' union all ' order by oid)
   from pg_class where relnamespace = 'pg_catalog'::regnamespace and relkind = 'r'
   and (not relisshared or relname = 'pg_subscription')
@@ -20,18 +20,20 @@ _BY_VIEWS = """array(select m::text from pg_user_mappings m order by umid)::text
   from pg_subscription order by 1)::text"""
 
 
-def read(wire: OwnWire, shelf: Shelf, catalogue: Catalogue, known: Dump | None, same_schema: bool = False) -> Dump:
+def read(
+    db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, known: Dump | None, same_schema: bool = False
+) -> Dump:
     """With `same_schema`, `pg_dump` need not run again."""
-    server, rest = wire.connection.info.server_version // 10000, extra_entries.read(wire, shelf, known)
+    server, rest = db.connection.info.server_version // 10000, extra_entries.read(db, store, known)
     if known and known.complete and same_schema:
         return Dump(server, True, [*(each for each in known.listed if each.kind not in NOT_OF_THE_SCHEMA), *rest])
     try:
-        return Dump(server, True, [*schema_entries.read(wire, catalogue), *rest])
+        return Dump(server, True, [*schema_entries.read(db, schema), *rest])
     except (TakebackError, psycopg.errors.InsufficientPrivilege):
         return Dump(server, False, rest)
 
 
-def schema_version(wire: OwnWire) -> str:
+def schema_version(db: OwnRunner) -> str:
     """It changes with every write to the database's catalogues."""
-    with wire.reading(qualified=True):
-        return str(wire.run(f"select md5(concat(array({wire.run(_CATALOGUES)})::text, {_BY_VIEWS}))"))
+    with db.reading(qualified=True):
+        return str(db.run(f"select md5(concat(array({db.run(_CATALOGS)})::text, {_BY_VIEWS}))"))

@@ -19,7 +19,7 @@ from psycopg.pq.abc import PGresult
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.sql.postgres.wire import OwnWire
+from takeback.effects.sql.postgres.query_runner import OwnRunner
 
 _REPORTED = ("server_version", "client_encoding", "standard_conforming_strings", "is_superuser")
 _OUR_BUSINESS = re.compile(rb"BEGIN|SET TRANSACTION |SET lock_timeout|LOCK TABLE ")
@@ -28,9 +28,9 @@ _PREPARED = re.compile(rb"^(PREPARE|EXECUTE) (\w+)")
 _NULL = struct.pack("!i", -1)
 
 
-def dump_schema(wire: OwnWire, pg_dump: Path) -> bytes:
+def dump_schema(db: OwnRunner, pg_dump: Path) -> bytes:
     """An archive in the custom format."""
-    relay = _Relay(wire)
+    relay = _Relay(db)
     # A socket's path is limited to about 100 bytes, which TMPDIR may exceed.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/.s.PGSQL.1")
@@ -58,14 +58,14 @@ def dump_schema(wire: OwnWire, pg_dump: Path) -> bytes:
 class _Relay:
     """As much of the server's side of the protocol as simple queries need."""
 
-    def __init__(self, wire: OwnWire) -> None:
-        self._wire = wire
+    def __init__(self, db: OwnRunner) -> None:
+        self._db = db
         self._suffix = b"_" + os.urandom(4).hex().encode()
         self._prepared: list[str] = []
 
     def serve(self, client: socket.socket) -> None:
         try:
-            with self._wire.reading(), client.makefile("rb") as incoming:
+            with self._db.reading(), client.makefile("rb") as incoming:
                 incoming.read(int.from_bytes(incoming.read(4), "big") - 4)
                 client.sendall(self._greeting())
                 while incoming.read(1) == b"Q":
@@ -73,10 +73,10 @@ class _Relay:
                     client.sendall(self._answer(query) + _message(b"Z", b"T"))
         finally:
             with suppress(psycopg.Error):
-                self._wire.run("select;" + "".join(f"deallocate {each};" for each in self._prepared))
+                self._db.run("select;" + "".join(f"deallocate {each};" for each in self._prepared))
 
     def _greeting(self) -> bytes:
-        values = self._wire.json(f"select json_build_array({', '.join(f'current_setting({n!r})' for n in _REPORTED)})")
+        values = self._db.json(f"select json_build_array({', '.join(f'current_setting({n!r})' for n in _REPORTED)})")
         reports = (_message(b"S", f"{name}\0{value}\0".encode()) for name, value in zip(_REPORTED, values, strict=True))
         return b"".join([_message(b"R", bytes(4)), *reports, _message(b"Z", b"I")])
 
@@ -85,7 +85,7 @@ class _Relay:
         if _OUR_BUSINESS.match(query):
             return done
         query = _PREPARED.sub(rb"\g<0>" + self._suffix, query)
-        result = self._wire.connection.pgconn.exec_(query)
+        result = self._db.connection.pgconn.exec_(query)
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result)
             raise error if error.sqlstate else psycopg.OperationalError(str(error))

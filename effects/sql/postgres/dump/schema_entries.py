@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from takeback.effects.sql.postgres.catalogue import Catalogue
-from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
 from takeback.effects.sql.postgres.dump import archive, programs, relay
-from takeback.effects.sql.postgres.dump.archive import Item
-from takeback.effects.sql.postgres.dump.entries import AFTER_ROWS, BEFORE_ROWS, LAST, PRIVILEGES, Entry
+from takeback.effects.sql.postgres.dump.archive import TocEntry
+from takeback.effects.sql.postgres.dump.entries import AFTER_ROWS, BEFORE_ROWS, LAST, PRIVILEGES, DumpEntry
 from takeback.effects.sql.postgres.dump.printed_sql import QUOTED, split
-from takeback.effects.sql.postgres.wire import OwnWire, literal
+from takeback.effects.sql.postgres.query_runner import OwnRunner, literal
+from takeback.effects.sql.postgres.schema import PostgresSchema
+from takeback.effects.sql.postgres.schema_query import OWN_NAME
 
 _HEADERS = ("ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE", "DATABASE PROPERTIES")
 _OWNED = (
@@ -43,36 +43,38 @@ _GRANT = re.compile(rf"({_WORDS}*?)\b(GRANT|REVOKE) ({_WORDS}*) (?:TO|FROM) ({_W
 _OF_A_SCHEMA = ("SCHEMA", "COMMENT", "ACL")
 
 
-def read(wire: OwnWire, catalogue: Catalogue) -> list[Entry]:
+def read(db: OwnRunner, schema: PostgresSchema) -> list[DumpEntry]:
     """Raises `TakebackError` if there is no `pg_dump` that works."""
-    pg_dump = programs.find("pg_dump", wire.connection.info.server_version)
-    items = [each for each in archive.items(relay.dump_schema(wire, pg_dump)) if _is_wanted(each, catalogue)]
+    pg_dump = programs.find("pg_dump", db.connection.info.server_version)
+    items = [each for each in archive.items(relay.dump_schema(db, pg_dump)) if _is_wanted(each, schema)]
     keys = _keys(items)
-    entries, stage = public_schema(catalogue), BEFORE_ROWS
+    entries, stage = public_schema(schema), BEFORE_ROWS
     for item in items:
         stage = _STAGES.get(item.kind, _SECTIONS.get(item.section, stage))  # A comment follows its object.
         needs = [keys[each] for each in item.needs if each in keys] + [f"SCHEMA  {item.schema}"] * bool(item.schema)
-        entries += _entries(wire, catalogue, item, Entry(keys[item.id], item.kind, _name(item), "", "", stage, needs))
+        entries += _entries(db, schema, item, DumpEntry(keys[item.id], item.kind, _name(item), "", "", stage, needs))
     return entries
 
 
-def public_schema(catalogue: Catalogue) -> list[Entry]:
+def public_schema(schema: PostgresSchema) -> list[DumpEntry]:
     """`pg_dump` takes it for granted, and does not tell whether it is there."""
-    if ("schema", "public") not in catalogue.by_key:
+    if ("schema", "public") not in schema.by_key:
         return []
-    owner = catalogue.by_key["owner of", "schema public"].thing.create.partition(" OWNER TO ")[2]
+    owner = schema.by_key["owner of", "schema public"].definition.create.partition(" OWNER TO ")[2]
     owner = owner[1:-1].replace('""', '"') if owner.startswith('"') else owner
     made = "CREATE SCHEMA IF NOT EXISTS public;", "DROP SCHEMA public;"
-    entries = [Entry("SCHEMA  public", "SCHEMA", "schema public", *made, owner=owner, subject="SCHEMA public")]
+    entries = [DumpEntry("SCHEMA  public", "SCHEMA", "schema public", *made, owner=owner, subject="SCHEMA public")]
     for kind, stage in (("COMMENT", BEFORE_ROWS), ("ACL", PRIVILEGES)):
-        if found := catalogue.by_key.get((_PHRASES[kind], "schema public")):
-            made = f"{found.thing.create};", f"{found.thing.drop};"
-            entries.append(Entry(f"{kind}  SCHEMA public", kind, str(found.thing), *made, stage, [entries[0].key]))
+        if found := schema.by_key.get((_PHRASES[kind], "schema public")):
+            made = f"{found.definition.create};", f"{found.definition.drop};"
+            entries.append(
+                DumpEntry(f"{kind}  SCHEMA public", kind, str(found.definition), *made, stage, [entries[0].key])
+            )
     return entries
 
 
-def _is_wanted(item: Item, catalogue: Catalogue) -> bool:
-    schemas = ["public"] + ["takeback"] * (("schema", "takeback") not in catalogue.by_key)
+def _is_wanted(item: TocEntry, schema: PostgresSchema) -> bool:
+    schemas = ["public"] + ["takeback"] * (("schema", "takeback") not in schema.by_key)
     if item.kind in _OF_A_SCHEMA and not item.schema and item.tag.removeprefix("SCHEMA ") in schemas:
         return False
     if item.kind in ("COMMENT", "ACL") and item.tag.startswith("DATABASE "):  # `dump_rest` reads those.
@@ -81,7 +83,7 @@ def _is_wanted(item: Item, catalogue: Catalogue) -> bool:
     return item.kind not in _HEADERS and not is_ours and bool(item.create)
 
 
-def _keys(items: list[Item]) -> dict[str, str]:
+def _keys(items: list[TocEntry]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for item in items:
         # These kinds have several objects under one tag, and so has "table name" where names have spaces.
@@ -93,7 +95,7 @@ def _keys(items: list[Item]) -> dict[str, str]:
     return {id: key for key, id in keys.items()}
 
 
-def _name(item: Item) -> str:
+def _name(item: TocEntry) -> str:
     phrase = _PHRASES.get(item.kind, item.kind.lower())
     if item.kind == "DEFAULT ACL":
         return f"{item.tag.lower()} of {item.owner}" + f" in {item.schema}" * bool(item.schema)
@@ -103,15 +105,15 @@ def _name(item: Item) -> str:
     return f"{phrase} {item.schema}.{item.tag}"
 
 
-def _entries(wire: OwnWire, catalogue: Catalogue, item: Item, entry: Entry) -> list[Entry]:
+def _entries(db: OwnRunner, schema: PostgresSchema, item: TocEntry, entry: DumpEntry) -> list[DumpEntry]:
     create, method = item.create, item.access_method
     subject = re.fullmatch(r"DROP (.*?)(?: CASCADE)?;\s*", item.drop, re.DOTALL) if item.kind in _OWNED else None
     if item.kind == "EXTENSION":  # pg_dump leaves the version to the server that restores it.
-        version = wire.run(f"select extversion from pg_catalog.pg_extension where oid = {int(item.oid)}")
+        version = db.run(f"select extversion from pg_catalog.pg_extension where oid = {int(item.oid)}")
         create = f"{create.rstrip().removesuffix(';')} VERSION {literal(str(version))};"
     if item.relkind == "p" and method and subject:
         create, method = f"{create}ALTER {subject[1]} SET ACCESS METHOD {method};", ""
-    found = catalogue.by_id.get(f"1259:{item.oid}") if item.kind in ("TABLE", "MATERIALIZED VIEW") else None
+    found = schema.by_id.get(f"1259:{item.oid}") if item.kind in ("TABLE", "MATERIALIZED VIEW") else None
     entry = replace(
         entry,
         create=create,
@@ -120,20 +122,23 @@ def _entries(wire: OwnWire, catalogue: Catalogue, item: Item, entry: Entry) -> l
         subject=subject[1] if subject and item.owner else "",
         tablespace=item.tablespace,
         access_method=method,
-        table=found.thing.name if found and item.kind == "TABLE" else "",
+        table=found.definition.name if found and item.kind == "TABLE" else "",
     )
     if entry.table and "\n)\nINHERITS (" in create:
-        added = (each.thing.create for each in catalogue.columns(entry.table))
+        added = (each.definition.create for each in schema.columns(entry.table))
         entry = replace(entry, columns=[each.removeprefix(f"ALTER TABLE {entry.table} ADD ") for each in added])
-    if found and item.kind == "MATERIALIZED VIEW" and not found.thing.create.endswith(" WITH NO DATA"):
-        refresh = f"REFRESH MATERIALIZED VIEW {found.thing.name}"
+    if found and item.kind == "MATERIALIZED VIEW" and not found.definition.create.endswith(" WITH NO DATA"):
+        refresh = f"REFRESH MATERIALIZED VIEW {found.definition.name}"
         made = f"{refresh};", f"{refresh} WITH NO DATA;"
         kind = "MATERIALIZED VIEW DATA"
-        return [entry, Entry(f"{kind} {found.thing.name}", kind, f"rows of {entry.name}", *made, LAST, [entry.key])]
+        return [
+            entry,
+            DumpEntry(f"{kind} {found.definition.name}", kind, f"rows of {entry.name}", *made, LAST, [entry.key]),
+        ]
     return [entry]
 
 
-def _removal(item: Item) -> str:
+def _removal(item: TocEntry) -> str:
     if item.kind in ("ACL", "DEFAULT ACL"):
         return _opposite_grants(item.create)
     pattern, removal = _REMOVALS.get(item.kind, ("", ""))

@@ -5,18 +5,18 @@ import psycopg
 from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.dump.printed_sql import identifier
+from takeback.effects.sql.postgres.query_runner import OwnRunner
 from takeback.effects.sql.postgres.restore.missed_parts import is_refusal
-from takeback.effects.sql.postgres.wire import OwnWire
 
 
-def create(beside: OwnWire, name: str, locale: str) -> None:
+def create(beside: OwnRunner, name: str, locale: str) -> None:
     # A server whose own databases use ICU would otherwise pass that on.
     has_providers = beside.connection.info.server_version >= 150000
     provider = "LOCALE_PROVIDER libc" if has_providers and locale and "LOCALE_PROVIDER" not in locale else ""
     beside.run(f"CREATE DATABASE {identifier(name)} TEMPLATE template0 {provider} {locale}")
 
 
-def create_somehow(beside: OwnWire, name: str, locale: str) -> str:
+def create_somehow(beside: OwnRunner, name: str, locale: str) -> str:
     """Without its tablespace or its locale, if the server lacks them. Returns the options that it took."""
     for options in (locale, locale.partition(" TABLESPACE ")[0], locale.partition(" LC_COLLATE ")[0], ""):
         try:

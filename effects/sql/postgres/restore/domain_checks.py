@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from takeback.effects.sql.postgres.wire import Wire
+from takeback.effects.sql.postgres.query_runner import QueryRunner
 
 _NOT_VALID = """select json_agg(json_build_array(format('ALTER DOMAIN %s DROP CONSTRAINT %I;', name, conname),
     format('ALTER DOMAIN %1$s ADD CONSTRAINT %2$I %3$s; COMMENT ON CONSTRAINT %2$I ON DOMAIN %1$s IS %4$L;',
@@ -14,11 +14,11 @@ _NOT_VALID = """select json_agg(json_build_array(format('ALTER DOMAIN %s DROP CO
 
 
 @contextmanager
-def set_aside(wire: Wire) -> Iterator[None]:
+def set_aside(db: QueryRunner) -> Iterator[None]:
     """In a transaction, which a failure must roll back."""
-    checks = wire.json(_NOT_VALID) or []
+    checks = db.json(_NOT_VALID) or []
     for drop, _ in checks:
-        wire.run(drop)
+        db.run(drop)
     yield
     for _, create in checks:
-        wire.run(create)
+        db.run(create)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from takeback.effects.sql.postgres.address import message_of
-from takeback.effects.sql.postgres.model import Dumps, Step
+from takeback.effects.sql.postgres.model import Delta, DumpPair
+from takeback.effects.sql.postgres.query_runner import QueryRunner, literal
 from takeback.effects.sql.postgres.restore.missed_parts import attempt
-from takeback.effects.sql.postgres.wire import Wire, literal
 
 # REFRESH gives a view a new file. With CONCURRENTLY, only the statistics tell.
 _VERSIONS = """select json_object_agg(format('%s.%I', relnamespace::regnamespace, relname), concat_ws(' ', relfilenode,
@@ -24,31 +24,31 @@ _SOURCES = """with recursive named as (
 """Null stands for a function, which may read any table."""
 
 
-def versions(wire: Wire) -> dict[str, str]:
-    return wire.json(_VERSIONS) or {}
+def versions(db: QueryRunner) -> dict[str, str]:
+    return db.json(_VERSIONS) or {}
 
 
-def around(wire: Wire, step: Step, make: Callable[[], Step]) -> Step:
+def around(db: QueryRunner, delta: Delta, make: Callable[[], Delta]) -> Delta:
     """Those that were refreshed since the step's other side are computed again, or else are missed."""
-    if not (step.dumps and (step.dumps.stale or (step.dumps.views and step.tables))):
+    if not (delta.dumps and (delta.dumps.stale or (delta.dumps.views and delta.tables))):
         return make()
-    before = versions(wire)
+    before = versions(db)
     done = make()
     assert done.dumps
-    after, known, owed = versions(wire), dict(step.dumps.views), dict(step.dumps.stale)
-    tables = {side.name for each in step.tables for side in (each.old, each.new) if side}
+    after, known, owed = versions(db), dict(delta.dumps.views), dict(delta.dumps.stale)
+    tables = {image.name for each in delta.tables for image in (each.old, each.new) if image}
     views, missed = {}, {}
     for name, version in before.items():
         is_due = name in owed or known.get(name, version) != version
-        refusal = attempt(wire, f"REFRESH MATERIALIZED VIEW {name}") if is_due and after.get(name) == version else None
+        refusal = attempt(db, f"REFRESH MATERIALIZED VIEW {name}") if is_due and after.get(name) == version else None
         views[name] = "" if is_due and not refusal else version
-        if refusal and (owed[name] == _file(version) if name in owed else _may_read(wire, name, tables)):
+        if refusal and (owed[name] == _file(version) if name in owed else _may_read(db, name, tables)):
             missed[name] = message_of(refusal).rstrip(". ")
     done = replace(done, dumps=(dumps := replace(done.dumps, views=tuple(views.items()), stale=())))
     if not missed:
         return done
-    rest = done.rest or Step()
-    left = rest.dumps or Dumps(dumps.new, dumps.new, differ=False, needed=False)
+    rest = done.rest or Delta()
+    left = rest.dumps or DumpPair(dumps.new, dumps.new, differ=False, needed=False)
     rest = replace(rest, dumps=replace(left, stale=tuple((name, _file(before[name])) for name in missed)))
     lines = (f"the rows of materialized view {name}, which needs a refresh ({why})" for name, why in missed.items())
     return replace(done, missed=(*lines, *done.missed), rest=rest)
@@ -59,6 +59,6 @@ def _file(version: str) -> str:
     return version.split()[0]
 
 
-def _may_read(wire: Wire, view: str, tables: set[str]) -> bool:
-    read = wire.json(_SOURCES.format(view=literal(view))) or []
+def _may_read(db: QueryRunner, view: str, tables: set[str]) -> bool:
+    read = db.json(_SOURCES.format(view=literal(view))) or []
     return None in read or not tables.isdisjoint(read)

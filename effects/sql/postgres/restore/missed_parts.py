@@ -9,22 +9,22 @@ from psycopg import errors
 from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.model import TableChange
+from takeback.effects.sql.postgres.query_runner import OwnRunner, QueryRunner
 from takeback.effects.sql.postgres.restore.rows import RowRestorer
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import OwnWire, Wire
+from takeback.effects.sql.postgres.rows import PostgresRowStore
 
-_OF_THE_MOMENT = ("08", "40", "53", "55P03", "57", "58030")
+_TRANSIENT = ("08", "40", "53", "55P03", "57", "58030")
 """The connection, a deadlock, a full disk, a lock, a shutdown: none of these is the fault of one part."""
 
 
 def is_refusal(error: psycopg.Error) -> bool:
-    return bool(error.sqlstate) and not str(error.sqlstate).startswith(_OF_THE_MOMENT)
+    return bool(error.sqlstate) and not str(error.sqlstate).startswith(_TRANSIENT)
 
 
-def attempt(wire: Wire, statements: str) -> psycopg.Error | None:
+def attempt(db: QueryRunner, statements: str) -> psycopg.Error | None:
     try:
-        with wire.savepoint():
-            wire.run(statements)
+        with db.savepoint():
+            db.run(statements)
     except psycopg.Error as error:
         if not is_refusal(error):
             raise
@@ -49,9 +49,9 @@ class Missed(dict[str, str]):
         return tuple(f"the {name} ({self[name].rstrip('. ')})" for name in names)
 
     @contextmanager
-    def noting(self, wire: Wire, name: str) -> Iterator[None]:
+    def noting(self, db: QueryRunner, name: str) -> Iterator[None]:
         try:
-            with wire.savepoint():
+            with db.savepoint():
                 yield
         except errors.InsufficientPrivilege as error:
             self[name] = message_of(error)
@@ -61,25 +61,27 @@ class Missed(dict[str, str]):
         self.for_good.append((name, why))
 
     def add_rows(self, change: TableChange, why: str) -> None:
-        side = change.new or change.old
-        assert side
-        self[name := f"rows of {side.name}"] = why
+        image = change.new or change.old
+        assert image
+        self[name := f"rows of {image.name}"] = why
         self._of_rows.append(name)
         self.tables.append(change)
 
-    def restore_rows(self, wire: OwnWire, shelf: Shelf, changes: list[TableChange], force: bool) -> list[TableChange]:
+    def restore_rows(
+        self, db: OwnRunner, store: PostgresRowStore, changes: list[TableChange], force: bool
+    ) -> list[TableChange]:
         """Of the tables that the role may write. Returns what was done."""
         try:
-            with wire.savepoint():
-                return RowRestorer(wire, shelf, force).apply(changes)
+            with db.savepoint():
+                return RowRestorer(db, store, force).apply(changes)
         except errors.InsufficientPrivilege:
-            permitted = [each for each in changes if self._is_permitted(wire, shelf, each)]
-            return RowRestorer(wire, shelf, force).apply(permitted)
+            permitted = [each for each in changes if self._is_permitted(db, store, each)]
+            return RowRestorer(db, store, force).apply(permitted)
 
-    def _is_permitted(self, wire: OwnWire, shelf: Shelf, change: TableChange) -> bool:
+    def _is_permitted(self, db: OwnRunner, store: PostgresRowStore, change: TableChange) -> bool:
         try:
-            with wire.savepoint(keep=False):
-                RowRestorer(wire, shelf, force=True).apply([change])
+            with db.savepoint(keep=False):
+                RowRestorer(db, store, force=True).apply([change])
         except errors.InsufficientPrivilege as error:
             self.add_rows(change, message_of(error))
             return False

@@ -10,41 +10,48 @@ from psycopg import errors
 
 from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.postgres.address import message_of
-from takeback.effects.sql.postgres.catalogue import SEQUENCES, Catalogue
-from takeback.effects.sql.postgres.compare import Comparison
+from takeback.effects.sql.postgres.compare import SchemaComparison
 from takeback.effects.sql.postgres.dump import reader, schema_entries
-from takeback.effects.sql.postgres.dump.entries import BEFORE_ROWS, NOT_OF_THE_SCHEMA, OF_EXTENSIONS, Dump, Entry, same
+from takeback.effects.sql.postgres.dump.entries import (
+    BEFORE_ROWS,
+    NOT_OF_THE_SCHEMA,
+    OF_EXTENSIONS,
+    Dump,
+    DumpEntry,
+    same,
+)
 from takeback.effects.sql.postgres.dump.extra_entries import UNREADABLE
-from takeback.effects.sql.postgres.model import Dumps, Position, Step, TableChange
+from takeback.effects.sql.postgres.model import Delta, DumpPair, Position, TableChange
+from takeback.effects.sql.postgres.query_runner import OwnRunner
 from takeback.effects.sql.postgres.restore import rebuild_plan, sequences
-from takeback.effects.sql.postgres.restore.entries import WITH_EXPRESSIONS, Maker
+from takeback.effects.sql.postgres.restore.entries import WITH_EXPRESSIONS, EntryMaker
 from takeback.effects.sql.postgres.restore.missed_parts import Missed
 from takeback.effects.sql.postgres.restore.rebuild_plan import Entries
 from takeback.effects.sql.postgres.restore.rebuild_rows import Refill
-from takeback.effects.sql.postgres.rows import Shelf
-from takeback.effects.sql.postgres.wire import OwnWire
+from takeback.effects.sql.postgres.rows import PostgresRowStore
+from takeback.effects.sql.postgres.schema import SEQUENCES, PostgresSchema
 
 
-class Rebuild:
-    def __init__(self, wire: OwnWire, shelf: Shelf, step: Step, force: bool, missed: Missed) -> None:
-        assert step.dumps
-        self._wire, self._shelf, self._step, self._force, self._missed = wire, shelf, step, force, missed
-        self._dumps = step.dumps
-        self._expected, self._wanted = (Dump.load(shelf, each) for each in (step.dumps.old, step.dumps.new))
-        self._catalogue = Catalogue.read(wire)
-        self._live = _dump(wire, shelf, self._catalogue, self._expected)
+class DumpRebuild:
+    def __init__(self, db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool, missed: Missed) -> None:
+        assert delta.dumps
+        self._db, self._store, self._delta, self._force, self._missed = db, store, delta, force, missed
+        self._dumps = delta.dumps
+        self._expected, self._wanted = (Dump.load(store, each) for each in (delta.dumps.old, delta.dumps.new))
+        self._schema = PostgresSchema.read(db)
+        self._live = _dump(db, store, self._schema, self._expected)
         self.has_schema = all(each.complete for each in (self._expected, self._wanted, self._live))
         if not self.has_schema:
             self._expected, self._wanted, self._live = (
                 each.without_schema() for each in (self._expected, self._wanted, self._live)
             )
 
-    def run(self) -> Step:
+    def run(self) -> Delta:
         """Returns what was in fact done."""
-        wire, step, missed = self._wire, self._step, self._missed
+        db, delta, missed = self._db, self._delta, self._missed
         target = rebuild_plan.target_of(self._live, self._expected, self._wanted, self._force)
-        positions = self._catalogue.positions(wire)
-        maker, refill = Maker(wire, self._shelf), Refill(wire, self._shelf, self._catalogue, step, self._force)
+        positions = self._schema.positions(db)
+        maker, refill = EntryMaker(db, self._store), Refill(db, self._store, self._schema, delta, self._force)
         left = self._clear(maker, refill, target)
 
         for key, each in target.items():
@@ -53,73 +60,73 @@ class Rebuild:
         missing = [each for key, each in target.items() if key not in left]
         later = maker.make_all([each for each in missing if each.stage == BEFORE_ROWS])
         later = [each for each in missing if each.stage != BEFORE_ROWS] + [each for each in later if not each.table]
-        wire.run(maker.usual_path)
+        db.run(maker.usual_path)
         dropped = {each.table for key, each in self._live.entries.items() if key not in left}
-        in_place = refill.fill({each.thing.name for each in self._catalogue.tables} - dropped, missed)
+        in_place = refill.fill({each.definition.name for each in self._schema.tables} - dropped, missed)
         later = [each for each in later if not (_is_key_of(each, in_place, target) and maker.make(each))]
-        tables = refill.done(missed.restore_rows(wire, self._shelf, in_place, self._force))
-        wire.run("set local search_path = ''")
+        tables = refill.done(missed.restore_rows(db, self._store, in_place, self._force))
+        db.run("set local search_path = ''")
         maker.make_all(later)
         maker.finish()
 
-        catalogue = Catalogue.read(wire)
-        sequences.place(wire, step, catalogue, self._renamed(positions), self._force, missed)
+        schema = PostgresSchema.read(db)
+        sequences.place(db, delta, schema, self._renamed(positions), self._force, missed)
         made = [each for key, each in target.items() if key in left or key in maker.made]
-        now = _dump(wire, self._shelf, catalogue, foreseen := replace(self._wanted, listed=made))
+        now = _dump(db, self._store, schema, predicted := replace(self._wanted, listed=made))
         if not self.has_schema:
             now = now.without_schema()
         elif not now.complete:  # An empty database can be filled with no pg_dump at hand.
-            now = replace(foreseen, listed=[*(e for e in made if e.kind not in NOT_OF_THE_SCHEMA), *now.listed])
+            now = replace(predicted, listed=[*(e for e in made if e.kind not in NOT_OF_THE_SCHEMA), *now.listed])
         unmade = self._check(now, target, maker, has_others_rows=any(each.table for each in self._live.listed))
-        done = Comparison(self._catalogue, catalogue).step(tables, positions, catalogue.positions(wire))
+        done = SchemaComparison(self._schema, schema).delta(tables, positions, schema.positions(db))
         differ = bool(self._live.differences(now))
         locales = self._dumps.locales if "DATABASE" not in unmade else None
-        dumps = Dumps(self._live.store(self._shelf), now.store(self._shelf), differ, locales=locales)
+        dumps = DumpPair(self._live.save(self._store), now.save(self._store), differ, locales=locales)
         if not differ:  # Whatever was made again has other oids, which are no change.
             done = replace(done, things=[], tables=[each for each in tables if each.old != each.new])
         theirs = set(self._live.differences(self._expected)) & set(self._live.differences(now)) if self._force else ()
         done = replace(done, displaced=tuple(e.name for key, e in self._live.entries.items() if key in theirs))
-        return replace(done, dumps=dumps, missed=missed.lines, rest=self._rest(now, target, unmade, catalogue))
+        return replace(done, dumps=dumps, missed=missed.lines, rest=self._rest(now, target, unmade, schema))
 
-    def _read(self, catalogue: Catalogue, foreseen: Dump) -> Dump:
-        dump = _dump(self._wire, self._shelf, catalogue, foreseen)
+    def _read(self, schema: PostgresSchema, predicted: Dump) -> Dump:
+        dump = _dump(self._db, self._store, schema, predicted)
         if self.has_schema and not dump.complete:
             raise Stuck("pg_dump has failed, so nothing was changed.")
         return dump if self.has_schema else dump.without_schema()
 
-    def _clear(self, maker: Maker, refill: Refill, target: Entries) -> Entries:
+    def _clear(self, maker: EntryMaker, refill: Refill, target: Entries) -> Entries:
         """Returns what is left. Where a cascade goes further than foreseen, it starts again with that in mind."""
         live = self._live.entries
         whole = {
-            side.name for each in self._step.tables if each.holds == "all" for side in (each.old, each.new) if side
+            image.name for each in self._delta.tables if each.holds == "all" for image in (each.old, each.new) if image
         }
         doomed = rebuild_plan.differing(live, target) | {key for key, each in live.items() if each.table in whole}
-        stored = {each.thing.name for each in self._catalogue.tables}
+        stored = {each.definition.name for each in self._schema.tables}
         while doomed := rebuild_plan.with_dependents(doomed, live, target, maker.role):
             pinned = {key for key in doomed if live[key].digest == UNREADABLE}
             for key in sorted(key for key in doomed if live[key].table in stored):
                 if refusal := refill.put_aside(live[key].table):
                     maker.refusals[key] = refusal
                     pinned.add(key)
-            if Catalogue.read(self._wire).things != self._catalogue.things:
+            if PostgresSchema.read(self._db).things != self._schema.things:
                 raise errors.SerializationFailure("The schema changed meanwhile.")
-            self._wire.run("savepoint clearing")
+            self._db.run("savepoint clearing")
             self._drop(maker, [each for key, each in reversed(live.items()) if key in doomed], pinned)
-            foreseen = replace(self._live, listed=[each for key, each in live.items() if key not in doomed])
-            left = self._read(Catalogue.read(self._wire), foreseen).entries
+            predicted = replace(self._live, listed=[each for key, each in live.items() if key not in doomed])
+            left = self._read(PostgresSchema.read(self._db), predicted).entries
             harmed = {key for key, each in live.items() if not same(each, left.get(key))}
             if not harmed - doomed:
                 for key in harmed:
                     if live[key].table and (key in left or key in pinned):
                         raise Stuck(f"The {live[key].name} would have to be made again, and the role may not do that.")
-                self._wire.run("release clearing")
+                self._db.run("release clearing")
                 # An extension's table or sequence stays, and its contents are made again.
                 return {key: each for key, each in left.items() if not (key in doomed and each.kind in OF_EXTENSIONS)}
-            self._wire.run("rollback to clearing; release clearing")
+            self._db.run("rollback to clearing; release clearing")
             doomed |= harmed
         return live
 
-    def _drop(self, maker: Maker, entries: list[Entry], pinned: set[str]) -> None:
+    def _drop(self, maker: EntryMaker, entries: list[DumpEntry], pinned: set[str]) -> None:
         """An object that the role may not drop keeps all that it needs, or a cascade would take it."""
         for entry in entries:
             if entry.key not in pinned and entry.drop and not maker.drop(entry):
@@ -129,10 +136,10 @@ class Rebuild:
                 pinned.update(entry.needs)
 
     def _renamed(self, positions: dict[str, Position]) -> dict[str, Position]:
-        names = {old.name: new.name for old, new in self._step.things if old and new and old.kind in SEQUENCES}
+        names = {old.name: new.name for old, new in self._delta.things if old and new and old.kind in SEQUENCES}
         return {names.get(name, name): position for name, position in positions.items()}
 
-    def _check(self, now: Dump, target: Entries, maker: Maker, has_others_rows: bool) -> set[str]:
+    def _check(self, now: Dump, target: Entries, maker: EntryMaker, has_others_rows: bool) -> set[str]:
         """Names the entries that are not as they should be, and returns their keys."""
         unmade = {key for key in {**target, **now.entries} if not self._is_as_wanted(now, target, maker, key)}
         if self._force:  # Others' objects go with what they are built on.
@@ -157,7 +164,7 @@ class Rebuild:
             self._missed.add_for_good(name, why)
         return unmade
 
-    def _is_as_wanted(self, now: Dump, target: Entries, maker: Maker, key: str) -> bool:
+    def _is_as_wanted(self, now: Dump, target: Entries, maker: EntryMaker, key: str) -> bool:
         found, wanted = now.entries.get(key), target.get(key)
         if same(found, wanted):
             return True
@@ -168,51 +175,51 @@ class Rebuild:
         # The server took pg_dump's own statement, and only prints it differently.
         return now.server != self._wanted.server or (found is not None and _differs_in_expressions(found, wanted))
 
-    def _rest(self, now: Dump, target: Entries, unmade: set[str], catalogue: Catalogue) -> Step | None:
+    def _rest(self, now: Dump, target: Entries, unmade: set[str], schema: PostgresSchema) -> Delta | None:
         if not self._missed:
             return None
         goal = {**target, **now.entries}
         listed = [entry for key in goal if (entry := (target if key in unmade else now.entries).get(key))]
-        dumps = Dumps(
-            now.store(self._shelf),
-            Dump(self._wanted.server, now.complete, listed).store(self._shelf),
+        dumps = DumpPair(
+            now.save(self._store),
+            Dump(self._wanted.server, now.complete, listed).save(self._store),
             locales=self._dumps.locales if "DATABASE" in unmade else None,
             lost=tuple(self._missed.for_good),
         )
-        there = {each.thing.name for each in catalogue.of_kind(*SEQUENCES)}
+        there = {each.definition.name for each in schema.of_kind(*SEQUENCES)}
         positions = [
             pair
-            for pair in self._step.sequences
+            for pair in self._delta.sequences
             if (new := pair[1]) and (new[0] not in there or f"position of {new[0]}" in self._missed)
         ]
-        return Step(self._missed.tables, [], positions, dumps)
+        return Delta(self._missed.tables, [], positions, dumps)
 
 
-def _dump(wire: OwnWire, shelf: Shelf, catalogue: Catalogue, foreseen: Dump) -> Dump:
+def _dump(db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, predicted: Dump) -> Dump:
     """A database that is as empty as foreseen needs no `pg_dump`."""
-    public = schema_entries.public_schema(catalogue)
-    is_empty = all(each.thing.name in ("public", "schema public") for each in catalogue.by_id.values())
-    if is_empty and all(each.kind in NOT_OF_THE_SCHEMA or each.key in rebuild_plan.PUBLIC for each in foreseen.listed):
-        known = replace(foreseen, listed=[*public, *foreseen.without_schema().listed])
-        return reader.read(wire, shelf, catalogue, known, same_schema=True)
-    return reader.read(wire, shelf, catalogue, foreseen)
+    public = schema_entries.public_schema(schema)
+    is_empty = all(each.definition.name in ("public", "schema public") for each in schema.by_id.values())
+    if is_empty and all(each.kind in NOT_OF_THE_SCHEMA or each.key in rebuild_plan.PUBLIC for each in predicted.listed):
+        known = replace(predicted, listed=[*public, *predicted.without_schema().listed])
+        return reader.read(db, store, schema, known, same_schema=True)
+    return reader.read(db, store, schema, predicted)
 
 
-def _is_key_of(entry: Entry, changes: list[TableChange], target: Entries) -> bool:
+def _is_key_of(entry: DumpEntry, changes: list[TableChange], target: Entries) -> bool:
     """Rows are told apart by their primary key, so it comes before they are changed."""
     tables = {each.new.name for each in changes if each.new}
     is_key = entry.kind == "CONSTRAINT" and " PRIMARY KEY " in entry.create
     return is_key and any(key in target and target[key].table in tables for key in entry.needs)
 
 
-def _differs_in_expressions(found: Entry, wanted: Entry) -> bool:
+def _differs_in_expressions(found: DumpEntry, wanted: DumpEntry) -> bool:
     if wanted.table:  # Each column and each constraint has a line, which begins with its name.
         one, other = ([line.split()[:2] for line in each.create.splitlines()] for each in (found, wanted))
         return one == other and found.give == wanted.give
     return wanted.kind in (*WITH_EXPRESSIONS, "FUNCTION") and found.give == wanted.give
 
 
-def _what_lacks(found: Entry | None, wanted: Entry | None, name: str) -> str:
+def _what_lacks(found: DumpEntry | None, wanted: DumpEntry | None, name: str) -> str:
     if not (found and wanted):
         return name if wanted else f"removal of the {name}"
     if found.give != wanted.give and found.kind != "DATABASE OWNER":
@@ -222,7 +229,7 @@ def _what_lacks(found: Entry | None, wanted: Entry | None, name: str) -> str:
     return f"version of the {name}" if found.kind == "EXTENSION" else name
 
 
-def _why_else(entry: Entry, is_wanted: bool) -> str:
+def _why_else(entry: DumpEntry, is_wanted: bool) -> str:
     if entry.digest == UNREADABLE:
         return "the role cannot read it."
     return "it does not come out as it was." if is_wanted else "something that stays depends on it."

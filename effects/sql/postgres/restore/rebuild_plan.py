@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from takeback.effects.base.effect import Stuck
-from takeback.effects.sql.postgres.dump.entries import Dump, Entry, same, same_but_for_owner
+from takeback.effects.sql.postgres.dump.entries import Dump, DumpEntry, same, same_but_for_owner
 
-Entries = dict[str, Entry]
+Entries = dict[str, DumpEntry]
 _ALWAYS_THERE = ("DATABASE", "DATABASE OWNER")
 PUBLIC = ("SCHEMA  public", "COMMENT  SCHEMA public", "ACL  SCHEMA public")
 _OF_A_NEW_DATABASE = (*_ALWAYS_THERE, *PUBLIC)
@@ -68,5 +68,5 @@ def with_dependents(doomed: set[str], live: Entries, target: Entries, role: str)
     return found
 
 
-def _goes_with(entry: Entry, live: Entries) -> set[str]:
+def _goes_with(entry: DumpEntry, live: Entries) -> set[str]:
     return {key for key in entry.needs if key in live and live[key].kind in _GOES_WITH.get(entry.kind, ())}

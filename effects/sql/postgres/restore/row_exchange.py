@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from takeback.effects.sql.postgres.model import Side, TableChange
-from takeback.effects.sql.postgres.restore.staging import Stage
+from takeback.effects.sql.postgres.model import TableChange, TableImage
+from takeback.effects.sql.postgres.restore.staging import StagedRows
 
 Way = Literal["update", "by key", "anew"]
 """Only updates; updates where a key stays, and otherwise deletes and inserts; or those two alone."""
@@ -14,21 +14,21 @@ MANY = 5000
 @dataclass
 class Exchange:
     change: TableChange
-    side: Side
+    image: TableImage
     facts: dict[str, Any]
-    stage: Stage
+    staged: StagedRows
     going: int
     key: list[str]
 
     @property
     def shape(self) -> str:
         """With `_go` and `_come`, it names the rows that go and those that come."""
-        return self.stage.name
+        return self.staged.name
 
     @property
     def live(self) -> str:
         columns = self.facts["columns"]
-        return self.stage.row(
+        return self.staged.row(
             lambda name: f"null::{columns[name]['type']}" if columns[name]["virtual"] else f"t.{name}"
         )
 
@@ -38,7 +38,7 @@ class Exchange:
     @property
     def unchanged(self) -> str:
         # Equal bytes are quicker to tell, but equal text is what counts.
-        return f"(record_image_eq({self.live}::{self.stage.type}, g.r) or {self.live}::text = g.r::text)"
+        return f"(record_image_eq({self.live}::{self.staged.type}, g.r) or {self.live}::text = g.r::text)"
 
     @property
     def for_good(self) -> str:
@@ -48,12 +48,12 @@ class Exchange:
 
     @property
     def looks_like_an_update(self) -> bool:
-        return bool(self.key) and self.going == self.side.rows.count > MANY
+        return bool(self.key) and self.going == self.image.rows.count > MANY
 
     def statements(self, at: int, way: Way) -> list[str]:
         """Each waits for the one before it, so that a unique value is free by the time it is needed."""
-        name, shape, columns = self.side.name, self.shape, self.facts["columns"]
-        stored = [each for each in self.side.names if not columns[each]["generated"]]
+        name, shape, columns = self.image.name, self.shape, self.facts["columns"]
+        stored = [each for each in self.image.names if not columns[each]["generated"]]
         settable = [each for each in stored if columns[each]["identity"] != "a"]
         in_place = way != "anew" and bool(self.key)
         only_update = way == "update" and self.looks_like_an_update
@@ -74,21 +74,21 @@ class Exchange:
         if in_place and not settable:
             update = f"select from only {name} t join {shape}_go g on {self.matches('t', '(g.r)')} and {self.unchanged}"
             update += f" join {shape}_come c on {self.matches('(c.r)', '(g.r)')}"
-        elif in_place and self.going and self.side.rows.count:
+        elif in_place and self.going and self.image.rows.count:
             update = (
                 f"update only {name} t set {', '.join(f'{each} = (c.r).{each}' for each in settable)}"
                 f" from {shape}_go g join {shape}_come c on {self.matches('(c.r)', '(g.r)')}"
                 f" where (select count(*) from d{at}) >= 0 and {self.matches('t', '(g.r)')}"
                 f" and {self.unchanged} returning 1"
             )
-        if self.side.rows.count and not only_update:
+        if self.image.rows.count and not only_update:
             new = (
                 f"not exists (select from {shape}_go g where {self.matches('(c.r)', '(g.r)')})" if in_place else "true"
             )
             insert = (
                 f"insert into {name} {into(stored)} select {', '.join(f'(c.r).{each}' for each in stored)}"
                 f" from {shape}_come c where (select count(*) from d{at}) >= 0"
-                f" and (select count(*) from u{at}) < {self.side.rows.count} and {new} returning 1"
+                f" and (select count(*) from u{at}) < {self.image.rows.count} and {new} returning 1"
             )
         return [f"d{at} as ({delete})", f"u{at} as ({update})", f"i{at} as ({insert})"]
 

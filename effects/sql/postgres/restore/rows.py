@@ -7,16 +7,16 @@ from typing import Any
 import psycopg
 
 from takeback.effects.base.effect import Stuck
-from takeback.effects.sql.postgres.catalogue import constant_default, differs
-from takeback.effects.sql.postgres.catalogue_query import OWN_NAME
-from takeback.effects.sql.postgres.model import Rows, TableChange
+from takeback.effects.sql.postgres.model import PostgresRows, TableChange
+from takeback.effects.sql.postgres.query_runner import OwnRunner, literal
 from takeback.effects.sql.postgres.restore import domain_checks
-from takeback.effects.sql.postgres.restore.disable_triggers import Silence, orphaned
+from takeback.effects.sql.postgres.restore.disable_triggers import DisabledTriggers, orphaned
 from takeback.effects.sql.postgres.restore.row_exchange import MANY, Exchange, Way
-from takeback.effects.sql.postgres.restore.staging import InQueries, InTables, Stage, with_rows
-from takeback.effects.sql.postgres.rows import Shelf, fields_of, record_of, row_of
+from takeback.effects.sql.postgres.restore.staging import InQueries, InTables, StagedRows, with_rows
+from takeback.effects.sql.postgres.rows import PostgresRowStore, fields_of, record_of, row_of
+from takeback.effects.sql.postgres.schema import constant_default, differs
+from takeback.effects.sql.postgres.schema_query import OWN_NAME
 from takeback.effects.sql.postgres.triggers import INSTALLED, are_installed
-from takeback.effects.sql.postgres.wire import OwnWire, literal
 
 MOST_BYTES_IN_QUERIES = 64 << 20
 FORCE = "--force overrides that. Add --dry-run to see what would be lost."
@@ -70,110 +70,110 @@ class Mismatch(Stuck):
 
 
 class RowRestorer:
-    def __init__(self, wire: OwnWire, shelf: Shelf, force: bool) -> None:
-        self._wire, self._shelf, self._force = wire, shelf, force
-        self._stages: list[Stage] = []
+    def __init__(self, db: OwnRunner, store: PostgresRowStore, force: bool) -> None:
+        self._db, self._store, self._force = db, store, force
+        self._all_staged: list[StagedRows] = []
         self._avoid_ddl = False
 
     def apply(self, changes: list[TableChange]) -> list[TableChange]:
         """Returns what was in fact done."""
         if not changes:
             return []
-        self._avoid_ddl = are_installed(self._wire)
-        with nullcontext() if self._avoid_ddl else domain_checks.set_aside(self._wire):
+        self._avoid_ddl = are_installed(self._db)
+        with nullcontext() if self._avoid_ddl else domain_checks.set_aside(self._db):
             return self._apply(changes)
 
     def _apply(self, changes: list[TableChange]) -> list[TableChange]:
-        tables = [self._stage(each) for each in changes]
-        silence = Silence(self._wire, tables, self._avoid_ddl)
-        silence.begin()
+        tables = [self._stage_rows(each) for each in changes]
+        disabled = DisabledTriggers(self._db, tables, self._avoid_ddl)
+        disabled.begin()
         # Without statistics, the planner may take many rows for few.
-        many = any(each.going + each.side.rows.count > MANY for each in tables)
-        self._wire.run(f"set local enable_nestloop = {not many}")
+        many = any(each.going + each.image.rows.count > MANY for each in tables)
+        self._db.run(f"set local enable_nestloop = {not many}")
         merged = [table for table in tables if self._force and self._keep_their_columns(table)]
         for table in tables if self._force else ():
             self._take_as_it_is(table)
         for table in tables:
             self._check_new_columns(table)
         hazards = {id for table in tables for id in self._check_references(table, tables)}
-        self._exchange_somehow(tables, hazards, silence)
+        self._exchange_somehow(tables, hazards, disabled)
         for table in merged:
             self._read_back(table)
-        silence.end(self._ask)
-        self._wire.run("set local enable_nestloop = on")
+        disabled.end(self._ask)
+        self._db.run("set local enable_nestloop = on")
         for table in tables:
-            table.stage.close()
+            table.staged.close()
         return [each.change for each in tables]
 
     def _ask(self, query: str) -> str | None:
-        return self._wire.run(with_rows(self._stages, query))
+        return self._db.run(with_rows(self._all_staged, query))
 
-    def _stage(self, change: TableChange) -> Exchange:
-        old, side = change.old, change.new
-        assert old and side
-        with self._wire.reading(qualified=True):
-            facts = self._wire.json(_FACTS.replace("$1", f"to_regclass({literal(side.name)})"))
+    def _stage_rows(self, change: TableChange) -> Exchange:
+        old, image = change.old, change.new
+        assert old and image
+        with self._db.reading(qualified=True):
+            facts = self._db.json(_FACTS.replace("$1", f"to_regclass({literal(image.name)})"))
         if facts is None:
-            raise Stuck(f"The table {side.name} has been dropped or renamed since. {_REDO_FIRST}")
+            raise Stuck(f"The table {image.name} has been dropped or renamed since. {_REDO_FIRST}")
         columns = facts["columns"] = facts["columns"] or {}
-        for name, type in side.columns:
+        for name, type in image.columns:
             if columns.get(name, {}).get("type") != type:
-                what = f"The column {name} of {side.name} has been dropped, renamed or given another type since."
+                what = f"The column {name} of {image.name} has been dropped, renamed or given another type since."
                 raise Stuck(f"{what} {_REDO_FIRST}")
-        key = facts["key"] if facts["key"] and set(facts["key"]) <= set(side.names) else []
+        key = facts["key"] if facts["key"] and set(facts["key"]) <= set(image.names) else []
         # An update cannot set these.
-        key += [name for name in side.names if key and name not in key and columns[name]["identity"] == "a"]
-        if virtual := {at for at, name in enumerate(side.names) if columns[name]["virtual"]}:
-            gone, came = self._shelf.difference(*(self._without(virtual, each.rows) for each in (old, side)))
-            old, side = replace(old, rows=gone), replace(side, rows=came)
-        stage: Stage
-        if self._needs_no_tables(old.rows.size + side.rows.size):
-            stage = InQueries(self._wire, self._shelf, side, old.rows, facts["order"])
+        key += [name for name in image.names if key and name not in key and columns[name]["identity"] == "a"]
+        if virtual := {at for at, name in enumerate(image.names) if columns[name]["virtual"]}:
+            gone, came = self._store.difference(*(self._without(virtual, each.rows) for each in (old, image)))
+            old, image = replace(old, rows=gone), replace(image, rows=came)
+        staged: StagedRows
+        if self._needs_no_tables(old.rows.size + image.rows.size):
+            staged = InQueries(self._db, self._store, image, old.rows, facts["order"])
         else:
-            stage = InTables(self._wire, self._shelf, side, old.rows)
-        self._stages.append(stage)
-        return Exchange(change, side, facts, stage, old.rows.count, key)
+            staged = InTables(self._db, self._store, image, old.rows)
+        self._all_staged.append(staged)
+        return Exchange(change, image, facts, staged, old.rows.count, key)
 
     def _needs_no_tables(self, size: int) -> bool:
         """Rows in queries are held in memory, so very many go to temporary tables if the role may make those."""
         if not self._avoid_ddl:
             return False
         may = "select 1 where has_database_privilege(current_database(), 'temporary')"
-        return size <= MOST_BYTES_IN_QUERIES or not self._wire.run(may)
+        return size <= MOST_BYTES_IN_QUERIES or not self._db.run(may)
 
     def _keep_their_columns(self, table: Exchange) -> bool:
         """In a row that both have updated, what only others changed stays. Returns whether there is such a row."""
         if not table.key:
             return False
-        name, shape, stage = table.side.name, table.shape, table.stage
+        name, shape, staged = table.image.name, table.shape, table.staged
         pairs = f"{shape}_go g join only {name} t on {table.matches('t', '(g.r)')}"
         self._ask(f"select count(*) from (select from {pairs} for update of t) q")
         theirs = f"({pairs} and not {table.unchanged}) on {table.matches('(c.r)', '(g.r)')}"
         if not self._ask(f"select 1 from {shape}_come c join {theirs} limit 1"):
             return False
-        merged = stage.row(
+        merged = staged.row(
             lambda each: (
                 f"case when row((c.r).{each})::text = row((g.r).{each})::text then t.{each} else (c.r).{each} end"
             )
         )
-        row = f"case when t.ctid is null then c.r else {merged}::{stage.type} end"
-        stage.refill("come", f"select {row} from {shape}_come c left join {theirs}")
+        row = f"case when t.ctid is null then c.r else {merged}::{staged.type} end"
+        staged.refill("come", f"select {row} from {shape}_come c left join {theirs}")
         return True
 
     def _read_back(self, table: Exchange) -> None:
         """A generated column of a merged row has a value that neither side had."""
-        pairs = f"{table.shape}_come c join only {table.side.name} t on {table.matches('t', '(c.r)')}"
-        table.stage.refill("come", f"select {table.live}::{table.stage.type} from {pairs}")
-        table.change = replace(table.change, new=replace(table.side, rows=table.stage.read("come")))
+        pairs = f"{table.shape}_come c join only {table.image.name} t on {table.matches('t', '(c.r)')}"
+        table.staged.refill("come", f"select {table.live}::{table.staged.type} from {pairs}")
+        table.change = replace(table.change, new=replace(table.image, rows=table.staged.read("come")))
 
-    def _without(self, virtual: set[int], rows: Rows) -> Rows:
+    def _without(self, virtual: set[int], rows: PostgresRows) -> PostgresRows:
         """A virtual column is NULL to a trigger, and has its value in a query. It is left out of each comparison."""
-        fields = map(fields_of, self._shelf.each(rows))
-        return self._shelf.put(record_of([None if at in virtual else v for at, v in enumerate(row)]) for row in fields)
+        fields = map(fields_of, self._store.each(rows))
+        return self._store.put(record_of([None if at in virtual else v for at, v in enumerate(row)]) for row in fields)
 
     def _take_as_it_is(self, table: Exchange) -> None:
         """What goes is then whatever is in those rows' place now."""
-        name, shape, live, type = table.side.name, table.shape, table.live, table.stage.type
+        name, shape, live, type = table.image.name, table.shape, table.live, table.staged.type
         if table.key:
             keys = ", ".join(f"(r).{column}" for column in table.key)
             wanted = f"select {keys} from {shape}_go union select {keys} from {shape}_come"
@@ -181,14 +181,14 @@ class RowRestorer:
         else:
             both = f"select {live}::text from only {name} t intersect all select r::text from {shape}_go"
             rows = f"select r::{type} from ({both}) q (r)"
-        table.stage.refill("go", rows)
-        found = table.stage.read("go")
+        table.staged.refill("go", rows)
+        found = table.staged.read("go")
         assert table.change.old
         table.change, table.going = replace(table.change, old=replace(table.change.old, rows=found)), found.count
 
     def _check_rows(self, tables: list[Exchange]) -> None:
         for table in tables:
-            name, shape = table.side.name, table.shape
+            name, shape = table.image.name, table.shape
             if row := self._ask(
                 f"select r::text from {shape}_go except all select {table.live}::text from only {name} t limit 1"
             ):
@@ -205,17 +205,17 @@ class RowRestorer:
         """A row must not take with it what was written to a column that it did not have then."""
         for name, column in table.facts["columns"].items():
             default = constant_default(column["default"], column["type"])
-            if name not in table.side.names and default and not column["identity"]:
+            if name not in table.image.names and default and not column["identity"]:
                 same = table.matches("t", "(g.r)") or table.unchanged
-                found = f"from only {table.side.name} t join {table.for_good} g on {same}"
+                found = f"from only {table.image.name} t join {table.for_good} g on {same}"
                 if row := self._ask(f"select g.r::text {found} where {differs('t', name, default)} limit 1"):
-                    raise Stuck(f"The row {row[:200]} of {table.side.name} now has a value in the new column {name}.")
+                    raise Stuck(f"The row {row[:200]} of {table.image.name} now has a value in the new column {name}.")
 
     def _check_references(self, table: Exchange, tables: list[Exchange]) -> list[str]:
         """No cascade may reach another row. Returns the foreign keys that must be away for that to be sure."""
-        hazards, name, locked = [], table.side.name, False
+        hazards, name, locked = [], table.image.name, False
         for reference in table.facts["references"] if table.going else ():
-            if not set(reference["to"]) <= set(table.side.names):
+            if not set(reference["to"]) <= set(table.image.names):
                 hazards.append(reference["id"])
             elif set(reference["to"]) != set(table.key):
                 values = ", ".join(f"(r).{column}" for column in [*table.key, *reference["to"]])
@@ -233,7 +233,7 @@ class RowRestorer:
         return hazards
 
     def _check_children(self, table: Exchange, reference: dict[str, Any], tables: list[Exchange]) -> None:
-        child = next((each for each in tables if each.side.name == reference["child"]), None)
+        child = next((each for each in tables if each.image.name == reference["child"]), None)
         keys = f"select {', '.join(f'(r).{column}' for column in reference['to'])} from {table.for_good} g"
         query = f"select {child.live if child else 'row(t.*)'}::text from only {reference['child']} t"
         query += f" where {row_of('t', reference['from'])} in ({keys})"
@@ -241,44 +241,44 @@ class RowRestorer:
         if row := self._ask(f"{query} limit 1"):
             if not self._force:
                 self._check_rows(tables)
-            raise orphaned(row, reference["child"], table.side.name)
+            raise orphaned(row, reference["child"], table.image.name)
 
-    def _exchange_somehow(self, tables: list[Exchange], hazards: set[str], silence: Silence) -> None:
+    def _exchange_somehow(self, tables: list[Exchange], hazards: set[str], disabled: DisabledTriggers) -> None:
         """The quickest way first."""
         if hazards:
-            silence.try_as_replica()
+            disabled.try_as_replica()
         if any(each.looks_like_an_update for each in tables):
-            with suppress(psycopg.IntegrityError, Mismatch), self._wire.savepoint():
-                return self._exchange(tables, hazards, "update", silence)
+            with suppress(psycopg.IntegrityError, Mismatch), self._db.savepoint():
+                return self._exchange(tables, hazards, "update", disabled)
         try:
-            with self._wire.savepoint():
-                return self._exchange(tables, hazards, "by key", silence)
+            with self._db.savepoint():
+                return self._exchange(tables, hazards, "by key", disabled)
         except Mismatch:
             self._check_rows(tables)
             raise
         except psycopg.IntegrityError:
             # Such as two rows that swapped a unique value. If it is a true conflict, it comes up again.
             self._check_rows(tables)
-            if self._avoid_ddl and not silence.try_as_replica():
+            if self._avoid_ddl and not disabled.try_as_replica():
                 acting = {each["id"] for table in tables for each in table.facts["references"] if each["acts"]}
-                return self._exchange(tables, hazards | acting, "anew", silence)
-            return self._exchange(tables, None, "anew", silence)
+                return self._exchange(tables, hazards | acting, "anew", disabled)
+            return self._exchange(tables, None, "anew", disabled)
 
-    def _exchange(self, tables: list[Exchange], hazards: set[str] | None, way: Way, silence: Silence) -> None:
+    def _exchange(self, tables: list[Exchange], hazards: set[str] | None, way: Way, disabled: DisabledTriggers) -> None:
         """In one statement, at whose end the foreign keys are checked: so no order of the tables is needed."""
         obstacles = {found["id"]: found for table in tables for found in table.facts["obstacles"]}
         away = [found for id, found in obstacles.items() if hazards is None or id in hazards]
-        away = [each for each in away if not (silence.is_replica and each["is_foreign_key"])]
+        away = [each for each in away if not (disabled.is_replica and each["is_foreign_key"])]
         for each in away:
-            silence.alter(each["drop"], f"{each['table']} has constraints")
+            disabled.alter(each["drop"], f"{each['table']} has constraints")
         parts = [part for at, table in enumerate(tables) for part in table.statements(at, way)]
         counts = ", ".join(
             "array[{}]".format(", ".join(f"(select count(*) from {verb}{at})" for verb in "dui"))
             for at in range(len(tables))
         )
-        done = self._wire.json(with_rows(self._stages, f"with {', '.join(parts)} select to_json(array[{counts}])"))
+        done = self._db.json(with_rows(self._all_staged, f"with {', '.join(parts)} select to_json(array[{counts}])"))
         for table, (deleted, updated, inserted) in zip(tables, done, strict=True):
-            if deleted + updated != table.going or updated + inserted != table.side.rows.count:
-                raise Mismatch(f"Someone else has changed these rows of {table.side.name}, or its key, since.")
+            if deleted + updated != table.going or updated + inserted != table.image.rows.count:
+                raise Mismatch(f"Someone else has changed these rows of {table.image.name}, or its key, since.")
         for each in away:
-            self._wire.run(each["create"])
+            self._db.run(each["create"])

@@ -6,21 +6,21 @@ from base64 import b64decode
 from collections.abc import Callable
 from typing import Literal
 
-from takeback.effects.sql.postgres.model import Rows, Side
-from takeback.effects.sql.postgres.rows import Shelf, fields_of, record_of
-from takeback.effects.sql.postgres.wire import OwnWire, array
+from takeback.effects.sql.postgres.model import PostgresRows, TableImage
+from takeback.effects.sql.postgres.query_runner import OwnRunner, array
+from takeback.effects.sql.postgres.rows import PostgresRowStore, fields_of, record_of
 
 Which = Literal["go", "come"]
 
 
-class Stage(ABC):
+class StagedRows(ABC):
     type: str
     """Of `r`."""
     fields: list[str]
     """Of that type."""
 
-    def __init__(self, wire: OwnWire, shelf: Shelf, side: Side) -> None:
-        self._wire, self._shelf, self._names = wire, shelf, side.names
+    def __init__(self, db: OwnRunner, store: PostgresRowStore, image: TableImage) -> None:
+        self._db, self._store, self._names = db, store, image.names
         self.name = f"takeback_{os.urandom(6).hex()}"
 
     def row(self, value: Callable[[str], str]) -> str:
@@ -35,49 +35,49 @@ class Stage(ABC):
     def refill(self, which: Which, query: str) -> None: ...
 
     @abstractmethod
-    def read(self, which: Which) -> Rows: ...
+    def read(self, which: Which) -> PostgresRows: ...
 
     def close(self) -> None:
         return None
 
 
-class InTables(Stage):
+class InTables(StagedRows):
     """Temporary ones, for any number of rows."""
 
-    def __init__(self, wire: OwnWire, shelf: Shelf, side: Side, going: Rows) -> None:
-        super().__init__(wire, shelf, side)
+    def __init__(self, db: OwnRunner, store: PostgresRowStore, image: TableImage, going: PostgresRows) -> None:
+        super().__init__(db, store, image)
         self.name = self.type = name = f"pg_temp.{self.name}"
-        self.fields = side.names
-        wire.run(
-            f"create table {name} as select {', '.join(side.names)} from only {side.name} with no data;"
+        self.fields = image.names
+        db.run(
+            f"create table {name} as select {', '.join(image.names)} from only {image.name} with no data;"
             f"create table {name}_go (r {name}); create table {name}_come (r {name})"
         )
-        wire.load(f"{name}_go", shelf.chunks(going))
-        wire.load(f"{name}_come", shelf.chunks(side.rows))
+        db.load(f"{name}_go", store.chunks(going))
+        db.load(f"{name}_come", store.chunks(image.rows))
         # The planner needs only their sizes, which an analysis without statistics gives.
-        wire.run(
-            "".join(f"alter table {name}_{n} alter r set statistics 0; analyze {name}_{n};" for n in ("go", "come"))
-        )
+        db.run("".join(f"alter table {name}_{n} alter r set statistics 0; analyze {name}_{n};" for n in ("go", "come")))
 
     def refill(self, which: Which, query: str) -> None:
-        self._wire.run(f"with emptied as (delete from {self.name}_{which}) insert into {self.name}_{which} {query}")
+        self._db.run(f"with emptied as (delete from {self.name}_{which}) insert into {self.name}_{which} {query}")
 
-    def read(self, which: Which) -> Rows:
-        return self._shelf.read(self._wire, f"{self.name}_{which}", "t.r")
+    def read(self, which: Which) -> PostgresRows:
+        return self._store.read(self._db, f"{self.name}_{which}", "t.r")
 
     def close(self) -> None:
-        self._wire.run(f"drop table {self.name}_go, {self.name}_come, {self.name}")
+        self._db.run(f"drop table {self.name}_go, {self.name}_come, {self.name}")
 
 
-class InQueries(Stage):
+class InQueries(StagedRows):
     """As constants of the table's own row type, which takes no DDL. A column that was added since is null in them."""
 
-    def __init__(self, wire: OwnWire, shelf: Shelf, side: Side, going: Rows, columns: list[str]) -> None:
-        super().__init__(wire, shelf, side)
-        self.type, self.fields = side.name, columns
+    def __init__(
+        self, db: OwnRunner, store: PostgresRowStore, image: TableImage, going: PostgresRows, columns: list[str]
+    ) -> None:
+        super().__init__(db, store, image)
+        self.type, self.fields = image.name, columns
         self._rows = {
-            which: [_rearranged(row, side.names, columns).decode() for row in shelf.each(rows)]
-            for which, rows in (("go", going), ("come", side.rows))
+            which: [_rearranged(row, image.names, columns).decode() for row in store.each(rows)]
+            for which, rows in (("go", going), ("come", image.rows))
         }
 
     def definitions(self, query: str) -> list[str]:
@@ -89,15 +89,15 @@ class InQueries(Stage):
 
     def refill(self, which: Which, query: str) -> None:
         joined = "string_agg(convert_to(r::text, 'UTF8') || decode('00', 'hex'), '')"
-        found = self._wire.run(with_rows([self], f"select encode({joined}, 'base64') from ({query}) q (r)"))
+        found = self._db.run(with_rows([self], f"select encode({joined}, 'base64') from ({query}) q (r)"))
         self._rows[which] = b64decode(found or "").decode().split("\0")[:-1]
 
-    def read(self, which: Which) -> Rows:
-        return self._shelf.put(_rearranged(row.encode(), self.fields, self._names) + b"\0" for row in self._rows[which])
+    def read(self, which: Which) -> PostgresRows:
+        return self._store.put(_rearranged(row.encode(), self.fields, self._names) + b"\0" for row in self._rows[which])
 
 
-def with_rows(stages: list[Stage], query: str) -> str:
-    if not (definitions := ", ".join(each for stage in stages for each in stage.definitions(query))):
+def with_rows(all_staged: list[StagedRows], query: str) -> str:
+    if not (definitions := ", ".join(each for staged in all_staged for each in staged.definitions(query))):
         return query
     return f"with {definitions}, {query[5:]}" if query.startswith("with ") else f"with {definitions} {query}"
 

@@ -7,7 +7,7 @@ from sqlalchemy import Engine, event
 from sqlalchemy.util import await_only
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.sqlite.connection.tracked import Connection, track
+from takeback.effects.sql.sqlite.connection.tracked import TrackedSqliteConnection, track
 
 
 def track_engine(engine: Any, irreversible: bool) -> Any:
@@ -30,7 +30,7 @@ def track_engine(engine: Any, irreversible: bool) -> Any:
 
 
 def _refuse_untracked(connection: Any, *_: Any) -> None:
-    if type(connection.connection.driver_connection._connection) is not Connection:
+    if type(connection.connection.driver_connection._connection) is not TrackedSqliteConnection:
         raise TakebackError(
             "untracked", "This connection is not tracked: it was opened before sql.track. Open another."
         )

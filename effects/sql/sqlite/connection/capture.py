@@ -5,15 +5,15 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from takeback.effects.sql.sqlite.change import Change, Copy
+from takeback.effects.sql.sqlite.change import Copy, SqliteChange
 from takeback.effects.sql.sqlite.connection import triggers
-from takeback.effects.sql.sqlite.differences import Log, State, copy_of, paired
+from takeback.effects.sql.sqlite.differences import RowLog, State, copy_of, paired
 from takeback.effects.sql.sqlite.handle import Handle
 from takeback.effects.sql.sqlite.restore.references import search_for_orphans
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import ROWID_NAMES, NoInverse, Schema, Shape
 from takeback.effects.sql.sqlite.statements import (
-    Statement,
+    SqliteStatement,
     Writes,
     folded,
     may_replace,
@@ -33,7 +33,7 @@ class Progress:
 
     armed: dict[str, bool | None] = field(default_factory=dict)
     """For each table with triggers, whether they see what REPLACE deletes. None until that matters."""
-    logs: dict[str, Log] = field(default_factory=dict)
+    logs: dict[str, RowLog] = field(default_factory=dict)
     """Of the tables that this transaction has touched."""
     whole: set[str] = field(default_factory=set)
     """Every row is in their logs."""
@@ -50,19 +50,19 @@ class Progress:
         return Progress(**{name: copy(value) for name, value in vars(self).items()})
 
 
-class Capture:
+class SqliteCapture:
     """From `begin` to `change`, the connection holds the write lock."""
 
     def __init__(self, db: Handle) -> None:
         self._db, self.progress = db, Progress()
         self._versions: tuple[int, ...] | None = None
-        self._logs: dict[Shape, Log] = {}
+        self._logs: dict[Shape, RowLog] = {}
         self._writes: dict[str, Writes] = {}
-        self._searches: dict[tuple[Log, ...], list[str]] = {}
+        self._searches: dict[tuple[RowLog, ...], list[str]] = {}
         self._now: Schema | None = None
         self._unsettled = False
 
-    def knows(self, statement: Statement) -> bool:
+    def knows(self, statement: SqliteStatement) -> bool:
         return statement.text in self._writes
 
     def begin(self) -> None:
@@ -101,7 +101,7 @@ class Capture:
         if not self._start.settings:
             self._start = replace(self._start, settings=self._schema.settings())
 
-    def prepare(self, statement: Statement, parameters: Any) -> None:
+    def prepare(self, statement: SqliteStatement, parameters: Any) -> None:
         """Be ready for a statement, or raise `NoInverse`."""
         schema = self._schema
         writes = self._writes.get(statement.text)
@@ -129,7 +129,7 @@ class Capture:
                 if folded(table) == name and self._is_original(table):
                     self._set_aside(table)
 
-    def change(self, shelf: Shelf) -> Change:
+    def change(self, store: SqliteRowStore) -> SqliteChange:
         """So far. It may be asked again, if the commit fails."""
         db, start, now, progress = self._db, self._start, self._schema, self.progress
         old: dict[str, Copy] = {}
@@ -139,23 +139,23 @@ class Capture:
                 if item != now.tables.get(table):
                     if table not in progress.altered:  # A rename has rewritten its foreign keys.
                         self._set_aside(table)
-                    old[table] = progress.logs[table].copy(db, shelf, item.sql)
+                    old[table] = progress.logs[table].copy(db, store, item.sql)
                 elif table in progress.altered:
                     with db.keeping_last_rowid():
                         db.run(progress.logs[table].noting_absent(now.shape(table).table))
             for table in now.tables:
                 if table in old or table not in start.schema.tables:
-                    new[table] = copy_of(db, shelf, now, table)
+                    new[table] = copy_of(db, store, now, table)
         edits = [
             edit
             for table, log in progress.logs.items()
-            if table not in old and (edit := log.edit(db, shelf, progress.varying.get(table)))
+            if table not in old and (edit := log.edit(db, store, progress.varying.get(table)))
         ]
         end = State(now, now.counters(), now.settings() if start.settings else {})
         if self._unsettled:
             self._last_versions = self._read_versions()
         rebuilds = paired(old, new, start.schema, now) if old or new else ()
-        return Change(start.beside(end), end.beside(start), tuple(edits), rebuilds, sound=self._was_sound())
+        return SqliteChange(start.beside(end), end.beside(start), tuple(edits), rebuilds, sound=self._was_sound())
 
     def _was_sound(self) -> bool:
         logs = self.progress.logs
@@ -185,7 +185,7 @@ class Capture:
         items = self._schema.items + Schema(self._db, "temp").others
         return [item for item in items if item.type == "trigger" or item.name in tables]
 
-    def _assigned(self, statement: Statement, writes: Writes) -> tuple[int, ...] | None:
+    def _assigned(self, statement: SqliteStatement, writes: Writes) -> tuple[int, ...] | None:
         schema = self._schema
         tables = [table for page in writes.pages if (table := schema.roots.get(page)) in schema.tables]
         shadowed = any(folded(item.name) == statement.updated_table for item in Schema(self._db, "temp").items)
@@ -201,12 +201,12 @@ class Capture:
     def _is_original(self, table: str) -> bool:
         return table in self._start.schema.tables and table not in self.progress.altered
 
-    def _log(self, table: str) -> Log:
+    def _log(self, table: str) -> RowLog:
         progress = self.progress
         if table not in progress.logs:
             shape = self._schema.shape(table)
             self._start.schema.remember(shape)
-            log = self._logs.setdefault(shape, Log(shape, f"{triggers.PREFIX}{id(self):x}_{len(self._logs)}"))
+            log = self._logs.setdefault(shape, RowLog(shape, f"{triggers.PREFIX}{id(self):x}_{len(self._logs)}"))
             if table not in progress.armed:
                 self._unsettled = True
                 log.create(self._db)

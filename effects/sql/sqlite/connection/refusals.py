@@ -4,17 +4,17 @@ import sqlite3
 
 from takeback.effects.sql.sqlite.handle import Handle
 from takeback.effects.sql.sqlite.schema import SETTINGS, NoInverse, Schema
-from takeback.effects.sql.sqlite.statements import Statement
+from takeback.effects.sql.sqlite.statements import SqliteStatement
 
 _OFF = ("0", "off", "no", "false", "reset")
 
 
-def _assignment(statement: Statement) -> tuple[str, str, str | None]:
+def _assignment(statement: SqliteStatement) -> tuple[str, str, str | None]:
     schema, name, rest = statement.subject(1)
     return schema or "main", name, rest[1] if rest and rest[0] in ("=", "(") else None
 
 
-def sets_a_setting(statement: Statement) -> bool:
+def sets_a_setting(statement: SqliteStatement) -> bool:
     """One that is stored in the file, as a migration's number is."""
     if statement.verb != "pragma":
         return False
@@ -22,7 +22,7 @@ def sets_a_setting(statement: Statement) -> bool:
     return schema == "main" and name in SETTINGS and value is not None
 
 
-def of(db: Handle, statement: Statement) -> str | None:
+def of(db: Handle, statement: SqliteStatement) -> str | None:
     if statement.verb == "vacuum":
         return _of_vacuum(db, statement)
     schema, name, value = _assignment(statement)
@@ -33,7 +33,7 @@ def of(db: Handle, statement: Statement) -> str | None:
     return "it writes to an attached database" if name in SETTINGS else None
 
 
-def _of_vacuum(db: Handle, statement: Statement) -> str | None:
+def _of_vacuum(db: Handle, statement: SqliteStatement) -> str | None:
     if "into" in statement.words[1:3]:
         return None
     if statement.words[1:] not in ((), ("main",)):

@@ -10,14 +10,14 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.recorder import Entry, Ledger, current
 from takeback.effects.sql.assignments import Assignments
-from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.connection import admission, refusals
-from takeback.effects.sql.sqlite.connection.capture import Capture, Progress
-from takeback.effects.sql.sqlite.effect import Transaction
+from takeback.effects.sql.sqlite.connection.capture import Progress, SqliteCapture
+from takeback.effects.sql.sqlite.effect import SqliteEffect
 from takeback.effects.sql.sqlite.handle import Handle
-from takeback.effects.sql.sqlite.rows import Shelf, close_outlet
+from takeback.effects.sql.sqlite.rows import SqliteRowStore, close_scratch_db
 from takeback.effects.sql.sqlite.schema import NoInverse
-from takeback.effects.sql.sqlite.statements import Statement, writes_of
+from takeback.effects.sql.sqlite.statements import SqliteStatement, writes_of
 
 Act = Callable[[], object]
 
@@ -29,13 +29,13 @@ _LABELS = 3
 _CERTAINLY_NOT_COMMITTED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR)
 
 
-class Session:
+class SqliteSession:
     def __init__(self, raw: sqlite3.Connection, irreversible: bool) -> None:
         self.raw, self.irreversible = raw, irreversible
         self._db = Handle(raw)
         file = self._db.all("PRAGMA database_list")[0][2]
         self.path: str = file and os.path.realpath(file)
-        self._capture, self._has_triggers = Capture(self._db), False
+        self._capture, self._has_triggers = SqliteCapture(self._db), False
         self._ledger: Ledger | None = None
         """That of the open transaction, from its first write."""
         self._capturing, self._is_new = False, True
@@ -48,7 +48,7 @@ class Session:
         """`isolation_level` governs transactions, as it always does before Python 3.12."""
         return getattr(self.raw, "autocommit", _LEGACY) == _LEGACY
 
-    def run(self, statement: Statement, parameters: Any, act: Act) -> None:
+    def run(self, statement: SqliteStatement, parameters: Any, act: Act) -> None:
         """`act` executes the statement, to its end if it writes."""
         if not self.raw.in_transaction:
             self.forget_transaction()
@@ -60,7 +60,7 @@ class Session:
         elif verb in ("commit", "end"):
             self.commit(act)
         elif verb in ("savepoint", "release", "rollback"):
-            self._move_among_savepoints(statement, act)
+            self._run_savepoint_statement(statement, act)
         elif verb in ("pragma", "vacuum") and current() and (why := refusals.of(self._db, statement)):
             self.without_inverse(statement.label, why, act)
         else:
@@ -90,7 +90,7 @@ class Session:
             with suppress(OSError):  # It is committed, and a revert can find that out.
                 entry.end(durable=False)
         if used_store:
-            close_outlet(self._db)
+            close_scratch_db(self._db)
 
     def without_inverse(self, label: str, why: str, act: Act) -> None:
         """For what is no part of a transaction."""
@@ -99,7 +99,7 @@ class Session:
             act()
             return
         self._refuse_unless_allowed(label, why)
-        with ledger.begin(Transaction(path=self.path, why_not=why), label):
+        with ledger.begin(SqliteEffect(path=self.path, why_not=why), label):
             act()
 
     def forget_transaction(self) -> None:
@@ -111,7 +111,7 @@ class Session:
             self._capture.disarm()
             self._has_triggers = self.raw.in_transaction
 
-    def _write(self, statement: Statement, parameters: Any, act: Act) -> None:
+    def _write(self, statement: SqliteStatement, parameters: Any, act: Act) -> None:
         ledger = self._ledger or current()
         if ledger is None:
             self.disarm()
@@ -149,7 +149,7 @@ class Session:
             if wraps and self._ledger and self.raw.in_transaction:  # What OR FAIL leaves behind is committed, too.
                 self._commit_or_abandon()
 
-    def _leaves_the_file_alone(self, statement: Statement, parameters: Any) -> bool:
+    def _leaves_the_file_alone(self, statement: SqliteStatement, parameters: Any) -> bool:
         if statement.verb == "pragma" or self._capture.knows(statement):
             return False
         try:
@@ -170,7 +170,7 @@ class Session:
             self.disarm()
         self._ledger, self._capturing = ledger, journals
 
-    def _prepare(self, statement: Statement, parameters: Any) -> None:
+    def _prepare(self, statement: SqliteStatement, parameters: Any) -> None:
         progress = self._capture.progress
         if not self._capturing or progress.irreversible:
             return
@@ -189,7 +189,7 @@ class Session:
         if len(progress.labels) <= _LABELS and statement.label not in progress.labels:
             progress.labels += (statement.label,)
 
-    def _note_migration(self, statement: Statement) -> None:
+    def _note_migration(self, statement: SqliteStatement) -> None:
         self._capture.schema_changed()
         if self._capturing and self.raw.in_transaction and "trigger" in statement.words[1:3]:
             self._capture.disarm()  # A temporary one may now stand ahead of ours.
@@ -203,20 +203,20 @@ class Session:
         if not self._capturing:
             ledger.check_gate()
             return None, False
-        progress, change = self._capture.progress, Change()
+        progress, change = self._capture.progress, SqliteChange()
         why = progress.irreversible
-        with Shelf(ledger.home) as shelf:
+        with SqliteRowStore(ledger.home) as store:
             try:
-                change = change if why else self._capture.change(shelf)
+                change = change if why else self._capture.change(store)
             except NoInverse as error:
                 self._refuse_unless_allowed("COMMIT", why := str(error))
                 progress.irreversible = why
-            shelf.commit()
+            store.commit()
         if not (change or why):
-            return None, shelf.is_used
+            return None, store.is_used
         label = "; ".join(progress.labels[:_LABELS]) + "; …" * (len(progress.labels) > _LABELS)
-        effect = Transaction(path=self.path, change=change, why_not=why, assigned=self._assignments.columns)
-        return ledger.begin(effect, label), shelf.is_used
+        effect = SqliteEffect(path=self.path, change=change, why_not=why, assigned=self._assignments.columns)
+        return ledger.begin(effect, label), store.is_used
 
     def _commit_or_abandon(self) -> None:
         try:
@@ -232,7 +232,7 @@ class Session:
             self._db.run("BEGIN")
         self.forget_transaction()
 
-    def _move_among_savepoints(self, statement: Statement, act: Act) -> None:
+    def _run_savepoint_statement(self, statement: SqliteStatement, act: Act) -> None:
         verb, name = statement.verb, statement.words[-1]
         if verb == "savepoint":
             begins = not self.raw.in_transaction

@@ -5,7 +5,7 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.sqlite.connection.tracked import Cursor, release, track
 
-_KEPT = "takeback.connection"
+_INFO_KEY = "takeback.connection"
 
 
 def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
@@ -25,7 +25,7 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
         event.listen(target, "checkout", at_checkout)
     else:
         lent = target.connection
-        lent.dbapi_connection = lent.info[_KEPT] = track(lent.dbapi_connection, irreversible)
+        lent.dbapi_connection = lent.info[_INFO_KEY] = track(lent.dbapi_connection, irreversible)
         if not event.contains(target.engine.pool, "checkin", _at_checkin):
             event.listen(target.engine.pool, "checkin", _at_checkin)
     event.listen(target, "before_cursor_execute", _refuse_untracked)
@@ -33,7 +33,7 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
 
 
 def _at_checkin(raw: Any, record: Any) -> None:
-    tracked = record.info.pop(_KEPT, None)
+    tracked = record.info.pop(_INFO_KEY, None)
     if tracked is not None and tracked is not raw:
         release(tracked)
 

@@ -10,11 +10,11 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.sqlite.connection.session import WRITING, Session
+from takeback.effects.sql.sqlite.connection.session import WRITING, SqliteSession
 from takeback.effects.sql.sqlite.statements import parse, split
 
 _NOTHING = object()
-_tracked: "WeakValueDictionary[int, Connection]" = WeakValueDictionary()
+_tracked: "WeakValueDictionary[int, TrackedSqliteConnection]" = WeakValueDictionary()
 
 
 class _StandIn:
@@ -34,11 +34,11 @@ class _StandIn:
 
 
 class Cursor(_StandIn):
-    connection: "Connection"
+    connection: "TrackedSqliteConnection"
     _returned: deque[Any]
     """The rows of RETURNING, read ahead: a statement must end before its transaction does."""
 
-    def __init__(self, connection: "Connection", raw: sqlite3.Cursor) -> None:
+    def __init__(self, connection: "TrackedSqliteConnection", raw: sqlite3.Cursor) -> None:
         vars(self).update(connection=connection, _raw=raw, _returned=deque())
 
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
@@ -100,12 +100,12 @@ class Cursor(_StandIn):
         return self._returned.popleft() if self._returned else next(self._raw)
 
 
-class Connection(_StandIn):
-    _session: Session
+class TrackedSqliteConnection(_StandIn):
+    _session: SqliteSession
     _lock: threading.RLock
 
     def __init__(self, raw: sqlite3.Connection, irreversible: bool) -> None:
-        vars(self).update(_raw=raw, _session=Session(raw, irreversible), _lock=threading.RLock())
+        vars(self).update(_raw=raw, _session=SqliteSession(raw, irreversible), _lock=threading.RLock())
 
     def __setattr__(self, name: str, value: Any) -> None:
         with self._lock:
@@ -162,7 +162,7 @@ class Connection(_StandIn):
 
 
 def track(connection: Any, irreversible: bool = False) -> Any:
-    raw = connection._raw if type(connection) is Connection else connection
+    raw = connection._raw if type(connection) is TrackedSqliteConnection else connection
     if not isinstance(raw, sqlite3.Connection):
         raise TakebackError("unsupported", f"sql.track takes a connection, not a {type(connection).__name__}.")
     if known := _tracked.get(id(raw)):
@@ -171,11 +171,11 @@ def track(connection: Any, irreversible: bool = False) -> Any:
     if raw.in_transaction and _has_written(raw):
         reason = "This connection has uncommitted changes, which cannot be captured now. Commit or roll back first."
         raise TakebackError("in_transaction", reason)
-    tracked = _tracked[id(raw)] = Connection(raw, irreversible)
+    tracked = _tracked[id(raw)] = TrackedSqliteConnection(raw, irreversible)
     return tracked
 
 
-def release(connection: Connection) -> None:
+def release(connection: TrackedSqliteConnection) -> None:
     """Leave the connection that it wraps as it was."""
     with suppress(sqlite3.Error):
         connection._session.disarm()

@@ -7,7 +7,7 @@ import os
 import sqlite3
 from contextlib import closing
 
-from takeback.effects.sql.sqlite.differences import Log
+from takeback.effects.sql.sqlite.differences import RowLog
 from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import ROWID_NAMES, NoInverse, Schema
 from takeback.effects.sql.sqlite.statements import folded
@@ -15,7 +15,7 @@ from takeback.effects.sql.sqlite.statements import folded
 PREFIX = "takeback_"
 
 
-def arm(db: Handle, log: Log) -> None:
+def arm(db: Handle, log: RowLog) -> None:
     shape = log.shape
     new = shape.of("NEW")[: shape.keys]
     old = f"INSERT INTO {log.name} VALUES ({listed(shape.of('OLD'))}, 1) ON CONFLICT DO NOTHING"
@@ -27,7 +27,7 @@ def arm(db: Handle, log: Log) -> None:
     _create(db, log, f"BEFORE UPDATE OF {keys}", [log.noting(shape.table, shape.at(shape.of("t"), new)), absent])
 
 
-def arm_for_replace(db: Handle, schema: Schema, log: Log) -> bool:
+def arm_for_replace(db: Handle, schema: Schema, log: RowLog) -> bool:
     """REPLACE deletes without firing triggers, so log what is in its way first. False if that cannot be told."""
     shape = log.shape
     columns = schema.pragma("table_xinfo", shape.name)
@@ -46,7 +46,7 @@ def arm_for_replace(db: Handle, schema: Schema, log: Log) -> bool:
     return True
 
 
-def disarm(db: Handle, log: Log | None = None) -> None:
+def disarm(db: Handle, log: RowLog | None = None) -> None:
     for (name,) in db.all("SELECT +name FROM temp.sqlite_master WHERE type = 'trigger'"):
         if name.startswith(f"{log.name}_" if log else PREFIX):
             db.run(f"DROP TRIGGER IF EXISTS temp.{quoted(name)}")
@@ -70,6 +70,6 @@ def check_plain(schema: Schema, table: str) -> None:
             raise NoInverse(f"only this program can write to {table} ({error})") from None
 
 
-def _create(db: Handle, log: Log, event: str, steps: list[str]) -> None:
+def _create(db: Handle, log: RowLog, event: str, statements: list[str]) -> None:
     name = f"{log.name}_{os.urandom(4).hex()}"
-    db.run(f"CREATE TEMP TRIGGER {name} {event} ON {log.shape.table} BEGIN {'; '.join(steps)}; END")
+    db.run(f"CREATE TEMP TRIGGER {name} {event} ON {log.shape.table} BEGIN {'; '.join(statements)}; END")

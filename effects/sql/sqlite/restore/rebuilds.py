@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from takeback.effects.sql.sqlite.change import Copy, Rebuild
+from takeback.effects.sql.sqlite.change import Copy, TableRebuild
 from takeback.effects.sql.sqlite.describe import rows_named
 from takeback.effects.sql.sqlite.differences import copy_of
 from takeback.effects.sql.sqlite.handle import listed, quoted
 from takeback.effects.sql.sqlite.schema import Schema, balanced, same
-from takeback.effects.sql.sqlite.staging import Stage
+from takeback.effects.sql.sqlite.staging import StagingTables
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Theirs:
     """For a field of the earlier table, its place in the later one."""
 
 
-def compare(stage: Stage, schema: Schema, rebuild: Rebuild) -> Theirs | str | None:
+def compare(staging: StagingTables, schema: Schema, rebuild: TableRebuild) -> Theirs | str | None:
     """What can be carried over, or the conflict."""
     after = rebuild.after
     if after is None:
@@ -29,49 +29,49 @@ def compare(stage: Stage, schema: Schema, rebuild: Rebuild) -> Theirs | str | No
         return f"the table {shape.name} has been dropped or renamed since"
     if schema.tables[shape.name].sql != after.sql:
         return f"the table {shape.name} has been altered since"
-    theirs = _written_since(stage, after)
-    if not stage.db.one(f"SELECT 1 FROM {theirs} LIMIT 1"):
+    theirs = _written_since(staging, after)
+    if not staging.db.one(f"SELECT 1 FROM {theirs} LIMIT 1"):
         return None
-    carried = _carried(stage, rebuild.before, after) if rebuild.before and not rebuild.indivisible else None
+    carried = _carried(staging, rebuild.before, after) if rebuild.before and not rebuild.indivisible else None
     source = f"{theirs} x WHERE 1"
     if rebuild.before and carried:
-        source = _beyond_carrying(stage, schema, rebuild.before, after, Theirs(theirs, carried))
-    return rows_named(stage.db, shape, shape.slots("x.f"), source) or Theirs(theirs, carried or {})
+        source = _beyond_carrying(staging, schema, rebuild.before, after, Theirs(theirs, carried))
+    return rows_named(staging.db, shape, shape.slots("x.f"), source) or Theirs(theirs, carried or {})
 
 
-def as_it_stands(stage: Stage, schema: Schema, table: str) -> Copy | None:
-    return copy_of(stage.db, stage.shelf, schema, table) if table in schema.tables else None
+def as_it_stands(staging: StagingTables, schema: Schema, table: str) -> Copy | None:
+    return copy_of(staging.db, staging.store, schema, table) if table in schema.tables else None
 
 
-def fill(stage: Stage, before: Copy, theirs: Theirs | None) -> None:
+def fill(staging: StagingTables, before: Copy, theirs: Theirs | None) -> None:
     """The table has just been created."""
     shape, old = before.shape, before.shape.slots("w.f")
     insert = f"INSERT OR ABORT INTO {shape.table}"
     if theirs is None:
-        return stage.db.run(f"{insert} ({shape.names}) SELECT {listed(old)} FROM {stage.table(before)} w")
+        return staging.db.run(f"{insert} ({shape.names}) SELECT {listed(old)} FROM {staging.table(before)} w")
     new = {index: f"x.f{place}" for index, place in theirs.carried.items()}
     match = shape.same_key([f"x.f{index}" for index in range(shape.keys)], old)
     merged = listed(f"iif(x.here, {new[index]}, {each})" if index in new else each for index, each in enumerate(old))
-    kept = f"{stage.table(before)} w LEFT JOIN {theirs.table} x ON {match} WHERE x.here IS NOT 0"
-    stage.db.run(f"{insert} ({shape.names}) SELECT {merged} FROM {kept}")
-    known = f"SELECT 1 FROM {stage.table(before)} w WHERE {shape.same_key(old, shape.slots('x.f'))}"
+    kept = f"{staging.table(before)} w LEFT JOIN {theirs.table} x ON {match} WHERE x.here IS NOT 0"
+    staging.db.run(f"{insert} ({shape.names}) SELECT {merged} FROM {kept}")
+    known = f"SELECT 1 FROM {staging.table(before)} w WHERE {shape.same_key(old, shape.slots('x.f'))}"
     names = listed(quoted(shape.fields[index]) for index in new)
     added = f"{theirs.table} x WHERE x.here AND NOT EXISTS ({known})"
-    stage.db.run(f"{insert} ({names}) SELECT {listed(new.values())} FROM {added}")
+    staging.db.run(f"{insert} ({names}) SELECT {listed(new.values())} FROM {added}")
 
 
-def _written_since(stage: Stage, after: Copy) -> str:
-    shape, left = after.shape, stage.table(after)
+def _written_since(staging: StagingTables, after: Copy) -> str:
+    shape, left = after.shape, staging.table(after)
     now, then = shape.of("t"), shape.slots("e.f")
-    theirs = stage.new_table(shape, [*shape.slots("f"), "here"])
+    theirs = staging.new_table(shape, [*shape.slots("f"), "here"])
     as_left = f"SELECT 1 FROM {left} e WHERE {shape.same_key(then, now)} AND {shape.same(then, now)}"
-    stage.db.run(f"INSERT INTO {theirs} SELECT {listed(now)}, 1 FROM {shape.table} t WHERE NOT EXISTS ({as_left})")
+    staging.db.run(f"INSERT INTO {theirs} SELECT {listed(now)}, 1 FROM {shape.table} t WHERE NOT EXISTS ({as_left})")
     still_here = f"SELECT 1 FROM {shape.table} t WHERE {shape.at(now, then)}"
-    stage.db.run(f"INSERT INTO {theirs} SELECT *, 0 FROM {left} e WHERE NOT EXISTS ({still_here})")
+    staging.db.run(f"INSERT INTO {theirs} SELECT *, 0 FROM {left} e WHERE NOT EXISTS ({still_here})")
     return theirs
 
 
-def _carried(stage: Stage, before: Copy, after: Copy) -> dict[int, int] | None:
+def _carried(staging: StagingTables, before: Copy, after: Copy) -> dict[int, int] | None:
     """Fields pair by name. Under another name, a field or a table is the same only if it held the same."""
     old, new = before.shape, after.shape
     carried = {index: new.fields.index(name) for index, name in enumerate(old.fields) if name in new.fields}
@@ -85,10 +85,9 @@ def _carried(stage: Stage, before: Copy, after: Copy) -> dict[int, int] | None:
 
     def held_the_same(indexes: list[int]) -> bool:
         w, e = ([f"{alias}.f{index}" for index in indexes] for alias in "we")
-        join = (
-            f"{stage.table(before)} w JOIN {stage.table(after)} e ON {new.same_key(new.slots('e.f'), old.slots('w.f'))}"
-        )
-        matching = stage.db.one(f"SELECT count(*) FROM {join} WHERE {same(w, e)}")
+        same_key = new.same_key(new.slots("e.f"), old.slots("w.f"))
+        join = f"{staging.table(before)} w JOIN {staging.table(after)} e ON {same_key}"
+        matching = staging.db.one(f"SELECT count(*) FROM {join} WHERE {same(w, e)}")
         return bool(matching == before.rows.count == after.rows.count)
 
     if old.name != new.name and not held_the_same(list(carried)):
@@ -97,7 +96,7 @@ def _carried(stage: Stage, before: Copy, after: Copy) -> dict[int, int] | None:
     return carried if all(carried.get(index) == index for index in range(old.keys)) else None
 
 
-def _beyond_carrying(stage: Stage, schema: Schema, before: Copy, after: Copy, theirs: Theirs) -> str:
+def _beyond_carrying(staging: StagingTables, schema: Schema, before: Copy, after: Copy, theirs: Theirs) -> str:
     """Their rows that the action changed too, or that have something in a column that is to go."""
     shape, key = after.shape, after.shape.slots("x.f")
     old, left = ([f"{a}.f{n}" for n in each] for a, each in (("w", theirs.carried), ("e", theirs.carried.values())))
@@ -109,8 +108,8 @@ def _beyond_carrying(stage: Stage, schema: Schema, before: Copy, after: Copy, th
         for place, name in going
     ]
     return (
-        f"{theirs.table} x LEFT JOIN {stage.table(before)} w ON {shape.same_key(before.shape.slots('w.f'), key)} "
-        f"LEFT JOIN {stage.table(after)} e ON {shape.same_key(shape.slots('e.f'), key)} "
+        f"{theirs.table} x LEFT JOIN {staging.table(before)} w ON {shape.same_key(before.shape.slots('w.f'), key)} "
+        f"LEFT JOIN {staging.table(after)} e ON {shape.same_key(shape.slots('e.f'), key)} "
         f"LEFT JOIN {shape.table} t ON {shape.at(shape.of('t'), key)} "
         f"WHERE NOT ({same(old, left)} AND (NOT x.here OR {balanced(unused)}))"
     )

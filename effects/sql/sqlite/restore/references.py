@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from takeback.effects.sql.sqlite.change import Change
-from takeback.effects.sql.sqlite.differences import Log
+from takeback.effects.sql.sqlite.change import SqliteChange
+from takeback.effects.sql.sqlite.differences import RowLog
 from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
-from takeback.effects.sql.sqlite.staging import Stage
+from takeback.effects.sql.sqlite.staging import StagingTables
 from takeback.effects.sql.sqlite.statements import folded
 
 Row = tuple[str, int | None]
@@ -19,7 +19,7 @@ Excuse = Callable[[set[Row]], set[Row]]
 """Which of some rows the run itself had written, before the action that is being reverted."""
 
 
-def tables_of(change: Change) -> set[str]:
+def tables_of(change: SqliteChange) -> set[str]:
     copies = (copy for each in change.rebuilds for copy in (each.before, each.after) if copy)
     return {edit.shape.name for edit in change.edits} | {copy.shape.name for copy in copies}
 
@@ -35,7 +35,7 @@ def orphans(db: Handle, schema: Schema, around: Iterable[str]) -> Counter[Row]:
     return found
 
 
-def search_for_orphans(schema: Schema, log: Log, logs: dict[str, Log]) -> list[str]:
+def search_for_orphans(schema: Schema, log: RowLog, logs: dict[str, RowLog]) -> list[str]:
     """Queries for a logged row that referred to a missing one, as things stood before the transaction."""
     keys: dict[int, list[Any]] = {}
     for key in schema.foreign_keys(log.shape.name):
@@ -64,13 +64,13 @@ def _place(shape: Shape, column: str) -> int:
     return [*map(folded, shape.fields)].index(folded(column))
 
 
-def newly_orphaned(stage: Stage, change: Change, earlier: Counter[Row], excuse: Excuse) -> list[Row]:
+def newly_orphaned(staging: StagingTables, change: SqliteChange, earlier: Counter[Row], excuse: Excuse) -> list[Row]:
     names = {each.after.shape.name: each.before.shape.name for each in change.rebuilds if each.before and each.after}
     renamed = Counter((names.get(table, table), rowid) for table, rowid in earlier.elements())
-    new = set(orphans(stage.db, Schema(stage.db), tables_of(change)) - (renamed | Counter(change.orphans or ())))
+    new = set(orphans(staging.db, Schema(staging.db), tables_of(change)) - (renamed | Counter(change.orphans or ())))
     if new and change.orphans is None:
         if not change.sound:
-            new = {row for row in new if not _is_restored(stage, change, row)}
+            new = {row for row in new if not _is_restored(staging, change, row)}
         new -= excuse(new) if new else set()
     return sorted(new, key=str)
 
@@ -86,11 +86,11 @@ def broken_views(db: Handle, schema: Schema) -> set[str]:
     return broken
 
 
-def _is_restored(stage: Stage, change: Change, row: Row) -> bool:
+def _is_restored(staging: StagingTables, change: SqliteChange, row: Row) -> bool:
     table, rowid = row
     parts = [(edit, "a0") for edit in change.edits] + [(each.before, "f0") for each in change.rebuilds if each.before]
     return any(
-        rowid is None or stage.db.one(f"SELECT 1 FROM {stage.table(part)} WHERE {key} = {rowid}")
+        rowid is None or staging.db.one(f"SELECT 1 FROM {staging.table(part)} WHERE {key} = {rowid}")
         for part, key in parts
         if part.shape.name == table
     )

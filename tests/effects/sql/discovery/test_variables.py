@@ -21,7 +21,7 @@ PARTS = "{0}HOST=localhost\n{0}PORT=6543\n{0}{1}=shop\n{0}{2}=me\n{0}PASSWORD=hu
 @pytest.fixture
 def found(tmp_path, monkeypatch):
     """As if PostgreSQL listened everywhere."""
-    monkeypatch.setattr(listeners, "listener_at", lambda host, port: listeners.Listener("a server"))
+    monkeypatch.setattr(listeners, "listener_at", lambda host, port: listeners.PortListener("a server"))
     monkeypatch.setattr(engines, "running", list)
     monkeypatch.setattr(addresses, "SOCKET_FOLDERS", ())
     monkeypatch.setattr(socket, "getaddrinfo", None)

@@ -154,9 +154,9 @@ def test_a_commit_is_resolved_after_the_server_has_crashed(tmp_path, committed):
         before, agent = database.dump(), sql.track(psycopg.connect(database.url))
         agent.execute("delete from child")
         with pytest.raises(psycopg.OperationalError), agent._takeback.session.committing():
-            agent._takeback.session.wire.run("commit" * committed)
+            agent._takeback.session.db.run("commit" * committed)
             server.stop()
-            agent._takeback.session.wire.run("select 1")
+            agent._takeback.session.db.run("select 1")
         assert "cannot be reached" in effect_run.rollback()[0]
         server.start()
         for _ in range(5):
@@ -184,8 +184,8 @@ def test_a_url_means_the_same_in_another_environment(database, monkeypatch):
             patch.setenv({"dbname": "PGDATABASE"}.get(name, f"PG{name.upper()}"), value)
         url = engine.absolute("postgresql://?schema=public")
     monkeypatch.setenv("PGOPTIONS", "-c nonsense=1")
-    with engine.address.connect(url) as wire:
-        assert wire.run("select current_database()") == database.name
+    with engine.address.connect(url) as runner:
+        assert runner.run("select current_database()") == database.name
 
 
 def test_many_rows_go_back(shop):

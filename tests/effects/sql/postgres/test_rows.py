@@ -154,8 +154,8 @@ def test_a_lost_commit_is_resolved_by_the_server(shop, committed):
     session = agent._takeback.session
     with pytest.raises(psycopg.OperationalError), session.committing():
         if committed:
-            session.wire.run("commit")
-        session.wire.run("select pg_terminate_backend(pg_backend_pid())")
+            session.db.run("commit")
+        session.db.run("select pg_terminate_backend(pg_backend_pid())")
     assert [each.outcome for each in shop.effect_run.effects] == ["unknown"]
     shop.person("insert into notes values ('same')")
     assert shop.effect_run.rollback() == []
@@ -168,7 +168,7 @@ def test_a_lost_commit_is_resolved_by_the_server(shop, committed):
 def test_a_revert_that_is_killed_around_its_commit_ends_the_same(shop, monkeypatch, committed):
     shop.person("create table notes (body text); insert into notes values ('same')")
     shop.run("insert into notes values ('same')")
-    run = engine.wire.OwnWire.run
+    run = engine.query_runner.OwnRunner.run
 
     def dying(wire, statements):
         if statements == "commit":
@@ -177,7 +177,7 @@ def test_a_revert_that_is_killed_around_its_commit_ends_the_same(shop, monkeypat
         return run(wire, statements)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(engine.wire.OwnWire, "run", dying)
+        patch.setattr(engine.query_runner.OwnRunner, "run", dying)
         shop.effect_run.rollback()
     assert shop.effect_run.rollback() == []
     assert shop.person("select * from notes") == [("same",)]

@@ -7,7 +7,7 @@ import pytest
 from support.in_process.postgres_shop import same, shop  # noqa: F401
 from support.servers.postgres import database, postgres  # noqa: F401
 from takeback.effects.sql import postgres as engine
-from takeback.effects.sql.postgres.catalogue import Catalogue
+from takeback.effects.sql.postgres.schema import PostgresSchema
 from takeback.effects.tracking.databases import Databases
 
 T = "create table t (id int primary key, n int); insert into t values (1, null), (2, 5);"
@@ -138,7 +138,7 @@ def test_it_goes_back(shop, case, change):
 
 
 def test_what_release_0_3_stored_of_not_null_goes_back(shop, monkeypatch):
-    read = Catalogue.__init__
+    read = PostgresSchema.__init__
 
     def without_names(catalogue, listed):
         for each in listed:
@@ -149,7 +149,7 @@ def test_what_release_0_3_stored_of_not_null_goes_back(shop, monkeypatch):
     shop.person(T)
     before = shop.dump()
     with monkeypatch.context() as patch:
-        patch.setattr(Catalogue, "__init__", without_names)
+        patch.setattr(PostgresSchema, "__init__", without_names)
         shop.run("create table u (id int primary key)", "alter table u rename to v", "drop table t")
     assert shop.effect_run.rollback() == []
     same(shop.dump(), before)

@@ -65,7 +65,7 @@ def array(values: Iterable[object]) -> str:
     return literal("{" + ",".join(quoted) + "}")
 
 
-class Wire(ABC):
+class QueryRunner(ABC):
     overlaps = False
     """Whether the server works between `start` and the asking."""
 
@@ -109,7 +109,7 @@ class Wire(ABC):
         )
 
 
-class PsycopgWire(Wire):
+class PsycopgRunner(QueryRunner):
     overlaps = True
 
     def __init__(self, connection: "psycopg.BaseConnection[Any]") -> None:
@@ -137,14 +137,14 @@ class PsycopgWire(Wire):
         return self._pgconn.transaction_status
 
 
-class OwnWire(PsycopgWire):
+class OwnRunner(PsycopgRunner):
     """Behind a pooler, each transaction may be on another of the application's connections, so nothing outlasts one."""
 
-    def __init__(self, connection: "psycopg.Connection[Any]", patience: float | None = None) -> None:
+    def __init__(self, connection: "psycopg.Connection[Any]", timeout: float | None = None) -> None:
         super().__init__(connection)
         self.connection = connection
         self._prepared: set[str] = set()
-        self.pooled = is_pooled(connection, patience)
+        self.pooled = is_pooled(connection, timeout)
         if not self.pooled:
             super().run(_FOR_THE_SESSION)
 
@@ -167,9 +167,9 @@ class OwnWire(PsycopgWire):
             try:
                 value = run(f"set local lock_timeout = 1; {statements}")
             except psycopg.errors.LockNotAvailable:
-                patience = run(f"rollback to takeback_lock; select extract(epoch from {literal(usual)}::interval)")
+                timeout = run(f"rollback to takeback_lock; select extract(epoch from {literal(usual)}::interval)")
                 # While it keeps readers out of other tables, it is better to start the transaction again.
-                limit = 0.05 if run(_HOLDS_READERS_UP) else float(patience or 0) or float("inf")
+                limit = 0.05 if run(_HOLDS_READERS_UP) else float(timeout or 0) or float("inf")
                 if time.monotonic() - started > limit:
                     run("release takeback_lock")
                     raise
@@ -206,13 +206,13 @@ class NoConnectionFree(psycopg.OperationalError):
     pass
 
 
-def is_pooled(connection: "psycopg.Connection[Any]", patience: float | None = None) -> bool:
+def is_pooled(connection: "psycopg.Connection[Any]", timeout: float | None = None) -> bool:
     """A pooler greets its client with a process id that it has made up."""
     pgconn = connection.pgconn
     pgconn.send_query(b"select pg_catalog.pg_backend_pid()")
     with selectors.DefaultSelector() as selector:
         selector.register(pgconn.socket, selectors.EVENT_READ)
-        if not selector.select(patience):
+        if not selector.select(timeout):
             raise NoConnectionFree("Its pooler has no connection free.")
     result, *_ = iter(pgconn.get_result, None)
     if result.status == ExecStatus.FATAL_ERROR:

@@ -10,21 +10,21 @@ from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.http.compare import reading, shows_resource
 from takeback.effects.http.deletion import deleted_mark, listing
-from takeback.effects.http.redaction import Sealer
+from takeback.effects.http.redaction import Redactor
 from takeback.effects.http.replays import earlier_requests
-from takeback.effects.http.request_effect import Requested
-from takeback.effects.http.sending import Call, credentials_of, prepare, settings_of
-from takeback.effects.http.steps import Send, extensions_of
-from takeback.effects.http.stored_body import Kept
-from takeback.effects.http.templates import Reply
+from takeback.effects.http.request_effect import RequestEffect
+from takeback.effects.http.send_protocol import Send, extensions_of
+from takeback.effects.http.sending import StoredRequest, credentials_of, prepare, settings_of
+from takeback.effects.http.stored_body import StoredBody
+from takeback.effects.http.templates import HttpReply
 from takeback.store.system.atomic_files import read_hint, write_json
 
 
-class Observer:
-    def __init__(self, site: Site, sealer: Sealer, request: httpx.Request) -> None:
-        self._site, self._ledger, self._sealer, self._request = site, site.ledger, sealer, request
+class ResourceReader:
+    def __init__(self, site: Site, redactor: Redactor, request: httpx.Request) -> None:
+        self._site, self._ledger, self._redactor, self._request = site, site.ledger, redactor, request
 
-    def finds_older(self, undo: Call) -> Generator[Send, Reply, bool]:
+    def finds_older(self, undo: StoredRequest) -> Generator[Send, HttpReply, bool]:
         """Whether what it would delete is there already, and no earlier request of the run has made it."""
         # What is posted to and deleted at one address, such as a lock, can be read in either state.
         is_switch = self._request.method == "POST" and httpx.URL(undo.url).path == self._request.url.path
@@ -38,13 +38,13 @@ class Observer:
             each.undo and each.undo.url == undo.url for each in own
         )
 
-    def read_after(self, effect: Requested, undo: Call) -> Generator[Send, Reply, None]:
+    def read_after(self, effect: RequestEffect, undo: StoredRequest) -> Generator[Send, HttpReply, None]:
         if found := (yield from self._resource(undo)):
-            effect.observed.after = Kept.of(self._ledger, self._sealer, *found)
+            effect.observed.after = StoredBody.of(self._ledger, self._redactor, *found)
             if undo.method == "DELETE" and credentials_of(undo):
                 effect.observed.listed = yield from self._can_read(listing(undo))
 
-    def _resource(self, undo: Call) -> Generator[Send, Reply, tuple[bytes, str | None] | None]:
+    def _resource(self, undo: StoredRequest) -> Generator[Send, HttpReply, tuple[bytes, str | None] | None]:
         """Its body and its type."""
         reply = yield from self._get(reading(undo), settings_of(self._ledger).max_body_size)
         sent_type = self._request.headers.get("content-type")
@@ -52,7 +52,7 @@ class Observer:
             return reply.body, reply.response.headers.get("content-type")
         return None
 
-    def _can_read(self, collection: Call) -> Generator[Send, Reply, bool]:
+    def _can_read(self, collection: StoredRequest) -> Generator[Send, HttpReply, bool]:
         """It is asked once in a run, since a list may be costly."""
         name = hashlib.sha256(collection.model_dump_json().encode()).hexdigest()[:32]
         known = read_hint(path := self._ledger.folder / "effects" / f"http-listed-{name}")
@@ -60,7 +60,7 @@ class Observer:
             write_json(path, known := reply.response.is_success, durable=False)
         return bool(known)
 
-    def _get(self, call: Call, read: int) -> Generator[Send, Reply, Reply | None]:
+    def _get(self, call: StoredRequest, read: int) -> Generator[Send, HttpReply, HttpReply | None]:
         try:
             request = prepare(self._ledger, call)
             is_same_host = request.url.host == self._request.url.host

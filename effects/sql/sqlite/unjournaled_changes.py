@@ -14,12 +14,12 @@ from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import Ledger
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.sqlite_files import members_of
-from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.compare import between
-from takeback.effects.sql.sqlite.effect import Transaction
+from takeback.effects.sql.sqlite.effect import SqliteEffect
 from takeback.effects.sql.sqlite.handle import opened
 from takeback.effects.sql.sqlite.restore import database
-from takeback.effects.sql.sqlite.rows import Shelf
+from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import NoInverse
 from takeback.effects.sql.sqlite.snapshots import write_copies
 from takeback.effects.sql.sqlite.stored_files import Members, stored, write_database
@@ -32,8 +32,8 @@ _AMONG_IRREVERSIBLE = "it cannot be told apart from an irreversible statement in
 
 
 @dataclass(frozen=True)
-class Account:
-    later: Transaction | None = None
+class UnjournaledChanges:
+    later: SqliteEffect | None = None
     """What is to be reverted before the transactions are."""
     earlier: Entry | None = None
     """Or else the file as it will be after they have been."""
@@ -41,20 +41,20 @@ class Account:
     """Neither will do."""
 
 
-def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str) -> Account:
+def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str) -> UnjournaledChanges:
     sides = [changeset.sides(each) for each in members_of(path)]
     outcomes = _journaled(run, since, path) if since else []
     effects = [effect for effect, _ in outcomes]
     certain = [effect for effect, outcome in outcomes if outcome == "ok"]
-    with Shelf(run.home) as shelf:
-        before, after = shelf.scratch / "before", shelf.scratch / "after"
+    with SqliteRowStore(run.home) as store:
+        before, after = store.scratch / "before", store.scratch / "after"
 
-        def remainder(replayed: list[Transaction]) -> Change | None:
+        def remainder(replayed: list[SqliteEffect]) -> SqliteChange | None:
             with suppress(*_FAILURES):
                 write_database(changeset.blobs, [side.before for side in sides], before)
                 write_database(changeset.blobs, [side.after for side in sides], after)
-                _revert(shelf, before, (effect.change.inverse() for effect in replayed))
-                return between(shelf, before, after)
+                _revert(store, before, (effect.change.inverse() for effect in replayed))
+                return between(store, before, after)
             return None
 
         is_new = sides[0].before is None
@@ -63,62 +63,64 @@ def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str)
             other = remainder(certain)
             rest = other if rest is None or (other is not None and not other) else rest
         if (rest is None or rest) and any(effect.why_not for effect in effects):
-            return Account(later=Transaction(path=path, why_not=_AMONG_IRREVERSIBLE))
+            return UnjournaledChanges(later=SqliteEffect(path=path, why_not=_AMONG_IRREVERSIBLE))
         if rest is not None:
-            shelf.commit()
-            return Account(later=Transaction(path=path, change=rest) if rest else None)
+            store.commit()
+            return UnjournaledChanges(later=SqliteEffect(path=path, change=rest) if rest else None)
         if sides[0].after is None:
-            return Account(mingled=bool(effects) and not is_new)
+            return UnjournaledChanges(mingled=bool(effects) and not is_new)
         with suppress(*_FAILURES):
             write_database(changeset.blobs, [side.after for side in sides], after)
-            _revert(shelf, after, (effect.change for effect in reversed(certain)))
+            _revert(store, after, (effect.change for effect in reversed(certain)))
             contents = stored(changeset.blobs, after)
-            return Account(earlier=sides[0].after._replace(size=contents.size, ref=contents.ref))
-    return Account(mingled=True)
+            return UnjournaledChanges(earlier=sides[0].after._replace(size=contents.size, ref=contents.ref))
+    return UnjournaledChanges(mingled=True)
 
 
-def beyond_transactions(ledger: Ledger, path: str, offset: int, snapshots: tuple[Any, Any]) -> Account | None:
+def beyond_transactions(
+    ledger: Ledger, path: str, offset: int, snapshots: tuple[Any, Any]
+) -> UnjournaledChanges | None:
     """For a found database's snapshots. None if no transaction has been journaled since that offset of the log."""
     assert ledger.run
     if not (effects := [effect for effect, _ in _journaled(ledger.run, [offset, 0], path)]):
         return None
-    with Shelf(ledger.home) as shelf, suppress(*_FAILURES):
-        before, after = write_copies(shelf, *snapshots)
-        _revert(shelf, before, (effect.change.inverse() for effect in effects))
-        rest = between(shelf, before, after)
-        shelf.commit()
-        return Account(later=Transaction(path=path, change=rest) if rest else None)
-    return Account(mingled=True)
+    with SqliteRowStore(ledger.home) as store, suppress(*_FAILURES):
+        before, after = write_copies(store, *snapshots)
+        _revert(store, before, (effect.change.inverse() for effect in effects))
+        rest = between(store, before, after)
+        store.commit()
+        return UnjournaledChanges(later=SqliteEffect(path=path, change=rest) if rest else None)
+    return UnjournaledChanges(mingled=True)
 
 
 def after_transactions(blobs: Blobs, members: Members, stored_effects: list[dict[str, Any]]) -> Entry | None:
     """A stored database as these transactions left it, in one file. None if they cannot be replayed."""
-    effects = [Transaction.model_validate(each["data"]) for each in stored_effects]
+    effects = [SqliteEffect.model_validate(each["data"]) for each in stored_effects]
     if any(effect.why_not for effect in effects) or any(each["outcome"] != "ok" for each in stored_effects):
         return None
-    with Shelf(blobs.home) as shelf, suppress(*_FAILURES):
-        copy = shelf.scratch / "copy"
+    with SqliteRowStore(blobs.home) as store, suppress(*_FAILURES):
+        copy = store.scratch / "copy"
         write_database(blobs, members, copy)
         copy.touch(0o600)
-        _revert(shelf, copy, (effect.change.inverse() for effect in effects))
+        _revert(store, copy, (effect.change.inverse() for effect in effects))
         return stored(blobs, copy)._replace(mode=members[0].mode if members[0] else 0o600)
     return None
 
 
-def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[Transaction, str]]:
+def _journaled(run: StoredRun, since: list[int], path: str) -> list[tuple[SqliteEffect, str]]:
     offset, actions = since
     latest = {
         entry["ref"]: entry
         for entry in run.log.private_entries(offset)
-        if entry["kind"] == Transaction.kind and not entry.get("found")
+        if entry["kind"] == SqliteEffect.kind and not entry.get("found")
         if entry["data"]["path"] == path and int(entry["id"][1:]) > actions
     }
-    return [(Transaction.model_validate(e["data"]), e["outcome"]) for e in latest.values() if not e["empty"]]
+    return [(SqliteEffect.model_validate(e["data"]), e["outcome"]) for e in latest.values() if not e["empty"]]
 
 
-def _revert(shelf: Shelf, copy: Path, changes: Iterable[Change]) -> None:
+def _revert(store: SqliteRowStore, copy: Path, changes: Iterable[SqliteChange]) -> None:
     if pending := [change for change in changes if change]:
         with opened(str(copy)) as db:
             db.run("PRAGMA synchronous = OFF")
             for change in pending:
-                database.revert(db, shelf, change, database.Terms(replaying=True))
+                database.revert(db, store, change, database.RestoreOptions(replaying=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from takeback.effects.http.templates import Reply
+from takeback.effects.http.templates import HttpReply
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Send:
     """Nobody else sees the reply, so it is closed."""
 
 
-Steps = Generator[Send, Reply, httpx.Response]
+Sends = Generator[Send, HttpReply, httpx.Response]
 
 
 def extensions_of(request: httpx.Request) -> dict[str, Any]:

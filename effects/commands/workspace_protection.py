@@ -25,10 +25,10 @@ from takeback.store.snapshots.chunks import stored_chunks
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Snapshot, kind_of
 from takeback.store.system.atomic_files import read_json, write_json
 
-_OWN_WORDS = 200
+_LONGEST_UNDO_NOTE = 200
 
 
-def guarded(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
+def run_protected(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
     """Returns the note of `undo`, with what was done about its writes. A repeat uses the same `folder`."""
     workspace, file = Workspace(run), folder / "snapshots.json"
     record = read_json(file)
@@ -43,16 +43,16 @@ def guarded(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
     if "after" not in record:
         record |= {"after": workspace.snapshot_now(run.log.state()), "late": was_cut_off}
         write_json(file, record)
-    said = _make_good(workspace, record, folder)
+    said = _restore_workspace(workspace, record, folder)
     words = problem or note
     if said:  # Its own words give way, since a note has a limit.
-        words = " ".join([clean(words, _OWN_WORDS).removesuffix(".") + ".", *said])
+        words = " ".join([clean(words, _LONGEST_UNDO_NOTE).removesuffix(".") + ".", *said])
     if problem:
         raise Stuck(words)
     return words
 
 
-def _make_good(workspace: Workspace, record: dict[str, Any], folder: Path) -> list[str]:
+def _restore_workspace(workspace: Workspace, record: dict[str, Any], folder: Path) -> list[str]:
     with Blobs(workspace.run.home) as blobs:
         written = Changeset.between(blobs, record["before"], Snapshot.load(blobs, record["after"]))
         if not written.changes:
@@ -61,7 +61,7 @@ def _make_good(workspace: Workspace, record: dict[str, Any], folder: Path) -> li
         own = set() if record["late"] else _changed_by(workspace.run, blobs)
         back = written.only(
             path
-            for path, whole in _wholes(written).items()
+            for path, whole in _units_of(written).items()
             if UNPROTECTED not in map(kind_of, written.changes[path])
             and (whole in own or written.sides(whole).after is None)
         )
@@ -86,7 +86,7 @@ def _make_good(workspace: Workspace, record: dict[str, Any], folder: Path) -> li
     return said
 
 
-def _wholes(changeset: Changeset) -> dict[str, str]:
+def _units_of(changeset: Changeset) -> dict[str, str]:
     """Each path with what it is a part of: a repository or a database is only valid as a whole."""
     in_git = {f"{git_dir}/{name}": git_dir for git_dir, names in repositories(changeset).items() for name in names}
     return {path: in_git.get(path) or database_of(path) for path in changeset.changes}
@@ -101,7 +101,7 @@ def _changed_by(run: StoredRun, blobs: Blobs) -> set[str]:
             if entry["type"] == "ended" and entry["effect"] and not effect_log.is_outside(entry["effect"]["ref"]):
                 with suppress(Damaged):
                     changeset = Changeset.load(blobs, entry["effect"]["ref"])
-                    found |= {whole for path, whole in _wholes(changeset).items() if path not in changeset.doubtful}
+                    found |= {whole for path, whole in _units_of(changeset).items() if path not in changeset.doubtful}
     return found
 
 

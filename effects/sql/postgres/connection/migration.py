@@ -6,15 +6,15 @@ from typing import Any
 
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.contract.text import size_text
-from takeback.effects.sql.postgres.address import POOLER_PATIENCE, connect
-from takeback.effects.sql.postgres.catalogue import Catalogue, Found
-from takeback.effects.sql.postgres.compare import Comparison
-from takeback.effects.sql.postgres.connection.capture import Capture, Mark
-from takeback.effects.sql.postgres.connection.statements import Statement
-from takeback.effects.sql.postgres.model import Rows, Side, Step, TableChange
+from takeback.effects.sql.postgres.address import POOLER_TIMEOUT, connect
+from takeback.effects.sql.postgres.compare import SchemaComparison
+from takeback.effects.sql.postgres.connection.capture import CapturedStatement, PostgresCapture
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement
+from takeback.effects.sql.postgres.model import Delta, PostgresRows, TableChange, TableImage
+from takeback.effects.sql.postgres.query_runner import QueryRunner, literal
 from takeback.effects.sql.postgres.restore.reshape import holds_values
 from takeback.effects.sql.postgres.rows import row_of
-from takeback.effects.sql.postgres.wire import Wire, literal
+from takeback.effects.sql.postgres.schema import PostgresSchema, SchemaObject
 
 _PROPERTIES = ("constraint", "default", "not", "identity")
 
@@ -24,15 +24,17 @@ class Irreversible(Exception):
 
 
 class Migration:
-    def __init__(self, wire: Wire, url: str, capture: Capture, statement: Statement, before: Catalogue) -> None:
-        self._wire, self._capture, self._statement, self._before = wire, capture, statement, before
+    def __init__(
+        self, db: QueryRunner, url: str, capture: PostgresCapture, statement: PostgresStatement, before: PostgresSchema
+    ) -> None:
+        self._db, self._capture, self._statement, self._before = db, capture, statement, before
         self._url = url
-        self._saved: dict[str, Rows] = {}
+        self._saved: dict[str, PostgresRows] = {}
         run = capture.ledger.run
         self._room = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
-        self._first_piece = len(capture.pieces)
+        self._first_item = len(capture.items)
         self._earlier = capture.sent()
-        self._positions = before.positions(wire)
+        self._positions = before.positions(db)
 
     def save(self) -> None:
         """Copies the tables whose rows the statement may destroy, by what it names."""
@@ -40,40 +42,40 @@ class Migration:
         if statement.words[0] in ("do", "call") and statement.has("disable"):
             raise Irreversible("it may disable the triggers that capture rows. Do that in a statement of its own.")
         for table in self._at_risk():
-            self._wire.run(f"LOCK TABLE ONLY {table.thing.name} IN SHARE ROW EXCLUSIVE MODE")
-            self._saved[table.id] = self._read(table.thing.name)
+            self._db.run(f"LOCK TABLE ONLY {table.definition.name} IN SHARE ROW EXCLUSIVE MODE")
+            self._saved[table.id] = self._read(table.definition.name)
 
-    def finish(self, locked: list[dict[str, Any]]) -> Mark | None:
+    def finish(self, locked: list[dict[str, Any]]) -> CapturedStatement | None:
         """None if it has changed nothing but rows."""
-        capture, after = self._capture, Catalogue.read(self._wire)
-        comparison = Comparison(without_others(self._wire, self._before, after), after)
+        capture, after = self._capture, PostgresSchema.read(self._db)
+        comparison = SchemaComparison(without_others(self._db, self._before, after), after)
         if why := comparison.irreversible():
             raise Irreversible(why)
         if (self._saved or self._statement.has("truncate")) and self._sees_too_little():
             raise Irreversible("it may destroy rows that this isolation level hides. Use READ COMMITTED for it.")
-        sent = self._capture.sent(self._first_piece)
+        sent = self._capture.sent(self._first_item)
         written = {each.table for each in sent}
-        tables, sides = [], {}
+        tables, images = [], {}
         for old, new in comparison.tables:
             if change := self._reshaped(comparison, old, new, bool(old and old.oid in written)):
                 tables.append(change)
             elif old and new:
-                sides[old.oid] = comparison.before.side(old.thing.name), after.side(new.thing.name)
+                images[old.oid] = comparison.before.image(old.definition.name), after.image(new.definition.name)
         moved = {each["oid"] for each in locked} if self._statement.has("setval", "restart") else set()
-        step = comparison.step(tables, self._positions, after.positions(self._wire), moved)
-        if not step and not any(old and new and old.id != new.id for old, new in comparison.tables):
+        delta = comparison.delta(tables, self._positions, after.positions(self._db), moved)
+        if not delta and not any(old and new and old.id != new.id for old, new in comparison.tables):
             return None
         # An extension's tables are not in the catalogue.
-        others = {oid: both for oid, both in sides_of(locked).items() if f"1259:{oid}" not in after.by_id}
-        sides |= others
-        step.tables.extend(capture.changes([each for each in sent if each.table in sides], sides))
-        earlier = Step(capture.changes(self._earlier, others | _sides(self._before)))
-        return Mark([each for each in (earlier, step) if each], after)
+        others = {oid: both for oid, both in images_of(locked).items() if f"1259:{oid}" not in after.by_id}
+        images |= others
+        delta.tables.extend(capture.changes([each for each in sent if each.table in images], images))
+        earlier = Delta(capture.changes(self._earlier, others | _images(self._before)))
+        return CapturedStatement([each for each in (earlier, delta) if each], after)
 
     def _sees_too_little(self) -> bool:
         """Whether others have committed anything since the moment that this transaction is held to."""
         isolated = "current_setting('transaction_isolation') in ('repeatable read', 'serializable')"
-        if not (moment := self._wire.run(f"select pg_current_snapshot()::text where {isolated}")):
+        if not (moment := self._db.run(f"select pg_current_snapshot()::text where {isolated}")):
             return False
         numbers = (
             f"generate_series({moment.partition(':')[0]}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1)"
@@ -81,35 +83,35 @@ class Migration:
         unseen = (
             f"not pg_visible_in_snapshot(x::text::xid8, '{moment}') and pg_xact_status(x::text::xid8) = 'committed'"
         )
-        with connect(self._url, patience=POOLER_PATIENCE) as other:
+        with connect(self._url, timeout=POOLER_TIMEOUT) as other:
             return bool(other.run(f"select 1 from {numbers} x where {unseen} limit 1"))
 
     def _reshaped(
-        self, comparison: Comparison, old: Found | None, new: Found | None, written: bool
+        self, comparison: SchemaComparison, old: SchemaObject | None, new: SchemaObject | None, written: bool
     ) -> TableChange | None:
         was = self._saved.get(old.id) if old else None
         if old is None:
             assert new
-            return comparison.whole(None, new, None, self._read(new.thing.name))
+            return comparison.whole(None, new, None, self._read(new.definition.name))
         added = comparison.added(old, new) if new and new.id == old.id else None
         rewritten = bool(new and comparison.rewritten(old, new))
         if new and added == [] and not rewritten and (was is None or not comparison.uses_changed_type(old)):
             return None
         if new and added == [] and was is not None:
-            now = self._read(new.thing.name)
-            same = not any(each.count for each in self._capture.shelf.difference(was, now))
+            now = self._read(new.definition.name)
+            same = not any(each.count for each in self._capture.store.difference(was, now))
             return None if same and not written else comparison.whole(old, new, was, now)
         if new and added and was is None and not written and not (rewritten and self._statement.words[0] != "alter"):
-            side = comparison.before.side(old.thing.name)
-            if not holds_values(self._wire, new.thing.name, added):
-                return TableChange(side, comparison.after.side(new.thing.name), "none")
-            names = comparison.after.side(new.thing.name).names[: len(side.columns)]
-            was = self._read(new.thing.name, row_of("t", names))
+            image = comparison.before.image(old.definition.name)
+            if not holds_values(self._db, new.definition.name, added):
+                return TableChange(image, comparison.after.image(new.definition.name), "none")
+            names = comparison.after.image(new.definition.name).names[: len(image.columns)]
+            was = self._read(new.definition.name, row_of("t", names))
         if was is None:
-            raise Irreversible(f"it destroys data of {old.thing.name} without naming that table.")
-        return comparison.whole(old, new, was, self._read(new.thing.name) if new else None)
+            raise Irreversible(f"it destroys data of {old.definition.name} without naming that table.")
+        return comparison.whole(old, new, was, self._read(new.definition.name) if new else None)
 
-    def _at_risk(self) -> Iterator[Found]:
+    def _at_risk(self) -> Iterator[SchemaObject]:
         statement, before = self._statement, self._before
         words = statement.words
         pairs = list(pairwise(words))
@@ -124,39 +126,41 @@ class Migration:
         if of_a_table:
             words = (*words[:3], *takewhile(lambda word: word not in ("add", "drop", "alter"), words[3:]))
 
-        def named(found: Found | None) -> bool:
-            short = found.thing.short if found else None
+        def named(found: SchemaObject | None) -> bool:
+            short = found.definition.short if found else None
             return bool(short and (short[1:-1].replace('""', '"') if short.startswith('"') else short) in words)
 
         in_schemas = {
-            each.thing.name for each in before.of_kind("schema") if ("drop", "schema") in pairs and named(each)
+            each.definition.name for each in before.of_kind("schema") if ("drop", "schema") in pairs and named(each)
         }
         by_type = statement.has("cascade", "value", "attribute") and words[1] != "table"
         for table in before.tables:
-            types = (before.by_id.get(each.facts["uses"]) for each in before.columns(table.thing.name))
-            uses = by_type and any(named(each) or (each and each.thing.schema in in_schemas) for each in types)
-            in_named_schema = f".{table.thing.short}" not in statement.text or named(
-                before.by_key.get(("schema", table.thing.schema or ""))
+            types = (before.by_id.get(each.facts["uses"]) for each in before.columns(table.definition.name))
+            uses = by_type and any(named(each) or (each and each.definition.schema in in_schemas) for each in types)
+            in_named_schema = f".{table.definition.short}" not in statement.text or named(
+                before.by_key.get(("schema", table.definition.schema or ""))
             )
-            if (named(table) and in_named_schema) or uses or table.thing.schema in in_schemas:
+            if (named(table) and in_named_schema) or uses or table.definition.schema in in_schemas:
                 yield table
 
-    def _read(self, table: str, row: str = "row(t.*)") -> Rows:
-        self._room -= int(self._wire.run(f"select pg_catalog.pg_table_size({literal(table)})") or 0)
+    def _read(self, table: str, row: str = "row(t.*)") -> PostgresRows:
+        self._room -= int(self._db.run(f"select pg_catalog.pg_table_size({literal(table)})") or 0)
         if self._room < -self._limit:  # The limit is for each side.
             raise Irreversible(f"it needs a copy of {table}, beyond max_database_size ({size_text(self._limit)}).")
-        return self._capture.shelf.read(self._wire, table, row)
+        return self._capture.store.read(self._db, table, row)
 
 
-def sides_of(locked: list[dict[str, Any]]) -> dict[int, tuple[Side, Side]]:
-    return {each["oid"]: (side := Side(each["name"], tuple(map(tuple, each["columns"]))), side) for each in locked}
+def images_of(locked: list[dict[str, Any]]) -> dict[int, tuple[TableImage, TableImage]]:
+    return {
+        each["oid"]: (image := TableImage(each["name"], tuple(map(tuple, each["columns"]))), image) for each in locked
+    }
 
 
-def _sides(catalogue: Catalogue) -> dict[int, tuple[Side, Side]]:
-    return {each.oid: (side := catalogue.side(each.thing.name), side) for each in catalogue.tables}
+def _images(schema: PostgresSchema) -> dict[int, tuple[TableImage, TableImage]]:
+    return {each.oid: (image := schema.image(each.definition.name), image) for each in schema.tables}
 
 
-def without_others(wire: Wire, before: Catalogue, after: Catalogue) -> Catalogue:
+def without_others(db: QueryRunner, before: PostgresSchema, after: PostgresSchema) -> PostgresSchema:
     """The earlier catalogue, with what other sessions have committed since. That is no part of our change."""
     writers = {
         each.writer
@@ -165,11 +169,11 @@ def without_others(wire: Wire, before: Catalogue, after: Catalogue) -> Catalogue
     }
     if not writers:
         return before
-    now = int(wire.run("select pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())") or 0)
+    now = int(db.run("select pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())") or 0)
     # A row has only the lower half of its writer's number.
     whole = {now + (each - now + 2**31) % 2**32 - 2**31: each for each in writers}
     numbers = literal("{" + ",".join(map(str, whole)) + "}")
-    found = wire.rows(f"select x::text from unnest({numbers}::xid8[]) x where pg_xact_status(x) = 'committed'")
+    found = db.rows(f"select x::text from unnest({numbers}::xid8[]) x where pg_xact_status(x) = 'committed'")
     theirs = {whole[int(each["x"])] for each in found}
     if not theirs:
         return before
@@ -177,4 +181,4 @@ def without_others(wire: Wire, before: Catalogue, after: Catalogue) -> Catalogue
     for each in after.listed:
         if each[-2] in theirs and (each[0] not in listed or listed[each[0]][-2] != each[-2]):
             listed[each[0]] = each
-    return Catalogue(list(listed.values()))
+    return PostgresSchema(list(listed.values()))

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from takeback.effects.sql.sqlite.change import Change
+from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
-from takeback.effects.sql.sqlite.schema import SEQUENCES, Counters, Item, Schema
+from takeback.effects.sql.sqlite.schema import SEQUENCES, Counters, Schema, SchemaItem
 from takeback.effects.sql.sqlite.statements import tokens
 
-_SEQUENCES = Item("table", SEQUENCES, SEQUENCES, "").identity
+_SEQUENCES = SchemaItem("table", SEQUENCES, SEQUENCES, "").identity
 _STATISTICS = {"sqlite_stat1": "stat", "sqlite_stat4": "neq, nlt, ndlt, sample"}
-_PASSING = "takeback_passing"
+_TEMPORARY = "takeback_passing"
 
 
-def drop(db: Handle, item: Item) -> None:
+def drop(db: Handle, item: SchemaItem) -> None:
     if item.is_virtual:  # Its data is in tables of its own, which are restored like any other.
         with _editing(db):
             db.run("DELETE FROM main.sqlite_master WHERE type = 'table' AND name = ?", [item.name])
@@ -22,7 +22,7 @@ def drop(db: Handle, item: Item) -> None:
         db.run(f"DROP {item.type} IF EXISTS main.{quoted(item.name)}")
 
 
-def create(db: Handle, item: Item) -> None:
+def create(db: Handle, item: SchemaItem) -> None:
     if item.is_virtual:
         with _editing(db):
             db.run("INSERT INTO main.sqlite_master VALUES ('table', ?, ?, 0, ?)", [item.name, item.table, item.sql])
@@ -30,7 +30,7 @@ def create(db: Handle, item: Item) -> None:
         db.run(item.sql)
 
 
-def columns_of(schema: Schema, index: Item) -> list[str | None]:
+def columns_of(schema: Schema, index: SchemaItem) -> list[str | None]:
     return [part[2] for part in schema.pragma("index_info", index.name)]
 
 
@@ -53,7 +53,7 @@ def put_in_order(db: Handle, order: Sequence[str]) -> None:
     """What others have added comes last."""
     places = {identity: place for place, identity in enumerate(order)}
     rows = db.all("SELECT rowid, type, name, tbl_name, '' FROM main.sqlite_master ORDER BY rowid")
-    wanted = sorted(rows, key=lambda row: places.get(Item(*row[1:]).identity, len(places)))
+    wanted = sorted(rows, key=lambda row: places.get(SchemaItem(*row[1:]).identity, len(places)))
     if wanted != rows:
         with _editing(db):
             db.run("UPDATE main.sqlite_master SET rowid = -rowid")
@@ -61,7 +61,7 @@ def put_in_order(db: Handle, order: Sequence[str]) -> None:
                 db.run("UPDATE main.sqlite_master SET rowid = ? WHERE rowid = ?", [place, -row[0]])
 
 
-def restore_counters(db: Handle, change: Change, found: Counters) -> None:
+def restore_counters(db: Handle, change: SqliteChange, found: Counters) -> None:
     """`found` is from before the rows were restored. A counter that others have advanced stays."""
     schema = _with_or_without_counters(db, change.before.order)
     if not schema.has_counters:
@@ -88,14 +88,14 @@ def _with_or_without_counters(db: Handle, order: Sequence[str] | None) -> Schema
     if order is None or schema.has_counters == (_SEQUENCES in order):
         return schema
     if not schema.has_counters:
-        db.run(f"CREATE TABLE {_PASSING} (id INTEGER PRIMARY KEY AUTOINCREMENT)")
+        db.run(f"CREATE TABLE {_TEMPORARY} (id INTEGER PRIMARY KEY AUTOINCREMENT)")
     elif any(word.lower() == "autoincrement" for item in schema.tables.values() for word in tokens(item.sql)):
         return schema
     else:
         with _editing(db):  # SQLite drops it only under another name.
-            renamed = f"name = '{_PASSING}', tbl_name = '{_PASSING}', sql = 'CREATE TABLE {_PASSING} (name, seq)'"
+            renamed = f"name = '{_TEMPORARY}', tbl_name = '{_TEMPORARY}', sql = 'CREATE TABLE {_TEMPORARY} (name, seq)'"
             db.run(f"UPDATE main.sqlite_master SET {renamed} WHERE name = '{SEQUENCES}'")
-    db.run(f"DROP TABLE main.{_PASSING}")
+    db.run(f"DROP TABLE main.{_TEMPORARY}")
     return Schema(db)
 
 

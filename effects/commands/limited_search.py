@@ -14,12 +14,12 @@ CPU_SECONDS = 2
 _MOST_MEMORY = 1 << 30
 
 
-def search_apart(words: Sequence[str], fed: str, unprotected: str) -> list[tuple[list[str], str]] | None:
+def search_in_subprocess(words: Sequence[str], stdin: str, unprotected: str) -> list[tuple[list[str], str]] | None:
     """Return what `outward.search` finds, or None if that is beyond the limits."""
     command = [sys.executable, "-P", "-m", __name__]
     try:
         done = subprocess.run(
-            command, input=json.dumps([list(words), fed, unprotected]).encode(), capture_output=True, check=True
+            command, input=json.dumps([list(words), stdin, unprotected]).encode(), capture_output=True, check=True
         )
     except (OSError, subprocess.CalledProcessError):
         return None

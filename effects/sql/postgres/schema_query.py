@@ -8,13 +8,13 @@ OWN_NAME = "^takeback_[0-9]+_"
 OWN_SCHEMA_COMMENT = "Made by takeback, which removes it again."
 USERS_SCHEMA = "n.nspname !~ '^pg_' and n.nspname <> 'information_schema'"
 
-CATALOGUES = (
+SCHEMA_CATALOGS = (
     *("class", "attribute", "attrdef", "constraint", "index", "namespace", "type", "enum", "proc", "trigger"),
     *("rewrite", "policy", "sequence", "description", "depend", "extension", "statistic_ext", "inherits"),
     *("default_acl", "seclabel", "foreign_table", "foreign_server", "publication", "event_trigger"),
 )
 """Every change that the query shows writes to one of these."""
-BEYOND = (
+OTHER_CATALOGS = (
     *("authid", "auth_members", "db_role_setting", "database", "shdescription", "user_mapping"),
     *("largeobject", "largeobject_metadata"),
 )
@@ -27,9 +27,9 @@ _OTHERS = (
 )
 
 
-def _users(catalogue: str, alias: str) -> str:
+def _users(catalog: str, alias: str) -> str:
     """Neither built in nor part of an extension."""
-    members = f"select objid from member where classid = '{catalogue}'::regclass"
+    members = f"select objid from member where classid = '{catalog}'::regclass"
     return f"{alias}.oid >= 16384 and {alias}.oid not in ({members})"
 
 

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.effects.base import reverter
 from takeback.effects.base.recorder import RunLedger
+from takeback.effects.revert import reverter
 from takeback.effects.tracking import protection
 from takeback.store.closing import close_in_store, has_credentials
 from takeback.store.home import Home

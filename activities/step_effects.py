@@ -10,7 +10,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import step_names
 from takeback.effects.base.recorder import Tables
-from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.store.home import Home
 from takeback.store.maintenance.owners import STEPS, names_in
 from takeback.store.system.atomic_files import locked

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from measure import Figure, peak_memory, seconds
 
-from takeback.effects.base import reverter
 from takeback.effects.base.recorder import RunLedger
+from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as engine
 from takeback.store.home import Home
 from takeback.store.runs.effect_log import StoredEffect

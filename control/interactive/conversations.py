@@ -8,8 +8,8 @@ from typing import Self
 import psutil
 
 from takeback.control.runs import start
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.tracking import revert_status
-from takeback.effects.tracking.open_calls import HookState
 from takeback.store.home import Home
 from takeback.store.policy_files import load_policy
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_around

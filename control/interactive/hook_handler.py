@@ -13,8 +13,8 @@ from takeback.control.interactive.conversations import Conversation
 from takeback.control.interactive.secrets import SecretNotes
 from takeback.control.interactive.temporal_notifier import Herald
 from takeback.control.runs import attach, start
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.tracking.conversation import rescan_between_calls
-from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun, runs_around

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.tracking.open_calls import NEVER, HookState, OpenCall
+from takeback.effects.agent_calls.open_calls import NEVER, HookState, OpenCall
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun

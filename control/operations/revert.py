@@ -17,7 +17,7 @@ from takeback.control.operations.exit_status import STUCK
 from takeback.control.operations.session import Session, signed
 from takeback.control.output.revert import show_preview, show_result
 from takeback.control.output.run import show_next
-from takeback.effects.tracking.authors import is_an_agents_process, own_conversation
+from takeback.effects.agent_calls.authors import is_an_agents_process, own_conversation
 from takeback.store.runs.stored_run import newest_called
 
 

@@ -25,16 +25,17 @@ from takeback.contract.model.reports import (
 from takeback.contract.model.state import ParsedRequest
 from takeback.contract.text import printable
 from takeback.control.preview.base import PreviewRun, described_as
-from takeback.effects.base import reverter
+from takeback.effects.agent_calls import authors
 from takeback.effects.base.context import Rehearsal
 from takeback.effects.base.recorder import RunLedger
 from takeback.effects.files import describe
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
+from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal, rehearse
-from takeback.effects.files.sqlite_preview import Copies
-from takeback.effects.revert import archive_search, dispatch, files, found_databases
-from takeback.effects.tracking import authors, conversation, databases
+from takeback.effects.revert import archive_search, dispatch, files, found_databases, reverter
+from takeback.effects.sql.databases.entries import DatabaseChange
+from takeback.effects.tracking import conversation
 from takeback.effects.tracking.revert_records import MoveRecord
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
@@ -81,7 +82,7 @@ class StorePreviewRun(PreviewRun):
         if self._unrecorded:
             return
         if division:
-            self._add_database_changes(log_state, [databases.Change(*each) for each in division.untracked])
+            self._add_database_changes(log_state, [DatabaseChange(*each) for each in division.untracked])
         if log_state.databases:
             counted = division is not None and self.workspace.counts_databases(log_state)
             doubtful = counted and conversation.are_database_changes_ambiguous(self.workspace, log_state)
@@ -101,7 +102,7 @@ class StorePreviewRun(PreviewRun):
 
         def left(force: bool) -> set[str]:
             disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
-            with Rehearsal() as rehearsal, Copies.within(rehearsal).lent_to(disk):
+            with Rehearsal() as rehearsal, rehearsal.planning_files(disk):
                 reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, force))[1]
             return reversal.plan.problems.keys() | reversal.plan.staying if reversal else set()
 
@@ -126,7 +127,7 @@ class StorePreviewRun(PreviewRun):
     def _effect_at(self, ref: str) -> StoredEffect:
         return self._unrecorded.get(ref) or reverter.settled(self._ledger, ref, patience=0)
 
-    def _add_database_changes(self, log_state: LogState, changes: list[databases.Change]) -> None:
+    def _add_database_changes(self, log_state: LogState, changes: list[DatabaseChange]) -> None:
         number = log_state.actions
         while self.state.journal.find(f"a{number + 1}"):
             number += 1
@@ -186,7 +187,7 @@ class StorePreviewRun(PreviewRun):
             return Held(), None
         if ref := dispatch.outside_ref(order.action):
             return self._rehearse_outside(order, self._effect_at(ref))
-        with Copies.within(self._rehearsal).lent_to(disk):
+        with self._rehearsal.planning_files(disk):
             moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, order.force))
         self._written |= reversal.plan.writes if reversal else {}
         if reversal is None and not moved.problem:
@@ -221,7 +222,7 @@ class StorePreviewRun(PreviewRun):
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
         described["notes"] = [printable(line) for line in describe.notes(plan, root)]
         if plan.rebuilt:
-            described["rebuilt"] = [printable(describe.relative(path, root)) for path in plan.rebuilt]
+            described["rebuilt"] = [printable(relative(path, root)) for path in plan.rebuilt]
         return described
 
     def _unseal(self, ref: str) -> None:

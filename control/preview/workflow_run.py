@@ -6,9 +6,9 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Order, Revert
 from takeback.contract.model.reports import Answer, EffectPart, RevertReport
 from takeback.control.preview.base import PreviewRun, described_as
-from takeback.effects.base import reverter
 from takeback.effects.base.context import Rehearsal
-from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.revert import reverter
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.store.home import Home
 
 _ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and cannot be looked at from here."

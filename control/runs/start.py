@@ -15,8 +15,8 @@ from takeback.contract.policy.settings import Policy, RecoverySettings
 from takeback.contract.secrets.names import longest_first
 from takeback.contract.text import LABEL_LIMIT, clean, printable, redact
 from takeback.control.runs import first_snapshot
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.tracking import overlapping_runs, protection, warnings
-from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import AgentJob, RunSpec, StoredRun

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean
 from takeback.control.runs import attach, start
+from takeback.effects.agent_calls.authors import is_an_agents_process
+from takeback.effects.sql.engines import engine_of
 from takeback.effects.tracking import overlapping_runs, protection
-from takeback.effects.tracking.authors import is_an_agents_process
-from takeback.effects.tracking.databases import engine_of
 from takeback.effects.tracking.protection import Target
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home

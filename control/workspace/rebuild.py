@@ -10,7 +10,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, printable, some
-from takeback.effects.files import describe
+from takeback.effects.files.paths import relative
 from takeback.effects.rebuild import writer
 from takeback.effects.rebuild.final_state import Left, last_left
 from takeback.effects.tracking import conversation
@@ -216,7 +216,7 @@ def _gaps_in_words(run: StoredRun, left: Left, omitted: dict[str, str], lacking:
         named = (f"{path} ({why})" for path, why in sorted(lacking.items()))
         gaps.append(f"Written, but not as it was: {some(named, _MOST_NAMED, '; ')}.")
     if left.behind:
-        behind = some(sorted(describe.relative(path, run.spec.workspace) for path in left.behind), _MOST_NAMED)
+        behind = some(sorted(relative(path, run.spec.workspace) for path in left.behind), _MOST_NAMED)
         gaps.append(f"Not stored after a revert or redo, and so as it was before that: {behind}.")
     ignored = f", what is ignored ({some(run.spec.settings.ignore, _MOST_NAMED)})" if run.spec.settings.ignore else ""
     gaps.append(f"Never stored: caches{ignored}, and edits since the run last looked.")

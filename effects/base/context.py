@@ -1,13 +1,14 @@
 """What an effect is given when it is described, checked or moved."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     from takeback.effects.base.recorder import Ledger
+    from takeback.effects.files.disk import Disk
 
 T = TypeVar("T")
 Outcome = Literal["running", "ok", "failed", "unknown"]
@@ -19,12 +20,25 @@ class Rehearsal(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._shared: dict[str, Any] = {}
+        self.disk: Disk | None = None
+        """The files as the preview has them so far, once it has planned a file action."""
+        self.around_files: list[Callable[[Disk], AbstractContextManager[object]]] = []
+        """Entered around each plan of a file action, for a kind of effect that has its own copies of files."""
 
     def shared(self, name: str, make: Callable[[], AbstractContextManager[T]]) -> T:
         """Entered at its first use, and left when the preview ends."""
         if name not in self._shared:
             self._shared[name] = self.enter_context(make())
         return self._shared[name]  # type: ignore[no-any-return]
+
+    @contextmanager
+    def planning_files(self, disk: "Disk") -> Iterator[None]:
+        """Wrap the preview of a file action, so that it and the other kinds see each other's changes."""
+        self.disk = disk
+        with ExitStack() as stack:
+            for around in self.around_files:
+                stack.enter_context(around(disk))
+            yield
 
 
 @dataclass(frozen=True)

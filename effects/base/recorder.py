@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
+from takeback.effects.agent_calls import authors
 from takeback.effects.base.context import Site
-from takeback.effects.tracking import authors
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.effect_log import StoredEffect

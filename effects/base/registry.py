@@ -14,7 +14,7 @@ _BUILT_IN = {
     "http": "http",
     "sql.postgres": "sql.postgres",
     "sql.sqlite": "sql.sqlite",
-    "sql.unrecorded": "sql.unrecorded",
+    "sql.unrecorded": "sql.databases.unrecorded",
     "mail": "mail",
     "cloud": "cloud",
     "command": "commands.command",

@@ -11,12 +11,13 @@ from typing import Any
 
 from takeback.contract.text import clean, some
 from takeback.effects.base.effect import Stuck
+from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files import describe
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.paths import relative
 from takeback.effects.files.replaced_files import note_replaced
 from takeback.effects.files.reversal import revert
-from takeback.effects.files.sqlite_files import database_of
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs import effect_log
@@ -76,7 +77,7 @@ def _restore_workspace(workspace: Workspace, record: dict[str, Any], folder: Pat
             copied += _copy_other_versions(back.only(reversal.stuck), back.only(()), workspace.path, folder / "files")
 
     def named(paths: list[str]) -> str:
-        return some(describe.relative(path, workspace.path) for path in dict.fromkeys(paths))
+        return some(relative(path, workspace.path) for path in dict.fromkeys(paths))
 
     said = []
     if copied:
@@ -111,7 +112,7 @@ def _copy_other_versions(written: Changeset, back: Changeset, workspace: str, fo
     for path, change in written.changes.items():
         entry = change.after if path in back.changes else change.before
         if entry and entry.kind == FILE:
-            copy = folder / describe.relative(path, workspace).lstrip("/")
+            copy = folder / relative(path, workspace).lstrip("/")
             copy.parent.mkdir(0o700, parents=True, exist_ok=True)
             with copy.open("wb") as file:
                 file.writelines(stored_chunks(written.blobs, entry))

@@ -4,9 +4,10 @@ import os
 from dataclasses import replace
 
 from takeback.effects.export.points import Commit
-from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.objects import Unanswered, objects_of
 from takeback.effects.files.git.refs import common_dir_of
+from takeback.effects.files.paths import parent_of
 from takeback.store.snapshots.chunks import file_entry, split, stored_bytes
 from takeback.store.snapshots.trees import FILE, LINK, Change, Entry, Snapshot
 

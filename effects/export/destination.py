@@ -7,7 +7,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.effects.files.changeset import ancestors_of
+from takeback.effects.files.paths import ancestors_of
 from takeback.store.home import Home
 from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_of

@@ -12,20 +12,20 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import some
+from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.export.commit_files import files_at
 from takeback.effects.export.destination import ExportFolder
 from takeback.effects.export.dumps import DUMPS, Dumps, entry_of, was_there
 from takeback.effects.export.points import Commit, Point, shown_time
 from takeback.effects.export.replaced_databases import ReplacedDatabase, database_of, replaced_in
 from takeback.effects.export.timeline import Timeline
-from takeback.effects.files.changeset import Changeset, parent_of
-from takeback.effects.files.describe import relative
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.objects import Unanswered
+from takeback.effects.files.paths import parent_of, relative
 from takeback.effects.files.replaced_files import Receipt, receipts_in
-from takeback.effects.files.sqlite_files import members_of
 from takeback.effects.rebuild.final_state import Left, states_of
 from takeback.effects.rebuild.writer import Rebuild
-from takeback.effects.tracking.databases import FOUND, UNREAD
+from takeback.effects.sql.databases.entries import FOUND, UNREAD
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FILE, FOLDER, UNPROTECTED, Entry, Snapshot, kind_of

@@ -12,7 +12,8 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.json_type import Json
 from takeback.effects.base.effect import Partly, Stuck
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.tracking.databases import FOUND, engine_of
+from takeback.effects.sql.databases.entries import FOUND
+from takeback.effects.sql.engines import engine_of
 from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.runs.log import LOCAL
 from takeback.store.system.atomic_files import read_hint, write_json

@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
+from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.reftable import list_of
 from takeback.effects.files.git.reftable_conversion import is_in_tables
 from takeback.effects.files.git.repository import repositories
-from takeback.effects.files.sqlite_files import database_of
 from takeback.store.snapshots.trees import FOLDER, kind_of
 
 DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"

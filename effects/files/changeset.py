@@ -84,13 +84,3 @@ class Changeset:
             return Change(self.context[path], self.context[path])
         before, after = self.before.get(path), self.after.get(path)
         return Change(before and before.bare(), after and after.bare())
-
-
-def parent_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def ancestors_of(path: str) -> Iterable[str]:
-    """Nearest first."""
-    while path := parent_of(path):
-        yield path

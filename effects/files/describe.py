@@ -3,21 +3,17 @@
 from collections import Counter
 
 from takeback.contract.text import count, printable, some
-from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.paths import parent_of, relative
 from takeback.effects.files.plan.planner import Plan
 from takeback.effects.files.plan.unstored import moves_of
 from takeback.store.snapshots.trees import FOLDER, Change, kind_of
-from takeback.store.system.paths import is_within
 
 EDITS_LABEL = "Edits"
 NAMED_TO_AN_AGENT = 30
 _LONGEST_PATH = 60
 DISCARDED = "it had filled the disk, and no copy is kept"
-
-
-def relative(path: str, workspace: str) -> str:
-    return (path[len(workspace) + 1 :] or ".") if is_within(path, workspace) else path
 
 
 def verb(change: Change) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from copy import copy
 from functools import cached_property
 
-from takeback.effects.files.changeset import ancestors_of, parent_of
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.permissions import Powers
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import file_entry, open_for_reading, split, whole_entry

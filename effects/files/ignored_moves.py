@@ -11,10 +11,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from takeback.effects.files.changeset import Changeset, ancestors_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.ignored_files import Listed, checksum, list_ignored
 from takeback.effects.files.lost_names import LostNames
+from takeback.effects.files.paths import ancestors_of
 from takeback.effects.files.plan.unstored import IGNORED_WHY
 from takeback.store.snapshots import link_targets
 from takeback.store.snapshots.capture import CaptureResult

@@ -9,6 +9,7 @@ from takeback.effects.files import describe, selectors
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.line_matching import unified_hunks
 from takeback.effects.files.patch_redaction import Hide, redacted_lines
+from takeback.effects.files.paths import relative
 from takeback.effects.files.permissions import differing_attributes
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.secrets.files import is_secret_file
@@ -58,9 +59,9 @@ def patches(
     }
     moved_away = set(renames.values())
     for path, change in changes:
-        shown = describe.relative(path, workspace)
+        shown = relative(path, workspace)
         if path in renames:
-            yield FilePatch(shown, "renamed", "file", old_path=describe.relative(renames[path], workspace))
+            yield FilePatch(shown, "renamed", "file", old_path=relative(renames[path], workspace))
         elif path not in moved_away or change.after:
             yield _patch(blobs, shown, change, hide)
 

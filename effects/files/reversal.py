@@ -8,10 +8,12 @@ from takeback.effects.files.ambiguous_changes import left_alone
 from takeback.effects.files.builds.bytecode import outdate_bytecode
 from takeback.effects.files.builds.freshness import backdate, long_ago, plan_freshness
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, narrow_access
-from takeback.effects.files.changeset import Changeset, ancestors_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git.plan.planner import plan_repositories
 from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.paths import ancestors_of
+from takeback.effects.files.plan.databases import plan_databases
 from takeback.effects.files.plan.folders import settle_folders
 from takeback.effects.files.plan.hard_links import settle_links
 from takeback.effects.files.plan.letter_case import spare_respelled
@@ -26,7 +28,6 @@ from takeback.effects.files.plan.unstored import (
     plan_unstored,
 )
 from takeback.effects.files.replaced_files import note_replaced
-from takeback.effects.files.sqlite_files import plan_databases
 from takeback.effects.files.write_in_place import is_half_overwritten
 from takeback.effects.files.writer import Writer, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs.store import Blobs, Damaged

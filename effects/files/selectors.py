@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable
 
 from takeback.contract.text import printable
-from takeback.effects.files.changeset import Changeset, ancestors_of
-from takeback.effects.files.sqlite_files import database_of
+from takeback.effects.base.sqlite_files import database_of
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.paths import ancestors_of
 from takeback.store.snapshots.trees import FOLDER, kind_of
 from takeback.store.system.paths import is_within
 

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.files.changeset import ancestors_of, parent_of
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.permissions import applied, copy_label, shortfall
 from takeback.effects.files.plan.planner import Plan
 from takeback.effects.files.write_in_place import overwrite

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.files.builds.freshness import backdate_copied_outputs
-from takeback.effects.files.changeset import ancestors_of, parent_of
-from takeback.effects.files.describe import relative
+from takeback.effects.files.paths import ancestors_of, parent_of, relative
 from takeback.effects.files.permissions import apply_permissions, inert
 from takeback.effects.files.writer import sync_roots, write_stored
 from takeback.effects.rebuild.final_state import Left

@@ -6,9 +6,9 @@ from datetime import datetime
 from takeback.effects.base.context import Site
 from takeback.effects.base.localhost import is_at_localhost
 from takeback.effects.base.recorder import Ledger, RunLedger
-from takeback.effects.base.step_recorder import StepLedger
-from takeback.effects.files.unrecorded import Unknown
+from takeback.effects.base.unknown import Unknown
 from takeback.effects.mail.outbox import Delivery, when
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.store.maintenance.owners import RUNS, BlobOwner
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect

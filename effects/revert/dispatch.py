@@ -6,13 +6,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import Delivered, EffectPart, Precheck, PrecheckQuery, RevertReport
-from takeback.effects.base import reverter
 from takeback.effects.base.effect import Effect
 from takeback.effects.base.recorder import Ledger, RunLedger
 from takeback.effects.export import replaced_databases
 from takeback.effects.files import selectors
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.revert import files, out_of_order
+from takeback.effects.revert import files, out_of_order, reverter
 from takeback.effects.tracking import mcp_calls, overlapping_runs, revert_notes
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace

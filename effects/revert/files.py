@@ -10,13 +10,14 @@ from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import EffectPart, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.text import clean, count, some
 from takeback.effects.base.disk_full import once_there_is_room
+from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files import describe, selectors
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, name_rebuilt
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import repository
+from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal, clear_up_after, revert
-from takeback.effects.files.sqlite_files import database_of
 from takeback.effects.revert import out_of_order
 from takeback.effects.tracking import overlapping_runs, revert_notes
 from takeback.effects.tracking.revert_records import MoveRecord
@@ -167,7 +168,7 @@ def _leave_unclaimed(part: EffectPart, redone: Changeset, receipt: Changeset, di
         return None
     part.effect = EffectRef(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
     outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
-    names = some(describe.relative(path, workspace) for path in gone if path not in outputs)
+    names = some(relative(path, workspace) for path in gone if path not in outputs)
     return f"{names}: not redone, since the revert had found nothing to take back" if names else None
 
 

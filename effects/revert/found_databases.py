@@ -10,7 +10,7 @@ from takeback.contract.text import clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import Ledger, RunLedger
-from takeback.effects.tracking import databases
+from takeback.effects.sql.databases.entries import found_in, label_of
 from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.runs.log import LogTransaction
 from takeback.store.system.atomic_files import read_hint, write_json
@@ -82,13 +82,13 @@ def told(ledger: Ledger, stored: StoredEffect) -> dict[str, str | None]:
 
 def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> None:
     """The run has arrived from that machine. The same address means another database here, so none is contacted."""
-    from takeback.effects.sql.unrecorded import Unrecorded
+    from takeback.effects.sql.databases.unrecorded import Unrecorded
 
     state, why = log.state, f"It was found on {machine}, and its snapshots have stayed there."
-    for name in sorted(left := databases.found_in(state)):
+    for name in sorted(left := found_in(state)):
         if state.snapshot:  # What it did since the last snapshot is not known.
             lost = Unrecorded(database=name, why=why)
-            RunLedger(workspace.run).add_done(log, lost, databases.label_of(name, state.label), found=True)
+            RunLedger(workspace.run).add_done(log, lost, label_of(name, state.label), found=True)
         state.unprotected_databases = [*(state.unprotected_databases or ()), {"name": name, "why": why}]
         log.add("noticed", text=clean(f"{name} is not protected, and cannot be restored from here. {why}"))
     state.databases = [each for each in state.databases or () if each["name"] not in left] or None

@@ -21,8 +21,9 @@ from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import RevertReport
 from takeback.contract.text import some
 from takeback.effects.base.disk_full import once_there_is_room
-from takeback.effects.files.changeset import Changeset, ancestors_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
+from takeback.effects.files.paths import ancestors_of
 from takeback.effects.files.plan.planner import Plan
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Damaged

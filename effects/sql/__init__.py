@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.tracking.databases import engine_of
+from takeback.effects.sql.engines import engine_of
 
 __all__ = ["migration", "track"]
 

@@ -4,10 +4,10 @@ import time
 from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.agent_calls.open_calls import HookState
+from takeback.effects.agent_calls.processes import footprint_of
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.tracking import revert_status
-from takeback.effects.tracking.open_calls import HookState
-from takeback.effects.tracking.processes import footprint_of
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs.log import LogState, LogTransaction

@@ -1,12 +1,10 @@
 """A path belongs to one kind of effect: what changes in a claimed database file is SQL, not a file change."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from takeback.effects.base.sqlite_files import database_of, holds_a_database, members_of
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.sqlite_files import database_of, holds_a_database, members_of
-from takeback.store.home import Home
 from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
@@ -29,7 +27,7 @@ class Division:
         if not (self.untracked or self.mingled):
             return
         from takeback.effects.base.recorder import RunLedger
-        from takeback.effects.tracking.databases import label_of
+        from takeback.effects.sql.databases.entries import label_of
 
         ledger = RunLedger(run)
         for path, effect in self.untracked:
@@ -70,17 +68,6 @@ def is_unaccounted(workspace: "Workspace", state: LogState, changeset: Changeset
         state = replace(state, claimed=[path], claimed_since=None)
     division = divide(workspace, state, own)
     return bool(division.files.changes or division.untracked)
-
-
-def claim_for(home: str, key: str, path: str) -> None:
-    """For a tracked connection, which calls this in a process of its own."""
-    from takeback.effects.tracking.workspace import Workspace
-
-    run = StoredRun(Home(Path(home)), key)
-    with run.log.transaction() as log:
-        workspace = Workspace(run)
-        workspace.cut_found(log)
-        workspace.claim(log, path)
 
 
 def _account_for(division: Division, run: StoredRun, state: LogState, path: str) -> None:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.tracking.open_calls import HookState
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.store.runs.stored_run import StoredRun, runs_of
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.tracking import conversation
-from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.path_locks import contend

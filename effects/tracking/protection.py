@@ -9,8 +9,9 @@ from typing import Literal
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean, printable
+from takeback.effects.sql.databases.entries import FOUND, UNREAD, DatabaseEntry, set_unprotected
+from takeback.effects.sql.databases.tracker import warn_unprotected
 from takeback.effects.sql.discovery import NamedDatabase, discover
-from takeback.effects.tracking.databases import FOUND, UNREAD, Entry, set_unprotected, warn_unprotected
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.projects import ProjectTargets
@@ -99,8 +100,8 @@ def _add_found(workspace: Workspace, log: LogTransaction, named: NamedDatabase, 
         set_unprotected(log.state, named.name, named.why_unprotected)
     elif not any(is_within(named.name, root) for root in workspace.roots(log.state)):  # Else it is kept as a file.
         earlier = earlier_entry(workspace.run, named.name, found=True)
-        head_start: Entry = {key: earlier[key] for key in ("snapshot", "activity") if key in earlier}
-        database: Entry = {"name": named.name, "source": named.source, "snapshot": None, **head_start}
+        head_start: DatabaseEntry = {key: earlier[key] for key in ("snapshot", "activity") if key in earlier}
+        database: DatabaseEntry = {"name": named.name, "source": named.source, "snapshot": None, **head_start}
         workspace.databases.add_found(log, database, named.url)
 
 
@@ -133,7 +134,7 @@ def drop_untracked(workspace: Workspace, log: LogTransaction, project: ProjectTa
             set_unprotected(log.state, name, TURNED_OFF)
 
 
-def earlier_entry(run: StoredRun, name: str, found: bool) -> Entry:
+def earlier_entry(run: StoredRun, name: str, found: bool) -> DatabaseEntry:
     """The newest that has a snapshot. Only that of an open run, whose blobs `gc` cannot be dropping."""
     for other in islice(runs_around(run.home, run.spec.workspace), _EARLIER_RUNS):
         try:

@@ -149,8 +149,8 @@ def notes_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[No
 
 
 def _store_databases(workspace: "Workspace", databases: Sequence[str], any_size: bool = False) -> str | None:
+    from takeback.effects.base.sqlite_files import members_of
     from takeback.effects.files.disk import Disk
-    from takeback.effects.files.sqlite_files import members_of
 
     paths = [path for database in databases for path in members_of(database)]
     if not any_size and sum(os.lstat(path).st_size for path in paths if os.path.lexists(path)) > LARGEST_STORED_AGAIN:

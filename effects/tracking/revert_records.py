@@ -9,6 +9,7 @@ from takeback.effects.files import describe
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.ref_changes import git_lines, ref_moves
 from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.trees import FOLDER, Change, kind_of
@@ -40,7 +41,7 @@ class MoveRecord:
     def stuck_paths(self, workspace: str) -> list[StuckPath]:
         explained = [(path, why) for path, why in self.problems if why]
         return [
-            StuckPath(path=printable(describe.relative(path, workspace)), why=printable(why or "it was left as it is"))
+            StuckPath(path=printable(relative(path, workspace)), why=printable(why or "it was left as it is"))
             for path, why in explained or self.problems
         ]
 
@@ -54,14 +55,14 @@ class MoveRecord:
         merged = set(self.merged)
         paths = [
             WrittenPath(
-                path=_as_text(describe.relative(path, workspace)) + "/" * (kind_of(entry or replaced) == FOLDER),
+                path=_as_text(relative(path, workspace)) + "/" * (kind_of(entry or replaced) == FOLDER),
                 change="deleted" if entry is None else "merged" if path in merged else "restored",
             )
             for path, (replaced, entry) in changes.items()
         ]
         return Written(
             paths=paths,
-            git=[printable(describe.relative(each, workspace)) for each in git_dirs],
+            git=[printable(relative(each, workspace)) for each in git_dirs],
             refs=[move.public(workspace) for move in ref_moves(self.receipt)],
             git_lines=git_lines(self.receipt, workspace),
         )

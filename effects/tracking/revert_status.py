@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from takeback.effects.tracking.open_calls import HookState
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import append_to, write_file
 

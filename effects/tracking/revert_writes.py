@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.sqlite_files import database_of
 from takeback.store.snapshots.trees import Change
 
 

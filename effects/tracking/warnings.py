@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from takeback.contract.text import count
-from takeback.effects.files.describe import relative
+from takeback.effects.files.paths import relative
 from takeback.store.system.paths import is_within
 
 MOST_NAMED = 8

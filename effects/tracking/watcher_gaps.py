@@ -2,7 +2,8 @@
 
 import os
 
-from takeback.effects.files.changeset import Changeset, ancestors_of, parent_of
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.paths import ancestors_of, parent_of
 
 LABEL = "Changes that the file watcher missed"
 _CLOCK_TICK_NS = 10**7

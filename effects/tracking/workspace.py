@@ -14,22 +14,26 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.policy.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
+from takeback.effects.agent_calls import authors
+from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.files import describe, ignored_files, ignored_moves
 from takeback.effects.files.ambiguous_changes import is_all_in_doubt, with_doubts
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import Circumstances
-from takeback.effects.tracking import authors, conversation, database_files, revert_notes, warnings, watcher_gaps
+from takeback.effects.files.paths import relative
+from takeback.effects.tracking import conversation, database_files, revert_notes, warnings, watcher_gaps
 from takeback.effects.tracking.neighbour_runs import has_another_run
-from takeback.effects.tracking.open_calls import HookState
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
+from takeback.store.home import Home
 from takeback.store.runs.log import LogState, LogTransaction, now
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.capture import CaptureResult, Progress, capture, no_progress
@@ -40,7 +44,7 @@ from takeback.store.system.inodes import file_clock_ns
 from takeback.store.system.paths import is_within
 
 if TYPE_CHECKING:
-    from takeback.effects.tracking.databases import Databases
+    from takeback.effects.sql.databases.tracker import DatabaseTracker
     from takeback.store.snapshots.watcher import Watcher
 
 _INODE_GENERATION = 0x80087601
@@ -54,10 +58,10 @@ class Workspace:
         self._looked_at_ns = self._left_at_ns = 0
 
     @cached_property
-    def databases(self) -> "Databases":
-        from takeback.effects.tracking.databases import Databases
+    def databases(self) -> "DatabaseTracker":
+        from takeback.effects.sql.databases.tracker import DatabaseTracker
 
-        return Databases(self.run)
+        return DatabaseTracker(self.run)
 
     def roots(self, log_state: LogState) -> list[str]:
         """What this run alone may write in."""
@@ -161,13 +165,11 @@ class Workspace:
             self.databases.cut(log, cause, call)
 
     def cut_found(self, log: LogTransaction) -> None:
-        if log.state.databases and log.state.snapshot and self.counts_databases(log.state):
+        if log.state.databases:
             self.databases.cut_found(log)
 
     def counts_databases(self, log_state: LogState) -> bool:
-        return not log_state.lent and (
-            not self.is_conversation(log_state) or HookState.of(log_state).may_reach_databases
-        )
+        return authors.counts_databases(self.run, log_state)
 
     def snapshot_now(self, log_state: LogState) -> str:
         with Blobs(self.run.home) as blobs:
@@ -228,7 +230,7 @@ class Workspace:
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
             log.add("noticed", text=f"This run changed {POLICY_FILE}. Read it before the next run does.")
         if doubtful := changeset.doubtful & changeset.changes.keys():
-            late = some(sorted(describe.relative(path, self.path) for path in doubtful))
+            late = some(sorted(relative(path, self.path) for path in doubtful))
             log.add("noticed", text=clean(f"These changes may be yours: {late}."))
         if self.is_conversation(log_state):
             conversation.notice_lost_hooks(self, log, changeset)
@@ -351,7 +353,7 @@ class Workspace:
             database_files.start_counting(log)
 
     def track_database(self, log: LogTransaction, url: str) -> None:
-        from takeback.effects.tracking.databases import engine_of
+        from takeback.effects.sql.engines import engine_of
 
         if os.path.isabs(name := engine_of(url).name_of(url)):
             self.claim(log, name)
@@ -485,3 +487,12 @@ def identity_of(folder: str) -> str | None:
             finally:
                 os.close(fd)
     return f"{status.st_ino}:{generation}"
+
+
+def claim_for(home: str, key: str, path: str) -> None:
+    """For a tracked connection, which calls this in a process of its own."""
+    run = StoredRun(Home(Path(home)), key)
+    with run.log.transaction() as log:
+        workspace = Workspace(run)
+        workspace.cut_found(log)
+        workspace.claim(log, path)

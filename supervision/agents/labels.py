@@ -3,7 +3,7 @@
 import os
 import re
 
-from takeback.effects.files.describe import relative
+from takeback.effects.files.paths import relative
 
 MOST_PATCH_HEADINGS = 1_000_000
 _LONGEST = 1000

@@ -17,7 +17,7 @@ from takeback.effects.files.writer import write_stored
 from takeback.effects.rebuild.final_state import Left
 from takeback.effects.rebuild.writer import Rebuild, discard
 from takeback.effects.revert.dispatch import is_selected
-from takeback.effects.tracking.databases import FOUND
+from takeback.effects.sql.databases.entries import FOUND
 from takeback.effects.tracking.workspace import identity_of
 from takeback.store import machine_id
 from takeback.store.blobs.store import Blobs

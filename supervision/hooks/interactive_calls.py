@@ -12,9 +12,10 @@ from functools import cached_property
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, clean, count
-from takeback.effects.tracking import authors, conversation, revert_status
-from takeback.effects.tracking.open_calls import NEVER, SECOND, HookState, OpenCall
-from takeback.effects.tracking.processes import children_of
+from takeback.effects.agent_calls import authors
+from takeback.effects.agent_calls.open_calls import NEVER, SECOND, HookState, OpenCall
+from takeback.effects.agent_calls.processes import children_of
+from takeback.effects.tracking import conversation, revert_status
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction, now
 from takeback.store.secrets.run_secrets import secrets_in_store

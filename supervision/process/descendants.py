@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from takeback.effects.tracking.processes import with_descendants
+from takeback.effects.agent_calls.processes import with_descendants
 
 
 class Family:

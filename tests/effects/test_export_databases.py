@@ -20,7 +20,8 @@ from support.servers.postgres import PASSWORD
 from support.system.store_damage import damage
 from takeback.effects import sql
 from takeback.effects.base.recorder import RunLedger, chosen
-from takeback.effects.tracking.databases import Databases, engine_of
+from takeback.effects.sql.databases.tracker import DatabaseTracker
+from takeback.effects.sql.engines import engine_of
 from takeback.store.runs.closed_marker import note_closed
 
 pytest_plugins = [
@@ -54,7 +55,7 @@ select lo_from_bytea(7777, 'large'); alter default privileges grant select on ta
 def tracking(journaled, url):
     run = journaled()
     with run.run.log.transaction() as log:
-        Databases(run.run).track(log, engine_of(url).absolute(url))
+        DatabaseTracker(run.run).track(log, engine_of(url).absolute(url))
     return run
 
 

@@ -29,10 +29,10 @@ from takeback import Effect, record
 from takeback.contract.model.journal import Archive
 from takeback.contract.policy.settings import Policy
 from takeback.effects import cloud, commands, http, mail, sql
-from takeback.effects.base import reverter
 from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.recorder import RunLedger
-from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.revert import reverter
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs import packs, usage_lock
 from takeback.store.blobs.store import Blobs, digest_of

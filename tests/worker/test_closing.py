@@ -14,7 +14,7 @@ from support.servers.http_shop import Shop
 from takeback.activities import closing
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.settings import AgentSettings
-from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.store.runs import saved_state
 from takeback.store.runs.closed_marker import closed_at, note_closed
 from takeback.store.runs.stored_run import AgentJob

@@ -22,7 +22,7 @@ from takeback.worker.patches import thread_pools
 from takeback.workflows.sdk.payloads import from_header
 
 if TYPE_CHECKING:
-    from takeback.effects.base.step_recorder import StepLedger
+    from takeback.effects.revert.step_recorder import StepLedger
 
 
 class EffectsInterceptor(ActivityInboundInterceptor):
@@ -49,7 +49,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
                 await asyncio.shield(self._sum_up(self._ledger))
 
     def _open(self) -> "StepLedger":
-        from takeback.effects.base.step_recorder import StepLedger
+        from takeback.effects.revert.step_recorder import StepLedger
 
         with self._lock:
             self._ledger = self._ledger or StepLedger(Home.locate(), self._step.step["key"], self._tables, self._tell)

@@ -75,7 +75,7 @@ async def _open_attached_run(session: "Session") -> str | None:
     if run is None or (state := run.log.state()).gate == "closed":
         return None
     if run.attached and state.hooked is not None and state.gate == "open":
-        from takeback.effects.tracking.open_calls import HookState
+        from takeback.effects.agent_calls.open_calls import HookState
 
         if not HookState.of(state).live:
             return None  # The conversation is over, and its run would count no edit.

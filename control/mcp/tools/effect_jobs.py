@@ -13,7 +13,7 @@ from typing import IO, Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.effects.base.recorder import current
-from takeback.effects.tracking.databases import engine_of
+from takeback.effects.sql.engines import engine_of
 
 MOST_OUTPUT_MB = 256
 _OUTPUT_READ = 1 << 20

@@ -14,9 +14,8 @@ from takeback.control.mcp import call_tracking
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.tools.base import Text, Tool
 from takeback.effects.base.recorder import RunLedger
-from takeback.effects.files import describe
-from takeback.effects.files.changeset import ancestors_of
-from takeback.effects.files.sqlite_files import database_of
+from takeback.effects.base.sqlite_files import database_of
+from takeback.effects.files.paths import ancestors_of, relative
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs.log import LogState
@@ -44,7 +43,7 @@ class _FileTool(Tool):
         run = await call.run_to_change()
         ledger, workspace = RunLedger(run), Workspace(run)
         path = self.target(call.absolute((self.path,))[0])
-        name, failure = describe.relative(path, workspace.path), None
+        name, failure = relative(path, workspace.path), None
         with run.log.transaction() as log:
             ledger.check_gate()
             if run.attached:

@@ -14,8 +14,8 @@ from contextlib import suppress
 from takeback.effects.files.builds.outputs import Build, Outputs
 from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, is_left_out
-from takeback.effects.files.changeset import parent_of
 from takeback.effects.files.disk import Disk
+from takeback.effects.files.paths import parent_of
 from takeback.effects.files.plan.planner import Plan
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.trees import FILE, FOLDER, LINK, kind_of

@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from takeback.effects.files.builds.project_files import ProjectFiles
-from takeback.effects.files.changeset import ancestors_of, parent_of
 from takeback.effects.files.git import index as git_index
+from takeback.effects.files.paths import ancestors_of, parent_of
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from takeback.effects.files.builds import makefiles, typescript
 from takeback.effects.files.builds.git_files import GitFiles
 from takeback.effects.files.builds.project_files import ProjectFiles
-from takeback.effects.files.changeset import ancestors_of, parent_of
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.store.system.paths import is_within
 
 CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"

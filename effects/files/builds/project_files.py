@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.files.changeset import Changeset
+from takeback.effects.files.paths import parent_of
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.chunks import stored_bytes, stored_chunks
 from takeback.store.snapshots.trees import FILE, Entry

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from takeback.effects.files.builds.outputs import Build, Output, Outputs, may_be_handmade
 from takeback.effects.files.builds.project_files import ProjectFiles
-from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
+from takeback.effects.files.paths import parent_of
 from takeback.effects.files.permissions import merged, under_mode
 from takeback.effects.files.plan.planner import Plan
 from takeback.store.blobs.store import Damaged

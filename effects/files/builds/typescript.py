@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from takeback.effects.files.builds.project_files import ProjectFiles
-from takeback.effects.files.changeset import ancestors_of, parent_of
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.store.system.paths import is_within
 
 BUILD_INFO = ".tsbuildinfo"

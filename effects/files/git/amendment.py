@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from takeback.effects.files.changeset import Changeset, ancestors_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.refs import PACKED, RefReader, records_of
+from takeback.effects.files.paths import ancestors_of
 from takeback.store.snapshots.chunks import file_entry, split, stored_bytes
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, Entry, kind_of
 from takeback.store.system.paths import is_within

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from takeback.contract.text import some
-from takeback.effects.files.changeset import ancestors_of
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.worktrees import Worktree, linked_worktrees
+from takeback.effects.files.paths import ancestors_of
 from takeback.store.snapshots.trees import FOLDER, kind_of
 from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import repository_around

@@ -9,13 +9,13 @@ from itertools import islice
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean, count
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.describe import relative
 from takeback.effects.files.git.objects import Objects, Unanswered, is_id, objects_of
 from takeback.effects.files.git.reflogs import STASH_LOG, lines_of
 from takeback.effects.files.git.refs import PACKED, STASH, RefReader, TooLarge, common_dir_of, ref_files
 from takeback.effects.files.git.reftable import as_loose
 from takeback.effects.files.git.reftable_conversion import LIST
 from takeback.effects.files.git.repository import REFTABLE, repositories
+from takeback.effects.files.paths import relative
 from takeback.store.blobs.store import Damaged
 
 MOST_COMMITS = 5

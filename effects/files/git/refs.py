@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 
 from takeback.contract.text import size_text, some
-from takeback.effects.files.changeset import Changeset, ancestors_of, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.remotes import REMOTES, Remotes
 from takeback.effects.files.git.stash import plan_stash
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.plan.planner import Plan, why_unprotected
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import stored_bytes

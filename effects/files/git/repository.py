@@ -1,8 +1,9 @@
 """Which of a changeset's paths are a repository's own."""
 
-from takeback.effects.files.changeset import Changeset, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.refs import ref_files
+from takeback.effects.files.paths import parent_of
 from takeback.store.snapshots.trees import Snapshot
 
 REFTABLE = "reftable/"

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from takeback.effects.files.changeset import parent_of
 from takeback.effects.files.git import config as git_config
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.objects import is_id
@@ -15,6 +14,7 @@ from takeback.effects.files.git.refs import LARGEST_POINTER
 from takeback.effects.files.git.reftable import is_viewed, list_of
 from takeback.effects.files.git.reftable_conversion import LIST
 from takeback.effects.files.git.repository import REFTABLE
+from takeback.effects.files.paths import parent_of
 from takeback.store.snapshots.trees import Change
 from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import git_dir_at, nearest_checkout

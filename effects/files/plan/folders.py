@@ -2,7 +2,7 @@
 
 import os
 
-from takeback.effects.files.changeset import ancestors_of, parent_of
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.plan.planner import Plan, why_out_of_reach, why_unprotected
 from takeback.store.snapshots.trees import FOLDER, Entry, kind_of
 from takeback.store.system.paths import is_within

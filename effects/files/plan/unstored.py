@@ -1,7 +1,8 @@
 """Paths of which the store has no copy. Moved, they are moved back. None is deleted, unless it has filled the disk."""
 
-from takeback.effects.files.changeset import Changeset, ancestors_of, parent_of
+from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.plan.planner import Plan
 from takeback.store import disk_reserve
 from takeback.store.snapshots.stat_cache import identity, stamp

@@ -6,6 +6,7 @@ with needing("sql"):
     from takeback.effects.sql.postgres.activity import is_empty, is_unwritten_since
     from takeback.effects.sql.postgres.address import absolute, name_of
     from takeback.effects.sql.postgres.drivers.detect import track, track_sqlalchemy
+    from takeback.effects.sql.postgres.found import identity_at, snapshot_found, without_journaled
     from takeback.effects.sql.postgres.snapshot_diff import changes
     from takeback.effects.sql.postgres.snapshots import snapshot
     from takeback.effects.sql.postgres.tool import execute
@@ -15,11 +16,14 @@ __all__ = [
     "absolute",
     "changes",
     "execute",
+    "identity_at",
     "is_empty",
     "is_unwritten_since",
     "name_of",
     "snapshot",
+    "snapshot_found",
     "track",
     "track_sqlalchemy",
     "unrestorable",
+    "without_journaled",
 ]

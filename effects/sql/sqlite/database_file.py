@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from takeback.effects.base.effect import Stuck
-from takeback.effects.files.sqlite_files import holders_of, members_of
+from takeback.effects.base.sqlite_files import holders_of, members_of
 from takeback.effects.sql.sqlite.change import FileProperties, SqliteChange
 from takeback.effects.sql.sqlite.handle import Handle, literal, opened
 

@@ -57,7 +57,7 @@ class SqliteEffect(Effect):
             yield from describe.lines(store, self.change)
 
     def check(self, site: Site) -> Sequence[str]:
-        from takeback.effects.files.sqlite_preview import Copies
+        from takeback.effects.sql.sqlite.preview_copies import Copies
 
         with Rehearsal() as own:
             try:

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from takeback.effects.files.sqlite_files import members_of
+from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.handle import opened
 from takeback.effects.sql.sqlite.rows import SqliteRowStore

@@ -8,12 +8,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.sqlite_files import members_of
+from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.effect import SqliteEffect
@@ -26,6 +25,9 @@ from takeback.effects.sql.sqlite.stored_files import Members, stored, write_data
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import Entry
+
+if TYPE_CHECKING:
+    from takeback.effects.files.changeset import Changeset
 
 _FAILURES = (Stuck, sqlite3.Error, NoInverse, Damaged, OSError)
 _AMONG_IRREVERSIBLE = "it cannot be told apart from an irreversible statement in the same database"
@@ -41,7 +43,7 @@ class UnjournaledChanges:
     """Neither will do."""
 
 
-def of(run: StoredRun, since: list[int] | None, changeset: Changeset, path: str) -> UnjournaledChanges:
+def of(run: StoredRun, since: list[int] | None, changeset: "Changeset", path: str) -> UnjournaledChanges:
     sides = [changeset.sides(each) for each in members_of(path)]
     outcomes = _journaled(run, since, path) if since else []
     effects = [effect for effect, _ in outcomes]

@@ -29,8 +29,8 @@ from takeback.control.mcp import messages
 from takeback.control.mcp.tools import effect_jobs, effect_process
 from takeback.control.mcp.tools.effect_worker import EffectJob
 from takeback.effects import http, mail
-from takeback.effects.base import reverter
 from takeback.effects.mail import smtp
+from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as postgres_engine
 from takeback.effects.sql import sqlite as sqlite_engine
 from takeback.effects.sql.postgres import tool as postgres_tool

@@ -21,9 +21,9 @@ from support.servers.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.control.workspace import restore_home
 from takeback.effects import cloud
-from takeback.effects.base import reverter
 from takeback.effects.base.aliases import Aliases
 from takeback.effects.cloud import call, instances
+from takeback.effects.revert import reverter
 from takeback.store import machine_id
 from takeback.store.home import Home
 from takeback.store.maintenance.backup import back_up

@@ -11,8 +11,8 @@ from support.harness.project import is_running, until
 from support.in_process.effect_run import EffectRun
 from takeback.contract.errors import TakebackError
 from takeback.effects import commands
-from takeback.effects.base import reverter
 from takeback.effects.base.recorder import RunLedger
+from takeback.effects.revert import reverter
 from takeback.store.runs import effect_log
 
 SECRET = "it's-a-very-secret"

@@ -17,8 +17,8 @@ from support.servers.http_shop import other_shop, shop, shops  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.effects import http
-from takeback.effects.base import reverter
 from takeback.effects.http import sending
+from takeback.effects.revert import reverter
 from takeback.store.blobs.store import Blobs
 
 # ruff: noqa: F811

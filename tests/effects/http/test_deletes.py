@@ -8,7 +8,7 @@ import pytest
 from support.in_process.http_run import RULES, TOKEN, api, document, effect_run, open_books, put  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from takeback.effects import http
-from takeback.effects.base import reverter
+from takeback.effects.revert import reverter
 
 # ruff: noqa: F811
 

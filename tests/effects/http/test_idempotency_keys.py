@@ -10,8 +10,8 @@ import pytest
 from support.in_process.http_run import NO_TLS, TOKEN, api, effect_run, open_books  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from takeback.effects import http
-from takeback.effects.base import reverter
 from takeback.effects.http import idempotency
+from takeback.effects.revert import reverter
 
 # ruff: noqa: F811
 

@@ -14,9 +14,9 @@ from support.servers.smtp import PASSWORD, USERNAME, certified, letter, open_pos
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.effects import mail
-from takeback.effects.base import reverter
 from takeback.effects.base.recorder import Entry, RunLedger
 from takeback.effects.mail import capacity, outbox, smtp
+from takeback.effects.revert import reverter
 
 # ruff: noqa: F811
 

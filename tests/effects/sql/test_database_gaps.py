@@ -7,7 +7,7 @@ import pytest
 from support.in_process.agent_calls import AgentCalls, track
 from support.in_process.postgres_shop import same
 from support.servers.postgres import PASSWORD, running_postgres
-from takeback.effects.tracking import database_gaps
+from takeback.effects.sql.databases import outages
 
 NOTES = "create table notes (id int primary key); insert into notes values (1), (2)"
 
@@ -91,7 +91,7 @@ def test_what_the_run_did_before_it_stopped_the_server_needs_force_only_if_someo
 
 
 def test_after_a_long_pause_the_changes_may_be_a_persons(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(database_gaps, "LONGEST_PAUSE", 0)
+    monkeypatch.setattr(outages, "LONGEST_PAUSE", 0)
     agent = AgentCalls(tmp_path)
     with agent.call():
         server.stop()

@@ -9,9 +9,10 @@ import pytest
 
 from support.in_process.effect_run import EffectRun
 from takeback.effects import sql
-from takeback.effects.base import reverter
+from takeback.effects.revert import reverter
 from takeback.effects.sql.assignments import Assignments
-from takeback.effects.tracking.databases import Databases, engine_of
+from takeback.effects.sql.databases.tracker import DatabaseTracker
+from takeback.effects.sql.engines import engine_of
 
 pytest_plugins = ["support.servers.postgres"]
 
@@ -36,7 +37,7 @@ class Stock:
         if self.tracked == "connection":
             with self.effect_run.recording():
                 return self.person(statements, sql.track)
-        databases, run_log = Databases(self.effect_run.run), self.effect_run.ledger.log
+        databases, run_log = DatabaseTracker(self.effect_run.run), self.effect_run.ledger.log
         with run_log.transaction() as log:
             databases.track(log, engine_of(self._url).absolute(self._url))
             databases.start_counting(log)

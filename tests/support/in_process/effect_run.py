@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.control.runs import start
-from takeback.effects.base import reverter
 from takeback.effects.base.context import Rehearsal
 from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.revert import reverter
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.stored_run import StoredRun

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from functools import partial
 
-from takeback.effects.files.changeset import ancestors_of, parent_of
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.plan.config import plan_config
 from takeback.effects.files.git.plan.index import plan_index
@@ -17,6 +16,7 @@ from takeback.effects.files.git.reftable import as_loose, is_lasting, is_viewed,
 from takeback.effects.files.git.remotes import plan_shallow
 from takeback.effects.files.git.repository import BOOKKEEPING, OBJECT_STORES, REFTABLE, repositories
 from takeback.effects.files.git.subfolder import name_rewritten_outside
+from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.plan.planner import Plan, why_unprotected
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, kind_of

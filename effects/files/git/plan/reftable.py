@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from takeback.effects.files.changeset import ancestors_of
 from takeback.effects.files.git.objects import Unanswered
 from takeback.effects.files.git.plan.removal import leave_whole
 from takeback.effects.files.git.reflogs import STASH_LOG
@@ -15,6 +14,7 @@ from takeback.effects.files.git.refs import PACKED
 from takeback.effects.files.git.reftable import Stack, entries_of, git_dirs_of, is_lasting, list_of, unpacked, with_logs
 from takeback.effects.files.git.reftable_conversion import LIST, Files, as_files, as_tables, is_in_tables, is_sha256
 from takeback.effects.files.git.repository import BOOKKEEPING
+from takeback.effects.files.paths import ancestors_of
 from takeback.effects.files.plan.planner import Plan, why_unprotected
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, kind_of
 

@@ -2,9 +2,9 @@
 
 import os
 
-from takeback.effects.files.changeset import parent_of
 from takeback.effects.files.git.refs import LARGEST_POINTER, PACKED, TooLarge, common_dir_of, packed_refs
 from takeback.effects.files.git.repository import BOOKKEEPING, OBJECT_STORES
+from takeback.effects.files.paths import parent_of
 from takeback.effects.files.plan.planner import Plan, why_unprotected
 from takeback.store.snapshots.trees import FOLDER, Entry, kind_of
 from takeback.store.system.worktrees import git_dir_at

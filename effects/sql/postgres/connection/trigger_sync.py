@@ -263,9 +263,9 @@ class TriggerSync:
             return False
         tracked = [each for each in databases if not each.get("found")]
         if len(tracked) < len(databases):
-            from takeback.effects.tracking import found_databases
+            from takeback.effects.sql.databases import connections
 
-            found_databases.before_writing(ledger, self._identity, self._name)
+            connections.before_writing(ledger, self._identity, self._name)
         return any(
             each.get("name") == self._name or each["snapshot"].get("identity") == self._identity
             for each in tracked
@@ -274,9 +274,9 @@ class TriggerSync:
 
     def after_migration(self, ledger: Ledger) -> None:
         if any(each.get("found") for each in ledger.log.databases()):
-            from takeback.effects.tracking import found_databases
+            from takeback.effects.sql.databases import connections
 
-            found_databases.after_migration(ledger)
+            connections.after_migration(ledger)
 
     def note(self, ledger: Ledger) -> None:
         """So that closing the run removes the triggers."""

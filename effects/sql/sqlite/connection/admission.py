@@ -6,12 +6,13 @@ import sys
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
+from takeback.effects.agent_calls.authors import counts_databases
 from takeback.effects.base.recorder import Ledger
-from takeback.effects.tracking.databases import found_in
+from takeback.effects.sql.databases.entries import found_in
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.paths import is_within
 
-_CLAIM = "import sys; from takeback.effects.tracking.database_files import claim_for; claim_for(*sys.argv[1:])"
+_CLAIM = "import sys; from takeback.effects.tracking.workspace import claim_for; claim_for(*sys.argv[1:])"
 _FIRST_PAGE = 4096
 _claimed_here: set[tuple[str, str]] = set()
 
@@ -24,9 +25,7 @@ def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
     is_found = path in found_in(state)
     if not is_found and any(each["name"] == path and each["snapshot"] for each in state.databases or ()):
         ledger.check_gate()
-        from takeback.effects.tracking.workspace import Workspace
-
-        if state.snapshot and Workspace(ledger.run).counts_databases(state):
+        if state.snapshot and counts_databases(ledger.run, state):
             return False
     if state.gate != "open":
         ledger.check_gate()

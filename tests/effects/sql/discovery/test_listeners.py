@@ -13,7 +13,7 @@ import pytest
 from support.servers.private_network import PORT, Machine, container, in_own_network, new_network
 from support.system.superuser import as_ordinary_user
 from takeback.effects.sql.discovery import discover, engines, listeners, sockets_macos, why_not_to_contact
-from takeback.effects.tracking.databases import engine_of
+from takeback.effects.sql.engines import engine_of
 
 SERVERS_USER = 65534
 

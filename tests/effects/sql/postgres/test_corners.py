@@ -13,9 +13,9 @@ from support.servers.postgres import database, postgres, running_postgres  # noq
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
 from takeback.effects.base.recorder import chosen
-from takeback.effects.base.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepLedger
 from takeback.effects.sql import postgres as engine
-from takeback.effects.tracking.databases import Databases
+from takeback.effects.sql.databases.tracker import DatabaseTracker
 
 pytestmark = pytest.mark.long
 
@@ -222,7 +222,7 @@ def test_threads_that_write_the_same_rows_go_back_in_their_order(shop):
 def test_a_dropped_database_comes_back(shop):
     shop.person(NOTES)
     before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
-    databases, run_log = Databases(shop.effect_run.run), shop.effect_run.ledger.log
+    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.ledger.log
     with run_log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.superuser_url))
     shop.person(f"drop database {name} with (force)", server.url())

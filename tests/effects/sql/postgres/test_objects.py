@@ -14,7 +14,7 @@ from support.in_process.effect_run import EffectRun
 from support.in_process.postgres_shop import same
 from support.servers.postgres import database, postgres  # noqa: F401
 from takeback.effects.sql import postgres as engine
-from takeback.effects.tracking.databases import Databases
+from takeback.effects.sql.databases.tracker import DatabaseTracker
 
 FIRST_SEED, _, LAST_SEED = os.environ.get("RANDOM_OBJECTS", "0:2").partition(":")
 SEEDS = range(int(FIRST_SEED), int(LAST_SEED))
@@ -26,7 +26,7 @@ class Watched:
     def __init__(self, builder, folder):
         self._database, self.effect_run = builder.database, EffectRun(folder)
         with self.effect_run.ledger.log.transaction() as log:
-            Databases(self.effect_run.run).track(log, engine.absolute(builder.url))
+            DatabaseTracker(self.effect_run.run).track(log, engine.absolute(builder.url))
         self.dumps = [self.dump()]
         """At the start, and after each action."""
 
@@ -36,7 +36,7 @@ class Watched:
     def cut(self):
         """Returns whether the dump has changed, which must then be an action."""
         with self.effect_run.ledger.log.transaction() as log:
-            Databases(self.effect_run.run).cut(log, None)
+            DatabaseTracker(self.effect_run.run).cut(log, None)
         print("-- cut")
         now, last = self.dump(), self.dumps[-1]
         if len(self.effect_run.effects) < len(self.dumps):

@@ -14,9 +14,9 @@ from support.servers.pgbouncer import pgbouncer, running_pgbouncer  # noqa: F401
 from support.servers.postgres import PASSWORD, database, postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
-from takeback.effects.base import reverter
+from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as engine
-from takeback.effects.tracking.databases import Databases
+from takeback.effects.sql.databases.tracker import DatabaseTracker
 
 SHOP = """
 create table users (id int primary key, name text unique, visits int default 0);
@@ -254,7 +254,7 @@ def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbounce
     engine.execute(url, "set local work_mem = '1MB'; drop table posts", None, False, 1)
     shop.goes_back_to(before)
     assert shop.effect_run.rollback() == []
-    databases, run_log = Databases(shop.effect_run.run), shop.effect_run.ledger.log
+    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.ledger.log
     with run_log.transaction() as log:
         databases.track(log, engine.absolute(url))
     shop.person("drop table users cascade; drop aggregate total (int)")  # Only pg_dump knows how to make that.

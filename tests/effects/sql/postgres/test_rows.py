@@ -8,7 +8,7 @@ import pytest
 from support.in_process.postgres_shop import shop  # noqa: F401
 from support.servers.postgres import PASSWORD, database, postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.effects.base import reverter
+from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as engine
 
 USERS = """

@@ -14,19 +14,19 @@ from support.in_process.postgres_shop import same, shop  # noqa: F401
 from support.servers.postgres import PASSWORD, database, postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql import postgres as engine
-from takeback.effects.tracking.databases import Databases
+from takeback.effects.sql.databases.tracker import DatabaseTracker
 
 NOTES = "create table notes (id serial primary key, body text); insert into notes (body) values ('one'), ('two')"
 
 
 def track(effect_run, url):
     with effect_run.ledger.log.transaction() as log:
-        Databases(effect_run.run).track(log, engine.absolute(url))
+        DatabaseTracker(effect_run.run).track(log, engine.absolute(url))
 
 
 def cut(effect_run):
     with effect_run.ledger.log.transaction() as log:
-        Databases(effect_run.run).cut(log, None)
+        DatabaseTracker(effect_run.run).cut(log, None)
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("RANDOM_SQL", "1"))))

@@ -7,8 +7,8 @@ import pytest
 from support.in_process.postgres_shop import same, shop  # noqa: F401
 from support.servers.postgres import database, postgres  # noqa: F401
 from takeback.effects.sql import postgres as engine
+from takeback.effects.sql.databases.tracker import DatabaseTracker
 from takeback.effects.sql.postgres.schema import PostgresSchema
-from takeback.effects.tracking.databases import Databases
 
 T = "create table t (id int primary key, n int); insert into t values (1, null), (2, 5);"
 VIRTUAL = "create table t (id int {}, n int, v int generated always as (n * 2) virtual, w text);"
@@ -107,7 +107,7 @@ def through_a_connection(shop, statements):
 
 
 def by_any_client(shop, statements):
-    databases = Databases(shop.effect_run.run)
+    databases = DatabaseTracker(shop.effect_run.run)
     with shop.effect_run.ledger.log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.url))
     for each in statements:

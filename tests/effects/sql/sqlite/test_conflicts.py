@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support.generators.random_sqlite import dump
-from takeback.effects.base import reverter
+from takeback.effects.revert import reverter
 
 pytest_plugins = ["support.in_process.sqlite_shop"]
 

@@ -11,9 +11,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.model.reports import Delivered
 from takeback.contract.plugin.step_log import StepEffects
 from takeback.contract.text import some
-from takeback.effects.base import reverter
 from takeback.effects.base.effect import Effect
 from takeback.effects.base.recorder import Ledger, Tables
+from takeback.effects.revert import reverter
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.closed_marker import note_closed

@@ -2,18 +2,21 @@
 
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.effects.files.changeset import Changeset
-from takeback.effects.tracking.open_calls import HookState, OpenCall
+from takeback.effects.agent_calls.open_calls import HookState, OpenCall
 from takeback.store.home import Home
 from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs
 from takeback.store.system.process_id import pid_of
 
+if TYPE_CHECKING:
+    from takeback.effects.files.changeset import Changeset
 
-def of(log_state: LogState, changeset: Changeset | None = None) -> dict[str, object]:
+
+def of(log_state: LogState, changeset: "Changeset | None" = None) -> dict[str, object]:
     """Whose the present changes are, as the fields of `contract.reports.Attributed`."""
     if log_state.hooked is None:
         return {}
@@ -23,7 +26,7 @@ def of(log_state: LogState, changeset: Changeset | None = None) -> dict[str, obj
     return {"conversations": conversations, "background": bool(state.background) and not state.calls}
 
 
-def attribute(log: LogTransaction, changeset: Changeset | None = None) -> None:
+def attribute(log: LogTransaction, changeset: "Changeset | None" = None) -> None:
     """For the action that the log has just begun, joined or ended."""
     if fields := of(log.state, changeset):
         log.attribute(**fields)
@@ -63,6 +66,12 @@ def is_an_agents_process(home: Home) -> bool:
     with suppress(psutil.Error):
         return any(parent.pid in agents for parent in psutil.Process().parents())
     return False
+
+
+def counts_databases(run: StoredRun, state: LogState) -> bool:
+    """Whether what changes in databases now can be the run's."""
+    is_conversation = state.hooked is not None and run.attached
+    return not state.lent and (not is_conversation or HookState.of(state).may_reach_databases)
 
 
 def _conversation_of(call: OpenCall, log_state: LogState) -> str | None:

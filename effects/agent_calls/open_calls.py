@@ -11,15 +11,17 @@ import time
 import unicodedata
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from takeback.effects.files.changeset import Changeset, parent_of
-from takeback.effects.tracking.processes import children_of, footprint_of, with_descendants
+from takeback.effects.agent_calls.processes import children_of, footprint_of, with_descendants
 from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FOLDER, kind_of
 from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import identify, is_alive, pid_of
+
+if TYPE_CHECKING:
+    from takeback.effects.files.changeset import Changeset
 
 SECOND = 10**9
 NEVER = 2**63
@@ -150,7 +152,7 @@ class HookState:
         """Without the call that has asked for the revert, and only waits for it."""
         return replace(self, calls=[call for call in self.calls if not call.waits_for_takeback])
 
-    def own_changes(self, changeset: Changeset, run: StoredRun, in_doubt: bool = False) -> Changeset:
+    def own_changes(self, changeset: "Changeset", run: StoredRun, in_doubt: bool = False) -> "Changeset":
         """All are `in_doubt` where a person or a revert had the right to write at the same time."""
         if not changeset.changes:
             return changeset
@@ -164,7 +166,7 @@ class HookState:
         folders = {path for path in doubtful if kind_of(next(filter(None, changeset.changes[path][::-1]))) == FOLDER}
         return replace(changeset.only(own | doubtful), doubtful=frozenset(doubtful - folders))
 
-    def writers_of(self, changeset: Changeset) -> list[OpenCall]:
+    def writers_of(self, changeset: "Changeset") -> list[OpenCall]:
         """The calls that may have made these changes. A file that a call has named is taken to be that call's."""
         if len({call.conversation for call in self.calls}) < 2:
             return self.calls
@@ -196,7 +198,7 @@ def _changed_at(path: str) -> int:
     while path:
         with suppress(OSError):
             return os.lstat(path).st_ctime_ns
-        path = parent_of(path)
+        path = path.rpartition("/")[0]
     return 0
 
 

@@ -10,7 +10,7 @@ LONGEST_PAUSE = 300.0
 
 
 @dataclass
-class Gap:
+class Outage:
     began_in_run: bool
     """It was read when the run's changes began to count, and not when they ended."""
     shared: bool = False

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.files.unrecorded import Unknown
-from takeback.effects.tracking import databases
+from takeback.effects.base.unknown import Unknown
+from takeback.effects.sql.databases.entries import UNREAD, entry_in, unread
+from takeback.effects.sql.databases.snapshots import snapshot_of
 
 
 class Unrecorded(Unknown):
@@ -36,11 +37,12 @@ class Unread(Effect):
         return f"{self.database} was out of reach"
 
     def check(self, site: Site) -> Sequence[str]:
-        assert site.ledger.run
-        databases.Databases(site.ledger.run).check_readable(self.database, site.ledger.log.state())
+        database = entry_in(site.ledger.log.state(), self.database)
+        if database and UNREAD in database:
+            snapshot_of(site.ledger, dict(database), 0)
         return ()
 
     def revert(self, site: Site) -> str:
-        if why := databases.unread(site.ledger.log.state()).get(self.database):
+        if why := unread(site.ledger.log.state()).get(self.database):
             raise Stuck(f"The database cannot be read. Roll back again when it can. {why}")
         return "It can be read again. Whatever had changed in it is a later action."

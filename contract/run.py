@@ -27,8 +27,7 @@ from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RefusedRequest, RunState, Setup
 from takeback.contract.rules import close, interventions, outbox, preconditions, workflow_reports
 from takeback.contract.rules.agent import lost_machine, messages, relaunch, reports, timers
-from takeback.contract.rules.revert import archive_lookup, stages
-from takeback.contract.rules.revert import requests as going_back
+from takeback.contract.rules.revert import archive_lookup, reverting, stages
 
 REPLIES_KEPT = 500
 REFUSALS_KEPT = 5
@@ -51,9 +50,9 @@ class _Rule(NamedTuple):
 
 
 _RULES: dict[names.Command, _Rule] = {
-    "undo": _Rule(going_back.check, stages.begin),
-    "rollback": _Rule(going_back.check, stages.begin),
-    "redo": _Rule(going_back.check, stages.begin),
+    "undo": _Rule(reverting.check, stages.begin),
+    "rollback": _Rule(reverting.check, stages.begin),
+    "redo": _Rule(reverting.check, stages.begin),
     "retry": _Rule(interventions.check_retry, interventions.begin_retry, interventions.end_retry),
     "takeover": _Rule(interventions.check_takeover, interventions.begin_takeover, interventions.end_takeover),
     "handle": _Rule(interventions.check_handle, interventions.begin_handle),
@@ -195,7 +194,7 @@ class Run:
         if work is None:
             return Decision()
         if work.is_revert:
-            advance = stages.advance if work.stages else going_back.advance
+            advance = stages.advance if work.stages else reverting.advance
             return self._step(seen, at, advance(run, work, answer, at))
         end = _RULES[work.command].end
         refusal = end(run, work, answer, at) if end else None

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from takeback.contract.secrets.assignments import Span
-from takeback.contract.secrets.names import secrets_in as secrets_in
+from takeback.contract.secrets.nested_values import Span
 from takeback.contract.secrets.patterns import spans_by_pattern
 
 LABEL_LIMIT = 200

@@ -9,7 +9,7 @@ from temporalio.exceptions import FailureError
 from takeback.contract.json_type import Json
 from takeback.contract.model.reports import Noticed
 from takeback.contract.model.state import RunState
-from takeback.contract.views.alert import cause_in, standing_in
+from takeback.contract.views.alert import cause_in, headline_in
 from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.sdk.waiting import until
 
@@ -30,7 +30,7 @@ async def tell_of_trouble(state: RunState, host: Host, status_now: Callable[[], 
         is_news = state.needs_person or (state.failure_is_settled and not state.closed)
         if is_news and not person_knows:
             status = status_now()
-            workflow.logger.warning("Run %r %s: %s", status["runId"], standing_in(status), cause_in(status))
+            workflow.logger.warning("Run %r %s: %s", status["runId"], headline_in(status), cause_in(status))
             await asyncio.gather(*(tell(channel, status, event_id) for channel in host.channels))
         # Only now, so that the next history tells again what a crossing cut off.
         if state.untold == event_id:

@@ -10,9 +10,7 @@ from pydantic import ValidationError
 from takeback.contract import names
 from takeback.contract.bounded_parsing import OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
-from takeback.contract.policy import http, mail
-from takeback.contract.policy import store as policy_store
-from takeback.contract.policy import workspace as policy_workspace
+from takeback.contract.policy import http, mail, store_table, workspace_limits
 from takeback.contract.policy.agents import MergedAgentKeys
 from takeback.contract.policy.json_format import is_json, read_json
 from takeback.contract.policy.settings import FallbackStep, Policy
@@ -63,7 +61,7 @@ def combine(files: list[PolicyFile]) -> Policy:
     untrusted_window = None
     for file in files:
         reading = _parse(file)
-        store = policy_store.add(policy.store, reading.store, reading.spelling, file.own, reading.note)
+        store = store_table.add(policy.store, reading.store, reading.spelling, file.own, reading.note)
         if reading.spelling.unused:
             reading.note(f"this release does not act on {', '.join(reading.spelling.unused)}")
         tables, chain = reading.tables, _chain(reading)
@@ -93,9 +91,9 @@ def combine(files: list[PolicyFile]) -> Policy:
             policy.notices.append(f"{settled} That agent cannot be used.")
         else:
             policy.agents[name] = settled
-    if given_up := policy_workspace.what_is_given_up(untrusted_patterns, untrusted_window):
+    if given_up := workspace_limits.what_is_given_up(untrusted_patterns, untrusted_window):
         policy.notices.append(printable(given_up))
-    return replace(policy, workspace=policy_workspace.protecting_policy_file(policy.workspace))
+    return replace(policy, workspace=workspace_limits.protecting_policy_file(policy.workspace))
 
 
 def _effects(earlier: dict[str, dict[str, Any]], reading: _Reading) -> dict[str, dict[str, Any]]:
@@ -150,7 +148,7 @@ def _parse(file: PolicyFile) -> _Reading:
         )
     except ValidationError as error:
         raise _bad(file, f"{spelling.explain(error)}.") from None
-    if not file.trusted and policy_workspace.leaves_out_everything(parsed.workspace.ignore):
+    if not file.trusted and workspace_limits.leaves_out_everything(parsed.workspace.ignore):
         way_out = "Name what to leave out, or add exceptions such as !src/"
         raise _bad(file, f"workspace.ignore leaves out every file, so nothing could be taken back. {way_out}.")
     effects = {name: tables[name] for name in _EFFECTS if name in tables}

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from takeback.contract.secrets.extents import (
+from takeback.contract.secrets.names import is_ambiguous, is_password, is_reference, is_secret_name, names_secrets
+from takeback.contract.secrets.nested_values import (
     LITERAL,
     NO_VALUE,
+    Span,
     block_values,
     compiled,
     indented_block,
     line_before,
     statement_values,
 )
-from takeback.contract.secrets.extents import Span as Span
-from takeback.contract.secrets.names import is_ambiguous, is_password, is_reference, is_secret_name, names_secrets
 
 # Each repetition that could be tried from many starts is bounded or possessive, so that the time is linear.
 _NAME = r"(?i)(?<![\w-])(?=[\w-]{0,80}?(?:pass|secret|token|key|cred|auth|pw|cookie|salt|psk|sig|_pat|hook))[\w-]++"

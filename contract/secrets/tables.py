@@ -2,8 +2,15 @@
 
 from collections.abc import Iterator
 
-from takeback.contract.secrets.extents import NO_VALUE, Span, block_values, compiled, indented_block, statement_values
 from takeback.contract.secrets.names import is_reference, is_secret_column
+from takeback.contract.secrets.nested_values import (
+    NO_VALUE,
+    Span,
+    block_values,
+    compiled,
+    indented_block,
+    statement_values,
+)
 
 _HEADING = r"""(?m)^(?=[\w "'|*.-]{0,200}?([,;\t|]))[\w "'*.,;\t|-]{3,2000}+\r?$"""
 _RULE = r"[\s|:+=-]*+"

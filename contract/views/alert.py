@@ -9,7 +9,7 @@ from takeback.contract.text import some
 _WAYS_ON = ("retry", "resume", "rollback", "takeover")
 
 
-def standing_in(status: Json) -> str:
+def headline_in(status: Json) -> str:
     return "needs a person" if status["needsPerson"] else "failed, and was rolled back"
 
 
@@ -35,7 +35,7 @@ def alert_of(status: Json, event_id: str) -> Json:
         commands.insert(0, f"takeback message {run}{flag_naming('message', status)} 'YOUR ANSWER'")
     cause = cause_in(status)
     stuck = [f"{a['id']} {a['label']}: {a['problem']}" for a in status["actions"] if a["id"] in status["openItems"]]
-    text = "\n".join([f"Run {status['runId']} {standing_in(status)}: {cause}", *stuck[:3], *commands])
+    text = "\n".join([f"Run {status['runId']} {headline_in(status)}: {cause}", *stuck[:3], *commands])
     return {
         # They would read <!channel> or <URL|words> in an agent's message as markup.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),

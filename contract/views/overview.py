@@ -16,7 +16,7 @@ from takeback.contract.rules import failed_outcome, interventions, preconditions
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.rules.revert import selection
 from takeback.contract.run import Run
-from takeback.contract.views.choices import Choices
+from takeback.contract.views.revert_choices import RevertChoices
 
 ENTRIES_PER_PAGE = 50
 MOST_ITEMS = 100
@@ -59,7 +59,7 @@ def for_operators(run: RunState) -> Json:
 
 def timeline_page(run: Run, before: int | None) -> Json:
     """The newest entries before a position, oldest first. The parts of a split action stay on one page."""
-    journal, choices = run.state.journal, Choices(run)
+    journal, choices = run.state.journal, RevertChoices(run)
     actions = journal.actions
     end = len(actions) if before is None else bisect_left(actions, before, key=_position)
     start = max(0, end - ENTRIES_PER_PAGE)
@@ -72,12 +72,12 @@ def timeline_page(run: Run, before: int | None) -> Json:
     return {"entries": sorted(entries, key=lambda entry: entry["position"]), "before": floor or None}
 
 
-def _checkpoint_entry(run: RunState, choices: Choices, checkpoint: Checkpoint) -> Json:
+def _checkpoint_entry(run: RunState, choices: RevertChoices, checkpoint: Checkpoint) -> Json:
     is_offered = _is_offered(run, checkpoint, choices.rollback(checkpoint))
     return {"type": "checkpoint", "position": checkpoint.position, **checkpoint.public(), "canRollBack": is_offered}
 
 
-def _action_entry(choices: Choices, action: Action) -> Json:
+def _action_entry(choices: RevertChoices, action: Action) -> Json:
     return {"type": "action", "position": action.position, **action.public(), "canUndo": choices.undo(action) is None}
 
 

@@ -26,7 +26,7 @@ class Written(Model):
     """Those moves and the other changes in git's state, in words."""
 
 
-class MovedAction(Written):
+class RevertedAction(Written):
     """An action that was reverted or redone. One that had no recorded change is not listed."""
 
     id: str
@@ -70,7 +70,7 @@ class RevertResult(Written):
     """Nothing that the request meant is left. This alone decides between the exit statuses 0 and 3."""
     checkpoint: Json | None = None
     """Given only if the run is back there."""
-    actions: list[MovedAction] = Field(default_factory=list)
+    actions: list[RevertedAction] = Field(default_factory=list)
     """In the order in which they were taken."""
     stays: list[StuckAction] = Field(default_factory=list)
     found_undo: Json | None = None

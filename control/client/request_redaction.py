@@ -16,7 +16,8 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.message_preview import preview
-from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, REDACTED, clean, redact, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, REDACTED, clean, redact
 from takeback.store.home import Home
 from takeback.store.runs.messages import MessageTexts
 

@@ -13,7 +13,7 @@ from takeback.contract.model.base import Event
 from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
 from takeback.contract.rules.revert import found_databases, schema_gap, selection
 from takeback.contract.text import printable, some
-from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction, Written
+from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction, Written
 from takeback.control.preview.base import PreviewRun
 from takeback.control.preview.factory import preview_run_of
 from takeback.control.preview.store_run import StorePreviewRun
@@ -170,10 +170,10 @@ class _Revert:
         steps = self._steps_by("takenId")
         return {id: MoveRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
 
-    def _described(self, action: Action) -> MovedAction:
+    def _described(self, action: Action) -> RevertedAction:
         written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
         summary = self._summary(action)
-        return MovedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
+        return RevertedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
 
     def _summary(self, action: Action) -> str | None:
         return self._in_full(action).get("summary") or (action.effect.summary if action.effect else None)

@@ -10,8 +10,8 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.contract.secrets.assignments import Span
 from takeback.contract.secrets.names import WHOLE_LINE, is_ambiguous, is_secret_name, secrets_in, spellings
+from takeback.contract.secrets.nested_values import Span
 from takeback.contract.text import REDACTED, masked, secret_spans
 from takeback.control.console.token_rules import token_spans
 from takeback.store.home import Home

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from takeback.contract.secrets.assignments import Span
+from takeback.contract.secrets.nested_values import Span
 
 # These look for a name beside a value, or for a key's heading, as takeback's own patterns do at less cost.
 # Azure's takes any 64 bytes in base64 for a key, and so every checksum in a lock file.

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.contract.text import secrets_in
+from takeback.contract.secrets.names import secrets_in
 from takeback.effects.base.recorder import RunLedger
 from takeback.store.runs.stored_run import StoredRun
 

@@ -153,7 +153,7 @@ class RevertOperation:
             raise TakebackError("nothing_to_do", "Nothing to do: no change of this conversation is in effect.")
         if self.command == "undo":
             return {"action": standing[-1].id}
-        return {"to": selection_in_conversation.beginning(journal, self.force, own).id}
+        return {"to": selection_in_conversation.turn_to_roll_back(journal, self.force, own).id}
 
     async def _check_who_forces(self, operator: LocalOperator, run_id: str, fields: Json) -> None:
         """An agent reads the command that a revert prints, and has a shell."""

@@ -4,7 +4,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count, some
-from takeback.contract.views.revert_result import MovedAction, RevertResult, StuckAction
+from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction
 from takeback.control.output.screen import Screen
 
 NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
@@ -99,7 +99,7 @@ def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = 
         screen.line((NOT_WATCHED, "dim"))
 
 
-def _name(action: MovedAction, in_workflow: bool) -> str:
+def _name(action: RevertedAction, in_workflow: bool) -> str:
     if action.kind == names.FILES_KIND and action.summary and not in_workflow:
         return f"{action.id}, which changed {action.summary}"
     return f"{action.id} {action.label}".rstrip()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.text import secrets_in
+from takeback.contract.secrets.names import secrets_in
 from takeback.effects.base.recorder import Ending, Entry, current
 from takeback.effects.commands import outward
 from takeback.effects.commands.command import Command

@@ -9,7 +9,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from takeback.contract.text import LABEL_LIMIT, clean, secrets_in, some
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import LABEL_LIMIT, clean, some
 from takeback.effects.commands import known
 from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
 from takeback.store.runs import effect_log

@@ -14,7 +14,8 @@ from typing import IO, Self
 from pydantic import BaseModel
 
 from takeback.contract import names
-from takeback.contract.text import REDACTED, clean, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import REDACTED, clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import Ledger

@@ -14,7 +14,8 @@ from urllib.parse import quote
 
 import httpx
 
-from takeback.contract.text import REDACTED, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import REDACTED
 from takeback.store.secrets.vault import Vault
 
 _SHORTEST = 6

@@ -14,7 +14,8 @@ from temporalio.exceptions import (
     TimeoutType,
 )
 
-from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean, redact, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean, redact
 
 
 def _layers(error: BaseException) -> Iterator[BaseException]:

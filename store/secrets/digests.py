@@ -6,8 +6,8 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from takeback.contract.secrets.assignments import Span
 from takeback.contract.secrets.names import WHOLE_LINE, spellings
+from takeback.contract.secrets.nested_values import Span
 from takeback.store.system.atomic_files import locked, read_json, write_json
 
 FILE_NAME = "secret-digests.json"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.contract.text import secrets_in
+from takeback.contract.secrets.names import secrets_in
 from takeback.store.secrets.digests import SecretDigests
 from takeback.store.system.atomic_files import locked, read_json, write_json
 

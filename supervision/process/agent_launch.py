@@ -11,8 +11,9 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.model.message_preview import preview
 from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.policy.settings import AgentSettings, ProviderSettings
+from takeback.contract.secrets.names import secrets_in
 from takeback.contract.secrets.patterns import values_by_pattern
-from takeback.contract.text import printable, secrets_in
+from takeback.contract.text import printable
 from takeback.store.runs.messages import MessageTexts
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets.files import secrets_on_disk

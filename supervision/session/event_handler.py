@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Callable
 
-from takeback.contract.text import MESSAGE_LIMIT, clean, printable, redact, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import MESSAGE_LIMIT, clean, printable, redact
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction, now
 from takeback.supervision.agents.adapter import Adapter

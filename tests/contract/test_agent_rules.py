@@ -12,7 +12,7 @@ from takeback.contract.model.base import Refusal, RunFailure
 from takeback.contract.model.orders import Resume, RetryStep
 from takeback.contract.model.reports import Exited, Launched, LaunchTrouble, OrderFailed, Precheck, Replied
 from takeback.contract.model.state import RunState
-from takeback.contract.policy.settings import FallbackStep as Step
+from takeback.contract.policy.settings import FallbackStep
 from takeback.contract.run import Run
 from takeback.contract.views.overview import overview_of
 
@@ -26,20 +26,20 @@ def test_polling_doubles_to_its_ceiling_never_fails_and_starts_over_after_progre
 
 
 def test_max_wait_bounds_the_polls_together_and_then_the_next_step_follows():
-    agent = AgentRun(Step("wait", max_wait=600), Step("fallback_agent"))
+    agent = AgentRun(FallbackStep("wait", max_wait=600), FallbackStep("fallback_agent"))
     assert [agent.meets("limit").sleeps() for _ in range(4)] == [1, 2, 4, 3]
     assert (agent.target, agent.plans[-1].conversation) == (B, None)
 
 
 def test_a_wait_is_for_the_target_that_comes_back_first_which_gets_its_own_conversation_again():
-    agent = AgentRun(Step("fallback_agent"), Step("wait"))
+    agent = AgentRun(FallbackStep("fallback_agent"), FallbackStep("wait"))
     agent.prompt(reply=True).meets("limit", reset_in=3600)
     assert agent.meets("limit", reset_in=9000).sleeps() == 60
     assert (agent.target, agent.plans[-1].conversation) == (A, "talk-1")
 
 
 def test_a_conversation_that_missed_the_latest_work_is_not_resumed():
-    agent = AgentRun(Step("fallback_agent"))
+    agent = AgentRun(FallbackStep("fallback_agent"))
     agent.prompt(reply=True).meets("limit")
     agent.prompt(reply=True).act()
     agent.meets("limit")
@@ -47,14 +47,14 @@ def test_a_conversation_that_missed_the_latest_work_is_not_resumed():
 
 
 def test_a_fallback_that_cannot_be_used_does_not_turn_a_limit_into_a_failure():
-    agent = AgentRun(Step("fallback_agent"))
+    agent = AgentRun(FallbackStep("fallback_agent"))
     agent.meets("limit", reset_in=600).meets("login")
     assert agent.state.failure is None and agent.sleeps() == 10 and agent.target == A
 
 
 @pytest.mark.parametrize("troubles", [["startup"], ["crash"] * 3])
 def test_a_fallback_that_never_answers_is_passed_over(troubles):
-    agent = AgentRun(Step("fallback_provider"), Step("wait"))
+    agent = AgentRun(FallbackStep("fallback_provider"), FallbackStep("wait"))
     agent.prompt(reply=True).meets("limit", reset_in=3600)
     for trouble in troubles:
         assert agent.target == A_PAID
@@ -75,7 +75,7 @@ def test_a_question_that_outlasted_the_run_gets_its_answer_first_or_word_that_th
 
 
 def test_ask_user_asks_again_when_it_is_the_last_step():
-    agent = AgentRun(Step("ask_user"))
+    agent = AgentRun(FallbackStep("ask_user"))
     for _ in range(2):
         assert agent.meets("limit").status["needsPerson"] and agent.run.wakes_at is None
         assert agent.ask("resume") == "ok"
@@ -209,7 +209,7 @@ def test_a_question_that_was_passed_over_takes_no_answer_and_loses_no_message():
 
 
 def test_the_policys_question_is_named_like_the_agents_also_in_a_state_of_an_earlier_release():
-    agent = AgentRun(Step("ask_user"), Step("ask_user")).meets("limit")
+    agent = AgentRun(FallbackStep("ask_user"), FallbackStep("ask_user")).meets("limit")
     agent.state.care.question = None
     first = agent.status["question"]["id"]
     assert agent.ask("resume", ifQuestion=first) == "ok"
@@ -267,7 +267,7 @@ class World(AgentRun):
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
         kinds = ["wait", "fallback_agent", "fallback_provider", "fallback_model", "ask_user", "fail"]
-        chain = [Step(pick.choice(kinds), max_wait=pick.choice([None, 90])) for _ in range(pick.randint(0, 4))]
+        chain = [FallbackStep(pick.choice(kinds), max_wait=pick.choice([None, 90])) for _ in range(pick.randint(0, 4))]
         bounds = {"max_duration": pick.choice([None, 900]), "max_restarts": 2, "max_context_resets": 2}
         super().__init__(*chain, on_failure=pick.choice(["escalate", "rollback"]), **bounds)
         self.accepted = []

@@ -3,7 +3,7 @@
 import pytest
 
 from support.in_process.pure_run import PureRun
-from takeback.contract.plugin import carryover as parcels
+from takeback.contract.plugin import carryover
 from takeback.contract.plugin.carryover import Carryover, archive_oldest_steps, attach_archived_steps
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, StepLog, StepRecord, TraceEntry
@@ -37,7 +37,7 @@ class Shelves:
 
 
 def test_old_legs_are_dropped_whole_and_no_rollback_claims_to_have_undone_them(monkeypatch):
-    monkeypatch.setattr(parcels, "ACTIONS_CARRIED", 5)
+    monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 5)
     driver, book = PureRun().launched(), StepLog(rules=RecoverableOptions())
     for _ in range(6):
         add_leg(driver, book, 2)
@@ -50,7 +50,7 @@ def test_old_legs_are_dropped_whole_and_no_rollback_claims_to_have_undone_them(m
 
 @pytest.mark.parametrize("dropped_legs", [0, 4])
 def test_shelved_steps_come_within_reach_and_what_an_earlier_release_dropped_does_not(monkeypatch, dropped_legs):
-    monkeypatch.setattr(parcels, "ACTIONS_CARRIED", 5)
+    monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 5)
     driver, book, shelves = PureRun().launched(), StepLog(rules=RecoverableOptions()), Shelves()
     for leg in range(12):
         add_leg(driver, book, 2)

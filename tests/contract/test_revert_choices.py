@@ -14,7 +14,7 @@ from takeback.contract.model.journal import Journal
 from takeback.contract.model.reports import EffectPart, Precheck, RevertReport
 from takeback.contract.model.state import RunState, Setup
 from takeback.contract.run import Run
-from takeback.contract.views.choices import Choices
+from takeback.contract.views.revert_choices import RevertChoices
 
 
 def three_checkpoints():
@@ -27,7 +27,7 @@ def three_checkpoints():
 
 
 def offered(run):
-    choices, journal = Choices(run.run), run.state.journal
+    choices, journal = RevertChoices(run.run), run.state.journal
     rollbacks = [each.id for each in journal.checkpoints if choices.rollback(each) is None]
     return rollbacks + [each.id for each in journal.actions if choices.undo(each) is None]
 

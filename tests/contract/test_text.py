@@ -5,7 +5,8 @@ from takeback.contract.model.comparable_text import comparable
 from takeback.contract.model.payload_redaction import redacted_request
 from takeback.contract.model.reports import Checkpointed
 from takeback.contract.model.requests import parse
-from takeback.contract.text import clean, printable, redact, secrets_in, size_text
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import clean, printable, redact, size_text
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import RunEvent
-from takeback.contract.text import clean, secrets_in
+from takeback.contract.secrets.names import secrets_in
+from takeback.contract.text import clean
 from takeback.interceptors.telemetry.event_sink import SeenRun
 from takeback.interceptors.telemetry.spans import span_of, trace_id_of
 from takeback.interceptors.telemetry.tracing import RUNS_REMEMBERED

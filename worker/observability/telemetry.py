@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 from takeback import __version__
 from takeback.contract import names
 from takeback.contract.model.base import RunEvent
-from takeback.contract.text import secrets_in
+from takeback.contract.secrets.names import secrets_in
 from takeback.interceptors.telemetry.spans import EventSpan, span_of
 from takeback.worker.observability.otlp import Collector, ExportResult
 from takeback.worker.observability.span_delivery import delivery

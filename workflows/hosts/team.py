@@ -87,7 +87,7 @@ class TeamHost(StoreHost):
                 self._arrive(self._place)
             if not self._state.is_away:
                 return self._take_in(result)
-        raise ApplicationError(lost_machine.absence(self._state), type=names.MACHINE_AWAY)
+        raise ApplicationError(lost_machine.why_away(self._state), type=names.MACHINE_AWAY)
 
     async def _wait_out_takeover(self) -> None:
         """A move would leave the person's work behind, and nothing runs meanwhile. Only a request brings one about."""

@@ -13,7 +13,7 @@ from takeback.contract.text import clean
 _STEP = "machine"
 
 
-def absence(run: RunState) -> str:
+def why_away(run: RunState) -> str:
     assert run.place
     return f"The machine that has this run, {run.place.name}, is away. {run.whereabouts.away or ''}".strip()
 
@@ -21,7 +21,7 @@ def absence(run: RunState) -> str:
 def refusal(run: RunState, ask: ParsedRequest) -> Refusal | None:
     if not run.is_away or ask.command == "close":
         return None
-    return Refusal(code=names.MACHINE_AWAY, reason=f"{absence(run)} Bring its worker back, or close the run.")
+    return Refusal(code=names.MACHINE_AWAY, reason=f"{why_away(run)} Bring its worker back, or close the run.")
 
 
 def went_away(run: RunState, news: MachineAway) -> None:
@@ -37,7 +37,7 @@ def escalate(run: RunState, at: str) -> None:
         run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
     here.aside = StateBeforeLoss(state=run.state, failure=run.failure, attempts=run.attempts, restored=run.restored)
     doubt = "The agent may still be working there. " if run.has_process else ""
-    message = clean(f"{doubt}{absence(run)}")
+    message = clean(f"{doubt}{why_away(run)}")
     transitions.fail(run, RunFailure(message=message, phase=relaunch.phase_of(run), cause="lost", step=_STEP), at)
 
 

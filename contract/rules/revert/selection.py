@@ -94,8 +94,8 @@ def holders_of_latest_revert(run: RunState) -> list[Segment]:
 
 
 def _target(run: RunState, request: Request) -> Checkpoint | None:
-    if selection_in_conversation.is_meant(run, request):
-        return selection_in_conversation.beginning(run.journal, request.force)
+    if selection_in_conversation.is_bare_rollback(run, request):
+        return selection_in_conversation.turn_to_roll_back(run.journal, request.force)
     return run.journal.checkpoint(request.to)
 
 
@@ -159,10 +159,10 @@ def _for_rollback(run: RunState, ask: ParsedRequest, findings: Precheck) -> list
         reason = f"A rollback has gone back past {target.label.removesuffix('.')}, so none can return there.{redo}"
         return Refusal(code="checkpoint_passed", reason=reason)
     chosen = [action for action in run.journal.since(target) if action.status != "reverted"]
-    if selection_in_conversation.is_meant(run, request) and not any(
+    if selection_in_conversation.is_bare_rollback(run, request) and not any(
         action.effect for action in chosen + shared(run.journal, target)
     ):
-        way_back = selection_in_conversation.way_back(run.journal, target)
+        way_back = selection_in_conversation.hint_for_earlier_turn(run.journal, target)
         return _nothing(f"no change is in effect since {target.id} ({target.label}).{way_back}")
     goes_further = target.position < run.journal.base_checkpoint.position and run.setup.in_workflow
     if run.state == "restored" and not goes_further and not any(action.reversible for action in chosen):

@@ -6,11 +6,11 @@ from takeback.contract.model.requests import Request
 from takeback.contract.model.state import RunState
 
 
-def is_meant(run: RunState, request: Request) -> bool:
+def is_bare_rollback(run: RunState, request: Request) -> bool:
     return request.to is None and run.setup.kind == "conversation"
 
 
-def beginning(journal: Journal, force: bool, conversation: str | None = None) -> Checkpoint:
+def turn_to_roll_back(journal: Journal, force: bool, conversation: str | None = None) -> Checkpoint:
     """It passes no checkpoint that somebody has set, no turn that was taken back, and nothing that is sealed.
 
     With a `conversation`, it passes the turns of all others.
@@ -33,7 +33,7 @@ def beginning(journal: Journal, force: bool, conversation: str | None = None) ->
     return target
 
 
-def way_back(journal: Journal, target: Checkpoint) -> str:
+def hint_for_earlier_turn(journal: Journal, target: Checkpoint) -> str:
     """The hint for a rollback that finds nothing to do."""
     standing = (action for action in journal.actions if action.in_effect and _counts(action, False))
     earlier = [a for a in standing if a.position < target.position or not a.may_be_of(target.conversation)]

@@ -16,7 +16,7 @@ from takeback.contract.model.orders import (
 )
 from takeback.contract.model.reports import Answer, EffectPart, Held, OrderFailed, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
-from takeback.contract.rules.revert import requests, selection
+from takeback.contract.rules.revert import reverting, selection
 from takeback.contract.rules.revert.selection import StagedPrecheck
 
 STAGE_SIZE = 500
@@ -31,11 +31,11 @@ def begin(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Ord
     chosen = selection.choose(run, ask, findings)
     assert isinstance(chosen, list)
     if not (isinstance(findings, StagedPrecheck) and (findings.ahead or len(chosen) > selection.most_at_once(run))):
-        return requests.begin(run, ask, chosen, at)
+        return reverting.begin(run, ask, chosen, at)
     floor = selection.target_of(run, ask).position if ask.command == "rollback" else 0
     stages = Stages(ahead=findings.ahead, floor=floor, tries_again=selection.tries_again(run, ask))
     named = chosen[:IDS_LISTED] if ask.command == "redo" else chosen[-IDS_LISTED:]
-    order = requests.begin(run, ask, named, at, stages)
+    order = reverting.begin(run, ask, named, at, stages)
     assert run.work
     run.work.queue, run.work.staying = [], []
     run.events[-1].payload["inStages"] = True
@@ -81,11 +81,11 @@ def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Orde
 
 
 def _held(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
-    requests.take_hold(run, work, answer)
+    reverting.take_hold(run, work, answer)
     stages.late, work.queue = work.queue, []
     stages.cursor = 0 if work.command == "redo" else run.journal.next_position
     if not isinstance(answer, Held):  # Nothing is touched while the agent may still be acting.
-        stages.given_up = f"The agent could not be stopped: {requests.reason_of(answer)}"
+        stages.given_up = f"The agent could not be stopped: {reverting.reason_of(answer)}"
 
 
 def _loaded(run: RunState, stages: Stages, answer: Answer) -> None:
@@ -97,7 +97,7 @@ def _loaded(run: RunState, stages: Stages, answer: Answer) -> None:
         if run.work.command != "redo":
             segment.open, segment.acknowledged = unread, False
         stages.failed_count += unread
-        requests.note_unread(stages, f"The record of {unread:,} actions cannot be read: {answer.reason}")
+        reverting.note_unread(stages, f"The record of {unread:,} actions cannot be read: {answer.reason}")
 
 
 def _ahead(run: RunState, stages: Stages) -> list[Segment]:
@@ -167,7 +167,7 @@ def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order 
         for action in next_up:
             if action.empty:
                 work.queue.remove(action.id)
-                requests.mark_moved(run, work, action)
+                reverting.mark_moved(run, work, action)
             elif stages.given_up:
                 _record(
                     run,
@@ -181,7 +181,7 @@ def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order 
         if not stages.given_up and (actions := [action for action in next_up if not action.empty]):
             request, stages.order, stages.sent, work.since = work.request, "move", len(actions), at
             order = RevertSeveral(
-                actions=[requests.as_ordered(run, work, action) for action in actions],
+                actions=[reverting.as_ordered(run, work, action) for action in actions],
                 redo=work.command == "redo",
                 paths=request.paths,
                 force=request.force,
@@ -198,9 +198,9 @@ def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order 
 def _moved(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer, at: str) -> None:
     sent = _actions(run, work.queue[: stages.sent]) if stages.sent > 1 else [run.journal.get(work.queue[0])]
     results = answer.results if isinstance(answer, RevertSeveralReport) else []
-    failure = None if results else requests.unanswered(sent, answer)
+    failure = None if results else reverting.unanswered(sent, answer)
     for action in sent:
-        requests.as_before(work, action)
+        reverting.as_before(work, action)
     for action, moved in zip(sent, results, strict=False):
         _record(run, work, stages, action, moved, at, answered=True)
     if failure is None:
@@ -209,14 +209,14 @@ def _moved(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer, a
     _record(run, work, stages, sent[0], failure, at, answered=False)
     stages.breakdowns += not run.setup.in_workflow  # There, it is how a compensation fails.
     if stages.breakdowns >= _BREAKDOWNS:
-        stages.given_up = requests.reason_of(answer)
+        stages.given_up = reverting.reason_of(answer)
 
 
 def _record(
     run: RunState, work: ActiveRequest, stages: Stages, action: Action, moved: RevertReport, at: str, answered: bool
 ) -> None:
     work.queue.remove(action.id)
-    requests.record(run, work, action, moved, at, answered)
+    reverting.record(run, work, action, moved, at, answered)
     if moved.note and len(stages.notes) < PROBLEMS_LISTED:
         stages.notes.append({"actionId": action.id, "note": moved.note})
 
@@ -225,12 +225,12 @@ def _end_stage(run: RunState, work: ActiveRequest, stages: Stages) -> None:
     """Count what has become of the stage's actions, which can then be sealed."""
     stage, failed = _actions(run, stages.stage), set(work.failed)
     if work.command == "redo":
-        if requests.redo_is_new_work(run, work):
+        if reverting.redo_is_new_work(run, work):
             run.journal.make_newest(work.moved)
     else:
         meant = [a for a in stage if work.command == "rollback" or selection.cannot_go(work, a)]
         reached = {action.id for action in run.journal.actions if action.position >= stages.floor}
-        requests.name_what_stays(meant, lambda id: stages.floor == 0 or id in reached)
+        reverting.name_what_stays(meant, lambda id: stages.floor == 0 or id in reached)
         failed |= {action.id for action in meant if action.status == "stuck"}
         stages.redoable_count += sum(action.reverted_by == work.revert for action in _actions(run, work.moved))
     in_order = run.journal.actions if work.command == "redo" else reversed(run.journal.actions)
@@ -246,5 +246,5 @@ def _end_stage(run: RunState, work: ActiveRequest, stages: Stages) -> None:
 
 def _confirm(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
     work.moved, work.failed = stages.moved, stages.failed
-    requests.confirm(run, work, at)
+    reverting.confirm(run, work, at)
     return None

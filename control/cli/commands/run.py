@@ -118,7 +118,8 @@ def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
 ) -> tuple["StoredRun", "Foreground", Json]:
     """Everything up to the word to go. Also returns what the person has been told."""
-    from takeback.contract.text import printable, secrets_in
+    from takeback.contract.secrets.names import secrets_in
+    from takeback.contract.text import printable
     from takeback.control import movable_runs
     from takeback.control.operations.session import signed
     from takeback.control.runs import start as starting

@@ -101,7 +101,7 @@ def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
 
 def _without_secrets(database: NamedDatabase, variables: ProjectVariables, environ: Mapping[str, str]) -> NamedDatabase:
     """Interpolation can put any variable into a name."""
-    from takeback.contract.text import secrets_in
+    from takeback.contract.secrets.names import secrets_in
 
     secrets = secrets_in({name: environ[name] for name in variables.interpolated if name in environ})
     return replace(database, name=clean(database.name, LABEL_LIMIT, secrets))

@@ -7,7 +7,7 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.run import Run
 
 
-class Choices:
+class RevertChoices:
     """Each answer is the refusal that the request would get, or None.
 
     Only the store knows whether a later action builds on an earlier one, so a preview may still say `depended_on`.

@@ -15,9 +15,9 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
-from takeback.activities import children
+from takeback.activities import child_runs
 from takeback.activities.alerts import send_alert
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, names_keeper, start_keeper
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.carryover import ChunkRef
@@ -107,7 +107,7 @@ class PluginActivities:
 
     @activity.defn(name=names.CHILD_ACTIVITY)
     async def ask_child(self, question: Json) -> Json | None:
-        return await self._aside.soon(question, lambda: children.ask(self._client, question))
+        return await self._aside.soon(question, lambda: child_runs.ask(self._client, question))
 
     @activity.defn(name=names.KEEP_ACTIVITY)
     async def keep(self, order: Json) -> str | None:
@@ -115,7 +115,7 @@ class PluginActivities:
 
     @activity.defn(name=names.VERIFY_ACTIVITY)
     async def verify_keeper(self, question: Json) -> bool | None:
-        return await names_keeper(self._client, question)
+        return await is_keeper_confirmed(self._client, question)
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:

@@ -158,7 +158,7 @@ async def start_keeper(client: Client, order: Json) -> str | None:
     return None
 
 
-async def names_keeper(client: Client, question: Json) -> bool | None:
+async def is_keeper_confirmed(client: Client, question: Json) -> bool | None:
     """Whether a workflow has closed with this keeper in its memo. None while it is open."""
     origin = client.get_workflow_handle(question["workflowId"], run_id=question["runId"])
     for tried in range(5 if question["waits"] else 1):

@@ -18,7 +18,7 @@ from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterc
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.declarations import Call
-from takeback.workflows.sdk.payloads import freeze, from_header, from_json, thaw_leniently, to_json
+from takeback.workflows.sdk.payloads import deserialize_leniently, from_header, from_json, serialize, to_json
 
 Hints = Callable[[str], Mapping[str, Any]]
 
@@ -56,7 +56,7 @@ async def remember(value: object) -> None:
     """
     current = _current.get()
     if current and "undoes" not in current.step:
-        stored = freeze(value, current.client.data_converter.payload_converter)
+        stored = serialize(value, current.client.data_converter.payload_converter)
         await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
 
 
@@ -118,7 +118,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         converter = self._client.data_converter.payload_converter
 
         def typed(value: Any, hint: Any) -> Any:
-            return None if value is None else thaw_leniently(from_json(value), hint, converter)
+            return None if value is None else deserialize_leniently(from_json(value), hint, converter)
 
         return replace(
             argument,

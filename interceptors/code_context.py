@@ -25,7 +25,7 @@ class CodeContext:
     """While the user's code is being awaited."""
 
 
-OWN = CodeContext(None)
+TAKEBACK_CODE = CodeContext(None)
 strand: ContextVar[CodeContext | None] = ContextVar("takeback.strand", default=None)
 
 

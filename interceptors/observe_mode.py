@@ -22,11 +22,11 @@ from takeback.interceptors.frameworks.base import ToolCall
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.activity import SAFE_ATTEMPTS
 from takeback.interceptors.steps.labels import keyed, label_of, named
-from takeback.workflows.messages.inbox import decode, undecoded
+from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.sdk.waiting import now
 
 FINDINGS_KEPT = 100
-WHY = {
+WHY_UNPROTECTED = {
     "on": "This run is unprotected: it started without RecoveryPlugin, or while that was off or observing.",
     "observe": 'This run is unprotected: RecoveryPlugin is in mode="observe", and only reports what it would do.',
     "off": 'This run is unprotected: RecoveryPlugin is in mode="off".',
@@ -39,7 +39,7 @@ class Observer:
         self._mode, self._rules, self._catalogue = mode, rules, catalogue
         self._run = Run.start(Setup(run_id=info.workflow_id, key="", label=info.workflow_type, in_workflow=True), now())
         self._run.state.agent = "running"
-        self._run.state.notice(WHY[mode])
+        self._run.state.notice(WHY_UNPROTECTED[mode])
         self._found: dict[str, list[str]] = {
             "undeclared": [],
             "unprotected": list(catalogue.unseen),
@@ -49,9 +49,11 @@ class Observer:
             "wouldLeave": [],
         }
         state = self._run.state
-        workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *_: self._status()))
-        workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: state.wire()))
-        workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(state, decode(query))))
+        workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(lambda *_: self._status()))
+        workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(lambda *_: state.wire()))
+        workflow.set_query_handler(
+            names.EVENTS_QUERY, with_raw_payload(lambda *query: events_page(state, decode(query)))
+        )
 
     def _status(self) -> Json:
         found = self._found
@@ -109,7 +111,9 @@ class Observer:
             self._run.report(Ended(id=id, outcome="failed" if error else "ok", effect=effect, empty=empty), now())
             escalates = self._rules.on_failure == "escalate" and error and not is_cancelled_exception(error)
             if escalates and isinstance(error, Exception) and not failures.is_named(error, self._rules.raises):
-                self._find("wouldHold", f"{id} {call.name}: {failures.words(error)}", "a failure would be held ({})")
+                self._find(
+                    "wouldHold", f"{id} {call.name}: {failures.message_of(error)}", "a failure would be held ({})"
+                )
 
         handle.add_done_callback(ended)
         return tool
@@ -122,5 +126,5 @@ class Observer:
                     self._find("wouldUndo", f"{action.id} {action.label}", "{} would be undone")
                 elif action.in_effect:
                     self._find("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
-        failure = error and f"The workflow failed: {failures.words(error)}"
+        failure = error and f"The workflow failed: {failures.message_of(error)}"
         self._run.report(WorkflowEnded(failure=failure, error=error and failures.type_of(error)), now())

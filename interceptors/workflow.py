@@ -24,17 +24,17 @@ from temporalio.worker import (
 from takeback.contract import names
 from takeback.contract.plugin.declared_steps import DeclaredSteps, Mode, RecoverableOptions
 from takeback.interceptors import frameworks
-from takeback.interceptors.code_context import OWN, CodeContext, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, strand
 from takeback.interceptors.lifecycle.execution import Execution
-from takeback.interceptors.lifecycle.start import carried_here
-from takeback.interceptors.observe_mode import WHY, Observer
+from takeback.interceptors.lifecycle.start import carried_header
+from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
 from takeback.interceptors.steps import failures
-from takeback.interceptors.steps.activity import ActivityStep, Input, with_key
+from takeback.interceptors.steps.activity import ActivityStep, Input, step_headers
 from takeback.interceptors.steps.child import ChildStep, SignalStep
 from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
 from takeback.workflows.hosts.compensation import compensating
 from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
-from takeback.workflows.sdk.waiting import stay_cached, until
+from takeback.workflows.sdk.waiting import raise_if_evicted, until
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         self.onlooker: Observer | None = None
         self._outbound, self._post = outbound, None
         super().init(WorkflowOutbound(outbound, self))
-        self._carried = None if self._decided else carried_here(info)
+        self._carried = None if self._decided else carried_header(info)
         if self._carried and self._carried.seed is not None:
             workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
@@ -66,7 +66,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
     def _validate(self, *_: object) -> None:
         """An update that is rejected leaves nothing in the history of an unprotected run."""
         if self.life is None and (self._decided or self.deployment.mode != "on"):
-            raise ApplicationError(WHY[self.deployment.mode], type="unprotected")
+            raise ApplicationError(WHY_UNPROTECTED[self.deployment.mode], type="unprotected")
 
     def decide(self) -> Execution | None:
         if not self._decided:
@@ -90,7 +90,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         try:
             result = await self.next.execute_workflow(input)
         except (Exception, asyncio.CancelledError) as error:
-            stay_cached()
+            raise_if_evicted()
             if not failures.is_bug(error):
                 self.onlooker.ended(error)
             raise
@@ -118,9 +118,9 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
     def _protected(self) -> tuple[Execution, CodeContext] | None:
         """None for a call that passes as it is."""
         life, current = self._inbound.decide(), strand.get()
-        if life is None or current is OWN or life.task.done():
+        if life is None or current is TAKEBACK_CODE or life.task.done():
             return None
-        stay_cached()
+        raise_if_evicted()
         return life, current or life.main
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
@@ -135,7 +135,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
         protected = self._protected()
         if protected is None:
             if record := compensating.get():
-                input = replace(input, headers=with_key(input, record, compensates=True))
+                input = replace(input, headers=step_headers(input, record, compensates=True))
             handle = start(input)
             if onlooker := self._inbound.onlooker:
                 onlooker.watch_activity(input.activity, input.args, input.retry_policy, handle)
@@ -190,7 +190,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
 
     def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
         if life := self._inbound.life:
-            if strand.get() is OWN:
+            if strand.get() is TAKEBACK_CODE:
                 input = replace(input, headers={**input.headers, **life.extra_headers})
             else:
                 life.asked_to_continue = input  # It is raised as usual, and given again once the journal is packed.

@@ -14,7 +14,7 @@ from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.sdk.waiting import until
 
 
-async def tell_of_trouble(state: RunState, host: Host, status_now: Callable[[], Json]) -> None:
+async def send_alerts(state: RunState, host: Host, status_now: Callable[[], Json]) -> None:
     async def tell(channel: str, status: Json, event_id: str) -> None:
         try:
             await host.notify({"channel": channel, "status": status, "eventId": event_id})

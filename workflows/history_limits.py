@@ -24,7 +24,7 @@ _EVENTS_BETWEEN_TRIES = 500
 _LONGEST_PAUSE = 600
 
 
-def is_long_allowed() -> bool:
+def has_long_run_patch() -> bool:
     """Asked only where it matters, so that a short run's history has no marker for it."""
     return workflow.patched(names.LONG_PATCH)
 

@@ -10,16 +10,16 @@ from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_views
 from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived_steps
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
-from takeback.workflows import carryover
+from takeback.workflows import run_transfer
 from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.inbox import undecoded
+from takeback.workflows.messages.inbox import with_raw_payload
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk import local_activities
-from takeback.workflows.sdk.payloads import freeze
-from takeback.workflows.sdk.waiting import now, outlast_cancel, until
+from takeback.workflows.sdk.payloads import serialize
+from takeback.workflows.sdk.waiting import now, shield_from_cancel, until
 
 _LONGEST_PAUSE = 86400.0
 
@@ -29,8 +29,8 @@ class Keeper:
 
     def __init__(self) -> None:
         self._post, self._name_wanted = PluginInbox(), False
-        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, undecoded(lambda *_: self._give_up_name()))
-        queries.answer_queries(lambda: None)
+        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, with_raw_payload(lambda *_: self._give_up_name()))
+        queries.set_query_handlers(lambda: None)
 
     def _give_up_name(self) -> None:
         self._name_wanted = True
@@ -41,21 +41,23 @@ class Keeper:
         while True:
             last_look = self._name_wanted or pause > _LONGEST_PAUSE
             question = {**origin, "keeperRun": me, "waits": not last_look}
-            verdict = await local_activities.errand(names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE)
+            verdict = await local_activities.run_plugin_activity(
+                names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE
+            )
             if verdict is not None or last_look:
                 return bool(verdict)
             await until(lambda: self._name_wanted, pause)
             pause *= 1.5
 
     async def keep(self, start: Json) -> None:
-        local_activities.choose_how()
+        local_activities.choose_local_or_regular()
         luggage = CarryoverPayload.model_validate(start["luggage"])
-        parcel = await carryover.unpack(luggage)
+        parcel = await run_transfer.unpack(luggage)
         self._post.put_first(luggage.signals)
         if ended := next((piece.ended for piece in luggage.pieces), None):
             step_views.orphan(parcel, ended, now())
         attach_archived_steps(parcel)
-        queries.answer_queries(lambda: parcel)
+        queries.set_query_handlers(lambda: parcel)
         memo, setup = {}, parcel.state.setup
         if origin := start.pop("origin", None):
             if not await self._is_wanted_by(origin):
@@ -82,12 +84,12 @@ class Keeper:
             if cancelled():
                 raise asyncio.CancelledError
         elif self._name_wanted:
-            await carryover.hand_to_keeper(host, aside=True)
+            await run_transfer.hand_to_keeper(host, aside=True)
         else:
-            luggage = await carryover.depart(host)
+            luggage = await run_transfer.pack(host)
             luggage.signals = self._post.take_all()
             if cancelled() and not state.closing:  # A cancel would be lost in the crossing.
-                luggage.signals.append((names.handler("close"), [freeze({"reason": CANCELLED_BY_TEMPORAL})]))
+                luggage.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))
             workflow.continue_as_new({**start, "luggage": luggage.wire()})
 
 
@@ -98,16 +100,16 @@ class KeeperWorkflow:
 
     @workflow.run
     async def run(self, start: Json) -> None:
-        await outlast_cancel(asyncio.create_task(self._keeper.keep(start)))
+        await shield_from_cancel(asyncio.create_task(self._keeper.keep(start)))
 
 
 @workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False)
-class ChunkWorkflow:
+class ArchiveWorkflow:
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
         """Luggage on its way is read from the result. Shelved steps are asked for, for as long as the run is open."""
         if holders:
-            await step_archive.hold(piece, holders)
+            await step_archive.serve_chunk(piece, holders)
         return "" if holders else piece
 
 
@@ -120,11 +122,11 @@ class VersionedKeeperWorkflow(KeeperWorkflow):
 
 
 @workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
-class VersionedChunkWorkflow(ChunkWorkflow):
+class VersionedArchiveWorkflow(ArchiveWorkflow):
     @workflow.run
     async def run(self, piece: str, holders: list[str] | None = None) -> str:
         return await super().run(piece, holders)
 
 
 def plugin_workflows(versioned: bool) -> list[type]:
-    return [VersionedKeeperWorkflow, VersionedChunkWorkflow] if versioned else [KeeperWorkflow, ChunkWorkflow]
+    return [VersionedKeeperWorkflow, VersionedArchiveWorkflow] if versioned else [KeeperWorkflow, ArchiveWorkflow]

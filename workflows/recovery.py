@@ -50,11 +50,11 @@ from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.contract.run import Decision, Run
 from takeback.contract.views.status import events_page, status_of
 from takeback.workflows import history_limits
-from takeback.workflows.alerts import tell_of_trouble
+from takeback.workflows.alerts import send_alerts
 from takeback.workflows.host_interface import Host, cause_of
-from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, with_raw_payload
 from takeback.workflows.messages.visibility import Visibility
-from takeback.workflows.sdk.waiting import in_turn, now, uncancel, until
+from takeback.workflows.sdk.waiting import now, uncancel, until, yield_until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
 
@@ -91,13 +91,15 @@ class Recovery:
         """The state is ready for a new history, although the run is not quiet. Nothing more happens in this one."""
         self._sealed_at_version = -1
         self._most_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
-        workflow.set_query_handler(names.STATUS_QUERY, undecoded(lambda *query: self.status(decode(query))))
-        workflow.set_query_handler(names.STATE_QUERY, undecoded(lambda *_: run.state.wire()))
-        workflow.set_query_handler(names.EVENTS_QUERY, undecoded(lambda *query: events_page(run.state, decode(query))))
+        workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(lambda *query: self.status(decode(query))))
+        workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(lambda *_: run.state.wire()))
+        workflow.set_query_handler(
+            names.EVENTS_QUERY, with_raw_payload(lambda *query: events_page(run.state, decode(query)))
+        )
         self._window_was_started = False
         if not run.state.setup.in_workflow:
-            workflow.set_signal_handler(names.START_WINDOW_SIGNAL, undecoded(lambda *_: self._start_window()))
-            workflow.set_query_handler(names.SAVED_RUN_QUERY, undecoded(lambda *_: compress(self._saved_run())))
+            workflow.set_signal_handler(names.START_WINDOW_SIGNAL, with_raw_payload(lambda *_: self._start_window()))
+            workflow.set_query_handler(names.SAVED_RUN_QUERY, with_raw_payload(lambda *_: compress(self._saved_run())))
         self._export(run.state.events, carried=True)
 
     def status(self, asked: object = None) -> Json:
@@ -152,7 +154,7 @@ class Recovery:
         duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
         if self._host.channels or self.run.state.setup.in_workflow:
-            self._duties.append(asyncio.create_task(tell_of_trouble(self.run.state, self._host, self.status)))
+            self._duties.append(asyncio.create_task(send_alerts(self.run.state, self._host, self.status)))
         if self.run.state.setup.supervised:
             self._duties.append(asyncio.create_task(self._keep_agent_going()))
         self._duties.append(asyncio.create_task(self._empty_outbox()))
@@ -283,10 +285,10 @@ class Recovery:
             return not (self.run.settling or self._leaving)
 
         while True:
-            await in_turn(lambda: is_free() and bool(letters or (state.follow_up and not state.work) or seal_now()))
+            await yield_until(lambda: is_free() and bool(letters or (state.follow_up and not state.work) or seal_now()))
             if not is_free():
                 continue
-            if self._must_leave and history_limits.is_long_allowed():
+            if self._must_leave and history_limits.has_long_run_patch():
                 await self._leave()
                 continue
             self._deciding = True
@@ -309,7 +311,7 @@ class Recovery:
             findings = await self._look_into(ask) if looks else Precheck()
         except FailureError as error:
             findings = Precheck(blocker=cause_of(error))
-        await in_turn(lambda: not self.run.settling)
+        await yield_until(lambda: not self.run.settling)
         self._choose_rules(ask)  # The journal may have grown meanwhile.
         findings.objection = self._host.objection(ask)
         if failed_outcome.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(
@@ -319,7 +321,7 @@ class Recovery:
             ask = failed_outcome.as_failed(ask)
         self._reply = None
         self._take(self.run.decide(ask, findings, now()))
-        await in_turn(lambda: self._reply is not None)
+        await yield_until(lambda: self._reply is not None)
         assert self._reply
         return self._reply
 
@@ -338,7 +340,9 @@ class Recovery:
         if blocker:
             return Precheck(blocker=blocker)
         state = self.run.state
-        in_stages = self._may_cross and archive_lookup.may_need_stages(state, ask) and history_limits.is_long_allowed()
+        in_stages = (
+            self._may_cross and archive_lookup.may_need_stages(state, ask) and history_limits.has_long_run_patch()
+        )
         orders = PrecheckOrders(state, ask, in_stages)
         while orders.order:
             orders.take(await self._carry_out(orders.order))
@@ -346,7 +350,7 @@ class Recovery:
 
     async def _give_orders(self) -> None:
         while True:
-            await in_turn(lambda: self._order is not None)
+            await yield_until(lambda: self._order is not None)
             order, self._order = self._order, None
             assert order
             try:
@@ -387,7 +391,7 @@ class Recovery:
     async def _keep_time(self) -> None:
         """The undo window. Its timer is set again only when it fires early, not at each event."""
         while True:
-            await in_turn(lambda: not self._deciding and self.run.window_ends)
+            await yield_until(lambda: not self._deciding and self.run.window_ends)
             ends = self.run.window_ends
             if ends and ends > workflow.now():
                 await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
@@ -396,7 +400,7 @@ class Recovery:
 
     async def _keep_agent_going(self) -> None:
         while True:
-            await in_turn(lambda: self.run.wakes_at)
+            await yield_until(lambda: self.run.wakes_at)
             if (due := self.run.wakes_at) and await self._reaches(due):
                 self._take(self.run.wake(now()))
 
@@ -407,7 +411,7 @@ class Recovery:
     async def _empty_outbox(self) -> None:
         state = self.run.state
         while True:
-            await in_turn(lambda: state.outbox and not self.has_requests and self.run.next_delivery)
+            await yield_until(lambda: state.outbox and not self.has_requests and self.run.next_delivery)
             if (due := self.run.next_delivery) and await self._falls_due(due):
                 self._delivering = True
                 try:
@@ -426,12 +430,12 @@ class Recovery:
 
     async def _tidy_up(self) -> None:
         state = self.run.state
-        await in_turn(lambda: state.closed or (state.setup.attached and state.closing and not state.work))
+        await yield_until(lambda: state.closed or (state.setup.attached and state.closing and not state.work))
         if not state.closed:  # It waits for its mail, while an interactive agent goes on.
             if workflow.patched(names.END_RECORDING_PATCH):
                 with suppress(FailureError):
                     await self._host.end_recording()
-            await in_turn(lambda: state.closed)
+            await yield_until(lambda: state.closed)
         with suppress(FailureError):  # The run is closed either way.
             await self._host.close()
         self._tidied_up = True
@@ -439,7 +443,7 @@ class Recovery:
     async def _seal(self) -> None:
         state = self.run.state
         try:
-            if history_limits.is_long_allowed():
+            if history_limits.has_long_run_patch():
                 await self._room.make(leaving=True)
                 if not self._room.can_leave():
                     return
@@ -472,7 +476,7 @@ class Recovery:
 
     async def _leave_when_pressed(self) -> None:
         """Between requests, `_take_requests` looks too: a full queue would never give this its turn."""
-        while await until(lambda: self._must_leave) and history_limits.is_long_allowed():
+        while await until(lambda: self._must_leave) and history_limits.has_long_run_patch():
             await self._leave()
 
     async def _leave(self) -> None:

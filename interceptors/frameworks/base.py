@@ -16,7 +16,7 @@ class ToolCall:
     """A model call, and the framework's own traffic, are read-only with no declaration."""
 
 
-def part(value: Any, name: str, default: Any = None) -> Any:
+def field_of(value: Any, name: str, default: Any = None) -> Any:
     """A field of a framework's object, or of the JSON that the object became on its way through a history."""
     if type(value) in (str, int):  # As the arguments of many a plain activity are. `isinstance` is slow in the sandbox.
         return getattr(value, name, default)

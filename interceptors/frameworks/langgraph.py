@@ -8,7 +8,7 @@ from inspect import getclosurevars
 from typing import Any
 
 from takeback.contract.plugin.declarations import step_of
-from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
 from takeback.workflows.sdk import internals
 
 # A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.
@@ -19,15 +19,15 @@ class LangGraphNodes(Framework):
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         if not _is_node(args):
             return None
-        positional = {index: _without_ids(value) for index, value in enumerate(part(args[0], "args"))}
-        named = {name: value for name, value in part(args[0], "kwargs").items() if name != "config"}
+        positional = {index: _without_ids(value) for index, value in enumerate(field_of(args[0], "args"))}
+        named = {name: value for name, value in field_of(args[0], "kwargs").items() if name != "config"}
         return ToolCall(activity, {**positional, **named})
 
     def unwrap(self, result: Any) -> Any:
         return _update(result)
 
     def did_its_work(self, result: Any) -> bool:
-        return part(result, "langgraph_interrupts") is None
+        return field_of(result, "langgraph_interrupts") is None
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         return {"result": result}
@@ -40,17 +40,17 @@ class LangGraphNodes(Framework):
         if not messages:
             return args
         # Some providers take system messages only at the top, and nodes expect the newest message to be last.
-        top = next((i for i, message in enumerate(messages) if part(message, "type") != "system"), len(messages))
+        top = next((i for i, message in enumerate(messages) if field_of(message, "type") != "system"), len(messages))
         told = [*messages[:top], {"type": "system", "content": note}, *messages[top:]]
         return _with_input(args, _with(state, messages=told))
 
     def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
-        activities = part(plugin, "activities") if _is_plugin(plugin) else ()
+        activities = field_of(plugin, "activities") if _is_plugin(plugin) else ()
         return {name: _function_in(each) for each in activities if (name := internals.activity_name(each))}
 
     def unseen_in(self, plugin: object) -> Iterable[str]:
         activities = self.functions_of(plugin)
-        for interceptor in part(plugin, "interceptors") if _is_plugin(plugin) else ():
+        for interceptor in field_of(plugin, "interceptors") if _is_plugin(plugin) else ():
             for graph_name, graph in getattr(interceptor, "_graphs", {}).items():
                 for name, node in graph.nodes.items():
                     if f"{graph_name}.{name}" not in activities:
@@ -85,13 +85,13 @@ class LangGraphTools(Framework):
         update = {key: value for result in results for key, value in _update(result).items()}
         # A node that returns its whole state would replace the model's message with the one made for the part.
         messages = [message for result in results for message in _messages(_update(result))]
-        update["messages"] = [message for message in messages if not part(message, "tool_calls")]
+        update["messages"] = [message for message in messages if not field_of(message, "tool_calls")]
         if commands := [result for result in results if result.langgraph_command]:
             return _with(commands[-1], langgraph_command={**commands[-1].langgraph_command, "update": update})
         return _with(results[0], result=update)
 
     def unwrap(self, result: Any) -> Any:
-        content = part(_answer(result), "content")
+        content = field_of(_answer(result), "content")
         # A ToolMessage holds any other result as JSON.
         with suppress(TypeError, ValueError):
             if isinstance(value := json.loads(content), dict | list):
@@ -99,7 +99,7 @@ class LangGraphTools(Framework):
         return content
 
     def did_its_work(self, result: Any) -> bool:
-        return part(result, "langgraph_interrupts") is None and part(_answer(result), "status") != "error"
+        return field_of(result, "langgraph_interrupts") is None and field_of(_answer(result), "status") != "error"
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         call, content = _tool_calls(args)[0], result if isinstance(result, str) else json.dumps(result)
@@ -127,23 +127,23 @@ def _function_in(wrapper: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_node(args: Sequence[Any]) -> bool:
-    return len(args) == 1 and part(args[0], "langgraph_config") is not None
+    return len(args) == 1 and field_of(args[0], "langgraph_config") is not None
 
 
 def _is_tool_node(activity: str, args: Sequence[Any]) -> bool:
     if not (_is_node(args) and (activity.endswith(_TOOL_NODE) or _sent_calls(_input(args)))):
         return False
     # Each part would get the answer to an interrupt, so one approval would pass for all. The node then stays whole.
-    pad = part(args[0], "langgraph_config").get("configurable", {}).get("__pregel_scratchpad", {})
+    pad = field_of(args[0], "langgraph_config").get("configurable", {}).get("__pregel_scratchpad", {})
     return len(_tool_calls(args)) < 2 or (not pad.get("resume") and pad.get("null_resume") is None)
 
 
 def _input(args: Sequence[Any]) -> Any:
-    return next(iter(part(args[0], "args")), None)
+    return next(iter(field_of(args[0], "args")), None)
 
 
 def _with_input(args: Sequence[Any], value: Any) -> Sequence[Any]:
-    return [_with(args[0], args=(value, *part(args[0], "args")[1:]))]
+    return [_with(args[0], args=(value, *field_of(args[0], "args")[1:]))]
 
 
 def _with(value: Any, **fields: Any) -> Any:
@@ -155,28 +155,30 @@ def _with(value: Any, **fields: Any) -> Any:
 
 
 def _messages(state: Any) -> list[Any]:
-    messages = part(state, "messages")
-    return list(messages) if isinstance(messages, list | tuple) else [messages] if part(messages, "type") else []
+    messages = field_of(state, "messages")
+    return list(messages) if isinstance(messages, list | tuple) else [messages] if field_of(messages, "type") else []
 
 
 def _sent_calls(given: Any) -> list[Any]:
-    if part(given, "__type") == "tool_call_with_context":
+    if field_of(given, "__type") == "tool_call_with_context":
         return [given["tool_call"]]
-    return given if isinstance(given, list) and all(part(call, "type") == "tool_call" for call in given) else []
+    return given if isinstance(given, list) and all(field_of(call, "type") == "tool_call" for call in given) else []
 
 
 def _tool_calls(args: Sequence[Any]) -> list[Any]:
     messages = _messages(given := _input(args))
-    return _sent_calls(given) or (messages and part(messages[-1], "tool_calls")) or []
+    return _sent_calls(given) or (messages and field_of(messages[-1], "tool_calls")) or []
 
 
 def _update(result: Any) -> Any:
-    command = part(result, "langgraph_command")
-    return command["update"] or {} if command else part(result, "result")
+    command = field_of(result, "langgraph_command")
+    return command["update"] or {} if command else field_of(result, "result")
 
 
 def _answer(result: Any) -> Any:
-    return next((message for message in reversed(_messages(_update(result))) if part(message, "tool_call_id")), None)
+    return next(
+        (message for message in reversed(_messages(_update(result))) if field_of(message, "tool_call_id")), None
+    )
 
 
 def _without_ids(state: Any) -> Any:
@@ -188,7 +190,7 @@ def _without_ids(state: Any) -> Any:
 
 
 def _gist(message: Any) -> Any:
-    if part(message, "type") is None:
+    if field_of(message, "type") is None:
         return message
-    calls = [{"name": call["name"], "args": call["args"]} for call in part(message, "tool_calls") or ()]
-    return {"type": part(message, "type"), "content": part(message, "content"), "tool_calls": calls}
+    calls = [{"name": call["name"], "args": call["args"]} for call in field_of(message, "tool_calls") or ()]
+    return {"type": field_of(message, "type"), "content": field_of(message, "content"), "tool_calls": calls}

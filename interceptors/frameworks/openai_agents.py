@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
 
 _MODEL_CALLS = ("invoke_model_activity", "invoke_model_activity_streaming")
 _HARMLESS_TOOLS = ("FileSearchTool", "WebSearchTool", "ToolSearchTool", "ImageGenerationTool")
@@ -33,10 +33,10 @@ class OpenAIAgents(Framework):
 
     def tools_offered(self, args: Sequence[Any], activities: Collection[str]) -> dict[str, bool]:
         offered = {}
-        for tool in part(args[0], "tools") or ():
-            kind, config = type(tool).__name__, part(tool, "tool_config")
+        for tool in field_of(args[0], "tools") or ():
+            kind, config = type(tool).__name__, field_of(tool, "tool_config")
             if kind not in _HARMLESS_TOOLS:
-                name = part(tool, "name") or part(config, "name") or part(config, "server_label") or kind
+                name = field_of(tool, "name") or field_of(config, "name") or field_of(config, "server_label") or kind
                 offered[name] = kind == "FunctionToolInput" and name in activities
         return offered
 
@@ -48,10 +48,12 @@ class McpServers(Framework):
         if not (match := _MCP.match(activity)):
             return None
         request = args[0] if args else None
-        name = part(request, "tool_name") or part(request, "name")
+        name = field_of(request, "tool_name") or field_of(request, "name")
         if match[1] == "call-tool":
-            return ToolCall(name, part(request, "arguments") or {}, "name") if name else None
-        return ToolCall(activity, {key: part(request, key) for key in ("name", "arguments", "uri")}, role="plumbing")
+            return ToolCall(name, field_of(request, "arguments") or {}, "name") if name else None
+        return ToolCall(
+            activity, {key: field_of(request, key) for key in ("name", "arguments", "uri")}, role="plumbing"
+        )
 
     def unwrap(self, result: Any) -> Any:
         structured = _either(result, "structured_content", "structuredContent")
@@ -59,7 +61,7 @@ class McpServers(Framework):
             # A server wraps what is not an object.
             is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
             return structured["result"] if is_wrapped else structured
-        texts = [part(block, "text") for block in part(result, "content") or ()]
+        texts = [field_of(block, "text") for block in field_of(result, "content") or ()]
         if len(texts) != 1 or texts[0] is None:
             return result
         with suppress(ValueError):
@@ -79,10 +81,12 @@ class McpServers(Framework):
         return "call-tool" in activity
 
     def tools_listed(self, result: Any) -> Iterable[str]:
-        return [part(tool, "name") for tool in (result if isinstance(result, list) else part(result, "tools") or ())]
+        return [
+            field_of(tool, "name") for tool in (result if isinstance(result, list) else field_of(result, "tools") or ())
+        ]
 
 
 def _either(result: Any, name: str, older_name: str) -> Any:
     """MCP 2 renamed its fields. Under it, fastmcp answers to the older name by an import, which the sandbox refuses."""
-    value = part(result, name, ...)
-    return part(result, older_name) if value is ... else value
+    value = field_of(result, name, ...)
+    return field_of(result, older_name) if value is ... else value

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, ToolCall, part
+from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
 
 _TOOL_CALLS = ("__call_tool", "__call_tool__child_workflow")
 _MODEL_CALLS = ("__model_request", "__model_request_stream")
@@ -23,18 +23,18 @@ class PydanticAITools(Framework):
         if not (activity.startswith("agent__") and activity.endswith(_TOOL_CALLS) and args):
             return None
         # A `prepare` function may have renamed the tool for the model.
-        name = part(args[0], "original_name") or part(args[0], "name")
+        name = field_of(args[0], "original_name") or field_of(args[0], "name")
         is_remote = "__mcp_server__" in activity
-        return ToolCall(name, part(args[0], "tool_args"), "name" if is_remote else "function") if name else None
+        return ToolCall(name, field_of(args[0], "tool_args"), "name" if is_remote else "function") if name else None
 
     def unwrap(self, result: Any) -> Any:
-        kind, value = part(result, "kind"), part(result, "result")
-        is_tool_return = kind == "tool_return" and part(value, "kind") == "tool-return"
-        return part(value, "return_value") if is_tool_return or kind == "tool_return_with_raw_content" else value
+        kind, value = field_of(result, "kind"), field_of(result, "result")
+        is_tool_return = kind == "tool_return" and field_of(value, "kind") == "tool-return"
+        return field_of(value, "return_value") if is_tool_return or kind == "tool_return_with_raw_content" else value
 
     def did_its_work(self, result: Any) -> bool:
         # ModelRetry, ToolFailed and a request for approval all come back from an activity that succeeded.
-        return part(result, "kind") in _RETURNS
+        return field_of(result, "kind") in _RETURNS
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         return {"kind": "tool_return", "result": result}
@@ -55,13 +55,13 @@ class PydanticAI(Framework):
         if activity.endswith(_MODEL_CALLS):
             return ToolCall(activity, {}, role="model")
         if _PLUMBING.search(activity):
-            return ToolCall(activity, {key: part(args[0], key) for key in ("name", "tool_args")}, role="plumbing")
+            return ToolCall(activity, {key: field_of(args[0], key) for key in ("name", "tool_args")}, role="plumbing")
         if "__capability__" not in activity:
             return None
         # Beside what was asked, the request holds the run's context, with its ids and times.
-        if call := part(args[0], "call"):
+        if call := field_of(args[0], "call"):
             return ToolCall(activity, {"call": call}, role="plumbing" if _only_reads(call) else "tool")
-        return ToolCall(activity, part(args[0], "arguments") or {})
+        return ToolCall(activity, field_of(args[0], "arguments") or {})
 
     def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
         from pydantic_ai.messages import InstructionPart
@@ -74,16 +74,16 @@ class PydanticAI(Framework):
         return [request, *args[1:]]
 
     def tools_offered(self, args: Sequence[Any], activities: Collection[str]) -> dict[str, bool]:
-        parameters = part(args[0], "model_request_parameters")
-        native = [part(tool, "kind") for tool in part(parameters, "native_tools") or ()]
+        parameters = field_of(args[0], "model_request_parameters")
+        native = [field_of(tool, "kind") for tool in field_of(parameters, "native_tools") or ()]
         return {
             **{kind: False for kind in native if kind not in _HARMLESS_TOOLS},
-            **{tool.name: _is_durable(tool) for tool in part(parameters, "function_tools") or ()},
+            **{tool.name: _is_durable(tool) for tool in field_of(parameters, "function_tools") or ()},
         }
 
 
 def _only_reads(workspace_call: Any) -> bool:
-    return part(workspace_call, "method") in _WORKSPACE_READS
+    return field_of(workspace_call, "method") in _WORKSPACE_READS
 
 
 def _is_durable(tool: Any) -> bool:

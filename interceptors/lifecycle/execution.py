@@ -20,21 +20,21 @@ from takeback.contract.plugin.carryover import archive_oldest_steps, is_unfinish
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, TraceEntry
 from takeback.contract.text import some
-from takeback.interceptors.code_context import OWN, CodeContext, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, strand
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
 from takeback.interceptors.lifecycle.redelivery import deliver_again, note_timers
-from takeback.interceptors.lifecycle.start import Carried, begin, glimpse, vital
+from takeback.interceptors.lifecycle.start import Carried, begin, carryover_for_early_query, run_required_activity
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.base import Step
-from takeback.workflows import carryover
+from takeback.workflows import run_transfer
 from takeback.workflows.hosts import step_effects
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk import local_activities
-from takeback.workflows.sdk.payloads import freeze, header, raw, thaw
-from takeback.workflows.sdk.waiting import others_first, outlast_cancel, until
+from takeback.workflows.sdk.payloads import deserialize, header, raw, serialize
+from takeback.workflows.sdk.waiting import shield_from_cancel, until, yield_to_others
 
 
 class Execution:
@@ -42,7 +42,7 @@ class Execution:
         self, next: WorkflowInboundInterceptor, post: PluginInbox, carried: Carried | None, rules: RecoverableOptions
     ) -> None:
         self._next, self._post, self._carried = next, post, carried
-        queries.answer_queries(lambda: glimpse(carried, rules))
+        queries.set_query_handlers(lambda: carryover_for_early_query(carried, rules))
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
         """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
@@ -62,10 +62,10 @@ class Execution:
         self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
     ) -> Any:
         self._input, self._continue_as_new = input, continue_as_new
-        self._leg.args = [freeze(arg) for arg in input.args]
+        self._leg.args = [serialize(arg) for arg in input.args]
         self._main = asyncio.create_task(self._run_main())
         self._main.add_done_callback(self._take_outcome)
-        return await outlast_cancel(self.task)
+        return await shield_from_cancel(self.task)
 
     def checkpoint(self, owner: int, label: str) -> None:
         if self.host:
@@ -77,8 +77,8 @@ class Execution:
         self._take((None, error))
 
     async def _live(self) -> Any:
-        strand.set(OWN)
-        local_activities.choose_how()
+        strand.set(TAKEBACK_CODE)
+        local_activities.choose_local_or_regular()
         beginning = asyncio.create_task(self._begin())
         await until(lambda: self._has_bug or (beginning.done() and self._input))
         self._raise_bug()
@@ -89,7 +89,7 @@ class Execution:
         for chore in (handlers.mend(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
             asyncio.create_task(chore).add_done_callback(self._take_crash)
         if not self.may_run:
-            await others_first()  # A message that came with the start goes before the main method again.
+            await yield_to_others()  # A message that came with the start goes before the main method again.
             self.may_run = True
         return await self._supervise(host, self._main)
 
@@ -234,7 +234,7 @@ class Execution:
             failure = (
                 "The workflow was cancelled."
                 if cancelled
-                else error and f"The workflow failed: {failures.words(error)}"
+                else error and f"The workflow failed: {failures.message_of(error)}"
             )
             host.tell(WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates))
             await recovery.wait(lambda: host.is_at_rest)
@@ -242,7 +242,7 @@ class Execution:
         may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
         if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
             # The server takes signals for as long as the workflow is open, and its code would never see them.
-            await carryover.hand_to_keeper(host, at_once=error is None and host.book.messages_seen > 0)
+            await run_transfer.hand_to_keeper(host, at_once=error is None and host.book.messages_seen > 0)
             for name, _ in self.handlers.late:
                 workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)
         else:
@@ -292,7 +292,7 @@ class Execution:
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
     async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
-        luggage = await carryover.depart(host)
+        luggage = await run_transfer.pack(host)
         luggage.reenters = reenters
         carried = Carried(
             sent_by=workflow.info().run_id,
@@ -306,7 +306,7 @@ class Execution:
             if not self._encodes:
                 carried.luggage = luggage
                 break
-            carried.sealed = await vital(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True))
+            carried.sealed = await run_required_activity(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True))
             await until(lambda: not self._post.callers)
             if not (self._post.letters or self._post.news or self.handlers.late):
                 break
@@ -325,7 +325,7 @@ def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
     """How a workflow ends that a person has closed, or finished by hand."""
     work = host.finished_with
     if work and not work.request.raise_:
-        return thaw(json.dumps(work.request.result), host.result_type), None
+        return deserialize(json.dumps(work.request.result), host.result_type), None
     if workflow.cancellation_reason() is not None:
         return None, asyncio.CancelledError()
     return None, ApplicationError("An operator has ended the run.", type="takeback.Cancelled", non_retryable=True)

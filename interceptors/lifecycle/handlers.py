@@ -16,14 +16,14 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import MAIN, HandlerMessage, StepLog, StepRecord, TraceEntry
-from takeback.interceptors.code_context import OWN, CodeContext, Marker, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, Marker, strand
 from takeback.interceptors.lifecycle import stored_messages
-from takeback.interceptors.lifecycle.host import PATIENCE, LiveHost, is_child
+from takeback.interceptors.lifecycle.host import IN_FLIGHT_TIMEOUT, LiveHost, is_child
 from takeback.interceptors.lifecycle.stored_messages import Input
 from takeback.interceptors.steps import failures
 from takeback.workflows.hosts.compensation import call_of
 from takeback.workflows.messages.plugin_inbox import Signal
-from takeback.workflows.sdk.waiting import others_first, stay_cached, uncancel, until
+from takeback.workflows.sdk.waiting import raise_if_evicted, uncancel, until, yield_to_others
 
 _STARTED_AGAIN = "The workflow starts again after a revert. This update goes on without you: do not repeat it."
 _LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
@@ -73,7 +73,7 @@ class Handlers:
             await self._admit(input)
         else:
             await until(lambda: life.may_run)
-        name, args = stored_messages.frozen(input)
+        name, args = stored_messages.serialized(input)
         host, book = life.host, self._book
         if life.continues or (host and host.post.moving):
             return self.late.append((name, args))
@@ -157,13 +157,13 @@ class Handlers:
             else:
                 await self._next.handle_signal(input)
         except (Exception, asyncio.CancelledError, workflow.ContinueAsNewError) as error:
-            stay_cached()
+            raise_if_evicted()
             if failures.is_bug(error) and not current.dead:
                 raise
             failure = error
         current.task = None
         uncancel()
-        strand.set(OWN)
+        strand.set(TAKEBACK_CODE)
         return result, failure
 
     def _settle_retry(self, message: HandlerMessage) -> None:
@@ -178,7 +178,7 @@ class Handlers:
         await host.settle(lambda step: step.strand.owner == message.number, at_once=is_child)
         ids = [record.id for record in self._book.in_trace(message.number) if record.dispatched]
         scope = RevertScope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
-        request = Request(reason=f"The handler of {message.name} failed: {failures.words(error)}")
+        request = Request(reason=f"The handler of {message.name} failed: {failures.message_of(error)}")
         while any(host.state.journal.get(id).in_effect for id in ids) and not host.ending:
             await until(lambda: host.is_unattended or host.ending)
             if not host.ending:
@@ -219,7 +219,7 @@ class Handlers:
         host = self._host
         while True:
             await until(lambda: self._doubted)
-            await until(lambda: not self._strands and not host.in_flight(lambda step: step.matters), PATIENCE)
+            await until(lambda: not self._strands and not host.in_flight(lambda step: step.matters), IN_FLIGHT_TIMEOUT)
             self._book.false_ground += self._doubted
             self._doubted, host.main_waits = [], False
 
@@ -242,7 +242,7 @@ class Handlers:
         """Before the whole workflow starts again. Callers are told, since their updates cannot cross."""
         self._restarting = True
         await self._unwind([owner for owner in self._strands if self._book.messages[owner].update_id])
-        await others_first()
+        await yield_to_others()
 
     def _call_hook(self, records: list[StepRecord]) -> None:
         hook = getattr(workflow.instance(), self._book.rules.hook or "", None)

@@ -25,12 +25,12 @@ from takeback.interceptors.steps import hand_back_result
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.interceptors.steps.gate import GatedHost
-from takeback.workflows.hosts.steps import Duty
+from takeback.workflows.hosts.steps import BackgroundTask
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
-from takeback.workflows.sdk.waiting import next_task, until
+from takeback.workflows.sdk.waiting import end_workflow_task, until
 
-PATIENCE = 30.0
+IN_FLIGHT_TIMEOUT = 30.0
 """Seconds that a hold waits for the steps in flight."""
 
 
@@ -76,7 +76,7 @@ class LiveHost(GatedHost[Step]):
         for step in self.in_flight(meant):
             if at_once and at_once(step):
                 step.interrupt()
-        await until(lambda: not self.in_flight(meant), PATIENCE)
+        await until(lambda: not self.in_flight(meant), IN_FLIGHT_TIMEOUT)
         for step in self.in_flight(meant):
             step.interrupt()
         await until(lambda: not self.in_flight(meant))
@@ -96,12 +96,14 @@ class LiveHost(GatedHost[Step]):
             for step in doomed:
                 if isinstance(step, ChildStep):
                     step.interrupt()
-            await until(lambda: not any(isinstance(step, ChildStep) and step.inner for step in doomed), PATIENCE)
+            await until(
+                lambda: not any(isinstance(step, ChildStep) and step.inner for step in doomed), IN_FLIGHT_TIMEOUT
+            )
             for step in await self._wait_for_steps():
                 if step in doomed:
                     step.interrupt()
         if any(self.book.records[id].local for id in work.queue):
-            await next_task()  # What a local activity remembered comes only with the next task.
+            await end_workflow_task()  # What a local activity remembered comes only with the next task.
         return Held()
 
     async def stop(self) -> None:
@@ -115,12 +117,12 @@ class LiveHost(GatedHost[Step]):
 
     async def _wait_for_steps(self) -> list[Step]:
         """Returns those that are still at work after the bound."""
-        deadline = workflow.time() + PATIENCE
+        deadline = workflow.time() + IN_FLIGHT_TIMEOUT
 
         def at_work() -> list[Step]:
             return self.in_flight(lambda step: step.matters and not step.record.child_is_run)
 
-        await until(lambda: not at_work() and self.children.are_told, PATIENCE)
+        await until(lambda: not at_work() and self.children.are_told, IN_FLIGHT_TIMEOUT)
         busy = await self.children.still_at_work(deadline)
         return [*at_work(), *busy]
 
@@ -183,7 +185,7 @@ class LiveHost(GatedHost[Step]):
         records = self.book.records
         return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
 
-    def duties(self) -> list[Duty]:
+    def duties(self) -> list[BackgroundTask]:
         return [*super().duties(), self._show_agent, self.children.follow]
 
     def _agent_status(self) -> AgentStatus:

@@ -8,7 +8,7 @@ from temporalio import workflow
 from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.step_log import HandlerMessage, TraceEntry
 from takeback.interceptors.lifecycle.host import LiveHost
-from takeback.workflows.sdk.waiting import others_first, until
+from takeback.workflows.sdk.waiting import until, yield_to_others
 
 _MARGIN = 0.1
 """So that a timer of the code's that ended a wait then, ends it first again."""
@@ -35,7 +35,7 @@ async def deliver_again(host: LiveHost, deliver: Callable[[HandlerMessage], "asy
             book.script.remove(mark)
             host.trace(TraceEntry("message", owner=mark.owner, waited=mark.waited))
             deliver(book.messages[mark.owner])
-            await others_first()
+            await yield_to_others()
 
 
 async def _stays_first(host: LiveHost, first: TraceEntry) -> bool:
@@ -51,7 +51,7 @@ async def _stays_first(host: LiveHost, first: TraceEntry) -> bool:
         return True
     before = len(book.trace)
     for _ in range(3):
-        await others_first()
+        await yield_to_others()
     return host.is_open and not has_moved() and (first.kind == "message" or len(book.trace) == before)
 
 

@@ -15,8 +15,8 @@ from takeback.contract.plugin.step_log import StepLog
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.run import Run
 from takeback.interceptors.steps import failures
-from takeback.workflows import carryover
-from takeback.workflows.sdk.local_activities import UNTIL_DONE, errand
+from takeback.workflows import run_transfer
+from takeback.workflows.sdk.local_activities import UNTIL_DONE, run_plugin_activity
 from takeback.workflows.sdk.payloads import from_header
 from takeback.workflows.sdk.waiting import now
 
@@ -35,7 +35,7 @@ class Carried(Model):
     """The luggage as the user's codec wrote it, since no codec sees a header."""
 
 
-def carried_here(info: workflow.Info) -> Carried | None:
+def carried_header(info: workflow.Info) -> Carried | None:
     fields = from_header(info.headers.get(names.CARRIED_HEADER))
     carried = Carried.model_validate(fields) if fields else None
     # A workflow's retry or next cron run inherits the header, but not the run.
@@ -44,14 +44,14 @@ def carried_here(info: workflow.Info) -> Carried | None:
 
 async def begin(carried: Carried | None) -> tuple[StartRecord, CarryoverPayload, Carryover]:
     question = {"workflow": workflow.info().workflow_type, "sealed": carried and carried.sealed}
-    beginning = StartRecord.model_validate(await vital(names.BEGIN_ACTIVITY, question))
+    beginning = StartRecord.model_validate(await run_required_activity(names.BEGIN_ACTIVITY, question))
     if carried is None:
         return beginning, CarryoverPayload(), _new_run(beginning.rules)
     luggage = carried.luggage or CarryoverPayload.model_validate_json(beginning.carried or "")
-    return beginning, luggage, await carryover.unpack(luggage)
+    return beginning, luggage, await run_transfer.unpack(luggage)
 
 
-def glimpse(carried: Carried | None, rules: RecoverableOptions) -> Carryover | None:
+def carryover_for_early_query(carried: Carried | None, rules: RecoverableOptions) -> Carryover | None:
     """For a query that comes before the run has begun."""
     if carried is None:
         return _new_run(rules)
@@ -75,9 +75,9 @@ def _new_run(rules: RecoverableOptions) -> Carryover:
     return Carryover(state=state, book=StepLog(rules=rules))
 
 
-async def vital(name: str, argument: object) -> Any:
+async def run_required_activity(name: str, argument: object) -> Any:
     """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
     try:
-        return await errand(name, argument, UNTIL_DONE)
+        return await run_plugin_activity(name, argument, UNTIL_DONE)
     except FailureError as error:
-        raise RuntimeError(f"takeback cannot go on: {failures.words(error)}") from error
+        raise RuntimeError(f"takeback cannot go on: {failures.message_of(error)}") from error

@@ -11,7 +11,7 @@ from temporalio.worker import HandleSignalInput, HandleUpdateInput
 
 from takeback.contract.plugin.step_log import HandlerMessage, Stored
 from takeback.workflows.sdk import internals
-from takeback.workflows.sdk.payloads import freeze, raw, thaw_leniently
+from takeback.workflows.sdk.payloads import deserialize_leniently, raw, serialize
 
 Input = HandleSignalInput | HandleUpdateInput
 
@@ -26,20 +26,20 @@ def has_handler(message: HandlerMessage) -> bool:
     return bool(dynamic or _handler(message.name, is_update))
 
 
-def frozen(input: Input) -> tuple[str, list[Stored]]:
+def serialized(input: Input) -> tuple[str, list[Stored]]:
     name = input.update if isinstance(input, HandleUpdateInput) else input.signal
     args = input.args
     # A dynamic handler gets the name, and then the arguments as one list.
     if not _handler(name, isinstance(input, HandleUpdateInput)) and len(args) == 2 and isinstance(args[1], list):
         args = args[1]
-    return name, [freeze(arg) for arg in args]
+    return name, [serialize(arg) for arg in args]
 
 
 def input_for(message: HandlerMessage, headers: Any) -> Input:
     args: list[Any] = [message.name, [raw(arg) for arg in message.args]]
     if handler := _handler(message.name, message.update_id is not None):
         types = _types_of(message, handler)
-        args = [thaw_leniently(arg, types[i] if i < len(types) else None) for i, arg in enumerate(message.args)]
+        args = [deserialize_leniently(arg, types[i] if i < len(types) else None) for i, arg in enumerate(message.args)]
     if message.update_id:
         return HandleUpdateInput(message.update_id, message.name, args, headers)
     return HandleSignalInput(message.name, args, headers)

@@ -21,7 +21,7 @@ from takeback.interceptors.frameworks.base import Framework, ToolCall
 from takeback.interceptors.steps import failures, manual_compensation
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
 from takeback.workflows.hosts import compensation
-from takeback.workflows.sdk.payloads import freeze, header, raw
+from takeback.workflows.sdk.payloads import header, raw, serialize
 
 Input = StartActivityInput | StartLocalActivityInput
 
@@ -29,7 +29,7 @@ SAFE_ATTEMPTS = 3
 _Cancellation = workflow.ActivityCancellationType
 
 
-def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
+def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
     if policy and policy.maximum_attempts > 0:
         return policy
     attempts = SAFE_ATTEMPTS if safe else 1
@@ -39,7 +39,7 @@ def bounded(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) 
     return replace(policy, maximum_attempts=attempts, non_retryable_error_types=final)
 
 
-def with_key(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
+def step_headers(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
     """The headers of an activity that does a step, or its compensation."""
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if compensates:
@@ -91,7 +91,7 @@ class ActivityStep(Step):
     def describe(self, record: StepRecord) -> None:
         input = self.input
         # Temporal runs a local activity again if its worker dies, whatever its policy says.
-        once = bounded(input.retry_policy, self.tool.safe).maximum_attempts == 1
+        once = bounded_retry_policy(input.retry_policy, self.tool.safe).maximum_attempts == 1
         must_not_repeat = once and not self.tool.safe and self.host.catalogue.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
         record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat
@@ -106,7 +106,7 @@ class ActivityStep(Step):
             done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
             done.set_result(None)
             return done
-        policy = bounded(input.retry_policy, self.tool.safe, host.book.rules.raises)
+        policy = bounded_retry_policy(input.retry_policy, self.tool.safe, host.book.rules.raises)
         self._attempts, self._launched_at = policy.maximum_attempts, workflow.time()
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
@@ -117,7 +117,7 @@ class ActivityStep(Step):
                 args=manual_compensation.arguments(host.book, released, input.args) if released else self._arguments(),
                 retry_policy=policy,
                 cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
-                headers=with_key(input, released or self.record, compensates=released is not None),
+                headers=step_headers(input, released or self.record, compensates=released is not None),
             )
         )
 
@@ -125,7 +125,8 @@ class ActivityStep(Step):
         host, args = self.host, self.input.args
         if self._has_ticked and self.framework is frameworks.PLAIN:
             args = [
-                arg if freeze(arg) == then else raw(then) for arg, then in zip(args, self.given.values(), strict=True)
+                arg if serialize(arg) == then else raw(then)
+                for arg, then in zip(args, self.given.values(), strict=True)
             ]
         if self.tool.effect == "read_only" and self.call.role != "plumbing":
             host.take_tools(self.framework.tools_offered(args, host.activities))

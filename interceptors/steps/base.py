@@ -18,8 +18,8 @@ from takeback.interceptors.frameworks.base import Framework, ToolCall
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.gate import GatedHost
 from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
-from takeback.workflows.sdk.payloads import freeze, freeze_error, thaw, thaw_error
-from takeback.workflows.sdk.waiting import stay_cached, until
+from takeback.workflows.sdk.payloads import deserialize, deserialize_error, serialize, serialize_error
+from takeback.workflows.sdk.waiting import raise_if_evicted, until
 
 DONE_BY_A_PERSON = "This call failed, and a person has since done it by hand."
 
@@ -44,7 +44,7 @@ class Step(ABC):
         self.tool = UNDECLARED
         self.joined = self.entered = self._has_ticked = False
         # Now, because the code may change an argument after the call.
-        self.given = {key: freeze(value) for key, value in keyed(call).items()}
+        self.given = {key: serialize(value) for key, value in keyed(call).items()}
         self._abandoned = self._interrupted = self._cancel_sent = self._raises_anyway = False
         self._outcome: tuple[Any, BaseException | None] | None = None
         """As Temporal gave it, where this history has seen it."""
@@ -146,7 +146,7 @@ class Step(ABC):
             while not await self._advance():
                 pass
         except _Abandoned:
-            stay_cached()
+            raise_if_evicted()
             if self.entered and self.record.held and not self.strand.dead:
                 self.host.withdraw(self.record, "The workflow no longer waits for the step.")
             self._deliver_cancel()
@@ -290,7 +290,7 @@ class Step(ABC):
     async def _await_end(self, inner: "asyncio.Future[Any]") -> None:
         """The true end is awaited even where the code does not wait, so that no compensation overtakes its step."""
         await until(lambda: inner.done() or self._abandoned)
-        stay_cached()
+        raise_if_evicted()
         if not inner.done():
             passes_on, waits = self.on_cancel
             if passes_on:
@@ -313,9 +313,9 @@ class Step(ABC):
 
     def _take_result(self, result: Any) -> None:
         record = self.record
-        record.result, record.completed = freeze(result), self.framework.did_its_work(result)
+        record.result, record.completed = serialize(result), self.framework.did_its_work(result)
         value = self.framework.unwrap(result) if record.undo and record.completed else None
-        record.value = None if value is result else freeze(value)
+        record.value = None if value is result else serialize(value)
         record.dispatched, record.may_land, self._interrupted = True, False, False
         self._report_end("ok" if record.completed else "failed")
         self.succeeded()
@@ -331,8 +331,8 @@ class Step(ABC):
             return
         if not workflow.is_failure_exception(error):
             raise error
-        record.error = freeze_error(error)
-        message, safe = f"{record.tool} failed: {failures.words(error)}", self.tool.safe or not record.dispatched
+        record.error = serialize_error(error)
+        message, safe = f"{record.tool} failed: {failures.message_of(error)}", self.tool.safe or not record.dispatched
         plain = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
         # Somebody has cancelled that child on purpose.
         if plain or self._abandoned or host.winding_up or (cancelled and self.kind == "child"):
@@ -392,7 +392,7 @@ class Step(ABC):
         record = self.record
         error = self._outcome[1] if self._outcome else None
         if error is None and record.error and not record.completed:
-            error = thaw_error(record.error)
+            error = deserialize_error(record.error)
         self._outcome = None, error or ApplicationError(f"{record.tool} was not called again.", non_retryable=True)
         self._raises_anyway = True
 
@@ -400,7 +400,9 @@ class Step(ABC):
         host, record = self.host, self.record
         if self._outcome is None:
             failed = record.error is not None and record.result is None
-            self._outcome = (None, thaw_error(record.error or "")) if failed else (self.revive(record.result), None)
+            self._outcome = (
+                (None, deserialize_error(record.error or "")) if failed else (self.revive(record.result), None)
+            )
         record.seen = True
         if self._script_id:
             step_matching.answered(host.book, self._script_id)
@@ -412,7 +414,7 @@ class Step(ABC):
             self.delivery.set_result(result)
 
     def revive(self, result: Stored | None) -> Any:
-        return thaw(result, self.result_type)
+        return deserialize(result, self.result_type)
 
     def _deliver_after_cancel(self) -> None:
         """A step that finished anyway swallows a cancel only if the code asked so, and never the workflow's."""

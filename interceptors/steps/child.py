@@ -14,7 +14,7 @@ from takeback.contract.plugin.step_log import StepRecord
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import ToolCall
-from takeback.interceptors.steps.activity import bounded
+from takeback.interceptors.steps.activity import bounded_retry_policy
 from takeback.interceptors.steps.base import Step
 from takeback.workflows.sdk.payloads import header
 
@@ -59,7 +59,7 @@ class ChildStep(Step):
         input = replace(
             input,
             # With no policy a workflow is not retried at all.
-            retry_policy=input.retry_policy and bounded(input.retry_policy, self.tool.safe),
+            retry_policy=input.retry_policy and bounded_retry_policy(input.retry_policy, self.tool.safe),
             cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
             headers={**input.headers, names.PARENT_HEADER: header(self.record.key)},
         )

@@ -44,7 +44,7 @@ def type_of(error: BaseException) -> str:
     return clean((isinstance(cause, ApplicationError) and cause.type) or type(cause).__name__, LABEL_LIMIT)
 
 
-def words(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     *_, cause = _layers(error)
     text = cause.message if isinstance(cause, FailureError) else str(cause)
     # Workers' variables may differ. That is safe in a replay, because no decision depends on these words.

@@ -26,7 +26,7 @@ from takeback.interceptors.code_context import CodeContext
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
-from takeback.workflows.sdk.waiting import stay_cached
+from takeback.workflows.sdk.waiting import raise_if_evicted
 
 STAGE = 1000
 """Actions between the checkpoints that let a long rollback go in stages."""
@@ -117,7 +117,7 @@ class GatedHost(StepHost, Generic[S]):
         return self.cancelling or self.ending
 
     def tell(self, report: Report) -> None:
-        stay_cached()
+        raise_if_evicted()
         if not self.post.moving:
             self.report(report)
 

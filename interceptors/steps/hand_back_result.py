@@ -14,7 +14,7 @@ from takeback.contract.text import clean
 from takeback.interceptors.frameworks import PLAIN
 from takeback.interceptors.steps.activity import ActivityStep
 from takeback.interceptors.steps.base import Step
-from takeback.workflows.sdk.payloads import thaw
+from takeback.workflows.sdk.payloads import deserialize
 
 
 def check_step(step: Step | None, record: StepRecord, result: Any) -> Refusal | None:
@@ -53,10 +53,10 @@ def check(name: str, hint: Any, result: Any) -> Refusal | None:
 
 def _try(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
     try:
-        value = thaw(stored, hint)
+        value = deserialize(stored, hint)
         # A converter gives None for null whatever the type, and takes true for a number.
         if value is None:
-            thaw(" null", hint)
+            deserialize(" null", hint)
         elif isinstance(result, bool) and hint in (int, float):
             raise TypeError("a boolean is no number")
     except Exception as error:

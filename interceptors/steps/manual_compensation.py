@@ -8,7 +8,7 @@ from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.declared_steps import WHOLE_CALL
 from takeback.contract.plugin.step_log import StepLog, StepRecord, Stored
 from takeback.workflows.hosts.compensation import call_of
-from takeback.workflows.sdk.payloads import freeze
+from takeback.workflows.sdk.payloads import serialize
 
 
 def target(book: StepLog, owner: int, activity: str, args: Sequence[Any]) -> StepRecord | None:
@@ -55,5 +55,5 @@ def _fits_call(record: StepRecord, given: Any) -> bool:
 
 
 def _equal(given: Any, stored: Stored | None) -> bool:
-    frozen, stored = freeze(given), stored or "null"
+    frozen, stored = serialize(given), stored or "null"
     return frozen == stored or ("!" not in (frozen[0], stored[0]) and json.loads(frozen) == json.loads(stored))

@@ -17,7 +17,7 @@ from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDecl
 from takeback.contract.plugin.declared_steps import WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
 from takeback.contract.policy.values import duration
 from takeback.workflows.sdk.internals import activity_name
-from takeback.workflows.sdk.payloads import freeze
+from takeback.workflows.sdk.payloads import serialize
 
 Function = Callable[..., Any]
 
@@ -68,7 +68,7 @@ def _defaults(function: Function, converter: PayloadConverter) -> dict[str, str 
         if parameter.default is not parameter.empty:
             found[parameter.name] = None
             with suppress(Exception):
-                found[parameter.name] = freeze(parameter.default, converter)
+                found[parameter.name] = serialize(parameter.default, converter)
     return found
 
 

@@ -11,7 +11,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.declared_steps import WHOLE_CALL
 from takeback.contract.plugin.step_log import StepLog, StepRecord
-from takeback.workflows.sdk.local_activities import slow_errand
+from takeback.workflows.sdk.local_activities import poll_plugin_activity
 from takeback.workflows.sdk.payloads import raw, to_json
 
 SHORTEST_TIMEOUT = 10.0
@@ -74,7 +74,7 @@ async def compensate(book: StepLog, record: StepRecord) -> None:
 async def ask_child(record: StepRecord, patience: float, **fields: object) -> Json | None:
     """Its answer, or None if it had none in time."""
     question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
-    answer: Json | None = await slow_errand(names.CHILD_ACTIVITY, question, patience)
+    answer: Json | None = await poll_plugin_activity(names.CHILD_ACTIVITY, question, patience)
     return answer
 
 

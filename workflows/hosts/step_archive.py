@@ -6,10 +6,10 @@ from temporalio.exceptions import ApplicationError
 from takeback.contract import names
 from takeback.contract.model.state import Setup
 from takeback.contract.plugin.carryover import ArchivedSteps, ChunkRef, chunks_of, compress, decompress
-from takeback.workflows.history_limits import is_long_allowed
-from takeback.workflows.messages.inbox import undecoded
+from takeback.workflows.history_limits import has_long_run_patch
+from takeback.workflows.messages.inbox import with_raw_payload
 from takeback.workflows.sdk import local_activities
-from takeback.workflows.sdk.waiting import next_task
+from takeback.workflows.sdk.waiting import end_workflow_task
 
 _LOOK_EVERY = 7 * 86400.0
 _PATIENCE = 600.0
@@ -22,7 +22,7 @@ class StepArchive:
         self._waiting: list[tuple[str, str]] = []
 
     def are_allowed(self) -> bool:
-        return is_long_allowed()
+        return has_long_run_patch()
 
     def add(self, shelved: ArchivedSteps) -> str:
         """Its reference, which holds once `start` has returned."""
@@ -52,18 +52,18 @@ async def fetch(ref: str) -> ArchivedSteps:
     texts = []
     for index in range(int(pieces)):
         piece = ChunkRef(workflow_id=f"{name}-{index}", ended="shelved")
-        if (text := await local_activities.slow_errand(names.FETCH_ACTIVITY, piece.wire(), _PATIENCE)) is None:
+        if (text := await local_activities.poll_plugin_activity(names.FETCH_ACTIVITY, piece.wire(), _PATIENCE)) is None:
             raise ApplicationError(f"{piece.workflow_id} does not answer. Has its task queue a worker?")
         texts.append(text)
         if len(texts) % _PIECES_PER_TASK == 0:
-            await next_task()
+            await end_workflow_task()
     return ArchivedSteps.model_validate_json(decompress("".join(texts)))
 
 
-async def hold(piece: str, holders: list[str]) -> None:
+async def serve_chunk(piece: str, holders: list[str]) -> None:
     """Temporal deletes a closed workflow after a while. So this one closes only after all that could need it."""
-    local_activities.choose_how()
-    workflow.set_query_handler(names.CARRYOVER_QUERY, undecoded(lambda *_: piece))
+    local_activities.choose_local_or_regular()
+    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(lambda *_: piece))
     is_needed = True
     while is_needed:
         await workflow.sleep(_LOOK_EVERY)
@@ -73,6 +73,9 @@ async def hold(piece: str, holders: list[str]) -> None:
 async def _any_is_open(ids: list[str]) -> bool:
     for id in ids:
         question = {"workflowId": id, "runId": None, "keeperRun": "", "waits": False}
-        if await local_activities.errand(names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE) is None:
+        if (
+            await local_activities.run_plugin_activity(names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE)
+            is None
+        ):
             return True
     return False

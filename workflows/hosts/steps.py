@@ -22,11 +22,11 @@ from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.recovery import Recovery
-from takeback.workflows.sdk.local_activities import errand
+from takeback.workflows.sdk.local_activities import run_plugin_activity
 from takeback.workflows.sdk.payloads import from_json
 from takeback.workflows.sdk.waiting import until
 
-Duty = Callable[[], Coroutine[Any, Any, None]]
+BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
@@ -36,7 +36,9 @@ class StepHost(Host):
         self._chores = 0
         self.shelves = step_archive.StepArchive(self.state.setup)
         self.recovery = Recovery(Run(self.state), self, post, visibility)
-        queries.answer_queries(lambda: parcel, self.describe_code)  # In place of the plainer ones that a Recovery sets.
+        queries.set_query_handlers(
+            lambda: parcel, self.describe_code
+        )  # In place of the plainer ones that a Recovery sets.
 
     def describe_code(self) -> Json:
         """What only the workflow's running code can add to the status."""
@@ -148,12 +150,12 @@ class StepHost(Host):
             self.report(ended)
 
     async def notify(self, message: Json) -> None:
-        await errand(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
+        await run_plugin_activity(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
 
     def describe(self) -> Json:
         return host_status(self.state, self.book)
 
-    def duties(self) -> list[Duty]:
+    def duties(self) -> list[BackgroundTask]:
         return [self._follow_news, self._heal]
 
     async def follow(self) -> None:

@@ -55,11 +55,11 @@ class Inbox:
                 self.letters.remove(letter)
             return (letter.reply or _MOVING).wire()
 
-        workflow.set_signal_handler(names.handler(command), undecoded(signal))
-        workflow.set_update_handler(names.handler(command), undecoded(update), validator=self._validator)
+        workflow.set_signal_handler(names.handler(command), with_raw_payload(signal))
+        workflow.set_update_handler(names.handler(command), with_raw_payload(update), validator=self._validator)
 
 
-def undecoded(handler: Callable[..., Any]) -> Callable[..., Any]:
+def with_raw_payload(handler: Callable[..., Any]) -> Callable[..., Any]:
     """Have the SDK pass a single payload as it is, while the handler still takes any number of them."""
     handler.__signature__ = _ONE_PAYLOAD  # type: ignore[attr-defined]
     handler.__annotations__ = {"payload": RawValue}

@@ -8,8 +8,8 @@ from temporalio import workflow
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import Stored
-from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, undecoded
-from takeback.workflows.sdk.payloads import freeze, thaw
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, with_raw_payload
+from takeback.workflows.sdk.payloads import deserialize, serialize
 
 Signal = tuple[str, list[Stored]]
 
@@ -33,18 +33,18 @@ class PluginInbox(Inbox):
             if isinstance(fields := decode(payloads), dict):
                 self.news.append((name, fields))
 
-        return undecoded(signal)
+        return with_raw_payload(signal)
 
     def take_all(self) -> list[Signal]:
         """The signals that came too late for this history."""
         waiting = [*self.news, *((names.handler(letter.command), letter.payload) for letter in self.letters)]
         self.news.clear()
         self.letters.clear()
-        return [(name, [freeze(payload)]) for name, payload in waiting]
+        return [(name, [serialize(payload)]) for name, payload in waiting]
 
     def put_first(self, signals: list[Signal]) -> None:
         for name, args in reversed(signals):
             if name in _COMMANDS:
-                self.letters.appendleft(QueuedRequest(_COMMANDS[name], thaw(args[0])))
+                self.letters.appendleft(QueuedRequest(_COMMANDS[name], deserialize(args[0])))
             elif name in _NEWS:
-                self.news.appendleft((name, thaw(args[0])))
+                self.news.appendleft((name, deserialize(args[0])))

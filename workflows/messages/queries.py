@@ -10,11 +10,11 @@ from takeback.contract.plugin import step_views
 from takeback.contract.plugin.carryover import CHUNK_SIZE, Carryover, attach_archived_steps, compress
 from takeback.contract.run import Run
 from takeback.contract.views.status import events_page, status_of
-from takeback.workflows.messages.inbox import decode, undecoded
+from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.sdk.waiting import now
 
 
-def answer_queries(current: Callable[[], Carryover | None], more: Callable[[], Json] = dict) -> None:
+def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[], Json] = dict) -> None:
     """With `{"ended": HOW}`, each answers for the run as a keeper would find it. `more` adds to the status."""
 
     def fields(query: tuple[object, ...]) -> Json:
@@ -46,7 +46,7 @@ def answer_queries(current: Callable[[], Carryover | None], more: Callable[[], J
         start = int(fields(query).get("index", 0)) * CHUNK_SIZE
         return parcel().pack()[start : start + CHUNK_SIZE]
 
-    workflow.set_query_handler(names.STATUS_QUERY, undecoded(status))
-    workflow.set_query_handler(names.STATE_QUERY, undecoded(state))
-    workflow.set_query_handler(names.EVENTS_QUERY, undecoded(events))
-    workflow.set_query_handler(names.CARRYOVER_QUERY, undecoded(piece))
+    workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(status))
+    workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(state))
+    workflow.set_query_handler(names.EVENTS_QUERY, with_raw_payload(events))
+    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(piece))

@@ -17,7 +17,7 @@ UNTIL_DONE = 0
 _are_local: ContextVar[bool] = ContextVar("takeback.errands_are_local", default=True)
 
 
-def choose_how() -> None:
+def choose_local_or_regular() -> None:
     """Once for a history, at the top of the task that all its errands descend from.
 
     A worker with no workflow cache drops a local activity whenever another workflow's task comes, and the
@@ -31,17 +31,17 @@ def are_local() -> bool:
     return _are_local.get()
 
 
-async def errand(name: str, argument: object, attempts: int = 5) -> Any:
+async def run_plugin_activity(name: str, argument: object, attempts: int = 5) -> Any:
     policy = RetryPolicy(timedelta(milliseconds=500), maximum_interval=timedelta(seconds=30), maximum_attempts=attempts)
     execute: Any = workflow.execute_local_activity if _are_local.get() else workflow.execute_activity
     return await execute(name, argument, start_to_close_timeout=TIMEOUT, retry_policy=policy)
 
 
-async def slow_errand(name: str, question: Json, patience: float, attempts: int = 5) -> Any:
+async def poll_plugin_activity(name: str, question: Json, patience: float, attempts: int = 5) -> Any:
     """One that answers None until it is done. So does this, once the time is up."""
     question = {**question, "asked": workflow.info().get_current_history_length()}
     deadline, pause = workflow.time() + patience, 0.1
-    while (answer := await errand(name, question, attempts)) is None and workflow.time() < deadline:
+    while (answer := await run_plugin_activity(name, question, attempts)) is None and workflow.time() < deadline:
         await workflow.sleep(pause)
         pause = min(pause * 1.5, 60)
     return answer

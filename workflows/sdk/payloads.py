@@ -17,7 +17,7 @@ _JSON, _NULL = b"json/plain", b"binary/null"
 _OPAQUE = "$payload"
 
 
-def freeze(value: object, converter: PayloadConverter | None = None) -> Stored:
+def serialize(value: object, converter: PayloadConverter | None = None) -> Stored:
     if value is None:
         return "null"
     if type(value) in (str, int, bool):  # Most arguments are, and a converter takes ten times as long.
@@ -36,15 +36,15 @@ def raw(stored: Stored) -> RawValue:
     return RawValue(Payload(metadata={"encoding": _JSON}, data=stored.encode()))
 
 
-def thaw(stored: Stored | None, hint: Any = None, converter: PayloadConverter | None = None) -> Any:
+def deserialize(stored: Stored | None, hint: Any = None, converter: PayloadConverter | None = None) -> Any:
     return (converter or workflow.payload_converter()).from_payload(raw(stored or "null").payload, hint)
 
 
-def thaw_leniently(stored: Stored | None, hint: Any, converter: PayloadConverter | None = None) -> Any:
+def deserialize_leniently(stored: Stored | None, hint: Any, converter: PayloadConverter | None = None) -> Any:
     """Plain data where the type no longer fits: a compensation may well cope with that, and cannot with an error."""
     with suppress(Exception):
-        return thaw(stored, hint, converter)
-    return thaw(stored, None, converter)
+        return deserialize(stored, hint, converter)
+    return deserialize(stored, None, converter)
 
 
 def to_json(stored: Stored | None) -> Any:
@@ -57,13 +57,13 @@ def from_json(value: Any) -> Stored:
     return f"!{value[_OPAQUE]}" if is_opaque else json.dumps(value)
 
 
-def freeze_error(error: BaseException) -> str:
+def serialize_error(error: BaseException) -> str:
     failure = Failure()
     DefaultFailureConverter().to_failure(error, workflow.payload_converter(), failure)
     return base64.b64encode(failure.SerializeToString()).decode()
 
 
-def thaw_error(stored: str) -> BaseException:
+def deserialize_error(stored: str) -> BaseException:
     failure = Failure.FromString(base64.b64decode(stored))
     return DefaultFailureConverter().from_failure(failure, workflow.payload_converter())
 

@@ -13,7 +13,7 @@ def now() -> str:
     return workflow.now().isoformat()
 
 
-def stay_cached() -> None:
+def raise_if_evicted() -> None:
     """Raises while the worker drops the workflow from its cache, when every task seems cancelled and nothing is."""
     workflow.random()
 
@@ -35,7 +35,7 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
     return True
 
 
-async def in_turn(condition: Callable[[], object]) -> None:
+async def yield_until(condition: Callable[[], object]) -> None:
     """As `until`, but others go first even if it holds already. One of them may have made it false again."""
     try:
         await workflow.wait_condition(cast("Callable[[], bool]", condition))
@@ -44,13 +44,13 @@ async def in_turn(condition: Callable[[], object]) -> None:
             raise
 
 
-async def outlast_cancel(task: "asyncio.Task[T]") -> T:
+async def shield_from_cancel(task: "asyncio.Task[T]") -> T:
     """For a workflow's top. The task learns of a cancel from `workflow.cancellation_reason()`, and is not cut short."""
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            stay_cached()
+            raise_if_evicted()
             uncancel()
     return task.result()
 
@@ -61,12 +61,12 @@ def uncancel() -> None:
         task.uncancel()
 
 
-async def others_first() -> None:
+async def yield_to_others() -> None:
     """Let every task run that can."""
     for _ in range(2):  # The first wait ends together with all others whose condition holds.
-        await in_turn(lambda: True)
+        await yield_until(lambda: True)
 
 
-async def next_task() -> None:
+async def end_workflow_task() -> None:
     """End the workflow task, so that the server takes what it has done, and hands over the signals that wait."""
     await workflow.sleep(0.001)

@@ -21,7 +21,7 @@ from support.harness.plugin_worker import PluginWorker, chain
 from support.paths import TESTS
 from support.workflows import typed_steps
 from takeback import RecoveryPlugin
-from takeback.interceptors.steps.activity import bounded
+from takeback.interceptors.steps.activity import bounded_retry_policy
 
 SECRET = "hotel-that-must-not-show"
 
@@ -130,7 +130,7 @@ async def test_a_step_adds_no_history_event(unstarted_worker):
     [(None, True, 3), (None, False, 1), (RetryPolicy(), False, 1), (RetryPolicy(maximum_attempts=7), False, 7)],
 )
 def test_no_step_retries_without_a_bound(written, safe, attempts):
-    assert bounded(written, safe).maximum_attempts == attempts
+    assert bounded_retry_policy(written, safe).maximum_attempts == attempts
 
 
 @pytest.mark.parametrize("provider", ["sdk", "temporal"])

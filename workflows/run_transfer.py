@@ -10,16 +10,16 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.carryover import CHUNK_SIZE, INLINE_SIZE, Carryover, CarryoverPayload, ChunkRef, chunks_of
 from takeback.workflows.hosts.steps import StepHost
-from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, errand, slow_errand
+from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, poll_plugin_activity, run_plugin_activity
 from takeback.workflows.sdk.payloads import raw
-from takeback.workflows.sdk.waiting import next_task, until
+from takeback.workflows.sdk.waiting import end_workflow_task, until
 
 _TRIES_FOR_THE_NAME = 8
 _PIECES_PER_TASK = 4
 _ABANDON = workflow.ParentClosePolicy.ABANDON
 
 
-async def depart(host: StepHost) -> CarryoverPayload:
+async def pack(host: StepHost) -> CarryoverPayload:
     """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
     host.post.moving = True
     host.recovery.stop()
@@ -39,20 +39,20 @@ async def unpack(luggage: CarryoverPayload) -> Carryover:
     texts, pieces = [luggage.packed], list(luggage.pieces)
     for piece in pieces:
         try:
-            texts.append(await slow_errand(names.FETCH_ACTIVITY, piece.wire(), math.inf, UNTIL_DONE))
+            texts.append(await poll_plugin_activity(names.FETCH_ACTIVITY, piece.wire(), math.inf, UNTIL_DONE))
         except FailureError as error:
             # This fails only the workflow task, which Temporal tries again. The run is not lost.
             raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
         if piece.ended and len(texts[-1]) == CHUNK_SIZE:
             pieces.append(piece.model_copy(update={"index": piece.index + 1}))
         if len(texts) % _PIECES_PER_TASK == 0:
-            await next_task()  # One workflow task has no room for them all.
+            await end_workflow_task()  # One workflow task has no room for them all.
     return Carryover.unpack("".join(texts))
 
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
     setup, info = host.state.setup, workflow.info()
-    luggage = await depart(host)
+    luggage = await pack(host)
     start = {"luggage": luggage.wire(), "channels": list(host.channels)}
     if at_once and luggage.packed and are_local() and await _start_within_task(host, start):
         return
@@ -96,7 +96,7 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
         "searchable": host.visibility.attributes() is not None,
     }
     try:
-        keeper_run = await errand(names.KEEP_ACTIVITY, order, attempts=1)
+        keeper_run = await run_plugin_activity(names.KEEP_ACTIVITY, order, attempts=1)
     except FailureError:
         return False
     if keeper_run:

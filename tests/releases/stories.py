@@ -145,7 +145,7 @@ run = StoredRun(Home.locate(), os.environ["TAKEBACK_LAUNCH"])
 for step in range(1, 521):
     with open("first" if step == 1 else "counter", "w") as file:
         file.write(str(step))
-    with run.recorder.transaction() as log:
+    with run.log.transaction() as log:
         Workspace(run).checkpoint(log, None)
 """)
     whole = story.now()

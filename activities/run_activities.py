@@ -27,7 +27,7 @@ from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.log import BATCHES_PER_READ
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets.run_secrets import batches_for_history
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 from takeback.supervision.process import control, pause_for_revert
 from takeback.supervision.process.heartbeat import HeartbeatWatch
 from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY

@@ -13,7 +13,7 @@ from takeback.effects.base.recorder import Tables
 from takeback.effects.revert.step_recorder import StepLedger
 from takeback.store.home import Home
 from takeback.store.maintenance.owners import STEPS, names_in
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 
 def step_effects_activity(tables: Tables) -> Callable[[Json], Awaitable[Json]]:

@@ -18,7 +18,7 @@ from takeback.store.home import Home
 from takeback.store.machine_id import own_name, place_of
 from takeback.store.policy_files import load_notify_settings
 from takeback.store.runs.stored_run import StoredRun
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 from takeback.supervision.process import control
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from pathlib import Path
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store import disk_reserve
-from takeback.store.system.atomic_files import locked, make_folder, read_json, write_json
+from takeback.store.system.atomic_files import make_folder, read_json, write_json
+from takeback.store.system.file_locks import locked
 
 FORMAT = 2
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import is_alive, own_id
 from takeback.store.system.worktrees import is_in_nested_worktree

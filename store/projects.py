@@ -11,7 +11,8 @@ from blake3 import blake3
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.paths import is_within
 
 FOLDER = "projects"

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from takeback.contract import names
 from takeback.contract.text import clean
 from takeback.store.system.atomic_files import open_private, read_hint, write_json
+from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
 LARGEST_LOG = 10 << 20
@@ -23,13 +23,11 @@ def end_process(process: str | None, grace: float = 0) -> None:
     """Ask a process to end, kill it if it does not, and wait until it has."""
     if process is None or not is_alive(process):
         return
-    deadline = time.monotonic() + _STOP_PATIENCE + grace
     with suppress(ProcessLookupError):
         os.kill(pid_of(process), signal.SIGTERM)
-        while is_alive(process):
-            if time.monotonic() > deadline:
-                os.kill(pid_of(process), signal.SIGKILL)
-            time.sleep(0.02)
+        timeout = _STOP_PATIENCE + grace
+        while not wait_until(lambda: not is_alive(process), timeout):
+            os.kill(pid_of(process), signal.SIGKILL)
 
 
 class Daemon:

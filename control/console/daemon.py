@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import sys
-import time
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
@@ -14,7 +13,8 @@ from takeback.contract.errors import TakebackError
 from takeback.control.console.settings import PROXY_SECRET_VARIABLE, ConsoleSettings
 from takeback.control.console.tokens import ConsoleUsers, owners_name, secret_from
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
+from takeback.store.system.polling import wait_until_async
 from takeback.store.system.process_id import own_id
 from takeback.worker.connection.keys import Keys
 from takeback.worker.daemons import Daemon
@@ -83,12 +83,10 @@ class Background:
         command = [sys.executable, "-P", "-m", __name__]
         ports = {name: earlier.get(name) for name in ("port", "uiPort")}
         self.daemon.start(command, environment, python=sys.executable, **ports, **wanted)
-        deadline = time.monotonic() + START_PATIENCE
-        while not self.daemon.facts.get("ready"):
-            if not self.daemon.pid or time.monotonic() > deadline:
-                self.daemon.note(settings={} if earlier.get("foreground") else earlier.get("settings", {}))
-                raise TakebackError("console_failed", f"The console did not start: {self.daemon.last_words()}")
-            await asyncio.sleep(0.02)
+        await wait_until_async(lambda: self.daemon.facts.get("ready") or not self.daemon.pid, START_PATIENCE)
+        if not self.daemon.facts.get("ready"):
+            self.daemon.note(settings={} if earlier.get("foreground") else earlier.get("settings", {}))
+            raise TakebackError("console_failed", f"The console did not start: {self.daemon.last_words()}")
 
 
 def _secrets_in_use() -> dict[str, Any]:

@@ -15,7 +15,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, clean, printable
 from takeback.control.console.settings import TOKEN_VARIABLE
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 
 Role = Literal["operator", "viewer"]
 SHORTEST_SECRET = 24

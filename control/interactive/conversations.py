@@ -13,7 +13,8 @@ from takeback.effects.tracking import revert_status
 from takeback.store.home import Home
 from takeback.store.policy_files import load_policy
 from takeback.store.runs.stored_run import StoredRun, open_attached_runs, runs_around
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.hooks import revert_summary

@@ -3,7 +3,6 @@
 It keeps nothing but a file watcher, so it can be killed at any time. The next hook starts another.
 """
 
-import fcntl
 import gc
 import json
 import os
@@ -21,6 +20,7 @@ from takeback.contract.errors import TakebackError
 from takeback.control.interactive.hook_handler import Desk
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import open_private, write_json
+from takeback.store.system.file_locks import try_lock
 from takeback.store.system.process_id import own_id
 from takeback.supervision.attached.hook import name_for
 from takeback.supervision.hooks.payloads import HookEvent
@@ -34,9 +34,7 @@ LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0
 def serve(home: Home, workspace: str) -> None:
     os.closerange(3, 1024)
     base = home.services / name_for(workspace)
-    try:
-        fcntl.flock(open_private(base.with_suffix(".lock"), os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not try_lock(open_private(base.with_suffix(".lock"), os.O_RDWR)):
         return
     write_json(base.with_suffix(".json"), {"process": own_id()}, durable=False)
     address = base.with_suffix(".socket")

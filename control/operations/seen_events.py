@@ -14,7 +14,8 @@ from takeback.contract.event_ids import NO_QUESTION
 from takeback.contract.json_type import Json
 from takeback.control.operations.session import signed
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 
 _MOST_KEPT = 800
 

@@ -10,7 +10,7 @@ from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun, runs_around
 from takeback.store.snapshots.capture import Progress, no_progress
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator

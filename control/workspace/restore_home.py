@@ -18,7 +18,8 @@ from takeback.store.home import Home
 from takeback.store.maintenance.backup import DATABASE, KEY_RECORDS, Backup
 from takeback.store.maintenance.owners import names_in, owners
 from takeback.store.snapshots.capture import Progress
-from takeback.store.system.atomic_files import locked, make_folder, read_hint, remove, sync_folder, write_json
+from takeback.store.system.atomic_files import make_folder, read_hint, remove, sync_folder, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import is_alive
 from takeback.worker.embedded.server import EmbeddedServer
 

@@ -19,7 +19,8 @@ from takeback.contract.text import REDACTED, clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import Ledger
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
 DEFAULT_LIMIT = 600.0

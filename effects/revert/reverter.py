@@ -1,7 +1,6 @@
 """Reverting, redoing, previewing and delivering the effects in a ledger, whatever their kind."""
 
 import json
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +19,9 @@ from takeback.effects.base.recorder import Ledger
 from takeback.effects.revert import found_databases
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
+from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import is_alive
 
 IN_FLIGHT_PATIENCE = 5.0
@@ -48,11 +49,8 @@ class _Attempt:
 
 def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
     """Waits a while for one that is in flight."""
-    deadline = time.monotonic() + patience
-    while is_alive((ledger.log.state().effects or {}).get(ref)):
-        if time.monotonic() >= deadline:
-            return effect_log.load(ledger.log, ref)
-        time.sleep(0.02)
+    if not wait_until(lambda: not is_alive((ledger.log.state().effects or {}).get(ref)), patience):
+        return effect_log.load(ledger.log, ref)
     stored = effect_log.load(ledger.log, ref)
     return replace(stored, outcome="unknown") if stored.outcome == "running" else stored
 

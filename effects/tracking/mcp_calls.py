@@ -5,13 +5,13 @@ call has a file: the revert renames it to ask for the call's end, and the server
 """
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import is_alive, own_id
 
 GRACE = 2.0
@@ -60,15 +60,14 @@ def _bar_of(run: StoredRun) -> Path:
 
 def _still_there(markers: list[Path], patience: float) -> list[Path]:
     """Wait for these calls to end, and return those that have not."""
-    deadline = time.monotonic() + patience
-    while True:
+
+    def remaining() -> list[Path]:
         for marker in markers:
             if not is_alive(read_hint(marker)):
                 marker.unlink(missing_ok=True)
-        markers = [marker for marker in markers if marker.exists()]
-        if not markers or time.monotonic() >= deadline:
-            return markers
-        time.sleep(0.02)
+        return [marker for marker in markers if marker.exists()]
+
+    return [] if wait_until(lambda: not remaining(), patience) else remaining()
 
 
 def _folder(run: StoredRun) -> Path:

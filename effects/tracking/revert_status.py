@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from takeback.effects.agent_calls.open_calls import HookState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import append_to, write_file
+from takeback.store.system.polling import wait_until
 
 if TYPE_CHECKING:
     from takeback.contract.model.orders import Revert
@@ -26,9 +27,10 @@ def noted(run: StoredRun, order: "Revert", move: Callable[[], "RevertReport"]) -
     is_first = not under_way(run)
     with run.log.transaction():  # A call has either begun by now, or will see this.
         write_file(run.folder / "reverting", b"", durable=False)
-    deadline = time.monotonic() + _CALLS_IN_FLIGHT * is_first
-    while time.monotonic() < deadline and any(call.is_at_work for call in HookState.of(run.log.state()).calls):
-        time.sleep(0.05)
+    if is_first:
+        wait_until(
+            lambda: not any(call.is_at_work for call in HookState.of(run.log.state()).calls), _CALLS_IN_FLIGHT, 0.05
+        )
     try:
         moved = move()
         _append(run, order, moved)

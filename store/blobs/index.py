@@ -10,7 +10,8 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.store.blobs import usage_lock
 from takeback.store.blobs.packs import RECORD_HEADER, Location, records
-from takeback.store.system.atomic_files import locked, open_private
+from takeback.store.system.atomic_files import open_private
+from takeback.store.system.file_locks import locked
 
 DAMAGED, CONDEMNED = 1, 2
 """The bits of `damaged`. With either, a blob can still be read, and a writer stores it anew."""

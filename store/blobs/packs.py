@@ -1,15 +1,14 @@
 """The files that blobs lie in. They describe themselves."""
 
-import fcntl
 import mmap
 import os
 import secrets
 import struct
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from takeback.store.system.atomic_files import naming, open_private, sync_file, sync_folder, write_all
+from takeback.store.system.file_locks import try_lock
 
 FULL_PACK = 512 << 20
 RECORD_HEADER = struct.Struct("<32sI")
@@ -34,8 +33,7 @@ class OpenPack:
 
     def _claim(self, name: str, sizes: Callable[[], Mapping[str, int]]) -> bool:
         fd = open_private(self._folder / name, os.O_WRONLY | os.O_APPEND)
-        with suppress(BlockingIOError):
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if try_lock(fd):
             committed = sizes().get(name, 0)
             if committed < FULL_PACK and committed <= os.fstat(fd).st_size:
                 os.ftruncate(fd, committed)

@@ -1,6 +1,5 @@
 """Who is using the blobs now. Whoever drops or moves some first waits for all who came before."""
 
-import fcntl
 import os
 import secrets
 import time
@@ -10,8 +9,11 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.store.system.atomic_files import open_private
+from takeback.store.system.file_locks import lock, try_lock
+from takeback.store.system.polling import wait_until
 
 _CURRENT = "users.lock"
+_POLL = 0.005
 
 
 class Busy(TakebackError):
@@ -25,9 +27,9 @@ def enter(packs: Path) -> int:
         try:
             fd = os.open(packs / _CURRENT, os.O_RDONLY | os.O_CREAT, 0o600)
         except OSError:  # A full disk must not stop a reader.
-            fcntl.flock(fd := os.open(packs, os.O_RDONLY), fcntl.LOCK_SH)
+            lock(fd := os.open(packs, os.O_RDONLY), shared=True)
             return fd
-        fcntl.flock(fd, fcntl.LOCK_SH)
+        lock(fd, shared=True)
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(fd), os.stat(packs / _CURRENT)):
                 return fd
@@ -41,8 +43,8 @@ def outwait(packs: Path, patience: float, other_locks: Iterable[Path] = ()) -> N
         (packs / _CURRENT).rename(packs / f"users-{secrets.token_hex(4)}.lock")
     for earlier in list(packs.glob("users-*.lock")):
         _await_release(earlier, deadline, remove=True)
-    for lock in (packs, *other_locks):
-        _await_release(lock, deadline)
+    for path in (packs, *other_locks):
+        _await_release(path, deadline)
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def housekeeping(packs: Path, patience: float) -> Iterator[None]:
     """One gc, verify or backup at a time."""
     fd = open_private(packs / "housekeeping.lock", os.O_RDWR)
     try:
-        if not _lock(fd, time.monotonic() + patience):
+        if not wait_until(lambda: try_lock(fd), patience, _POLL):
             raise Busy("Another gc, verify or backup is at work in this home. Try again when it has ended.")
         yield
     finally:
@@ -61,19 +63,9 @@ def _await_release(path: Path, deadline: float, remove: bool = False) -> None:
     with suppress(FileNotFoundError):
         fd = os.open(path, os.O_RDONLY)
         try:
-            if not _lock(fd, deadline):
+            if not wait_until(lambda: try_lock(fd), deadline - time.monotonic(), _POLL):
                 raise Busy("A snapshot or a revert is taking long, or its process is frozen. Try again later.")
             if remove:
                 path.unlink()
         finally:
             os.close(fd)
-
-
-def _lock(fd: int, deadline: float) -> bool:
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(0.005)

@@ -14,7 +14,8 @@ from takeback.store.home import Home
 from takeback.store.maintenance.owners import ABANDONED_AFTER, ARRIVING, RUNS, BlobOwner, is_abandoned, names_in, owners
 from takeback.store.runs.stored_run import KEY
 from takeback.store.snapshots.stat_cache import cache_file
-from takeback.store.system.atomic_files import locked, read_hint, read_json, remove, write_json
+from takeback.store.system.atomic_files import read_hint, read_json, remove, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import is_alive
 
 TRASH = "trash"

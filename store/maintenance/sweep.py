@@ -5,16 +5,16 @@
 3. Mark that too, and `drop` the condemned that are still not marked.
 """
 
-import fcntl
 import os
 from collections.abc import Callable, Container, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from operator import itemgetter
 from pathlib import Path
 
 from takeback.store.blobs.index import CONDEMNED, BlobIndex, Row
 from takeback.store.blobs.packs import FULL_PACK, RECORD_HEADER, OpenPack
 from takeback.store.maintenance.marks import Marks
+from takeback.store.system.file_locks import try_lock
 
 _ROWS_AT_ONCE = 2000
 """Few enough to hold up no writer, and for the index's journal to fit on a disk that is nearly full."""
@@ -61,8 +61,9 @@ def compact(index: BlobIndex, packs: Path, slack: float, outwait: Callable[[], N
     actual = {pack.name: pack.stat().st_size for pack in packs.glob("*.pack")}
     due = {name for name, size in actual.items() if size - used.get(name, 0) > size * slack}
     for name in sorted(due, key=lambda name: used.get(name, 0)):
-        with (packs / name).open("r+b") as file, suppress(BlockingIOError):  # A writer has it. Its turn will come.
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with (packs / name).open("r+b") as file:
+            if not try_lock(file.fileno()):  # A writer has it. A later gc will compact it.
+                continue
             if _move_out(index, packs, name, file.fileno(), due):
                 outwait()  # A reader may have looked a blob up before it moved.
                 # The file stays, for the next writer. One that had opened it would write into a deleted file unawares.

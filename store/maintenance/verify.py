@@ -20,7 +20,8 @@ from takeback.store.maintenance.owners import RUNS, STEPS, BlobOwner, owners
 from takeback.store.maintenance.sweep import in_pack_order
 from takeback.store.runs.log import parse_line
 from takeback.store.snapshots.capture import Progress, no_progress
-from takeback.store.system.atomic_files import locked, read_json
+from takeback.store.system.atomic_files import read_json
+from takeback.store.system.file_locks import locked
 
 MOST_PATHS = 20
 _RECORDS = ("*.json", "reverts/[!.]*", "launches/*.json", "messages/*.json", "effects/*/*.json")

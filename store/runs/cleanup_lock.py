@@ -1,14 +1,14 @@
 """Telling others that a run is being closed or collected. The mark lapses with the process that holds it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.runs.stored_run import StoredRun
-from takeback.store.system.atomic_files import locked, open_private
+from takeback.store.system.atomic_files import open_private
+from takeback.store.system.file_locks import lock, locked, try_lock
 
 
 @contextmanager
@@ -23,48 +23,53 @@ def is_being_cleaned(run: StoredRun) -> bool:
     except FileNotFoundError:
         return False
     try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+        return not try_lock(fd, shared=True)
     finally:
         os.close(fd)
-    return False
 
 
 def refuse_if_cleaning(run: StoredRun, run_id: str | None = None) -> None:
     """Or if it has been deleted. Its `run_id` is needed unless its spec has been read before."""
     if is_being_cleaned(run):
         raise in_progress(run_id or run.spec.run_id)
-    if not (run.folder / "spec.json").exists():
-        raise deleted(run_id or run.spec.run_id)
+    _refuse_if_deleted(run, run_id)
 
 
 @contextmanager
 def held_off(run: StoredRun) -> Iterator[None]:
-    """A cleanup that has begun wins. One that comes later waits."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(lock_in(run, "cleanup.lock", fcntl.LOCK_SH | fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise in_progress(run.spec.run_id) from None
+    """Keep a cleanup from starting. One that has begun wins, and one that comes later waits."""
+    with _opened(run, "cleanup.lock") as fd:
+        if not try_lock(fd, shared=True):
+            raise in_progress(run.spec.run_id)
+        _refuse_if_deleted(run)
         yield
 
 
 @contextmanager
-def lock_in(run: StoredRun, name: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Unlike `locked`, it never brings back the folder of a run that was deleted."""
-    run_id = run.spec.run_id
+def lock_in(run: StoredRun, name: str) -> Iterator[None]:
+    """Lock a file in a run's folder. Unlike `locked`, it never brings back the folder of a run that was deleted."""
+    with _opened(run, name) as fd:
+        lock(fd)
+        _refuse_if_deleted(run)
+        yield
+
+
+@contextmanager
+def _opened(run: StoredRun, name: str) -> Iterator[int]:
+    run_id = run.spec.run_id  # The spec is read, and cached, before the folder can go.
     try:
         fd = open_private(run.folder / name, os.O_RDWR)
     except FileNotFoundError:
         raise deleted(run_id) from None
     try:
-        fcntl.flock(fd, how)
-        if not (run.folder / "spec.json").exists():
-            raise deleted(run_id)
-        yield
+        yield fd
     finally:
         os.close(fd)
+
+
+def _refuse_if_deleted(run: StoredRun, run_id: str | None = None) -> None:
+    if not (run.folder / "spec.json").exists():
+        raise deleted(run_id or run.spec.run_id)
 
 
 def in_progress(run_id: str) -> TakebackError:

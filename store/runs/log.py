@@ -17,7 +17,8 @@ from typing import Any, Literal
 
 from takeback.contract.errors import TakebackError
 from takeback.store.runs.local_lease import LocalLease
-from takeback.store.system.atomic_files import open_locked, sync_file, sync_folder, write_all
+from takeback.store.system.atomic_files import sync_file, sync_folder, write_all
+from takeback.store.system.file_locks import open_locked
 
 BATCHES_PER_READ = 100
 PRIVATE_ENTRY = "effect"

@@ -23,7 +23,8 @@ from takeback.store.blobs import pins
 from takeback.store.home import Home
 from takeback.store.path_locks import PathLock
 from takeback.store.runs.log import RunLog
-from takeback.store.system.atomic_files import locked, read_json, write_file, write_json
+from takeback.store.system.atomic_files import read_json, write_file, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.worktrees import is_in_nested_worktree
 
 KEY = "[0-9a-f]{32}"

@@ -8,7 +8,8 @@ from blake3 import blake3
 
 from takeback.contract.secrets.names import WHOLE_LINE, spellings
 from takeback.contract.secrets.nested_values import Span
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 
 FILE_NAME = "secret-digests.json"
 _HINT_LENGTH = 12

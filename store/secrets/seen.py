@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from takeback.store.runs.closed_marker import closed_at
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 
 FILE_NAME = "seen-secrets.json"
 

@@ -10,7 +10,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.secrets.names import secrets_in
 from takeback.store.secrets.digests import SecretDigests
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 
 _OWN = "TAKEBACK_SECRET_"
 _RENEWAL = "TAKEBACK_RENEW_"

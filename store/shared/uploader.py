@@ -33,7 +33,8 @@ from takeback.store.shared.manifest import (
     whole_size,
 )
 from takeback.store.shared.parts import BLOB, FILE, GONE, TAIL, PartItem, PartWriter
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 
 
 class _Overtaken(Exception):

@@ -1,4 +1,4 @@
-"""Writes that survive a crash, and locks that do not."""
+"""Write and read private files so that a crash leaves each either old or new."""
 
 import fcntl
 import json
@@ -138,28 +138,3 @@ def read_hint(path: Path) -> Any:
         return read_json(path)
     except TakebackError:
         return None
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[int]:
-    """Hold an exclusive lock on a file. The kernel lets go of it when its holder dies."""
-    fd = open_locked(path)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-def open_locked(path: Path) -> int:
-    """Closing it lets go of the lock."""
-    try:
-        fd = os.open(path, os.O_RDWR)
-    except FileNotFoundError:
-        make_folder(path.parent)
-        fd = open_private(path, os.O_RDWR)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX)
-    except BaseException:
-        os.close(fd)
-        raise
-    return fd

@@ -25,7 +25,8 @@ from takeback.store.shared.download import download
 from takeback.store.shared.lease import Lease, LeaseRecord
 from takeback.store.shared.uploader import SharedRun, is_behind, renewing, terms_of
 from takeback.store.snapshots.trees import Snapshot
-from takeback.store.system.atomic_files import locked, sync_folder
+from takeback.store.system.atomic_files import sync_folder
+from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.failover.placement import WorkspacePlacement
 from takeback.supervision.process.launch import NO_PROCESS, Ending, record_end

@@ -1,7 +1,6 @@
 """What a worker does to a launch. It needs nothing from the supervisor, which may be dead."""
 
 import signal
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from takeback.store.policy_files import load_worker_settings
 from takeback.store.runs import restore_markers
 from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
+from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import is_alive
 from takeback.supervision.process.agent_launch import save_plan
 from takeback.supervision.process.launch import (
@@ -62,17 +62,23 @@ def stop(run: StoredRun, launch: int = 0, gently: bool = False) -> None:
 
 
 def _let_calls_end(run: StoredRun) -> None:
-    """The hook lets no new one start."""
-    deadline = time.monotonic() + CALLS_IN_FLIGHT
-    while (state := run.log.state()).action and is_alive(state.process) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    """Wait a while for the agent's open calls to end. The hook lets no new one start."""
+
+    def have_ended() -> bool:
+        state = run.log.state()
+        return not (state.action and is_alive(state.process))
+
+    wait_until(have_ended, CALLS_IN_FLIGHT)
 
 
 def _let_supervisor_record(run: StoredRun) -> None:
-    """Only the supervisor knows the exit status."""
-    deadline = time.monotonic() + SUPERVISOR_PATIENCE
-    while (state := run.log.state()).phase != "ended" and is_alive(state.supervisor) and time.monotonic() < deadline:
-        time.sleep(0.01)
+    """Wait a while for the supervisor to record the end, since only it knows the exit status."""
+
+    def is_done() -> bool:
+        state = run.log.state()
+        return state.phase == "ended" or not is_alive(state.supervisor)
+
+    wait_until(is_done, SUPERVISOR_PATIENCE, 0.01)
 
 
 def freeze(run: StoredRun) -> bool:

@@ -15,7 +15,7 @@ from takeback import Operator
 from takeback.contract.rules import archiving
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import runs_around
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 from takeback.worker.workers import sandbox
 from takeback.workflows import history_limits
 from takeback.workflows.run import RunWorkflow

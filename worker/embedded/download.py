@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from takeback.contract.errors import TakebackError
 from takeback.store.downloads import DownloadFailed, cache, install
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 PROGRAM_VARIABLE = "TAKEBACK_TEMPORAL_CLI"
 PACKAGE = "temporalio-cli >=1.7,<2"

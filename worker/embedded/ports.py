@@ -2,11 +2,11 @@
 
 import random
 import socket
-import time
 from collections.abc import Container
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
+from takeback.store.system.polling import wait_until
 from takeback.worker.isolation import LOOPBACK
 
 _PORTS = range(20000, 32000)  # Below those that the system hands to outgoing connections.
@@ -15,9 +15,8 @@ _PATIENCE = 1.0
 
 
 def free_port(preferred: int | None, taken: Container[int] = ()) -> int:
-    deadline = time.monotonic() + _PATIENCE
-    while preferred and not is_free(preferred) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    if preferred:
+        wait_until(lambda: is_free(preferred), _PATIENCE)
     for port in (preferred, *random.sample(_PORTS, 100)):
         if port and port not in taken and is_free(port):
             return port

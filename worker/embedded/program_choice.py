@@ -11,7 +11,6 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
 from takeback.store.downloads import cache
 from takeback.store.system.atomic_files import make_folder, read_hint, write_json
+from takeback.store.system.polling import wait_until
 from takeback.worker.embedded import download
 from takeback.worker.embedded.download import PROGRAM_VARIABLE
 from takeback.worker.embedded.ports import free_port
@@ -119,11 +119,7 @@ def _columns_made_by(program: str) -> set[tuple[str, str]]:
         command = [program, "server", "start-dev", "--headless", "--port", str(port), "--db-filename", str(database)]
         quiet = subprocess.DEVNULL
         with subprocess.Popen(command, env=for_the_server(), stdin=quiet, stdout=quiet, stderr=quiet) as server:
-            deadline = time.monotonic() + _PATIENCE
-            while server.poll() is None and time.monotonic() < deadline:
-                if database.exists() and _is_open(port):
-                    break
-                time.sleep(0.05)
+            wait_until(lambda: server.poll() is not None or (database.exists() and _is_open(port)), _PATIENCE, 0.05)
             server.kill()
         return _columns_in(database)
 

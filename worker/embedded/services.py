@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import sys
-import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 
@@ -14,7 +13,9 @@ from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.policy_files import load_store_settings
 from takeback.store.runs import saved_state
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
+from takeback.store.system.polling import wait_until_async
 from takeback.store.system.process_id import own_id
 from takeback.worker.connection.encryption import check_namespace
 from takeback.worker.connection.keys import Keys, absolute_file
@@ -182,8 +183,6 @@ class Services:
         await asyncio.to_thread(self.worker.stop)
         command = [sys.executable, "-P", "-m", "takeback.worker.serve"]
         self.worker.start(command, self.environment() | tracing, python=sys.executable, **facts)
-        deadline = time.monotonic() + START_PATIENCE
-        while not self.worker.facts.get("ready"):
-            if not self.worker.pid or time.monotonic() > deadline:
-                raise TakebackError("worker_failed", f"The worker did not start: {self.worker.last_words()}")
-            await asyncio.sleep(0.02)
+        await wait_until_async(lambda: self.worker.facts.get("ready") or not self.worker.pid, START_PATIENCE)
+        if not self.worker.facts.get("ready"):
+            raise TakebackError("worker_failed", f"The worker did not start: {self.worker.last_words()}")

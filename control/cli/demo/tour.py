@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from takeback.contract import names
@@ -14,6 +13,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.extras import MissingExtra
 from takeback.control.cli.demo import project
 from takeback.control.output.screen import Screen
+from takeback.store.system.polling import wait_until
 
 _MAIL_PATIENCE = 60
 
@@ -97,9 +97,7 @@ class Tour:
             (self._folder / "club.py").write_text(services.AGENT)
             before = files(), world.dump()
             self._takeback("run", "--id", "club", "--policy", "../policy.toml", "--", "../agent", "launch-club")
-            deadline = time.monotonic() + _MAIL_PATIENCE
-            while not world.inbox and time.monotonic() < deadline:
-                time.sleep(0.05)
+            wait_until(lambda: world.inbox, _MAIL_PATIENCE, 0.05)
             self._takeback("diff")
             done = (world.charges, world.inbox, world.buckets()) == ({"ch_1": "paid"}, ["Your receipt"], ["tea-club"])
             changed = files() != before[0] and world.dump() != before[1]

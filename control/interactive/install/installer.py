@@ -28,7 +28,8 @@ from takeback.control.interactive.install.settings_files import (
 )
 from takeback.effects.tracking.conversation import HOOK_MARK
 from takeback.store.home import Home
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 from takeback.store.system.paths import is_within
 from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, read_plain
 from takeback.supervision.attached import hook

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from takeback.contract.bounded_parsing import MOST_SETTINGS_ITEMS
-from takeback.supervision.agents.jsonc import settings_in
+from takeback.supervision.agents.jsonc import is_comment, settings_in, tokens_in
 
 Place = tuple[str | int, ...]
-_TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\]++|\\.)*+"|[{}\[\],:]|[^\s\ufeff{}\[\],:"/]+', re.DOTALL)
 
 
 @dataclass
@@ -64,7 +63,7 @@ class JsonText:
             after = text[node.end : node.comma] + text[node.comma + 1 :]
         elif len(parent.items) > 1 and (comma := parent.items[-2].comma) is not None:
             before = text[:comma] + text[comma + 1 : node.start]
-        if re.match(r"[ \t]*\r?\n", after) or not _TOKEN.findall(before)[-1].startswith("//"):
+        if re.match(r"[ \t]*\r?\n", after) or not [*tokens_in(before)][-1][0].startswith("//"):
             before = before.rstrip()
         if len(before) == parent.opens + 1 and after.lstrip()[0] in "}]":
             after = after.lstrip()
@@ -87,7 +86,7 @@ class JsonText:
         self._value, self.text = settings_in(text, self._source, self._most_items), text
         top = _Node(0, 0, 0, None)
         open_, key = [top], None
-        tokens = [token for token in _TOKEN.finditer(text) if token[0][0] != "/"]
+        tokens = [token for token in tokens_in(text) if not is_comment(token)]
         for token, following in zip(tokens, [*tokens[1:], None], strict=True):
             if token[0] in "}]":
                 open_.pop().end = token.end()

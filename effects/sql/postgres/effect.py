@@ -29,7 +29,8 @@ from takeback.effects.sql.postgres.query_runner import SET_SETTINGS, OwnRunner, 
 from takeback.effects.sql.postgres.restore import create_database, database
 from takeback.effects.sql.postgres.restore.force import apply_noting_losses
 from takeback.effects.sql.postgres.rows import PostgresRowStore
-from takeback.store.system.atomic_files import locked, read_json, write_json
+from takeback.store.system.atomic_files import read_json, write_json
+from takeback.store.system.file_locks import locked
 
 LOCK_TIMEOUT = 5.0
 ATTEMPTS = 3

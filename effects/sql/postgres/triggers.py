@@ -4,7 +4,6 @@ They store nothing. They send the rows to the client as notices, each with a num
 setting of the transaction, so the server itself tells which of them a rollback to a savepoint has undone.
 """
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import psycopg
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.query_runner import ROW_SETTINGS, QueryRunner, array, literal
 from takeback.effects.sql.postgres.schema_query import OTHER_CATALOGS, OWN_SCHEMA_COMMENT, SCHEMA_CATALOGS, USERS_SCHEMA
+from takeback.store.system.polling import wait_until
 
 NOTICE = "takeback-rows"
 INSTALLED_SCHEMA = "takeback_capture"
@@ -302,9 +302,7 @@ def remove(db: QueryRunner, timeout: float) -> None:
 
     Safe at any time: it yields to a tracked transaction, and the next one puts back what it needs.
     """
-    deadline = time.monotonic() + timeout
-    while not _try_to_remove(db) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    wait_until(lambda: _try_to_remove(db), timeout, 0.05)
 
 
 def _try_to_remove(db: QueryRunner) -> bool:

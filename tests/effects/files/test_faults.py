@@ -15,7 +15,7 @@ from support.system.store_damage import damage
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.path_locks import PathLock
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 pytest_plugins = ["support.in_process.file_run"]
 

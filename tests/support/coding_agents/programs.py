@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from support.system import conda
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 PACKAGES = {
     "claude": "@anthropic-ai/claude-code@2.1.358",

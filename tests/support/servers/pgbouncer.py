@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 from support.servers.postgres import PASSWORD
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 _CONFIGURATION = """
 [databases]

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from support.coding_agents.programs import node_folder
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 AXE = "axe-core@4.14.1"
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")

@@ -12,7 +12,7 @@ import platformdirs
 from support.coding_agents.programs import node_folder
 from support.system import conda
 from takeback.effects.files.git.reftable_conversion import OLDEST_GIT
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 TYPESCRIPT = "typescript@7.1.2"
 _CACHE = Path(platformdirs.user_cache_dir("takeback-tests"))

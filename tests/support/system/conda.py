@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from takeback.store.system.atomic_files import locked
+from takeback.store.system.file_locks import locked
 
 _INSTALL = """
 import asyncio, os, sys

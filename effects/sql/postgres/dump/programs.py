@@ -16,7 +16,8 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.store.downloads import DownloadFailed, cache, install
-from takeback.store.system.atomic_files import locked, read_hint, write_json
+from takeback.store.system.atomic_files import read_hint, write_json
+from takeback.store.system.file_locks import locked
 
 USUAL_FOLDERS = (
     "/usr/lib/postgresql/*/bin",  # Debian

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.revert import reverter
 from takeback.effects.tracking import protection
 from takeback.store.closing import close_in_store, has_credentials
@@ -25,12 +25,12 @@ def close(run: StoredRun) -> None:
     """Close a run that is on this machine. Its credentials go also if its log is damaged, or the disk is full."""
     try:
         with suppress(OSError, TakebackError):
-            protection.hand_over(run)
+            protection.migrate_to_project(run)
         end_recording(run)
     finally:
         with cleaning(run):
             try:
-                reverter.forget_all(RunLedger(run))
+                reverter.forget_all(RunRecorder(run))
             finally:
                 close_in_store(run)
 

@@ -56,9 +56,9 @@ class _Mover:
 
     def result(self, index: int) -> RevertReport:
         if index == len(self.results):
-            folded = batch.move(self._workspace, self._singles[index:])
+            folded = batch.carry_out(self._workspace, self._singles[index:])
             pairs = zip(self._singles[index:], folded.results, strict=False)
             noted = [out_of_order.noted(self._workspace.run, single, moved) for single, moved in pairs]
-            self.results += noted or [dispatch.move(self._workspace, self._singles[index])]
+            self.results += noted or [dispatch.carry_out(self._workspace, self._singles[index])]
             self.must_stop = not folded.is_noted
         return self.results[index]

@@ -58,7 +58,7 @@ def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
     if run.log.state().databases:
         with run.log.transaction() as log:
             if log.state.snapshot is None:
-                workspace.databases.close_gaps(log)
+                workspace.databases.close_outages(log)
     return None
 
 
@@ -89,9 +89,9 @@ def _checkpoint(run: StoredRun, order: Json) -> None:
 def _revert(run: StoredRun, fields: Json) -> Json:
     order = Revert(**fields)
     if not order.spares:
-        return revert_status.noted(run, order, lambda: dispatch.move(Workspace(run), order)).wire()
+        return revert_status.noted(run, order, lambda: dispatch.carry_out(Workspace(run), order)).wire()
     try:
-        return dispatch.move(Workspace(run), order, lambda: pause_for_revert.paused(run)).wire()
+        return dispatch.carry_out(Workspace(run), order, lambda: pause_for_revert.paused(run)).wire()
     finally:
         pause_for_revert.unpause(run)
 

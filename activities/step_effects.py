@@ -10,7 +10,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import step_names
 from takeback.effects.base.recorder import Tables
-from takeback.effects.revert.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.store.home import Home
 from takeback.store.maintenance.owners import STEPS, names_in
 from takeback.store.system.file_locks import locked
@@ -20,15 +20,15 @@ def step_effects_activity(tables: Tables) -> Callable[[Json], Awaitable[Json]]:
     def work(order: Json) -> Json:
         if "forget" in order:
             for key in dict.fromkeys([*order["forget"], *_older_keys(order.get("older"))]):
-                StepLedger(Home.locate(), key, tables).forget()
+                StepRecorder(Home.locate(), key, tables).forget()
             return {}
-        ledger = StepLedger(Home.locate(), order["key"], tables)
-        ledger.check_here()
-        with locked(ledger.folder / "orders.lock"):
+        recorder = StepRecorder(Home.locate(), order["key"], tables)
+        recorder.check_here()
+        with locked(recorder.folder / "orders.lock"):
             if "deliver" in order:
-                return ledger.deliver(order["deliver"]).wire()
-            problem = ledger.revert(**order["revert"])
-            return {"problem": problem, "left": asdict(ledger.overview()), "someReverted": ledger.has_reverted}
+                return recorder.deliver(order["deliver"]).wire()
+            problem = recorder.revert(**order["revert"])
+            return {"problem": problem, "left": asdict(recorder.overview()), "someReverted": recorder.has_reverted}
 
     @activity.defn(name=names.STEP_EFFECTS_ACTIVITY)
     async def step_effects(order: Json) -> Json:

@@ -32,7 +32,7 @@ for first in range(1, last, 10):
         for step in range(first, min(first + 10, last)):
             with open("counter", "w") as file:
                 file.write(str(step))
-            workspace.cut(log)
+            workspace.record_changes(log)
             workspace.begin_action(log, f"Edit number {step + 1}.")
 sys.exit(1)
 """

@@ -299,7 +299,7 @@ class StoreLog(BareLog):
             log.durable = False
             if in_files:
                 (self.scratch / id / "made").write_text(f"by action {log.state.actions + 1}\n")
-                Workspace(self._stored[id]).cut(log)
+                Workspace(self._stored[id]).record_changes(log)
             else:
                 log.note_action("Read notes.txt", names.FILES_KIND, "Read", "ok")
 

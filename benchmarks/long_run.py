@@ -40,7 +40,7 @@ class Agent:
             Path("counter" if self._steps else "first").write_text(str(self._steps))
             self._steps += 1
             with self._run.log.transaction() as log:
-                self._workspace.cut(log)
+                self._workspace.record_changes(log)
                 self._workspace.begin_action(log, f"Step {self._steps + 1}")
         self._wait_for_run()
         return (time.process_time() - own) / steps, (sum(self._worker.cpu_times()[:2]) - workers) / steps

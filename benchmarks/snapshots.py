@@ -56,7 +56,7 @@ class Takeback:
 
     def first(self) -> None:
         with self._run.log.transaction() as log:
-            Workspace(self._run).survey(log)
+            Workspace(self._run).take_first_snapshot(log)
 
     def begin(self) -> None:
         with self._run.log.transaction() as log:
@@ -70,7 +70,7 @@ class Takeback:
     def revert(self) -> None:
         effect = EffectRef(**self._ended["effect"])
         action = Action(id=self._ended["id"], label="", kind="files", position=0, started_at="", effect=effect)
-        moved = files.move(Workspace(self._run), Revert(action=action))
+        moved = files.carry_out(Workspace(self._run), Revert(action=action))
         assert moved.taken and not moved.failed, moved
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measure import Figure, peak_memory, seconds
 
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as engine
 from takeback.store.home import Home
@@ -45,10 +45,10 @@ def own_peak_memory() -> int:
 
 def revert(home: Path, key: str, stored: StoredEffect) -> tuple[float, int]:
     """In a process of its own, whose peak memory no snapshot has raised."""
-    ledger, memory = RunLedger(StoredRun(Home(home), key)), own_peak_memory()
+    recorder, memory = RunRecorder(StoredRun(Home(home), key)), own_peak_memory()
 
     def move() -> None:
-        problem = reverter.move(ledger, stored, 0, redo=False, force=False).problem
+        problem = reverter.revert_or_redo(recorder, stored, 0, redo=False, force=False).problem
         assert problem is None, problem
 
     return seconds(move), own_peak_memory() - memory
@@ -69,12 +69,12 @@ def compare(server: Postgres, size: str, scratch: Path) -> None:
 
     rounds = []
     for _ in range(ROUNDS):
-        before = engine.snapshot(books.ledger, url, None)
+        before = engine.snapshot(books.recorder, url, None)
         drop()
-        change = engine.changes(books.ledger, url, before, engine.snapshot(books.ledger, url, before))
+        change = engine.changes(books.recorder, url, before, engine.snapshot(books.recorder, url, before))
         assert change
-        with books.ledger.log.transaction() as log:
-            books.ledger.add_done(log, change, "dropdb")
+        with books.recorder.log.transaction() as log:
+            books.recorder.add_done(log, change, "dropdb")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
             ours, grown = apart.submit(revert, scratch / "home", books.run.key, books.effects[-1]).result()
         drop()

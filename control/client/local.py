@@ -26,7 +26,7 @@ from takeback.contract.text import printable
 from takeback.control import movable_runs
 from takeback.control.client.operator import Operator, polling
 from takeback.control.runs.attach import kind_of
-from takeback.effects.tracking.revert_notes import note_start_label
+from takeback.effects.tracking.state_records import note_start_label
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs import saved_state
 from takeback.store.runs.closed_marker import closed_at

@@ -17,7 +17,7 @@ from takeback.contract.views.revert_result import RevertedAction, RevertResult, 
 from takeback.control.preview.base import PreviewRun
 from takeback.control.preview.factory import preview_run_of
 from takeback.control.preview.store_run import StorePreviewRun
-from takeback.effects.tracking.revert_records import MoveRecord, combined
+from takeback.effects.revert.file_records import FileRevertRecord, combined
 from takeback.store.home import Home
 
 if TYPE_CHECKING:
@@ -163,12 +163,12 @@ class _Revert:
         return list(dict.fromkeys([*ids, *(id for id in taken if self._action(id).status == status)]))
 
     @cached_property
-    def _records(self) -> dict[str, MoveRecord]:
+    def _records(self) -> dict[str, FileRevertRecord]:
         """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
         if not isinstance(copy := self.copy, StorePreviewRun):
             return {}
         steps = self._steps_by("takenId")
-        return {id: MoveRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
+        return {id: FileRevertRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
 
     def _described(self, action: Action) -> RevertedAction:
         written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()

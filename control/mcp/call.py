@@ -9,7 +9,7 @@ from takeback.control.mcp.captured_screen import KeptScreen
 from takeback.control.mcp.context import Place
 from takeback.control.operations.session import Session
 from takeback.control.runs import attach, start
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.store.runs.stored_run import StoredRun, runs_around
 from takeback.store.secrets.run_secrets import note_own_variables
 
@@ -76,7 +76,7 @@ class Call(Session):
     async def _open_run(self) -> StoredRun | None:
         run = self.run = attach.open_run_at(self.home, self._place.folder)
         if run:
-            RunLedger(run).check_gate()
+            RunRecorder(run).check_gate()
         newest = self._newest_here()
         if newest and (run is None or (run.attached and newest.key != run.key)):
             await self._refuse_if_taken_over(newest)

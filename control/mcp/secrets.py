@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.secrets.names import secrets_in
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.store.runs.stored_run import StoredRun
 
 _DATABASE_URL = re.compile(r"(?i)(postgres(ql)?|sqlite3?)(\+\w+)?://")
@@ -33,7 +33,7 @@ def resolved(text: str, run: StoredRun | None) -> str:
 def known_secrets(run: StoredRun | None) -> list[str]:
     """Longest first."""
     environment = _environment(run)
-    found = {*secrets_in(environment), *(RunLedger(run).vault.secrets() if run else ())}
+    found = {*secrets_in(environment), *(RunRecorder(run).vault.secrets() if run else ())}
     for value in environment.values():
         for match in _PASSWORD_IN_URL.finditer(value):
             password = match[2] or match[4]

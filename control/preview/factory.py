@@ -8,14 +8,14 @@ from takeback.control.movable_runs import check_here
 from takeback.control.preview.base import PreviewRun
 from takeback.control.preview.store_run import StorePreviewRun
 from takeback.control.preview.workflow_run import WorkflowPreviewRun
-from takeback.effects.base.context import Rehearsal
+from takeback.effects.base.context import PreviewState
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 
 
 @contextmanager
 def preview_run_of(state: Json, home: Home, for_viewer: bool = False) -> Iterator[PreviewRun]:
-    with Rehearsal() as rehearsal:
+    with PreviewState() as rehearsal:
         if state["setup"].get("inWorkflow"):
             yield WorkflowPreviewRun(state, home, rehearsal)
         else:

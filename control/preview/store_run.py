@@ -26,17 +26,17 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.text import printable
 from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.agent_calls import authors
-from takeback.effects.base.context import Rehearsal
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.context import PreviewState
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.files import describe
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.paths import relative
-from takeback.effects.files.reversal import Reversal, rehearse
+from takeback.effects.files.reversal import Reversal, simulate
 from takeback.effects.revert import archive_search, dispatch, files, found_databases, reverter
+from takeback.effects.revert.file_records import FileRevertRecord
 from takeback.effects.sql.databases.entries import DatabaseChange
 from takeback.effects.tracking import conversation
-from takeback.effects.tracking.revert_records import MoveRecord
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
@@ -52,12 +52,14 @@ _WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
 class StorePreviewRun(PreviewRun):
     """Nothing in the workspace is written."""
 
-    def __init__(self, state: Json, home: Home, blobs: Blobs, rehearsal: Rehearsal, for_viewer: bool = False) -> None:
+    def __init__(
+        self, state: Json, home: Home, blobs: Blobs, rehearsal: PreviewState, for_viewer: bool = False
+    ) -> None:
         super().__init__(state)
         self.blobs, self._for_viewer = blobs, for_viewer
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
-        self._ledger, self._rehearsal = RunLedger(self._stored), rehearsal
+        self._recorder, self._rehearsal = RunRecorder(self._stored), rehearsal
         self._unrecorded: dict[str, StoredEffect] = {}
         self._written: dict[str, Entry | None] = {}
         """By the reverts that were tried out."""
@@ -102,8 +104,8 @@ class StorePreviewRun(PreviewRun):
 
         def left(force: bool) -> set[str]:
             disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
-            with Rehearsal() as rehearsal, rehearsal.planning_files(disk):
-                reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, force))[1]
+            with PreviewState() as rehearsal, rehearsal.planning_files(disk):
+                reversal = files.apply(self.workspace, self.blobs, order, lambda it: simulate(it, disk, force))[1]
             return reversal.plan.problems.keys() | reversal.plan.staying if reversal else set()
 
         with suppress(TakebackError, OSError):
@@ -114,7 +116,7 @@ class StorePreviewRun(PreviewRun):
         if action.found and self._for_viewer:
             return [found_databases.NOT_SHOWN]
         ref = dispatch.outside_ref(action)
-        return reverter.diff_lines(self._ledger, self._effect_at(ref)) if ref else None
+        return reverter.diff_lines(self._recorder, self._effect_at(ref)) if ref else None
 
     def in_full(self, action: Action) -> dict[str, str | None]:
         """What the history does not know of a found database's action: its `summary`, `problem` and `note`."""
@@ -122,10 +124,10 @@ class StorePreviewRun(PreviewRun):
             return {}
         stored = self._effect_at(action.effect.ref)
         irreversible = {"problem": f"It is irreversible: {stored.irreversible}"} if stored.irreversible else {}
-        return {**found_databases.told(self._ledger, stored), **irreversible, "summary": stored.summary}
+        return {**found_databases.private_details(self._recorder, stored), **irreversible, "summary": stored.summary}
 
     def _effect_at(self, ref: str) -> StoredEffect:
-        return self._unrecorded.get(ref) or reverter.settled(self._ledger, ref, patience=0)
+        return self._unrecorded.get(ref) or reverter.load_when_ended(self._recorder, ref, patience=0)
 
     def _add_database_changes(self, log_state: LogState, changes: list[DatabaseChange]) -> None:
         number = log_state.actions
@@ -133,8 +135,8 @@ class StorePreviewRun(PreviewRun):
             number += 1
         for change in changes:
             number += 1
-            fields = {**self._ledger.fields_of(change.effect), "doubtful": change.doubtful, "found": change.found}
-            stored = unlogged(f"a{number}", self._ledger.new_site().key, fields)
+            fields = {**self._recorder.fields_of(change.effect), "doubtful": change.doubtful, "found": change.found}
+            stored = unlogged(f"a{number}", self._recorder.new_site().key, fields)
             self._unrecorded[stored.ref] = stored
             label = change.label(log_state.label if change.doubtful else None)
             began = Began(id=stored.id, call=log_state.action or stored.id, label=label, kind="sql")
@@ -188,22 +190,24 @@ class StorePreviewRun(PreviewRun):
         if ref := dispatch.outside_ref(order.action):
             return self._rehearse_outside(order, self._effect_at(ref))
         with self._rehearsal.planning_files(disk):
-            moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: rehearse(it, disk, order.force))
+            moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: simulate(it, disk, order.force))
         self._written |= reversal.plan.writes if reversal else {}
         if reversal is None and not moved.problem:
             return moved, None
         return moved, self._describe(order.action, reversal, moved.problem)
 
     def _rehearse_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
-        if not dispatch.is_selected(self._ledger, stored, self.workspace.path, order.paths):
+        if not dispatch.is_selected(self._recorder, stored, self.workspace.path, order.paths):
             return RevertReport(kept=EffectPart()), None
         if order.action.cut_off is not None and not order.redo:
-            seen = reverter.Foreseen(["take back whatever its redo has returned"])
+            seen = reverter.EffectPreview(["take back whatever its redo has returned"])
         elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
-            seen = reverter.Foreseen([found_databases.NOT_SHOWN])
+            seen = reverter.EffectPreview([found_databases.NOT_SHOWN])
         else:
-            seen = reverter.foresee(self._ledger, stored, order.action.moves, order.redo, order.force, self._rehearsal)
-        left = found_databases.left(stored, seen.needs_force) if stored.found else EffectPart()
+            seen = reverter.preview_effect(
+                self._recorder, stored, order.action.moves, order.redo, order.force, self._rehearsal
+            )
+        left = found_databases.stuck_part(stored, seen.needs_force) if stored.found else EffectPart()
         moved = RevertReport(failed=left, problem=seen.problem) if seen.problem else RevertReport(taken=EffectPart())
         described = {**described_as(order.action, seen.problem), "effects": seen.will}
         if stored.found:
@@ -216,7 +220,7 @@ class StorePreviewRun(PreviewRun):
             return described_as(action, problem)
         described = described_as(action)
         root, plan = self.workspace.path, reversal.plan
-        written = MoveRecord.of(reversal, root).written(root)
+        written = FileRevertRecord.of(reversal, root).written(root)
         described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
         described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]

@@ -129,7 +129,7 @@ def take_first_snapshot(
     with run.log.transaction() as log:
         state = log.state
         run.lock("launch").acquire(workspace.roots(state), [state.supervisor])
-        workspace.survey(log)
+        workspace.take_first_snapshot(log)
         protection.protect(workspace, log, environment or run.spec.environment or os.environ)
         if state.tracked:
             run.lock("launch").acquire(workspace.roots(state), [state.supervisor])

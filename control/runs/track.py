@@ -12,7 +12,7 @@ from takeback.control.runs import attach, start
 from takeback.effects.agent_calls.authors import is_an_agents_process
 from takeback.effects.sql.engines import engine_of
 from takeback.effects.tracking import overlapping_runs, protection
-from takeback.effects.tracking.protection import Target
+from takeback.effects.tracking.protection import ProtectionTarget
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.path_locks import keys_at_work
@@ -55,7 +55,7 @@ def append_to(run: StoredRun, write: Write, progress: Progress = no_progress) ->
         write(workspace, log)
         if not run.attached and log.state.snapshot and log.state.tracked != tracked:
             hold_workspace(run, log)
-            overlapping_runs.borrow(workspace, log.state)
+            overlapping_runs.stop_counting_elsewhere(workspace, log.state)
         return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]
 
 
@@ -123,11 +123,11 @@ class Tracking:
                 notices += [clean(f"Run {run.spec.run_id} protects {name} until it closes.") for name in still]
         return notices
 
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[ProtectionTarget]:
         """What a run that started now would protect, or else what the run that was named does."""
         if self.run:
             return protection.targets_of(self.run.log.state())
-        return protection.foresee(self.project, os.environ)
+        return protection.planned_targets(self.project, os.environ)
 
     def _try_out(self, write: Write) -> list[str]:
         """On a run that nothing else ever hears of."""

@@ -12,7 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, printable, some
 from takeback.effects.files.paths import relative
 from takeback.effects.rebuild import writer
-from takeback.effects.rebuild.final_state import Left, last_left
+from takeback.effects.rebuild.final_state import TreeState, final_state_of
 from takeback.effects.tracking import conversation
 from takeback.effects.tracking.workspace import Workspace, identity_of
 from takeback.store.blobs.store import Blobs, Damaged
@@ -94,7 +94,7 @@ class WorkspaceOpener:
                 left = self._last_left(blobs)
                 self._make_parents()
                 self._has_begun = True
-                rebuilding = writer.Rebuild(blobs, left, self._path, self._aside, self._go_on)
+                rebuilding = writer.TreeBuilder(blobs, left, self._path, self._aside, self._go_on)
                 omitted = rebuilding.run()
             except (OSError, TakebackError) as error:
                 cleanup_lock.refuse_if_cleaning(run)  # That is the cause, if it has taken the contents away.
@@ -119,8 +119,8 @@ class WorkspaceOpener:
                 sync_folder(Path(self._path).parent)
                 return self._register(rebuilt=True)
 
-    def _last_left(self, blobs: Blobs) -> Left:
-        if left := last_left(self._run, blobs):
+    def _last_left(self, blobs: Blobs) -> TreeState:
+        if left := final_state_of(self._run, blobs):
             return left
         reason = f"{self._path} is gone, and the store has no snapshot of it from run {self._run.spec.run_id}."
         raise TakebackError("workspace_missing", printable(reason))
@@ -144,7 +144,7 @@ class WorkspaceOpener:
         run, identity = self._run, identity_of(self._path)
         if (former := run.log.state().workspace_identity) != identity:
             self._move_earlier_runs_in(former)
-            Workspace(run).move_in()
+            Workspace(run).adopt_rebuilt_folder()
         state = run.log.state()
         record = {"identity": identity, "launch": state.launch, "actions": state.actions, "by": self._by, "at": now()}
         write_json(run.folder / REGISTRATION, record)
@@ -157,7 +157,7 @@ class WorkspaceOpener:
             for earlier in runs:
                 with suppress(OSError, TakebackError), cleanup_lock.held_off(earlier):
                     if earlier.log.state().workspace_identity == former:
-                        Workspace(earlier).move_in()
+                        Workspace(earlier).adopt_rebuilt_folder()
 
     def _go_on(self) -> None:
         if self.interrupted.is_set():
@@ -205,7 +205,7 @@ def gaps_of(run: StoredRun) -> list[str]:
     return intent["gaps"] if intent and intent["identity"] == identity_of(run.spec.workspace) else []
 
 
-def _gaps_in_words(run: StoredRun, left: Left, omitted: dict[str, str], lacking: dict[str, str]) -> list[str]:
+def _gaps_in_words(run: StoredRun, left: TreeState, omitted: dict[str, str], lacking: dict[str, str]) -> list[str]:
     gaps = []
     if left.vanished:
         gaps.append("The folder had gone by the end of the run's last action, so this is how it was before.")

@@ -105,7 +105,9 @@ def _prepare(staged: Home, backup: Backup) -> Restored:
             )
             raise TakebackError("run_is_alive", printable(reason))
         try:
-            if owner.standing().state != "closed" and after_restore.tell(owner, backup.taken_at, is_same_machine):
+            if owner.standing().state != "closed" and after_restore.mark_restored(
+                owner, backup.taken_at, is_same_machine
+            ):
                 outcome.in_doubt.append(owner.name)
         except TakebackError:  # It was damaged before the backup.
             outcome.damaged.append(owner.name)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.store.system.atomic_files import read_json, write_json
 
 
@@ -17,7 +17,7 @@ from takeback.store.system.atomic_files import read_json, write_json
 class SharedSet:
     """Strings for later reverts. Other runs and steps find them in the home, and a run that moves takes a copy."""
 
-    ledger: Ledger
+    recorder: EffectRecorder
     name: object
 
     def read(self) -> list[str]:
@@ -32,19 +32,19 @@ class SharedSet:
     @property
     def _paths(self) -> list[Path]:
         digest = hashlib.sha256(ascii(self.name).encode()).hexdigest()
-        own = [self.ledger.folder / "effects" / f"shared-{digest[:32]}"] if self.ledger.run else []
-        return [self.ledger.home.store_folder("restored") / digest, *own]
+        own = [self.recorder.folder / "effects" / f"shared-{digest[:32]}"] if self.recorder.run else []
+        return [self.recorder.home.store_folder("restored") / digest, *own]
 
 
 @dataclass(frozen=True)
 class Aliases:
-    ledger: Ledger
+    recorder: EffectRecorder
     thing: str
 
     def of(self, state: str) -> list[str]:
         """With the state itself."""
-        return [state, *SharedSet(self.ledger, (self.thing, state)).read()]
+        return [state, *SharedSet(self.recorder, (self.thing, state)).read()]
 
     def add(self, restored: str, original: str) -> None:
         if restored != original:
-            SharedSet(self.ledger, (self.thing, restored)).add(set(self.of(original)) - {restored})
+            SharedSet(self.recorder, (self.thing, restored)).add(set(self.of(original)) - {restored})

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
-    from takeback.effects.base.recorder import Ledger
+    from takeback.effects.base.recorder import EffectRecorder
     from takeback.effects.files.disk import Disk
 
 T = TypeVar("T")
 Outcome = Literal["running", "ok", "failed", "unknown"]
 
 
-class Rehearsal(ExitStack):
+class PreviewState(ExitStack):
     """Lasts for one preview, so that a check can take account of those before it."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Rehearsal(ExitStack):
 
 @dataclass(frozen=True)
 class Site:
-    ledger: "Ledger"
+    recorder: "EffectRecorder"
     key: str
     """This effect's own 32 hex digits, to use as an idempotency key."""
     outcome: Outcome = "running"
@@ -52,10 +52,10 @@ class Site:
     redoing: bool = False
     moves: int = 0
     """Earlier reverts and redos that reported back. It is the same when one is repeated after a crash."""
-    rehearsal: Rehearsal | None = None
+    preview: PreviewState | None = None
     """In `check`."""
 
     @property
     def folder(self) -> Path:
         """For what this effect has to remember between calls. It may not exist yet."""
-        return self.ledger.effects_folder / self.key
+        return self.recorder.effects_folder / self.key

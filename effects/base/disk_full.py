@@ -11,7 +11,7 @@ T = TypeVar("T")
 _AGAIN_AFTER = 0.5
 
 
-def once_there_is_room(work: Callable[[], T], must_finish: Callable[[], bool]) -> T:
+def retry_while_disk_full(work: Callable[[], T], must_finish: Callable[[], bool]) -> T:
     """For a move that has written something. A redo that gave up would be called reverted, and be in effect."""
     while True:
         try:

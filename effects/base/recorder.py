@@ -30,13 +30,13 @@ if TYPE_CHECKING:
 Tables = Mapping[str, Mapping[str, Any]]
 Ending = Literal["ok", "failed", "unknown"]
 
-chosen: ContextVar[Callable[[], "Ledger | None"] | None] = ContextVar("takeback.ledger", default=None)
+find_recorder: ContextVar[Callable[[], "EffectRecorder | None"] | None] = ContextVar("takeback.recorder", default=None)
 """Set around an activity, or a tool of the MCP server."""
 worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default=None)
 """The plugin's policy, for an activity that is no part of a run."""
 
 
-class Ledger:
+class EffectRecorder:
     run: StoredRun | None = None
     """None for a workflow's step."""
 
@@ -47,7 +47,7 @@ class Ledger:
 
     @cached_property
     def local(self) -> Self:
-        """The same ledger, but what is stored through it reaches no shared store."""
+        """The same recorder, but what is stored through it reaches no shared store."""
         same, folder = copy(self), self.folder / LOCAL
         same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
         return same
@@ -63,7 +63,7 @@ class Ledger:
         """For an effect that needs its key before it begins."""
         return Site(self, os.urandom(16).hex())
 
-    def begin(self, effect: "Effect", label: str, site: Site | None = None) -> "Entry":
+    def begin(self, effect: "Effect", label: str, site: Site | None = None) -> "OpenEffect":
         """Journal a change that is about to be made. If this raises, it must not be made."""
         site = site or self.new_site()
         self._prepare(effect)
@@ -73,7 +73,7 @@ class Ledger:
             stored = effect_log.begin(log, label, site.key, fields)
             authors.attribute(log)
             authors.attribute_to_this_process(log)
-        return Entry(self, site, stored)
+        return OpenEffect(self, site, stored)
 
     def add(self, log: LogTransaction, effect: "Effect", label: str, key: str, found: bool = False) -> StoredEffect:
         stored = effect_log.begin(log, self.clean(label, LABEL_LIMIT), key, {**self.fields_of(effect), "found": found})
@@ -131,7 +131,7 @@ class Ledger:
         return None
 
 
-class RunLedger(Ledger):
+class RunRecorder(EffectRecorder):
     run: StoredRun
 
     def __init__(self, run: StoredRun) -> None:
@@ -159,11 +159,11 @@ class RunLedger(Ledger):
             raise TakebackError("stopped", f"{run} has stopped or ended, so nothing was done.")
 
 
-class Entry:
+class OpenEffect:
     """An effect in flight. As a context manager it ends well, or with an unknown outcome at an exception."""
 
-    def __init__(self, ledger: Ledger, site: Site, stored: StoredEffect) -> None:
-        self._ledger, self.site, self._stored = ledger, site, stored
+    def __init__(self, recorder: EffectRecorder, site: Site, stored: StoredEffect) -> None:
+        self._recorder, self.site, self._stored = recorder, site, stored
 
     @property
     def action_id(self) -> str:
@@ -177,13 +177,13 @@ class Entry:
 
     def revise(self, effect: "Effect") -> None:
         """Store what has been learned since, such as the id of what was made."""
-        self._stored = replace(self._stored, **self._ledger.fields_of(effect))
-        with self._ledger.log.transaction() as log:
+        self._stored = replace(self._stored, **self._recorder.fields_of(effect))
+        with self._recorder.log.transaction() as log:
             effect_log.revise(log, self._stored)
 
     def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
         """Only the first counts. It need not be `durable` if the effect can find its own outcome out."""
-        stored = replace(self._stored, **self._ledger.fields_of(effect)) if effect else self._stored
+        stored = replace(self._stored, **self._recorder.fields_of(effect)) if effect else self._stored
         self._end(stored.ended(outcome), durable)
 
     def nothing_changed(self, outcome: Ending = "failed") -> None:
@@ -192,12 +192,12 @@ class Entry:
 
     def only_audit(self, outcome: Ending, effect: "Effect") -> None:
         """There is nothing of its own to take back, but the log goes on showing its summary."""
-        ended = replace(self._stored, outcome=outcome, empty=True, **self._ledger.fields_of(effect))
+        ended = replace(self._stored, outcome=outcome, empty=True, **self._recorder.fields_of(effect))
         self._end(ended, durable=True, audited=True)
 
     def _end(self, ended: StoredEffect, durable: bool, audited: bool = False) -> None:
         if self._stored.outcome == "running":
-            with self._ledger.log.transaction() as log:
+            with self._recorder.log.transaction() as log:
                 log.durable = durable
                 effect_log.end(log, ended, audited)
             self._stored = ended
@@ -214,25 +214,25 @@ def _encoded(effect: "Effect") -> Encoded | None:
     return Encoded(text) if text.isascii() else None
 
 
-def current() -> Ledger | None:
+def current() -> EffectRecorder | None:
     """Ask at each change: one client may serve many runs. With None there is no run, and the change is made bare."""
-    if find := chosen.get():
+    if find := find_recorder.get():
         return find()
     return _of_launch(os.environ.get(names.HOME_VARIABLE), os.environ.get(names.LAUNCH_VARIABLE))
 
 
 @cache
-def _of_launch(home: str | None, key: str | None) -> Ledger | None:
+def _of_launch(home: str | None, key: str | None) -> EffectRecorder | None:
     if home and key:
-        return RunLedger(StoredRun(Home(Path(home)), key))
+        return RunRecorder(StoredRun(Home(Path(home)), key))
     logging.getLogger("takeback").warning("This is no part of a takeback run, so its changes are not journaled.")
     return None
 
 
-def record(effect: "Effect", label: str) -> Entry:
+def record(effect: "Effect", label: str) -> OpenEffect:
     """Journal an effect of your own kind, before you make its change: `with takeback.record(effect, label): …`."""
-    ledger = current()
-    if ledger is None:
+    recorder = current()
+    if recorder is None:
         reason = "There is no run to journal this in. Use `takeback run`, or an activity of a recoverable workflow."
         raise TakebackError("no_run", reason)
-    return ledger.begin(effect, label)
+    return recorder.begin(effect, label)

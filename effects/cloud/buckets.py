@@ -177,4 +177,4 @@ class UploadPart(CloudEffect):
 
 
 def _own_upload(call: CloudCall, id: str) -> Path:
-    return call.ledger.folder / "effects" / f"upload-{hashlib.sha256(id.encode()).hexdigest()[:32]}"
+    return call.recorder.folder / "effects" / f"upload-{hashlib.sha256(id.encode()).hexdigest()[:32]}"

@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.cloud.access import HOW_TO_RENEW, Access, is_renewed
 from takeback.store.runs import restore_markers
 
@@ -32,7 +32,7 @@ class NoWayBack(Exception):
 
 @dataclass
 class CloudCall:
-    ledger: Ledger
+    recorder: EffectRecorder
     key: str
     client: Any
     """The caller's own. What is asked of it while a call is being journaled is not journaled."""
@@ -52,8 +52,8 @@ class CloudCall:
 
     def basics(self) -> dict[str, Any]:
         return {
-            "title": self.ledger.clean(self.title),
-            "access": Access.of(self.client, self.session, self.ledger.vault),
+            "title": self.recorder.clean(self.title),
+            "access": Access.of(self.client, self.session, self.recorder.vault),
         }
 
 
@@ -74,7 +74,7 @@ class CloudEffect(Effect):
     @classmethod
     def unrecoverable(cls, call: CloudCall, why: str) -> Self:
         return cls(
-            title=call.ledger.clean(call.title), why_not=call.ledger.clean(why), parameters=list(call.parameters)
+            title=call.recorder.clean(call.title), why_not=call.recorder.clean(why), parameters=list(call.parameters)
         )
 
     def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
@@ -112,17 +112,17 @@ class ReversibleCloudEffect(CloudEffect):
 
     def check(self, site: Site) -> Sequence[str]:
         with explaining():
-            return self.preview(self.access.client(site.ledger.vault), site)
+            return self.preview(self.access.client(site.recorder.vault), site)
 
     def revert(self, site: Site) -> str | None:
         with explaining():
-            return self.take_back(self.access.client(site.ledger.vault), site)
+            return self.take_back(self.access.client(site.recorder.vault), site)
 
     def check_absence(self, site: Site) -> None:
         """Raises `Stuck` where finding no trace of the call does not show that it has left none."""
         if (left := self.under_way_until - time.time()) > 0:
             raise Stuck(f"It got no reply, and may still be carried out. Try again in {math.ceil(left)} s.")
-        if is_renewed(site.ledger.vault):
+        if is_renewed(site.recorder.vault):
             raise Stuck("The renewed keys find no trace of it, but they may be those of another account.")
         if restore_markers.is_of_other_machine(site.folder):
             raise Stuck(f"{restore_markers.OTHER_MACHINE} The service here has no trace of it.")
@@ -130,7 +130,7 @@ class ReversibleCloudEffect(CloudEffect):
     def previewed(self, site: Site, topic: str) -> dict[Any, Any]:
         """What the checks before this one would have done at its endpoint."""
         name = f"cloud {self.access.endpoint} {topic}"
-        return site.rehearsal.shared(name, lambda: nullcontext({})) if site.rehearsal else {}
+        return site.preview.shared(name, lambda: nullcontext({})) if site.preview else {}
 
     @abstractmethod
     def preview(self, client: Any, site: Site) -> Sequence[str]: ...

@@ -111,7 +111,7 @@ class CreatedResource(ReversibleCloudEffect):
 
     def _compare_settings(self, client: Any, site: Site) -> list[str]:
         """Those that someone has changed, which only force lets pass."""
-        own = OwnChanges(site.ledger, self.access.endpoint, self._what)
+        own = OwnChanges(site.recorder, self.access.endpoint, self._what)
         changed = own.others(self.settings, self.read_settings(client, self.name)) if self.settings else []
         if changed and not site.force:
             raise Stuck(f"Someone has changed the {some(changed)} of the {self._what} since. --force deletes it.")

@@ -98,7 +98,7 @@ class ObjectReverter:
 
     @property
     def _aliases(self) -> Aliases:
-        return Aliases(self.site.ledger, f"{self.endpoint} {self.target}")
+        return Aliases(self.site.recorder, f"{self.endpoint} {self.target}")
 
     @property
     def _started(self) -> Path:
@@ -127,7 +127,7 @@ class ObjectReverter:
     def _is_ours(self, now: ObjectState) -> bool:
         change = self.change
         if change.after:
-            own = OwnChanges(self.site.ledger, self.endpoint, str(self.target))
+            own = OwnChanges(self.site.recorder, self.endpoint, str(self.target))
             readings = (now.comparable | {"state": state} for state in self._aliases.of(now.state))
             if any(not own.others(change.after.comparable, each) for each in readings):
                 return True
@@ -175,5 +175,5 @@ class ObjectReverter:
             if now.etag:
                 self.target.delete(now)
             return
-        with Blobs(self.site.ledger.home) as blobs:
+        with Blobs(self.site.recorder.home) as blobs:
             self.target.write(before.size, kept or self.target.keep(before, blobs, before.version), blobs, over=now)

@@ -36,7 +36,7 @@ class ObjectsEffect(ReversibleCloudEffect):
             raise NoWayBack("It is encrypted with the caller's own key.")
         targets = given["Delete"]["ObjectsEffect"] if call.operation == "DeleteObjects" else [given]
         deletes, size_left, changes = call.operation.startswith("Delete"), call.max_size, []
-        with Blobs(call.ledger.home) as blobs:
+        with Blobs(call.recorder.home) as blobs:
             for key, version in dict.fromkeys((each["Key"], each.get("VersionId")) for each in targets):
                 changes.append(change := ObjectChange(key=key, deletes=deletes))
                 try:
@@ -52,7 +52,7 @@ class ObjectsEffect(ReversibleCloudEffect):
         if not deletes:
             changes[0].expected = _expected_etag(call)
         elif call.operation == "DeleteObjects":
-            effect.title = call.ledger.clean(f"{effect.title}: {some(each.key for each in changes)}")
+            effect.title = call.recorder.clean(f"{effect.title}: {some(each.key for each in changes)}")
         return effect
 
     def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
@@ -156,7 +156,7 @@ def _is_plain_put(call: CloudCall) -> bool:
 def _plain_mark(call: CloudCall, target: S3Object, seen: ObjectState) -> Path:
     """The run wrote this object with no tags or grants, so there is no need to read them."""
     name = digest_of([call.client.meta.endpoint_url, str(target), seen.state])
-    return call.ledger.folder / "effects" / f"plain-{name}"
+    return call.recorder.folder / "effects" / f"plain-{name}"
 
 
 def _expected_etag(call: CloudCall) -> str | None:

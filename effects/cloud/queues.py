@@ -80,7 +80,7 @@ class CreatedQueue(CreatedResource):
         client.tag_queue(QueueUrl=self._url(client), Tags=tags)
 
     def losses(self, client: Any, site: Site) -> str:
-        if not site.rehearsal:  # A look that a crash cut short has left messages hidden.
+        if not site.preview:  # A look that a crash cut short has left messages hidden.
             time.sleep(max(0, min(_HIDDEN_FOR + 1, (read_json(site.folder / "hidden") or 0) - time.time())))
         visible, taken, delayed = self._counts(client, self._url(client))
         if not (total := visible + taken + delayed):
@@ -143,7 +143,7 @@ class CreatedQueue(CreatedResource):
         return list(client.receive_message(QueueUrl=url, **options).get("Messages", ()))
 
     def _own(self, site: Site) -> set[str]:
-        sends = (each.data for each in effect_log.load_all(site.ledger.log) if each.kind == SentMessages.kind)
+        sends = (each.data for each in effect_log.load_all(site.recorder.log) if each.kind == SentMessages.kind)
         return {id for sent in sends if sent["queue"] == self.name for id in sent["ids"]}
 
     def _counts(self, client: Any, url: str) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from takeback.effects.base.aliases import Aliases
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 
 SettingDigests = dict[str, str]
 """A digest of each setting that could be read."""
@@ -36,7 +36,7 @@ def read_settings(readers: Mapping[str, Callable[[], Any]]) -> SettingDigests:
 class OwnChanges:
     """What the run's own calls have made of one resource's settings. Those are no conflict."""
 
-    ledger: Ledger
+    recorder: EffectRecorder
     endpoint: str
     resource: str
 
@@ -49,5 +49,5 @@ class OwnChanges:
         return sorted(name for name in left.keys() & now.keys() if left[name] not in self._aliases(name).of(now[name]))
 
     def _aliases(self, name: str) -> Aliases:
-        run = self.ledger.run.key if self.ledger.run else "steps"  # A workflow's steps have a ledger each.
-        return Aliases(self.ledger, f"{run} {self.endpoint} {self.resource} {name}")
+        run = self.recorder.run.key if self.recorder.run else "steps"  # A workflow's steps have a recorder each.
+        return Aliases(self.recorder, f"{run} {self.endpoint} {self.resource} {name}")

@@ -36,7 +36,7 @@ class SettingsChange(CloudEffect):
 
     def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
         resource, settings = _read(call)
-        OwnChanges(call.ledger, call.basics()["access"].endpoint, resource).note(self._before, settings)
+        OwnChanges(call.recorder, call.basics()["access"].endpoint, resource).note(self._before, settings)
 
 
 def _read(call: CloudCall) -> tuple[str, SettingDigests]:

@@ -80,9 +80,11 @@ def _extend(session: Any, max_size: int, class_attributes: dict[str, Any], base_
         def _make_api_call(self, operation_name: str, api_params: dict[str, Any]) -> Any:
             send, model = partial(super()._make_api_call, operation_name), self.meta.service_model
             bare = _looking.get() or is_read(model.service_name, model.operation_model(operation_name))
-            if bare or (ledger := current()) is None:
+            if bare or (recorder := current()) is None:
                 return _counting(None, send, api_params)
-            call = CloudCall(ledger, ledger.new_site().key, self, session, operation_name, dict(api_params), max_size)
+            call = CloudCall(
+                recorder, recorder.new_site().key, self, session, operation_name, dict(api_params), max_size
+            )
             return _journaled(call, send)
 
     base_classes.insert(0, Journaled)
@@ -104,13 +106,13 @@ def _through_the_client(transfer: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _journaled(call: CloudCall, send: Callable[[dict[str, Any]], Any]) -> Any:
-    call.ledger.check_gate()
+    call.recorder.check_gate()
     effect = _look(_before, call)
     if effect is None:
         return _counting(None, send, call.parameters)
     attempts = _Attempts()
     _note_under_way(effect, True)  # For a crash.
-    with call.ledger.begin(effect, effect.summary, Site(call.ledger, call.key)) as entry:
+    with call.recorder.begin(effect, effect.summary, Site(call.recorder, call.key)) as entry:
         try:
             reply = _counting(attempts, send, call.parameters)
         except BaseException as error:

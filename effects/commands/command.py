@@ -47,11 +47,11 @@ class Command(Effect):
             return _NO_UNDO
         self._refuse_if_outcome_unknown(site, self.undo)
         undo = partial(self.undo.run, site, self.folder)
-        if site.ledger.run is None:
+        if site.recorder.run is None:
             return undo()
         from takeback.effects.commands.workspace_protection import run_protected
 
-        return run_protected(site.ledger.run, site.folder / f"undo-{request_of(site)}", undo)
+        return run_protected(site.recorder.run, site.folder / f"undo-{request_of(site)}", undo)
 
     def _refuse_if_outcome_unknown(self, site: Site, undo: UndoCommand) -> None:
         """`mkdir` fails where the folder is someone else's, and `rm -r` would then remove it."""

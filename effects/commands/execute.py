@@ -7,7 +7,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.secrets.names import secrets_in
-from takeback.effects.base.recorder import Ending, Entry, current
+from takeback.effects.base.recorder import Ending, OpenEffect, current
 from takeback.effects.commands import outward
 from takeback.effects.commands.command import Command
 from takeback.effects.commands.known import UNSEEN
@@ -30,23 +30,23 @@ def run(
         raise _bad('shell=True is not taken. Say so in the words: ["sh", "-c", line].')
     if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 2e6):
         raise _bad("timeout must be a number of seconds, above zero and below 2,000,000.")
-    ledger = current()
-    if ledger is None:
+    recorder = current()
+    if recorder is None:
         return subprocess.run(words, cwd=cwd, timeout=timeout, **options)
-    ledger.check_gate()
+    recorder.check_gate()
     given = os.environ if options.get("env") is None else options["env"]
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-    secrets = sorted({*ledger.vault.secrets(), *secrets_in(environment)}, key=len, reverse=True)
+    secrets = sorted({*recorder.vault.secrets(), *secrets_in(environment)}, key=len, reverse=True)
     stdin = UNSEEN if options.get("stdin") not in (None, subprocess.DEVNULL) else _as_text(options.get("input"))
-    unprotected = outward.unprotected_in(ledger.run.log.state()) if ledger.run else ""
+    unprotected = outward.unprotected_in(recorder.run.log.state()) if recorder.run else ""
     effect = Command(
         line=outward.shown(words, secrets),
         folder=os.path.realpath(cwd or os.curdir),
         outward=next((why for _, why in outward.in_words(words, stdin, unprotected)), None),
     )
     if undo_words:
-        effect.undo = UndoCommand.keep(ledger, outward.shown(undo_words, secrets), undo_words, environment, timeout)
-    entry = ledger.begin(effect, f"Run {effect.line}")
+        effect.undo = UndoCommand.keep(recorder, outward.shown(undo_words, secrets), undo_words, environment, timeout)
+    entry = recorder.begin(effect, f"Run {effect.line}")
     try:
         done = subprocess.run(words, cwd=cwd, timeout=timeout, **options)
     except subprocess.CalledProcessError as error:
@@ -62,7 +62,7 @@ def run(
     return done
 
 
-def _end(entry: Entry, effect: Command, status: int | None) -> None:
+def _end(entry: OpenEffect, effect: Command, status: int | None) -> None:
     effect.status = status
     outcome: Ending = "unknown" if status is None else "failed" if status else "ok"
     if effect.undo or effect.outward:

@@ -18,7 +18,7 @@ from takeback.contract.secrets.names import secrets_in
 from takeback.contract.text import REDACTED, clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.store.system.atomic_files import read_json, write_json
 from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import identify, is_alive, pid_of
@@ -60,15 +60,15 @@ class UndoCommand(BaseModel, defer_build=True):
 
     @classmethod
     def keep(
-        cls, ledger: Ledger, line: str, words: list[str], environment: Mapping[str, str], limit: float | None
+        cls, recorder: EffectRecorder, line: str, words: list[str], environment: Mapping[str, str], limit: float | None
     ) -> Self:
         """It gets the command's own variables, which may say which account or cluster is meant."""
         # An attached run's variables are those of whoever acted last.
-        shared = {} if ledger.run and ledger.run.attached else ledger.vault.environment
+        shared = {} if recorder.run and recorder.run.attached else recorder.vault.environment
         own = {name: None if shared.get(name) == value else value for name, value in sorted(environment.items())}
         variables = {name: value for name, value in own.items() if name not in _RUN_VARIABLES}
-        kept_words = ledger.vault.conceal(json.dumps({"words": words}))
-        kept_variables = ledger.vault.conceal(json.dumps({"variables": variables}))
+        kept_words = recorder.vault.conceal(json.dumps({"words": words}))
+        kept_variables = recorder.vault.conceal(json.dumps({"variables": variables}))
         return cls(line=line, words=kept_words, variables=kept_variables, limit=limit or DEFAULT_LIMIT)
 
     def was_started(self, site: Site) -> bool:
@@ -100,7 +100,7 @@ class UndoCommand(BaseModel, defer_build=True):
 
     def _execute(self, site: Site, folder: str) -> _Start:
         _check_folder(folder)
-        vault = site.ledger.vault
+        vault = site.recorder.vault
         words = json.loads(vault.reveal(self.words))["words"]
         own = json.loads(vault.reveal(self.variables))["variables"]
         shared = vault.environment
@@ -118,7 +118,7 @@ class UndoCommand(BaseModel, defer_build=True):
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    umask=site.ledger.run.spec.umask if site.ledger.run else -1,
+                    umask=site.recorder.run.spec.umask if site.recorder.run else -1,
                     start_new_session=True,
                 )
             except OSError as error:

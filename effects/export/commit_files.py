@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 
-from takeback.effects.export.points import Commit
+from takeback.effects.export.points import RunCommit
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.git.objects import Unanswered, objects_of
+from takeback.effects.files.git.objects import GitFailed, objects_of
 from takeback.effects.files.git.refs import common_dir_of
 from takeback.effects.files.paths import parent_of
 from takeback.store.snapshots.chunks import file_entry, split, stored_bytes
@@ -14,8 +14,8 @@ from takeback.store.snapshots.trees import FILE, LINK, Change, Entry, Snapshot
 _GIT_LINK, _GIT_EXECUTABLE, _GIT_FILE = b"120000", b"100755", b"100644"
 
 
-def files_at(commit: Commit, action: Changeset) -> dict[str, Entry | None]:
-    """Each path that the action's later commits changed, as this commit has it. Raises `Unanswered`."""
+def files_at(commit: RunCommit, action: Changeset) -> dict[str, Entry | None]:
+    """Each path that the action's later commits changed, as this commit has it. Raises `GitFailed`."""
     assert commit.later_head
     after, common_dir = action.after, common_dir_of(commit.git_dir)
     top = _work_tree(after, commit.git_dir, action)
@@ -25,7 +25,7 @@ def files_at(commit: Commit, action: Changeset) -> dict[str, Entry | None]:
         for name, git_mode, blob in objects.old_versions(commit.id.encode(), commit.later_head.encode()):
             path = f"{top}/{os.fsdecode(name)}"
             if not {b"", b".", b"..", b".git"}.isdisjoint(name.split(b"/")):
-                raise Unanswered("the commit has a path that git would not check out")
+                raise GitFailed("the commit has a path that git would not check out")
             if git_mode == _GIT_LINK:
                 found[path] = Entry(LINK, ref=objects.contents(blob))
             elif git_mode in (_GIT_FILE, _GIT_EXECUTABLE):
@@ -45,6 +45,6 @@ def _work_tree(snapshot: Snapshot, git_dir: str, action: Changeset) -> str:
         return parent_of(git_dir)
     pointer = snapshot.get(f"{git_dir}/gitdir")
     if pointer is None or pointer.kind != FILE:
-        raise Unanswered("the repository's work tree is not known")
+        raise GitFailed("the repository's work tree is not known")
     named = os.fsdecode(stored_bytes(action.blobs, pointer).strip())
     return parent_of(os.path.normpath(os.path.join(git_dir, named)))

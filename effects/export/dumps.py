@@ -21,7 +21,7 @@ DUMPS = "takeback-databases"
 
 
 @dataclass
-class Dumps:
+class DumpWriter:
     """Each method returns what is missing, or None."""
 
     home: Home

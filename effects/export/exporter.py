@@ -15,16 +15,16 @@ from takeback.contract.text import some
 from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.export.commit_files import files_at
 from takeback.effects.export.destination import ExportFolder
-from takeback.effects.export.dumps import DUMPS, Dumps, entry_of, was_there
-from takeback.effects.export.points import Commit, Point, shown_time
+from takeback.effects.export.dumps import DUMPS, DumpWriter, entry_of, was_there
+from takeback.effects.export.points import Point, RunCommit, shown_time
 from takeback.effects.export.replaced_databases import ReplacedDatabase, database_of, replaced_in
-from takeback.effects.export.timeline import Timeline
+from takeback.effects.export.timeline import RunTimeline
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.git.objects import Unanswered
+from takeback.effects.files.git.objects import GitFailed
 from takeback.effects.files.paths import parent_of, relative
-from takeback.effects.files.replaced_files import Receipt, receipts_in
-from takeback.effects.rebuild.final_state import Left, states_of
-from takeback.effects.rebuild.writer import Rebuild
+from takeback.effects.files.replaced_files import ReplacedFiles, receipts_in
+from takeback.effects.rebuild.final_state import TreeState, states_of
+from takeback.effects.rebuild.writer import TreeBuilder
 from takeback.effects.sql.databases.entries import FOUND, UNREAD
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs.stored_run import StoredRun
@@ -62,22 +62,22 @@ class Exported:
 
 
 class _Export:
-    def __init__(self, timeline: Timeline, blobs: Blobs, folder: ExportFolder, go_on: Callable[[], None]) -> None:
+    def __init__(self, timeline: RunTimeline, blobs: Blobs, folder: ExportFolder, go_on: Callable[[], None]) -> None:
         self.timeline, self.blobs, self.folder, self.go_on = timeline, blobs, folder, go_on
         self.workspace = timeline.run.spec.workspace
         self.result = Exported()
-        self.dumps = Dumps(timeline.run.home, folder, go_on, self.result.databases)
+        self.dumps = DumpWriter(timeline.run.home, folder, go_on, self.result.databases)
         self._lacking: list[str] = []
 
-    def write(self, left: Left, root: str, target: str, shown_under: str = "") -> None:
-        rebuild = Rebuild(self.blobs, left, root, target, self.go_on)
+    def write(self, left: TreeState, root: str, target: str, shown_under: str = "") -> None:
+        rebuild = TreeBuilder(self.blobs, left, root, target, self.go_on)
         gaps = dict.fromkeys(left.behind, _BEHIND) | rebuild.salvage(target_exists=target == self.folder.path)
         self.result.files += rebuild.files
         self._lacking += (f"{path} ({why})" for path, why in sorted(rebuild.lacking.items()))
         for path, why in gaps.items():
             self.result.missing[os.path.join(shown_under, relative(path, self.workspace))] = why
 
-    def own_folder(self, name: str, target: str, own: Left) -> str:
+    def own_folder(self, name: str, target: str, own: TreeState) -> str:
         """Under a name that the workspace does not use."""
         stored = Snapshot(self.blobs, {self.workspace: own.root})
         with suppress(Damaged):
@@ -108,7 +108,7 @@ def export_at(point: Point, folder: ExportFolder, go_on: Callable[[], None] = la
 
 def export_replaced(run: StoredRun, folder: ExportFolder, go_on: Callable[[], None] = lambda: None) -> Exported:
     with Blobs(run.home) as blobs:
-        return _Replaced(Timeline.read(run), blobs, folder, go_on).run()
+        return _Replaced(RunTimeline.read(run), blobs, folder, go_on).run()
 
 
 class _AtPoint(_Export):
@@ -133,7 +133,7 @@ class _AtPoint(_Export):
         self._add_notes(point, own)
         return self.finish()
 
-    def _states(self, point: Point) -> dict[str, Left]:
+    def _states(self, point: Point) -> dict[str, TreeState]:
         moments = self.timeline.moments
         tracked = moments[-1].state.get("tracked", []) if moments else []
         lefts = {root: left for root in (self.workspace, *tracked) if (left := self._state_of(root, point))}
@@ -144,7 +144,7 @@ class _AtPoint(_Export):
             self.result.notes.append(f"Not yet tracked at that point: {some(later)}.")
         return lefts
 
-    def _state_of(self, root: str, point: Point) -> Left | None:
+    def _state_of(self, root: str, point: Point) -> TreeState | None:
         notes = self.timeline.notes_until(point.moment, self.blobs, self.note_damage)
         states = states_of(root, self.blobs, notes, self.note_damage)
         newest = next(states, None)
@@ -155,7 +155,7 @@ class _AtPoint(_Export):
             return replace(earlier, vanished=True) if earlier else newest
         return newest
 
-    def _as_first_tracked(self, root: str, point: Point) -> Left | None:
+    def _as_first_tracked(self, root: str, point: Point) -> TreeState | None:
         """A path that was tracked before the run's next change is as a rollback to the point would leave it."""
         for moment in self.timeline.moments[point.moment + 1 :]:
             with suppress(Damaged):
@@ -163,17 +163,17 @@ class _AtPoint(_Export):
                 if ref := ref or (moment.note and moment.note.snapshot):
                     roots = Snapshot.load(self.blobs, ref).roots
                     if root in roots:
-                        return Left(roots[root])
+                        return TreeState(roots[root])
             if moment.side:
                 break
         return None
 
-    def _take_back_later_commits(self, point: Point, commit: Commit, lefts: dict[str, Left]) -> None:
+    def _take_back_later_commits(self, point: Point, commit: RunCommit, lefts: dict[str, TreeState]) -> None:
         side = self.timeline.moments[point.moment].side
         assert side
         try:
             files = files_at(commit, Changeset.load(self.blobs, side[0]))
-        except (Unanswered, Damaged) as error:
+        except (GitFailed, Damaged) as error:
             self.result.missing[commit.id] = f"the files are as {commit.action} left them, at a later commit: {error}"
             return
         for root, left in lefts.items():
@@ -183,7 +183,7 @@ class _AtPoint(_Export):
             "All else, git's own state too, is as the action left it."
         )
 
-    def _add_databases(self, point: Point, lefts: dict[str, Left]) -> None:
+    def _add_databases(self, point: Point, lefts: dict[str, TreeState]) -> None:
         moments = self.timeline.moments
         tracked, state = self._databases_at(point), moments[point.moment].state
         # Release 0.2.0 kept no snapshot of the files at the end of a command that had changed only rows.
@@ -205,7 +205,7 @@ class _AtPoint(_Export):
             elif os.path.isabs(name) and self._was_reverted_unnoted(effect, point):
                 self.result.missing[relative(name, self.workspace)] = _BEHIND
 
-    def _write_dumps(self, point: Point, lefts: dict[str, Left]) -> None:
+    def _write_dumps(self, point: Point, lefts: dict[str, TreeState]) -> None:
         target = self.own_folder(DUMPS, self.folder.path, lefts[self.workspace])
         for name, database in self._databases_at(point).items():
             snapshot, shown, problem = database["snapshot"], relative(name, self.workspace), None
@@ -261,7 +261,7 @@ class _AtPoint(_Export):
                     found[database["name"]] = database
         return found
 
-    def _add_tracked_database(self, point: Point, lefts: dict[str, Left], database: Json) -> None:
+    def _add_tracked_database(self, point: Point, lefts: dict[str, TreeState], database: Json) -> None:
         """From its own snapshot, unless its rows have been reverted since that was taken."""
         name, copy = database["name"], database["snapshot"]
         shown = relative(name, self.workspace)
@@ -281,7 +281,7 @@ class _AtPoint(_Export):
                     if name in stored:
                         return self._put_database(lefts, name, [stored.get(path) for path in members_of(name)])
 
-    def _replay(self, lefts: dict[str, Left], path: str, effects: list[Json]) -> None:
+    def _replay(self, lefts: dict[str, TreeState], path: str, effects: list[Json]) -> None:
         from takeback.effects.sql.sqlite.unjournaled_changes import after_transactions
 
         members = self._members(lefts, path)
@@ -293,7 +293,7 @@ class _AtPoint(_Export):
             lacking = some(effect["id"] for effect in effects)
             self.result.missing[relative(path, self.workspace)] = f"it lacks the transactions of {lacking}"
 
-    def _members(self, lefts: dict[str, Left], database: str) -> list[Entry | None]:
+    def _members(self, lefts: dict[str, TreeState], database: str) -> list[Entry | None]:
         for root, left in lefts.items():
             if is_within(database, root):
                 snapshot = Snapshot(self.blobs, {root: left.root})
@@ -301,13 +301,13 @@ class _AtPoint(_Export):
                     return [left.written.get(path, snapshot.get(path)) for path in members_of(database)]
         return [None]
 
-    def _put_database(self, lefts: dict[str, Left], database: str, members: list[Entry | None]) -> None:
+    def _put_database(self, lefts: dict[str, TreeState], database: str, members: list[Entry | None]) -> None:
         """Side files that are not among the members go: a log from another moment would spoil it."""
         for path, entry in zip_longest(members_of(database), members):
             root = next((root for root in lefts if is_within(path, root)), path)
-            lefts.setdefault(root, Left()).written[path] = entry
+            lefts.setdefault(root, TreeState()).written[path] = entry
 
-    def _add_notes(self, point: Point, own: Left) -> None:
+    def _add_notes(self, point: Point, own: TreeState) -> None:
         notes, timeline = self.result.notes, self.timeline
         if own.vanished:
             notes.append("The workspace had gone by the run's end, so this is how it was before.")
@@ -329,7 +329,7 @@ class _Replaced(_Export):
     def run(self) -> Exported:
         receipts = receipts_in(self.timeline.run.folder, self.timeline.read_record)
         databases = self._databases(receipts)
-        versions: list[tuple[Receipt | ReplacedDatabase, dict[str, Entry]]] = [*self._versions(receipts)]
+        versions: list[tuple[ReplacedFiles | ReplacedDatabase, dict[str, Entry]]] = [*self._versions(receipts)]
         versions = sorted([*versions, *((each, {}) for each in databases)], key=lambda each: each[0].at)
         if not versions and not self.result.missing:
             reason = f"No revert or redo of run {self.timeline.run.spec.run_id} has replaced a file or a database."
@@ -338,7 +338,7 @@ class _Replaced(_Export):
         for number, (what, entries) in enumerate(versions, 1):
             name = f"{number:0{len(str(len(versions)))}}-{what.action}"
             target, paths = f"{self.folder.path}/{name}", list(entries)
-            if isinstance(what, Receipt):
+            if isinstance(what, ReplacedFiles):
                 self._write_version(entries, target, name)
             else:
                 paths = [what.name]
@@ -349,8 +349,8 @@ class _Replaced(_Export):
             self.result.versions.append({"folder": name, "action": what.action, "at": at, "paths": paths})
         return self.finish()
 
-    def _versions(self, receipts: list[Receipt]) -> Iterator[tuple[Receipt, dict[str, Entry]]]:
-        replaced: dict[Receipt, dict[str, Entry]] = {}
+    def _versions(self, receipts: list[ReplacedFiles]) -> Iterator[tuple[ReplacedFiles, dict[str, Entry]]]:
+        replaced: dict[ReplacedFiles, dict[str, Entry]] = {}
         for receipt in receipts:
             try:
                 changes = Changeset.load(self.blobs, receipt.ref).changes
@@ -372,12 +372,12 @@ class _Replaced(_Export):
     def _write_version(self, entries: dict[str, Entry], target: str, name: str) -> None:
         private = Entry(FOLDER, 0o700)
         own: dict[str, Entry | None] = {path: e for path, e in entries.items() if is_within(path, self.workspace)}
-        left = Left(written=own | {self.workspace: private})
+        left = TreeState(written=own | {self.workspace: private})
         self.write(left, self.workspace, target, name)
         if others := {path: entry for path, entry in entries.items() if path not in own}:
-            self.write(Left(written={**others, "": private}), "", self.own_folder(OUTSIDE, target, left), name)
+            self.write(TreeState(written={**others, "": private}), "", self.own_folder(OUTSIDE, target, left), name)
 
-    def _databases(self, receipts: list[Receipt]) -> list[ReplacedDatabase]:
+    def _databases(self, receipts: list[ReplacedFiles]) -> list[ReplacedDatabase]:
         """Also names those of which no copy was kept. An untracked SQLite file has a receipt, unless it is large."""
         timeline = self.timeline
         found = replaced_in(timeline.run.folder, timeline.read_record)

@@ -11,7 +11,7 @@ from typing import Literal
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
 from takeback.contract.times import EXAMPLES, parse_time
-from takeback.effects.export.timeline import Timeline
+from takeback.effects.export.timeline import RunTimeline
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.repository import repositories
 from takeback.store.blobs.store import Blobs, Damaged
@@ -29,7 +29,7 @@ _MAKES_A_COMMIT = re.compile(rb"commit|cherry-pick|revert|am\b|rebase \((?!start
 
 
 @dataclass(frozen=True)
-class Commit:
+class RunCommit:
     id: str
     git_dir: str
     action: str
@@ -39,20 +39,20 @@ class Commit:
 
 @dataclass(frozen=True)
 class Point:
-    timeline: Timeline
+    timeline: RunTimeline
     moment: int
     kind: Literal["checkpoint", "action", "commit", "time", "end"]
     name: str
     """A checkpoint's or an action's id, a commit's whole id, or a time in ISO 8601."""
-    commit: Commit | None = None
+    commit: RunCommit | None = None
 
 
 def find_point(text: str, runs: Iterable[StoredRun]) -> Point:
     """Runs come newest first. Each has an `a1`, a `c1` and a `start`, so those mean the newest run's."""
-    timelines: list[Timeline] = []
+    timelines: list[RunTimeline] = []
     time = parse_time(text, datetime.now(UTC))
     for run in runs:
-        timelines.append(timeline := Timeline.read(run))
+        timelines.append(timeline := RunTimeline.read(run))
         if point := _checkpoint(timeline, text) or _action(timeline, text):
             return point
         if point := _commit(timeline, text.lower()):
@@ -65,11 +65,11 @@ def find_point(text: str, runs: Iterable[StoredRun]) -> Point:
 
 
 def end_of(run: StoredRun) -> Point:
-    timeline = Timeline.read(run)
+    timeline = RunTimeline.read(run)
     return Point(timeline, len(timeline.moments) - 1, "end", "end")
 
 
-def _checkpoint(timeline: Timeline, text: str) -> Point | None:
+def _checkpoint(timeline: RunTimeline, text: str) -> Point | None:
     """As for a rollback, a label wins over an id, and the newest checkpoint of that label counts."""
     by_label = (each for each in reversed(timeline.checkpoints) if each.label == text != each.id)
     by_id = (each for each in timeline.checkpoints if each.id == text)
@@ -77,7 +77,7 @@ def _checkpoint(timeline: Timeline, text: str) -> Point | None:
     return Point(timeline, found.moment, "checkpoint", found.id) if found else None
 
 
-def _action(timeline: Timeline, text: str) -> Point | None:
+def _action(timeline: RunTimeline, text: str) -> Point | None:
     id = found[1] if (found := _ACTION.fullmatch(text)) else ""
     if id in timeline.actions:
         return Point(timeline, timeline.actions[id], "action", id)
@@ -86,7 +86,7 @@ def _action(timeline: Timeline, text: str) -> Point | None:
     return None
 
 
-def _time(timelines: list[Timeline], time: datetime) -> Point:
+def _time(timelines: list[RunTimeline], time: datetime) -> Point:
     """The last moment before it, in whichever run has that."""
     before = [
         (moment.at, index, number)
@@ -107,10 +107,10 @@ def shown_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).astimezone().isoformat(" ", "seconds")
 
 
-def _commit(timeline: Timeline, prefix: str) -> Point | None:
+def _commit(timeline: RunTimeline, prefix: str) -> Point | None:
     if not _COMMIT.fullmatch(prefix):
         return None
-    found: dict[str, Commit] = {}
+    found: dict[str, RunCommit] = {}
     with Blobs(timeline.run.home) as blobs:
         for action, index in timeline.actions.items():
             side = timeline.moments[index].side
@@ -123,7 +123,7 @@ def _commit(timeline: Timeline, prefix: str) -> Point | None:
     return next((Point(timeline, timeline.actions[c.action], "commit", c.id, c) for c in found.values()), None)
 
 
-def _commits_in(changeset: Changeset, action: str, prefix: str) -> Iterator[Commit]:
+def _commits_in(changeset: Changeset, action: str, prefix: str) -> Iterator[RunCommit]:
     """The reflog tells of a commit that git has packed at once, and its object of one that has no reflog."""
     loose = []
     for git_dir, names in repositories(changeset).items():
@@ -134,13 +134,13 @@ def _commits_in(changeset: Changeset, action: str, prefix: str) -> Iterator[Comm
             for id, message in moves:
                 if id.startswith(prefix) and _MAKES_A_COMMIT.match(message):
                     last = new[-1][0].decode()
-                    yield Commit(id, git_dir, action, None if last == id else last)
+                    yield RunCommit(id, git_dir, action, None if last == id else last)
         for name in names:
             found = _LOOSE_OBJECT.fullmatch(name)
             if found and (id := found[1] + found[2]).startswith(prefix):
                 before, after = changeset.changes[f"{git_dir}/{name}"]
                 if before is None and _is_commit(changeset.blobs, after):
-                    loose.append(Commit(id, git_dir, action, None))
+                    loose.append(RunCommit(id, git_dir, action, None))
     yield from loose
 
 
@@ -155,7 +155,7 @@ def _is_commit(blobs: Blobs, entry: Entry | None) -> bool:
     return False
 
 
-def _unknown(text: str, timeline: Timeline) -> TakebackError:
+def _unknown(text: str, timeline: RunTimeline) -> TakebackError:
     named = (f"{c.id} ({c.label})" if c.label not in (None, c.id) else c.id for c in reversed(timeline.checkpoints))
     count = len(timeline.begun)
     actions = f" Its actions go up to a{count}." if count else " It has no actions."

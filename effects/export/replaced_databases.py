@@ -11,7 +11,7 @@ from typing import Any
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.json_type import Json
 from takeback.effects.base.effect import Partly, Stuck
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import FOUND
 from takeback.effects.sql.engines import engine_of
 from takeback.store.runs.effect_log import StoredEffect
@@ -32,19 +32,19 @@ class ReplacedDatabase:
 
 
 @contextmanager
-def keeping(ledger: Ledger, action: str, move: int, stored: StoredEffect) -> Iterator[None]:
+def keeping(recorder: EffectRecorder, action: str, move: int, stored: StoredEffect) -> Iterator[None]:
     """Around a move. Of those that follow each other with no write in between, only the first takes a snapshot."""
     name = database_of(vars(stored))
-    database = next((each for each in ledger.log.state().databases or () if each["name"] == name), None)
+    database = next((each for each in recorder.log.state().databases or () if each["name"] == name), None)
     if database is None or stored.is_unrecorded:  # The latter's move writes nothing.
         yield
         return
-    record, hint = _folder(ledger.folder) / f"{action}-{move}.json", _folder(ledger.folder) / _HINT
+    record, hint = _folder(recorder.folder) / f"{action}-{move}.json", _folder(recorder.folder) / _HINT
     is_repeated = record.exists()
     with suppress(OSError):  # A revert must be able to free a full disk.
         if not is_repeated:
             left = (read_hint(hint) or {}).get(name)
-            write_json(record, vars(_as_it_is(ledger, action, database, left)))
+            write_json(record, vars(_as_it_is(recorder, action, database, left)))
     try:
         yield
     except (Stuck, TakebackError) as error:
@@ -52,7 +52,7 @@ def keeping(ledger: Ledger, action: str, move: int, stored: StoredEffect) -> Ite
             record.unlink(missing_ok=True)
         raise
     with suppress(Exception):
-        url = ledger.vault.reveal(database["url"])
+        url = recorder.vault.reveal(database["url"])
         write_json(hint, (read_hint(hint) or {}) | {name: _stamp(url)}, durable=False)
 
 
@@ -68,10 +68,10 @@ def replaced_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedD
     return sorted((ReplacedDatabase(**each) for each in records), key=lambda each: each.at)
 
 
-def _as_it_is(ledger: Ledger, action: str, database: dict[str, Any], left: Any) -> ReplacedDatabase:
+def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], left: Any) -> ReplacedDatabase:
     at, name = time.time_ns(), database["name"]
     try:
-        url = ledger.vault.reveal(database["url"])
+        url = recorder.vault.reveal(database["url"])
         if FOUND in database and not os.path.isabs(name):
             from takeback.effects.sql.discovery import why_not_to_contact
 
@@ -80,10 +80,10 @@ def _as_it_is(ledger: Ledger, action: str, database: dict[str, Any], left: Any) 
         with suppress(Exception):  # A dropped database has no stamp, and still has a snapshot.
             if left and left == _stamp(url):
                 return ReplacedDatabase(at, action, name)
-        snapshot = engine_of(url).snapshot(ledger.local if FOUND in database else ledger, url, database["snapshot"])
+        snapshot = engine_of(url).snapshot(recorder.local if FOUND in database else recorder, url, database["snapshot"])
         return ReplacedDatabase(at, action, name, snapshot)
     except Exception as error:
-        return ReplacedDatabase(at, action, name, problem=ledger.clean(explain(error).reason))
+        return ReplacedDatabase(at, action, name, problem=recorder.clean(explain(error).reason))
 
 
 def _stamp(url: str) -> Any:

@@ -15,7 +15,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.effects.rebuild.final_state import OnDamage, in_order
-from takeback.effects.tracking.revert_notes import Note, checkpoint_note, notes_of, start_label_of
+from takeback.effects.tracking.state_records import StateRecord, checkpoint_note, start_label_of, state_records_of
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs import effect_log
 from takeback.store.runs.log import PRIVATE_ENTRY, parse_line
@@ -30,7 +30,7 @@ class Moment:
     at: float
     state: Json
     """The log's head at the time, which has the tracked paths and databases."""
-    note: Note | None = None
+    note: StateRecord | None = None
     """A snapshot, or what a revert wrote."""
     side: tuple[str, Literal["before", "after"]] | None = None
     """Or else an action's changeset, and which of its two snapshots."""
@@ -43,19 +43,19 @@ class Moment:
 
 
 @dataclass
-class Checkpoint:
+class TimelineCheckpoint:
     id: str
     label: str | None
     moment: int
 
 
 @dataclass
-class Timeline:
+class RunTimeline:
     """Moments are referred to by their index."""
 
     run: StoredRun
     moments: list[Moment] = field(default_factory=list)
-    checkpoints: list[Checkpoint] = field(default_factory=list)
+    checkpoints: list[TimelineCheckpoint] = field(default_factory=list)
     actions: dict[str, int] = field(default_factory=dict)
     """The moment just after each action that has ended."""
     begun: set[str] = field(default_factory=set)
@@ -65,10 +65,10 @@ class Timeline:
     """The records that could not be read."""
 
     @classmethod
-    def read(cls, run: StoredRun) -> "Timeline":
+    def read(cls, run: StoredRun) -> "RunTimeline":
         return _Reader(cls(run)).read()
 
-    def notes_until(self, moment: int, blobs: Blobs, on_damage: OnDamage) -> Iterator[Note]:
+    def notes_until(self, moment: int, blobs: Blobs, on_damage: OnDamage) -> Iterator[StateRecord]:
         """Newest first."""
         for each in reversed(self.moments[: moment + 1]):
             if each.note:
@@ -76,7 +76,7 @@ class Timeline:
             elif each.side:
                 ref, side = each.side
                 try:
-                    yield Note(None, 0, snapshot=blobs.get_json(ref)[side])
+                    yield StateRecord(None, 0, snapshot=blobs.get_json(ref)[side])
                 except Damaged as error:
                     on_damage(error)
 
@@ -93,16 +93,16 @@ class Timeline:
 
 
 class _Reader:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: RunTimeline) -> None:
         self._timeline, self._moments = timeline, timeline.moments
         self._log_state: Json = {}
         self._at = 0.0
-        self._prompts: list[Checkpoint] = []
+        self._prompts: list[TimelineCheckpoint] = []
         """Checkpoints with no snapshot of their own. The next call's has the edits that a person made before them."""
 
-    def read(self) -> Timeline:
+    def read(self) -> RunTimeline:
         timeline, run = self._timeline, self._timeline.run
-        notes = deque(in_order(run, notes_of(run, timeline.read_record)))
+        notes = deque(in_order(run, state_records_of(run, timeline.read_record)))
         batches = list(self._batches())
         for batch, at in zip(batches, self._times_of(batches), strict=True):
             while notes and (notes[0].batch or 0) < batch["head"]["batch"]:
@@ -112,7 +112,7 @@ class _Reader:
             self._add_note(note, self._log_state)
         first = next((index for index, moment in enumerate(self._moments) if moment.stores_files), None)
         if first is not None:
-            timeline.checkpoints.insert(0, Checkpoint(names.START_CHECKPOINT, start_label_of(run), first))
+            timeline.checkpoints.insert(0, TimelineCheckpoint(names.START_CHECKPOINT, start_label_of(run), first))
         return timeline
 
     def _batches(self) -> Iterator[Json]:
@@ -135,7 +135,7 @@ class _Reader:
             times.append(at)
         return times[::-1]
 
-    def _add_note(self, note: Note, state: Json) -> None:
+    def _add_note(self, note: StateRecord, state: Json) -> None:
         self._prompts = []
         self._moments.append(Moment(note.at / 1e9, state, note=note))
 
@@ -143,7 +143,7 @@ class _Reader:
         timeline, earlier, state = self._timeline, self._log_state, batch["head"]
         self._log_state, self._at = state, at
         actions: list[str] = []
-        checkpoints: list[Checkpoint] = []
+        checkpoints: list[TimelineCheckpoint] = []
 
         def mark_here() -> None:
             while actions:
@@ -159,7 +159,7 @@ class _Reader:
                 timeline.effects[entry["id"]] = entry
             elif entry["type"] == "checkpointed":
                 number += 1
-                checkpoint = Checkpoint(f"c{number}", entry.get("label"), 0)
+                checkpoint = TimelineCheckpoint(f"c{number}", entry.get("label"), 0)
                 timeline.checkpoints.append(checkpoint)
                 checkpoints.append(checkpoint)
             elif entry["type"] == "ended":
@@ -173,7 +173,7 @@ class _Reader:
                     actions.append(entry["id"])
         for name in ("baseline", "snapshot"):
             if (ref := state.get(name)) and ref != earlier.get(name):
-                self._add_snapshot(Moment(at, state, note=Note(state["batch"], 0, snapshot=ref)))
+                self._add_snapshot(Moment(at, state, note=StateRecord(state["batch"], 0, snapshot=ref)))
         self._moments.append(Moment(at, state))
         if _is_between_calls(state):
             self._prompts += [each for each in checkpoints if not checkpoint_note(timeline.run, each.id).exists()]

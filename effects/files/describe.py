@@ -6,7 +6,7 @@ from takeback.contract.text import count, printable, some
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.repository import repositories
 from takeback.effects.files.paths import parent_of, relative
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.effects.files.plan.unstored import moves_of
 from takeback.store.snapshots.trees import FOLDER, Change, kind_of
 
@@ -52,13 +52,13 @@ def _end_of(path: str) -> str:
     return path if len(path) <= _LONGEST_PATH else "…" + path[1 - _LONGEST_PATH :]
 
 
-def problems(plan: Plan, workspace: str) -> list[str]:
+def problems(plan: FilePlan, workspace: str) -> list[str]:
     found = sorted(plan.problems.items())
     lines = [f"{relative(path, workspace)}: {why}" for path, why in found if why]
     return lines or [f"{relative(path, workspace)}: it was left as it is" for path, _ in found]
 
 
-def notes(plan: Plan, workspace: str) -> list[str]:
+def notes(plan: FilePlan, workspace: str) -> list[str]:
     merged = [f"{relative(path, workspace)}: later edits are kept" for path in sorted(plan.merged)]
     kept = [f"{relative(path, workspace)}/ stays: it holds other files" for path in sorted(plan.kept_folders)]
     gone = [f"{relative(path, workspace)}: {DISCARDED}" for path in sorted(plan.discarded & plan.writes.keys())]

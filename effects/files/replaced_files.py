@@ -15,7 +15,7 @@ _FILE = "replaced"
 
 
 @dataclass(frozen=True)
-class Receipt:
+class ReplacedFiles:
     at: int
     name: str
     """Of the move's records, such as `a3-0` for the first move of a3."""
@@ -36,33 +36,33 @@ def note_replaced(run_folder: Path | None, name: str, ref: str) -> None:
     """Call before the write. A move's own record will not do, since a second attempt replaces that."""
     if run_folder:
         with suppress(OSError):  # A revert must be able to free a full disk, and its own record has this too.
-            append_to(run_folder / _FILE, b"\n" + json.dumps(vars(Receipt(time.time_ns(), name, ref))).encode())
+            append_to(run_folder / _FILE, b"\n" + json.dumps(vars(ReplacedFiles(time.time_ns(), name, ref))).encode())
 
 
-def receipts_in(run_folder: Path, read: Callable[[Path], Any]) -> list[Receipt]:
+def receipts_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedFiles]:
     """Oldest first. One changeset comes once, however many moves or attempts had it."""
     found = sorted([*_noted(run_folder), *_of_moves(run_folder, read)], key=lambda receipt: receipt.at)
-    first: dict[str, Receipt] = {}
+    first: dict[str, ReplacedFiles] = {}
     for receipt in found:
         first.setdefault(receipt.ref, receipt)
     return list(first.values())
 
 
-def _noted(run_folder: Path) -> Iterator[Receipt]:
+def _noted(run_folder: Path) -> Iterator[ReplacedFiles]:
     with suppress(FileNotFoundError), (run_folder / _FILE).open("rb") as file:
         for line in file:
             with suppress(ValueError, TypeError):  # A crash may have left half of one.
-                yield Receipt(**json.loads(line))
+                yield ReplacedFiles(**json.loads(line))
 
 
-def _of_moves(run_folder: Path, read: Callable[[Path], Any]) -> Iterator[Receipt]:
+def _of_moves(run_folder: Path, read: Callable[[Path], Any]) -> Iterator[ReplacedFiles]:
     """Only these tell of each action in a folded revert, and release 0.3.0 has left nothing else."""
     for path in (run_folder / "reverts").glob("a*-*"):
         if path.suffix in (".result", ".left") or not isinstance(record := read(path), dict):
             continue
         at = path.stat().st_mtime_ns
         if "receipt" in record:
-            yield Receipt(at, path.name, record["receipt"])
+            yield ReplacedFiles(at, path.name, record["receipt"])
         for number, step in enumerate(record.get("steps", ())):
             if "receipt" in step:
-                yield Receipt(at + number, step.get("name", path.name), step["receipt"])
+                yield ReplacedFiles(at + number, step.get("name", path.name), step["receipt"])

@@ -18,7 +18,7 @@ from takeback.effects.files.plan.folders import settle_folders
 from takeback.effects.files.plan.hard_links import settle_links
 from takeback.effects.files.plan.letter_case import spare_respelled
 from takeback.effects.files.plan.owners import settle_owners
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.effects.files.plan.unreadable import plan_unseen_folders
 from takeback.effects.files.plan.unstored import (
     keep_only_copies,
@@ -39,7 +39,7 @@ from takeback.store.system.atomic_files import read_json, write_json
 
 @dataclass
 class Reversal:
-    plan: Plan
+    plan: FilePlan
     receipt: Changeset
     """What it replaced, with what. Reverting this is the redo."""
 
@@ -57,7 +57,7 @@ class Reversal:
         return found or (set(changes) if problems else set())
 
 
-def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
+def make_plan(changeset: Changeset, disk: Disk, force: bool) -> FilePlan:
     sides = (entry for change in changeset.changes.values() for entry in change)
     disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
     left = {} if force else left_alone(changeset)
@@ -66,7 +66,7 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     spared = left.keys() | rebuilt.keys() | moved_back_earlier(changeset, disk)
     due = changeset.only(changeset.changes.keys() - spared) if spared else changeset
     problems = {path: why for path, why in left.items() if path not in rebuilt}
-    plan = Plan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt), staying=set(rebuilt))
+    plan = FilePlan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt), staying=set(rebuilt))
     paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
     paths -= plan_unseen_folders(plan, paths)
     for path in sorted(paths - plan_databases(plan, paths)):
@@ -85,7 +85,7 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> Plan:
     return plan
 
 
-def rehearse(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
+def simulate(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
     """What `revert` would do. The disk then pretends that it was done, for the next rehearsal."""
     plan = make_plan(changeset, disk, force)
     for path, entry in list(plan.writes.items()):
@@ -144,7 +144,7 @@ def _look_past(disk: Disk, unfinished: dict[str, Change]) -> None:
     disk.assume(originals)
 
 
-def _receipt(plan: Plan) -> Changeset:
+def _receipt(plan: FilePlan) -> Changeset:
     changeset, disk = plan.changeset, plan.disk
     changes = {path: Change(disk.entry(path), entry) for path, entry in plan.writes.items()}
     context = {path: disk.entry(path) for path in plan.pinned - changes.keys()}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from takeback.contract.errors import TakebackError
 from takeback.effects.files.paths import ancestors_of, parent_of
 from takeback.effects.files.permissions import applied, copy_label, shortfall
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.effects.files.write_in_place import overwrite
 from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.snapshots.chunks import CHUNK, file_entry, read_chunks, read_entry, stored_chunks
@@ -40,7 +40,7 @@ def temporary_for(path: str) -> str:
     return f"{parent_of(path)}/.takeback-{digest_of(os.fsencode(path)).hex()[:16]}.tmp"
 
 
-def closed_folders(plan: Plan) -> dict[str, int]:
+def closed_folders(plan: FilePlan) -> dict[str, int]:
     """Read-only folders that have to be opened for the plan's writes, with their modes."""
     written_in = {*map(parent_of, plan.writes), *(folder for folder, caches in plan.caches.items() if caches)}
     folders = {folder: plan.disk.actual(folder) for folder in written_in if folder}
@@ -62,7 +62,7 @@ def set_modes(modes: dict[str, int]) -> None:
 class Writer:
     """Paths that it could not write move from the plan's `writes` to its `problems`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: FilePlan) -> None:
         self._plan, self._disk = plan, plan.disk
         self._todo = {
             path: entry for path, entry in plan.writes.items() if entry != plan.disk.actual(path) or path in plan.links

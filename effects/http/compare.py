@@ -51,7 +51,7 @@ def shows_resource(undo: StoredRequest, response: httpx.Response, body: bytes, s
 
 def previewed_writes(site: Site) -> list[str]:
     """The addresses that the checks before this one would have changed, in ways that only the server knows."""
-    return site.rehearsal.shared("http.writes", lambda: nullcontext([])) if site.rehearsal else []
+    return site.preview.shared("http.writes", lambda: nullcontext([])) if site.preview else []
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class ResourceComparison:
         after, call = self.observed.after, reading(self.undo)
         must_compare = after is not None and not self.site.force
         try:
-            response = fetch(self.site.ledger, call, retry and must_compare)
+            response = fetch(self.site.recorder, call, retry and must_compare)
         except Stuck:
             if must_compare:
                 raise
@@ -105,16 +105,16 @@ class ResourceComparison:
         return bool(edited)
 
     def edits_among(self, changed: set[edits.Field]) -> set[edits.Field]:
-        stamps = edits.stamps_of(self.site.ledger, self._url).read()
+        stamps = edits.stamps_of(self.site.recorder, self._url).read()
         return edits.edits_among(changed, self.sent, [*self.observed.ignore, *stamps])
 
     @property
     def _url(self) -> str:
-        return unredact(self.site.ledger.vault, self.undo.url)
+        return unredact(self.site.recorder.vault, self.undo.url)
 
     def _changed(self, now: bytes) -> set[edits.Field]:
         if self.observed.after:
-            return edits.changed_fields(self.observed.after.body(self.site.ledger) or b"", now)
+            return edits.changed_fields(self.observed.after.body(self.site.recorder) or b"", now)
         if self.undo.method == "PUT":  # The request deleted it, so whatever is there is someone's new work.
             return edits.fields_of(now)
         hidden = edits.changed_fields(self.sent, self.sent.replace(REDACTED.encode(), b""))
@@ -124,7 +124,7 @@ class ResourceComparison:
         """A PUT replaces every field and a PATCH those that it names, but what they would set anyway is not lost."""
         if self.undo.method == "DELETE":
             return changed
-        body = as_bytes(unredact(self.site.ledger.vault, self.undo.body))
+        body = as_bytes(unredact(self.site.recorder.vault, self.undo.body))
         if "x-www-form-urlencoded" in self.undo.headers.get("content-type", ""):
             form = httpx.QueryParams(body.decode(errors="replace"))
             return {

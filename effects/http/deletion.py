@@ -27,7 +27,7 @@ def listing(undo: StoredRequest) -> StoredRequest:
 def deleted_mark(site: Site, undo: StoredRequest) -> Path:
     """It exists once a compensation of this run has deleted that resource."""
     name = hashlib.sha256(repr((undo.url, undo.body)).encode()).hexdigest()[:32]
-    return site.ledger.folder / "effects" / f"http-deleted-{name}"
+    return site.recorder.folder / "effects" / f"http-deleted-{name}"
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ class Deletion(ResourceComparison):
 
     def _is_seen_missing(self, was_just_read: bool) -> bool:
         """These very credentials have read it before and find nothing now, though they still read its collection."""
-        ledger = self.site.ledger
-        is_renewed = any(ledger.vault.is_renewed(name) for name in credentials_of(self.undo))
+        recorder = self.site.recorder
+        is_renewed = any(recorder.vault.is_renewed(name) for name in credentials_of(self.undo))
         if not was_just_read and (is_renewed or not (self.observed.after or self._was_read.exists())):
             return False
-        if fetch(ledger, reading(self.undo)).status_code not in GONE:
+        if fetch(recorder, reading(self.undo)).status_code not in GONE:
             return False
-        return not self.observed.listed or fetch(ledger, listing(self.undo)).is_success
+        return not self.observed.listed or fetch(recorder, listing(self.undo)).is_success
 
     def _check_something_was_deleted(self) -> None:
         """Some servers accept a DELETE of what is not there. One that refuses a second has carried out the first."""
@@ -124,7 +124,7 @@ class Deletion(ResourceComparison):
 
     def _await_change(self, before: bytes, response: httpx.Response) -> None:
         """It must be gone, or marked as deleted. A server may take a moment to show that."""
-        settings = settings_of(self.site.ledger)
+        settings = settings_of(self.site.recorder)
         for attempt in range(settings.max_attempts):
             if attempt:
                 time.sleep(min(settings.backoff * 2 ** min(attempt - 1, 20), settings.max_wait / settings.max_attempts))

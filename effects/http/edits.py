@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from takeback.effects.base.aliases import SharedSet
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.http.stored_body import parsed
 
 Field = tuple[str, ...]
@@ -54,9 +54,9 @@ def names_of(fields: Iterable[Field]) -> list[str]:
     return sorted(".".join(field) or "its contents" for field in fields)
 
 
-def stamps_of(ledger: Ledger, url: str) -> SharedSet:
+def stamps_of(recorder: EffectRecorder, url: str) -> SharedSet:
     """The fields of a resource that a restore could not put back, because the server sets them at each write."""
-    return SharedSet(ledger, ("stamps", url))
+    return SharedSet(recorder, ("stamps", url))
 
 
 def _values(body: bytes) -> dict[Field, str]:

@@ -46,10 +46,10 @@ def send_once(site: Site, call: StoredRequest, key: Key, content: bytes | None =
 
 
 def _send_under_key(site: Site, call: StoredRequest, key: Key, content: bytes | None) -> httpx.Response:
-    path = site.ledger.folder / "effects" / f"http-key-{key.text}"
+    path = site.recorder.folder / "effects" / f"http-key-{key.text}"
     record = read_json(path) or {"refusals": 0, "used": key.maybe_used}
     refusals, used = record["refusals"], record["used"]
-    request = _with_key(prepare(site.ledger, call, content), site.key, key, refusals)
+    request = _with_key(prepare(site.recorder, call, content), site.key, key, refusals)
 
     def on_attempt(answer: httpx.Response | httpx.RequestError) -> None:
         nonlocal refusals, used
@@ -63,7 +63,7 @@ def _send_under_key(site: Site, call: StoredRequest, key: Key, content: bytes | 
 
     write_json(path, {"refusals": refusals, "used": True})  # For a crash in the middle.
     try:
-        response = send(site.ledger, call, request, on_attempt=on_attempt)
+        response = send(site.recorder, call, request, on_attempt=on_attempt)
     except RequestUnanswered:
         write_json(path, {"refusals": refusals, "used": used})
         raise

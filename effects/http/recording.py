@@ -10,7 +10,7 @@ import httpx
 
 from takeback.contract.policy.http import Template
 from takeback.contract.text import clean, size_text
-from takeback.effects.base.recorder import Entry, Ledger
+from takeback.effects.base.recorder import EffectRecorder, OpenEffect
 from takeback.effects.http import replays, rules
 from takeback.effects.http.compare import DESTRUCTIVE
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
@@ -36,10 +36,12 @@ _SEARCHED_BYTES = 100_000
 
 
 class Recording:
-    def __init__(self, ledger: Ledger, client: httpx.Client | httpx.AsyncClient, request: httpx.Request) -> None:
-        self._ledger, self._client, self._request = ledger, client, request
-        self._settings, self._site = settings_of(ledger), ledger.new_site()
-        self._redactor = Redactor(ledger.vault, request)
+    def __init__(
+        self, recorder: EffectRecorder, client: httpx.Client | httpx.AsyncClient, request: httpx.Request
+    ) -> None:
+        self._recorder, self._client, self._request = recorder, client, request
+        self._settings, self._site = settings_of(recorder), recorder.new_site()
+        self._redactor = Redactor(recorder.vault, request)
         self._url = request.url.copy_with(userinfo=b"", fragment=None)
         self._filler: TemplateFiller | None = None
         self._reader = ResourceReader(self._site, self._redactor, request)
@@ -48,7 +50,7 @@ class Recording:
         """`may_retry` if the transport below may send a request again unseen."""
         request = self._request
         plan = rules.given(request.extensions.get("undo"), request.method)
-        plan = plan or rules.by_rule(self._ledger.settings("http").get("rules", ()), request)
+        plan = plan or rules.by_rule(self._recorder.settings("http").get("rules", ()), request)
         if plan and plan.how is None and not (plan.any_host and not_allowed(self._settings, request.url)):
             return (yield Send(request)).response
         effect = self._bare()
@@ -56,7 +58,7 @@ class Recording:
             effect = yield from self._planned(effect, plan, by_network)
         except Unusable as why:
             effect.why_not = str(why)
-        entry = self._ledger.begin(effect, effect.summary, self._site)
+        entry = self._recorder.begin(effect, effect.summary, self._site)
         try:
             response = yield from self._sent(entry, effect, may_retry)
         except BaseException as error:
@@ -112,7 +114,7 @@ class Recording:
         self._filler = filler
         return effect
 
-    def _sent(self, entry: Entry, effect: RequestEffect, may_retry: bool) -> Sends:
+    def _sent(self, entry: OpenEffect, effect: RequestEffect, may_retry: bool) -> Sends:
         wanted = self._filler.template.placeholders() if self._filler else []
         needs_body = any(name.startswith("response.") and not name.startswith("response.headers.") for name in wanted)
         needs_body |= bool(self._filler and effect.operation)  # A replay may say how old it is.
@@ -171,7 +173,7 @@ class Recording:
             raise Unusable(why)
 
     def _read_before(self, effect: RequestEffect, restore: Restore) -> Generator[Send, HttpReply, RestoreEffect]:
-        self._ledger.check_gate()
+        self._recorder.check_gate()
         check_reusable(headers := self._reading_headers())
         before = yield from self._read()
         body = body_of(self._request)
@@ -218,7 +220,7 @@ class Recording:
         return self._keep(reply.body, reply.response.headers.get("content-type"))
 
     def _keep(self, body: bytes, content_type: str | None) -> StoredBody:
-        return StoredBody.of(self._ledger, self._redactor, body, content_type)
+        return StoredBody.of(self._recorder, self._redactor, body, content_type)
 
 
 def _is_malformed(error: BaseException) -> bool:

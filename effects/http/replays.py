@@ -18,8 +18,8 @@ _CLOCKS_DIFFER_BY = 60
 
 
 def earlier_requests(site: Site) -> Iterator[RequestEffect]:
-    """The others in this ledger that may have been carried out, oldest first."""
-    for stored in effect_log.load_all(site.ledger.log) if site.ledger.log.path.exists() else ():
+    """The others in this recorder that may have been carried out, oldest first."""
+    for stored in effect_log.load_all(site.recorder.log) if site.recorder.log.path.exists() else ():
         if effect_log.base_kind(stored.kind) == RequestEffect.kind and not stored.empty and stored.key != site.key:
             yield RequestEffect.model_validate(stored.data)
 

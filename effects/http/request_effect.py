@@ -69,17 +69,17 @@ class RequestEffect(Effect):
     def older_mark(self, site: Site) -> Path:
         """It exists once a repeat has shown that this request only got the reply to one from before the run."""
         name = hashlib.sha256(repr((self.method, self.url, self.at)).encode()).hexdigest()[:32]
-        return site.ledger.folder / "effects" / f"http-older-{name}"
+        return site.recorder.folder / "effects" / f"http-older-{name}"
 
     def check(self, site: Site) -> Sequence[str]:
         if self.older_mark(site).exists():
             return [_OLDER]
         previewed: dict[str | None, list[str]] = {}
-        if site.rehearsal:
-            previewed = site.rehearsal.shared("http", lambda: nullcontext({}))
+        if site.preview:
+            previewed = site.preview.shared("http", lambda: nullcontext({}))
         if self._is_repeat(site, [*self._compensated(site), *previewed.get(self.operation, [])]):
             return [_REPEAT]
-        request = prepare(site.ledger, undo := self._undo())
+        request = prepare(site.recorder, undo := self._undo())
         comparison = self._deletion(site) if undo.method == "DELETE" else self._comparison(site)
         will = f"Send {undo}{comparison.preview() if comparison else ''}"
         if self.operation:
@@ -146,4 +146,4 @@ class RequestEffect(Effect):
         return [identity for identity, at in (done or {}).items() if at > self.at]
 
     def _record(self, site: Site) -> Path:
-        return site.ledger.folder / "effects" / f"http-{self.operation}"
+        return site.recorder.folder / "effects" / f"http-{self.operation}"

@@ -22,7 +22,7 @@ from takeback.store.system.atomic_files import read_hint, write_json
 
 class ResourceReader:
     def __init__(self, site: Site, redactor: Redactor, request: httpx.Request) -> None:
-        self._site, self._ledger, self._redactor, self._request = site, site.ledger, redactor, request
+        self._site, self._recorder, self._redactor, self._request = site, site.recorder, redactor, request
 
     def finds_older(self, undo: StoredRequest) -> Generator[Send, HttpReply, bool]:
         """Whether what it would delete is there already, and no earlier request of the run has made it."""
@@ -30,7 +30,7 @@ class ResourceReader:
         is_switch = self._request.method == "POST" and httpx.URL(undo.url).path == self._request.url.path
         if undo.method != "DELETE" or is_switch:
             return False
-        self._ledger.check_gate()
+        self._recorder.check_gate()
         if (yield from self._resource(undo)) is None:
             return False
         own = (each for each in earlier_requests(self._site) if each.undo and not each.observed.existed)
@@ -40,13 +40,13 @@ class ResourceReader:
 
     def read_after(self, effect: RequestEffect, undo: StoredRequest) -> Generator[Send, HttpReply, None]:
         if found := (yield from self._resource(undo)):
-            effect.observed.after = StoredBody.of(self._ledger, self._redactor, *found)
+            effect.observed.after = StoredBody.of(self._recorder, self._redactor, *found)
             if undo.method == "DELETE" and credentials_of(undo):
                 effect.observed.listed = yield from self._can_read(listing(undo))
 
     def _resource(self, undo: StoredRequest) -> Generator[Send, HttpReply, tuple[bytes, str | None] | None]:
         """Its body and its type."""
-        reply = yield from self._get(reading(undo), settings_of(self._ledger).max_body_size)
+        reply = yield from self._get(reading(undo), settings_of(self._recorder).max_body_size)
         sent_type = self._request.headers.get("content-type")
         if reply and reply.body is not None and shows_resource(undo, reply.response, reply.body, sent_type):
             return reply.body, reply.response.headers.get("content-type")
@@ -55,14 +55,14 @@ class ResourceReader:
     def _can_read(self, collection: StoredRequest) -> Generator[Send, HttpReply, bool]:
         """It is asked once in a run, since a list may be costly."""
         name = hashlib.sha256(collection.model_dump_json().encode()).hexdigest()[:32]
-        known = read_hint(path := self._ledger.folder / "effects" / f"http-listed-{name}")
+        known = read_hint(path := self._recorder.folder / "effects" / f"http-listed-{name}")
         if known is None and (reply := (yield from self._get(collection, 0))):
             write_json(path, known := reply.response.is_success, durable=False)
         return bool(known)
 
     def _get(self, call: StoredRequest, read: int) -> Generator[Send, HttpReply, HttpReply | None]:
         try:
-            request = prepare(self._ledger, call)
+            request = prepare(self._recorder, call)
             is_same_host = request.url.host == self._request.url.host
             extensions = extensions_of(self._request)
             request.extensions = extensions if is_same_host else {"timeout": extensions["timeout"]}

@@ -47,7 +47,7 @@ class RestoreEffect(RequestEffect):
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
         old, new = (
-            _lines(kept.redacted(site.ledger)) for kept in (self.before, self.after or self.sent or StoredBody())
+            _lines(kept.redacted(site.recorder)) for kept in (self.before, self.after or self.sent or StoredBody())
         )
         yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
@@ -56,7 +56,7 @@ class RestoreEffect(RequestEffect):
         previewed, url = previewed_bodies(site), self._url(site)
         now = self._state(previewed[url]) if url in previewed else self._fetch(site, retry=False)[0]
         needed = self._is_needed(site, now)
-        previewed[url] = self.before.body(site.ledger)
+        previewed[url] = self.before.body(site.recorder)
         self._check_nothing_hidden(site)
         if not needed:
             return [f"Nothing: {self._place} is as it was before"]
@@ -77,7 +77,7 @@ class RestoreEffect(RequestEffect):
                 raise Stuck(f"It was put back, but {self._place} differs from before in {some(differences)}.{hint}")
         self._aliases(site).add(now.digest, before.digest)
         stamps = (name for name, _ in (now.fields or {}).items() ^ (before.fields or {}).items())
-        stamps_of(site.ledger, self._url(site)).add([*stamps, *self.ignore])
+        stamps_of(site.recorder, self._url(site)).add([*stamps, *self.ignore])
         self._check_nothing_hidden(site)
         return None if needed or (site.folder / "sent").exists() else "It was as before already."
 
@@ -166,13 +166,13 @@ class RestoreEffect(RequestEffect):
         return response.status_code
 
     def _fetch(self, site: Site, retry: bool = True) -> tuple[_State, str | None]:
-        response = fetch(site.ledger, self.read, retry)
+        response = fetch(site.recorder, self.read, retry)
         if response.status_code not in (200, *GONE):
             raise refused(self.read, response, "It cannot be compared with what is there now:")
         return self._state(response.content if response.is_success else None), response.headers.get("etag")
 
     def _load(self, site: Site, kept: StoredBody) -> _State:
-        return self._state(kept.body(site.ledger))
+        return self._state(kept.body(site.recorder))
 
     def _state(self, body: bytes | None) -> _State:
         if body is None:
@@ -186,10 +186,10 @@ class RestoreEffect(RequestEffect):
         return _State(body, hashlib.sha256(spelled).hexdigest(), fields)
 
     def _aliases(self, site: Site) -> Aliases:
-        return Aliases(site.ledger, repr((self._url(site), sorted(self.ignore))))
+        return Aliases(site.recorder, repr((self._url(site), sorted(self.ignore))))
 
     def _url(self, site: Site) -> str:
-        return unredact(site.ledger.vault, self.read.url)
+        return unredact(site.recorder.vault, self.read.url)
 
 
 def _lines(redacted: str | None) -> list[str]:

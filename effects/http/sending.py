@@ -16,7 +16,7 @@ from takeback.contract.policy.http import Http, covers
 from takeback.contract.text import count
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.proxies import proxy_for
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.base.socket_deadline import SocketDeadline
 from takeback.effects.http.bodies import read_start
 from takeback.effects.http.redaction import as_bytes, is_secret_header, references_in, shown, unredact
@@ -43,9 +43,9 @@ class StoredRequest(BaseModel):
         return f"{self.method} {shown(self.url).partition('?')[0]}"
 
 
-def settings_of(ledger: Ledger) -> Http:
+def settings_of(recorder: EffectRecorder) -> Http:
     """The table was checked when it was read, and its rules are read when one matches."""
-    return Http.model_construct(**{**ledger.settings("http"), "rules": []})
+    return Http.model_construct(**{**recorder.settings("http"), "rules": []})
 
 
 def origin(url: httpx.URL) -> tuple[str, bytes]:
@@ -58,18 +58,18 @@ def not_allowed(settings: Http, url: httpx.URL) -> str | None:
     return f"Its compensation cannot be sent: {url.netloc.decode()} is not in allow_hosts, under [http] in the policy."
 
 
-def prepare(ledger: Ledger, call: StoredRequest, content: bytes | None = None) -> httpx.Request:
+def prepare(recorder: EffectRecorder, call: StoredRequest, content: bytes | None = None) -> httpx.Request:
     """Raises unless it can be sent."""
-    url = httpx.URL(unredact(ledger.vault, call.url, renewed=True))
-    if why := not_allowed(settings_of(ledger), url):
+    url = httpx.URL(unredact(recorder.vault, call.url, renewed=True))
+    if why := not_allowed(settings_of(recorder), url):
         raise Stuck(why)
     headers = {
-        name: as_bytes(unredact(ledger.vault, value, renewed=True).strip()) for name, value in call.headers.items()
+        name: as_bytes(unredact(recorder.vault, value, renewed=True).strip()) for name, value in call.headers.items()
     }
     headers.setdefault("user-agent", b"takeback")  # Some servers refuse a request with none.
     if broken := [name for name, value in headers.items() if any(byte in value for byte in b"\r\n\0")]:
         raise Stuck(f"The value of the header {broken[0]} has a line break in it, so nothing was sent.")
-    content = content or as_bytes(unredact(ledger.vault, call.body)) or None
+    content = content or as_bytes(unredact(recorder.vault, call.body)) or None
     return httpx.Request(call.method, url, headers=[(n.encode(), v) for n, v in headers.items()], content=content)
 
 
@@ -88,22 +88,22 @@ def refused(call: StoredRequest, response: httpx.Response, lead: str | None = No
     return Stuck(f"{got} got {status_of(response)}. {hint}".strip())
 
 
-def fetch(ledger: Ledger, call: StoredRequest, retry: bool = True) -> httpx.Response:
+def fetch(recorder: EffectRecorder, call: StoredRequest, retry: bool = True) -> httpx.Response:
     """For a read, which may be repeated freely."""
-    return send(ledger, call, prepare(ledger, call), retry)
+    return send(recorder, call, prepare(recorder, call), retry)
 
 
 def send(
-    ledger: Ledger,
+    recorder: EffectRecorder,
     call: StoredRequest,
     request: httpx.Request,
     retry: bool = True,
     on_attempt: Callable[[httpx.Response | httpx.RequestError], None] = lambda _: None,
 ) -> httpx.Response:
     """Returns the first reply that is neither a passing error nor a redirect. `on_attempt` learns of each attempt."""
-    settings = settings_of(ledger)
+    settings = settings_of(recorder)
     attempts, waited = settings.max_attempts if retry else 1, 0.0
-    with client_for(ledger.vault.environment, request.url, settings.timeout) as client:
+    with client_for(recorder.vault.environment, request.url, settings.timeout) as client:
         for attempt in range(1, attempts + 1):
             pause = settings.backoff * 2 ** min(attempt - 1, 20)
             try:

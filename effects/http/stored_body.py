@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from takeback.effects.base.context import Site
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.http.redaction import Redactor, as_bytes, as_text, unredact
 from takeback.store.blobs.store import Blobs
 
@@ -18,26 +18,26 @@ class StoredBody(BaseModel):
     content_type: str | None = None
 
     @classmethod
-    def of(cls, ledger: Ledger, redactor: Redactor, body: bytes, content_type: str | None) -> "StoredBody":
-        with Blobs(ledger.home) as blobs:
+    def of(cls, recorder: EffectRecorder, redactor: Redactor, body: bytes, content_type: str | None) -> "StoredBody":
+        with Blobs(recorder.home) as blobs:
             digest = blobs.put(as_bytes(redactor.redact(as_text(body))), verify=True)
             blobs.commit()
         return cls(blob=digest.hex(), content_type=content_type)
 
-    def redacted(self, ledger: Ledger) -> str | None:
+    def redacted(self, recorder: EffectRecorder) -> str | None:
         if self.blob is None:
             return None
-        with Blobs(ledger.home) as blobs:
+        with Blobs(recorder.home) as blobs:
             return as_text(blobs.get(bytes.fromhex(self.blob)))
 
-    def body(self, ledger: Ledger) -> bytes | None:
-        redacted = self.redacted(ledger)
-        return None if redacted is None else as_bytes(unredact(ledger.vault, redacted))
+    def body(self, recorder: EffectRecorder) -> bytes | None:
+        redacted = self.redacted(recorder)
+        return None if redacted is None else as_bytes(unredact(recorder.vault, redacted))
 
 
 def previewed_bodies(site: Site) -> dict[str, bytes | None]:
     """By address, what the checks before this one would have put there."""
-    return site.rehearsal.shared("http.bodies", lambda: nullcontext({})) if site.rehearsal else {}
+    return site.preview.shared("http.bodies", lambda: nullcontext({})) if site.preview else {}
 
 
 def parsed(text: str | bytes) -> Any:

@@ -29,9 +29,9 @@ def perform(
     undo: Undo | Restore | Mapping[str, Any] | None = None,
 ) -> httpx.Response:
     """Send it, journaled, and follow no redirect. A header may have `${NAME}` only if `[http.credentials]` lets it."""
-    ledger, method = current(), method.strip().upper()
-    settings = settings_of(ledger) if ledger else Http()
-    environment = {**os.environ, **(ledger.vault.environment if ledger else {})}
+    recorder, method = current(), method.strip().upper()
+    settings = settings_of(recorder) if recorder else Http()
+    environment = {**os.environ, **(recorder.vault.environment if recorder else {})}
     address = _checked(method, url, headers or {}, json, body)
 
     def resolve(header: str, text: str, to: str) -> str:

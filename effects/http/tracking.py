@@ -68,13 +68,13 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             return end.value  # type: ignore[no-any-return]
 
     def _sends(self, request: httpx.Request) -> Sends:
-        if request.method in READS or (ledger := current()) is None:
+        if request.method in READS or (recorder := current()) is None:
             return (yield Send(request)).response
         inner = self._choose(request.url)
         in_process = isinstance(inner, httpx.ASGITransport | httpx.WSGITransport)
         by_network = not in_process and not getattr(getattr(inner, "_pool", None), "_uds", None)
         may_retry = type(inner) not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-        return (yield from Recording(ledger, self._client, request).sends(by_network, may_retry))
+        return (yield from Recording(recorder, self._client, request).sends(by_network, may_retry))
 
     def _send(self, send: Send) -> HttpReply:
         response = self._choose(send.request.url).handle_request(send.request)

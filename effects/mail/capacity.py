@@ -4,20 +4,20 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.context import Site
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.mail.outbox import Delivery
 from takeback.store.system.atomic_files import append_to, write_file
 
 MOST_HELD = 2000
 
 
-def check_capacity(ledger: Ledger) -> None:
+def check_capacity(recorder: EffectRecorder) -> None:
     """The list keeps mails that have left or were withdrawn, until it is long enough to matter."""
-    if len(_listed(ledger)) < MOST_HELD:
+    if len(_listed(recorder)) < MOST_HELD:
         return
-    with ledger.log.transaction():
-        held = [key for key in _listed(ledger) if Delivery.read(Site(ledger, key)).state == "held"]
-        write_file(_list_of(ledger), "".join(f"\n{key}" for key in held).encode(), durable=False)
+    with recorder.log.transaction():
+        held = [key for key in _listed(recorder) if Delivery.read(Site(recorder, key)).state == "held"]
+        write_file(_list_of(recorder), "".join(f"\n{key}" for key in held).encode(), durable=False)
     if len(held) >= MOST_HELD:
         reason = (
             f"The mail was not queued: this run holds {MOST_HELD:,} already, which is the most that it can. "
@@ -27,16 +27,16 @@ def check_capacity(ledger: Ledger) -> None:
 
 
 def note_held(site: Site) -> None:
-    with site.ledger.log.transaction():
-        append_to(_list_of(site.ledger), f"\n{site.key}".encode())
+    with site.recorder.log.transaction():
+        append_to(_list_of(site.recorder), f"\n{site.key}".encode())
 
 
-def _listed(ledger: Ledger) -> list[str]:
+def _listed(recorder: EffectRecorder) -> list[str]:
     try:
-        return _list_of(ledger).read_text().split()
+        return _list_of(recorder).read_text().split()
     except FileNotFoundError:
         return []
 
 
-def _list_of(ledger: Ledger) -> Path:
-    return ledger.folder / "held-mail"
+def _list_of(recorder: EffectRecorder) -> Path:
+    return recorder.folder / "held-mail"

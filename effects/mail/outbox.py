@@ -79,7 +79,7 @@ class HeldMail(Effect):
         if delivery.state == "held":
             delivery = self._attempt(site, delivery).write(site)
             if delivery.refused or (delivery.state == "held" and delivery.failures == 1):
-                site.ledger.notice(f"The mail to {some(self.recipients)}: {self._describe_delivery(delivery)}")
+                site.recorder.notice(f"The mail to {some(self.recipients)}: {self._describe_delivery(delivery)}")
         if delivery.state == "held":
             return datetime.now(UTC) + timedelta(seconds=PAUSES[delivery.failures - 1])
         if delivery.state in ("leaving", "abandoned"):
@@ -94,7 +94,7 @@ class HeldMail(Effect):
             Delivery("leaving", when(), "The worker stopped before it had the server's answer.").write(site)
 
         try:
-            server = smtp.Server.of(site.ledger.settings("mail"), site.ledger.vault.environment)
+            server = smtp.Server.of(site.recorder.settings("mail"), site.recorder.vault.environment)
             envelope = smtp.Envelope(self.sender, self.recipients, self.international)
             refused = smtp.transmit(server, envelope, self._data(site), mark)
         except smtp.MaybeSent as maybe_sent:
@@ -137,5 +137,5 @@ class HeldMail(Effect):
         return some(each for each in self.recipients if each not in delivery.refused)
 
     def _data(self, site: Site) -> bytes:
-        with Blobs(site.ledger.home) as blobs:
+        with Blobs(site.recorder.home) as blobs:
             return blobs.get(bytes.fromhex(self.blob))

@@ -14,7 +14,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.mail import hold_seconds
 from takeback.contract.policy.values import LONGEST_DURATION
 from takeback.contract.text import clean, some
-from takeback.effects.base.recorder import Ledger, current, worker_tables
+from takeback.effects.base.recorder import EffectRecorder, current, worker_tables
 from takeback.effects.mail import capacity, smtp
 from takeback.effects.mail.message import prepare
 from takeback.effects.mail.outbox import HeldMail
@@ -37,23 +37,23 @@ class Receipt:
 def send(message: EmailMessage, hold: timedelta | str | float | None = None) -> Receipt:
     """Queue a mail. Until `hold` has passed (a number is seconds), an undo means that it never leaves."""
     seconds = None if hold is None else _seconds(hold)
-    ledger = current()
-    if ledger is None:
+    recorder = current()
+    if recorder is None:
         return _send_now(message, _own_settings(), os.environ)
-    return _queue(ledger, message, seconds)
+    return _queue(recorder, message, seconds)
 
 
-def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Receipt:
-    ledger.check_gate()
-    settings, site = ledger.settings("mail"), ledger.new_site()
+def _queue(recorder: EffectRecorder, message: EmailMessage, seconds: float | None) -> Receipt:
+    recorder.check_gate()
+    settings, site = recorder.settings("mail"), recorder.new_site()
     # An attached run takes this process's variables when an effect begins.
-    adopted = os.environ if ledger.run and ledger.run.attached else {}
-    smtp.Server.of(settings, {**ledger.vault.environment, **adopted})
+    adopted = os.environ if recorder.run and recorder.run.attached else {}
+    smtp.Server.of(settings, {**recorder.vault.environment, **adopted})
     prepared = prepare(message, settings.get("sender"), site.key)
-    if earlier := ledger.take_repeat(lambda each: each.kind == HeldMail.kind and each.data["gist"] == prepared.gist):
+    if earlier := recorder.take_repeat(lambda each: each.kind == HeldMail.kind and each.data["gist"] == prepared.gist):
         return Receipt(earlier.data["message_id"], earlier.id, datetime.fromisoformat(earlier.data["until"]))
-    capacity.check_capacity(ledger)
-    with Blobs(ledger.home) as blobs:
+    capacity.check_capacity(recorder)
+    with Blobs(recorder.home) as blobs:
         blob = blobs.put(prepared.data, verify=True).hex()
         blobs.commit()
     hold = timedelta(seconds=settings.get("hold", DEFAULT_HOLD) if seconds is None else seconds)
@@ -67,7 +67,7 @@ def _queue(ledger: Ledger, message: EmailMessage, seconds: float | None) -> Rece
         gist=prepared.gist,
         until=datetime.now(UTC) + hold,
     )
-    entry = ledger.begin(mail, f"Mail {some(mail.recipients, 2)}: {prepared.subject or '(no subject)'}", site)
+    entry = recorder.begin(mail, f"Mail {some(mail.recipients, 2)}: {prepared.subject or '(no subject)'}", site)
     entry.end()
     with suppress(OSError):  # The mail is queued, so the caller must not see a failure.
         capacity.note_held(site)

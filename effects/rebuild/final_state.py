@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.tracking.revert_notes import Note, notes_of
+from takeback.effects.tracking.state_records import StateRecord, state_records_of
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs import effect_log
 from takeback.store.runs.stored_run import StoredRun
@@ -16,7 +16,7 @@ from takeback.store.system.paths import is_within
 
 
 @dataclass
-class Left:
+class TreeState:
     root: Entry | None = None
     """The workspace, or a tracked path, in the snapshot."""
     written: dict[str, Entry | None] = field(default_factory=dict)
@@ -37,7 +37,7 @@ def _raise(error: Damaged) -> None:
     raise error
 
 
-def last_left(run: StoredRun, blobs: Blobs) -> Left | None:
+def final_state_of(run: StoredRun, blobs: Blobs) -> TreeState | None:
     """None if no folder was ever stored."""
     workspace = run.spec.workspace
     for number, left in enumerate(states_of(workspace, blobs, _newest_first(run, blobs))):
@@ -46,9 +46,11 @@ def last_left(run: StoredRun, blobs: Blobs) -> Left | None:
     return None
 
 
-def states_of(root: str, blobs: Blobs, newest_first: Iterable[Note], on_damage: OnDamage = _raise) -> Iterator[Left]:
+def states_of(
+    root: str, blobs: Blobs, newest_first: Iterable[StateRecord], on_damage: OnDamage = _raise
+) -> Iterator[TreeState]:
     """A root at each snapshot that has it, with what was written before the next one. The newest comes first."""
-    since: list[Note] = []
+    since: list[StateRecord] = []
     for note in newest_first:
         since.append(note)
         if root in _roots_in(blobs, note, on_damage):
@@ -56,7 +58,7 @@ def states_of(root: str, blobs: Blobs, newest_first: Iterable[Note], on_damage: 
             since = []
 
 
-def _roots_in(blobs: Blobs, note: Note, on_damage: OnDamage) -> dict[str, Entry | None]:
+def _roots_in(blobs: Blobs, note: StateRecord, on_damage: OnDamage) -> dict[str, Entry | None]:
     try:
         return dict(Snapshot.load(blobs, note.snapshot).roots) if note.snapshot else {}
     except Damaged as error:
@@ -64,8 +66,8 @@ def _roots_in(blobs: Blobs, note: Note, on_damage: OnDamage) -> dict[str, Entry 
         return {}
 
 
-def _replay(blobs: Blobs, root: str, notes: list[Note], on_damage: OnDamage) -> Left:
-    left = Left()
+def _replay(blobs: Blobs, root: str, notes: list[StateRecord], on_damage: OnDamage) -> TreeState:
+    left = TreeState()
     for note in notes:
         wrote = _roots_in(blobs, note, on_damage)
         left.root = wrote.pop(root, left.root)
@@ -79,15 +81,15 @@ def _replay(blobs: Blobs, root: str, notes: list[Note], on_damage: OnDamage) -> 
     return left
 
 
-def _newest_first(run: StoredRun, blobs: Blobs) -> Iterator[Note]:
+def _newest_first(run: StoredRun, blobs: Blobs) -> Iterator[StateRecord]:
     """The log is read from its end, and only as far as needed."""
-    notes = in_order(run, notes_of(run))
+    notes = in_order(run, state_records_of(run))
     for batch, before in pairwise(chain(run.log.backwards(), [{"head": {}}])):
         number = batch["head"]["batch"]
         while notes and (notes[-1].batch or 0) >= number:
             yield notes.pop()
         for snapshot in _taken_in(batch, before["head"], blobs):
-            yield Note(number, 0, snapshot=snapshot)
+            yield StateRecord(number, 0, snapshot=snapshot)
     yield from reversed(notes)
 
 
@@ -100,7 +102,7 @@ def _taken_in(batch: dict[str, Any], head_before: dict[str, Any], blobs: Blobs) 
             yield blobs.get_json(entry["effect"]["ref"])["after"]
 
 
-def in_order(run: StoredRun, notes: list[Note]) -> list[Note]:
+def in_order(run: StoredRun, notes: list[StateRecord]) -> list[StateRecord]:
     """Oldest first. Those with no batch come before the first entry that is later by the clock."""
     placed = [note for note in notes if note.batch is not None]
     waiting = sorted((note for note in notes if note.batch is None), key=lambda note: note.at)

@@ -11,7 +11,7 @@ from takeback.effects.files.builds.freshness import backdate_copied_outputs
 from takeback.effects.files.paths import ancestors_of, parent_of, relative
 from takeback.effects.files.permissions import apply_permissions, inert
 from takeback.effects.files.writer import sync_roots, write_stored
-from takeback.effects.rebuild.final_state import Left
+from takeback.effects.rebuild.final_state import TreeState
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FIFO, FILE, FOLDER, LINK, UNPROTECTED, Entry, LinkKey, decode_tree, kind_of
@@ -21,10 +21,10 @@ _HANDMADE_FOLDER = Entry(FOLDER, 0o700)
 """One that no snapshot has, so that nobody knows who could enter it."""
 
 
-class Rebuild:
+class TreeBuilder:
     """`go_on` is called before each path, and raises to stop."""
 
-    def __init__(self, blobs: Blobs, left: Left, workspace: str, target: str, go_on: Callable[[], None]) -> None:
+    def __init__(self, blobs: Blobs, left: TreeState, workspace: str, target: str, go_on: Callable[[], None]) -> None:
         self._blobs, self._left, self._workspace, self._target, self._go_on = blobs, left, workspace, target, go_on
         self._written: dict[str, dict[str, Entry | None]] = {}
         self._needed: set[str] = set()

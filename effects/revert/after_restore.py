@@ -5,10 +5,10 @@ from datetime import datetime
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.localhost import is_at_localhost
-from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.base.recorder import EffectRecorder, RunRecorder
 from takeback.effects.base.unknown import Unknown
 from takeback.effects.mail.outbox import Delivery, when
-from takeback.effects.revert.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.store.maintenance.owners import RUNS, BlobOwner
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect
@@ -19,7 +19,7 @@ _COMPARE_FIRST = ("sql.", "cloud.", "http.restore")
 """Their reversals look at the thing itself, so they find one that has been taken back already."""
 
 
-class Gap(Unknown):
+class AfterBackup(Unknown):
     kind = "restored"
 
     @property
@@ -31,26 +31,28 @@ class Gap(Unknown):
         return self.why
 
 
-def tell(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> bool:
+def mark_restored(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> bool:
     """Returns whether the run may have gone on by itself."""
     if (tenure := LocalLease(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
         tenure.note_restored()
         return False
-    ledger: Ledger = RunLedger(owner.run) if owner.kind == RUNS else StepLedger(owner.home, owner.key, {})
-    effects = effect_log.load_all(ledger.log) if ledger.log.path.exists() else []
+    recorder: EffectRecorder = RunRecorder(owner.run) if owner.kind == RUNS else StepRecorder(owner.home, owner.key, {})
+    effects = effect_log.load_all(recorder.log) if recorder.log.path.exists() else []
     for stored in effects:
-        _doubt(site := Site(ledger.local if stored.found else ledger, stored.key), stored)
-        if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, ledger.vault):
+        _doubt(site := Site(recorder.local if stored.found else recorder, stored.key), stored)
+        if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, recorder.vault):
             restore_markers.note_other_machine(site.folder)
-    if not (run := ledger.run):
+    if not (run := recorder.run):
         return False
     restore_markers.note_from_backup(run.folder)
     since, went_on = when(datetime.fromisoformat(taken_at)), _may_have_gone_on(run, effects)
-    ledger.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
+    recorder.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
     if went_on:
-        gap = Gap(why=f"This home was restored from a backup of {since}, which has no record of anything later.")
-        with ledger.log.transaction() as log:
-            ledger.add_done(log, gap, "After the backup", "unknown")
+        gap = AfterBackup(
+            why=f"This home was restored from a backup of {since}, which has no record of anything later."
+        )
+        with recorder.log.transaction() as log:
+            recorder.add_done(log, gap, "After the backup", "unknown")
         if run.spec.job or run.spec.retry_safe:
             restore_markers.mark(run.folder)
     return went_on

@@ -17,10 +17,10 @@ from takeback.contract.model.reports import RevertReport
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import repository
-from takeback.effects.files.plan.planner import Plan
-from takeback.effects.files.reversal import Reversal, rehearse, revert
+from takeback.effects.files.plan.planner import FilePlan
+from takeback.effects.files.reversal import Reversal, revert, simulate
 from takeback.effects.revert import files
-from takeback.effects.tracking import overlapping_runs, revert_notes
+from takeback.effects.tracking import overlapping_runs, state_records
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs, Damaged, digest_of
 from takeback.store.snapshots.trees import FILE, Change
@@ -32,43 +32,43 @@ class _NotPlain(Exception):
 
 
 @dataclass
-class Folded:
+class BatchResult:
     results: list[RevertReport]
     """Of the first orders. Empty if the very first has to go alone."""
     is_noted: bool = True
     """If not, nothing else may be written before the run has these results."""
 
 
-def move(workspace: Workspace, orders: list[Revert]) -> Folded:
+def carry_out(workspace: Workspace, orders: list[Revert]) -> BatchResult:
     """Safe to call again at any point, with the same result."""
     first = orders[0].action
     alone = files.attempt_of(workspace, orders[0])
     path, attempt = alone.with_name(f"{alone.name}.fold"), alone.with_name(f"{alone.name}.fold-writes")
     if first.is_outside or alone.exists() or alone.with_name(f"{alone.name}.result").exists():
-        return Folded([])
+        return BatchResult([])
     record = read_json(path)
     if record and record["orders"] != _digest(orders[: len(record["steps"])]):
         record = None  # It is of an earlier request.
     if record and record["written"]:
-        return Folded(_results(record))
+        return BatchResult(_results(record))
     if not record and len(orders) == 1:
-        return Folded([])
+        return BatchResult([])
     with overlapping_runs.writing(workspace) as writes, Blobs(workspace.run.home) as blobs:
         workspace.check_in_place(workspace.run.log.state())
         if record is None:
             if (record := _plan(workspace, blobs, orders)) is None:
-                return Folded([])
+                return BatchResult([])
             blobs.commit()
             attempt.unlink(missing_ok=True)
             write_json(path, record)
         receipt = writes.receipt = _write(workspace, blobs, orders, record, attempt)
         try:
             blobs.commit()
-            left = revert_notes.stamped(workspace.run.log.state().batch, found=record["found"], receipt=receipt)
+            left = state_records.stamped(workspace.run.log.state().batch, found=record["found"], receipt=receipt)
             write_json(path, {**record, "written": True, **left})
         except (OSError, TakebackError):
-            return Folded(_results(record), is_noted=False)
-    return Folded(_results(record))
+            return BatchResult(_results(record), is_noted=False)
+    return BatchResult(_results(record))
 
 
 def _results(record: Json) -> list[RevertReport]:
@@ -98,7 +98,7 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
     ref = None
     if changes:
         ref = Changeset(blobs, changes, reversals[-1].receipt.after_ref, reversals[0].receipt.before_ref).save()
-    found = revert_notes.found_by(reversals)
+    found = state_records.found_by(reversals)
     return {"orders": _digest(orders[: len(steps)]), "steps": steps, "net": ref, "found": found, "written": False}
 
 
@@ -113,7 +113,7 @@ def _rehearsed(
             changeset
         ):
             raise _NotPlain
-        reversal = rehearse(changeset, disk, force)
+        reversal = simulate(changeset, disk, force)
         if reversal.plan.problems.keys() & reversal.plan.writes.keys():
             raise _NotPlain
         if reversal.plan.units or reversal.plan.writes.keys() - changeset.changes.keys():
@@ -145,7 +145,7 @@ def _despite(workspace: Workspace, blobs: Blobs, order: Revert, step: Json, unwr
 
     def reverse(changeset: Changeset) -> Reversal:
         own = {path: why for path, why in unwritten.items() if path in changeset.changes}
-        plan = Plan(changeset, Disk(blobs, workspace.scope), order.force, problems={**own, **step["problems"]})
+        plan = FilePlan(changeset, Disk(blobs, workspace.scope), order.force, problems={**own, **step["problems"]})
         plan.merged = set(step["merged"]) - own.keys()
         receipt = Changeset.load(blobs, step["receipt"])
         return Reversal(plan, receipt.only(receipt.changes.keys() - own.keys()))

@@ -7,12 +7,12 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import Delivered, EffectPart, Precheck, PrecheckQuery, RevertReport
 from takeback.effects.base.effect import Effect
-from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.base.recorder import EffectRecorder, RunRecorder
 from takeback.effects.export import replaced_databases
 from takeback.effects.files import selectors
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.revert import files, out_of_order, reverter
-from takeback.effects.tracking import mcp_calls, overlapping_runs, revert_notes
+from takeback.effects.tracking import mcp_calls, overlapping_runs, state_records
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
@@ -28,10 +28,12 @@ def outside_ref(action: Action) -> str | None:
     return action.effect.ref if action.effect and effect_log.is_outside(action.effect.ref) else None
 
 
-def is_selected(ledger: Ledger, stored: StoredEffect, workspace: str, paths: list[str]) -> bool:
+def is_selected(recorder: EffectRecorder, stored: StoredEffect, workspace: str, paths: list[str]) -> bool:
     if not paths:
         return True
-    own = reverter.revive(ledger, stored)[0].paths if stored.kind.startswith("sql.sqlite") and stored.data else ()
+    own = (
+        reverter.load_effect(recorder, stored)[0].paths if stored.kind.startswith("sql.sqlite") and stored.data else ()
+    )
     return any(is_within(path, selector) for path in own for selector in selectors.absolute(workspace, paths))
 
 
@@ -42,10 +44,10 @@ def inspect(
     own = [(id, ref) for id, ref in question.actions if id not in others]
     findings = files.inspect(workspace, question.model_copy(update={"actions": own}))
     if question.paths:
-        ledger = RunLedger(workspace.run)
+        recorder = RunRecorder(workspace.run)
         for id, ref in others.items():
-            stored = (unrecorded or {}).get(ref) or effect_log.load(ledger.log, ref)
-            if is_selected(ledger, stored, workspace.path, question.paths):
+            stored = (unrecorded or {}).get(ref) or effect_log.load(recorder.log, ref)
+            if is_selected(recorder, stored, workspace.path, question.paths):
                 findings.matching = [*(findings.matching or []), id]
     if question.candidates is not None:
         findings.matched_paths = _matched_paths(workspace, question, unrecorded or {})
@@ -53,21 +55,21 @@ def inspect(
 
 
 def _matched_paths(workspace: Workspace, question: PrecheckQuery, unrecorded: dict[str, StoredEffect]) -> list[str]:
-    ledger, left = RunLedger(workspace.run), set(question.paths)
+    recorder, left = RunRecorder(workspace.run), set(question.paths)
     is_running = any(ref is None for _, ref in question.actions)
     with Blobs(workspace.run.home) as blobs:
         for ref in [*(question.candidates or ()), *[None] * is_running]:
             if not left:
                 break
             if ref and effect_log.is_outside(ref):
-                stored = unrecorded.get(ref) or effect_log.load(ledger.log, ref)
-                left -= {path for path in left if is_selected(ledger, stored, workspace.path, [path])}
+                stored = unrecorded.get(ref) or effect_log.load(recorder.log, ref)
+                left -= {path for path in left if is_selected(recorder, stored, workspace.path, [path])}
             elif changeset := Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs):
                 left -= selectors.touched(changeset, workspace.path, left)
     return [path for path in question.paths if path not in left]
 
 
-def move(workspace: Workspace, order: Revert, around: Around = nullcontext) -> RevertReport:
+def carry_out(workspace: Workspace, order: Revert, around: Around = nullcontext) -> RevertReport:
     # A tool call could take a lock that the reversal of an outside effect needs.
     with mcp_calls.barred(workspace.run) if outside_ref(order.action) else nullcontext():
         return out_of_order.noted(workspace.run, order, _move(workspace, order, around))
@@ -77,10 +79,10 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
     ref = outside_ref(order.action)
     if ref is None:
         with around():
-            return files.move(workspace, order)
-    ledger = RunLedger(workspace.run)
-    stored = reverter.settled(ledger, ref)
-    if not is_selected(ledger, stored, workspace.path, order.paths):
+            return files.carry_out(workspace, order)
+    recorder = RunRecorder(workspace.run)
+    stored = reverter.load_when_ended(recorder, ref)
+    if not is_selected(recorder, stored, workspace.path, order.paths):
         return RevertReport(kept=EffectPart())
 
     @contextmanager
@@ -88,26 +90,26 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
         """So that no run takes what a reversal writes for a new change."""
         watched = effect.writes_files or overlapping_runs.has_databases_around(workspace)
         with (
-            around() if effect.writes_files or ledger.log.state().databases else nullcontext(),
+            around() if effect.writes_files or recorder.log.state().databases else nullcontext(),
             overlapping_runs.writing(workspace) if watched else nullcontext(RevertWrites()) as writes,
         ):
             # A found SQLite file lies outside the workspace, and no copy of it may be among the run's files.
             databases = effect.paths if effect.writes_files and not stored.found else ()
             writes.is_outside, writes.databases = True, databases
             with (
-                revert_notes.keeping_replaced(workspace, order.action.id, databases, order.force),
-                replaced_databases.keeping(ledger, order.action.id, order.action.moves, stored),
+                state_records.keeping_replaced(workspace, order.action.id, databases, order.force),
+                replaced_databases.keeping(recorder, order.action.id, order.action.moves, stored),
             ):
                 yield
             if effect.writes_files and not stored.found:
-                revert_notes.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
+                state_records.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
 
     cut_off = None if order.redo else order.action.cut_off
-    if cut_off is not None and (settled := reverter.settle_redo(ledger, stored, cut_off, order.force, guard)):
+    if cut_off is not None and (settled := reverter.settle_redo(recorder, stored, cut_off, order.force, guard)):
         return settled
-    return reverter.move(ledger, stored, order.action.moves, order.redo, order.force, guard)
+    return reverter.revert_or_redo(recorder, stored, order.action.moves, order.redo, order.force, guard)
 
 
 def deliver(workspace: Workspace, ref: str) -> Delivered:
-    ledger = RunLedger(workspace.run)
-    return reverter.deliver(ledger, reverter.settled(ledger, ref))
+    recorder = RunRecorder(workspace.run)
+    return reverter.deliver(recorder, reverter.load_when_ended(recorder, ref))

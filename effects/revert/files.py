@@ -9,7 +9,7 @@ from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import EffectPart, Precheck, PrecheckQuery, RevertReport
 from takeback.contract.text import clean, count, some
-from takeback.effects.base.disk_full import once_there_is_room
+from takeback.effects.base.disk_full import retry_while_disk_full
 from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files import describe, selectors
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, name_rebuilt
@@ -19,8 +19,8 @@ from takeback.effects.files.git import repository
 from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal, clear_up_after, revert
 from takeback.effects.revert import out_of_order
-from takeback.effects.tracking import overlapping_runs, revert_notes
-from takeback.effects.tracking.revert_records import MoveRecord
+from takeback.effects.revert.file_records import FileRevertRecord
+from takeback.effects.tracking import overlapping_runs, state_records
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.snapshots.trees import FOLDER, kind_of
@@ -61,10 +61,10 @@ def attempt_of(workspace: Workspace, order: Revert) -> Path:
     return workspace.run.folder / "reverts" / f"{order.action.id}-{order.action.moves}"
 
 
-def move(workspace: Workspace, order: Revert) -> RevertReport:
+def carry_out(workspace: Workspace, order: Revert) -> RevertReport:
     """Revert or redo one action. Safe to call again at any point, with the same result."""
     attempt = attempt_of(workspace, order)
-    return once_there_is_room(lambda: _move(workspace, order, attempt), lambda: order.redo and attempt.exists())
+    return retry_while_disk_full(lambda: _move(workspace, order, attempt), lambda: order.redo and attempt.exists())
 
 
 def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
@@ -84,11 +84,11 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
                 failed=EffectPart(), problem=f"The record of this action cannot be read: {error.reason}"
             )
         writes.receipt = done.receipt.save() if done else None
-        wrote = revert_notes.of_files(workspace, done) if done else {}
+        wrote = state_records.of_files(workspace, done) if done else {}
         blobs.commit()
         with workspace.run.log.transaction() as log:
             workspace.note_identity(log)
-        left = revert_notes.stamped(log.state.batch, **wrote)
+        left = state_records.stamped(log.state.batch, **wrote)
         write_json(result, {"order": order.wire(), "moved": moved.wire(), **left})
     return moved
 
@@ -143,7 +143,7 @@ def apply(
         moved.taken.effect = EffectRef(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
     elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
         moved.taken.effect = EffectRef(ref=taken.save(), summary="the place of ignored files")
-    record = MoveRecord.of(reversal, workspace.path)
+    record = FileRevertRecord.of(reversal, workspace.path)
     if order.redo and moved.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
             moved.out_of_turn = True

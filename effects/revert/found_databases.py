@@ -9,7 +9,7 @@ from takeback.contract.model.reports import EffectPart, RevertReport
 from takeback.contract.text import clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
-from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.base.recorder import EffectRecorder, RunRecorder
 from takeback.effects.sql.databases.entries import found_in, label_of
 from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.runs.log import LogTransaction
@@ -24,11 +24,11 @@ _PARTLY = "Some of it could not be restored. A preview says why."
 _NOTED = "There is more to know of it, which only the revert's own result shows."
 
 
-class Refused(Stuck):
+class PublicStuck(Stuck):
     """Its text says nothing of what the database holds."""
 
 
-class NeedsForce(Refused):
+class NeedsForce(PublicStuck):
     def __init__(self) -> None:
         super().__init__(
             "The database was found and not tracked, so nothing shows that the run made these changes. "
@@ -38,7 +38,7 @@ class NeedsForce(Refused):
 
 def check_is_here(stored: StoredEffect) -> None:
     if stored.data is None:
-        raise Refused(
+        raise PublicStuck(
             "Its snapshots have stayed on the machine where the database was found, so it cannot be restored."
         )
 
@@ -52,32 +52,34 @@ def check_may_move(site: Site, stored: StoredEffect) -> None:
     if is_found and (url := stored.data.get("url")):
         from takeback.effects.sql.discovery import why_not_to_contact
 
-        if why := why_not_to_contact(site.ledger.vault.reveal(url)):
-            raise Refused(f"The database was left alone. {why}")
+        if why := why_not_to_contact(site.recorder.vault.reveal(url)):
+            raise PublicStuck(f"The database was left alone. {why}")
 
 
-def for_the_history(ledger: Ledger, stored: StoredEffect, moved: RevertReport, error: Exception | None) -> RevertReport:
-    """PostgreSQL's reasons quote rows and name objects, so they are kept here, for `told`."""
-    is_public = isinstance(error, Refused)
+def for_the_history(
+    recorder: EffectRecorder, stored: StoredEffect, moved: RevertReport, error: Exception | None
+) -> RevertReport:
+    """PostgreSQL's reasons quote rows and name objects, so they are kept here, for `private_details`."""
+    is_public = isinstance(error, PublicStuck)
     with suppress(OSError):  # The move stands, even on a full disk.
         words = {"problem": None if is_public else moved.problem, "note": moved.note}
-        write_json(_told(ledger, stored), words, durable=False)
+        write_json(_told(recorder, stored), words, durable=False)
     if moved.taken and moved.failed:
         return moved.model_copy(update={"problem": _PARTLY})
     if moved.taken:
         return moved.model_copy(update={"note": moved.note and _NOTED})
     return RevertReport(
-        failed=left(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED
+        failed=stuck_part(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED
     )
 
 
-def left(stored: StoredEffect, needs_force: bool) -> EffectPart:
+def stuck_part(stored: StoredEffect, needs_force: bool) -> EffectPart:
     return EffectPart(effect=EffectRef(**stored.reference(), needs_force=needs_force or None))
 
 
-def told(ledger: Ledger, stored: StoredEffect) -> dict[str, str | None]:
+def private_details(recorder: EffectRecorder, stored: StoredEffect) -> dict[str, str | None]:
     """The `problem` and the `note` of its latest move, in full."""
-    return read_hint(_told(ledger, stored)) or {}
+    return read_hint(_told(recorder, stored)) or {}
 
 
 def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> None:
@@ -85,14 +87,14 @@ def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> N
     from takeback.effects.sql.databases.unrecorded import Unrecorded
 
     state, why = log.state, f"It was found on {machine}, and its snapshots have stayed there."
-    for name in sorted(left := found_in(state)):
+    for name in sorted(stuck_part := found_in(state)):
         if state.snapshot:  # What it did since the last snapshot is not known.
             lost = Unrecorded(database=name, why=why)
-            RunLedger(workspace.run).add_done(log, lost, label_of(name, state.label), found=True)
+            RunRecorder(workspace.run).add_done(log, lost, label_of(name, state.label), found=True)
         state.unprotected_databases = [*(state.unprotected_databases or ()), {"name": name, "why": why}]
         log.add("noticed", text=clean(f"{name} is not protected, and cannot be restored from here. {why}"))
-    state.databases = [each for each in state.databases or () if each["name"] not in left] or None
+    state.databases = [each for each in state.databases or () if each["name"] not in stuck_part] or None
 
 
-def _told(ledger: Ledger, stored: StoredEffect) -> Path:
-    return Site(ledger.local, stored.key).folder / "told.json"
+def _told(recorder: EffectRecorder, stored: StoredEffect) -> Path:
+    return Site(recorder.local, stored.key).folder / "told.json"

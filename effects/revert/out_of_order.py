@@ -20,11 +20,11 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import RevertReport
 from takeback.contract.text import some
-from takeback.effects.base.disk_full import once_there_is_room
+from takeback.effects.base.disk_full import retry_while_disk_full
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.paths import ancestors_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Damaged
 from takeback.store.runs import effect_log
@@ -38,7 +38,7 @@ _FILE = "taken"
 
 def noted(run: StoredRun, order: Revert, moved: RevertReport) -> RevertReport:
     """For each move, once it is made. Twice does no harm."""
-    once_there_is_room(lambda: _note(run, order, moved), must_finish=lambda: True)
+    retry_while_disk_full(lambda: _note(run, order, moved), must_finish=lambda: True)
     return _with_warning(run, order, moved)
 
 
@@ -66,7 +66,7 @@ def as_due_now(workspace: Workspace, action: Action, effect: Changeset) -> Chang
     changes = dict(effect.changes)
     for (_, path), (older, force) in sorted(undone.items(), reverse=True):
         if path in effect.changes:
-            plan = Plan(older, Disk(effect.blobs, workspace.scope), force)
+            plan = FilePlan(older, Disk(effect.blobs, workspace.scope), force)
             plan.disk.assume({path: changes[path].before})
             plan.restore(path)
             changes[path] = Change(plan.outcome(path), changes[path].after)

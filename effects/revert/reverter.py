@@ -1,4 +1,4 @@
-"""Reverting, redoing, previewing and delivering the effects in a ledger, whatever their kind."""
+"""Reverting, redoing, previewing and delivering the effects in a recorder, whatever their kind."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -12,10 +12,10 @@ from typing import Any, cast
 from takeback.contract.errors import explain
 from takeback.contract.model.reports import Delivered, EffectPart, RevertReport
 from takeback.effects.base import registry
-from takeback.effects.base.context import Outcome, Rehearsal, Site
-from takeback.effects.base.disk_full import once_there_is_room
+from takeback.effects.base.context import Outcome, PreviewState, Site
+from takeback.effects.base.disk_full import retry_while_disk_full
 from takeback.effects.base.effect import Effect, Partly, Stuck
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.revert import found_databases
 from takeback.store.runs import effect_log, restore_markers
 from takeback.store.runs.effect_log import StoredEffect
@@ -33,7 +33,7 @@ Guard = Callable[[Effect], AbstractContextManager[object]]
 
 
 @dataclass
-class Foreseen:
+class EffectPreview:
     will: list[str] = field(default_factory=list)
     problem: str | None = None
     lacks_credential: bool = False
@@ -47,68 +47,70 @@ class _Attempt:
     lacks_credential: bool = False
 
 
-def settled(ledger: Ledger, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
+def load_when_ended(recorder: EffectRecorder, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
     """Waits a while for one that is in flight."""
-    if not wait_until(lambda: not is_alive((ledger.log.state().effects or {}).get(ref)), patience):
-        return effect_log.load(ledger.log, ref)
-    stored = effect_log.load(ledger.log, ref)
+    if not wait_until(lambda: not is_alive((recorder.log.state().effects or {}).get(ref)), patience):
+        return effect_log.load(recorder.log, ref)
+    stored = effect_log.load(recorder.log, ref)
     return replace(stored, outcome="unknown") if stored.outcome == "running" else stored
 
 
-def revive(ledger: Ledger, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
+def load_effect(recorder: EffectRecorder, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
     if stored.found:
         found_databases.check_is_here(stored)
     effect = registry.class_of(stored.kind).model_validate_json(json.dumps(stored.data))
-    return effect, Site(ledger.local if stored.found else ledger, stored.key, cast(Outcome, stored.outcome), **how)
+    return effect, Site(recorder.local if stored.found else recorder, stored.key, cast(Outcome, stored.outcome), **how)
 
 
-def move(
-    ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool, guard: Guard | None = None
+def revert_or_redo(
+    recorder: EffectRecorder, stored: StoredEffect, moves: int, redo: bool, force: bool, guard: Guard | None = None
 ) -> RevertReport:
     """Safe to call again at any point, with the same result."""
-    result = _result_path(ledger, stored, moves, redo, force)
+    result = _result_path(recorder, stored, moves, redo, force)
     if known := read_json(result):
         return RevertReport.model_validate(known)
     if redo:
-        write_json(_redo_mark(ledger, stored, moves), {})
+        write_json(_redo_mark(recorder, stored, moves), {})
     moved = RevertReport(taken=EffectPart(for_good=True))
-    with _attempting(ledger) as attempt:
+    with _attempting(recorder) as attempt:
         if not stored.empty:
             _check_movable(stored)
-            effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves)
+            effect, site = load_effect(recorder, stored, force=force, redoing=redo, moves=moves)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
             found_databases.check_may_move(site, stored)
-            with _turn(ledger, stored), guard(effect) if guard else nullcontext():
+            with _turn(recorder, stored), guard(effect) if guard else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
-            moved = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and ledger.clean(note))
+            moved = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and recorder.clean(note))
     if attempt.problem:
         moved = RevertReport(failed=EffectPart(), problem=attempt.problem)
     if isinstance(partly := attempt.error, Partly):
-        taken, stored = (_log_part(ledger, stored, each) for each in (partly.taken, partly.left))
+        taken, stored = (_log_part(recorder, stored, each) for each in (partly.taken, partly.left))
         parts = (EffectPart.model_validate({"effect": each.reference()}) for each in (taken, stored))
         moved = RevertReport(taken=next(parts), failed=next(parts), problem=attempt.problem)
     if stored.found:
-        moved = found_databases.for_the_history(ledger, stored, moved, attempt.error)
-    once_there_is_room(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
+        moved = found_databases.for_the_history(recorder, stored, moved, attempt.error)
+    retry_while_disk_full(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
     return moved
 
 
-def _log_part(ledger: Ledger, whole: StoredEffect, part: Effect) -> StoredEffect:
+def _log_part(recorder: EffectRecorder, whole: StoredEffect, part: Effect) -> StoredEffect:
     """Under a key of its own, so that it shares no record of a move with the whole."""
-    with ledger.log.transaction() as log:
-        return effect_log.add_part(log, replace(whole, key=ledger.new_site().key, **ledger.fields_of(part)))
+    with recorder.log.transaction() as log:
+        return effect_log.add_part(log, replace(whole, key=recorder.new_site().key, **recorder.fields_of(part)))
 
 
-def settle_redo(ledger: Ledger, stored: StoredEffect, moves: int, force: bool, guard: Guard) -> RevertReport | None:
+def settle_redo(
+    recorder: EffectRecorder, stored: StoredEffect, moves: int, force: bool, guard: Guard
+) -> RevertReport | None:
     """Before the revert of a redo that never reported back. None once the effect is known to stand."""
-    if not (_redo_mark(ledger, stored, moves).exists() or restore_markers.is_from_backup(ledger.folder)):
+    if not (_redo_mark(recorder, stored, moves).exists() or restore_markers.is_from_backup(recorder.folder)):
         return RevertReport(taken=EffectPart(), note="Its redo had not begun.")
-    for result in (_result_path(ledger, stored, moves, True, forced) for forced in (False, True)):
+    for result in (_result_path(recorder, stored, moves, True, forced) for forced in (False, True)):
         if (known := read_json(result)) and RevertReport.model_validate(known).taken:
             return None
         result.unlink(missing_ok=True)
-    moved = move(ledger, stored, moves, True, force, guard)
+    moved = revert_or_redo(recorder, stored, moves, True, force, guard)
     return (
         RevertReport(failed=EffectPart(), problem=f"Its redo has to be finished first. {moved.problem}")
         if moved.failed
@@ -116,69 +118,69 @@ def settle_redo(ledger: Ledger, stored: StoredEffect, moves: int, force: bool, g
     )
 
 
-def _result_path(ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool) -> Path:
-    return ledger.folder / "reverts" / f"{stored.key}-{moves}-{'redo' if redo else 'revert'}{'-forced' * force}"
+def _result_path(recorder: EffectRecorder, stored: StoredEffect, moves: int, redo: bool, force: bool) -> Path:
+    return recorder.folder / "reverts" / f"{stored.key}-{moves}-{'redo' if redo else 'revert'}{'-forced' * force}"
 
 
-def _redo_mark(ledger: Ledger, stored: StoredEffect, moves: int) -> Path:
-    return ledger.folder / "reverts" / f"{stored.key}-{moves}-redoing"
+def _redo_mark(recorder: EffectRecorder, stored: StoredEffect, moves: int) -> Path:
+    return recorder.folder / "reverts" / f"{stored.key}-{moves}-redoing"
 
 
-def foresee(
-    ledger: Ledger, stored: StoredEffect, moves: int, redo: bool, force: bool, rehearsal: Rehearsal
-) -> Foreseen:
-    foreseen = Foreseen()
-    with _attempting(ledger) as attempt:
+def preview_effect(
+    recorder: EffectRecorder, stored: StoredEffect, moves: int, redo: bool, force: bool, preview: PreviewState
+) -> EffectPreview:
+    foreseen = EffectPreview()
+    with _attempting(recorder) as attempt:
         if not stored.empty:
             _check_movable(stored)
-            effect, site = revive(ledger, stored, force=force, redoing=redo, moves=moves, rehearsal=rehearsal)
+            effect, site = load_effect(recorder, stored, force=force, redoing=redo, moves=moves, preview=preview)
             _check_not_in_doubt(site)
             _check_not_outrun(site, stored)
             found_databases.check_may_move(site, stored)
-            foreseen = Foreseen([ledger.clean(line) for line in effect.check(site)])
+            foreseen = EffectPreview([recorder.clean(line) for line in effect.check(site)])
     needs_force = isinstance(attempt.error, found_databases.NeedsForce)
-    return Foreseen(foreseen.will, attempt.problem, attempt.lacks_credential, needs_force)
+    return EffectPreview(foreseen.will, attempt.problem, attempt.lacks_credential, needs_force)
 
 
-def diff_lines(ledger: Ledger, stored: StoredEffect) -> list[str]:
+def diff_lines(recorder: EffectRecorder, stored: StoredEffect) -> list[str]:
     lines: list[str] = []
-    with _attempting(ledger) as attempt:
-        effect, site = revive(ledger, stored)
-        lines += (ledger.clean(line, _LINE_LIMIT) for line in islice(effect.describe(site), LINES_IN_A_DIFF + 1))
+    with _attempting(recorder) as attempt:
+        effect, site = load_effect(recorder, stored)
+        lines += (recorder.clean(line, _LINE_LIMIT) for line in islice(effect.describe(site), LINES_IN_A_DIFF + 1))
     if len(lines) > LINES_IN_A_DIFF:
         lines[-1] = f"(Only the first {LINES_IN_A_DIFF:,} lines are shown.)"
     return [*lines, f"(It cannot be shown: {attempt.problem})"] if attempt.problem else lines
 
 
-def deliver(ledger: Ledger, stored: StoredEffect) -> Delivered:
-    with _attempting(ledger) as attempt:
-        effect, site = revive(ledger, stored)
+def deliver(recorder: EffectRecorder, stored: StoredEffect) -> Delivered:
+    with _attempting(recorder) as attempt:
+        effect, site = load_effect(recorder, stored)
         if restore_markers.is_marked(site.folder):
             raise Stuck(f"{restore_markers.IN_DOUBT} It may have left, so it is not sent.")
-        with _turn(ledger, stored):
+        with _turn(recorder, stored):
             answer = effect.deliver(site)
         if isinstance(answer, datetime):
             return Delivered(id=stored.id, again=answer.isoformat())
-        return Delivered(id=stored.id, summary=ledger.clean(answer))
+        return Delivered(id=stored.id, summary=recorder.clean(answer))
     return Delivered(id=stored.id, problem=attempt.problem)
 
 
-def forget_all(ledger: Ledger) -> None:
+def forget_all(recorder: EffectRecorder) -> None:
     """The run is closed either way, so what cannot be reached is left."""
     failed: set[str] = set()
     with suppress(FileNotFoundError):
-        for stored in effect_log.load_all(ledger.log):
-            with _attempting(ledger) as attempt:
+        for stored in effect_log.load_all(recorder.log):
+            with _attempting(recorder) as attempt:
                 if stored.kind not in failed and not stored.found:
-                    effect, site = revive(ledger, stored)
+                    effect, site = load_effect(recorder, stored)
                     effect.forget(site)
             failed |= {stored.kind} if attempt.problem else set()
-    ledger.vault.empty()
+    recorder.vault.empty()
 
 
-def _turn(ledger: Ledger, stored: StoredEffect) -> AbstractContextManager[object]:
+def _turn(recorder: EffectRecorder, stored: StoredEffect) -> AbstractContextManager[object]:
     """What is held back is never delivered and moved at the same time."""
-    return locked(ledger.folder / "effects" / f"{stored.key}.lock") if stored.due else nullcontext()
+    return locked(recorder.folder / "effects" / f"{stored.key}.lock") if stored.due else nullcontext()
 
 
 def _check_movable(stored: StoredEffect) -> None:
@@ -197,17 +199,17 @@ def _check_not_in_doubt(site: Site) -> None:
 
 def _check_not_outrun(site: Site, stored: StoredEffect) -> None:
     """A move reverses the last one on record. If the workflow knows of a later one, that is the wrong way round."""
-    if not restore_markers.is_from_backup(site.ledger.folder):
+    if not restore_markers.is_from_backup(site.recorder.folder):
         return
     earlier = product(reversed(range(site.moves)), (False, True), (False, True))
-    results = ((redo, read_json(_result_path(site.ledger, stored, n, redo, force))) for n, redo, force in earlier)
+    results = ((redo, read_json(_result_path(site.recorder, stored, n, redo, force))) for n, redo, force in earlier)
     stands = next((redo for redo, known in results if known and RevertReport.model_validate(known).taken), True)
     if stands == site.redoing:
         raise Stuck(restore_markers.OUTRUN)
 
 
 @contextmanager
-def _attempting(ledger: Ledger) -> Iterator[_Attempt]:
+def _attempting(recorder: EffectRecorder) -> Iterator[_Attempt]:
     """Whatever goes wrong in one effect is that effect's problem, and stops no other."""
     attempt = _Attempt()
     try:
@@ -218,5 +220,5 @@ def _attempting(ledger: Ledger) -> Iterator[_Attempt]:
             getattr(e, "code", None) == "missing_credential" for e in (error, error.__context__)
         )
         attempt.problem = (
-            ledger.clean(str(error) if isinstance(error, Stuck) else explain(error).reason) or "It failed."
+            recorder.clean(str(error) if isinstance(error, Stuck) else explain(error).reason) or "It failed."
         )

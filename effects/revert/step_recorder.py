@@ -12,7 +12,7 @@ from takeback.contract.model.reports import Delivered
 from takeback.contract.plugin.step_log import StepEffects
 from takeback.contract.text import some
 from takeback.effects.base.effect import Effect
-from takeback.effects.base.recorder import Ledger, Tables
+from takeback.effects.base.recorder import EffectRecorder, Tables
 from takeback.effects.revert import reverter
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
@@ -25,7 +25,7 @@ from takeback.store.system.atomic_files import make_folder, read_json, write_jso
 _POLICY = "policy.json"
 
 
-class StepLedger(Ledger):
+class StepRecorder(EffectRecorder):
     def __init__(self, home: Home, key: str, tables: Tables, tell: Callable[[StepEffects], None] | None = None) -> None:
         if not re.fullmatch(KEY, key):
             raise TakebackError("unknown_action", f"{key!r} is not the key of a step.")
@@ -41,7 +41,7 @@ class StepLedger(Ledger):
         return found
 
     @classmethod
-    def for_preview(cls, home: Home, key: str) -> "StepLedger":
+    def for_preview(cls, home: Home, key: str) -> "StepRecorder":
         """With the policy that the step ran under."""
         return cls(home, key, read_json(cls(home, key, {}).folder / _POLICY) or {})
 
@@ -80,10 +80,10 @@ class StepLedger(Ledger):
         """Newest first. Returns what keeps some of them in effect."""
         problems = []
         for found in reversed(self.standing(kind)):
-            stored = reverter.settled(self, found.ref)
+            stored = reverter.load_when_ended(self, found.ref)
             if stored.irreversible and skip_irreversible:
                 continue
-            moved = reverter.move(self, stored, moves, False, force)
+            moved = reverter.revert_or_redo(self, stored, moves, False, force)
             if moved.taken:
                 write_json(self.folder / "reverted" / stored.key, None)
             else:
@@ -103,7 +103,7 @@ class StepLedger(Ledger):
         for stored in self.standing():
             due = delivered.get(stored.key, vars(stored))["due"]
             if due and (up_to is None or datetime.fromisoformat(due) <= datetime.fromisoformat(up_to)):
-                news = reverter.deliver(self, reverter.settled(self, stored.ref))
+                news = reverter.deliver(self, reverter.load_when_ended(self, stored.ref))
                 summary, problem = news.summary or stored.summary, news.problem and f"{stored.summary}: {news.problem}"
                 delivered[stored.key] = {"due": news.again, "summary": summary, "problem": problem, "round": up_to}
         write_json(self.folder / "deliveries.json", delivered)

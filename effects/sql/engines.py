@@ -4,7 +4,7 @@ An engine's package has these functions:
 
 - `absolute(url)`, which no longer depends on this process's folder or environment, and `name_of(url)`.
 - `track`, `track_sqlalchemy` and `execute`, for tracked connections.
-- `snapshot(ledger, url, previous)` and `changes(ledger, url, before, after)`. A snapshot is a small piece of JSON
+- `snapshot(recorder, url, previous)` and `changes(recorder, url, before, after)`. A snapshot is a small piece of JSON
   that refers to stored blobs, and is equal to the previous one if nothing changed.
 - `is_unwritten_since(url, time)` and `is_empty(url)`, for the end of an outage.
 - `snapshot_found`, `without_journaled` and `identity_at`, for a database that was found and not tracked.

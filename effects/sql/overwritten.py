@@ -90,9 +90,9 @@ class Overwritten:
         path, digest = site.folder / "shown.json", self._digest.hexdigest()
         shown = read_json(path) or {}
         # An attempt that is repeated after a crash has the same number, and nobody has read the first one's answer.
-        if shown.get("digest") == digest and (site.rehearsal or shown["move"] < site.moves):
+        if shown.get("digest") == digest and (site.preview or shown["move"] < site.moves):
             return
-        if not site.rehearsal:
+        if not site.preview:
             write_json(path, {"digest": digest, "move": site.moves})
         listed = "; ".join(self._to_confirm[:_TOTALS_SHOWN]) + "; and more" * (len(self._to_confirm) > _TOTALS_SHOWN)
         raise Stuck(f"Later writes may build on it, so only a second --force overwrites them: {listed}.")

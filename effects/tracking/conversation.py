@@ -61,8 +61,8 @@ def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes
     log_state = log.state
     state = HookState.of(log_state)
     if writes and not writes.is_outside and log_state.databases and state.beside_revert().may_reach_databases:
-        workspace.databases.cut(log, log_state.label, doubtful=True)
-    workspace.cut(log, beside=writes)
+        workspace.databases.record_changes(log, log_state.label, doubtful=True)
+    workspace.record_changes(log, beside=writes)
     if state.calls and all(call.outcome and not call.formatters for call in state.calls):
         state.calls = []
     note_action_closed(workspace.run, log_state, state)

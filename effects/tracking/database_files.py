@@ -26,15 +26,15 @@ class Division:
         """After the file action, so that a rollback takes these back first."""
         if not (self.untracked or self.mingled):
             return
-        from takeback.effects.base.recorder import RunLedger
+        from takeback.effects.base.recorder import RunRecorder
         from takeback.effects.sql.databases.entries import label_of
 
-        ledger = RunLedger(run)
+        recorder = RunRecorder(run)
         for path, effect in self.untracked:
-            ledger.add_done(log, effect, label_of(path, "a client that was not tracked"))
+            recorder.add_done(log, effect, label_of(path, "a client that was not tracked"))
         for path in self.mingled:
             text = f"The changes to {path} are more than its tracked transactions. A rollback may need --force."
-            log.add("noticed", text=ledger.clean(text))
+            log.add("noticed", text=recorder.clean(text))
 
 
 def divide(workspace: "Workspace", state: LogState, changeset: Changeset) -> Division:

@@ -14,7 +14,7 @@ from takeback.store.runs.stored_run import open_attached_runs
 from takeback.store.system.process_id import identify, own_id
 
 
-def borrow(writer: Workspace, state: LogState) -> None:
+def stop_counting_elsewhere(writer: Workspace, state: LogState) -> None:
     """Call with the workspace's lock, before writing."""
     for lender in _lenders(writer, state):
         with lender.run.log.transaction() as log:
@@ -25,7 +25,7 @@ def borrow(writer: Workspace, state: LogState) -> None:
                 log.add("noticed", text=text)
                 continue
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
-                lender.cut(log)
+                lender.record_changes(log)
             log.state.lent = sorted({*log.state.lent, *writer.covered(state)})
             if lender.is_conversation(log.state):
                 log.state.baseline = None
@@ -34,7 +34,7 @@ def borrow(writer: Workspace, state: LogState) -> None:
                 log.add("noticed", text=text)
 
 
-def give_back(writer: Workspace, state: LogState, writes: RevertWrites | None = None) -> None:
+def resume_counting_elsewhere(writer: Workspace, state: LogState, writes: RevertWrites | None = None) -> None:
     """With a revert's `writes`, a conversation records what its calls have changed beside them."""
     for lender in _lenders(writer, state):
         # After an error or a crash, the lender takes its paths back when it next catches up.
@@ -44,13 +44,13 @@ def give_back(writer: Workspace, state: LogState, writes: RevertWrites | None = 
             if lender.is_conversation(log.state):
                 conversation.close_after_other_writer(lender, log, writes)
             else:
-                lender.cut(log)
+                lender.record_changes(log)
             log.state.lent = sorted({*log.state.lent} - {*writer.covered(state)})
 
 
 def supersede(successor: Workspace, state: LogState) -> None:
     """Only one attached run counts the edits to a path. Older ones keep what they have recorded."""
-    borrow(successor, state)
+    stop_counting_elsewhere(successor, state)
     for lender in _lenders(successor, state):
         with lender.run.log.transaction() as log:
             log.state.gate, log.state.snapshot, log.state.label = "closed", None, None
@@ -62,13 +62,13 @@ def writing(workspace: Workspace) -> Iterator[RevertWrites]:
     """Hold a workspace for a revert, which says what it has written in what this yields."""
     state, writes = workspace.run.log.state(), RevertWrites()
     with workspace.run.lock("revert").held([*workspace.roots(state), *(state.worktrees or ())]):
-        borrow(workspace, state)
+        stop_counting_elsewhere(workspace, state)
         try:
             yield writes
         except BaseException:
-            give_back(workspace, state)  # Nobody knows which changes are the revert's.
+            resume_counting_elsewhere(workspace, state)  # Nobody knows which changes are the revert's.
             raise
-        give_back(workspace, state, writes)
+        resume_counting_elsewhere(workspace, state, writes)
 
 
 def has_databases_around(writer: Workspace) -> bool:

@@ -27,7 +27,7 @@ _PASSING = ("unreachable", "unreadable", "busy")
 
 
 @dataclass(frozen=True)
-class Target:
+class ProtectionTarget:
     name: str
     how: Literal["tracked", "found", "unprotected"]
     source: str | None = None
@@ -38,12 +38,12 @@ class Target:
 def project_at(home: Home, folder: str) -> ProjectTargets:
     project = ProjectTargets(home, folder)
     for run in open_attached_runs(home):
-        if project.reaches(run.spec.workspace) and hand_over(run):
+        if project.reaches(run.spec.workspace) and migrate_to_project(run):
             project = ProjectTargets(home, folder)
     return project
 
 
-def hand_over(run: StoredRun) -> bool:
+def migrate_to_project(run: StoredRun) -> bool:
     """What only an attached run tracks, as one of an earlier release does, becomes its project's. False if nothing."""
     state = run.log.state()
     if not (run.attached and (state.tracked or state.databases)):
@@ -83,13 +83,13 @@ def follow_project(workspace: Workspace, log: LogTransaction) -> None:
         _add_tracked(workspace, log, project)
 
 
-def foresee(project: ProjectTargets, environment: Mapping[str, str]) -> list[Target]:
+def planned_targets(project: ProjectTargets, environment: Mapping[str, str]) -> list[ProtectionTarget]:
     """What a run that started now would set out to protect. No database is contacted."""
-    targets = [Target(name, "tracked") for name in project.tracked]
+    targets = [ProtectionTarget(name, "tracked") for name in project.tracked]
     for named in discover(Path(project.folder), environment):
         if named.name not in project.tracked:
             why = TURNED_OFF if named.name in project.untracked else named.why_unprotected
-            targets.append(Target(named.name, "unprotected" if why else "found", named.source, why))
+            targets.append(ProtectionTarget(named.name, "unprotected" if why else "found", named.source, why))
     return targets
 
 
@@ -128,7 +128,7 @@ def drop_untracked(workspace: Workspace, log: LogTransaction, project: ProjectTa
     off = [each["name"] for each in log.state.databases or () if each["name"] in project.untracked]
     if servers := [name for name in off if not name.startswith("/")]:
         if log.state.snapshot:
-            workspace.cut_databases(log, log.state.label, log.state.action)
+            workspace.record_database_changes(log, log.state.label, log.state.action)
         for name in servers:
             workspace.databases.remove(log, name)
             set_unprotected(log.state, name, TURNED_OFF)
@@ -147,18 +147,20 @@ def earlier_entry(run: StoredRun, name: str, found: bool) -> DatabaseEntry:
     return {}
 
 
-def targets_of(state: LogState) -> list[Target]:
+def targets_of(state: LogState) -> list[ProtectionTarget]:
     reasons = {each["name"]: each["why"] for each in state.unprotected_databases or ()}
-    targets = [Target(path, "tracked") for path in state.tracked]
+    targets = [ProtectionTarget(path, "tracked") for path in state.tracked]
     for each in state.databases or ():
         if why := each.get(UNREAD):
             reasons[each["name"]] = why
         else:
-            targets.append(Target(each["name"], "found" if each.get(FOUND) else "tracked", each.get("source")))
-    return [*targets, *(Target(name, "unprotected", why=why) for name, why in reasons.items())]
+            targets.append(
+                ProtectionTarget(each["name"], "found" if each.get(FOUND) else "tracked", each.get("source"))
+            )
+    return [*targets, *(ProtectionTarget(name, "unprotected", why=why) for name, why in reasons.items())]
 
 
-def summary(workspace: str, targets: list[Target]) -> str:
+def summary(workspace: str, targets: list[ProtectionTarget]) -> str:
     """Of what is protected, in one line."""
     names = (each.name + f" ({each.source})" * (each.how == "found") for each in targets if not each.why)
     return printable(", ".join([workspace, *names]))

@@ -29,7 +29,7 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import Circumstances
 from takeback.effects.files.paths import relative
-from takeback.effects.tracking import conversation, database_files, revert_notes, warnings, watcher_gaps
+from takeback.effects.tracking import conversation, database_files, state_records, warnings, watcher_gaps
 from takeback.effects.tracking.neighbour_runs import has_another_run
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
@@ -83,14 +83,14 @@ class Workspace:
     def is_conversation(self, log_state: LogState) -> bool:
         return log_state.hooked is not None and self.run.attached
 
-    def survey(self, log: LogTransaction) -> None:
+    def take_first_snapshot(self, log: LogTransaction) -> None:
         """The first snapshot, which refuses what is too large and names what it cannot protect."""
         for root in self.roots(log.state):
             self.refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, self.scope, self.roots(log.state), True, self.progress)
             self._add_repositories(blobs, log.state, found)
-            revert_notes.note_first(self.run, found.snapshot.save())
+            state_records.note_first(self.run, found.snapshot.save())
         log.state.workspace_identity = identity_of(self.path)
         self._name_gaps(log, found)
 
@@ -126,7 +126,7 @@ class Workspace:
         log.begin_action(label, names.FILES_KIND, tool)
         authors.attribute(log)
 
-    def cut(
+    def record_changes(
         self,
         log: LogTransaction,
         outcome: str = "ok",
@@ -150,23 +150,23 @@ class Workspace:
             since = file_clock_ns() if keep_counting else None
             if since:
                 ignored_files.note(self.run.folder, since, found.snapshot, self.scope)
-        self.cut_databases(log, cause, call)
+        self.record_database_changes(log, cause, call)
         log_state.snapshot = changeset.after_ref if keep_counting else None
         log_state.counted_since = since
         database_files.start_counting(log)
 
-    def cut_databases(self, log: LogTransaction, cause: str | None, call: str | None) -> None:
+    def record_database_changes(self, log: LogTransaction, cause: str | None, call: str | None) -> None:
         log_state = log.state
         if log_state.databases and not self.counts_databases(log_state):
             self.databases.start_counting(log)
         elif log_state.databases and conversation.are_database_changes_ambiguous(self, log_state):
-            self.databases.cut(log, log_state.label, doubtful=True)
+            self.databases.record_changes(log, log_state.label, doubtful=True)
         elif log_state.databases:
-            self.databases.cut(log, cause, call)
+            self.databases.record_changes(log, cause, call)
 
-    def cut_found(self, log: LogTransaction) -> None:
+    def record_found_changes(self, log: LogTransaction) -> None:
         if log.state.databases:
-            self.databases.cut_found(log)
+            self.databases.record_found_changes(log)
 
     def counts_databases(self, log_state: LogState) -> bool:
         return authors.counts_databases(self.run, log_state)
@@ -177,7 +177,7 @@ class Workspace:
             blobs.commit()
         return ref
 
-    def catch_missed(self, log: LogTransaction) -> None:
+    def record_missed_changes(self, log: LogTransaction) -> None:
         """Scan in full, and record what the watcher has not seen."""
         if not (self.watcher and self.watcher.is_watching):
             return
@@ -252,13 +252,13 @@ class Workspace:
         if self.run.attached:
             self.catch_up(log)
         else:
-            self.cut(log)
+            self.record_changes(log)
         if log.state.databases and self.run.attached and not self.is_conversation(log.state):
             self.databases.refuse_if_unread(log.state)
         label = clean(label, LABEL_LIMIT) if label else None
         log.state.checkpoints += 1
         if log.state.snapshot is None:
-            revert_notes.note_checkpoint(self, log.state)
+            state_records.note_checkpoint(self, log.state)
         log.add("checkpointed", label=label, origin="request", at=now(), **signature)
         if splits_a_command:
             self.begin_action(log, f"{log.state.label or self.run.spec.label} (after {label or 'a checkpoint'})")
@@ -268,11 +268,11 @@ class Workspace:
         if log.state.gate == "open" or (log.state.gate == "held" and conversation.counts_in_takeover(self, log.state)):
             with self.run.lock("reading").held(self.roots(log.state)):
                 if self.is_conversation(log.state):
-                    self.cut(log, "unknown")
+                    self.record_changes(log, "unknown")
                 elif log.state.snapshot is None:
                     self.start_counting(log)
                 else:
-                    self.cut(log)
+                    self.record_changes(log)
                 log.state.lent = []  # With the lock in hand, nobody is still writing.
 
     def obstacle(self) -> TakebackError | None:
@@ -333,7 +333,7 @@ class Workspace:
             self, log_state, self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
         )
 
-    def claim(self, log: LogTransaction, path: str) -> None:
+    def record_as_sql(self, log: LogTransaction, path: str) -> None:
         """From now on, changes within a database file are recorded as SQL. Those so far are recorded first."""
         log_state = log.state
         if not any(is_within(path, root) for root in self.roots(log_state)):
@@ -344,7 +344,7 @@ class Workspace:
                 must_cut = database_files.is_unaccounted(self, log_state, changeset, path)
             if must_cut:
                 splits_a_command = log_state.action is not None
-                self.cut(log)
+                self.record_changes(log)
                 if splits_a_command:
                     self.begin_action(log, log_state.label or self.run.spec.label)
         if path not in (log_state.claimed or ()):
@@ -356,8 +356,8 @@ class Workspace:
         from takeback.effects.sql.engines import engine_of
 
         if os.path.isabs(name := engine_of(url).name_of(url)):
-            self.claim(log, name)
-        self.cut_found(log)  # It may be one of those, whose changes so far stay nobody's.
+            self.record_as_sql(log, name)
+        self.record_found_changes(log)  # It may be one of those, whose changes so far stay nobody's.
         self.databases.track(log, url)
 
     def effect_of(self, changeset: Changeset) -> dict[str, Any]:
@@ -378,7 +378,7 @@ class Workspace:
     def note_identity(self, log: LogTransaction) -> None:
         log.state.workspace_identity = identity_of(self.path)
 
-    def move_in(self) -> None:
+    def adopt_rebuilt_folder(self) -> None:
         """Take a rebuilt folder for this run's. How it differs from the lost one is no change of the run's."""
         with self.run.log.transaction() as log:
             log_state = log.state
@@ -489,10 +489,10 @@ def identity_of(folder: str) -> str | None:
     return f"{status.st_ino}:{generation}"
 
 
-def claim_for(home: str, key: str, path: str) -> None:
+def record_as_sql_in(home: str, key: str, path: str) -> None:
     """For a tracked connection, which calls this in a process of its own."""
     run = StoredRun(Home(Path(home)), key)
     with run.log.transaction() as log:
         workspace = Workspace(run)
-        workspace.cut_found(log)
-        workspace.claim(log, path)
+        workspace.record_found_changes(log)
+        workspace.record_as_sql(log, path)

@@ -150,7 +150,7 @@ def _go_on_here(run: StoredRun, left: LeaseRecord, landing: WorkspacePlacement, 
         (run.folder / "alive").touch(0o600)
         os.utime(run.folder / "alive", (left.renewed_at + left.length,) * 2)
     else:
-        workspace.move_in()
+        workspace.adopt_rebuilt_folder()
     with run.log.transaction() as log:
         state = log.state
         state.epoch, state.supervisor, state.process, state.guard = left.epoch + 1, None, None, None

@@ -10,12 +10,12 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.text import printable, some
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.files.git.layout import why_not_portable
 from takeback.effects.files.permissions import apply_permissions
 from takeback.effects.files.writer import write_stored
-from takeback.effects.rebuild.final_state import Left
-from takeback.effects.rebuild.writer import Rebuild, discard
+from takeback.effects.rebuild.final_state import TreeState
+from takeback.effects.rebuild.writer import TreeBuilder, discard
 from takeback.effects.revert.dispatch import is_selected
 from takeback.effects.sql.databases.entries import FOUND
 from takeback.effects.tracking.workspace import identity_of
@@ -84,18 +84,18 @@ class WorkspacePlacement:
         """A revert here would reach another service of the same address, and could report what it has not done."""
         if self.is_same_host:
             return
-        ledger, state = RunLedger(staged), staged.log.state()
+        recorder, state = RunRecorder(staged), staged.log.state()
         effects = [each for each in effect_log.load_all(staged.log) if not (each.empty or each.irreversible)]
         tracked = (each for each in state.databases or () if FOUND not in each)  # Those that were found stay behind.
         for name, fields in [*((it["name"], it) for it in tracked), *((e.id, e.data) for e in effects)]:
             text = json.dumps(fields)
             for reference in {found[0] for found in REFERENCE.finditer(text)}:
                 with suppress(TakebackError):
-                    text = text.replace(reference, ledger.vault.reveal(reference))
+                    text = text.replace(reference, recorder.vault.reveal(reference))
             if _ON_ITS_MACHINE.search(text):
                 raise _refused(f"{name} concerns a service on the run's own machine")
         for effect in (each for each in effects if each.kind.startswith("sql.sqlite") and not each.found):
-            if not is_selected(ledger, effect, self._path, [self._path, *state.tracked]):
+            if not is_selected(recorder, effect, self._path, [self._path, *state.tracked]):
                 raise _refused(f"{effect.id} concerns a database file that has stayed on the run's own machine")
 
     def check_what_is_tracked(
@@ -140,7 +140,7 @@ class WorkspacePlacement:
         with suppress(FileNotFoundError):
             os.unlink(draft)
         if entry.kind == FOLDER:
-            rebuild = Rebuild(blobs, Left(root=entry), root, draft, lambda: None)
+            rebuild = TreeBuilder(blobs, TreeState(root=entry), root, draft, lambda: None)
             gaps, lacking = rebuild.run(), rebuild.lacking
             write_json(self._notes, [*self._own_folders, identity_of(draft)])
             os.rename(draft, root)  # It replaces nothing but an empty folder.

@@ -281,7 +281,7 @@ class InteractiveCalls:
         if conversation.has_other_writer(self._run, log_state):
             return
         state.save(log_state)
-        self._workspace.cut(self.log, outcome)
+        self._workspace.record_changes(self.log, outcome)
         state.calls = [] if ending else state.calls
         conversation.note_action_closed(self._run, log_state, state)
 

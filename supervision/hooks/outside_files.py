@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import printable, some
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking import overlapping_runs
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction
@@ -27,7 +27,7 @@ def protect(workspace: Workspace, log: LogTransaction, paths: Sequence[str]) -> 
     log.state.followed = [*(log.state.followed or ()), *outside]
     if not workspace.run.attached:
         hold_workspace(workspace.run, log)
-        overlapping_runs.borrow(workspace, log.state)
+        overlapping_runs.stop_counting_elsewhere(workspace, log.state)
 
 
 def name_as_stuck(workspace: Workspace, log: LogTransaction, paths: Sequence[str], why: str) -> None:
@@ -35,7 +35,7 @@ def name_as_stuck(workspace: Workspace, log: LogTransaction, paths: Sequence[str
         from takeback.effects.files.unrecorded import UnrecordedFiles
 
         effect = UnrecordedFiles(what=printable(some(outside)), why=why)
-        RunLedger(workspace.run).add_done(log, effect, f"Outside the workspace: {effect.what}", "unknown")
+        RunRecorder(workspace.run).add_done(log, effect, f"Outside the workspace: {effect.what}", "unknown")
 
 
 def _unprotected(workspace: Workspace, log: LogTransaction, paths: Sequence[str]) -> list[str]:

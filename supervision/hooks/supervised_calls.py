@@ -53,7 +53,7 @@ class SupervisedCalls:
         if self._hooks_work is None:
             self._hooks_work = True
             if log.state.action:
-                self._workspace.cut(log, keep_counting=False)
+                self._workspace.record_changes(log, keep_counting=False)
             log.state.snapshot = None
 
     def began(self, log: LogTransaction, call: ToolCall) -> None:
@@ -148,7 +148,7 @@ class SupervisedCalls:
     def _end_gap(self, log: LogTransaction) -> None:
         if self._background_slept:
             log.state.snapshot = None
-        self._workspace.cut(log)
+        self._workspace.record_changes(log)
 
     def _begin(self, log: LogTransaction, call: ToolCall) -> None:
         self._group, self._group_size, self._group_ok = [call.label], 1, True
@@ -161,7 +161,7 @@ class SupervisedCalls:
         log.add("joined", id=log.state.action, label=log.state.label)
 
     def _cut(self, log: LogTransaction, outcome: str) -> None:
-        self._workspace.cut(log, outcome, keep_counting=self._background is not None or not self._hooks_work)
+        self._workspace.record_changes(log, outcome, keep_counting=self._background is not None or not self._hooks_work)
         background = self._background and self._label(f"In the background: {self._background}")
         log.state.label = background or self._unwatched_label
 

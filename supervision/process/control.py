@@ -99,14 +99,14 @@ def freeze(run: StoredRun) -> bool:
                 workspace.catch_up(log)
             else:
                 tree.freeze()
-            workspace.cut(log, keep_counting=conversation.counts_in_takeover(workspace, state))
+            workspace.record_changes(log, keep_counting=conversation.counts_in_takeover(workspace, state))
             state.gate = "held"
             log.commit()
         except (OSError, TakebackError):
             tree.thaw()
             raise
         if state.phase == "running":
-            overlapping_runs.give_back(workspace, state)
+            overlapping_runs.resume_counting_elsewhere(workspace, state)
         run.lock("launch").release()
         return state.phase != "ended"
 

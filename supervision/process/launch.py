@@ -157,14 +157,14 @@ def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> Non
     leftovers = [] if how == "stopped" else list(ending.leftovers)[:10]
     was_writing = state.phase == "running" and state.gate != "held"
     effect_log.end_orphans(run.log, log)
-    workspace.cut(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
+    workspace.record_changes(log, ending.outcome or outcome, keep_counting=False, last_seen_ns=_last_seen_ns(run))
     if was_writing:
-        workspace.catch_missed(log)
+        workspace.record_missed_changes(log)
     fields = {"failure": failure, "trouble": failure and ending.trouble, "leftovers": leftovers}
     log.add("exited", launch=state.launch, how=how, exitCode=ending.exit_code, **fields)
     state.phase = "ended"
     if was_writing:
-        overlapping_runs.give_back(workspace, state)
+        overlapping_runs.resume_counting_elsewhere(workspace, state)
     # The lock goes first, so that whoever learns of the end finds the workspace free.
     run.lock("launch").release()
     log.commit()
@@ -211,7 +211,7 @@ def take_workspace(workspace: Workspace, log: LogTransaction) -> None:
 
         protection.follow_project(workspace, log)
     hold_workspace(workspace.run, log)
-    overlapping_runs.borrow(workspace, log.state)
+    overlapping_runs.stop_counting_elsewhere(workspace, log.state)
 
 
 def hold_workspace(run: StoredRun, log: LogTransaction) -> None:

@@ -23,7 +23,7 @@ def between_actions(workspace: Workspace, log: LogTransaction) -> Iterator[None]
     """The changes so far are recorded first. An open action goes on afterwards, as a new one."""
     state = log.state
     was_open, was_counting, label = state.action is not None, state.snapshot is not None, state.label
-    workspace.cut(log)
+    workspace.record_changes(log)
     yield
     state.label, state.snapshot = label, state.snapshot if was_counting else None
     if was_open:
@@ -42,7 +42,7 @@ def record_so_far(workspace: Workspace, log: LogTransaction) -> None:
     if changeset and changeset.changes:
         split(workspace, log)
     elif changeset and log.state.databases and not log.state.lent:
-        workspace.databases.cut(log, log.state.label if log.state.action else None)
+        workspace.databases.record_changes(log, log.state.label if log.state.action else None)
 
 
 def hold(run: StoredRun) -> None:
@@ -86,7 +86,9 @@ def unpause(run: StoredRun) -> None:
                 if state.snapshot:
                     workspace.start_counting(log)
                     state.baseline = state.baseline and state.snapshot
-                overlapping_runs.borrow(workspace, state)  # The revert has given back what the agent still works in.
+                overlapping_runs.stop_counting_elsewhere(
+                    workspace, state
+                )  # The revert has given back what the agent still works in.
             state.lent = []
     finally:
         if (state := run.log.state()).gate == "open":

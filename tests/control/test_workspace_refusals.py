@@ -24,9 +24,9 @@ from takeback import TakebackError
 from takeback.contract.policy.settings import StoreSettings
 from takeback.control.client.local import LocalOperator
 from takeback.control.workspace import open
-from takeback.effects.rebuild.final_state import _newest_first, last_left
+from takeback.effects.rebuild.final_state import _newest_first, final_state_of
 from takeback.effects.rebuild.writer import aside_for
-from takeback.effects.tracking.revert_notes import notes_of
+from takeback.effects.tracking.state_records import state_records_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.maintenance.gc import GarbageCollection
@@ -234,8 +234,8 @@ def test_a_damaged_record_is_refused_and_leaves_nothing(lone_project, lost):
         snapshot = next(note.snapshot for note in _newest_first(run, blobs) if note.snapshot)
         refs = {
             "snapshot": bytes.fromhex(snapshot),
-            "top folder": last_left(run, blobs).root.ref,
-            "revert": bytes.fromhex(list(notes_of(run))[-1].receipt),
+            "top folder": final_state_of(run, blobs).root.ref,
+            "revert": bytes.fromhex(list(state_records_of(run))[-1].receipt),
         }
         contents = blobs.get(refs[lost])
     damage(project.home, contents)

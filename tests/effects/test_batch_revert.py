@@ -33,13 +33,13 @@ class Recorded:
         self.run = StoredRun.create(Home(folder / "home"), RunSpec("r", "r", str(self.path), command=["r"]))
         self.workspace, self.actions = Workspace(self.run), []
         with self.run.log.transaction() as log:
-            self.workspace.survey(log)
+            self.workspace.take_first_snapshot(log)
 
     def act(self, change):
         with self.run.log.transaction() as log:
             self.workspace.begin_action(log, "step")
             change(self.path)
-            self.workspace.cut(log, keep_counting=False)
+            self.workspace.record_changes(log, keep_counting=False)
             ended = next(entry for entry in log.entries if entry["type"] == "ended")
         if ended["effect"]:
             fields = {"label": "step", "kind": "files", "position": len(self.actions), "started_at": ""}
@@ -57,7 +57,9 @@ class Recorded:
         return [RevertReport.model_validate(each) for each in results]
 
     def one_by_one(self, actions, **options):
-        return [dispatch.move(self.workspace, order) for order in RevertSeveral(actions=actions, **options).singly()]
+        return [
+            dispatch.carry_out(self.workspace, order) for order in RevertSeveral(actions=actions, **options).singly()
+        ]
 
 
 def scribble(dice):

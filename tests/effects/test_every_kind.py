@@ -86,7 +86,7 @@ def test_what_is_held_back_leaves_when_it_is_due_or_the_run_closes_unless_it_was
 @pytest.mark.parametrize(("gate", "code"), [("held", "taken_over"), ("closed", "closed")])
 def test_nothing_is_done_behind_a_shut_gate(tmp_path, gate, code):
     effect_run = EffectRun(tmp_path)
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         log.state.gate = gate
     with effect_run.recording(), pytest.raises(TakebackError) as refused:
         markers.mark(tmp_path / "one")

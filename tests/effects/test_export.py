@@ -19,13 +19,13 @@ from support.harness.releases import FOLDER, RECORDED, looks
 from support.system.store_damage import damage
 from takeback.contract.policy.settings import StoreSettings
 from takeback.contract.times import parse_time
-from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.effects.export.destination import ExportFolder
 from takeback.effects.export.dumps import DUMPS
 from takeback.effects.export.exporter import OUTSIDE, export_at
 from takeback.effects.export.points import end_of
 from takeback.effects.sql.sqlite import track
-from takeback.effects.tracking import revert_notes
+from takeback.effects.tracking import state_records
 from takeback.store.blobs.store import digest_of
 from takeback.store.closing import close_in_store
 from takeback.store.home import Home
@@ -84,7 +84,7 @@ def test_a_prompts_checkpoint_has_what_the_person_wrote_before_it(file_run, jour
 
 
 def test_a_forced_revert_of_rows_keeps_even_a_large_database_once(file_run, journaled, export, monkeypatch):
-    monkeypatch.setattr(revert_notes, "LARGEST_STORED_AGAIN", 0)
+    monkeypatch.setattr(state_records, "LARGEST_STORED_AGAIN", 0)
     sql(file_run / "shop.db", "CREATE TABLE t(value); INSERT INTO t VALUES (0)")
     run = journaled()
     with run.run.log.transaction() as log:
@@ -211,7 +211,7 @@ def test_a_database_just_after_a_transaction_within_a_command(file_run, journale
         log.state.phase = "running"
 
     def three_transactions():
-        chosen.set(lambda: RunLedger(run.run))
+        find_recorder.set(lambda: RunRecorder(run.run))
         with closing(track(sqlite3.connect(file_run / "shop.db"))) as db:
             for value in (1, 2, 3):
                 db.execute("INSERT INTO t VALUES (?)", [value])

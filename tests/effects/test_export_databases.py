@@ -19,7 +19,7 @@ from support.in_process.postgres_shop import same
 from support.servers.postgres import PASSWORD
 from support.system.store_damage import damage
 from takeback.effects import sql
-from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.effects.sql.databases.tracker import DatabaseTracker
 from takeback.effects.sql.engines import engine_of
 from takeback.store.runs.closed_marker import note_closed
@@ -143,7 +143,7 @@ def test_a_tracked_connection_and_a_damaged_snapshot_give_no_dump(file_run, jour
         log.state.phase = "running"
 
     def write():
-        chosen.set(lambda: RunLedger(run.run))
+        find_recorder.set(lambda: RunRecorder(run.run))
         with sql.track(psycopg.connect(other.url)) as db:
             db.execute("create table t ()")
 

@@ -39,7 +39,7 @@ class Run:
         )
 
     def move(self, action, **how):
-        moved = self.moved = dispatch.move(Workspace(self.stored), Revert(action=action.model_copy(), **how))
+        moved = self.moved = dispatch.carry_out(Workspace(self.stored), Revert(action=action.model_copy(), **how))
         action.moves += 1
         action.receipt = moved.taken and moved.taken.receipt
         action.status = "stuck" if moved.failed else "done" if how.get("redo") else "reverted"

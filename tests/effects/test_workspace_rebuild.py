@@ -11,7 +11,7 @@ from support.system.superuser import DEFAULT_ACL, OTHER, acl, as_ordinary_user, 
 from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import Revert
 from takeback.effects.rebuild import writer
-from takeback.effects.rebuild.final_state import last_left
+from takeback.effects.rebuild.final_state import final_state_of
 from takeback.effects.revert import batch, files
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
@@ -32,7 +32,7 @@ def act(workspace, change):
         workspace.begin_action(log, "change")
         log.commit()
         change()
-        workspace.cut(log, keep_counting=False)
+        workspace.record_changes(log, keep_counting=False)
         ended = next(entry for entry in log.entries if entry["type"] == "ended")
     effect = ended["effect"] and EffectRef(**ended["effect"])
     return Action(id=ended["id"], label="change", kind="files", position=0, started_at=ended["at"], effect=effect)
@@ -41,7 +41,9 @@ def act(workspace, change):
 def rebuilt(workspace):
     aside = writer.aside_for(workspace.run)
     with Blobs(workspace.run.home) as blobs:
-        assert not writer.Rebuild(blobs, last_left(workspace.run, blobs), workspace.path, aside, lambda: None).run()
+        assert not writer.TreeBuilder(
+            blobs, final_state_of(workspace.run, blobs), workspace.path, aside, lambda: None
+        ).run()
     found = tree(aside)
     writer.discard(aside)
     assert not os.path.lexists(aside)
@@ -60,7 +62,9 @@ def test_random_actions_reverts_and_redos(file_run, workspace, seed):
             actions += [action] if action.effect else []
         else:  # In any order, so that some conflict.
             action = random.choice(actions)
-            moved = files.move(workspace, Revert(action=action, redo=bool(action.receipt), force=random.random() < 0.3))
+            moved = files.carry_out(
+                workspace, Revert(action=action, redo=bool(action.receipt), force=random.random() < 0.3)
+            )
             action.moves, action.receipt = action.moves + 1, moved.taken and moved.taken.receipt
         assert rebuilt(workspace) == tree(file_run)
     assert tree(file_run.beside("outside")) == outside
@@ -71,7 +75,7 @@ def test_many_actions_that_are_reverted_with_one_write(file_run, workspace):
     changes = [{"a": "1"}, {"a": "2", "c": "2"}, {"b": "3"}]
     actions = [act(workspace, lambda each=each: write(file_run, each)) for each in changes]
     write(file_run, {"b": "0"})
-    assert len(batch.move(workspace, [Revert(action=action) for action in reversed(actions)]).results) == 3
+    assert len(batch.carry_out(workspace, [Revert(action=action) for action in reversed(actions)]).results) == 3
     assert rebuilt(workspace) == tree(file_run) and sorted(os.listdir(file_run)) == ["a", "b"]
 
 
@@ -81,9 +85,9 @@ def test_a_rebuild_has_owners_acls_attributes_and_hard_links_or_else_less_access
     act(workspace, lambda: file_run.sh(f"echo x > tool; ln tool twin; chown {OTHER} tool; chmod 4755 tool"))
     os.setxattr(file_run.path.parent, DEFAULT_ACL, acl(7, 7, 7, 7))
     with Blobs(workspace.run.home) as blobs:
-        left = last_left(workspace.run, blobs)
+        left = final_state_of(workspace.run, blobs)
         whole, lesser = (
-            writer.Rebuild(blobs, left, workspace.path, str(file_run.beside(name)), lambda: None) for name in "ab"
+            writer.TreeBuilder(blobs, left, workspace.path, str(file_run.beside(name)), lambda: None) for name in "ab"
         )
         assert (whole.run(), whole.lacking) == ({}, {})
         with as_ordinary_user():

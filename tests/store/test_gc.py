@@ -30,9 +30,9 @@ from takeback.contract.model.journal import Archive
 from takeback.contract.policy.settings import Policy
 from takeback.effects import cloud, commands, http, mail, sql
 from takeback.effects.base.aliases import Aliases
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.revert import reverter
-from takeback.effects.revert.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs import packs, usage_lock
 from takeback.store.blobs.store import Blobs, digest_of
@@ -95,7 +95,7 @@ def test_the_cap_drops_the_oldest_first_and_never_an_open_run(house):
 
 
 def test_a_step_goes_only_once_its_run_has_said_that_it_is_closed(house):
-    steps = [StepLedger(house.home, key * 32, {}) for key in "ab"]
+    steps = [StepRecorder(house.home, key * 32, {}) for key in "ab"]
     for number, step in enumerate(steps):
         with Blobs(step.home) as blobs:
             blobs.put(noise(number))
@@ -111,7 +111,7 @@ def test_a_step_goes_only_once_its_run_has_said_that_it_is_closed(house):
 def test_what_only_grows_goes_with_its_run(house):
     old, store = house.start("old", {"a": b"a"}), house.home.path / "store"
     old.run.lock("reading").acquire([str(old.path)], ["1:dead"])
-    Aliases(RunLedger(old.run), "thing").add("new", "original")
+    Aliases(RunRecorder(old.run), "thing").add("new", "original")
     (house.home.store_folder("conversations") / "c.json").write_text(json.dumps({"run": old.run.key, "told": {}}))
     (house.home.store_folder("tmp") / "scratch").mkdir()
     (store / "runs" / ("0" * 32)).mkdir()
@@ -424,7 +424,7 @@ class Scrambled(Effect):
         return []
 
     def revert(self, site):
-        with Blobs(site.ledger.home) as blobs:
+        with Blobs(site.recorder.home) as blobs:
             blobs.get(bytes(reversed(self.numbers)))
 
 
@@ -478,19 +478,19 @@ def test_every_kind_of_effect_is_taken_back_and_redone_after_a_gc(tmp_path, hous
         with closing(sqlite3.connect(tmp_path / "tracked.db")) as db, db:
             db.execute("DELETE FROM t")
         with effect_run.run.log.transaction() as log:
-            workspace.databases.cut(log, None)
+            workspace.databases.record_changes(log, None)
             log.state.databases = None
         after, redoable = world(), effect_run.effects
         commands.run(["mkdir", str(made)], undo=["rmdir", str(made)])
         mail.send(letter("Sent after a gc"), hold="1h")
         if claims:
-            with Blobs(effect_run.ledger.home) as blobs:
+            with Blobs(effect_run.recorder.home) as blobs:
                 effect = Scrambled(numbers=list(reversed(blobs.put(noise(2)))))
                 blobs.commit()
             record(effect, "Scramble").end()
     collect()
     letter_effect = next(each for each in effect_run.effects if each.kind == "mail")
-    assert reverter.deliver(effect_run.ledger, letter_effect).problem is None and post.subjects == ["Sent after a gc"]
+    assert reverter.deliver(effect_run.recorder, letter_effect).problem is None and post.subjects == ["Sent after a gc"]
     assert [problem[:11] for problem in effect_run.rollback()] == ["It was sent"]
     assert world() == before and not made.exists()
     collect()

@@ -22,7 +22,7 @@ from takeback.control.client.request_redaction import OutgoingRequest
 from takeback.control.movable_runs import upload_start
 from takeback.control.runs import start
 from takeback.control.workspace import restore_home
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import machine_id
 from takeback.store.home import Home
@@ -84,7 +84,7 @@ def act(run, change):
     with run.log.transaction() as log:
         Workspace(run).begin_action(log, "edit")
         change()
-        Workspace(run).cut(log, keep_counting=False)
+        Workspace(run).record_changes(log, keep_counting=False)
     SharedRun.of(run).upload()
 
 
@@ -276,7 +276,7 @@ def test_an_upload_that_failed_is_made_up_for(run, workspace, take, s3):  # noqa
 )
 def test_a_run_with_an_effect_on_its_own_machine_stays_there(run, workspace, take, address, moves):
     with run.log.transaction() as log:
-        fields = {"kind": "other", "data": {"url": RunLedger(run).vault.conceal(address)}, "summary": ""}
+        fields = {"kind": "other", "data": {"url": RunRecorder(run).vault.conceal(address)}, "summary": ""}
         effect_log.end(log, replace(effect_log.begin(log, "change", "k", fields), outcome="ok"))
     SharedRun.of(run).upload()
     shutil.rmtree(workspace)

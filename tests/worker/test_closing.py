@@ -14,7 +14,7 @@ from support.servers.http_shop import Shop
 from takeback.activities import closing
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.settings import AgentSettings
-from takeback.effects.revert.step_recorder import StepLedger
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.store.runs import saved_state
 from takeback.store.runs.closed_marker import closed_at, note_closed
 from takeback.store.runs.stored_run import AgentJob
@@ -110,7 +110,7 @@ def test_a_damaged_log_keeps_no_credential(house):  # noqa: F811
 
 def test_what_an_earlier_release_left_in_a_closed_run_or_step_goes_and_their_age_stays(house):  # noqa: F811
     closed, still_open = (with_secrets(house.start(name).run) for name in ("closed", "open"))
-    step = StepLedger(house.home, "a" * 32, {})
+    step = StepRecorder(house.home, "a" * 32, {})
     step.vault.conceal("hush-step")
     long_ago = int(time.time()) - 1000
     for folder in (closed.folder, step.folder):

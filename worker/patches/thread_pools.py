@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, wraps
 from typing import Any
 
-from takeback.effects.base.recorder import chosen, worker_tables
+from takeback.effects.base.recorder import find_recorder, worker_tables
 
 
 @cache
@@ -15,16 +15,16 @@ def carry_the_step() -> None:
 
     @wraps(submit)
     def submit_within_step(pool: ThreadPoolExecutor, work: Callable[..., Any], /, *args: Any, **kw: Any) -> Future[Any]:
-        ledger, tables = chosen.get(), worker_tables.get()
+        recorder, tables = find_recorder.get(), worker_tables.get()
 
         def within_step() -> Any:
-            before = chosen.set(ledger), worker_tables.set(tables)
+            before = find_recorder.set(recorder), worker_tables.set(tables)
             try:
                 return work(*args, **kw)
             finally:
-                chosen.reset(before[0])
+                find_recorder.reset(before[0])
                 worker_tables.reset(before[1])
 
-        return submit(pool, work, *args, **kw) if ledger is None else submit(pool, within_step)
+        return submit(pool, work, *args, **kw) if recorder is None else submit(pool, within_step)
 
     ThreadPoolExecutor.submit = submit_within_step  # type: ignore[method-assign, assignment]

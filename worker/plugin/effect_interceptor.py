@@ -1,4 +1,4 @@
-"""Gives each activity that is a step a ledger, and tells its run what goes into that."""
+"""Gives each activity that is a step a recorder, and tells its run what goes into that."""
 
 import asyncio
 import threading
@@ -15,45 +15,47 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin.step_log import StepEffects
-from takeback.effects.base import recorder
+from takeback.effects.base.recorder import Tables, find_recorder, worker_tables
 from takeback.interceptors.activity import CurrentStep, signal_run
 from takeback.store.home import Home
 from takeback.worker.patches import thread_pools
 from takeback.workflows.sdk.payloads import from_header
 
 if TYPE_CHECKING:
-    from takeback.effects.revert.step_recorder import StepLedger
+    from takeback.effects.revert.step_recorder import StepRecorder
 
 
 class EffectsInterceptor(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, client: Client, tables: recorder.Tables) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, client: Client, tables: Tables) -> None:
         super().__init__(next)
         self._client, self._tables = client, tables
-        self._ledger: StepLedger | None = None
+        self._recorder: StepRecorder | None = None
         self._lock = threading.Lock()
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         step, info = from_header(input.headers.get(names.STEP_HEADER)), activity.info()
-        recorder.worker_tables.set(self._tables)
+        worker_tables.set(self._tables)
         # A local activity's signal would come only after its workflow had gone on.
         if step is None or "undoes" in step or info.is_local:
-            recorder.chosen.set(lambda: None)
+            find_recorder.set(lambda: None)
             return await self.next.execute_activity(input)
         self._step = CurrentStep(step, self._client, info.workflow_id or "")
         thread_pools.carry_the_step()
-        recorder.chosen.set(self._open)
+        find_recorder.set(self._open)
         try:
             return await self.next.execute_activity(input)
         finally:
-            if self._ledger and self._ledger.told:
-                await asyncio.shield(self._sum_up(self._ledger))
+            if self._recorder and self._recorder.told:
+                await asyncio.shield(self._sum_up(self._recorder))
 
-    def _open(self) -> "StepLedger":
-        from takeback.effects.revert.step_recorder import StepLedger
+    def _open(self) -> "StepRecorder":
+        from takeback.effects.revert.step_recorder import StepRecorder
 
         with self._lock:
-            self._ledger = self._ledger or StepLedger(Home.locate(), self._step.step["key"], self._tables, self._tell)
-        return self._ledger
+            self._recorder = self._recorder or StepRecorder(
+                Home.locate(), self._step.step["key"], self._tables, self._tell
+            )
+        return self._recorder
 
     def _tell(self, effects: StepEffects) -> None:
         """From a loop of its own, because a database driver calls this in the middle of the activity's."""
@@ -63,7 +65,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         except RPCError as error:
             raise TakebackError("unreachable", f"The run cannot be told, so nothing was done: {error}") from None
 
-    async def _sum_up(self, journaled: "StepLedger") -> None:
+    async def _sum_up(self, journaled: "StepRecorder") -> None:
         with suppress(RPCError, OSError):  # The run already knows all that it needs for a revert.
             if (overview := await asyncio.to_thread(journaled.overview)) != journaled.told:
                 await self._signal(overview)

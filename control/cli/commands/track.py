@@ -11,7 +11,7 @@ from takeback.control.cli.options import change_options, command, not_empty, run
 if TYPE_CHECKING:
     from takeback.control.operations.session import Session
     from takeback.control.runs.track import Tracking
-    from takeback.effects.tracking.protection import Target
+    from takeback.effects.tracking.protection import ProtectionTarget
 
 
 @command(
@@ -67,7 +67,7 @@ def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) ->
 
     tracking, names = _tracking(session, run_id), list[str]()
     known = {*tracking.project.tracked, *tracking.project.untracked}
-    known |= {each.name for each in protection.foresee(tracking.project, os.environ)}
+    known |= {each.name for each in protection.planned_targets(tracking.project, os.environ)}
     known |= {each.name for run in tracking.open_runs() for each in protection.targets_of(run.log.state())}
     for given in targets:
         meant = [given] if given in known and "://" in given else list(read_targets((given,), session.absolute))
@@ -103,7 +103,7 @@ def _list(session: "Session", tracking: "Tracking") -> None:
 
     targets = tracking.targets()
 
-    def those(how: str) -> "list[Target]":
+    def those(how: str) -> "list[ProtectionTarget]":
         return [each for each in targets if each.how == how]
 
     session.screen.result(

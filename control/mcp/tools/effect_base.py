@@ -14,7 +14,7 @@ from takeback.control.mcp.call import Call
 from takeback.control.mcp.tools.base import Tool
 from takeback.control.mcp.tools.effect_process import effect_process
 from takeback.control.mcp.tools.effect_worker import EffectJob
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking import mcp_calls
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs import effect_log
@@ -49,7 +49,7 @@ class EffectTool(Tool):
         process = effect_process()
         try:
             with mcp_calls.in_flight(run) as is_asked_to_end:
-                opened = self._record_before(RunLedger(run))
+                opened = self._record_before(RunRecorder(run))
                 first_batch = run.log.state().batch
                 try:
                     return process.perform(job, call.turn.reasons_to_stop(self.time_limit, is_asked_to_end))
@@ -68,16 +68,16 @@ class EffectTool(Tool):
             call_tracking.abandon(run)
             call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
 
-    def _record_before(self, ledger: RunLedger) -> str | None:
+    def _record_before(self, recorder: RunRecorder) -> str | None:
         """Its files get their place before the effect, so that an undo command finds them as they were left."""
-        workspace = Workspace(ledger.run)
-        with ledger.log.transaction() as log:
-            ledger.check_gate()
-            if ledger.run.attached:
+        workspace = Workspace(recorder.run)
+        with recorder.log.transaction() as log:
+            recorder.check_gate()
+            if recorder.run.attached:
                 workspace.catch_up(log)
             else:
                 pause_for_revert.record_so_far(workspace, log)
-            label = ledger.clean(self.files_label or self.name, LABEL_LIMIT)
+            label = recorder.clean(self.files_label or self.name, LABEL_LIMIT)
             if self.files_label or log.state.databases:
                 call_tracking.begin(workspace, log, label)
             if self.files_label and log.state.snapshot and log.state.action is None:
@@ -90,7 +90,7 @@ class EffectTool(Tool):
         with run.log.transaction() as log:
             state, workspace = log.state, Workspace(run)
             if state.gate == "open" and opened and state.action == opened:
-                workspace.cut(log)
+                workspace.record_changes(log)
             elif state.gate == "open" and (state.action or state.databases or self.files_label):
                 pause_for_revert.split(workspace, log)
             call_tracking.end(workspace, log)

@@ -25,10 +25,12 @@ def track(targets: tuple[str, ...]) -> Json:
     from takeback.control.operations.session import Session
     from takeback.control.runs import track as tracking
 
-    ledger = current()
-    assert ledger and ledger.run
+    recorder = current()
+    assert recorder and recorder.run
     wanted = tracking.read_targets(targets, Session(True, {}).absolute)
-    here = tracking.Tracking(ledger.run.home, ledger.run.spec.workspace, ledger.run, check_gate=ledger.check_gate)
+    here = tracking.Tracking(
+        recorder.run.home, recorder.run.spec.workspace, recorder.run, check_gate=recorder.check_gate
+    )
     return {"warnings": here.track(wanted)}
 
 

@@ -21,7 +21,7 @@ from takeback.contract.text import MESSAGE_LIMIT, clean
 from takeback.control.mcp import results
 from takeback.control.mcp.secrets import known_secrets
 from takeback.effects.base.interruption import cancel_drivers
-from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 
@@ -50,8 +50,8 @@ def serve(jobs: Connection, lifeline: int) -> None:
 
 def _do(job: EffectJob) -> Answer:
     run = StoredRun(Home(job.home), job.run_key)
-    ledger = RunLedger(run)
-    chosen.set(lambda: ledger)
+    recorder = RunRecorder(run)
+    find_recorder.set(lambda: recorder)
     with suppress(OSError):  # For relative paths, also in a database's URL.
         os.chdir(run.spec.workspace)
     try:

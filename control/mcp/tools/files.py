@@ -13,7 +13,7 @@ from takeback.contract.text import LABEL_LIMIT, printable
 from takeback.control.mcp import call_tracking
 from takeback.control.mcp.call import Call
 from takeback.control.mcp.tools.base import Text, Tool
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files.paths import ancestors_of, relative
 from takeback.effects.tracking.workspace import Workspace
@@ -41,14 +41,14 @@ class _FileTool(Tool):
         if "\0" in self.path:
             raise TakebackError("malformed", "A path cannot hold a NUL character.")
         run = await call.run_to_change()
-        ledger, workspace = RunLedger(run), Workspace(run)
+        recorder, workspace = RunRecorder(run), Workspace(run)
         path = self.target(call.absolute((self.path,))[0])
         name, failure = relative(path, workspace.path), None
         with run.log.transaction() as log:
-            ledger.check_gate()
+            recorder.check_gate()
             if run.attached:
                 workspace.catch_up(log)
-            label = ledger.clean(f"{self.verb} {name}", LABEL_LIMIT)
+            label = recorder.clean(f"{self.verb} {name}", LABEL_LIMIT)
             with between_actions(workspace, log):
                 call_tracking.begin(workspace, log, label, [path])
                 if log.state.snapshot is None:
@@ -61,7 +61,7 @@ class _FileTool(Tool):
                     self.change(Path(path))
                 except OSError as error:
                     failure = error
-                workspace.cut(log, "failed" if failure else "ok")
+                workspace.record_changes(log, "failed" if failure else "ok")
                 call_tracking.end(workspace, log)
             for entry in log.entries:
                 if entry["type"] == "noticed":

@@ -21,7 +21,7 @@ from takeback.control.operations.diff import print_diff
 from takeback.control.operations.log import print_log
 from takeback.control.operations.revert import RevertOperation
 from takeback.control.operations.session import signed
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking import mcp_calls, protection
 from takeback.effects.tracking.workspace import Workspace
 from takeback.supervision.process import pause_for_revert
@@ -161,7 +161,7 @@ class _Revert(Tool):
         is_spared = not (run.attached or self.dry_run)
         if is_spared and run.log.state().databases:
             with run.log.transaction() as log:  # Their changes are in no open action, so none would be chosen.
-                RunLedger(run).check_gate()
+                RunRecorder(run).check_gate()
                 pause_for_revert.record_so_far(Workspace(run), log)
         with pause_for_revert.exempt_from_pause(run) if is_spared else nullcontext():
             async with call.open_run(run.spec.run_id) as (operator, run_id):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE
 from takeback.store.system.plain_files import open_plain
 
@@ -15,7 +15,7 @@ _SECOND = 10**9
 _HEADER = struct.Struct("<8xII")
 
 
-def outdate_bytecode(plan: Plan) -> None:
+def outdate_bytecode(plan: FilePlan) -> None:
     """Give each source that is written a second for which no bytecode of its size is cached."""
     now, cached_in = time.time_ns(), cache(_cached_in)
     for path, entry in plan.writes.items():

@@ -16,7 +16,7 @@ from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, is_left_out
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.paths import parent_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.trees import FILE, FOLDER, LINK, kind_of
 from takeback.store.system.paths import is_within
@@ -31,7 +31,7 @@ def long_ago() -> int:
     return time.time_ns() - _THIRTY_YEARS_NS
 
 
-def plan_freshness(plan: Plan, builds: ChangedBuilds) -> None:
+def plan_freshness(plan: FilePlan, builds: ChangedBuilds) -> None:
     """Call when all else is planned."""
     written: dict[Build, list[str]] = {}
     blind: set[str] = set()
@@ -75,7 +75,7 @@ def _is_untracked_output(disk: Disk, outputs: Outputs, path: str) -> bool:
     return output is not None and not output.is_tracked
 
 
-def _is_as_it_was(plan: Plan, builds: ChangedBuilds, build: Build, written: list[str]) -> bool:
+def _is_as_it_was(plan: FilePlan, builds: ChangedBuilds, build: Build, written: list[str]) -> bool:
     """Whether a build's outputs and records will be those of one moment, be that before the action or now."""
     if build in builds.rebuilt:
         is_tracked = (output and output.is_tracked for output in map(builds.outputs.of_file, written))
@@ -93,7 +93,7 @@ def _is_as_it_was(plan: Plan, builds: ChangedBuilds, build: Build, written: list
     return True
 
 
-def _discredit(plan: Plan, build: Build) -> None:
+def _discredit(plan: FilePlan, build: Build) -> None:
     """Have the tool build anew."""
     if build.kind == "configured":
         plan.backdated.update(path for path, _ in _files_in(plan.disk, build.path, ()))

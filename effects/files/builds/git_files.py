@@ -58,7 +58,7 @@ class _WorkTree:
         path = f"{self._git_dir}/index"
         try:
             return frozenset().union(*(_paths_in(index, self._top) for index in self._files.versions(path)))
-        except git_index.Unreadable:
+        except git_index.UnreadableIndex:
             return None
 
     def ignores(self, path: str) -> bool:

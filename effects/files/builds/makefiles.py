@@ -19,7 +19,7 @@ _MOST_EXPANDED = 100_000
 
 
 @dataclass
-class Rules:
+class MakeRules:
     """Only those with a recipe and a prerequisite. Paths are relative to the Makefile's folder."""
 
     targets: dict[str, list[str]] = field(default_factory=dict)
@@ -48,8 +48,8 @@ class Rules:
 
 
 @lru_cache(16)
-def rules_in(makefile: str) -> Rules:
-    rules, variables = Rules(lists_files=bool(_LISTING.search(makefile))), dict[str, str]()
+def rules_in(makefile: str) -> MakeRules:
+    rules, variables = MakeRules(lists_files=bool(_LISTING.search(makefile))), dict[str, str]()
     rule: str | None = None
     for line in makefile.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
         if line.startswith("\t"):
@@ -100,7 +100,7 @@ def _expanded(text: str, variables: dict[str, str]) -> str:
     return text
 
 
-def _add(rules: Rules, rule: str) -> None:
+def _add(rules: MakeRules, rule: str) -> None:
     *heads, tail = re.split(r"&?::?", rule.partition("|")[0])
     prerequisites = tail.split()
     if not heads or not prerequisites or any(map(_TEMPLATE.search, prerequisites)):

@@ -80,7 +80,7 @@ def may_be_handmade(path: str, build: Build) -> bool:
     return bool(_DATA.search(path)) and parent_of(path) == build.path
 
 
-class Output(NamedTuple):
+class BuildOutput(NamedTuple):
     build: Build
     is_tracked: bool
     """Then it is generated, and git has it all the same. A revert treats it as any source, but for its time."""
@@ -96,7 +96,7 @@ class _Folder:
     is_usual: bool = False
     """It has an output folder's name, and nothing else shows that it is one."""
     is_in_project: bool = False
-    rules: tuple[tuple[str, makefiles.Rules], ...] = ()
+    rules: tuple[tuple[str, makefiles.MakeRules], ...] = ()
     ninjas: tuple[Build, ...] = ()
 
 
@@ -115,9 +115,9 @@ class Outputs:
         own = [path for path in build_infos if not self._folder(parent_of(path)).is_installed]
         self._typescript = typescript.Projects(files, self._projects, own)
 
-    def of_file(self, path: str) -> Output | None:
+    def of_file(self, path: str) -> BuildOutput | None:
         build = self._build_of(path, self._folder(parent_of(path)))
-        return Output(build, self._git.tracks(path)) if build else None
+        return BuildOutput(build, self._git.tracks(path)) if build else None
 
     def of_folder(self, path: str) -> Build | None:
         folder = self._folder(path)
@@ -165,7 +165,7 @@ class Outputs:
     def _exists_in(self, folder: str) -> Callable[[str], bool]:
         return lambda name: "\0" not in name and self._files.has(os.path.normpath(os.path.join(folder, name)))
 
-    def _tsc_build(self, project: typescript.Project) -> Build:
+    def _tsc_build(self, project: typescript.TypeScriptProject) -> Build:
         if project.folder not in self._builds:
             records = frozenset(project.build_infos)
             self._builds[project.folder] = Build("tsc", project.folder, records, records | project.out_dirs)
@@ -218,7 +218,7 @@ class Outputs:
             return replace(above, build=Build("folder", path))
         return replace(above, is_usual=name in USUAL_FOLDERS and not self._git.tracks_files_in(path))
 
-    def _rules_in(self, folder: str) -> list[makefiles.Rules]:
+    def _rules_in(self, folder: str) -> list[makefiles.MakeRules]:
         if self._has(folder, "Makefile.in"):  # Its rules would have autotools run again, which few have installed.
             return []
 

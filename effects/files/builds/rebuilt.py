@@ -6,13 +6,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from takeback.effects.files.builds.outputs import Build, Output, Outputs, may_be_handmade
+from takeback.effects.files.builds.outputs import Build, BuildOutput, Outputs, may_be_handmade
 from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.paths import parent_of
 from takeback.effects.files.permissions import merged, under_mode
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, kind_of
 from takeback.store.system.paths import is_within
@@ -110,7 +110,7 @@ class ChangedBuilds:
         return min((status.st_ctime_ns for status in statuses if status), default=0)
 
     def _is_newer_output(self, path: str, build: Build) -> bool:
-        if self.outputs.of_file(path) != Output(build, is_tracked=False) or not self._differs(path):
+        if self.outputs.of_file(path) != BuildOutput(build, is_tracked=False) or not self._differs(path):
             return False
         # Where people keep files of their own too, a new one shows no build.
         return build.kind != "folder" or self.changeset.sides(path).after is not None
@@ -139,7 +139,7 @@ class ChangedBuilds:
         return path not in self.changeset.changes and is_left_out(self._disk, path)
 
 
-def name_rebuilt(plan: Plan, asked_for: Collection[str]) -> None:
+def name_rebuilt(plan: FilePlan, asked_for: Collection[str]) -> None:
     """Whoever asks for a rebuilt output by its path wants it back, so to leave it is to be stuck."""
     places = [place.rstrip("/") for place in plan.rebuilt]
     named = [path for path in asked_for if any(is_within(path, place) for place in places)]
@@ -151,7 +151,7 @@ def name_rebuilt(plan: Plan, asked_for: Collection[str]) -> None:
     plan.rebuilt = [place for place in plan.rebuilt if place.rstrip("/") not in plan.problems and not is_all_asked]
 
 
-def narrow_access(plan: Plan, changeset: Changeset) -> None:
+def narrow_access(plan: FilePlan, changeset: Changeset) -> None:
     """An output that stays loses the access that the action gave to it. Tools write into a file, and so keep that."""
     for path in plan.staying:
         before, after = changeset.changes[path]

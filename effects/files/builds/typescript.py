@@ -17,7 +17,7 @@ _SOURCE_SUFFIXES = (".ts", ".tsx", ".mts", ".cts")
 
 
 @dataclass
-class Project:
+class TypeScriptProject:
     folder: str
     out_dirs: set[str] = field(default_factory=set)
     build_infos: set[str] = field(default_factory=set)
@@ -33,7 +33,7 @@ class Projects:
         for path in build_infos:
             self._add_build_info(path)
 
-    def emitter_of(self, path: str) -> Project | None:
+    def emitter_of(self, path: str) -> TypeScriptProject | None:
         if path.endswith(BUILD_INFO):
             return next((project for project in self._by_folder.values() if path in project.build_infos), None)
         emitted = _EMITTED.fullmatch(path) if self._by_folder else None
@@ -45,16 +45,16 @@ class Projects:
             return self._nearest(path)
         return None
 
-    def owner_of(self, folder: str) -> Project | None:
+    def owner_of(self, folder: str) -> TypeScriptProject | None:
         """The project whose `outDir` is this folder, or holds it."""
         found = (self._by_out_dir.get(each) for each in (folder, *ancestors_of(folder))) if self._by_out_dir else ()
         return next(filter(None, found), None)
 
-    def _nearest(self, path: str) -> Project | None:
+    def _nearest(self, path: str) -> TypeScriptProject | None:
         return next((self._by_folder[folder] for folder in ancestors_of(path) if folder in self._by_folder), None)
 
-    def _read(self, folder: str) -> Project:
-        project = Project(folder)
+    def _read(self, folder: str) -> TypeScriptProject:
+        project = TypeScriptProject(folder)
         for name in self._files.names(folder):
             if name.startswith("tsconfig") and name.endswith(".json"):
                 self._add_places(project, f"{folder}/{name}")
@@ -66,13 +66,13 @@ class Projects:
         """It has the options in force, also those that a tsconfig.json elsewhere has set."""
         folder = parent_of(path)
         project = self.emitter_of(path) or self.owner_of(folder) or self._nearest(path)
-        project = project or self._by_folder.setdefault(folder, Project(folder))
+        project = project or self._by_folder.setdefault(folder, TypeScriptProject(folder))
         project.build_infos.add(path)
         self._add_places(project, path)
         for out_dir in project.out_dirs:
             self._by_out_dir.setdefault(out_dir, project)
 
-    def _add_places(self, project: Project, settings: str) -> None:
+    def _add_places(self, project: TypeScriptProject, settings: str) -> None:
         for text in self._files.texts(settings):
             bare = text if settings.endswith(BUILD_INFO) else _STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)
             for option, value in _PLACE.findall(bare):

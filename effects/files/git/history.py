@@ -5,14 +5,14 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from functools import cached_property
 
-from takeback.effects.files.git.objects import Objects, Unanswered, is_id, objects_of
-from takeback.effects.files.plan.planner import Plan, why_unprotected
+from takeback.effects.files.git.objects import GitFailed, GitObjects, is_id, objects_of
+from takeback.effects.files.plan.planner import FilePlan, why_unprotected
 
 PRUNED = "git has pruned {}, and the repository was too large to be stored"
 
 
 class History:
-    def __init__(self, plan: Plan, common_dir: str) -> None:
+    def __init__(self, plan: FilePlan, common_dir: str) -> None:
         self._plan, self._common_dir = plan, common_dir
 
     @cached_property
@@ -29,7 +29,7 @@ class History:
         try:
             with self.objects() as objects:
                 return objects.missing(ids)
-        except Unanswered:
+        except GitFailed:
             return set(ids)
 
     def broken(self, tips: Collection[bytes], sound: Collection[bytes]) -> dict[bytes, str]:
@@ -43,9 +43,9 @@ class History:
                 known -= objects.missing(known)
                 if not is_partial_clone and not objects.are_whole(rest := tips - lost, known):
                     lost |= {tip for tip in rest if not objects.are_whole([tip], known)}
-        except Unanswered as error:
+        except GitFailed as error:
             return dict.fromkeys(tips, f"its commit may have been pruned, and {error}")
         return {tip: PRUNED.format(f"commit {tip[:8].decode()} or a part of it") for tip in lost}
 
-    def objects(self) -> AbstractContextManager[Objects]:
+    def objects(self) -> AbstractContextManager[GitObjects]:
         return objects_of(self._common_dir, self._plan.changeset)

@@ -18,7 +18,7 @@ _NAME_LENGTH = 0x0FFF
 _SUBMODULE = 0o160000
 
 
-class Unreadable(Exception):
+class UnreadableIndex(Exception):
     """Damaged, too large, or in a form whose entries are not all in the file (split or sparse)."""
 
 
@@ -53,7 +53,7 @@ Index = dict[bytes, list[_Staged]]
 
 def load(blobs: Blobs, entry: Entry | None) -> tuple[Index, str]:
     if entry and (entry.kind != FILE or entry.size > LARGEST):
-        raise Unreadable
+        raise UnreadableIndex
     return parse(stored_bytes(blobs, entry) if entry else None)
 
 
@@ -66,15 +66,15 @@ def parse(data: bytes | None) -> tuple[Index, str]:
         if data[-size:] in (hashlib.new(algorithm, data[:-size]).digest(), bytes(size)):
             try:
                 return _entries(data[:-size], size), algorithm
-            except (struct.error, ValueError, IndexError, Unreadable):
+            except (struct.error, ValueError, IndexError, UnreadableIndex):
                 continue
-    raise Unreadable
+    raise UnreadableIndex
 
 
 def _entries(data: bytes, hash_size: int) -> Index:
     signature, version, count = _HEADER.unpack_from(data)
     if signature != b"DIRC" or version not in (2, 3, 4):
-        raise Unreadable
+        raise UnreadableIndex
     index: Index = {}
     offset, name = _HEADER.size, b""
     size_of_names = 0
@@ -89,13 +89,13 @@ def _entries(data: bytes, hash_size: int) -> Index:
         name = shared + data[offset:end]
         size_of_names += len(name)
         if flags & _NAME_LENGTH != min(len(name), _NAME_LENGTH) or size_of_names > LARGEST:
-            raise Unreadable
+            raise UnreadableIndex
         offset = end + 1 if version == 4 else start + ((end - start + 8) & ~7)
         index.setdefault(name, []).append(_Staged(fixed))
     while offset < len(data):
         extension, size = struct.unpack_from(">4sI", data, offset)
         if not extension[:1].isupper():  # Only an extension with a capital letter may be dropped.
-            raise Unreadable
+            raise UnreadableIndex
         offset += 8 + size
     return index
 
@@ -104,7 +104,7 @@ def _varint(data: bytes, offset: int) -> tuple[int, int]:
     value = data[offset] & 0x7F
     while data[offset] & 0x80:
         if value > LARGEST:
-            raise Unreadable
+            raise UnreadableIndex
         offset += 1
         value = ((value + 1) << 7) | (data[offset] & 0x7F)
     return value, offset + 1

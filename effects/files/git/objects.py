@@ -29,7 +29,7 @@ _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(?:pack|i
 _SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
 
-class Unanswered(Exception):
+class GitFailed(Exception):
     """Git is not installed, took too long, or could not read the objects."""
 
 
@@ -47,7 +47,7 @@ def id_of_file(path: str, length: int) -> bytes | None:
     return None
 
 
-class Objects:
+class GitObjects:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -95,7 +95,7 @@ class Objects:
         """Whether every object that they lead to is there."""
         try:
             self._ask(["rev-list", "--objects", "--quiet", "--stdin"], [*tips, *(b"^" + id for id in sound)])
-        except Unanswered:
+        except GitFailed:
             return False
         return True
 
@@ -115,10 +115,10 @@ class Objects:
             return b""
         ids = [name.removeprefix(b"^").removesuffix(b"^{}") for name in names]
         if not all(map(is_id, ids)):
-            raise Unanswered("a ref holds no commit's id")
+            raise GitFailed("a ref holds no commit's id")
         (self._folder / "config").write_text(_SHA256 if len(ids[0]) == 64 else "")
         if not (gits := installed_gits()):
-            raise Unanswered("git is not installed")
+            raise GitFailed("git is not installed")
         return run_git(gits[0], self._folder, arguments, b"".join(name + b"\n" for name in names) if as_input else b"")
 
 
@@ -144,7 +144,7 @@ def run_git(git: str, scratch: Path, arguments: list[str], given: bytes = b"") -
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
-        raise Unanswered("git could not read the repository") from error
+        raise GitFailed("git could not read the repository") from error
 
 
 def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:
@@ -152,7 +152,7 @@ def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:
 
 
 @contextmanager
-def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[Objects]:
+def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[GitObjects]:
     """Those on the disk, and those that only a changeset still has."""
     try:
         with tempfile.TemporaryDirectory(prefix="takeback-git-") as name:
@@ -166,9 +166,9 @@ def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[
                 (folder / "shallow").symlink_to(shallow)
             if changeset:
                 _copy_lost(changeset, f"{common_dir}/objects/", folder / "objects")
-            yield Objects(folder)
+            yield GitObjects(folder)
     except OSError as error:
-        raise Unanswered(f"there is no room to ask git: {error.strerror}") from error
+        raise GitFailed(f"there is no room to ask git: {error.strerror}") from error
 
 
 def _copy_lost(changeset: Changeset, prefix: str, into: Path) -> None:

@@ -16,7 +16,7 @@ from takeback.effects.files.git import config
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.commands import GitCommands
 from takeback.effects.files.git.nested_worktrees import Circumstances, Nested, divide_nested
-from takeback.effects.files.git.objects import Unanswered, objects_of
+from takeback.effects.files.git.objects import GitFailed, objects_of
 from takeback.effects.files.git.ownership_subfolder import divide_checkout
 from takeback.effects.files.git.reflogs import STASH_LOG, Line, added_lines, lines_of
 from takeback.effects.files.git.refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
@@ -254,7 +254,7 @@ class _Sharing:
     def _commit_of(self, id: bytes) -> bytes:
         self._tags_looked_at += 1
         if self._tags_looked_at <= _MOST_TAGS and not any(id in each.commits for each in (*self._own, *self._others)):
-            with suppress(Unanswered), objects_of(self._common_dir) as objects:
+            with suppress(GitFailed), objects_of(self._common_dir) as objects:
                 return objects.commit_of(id)
         return id
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from takeback.contract.text import some
 from takeback.effects.files.git import index
 from takeback.effects.files.git.amendment import Amendment
-from takeback.effects.files.git.objects import Unanswered, is_id, objects_of
+from takeback.effects.files.git.objects import GitFailed, is_id, objects_of
 from takeback.effects.files.git.refs import common_dir_of
 from takeback.effects.files.git.repository import repositories
 from takeback.effects.files.git.subfolder import Checkout, changed_by, is_commit
@@ -24,14 +24,14 @@ def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) ->
                 for path in amendment.changed_in(module):
                     amendment.drop(path)  # A new submodule, whose files are elsewhere.
     commits = list(filter(is_commit, checkout.moves_of_head(amendment.original)))
-    with suppress(Unanswered):
+    with suppress(GitFailed):
         if commits:
             with objects_of(common_dir) as objects:
                 changed = (changed_by(objects, line) for line in commits)
                 if any(names and all(map(checkout.is_outside, names)) for names in changed):
                     amendment.doubtful |= {*amendment.changed_in(common_dir)}
                     return []
-        with suppress(index.Unreadable):
+        with suppress(index.UnreadableIndex):
             return _divide_index(amendment, checkout)
     return []
 

@@ -9,7 +9,7 @@ from itertools import islice
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean, count
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.git.objects import Objects, Unanswered, is_id, objects_of
+from takeback.effects.files.git.objects import GitFailed, GitObjects, is_id, objects_of
 from takeback.effects.files.git.reflogs import STASH_LOG, lines_of
 from takeback.effects.files.git.refs import PACKED, STASH, RefReader, TooLarge, common_dir_of, ref_files
 from takeback.effects.files.git.reftable import as_loose
@@ -37,7 +37,7 @@ _OPERATIONS = {
 
 
 @dataclass(frozen=True)
-class Commit:
+class CommitSummary:
     id: str
     subject: str
     """An agent's text: redacted, escaped and bounded."""
@@ -45,7 +45,7 @@ class Commit:
 
 @dataclass(frozen=True)
 class Commits:
-    newest: list[Commit] = field(default_factory=list)
+    newest: list[CommitSummary] = field(default_factory=list)
     total: int = 0
 
     def __str__(self) -> str:
@@ -141,7 +141,7 @@ class _Moves:
                 if ref == STASH:
                     move = self._with_entries(move)
                 elif old != new and len(moves) < MOST_REFS:
-                    with suppress(Unanswered):
+                    with suppress(GitFailed):
                         objects = objects or stack.enter_context(objects_of(self._common_dir, changeset))
                         move = self._with_commits(move, old, new, objects)
                 if old != new or move.loses.total or move.gains.total:
@@ -166,7 +166,7 @@ class _Moves:
     def _stash_log(self) -> str:
         return f"{self._git_dir}/{STASH_LOG}"
 
-    def _with_commits(self, move: RefMove, old: bytes | None, new: bytes | None, objects: Objects) -> RefMove:
+    def _with_commits(self, move: RefMove, old: bytes | None, new: bytes | None, objects: GitObjects) -> RefMove:
         """A ref that comes or goes is compared with the branches, and so is a HEAD that joins or leaves one."""
         loses = _only_in(objects, old, [new] if new and is_id(new) else self._branches(after=True))
         gains = _only_in(objects, new, [old] if old and is_id(old) else self._branches(after=False))
@@ -183,7 +183,7 @@ class _Moves:
         return [value for value in values if value and is_id(value)]
 
 
-def _only_in(objects: Objects, tip: bytes | None, without: list[bytes]) -> Commits:
+def _only_in(objects: GitObjects, tip: bytes | None, without: list[bytes]) -> Commits:
     if not (tip and is_id(tip)):
         return Commits()
     # Cut only after it is redacted, since half of a secret is not recognised.
@@ -192,9 +192,9 @@ def _only_in(objects: Objects, tip: bytes | None, without: list[bytes]) -> Commi
     return Commits([_commit(*each) for each in found[:MOST_COMMITS]], total)
 
 
-def _commit(id: str, subject: str) -> Commit:
+def _commit(id: str, subject: str) -> CommitSummary:
     # No word is cut in two, since the console could not recognise the first half of a run's secret.
-    return Commit(clean(id, _LONGEST_NAME), _CUT_WORD.sub("…", clean(subject, LONGEST_SUBJECT)))
+    return CommitSummary(clean(id, _LONGEST_NAME), _CUT_WORD.sub("…", clean(subject, LONGEST_SUBJECT)))
 
 
 def _shown(value: bytes | None) -> str | None:

@@ -11,7 +11,7 @@ from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.remotes import REMOTES, Remotes
 from takeback.effects.files.git.stash import plan_stash
 from takeback.effects.files.paths import ancestors_of, parent_of
-from takeback.effects.files.plan.planner import Plan, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_unprotected
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import stored_bytes
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, Entry, kind_of
@@ -29,7 +29,7 @@ class TooLarge(Exception):
     """A file of refs is beyond the limits, and is not read."""
 
 
-def plan_refs(plan: Plan, git_dir: str, names: list[str], history: History) -> tuple[set[str], set[str]]:
+def plan_refs(plan: FilePlan, git_dir: str, names: list[str], history: History) -> tuple[set[str], set[str]]:
     """Plan the changed files among `refs/` and `packed-refs`. Returns the refs concerned, and those that must stay."""
     refs = _Refs(plan, git_dir, history)
     try:
@@ -38,7 +38,7 @@ def plan_refs(plan: Plan, git_dir: str, names: list[str], history: History) -> t
         return set(), _plan_as_files(plan, git_dir, names, str(error))
 
 
-def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[str]:
+def _plan_as_files(plan: FilePlan, git_dir: str, names: list[str], why: str) -> set[str]:
     """Without reading them, the files go back together if none has changed since. Otherwise they all stay."""
     paths = [f"{git_dir}/{name}" for name in names]
     watched = [*paths, f"{git_dir}/{PACKED}"]
@@ -52,7 +52,7 @@ def _plan_as_files(plan: Plan, git_dir: str, names: list[str], why: str) -> set[
     return set(names)
 
 
-def will_exist(plan: Plan, common_dir: str, ref: str) -> bool:
+def will_exist(plan: FilePlan, common_dir: str, ref: str) -> bool:
     loose, packed = (plan.outcome(f"{common_dir}/{name}") for name in (ref, PACKED))
     try:
         return RefReader(plan.disk.blobs).value(ref, loose, packed) is not None
@@ -60,12 +60,12 @@ def will_exist(plan: Plan, common_dir: str, ref: str) -> bool:
         return True
 
 
-def packed_refs(plan: Plan, packed: Entry | None) -> list[str]:
+def packed_refs(plan: FilePlan, packed: Entry | None) -> list[str]:
     return list(RefReader(plan.disk.blobs).table(packed))
 
 
 class _Refs:
-    def __init__(self, plan: Plan, git_dir: str, history: History) -> None:
+    def __init__(self, plan: FilePlan, git_dir: str, history: History) -> None:
         self._plan, self._git_dir, self._history = plan, git_dir, history
         self._packed_path = f"{git_dir}/{PACKED}"
         self._reader, self._remotes = RefReader(plan.disk.blobs), Remotes(plan, git_dir)
@@ -266,7 +266,7 @@ def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]
     ]
 
 
-def heads_of(plan: Plan, common_dir: str) -> list[str]:
+def heads_of(plan: FilePlan, common_dir: str) -> list[str]:
     return [f"{git_dir}/HEAD" for git_dir in (common_dir, *plan.disk.children(f"{common_dir}/worktrees"))]
 
 

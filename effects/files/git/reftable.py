@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.git.objects import Unanswered
+from takeback.effects.files.git.objects import GitFailed
 from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.refs import PACKED, common_dir_of, records_of
 from takeback.effects.files.git.reftable_conversion import LIST, Files, as_files, packed
@@ -32,12 +32,12 @@ class Stack:
         self._blobs, self.folder = blobs, f"{git_dir}/reftable"
         listed = self._bytes(look(list_of(git_dir))).decode(errors="replace").split()
         if any("/" in name or "\0" in name for name in listed):
-            raise Unanswered("the list of its tables is damaged")
+            raise GitFailed("the list of its tables is damaged")
         self.entries = {name: look(f"{self.folder}/{name}") for name in (*listed, LIST)}
 
     def tables(self) -> Files:
         if sum(entry.size for entry in self.entries.values() if entry) > _LARGEST_STACK:
-            raise Unanswered("its tables are too large to be read")
+            raise GitFailed("its tables are too large to be read")
         return {name: self._bytes(entry) for name, entry in self.entries.items()}
 
     def files(self) -> Files:
@@ -50,7 +50,7 @@ class Stack:
 
     def _bytes(self, entry: Entry | None) -> bytes:
         if entry is None or entry.kind != FILE or entry.size > _LARGEST_STACK:
-            raise Unanswered(why_unprotected(entry) or "one of its tables is missing")
+            raise GitFailed(why_unprotected(entry) or "one of its tables is missing")
         return stored_bytes(self._blobs, entry)
 
 
@@ -97,7 +97,7 @@ def as_loose(changeset: Changeset) -> Changeset:
     """A repository whose tables git cannot read stays as it is."""
     for common_dir in sorted(set(map(common_dir_of, repositories(changeset)))):
         if is_lasting(changeset, common_dir) and not is_viewed(changeset, common_dir):
-            with suppress(Unanswered, Damaged):
+            with suppress(GitFailed, Damaged):
                 changeset = _view(changeset, common_dir)
     return changeset
 

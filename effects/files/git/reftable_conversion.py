@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from takeback.effects.files.git.objects import Unanswered, installed_gits, run_git
+from takeback.effects.files.git.objects import GitFailed, installed_gits, run_git
 
 LIST = "tables.list"
 OLDEST_GIT = (2, 52)
@@ -69,7 +69,7 @@ def _scratch(ref_format: str, sha256: bool) -> Iterator[Path]:
             (folder / "config").write_text(f"[core]\n{core}[extensions]\n{extensions}")
             yield folder
     except OSError as error:
-        raise Unanswered(f"its refs could not be laid out for git: {error.strerror}") from error
+        raise GitFailed(f"its refs could not be laid out for git: {error.strerror}") from error
 
 
 def _fill(folder: Path, files: Files) -> None:
@@ -84,7 +84,7 @@ def _able_git() -> str:
             if _version(git, Path(git).stat().st_mtime_ns) >= OLDEST_GIT:
                 return git
     cure = "a worker that `takeback down` has stopped starts again with yours"
-    raise Unanswered("a reftable needs git {}.{} or later on the worker's PATH; {}".format(*OLDEST_GIT, cure))
+    raise GitFailed("a reftable needs git {}.{} or later on the worker's PATH; {}".format(*OLDEST_GIT, cure))
 
 
 @cache

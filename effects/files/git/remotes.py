@@ -10,9 +10,9 @@ from functools import cached_property
 
 from takeback.effects.files.git import config as git_config
 from takeback.effects.files.git.history import History
-from takeback.effects.files.git.objects import Unanswered, is_id
+from takeback.effects.files.git.objects import GitFailed, is_id
 from takeback.effects.files.git.reflogs import added_lines
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE, Entry
 
 REMOTES = "refs/remotes/"
@@ -22,7 +22,7 @@ _FROM_A_REMOTE = re.compile(rb"update by push|fetch|pull|clone|remote|rebase|.*:
 class Remotes:
     """Once `config` has been planned."""
 
-    def __init__(self, plan: Plan, git_dir: str) -> None:
+    def __init__(self, plan: FilePlan, git_dir: str) -> None:
         self._plan, self._git_dir = plan, git_dir
 
     def is_as_the_remote(self, ref: str, exists_after: bool) -> bool:
@@ -62,11 +62,11 @@ def _is_of(ref: str, remotes: Iterable[bytes]) -> bool:
     return any(ref.startswith(f"{REMOTES}{os.fsdecode(name)}/") for name in remotes)
 
 
-def _text(plan: Plan, entry: Entry | None) -> bytes:
+def _text(plan: FilePlan, entry: Entry | None) -> bytes:
     return (plan.read(entry) or b"") if entry and entry.size <= git_config.LARGEST else b""
 
 
-def plan_shallow(plan: Plan, git_dir: str, history: History) -> None:
+def plan_shallow(plan: FilePlan, git_dir: str, history: History) -> None:
     """What was fetched stays, so git must still be told where a history that was fetched in part ends."""
     path = f"{git_dir}/shallow"
     before, now = plan.changeset.sides(path).before, plan.disk.entry(path)
@@ -75,7 +75,7 @@ def plan_shallow(plan: Plan, git_dir: str, history: History) -> None:
     try:
         with history.objects() as objects:
             ends = {commit for commit in ends if objects.missing(objects.parents(commit))}
-    except Unanswered:
+    except GitFailed:
         pass
     if ends and now and now.kind == FILE:
         plan.write(path, plan.disk.keep(b"".join(id + b"\n" for id in sorted(was | ends)), now.mode))

@@ -3,7 +3,7 @@
 from takeback.effects.files.git import subfolder
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.reflogs import STASH_LOG, Line, is_readable, lines_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 
 
 def as_log(entries: list[Line]) -> bytes:
@@ -17,7 +17,7 @@ def only_in(these: list[Line], those: list[Line]) -> list[Line]:
     return [entry for entry in these if entry.identity not in others]
 
 
-def plan_stash(plan: Plan, git_dir: str, history: History, values: list[bytes | None]) -> tuple[bytes | None, str]:
+def plan_stash(plan: FilePlan, git_dir: str, history: History, values: list[bytes | None]) -> tuple[bytes | None, str]:
     """Plan its log, given what its ref was, became and is. Returns what that is to be, and why any entry stays."""
     path, blobs = f"{git_dir}/{STASH_LOG}", plan.disk.blobs
     logs = [*plan.changeset.sides(path), plan.disk.entry(path)]

@@ -8,9 +8,9 @@ from takeback.contract.text import some
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import index as git_index
 from takeback.effects.files.git.history import History
-from takeback.effects.files.git.objects import Objects, Unanswered, id_of_file, is_id
+from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id
 from takeback.effects.files.git.reflogs import STASH_LOG, Line, added_lines, lines_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import common_dir_at, git_dir_at, nearest_checkout
 
@@ -48,13 +48,13 @@ def is_commit(line: Line) -> bool:
     return line.message.startswith(b"commit")
 
 
-def changed_by(objects: Objects, line: Line) -> set[bytes]:
+def changed_by(objects: GitObjects, line: Line) -> set[bytes]:
     if is_id(line.old) and is_id(line.new):
         return objects.paths_between(line.old, line.new)
     return set(objects.files_in(line.new)) if is_id(line.new) else set()
 
 
-def stashed_outside(plan: Plan, git_dir: str, history: History, entries: list[Line]) -> dict[bytes, str]:
+def stashed_outside(plan: FilePlan, git_dir: str, history: History, entries: list[Line]) -> dict[bytes, str]:
     """Why each entry of the stash must stay: it is the only copy of edits that the revert does not return."""
     checkout = Checkout.around(plan.disk.scope.workspace, plan.changeset) if entries else None
     if checkout is None or checkout.git_dir not in (git_dir, *plan.disk.children(f"{git_dir}/worktrees")):
@@ -66,7 +66,7 @@ def stashed_outside(plan: Plan, git_dir: str, history: History, entries: list[Li
                 base, staged, *untracked = objects.parents(entry.new)
                 names = objects.paths_between(base, entry.new) | objects.paths_between(base, staged)
                 names.update(*map(objects.files_in, untracked))
-        except (Unanswered, ValueError):
+        except (GitFailed, ValueError):
             kept[entry.new] = "an entry stays, since it may hold edits outside the workspace"
             continue
         if outside := _named(checkout, set(filter(checkout.is_outside, names))):
@@ -74,7 +74,7 @@ def stashed_outside(plan: Plan, git_dir: str, history: History, entries: list[Li
     return kept
 
 
-def name_rewritten_outside(plan: Plan, common_dir: str, history: History) -> None:
+def name_rewritten_outside(plan: FilePlan, common_dir: str, history: History) -> None:
     """Names the files outside the workspace that are still as git left them.
 
     The index is written all the same, so that `git restore` can finish the job.
@@ -93,7 +93,7 @@ def name_rewritten_outside(plan: Plan, common_dir: str, history: History) -> Non
         return
     try:
         left = _shown_by_index(changeset, checkout, history, has_moved) | _shown_by_stash(changeset, checkout, history)
-    except git_index.Unreadable:
+    except git_index.UnreadableIndex:
         if has_moved:
             plan.problems[path] = "git may have rewritten files outside the workspace, which stay as they are"
         return
@@ -116,7 +116,7 @@ def _shown_by_index(changeset: Changeset, checkout: Checkout, history: History, 
     names = {name for name in was.keys() | became.keys() if was.get(name) != became.get(name)}
     if not has_moved:  # Staging writes no file, and `git restore --staged --worktree` does.
         names &= set() if path in changeset.doubtful else written | (was.keys() - became.keys())
-    with suppress(Unanswered), history.objects() as objects:
+    with suppress(GitFailed), history.objects() as objects:
         names.difference_update(*(changed_by(objects, line) for line in lines if is_commit(line)))
     # `git restore` and a hard reset take edits out of files whose entry stays the same.
     found = _index_at_start(changeset, checkout)
@@ -140,7 +140,7 @@ def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) 
     after = git_index.load(changeset.blobs, changeset.sides(f"{checkout.git_dir}/index").after)[0]
     touched = {name for name, stages in after.items() if stages != before.get(name) and checkout.is_outside(name)}
     left = set()
-    with suppress(Unanswered, ValueError), history.objects() as objects:
+    with suppress(GitFailed, ValueError), history.objects() as objects:
         for entry in [it for it in entries if touched or it not in remaining][-_MOST_STASHES:]:
             base, _, *untracked = objects.parents(entry)
             names, stashed = objects.paths_between(base, entry), objects.files_in(entry)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from takeback.effects.files.git.amendment import Amendment
-from takeback.effects.files.git.objects import Objects, Unanswered, id_of_file, is_id, objects_of
+from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id, objects_of
 from takeback.effects.files.git.reflogs import STASH_LOG, Line, lines_of
 from takeback.effects.files.git.refs import STASH
 from takeback.effects.files.git.stash import as_log
@@ -27,7 +27,7 @@ def recover_vanished(
     if not (active := [each for each in unseen if each.folder and (each.moves or each.wrote("index"))]):
         return []
     found: list[str] = []
-    with suppress(Unanswered), objects_of(common_dir) as objects:
+    with suppress(GitFailed), objects_of(common_dir) as objects:
         if entries := list(_stashes(amendment, common_dir, objects, here, active, since_ns)):
             _return_to_stash(amendment, common_dir, entries)
             found += [f"the stash {entry.new[:8].decode()}" for entry in entries]
@@ -38,7 +38,7 @@ def recover_vanished(
 
 
 def _stashes(
-    amendment: Amendment, common_dir: str, objects: Objects, here: Worktree, active: list[Worktree], since_ns: int
+    amendment: Amendment, common_dir: str, objects: GitObjects, here: Worktree, active: list[Worktree], since_ns: int
 ) -> Iterator[Line]:
     logs = amendment.original.sides(f"{common_dir}/{STASH_LOG}")
     known = {line.new for log in logs for line in lines_of(amendment.blobs, log)}
@@ -63,7 +63,7 @@ def _new_objects(amendment: Amendment, common_dir: str, since_ns: int) -> set[by
     return set(filter(is_id, (os.fsencode(path[len(store) :]).replace(b"/", b"") for path in paths)))
 
 
-def _has_left(amendment: Amendment, objects: Objects, stash: bytes, origin: Worktree, here: Worktree) -> bool:
+def _has_left(amendment: Amendment, objects: GitObjects, stash: bytes, origin: Worktree, here: Worktree) -> bool:
     """Whether it took an edit out of a file that no revert returns, and that has not got it back."""
     base, _, *untracked = objects.parents(stash)
     was, stashed = objects.files_in(base), objects.files_in(stash)
@@ -89,7 +89,7 @@ def _return_to_stash(amendment: Amendment, common_dir: str, entries: list[Line])
 
 
 def _branches(
-    amendment: Amendment, common_dir: str, objects: Objects, others: list[Worktree]
+    amendment: Amendment, common_dir: str, objects: GitObjects, others: list[Worktree]
 ) -> Iterator[tuple[str, bytes]]:
     """Those with commits that the worktree which made them has not merged."""
     for worktree in others:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from takeback.effects.base.sqlite_files import SIDE_FILES, database_of, holders_of, holds_a_database, members_of
-from takeback.effects.files.plan.planner import CHANGED_SINCE, Plan, why_unprotected
+from takeback.effects.files.plan.planner import CHANGED_SINCE, FilePlan, why_unprotected
 from takeback.store.snapshots.trees import FILE, Entry
 
 
-def plan_databases(plan: Plan, paths: Iterable[str]) -> set[str]:
+def plan_databases(plan: FilePlan, paths: Iterable[str]) -> set[str]:
     """Plan the databases among some paths, and return the paths that this has dealt with."""
     databases = [path for path in {database_of(path) for path in paths} if _is_database(plan, path)]
     holders = holders_of({path + side for path in databases for side in ("", *SIDE_FILES)}) if databases else {}
@@ -19,7 +19,7 @@ def plan_databases(plan: Plan, paths: Iterable[str]) -> set[str]:
     return dealt_with
 
 
-def _plan_unit(plan: Plan, members: list[str], holder: int | None) -> None:
+def _plan_unit(plan: FilePlan, members: list[str], holder: int | None) -> None:
     # The shared-memory file is rebuilt by whoever opens the database next, so it decides nothing.
     deciding = {path: plan.changeset.sides(path) for path in members[:-1]}
     now = {path: plan.disk.entry(path) for path in deciding}
@@ -53,7 +53,7 @@ def _same(one: Entry | None, other: Entry | None) -> bool:
     return one == other or all(entry is None or (entry.kind == FILE and not entry.size) for entry in (one, other))
 
 
-def _hold_the_same(plan: Plan, one: list[Entry | None], other: list[Entry | None]) -> bool:
+def _hold_the_same(plan: FilePlan, one: list[Entry | None], other: list[Entry | None]) -> bool:
     if not (one[0] and other[0] and one[0]._replace(size=0, ref=b"") == other[0]._replace(size=0, ref=b"")):
         return False
     from takeback.effects.sql.sqlite.stored_files import hold_the_same
@@ -61,7 +61,7 @@ def _hold_the_same(plan: Plan, one: list[Entry | None], other: list[Entry | None
     return hold_the_same(plan.disk.blobs, one, other)
 
 
-def _is_database(plan: Plan, path: str) -> bool:
+def _is_database(plan: FilePlan, path: str) -> bool:
     sides = [entry for entry in plan.changeset.sides(path) if entry and entry.kind == FILE]
     if any(not entry.size for entry in sides) and (now := plan.disk.entry(path)):
         sides.append(now)

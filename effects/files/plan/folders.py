@@ -3,12 +3,12 @@
 import os
 
 from takeback.effects.files.paths import ancestors_of, parent_of
-from takeback.effects.files.plan.planner import Plan, why_out_of_reach, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_out_of_reach, why_unprotected
 from takeback.store.snapshots.trees import FOLDER, Entry, kind_of
 from takeback.store.system.paths import is_within
 
 
-def settle_folders(plan: Plan) -> None:
+def settle_folders(plan: FilePlan) -> None:
     for path in sorted(plan.writes):
         if plan.writes.get(path) is not None:
             _need_folder(plan, path)
@@ -20,7 +20,7 @@ def settle_folders(plan: Plan) -> None:
                 troubled.update(ancestors_of(path))
 
 
-def _need_folder(plan: Plan, path: str) -> None:
+def _need_folder(plan: FilePlan, path: str) -> None:
     missing = []
     for folder in ancestors_of(path):
         if kind_of(plan.outcome(folder)) == FOLDER:
@@ -39,7 +39,7 @@ def _need_folder(plan: Plan, path: str) -> None:
             plan.write(folder, known.bare() if known and known.kind == FOLDER else Entry(FOLDER, 0o755))
 
 
-def _need_empty(plan: Plan, folder: str, holds_a_problem: bool) -> None:
+def _need_empty(plan: FilePlan, folder: str, holds_a_problem: bool) -> None:
     if folder in plan.disk.mount_points:
         return plan.leave(folder, "it is a mount point")
     try:
@@ -64,13 +64,13 @@ def _need_empty(plan: Plan, folder: str, holds_a_problem: bool) -> None:
             plan.kept_folders.append(folder)
 
 
-def _is_cache(plan: Plan, path: str) -> bool:
+def _is_cache(plan: FilePlan, path: str) -> bool:
     if not plan.disk.scope.is_cache(os.fsencode(path)) or kind_of(plan.disk.entry(path)) != FOLDER:
         return False
     return not any(is_within(point, path) for point in plan.disk.mount_points)
 
 
-def _clear(plan: Plan, paths: list[str]) -> None:
+def _clear(plan: FilePlan, paths: list[str]) -> None:
     """Forced: delete what stands in the way, unless the store could not bring some of it back."""
     doomed = list(paths)
     for path in doomed:

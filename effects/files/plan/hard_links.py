@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Entry, LinkKey, Snapshot
 
 CHANGED_ELSEWHERE = "it is a hard link, and the change to its other names, outside what is protected, stays"
 _ANOTHER_FILE = 2**32 - 1
 
 
-def settle_links(plan: Plan) -> None:
+def settle_links(plan: FilePlan) -> None:
     changes = plan.changeset.changes
     if not any(entry and entry.links > 1 for path in {*changes, *plan.writes} for entry in _sides(plan, path)):
         return _link_to_moved(plan)
@@ -33,14 +33,14 @@ def settle_links(plan: Plan) -> None:
             plan.writes[path] = entry._replace(generation=_ANOTHER_FILE)
 
 
-def _sides(plan: Plan, path: str) -> tuple[Entry | None, ...]:
+def _sides(plan: FilePlan, path: str) -> tuple[Entry | None, ...]:
     return *plan.changeset.changes.get(path, ()), plan.disk.entry(path) if path in plan.writes else None
 
 
 class _Names:
     """The protected names of each file, on one side of a changeset."""
 
-    def __init__(self, plan: Plan, side: int, snapshot: Snapshot) -> None:
+    def __init__(self, plan: FilePlan, side: int, snapshot: Snapshot) -> None:
         changeset, self._snapshot = plan.changeset, snapshot
         self._entries = {**changeset.context, **{path: change[side] for path, change in changeset.changes.items()}}
         self._known: dict[LinkKey, set[str]] = defaultdict(set)
@@ -61,7 +61,7 @@ def _is_one_file(one: Entry | None, other: Entry | None) -> bool:
     return (one.inode, one.generation) == (other.inode, other.generation)
 
 
-def _write_back_shared(plan: Plan, earlier: _Names, later: _Names) -> None:
+def _write_back_shared(plan: FilePlan, earlier: _Names, later: _Names) -> None:
     """A new file in its place would leave the change in, say, pnpm's store, and so in every other project."""
     for path, (before, after) in plan.changeset.changes.items():
         if not (before and after and before != after and _is_one_file(before, after)) or path in plan.problems:
@@ -79,7 +79,7 @@ def _write_back_shared(plan: Plan, earlier: _Names, later: _Names) -> None:
         plan.fall_short(path, entry, CHANGED_ELSEWHERE)
 
 
-def _link_to_moved(plan: Plan) -> None:
+def _link_to_moved(plan: FilePlan) -> None:
     """A file that was only moved stays the same file, if a copy would lack its other names or its owner."""
     leaving = {
         (now.inode, now): path
@@ -93,7 +93,7 @@ def _link_to_moved(plan: Plan) -> None:
                 plan.links[path] = source
 
 
-def _pin_other_names(plan: Plan) -> None:
+def _pin_other_names(plan: FilePlan) -> None:
     """So that a redo can link to them."""
     going: dict[LinkKey, list[str]] = defaultdict(list)
     for path in plan.writes:

@@ -4,10 +4,10 @@ import os
 import stat
 import unicodedata
 
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 
 
-def spare_respelled(plan: Plan) -> None:
+def spare_respelled(plan: FilePlan) -> None:
     """Never delete a path that is only another spelling of one that has to come back."""
     deletions = [path for path, entry in plan.writes.items() if entry is None]
     if not deletions:
@@ -30,7 +30,7 @@ def _folded(path: str) -> str:
     return unicodedata.normalize("NFD", path).casefold()
 
 
-def _are_one(plan: Plan, path: str, twin: str) -> bool:
+def _are_one(plan: FilePlan, path: str, twin: str) -> bool:
     one, other = plan.disk.statuses.get(path), plan.disk.statuses.get(twin)
     return bool(one and other and os.path.samestat(one, other) and (stat.S_ISDIR(one.st_mode) or one.st_nlink == 1))
 

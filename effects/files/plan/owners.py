@@ -3,12 +3,12 @@
 import os
 
 from takeback.effects.files.permissions import SET_ID, shortfall, under_mode
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.metadata import Metadata
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Entry
 
 
-def settle_owners(plan: Plan) -> None:
+def settle_owners(plan: FilePlan) -> None:
     for path, entry in list(plan.writes.items()):
         if entry is None or entry.kind == UNPROTECTED or plan.keeps_inode(path):
             continue
@@ -25,7 +25,7 @@ def settle_owners(plan: Plan) -> None:
             plan.fall_short(path, possible, shortfall(entry, possible))
 
 
-def _like_the_present_one(plan: Plan, path: str, entry: Entry, now: Entry | None) -> Entry:
+def _like_the_present_one(plan: FilePlan, path: str, entry: Entry, now: Entry | None) -> Entry:
     """For an entry whose metadata is not known."""
     present = now if now and now.kind == entry.kind else None
     plan.writes[path] = entry = entry._replace(metadata=under_mode(present and present.metadata, entry.mode))

@@ -16,7 +16,7 @@ CHANGED_SINCE = "it has been changed since"
 
 
 @dataclass
-class Plan:
+class FilePlan:
     changeset: Changeset
     disk: Disk
     force: bool

@@ -2,11 +2,11 @@
 
 import os
 
-from takeback.effects.files.plan.planner import Plan, why_out_of_reach, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_out_of_reach, why_unprotected
 from takeback.store.snapshots.trees import FOLDER, UNPROTECTED, kind_of
 
 
-def plan_unseen_folders(plan: Plan, paths: set[str]) -> set[str]:
+def plan_unseen_folders(plan: FilePlan, paths: set[str]) -> set[str]:
     """Plan each by comparing all that it holds now with all that it held, and return their paths."""
     dealt_with = set()
     for path in sorted(paths):
@@ -20,7 +20,7 @@ def plan_unseen_folders(plan: Plan, paths: set[str]) -> set[str]:
     return dealt_with
 
 
-def _plan_whole(plan: Plan, top: str) -> None:
+def _plan_whole(plan: FilePlan, top: str) -> None:
     disk, wanted = plan.disk, dict(plan.changeset.before.walk(top))
     present = [top]
     for path in present:

@@ -3,7 +3,7 @@
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.paths import ancestors_of, parent_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store import disk_reserve
 from takeback.store.snapshots.stat_cache import identity, stamp
 from takeback.store.snapshots.trees import FILE, FOLDER, UNPROTECTED, Entry, kind_of
@@ -12,7 +12,7 @@ IGNORED_WHY = b"it is ignored"
 MOVED_IN = "it seems to come from a place that is not protected, and may be the only copy. Move it away"
 
 
-def plan_unstored(plan: Plan) -> set[str]:
+def plan_unstored(plan: FilePlan) -> set[str]:
     """Returns the paths that it has dealt with."""
     changes, dealt_with = plan.changeset.changes, set()
     unprotected = {path: change for path, change in changes.items() if UNPROTECTED in map(kind_of, change)}
@@ -49,7 +49,7 @@ def plan_unstored(plan: Plan) -> set[str]:
     return dealt_with
 
 
-def _is_at(plan: Plan, path: str, entry: Entry, exactly: bool = False) -> bool:
+def _is_at(plan: FilePlan, path: str, entry: Entry, exactly: bool = False) -> bool:
     """`exactly` also rules out a change that has kept its size and its time."""
     if path in plan.disk.pretend:
         assumed = plan.disk.pretend[path]
@@ -62,21 +62,21 @@ def _is_at(plan: Plan, path: str, entry: Entry, exactly: bool = False) -> bool:
     return (identity(status), status.st_mode & 0o7777) == (entry.inode, entry.mode)
 
 
-def _is_untouched(plan: Plan, path: str, entry: Entry) -> bool:
+def _is_untouched(plan: FilePlan, path: str, entry: Entry) -> bool:
     status = plan.disk.status(path)
     return status is not None and stamp(status) % 2**64 == entry.size
 
 
-def _can_move_back(plan: Plan, path: str, place: str, entry: Entry) -> bool:
+def _can_move_back(plan: FilePlan, path: str, place: str, entry: Entry) -> bool:
     is_free = plan.disk.pretend[path] is None if path in plan.disk.pretend else plan.disk.status(path) is None
     return is_free and plan.changeset.changes[place].before is None and _is_at(plan, place, entry)
 
 
-def _fills_the_disk(plan: Plan, path: str) -> bool:
+def _fills_the_disk(plan: FilePlan, path: str) -> bool:
     return path in plan.disk.unstored and disk_reserve.free_space(parent_of(path)) < disk_reserve.NEARLY_FULL
 
 
-def keep_only_copies(plan: Plan) -> None:
+def keep_only_copies(plan: FilePlan) -> None:
     """What was moved in from where no snapshot sees goes only if it is back there."""
     changeset = plan.changeset
     for path, origin in changeset.moved_from.items():
@@ -95,12 +95,12 @@ def keep_only_copies(plan: Plan) -> None:
             plan.leave(target, f"it has changed, perhaps through the link {link}. Force restores it")
 
 
-def _is_the_one_moved(plan: Plan, path: str) -> bool:
+def _is_the_one_moved(plan: FilePlan, path: str) -> bool:
     now, after = plan.disk.entry(path), plan.changeset.sides(path).after
     return now is not None and after is not None and now.inode == after.inode
 
 
-def keep_unmoved(plan: Plan) -> None:
+def keep_unmoved(plan: FilePlan) -> None:
     """A path that cannot go back to where it was stays where it is."""
     for path, place in list(plan.renames.items()):
         if path not in plan.writes or place not in plan.writes:
@@ -131,7 +131,7 @@ def moved_back_earlier(changeset: Changeset, disk: Disk) -> set[str]:
     return _parts_of(changeset, {to: origin for to, origin in moves if disk.entry(origin) and not disk.entry(to)})
 
 
-def name_altered(plan: Plan) -> None:
+def name_altered(plan: FilePlan) -> None:
     """Such a move is stuck as a whole, so that it is still right after a redo. Call when all else is planned."""
     changeset, problems = plan.changeset, {}
     for path in changeset.altered.keys() & changeset.changes.keys():

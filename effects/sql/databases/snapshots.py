@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import FOUND, TOO_LARGE, UNREAD, DatabaseEntry
 from takeback.effects.sql.discovery import why_not_to_contact
 from takeback.effects.sql.engines import engine_of
@@ -17,15 +17,15 @@ _UNREADABLE = "It refuses the login, or cannot be read. `takeback track` with it
 _IN_OUR_WORDS = (*TOO_LARGE, "slow", "busy", "unsupported", "missing_extra")
 
 
-def snapshot_of(ledger: Ledger, database: DatabaseEntry, offset: int) -> Any:
+def snapshot_of(recorder: EffectRecorder, database: DatabaseEntry, offset: int) -> Any:
     """Take a new snapshot of a tracked or a found database."""
-    url = ledger.vault.reveal(database["url"])
+    url = recorder.vault.reveal(database["url"])
     if FOUND in database:
-        return _snapshot_found(ledger.local, url, database, offset)
-    return engine_of(url).snapshot(ledger, url, database["snapshot"])
+        return _snapshot_found(recorder.local, url, database, offset)
+    return engine_of(url).snapshot(recorder, url, database["snapshot"])
 
 
-def _snapshot_found(ledger: Ledger, url: str, database: DatabaseEntry, offset: int) -> Any:
+def _snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry, offset: int) -> Any:
     """Take a snapshot, and note in the entry what makes the next one quick."""
     if time.time() < database.get("rests_until", 0) and not database["snapshot"]:
         raise TakebackError("unreadable", database[UNREAD])
@@ -33,7 +33,7 @@ def _snapshot_found(ledger: Ledger, url: str, database: DatabaseEntry, offset: i
         raise TakebackError("unreachable", why)
     began = time.time()
     try:
-        taken = engine_of(url).snapshot_found(ledger, url, database)
+        taken = engine_of(url).snapshot_found(recorder, url, database)
     except TakebackError as error:
         if (took := time.time() - began) > _CHEAP:
             database["rests_until"] = began + took * _REST_FACTOR

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean
 from takeback.effects.agent_calls import authors
-from takeback.effects.base.recorder import Ledger, RunLedger
+from takeback.effects.base.recorder import EffectRecorder, RunRecorder
 from takeback.effects.sql.databases.entries import (
     FOUND,
     TOO_LARGE,
@@ -39,7 +39,7 @@ class DatabaseTracker:
     """Each entry in the head has a `name`, a reference to its `url`, and its last readable `snapshot`, if any."""
 
     def __init__(self, run: StoredRun) -> None:
-        self._ledger = RunLedger(run)
+        self._recorder = RunRecorder(run)
 
     def track(self, log: LogTransaction, url: str) -> str:
         """Refuses one that cannot be read, or is too large. Returns its name."""
@@ -47,11 +47,11 @@ class DatabaseTracker:
         known = entry_in(log.state, name)
         if known and FOUND not in known and self.url_of(known) == url:
             return name
-        snapshot = engine_of(url).snapshot(self._ledger, url, None)
+        snapshot = engine_of(url).snapshot(self._recorder, url, None)
         if known and FOUND not in known:  # Such as with a new password.
-            known["url"] = self._ledger.vault.conceal(url)
+            known["url"] = self._recorder.vault.conceal(url)
         else:
-            database = {"name": name, "url": self._ledger.vault.conceal(url), "snapshot": snapshot}
+            database = {"name": name, "url": self._recorder.vault.conceal(url), "snapshot": snapshot}
             for each in log.state.databases or ():
                 is_same = identity_of(each) is not None and identity_of(each) == identity_of(database)
                 if FOUND in each and (each is known or is_same):
@@ -65,18 +65,18 @@ class DatabaseTracker:
     def track_unread(self, log: LogTransaction, name: str, url: str, why: str, last_snapshot: Any) -> None:
         """One that is tracked already, and cannot be read now. An earlier run may have its `last_snapshot`."""
         if entry_in(log.state, name) is None:
-            gap = {UNREAD: self._ledger.clean(why), _GAP: asdict(Outage(began_in_run=False))}
+            gap = {UNREAD: self._recorder.clean(why), _GAP: asdict(Outage(began_in_run=False))}
             self._enter(
-                log.state, {"name": name, "url": self._ledger.vault.conceal(url), "snapshot": last_snapshot, **gap}
+                log.state, {"name": name, "url": self._recorder.vault.conceal(url), "snapshot": last_snapshot, **gap}
             )
 
     def add_found(self, log: LogTransaction, database: DatabaseEntry, url: str) -> None:
         """It may come with an earlier run's snapshot, which only saves reading again what has not changed."""
-        database |= {"url": self._ledger.vault.conceal(url), FOUND: True}
+        database |= {"url": self._recorder.vault.conceal(url), FOUND: True}
         try:
             if self._is_known_by_another_name(log.state, url):
                 return
-            database["snapshot"] = snapshot_of(self._ledger, database, log.offset)
+            database["snapshot"] = snapshot_of(self._recorder, database, log.offset)
         except Exception as error:
             if explain(error).code in TOO_LARGE:
                 return set_unprotected(log.state, database["name"], self._why(error))
@@ -92,28 +92,30 @@ class DatabaseTracker:
             log.state.databases = [each for each in log.state.databases or () if each is not database] or None
 
     def url_of(self, database: DatabaseEntry) -> str:
-        return self._ledger.vault.reveal(database["url"])
+        return self._recorder.vault.reveal(database["url"])
 
     def start_counting(self, log: LogTransaction) -> None:
         """What has changed since the last look is not the run's."""
         self._add(log, self._look_at(log.state, log.state.databases, log.offset, counted=False), None)
 
-    def cut(self, log: LogTransaction, label: str | None, call: str | None = None, doubtful: bool = False) -> None:
+    def record_changes(
+        self, log: LogTransaction, label: str | None, call: str | None = None, doubtful: bool = False
+    ) -> None:
         self._add(log, self._look_at(log.state, log.state.databases, log.offset, True, doubtful), label, call)
 
-    def cut_found(self, log: LogTransaction) -> None:
+    def record_found_changes(self, log: LogTransaction) -> None:
         """Record the changes in found databases, if they count as the run's now."""
         state = log.state
-        if state.databases and state.snapshot and authors.counts_databases(self._ledger.run, state):
+        if state.databases and state.snapshot and authors.counts_databases(self._recorder.run, state):
             found = [each for each in state.databases if FOUND in each]
             self._add(log, self._look_at(state, found, log.offset, counted=True), state.label)
 
-    def close_gaps(self, log: LogTransaction) -> None:
+    def close_outages(self, log: LogTransaction) -> None:
         """While no change counts, record those that the run may have left in a database that is back."""
         self._add(log, self._look_at(log.state, with_open_gaps(log.state), log.offset, counted=False), None)
 
     def changes_so_far(self, state: LogState, counted: bool, doubtful: bool = False) -> list[DatabaseChange]:
-        """What `cut` would record, or else `close_gaps`."""
+        """What `record_changes` would record, or else `close_outages`."""
         state = deepcopy(state)
         return self._look_at(state, state.databases if counted else with_open_gaps(state), 0, counted, doubtful)
 
@@ -142,7 +144,7 @@ class DatabaseTracker:
             if gap and doubtful:
                 gap.shared = True
             try:
-                database["snapshot"] = snapshot_of(self._ledger, database, offset)
+                database["snapshot"] = snapshot_of(self._recorder, database, offset)
             except Exception as error:
                 database[UNREAD] = self._why(error)
                 changes += _missed(state, database, gap or Outage(began_in_run=counted, shared=doubtful), counted)
@@ -173,7 +175,7 @@ class DatabaseTracker:
         if before is None:
             return [_lost(database, "It had been out of reach when these changes began.")]
         try:
-            effect = engine.changes(self._ledger_for(database), url, before, after)
+            effect = engine.changes(self._recorder_for(database), url, before, after)
             changes = [DatabaseChange(database["name"], effect, doubtful)] if effect else []
             if FOUND in database:
                 changes = self._unjournaled(earlier, database, effect)
@@ -188,7 +190,7 @@ class DatabaseTracker:
         name, is_mixed = database["name"], False
         if effect:
             engine = engine_of(self.url_of(database))
-            effect, is_mixed = engine.without_journaled(self._ledger.local, earlier, database, effect)
+            effect, is_mixed = engine.without_journaled(self._recorder.local, earlier, database, effect)
         changes = [DatabaseChange(name, effect, found=True)] if effect and not effect.only_moves_sequences else []
         if is_mixed:
             from takeback.effects.sql.databases.unrecorded import Unrecorded
@@ -200,18 +202,18 @@ class DatabaseTracker:
         self, log: LogTransaction, changes: list[DatabaseChange], cause: str | None, call: str | None = None
     ) -> None:
         for each in changes:
-            self._ledger.add_done(log, each.effect, each.label(cause), doubtful=each.doubtful, found=each.found)
+            self._recorder.add_done(log, each.effect, each.label(cause), doubtful=each.doubtful, found=each.found)
             if call:
                 log.attribute(call=call)
         for database in log.state.databases or ():
             if UNREAD not in database:
                 _withdraw_warning(log, database)
 
-    def _ledger_for(self, database: DatabaseEntry) -> Ledger:
-        return self._ledger.local if FOUND in database else self._ledger
+    def _recorder_for(self, database: DatabaseEntry) -> EffectRecorder:
+        return self._recorder.local if FOUND in database else self._recorder
 
     def _why(self, error: Exception) -> str:
-        return self._ledger.clean(explain(error).reason)
+        return self._recorder.clean(explain(error).reason)
 
 
 def with_open_gaps(state: LogState) -> list[DatabaseEntry]:

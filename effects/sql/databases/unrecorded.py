@@ -37,12 +37,12 @@ class Unread(Effect):
         return f"{self.database} was out of reach"
 
     def check(self, site: Site) -> Sequence[str]:
-        database = entry_in(site.ledger.log.state(), self.database)
+        database = entry_in(site.recorder.log.state(), self.database)
         if database and UNREAD in database:
-            snapshot_of(site.ledger, dict(database), 0)
+            snapshot_of(site.recorder, dict(database), 0)
         return ()
 
     def revert(self, site: Site) -> str:
-        if why := unread(site.ledger.log.state()).get(self.database):
+        if why := unread(site.recorder.log.state()).get(self.database):
             raise Stuck(f"The database cannot be read. Roll back again when it can. {why}")
         return "It can be read again. Whatever had changed in it is a later action."

@@ -127,13 +127,13 @@ class PostgresEffect(Effect):
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.database}: {self.what}"
-        with PostgresRowStore(site.ledger.home) as store:
+        with PostgresRowStore(site.recorder.home) as store:
             yield from describe.diff(store, self.change.read(store))
 
     def check(self, site: Site) -> Sequence[str]:
         """It makes the move, in a transaction that is never committed."""
-        assert site.rehearsal
-        url = site.ledger.vault.reveal(self.url)
+        assert site.preview
+        url = site.recorder.vault.reveal(self.url)
 
         @contextmanager
         def previewing() -> Iterator[_Preview]:
@@ -144,9 +144,9 @@ class PostgresEffect(Effect):
                 db.run(f"{_BEGIN}; set local lock_timeout = '1s'")
                 yield _Preview(db)
 
-        with PostgresRowStore(site.ledger.home) as store, _explained():
+        with PostgresRowStore(site.recorder.home) as store, _explained():
             done: list[Delta] = []
-            preview = site.rehearsal.shared(f"{self.kind} {url}", previewing)
+            preview = site.preview.shared(f"{self.kind} {url}", previewing)
             deltas = self.change.read(store) if site.redoing else inverse(self.change.read(store))
             overwritten = Overwritten(self.assigned)
             if db := preview.db:
@@ -188,9 +188,9 @@ class PostgresEffect(Effect):
                     time.sleep(0.2 * min(failures, ATTEMPTS))
 
     def _attempt(self, site: Site, in_effect: bool) -> str | None:
-        url = site.ledger.vault.reveal(self.url)
+        url = site.recorder.vault.reveal(self.url)
         excuse = self._make_database(site, url, in_effect)
-        with connect(url) as db, PostgresRowStore(site.ledger.home) as store:
+        with connect(url) as db, PostgresRowStore(site.recorder.home) as store:
             db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
             state = self._state(site, db, store)
             deltas, overwritten = inverse(state.last.read(store)), Overwritten(self.assigned)
@@ -238,7 +238,7 @@ class PostgresEffect(Effect):
             return ""
         from takeback.effects.sql.postgres import change_locale
 
-        with PostgresRowStore(site.ledger.home) as store:
+        with PostgresRowStore(site.recorder.home) as store:
             with connect(url) as db:
                 if extra_entries.locale(db) != locale:  # A move that is stuck must change nothing, so it is tried out.
                     db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
@@ -290,7 +290,7 @@ class PostgresTriggers(Effect):
         return None
 
     def forget(self, site: Site) -> None:
-        with suppress(TakebackError, psycopg.Error), connect(site.ledger.vault.reveal(self.url)) as db:
+        with suppress(TakebackError, psycopg.Error), connect(site.recorder.vault.reveal(self.url)) as db:
             triggers.remove(db, timeout=2)
 
 

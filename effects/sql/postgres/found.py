@@ -5,14 +5,14 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.effect import Effect
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import JOURNALING, UNREAD, DatabaseEntry
 from takeback.effects.sql.postgres import activity
 from takeback.effects.sql.postgres.snapshots import snapshot
 from takeback.store.runs import effect_log
 
 
-def snapshot_found(ledger: Ledger, url: str, database: DatabaseEntry) -> Any:
+def snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry) -> Any:
     """Take a snapshot, unless the server's counters show that nothing has changed since the last."""
     previous = database["snapshot"]
     try:
@@ -21,26 +21,26 @@ def snapshot_found(ledger: Ledger, url: str, database: DatabaseEntry) -> Any:
         if error.code != "unreachable" or not previous:
             raise
         database.pop("activity", None)
-        return snapshot(ledger, url, previous)  # It may have been dropped.
+        return snapshot(recorder, url, previous)  # It may have been dropped.
     is_unchanged = previous and "activity" in database and activity.is_unchanged(database["activity"], now)
     if not is_unchanged:
         if UNREAD in database or "log_offset" not in database:
             activity.refuse_if_locked(url)
-        previous = snapshot(ledger, url, previous)
+        previous = snapshot(recorder, url, previous)
     database["activity"] = now
     return previous
 
 
 def without_journaled(
-    ledger: Ledger, earlier: DatabaseEntry, database: DatabaseEntry, effect: Effect
+    recorder: EffectRecorder, earlier: DatabaseEntry, database: DatabaseEntry, effect: Effect
 ) -> tuple[Effect | None, bool]:
     """Take tracked connections' transactions out of an effect. Also returns whether some could not be told apart."""
     if JOURNALING not in database:
         return effect, False
     from takeback.effects.sql.postgres.unjournaled_changes import remainder
 
-    journaled = effect_log.ended_since(ledger.log, earlier["log_offset"])
-    return remainder(ledger, effect, journaled, database[JOURNALING])
+    journaled = effect_log.ended_since(recorder.log, earlier["log_offset"])
+    return remainder(recorder, effect, journaled, database[JOURNALING])
 
 
 def identity_at(url: str) -> str | None:

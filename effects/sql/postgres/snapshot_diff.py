@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres import describe
 from takeback.effects.sql.postgres.address import name_of
 from takeback.effects.sql.postgres.compare import SchemaComparison
@@ -17,10 +17,10 @@ from takeback.effects.sql.postgres.snapshots import Snapshot, rows_of, same_oids
 Contents = dict[str, Any]
 
 
-def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> PostgresEffect | None:
+def changes(recorder: EffectRecorder, url: str, before: Snapshot, after: Snapshot) -> PostgresEffect | None:
     if all(before.get(each) == after.get(each) for each in ("schema", "contents", "dump", "oid")):
         return None
-    with PostgresRowStore(ledger.home) as store:
+    with PostgresRowStore(recorder.home) as store:
         delta = delta_between(store, before, after)
         dropped = after["oid"] is None and before["oid"] is not None
         if not (delta or dropped):
@@ -29,7 +29,7 @@ def changes(ledger: Ledger, url: str, before: Snapshot, after: Snapshot) -> Post
         entries = differences(store, delta)
         return PostgresEffect(
             database=name_of(url),
-            url=ledger.vault.conceal(url),
+            url=recorder.vault.conceal(url),
             what="dropped the database" if dropped else describe.summary([delta], store),
             recreate=before.get("create") if dropped and not delta.dumps.locales else None,
             locales=delta.dumps.locales,

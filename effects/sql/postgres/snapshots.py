@@ -7,7 +7,7 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres.address import IDENTITY, connect, connect_beside, exists, message_of, name_of
 from takeback.effects.sql.postgres.dump import reader, schema_entries
 from takeback.effects.sql.postgres.dump.entries import Dump
@@ -36,19 +36,19 @@ _VERSIONS = "pg_relation_filenode(min(tableoid)), count(*), sum(hashtidextended(
 _TIMEOUT = "set local lock_timeout = '10s';"
 
 
-def snapshot(ledger: Ledger, url: str, previous: Snapshot | None) -> Snapshot:
-    assert ledger.run
+def snapshot(recorder: EffectRecorder, url: str, previous: Snapshot | None) -> Snapshot:
+    assert recorder.run
     try:
         with connect(url) as db:
             now = db.json(_MOMENT)
             if previous and "dump" in previous and now.items() <= previous.items():
                 return previous
-            with PostgresRowStore(ledger.home) as store:
-                return take(db, store, url, previous, ledger.run.spec.settings.max_database_size)
+            with PostgresRowStore(recorder.home) as store:
+                return take(db, store, url, previous, recorder.run.spec.settings.max_database_size)
     except TakebackError as error:
         if error.code != "unreachable" or previous is None or exists(url):
             raise
-        return _dropped(ledger, url, previous)
+        return _dropped(recorder, url, previous)
     except psycopg.Error as error:
         raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
 
@@ -82,9 +82,9 @@ def same_oids(one: Snapshot, other: Snapshot) -> bool:
     return all(one[each] == other[each] for each in ("identity", "oid"))
 
 
-def _dropped(ledger: Ledger, url: str, previous: Snapshot) -> Snapshot:
+def _dropped(recorder: EffectRecorder, url: str, previous: Snapshot) -> Snapshot:
     """It counts as a new, empty database, which a revert makes first."""
-    with connect_beside(url) as db, PostgresRowStore(ledger.home) as store:
+    with connect_beside(url) as db, PostgresRowStore(recorder.home) as store:
         db.run("begin read only")
         listed = [each for each in PostgresSchema.read(db).listed if each[2] in ("public", "schema public")]
         contents: dict[str, Any] = {"positions": {}, "types": [], "tables": {}}

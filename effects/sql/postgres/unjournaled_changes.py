@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from takeback.effects.base.effect import Effect
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres import describe
 from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, differences
 from takeback.effects.sql.postgres.effect import PostgresEffect, StoredDeltas
@@ -17,7 +17,7 @@ from takeback.store.runs.effect_log import StoredEffect
 
 
 def remainder(
-    ledger: Ledger, whole: Effect, effects: Iterable[StoredEffect], names: Sequence[str]
+    recorder: EffectRecorder, whole: Effect, effects: Iterable[StoredEffect], names: Sequence[str]
 ) -> tuple[Effect | None, bool]:
     """As a change made after those transactions. Also whether there is more, which cannot be put in that order."""
     own = (each.data for each in effects if each.kind == PostgresEffect.kind and not each.empty)
@@ -27,7 +27,7 @@ def remainder(
     assert isinstance(whole, PostgresEffect)
     if whole.locales:  # The database was dropped.
         return whole, True
-    with PostgresRowStore(ledger.home) as store:
+    with PostgresRowStore(recorder.home) as store:
         stored = (PostgresEffect.model_validate_json(json.dumps(data)).change for data in commits)
         [delta], journaled = whole.change.read(store), [part for each in stored for part in each.read(store)]
         rest, is_mingled = _without(store, delta, journaled)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from takeback.effects.base.context import Rehearsal, Site
+from takeback.effects.base.context import PreviewState, Site
 from takeback.effects.base.effect import Effect, Stuck
 from takeback.effects.sql.sqlite import database_file, describe
 from takeback.effects.sql.sqlite.change import SqliteChange
@@ -53,15 +53,15 @@ class SqliteEffect(Effect):
 
     def describe(self, site: Site) -> Iterator[str]:
         yield f"SQLite database {self.path}"
-        with SqliteRowStore(site.ledger.home) as store:
+        with SqliteRowStore(site.recorder.home) as store:
             yield from describe.lines(store, self.change)
 
     def check(self, site: Site) -> Sequence[str]:
-        from takeback.effects.sql.sqlite.preview_copies import Copies
+        from takeback.effects.sql.sqlite.preview_copies import PreviewCopies
 
-        with Rehearsal() as own:
+        with PreviewState() as own:
             try:
-                copy = Copies.within(site.rehearsal or own).of(self.path)
+                copy = PreviewCopies.within(site.preview or own).of(self.path)
             except sqlite3.Error as error:
                 raise Stuck(f"{self.path} could not be read: {error}.") from None
             restored = self._revert_or_redo(site, copy, previewing=True)
@@ -112,7 +112,7 @@ class SqliteEffect(Effect):
                 otherwise = SqliteChange() if uncertain else change.inverse()
                 write_file(receipt, _changes().dump_json(restored.receipt or otherwise))
 
-        with SqliteRowStore(site.ledger.home) as store:
+        with SqliteRowStore(site.recorder.home) as store:
             try:
                 with database_file.for_restoring(path, change, options.may_be_absent, previewing) as db:
                     restored = (
@@ -131,8 +131,8 @@ class SqliteEffect(Effect):
 
     def _written_earlier(self, site: Site, rows: set[Row]) -> set[Row]:
         found: set[Row] = set()
-        with SqliteRowStore(site.ledger.home) as store:
-            for stored in effect_log.load_all(site.ledger.log):
+        with SqliteRowStore(site.recorder.home) as store:
+            for stored in effect_log.load_all(site.recorder.log):
                 if stored.key == site.key:
                     break
                 if stored.kind == self.kind and stored.data and stored.data["path"] == self.path and not stored.empty:

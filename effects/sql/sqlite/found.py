@@ -3,23 +3,23 @@
 from typing import Any
 
 from takeback.effects.base.effect import Effect
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import DatabaseEntry
 from takeback.effects.sql.sqlite.snapshots import snapshot
 
 
-def snapshot_found(ledger: Ledger, url: str, database: DatabaseEntry) -> Any:
-    return snapshot(ledger, url, database["snapshot"])
+def snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry) -> Any:
+    return snapshot(recorder, url, database["snapshot"])
 
 
 def without_journaled(
-    ledger: Ledger, earlier: DatabaseEntry, database: DatabaseEntry, effect: Effect
+    recorder: EffectRecorder, earlier: DatabaseEntry, database: DatabaseEntry, effect: Effect
 ) -> tuple[Effect | None, bool]:
     """Take tracked connections' transactions out of an effect. Also returns whether some could not be told apart."""
-    from takeback.effects.sql.sqlite.connection.accounting import beyond_transactions
+    from takeback.effects.sql.sqlite.unjournaled_changes import beyond_transactions
 
     snapshots = earlier["snapshot"], database["snapshot"]
-    account = beyond_transactions(ledger, database["name"], earlier["log_offset"], snapshots)
+    account = beyond_transactions(recorder, database["name"], earlier["log_offset"], snapshots)
     return (account.later, account.mingled) if account else (effect, False)
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from takeback.effects.base.context import Rehearsal
+from takeback.effects.base.context import PreviewState
 from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.handle import copy_database, reading
 from takeback.effects.sql.sqlite.stored_files import stored, write_database
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from takeback.effects.files.disk import Disk
 
 
-class Copies(ExitStack):
-    def __init__(self, rehearsal: Rehearsal) -> None:
+class PreviewCopies(ExitStack):
+    def __init__(self, preview: PreviewState) -> None:
         super().__init__()
-        self._rehearsal = rehearsal
-        rehearsal.around_files.append(self._shown_on)
+        self._preview = preview
+        preview.around_files.append(self._shown_on)
         self._copies: dict[str, Path] = {}
         self._stored: dict[str, Entry | None] = {}
         """Of the copies that have not been asked for since."""
@@ -31,8 +31,8 @@ class Copies(ExitStack):
         """A lock is waited for once, and not once for each action."""
 
     @classmethod
-    def within(cls, rehearsal: Rehearsal) -> "Copies":
-        return rehearsal.shared("sql.sqlite", lambda: cls(rehearsal))
+    def within(cls, preview: PreviewState) -> "PreviewCopies":
+        return preview.shared("sql.sqlite", lambda: cls(preview))
 
     def of(self, path: str) -> str:
         if path in self._unreadable:
@@ -40,7 +40,7 @@ class Copies(ExitStack):
         self._stored.pop(path, None)
         if path not in self._copies:
             copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
-            disk = self._rehearsal.disk
+            disk = self._preview.disk
             if disk and any(each in disk.pretend for each in members_of(path)):
                 write_database(disk.blobs, [disk.entry(each) for each in members_of(path)], copy)
             elif os.path.exists(path):

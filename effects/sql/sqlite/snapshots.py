@@ -8,7 +8,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.effect import SqliteEffect
@@ -24,17 +24,17 @@ _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 
-def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
+def snapshot(recorder: EffectRecorder, url: str, previous: Any) -> Any:
     path = name_of(url)
     if not os.path.lexists(path):
         return {"ref": None}
-    hint = ledger.folder / "sqlite" / digest_of(os.fsencode(path)).hex()[:16]
+    hint = recorder.folder / "sqlite" / digest_of(os.fsencode(path)).hex()[:16]
     stamp = _stamp(path)
     if previous and stamp and read_hint(hint) == [stamp, previous]:
         return previous
-    assert ledger.run
-    limit = ledger.run.spec.settings.max_database_size
-    with SqliteRowStore(ledger.home) as store:
+    assert recorder.run
+    limit = recorder.run.spec.settings.max_database_size
+    with SqliteRowStore(recorder.home) as store:
         copy = store.scratch / "copy"
         try:
             if not os.path.isfile(path):
@@ -55,8 +55,8 @@ def snapshot(ledger: Ledger, url: str, previous: Any) -> Any:
     return taken
 
 
-def changes(ledger: Ledger, url: str, before: Any, after: Any) -> SqliteEffect | None:
-    with SqliteRowStore(ledger.home) as store:
+def changes(recorder: EffectRecorder, url: str, before: Any, after: Any) -> SqliteEffect | None:
+    with SqliteRowStore(recorder.home) as store:
         change = between(store, *write_copies(store, before, after))
         store.commit()
     return SqliteEffect(path=name_of(url), change=change) if change else None

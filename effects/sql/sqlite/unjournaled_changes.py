@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from takeback.effects.base.effect import Stuck
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.compare import between
@@ -80,13 +80,13 @@ def of(run: StoredRun, since: list[int] | None, changeset: "Changeset", path: st
 
 
 def beyond_transactions(
-    ledger: Ledger, path: str, offset: int, snapshots: tuple[Any, Any]
+    recorder: EffectRecorder, path: str, offset: int, snapshots: tuple[Any, Any]
 ) -> UnjournaledChanges | None:
     """For a found database's snapshots. None if no transaction has been journaled since that offset of the log."""
-    assert ledger.run
-    if not (effects := [effect for effect, _ in _journaled(ledger.run, [offset, 0], path)]):
+    assert recorder.run
+    if not (effects := [effect for effect, _ in _journaled(recorder.run, [offset, 0], path)]):
         return None
-    with SqliteRowStore(ledger.home) as store, suppress(*_FAILURES):
+    with SqliteRowStore(recorder.home) as store, suppress(*_FAILURES):
         before, after = write_copies(store, *snapshots)
         _revert(store, before, (effect.change.inverse() for effect in effects))
         rest = between(store, before, after)

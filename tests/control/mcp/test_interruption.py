@@ -275,7 +275,7 @@ def test_a_server_that_drips_holds_up_neither_a_compensation_nor_the_outbox(tmp_
     endless.greeting = b"220-wait\r\n"
     with effect_run.recording():
         mail.send(letter())
-    assert reverter.deliver(effect_run.ledger, effect_run.effects[-1]).again
+    assert reverter.deliver(effect_run.recorder, effect_run.effects[-1]).again
     assert effect_run.move(effect_run.effects[-1]) is None
 
 

@@ -119,7 +119,7 @@ def foretold(effect_run, **how):
 def roll_back_twice_over(effect_run):
     """Each revert is made again, as after a crash just before its end."""
     for stored in reversed(effect_run.effects):
-        effect, site = reverter.revive(effect_run.ledger, stored)
+        effect, site = reverter.load_effect(effect_run.recorder, stored)
         effect.revert(site)
         assert effect_run.move(stored) is None
 
@@ -227,7 +227,7 @@ def test_transfers_and_resources_are_journaled_from_their_threads(effect_run, aw
 def test_a_crash_after_an_object_is_written_back_ends_the_same(effect_run, agent, person, bucket, monkeypatch):
     agent().upload_fileobj(io.BytesIO(b"in parts"), **bucket.at("a"), Config=PARTS)
     agent().put_object(**bucket.at("a"), Body=b"whole")
-    effect, site = reverter.revive(effect_run.ledger, effect_run.effects[-1])
+    effect, site = reverter.load_effect(effect_run.recorder, effect_run.effects[-1])
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Aliases, "add", lambda *_: sys.exit())
         effect.revert(site)
@@ -389,7 +389,7 @@ def test_keys_that_have_expired_can_be_renewed(effect_run, aws, agent, person, b
     agent().put_object(**bucket.at("a"))
     aws.faults[f"HEAD /{bucket.name}/a"] = ["ExpiredToken"] * 2
     assert "TAKEBACK_RENEW_AWS_ACCESS_KEY_ID" in effect_run.move(effect_run.effects[-1])
-    effect_run.ledger.vault.adopt({f"TAKEBACK_RENEW_{name.upper()}": f"new-{value}" for name, value in KEYS.items()})
+    effect_run.recorder.vault.adopt({f"TAKEBACK_RENEW_{name.upper()}": f"new-{value}" for name, value in KEYS.items()})
     aws.signers.clear()
     aws.faults.clear()
     [problem] = effect_run.rollback()
@@ -495,7 +495,7 @@ def test_what_was_refused_or_never_sent_leaves_nothing(effect_run, aws, agent):
         }
         cloud.track(aws.session()).client("sqs", **where).create_queue(QueueName="a")
     assert effect_run.effects == []
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
         log.add("noticed", text="held")
     aws.seen.clear()
@@ -518,7 +518,7 @@ def test_a_revert_uses_the_calls_credentials_and_none_of_the_workers(effect_run,
     aws.signers.clear()
     assert effect_run.move(effect_run.effects[-1]) is None
     assert set(aws.signers) == {"the-agents-key"} and "the-workers" not in str(aws.seen)
-    effect_run.ledger.vault.empty()
+    effect_run.recorder.vault.empty()
     assert "is not set for this run" in effect_run.rollback()[0] and set(aws.signers) == {"the-agents-key"}
 
 

@@ -11,7 +11,7 @@ from support.harness.project import is_running, until
 from support.in_process.effect_run import EffectRun
 from takeback.contract.errors import TakebackError
 from takeback.effects import commands
-from takeback.effects.base.recorder import RunLedger
+from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.revert import reverter
 from takeback.store.runs import effect_log
 
@@ -35,11 +35,13 @@ def lines(path):
 
 
 def test_a_command_is_journaled_before_it_runs_and_with_no_undo_it_is_only_audited(effect_run):
-    done = commands.run(["cat", effect_run.ledger.log.path], capture_output=True, text=True)
+    done = commands.run(["cat", effect_run.recorder.log.path], capture_output=True, text=True)
     assert '"label":"Run cat ' in done.stdout
     with pytest.raises(subprocess.CalledProcessError):
         commands.run(sh("exit 7"), check=True)
-    ended = [entry for batch in effect_run.ledger.log.read(0) for entry in batch["entries"] if entry["type"] == "ended"]
+    ended = [
+        entry for batch in effect_run.recorder.log.read(0) for entry in batch["entries"] if entry["type"] == "ended"
+    ]
     assert [(entry["outcome"], entry["empty"], entry["effect"]["summary"]) for entry in ended] == [
         (outcome, True, f"Exit status {status}, in {effect_run.workspace}; audited only, with no undo command")
         for outcome, status in [("ok", 0), ("failed", 7)]
@@ -56,7 +58,7 @@ def test_the_undo_runs_once_with_the_commands_folder_and_variables_and_no_shell(
     assert effect_run.preview()[0].will[0].startswith("Run sh -c") and effect_run.diff()[0] == "+$ true"
     assert not os.listdir(folder)
     assert effect_run.rollback() == []
-    assert reverter.move(RunLedger(effect_run.run), stored, 5, redo=False, force=True).taken
+    assert reverter.revert_or_redo(RunRecorder(effect_run.run), stored, 5, redo=False, force=True).taken
     assert os.listdir(folder) == ["undone"] and (folder / "undone").read_bytes() == os.fsencode(f"{word}\ntest\n\n")
 
 
@@ -64,7 +66,7 @@ def test_an_undo_whose_token_has_expired_can_be_given_a_new_one(effect_run):
     undo = sh('test "$DEPLOY_TOKEN" = a-newer-token && touch undone')
     commands.run(["true"], undo=undo, env={**os.environ, "DEPLOY_TOKEN": "an-expired-token"})
     assert "exited with status 1" in effect_run.rollback()[0]
-    effect_run.ledger.vault.adopt({"TAKEBACK_RENEW_DEPLOY_TOKEN": "a-newer-token"})
+    effect_run.recorder.vault.adopt({"TAKEBACK_RENEW_DEPLOY_TOKEN": "a-newer-token"})
     assert effect_run.rollback() == [] and (effect_run.workspace / "undone").exists()
 
 
@@ -125,7 +127,7 @@ def test_an_undo_is_not_repeated_after_the_worker_died_in_it_until_that_is_force
     [stored], starts = effect_run.effects, effect_run.workspace / "starts"
 
     def move(moves, force):
-        return reverter.move(RunLedger(effect_run.run), stored, moves, redo=False, force=force).problem
+        return reverter.revert_or_redo(RunRecorder(effect_run.run), stored, moves, redo=False, force=force).problem
 
     for moves, force in [(0, False), (2, True)]:
         before = len(lines(starts))
@@ -179,11 +181,11 @@ def test_bad_words_are_refused(effect_run, options):
 
 
 def test_nothing_runs_in_a_takeover(effect_run):
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     with pytest.raises(TakebackError, match="taken over"):
         commands.run(["touch", "x"])
-    assert not os.listdir(effect_run.workspace) and not effect_log.load_all(effect_run.ledger.log)
+    assert not os.listdir(effect_run.workspace) and not effect_log.load_all(effect_run.recorder.log)
 
 
 def test_what_an_undo_command_writes_in_the_workspace_loses_nothing(effect_run):

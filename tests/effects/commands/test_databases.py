@@ -116,10 +116,10 @@ def test_the_rollback_names_the_command_and_the_database(tmp_path):
     migrate = [sys.executable, tmp_path / "manage.py", "migrate"]
     with effect_run.recording():
         commands.run(migrate, check=True)
-        with effect_run.ledger.log.transaction() as log:
+        with effect_run.recorder.log.transaction() as log:
             outward.note(effect_run.run, log, "dropdb shop")
         assert effect_run.rollback() == []
-        with effect_run.ledger.log.transaction() as log:
+        with effect_run.recorder.log.transaction() as log:
             log.state.unprotected_databases = [{"name": "postgresql://db/shop", "why": "It is elsewhere."}]
             outward.note(effect_run.run, log, "psql postgresql://me:hunter22@db/shop -f x; mysql -phunter22 < x")
         commands.run(migrate, check=True)

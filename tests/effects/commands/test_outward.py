@@ -130,7 +130,7 @@ def test_no_line_breaks_the_reader():
 
 def test_each_outward_command_of_a_line_is_an_irreversible_action_with_no_secret(tmp_path):
     effect_run = EffectRun(tmp_path, env={"NPM_TOKEN": "a-long-secret"})
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         outward.note(effect_run.run, log, "make && git push https://me:hunter22@a.test/r && npm publish a-long-secret")
     assert effect_run.diff()[::2] == ["+$ git push 'https://me:[redacted]@a.test/r'", "+$ npm publish '[redacted]'"]
     assert effect_run.rollback(force=True)[0] == "It is irreversible: `npm publish` publishes a package."

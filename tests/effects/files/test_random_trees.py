@@ -17,7 +17,7 @@ from support.system.superuser import as_root
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.contract.text import printable
 from takeback.effects.files.disk import Disk
-from takeback.effects.files.reversal import rehearse
+from takeback.effects.files.reversal import simulate
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import RunSpec, StoredRun
 from takeback.store.snapshots import stat_cache
@@ -70,7 +70,7 @@ def test_the_dry_run_of_a_rollback_foretells_every_action(file_run, random, agen
         RandomEditor(random, file_run, "person").change(3)
     force, untouched = random.random() < 0.5, tree(file_run)
     disk = Disk(file_run.blobs, file_run.scope)
-    foretold = [rehearse(action, disk, force) for action in actions]
+    foretold = [simulate(action, disk, force) for action in actions]
     assert tree(file_run) == untouched
     for action, expected in zip(actions, foretold, strict=True):
         done = file_run.revert(action, force)
@@ -173,7 +173,7 @@ class RandomRun:
         self._worktrees = worktrees
         if worktrees:
             with self._run.workspace.run.log.transaction() as log:
-                self._run.workspace.survey(log)
+                self._run.workspace.take_first_snapshot(log)
 
     def act(self, scribbler):
         self._run.records(lambda: scribbler.change(self._random.randrange(1, 12)))

@@ -75,7 +75,7 @@ def test_what_was_refused_or_never_sent_leaves_nothing(effect_run, api, shop):
 
 
 def test_nothing_is_sent_in_a_takeover(effect_run, api, shop):
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
         log.add("noticed", text="held")
     for method, path in ("POST", "/charges"), ("PUT", "/documents/a"):
@@ -119,7 +119,7 @@ def test_repeats_under_one_idempotency_key_are_refunded_once(effect_run, api, sh
 def test_a_compensation_that_is_repeated_has_the_same_key(effect_run, api, shop):
     api.post("/charges", json={"amount": 1})
     shop.script["POST /refunds"] = ["lost"]
-    effect, site = reverter.revive(effect_run.ledger, effect_run.effects[0])
+    effect, site = reverter.load_effect(effect_run.recorder, effect_run.effects[0])
     effect.revert(site)
     assert effect_run.rollback() == []
     assert [each.headers["idempotency-key"] for each in shop.seen[1:]] == [site.key] * 3
@@ -228,7 +228,7 @@ def test_credentials_are_references(open_books, api, shop, other_shop):
     shown = f"{effect_run.diff()} {effect_run.preview()}"
     [problem] = effect_run.rollback()
     assert "credentials to another host" in problem
-    with Blobs(effect_run.ledger.home) as blobs:
+    with Blobs(effect_run.recorder.home) as blobs:
         stored = [blobs.get(bytes.fromhex(each)) for each in re.findall(r'"blob": ?"(\w+)"', effect_run.journal)]
     assert stored
     assert [each for each in secrets if each in f"{effect_run.journal} {shown} {stored}"] == []
@@ -332,7 +332,7 @@ def test_documents_are_put_back_through_several_changes(effect_run, api, shop, s
     assert {'- "n": 1', '+ "n": 2'} <= {line.rstrip(",") for line in effect_run.diff()}
     assert [each.problem for each in effect_run.preview()] == [None] * 5
     for stored in reversed(effect_run.effects):
-        effect, site = reverter.revive(effect_run.ledger, stored)
+        effect, site = reverter.load_effect(effect_run.recorder, stored)
         effect.revert(site)
         assert effect_run.move(stored) is None  # As after a crash.
     assert document(shop).items() >= {"n": 1, "kept": True}.items() and list(shop.documents) == ["a"]
@@ -345,7 +345,7 @@ def test_a_run_that_moves_between_two_reverts_still_knows_the_version_that_it_pu
     for n in 2, 3:
         api.put("/documents/a", json={"n": n})
     assert effect_run.move(effect_run.effects[-1]) is None
-    shutil.rmtree(effect_run.ledger.home.store_folder("restored"))  # Only the run's own folder moves.
+    shutil.rmtree(effect_run.recorder.home.store_folder("restored"))  # Only the run's own folder moves.
     assert effect_run.rollback() == [] and document(shop)["n"] == 1
 
 

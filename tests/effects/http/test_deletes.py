@@ -84,7 +84,7 @@ def test_what_is_known_to_be_gone_is_done(effect_run, api, shop):
         api.post("/items", json={"id": name})
     del shop.items["by-someone"]
     shop.script["DELETE /items/reply-lost"] = ["lost"]
-    effect, site = reverter.revive(effect_run.ledger, effect_run.effects[-1])
+    effect, site = reverter.load_effect(effect_run.recorder, effect_run.effects[-1])
     effect.revert(site)
     assert effect_run.rollback() == [] and shop.items == {}
 
@@ -93,7 +93,7 @@ def test_a_delete_is_read_back_and_may_only_mark_the_resource(effect_run, api, s
     api.post("/items", json={"name": "bolt"})
     shop.script["DELETE /items/1"] = [(204, {}, b""), lambda _: edit(shop, deleted=True) or (204, {}, b"")]
     assert "still there, unchanged" in effect_run.rollback()[0]
-    effect, site = reverter.revive(effect_run.ledger, effect_run.effects[0])
+    effect, site = reverter.load_effect(effect_run.recorder, effect_run.effects[0])
     effect.revert(site)
     assert effect_run.rollback() == []
 

@@ -85,7 +85,7 @@ def test_a_refused_refund_has_a_new_key_at_the_next_try(effect_run, api, shop, h
     shop.closed_for_refunds = True
     assert ["400" in effect_run.rollback()[0] for _ in range(2)] == [True, True]
     shop.closed_for_refunds = False
-    effect, site = reverter.revive(effect_run.ledger, effect_run.effects[0])
+    effect, site = reverter.load_effect(effect_run.recorder, effect_run.effects[0])
     effect.revert(site)
     assert effect_run.rollback() == [] and len(shop.refunds) == 1  # As after a crash.
     for header in "idempotency-key", "request-id":
@@ -114,9 +114,9 @@ def test_a_refusal_after_an_unknown_outcome_keeps_the_key(effect_run, api, shop,
             effect_run.move(stored)
     if how == "release 0.3":
         stored = replace(stored, data={name: it for name, it in stored.data.items() if name != "keys_recorded"})
-        (effect_run.ledger.folder / "effects" / f"http-key-{stored.key}").unlink()
-    assert "401" in reverter.move(effect_run.ledger, stored, 1, False, False).problem
-    assert reverter.move(effect_run.ledger, stored, 2, False, False).taken
+        (effect_run.recorder.folder / "effects" / f"http-key-{stored.key}").unlink()
+    assert "401" in reverter.revert_or_redo(effect_run.recorder, stored, 1, False, False).problem
+    assert reverter.revert_or_redo(effect_run.recorder, stored, 2, False, False).taken
     assert len(set(refund_keys(shop))) == len(shop.refunds) == 1
 
 
@@ -135,6 +135,6 @@ def test_a_token_that_has_expired_can_be_renewed_also_if_it_was_no_variable(effe
     [problem] = effect_run.rollback()
     [variable] = [word for word in problem.split() if word.startswith("TAKEBACK_RENEW_")]
     assert "the whole authorization header" in problem
-    effect_run.ledger.vault.adopt({variable: "Bearer a-newer-token"})
+    effect_run.recorder.vault.adopt({variable: "Bearer a-newer-token"})
     assert effect_run.rollback() == [] and shop.seen[-1].headers["authorization"] == "Bearer a-newer-token"
-    assert "a-newer-token" not in effect_run.ledger.clean("it was Bearer a-newer-token") + effect_run.journal
+    assert "a-newer-token" not in effect_run.recorder.clean("it was Bearer a-newer-token") + effect_run.journal

@@ -14,7 +14,7 @@ from support.servers.smtp import PASSWORD, USERNAME, certified, letter, open_pos
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.effects import mail
-from takeback.effects.base.recorder import Entry, RunLedger
+from takeback.effects.base.recorder import OpenEffect, RunRecorder
 from takeback.effects.mail import capacity, outbox, smtp
 from takeback.effects.revert import reverter
 
@@ -32,8 +32,8 @@ def queued(folder, table, *messages, env=None, **options):
 
 
 def deliver(effect_run, stored=None):
-    worker = RunLedger(effect_run.run)
-    return reverter.deliver(worker, reverter.settled(worker, (stored or effect_run.effects[0]).ref, 0))
+    worker = RunRecorder(effect_run.run)
+    return reverter.deliver(worker, reverter.load_when_ended(worker, (stored or effect_run.effects[0]).ref, 0))
 
 
 def refusal(folder, table, message=None, **options):
@@ -154,7 +154,7 @@ def test_a_mail_whose_send_was_cut_off_is_not_sent(tmp_path, post):
     effect_run = EffectRun(tmp_path, post.table())
     if (child := os.fork()) == 0:
         try:
-            Entry.end = lambda *_: os._exit(0)
+            OpenEffect.end = lambda *_: os._exit(0)
             with effect_run.recording():
                 mail.send(letter(), hold=0)
         finally:
@@ -332,7 +332,7 @@ def test_with_no_run_it_leaves_at_once_by_the_users_own_settings(tmp_path, post,
 
 def test_nothing_is_queued_in_a_takeover(tmp_path, post):
     effect_run = EffectRun(tmp_path, post.table())
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     with effect_run.recording(), pytest.raises(TakebackError, match="taken over"):
         mail.send(letter())

@@ -37,13 +37,13 @@ class Stock:
         if self.tracked == "connection":
             with self.effect_run.recording():
                 return self.person(statements, sql.track)
-        databases, run_log = DatabaseTracker(self.effect_run.run), self.effect_run.ledger.log
+        databases, run_log = DatabaseTracker(self.effect_run.run), self.effect_run.recorder.log
         with run_log.transaction() as log:
             databases.track(log, engine_of(self._url).absolute(self._url))
             databases.start_counting(log)
         self.person(statements)
         with run_log.transaction() as log:
-            databases.cut(log, None)
+            databases.record_changes(log, None)
 
     def rows(self, columns="n, note", table="stock"):
         with closing(self._connect()) as db:
@@ -69,8 +69,8 @@ def test_the_first_of_three_orders_is_stuck_until_its_loss_has_been_shown(stock)
     stock.person(ORDER)
     for _ in range(2):
         assert lost in effect_run.preview(force=True)[0].problem
-    assert reverter.move(effect_run.ledger, effect_run.effects[0], 0, False, True).failed
-    shutil.rmtree(effect_run.ledger.folder / "reverts")  # As if the worker had died before it could answer.
+    assert reverter.revert_or_redo(effect_run.recorder, effect_run.effects[0], 0, False, True).failed
+    shutil.rmtree(effect_run.recorder.folder / "reverts")  # As if the worker had died before it could answer.
     assert lost in effect_run.rollback(force=True)[0]
     assert stock.rows("n") == [(97,), (5,)]
 

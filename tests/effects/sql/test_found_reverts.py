@@ -293,7 +293,7 @@ def test_an_outage_is_not_taken_for_changes_that_went_back(run, database):
     with run.stored.log.transaction() as log:
         run.workspace.begin_action(log, "It")
         with out_of_reach(database):
-            run.workspace.cut(log, keep_counting=False)
+            run.workspace.record_changes(log, keep_counting=False)
     run.call(ADD)
     run.ask("rollback")
     assert [action.label.split()[0] for action in run.result().actions] == ["Outage"]

@@ -45,9 +45,9 @@ class AgentCalls(EffectRun):
         with self.recording():
             yield
         with self.run.log.transaction() as log:
-            Workspace(self.run).cut(log, keep_counting=False)
+            Workspace(self.run).record_changes(log, keep_counting=False)
 
     def rollback(self, force=False):
         with self.run.log.transaction() as log:
-            Workspace(self.run).databases.close_gaps(log)
+            Workspace(self.run).databases.close_outages(log)
         return super().rollback(force)

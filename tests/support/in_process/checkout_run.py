@@ -44,7 +44,7 @@ class Checkout:
             self.workspace.start_counting(log)
         self.sh(script) if isinstance(script, str) else script()
         with self.run.log.transaction() as log:
-            self.workspace.cut(log)
+            self.workspace.record_changes(log)
             entries = list(log.entries)
         self.notices += [entry["text"] for entry in entries if entry["type"] == "noticed"]
         self.file_run.scope = self.workspace.scope

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.control.runs import start
-from takeback.effects.base.context import Rehearsal
-from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.base.context import PreviewState
+from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.effects.revert import reverter
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
@@ -24,33 +24,33 @@ class EffectRun:
         self._open(StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {})))
 
     def _open(self, run):
-        self.run, self.ledger = run, RunLedger(run)
+        self.run, self.recorder = run, RunRecorder(run)
         self._moves, self._reverted, self._divided = {}, [], []
 
     @contextmanager
     def recording(self):
-        token = chosen.set(lambda: self.ledger)
+        token = find_recorder.set(lambda: self.recorder)
         try:
             yield self
         finally:
-            chosen.reset(token)
+            find_recorder.reset(token)
 
     @property
     def journal(self):
         """All that is written in the log."""
-        return self.ledger.log.path.read_text() if self.ledger.log.path.exists() else ""
+        return self.recorder.log.path.read_text() if self.recorder.log.path.exists() else ""
 
     @property
     def effects(self):
         """Those in effect, oldest first."""
-        stored = effect_log.load_all(self.ledger.log) if self.journal else []
+        stored = effect_log.load_all(self.recorder.log) if self.journal else []
         return [each for each in stored if not each.empty and each.id not in self._reverted + self._divided]
 
     def move(self, stored, redo=False, force=False):
         """Returns the problem, or None."""
         moves = self._moves[stored.id] = self._moves.get(stored.id, -1) + 1
-        worker = RunLedger(self.run)
-        moved = reverter.move(worker, reverter.settled(worker, stored.ref, 0), moves, redo, force)
+        worker = RunRecorder(self.run)
+        moved = reverter.revert_or_redo(worker, reverter.load_when_ended(worker, stored.ref, 0), moves, redo, force)
         if moved.taken and moved.failed:
             self._divided.append(stored.id)
             self._reverted = [each for each in self._reverted if each != stored.id]
@@ -64,12 +64,15 @@ class EffectRun:
         return [problem for each in reversed(self.effects) if (problem := self.move(each, force=force))]
 
     def redo(self, force=False):
-        reverted = [each for each in effect_log.load_all(self.ledger.log) if each.id in self._reverted]
+        reverted = [each for each in effect_log.load_all(self.recorder.log) if each.id in self._reverted]
         return [problem for each in reverted if (problem := self.move(each, redo=True, force=force))]
 
     def preview(self, force=False):
-        with Rehearsal() as rehearsal:
-            return [reverter.foresee(self.ledger, each, 0, False, force, rehearsal) for each in reversed(self.effects)]
+        with PreviewState() as rehearsal:
+            return [
+                reverter.preview_effect(self.recorder, each, 0, False, force, rehearsal)
+                for each in reversed(self.effects)
+            ]
 
     def diff(self):
-        return [line for each in self.effects for line in reverter.diff_lines(self.ledger, each)]
+        return [line for each in self.effects for line in reverter.diff_lines(self.recorder, each)]

@@ -18,7 +18,7 @@ from takeback.effects.files.git import ownership
 from takeback.effects.files.git.nested_worktrees import Circumstances
 from takeback.effects.files.git.reftable import as_loose
 from takeback.effects.files.ignored_files import list_ignored
-from takeback.effects.files.reversal import rehearse, revert
+from takeback.effects.files.reversal import revert, simulate
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.snapshots.capture import capture
@@ -71,7 +71,7 @@ class FileRun(Project):
 
     def undo(self, changeset, force=False):
         """Revert, and check on the way that a dry run foretells it."""
-        foretold = rehearse(changeset, Disk(self.blobs, self.scope), force)
+        foretold = simulate(changeset, Disk(self.blobs, self.scope), force)
         done = self.revert(changeset, force)
         assert self.problems(done) == self.problems(foretold)
         assert (done.stuck, _timeless(done.receipt)) == (foretold.stuck, _timeless(foretold.receipt))

@@ -46,7 +46,7 @@ class FoundRun(ArchivingHostedRun):
             with psycopg.connect(self.database.url) as connection:
                 connection.execute(sql or "select")
                 (connection.commit if commit else connection.rollback)()
-            self.workspace.cut(log, keep_counting=False)
+            self.workspace.record_changes(log, keep_counting=False)
         self.hear()
 
     def hear(self):

@@ -47,7 +47,7 @@ class GcRun:
         before = self.files()
         self.write(files)
         with self.run.log.transaction() as log:
-            self.workspace.cut(log)
+            self.workspace.record_changes(log)
             for entry in log.entries:
                 if entry["type"] == "ended":
                     fields = {"label": "", "kind": "files", "position": 0, "started_at": "", "outcome": "ok"}
@@ -56,11 +56,14 @@ class GcRun:
     def undo(self, then_redo=False):
         """Checks the files each way."""
         (action, before), after = self.done.pop(), self.files()
-        moved = files.move(self.workspace, Revert(action=action))
+        moved = files.carry_out(self.workspace, Revert(action=action))
         assert (moved.problem, self.files()) == (None, before)
         if then_redo:
             undone = action.model_copy(update={"receipt": moved.taken.receipt, "moves": action.moves + 1})
-            assert (files.move(self.workspace, Revert(action=undone, redo=True)).problem, self.files()) == (None, after)
+            assert (files.carry_out(self.workspace, Revert(action=undone, redo=True)).problem, self.files()) == (
+                None,
+                after,
+            )
             self.done.append((action.model_copy(update={"moves": action.moves + 2}), before))
 
     def roll_back(self):

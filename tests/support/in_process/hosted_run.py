@@ -68,7 +68,7 @@ class HostedRun(PureRun):
         with self.workspace.run.log.transaction() as log:
             self.workspace.begin_action(log, "It")
             agent()
-            self.workspace.cut(log, keep_counting=False)
+            self.workspace.record_changes(log, keep_counting=False)
             effect = next(entry["effect"] for entry in log.entries if entry["type"] == "ended")
         if effect:
             self.did("files", effect["ref"])
@@ -77,7 +77,7 @@ class HostedRun(PureRun):
         if not isinstance(order, Revert):
             return super().carry_out(order)
         lost = self.loses()
-        moved = lost != "the order" and dispatch.move(self.workspace, order)
+        moved = lost != "the order" and dispatch.carry_out(self.workspace, order)
         return CUT_OFF.model_copy(update={"may_have_redone": order.redo}) if lost else moved
 
 

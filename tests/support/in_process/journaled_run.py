@@ -20,7 +20,7 @@ class JournaledRun:
         self.run.enlist()
         with self.run.log.transaction() as log:
             log.state.tracked = [str(path) for path in tracked]
-            self.workspace.survey(log)
+            self.workspace.take_first_snapshot(log)
 
     def act(self, change):
         """A shell script or a function. Returns its file action."""
@@ -28,7 +28,7 @@ class JournaledRun:
             self.workspace.begin_action(log, "change")
         self.file_run.sh(change) if isinstance(change, str) else change()
         with self.run.log.transaction() as log:
-            self.workspace.cut(log, keep_counting=False)
+            self.workspace.record_changes(log, keep_counting=False)
             ended = [entry for entry in log.entries if entry["type"] == "ended"]
         for entry in ended:
             effect = entry["effect"] and EffectRef(**entry["effect"])
@@ -41,13 +41,13 @@ class JournaledRun:
             self.workspace.checkpoint(log, label)
 
     def move(self, action, **how):
-        return self._account_for(action, dispatch.move(self.workspace, Revert(action=action, **how)))
+        return self._account_for(action, dispatch.carry_out(self.workspace, Revert(action=action, **how)))
 
     def rollback(self, **how):
         """As a long revert does it: as many actions with one write as can be."""
         todo, results = [action for action in reversed(self.actions) if action.effect], []
         while todo:
-            folded = batch.move(self.workspace, [Revert(action=action, **how) for action in todo]).results
+            folded = batch.carry_out(self.workspace, [Revert(action=action, **how) for action in todo]).results
             results += [self._account_for(todo.pop(0), moved) for moved in folded] or [self.move(todo.pop(0), **how)]
         return results
 

@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 
 from takeback import recoverable
-from takeback.effects.base import recorder
+from takeback.effects.base.recorder import EffectRecorder
 
 
 def migrate():
@@ -96,13 +96,13 @@ class Club:
 
 if __name__ == "__main__":
     Path("README.md").write_text("changed\n")
-    journal = recorder.Ledger.begin
+    journal = EffectRecorder.begin
 
     def behind_a_tripwire(self, effect, *rest):
         if not isinstance(effect, markers.Tripwire):
             markers.trip(Path(sys.argv[1], str(self.log.state().actions)))
         return journal(self, effect, *rest)
 
-    recorder.Ledger.begin = behind_a_tripwire
+    EffectRecorder.begin = behind_a_tripwire
     for part in PARTS.values():
         part()

@@ -1,11 +1,11 @@
 """Planning the revert of git's settings, key by key. What has been set since stays set."""
 
 from takeback.effects.files.git import config
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE
 
 
-def plan_config(plan: Plan, path: str) -> None:
+def plan_config(plan: FilePlan, path: str) -> None:
     before, after = plan.changeset.sides(path)
     now = plan.disk.entry(path)
     if not (before and after and now) or now in (before, after) or before.mode != after.mode:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from takeback.contract.text import some
 from takeback.effects.files.git import index
 from takeback.effects.files.git.history import PRUNED, History
-from takeback.effects.files.plan.planner import CHANGED_SINCE, Plan, why_unprotected
+from takeback.effects.files.plan.planner import CHANGED_SINCE, FilePlan, why_unprotected
 
 
-def plan_index(plan: Plan, path: str, history: History) -> None:
+def plan_index(plan: FilePlan, path: str, history: History) -> None:
     _take_back_staging(plan, path)
     if plan.writes.get(path) and not history.is_stored:
-        with suppress(index.Unreadable):
+        with suppress(index.UnreadableIndex):
             now, result = (index.load(plan.disk.blobs, it)[0] for it in (plan.disk.entry(path), plan.writes[path]))
             returning = index.objects_in(result).items() - index.objects_in(now).items()
             lost = history.missing([id for id, _ in returning])
@@ -21,7 +21,7 @@ def plan_index(plan: Plan, path: str, history: History) -> None:
                 plan.leave(path, PRUNED.format(f"what was staged for {_names(n for id, n in returning if id in lost)}"))
 
 
-def _take_back_staging(plan: Plan, path: str) -> None:
+def _take_back_staging(plan: FilePlan, path: str) -> None:
     before, after = plan.changeset.sides(path)
     now = plan.disk.entry(path)
     if f"{path}.lock" not in plan.changeset.changes and plan.disk.entry(f"{path}.lock") and not plan.force:
@@ -30,7 +30,7 @@ def _take_back_staging(plan: Plan, path: str) -> None:
         return plan.restore(path)
     try:
         (was, _), (became, _), (is_now, algorithm) = (index.load(plan.disk.blobs, e) for e in (before, after, now))
-    except index.Unreadable:
+    except index.UnreadableIndex:
         return plan.write(path, before) if plan.force else plan.leave(path, CHANGED_SINCE)
     result, conflicts = index.take_back(was, became, is_now, plan.force)
     if conflicts and not plan.force:

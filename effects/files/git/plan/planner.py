@@ -17,7 +17,7 @@ from takeback.effects.files.git.remotes import plan_shallow
 from takeback.effects.files.git.repository import BOOKKEEPING, OBJECT_STORES, REFTABLE, repositories
 from takeback.effects.files.git.subfolder import name_rewritten_outside
 from takeback.effects.files.paths import ancestors_of, parent_of
-from takeback.effects.files.plan.planner import Plan, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_unprotected
 from takeback.store.blobs.store import Damaged
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, kind_of
 from takeback.store.system.paths import is_within
@@ -25,7 +25,7 @@ from takeback.store.system.paths import is_within
 _OBJECT_LOOKUPS = ("objects/info/", "objects/pack/multi-pack-index", "objects/maintenance.lock")
 
 
-def plan_repositories(plan: Plan) -> set[str]:
+def plan_repositories(plan: FilePlan) -> set[str]:
     """Plan every change inside a git folder, and return those paths."""
     found = {f"{git_dir}/{name}" for git_dir, names in repositories(plan.changeset).items() for name in names}
     if found:
@@ -33,7 +33,7 @@ def plan_repositories(plan: Plan) -> set[str]:
     return found
 
 
-def _plan_repositories(plan: Plan) -> None:
+def _plan_repositories(plan: FilePlan) -> None:
     changed, changes = repositories(plan.changeset), plan.changeset.changes
     made = {
         git_dir
@@ -59,7 +59,7 @@ def _plan_repositories(plan: Plan) -> None:
         _keep_pointers(plan)
 
 
-def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]], made: set[str]) -> None:
+def _plan_repository(plan: FilePlan, common_dir: str, members: dict[str, list[str]], made: set[str]) -> None:
     """With its linked worktrees, whose HEADs depend on the branches, and the other way round."""
     history = History(plan, common_dir)
     for git_dir, names in members.items():
@@ -102,7 +102,7 @@ def _plan_repository(plan: Plan, common_dir: str, members: dict[str, list[str]],
     name_rewritten_outside(plan, common_dir, history)
 
 
-def _is_file(plan: Plan, git_dir: str, name: str) -> bool:
+def _is_file(plan: FilePlan, git_dir: str, name: str) -> bool:
     return any(kind_of(side) not in (None, FOLDER) for side in plan.changeset.sides(f"{git_dir}/{name}"))
 
 
@@ -110,7 +110,7 @@ def _may_name_objects(name: str) -> bool:
     return not name.startswith((*OBJECT_STORES, *BOOKKEEPING, "config", "hooks/", "modules/"))
 
 
-def _keep_off_taken_branch(plan: Plan, head: str, common_dir: str) -> None:
+def _keep_off_taken_branch(plan: FilePlan, head: str, common_dir: str) -> None:
     """Git lets only one worktree have a branch."""
     wanted = plan.writes.get(head)
     if not wanted or wanted.size > LARGEST_POINTER or not (plan.read(wanted) or b"").startswith(b"ref:"):
@@ -121,7 +121,7 @@ def _keep_off_taken_branch(plan: Plan, head: str, common_dir: str) -> None:
             plan.leave(head, "its branch has been checked out in another worktree since")
 
 
-def _keep_off_missing_branch(plan: Plan, head: str, common_dir: str, stuck: set[str]) -> None:
+def _keep_off_missing_branch(plan: FilePlan, head: str, common_dir: str, stuck: set[str]) -> None:
     wanted = plan.writes.get(head)
     if stuck and wanted and wanted.size <= LARGEST_POINTER and plan.disk.entry(head):
         ref = os.fsdecode(plan.read(wanted) or b"").removeprefix("ref:").strip()
@@ -129,14 +129,14 @@ def _keep_off_missing_branch(plan: Plan, head: str, common_dir: str, stuck: set[
             plan.leave(head, f"its branch {ref} cannot return")
 
 
-def _keep_on_branch(plan: Plan, git_dir: str, was_made: bool) -> None:
+def _keep_on_branch(plan: FilePlan, git_dir: str, was_made: bool) -> None:
     if was_made:
         leave_whole(plan, git_dir, "this repository has been worked in since")
     else:
         plan.leave(f"{git_dir}/HEAD", "it stays on the branch that has moved")
 
 
-def _keep_pointers(plan: Plan) -> None:
+def _keep_pointers(plan: FilePlan) -> None:
     """A submodule or worktree that stays needs its `.git` file, or git cannot open it."""
     for path, (before, _) in plan.changeset.changes.items():
         if before is None and path.endswith("/.git"):
@@ -145,7 +145,7 @@ def _keep_pointers(plan: Plan) -> None:
                 plan.leave(path, "")
 
 
-def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) -> None:
+def _plan_files(plan: FilePlan, git_dir: str, names: list[str], history: History) -> None:
     """All but refs and their logs."""
     tables = sorted(name for name in names if name.startswith(REFTABLE) and not name.endswith(".lock"))
     if tables:
@@ -175,7 +175,7 @@ def _plan_files(plan: Plan, git_dir: str, names: list[str], history: History) ->
             _keep_off_lost_commit(plan, path, name, history)
 
 
-def _keep_off_lost_commit(plan: Plan, path: str, name: str, history: History) -> None:
+def _keep_off_lost_commit(plan: FilePlan, path: str, name: str, history: History) -> None:
     if not (entry := plan.writes.get(path)) or entry.size > LARGEST_POINTER:
         return
     for why in history.broken((plan.read(entry) or b"").split()[:1], []).values():
@@ -185,7 +185,7 @@ def _keep_off_lost_commit(plan: Plan, path: str, name: str, history: History) ->
             plan.leave(path, why)
 
 
-def _make_room(plan: Plan, git_dir: str) -> None:
+def _make_room(plan: FilePlan, git_dir: str) -> None:
     """Git makes and removes its folders as it needs them, so those are nobody's change."""
     if kind_of(plan.disk.entry(git_dir)) != FOLDER:
         return
@@ -202,18 +202,18 @@ def _make_room(plan: Plan, git_dir: str) -> None:
             del plan.writes[path]
 
 
-def _index_goes_back(plan: Plan, git_dir: str) -> bool:
+def _index_goes_back(plan: FilePlan, git_dir: str) -> bool:
     return plan.outcome(f"{git_dir}/index") == plan.changeset.sides(f"{git_dir}/index").before
 
 
-def _pointer_in(plan: Plan, path: str, prefix: str) -> str:
+def _pointer_in(plan: FilePlan, path: str, prefix: str) -> str:
     """Return where `HEAD` or a `.git` file points. One that is too large for that points nowhere."""
     entry = plan.disk.entry(path)
     text = plan.read(entry) if entry and entry.size <= LARGEST_POINTER else None
     return os.fsdecode(text or b"").removeprefix(prefix).strip()
 
 
-def _plan_object(plan: Plan, git_dir: str, path: str) -> None:
+def _plan_object(plan: FilePlan, git_dir: str, path: str) -> None:
     """Objects come back, but never go: later commits may rest on them."""
     before, after = plan.changeset.sides(path)
     if before is not None and (after is not None or not _is_there(plan, path)):
@@ -221,7 +221,7 @@ def _plan_object(plan: Plan, git_dir: str, path: str) -> None:
         plan.first[path] = git_dir
 
 
-def _bring_back_objects(plan: Plan, git_dir: str) -> None:
+def _bring_back_objects(plan: FilePlan, git_dir: str) -> None:
     """What the restored refs point at may have been pruned since, by a `git gc` that was no part of this."""
     objects = plan.changeset.before.walk(f"{git_dir}/objects")
     for path, entry in objects:
@@ -231,7 +231,7 @@ def _bring_back_objects(plan: Plan, git_dir: str) -> None:
             plan.first[path] = git_dir
 
 
-def _is_there(plan: Plan, path: str) -> bool:
+def _is_there(plan: FilePlan, path: str) -> bool:
     # Without reading it: an object's name already says what it holds.
     if path in plan.disk.pretend or kind_of(plan.disk.entry(parent_of(path))) != FOLDER:
         return plan.disk.entry(path) is not None

@@ -7,13 +7,13 @@ from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import is_id
 from takeback.effects.files.git.reflogs import Line, added_lines, is_readable, parse, text_of
 from takeback.effects.files.git.refs import PACKED, STASH, RefReader, TooLarge, common_dir_of
-from takeback.effects.files.plan.planner import Plan
+from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, Entry, kind_of
 
 MESSAGE = b"takeback: reverted"
 
 
-def plan_logs(plan: Plan, git_dir: str, changed: Iterable[str], history: History) -> None:
+def plan_logs(plan: FilePlan, git_dir: str, changed: Iterable[str], history: History) -> None:
     """Once every ref has been planned. `changed` has the refs whose logs the action changed, or that may move."""
     logs = _Logs(plan, git_dir, history)
     for ref in sorted({*changed, "HEAD"} - {STASH}):
@@ -24,7 +24,7 @@ def plan_logs(plan: Plan, git_dir: str, changed: Iterable[str], history: History
 
 
 class _Logs:
-    def __init__(self, plan: Plan, git_dir: str, history: History) -> None:
+    def __init__(self, plan: FilePlan, git_dir: str, history: History) -> None:
         self._plan, self._git_dir, self._history = plan, git_dir, history
         self._reader = RefReader(plan.disk.blobs)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from takeback.effects.files.git.objects import Unanswered
+from takeback.effects.files.git.objects import GitFailed
 from takeback.effects.files.git.plan.removal import leave_whole
 from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.refs import PACKED
@@ -15,14 +15,14 @@ from takeback.effects.files.git.reftable import Stack, entries_of, git_dirs_of, 
 from takeback.effects.files.git.reftable_conversion import LIST, Files, as_files, as_tables, is_in_tables, is_sha256
 from takeback.effects.files.git.repository import BOOKKEEPING
 from takeback.effects.files.paths import ancestors_of
-from takeback.effects.files.plan.planner import Plan, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_unprotected
 from takeback.store.snapshots.trees import FILE, FOLDER, Entry, kind_of
 
 _DELETION = re.compile(rb"^\w+ 0+ .*\n", re.MULTILINE)
 """A line of a reflog that leads to no commit. Git neither shows nor migrates it."""
 
 
-def plan_as_loose(plan: Plan, common_dir: str, planner: Callable[[Plan], None]) -> None:
+def plan_as_loose(plan: FilePlan, common_dir: str, planner: Callable[[FilePlan], None]) -> None:
     """If git cannot read or write the tables, nothing of the repository goes back."""
     disk, changeset = plan.disk, plan.changeset
     added = [it for it in disk.children(f"{common_dir}/worktrees") if not any(changeset.sides(list_of(it)))]
@@ -41,7 +41,7 @@ def plan_as_loose(plan: Plan, common_dir: str, planner: Callable[[Plan], None]) 
             plan.pinned.update(f"{stack.folder}/{name}" for name in stack.entries)
             if wanted[git_dir] != stack.files():
                 _replace(plan, stack, wanted[git_dir])
-    except Unanswered as error:
+    except GitFailed as error:
         leave_whole(plan, common_dir, str(error))
 
 
@@ -49,7 +49,7 @@ def _in_tables(git_dir: str, paths: list[str]) -> list[str]:
     return [path for path in paths if path.startswith(f"{git_dir}/") and is_in_tables(path[len(git_dir) + 1 :])]
 
 
-def _now(plan: Plan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
+def _now(plan: FilePlan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
     found: dict[str, Entry | None] = {}
     for git_dir, stack in stacks.items():
         changed = (path[len(git_dir) + 1 :] for path in _in_tables(git_dir, [*plan.changeset.changes]))
@@ -60,7 +60,7 @@ def _now(plan: Plan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
     return found
 
 
-def _outcome(view: Plan, git_dir: str, now: Files) -> Files:
+def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
     """Every ref and log as it is to be."""
     files = {name: data for name, data in now.items() if name.startswith("logs/")}
     for path in _in_tables(git_dir, [*view.disk.pretend, *view.writes]):
@@ -74,13 +74,13 @@ def _outcome(view: Plan, git_dir: str, now: Files) -> Files:
     return {name: data for name, data in files.items() if name.removeprefix("logs/") in files and name != PACKED}
 
 
-def _replace(plan: Plan, stack: Stack, files: Files) -> None:
+def _replace(plan: FilePlan, stack: Stack, files: Files) -> None:
     lock, like = f"{stack.folder}/{LIST}.lock", stack.entries[LIST]
     if lock not in plan.changeset.changes and plan.disk.entry(lock) and not plan.force:
-        raise Unanswered(f"git is using it ({LIST}.lock exists)")
+        raise GitFailed(f"git is using it ({LIST}.lock exists)")
     tables = as_tables(files, is_sha256(stack.tables()))
     if not like or unpacked(as_files(tables)) != files:
-        raise Unanswered("git did not write its refs as they should be")
+        raise GitFailed("git did not write its refs as they should be")
     for name, data in tables.items():
         plan.write(f"{stack.folder}/{name}", plan.disk.keep(data, like.mode)._replace(metadata=like.metadata))
     old = [name for name in stack.entries if name not in tables]
@@ -89,7 +89,7 @@ def _replace(plan: Plan, stack: Stack, files: Files) -> None:
     plan.units.append([f"{stack.folder}/{name}" for name in (*tables, *old)])
 
 
-def plan_unread(plan: Plan, common_dir: str, planner: Callable[[Plan], None]) -> None:
+def plan_unread(plan: FilePlan, common_dir: str, planner: Callable[[FilePlan], None]) -> None:
     """Tables that git cannot read go back only by force, all together, and only if no other worktree has refs there."""
     is_alone = not plan.disk.children(f"{common_dir}/worktrees")
     if plan.force and is_alone:
@@ -97,12 +97,12 @@ def plan_unread(plan: Plan, common_dir: str, planner: Callable[[Plan], None]) ->
     why = "its tables cannot be read"
     try:
         Stack(plan.disk.blobs, common_dir, plan.disk.entry).files()
-    except Unanswered as error:
+    except GitFailed as error:
         why = str(error)
     leave_whole(plan, common_dir, why + "; force takes back all of its refs and reflogs together" * is_alone)
 
 
-def plan_tables(plan: Plan, git_dir: str, names: list[str]) -> None:
+def plan_tables(plan: FilePlan, git_dir: str, names: list[str]) -> None:
     """As files, which are only valid together: for a reftable that comes or goes as a whole."""
     folder, changed = f"{git_dir}/reftable", [f"{git_dir}/{name}" for name in names]
     earlier = (path for path, _ in plan.changeset.before.walk(folder))
@@ -120,12 +120,12 @@ def plan_tables(plan: Plan, git_dir: str, names: list[str]) -> None:
     plan.pinned.update(members)
 
 
-def _holds_the_same(plan: Plan, git_dir: str) -> bool:
+def _holds_the_same(plan: FilePlan, git_dir: str) -> bool:
     """As the action left it. A later action and its revert leave other tables, and longer logs."""
     try:
         looks = (plan.disk.entry, lambda path: plan.changeset.sides(path).after)
         now, after = (Stack(plan.disk.blobs, git_dir, look).files() for look in looks)
-    except Unanswered:
+    except GitFailed:
         return False
     differing = {name for name, _ in now.items() ^ after.items()}
     return STASH_LOG not in differing and all(

@@ -5,12 +5,12 @@ import os
 from takeback.effects.files.git.refs import LARGEST_POINTER, PACKED, TooLarge, common_dir_of, packed_refs
 from takeback.effects.files.git.repository import BOOKKEEPING, OBJECT_STORES
 from takeback.effects.files.paths import parent_of
-from takeback.effects.files.plan.planner import Plan, why_unprotected
+from takeback.effects.files.plan.planner import FilePlan, why_unprotected
 from takeback.store.snapshots.trees import FOLDER, Entry, kind_of
 from takeback.store.system.worktrees import git_dir_at
 
 
-def plan_removal(plan: Plan, git_dir: str) -> None:
+def plan_removal(plan: FilePlan, git_dir: str) -> None:
     """A repository that the action made goes whole, or stays whole if anyone has worked in it since."""
     for worktree in (git_dir, *plan.disk.children(f"{git_dir}/worktrees")):
         if folder := _folder_that_stays(plan, worktree):
@@ -28,7 +28,7 @@ def plan_removal(plan: Plan, git_dir: str) -> None:
             plan.write(path, before)
 
 
-def name_missing_folder(plan: Plan, git_dir: str) -> None:
+def name_missing_folder(plan: FilePlan, git_dir: str) -> None:
     """The records of a removed worktree come back, with its index. Files that no snapshot holds do not."""
     changeset, path = plan.changeset, f"{git_dir}/gitdir"
     before, after = changeset.sides(path)
@@ -40,7 +40,7 @@ def name_missing_folder(plan: Plan, git_dir: str) -> None:
         plan.problems[path] = plan.problems.get(path) or why
 
 
-def _folder_that_stays(plan: Plan, git_dir: str) -> str | None:
+def _folder_that_stays(plan: FilePlan, git_dir: str) -> str | None:
     """That of a linked worktree, which git could not open without these records."""
     pointer = _git_file_named(plan, git_dir, plan.disk.entry(f"{git_dir}/gitdir"))
     if not pointer or not os.path.isfile(pointer) or git_dir_at(pointer) != git_dir:
@@ -50,16 +50,16 @@ def _folder_that_stays(plan: Plan, git_dir: str) -> str | None:
     return None if goes or is_gone else parent_of(pointer)
 
 
-def _git_file_named(plan: Plan, git_dir: str, gitdir: Entry | None) -> str | None:
+def _git_file_named(plan: FilePlan, git_dir: str, gitdir: Entry | None) -> str | None:
     text = (plan.read(gitdir) or b"").strip() if gitdir and gitdir.size <= LARGEST_POINTER else b""
     return os.path.normpath(os.path.join(git_dir, os.fsdecode(text))) if text and b"\0" not in text else None
 
 
-def _has_problem(plan: Plan, git_dir: str) -> bool:
+def _has_problem(plan: FilePlan, git_dir: str) -> bool:
     return any(path.startswith(git_dir + "/") for path in plan.problems)
 
 
-def _has_new_work(plan: Plan, git_dir: str) -> bool:
+def _has_new_work(plan: FilePlan, git_dir: str) -> bool:
     """Whether anything but git's bookkeeping and fetched history would be lost with the folder."""
     inside = plan.disk.children(git_dir)
     for path in inside:
@@ -76,14 +76,14 @@ def _has_new_work(plan: Plan, git_dir: str) -> bool:
     return False
 
 
-def _may_hold_own_refs(plan: Plan, packed: str) -> bool:
+def _may_hold_own_refs(plan: FilePlan, packed: str) -> bool:
     try:
         return any(not ref.startswith("refs/remotes/") for ref in packed_refs(plan, plan.outcome(packed)))
     except TooLarge:
         return True
 
 
-def leave_whole(plan: Plan, git_dir: str, why: str) -> None:
+def leave_whole(plan: FilePlan, git_dir: str, why: str) -> None:
     for path in {*plan.writes, *plan.changeset.changes, *plan.problems}:
         if path.startswith(git_dir + "/"):
             plan.leave(path, "")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO
 
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres.model import Delta, PostgresRows, TableChange, TableImage
 from takeback.effects.sql.postgres.rows import CHUNK, PostgresRowStore
 from takeback.effects.sql.postgres.schema import PostgresSchema
@@ -37,15 +37,15 @@ class CapturedStatement:
 
 
 class PostgresCapture:
-    def __init__(self, ledger: Ledger, counts: str) -> None:
-        self.ledger, self.store = ledger, PostgresRowStore(ledger.home)
+    def __init__(self, recorder: EffectRecorder, counts: str) -> None:
+        self.recorder, self.store = recorder, PostgresRowStore(recorder.home)
         self.counts = counts
         """The server's count of writes to its catalogues, as far as they are accounted for."""
         self.items: list[CapturedRows | CapturedStatement] = []
         self.first_schema: PostgresSchema | None = None
         self.broken: str | None = None
         self.xid: str | None = None
-        self._spool, self._was_marked = _Spool(ledger), False
+        self._spool, self._was_marked = _Spool(recorder), False
 
     def close(self) -> None:
         self._spool.close()
@@ -130,8 +130,8 @@ def _may_cancel(items: list[CapturedRows], gone: PostgresRows, came: PostgresRow
 class _Spool:
     """In memory up to a chunk. Making a `SpooledTemporaryFile` costs more than a small transaction's rows do."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._held = ledger, bytearray()
+    def __init__(self, recorder: EffectRecorder) -> None:
+        self._recorder, self._held = recorder, bytearray()
         self.file: IO[bytes] | None = None
 
     def append(self, data: bytes) -> int:
@@ -139,7 +139,7 @@ class _Spool:
             if len(self._held) + len(data) < CHUNK:
                 self._held += data
                 return len(self._held) - len(data)
-            self.file = tempfile.TemporaryFile(dir=self._ledger.home.path)  # noqa: SIM115
+            self.file = tempfile.TemporaryFile(dir=self._recorder.home.path)  # noqa: SIM115
             self.file.write(self._held)
             self._held.clear()
         start = self.file.seek(0, 2)

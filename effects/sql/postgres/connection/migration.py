@@ -30,7 +30,7 @@ class Migration:
         self._db, self._capture, self._statement, self._before = db, capture, statement, before
         self._url = url
         self._saved: dict[str, PostgresRows] = {}
-        run = capture.ledger.run
+        run = capture.recorder.run
         self._room = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
         self._first_item = len(capture.items)
         self._earlier = capture.sent()

@@ -8,8 +8,7 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.base import recorder
-from takeback.effects.base.recorder import Entry, Ledger
+from takeback.effects.base.recorder import EffectRecorder, OpenEffect, current
 from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.postgres import describe, triggers
 from takeback.effects.sql.postgres.address import POOLER_TIMEOUT, connect, name_of
@@ -32,7 +31,7 @@ class PostgresSession:
         self._name = name_of(url)
         self._sync = TriggerSync(db, url)
         self._capture: PostgresCapture | None = None
-        self._gate: Ledger | None = None
+        self._gate: EffectRecorder | None = None
         """For a transaction that is not captured, because it only reads or the run has snapshots of the database."""
         self._rewound = False
         self._statements: list[str] = []
@@ -52,17 +51,17 @@ class PostgresSession:
         idle, kind = self.db.status == IDLE, statement.kind
         if idle:
             self._forget()
-        ledger = recorder.current() or (self._capture.ledger if self._capture else None)
+        recorder = current() or (self._capture.recorder if self._capture else None)
         if kind == "commit":
             yield from self._around_commit()
-        elif kind in ("rollback", "rewind") or ledger is None or self.db.status == FAILED:
+        elif kind in ("rollback", "rewind") or recorder is None or self.db.status == FAILED:
             self._rewound |= kind == "rewind"
             yield
             if kind == "rollback":
                 self._forget()
         elif kind in ("begin", "quiet"):
             if idle and (begin or kind == "begin"):
-                self._sync.prepare(ledger)
+                self._sync.prepare(recorder)
             if self._capture and statement.words[:2] == ("reset", "all"):
                 reason = "RESET ALL would end the capture of this transaction. Run it before or after."
                 raise TakebackError("unsupported", reason)
@@ -72,24 +71,22 @@ class PostgresSession:
         elif kind == "beyond" and not self.irreversible:
             raise _refusal(statement.why)
         elif kind == "beyond" and idle and begin is None:
-            with ledger.begin(self._effect(ledger, [], StoredDeltas(), None, statement.why), _label(statement.text)):
+            with recorder.begin(
+                self._effect(recorder, [], StoredDeltas(), None, statement.why), _label(statement.text)
+            ):
                 yield
         elif idle and begin is None:
             with self._all_or_nothing():
-                yield from self._captured(ledger, statement, "BEGIN")
+                yield from self._captured(recorder, statement, "BEGIN")
         else:
-            yield from self._captured(ledger, statement, begin if idle else None)
+            yield from self._captured(recorder, statement, begin if idle else None)
 
     running = contextmanager(around)
 
     @contextmanager
     def script(self, statements: tuple[PostgresStatement, ...], autocommit: bool) -> Iterator[None]:
         """Around statements that came in one string, and are run one by one. The server would make them atomic."""
-        if (
-            recorder.current()
-            and not self.irreversible
-            and (why := next(filter(None, (s.why for s in statements)), None))
-        ):
+        if current() and not self.irreversible and (why := next(filter(None, (s.why for s in statements)), None)):
             raise _refusal(why)
         if not autocommit or self.db.status != IDLE or any(each.kind == "begin" for each in statements):
             yield
@@ -130,7 +127,7 @@ class PostgresSession:
                 if entry:
                     entry.end(durable=False)
                     if self._capture and self._capture.marks:
-                        self._sync.after_migration(entry.site.ledger)
+                        self._sync.after_migration(entry.site.recorder)
         finally:
             self._forget()
 
@@ -148,11 +145,11 @@ class PostgresSession:
                 self.db.run("ROLLBACK")
         self._forget()
 
-    def _captured(self, ledger: Ledger, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
+    def _captured(self, recorder: EffectRecorder, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
         if self._rewound or not (self._capture or self._gate):
-            self._begin(ledger, begin, statement)
+            self._begin(recorder, begin, statement)
         if self._capture and (missing := self._sync.missing(statement)):
-            self._add_triggers(ledger, statement, missing, begin)
+            self._add_triggers(recorder, statement, missing, begin)
         capture, count = self._capture, len(self._capture.items) if self._capture else 0
         if capture is None:
             yield
@@ -166,13 +163,15 @@ class PostgresSession:
         if len(capture.items) != count and len(self._statements) < 2:
             self._statements.append(statement.text)
 
-    def _add_triggers(self, ledger: Ledger, statement: PostgresStatement, missing: Missing, begin: str | None) -> None:
+    def _add_triggers(
+        self, recorder: EffectRecorder, statement: PostgresStatement, missing: Missing, begin: str | None
+    ) -> None:
         """Outside the user's transaction if at all possible, because making a trigger keeps other writers out."""
         watch = self._sync
         if begin:
             self._forget()
             busy = watch.add_before(missing)
-            self._begin(ledger, begin, statement)
+            self._begin(recorder, begin, statement)
             again = watch.missing(statement) if self._capture else None
             if again is None or again.oids <= busy:
                 return
@@ -182,17 +181,17 @@ class PostgresSession:
             watch.add_within(left)
             self._capture.counts = watch.look()["counts"]
 
-    def _begin(self, ledger: Ledger, begin: str | None, statement: PostgresStatement | None = None) -> None:
+    def _begin(self, recorder: EffectRecorder, begin: str | None, statement: PostgresStatement | None = None) -> None:
         self._rewound = False
-        counts = self._sync.begin(ledger, begin, statement)
+        counts = self._sync.begin(recorder, begin, statement)
         if counts == "begun" and self._capture:
             self._capture.xid = None  # The next rows tell how many of the earlier ones are left.
             return
         self._forget()
         if counts[0].isdigit():
-            self._capture = PostgresCapture(ledger, counts)
+            self._capture = PostgresCapture(recorder, counts)
         else:
-            self._gate = ledger
+            self._gate = recorder
 
     @contextmanager
     def _migrating(self, capture: PostgresCapture, statement: PostgresStatement) -> Iterator[None]:
@@ -272,10 +271,10 @@ class PostgresSession:
             old and new and comparison.rewritten(old, new) for old, new in comparison.tables
         )
 
-    def _journal(self) -> Entry | None:
+    def _journal(self) -> OpenEffect | None:
         capture = self._capture
         if capture and self._rewound:
-            self._begin(capture.ledger, None)
+            self._begin(capture.recorder, None)
             capture = self._capture
         if capture is None:
             if self._gate and self.db.run("select pg_catalog.pg_current_xact_id_if_assigned()"):
@@ -323,24 +322,29 @@ class PostgresSession:
 
     def _begin_entry(
         self, capture: PostgresCapture, images: TableImages, xid: str | None, why: str | None
-    ) -> Entry | None:
+    ) -> OpenEffect | None:
         deltas = [delta for mark in capture.marks for delta in mark.deltas]
         if not why:
             last = Delta(capture.changes(capture.sent(), images))
             deltas += [last] if last else []
         if not (deltas or why):
             return None
-        ledger = recorder.current() or capture.ledger
+        recorder = current() or capture.recorder
         commit = PendingCommit(xid=xid, server_started=self._sync.server_started) if xid else None
-        effect = self._effect(ledger, deltas, StoredDeltas.of(capture.store, deltas), commit, why)
-        self._sync.note(ledger)
-        return ledger.begin(effect, f"SQL: {effect.what}" if deltas and not why else _label(*self._statements))
+        effect = self._effect(recorder, deltas, StoredDeltas.of(capture.store, deltas), commit, why)
+        self._sync.note(recorder)
+        return recorder.begin(effect, f"SQL: {effect.what}" if deltas and not why else _label(*self._statements))
 
     def _effect(
-        self, ledger: Ledger, deltas: list[Delta], change: StoredDeltas, commit: PendingCommit | None, why: str | None
+        self,
+        recorder: EffectRecorder,
+        deltas: list[Delta],
+        change: StoredDeltas,
+        commit: PendingCommit | None,
+        why: str | None,
     ) -> PostgresEffect:
         what = describe.summary(deltas) if deltas and not why else "an irreversible change"
-        url = ledger.vault.conceal(self.url)
+        url = recorder.vault.conceal(self.url)
         return PostgresEffect(
             database=self._name,
             url=url,

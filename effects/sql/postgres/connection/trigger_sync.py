@@ -12,7 +12,7 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres import triggers
 from takeback.effects.sql.postgres.address import IDENTITY, OLDEST_SERVER, connect, name_of, too_old
 from takeback.effects.sql.postgres.connection import statement_targets
@@ -71,23 +71,23 @@ class TriggerSync:
         self._stamps.clear()
         self._checked.clear()
 
-    def prepare(self, ledger: Ledger) -> None:
+    def prepare(self, recorder: EffectRecorder) -> None:
         """Before a transaction that the user begins, so that our functions need not be made within it."""
         function = self._triggers and self._triggers.function("look").rpartition(".")[2]
         if function and self._db.run(f"select 1 from pg_catalog.pg_proc where proname = '{function}'"):
             return
-        self.begin(ledger, "BEGIN", None)
+        self.begin(recorder, "BEGIN", None)
         self._db.run("COMMIT")
 
-    def begin(self, ledger: Ledger, begin: str | None, statement: PostgresStatement | None) -> str:
+    def begin(self, recorder: EffectRecorder, begin: str | None, statement: PostgresStatement | None) -> str:
         """Returns the counts of writes to the catalogues, or else a word for why this is not a new capture."""
         db = self._db
         self._checked.clear()
-        if self._has_snapshots(ledger):
+        if self._has_snapshots(recorder):
             db.run(begin or "")
             return "snapshots"
-        if ledger.run:  # A workflow's step that journals nothing is never closed.
-            self.note(ledger)
+        if recorder.run:  # A workflow's step that journals nothing is never closed.
+            self.note(recorder)
         if (answer := self._try(begin, statement)) is None:
             if begin:
                 db.run(f"rollback; {begin}" if db.status else begin)
@@ -250,7 +250,7 @@ class TriggerSync:
 
         return finish
 
-    def _has_snapshots(self, ledger: Ledger) -> bool:
+    def _has_snapshots(self, recorder: EffectRecorder) -> bool:
         if not self._identity:
             version, counting, self._identity, self.server_started = self._db.json(
                 "select json_build_array(current_setting('server_version_num')::int,"
@@ -259,31 +259,31 @@ class TriggerSync:
             if version < OLDEST_SERVER or not counting:
                 self._identity = ""
                 raise too_old() if counting else TakebackError("unsupported", "takeback needs track_counts = on.")
-        if not (databases := ledger.log.databases()):
+        if not (databases := recorder.log.databases()):
             return False
         tracked = [each for each in databases if not each.get("found")]
         if len(tracked) < len(databases):
             from takeback.effects.sql.databases import connections
 
-            connections.before_writing(ledger, self._identity, self._name)
+            connections.before_writing(recorder, self._identity, self._name)
         return any(
             each.get("name") == self._name or each["snapshot"].get("identity") == self._identity
             for each in tracked
             if isinstance(each["snapshot"], dict)
         )
 
-    def after_migration(self, ledger: Ledger) -> None:
-        if any(each.get("found") for each in ledger.log.databases()):
+    def after_migration(self, recorder: EffectRecorder) -> None:
+        if any(each.get("found") for each in recorder.log.databases()):
             from takeback.effects.sql.databases import connections
 
-            connections.after_migration(ledger)
+            connections.after_migration(recorder)
 
-    def note(self, ledger: Ledger) -> None:
+    def note(self, recorder: EffectRecorder) -> None:
         """So that closing the run removes the triggers."""
-        if (folder := ledger.folder) not in self._noted and not self.is_installed:
+        if (folder := recorder.folder) not in self._noted and not self.is_installed:
             key = os.urandom(16).hex()
-            fields = ledger.fields_of(PostgresTriggers(url=ledger.vault.conceal(self._url)))
-            with ledger.log.transaction() as log:
+            fields = recorder.fields_of(PostgresTriggers(url=recorder.vault.conceal(self._url)))
+            with recorder.log.transaction() as log:
                 effect_log.revise(log, effect_log.unlogged(key, key, {**fields, "empty": True}))
             self._noted.add(folder)
 

@@ -7,35 +7,35 @@ import sys
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.agent_calls.authors import counts_databases
-from takeback.effects.base.recorder import Ledger
+from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import found_in
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.paths import is_within
 
-_CLAIM = "import sys; from takeback.effects.tracking.workspace import claim_for; claim_for(*sys.argv[1:])"
+_CLAIM = "import sys; from takeback.effects.tracking.workspace import record_as_sql_in; record_as_sql_in(*sys.argv[1:])"
 _FIRST_PAGE = 4096
 _claimed_here: set[tuple[str, str]] = set()
 
 
-def admit(ledger: Ledger, path: str, is_first: bool = False) -> bool:
+def admit(recorder: EffectRecorder, path: str, is_first: bool = False) -> bool:
     """Raises if it must not write. False if the run's snapshots of this database record the change anyway."""
-    if ledger.run is None:
+    if recorder.run is None:
         return True
-    state = ledger.log.state()
+    state = recorder.log.state()
     is_found = path in found_in(state)
     if not is_found and any(each["name"] == path and each["snapshot"] for each in state.databases or ()):
-        ledger.check_gate()
-        if state.snapshot and counts_databases(ledger.run, state):
+        recorder.check_gate()
+        if state.snapshot and counts_databases(recorder.run, state):
             return False
     if state.gate != "open":
-        ledger.check_gate()
-    roots = (ledger.run.spec.workspace, *state.tracked)
+        recorder.check_gate()
+    roots = (recorder.run.spec.workspace, *state.tracked)
     if is_found or (path and any(is_within(path, root) for root in roots)):
-        is_known = (is_found or path in (state.claimed or ())) and (ledger.run.key, path) in _claimed_here
+        is_known = (is_found or path in (state.claimed or ())) and (recorder.run.key, path) in _claimed_here
         if not is_known or (is_first and _is_new(path)):
-            ledger.check_gate()
-            _claim(ledger.run, path)
-            _claimed_here.add((ledger.run.key, path))
+            recorder.check_gate()
+            _claim(recorder.run, path)
+            _claimed_here.add((recorder.run.key, path))
     return True
 
 

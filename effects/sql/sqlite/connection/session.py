@@ -8,7 +8,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.base.recorder import Entry, Ledger, current
+from takeback.effects.base.recorder import EffectRecorder, OpenEffect, current
 from takeback.effects.sql.assignments import Assignments
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.connection import admission, refusals
@@ -36,7 +36,7 @@ class SqliteSession:
         file = self._db.all("PRAGMA database_list")[0][2]
         self.path: str = file and os.path.realpath(file)
         self._capture, self._has_triggers = SqliteCapture(self._db), False
-        self._ledger: Ledger | None = None
+        self._recorder: EffectRecorder | None = None
         """That of the open transaction, from its first write."""
         self._capturing, self._is_new = False, True
         self._savepoints: list[tuple[str, Progress | None]] = []
@@ -67,11 +67,11 @@ class SqliteSession:
             act()
 
     def commit(self, act: Act) -> None:
-        if not (self._ledger and self.raw.in_transaction):
+        if not (self._recorder and self.raw.in_transaction):
             act()
             return self.forget_transaction()
         try:
-            entry, used_store = self._journal(self._ledger)
+            entry, used_store = self._journal(self._recorder)
         except BaseException:
             self._abandon()
             raise
@@ -94,16 +94,16 @@ class SqliteSession:
 
     def without_inverse(self, label: str, why: str, act: Act) -> None:
         """For what is no part of a transaction."""
-        ledger = current()
-        if ledger is None or not admission.admit(ledger, self.path):
+        recorder = current()
+        if recorder is None or not admission.admit(recorder, self.path):
             act()
             return
         self._refuse_unless_allowed(label, why)
-        with ledger.begin(SqliteEffect(path=self.path, why_not=why), label):
+        with recorder.begin(SqliteEffect(path=self.path, why_not=why), label):
             act()
 
     def forget_transaction(self) -> None:
-        self._ledger, self._capturing, self._savepoints, self._begun_by_savepoint = None, False, [], False
+        self._recorder, self._capturing, self._savepoints, self._begun_by_savepoint = None, False, [], False
         self._assignments = Assignments()
 
     def disarm(self) -> None:
@@ -112,23 +112,23 @@ class SqliteSession:
             self._has_triggers = self.raw.in_transaction
 
     def _write(self, statement: SqliteStatement, parameters: Any, act: Act) -> None:
-        ledger = self._ledger or current()
-        if ledger is None:
+        recorder = self._recorder or current()
+        if recorder is None:
             self.disarm()
             act()
             return
-        if not self._ledger and self._leaves_the_file_alone(statement, parameters):
+        if not self._recorder and self._leaves_the_file_alone(statement, parameters):
             act()
             return
         wraps = False
-        if not self._ledger:
-            journals = admission.admit(ledger, self.path, self._is_new)
+        if not self._recorder:
+            journals = admission.admit(recorder, self.path, self._is_new)
             self._is_new = False
             outside = not self.raw.in_transaction
             level = self.raw.isolation_level if self.is_legacy and statement.verb in _BEGINS_IMPLICITLY else None
             wraps = outside and level is None
             try:
-                self._open(ledger, journals, f"BEGIN {level or ''}" if outside else None)
+                self._open(recorder, journals, f"BEGIN {level or ''}" if outside else None)
                 self._prepare(statement, parameters)
             except BaseException:
                 if outside:
@@ -146,7 +146,7 @@ class SqliteSession:
         finally:
             if statement.verb in _MIGRATING:
                 self._note_migration(statement)
-            if wraps and self._ledger and self.raw.in_transaction:  # What OR FAIL leaves behind is committed, too.
+            if wraps and self._recorder and self.raw.in_transaction:  # What OR FAIL leaves behind is committed, too.
                 self._commit_or_abandon()
 
     def _leaves_the_file_alone(self, statement: SqliteStatement, parameters: Any) -> bool:
@@ -158,7 +158,7 @@ class SqliteSession:
             return False
         return not (writes.main or writes.refusal) and (writes.temp or statement.verb == "with")
 
-    def _open(self, ledger: Ledger, journals: bool, begin: str | None) -> None:
+    def _open(self, recorder: EffectRecorder, journals: bool, begin: str | None) -> None:
         if begin:
             self._db.run(begin)
         # This takes the write lock and changes no data. SQLite does not wait for that lock on behalf of a reader.
@@ -168,7 +168,7 @@ class SqliteSession:
             self._capture.begin()
         else:
             self.disarm()
-        self._ledger, self._capturing = ledger, journals
+        self._recorder, self._capturing = recorder, journals
 
     def _prepare(self, statement: SqliteStatement, parameters: Any) -> None:
         progress = self._capture.progress
@@ -199,13 +199,13 @@ class SqliteSession:
             reason = f"This cannot be taken back, because {why}, so it was not run: {clean(label, 120)}."
             raise TakebackError("irreversible", clean(f"{reason} Pass irreversible=True to run it anyway.")) from None
 
-    def _journal(self, ledger: Ledger) -> tuple[Entry | None, bool]:
+    def _journal(self, recorder: EffectRecorder) -> tuple[OpenEffect | None, bool]:
         if not self._capturing:
-            ledger.check_gate()
+            recorder.check_gate()
             return None, False
         progress, change = self._capture.progress, SqliteChange()
         why = progress.irreversible
-        with SqliteRowStore(ledger.home) as store:
+        with SqliteRowStore(recorder.home) as store:
             try:
                 change = change if why else self._capture.change(store)
             except NoInverse as error:
@@ -216,7 +216,7 @@ class SqliteSession:
             return None, store.is_used
         label = "; ".join(progress.labels[:_LABELS]) + "; …" * (len(progress.labels) > _LABELS)
         effect = SqliteEffect(path=self.path, change=change, why_not=why, assigned=self._assignments.columns)
-        return ledger.begin(effect, label), store.is_used
+        return recorder.begin(effect, label), store.is_used
 
     def _commit_or_abandon(self) -> None:
         try:
@@ -245,7 +245,7 @@ class SqliteSession:
             return self.forget_transaction()
         depth = max((index for index, (each, _) in enumerate(self._savepoints) if each == name), default=None)
         if depth is None:
-            if self._ledger:  # One from before the tracking might commit unseen.
+            if self._recorder:  # One from before the tracking might commit unseen.
                 raise sqlite3.OperationalError(f"no such savepoint: {name}")
             act()
         elif verb == "release" and depth == 0 and self._begun_by_savepoint:

@@ -8,7 +8,7 @@ from support.checks.repositories import COMMIT, REPOSITORY
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import objects
 from takeback.effects.files.git.ref_changes import LONGEST_SUBJECT, git_lines, ref_moves
-from takeback.effects.files.reversal import rehearse
+from takeback.effects.files.reversal import simulate
 
 pytest_plugins = ["support.in_process.file_run"]
 
@@ -20,7 +20,7 @@ def described(changeset):
 
 
 def previewed(file_run, changeset):
-    return described(rehearse(changeset, Disk(file_run.blobs, file_run.scope), False).receipt)
+    return described(simulate(changeset, Disk(file_run.blobs, file_run.scope), False).receipt)
 
 
 @pytest.mark.parametrize(

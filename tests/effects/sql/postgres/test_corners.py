@@ -12,8 +12,8 @@ from support.in_process.postgres_shop import same, shop, without_ours  # noqa: F
 from support.servers.postgres import database, postgres, running_postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
-from takeback.effects.base.recorder import chosen
-from takeback.effects.revert.step_recorder import StepLedger
+from takeback.effects.base.recorder import find_recorder
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.sql import postgres as engine
 from takeback.effects.sql.databases.tracker import DatabaseTracker
 
@@ -170,10 +170,10 @@ def test_a_commit_is_resolved_after_the_server_has_crashed(tmp_path, committed):
 
 def test_a_workflows_step_is_taken_back(shop):
     shop.person(BASE)
-    before, step = shop.dump(), StepLedger(shop.effect_run.ledger.home, "a" * 32, {})
-    token = chosen.set(lambda: step)
+    before, step = shop.dump(), StepRecorder(shop.effect_run.recorder.home, "a" * 32, {})
+    token = find_recorder.set(lambda: step)
     shop.run("delete from child", "alter table t drop one")
-    chosen.reset(token)
+    find_recorder.reset(token)
     assert step.revert(None, False, 0, False) is None
     same(shop.dump(), before)
 
@@ -222,12 +222,12 @@ def test_threads_that_write_the_same_rows_go_back_in_their_order(shop):
 def test_a_dropped_database_comes_back(shop):
     shop.person(NOTES)
     before, server, name = shop.dump(sequences=True), shop.database.server, shop.database.name
-    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.ledger.log
+    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.recorder.log
     with run_log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.superuser_url))
     shop.person(f"drop database {name} with (force)", server.url())
     with run_log.transaction() as log:
-        databases.cut(log, None)
+        databases.record_changes(log, None)
     assert [each.problem for each in shop.effect_run.preview()] == [None]
     assert shop.effect_run.rollback() == []
     same(shop.dump(sequences=True), before)

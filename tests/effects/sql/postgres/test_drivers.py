@@ -19,7 +19,7 @@ from support.servers.pgbouncer import pgbouncer  # noqa: F401
 from support.servers.postgres import PASSWORD, database, postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
-from takeback.effects.base.recorder import chosen
+from takeback.effects.base.recorder import find_recorder
 from takeback.effects.sql.postgres.connection.statements import split
 
 NOTES = """
@@ -55,7 +55,7 @@ async def test_tasks_on_asynchronous_connections(shop):
     before = shop.dump()
 
     async def work(number):
-        chosen.set(lambda: shop.effect_run.ledger)
+        find_recorder.set(lambda: shop.effect_run.recorder)
         async with sql.track(await psycopg.AsyncConnection.connect(shop.database.url)) as connection:
             async with connection.transaction():
                 await connection.execute("update notes set body = body || %s where id = 1", [str(number)])
@@ -75,12 +75,12 @@ def test_a_sqlalchemy_connection_and_no_run(shop):
     shop.person(NOTES)
     engine = sqlalchemy.create_engine(shop.database.url.replace("postgresql", "postgresql+psycopg", 1))
     with engine.connect() as connection:
-        token = chosen.set(lambda: None)
+        token = find_recorder.set(lambda: None)
         sql.track(connection).execute(sqlalchemy.text("insert into notes values (2)"))
         connection.commit()
         before = shop.dump()
         connection.execute(sqlalchemy.text("select 1"))
-        chosen.reset(token)
+        find_recorder.reset(token)
         assert "takeback" not in before
         connection.execute(sqlalchemy.text("delete from notes"))
         connection.commit()

@@ -25,7 +25,7 @@ NOT_IN_A_DUMP = """select extname, extversion from pg_extension
 class Watched:
     def __init__(self, builder, folder):
         self._database, self.effect_run = builder.database, EffectRun(folder)
-        with self.effect_run.ledger.log.transaction() as log:
+        with self.effect_run.recorder.log.transaction() as log:
             DatabaseTracker(self.effect_run.run).track(log, engine.absolute(builder.url))
         self.dumps = [self.dump()]
         """At the start, and after each action."""
@@ -35,8 +35,8 @@ class Watched:
 
     def cut(self):
         """Returns whether the dump has changed, which must then be an action."""
-        with self.effect_run.ledger.log.transaction() as log:
-            DatabaseTracker(self.effect_run.run).cut(log, None)
+        with self.effect_run.recorder.log.transaction() as log:
+            DatabaseTracker(self.effect_run.run).record_changes(log, None)
         print("-- cut")
         now, last = self.dump(), self.dumps[-1]
         if len(self.effect_run.effects) < len(self.dumps):

@@ -217,7 +217,7 @@ def test_no_reader_queues_behind_a_revert_or_the_removal(shop, statement):
         thread.start()
         try:
             assert shop.effect_run.rollback() == []
-            reverter.forget_all(shop.effect_run.ledger)
+            reverter.forget_all(shop.effect_run.recorder)
         finally:
             done.set()
             thread.join()
@@ -254,12 +254,12 @@ def test_behind_pgbouncer_it_works_and_leaves_nothing_in_the_pool(shop, pgbounce
     engine.execute(url, "set local work_mem = '1MB'; drop table posts", None, False, 1)
     shop.goes_back_to(before)
     assert shop.effect_run.rollback() == []
-    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.ledger.log
+    databases, run_log = DatabaseTracker(shop.effect_run.run), shop.effect_run.recorder.log
     with run_log.transaction() as log:
         databases.track(log, engine.absolute(url))
     shop.person("drop table users cascade; drop aggregate total (int)")  # Only pg_dump knows how to make that.
     with run_log.transaction() as log:
-        databases.cut(log, None)
+        databases.record_changes(log, None)
     assert [each.problem for each in shop.effect_run.preview()] == [None]
     assert shop.effect_run.rollback() == []
     same(shop.dump(), before)
@@ -317,7 +317,7 @@ def test_with_the_triggers_installed_a_role_needs_no_ddl(shop, clerk):
     assert "Someone else has changed" in shop.effect_run.rollback()[0]
     assert shop.effect_run.rollback(force=True) == []
     assert shop.person("select * from users order by 1") == [(1, "ann", 0, "x"), (2, "bob", 0, None)]
-    reverter.forget_all(shop.effect_run.ledger)
+    reverter.forget_all(shop.effect_run.recorder)
     assert touched(shop) == {"users", "posts", "audit", "secrets"}
     shop.person(sql.migration("audit", remove=True))
     assert touched(shop) == {"users", "posts", "secrets"}

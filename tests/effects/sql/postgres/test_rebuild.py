@@ -54,22 +54,22 @@ PROPERTIES = """select to_jsonb(d) - array['oid', 'datfrozenxid', 'datminmxid', 
 class Tracked:
     def __init__(self, database, folder, url=None):
         self.database, self.url, self.effect_run = database, url or database.url, EffectRun(folder)
-        self.snapshot = engine.snapshot(self.effect_run.ledger, self.url, None)
+        self.snapshot = engine.snapshot(self.effect_run.recorder, self.url, None)
         self.before = self.dump()
 
     def dump(self):
         return self.database.dump(sequences=True)
 
     def act(self, statements, url=None):
-        self.snapshot = engine.snapshot(self.effect_run.ledger, self.url, self.snapshot)
+        self.snapshot = engine.snapshot(self.effect_run.recorder, self.url, self.snapshot)
         self.database.sql(statements, url or self.url)
         self.cut()
 
     def cut(self):
-        ledger, before = self.effect_run.ledger, self.snapshot
-        self.snapshot = engine.snapshot(ledger, self.url, before)
-        with ledger.log.transaction() as log:
-            ledger.add_done(log, engine.changes(ledger, self.url, before, self.snapshot), "a change")
+        recorder, before = self.effect_run.recorder, self.snapshot
+        self.snapshot = engine.snapshot(recorder, self.url, before)
+        with recorder.log.transaction() as log:
+            recorder.add_done(log, engine.changes(recorder, self.url, before, self.snapshot), "a change")
 
     def goes_back(self, force=False):
         assert self.effect_run.rollback(force) == []

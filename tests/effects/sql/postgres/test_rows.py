@@ -216,12 +216,12 @@ def test_a_takeover_stops_the_commit_and_closing_leaves_nothing_of_ours(shop):
     shop.person(USERS)
     before = shop.dump()
     shop.run("select 1")
-    with shop.effect_run.ledger.log.transaction() as log:
+    with shop.effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     with pytest.raises(TakebackError, match="taken over"):
         shop.run("delete from users")
     assert "takeback" in shop.dump()
-    reverter.forget_all(shop.effect_run.ledger)
+    reverter.forget_all(shop.effect_run.recorder)
     assert shop.dump() == before
 
 

@@ -20,13 +20,13 @@ NOTES = "create table notes (id serial primary key, body text); insert into note
 
 
 def track(effect_run, url):
-    with effect_run.ledger.log.transaction() as log:
+    with effect_run.recorder.log.transaction() as log:
         DatabaseTracker(effect_run.run).track(log, engine.absolute(url))
 
 
 def cut(effect_run):
-    with effect_run.ledger.log.transaction() as log:
-        DatabaseTracker(effect_run.run).cut(log, None)
+    with effect_run.recorder.log.transaction() as log:
+        DatabaseTracker(effect_run.run).record_changes(log, None)
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("RANDOM_SQL", "1"))))
@@ -55,7 +55,7 @@ def test_a_reset_goes_back_once_though_the_connection_is_tracked_too(shop):
     assert len(shop.effect_run.effects) == 2
     assert shop.effect_run.rollback() == []
     same(shop.dump(sequences=True), before)
-    with shop.effect_run.ledger.log.transaction() as log:
+    with shop.effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     with pytest.raises(TakebackError, match="taken over"):
         shop.run("delete from notes")

@@ -108,12 +108,12 @@ def through_a_connection(shop, statements):
 
 def by_any_client(shop, statements):
     databases = DatabaseTracker(shop.effect_run.run)
-    with shop.effect_run.ledger.log.transaction() as log:
+    with shop.effect_run.recorder.log.transaction() as log:
         databases.track(log, engine.absolute(shop.database.url))
     for each in statements:
         shop.person(each)
-        with shop.effect_run.ledger.log.transaction() as log:
-            databases.cut(log, None)
+        with shop.effect_run.recorder.log.transaction() as log:
+            databases.record_changes(log, None)
 
 
 def marks(case, change):

@@ -156,10 +156,10 @@ def test_rows_that_swapped_unique_values_return(shop):
 def test_a_revert_that_is_repeated_after_a_kill_ends_the_same(shop, tmp_path, committed, force):
     shop.agent("DELETE FROM users WHERE id = 1; UPDATE users SET name = 'new'; CREATE TABLE t AS SELECT 1")
     shop.person("UPDATE users SET name = 'mine'" * force)
-    after, (stored,), ledger = dump(shop.path), shop.effect_run.effects, shop.effect_run.ledger
+    after, (stored,), recorder = dump(shop.path), shop.effect_run.effects, shop.effect_run.recorder
     shutil.copy(shop.path, tmp_path / "unreverted")
-    reverter.move(ledger, stored, 0, False, force)
-    shutil.rmtree(ledger.folder / "reverts")
+    reverter.revert_or_redo(recorder, stored, 0, False, force)
+    shutil.rmtree(recorder.folder / "reverts")
     if not committed:
         shutil.copy(tmp_path / "unreverted", shop.path)
     assert shop.effect_run.rollback(force) == []

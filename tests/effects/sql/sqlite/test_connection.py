@@ -150,7 +150,7 @@ def test_changes_from_before_the_tracking_are_refused(shop):
 def test_a_takeover_rolls_the_transaction_back(shop):
     db = shop.connect()
     db.execute("DELETE FROM users")
-    with shop.effect_run.ledger.log.transaction() as log:
+    with shop.effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     for write in (db.commit, lambda: db.execute("DROP TABLE audit")):
         with pytest.raises(TakebackError, match="taken over"):

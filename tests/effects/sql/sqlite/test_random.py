@@ -74,12 +74,12 @@ def test_snapshots_of_any_client_are_rolled_back(tmp_path, seed):
     random, effect_run, path = Random(-seed), EffectRun(tmp_path), tmp_path / "app.db"
     populate(path, random)
     url, before = f"sqlite:///{path}", dump(path)
-    taken = sqlite.snapshot(effect_run.ledger, url, None)
+    taken = sqlite.snapshot(effect_run.recorder, url, None)
     for _ in range(3):
         with closing(connect(path, seed)) as db:
             for statement in [*statements(random, 30), "COMMIT"]:
                 attempt(db, statement)
-        earlier, taken = taken, sqlite.snapshot(effect_run.ledger, url, taken)
-        if effect := sqlite.changes(effect_run.ledger, url, earlier, taken):
-            effect_run.ledger.begin(effect, "changes").end()
+        earlier, taken = taken, sqlite.snapshot(effect_run.recorder, url, taken)
+        if effect := sqlite.changes(effect_run.recorder, url, earlier, taken):
+            effect_run.recorder.begin(effect, "changes").end()
     assert_reverts_and_redoes(effect_run, path, before)

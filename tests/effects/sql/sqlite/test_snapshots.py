@@ -18,11 +18,11 @@ pytest_plugins = ["support.in_process.sqlite_shop", "support.system.defensive_sq
 
 @contextmanager
 def a_call(shop):
-    ledger, url = shop.effect_run.ledger, f"sqlite:///{shop.path}"
-    before = sqlite.snapshot(ledger, url, None)
+    recorder, url = shop.effect_run.recorder, f"sqlite:///{shop.path}"
+    before = sqlite.snapshot(recorder, url, None)
     yield
-    if effect := sqlite.changes(ledger, url, before, sqlite.snapshot(ledger, url, before)):
-        ledger.begin(effect, "a call").end()
+    if effect := sqlite.changes(recorder, url, before, sqlite.snapshot(recorder, url, before)):
+        recorder.begin(effect, "a call").end()
 
 
 def test_urls_name_the_real_file(tmp_path, monkeypatch):
@@ -39,22 +39,22 @@ def test_urls_name_the_real_file(tmp_path, monkeypatch):
 def test_what_is_too_large_or_no_database_is_refused(shop, tmp_path):
     effect_run = EffectRun(tmp_path / "small", '[workspace]\nmax_database_size = "1 kB"')
     with pytest.raises(TakebackError, match="max_database_size"):
-        sqlite.snapshot(effect_run.ledger, f"sqlite:///{shop.path}", None)
+        sqlite.snapshot(effect_run.recorder, f"sqlite:///{shop.path}", None)
     shop.path.write_text("words " * 100)
     with pytest.raises(TakebackError, match="not a database"):
-        sqlite.snapshot(shop.effect_run.ledger, f"sqlite:///{shop.path}", None)
+        sqlite.snapshot(shop.effect_run.recorder, f"sqlite:///{shop.path}", None)
 
 
 def test_an_unchanged_database_is_not_opened_and_a_write_to_its_log_is_seen(shop, monkeypatch):
-    ledger, url, reads = shop.effect_run.ledger, f"sqlite:///{shop.path}", []
+    recorder, url, reads = shop.effect_run.recorder, f"sqlite:///{shop.path}", []
     reading = snapshots.reading
     monkeypatch.setattr(snapshots, "reading", lambda path: reads.append(path) or reading(path))
     with closing(sqlite3.connect(shop.path)) as server:
         server.executescript("PRAGMA journal_mode = WAL; DELETE FROM orders")
-        first = sqlite.snapshot(ledger, url, None)
-        until(lambda: reads.clear() or (sqlite.snapshot(ledger, url, first) == first and not reads))
+        first = sqlite.snapshot(recorder, url, None)
+        until(lambda: reads.clear() or (sqlite.snapshot(recorder, url, first) == first and not reads))
         server.executescript("DELETE FROM users")
-        assert sqlite.snapshot(ledger, url, first) != first
+        assert sqlite.snapshot(recorder, url, first) != first
 
 
 def test_a_deleted_database_returns_as_it_was(shop):

@@ -7,7 +7,7 @@ from support.checks.trees import tree
 from support.generators.random_sqlite import dump
 from support.harness.sqlite_project import START, roll_back_cleanly, run, shell, values, write
 from takeback.effects import sql
-from takeback.effects.base.recorder import RunLedger, chosen
+from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import open_attached_runs
 
@@ -43,10 +43,10 @@ def test_an_attached_run_and_then_the_run_that_made_the_file_are_rolled_back(pro
     project.takeback("checkpoint", "start")
     (attached,) = [each for each in open_attached_runs(Home(project.home)) if each.spec.workspace == str(project.path)]
     write(project / "app.db", "UPDATE t SET x = 'earlier'")
-    token = chosen.set(lambda: RunLedger(attached))
+    token = find_recorder.set(lambda: RunRecorder(attached))
     with closing(sql.track(sqlite3.connect(project / "app.db"))) as db, db:
         db.execute("UPDATE t SET x = 'tracked'")
-    chosen.reset(token)
+    find_recorder.reset(token)
     write(project / "app.db", "UPDATE t SET x = 'later'")
     roll_back_cleanly(project)
     assert values(project) == ["old", "old"]

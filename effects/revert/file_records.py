@@ -16,7 +16,7 @@ from takeback.store.snapshots.trees import FOLDER, Change, kind_of
 
 
 @dataclass(frozen=True)
-class MoveRecord:
+class FileRevertRecord:
     receipt: Changeset
     merged: Collection[str] = ()
     problems: Collection[tuple[str, str]] = ()
@@ -24,14 +24,14 @@ class MoveRecord:
     notes: Collection[str] = ()
 
     @classmethod
-    def of(cls, reversal: Reversal, workspace: str) -> "MoveRecord":
+    def of(cls, reversal: Reversal, workspace: str) -> "FileRevertRecord":
         plan = reversal.plan
         return cls(
             reversal.receipt, sorted(plan.merged), sorted(plan.problems.items()), describe.notes(plan, workspace)
         )
 
     @classmethod
-    def load(cls, blobs: Blobs, ref: str) -> "MoveRecord":
+    def load(cls, blobs: Blobs, ref: str) -> "FileRevertRecord":
         stored = blobs.get_json(ref)
         return cls(**{**stored, "receipt": Changeset.load(blobs, stored["receipt"])})
 
@@ -68,7 +68,7 @@ class MoveRecord:
         )
 
 
-def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
+def combined(records: Iterable[FileRevertRecord]) -> FileRevertRecord | None:
     """What several moves, in their order, came to."""
     changes: dict[str, Change] = {}
     merged: set[str] = set()
@@ -82,7 +82,7 @@ def combined(records: Iterable[MoveRecord]) -> MoveRecord | None:
             is_relinked = earlier and earlier.before and written and earlier.before.links != written.links
             if earlier is None or earlier.before != written or earlier.before == earlier.after or is_relinked:
                 changes[path] = Change(earlier.before if earlier else replaced, written)
-    return MoveRecord(replace(receipt, changes=changes), merged) if receipt else None
+    return FileRevertRecord(replace(receipt, changes=changes), merged) if receipt else None
 
 
 def _as_text(path: str) -> str:

@@ -28,7 +28,7 @@ LARGEST_STORED_AGAIN = 8 << 20
 
 
 @dataclass(frozen=True)
-class Note:
+class StateRecord:
     batch: int | None
     """The log's last at the time. Release 0.2.0 did not say."""
     at: int
@@ -135,16 +135,16 @@ def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> No
         write_json(workspace.run.folder / "reverts" / f"{name}.left", stamped(state.batch, **fields))
 
 
-def notes_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[Note]:
+def state_records_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[StateRecord]:
     snapshots = [run.folder / "first.json", *(run.folder / "checkpoints").glob("c*.json")]
-    notes = [Note(**record["left"]) for record in map(read_hint, snapshots) if record]
+    notes = [StateRecord(**record["left"]) for record in map(read_hint, snapshots) if record]
     for file in (run.folder / "reverts").glob("[!.]*"):
         if file.suffix not in (".result", ".fold", ".left"):
             continue
         if left := (read(file) or {}).get("left"):
-            notes.append(Note(**left))
+            notes.append(StateRecord(**left))
         elif file.suffix == ".result" and (attempt := read(file.with_suffix(""))):
-            notes.append(Note(None, file.stat().st_mtime_ns, receipt=attempt["receipt"]))
+            notes.append(StateRecord(None, file.stat().st_mtime_ns, receipt=attempt["receipt"]))
     return notes
 
 

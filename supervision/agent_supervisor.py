@@ -160,7 +160,7 @@ class AgentSupervisor(Supervisor):
         patience = min(OWN_RETRIES, self._limits.limit_poll_base)
         if stall.kind == "limit":
             patience = 0 if stall.reset_at and stall.reset_at > time.time() + patience else patience
-        elif stall.kind in ("login", "question"):
+        elif stall.kind == "login" or stall.is_final:
             patience = 0
         else:
             return False

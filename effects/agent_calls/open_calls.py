@@ -5,20 +5,20 @@ there is reason to think so. Where it could be either's, it is recorded as doubt
 """
 
 import os
-import re
 import sys
 import time
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from takeback.effects.agent_calls.processes import children_of, footprint_of, with_descendants
 from takeback.store.runs.log import LogState
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FOLDER, kind_of
 from takeback.store.system.paths import is_within
 from takeback.store.system.process_id import identify, is_alive, pid_of
+from takeback.store.system.processes import children_of, with_descendants, write_fingerprint
 
 if TYPE_CHECKING:
     from takeback.effects.files.changeset import Changeset
@@ -27,8 +27,8 @@ SECOND = 10**9
 NEVER = 2**63
 _STARTING, _SEEN_LASTS = SECOND, SECOND // 2
 """How long a call is taken to be at work after it began, and after its processes were last seen."""
-_COMMAND = re.compile(r"takeback\.control\.")
-_COMMAND_OR_HOOK = re.compile(r"supervision/attached/hook\.py|takeback\.control\.")
+HOOK_MARK = "supervision/attached/hook.py"
+"""What the hook's command line has in it, in every agent's settings."""
 
 
 @dataclass
@@ -64,8 +64,8 @@ class OpenCall:
     """The user's own hooks after it, which it waits for too."""
 
     def processes(self) -> list[str]:
-        """What the agent has started since it began."""
-        theirs = (pid for pid in self._newer_children() if not _runs_takeback(pid, _COMMAND_OR_HOOK))
+        """List what the agent has started since the call began, apart from takeback's own hooks and commands."""
+        theirs = (pid for pid in self._newer_children() if not _runs(pid, _is_our_hook, _is_our_command))
         return [process for pid in theirs if (process := identify(pid))]
 
     def _newer_children(self) -> list[int]:
@@ -75,7 +75,7 @@ class OpenCall:
 
     @property
     def waits_for_takeback(self) -> bool:
-        return self.is_shell and any(_runs_takeback(pid, _COMMAND) for pid in self._newer_children())
+        return self.is_shell and any(_runs(pid, _is_our_command) for pid in self._newer_children())
 
     @property
     def waits(self) -> bool:
@@ -88,12 +88,11 @@ class OpenCall:
         return self.waits and self.is_shell and not is_alive(self.listener)
 
     def started_at(self) -> int | None:
-        """Within a second, if its command is running."""
+        """Return when the call's command started, to within a second, if it is running."""
         import psutil
 
-        pids = list(map(pid_of, self.processes()))
-        if "takeback" in self.label and self.agent:
-            pids = [pid for pid in children_of(pid_of(self.agent)) if pid not in self.older]
+        started = (pid for pid in self._newer_children() if not _runs(pid, _is_our_hook))
+        pids = [pid for pid in started if identify(pid)]
         with suppress(psutil.Error):
             return min((int(psutil.Process(pid).create_time() * SECOND) for pid in pids), default=None)
         return time.time_ns()
@@ -135,7 +134,7 @@ class HookState:
 
     @property
     def background_slept(self) -> bool:
-        return all(map(is_alive, self.background)) and footprint_of(self.background) == self.footprint
+        return all(map(is_alive, self.background)) and write_fingerprint(self.background) == self.footprint
 
     def sure_until(self, run: StoredRun) -> int:
         """Later changes may be the person's."""
@@ -202,13 +201,22 @@ def _changed_at(path: str) -> int:
     return 0
 
 
-def _runs_takeback(pid: int, ours: re.Pattern[str]) -> bool:
-    """Our own hook, or a command that waits for the very request that looks at it."""
+def _runs(pid: int, *tests: Callable[[list[str]], bool]) -> bool:
+    """Whether the command line of a process, or of one under it, passes one of the tests."""
     import psutil
 
-    for each in with_descendants(pid):
+    for each in with_descendants([pid]):
         with suppress(psutil.Error):
             words = psutil.Process(each).cmdline()
-            if "takeback" in map(os.path.basename, words[:2]) or ours.search(" ".join(words[:4])):
+            if any(test(words) for test in tests):
                 return True
     return False
+
+
+def _is_our_hook(words: list[str]) -> bool:
+    return HOOK_MARK in " ".join(words[:4])
+
+
+def _is_our_command(words: list[str]) -> bool:
+    """Whether it is a `takeback` command, which may be waiting for the very request that looks at it."""
+    return "takeback" in map(os.path.basename, words[:2]) or "takeback.control." in " ".join(words[:4])

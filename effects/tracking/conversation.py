@@ -4,8 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.agent_calls.open_calls import HookState
-from takeback.effects.agent_calls.processes import footprint_of
+from takeback.effects.agent_calls.open_calls import HOOK_MARK, HookState
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.tracking import revert_status
 from takeback.effects.tracking.revert_writes import RevertWrites
@@ -16,11 +15,11 @@ from takeback.store.snapshots.capture import capture
 from takeback.store.snapshots.chunks import stored_chunks
 from takeback.store.snapshots.trees import FILE, Entry
 from takeback.store.system.process_id import is_alive
+from takeback.store.system.processes import write_fingerprint
 
 if TYPE_CHECKING:
     from takeback.effects.tracking.workspace import Workspace
 
-HOOK_MARK = "supervision/attached/hook.py"
 _HOOK_FILES = {
     ".claude/settings.local.json": "claude",
     ".codex/hooks.json": "codex",
@@ -72,7 +71,7 @@ def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes
 def note_action_closed(run: StoredRun, log_state: LogState, state: HookState) -> None:
     """From here on, changes count only for the calls that are still open, and for the background."""
     state.background = list(filter(is_alive, state.background))
-    state.footprint = footprint_of(state.background) if state.background else 0
+    state.footprint = write_fingerprint(state.background) if state.background else 0
     if not state.calls:
         between = None if run.attached else run.spec.label
         log_state.label = state.background_label if state.background else between

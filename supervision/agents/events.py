@@ -30,6 +30,11 @@ class StopReason(_Checked):
     is_printed: bool = field(default=False, compare=False)
     """The agent's output has the question already."""
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the agent must be stopped for it, whatever it goes on to do."""
+        return self.kind in ("question", "missing")
+
 
 @dataclass(frozen=True)
 class Identified:

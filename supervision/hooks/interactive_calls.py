@@ -9,18 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.contract.text import LABEL_LIMIT, clean, count
-from takeback.effects.agent_calls import authors
+from takeback.contract.text import clean
 from takeback.effects.agent_calls.open_calls import NEVER, SECOND, HookState, OpenCall
-from takeback.effects.agent_calls.processes import children_of
 from takeback.effects.tracking import conversation, revert_status
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction, now
 from takeback.store.secrets.run_secrets import secrets_in_store
 from takeback.store.system.process_id import is_alive, own_id, pid_of
+from takeback.store.system.processes import children_of
 from takeback.supervision.hooks import outside_files
+from takeback.supervision.hooks.call_actions import CallActions, outcome_of, worst_outcome
 from takeback.supervision.hooks.payloads import HookEvent, ended_at
 from takeback.supervision.process.launch import note_alive
 
@@ -44,7 +43,11 @@ def tracking_calls(workspace: Workspace) -> Iterator["InteractiveCalls"]:
 
 class InteractiveCalls:
     def __init__(self, workspace: Workspace, log: LogTransaction) -> None:
-        self._workspace, self._run, self.log, self._log_state = workspace, workspace.run, log, log.state
+        self.log = log
+        self._log_state = log.state
+        self._workspace = workspace
+        self._run = workspace.run
+        self._actions = CallActions(workspace, lambda: self._secrets)
         self.hooks = HookState.of(log.state)
 
     def handle(self, event: HookEvent, agent: str | None) -> None:
@@ -120,7 +123,7 @@ class InteractiveCalls:
         if self._log_state.snapshot:
             self._cut("ok")
         self._log_state.checkpoints += 1
-        words = self._clean(event.prompt)
+        words = self._actions.label(event.prompt)
         words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
         # A bare rollback of a command's run takes back the whole command.
         whose = {"conversation": event.conversation} if self._run.attached else {"automatic": True}
@@ -149,7 +152,7 @@ class InteractiveCalls:
         opened = OpenCall(
             id=call.id,
             conversation=event.conversation,
-            label=self._clean(call.label),
+            label=self._actions.label(call.label),
             began=time.time_ns(),
             agent=agent,
             subagent=event.subagent,
@@ -160,23 +163,10 @@ class InteractiveCalls:
             transcript=(*transcript, tool_use_id) if transcript and tool_use_id else None,
         )
         self.hooks.calls.append(opened)
-        self._name_action(self._clean(call.tool))
-        opened.began = time.time_ns()
-        if event.command:
-            from takeback.effects.commands import outward
-
-            outward.note(self._run, self.log, event.command)
-
-    def _name_action(self, tool: str) -> None:
-        log_state, labels = self._log_state, [call.label for call in self.hooks.calls]
-        together = f"{count(len(labels), 'call')} at once: {'; '.join(labels[:10])}"
-        log_state.label = self._clean(together) if labels[1:] else labels[0]
         self.hooks.save(log_state)
-        if log_state.action:
-            self.log.add("joined", id=log_state.action, label=log_state.label)
-            authors.attribute(self.log)
-        else:
-            self._workspace.begin_action(self.log, log_state.label, tool)
+        self._actions.add_call(self.log, [each.label for each in self.hooks.calls], call.tool)
+        opened.began = time.time_ns()
+        self._actions.add_outward_commands(self.log, event.command)
 
     def _admit(self) -> None:
         run, log_state = self._run, self._log_state
@@ -201,7 +191,7 @@ class InteractiveCalls:
         self._workspace.check_in_place(log_state)
 
     def _asked(self, event: HookEvent) -> None:
-        label = self._clean(event.call.label)
+        label = self._actions.label(event.call.label)
         for call in [call for call in self._open(event) if call.label == label][-1:]:
             if call.paths or call.is_shell:
                 # The question is on the screen before this hook has run, and nothing of the call has come before it.
@@ -211,12 +201,13 @@ class InteractiveCalls:
                 call.until = time.time_ns()
 
     def _after(self, event: HookEvent) -> None:
-        call, outcome, at = event.call, "ok" if event.ok else "failed", time.time_ns()
+        call = event.call
+        at = time.time_ns()
         if self._log_state.gate == "closed":
             return
         opened = self._find(call.id)
         if call.reads_only and self._log_state.gate == "open":
-            self.log.note_action(self._clean(call.label), names.FILES_KIND, self._clean(call.tool), outcome)
+            self._actions.add_reading_call(self.log, call, event.ok)
             self.log.attribute(conversations=[event.conversation])
         elif opened and opened.outcome is None:
             if opened.idle and opened.is_shell and (duration := event.duration_ns) is not None:
@@ -225,7 +216,8 @@ class InteractiveCalls:
                 opened.idle = None
             if opened.paths:  # A hook of the user's may have rewritten the call.
                 opened.paths = sorted({*opened.paths, *(event.paths or ())})
-            opened.until, opened.outcome = at + _FORMATTING, outcome
+            opened.until = at + _FORMATTING
+            opened.outcome = outcome_of(event.ok)
             if event.goes_on_in_background:
                 self._leave_running(opened)
             else:
@@ -236,7 +228,7 @@ class InteractiveCalls:
 
     def _unannounced(self, event: HookEvent) -> None:
         """The hook before it has failed, or it was taken to be over."""
-        log_state, label = self._log_state, self._clean(event.call.label)
+        log_state, label = self._log_state, self._actions.label(event.call.label)
         if log_state.gate != "open" or log_state.snapshot:
             return
         if log_state.lent or not log_state.baseline:
@@ -255,7 +247,7 @@ class InteractiveCalls:
             self.hooks.agents.pop(event.conversation, None)
         log_state = self._log_state
         if not (self._run.attached or log_state.action) and log_state.snapshot:
-            self._workspace.begin_action(self.log, self._clean(f"{self._run.spec.label} (after its calls)"))
+            self._workspace.begin_action(self.log, self._actions.label(f"{self._run.spec.label} (after its calls)"))
 
     def _abandon(self, call: OpenCall, until: int | None) -> None:
         """No hook will come after it."""
@@ -267,14 +259,13 @@ class InteractiveCalls:
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():
             self.hooks.background = [*filter(is_alive, self.hooks.background), *processes]
-            self.hooks.background_label = self._clean(f"In the background: {call.label}")
+            self.hooks.background_label = self._actions.background_label(call.label)
 
     def _settle(self, formatted: bool = False) -> None:
         """Calls that overlap end as one."""
         calls = self.hooks.calls
         if calls and all(call.outcome and (formatted or not call.formatters) for call in calls):
-            outcomes = {call.outcome for call in calls}
-            self._cut(next(each for each in ("unknown", "failed", "ok") if each in outcomes), ending=True)
+            self._cut(worst_outcome({call.outcome for call in calls}), ending=True)
 
     def _cut(self, outcome: str, ending: bool = False) -> None:
         log_state, state = self._log_state, self.hooks
@@ -295,9 +286,6 @@ class InteractiveCalls:
 
     def _find(self, id: str) -> OpenCall | None:
         return next((call for call in self.hooks.calls if call.id == id and call.outcome is None), None)
-
-    def _clean(self, text: str) -> str:
-        return clean(" ".join(text[: LABEL_LIMIT * 8].split()), LABEL_LIMIT, self._secrets)
 
     @cached_property
     def _secrets(self) -> set[str]:

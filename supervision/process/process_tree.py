@@ -11,6 +11,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store.runs.log import LogState
 from takeback.store.system.process_id import identify, is_alive, pid_of
+from takeback.store.system.processes import ProcessTable, with_descendants
 
 GRACE = 3.0
 PATIENCE = 20.0
@@ -25,29 +26,26 @@ class ProcessTree:
         self._epoch = state.epoch
 
     def members(self) -> list[psutil.Process]:
-        """Parents before their children."""
-        children: dict[int, list[psutil.Process]] = {}
-        found, services = [], set()
-        for process in map(_process, psutil.pids()):
+        """List the run's live processes, parents before their children."""
+        table = ProcessTable()
+        table.refresh()
+        roots, excluded = set(), {os.getpid()}
+        for pid, process in table.processes.items():
             with suppress(psutil.Error, OSError):
-                if process is None or process.status() == psutil.STATUS_ZOMBIE:
-                    continue
-                children.setdefault(process.ppid(), []).append(process)
-                marks = process.environ()
-                if names.SERVICE_VARIABLE in marks:
-                    services.add(process.pid)  # A server or worker that the command happened to bring up.
-                elif marks.get(names.LAUNCH_VARIABLE) == self._key and not self._is_of_a_later_holder(marks):
-                    found.append(process)
+                variables = process.environ()
+                if names.SERVICE_VARIABLE in variables:
+                    excluded.add(pid)  # A server or worker that the command happened to bring up.
+                elif variables.get(names.LAUNCH_VARIABLE) == self._key and not self._is_of_a_later_holder(variables):
+                    roots.add(pid)
         if self._command and is_alive(self._command):
-            found += filter(None, [_process(pid_of(self._command))])
+            roots.add(pid_of(self._command))
         if self._supervisor and is_alive(self._supervisor):
-            found += children.get(pid_of(self._supervisor), [])
-        members: dict[int, psutil.Process] = {}
-        for process in found:
-            if process.pid not in members and process.pid not in services and process.pid != os.getpid():
-                members[process.pid] = process
-                found += children.get(process.pid, [])
-        return sorted(members.values(), key=lambda process: (process.create_time(), process.pid))
+            roots |= table.children(pid_of(self._supervisor))
+        started_at = {}
+        for pid in with_descendants(roots - excluded, lambda parent: table.children(parent) - excluded):
+            with suppress(KeyError, psutil.Error):  # It has ended just now.
+                started_at[pid] = table.processes[pid].create_time()
+        return [table.processes[pid] for pid in sorted(started_at, key=lambda pid: (started_at[pid], pid))]
 
     def unnamed_command(self) -> str | None:
         """For a supervisor that died as it started the command: the first to lead a group in its session."""
@@ -58,9 +56,9 @@ class ProcessTree:
                     return identify(process.pid)
         return None
 
-    def _is_of_a_later_holder(self, marks: dict[str, str]) -> bool:
+    def _is_of_a_later_holder(self, variables: dict[str, str]) -> bool:
         """Another home on this host may have taken the run."""
-        epoch = marks.get(names.EPOCH_VARIABLE, "")
+        epoch = variables.get(names.EPOCH_VARIABLE, "")
         return self._epoch is not None and epoch.isdecimal() and int(epoch) > self._epoch
 
     def names(self) -> list[str]:
@@ -114,15 +112,6 @@ class ProcessTree:
                 raise TakebackError("process_survives", f"These would not end: {', '.join(self.names())}.")
             if waited > GRACE or first == signal.SIGKILL:
                 _send(members, signal.SIGKILL)
-
-
-def _process(pid: int) -> psutil.Process | None:
-    try:
-        process = psutil.Process(pid)
-        process.create_time()
-    except psutil.Error:
-        return None
-    return process
 
 
 def _send(processes: list[psutil.Process], number: signal.Signals) -> None:

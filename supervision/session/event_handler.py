@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 
 from takeback.contract.secrets.names import secrets_in
-from takeback.contract.text import MESSAGE_LIMIT, clean, printable, redact
+from takeback.contract.text import MESSAGE_LIMIT, printable, redact
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction, now
 from takeback.supervision.agents.adapter import Adapter
@@ -20,6 +20,7 @@ from takeback.supervision.agents.events import (
     StopReason,
     Unhooked,
 )
+from takeback.supervision.hooks.call_actions import one_line
 from takeback.supervision.hooks.server import HookCall
 from takeback.supervision.hooks.supervised_calls import SupervisedCalls
 from takeback.supervision.process.agent_launch import AgentLaunch
@@ -43,11 +44,11 @@ class AgentEventHandler:
     ) -> None:
         self._launch, self._streams, self._may_act = launch, streams, may_act
         self._run_log, self._number = workspace.run.log, log.state.launch
-        self.calls = SupervisedCalls(workspace, launch.name, self.clean)
+        self.calls = SupervisedCalls(workspace, launch.name, lambda: self._secrets)
         left_as = log.state.baseline
         self.calls.start(log)
         self.adapter: Adapter = launch.adapter(workspace.summary_since(left_as, log.state))
-        self._secrets = {*launch.secrets, *secrets_in(self.adapter.start.environment)}
+        self._secrets: set[str] = {*launch.secrets, *secrets_in(self.adapter.start.environment)}
         self._kept_waiting: list[HookCall] = []
         self._replied = False
         self._notices = 0
@@ -57,8 +58,8 @@ class AgentEventHandler:
         """The conversation that it opened in place of the one to resume."""
         self.last_words = ""
 
-    def clean(self, text: str, limit: int = MESSAGE_LIMIT) -> str:
-        return clean(" ".join(text[: limit * 8].split()), limit, self._secrets)
+    def clean(self, text: str) -> str:
+        return one_line(text, MESSAGE_LIMIT, self._secrets)
 
     def whole(self, question: StopReason) -> str:
         """A question for a person to read: redacted, but with its length and its lines."""
@@ -110,8 +111,9 @@ class AgentEventHandler:
             case Remarked():
                 self._remarked(news)
             case Stalled():
-                self.stall = news.trouble
-                return news.trouble.kind != "question"
+                if not (self.stall and self.stall.kind == "missing"):
+                    self.stall = news.trouble
+                return not news.trouble.is_final
             case Concluded():
                 self.concluded = True
         return True
@@ -140,7 +142,7 @@ class AgentEventHandler:
 
     def _began(self, news: CallBegan) -> bool:
         with self._run_log.transaction() as log:
-            if not self._may_act(log) or (self.stall and self.stall.kind == "question"):
+            if not self._may_act(log) or (self.stall and self.stall.is_final):
                 return False
             self.at_work(log)
             self.calls.began(log, news.call)
@@ -184,5 +186,5 @@ class AgentEventHandler:
 
     def _goes_on(self) -> None:
         self.concluded = False
-        if self.stall and self.stall.kind != "question":
+        if self.stall and not self.stall.is_final:
             self.stall = None

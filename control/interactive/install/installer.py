@@ -26,7 +26,7 @@ from takeback.control.interactive.install.settings_files import (
     hide_from_git,
     reference_to,
 )
-from takeback.effects.tracking.conversation import HOOK_MARK
+from takeback.effects.agent_calls.open_calls import HOOK_MARK
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import read_hint, write_json
 from takeback.store.system.file_locks import locked

@@ -1,6 +1,7 @@
 """Claude Code, run as `claude --print --output-format stream-json`."""
 
 import json
+import re
 import time
 from typing import Any
 
@@ -13,6 +14,9 @@ from takeback.supervision.agents.events import AgentEvent, Concluded, Identified
 from takeback.supervision.agents.reset_times import reset_time
 
 Event = dict[str, Any]
+
+OLDEST_VERSION = (2, 1, 358)
+"""An older Claude Code may lack the fields by which its errors are told apart."""
 
 _BORING = {
     *("stream_event", "tool_progress", "tool_use_summary", "keep_alive", "auth_status", "prompt_suggestion"),
@@ -37,6 +41,7 @@ class Claude(Adapter):
         self._has_result = self._has_tasks = False
         self._trouble: StopReason | None = None
         self._complaint = ""
+        self._too_old: StopReason | None = None
 
     def invocation(self) -> Invocation:
         return self._flags.invocation()
@@ -69,6 +74,8 @@ class Claude(Adapter):
         return self._calls.began(payload)
 
     def verdict(self, status: int | None) -> StopReason | None:
+        if self._too_old:
+            return self._too_old
         if self._trouble or (self._has_result and not (status and self._has_tasks)):
             return self._trouble
         if self._error:
@@ -101,7 +108,11 @@ class Claude(Adapter):
         """Each release has new ones about its own state, which tell a person nothing."""
         match event["subtype"]:
             case "init" if not event.get("parent_tool_use_id"):
-                self._has_result, self._trouble = False, None  # A background task that ends starts another turn.
+                self._too_old = self._too_old or _refuse_if_old(event.get("claude_code_version"))
+                if self._too_old:
+                    return [Stalled(self._too_old)]
+                self._has_result = False  # A background task that ends starts another turn.
+                self._trouble = None
                 return [Identified(event["session_id"])]
             case "api_retry":
                 return self._retry(event)
@@ -168,11 +179,21 @@ class Claude(Adapter):
         return self._trouble_of(self._error | {key: value for key, value in result.items() if value}, text)
 
     def _trouble_of(self, envelope: Event, text: str) -> StopReason:
-        kind = kind_of(envelope, text)
+        kind = kind_of(envelope)
         if kind != "limit":
             return StopReason(kind, brief(text))
         reset_at = self._reset_at or reset_time(text, time.time(), self.start.environment.get("TZ"))
         return StopReason(kind, brief(text), reset_at)
+
+
+def _refuse_if_old(version: object) -> StopReason | None:
+    """Return why this version cannot be supervised. One that cannot be read, as from a wrapper, is let through."""
+    found = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", str(version))
+    if found is None or tuple(map(int, found.groups())) >= OLDEST_VERSION:
+        return None
+    oldest = ".".join(map(str, OLDEST_VERSION))
+    advice = f"takeback needs {oldest} or later. Run `claude update`."
+    return StopReason("missing", f"Claude Code {found[0]} is too old: {advice}")
 
 
 def _blocks(event: Event, kind: str) -> list[Event]:

@@ -33,12 +33,12 @@ class ClaudeCalls:
         self._note(self._call(block["id"], block["name"], block.get("input")))
 
     def began(self, payload: dict[str, Any]) -> list[AgentEvent]:
-        entry = self._note(self._hooked_call(payload))
+        entry = self._note(self._call(payload["tool_use_id"], payload["tool_name"], payload.get("tool_input")))
         entry.hooked = True
         return [CallBegan(entry.call)]
 
     def ended(self, payload: dict[str, Any], ok: bool) -> list[AgentEvent]:
-        call_id = self._hooked_call(payload).id
+        call_id = payload["tool_use_id"]
         response = payload.get("tool_response")
         if isinstance(response, dict) and response.get("backgroundTaskId"):
             self.went_to_background(call_id)
@@ -77,13 +77,6 @@ class ClaudeCalls:
         line = labels.shell_line(arguments) if tool in _SHELLS else ""
         paths = labels.written_paths(arguments, self._cwd) if tool in _FILE_VERBS else ()
         return ToolCall(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
-
-    def _hooked_call(self, payload: dict[str, Any]) -> ToolCall:
-        tool, arguments = payload.get("tool_name", "Tool"), payload.get("tool_input")
-        if not (call_id := payload.get("tool_use_id")):  # Older versions give the hooks none.
-            label = self.label(tool, arguments)
-            call_id = next((entry.call.id for entry in self._open.values() if entry.call.label == label), label)
-        return self._call(call_id, tool, arguments)
 
     def _note(self, call: ToolCall) -> _Open:
         if len(self._open) >= _MOST_OPEN:

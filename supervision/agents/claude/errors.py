@@ -28,27 +28,15 @@ _BY_STATUS: dict[int, TroubleKind] = {
     503: "limit",
     529: "limit",
 }
-_BY_OPENING: dict[TroubleKind, str] = {
-    "gone": r"No conversation found with session ID",
-    "limit": r"(You.ve (hit|reached) your|Claude (AI )?usage|5-hour|Session|Weekly|Opus|Sonnet)[\w -]{0,30} limit\b"
-    r"|You.re out of extra usage|(API Error: )?(Repeated 529|Overloaded|Rate limit reached)",
-    "context": r"Prompt is too long|Input is too long|Context limit reached|API Error: 400 .*prompt is too long",
-    "login": r"Invalid API key|Not logged in|OAuth token (has )?(expired|revoked)|Credit balance is too low",
-}
-"""Older versions have only the text. It must open so, since an error may go on to quote anything."""
-_STATUS_IN_TEXT = re.compile(r"API Error:? (?:Request rejected )?\(?(\d{3})\b")
 
 
-def kind_of(envelope: dict[str, Any], text: str = "") -> TroubleKind:
-    """`text` is the error's own, never the model's."""
+def kind_of(envelope: dict[str, Any]) -> TroubleKind:
+    """Classify an error by its fields. Its text is never read, since that may quote anything."""
     for field in _NAMING_FIELDS:
         if kind := _BY_NAME.get(str(envelope.get(field))):
             return kind
-    in_text = _STATUS_IN_TEXT.match(text)
-    status = envelope.get("api_error_status") or envelope.get("error_status") or (in_text and int(in_text[1]))
-    if isinstance(status, int) and status in _BY_STATUS:
-        return _BY_STATUS[status]
-    return next((kind for kind, opening in _BY_OPENING.items() if re.match(opening, text)), "crash")
+    status = envelope.get("api_error_status") or envelope.get("error_status")
+    return _BY_STATUS.get(status, "crash") if isinstance(status, int) else "crash"
 
 
 def brief(text: str) -> str:

@@ -8,6 +8,7 @@ import pytest
 from support.harness import played_conversation
 from support.harness.played_conversation import actions, files, is_later, listener_of, stored
 from support.harness.project import is_running, kill, until
+from takeback.effects.agent_calls.open_calls import HOOK_MARK, HookState
 
 pytestmark = pytest.mark.long
 
@@ -36,6 +37,19 @@ def test_calls_that_overlap_are_one_action_and_an_outward_command_is_named(proje
         "git push origin main",
         "2 calls at once: Run touch a; Run git push origin main",
     ]
+
+
+@pytest.mark.parametrize("command", ["rm notes", "rm notes takeback.toml"])
+def test_a_hook_beside_a_call_that_waits_for_approval_is_not_taken_for_its_start(project, chat, command):
+    chat.prompt()
+    call = chat.before("Bash", command=command)
+    chat.hook("PermissionRequest", tool_name="Bash", tool_input=call["tool_input"])
+    [waiting] = HookState.of(stored(project).log.state()).calls
+    hook = chat.start(f"until [ -e ../go ]; do sleep .01; done # {HOOK_MARK}")
+    assert is_running(hook) and waiting.started_at() is None
+    chat.start("until [ -e ../go ]; do sleep .01; done # takeback.control.cli")
+    assert until(waiting.started_at)
+    project.beside("go").touch()
 
 
 def test_an_edit_while_a_call_waits_for_approval_survives_that_calls_undo(project, chat):

@@ -82,9 +82,7 @@ def test_each_call_is_labelled_and_ends_with_or_without_its_later_hook():
         Concluded(),
     ]
     without_later_hooks = [event for event in events if event.get("hook") not in ("after", "failed")]
-    without_ids = [{**event, "tool_use_id": None} for event in events]
-    for variant in (without_later_hooks, without_ids):
-        assert only(object, play(variant, status)[0]) == only(object, news)
+    assert only(object, play(without_later_hooks, status)[0]) == only(object, news)
 
 
 def test_with_hooks_off_only_calls_that_ran_are_reported():
@@ -155,26 +153,21 @@ def test_a_failed_launch(launch, kind, reset_at):
     assert only((Said, Concluded), news) == [Concluded()]
 
 
+def test_an_error_is_told_by_its_fields_and_only_its_reset_time_by_its_text():
+    result = {"type": "result", "is_error": True, "result": "You've hit your session limit · resets 8pm (Asia/Tokyo)"}
+    assert play([result], 1)[1].kind == "crash"
+    limit = play([{**result, "api_error_status": 429}], 1)[1]
+    assert limit.kind == "limit" and limit.reset_at is not None
+
+
 @pytest.mark.parametrize(
-    ("text", "kind", "has_time"),
-    [
-        ("You've hit your session limit · resets 8pm (Asia/Tokyo)", "limit", True),
-        ("You've hit your weekly limit · resets Dec 29, 1:28am (Asia/Tokyo)", "limit", True),
-        ("You've hit your limit · resets 12:30am", "limit", True),
-        ("Session limit reached ∙ resets 1:18pm", "limit", True),
-        ("Claude AI usage limit reached|1798203600", "limit", True),
-        ("API Error: Rate limit reached", "limit", False),
-        ('API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}', "limit", False),
-        ("Invalid API key · Please run /login", "login", False),
-        ("Prompt is too long", "context", False),
-        ("API Error: 400 Bad value at 418-429: rate limit, resets 8pm", "crash", False),
-    ],
+    ("version", "is_refused"), [("2.0.999", True), ("2.1.99", True), ("2.10.0", False), ("dev", False), (None, False)]
 )
-def test_an_error_that_has_only_its_text(text, kind, has_time):
-    result = {"type": "result", "subtype": "success", "result": text}
-    trouble = play([{**result, "is_error": True}], 1)[1]
-    assert (trouble.kind, trouble.reset_at is not None) == (kind, has_time)
-    assert play([{**result, "is_error": False}], 0)[1] is None
+def test_a_version_that_is_too_old_is_refused(version, is_refused):
+    events, status = recorded("calls")
+    news, verdict = play([{**event, "claude_code_version": version} for event in events], status)
+    assert (verdict is not None) == bool(only(Stalled, news)) == is_refused
+    assert not is_refused or f"Claude Code {version} is too old" in verdict.message
 
 
 @pytest.mark.parametrize("prose", PROSE)
@@ -240,6 +233,17 @@ def test_the_users_arguments_are_merged(tmp_path):
     for refused in (["-c"], ["--resume=x"], ["--bare"], ["--output-format", "json"], ["--settings", "absent.json"]):
         with pytest.raises(TakebackError, match=refused[0].partition("=")[0]):
             invocation(*refused)
+
+
+def test_a_program_that_is_too_old_is_stopped_before_its_first_call(agent_project):
+    agent_project.model("claude", Write("a.txt", "a\n"), "done")
+    init = {"type": "system", "subtype": "init", "session_id": "old", "claude_code_version": "2.0.1"}
+    agent_project.wrap("claude", f"echo '{json.dumps(init)}'; real \"$@\"")
+
+    done = agent_project.run_agent("claude", expect=None)
+
+    assert done.returncode and "2.0.1 is too old" in done.stderr and "claude update" in done.stderr
+    assert agent_project.status()["needsPerson"] and not (agent_project / "a.txt").exists()
 
 
 def test_calls_are_undone_one_by_one_and_the_users_settings_hold(agent_project):

@@ -13,7 +13,7 @@ from takeback.store.home import Home
 from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.stored_run import StoredRun
 
-NO_TAKER = (
+NO_OTHER_WORKER = (
     "No other worker that is up could take this run. Each needs the same [store] url and the same "
     f"{names.STORE_KEY_VARIABLE}, from before it starts."
 )
@@ -58,7 +58,7 @@ def can_move(run: StoredRun) -> bool:
     return LocalLease(run.folder).terms is not None
 
 
-def is_to_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
+def should_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
     """The policy's wish applies only where it can: with the embedded server there is no other machine."""
     if is_embedded and asked:
         reason = "--movable needs a Temporal that other workers share. Set TEMPORAL_ADDRESS, or pass --address."
@@ -82,7 +82,7 @@ def shared(run: StoredRun, policy: Policy) -> Iterator[None]:
         raise
 
 
-def hindrances(run: StoredRun) -> Iterator[str]:
+def obstacles_to_moving(run: StoredRun) -> Iterator[str]:
     """Said at the start, since a move is refused only when it is needed."""
     from takeback.effects.files.git.layout import why_not_portable
     from takeback.effects.tracking.workspace import Workspace

@@ -174,7 +174,7 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
 
             context = click.get_current_context()
             session = Session(as_json, context.meta.get(_FLAGS, {}))
-            context.exit(_guarded(session, lambda: function(session, **arguments), failure))
+            context.exit(_run_and_report_errors(session, lambda: function(session, **arguments), failure))
 
         made: click.Command = click.command(name, epilog=examples(*shown) if shown else None, **settings)(callback)
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(made)
@@ -203,7 +203,7 @@ def usage_errors_as_json() -> Iterator[None]:
         raise
 
 
-def _guarded(session: "Session", work: Callable[[], Any], failure: int) -> int:
+def _run_and_report_errors(session: "Session", work: Callable[[], Any], failure: int) -> int:
     from takeback.contract.errors import explain
 
     try:

@@ -15,7 +15,7 @@ from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.control.client.operator import Operator, listed_run
+from takeback.control.client.operator import listed_run
 
 PAGE = 50
 _SCANNED_AT_ONCE = 500
@@ -28,14 +28,14 @@ _THE_OTHERS = {1: _OPEN, 2: _CLOSED}
 
 
 @dataclass(frozen=True)
-class _Place:
+class _PagePosition:
     part: int = 0
     cursor: str = ""
     """Temporal's, in hex."""
     skip: int = 0
 
     @classmethod
-    def read(cls, page: str) -> "_Place":
+    def read(cls, page: str) -> "_PagePosition":
         try:
             part, cursor, skip = json.loads(base64.urlsafe_b64decode(page)) if page else (0, "", 0)
             return cls(abs(int(part)), bytes.fromhex(cursor).hex(), abs(int(skip)))
@@ -88,34 +88,30 @@ class RunSearch:
         return all(word in text for word in self.words)
 
 
-async def page_of_runs(operator: Operator, search: RunSearch, page: str) -> Json:
-    place = _Place.read(page)
-    return await operator._call(None, lambda: _page(operator._client, search, place))
-
-
-async def _page(client: Client, search: RunSearch, first: _Place) -> Json:
+async def page_of_runs(client: Client, search: RunSearch, page: str) -> Json:
+    first = _PagePosition.read(page)
     waiting = await _needing_a_person(client)
     runs: list[Json] = []
     kept: set[str] = set()
-    async for place, execution in _in_order(client, waiting, first, _SCANNED_AT_ONCE if search.words else PAGE + 1):
+    async for position, execution in _in_order(client, waiting, first, _SCANNED_AT_ONCE if search.words else PAGE + 1):
         run = await search.find(execution, kept)
-        if run is None or run["needsPerson"] != (place.part == 0):
+        if run is None or run["needsPerson"] != (position.part == 0):
             continue
         if len(runs) == PAGE:
-            return {"runs": runs, "next": str(place), "needPerson": len(waiting)}
+            return {"runs": runs, "next": str(position), "needPerson": len(waiting)}
         runs.append(run)
     return {"runs": runs, "next": None, "needPerson": len(waiting)}
 
 
 async def _in_order(
-    client: Client, waiting: list[WorkflowExecution], place: _Place, at_once: int
-) -> AsyncIterator[tuple[_Place, WorkflowExecution]]:
-    while place.part <= len(_THE_OTHERS):
-        query = _THE_OTHERS.get(place.part)
-        executions, cursor = await _fetch(client, query, place.cursor, at_once) if query else (waiting, "")
-        for index, execution in enumerate(executions[place.skip :], place.skip):
-            yield _Place(place.part, place.cursor, index), execution
-        place = _Place(place.part, cursor) if cursor else _Place(place.part + 1)
+    client: Client, waiting: list[WorkflowExecution], position: _PagePosition, at_once: int
+) -> AsyncIterator[tuple[_PagePosition, WorkflowExecution]]:
+    while position.part <= len(_THE_OTHERS):
+        query = _THE_OTHERS.get(position.part)
+        executions, cursor = await _fetch(client, query, position.cursor, at_once) if query else (waiting, "")
+        for index, execution in enumerate(executions[position.skip :], position.skip):
+            yield _PagePosition(position.part, position.cursor, index), execution
+        position = _PagePosition(position.part, cursor) if cursor else _PagePosition(position.part + 1)
 
 
 async def _needing_a_person(client: Client) -> list[WorkflowExecution]:

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -35,11 +35,14 @@ from takeback.worker import revival
 from takeback.worker.embedded.services import Services
 from takeback.worker.run_start import start_run_workflow
 
+if TYPE_CHECKING:
+    from takeback.control.client.listing import RunSearch
+
 T = TypeVar("T")
 
 _CHECK_SERVICES_EVERY = 1.0
-_RETURN_PATIENCE = 10.0
-_LISTING_PATIENCE = 2.0
+_RETURN_TIMEOUT = 10.0
+_LISTING_TIMEOUT = 2.0
 
 
 class LocalOperator(Operator):
@@ -72,8 +75,8 @@ class LocalOperator(Operator):
         else:
             saved_state.create(run.folder, {"setup": setup})
         queue = run.home.task_queue if is_embedded else names.SHARED_QUEUE
-        namesake = newest_called(run.home, spec.run_id)
-        if namesake and namesake.key != run.key and closed_at(namesake.folder) is None:
+        same_id = newest_called(run.home, spec.run_id)
+        if same_id and same_id.key != run.key and closed_at(same_id.folder) is None:
             # An open run keeps its id, and with it its undo.
             await self._call(None, lambda: revival.revive(self._client, self.services, spec.run_id))
         try:
@@ -95,11 +98,11 @@ class LocalOperator(Operator):
                 if error.code != "unknown_run" or run_id is None:
                     raise
                 if not await super()._call(run_id, partial(self._revive_and_catch_up, run_id)):
-                    raise self._with_way_out(run_id, error) from None
+                    raise self._with_export_hint(run_id, error) from None
                 deadline = deadline or time.monotonic() + self._patience  # The call itself may have waited long.
-                self._check_patience(run_id, deadline)
+                self._check_deadline(run_id, deadline)
 
-    def _with_way_out(self, run_id: str, unknown: TakebackError) -> TakebackError:
+    def _with_export_hint(self, run_id: str, unknown: TakebackError) -> TakebackError:
         run = newest_called(self.services.home, run_id)
         if run is None or not run.folder.exists() or run.unstarted.exists():
             return unknown
@@ -122,7 +125,7 @@ class LocalOperator(Operator):
         while found.has_ended and await self._revive_and_catch_up(run_id):
             found = await super()._find(run_id, asked)
             if found.has_ended:
-                self._check_patience(run_id, deadline)
+                self._check_deadline(run_id, deadline)
         return found
 
     def _was_reset(self, run_id: str) -> bool:
@@ -131,7 +134,7 @@ class LocalOperator(Operator):
             return run is not None and saved_state.reset_execution(run.folder) is not None
         return False
 
-    def _check_patience(self, run_id: str, deadline: float) -> None:
+    def _check_deadline(self, run_id: str, deadline: float) -> None:
         if time.monotonic() > deadline:
             reason = f"Something keeps ending the workflow of run {run_id} in {self._where()}. Try again."
             raise TakebackError("unreachable", printable(reason))
@@ -143,7 +146,7 @@ class LocalOperator(Operator):
             return False
         handle = self._client.get_workflow_handle(run_id)
         newest_batch = run.log.state().batch
-        deadline = time.monotonic() + _RETURN_PATIENCE
+        deadline = time.monotonic() + _RETURN_TIMEOUT
         async for _ in polling():
             try:
                 state = await handle.query(names.STATE_QUERY, rpc_timeout=CALL_TIMEOUT)
@@ -158,7 +161,7 @@ class LocalOperator(Operator):
         self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
     ) -> list[Json]:
         """As `Operator.runs`, once the open runs that were terminated or lost have a workflow again."""
-        deadline = time.monotonic() + _LISTING_PATIENCE
+        deadline = time.monotonic() + _LISTING_TIMEOUT
         async for _ in polling():  # Temporal's lists lag behind a start.
             unlisted = await self._call(None, lambda: revival.revive_all(self._client, self.services))
             if not unlisted or time.monotonic() > deadline:
@@ -181,7 +184,7 @@ class LocalOperator(Operator):
 
     async def _is_back_soon(self, run_id: str) -> bool:
         """This very command may have brought the run's worker back, a moment before the run hears of it."""
-        deadline = time.monotonic() + _RETURN_PATIENCE
+        deadline = time.monotonic() + _RETURN_TIMEOUT
         async for _ in polling():
             status = await self.status(run_id)
             is_here = status["machine"]["id"] == self.services.home.id
@@ -194,13 +197,57 @@ class LocalOperator(Operator):
         state = await self.state(run_id)
         if state["setup"].get("inWorkflow"):
             return await self.events(run_id, last)
-        events, sealed = state["events"], state["runEvents"] + state["recoveryEvents"] - len(state["events"])
-        if skip < sealed:
+        events, archived = state["events"], state["runEvents"] + state["recoveryEvents"] - len(state["events"])
+        if skip < archived:
             movable_runs.check_here(state, self.services.home)
             with Blobs(self.services.home) as blobs:
                 events = [event for ref in state["sealedEvents"] for event in blobs.get_json(ref)["events"]] + events
-            sealed = 0
-        return [{key: event[key] for key in event if key not in names.SPAN_FIELDS} for event in events[skip - sealed :]]
+            archived = 0
+        return [
+            {key: event[key] for key in event if key not in names.SPAN_FIELDS} for event in events[skip - archived :]
+        ]
+
+    async def all_requests(self, run_id: str) -> list[Json]:
+        """Return every request that was made of a run, oldest first. Only its own store has a long run's older ones."""
+        from takeback.contract.model.base import Event
+        from takeback.contract.model.request_log import requests_in
+
+        try:
+            events = await self.all_events(run_id, 0, None)
+        except TakebackError as error:
+            if error.code != "not_local":
+                raise
+            events = await self.events(run_id)
+        return requests_in([Event.model_validate(event) for event in events])
+
+    async def overview(self, run_id: str, before: int | None = None) -> tuple[Json, Json]:
+        """Return a run's status and its overview, from one query."""
+        from takeback.contract.model.state import RunState
+        from takeback.contract.run import Run
+        from takeback.contract.views.overview import overview_of
+
+        query = {"overview": True, "before": before}
+        while True:
+            status = (await self._call(run_id, lambda: self._find(run_id, query))).status
+            if "rollback" in (overview := status.pop("overview", {})):
+                return status, overview
+            # The worker is of an earlier release, or only observes the run.
+            state = RunState.model_validate(await self._state(run_id))
+            if state.version == status["version"]:
+                return status, overview_of(Run(state), query)
+
+    async def page_of_runs(self, search: "RunSearch", page: str) -> Json:
+        from takeback.control.client import listing
+
+        return await self._call(None, lambda: listing.page_of_runs(self._client, search, page))
+
+    async def describe(self, run_id: str) -> WorkflowExecutionDescription | None:
+        """Describe the workflow with that id, if there is one. Temporal answers this itself, with no worker."""
+        return await self._call(run_id, lambda: revival.describe(self._client, run_id))
+
+    async def revive(self, run_id: str) -> bool:
+        """Start a new workflow for an open run that has lost its own. False if that is not possible."""
+        return await self._call(run_id, lambda: self._revive_and_catch_up(run_id))
 
     async def stored_run(self, run_id: str) -> StoredRun:
         state = await self.state(run_id)
@@ -254,14 +301,14 @@ async def connect(services: Services, worker: bool = True, apply_tracing: bool =
         await services.ensure(worker)  # It may have died just now.
         client = await services.target.connect()
 
-    async def keep_up() -> None:
+    async def restart_dead_services() -> None:
         while True:
             await asyncio.sleep(_CHECK_SERVICES_EVERY)
             with suppress(TakebackError, OSError):
                 await services.ensure(worker)
 
-    keeper = asyncio.create_task(keep_up())
+    watchdog = asyncio.create_task(restart_dead_services())
     try:
         yield LocalOperator(client, services)
     finally:
-        keeper.cancel()
+        watchdog.cancel()

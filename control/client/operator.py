@@ -31,7 +31,7 @@ from takeback.store.home import Home
 
 T = TypeVar("T")
 
-_PASSING = (
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -47,7 +47,7 @@ _NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
 """After any other error, an earlier try may have queued the message, which then needs its text."""
 
 
-class _Moving(Exception):
+class _BetweenWorkflows(Exception):
     """The run is between two workflows or histories."""
 
 
@@ -97,9 +97,9 @@ class Operator:
             payload = await outgoing.payload(found.status)
             if command == "retry" and payload.get("ifFailure") is None and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]
-            taker = await handle_for_requests(self._client, found)
+            handle = await handle_for_requests(self._client, found)
             try:
-                update = await taker.start_update(
+                update = await handle.start_update(
                     names.handler(command),
                     payload,
                     wait_for_stage=WorkflowUpdateStage.ACCEPTED,
@@ -109,9 +109,9 @@ class Operator:
             except (RPCError, WorkflowUpdateFailedError) as error:
                 if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
                     raise
-                raise _Moving from error  # Its workflow has just ended, and a keeper may have it now.
+                raise _BetweenWorkflows from error  # Its workflow has just ended, and a keeper may have it now.
             if reply["code"] == names.MOVING:
-                raise _Moving
+                raise _BetweenWorkflows
             return reply
 
         try:
@@ -187,7 +187,7 @@ class Operator:
             started = time.monotonic()
             try:
                 return await call()
-            except (WorkflowQueryFailedError, _Moving) as error:
+            except (WorkflowQueryFailedError, _BetweenWorkflows) as error:
                 if isinstance(error, WorkflowQueryFailedError) and not any(map(error.message.count, _NOT_YET)):
                     if "encrypted" in error.message:
                         reason = f"A worker cannot read {run_id}. {error.message}"
@@ -200,7 +200,7 @@ class Operator:
                         "no_worker", f"Run {run_id} has not reached its next workflow. Is its worker up?"
                     ) from None
             except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
-                if isinstance(error, RPCError) and error.status not in _PASSING:
+                if isinstance(error, RPCError) and error.status not in _TRANSIENT:
                     raise self._explain(run_id, error) from None
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from None

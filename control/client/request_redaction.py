@@ -7,7 +7,7 @@ payload has a reference and a redacted preview.
 import asyncio
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
@@ -16,17 +16,15 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.message_preview import preview
+from takeback.contract.model.payload_redaction import has_free_text, redacted_request
 from takeback.contract.secrets.names import secrets_in
-from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, REDACTED, clean, redact
+from takeback.contract.text import redact
 from takeback.store.home import Home
 from takeback.store.runs.messages import MessageTexts
 
 if TYPE_CHECKING:
     from takeback.store.runs.stored_run import StoredRun
 
-_MATCHED_EXACTLY = ("requestId", "ifFailure", "ifQuestion", "paths")
-_LABELS = ("by", "label", "to", "action", "kind", "id")
-_TYPED_BY_PEOPLE = ("text", "reason", "label", "to", "result")
 _NOT_FROM_HERE = (
     "The message seems to hold a secret, and the run's store is not on this machine, so Temporal's history would keep "
     "it as typed. Nothing was sent. Send it from the run's machine and home, or leave the secret out."
@@ -47,7 +45,7 @@ class OutgoingRequest:
     @property
     def status_query(self) -> Json | None:
         """What to ask of the status for `payload`. Only the overview has the key of the run's folder."""
-        return {"overview": True} if any(name in self._fields for name in _TYPED_BY_PEOPLE) else None
+        return {"overview": True} if has_free_text(self._fields, keep=()) else None
 
     async def payload(self, status: Json) -> Json:
         if self._payload is None:
@@ -69,11 +67,7 @@ class OutgoingRequest:
 
             secrets += await asyncio.to_thread(all_secrets, run)
         # A workflow's code gets the result of a hand-back as data. Any other run only quotes it.
-        exact = (*_MATCHED_EXACTLY, "result") if status.get("inWorkflow") else _MATCHED_EXACTLY
-        payload = {
-            name: value if name in exact else _cleaned(value, _limit_of(name), secrets)
-            for name, value in self._fields.items()
-        }
+        payload = redacted_request(self._fields, secrets, keep=("result",) if status.get("inWorkflow") else ())
         text = self._fields.get("text")
         has_conversation = "name" in status["agent"]
         if self._command == "message" and isinstance(text, str) and has_conversation:
@@ -126,26 +120,3 @@ class OutgoingRequest:
         """Whether the client encrypts payloads with takeback's keys. Any other codec may only compress them."""
         encoded = await self._codec.encode([Payload()]) if self._codec else []
         return any(each.metadata.get("encoding") == names.ENCRYPTED_ENCODING for each in encoded)
-
-
-def _limit_of(field: str) -> int:
-    return LABEL_LIMIT if field in _LABELS else MESSAGE_LIMIT
-
-
-def _cleaned(value: Any, limit: int, secrets: list[str]) -> Any:
-    """A field with each text in it cleaned. A misspelt field is refused, but only after it is in the history."""
-    if isinstance(value, str):
-        return clean(value, limit, secrets)
-    if isinstance(value, list):
-        return [_cleaned(item, limit, secrets) for item in value]
-    if isinstance(value, dict):
-        return {key: _cleaned_entry(key, item, limit, secrets) for key, item in value.items()}
-    return value
-
-
-def _cleaned_entry(key: str, value: Any, limit: int, secrets: list[str]) -> Any:
-    """In an object, it is the key that may tell that its value is a secret."""
-    cleaned = _cleaned(value, limit, secrets)
-    assignment = f"{key}={cleaned}"
-    is_secret = isinstance(cleaned, str | int) and redact(assignment) != assignment
-    return REDACTED if is_secret else cleaned

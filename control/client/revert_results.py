@@ -36,36 +36,38 @@ async def await_result(operator: "LocalOperator", run_id: str, event_id: str) ->
 def result_in(state: Json, home: Home, confirmation: Json, for_viewer: bool = False) -> RevertResult:
     """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
     try:
-        with preview_run_of(state, home, for_viewer) as copy:
-            return result_of(copy, confirmation)
+        with preview_run_of(state, home, for_viewer) as preview_run:
+            return result_of(preview_run, confirmation)
     except (TakebackError, OSError) as error:
-        place = (copy := PreviewRun(state)).state.place
+        place = (preview_run := PreviewRun(state)).state.place
         is_elsewhere = isinstance(error, TakebackError) and error.code == "not_local" and place
         why = f"is on {place.name}" if is_elsewhere and place else f"cannot be read ({error})"
-        return result_of(copy, confirmation, printable(f"The run's store {why}, so the files are not listed here."))
+        return result_of(
+            preview_run, confirmation, printable(f"The run's store {why}, so the files are not listed here.")
+        )
 
 
 def is_result_of_revert(event: Json) -> bool:
     return "reverted" in event["payload"] or "redone" in event["payload"]
 
 
-def result_of(copy: PreviewRun, confirmation: Json, unlisted: str | None = None) -> RevertResult:
-    """`copy` is of the run at any time after the `confirmation`, which is an event."""
-    return _Revert(copy, Event.model_validate(confirmation)).result(unlisted)
+def result_of(preview_run: PreviewRun, confirmation: Json, unlisted: str | None = None) -> RevertResult:
+    """`preview_run` is of the run at any time after the `confirmation`, which is an event."""
+    return _Revert(preview_run, Event.model_validate(confirmation)).result(unlisted)
 
 
-def _id_of(step: Json, part: Literal["takenId", "failedId"]) -> str:
+def _id_of(attempt: Json, part: Literal["takenId", "failedId"]) -> str:
     """Of what was taken or what failed. It is the action's own unless the step has split it."""
-    return str(step.get(part, step["actionId"]))
+    return str(attempt.get(part, attempt["actionId"]))
 
 
 @dataclass
 class _Revert:
-    copy: PreviewRun
+    preview_run: PreviewRun
     confirmation: Event
 
     def result(self, unlisted: str | None) -> RevertResult:
-        state, outcome = self.copy.state, self.confirmation.payload
+        state, outcome = self.preview_run.state, self.confirmation.payload
         moved, stays = self._moved_ids, self._stays()
         moved_count = outcome.get(f"{self._moved_key}Count", len(moved))
         failed_count = max(len(stays), outcome.get("failedCount", 0))
@@ -106,32 +108,32 @@ class _Revert:
 
     @property
     def _workspace(self) -> str:
-        return self.copy.workspace.path if isinstance(self.copy, StorePreviewRun) else ""
+        return self.preview_run.workspace.path if isinstance(self.preview_run, StorePreviewRun) else ""
 
     @cached_property
     def _events(self) -> list[Event]:
-        return self.copy.events_from(self.confirmation.correlation_id or "")
+        return self.preview_run.events_from(self.confirmation.correlation_id or "")
 
     @property
     def _request(self) -> Json:
         return next((each.payload for each in self._events[:1] if each.id == self.confirmation.correlation_id), {})
 
     @cached_property
-    def _steps(self) -> list[Json]:
+    def _attempts(self) -> list[Json]:
         request = self.confirmation.correlation_id
         return [event.payload for event in self._events if event.payload.get("requestEventId") == request]
 
-    def _steps_by(self, part: Literal["takenId", "failedId"]) -> dict[str, Json]:
-        return {_id_of(step, part): step for step in self._steps}
+    def _attempts_by(self, part: Literal["takenId", "failedId"]) -> dict[str, Json]:
+        return {_id_of(attempt, part): attempt for attempt in self._attempts}
 
     @cached_property
     def _journal(self) -> Journal:
         """With the sealed part, if the revert concerns that."""
-        journal, outcome = self.copy.state.journal, self.confirmation.payload
+        journal, outcome = self.preview_run.state.journal, self.confirmation.payload
         named = {*outcome[self._moved_key], *outcome["failed"]}
         is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
         if is_long or journal.by_id(outcome.get("checkpointId", journal.base)) is None:
-            self.copy.unseal_all()
+            self.preview_run.load_archive()
         return journal
 
     @cached_property
@@ -158,17 +160,21 @@ class _Revert:
         ids: list[str] = outcome[self._moved_key]
         if "failedCount" not in outcome:
             return ids
-        taken = [_id_of(step, "takenId") for step in self._steps if step["ok"] or "takenId" in step]
+        taken = [_id_of(attempt, "takenId") for attempt in self._attempts if attempt["ok"] or "takenId" in attempt]
         status = "done" if self._command == "redo" else "reverted"
         return list(dict.fromkeys([*ids, *(id for id in taken if self._action(id).status == status)]))
 
     @cached_property
     def _records(self) -> dict[str, FileRevertRecord]:
         """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
-        if not isinstance(copy := self.copy, StorePreviewRun):
+        if not isinstance(preview_run := self.preview_run, StorePreviewRun):
             return {}
-        steps = self._steps_by("takenId")
-        return {id: FileRevertRecord.load(copy.blobs, step["record"]) for id, step in steps.items() if "record" in step}
+        attempts = self._attempts_by("takenId")
+        return {
+            id: FileRevertRecord.load(preview_run.blobs, attempt["record"])
+            for id, attempt in attempts.items()
+            if "record" in attempt
+        }
 
     def _described(self, action: Action) -> RevertedAction:
         written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
@@ -179,7 +185,7 @@ class _Revert:
         return self._in_full(action).get("summary") or (action.effect.summary if action.effect else None)
 
     def _in_full(self, action: Action) -> dict[str, str | None]:
-        return self.copy.in_full(action) if isinstance(self.copy, StorePreviewRun) else {}
+        return self.preview_run.in_full(action) if isinstance(self.preview_run, StorePreviewRun) else {}
 
     @cached_property
     def _since_target(self) -> list[Action]:
@@ -191,15 +197,17 @@ class _Revert:
         return [a for a in later if a.status == "stuck" or (a.ended_at and datetime.fromisoformat(a.ended_at) <= end)]
 
     def _stays(self) -> list[StuckAction]:
-        outcome, steps = self.confirmation.payload, self._steps_by("failedId")
+        outcome, attempts = self.confirmation.payload, self._attempts_by("failedId")
         problems = {each["actionId"]: each["problem"] for each in outcome.get("problems", ())}
-        problems |= {id: step["problem"] for id, step in steps.items() if step["problem"]}
+        problems |= {id: attempt["problem"] for id, attempt in attempts.items() if attempt["problem"]}
         untried = [a.id for a in self._since_target if a.status == "stuck" and a.goes_with(self._turn)]
-        ids = dict.fromkeys([*outcome["failed"], *(id for id, step in steps.items() if not step["ok"]), *untried])
+        ids = dict.fromkeys(
+            [*outcome["failed"], *(id for id, attempt in attempts.items() if not attempt["ok"]), *untried]
+        )
         stays: list[StuckAction] = []
         for action in map(self._action, ids):
-            step = steps.get(action.id)
-            record = self._records.get(_id_of(step, "takenId")) if step else None
+            attempt = attempts.get(action.id)
+            record = self._records.get(_id_of(attempt, "takenId")) if attempt else None
             problem = self._in_full(action).get("problem") or problems.get(action.id) or action.problem
             stuck = StuckAction(
                 id=action.id,
@@ -212,8 +220,8 @@ class _Revert:
                 needs_force=action.needs_force,
                 summary=self._summary(action),
             )
-            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.copy, StorePreviewRun):
-                stuck.force_helps = self.copy.force_would_help(action, self._command == "redo")
+            if stuck.paths and len(stays) < MOST_TRIED_WITH_FORCE and isinstance(self.preview_run, StorePreviewRun):
+                stuck.force_helps = self.preview_run.force_would_help(action, self._command == "redo")
             stays.append(stuck)
         for action in self._made_meanwhile():
             problem = "The agent did this while the rollback was under way."
@@ -227,7 +235,7 @@ class _Revert:
 
     def _made_meanwhile(self) -> list[Action]:
         """Nothing stops a conversation's call that was open when the rollback began."""
-        if self.copy.state.setup.kind != "conversation" or not self._events:
+        if self.preview_run.state.setup.kind != "conversation" or not self._events:
             return []
         asked = datetime.fromisoformat(self._events[0].at)
         done = (a for a in self._since_target if a.status == "done" and a.in_effect and a.goes_with(self._turn))
@@ -239,12 +247,12 @@ class _Revert:
         return not is_passed and not any(action.in_effect for action in self._since_target)
 
     def _notes(self) -> list[str]:
-        steps = self._steps_by("takenId")
+        attempts = self._attempts_by("takenId")
         notes = [printable(note) for record in self._records.values() for note in record.notes]
-        sealed = {each["actionId"]: each for each in self.confirmation.payload.get("notes", ())}
-        for id, step in {**sealed, **steps}.items():
-            if step["note"] and id not in self._records:
-                note = self._in_full(action := self._action(id)).get("note") or step["note"]
+        archived = {each["actionId"]: each for each in self.confirmation.payload.get("notes", ())}
+        for id, attempt in {**archived, **attempts}.items():
+            if attempt["note"] and id not in self._records:
+                note = self._in_full(action := self._action(id)).get("note") or attempt["note"]
                 notes.append(note if action.kind == names.FILES_KIND else f"{id}: {note}")
         moved = list(map(self._action, self._moved_ids))
         if audited := [action for action in moved if action.empty and action.effect and action.kind == "command"]:

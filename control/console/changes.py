@@ -28,20 +28,20 @@ _NO_SUCH_NAME = "/\ufffe"
 
 
 def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Json:
-    with preview_run_of(state, home, hides_secrets) as copy:
-        actions = diffs.actions_of(copy, action, None)
-        found = diffs.RunDiff(copy, actions)
-        hide = _redactor(copy).text if hides_secrets else None
+    with preview_run_of(state, home, hides_secrets) as preview_run:
+        actions = diffs.actions_of(preview_run, action, None)
+        found = diffs.RunDiff(preview_run, actions)
+        hide = _redactor(preview_run).text if hides_secrets else None
         files = [diffs.file_json(file) for file in islice(found.files(hide), MOST_FILES + 1)]
         effects = list(islice(found.effects(), MOST_ACTIONS + 1))
         git = [hide(line) if hide else line for line in found.git()]  # They hold the subjects of commits.
-    room, is_cut = MOST_CHARACTERS, len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
+    budget, is_cut = MOST_CHARACTERS, len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
 
     def fitted(text: str) -> str:
-        nonlocal room, is_cut
-        if len(text) > (most := min(room, _LONGEST_PATCH)):
+        nonlocal budget, is_cut
+        if len(text) > (most := min(budget, _LONGEST_PATCH)):
             text, is_cut = text[: text.rfind("\n", 0, most) + 1], True
-        room -= len(text)
+        budget -= len(text)
         return text
 
     for file in files:
@@ -52,8 +52,8 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
     return {"files": files[:MOST_FILES], "git": git, "effects": effects[:MOST_ACTIONS], "truncated": is_cut}
 
 
-def _redactor(copy: PreviewRun) -> Redactor:
-    return Redactor.of(copy.workspace.run if isinstance(copy, StorePreviewRun) else None)
+def _redactor(preview_run: PreviewRun) -> Redactor:
+    return Redactor.of(preview_run.workspace.run if isinstance(preview_run, StorePreviewRun) else None)
 
 
 def _hidden_lines(text: str, hide: Hide) -> str:
@@ -80,12 +80,12 @@ def preview(
 
     A copy of a workflow's run cannot foresee that a step is stuck again, so the run itself names `forceable_steps`.
     """
-    with preview_run_of(state, home, hides_secrets) as copy:
-        version = copy.state.version
-        problems = {a.id: a.problem for a in copy.state.journal.actions if a.id in forceable_steps}
+    with preview_run_of(state, home, hides_secrets) as preview_run:
+        version = preview_run.state.version
+        problems = {a.id: a.problem for a in preview_run.state.journal.actions if a.id in forceable_steps}
         if hides_secrets:
-            fields = _viewers_fields(fields, _redactor(copy).text)
-        found = _preview_on(copy, command, fields, names_paths=not hides_secrets)
+            fields = _viewers_fields(fields, _redactor(preview_run).text)
+        found = _preview_on(preview_run, command, fields, names_paths=not hides_secrets)
     steps = [action for action in found["actions"] if action["id"] in problems]
     if fields.get("force"):
         _mark_forced(found, _other_preview(state, home, command, {**fields, "force": False}, hides_secrets))
@@ -121,31 +121,31 @@ def result(state: Json, home: Home, confirmation: Json, hides_secrets: bool) -> 
 
 
 def _cut_paths(holders: list[Json]) -> None:
-    room = MOST_FILES
+    budget = MOST_FILES
     for holder in holders:
         paths = sorted(holder["paths"], key=lambda each: not each.get("forced"))
-        holder["paths"], holder["morePaths"] = paths[:room], len(paths[room:])
-        room -= len(holder["paths"])
+        holder["paths"], holder["morePaths"] = paths[:budget], len(paths[budget:])
+        budget -= len(holder["paths"])
 
 
-def _preview_on(copy: PreviewRun, command: names.Command, fields: Json, names_paths: bool) -> Json:
+def _preview_on(preview_run: PreviewRun, command: names.Command, fields: Json, names_paths: bool) -> Json:
     try:
-        return copy.preview(command, fields)
+        return preview_run.preview(command, fields)
     except TakebackError as error:
         if error.code != "depended_on" and not (error.code == "unmatched" and names_paths):
             raise
         request = Request.model_validate(fields)
-        findings = copy._findings(ParsedRequest(command=command, request=request))
+        precheck = preview_run.precheck(ParsedRequest(command=command, request=request))
         if error.code == "unmatched":
-            raise RefusalAbout(error, unmatched_selectors.missed_paths(request, findings)) from None
-        labels = [action.label for id in findings.dependents if (action := copy.state.journal.find(id))]
+            raise RefusalAbout(error, unmatched_selectors.missed_paths(request, precheck)) from None
+        labels = [action.label for id in precheck.dependents if (action := preview_run.state.journal.find(id))]
         raise RefusalAbout(error, labels) from None
 
 
 def _other_preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
     """Empty if it is refused. A copy is used up by one preview."""
-    with suppress(TakebackError), preview_run_of(state, home, hides_secrets) as copy:
-        return copy.preview(command, fields)
+    with suppress(TakebackError), preview_run_of(state, home, hides_secrets) as preview_run:
+        return preview_run.preview(command, fields)
     return {}
 
 

@@ -8,10 +8,10 @@ from takeback.contract.errors import TakebackError
 from takeback.control.client.local import LocalOperator
 from takeback.worker.embedded.services import Services
 
-PATIENCE = 15.0
+READ_TIMEOUT = 15.0
 
 
-class Connection:
+class OperatorConnection:
     def __init__(self, services: Services, starts_worker: bool) -> None:
         self.services, self._starts_worker = services, starts_worker
         self._operator: LocalOperator | None = None
@@ -26,11 +26,11 @@ class Connection:
         return self._operator
 
     @asynccontextmanager
-    async def briefly(self) -> AsyncIterator[LocalOperator]:
+    async def with_timeout(self) -> AsyncIterator[LocalOperator]:
         """For a look: a page should say soon that nobody answers."""
         operator = await self.operator()
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(READ_TIMEOUT):
                 yield operator
         except TimeoutError:
             reason = f"No answer from {self.services.target}. Are it and the worker of this run up?"

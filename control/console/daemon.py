@@ -24,7 +24,7 @@ from takeback.worker.embedded.service_environment import inherited
 from takeback.worker.embedded.services import Services
 
 
-class Background:
+class ConsoleDaemon:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._record = services.home.services / f"{services.worker.log.stem.replace('worker', 'console')}.json"
@@ -50,11 +50,11 @@ class Background:
     def is_served_in_foreground(self) -> bool:
         return bool(self.daemon.pid and self.daemon.facts.get("foreground"))
 
-    def make_way(self) -> None:
+    def stop_for_foreground(self) -> None:
         self._refuse_if_in_foreground()
         self.daemon.stop()
 
-    def stand_in(self, settings: ConsoleSettings, port: int, ui_port: int | None) -> None:
+    def register_foreground(self, settings: ConsoleSettings, port: int, ui_port: int | None) -> None:
         """Put this process on record in place of the console in the background."""
         self.daemon.note(process=own_id(), foreground=True, settings=asdict(settings), port=port, uiPort=ui_port)
 
@@ -102,11 +102,11 @@ def stop_all(home: Home) -> None:
 
 
 async def _serve() -> None:
-    from takeback.control.console.connection import Connection
+    from takeback.control.console.connection import OperatorConnection
     from takeback.control.console.server import listen, serve
 
     services = Services(Home.locate(), {}, print)
-    own = Background(services)
+    own = ConsoleDaemon(services)
     exit_when_home_is_gone(services, own.daemon)
     sock = listen(own.settings, own.daemon.facts.get("port"))
     port = sock.getsockname()[1]
@@ -114,7 +114,7 @@ async def _serve() -> None:
     def announce(ui_port: int | None) -> None:
         own.daemon.note(ready=True, port=port, uiPort=ui_port)
 
-    await serve(Connection(services, True), own.settings, sock, own.daemon.facts.get("uiPort"), announce)
+    await serve(OperatorConnection(services, True), own.settings, sock, own.daemon.facts.get("uiPort"), announce)
     os._exit(0)
 
 

@@ -15,39 +15,39 @@ _PAUSE, _LONGEST_PAUSE = 0.12, 3.0
 _STAMP_KEY = os.urandom(16)
 """A stamp covers what is redacted afterwards. With a plain hash, a viewer could test guesses against it."""
 
-Look = Callable[[], Awaitable[Json]]
+Read = Callable[[], Awaitable[Json]]
 
 
 class LongPolls:
     def __init__(self) -> None:
-        self._next_looks: dict[Hashable, asyncio.Task[Json]] = {}
-        self._took: dict[Hashable, float] = {}
+        self._next_reads: dict[Hashable, asyncio.Task[Json]] = {}
+        self._durations: dict[Hashable, float] = {}
         self.stopping = False
 
     async def once_changed(
-        self, subject: Hashable, look: Look, stamp: str | None, has_left: Callable[[], Awaitable[bool]]
+        self, subject: Hashable, read: Read, stamp: str | None, has_left: Callable[[], Awaitable[bool]]
     ) -> Json:
-        """What `look` sees, with a `stamp`: at once if that is not the given one. It ends if the asker `has_left`."""
+        """What `read` sees, with a `stamp`: at once if that is not the given one. It ends if the asker `has_left`."""
         deadline = time.monotonic() + LONGEST_WAIT
-        seen = _stamped(await look())
+        seen = _stamped(await read())
         while seen["stamp"] == stamp and time.monotonic() < deadline and not self.stopping and not await has_left():
-            if subject not in self._next_looks:
-                task = self._next_looks[subject] = asyncio.create_task(self._look_later(subject, look))
+            if subject not in self._next_reads:
+                task = self._next_reads[subject] = asyncio.create_task(self._read_later(subject, read))
                 task.add_done_callback(_forget_error)
-            seen = await asyncio.shield(self._next_looks[subject])
-        self._took.pop(subject, None)
+            seen = await asyncio.shield(self._next_reads[subject])
+        self._durations.pop(subject, None)
         return seen
 
-    async def _look_later(self, subject: Hashable, look: Look) -> Json:
+    async def _read_later(self, subject: Hashable, read: Read) -> Json:
         try:
             # What is slow to look at is looked at less often, so that watching takes a third of the time at most.
-            await asyncio.sleep(min(max(_PAUSE, 2 * self._took.get(subject, 0)), _LONGEST_PAUSE))
+            await asyncio.sleep(min(max(_PAUSE, 2 * self._durations.get(subject, 0)), _LONGEST_PAUSE))
             started = time.monotonic()
-            seen = _stamped(await look())
-            self._took[subject] = time.monotonic() - started
+            seen = _stamped(await read())
+            self._durations[subject] = time.monotonic() - started
             return seen
         finally:
-            del self._next_looks[subject]
+            del self._next_reads[subject]
 
 
 def _stamped(seen: Json) -> Json:

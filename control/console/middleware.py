@@ -34,8 +34,8 @@ _HEADERS = {
 
 
 class AccessMiddleware:
-    def __init__(self, app: ASGIApp, settings: ConsoleSettings, people: ConsoleUsers) -> None:
-        self._app, self._settings, self._people = app, settings, people
+    def __init__(self, app: ASGIApp, settings: ConsoleSettings, users: ConsoleUsers) -> None:
+        self._app, self._settings, self._users = app, settings, users
         self._public = urlsplit(settings.public_url or "")
         self._proxy_secret = secret_from(PROXY_SECRET_VARIABLE)
 
@@ -62,7 +62,7 @@ class AccessMiddleware:
                 self._check_host(headers.get("host", ""))
             if is_api:
                 self._check_origin(headers)
-                scope["person"] = self._identify(headers)
+                scope["console_user"] = self._identify(headers)
             if scope["method"] not in ("GET", "HEAD"):
                 _check_body(headers)
             answering = self._app(scope, receive, send_if_still_allowed if is_api else send_guarded)
@@ -77,7 +77,7 @@ class AccessMiddleware:
     def _error_to_tell(self, scope: Scope, error: Exception) -> TakebackError:
         """A run's refusal tells of the run too, so it is withheld like any other answer."""
         try:
-            if "person" in scope:
+            if "console_user" in scope:
                 self._check_again(scope)
         except TakebackError as lost_access:
             return lost_access
@@ -95,7 +95,7 @@ class AccessMiddleware:
 
     def _check_again(self, scope: Scope) -> None:
         """Refuse a request whose token has been removed or replaced, or has another role, since it arrived."""
-        if self._identify(Headers(scope=scope)) != scope["person"]:
+        if self._identify(Headers(scope=scope)) != scope["console_user"]:
             raise TakebackError("unauthorized", "Your role has changed. Sign in again.")
 
     def _check_host(self, host: str) -> None:
@@ -117,10 +117,10 @@ class AccessMiddleware:
 
     def _identify(self, headers: Headers) -> ConsoleUser:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        person = self._vouched_for(headers) or (scheme.lower() == "bearer" and self._people.with_token(token.strip()))
-        if not person:
+        user = self._vouched_for(headers) or (scheme.lower() == "bearer" and self._users.with_token(token.strip()))
+        if not user:
             raise TakebackError("unauthorized", "Sign in with the link that `takeback console` prints.")
-        return person
+        return user
 
     def _vouched_for(self, headers: Headers) -> ConsoleUser | None:
         settings, shown = self._settings, headers.get(PROXY_HEADER, "").encode("latin-1")

@@ -20,7 +20,7 @@ _STATUSES = {
 _REFUSED = 409
 
 
-class Reply(JSONResponse):
+class JsonReply(JSONResponse):
     def render(self, content: Any) -> bytes:
         # As ASCII, so that a file name that is not UTF-8 still makes valid JSON.
         return json.dumps(content, separators=(",", ":")).encode()
@@ -34,8 +34,8 @@ class RefusalAbout(TakebackError):
         self.labels = labels
 
 
-def refusal(error: TakebackError) -> Reply:
+def refusal(error: TakebackError) -> JsonReply:
     status = next((status for status, codes in _STATUSES.items() if error.code in codes), _REFUSED)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     about = {"labels": error.labels} if isinstance(error, RefusalAbout) else {}
-    return Reply({"code": error.code, "reason": error.reason, "can": error.can, **about}, status, headers)
+    return JsonReply({"code": error.code, "reason": error.reason, "can": error.can, **about}, status, headers)

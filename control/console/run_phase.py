@@ -10,7 +10,7 @@ _CATALOGUES = Path(__file__).with_name("page") / "messages"
 _NAMED_IN_A_LIST = ("standing.", "way.")
 
 
-def standing_of(run: Json) -> str:
+def phase_of(run: Json) -> str:
     """`run` is a row of the list, or a status with that row's `way` and `failed`."""
     state, agent, is_attached = run["state"], run["agent"]["status"], run["way"] == "attached"
     if run["closed"]:
@@ -36,7 +36,7 @@ def standing_of(run: Json) -> str:
 
 def words_of(run: Json) -> list[str]:
     """What a row says of a run besides its names, in every language."""
-    keys = [f"standing.{standing_of(run)}", f"way.{run['way']}", *(["standing.failed"] if run["failed"] else [])]
+    keys = [f"standing.{phase_of(run)}", f"way.{run['way']}", *(["standing.failed"] if run["failed"] else [])]
     return [words for key in keys for words in _translations().get(key, ())]
 
 

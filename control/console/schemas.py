@@ -6,12 +6,19 @@ from pydantic import ConfigDict, Field
 
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Event, Model, Phase, State
-from takeback.contract.model.base import Reply as Reply
 
 Way = Literal["plugin", "supervised", "attached"]
 
 
-class Error(Model):
+class ApiModel(Model):
+    """A schema of the API. OpenAPI publishes it without the prefix, and generated clients depend on that name."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        cls.__name__ = cls.__qualname__ = cls.__name__.removeprefix("Api")
+        super().__init_subclass__(**kwargs)
+
+
+class ApiError(ApiModel):
     code: str
     reason: str
     can: list[str]
@@ -20,19 +27,19 @@ class Error(Model):
     )
 
 
-class Session(Model):
+class ApiSession(ApiModel):
     name: str
     role: Literal["operator", "viewer"]
     version: str
     temporal: str
 
 
-class ListedRun(Model):
+class ApiListedRun(ApiModel):
     run_id: str
     workflow_id: str
     way: Way
     state: State | None
-    standing: str
+    standing: str  # The result of `run_phase.phase_of`.
     needs_person: bool
     failed: bool
     not_redone_count: int
@@ -43,14 +50,14 @@ class ListedRun(Model):
     started_at: str
 
 
-class Runs(Model):
+class ApiRuns(ApiModel):
     stamp: str
-    runs: list[ListedRun]
+    runs: list[ApiListedRun]
     next: str | None = Field(description="The `page` that follows.")
     need_person: int
 
 
-class Entry(Model):
+class ApiEntry(ApiModel):
     """An action, with the keys that it has in the status and `canUndo`, or a checkpoint, with `canRollBack`."""
 
     type: Literal["action", "checkpoint"]
@@ -59,7 +66,7 @@ class Entry(Model):
     label: str
 
 
-class PastRequest(Model):
+class ApiPastRequest(ApiModel):
     """Who asked for what. A message also has its `text`, `autoRun`, and the `question` that it answered."""
 
     id: str
@@ -71,76 +78,78 @@ class PastRequest(Model):
     forced: bool
 
 
-class Timeline(Model):
-    entries: list[Entry]
-    requests: list[PastRequest] = Field(description="The newest, oldest first. A page of older entries has them all.")
+class ApiTimeline(ApiModel):
+    entries: list[ApiEntry]
+    requests: list[ApiPastRequest] = Field(
+        description="The newest, oldest first. A page of older entries has them all."
+    )
     before: int | None = Field(description="For the page of older entries.")
 
 
-class Named(Model):
+class ApiNamed(ApiModel):
     id: str
     label: str
 
 
-class Item(Named):
+class ApiItem(ApiNamed):
     problem: str | None
     handled: bool
 
 
-class Card(Model):
+class ApiCard(ApiModel):
     id: str = Field(description="The same for one failure. Send it as `ifFailure`.")
     at: str
     kind: Literal["failure", "stuck", "takeover"]
     phase: Phase | None
     cause: str | None
     exit_code: int | None
-    action: Named | None
+    action: ApiNamed | None
     details: str
     output_end: int | None = Field(description="Where the output of the newest failed launch ends.")
     hand_back: Literal["step", "workflow", "ended", "agent", "command"] | None = Field(
         description="What a hand-back of the failure settles. `ended` is a workflow that cannot go on."
     )
     more_failures: int
-    items: list[Item]
+    items: list[ApiItem]
 
 
-class Retry(Model):
+class ApiRetry(ApiModel):
     left: int
     refusal: str | None
     can_force: bool
 
 
-class Links(Model):
+class ApiLinks(ApiModel):
     temporal: str | None
     trace: str | None
 
 
-class View(Model):
+class ApiView(ApiModel):
     stamp: str
     now: str
     order: tuple[str, int] = Field(description="Of two views, the one with the greater pair is the newer.")
     way: Way
-    standing: str
+    standing: str  # The result of `run_phase.phase_of`.
     failed: bool
     status: Json = Field(description="As `takeback status --json`.")
-    timeline: Timeline
-    card: Card | None
+    timeline: ApiTimeline
+    card: ApiCard | None
     not_redone: Json | None = Field(description="The `count` and `items` that a redo has failed to bring back.")
     notices: list[str]
     question: str | None = Field(description="The open question, whole.")
-    undo: Named | None
-    rollback: Named | None = Field(description="The checkpoint that a bare rollback goes to, if it has work to do.")
+    undo: ApiNamed | None
+    rollback: ApiNamed | None = Field(description="The checkpoint that a bare rollback goes to, if it has work to do.")
     undo_by_path: bool
     may_revert: bool = Field(description="Nothing bars reverts as such, as a takeover or another revert does.")
-    retry: Retry
+    retry: ApiRetry
     redo: bool
     output: dict[Literal["size"], int] | None
     workspace: Json
-    links: Links
+    links: ApiLinks
     trace_id: str | None
 
 
-class Diff(Model):
+class ApiDiff(ApiModel):
     """As `takeback diff --json`."""
 
     files: list[Json]
@@ -149,14 +158,14 @@ class Diff(Model):
     truncated: bool
 
 
-class Output(Model):
+class ApiOutput(ApiModel):
     text: str
     start: int = Field(alias="from")
     to: int
     size: int
 
 
-class Asked(Model):
+class ApiAsked(ApiModel):
     """Any other key is a field of the command's signal, such as `to`, `force`, `text`, `reason` or `ifVersion`."""
 
     model_config = ConfigDict(extra="allow", defer_build=False)
@@ -175,31 +184,31 @@ class Asked(Model):
         return {**(self.model_extra or {}), **named}
 
 
-class Preview(Model):
+class ApiPreview(ApiModel):
     """As `takeback rollback --dry-run --json`."""
 
     version: int = Field(description="Send it as `ifVersion`.")
-    checkpoint: Named | None
+    checkpoint: ApiNamed | None
     stops_agent: bool
     actions: list[Json]
     more_actions: int
-    migrations_left: list[Named] = Field(description="Changes of a schema that stay, while earlier files go back.")
+    migrations_left: list[ApiNamed] = Field(description="Changes of a schema that stay, while earlier files go back.")
     can_force: bool = Field(description="Force would move something that stays without it.")
 
 
-class Outcome(Model):
+class ApiOutcome(ApiModel):
     event: Event | None
     result: Json | None = Field(description="Of a revert, as `takeback undo --json`, with long lists cut.")
 
 
-class Workspace(Model):
+class ApiWorkspace(ApiModel):
     run_id: str
     path: str
     rebuilt: bool
     notice: Any
 
 
-class Place(Model):
+class ApiPlace(ApiModel):
     """A folder with its `entries`, or a file with its `text`."""
 
     path: str

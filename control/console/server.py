@@ -23,21 +23,23 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.control.console.api import routes
 from takeback.control.console.codec import codec_routes
-from takeback.control.console.connection import Connection
+from takeback.control.console.connection import OperatorConnection
 from takeback.control.console.long_poll import LongPolls
 from takeback.control.console.middleware import HEALTH_PATH, AccessMiddleware
-from takeback.control.console.responses import Reply, refusal
+from takeback.control.console.responses import JsonReply, refusal
 from takeback.control.console.settings import ConsoleSettings
 from takeback.control.console.temporal_ui import TemporalUi
 from takeback.control.console.tokens import ConsoleUsers
-from takeback.control.console.views import Views
+from takeback.control.console.views import RunViews
 from takeback.worker.embedded.ports import free_port
 from takeback.worker.isolation import LOOPBACK
 
 PAGE = Path(__file__).with_name("page")
 
 
-def application(connection: Connection, settings: ConsoleSettings, live: LongPolls, ui_port: int | None) -> FastAPI:
+def application(
+    connection: OperatorConnection, settings: ConsoleSettings, polls: LongPolls, ui_port: int | None
+) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # A system's own table may have it wrong.
     app = FastAPI(
         title="takeback console",
@@ -48,7 +50,7 @@ def application(connection: Connection, settings: ConsoleSettings, live: LongPol
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(AccessMiddleware, settings, ConsoleUsers(connection.services.home))
-    app.include_router(routes(connection, Views(connection, settings, ui_port), live))
+    app.include_router(routes(connection, RunViews(connection, settings, ui_port), polls))
     app.include_router(codec_routes(connection.services))
     app.mount("/page", StaticFiles(directory=PAGE))
 
@@ -57,19 +59,19 @@ def application(connection: Connection, settings: ConsoleSettings, live: LongPol
         return FileResponse(PAGE / "index.html")
 
     @app.get(HEALTH_PATH, include_in_schema=False)
-    async def health() -> Reply:
-        return Reply({"ok": True})
+    async def health() -> JsonReply:
+        return JsonReply({"ok": True})
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Reply:
+    async def malformed(_: Request, error: RequestValidationError) -> JsonReply:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         return refusal(TakebackError("malformed", clean(f"The request is malformed: {where}: {first['msg']}.")))
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Reply:
+    async def unrouted(_: Request, error: HTTPException) -> JsonReply:
         code = "malformed" if error.status_code == 400 else "unknown_route"
-        return Reply({"code": code, "reason": f"{error.detail}.", "can": []}, error.status_code)
+        return JsonReply({"code": code, "reason": f"{error.detail}.", "can": []}, error.status_code)
 
     return app
 
@@ -86,20 +88,20 @@ def listen(settings: ConsoleSettings, last_port: int | None) -> socket.socket:
 
 
 async def serve(
-    connection: Connection,
+    connection: OperatorConnection,
     settings: ConsoleSettings,
     sock: socket.socket,
     last_ui_port: int | None,
     on_ready: Callable[[int | None], None],
 ) -> None:
     """Until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if it is served."""
-    services, live, sockets = connection.services, LongPolls(), [sock]
+    services, polls, sockets = connection.services, LongPolls(), [sock]
     ui_port = temporal_ui = None
     if services.target.embedded and sys.platform == "linux":
         ui_port = free_port(last_ui_port, taken=[sock.getsockname()[1]])
         sockets.append(socket.create_server((LOOPBACK, ui_port)))
         temporal_ui = TemporalUi(services.server, ConsoleUsers(services.home), ui_port)
-    console = application(connection, settings, live, ui_port)
+    console = application(connection, settings, polls, ui_port)
     console.middleware_stack = console.build_middleware_stack()  # So that a wrong setting stops it now.
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -107,7 +109,7 @@ async def serve(
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-            live.stopping = self.should_exit = True
+            polls.stopping = self.should_exit = True
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     config = uvicorn.Config(

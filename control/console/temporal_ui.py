@@ -43,8 +43,8 @@ def _ticket(token_digest: str) -> str:
 class TemporalUi:
     """An ASGI application."""
 
-    def __init__(self, server: EmbeddedServer, people: ConsoleUsers, port: int) -> None:
-        self._server, self._people, self._peers = server, people, Peers()
+    def __init__(self, server: EmbeddedServer, users: ConsoleUsers, port: int) -> None:
+        self._server, self._users, self._peers = server, users, Peers()
         self._cookie_name = f"takeback-ui-{port}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -79,7 +79,7 @@ class TemporalUi:
         return any(hmac.compare_digest(shown, self._cookie_for(request, each).encode()) for each in self._tickets())
 
     def _tickets(self) -> list[str]:
-        return [_ticket(digest) for digest in self._people.operators_digests().values()]
+        return [_ticket(digest) for digest in self._users.operators_digests().values()]
 
     def _cookie_for(self, request: Request, ticket: str) -> str:
         """A browser sends a cookie to every port of a host, so it must be of no use to the machine's other users."""

@@ -41,36 +41,36 @@ class ConsoleUsers:
             raise TakebackError("bad_settings", f"{TOKEN_VARIABLE} may have only letters, digits and . ~ + / = - _")
         if found and given in (None, found["ownersToken"]):
             return str(found["ownersToken"])
-        with self._changing() as people:
-            people["ownersToken"] = given or people["ownersToken"]
-            return str(people["ownersToken"])
+        with self._changing() as users:
+            users["ownersToken"] = given or users["ownersToken"]
+            return str(users["ownersToken"])
 
     def add(self, name: str, role: Role) -> str:
         """A new token, in place of any that the name had. Only its digest is kept."""
         if clean(name, LABEL_LIMIT) != name or name != name.strip():
             raise TakebackError("bad_name", f"A name is one line of up to {LABEL_LIMIT} characters, with no secret.")
         token = secrets.token_urlsafe(32)
-        with self._changing() as people:
+        with self._changing() as users:
             if name == owners_name() and role == "operator":
-                people["ownersToken"] = token
+                users["ownersToken"] = token
             else:
-                people["others"][name] = {"role": role, "digest": _digest(token)}
+                users["others"][name] = {"role": role, "digest": _digest(token)}
         return token
 
     def remove(self, name: str) -> None:
-        with self._changing() as people:
-            if people["others"].pop(name, None) is None:
+        with self._changing() as users:
+            if users["others"].pop(name, None) is None:
                 if name == owners_name():
                     reason = f"{name} owns this console. `takeback console --add-user {name}` replaces that link."
                     raise TakebackError("unknown_user", reason)
-                known = ", ".join(people["others"]) or "nobody"
+                known = ", ".join(users["others"]) or "nobody"
                 raise TakebackError("unknown_user", printable(f"{name} has no token. Those who have one: {known}."))
 
     def with_token(self, token: str) -> ConsoleUser | None:
-        if (people := read_json(self._file)) is None:
+        if (users := read_json(self._file)) is None:
             return None
-        digest, others = _digest(token), people["others"]
-        if hmac.compare_digest(digest, _digest(people["ownersToken"])):
+        digest, others = _digest(token), users["others"]
+        if hmac.compare_digest(digest, _digest(users["ownersToken"])):
             return ConsoleUser(owners_name(), "operator")
         matching = (
             ConsoleUser(name, it["role"]) for name, it in others.items() if hmac.compare_digest(digest, it["digest"])
@@ -79,17 +79,17 @@ class ConsoleUsers:
 
     def operators_digests(self) -> dict[str, str]:
         """The digest of each operator's token, by name."""
-        if (people := read_json(self._file)) is None:
+        if (users := read_json(self._file)) is None:
             return {}
-        others = {name: it["digest"] for name, it in people["others"].items() if it["role"] == "operator"}
-        return {**others, owners_name(): _digest(people["ownersToken"])}
+        others = {name: it["digest"] for name, it in users["others"].items() if it["role"] == "operator"}
+        return {**others, owners_name(): _digest(users["ownersToken"])}
 
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Any]]:
         with locked(self._file.with_suffix(".lock")):
-            people = read_json(self._file) or {"ownersToken": secrets.token_urlsafe(32), "others": {}}
-            yield people
-            write_json(self._file, people)
+            users = read_json(self._file) or {"ownersToken": secrets.token_urlsafe(32), "others": {}}
+            yield users
+            write_json(self._file, users)
 
 
 def secret_from(variable: str) -> str | None:

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.control.console.redactor import Redactor
-from takeback.control.console.responses import Reply, refusal
+from takeback.control.console.responses import JsonReply, refusal
 
 _NOT_SHOWN = "The request was refused. Only an operator is told why."
 _ABOUT_THE_ID = ("unknown_run", "not_a_run", "invalid")
@@ -25,7 +25,7 @@ def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -
             answer = super().get_route_handler()
 
             async def answer_redacted(request: Request) -> Response:
-                if request.scope["person"].role == "operator":
+                if request.scope["console_user"].role == "operator":
                     return await answer(request)
                 try:
                     response = await answer(request)
@@ -34,7 +34,7 @@ def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -
                 # The secrets are read after the answer, so they include any that was written while it waited.
                 redactor = await redactor_for(request.query_params.get("run"))
                 content = await asyncio.to_thread(redactor.json, json.loads(bytes(response.body)))
-                return Reply(content, response.status_code)
+                return JsonReply(content, response.status_code)
 
             return answer_redacted
 

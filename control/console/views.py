@@ -6,9 +6,8 @@ from contextlib import suppress
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.views.overview import ENTRIES_PER_PAGE, timeline_page
-from takeback.control.client.inspection import all_requests, overview
 from takeback.control.console import output, run_phase, temporal_ui, wording
-from takeback.control.console.connection import Connection
+from takeback.control.console.connection import OperatorConnection
 from takeback.control.console.settings import ConsoleSettings
 from takeback.control.console.tokens import ConsoleUser, ConsoleUsers
 from takeback.control.preview.factory import preview_run_of
@@ -18,14 +17,14 @@ from takeback.store.runs import launch_notes
 from takeback.store.runs.stored_run import StoredRun
 
 
-class Views:
-    def __init__(self, connection: Connection, settings: ConsoleSettings, ui_port: int | None) -> None:
+class RunViews:
+    def __init__(self, connection: OperatorConnection, settings: ConsoleSettings, ui_port: int | None) -> None:
         self._connection, self._settings, self._services = connection, settings, connection.services
         self._ui_port = ui_port
 
     async def run(self, run_id: str) -> Json:
-        async with self._connection.briefly() as operator:
-            status, more = await overview(operator, run_id)
+        async with self._connection.with_timeout() as operator:
+            status, more = await operator.overview(run_id)
         stored, can = self._stored(status, more["key"]), status["can"]
         trace_id = f"{trace_id_of(more['key']):032x}" if more["key"] else None
         is_offered = stored is not None and open.is_offered(status)
@@ -42,7 +41,7 @@ class Views:
         return {
             "order": [more["startedAt"], status["version"]],
             "way": way,
-            "standing": run_phase.standing_of({**status, "way": way, "failed": more["failed"]}),
+            "standing": run_phase.phase_of({**status, "way": way, "failed": more["failed"]}),
             "failed": more["failed"],
             "status": status,
             **wording.reworded(shown, more["timeline"]["entries"]),
@@ -60,9 +59,9 @@ class Views:
         }
 
     async def timeline(self, run_id: str, before: int) -> Json:
-        async with self._connection.briefly() as operator:
-            more = (await overview(operator, run_id, before))[1]
-            requests = await all_requests(operator, run_id)
+        async with self._connection.with_timeout() as operator:
+            more = (await operator.overview(run_id, before))[1]
+            requests = await operator.all_requests(run_id)
             page: Json = {**more["timeline"], "requests": requests}
             is_whole = len(page["entries"]) >= ENTRIES_PER_PAGE and (page["before"] or 0) > (more["sealedUpTo"] or 0)
             if more["sealedUpTo"] is None or is_whole:
@@ -70,16 +69,16 @@ class Views:
             state = await operator.state(run_id)
 
         def from_the_store() -> Json:
-            with preview_run_of(state, self._services.home) as copy:
-                copy.unseal_all()
-                return {**timeline_page(copy.run, before), "requests": requests}
+            with preview_run_of(state, self._services.home) as preview_run:
+                preview_run.load_archive()
+                return {**timeline_page(preview_run.run, before), "requests": requests}
 
         page = await asyncio.to_thread(from_the_store)
         return wording.reworded(page, page["entries"])
 
     async def stored(self, run_id: str) -> tuple[StoredRun, Json]:
-        async with self._connection.briefly() as operator:
-            status, more = await overview(operator, run_id)
+        async with self._connection.with_timeout() as operator:
+            status, more = await operator.overview(run_id)
             return self._stored(status, more["key"]) or await operator.stored_run(run_id), status
 
     def _stored(self, status: Json, key: str) -> StoredRun | None:
@@ -89,18 +88,18 @@ class Views:
                 return run
         return None
 
-    def for_person(self, view: Json, person: ConsoleUser) -> Json:
+    def for_user(self, view: Json, user: ConsoleUser) -> Json:
         """Only an operator gets the link to Temporal's UI, in which runs can be cancelled."""
-        if person.role != "operator":
+        if user.role != "operator":
             return view
-        link = self._temporal_link(view["status"]["workflowId"], person)
+        link = self._temporal_link(view["status"]["workflowId"], user)
         return {**view, "links": {**view["links"], "temporal": link}}
 
-    def _temporal_link(self, workflow_id: str, person: ConsoleUser) -> str | None:
+    def _temporal_link(self, workflow_id: str, user: ConsoleUser) -> str | None:
         page = temporal_ui.page_of(workflow_id, self._services.target.namespace)
         if self._settings.temporal_ui:
             return self._settings.temporal_ui.rstrip("/") + page
-        digest = ConsoleUsers(self._services.home).operators_digests().get(person.name)
+        digest = ConsoleUsers(self._services.home).operators_digests().get(user.name)
         if not (self._ui_port and digest and self._services.server.has_ui):
             return None
         return temporal_ui.link(self._ui_port, digest, page)

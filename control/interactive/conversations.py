@@ -20,7 +20,7 @@ from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.hooks import revert_summary
 
 
-class Conversation:
+class InteractiveConversation:
     def __init__(
         self,
         home: Home,
@@ -72,18 +72,18 @@ class Conversation:
             write_json(self._record, self._known)
         return run
 
-    def news(self, for_good: bool) -> str:
-        """Each move is told until it has been told `for_good`."""
+    def revert_notice(self, mark_told: bool) -> str:
+        """Each move is told until it has been told `mark_told`."""
         found, told = [], dict(self._known["told"])
         for key, offset in told.items():
             more, told[key] = revert_status.since(StoredRun(self._home, key), offset)
             found += more
-        if for_good and told != self._known["told"]:
+        if mark_told and told != self._known["told"]:
             self._known["told"] = told
             write_json(self._record, self._known, durable=False)
         return revert_summary.in_words(found)
 
-    def come_first(self, run: StoredRun) -> None:
+    def make_newest(self, run: StoredRun) -> None:
         """A bare command means the newest run, which a `takeback run` in between has become."""
         newest = next(runs_around(self._home, run.spec.workspace), None)
         if newest and newest.key != run.key and newest.log.state().phase == "ended":

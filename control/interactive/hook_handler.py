@@ -9,9 +9,9 @@ import psutil
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean
-from takeback.control.interactive.conversations import Conversation
+from takeback.control.interactive.conversations import InteractiveConversation
 from takeback.control.interactive.secrets import SecretNotes
-from takeback.control.interactive.temporal_notifier import Herald
+from takeback.control.interactive.temporal_notifier import TemporalNotifier
 from takeback.control.runs import attach, start
 from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.tracking.conversation import rescan_between_calls
@@ -24,13 +24,13 @@ from takeback.supervision.hooks.interactive_calls import CallRefused, tracking_c
 from takeback.supervision.hooks.payloads import HookEvent
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox"}
-_START_PATIENCE, _FOLLOW_EVERY = 20.0, 0.5
+_START_TIMEOUT, _FOLLOW_EVERY = 20.0, 0.5
 
 
-class Desk:
+class HookHandler:
     def __init__(self, home: Home, resident: bool) -> None:
         self._home, self._resident = home, resident
-        self._herald = Herald(home)
+        self._notifier = TemporalNotifier(home)
         self._secrets = SecretNotes()
         self.workspace: Workspace | None = None
         """Of the run that was last heard of."""
@@ -38,7 +38,7 @@ class Desk:
         """Why no run could be started. It is tried again at the next prompt."""
         self._worked, self._followed_at = False, 0.0
 
-    def hear(self, event: HookEvent, hook_pid: int, reply: Callable[[str], None]) -> None:
+    def handle(self, event: HookEvent, hook_pid: int, reply: Callable[[str], None]) -> None:
         said: list[str] = []
         answers: list[str] = []
 
@@ -48,7 +48,7 @@ class Desk:
                 reply(answers[0])
 
         try:
-            self._hear(event, hook_pid, said.append, answer)
+            self._handle(event, hook_pid, said.append, answer)
         except CallRefused as refusal:
             answer(refusal=refusal.reason)
         except Exception as error:
@@ -57,7 +57,7 @@ class Desk:
             self._warn(event, explain(error), said.append)
         answer()
 
-    def look(self) -> HookState:
+    def poll(self) -> HookState:
         """Between hooks."""
         if self.workspace is None:
             return HookState()
@@ -65,7 +65,7 @@ class Desk:
         log_state = run.log.state()
         state = HookState.of(log_state)
         if log_state.gate == "closed":
-            self._let_go()
+            self._release_workspace()
         elif state.calls or state.background:
             with tracking_calls(self.workspace) as tracker:
                 tracker.poll()
@@ -77,15 +77,15 @@ class Desk:
                     if not tracker.hooks.calls:  # No hook ends a turn that was interrupted.
                         tracker.commit()
                         rescan_between_calls(self.workspace, tracker.log, blame=True)
-                    self._herald.announce(run, at_once=True)
+                    self._notifier.announce(run, at_once=True)
         return state
 
     def close(self) -> None:
         if self.workspace and self._resident:
-            self._herald.announce(self.workspace.run, at_once=True).wait(3)
-        self._let_go()
+            self._notifier.announce(self.workspace.run, at_once=True).wait(3)
+        self._release_workspace()
 
-    def _hear(self, event: HookEvent, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
+    def _handle(self, event: HookEvent, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
         ancestors = _ancestors(hook_pid)
         agent = next(iter(ancestors), None)
         if event.is_our_tool:
@@ -96,9 +96,11 @@ class Desk:
                 with tracking_calls(Workspace(enclosing)) as tracker:
                     tracker.handle(event, agent)
             return
-        if self._is_covered(ancestors[1:]):
+        if self._is_inside_a_call(ancestors[1:]):
             return
-        conversation = Conversation(self._home, event.conversation, event.agent, event.workspace, agent, say, hook_pid)
+        conversation = InteractiveConversation(
+            self._home, event.conversation, event.agent, event.workspace, agent, say, hook_pid
+        )
         if event.kind == "end":
             conversation.end()
         run = self._run_for(event, conversation, say)
@@ -114,11 +116,11 @@ class Desk:
             tracker.commit()
             is_prompt = event.begins_turn
             if is_prompt or (event.kind in ("after", "failed") and not event.call.reads_only):
-                conversation.come_first(run)
+                conversation.make_newest(run)
             if is_prompt and tracker.log.state.gate == "held":
                 say(f"Run {run.spec.run_id} is taken over: the agent can change nothing until `takeback hand-back`.")
             is_listening = event.kind == "prompt" and not event.subagent
-            answer(context=conversation.news(for_good=is_prompt) if is_listening else "")
+            answer(context=conversation.revert_notice(mark_told=is_prompt) if is_listening else "")
             # The agent goes on meanwhile, but no revert does.
             self._worked |= event.kind == "before"
             if is_prompt or (event.kind in ("stop", "end") and self._worked):
@@ -126,9 +128,11 @@ class Desk:
                 self._secrets.note_files(run)
                 self._worked = False
         is_unstarted = is_prompt and start.awaits_temporal(run)
-        self._herald.announce(run, at_once=is_unstarted or event.kind in ("stop", "end"))
+        self._notifier.announce(run, at_once=is_unstarted or event.kind in ("stop", "end"))
 
-    def _run_for(self, event: HookEvent, conversation: Conversation, say: Callable[[str], None]) -> StoredRun | None:
+    def _run_for(
+        self, event: HookEvent, conversation: InteractiveConversation, say: Callable[[str], None]
+    ) -> StoredRun | None:
         if event.kind not in ("prompt", "before") or (event.kind == "before" and event.call.reads_only):
             run = conversation.last_run
             return run if run and run.log.state().gate != "closed" else None
@@ -143,11 +147,11 @@ class Desk:
             raise
         if event.kind == "prompt" and start.awaits_temporal(run):
             is_new = self.workspace is None or self.workspace.run.key != run.key
-            if is_new and self._resident and self._herald.expects_an_answer:
+            if is_new and self._resident and self._notifier.expects_an_answer:
                 return run  # It is started while the model thinks. Should that fail, the next prompt says so.
-            self._herald.announce(run, at_once=True).wait(_START_PATIENCE * is_new)
+            self._notifier.announce(run, at_once=True).wait(_START_TIMEOUT * is_new)
             if start.awaits_temporal(run):
-                say(f"Changes are journaled, but cannot be undone until Temporal is back. {self._herald.problem}")
+                say(f"Changes are journaled, but cannot be undone until Temporal is back. {self._notifier.problem}")
         return run
 
     def _enclosing(self, event: HookEvent, ancestors: list[str]) -> StoredRun | None:
@@ -159,19 +163,19 @@ class Desk:
                 return newest
         return None if self._resident else attach.enclosing_run(self._home)
 
-    def _is_covered(self, ancestors: list[str]) -> bool:
+    def _is_inside_a_call(self, ancestors: list[str]) -> bool:
         """An agent that another one's shell call has started is a part of that call."""
         calls = HookState.of(self.workspace.run.log.state()).calls if self.workspace else []
         return any(call.is_shell and call.outcome is None and call.agent in ancestors for call in calls)
 
     def _use(self, run: StoredRun) -> Workspace:
         if self.workspace is None or run.key != self.workspace.run.key:
-            self._let_go()
+            self._release_workspace()
             self.workspace = Workspace(run)
             self.workspace.watcher = Watcher(self.workspace.scope) if self._resident else None
         return self.workspace
 
-    def _let_go(self) -> None:
+    def _release_workspace(self) -> None:
         earlier, self.workspace = self.workspace, None
         if earlier and earlier.watcher:
             earlier.watcher.close()

@@ -17,7 +17,7 @@ from typing import Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
-from takeback.control.interactive.hook_handler import Desk
+from takeback.control.interactive.hook_handler import HookHandler
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import open_private, write_json
 from takeback.store.system.file_locks import try_lock
@@ -26,7 +26,7 @@ from takeback.supervision.attached.hook import name_for
 from takeback.supervision.hooks.payloads import HookEvent
 from takeback.supervision.hooks.server import HookServer, parse_payload
 
-BUSY_LOOK, IDLE_LOOK = 0.1, 2.0
+BUSY_POLL, IDLE_POLL = 0.1, 2.0
 LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0
 """How long it waits for a hook with no conversation open, and with one."""
 
@@ -40,27 +40,37 @@ def serve(home: Home, workspace: str) -> None:
     address = base.with_suffix(".socket")
     address.unlink(missing_ok=True)
     os.chdir(home.services)
-    server, desk, heard_at, pause = HookServer(address), Desk(home, resident=True), time.monotonic(), IDLE_LOOK
+    server, handler, heard_at, pause = (
+        HookServer(address),
+        HookHandler(home, resident=True),
+        time.monotonic(),
+        IDLE_POLL,
+    )
     gc.freeze()
     while address.exists():
         if select.select([server.listener], [], [], pause)[0]:
             if hook := server.accept():
-                _answer(desk, workspace, hook.event, hook.pid, lambda: hook.payload, hook.allow)
-            heard_at, pause = time.monotonic(), BUSY_LOOK
+                _answer(handler, workspace, hook.event, hook.pid, lambda: hook.payload, hook.allow)
+            heard_at, pause = time.monotonic(), BUSY_POLL
             continue
-        had_run, patience, pause = desk.workspace is not None, LINGER, IDLE_LOOK
+        had_run, idle_timeout, pause = handler.workspace is not None, LINGER, IDLE_POLL
         with suppress(OSError, TakebackError):  # The next hook says so.
-            state = desk.look()
-            patience = LONGEST_IDLE if state.live or state.background else LINGER
-            pause = BUSY_LOOK if state.calls else IDLE_LOOK
-        if (had_run and desk.workspace is None) or time.monotonic() - heard_at > patience:
+            state = handler.poll()
+            idle_timeout = LONGEST_IDLE if state.live or state.background else LINGER
+            pause = BUSY_POLL if state.calls else IDLE_POLL
+        if (had_run and handler.workspace is None) or time.monotonic() - heard_at > idle_timeout:
             break
     server.close()
-    desk.close()
+    handler.close()
 
 
 def _answer(
-    desk: Desk, workspace: str, name: str, pid: int, read: Callable[[], dict[str, Any]], reply: Callable[[str], None]
+    handler: HookHandler,
+    workspace: str,
+    name: str,
+    pid: int,
+    read: Callable[[], dict[str, Any]],
+    reply: Callable[[str], None],
 ) -> None:
     agent, _, event = name.partition(":")
     try:
@@ -68,7 +78,7 @@ def _answer(
     except ValueError as error:
         warning = f"takeback is NOT protecting this conversation: it cannot read a hook's input ({error})."
         return reply(json.dumps({"systemMessage": warning}))
-    desk.hear(HookEvent(agent, event, payload, workspace), pid, reply)
+    handler.handle(HookEvent(agent, event, payload, workspace), pid, reply)
 
 
 def main(home_path: str, workspace: str, event: str | None = None) -> None:
@@ -76,9 +86,9 @@ def main(home_path: str, workspace: str, event: str | None = None) -> None:
     os.environ[names.HOME_VARIABLE] = home_path
     os.umask(0o077)
     if event:
-        desk = Desk(home, resident=False)
+        handler = HookHandler(home, resident=False)
         _answer(
-            desk,
+            handler,
             workspace,
             event,
             os.getpid(),

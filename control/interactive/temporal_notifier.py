@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.control.runs import start as starting
+from takeback.control.runs import start
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 from takeback.worker.daemons import Daemon
@@ -14,10 +14,10 @@ from takeback.worker.daemons import Daemon
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator
 
-_GATHER, _TRY_AGAIN, _PATIENCE = 1.0, 5.0, 10.0
+_BATCH_DELAY, _RETRY_DELAY, _SIGNAL_TIMEOUT = 1.0, 5.0, 10.0
 
 
-class Herald:
+class TemporalNotifier:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._wanted: queue.SimpleQueue[tuple[StoredRun, bool, threading.Event]] = queue.SimpleQueue()
@@ -49,26 +49,26 @@ class Herald:
                 soonest = min((at for _, at in due.values()), default=None)
                 try:
                     run, at_once, tried = self._wanted.get(timeout=soonest and max(soonest - time.monotonic(), 0))
-                    later = due[run.key][1] if run.key in due else time.monotonic() + _GATHER
+                    later = due[run.key][1] if run.key in due else time.monotonic() + _BATCH_DELAY
                     due[run.key] = (run, time.monotonic() if at_once else later)
                     waiting += [tried] * at_once
                 except queue.Empty:
                     runs, due = [run for run, _ in due.values()], {}
                     for run in runs:
-                        if not runner.run(self._tell(run)) and starting.awaits_temporal(run):
-                            due[run.key] = (run, time.monotonic() + _TRY_AGAIN)
+                        if not runner.run(self._notify(run)) and start.awaits_temporal(run):
+                            due[run.key] = (run, time.monotonic() + _RETRY_DELAY)
                     while waiting:
                         waiting.pop().set()
 
-    async def _tell(self, run: StoredRun) -> bool:
+    async def _notify(self, run: StoredRun) -> bool:
         """A run that has started catches up at its next request, so a failure loses nothing."""
         import asyncio
 
         try:
-            if starting.awaits_temporal(run):
-                await start(self._home, run)
+            if start.awaits_temporal(run):
+                await _start_workflow(self._home, run)
             else:
-                await asyncio.wait_for(self._announce(run), _PATIENCE)
+                await asyncio.wait_for(self._announce(run), _SIGNAL_TIMEOUT)
         except Exception as error:
             self._operator, self.problem = None, explain(error).reason
             return False
@@ -87,13 +87,13 @@ class Herald:
             await self._operator.announce_log(run.spec.run_id)
         except TakebackError as error:
             if error.code == "unknown_run":  # It cannot be revived, so nothing that it records could be undone.
-                starting.give_up(run)
+                start.give_up(run)
             raise
 
 
-async def start(home: Home, run: StoredRun) -> None:
+async def _start_workflow(home: Home, run: StoredRun) -> None:
     from takeback.control.client.local import connect
     from takeback.worker.embedded.services import Services
 
     async with connect(Services(home, {}, lambda text: None)) as operator:
-        await starting.start_awaited(operator, run)
+        await start.start_awaited(operator, run)

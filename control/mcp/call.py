@@ -3,10 +3,10 @@
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import printable
-from takeback.control.interactive.conversations import Conversation
-from takeback.control.mcp.call_order import Turn
-from takeback.control.mcp.captured_screen import KeptScreen
-from takeback.control.mcp.context import Place
+from takeback.control.interactive.conversations import InteractiveConversation
+from takeback.control.mcp.call_order import QueuedCall
+from takeback.control.mcp.captured_screen import CapturedScreen
+from takeback.control.mcp.context import ServerContext
 from takeback.control.operations.session import Session
 from takeback.control.runs import attach, start
 from takeback.effects.base.recorder import RunRecorder
@@ -14,13 +14,13 @@ from takeback.store.runs.stored_run import StoredRun, runs_around
 from takeback.store.secrets.run_secrets import note_own_variables
 
 
-class Call(Session):
-    screen: KeptScreen
+class McpCall(Session):
+    screen: CapturedScreen
 
-    def __init__(self, place: Place, turn: Turn) -> None:
-        super().__init__(True, place.temporal_flags)
-        self.screen, self._place = KeptScreen(), place
-        self.turn = turn
+    def __init__(self, server_context: ServerContext, queued: QueuedCall) -> None:
+        super().__init__(True, server_context.temporal_flags)
+        self.screen, self._context = CapturedScreen(), server_context
+        self.queued = queued
         self.run: StoredRun | None = None
         self.started_run = False
         self.journaled: Json = {}
@@ -28,11 +28,11 @@ class Call(Session):
 
     @property
     def here(self) -> str:
-        return self.run.spec.workspace if self.run else self._place.folder
+        return self.run.spec.workspace if self.run else self._context.folder
 
     def run_to_read(self) -> StoredRun:
         """Looked up at each call, since a conversation's hooks may have started a new one."""
-        self.run = attach.open_run_at(self.home, self._place.folder) or self._newest_here()
+        self.run = attach.open_run_at(self.home, self._context.folder) or self._newest_here()
         if self.run is None:
             raise _no_run()
         return self.run
@@ -45,13 +45,15 @@ class Call(Session):
     async def run_to_change(self, start_label: str | None = None) -> StoredRun:
         """The open run, or a new one."""
         run = await self._open_run()
-        if run is None and (conversation := Conversation.open_in(self.home, self._place.folder, self.screen.warn)):
+        if run is None and (
+            conversation := InteractiveConversation.open_in(self.home, self._context.folder, self.screen.warn)
+        ):
             # Any other run would count the person's edits, and its next hook would start one more.
             run = self.run = conversation.open_run()
             async with self.connect(apply_tracing=True) as operator:
                 await start.start_awaited(operator, run)
         elif run is None:
-            folder, policy = self._place.folder, self._place.policy_file
+            folder, policy = self._context.folder, self._context.policy_file
             async with self.connect(apply_tracing=True) as operator:
                 run = await attach.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
             self.run, self.started_run = run, True
@@ -71,10 +73,10 @@ class Call(Session):
             self.screen.warn(f"This is journaled, but held mail waits until the run can be reached. {error}")
 
     def _newest_here(self) -> StoredRun | None:
-        return next(runs_around(self.home, self._place.folder), None)
+        return next(runs_around(self.home, self._context.folder), None)
 
     async def _open_run(self) -> StoredRun | None:
-        run = self.run = attach.open_run_at(self.home, self._place.folder)
+        run = self.run = attach.open_run_at(self.home, self._context.folder)
         if run:
             RunRecorder(run).check_gate()
         newest = self._newest_here()

@@ -11,21 +11,21 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.tracking.mcp_calls import GRACE
 
 
-class Turn:
+class QueuedCall:
     """One call's place in the queue. The event loop sets it, and the call's thread reads it."""
 
-    def __init__(self, queue: list["Turn"], is_revert: bool = False) -> None:
+    def __init__(self, queue: list["QueuedCall"], is_revert: bool = False) -> None:
         self._queue = queue
         self._is_revert = is_revert
         self._is_cancelled = False
-        self._gives_way_at = math.inf
+        self._stops_at = math.inf
 
     def cancel(self) -> None:
         self._is_cancelled = True
 
-    def give_way(self, after: float) -> None:
+    def stop_for_revert(self, after: float) -> None:
         if not self._is_revert:
-            self._gives_way_at = min(self._gives_way_at, time.monotonic() + after)
+            self._stops_at = min(self._stops_at, time.monotonic() + after)
 
     def reasons_to_stop(
         self, seconds: float, is_asked_to_end: Callable[[], bool]
@@ -35,8 +35,8 @@ class Turn:
 
         def reason() -> TakebackError | None:
             if is_asked_to_end():
-                for turn in list(self._queue):  # Those behind it would begin in the middle of that revert.
-                    turn.give_way(after=0)
+                for queued in list(self._queue):  # Those behind it would begin in the middle of that revert.
+                    queued.stop_for_revert(after=0)
             if time.monotonic() > deadline:
                 return TakebackError("timed_out", f"It was stopped at its timeout, after {seconds:g} s.")
             return self.reason_to_stop()
@@ -46,27 +46,27 @@ class Turn:
     def reason_to_stop(self) -> TakebackError | None:
         if self._is_cancelled:
             return TakebackError("interrupted", "It was stopped, because the client cancelled it.")
-        if time.monotonic() >= self._gives_way_at:
+        if time.monotonic() >= self._stops_at:
             return TakebackError("interrupted", "It was stopped for a revert. Look at `status` before you repeat it.")
         return None
 
 
-class Turns:
+class CallQueue:
     """Calls go one at a time, so that the journal has their true order. A revert waits only briefly."""
 
     def __init__(self) -> None:
         self._lock = anyio.Lock()
-        self._queue: list[Turn] = []
+        self._queue: list[QueuedCall] = []
 
     @asynccontextmanager
-    async def take(self, is_revert: bool) -> AsyncIterator[Turn]:
+    async def take(self, is_revert: bool) -> AsyncIterator[QueuedCall]:
         if is_revert:
             for earlier in self._queue:
-                earlier.give_way(after=GRACE)
-        turn = Turn(self._queue, is_revert)
-        self._queue.append(turn)
+                earlier.stop_for_revert(after=GRACE)
+        queued = QueuedCall(self._queue, is_revert)
+        self._queue.append(queued)
         try:
             async with self._lock:
-                yield turn
+                yield queued
         finally:
-            self._queue.remove(turn)
+            self._queue.remove(queued)

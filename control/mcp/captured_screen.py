@@ -5,7 +5,7 @@ from typing import Any
 from takeback.control.output.screen import Screen
 
 
-class KeptScreen(Screen):
+class CapturedScreen(Screen):
     """It keeps a command's result and warnings."""
 
     def __init__(self) -> None:

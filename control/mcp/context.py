@@ -22,23 +22,23 @@ _OWN_SETTINGS = ("TAKEBACK_", "TEMPORAL_", "OTEL_")
 
 
 @dataclass(frozen=True)
-class Place:
+class ServerContext:
     folder: str
     policy_file: str | None
     temporal_flags: Mapping[str, str]
 
     @classmethod
-    def find(cls, folder: str, policy_file: str | None, temporal_flags: Mapping[str, str]) -> "Place":
+    def find(cls, folder: str, policy_file: str | None, temporal_flags: Mapping[str, str]) -> "ServerContext":
         """A bad folder or policy is refused at once, when a person may still be looking."""
         drop_unset()
-        place = cls(workspace_at(folder), policy_file and os.path.abspath(policy_file), temporal_flags)
-        if place.policy_file:
-            load_policy(place.folder, place.policy_file)
-        _restore_marks()
-        return place
+        server_context = cls(workspace_at(folder), policy_file and os.path.abspath(policy_file), temporal_flags)
+        if server_context.policy_file:
+            load_policy(server_context.folder, server_context.policy_file)
+        _restore_environment()
+        return server_context
 
 
-def _restore_marks() -> None:
+def _restore_environment() -> None:
     """Take from the supervised run what its agent has withheld. The supervisor is still an ancestor."""
     run = next(filter(None, map(_supervised_by, psutil.Process().parents())), None)
     if run is None or (os.environ.get(names.HOME_VARIABLE) and Home.locate() != run.home):
@@ -48,8 +48,8 @@ def _restore_marks() -> None:
     needed = needed_variables()
     environment = run.spec.environment
     settings = {name: environment[name] for name in environment if name in needed or name.startswith(_OWN_SETTINGS)}
-    marks = {names.HOME_VARIABLE: str(run.home.path), names.LAUNCH_VARIABLE: run.key}
-    os.environ.update({**settings, **os.environ, **marks, names.RUN_VARIABLE: run.spec.run_id})
+    identity = {names.HOME_VARIABLE: str(run.home.path), names.LAUNCH_VARIABLE: run.key}
+    os.environ.update({**settings, **os.environ, **identity, names.RUN_VARIABLE: run.spec.run_id})
 
 
 def _supervised_by(process: psutil.Process) -> StoredRun | None:

@@ -16,14 +16,14 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean
 from takeback.control.mcp import messages, results
-from takeback.control.mcp.call import Call
-from takeback.control.mcp.call_order import Turn, Turns
-from takeback.control.mcp.context import Place
+from takeback.control.mcp.call import McpCall
+from takeback.control.mcp.call_order import CallQueue, QueuedCall
+from takeback.control.mcp.context import ServerContext
 from takeback.control.mcp.secrets import known_secrets
 from takeback.control.mcp.tools import effects, files, journal
-from takeback.control.mcp.tools.base import Tool
+from takeback.control.mcp.tools.base import McpTool
 
-TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (*journal.TOOLS, *files.TOOLS, *effects.TOOLS)}
+TOOLS: dict[str, type[McpTool]] = {tool.name: tool for tool in (*journal.TOOLS, *files.TOOLS, *effects.TOOLS)}
 INSTRUCTIONS = (
     "takeback keeps one journal of your work, so that it can be taken back. Set a checkpoint before risky work. "
     "Changes to the workspace's files are recorded whichever tool makes them. Changes to APIs, databases, mail and "
@@ -33,8 +33,8 @@ INSTRUCTIONS = (
 )
 
 
-async def serve(place: Place) -> None:
-    turns = Turns()
+async def serve(server_context: ServerContext) -> None:
+    queue = CallQueue()
     for_changes = anyio.CapacityLimiter(1)  # So that no number of reads can take a rollback's thread.
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -46,11 +46,13 @@ async def serve(place: Place) -> None:
             raise MCPError(types.INVALID_PARAMS, clean(f"There is no tool {params.name}."))
         arguments = params.arguments or {}
         if tool.read_only:
-            return await anyio.to_thread.run_sync(_answer, place, Turn([]), tool, arguments)
-        async with turns.take(tool.is_revert(arguments)) as turn, anyio.create_task_group() as watching:
-            watching.start_soon(_pass_cancel_on, turn)
+            return await anyio.to_thread.run_sync(_answer, server_context, QueuedCall([]), tool, arguments)
+        async with queue.take(tool.is_revert(arguments)) as queued, anyio.create_task_group() as watching:
+            watching.start_soon(_pass_cancel_on, queued)
             # The thread is always waited for, so that what a cancelled call has done is journaled before the next.
-            answer = await anyio.to_thread.run_sync(_answer, place, turn, tool, arguments, limiter=for_changes)
+            answer = await anyio.to_thread.run_sync(
+                _answer, server_context, queued, tool, arguments, limiter=for_changes
+            )
             watching.cancel_scope.cancel()
         return answer
 
@@ -65,17 +67,19 @@ async def serve(place: Place) -> None:
         await server.run(reading, writing, server.create_initialization_options())
 
 
-async def _pass_cancel_on(turn: Turn) -> None:
+async def _pass_cancel_on(queued: QueuedCall) -> None:
     try:
         await anyio.sleep_forever()
     finally:
-        turn.cancel()
+        queued.cancel()
 
 
-def _answer(place: Place, turn: Turn, tool: type[Tool], arguments: Json) -> types.CallToolResult:
-    call, failed = Call(place, turn), False
+def _answer(
+    server_context: ServerContext, queued: QueuedCall, tool: type[McpTool], arguments: Json
+) -> types.CallToolResult:
+    call, failed = McpCall(server_context, queued), False
     try:
-        if stop := turn.reason_to_stop():
+        if stop := queued.reason_to_stop():
             raise TakebackError(stop.code, f"Nothing was done. {stop.reason}")
         result = asyncio.run(tool.read(arguments).perform(call))
     except Exception as error:

@@ -15,9 +15,9 @@ async def print_diff(
     kind: str | None,
     stat: bool,
 ) -> None:
-    async with session.open_run(run_id) as (operator, meant), session.replica(operator, meant) as replica:
+    async with session.open_run(run_id) as (operator, meant), session.preview_run(operator, meant) as preview_run:
         await earlier_runs.mention(session, operator, run_id)
-        chosen = actions_of(replica, action, kind)
-        if not isinstance(replica, StorePreviewRun):
-            return show_steps(session.screen, replica, [] if paths else chosen, stat, kind)
-        show_diff(session.screen, replica, chosen, session.absolute(paths), stat)
+        chosen = actions_of(preview_run, action, kind)
+        if not isinstance(preview_run, StorePreviewRun):
+            return show_steps(session.screen, preview_run, [] if paths else chosen, stat, kind)
+        show_diff(session.screen, preview_run, chosen, session.absolute(paths), stat)

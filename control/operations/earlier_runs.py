@@ -66,7 +66,7 @@ def _pointer_to(status: Json) -> str:
     return f"An earlier run here, {id} ({status['label']}), has changes in effect. Reach it with --run {id}."
 
 
-async def way_back(session: Session, operator: LocalOperator, to: str) -> list[str]:
+async def runs_back_to(session: Session, operator: LocalOperator, to: str) -> list[str]:
     """The runs that a rollback to a checkpoint of an earlier run takes, newest first. The last has the checkpoint.
 
     Empty where the newest run is meant, or no run has it.
@@ -123,8 +123,8 @@ async def _states(session: Session, operator: LocalOperator) -> AsyncIterator[Ru
 
 
 async def _whole_state(session: Session, operator: LocalOperator, run_id: str) -> RunState:
-    async with session.replica(operator, run_id) as replica:
-        if replica.state.setup.attached and not replica.state.closed:
-            replica.catch_up()
-        replica.unseal_all()
-    return replica.state
+    async with session.preview_run(operator, run_id) as preview_run:
+        if preview_run.state.setup.attached and not preview_run.state.closed:
+            preview_run.catch_up()
+        preview_run.load_archive()
+    return preview_run.state

@@ -12,8 +12,8 @@ from takeback.control.client.local import LocalOperator
 from takeback.control.client.operator import polling
 from takeback.control.operations.seen_events import SeenEvents
 from takeback.control.operations.session import Session, signed
-from takeback.control.operations.status_announcer import Narrator
-from takeback.control.output.stored_output import Spool
+from takeback.control.operations.status_announcer import StatusAnnouncer
+from takeback.control.output.stored_output import OutputPrinter
 from takeback.control.output.waits import countdown
 from takeback.store.deletion import check_run_is_stored
 from takeback.store.runs.stored_run import StoredRun
@@ -27,20 +27,20 @@ _TRY_AGAIN_AFTER = 2.0
 
 
 @dataclass
-class Follower:
+class RunFollower:
     session: Session
     run: StoredRun
-    spool: Spool | None
-    narrator: Narrator | None = None
+    printer: OutputPrinter | None
+    announcer: StatusAnnouncer | None = None
     """With one, it is in charge of the run, which Ctrl-C cancels. Otherwise it only shows the output."""
-    shown: SeenEvents | None = None
+    seen: SeenEvents | None = None
     """With one, what the output has led up to counts as seen."""
     interrupted: bool = False
     _cancel_sent: bool = False
 
     async def follow(self, front: Foreground | None = None) -> Json:
         """Temporal is asked only between launches, so a launch does not need it."""
-        if self.narrator:
+        if self.announcer:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
         if front:
@@ -53,7 +53,7 @@ class Follower:
                     if status := await self._until_next_launch(operator):
                         return status
             except TakebackError as error:
-                if error.code not in _AWAY or self.interrupted or not self.narrator:
+                if error.code not in _AWAY or self.interrupted or not self.announcer:
                     raise
                 if not warned:
                     self.session.screen.warn(f"{error.reason} The run goes on when it is back.")
@@ -75,7 +75,7 @@ class Follower:
             if (grown := self.run.log.path.stat().st_size) != size:
                 size, state, pause = grown, self.run.log.state(), _BUSY_POLL
             over = is_over(state) or not is_alive(state.supervisor)
-            if self.spool and self.spool.print_more(last=over):
+            if self.printer and self.printer.print_more(last=over):
                 pause = _BUSY_POLL
             if over or (self.interrupted and not self._cancel_sent and not is_alive(state.process)):
                 return
@@ -90,20 +90,20 @@ class Follower:
                 check_run_is_stored(self.run)
                 status = await operator.status(run_id)
                 agent, state = status["agent"], self.run.log.state()
-                if self.shown and self.spool:
-                    self.spool.print_more()  # A whole launch may have passed since the last status.
-                    self.shown.note(status)
+                if self.seen and self.printer:
+                    self.printer.print_more()  # A whole launch may have passed since the last status.
+                    self.seen.note(status)
                 if status["closed"] or (agent["status"] in ("stopped", "finished") and not status["pending"]):
-                    if self.spool:
-                        self.spool.print_more(last=True)
+                    if self.printer:
+                        self.printer.print_more(last=True)
                     return status
                 if self.interrupted and not self._cancel_sent:
                     self._cancel_sent = True
                     with suppress(TakebackError):
                         await operator.request(run_id, "cancel", signed("Interrupted at its terminal."))
                     continue
-                if self.narrator:
-                    self.narrator.tell(status)
+                if self.announcer:
+                    self.announcer.announce(status)
                     tick(countdown(status.get("wait")))
                 if agent["status"] == "running" and state.phase != "ended" and is_alive(state.supervisor):
                     break

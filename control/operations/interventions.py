@@ -17,15 +17,15 @@ from takeback.control.client.operator import polling
 from takeback.control.operations.exit_status import FAILED, INTERRUPTED, STUCK
 from takeback.control.operations.seen_events import SeenEvents, Subject
 from takeback.control.operations.session import Session, signed
-from takeback.control.operations.status_announcer import Narrator
+from takeback.control.operations.status_announcer import StatusAnnouncer
 from takeback.control.output.close import what_it_ends, what_it_sends
 from takeback.control.output.run import agent_word, show_end_of_launch, show_end_of_retry, show_how_to_open, show_next
 from takeback.control.output.screen import Screen
-from takeback.control.output.stored_output import Spool
+from takeback.control.output.stored_output import OutputPrinter
 
 _AT_ONCE = 8
 
-Report = Callable[[LocalOperator, str, Json], Awaitable[int]]
+ShowOutcome = Callable[[LocalOperator, str, Json], Awaitable[int]]
 Prepare = Callable[[LocalOperator, str], Awaitable[Json]]
 """It is called before a request to one run, and returns more fields for that."""
 
@@ -43,23 +43,23 @@ class InterventionOperation:
     dry_run: bool = False
 
     @cached_property
-    def _shown(self) -> SeenEvents:
+    def _seen(self) -> SeenEvents:
         return SeenEvents(self.session.home)
 
     async def retry(self, force: bool, fresh: bool, if_failure: str | None) -> int:
-        spool = None
+        printer = None
 
         async def prepare(operator: LocalOperator, run_id: str) -> Json:
-            nonlocal spool
-            failure = if_failure or self._shown.failure_meant(await operator.status(run_id), self.started)
+            nonlocal printer
+            failure = if_failure or self._seen.failure_meant(await operator.status(run_id), self.started)
             with suppress(TakebackError):
-                spool = Spool((await operator.stored_run(run_id)).output, self.session.screen, from_end=True)
+                printer = OutputPrinter((await operator.stored_run(run_id)).output, self.session.screen, from_end=True)
             return {"ifFailure": failure} if failure else {}
 
-        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
-            waiting = asyncio.ensure_future(_settled(operator, run_id, reply))
-            narrating = asyncio.ensure_future(self._narrate(operator, run_id))
-            waiting.add_done_callback(lambda _: narrating.cancel())
+        async def show_outcome(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            waiting = asyncio.ensure_future(_await_outcome(operator, run_id, reply))
+            announcing = asyncio.ensure_future(self._announce_waits(operator, run_id))
+            waiting.add_done_callback(lambda _: announcing.cancel())
             interrupted = False
             while not waiting.done():
                 try:
@@ -69,8 +69,8 @@ class InterventionOperation:
                         task.uncancel()
                     interrupted = True
                     await operator.request(run_id, "cancel", signed("Interrupted at its terminal."))
-                if spool and not self.session.screen.as_json:
-                    spool.print_more(last=waiting.done())
+                if printer and not self.session.screen.as_json:
+                    printer.print_more(last=waiting.done())
             outcome, status = waiting.result()
             ok = outcome["type"] == names.RETRIED
             self._result(reply, status, ok=ok)
@@ -79,17 +79,17 @@ class InterventionOperation:
             return 0 if ok else INTERRUPTED if interrupted else FAILED
 
         return await self._send(
-            "retry", {"force": force, "fresh": fresh or None, "ifFailure": if_failure}, report, prepare
+            "retry", {"force": force, "fresh": fresh or None, "ifFailure": if_failure}, show_outcome, prepare
         )
 
-    async def _narrate(self, operator: LocalOperator, run_id: str) -> None:
+    async def _announce_waits(self, operator: LocalOperator, run_id: str) -> None:
         """A retry may have to wait out a limit, or for a person."""
-        narrator = Narrator(self.session, run_id)
+        announcer = StatusAnnouncer(self.session, run_id)
         with suppress(TakebackError):
             while True:
                 await asyncio.sleep(1)
                 if (status := await operator.status(run_id)).get("wait") and status["state"] == "retrying":
-                    narrator.tell(status)
+                    announcer.announce(status)
 
     async def takeover(self) -> int:
         def words(outcome: Json, status: Json) -> str:
@@ -108,7 +108,7 @@ class InterventionOperation:
             frozen = " The command is frozen." if status["agent"]["status"] == "held" else ""
             return f"Taken over.{frozen} Changes from now on are yours.{items}"
 
-        return await self._send("takeover", {}, self._saying(words, show_how_to_open))
+        return await self._send("takeover", {}, self._outcome_printer(words, show_how_to_open))
 
     async def handle(self, items: list[str], handled: bool) -> int:
         async with self.session.open_run(self.run_id) as (operator, run_id):
@@ -136,10 +136,10 @@ class InterventionOperation:
                 f" The {agent_word(status)} goes on." if status["agent"]["status"] in ("starting", "running") else ""
             )
 
-        return await self._send("hand_back", fields, self._saying(words), tick)
+        return await self._send("hand_back", fields, self._outcome_printer(words), tick)
 
     async def resume(self, if_question: str | None) -> int:
-        said = self._saying(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
+        said = self._outcome_printer(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
         return await self._send(
             "resume", {"ifQuestion": if_question}, said, None if if_question else self._name_question
         )
@@ -147,7 +147,7 @@ class InterventionOperation:
     async def _name_question(self, operator: LocalOperator, run_id: str) -> Json:
         status = await operator.status(run_id)
         has_conversation = "name" in status["agent"] and "question" in status
-        return {"ifQuestion": self._shown.question_meant(status, self.started)} if has_conversation else {}
+        return {"ifQuestion": self._seen.question_meant(status, self.started)} if has_conversation else {}
 
     async def message(self, text: str | None, auto_run: bool | None, if_question: str | None) -> int:
         def words(outcome: Json, status: Json) -> str:
@@ -162,17 +162,17 @@ class InterventionOperation:
         fields = {"text": text, "autoRun": auto_run, "ifQuestion": if_question}
         may_answer = text is not None and auto_run is not False
         prepare = self._name_question if may_answer and not if_question else None
-        return await self._send("message", fields, self._saying(words), prepare)
+        return await self._send("message", fields, self._outcome_printer(words), prepare)
 
     async def cancel(self, rollback: bool) -> int:
-        kept = self._saying(
+        kept = self._outcome_printer(
             lambda _, status: f"Cancelled {status['runId']}. Nothing runs now, and its changes are kept."
         )
 
         async def rolled_back(operator: LocalOperator, run_id: str, reply: Json) -> int:
             from takeback.control.operations.revert import report_revert
 
-            _, status = await _settled(operator, run_id, reply)
+            _, status = await _await_outcome(operator, run_id, reply)
             self.session.screen.line(f"Cancelled {run_id}.")
             if request := await _rollback_after(operator, run_id, reply):
                 return await report_revert(self.session, operator, run_id, {**reply, "eventId": request})
@@ -212,23 +212,25 @@ class InterventionOperation:
     async def close(self) -> int:
         screen = self.session.screen
 
-        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
+        async def show_outcome(operator: LocalOperator, run_id: str, reply: Json) -> int:
             for line in what_it_sends(reply["onClose"]):
                 screen.line(line)
-            closed, status = await _closed(operator, run_id, reply)
+            closed, status = await _await_close(operator, run_id, reply)
             for each in closed["deliveries"]:
                 screen.line(f"{each['actionId']}: {each['problem'] or each['summary']}")
             self._result(closed, status)
             screen.line(f"Closed {run_id}. {names.CLOSING_NOTE}")
             for line in what_it_ends(closed["onClose"], run_id):
                 screen.line(line)
-            return 0 if _all_left(closed, status) else STUCK
+            return 0 if _all_mail_was_sent(closed, status) else STUCK
 
-        return await self._send("close", {}, report)
+        return await self._send("close", {}, show_outcome)
 
-    def _saying(self, words: Callable[[Json, Json], str], more: Callable[[Screen, Json], None] | None = None) -> Report:
-        async def report(operator: LocalOperator, run_id: str, reply: Json) -> int:
-            outcome, status = await _settled(operator, run_id, reply)
+    def _outcome_printer(
+        self, words: Callable[[Json, Json], str], more: Callable[[Screen, Json], None] | None = None
+    ) -> ShowOutcome:
+        async def show_outcome(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            outcome, status = await _await_outcome(operator, run_id, reply)
             if problem := outcome["payload"].get("problem"):
                 raise TakebackError(
                     "host_failed", f"The {agent_word(status)} could not go on. {problem}", status["can"]
@@ -240,15 +242,17 @@ class InterventionOperation:
             show_next(self.session.screen, status, self.session.flag_for(run_id))
             return 0
 
-        return report
+        return show_outcome
 
     def _result(self, reply: Json, status: Json, **more: object) -> None:
-        self._shown.note(status, ("failure",))  # A question is not among what is printed.
-        self._shown.settle(status["runId"], "question")
+        self._seen.note(status, ("failure",))  # A question is not among what is printed.
+        self._seen.settle(status["runId"], "question")
         shown = {key: status[key] for key in ("runId", "state", "closed", "agent", "failure", "openItems", "can")}
         self.session.screen.result({**reply, **shown, **more})
 
-    async def _send(self, command: names.Command, fields: Json, report: Report, prepare: Prepare | None = None) -> int:
+    async def _send(
+        self, command: names.Command, fields: Json, show_outcome: ShowOutcome, prepare: Prepare | None = None
+    ) -> int:
         fields = signed(self.reason, **fields)
         if self.query or self.dry_run:
             return await self._send_to_many(command, fields)
@@ -262,9 +266,9 @@ class InterventionOperation:
                     raise
                 raise self._with_next_step(error, command, await operator.status(run_id)) from None
             if command in _NAMED_BY:
-                self._shown.settle(run_id, _NAMED_BY[command])
+                self._seen.settle(run_id, _NAMED_BY[command])
             if not self.no_wait:
-                return await report(operator, run_id, reply)
+                return await show_outcome(operator, run_id, reply)
         self.session.screen.result({**reply, "runId": run_id})
         self.session.screen.line(f"The {names.spelling(command)} is accepted. `takeback status` shows how it goes.")
         for line in _consequences(reply, run_id):
@@ -273,21 +277,21 @@ class InterventionOperation:
 
     def _with_next_step(self, error: TakebackError, command: names.Command, status: Json) -> TakebackError:
         """Add what is open now to a refusal of a request that came too late, and the command that would name it."""
-        self._shown.note(status)
+        self._seen.note(status)
         reason = error.reason
         if command == "retry" and status["failure"]:
             reason += f" It is now: {status['failure']['message']}"
-        if words := _words_to_go_ahead(command, status):
+        if words := _arguments_to_resend(command, status):
             flag = self.session.flag_for(status["runId"])
             reason += f" Nothing was sent. To go ahead now: takeback {command}{flag}{words}"
         return TakebackError(error.code, reason, error.can)
 
     async def _send_to_many(self, command: names.Command, fields: Json) -> int:
-        screen, room = self.session.screen, asyncio.Semaphore(_AT_ONCE)
+        screen, slots = self.session.screen, asyncio.Semaphore(_AT_ONCE)
         only = None if self.query else self.session.choose_run(self.run_id)
 
         async def send(run_id: str) -> Json:
-            async with room:
+            async with slots:
                 try:
                     return {"runId": run_id, **await self._send_quietly(operator, run_id, command, fields)}
                 except TakebackError as error:
@@ -310,17 +314,17 @@ class InterventionOperation:
     async def _send_quietly(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
         facts = await _facts_before(operator, run_id, command)
         if self.dry_run:
-            async with self.session.replica(operator, run_id) as replica:
-                replica.check(command, fields)
+            async with self.session.preview_run(operator, run_id) as preview_run:
+                preview_run.check(command, fields)
             return {"accepted": True, "code": "ok", "reason": None, **facts}
         reply = await operator.request(run_id, command, fields) | facts
         if self.no_wait:
             return reply
         if command == "close":
-            closed, status = await _closed(operator, run_id, reply)
+            closed, status = await _await_close(operator, run_id, reply)
             unsent = {"code": "stuck", "reason": "Closed, but not all of its mail was sent."}
-            return closed if _all_left(closed, status) else closed | unsent
-        outcome, status = await _settled(operator, run_id, reply)
+            return closed if _all_mail_was_sent(closed, status) else closed | unsent
+        outcome, status = await _await_outcome(operator, run_id, reply)
         if outcome["type"] == names.FAILED:
             return {**reply, "code": "failed", "reason": outcome["payload"]["message"]}
         if fields.get("rollback") and status["state"] != "restored":
@@ -330,7 +334,7 @@ class InterventionOperation:
         return reply
 
 
-def _words_to_go_ahead(command: names.Command, status: Json) -> str | None:
+def _arguments_to_resend(command: names.Command, status: Json) -> str | None:
     """What follows a command so that it names what is open now. None if the run would not take it."""
     naming = flag_naming(command, status)
     if command == "retry" and command not in status["can"]:
@@ -342,7 +346,7 @@ def _words_to_go_ahead(command: names.Command, status: Json) -> str | None:
     return f"{naming} TEXT" if command == "message" else naming
 
 
-async def _settled(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
+async def _await_outcome(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
     """A request's outcome, and the status once whatever follows from it is done too."""
     outcome = await operator.outcome(run_id, reply["eventId"])
     async for _ in polling():
@@ -361,10 +365,10 @@ def _consequences(reply: Json, run_id: str) -> list[str]:
     return [*what_it_sends(reply.get("onClose")), *what_it_ends(reply.get("onClose"), run_id)]
 
 
-async def _closed(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
+async def _await_close(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
     """A close's reply with what came of it, and the last status."""
     await operator.wait_until_closed(run_id)
-    _, status = await _settled(operator, run_id, reply)
+    _, status = await _await_outcome(operator, run_id, reply)
     if facts := reply["onClose"]:  # A close waits for a revert, which changes what there is to undo.
         facts = status["onClose"] | {key: facts[key] for key in ("held", "heldCount", "sendsHeld")}
     payloads = (event["payload"] for event in await operator.events(run_id, reply["eventId"]))
@@ -373,7 +377,7 @@ async def _closed(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Js
     return reply | {"onClose": facts, "deliveries": deliveries}, status
 
 
-def _all_left(closed: Json, status: Json) -> bool:
+def _all_mail_was_sent(closed: Json, status: Json) -> bool:
     return all(each["ok"] for each in closed["deliveries"]) and not status.get("onClose", {}).get("heldCount")
 
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from takeback.contract.errors import TakebackError
 from takeback.contract.model.state import ParsedRequest
 from takeback.contract.rules.revert import selection
-from takeback.control.client.inspection import all_requests
 from takeback.control.operations import earlier_runs
 from takeback.control.operations.seen_events import SeenEvents
 from takeback.control.operations.session import Session
@@ -19,18 +18,18 @@ async def print_log(session: Session, run_id: str | None) -> None:
     async with session.open_run(given) as (operator, run_id):
         await earlier_runs.mention(session, operator, given)
         found = await operator.status(run_id)  # First, so that it holds nothing newer than what is printed.
-        async with session.replica(operator, run_id) as replica:
-            if replica.state.setup.kind == "conversation":  # Its run hears of calls a second late.
+        async with session.preview_run(operator, run_id) as preview_run:
+            if preview_run.state.setup.kind == "conversation":  # Its run hears of calls a second late.
                 with suppress(TakebackError):
-                    replica.catch_up()
-            replica.unseal_all()
-            requests = deque(await all_requests(operator, run_id))
+                    preview_run.catch_up()
+            preview_run.load_archive()
+            requests = deque(await operator.all_requests(run_id))
     SeenEvents(session.home).note(found)
-    screen, journal = session.screen, replica.state.journal
+    screen, journal = session.screen, preview_run.state.journal
     actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
     screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
     is_shared = len({checkpoint.conversation for checkpoint in journal.checkpoints} - {None}) > 1
-    bare_target = selection.target_of(replica.state, ParsedRequest(command="rollback")).id
+    bare_target = selection.target_of(preview_run.state, ParsedRequest(command="rollback")).id
     marks = [(checkpoint.position, 0, checkpoint.public()) for checkpoint in journal.checkpoints]
     steps = [(action.position, 1, action.public()) for action in journal.actions]
     for _, is_action, item in sorted(marks + steps, key=lambda row: row[:2]):

@@ -41,9 +41,11 @@ class RevertOperation:
             try:
                 return await self.perform(operator, run_id)
             except TakebackError as error:
-                passable = given is None and self.action is None and error.code in ("nothing_to_do", "closed")
-                is_spent = passable and not (await operator.status(run_id))["anythingInEffect"]
-                older = await earlier_runs.with_changes(self.session, operator) if is_spent else None
+                may_try_earlier_run = (
+                    given is None and self.action is None and error.code in ("nothing_to_do", "closed")
+                )
+                has_nothing_left = may_try_earlier_run and not (await operator.status(run_id))["anythingInEffect"]
+                older = await earlier_runs.with_changes(self.session, operator) if has_nothing_left else None
                 if older is None:
                     raise await self._with_hint(error, operator, given) from None
             text = f"Run {run_id} has nothing left in effect. The run before it is {older['runId']} ({older['label']})."
@@ -54,7 +56,7 @@ class RevertOperation:
 
     async def rollback(self, given: str | None) -> int:
         async with self.session.open_run(given) as (operator, run_id):
-            if self.to and not given and (runs := await earlier_runs.way_back(self.session, operator, self.to)):
+            if self.to and not given and (runs := await earlier_runs.runs_back_to(self.session, operator, self.to)):
                 self.session.screen.note(f"{self.to} is a checkpoint of an earlier run in this folder, {runs[-1]}.")
                 if runs[1:]:
                     return await self._roll_back_runs(operator, runs)
@@ -81,11 +83,11 @@ class RevertOperation:
         earlier = None
         for id in runs:
             await self._check_who_forces(operator, id, requests[id])
-            async with self.session.replica(operator, id) as replica:
-                replica.go_on_from(earlier)
-                earlier = replica
+            async with self.session.preview_run(operator, id) as preview_run:
+                preview_run.continue_from(earlier)
+                earlier = preview_run
                 try:
-                    previews.append(replica.preview("rollback", requests[id]))
+                    previews.append(preview_run.preview("rollback", requests[id]))
                 except TakebackError as error:
                     if error.code != "nothing_to_do" or id != runs[-1]:
                         raise
@@ -136,47 +138,47 @@ class RevertOperation:
         selectors = {"paths": paths, "action": self.action, "kind": self.kind, "to": self.to and printable(self.to)}
         return signed(self.reason, force=self.force, byAgent=self.by_agent or None, **selectors)
 
-    async def _own_work(self, operator: LocalOperator, run_id: str) -> Json:
+    async def _own_selectors(self, operator: LocalOperator, run_id: str) -> Json:
         """Where conversations share a run, an agent that selects nothing means its own turn or action."""
-        is_bare = self.command != "redo" and not (self.to or self.action or self.paths or self.kind)
-        run = newest_called(self.session.home, run_id) if is_bare else None
+        selects_nothing = self.command != "redo" and not (self.to or self.action or self.paths or self.kind)
+        run = newest_called(self.session.home, run_id) if selects_nothing else None
         own = run and run.folder.exists() and run.attached and own_conversation(run.log.state())
         if not own:
             return {}
-        async with self.session.replica(operator, run_id) as replica:
-            replica.catch_up()
-        journal = replica.state.journal
+        async with self.session.preview_run(operator, run_id) as preview_run:
+            preview_run.catch_up()
+        journal = preview_run.state.journal
         if all(action.goes_with(own) for action in journal.actions):
             return {}
-        standing = [a for a in journal.actions if a.in_effect and a.goes_with(own) and not a.doubtful]
-        if not standing:
+        in_effect = [a for a in journal.actions if a.in_effect and a.goes_with(own) and not a.doubtful]
+        if not in_effect:
             raise TakebackError("nothing_to_do", "Nothing to do: no change of this conversation is in effect.")
         if self.command == "undo":
-            return {"action": standing[-1].id}
+            return {"action": in_effect[-1].id}
         return {"to": selection_in_conversation.turn_to_roll_back(journal, self.force, own).id}
 
     async def _check_who_forces(self, operator: LocalOperator, run_id: str, fields: Json) -> None:
         """An agent reads the command that a revert prints, and has a shell."""
         if not self.force or self.dry_run or not is_an_agents_process(self.session.home):
             return
-        async with self.session.replica(operator, run_id) as replica:
-            replica.catch_up()
-            replica.unseal_all()
-            if not any(action.found for action in replica.state.journal.actions):
+        async with self.session.preview_run(operator, run_id) as preview_run:
+            preview_run.catch_up()
+            preview_run.load_archive()
+            if not any(action.found for action in preview_run.state.journal.actions):
                 return
-            preview = replica.preview(self.command, fields)
+            preview = preview_run.preview(self.command, fields)
         if preview.get("more") or any(action.get("found") for action in preview["actions"]):
             reason = "Only a person may force the changes of a database that is not tracked. Tell them what you need."
             raise TakebackError("person_only", reason)
 
     async def perform(self, operator: LocalOperator, run_id: str, ask: bool = False) -> int:
         screen = self.session.screen
-        fields = {**self._fields(), **await self._own_work(operator, run_id)}
+        fields = {**self._fields(), **await self._own_selectors(operator, run_id)}
         await self._check_who_forces(operator, run_id, fields)
         approved = None
         while self.dry_run or ask:
-            async with self.session.replica(operator, run_id) as replica:
-                preview = replica.preview(self.command, fields)
+            async with self.session.preview_run(operator, run_id) as preview_run:
+                preview = preview_run.preview(self.command, fields)
             if preview == approved:
                 break
             if approved:
@@ -217,8 +219,8 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
     with screen.waiting("Reverting"):
         result = await await_result(operator, run_id, reply["eventId"])
     status = await operator.status(run_id)
-    made_no_move = not result.actions and all(stuck.irreversible for stuck in result.stays)
-    if made_no_move and status.get("kind") == "conversation":
+    reverted_nothing = not result.actions and all(stuck.irreversible for stuck in result.stays)
+    if reverted_nothing and status.get("kind") == "conversation":
         await _tell_agent(operator, result)
     screen.result({**reply, **result.public()})
     show_result(screen, result, status, flag := session.flag_for(run_id))

@@ -39,62 +39,62 @@ class SeenEvents:
         """Remember what a status has open, in place of what was shown before."""
         question = status.get("question")
         ids = {"failure": status.get("failureId"), "question": question and question["id"]}
-        looks: dict[Subject, Json] = {}
+        seen_by_subject: dict[Subject, Json] = {}
         for subject in subjects:
-            opened, act = ids[subject], _last_act(status, subject)
-            look = {"open": opened, "pending": bool(opened), "after": act and act["id"]}
-            looks[subject] = {**look, "startedAt": status.get("startedAt")} if opened or act else {}
-        self._write(status["runId"], looks)
+            opened, response = ids[subject], _last_response(status, subject)
+            seen = {"open": opened, "pending": bool(opened), "after": response and response["id"]}
+            seen_by_subject[subject] = {**seen, "startedAt": status.get("startedAt")} if opened or response else {}
+        self._write(status["runId"], seen_by_subject)
 
     def note_output(self, run_id: str, at: datetime, has_ended: bool) -> None:
         """Remember that the output was read. That of a launch which still runs shows no failure yet."""
-        look = {"at": at.isoformat(), "pending": True}
-        self._write(run_id, dict.fromkeys(SUBJECTS if has_ended else ("question",), look))
+        seen = {"at": at.isoformat(), "pending": True}
+        self._write(run_id, dict.fromkeys(SUBJECTS if has_ended else ("question",), seen))
 
     def settle(self, run_id: str, subject: Subject) -> None:
         """The sender has dealt with what they saw, so their next command is not about that."""
-        if look := self._read(run_id, subject):
-            self._write(run_id, {subject: {**look, "pending": False}})
+        if seen := self._read(run_id, subject):
+            self._write(run_id, {subject: {**seen, "pending": False}})
 
     def failure_meant(self, status: Json, started: datetime) -> str | None:
         """The `ifFailure` of a retry whose command was started at that time."""
         if not (status["failure"] and status.get("failureId")):
             return None
-        look, retry = self._last_look(status, "failure"), _last_act(status, "failure")
+        seen, retry = self._last_seen(status, "failure"), _last_response(status, "failure")
         if retry and status["attempts"] and _is_since(status["failedAt"], started):
-            raise _overtaken(retry, status)
-        if look.get("pending") and look.get("open"):
-            return str(look["open"])
-        if retry and status["state"] != "retrying" and self._has_missed(retry, look):
-            raise _overtaken(retry, status)
+            raise _already_retried(retry, status)
+        if seen.get("pending") and seen.get("open"):
+            return str(seen["open"])
+        if retry and status["state"] != "retrying" and self._has_missed(retry, seen):
+            raise _already_retried(retry, status)
         return str(status["failureId"])
 
     def question_meant(self, status: Json, started: datetime) -> str:
         """The `ifQuestion` of a message whose command was started at that time."""
-        look, answer = self._last_look(status, "question"), _last_act(status, "question")
-        if look.get("pending") and look.get("open"):
-            return str(look["open"])
-        if answer and (_is_since(answer["at"], started) or self._has_missed(answer, look)):
+        seen, answer = self._last_seen(status, "question"), _last_response(status, "question")
+        if seen.get("pending") and seen.get("open"):
+            return str(seen["open"])
+        if answer and (_is_since(answer["at"], started) or self._has_missed(answer, seen)):
             return str(answer["id"])
         return str(status["question"]["id"]) if status["question"] else NO_QUESTION
 
-    def _has_missed(self, act: Json, look: Json) -> bool:
+    def _has_missed(self, response: Json, seen: Json) -> bool:
         """Whether the sender may still mean what this retry or answer has dealt with."""
-        if "at" in look:
-            has_seen = datetime.fromisoformat(act["at"]) <= datetime.fromisoformat(look["at"])
+        if "at" in seen:
+            has_seen = datetime.fromisoformat(response["at"]) <= datetime.fromisoformat(seen["at"])
         else:
-            has_seen = look.get("after") == act["id"]
+            has_seen = seen.get("after") == response["id"]
         # With no look pending, they may have read it on the page or in a notification, before the other person acted.
-        return not has_seen and bool(look.get("pending") or act["by"] != self._name)
+        return not has_seen and bool(seen.get("pending") or response["by"] != self._name)
 
-    def _last_look(self, status: Json, subject: Subject) -> Json:
+    def _last_seen(self, status: Json, subject: Subject) -> Json:
         """A run's id can be used again, so a look may have been at another run."""
-        look = self._read(status["runId"], subject)
-        if "at" in look:
-            is_same_run = datetime.fromisoformat(look["at"]) >= datetime.fromisoformat(status["startedAt"])
+        seen = self._read(status["runId"], subject)
+        if "at" in seen:
+            is_same_run = datetime.fromisoformat(seen["at"]) >= datetime.fromisoformat(status["startedAt"])
         else:
-            is_same_run = look.get("startedAt") == status["startedAt"]
-        return look if is_same_run else {}
+            is_same_run = seen.get("startedAt") == status["startedAt"]
+        return seen if is_same_run else {}
 
     def _keys(self, run_id: str, subject: Subject) -> list[str]:
         """The commands of one terminal share a session. Over ssh or from cron, they share only the name."""
@@ -104,18 +104,18 @@ class SeenEvents:
         kept = read_hint(self._file) or {}
         return next((kept[key] for key in self._keys(run_id, subject) if key in kept), {})
 
-    def _write(self, run_id: str, looks: dict[Subject, Json]) -> None:
-        changes = {key: look for subject, look in looks.items() for key in self._keys(run_id, subject)}
+    def _write(self, run_id: str, seen_by_subject: dict[Subject, Json]) -> None:
+        changes = {key: seen for subject, seen in seen_by_subject.items() for key in self._keys(run_id, subject)}
         kept = read_hint(self._file) or {}
-        if all(kept.get(key, {}) == look for key, look in changes.items()):
+        if all(kept.get(key, {}) == seen for key, seen in changes.items()):
             return
         with suppress(OSError), locked(self._file.with_suffix(".lock")):  # A full disk must not hide a status.
-            others = [(key, look) for key, look in (read_hint(self._file) or {}).items() if key not in changes]
-            entries = [(key, look) for key, look in (*others, *changes.items()) if look]
+            others = [(key, seen) for key, seen in (read_hint(self._file) or {}).items() if key not in changes]
+            entries = [(key, seen) for key, seen in (*others, *changes.items()) if seen]
             write_json(self._file, dict(entries[-_MOST_KEPT:]), durable=False)
 
 
-def _last_act(status: Json, subject: Subject) -> Json | None:
+def _last_response(status: Json, subject: Subject) -> Json | None:
     """The latest retry, or the latest answer, which is known by its question's id."""
     if subject == "question":
         answer = status.get("lastAnswer")
@@ -126,7 +126,7 @@ def _last_act(status: Json, subject: Subject) -> Json | None:
     return retries[-1] if retries else None
 
 
-def _overtaken(retry: Json, status: Json) -> TakebackError:
+def _already_retried(retry: Json, status: Json) -> TakebackError:
     reason = f"{retry['by'] or 'Someone'} has already retried, and the run has failed again."
     return TakebackError("stale_failure", reason, status["can"])
 

@@ -72,7 +72,7 @@ class Session:
     def newest_run(self) -> StoredRun | None:
         return next(self.runs_here(), None) or self.enclosing_run
 
-    def starting_run(self, given: str | None) -> first_snapshot.Starting | None:
+    def starting_run(self, given: str | None) -> first_snapshot.StartingRun | None:
         """The run that is meant, if it has no workflow yet."""
         return first_snapshot.find(self.home, "" if given else self.here, given)
 
@@ -111,11 +111,11 @@ class Session:
             yield operator, run_id
 
     @asynccontextmanager
-    async def replica(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["PreviewRun"]:
+    async def preview_run(self, operator: "LocalOperator", run_id: str) -> AsyncIterator["PreviewRun"]:
         from takeback.control.preview.factory import preview_run_of
 
-        with preview_run_of(await operator.state(run_id), self.home) as copy:
-            yield copy
+        with preview_run_of(await operator.state(run_id), self.home) as preview_run:
+            yield preview_run
 
     def root_cause(self, error: TakebackError) -> TakebackError:
         """A server or worker whose disk is full fails in ways that do not say so."""

@@ -4,26 +4,26 @@ from takeback.contract.event_ids import flag_naming
 from takeback.contract.json_type import Json
 from takeback.control.operations.seen_events import SeenEvents
 from takeback.control.operations.session import Session
-from takeback.control.output.screen import Piece
+from takeback.control.output.screen import Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
 
 
-class Narrator:
+class StatusAnnouncer:
     """Says once each thing that a run decides between its launches."""
 
     def __init__(self, session: Session, run_id: str, permissions: str | None = None) -> None:
         self._screen = session.screen
         self._flag = session.flag_for(run_id)
-        self._shown = SeenEvents(session.home)
+        self._seen = SeenEvents(session.home)
         self._permissions = permissions
-        self._told: object = None
+        self._announced: object = None
 
-    def tell(self, status: Json) -> None:
+    def announce(self, status: Json) -> None:
         wait, agent = status.get("wait"), status["agent"]
-        news = (wait, agent["launch"], agent["status"])
-        if news == self._told:
+        current = (wait, agent["launch"], agent["status"])
+        if current == self._announced:
             return
-        self._told = news
+        self._announced = current
         if agent["status"] == "held":
             self._say("The run is taken over", taken_over_by(status), ". It goes on at the hand-back.")
         elif wait and wait["reason"] != "next":
@@ -31,7 +31,7 @@ class Narrator:
             if wait["until"] is None:
                 flags = self._flag + flag_naming("message", status)
                 command = f"message{flags} 'YOUR ANSWER'" if wait["reason"] == "question" else f"resume{flags}"
-                self._shown.note(status)
+                self._seen.note(status)
                 self._say("It waits for ", (f"takeback {command}", "bold"))
         elif agent["status"] == "running" and agent["launch"] > 1:
             self._say(f"Started {agent_in_words(status)} (launch {agent['launch']}).")
@@ -39,5 +39,5 @@ class Narrator:
                 self._permissions = agent["permissions"]
                 self._say(f"Permissions: {self._permissions}")
 
-    def _say(self, *pieces: Piece) -> None:
-        self._screen.note(("takeback: ", "bold"), *pieces)
+    def _say(self, *segments: Segment) -> None:
+        self._screen.note(("takeback: ", "bold"), *segments)

@@ -16,12 +16,14 @@ _LETTERS = {"added": ("A", "green"), "deleted": ("D", "red"), "modified": ("M", 
 _LINE_STYLES = (("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
-def show_diff(screen: Screen, replica: StorePreviewRun, actions: list[Action], paths: list[str], stat: bool) -> None:
-    diff = RunDiff(replica, actions, paths)
+def show_diff(
+    screen: Screen, preview_run: StorePreviewRun, actions: list[Action], paths: list[str], stat: bool
+) -> None:
+    diff = RunDiff(preview_run, actions, paths)
     files, git, effects = list(diff.files()), diff.git(), list(diff.effects(not stat))
     if screen.as_json:
         listed = [file_json(file, not stat) for file in files]
-        return screen.result({"runId": replica.state.setup.run_id, "files": listed, "git": git, "effects": effects})
+        return screen.result({"runId": preview_run.state.setup.run_id, "files": listed, "git": git, "effects": effects})
     if not files and not git and not effects:
         return screen.note("No changes are in effect" + (" there." if paths else "."))
     added, removed = sum(file.added for file in files), sum(file.removed for file in files)
@@ -30,10 +32,10 @@ def show_diff(screen: Screen, replica: StorePreviewRun, actions: list[Action], p
         screen.line((title, "bold"), (f" +{added:,}", "green"), (f" -{removed:,}", "red"))
     width = min(60, max((len(_title(file)) for file in files), default=0))
     for file in files:
-        tally = [(f" +{file.added}" * bool(file.added), "green"), (f" -{file.removed}" * bool(file.removed), "red")]
+        counts = [(f" +{file.added}" * bool(file.added), "green"), (f" -{file.removed}" * bool(file.removed), "red")]
         remark = file.remark or ("" if file.kind == "file" else file.kind)
         title = _title(file).ljust(width + 1 if remark or file.added or file.removed else 0)
-        screen.line("  ", _LETTERS[file.status], f" {title}", *tally, (f" {remark}".rstrip(), "dim"))
+        screen.line("  ", _LETTERS[file.status], f" {title}", *counts, (f" {remark}".rstrip(), "dim"))
     for line in git:
         screen.line("  ", ("G", "magenta"), f" {line}")
     if effects:
@@ -45,10 +47,15 @@ def show_diff(screen: Screen, replica: StorePreviewRun, actions: list[Action], p
     _show_effects(screen, effects)
 
 
-def show_steps(screen: Screen, copy: PreviewRun, actions: list[Action], stat: bool, kind: str | None) -> None:
+def show_steps(screen: Screen, preview_run: PreviewRun, actions: list[Action], stat: bool, kind: str | None) -> None:
     """A workflow's steps have no patch, only what they were, what undoes them, and the effects that they journaled."""
-    shown, effects = [action.public() for action in actions], list(RunDiff(copy, actions, kind=kind).effects(not stat))
-    screen.result({"runId": copy.state.setup.run_id, "files": [], "git": [], "actions": shown, "effects": effects})
+    shown, effects = (
+        [action.public() for action in actions],
+        list(RunDiff(preview_run, actions, kind=kind).effects(not stat)),
+    )
+    screen.result(
+        {"runId": preview_run.state.setup.run_id, "files": [], "git": [], "actions": shown, "effects": effects}
+    )
     for action in shown:
         show_action(screen, action)
     _show_effects(screen, effects)

@@ -1,7 +1,7 @@
 """Who asked a run for what, in words."""
 
 from takeback.contract.json_type import Json
-from takeback.control.output.screen import Piece
+from takeback.control.output.screen import Segment
 
 _VERBS = {
     "undo": "asked for an undo",
@@ -17,7 +17,7 @@ _VERBS = {
 }
 
 
-def request_in_words(request: Json) -> list[Piece]:
+def request_in_words(request: Json) -> list[Segment]:
     """Such as `dana took over (reason: wrong branch)`."""
     who = "the agent" if request["actor"] == "agent" else request["by"] or "someone"
     what = _message_in_words(request) if request["command"] == "message" else _VERBS[request["command"]]

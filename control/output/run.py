@@ -8,9 +8,9 @@ from takeback.contract.json_type import Json
 from takeback.contract.names import FILES_KIND
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count
-from takeback.control.output import state as state_words
+from takeback.control.output import state_words
 from takeback.control.output.requests import request_in_words
-from takeback.control.output.screen import Piece, Screen
+from takeback.control.output.screen import Screen, Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
 
 _LONGEST_FOLDER = 80
@@ -34,7 +34,7 @@ _SUGGESTIONS = {
 }
 
 
-_FINDINGS = {
+_STEP_LISTS = {
     "undeclared": "Undeclared",
     "unprotected": "Unprotected",
     "wouldBound": "Would bound",
@@ -83,7 +83,7 @@ def show_request(screen: Screen, request: Json, indent: str = "") -> None:
 
 
 def show_status(screen: Screen, status: Json, flag: str) -> None:
-    def row(name: str, *value: Piece) -> None:
+    def row(name: str, *value: Segment) -> None:
         screen.line((name.ljust(13 if "name" in agent else 12), "dim"), *value)
 
     agent = status["agent"]
@@ -130,10 +130,10 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         row("Refused", f"{last['command']} at {local_time(last['at'])}: {last['reason']}")
     if status.get("startsAgain"):
         row("Note", ("Steps were undone, so the workflow starts again when it goes on.", "yellow"))
-    findings = {**status, **status.get("observed", {})}
-    for key, title in _FINDINGS.items():
-        if findings.get(key):
-            row(title, (", ".join(findings[key]), "yellow"))
+    step_lists = {**status, **status.get("observed", {})}
+    for key, title in _STEP_LISTS.items():
+        if step_lists.get(key):
+            row(title, (", ".join(step_lists[key]), "yellow"))
     for notice in status["notices"]:
         row("Note", (notice, "yellow"))
     if status["actions"]:
@@ -175,7 +175,7 @@ def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = fr
     if undo and status["state"] == "restored":  # They would leave the database again.
         can -= {"rollback", "undo"}
     can -= said
-    meanings = {**_SUGGESTIONS, "rollback": _reach_of_rollback(status)}
+    meanings = {**_SUGGESTIONS, "rollback": _rollback_meaning(status)}
     offered = [name for name in _SUGGESTIONS if name in can]
     commands = {name: spelt.get(name, name) + flag + flag_naming(name.split()[0], status) for name in offered}
     if commands:
@@ -185,11 +185,11 @@ def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = fr
             screen.line("  ", (f"takeback {command:<{width}}", "bold"), "   ", (meanings[name], "dim"))
 
 
-def _reach_of_rollback(status: Json) -> str:
-    standing = [action for action in status["actions"] if action["status"] != "reverted" and action["summary"]]
-    if not all(action["reversible"] for action in standing):
+def _rollback_meaning(status: Json) -> str:
+    in_effect = [action for action in status["actions"] if action["status"] != "reverted" and action["summary"]]
+    if not all(action["reversible"] for action in in_effect):
         return "take back all that can be"
-    if any(action.get("found") for action in standing):
+    if any(action.get("found") for action in in_effect):
         return "take it back, and see how to restore the database too"
     return _SUGGESTIONS["rollback"]
 
@@ -215,7 +215,7 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
     failure = status["failure"]
     state = status["agent"]["status"]
     words = f"The {agent_word(status)} {state if state in ('finished', 'stopped') else 'goes on'}."
-    verdict: Piece = (failure["message"], "red") if failure else (words, "green")
+    verdict: Segment = (failure["message"], "red") if failure else (words, "green")
     if status.get("wait"):
         verdict = wait_in_words(status["wait"]), "yellow"
     screen.line(("takeback: ", "bold"), verdict, (f" (run {status['runId']})", "dim"))

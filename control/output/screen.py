@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from takeback.store.snapshots.capture import Progress
 
-Piece = str | tuple[str, str]
+Segment = str | tuple[str, str]
 """Text, or text with a style."""
 
 _QUIET_FOR = 0.4
@@ -32,15 +32,15 @@ class Screen:
         """The run that a refusal is about."""
         self._consoles: dict[bool, Console] = {}
 
-    def line(self, *pieces: Piece) -> None:
+    def line(self, *segments: Segment) -> None:
         """Part of the result. With `--json` there is only the JSON."""
         if not self.as_json:
-            self._write(self.aside, pieces)
+            self._write(self.aside, segments)
 
-    def note(self, *pieces: Piece) -> None:
+    def note(self, *segments: Segment) -> None:
         """A remark beside the result."""
         if not self.as_json:
-            self._write(True, pieces)
+            self._write(True, segments)
 
     def warn(self, text: str) -> None:
         self.note(("warning: ", "yellow"), text)
@@ -133,8 +133,8 @@ class Screen:
         wanted = stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
         return wanted and not (self.as_json or os.environ.get("NO_COLOR"))
 
-    def _write(self, to_errors: bool, pieces: "tuple[Piece, ...] | list[Piece]") -> None:
-        styled = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
+    def _write(self, to_errors: bool, segments: "tuple[Segment, ...] | list[Segment]") -> None:
+        styled = [(segment, "") if isinstance(segment, str) else segment for segment in segments]
         safe = [(printable(text, keep="\t"), style) for text, style in styled]
         stream = sys.stderr if to_errors else sys.stdout
         if self._is_styled(stream):

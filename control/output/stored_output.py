@@ -12,7 +12,7 @@ from takeback.control.output.screen import Screen
 _UNFINISHED = re.compile(r"\x1b[^\x1b\n]{0,200}\Z")
 
 
-class Spool:
+class OutputPrinter:
     """A pipe gets the very bytes. A terminal gets the text, so that old output cannot take it over."""
 
     def __init__(self, path: Path, screen: Screen, from_end: bool = False) -> None:

@@ -43,13 +43,13 @@ class PreviewRun:
         self.run = Run(RunState.model_validate(state))
         self.state = self.run.state
 
-    def unseal_all(self) -> None:
+    def load_archive(self) -> None:
         return None
 
     def catch_up(self) -> None:
         return None
 
-    def go_on_from(self, other: "PreviewRun | None") -> None:
+    def continue_from(self, other: "PreviewRun | None") -> None:
         """Try requests out as if those that were tried on another run's copy had been carried out."""
         return None
 
@@ -70,9 +70,11 @@ class PreviewRun:
     def check(self, command: names.Command, fields: Json) -> Decision:
         """Try a request out. Raises the refusal that the real run would give."""
         can = [names.spelling(each) for each in self.run.can()]
-        ask = self.run.screen(command, redacted_request(fields), now())
+        parsed = self.run.screen(command, redacted_request(fields), now())
         step = (
-            self.run.decide(ask, self._findings(ask), now()) if isinstance(ask, ParsedRequest) else Decision(reply=ask)
+            self.run.decide(parsed, self.precheck(parsed), now())
+            if isinstance(parsed, ParsedRequest)
+            else Decision(reply=parsed)
         )
         if step.reply and not step.reply.accepted:
             raise TakebackError(step.reply.code, step.reply.reason or "", can)
@@ -85,7 +87,7 @@ class PreviewRun:
         stops_agent = not spares and (self.state.agent_live or bool(self.state.leftovers))
         actions: list[Json] = []
         journal, work, order = self.state.journal, self.state.work, step.order
-        while order and (answer := self._try_out(order, actions)):
+        while order and (answer := self._dry_run(order, actions)):
             order = self.run.report(answer, now()).order
         more = stages.left_to_do(self.state, work) if order and work else 0
         target = journal.by_id(work.checkpoint_id if work else journal.base) if command == "rollback" else None
@@ -115,31 +117,31 @@ class PreviewRun:
             **({"more": more} if more else {}),
         }
 
-    def _try_out(self, order: Order, actions: list[Json]) -> Answer | None:
+    def _dry_run(self, order: Order, actions: list[Json]) -> Answer | None:
         """None where the preview ends before the revert does."""
         if isinstance(order, SearchArchive | LoadSegment | RunPrecheck):
             return self._read(order)
         if isinstance(order, EndStage):
             return Done() if len(actions) < ACTIONS_PREVIEWED else None
-        rehearsed = [self._rehearse(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])]
-        actions += [described for _, described in rehearsed if described]
+        simulated = [self._simulate(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])]
+        actions += [described for _, described in simulated if described]
         if isinstance(order, RevertSeveral):
-            return RevertSeveralReport(results=[answer for answer, _ in rehearsed if isinstance(answer, RevertReport)])
-        return rehearsed[0][0]
+            return RevertSeveralReport(results=[answer for answer, _ in simulated if isinstance(answer, RevertReport)])
+        return simulated[0][0]
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         """The lines of an effect outside the workspace."""
         return None
 
-    def _findings(self, ask: ParsedRequest) -> Precheck:
+    def precheck(self, parsed: ParsedRequest) -> Precheck:
         # A workflow's run has no store to inspect, so only a revert in stages has anything to look up.
-        return self._run_precheck(ask) if archive_lookup.may_need_stages(self.state, ask) else Precheck()
+        return self._run_precheck(parsed) if archive_lookup.may_need_stages(self.state, parsed) else Precheck()
 
-    def _run_precheck(self, ask: ParsedRequest) -> Precheck:
-        orders = PrecheckOrders(self.state, ask, archive_lookup.may_need_stages(self.state, ask))
+    def _run_precheck(self, parsed: ParsedRequest) -> Precheck:
+        orders = PrecheckOrders(self.state, parsed, archive_lookup.may_need_stages(self.state, parsed))
         while orders.order:
             if (answer := self._read(orders.order)) is None:
-                reason = f"{ask.request.action} is too far back for a preview. The request itself can reach it."
+                reason = f"{parsed.request.action} is too far back for a preview. The request itself can reach it."
                 raise TakebackError("too_far", reason)
             orders.take(answer)
         return orders.result
@@ -148,7 +150,7 @@ class PreviewRun:
         """None for a workflow's shelved steps, which only its worker can fetch."""
         return PrecheckReport(findings=Precheck()) if isinstance(order, RunPrecheck) else None
 
-    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+    def _simulate(self, order: Order) -> tuple[Answer, Json | None]:
         if not isinstance(order, Revert):
             return Held(), None
         action = order.action

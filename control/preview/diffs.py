@@ -18,43 +18,51 @@ from takeback.effects.files.patch_redaction import Hide
 from takeback.effects.revert.dispatch import outside_ref
 
 
-def actions_of(copy: PreviewRun, named: str | list[str] | None, kind: str | None) -> list[Action]:
+def actions_of(preview_run: PreviewRun, named: str | list[str] | None, kind: str | None) -> list[Action]:
     """Those that are named, or else all that are in effect."""
-    journal, request = copy.state.journal, Request(action=named, kind=kind)
+    journal, request = preview_run.state.journal, Request(action=named, kind=kind)
     if journal.find(request.one_action) is None:
-        copy.unseal_all()
+        preview_run.load_archive()
     if (one := journal.find(request.one_action)) is None or one.outcome == "running":
-        copy.catch_up()
+        preview_run.catch_up()
     if unknown := unknown_action(journal, request):
         raise TakebackError(unknown.code, clean(f"{unknown.reason} `takeback log` lists them."))
     return [action for action in journal.actions if request.may_select(action) and (named or action.in_effect)]
 
 
 class RunDiff:
-    def __init__(self, copy: PreviewRun, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None):
-        self._copy, self._actions, self._paths, self._kind = copy, actions, list(paths), kind
+    def __init__(
+        self, preview_run: PreviewRun, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None
+    ):
+        self._preview_run, self._actions, self._paths, self._kind = preview_run, actions, list(paths), kind
 
     def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
-        if not isinstance(self._copy, StorePreviewRun):
+        if not isinstance(self._preview_run, StorePreviewRun):
             return iter(())
-        return patches(self._copy.blobs, net_changes(self._changesets, self._paths), self._copy.workspace.path, hide)
+        return patches(
+            self._preview_run.blobs, net_changes(self._changesets, self._paths), self._preview_run.workspace.path, hide
+        )
 
     def git(self) -> list[str]:
-        if self._paths or not isinstance(self._copy, StorePreviewRun):
+        if self._paths or not isinstance(self._preview_run, StorePreviewRun):
             return []
-        return [line for changeset in self._changesets for line in git_lines(changeset, self._copy.workspace.path)]
+        return [
+            line for changeset in self._changesets for line in git_lines(changeset, self._preview_run.workspace.path)
+        ]
 
     def effects(self, with_lines: bool = True) -> Iterator[Json]:
         for action in [] if self._paths else self._actions:
-            lines = self._copy.diff_of(action, self._kind) if with_lines else None
+            lines = self._preview_run.diff_of(action, self._kind) if with_lines else None
             if lines is not None or (action.is_outside and not with_lines):
                 yield {**action.public(), "lines": lines}
 
     @cached_property
     def _changesets(self) -> list[Changeset]:
-        assert isinstance(self._copy, StorePreviewRun)
+        assert isinstance(self._preview_run, StorePreviewRun)
         return [
-            Changeset.load(self._copy.blobs, a.effect.ref) for a in self._actions if a.effect and not outside_ref(a)
+            Changeset.load(self._preview_run.blobs, a.effect.ref)
+            for a in self._actions
+            if a.effect and not outside_ref(a)
         ]
 
 

@@ -64,7 +64,7 @@ class StorePreviewRun(PreviewRun):
         self._written: dict[str, Entry | None] = {}
         """By the reverts that were tried out."""
 
-    def unseal_all(self) -> None:
+    def load_archive(self) -> None:
         journal = self.state.journal
         journal.absorb({segment.ref: self._archive(segment.ref) for segment in journal.segments})
 
@@ -90,7 +90,7 @@ class StorePreviewRun(PreviewRun):
             doubtful = counted and conversation.are_database_changes_ambiguous(self.workspace, log_state)
             self._add_database_changes(log_state, self.workspace.databases.changes_so_far(log_state, counted, doubtful))
 
-    def go_on_from(self, other: PreviewRun | None) -> None:
+    def continue_from(self, other: PreviewRun | None) -> None:
         if isinstance(other, StorePreviewRun):
             self._written = dict(other._written)
             self._disk.assume(self._written)
@@ -160,21 +160,21 @@ class StorePreviewRun(PreviewRun):
     def _disk(self) -> Disk:
         return Disk(self.blobs, self.workspace.scope)
 
-    def _findings(self, ask: ParsedRequest) -> Precheck:
+    def precheck(self, parsed: ParsedRequest) -> Precheck:
         if blocker := self.workspace.obstacle():
             return Precheck(blocker=Refusal(code=blocker.code, reason=blocker.reason))
         self.catch_up()
-        return self._run_precheck(ask)
+        return self._run_precheck(parsed)
 
     def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
         if isinstance(order, SearchArchive):
             return archive_search.search(self.workspace, order)
         if isinstance(order, RunPrecheck):
             return PrecheckReport(findings=dispatch.inspect(self.workspace, order.question, self._unrecorded))
-        self._unseal(order.ref)
+        self._load_segment(order.ref)
         return Done()
 
-    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
+    def _simulate(self, order: Order) -> tuple[Answer, Json | None]:
         disk = self._disk
         if not isinstance(order, Revert):
             for action in self.state.journal.actions:
@@ -188,7 +188,7 @@ class StorePreviewRun(PreviewRun):
                     self.run.report(ended, now())
             return Held(), None
         if ref := dispatch.outside_ref(order.action):
-            return self._rehearse_outside(order, self._effect_at(ref))
+            return self._simulate_outside(order, self._effect_at(ref))
         with self._rehearsal.planning_files(disk):
             moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: simulate(it, disk, order.force))
         self._written |= reversal.plan.writes if reversal else {}
@@ -196,7 +196,7 @@ class StorePreviewRun(PreviewRun):
             return moved, None
         return moved, self._describe(order.action, reversal, moved.problem)
 
-    def _rehearse_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
+    def _simulate_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
         if not dispatch.is_selected(self._recorder, stored, self.workspace.path, order.paths):
             return RevertReport(kept=EffectPart()), None
         if order.action.cut_off is not None and not order.redo:
@@ -229,7 +229,7 @@ class StorePreviewRun(PreviewRun):
             described["rebuilt"] = [printable(relative(path, root)) for path in plan.rebuilt]
         return described
 
-    def _unseal(self, ref: str) -> None:
+    def _load_segment(self, ref: str) -> None:
         self.run.report(SegmentLoaded(ref=ref, archive=self._archive(ref)), now())
 
     def _archive(self, ref: str) -> Archive:

@@ -31,8 +31,8 @@ class WorkflowPreviewRun(PreviewRun):
             for line in reverter.diff_lines(recorder, stored)
         ]
 
-    def _rehearse(self, order: Order) -> tuple[Answer, Json | None]:
-        answer, described = super()._rehearse(order)
+    def _simulate(self, order: Order) -> tuple[Answer, Json | None]:
+        answer, described = super()._simulate(order)
         recorder = self._recorder_of(order.action) if isinstance(order, Revert) else None
         if not (isinstance(order, Revert) and recorder and described and self.state.work):
             return answer, described

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_NOTES = 0.25
 
 
 @dataclass(frozen=True)
-class Starting:
+class StartingRun:
     run_id: str
     workspace: str
     process: str
@@ -61,10 +61,10 @@ def noting(run: StoredRun, progress: "Progress") -> "Progress":
     return report
 
 
-def find(home: Home, folder: str, run_id: str | None) -> Starting | None:
+def find(home: Home, folder: str, run_id: str | None) -> StartingRun | None:
     """The one with that id, or else one whose workspace holds the folder."""
     for file in (home.path / "store" / "locks").glob("*.starting"):
-        if (fields := read_hint(file)) and is_alive((found := Starting(**fields)).process):
+        if (fields := read_hint(file)) and is_alive((found := StartingRun(**fields)).process):
             is_meant = found.run_id == run_id if run_id else is_within(folder, found.workspace)
             if is_meant:
                 return found
@@ -74,7 +74,7 @@ def find(home: Home, folder: str, run_id: str | None) -> Starting | None:
 def _note(run: StoredRun, done: int, total: int | None) -> None:
     with suppress(OSError):  # The run starts regardless.
         write_json(
-            _file(run), asdict(Starting(run.spec.run_id, run.spec.workspace, own_id(), done, total)), durable=False
+            _file(run), asdict(StartingRun(run.spec.run_id, run.spec.workspace, own_id(), done, total)), durable=False
         )
 
 

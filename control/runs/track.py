@@ -60,7 +60,7 @@ def append_to(run: StoredRun, write: Write, progress: Progress = no_progress) ->
 
 
 @dataclass
-class Tracking:
+class ProjectTracking:
     home: Home
     folder: str
     run: StoredRun | None = None
@@ -105,7 +105,7 @@ class Tracking:
                 notices.append(clean(f"Run {run.spec.run_id} does not protect it: {explain(error).reason}"))
             self.project.track(targets)
         if not runs:
-            notices += self._try_out(write)
+            notices += self._dry_run(write)
             self.project.track(targets)
         return list(dict.fromkeys(notices))
 
@@ -129,7 +129,7 @@ class Tracking:
             return protection.targets_of(self.run.log.state())
         return protection.planned_targets(self.project, os.environ)
 
-    def _try_out(self, write: Write) -> list[str]:
+    def _dry_run(self, write: Write) -> list[str]:
         """On a run that nothing else ever hears of."""
         trial = StoredRun.create(self.home, start.attached_spec(self.folder, load_policy(self.folder, None)))
         try:

@@ -15,7 +15,6 @@ from takeback.control.movable_runs import check_here
 from takeback.control.workspace.rebuild import WorkspaceOpener, gaps_of, registration, still_at_work
 from takeback.store.runs import cleanup_lock
 from takeback.store.runs.stored_run import StoredRun, newest_called, runs_around
-from takeback.worker.revival import describe
 
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator
@@ -33,24 +32,24 @@ async def open_workspace(operator: "LocalOperator", run_id: str, by: str | None 
         if again.key != run.key:
             raise reused_id(run_id)
 
-    handover = WorkspaceOpener(run, by and clean(by), ask_temporal)
+    opener = WorkspaceOpener(run, by and clean(by), ask_temporal)
     # A thread of its own: requests that wait for their turn must not use up a pool that the first one needs.
     pool = ThreadPoolExecutor(1)
-    giving = loop.run_in_executor(pool, handover.give)
+    opening = loop.run_in_executor(pool, opener.open)
     pool.shutdown(wait=False)
     try:
-        given = await asyncio.shield(giving)
+        result = await asyncio.shield(opening)
     except asyncio.CancelledError:
-        handover.interrupted.set()
+        opener.interrupted.set()
         with suppress(Exception):
-            await giving  # It clears up after itself.
+            await opening  # It clears up after itself.
         raise
-    notice = _notice(run, status, given.gaps)
-    return {"runId": run_id, "path": run.spec.workspace, "rebuilt": given.rebuilt, "notice": notice}
+    notice = _notice(run, status, result.gaps)
+    return {"runId": run_id, "path": run.spec.workspace, "rebuilt": result.rebuilt, "notice": notice}
 
 
 def is_offered(status: Json) -> bool:
-    return _objection(status) is None
+    return _refusal(status) is None
 
 
 def opened(run: StoredRun, status: Json) -> Json | None:
@@ -78,12 +77,12 @@ def reused_id(run_id: str) -> TakebackError:
 async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, Json]:
     home = operator.services.home
     known = newest_called(home, run_id)
-    # Temporal answers this itself, so another owner's worker need not be up.
-    found = await operator._call(run_id, lambda: describe(operator._client, run_id))
+    # This needs no worker, so another owner's need not be up.
+    found = await operator.describe(run_id)
     if found is None and known:
-        if not await operator._call(run_id, lambda: operator._revive_and_catch_up(run_id)):
+        if not await operator.revive(run_id):
             raise cleanup_lock.deleted(run_id)
-        found = await operator._call(run_id, lambda: describe(operator._client, run_id))
+        found = await operator.describe(run_id)
     kind = found.workflow_type if found else ""  # A keeper may have outlived it.
     queue = found.task_queue if found else ""
     if kind == names.RUN_WORKFLOW and queue != home.task_queue and not (known and known.folder.exists()):
@@ -102,12 +101,12 @@ async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, J
     elif queue != home.task_queue:
         raise _not_owner(run_id)
     cleanup_lock.refuse_if_cleaning(run, run_id)
-    if objection := _objection(status):
-        raise objection
+    if refusal := _refusal(status):
+        raise refusal
     return run, status
 
 
-def _objection(status: Json) -> TakebackError | None:
+def _refusal(status: Json) -> TakebackError | None:
     run_id = status["runId"]
     if status.get("inWorkflow") or not status.get("workspace"):
         return _no_workspace(run_id)

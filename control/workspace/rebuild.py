@@ -24,11 +24,11 @@ from takeback.store.system.atomic_files import read_hint, sync_folder, write_jso
 REGISTRATION = "workspace.json"
 _INTENT = "rebuilding.json"
 _MOST_NAMED = 8
-_PATHS_BETWEEN_LOOKS = 200
+_PATHS_BETWEEN_CHECKS = 200
 
 
 @dataclass
-class Given:
+class OpenedWorkspace:
     rebuilt: bool = False
     gaps: list[str] = field(default_factory=list)
     """Sentences on how the folder, when it was rebuilt, differed from the run's."""
@@ -40,13 +40,13 @@ class WorkspaceOpener:
     def __init__(self, run: StoredRun, by: str | None, ask_temporal: Callable[[], None]) -> None:
         self._run, self._by, self._ask_temporal = run, by, ask_temporal
         self._path = run.spec.workspace
-        self._aside = writer.aside_for(run)
+        self._staging = writer.aside_for(run)
         self._made_parents: list[Path] = []
         self._has_begun = False
         self._paths_written = 0
         self.interrupted = threading.Event()
 
-    def give(self) -> Given:
+    def open(self) -> OpenedWorkspace:
         cleanup_lock.refuse_if_cleaning(self._run)
         with cleanup_lock.lock_in(self._run, "workspace.lock"):  # Whoever comes second finds the first one's folder.
             self._release()  # What a crash has left.
@@ -87,14 +87,14 @@ class WorkspaceOpener:
         )
         raise TakebackError("workspace_ambiguous", printable(reason))
 
-    def _rebuild(self) -> Given:
+    def _rebuild(self) -> OpenedWorkspace:
         run = self._run
         with Blobs(run.home) as blobs:
             try:
                 left = self._last_left(blobs)
                 self._make_parents()
                 self._has_begun = True
-                rebuilding = writer.TreeBuilder(blobs, left, self._path, self._aside, self._go_on)
+                rebuilding = writer.TreeBuilder(blobs, left, self._path, self._staging, self._check_not_cancelled)
                 omitted = rebuilding.run()
             except (OSError, TakebackError) as error:
                 cleanup_lock.refuse_if_cleaning(run)  # That is the cause, if it has taken the contents away.
@@ -109,12 +109,12 @@ class WorkspaceOpener:
                     raise TakebackError("in_progress", "The run's files changed while they were rebuilt. Ask again.")
                 gaps = _gaps_in_words(run, left, omitted, rebuilding.lacking)
                 # After a crash between the rename and the log, this says whose the folder is.
-                write_json(run.folder / _INTENT, {"identity": identity_of(self._aside), "gaps": gaps})
-                self._go_on()
+                write_json(run.folder / _INTENT, {"identity": identity_of(self._staging), "gaps": gaps})
+                self._check_not_cancelled()
                 if self._is_in_place():
                     self._release()
                     return self._register(rebuilt=False)
-                os.rename(self._aside, self._path)
+                os.rename(self._staging, self._path)
                 self._made_parents, self._has_begun = [], False
                 sync_folder(Path(self._path).parent)
                 return self._register(rebuilt=True)
@@ -140,7 +140,7 @@ class WorkspaceOpener:
         except TakebackError as error:
             raise TakebackError("workspace_ambiguous", error.reason) from None
 
-    def _register(self, rebuilt: bool) -> Given:
+    def _register(self, rebuilt: bool) -> OpenedWorkspace:
         run, identity = self._run, identity_of(self._path)
         if (former := run.log.state().workspace_identity) != identity:
             self._move_earlier_runs_in(former)
@@ -148,7 +148,7 @@ class WorkspaceOpener:
         state = run.log.state()
         record = {"identity": identity, "launch": state.launch, "actions": state.actions, "by": self._by, "at": now()}
         write_json(run.folder / REGISTRATION, record)
-        return Given(rebuilt, gaps_of(run))
+        return OpenedWorkspace(rebuilt, gaps_of(run))
 
     def _move_earlier_runs_in(self, former: str | None) -> None:
         """They worked in the same folder, and can be undone in its successor."""
@@ -159,11 +159,11 @@ class WorkspaceOpener:
                     if earlier.log.state().workspace_identity == former:
                         Workspace(earlier).adopt_rebuilt_folder()
 
-    def _go_on(self) -> None:
+    def _check_not_cancelled(self) -> None:
         if self.interrupted.is_set():
             raise TakebackError("interrupted", "The request was interrupted.")
         self._paths_written += 1
-        if self._paths_written % _PATHS_BETWEEN_LOOKS == 0:
+        if self._paths_written % _PATHS_BETWEEN_CHECKS == 0:
             cleanup_lock.refuse_if_cleaning(self._run)
 
     def _make_parents(self) -> None:
@@ -175,10 +175,10 @@ class WorkspaceOpener:
 
     def _release(self) -> None:
         """Only what nobody was given."""
-        while os.path.isdir(self._aside) and not os.path.islink(self._aside):
+        while os.path.isdir(self._staging) and not os.path.islink(self._staging):
             (self._run.folder / _INTENT).unlink(missing_ok=True)
             with suppress(FileNotFoundError):  # `gc` is removing it too.
-                writer.discard(self._aside)
+                writer.discard(self._staging)
         while self._made_parents:
             with suppress(OSError):  # Somebody has put something in it.
                 self._made_parents.pop().rmdir()

@@ -27,45 +27,45 @@ HELD_BECAUSE = "Its home was restored from a backup, and it may have gone on aft
 
 
 @dataclass
-class Restored:
+class RestoredHome:
     in_doubt: list[str] = field(default_factory=list)
     """Runs that may have gone on after the backup."""
     damaged: list[str] = field(default_factory=list)
     taken_over: list[str] = field(default_factory=list)
 
 
-def restore(home: Home, backup: Backup, progress: Progress, say: Callable[[str], None] = print) -> Restored:
+def restore(home: Home, backup: Backup, progress: Progress, say: Callable[[str], None] = print) -> RestoredHome:
     """One that was cut off is finished by the next."""
-    aside = home.path / "restoring"
+    staging = home.path / "restoring"
     with locked(home.services / "services.lock"):
         _refuse_if_running(home)
-        ready = read_hint(aside / "ready.json")
-        if not (ready and ready["listing"] == backup.listing and not (aside / "store").exists()):
+        ready = read_hint(staging / "ready.json")
+        if not (ready and ready["listing"] == backup.listing and not (staging / "store").exists()):
             _refuse_if_used(home)
-            EmbeddedServer(Home(aside)).daemon.stop()  # Of a restore that was killed.
-            remove(aside)
+            EmbeddedServer(Home(staging)).daemon.stop()  # Of a restore that was killed.
+            remove(staging)
             try:
-                backup.unpack(make_folder(aside), progress)
-                outcome = _prepare(Home(aside), backup)
+                backup.unpack(make_folder(staging), progress)
+                outcome = _prepare(Home(staging), backup)
                 if backup.has_temporal:
-                    outcome.taken_over = _hold_workflows(EmbeddedServer(Home(aside)), say)
+                    outcome.taken_over = _hold_workflows(EmbeddedServer(Home(staging)), say)
                 ready = {"listing": backup.listing, "restored": asdict(outcome)}
-                write_json(aside / "ready.json", ready)
+                write_json(staging / "ready.json", ready)
                 _refuse_if_used(home)
             except BaseException:
-                remove(aside)
+                remove(staging)
                 raise
-            _move_store_in(home, aside)
-        for record in aside.glob(KEY_RECORDS):
+            _move_store_in(home, staging)
+        for record in staging.glob(KEY_RECORDS):
             record.replace(home.services / record.name)
-        if (aside / DATABASE).exists():
+        if (staging / DATABASE).exists():
             for side in ("-wal", "-shm"):
                 Path(f"{home.path / DATABASE}{side}").unlink(missing_ok=True)
             (home.services / "server.json").unlink(missing_ok=True)  # So that it starts on another port.
-            (aside / DATABASE).replace(home.path / DATABASE)
+            (staging / DATABASE).replace(home.path / DATABASE)
             sync_folder(home.services)
-        remove(aside)
-    return Restored(**ready["restored"])
+        remove(staging)
+    return RestoredHome(**ready["restored"])
 
 
 def _hold_workflows(server: EmbeddedServer, say: Callable[[str], None]) -> list[str]:
@@ -95,8 +95,8 @@ async def _take_over(server: EmbeddedServer) -> list[str]:
     return held
 
 
-def _prepare(staged: Home, backup: Backup) -> Restored:
-    outcome, is_same_machine = Restored(), backup.machine == machine_id.fingerprint()
+def _prepare(staged: Home, backup: Backup) -> RestoredHome:
+    outcome, is_same_machine = RestoredHome(), backup.machine == machine_id.fingerprint()
     for owner in owners(staged):
         if owner.is_at_work:
             reason = (
@@ -114,14 +114,14 @@ def _prepare(staged: Home, backup: Backup) -> Restored:
     return outcome
 
 
-def _move_store_in(home: Home, aside: Path) -> None:
+def _move_store_in(home: Home, staging: Path) -> None:
     store = home.path / "store"
     for kept in ("installed", projects.FOLDER):  # What `init --agent` and `track` have added here is still there.
         for name in names_in(store / kept):
-            (store / kept / name).replace(make_folder(aside / "store" / kept) / name)
+            (store / kept / name).replace(make_folder(staging / "store" / kept) / name)
     with suppress(FileNotFoundError):
-        store.rename(aside / "replaced")
-    (aside / "store").rename(store)
+        store.rename(staging / "replaced")
+    (staging / "store").rename(store)
     sync_folder(home.path)
 
 

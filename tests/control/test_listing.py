@@ -11,7 +11,6 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from temporalio.service import RPCError
 
 from support.harness.plugin_worker import eventually
-from takeback import Operator
 from takeback.contract import names
 from takeback.control.client import listing
 
@@ -39,7 +38,7 @@ async def stage(client, mark, has_attributes):
 async def all_pages(client, search):
     ids, page = [], ""
     while page is not None:
-        found = await listing.page_of_runs(Operator(client), listing.RunSearch(search), page)
+        found = await listing.page_of_runs(client, listing.RunSearch(search), page)
         assert len(found["runs"]) <= listing.PAGE
         ids, page = ids + [run["runId"] for run in found["runs"]], found["next"]
     return ids
@@ -67,5 +66,5 @@ async def test_those_that_need_a_person_come_first_and_pages_hold_each_run_once(
 
     await eventually(is_listed)
     assert len(await all_pages(client, f"{mark} n13.")) == 1
-    assert (await listing.page_of_runs(Operator(client), listing.RunSearch(), ""))["needPerson"] >= 3
+    assert (await listing.page_of_runs(client, listing.RunSearch(), ""))["needPerson"] >= 3
     await asyncio.gather(*(client.get_workflow_handle(id).terminate() for id in expected if "closed" not in id))

@@ -280,7 +280,7 @@ from takeback.store.runs.stored_run import StoredRun
 home, key, call, after = sys.argv[1:]
 real = getattr(os, call)
 setattr(os, call, lambda *arguments: (after and real(*arguments), os.kill(os.getpid(), signal.SIGKILL)))
-WorkspaceOpener(StoredRun(Home(Path(home)), key), None, lambda: None).give()
+WorkspaceOpener(StoredRun(Home(Path(home)), key), None, lambda: None).open()
 """
 
 

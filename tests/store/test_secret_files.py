@@ -218,7 +218,9 @@ def test_a_route_that_knows_nothing_of_viewers_is_redacted_for_them():
 
     async def with_person(scope, receive, send):
         await app(
-            {**scope, "person": ConsoleUser("vera", scope["query_string"].decode().partition("=")[2])}, receive, send
+            {**scope, "console_user": ConsoleUser("vera", scope["query_string"].decode().partition("=")[2])},
+            receive,
+            send,
         )
 
     app = FastAPI()

@@ -30,7 +30,7 @@ async def checkpoint(
     from takeback.store.secrets.run_secrets import secrets_in_store
 
     label = clean(label, LABEL_LIMIT, secrets_here()) if label else None
-    if working := _run_at_work(session, run_id):
+    if working := _running_run(session, run_id):
         from takeback.control.runs.track import append_to
 
         # Straight to the log: a command goes on while Temporal is away.
@@ -61,7 +61,7 @@ async def checkpoint(
     )
 
 
-def _run_at_work(session: "Session", run_id: str | None) -> "StoredRun | None":
+def _running_run(session: "Session", run_id: str | None) -> "StoredRun | None":
     run = session.enclosing_run or session.newest_run()
     if run is None or run_id not in (None, run.spec.run_id):
         return None
@@ -83,10 +83,10 @@ async def _open_attached_run(session: "Session") -> str | None:
     with suppress(TakebackError):
         async with session.open_run(None) as (operator, run_id):
             status = await operator.status(run_id)
-        goes_on = (
+        can_take_checkpoint = (
             run.attached or status["state"] == "taken-over" or status["agent"]["status"] in ("starting", "waiting")
         )
-        if not status["closed"] and goes_on:
+        if not status["closed"] and can_take_checkpoint:
             return run_id
         if status["needsPerson"]:
             session.screen.warn(f"Run {run_id} still needs a person. From now on, reach it with --run {run_id}.")

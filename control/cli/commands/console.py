@@ -59,7 +59,7 @@ async def console(
     The console runs in the background until `takeback down`, and remembers the settings that you last gave it.
     Anyone who has the printed link can act in your name.
     """
-    from takeback.control.console.daemon import Background
+    from takeback.control.console.daemon import ConsoleDaemon
     from takeback.control.console.settings import PROXY_SECRET_VARIABLE
     from takeback.control.console.tokens import ConsoleUsers, secret_from
 
@@ -70,23 +70,23 @@ async def console(
     given = {name: list(it) if isinstance(it, tuple) else it for name, it in settings.items() if it not in (None, ())}
     if remove_user and given:
         raise click.UsageError("--remove-user changes no settings. Give them in a command of their own.")
-    screen, people = session.screen, ConsoleUsers(session.home)
+    screen, users = session.screen, ConsoleUsers(session.home)
     if given.get("operator_groups") and not secret_from(PROXY_SECRET_VARIABLE):
         screen.warn(f"--operator-group has no effect without {PROXY_SECRET_VARIABLE}.")
     if serve:
         return await _serve(session, given)
     if remove_user:
-        people.remove(remove_user)
+        users.remove(remove_user)
         screen.result({"removed": remove_user})
         return screen.line(f"The link of {remove_user} no longer works.")
-    background = Background(session.services)
-    if given or not (add_user and background.is_served_in_foreground):
+    console_daemon = ConsoleDaemon(session.services)
+    if given or not (add_user and console_daemon.is_served_in_foreground):
         await session.services.ensure()
-        await background.ensure(given)
-    url = background.link(add_user and people.add(add_user, "viewer" if read_only else "operator"))
+        await console_daemon.ensure(given)
+    url = console_daemon.link(add_user and users.add(add_user, "viewer" if read_only else "operator"))
     screen.result({"url": url})
     screen.line(url)
-    _warn_if_exposed(session, background.settings.host, url)
+    _warn_if_exposed(session, console_daemon.settings.host, url)
     if not (add_user or screen.as_json) and sys.stdout.isatty():
         _open_in_browser(url)
 
@@ -95,28 +95,28 @@ async def _serve(session: "Session", given: dict[str, Any]) -> None:
     import os
 
     from takeback.control.console import server
-    from takeback.control.console.connection import Connection
-    from takeback.control.console.daemon import Background
+    from takeback.control.console.connection import OperatorConnection
+    from takeback.control.console.daemon import ConsoleDaemon
     from takeback.control.console.settings import ConsoleSettings
     from takeback.control.console.tokens import ConsoleUsers
 
     services, settings = session.services, ConsoleSettings(**given)
-    background = Background(services)
+    console_daemon = ConsoleDaemon(services)
     ConsoleUsers(session.home).owners_token()
-    background.make_way()
-    sock = server.listen(settings, background.daemon.facts.get("port"))
+    console_daemon.stop_for_foreground()
+    sock = server.listen(settings, console_daemon.daemon.facts.get("port"))
     port = sock.getsockname()[1]
     address = settings.address(port)
 
     def announce(ui_port: int | None) -> None:
-        background.stand_in(settings, port, ui_port)
+        console_daemon.register_foreground(settings, port, ui_port)
         # This goes to a service's log, which is no place for a token.
         session.screen.result({"url": address, "port": port, "pid": os.getpid()})
         session.screen.line(f"Serving the console at {address}. `takeback console --add-user NAME` prints a link.")
         _warn_if_exposed(session, settings.host, address)
 
-    connection = Connection(services, starts_worker=services.target.embedded)
-    await server.serve(connection, settings, sock, background.daemon.facts.get("uiPort"), announce)
+    connection = OperatorConnection(services, starts_worker=services.target.embedded)
+    await server.serve(connection, settings, sock, console_daemon.daemon.facts.get("uiPort"), announce)
 
 
 def _warn_if_exposed(session: "Session", host: str, url: str) -> None:

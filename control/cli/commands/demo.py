@@ -19,4 +19,4 @@ def demo(session: "Session", keep: bool) -> None:
     """
     from takeback.control.cli.demo.tour import Tour
 
-    Tour(session.screen).give(keep)
+    Tour(session.screen).run(keep)

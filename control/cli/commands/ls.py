@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 async def ls(session: "Session", needs_person: bool, query: str | None, limit: int) -> None:
     """List runs, newest first."""
     from takeback.contract.text import fitted
-    from takeback.control.output import state as state_words
+    from takeback.control.output import state_words
     from takeback.control.output.run import local_time, short_folder
 
     screen, runs = session.screen, []

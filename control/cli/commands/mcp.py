@@ -26,6 +26,6 @@ async def mcp(session: "Session", workspace: str | None, policy: str | None) -> 
     session.screen.aside = True
     with needing("mcp"):
         from takeback.control.mcp.server import serve
-    from takeback.control.mcp.context import Place
+    from takeback.control.mcp.context import ServerContext
 
-    await serve(Place.find(workspace or session.here, policy, session.temporal_flags))
+    await serve(ServerContext.find(workspace or session.here, policy, session.temporal_flags))

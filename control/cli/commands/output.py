@@ -25,24 +25,24 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
     from takeback.control.client.operator import polling
     from takeback.control.movable_runs import can_move
     from takeback.control.operations.seen_events import SeenEvents
-    from takeback.control.output.stored_output import Spool
+    from takeback.control.output.stored_output import OutputPrinter
     from takeback.supervision.process.launch import is_over
 
     stored = None if run_id else session.newest_run()
     if stored is None or can_move(stored):
         async with session.open_run(run_id) as (operator, run_id):
             stored = await operator.stored_run(run_id)
-    spool = Spool(stored.transcript if transcript and stored.spec.job else stored.output, session.screen)
-    shown = SeenEvents(session.home)
+    printer = OutputPrinter(stored.transcript if transcript and stored.spec.job else stored.output, session.screen)
+    seen = SeenEvents(session.home)
     if follow and stored.spec.job:
-        from takeback.control.operations.follow import Follower
+        from takeback.control.operations.follow import RunFollower
 
-        shown.note_output(stored.spec.run_id, datetime.now(UTC), has_ended=False)
-        await Follower(session, stored, spool, shown=shown).follow()
+        seen.note_output(stored.spec.run_id, datetime.now(UTC), has_ended=False)
+        await RunFollower(session, stored, printer, seen=seen).follow()
         return
     async for _ in polling(slowest=0.1):
         at, has_ended = datetime.now(UTC), is_over(stored.log.state())
-        spool.print_more(last=has_ended or not follow)
+        printer.print_more(last=has_ended or not follow)
         if has_ended or not follow:
             break
-    shown.note_output(stored.spec.run_id, at, has_ended)
+    seen.note_output(stored.spec.run_id, at, has_ended)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from takeback.contract.policy.settings import Policy
     from takeback.control.client.local import LocalOperator
     from takeback.control.operations.session import Session
-    from takeback.control.output.stored_output import Spool
+    from takeback.control.output.stored_output import OutputPrinter
     from takeback.store.runs.stored_run import RunSpec, StoredRun
     from takeback.supervision.process.foreground import Foreground, ForegroundResult
 
@@ -79,8 +79,7 @@ def run(
     its tool calls separately. Give - as PROMPT to read the prompt from standard input.
     """
     from takeback.control import movable_runs
-    from takeback.control.runs import start as starting
-    from takeback.control.runs import targets
+    from takeback.control.runs import start, targets
     from takeback.store.policy_files import load_policy
     from takeback.store.runs.stored_run import AgentJob
 
@@ -90,23 +89,26 @@ def run(
         raise click.UsageError("--model needs --agent.")
     screen = session.screen
     screen.aside = not detach
-    root = starting.workspace_at(workspace or session.here)
+    root = start.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
     if agent:
         job = AgentJob(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
-        spec, ways = starting.agent_spec(root, job, policy, run_id, retry_safe), targets.targets_of(job.agents, model)
+        spec, agent_targets = (
+            start.agent_spec(root, job, policy, run_id, retry_safe),
+            targets.targets_of(job.agents, model),
+        )
     else:
-        spec, ways = starting.command_spec(root, list(words), policy, run_id, retry_safe), []
+        spec, agent_targets = start.command_spec(root, list(words), policy, run_id, retry_safe), []
     if movable or policy.store.movable or "movable" in policy.store.unusable:
-        movable = movable_runs.is_to_be_movable(policy, movable, session.services.target.embedded)
-    stored, front, told = _set_up(session, spec, policy, targets.supervised(policy, ways), detach, movable)
+        movable = movable_runs.should_be_movable(policy, movable, session.services.target.embedded)
+    stored, front, notes = _set_up(session, spec, policy, targets.supervised(policy, agent_targets), detach, movable)
     if detach:
         front.go()
-        screen.result({"runId": spec.run_id, "workflowId": spec.run_id, **told})
+        screen.result({"runId": spec.run_id, "workflowId": spec.run_id, **notes})
         screen.line(spec.run_id)
         screen.note(f"Follow it with `takeback output --follow{session.flag_for(spec.run_id)}`.")
         return 0
-    status = (_attend_agent if agent else _attend_command)(session, stored, front, told)
+    status = (_wait_for_agent if agent else _wait_for_command)(session, stored, front, notes)
     if status == INTERRUPTED and os.isatty(2) and os.getsid(0) != os.getpid():
         # A shell stops its loop or script only if the command really died of Ctrl-C.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -122,90 +124,89 @@ def _set_up(
     from takeback.contract.text import printable
     from takeback.control import movable_runs
     from takeback.control.operations.session import signed
-    from takeback.control.runs import start as starting
-    from takeback.control.runs import targets
+    from takeback.control.runs import start, targets
     from takeback.supervision.process.foreground import Foreground
     from takeback.supervision.process.quoted_prompts import quote_in
 
-    async def start() -> None:
+    async def start_workflow() -> None:
         async with session.connect(apply_tracing=True) as operator:
             # A mistyped key or prefix makes a team of one, which would show only when the machine is lost.
             if movable and not await operator.has_other_workers(movable_runs.placed(stored)["pool"]):
-                screen.warn(movable_runs.NO_TAKER)
+                screen.warn(movable_runs.NO_OTHER_WORKER)
             await operator.start(stored, policy.recovery, supervised=supervised)
         stored.enlist()
 
-    screen, told = session.screen, {}
+    screen, notes = session.screen, {}
     with (
-        starting.new_run(session.home, spec) as stored,
+        start.new_run(session.home, spec) as stored,
         movable_runs.shared(stored, policy) if movable else nullcontext(),
     ):
         if spec.job:
             quote_in(stored.output, signed(None).get("by"), spec.job.task, secrets_in(spec.environment))
-            told["permissions"] = starting.plan_first_launch(stored, supervised["targets"][0])
-            screen.note(("takeback: ", "bold"), f"Permissions: {told['permissions']}")
+            notes["permissions"] = start.plan_first_launch(stored, supervised["targets"][0])
+            screen.note(("takeback: ", "bold"), f"Permissions: {notes['permissions']}")
             for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
                 screen.warn(gap)
         front = Foreground(stored, detach or spec.job is not None)
         try:
             with screen.progress() as progress:
-                notices = starting.take_first_snapshot(stored, policy, progress)
+                notices = start.take_first_snapshot(stored, policy, progress)
             # Where a program reads stderr, a line that only names the workspace would be noise.
-            if (protected := starting.protected_by(stored)) != printable(spec.workspace) or os.isatty(2):
+            if (protected := start.protected_by(stored)) != printable(spec.workspace) or os.isatty(2):
                 screen.note(("takeback: ", "bold"), f"Protected: {protected}.")
             for notice in notices:
                 screen.warn(notice)
             if movable:
-                for hindrance in movable_runs.hindrances(stored):
-                    screen.warn(hindrance)
+                for obstacle in movable_runs.obstacles_to_moving(stored):
+                    screen.warn(obstacle)
                 movable_runs.upload_start(stored)
             import asyncio
 
-            asyncio.run(start())
+            asyncio.run(start_workflow())
         except BaseException:
             front.abandon()
             raise
-    return stored, front, {"notices": notices, **told}
+    return stored, front, {"notices": notices, **notes}
 
 
-def _attend_command(session: "Session", stored: "StoredRun", front: "Foreground", told: Json) -> int:
+def _wait_for_command(session: "Session", stored: "StoredRun", front: "Foreground", notes: Json) -> int:
     with session.screen.progress() as progress:
         outcome = front.attend(progress)
-    status = _report(session, stored, outcome, told)
+    status = _finish(session, stored, outcome, notes)
     if outcome.output_lost:
         reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
         raise TakebackError("output_lost", reason)
     return status
 
 
-def _attend_agent(session: "Session", stored: "StoredRun", front: "Foreground", told: Json) -> int:
-    from takeback.control.output.stored_output import Spool
+def _wait_for_agent(session: "Session", stored: "StoredRun", front: "Foreground", notes: Json) -> int:
+    from takeback.control.output.stored_output import OutputPrinter
 
-    after_the_task = Spool(stored.output, session.screen, from_end=True)
-    return _follow(session, stored, after_the_task, told, front)
+    after_the_task = OutputPrinter(stored.output, session.screen, from_end=True)
+    return _follow(session, stored, after_the_task, notes, front)
 
 
 def _follow(
-    session: "Session", stored: "StoredRun", spool: "Spool", told: Json, front: "Foreground | None" = None
+    session: "Session", stored: "StoredRun", printer: "OutputPrinter", notes: Json, front: "Foreground | None" = None
 ) -> int:
     import asyncio
 
-    from takeback.control.operations.follow import Follower
-    from takeback.control.operations.status_announcer import Narrator
+    from takeback.control.operations.follow import RunFollower
+    from takeback.control.operations.status_announcer import StatusAnnouncer
 
-    narrator = Narrator(session, stored.spec.run_id, told.get("permissions"))
-    follower = Follower(session, stored, spool, narrator)
+    announcer = StatusAnnouncer(session, stored.spec.run_id, notes.get("permissions"))
+    follower = RunFollower(session, stored, printer, announcer)
     status = asyncio.run(follower.follow(front))
-    _show_end(session, stored, status, told["notices"])
+    _show_end(session, stored, status, notes["notices"])
     if status["agent"]["status"] == "finished":
         return 0
     return INTERRUPTED if follower.interrupted else status["agent"]["exitCode"] or FAILED
 
 
-def _report(session: "Session", stored: "StoredRun", outcome: "ForegroundResult", told: Json) -> int:
+def _finish(session: "Session", stored: "StoredRun", outcome: "ForegroundResult", notes: Json) -> int:
     import asyncio
 
-    from takeback.control.output.stored_output import Spool
+    from takeback.control.output.stored_output import OutputPrinter
     from takeback.store.deletion import check_run_is_stored
 
     screen, run_id = session.screen, stored.spec.run_id
@@ -216,7 +217,7 @@ def _report(session: "Session", stored: "StoredRun", outcome: "ForegroundResult"
         )
         raise TakebackError(outcome.error.code, reason)
 
-    later_output = Spool(stored.output, screen, from_end=True)
+    later_output = OutputPrinter(stored.output, screen, from_end=True)
 
     async def final_status() -> Json:
         async with session.connect() as operator:
@@ -230,14 +231,14 @@ def _report(session: "Session", stored: "StoredRun", outcome: "ForegroundResult"
         screen.warn(f"The command's end is recorded, and run {run_id} will learn of it later. {error.reason}")
         return outcome.exit_code
     if status["restarts"]:
-        return _follow(session, stored, later_output, told)
-    _show_end(session, stored, status, told["notices"])
+        return _follow(session, stored, later_output, notes)
+    _show_end(session, stored, status, notes["notices"])
     if outcome.exit_code is not None:
         return outcome.exit_code
     return INTERRUPTED if outcome.interrupted else OWN_FAILURE
 
 
-def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[str]) -> None:
+def _show_end(session: "Session", stored: "StoredRun", status: Json, notes: list[str]) -> None:
     from takeback.control.operations.seen_events import SeenEvents
     from takeback.control.output.run import show_end_of_launch
 
@@ -245,7 +246,7 @@ def _show_end(session: "Session", stored: "StoredRun", status: Json, told: list[
     session.screen.result(status)
     if not _errors_go_into(stored.spec.workspace):
         for notice in status["notices"]:
-            if notice not in told:
+            if notice not in notes:
                 session.screen.warn(notice)
         show_end_of_launch(session.screen, status, session.flag_for(stored.spec.run_id))
 

@@ -10,7 +10,7 @@ from takeback.control.cli.options import change_options, command, not_empty, run
 
 if TYPE_CHECKING:
     from takeback.control.operations.session import Session
-    from takeback.control.runs.track import Tracking
+    from takeback.control.runs.track import ProjectTracking
     from takeback.effects.tracking.protection import ProtectionTarget
 
 
@@ -81,24 +81,24 @@ def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) ->
     session.screen.line(printable(f"No longer protected for {tracking.folder}: {', '.join(names)}."))
 
 
-def _tracking(session: "Session", run_id: str | None) -> "Tracking":
+def _tracking(session: "Session", run_id: str | None) -> "ProjectTracking":
     from takeback.contract.text import printable
-    from takeback.control.runs.track import Tracking
+    from takeback.control.runs.track import ProjectTracking
     from takeback.store.runs.stored_run import newest_called
 
     run = session.enclosing_run if run_id is None else newest_called(session.home, run_id)
     if run_id is not None and run is None:
         raise TakebackError("unknown_run", printable(f"There is no run {run_id} here. `takeback ls` lists them."))
-    return Tracking(session.home, session.here, run)
+    return ProjectTracking(session.home, session.here, run)
 
 
-def _result(tracking: "Tracking") -> Json:
+def _result(tracking: "ProjectTracking") -> Json:
     run = tracking.run or next(reversed(tracking.open_runs()), None)
     fields = {"runId": run and run.spec.run_id, "workspace": tracking.folder, "tracked": list(tracking.project.tracked)}
     return {"accepted": True, "code": "ok", **fields}
 
 
-def _list(session: "Session", tracking: "Tracking") -> None:
+def _list(session: "Session", tracking: "ProjectTracking") -> None:
     from takeback.contract.text import printable
 
     targets = tracking.targets()

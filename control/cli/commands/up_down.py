@@ -14,14 +14,14 @@ async def up(session: "Session") -> None:
 
     Those that are running already are left as they are. This prints their addresses.
     """
-    from takeback.control.console.daemon import Background
+    from takeback.control.console.daemon import ConsoleDaemon
     from takeback.worker.observability import trace_settings
 
     services, screen = session.services, session.screen
     async with session.connect(apply_tracing=True):
         target = services.target
     pids = {"server": services.server.daemon.pid if target.embedded else None, "worker": services.worker.pid}
-    console = Background(services)
+    console = ConsoleDaemon(services)
     await console.ensure({})
     link = console.link()
     ui = console.temporal_ui_link() if target.embedded else None

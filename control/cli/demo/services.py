@@ -122,14 +122,14 @@ class DemoServices(ExitStack):
         return server.get_host_and_port()[1]
 
     def _serve_payments(self) -> int:
-        world, charges = self, self.charges
+        outside, charges = self, self.charges
 
         class Payments(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 fields = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 id = fields.get("charge", f"ch_{len(charges) + 1}")
                 charges[id] = "refunded" if self.path == "/refunds" else "paid"
-                world.refunds += self.path == "/refunds"
+                outside.refunds += self.path == "/refunds"
                 self.send_response(201)
                 self.send_header("Content-Type", "application/json")
                 self.end_headers()

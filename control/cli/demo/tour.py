@@ -15,7 +15,7 @@ from takeback.control.cli.demo import project
 from takeback.control.output.screen import Screen
 from takeback.store.system.polling import wait_until
 
-_MAIL_PATIENCE = 60
+_MAIL_TIMEOUT = 60
 
 
 class Tour:
@@ -31,7 +31,7 @@ class Tour:
         self._environment["XDG_CONFIG_HOME"] = str(self._folder / "config")
         self._environment["TEMPORAL_CONFIG_FILE"] = os.devnull
 
-    def give(self, keep: bool) -> None:
+    def run(self, keep: bool) -> None:
         try:
             project.create(self._project)
             self._takeback("up", quiet=True)
@@ -91,24 +91,30 @@ class Tour:
         def files() -> str:
             return project.fingerprint(self._project, but=services.DATABASE)
 
-        with services.DemoServices(self._project) as world:
-            world.open()
-            self._environment |= world.environment
+        with services.DemoServices(self._project) as outside:
+            outside.open()
+            self._environment |= outside.environment
             (self._folder / "club.py").write_text(services.AGENT)
-            before = files(), world.dump()
+            before = files(), outside.dump()
             self._takeback("run", "--id", "club", "--policy", "../policy.toml", "--", "../agent", "launch-club")
-            wait_until(lambda: world.inbox, _MAIL_PATIENCE, 0.05)
+            wait_until(lambda: outside.inbox, _MAIL_TIMEOUT, 0.05)
             self._takeback("diff")
-            done = (world.charges, world.inbox, world.buckets()) == ({"ch_1": "paid"}, ["Your receipt"], ["tea-club"])
-            changed = files() != before[0] and world.dump() != before[1]
+            done = (outside.charges, outside.inbox, outside.buckets()) == (
+                {"ch_1": "paid"},
+                ["Your receipt"],
+                ["tea-club"],
+            )
+            changed = files() != before[0] and outside.dump() != before[1]
             self._check(done and changed, "Ada is charged, her receipt has arrived, and the bucket exists.")
             self._takeback("rollback", "--yes", expect=3)
-            self._check((files(), world.dump()) == before, "The files and the database's dump are identical again.")
+            self._check((files(), outside.dump()) == before, "The files and the database's dump are identical again.")
             self._check(
-                (world.charges, world.buckets()) == ({"ch_1": "refunded"}, []), "Ada has her refund; no bucket."
+                (outside.charges, outside.buckets()) == ({"ch_1": "refunded"}, []), "Ada has her refund; no bucket."
             )
             self._takeback("close")
-            self._check(world.inbox == ["Your receipt"], "The queued mail never left. The sent one was named as stuck.")
+            self._check(
+                outside.inbox == ["Your receipt"], "The queued mail never left. The sent one was named as stuck."
+            )
 
     def _agent(self, task: str, *flags: str) -> None:
         self._takeback("run", "--id", task, *flags, "--", "../agent", task, expect=1)

@@ -50,7 +50,7 @@ _STEPS = {
 
 
 @dataclass
-class Report:
+class InstallReport:
     workspace: str
     changed: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -70,15 +70,15 @@ class Installer:
         if _holds_home(str(self._workspace)):
             reason = f"{folder} is your home folder, or holds it. Run this in a project's folder."
             raise TakebackError("workspace_too_large", printable(reason))
-        self.report = Report(str(self._workspace))
+        self.report = InstallReport(str(self._workspace))
         name = blake3(os.fsencode(f"{agent} {self._workspace}")).hexdigest(16)
-        self._receipt = home.store_folder("installed") / f"{name}.json"
+        self._install_record = home.store_folder("installed") / f"{name}.json"
         self._was_there: dict[str, list[list[str]]] = {}
 
-    def run(self) -> Report:
+    def run(self) -> InstallReport:
         """Every file is read and checked before the first is written."""
-        with locked(self._receipt.with_name(".lock")):
-            self._was_there = read_hint(self._receipt) or {}
+        with locked(self._install_record.with_name(".lock")):
+            self._was_there = read_hint(self._install_record) or {}
             files: list[SettingsFile] = getattr(self, f"_{self._agent}")()
             changed = [file for file in files if file.text != file.found]
             for file in changed:
@@ -87,7 +87,7 @@ class Installer:
                     hint = f"To make it so, run `git rm --cached {shlex.quote(str(file.path))}`, then this again"
                     raise file.refusal(f"is tracked by git, and {why}. {hint}")
             if not self._remove:
-                write_json(self._receipt, self._was_there)
+                write_json(self._install_record, self._was_there)
             for file in changed:
                 if file.found is None or file.text is None:
                     hide_from_git(file.path, hidden=not self._remove)
@@ -98,7 +98,7 @@ class Installer:
                             folder.rmdir()
                 self.report.changed.append(str(file.path))
             if self._remove:
-                self._receipt.unlink(missing_ok=True)
+                self._install_record.unlink(missing_ok=True)
             else:
                 self.report.steps.append(_STEPS[self._agent])
         return self.report

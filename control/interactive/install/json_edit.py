@@ -8,7 +8,7 @@ from typing import Any
 from takeback.contract.bounded_parsing import MOST_SETTINGS_ITEMS
 from takeback.supervision.agents.jsonc import is_comment, settings_in, tokens_in
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 
 
 @dataclass
@@ -30,16 +30,16 @@ class JsonText:
         self._newline = "\r\n" if "\r\n" in text else "\n"
         self._set(text if text.strip("\ufeff \t\r\n") else text + "{}" + self._newline)
 
-    def get(self, place: Place) -> Any:
+    def get(self, location: JsonPath) -> Any:
         """None for what is not there."""
         value: Any = self._value
-        for step in place:
+        for step in location:
             value = value[step] if isinstance(step, int) else value.get(step) if isinstance(value, dict) else None
         return value
 
-    def add(self, place: Place, key: str | None, value: object) -> None:
+    def add(self, location: JsonPath, key: str | None, value: object) -> None:
         """To the end of an object, or with no key, of a list."""
-        node, text = self._find(place), self.text
+        node, text = self._find(location), self.text
         last, close = node.items[-1] if node.items else None, node.end - 1
         at = len(text[:close].rstrip())
         named = "" if key is None else f"{json.dumps(key, ensure_ascii=False)}: "
@@ -56,8 +56,8 @@ class JsonText:
         else:
             self._set(f"{text[:at]}{new}{',' if last else ''}{rest}")
 
-    def remove(self, place: Place) -> None:
-        parent, node, text = self._find(place[:-1]), self._find(place), self.text
+    def remove(self, location: JsonPath) -> None:
+        parent, node, text = self._find(location[:-1]), self._find(location), self.text
         before, after = text[: node.start], text[node.end :]
         if node.comma is not None:
             after = text[node.end : node.comma] + text[node.comma + 1 :]
@@ -69,9 +69,9 @@ class JsonText:
             after = after.lstrip()
         self._set(before + after)
 
-    def is_bare(self, place: Place) -> bool:
+    def is_bare(self, location: JsonPath) -> bool:
         """Empty, with no comment in it."""
-        node = self._find(place)
+        node = self._find(location)
         return not self.text[node.opens + 1 : node.end - 1].strip()
 
     @property
@@ -102,9 +102,9 @@ class JsonText:
                 key = None
         self._root = top.items[0]
 
-    def _find(self, place: Place) -> _Node:
+    def _find(self, location: JsonPath) -> _Node:
         node = self._root
-        for step in place:
+        for step in location:
             # Of a key that is there twice, the last counts.
             node = node.items[step] if isinstance(step, int) else [i for i in node.items if i.key == step][-1]
         return node

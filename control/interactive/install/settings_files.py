@@ -12,15 +12,15 @@ from typing import Any
 from takeback.contract.bounded_parsing import MOST_JSON_ITEMS, MOST_SETTINGS_ITEMS, OverLimit, parse_toml
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.control.interactive.install.json_edit import JsonText, Place
+from takeback.control.interactive.install.json_edit import JsonPath, JsonText
 from takeback.store.system.plain_files import LARGEST_SETTINGS_MB, FileRefused, read_plain
 
 MOST_OF_OUR_HOOKS = 20
 """In one file. To take one out means to read the file anew."""
-GIT_PATIENCE = 10
+GIT_TIMEOUT = 10
 _LARGEST_EXCLUDE_MB = 16
 _EXCLUDED = "# Added by `takeback init`"
-_BLANK = [""]
+_BLANK_FILE = [""]
 """Among the places that were there: the file itself, with nothing in it."""
 _TABLE = re.compile(r"(?m)^(?=[ \t]*\[)")
 
@@ -84,8 +84,8 @@ class JsonFile(SettingsFile):
         """`was_there` has the places that were the user's, though empty, when ours went in. It is added to."""
         super().__init__(path)
         self._was_there = was_there
-        if self.found is not None and not self.found.strip() and _BLANK not in was_there:
-            was_there.append(_BLANK)
+        if self.found is not None and not self.found.strip() and _BLANK_FILE not in was_there:
+            was_there.append(_BLANK_FILE)
         try:
             self.json = JsonText(self.found or "", str(path), self.most_items)
         except TakebackError as error:
@@ -95,10 +95,10 @@ class JsonFile(SettingsFile):
         """One hook for each event, after the user's own."""
         count = 0
         for event in dict.fromkeys([*self._typed(("hooks",), dict), *wanted]):
-            place = ("hooks", event)
-            groups = self._typed(place, list) if event in wanted else self.json.get(place)
+            location = ("hooks", event)
+            groups = self._typed(location, list) if event in wanted else self.json.get(location)
             ours = [
-                (*place, index, "hooks", number)
+                (*location, index, "hooks", number)
                 for index, group in enumerate(groups if isinstance(groups, list) else ())
                 if isinstance(group, dict) and isinstance(group.get("hooks"), list)
                 for number, hook in enumerate(group["hooks"])
@@ -113,11 +113,11 @@ class JsonFile(SettingsFile):
             for each in reversed(ours):
                 self._remove(each if len(self.json.get(each[:-1])) > 1 else each[:-2])
             if hook:
-                self._add(place, None, {"hooks": [hook]})
+                self._add(location, None, {"hooks": [hook]})
 
-    def set_server(self, place: tuple[str, ...], wanted: object, is_ours: Callable[[object], bool]) -> None:
+    def set_server(self, location: tuple[str, ...], wanted: object, is_ours: Callable[[object], bool]) -> None:
         """One that the user has set up under our name is theirs, and stays."""
-        found = self._typed(place[:-1], dict).get(place[-1])
+        found = self._typed(location[:-1], dict).get(location[-1])
         if found == wanted or (found is not None and not is_ours(found)):
             return
         if isinstance(found, dict) and isinstance(wanted, dict):
@@ -125,34 +125,34 @@ class JsonFile(SettingsFile):
             if found == wanted:
                 return
         if found is not None:
-            self._remove(place)
+            self._remove(location)
         if wanted:
-            self._add(place[:-1], place[-1], wanted)
+            self._add(location[:-1], location[-1], wanted)
 
-    def _typed(self, place: tuple[str, ...], kind: type) -> Any:
-        parent = self._typed(place[:-1], dict) if place[1:] else self.json.get(())
-        value = parent.get(place[-1], kind())
+    def _typed(self, location: tuple[str, ...], kind: type) -> Any:
+        parent = self._typed(location[:-1], dict) if location[1:] else self.json.get(())
+        value = parent.get(location[-1], kind())
         if not isinstance(value, kind):
-            raise self.refusal(f"has a `{'.'.join(place)}` that is not {'a list' if kind is list else 'an object'}")
+            raise self.refusal(f"has a `{'.'.join(location)}` that is not {'a list' if kind is list else 'an object'}")
         return value
 
-    def _add(self, place: tuple[str, ...], key: str | None, value: object) -> None:
-        while self.json.get(place) is None:
-            place, key, value = place[:-1], place[-1], [value] if key is None else {key: value}
-        if not self.json.get(place) and (self.text or "").strip() and list(place) not in self._was_there:
-            self._was_there.append(list(place))
-        self.json.add(place, key, value)
+    def _add(self, location: tuple[str, ...], key: str | None, value: object) -> None:
+        while self.json.get(location) is None:
+            location, key, value = location[:-1], location[-1], [value] if key is None else {key: value}
+        if not self.json.get(location) and (self.text or "").strip() and list(location) not in self._was_there:
+            self._was_there.append(list(location))
+        self.json.add(location, key, value)
         self.text = self.json.text
 
-    def _remove(self, place: Place) -> None:
+    def _remove(self, location: JsonPath) -> None:
         """With whatever was there only to hold it."""
-        self.json.remove(place)
-        self.text, parent = self.json.text, place[:-1]
+        self.json.remove(location)
+        self.text, parent = self.json.text, location[:-1]
         if self.json.is_bare(parent) and list(parent) not in self._was_there:
             if parent:
                 self._remove(parent)
             elif self.text.strip() == "{}":
-                self.text = "" if _BLANK in self._was_there else None
+                self.text = "" if _BLANK_FILE in self._was_there else None
 
 
 class StateFile(JsonFile):
@@ -222,10 +222,10 @@ def git(folder: Path, *words: str) -> str:
     environment = {**os.environ, "LC_ALL": "C"}
     try:
         done = subprocess.run(
-            ["git", *words], cwd=folder, env=environment, capture_output=True, input=b"", timeout=GIT_PATIENCE
+            ["git", *words], cwd=folder, env=environment, capture_output=True, input=b"", timeout=GIT_TIMEOUT
         )
     except subprocess.TimeoutExpired:
-        reason = f"git gave no answer within {GIT_PATIENCE} s in {folder}. Is one of its files a FIFO or a device?"
+        reason = f"git gave no answer within {GIT_TIMEOUT} s in {folder}. Is one of its files a FIFO or a device?"
         raise TakebackError("bad_settings", printable(reason)) from None
     said = done.stderr.decode(errors="replace").strip()
     if done.returncode > 1 and not re.search("not a git repository|is outside repository|beyond a symbolic", said):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean
-from takeback.control.mcp.call import Call
+from takeback.control.mcp.call import McpCall
 
 
 def _without_nul(text: str) -> str:
@@ -33,7 +33,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class Tool(Arguments):
+class McpTool(Arguments):
     name: ClassVar[str]
     title: ClassVar[str]
     read_only: ClassVar[bool] = False
@@ -42,7 +42,7 @@ class Tool(Arguments):
     open_world: ClassVar[bool] = True
 
     @abstractmethod
-    async def perform(self, call: Call) -> Json:
+    async def perform(self, call: McpCall) -> Json:
         """It has a thread and an event loop of its own, and so may block."""
 
     @classmethod

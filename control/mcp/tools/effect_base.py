@@ -10,8 +10,8 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.json_type import Json
 from takeback.contract.text import LABEL_LIMIT
 from takeback.control.mcp import call_tracking
-from takeback.control.mcp.call import Call
-from takeback.control.mcp.tools.base import Tool
+from takeback.control.mcp.call import McpCall
+from takeback.control.mcp.tools.base import McpTool
 from takeback.control.mcp.tools.effect_process import effect_process
 from takeback.control.mcp.tools.effect_worker import EffectJob
 from takeback.effects.base.recorder import RunRecorder
@@ -25,9 +25,9 @@ from takeback.supervision.process import pause_for_revert
 DEFAULT_TIMEOUT = 60
 
 
-class EffectTool(Tool):
+class EffectTool(McpTool):
     @abstractmethod
-    def work(self, call: Call) -> Callable[[], Json]:
+    def work(self, call: McpCall) -> Callable[[], Json]:
         """Return what the effect process is to call: a function of `effect_work`, with its arguments."""
 
     @property
@@ -39,11 +39,11 @@ class EffectTool(Tool):
         """For the files that it changes, if it may change any."""
         return None
 
-    def doubt_about(self, stored: StoredEffect) -> str | None:
+    def why_not_reversible(self, stored: StoredEffect) -> str | None:
         """Why an undo would not take all of it back, though the journal does not call it irreversible."""
         return None
 
-    async def perform(self, call: Call) -> Json:
+    async def perform(self, call: McpCall) -> Json:
         run = await call.run_to_change()
         job = EffectJob(run.home.path, run.key, self.work(call))
         process = effect_process()
@@ -52,15 +52,15 @@ class EffectTool(Tool):
                 opened = self._record_before(RunRecorder(run))
                 first_batch = run.log.state().batch
                 try:
-                    return process.perform(job, call.turn.reasons_to_stop(self.time_limit, is_asked_to_end))
+                    return process.perform(job, call.queued.reasons_to_stop(self.time_limit, is_asked_to_end))
                 finally:
-                    self._account(call, run, _effects_of(process.id, run, first_batch), opened)
+                    self._record_outcome(call, run, _effects_of(process.id, run, first_batch), opened)
         finally:
             await call.announce_log(run)
 
-    def _account(self, call: Call, run: StoredRun, own: list[StoredEffect], opened: str | None) -> None:
+    def _record_outcome(self, call: McpCall, run: StoredRun, own: list[StoredEffect], opened: str | None) -> None:
         """Record what the call has changed in the workspace, and say what was journaled."""
-        actions = [_told(stored, self.doubt_about(stored)) for stored in own]
+        actions = [_described(stored, self.why_not_reversible(stored)) for stored in own]
         call.journaled = _summed_up(actions)
         try:
             call.journaled = _summed_up([*actions, *self._record_after(run, opened)])
@@ -96,7 +96,7 @@ class EffectTool(Tool):
             call_tracking.end(workspace, log)
             ended = [(each["id"], each["effect"]) for each in log.entries if each["type"] == "ended" and each["effect"]]
         return [
-            _told(effect_log.load(run.log, effect["ref"]))
+            _described(effect_log.load(run.log, effect["ref"]))
             if effect_log.is_outside(effect["ref"])
             else {"id": id, "kind": names.FILES_KIND, "summary": effect["summary"], "reversible": True}
             for id, effect in ended
@@ -114,17 +114,17 @@ def _effects_of(process: str | None, run: StoredRun, after_batch: int) -> list[S
     return [effect_log.load(run.log, ref) for ref in dict.fromkeys(refs)]
 
 
-def _told(stored: StoredEffect, doubt: str | None = None) -> Json:
-    told: Json = {"id": stored.id, "kind": base_kind(stored.kind), "summary": stored.summary}
-    told |= {"outcome": stored.outcome, "reversible": True}
-    if why := (None if stored.empty else stored.irreversible) or doubt:
-        return {**told, "reversible": False, "why": why}
+def _described(stored: StoredEffect, why_not: str | None = None) -> Json:
+    described: Json = {"id": stored.id, "kind": base_kind(stored.kind), "summary": stored.summary}
+    described |= {"outcome": stored.outcome, "reversible": True}
+    if why := (None if stored.empty else stored.irreversible) or why_not:
+        return {**described, "reversible": False, "why": why}
     if stored.empty:
-        return {**told, "summary": "It changed nothing."}
+        return {**described, "summary": "It changed nothing."}
     if stored.due:
         is_held = datetime.fromisoformat(stored.due) > datetime.now(UTC)
-        return {**told, "reversible": is_held, "reversibleUntil": stored.due}
-    return told
+        return {**described, "reversible": is_held, "reversibleUntil": stored.due}
+    return described
 
 
 def _summed_up(actions: list[Json]) -> Json:

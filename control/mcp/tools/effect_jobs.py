@@ -23,14 +23,12 @@ _PRIVATE_HEADERS = ("set-cookie", "authorization", "proxy-authorization")
 def track(targets: tuple[str, ...]) -> Json:
     """Take the first snapshots, which may be of any size, and hold the log's lock meanwhile."""
     from takeback.control.operations.session import Session
-    from takeback.control.runs import track as tracking
+    from takeback.control.runs.track import ProjectTracking, read_targets
 
     recorder = current()
     assert recorder and recorder.run
-    wanted = tracking.read_targets(targets, Session(True, {}).absolute)
-    here = tracking.Tracking(
-        recorder.run.home, recorder.run.spec.workspace, recorder.run, check_gate=recorder.check_gate
-    )
+    wanted = read_targets(targets, Session(True, {}).absolute)
+    here = ProjectTracking(recorder.run.home, recorder.run.spec.workspace, recorder.run, check_gate=recorder.check_gate)
     return {"warnings": here.track(wanted)}
 
 

@@ -16,11 +16,11 @@ import psutil
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.control.mcp.tools import effect_worker
-from takeback.control.mcp.tools.effect_worker import Answer, EffectJob
+from takeback.control.mcp.tools.effect_worker import EffectJob, JobResult
 from takeback.store.system.process_id import identify
 
 MOST_MEMORY_MB = 1000
-_TO_WIND_UP = 2.0
+_STOP_TIMEOUT = 2.0
 _POLL = 0.02
 
 
@@ -29,9 +29,9 @@ class EffectProcess:
 
     def __init__(self) -> None:
         self._jobs, theirs = Pipe()
-        lifeline, held = os.pipe()
-        self._lifeline = open(held, "wb")  # noqa: SIM115 - `_end` closes it
-        passed = (theirs.fileno(), lifeline)
+        stop_pipe, held = os.pipe()
+        self._stop_pipe = open(held, "wb")  # noqa: SIM115 - `_end` closes it
+        passed = (theirs.fileno(), stop_pipe)
         try:
             # A group of its own: if the server's is killed, it must live to cancel what it has asked of a database.
             self._process = subprocess.Popen(
@@ -43,7 +43,7 @@ class EffectProcess:
             )
         finally:
             theirs.close()
-            os.close(lifeline)
+            os.close(stop_pipe)
         self.id = identify(self._process.pid)
 
     @property
@@ -60,9 +60,9 @@ class EffectProcess:
             while not (stop or self._jobs.poll(_POLL)):
                 stop = reason_to_stop() or self._lack_of_memory()
             if stop:
-                self._lifeline.close()
-            if not stop or (stop.code != "too_large" and self._jobs.poll(_TO_WIND_UP)):
-                answer = Answer(*self._jobs.recv())
+                self._stop_pipe.close()
+            if not stop or (stop.code != "too_large" and self._jobs.poll(_STOP_TIMEOUT)):
+                answer = JobResult(*self._jobs.recv())
         if stop or answer is None:
             self._end()
         if answer and not answer.failed:  # It may have got to its end all the same.
@@ -82,7 +82,7 @@ class EffectProcess:
         return None
 
     def _end(self) -> None:
-        self._lifeline.close()
+        self._stop_pipe.close()
         self._jobs.close()
         self._process.kill()
         self._process.wait()

@@ -25,7 +25,7 @@ from takeback.effects.base.recorder import RunRecorder, find_recorder
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 
-_LAST_SECONDS = 5
+_EXIT_TIMEOUT = 5
 
 
 class EffectJob(NamedTuple):
@@ -34,40 +34,40 @@ class EffectJob(NamedTuple):
     work: Callable[[], Json]
 
 
-class Answer(NamedTuple):
+class JobResult(NamedTuple):
     result: Json
     failed: bool = False
     """Then the result has the error's code and reason."""
 
 
-def serve(jobs: Connection, lifeline: int) -> None:
+def serve(jobs: Connection, stop_pipe: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=_interrupt_when_closed, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=_interrupt_when_closed, args=(stop_pipe,), daemon=True).start()
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while True:
             jobs.send(tuple(_do(EffectJob(*jobs.recv()))))
 
 
-def _do(job: EffectJob) -> Answer:
+def _do(job: EffectJob) -> JobResult:
     run = StoredRun(Home(job.home), job.run_key)
     recorder = RunRecorder(run)
     find_recorder.set(lambda: recorder)
     with suppress(OSError):  # For relative paths, also in a database's URL.
         os.chdir(run.spec.workspace)
     try:
-        return Answer(results.fit(job.work(), known_secrets(run)))
+        return JobResult(results.fit(job.work(), known_secrets(run)))
     except (TakebackError, OSError) as error:
         cause = explain(error)
     except Exception as error:  # A driver's or a service's own error.
         cause = TakebackError(
             "failed", clean(f"{type(error).__name__}: {error}", MESSAGE_LIMIT * 3, known_secrets(run))
         )
-    return Answer({"code": cause.code, "reason": cause.reason}, failed=True)
+    return JobResult({"code": cause.code, "reason": cause.reason}, failed=True)
 
 
-def _interrupt_when_closed(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    signal.alarm(_LAST_SECONDS)  # It ends the process, even with no server left to kill it.
+def _interrupt_when_closed(stop_pipe: int) -> None:
+    os.read(stop_pipe, 1)
+    signal.alarm(_EXIT_TIMEOUT)  # It ends the process, even with no server left to kill it.
     while cancel_drivers():  # Again and again, since a cancel between two statements is lost.
         time.sleep(0.05)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

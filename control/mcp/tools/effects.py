@@ -9,7 +9,7 @@ from pydantic import Field
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.control.mcp.call import Call
+from takeback.control.mcp.call import McpCall
 from takeback.control.mcp.secrets import resolved
 from takeback.control.mcp.tools import effect_jobs
 from takeback.control.mcp.tools.base import LONGEST_TEXT, MOST_TEXTS, WITHOUT_NUL, Arguments, Text, Texts
@@ -24,7 +24,7 @@ Words = Annotated[list[str], Field(min_length=1)]
 Document = dict[str, Any] | list[Any]
 
 
-class Compensation(Arguments):
+class UndoRequest(Arguments):
     method: Text
     url: Text
     """Whole, or a path from / on the same host."""
@@ -43,7 +43,7 @@ class _Timed(EffectTool):
         return self.timeout
 
 
-class HttpRequest(_Timed):
+class HttpRequestTool(_Timed):
     """Send one HTTP request. A POST, PUT, PATCH or DELETE can be taken back only if the person's policy has a rule
     for it, or allows the host and you give `undo` or `restore`. Otherwise it is sent all the same, and is irreversible.
     Any status is a result, and redirects are not followed. If its outcome is `unknown`, check before you repeat it."""
@@ -57,12 +57,12 @@ class HttpRequest(_Timed):
     json_: Document | None = Field(None, alias="json")
     body: str | None = None
     """Text, in place of json."""
-    undo: Compensation | None = None
+    undo: UndoRequest | None = None
     """The request that takes this one back. {response.id} in it stands for that field of this one's response."""
     restore: bool = False
     """For PUT, PATCH and DELETE: read the resource first, and put that back on undo."""
 
-    def work(self, call: Call) -> Work:
+    def work(self, call: McpCall) -> Work:
         if self.undo and self.restore:
             raise TakebackError("malformed", "Nothing was done. Give undo or restore, not both.")
         undo = self.undo.model_dump(by_alias=True) if self.undo else None
@@ -70,7 +70,7 @@ class HttpRequest(_Timed):
         return partial(effect_jobs.http_request, *request, undo, self.restore)
 
 
-class RunSql(_Timed):
+class RunSqlTool(_Timed):
     """Run SQL on PostgreSQL or SQLite, as one transaction: queries, writes and migrations. The inverse is captured
     for you, so write none. A statement that cannot be inverted is refused before it runs."""
 
@@ -86,12 +86,12 @@ class RunSql(_Timed):
     """Run it even if it cannot be inverted. Ask the person first."""
     max_rows: Annotated[int, Field(ge=0, le=1000)] = 100
 
-    def work(self, call: Call) -> Work:
+    def work(self, call: McpCall) -> Work:
         url = resolved(self.url, call.run)
         return partial(effect_jobs.run_sql, url, self.sql, self.parameters, self.irreversible, self.max_rows)
 
 
-class SendMail(EffectTool):
+class SendMailTool(EffectTool):
     """Queue a plain-text mail for the policy's SMTP server. It waits in an outbox until `reversibleUntil`, and an
     undo before then means that it never leaves. Once it has left, it cannot be taken back."""
 
@@ -107,13 +107,13 @@ class SendMail(EffectTool):
     hold: Text | None = None
     """How long it waits, such as 30s or 10m. Leave it to the policy unless the person has asked."""
 
-    def work(self, call: Call) -> Work:
+    def work(self, call: McpCall) -> Work:
         lists = {name: ", ".join(each or ()) for name, each in (("To", self.to), ("Cc", self.cc), ("Bcc", self.bcc))}
         headers = {**lists, "From": self.sender, "Subject": self.subject}
         return partial(effect_jobs.send_mail, headers, self.body, self.hold)
 
 
-class CloudCall(_Timed):
+class CloudCallTool(_Timed):
     """Call one AWS operation, as boto3 would. S3 buckets and objects, SQS queues and EC2 instances that you create
     are torn down on undo, and S3 objects that you overwrite or delete are put back. Any other call that changes
     something is made all the same, and is irreversible."""
@@ -128,11 +128,11 @@ class CloudCall(_Timed):
     """By boto3's names, such as {"Bucket": "reports"}."""
     region: Text | None = None
 
-    def work(self, call: Call) -> Work:
+    def work(self, call: McpCall) -> Work:
         return partial(effect_jobs.cloud_call, self.service, self.operation, self.parameters, self.region)
 
 
-class RunCommand(EffectTool):
+class RunCommandTool(EffectTool):
     """Run a program, with no shell and no input. What it changes in the workspace can be undone. What it does
     elsewhere is taken back only by the `undo` command that you give, and a push or a publish is irreversible.
     Any exit status is a result."""
@@ -157,16 +157,16 @@ class RunCommand(EffectTool):
     def files_label(self) -> str:
         return f"Files changed by {os.path.basename(self.command[0])}"
 
-    def doubt_about(self, stored: StoredEffect) -> str | None:
+    def why_not_reversible(self, stored: StoredEffect) -> str | None:
         if self.undo is None:
             return "It has no undo command, so only what it changed in the workspace can be taken back."
         return (
             None if stored.outcome == "ok" else "It did not end well, so only a person can have its undo command run."
         )
 
-    def work(self, call: Call) -> Work:
+    def work(self, call: McpCall) -> Work:
         folder = os.path.join(call.here, self.cwd)
         return partial(effect_jobs.run_command, self.command, self.undo, folder, self.timeout)
 
 
-TOOLS = (HttpRequest, RunSql, SendMail, CloudCall, RunCommand)
+TOOLS = (HttpRequestTool, RunSqlTool, SendMailTool, CloudCallTool, RunCommandTool)

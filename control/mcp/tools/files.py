@@ -11,8 +11,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import LABEL_LIMIT, printable
 from takeback.control.mcp import call_tracking
-from takeback.control.mcp.call import Call
-from takeback.control.mcp.tools.base import Text, Tool
+from takeback.control.mcp.call import McpCall
+from takeback.control.mcp.tools.base import McpTool, Text
 from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files.paths import ancestors_of, relative
@@ -24,7 +24,7 @@ from takeback.store.system.paths import is_within
 from takeback.supervision.process.pause_for_revert import between_actions
 
 
-class _FileTool(Tool):
+class _FileTool(McpTool):
     idempotent, open_world = True, False
     verb: ClassVar[str]
 
@@ -37,7 +37,7 @@ class _FileTool(Tool):
     def target(self, given: str) -> str:
         return given
 
-    async def perform(self, call: Call) -> Json:
+    async def perform(self, call: McpCall) -> Json:
         if "\0" in self.path:
             raise TakebackError("malformed", "A path cannot hold a NUL character.")
         run = await call.run_to_change()
@@ -92,7 +92,7 @@ def _refuse_unprotected(workspace: Workspace, state: LogState, path: str) -> Non
         raise TakebackError("unprotected", printable(reason))
 
 
-class WriteFile(_FileTool):
+class WriteFileTool(_FileTool):
     """Create or replace a text file in the workspace, with any folders that it needs, as one action that can be
     undone by itself. Your own tools for editing are protected too, once a run is open."""
 
@@ -117,7 +117,7 @@ class WriteFile(_FileTool):
             fresh.unlink(missing_ok=True)
 
 
-class DeleteFile(_FileTool):
+class DeleteFileTool(_FileTool):
     """Delete a file or a link in the workspace, as one action that can be undone by itself."""
 
     name, title, verb = "delete_file", "Delete a file", "Delete"
@@ -126,4 +126,4 @@ class DeleteFile(_FileTool):
         path.unlink()
 
 
-TOOLS = (WriteFile, DeleteFile)
+TOOLS = (WriteFileTool, DeleteFileTool)

@@ -11,7 +11,7 @@ from support.in_process.pure_run import PureRun
 from takeback.contract.model.agent_state import QueuedMessage
 from takeback.contract.policy.settings import Policy
 from takeback.control.cli.main import cli
-from takeback.control.output import state
+from takeback.control.output import state_words
 from takeback.control.output.run import show_status
 from takeback.control.output.screen import Screen
 from takeback.control.runs import first_snapshot, start
@@ -79,7 +79,7 @@ def test_a_stuck_rollback_is_not_called_restored(capsys):
     said = status_in_words(run, capsys)
     assert "rolled back in part" in said and "restored" not in said
     listed = {**run.status, "way": "supervised"}
-    assert state.of_listed(listed)[0] == "needs a person after a rollback"
+    assert state_words.of_listed(listed)[0] == "needs a person after a rollback"
 
 
 def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
@@ -89,7 +89,7 @@ def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
     run.ask("rollback")
     run.state.journal.actions[0].problem = "a.txt: it has been changed since"
     assert "redo incomplete" in status_in_words(run, capsys)
-    assert state.of_listed({**run.status, "way": "supervised"})[0] == "redo incomplete"
+    assert state_words.of_listed({**run.status, "way": "supervised"})[0] == "redo incomplete"
 
 
 def test_a_queued_message_is_shown_on_one_line_with_no_escapes():

@@ -11,6 +11,7 @@ from support.harness.plugin_worker import eventually
 from support.harness.project import until
 from takeback import RecoveryPlugin
 from takeback.contract import names
+from takeback.contract.model.base import Reply
 from takeback.control.console import schemas
 from takeback.interceptors.telemetry.spans import trace_id_of
 
@@ -33,7 +34,7 @@ def test_a_failed_run_is_looked_at_and_taken_back_as_the_description_says(projec
         answers[f"/api/{path}"] = answer = api.get(path, body, **query)
         (operation,) = described["paths"][f"/api/{path}"].values()
         shape = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-        getattr(schemas, shape).model_validate(answer)
+        (Reply if shape == "Reply" else getattr(schemas, f"Api{shape}")).model_validate(answer)
         return answer
 
     view = get("run", run=run)

@@ -21,7 +21,7 @@ _FORKS.set_forkserver_preload(
         "takeback.contract.policy.loading",
         "takeback.supervision.process.foreground",
         "takeback.worker.embedded.services",
-        "takeback.control.client.inspection",
+        "takeback.control.operations.log",
         "takeback.control.runs.attach",
         "takeback.control.console.daemon",
         "platformdirs",

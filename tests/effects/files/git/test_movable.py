@@ -31,7 +31,7 @@ def test_a_linked_worktree_arrives_with_its_repository_and_is_reverted_there(fil
     run = Checkout(file_run, "../linked")
     before, changeset, after = run.state(), run.act(COMMIT), run.state()
     lose_and_land(file_run, run, changeset.after)
-    assert run.state() == after and not list(movable_runs.hindrances(run.run))
+    assert run.state() == after and not list(movable_runs.obstacles_to_moving(run.run))
     file_run.undo_cleanly(changeset)
     assert run.state() == before
 
@@ -41,7 +41,7 @@ def test_half_a_checkout_is_refused_and_the_start_says_so(file_run, monkeypatch,
     monkeypatch.setattr(layout, "MOST_OBJECT_FILES", 0)
     file_run.sh(LAYOUT)
     run = Checkout(file_run, folder)
-    assert why in next(movable_runs.hindrances(run.run))
+    assert why in next(movable_runs.obstacles_to_moving(run.run))
     with pytest.raises(TakebackError, match=why):
         lose_and_land(file_run, run, run.act(COMMIT).after)
     assert not run.path.exists() and not file_run.path.exists()

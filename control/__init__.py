@@ -1,1 +1,1 @@
-"""The operator client, and the command line on top of it."""
+"""The ways to operate a run: the command line, the web console, MCP, agents' hooks, and the client beneath them."""

@@ -1,4 +1,4 @@
-"""Runs in a team: which machine has one, and making a new one movable."""
+"""Movable runs: checking which machine has a run, and making a new run movable."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ NO_OTHER_WORKER = (
 
 
 def placed(run: StoredRun) -> Json:
-    """In the shape of `contract.placement.Placed`."""
+    """Return where a new run is, and its lease, as the JSON of the run's setup."""
     from takeback.store.machine_id import place_of
 
     terms = LocalLease(run.folder).terms
@@ -28,7 +28,10 @@ def placed(run: StoredRun) -> Json:
 
 
 def check_here(state: Json, home: Home) -> None:
-    """A machine that a run has left may still have a copy, which is out of date."""
+    """Refuse a run whose files are on another machine.
+
+    A machine that it has left may still have a copy, which is out of date.
+    """
     if place := _elsewhere(state, home):
         run_id = state["setup"]["runId"]
         reason = f"Run {run_id} has its files on {place['name']} (home {place['id']}). Use that machine and home."
@@ -38,7 +41,10 @@ def check_here(state: Json, home: Home) -> None:
 
 
 def check_unmoved(state: Json, home: Home) -> None:
-    """Who names no run means the folder that they are in, and would take a revert elsewhere for one here."""
+    """Refuse a run that has left this machine, for a command that named no run.
+
+    Its user means the folder that they are in, and would mistake a revert elsewhere for one here.
+    """
     if place := _elsewhere(state, home):
         run_id = state["setup"]["runId"]
         reason = (
@@ -59,7 +65,10 @@ def can_move(run: StoredRun) -> bool:
 
 
 def should_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
-    """The policy's wish applies only where it can: with the embedded server there is no other machine."""
+    """Decide whether a new run is movable.
+
+    The policy's setting is ignored with the embedded server, which no other machine shares.
+    """
     if is_embedded and asked:
         reason = "--movable needs a Temporal that other workers share. Set TEMPORAL_ADDRESS, or pass --address."
         raise TakebackError("not_movable", reason)
@@ -70,7 +79,7 @@ def should_be_movable(policy: Policy, asked: bool, is_embedded: bool) -> bool:
 
 @contextmanager
 def shared(run: StoredRun, policy: Policy) -> Iterator[None]:
-    """Takes the lease of a new run. If the run cannot be started, nothing of it stays in the bucket."""
+    """Take the lease of a new run. If the run cannot be started, nothing of it stays in the bucket."""
     from takeback.store.shared.uploader import SharedRun
 
     made = SharedRun.create(run, policy.store)
@@ -83,7 +92,10 @@ def shared(run: StoredRun, policy: Policy) -> Iterator[None]:
 
 
 def obstacles_to_moving(run: StoredRun) -> Iterator[str]:
-    """Said at the start, since a move is refused only when it is needed."""
+    """Yield a warning for each thing that would keep the run from moving.
+
+    They are shown at the start, since a move is refused only when it is needed.
+    """
     from takeback.effects.files.git.layout import why_not_portable
     from takeback.effects.tracking.workspace import Workspace
 
@@ -94,7 +106,10 @@ def obstacles_to_moving(run: StoredRun) -> Iterator[str]:
 
 
 def upload_start(run: StoredRun) -> None:
-    """Before Temporal hears of the run, so that whoever takes it finds it whole."""
+    """Upload a new run to the bucket.
+
+    This comes before its workflow starts, so that whichever machine takes it finds it whole.
+    """
     from takeback.effects.tracking.workspace import Workspace
     from takeback.store.shared.uploader import SharedRun
 

@@ -1,4 +1,4 @@
-"""What all commands have in common: their flags, and how they start and end."""
+"""The options that commands share, and the `command` decorator, which gives each a session and reports its errors."""
 
 import functools
 import inspect
@@ -71,14 +71,17 @@ def _complete_run(context: click.Context, parameter: click.Parameter, typed: str
 
 
 def not_empty(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
-    """An unset shell variable must not turn a narrow request into a wide one."""
+    """Refuse an empty value. An unset shell variable must not turn a narrow request into a wide one."""
     if value == "" or (isinstance(value, tuple) and "" in value):
         raise click.BadParameter("it is empty.")
     return value
 
 
 def once(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> str | None:
-    """For an option with `multiple`. Without that, click would drop all but the last in silence."""
+    """Refuse an option that is repeated with different values.
+
+    It needs `multiple`, or click would silently keep only the last.
+    """
     if len(set(values)) > 1:
         raise click.BadParameter("it may be given only once.")
     return next(iter(not_empty(context, parameter, values)), None)
@@ -87,13 +90,13 @@ def once(context: click.Context, parameter: click.Parameter, values: tuple[str, 
 def one_or_several(
     context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 ) -> str | list[str] | None:
-    """As a request has its `action`."""
+    """Return one value as a string and several as a list, as a request's `action` has them."""
     given = list(dict.fromkeys(not_empty(context, parameter, values)))
     return given if given[1:] else next(iter(given), None)
 
 
 def text_of(given: str, what: str) -> str:
-    """A prompt or a message, from the command line or, for -, from standard input."""
+    """Return a prompt or a message from the command line or, for -, from standard input."""
     data = sys.stdin.buffer.read(LONGEST_TEXT + 1) if given == "-" else os.fsencode(given)
     if len(data) > LONGEST_TEXT:
         raise click.UsageError(f"The {what} is longer than 1 MB. Put it in a file, and name that.")
@@ -165,7 +168,10 @@ def intervention(session: "Session", options: dict[str, Any]) -> "InterventionOp
 
 
 def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> Callable[..., click.Command]:
-    """A command's function takes a `Session` first, may be async, and returns its exit status or None."""
+    """Declare a command, with its examples.
+
+    Its function takes a `Session` first, may be async, and returns its exit status or None.
+    """
 
     def build(function: Callable[..., Any]) -> click.Command:
         @functools.wraps(function)
@@ -186,7 +192,10 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
 
 @contextmanager
 def usage_errors_as_json() -> Iterator[None]:
-    """With `--json`, in the shape of a refusal. Click goes on to print its own words, and to exit with 2."""
+    """With `--json`, also print a usage error in the shape of a refusal.
+
+    Click then prints its own message, and exits with 2.
+    """
     try:
         yield
     except click.UsageError as error:

@@ -1,4 +1,4 @@
-"""Files from a store are given only to the user whose store it is."""
+"""Checking that a store belongs to the user who asks for its files."""
 
 import os
 
@@ -8,7 +8,7 @@ from takeback.store.home import Home
 
 
 def check_owner(home: Home) -> None:
-    """Not even root gets a folder from another user's store."""
+    """Refuse another user's store, even to root."""
     try:
         is_own = os.stat(home.path / "store").st_uid == os.geteuid()
     except FileNotFoundError:

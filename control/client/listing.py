@@ -1,4 +1,7 @@
-"""Pages of runs, those that need a person first. Like all lists, they come from Temporal's visibility store."""
+"""Listing and searching runs a page at a time, from Temporal's visibility store.
+
+Those that need a person come first.
+"""
 
 import asyncio
 import base64
@@ -48,7 +51,10 @@ class _PagePosition:
 
 @dataclass(frozen=True)
 class RunSearch:
-    """Each word of the text has to be in a run's id, label, workspace or state, or in what the screen says of it."""
+    """A text search over runs.
+
+    Each word has to be in a run's id, label, workspace or state, or in what the page says of it.
+    """
 
     text: str = ""
     as_shown: Callable[[Json], Json] | None = None
@@ -63,7 +69,7 @@ class RunSearch:
 
     @cached_property
     def _own_words(self) -> list[str]:
-        """Those that only a run's id or memo can hold."""
+        """The words that only a run's id or memo can hold."""
         vocabulary = " ".join(self.vocabulary).casefold()
         return [word for word in self.words if word not in vocabulary]
 
@@ -75,7 +81,7 @@ class RunSearch:
         return run if run and self._matches(run) else None
 
     def _may_match(self, execution: WorkflowExecution) -> bool:
-        """Without decoding the memo, which is most of a search's time."""
+        """Whether a run could match, judged without decoding its memo, which is most of a search's time."""
         payloads = execution.raw_info.memo.fields.values()
         if not self._own_words or any(payload.metadata.get("encoding") != b"json/plain" for payload in payloads):
             return True
@@ -115,7 +121,10 @@ async def _in_order(
 
 
 async def _needing_a_person(client: Client) -> list[WorkflowExecution]:
-    """The one that last came to need a person is first. Temporal orders runs only by their start, so all are read."""
+    """Return the runs that need a person, the latest to do so first.
+
+    Temporal orders runs only by their start, so all are read.
+    """
     try:
         # A run that began before the cluster had takeback's search attributes has only its memo.
         found = [*await _fetch_all(client, _FLAGGED), *await _fetch_all(client, _UNFLAGGED)]

@@ -1,4 +1,7 @@
-"""The operator client of one home, which also starts runs and brings back a server, worker or workflow."""
+"""`LocalOperator`, the client for one home.
+
+It also starts runs, reads the store, and restarts a dead server, worker or workflow.
+"""
 
 import asyncio
 import shlex
@@ -160,7 +163,7 @@ class LocalOperator(Operator):
     async def runs(
         self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
     ) -> list[Json]:
-        """As `Operator.runs`, once the open runs that were terminated or lost have a workflow again."""
+        """List runs as `Operator.runs` does, after reviving the open ones whose workflow was terminated or lost."""
         deadline = time.monotonic() + _LISTING_TIMEOUT
         async for _ in polling():  # Temporal's lists lag behind a start.
             unlisted = await self._call(None, lambda: revival.revive_all(self._client, self.services))
@@ -169,7 +172,7 @@ class LocalOperator(Operator):
         return await super().runs(query, needs_person=needs_person, limit=limit)
 
     async def state(self, run_id: str) -> Json:
-        """All that the run remembers, as `contract.state.RunState`."""
+        """Return a run's whole state, as the JSON of a `RunState`."""
         state = await self._state(run_id)
         is_away = state.get("whereabouts", {}).get("away") is not None
         return await self._state(run_id) if is_away and await self._is_back_soon(run_id) else state
@@ -183,7 +186,10 @@ class LocalOperator(Operator):
         return await super().request(run_id, command, fields)
 
     async def _is_back_soon(self, run_id: str) -> bool:
-        """This very command may have brought the run's worker back, a moment before the run hears of it."""
+        """Wait briefly for a run's machine to count as back, and say whether it does.
+
+        This very command may have restarted the worker, a moment before the run hears of it.
+        """
         deadline = time.monotonic() + _RETURN_TIMEOUT
         async for _ in polling():
             status = await self.status(run_id)
@@ -193,7 +199,10 @@ class LocalOperator(Operator):
         return not status["machine"]["away"]
 
     async def all_events(self, run_id: str, skip: int, last: str | None) -> list[Json]:
-        """After those that were shown, the `last` of which has that id. Those in the store come too."""
+        """Return a run's events, the archived ones too, but for the first `skip`.
+
+        `last` is the id of the last one skipped.
+        """
         state = await self.state(run_id)
         if state["setup"].get("inWorkflow"):
             return await self.events(run_id, last)
@@ -262,12 +271,12 @@ class LocalOperator(Operator):
         return run
 
     async def check_unmoved(self, run: StoredRun) -> None:
-        """For a run that was chosen by its folder."""
+        """Refuse a run that was chosen by its folder, if it has moved to another machine."""
         if movable_runs.can_move(run):
             movable_runs.check_unmoved(await self.state(run.spec.run_id), self.services.home)
 
     async def has_other_workers(self, queue: str) -> bool:
-        """Lately, that is. True if the cluster does not tell."""
+        """Whether another worker has lately polled a task queue. True if the cluster does not tell."""
         request = DescribeTaskQueueRequest(
             namespace=self._client.namespace,
             task_queue=TaskQueue(name=queue),
@@ -281,7 +290,7 @@ class LocalOperator(Operator):
         return any(poller.identity != own for poller in found.pollers)
 
     async def announce_log(self, run_id: str) -> None:
-        """Tell a run that nobody watches that its log has grown."""
+        """Signal to a run with no supervisor that its log has grown."""
         await self._call(run_id, lambda: self._client.get_workflow_handle(run_id).signal(names.LOG_GREW_SIGNAL))
 
     async def wait_until_closed(self, run_id: str) -> None:

@@ -1,4 +1,4 @@
-"""The operator client: everything that a person can ask of a run."""
+"""`Operator`, the public client: it reads a run's status and events, sends requests, and lists runs."""
 
 import asyncio
 import json
@@ -52,10 +52,12 @@ class _BetweenWorkflows(Exception):
 
 
 class Operator:
-    """Results are the JSON of the contract. Every failure and refusal is a `TakebackError`.
+    """A client that reads runs and sends them requests.
 
-    A server or worker that is away is waited for, up to `patience` seconds a call. A message's text is kept in
-    the run's store if that is in `home`, which by default is the one that the command line uses.
+    Results are the JSON of the contract. Every failure and refusal is a `TakebackError`.
+
+    A server or worker that is away is waited for, up to `patience` seconds a call. A message's text is kept in the
+    run's store if that is in `home`, which by default is the one that the command line uses.
     """
 
     def __init__(self, client: Client, *, patience: float = 30.0, home: str | Path | None = None) -> None:
@@ -67,7 +69,7 @@ class Operator:
         return (await self._call(run_id, lambda: self._find(run_id))).status
 
     async def events(self, run_id: str, after: str | int | None = None) -> list[Json]:
-        """The events that the run retains, after an event's id or a number of events."""
+        """Return the events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))
 
     async def _events(self, run_id: str, after: str | int | None, found: FoundRun | None = None) -> list[Json]:
@@ -148,7 +150,7 @@ class Operator:
     async def runs(
         self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
     ) -> list[Json]:
-        """Newest first. This reads Temporal's visibility store, and needs no worker."""
+        """List runs, newest first. This reads Temporal's visibility store, and needs no worker."""
         clauses = [names.ALL_RUNS]
         clauses.append("ExecutionStatus = 'Running'" if needs_person else "ExecutionStatus != 'ContinuedAsNew'")
         if query:
@@ -182,6 +184,7 @@ class Operator:
         return state
 
     async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:
+        """Make a call to Temporal, retry it while its failure may pass, and turn any other into a `TakebackError`."""
         failing_since = None
         while True:
             started = time.monotonic()
@@ -227,7 +230,9 @@ class Operator:
 
 
 def _with_keepers(query: str) -> str:
-    """A run that has ended lives on under its keeper's id, so a condition on the id must find that too."""
+    """Widen each condition on the Workflow ID to the keeper's id too, under which a run lives on after its workflow
+    ends.
+    """
 
     def either(match: re.Match[str]) -> str:
         return f"({match[0]} OR {match[1]}{names.KEEPER_PREFIX}{match[3]}{match[2]})"
@@ -236,13 +241,16 @@ def _with_keepers(query: str) -> str:
 
 
 async def _own_memo(execution: WorkflowExecution) -> Json:
-    """The user's own keys may need a converter that is not here."""
+    """Decode takeback's keys of a memo. The user's own keys may need a converter that is not here."""
     keys = [key for key in execution.raw_info.memo.fields if key.startswith("Takeback")]
     return {key: await execution.memo_value(key) for key in keys}
 
 
 def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
-    """A command's run outlives its terminated executions, and Temporal lists a deleted one as running for a while."""
+    """Whether a later execution of the same run has been listed.
+
+    A command's run outlives its terminated executions, and Temporal lists a deleted one as running for a while.
+    """
     if execution.workflow_type != names.RUN_WORKFLOW:
         return False
     any_of_run, this_one = f"run {execution.id}", f"execution {execution.run_id}"
@@ -254,7 +262,10 @@ def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
 
 
 async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | None:
-    """None if a keeper or a later execution stands for it. `kept` gathers what has been listed, newest first."""
+    """Return an execution as a row of the list, or None if a keeper or a later execution stands for it.
+
+    `kept` gathers what has been listed, newest first.
+    """
     if _is_replaced(execution, kept):
         return None
     memo = await _own_memo(execution)
@@ -283,7 +294,7 @@ async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | Non
 
 
 async def polling(slowest: float = 0.25) -> AsyncIterator[None]:
-    """Quickly at first, because most things are."""
+    """Yield once for each poll, quickly at first and then less often."""
     started = time.monotonic()
     while True:
         yield

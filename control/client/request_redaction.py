@@ -1,4 +1,4 @@
-"""Taking secrets out of a request before it is sent, because Temporal records a payload exactly as it arrives.
+"""Preparing a request's payload so that it holds no secret, because Temporal records a payload exactly as it arrives.
 
 Free text is redacted. A message must reach the agent as it was typed, so its text goes into the run's store, and the
 payload has a reference and a redacted preview.
@@ -44,7 +44,7 @@ class OutgoingRequest:
 
     @property
     def status_query(self) -> Json | None:
-        """What to ask of the status for `payload`. Only the overview has the key of the run's folder."""
+        """The argument of the status query that `payload` needs. Only the overview has the key of the run's folder."""
         return {"overview": True} if has_free_text(self._fields, keep=()) else None
 
     async def payload(self, status: Json) -> Json:
@@ -101,7 +101,7 @@ class OutgoingRequest:
         return ref
 
     def _run_in_store(self, status: Json) -> "StoredRun | None":
-        """The run's folder, if this machine has the run now."""
+        """Return the stored run, if this machine has it now."""
         if "overview" not in status or status["inWorkflow"]:
             return None
         from takeback.store.runs.stored_run import StoredRun

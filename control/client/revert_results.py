@@ -34,7 +34,10 @@ async def await_result(operator: "LocalOperator", run_id: str, event_id: str) ->
 
 
 def result_in(state: Json, home: Home, confirmation: Json, for_viewer: bool = False) -> RevertResult:
-    """The revert has happened, so a store that is elsewhere or damaged costs only the details."""
+    """Make a revert's result from a run's state.
+
+    The revert has happened, so a store that is elsewhere or damaged costs only the details.
+    """
     try:
         with preview_run_of(state, home, for_viewer) as preview_run:
             return result_of(preview_run, confirmation)
@@ -52,12 +55,18 @@ def is_result_of_revert(event: Json) -> bool:
 
 
 def result_of(preview_run: PreviewRun, confirmation: Json, unlisted: str | None = None) -> RevertResult:
-    """`preview_run` is of the run at any time after the `confirmation`, which is an event."""
+    """Make the result of the revert that the event `confirmation` ended.
+
+    `preview_run` may be of any time after that.
+    """
     return _Revert(preview_run, Event.model_validate(confirmation)).result(unlisted)
 
 
 def _id_of(attempt: Json, part: Literal["takenId", "failedId"]) -> str:
-    """Of what was taken or what failed. It is the action's own unless the step has split it."""
+    """Return the id of what an attempt reverted, or failed to.
+
+    It is the action's own, unless the attempt has split it.
+    """
     return str(attempt.get(part, attempt["actionId"]))
 
 
@@ -120,6 +129,7 @@ class _Revert:
 
     @cached_property
     def _attempts(self) -> list[Json]:
+        """The payloads of the events that this revert recorded, one for each action that it tried."""
         request = self.confirmation.correlation_id
         return [event.payload for event in self._events if event.payload.get("requestEventId") == request]
 
@@ -128,7 +138,7 @@ class _Revert:
 
     @cached_property
     def _journal(self) -> Journal:
-        """With the sealed part, if the revert concerns that."""
+        """The run's journal, with its archive if the revert concerns that."""
         journal, outcome = self.preview_run.state.journal, self.confirmation.payload
         named = {*outcome[self._moved_key], *outcome["failed"]}
         is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
@@ -155,7 +165,10 @@ class _Revert:
 
     @cached_property
     def _moved_ids(self) -> list[str]:
-        """A long revert's confirmation names only the first, and its steps have the others."""
+        """The ids of the actions that were reverted or redone.
+
+        A long revert's confirmation names only the first, and its attempts have the others.
+        """
         outcome = self.confirmation.payload
         ids: list[str] = outcome[self._moved_key]
         if "failedCount" not in outcome:
@@ -166,7 +179,10 @@ class _Revert:
 
     @cached_property
     def _records(self) -> dict[str, FileRevertRecord]:
-        """In the order of the moves. A move that is stuck whole may still have written, as a folder for its files."""
+        """What each attempt wrote, in order.
+
+        One that is wholly stuck may still have written something, such as a folder for its files.
+        """
         if not isinstance(preview_run := self.preview_run, StorePreviewRun):
             return {}
         attempts = self._attempts_by("takenId")
@@ -234,7 +250,10 @@ class _Revert:
         return stays
 
     def _made_meanwhile(self) -> list[Action]:
-        """Nothing stops a conversation's call that was open when the rollback began."""
+        """Return the actions that a conversation made during the rollback.
+
+        Nothing stops a call that was open when it began.
+        """
         if self.preview_run.state.setup.kind != "conversation" or not self._events:
             return []
         asked = datetime.fromisoformat(self._events[0].at)
@@ -267,7 +286,10 @@ class _Revert:
         return list(dict.fromkeys(notes))
 
     def _rest_of_calls(self, moved: list[Action]) -> list[str]:
-        """One call leaves an action for its files, and then one for each tracked database, or for its command."""
+        """Return a note for each action that stays in effect although another of the same call was undone.
+
+        One call leaves an action for its files, and then one for each tracked database, or for its command.
+        """
         calls = {action.call_id for action in moved}
         return [
             f"{part.id}, of the same call, stays in effect ({self._summary(part)}). "

@@ -1,4 +1,4 @@
-"""The routes. A run's id goes in the query, because it may hold a slash."""
+"""The routes of the console's JSON API. A run's id goes in the query, because it may hold a slash."""
 
 import asyncio
 from typing import Annotated, Any, cast
@@ -50,7 +50,7 @@ def routes(connection: OperatorConnection, views: RunViews, polls: LongPolls) ->
     home = connection.services.home
 
     async def stored_run(run: str) -> StoredRun | None:
-        """None for a workflow's run, and for one on another machine."""
+        """Return the stored run, or None for a workflow's run and for one on another machine."""
         if (newest := newest_called(home, run)) and newest.folder.exists():
             return newest
         try:

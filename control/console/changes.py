@@ -57,7 +57,10 @@ def _redactor(preview_run: PreviewRun) -> Redactor:
 
 
 def _hidden_lines(text: str, hide: Hide) -> str:
-    """An effect's lines are redacted together and without their signs, as the mail or the body that they show."""
+    """Redact an effect's diff.
+
+    Its lines are read together and without their signs, as the mail or the body that they show.
+    """
     lines = text.split("\n")
     signs = [line[:1] if line.startswith(("+", "-")) and not line.startswith("-----B") else "" for line in lines]
     bare = "\n".join(line.removeprefix(sign) for line, sign in zip(lines, signs, strict=True))
@@ -65,7 +68,9 @@ def _hidden_lines(text: str, hide: Hide) -> str:
 
 
 def _viewers_fields(fields: Json, hide: Hide) -> Json:
-    """A name that holds a secret selects nothing, so that a right guess has the same answer as a wrong one."""
+    """Replace each selector that holds a secret by one that matches nothing, so that a right guess has the same answer
+    as a wrong one.
+    """
 
     def name(value: object) -> object:
         return _NO_SUCH_NAME if isinstance(value, str) and hide(value) != value else value
@@ -76,9 +81,12 @@ def _viewers_fields(fields: Json, hide: Hide) -> Json:
 def preview(
     state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool, forceable_steps: list[str]
 ) -> Json:
-    """What stays is never among what is cut. With `force`, it marks what only force does.
+    """Return what a revert would do.
 
-    A copy of a workflow's run cannot foresee that a step is stuck again, so the run itself names `forceable_steps`.
+    What stays is never among what is cut. With `force`, it marks what only force does.
+
+    The preview of a workflow's run cannot foresee that a step is stuck again, so the run itself names
+    `forceable_steps`.
     """
     with preview_run_of(state, home, hides_secrets) as preview_run:
         version = preview_run.state.version
@@ -143,7 +151,7 @@ def _preview_on(preview_run: PreviewRun, command: names.Command, fields: Json, n
 
 
 def _other_preview(state: Json, home: Home, command: names.Command, fields: Json, hides_secrets: bool) -> Json:
-    """Empty if it is refused. A copy is used up by one preview."""
+    """Preview on a new `PreviewRun`, since one preview uses it up. The result is empty if the request is refused."""
     with suppress(TakebackError), preview_run_of(state, home, hides_secrets) as preview_run:
         return preview_run.preview(command, fields)
     return {}

@@ -13,7 +13,10 @@ from takeback.worker.embedded.services import Services
 
 
 def codec_routes(services: Services) -> APIRouter:
-    """The run is in the path, because a payload counts only for the workflow that it was encrypted for."""
+    """Make the routes that encode and decode payloads.
+
+    The run is in the path, because a payload counts only for the workflow that it was encrypted for.
+    """
     routes = APIRouter(prefix="/api/codec", include_in_schema=False)
 
     @routes.post("/{workflow_id:path}/{verb}")

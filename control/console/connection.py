@@ -1,4 +1,7 @@
-"""The console's operator client. Unlike a command's, it brings a dead server or worker back only for a request."""
+"""The console's connection to Temporal.
+
+Unlike a command's, it restarts a dead server or worker only when a request arrives.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,7 +30,7 @@ class OperatorConnection:
 
     @asynccontextmanager
     async def with_timeout(self) -> AsyncIterator[LocalOperator]:
-        """For a look: a page should say soon that nobody answers."""
+        """Yield the operator for a read that must end soon, so that a page can say that nobody answers."""
         operator = await self.operator()
         try:
             async with asyncio.timeout(READ_TIMEOUT):

@@ -1,4 +1,4 @@
-"""The console of a home, in the background beside its server and worker."""
+"""Running a home's console as a background process, beside its server and worker."""
 
 import asyncio
 import hashlib
@@ -35,12 +35,15 @@ class ConsoleDaemon:
         return ConsoleSettings(**self.daemon.facts.get("settings", {}))
 
     def link(self, token: str | None = None) -> str:
-        """The token is in the fragment, which a browser sends to no server and no log."""
+        """Return the link that signs a user in.
+
+        The token is in the fragment, which a browser sends to no server and no log.
+        """
         address = self.settings.address(self.daemon.facts["port"])
         return f"{address}#token={token or ConsoleUsers(self._services.home).owners_token()}"
 
     def temporal_ui_link(self) -> str | None:
-        """The owner's."""
+        """Return the owner's link to Temporal's UI, if that is served."""
         from takeback.control.console import temporal_ui
 
         port, digests = self.daemon.facts.get("uiPort"), ConsoleUsers(self._services.home).operators_digests()
@@ -63,7 +66,10 @@ class ConsoleDaemon:
             raise TakebackError("console_running", f"This home's console is being served (pid {self.daemon.pid}).")
 
     async def ensure(self, given: dict[str, Any]) -> None:
-        """It keeps its settings until it is given others."""
+        """Start the console, or restart it if its settings, secrets or release have changed.
+
+        It keeps its settings until it is given others.
+        """
         if self.is_served_in_foreground:
             return self._refuse_if_in_foreground() if given else None
         with ExitStack() as lock:
@@ -90,7 +96,7 @@ class ConsoleDaemon:
 
 
 def _secrets_in_use() -> dict[str, Any]:
-    """Their ids, so that a console which lacks one is started again."""
+    """Return the ids of the configured secrets, so that a console which lacks one is restarted."""
     proxy = secret_from(PROXY_SECRET_VARIABLE)
     found = {"keys": list(Keys.configured().by_id), "proxy": proxy and hashlib.sha256(proxy.encode()).hexdigest()[:12]}
     return {name: value for name, value in found.items() if value}

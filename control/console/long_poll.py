@@ -1,4 +1,4 @@
-"""Long polls. Those who wait for the same thing share one look at it."""
+"""Long polls. Requests that wait for the same thing share one read of it."""
 
 import asyncio
 import hmac
@@ -27,7 +27,10 @@ class LongPolls:
     async def once_changed(
         self, subject: Hashable, read: Read, stamp: str | None, has_left: Callable[[], Awaitable[bool]]
     ) -> Json:
-        """What `read` sees, with a `stamp`: at once if that is not the given one. It ends if the asker `has_left`."""
+        """Return what `read` gives, with a `stamp`, as soon as that differs from the given one.
+
+        The wait also ends if the client `has_left`.
+        """
         deadline = time.monotonic() + LONGEST_WAIT
         seen = _stamped(await read())
         while seen["stamp"] == stamp and time.monotonic() < deadline and not self.stopping and not await has_left():

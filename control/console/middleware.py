@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route: its host, its origin, its size and who sent it."""
+"""The checks that every request passes before it reaches a route: its host, its origin, its size and its sender."""
 
 import asyncio
 import hmac
@@ -75,7 +75,10 @@ class AccessMiddleware:
                 await refusal(self._error_to_tell(scope, error))(scope, receive, send_guarded)
 
     def _error_to_tell(self, scope: Scope, error: Exception) -> TakebackError:
-        """A run's refusal tells of the run too, so it is withheld like any other answer."""
+        """Choose the error to answer with.
+
+        A run's refusal tells of the run too, so it is withheld from a user who has lost access.
+        """
         try:
             if "console_user" in scope:
                 self._check_again(scope)
@@ -99,7 +102,10 @@ class AccessMiddleware:
             raise TakebackError("unauthorized", "Your role has changed. Sign in again.")
 
     def _check_host(self, host: str) -> None:
-        """Someone else's page can reach this port under a name of theirs, but not under a bare address."""
+        """Refuse an unknown host name, against DNS rebinding.
+
+        Someone else's page can reach this port under a name of theirs, but not under a bare address.
+        """
         name = _name_in(host)
         if not (name and (name in ("localhost", self._public.hostname, self._settings.host) or _is_address(name))):
             reason = "The console is not served under this host name. Start it with --public-url."

@@ -1,4 +1,4 @@
-"""A page of a run's output, as text with no terminal codes and no secrets."""
+"""Reading a page of a run's output, as text with no terminal codes and no secrets."""
 
 import os
 import re
@@ -66,7 +66,7 @@ def page_of(
     holds_back: bool = False,
     cursor: bool = False,
 ) -> Json:
-    """From `start` on, else what lies `before` an offset, else the tail, of the first `size` bytes.
+    """Return a page of the first `size` bytes: from `start` on, or else before an offset, or else the end.
 
     With `holds_back`, the output ends for now before anything that the next write could complete into a secret.
     """
@@ -92,7 +92,7 @@ def page_of(
 
 
 def _bounds(file: BinaryIO, size: int, start: int | None, before: int | None) -> tuple[int, int]:
-    """A page has whole lines, unless one line fills it."""
+    """Return a page's first and last offset. A page has whole lines, unless one line fills it."""
     if start is None:
         end = min(size if before is None else before, size)
         start = max(0, end - PAGE)
@@ -106,7 +106,7 @@ def _bounds(file: BinaryIO, size: int, start: int | None, before: int | None) ->
 
 
 def _unfinished(tail: bytes, secrets: Iterable[str]) -> int:
-    """How many bytes at the end may be the start of a secret: the last word, or the first words of a known one."""
+    """Count the bytes at the end that may begin a secret: the last word, or the first words of a known one."""
     line = tail.rpartition(b"\n")[2]
     word = line.rsplit(maxsplit=1)[-1] if line[-1:].strip() else b""
     length = len(word) if _WORD.search(word) else 0
@@ -125,7 +125,10 @@ def _unfinished_sequence(tail: bytes) -> int:
 
 
 def _redacted_part(text: str, redactor: Redactor, first: int, last: int) -> str:
-    """A secret that two pages share has its mark on the first."""
+    """Return a slice of a text, redacted in the light of the whole.
+
+    A secret that two pages share has its mark on the first.
+    """
     spans = redactor.spans(text)
     for start, end in spans:
         if start < first < end:
@@ -163,5 +166,5 @@ def _move(sequence: re.Match[str]) -> str:
 
 
 def _as_lines(text: str) -> str:
-    """Of a line that was drawn again and again, such as a progress bar, the last drawing."""
+    """Keep only the last drawing of each line that was drawn again and again, such as a progress bar."""
     return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")), keep="\t\n")

@@ -45,7 +45,7 @@ class Redactor:
 
     @classmethod
     def of(cls, run: StoredRun | None) -> "Redactor":
-        """With all that is known of a run. It reads the store and the workspace."""
+        """Make a redactor with all the known secrets of a run. It reads the store and the workspace."""
         if run is None:
             return cls()
         # In this order, because a run that is closing writes its digests before it forgets.
@@ -57,7 +57,7 @@ class Redactor:
         return secret_spans(text, self.secrets, chain(forgotten, token_spans(text), self._copied_lines(text)))
 
     def _copied_lines(self, text: str) -> Iterator[Span]:
-        """Where lines of secret files stand."""
+        """Find the lines of a text that are lines of a secret file."""
         for line in _LINE.finditer(text):
             marked = WHOLE_LINE + line[0]
             if marked in self._lines or (self._digests and self._digests.has(marked)):
@@ -69,7 +69,7 @@ class Redactor:
         return self._shown[text]
 
     def json(self, value: Any, name: str = "") -> Any:
-        """Every string in a reply, however deep and under whatever name."""
+        """Redact every string in a reply, however deep and under whatever name."""
         if isinstance(value, dict):
             return {key if key.isalpha() else self.text(key): self.json(item, key) for key, item in value.items()}
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Where a run stands, as a person would say it. The page's catalogues have the words, and a search finds them."""
+"""A run's phase, as a person would name it. The API and the page's catalogues call it `standing`."""
 
 import json
 from functools import cache
@@ -11,7 +11,7 @@ _NAMED_IN_A_LIST = ("standing.", "way.")
 
 
 def phase_of(run: Json) -> str:
-    """`run` is a row of the list, or a status with that row's `way` and `failed`."""
+    """Return the key of a run's phase. `run` is a row of the list, or a status with that row's `way` and `failed`."""
     state, agent, is_attached = run["state"], run["agent"]["status"], run["way"] == "attached"
     if run["closed"]:
         return "closed"
@@ -35,13 +35,13 @@ def phase_of(run: Json) -> str:
 
 
 def words_of(run: Json) -> list[str]:
-    """What a row says of a run besides its names, in every language."""
+    """Return what a row says of a run besides its names, in every language, for a search to find."""
     keys = [f"standing.{phase_of(run)}", f"way.{run['way']}", *(["standing.failed"] if run["failed"] else [])]
     return [words for key in keys for words in _translations().get(key, ())]
 
 
 def vocabulary() -> list[str]:
-    """All that `words_of` can give."""
+    """Return all that `words_of` can give."""
     return [words for each in _translations().values() for words in each]
 
 

@@ -77,7 +77,10 @@ def application(
 
 
 def listen(settings: ConsoleSettings, last_port: int | None) -> socket.socket:
-    """On the port of last time if that is free, because a browser keeps its token for an address."""
+    """Open the console's socket.
+
+    It reuses the last port if that is free, because a browser keeps its token for an address.
+    """
     port = free_port(last_port) if settings.port is None else settings.port
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
@@ -94,7 +97,7 @@ async def serve(
     last_ui_port: int | None,
     on_ready: Callable[[int | None], None],
 ) -> None:
-    """Until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if it is served."""
+    """Serve the console until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if that is served."""
     services, polls, sockets = connection.services, LongPolls(), [sock]
     ui_port = temporal_ui = None
     if services.target.embedded and sys.platform == "linux":

@@ -1,4 +1,4 @@
-"""Where the console listens, whom it believes, and what it links to."""
+"""The console's settings: where it listens, which proxy headers it trusts, and what it links to."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Temporal's own UI, for operators only. It can cancel and terminate runs, and has no sign-in of its own.
+"""A proxy that lets only operators reach Temporal's UI, which can terminate runs and has no sign-in of its own.
 
 It gets a port of its own, so that its scripts cannot read the console's token. An operator's link has a ticket, which
 is exchanged for a cookie. Both derive from that person's token, and so end with it.
@@ -41,7 +41,7 @@ def _ticket(token_digest: str) -> str:
 
 
 class TemporalUi:
-    """An ASGI application."""
+    """The ASGI application of that proxy."""
 
     def __init__(self, server: EmbeddedServer, users: ConsoleUsers, port: int) -> None:
         self._server, self._users, self._peers = server, users, Peers()
@@ -82,12 +82,15 @@ class TemporalUi:
         return [_ticket(digest) for digest in self._users.operators_digests().values()]
 
     def _cookie_for(self, request: Request, ticket: str) -> str:
-        """A browser sends a cookie to every port of a host, so it must be of no use to the machine's other users."""
+        """Derive a cookie from a ticket and the local user who connects.
+
+        A browser sends a cookie to every port of a host, so it must be of no use to the machine's other users.
+        """
         user = self._peers.user_of(request.scope["client"], request.scope["server"])
         return hmac.digest(ticket.encode(), str(user).encode(), "sha256").hex()
 
     async def _forward(self, request: Request) -> Response:
-        """By HTTP/1.0, whose answer is never chunked, and ends with its connection."""
+        """Forward a request by HTTP/1.0, whose answer is never chunked, and ends with its connection."""
         body, query = await request.body(), request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
         lines = [b"%s %s HTTP/1.0" % (request.method.encode(), target), b"content-length: %d" % len(body)]
@@ -106,7 +109,9 @@ class TemporalUi:
         return response
 
     def _connect(self) -> socket.socket:
-        """By way of its folder's descriptor, because a socket's path may have only about a hundred bytes."""
+        """Connect to the UI's socket through its folder's descriptor, because a socket's path may have only about a
+        hundred bytes.
+        """
         folder = os.open(self._server.ui_socket.parent, os.O_RDONLY)
         try:
             with socket.socket(socket.AF_UNIX) as connection:
@@ -117,7 +122,7 @@ class TemporalUi:
 
 
 def _is_from_its_own_page(request: Request) -> bool:
-    """Another site may only link to it."""
+    """Whether a request comes from the UI's own page, or follows a link to it from another site."""
     headers = request.headers
     host = headers.get("host", "").lower()
     name, _, port = host.partition(":")

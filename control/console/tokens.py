@@ -1,4 +1,4 @@
-"""Who may use a home's console. Its owner has a token, and can give others their own."""
+"""The console's users and their tokens. The home's owner has one, and can give others their own."""
 
 import getpass
 import hashlib
@@ -29,13 +29,19 @@ class ConsoleUser:
 
 
 class ConsoleUsers:
-    """The file is read at each request and while one waits, so that a token that is removed stops working at once."""
+    """The users of a home's console, kept in `people.json`.
+
+    The file is read at each request and while one waits, so that a token that is removed stops working at once.
+    """
 
     def __init__(self, home: Home) -> None:
         self._file = home.services / "people.json"
 
     def owners_token(self) -> str:
-        """One that is set in the environment takes the place of the stored one."""
+        """Return the owner's token, and make one if need be.
+
+        One that is set in the environment takes the place of the stored one.
+        """
         given, found = secret_from(TOKEN_VARIABLE), read_json(self._file)
         if given and not re.fullmatch(r"[\w.~+/=-]+", given, re.ASCII):  # It has to fit a link and a header as it is.
             raise TakebackError("bad_settings", f"{TOKEN_VARIABLE} may have only letters, digits and . ~ + / = - _")
@@ -46,7 +52,7 @@ class ConsoleUsers:
             return str(users["ownersToken"])
 
     def add(self, name: str, role: Role) -> str:
-        """A new token, in place of any that the name had. Only its digest is kept."""
+        """Give a user a new token, in place of any that they had. Only its digest is kept."""
         if clean(name, LABEL_LIMIT) != name or name != name.strip():
             raise TakebackError("bad_name", f"A name is one line of up to {LABEL_LIMIT} characters, with no secret.")
         token = secrets.token_urlsafe(32)
@@ -78,7 +84,7 @@ class ConsoleUsers:
         return next(matching, None)
 
     def operators_digests(self) -> dict[str, str]:
-        """The digest of each operator's token, by name."""
+        """Return the digest of each operator's token, by name."""
         if (users := read_json(self._file)) is None:
             return {}
         others = {name: it["digest"] for name, it in users["others"].items() if it["role"] == "operator"}

@@ -1,4 +1,4 @@
-"""The kind of route that the whole API has: whatever it answers a viewer is redacted on the way out."""
+"""Redacting every answer of the API that goes to a read-only user."""
 
 import asyncio
 import json
@@ -18,7 +18,10 @@ _NEVER_REPEATED = frozenset({"run", "after", "from", "before"})
 
 
 def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -> type[APIRoute]:
-    """`redactor_for` is given the id of the run that a request is about, if it is about one."""
+    """Make the route class that does so.
+
+    `redactor_for` is given the id of the run that a request is about, if it is about one.
+    """
 
     class RedactingRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -42,7 +45,10 @@ def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -
 
 
 def _without_echo(error: TakebackError, request: Request) -> TakebackError:
-    """A reason that repeated a viewer's words would tell them, by what is redacted, that they had guessed a secret."""
+    """Withhold an error's reason if it may repeat a viewer's words.
+
+    What is redacted in it would tell them that they had guessed a secret.
+    """
     if error.code in _ABOUT_THE_ID:
         return TakebackError(error.code, "There is no such run.")
     has_own_words = request.method != "GET" or not _NEVER_REPEATED.issuperset(request.query_params)

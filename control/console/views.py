@@ -1,4 +1,4 @@
-"""One run as the page shows it. Everything is read anew from Temporal and the store."""
+"""Assembling what a run's page shows. Everything is read anew from Temporal and the store."""
 
 import asyncio
 from contextlib import suppress
@@ -89,7 +89,7 @@ class RunViews:
         return None
 
     def for_user(self, view: Json, user: ConsoleUser) -> Json:
-        """Only an operator gets the link to Temporal's UI, in which runs can be cancelled."""
+        """Add the link to Temporal's UI to a view, but only for an operator, since runs can be cancelled there."""
         if user.role != "operator":
             return view
         link = self._temporal_link(view["status"]["workflowId"], user)
@@ -110,7 +110,7 @@ class RunViews:
 
 
 def _question(status: Json, stored: StoredRun | None) -> str | None:
-    """The open question, with all its lines if the run's store is here."""
+    """Return the open question, with all its lines if the run's store is here."""
     if not status.get("question"):
         return None
     whole = stored and launch_notes.whole_question(stored, status["agent"]["launch"])

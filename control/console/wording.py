@@ -1,4 +1,4 @@
-"""Problems and notes are written for the command line, and stored so. The page has them in its own terms.
+"""Rewording problems and notes for the page. They are written, and stored, for the command line.
 
 Only takeback's own phrases are matched. A command that one quotes, such as `git push --force`, stays as it is, and so
 does a file called `a3`.
@@ -32,7 +32,7 @@ _PROSE = frozenset({"problem", "stuck", "overrides", "notes", "notices", "detail
 
 
 def for_the_page(text: str, labels: Mapping[str, str]) -> str:
-    """`labels` are those of the run's actions, by id."""
+    """Replace a text's flags and action ids by the page's words. `labels` are those of the run's actions, by id."""
 
     def label(id: re.Match[str]) -> str:
         return f"“{labels[id[0]]}”" if id[0] in labels else "an earlier action"
@@ -45,7 +45,7 @@ def for_the_page(text: str, labels: Mapping[str, str]) -> str:
 
 
 def reworded(reply: Json, actions: list[Json]) -> Json:
-    """A reply with all of takeback's own prose in it put `for_the_page`. Each of `actions` has an id and a label."""
+    """Apply `for_the_page` to all of takeback's own prose in a reply. Each of `actions` has an id and a label."""
     labels = {action["id"]: action["label"] for action in actions}
 
     def visit(value: object, name: str) -> object:

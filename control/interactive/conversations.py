@@ -1,4 +1,4 @@
-"""Which run a conversation belongs to, and what it has been told."""
+"""Finding or starting the run of an interactive conversation, and remembering which reverts it has been told of."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +38,7 @@ class InteractiveConversation:
 
     @classmethod
     def open_in(cls, home: Home, folder: str, say: Callable[[str], None]) -> Self | None:
-        """One whose agent is still there, though its run may have been closed."""
+        """Return a conversation in this folder whose agent is still alive, though its run may have been closed."""
         for record in home.store_folder("conversations").glob("*.json"):
             live = (read_hint(record) or {}).get("live")
             if live and is_within(folder, live["workspace"]) and is_alive(live["process"]):
@@ -55,7 +55,9 @@ class InteractiveConversation:
         return run if run and run.folder.exists() else None
 
     def open_run(self) -> StoredRun:
-        """Its own, which is opened again or started if need be, or that of another conversation that goes on here."""
+        """Return the conversation's open run: its own, reopened or started if need be, or that of another conversation
+        here.
+        """
         own, live = self.last_run, {"agent": self._agent, "workspace": self._workspace, "process": self._process}
         was_live, self._known["live"] = self._known.get("live") == live, live
         if own and own.log.state().gate != "closed":
@@ -73,7 +75,10 @@ class InteractiveConversation:
         return run
 
     def revert_notice(self, mark_told: bool) -> str:
-        """Each move is told until it has been told `mark_told`."""
+        """Describe the reverts and redos that the agent has not been told of.
+
+        Each is repeated until `mark_told` is set.
+        """
         found, told = [], dict(self._known["told"])
         for key, offset in told.items():
             more, told[key] = revert_status.since(StoredRun(self._home, key), offset)
@@ -84,7 +89,9 @@ class InteractiveConversation:
         return revert_summary.in_words(found)
 
     def make_newest(self, run: StoredRun) -> None:
-        """A bare command means the newest run, which a `takeback run` in between has become."""
+        """Make a run the folder's newest again, after a `takeback run` in between, so that a command with no --run
+        means it.
+        """
         newest = next(runs_around(self._home, run.spec.workspace), None)
         if newest and newest.key != run.key and newest.log.state().phase == "ended":
             run.enlist()
@@ -124,7 +131,10 @@ class InteractiveConversation:
 
     @property
     def _environment(self) -> dict[str, str]:
-        """The listener's own is that of whichever hook started it, and an agent may withhold some from its hooks."""
+        """The variables of the agent and its hook.
+
+        The listener's own is that of whichever hook started it, and an agent may withhold some from its hooks.
+        """
         found: dict[str, str] = {}
         for pid in (self._process and pid_of(self._process), self._hook_pid):
             with suppress(psutil.Error, OSError):

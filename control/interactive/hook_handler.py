@@ -1,4 +1,7 @@
-"""Answering a workspace's hooks. What a person has forbidden is refused. What only cannot be journaled runs, loudly."""
+"""Answering the hooks of the agents in one workspace.
+
+A call that a person has forbidden is refused. One that merely cannot be journaled runs, with a warning.
+"""
 
 import time
 import traceback
@@ -58,7 +61,7 @@ class HookHandler:
         answer()
 
     def poll(self) -> HookState:
-        """Between hooks."""
+        """Between hooks, check on the open calls and record what has changed."""
         if self.workspace is None:
             return HookState()
         run = self.workspace.run
@@ -155,7 +158,10 @@ class HookHandler:
         return run
 
     def _enclosing(self, event: HookEvent, ancestors: list[str]) -> StoredRun | None:
-        """An agent may keep its environment from its hooks. The supervisor is still an ancestor."""
+        """Return the supervised run inside which this agent was started, if any.
+
+        An agent may keep its environment from its hooks. The supervisor is still an ancestor.
+        """
         newest = next(runs_around(self._home, event.workspace, any_worktree=True), None)
         if newest and not newest.attached:
             log_state = newest.log.state()
@@ -164,7 +170,7 @@ class HookHandler:
         return None if self._resident else attach.enclosing_run(self._home)
 
     def _is_inside_a_call(self, ancestors: list[str]) -> bool:
-        """An agent that another one's shell call has started is a part of that call."""
+        """Whether another agent's shell call has started this agent, which is then a part of that call."""
         calls = HookState.of(self.workspace.run.log.state()).calls if self.workspace else []
         return any(call.is_shell and call.outcome is None and call.agent in ancestors for call in calls)
 
@@ -190,7 +196,7 @@ class HookHandler:
 
 
 def _ancestors(hook_pid: int) -> list[str]:
-    """The agent's process first, which is the nearest that is no shell."""
+    """Return a hook's ancestor processes, starting with the agent's, which is the nearest that is no shell."""
     found: list[str] = []
     with suppress(psutil.Error):
         process = psutil.Process(hook_pid)

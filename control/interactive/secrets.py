@@ -1,4 +1,4 @@
-"""Telling a run of the secrets that its conversations have: in the agent's variables, in prompts and in files."""
+"""Recording the secrets that a run's conversations have, in the agent's variables, in prompts and in files."""
 
 from contextlib import suppress
 
@@ -20,7 +20,10 @@ class SecretNotes:
         self._met: set[tuple[str, str | None]] = set()
 
     def note_hook(self, run: StoredRun, event: HookEvent, hook_pid: int, agent: str | None) -> None:
-        """Call it before the event is journaled, whose label may hold one of them."""
+        """Record the secrets that a hook brings.
+
+        Call it before the event is journaled, whose label may hold one of them.
+        """
         found = set(values_by_pattern(event.prompt[:_LONGEST_PROMPT]))
         is_new = (run.key, agent) not in self._met
         self._met.add((run.key, agent))
@@ -34,7 +37,7 @@ class SecretNotes:
             seen.add(run.folder, found)
 
     def note_files(self, run: StoredRun) -> None:
-        """It searches the workspace, so call it when no hook waits."""
+        """Record the secrets in the workspace's files. It searches the workspace, so call it when no hook waits."""
         seen.add(run.folder, secrets_on_disk(run.spec.workspace))
 
 

@@ -1,4 +1,4 @@
-"""Telling Temporal of a conversation's runs, in a thread, so that no hook depends on it."""
+"""Starting and signalling a conversation's workflow from a thread, so that no hook depends on Temporal."""
 
 import queue
 import threading
@@ -27,12 +27,18 @@ class TemporalNotifier:
 
     @property
     def expects_an_answer(self) -> bool:
-        """The embedded server and the worker are both up. This imports nothing of Temporal's, which takes long."""
+        """Whether the embedded server and the worker are both up.
+
+        This imports nothing of Temporal's, which takes long.
+        """
         daemons = [Daemon(self._home.services / f"{name}.json") for name in ("server", "worker")]
         return all(daemon.pid and daemon.facts.get("ready") for daemon in daemons)
 
     def announce(self, run: StoredRun, at_once: bool = False) -> threading.Event:
-        """The event is set when that has been tried."""
+        """Have a run's workflow started, or told that its log has grown.
+
+        The returned event is set when that has been tried.
+        """
         tried = threading.Event()
         self._wanted.put((run, at_once, tried))
         if self._thread.ident is None:  # Only now, so that a new listener answers its hook first.
@@ -61,7 +67,10 @@ class TemporalNotifier:
                         waiting.pop().set()
 
     async def _notify(self, run: StoredRun) -> bool:
-        """A run that has started catches up at its next request, so a failure loses nothing."""
+        """Start or signal a run's workflow, and say whether that worked.
+
+        A run that has started catches up at its next request, so a failure loses nothing.
+        """
         import asyncio
 
         try:

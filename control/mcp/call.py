@@ -1,4 +1,4 @@
-"""One call of a tool. It is a session of the command line, so that the two follow the same rules."""
+"""One call of an MCP tool. It is a `Session`, so that tools and commands follow the same rules."""
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -31,7 +31,10 @@ class McpCall(Session):
         return self.run.spec.workspace if self.run else self._context.folder
 
     def run_to_read(self) -> StoredRun:
-        """Looked up at each call, since a conversation's hooks may have started a new one."""
+        """Return the open or newest run.
+
+        It is looked up at each call, since a conversation's hooks may have started a new one.
+        """
         self.run = attach.open_run_at(self.home, self._context.folder) or self._newest_here()
         if self.run is None:
             raise _no_run()
@@ -43,7 +46,7 @@ class McpCall(Session):
         raise _no_run()
 
     async def run_to_change(self, start_label: str | None = None) -> StoredRun:
-        """The open run, or a new one."""
+        """Return the open run, or start one."""
         run = await self._open_run()
         if run is None and (
             conversation := InteractiveConversation.open_in(self.home, self._context.folder, self.screen.warn)
@@ -63,7 +66,10 @@ class McpCall(Session):
         return run
 
     async def announce_log(self, run: StoredRun) -> None:
-        """The change is made and journaled, so it must not look like a failure if the run hears of it later."""
+        """Tell an attached run that its log has grown.
+
+        A failure is only a warning, since the change is made and journaled.
+        """
         try:
             if run.attached:
                 async with self.connect() as operator:
@@ -85,7 +91,7 @@ class McpCall(Session):
         return run
 
     async def _refuse_if_taken_over(self, other: StoredRun) -> None:
-        """To work in another run would be a way round its takeover."""
+        """Refuse the call if another run here is taken over. To work in a different run would be a way round that."""
         if other.is_superseded or other.log.state().gate == "closed":
             return
         status: Json = {}

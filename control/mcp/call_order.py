@@ -1,4 +1,4 @@
-"""The order among calls that change something, and the reasons for which one has to stop."""
+"""Queueing the calls that change something, and deciding when one has to stop."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from takeback.effects.tracking.mcp_calls import GRACE
 
 
 class QueuedCall:
-    """One call's place in the queue. The event loop sets it, and the call's thread reads it."""
+    """One call in the queue. The event loop tells it to stop, and the call's thread reads that."""
 
     def __init__(self, queue: list["QueuedCall"], is_revert: bool = False) -> None:
         self._queue = queue
@@ -52,7 +52,10 @@ class QueuedCall:
 
 
 class CallQueue:
-    """Calls go one at a time, so that the journal has their true order. A revert waits only briefly."""
+    """Runs calls one at a time, so that the journal has their true order.
+
+    A revert waits only briefly for those before it.
+    """
 
     def __init__(self) -> None:
         self._lock = anyio.Lock()

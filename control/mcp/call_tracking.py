@@ -1,4 +1,4 @@
-"""A conversation's run counts only what its open calls change. The server knows best when one of its own is at work."""
+"""Recording the server's own calls as open in a conversation's run, which counts only what open calls change."""
 
 import time
 from contextlib import suppress
@@ -12,7 +12,7 @@ from takeback.store.system.process_id import own_id
 
 
 def begin(workspace: Workspace, log: LogTransaction, label: str, paths: list[str] | None = None) -> None:
-    """With no `paths`, it may write anywhere."""
+    """Record that a call has begun. With no `paths`, it may write anywhere."""
     if workspace.is_conversation(log.state):
         state, server = HookState.of(log.state), own_id()
         state.calls.append(OpenCall(server, server, label, time.time_ns(), agent=server, paths=paths, until=NEVER))
@@ -22,7 +22,7 @@ def begin(workspace: Workspace, log: LogTransaction, label: str, paths: list[str
 
 
 def end(workspace: Workspace, log: LogTransaction) -> None:
-    """After its changes have been recorded."""
+    """Record that the call has ended, once its changes have been recorded."""
     if workspace.is_conversation(log.state):
         state = HookState.of(log.state)
         state.calls = [call for call in state.calls if call.id != own_id()]
@@ -32,7 +32,10 @@ def end(workspace: Workspace, log: LogTransaction) -> None:
 
 
 def abandon(run: StoredRun) -> None:
-    """Its changes could not be recorded now. The hooks will, and later ones must not pass for its own."""
+    """End a call whose changes could not be recorded now.
+
+    The hooks will record them, and later ones must not pass for its own.
+    """
     with suppress(OSError, TakebackError), run.log.transaction() as log:
         state = HookState.of(log.state)
         for call in state.calls:

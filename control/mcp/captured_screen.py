@@ -1,4 +1,4 @@
-"""A screen that prints nothing, for commands that a tool runs."""
+"""A screen that prints nothing, for the operations that a tool runs."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from takeback.control.output.screen import Screen
 
 
 class CapturedScreen(Screen):
-    """It keeps a command's result and warnings."""
+    """Keeps an operation's result and warnings."""
 
     def __init__(self) -> None:
         super().__init__(as_json=True)

@@ -1,4 +1,4 @@
-"""Where the server works, and under which supervised run."""
+"""The MCP server's context: its folder, its policy, and the supervised run that it may be inside."""
 
 import os
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class ServerContext:
 
     @classmethod
     def find(cls, folder: str, policy_file: str | None, temporal_flags: Mapping[str, str]) -> "ServerContext":
-        """A bad folder or policy is refused at once, when a person may still be looking."""
+        """Make the context. A bad folder or policy is refused at once, when a person may still be looking."""
         drop_unset()
         server_context = cls(workspace_at(folder), policy_file and os.path.abspath(policy_file), temporal_flags)
         if server_context.policy_file:
@@ -39,7 +39,7 @@ class ServerContext:
 
 
 def _restore_environment() -> None:
-    """Take from the supervised run what its agent has withheld. The supervisor is still an ancestor."""
+    """Take the variables that the agent has withheld from its supervised run. The supervisor is still an ancestor."""
     run = next(filter(None, map(_supervised_by, psutil.Process().parents())), None)
     if run is None or (os.environ.get(names.HOME_VARIABLE) and Home.locate() != run.home):
         return

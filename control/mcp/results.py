@@ -1,4 +1,4 @@
-"""A result as a model gets it: plain JSON, with no known secret, and small enough for its context."""
+"""Fitting a result for a model: plain JSON, with no known secret, and small enough for its context."""
 
 import json
 from dataclasses import dataclass

@@ -17,7 +17,10 @@ _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)([^\s/]+)@|([?&]password=)([^\s&]
 
 
 def resolved(text: str, run: StoredRun | None) -> str:
-    """A variable stands only for a whole database URL. As a part of one, it could be sent to any host."""
+    """Replace a ${NAME} by the database URL in that variable.
+
+    It may stand only for a whole URL: as a part of one, it could be sent to any host.
+    """
     if "${" not in text:
         return text
     reference = REFERENCE.fullmatch(text)
@@ -31,7 +34,7 @@ def resolved(text: str, run: StoredRun | None) -> str:
 
 
 def known_secrets(run: StoredRun | None) -> list[str]:
-    """Longest first."""
+    """Return the secrets to hide from the model, longest first."""
     environment = _environment(run)
     found = {*secrets_in(environment), *(RunRecorder(run).vault.secrets() if run else ())}
     for value in environment.values():

@@ -1,1 +1,1 @@
-"""What a command does between its options and its output: ask, send and wait."""
+"""The operations that the command line and MCP share: find the run, send a request, wait, and show the result."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 async def request_checkpoint(session: Session, run_id: str, fields: dict[str, object]) -> str:
-    """Returns its id."""
+    """Set a checkpoint, wait for it, and return its id."""
     async with session.open_run(run_id) as (operator, _):
         reply = await send_checkpoint(session, operator, run_id, fields)
         outcome = (await operator.outcome(run_id, reply["eventId"]))["payload"]

@@ -1,4 +1,4 @@
-"""What `takeback doctor` looks at. It starts nothing."""
+"""The checks of `takeback doctor`. They start nothing."""
 
 import os
 import shutil

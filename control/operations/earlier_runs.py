@@ -1,4 +1,7 @@
-"""The runs of this folder before its newest. A checkpoint after a run starts a new one, which must not hide it."""
+"""Finding a folder's earlier runs that still have changes in effect.
+
+A checkpoint after a run starts a new one, which must not hide them.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -16,7 +19,7 @@ RUNS_CONSIDERED = 50
 
 
 async def open_status(operator: LocalOperator, run_id: str) -> Json:
-    """Empty if the run is closed or gone."""
+    """Return a run's status, which is empty if the run is closed or gone."""
     with suppress(TakebackError):
         status = await operator.status(run_id)
         return {} if status["closed"] else status
@@ -24,7 +27,7 @@ async def open_status(operator: LocalOperator, run_id: str) -> Json:
 
 
 async def with_changes(session: Session, operator: LocalOperator) -> Json | None:
-    """The status of the newest earlier run that has something in effect."""
+    """Return the status of the newest earlier run that has something in effect."""
     for run in islice(session.runs_here(), 1, RUNS_CONSIDERED):
         status = {} if run.is_superseded else await open_status(operator, run.spec.run_id)
         if status.get("attached"):  # Its newest edits are in no action yet.
@@ -38,7 +41,10 @@ async def with_changes(session: Session, operator: LocalOperator) -> Json | None
 
 
 async def hint(session: Session, operator: LocalOperator, given: str | None, depth: int = 1) -> str:
-    """For a command that named no run, where a checkpoint began one of the `depth` newest right after another."""
+    """Return a hint about an earlier run, for a command that named none.
+
+    There is one only if a checkpoint began one of the `depth` newest runs right after another.
+    """
     runs = islice(session.runs_here(), depth + 1) if given is None else ()
     for later, earlier in pairwise(runs):
         if later.attached and later.log.state().hooked is None and not earlier.is_superseded:
@@ -54,7 +60,7 @@ async def mention(session: Session, operator: LocalOperator, given: str | None) 
 
 
 async def hint_for_refusal(session: Session, operator: LocalOperator) -> str:
-    """For a revert that named no run, and found nothing in the newest."""
+    """Return a hint about an earlier run, for a revert that named no run and found nothing in the newest."""
     with suppress(TakebackError):
         if status := await with_changes(session, operator):
             return _pointer_to(status)
@@ -67,7 +73,9 @@ def _pointer_to(status: Json) -> str:
 
 
 async def runs_back_to(session: Session, operator: LocalOperator, to: str) -> list[str]:
-    """The runs that a rollback to a checkpoint of an earlier run takes, newest first. The last has the checkpoint.
+    """Return the runs that a rollback to an earlier run's checkpoint reverts, newest first.
+
+    The last has the checkpoint.
 
     Empty where the newest run is meant, or no run has it.
     """
@@ -87,13 +95,16 @@ async def runs_back_to(session: Session, operator: LocalOperator, to: str) -> li
 
 
 def _has(state: RunState, name: str) -> bool:
-    """A run that began at `checkpoint LABEL` knows its first checkpoint by that label, rather than as `start`."""
+    """Whether a run has a checkpoint of that name.
+
+    A run that began at `checkpoint LABEL` knows its first checkpoint by that label, rather than as `start`.
+    """
     found = state.journal.checkpoint(name)
     return found is not None and (found.label == name or found.origin != "start" or state.setup.kind != "attached")
 
 
 def _is_hidden_by(earlier: RunState, later: RunState) -> bool:
-    """Whether it had changes in effect when the later one began."""
+    """Whether the earlier run had changes in effect when the later one began."""
     was_reverted_since = any(past.at > later.journal.checkpoints[0].at for past in earlier.redoable)
     return not earlier.closed and (earlier.journal.anything_in_effect or was_reverted_since)
 
@@ -111,7 +122,10 @@ def _ids(newer: list[RunState], last: RunState, to: str) -> list[str]:
 
 
 async def _states(session: Session, operator: LocalOperator) -> AsyncIterator[RunState]:
-    """Newest first, as far as they can be had here. A conversation that went on after another run is there once."""
+    """Yield the states of this folder's runs, newest first, as far as they can be had here.
+
+    A conversation that went on after another run comes once.
+    """
     for run in {run.key: run for run in islice(session.runs_here(), RUNS_CONSIDERED)}.values():
         if run.is_superseded:
             return

@@ -1,4 +1,4 @@
-"""Staying with a run through its launches and waits, until it finishes or escalates."""
+"""Following a run through its launches and waits, until it finishes or needs a person."""
 
 import asyncio
 import os
@@ -39,7 +39,10 @@ class RunFollower:
     _cancel_sent: bool = False
 
     async def follow(self, front: Foreground | None = None) -> Json:
-        """Temporal is asked only between launches, so a launch does not need it."""
+        """Print the run's output until it ends, and return its status.
+
+        Temporal is asked only between launches, so a launch does not need it.
+        """
         if self.announcer:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
@@ -61,7 +64,7 @@ class RunFollower:
                 await asyncio.sleep(_TRY_AGAIN_AFTER)
 
     def _interrupt(self, number: int) -> None:
-        """The supervisor is told directly, which works without Temporal too."""
+        """Pass a signal straight to the supervisor, which works without Temporal too."""
         self.interrupted = True
         state = self.run.log.state()
         if state.phase != "ended" and state.supervisor and is_alive(state.supervisor):
@@ -83,7 +86,7 @@ class RunFollower:
             pause = min(pause * 1.2, _QUIET_POLL)
 
     async def _until_next_launch(self, operator: LocalOperator) -> Json | None:
-        """Returns the status if there will be none."""
+        """Wait for the next launch. If there will be none, return the status."""
         run_id, screen = self.run.spec.run_id, self.session.screen
         with screen.ticker() as tick:
             async for _ in polling(slowest=1.0):

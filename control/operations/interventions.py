@@ -1,4 +1,7 @@
-"""Sending a command to one run or to many, waiting until it is confirmed, and saying where that leaves things."""
+"""The requests that are no reverts: retry, takeover, handle, hand-back, resume, message, cancel and close.
+
+Each is sent to one run or to many. The operation waits until it is confirmed, and says where that leaves the run.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -83,7 +86,7 @@ class InterventionOperation:
         )
 
     async def _announce_waits(self, operator: LocalOperator, run_id: str) -> None:
-        """A retry may have to wait out a limit, or for a person."""
+        """Say what a retry waits for, which may be a usage limit or a person."""
         announcer = StatusAnnouncer(self.session, run_id)
         with suppress(TakebackError):
             while True:
@@ -197,7 +200,10 @@ class InterventionOperation:
             raise
 
     async def _stop_orphan(self) -> bool:
-        """Of a run that was closed while its machine was away, or was terminated and cannot be revived."""
+        """Stop the command of a run that has closed, and say whether there was one.
+
+        The run was closed while its machine was away, or was terminated and cannot be revived.
+        """
         from takeback.supervision.process import control, launch
 
         async with self.session.open_run(self.run_id) as (operator, run_id):
@@ -335,7 +341,7 @@ class InterventionOperation:
 
 
 def _arguments_to_resend(command: names.Command, status: Json) -> str | None:
-    """What follows a command so that it names what is open now. None if the run would not take it."""
+    """Return the arguments with which a command names what is open now, or None if the run would not take it."""
     naming = flag_naming(command, status)
     if command == "retry" and command not in status["can"]:
         has_moved_on = status["state"] in ("retrying", "taken-over") or status["closed"] or status.get("workflowEnded")
@@ -347,7 +353,7 @@ def _arguments_to_resend(command: names.Command, status: Json) -> str | None:
 
 
 async def _await_outcome(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
-    """A request's outcome, and the status once whatever follows from it is done too."""
+    """Wait for a request's outcome and for whatever follows from it. Returns the outcome and the status."""
     outcome = await operator.outcome(run_id, reply["eventId"])
     async for _ in polling():
         status = await operator.status(run_id)
@@ -357,7 +363,7 @@ async def _await_outcome(operator: LocalOperator, run_id: str, reply: Json) -> t
 
 
 async def _facts_before(operator: LocalOperator, run_id: str, command: names.Command) -> Json:
-    """What to add to a request's reply that can no longer be asked once it has been carried out."""
+    """Return the facts for a request's reply that can no longer be asked once it has been carried out."""
     return {"onClose": (await operator.status(run_id)).get("onClose")} if command == "close" else {}
 
 
@@ -366,7 +372,7 @@ def _consequences(reply: Json, run_id: str) -> list[str]:
 
 
 async def _await_close(operator: LocalOperator, run_id: str, reply: Json) -> tuple[Json, Json]:
-    """A close's reply with what came of it, and the last status."""
+    """Wait until a run has closed. Returns the reply with what came of it, and the last status."""
     await operator.wait_until_closed(run_id)
     _, status = await _await_outcome(operator, run_id, reply)
     if facts := reply["onClose"]:  # A close waits for a revert, which changes what there is to undo.

@@ -1,4 +1,4 @@
-"""A revert at the command line: find the run, preview, ask, request, and report what really happened."""
+"""Undo, rollback and redo: find the run, preview, confirm, send the request, and show what really happened."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -76,7 +76,10 @@ class RevertOperation:
         return TakebackError(error.code, f"{error.reason} {hint}", error.can) if hint else error
 
     async def _roll_back_runs(self, operator: LocalOperator, runs: list[str]) -> int:
-        """Each to its start, and the last to the checkpoint. All are tried out first, so a refusal changes nothing."""
+        """Roll several runs back: each to its start, and the last to the checkpoint.
+
+        All are previewed first, so a refusal changes nothing.
+        """
         screen, fields = self.session.screen, self._fields()
         requests = {id: fields if id == runs[-1] else {**fields, "to": names.START_CHECKPOINT} for id in runs}
         previews: list[Json] = []
@@ -139,7 +142,10 @@ class RevertOperation:
         return signed(self.reason, force=self.force, byAgent=self.by_agent or None, **selectors)
 
     async def _own_selectors(self, operator: LocalOperator, run_id: str) -> Json:
-        """Where conversations share a run, an agent that selects nothing means its own turn or action."""
+        """Return the selectors for an agent that gave none.
+
+        Where conversations share a run, it means its own turn or action.
+        """
         selects_nothing = self.command != "redo" and not (self.to or self.action or self.paths or self.kind)
         run = newest_called(self.session.home, run_id) if selects_nothing else None
         own = run and run.folder.exists() and run.attached and own_conversation(run.log.state())
@@ -158,7 +164,10 @@ class RevertOperation:
         return {"to": selection_in_conversation.turn_to_roll_back(journal, self.force, own).id}
 
     async def _check_who_forces(self, operator: LocalOperator, run_id: str, fields: Json) -> None:
-        """An agent reads the command that a revert prints, and has a shell."""
+        """Refuse an agent's --force on a database that was only found.
+
+        An agent reads the command that a revert prints, and has a shell.
+        """
         if not self.force or self.dry_run or not is_an_agents_process(self.session.home):
             return
         async with self.session.preview_run(operator, run_id) as preview_run:
@@ -229,7 +238,10 @@ async def report_revert(session: Session, operator: LocalOperator, run_id: str, 
 
 
 async def _tell_agent(operator: LocalOperator, result: RevertResult) -> None:
-    """The worker does that with a revert's last move, and this one has made none."""
+    """Leave the agent a note of what is stuck.
+
+    The worker does that with a revert's last action, and this one reverted none.
+    """
     from takeback.effects.tracking import revert_status
 
     with suppress(TakebackError):

@@ -1,4 +1,4 @@
-"""What a sender has seen of a run's failures and questions, and so what a command with no flag can mean.
+"""Remembering which failure or question a user has seen, so that a retry or an answer with no flag applies to that one.
 
 Nobody can mean what they have not seen. So a retry or an answer names what was shown to its sender, or else what is
 open now, unless it is likely that they were thinking of an earlier one.
@@ -24,10 +24,10 @@ SUBJECTS: tuple[Subject, ...] = ("failure", "question")
 
 
 class SeenEvents:
-    """It keeps a sender's last look at each subject, for their terminal and for their name.
+    """Keeps what a sender last saw of each subject, for their terminal and for their name.
 
-    A look at a status has the id of what was `open`, and of the retry or answer that it came `after`. A look at the
-    output, which is read without Temporal, has only the time that it was taken `at`. Either is `pending` until the
+    A record of a status has the id of what was `open`, and of the retry or answer that it came `after`. A record of the
+    output, which is read without Temporal, has only the time that it was read `at`. Either is `pending` until the
     sender has acted on it.
     """
 
@@ -52,12 +52,12 @@ class SeenEvents:
         self._write(run_id, dict.fromkeys(SUBJECTS if has_ended else ("question",), seen))
 
     def settle(self, run_id: str, subject: Subject) -> None:
-        """The sender has dealt with what they saw, so their next command is not about that."""
+        """Record that the sender has dealt with what they saw, so that their next command is not about that."""
         if seen := self._read(run_id, subject):
             self._write(run_id, {subject: {**seen, "pending": False}})
 
     def failure_meant(self, status: Json, started: datetime) -> str | None:
-        """The `ifFailure` of a retry whose command was started at that time."""
+        """Return the `ifFailure` of a retry whose command was started at that time."""
         if not (status["failure"] and status.get("failureId")):
             return None
         seen, retry = self._last_seen(status, "failure"), _last_response(status, "failure")
@@ -70,7 +70,7 @@ class SeenEvents:
         return str(status["failureId"])
 
     def question_meant(self, status: Json, started: datetime) -> str:
-        """The `ifQuestion` of a message whose command was started at that time."""
+        """Return the `ifQuestion` of a message whose command was started at that time."""
         seen, answer = self._last_seen(status, "question"), _last_response(status, "question")
         if seen.get("pending") and seen.get("open"):
             return str(seen["open"])
@@ -88,7 +88,7 @@ class SeenEvents:
         return not has_seen and bool(seen.get("pending") or response["by"] != self._name)
 
     def _last_seen(self, status: Json, subject: Subject) -> Json:
-        """A run's id can be used again, so a look may have been at another run."""
+        """Return what the sender last saw of this run. An id can be used again, so a record may be of another run."""
         seen = self._read(status["runId"], subject)
         if "at" in seen:
             is_same_run = datetime.fromisoformat(seen["at"]) >= datetime.fromisoformat(status["startedAt"])
@@ -97,7 +97,10 @@ class SeenEvents:
         return seen if is_same_run else {}
 
     def _keys(self, run_id: str, subject: Subject) -> list[str]:
-        """The commands of one terminal share a session. Over ssh or from cron, they share only the name."""
+        """Return the record's keys, for this terminal and for anywhere.
+
+        The commands of one terminal share a session. Over ssh or from cron, they share only the name.
+        """
         return [f"{subject} {self._name} {session} {run_id}" for session in (os.getsid(0), "anywhere")]
 
     def _read(self, run_id: str, subject: Subject) -> Json:
@@ -116,7 +119,7 @@ class SeenEvents:
 
 
 def _last_response(status: Json, subject: Subject) -> Json | None:
-    """The latest retry, or the latest answer, which is known by its question's id."""
+    """Return the latest retry, or the latest answer, which is known by its question's id."""
     if subject == "question":
         answer = status.get("lastAnswer")
         return {"id": answer["question"], "by": answer["by"], "at": answer["at"]} if answer else None

@@ -1,4 +1,4 @@
-"""One invocation of the CLI: its home, its Temporal, and the run that it means."""
+"""`Session`, the context of one command or tool call: its home, its Temporal, its screen, and the run that it means."""
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -59,7 +59,7 @@ class Session:
 
     @property
     def enclosing_run(self) -> StoredRun | None:
-        """The run whose command has called us."""
+        """The run whose command has started this process."""
         with suppress(TakebackError):
             run = StoredRun(self.home, os.environ.get(names.LAUNCH_VARIABLE, ""))
             if run.log.state().phase == "running":
@@ -73,7 +73,7 @@ class Session:
         return next(self.runs_here(), None) or self.enclosing_run
 
     def starting_run(self, given: str | None) -> first_snapshot.StartingRun | None:
-        """The run that is meant, if it has no workflow yet."""
+        """Return the run that is meant, if it has no workflow yet."""
         return first_snapshot.find(self.home, "" if given else self.here, given)
 
     def choose_run(self, given: str | None) -> str:
@@ -93,7 +93,10 @@ class Session:
 
     @asynccontextmanager
     async def open_run(self, given: str | None, anywhere: bool = False) -> AsyncIterator[tuple["LocalOperator", str]]:
-        """This folder's run is refused once it has moved to another machine, unless it may be `anywhere`."""
+        """Connect, and yield the operator with the id of the run that is meant.
+
+        This folder's run is refused once it has moved to another machine, unless it may be `anywhere`.
+        """
         run_id = self.screen.run_id = self.choose_run(given)
         async with self.connect() as operator:
             if given is None and (meant := self.newest_run()) and meant.is_superseded:
@@ -118,7 +121,10 @@ class Session:
             yield preview_run
 
     def root_cause(self, error: TakebackError) -> TakebackError:
-        """A server or worker whose disk is full fails in ways that do not say so."""
+        """Replace a service's failure by `disk_full` if that is its cause.
+
+        A server or worker whose disk is full fails in ways that do not say so.
+        """
         import shutil
 
         with suppress(OSError):
@@ -128,7 +134,7 @@ class Session:
         return error
 
     def flag_for(self, run_id: str) -> str:
-        """What a suggested command needs in order to mean this run from here."""
+        """Return the --run flag that a suggested command needs in order to mean this run from here, if it needs one."""
         import shlex
 
         newest = None
@@ -137,13 +143,20 @@ class Session:
         return "" if newest and newest.spec.run_id == run_id else f" --run {shlex.quote(run_id)}"
 
     def absolute(self, paths: tuple[str, ...]) -> list[str]:
-        """With links resolved in all but the last name, since a link is itself a thing that can change."""
+        """Make paths absolute.
+
+        Links are resolved in all but the last name, since a link is itself a thing that can change.
+        """
         full = (os.path.split(os.path.normpath(os.path.join(self.here, path))) for path in paths)
         return [os.path.join(os.path.realpath(folder), name) for folder, name in full]
 
 
 def signed(reason: str | None, **fields: Any) -> dict[str, Any]:
-    """The fields of a request, with who asks and why."""
+    """Return the fields of a request, with who asks and why.
+
+    They are redacted by the secrets of this folder, which `Operator` does not know. A preview, and a checkpoint that
+    goes straight to the log, do not pass through `Operator` at all.
+    """
     import getpass
 
     with suppress(KeyError, OSError):
@@ -154,7 +167,7 @@ def signed(reason: str | None, **fields: Any) -> dict[str, Any]:
 
 
 def secrets_here() -> list[str]:
-    """Those in this command's variables, and in the secret files of the folder where it was typed."""
+    """Return the secrets in this command's variables, and in the secret files of the folder where it was typed."""
     from takeback.store.secrets.files import secrets_on_disk
 
     return longest_first([*secrets_in(os.environ), *secrets_on_disk(os.curdir)])

@@ -1,4 +1,4 @@
-"""An agent and its waits, in words."""
+"""Telling the user what a run does between its launches."""
 
 from takeback.contract.event_ids import flag_naming
 from takeback.contract.json_type import Json
@@ -9,7 +9,7 @@ from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in
 
 
 class StatusAnnouncer:
-    """Says once each thing that a run decides between its launches."""
+    """Announces each wait, takeover and new launch once."""
 
     def __init__(self, session: Session, run_id: str, permissions: str | None = None) -> None:
         self._screen = session.screen

@@ -5,7 +5,7 @@ from takeback.contract.text import count
 
 
 def what_it_sends(facts: Json | None) -> list[str]:
-    """There are no facts from a worker of an earlier release."""
+    """List the held mail that a close sends. A worker of an earlier release gives no facts."""
     if not facts or not facts["heldCount"]:
         return []
     mails = count(facts["heldCount"], "held mail")

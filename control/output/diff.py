@@ -1,4 +1,4 @@
-"""A diff that reads like a pull request: the list of files first, then each file's patch."""
+"""Printing a diff as a pull request has it: the list of files first, then each file's patch."""
 
 from collections.abc import Sequence
 
@@ -48,7 +48,10 @@ def show_diff(
 
 
 def show_steps(screen: Screen, preview_run: PreviewRun, actions: list[Action], stat: bool, kind: str | None) -> None:
-    """A workflow's steps have no patch, only what they were, what undoes them, and the effects that they journaled."""
+    """Print a workflow's steps.
+
+    They have no patch, only what they were, their compensation, and the effects that they journaled.
+    """
     shown, effects = (
         [action.public() for action in actions],
         list(RunDiff(preview_run, actions, kind=kind).effects(not stat)),

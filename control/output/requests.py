@@ -1,4 +1,4 @@
-"""Who asked a run for what, in words."""
+"""The words for who asked a run for what."""
 
 from takeback.contract.json_type import Json
 from takeback.control.output.screen import Segment
@@ -18,7 +18,7 @@ _VERBS = {
 
 
 def request_in_words(request: Json) -> list[Segment]:
-    """Such as `dana took over (reason: wrong branch)`."""
+    """Describe a request, such as `dana took over (reason: wrong branch)`."""
     who = "the agent" if request["actor"] == "agent" else request["by"] or "someone"
     what = _message_in_words(request) if request["command"] == "message" else _VERBS[request["command"]]
     forced = ", with force" if request["forced"] else ""

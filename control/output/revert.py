@@ -1,4 +1,4 @@
-"""A revert's preview and its result, in words."""
+"""Printing a revert's preview and its result."""
 
 from takeback.contract import names
 from takeback.contract.json_type import Json

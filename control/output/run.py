@@ -1,4 +1,4 @@
-"""A run, in words."""
+"""Printing a run's status, actions and events, and the commands that make sense next."""
 
 import os
 from datetime import datetime
@@ -53,7 +53,7 @@ def local_time(at: str) -> str:
 
 
 def short_folder(path: str) -> str:
-    """With ~ for the home folder. Its end tells one from another, so a long one loses its front."""
+    """Shorten a path, with ~ for the home folder. Its end tells one from another, so a long one loses its front."""
     home = os.path.expanduser("~").rstrip("/")
     path = "~" + path.removeprefix(home) if home and path.startswith(home + "/") else path
     return path if len(path) <= _LONGEST_FOLDER else "…" + path[1 - _LONGEST_FOLDER :]
@@ -154,7 +154,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
 
 
 def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = frozenset()) -> None:
-    """The valid commands that make sense now, but for those that have just been `said`."""
+    """Suggest the valid commands that make sense now, but for those that have just been `said`."""
     can, changed = set(status["can"]), status["anythingInEffect"] or status["attached"]
     can |= {"diff"} if changed and can else set()
     can -= set() if changed else {"rollback", "undo"}
@@ -211,7 +211,7 @@ def show_how_to_open(screen: Screen, status: Json) -> None:
 
 
 def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
-    """What a command changed, and what the person can do about it."""
+    """Print what a command changed, and what the user can do about it."""
     failure = status["failure"]
     state = status["agent"]["status"]
     words = f"The {agent_word(status)} {state if state in ('finished', 'stopped') else 'goes on'}."
@@ -239,7 +239,7 @@ def show_end_of_launch(screen: Screen, status: Json, flag: str) -> None:
 
 
 def show_end_of_retry(screen: Screen, status: Json, flag: str) -> None:
-    """Of a workflow's step."""
+    """Print how the retry of a workflow's step has ended."""
     if failure := status["failure"]:
         screen.line((failure["message"], "red"), f" ({status['attempts']} of {status['maxRetries']} retries used)")
     else:

@@ -1,4 +1,7 @@
-"""Everything that the CLI prints. Text is never markup, and never reaches a terminal as control codes."""
+"""`Screen`, through which the command line prints everything.
+
+Text is never markup, and never reaches a terminal as control codes.
+"""
 
 import json
 import os
@@ -33,12 +36,12 @@ class Screen:
         self._consoles: dict[bool, Console] = {}
 
     def line(self, *segments: Segment) -> None:
-        """Part of the result. With `--json` there is only the JSON."""
+        """Print a line of the result, unless there is `--json`."""
         if not self.as_json:
             self._write(self.aside, segments)
 
     def note(self, *segments: Segment) -> None:
-        """A remark beside the result."""
+        """Print a remark to standard error, unless there is `--json`."""
         if not self.as_json:
             self._write(True, segments)
 
@@ -81,7 +84,9 @@ class Screen:
 
     @contextmanager
     def progress(self) -> Iterator["Progress"]:
-        """Shown only on a terminal, and only once the work has turned out to be long."""
+        """Yield a callback that draws a progress bar, but only on a terminal and once the work has turned out to be
+        long.
+        """
         started, bar = 0.0, None
 
         def report(phase: str, done: int, total: int | None) -> None:
@@ -110,7 +115,7 @@ class Screen:
 
     @contextmanager
     def ticker(self) -> Iterator[Callable[[str], None]]:
-        """One line that is rewritten, on a terminal only. An empty text takes it away."""
+        """Yield a function that rewrites one line, on a terminal only. An empty text takes the line away."""
         status = None
 
         def tick(text: str) -> None:

@@ -1,4 +1,4 @@
-"""Where a run stands, in plain words. `--json` and queries have the contract's names."""
+"""Plain words for a run's state. `--json` and queries have the contract's names."""
 
 from takeback.contract.json_type import Json
 
@@ -14,7 +14,7 @@ _NOT_REDONE = ("redo incomplete", "bold yellow")
 
 
 def of_status(status: Json) -> tuple[str, str]:
-    """With a style."""
+    """Return the words for a status, and their style."""
     if status["state"] == "restored" and status["stuckSinceCheckpoint"]:
         return "rolled back in part", "bold red"
     if status["state"] == "escalated" and (status["failure"] or {}).get("cancelled"):
@@ -27,7 +27,10 @@ def of_status(status: Json) -> tuple[str, str]:
 
 
 def of_listed(run: Json) -> tuple[str, str]:
-    """A list knows only that a person is needed, and not for what."""
+    """Return the words for a row of the list, and their style.
+
+    A row knows only that a person is needed, and not for what.
+    """
     if run["closed"]:
         return "closed", "dim"
     words, style = _words(run["state"], run["agent"]["status"], run["way"] == "attached")
@@ -39,7 +42,7 @@ def of_listed(run: Json) -> tuple[str, str]:
 
 
 def _hides_failed_redo(state: str | None) -> bool:
-    """Whether its own words would say that all is well."""
+    """Whether a state's own words would say that all is well."""
     return state == "restored" or state not in _BY_STATE
 
 

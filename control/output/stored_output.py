@@ -13,7 +13,10 @@ _UNFINISHED = re.compile(r"\x1b[^\x1b\n]{0,200}\Z")
 
 
 class OutputPrinter:
-    """A pipe gets the very bytes. A terminal gets the text, so that old output cannot take it over."""
+    """Prints an output file as it grows.
+
+    A pipe gets the exact bytes. A terminal gets only the text, so that old output cannot take it over.
+    """
 
     def __init__(self, path: Path, screen: Screen, from_end: bool = False) -> None:
         self._path, self._screen = path, screen
@@ -23,7 +26,7 @@ class OutputPrinter:
         self._held_back = ""
 
     def print_more(self, last: bool = False) -> bool:
-        """Whether there was more."""
+        """Print what has been added, and say whether there was anything."""
         before = self._offset
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)

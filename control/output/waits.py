@@ -31,7 +31,7 @@ def wait_in_words(wait: Json) -> str:
 
 
 def taken_over_by(status: Json) -> str:
-    """` by NAME`, if the run is taken over and the name is known."""
+    """Return ` by NAME`, if the run is taken over and the name is known."""
     takeovers = [request for request in status.get("requests", ()) if request["command"] == "takeover"]
     name = takeovers[-1]["by"] if takeovers and status["state"] == "taken-over" else None
     return f" by {name}" if name else ""

@@ -1,1 +1,1 @@
-"""Dry runs and diffs, made on a copy of a run."""
+"""Dry runs and diffs. They are made on a `PreviewRun`, which is a local copy of a run's state."""

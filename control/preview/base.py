@@ -1,4 +1,4 @@
-"""A private copy of a run, for looking at all of it and for trying a request out."""
+"""`PreviewRun`, a local copy of a run, for reading its whole journal and for trying a request out."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def described_as(action: Action, problem: str | None = None) -> Json:
 
 
 class PreviewRun:
-    """It follows the real run's rules, because it is a `Run` too. As it stands, it copies a workflow's run."""
+    """A copy that follows the real run's rules, because it holds a `Run` too. This base class needs no store."""
 
     def __init__(self, state: Json) -> None:
         self.run = Run(RunState.model_validate(state))
@@ -50,11 +50,11 @@ class PreviewRun:
         return None
 
     def continue_from(self, other: "PreviewRun | None") -> None:
-        """Try requests out as if those that were tried on another run's copy had been carried out."""
+        """Try requests out as if those that were tried on another run had been carried out."""
         return None
 
     def events_from(self, id: str) -> list[Event]:
-        """That event and all later ones. If it is out of reach, all that are in reach."""
+        """Return that event and all later ones. If it is no longer available, return all that are."""
         events: list[Event] = []
         for batch in self._event_batches():
             start = next((index for index, event in enumerate(batch) if event.id == id), None)
@@ -64,7 +64,7 @@ class PreviewRun:
         return events
 
     def _event_batches(self) -> Iterator[list[RunEvent]]:
-        """Newest first."""
+        """Yield the run's events in batches, newest batch first."""
         yield self.state.events
 
     def check(self, command: names.Command, fields: Json) -> Decision:
@@ -81,7 +81,7 @@ class PreviewRun:
         return step
 
     def preview(self, command: names.Command, fields: Json) -> Json:
-        """What a revert would do."""
+        """Return what a revert would do."""
         step = self.check(command, fields)
         spares = self.state.work is not None and self.state.work.spares
         stops_agent = not spares and (self.state.agent_live or bool(self.state.leftovers))
@@ -118,7 +118,10 @@ class PreviewRun:
         }
 
     def _dry_run(self, order: Order, actions: list[Json]) -> Answer | None:
-        """None where the preview ends before the revert does."""
+        """Answer an order as a host would, and describe it in `actions`.
+
+        None where the preview ends before the revert does.
+        """
         if isinstance(order, SearchArchive | LoadSegment | RunPrecheck):
             return self._read(order)
         if isinstance(order, EndStage):
@@ -130,7 +133,7 @@ class PreviewRun:
         return simulated[0][0]
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
-        """The lines of an effect outside the workspace."""
+        """Return the diff of an effect outside the workspace."""
         return None
 
     def precheck(self, parsed: ParsedRequest) -> Precheck:
@@ -147,7 +150,7 @@ class PreviewRun:
         return orders.result
 
     def _read(self, order: SearchArchive | LoadSegment | RunPrecheck) -> Answer | None:
-        """None for a workflow's shelved steps, which only its worker can fetch."""
+        """Answer an order that only reads. None for a workflow's archived steps, which only its worker can fetch."""
         return PrecheckReport(findings=Precheck()) if isinstance(order, RunPrecheck) else None
 
     def _simulate(self, order: Order) -> tuple[Answer, Json | None]:

@@ -1,4 +1,4 @@
-"""What some of a run's actions changed: files, git, and effects outside the workspace."""
+"""The diff of some of a run's actions: files, git, and effects outside the workspace."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ from takeback.effects.revert.dispatch import outside_ref
 
 
 def actions_of(preview_run: PreviewRun, named: str | list[str] | None, kind: str | None) -> list[Action]:
-    """Those that are named, or else all that are in effect."""
+    """Return the actions that are named, or else all that are in effect."""
     journal, request = preview_run.state.journal, Request(action=named, kind=kind)
     if journal.find(request.one_action) is None:
         preview_run.load_archive()

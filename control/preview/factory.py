@@ -1,4 +1,4 @@
-"""The right kind of private copy for a run's state."""
+"""Making the right kind of `PreviewRun` for a run's state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

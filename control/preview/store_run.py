@@ -1,4 +1,4 @@
-"""A private copy of a run whose effects are in the store."""
+"""The `PreviewRun` of a command, an agent or an attached run, whose effects are in the store."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -50,7 +50,7 @@ _WILL = {"restored": "restore", "merged": "merge", "deleted": "delete"}
 
 
 class StorePreviewRun(PreviewRun):
-    """Nothing in the workspace is written."""
+    """Reads the store and the workspace to foresee a revert. It writes nothing in the workspace."""
 
     def __init__(
         self, state: Json, home: Home, blobs: Blobs, rehearsal: PreviewState, for_viewer: bool = False
@@ -69,7 +69,7 @@ class StorePreviewRun(PreviewRun):
         journal.absorb({segment.ref: self._archive(segment.ref) for segment in journal.segments})
 
     def catch_up(self) -> None:
-        """Add what the run has not heard of yet: the rest of its log, and changes since the last cut."""
+        """Add what the run has not heard of yet: the rest of its log, and the changes since its last action ended."""
         control.adopt(self._stored)
         while batches := self._stored.log.read(self.state.log_offset):
             for batch in batches:
@@ -119,7 +119,7 @@ class StorePreviewRun(PreviewRun):
         return reverter.diff_lines(self._recorder, self._effect_at(ref)) if ref else None
 
     def in_full(self, action: Action) -> dict[str, str | None]:
-        """What the history does not know of a found database's action: its `summary`, `problem` and `note`."""
+        """Return what the history does not know of a found database's action: its `summary`, `problem` and `note`."""
         if self._for_viewer or not (action.found and action.effect):
             return {}
         stored = self._effect_at(action.effect.ref)

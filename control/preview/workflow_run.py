@@ -1,4 +1,4 @@
-"""A private copy of a workflow's run, which can look into what its steps journaled, if that is in this home."""
+"""The `PreviewRun` of a user's workflow. It can read what the steps journaled, if that is in this home."""
 
 from takeback.contract import names
 from takeback.contract.json_type import Json

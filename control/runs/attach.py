@@ -1,4 +1,4 @@
-"""Attached runs, which have no command: finding the run that a folder's work belongs to, and starting one."""
+"""Starting an attached run, and finding the open run that a folder's work belongs to."""
 
 import os
 from collections.abc import Callable
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 
 def kind_of(run: StoredRun) -> str:
-    """As `Setup` has it, for a run that is about to get its workflow."""
+    """Return the `kind` for the setup of a run that is about to get its workflow."""
     if run.attached:
         return "attached" if run.log.state().hooked is None else "conversation"
     return "agent" if run.spec.job else "command"
 
 
 def enclosing_run(home: Home) -> StoredRun | None:
-    """The supervised run whose command, or agent, has started this process."""
+    """Return the supervised run whose command or agent has started this process."""
     with suppress(TakebackError):
         run = StoredRun(home, os.environ.get(names.LAUNCH_VARIABLE, ""))
         if run.log.state().phase == "running":
@@ -33,13 +33,13 @@ def enclosing_run(home: Home) -> StoredRun | None:
 
 
 def attached_run_at(home: Home, folder: str) -> StoredRun | None:
-    """The open one of the nearest workspace at or above a folder. It may be taken over."""
+    """Return the open attached run of the nearest workspace at or above a folder. It may be taken over."""
     newest = next((run for run in runs_around(home, os.path.realpath(folder)) if run.attached), None)
     return newest if newest and newest.log.state().gate != "closed" else None
 
 
 def open_run_at(home: Home, folder: str) -> StoredRun | None:
-    """Temporal is not asked."""
+    """Return the run that a folder's work belongs to, without asking Temporal."""
     return enclosing_run(home) or attached_run_at(home, folder)
 
 

@@ -1,4 +1,6 @@
-"""How far a run has come that has no workflow yet, so that another terminal can tell."""
+"""Publishing the progress of a run's first snapshot, so that another terminal can show it before the run has a
+workflow.
+"""
 
 import math
 import time
@@ -48,7 +50,7 @@ def announced(run: StoredRun) -> Iterator[None]:
 
 
 def noting(run: StoredRun, progress: "Progress") -> "Progress":
-    """For a run that is `announced`."""
+    """Wrap a progress callback so that it also publishes the progress, for a run that is `announced`."""
     noted_at = -math.inf
 
     def report(phase: str, done: int, total: int | None) -> None:
@@ -62,7 +64,7 @@ def noting(run: StoredRun, progress: "Progress") -> "Progress":
 
 
 def find(home: Home, folder: str, run_id: str | None) -> StartingRun | None:
-    """The one with that id, or else one whose workspace holds the folder."""
+    """Return the starting run with that id, or else one whose workspace holds the folder."""
     for file in (home.path / "store" / "locks").glob("*.starting"):
         if (fields := read_hint(file)) and is_alive((found := StartingRun(**fields)).process):
             is_meant = found.run_id == run_id if run_id else is_within(folder, found.workspace)

@@ -99,7 +99,7 @@ def attached_spec(workspace: str, policy: Policy) -> RunSpec:
 
 @contextmanager
 def new_run(home: Home, spec: RunSpec) -> Iterator[StoredRun]:
-    """A run that leaves no trace if it cannot be started."""
+    """Create a run in the store, and remove it again if it cannot be started."""
     run = StoredRun.create(home, spec)
     try:
         with first_snapshot.announced(run):
@@ -110,7 +110,7 @@ def new_run(home: Home, spec: RunSpec) -> Iterator[StoredRun]:
 
 
 def plan_first_launch(run: StoredRun, target: dict[str, object]) -> str:
-    """Returns the permissions that the agent will have."""
+    """Save the plan of an agent's first launch, and return the permissions that it will have."""
     from takeback.supervision.process.agent_launch import AgentLaunch, save_plan
 
     save_plan(run, 1, {"target": target})
@@ -124,7 +124,7 @@ def take_first_snapshot(
     hooked: HookState | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Take the workspace, and return what the person should know before anything starts."""
+    """Lock the workspace and record its state. Returns what the user should know before anything starts."""
     workspace = Workspace(run, first_snapshot.noting(run, progress))
     with run.log.transaction() as log:
         state = log.state
@@ -168,7 +168,7 @@ def reopen(run: StoredRun, hooked: HookState) -> bool:
 
 
 def await_temporal(run: StoredRun, recovery: RecoverySettings) -> None:
-    """The run records from now on. Its workflow is started when that is possible."""
+    """Mark a run as waiting for its workflow, which is started when that is possible. It records from now on."""
     write_json(run.unstarted, asdict(recovery))
 
 
@@ -183,14 +183,17 @@ async def start_awaited(operator: "LocalOperator", run: StoredRun) -> None:
 
 
 def give_up(run: StoredRun) -> None:
-    """Its workflow has gone."""
+    """Close a run in the store, because its workflow has gone."""
     with run.log.transaction() as log:
         log.state.gate, log.state.snapshot, log.state.hooked = "closed", None, None
     run.stop_attaching()
 
 
 def _environment_as_given() -> dict[str, str]:
-    """Python sets LC_CTYPE for itself when the locale is C. The command should not see that."""
+    """Return the environment that this process was started with.
+
+    Python sets LC_CTYPE for itself when the locale is C. The command should not see that.
+    """
     environment = dict(os.environ)
     if sys.platform == "linux":
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""From a policy and `--agent`: the agents, providers and models that a run may use."""
+"""Working out which agents, providers and models a run may use, from its policy and `--agent`."""
 
 import difflib
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ from takeback.store.runs.stored_run import AgentJob
 
 
 def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
-    """A mistake in the chain is an error now, and not in the night when the chain is first needed."""
+    """Return the settings of every agent that the run may use.
+
+    A mistake in the fallback chain is an error now, and not when the chain is first needed.
+    """
     named = [step.agent for step in policy.chain if step.kind == "fallback_agent" and step.agent]
     agents = {name: _settings_of(policy, name) for name in (first, *policy.agents, *named)}
     for step in policy.chain:
@@ -29,7 +32,7 @@ def agents_for(policy: Policy, first: str) -> dict[str, AgentSettings]:
 
 
 def unusable_fallbacks(job: AgentJob, policy: Policy, environment: dict[str, str]) -> list[str]:
-    """To say now, and not in the night."""
+    """Return a warning for each fallback that lacks a variable, to show before it is needed."""
     from takeback.supervision.process.agent_launch import unset_variables
 
     if not any(step.kind in ("fallback_agent", "fallback_provider") for step in policy.chain):
@@ -39,7 +42,10 @@ def unusable_fallbacks(job: AgentJob, policy: Policy, environment: dict[str, str
 
 
 def targets_of(agents: dict[str, AgentSettings], model: str | None) -> list[Json]:
-    """In the shape of `contract.care.Target`, in the order in which they are tried. `model` is the first agent's."""
+    """Return each combination of agent, provider and model, in the order in which they are tried.
+
+    `model` is the first agent's.
+    """
 
     def each_way(name: str, settings: AgentSettings, asked: str | None) -> Iterator[Json]:
         own: list[str | None] = list(dict.fromkeys(filter(None, (asked, *settings.models)))) or [None]
@@ -55,7 +61,7 @@ def targets_of(agents: dict[str, AgentSettings], model: str | None) -> list[Json
 
 
 def supervised(policy: Policy, targets: list[Json]) -> Json:
-    """In the shape of `contract.care.Supervised`."""
+    """Return the `supervised` part of a run's setup."""
     chain = list(map(asdict, policy.chain)) if targets else []
     return {"settings": asdict(policy.supervision), "chain": chain, "targets": targets}
 

@@ -74,14 +74,17 @@ class ProjectTracking:
         self.project: ProjectTargets = protection.project_at(self.home, self.folder)
 
     def open_runs(self) -> list[StoredRun]:
-        """Attached ones first, since a command's run borrows its paths from them."""
+        """Return the project's open runs.
+
+        Attached ones come first, since a command's run borrows its paths from them.
+        """
         runs = [*open_attached_runs(self.home), *_writing_runs(self.home)]
         near = {each.key: each for each in runs if self.project.reaches(each.spec.workspace)}
         near = {key: each for key, each in near.items() if each.log.state().gate != "closed"}
         return sorted({**near, **({self.run.key: self.run} if self.run else {})}.values(), key=lambda r: not r.attached)
 
     def track(self, targets: Targets) -> list[str]:
-        """Refuses what could not be protected as it is now. Returns the warnings."""
+        """Track targets, and return the warnings. It refuses what could not be protected as it is now."""
         if self.run and self.run.log.state().gate == "closed":
             raise TakebackError("closed", f"Run {self.run.spec.run_id} records nothing more.")
         notices: list[str] = []
@@ -105,12 +108,12 @@ class ProjectTracking:
                 notices.append(clean(f"Run {run.spec.run_id} does not protect it: {explain(error).reason}"))
             self.project.track(targets)
         if not runs:
-            notices += self._dry_run(write)
+            notices += self._check_on_temporary_run(write)
             self.project.track(targets)
         return list(dict.fromkeys(notices))
 
     def untrack(self, names: list[str]) -> list[str]:
-        """Returns the warnings."""
+        """Untrack targets, and return the warnings."""
         if _is_inside_a_run(self.home):
             raise TakebackError("person_only", "Only a person may untrack, from outside the run and the agent.")
         self.project.untrack(names)
@@ -124,13 +127,13 @@ class ProjectTracking:
         return notices
 
     def targets(self) -> list[ProtectionTarget]:
-        """What a run that started now would protect, or else what the run that was named does."""
+        """Return what the named run protects, or else what a run that started now would."""
         if self.run:
             return protection.targets_of(self.run.log.state())
         return protection.planned_targets(self.project, os.environ)
 
-    def _dry_run(self, write: Write) -> list[str]:
-        """On a run that nothing else ever hears of."""
+    def _check_on_temporary_run(self, write: Write) -> list[str]:
+        """Check that targets can be tracked, on a run that is then discarded."""
         trial = StoredRun.create(self.home, start.attached_spec(self.folder, load_policy(self.folder, None)))
         try:
             Workspace(trial).refuse_too_wide(self.folder)
@@ -140,7 +143,10 @@ class ProjectTracking:
 
 
 def _is_inside_a_run(home: Home) -> bool:
-    """A command may have cleared its environment, but its supervisor is still an ancestor."""
+    """Whether a run's command or an agent has started this process.
+
+    A command may have cleared its environment, but its supervisor is still an ancestor.
+    """
     import psutil
 
     ancestors = {identify(parent.pid) for parent in psutil.Process().parents()} - {None}

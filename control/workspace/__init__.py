@@ -1,1 +1,1 @@
-"""`takeback workspace`, browsing a run's files, and restoring a home from a backup."""
+"""Getting files back to a person: opening, rebuilding and browsing a run's workspace, and restoring a home."""

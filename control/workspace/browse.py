@@ -27,7 +27,7 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 def look(root: str, relative: str) -> Json:
-    """A folder's entries or a file's text, at a path as this function spells it. `root` is a real path."""
+    """Return a folder's entries or a file's text, at a path as this function spells it. `root` is a real path."""
     parts = _parts(relative)
     path = _spell(b"/".join(parts))
     try:
@@ -63,7 +63,10 @@ def _spell(name: bytes) -> str:
 
 
 def _open_root(root: str, opened: ExitStack) -> int:
-    """The folders above it may be links by now too, and need not be readable."""
+    """Open the workspace's folder without following a link.
+
+    The folders above it may be links by now too, and need not be readable.
+    """
     passing = getattr(os, "O_PATH", os.O_RDONLY) | os.O_NOFOLLOW | os.O_DIRECTORY
     fd = None
     try:

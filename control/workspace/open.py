@@ -1,4 +1,4 @@
-"""Giving a person the files of a failed or stopped run. The workflow is only ever queried."""
+"""Opening the workspace of a failed or stopped run for a person. The run's workflow is only queried, never changed."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 async def open_workspace(operator: "LocalOperator", run_id: str, by: str | None = None) -> Json:
-    """Returns `{runId, path, rebuilt, notice}`."""
+    """Open a run's workspace, rebuilt if it is gone. Returns `{runId, path, rebuilt, notice}`."""
     check_owner(operator.services.home)
     run, status = await _allowed(operator, run_id)
     loop = asyncio.get_running_loop()
@@ -53,7 +53,7 @@ def is_offered(status: Json) -> bool:
 
 
 def opened(run: StoredRun, status: Json) -> Json | None:
-    """`{path}` while a workspace is registered, and the agent has stayed stopped since."""
+    """Return `{path}` if the workspace has been opened, and the agent has stayed stopped since."""
     if status["closed"] or _is_at_work(status):
         return None
     with suppress(OSError, TakebackError):
@@ -62,7 +62,7 @@ def opened(run: StoredRun, status: Json) -> Json | None:
 
 
 def described(run: StoredRun, status: Json) -> Json | None:
-    """As `opened`, with what its notice says."""
+    """Return what `opened` does, with the facts of its notice."""
     if found := opened(run, status):
         with suppress(OSError, TakebackError):
             return {**found, "countsEdits": _counts_edits(run), "caveats": _caveats(run, status, gaps_of(run))}
@@ -124,7 +124,10 @@ def _refusal(status: Json) -> TakebackError | None:
 
 
 def _is_at_work(status: Json) -> bool:
-    """One that waits for a time starts again by itself. One that waits for a person does not."""
+    """Whether the agent is running, or will be.
+
+    One that waits for a time starts again by itself. One that waits for a person does not.
+    """
     if status["pending"] in ("retry", "resume", "hand-back"):
         return not status["attached"]
     if status["attached"] or status["agent"]["status"] in ("stopped", "finished", "held"):

@@ -1,4 +1,4 @@
-"""The store's side of giving a person a run's folder: check, rebuild aside, check again, and register."""
+"""Rebuilding a run's lost workspace from the store, in a staging folder that is then moved into place."""
 
 import os
 import threading
@@ -35,7 +35,10 @@ class OpenedWorkspace:
 
 
 class WorkspaceOpener:
-    """`ask_temporal` raises a refusal if the run's state no longer allows it."""
+    """Registers a run's folder as opened, and first rebuilds it if it is gone.
+
+    `ask_temporal` raises a refusal if the run's state no longer allows it.
+    """
 
     def __init__(self, run: StoredRun, by: str | None, ask_temporal: Callable[[], None]) -> None:
         self._run, self._by, self._ask_temporal = run, by, ask_temporal
@@ -64,7 +67,7 @@ class WorkspaceOpener:
                 raise
 
     def _is_in_place(self) -> bool:
-        """False if nothing is there. Refuses if it is not safe to say."""
+        """Whether the run's folder is there. It refuses if something else is, or if it is not safe to say."""
         run = self._run
         cleanup_lock.refuse_if_cleaning(run)
         state = run.log.state()
@@ -127,7 +130,10 @@ class WorkspaceOpener:
 
     @contextmanager
     def _checked_again(self) -> Iterator[None]:
-        """Meanwhile the worker carries out no order of this run, and no cleanup begins."""
+        """Check the run's state again, and hold it.
+
+        Meanwhile the worker carries out no order of this run, and no cleanup begins.
+        """
         cleanup_lock.refuse_if_cleaning(self._run)
         with cleanup_lock.lock_in(self._run, "orders.lock"), cleanup_lock.held_off(self._run):
             self._ask_temporal()
@@ -151,7 +157,7 @@ class WorkspaceOpener:
         return OpenedWorkspace(rebuilt, gaps_of(run))
 
     def _move_earlier_runs_in(self, former: str | None) -> None:
-        """They worked in the same folder, and can be undone in its successor."""
+        """Point the earlier runs of the same folder at the rebuilt one, so that they can be undone there."""
         runs = runs_around(self._run.home, self._path)
         if former and any(run.key == self._run.key for run in runs):
             for earlier in runs:
@@ -174,7 +180,7 @@ class WorkspaceOpener:
                     self._made_parents.append(folder)
 
     def _release(self) -> None:
-        """Only what nobody was given."""
+        """Remove the staging folder and the parents made for it. A folder that a person was given is never removed."""
         while os.path.isdir(self._staging) and not os.path.islink(self._staging):
             (self._run.folder / _INTENT).unlink(missing_ok=True)
             with suppress(FileNotFoundError):  # `gc` is removing it too.
@@ -190,7 +196,7 @@ def still_at_work(run_id: str) -> TakebackError:
 
 
 def registration(run: StoredRun) -> dict[str, Any] | None:
-    """While its folder is in place, and the run has done nothing since."""
+    """Return the record of an opened workspace, if its folder is in place and the run has done nothing since."""
     record: dict[str, Any] | None = read_hint(run.folder / REGISTRATION)
     if not record:
         return None
@@ -200,7 +206,7 @@ def registration(run: StoredRun) -> dict[str, Any] | None:
 
 
 def gaps_of(run: StoredRun) -> list[str]:
-    """Empty unless the folder that is in place is a rebuilt one."""
+    """Return how a rebuilt folder differs from the run's. It is empty for a folder that was not rebuilt."""
     intent = read_hint(run.folder / _INTENT)
     return intent["gaps"] if intent and intent["identity"] == identity_of(run.spec.workspace) else []
 

@@ -1,4 +1,4 @@
-"""Making a home from a backup. It is prepared aside, so that no worker ever sees half of it."""
+"""Restoring a home from a backup. It is prepared in a staging folder, so that no worker ever sees half of it."""
 
 import asyncio
 import sqlite3
@@ -35,7 +35,7 @@ class RestoredHome:
 
 
 def restore(home: Home, backup: Backup, progress: Progress, say: Callable[[str], None] = print) -> RestoredHome:
-    """One that was cut off is finished by the next."""
+    """Fill an empty home from a backup. A restore that was cut off is finished by the next."""
     staging = home.path / "restoring"
     with locked(home.services / "services.lock"):
         _refuse_if_running(home)
@@ -69,7 +69,10 @@ def restore(home: Home, backup: Backup, progress: Progress, say: Callable[[str],
 
 
 def _hold_workflows(server: EmbeddedServer, say: Callable[[str], None]) -> list[str]:
-    """Users' own workflows would do again what they did after the backup. No worker knows this server's port."""
+    """Take users' own workflows over, since they would repeat what they did after the backup.
+
+    No worker knows this server's port.
+    """
     try:
         server.spawn(say)
         held = asyncio.run(_take_over(server))
@@ -138,7 +141,7 @@ def _refuse_if_used(home: Home) -> None:
 
 
 def _has_workflows(database: Path) -> bool:
-    """In doubt, it has."""
+    """Whether an embedded server's database has workflows. One that cannot be read counts as having some."""
     if not database.exists():
         return False
     with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as db:

@@ -1,1 +1,1 @@
-"""The commands, with their options. Each imports what it needs only when it runs."""
+"""The commands, each in a file of its name with its options and help. Each imports what it needs only when it runs."""

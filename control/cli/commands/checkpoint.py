@@ -1,4 +1,4 @@
-"""`takeback checkpoint`."""
+"""`takeback checkpoint`: mark a point in a run, or start an attached run."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -62,6 +62,7 @@ async def checkpoint(
 
 
 def _running_run(session: "Session", run_id: str | None) -> "StoredRun | None":
+    """Return the run that is meant, if its command is running and its gate is open."""
     run = session.enclosing_run or session.newest_run()
     if run is None or run_id not in (None, run.spec.run_id):
         return None
@@ -70,7 +71,7 @@ def _running_run(session: "Session", run_id: str | None) -> "StoredRun | None":
 
 
 async def _open_attached_run(session: "Session") -> str | None:
-    """This workspace's newest run, if it goes on counting edits, waits, or is in a person's hands."""
+    """Return the id of this workspace's newest run, if it still records edits, waits, or is taken over."""
     run = session.newest_run()
     if run is None or (state := run.log.state()).gate == "closed":
         return None

@@ -1,4 +1,4 @@
-"""`takeback console`."""
+"""`takeback console`: start the web console, and manage its users."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -125,7 +125,7 @@ def _warn_if_exposed(session: "Session", host: str, url: str) -> None:
 
 
 def _open_in_browser(url: str) -> None:
-    """By way of a private file, because every user of the machine can read a browser's command line."""
+    """Open a link by way of a private file, because every user of the machine can read a browser's command line."""
     import html
     import os
     import webbrowser

@@ -1,4 +1,4 @@
-"""`takeback demo`."""
+"""`takeback demo`: run the tour in `cli/demo`."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""`takeback export`."""
+"""`takeback export`: copy a run's stored files and databases into a folder."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -80,7 +80,7 @@ def export(session: "Session", dest: str, point: str | None, replaced: bool, run
 
 
 def _runs_meant(session: "Session", run_id: str | None) -> Iterator["StoredRun"]:
-    """The one that was named, or this workspace's, newest first. There is at least one."""
+    """Return the run that was named, or else this workspace's runs, newest first. There is at least one."""
     from itertools import chain
 
     from takeback.contract.errors import TakebackError
@@ -104,7 +104,7 @@ def _runs_meant(session: "Session", run_id: str | None) -> Iterator["StoredRun"]
 
 
 def _export_replaced(runs: list["StoredRun"], folder: "ExportFolder") -> tuple["StoredRun", "Exported"]:
-    """Of the run that was the last to replace something."""
+    """Export what reverts replaced, from the run that was the last to replace something."""
     from takeback.contract.errors import TakebackError
     from takeback.contract.text import some
     from takeback.effects.export.exporter import export_replaced

@@ -1,4 +1,4 @@
-"""`takeback mcp`."""
+"""`takeback mcp`: run the MCP server."""
 
 from typing import TYPE_CHECKING
 

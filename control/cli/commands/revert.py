@@ -1,4 +1,4 @@
-"""`takeback undo`, `rollback` and `redo`."""
+"""`takeback undo`, `rollback` and `redo`: revert actions, and apply them again."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""`takeback run`."""
+"""`takeback run`: start a command or an agent as a run, and stay with it until it ends."""
 
 import os
 import re
@@ -119,7 +119,10 @@ def run(
 def _set_up(
     session: "Session", spec: "RunSpec", policy: "Policy", supervised: Json, detach: bool, movable: bool
 ) -> tuple["StoredRun", "Foreground", Json]:
-    """Everything up to the word to go. Also returns what the person has been told."""
+    """Create the run, take its first snapshot and start its workflow, but do not launch its command yet.
+
+    Also returns what the user has been told.
+    """
     from takeback.contract.secrets.names import secrets_in
     from takeback.contract.text import printable
     from takeback.control import movable_runs
@@ -252,12 +255,15 @@ def _show_end(session: "Session", stored: "StoredRun", status: Json, notes: list
 
 
 def _errors_go_into(workspace: str) -> bool:
-    """Words added to a file there would count as a later edit, and make the action stuck."""
+    """Whether standard error is a file in the workspace.
+
+    Text added to it would count as a later edit, and make the action stuck.
+    """
     return os.path.realpath("/dev/fd/2").startswith(workspace + "/")
 
 
 async def wait_for_end(operator: "LocalOperator", run_id: str) -> Json:
-    """Until the first launch has ended, and whatever the policy does about that is done."""
+    """Wait until the first launch has ended, and the policy's response to that is complete."""
     from takeback.control.client.operator import polling
 
     async for _ in polling():

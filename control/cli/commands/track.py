@@ -1,4 +1,4 @@
-"""`takeback track` and `takeback untrack`."""
+"""`takeback track` and `untrack`: choose what is protected besides the workspace."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""`takeback worker`."""
+"""`takeback worker`: run the worker in the foreground."""
 
 import os
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""`takeback workspace`."""
+"""`takeback workspace`: print a stopped run's folder, and rebuild it if need be."""
 
 import os
 import sys

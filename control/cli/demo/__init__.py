@@ -1,1 +1,1 @@
-"""`takeback demo`: its project, its services and its tour."""
+"""What `takeback demo` runs: the tour, its sample project, and the services around that."""

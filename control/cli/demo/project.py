@@ -61,7 +61,10 @@ def create(project: Path) -> None:
 
 
 def fingerprint(project: Path, but: str = "") -> str:
-    """Of every path, kind, mode, link target and byte. It uses nothing of takeback's, so that it can judge it."""
+    """Hash every path, kind, mode, link target and byte of the project.
+
+    It uses none of takeback's code, so that it can judge the result.
+    """
     digest = hashlib.sha256()
     for path in sorted({*project.rglob("*")} - {project / but}):
         mode = path.lstat().st_mode

@@ -1,4 +1,4 @@
-"""What lies outside the demo's project: a database, a payment API, a mail server and S3, all on loopback."""
+"""The demo's outside services: a database, a payment API, a mail server and S3, all on loopback."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""The demo itself. Each step is the real command, run as a person would, and each claim is checked."""
+"""The demo's tour. Each part runs the real commands, as a person would, and checks each claim."""
 
 import os
 import shlex

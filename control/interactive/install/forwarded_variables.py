@@ -45,7 +45,10 @@ def drop_unset() -> None:
 
 
 def _named_by_policy() -> list[str]:
-    """Only the user's own file counts. A workspace's must not choose which secrets an agent's tools get."""
+    """Return the variables that the user's own policy names.
+
+    A workspace's must not choose which secrets an agent's tools get.
+    """
     with suppress(TakebackError):  # Whatever needs a broken policy says so.
         effects = load_own_policy().effects
         in_mail = REFERENCE.findall(json.dumps(effects.get("mail", {})))

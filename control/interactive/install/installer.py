@@ -1,4 +1,4 @@
-"""`takeback init --agent`: where each agent takes a project's hooks and MCP servers from, and what goes there."""
+"""Adding takeback's hooks and MCP server to each agent's settings for a project, and removing them."""
 
 import json
 import os
@@ -76,7 +76,7 @@ class Installer:
         self._was_there: dict[str, list[list[str]]] = {}
 
     def run(self) -> InstallReport:
-        """Every file is read and checked before the first is written."""
+        """Change the agent's settings. Every file is read and checked before the first is written."""
         with locked(self._install_record.with_name(".lock")):
             self._was_there = read_hint(self._install_record) or {}
             files: list[SettingsFile] = getattr(self, f"_{self._agent}")()
@@ -197,7 +197,7 @@ class Installer:
         return [sys.executable, "-I", "-S", hook.__file__, str(self._home.path), str(self._workspace), self._agent]
 
     def _hooks(self) -> dict[str, dict[str, Any]]:
-        """If takeback is gone, the agent goes on, and its user is told."""
+        """Return the hook for each event. If takeback is gone, the hook lets the agent go on, and warns its user."""
         warning = shlex.quote(json.dumps({"systemMessage": _FAILED.format(self._agent).replace("`", "")}))
         return {
             event: {
@@ -218,7 +218,10 @@ class Installer:
         return Path(common).parent if is_linked else None
 
     def _warn_if_unreadable(self, file: JsonFile, comments: bool = False, bom: bool = False) -> None:
-        """The flags say what the agent can read. Hooks in a file that it cannot would protect nothing."""
+        """Warn if the agent cannot parse a file, whose hooks would then protect nothing.
+
+        The flags say what it can parse.
+        """
         flaws = {
             "comments or trailing commas": not (comments or file.json.is_strict),
             "byte order mark": not bom and file.json.text.startswith("\ufeff"),

@@ -31,14 +31,14 @@ class JsonText:
         self._set(text if text.strip("\ufeff \t\r\n") else text + "{}" + self._newline)
 
     def get(self, location: JsonPath) -> Any:
-        """None for what is not there."""
+        """Return the value at a location, or None if there is none."""
         value: Any = self._value
         for step in location:
             value = value[step] if isinstance(step, int) else value.get(step) if isinstance(value, dict) else None
         return value
 
     def add(self, location: JsonPath, key: str | None, value: object) -> None:
-        """To the end of an object, or with no key, of a list."""
+        """Add a value to the end of an object or, with no key, of a list."""
         node, text = self._find(location), self.text
         last, close = node.items[-1] if node.items else None, node.end - 1
         at = len(text[:close].rstrip())
@@ -70,7 +70,7 @@ class JsonText:
         self._set(before + after)
 
     def is_bare(self, location: JsonPath) -> bool:
-        """Empty, with no comment in it."""
+        """Whether an object or list is empty, with no comment in it."""
         node = self._find(location)
         return not self.text[node.opens + 1 : node.end - 1].strip()
 

@@ -1,4 +1,4 @@
-"""The plugin in a project's `.opencode` folder. It calls the hook as the other agents do, and adds the MCP server."""
+"""The source of takeback's plugin for opencode. It calls the hook as the other agents do, and adds the MCP server."""
 
 import json
 from typing import Any

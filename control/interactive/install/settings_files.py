@@ -48,7 +48,7 @@ class SettingsFile:
 
     @property
     def is_tracked(self) -> bool:
-        """A link leads to the file that would really be written."""
+        """Whether git tracks the file, or the one that it links to, which is what would really be written."""
         places = {self.path, Path(os.path.realpath(self.path))}
         return any(git(each.parent, "ls-files", "--", f":(literal){each}") for each in places)
 
@@ -81,7 +81,10 @@ class JsonFile(SettingsFile):
     most_items = MOST_SETTINGS_ITEMS
 
     def __init__(self, path: Path, was_there: list[list[str]]) -> None:
-        """`was_there` has the places that were the user's, though empty, when ours went in. It is added to."""
+        """Read the file.
+
+        `was_there` lists the user's objects and lists that were empty when ours went in, and is added to.
+        """
         super().__init__(path)
         self._was_there = was_there
         if self.found is not None and not self.found.strip() and _BLANK_FILE not in was_there:
@@ -92,7 +95,7 @@ class JsonFile(SettingsFile):
             raise TakebackError("bad_settings", printable(f"{error.reason}. Nothing was changed.")) from None
 
     def set_hooks(self, wanted: dict[str, dict[str, Any]], is_ours: Callable[[object], bool]) -> None:
-        """One hook for each event, after the user's own."""
+        """Make takeback's hooks those that are wanted: one for each event, after the user's own."""
         count = 0
         for event in dict.fromkeys([*self._typed(("hooks",), dict), *wanted]):
             location = ("hooks", event)
@@ -116,7 +119,10 @@ class JsonFile(SettingsFile):
                 self._add(location, None, {"hooks": [hook]})
 
     def set_server(self, location: tuple[str, ...], wanted: object, is_ours: Callable[[object], bool]) -> None:
-        """One that the user has set up under our name is theirs, and stays."""
+        """Add, update or remove takeback's MCP server.
+
+        One that the user has set up under our name is theirs, and stays.
+        """
         found = self._typed(location[:-1], dict).get(location[-1])
         if found == wanted or (found is not None and not is_ours(found)):
             return
@@ -145,7 +151,7 @@ class JsonFile(SettingsFile):
         self.text = self.json.text
 
     def _remove(self, location: JsonPath) -> None:
-        """With whatever was there only to hold it."""
+        """Remove a value, and whatever was there only to hold it."""
         self.json.remove(location)
         self.text, parent = self.json.text, location[:-1]
         if self.json.is_bare(parent) and list(parent) not in self._was_there:
@@ -184,7 +190,7 @@ class TomlFile(SettingsFile):
         self.value = self._read(self.found or "", "is not valid TOML")
 
     def set_tables(self, wanted: list[str], is_ours: Callable[[str], bool]) -> None:
-        """Ours are whole tables, at the end."""
+        """Replace takeback's tables by the wanted ones, which go at the end."""
         text = self.found or ""
         newline = "\r\n" if "\r\n" in text else "\n"
         bom = "\ufeff" * text.startswith("\ufeff")
@@ -215,7 +221,7 @@ class TomlFile(SettingsFile):
 
 
 def git(folder: Path, *words: str) -> str:
-    """Nothing outside a repository."""
+    """Run git in a folder and return its output, which is empty outside a repository."""
     folder = next(each for each in (folder, *folder.parents) if each.is_dir())
     if not any(os.path.lexists(each / ".git") for each in (folder, *folder.parents)):
         return ""

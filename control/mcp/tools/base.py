@@ -1,4 +1,7 @@
-"""What a tool is: its arguments as fields, its description as the docstring, and what it does."""
+"""The base class of tools.
+
+A tool's fields are its arguments, and its docstring is the description that the model reads.
+"""
 
 import inspect
 from abc import abstractmethod
@@ -43,11 +46,11 @@ class McpTool(Arguments):
 
     @abstractmethod
     async def perform(self, call: McpCall) -> Json:
-        """It has a thread and an event loop of its own, and so may block."""
+        """Carry the call out. It has a thread and an event loop of its own, and so may block."""
 
     @classmethod
     def is_revert(cls, arguments: Json) -> bool:
-        """Whether such a call has the calls before it stopped."""
+        """Whether a call with these arguments is a revert, which stops the calls before it."""
         return False
 
     @classmethod
@@ -79,7 +82,7 @@ class McpTool(Arguments):
 
 
 def _plain(schema: Json, definitions: Json) -> Json:
-    """Without references and nulls, which some providers' models refuse."""
+    """Return a JSON Schema without references and nulls, which some providers' models refuse."""
     schema = {key: value for key, value in schema.items() if key != "title" and value is not None}
     choices: list[Any] = [each for each in schema.pop("anyOf", ()) if each != {"type": "null"}]
     if "$ref" in schema:

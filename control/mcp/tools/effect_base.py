@@ -1,4 +1,7 @@
-"""What the tools that act outside the workspace share: the gate, one true order, and saying what was journaled."""
+"""The base class of tools that act outside the workspace.
+
+It checks the gate, keeps the journal in order, and says what was journaled.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -28,7 +31,7 @@ DEFAULT_TIMEOUT = 60
 class EffectTool(McpTool):
     @abstractmethod
     def work(self, call: McpCall) -> Callable[[], Json]:
-        """Return what the effect process is to call: a function of `effect_work`, with its arguments."""
+        """Return what the effect process is to call: a function of `effect_jobs`, with its arguments."""
 
     @property
     def time_limit(self) -> float:
@@ -36,11 +39,11 @@ class EffectTool(McpTool):
 
     @property
     def files_label(self) -> str | None:
-        """For the files that it changes, if it may change any."""
+        """The label for the action that holds its file changes, if it may make any."""
         return None
 
     def why_not_reversible(self, stored: StoredEffect) -> str | None:
-        """Why an undo would not take all of it back, though the journal does not call it irreversible."""
+        """Say why an undo would not take all of an effect back, though the journal does not call it irreversible."""
         return None
 
     async def perform(self, call: McpCall) -> Json:
@@ -69,7 +72,10 @@ class EffectTool(McpTool):
             call.screen.warn(f"The workspace's changes will be recorded later. {explain(error).reason}")
 
     def _record_before(self, recorder: RunRecorder) -> str | None:
-        """Its files get their place before the effect, so that an undo command finds them as they were left."""
+        """Journal the file changes so far, and return the id of the action opened for the tool's own, if any.
+
+        They must come before the effect, so that an undo command finds the files as they were left.
+        """
         workspace = Workspace(recorder.run)
         with recorder.log.transaction() as log:
             recorder.check_gate()
@@ -86,7 +92,7 @@ class EffectTool(McpTool):
         return None
 
     def _record_after(self, run: StoredRun, opened: str | None) -> list[Json]:
-        """What follows must not become part of an action that is older than the effect."""
+        """End the open action, so that what follows does not become part of one that is older than the effect."""
         with run.log.transaction() as log:
             state, workspace = log.state, Workspace(run)
             if state.gate == "open" and opened and state.action == opened:

@@ -120,7 +120,7 @@ def _output_limit(group: int, files: list[IO[bytes]]) -> Iterator[None]:
 
 
 def _read(file: IO[bytes]) -> str:
-    """Its end, if it is long."""
+    """Return a file's text, or its end if it is long."""
     skipped = file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_READ))
     text = file.read(_OUTPUT_READ).decode(errors="replace")
     return f"[{skipped:,} bytes left out]{text}" if skipped else text

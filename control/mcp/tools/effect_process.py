@@ -25,7 +25,7 @@ _POLL = 0.02
 
 
 class EffectProcess:
-    """It serves call after call, until one has to be interrupted."""
+    """The server's handle on that process, which serves call after call until one has to be interrupted."""
 
     def __init__(self) -> None:
         self._jobs, theirs = Pipe()
@@ -92,7 +92,7 @@ _kept: list[EffectProcess] = []
 
 
 def effect_process() -> EffectProcess:
-    """Return the one that is there, or start one. Only the call whose turn it is may ask."""
+    """Return the running effect process, or start one. Only the call at the head of the queue may ask."""
     if not (_kept and _kept[0].is_usable):
         _kept[:] = [EffectProcess()]
     return _kept[0]

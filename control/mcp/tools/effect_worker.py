@@ -1,7 +1,7 @@
-"""The effect process from the inside: `effect_worker JOBS LIFELINE`, each a file descriptor.
+"""The entry point of the effect process: `effect_worker JOBS STOP_PIPE`, each a file descriptor.
 
-It does one job after another. When its lifeline closes, because the server says so or has died, it interrupts the
-job, answers for it, and ends.
+It does one job after another. When its stop pipe closes, because the server says so or has died, it interrupts the job,
+answers for it, and ends.
 """
 
 import os

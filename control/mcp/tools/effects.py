@@ -150,7 +150,7 @@ class RunCommandTool(EffectTool):
 
     @property
     def time_limit(self) -> float:
-        """The command's own timeout comes first, and tells what it printed."""
+        """The limit of the whole call. The command's own timeout comes first, and tells what it printed."""
         return self.timeout + _TO_START_A_COMMAND
 
     @property

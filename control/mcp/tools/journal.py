@@ -1,4 +1,4 @@
-"""The tools that read the journal, mark it and go back in it."""
+"""The tools that read the journal, set checkpoints, track, and revert."""
 
 from contextlib import nullcontext
 from functools import partial

@@ -67,9 +67,9 @@ class _Aside:
 
 class PluginActivities:
     def __init__(
-        self, client: Client, rules: Mapping[str, RecoverableOptions], catalogue: DeclaredSteps, notifier: Notifier
+        self, client: Client, rules: Mapping[str, RecoverableOptions], declared_steps: DeclaredSteps, notifier: Notifier
     ) -> None:
-        self._client, self._rules, self._catalogue, self._notifier = client, rules, catalogue, notifier
+        self._client, self._rules, self._declared_steps, self._notifier = client, rules, declared_steps, notifier
         self._searchable = (False, 0.0)
         self._aside = _Aside()
 
@@ -86,23 +86,23 @@ class PluginActivities:
         rules = self._rules.get(question["workflow"]) or RecoverableOptions()
         searchable = await self._is_searchable()
         return StartRecord(
-            rules=rules, catalogue=self._catalogue, searchable=searchable, encodes=encodes, carried=carried
+            rules=rules, catalogue=self._declared_steps, searchable=searchable, encodes=encodes, carried=carried
         ).wire()
 
     @activity.defn(name=names.PACK_ACTIVITY)
-    async def pack(self, luggage: str) -> str:
+    async def pack(self, payload: str) -> str:
         return base64.b64encode(
-            Payloads(payloads=await self._converter().encode([luggage])).SerializeToString()
+            Payloads(payloads=await self._converter().encode([payload])).SerializeToString()
         ).decode()
 
     @activity.defn(name=names.FETCH_ACTIVITY)
     async def fetch(self, where: Json) -> str | None:
         return await self._aside.soon(where, lambda: self._fetch(ChunkRef.model_validate(where)))
 
-    async def _fetch(self, piece: ChunkRef) -> str:
-        handle = self._client.get_workflow_handle(piece.workflow_id, run_id=piece.run_id)
-        if piece.ended:
-            return str(await handle.query(names.CARRYOVER_QUERY, {"index": piece.index}))
+    async def _fetch(self, chunk: ChunkRef) -> str:
+        handle = self._client.get_workflow_handle(chunk.workflow_id, run_id=chunk.run_id)
+        if chunk.ended:
+            return str(await handle.query(names.CARRYOVER_QUERY, {"index": chunk.index}))
         return str(await handle.result())
 
     @activity.defn(name=names.CHILD_ACTIVITY)

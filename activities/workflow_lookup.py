@@ -115,14 +115,14 @@ async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle
     if ended is None or ended.status is None:
         return found.handle
     keeper = client.get_workflow_handle(names.keeper_id(ended.id))
-    piece = {"workflowId": ended.id, "runId": found.handle.run_id, "ended": _CUT_OFF[ended.status]}
+    chunk = {"workflowId": ended.id, "runId": found.handle.run_id, "ended": _CUT_OFF[ended.status]}
     state = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
     attributes = TypedSearchAttributes([pair for pair in ended.typed_search_attributes if pair.key.name == state.name])
     while await _origin_of_keeper(client, ended.id) != ended.run_id:
         try:
             await client.start_workflow(
                 names.KEEPER_WORKFLOW,
-                {"luggage": {"pieces": [piece]}, "channels": []},
+                {"luggage": {"pieces": [chunk]}, "channels": []},
                 id=keeper.id,
                 task_queue=ended.task_queue,
                 memo={names.LABEL_MEMO: ended.workflow_type, names.ORIGIN_MEMO: ended.run_id, names.RUN_MEMO: ended.id},

@@ -19,18 +19,18 @@ class CodeContext:
     run: Marker | None
     owner: int = MAIN
     acted: bool = False
-    dead: bool = False
+    discarded: bool = False
     """Its ground is gone. It is being unwound, and none of its calls starts."""
     task: "asyncio.Task[Any] | None" = None
     """While the user's code is being awaited."""
 
 
 TAKEBACK_CODE = CodeContext(None)
-strand: ContextVar[CodeContext | None] = ContextVar("takeback.strand", default=None)
+current_context: ContextVar[CodeContext | None] = ContextVar("takeback.code_context", default=None)
 
 
 def checkpoint(label: str) -> None:
     """In workflow code: set the point that a bare rollback returns to. It does nothing in an unprotected run."""
-    current = strand.get()
-    if current and current.run and not current.dead:
+    current = current_context.get()
+    if current and current.run and not current.discarded:
         current.run.checkpoint(current.owner, str(label))

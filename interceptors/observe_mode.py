@@ -34,15 +34,15 @@ WHY_UNPROTECTED = {
 
 
 class Observer:
-    def __init__(self, mode: Mode, rules: RecoverableOptions, catalogue: DeclaredSteps) -> None:
+    def __init__(self, mode: Mode, rules: RecoverableOptions, declared_steps: DeclaredSteps) -> None:
         info = workflow.info()
-        self._mode, self._rules, self._catalogue = mode, rules, catalogue
+        self._mode, self._rules, self._declared_steps = mode, rules, declared_steps
         self._run = Run.start(Setup(run_id=info.workflow_id, key="", label=info.workflow_type, in_workflow=True), now())
         self._run.state.agent = "running"
         self._run.state.notice(WHY_UNPROTECTED[mode])
         self._found: dict[str, list[str]] = {
             "undeclared": [],
-            "unprotected": list(catalogue.unseen),
+            "unprotected": list(declared_steps.unseen),
             "wouldBound": [],
             "wouldHold": [],
             "wouldUndo": [],
@@ -88,7 +88,7 @@ class Observer:
             attempts = SAFE_ATTEMPTS if tool.safe else 1
             self._find("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
         for unseen in (
-            name for name, seen in framework.tools_offered(args, self._catalogue.activities).items() if not seen
+            name for name, seen in framework.tools_offered(args, self._declared_steps.activities).items() if not seen
         ):
             self._find("unprotected", unseen, "{} runs in workflow code, where the journal cannot see it")
 
@@ -98,7 +98,7 @@ class Observer:
             self._watch(ToolCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
 
     def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
-        tool = self._catalogue.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
+        tool = self._declared_steps.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
         if tool.effect == "undeclared":
             self._find("undeclared", call.name, "{} is not declared, and would count as irreversible")
         id, empty = f"a{self._run.state.journal.next_position + 1}", tool.effect == "read_only"

@@ -24,7 +24,7 @@ from temporalio.worker import (
 from takeback.contract import names
 from takeback.contract.plugin.declared_steps import DeclaredSteps, Mode, RecoverableOptions
 from takeback.interceptors import frameworks
-from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
 from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_header
 from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
@@ -43,7 +43,7 @@ class Deployment:
 
     mode: Mode
     rules: Mapping[str, RecoverableOptions]
-    catalogue: DeclaredSteps
+    declared_steps: DeclaredSteps
 
 
 class WorkflowInbound(WorkflowInboundInterceptor):
@@ -53,19 +53,19 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         info = outbound.info()
         self._rules = self.deployment.rules.get(info.workflow_type)
         self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
-        self.life: Execution | None = None
-        self.onlooker: Observer | None = None
-        self._outbound, self._post = outbound, None
+        self.execution: Execution | None = None
+        self.observer: Observer | None = None
+        self._outbound, self._inbox = outbound, None
         super().init(WorkflowOutbound(outbound, self))
         self._carried = None if self._decided else carried_header(info)
         if self._carried and self._carried.seed is not None:
             workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
-            self._post = PluginInbox(self._validate)
+            self._inbox = PluginInbox(self._validate)
 
     def _validate(self, *_: object) -> None:
         """An update that is rejected leaves nothing in the history of an unprotected run."""
-        if self.life is None and (self._decided or self.deployment.mode != "on"):
+        if self.execution is None and (self._decided or self.deployment.mode != "on"):
             raise ApplicationError(WHY_UNPROTECTED[self.deployment.mode], type="unprotected")
 
     def decide(self) -> Execution | None:
@@ -75,39 +75,39 @@ class WorkflowInbound(WorkflowInboundInterceptor):
             protects = (self._rules is not None and mode == "on") or bool(carried and carried.needed)
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
-                self.life = Execution(
-                    self.next, self._post or PluginInbox(), carried, self._rules or RecoverableOptions()
+                self.execution = Execution(
+                    self.next, self._inbox or PluginInbox(), carried, self._rules or RecoverableOptions()
                 )
             elif self._rules:
-                self.onlooker = Observer(mode, self._rules, self.deployment.catalogue)
-        return self.life
+                self.observer = Observer(mode, self._rules, self.deployment.declared_steps)
+        return self.execution
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
-        if life := self.decide():
-            return await life.execute(input, self._outbound.continue_as_new)
-        if self.onlooker is None:
+        if execution := self.decide():
+            return await execution.execute(input, self._outbound.continue_as_new)
+        if self.observer is None:
             return await self.next.execute_workflow(input)
         try:
             result = await self.next.execute_workflow(input)
         except (Exception, asyncio.CancelledError) as error:
             raise_if_evicted()
             if not failures.is_bug(error):
-                self.onlooker.ended(error)
+                self.observer.ended(error)
             raise
-        self.onlooker.ended(None)
+        self.observer.ended(None)
         return result
 
     async def handle_signal(self, input: HandleSignalInput) -> None:
-        life = self.decide()
-        if life is None or is_ours(input.signal):
+        execution = self.decide()
+        if execution is None or is_ours(input.signal):
             return await self.next.handle_signal(input)
-        await life.handlers.handle(input)
+        await execution.handlers.handle(input)
 
     async def handle_update_handler(self, input: HandleUpdateInput) -> Any:
-        life = self.decide()
-        if life is None or is_ours(input.update):
+        execution = self.decide()
+        if execution is None or is_ours(input.update):
             return await self.next.handle_update_handler(input)
-        return await life.handlers.handle(input)
+        return await execution.handlers.handle(input)
 
 
 class WorkflowOutbound(WorkflowOutboundInterceptor):
@@ -117,11 +117,11 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
 
     def _protected(self) -> tuple[Execution, CodeContext] | None:
         """None for a call that passes as it is."""
-        life, current = self._inbound.decide(), strand.get()
-        if life is None or current is TAKEBACK_CODE or life.task.done():
+        execution, current = self._inbound.decide(), current_context.get()
+        if execution is None or current is TAKEBACK_CODE or execution.task.done():
             return None
         raise_if_evicted()
-        return life, current or life.main
+        return execution, current or execution.main
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
         return self._start(input, self.next.start_activity)
@@ -137,10 +137,10 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
             if record := compensating.get():
                 input = replace(input, headers=step_headers(input, record, compensates=True))
             handle = start(input)
-            if onlooker := self._inbound.onlooker:
-                onlooker.watch_activity(input.activity, input.args, input.retry_policy, handle)
+            if observer := self._inbound.observer:
+                observer.watch_activity(input.activity, input.args, input.retry_policy, handle)
             return handle
-        life, current = protected
+        execution, current = protected
         framework, _ = reading = frameworks.read(input.activity, input.args)
         parts = framework.split(input.activity, input.args)
         if parts is None:
@@ -151,49 +151,51 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
                 ActivityStep(current, each, self.next, frameworks.read(each.activity, each.args)) for each in inputs
             ]
         for step in steps:
-            step.begin(lambda: life.host)
+            step.begin(lambda: execution.host)
         return ActivityHandle(steps, None if parts is None else framework.merge)
 
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> workflow.ChildWorkflowHandle[Any, Any]:
         protected = self._protected()
         if protected is None:
             handle = await self.next.start_child_workflow(input)
-            if onlooker := self._inbound.onlooker:
-                onlooker.watch_child(input.workflow, input.args, handle)
+            if observer := self._inbound.observer:
+                observer.watch_child(input.workflow, input.args, handle)
             return handle
-        life, current = protected
-        await until(lambda: life.host)
-        assert life.host
+        execution, current = protected
+        await until(lambda: execution.host)
+        assert execution.host
         step = ChildStep(current, input, self.next.start_child_workflow)
-        step.begin(lambda: life.host)
-        life.host.children.watch(step)
+        step.begin(lambda: execution.host)
+        execution.host.children.watch(step)
         return await ChildHandle(step).started()
 
     async def signal_external_workflow(self, input: SignalExternalWorkflowInput) -> None:
         protected = self._protected()
         if protected is None:
             return await self.next.signal_external_workflow(input)
-        life, current = protected
+        execution, current = protected
         step = SignalStep(current, input, self.next.signal_external_workflow)
-        step.begin(lambda: life.host)
+        step.begin(lambda: execution.host)
         await ActivityHandle([step])
 
     async def start_nexus_operation(
         self, input: StartNexusOperationInput[Any, Any]
     ) -> workflow.NexusOperationHandle[Any]:
         if protected := self._protected():
-            life = protected[0]
-            await until(lambda: life.host and life.host.is_open)
-            assert life.host
-            life.host.list_unprotected([f"{input.service}/{input.operation_name} (Nexus)"])
+            execution = protected[0]
+            await until(lambda: execution.host and execution.host.is_open)
+            assert execution.host
+            execution.host.list_unprotected([f"{input.service}/{input.operation_name} (Nexus)"])
         return await self.next.start_nexus_operation(input)
 
     def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
-        if life := self._inbound.life:
-            if strand.get() is TAKEBACK_CODE:
-                input = replace(input, headers={**input.headers, **life.extra_headers})
+        if execution := self._inbound.execution:
+            if current_context.get() is TAKEBACK_CODE:
+                input = replace(input, headers={**input.headers, **execution.extra_headers})
             else:
-                life.asked_to_continue = input  # It is raised as usual, and given again once the journal is packed.
+                execution.asked_to_continue = (
+                    input  # It is raised as usual, and given again once the journal is packed.
+                )
         self.next.continue_as_new(input)
 
 

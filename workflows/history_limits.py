@@ -76,15 +76,17 @@ class HistoryLimits:
             is_next = not leaving and state.work is not None and stages.is_pending(state.work, action)
             return is_next or host.needs(action)
 
-        host.is_sealing = True
+        host.is_archiving = True
         try:
-            while (archive := archiving.next_archive(state, stays)) and (ref := await host.seal(archive)) is not None:
+            while (archive := archiving.next_archive(state, stays)) and (
+                ref := await host.store_segment(archive)
+            ) is not None:
                 archiving.drop(state, archive, ref)
         except FailureError as error:
             state.notice(f"Old entries could not be moved to the store: {cause_of(error).reason}")
             return False
         finally:
-            host.is_sealing = False
+            host.is_archiving = False
         return True
 
     async def make_for_next_stage(self, leaving: bool) -> None:

@@ -40,7 +40,7 @@ class Host(ABC):
     """By which it can `notify`."""
     has_more_batches = False
     """Another batch is reported at once after this one, with no wait in between."""
-    is_sealing = False
+    is_archiving = False
     """Meanwhile it reads no more of a log, or sealing would never catch up with a long one."""
 
     @abstractmethod
@@ -104,11 +104,11 @@ class Host(ABC):
         """What the host adds to the status."""
         return {}
 
-    async def seal(self, archive: Archive) -> str | None:
+    async def store_segment(self, archive: Archive) -> str | None:
         """Store old entries and return a reference. A host with no store returns None, and all is carried."""
         return None
 
-    async def unseal(self, ref: str) -> Archive:
+    async def load_segment(self, ref: str) -> Archive:
         raise NotImplementedError("A host that seals must also unseal.")
 
     async def search(self, wanted: SearchArchive) -> ArchiveMatches:

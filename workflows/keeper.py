@@ -28,7 +28,7 @@ class Keeper:
     """Carries a run whose own workflow has ended, for as long as it can be undone."""
 
     def __init__(self) -> None:
-        self._post, self._name_wanted = PluginInbox(), False
+        self._inbox, self._name_wanted = PluginInbox(), False
         workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, with_raw_payload(lambda *_: self._give_up_name()))
         queries.set_query_handlers(lambda: None)
 
@@ -51,19 +51,19 @@ class Keeper:
 
     async def keep(self, start: Json) -> None:
         local_activities.choose_local_or_regular()
-        luggage = CarryoverPayload.model_validate(start["luggage"])
-        parcel = await run_transfer.unpack(luggage)
-        self._post.put_first(luggage.signals)
-        if ended := next((piece.ended for piece in luggage.pieces), None):
-            step_views.orphan(parcel, ended, now())
-        attach_archived_steps(parcel)
-        queries.set_query_handlers(lambda: parcel)
-        memo, setup = {}, parcel.state.setup
+        payload = CarryoverPayload.model_validate(start["luggage"])
+        carryover = await run_transfer.unpack(payload)
+        self._inbox.put_first(payload.signals)
+        if ended := next((chunk.ended for chunk in payload.pieces), None):
+            step_views.orphan(carryover, ended, now())
+        attach_archived_steps(carryover)
+        queries.set_query_handlers(lambda: carryover)
+        memo, setup = {}, carryover.state.setup
         if origin := start.pop("origin", None):
             if not await self._is_wanted_by(origin):
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
-        host = StepHost(parcel, self._post, Visibility(memo=memo), start["channels"])
+        host = StepHost(carryover, self._inbox, Visibility(memo=memo), start["channels"])
         recovery, state = host.recovery, host.state
 
         def cancelled() -> bool:
@@ -71,26 +71,26 @@ class Keeper:
 
         def must_move() -> bool:
             wanted = self._name_wanted or workflow.info().is_continue_as_new_suggested()
-            return recovery.must_cross or (wanted and not state.closing and host.is_at_rest)
+            return recovery.needs_new_history or (wanted and not state.closing and host.nothing_pending)
 
-        recovery.start(may_cross=True)
+        recovery.start(may_span_histories=True)
         await recovery.wait(lambda: state.closed or cancelled() or must_move())
         if cancelled() or state.closed:
             if not state.closed:
                 recovery.shut(CANCELLED_BY_TEMPORAL)
-            await recovery.wait(lambda: (state.closed and recovery.is_quiet) or recovery.must_cross)
+            await recovery.wait(lambda: (state.closed and recovery.is_idle) or recovery.needs_new_history)
         if state.closed:
-            await step_effects.forget(host.book, state.setup.key)
+            await step_effects.forget(host.step_log, state.setup.key)
             if cancelled():
                 raise asyncio.CancelledError
         elif self._name_wanted:
             await run_transfer.hand_to_keeper(host, aside=True)
         else:
-            luggage = await run_transfer.pack(host)
-            luggage.signals = self._post.take_all()
+            payload = await run_transfer.pack(host)
+            payload.signals = self._inbox.take_all()
             if cancelled() and not state.closing:  # A cancel would be lost in the crossing.
-                luggage.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))
-            workflow.continue_as_new({**start, "luggage": luggage.wire()})
+                payload.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))
+            workflow.continue_as_new({**start, "luggage": payload.wire()})
 
 
 @workflow.defn(name=names.KEEPER_WORKFLOW, sandboxed=False)
@@ -106,11 +106,11 @@ class KeeperWorkflow:
 @workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False)
 class ArchiveWorkflow:
     @workflow.run
-    async def run(self, piece: str, holders: list[str] | None = None) -> str:
+    async def run(self, chunk: str, holders: list[str] | None = None) -> str:
         """Luggage on its way is read from the result. Shelved steps are asked for, for as long as the run is open."""
         if holders:
-            await step_archive.serve_chunk(piece, holders)
-        return "" if holders else piece
+            await step_archive.serve_chunk(chunk, holders)
+        return "" if holders else chunk
 
 
 # A versioned worker wants a behaviour on each workflow, and the server refuses one from any other worker.
@@ -124,8 +124,8 @@ class VersionedKeeperWorkflow(KeeperWorkflow):
 @workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
 class VersionedArchiveWorkflow(ArchiveWorkflow):
     @workflow.run
-    async def run(self, piece: str, holders: list[str] | None = None) -> str:
-        return await super().run(piece, holders)
+    async def run(self, chunk: str, holders: list[str] | None = None) -> str:
+        return await super().run(chunk, holders)
 
 
 def plugin_workflows(versioned: bool) -> list[type]:

@@ -71,7 +71,7 @@ class Recovery:
         host.report = self.report
         self._inbox = inbox or Inbox()
         self._visibility = visibility or Visibility()
-        self._duties: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         self._order: Order | None = None
         self._unanswered: Order | None = None
         """The order that waits for the host, or is with it."""
@@ -82,12 +82,12 @@ class Recovery:
         self._reply: Reply | None = None
         self._deciding = self._delivering = self._has_crashed = False
         self._tidied_up = False
-        self._may_continue_as_new = self._may_cross = False
+        self._may_continue_as_new = self._may_span_histories = False
         self._room = history_limits.HistoryLimits(run.state, host)
         self._draining = self._leaving = False
         self._letter: QueuedRequest | None = None
         """The one that is being decided."""
-        self.must_cross = False
+        self.needs_new_history = False
         """The state is ready for a new history, although the run is not quiet. Nothing more happens in this one."""
         self._sealed_at_version = -1
         self._most_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
@@ -114,65 +114,65 @@ class Recovery:
         is_plain_batch = type(report) is Batch and state.agent == agent_before and not (state.outbox or step.order)
         self._take(step, routine, is_in_store=is_plain_batch or type(report) is SegmentLoaded)
 
-    async def ask(self, ask: ParsedRequest) -> Reply:
+    async def submit(self, ask: ParsedRequest) -> Reply:
         """One of the run's own requests, in its turn. Returns once it has been carried out."""
-        letter = QueuedRequest(ask.command, None, own=ask)
-        self._inbox.letters.append(letter)
-        await until(lambda: letter.reply and not self.run.state.work)
-        assert letter.reply
-        return letter.reply
+        queued = QueuedRequest(ask.command, None, own=ask)
+        self._inbox.requests.append(queued)
+        await until(lambda: queued.reply and not self.run.state.work)
+        assert queued.reply
+        return queued.reply
 
-    def take_along(self, letters: list[Json]) -> None:
+    def requeue(self, letters: list[Json]) -> None:
         """The requests that the history before this one had not answered. They go first."""
-        self._inbox.letters.extendleft(QueuedRequest(each["command"], each["payload"]) for each in reversed(letters))
+        self._inbox.requests.extendleft(QueuedRequest(each["command"], each["payload"]) for each in reversed(letters))
 
-    def give_again(self, order: Order | None) -> None:
+    def resume_order(self, order: Order | None) -> None:
         """Take up the order that was out when the run's last workflow was cut off."""
         self._order = order
         self._unanswered = order
 
-    def letters_left(self) -> list[Json]:
+    def unanswered_requests(self) -> list[Json]:
         return [
-            {"command": letter.command, "payload": letter.payload if isinstance(letter.payload, dict | None) else ""}
-            for letter in self._inbox.letters
+            {"command": queued.command, "payload": queued.payload if isinstance(queued.payload, dict | None) else ""}
+            for queued in self._inbox.requests
         ]
 
     def shut(self, reason: str, stop_agent: bool = False) -> None:
         self._take(self.run.shut(reason, now(), stop_agent))
 
-    def start(self, may_cross: bool = False) -> None:
+    def start(self, may_span_histories: bool = False) -> None:
         """Answer requests from now on, until `stop`. `serve` does both.
 
         Whoever allows it to cross must take the state to a new history once `must_cross` is set.
         """
-        self._may_cross = may_cross
-        if may_cross and (work := self.run.state.work) and work.stages and not self._unanswered:
+        self._may_span_histories = may_span_histories
+        if may_span_histories and (work := self.run.state.work) and work.stages and not self._unanswered:
             self.report(Done())  # It has crossed in the middle of a revert, between two stages.
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state)
         self._save()
         duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
-        self._duties = [asyncio.create_task(duty()) for duty in duties]
+        self._tasks = [asyncio.create_task(duty()) for duty in duties]
         if self._host.channels or self.run.state.setup.in_workflow:
-            self._duties.append(asyncio.create_task(send_alerts(self.run.state, self._host, self.status)))
+            self._tasks.append(asyncio.create_task(send_alerts(self.run.state, self._host, self.status)))
         if self.run.state.setup.supervised:
-            self._duties.append(asyncio.create_task(self._keep_agent_going()))
-        self._duties.append(asyncio.create_task(self._empty_outbox()))
+            self._tasks.append(asyncio.create_task(self._keep_agent_going()))
+        self._tasks.append(asyncio.create_task(self._empty_outbox()))
         if self._may_continue_as_new:
-            self._duties.append(asyncio.create_task(self._leave_when_pressed()))
-        for duty in self._duties:
+            self._tasks.append(asyncio.create_task(self._leave_when_pressed()))
+        for duty in self._tasks:
             duty.add_done_callback(self._note_end)
 
     def _note_end(self, duty: "asyncio.Task[None]") -> None:
         self._has_crashed = self._has_crashed or _crashed(duty)
 
     def stop(self) -> None:
-        for duty in self._duties:
+        for duty in self._tasks:
             duty.cancel()
 
     async def wait(self, condition: Callable[[], object]) -> None:
         await until(lambda: condition() or self._has_crashed)
-        for duty in filter(_crashed, self._duties):
+        for duty in filter(_crashed, self._tasks):
             duty.result()  # A bug in one of them fails the workflow task, as it should.
 
     async def serve(self, continue_as_new: bool = False) -> None:
@@ -181,7 +181,7 @@ class Recovery:
         Temporal's own cancel is taken as a `cancel` request, and cuts no compensation short.
         """
         self._may_continue_as_new = continue_as_new
-        self.start(may_cross=continue_as_new)
+        self.start(may_span_histories=continue_as_new)
         while not self._can_return:
             try:
                 await self.wait(lambda: self._can_return)
@@ -190,11 +190,11 @@ class Recovery:
                     raise  # The worker is only dropping the workflow from its cache.
                 if continue_as_new and workflow.patched(names.CANCEL_PATCH):
                     uncancel()
-                    self._duties.append(asyncio.create_task(self._cancel()))
+                    self._tasks.append(asyncio.create_task(self._cancel()))
                 else:
                     self.shut(CANCELLED_BY_TEMPORAL, stop_agent=True)
         self.stop()
-        self._inbox.moving = self.must_cross
+        self._inbox.transferring = self.needs_new_history
         await until(lambda: not self._inbox.callers)
 
     async def _cancel(self) -> None:
@@ -202,21 +202,21 @@ class Recovery:
         state = self.run.state
         await until(lambda: not (state.work or state.is_away))
         if state.agent_live or state.leftovers:
-            self._inbox.letters.append(QueuedRequest("cancel", {"reason": CANCELLED_BY_TEMPORAL}))
+            self._inbox.requests.append(QueuedRequest("cancel", {"reason": CANCELLED_BY_TEMPORAL}))
         self._has_cancelled = True
 
     @property
     def _can_return(self) -> bool:
-        if self.must_cross:
+        if self.needs_new_history:
             return True
-        return self.is_quiet and (self._tidied_up or self._sealed_at_version == self.run.state.version)
+        return self.is_idle and (self._tidied_up or self._sealed_at_version == self.run.state.version)
 
     @property
     def has_requests(self) -> bool:
-        return self._deciding or self._leaving or bool(self._inbox.letters)
+        return self._deciding or self._leaving or bool(self._inbox.requests)
 
     @property
-    def is_quiet(self) -> bool:
+    def is_idle(self) -> bool:
         state = self.run.state
         busy = self.has_requests or state.work or state.follow_up or self._delivering
         return not busy and not self._inbox.callers
@@ -276,7 +276,7 @@ class Recovery:
 
     async def _take_requests(self) -> None:
         """One at a time, in the order of arrival. Sealing takes its turn here, so no request sees it half done."""
-        letters, state = self._inbox.letters, self.run.state
+        letters, state = self._inbox.requests, self.run.state
 
         def seal_now() -> bool:
             return self._wants_sealing and self._sealed_at_version != state.version
@@ -295,10 +295,10 @@ class Recovery:
             if state.follow_up and not state.work:
                 await self._decide(state.follow_up)
             elif letters:
-                letter = self._letter = letters.popleft()
+                queued = self._letter = letters.popleft()
                 self._room.requests += 1
-                screened = letter.own or self.run.screen(letter.command, letter.payload, now())
-                letter.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
+                screened = queued.own or self.run.screen(queued.command, queued.payload, now())
+                queued.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
             elif seal_now():
                 await self._seal()
             self._deciding, self._letter = False, None
@@ -308,19 +308,19 @@ class Recovery:
         was_malformed = ask.old_rules and isinstance(ask.request.action, list)
         try:
             looks = ask.command in _WRITING_COMMANDS and not was_malformed
-            findings = await self._look_into(ask) if looks else Precheck()
+            precheck = await self._look_into(ask) if looks else Precheck()
         except FailureError as error:
-            findings = Precheck(blocker=cause_of(error))
+            precheck = Precheck(blocker=cause_of(error))
         await yield_until(lambda: not self.run.settling)
         self._choose_rules(ask)  # The journal may have grown meanwhile.
-        findings.objection = self._host.objection(ask)
+        precheck.objection = self._host.objection(ask)
         if failed_outcome.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(
             names.STAYS_FAILED_PATCH
         ):
-            findings.objection = None if ask.request.result is None else failed_outcome.TAKES_NO_RESULT
+            precheck.objection = None if ask.request.result is None else failed_outcome.TAKES_NO_RESULT
             ask = failed_outcome.as_failed(ask)
         self._reply = None
-        self._take(self.run.decide(ask, findings, now()))
+        self._take(self.run.decide(ask, precheck, now()))
         await yield_until(lambda: self._reply is not None)
         assert self._reply
         return self._reply
@@ -341,7 +341,9 @@ class Recovery:
             return Precheck(blocker=blocker)
         state = self.run.state
         in_stages = (
-            self._may_cross and archive_lookup.may_need_stages(state, ask) and history_limits.has_long_run_patch()
+            self._may_span_histories
+            and archive_lookup.may_need_stages(state, ask)
+            and history_limits.has_long_run_patch()
         )
         orders = PrecheckOrders(state, ask, in_stages)
         while orders.order:
@@ -375,7 +377,7 @@ class Recovery:
             case RunPrecheck():
                 return PrecheckReport(findings=await self._host.inspect(order.question))
             case LoadSegment():
-                self.report(SegmentLoaded(ref=order.ref, archive=await self._host.unseal(order.ref)))
+                self.report(SegmentLoaded(ref=order.ref, archive=await self._host.load_segment(order.ref)))
             case EndStage():
                 await self._rest()
             case Resume():
@@ -449,7 +451,7 @@ class Recovery:
                     return
             else:
                 while (archive := archiving.next_archive_of_release_2(state)) and (
-                    ref := await self._host.seal(archive)
+                    ref := await self._host.store_segment(archive)
                 ):
                     archiving.drop(state, archive, ref)
         except FailureError as error:
@@ -462,7 +464,7 @@ class Recovery:
         await self._room.make_for_next_stage(leaves)
         if leaves and self._room.can_leave():
             await until(lambda: not self.has_requests and not self._delivering)
-            self._leaving = self.must_cross = True
+            self._leaving = self.needs_new_history = True
             await until(lambda: False)
 
     @property
@@ -483,6 +485,8 @@ class Recovery:
         """For a run that is never quiet. The requests that wait go along, and so does one that only reads the log."""
         self._leaving = True
         await self._room.make(leaving=True)
-        self._leaving = self.must_cross = self._is_free_to_leave and self._room.can_leave(self.letters_left())
-        if self.must_cross and self._letter:
-            self._inbox.letters.appendleft(self._letter)
+        self._leaving = self.needs_new_history = self._is_free_to_leave and self._room.can_leave(
+            self.unanswered_requests()
+        )
+        if self.needs_new_history and self._letter:
+            self._inbox.requests.appendleft(self._letter)

@@ -35,18 +35,18 @@ class RunWorkflow:
             run = Run.start(Setup.model_validate(start["setup"]), now())
         host = (TeamHost if run.state.setup.placed else StoreHost)(run.state)
         self._recovery = Recovery(run, host)
-        self._recovery.take_along(start.get("letters", []))
+        self._recovery.requeue(start.get("letters", []))
         if "revived" in start:
             revival.revive(run.state, now())
             host.note_log_grew()
-            self._recovery.give_again(order)
+            self._recovery.resume_order(order)
 
     @workflow.run
     async def run(self, start: Json) -> Json:
         state = self._recovery.run.state
         await self._recovery.serve(continue_as_new=True)
         if not state.closed:
-            workflow.continue_as_new({"state": state.wire(), "letters": self._recovery.letters_left()})
+            workflow.continue_as_new({"state": state.wire(), "letters": self._recovery.unanswered_requests()})
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         return self._recovery.status()

@@ -21,30 +21,30 @@ _ABANDON = workflow.ParentClosePolicy.ABANDON
 
 async def pack(host: StepHost) -> CarryoverPayload:
     """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
-    host.post.moving = True
+    host.inbox.transferring = True
     host.recovery.stop()
-    await host.shelves.start()
-    packed = host.parcel.pack()
-    luggage = CarryoverPayload(packed=packed if len(packed) <= INLINE_SIZE else "")
+    await host.step_archive.start()
+    packed = host.carryover.pack()
+    payload = CarryoverPayload(packed=packed if len(packed) <= INLINE_SIZE else "")
     prefix = f"{names.keeper_id(host.state.setup.run_id)}/shelf-{workflow.info().original_execution_run_id}"
-    for index, text in enumerate(() if luggage.packed else chunks_of(packed)):
+    for index, text in enumerate(() if payload.packed else chunks_of(packed)):
         id = f"{prefix}-{host.state.version}-{index}"
         await workflow.start_child_workflow(names.ARCHIVE_WORKFLOW, text, id=id, parent_close_policy=_ABANDON)
-        luggage.pieces.append(ChunkRef(workflow_id=id))
-    await until(lambda: not host.post.callers)
-    return luggage
+        payload.pieces.append(ChunkRef(workflow_id=id))
+    await until(lambda: not host.inbox.callers)
+    return payload
 
 
-async def unpack(luggage: CarryoverPayload) -> Carryover:
-    texts, pieces = [luggage.packed], list(luggage.pieces)
-    for piece in pieces:
+async def unpack(payload: CarryoverPayload) -> Carryover:
+    texts, chunks = [payload.packed], list(payload.pieces)
+    for chunk in chunks:
         try:
-            texts.append(await poll_plugin_activity(names.FETCH_ACTIVITY, piece.wire(), math.inf, UNTIL_DONE))
+            texts.append(await poll_plugin_activity(names.FETCH_ACTIVITY, chunk.wire(), math.inf, UNTIL_DONE))
         except FailureError as error:
             # This fails only the workflow task, which Temporal tries again. The run is not lost.
-            raise RuntimeError(f"The run's journal cannot be read from {piece.workflow_id}.") from error
-        if piece.ended and len(texts[-1]) == CHUNK_SIZE:
-            pieces.append(piece.model_copy(update={"index": piece.index + 1}))
+            raise RuntimeError(f"The run's journal cannot be read from {chunk.workflow_id}.") from error
+        if chunk.ended and len(texts[-1]) == CHUNK_SIZE:
+            chunks.append(chunk.model_copy(update={"index": chunk.index + 1}))
         if len(texts) % _PIECES_PER_TASK == 0:
             await end_workflow_task()  # One workflow task has no room for them all.
     return Carryover.unpack("".join(texts))
@@ -52,9 +52,9 @@ async def unpack(luggage: CarryoverPayload) -> Carryover:
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
     setup, info = host.state.setup, workflow.info()
-    luggage = await pack(host)
-    start = {"luggage": luggage.wire(), "channels": list(host.channels)}
-    if at_once and luggage.packed and are_local() and await _start_within_task(host, start):
+    payload = await pack(host)
+    start = {"luggage": payload.wire(), "channels": list(host.channels)}
+    if at_once and payload.packed and are_local() and await _start_within_task(host, start):
         return
     memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
     ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
@@ -106,7 +106,7 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
 
 
 async def _forward_signals(host: StepHost, keeper_id: str) -> None:
-    while await until(lambda: not host.post.callers) and (signals := host.post.take_all()):
+    while await until(lambda: not host.inbox.callers) and (signals := host.inbox.take_all()):
         for name, args in signals:
             with suppress(FailureError):  # The first may have closed it.
                 await workflow.get_external_workflow_handle(keeper_id).signal(name, args=[raw(arg) for arg in args])

@@ -20,7 +20,7 @@ from takeback.contract.plugin.carryover import archive_oldest_steps, is_unfinish
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, TraceEntry
 from takeback.contract.text import some
-from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
 from takeback.interceptors.lifecycle.redelivery import deliver_again, note_timers
@@ -39,9 +39,9 @@ from takeback.workflows.sdk.waiting import shield_from_cancel, until, yield_to_o
 
 class Execution:
     def __init__(
-        self, next: WorkflowInboundInterceptor, post: PluginInbox, carried: Carried | None, rules: RecoverableOptions
+        self, next: WorkflowInboundInterceptor, inbox: PluginInbox, carried: Carried | None, rules: RecoverableOptions
     ) -> None:
-        self._next, self._post, self._carried = next, post, carried
+        self._next, self._inbox, self._carried = next, inbox, carried
         queries.set_query_handlers(lambda: carryover_for_early_query(carried, rules))
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
@@ -55,14 +55,14 @@ class Execution:
         self._outcome: tuple[Any, BaseException | None] | None = None
         info = workflow.info()
         seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
-        self._leg = HistoryStart(info.workflow_type, info.task_queue, [], seed)
+        self._history_start = HistoryStart(info.workflow_type, info.task_queue, [], seed)
         self.task = asyncio.create_task(self._live())
 
     async def execute(
         self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
     ) -> Any:
         self._input, self._continue_as_new = input, continue_as_new
-        self._leg.args = [serialize(arg) for arg in input.args]
+        self._history_start.args = [serialize(arg) for arg in input.args]
         self._main = asyncio.create_task(self._run_main())
         self._main.add_done_callback(self._take_outcome)
         return await shield_from_cancel(self.task)
@@ -77,16 +77,16 @@ class Execution:
         self._take((None, error))
 
     async def _live(self) -> Any:
-        strand.set(TAKEBACK_CODE)
+        current_context.set(TAKEBACK_CODE)
         local_activities.choose_local_or_regular()
-        beginning = asyncio.create_task(self._begin())
-        await until(lambda: self._has_bug or (beginning.done() and self._input))
+        start_record = asyncio.create_task(self._begin())
+        await until(lambda: self._has_bug or (start_record.done() and self._input))
         self._raise_bug()
-        host, handlers = beginning.result(), self.handlers
+        host, handlers = start_record.result(), self.handlers
         with suppress(Exception):
             host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
         redelivery = deliver_again(host, handlers.redeliver)
-        for chore in (handlers.mend(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
+        for chore in (handlers.reconcile(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
             asyncio.create_task(chore).add_done_callback(self._take_crash)
         if not self.may_run:
             await yield_to_others()  # A message that came with the start goes before the main method again.
@@ -94,19 +94,19 @@ class Execution:
         return await self._supervise(host, self._main)
 
     async def _begin(self) -> LiveHost:
-        beginning, luggage, parcel = await begin(self._carried)
-        self._encodes, book = beginning.encodes, parcel.book
-        if parcel.state.agent == "starting":
-            parcel.state.agent = "running"
-        book.rules.hook = beginning.rules.hook
-        self._post.put_first(luggage.signals)
+        start_record, payload, carryover = await begin(self._carried)
+        self._encodes, step_log = start_record.encodes, carryover.book
+        if carryover.state.agent == "starting":
+            carryover.state.agent = "running"
+        step_log.rules.hook = start_record.rules.hook
+        self._inbox.put_first(payload.signals)
         inherited = {names.KEEPER_MEMO: None} if names.KEEPER_MEMO in workflow.info().raw_memo else {}
-        visibility = Visibility(beginning.searchable, {names.LABEL_MEMO: parcel.state.setup.label, **inherited})
-        host = self.host = LiveHost(parcel, self._post, visibility, beginning.catalogue)
-        if luggage.reenters:
-            book.trace.pop()
-        book.trace.append(TraceEntry("leg", leg=self._leg))
-        self.handlers.attach(book, [signal for signal in luggage.signals if not is_ours(signal[0])])
+        visibility = Visibility(start_record.searchable, {names.LABEL_MEMO: carryover.state.setup.label, **inherited})
+        host = self.host = LiveHost(carryover, self._inbox, visibility, start_record.catalogue)
+        if payload.reenters:
+            step_log.trace.pop()
+        step_log.trace.append(TraceEntry("leg", leg=self._history_start))
+        self.handlers.attach(step_log, [signal for signal in payload.signals if not is_ours(signal[0])])
         host.recovery.start()
         for owner, label in self._early_checkpoints:
             host.checkpoint(owner, label)
@@ -131,7 +131,7 @@ class Execution:
 
     async def _run_main(self) -> Any:
         assert self._input
-        strand.set(self.main)
+        current_context.set(self.main)
         await until(lambda: self.may_run)
         return await self._next.execute_workflow(self._input)
 
@@ -150,22 +150,33 @@ class Execution:
             self._take((None, crash))
 
     async def _supervise(self, host: LiveHost, main: "asyncio.Task[Any]") -> Any:
-        state, book = host.state, host.book
+        state, step_log = host.state, host.step_log
 
         def cancel_is_due() -> bool:
-            is_new = not host.cancelling or book.false_ground or not state.agent_live
-            return workflow.cancellation_reason() is not None and bool(is_new) and host.is_calm and not host.unmended
+            is_new = not host.cancelling or step_log.false_ground or not state.agent_live
+            return (
+                workflow.cancellation_reason() is not None
+                and bool(is_new)
+                and host.is_between_requests
+                and not host.needs_reconcile
+            )
 
         def may_start_again() -> bool:
             decided = state.failure is None or state.state == "retrying"
-            in_the_way = book.paused or book.parent_holds or host.unmended or state.state == "taken-over"
-            return bool(book.false_ground) and decided and not in_the_way and state.agent_live and host.is_calm
+            in_the_way = step_log.paused or step_log.parent_holds or host.needs_reconcile or state.state == "taken-over"
+            return (
+                bool(step_log.false_ground)
+                and decided
+                and not in_the_way
+                and state.agent_live
+                and host.is_between_requests
+            )
 
         def in_flight() -> list[Step]:
             return host.in_flight(lambda step: step.matters and not step.outlives_parent)
 
         def is_finished() -> bool:
-            return host.is_calm and (state.closed or host.finished_with is not None)
+            return host.is_between_requests and (state.closed or host.finished_with is not None)
 
         while True:
             await host.recovery.wait(
@@ -186,16 +197,16 @@ class Execution:
             elif may_start_again():
                 # Their outcomes would be lost in the crossing, and to cancel a child would compensate it.
                 if flying := list(filter(is_child, in_flight())):
-                    host.tell(
+                    host.send_report(
                         Noticed(text=f"It starts again once {some(step.record.id for step in flying)} has ended.")
                     )
                 await host.recovery.wait(
-                    lambda: not may_start_again() or cancel_is_due() or (host.is_at_rest and not in_flight())
+                    lambda: not may_start_again() or cancel_is_due() or (host.nothing_pending and not in_flight())
                 )
                 if may_start_again() and not cancel_is_due():
                     return await self._start_again(host)
             elif self.continues:
-                await host.recovery.wait(lambda: host.is_at_rest)
+                await host.recovery.wait(lambda: host.nothing_pending)
                 if host.is_open:
                     return await self._continue(host)
             elif self._outcome:
@@ -203,16 +214,16 @@ class Execution:
 
     def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
         """False where the code must not run again, not even to clean up."""
-        book = host.book
+        step_log = host.step_log
         may_clean_up = (
-            not (book.false_ground or host.main_waits or host.cancelling or self._outcome) and host.state.agent_live
+            not (step_log.false_ground or host.main_waits or host.cancelling or self._outcome) and host.state.agent_live
         )
         if not host.cancelling:
             host.cancelling = True
-            host.tell(Interrupted())
-        book.paused = False
+            host.send_report(Interrupted())
+        step_log.paused = False
         if may_clean_up:
-            host.tell(AgentStatusChanged(status="running"))
+            host.send_report(AgentStatusChanged(status="running"))
             for step in host.held.values():
                 step.record.verdict = "raise"
             main.cancel()
@@ -221,13 +232,13 @@ class Execution:
     async def _end(self, host: LiveHost, result: Any, error: BaseException | None) -> Any:
         state, recovery = host.state, host.recovery
         host.ending = True
-        compensates = host.cancelling or (host.book.rules.on_failure == "rollback" and host.finished_with is None)
+        compensates = host.cancelling or (host.step_log.rules.on_failure == "rollback" and host.finished_with is None)
         if error and not state.closed:
             # To cancel a child compensates it. Where the effects are to be kept, its own close policy ends it.
             await host.settle(
                 lambda step: compensates or not is_child(step), at_once=lambda step: host.cancelling or is_child(step)
             )
-            await recovery.wait(lambda: host.is_calm and state.state != "taken-over")
+            await recovery.wait(lambda: host.is_between_requests and state.state != "taken-over")
         if not state.closed:
             host.give_up_on_running_steps()
             cancelled = error is not None and host.cancelling and is_cancelled_exception(error)
@@ -236,21 +247,23 @@ class Execution:
                 if cancelled
                 else error and f"The workflow failed: {failures.message_of(error)}"
             )
-            host.tell(WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates))
-            await recovery.wait(lambda: host.is_at_rest)
-            host.book.unfinished = bool(failure and compensates) and is_unfinished(host.parcel)
-        may_change = any(record.timed_out and record.dispatched for record in host.book.records.values())
+            host.send_report(
+                WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates)
+            )
+            await recovery.wait(lambda: host.nothing_pending)
+            host.step_log.unfinished = bool(failure and compensates) and is_unfinished(host.carryover)
+        may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
         if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
             # The server takes signals for as long as the workflow is open, and its code would never see them.
-            await run_transfer.hand_to_keeper(host, at_once=error is None and host.book.messages_seen > 0)
+            await run_transfer.hand_to_keeper(host, at_once=error is None and host.step_log.messages_seen > 0)
             for name, _ in self.handlers.late:
                 workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)
         else:
             if not state.closed:
                 recovery.shut("The workflow has ended with nothing in effect.")
-            await recovery.wait(lambda: state.closed and recovery.is_quiet)
+            await recovery.wait(lambda: state.closed and recovery.is_idle)
             recovery.stop()
-            await step_effects.forget(host.book, state.setup.key)
+            await step_effects.forget(host.step_log, state.setup.key)
         if error:
             raise error
         return result
@@ -258,15 +271,21 @@ class Execution:
     async def _start_again(self, host: LiveHost) -> Any:
         host.ending = True
         await self.handlers.let_go()
-        await host.recovery.wait(lambda: host.is_at_rest)
+        await host.recovery.wait(lambda: host.nothing_pending)
         self.handlers.withdraw_undone_failures()
-        leg = step_matching.rewind(host.book)
-        host.book.retracing = host.state.state == "retrying"
+        history_start = step_matching.rewind(host.step_log)
+        host.step_log.retracing = host.state.state == "retrying"
         host.give_up_on_running_steps()
-        await self._move(host, reenters=True, seed=leg.seed if step_matching.retraces(host.book) else None)
+        await self._move(
+            host, reenters=True, seed=history_start.seed if step_matching.retraces(host.step_log) else None
+        )
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)
-        workflow.continue_as_new(args=[raw(arg) for arg in leg.args], workflow=leg.workflow, task_queue=leg.task_queue)
+        workflow.continue_as_new(
+            args=[raw(arg) for arg in history_start.args],
+            workflow=history_start.workflow,
+            task_queue=history_start.task_queue,
+        )
 
     async def _continue(self, host: LiveHost) -> Any:
         """The user's own continue-as-new."""
@@ -274,50 +293,50 @@ class Execution:
         assert asked
         if (
             asked.workflow not in (None, workflow.info().workflow_type)
-            and host.catalogue.tool("workflow", asked.workflow or "").effect != "run"
+            and host.declared_steps.tool("workflow", asked.workflow or "").effect != "run"
         ):
             await self._end(host, None, None)
             self._continue_as_new(asked)
         host.ending = True
-        for message in host.book.messages.values():
+        for message in host.step_log.messages.values():
             message.finished = True
         host.give_up_on_running_steps()
-        if any(record.changes for record in host.book.records.values()):
-            host.tell(Checkpointed(label="continue-as-new", automatic=True))
-        step_matching.drop_unneeded_calls(host.book)
-        archive_oldest_steps(host.state, host.book, host.shelves)
+        if any(record.changes for record in host.step_log.records.values()):
+            host.send_report(Checkpointed(label="continue-as-new", automatic=True))
+        step_matching.drop_unneeded_calls(host.step_log)
+        archive_oldest_steps(host.state, host.step_log, host.step_archive)
         await self._move(host, reenters=False)
         if workflow.cancellation_reason() is not None:
             return await self._stay_for_cancel(host)
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
     async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
-        luggage = await run_transfer.pack(host)
-        luggage.reenters = reenters
+        payload = await run_transfer.pack(host)
+        payload.reenters = reenters
         carried = Carried(
             sent_by=workflow.info().run_id,
-            needed=reenters or bool(host.book.script),
-            messages_seen=host.book.messages_seen,
+            needed=reenters or bool(host.step_log.script),
+            messages_seen=host.step_log.messages_seen,
             seed=seed,
         )
         while True:
-            luggage.signals += [*self._post.take_all(), *self.handlers.late]
+            payload.signals += [*self._inbox.take_all(), *self.handlers.late]
             self.handlers.late.clear()
             if not self._encodes:
-                carried.luggage = luggage
+                carried.luggage = payload
                 break
-            carried.sealed = await run_required_activity(names.PACK_ACTIVITY, luggage.model_dump_json(by_alias=True))
-            await until(lambda: not self._post.callers)
-            if not (self._post.letters or self._post.news or self.handlers.late):
+            carried.sealed = await run_required_activity(names.PACK_ACTIVITY, payload.model_dump_json(by_alias=True))
+            await until(lambda: not self._inbox.callers)
+            if not (self._inbox.requests or self._inbox.reports or self.handlers.late):
                 break
-        carried.needed = carried.needed or bool(luggage.signals)
+        carried.needed = carried.needed or bool(payload.signals)
         self.extra_headers = {names.CARRIED_HEADER: header(carried.wire())}
 
     async def _stay_for_cancel(self, host: LiveHost) -> Any:
         """A cancel would be lost in the crossing."""
-        self._post.moving, host.cancelling, self.extra_headers = False, True, {}
+        self._inbox.transferring, host.cancelling, self.extra_headers = False, True, {}
         host.recovery.start()
-        host.tell(Interrupted())
+        host.send_report(Interrupted())
         return await self._end(host, None, asyncio.CancelledError())
 
 

@@ -16,7 +16,7 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import MAIN, HandlerMessage, StepLog, StepRecord, TraceEntry
-from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, Marker, strand
+from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, Marker, current_context
 from takeback.interceptors.lifecycle import stored_messages
 from takeback.interceptors.lifecycle.host import IN_FLIGHT_TIMEOUT, LiveHost, is_child
 from takeback.interceptors.lifecycle.stored_messages import Input
@@ -45,10 +45,10 @@ class HandlerExecution(Marker, Protocol):
 class Handlers:
     """Handlers run from the first task, as with no plugin. Until there is a host, a stand-in book takes their marks."""
 
-    def __init__(self, next: WorkflowInboundInterceptor, life: HandlerExecution, messages_seen: int) -> None:
-        self._next, self._life = next, life
-        self._book = StepLog(rules=RecoverableOptions(), messages_seen=messages_seen)
-        self._strands: dict[int, CodeContext] = {}
+    def __init__(self, next: WorkflowInboundInterceptor, execution: HandlerExecution, messages_seen: int) -> None:
+        self._next, self._execution = next, execution
+        self._step_log = StepLog(rules=RecoverableOptions(), messages_seen=messages_seen)
+        self._contexts: dict[int, CodeContext] = {}
         self._restarting = False
         self._doubted: list[str] = []
         self.late: list[Signal] = []
@@ -56,45 +56,47 @@ class Handlers:
 
     @property
     def _host(self) -> LiveHost:
-        assert self._life.host
-        return self._life.host
+        assert self._execution.host
+        return self._execution.host
 
-    def attach(self, book: StepLog, carried: list[Signal]) -> None:
-        early, self._book = self._book, book
-        book.messages.update(early.messages)
-        book.messages_seen = max(book.messages_seen, early.messages_seen)
-        book.trace += early.trace
+    def attach(self, step_log: StepLog, carried: list[Signal]) -> None:
+        early, self._step_log = self._step_log, step_log
+        step_log.messages.update(early.messages)
+        step_log.messages_seen = max(step_log.messages_seen, early.messages_seen)
+        step_log.trace += early.trace
         for name, args in carried:
-            book.script.append(TraceEntry("message", owner=self._note(name, args, None).number))
+            step_log.script.append(TraceEntry("message", owner=self._note(name, args, None).number))
 
     async def handle(self, input: Input) -> Any:
-        life = self._life
+        execution = self._execution
         if isinstance(input, HandleUpdateInput):
             await self._admit(input)
         else:
-            await until(lambda: life.may_run)
+            await until(lambda: execution.may_run)
         name, args = stored_messages.serialized(input)
-        host, book = life.host, self._book
-        if life.continues or (host and host.post.moving):
+        host, step_log = execution.host, self._step_log
+        if execution.continues or (host and host.inbox.transferring):
             return self.late.append((name, args))
-        if host and life.has_returned:
-            host.tell(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
+        if host and execution.has_returned:
+            host.send_report(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
         message = self._note(name, args, getattr(input, "id", None))
         mark = TraceEntry("message", owner=message.number)
-        if message.update_id is None and step_matching.next_message(book):
-            return book.script.append(mark)  # Behind those that came before it.
-        (host.trace if host else book.trace.append)(mark)
+        if message.update_id is None and step_matching.next_message(step_log):
+            return step_log.script.append(mark)  # Behind those that came before it.
+        (host.trace if host else step_log.trace.append)(mark)
         return await self._run(message, input)
 
     async def _admit(self, input: HandleUpdateInput) -> None:
-        life = self._life
+        execution = self._execution
 
         def is_leaving() -> bool:
-            return life.continues or bool(life.host and life.host.ending)
+            return execution.continues or bool(execution.host and execution.host.ending)
 
         def is_ready() -> bool:
-            mending = life.host is not None and life.host.unmended
-            return life.may_run and not (mending or self._book.false_ground or step_matching.next_message(self._book))
+            mending = execution.host is not None and execution.host.needs_reconcile
+            return execution.may_run and not (
+                mending or self._step_log.false_ground or step_matching.next_message(self._step_log)
+            )
 
         waits = not is_ready()
         await until(lambda: is_leaving() or is_ready())
@@ -113,44 +115,44 @@ class Handlers:
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
 
     def _note(self, name: str, args: list[str], update_id: str | None) -> HandlerMessage:
-        book = self._book
-        book.messages_seen += 1
-        book.messages[book.messages_seen] = HandlerMessage(book.messages_seen, name, args, update_id)
-        return book.messages[book.messages_seen]
+        step_log = self._step_log
+        step_log.messages_seen += 1
+        step_log.messages[step_log.messages_seen] = HandlerMessage(step_log.messages_seen, name, args, update_id)
+        return step_log.messages[step_log.messages_seen]
 
     async def _run(self, message: HandlerMessage, input: Input) -> Any:
-        life, message.finished = self._life, False
+        execution, message.finished = self._execution, False
         while True:
-            current = self._strands[message.number] = CodeContext(life, message.number)
+            current = self._contexts[message.number] = CodeContext(execution, message.number)
             result, error = await self._invoke(current, input)
             if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
-                await until(lambda: life.host)
-                await until(lambda: self._host.is_open or self._host.ending or self._strands[message.number].dead)
-            if not current.dead:
+                await until(lambda: execution.host)
+                await until(lambda: self._host.is_open or self._host.ending or self._contexts[message.number].discarded)
+            if not current.discarded:
                 break
             await until(lambda: self._restarting or self._host.is_open)
             if self._restarting:
-                del self._strands[message.number]
+                del self._contexts[message.number]
                 if message.update_id is None:
                     return None
                 raise ApplicationError(_STARTED_AGAIN, type="takeback.StartedAgain", non_retryable=True)
             input = stored_messages.input_for(message, input.headers)
-        if life.host:
+        if execution.host:
             self._settle_retry(message)
         if error and message.update_id and current.acted:
             await self._take_back(message, error)
         message.finished = True
-        del self._strands[message.number]
+        del self._contexts[message.number]
         if error is None:
             return result
         if message.update_id:
             raise error
-        life.end_with(error)  # A signal handler's failure is the workflow's.
+        execution.end_with(error)  # A signal handler's failure is the workflow's.
 
     async def _invoke(self, current: CodeContext, input: Input) -> tuple[Any, BaseException | None]:
         """With no `finally`: the collector would run that within whichever other workflow is at work."""
         current.task, result, failure = asyncio.current_task(), None, None
-        strand.set(current)
+        current_context.set(current)
         try:
             if isinstance(input, HandleUpdateInput):
                 result = await self._next.handle_update_handler(input)
@@ -158,82 +160,82 @@ class Handlers:
                 await self._next.handle_signal(input)
         except (Exception, asyncio.CancelledError, workflow.ContinueAsNewError) as error:
             raise_if_evicted()
-            if failures.is_bug(error) and not current.dead:
+            if failures.is_bug(error) and not current.discarded:
                 raise
             failure = error
         current.task = None
         uncancel()
-        strand.set(TAKEBACK_CODE)
+        current_context.set(TAKEBACK_CODE)
         return result, failure
 
     def _settle_retry(self, message: HandlerMessage) -> None:
         """A handler that ran again may never call the step that had failed."""
         state = self._host.state
-        failed = self._book.records.get(state.failure.step) if state.failure else None
+        failed = self._step_log.records.get(state.failure.step) if state.failure else None
         if state.state == "retrying" and failed and failed.owner == message.number and not failed.running:
-            self._host.tell(Succeeded(step=failed.id))
+            self._host.send_report(Succeeded(step=failed.id))
 
     async def _take_back(self, message: HandlerMessage, error: BaseException) -> None:
         host = self._host
-        await host.settle(lambda step: step.strand.owner == message.number, at_once=is_child)
-        ids = [record.id for record in self._book.in_trace(message.number) if record.dispatched]
+        await host.settle(lambda step: step.context.owner == message.number, at_once=is_child)
+        ids = [record.id for record in self._step_log.in_trace(message.number) if record.dispatched]
         scope = RevertScope(checkpoint_id=message.checkpoint_id or names.START_CHECKPOINT, action_ids=ids)
         request = Request(reason=f"The handler of {message.name} failed: {failures.message_of(error)}")
         while any(host.state.journal.get(id).in_effect for id in ids) and not host.ending:
             await until(lambda: host.is_unattended or host.ending)
             if not host.ending:
-                reply = await host.recovery.ask(
+                reply = await host.recovery.submit(
                     ParsedRequest(command="rollback", request=request, actor="system", scope=scope)
                 )
                 if reply.code not in ("in_progress", "taken_over"):
                     break
-        await until(lambda: not host.unmended or host.ending)
+        await until(lambda: not host.needs_reconcile or host.ending)
 
-    async def mend(self) -> None:
+    async def reconcile(self) -> None:
         """After each revert: find what the code takes for done and is not, and have the hook put right what it can."""
-        host, book = self._host, self._book
+        host, step_log = self._host, self._step_log
         while True:
-            await until(lambda: host.unmended and host.is_calm)
+            await until(lambda: host.needs_reconcile and host.is_between_requests)
             undone, host.undone = host.undone, []
             believed = [record for record in undone if record.seen and (record.completed or record.child_id)]
             of_handlers = [record for record in believed if record.owner != MAIN]
-            if not book.paused and book.rules.hook:  # A handler's own failure.
+            if not step_log.paused and step_log.rules.hook:  # A handler's own failure.
                 self._call_hook(of_handlers)
-            elif not book.paused:
+            elif not step_log.paused:
                 self._doubted += [record.id for record in believed]
                 host.main_waits = bool(self._doubted)
-            elif book.rules.hook and of_handlers == believed and not book.false_ground:
-                at_work = sorted({record.owner for record in believed} & self._strands.keys())
+            elif step_log.rules.hook and of_handlers == believed and not step_log.false_ground:
+                at_work = sorted({record.owner for record in believed} & self._contexts.keys())
                 await self._unwind(at_work)
                 self._call_hook(of_handlers)
                 for owner in at_work:
-                    step_matching.rewind_handler(book, owner)
+                    step_matching.rewind_handler(step_log, owner)
                     self.withdraw_undone_failures()
-                book.paused = bool(at_work or host.steps or host.state.failure) or not book.messages
+                step_log.paused = bool(at_work or host.steps or host.state.failure) or not step_log.messages
             else:
-                book.false_ground += [record.id for record in believed]
-            host.unmended = bool(host.undone)
+                step_log.false_ground += [record.id for record in believed]
+            host.needs_reconcile = bool(host.undone)
 
     async def start_again_when_answered(self) -> None:
         """With no hook, a failed handler may have left state behind. Other callers get their answers first."""
         host = self._host
         while True:
             await until(lambda: self._doubted)
-            await until(lambda: not self._strands and not host.in_flight(lambda step: step.matters), IN_FLIGHT_TIMEOUT)
-            self._book.false_ground += self._doubted
+            await until(lambda: not self._contexts and not host.in_flight(lambda step: step.matters), IN_FLIGHT_TIMEOUT)
+            self._step_log.false_ground += self._doubted
             self._doubted, host.main_waits = [], False
 
     def withdraw_undone_failures(self) -> None:
         """A failure that still waits in the queue needs no decision once its step has been undone."""
         for failure in list(self._host.state.waiting_failures):
-            if (record := self._book.records.get(failure.step)) and record.undone:
+            if (record := self._step_log.records.get(failure.step)) and record.undone:
                 self._host.withdraw(record, "It was undone.")
 
     async def _unwind(self, owners: Sequence[int]) -> None:
-        await self._host.settle(lambda step: step.strand.owner in owners)
-        doomed = [self._strands[owner] for owner in owners if owner in self._strands]
+        await self._host.settle(lambda step: step.context.owner in owners)
+        doomed = [self._contexts[owner] for owner in owners if owner in self._contexts]
         for each in doomed:
-            each.dead = True
+            each.discarded = True
             if each.task:
                 each.task.cancel()
         await until(lambda: not any(each.task for each in doomed))
@@ -241,15 +243,15 @@ class Handlers:
     async def let_go(self) -> None:
         """Before the whole workflow starts again. Callers are told, since their updates cannot cross."""
         self._restarting = True
-        await self._unwind([owner for owner in self._strands if self._book.messages[owner].update_id])
+        await self._unwind([owner for owner in self._contexts if self._step_log.messages[owner].update_id])
         await yield_to_others()
 
     def _call_hook(self, records: list[StepRecord]) -> None:
-        hook = getattr(workflow.instance(), self._book.rules.hook or "", None)
+        hook = getattr(workflow.instance(), self._step_log.rules.hook or "", None)
         if hook and records and not self._host.ending:
-            token = strand.set(CodeContext(self._life))
-            hook([Call(**call_of(self._book, record)) for record in records])
-            strand.reset(token)
+            token = current_context.set(CodeContext(self._execution))
+            hook([Call(**call_of(self._step_log, record)) for record in records])
+            current_context.reset(token)
 
     def redeliver(self, message: HandlerMessage) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._redeliver(message))
@@ -267,8 +269,8 @@ class Handlers:
             if not workflow.is_failure_exception(error):  # A failure was for a caller, who has had it.
                 raise
             self._settle_retry(message)
-            step_matching.drop_message(self._book, message.number)
+            step_matching.drop_message(self._step_log, message.number)
 
     def _check(self, task: "asyncio.Task[None]") -> None:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._life.end_with(error)
+            self._execution.end_with(error)

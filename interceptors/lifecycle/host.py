@@ -43,24 +43,26 @@ def is_child(step: Step) -> bool:
 
 
 class LiveHost(GatedHost[Step]):
-    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, catalogue: DeclaredSteps) -> None:
+    def __init__(
+        self, carryover: Carryover, inbox: PluginInbox, visibility: Visibility, declared_steps: DeclaredSteps
+    ) -> None:
         self.undone: list[StepRecord] = []
         """By the latest revert, until the code has been put right for it."""
         self.result_type: object = None
         self.finished_with: ParsedRequest | None = None
         """A hand-back of the whole workflow."""
         self.children = ChildRuns(self._holds_children)
-        super().__init__(parcel, post, visibility, catalogue)
+        super().__init__(carryover, inbox, visibility, declared_steps)
 
     @property
-    def is_at_rest(self) -> bool:
-        return super().is_at_rest and self.children.are_told
+    def nothing_pending(self) -> bool:
+        return super().nothing_pending and self.children.are_told
 
-    def take_as_undone(self, record: StepRecord) -> None:
+    def mark_undone(self, record: StepRecord) -> None:
         if not record.undone:
             self.undone.append(record)
-            self.book.note(record)
-        super().take_as_undone(record)
+            self.step_log.note(record)
+        super().mark_undone(record)
 
     def in_flight(self, chosen: Callable[[Step], bool] = _any) -> list[Step]:
         return [step for step in self.steps if step.inner and chosen(step)]
@@ -87,11 +89,11 @@ class LiveHost(GatedHost[Step]):
         if order.purpose == "takeover":
             still = await self._wait_for_steps()
             if still:
-                self.tell(Noticed(text=f"Still in flight at the takeover: {some(s.record.id for s in still)}."))
+                self.send_report(Noticed(text=f"Still in flight at the takeover: {some(s.record.id for s in still)}."))
             return Held(agent="held", gated=not still)
-        self.unmended = True
+        self.needs_reconcile = True
         if work.scope is None:
-            self.book.paused = True
+            self.step_log.paused = True
             doomed = self.in_flight(lambda step: step.record.id in work.queue)
             for step in doomed:
                 if isinstance(step, ChildStep):
@@ -102,7 +104,7 @@ class LiveHost(GatedHost[Step]):
             for step in await self._wait_for_steps():
                 if step in doomed:
                     step.interrupt()
-        if any(self.book.records[id].local for id in work.queue):
+        if any(self.step_log.records[id].local for id in work.queue):
             await end_workflow_task()  # What a local activity remembered comes only with the next task.
         return Held()
 
@@ -129,16 +131,16 @@ class LiveHost(GatedHost[Step]):
     async def retry(self, order: RetryStep) -> None:
         self._go_on()
         if order.step == WHOLE_AGENT:  # It was cancelled, and goes on from where it stood.
-            return self.tell(Succeeded(step=WHOLE_AGENT))
+            return self.send_report(Succeeded(step=WHOLE_AGENT))
         record = self._awaiting(order.step)
         if record.held:
             record.verdict = "again"
-        self.book.retracing = bool(self.book.false_ground or self.book.script)
+        self.step_log.retracing = bool(self.step_log.false_ground or self.step_log.script)
 
     def _awaiting(self, step: str) -> StepRecord:
         """The failed step, or the one that has taken its place."""
-        later = (record for record in reversed(self.book.records.values()) if record.replaces == step)
-        return next(later, self.book.records[step])
+        later = (record for record in reversed(self.step_log.records.values()) if record.replaces == step)
+        return next(later, self.step_log.records[step])
 
     async def resume(self, order: Resume) -> Held:
         work = self.state.work
@@ -152,9 +154,9 @@ class LiveHost(GatedHost[Step]):
         return Held(agent="running")
 
     def _go_on(self) -> None:
-        self.book.paused = False
+        self.step_log.paused = False
         if self.state.agent in ("stopped", "starting") and not self.state.over:
-            self.tell(AgentStatusChanged(status="running"))
+            self.send_report(AgentStatusChanged(status="running"))
 
     def objection(self, ask: ParsedRequest) -> Refusal | None:
         failure = self.state.failure
@@ -173,7 +175,7 @@ class LiveHost(GatedHost[Step]):
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return hand_back_result.check_step(self.held.get(record.id), record, ask.request.result)
 
-    def describe_code(self) -> Json:
+    def live_status(self) -> Json:
         failure = self.state.failure
         if failure is None or self.state.state != "taken-over":
             return {}
@@ -182,30 +184,37 @@ class LiveHost(GatedHost[Step]):
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
     def _partly_undone(self) -> list[str]:
-        records = self.book.records
+        records = self.step_log.records
         return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
 
-    def duties(self) -> list[BackgroundTask]:
-        return [*super().duties(), self._show_agent, self.children.follow]
+    def background_tasks(self) -> list[BackgroundTask]:
+        return [*super().background_tasks(), self._show_agent, self.children.follow]
 
     def _agent_status(self) -> AgentStatus:
         state = self.state
-        if state.agent not in ("running", "held", "waiting") or not self.is_calm or self.unmended or self.ending:
+        if (
+            state.agent not in ("running", "held", "waiting")
+            or not self.is_between_requests
+            or self.needs_reconcile
+            or self.ending
+        ):
             return state.agent
-        if self.book.paused or state.state == "taken-over" or (state.failure and state.state != "retrying"):
+        if self.step_log.paused or state.state == "taken-over" or (state.failure and state.state != "retrying"):
             return "held"
-        return "waiting" if self.book.parent_holds else "running"
+        return "waiting" if self.step_log.parent_holds else "running"
 
     async def _show_agent(self) -> None:
-        state, book = self.state, self.book
+        state, step_log = self.state, self.step_log
         while True:
-            await until(lambda: self._agent_status() != state.agent or (book.retracing and state.state != "retrying"))
-            book.retracing = book.retracing and state.state == "retrying"
+            await until(
+                lambda: self._agent_status() != state.agent or (step_log.retracing and state.state != "retrying")
+            )
+            step_log.retracing = step_log.retracing and state.state == "retrying"
             if self._agent_status() != state.agent:
                 self.report(AgentStatusChanged(status=self._agent_status()))
 
     def _holds_children(self) -> bool:
-        state, book = self.state, self.book
+        state, step_log = self.state, self.step_log
         stepping_in = state.work is not None and state.work.command in ("takeover", "cancel")
-        held = book.paused or book.parent_holds or state.state == "taken-over" or not state.agent_live
+        held = step_log.paused or step_log.parent_holds or state.state == "taken-over" or not state.agent_live
         return (stepping_in or held) and not self.ending

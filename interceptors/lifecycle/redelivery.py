@@ -15,7 +15,7 @@ _MARGIN = 0.1
 
 
 async def deliver_again(host: LiveHost, deliver: Callable[[HandlerMessage], "asyncio.Task[None]"]) -> None:
-    book = host.book
+    step_log = host.step_log
 
     def is_idle() -> bool:
         return not host.in_flight(lambda step: step.kind != "child")
@@ -23,36 +23,36 @@ async def deliver_again(host: LiveHost, deliver: Callable[[HandlerMessage], "asy
     while True:
         await until(
             lambda: (
-                book.script
+                step_log.script
                 and host.is_open
-                and step_matching.next_message(book)
-                and (book.script[0].kind == "message" or is_idle())
+                and step_matching.next_message(step_log)
+                and (step_log.script[0].kind == "message" or is_idle())
             )
         )
-        if not await _stays_first(host, book.script[0]):
+        if not await _stays_first(host, step_log.script[0]):
             continue
-        if mark := step_matching.next_message(book):
-            book.script.remove(mark)
+        if mark := step_matching.next_message(step_log):
+            step_log.script.remove(mark)
             host.trace(TraceEntry("message", owner=mark.owner, waited=mark.waited))
-            deliver(book.messages[mark.owner])
+            deliver(step_log.messages[mark.owner])
             await yield_to_others()
 
 
 async def _stays_first(host: LiveHost, first: TraceEntry) -> bool:
     """Whether the code has had its time. If it makes no call that comes first, it may be waiting for the message."""
-    book = host.book
+    step_log = host.step_log
 
     def has_moved() -> bool:
-        return not book.script or book.script[0] is not first
+        return not step_log.script or step_log.script[0] is not first
 
     if first.waited and await until(has_moved, first.waited + _MARGIN):
         return False
     if first.kind == "message" and not first.waited:
         return True
-    before = len(book.trace)
+    before = len(step_log.trace)
     for _ in range(3):
         await yield_to_others()
-    return host.is_open and not has_moved() and (first.kind == "message" or len(book.trace) == before)
+    return host.is_open and not has_moved() and (first.kind == "message" or len(step_log.trace) == before)
 
 
 async def note_timers(host: LiveHost) -> None:

@@ -44,11 +44,11 @@ def carried_header(info: workflow.Info) -> Carried | None:
 
 async def begin(carried: Carried | None) -> tuple[StartRecord, CarryoverPayload, Carryover]:
     question = {"workflow": workflow.info().workflow_type, "sealed": carried and carried.sealed}
-    beginning = StartRecord.model_validate(await run_required_activity(names.BEGIN_ACTIVITY, question))
+    start_record = StartRecord.model_validate(await run_required_activity(names.BEGIN_ACTIVITY, question))
     if carried is None:
-        return beginning, CarryoverPayload(), _new_run(beginning.rules)
-    luggage = carried.luggage or CarryoverPayload.model_validate_json(beginning.carried or "")
-    return beginning, luggage, await run_transfer.unpack(luggage)
+        return start_record, CarryoverPayload(), _new_run(start_record.rules)
+    payload = carried.luggage or CarryoverPayload.model_validate_json(start_record.carried or "")
+    return start_record, payload, await run_transfer.unpack(payload)
 
 
 def carryover_for_early_query(carried: Carried | None, rules: RecoverableOptions) -> Carryover | None:

@@ -61,9 +61,9 @@ def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:
 
 class ActivityStep(Step):
     def __init__(
-        self, strand: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
+        self, context: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
     ) -> None:
-        super().__init__(strand, *reading, input.ret_type)
+        super().__init__(context, *reading, input.ret_type)
         self.input, self._next = input, next
         self._attempts, self._launched_at = 1, 0.0
         self._released: StepRecord | None = None
@@ -79,7 +79,7 @@ class ActivityStep(Step):
         if self.input.activity not in self.host.compensations or self.tool.undo:
             return True
         self._released = manual_compensation.target(
-            self.host.book, self.strand.owner, self.input.activity, self.input.args
+            self.host.step_log, self.context.owner, self.input.activity, self.input.args
         )
         return not (self._released and self._released.running)
 
@@ -92,7 +92,7 @@ class ActivityStep(Step):
         input = self.input
         # Temporal runs a local activity again if its worker dies, whatever its policy says.
         once = bounded_retry_policy(input.retry_policy, self.tool.safe).maximum_attempts == 1
-        must_not_repeat = once and not self.tool.safe and self.host.catalogue.polls
+        must_not_repeat = once and not self.tool.safe and self.host.declared_steps.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
         record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat
         timeout = input.start_to_close_timeout or input.schedule_to_close_timeout
@@ -106,7 +106,7 @@ class ActivityStep(Step):
             done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
             done.set_result(None)
             return done
-        policy = bounded_retry_policy(input.retry_policy, self.tool.safe, host.book.rules.raises)
+        policy = bounded_retry_policy(input.retry_policy, self.tool.safe, host.step_log.rules.raises)
         self._attempts, self._launched_at = policy.maximum_attempts, workflow.time()
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
@@ -114,7 +114,9 @@ class ActivityStep(Step):
         return start(  # type: ignore[no-any-return]
             replace(
                 input,
-                args=manual_compensation.arguments(host.book, released, input.args) if released else self._arguments(),
+                args=manual_compensation.arguments(host.step_log, released, input.args)
+                if released
+                else self._arguments(),
                 retry_policy=policy,
                 cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
                 headers=step_headers(input, released or self.record, compensates=released is not None),
@@ -130,7 +132,7 @@ class ActivityStep(Step):
             ]
         if self.tool.effect == "read_only" and self.call.role != "plumbing":
             host.take_tools(self.framework.tools_offered(args, host.activities))
-            if host.book.noted and (note := host.book.note_for_agent()):
+            if host.step_log.noted and (note := host.step_log.note_for_agent()):
                 args = self.framework.tell(args, note)
         return args
 
@@ -180,7 +182,7 @@ class ActivityStep(Step):
             problem = compensation.MAY_LAND if released.may_land else None
             if released.effects and released.effects.kinds and not released.effects.irreversible:
                 problem = problem or f"The code compensated it, but not what it journaled: {released.effects.summary}"
-            self.host.tell(Released(id=released.id, by=self.record.id, problem=problem))
+            self.host.send_report(Released(id=released.id, by=self.record.id, problem=problem))
 
     @property
     def answers_a_model(self) -> bool:

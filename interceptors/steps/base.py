@@ -36,8 +36,8 @@ class Step(ABC):
     record: StepRecord
     """Once `entered`, which waits for the gate."""
 
-    def __init__(self, strand: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
-        self.strand, self.framework, self.call, self.result_type = strand, framework, call, result_type
+    def __init__(self, context: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
+        self.context, self.framework, self.call, self.result_type = context, framework, call, result_type
         self.delivery: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.inner: asyncio.Future[Any] | None = None
         """The launch in flight."""
@@ -78,10 +78,10 @@ class Step(ABC):
 
     def begin(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
         """With the gate open, the launch starts within the call, as it does with no plugin."""
-        self.strand.acted = True
+        self.context.acted = True
         if ready := host():
             self._join(ready)
-            if self._may_start() and not self.strand.dead and not ready.book.script:
+            if self._may_start() and not self.context.discarded and not ready.step_log.script:
                 self._start_anew(None)
         asyncio.create_task(self._drive(host)).add_done_callback(self._settle)
 
@@ -112,7 +112,7 @@ class Step(ABC):
     def _join(self, host: "GatedHost[Step]") -> None:
         self.host, self.joined = host, True
         self.tool = (
-            READ_ONLY if self.call.role != "tool" else host.catalogue.tool(self.call.declared_on, self.call.name)
+            READ_ONLY if self.call.role != "tool" else host.declared_steps.tool(self.call.declared_on, self.call.name)
         )
         self.label = label_of(self.tool, self.call.name, named(self.tool, keyed(self.call)))
         self.args = {**self.tool.defaults, **named(self.tool, self.given)}
@@ -120,7 +120,7 @@ class Step(ABC):
             self.args = {name: fingerprint(value) for name, value in self.args.items()}
 
     def _may_start(self) -> bool:
-        return self.host.admits(self.strand)
+        return self.host.admits(self.context)
 
     def _settle(self, driver: "asyncio.Task[Any]") -> None:
         if self.joined:
@@ -147,13 +147,13 @@ class Step(ABC):
                 pass
         except _Abandoned:
             raise_if_evicted()
-            if self.entered and self.record.held and not self.strand.dead:
+            if self.entered and self.record.held and not self.context.discarded:
                 self.host.withdraw(self.record, "The workflow no longer waits for the step.")
             self._deliver_cancel()
 
     async def _wait(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        in_time = await until(lambda: self._abandoned or self.strand.dead or condition(), timeout)
-        if self._abandoned or self.strand.dead:
+        in_time = await until(lambda: self._abandoned or self.context.discarded or condition(), timeout)
+        if self._abandoned or self.context.discarded:
             raise _Abandoned
         return in_time
 
@@ -161,12 +161,18 @@ class Step(ABC):
         """Find the call in the script of a run that has started again, or else start it."""
         host = self.host
         match = (
-            step_matching.match(host.book, self.strand.owner, self.call.name, self.args) if host.book.script else None
+            step_matching.match(host.step_log, self.context.owner, self.call.name, self.args)
+            if host.step_log.script
+            else None
         )
         earlier = match.record if match else None
         self._script_id = earlier.id if earlier else None
         is_new = match is None or match.verdict == "strays"
-        if is_new and self.tool.effect != "read_only" and step_matching.left_its_path(host.book, self.strand.owner):
+        if (
+            is_new
+            and self.tool.effect != "read_only"
+            and step_matching.left_its_path(host.step_log, self.context.owner)
+        ):
             return self._hold_unstarted(earlier)
         if match is None or earlier is None:
             return self._start_anew(None)
@@ -180,18 +186,18 @@ class Step(ABC):
                     f"{earlier.tool} was already called as {earlier.id}, with other arguments, and that still stands. "
                     "Force a retry to call it again, or take over and hand back to count it as done."
                 )
-                step_matching.keep_for_exact_call(host.book, earlier)
+                step_matching.keep_for_exact_call(host.step_log, earlier)
                 host.escalate(self, message, safe=False)
             elif match.verdict == "differs":
                 self._interrupted = True
             elif not match.retraced and not earlier.held:
-                host.tell(Reused(id=earlier.id))
+                host.send_report(Reused(id=earlier.id))
         host.reseed(self.record, earlier.seed, match.retraced)
 
     def _hold_unstarted(self, replacing: StepRecord | None) -> None:
         self._journal(replacing)
         self._report_end("failed")
-        step_matching.leave_path(self.host.book, self.strand.owner)
+        step_matching.leave_path(self.host.step_log, self.context.owner)
         message = (
             f"{self.record.tool} was not started: the code has started again, and has taken another way than the one "
             "whose steps still stand. Force a retry to let it, or roll back further."
@@ -203,14 +209,16 @@ class Step(ABC):
         host, record = self.host, self.record
         if self.inner:
             await self._await_end(self.inner)
-            if self._abandoned or self.strand.dead:
+            if self._abandoned or self.context.discarded:
                 self._deliver_after_cancel()
                 return True
         elif record.held:
             await self._await_verdict()
         else:
             await self._wait(
-                lambda: host.admits(self.strand) and step_matching.may_answer(host.book, self._script_id or record.id)
+                lambda: (
+                    host.admits(self.context) and step_matching.may_answer(host.step_log, self._script_id or record.id)
+                )
             )
             if record.undone and not self._raises_anyway and not host.winding_up:
                 self._start_anew(record)
@@ -229,14 +237,14 @@ class Step(ABC):
         return False
 
     def _journal(self, replacing: StepRecord | None) -> None:
-        host, book, tool = self.host, self.host.book, self.tool
+        host, step_log, tool = self.host, self.host.step_log, self.tool
         was_traced, self.entered = self.entered, True
-        book.steps += 1
-        id, key = step_names(host.state.setup.key, book.steps)
+        step_log.steps += 1
+        id, key = step_names(host.state.setup.key, step_log.steps)
         if replacing and replacing.held and not (replacing.undone or replacing.completed or replacing.error_seen):
             key = replacing.key  # A retry, though its arguments have changed.
-        record = self.record = book.records[id] = StepRecord(
-            id, self.call.name, self.call.declared_on, self.label, key, self.args, self.strand.owner
+        record = self.record = step_log.records[id] = StepRecord(
+            id, self.call.name, self.call.declared_on, self.label, key, self.args, self.context.owner
         )
         record.changes, record.undo = tool.effect != "read_only", tool.undo
         record.declared_irreversible = tool.effect == "irreversible"
@@ -244,11 +252,11 @@ class Step(ABC):
         if replacing:
             record.replaces, replacing.redone, replacing.held, replacing.verdict = replacing.id, True, False, None
             if was_traced:
-                book.trace = [mark for mark in book.trace if mark.kind != "call" or mark.ref != replacing.id]
+                step_log.trace = [mark for mark in step_log.trace if mark.kind != "call" or mark.ref != replacing.id]
         host.before_action(record, declared=tool.effect != "undeclared")
         host.trace(TraceEntry("call", id, record.owner))
         reversible = record.undo is not None or record.child_is_run
-        host.tell(
+        host.send_report(
             Began(
                 id=id,
                 label=record.label,
@@ -264,7 +272,7 @@ class Step(ABC):
         self._launch()
 
     def _restart(self) -> None:
-        self.host.tell(Restarted(id=self.record.id, empty=not self.record.changes))
+        self.host.send_report(Restarted(id=self.record.id, empty=not self.record.changes))
         self._launch()
 
     def _launch(self) -> None:
@@ -295,7 +303,7 @@ class Step(ABC):
             passes_on, waits = self.on_cancel
             if passes_on:
                 self._send_cancel()
-            if not waits or self.strand.dead:
+            if not waits or self.context.discarded:
                 self._deliver_cancel()
             await until(inner.done)
         host, record = self.host, self.record
@@ -305,7 +313,7 @@ class Step(ABC):
             return  # The run has given up on it, because the workflow is ending.
         record.running = False
         self.ended()
-        host.take_as_landed(record)
+        host.mark_ended_late(record)
         if error is None:
             self._take_result(inner.result())
         else:
@@ -322,7 +330,7 @@ class Step(ABC):
         self.host.step_succeeded(record)
 
     def _take_error(self, error: BaseException) -> None:
-        host, record, rules = self.host, self.record, self.host.book.rules
+        host, record, rules = self.host, self.record, self.host.step_log.rules
         record.dispatched = self.judge(error) or record.dispatched
         cancelled = is_cancelled_exception(error)
         self._report_end("unknown" if record.dispatched and (cancelled or failures.timed_out(error)) else "failed")
@@ -343,12 +351,14 @@ class Step(ABC):
     def _report_end(self, outcome: Any) -> None:
         record = self.record
         empty = not (record.changes and record.dispatched)
-        self.host.tell(Ended(id=record.id, outcome=outcome, effect=None if empty else effect_of(record), empty=empty))
+        self.host.send_report(
+            Ended(id=record.id, outcome=outcome, effect=None if empty else effect_of(record), empty=empty)
+        )
 
     async def _await_verdict(self) -> None:
         host, record = self.host, self.record
         host.held[record.id] = self
-        if not await self._wait(lambda: record.verdict, host.book.rules.hold_timeout):
+        if not await self._wait(lambda: record.verdict, host.step_log.rules.hold_timeout):
             await self._wait(lambda: record.verdict or host.is_unattended)
             if record.verdict is None:
                 host.withdraw(record, "Nobody stepped in within hold_timeout, so the workflow gets the error.")
@@ -375,14 +385,14 @@ class Step(ABC):
 
     def _take_as_done(self, answer: Stored | None, is_new: bool) -> None:
         host, record = self.host, self.record
-        host.book.note(record)
+        host.step_log.note(record)
         self._outcome = None
         if record.completed:  # It stood already, with other arguments.
             if answer:
                 record.result, record.value = self.result_from(answer), answer
-            return host.tell(Reused(id=record.id))
+            return host.send_report(Reused(id=record.id))
         if not is_new:
-            host.tell(Restarted(id=record.id, empty=not record.changes))
+            host.send_report(Restarted(id=record.id, empty=not record.changes))
         record.result, record.value, record.error = self.result_from(answer), answer or "null", None
         record.args, record.completed, record.dispatched, record.may_land = self.args, True, True, False
         self._report_end("ok")
@@ -405,7 +415,7 @@ class Step(ABC):
             )
         record.seen = True
         if self._script_id:
-            step_matching.answered(host.book, self._script_id)
+            step_matching.answered(host.step_log, self._script_id)
         host.trace(TraceEntry("answer", record.id, record.owner))
         result, error = self._outcome
         if error:
@@ -420,9 +430,9 @@ class Step(ABC):
         """A step that finished anyway swallows a cancel only if the code asked so, and never the workflow's."""
         finished = self._outcome and self._outcome[1] is None
         swallows = finished and (workflow.cancellation_reason() is not None or not self.on_cancel[1])
-        if self.record.held and not self.strand.dead:
+        if self.record.held and not self.context.discarded:
             self.host.withdraw(self.record, "The workflow no longer waits for the step.")
-        if self.strand.dead or swallows or not self.host.is_free:
+        if self.context.discarded or swallows or not self.host.is_free:
             self._deliver_cancel()
         elif not self.delivery.done():
             self._deliver()
@@ -430,7 +440,7 @@ class Step(ABC):
     def _deliver_cancel(self) -> None:
         if self.delivery.done():
             return
-        if self.strand.dead:
+        if self.context.discarded:
             self.delivery.cancel()
         else:
             self.delivery.set_exception(self.cancel_error())

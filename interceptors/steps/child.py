@@ -26,12 +26,12 @@ class ChildStep(Step):
     kind = "child"
 
     def __init__(
-        self, strand: CodeContext, input: StartChildWorkflowInput, start: Callable[[Any], Awaitable[Child]]
+        self, context: CodeContext, input: StartChildWorkflowInput, start: Callable[[Any], Awaitable[Child]]
     ) -> None:
         framework, call = frameworks.read(input.workflow, input.args)
         if framework is frameworks.PLAIN:
             call = ToolCall(input.workflow, input.args, "workflow")
-        super().__init__(strand, framework, call, input.ret_type)
+        super().__init__(context, framework, call, input.ret_type)
         self.input, self._start = input, start
         self.child: Child | None = None
         """While it runs."""
@@ -105,10 +105,10 @@ class SignalStep(Step):
     escalates = False
 
     def __init__(
-        self, strand: CodeContext, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
+        self, context: CodeContext, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
     ) -> None:
         call = ToolCall(f"signal {input.signal}", [input.workflow_id, *input.args])
-        super().__init__(strand, frameworks.PLAIN, call, None)
+        super().__init__(context, frameworks.PLAIN, call, None)
         self._input, self._send = input, send
 
     def start_inner(self) -> "asyncio.Future[Any]":

@@ -52,31 +52,39 @@ def _failure_of(record: StepRecord, message: str, safe: bool, error: str | None)
 class GatedHost(StepHost, Generic[S]):
     """Decides when steps may start and answer, and reports their failures to the run."""
 
-    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, catalogue: DeclaredSteps) -> None:
-        self.catalogue = catalogue
-        self.activities = frozenset(catalogue.activities)
-        self.compensations = {tool.undo.activity for tool in catalogue.tools.values() if tool.undo}
+    def __init__(
+        self, carryover: Carryover, inbox: PluginInbox, visibility: Visibility, declared_steps: DeclaredSteps
+    ) -> None:
+        self.declared_steps = declared_steps
+        self.activities = frozenset(declared_steps.activities)
+        self.compensations = {tool.undo.activity for tool in declared_steps.tools.values() if tool.undo}
         self.tools_offered: set[str] = set()
         self.steps: dict[S, None] = {}
         """The steps under way, in order."""
         self.held: dict[str, S] = {}
         """The failed steps that wait for a person, by id."""
-        self.unmended = False
+        self.needs_reconcile = False
         """A revert has begun, and the code's state has not yet been brought in line with it."""
         self.cancelling = self.ending = False
         self.main_waits = False
         """A handler's steps were undone, and the workflow starts again once the others have answered."""
         self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
-        super().__init__(parcel, post, visibility, catalogue.channels)
-        self._list(self.book.unprotected, catalogue.unseen)
+        super().__init__(carryover, inbox, visibility, declared_steps.channels)
+        self._list(self.step_log.unprotected, declared_steps.unseen)
 
     @property
     def is_free(self) -> bool:
         """No person and no revert keeps the code from acting."""
-        state, book = self.state, self.book
-        if book.paused or book.false_ground or self.unmended or self.ending or self.recovery.has_requests:
+        state, step_log = self.state, self.step_log
+        if (
+            step_log.paused
+            or step_log.false_ground
+            or self.needs_reconcile
+            or self.ending
+            or self.recovery.has_requests
+        ):
             return False
-        if book.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
+        if step_log.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
             return False
         return state.work is None and state.follow_up is None and state.state != "taken-over" and state.agent_live
 
@@ -85,11 +93,11 @@ class GatedHost(StepHost, Generic[S]):
         """Steps may start, and the code may have their answers."""
         state = self.state
         if state.failure or state.waiting_failures:
-            return state.state == "retrying" and self.book.retracing and self.is_free
+            return state.state == "retrying" and self.step_log.retracing and self.is_free
         return self.is_free
 
-    def admits(self, strand: CodeContext) -> bool:
-        return self.is_open and not (self.main_waits and strand.owner == MAIN)
+    def admits(self, context: CodeContext) -> bool:
+        return self.is_open and not (self.main_waits and context.owner == MAIN)
 
     def trace(self, mark: TraceEntry) -> None:
         """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
@@ -101,7 +109,7 @@ class GatedHost(StepHost, Generic[S]):
         ):
             mark.waited = max(0, (now if mark.kind == "call" else self.woken_at) - self._marked_at)
         self._marked_at = now
-        self.book.trace.append(mark)
+        self.step_log.trace.append(mark)
 
     @property
     def is_unattended(self) -> bool:
@@ -116,37 +124,39 @@ class GatedHost(StepHost, Generic[S]):
         """Failures are no longer held."""
         return self.cancelling or self.ending
 
-    def tell(self, report: Report) -> None:
+    def send_report(self, report: Report) -> None:
         raise_if_evicted()
-        if not self.post.moving:
+        if not self.inbox.transferring:
             self.report(report)
 
     def before_action(self, record: StepRecord, declared: bool) -> None:
         if record.changes and not self.state.dispatched:
-            self.tell(Launched(launch=self.state.launch))
+            self.send_report(Launched(launch=self.state.launch))
         if not declared:
-            self._list(self.book.undeclared, [record.tool])
-        message = self.book.messages.get(record.owner)
+            self._list(self.step_log.undeclared, [record.tool])
+        message = self.step_log.messages.get(record.owner)
         if message and message.update_id and not message.checkpoint_id:
-            self.tell(Checkpointed(label=f"{message.name} {message.number}"))
+            self.send_report(Checkpointed(label=f"{message.name} {message.number}"))
             message.checkpoint_id = self.state.journal.base
-        elif self.book.steps % STAGE == 1 and self.book.steps > 1:
-            self.tell(Checkpointed(automatic=True))
+        elif self.step_log.steps % STAGE == 1 and self.step_log.steps > 1:
+            self.send_report(Checkpointed(automatic=True))
 
     def checkpoint(self, owner: int, label: str) -> None:
-        if self.book.false_ground or self.ending:
+        if self.step_log.false_ground or self.ending:
             return
         # A rollback finds a checkpoint by its label, so an old history keeps the label that it had.
         if (redacted := redact(label)) != label and workflow.patched(names.REDACTED_PATCH):
             label = redacted
-        if not step_matching.take_checkpoint(self.book, owner, label):
-            self.tell(Checkpointed(label=label))
-        self.book.trace.append(TraceEntry("checkpoint", label, owner))
+        if not step_matching.take_checkpoint(self.step_log, owner, label):
+            self.send_report(Checkpointed(label=label))
+        self.step_log.trace.append(TraceEntry("checkpoint", label, owner))
 
     def reseed(self, record: StepRecord, earlier: int | None, retraced: bool) -> None:
         """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
         if retraced:
-            record.seed = earlier if step_matching.retraces(self.book) else workflow.random_seed() + self.book.steps
+            record.seed = (
+                earlier if step_matching.retraces(self.step_log) else workflow.random_seed() + self.step_log.steps
+            )
             if record.seed is not None:
                 workflow.random().seed(record.seed)
 
@@ -155,7 +165,7 @@ class GatedHost(StepHost, Generic[S]):
         self.list_unprotected(name for name, seen in offered.items() if not seen)
 
     def list_unprotected(self, found: Iterable[str]) -> None:
-        self._list(self.book.unprotected, found)
+        self._list(self.step_log.unprotected, found)
 
     def _list(self, listed: list[str], found: Iterable[str]) -> None:
         for name in found:
@@ -174,22 +184,26 @@ class GatedHost(StepHost, Generic[S]):
         record.held, record.verdict, self.held[record.id] = True, None, step
         failure = _failure_of(record, message, safe, error)
         retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
-        in_its_way = self.state.state == "retrying" and self.book.retracing and not retried_is_at_work
-        self.tell(Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure))
+        in_its_way = self.state.state == "retrying" and self.step_log.retracing and not retried_is_at_work
+        self.send_report(
+            Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure)
+        )
 
     def step_succeeded(self, record: StepRecord) -> None:
         if self.state.failure and self._is_retried(record):
-            self.tell(Succeeded(step=self.state.failure.step))
+            self.send_report(Succeeded(step=self.state.failure.step))
         elif self.state.failure and self._is_open_failure(record):
-            self.tell(Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well."))
+            self.send_report(
+                Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well.")
+            )
 
     def step_raised(self, record: StepRecord, message: str, safe: bool, error: str) -> None:
         """Its error goes to the code, which also ends a retry of it."""
         if self._is_retried(record):
-            self.tell(Superseded(failure=_failure_of(record, message, safe, error)))
+            self.send_report(Superseded(failure=_failure_of(record, message, safe, error)))
         if self.state.failure and self._is_open_failure(record):
-            self.tell(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
+            self.send_report(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
 
     def withdraw(self, record: StepRecord, reason: str) -> None:
         record.held, record.verdict = False, None
-        self.tell(Withdrawn(step=record.id, reason=reason))
+        self.send_report(Withdrawn(step=record.id, reason=reason))

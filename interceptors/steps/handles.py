@@ -77,6 +77,6 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
         await until(lambda: step.host.is_open and (step.child or not step.record.running))
         if child := step.child or step.last_child:
             await child.signal(signal, *args, **options)
-        elif step.record.in_doubt and not step_matching.retraces(step.host.book):
+        elif step.record.in_doubt and not step_matching.retraces(step.host.step_log):
             await workflow.get_external_workflow_handle(self.id).signal(signal, *args, **options)
         # Else the journal answers for the child, and it has had this signal in the earlier pass.

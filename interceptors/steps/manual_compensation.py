@@ -11,22 +11,22 @@ from takeback.workflows.hosts.compensation import call_of
 from takeback.workflows.sdk.payloads import serialize
 
 
-def target(book: StepLog, owner: int, activity: str, args: Sequence[Any]) -> StepRecord | None:
+def target(step_log: StepLog, owner: int, activity: str, args: Sequence[Any]) -> StepRecord | None:
     """The newest step that fits and still stands, else one that the run has already compensated."""
     fitting = [
         record
-        for record in reversed(book.records.values())
+        for record in reversed(step_log.records.values())
         if record.undo and record.undo.activity == activity and not record.redone and _fits(record, args)
     ]
     standing = (record for record in fitting if not (record.undone or record.released_by))
     return next(standing, None) or next((record for record in fitting if record.undone and record.owner == owner), None)
 
 
-def arguments(book: StepLog, record: StepRecord, args: Sequence[Any]) -> list[Any]:
+def arguments(step_log: StepLog, record: StepRecord, args: Sequence[Any]) -> list[Any]:
     """As the code gave them, but for a `Call`, which gets all that the journal knows."""
     assert record.undo
     whole = {index for index, name in enumerate(record.undo.takes) if name == WHOLE_CALL}
-    return [call_of(book, record) if index in whole else arg for index, arg in enumerate(args)]
+    return [call_of(step_log, record) if index in whole else arg for index, arg in enumerate(args)]
 
 
 def _fits(record: StepRecord, args: Sequence[Any]) -> bool:

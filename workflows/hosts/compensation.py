@@ -26,9 +26,9 @@ compensating: ContextVar[StepRecord | None] = ContextVar("takeback.compensating"
 """Tells the interceptor whose key goes with the activity that is being started."""
 
 
-def call_of(book: StepLog, record: StepRecord) -> Json:
+def call_of(step_log: StepLog, record: StepRecord) -> Json:
     """A `Call`, as plain data. The worker that runs the compensation gives it its types."""
-    message = book.messages.get(record.owner)
+    message = step_log.messages.get(record.owner)
     return {
         "args": {name: to_json(value) for name, value in record.args.items()},
         "result": to_json(record.value or record.result),
@@ -41,18 +41,18 @@ def call_of(book: StepLog, record: StepRecord) -> Json:
     }
 
 
-def arguments_for(book: StepLog, record: StepRecord) -> list[Any]:
+def arguments_for(step_log: StepLog, record: StepRecord) -> list[Any]:
     assert record.undo
     values = {"result": record.value or record.result or "null", **record.args}
     return [
-        call_of(book, record) if name == WHOLE_CALL else raw(values.get(name, "null")) for name in record.undo.takes
+        call_of(step_log, record) if name == WHOLE_CALL else raw(values.get(name, "null")) for name in record.undo.takes
     ]
 
 
-async def compensate(book: StepLog, record: StepRecord) -> None:
+async def compensate(step_log: StepLog, record: StepRecord) -> None:
     assert record.undo
     options: dict[str, Any] = {
-        "args": arguments_for(book, record),
+        "args": arguments_for(step_log, record),
         "start_to_close_timeout": timedelta(seconds=record.undo.timeout or max(record.timeout, SHORTEST_TIMEOUT)),
         "retry_policy": RetryPolicy(
             initial_interval=timedelta(milliseconds=500),

@@ -24,14 +24,14 @@ class StepArchive:
     def are_allowed(self) -> bool:
         return has_long_run_patch()
 
-    def add(self, shelved: ArchivedSteps) -> str:
+    def add(self, archived: ArchivedSteps) -> str:
         """Its reference, which holds once `start` has returned."""
         self._added += 1
         history = workflow.info().original_execution_run_id
         name = f"{names.keeper_id(self._setup.run_id)}/steps-{history}-{self._added}"
-        pieces = chunks_of(compress(shelved))
-        self._waiting += [(f"{name}-{index}", text) for index, text in enumerate(pieces)]
-        return f"{name}:{len(pieces)}"
+        chunks = chunks_of(compress(archived))
+        self._waiting += [(f"{name}-{index}", text) for index, text in enumerate(chunks)]
+        return f"{name}:{len(chunks)}"
 
     async def start(self) -> None:
         run_id, keys = self._setup.run_id, (None, self._setup.parent_key or self._setup.key, self._setup.key)
@@ -48,22 +48,22 @@ class StepArchive:
 
 
 async def fetch(ref: str) -> ArchivedSteps:
-    name, _, pieces = ref.rpartition(":")
+    name, _, chunks = ref.rpartition(":")
     texts = []
-    for index in range(int(pieces)):
-        piece = ChunkRef(workflow_id=f"{name}-{index}", ended="shelved")
-        if (text := await local_activities.poll_plugin_activity(names.FETCH_ACTIVITY, piece.wire(), _PATIENCE)) is None:
-            raise ApplicationError(f"{piece.workflow_id} does not answer. Has its task queue a worker?")
+    for index in range(int(chunks)):
+        chunk = ChunkRef(workflow_id=f"{name}-{index}", ended="shelved")
+        if (text := await local_activities.poll_plugin_activity(names.FETCH_ACTIVITY, chunk.wire(), _PATIENCE)) is None:
+            raise ApplicationError(f"{chunk.workflow_id} does not answer. Has its task queue a worker?")
         texts.append(text)
         if len(texts) % _PIECES_PER_TASK == 0:
             await end_workflow_task()
     return ArchivedSteps.model_validate_json(decompress("".join(texts)))
 
 
-async def serve_chunk(piece: str, holders: list[str]) -> None:
+async def serve_chunk(chunk: str, holders: list[str]) -> None:
     """Temporal deletes a closed workflow after a while. So this one closes only after all that could need it."""
     local_activities.choose_local_or_regular()
-    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(lambda *_: piece))
+    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(lambda *_: chunk))
     is_needed = True
     while is_needed:
         await workflow.sleep(_LOOK_EVERY)

@@ -40,15 +40,15 @@ async def deliver(record: StepRecord, up_to: str | None) -> Delivered:
     return Delivered.model_validate({**answer, "id": record.id})
 
 
-async def forget(book: StepLog, run_key: str) -> None:
-    keys: dict[str | None, list[str]] = {queue: [] for queue in book.left_behind_on}
-    for record in book.records.values():
+async def forget(step_log: StepLog, run_key: str) -> None:
+    keys: dict[str | None, list[str]] = {queue: [] for queue in step_log.left_behind_on}
+    for record in step_log.records.values():
         if record.effects:
             keys.setdefault(record.task_queue, []).append(record.key)
     for queue, of_queue in keys.items():
         order: Json = {"forget": of_queue}
-        if queue in book.left_behind_on:  # Their keys would not fit in a payload, so the worker works them out.
-            order["older"] = {"runKey": run_key, "steps": book.steps}
+        if queue in step_log.left_behind_on:  # Their keys would not fit in a payload, so the worker works them out.
+            order["older"] = {"runKey": run_key, "steps": step_log.steps}
         with suppress(FailureError):  # The run is closed either way.
             await _ask(queue, order, _FORGETTING_TAKES)
 

@@ -30,30 +30,32 @@ BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
-    def __init__(self, parcel: Carryover, post: PluginInbox, visibility: Visibility, channels: Sequence[str]) -> None:
-        self.parcel, self.state, self.book = parcel, parcel.state, parcel.book
-        self.post, self.visibility, self.channels = post, visibility, channels
+    def __init__(
+        self, carryover: Carryover, inbox: PluginInbox, visibility: Visibility, channels: Sequence[str]
+    ) -> None:
+        self.carryover, self.state, self.step_log = carryover, carryover.state, carryover.book
+        self.inbox, self.visibility, self.channels = inbox, visibility, channels
         self._chores = 0
-        self.shelves = step_archive.StepArchive(self.state.setup)
-        self.recovery = Recovery(Run(self.state), self, post, visibility)
+        self.step_archive = step_archive.StepArchive(self.state.setup)
+        self.recovery = Recovery(Run(self.state), self, inbox, visibility)
         queries.set_query_handlers(
-            lambda: parcel, self.describe_code
+            lambda: carryover, self.live_status
         )  # In place of the plainer ones that a Recovery sets.
 
-    def describe_code(self) -> Json:
+    def live_status(self) -> Json:
         """What only the workflow's running code can add to the status."""
         return {}
 
     @property
-    def is_calm(self) -> bool:
+    def is_between_requests(self) -> bool:
         """No request is being carried out."""
         return self.state.work is None and self.state.follow_up is None
 
     @property
-    def is_at_rest(self) -> bool:
+    def nothing_pending(self) -> bool:
         """Nothing is under way that a move to another history would cut off."""
-        waiting = self.post.news or self._may_heal
-        return self.recovery.is_quiet and not self._chores and not waiting
+        waiting = self.inbox.reports or self._may_heal
+        return self.recovery.is_idle and not self._chores and not waiting
 
     async def hold(self, order: Hold) -> Held:
         return Held()
@@ -68,14 +70,14 @@ class StepHost(Host):
         return None
 
     async def revert(self, order: Revert) -> RevertReport:
-        record = self.book.records[order.action.id]
+        record = self.step_log.records[order.action.id]
         kind = self.state.work.request.kind if self.state.work else None
         if kind not in (None, order.action.kind) and order.action.is_of(kind):
             return await self._revert_part(record, order, kind)
         if record.child_is_run:
             problem = await compensation.roll_back_child(record, order.action.moves, order.force)
             if problem is None:
-                self.take_as_undone(record)
+                self.mark_undone(record)
         elif record.released_by and order.action.problem is None and not record.effects:
             problem = None  # The code's own call of the compensation was in flight.
         else:
@@ -93,7 +95,7 @@ class StepHost(Host):
 
     async def deliver(self, action: Action) -> Delivered:
         up_to = None if self.state.closing else self.state.outbox[action.id]
-        return await step_effects.deliver(self.book.records[action.id], up_to)
+        return await step_effects.deliver(self.step_log.records[action.id], up_to)
 
     async def _compensate(self, record: StepRecord, force: bool, moves: int) -> str | None:
         while True:
@@ -101,77 +103,79 @@ class StepHost(Host):
             before = (record.in_doubt, len(record.late_ends))
             # The step's own comes first: the others compare before they restore, and so do nothing twice.
             if record.undo and not (record.compensated and before == (False, 0)):
-                await compensation.compensate(self.book, record)
+                await compensation.compensate(self.step_log, record)
                 record.compensated = record.effects is not None
             if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
                 return problem
-            self.take_as_undone(record)
+            self.mark_undone(record)
             self._read_news()
             if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
                 break
-        self.book.landed = [id for id in self.book.landed if id != record.id]
+        self.step_log.landed = [id for id in self.step_log.landed if id != record.id]
         if record.running or (record.may_land and not force):
             return compensation.MAY_LAND
         record.may_land = False
         return None
 
     def needs(self, action: Action) -> bool:
-        record = self.book.records.get(action.id)
-        return record is not None and (record.in_doubt or record.timed_out or record.id in self.book.landed)
+        record = self.step_log.records.get(action.id)
+        return record is not None and (record.in_doubt or record.timed_out or record.id in self.step_log.landed)
 
-    async def seal(self, archive: Archive) -> str:
+    async def store_segment(self, archive: Archive) -> str:
         """Only a keeper does. What is no longer in effect is only counted."""
         ref = ""
         if any(action.in_effect for action in archive.actions):
-            ref = self.shelves.add(ArchivedSteps.of(self.book, archive.actions))
-            await self.shelves.start()
-        self.book.let_go(action.id for action in archive.actions)
-        owners = {record.owner for record in self.book.records.values()}
-        self.book.messages = {number: message for number, message in self.book.messages.items() if number in owners}
-        self.book.trace, self.book.script = [], []
+            ref = self.step_archive.add(ArchivedSteps.of(self.step_log, archive.actions))
+            await self.step_archive.start()
+        self.step_log.let_go(action.id for action in archive.actions)
+        owners = {record.owner for record in self.step_log.records.values()}
+        self.step_log.messages = {
+            number: message for number, message in self.step_log.messages.items() if number in owners
+        }
+        self.step_log.trace, self.step_log.script = [], []
         return ref
 
-    async def unseal(self, ref: str) -> Archive:
-        shelved = await step_archive.fetch(ref)
-        self.book.records.update(shelved.records)
-        self.book.messages.update(shelved.messages)
-        return Archive(actions=shelved.actions)
+    async def load_segment(self, ref: str) -> Archive:
+        archived = await step_archive.fetch(ref)
+        self.step_log.records.update(archived.records)
+        self.step_log.messages.update(archived.messages)
+        return Archive(actions=archived.actions)
 
-    def take_as_undone(self, record: StepRecord) -> None:
+    def mark_undone(self, record: StepRecord) -> None:
         record.undone = True
 
-    def take_as_landed(self, record: StepRecord) -> None:
+    def mark_ended_late(self, record: StepRecord) -> None:
         """An attempt has ended, perhaps after the compensation that was meant for it."""
-        if (record.undone or record.released_by) and record.id not in self.book.landed:
-            self.book.landed.append(record.id)
+        if (record.undone or record.released_by) and record.id not in self.step_log.landed:
+            self.step_log.landed.append(record.id)
 
     def give_up_on_running_steps(self) -> None:
-        for ended in cut_off(self.book):
+        for ended in cut_off(self.step_log):
             self.report(ended)
 
     async def notify(self, message: Json) -> None:
         await run_plugin_activity(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
 
     def describe(self) -> Json:
-        return host_status(self.state, self.book)
+        return host_status(self.state, self.step_log)
 
-    def duties(self) -> list[BackgroundTask]:
+    def background_tasks(self) -> list[BackgroundTask]:
         return [self._follow_news, self._heal]
 
     async def follow(self) -> None:
-        await asyncio.gather(*(duty() for duty in self.duties()))
+        await asyncio.gather(*(duty() for duty in self.background_tasks()))
 
     async def _follow_news(self) -> None:
         while True:
-            await until(lambda: self.post.news)
+            await until(lambda: self.inbox.reports)
             self._read_news()
 
     def _read_news(self) -> None:
-        while self.post.news:
-            name, fields = self.post.news.popleft()
-            record = self.book.records.get(str(fields.get("id")))
+        while self.inbox.reports:
+            name, fields = self.inbox.reports.popleft()
+            record = self.step_log.records.get(str(fields.get("id")))
             if name == names.PARENT_HOLDS_SIGNAL:
-                self.book.parent_holds = fields.get("holds") is True
+                self.step_log.parent_holds = fields.get("holds") is True
             elif record is None or record.key != fields.get("key"):
                 continue  # It is from an earlier run of this id.
             elif name == names.EFFECTS_SIGNAL:
@@ -193,14 +197,14 @@ class StepHost(Host):
             record.late_ends.append((launch, attempt))
             if launch == record.launches and record.last_attempt in (0, attempt):
                 record.may_land = False
-            self.take_as_landed(record)
+            self.mark_ended_late(record)
 
     @property
     def _may_heal(self) -> bool:
         state = self.state
         return (
-            bool(self.book.landed)
-            and self.is_calm
+            bool(self.step_log.landed)
+            and self.is_between_requests
             and not state.closing
             and state.state not in ("taken-over", "retrying")
         )
@@ -210,14 +214,14 @@ class StepHost(Host):
         while True:
             await until(lambda: self._may_heal)
             self._chores += 1
-            ids, self.book.landed = self.book.landed, []
+            ids, self.step_log.landed = self.step_log.landed, []
             for id in ids:
                 self.report(EndedLate(id=id))
             command: names.Command = "rollback" if self.state.state == "restored" else "undo"  # It keeps the state.
             request = Request(reason="A step ended after its compensation.")
-            reply = await self.recovery.ask(
+            reply = await self.recovery.submit(
                 ParsedRequest(command=command, request=request, actor="system", scope=RevertScope(action_ids=ids))
             )
             if reply.code in ("in_progress", "taken_over"):
-                self.book.landed += ids
+                self.step_log.landed += ids
             self._chores -= 1

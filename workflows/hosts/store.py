@@ -63,7 +63,7 @@ class StoreHost(Host):
         """An idle run has no activity out: it is watched only while its agent has a process."""
         pause = 1
         while True:
-            await workflow.wait_condition(lambda: (self._state.has_process or self._log_grew) and not self.is_sealing)
+            await workflow.wait_condition(lambda: (self._state.has_process or self._log_grew) and not self.is_archiving)
             self._log_grew = False
             try:
                 await self._call(names.WATCH_ACTIVITY if self._state.has_process else names.READ_ACTIVITY)
@@ -137,10 +137,10 @@ class StoreHost(Host):
     async def inspect(self, question: PrecheckQuery) -> Precheck:
         return Precheck.model_validate(await self._call(names.INSPECT_ACTIVITY, question.wire()))
 
-    async def seal(self, archive: Archive) -> str:
+    async def store_segment(self, archive: Archive) -> str:
         return str(await self._call(names.ARCHIVE_ACTIVITY, archive.wire()))
 
-    async def unseal(self, ref: str) -> Archive:
+    async def load_segment(self, ref: str) -> Archive:
         return Archive.model_validate(await self._call(names.LOAD_SEGMENT_ACTIVITY, ref))
 
     async def notify(self, message: Json) -> None:
@@ -157,7 +157,7 @@ class StoreHost(Host):
         result = await self._execute(activity, argument)
         more = result.more and activity not in (names.WATCH_ACTIVITY, names.ARCHIVE_ACTIVITY)
         while more:
-            await until(lambda: not self.is_sealing)
+            await until(lambda: not self.is_archiving)
             more = (await self._execute(names.READ_ACTIVITY, None)).more
         return result.value
 

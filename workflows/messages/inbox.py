@@ -32,10 +32,10 @@ class QueuedRequest:
 
 class Inbox:
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
-        self.letters: deque[QueuedRequest] = deque()
+        self.requests: deque[QueuedRequest] = deque()
         self.callers = 0
         """The updates that wait for their reply."""
-        self.moving = False
+        self.transferring = False
         """The run is crossing to another workflow or history, and answers nothing more here."""
         self._validator = validator
         for command in names.COMMANDS:
@@ -43,17 +43,17 @@ class Inbox:
 
     def _listen(self, command: names.Command) -> None:
         def signal(*payloads: object) -> None:
-            self.letters.append(QueuedRequest(command, decode(payloads)))
+            self.requests.append(QueuedRequest(command, decode(payloads)))
 
         async def update(*payloads: object) -> Json:
-            letter = QueuedRequest(command, decode(payloads))
-            self.letters.append(letter)
+            queued = QueuedRequest(command, decode(payloads))
+            self.requests.append(queued)
             self.callers += 1
-            await until(lambda: letter.reply or self.moving)
+            await until(lambda: queued.reply or self.transferring)
             self.callers -= 1
-            if letter.reply is None:
-                self.letters.remove(letter)
-            return (letter.reply or _MOVING).wire()
+            if queued.reply is None:
+                self.requests.remove(queued)
+            return (queued.reply or _MOVING).wire()
 
         workflow.set_signal_handler(names.handler(command), with_raw_payload(signal))
         workflow.set_update_handler(names.handler(command), with_raw_payload(update), validator=self._validator)

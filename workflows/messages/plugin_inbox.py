@@ -24,27 +24,27 @@ def is_ours(handler: str) -> bool:
 class PluginInbox(Inbox):
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
         super().__init__(validator)
-        self.news: deque[tuple[str, Json]] = deque()
+        self.reports: deque[tuple[str, Json]] = deque()
         for name in _NEWS:
             workflow.set_signal_handler(name, self._listener(name))
 
     def _listener(self, name: str) -> Callable[..., None]:
         def signal(*payloads: object) -> None:
             if isinstance(fields := decode(payloads), dict):
-                self.news.append((name, fields))
+                self.reports.append((name, fields))
 
         return with_raw_payload(signal)
 
     def take_all(self) -> list[Signal]:
         """The signals that came too late for this history."""
-        waiting = [*self.news, *((names.handler(letter.command), letter.payload) for letter in self.letters)]
-        self.news.clear()
-        self.letters.clear()
+        waiting = [*self.reports, *((names.handler(queued.command), queued.payload) for queued in self.requests)]
+        self.reports.clear()
+        self.requests.clear()
         return [(name, [serialize(payload)]) for name, payload in waiting]
 
     def put_first(self, signals: list[Signal]) -> None:
         for name, args in reversed(signals):
             if name in _COMMANDS:
-                self.letters.appendleft(QueuedRequest(_COMMANDS[name], deserialize(args[0])))
+                self.requests.appendleft(QueuedRequest(_COMMANDS[name], deserialize(args[0])))
             elif name in _NEWS:
-                self.news.appendleft((name, deserialize(args[0])))
+                self.reports.appendleft((name, deserialize(args[0])))

@@ -20,7 +20,7 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
     def fields(query: tuple[object, ...]) -> Json:
         return asked if isinstance(asked := decode(query), dict) else {}
 
-    def parcel(query: tuple[object, ...] = ()) -> Carryover:
+    def carryover(query: tuple[object, ...] = ()) -> Carryover:
         if (found := current()) is None:
             raise RuntimeError(f"takeback: the run is {names.MOVING}. Ask again.")
         if isinstance(how := fields(query).get("ended"), str):
@@ -30,23 +30,23 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
         return found
 
     def status(*query: object) -> Json:
-        found = parcel(query)
+        found = carryover(query)
         own = step_views.host_status(found.state, found.book) | ({} if found.state.over else more())
         return {**status_of(Run(found.state), workflow.info().workflow_id, fields(query)), **own}
 
     def state(*query: object) -> Json:
-        found = parcel(query).state
+        found = carryover(query).state
         # A long journal would not fit in the answer as it is.
         return {"packed": compress(found.model_copy(update={"events": found.events[-1:]}))}
 
     def events(*query: object) -> list[Json]:
-        return events_page(parcel(query).state, fields(query))
+        return events_page(carryover(query).state, fields(query))
 
-    def piece(*query: object) -> str:
+    def chunk(*query: object) -> str:
         start = int(fields(query).get("index", 0)) * CHUNK_SIZE
-        return parcel().pack()[start : start + CHUNK_SIZE]
+        return carryover().pack()[start : start + CHUNK_SIZE]
 
     workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(status))
     workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(state))
     workflow.set_query_handler(names.EVENTS_QUERY, with_raw_payload(events))
-    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(piece))
+    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(chunk))

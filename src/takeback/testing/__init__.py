@@ -46,10 +46,10 @@ async def check_recovery(
         RecoveryCheckFailed: At the first run that does not put the world back.
     """
     name = _name_of_run(workflow)
-    queue, saboteur = f"takeback-testing-{uuid.uuid4().hex}", FailureInjector()
-    client, worker = _worker(client, queue, workflow, saboteur, worker_options)
+    queue, injector = f"takeback-testing-{uuid.uuid4().hex}", FailureInjector()
+    client, worker = _worker(client, queue, workflow, injector, worker_options)
     expected = {stays} if isinstance(stays, str) else set(stays)
-    check = Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, saboteur)
+    check = Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, injector)
     serving, checking = asyncio.create_task(worker.run()), asyncio.create_task(check.everything())
     try:
         await asyncio.wait([serving, checking], return_when=asyncio.FIRST_COMPLETED)
@@ -72,7 +72,7 @@ def _name_of_run(main: object) -> str:
 
 
 def _worker(
-    client: Client, queue: str, main: type, saboteur: "FailureInjector", options: Json
+    client: Client, queue: str, main: type, injector: "FailureInjector", options: Json
 ) -> tuple[Client, Worker]:
     """The user's own RecoveryPlugin may be off, or may page somebody. Only its declarations are kept."""
     config = client.config()
@@ -84,7 +84,7 @@ def _worker(
         **options,
         "workflows": list(dict.fromkeys([main, *options.get("workflows", ())])),
         "plugins": [*plugins, RecoveryPlugin(tools=tools)],
-        "interceptors": [*options.get("interceptors", ()), saboteur],
+        "interceptors": [*options.get("interceptors", ()), injector],
     }
     client = Client(**config)
     return client, Worker(client, task_queue=queue, **options)

@@ -41,7 +41,7 @@ class Check:
     drive: Drive | None
     stays: set[str]
     timeout: float
-    saboteur: FailureInjector
+    injector: FailureInjector
     report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Check:
 
     async def _try(self, trial: Trial) -> Trial:
         id = f"{self.workflow}-{uuid.uuid4().hex[:12]}"
-        self.saboteur.trial, trial.workflows[id] = trial, None
+        self.injector.trial, trial.workflows[id] = trial, None
         running = asyncio.create_task(self._run(trial, id))
         deadline = asyncio.get_running_loop().time() + self.timeout
         try:

@@ -37,7 +37,7 @@ class FailureInjector(Interceptor):
         return _Failing(next, self.trial)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
-        return type("Watching", (_Watching,), {"saboteur": self})
+        return type("Watching", (_Watching,), {"injector": self})
 
 
 class _Failing(ActivityInboundInterceptor):
@@ -82,10 +82,10 @@ class _Failing(ActivityInboundInterceptor):
 class _Watching(WorkflowInboundInterceptor):
     """Notes what must be ended afterwards, and a bug, for which Temporal would repeat the workflow task for ever."""
 
-    saboteur: FailureInjector
+    injector: FailureInjector
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-        self._trial = self.saboteur.trial
+        self._trial = self.injector.trial
         self._trial.workflows[outbound.info().workflow_id] = None
         super().init(_NotingChildren(outbound, self._trial))
 

@@ -99,7 +99,8 @@ def obstacles_to_moving(run: StoredRun) -> Iterator[str]:
     from takeback.effects.files.git.layout import why_not_portable
     from takeback.effects.tracking.workspace import Workspace
 
-    spec, left_out = run.spec, Workspace(run).scope.git_parts
+    spec = run.spec
+    left_out = Workspace(run).scope.git_parts
     for repository in spec.repositories:
         if why := why_not_portable(repository, spec.workspace, os.path.lexists(f"{spec.workspace}/.git"), left_out):
             yield printable(f"This run can move only to a machine that has {repository} exactly as it is here: {why}.")

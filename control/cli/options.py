@@ -205,9 +205,9 @@ def usage_errors_as_json() -> Iterator[None]:
             from takeback.control.output.screen import Screen
 
             screen = Screen(as_json=True)
-            screen.aside = error.ctx is not None and error.ctx.info_name == "run"
+            screen.uses_stderr = error.ctx is not None and error.ctx.info_name == "run"
             screen.result({"accepted": False, "code": "usage", "reason": clean(error.format_message()), "can": []})
-            if screen.aside:
+            if screen.uses_stderr:
                 raise click.exceptions.Exit(error.exit_code) from None
         raise
 

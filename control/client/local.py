@@ -79,7 +79,8 @@ class LocalOperator(Operator):
             saved_state.create(run.folder, {"setup": setup})
         queue = run.home.task_queue if is_embedded else names.SHARED_QUEUE
         same_id = newest_called(run.home, spec.run_id)
-        if same_id and same_id.key != run.key and closed_at(same_id.folder) is None:
+        is_id_in_use = same_id and same_id.key != run.key and closed_at(same_id.folder) is None
+        if is_id_in_use:
             # An open run keeps its id, and with it its undo.
             await self._call(None, lambda: revival.revive(self._client, self.services, spec.run_id))
         try:
@@ -194,7 +195,8 @@ class LocalOperator(Operator):
         async for _ in polling():
             status = await self.status(run_id)
             is_here = status["machine"]["id"] == self.services.home.id
-            if not (is_here and status["machine"]["away"]) or status["closed"] or time.monotonic() > deadline:
+            will_return = is_here and status["machine"]["away"]
+            if not will_return or status["closed"] or time.monotonic() > deadline:
                 break
         return not status["machine"]["away"]
 
@@ -206,7 +208,8 @@ class LocalOperator(Operator):
         state = await self.state(run_id)
         if state["setup"].get("inWorkflow"):
             return await self.events(run_id, last)
-        events, archived = state["events"], state["runEvents"] + state["recoveryEvents"] - len(state["events"])
+        events = state["events"]
+        archived = state["runEvents"] + state["recoveryEvents"] - len(state["events"])
         if skip < archived:
             movable_runs.check_here(state, self.services.home)
             with Blobs(self.services.home) as blobs:

@@ -97,7 +97,8 @@ class Operator:
             if found.status["closed"]:
                 raise TakebackError("closed", f"The run is closed. {names.CLOSING_NOTE}")
             payload = await outgoing.payload(found.status)
-            if command == "retry" and payload.get("ifFailure") is None and found.status.get("failureId"):
+            is_bare_retry = command == "retry" and payload.get("ifFailure") is None
+            if is_bare_retry and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]
             handle = await handle_for_requests(self._client, found)
             try:
@@ -133,13 +134,13 @@ class Operator:
     async def outcome(self, run_id: str, event_id: str) -> Json:
         """Wait for the event that answers a request's."""
 
-        async def look(after: str) -> tuple[bool, list[Json]]:
+        async def read(after: str) -> tuple[bool, list[Json]]:
             found = await self._find(run_id)
             return found.status["closed"], await self._events(run_id, after, found)
 
         after = event_id
         async for _ in polling():
-            closed, events = await self._call(run_id, partial(look, after))
+            closed, events = await self._call(run_id, partial(read, after))
             if found := next((event for event in events if event.get("correlationId") == event_id), None):
                 return found
             if closed:
@@ -219,7 +220,8 @@ class Operator:
     def _explain(self, run_id: str | None, error: Exception) -> TakebackError:
         status = error.status if isinstance(error, RPCError) else RPCStatusCode.DEADLINE_EXCEEDED
         said = clean(str(error), 300)
-        if status == RPCStatusCode.NOT_FOUND and run_id and "amespace" not in said:
+        is_unknown_run = status == RPCStatusCode.NOT_FOUND and run_id and "amespace" not in said
+        if is_unknown_run:
             return TakebackError("unknown_run", printable(f"There is no run {run_id} in {self._where()}."))
         if status == RPCStatusCode.INVALID_ARGUMENT:
             return TakebackError("bad_query" if run_id is None else "invalid", f"{self._where()} refused it: {said}")
@@ -253,9 +255,11 @@ def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
     """
     if execution.workflow_type != names.RUN_WORKFLOW:
         return False
-    any_of_run, this_one = f"run {execution.id}", f"execution {execution.run_id}"
+    any_of_run = f"run {execution.id}"
+    this_one = f"execution {execution.run_id}"
     may_be_stale = execution.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.RUNNING)
-    if may_be_stale and any_of_run in kept and this_one not in kept:
+    has_successor = any_of_run in kept and this_one not in kept
+    if may_be_stale and has_successor:
         return True
     kept.update((any_of_run, this_one))
     return False

@@ -76,11 +76,14 @@ class _Revert:
     confirmation: Event
 
     def result(self, unlisted: str | None) -> RevertResult:
-        state, outcome = self.preview_run.state, self.confirmation.payload
-        moved, stays = self._moved_ids, self._stays()
+        state = self.preview_run.state
+        outcome = self.confirmation.payload
+        moved = self._moved_ids
+        stays = self._stays()
         moved_count = outcome.get(f"{self._moved_key}Count", len(moved))
         failed_count = max(len(stays), outcome.get("failedCount", 0))
-        if moved_count > len(moved) or failed_count > len(stays) or not self._actions.keys() >= set(moved):
+        is_cut_short = moved_count > len(moved) or failed_count > len(stays)
+        if is_cut_short or not self._actions.keys() >= set(moved):
             unlisted = unlisted or "The run no longer holds the details of its older actions."
         actions = [self._described(action) for action in map(self._action, moved) if not action.empty]
         if any(each.kind == names.FILES_KIND and each.id not in self._records for each in actions):
@@ -139,7 +142,8 @@ class _Revert:
     @cached_property
     def _journal(self) -> Journal:
         """The run's journal, with its archive if the revert concerns that."""
-        journal, outcome = self.preview_run.state.journal, self.confirmation.payload
+        journal = self.preview_run.state.journal
+        outcome = self.confirmation.payload
         named = {*outcome[self._moved_key], *outcome["failed"]}
         is_long = "failedCount" in outcome or not {action.id for action in journal.actions} >= named
         if is_long or journal.by_id(outcome.get("checkpointId", journal.base)) is None:
@@ -208,12 +212,14 @@ class _Revert:
         """The actions between a rollback's checkpoint and its end, as they are now."""
         if self._target is None:
             return []
-        end, floor = datetime.fromisoformat(self.confirmation.at), self._target.position
+        end = datetime.fromisoformat(self.confirmation.at)
+        floor = self._target.position
         later = [action for action in self._actions.values() if action.position >= floor]
         return [a for a in later if a.status == "stuck" or (a.ended_at and datetime.fromisoformat(a.ended_at) <= end)]
 
     def _stays(self) -> list[StuckAction]:
-        outcome, attempts = self.confirmation.payload, self._attempts_by("failedId")
+        outcome = self.confirmation.payload
+        attempts = self._attempts_by("failedId")
         problems = {each["actionId"]: each["problem"] for each in outcome.get("problems", ())}
         problems |= {id: attempt["problem"] for id, attempt in attempts.items() if attempt["problem"]}
         untried = [a.id for a in self._since_target if a.status == "stuck" and a.goes_with(self._turn)]

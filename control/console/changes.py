@@ -35,12 +35,14 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
         files = [diffs.file_json(file) for file in islice(found.files(hide), MOST_FILES + 1)]
         effects = list(islice(found.effects(), MOST_ACTIONS + 1))
         git = [hide(line) if hide else line for line in found.git()]  # They hold the subjects of commits.
-    budget, is_cut = MOST_CHARACTERS, len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
+    budget = MOST_CHARACTERS
+    is_cut = len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
 
     def fitted(text: str) -> str:
         nonlocal budget, is_cut
         if len(text) > (most := min(budget, _LONGEST_PATCH)):
-            text, is_cut = text[: text.rfind("\n", 0, most) + 1], True
+            text = text[: text.rfind("\n", 0, most) + 1]
+            is_cut = True
         budget -= len(text)
         return text
 
@@ -132,7 +134,8 @@ def _cut_paths(holders: list[Json]) -> None:
     budget = MOST_FILES
     for holder in holders:
         paths = sorted(holder["paths"], key=lambda each: not each.get("forced"))
-        holder["paths"], holder["morePaths"] = paths[:budget], len(paths[budget:])
+        holder["paths"] = paths[:budget]
+        holder["morePaths"] = len(paths[budget:])
         budget -= len(holder["paths"])
 
 
@@ -140,7 +143,8 @@ def _preview_on(preview_run: PreviewRun, command: names.Command, fields: Json, n
     try:
         return preview_run.preview(command, fields)
     except TakebackError as error:
-        if error.code != "depended_on" and not (error.code == "unmatched" and names_paths):
+        has_no_details = error.code != "depended_on" and not (error.code == "unmatched" and names_paths)
+        if has_no_details:
             raise
         request = Request.model_validate(fields)
         precheck = preview_run.precheck(ParsedRequest(command=command, request=request))

@@ -16,7 +16,8 @@ READ_TIMEOUT = 15.0
 
 class OperatorConnection:
     def __init__(self, services: Services, starts_worker: bool) -> None:
-        self.services, self._starts_worker = services, starts_worker
+        self.services = services
+        self._starts_worker = starts_worker
         self._operator: LocalOperator | None = None
         self._made_for: object = None
 
@@ -25,7 +26,8 @@ class OperatorConnection:
         await self.services.ensure(self._starts_worker and not self.services.worker.pid)
         target = self.services.target
         if (wanted := (target.address, target.keys())) != self._made_for or self._operator is None:
-            self._operator, self._made_for = LocalOperator(await target.connect(), self.services), wanted
+            self._operator = LocalOperator(await target.connect(), self.services)
+            self._made_for = wanted
         return self._operator
 
     @asynccontextmanager

@@ -46,7 +46,8 @@ class ConsoleDaemon:
         """Return the owner's link to Temporal's UI, if that is served."""
         from takeback.control.console import temporal_ui
 
-        port, digests = self.daemon.facts.get("uiPort"), ConsoleUsers(self._services.home).operators_digests()
+        port = self.daemon.facts.get("uiPort")
+        digests = ConsoleUsers(self._services.home).operators_digests()
         return temporal_ui.link(port, digests[owners_name()]) if port and self._services.server.has_ui else None
 
     @property

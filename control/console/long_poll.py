@@ -11,7 +11,8 @@ from contextlib import suppress
 from takeback.contract.json_type import Json
 
 LONGEST_WAIT = 25.0
-_PAUSE, _LONGEST_PAUSE = 0.12, 3.0
+_PAUSE = 0.12
+_LONGEST_PAUSE = 3.0
 _STAMP_KEY = os.urandom(16)
 """A stamp covers what is redacted afterwards. With a plain hash, a viewer could test guesses against it."""
 
@@ -32,8 +33,12 @@ class LongPolls:
         The wait also ends if the client `has_left`.
         """
         deadline = time.monotonic() + LONGEST_WAIT
+
+        async def may_wait() -> bool:
+            return time.monotonic() < deadline and not self.stopping and not await has_left()
+
         seen = _stamped(await read())
-        while seen["stamp"] == stamp and time.monotonic() < deadline and not self.stopping and not await has_left():
+        while seen["stamp"] == stamp and await may_wait():
             if subject not in self._next_reads:
                 task = self._next_reads[subject] = asyncio.create_task(self._read_later(subject, read))
                 task.add_done_callback(_forget_error)
@@ -43,7 +48,7 @@ class LongPolls:
 
     async def _read_later(self, subject: Hashable, read: Read) -> Json:
         try:
-            # What is slow to look at is looked at less often, so that watching takes a third of the time at most.
+            # What is slow to read is read less often, so that watching takes a third of the time at most.
             await asyncio.sleep(min(max(_PAUSE, 2 * self._durations.get(subject, 0)), _LONGEST_PAUSE))
             started = time.monotonic()
             seen = _stamped(await read())

@@ -35,7 +35,9 @@ _HEADERS = {
 
 class AccessMiddleware:
     def __init__(self, app: ASGIApp, settings: ConsoleSettings, users: ConsoleUsers) -> None:
-        self._app, self._settings, self._users = app, settings, users
+        self._app = app
+        self._settings = settings
+        self._users = users
         self._public = urlsplit(settings.public_url or "")
         self._proxy_secret = secret_from(PROXY_SECRET_VARIABLE)
 
@@ -107,7 +109,8 @@ class AccessMiddleware:
         Someone else's page can reach this port under a name of theirs, but not under a bare address.
         """
         name = _name_in(host)
-        if not (name and (name in ("localhost", self._public.hostname, self._settings.host) or _is_address(name))):
+        is_own_name = name in ("localhost", self._public.hostname, self._settings.host)
+        if not (name and (is_own_name or _is_address(name))):
             reason = "The console is not served under this host name. Start it with --public-url."
             raise TakebackError("foreign_host", reason)
 
@@ -129,7 +132,8 @@ class AccessMiddleware:
         return user
 
     def _vouched_for(self, headers: Headers) -> ConsoleUser | None:
-        settings, shown = self._settings, headers.get(PROXY_HEADER, "").encode("latin-1")
+        settings = self._settings
+        shown = headers.get(PROXY_HEADER, "").encode("latin-1")
         if not (self._proxy_secret and hmac.compare_digest(shown, self._proxy_secret.encode())):
             return None
         names = headers.getlist(settings.user_header)
@@ -141,7 +145,8 @@ class AccessMiddleware:
 
 def _check_body(headers: Headers) -> None:
     length = headers.get("content-length", "0")
-    if "transfer-encoding" in headers or not length.isdecimal() or int(length) > 2 * PAYLOAD_LIMIT:
+    is_unbounded = "transfer-encoding" in headers or not length.isdecimal()
+    if is_unbounded or int(length) > 2 * PAYLOAD_LIMIT:
         raise TakebackError("too_large", f"A request needs a Content-Length, of at most {PAYLOAD_LIMIT:,} bytes.")
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise TakebackError("malformed", "A request needs the Content-Type application/json.")

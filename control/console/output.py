@@ -47,7 +47,8 @@ def size_of(path: Path) -> int:
 def page_for(
     run: StoredRun, status: Json, is_viewer: bool, start: int | None, before: int | None, cursor: bool = False
 ) -> Json:
-    if is_viewer and closed_at(run.folder) and not SecretDigests(run.folder).exists:
+    cannot_be_redacted = is_viewer and closed_at(run.folder) and not SecretDigests(run.folder).exists
+    if cannot_be_redacted:
         reason = "An earlier release closed this run and forgot its secrets, so only an operator may read its output."
         raise TakebackError("hidden", reason)
     # The run may be writing, so the order counts: whether it has ended, then how much it wrote, then its secrets.

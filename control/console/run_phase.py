@@ -12,7 +12,9 @@ _NAMED_IN_A_LIST = ("standing.", "way.")
 
 def phase_of(run: Json) -> str:
     """Return the key of a run's phase. `run` is a row of the list, or a status with that row's `way` and `failed`."""
-    state, agent, is_attached = run["state"], run["agent"]["status"], run["way"] == "attached"
+    state = run["state"]
+    agent = run["agent"]["status"]
+    is_attached = run["way"] == "attached"
     if run["closed"]:
         return "closed"
     if state in ("undoing", "restoring"):
@@ -20,7 +22,8 @@ def phase_of(run: Json) -> str:
     if state == "taken-over":
         return "takenOver"
     if run["needsPerson"]:
-        return "answer" if agent == "waiting" and not is_attached and state != "escalated" else "decision"
+        has_asked = agent == "waiting" and not is_attached and state != "escalated"
+        return "answer" if has_asked else "decision"
     if state == "retrying":
         return "retrying"
     if run.get("notRedoneCount"):

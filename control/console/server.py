@@ -98,7 +98,9 @@ async def serve(
     on_ready: Callable[[int | None], None],
 ) -> None:
     """Serve the console until SIGINT or SIGTERM. `on_ready` gets the port of Temporal's UI, if that is served."""
-    services, polls, sockets = connection.services, LongPolls(), [sock]
+    services = connection.services
+    polls = LongPolls()
+    sockets = [sock]
     ui_port = temporal_ui = None
     if services.target.embedded and sys.platform == "linux":
         ui_port = free_port(last_ui_port, taken=[sock.getsockname()[1]])

@@ -44,7 +44,9 @@ class TemporalUi:
     """The ASGI application of that proxy."""
 
     def __init__(self, server: EmbeddedServer, users: ConsoleUsers, port: int) -> None:
-        self._server, self._users, self._peers = server, users, Peers()
+        self._server = server
+        self._users = users
+        self._peers = Peers()
         self._cookie_name = f"takeback-ui-{port}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +93,8 @@ class TemporalUi:
 
     async def _forward(self, request: Request) -> Response:
         """Forward a request by HTTP/1.0, whose answer is never chunked, and ends with its connection."""
-        body, query = await request.body(), request.scope["query_string"]
+        body = await request.body()
+        query = request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
         lines = [b"%s %s HTTP/1.0" % (request.method.encode(), target), b"content-length: %d" % len(body)]
         lines += [b"%s: %s" % pair for pair in request.headers.raw if pair[0].decode() not in _FOR_ONE_CONNECTION]
@@ -101,7 +104,8 @@ class TemporalUi:
             answer = io.BytesIO(await reader.read())
         finally:
             writer.close()
-        status, headers = int(answer.readline().split()[1]), http.client.parse_headers(answer)
+        status = int(answer.readline().split()[1])
+        headers = http.client.parse_headers(answer)
         response = Response(answer.read(), status)
         for name, value in headers.items():
             if name.lower() not in _FOR_ONE_CONNECTION:

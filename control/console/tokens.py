@@ -42,7 +42,8 @@ class ConsoleUsers:
 
         One that is set in the environment takes the place of the stored one.
         """
-        given, found = secret_from(TOKEN_VARIABLE), read_json(self._file)
+        given = secret_from(TOKEN_VARIABLE)
+        found = read_json(self._file)
         if given and not re.fullmatch(r"[\w.~+/=-]+", given, re.ASCII):  # It has to fit a link and a header as it is.
             raise TakebackError("bad_settings", f"{TOKEN_VARIABLE} may have only letters, digits and . ~ + / = - _")
         if found and given in (None, found["ownersToken"]):
@@ -75,7 +76,8 @@ class ConsoleUsers:
     def with_token(self, token: str) -> ConsoleUser | None:
         if (users := read_json(self._file)) is None:
             return None
-        digest, others = _digest(token), users["others"]
+        digest = _digest(token)
+        others = users["others"]
         if hmac.compare_digest(digest, _digest(users["ownersToken"])):
             return ConsoleUser(owners_name(), "operator")
         matching = (

@@ -19,13 +19,16 @@ from takeback.store.runs.stored_run import StoredRun
 
 class RunViews:
     def __init__(self, connection: OperatorConnection, settings: ConsoleSettings, ui_port: int | None) -> None:
-        self._connection, self._settings, self._services = connection, settings, connection.services
+        self._connection = connection
+        self._settings = settings
+        self._services = connection.services
         self._ui_port = ui_port
 
     async def run(self, run_id: str) -> Json:
         async with self._connection.with_timeout() as operator:
             status, more = await operator.overview(run_id)
-        stored, can = self._stored(status, more["key"]), status["can"]
+        stored = self._stored(status, more["key"])
+        can = status["can"]
         trace_id = f"{trace_id_of(more['key']):032x}" if more["key"] else None
         is_offered = stored is not None and open.is_offered(status)
         may_force = bool(can) and not status.get("machine", {}).get("away")

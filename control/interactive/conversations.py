@@ -31,8 +31,13 @@ class InteractiveConversation:
         say: Callable[[str], None],
         hook_pid: int | None = None,
     ) -> None:
-        self._home, self._id, self._workspace, self._say = home, id, workspace, say
-        self._agent, self._process, self._hook_pid = agent, process, hook_pid
+        self._home = home
+        self._id = id
+        self._workspace = workspace
+        self._say = say
+        self._agent = agent
+        self._process = process
+        self._hook_pid = hook_pid
         self._record = home.store_folder("conversations") / f"{id}.json"
         self._known = read_hint(self._record) or {"run": None, "told": {}}
 
@@ -58,8 +63,10 @@ class InteractiveConversation:
         """Return the conversation's open run: its own, reopened or started if need be, or that of another conversation
         here.
         """
-        own, live = self.last_run, {"agent": self._agent, "workspace": self._workspace, "process": self._process}
-        was_live, self._known["live"] = self._known.get("live") == live, live
+        own = self.last_run
+        live = {"agent": self._agent, "workspace": self._workspace, "process": self._process}
+        was_live = self._known.get("live") == live
+        self._known["live"] = live
         if own and own.log.state().gate != "closed":
             if not was_live:
                 write_json(self._record, self._known, durable=False)
@@ -79,7 +86,8 @@ class InteractiveConversation:
 
         Each is repeated until `mark_told` is set.
         """
-        found, told = [], dict(self._known["told"])
+        found = []
+        told = dict(self._known["told"])
         for key, offset in told.items():
             more, told[key] = revert_status.since(StoredRun(self._home, key), offset)
             found += more
@@ -93,7 +101,8 @@ class InteractiveConversation:
         means it.
         """
         newest = next(runs_around(self._home, run.spec.workspace), None)
-        if newest and newest.key != run.key and newest.log.state().phase == "ended":
+        is_hidden_by_ended_run = newest and newest.key != run.key and newest.log.state().phase == "ended"
+        if is_hidden_by_ended_run:
             run.enlist()
 
     def _shared(self) -> StoredRun | None:

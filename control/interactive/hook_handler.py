@@ -27,19 +27,22 @@ from takeback.supervision.hooks.interactive_calls import CallRefused, tracking_c
 from takeback.supervision.hooks.payloads import HookEvent
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox"}
-_START_TIMEOUT, _FOLLOW_EVERY = 20.0, 0.5
+_START_TIMEOUT = 20.0
+_FOLLOW_EVERY = 0.5
 
 
 class HookHandler:
     def __init__(self, home: Home, resident: bool) -> None:
-        self._home, self._resident = home, resident
+        self._home = home
+        self._resident = resident
         self._notifier = TemporalNotifier(home)
         self._secrets = SecretNotes()
         self.workspace: Workspace | None = None
         """Of the run that was last heard of."""
         self._failure: Exception | None = None
         """Why no run could be started. It is tried again at the next prompt."""
-        self._worked, self._followed_at = False, 0.0
+        self._worked = False
+        self._followed_at = 0.0
 
     def handle(self, event: HookEvent, hook_pid: int, reply: Callable[[str], None]) -> None:
         said: list[str] = []
@@ -118,7 +121,8 @@ class HookHandler:
                     say(entry["text"])
             tracker.commit()
             is_prompt = event.begins_turn
-            if is_prompt or (event.kind in ("after", "failed") and not event.call.reads_only):
+            may_have_written = event.kind in ("after", "failed") and not event.call.reads_only
+            if is_prompt or may_have_written:
                 conversation.make_newest(run)
             if is_prompt and tracker.log.state.gate == "held":
                 say(f"Run {run.spec.run_id} is taken over: the agent can change nothing until `takeback hand-back`.")
@@ -126,7 +130,8 @@ class HookHandler:
             answer(context=conversation.revert_notice(mark_told=is_prompt) if is_listening else "")
             # The agent goes on meanwhile, but no revert does.
             self._worked |= event.kind == "before"
-            if is_prompt or (event.kind in ("stop", "end") and self._worked):
+            ends_work = event.kind in ("stop", "end") and self._worked
+            if is_prompt or ends_work:
                 rescan_between_calls(workspace, tracker.log, blame=not is_prompt)
                 self._secrets.note_files(run)
                 self._worked = False
@@ -136,13 +141,16 @@ class HookHandler:
     def _run_for(
         self, event: HookEvent, conversation: InteractiveConversation, say: Callable[[str], None]
     ) -> StoredRun | None:
-        if event.kind not in ("prompt", "before") or (event.kind == "before" and event.call.reads_only):
+        needs_a_run = event.kind == "prompt" or (event.kind == "before" and not event.call.reads_only)
+        if not needs_a_run:
             run = conversation.last_run
             return run if run and run.log.state().gate != "closed" else None
-        if self._failure and event.kind == "before" and explain(self._failure).code == "workspace_too_large":
+        would_fail_again = self._failure and explain(self._failure).code == "workspace_too_large"
+        if self._failure and would_fail_again and event.kind == "before":
             raise self._failure
         try:
-            run, self._failure = conversation.open_run(), None
+            run = conversation.open_run()
+            self._failure = None
         except TakebackError as error:
             self._failure = error
             if error.code == "workspace_busy" and event.kind == "before":
@@ -150,7 +158,8 @@ class HookHandler:
             raise
         if event.kind == "prompt" and start.awaits_temporal(run):
             is_new = self.workspace is None or self.workspace.run.key != run.key
-            if is_new and self._resident and self._notifier.expects_an_answer:
+            can_start_in_background = is_new and self._resident and self._notifier.expects_an_answer
+            if can_start_in_background:
                 return run  # It is started while the model thinks. Should that fail, the next prompt says so.
             self._notifier.announce(run, at_once=True).wait(_START_TIMEOUT * is_new)
             if start.awaits_temporal(run):
@@ -182,7 +191,8 @@ class HookHandler:
         return self.workspace
 
     def _release_workspace(self) -> None:
-        earlier, self.workspace = self.workspace, None
+        earlier = self.workspace
+        self.workspace = None
         if earlier and earlier.watcher:
             earlier.watcher.close()
 

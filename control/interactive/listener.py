@@ -26,7 +26,8 @@ from takeback.supervision.attached.hook import name_for
 from takeback.supervision.hooks.payloads import HookEvent
 from takeback.supervision.hooks.server import HookServer, parse_payload
 
-BUSY_POLL, IDLE_POLL = 0.1, 2.0
+BUSY_POLL = 0.1
+IDLE_POLL = 2.0
 LINGER, LONGEST_IDLE = 60.0, 8 * 3600.0
 """How long it waits for a hook with no conversation open, and with one."""
 
@@ -51,14 +52,18 @@ def serve(home: Home, workspace: str) -> None:
         if select.select([server.listener], [], [], pause)[0]:
             if hook := server.accept():
                 _answer(handler, workspace, hook.event, hook.pid, lambda: hook.payload, hook.allow)
-            heard_at, pause = time.monotonic(), BUSY_POLL
+            heard_at = time.monotonic()
+            pause = BUSY_POLL
             continue
-        had_run, idle_timeout, pause = handler.workspace is not None, LINGER, IDLE_POLL
+        had_run = handler.workspace is not None
+        idle_timeout = LINGER
+        pause = IDLE_POLL
         with suppress(OSError, TakebackError):  # The next hook says so.
             state = handler.poll()
             idle_timeout = LONGEST_IDLE if state.live or state.background else LINGER
             pause = BUSY_POLL if state.calls else IDLE_POLL
-        if (had_run and handler.workspace is None) or time.monotonic() - heard_at > idle_timeout:
+        has_run_closed = had_run and handler.workspace is None
+        if has_run_closed or time.monotonic() - heard_at > idle_timeout:
             break
     server.close()
     handler.close()

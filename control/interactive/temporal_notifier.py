@@ -14,7 +14,9 @@ from takeback.worker.daemons import Daemon
 if TYPE_CHECKING:
     from takeback.control.client.local import LocalOperator
 
-_BATCH_DELAY, _RETRY_DELAY, _SIGNAL_TIMEOUT = 1.0, 5.0, 10.0
+_BATCH_DELAY = 1.0
+_RETRY_DELAY = 5.0
+_SIGNAL_TIMEOUT = 10.0
 
 
 class TemporalNotifier:
@@ -59,7 +61,8 @@ class TemporalNotifier:
                     due[run.key] = (run, time.monotonic() if at_once else later)
                     waiting += [tried] * at_once
                 except queue.Empty:
-                    runs, due = [run for run, _ in due.values()], {}
+                    runs = [run for run, _ in due.values()]
+                    due = {}
                     for run in runs:
                         if not runner.run(self._notify(run)) and start.awaits_temporal(run):
                             due[run.key] = (run, time.monotonic() + _RETRY_DELAY)
@@ -79,7 +82,8 @@ class TemporalNotifier:
             else:
                 await asyncio.wait_for(self._announce(run), _SIGNAL_TIMEOUT)
         except Exception as error:
-            self._operator, self.problem = None, explain(error).reason
+            self._operator = None
+            self.problem = explain(error).reason
             return False
         return True
 

@@ -19,7 +19,8 @@ class McpCall(Session):
 
     def __init__(self, server_context: ServerContext, queued: QueuedCall) -> None:
         super().__init__(True, server_context.temporal_flags)
-        self.screen, self._context = CapturedScreen(), server_context
+        self.screen = CapturedScreen()
+        self._context = server_context
         self.queued = queued
         self.run: StoredRun | None = None
         self.started_run = False
@@ -56,10 +57,12 @@ class McpCall(Session):
             async with self.connect(apply_tracing=True) as operator:
                 await start.start_awaited(operator, run)
         elif run is None:
-            folder, policy = self._context.folder, self._context.policy_file
+            folder = self._context.folder
+            policy = self._context.policy_file
             async with self.connect(apply_tracing=True) as operator:
                 run = await attach.attach(operator, self.home, folder, start_label, policy, warn=self.screen.warn)
-            self.run, self.started_run = run, True
+            self.run = run
+            self.started_run = True
             if (protected := start.protected_by(run)) != printable(run.spec.workspace):
                 self.screen.warn(f"Protected: {protected}.")
         note_own_variables(run)
@@ -86,7 +89,8 @@ class McpCall(Session):
         if run:
             RunRecorder(run).check_gate()
         newest = self._newest_here()
-        if newest and (run is None or (run.attached and newest.key != run.key)):
+        is_another_run = newest and (run is None or (run.attached and newest.key != run.key))
+        if newest and is_another_run:
             await self._refuse_if_taken_over(newest)
         return run
 

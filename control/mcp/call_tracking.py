@@ -14,7 +14,8 @@ from takeback.store.system.process_id import own_id
 def begin(workspace: Workspace, log: LogTransaction, label: str, paths: list[str] | None = None) -> None:
     """Record that a call has begun. With no `paths`, it may write anywhere."""
     if workspace.is_conversation(log.state):
-        state, server = HookState.of(log.state), own_id()
+        state = HookState.of(log.state)
+        server = own_id()
         state.calls.append(OpenCall(server, server, label, time.time_ns(), agent=server, paths=paths, until=NEVER))
         state.save(log.state)
         if log.state.snapshot is None:
@@ -40,5 +41,6 @@ def abandon(run: StoredRun) -> None:
         state = HookState.of(log.state)
         for call in state.calls:
             if call.id == own_id():
-                call.until, call.outcome = time.time_ns(), "unknown"
+                call.until = time.time_ns()
+                call.outcome = "unknown"
                 state.save(log.state)

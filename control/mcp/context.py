@@ -41,9 +41,10 @@ class ServerContext:
 def _restore_environment() -> None:
     """Take the variables that the agent has withheld from its supervised run. The supervisor is still an ancestor."""
     run = next(filter(None, map(_supervised_by, psutil.Process().parents())), None)
-    if run is None or (os.environ.get(names.HOME_VARIABLE) and Home.locate() != run.home):
+    if run is None:
         return
-    if os.environ.get(names.LAUNCH_VARIABLE, run.key) != run.key:
+    names_another_home = os.environ.get(names.HOME_VARIABLE) and Home.locate() != run.home
+    if names_another_home or os.environ.get(names.LAUNCH_VARIABLE, run.key) != run.key:
         return
     needed = needed_variables()
     environment = run.spec.environment

@@ -43,7 +43,8 @@ class _Trimmer:
         for secret in self.secrets:
             text = text.replace(secret, REDACTED)
         if (excess := len(text) - self.longest_text) > 0:
-            half, self.has_cut = self.longest_text // 2, True
+            half = self.longest_text // 2
+            self.has_cut = True
             text = f"{text[:half]}[… {excess:,} characters left out …]{text[-half:]}"
         return text.encode(errors="backslashreplace").decode()
 

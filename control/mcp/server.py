@@ -77,13 +77,15 @@ async def _pass_cancel_on(queued: QueuedCall) -> None:
 def _answer(
     server_context: ServerContext, queued: QueuedCall, tool: type[McpTool], arguments: Json
 ) -> types.CallToolResult:
-    call, failed = McpCall(server_context, queued), False
+    call = McpCall(server_context, queued)
+    failed = False
     try:
         if stop := queued.reason_to_stop():
             raise TakebackError(stop.code, f"Nothing was done. {stop.reason}")
         result = asyncio.run(tool.read(arguments).perform(call))
     except Exception as error:
-        cause, failed = call.root_cause(explain(error)), True
+        cause = call.root_cause(explain(error))
+        failed = True
         result = {"code": cause.code, "reason": cause.reason}
         call.journaled = call.journaled if call.journaled.get("actionId") else {}
     named = {"runId": call.run.spec.run_id} if call.run else {}

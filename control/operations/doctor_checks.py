@@ -27,7 +27,8 @@ async def _store(session: Session) -> Finding:
     (packs / "probe").unlink()
     with Blobs(session.home) as blobs:
         damaged = blobs.count_damaged()
-    used, free = sum(file.stat().st_size for file in packs.glob("*.pack")), shutil.disk_usage(packs).free
+    used = sum(file.stat().st_size for file in packs.glob("*.pack"))
+    free = shutil.disk_usage(packs).free
     detail = f"{session.home.path} holds {size_text(used)}, with {size_text(free)} free"
     if damaged:
         return "warning", f"{detail}. Known to be damaged or missing: {damaged:,} blobs"
@@ -74,7 +75,8 @@ async def _worker(session: Session) -> Finding:
 
 
 async def _traces(session: Session) -> Finding:
-    worker, here = session.services.worker, trace_settings.settings_in(os.environ)
+    worker = session.services.worker
+    here = trace_settings.settings_in(os.environ)
     in_force = worker.facts.get("tracing", {}) if worker.pid else here
     if here and here != in_force:
         return "warning", "this shell's OTEL_* settings are not the worker's; `takeback up` applies them"

@@ -47,7 +47,8 @@ async def hint(session: Session, operator: LocalOperator, given: str | None, dep
     """
     runs = islice(session.runs_here(), depth + 1) if given is None else ()
     for later, earlier in pairwise(runs):
-        if later.attached and later.log.state().hooked is None and not earlier.is_superseded:
+        began_at_a_checkpoint = later.attached and later.log.state().hooked is None
+        if began_at_a_checkpoint and not earlier.is_superseded:
             status = await open_status(operator, earlier.spec.run_id)
             return _pointer_to(status) if status.get("anythingInEffect") else ""
     return ""

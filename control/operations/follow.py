@@ -22,7 +22,8 @@ from takeback.supervision.process.foreground import Foreground
 from takeback.supervision.process.launch import is_over
 
 _AWAY = ("unreachable", "no_worker", "server_failed", "worker_failed")
-_BUSY_POLL, _QUIET_POLL = 0.02, 0.25
+_BUSY_POLL = 0.02
+_QUIET_POLL = 0.25
 _TRY_AGAIN_AFTER = 2.0
 
 
@@ -38,7 +39,7 @@ class RunFollower:
     interrupted: bool = False
     _cancel_sent: bool = False
 
-    async def follow(self, front: Foreground | None = None) -> Json:
+    async def follow(self, foreground: Foreground | None = None) -> Json:
         """Print the run's output until it ends, and return its status.
 
         Temporal is asked only between launches, so a launch does not need it.
@@ -46,8 +47,8 @@ class RunFollower:
         if self.announcer:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        if front:
-            front.go()  # Only now, so that no Ctrl-C can leave it running.
+        if foreground:
+            foreground.go()  # Only now, so that no Ctrl-C can leave it running.
         warned = False
         while True:
             await self._until_launch_ends()
@@ -56,7 +57,8 @@ class RunFollower:
                     if status := await self._until_next_launch(operator):
                         return status
             except TakebackError as error:
-                if error.code not in _AWAY or self.interrupted or not self.announcer:
+                keeps_waiting = error.code in _AWAY and self.announcer and not self.interrupted
+                if not keeps_waiting:
                     raise
                 if not warned:
                     self.session.screen.warn(f"{error.reason} The run goes on when it is back.")
@@ -72,31 +74,39 @@ class RunFollower:
                 os.kill(pid_of(state.supervisor), number)
 
     async def _until_launch_ends(self) -> None:
-        pause, size, state = _BUSY_POLL, -1, self.run.log.state()
+        pause = _BUSY_POLL
+        size = -1
+        state = self.run.log.state()
         while True:
             check_run_is_stored(self.run)
             if (grown := self.run.log.path.stat().st_size) != size:
-                size, state, pause = grown, self.run.log.state(), _BUSY_POLL
+                size = grown
+                state = self.run.log.state()
+                pause = _BUSY_POLL
             over = is_over(state) or not is_alive(state.supervisor)
             if self.printer and self.printer.print_more(last=over):
                 pause = _BUSY_POLL
-            if over or (self.interrupted and not self._cancel_sent and not is_alive(state.process)):
+            must_send_cancel = self.interrupted and not self._cancel_sent and not is_alive(state.process)
+            if over or must_send_cancel:
                 return
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _QUIET_POLL)
 
     async def _until_next_launch(self, operator: LocalOperator) -> Json | None:
         """Wait for the next launch. If there will be none, return the status."""
-        run_id, screen = self.run.spec.run_id, self.session.screen
+        run_id = self.run.spec.run_id
+        screen = self.session.screen
         with screen.ticker() as tick:
             async for _ in polling(slowest=1.0):
                 check_run_is_stored(self.run)
                 status = await operator.status(run_id)
-                agent, state = status["agent"], self.run.log.state()
+                agent = status["agent"]
+                state = self.run.log.state()
                 if self.seen and self.printer:
                     self.printer.print_more()  # A whole launch may have passed since the last status.
                     self.seen.note(status)
-                if status["closed"] or (agent["status"] in ("stopped", "finished") and not status["pending"]):
+                has_ended = agent["status"] in ("stopped", "finished") and not status["pending"]
+                if status["closed"] or has_ended:
                     if self.printer:
                         self.printer.print_more(last=True)
                     return status
@@ -108,6 +118,7 @@ class RunFollower:
                 if self.announcer:
                     self.announcer.announce(status)
                     tick(countdown(status.get("wait")))
-                if agent["status"] == "running" and state.phase != "ended" and is_alive(state.supervisor):
+                has_launched = agent["status"] == "running" and state.phase != "ended" and is_alive(state.supervisor)
+                if has_launched:
                     break
         return None

@@ -293,7 +293,8 @@ class InterventionOperation:
         return TakebackError(error.code, reason, error.can)
 
     async def _send_to_many(self, command: names.Command, fields: Json) -> int:
-        screen, slots = self.session.screen, asyncio.Semaphore(_AT_ONCE)
+        screen = self.session.screen
+        slots = asyncio.Semaphore(_AT_ONCE)
         only = None if self.query else self.session.choose_run(self.run_id)
 
         async def send(run_id: str) -> Json:

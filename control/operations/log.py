@@ -25,8 +25,10 @@ async def print_log(session: Session, run_id: str | None) -> None:
             preview_run.load_archive()
             requests = deque(await operator.all_requests(run_id))
     SeenEvents(session.home).note(found)
-    screen, journal = session.screen, preview_run.state.journal
-    actions, checkpoints = [a.public() for a in journal.actions], [c.public() for c in journal.checkpoints]
+    screen = session.screen
+    journal = preview_run.state.journal
+    actions = [a.public() for a in journal.actions]
+    checkpoints = [c.public() for c in journal.checkpoints]
     screen.result({"runId": run_id, "checkpoints": checkpoints, "actions": actions, "requests": list(requests)})
     is_shared = len({checkpoint.conversation for checkpoint in journal.checkpoints} - {None}) > 1
     bare_target = selection.target_of(preview_run.state, ParsedRequest(command="rollback")).id

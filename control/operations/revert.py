@@ -49,7 +49,8 @@ class RevertOperation:
                 if older is None:
                     raise await self._with_hint(error, operator, given) from None
             text = f"Run {run_id} has nothing left in effect. The run before it is {older['runId']} ({older['label']})."
-            if not (self.yes or self.dry_run or self.session.screen.can_ask):
+            may_proceed = self.yes or self.dry_run or self.session.screen.can_ask
+            if not may_proceed:
                 raise TakebackError("confirmation_required", f"{text} Pass --yes, or --run {older['runId']}.")
             self.session.screen.note(text)
             return await self.perform(operator, older["runId"], ask=not self.yes)
@@ -80,7 +81,8 @@ class RevertOperation:
 
         All are previewed first, so a refusal changes nothing.
         """
-        screen, fields = self.session.screen, self._fields()
+        screen = self.session.screen
+        fields = self._fields()
         requests = {id: fields if id == runs[-1] else {**fields, "to": names.START_CHECKPOINT} for id in runs}
         previews: list[Json] = []
         earlier = None
@@ -168,7 +170,8 @@ class RevertOperation:
 
         An agent reads the command that a revert prints, and has a shell.
         """
-        if not self.force or self.dry_run or not is_an_agents_process(self.session.home):
+        is_forced_by_agent = self.force and not self.dry_run and is_an_agents_process(self.session.home)
+        if not is_forced_by_agent:
             return
         async with self.session.preview_run(operator, run_id) as preview_run:
             preview_run.catch_up()

@@ -41,7 +41,8 @@ class SeenEvents:
         ids = {"failure": status.get("failureId"), "question": question and question["id"]}
         seen_by_subject: dict[Subject, Json] = {}
         for subject in subjects:
-            opened, response = ids[subject], _last_response(status, subject)
+            opened = ids[subject]
+            response = _last_response(status, subject)
             seen = {"open": opened, "pending": bool(opened), "after": response and response["id"]}
             seen_by_subject[subject] = {**seen, "startedAt": status.get("startedAt")} if opened or response else {}
         self._write(status["runId"], seen_by_subject)
@@ -60,8 +61,10 @@ class SeenEvents:
         """Return the `ifFailure` of a retry whose command was started at that time."""
         if not (status["failure"] and status.get("failureId")):
             return None
-        seen, retry = self._last_seen(status, "failure"), _last_response(status, "failure")
-        if retry and status["attempts"] and _is_since(status["failedAt"], started):
+        seen = self._last_seen(status, "failure")
+        retry = _last_response(status, "failure")
+        failed_again_meanwhile = retry and status["attempts"] and _is_since(status["failedAt"], started)
+        if retry and failed_again_meanwhile:
             raise _already_retried(retry, status)
         if seen.get("pending") and seen.get("open"):
             return str(seen["open"])
@@ -71,7 +74,8 @@ class SeenEvents:
 
     def question_meant(self, status: Json, started: datetime) -> str:
         """Return the `ifQuestion` of a message whose command was started at that time."""
-        seen, answer = self._last_seen(status, "question"), _last_response(status, "question")
+        seen = self._last_seen(status, "question")
+        answer = _last_response(status, "question")
         if seen.get("pending") and seen.get("open"):
             return str(seen["open"])
         if answer and (_is_since(answer["at"], started) or self._has_missed(answer, seen)):
@@ -84,7 +88,7 @@ class SeenEvents:
             has_seen = datetime.fromisoformat(response["at"]) <= datetime.fromisoformat(seen["at"])
         else:
             has_seen = seen.get("after") == response["id"]
-        # With no look pending, they may have read it on the page or in a notification, before the other person acted.
+        # With nothing pending, they may have read it on the page or in a notification, before the other person acted.
         return not has_seen and bool(seen.get("pending") or response["by"] != self._name)
 
     def _last_seen(self, status: Json, subject: Subject) -> Json:

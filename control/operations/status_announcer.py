@@ -19,7 +19,8 @@ class StatusAnnouncer:
         self._announced: object = None
 
     def announce(self, status: Json) -> None:
-        wait, agent = status.get("wait"), status["agent"]
+        wait = status.get("wait")
+        agent = status["agent"]
         current = (wait, agent["launch"], agent["status"])
         if current == self._announced:
             return

@@ -20,13 +20,16 @@ def show_diff(
     screen: Screen, preview_run: StorePreviewRun, actions: list[Action], paths: list[str], stat: bool
 ) -> None:
     diff = RunDiff(preview_run, actions, paths)
-    files, git, effects = list(diff.files()), diff.git(), list(diff.effects(not stat))
+    files = list(diff.files())
+    git = diff.git()
+    effects = list(diff.effects(not stat))
     if screen.as_json:
         listed = [file_json(file, not stat) for file in files]
         return screen.result({"runId": preview_run.state.setup.run_id, "files": listed, "git": git, "effects": effects})
     if not files and not git and not effects:
         return screen.note("No changes are in effect" + (" there." if paths else "."))
-    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    added = sum(file.added for file in files)
+    removed = sum(file.removed for file in files)
     if files or git:
         title = f"{count(len(files), 'file')} changed"
         screen.line((title, "bold"), (f" +{added:,}", "green"), (f" -{removed:,}", "red"))

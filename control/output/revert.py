@@ -15,7 +15,8 @@ _PAST_STYLES = {"restored": "green", "deleted": "red", "merged": "yellow"}
 
 
 def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -> None:
-    command, checkpoint = preview["command"], preview["checkpoint"]
+    command = preview["command"]
+    checkpoint = preview["checkpoint"]
     target = f" to {checkpoint['label']}" if checkpoint else ""
     screen.line((f"{command.capitalize()} of run {preview['runId']}{target}", "bold"))
     if preview["stopsAgent"] and preview["inWorkflow"]:
@@ -69,7 +70,8 @@ def _show_planned(screen: Screen, action: Json, most: int | None) -> None:
 
 
 def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = "") -> None:
-    is_redo, in_workflow = result.command == "redo", status["inWorkflow"]
+    is_redo = result.command == "redo"
+    in_workflow = status["inWorkflow"]
     verb = "Redone" if is_redo else "Compensated" if in_workflow else "Reverted"
     for action in result.actions[:MOST_LINES]:
         screen.line((f"{verb} ", "green"), _name(action, in_workflow))
@@ -83,19 +85,21 @@ def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = 
     if status.get("unprotected"):
         screen.line((f"Not watched, and so not undone: {', '.join(status['unprotected'])}.", "yellow"))
     _show_migrations_left(screen, result.migrations_left)
+    did_something = result.actions or result.unlisted or in_workflow
     if not result.complete:
         _show_what_helps(screen, result, flag)
     elif result.checkpoint:
         back = f"{result.run_id} is back at {result.checkpoint['label'].removesuffix('.')}."
-        if result.actions or result.unlisted or in_workflow:
+        if did_something:
             screen.line((f"Run {back}", "bold"))
         else:  # What its calls did elsewhere is not known.
             screen.line(f"No file was changed. As far as its workspace goes, run {back}")
-    elif not (result.actions or result.unlisted or in_workflow):
+    elif not did_something:
         screen.line("No file was changed.")
     if result.forced and result.paths:
         screen.line(("What this replaced is stored. `takeback export --replaced FOLDER` writes it out.", "dim"))
-    if result.moved_ids and not is_redo and status.get("kind") in ("command", "agent", "conversation"):
+    may_have_unwatched_effects = status.get("kind") in ("command", "agent", "conversation")
+    if result.moved_ids and not is_redo and may_have_unwatched_effects:
         screen.line((NOT_WATCHED, "dim"))
 
 

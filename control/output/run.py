@@ -155,7 +155,8 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
 
 def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = frozenset()) -> None:
     """Suggest the valid commands that make sense now, but for those that have just been `said`."""
-    can, changed = set(status["can"]), status["anythingInEffect"] or status["attached"]
+    can = set(status["can"])
+    changed = status["anythingInEffect"] or status["attached"]
     can |= {"diff"} if changed and can else set()
     can -= set() if changed else {"rollback", "undo"}
     can -= set() if status["needsPerson"] else {"takeover", "close"}

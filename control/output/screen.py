@@ -29,7 +29,7 @@ _QUIET_FOR = 0.4
 class Screen:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.aside = False
+        self.uses_stderr = False
         """Standard output belongs to a command, so even results go to standard error."""
         self.run_id: str | None = None
         """The run that a refusal is about."""
@@ -38,7 +38,7 @@ class Screen:
     def line(self, *segments: Segment) -> None:
         """Print a line of the result, unless there is `--json`."""
         if not self.as_json:
-            self._write(self.aside, segments)
+            self._write(self.uses_stderr, segments)
 
     def note(self, *segments: Segment) -> None:
         """Print a remark to standard error, unless there is `--json`."""
@@ -50,11 +50,11 @@ class Screen:
 
     def result(self, value: object) -> None:
         if self.as_json:
-            print(json.dumps(value), file=sys.stderr if self.aside else sys.stdout, flush=True)
+            print(json.dumps(value), file=sys.stderr if self.uses_stderr else sys.stdout, flush=True)
 
     def error(self, error: TakebackError) -> None:
         self.result({"accepted": False, "code": error.code, "reason": error.reason, "can": error.can})
-        if self.as_json and self.aside:
+        if self.as_json and self.uses_stderr:
             return
         self._write(True, [("error: ", "bold red"), error.reason, (f" [{error.code}]", "dim")])
         if error.can:
@@ -87,7 +87,8 @@ class Screen:
         """Yield a callback that draws a progress bar, but only on a terminal and once the work has turned out to be
         long.
         """
-        started, bar = 0.0, None
+        started = 0.0
+        bar = None
 
         def report(phase: str, done: int, total: int | None) -> None:
             nonlocal started, bar

@@ -21,7 +21,8 @@ def of_status(status: Json) -> tuple[str, str]:
         return "cancelled", "bold yellow"
     if status.get("notRedoneCount") and _hides_failed_redo(status["state"]):
         return _NOT_REDONE
-    if status["closed"] and status["attached"] and status["state"] not in _BY_STATE:
+    ended_without_trouble = status["closed"] and status["attached"] and status["state"] not in _BY_STATE
+    if ended_without_trouble:
         return "finished", "green"
     return _words(status["state"], status["agent"]["status"], status["attached"])
 

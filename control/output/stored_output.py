@@ -19,8 +19,9 @@ class OutputPrinter:
     """
 
     def __init__(self, path: Path, screen: Screen, from_end: bool = False) -> None:
-        self._path, self._screen = path, screen
-        self._as_json = screen.as_json and not screen.aside
+        self._path = path
+        self._screen = screen
+        self._as_json = screen.as_json and not screen.uses_stderr
         self._offset = path.stat().st_size if from_end and path.exists() else 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._held_back = ""

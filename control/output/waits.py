@@ -13,7 +13,9 @@ def agent_in_words(status: Json) -> str:
 
 def time_left(until: str) -> str:
     seconds = max(0, round((datetime.fromisoformat(until) - datetime.now(UTC)).total_seconds()))
-    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    days = seconds // 86400
+    hours = seconds // 3600 % 24
+    minutes = seconds // 60 % 60
     return (f"{days} d " if days else "") + f"{hours}:{minutes:02}:{seconds % 60:02}"
 
 

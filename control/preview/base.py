@@ -83,10 +83,12 @@ class PreviewRun:
     def preview(self, command: names.Command, fields: Json) -> Json:
         """Return what a revert would do."""
         step = self.check(command, fields)
-        spares = self.state.work is not None and self.state.work.spares
-        stops_agent = not spares and (self.state.agent_live or bool(self.state.leftovers))
+        keeps_agent_running = self.state.work is not None and self.state.work.spares
+        stops_agent = not keeps_agent_running and (self.state.agent_live or bool(self.state.leftovers))
         actions: list[Json] = []
-        journal, work, order = self.state.journal, self.state.work, step.order
+        journal = self.state.journal
+        work = self.state.work
+        order = step.order
         while order and (answer := self._dry_run(order, actions)):
             order = self.run.report(answer, now()).order
         more = stages.left_to_do(self.state, work) if order and work else 0

@@ -20,7 +20,8 @@ from takeback.effects.revert.dispatch import outside_ref
 
 def actions_of(preview_run: PreviewRun, named: str | list[str] | None, kind: str | None) -> list[Action]:
     """Return the actions that are named, or else all that are in effect."""
-    journal, request = preview_run.state.journal, Request(action=named, kind=kind)
+    journal = preview_run.state.journal
+    request = Request(action=named, kind=kind)
     if journal.find(request.one_action) is None:
         preview_run.load_archive()
     if (one := journal.find(request.one_action)) is None or one.outcome == "running":
@@ -34,7 +35,10 @@ class RunDiff:
     def __init__(
         self, preview_run: PreviewRun, actions: list[Action], paths: Sequence[str] = (), kind: str | None = None
     ):
-        self._preview_run, self._actions, self._paths, self._kind = preview_run, actions, list(paths), kind
+        self._preview_run = preview_run
+        self._actions = actions
+        self._paths = list(paths)
+        self._kind = kind
 
     def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
         if not isinstance(self._preview_run, StorePreviewRun):

@@ -15,10 +15,10 @@ from takeback.store.home import Home
 
 @contextmanager
 def preview_run_of(state: Json, home: Home, for_viewer: bool = False) -> Iterator[PreviewRun]:
-    with PreviewState() as rehearsal:
+    with PreviewState() as preview_state:
         if state["setup"].get("inWorkflow"):
-            yield WorkflowPreviewRun(state, home, rehearsal)
+            yield WorkflowPreviewRun(state, home, preview_state)
         else:
             check_here(state, home)
             with Blobs(home) as blobs:
-                yield StorePreviewRun(state, home, blobs, rehearsal, for_viewer)
+                yield StorePreviewRun(state, home, blobs, preview_state, for_viewer)

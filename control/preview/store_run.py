@@ -53,13 +53,15 @@ class StorePreviewRun(PreviewRun):
     """Reads the store and the workspace to foresee a revert. It writes nothing in the workspace."""
 
     def __init__(
-        self, state: Json, home: Home, blobs: Blobs, rehearsal: PreviewState, for_viewer: bool = False
+        self, state: Json, home: Home, blobs: Blobs, preview_state: PreviewState, for_viewer: bool = False
     ) -> None:
         super().__init__(state)
-        self.blobs, self._for_viewer = blobs, for_viewer
+        self.blobs = blobs
+        self._for_viewer = for_viewer
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
-        self._recorder, self._rehearsal = RunRecorder(self._stored), rehearsal
+        self._recorder = RunRecorder(self._stored)
+        self._preview_state = preview_state
         self._unrecorded: dict[str, StoredEffect] = {}
         self._written: dict[str, Entry | None] = {}
         """By the reverts that were tried out."""
@@ -103,8 +105,9 @@ class StorePreviewRun(PreviewRun):
         """Whether force would let a stuck action write a file that it otherwise leaves."""
 
         def left(force: bool) -> set[str]:
-            disk, order = Disk(self.blobs, self.workspace.scope), Revert(action=action, redo=redo, force=force)
-            with PreviewState() as rehearsal, rehearsal.planning_files(disk):
+            disk = Disk(self.blobs, self.workspace.scope)
+            order = Revert(action=action, redo=redo, force=force)
+            with PreviewState() as preview_state, preview_state.planning_files(disk):
                 reversal = files.apply(self.workspace, self.blobs, order, lambda it: simulate(it, disk, force))[1]
             return reversal.plan.problems.keys() | reversal.plan.staying if reversal else set()
 
@@ -189,7 +192,7 @@ class StorePreviewRun(PreviewRun):
             return Held(), None
         if ref := dispatch.outside_ref(order.action):
             return self._simulate_outside(order, self._effect_at(ref))
-        with self._rehearsal.planning_files(disk):
+        with self._preview_state.planning_files(disk):
             moved, reversal = files.apply(self.workspace, self.blobs, order, lambda it: simulate(it, disk, order.force))
         self._written |= reversal.plan.writes if reversal else {}
         if reversal is None and not moved.problem:
@@ -199,13 +202,14 @@ class StorePreviewRun(PreviewRun):
     def _simulate_outside(self, order: Revert, stored: StoredEffect) -> tuple[Answer, Json | None]:
         if not dispatch.is_selected(self._recorder, stored, self.workspace.path, order.paths):
             return RevertReport(kept=EffectPart()), None
+        would_show_rows = order.force or order.redo or stored.is_unrecorded
         if order.action.cut_off is not None and not order.redo:
             seen = reverter.EffectPreview(["take back whatever its redo has returned"])
-        elif stored.found and self._for_viewer and (order.force or order.redo or stored.is_unrecorded):
+        elif stored.found and self._for_viewer and would_show_rows:
             seen = reverter.EffectPreview([found_databases.NOT_SHOWN])
         else:
             seen = reverter.preview_effect(
-                self._recorder, stored, order.action.moves, order.redo, order.force, self._rehearsal
+                self._recorder, stored, order.action.moves, order.redo, order.force, self._preview_state
             )
         left = found_databases.stuck_part(stored, seen.needs_force) if stored.found else EffectPart()
         moved = RevertReport(failed=left, problem=seen.problem) if seen.problem else RevertReport(taken=EffectPart())
@@ -219,7 +223,8 @@ class StorePreviewRun(PreviewRun):
         if reversal is None:
             return described_as(action, problem)
         described = described_as(action)
-        root, plan = self.workspace.path, reversal.plan
+        root = self.workspace.path
+        plan = reversal.plan
         written = FileRevertRecord.of(reversal, root).written(root)
         described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
         described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}

@@ -15,9 +15,10 @@ _ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and canno
 
 
 class WorkflowPreviewRun(PreviewRun):
-    def __init__(self, state: Json, home: Home, rehearsal: PreviewState) -> None:
+    def __init__(self, state: Json, home: Home, preview_state: PreviewState) -> None:
         super().__init__(state)
-        self._home, self._rehearsal = home, rehearsal
+        self._home = home
+        self._preview_state = preview_state
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         recorder = self._recorder_of(action)
@@ -38,13 +39,14 @@ class WorkflowPreviewRun(PreviewRun):
             return answer, described
         if not recorder.folder.exists():
             return answer, {**described, "notes": [*described["notes"], _ELSEWHERE]}
-        action, kind = order.action, self.state.work.request.kind
+        action = order.action
+        kind = self.state.work.request.kind
         own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
         described = {**described_as(action), "notes": [f"undo: {own_undo}"] if own_undo else []}
         for found in reversed(recorder.standing(None if kind == action.kind else kind)):
             stored = reverter.load_when_ended(recorder, found.ref, patience=0)
             if not (stored.irreversible and own_undo):
-                seen = reverter.preview_effect(recorder, stored, action.moves, False, order.force, self._rehearsal)
+                seen = reverter.preview_effect(recorder, stored, action.moves, False, order.force, self._preview_state)
                 if seen.lacks_credential:  # The worker has an environment of its own.
                     described["notes"] += [f"{stored.summary}: it cannot be checked from here. {seen.problem}"]
                     continue

@@ -51,7 +51,8 @@ def command_spec(workspace: str, command: list[str], policy: Policy, run_id: str
 def _spec(
     workspace: str, command: list[str], job: AgentJob | None, policy: Policy, run_id: str | None, retry_safe: bool
 ) -> RunSpec:
-    environment, here = _environment_as_given(), os.getcwd()
+    environment = _environment_as_given()
+    here = os.getcwd()
     if not is_within(here, workspace):
         here = environment["PWD"] = workspace
     umask = os.umask(0)
@@ -121,7 +122,7 @@ def take_first_snapshot(
     run: StoredRun,
     policy: Policy,
     progress: Progress,
-    hooked: HookState | None = None,
+    hook_state: HookState | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Lock the workspace and record its state. Returns what the user should know before anything starts."""
@@ -135,8 +136,8 @@ def take_first_snapshot(
             run.lock("launch").acquire(workspace.roots(state), [state.supervisor])
         if run.attached:
             overlapping_runs.supersede(workspace, state)
-        if hooked:
-            hooked.save(state)
+        if hook_state:
+            hook_state.save(state)
         elif run.attached:
             workspace.start_counting(log)
         for text in (*policy.notices, *warnings.about_installation(workspace.path)):
@@ -148,7 +149,7 @@ def protected_by(run: StoredRun) -> str:
     return protection.summary(run.spec.workspace, protection.targets_of(run.log.state()))
 
 
-def reopen(run: StoredRun, hooked: HookState) -> bool:
+def reopen(run: StoredRun, hook_state: HookState) -> bool:
     """Let a conversation's run, which a later one has superseded, record again. False if it cannot."""
     workspace = Workspace(run)
     with run.log.transaction() as log, run.lock("reading").held(workspace.roots(log.state)):
@@ -161,8 +162,9 @@ def reopen(run: StoredRun, hooked: HookState) -> bool:
             return False
         protection.follow_project(workspace, log)
         overlapping_runs.supersede(workspace, state)
-        state.gate, state.lent = "open", []
-        hooked.save(state)
+        state.gate = "open"
+        state.lent = []
+        hook_state.save(state)
     run.enlist()
     return True
 
@@ -185,7 +187,9 @@ async def start_awaited(operator: "LocalOperator", run: StoredRun) -> None:
 def give_up(run: StoredRun) -> None:
     """Close a run in the store, because its workflow has gone."""
     with run.log.transaction() as log:
-        log.state.gate, log.state.snapshot, log.state.hooked = "closed", None, None
+        log.state.gate = "closed"
+        log.state.snapshot = None
+        log.state.hooked = None
     run.stop_attaching()
 
 

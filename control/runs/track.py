@@ -51,9 +51,11 @@ def append_to(run: StoredRun, write: Write, progress: Progress = no_progress) ->
     with run.log.transaction() as log:
         if log.state.gate == "closed":
             raise TakebackError("closed", f"Run {run.spec.run_id} records nothing more.")
-        workspace, tracked = Workspace(run, progress), log.state.tracked
+        workspace = Workspace(run, progress)
+        tracked = log.state.tracked
         write(workspace, log)
-        if not run.attached and log.state.snapshot and log.state.tracked != tracked:
+        is_launch_recording = not run.attached and log.state.snapshot
+        if is_launch_recording and log.state.tracked != tracked:
             hold_workspace(run, log)
             overlapping_runs.stop_counting_elsewhere(workspace, log.state)
         return [entry["text"] for entry in log.entries if entry["type"] == "noticed"]

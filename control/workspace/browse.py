@@ -122,7 +122,8 @@ def _entry(folder: int, name: bytes) -> Json:
 def _file(fd: int) -> Json:
     with open(fd, "rb", closefd=False) as file:
         data = file.read(MOST_BYTES + 1)
-    truncated, data = len(data) > MOST_BYTES, data[:MOST_BYTES]
+    truncated = len(data) > MOST_BYTES
+    data = data[:MOST_BYTES]
     # A character that the limit cuts in two is dropped.
     text = None if b"\0" in data else codecs.getincrementaldecoder("utf-8")("replace").decode(data, not truncated)
     return {"kind": "file", "size": os.fstat(fd).st_size, "text": text, "truncated": truncated}

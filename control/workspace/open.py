@@ -85,7 +85,8 @@ async def _allowed(operator: "LocalOperator", run_id: str) -> tuple[StoredRun, J
         found = await operator.describe(run_id)
     kind = found.workflow_type if found else ""  # A keeper may have outlived it.
     queue = found.task_queue if found else ""
-    if kind == names.RUN_WORKFLOW and queue != home.task_queue and not (known and known.folder.exists()):
+    is_stored_here = known and known.folder.exists()
+    if kind == names.RUN_WORKFLOW and queue != home.task_queue and not is_stored_here:
         raise _not_owner(run_id)
     state, status = await asyncio.gather(operator.state(run_id), operator.status(run_id))
     if status.get("inWorkflow"):
@@ -160,7 +161,8 @@ def _counts_edits(run: StoredRun) -> bool:
 
 
 def _caveats(run: StoredRun, status: Json, gaps: list[str]) -> list[str]:
-    said, agent = [], status["agent"]
+    said = []
+    agent = status["agent"]
     if gaps:
         said += ["The folder was rebuilt from the store.", *gaps]
         if run.log.state().phase == "running":
@@ -168,6 +170,7 @@ def _caveats(run: StoredRun, status: Json, gaps: list[str]) -> list[str]:
     if agent["leftovers"]:
         said.append(f"Left running by it: {some(agent['leftovers'])}.")
     newest = next(runs_around(run.home, run.spec.workspace), run)
-    if newest.key != run.key and newest.spec.workspace == run.spec.workspace and not gaps:
+    has_later_run = newest.key != run.key and newest.spec.workspace == run.spec.workspace
+    if has_later_run and not gaps:
         said.append(printable(f"Run {newest.spec.run_id} has worked here since."))
     return said

@@ -41,7 +41,9 @@ class WorkspaceOpener:
     """
 
     def __init__(self, run: StoredRun, by: str | None, ask_temporal: Callable[[], None]) -> None:
-        self._run, self._by, self._ask_temporal = run, by, ask_temporal
+        self._run = run
+        self._by = by
+        self._ask_temporal = ask_temporal
         self._path = run.spec.workspace
         self._staging = writer.aside_for(run)
         self._made_parents: list[Path] = []
@@ -118,7 +120,8 @@ class WorkspaceOpener:
                     self._release()
                     return self._register(rebuilt=False)
                 os.rename(self._staging, self._path)
-                self._made_parents, self._has_begun = [], False
+                self._made_parents = []
+                self._has_begun = False
                 sync_folder(Path(self._path).parent)
                 return self._register(rebuilt=True)
 
@@ -147,7 +150,8 @@ class WorkspaceOpener:
             raise TakebackError("workspace_ambiguous", error.reason) from None
 
     def _register(self, rebuilt: bool) -> OpenedWorkspace:
-        run, identity = self._run, identity_of(self._path)
+        run = self._run
+        identity = identity_of(self._path)
         if (former := run.log.state().workspace_identity) != identity:
             self._move_earlier_runs_in(former)
             Workspace(run).adopt_rebuilt_folder()

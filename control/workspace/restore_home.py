@@ -40,7 +40,8 @@ def restore(home: Home, backup: Backup, progress: Progress, say: Callable[[str],
     with locked(home.services / "services.lock"):
         _refuse_if_running(home)
         ready = read_hint(staging / "ready.json")
-        if not (ready and ready["listing"] == backup.listing and not (staging / "store").exists()):
+        is_half_moved_in = ready and ready["listing"] == backup.listing and not (staging / "store").exists()
+        if not (ready and is_half_moved_in):
             _refuse_if_used(home)
             EmbeddedServer(Home(staging)).daemon.stop()  # Of a restore that was killed.
             remove(staging)
@@ -86,7 +87,8 @@ def _hold_workflows(server: EmbeddedServer, say: Callable[[str], None]) -> list[
 
 async def _take_over(server: EmbeddedServer) -> list[str]:
     await server.wait_until_ready()
-    client, held = await server.target.connect(), []
+    client = await server.target.connect()
+    held = []
     async for each in client.list_workflows("ExecutionStatus = 'Running'"):
         if not each.workflow_type.startswith("takeback."):
             try:
@@ -99,7 +101,8 @@ async def _take_over(server: EmbeddedServer) -> list[str]:
 
 
 def _prepare(staged: Home, backup: Backup) -> RestoredHome:
-    outcome, is_same_machine = RestoredHome(), backup.machine == machine_id.fingerprint()
+    outcome = RestoredHome()
+    is_same_machine = backup.machine == machine_id.fingerprint()
     for owner in owners(staged):
         if owner.is_at_work:
             reason = (

@@ -25,7 +25,8 @@ def backup(session: "Session", destination: str) -> None:
     """
     from takeback.store.maintenance.backup import back_up
 
-    screen, home = session.screen, session.home
+    screen = session.screen
+    home = session.home
     if not (home.path / "store").exists() and not (home.path / "services").exists():
         raise TakebackError("no_home", printable(f"There is nothing to back up in {home.path}."))
     with screen.waiting("Copying"):
@@ -48,7 +49,9 @@ def restore(session: "Session", source: str) -> None:
     from takeback.control.workspace import restore_home
     from takeback.store.maintenance.backup import Backup
 
-    screen, home, backup = session.screen, session.home, Backup.open(Path(session.here, source))
+    screen = session.screen
+    home = session.home
+    backup = Backup.open(Path(session.here, source))
     with screen.progress() as progress:
         done = restore_home.restore(home, backup, progress, screen.note)
     runs = {"runs": backup.runs, "inDoubt": done.in_doubt, "takenOver": done.taken_over, "damaged": done.damaged}

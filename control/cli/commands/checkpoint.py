@@ -40,7 +40,8 @@ async def checkpoint(
             notices = append_to(working, lambda workspace, log: workspace.checkpoint(log, label, **signature), progress)
         for notice in notices:
             session.screen.warn(notice)
-        run_id, id = working.spec.run_id, f"c{working.log.state().checkpoints}"
+        run_id = working.spec.run_id
+        id = f"c{working.log.state().checkpoints}"
     elif run_id := run_id or await _open_attached_run(session):
         from takeback.control.operations.checkpoint import request_checkpoint, send_checkpoint
 
@@ -51,11 +52,12 @@ async def checkpoint(
             return session.screen.line("The checkpoint is accepted. `takeback log` shows it once it is set.")
         id = await request_checkpoint(session, run_id, signed(reason, label=label))
     else:
-        run_id, id = (await _attach(session, label)).spec.run_id, "start"
+        run_id = (await _attach(session, label)).spec.run_id
+        id = "start"
     session.screen.result(
         {"accepted": True, "code": "ok", "runId": run_id, "checkpoint": {"id": id, "label": label or id}}
     )
-    session.screen.aside = session.enclosing_run is not None
+    session.screen.uses_stderr = session.enclosing_run is not None
     session.screen.line(
         "Checkpoint ", (label or id, "bold"), f" set in run {run_id}. `takeback rollback` returns to it."
     )
@@ -75,7 +77,8 @@ async def _open_attached_run(session: "Session") -> str | None:
     run = session.newest_run()
     if run is None or (state := run.log.state()).gate == "closed":
         return None
-    if run.attached and state.hooked is not None and state.gate == "open":
+    is_conversation = run.attached and state.hooked is not None
+    if is_conversation and state.gate == "open":
         from takeback.effects.agent_calls.open_calls import HookState
 
         if not HookState.of(state).live:

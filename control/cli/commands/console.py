@@ -70,7 +70,8 @@ async def console(
     given = {name: list(it) if isinstance(it, tuple) else it for name, it in settings.items() if it not in (None, ())}
     if remove_user and given:
         raise click.UsageError("--remove-user changes no settings. Give them in a command of their own.")
-    screen, users = session.screen, ConsoleUsers(session.home)
+    screen = session.screen
+    users = ConsoleUsers(session.home)
     if given.get("operator_groups") and not secret_from(PROXY_SECRET_VARIABLE):
         screen.warn(f"--operator-group has no effect without {PROXY_SECRET_VARIABLE}.")
     if serve:
@@ -80,7 +81,8 @@ async def console(
         screen.result({"removed": remove_user})
         return screen.line(f"The link of {remove_user} no longer works.")
     console_daemon = ConsoleDaemon(session.services)
-    if given or not (add_user and console_daemon.is_served_in_foreground):
+    only_needs_a_link = add_user and console_daemon.is_served_in_foreground
+    if given or not only_needs_a_link:
         await session.services.ensure()
         await console_daemon.ensure(given)
     url = console_daemon.link(add_user and users.add(add_user, "viewer" if read_only else "operator"))
@@ -100,7 +102,8 @@ async def _serve(session: "Session", given: dict[str, Any]) -> None:
     from takeback.control.console.settings import ConsoleSettings
     from takeback.control.console.tokens import ConsoleUsers
 
-    services, settings = session.services, ConsoleSettings(**given)
+    services = session.services
+    settings = ConsoleSettings(**given)
     console_daemon = ConsoleDaemon(services)
     ConsoleUsers(session.home).owners_token()
     console_daemon.stop_for_foreground()

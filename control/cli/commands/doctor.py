@@ -20,7 +20,8 @@ async def doctor(session: "Session") -> int:
         try:
             level, detail = await check(session)
         except (TakebackError, OSError) as error:
-            level, detail = "failed", explain(error).reason
+            level = "failed"
+            detail = explain(error).reason
         results.append({"name": name, "status": level, "detail": detail})
         style = {"ok": "green", "warning": "yellow", "failed": "bold red"}[level]
         session.screen.line((f"{level:<8}", style), (f"{name:<10}", "bold"), detail)

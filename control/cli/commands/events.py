@@ -21,7 +21,9 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
     from takeback.control.output.run import show_event
 
     async with session.open_run(run_id, anywhere=True) as (operator, run_id):
-        shown, last, version = 0, None, None
+        shown = 0
+        last = None
+        version = None
         async for _ in polling():
             found = await operator.status(run_id)
             if found["version"] != version:
@@ -29,7 +31,8 @@ async def events(session: "Session", follow: bool, run_id: str | None) -> None:
                 for event in await operator.all_events(run_id, shown, last):
                     session.screen.result(event)
                     show_event(session.screen, event)
-                    shown, last = shown + 1, event["id"]
+                    shown = shown + 1
+                    last = event["id"]
                 SeenEvents(session.home).note(found)
             if not follow or found["closed"]:
                 break

@@ -55,10 +55,13 @@ def export(session: "Session", dest: str, point: str | None, replaced: bool, run
     with session.screen.waiting("Exporting"):
         if replaced:
             run, exported = _export_replaced(list(runs), folder)
-            at, what = None, "that reverts replaced"
+            at = None
+            what = "that reverts replaced"
         else:
             found = find_point(point, runs) if point else end_of(next(runs))
-            run, at, exported = found.timeline.run, {"kind": found.kind, "name": found.name}, export_at(found, folder)
+            run = found.timeline.run
+            at = {"kind": found.kind, "name": found.name}
+            exported = export_at(found, folder)
             what = {"end": "as it last left them", "action": f"as they were after {found.name}"}.get(
                 found.kind, f"as they were at {found.name}"
             )

@@ -38,7 +38,8 @@ async def gc(session: "Session", dry_run: bool) -> int:
         screen.line(printable(f"{'Would drop' if dry_run else 'Dropped'} {run['runId']} "), (f"({run['why']})", "dim"))
     what = count(len(report.dropped), "run")
     what += f" and {count(report.dropped_steps, 'workflow step')}" if report.dropped_steps else ""
-    freed, size = size_text(report.freed), size_text(report.size)
+    freed = size_text(report.freed)
+    size = size_text(report.size)
     if dry_run:
         screen.line(f"It would drop {what}, and free about {freed}, leaving {size}.")
     else:

@@ -63,7 +63,8 @@ def _set_up(session: "Session", agent: str, remove: bool) -> None:
     from takeback.contract.text import printable
     from takeback.control.interactive.install.installer import Installer
 
-    report, screen = Installer(session.home, session.here, agent, remove).run(), session.screen
+    report = Installer(session.home, session.here, agent, remove).run()
+    screen = session.screen
     if not remove and find_spec("mcp") is None:
         report.warnings.append(f"The hooks will work, but the MCP server needs an extra. {how_to_add('mcp')}")
     screen.result({"agent": agent, "removed": remove, **asdict(report)})

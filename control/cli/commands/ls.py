@@ -22,7 +22,8 @@ async def ls(session: "Session", needs_person: bool, query: str | None, limit: i
     from takeback.control.output import state_words
     from takeback.control.output.run import local_time, short_folder
 
-    screen, runs = session.screen, []
+    screen = session.screen
+    runs = []
     if session.services.has_history:
         async with session.connect(worker=False) as operator:
             runs = await operator.runs(query, needs_person=needs_person, limit=limit)

@@ -23,7 +23,7 @@ async def mcp(session: "Session", workspace: str | None, policy: str | None) -> 
     APIs, databases, mail and cloud resources, and take its changes back. It cannot force a revert, hand back or
     close a run, or act during a takeover.
     """
-    session.screen.aside = True
+    session.screen.uses_stderr = True
     with needing("mcp"):
         from takeback.control.mcp.server import serve
     from takeback.control.mcp.context import ServerContext

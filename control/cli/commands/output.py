@@ -41,7 +41,8 @@ async def output(session: "Session", follow: bool, transcript: bool, run_id: str
         await RunFollower(session, stored, printer, seen=seen).follow()
         return
     async for _ in polling(slowest=0.1):
-        at, has_ended = datetime.now(UTC), is_over(stored.log.state())
+        at = datetime.now(UTC)
+        has_ended = is_over(stored.log.state())
         printer.print_more(last=has_ended or not follow)
         if has_ended or not follow:
             break

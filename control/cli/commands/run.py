@@ -88,7 +88,7 @@ def run(
     if model and not agent:
         raise click.UsageError("--model needs --agent.")
     screen = session.screen
-    screen.aside = not detach
+    screen.uses_stderr = not detach
     root = start.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
     if agent:
@@ -98,22 +98,30 @@ def run(
             targets.targets_of(job.agents, model),
         )
     else:
-        spec, agent_targets = start.command_spec(root, list(words), policy, run_id, retry_safe), []
-    if movable or policy.store.movable or "movable" in policy.store.unusable:
+        spec = start.command_spec(root, list(words), policy, run_id, retry_safe)
+        agent_targets = []
+    wants_movable = movable or policy.store.movable or "movable" in policy.store.unusable
+    if wants_movable:
         movable = movable_runs.should_be_movable(policy, movable, session.services.target.embedded)
-    stored, front, notes = _set_up(session, spec, policy, targets.supervised(policy, agent_targets), detach, movable)
+    stored, foreground, notes = _set_up(
+        session, spec, policy, targets.supervised(policy, agent_targets), detach, movable
+    )
     if detach:
-        front.go()
+        foreground.go()
         screen.result({"runId": spec.run_id, "workflowId": spec.run_id, **notes})
         screen.line(spec.run_id)
         screen.note(f"Follow it with `takeback output --follow{session.flag_for(spec.run_id)}`.")
         return 0
-    status = (_wait_for_agent if agent else _wait_for_command)(session, stored, front, notes)
-    if status == INTERRUPTED and os.isatty(2) and os.getsid(0) != os.getpid():
+    status = (_wait_for_agent if agent else _wait_for_command)(session, stored, foreground, notes)
+    if status == INTERRUPTED and _is_under_a_shell():
         # A shell stops its loop or script only if the command really died of Ctrl-C.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return status
+
+
+def _is_under_a_shell() -> bool:
+    return os.isatty(2) and os.getsid(0) != os.getpid()
 
 
 def _set_up(
@@ -139,7 +147,8 @@ def _set_up(
             await operator.start(stored, policy.recovery, supervised=supervised)
         stored.enlist()
 
-    screen, notes = session.screen, {}
+    screen = session.screen
+    notes = {}
     with (
         start.new_run(session.home, spec) as stored,
         movable_runs.shared(stored, policy) if movable else nullcontext(),
@@ -150,7 +159,7 @@ def _set_up(
             screen.note(("takeback: ", "bold"), f"Permissions: {notes['permissions']}")
             for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
                 screen.warn(gap)
-        front = Foreground(stored, detach or spec.job is not None)
+        foreground = Foreground(stored, detach or spec.job is not None)
         try:
             with screen.progress() as progress:
                 notices = start.take_first_snapshot(stored, policy, progress)
@@ -167,14 +176,14 @@ def _set_up(
 
             asyncio.run(start_workflow())
         except BaseException:
-            front.abandon()
+            foreground.abandon()
             raise
-    return stored, front, {"notices": notices, **notes}
+    return stored, foreground, {"notices": notices, **notes}
 
 
-def _wait_for_command(session: "Session", stored: "StoredRun", front: "Foreground", notes: Json) -> int:
+def _wait_for_command(session: "Session", stored: "StoredRun", foreground: "Foreground", notes: Json) -> int:
     with session.screen.progress() as progress:
-        outcome = front.attend(progress)
+        outcome = foreground.attend(progress)
     status = _finish(session, stored, outcome, notes)
     if outcome.output_lost:
         reason = f"The command's output could not all be written: {outcome.output_lost}. `takeback output` has it."
@@ -182,15 +191,19 @@ def _wait_for_command(session: "Session", stored: "StoredRun", front: "Foregroun
     return status
 
 
-def _wait_for_agent(session: "Session", stored: "StoredRun", front: "Foreground", notes: Json) -> int:
+def _wait_for_agent(session: "Session", stored: "StoredRun", foreground: "Foreground", notes: Json) -> int:
     from takeback.control.output.stored_output import OutputPrinter
 
     after_the_task = OutputPrinter(stored.output, session.screen, from_end=True)
-    return _follow(session, stored, after_the_task, notes, front)
+    return _follow(session, stored, after_the_task, notes, foreground)
 
 
 def _follow(
-    session: "Session", stored: "StoredRun", printer: "OutputPrinter", notes: Json, front: "Foreground | None" = None
+    session: "Session",
+    stored: "StoredRun",
+    printer: "OutputPrinter",
+    notes: Json,
+    foreground: "Foreground | None" = None,
 ) -> int:
     import asyncio
 
@@ -199,7 +212,7 @@ def _follow(
 
     announcer = StatusAnnouncer(session, stored.spec.run_id, notes.get("permissions"))
     follower = RunFollower(session, stored, printer, announcer)
-    status = asyncio.run(follower.follow(front))
+    status = asyncio.run(follower.follow(foreground))
     _show_end(session, stored, status, notes["notices"])
     if status["agent"]["status"] == "finished":
         return 0
@@ -212,7 +225,8 @@ def _finish(session: "Session", stored: "StoredRun", outcome: "ForegroundResult"
     from takeback.control.output.stored_output import OutputPrinter
     from takeback.store.deletion import check_run_is_stored
 
-    screen, run_id = session.screen, stored.spec.run_id
+    screen = session.screen
+    run_id = stored.spec.run_id
     check_run_is_stored(stored)
     if outcome.error:
         reason = (
@@ -270,6 +284,7 @@ async def wait_for_end(operator: "LocalOperator", run_id: str) -> Json:
         status = await operator.status(run_id)
         agent = status["agent"]
         ended = agent["status"] in ("stopped", "finished") and not status["pending"]
-        if ended or agent["launch"] > 1 or status["restarts"] or status["closed"]:
+        has_relaunched = agent["launch"] > 1 or status["restarts"]
+        if ended or has_relaunched or status["closed"]:
             break
     return status

@@ -34,7 +34,8 @@ def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reas
     from takeback.contract.text import printable
     from takeback.control.runs.track import read_targets
 
-    wanted, screen = read_targets(targets, session.absolute), session.screen
+    wanted = read_targets(targets, session.absolute)
+    screen = session.screen
     tracking = _tracking(session, run_id)
     if not wanted:
         return _list(session, tracking)
@@ -43,7 +44,7 @@ def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reas
     for warning in warnings:
         screen.warn(warning)
     screen.result({**_result(tracking), "warnings": warnings})
-    screen.aside = session.enclosing_run is not None
+    screen.uses_stderr = session.enclosing_run is not None
     screen.line(printable(f"Tracked for {tracking.folder}, until `takeback untrack`: {', '.join(wanted)}."))
     if not tracking.open_runs():
         screen.note("No run is open. Changes count in `takeback run`, with an agent, or after `takeback checkpoint`.")
@@ -65,7 +66,8 @@ def untrack(session: "Session", targets: tuple[str, ...], run_id: str | None) ->
     from takeback.control.runs.track import read_targets
     from takeback.effects.tracking import protection
 
-    tracking, names = _tracking(session, run_id), list[str]()
+    tracking = _tracking(session, run_id)
+    names = list[str]()
     known = {*tracking.project.tracked, *tracking.project.untracked}
     known |= {each.name for each in protection.planned_targets(tracking.project, os.environ)}
     known |= {each.name for run in tracking.open_runs() for each in protection.targets_of(run.log.state())}

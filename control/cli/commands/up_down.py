@@ -17,7 +17,8 @@ async def up(session: "Session") -> None:
     from takeback.control.console.daemon import ConsoleDaemon
     from takeback.worker.observability import trace_settings
 
-    services, screen = session.services, session.screen
+    services = session.services
+    screen = session.screen
     async with session.connect(apply_tracing=True):
         target = services.target
     pids = {"server": services.server.daemon.pid if target.embedded else None, "worker": services.worker.pid}

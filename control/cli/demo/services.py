@@ -29,7 +29,7 @@ from email.message import EmailMessage
 import boto3, httpx
 from takeback.effects import cloud, http, mail, sql
 
-def letter(to, subject):
+def email(to, subject):
     message = EmailMessage()
     message["To"], message["Subject"] = to, subject
     message.set_content("From the tea shop.")
@@ -43,8 +43,8 @@ with database:
     database.execute("UPDATE customers SET member = 1, balance = balance - 20 WHERE name = 'Ada'")
 payments = http.track(httpx.Client(base_url=os.environ["PAYMENTS"]))
 payments.post("/charges", json={"customer": "Ada", "amount": 2000})
-mail.send(letter("everyone@example.com", "Join the tea club"), hold="1h")
-mail.send(letter("ada@example.com", "Your receipt"), hold=0)
+mail.send(email("everyone@example.com", "Join the tea club"), hold="1h")
+mail.send(email("ada@example.com", "Your receipt"), hold=0)
 cloud.track(boto3.Session()).client("s3").create_bucket(Bucket="tea-club")
 print("agent: the tea club is launched")
 """
@@ -68,7 +68,8 @@ sender = "shop@example.com"
 class DemoServices(ExitStack):
     def __init__(self, project: Path) -> None:
         super().__init__()
-        self._database, self.policy = project / DATABASE, project.parent / "policy.toml"
+        self._database = project / DATABASE
+        self.policy = project.parent / "policy.toml"
         self.inbox: list[str] = []
         self.charges: dict[str, str] = {}
         self.refunds = 0
@@ -122,7 +123,8 @@ class DemoServices(ExitStack):
         return server.get_host_and_port()[1]
 
     def _serve_payments(self) -> int:
-        outside, charges = self, self.charges
+        outside = self
+        charges = self.charges
 
         class Payments(BaseHTTPRequestHandler):
             def do_POST(self) -> None:

@@ -36,7 +36,8 @@ from takeback.supervision.attached import hook
 from takeback.supervision.hooks.payloads import EVENTS
 
 _SERVER = ["-P", "-m", "takeback.control.cli", "mcp"]
-_TIMEOUT, _LEAVING_TIMEOUT = 600, 3
+_TIMEOUT = 600
+_LEAVING_TIMEOUT = 3
 _FAILED = "takeback is NOT protecting this conversation: its hook failed. Run `takeback init --agent {}` again."
 _STEPS = {
     "claude": "Start `claude` here, and trust the folder if it asks. A conversation that is open needs a restart.",
@@ -61,7 +62,9 @@ class Installer:
     def __init__(self, home: Home, folder: str, agent: str, remove: bool) -> None:
         if agent not in EVENTS:
             raise TakebackError("unknown_agent", printable(f"There are no hooks for {agent}. Use {', '.join(EVENTS)}."))
-        self._home, self._agent, self._remove = home, agent, remove
+        self._home = home
+        self._agent = agent
+        self._remove = remove
         self._folder = self._workspace = Path(os.path.realpath(folder))
         # Claude Code keeps a repository's local settings at its top.
         top = git(self._folder, "rev-parse", "--show-toplevel") if agent == "claude" else ""

@@ -39,14 +39,18 @@ class JsonText:
 
     def add(self, location: JsonPath, key: str | None, value: object) -> None:
         """Add a value to the end of an object or, with no key, of a list."""
-        node, text = self._find(location), self.text
-        last, close = node.items[-1] if node.items else None, node.end - 1
+        node = self._find(location)
+        text = self.text
+        last = node.items[-1] if node.items else None
+        close = node.end - 1
         at = len(text[:close].rstrip())
         named = "" if key is None else f"{json.dumps(key, ensure_ascii=False)}: "
         if "\n" not in (text[node.opens : close] if last else text.strip()) and self._root.items:
-            new, rest = f"{' ' if last else ''}{named}{json.dumps(value, ensure_ascii=False)}", text[at:]
+            new = f"{' ' if last else ''}{named}{json.dumps(value, ensure_ascii=False)}"
+            rest = text[at:]
         else:
-            outer, unit = self._indent_at(node.opens), self._unit
+            outer = self._indent_at(node.opens)
+            unit = self._unit
             indent = self._indent_at(last.start) if last else outer + unit
             lines = (named + json.dumps(value, indent=unit, ensure_ascii=False)).split("\n")
             new = "".join(self._newline + indent + line for line in lines)
@@ -57,8 +61,11 @@ class JsonText:
             self._set(f"{text[:at]}{new}{',' if last else ''}{rest}")
 
     def remove(self, location: JsonPath) -> None:
-        parent, node, text = self._find(location[:-1]), self._find(location), self.text
-        before, after = text[: node.start], text[node.end :]
+        parent = self._find(location[:-1])
+        node = self._find(location)
+        text = self.text
+        before = text[: node.start]
+        after = text[node.end :]
         if node.comma is not None:
             after = text[node.end : node.comma] + text[node.comma + 1 :]
         elif len(parent.items) > 1 and (comma := parent.items[-2].comma) is not None:
@@ -83,9 +90,11 @@ class JsonText:
         return True
 
     def _set(self, text: str) -> None:
-        self._value, self.text = settings_in(text, self._source, self._most_items), text
+        self._value = settings_in(text, self._source, self._most_items)
+        self.text = text
         top = _Node(0, 0, 0, None)
-        open_, key = [top], None
+        open_ = [top]
+        key = None
         tokens = [token for token in tokens_in(text) if not is_comment(token)]
         for token, following in zip(tokens, [*tokens[1:], None], strict=True):
             if token[0] in "}]":

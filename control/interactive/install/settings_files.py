@@ -87,7 +87,8 @@ class JsonFile(SettingsFile):
         """
         super().__init__(path)
         self._was_there = was_there
-        if self.found is not None and not self.found.strip() and _BLANK_FILE not in was_there:
+        is_blank = self.found is not None and not self.found.strip()
+        if is_blank and _BLANK_FILE not in was_there:
             was_there.append(_BLANK_FILE)
         try:
             self.json = JsonText(self.found or "", str(path), self.most_items)
@@ -124,7 +125,8 @@ class JsonFile(SettingsFile):
         One that the user has set up under our name is theirs, and stays.
         """
         found = self._typed(location[:-1], dict).get(location[-1])
-        if found == wanted or (found is not None and not is_ours(found)):
+        is_theirs = found is not None and not is_ours(found)
+        if found == wanted or is_theirs:
             return
         if isinstance(found, dict) and isinstance(wanted, dict):
             wanted = {**found, **_with_their_variables(wanted, found)}
@@ -145,7 +147,8 @@ class JsonFile(SettingsFile):
     def _add(self, location: tuple[str, ...], key: str | None, value: object) -> None:
         while self.json.get(location) is None:
             location, key, value = location[:-1], location[-1], [value] if key is None else {key: value}
-        if not self.json.get(location) and (self.text or "").strip() and list(location) not in self._was_there:
+        was_empty = not self.json.get(location) and (self.text or "").strip()
+        if was_empty and list(location) not in self._was_there:
             self._was_there.append(list(location))
         self.json.add(location, key, value)
         self.text = self.json.text
@@ -153,7 +156,8 @@ class JsonFile(SettingsFile):
     def _remove(self, location: JsonPath) -> None:
         """Remove a value, and whatever was there only to hold it."""
         self.json.remove(location)
-        self.text, parent = self.json.text, location[:-1]
+        self.text = self.json.text
+        parent = location[:-1]
         if self.json.is_bare(parent) and list(parent) not in self._was_there:
             if parent:
                 self._remove(parent)
@@ -195,7 +199,8 @@ class TomlFile(SettingsFile):
         newline = "\r\n" if "\r\n" in text else "\n"
         bom = "\ufeff" * text.startswith("\ufeff")
         wanted = [table.replace("\n", newline) for table in wanted]
-        pieces, kept = _TABLE.split(text.removeprefix(bom)), ""
+        pieces = _TABLE.split(text.removeprefix(bom))
+        kept = ""
         ours = [piece for piece in pieces if is_ours(piece)]
         if wanted and all(any(piece.startswith(table) for piece in ours) for table in wanted):
             return
@@ -203,7 +208,8 @@ class TomlFile(SettingsFile):
             if is_ours(piece):  # The comments after it are about what follows.
                 rest = re.sub(r"(?s)\A.*^[ \t]*[^\s#][^\n]*(?:\n|\Z)", "", piece, count=1, flags=re.MULTILINE)
                 is_parted = kept.endswith(newline * 2) or not rest.strip()
-                kept, piece = kept.removesuffix(newline) if is_parted else kept, rest
+                kept = kept.removesuffix(newline) if is_parted else kept
+                piece = rest
             kept += piece
         for table in wanted:
             kept += newline * bool(kept) + table

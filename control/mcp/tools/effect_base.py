@@ -86,7 +86,8 @@ class EffectTool(McpTool):
             label = recorder.clean(self.files_label or self.name, LABEL_LIMIT)
             if self.files_label or log.state.databases:
                 call_tracking.begin(workspace, log, label)
-            if self.files_label and log.state.snapshot and log.state.action is None:
+            is_between_actions = log.state.snapshot and log.state.action is None
+            if self.files_label and is_between_actions:
                 log.begin_action(label, names.FILES_KIND, self.name)
                 return log.state.action
         return None
@@ -94,10 +95,13 @@ class EffectTool(McpTool):
     def _record_after(self, run: StoredRun, opened: str | None) -> list[Json]:
         """End the open action, so that what follows does not become part of one that is older than the effect."""
         with run.log.transaction() as log:
-            state, workspace = log.state, Workspace(run)
-            if state.gate == "open" and opened and state.action == opened:
+            state = log.state
+            workspace = Workspace(run)
+            may_have_changes = state.action or state.databases or self.files_label
+            is_own_action = opened and state.action == opened
+            if state.gate == "open" and is_own_action:
                 workspace.record_changes(log)
-            elif state.gate == "open" and (state.action or state.databases or self.files_label):
+            elif state.gate == "open" and may_have_changes:
                 pause_for_revert.split(workspace, log)
             call_tracking.end(workspace, log)
             ended = [(each["id"], each["effect"]) for each in log.entries if each["type"] == "ended" and each["effect"]]

@@ -61,7 +61,8 @@ class EffectProcess:
                 stop = reason_to_stop() or self._lack_of_memory()
             if stop:
                 self._stop_pipe.close()
-            if not stop or (stop.code != "too_large" and self._jobs.poll(_STOP_TIMEOUT)):
+            has_answered = not stop or (stop.code != "too_large" and self._jobs.poll(_STOP_TIMEOUT))
+            if has_answered:
                 answer = JobResult(*self._jobs.recv())
         if stop or answer is None:
             self._end()

@@ -48,7 +48,8 @@ class HttpRequestTool(_Timed):
     for it, or allows the host and you give `undo` or `restore`. Otherwise it is sent all the same, and is irreversible.
     Any status is a result, and redirects are not followed. If its outcome is `unknown`, check before you repeat it."""
 
-    name, title = "http_request", "Send an HTTP request"
+    name = "http_request"
+    title = "Send an HTTP request"
 
     method: Text
     url: Text
@@ -74,7 +75,8 @@ class RunSqlTool(_Timed):
     """Run SQL on PostgreSQL or SQLite, as one transaction: queries, writes and migrations. The inverse is captured
     for you, so write none. A statement that cannot be inverted is refused before it runs."""
 
-    name, title = "run_sql", "Run SQL"
+    name = "run_sql"
+    title = "Run SQL"
 
     url: Text
     """postgresql://… or sqlite:///path. ${NAME}, alone, stands for the URL in that variable."""
@@ -95,7 +97,8 @@ class SendMailTool(EffectTool):
     """Queue a plain-text mail for the policy's SMTP server. It waits in an outbox until `reversibleUntil`, and an
     undo before then means that it never leaves. Once it has left, it cannot be taken back."""
 
-    name, title = "send_mail", "Queue a mail"
+    name = "send_mail"
+    title = "Queue a mail"
 
     to: Texts
     subject: Annotated[str, Field(max_length=LONGEST_TEXT)]
@@ -118,7 +121,8 @@ class CloudCallTool(_Timed):
     are torn down on undo, and S3 objects that you overwrite or delete are put back. Any other call that changes
     something is made all the same, and is irreversible."""
 
-    name, title = "cloud_call", "Call an AWS operation"
+    name = "cloud_call"
+    title = "Call an AWS operation"
 
     service: Text
     """Such as s3, sqs or ec2."""
@@ -137,7 +141,8 @@ class RunCommandTool(EffectTool):
     elsewhere is taken back only by the `undo` command that you give, and a push or a publish is irreversible.
     Any exit status is a result."""
 
-    name, title = "run_command", "Run a command"
+    name = "run_command"
+    title = "Run a command"
 
     command: Words
     """The program and its arguments. For a shell line: ["sh", "-c", "…"]."""

@@ -25,7 +25,8 @@ from takeback.supervision.process.pause_for_revert import between_actions
 
 
 class _FileTool(McpTool):
-    idempotent, open_world = True, False
+    idempotent = True
+    open_world = False
     verb: ClassVar[str]
 
     path: Text
@@ -41,9 +42,11 @@ class _FileTool(McpTool):
         if "\0" in self.path:
             raise TakebackError("malformed", "A path cannot hold a NUL character.")
         run = await call.run_to_change()
-        recorder, workspace = RunRecorder(run), Workspace(run)
+        recorder = RunRecorder(run)
+        workspace = Workspace(run)
         path = self.target(call.absolute((self.path,))[0])
-        name, failure = relative(path, workspace.path), None
+        name = relative(path, workspace.path)
+        failure = None
         with run.log.transaction() as log:
             recorder.check_gate()
             if run.attached:
@@ -83,11 +86,10 @@ def _refuse_unprotected(workspace: Workspace, state: LogState, path: str) -> Non
         kind = kind_of(Snapshot.load(blobs, state.snapshot).get(path))
     if os.path.isdir(path) and not os.path.islink(path):
         raise TakebackError("not_a_file", printable(f"{path} is a folder. Nothing was done."))
-    if (
-        (os.path.lexists(path) and kind not in (FILE, LINK))
-        or database_of(path) in (state.claimed or ())
-        or any(workspace.scope.leaves_out(os.fsencode(each), each != path) for each in (path, *folders))
-    ):
+    is_not_stored = os.path.lexists(path) and kind not in (FILE, LINK)
+    is_tracked_database = database_of(path) in (state.claimed or ())
+    is_left_out = any(workspace.scope.leaves_out(os.fsencode(each), each != path) for each in (path, *folders))
+    if is_not_stored or is_tracked_database or is_left_out:
         reason = f"{path} is ignored, too large or no plain file, so a change could not be undone. Nothing was done."
         raise TakebackError("unprotected", printable(reason))
 
@@ -96,7 +98,9 @@ class WriteFileTool(_FileTool):
     """Create or replace a text file in the workspace, with any folders that it needs, as one action that can be
     undone by itself. Your own tools for editing are protected too, once a run is open."""
 
-    name, title, verb = "write_file", "Write a file", "Write"
+    name = "write_file"
+    title = "Write a file"
+    verb = "Write"
 
     content: str
     """The whole of the new text."""
@@ -120,7 +124,9 @@ class WriteFileTool(_FileTool):
 class DeleteFileTool(_FileTool):
     """Delete a file or a link in the workspace, as one action that can be undone by itself."""
 
-    name, title, verb = "delete_file", "Delete a file", "Delete"
+    name = "delete_file"
+    title = "Delete a file"
+    verb = "Delete"
 
     def change(self, path: Path) -> None:
         path.unlink()

@@ -41,7 +41,8 @@ class CheckpointTool(McpTool):
     """Mark a point that `rollback` can return to. Set one before risky work. If no run is open, this starts one,
     and the workspace's files are protected from then on, whichever tool edits them."""
 
-    name, title = "checkpoint", "Set a checkpoint"
+    name = "checkpoint"
+    title = "Set a checkpoint"
     destructive = open_world = False
 
     label: Text | None = None
@@ -61,8 +62,10 @@ class TrackTool(McpTool):
     afterwards, such as psql or a migration run from the shell, can then be taken back. Call it before the change.
     It holds for the project's later runs too, until a person untracks it."""
 
-    name, title = "track", "Protect a path or a database"
-    destructive, idempotent = False, True
+    name = "track"
+    title = "Protect a path or a database"
+    destructive = False
+    idempotent = True
 
     targets: Texts
     """Paths, or database URLs (postgresql://…, sqlite:///…). ${NAME} stands for the URL in that variable."""
@@ -83,8 +86,10 @@ class StatusTool(McpTool):
     """Where the run stands: its state (`taken-over` means that a person is in charge), the checkpoint that a bare
     rollback returns to, the newest actions, and what is stuck. Edits since the last action show only in `diff`."""
 
-    name, title = "status", "Show the run's status"
-    read_only, open_world = True, False
+    name = "status"
+    title = "Show the run's status"
+    read_only = True
+    open_world = False
 
     async def perform(self, call: McpCall) -> Json:
         run_id = call.run_to_read().spec.run_id
@@ -98,8 +103,10 @@ class LogTool(McpTool):
     An action's status is done, reverted or stuck. An `empty` one changed nothing in the workspace: whatever it
     did elsewhere was not recorded, and stays even once it counts as reverted."""
 
-    name, title = "log", "List actions and checkpoints"
-    read_only, open_world = True, False
+    name = "log"
+    title = "List actions and checkpoints"
+    read_only = True
+    open_world = False
 
     limit: Annotated[int, Field(ge=1, le=100)] = 30
     """The most actions to list, and the most checkpoints."""
@@ -130,7 +137,8 @@ class DiffTool(McpTool, Selectors):
     """Show the run's changes that are still in effect: patches of files, and rows, requests, mails and resources.
     If the result is truncated, use `stat`, then select what you need."""
 
-    name, title = "diff", "Show the changes"
+    name = "diff"
+    title = "Show the changes"
     read_only = True
 
     stat: bool = False
@@ -181,7 +189,9 @@ class UndoTool(_RevertTool, Selectors):
     """Take back the newest action, or those that you select, of any kind. Later changes by others are kept; where
     that is not possible, the action is left in effect and named in `failed`. `redo` returns files and SQL."""
 
-    name, title, command = "undo", "Undo an action", "undo"
+    name = "undo"
+    title = "Undo an action"
+    command = "undo"
 
     async def perform(self, call: McpCall) -> Json:
         return await self.revert(call, self.selection)
@@ -192,7 +202,9 @@ class RollbackTool(_RevertTool):
     resources and commands. That may include a person's edits, so look with `dry_run` first. What cannot be taken
     back is named in `failed`. Read files again afterwards: they are no longer as you remember them."""
 
-    name, title, command = "rollback", "Roll back to a checkpoint", "rollback"
+    name = "rollback"
+    title = "Roll back to a checkpoint"
+    command = "rollback"
 
     to: Text | None = None
     """A checkpoint's id or label; the first is `start`. By default, the newest; in a conversation, the beginning
@@ -206,7 +218,9 @@ class RedoTool(_RevertTool, Selectors):
     """Return what your latest undo or rollback took, or the part that you select. It works for files, git and SQL.
     You cannot redo what a person undid."""
 
-    name, title, command = "redo", "Redo what was undone", "redo"
+    name = "redo"
+    title = "Redo what was undone"
+    command = "redo"
 
     async def perform(self, call: McpCall) -> Json:
         return await self.revert(call, self.selection)

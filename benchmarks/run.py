@@ -39,6 +39,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "since-release": ("tree",),
     "large-file": (),
     "startup": (),
+    "install-size": (),
     "plugin": (),
     "private-server": (),
     "agents": ("tree",),

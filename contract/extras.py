@@ -11,18 +11,18 @@ class MissingExtra(TakebackError, ImportError):
 
 
 def how_to_add(extra: str) -> str:
-    """Never by name: on PyPI, that could be anybody's package."""
+    """The advice to install an extra from the checkout. Never by name: on PyPI, that could be anybody's package."""
     return (
-        f"Install takeback[{extra}] from its checkout: `pipx install --force '.[all]'` for the command, "
-        f"or `pip install '.[{extra}]'` for a program that imports it."
+        f"Install takeback[{extra}] from its checkout: `pip install '.[{extra}]'` in this environment, "
+        "or `pipx install --force '.[all]'` if pipx installed the command."
     )
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Put around the imports that an extra brings."""
+def needing(extra: str, feature: str = "This") -> Iterator[None]:
+    """Turn a failed import of an extra's library into an error that says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:
-        reason = f"This needs {error.name}, which comes with the extra `{extra}`. {how_to_add(extra)}"
+        reason = f"{feature} needs {error.name}, which comes with the extra `{extra}`. {how_to_add(extra)}"
         raise MissingExtra("missing_extra", reason) from None

@@ -3,7 +3,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/takeback \
-    && /opt/takeback/bin/pip install --no-cache-dir ".[http,sql,cloud,mcp,encryption]"
+    && /opt/takeback/bin/pip install --no-cache-dir ".[cli,http,sql,cloud,mcp]"
 
 FROM python:3.11-slim-bookworm
 # Debian keeps only the newest version of a package, so a pin would break the build.

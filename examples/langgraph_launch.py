@@ -1,6 +1,6 @@
 """A LangGraph agent puts a site online. One ToolNode runs its tools; two of them fail, and it waits for you.
 
-pip install '.[langgraph]'    # in the checkout
+pip install '.[cli,langgraph]'    # in the checkout
 python examples/langgraph_launch.py
 """
 

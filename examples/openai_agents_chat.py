@@ -1,6 +1,6 @@
 """A chat with an OpenAI Agents SDK agent that books things. Each turn is an update, and `rollback` takes one back.
 
-pip install '.[openai-agents]'    # in the checkout
+pip install '.[cli,openai-agents]'    # in the checkout
 python examples/openai_agents_chat.py
 """
 

@@ -1,6 +1,6 @@
 """A Pydantic AI agent sets up a new colleague. Two of its tools fail, and it waits for you.
 
-pip install '.[pydantic-ai]'    # in the checkout
+pip install '.[cli,pydantic-ai]'    # in the checkout
 python examples/pydantic_ai_onboarding.py
 """
 

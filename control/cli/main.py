@@ -5,6 +5,11 @@ import sys
 from contextlib import suppress
 from gc import set_threshold
 
+from takeback.control import cli_extra
+
+cli_extra.exit_if_missing()
+
+# ruff: noqa: E402
 import click
 
 from takeback import __version__

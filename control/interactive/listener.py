@@ -17,6 +17,7 @@ from typing import Any
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.control import cli_extra
 from takeback.control.interactive.hook_handler import HookHandler
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import open_private, write_json
@@ -109,4 +110,5 @@ def main(home_path: str, workspace: str, event: str | None = None) -> None:
 
 
 if __name__ == "__main__":
+    cli_extra.exit_if_missing(os.EX_UNAVAILABLE)  # The hook knows this status.
     main(*sys.argv[1:])

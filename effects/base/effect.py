@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
+from takeback.effects.base.in_use import mark_in_use
+
 if TYPE_CHECKING:
     from takeback.effects.base.context import Site
 
@@ -41,6 +43,7 @@ class Effect(BaseModel, ABC):
         super().__init_subclass__(**options)
         if "kind" in vars(cls):
             defined[cls.kind] = cls
+            mark_in_use()
 
     @property
     @abstractmethod

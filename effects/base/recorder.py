@@ -15,6 +15,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
 from takeback.effects.agent_calls import authors
 from takeback.effects.base.context import Site
+from takeback.effects.base.in_use import refuse_unmarked_work
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.effect_log import StoredEffect
@@ -218,6 +219,7 @@ def current() -> EffectRecorder | None:
     """Ask at each change: one client may serve many runs. With None there is no run, and the change is made bare."""
     if find := find_recorder.get():
         return find()
+    refuse_unmarked_work()
     return _of_launch(os.environ.get(names.HOME_VARIABLE), os.environ.get(names.LAUNCH_VARIABLE))
 
 

@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from takeback.effects.base.in_use import mark_in_use
+
 if TYPE_CHECKING:
     from takeback.effects.commands.execute import run
 
 __all__ = ["run"]
+
+mark_in_use()
 
 
 def __getattr__(name: str) -> Any:

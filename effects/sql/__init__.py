@@ -5,9 +5,12 @@ from typing import Any, TypeVar
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
+from takeback.effects.base.in_use import mark_in_use
 from takeback.effects.sql.engines import engine_of
 
 __all__ = ["migration", "track"]
+
+mark_in_use()
 
 T = TypeVar("T")
 

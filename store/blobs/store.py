@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-import zstandard
 from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
 from takeback.store import disk_reserve
 from takeback.store.blobs import pins
+from takeback.store.blobs.compression import CorruptFrame, compress, decompress
 from takeback.store.blobs.index import BlobIndex
 from takeback.store.blobs.packs import Location, OpenPack
 from takeback.store.home import Home
-
-COMPRESSION_LEVEL = 1
 
 
 class Damaged(TakebackError):
@@ -42,7 +40,6 @@ class Blobs:
         disk_reserve.release_if_full(self._folder.parent)
         self._index = BlobIndex(self._folder, present)
         self._lock = threading.Lock()
-        self._codecs = threading.local()
         self._readers: dict[str, int] = {}
         self._pending: dict[bytes, Location] = {}
         self._expected: dict[bytes, Location] = {}
@@ -88,13 +85,13 @@ class Blobs:
                 if pack not in self._readers:
                     self._readers[pack] = os.open(self._folder / pack, os.O_RDONLY)
             frame = os.pread(self._readers[pack], length, offset)
-            data: bytes = self._codec("decompressor", zstandard.ZstdDecompressor).decompress(frame)
+            data = decompress(frame)
             if digest_of(data) == digest:
                 return data
             what = "damaged"
         except FileNotFoundError:
             what = "missing"
-        except (zstandard.ZstdError, MemoryError, OverflowError):
+        except (CorruptFrame, MemoryError, OverflowError):
             what = "damaged"
         with self._lock, suppress(OSError):
             self._expected.pop(digest, None)
@@ -121,7 +118,6 @@ class Blobs:
                     self.read_at(digest, location)
                 del new[digest]
         if new:
-            compress = self._codec("compressor", zstandard.ZstdCompressor, level=COMPRESSION_LEVEL).compress
             self._append({digest: compress(data) for digest, data in new.items()})
         return digests
 
@@ -155,8 +151,3 @@ class Blobs:
         with self._lock:
             self._pack = self._pack or OpenPack(self._folder, self._index.pack_sizes)
             self._pending |= self._pack.append({d: frame for d, frame in frames.items() if d not in self._pending})
-
-    def _codec(self, name: str, kind: type, **options: int) -> Any:
-        if not hasattr(self._codecs, name):
-            setattr(self._codecs, name, kind(**options))
-        return getattr(self._codecs, name)

@@ -5,9 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import zstandard
-
 from takeback.contract.errors import TakebackError
+from takeback.store.blobs.compression import compress, decompress
 from takeback.store.shared.lease import Lease
 
 BLOB, TAIL, FILE, GONE, _PREVIOUS = b"B", b"T", b"F", b"G", b"P"
@@ -40,7 +39,7 @@ class PartWriter:
         if self._buffer:
             self._append(PartItem(_PREVIOUS, self.newest or ""))
             name = f"{self._epoch}-{os.urandom(12).hex()}"
-            self._lease.bucket.put(self._lease.folder + name, zstandard.compress(self._buffer, 1))
+            self._lease.bucket.put(self._lease.folder + name, compress(self._buffer))
             self.newest, self._buffer = name, bytearray()
             self.written.append(self._lease.folder + name)
 
@@ -53,7 +52,7 @@ def newest_first(lease: Lease, name: str | None) -> Iterator[list[PartItem]]:
     while name:
         if (found := lease.bucket.get(lease.folder + name)) is None:
             raise TakebackError("store_damaged", f"{lease.bucket.url}/{lease.folder}{name} is missing.")
-        *items, previous = _items_in(zstandard.decompress(found[0]))
+        *items, previous = _items_in(decompress(found[0]))
         yield items
         name = previous.name
 

@@ -3,9 +3,8 @@
 import os
 from contextlib import suppress
 
-import zstandard
-
-from takeback.store.blobs.store import COMPRESSION_LEVEL, Blobs, digest_of
+from takeback.store.blobs.compression import compress
+from takeback.store.blobs.store import Blobs, digest_of
 from takeback.store.disk_reserve import NEARLY_FULL, free_space
 from takeback.store.snapshots.chunks import open_for_reading, read_chunks
 
@@ -36,7 +35,7 @@ class DiskAllowance:
             try:
                 for chunk in read_chunks(fd):
                     if (digest := digest_of(chunk)) not in seen and not self._blobs.stored([digest], trusted=True):
-                        cost += len(zstandard.compress(chunk, COMPRESSION_LEVEL)) + BOOKKEEPING
+                        cost += len(compress(chunk)) + BOOKKEEPING
                     seen.add(digest)
                     if cost > self.left:
                         break

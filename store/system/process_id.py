@@ -39,11 +39,11 @@ def _started(pid: int) -> str | None:
         return None if not fields or fields[0] in (b"Z", b"X") else f"{int(fields[19])}@{_boot()}"
     import psutil
 
+    from takeback.store.system.psutil_internals import start_time
+
     try:
         process = psutil.Process(pid)
-        # The start as the kernel noted it. `create_time` adds what the clock was corrected by since psutil was
-        # imported, and so differs from one caller to the next.
-        started = process._ident[1]
+        started = start_time(process)
         return None if process.status() == psutil.STATUS_ZOMBIE else str(started)
     except psutil.Error:
         return None

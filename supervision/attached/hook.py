@@ -14,6 +14,7 @@ PATIENCE, START_PATIENCE, TRIES = 570.0, 30.0, 3
 LARGEST_PAYLOAD = 64 << 20
 MOST_JSON_ITEMS = 1_000_000
 """As in the listener, which this file cannot import. That refuses what is beyond either."""
+NO_CLI = "it needs the extra `cli`. Install takeback[cli] from its checkout: `pipx install --force '.[all]'`"
 LISTENER = [sys.executable, "-P", "-m", "takeback.control.interactive.listener"]
 
 
@@ -64,6 +65,8 @@ def connect(home: str, workspace: str) -> _socket.socket:
         except (FileNotFoundError, ConnectionRefusedError):
             link.close()
         ended, status = os.waitpid(listener, os.WNOHANG) if listener else (1, 0)
+        if status and os.waitstatus_to_exitcode(status) == os.EX_UNAVAILABLE:
+            raise OSError(NO_CLI)
         if status:
             break
         if ended:  # It ends at once, and well, if another one is starting or leaving.

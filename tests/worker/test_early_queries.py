@@ -11,12 +11,13 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondWorkflowTaskCompletedRequest
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from takeback import RecoveryPlugin
+from takeback import RecoveryPlugin, recoverable
 from takeback.worker.patches.early_queries import guard_against_early_queries
 
 NAP = 1.5
 
 
+@recoverable()
 @workflow.defn
 class Napper:
     replays = 0
@@ -60,15 +61,16 @@ class Counter:
 def a_worker(client, queue, way):
     options = {"task_queue": queue, "workflows": [Napper, Counter], "workflow_runner": UnsandboxedWorkflowRunner()}
     options["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=1)
-    if way == "plugin":
-        return Worker(client, plugins=[RecoveryPlugin()], **options)
+    if way in ("plugin", "off"):
+        return Worker(client, plugins=[RecoveryPlugin("off" if way == "off" else "on")], **options)
     return guard_against_early_queries(Worker(client, **options))
 
 
-@pytest.mark.parametrize("way", ["home", "plugin"])
+@pytest.mark.parametrize("way", ["home", "plugin", "off"])
 async def test_the_workflow_goes_on_by_the_clock_of_its_real_task(client, way):
+    """A run that began protected is guarded also by a worker whose plugin is off."""
     id = os.urandom(8).hex()
-    async with a_worker(client, id, way):
+    async with a_worker(client, id, "plugin" if way == "off" else way):
         run = await client.start_workflow(Napper.run, id=id, task_queue=id, start_signal="nap")
         await run.query(Napper.ping)
     query = asyncio.create_task(run.query(Napper.ping))
@@ -107,14 +109,18 @@ async def test_a_task_that_a_frozen_worker_took_leaves_no_trace_in_the_next_work
         assert await run.result() == 2
 
 
-async def test_an_idle_workflow_stays_cached_for_its_queries(client):
+@pytest.mark.parametrize("way", ["home", "plugin"])
+async def test_an_idle_workflow_stays_cached_for_its_queries(client, way):
     id = os.urandom(8).hex()
-    async with a_worker(client, id, "home"):
-        run = await client.start_workflow(Napper.run, id=id, task_queue=id)
-        await run.query(Napper.ping)
     Napper.replays = 0
-    async with a_worker(client, id, "home"):
-        for _ in range(3):
-            await run.query(Napper.ping)
-    assert Napper.replays == 1
+    for replays in (0, 1):
+        async with a_worker(client, id, way):
+            if not replays:
+                run = await client.start_workflow(Napper.run, id=id, task_queue=id)
+            async for event in run.fetch_history_events(wait_new_event=True):
+                if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
+                    break
+            for _ in range(3):
+                await run.query(Napper.ping)
+        assert Napper.replays == replays
     await run.terminate()

@@ -27,6 +27,7 @@ from temporalio.service import RPCError
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
+from takeback.contract.extras import needing
 from takeback.worker.connection.keys import Keys
 
 _KEY_ID = "encryption-key-id"
@@ -53,7 +54,9 @@ class Encryption(PayloadCodec, WithSerializationContext):
         self._recipient = b""
         self._ciphers = {}
         if keys.by_id:
-            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+            feature = "The encryption key" if keys.required_since is None else "The key that protects this server"
+            with needing("encryption", feature):
+                from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
             self._ciphers = {id: AESGCM(key) for id, key in keys.by_id.items()}
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
-from types import SimpleNamespace
 from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
@@ -16,6 +15,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 
+from takeback.contract.extras import needing
+from takeback.worker.observability.opentelemetry_internals import grpc_exporter
 from takeback.worker.observability.trace_settings import protocol
 
 Verdict = Literal["taken", "later", "too_large", "refused", "unclear"]
@@ -101,36 +102,22 @@ def _http_answer(status: int, content_type: str, body: bytes) -> ExportResult:
 
 
 def _over_grpc(hear: Hear) -> SpanExporter:
-    import grpc
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+    with needing("grpc", "Sending spans over gRPC"):
+        import grpc
 
-    class Heard(OTLPSpanExporter):
-        """It makes a new stub whenever it connects again."""
-
-        @property
-        def _client(self) -> Any:
-            return SimpleNamespace(Export=self._heard_export)
-
-        @_client.setter
-        def _client(self, stub: Any) -> None:
-            self._unheard = stub
-
-        def _heard_export(self, **options: Any) -> Any:
+        def observed_export(export: Callable[[], Any]) -> Any:
             try:
-                response = self._unheard.Export(**options)
+                response = export()
             except grpc.RpcError as error:
                 code = error.code().name
                 is_throttled = "google.rpc.retryinfo-bin" in dict(error.trailing_metadata() or ())
-                hear(
-                    ExportResult(
-                        "later" if is_throttled else _GRPC.get(code, "unclear"), f"the collector answered {code}"
-                    )
-                )
+                verdict = "later" if is_throttled else _GRPC.get(code, "unclear")
+                hear(ExportResult(verdict, f"the collector answered {code}"))
                 raise
             hear(_taken(response))
             return response
 
-    return Heard()
+        return grpc_exporter(observed_export)
 
 
 def _taken(response: ExportTraceServiceResponse) -> ExportResult:

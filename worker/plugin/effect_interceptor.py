@@ -40,10 +40,10 @@ class EffectsInterceptor(ActivityInboundInterceptor):
             find_recorder.set(lambda: None)
             return await self.next.execute_activity(input)
         self._step = CurrentStep(step, self._client, info.workflow_id or "")
-        thread_pools.carry_the_step()
         find_recorder.set(self._open)
         try:
-            return await self.next.execute_activity(input)
+            with thread_pools.during_step():
+                return await self.next.execute_activity(input)
         finally:
             if self._recorder and self._recorder.told:
                 await asyncio.shield(self._sum_up(self._recorder))

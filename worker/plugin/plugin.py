@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, get_args
 
+from temporalio import workflow
 from temporalio.client import Client, ClientConfig
 from temporalio.plugin import SimplePlugin
 from temporalio.service import ServiceClient
 from temporalio.worker import (
     ActivityInboundInterceptor,
+    HandleQueryInput,
     Interceptor,
     ReplayerConfig,
     Worker,
@@ -39,7 +41,7 @@ from takeback.worker.connection.encryption import encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.screening import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
-from takeback.worker.patches.early_queries import guard_against_early_queries
+from takeback.worker.patches.early_queries import EarlyQueryGuard
 from takeback.worker.plugin.effect_interceptor import EffectsInterceptor
 from takeback.worker.plugin.monitor import PluginMonitor
 from takeback.worker.plugin.registration import Registration, missing_compensations
@@ -143,10 +145,11 @@ class RecoveryPlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         config = worker.config(active_config=True)
         _check_polling(config)
-        guard_against_early_queries(worker)
+        if wiring := _wiring_of(config):
+            wiring.query_guard = EarlyQueryGuard(worker)
         screen_tasks(worker, self._keys_for(worker.client.service_client))
         with self._monitor.serving(worker) if self._monitor else nullcontext():
-            await self._run_traced(worker, _wiring_of(config), next)
+            await self._run_traced(worker, wiring, next)
 
     async def _run_traced(
         self, worker: Worker, wiring: "_Wiring | None", next: Callable[[Worker], Awaitable[None]]
@@ -163,6 +166,7 @@ class RecoveryPlugin(SimplePlugin):
 
 class _Wiring(Interceptor):
     uncached = False
+    query_guard: EarlyQueryGuard | None = None
     happenings: EventSink | None = None
 
     def __init__(
@@ -183,7 +187,20 @@ class _Wiring(Interceptor):
             input.unsafe_extern_functions[names.UNCACHED_WORKER] = bool
         for listener in filter(None, (self.tracing, self.happenings)):
             listener.workflow_interceptor_class(input)
-        return type("RecoveryInbound", (WorkflowInbound,), {"deployment": self._deployment})
+        return type("RecoveryInbound", (_GuardedInbound,), {"deployment": self._deployment, "wiring": self})
+
+
+class _GuardedInbound(WorkflowInbound):
+    """Turns the guard against early queries on when a run is first queried. Until then the worker is not patched."""
+
+    wiring: _Wiring
+
+    async def handle_query(self, input: HandleQueryInput) -> Any:
+        info = workflow.info()
+        is_takebacks = self.life is not None or info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
+        if is_takebacks and (guard := self.wiring.query_guard):
+            guard.protect(info.workflow_id, info.run_id, info.get_current_history_length())
+        return await super().handle_query(input)
 
 
 def _wiring_of(config: Mapping[str, Any]) -> _Wiring | None:

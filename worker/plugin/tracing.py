@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from functools import partial
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from temporalio.client import Client
 
 from takeback.contract import names
 from takeback.contract.model.base import RunEvent
 from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.observability import trace_settings
+from takeback.worker.observability.opentelemetry_internals import span_processor
 from takeback.worker.observability.otlp import ExportResult
 from takeback.worker.observability.telemetry import SpanSender, resend_spans
+from takeback.workflows.sdk.internals import unwrap_tracer_provider
 
 
 class PluginTracing(EventTracing):
@@ -25,10 +27,10 @@ class PluginTracing(EventTracing):
         """As the worker starts, since a program may set up its tracing after its client."""
         if self._sender is not None:
             return False
-        provider = trace.get_tracer_provider()
-        provider = getattr(provider, "_tracer_provider", provider)  # Temporal's own provider wraps the SDK's.
+        provider = unwrap_tracer_provider(trace.get_tracer_provider())
         if isinstance(provider, TracerProvider):
-            self._sender = SpanSender(partial(_hand_to_processors, provider), provider.resource, provider.sampler)
+            offer = partial(_hand_to_processor, span_processor(provider))
+            self._sender = SpanSender(offer, provider.resource, provider.sampler)
         elif trace_settings.destination(os.environ):
             self._sender = SpanSender()
         return self._sender is not None
@@ -45,12 +47,12 @@ class PluginTracing(EventTracing):
             self._sender.close()
 
 
-def _hand_to_processors(provider: TracerProvider, spans: Sequence[ReadableSpan]) -> ExportResult:
+def _hand_to_processor(processor: SpanProcessor, spans: Sequence[ReadableSpan]) -> ExportResult:
     """The provider cannot be asked for spans with given ids, so they are made apart."""
     failures = []
     for span in spans:
         try:
-            provider._active_span_processor.on_end(span)
+            processor.on_end(span)
         except Exception as error:
             failures.append(f"the program's span processor raised {type(error).__name__}")
     return ExportResult("taken", failures[-1] if failures else "", len(failures))

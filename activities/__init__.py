@@ -1,1 +1,1 @@
-"""Thin Temporal entry points to supervision and effects."""
+"""Takeback's Temporal activities: thin entry points to supervision and effects."""

@@ -1,4 +1,4 @@
-"""What the two notifying activities share: a command's, and the plugin's."""
+"""Sends an alert on one channel, for the notifying activities of both the worker and the plugin."""
 
 import asyncio
 from collections.abc import Mapping

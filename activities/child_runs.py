@@ -1,4 +1,4 @@
-"""What a parent asks of a child workflow that is a run of its own."""
+"""Lets a parent check on, and roll back, a child workflow that is a run of its own."""
 
 import asyncio
 from contextlib import suppress
@@ -11,15 +11,18 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.text import some
 
-_LOOKS = 40
+_ATTEMPTS = 40
 
 
 async def ask(client: Client, question: Json) -> Json | None:
-    """Whether it stands still or, given a `rollback`, how that went. None means that it is too early to say."""
-    for look in range(_LOOKS):
+    """Check that the child has no step in flight or, given a `rollback`, roll it back.
+
+    Returns the problem, if any, in a dictionary. None means that it is too early to say.
+    """
+    for attempt in range(_ATTEMPTS):
         if answer := await _ask_once(client, question):
             return answer
-        await asyncio.sleep(0.02 * look)
+        await asyncio.sleep(0.02 * attempt)
     return None
 
 
@@ -33,7 +36,8 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
         return {"problem": f"{id} does not answer as a run. Does its worker have RecoveryPlugin?"}
     if found is None:
         return {"problem": f"Run {id} is unprotected, or its history is gone."}
-    status, request = found.status, question.get("rollback")
+    status = found.status
+    request = question.get("rollback")
     if request is None:
         return None if status["inFlight"] else {"problem": None}
     if not (status["workflowEnded"] or status["closed"]):
@@ -43,10 +47,10 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
     if status["pending"]:
         return None
     if status["anythingInEffect"] and not status["closed"]:
-        taker = await handle_for_requests(client, found)
+        handle = await handle_for_requests(client, found)
         fields = {**request, "to": names.START_CHECKPOINT, "reason": "Its parent is being rolled back."}
-        reply = await taker.execute_update(names.handler("rollback"), fields, rpc_timeout=CALL_TIMEOUT)
-        status = await taker.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT)
+        reply = await handle.execute_update(names.handler("rollback"), fields, rpc_timeout=CALL_TIMEOUT)
+        status = await handle.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT)
         if status["pending"] or reply["code"] == names.MOVING:
             return None
         if reply["code"] not in ("ok", "nothing_to_do"):
@@ -55,7 +59,10 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
 
 
 async def _find_child(client: Client, question: Json) -> FoundRun | None:
-    """Its id may have been used again since, so each place that it can be in is checked against the step's key."""
+    """Find the workflow that answers for the child.
+
+    Its id may have been used again since, so each candidate is checked against the step's key.
+    """
     id, key = question["workflowId"], question["key"]
     for workflow_id, run_id in (
         (id, None),

@@ -1,4 +1,4 @@
-"""Closing a run in the store, which takes its credentials away: on its workflow's order, or late."""
+"""Closes a run in the store and removes its credentials, on its workflow's order or afterwards."""
 
 from contextlib import suppress
 
@@ -80,7 +80,7 @@ def _clean_up_after(owner: BlobOwner) -> None:
 
 
 def end_recording(run: StoredRun) -> None:
-    """From here on, a conversation's calls go into a new run."""
+    """Close the run's gate for good. From here on, a conversation's calls go into a new run."""
     with run.log.transaction() as log:
         was_held = log.state.gate == "held"
         log.state.gate = "closed"

@@ -1,4 +1,4 @@
-"""Running blocking work in an activity, so that Temporal can tell slow work from a dead worker."""
+"""Runs blocking work in an activity with heartbeats, so that Temporal can tell slow work from a dead worker."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 HEARTBEAT_INTERVAL = 0.5
 _WORTH_RETRYING = ("workspace_busy", "not_here")
-"""The next attempt may go to the worker that has what is not here."""
+"""The errors that are retried. With `not_here`, the next attempt may go to the worker that has the data."""
 
 
 async def in_thread(work: Callable[[], T]) -> T:

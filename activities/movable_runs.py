@@ -1,4 +1,4 @@
-"""What every activity of a movable run adds to its work. For any other run, nothing."""
+"""Renews the lease and uploads to the bucket around each activity of a movable run. It leaves other runs alone."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ _NEED_NO_LEASE = (
     names.STOP_ACTIVITY,
     names.HOLD_ACTIVITY,
 )
-"""They only read, or keep the agent from acting."""
+"""These activities only read, or keep the agent from acting."""
 
 
 def shared_run(run: StoredRun) -> "SharedRun | None":
@@ -38,13 +38,14 @@ def shared_run(run: StoredRun) -> "SharedRun | None":
 
 
 def upload(run: StoredRun) -> None:
-    """Call it after reading the log: no history may know more than the shared store does."""
+    """Upload a movable run. Call it after reading the log: no history may know more than the bucket does."""
     if shared := shared_run(run):
         shared.upload()
 
 
 @contextmanager
 def under_lease(run: StoredRun, activity: str) -> Iterator[None]:
+    """Hold a movable run's lease while an activity works, and upload what it writes."""
     shared = None if activity in _NEED_NO_LEASE else shared_run(run)
     if shared is None:
         yield
@@ -67,13 +68,17 @@ def under_lease(run: StoredRun, activity: str) -> Iterator[None]:
 
 
 def _write_ahead(run: StoredRun, shared: "SharedRun", is_revert: bool) -> Callable[[Path], None]:
-    """What a revert or a delivery makes sure of on disk before it acts, the next machine needs too."""
+    """Make a callback that uploads each record that a revert or a delivery writes before it acts.
+
+    The next machine needs those too.
+    """
     from takeback.store.shared.manifest import RECORDS
 
     def send(path: Path) -> None:
         if not str(path).startswith(tuple(f"{run.folder}/{folder}" for folder in RECORDS)):
             return
-        files, deadline = _files_now(run) if is_revert else None, time.monotonic() + shared.terms.lease * STOP_AFTER
+        files = _files_now(run) if is_revert else None
+        deadline = time.monotonic() + shared.terms.lease * STOP_AFTER
         while True:
             try:
                 return shared.upload(files, also=path)

@@ -1,4 +1,4 @@
-"""The plugin's own local activities."""
+"""The activities that the plugin adds to a worker. They normally run as local activities."""
 
 import asyncio
 import base64
@@ -29,7 +29,8 @@ Notify = Callable[[Json], object]
 
 _ASK_AGAIN_AFTER = 60.0
 _FORGET_AFTER = 600.0
-_MOMENT, _WHILE = 1.0, 5.0
+_LOCAL_WAIT = 1.0
+_REGULAR_WAIT = 5.0
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,24 @@ class Notifier:
         return ["function"] * (self.function is not None) + self.settings.channels
 
 
-class _Aside:
-    """Work that needs another workflow to answer.
+class _BackgroundWork:
+    """Runs work that needs another workflow to answer, in the background.
 
-    A local activity holds its workflow's task, which may be the only one that the worker has room for.
-    So the work goes on beside it, and the workflow asks again until it is done.
+    A local activity holds its workflow's task, which may take the worker's only slot. So the work goes on beside it,
+    and the workflow asks again until it is done.
     """
 
     def __init__(self) -> None:
         self._tasks: dict[str, asyncio.Task[Any]] = {}
 
-    async def soon(self, question: Json, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+    async def poll(self, question: Json, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """Start the work unless it is running, and return its result, or None if it is not done shortly."""
         key = json.dumps([activity.info().workflow_run_id, question], sort_keys=True)
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(asyncio.wait_for(work(), _ASK_AGAIN_AFTER))
             asyncio.get_running_loop().call_later(_FORGET_AFTER, self._tasks.pop, key, None)
         task = self._tasks[key]
-        await asyncio.wait([task], timeout=_MOMENT if activity.info().is_local else _WHILE)
+        await asyncio.wait([task], timeout=_LOCAL_WAIT if activity.info().is_local else _REGULAR_WAIT)
         if not task.done():
             return None
         self._tasks.pop(key, None)
@@ -69,9 +71,12 @@ class PluginActivities:
     def __init__(
         self, client: Client, rules: Mapping[str, RecoverableOptions], declared_steps: DeclaredSteps, notifier: Notifier
     ) -> None:
-        self._client, self._rules, self._declared_steps, self._notifier = client, rules, declared_steps, notifier
+        self._client = client
+        self._rules = rules
+        self._declared_steps = declared_steps
+        self._notifier = notifier
         self._searchable = (False, 0.0)
-        self._aside = _Aside()
+        self._background = _BackgroundWork()
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.begin, self.pack, self.fetch, self.ask_child, self.keep, self.verify_keeper, self.notify]
@@ -79,8 +84,8 @@ class PluginActivities:
     @activity.defn(name=names.BEGIN_ACTIVITY)
     async def begin(self, question: Json) -> Json:
         carried = None
-        if sealed := question["sealed"]:
-            [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(sealed)).payloads, [str])
+        if encoded := question["sealed"]:  # The carryover as the user's codec encoded it.
+            [carried] = await self._converter().decode(Payloads.FromString(base64.b64decode(encoded)).payloads, [str])
         converter = self._client.data_converter
         encodes = bool(converter.payload_codec or converter.external_storage)
         rules = self._rules.get(question["workflow"]) or RecoverableOptions()
@@ -97,7 +102,7 @@ class PluginActivities:
 
     @activity.defn(name=names.FETCH_ACTIVITY)
     async def fetch(self, where: Json) -> str | None:
-        return await self._aside.soon(where, lambda: self._fetch(ChunkRef.model_validate(where)))
+        return await self._background.poll(where, lambda: self._fetch(ChunkRef.model_validate(where)))
 
     async def _fetch(self, chunk: ChunkRef) -> str:
         handle = self._client.get_workflow_handle(chunk.workflow_id, run_id=chunk.run_id)
@@ -107,7 +112,7 @@ class PluginActivities:
 
     @activity.defn(name=names.CHILD_ACTIVITY)
     async def ask_child(self, question: Json) -> Json | None:
-        return await self._aside.soon(question, lambda: child_runs.ask(self._client, question))
+        return await self._background.poll(question, lambda: child_runs.ask(self._client, question))
 
     @activity.defn(name=names.KEEP_ACTIVITY)
     async def keep(self, order: Json) -> str | None:
@@ -119,11 +124,12 @@ class PluginActivities:
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:
-        function, status = self._notifier.function, message["status"]
+        function = self._notifier.function
+        status = message["status"]
         if message["channel"] != "function":
             await send_alert(self._notifier.settings, message)
-        elif function and inspect.isawaitable(told := await asyncio.to_thread(function, status)):
-            await told
+        elif function and inspect.isawaitable(result := await asyncio.to_thread(function, status)):
+            await result
 
     def _converter(self) -> DataConverter:
         context = WorkflowSerializationContext(
@@ -132,7 +138,10 @@ class PluginActivities:
         return self._client.data_converter.with_context(context)
 
     async def _is_searchable(self) -> bool:
-        """By a query, since a worker's credentials often may not list the attributes."""
+        """Whether the server has takeback's search attributes.
+
+        It finds out by a query, since a worker's credentials often may not list the attributes.
+        """
         found, until = self._searchable
         if time.monotonic() >= until:
             query = f"{names.STATE_ATTRIBUTE} = '-' AND {names.NEEDS_PERSON_ATTRIBUTE} = true"

@@ -1,4 +1,4 @@
-"""Fetching the text of a message that came in a signal, so that no launch order has to repeat it in the history."""
+"""Fetches the text of a message that came in a signal, so that no launch order has to repeat it in the history."""
 
 from temporalio import activity
 

@@ -41,6 +41,7 @@ Activity = Callable[[Json], Awaitable[Json]]
 
 
 def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
+    """Bring the run's log up to date. Returns a refusal if the workspace cannot be written now."""
     if for_revert and run.log.state().gate == "open":
         mcp_calls.interrupt(run)
     control.adopt(run)
@@ -63,6 +64,7 @@ def _drain(run: StoredRun, for_revert: bool | None) -> Json | None:
 
 
 def _settle(run: StoredRun, expected: Json) -> None:
+    """Bring a machine that is back in line with what its run decided while it was away."""
     control.abandon(run, expected["launch"])
     if expected["is_free"]:
         if not run.attached and run.log.state().lent:
@@ -71,19 +73,19 @@ def _settle(run: StoredRun, expected: Json) -> None:
 
 
 def _launch(run: StoredRun, order: int | Json) -> None:
-    """A plain command's order is only the launch's number."""
+    """Launch the agent again. A plain command's order is only the launch's number."""
     control.launch_again(run, **order if isinstance(order, dict) else {"launch": order})
 
 
 def _checkpoint(run: StoredRun, order: Json) -> None:
-    mark = SetCheckpoint.model_validate(order)
+    checkpoint = SetCheckpoint.model_validate(order)
     state = run.log.state()
-    if run.attached and state.gate == "held" and state.last_request != mark.request:
+    if run.attached and state.gate == "held" and state.last_request != checkpoint.request:
         control.release(run)  # A run that is taken over gives no such order, so its hand-back could not be written.
     with run.log.transaction() as log:
-        if log.state.last_request != mark.request:
-            log.state.last_request = mark.request
-            Workspace(run).checkpoint(log, mark.label, request=mark.request)
+        if log.state.last_request != checkpoint.request:
+            log.state.last_request = checkpoint.request
+            Workspace(run).checkpoint(log, checkpoint.label, request=checkpoint.request)
 
 
 def _revert(run: StoredRun, fields: Json) -> Json:
@@ -96,14 +98,14 @@ def _revert(run: StoredRun, fields: Json) -> Json:
         pause_for_revert.unpause(run)
 
 
-def _seal(run: StoredRun, archive: Json) -> str:
+def _store_segment(run: StoredRun, archive: Json) -> str:
     with Blobs(run.home) as blobs:
         ref = blobs.put_json(archive)
         blobs.commit()
     return ref
 
 
-def _unseal(run: StoredRun, ref: str) -> object:
+def _load_segment(run: StoredRun, ref: str) -> object:
     with Blobs(run.home) as blobs:
         return blobs.get_json(ref)
 
@@ -111,7 +113,7 @@ def _unseal(run: StoredRun, ref: str) -> object:
 _OPERATIONS: dict[str, Operation] = {
     names.READ_ACTIVITY: lambda run, _: None,
     names.DRAIN_ACTIVITY: _drain,
-    names.INSPECT_ACTIVITY: lambda run, question: dispatch.inspect(Workspace(run), PrecheckQuery(**question)).wire(),
+    names.INSPECT_ACTIVITY: lambda run, query: dispatch.inspect(Workspace(run), PrecheckQuery(**query)).wire(),
     names.HOLD_ACTIVITY: lambda run, _: control.freeze(run),
     names.SPARE_ACTIVITY: lambda run, _: pause_for_revert.hold(run),
     names.STOP_ACTIVITY: lambda run, order: control.stop(run, **order or {}),
@@ -122,8 +124,8 @@ _OPERATIONS: dict[str, Operation] = {
     names.REVERT_SEVERAL_ACTIVITY: lambda run, order: long_reverts.revert_several(run, order, _revert),
     names.SEARCH_ACTIVITY: long_reverts.search,
     names.DELIVER_ACTIVITY: lambda run, ref: dispatch.deliver(Workspace(run), ref).wire(),
-    names.ARCHIVE_ACTIVITY: _seal,
-    names.LOAD_SEGMENT_ACTIVITY: _unseal,
+    names.ARCHIVE_ACTIVITY: _store_segment,
+    names.LOAD_SEGMENT_ACTIVITY: _load_segment,
     names.SETTLE_ACTIVITY: _settle,
     names.END_RECORDING_ACTIVITY: lambda run, _: closing.end_recording(run),
     names.CLOSE_ACTIVITY: lambda run, _: closing.close(run),
@@ -190,7 +192,7 @@ def _watch(home: Home) -> Activity:
 def _notify(home: Home) -> Activity:
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(request: Json) -> Json:
-        """It takes no lock, so that a slow webhook holds up no order."""
+        """Send an alert. It takes no lock, so that a slow webhook delays no order."""
         call = StoreCall.model_validate(request)
         spec = await in_thread(lambda: _stored_run(home, call).spec)
         await send_alert(spec.notify, call.argument, spec.environment)
@@ -200,7 +202,7 @@ def _notify(home: Home) -> Activity:
 
 
 def _stored_run(home: Home, call: StoreCall) -> StoredRun:
-    """A worker acts only on what its owner's store holds for this very workflow."""
+    """Open the run in the store. A worker acts only on what its owner's store holds for this very workflow."""
     run = StoredRun(home, call.key)
     if run.spec.run_id != activity.info().workflow_id:
         raise TakebackError("unknown_run", "The store holds no such run for this workflow.")

@@ -1,4 +1,4 @@
-"""The activities that a worker serves for runs whose machine is away."""
+"""The activities for runs whose machine is away: answering for one, taking it over, and letting it go."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +30,7 @@ T = TypeVar("T")
 def machine_activities(home: Home) -> list[Activity]:
     @activity.defn(name=names.ANSWER_ACTIVITY)
     async def answer(request: Json) -> Json:
-        """That it is served at all shows that the machine is back."""
+        """Confirm that this machine has the run. That it runs at all shows that the machine is back."""
 
         def confirm() -> None:
             if shared := movable_runs.shared_run(StoredRun(home, request["key"])):
@@ -39,18 +39,18 @@ def machine_activities(home: Home) -> list[Activity]:
             elif request["movable"]:
                 raise TakebackError("not_local", "The run's files are no longer in this home.")
 
-        await _worth_retrying(confirm)
+        await _in_thread_with_retries(confirm)
         return dict(request["place"])
 
     @activity.defn(name=names.LEAVE_ACTIVITY)
     async def leave(request: Json) -> Json:
-        """The run was closed, or taken by another, while this machine was away."""
+        """Let go of a run that was closed, or taken by another, while this machine was away."""
         run = StoredRun(home, request["key"])
         if (
             activity.info().workflow_id == names.lost_machine_workflow_id(run.key, request["epoch"])
             and run.folder.exists()
         ):
-            await _worth_retrying(lambda: _leave(run, request))
+            await _in_thread_with_retries(lambda: _leave(run, request))
         return {}
 
     return [answer, leave]
@@ -73,20 +73,27 @@ def pool_activities(home: Home, bucket: "Bucket") -> list[Activity]:
 
     @activity.defn(name=names.TAKE_ACTIVITY)
     async def take(request: Json) -> Json:
-        """The history gives only a key. What is run comes from the bucket, where the team's key vouches for it."""
-        run, run_id = StoredRun(home, request["key"]), str(activity.info().workflow_id)
-        epoch = await _worth_retrying(lambda: adoption.take(run, run_id, bucket, lambda: not activity.is_cancelled()))
+        """Take a movable run onto this machine.
+
+        The history gives only a key. What is run comes from the bucket, where the team's key vouches for it.
+        """
+        run = StoredRun(home, request["key"])
+        run_id = str(activity.info().workflow_id)
+        epoch = await _in_thread_with_retries(
+            lambda: adoption.take(run, run_id, bucket, lambda: not activity.is_cancelled())
+        )
         return place_of(home, epoch)
 
     @activity.defn(name=names.PURGE_ACTIVITY)
     async def purge(request: Json) -> Json:
-        lease, run_id = Lease(bucket, StoredRun(home, request["key"]).key), activity.info().workflow_id
+        lease = Lease(bucket, StoredRun(home, request["key"]).key)
+        run_id = activity.info().workflow_id
 
         def remove() -> None:
             if (found := lease.read()) is None or found[0].run_id == run_id:
                 lease.purge()
 
-        await _worth_retrying(remove)
+        await _in_thread_with_retries(remove)
         return {}
 
     return [take, purge]
@@ -94,7 +101,7 @@ def pool_activities(home: Home, bucket: "Bucket") -> list[Activity]:
 
 @activity.defn(name=names.STAND_IN_ACTIVITY)
 async def notify_instead(message: Json) -> Json:
-    """A run's own `[notify]` is on its machine, so this worker tells whom its own settings name."""
+    """Send an alert by this worker's own settings, because the run's `[notify]` is on its machine."""
     settings = await in_thread(load_notify_settings)
     if not settings.channels:
         reason = f"The run's machine is away, and the worker on {own_name()} has no [notify] of its own."
@@ -106,13 +113,13 @@ async def notify_instead(message: Json) -> Json:
         except ApplicationError as error:
             failures.append(error)
     if failures:  # Another try would tell the same again where it has arrived.
-        is_told = len(failures) < len(settings.channels)
-        raise ApplicationError(failures[0].message, type=failures[0].type, non_retryable=is_told)
+        some_were_sent = len(failures) < len(settings.channels)
+        raise ApplicationError(failures[0].message, type=failures[0].type, non_retryable=some_were_sent)
     return {}
 
 
-async def _worth_retrying(work: Callable[[], T]) -> T:
-    """Later, or on another worker."""
+async def _in_thread_with_retries(work: Callable[[], T]) -> T:
+    """Run blocking work, and let Temporal retry any error: later, or on another worker."""
     try:
         return await in_thread(work)
     except ApplicationError as error:

@@ -1,4 +1,4 @@
-"""Which workflow answers for a run now: its own, or the keeper that has outlived it."""
+"""Finds the workflow that answers for a run now: its own, or its keeper."""
 
 import asyncio
 from contextlib import suppress
@@ -45,7 +45,7 @@ class FoundRun:
 
 
 async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> FoundRun:
-    """What is `asked` goes to the status query."""
+    """Find the workflow that answers for a run, with its status. `asked` goes to the status query."""
     try:
         return await _find(client, client.get_workflow_handle(workflow_id, run_id=run_id), asked)
     except RPCError as error:
@@ -62,10 +62,8 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | 
             return FoundRun(handle, await status_query(reject_condition=QueryRejectCondition.NOT_OPEN))
         except WorkflowQueryRejectedError:
             ended = await handle.describe(rpc_timeout=CALL_TIMEOUT)
-        if handle.run_id or ended.status not in (
-            WorkflowExecutionStatus.RUNNING,
-            WorkflowExecutionStatus.CONTINUED_AS_NEW,
-        ):
+        goes_on = ended.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+        if handle.run_id or not goes_on:
             break
     keeper = await ended.memo_value(names.KEEPER_MEMO, None)
     is_cut_off = ended.status in _CUT_OFF and not ended.workflow_type.startswith("takeback.")
@@ -110,7 +108,10 @@ async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
 
 
 async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle[Any, Any]:
-    """For a workflow that was cut off, this starts a keeper, which reads the journal from its history."""
+    """Return the workflow that takes the run's requests.
+
+    For a workflow that was cut off, this starts a keeper, which reads the journal from its history.
+    """
     ended = found.orphan
     if ended is None or ended.status is None:
         return found.handle
@@ -122,7 +123,7 @@ async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle
         try:
             await client.start_workflow(
                 names.KEEPER_WORKFLOW,
-                {"luggage": {"pieces": [chunk]}, "channels": []},
+                {"luggage": {"pieces": [chunk]}, "channels": []},  # A carryover's payload and chunks, as stored.
                 id=keeper.id,
                 task_queue=ended.task_queue,
                 memo={names.LABEL_MEMO: ended.workflow_type, names.ORIGIN_MEMO: ended.run_id, names.RUN_MEMO: ended.id},
@@ -138,7 +139,7 @@ async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle
 
 
 async def start_keeper(client: Client, order: Json) -> str | None:
-    """Its run id, or None if another keeper does not give up the name."""
+    """Start a keeper, and return its run id. None if another keeper does not give up the workflow id."""
     state = SearchAttributePair(SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE), "acted")
     for tried in range(_TRIES):
         try:

@@ -1,1 +1,1 @@
-"""What a worker puts around workflows."""
+"""The plugin's Temporal interceptors, which journal a workflow's steps and hold them at the gate."""

@@ -1,4 +1,7 @@
-"""The interceptor around users' activities: a step's key, what it remembers, and word of one that ends too late."""
+"""The interceptor around users' activities.
+
+It gives a step its key, lets it `remember` a value, and tells the run of an attempt that ends after its timeout.
+"""
 
 import asyncio
 import hashlib
@@ -23,7 +26,10 @@ from takeback.workflows.sdk.payloads import deserialize_leniently, from_header, 
 Hints = Callable[[str], Mapping[str, Any]]
 
 _NEARLY = 0.9
-"""The server's clock decides a timeout, so an attempt reports when it may have been late. That does no harm."""
+"""The share of a timeout after which an attempt reports that it may be late.
+
+The server's clock decides a timeout, and a needless report does no harm.
+"""
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
 
@@ -61,6 +67,7 @@ async def remember(value: object) -> None:
 
 
 async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
+    """Send a step's report to its run, or to the run's keeper if the workflow has ended."""
     fields = {**current.step, **fields}
     try:
         await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
@@ -71,14 +78,18 @@ async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
         await keeper.signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
 
 
-class _Pulse(ActivityOutboundInterceptor):
+class _HeartbeatGaps(ActivityOutboundInterceptor):
+    """Measures the longest gap between an activity's heartbeats."""
+
     def __init__(self, next: ActivityOutboundInterceptor) -> None:
         super().__init__(next)
-        self.last, self.longest_gap = time.monotonic(), 0.0
+        self.last = time.monotonic()
+        self.longest_gap = 0.0
 
     def note(self) -> None:
         now = time.monotonic()
-        self.last, self.longest_gap = now, max(self.longest_gap, now - self.last)
+        self.longest_gap = max(self.longest_gap, now - self.last)
+        self.last = now
 
     def heartbeat(self, *details: Any) -> None:
         self.note()
@@ -91,14 +102,15 @@ class ActivityInbound(ActivityInboundInterceptor):
         self._client, self._hints = client, hints
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
-        self._pulse = _Pulse(outbound)
-        super().init(self._pulse)
+        self._heartbeats = _HeartbeatGaps(outbound)
+        super().init(self._heartbeats)
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         step = from_header(input.headers.get(names.STEP_HEADER))
         if step is None:
             return await self.next.execute_activity(input)
-        info, began = activity.info(), time.monotonic()
+        info = activity.info()
+        began = time.monotonic()
         current = CurrentStep(step, self._client, info.workflow_id or "")
         _current.set(current)
         if "undoes" in step:
@@ -108,9 +120,10 @@ class ActivityInbound(ActivityInboundInterceptor):
             return await self.next.execute_activity(input)
         finally:
             if self._may_be_late(info, time.monotonic() - began):
-                await asyncio.shield(self._say_ended(current, info.attempt))
+                await asyncio.shield(self._report_late_end(current, info.attempt))
 
     def _typed(self, argument: Any, hints: Mapping[str, Any]) -> Any:
+        """Give a compensation's `Call` the types of the step's parameters and result."""
         if isinstance(argument, dict) and argument.keys() == Call.__dataclass_fields__.keys():
             argument = Call(**argument)
         if not isinstance(argument, Call):
@@ -128,18 +141,19 @@ class ActivityInbound(ActivityInboundInterceptor):
         )
 
     def _may_be_late(self, info: activity.Info, elapsed: float) -> bool:
-        self._pulse.note()
+        """Whether the server may have given up on this attempt before it ended."""
+        self._heartbeats.note()
         clock = datetime.now(UTC)
         spans = (
             (info.start_to_close_timeout, max(elapsed, (clock - info.started_time).total_seconds())),
             (info.schedule_to_close_timeout, (clock - info.scheduled_time).total_seconds()),
-            (info.heartbeat_timeout, self._pulse.longest_gap),
+            (info.heartbeat_timeout, self._heartbeats.longest_gap),
         )
         details = activity.cancellation_details()
         given_up = details is not None and (details.timed_out or details.not_found)
         return given_up or any(limit and taken >= limit.total_seconds() * _NEARLY for limit, taken in spans)
 
-    async def _say_ended(self, current: CurrentStep, attempt: int) -> None:
+    async def _report_late_end(self, current: CurrentStep, attempt: int) -> None:
         try:
             await signal_run(current, names.ENDED_LATE_SIGNAL, {"attempt": attempt})
         except RPCError as error:

@@ -1,4 +1,4 @@
-"""Which of a protected workflow's code is running: its main method, a handler, or takeback's own."""
+"""Tracks which of a protected workflow's code is running: its main method, a handler, or takeback's own."""
 
 import asyncio
 from contextvars import ContextVar
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from takeback.contract.plugin.step_log import MAIN
 
 
-class Marker(Protocol):
+class CheckpointSetter(Protocol):
     def checkpoint(self, owner: int, label: str) -> None: ...
 
 
@@ -16,13 +16,13 @@ class Marker(Protocol):
 class CodeContext:
     """One pass through the main method or a handler, with the tasks that it starts."""
 
-    run: Marker | None
+    run: CheckpointSetter | None
     owner: int = MAIN
     acted: bool = False
     discarded: bool = False
-    """Its ground is gone. It is being unwound, and none of its calls starts."""
+    """Steps that it relied on were undone. It is being unwound, and none of its calls starts."""
     task: "asyncio.Task[Any] | None" = None
-    """While the user's code is being awaited."""
+    """Set while the user's code is being awaited."""
 
 
 TAKEBACK_CODE = CodeContext(None)

@@ -1,4 +1,7 @@
-"""A run that is not protected. It gives Temporal no command, so that its history is the same with no plugin."""
+"""Answers for a run that is not protected, and in observe mode notes what the plugin would have done.
+
+It gives Temporal no command, so the history is the same as with no plugin.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -36,11 +39,13 @@ WHY_UNPROTECTED = {
 class Observer:
     def __init__(self, mode: Mode, rules: RecoverableOptions, declared_steps: DeclaredSteps) -> None:
         info = workflow.info()
-        self._mode, self._rules, self._declared_steps = mode, rules, declared_steps
+        self._mode = mode
+        self._rules = rules
+        self._declared_steps = declared_steps
         self._run = Run.start(Setup(run_id=info.workflow_id, key="", label=info.workflow_type, in_workflow=True), now())
         self._run.state.agent = "running"
         self._run.state.notice(WHY_UNPROTECTED[mode])
-        self._found: dict[str, list[str]] = {
+        self._observed: dict[str, list[str]] = {
             "undeclared": [],
             "unprotected": list(declared_steps.unseen),
             "wouldBound": [],
@@ -56,7 +61,7 @@ class Observer:
         )
 
     def _status(self) -> Json:
-        found = self._found
+        found = self._observed
         return {
             **status_of(self._run, workflow.info().workflow_id),
             "protected": False,
@@ -69,11 +74,11 @@ class Observer:
             "observed": {name: found[name] for name in found if name.startswith("would")},
         }
 
-    def _find(self, kind: str, text: str, words: str) -> None:
-        found = self._found[kind]
+    def _observe(self, kind: str, text: str, template: str) -> None:
+        found = self._observed[kind]
         if (text := clean(text)) not in found and len(found) < FINDINGS_KEPT:
             found.append(text)
-            workflow.logger.warning("takeback observes: %s", words.format(text))
+            workflow.logger.warning("takeback observes: %s", template.format(text))
 
     def watch_activity(
         self, name: str, args: Sequence[Any], policy: RetryPolicy | None, handle: "asyncio.Future[Any]"
@@ -86,11 +91,11 @@ class Observer:
             tool = self._watch(call, "activity", handle)
         if not (policy and policy.maximum_attempts):
             attempts = SAFE_ATTEMPTS if tool.safe else 1
-            self._find("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
+            self._observe("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
         for unseen in (
             name for name, seen in framework.tools_offered(args, self._declared_steps.activities).items() if not seen
         ):
-            self._find("unprotected", unseen, "{} runs in workflow code, where the journal cannot see it")
+            self._observe("unprotected", unseen, "{} runs in workflow code, where the journal cannot see it")
 
     def watch_child(self, name: str, args: Sequence[Any], handle: "asyncio.Future[Any]") -> None:
         if self._mode == "observe":
@@ -100,9 +105,11 @@ class Observer:
     def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
         tool = self._declared_steps.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
         if tool.effect == "undeclared":
-            self._find("undeclared", call.name, "{} is not declared, and would count as irreversible")
-        id, empty = f"a{self._run.state.journal.next_position + 1}", tool.effect == "read_only"
-        label, reversible = label_of(tool, call.name, named(tool, keyed(call))), tool.effect in ("reversible", "run")
+            self._observe("undeclared", call.name, "{} is not declared, and would count as irreversible")
+        id = f"a{self._run.state.journal.next_position + 1}"
+        empty = tool.effect == "read_only"
+        label = label_of(tool, call.name, named(tool, keyed(call)))
+        reversible = tool.effect in ("reversible", "run")
         self._run.report(Began(id=id, label=label, kind=kind, reversible=reversible, empty=empty), now())
 
         def ended(done: "asyncio.Future[Any]") -> None:
@@ -111,7 +118,7 @@ class Observer:
             self._run.report(Ended(id=id, outcome="failed" if error else "ok", effect=effect, empty=empty), now())
             escalates = self._rules.on_failure == "escalate" and error and not is_cancelled_exception(error)
             if escalates and isinstance(error, Exception) and not failures.is_named(error, self._rules.raises):
-                self._find(
+                self._observe(
                     "wouldHold", f"{id} {call.name}: {failures.message_of(error)}", "a failure would be held ({})"
                 )
 
@@ -120,11 +127,12 @@ class Observer:
 
     def ended(self, error: BaseException | None) -> None:
         cancelled = error is not None and workflow.cancellation_reason() is not None
-        if self._mode == "observe" and error and (cancelled or self._rules.on_failure == "rollback"):
+        would_roll_back = error and (cancelled or self._rules.on_failure == "rollback")
+        if self._mode == "observe" and would_roll_back:
             for action in reversed(self._run.state.journal.actions):
                 if action.in_effect and action.reversible:
-                    self._find("wouldUndo", f"{action.id} {action.label}", "{} would be undone")
+                    self._observe("wouldUndo", f"{action.id} {action.label}", "{} would be undone")
                 elif action.in_effect:
-                    self._find("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
+                    self._observe("wouldLeave", f"{action.id} {action.label}", "{} could not be undone")
         failure = error and f"The workflow failed: {failures.message_of(error)}"
         self._run.report(WorkflowEnded(failure=failure, error=error and failures.type_of(error)), now())

@@ -55,7 +55,8 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
         self.execution: Execution | None = None
         self.observer: Observer | None = None
-        self._outbound, self._inbox = outbound, None
+        self._outbound = outbound
+        self._inbox = None
         super().init(WorkflowOutbound(outbound, self))
         self._carried = None if self._decided else carried_header(info)
         if self._carried and self._carried.seed is not None:
@@ -64,11 +65,12 @@ class WorkflowInbound(WorkflowInboundInterceptor):
             self._inbox = PluginInbox(self._validate)
 
     def _validate(self, *_: object) -> None:
-        """An update that is rejected leaves nothing in the history of an unprotected run."""
+        """Reject a recovery update in an unprotected run. A rejection leaves nothing in the history."""
         if self.execution is None and (self._decided or self.deployment.mode != "on"):
             raise ApplicationError(WHY_UNPROTECTED[self.deployment.mode], type="unprotected")
 
     def decide(self) -> Execution | None:
+        """Decide, at the first call, whether this history is protected. Returns None if it is not."""
         if not self._decided:
             self._decided = True
             carried, mode = self._carried, self.deployment.mode
@@ -116,7 +118,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
         self._inbound = inbound
 
     def _protected(self) -> tuple[Execution, CodeContext] | None:
-        """None for a call that passes as it is."""
+        """The execution and the code context of a call to journal. None for one that passes as it is."""
         execution, current = self._inbound.decide(), current_context.get()
         if execution is None or current is TAKEBACK_CODE or execution.task.done():
             return None

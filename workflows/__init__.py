@@ -1,1 +1,4 @@
-"""`Recovery` and the run workflow. Deterministic: activities are called by name."""
+"""Takeback's Temporal workflows, and `Recovery`, which drives a run inside one.
+
+This code is deterministic, so it calls activities by name and imports none.
+"""

@@ -1,4 +1,4 @@
-"""Telling people that a run needs one of them. A channel that fails holds up neither the run nor the others."""
+"""Notifies people that a run needs them. A channel that fails delays neither the run nor the other channels."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,9 @@ from takeback.workflows.sdk.waiting import until
 
 
 async def send_alerts(state: RunState, host: Host, status_now: Callable[[], Json]) -> None:
-    async def tell(channel: str, status: Json, event_id: str) -> None:
+    """Notify every channel whenever the run has a failure or a stuck action that nobody has been told of."""
+
+    async def notify(channel: str, status: Json, event_id: str) -> None:
         try:
             await host.notify({"channel": channel, "status": status, "eventId": event_id})
         except FailureError as error:
@@ -27,11 +29,11 @@ async def send_alerts(state: RunState, host: Host, status_now: Callable[[], Json
         assert event_id
         person_knows = state.state == "taken-over" or (state.failure and state.failure.cancelled)
         # A failure that the policy has rolled back needs nobody, but the work is not done and nobody knows yet.
-        is_news = state.needs_person or (state.failure_is_settled and not state.closed)
-        if is_news and not person_knows:
+        needs_alert = state.needs_person or (state.failure_is_settled and not state.closed)
+        if needs_alert and not person_knows:
             status = status_now()
             workflow.logger.warning("Run %r %s: %s", status["runId"], headline_in(status), cause_in(status))
-            await asyncio.gather(*(tell(channel, status, event_id) for channel in host.channels))
-        # Only now, so that the next history tells again what a crossing cut off.
+            await asyncio.gather(*(notify(channel, status, event_id) for channel in host.channels))
+        # Cleared last, so that the next history repeats an alert that continue-as-new cut off.
         if state.untold == event_id:
             state.untold = None

@@ -1,4 +1,4 @@
-"""Keeping a run inside Temporal's limits: when a history is full enough, and making the state small enough to leave."""
+"""Keeps a run within Temporal's limits: says when to continue as new, and archives enough of the journal to fit."""
 
 import json
 
@@ -13,32 +13,39 @@ from takeback.contract.rules.revert import stages
 from takeback.workflows.host_interface import Host, cause_of
 
 # Temporal ends a history at 51,200 events or 50 MB, and refuses its 2,001st update and its 10,001st signal.
-ROOMY_EVENTS, ROOMY_BYTES = 4000, 3_000_000
-PRESSED_EVENTS, PRESSED_BYTES = 8000, 10_000_000
+SOFT_MAX_EVENTS = 4000
+SOFT_MAX_BYTES = 3_000_000
+HARD_MAX_EVENTS = 8000
+HARD_MAX_BYTES = 10_000_000
 REQUESTS_PER_HISTORY = 1000
 GROWTH_PER_HISTORY = 5000
-"""In actions and events that wait to be sealed."""
+"""The most actions and events that one history may add before they are archived."""
 CARRIED_BYTES = 1_800_000
-"""A payload has at most 2 MB."""
+"""The largest state that is carried to a new history. Temporal's limit for a payload is 2 MB."""
 _EVENTS_BETWEEN_TRIES = 500
 _LONGEST_PAUSE = 600
 
 
 def has_long_run_patch() -> bool:
-    """Asked only where it matters, so that a short run's history has no marker for it."""
+    """Whether this history may revert in stages and continue as new while busy.
+
+    Call it only where it matters, so that a short run's history has no marker for it.
+    """
     return workflow.patched(names.LONG_PATCH)
 
 
 class HistoryLimits:
     def __init__(self, state: RunState, host: Host) -> None:
-        self._state, self._host, self._info = state, host, workflow.info()
-        self._most_unsealed = self._unsealed + GROWTH_PER_HISTORY
+        self._state = state
+        self._host = host
+        self._info = workflow.info()
+        self._max_unarchived = self._unarchived + GROWTH_PER_HISTORY
         self._next_try = 0
         self.requests = 0
-        """Those that this history has taken up."""
+        """How many requests this history has taken."""
 
     @property
-    def _unsealed(self) -> int:
+    def _unarchived(self) -> int:
         return len(self._state.events) + len(self._state.journal.actions)
 
     def _exceeds(self, events: int, size: int) -> bool:
@@ -46,34 +53,37 @@ class HistoryLimits:
 
     @property
     def may_try(self) -> bool:
-        """False for a while after the run was found too large to leave."""
+        """Whether to try to continue as new. False for a while after the state was found too large."""
         return self._info.get_current_history_length() >= self._next_try
 
     @property
-    def is_used_up(self) -> bool:
-        """Enough to move on between two stages of a revert."""
-        is_long = self._exceeds(ROOMY_EVENTS, ROOMY_BYTES) or self._info.is_continue_as_new_suggested()
-        return self.is_pressed or (is_long and self.may_try)
+    def is_over_soft_limit(self) -> bool:
+        """Whether the history is long enough to continue as new between two stages of a revert."""
+        is_long = self._exceeds(SOFT_MAX_EVENTS, SOFT_MAX_BYTES) or self._info.is_continue_as_new_suggested()
+        return self.is_over_hard_limit or (is_long and self.may_try)
 
     @property
-    def is_pressed(self) -> bool:
-        """The run has found no quiet moment to move on, and may wait for one no longer."""
-        is_busy = self.requests > REQUESTS_PER_HISTORY or self._unsealed > self._most_unsealed
-        return (is_busy or self._exceeds(PRESSED_EVENTS, PRESSED_BYTES)) and self.may_try
+    def is_over_hard_limit(self) -> bool:
+        """Whether the run must continue as new now, without waiting to be idle."""
+        is_busy = self.requests > REQUESTS_PER_HISTORY or self._unarchived > self._max_unarchived
+        return (is_busy or self._exceeds(HARD_MAX_EVENTS, HARD_MAX_BYTES)) and self.may_try
 
-    def can_leave(self, letters: object = None) -> bool:
-        """Temporal would end a run that tried to carry more. A workflow's run sends what is too large by shelves."""
-        if self._state.setup.in_workflow or len(json.dumps([self._state.wire(), letters])) <= CARRIED_BYTES:
+    def state_fits(self, requests: object = None) -> bool:
+        """Whether the state and the queued `requests` fit in a continue-as-new's payload.
+
+        Temporal would end a run that tried to carry more. A plugin's run always fits, because it is sent in chunks.
+        """
+        if self._state.setup.in_workflow or len(json.dumps([self._state.wire(), requests])) <= CARRIED_BYTES:
             return True
         self._next_try = self._info.get_current_history_length() + _EVENTS_BETWEEN_TRIES
         return False
 
-    async def make(self, leaving: bool) -> bool:
-        """Seal what can be. False if the host has failed to."""
+    async def archive(self, continuing: bool) -> bool:
+        """Archive as much of the journal as possible. False if the host failed to store it."""
         state, host = self._state, self._host
 
         def stays(action: Action) -> bool:
-            is_next = not leaving and state.work is not None and stages.is_pending(state.work, action)
+            is_next = not continuing and state.work is not None and stages.is_pending(state.work, action)
             return is_next or host.needs(action)
 
         host.is_archiving = True
@@ -89,9 +99,12 @@ class HistoryLimits:
             host.is_archiving = False
         return True
 
-    async def make_for_next_stage(self, leaving: bool) -> None:
-        """While nothing can be sealed, as on a full disk, a revert loads no more than the run can carry."""
+    async def archive_for_next_stage(self, continuing: bool) -> None:
+        """Archive before a revert's next stage, and wait while that fails and the state is too large.
+
+        So on a full disk, a revert loads no more than the run can carry.
+        """
         pause = 1
-        while not await self.make(leaving) and not self.can_leave():
+        while not await self.archive(continuing) and not self.state_fits():
             await workflow.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)

@@ -1,4 +1,7 @@
-"""What a way in has to supply. It holds no rule of recovery: it does as it is told, and says what happened."""
+"""The interface of a host, which carries out a run's orders and reports what happened.
+
+A host holds no rule of recovery. The implementations are in `hosts/`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,6 +27,7 @@ from takeback.contract.model.state import ParsedRequest
 
 
 def cause_of(error: FailureError) -> Refusal:
+    """Turn an activity's failure into a code and a reason for the user."""
     cause = error.cause if isinstance(error, ActivityError) and error.cause else error
     if isinstance(cause, TimeoutError):
         return Refusal(code="worker_lost", reason="No worker finished it, in any of the attempts allowed.")
@@ -32,20 +36,23 @@ def cause_of(error: FailureError) -> Refusal:
 
 
 class Host(ABC):
-    """Its methods are workflow code. An activity failure that one lets through is reported to the run."""
+    """Carries out the orders of one kind of run.
+
+    Its methods are workflow code. An activity failure that one lets through is reported to the run.
+    """
 
     report: Callable[[Report], None]
     """Tells the run what the agent did. `Recovery` sets it."""
     channels: Sequence[str] = ()
-    """By which it can `notify`."""
+    """The channels that `notify` can use."""
     has_more_batches = False
-    """Another batch is reported at once after this one, with no wait in between."""
+    """Another batch of the log will be reported right after the present one."""
     is_archiving = False
-    """Meanwhile it reads no more of a log, or sealing would never catch up with a long one."""
+    """The journal is being archived. The host reads no more of the log meanwhile, or archiving might never end."""
 
     @abstractmethod
     async def hold(self, order: Hold) -> Held:
-        """Return once the agent cannot act, and all that it did has been reported."""
+        """Stop the agent from acting. Returns once all that it did has been reported."""
 
     @abstractmethod
     async def revert(self, order: Revert) -> RevertReport: ...
@@ -60,32 +67,32 @@ class Host(ABC):
     async def stop(self) -> None: ...
 
     async def revert_several(self, order: RevertSeveral) -> list[RevertReport]:
-        """Of the first so many. A host that can do more at a time does."""
+        """Revert the first actions of a batch, and return a result for each. By default, only the first."""
         return [await self.revert(single) for single in order.singly()[:1]]
 
     async def deliver(self, action: Action) -> Delivered:
         raise NotImplementedError("A host whose effects are held back must deliver them.")
 
     async def follow(self) -> None:
-        """Runs beside the run for as long as it is served, to report what happens outside workflow code."""
+        """Report what happens outside workflow code. It runs for as long as the run is served."""
         await workflow.wait_condition(lambda: False)
 
     async def end_recording(self) -> None:
-        """The run is about to close, so nothing more that it records could be undone."""
+        """Stop recording actions. The run is about to close, so they could not be undone."""
         return None
 
     async def close(self) -> None:
-        """The run has closed: let go of whatever was kept for it."""
+        """Release whatever was kept for the run, which has closed."""
         return None
 
-    async def mark(self, order: SetCheckpoint) -> None:
+    async def set_checkpoint(self, order: SetCheckpoint) -> None:
         self.report(Checkpointed(label=order.label, request=order.request))
 
     async def drain(self, for_revert: bool) -> Refusal | None:
         """Report whatever is not yet in the journal. Return a reason if nothing may be written now."""
         return None
 
-    async def inspect(self, question: PrecheckQuery) -> Precheck:
+    async def inspect(self, query: PrecheckQuery) -> Precheck:
         return Precheck()
 
     async def notify(self, message: Json) -> None:
@@ -93,27 +100,27 @@ class Host(ABC):
 
     @property
     def is_leaving(self) -> bool:
-        """The run is about to move to another workflow, which can notify in its place."""
+        """Whether the run is about to pass to another workflow, which will notify in its place."""
         return False
 
-    def objection(self, ask: ParsedRequest) -> Refusal | None:
-        """What is wrong with a request, where only the host can tell."""
+    def objection(self, parsed: ParsedRequest) -> Refusal | None:
+        """Refuse a request for a reason that only the host can know."""
         return None
 
     def describe(self) -> Json:
-        """What the host adds to the status."""
+        """The fields that the host adds to the run's status."""
         return {}
 
     async def store_segment(self, archive: Archive) -> str | None:
-        """Store old entries and return a reference. A host with no store returns None, and all is carried."""
+        """Store old journal entries and return a reference. With None, they stay in the workflow's state."""
         return None
 
     async def load_segment(self, ref: str) -> Archive:
-        raise NotImplementedError("A host that seals must also unseal.")
+        raise NotImplementedError("A host that stores segments must also load them.")
 
     async def search(self, wanted: SearchArchive) -> ArchiveMatches:
         raise NotImplementedError("A host with a store must search it.")
 
     def needs(self, action: Action) -> bool:
-        """It may not be sealed yet."""
+        """Whether the action must stay in the workflow's state, and may not be archived yet."""
         return False

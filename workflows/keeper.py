@@ -1,4 +1,4 @@
-"""The workflows that the plugin adds to a worker."""
+"""The workflows that the plugin adds to a worker: the keeper, and those that hold chunks of a run's state."""
 
 import asyncio
 
@@ -25,42 +25,49 @@ _LONGEST_PAUSE = 86400.0
 
 
 class Keeper:
-    """Carries a run whose own workflow has ended, for as long as it can be undone."""
+    """Serves a run whose own workflow has ended, for as long as it can be undone."""
 
     def __init__(self) -> None:
-        self._inbox, self._name_wanted = PluginInbox(), False
-        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, with_raw_payload(lambda *_: self._give_up_name()))
+        self._inbox = PluginInbox()
+        self._id_is_wanted = False
+        """A newer run with the same id needs this keeper's workflow id."""
+        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, with_raw_payload(lambda *_: self._give_up_id()))
         queries.set_query_handlers(lambda: None)
 
-    def _give_up_name(self) -> None:
-        self._name_wanted = True
+    def _give_up_id(self) -> None:
+        self._id_is_wanted = True
 
-    async def _is_wanted_by(self, origin: Json) -> bool:
-        """False if the task that started this keeper was discarded, and the workflow went on."""
-        me, pause = workflow.info().first_execution_run_id, 0.5
+    async def _is_confirmed_by(self, origin: Json) -> bool:
+        """Wait until the workflow that started this keeper has closed, and return whether it named this one.
+
+        It has not if the task that started this keeper was discarded, and the workflow went on.
+        """
+        own_run_id = workflow.info().first_execution_run_id
+        pause = 0.5
         while True:
-            last_look = self._name_wanted or pause > _LONGEST_PAUSE
-            question = {**origin, "keeperRun": me, "waits": not last_look}
+            is_last_check = self._id_is_wanted or pause > _LONGEST_PAUSE
+            question = {**origin, "keeperRun": own_run_id, "waits": not is_last_check}
             verdict = await local_activities.run_plugin_activity(
                 names.VERIFY_ACTIVITY, question, local_activities.UNTIL_DONE
             )
-            if verdict is not None or last_look:
+            if verdict is not None or is_last_check:
                 return bool(verdict)
-            await until(lambda: self._name_wanted, pause)
+            await until(lambda: self._id_is_wanted, pause)
             pause *= 1.5
 
     async def keep(self, start: Json) -> None:
         local_activities.choose_local_or_regular()
-        payload = CarryoverPayload.model_validate(start["luggage"])
+        payload = CarryoverPayload.model_validate(start["luggage"])  # The carryover's stored key.
         carryover = await run_transfer.unpack(payload)
         self._inbox.put_first(payload.signals)
         if ended := next((chunk.ended for chunk in payload.pieces), None):
             step_views.orphan(carryover, ended, now())
         attach_archived_steps(carryover)
         queries.set_query_handlers(lambda: carryover)
-        memo, setup = {}, carryover.state.setup
+        memo = {}
+        setup = carryover.state.setup
         if origin := start.pop("origin", None):
-            if not await self._is_wanted_by(origin):
+            if not await self._is_confirmed_by(origin):
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
         host = StepHost(carryover, self._inbox, Visibility(memo=memo), start["channels"])
@@ -69,12 +76,12 @@ class Keeper:
         def cancelled() -> bool:
             return workflow.cancellation_reason() is not None
 
-        def must_move() -> bool:
-            wanted = self._name_wanted or workflow.info().is_continue_as_new_suggested()
+        def needs_new_history() -> bool:
+            wanted = self._id_is_wanted or workflow.info().is_continue_as_new_suggested()
             return recovery.needs_new_history or (wanted and not state.closing and host.nothing_pending)
 
         recovery.start(may_span_histories=True)
-        await recovery.wait(lambda: state.closed or cancelled() or must_move())
+        await recovery.wait(lambda: state.closed or cancelled() or needs_new_history())
         if cancelled() or state.closed:
             if not state.closed:
                 recovery.shut(CANCELLED_BY_TEMPORAL)
@@ -83,12 +90,12 @@ class Keeper:
             await step_effects.forget(host.step_log, state.setup.key)
             if cancelled():
                 raise asyncio.CancelledError
-        elif self._name_wanted:
+        elif self._id_is_wanted:
             await run_transfer.hand_to_keeper(host, aside=True)
         else:
             payload = await run_transfer.pack(host)
             payload.signals = self._inbox.take_all()
-            if cancelled() and not state.closing:  # A cancel would be lost in the crossing.
+            if cancelled() and not state.closing:  # Continue-as-new would lose the cancel.
                 payload.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))
             workflow.continue_as_new({**start, "luggage": payload.wire()})
 
@@ -107,7 +114,11 @@ class KeeperWorkflow:
 class ArchiveWorkflow:
     @workflow.run
     async def run(self, chunk: str, holders: list[str] | None = None) -> str:
-        """Luggage on its way is read from the result. Shelved steps are asked for, for as long as the run is open."""
+        """Hold one chunk.
+
+        With no `holders` it is a carryover's, and is read from the result. Otherwise it is archived steps, which are
+        queried for as long as the run is open.
+        """
         if holders:
             await step_archive.serve_chunk(chunk, holders)
         return "" if holders else chunk

@@ -1,4 +1,4 @@
-"""Waits for a machine that was away, to tell it that a run is no longer its own."""
+"""A workflow that waits for a lost machine to return, and then tells it to let go of a run."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
-PATIENCE = timedelta(days=30)
+LONGEST_WAIT = timedelta(days=30)
 
 
 @workflow.defn(name=names.LOST_MACHINE_WORKFLOW)
@@ -19,7 +19,7 @@ class LostMachineNoticeWorkflow:
             names.LEAVE_ACTIVITY,
             order,
             task_queue=order["queue"],
-            schedule_to_close_timeout=PATIENCE,
+            schedule_to_close_timeout=LONGEST_WAIT,
             heartbeat_timeout=timedelta(seconds=10),
             retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=10)),
         )

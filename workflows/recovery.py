@@ -64,10 +64,14 @@ def _crashed(task: "asyncio.Task[None]") -> bool:
 
 
 class Recovery:
-    """Making one installs the handlers. They are answered while `serve` runs."""
+    """Takes a run's requests, has the `Run` decide them, and passes its orders to the host.
+
+    Making one registers the handlers. Requests are answered while `serve` runs.
+    """
 
     def __init__(self, run: Run, host: Host, inbox: Inbox | None = None, visibility: Visibility | None = None) -> None:
-        self.run, self._host = run, host
+        self.run = run
+        self._host = host
         host.report = self.report
         self._inbox = inbox or Inbox()
         self._visibility = visibility or Visibility()
@@ -81,16 +85,16 @@ class Recovery:
         """Temporal's own cancel has been turned into a request."""
         self._reply: Reply | None = None
         self._deciding = self._delivering = self._has_crashed = False
-        self._tidied_up = False
+        self._host_is_closed = False
         self._may_continue_as_new = self._may_span_histories = False
-        self._room = history_limits.HistoryLimits(run.state, host)
-        self._draining = self._leaving = False
-        self._letter: QueuedRequest | None = None
-        """The one that is being decided."""
+        self._limits = history_limits.HistoryLimits(run.state, host)
+        self._draining = self._continuing = False
+        self._current_request: QueuedRequest | None = None
+        """The request that is being decided."""
         self.needs_new_history = False
-        """The state is ready for a new history, although the run is not quiet. Nothing more happens in this one."""
-        self._sealed_at_version = -1
-        self._most_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
+        """The state is ready for a new history, although the run is not idle. Nothing more happens in this one."""
+        self._archived_at_version = -1
+        self._max_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
         workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(lambda *query: self.status(decode(query))))
         workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(lambda *_: run.state.wire()))
         workflow.set_query_handler(
@@ -109,25 +113,26 @@ class Recovery:
         state = self.run.state
         routine = state.setup.in_workflow and type(report) in (Began, Ended, Checkpointed)
         agent_before = state.agent
-        step = self.run.report(report, now())
+        decision = self.run.report(report, now())
         # A revived run reads these from the store again. Only what starts a timer or an order has to be saved.
-        is_plain_batch = type(report) is Batch and state.agent == agent_before and not (state.outbox or step.order)
-        self._take(step, routine, is_in_store=is_plain_batch or type(report) is SegmentLoaded)
+        starts_something = state.agent != agent_before or state.outbox or decision.order
+        is_plain_batch = type(report) is Batch and not starts_something
+        self._apply(decision, routine, is_in_store=is_plain_batch or type(report) is SegmentLoaded)
 
-    async def submit(self, ask: ParsedRequest) -> Reply:
-        """One of the run's own requests, in its turn. Returns once it has been carried out."""
-        queued = QueuedRequest(ask.command, None, own=ask)
+    async def submit(self, parsed: ParsedRequest) -> Reply:
+        """Queue a request of the run's own, and return once it has been carried out."""
+        queued = QueuedRequest(parsed.command, None, own=parsed)
         self._inbox.requests.append(queued)
         await until(lambda: queued.reply and not self.run.state.work)
         assert queued.reply
         return queued.reply
 
-    def requeue(self, letters: list[Json]) -> None:
-        """The requests that the history before this one had not answered. They go first."""
-        self._inbox.requests.extendleft(QueuedRequest(each["command"], each["payload"]) for each in reversed(letters))
+    def requeue(self, requests: list[Json]) -> None:
+        """Queue the requests that the history before this one had not answered, ahead of all others."""
+        self._inbox.requests.extendleft(QueuedRequest(each["command"], each["payload"]) for each in reversed(requests))
 
     def resume_order(self, order: Order | None) -> None:
-        """Take up the order that was out when the run's last workflow was cut off."""
+        """Give the host again the order that was under way when the run's last workflow was cut off."""
         self._order = order
         self._unanswered = order
 
@@ -138,45 +143,54 @@ class Recovery:
         ]
 
     def shut(self, reason: str, stop_agent: bool = False) -> None:
-        self._take(self.run.shut(reason, now(), stop_agent))
+        self._apply(self.run.shut(reason, now(), stop_agent))
 
     def start(self, may_span_histories: bool = False) -> None:
         """Answer requests from now on, until `stop`. `serve` does both.
 
-        Whoever allows it to cross must take the state to a new history once `must_cross` is set.
+        With `may_span_histories`, the caller must take the state to a new history once `needs_new_history` is set.
         """
         self._may_span_histories = may_span_histories
-        if may_span_histories and (work := self.run.state.work) and work.stages and not self._unanswered:
-            self.report(Done())  # It has crossed in the middle of a revert, between two stages.
+        work = self.run.state.work
+        is_between_stages = work and work.stages and not self._unanswered
+        if may_span_histories and is_between_stages:
+            self.report(Done())  # It has continued as new between two stages of a revert.
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state)
         self._save()
-        duties = (self._take_requests, self._give_orders, self._keep_time, self._tidy_up, self._host.follow)
-        self._tasks = [asyncio.create_task(duty()) for duty in duties]
+        loops = (
+            self._take_requests,
+            self._give_orders,
+            self._close_after_undo_window,
+            self._close_host,
+            self._host.follow,
+        )
+        self._tasks = [asyncio.create_task(task()) for task in loops]
         if self._host.channels or self.run.state.setup.in_workflow:
             self._tasks.append(asyncio.create_task(send_alerts(self.run.state, self._host, self.status)))
         if self.run.state.setup.supervised:
-            self._tasks.append(asyncio.create_task(self._keep_agent_going()))
+            self._tasks.append(asyncio.create_task(self._wake_when_due()))
         self._tasks.append(asyncio.create_task(self._empty_outbox()))
         if self._may_continue_as_new:
-            self._tasks.append(asyncio.create_task(self._leave_when_pressed()))
-        for duty in self._tasks:
-            duty.add_done_callback(self._note_end)
+            self._tasks.append(asyncio.create_task(self._continue_at_hard_limit()))
+        for task in self._tasks:
+            task.add_done_callback(self._note_end)
 
-    def _note_end(self, duty: "asyncio.Task[None]") -> None:
-        self._has_crashed = self._has_crashed or _crashed(duty)
+    def _note_end(self, task: "asyncio.Task[None]") -> None:
+        self._has_crashed = self._has_crashed or _crashed(task)
 
     def stop(self) -> None:
-        for duty in self._tasks:
-            duty.cancel()
+        for task in self._tasks:
+            task.cancel()
 
     async def wait(self, condition: Callable[[], object]) -> None:
+        """Wait for the condition, and raise the error of any background task that crashes meanwhile."""
         await until(lambda: condition() or self._has_crashed)
-        for duty in filter(_crashed, self._tasks):
-            duty.result()  # A bug in one of them fails the workflow task, as it should.
+        for task in filter(_crashed, self._tasks):
+            task.result()  # A bug in one of them fails the workflow task, as it should.
 
     async def serve(self, continue_as_new: bool = False) -> None:
-        """Until the run is closed or, if allowed, until its state is ready to cross to a new history.
+        """Answer requests until the run is closed or, if allowed, ready to continue as new.
 
         Temporal's own cancel is taken as a `cancel` request, and cuts no compensation short.
         """
@@ -209,32 +223,35 @@ class Recovery:
     def _can_return(self) -> bool:
         if self.needs_new_history:
             return True
-        return self.is_idle and (self._tidied_up or self._sealed_at_version == self.run.state.version)
+        return self.is_idle and (self._host_is_closed or self._archived_at_version == self.run.state.version)
 
     @property
     def has_requests(self) -> bool:
-        return self._deciding or self._leaving or bool(self._inbox.requests)
+        return self._deciding or self._continuing or bool(self._inbox.requests)
 
     @property
     def is_idle(self) -> bool:
+        """Whether no request is queued or being carried out, and nothing is being delivered."""
         state = self.run.state
         busy = self.has_requests or state.work or state.follow_up or self._delivering
         return not busy and not self._inbox.callers
 
     @property
-    def _wants_sealing(self) -> bool:
+    def _wants_archiving(self) -> bool:
         if not self._may_continue_as_new:
             return False
         state = self.run.state
-        due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._most_events
+        due = workflow.info().is_continue_as_new_suggested() or len(state.events) > self._max_events
+        is_occupied = state.closed or state.work or state.closing
         # Temporal passes a history only one cancel, so the next one needs a new history.
-        return (due or self._has_cancelled) and self._room.may_try and not (state.closed or state.work or state.closing)
+        return (due or self._has_cancelled) and self._limits.may_try and not is_occupied
 
-    def _take(self, step: Decision, routine: bool = False, is_in_store: bool = False) -> None:
-        self._order = step.order or self._order
-        self._unanswered = step.order or self._unanswered
-        self._reply = step.reply or self._reply
-        self._export(step.events)
+    def _apply(self, decision: Decision, routine: bool = False, is_in_store: bool = False) -> None:
+        """Act on a decision: queue its order, export its events, and show and save the new state."""
+        self._order = decision.order or self._order
+        self._unanswered = decision.order or self._unanswered
+        self._reply = decision.reply or self._reply
+        self._export(decision.events)
         self._keep_old_rollback_rule()
         self._visibility.show(self.run.state, routine)
         self._is_unsaved = self._is_unsaved or not is_in_store
@@ -265,7 +282,7 @@ class Recovery:
             seen = len(state.events)
             close.start_window(state, now())
             self._export(state.events[seen:])
-            self._take(self.run.wake(now()))
+            self._apply(self.run.wake(now()))
 
     def _export(self, events: list[RunEvent], carried: bool = False) -> None:
         sink = workflow.extern_functions().get(names.EVENT_SINK)
@@ -275,77 +292,85 @@ class Recovery:
             sink(state.setup.key, events, state.run_events + state.recovery_events, seen_before)
 
     async def _take_requests(self) -> None:
-        """One at a time, in the order of arrival. Sealing takes its turn here, so no request sees it half done."""
-        letters, state = self._inbox.requests, self.run.state
+        """Decide requests one at a time, in their order of arrival.
 
-        def seal_now() -> bool:
-            return self._wants_sealing and self._sealed_at_version != state.version
+        Archiving takes its turn here too, so that no request sees it half done.
+        """
+        requests = self._inbox.requests
+        state = self.run.state
+
+        def archive_now() -> bool:
+            return self._wants_archiving and self._archived_at_version != state.version
 
         def is_free() -> bool:
-            return not (self.run.settling or self._leaving)
+            return not (self.run.settling or self._continuing)
+
+        def has_something_to_do() -> bool:
+            return bool(requests or (state.follow_up and not state.work) or archive_now())
 
         while True:
-            await yield_until(lambda: is_free() and bool(letters or (state.follow_up and not state.work) or seal_now()))
+            await yield_until(lambda: is_free() and has_something_to_do())
             if not is_free():
                 continue
-            if self._must_leave and history_limits.has_long_run_patch():
-                await self._leave()
+            if self._must_continue and history_limits.has_long_run_patch():
+                await self._continue_while_busy()
                 continue
             self._deciding = True
             if state.follow_up and not state.work:
                 await self._decide(state.follow_up)
-            elif letters:
-                queued = self._letter = letters.popleft()
-                self._room.requests += 1
+            elif requests:
+                queued = self._current_request = requests.popleft()
+                self._limits.requests += 1
                 screened = queued.own or self.run.screen(queued.command, queued.payload, now())
                 queued.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
-            elif seal_now():
-                await self._seal()
-            self._deciding, self._letter = False, None
+            elif archive_now():
+                await self._archive()
+            self._deciding = False
+            self._current_request = None
 
-    async def _decide(self, ask: ParsedRequest) -> Reply:
-        self._choose_rules(ask)
-        was_malformed = ask.old_rules and isinstance(ask.request.action, list)
+    async def _decide(self, parsed: ParsedRequest) -> Reply:
+        self._choose_rules(parsed)
+        was_malformed = parsed.old_rules and isinstance(parsed.request.action, list)
         try:
-            looks = ask.command in _WRITING_COMMANDS and not was_malformed
-            precheck = await self._look_into(ask) if looks else Precheck()
+            needs_precheck = parsed.command in _WRITING_COMMANDS and not was_malformed
+            precheck = await self._precheck(parsed) if needs_precheck else Precheck()
         except FailureError as error:
             precheck = Precheck(blocker=cause_of(error))
         await yield_until(lambda: not self.run.settling)
-        self._choose_rules(ask)  # The journal may have grown meanwhile.
-        precheck.objection = self._host.objection(ask)
-        if failed_outcome.hands_back_failed_workflow(self.run.state, ask) and workflow.patched(
-            names.STAYS_FAILED_PATCH
-        ):
-            precheck.objection = None if ask.request.result is None else failed_outcome.TAKES_NO_RESULT
-            ask = failed_outcome.as_failed(ask)
+        self._choose_rules(parsed)  # The journal may have grown meanwhile.
+        precheck.objection = self._host.objection(parsed)
+        hands_back_failure = failed_outcome.hands_back_failed_workflow(self.run.state, parsed)
+        if hands_back_failure and workflow.patched(names.STAYS_FAILED_PATCH):
+            precheck.objection = None if parsed.request.result is None else failed_outcome.TAKES_NO_RESULT
+            parsed = failed_outcome.as_failed(parsed)
         self._reply = None
-        self._take(self.run.decide(ask, precheck, now()))
+        self._apply(self.run.decide(parsed, precheck, now()))
         await yield_until(lambda: self._reply is not None)
         assert self._reply
         return self._reply
 
-    def _choose_rules(self, ask: ParsedRequest) -> None:
-        if selection.has_new_rule(self.run.state, ask) and not workflow.patched(names.REVERT_RULES_PATCH):
-            ask.old_rules = True
+    def _choose_rules(self, parsed: ParsedRequest) -> None:
+        if selection.has_new_rule(self.run.state, parsed) and not workflow.patched(names.REVERT_RULES_PATCH):
+            parsed.old_rules = True
 
-    async def _look_into(self, ask: ParsedRequest) -> Precheck:
+    async def _precheck(self, parsed: ParsedRequest) -> Precheck:
+        """Bring the journal up to date, and find out what the run must know to decide the request."""
         self._draining = True
         try:
-            blocker = await self._host.drain(for_revert=ask.command in names.REVERTS)
+            blocker = await self._host.drain(for_revert=parsed.command in names.REVERTS)
         except FailureError as error:
             blocker = cause_of(error)
-        await until(lambda: not self._leaving)
+        await until(lambda: not self._continuing)
         self._draining = False
         if blocker:
             return Precheck(blocker=blocker)
         state = self.run.state
         in_stages = (
             self._may_span_histories
-            and archive_lookup.may_need_stages(state, ask)
+            and archive_lookup.may_need_stages(state, parsed)
             and history_limits.has_long_run_patch()
         )
-        orders = PrecheckOrders(state, ask, in_stages)
+        orders = PrecheckOrders(state, parsed, in_stages)
         while orders.order:
             orders.take(await self._carry_out(orders.order))
         return orders.result
@@ -379,7 +404,7 @@ class Recovery:
             case LoadSegment():
                 self.report(SegmentLoaded(ref=order.ref, archive=await self._host.load_segment(order.ref)))
             case EndStage():
-                await self._rest()
+                await self._end_stage()
             case Resume():
                 return await self._host.resume(order)
             case RetryStep():
@@ -387,11 +412,14 @@ class Recovery:
             case Stop():
                 await self._host.stop()
             case SetCheckpoint():
-                await self._host.mark(order)
+                await self._host.set_checkpoint(order)
         return Done()
 
-    async def _keep_time(self) -> None:
-        """The undo window. Its timer is set again only when it fires early, not at each event."""
+    async def _close_after_undo_window(self) -> None:
+        """Close the run when its undo window ends.
+
+        The timer is set again only when it fires early, not at each event.
+        """
         while True:
             await yield_until(lambda: not self._deciding and self.run.window_ends)
             ends = self.run.window_ends
@@ -400,39 +428,47 @@ class Recovery:
             elif ends and not self._deciding:
                 self.shut("The undo window has ended.")
 
-    async def _keep_agent_going(self) -> None:
+    async def _wake_when_due(self) -> None:
+        """Wake the run whenever one of its timers is due, such as that of an automatic retry."""
         while True:
             await yield_until(lambda: self.run.wakes_at)
-            if (due := self.run.wakes_at) and await self._reaches(due):
-                self._take(self.run.wake(now()))
+            if (due := self.run.wakes_at) and await self._sleep_until(due):
+                self._apply(self.run.wake(now()))
 
-    async def _reaches(self, due: datetime) -> bool:
-        """By a durable timer, unless the run's plans change first."""
+    async def _sleep_until(self, due: datetime) -> bool:
+        """Sleep until `due`. False if the run changes that time first."""
         return not await until(lambda: self.run.wakes_at != due, (due - workflow.now()).total_seconds())
 
     async def _empty_outbox(self) -> None:
+        """Deliver each held effect, such as a mail, when it is due."""
         state = self.run.state
         while True:
             await yield_until(lambda: state.outbox and not self.has_requests and self.run.next_delivery)
             if (due := self.run.next_delivery) and await self._falls_due(due):
                 self._delivering = True
                 try:
-                    news = await self._host.deliver(state.journal.get(due[1]))
+                    delivered = await self._host.deliver(state.journal.get(due[1]))
                 except FailureError as error:
-                    news = Delivered(id=due[1], problem=f"Whether it left is not known. {cause_of(error).reason}")
+                    delivered = Delivered(id=due[1], problem=f"Whether it left is not known. {cause_of(error).reason}")
                 self._delivering = False
-                self.report(news)
+                self.report(delivered)
 
     async def _falls_due(self, due: tuple[datetime, str]) -> bool:
+        """Whether a delivery can start now. If it is not yet due, wait for that and return False."""
         if (left := (due[0] - workflow.now()).total_seconds()) > 0:
             await until(lambda: self.run.next_delivery != due, max(left, 0.01))
             if (workflow.now() - due[0]).total_seconds() > outbox.GRACE:
                 outbox.postpone(self.run.state, now())
         return left <= 0 and not self.has_requests
 
-    async def _tidy_up(self) -> None:
+    async def _close_host(self) -> None:
+        """Have the host release what it kept, once the run has closed."""
         state = self.run.state
-        await yield_until(lambda: state.closed or (state.setup.attached and state.closing and not state.work))
+
+        def only_waits_to_deliver() -> bool:
+            return bool(state.setup.attached and state.closing and not state.work)
+
+        await yield_until(lambda: state.closed or only_waits_to_deliver())
         if not state.closed:  # It waits for its mail, while an interactive agent goes on.
             if workflow.patched(names.END_RECORDING_PATCH):
                 with suppress(FailureError):
@@ -440,14 +476,14 @@ class Recovery:
             await yield_until(lambda: state.closed)
         with suppress(FailureError):  # The run is closed either way.
             await self._host.close()
-        self._tidied_up = True
+        self._host_is_closed = True
 
-    async def _seal(self) -> None:
+    async def _archive(self) -> None:
         state = self.run.state
         try:
             if history_limits.has_long_run_patch():
-                await self._room.make(leaving=True)
-                if not self._room.can_leave():
+                await self._limits.archive(continuing=True)
+                if not self._limits.state_fits():
                     return
             else:
                 while (archive := archiving.next_archive_of_release_2(state)) and (
@@ -456,37 +492,50 @@ class Recovery:
                     archiving.drop(state, archive, ref)
         except FailureError as error:
             state.notice(f"Old entries could not be moved to the store: {cause_of(error).reason}")
-        self._sealed_at_version, self._most_events = state.version, -1
+        self._archived_at_version = state.version
+        self._max_events = -1
 
-    async def _rest(self) -> None:
-        """Between two stages. If the run moves on, the next history answers this order."""
-        leaves = self._room.is_used_up
-        await self._room.make_for_next_stage(leaves)
-        if leaves and self._room.can_leave():
+    async def _end_stage(self) -> None:
+        """Archive between two stages of a revert, and continue as new if the history is long.
+
+        The next history then answers this order.
+        """
+        continues = self._limits.is_over_soft_limit
+        await self._limits.archive_for_next_stage(continues)
+        if continues and self._limits.state_fits():
             await until(lambda: not self.has_requests and not self._delivering)
-            self._leaving = self.needs_new_history = True
+            self._continuing = self.needs_new_history = True
             await until(lambda: False)
 
     @property
-    def _is_free_to_leave(self) -> bool:
+    def _is_free_to_continue(self) -> bool:
         state = self.run.state
-        return not (state.work or state.closing or self._delivering or (self._deciding and not self._draining))
+        is_mid_decision = self._deciding and not self._draining
+        return not (state.work or state.closing or self._delivering or is_mid_decision)
 
     @property
-    def _must_leave(self) -> bool:
-        return self._may_continue_as_new and not self._leaving and self._room.is_pressed and self._is_free_to_leave
+    def _must_continue(self) -> bool:
+        if not self._may_continue_as_new or self._continuing:
+            return False
+        return self._limits.is_over_hard_limit and self._is_free_to_continue
 
-    async def _leave_when_pressed(self) -> None:
-        """Between requests, `_take_requests` looks too: a full queue would never give this its turn."""
-        while await until(lambda: self._must_leave) and history_limits.has_long_run_patch():
-            await self._leave()
+    async def _continue_at_hard_limit(self) -> None:
+        """Continue as new whenever the history is over its hard limit.
 
-    async def _leave(self) -> None:
-        """For a run that is never quiet. The requests that wait go along, and so does one that only reads the log."""
-        self._leaving = True
-        await self._room.make(leaving=True)
-        self._leaving = self.needs_new_history = self._is_free_to_leave and self._room.can_leave(
+        `_take_requests` checks too, between requests, because a full queue would never give this task its turn.
+        """
+        while await until(lambda: self._must_continue) and history_limits.has_long_run_patch():
+            await self._continue_while_busy()
+
+    async def _continue_while_busy(self) -> None:
+        """Prepare to continue as new although the run is not idle.
+
+        The queued requests go along, and so does one that is only reading the log.
+        """
+        self._continuing = True
+        await self._limits.archive(continuing=True)
+        self._continuing = self.needs_new_history = self._is_free_to_continue and self._limits.state_fits(
             self.unanswered_requests()
         )
-        if self.needs_new_history and self._letter:
-            self._inbox.requests.appendleft(self._letter)
+        if self.needs_new_history and self._current_request:
+            self._inbox.requests.appendleft(self._current_request)

@@ -20,9 +20,10 @@ from takeback.workflows.sdk.waiting import now
 class RunWorkflow:
     @workflow.init
     def __init__(self, start: Json) -> None:
-        """`start` has the `setup` of a new run, or the `state` of one that continues.
+        """Build the run from `start`: the `setup` of a new one, or the `state` of one that continues.
 
-        With `revived`, it replaces a workflow that was terminated or lost. That holds the packed `SavedRun`, if any.
+        With `revived`, it replaces a workflow that was terminated or lost. That key holds the packed `SavedRun`, if
+        any.
         """
         order = None
         if start.get("revived"):
@@ -35,7 +36,7 @@ class RunWorkflow:
             run = Run.start(Setup.model_validate(start["setup"]), now())
         host = (TeamHost if run.state.setup.placed else StoreHost)(run.state)
         self._recovery = Recovery(run, host)
-        self._recovery.requeue(start.get("letters", []))
+        self._recovery.requeue(start.get("letters", []))  # The queued requests' stored key.
         if "revived" in start:
             revival.revive(run.state, now())
             host.note_log_grew()

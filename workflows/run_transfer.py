@@ -1,4 +1,4 @@
-"""Moving a run to another history: across continue-as-new, or to the keeper that outlives its workflow."""
+"""Transfers a plugin's run to another history: across continue-as-new, or to its keeper."""
 
 import math
 from contextlib import suppress
@@ -14,13 +14,16 @@ from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, poll_
 from takeback.workflows.sdk.payloads import raw
 from takeback.workflows.sdk.waiting import end_workflow_task, until
 
-_TRIES_FOR_THE_NAME = 8
-_PIECES_PER_TASK = 4
+_TRIES_FOR_THE_ID = 8
+_CHUNKS_PER_TASK = 4
 _ABANDON = workflow.ParentClosePolicy.ABANDON
 
 
 async def pack(host: StepHost) -> CarryoverPayload:
-    """Stop serving, and pack. What is too large for one payload waits on shelves: workflows that return it."""
+    """Stop serving the run, and pack its state for the next history.
+
+    What is too large for one payload is split into chunks. Each is held by a small workflow that returns it.
+    """
     host.inbox.transferring = True
     host.recovery.stop()
     await host.step_archive.start()
@@ -36,7 +39,9 @@ async def pack(host: StepHost) -> CarryoverPayload:
 
 
 async def unpack(payload: CarryoverPayload) -> Carryover:
-    texts, chunks = [payload.packed], list(payload.pieces)
+    """Rebuild the state that `pack` wrote, fetching its chunks."""
+    texts = [payload.packed]
+    chunks = list(payload.pieces)
     for chunk in chunks:
         try:
             texts.append(await poll_plugin_activity(names.FETCH_ACTIVITY, chunk.wire(), math.inf, UNTIL_DONE))
@@ -45,19 +50,25 @@ async def unpack(payload: CarryoverPayload) -> Carryover:
             raise RuntimeError(f"The run's journal cannot be read from {chunk.workflow_id}.") from error
         if chunk.ended and len(texts[-1]) == CHUNK_SIZE:
             chunks.append(chunk.model_copy(update={"index": chunk.index + 1}))
-        if len(texts) % _PIECES_PER_TASK == 0:
-            await end_workflow_task()  # One workflow task has no room for them all.
+        if len(texts) % _CHUNKS_PER_TASK == 0:
+            await end_workflow_task()  # They would not all fit in one workflow task.
     return Carryover.unpack("".join(texts))
 
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
+    """Start the run's keeper, and forward the signals that are still queued.
+
+    With `aside`, the keeper gets an id of its own, because a newer run needs the usual one. With `at_once`, it is
+    started within this workflow task if that is possible.
+    """
     setup, info = host.state.setup, workflow.info()
     payload = await pack(host)
-    start = {"luggage": payload.wire(), "channels": list(host.channels)}
-    if at_once and payload.packed and are_local() and await _start_within_task(host, start):
+    start = {"luggage": payload.wire(), "channels": list(host.channels)}  # "luggage" is the carryover's stored key.
+    fits_in_this_task = at_once and payload.packed and are_local()
+    if fits_in_this_task and await _start_within_task(host, start):
         return
     memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
-    ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_NAME
+    ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_ID
     ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]
     for tried, id in enumerate(ids):
         try:
@@ -83,24 +94,25 @@ async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = Fa
 
 
 async def _start_within_task(host: StepHost, start: Json) -> bool:
-    """A child takes another task to start. A local activity does not, so Temporal's own rule holds.
+    """Start the keeper by a local activity, and return whether that worked.
 
-    If a signal comes meanwhile, Temporal discards this task and runs it again with the signal. So the keeper
-    acts only once it finds itself named in the memo of the closed workflow.
+    A child workflow takes another workflow task to start, and a local activity does not. If a signal comes meanwhile,
+    Temporal discards this task and runs it again with the signal. So the keeper acts only once it finds itself named in
+    the memo of the closed workflow.
     """
     info, state = workflow.info(), host.state
-    order = {
+    request = {
         "id": names.keeper_id(state.setup.run_id),
         "taskQueue": info.task_queue,
         "start": {**start, "origin": {"workflowId": info.workflow_id, "runId": info.run_id}},
         "searchable": host.visibility.attributes() is not None,
     }
     try:
-        keeper_run = await run_plugin_activity(names.KEEP_ACTIVITY, order, attempts=1)
+        keeper_run = await run_plugin_activity(names.KEEP_ACTIVITY, request, attempts=1)
     except FailureError:
         return False
     if keeper_run:
-        workflow.upsert_memo({names.KEEPER_MEMO: order["id"], names.KEEPER_RUN_MEMO: keeper_run})
+        workflow.upsert_memo({names.KEEPER_MEMO: request["id"], names.KEEPER_RUN_MEMO: keeper_run})
         await _forward_signals(host, names.keeper_id(state.setup.run_id))
     return bool(keeper_run)
 

@@ -1,4 +1,4 @@
-"""One small adapter for each agent framework."""
+"""Adapters that read an agent framework's activities as tool calls. There is one module for each framework."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +21,7 @@ PLAIN = Framework()
 
 
 def read(activity: str, args: Sequence[Any]) -> tuple[Framework, ToolCall]:
+    """Find the framework that an activity belongs to, and the tool call that it makes."""
     for framework in FRAMEWORKS:
         if call := framework.read(activity, args):
             return framework, call

@@ -1,4 +1,7 @@
-"""LangGraph, through temporalio-langgraph. An activity is a node or a task, and a node may carry many tool calls."""
+"""The adapter for LangGraph, through temporalio-langgraph.
+
+An activity is a node or a task, and a node may carry many tool calls.
+"""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,6 +19,8 @@ _TOOL_NODE = ".tools"
 
 
 class LangGraphNodes(Framework):
+    """Reads any node or task as one step."""
+
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         if not _is_node(args):
             return None
@@ -26,7 +31,7 @@ class LangGraphNodes(Framework):
     def unwrap(self, result: Any) -> Any:
         return _update(result)
 
-    def did_its_work(self, result: Any) -> bool:
+    def tool_succeeded(self, result: Any) -> bool:
         return field_of(result, "langgraph_interrupts") is None
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
@@ -35,14 +40,14 @@ class LangGraphNodes(Framework):
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
         return False
 
-    def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
+    def add_note(self, args: Sequence[Any], note: str) -> Sequence[Any]:
         messages = _messages(state := _input(args))
         if not messages:
             return args
         # Some providers take system messages only at the top, and nodes expect the newest message to be last.
         top = next((i for i, message in enumerate(messages) if field_of(message, "type") != "system"), len(messages))
-        told = [*messages[:top], {"type": "system", "content": note}, *messages[top:]]
-        return _with_input(args, _with(state, messages=told))
+        with_note = [*messages[:top], {"type": "system", "content": note}, *messages[top:]]
+        return _with_input(args, _with(state, messages=with_note))
 
     def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
         activities = field_of(plugin, "activities") if _is_plugin(plugin) else ()
@@ -63,14 +68,15 @@ class LangGraphNodes(Framework):
 
 
 class LangGraphTools(Framework):
-    """A ToolNode that is sent tool calls, or a node named `tools` whose state ends with some."""
+    """Reads the tool calls of a ToolNode, or of a node named `tools` whose state ends with some."""
 
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         calls = _tool_calls(args) if _is_tool_node(activity, args) else []
         return ToolCall(calls[0]["name"], calls[0]["args"], "function") if calls else None
 
     def split(self, activity: str, args: Sequence[Any]) -> list[Sequence[Any]] | None:
-        given, calls = _input(args), _tool_calls(args)
+        given = _input(args)
+        calls = _tool_calls(args)
         if len(calls) < 2:
             return None
         if _sent_calls(given):
@@ -98,15 +104,16 @@ class LangGraphTools(Framework):
                 return value
         return content
 
-    def did_its_work(self, result: Any) -> bool:
+    def tool_succeeded(self, result: Any) -> bool:
         return field_of(result, "langgraph_interrupts") is None and field_of(_answer(result), "status") != "error"
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
-        call, content = _tool_calls(args)[0], result if isinstance(result, str) else json.dumps(result)
+        call = _tool_calls(args)[0]
+        content = result if isinstance(result, str) else json.dumps(result)
         message = {"type": "tool", "name": call["name"], "tool_call_id": call["id"], "content": content}
         return {"result": {"messages": [message]}}
 
-    def fit(self, args: Sequence[Any], result: Any) -> Any:
+    def adapt_result(self, args: Sequence[Any], result: Any) -> Any:
         # The model has asked again under a new id, and its provider refuses an answer to the old one.
         if answer := _answer(result):
             answer["tool_call_id"] = _tool_calls(args)[0]["id"]
@@ -182,14 +189,14 @@ def _answer(result: Any) -> Any:
 
 
 def _without_ids(state: Any) -> Any:
-    """Messages get new ids, and new token counts, each time that they are made."""
+    """Strip messages of their ids and token counts, which are new each time that they are made."""
     if not (messages := _messages(state)):
         return state
     fields = state if isinstance(state, Mapping) else vars(state)
-    return {**fields, "messages": [_gist(message) for message in messages]}
+    return {**fields, "messages": [_stable_fields(message) for message in messages]}
 
 
-def _gist(message: Any) -> Any:
+def _stable_fields(message: Any) -> Any:
     if field_of(message, "type") is None:
         return message
     calls = [{"name": call["name"], "args": call["args"]} for call in field_of(message, "tool_calls") or ()]

@@ -1,4 +1,7 @@
-"""The OpenAI Agents SDK, through temporalio-openai-agents. A tool from `activity_as_tool` is a plain activity."""
+"""The adapter for the OpenAI Agents SDK, through temporalio-openai-agents.
+
+A tool from `activity_as_tool` is a plain activity.
+"""
 
 import json
 import re
@@ -25,7 +28,7 @@ class OpenAIAgents(Framework):
             return ToolCall(activity, [args[0].context, *args[1:]])
         return None
 
-    def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
+    def add_note(self, args: Sequence[Any], note: str) -> Sequence[Any]:
         if not (isinstance(args[0], dict) and "model_settings" in args[0]):
             return args
         instructions = "\n\n".join(filter(None, [args[0].get("system_instructions"), note]))
@@ -42,7 +45,7 @@ class OpenAIAgents(Framework):
 
 
 class McpServers(Framework):
-    """One activity carries every tool of a server."""
+    """Reads the calls to an MCP server, where one activity carries every tool."""
 
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         if not (match := _MCP.match(activity)):
@@ -69,7 +72,7 @@ class McpServers(Framework):
                 return value
         return texts[0]
 
-    def did_its_work(self, result: Any) -> bool:
+    def tool_succeeded(self, result: Any) -> bool:
         return not _either(result, "is_error", "isError")
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
@@ -87,6 +90,9 @@ class McpServers(Framework):
 
 
 def _either(result: Any, name: str, older_name: str) -> Any:
-    """MCP 2 renamed its fields. Under it, fastmcp answers to the older name by an import, which the sandbox refuses."""
+    """Read a field that MCP 2 has renamed, by its new name first.
+
+    Under MCP 2, fastmcp answers to the older name by an import, which the sandbox refuses.
+    """
     value = field_of(result, name, ...)
     return field_of(result, older_name) if value is ... else value

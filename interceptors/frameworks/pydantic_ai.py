@@ -1,4 +1,4 @@
-"""Pydantic AI, through its TemporalDurability. One activity carries every tool of a toolset."""
+"""The adapter for Pydantic AI, through its TemporalDurability. One activity carries every tool of a toolset."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -32,7 +32,7 @@ class PydanticAITools(Framework):
         is_tool_return = kind == "tool_return" and field_of(value, "kind") == "tool-return"
         return field_of(value, "return_value") if is_tool_return or kind == "tool_return_with_raw_content" else value
 
-    def did_its_work(self, result: Any) -> bool:
+    def tool_succeeded(self, result: Any) -> bool:
         # ModelRetry, ToolFailed and a request for approval all come back from an activity that succeeded.
         return field_of(result, "kind") in _RETURNS
 
@@ -47,7 +47,7 @@ class PydanticAITools(Framework):
 
 
 class PydanticAI(Framework):
-    """Everything but its tools."""
+    """Reads all of Pydantic AI's activities but its tool calls."""
 
     def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
         if not (activity.startswith("agent__") and args):
@@ -63,7 +63,7 @@ class PydanticAI(Framework):
             return ToolCall(activity, {"call": call}, role="plumbing" if _only_reads(call) else "tool")
         return ToolCall(activity, field_of(args[0], "arguments") or {})
 
-    def tell(self, args: Sequence[Any], note: str) -> Sequence[Any]:
+    def add_note(self, args: Sequence[Any], note: str) -> Sequence[Any]:
         from pydantic_ai.messages import InstructionPart
 
         if not hasattr(args[0], "model_request_parameters"):

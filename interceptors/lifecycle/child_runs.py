@@ -1,4 +1,4 @@
-"""A child workflow that is a run of its own stands still with its parent."""
+"""Holds the child workflows that are runs of their own for as long as their parent is held."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,17 +23,18 @@ class ChildRuns:
 
     @property
     def are_told(self) -> bool:
+        """Whether every running child knows if its parent is held."""
         return not any(
             step.inner and (step.child is None or step.told_to_hold != self._holds()) for step in self._steps
         )
 
-    def _untold(self) -> ChildStep | None:
+    def _next_to_signal(self) -> ChildStep | None:
         return next((step for step in self._steps if step.child and step.told_to_hold != self._holds()), None)
 
     async def follow(self) -> None:
         while True:
-            await until(lambda: self._steps and self._untold())
-            step = self._untold()
+            await until(lambda: self._steps and self._next_to_signal())
+            step = self._next_to_signal()
             assert step and step.child
             holds = not step.told_to_hold
             with suppress(FailureError):  # It has just ended.
@@ -41,7 +42,7 @@ class ChildRuns:
             step.told_to_hold = holds
 
     async def still_at_work(self, deadline: float) -> list[ChildStep]:
-        """Those that have a step in flight at the deadline."""
+        """Wait for the children's steps to end, and return the children that have one at the deadline."""
         busy = []
         for step in [step for step in self._steps if step.inner]:
             with suppress(FailureError):

@@ -1,4 +1,4 @@
-"""A protected history from its first task to its end: beginning, running the user's code, starting again, ending."""
+"""Runs one history of a protected workflow: begins its run, runs the user's code, and ends or continues it."""
 
 import asyncio
 import json
@@ -41,11 +41,13 @@ class Execution:
     def __init__(
         self, next: WorkflowInboundInterceptor, inbox: PluginInbox, carried: Carried | None, rules: RecoverableOptions
     ) -> None:
-        self._next, self._inbox, self._carried = next, inbox, carried
+        self._next = next
+        self._inbox = inbox
+        self._carried = carried
         queries.set_query_handlers(lambda: carryover_for_early_query(carried, rules))
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
-        """The code runs from the first task, and only its steps wait, unless it has to retrace a script."""
+        """Whether the user's code may run. It runs from the first task, unless it has earlier steps to match."""
         self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
         self.main = CodeContext(self)
         self.asked_to_continue: ContinueAsNewInput | None = None
@@ -56,12 +58,13 @@ class Execution:
         info = workflow.info()
         seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
         self._history_start = HistoryStart(info.workflow_type, info.task_queue, [], seed)
-        self.task = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run_history())
 
     async def execute(
         self, input: ExecuteWorkflowInput, continue_as_new: Callable[[ContinueAsNewInput], NoReturn]
     ) -> Any:
-        self._input, self._continue_as_new = input, continue_as_new
+        self._input = input
+        self._continue_as_new = continue_as_new
         self._history_start.args = [serialize(arg) for arg in input.args]
         self._main = asyncio.create_task(self._run_main())
         self._main.add_done_callback(self._take_outcome)
@@ -74,20 +77,22 @@ class Execution:
             self._early_checkpoints.append((owner, label))
 
     def end_with(self, error: BaseException) -> None:
-        self._take((None, error))
+        self._set_outcome((None, error))
 
-    async def _live(self) -> Any:
+    async def _run_history(self) -> Any:
+        """Begin the run and its background tasks, and supervise it until this history ends."""
         current_context.set(TAKEBACK_CODE)
         local_activities.choose_local_or_regular()
-        start_record = asyncio.create_task(self._begin())
-        await until(lambda: self._has_bug or (start_record.done() and self._input))
+        begun = asyncio.create_task(self._begin())
+        await until(lambda: self._has_bug or (begun.done() and self._input))
         self._raise_bug()
-        host, handlers = start_record.result(), self.handlers
+        host = begun.result()
+        handlers = self.handlers
         with suppress(Exception):
             host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
         redelivery = deliver_again(host, handlers.redeliver)
-        for chore in (handlers.reconcile(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
-            asyncio.create_task(chore).add_done_callback(self._take_crash)
+        for task in (handlers.reconcile(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
+            asyncio.create_task(task).add_done_callback(self._take_crash)
         if not self.may_run:
             await yield_to_others()  # A message that came with the start goes before the main method again.
             self.may_run = True
@@ -95,7 +100,8 @@ class Execution:
 
     async def _begin(self) -> LiveHost:
         start_record, payload, carryover = await begin(self._carried)
-        self._encodes, step_log = start_record.encodes, carryover.book
+        self._encodes = start_record.encodes
+        step_log = carryover.book
         if carryover.state.agent == "starting":
             carryover.state.agent = "running"
         step_log.rules.hook = start_record.rules.hook
@@ -125,7 +131,10 @@ class Execution:
         return self._outcome is not None and failures.is_bug(self._outcome[1])
 
     def _raise_bug(self) -> None:
-        """It fails the workflow task, as with no plugin, and nothing is compensated."""
+        """Raise the code's own bug, if it has one.
+
+        That fails the workflow task, as with no plugin, and nothing is compensated.
+        """
         if self._outcome and self._outcome[1] and self._has_bug:
             raise self._outcome[1]
 
@@ -135,70 +144,62 @@ class Execution:
         await until(lambda: self.may_run)
         return await self._next.execute_workflow(self._input)
 
-    def _take(self, outcome: tuple[Any, BaseException | None]) -> None:
+    def _set_outcome(self, outcome: tuple[Any, BaseException | None]) -> None:
         if self._outcome is None or failures.is_bug(outcome[1]):
             self._outcome = outcome
 
     def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
         error = asyncio.CancelledError() if main.cancelled() else main.exception()
-        self._take((None if error else main.result(), error))
+        self._set_outcome((None if error else main.result(), error))
 
-    def _take_crash(self, chore: "asyncio.Task[None]") -> None:
-        if not chore.cancelled() and (error := chore.exception()):
+    def _take_crash(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
             crash = RuntimeError(f"Putting the workflow right after a revert failed: {error}")
             crash.__cause__ = error
-            self._take((None, crash))
+            self._set_outcome((None, crash))
 
     async def _supervise(self, host: LiveHost, main: "asyncio.Task[Any]") -> Any:
+        """Wait until the workflow must end, start again or continue as new, and do that."""
         state, step_log = host.state, host.step_log
 
         def cancel_is_due() -> bool:
+            if workflow.cancellation_reason() is None:
+                return False
             is_new = not host.cancelling or step_log.false_ground or not state.agent_live
-            return (
-                workflow.cancellation_reason() is not None
-                and bool(is_new)
-                and host.is_between_requests
-                and not host.needs_reconcile
-            )
+            return bool(is_new) and host.is_between_requests and not host.needs_reconcile
 
         def may_start_again() -> bool:
-            decided = state.failure is None or state.state == "retrying"
-            in_the_way = step_log.paused or step_log.parent_holds or host.needs_reconcile or state.state == "taken-over"
-            return (
-                bool(step_log.false_ground)
-                and decided
-                and not in_the_way
-                and state.agent_live
-                and host.is_between_requests
-            )
+            if not step_log.false_ground:
+                return False
+            is_decided = state.failure is None or state.state == "retrying"
+            is_held = step_log.paused or step_log.parent_holds or state.state == "taken-over"
+            is_busy = host.needs_reconcile or not host.is_between_requests
+            return is_decided and state.agent_live and not (is_held or is_busy)
 
         def in_flight() -> list[Step]:
-            return host.in_flight(lambda step: step.matters and not step.outlives_parent)
+            return host.in_flight(lambda step: step.must_be_awaited and not step.outlives_parent)
 
         def is_finished() -> bool:
             return host.is_between_requests and (state.closed or host.finished_with is not None)
 
+        def has_something_to_do() -> bool:
+            if self._has_bug or is_finished() or cancel_is_due() or may_start_again():
+                return True
+            return self.has_returned and host.admits(self.main)
+
         while True:
-            await host.recovery.wait(
-                lambda: (
-                    self._has_bug
-                    or is_finished()
-                    or cancel_is_due()
-                    or may_start_again()
-                    or (self._outcome and host.admits(self.main))
-                )
-            )
+            await host.recovery.wait(has_something_to_do)
             self._raise_bug()
             if is_finished():
-                return await self._end(host, *_verdict(host))
+                return await self._end(host, *_outcome_by_request(host))
             if cancel_is_due():
                 if not self._pass_on_cancel(host, main):
                     return await self._end(host, None, asyncio.CancelledError())
             elif may_start_again():
-                # Their outcomes would be lost in the crossing, and to cancel a child would compensate it.
-                if flying := list(filter(is_child, in_flight())):
+                # Continue-as-new would lose their outcomes, and to cancel a child would compensate it.
+                if children := list(filter(is_child, in_flight())):
                     host.send_report(
-                        Noticed(text=f"It starts again once {some(step.record.id for step in flying)} has ended.")
+                        Noticed(text=f"It starts again once {some(step.record.id for step in children)} has ended.")
                     )
                 await host.recovery.wait(
                     lambda: not may_start_again() or cancel_is_due() or (host.nothing_pending and not in_flight())
@@ -213,11 +214,10 @@ class Execution:
                 return await self._end(host, *self._outcome)
 
     def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
-        """False where the code must not run again, not even to clean up."""
+        """Pass the workflow's cancel on to the code. False if it must not run again, even to clean up."""
         step_log = host.step_log
-        may_clean_up = (
-            not (step_log.false_ground or host.main_waits or host.cancelling or self._outcome) and host.state.agent_live
-        )
+        is_out_of_date = step_log.false_ground or host.main_waits
+        may_clean_up = not (is_out_of_date or host.cancelling or self._outcome) and host.state.agent_live
         if not host.cancelling:
             host.cancelling = True
             host.send_report(Interrupted())
@@ -230,6 +230,7 @@ class Execution:
         return may_clean_up
 
     async def _end(self, host: LiveHost, result: Any, error: BaseException | None) -> Any:
+        """Compensate if that is due, start a keeper if anything is left to undo, and end the workflow."""
         state, recovery = host.state, host.recovery
         host.ending = True
         compensates = host.cancelling or (host.step_log.rules.on_failure == "rollback" and host.finished_with is None)
@@ -253,7 +254,8 @@ class Execution:
             await recovery.wait(lambda: host.nothing_pending)
             host.step_log.unfinished = bool(failure and compensates) and is_unfinished(host.carryover)
         may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
-        if not state.closed and (state.journal.anything_in_effect or may_change or state.state == "taken-over"):
+        needs_keeper = state.journal.anything_in_effect or may_change or state.state == "taken-over"
+        if needs_keeper and not state.closed:
             # The server takes signals for as long as the workflow is open, and its code would never see them.
             await run_transfer.hand_to_keeper(host, at_once=error is None and host.step_log.messages_seen > 0)
             for name, _ in self.handlers.late:
@@ -269,18 +271,19 @@ class Execution:
         return result
 
     async def _start_again(self, host: LiveHost) -> Any:
+        """Continue as new with the original arguments, so that the code forgets the steps that were undone."""
         host.ending = True
-        await self.handlers.let_go()
+        await self.handlers.unwind_updates()
         await host.recovery.wait(lambda: host.nothing_pending)
         self.handlers.withdraw_undone_failures()
         history_start = step_matching.rewind(host.step_log)
         host.step_log.retracing = host.state.state == "retrying"
         host.give_up_on_running_steps()
-        await self._move(
+        await self._pack_header(
             host, reenters=True, seed=history_start.seed if step_matching.retraces(host.step_log) else None
         )
         if workflow.cancellation_reason() is not None:
-            return await self._stay_for_cancel(host)
+            return await self._end_cancelled(host)
         workflow.continue_as_new(
             args=[raw(arg) for arg in history_start.args],
             workflow=history_start.workflow,
@@ -288,13 +291,11 @@ class Execution:
         )
 
     async def _continue(self, host: LiveHost) -> Any:
-        """The user's own continue-as-new."""
+        """Carry out the user's own continue-as-new, with the run's state in a header."""
         asked = self.asked_to_continue
         assert asked
-        if (
-            asked.workflow not in (None, workflow.info().workflow_type)
-            and host.declared_steps.tool("workflow", asked.workflow or "").effect != "run"
-        ):
+        changes_type = asked.workflow not in (None, workflow.info().workflow_type)
+        if changes_type and host.declared_steps.tool("workflow", asked.workflow or "").effect != "run":
             await self._end(host, None, None)
             self._continue_as_new(asked)
         host.ending = True
@@ -305,12 +306,13 @@ class Execution:
             host.send_report(Checkpointed(label="continue-as-new", automatic=True))
         step_matching.drop_unneeded_calls(host.step_log)
         archive_oldest_steps(host.state, host.step_log, host.step_archive)
-        await self._move(host, reenters=False)
+        await self._pack_header(host, reenters=False)
         if workflow.cancellation_reason() is not None:
-            return await self._stay_for_cancel(host)
+            return await self._end_cancelled(host)
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 
-    async def _move(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
+    async def _pack_header(self, host: LiveHost, reenters: bool, seed: int | None = None) -> None:
+        """Pack the run's state into the header for the next history."""
         payload = await run_transfer.pack(host)
         payload.reenters = reenters
         carried = Carried(
@@ -332,16 +334,18 @@ class Execution:
         carried.needed = carried.needed or bool(payload.signals)
         self.extra_headers = {names.CARRIED_HEADER: header(carried.wire())}
 
-    async def _stay_for_cancel(self, host: LiveHost) -> Any:
-        """A cancel would be lost in the crossing."""
-        self._inbox.transferring, host.cancelling, self.extra_headers = False, True, {}
+    async def _end_cancelled(self, host: LiveHost) -> Any:
+        """End the workflow here, because continue-as-new would lose its cancel."""
+        self._inbox.transferring = False
+        host.cancelling = True
+        self.extra_headers = {}
         host.recovery.start()
         host.send_report(Interrupted())
         return await self._end(host, None, asyncio.CancelledError())
 
 
-def _verdict(host: LiveHost) -> tuple[Any, BaseException | None]:
-    """How a workflow ends that a person has closed, or finished by hand."""
+def _outcome_by_request(host: LiveHost) -> tuple[Any, BaseException | None]:
+    """The result or the error of a workflow that a person has closed, or finished by hand."""
     work = host.finished_with
     if work and not work.request.raise_:
         return deserialize(json.dumps(work.request.result), host.result_type), None

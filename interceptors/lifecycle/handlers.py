@@ -1,4 +1,4 @@
-"""The user's signal and update handlers in a protected run, and putting their code right after a revert."""
+"""Runs the user's signal and update handlers in a protected run, and reconciles their state after a revert."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import MAIN, HandlerMessage, StepLog, StepRecord, TraceEntry
-from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, Marker, current_context
+from takeback.interceptors.code_context import TAKEBACK_CODE, CheckpointSetter, CodeContext, current_context
 from takeback.interceptors.lifecycle import stored_messages
 from takeback.interceptors.lifecycle.host import IN_FLIGHT_TIMEOUT, LiveHost, is_child
 from takeback.interceptors.lifecycle.stored_messages import Input
@@ -29,7 +29,9 @@ _STARTED_AGAIN = "The workflow starts again after a revert. This update goes on 
 _LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
 
 
-class HandlerExecution(Marker, Protocol):
+class HandlerExecution(CheckpointSetter, Protocol):
+    """What `Handlers` needs of the `Execution`."""
+
     host: LiveHost | None
     may_run: bool
 
@@ -43,16 +45,21 @@ class HandlerExecution(Marker, Protocol):
 
 
 class Handlers:
-    """Handlers run from the first task, as with no plugin. Until there is a host, a stand-in book takes their marks."""
+    """Records each signal and update, and runs its handler.
+
+    Handlers run from the first task, as with no plugin. Until there is a host, a temporary step log takes their
+    entries.
+    """
 
     def __init__(self, next: WorkflowInboundInterceptor, execution: HandlerExecution, messages_seen: int) -> None:
-        self._next, self._execution = next, execution
+        self._next = next
+        self._execution = execution
         self._step_log = StepLog(rules=RecoverableOptions(), messages_seen=messages_seen)
         self._contexts: dict[int, CodeContext] = {}
         self._restarting = False
-        self._doubted: list[str] = []
+        self._undone_in_handlers: list[str] = []
         self.late: list[Signal] = []
-        """Signals that came after the run had begun to move."""
+        """Signals that came after the run had begun to pass to another history."""
 
     @property
     def _host(self) -> LiveHost:
@@ -60,12 +67,13 @@ class Handlers:
         return self._execution.host
 
     def attach(self, step_log: StepLog, carried: list[Signal]) -> None:
+        """Switch to the run's real step log, and queue the signals that the history before this one left."""
         early, self._step_log = self._step_log, step_log
         step_log.messages.update(early.messages)
         step_log.messages_seen = max(step_log.messages_seen, early.messages_seen)
         step_log.trace += early.trace
         for name, args in carried:
-            step_log.script.append(TraceEntry("message", owner=self._note(name, args, None).number))
+            step_log.script.append(TraceEntry("message", owner=self._record_message(name, args, None).number))
 
     async def handle(self, input: Input) -> Any:
         execution = self._execution
@@ -79,24 +87,24 @@ class Handlers:
             return self.late.append((name, args))
         if host and execution.has_returned:
             host.send_report(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
-        message = self._note(name, args, getattr(input, "id", None))
-        mark = TraceEntry("message", owner=message.number)
+        message = self._record_message(name, args, getattr(input, "id", None))
+        entry = TraceEntry("message", owner=message.number)
         if message.update_id is None and step_matching.next_message(step_log):
-            return step_log.script.append(mark)  # Behind those that came before it.
-        (host.trace if host else step_log.trace.append)(mark)
+            return step_log.script.append(entry)  # Behind those that came before it.
+        (host.trace if host else step_log.trace.append)(entry)
         return await self._run(message, input)
 
     async def _admit(self, input: HandleUpdateInput) -> None:
+        """Wait until an update may run. Refuse it if this history ends first."""
         execution = self._execution
 
         def is_leaving() -> bool:
             return execution.continues or bool(execution.host and execution.host.ending)
 
         def is_ready() -> bool:
-            mending = execution.host is not None and execution.host.needs_reconcile
-            return execution.may_run and not (
-                mending or self._step_log.false_ground or step_matching.next_message(self._step_log)
-            )
+            is_reconciling = execution.host is not None and execution.host.needs_reconcile
+            is_out_of_date = is_reconciling or self._step_log.false_ground
+            return execution.may_run and not (is_out_of_date or step_matching.next_message(self._step_log))
 
         waits = not is_ready()
         await until(lambda: is_leaving() or is_ready())
@@ -106,7 +114,7 @@ class Handlers:
             self._validate(input)
 
     def _validate(self, input: HandleUpdateInput) -> None:
-        """Again, because what the validator saw when the update came is past."""
+        """Run an update's validator again, because the state has changed since the update came."""
         try:
             self._next.handle_update_validator(input)
         except Exception as error:
@@ -114,18 +122,20 @@ class Handlers:
                 raise
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
 
-    def _note(self, name: str, args: list[str], update_id: str | None) -> HandlerMessage:
+    def _record_message(self, name: str, args: list[str], update_id: str | None) -> HandlerMessage:
         step_log = self._step_log
         step_log.messages_seen += 1
         step_log.messages[step_log.messages_seen] = HandlerMessage(step_log.messages_seen, name, args, update_id)
         return step_log.messages[step_log.messages_seen]
 
     async def _run(self, message: HandlerMessage, input: Input) -> Any:
-        execution, message.finished = self._execution, False
+        """Run a handler, and run it again whenever a revert discards that pass."""
+        execution = self._execution
+        message.finished = False
         while True:
             current = self._contexts[message.number] = CodeContext(execution, message.number)
             result, error = await self._invoke(current, input)
-            if current.acted:  # Its answer waits like a step's, so that it is never given on false ground.
+            if current.acted:  # Its answer waits like a step's, so that it never rests on undone steps.
                 await until(lambda: execution.host)
                 await until(lambda: self._host.is_open or self._host.ending or self._contexts[message.number].discarded)
             if not current.discarded:
@@ -140,7 +150,7 @@ class Handlers:
         if execution.host:
             self._settle_retry(message)
         if error and message.update_id and current.acted:
-            await self._take_back(message, error)
+            await self._roll_back_update(message, error)
         message.finished = True
         del self._contexts[message.number]
         if error is None:
@@ -150,8 +160,12 @@ class Handlers:
         execution.end_with(error)  # A signal handler's failure is the workflow's.
 
     async def _invoke(self, current: CodeContext, input: Input) -> tuple[Any, BaseException | None]:
-        """With no `finally`: the collector would run that within whichever other workflow is at work."""
-        current.task, result, failure = asyncio.current_task(), None, None
+        """Call the user's handler, and return its result and its error.
+
+        It has no `finally`: the garbage collector would run that within whichever other workflow is running.
+        """
+        current.task = asyncio.current_task()
+        result = failure = None
         current_context.set(current)
         try:
             if isinstance(input, HandleUpdateInput):
@@ -169,13 +183,16 @@ class Handlers:
         return result, failure
 
     def _settle_retry(self, message: HandlerMessage) -> None:
-        """A handler that ran again may never call the step that had failed."""
+        """End a retry whose handler ran again, and never called the step that had failed."""
         state = self._host.state
         failed = self._step_log.records.get(state.failure.step) if state.failure else None
-        if state.state == "retrying" and failed and failed.owner == message.number and not failed.running:
+        if failed is None or failed.owner != message.number:
+            return
+        if state.state == "retrying" and not failed.running:
             self._host.send_report(Succeeded(step=failed.id))
 
-    async def _take_back(self, message: HandlerMessage, error: BaseException) -> None:
+    async def _roll_back_update(self, message: HandlerMessage, error: BaseException) -> None:
+        """Roll back the steps of an update whose handler has failed."""
         host = self._host
         await host.settle(lambda step: step.context.owner == message.number, at_once=is_child)
         ids = [record.id for record in self._step_log.in_trace(message.number) if record.dispatched]
@@ -192,61 +209,73 @@ class Handlers:
         await until(lambda: not host.needs_reconcile or host.ending)
 
     async def reconcile(self) -> None:
-        """After each revert: find what the code takes for done and is not, and have the hook put right what it can."""
+        """After each revert, find the undone steps that the code takes for done.
+
+        The `@on_revert` method corrects what it can. Otherwise the workflow has to start again.
+        """
         host, step_log = self._host, self._step_log
         while True:
             await until(lambda: host.needs_reconcile and host.is_between_requests)
             undone, host.undone = host.undone, []
-            believed = [record for record in undone if record.seen and (record.completed or record.child_id)]
-            of_handlers = [record for record in believed if record.owner != MAIN]
+            taken_for_done = [record for record in undone if record.seen and (record.completed or record.child_id)]
+            of_handlers = [record for record in taken_for_done if record.owner != MAIN]
             if not step_log.paused and step_log.rules.hook:  # A handler's own failure.
-                self._call_hook(of_handlers)
+                self._call_on_revert(of_handlers)
             elif not step_log.paused:
-                self._doubted += [record.id for record in believed]
-                host.main_waits = bool(self._doubted)
-            elif step_log.rules.hook and of_handlers == believed and not step_log.false_ground:
-                at_work = sorted({record.owner for record in believed} & self._contexts.keys())
-                await self._unwind(at_work)
-                self._call_hook(of_handlers)
-                for owner in at_work:
+                self._undone_in_handlers += [record.id for record in taken_for_done]
+                host.main_waits = bool(self._undone_in_handlers)
+            elif step_log.rules.hook and of_handlers == taken_for_done and not step_log.false_ground:
+                running = sorted({record.owner for record in taken_for_done} & self._contexts.keys())
+                await self._unwind(running)
+                self._call_on_revert(of_handlers)
+                for owner in running:
                     step_matching.rewind_handler(step_log, owner)
                     self.withdraw_undone_failures()
-                step_log.paused = bool(at_work or host.steps or host.state.failure) or not step_log.messages
+                step_log.paused = bool(running or host.steps or host.state.failure) or not step_log.messages
             else:
-                step_log.false_ground += [record.id for record in believed]
+                step_log.false_ground += [record.id for record in taken_for_done]
             host.needs_reconcile = bool(host.undone)
 
     async def start_again_when_answered(self) -> None:
-        """With no hook, a failed handler may have left state behind. Other callers get their answers first."""
+        """Start the workflow again after a handler has failed, once other callers have their answers.
+
+        With no `@on_revert` method, the failed handler may have left state behind.
+        """
         host = self._host
         while True:
-            await until(lambda: self._doubted)
-            await until(lambda: not self._contexts and not host.in_flight(lambda step: step.matters), IN_FLIGHT_TIMEOUT)
-            self._step_log.false_ground += self._doubted
-            self._doubted, host.main_waits = [], False
+            await until(lambda: self._undone_in_handlers)
+            await until(
+                lambda: not self._contexts and not host.in_flight(lambda step: step.must_be_awaited), IN_FLIGHT_TIMEOUT
+            )
+            self._step_log.false_ground += self._undone_in_handlers
+            self._undone_in_handlers = []
+            host.main_waits = False
 
     def withdraw_undone_failures(self) -> None:
-        """A failure that still waits in the queue needs no decision once its step has been undone."""
+        """Drop each queued failure whose step has been undone, since it needs no decision."""
         for failure in list(self._host.state.waiting_failures):
             if (record := self._step_log.records.get(failure.step)) and record.undone:
                 self._host.withdraw(record, "It was undone.")
 
     async def _unwind(self, owners: Sequence[int]) -> None:
         await self._host.settle(lambda step: step.context.owner in owners)
-        doomed = [self._contexts[owner] for owner in owners if owner in self._contexts]
-        for each in doomed:
+        discarded = [self._contexts[owner] for owner in owners if owner in self._contexts]
+        for each in discarded:
             each.discarded = True
             if each.task:
                 each.task.cancel()
-        await until(lambda: not any(each.task for each in doomed))
+        await until(lambda: not any(each.task for each in discarded))
 
-    async def let_go(self) -> None:
-        """Before the whole workflow starts again. Callers are told, since their updates cannot cross."""
+    async def unwind_updates(self) -> None:
+        """Unwind the running updates before the workflow starts again.
+
+        Their callers get an error, since an update cannot outlive its history.
+        """
         self._restarting = True
         await self._unwind([owner for owner in self._contexts if self._step_log.messages[owner].update_id])
         await yield_to_others()
 
-    def _call_hook(self, records: list[StepRecord]) -> None:
+    def _call_on_revert(self, records: list[StepRecord]) -> None:
         hook = getattr(workflow.instance(), self._step_log.rules.hook or "", None)
         if hook and records and not self._host.ending:
             token = current_context.set(CodeContext(self._execution))
@@ -255,7 +284,7 @@ class Handlers:
 
     def redeliver(self, message: HandlerMessage) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._redeliver(message))
-        task.add_done_callback(self._check)
+        task.add_done_callback(self._end_on_error)
         return task
 
     async def _redeliver(self, message: HandlerMessage) -> None:
@@ -271,6 +300,6 @@ class Handlers:
             self._settle_retry(message)
             step_matching.drop_message(self._step_log, message.number)
 
-    def _check(self, task: "asyncio.Task[None]") -> None:
+    def _end_on_error(self, task: "asyncio.Task[None]") -> None:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             self._execution.end_with(error)

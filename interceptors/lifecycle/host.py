@@ -1,4 +1,4 @@
-"""The host of a workflow whose code still runs: the gate, and what each order does to the steps."""
+"""The host of a workflow whose code still runs: what each of the run's orders does to the steps."""
 
 import json
 from collections.abc import Callable
@@ -47,10 +47,10 @@ class LiveHost(GatedHost[Step]):
         self, carryover: Carryover, inbox: PluginInbox, visibility: Visibility, declared_steps: DeclaredSteps
     ) -> None:
         self.undone: list[StepRecord] = []
-        """By the latest revert, until the code has been put right for it."""
+        """The steps that the latest revert undid, until the code's state has been reconciled."""
         self.result_type: object = None
         self.finished_with: ParsedRequest | None = None
-        """A hand-back of the whole workflow."""
+        """The hand-back with which a person has finished the whole workflow."""
         self.children = ChildRuns(self._holds_children)
         super().__init__(carryover, inbox, visibility, declared_steps)
 
@@ -73,7 +73,7 @@ class LiveHost(GatedHost[Step]):
         """Wait for steps to end, and cancel those that take long. Their own timeouts bound the rest."""
 
         def meant(step: Step) -> bool:
-            return chosen(step) and step.matters and not step.outlives_parent
+            return chosen(step) and step.must_be_awaited and not step.outlives_parent
 
         for step in self.in_flight(meant):
             if at_once and at_once(step):
@@ -94,15 +94,15 @@ class LiveHost(GatedHost[Step]):
         self.needs_reconcile = True
         if work.scope is None:
             self.step_log.paused = True
-            doomed = self.in_flight(lambda step: step.record.id in work.queue)
-            for step in doomed:
+            to_revert = self.in_flight(lambda step: step.record.id in work.queue)
+            for step in to_revert:
                 if isinstance(step, ChildStep):
                     step.interrupt()
             await until(
-                lambda: not any(isinstance(step, ChildStep) and step.inner for step in doomed), IN_FLIGHT_TIMEOUT
+                lambda: not any(isinstance(step, ChildStep) and step.inner for step in to_revert), IN_FLIGHT_TIMEOUT
             )
             for step in await self._wait_for_steps():
-                if step in doomed:
+                if step in to_revert:
                     step.interrupt()
         if any(self.step_log.records[id].local for id in work.queue):
             await end_workflow_task()  # What a local activity remembered comes only with the next task.
@@ -118,27 +118,27 @@ class LiveHost(GatedHost[Step]):
         await self._wait_for_steps()
 
     async def _wait_for_steps(self) -> list[Step]:
-        """Returns those that are still at work after the bound."""
+        """Wait for the steps in flight, and return those that have not ended in time."""
         deadline = workflow.time() + IN_FLIGHT_TIMEOUT
 
-        def at_work() -> list[Step]:
-            return self.in_flight(lambda step: step.matters and not step.record.child_is_run)
+        def running() -> list[Step]:
+            return self.in_flight(lambda step: step.must_be_awaited and not step.record.child_is_run)
 
-        await until(lambda: not at_work() and self.children.are_told, IN_FLIGHT_TIMEOUT)
+        await until(lambda: not running() and self.children.are_told, IN_FLIGHT_TIMEOUT)
         busy = await self.children.still_at_work(deadline)
-        return [*at_work(), *busy]
+        return [*running(), *busy]
 
     async def retry(self, order: RetryStep) -> None:
-        self._go_on()
+        self._unpause()
         if order.step == WHOLE_AGENT:  # It was cancelled, and goes on from where it stood.
             return self.send_report(Succeeded(step=WHOLE_AGENT))
-        record = self._awaiting(order.step)
+        record = self._failed_step(order.step)
         if record.held:
             record.verdict = "again"
         self.step_log.retracing = bool(self.step_log.false_ground or self.step_log.script)
 
-    def _awaiting(self, step: str) -> StepRecord:
-        """The failed step, or the one that has taken its place."""
+    def _failed_step(self, step: str) -> StepRecord:
+        """Find the failed step, or the one that has taken its place."""
         later = (record for record in reversed(self.step_log.records.values()) if record.replaces == step)
         return next(later, self.step_log.records[step])
 
@@ -147,39 +147,42 @@ class LiveHost(GatedHost[Step]):
         if work and work.completes:
             self.finished_with = work
             return Held()
-        self._go_on()
-        if order.step and (record := self._awaiting(order.step)).held:
+        self._unpause()
+        if order.step and (record := self._failed_step(order.step)).held:
             record.verdict = "raise" if order.raise_ else "done"
             record.answer = None if order.result is None else json.dumps(order.result)
         return Held(agent="running")
 
-    def _go_on(self) -> None:
+    def _unpause(self) -> None:
         self.step_log.paused = False
         if self.state.agent in ("stopped", "starting") and not self.state.over:
             self.send_report(AgentStatusChanged(status="running"))
 
-    def objection(self, ask: ParsedRequest) -> Refusal | None:
+    def objection(self, parsed: ParsedRequest) -> Refusal | None:
         failure = self.state.failure
-        if ask.command in ("resume", "retry") and not ask.request.force and (torn := self._partly_undone()):
+        is_unforced_resume = parsed.command in ("resume", "retry") and not parsed.request.force
+        if is_unforced_resume and (partly_undone := self._partly_undone()):
             reason = (
-                f"{some(torn)} was undone only in part, and the workflow would go on as though all of it stood. "
-                f"Take over, put it right and hand back{', or force the retry' * (ask.command == 'retry')}."
+                f"{some(partly_undone)} was undone only in part, "
+                "and the workflow would go on as though all of it stood. "
+                f"Take over, put it right and hand back{', or force the retry' * (parsed.command == 'retry')}."
             )
             return Refusal(code="unsafe", reason=reason)
-        if ask.command != "hand_back" or failure is None or self.state.over or ask.request.raise_:
+        gives_result = parsed.command == "hand_back" and not parsed.request.raise_
+        if not gives_result or failure is None or self.state.over:
             return None
         if failure.step == WHOLE_AGENT:
-            return hand_back_result.check("the workflow", self.result_type, ask.request.result)
-        record = self._awaiting(failure.step)
+            return hand_back_result.check("the workflow", self.result_type, parsed.request.result)
+        record = self._failed_step(failure.step)
         if record.running:
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
-        return hand_back_result.check_step(self.held.get(record.id), record, ask.request.result)
+        return hand_back_result.check_step(self.held.get(record.id), record, parsed.request.result)
 
     def live_status(self) -> Json:
         failure = self.state.failure
         if failure is None or self.state.state != "taken-over":
             return {}
-        record = None if failure.step == WHOLE_AGENT else self._awaiting(failure.step)
+        record = None if failure.step == WHOLE_AGENT else self._failed_step(failure.step)
         hint = hand_back_result.type_for_step(self.held.get(record.id), record) if record else self.result_type
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
@@ -188,22 +191,20 @@ class LiveHost(GatedHost[Step]):
         return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
 
     def background_tasks(self) -> list[BackgroundTask]:
-        return [*super().background_tasks(), self._show_agent, self.children.follow]
+        return [*super().background_tasks(), self._report_agent_status, self.children.follow]
 
     def _agent_status(self) -> AgentStatus:
         state = self.state
-        if (
-            state.agent not in ("running", "held", "waiting")
-            or not self.is_between_requests
-            or self.needs_reconcile
-            or self.ending
-        ):
+        is_changing = not self.is_between_requests or self.needs_reconcile or self.ending
+        if is_changing or state.agent not in ("running", "held", "waiting"):
             return state.agent
-        if self.step_log.paused or state.state == "taken-over" or (state.failure and state.state != "retrying"):
+        has_open_failure = state.failure and state.state != "retrying"
+        if self.step_log.paused or state.state == "taken-over" or has_open_failure:
             return "held"
         return "waiting" if self.step_log.parent_holds else "running"
 
-    async def _show_agent(self) -> None:
+    async def _report_agent_status(self) -> None:
+        """Report the agent's status whenever it changes."""
         state, step_log = self.state, self.step_log
         while True:
             await until(

@@ -1,4 +1,4 @@
-"""How a protected history gets its run: a new one, or the one that the history before it sent."""
+"""Gives a protected history its run: a new one, or the one that the history before it carried over."""
 
 import hashlib
 from typing import Any
@@ -22,7 +22,7 @@ from takeback.workflows.sdk.waiting import now
 
 
 class Carried(Model):
-    """The header of a continue-as-new. Only a header can cross beside the user's own arguments."""
+    """The header of a continue-as-new. Only a header can be passed beside the user's own arguments."""
 
     sent_by: str
     needed: bool
@@ -31,8 +31,9 @@ class Carried(Model):
     seed: int | None = None
     """Makes random values repeat, up to the first reverted action."""
     luggage: CarryoverPayload | None = None
+    """The carryover's payload, under its stored name."""
     sealed: str | None = None
-    """The luggage as the user's codec wrote it, since no codec sees a header."""
+    """The same payload as the user's codec encoded it, since no codec sees a header."""
 
 
 def carried_header(info: workflow.Info) -> Carried | None:
@@ -52,7 +53,7 @@ async def begin(carried: Carried | None) -> tuple[StartRecord, CarryoverPayload,
 
 
 def carryover_for_early_query(carried: Carried | None, rules: RecoverableOptions) -> Carryover | None:
-    """For a query that comes before the run has begun."""
+    """The run's state for a query that comes before the run has begun, if it can be had yet."""
     if carried is None:
         return _new_run(rules)
     return Carryover.unpack(carried.luggage.packed) if carried.luggage and carried.luggage.packed else None
@@ -70,13 +71,17 @@ def _new_run(rules: RecoverableOptions) -> Carryover:
         parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
     )
     state = Run.start(setup, now()).state
-    if info.attempt > 1 or (info.cron_schedule and info.continued_run_id):
+    follows_another = info.attempt > 1 or (info.cron_schedule and info.continued_run_id)
+    if follows_another:
         state.notice("This workflow's earlier attempts or firings are runs of their own: `takeback ls` lists them.")
     return Carryover(state=state, book=StepLog(rules=rules))
 
 
 async def run_required_activity(name: str, argument: object) -> Any:
-    """Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow."""
+    """Run an activity without which the run cannot go on.
+
+    Its failure fails only the workflow task, which Temporal tries again, and never the user's workflow.
+    """
     try:
         return await run_plugin_activity(name, argument, UNTIL_DONE)
     except FailureError as error:

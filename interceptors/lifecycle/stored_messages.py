@@ -1,4 +1,4 @@
-"""The user's signals and updates as they are kept, and as their handlers get them again."""
+"""Serializes the user's signals and updates, and rebuilds their input when their handlers run again."""
 
 import inspect
 import typing
@@ -30,7 +30,8 @@ def serialized(input: Input) -> tuple[str, list[Stored]]:
     name = input.update if isinstance(input, HandleUpdateInput) else input.signal
     args = input.args
     # A dynamic handler gets the name, and then the arguments as one list.
-    if not _handler(name, isinstance(input, HandleUpdateInput)) and len(args) == 2 and isinstance(args[1], list):
+    is_dynamic = not _handler(name, isinstance(input, HandleUpdateInput))
+    if is_dynamic and len(args) == 2 and isinstance(args[1], list):
         args = args[1]
     return name, [serialize(arg) for arg in args]
 
@@ -46,7 +47,7 @@ def input_for(message: HandlerMessage, headers: Any) -> Input:
 
 
 def _types_of(message: HandlerMessage, handler: Callable[..., Any]) -> Sequence[Any]:
-    """The SDK hands out a method in a wrapper that has lost its annotations."""
+    """Find a handler's parameter types. The SDK hands out a method in a wrapper that has lost them."""
     declared = internals.handler_types(type(workflow.instance()), message.name, is_update=bool(message.update_id))
     if declared is not None:
         return declared

@@ -1,1 +1,1 @@
-"""One step of a protected workflow: an activity or a child workflow."""
+"""Runs the steps of a protected workflow: its activities, child workflows and outgoing signals."""

@@ -30,6 +30,7 @@ _Cancellation = workflow.ActivityCancellationType
 
 
 def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
+    """Limit a policy's attempts if it has no limit: to a few for a safe step, otherwise to one."""
     if policy and policy.maximum_attempts > 0:
         return policy
     attempts = SAFE_ATTEMPTS if safe else 1
@@ -40,7 +41,7 @@ def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequenc
 
 
 def step_headers(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
-    """The headers of an activity that does a step, or its compensation."""
+    """Add the step's id and key to the headers of its activity, or of its compensation."""
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if compensates:
         step["undoes"] = f"{record.declared_on}:{record.tool}"
@@ -64,13 +65,16 @@ class ActivityStep(Step):
         self, context: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
     ) -> None:
         super().__init__(context, *reading, input.ret_type)
-        self.input, self._next = input, next
-        self._attempts, self._launched_at = 1, 0.0
+        self.input = input
+        self._next = next
+        self._attempts = 1
+        self._launched_at = 0.0
         self._released: StepRecord | None = None
+        """The step that this activity compensates, if the code calls a compensation itself."""
 
     @property
-    def matters(self) -> bool:
-        return super().matters or self._released is not None
+    def must_be_awaited(self) -> bool:
+        return super().must_be_awaited or self._released is not None
 
     def _may_start(self) -> bool:
         if not super()._may_start():
@@ -107,7 +111,8 @@ class ActivityStep(Step):
             done.set_result(None)
             return done
         policy = bounded_retry_policy(input.retry_policy, self.tool.safe, host.step_log.rules.raises)
-        self._attempts, self._launched_at = policy.maximum_attempts, workflow.time()
+        self._attempts = policy.maximum_attempts
+        self._launched_at = workflow.time()
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
         )
@@ -125,7 +130,7 @@ class ActivityStep(Step):
 
     def _arguments(self) -> Sequence[Any]:
         host, args = self.host, self.input.args
-        if self._has_ticked and self.framework is frameworks.PLAIN:
+        if self._driver_started and self.framework is frameworks.PLAIN:
             args = [
                 arg if serialize(arg) == then else raw(then)
                 for arg, then in zip(args, self.given.values(), strict=True)
@@ -133,7 +138,7 @@ class ActivityStep(Step):
         if self.tool.effect == "read_only" and self.call.role != "plumbing":
             host.take_tools(self.framework.tools_offered(args, host.activities))
             if host.step_log.noted and (note := host.step_log.note_for_agent()):
-                args = self.framework.tell(args, note)
+                args = self.framework.add_note(args, note)
         return args
 
     @property
@@ -154,31 +159,33 @@ class ActivityStep(Step):
         error.__cause__ = CancelledError("Activity cancelled")
         return error
 
-    def judge(self, error: BaseException) -> bool:
+    def may_have_acted(self, error: BaseException) -> bool:
         record = self.record
         if not record.local and failures.never_started(error, self._attempts):
             return False
         if record.changes and failures.timed_out(error):
             used_up = self._attempts == 1 or getattr(error, "retry_state", None) == RetryState.MAXIMUM_ATTEMPTS_REACHED
-            record.last_attempt, record.timed_out = self._attempts if used_up else 0, True
+            record.last_attempt = self._attempts if used_up else 0
+            record.timed_out = True
             record.may_land = (record.launches, record.last_attempt) not in record.late_ends
         return True
 
     def ended(self) -> None:
-        """Temporal does not say why earlier attempts failed, so any that had the time to time out may have."""
+        """Mark the step as timed out if an earlier attempt had the time to.
+
+        Temporal does not say why earlier attempts failed.
+        """
         limits = (self.input.start_to_close_timeout, getattr(self.input, "heartbeat_timeout", None))
         taken = workflow.time() - self._launched_at
-        if (
-            self.record.undo
-            and self._attempts > 1
-            and any(limit and taken >= limit.total_seconds() for limit in limits)
-        ):
+        had_time = any(limit and taken >= limit.total_seconds() for limit in limits)
+        if self.record.undo and self._attempts > 1 and had_time:
             self.record.timed_out = True
 
     def succeeded(self) -> None:
         released = self._released
         if released and not (released.undone or released.released_by):
-            released.released_by, released.compensated = self.record.id, released.effects is not None
+            released.released_by = self.record.id
+            released.compensated = released.effects is not None
             problem = compensation.MAY_LAND if released.may_land else None
             if released.effects and released.effects.kinds and not released.effects.irreversible:
                 problem = problem or f"The code compensated it, but not what it journaled: {released.effects.summary}"
@@ -188,8 +195,8 @@ class ActivityStep(Step):
     def answers_a_model(self) -> bool:
         return self.framework.answers_a_model(self.input.activity, self.host.tools_offered)
 
-    def revive(self, result: Stored | None) -> Any:
-        return self.framework.fit(self.input.args, super().revive(result))
+    def deserialize_result(self, result: Stored | None) -> Any:
+        return self.framework.adapt_result(self.input.args, super().deserialize_result(result))
 
     def _deliver(self) -> None:
         super()._deliver()

@@ -1,4 +1,4 @@
-"""One call of the user's code, from the gate to its answer."""
+"""Runs one step of the user's code: passes the gate, journals and launches it, and delivers its answer."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -32,30 +32,33 @@ class Step(ABC):
     kind = "activity"
     escalates = True
     host: "GatedHost[Step]"
-    """Once `joined`. A call from the workflow's constructor comes before there is one."""
+    """Set once `joined`. A call from the workflow's constructor comes before there is one."""
     record: StepRecord
-    """Once `entered`, which waits for the gate."""
+    """Set once `entered`, which waits for the gate."""
 
     def __init__(self, context: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
-        self.context, self.framework, self.call, self.result_type = context, framework, call, result_type
+        self.context = context
+        self.framework = framework
+        self.call = call
+        self.result_type = result_type
         self.delivery: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.inner: asyncio.Future[Any] | None = None
         """The launch in flight."""
         self.tool = UNDECLARED
-        self.joined = self.entered = self._has_ticked = False
+        self.joined = self.entered = self._driver_started = False
         # Now, because the code may change an argument after the call.
         self.given = {key: serialize(value) for key, value in keyed(call).items()}
         self._abandoned = self._interrupted = self._cancel_sent = self._raises_anyway = False
         self._outcome: tuple[Any, BaseException | None] | None = None
-        """As Temporal gave it, where this history has seen it."""
-        self._script_id: str | None = None
+        """The result and the error as Temporal gave them, if this history has seen them."""
+        self._matched_id: str | None = None
 
     @abstractmethod
     def start_inner(self) -> "asyncio.Future[Any]": ...
 
     @abstractmethod
     def cancel_error(self) -> BaseException:
-        """What the code gets when it cancels the step, as it would with no plugin."""
+        """Build the error that the code gets when it cancels the step, as it would with no plugin."""
 
     @property
     def on_cancel(self) -> tuple[bool, bool]:
@@ -66,8 +69,8 @@ class Step(ABC):
         """Add to a new record what its compensation needs."""
         return None
 
-    def judge(self, error: BaseException) -> bool:
-        """Whether the launch that ended so may have had an effect."""
+    def may_have_acted(self, error: BaseException) -> bool:
+        """Whether a launch that ended with this error may have had an effect."""
         return True
 
     def ended(self) -> None:
@@ -77,7 +80,7 @@ class Step(ABC):
         return None
 
     def begin(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
-        """With the gate open, the launch starts within the call, as it does with no plugin."""
+        """Start the step. With the gate open, the launch starts within the call, as it does with no plugin."""
         self.context.acted = True
         if ready := host():
             self._join(ready)
@@ -86,12 +89,13 @@ class Step(ABC):
         asyncio.create_task(self._drive(host)).add_done_callback(self._settle)
 
     def abandon(self) -> None:
+        """Note that the code has cancelled the step."""
         self._abandoned = True
-        if not self._has_ticked:  # As with no plugin, where the handle's own task is then cancelled.
+        if not self._driver_started:  # As with no plugin, where the handle's own task is then cancelled.
             self.delivery.cancel()
 
     @property
-    def matters(self) -> bool:
+    def must_be_awaited(self) -> bool:
         """Whether a revert or an ending has to wait for it."""
         return self.record.changes
 
@@ -104,13 +108,14 @@ class Step(ABC):
         return True
 
     def interrupt(self) -> None:
-        """On the run's order. What comes of the step is then no failure of its own."""
+        """Cancel the launch on the run's order. What comes of the step is then no failure of its own."""
         if self.inner:
             self._interrupted = True
             self._send_cancel()
 
     def _join(self, host: "GatedHost[Step]") -> None:
-        self.host, self.joined = host, True
+        self.host = host
+        self.joined = True
         self.tool = (
             READ_ONLY if self.call.role != "tool" else host.declared_steps.tool(self.call.declared_on, self.call.name)
         )
@@ -134,7 +139,7 @@ class Step(ABC):
             self.delivery.cancel()
 
     async def _drive(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
-        self._has_ticked = True
+        self._driver_started = True
         if not self.joined:
             await until(host)
             self._join(host())  # type: ignore[arg-type]
@@ -158,7 +163,7 @@ class Step(ABC):
         return in_time
 
     def _enter(self) -> None:
-        """Find the call in the script of a run that has started again, or else start it."""
+        """Match the call with one of the earlier pass, if the code has started again. Otherwise start it."""
         host = self.host
         match = (
             step_matching.match(host.step_log, self.context.owner, self.call.name, self.args)
@@ -166,7 +171,7 @@ class Step(ABC):
             else None
         )
         earlier = match.record if match else None
-        self._script_id = earlier.id if earlier else None
+        self._matched_id = earlier.id if earlier else None
         is_new = match is None or match.verdict == "strays"
         if (
             is_new
@@ -179,7 +184,8 @@ class Step(ABC):
         if match.verdict in ("again", "strays"):
             self._start_anew(earlier)
         else:
-            self.record, self.entered = earlier, True
+            self.record = earlier
+            self.entered = True
             host.trace(TraceEntry("call", earlier.id, earlier.owner))
             if match.verdict == "differs" and (earlier.result or earlier.error):
                 message = (
@@ -205,7 +211,7 @@ class Step(ABC):
         self.host.escalate(self, message, safe=False)
 
     async def _advance(self) -> bool:
-        """Whether the code has its answer."""
+        """Take the step one stage on, and return whether the code has its answer."""
         host, record = self.host, self.record
         if self.inner:
             await self._await_end(self.inner)
@@ -217,12 +223,13 @@ class Step(ABC):
         else:
             await self._wait(
                 lambda: (
-                    host.admits(self.context) and step_matching.may_answer(host.step_log, self._script_id or record.id)
+                    host.admits(self.context) and step_matching.may_answer(host.step_log, self._matched_id or record.id)
                 )
             )
+            has_no_answer = (self._interrupted or record.undone) and not self._raises_anyway
             if record.undone and not self._raises_anyway and not host.winding_up:
                 self._start_anew(record)
-            elif host.winding_up and (self._interrupted or record.undone) and not self._raises_anyway:
+            elif host.winding_up and has_no_answer:
                 raise _Abandoned
             elif self._interrupted and not self.result_is_wanted:
                 await self._wait(lambda: self.result_is_wanted)
@@ -241,18 +248,24 @@ class Step(ABC):
         was_traced, self.entered = self.entered, True
         step_log.steps += 1
         id, key = step_names(host.state.setup.key, step_log.steps)
-        if replacing and replacing.held and not (replacing.undone or replacing.completed or replacing.error_seen):
+        is_settled = replacing and (replacing.undone or replacing.completed or replacing.error_seen)
+        if replacing and replacing.held and not is_settled:
             key = replacing.key  # A retry, though its arguments have changed.
         record = self.record = step_log.records[id] = StepRecord(
             id, self.call.name, self.call.declared_on, self.label, key, self.args, self.context.owner
         )
-        record.changes, record.undo = tool.effect != "read_only", tool.undo
+        record.changes = tool.effect != "read_only"
+        record.undo = tool.undo
         record.declared_irreversible = tool.effect == "irreversible"
         self.describe(record)
         if replacing:
-            record.replaces, replacing.redone, replacing.held, replacing.verdict = replacing.id, True, False, None
+            record.replaces = replacing.id
+            replacing.redone = True
+            replacing.held, replacing.verdict = False, None
             if was_traced:
-                step_log.trace = [mark for mark in step_log.trace if mark.kind != "call" or mark.ref != replacing.id]
+                step_log.trace = [
+                    entry for entry in step_log.trace if entry.kind != "call" or entry.ref != replacing.id
+                ]
         host.before_action(record, declared=tool.effect != "undeclared")
         host.trace(TraceEntry("call", id, record.owner))
         reversible = record.undo is not None or record.child_is_run
@@ -277,7 +290,9 @@ class Step(ABC):
 
     def _launch(self) -> None:
         record = self.record
-        record.running, record.launches, record.error = True, record.launches + 1, None
+        record.running = True
+        record.launches += 1
+        record.error = None
         record.compensated = False
         self._interrupted = self._cancel_sent = False
         self.host.steps[self] = None
@@ -296,7 +311,10 @@ class Step(ABC):
             self.inner.cancel()
 
     async def _await_end(self, inner: "asyncio.Future[Any]") -> None:
-        """The true end is awaited even where the code does not wait, so that no compensation overtakes its step."""
+        """Wait for the launch to end, and record its outcome.
+
+        It waits even if the code does not, so that no compensation overtakes its step.
+        """
         await until(lambda: inner.done() or self._abandoned)
         raise_if_evicted()
         if not inner.done():
@@ -308,7 +326,8 @@ class Step(ABC):
             await until(inner.done)
         host, record = self.host, self.record
         error = CancelledError("Cancelled") if inner.cancelled() else inner.exception()
-        self.inner, self._outcome = None, (None if error else inner.result(), error)
+        self.inner = None
+        self._outcome = (None if error else inner.result(), error)
         if not record.running:
             return  # The run has given up on it, because the workflow is ending.
         record.running = False
@@ -321,17 +340,19 @@ class Step(ABC):
 
     def _take_result(self, result: Any) -> None:
         record = self.record
-        record.result, record.completed = serialize(result), self.framework.did_its_work(result)
+        record.result = serialize(result)
+        record.completed = self.framework.tool_succeeded(result)
         value = self.framework.unwrap(result) if record.undo and record.completed else None
         record.value = None if value is result else serialize(value)
-        record.dispatched, record.may_land, self._interrupted = True, False, False
+        record.dispatched = True
+        record.may_land = self._interrupted = False
         self._report_end("ok" if record.completed else "failed")
         self.succeeded()
         self.host.step_succeeded(record)
 
     def _take_error(self, error: BaseException) -> None:
         host, record, rules = self.host, self.record, self.host.step_log.rules
-        record.dispatched = self.judge(error) or record.dispatched
+        record.dispatched = self.may_have_acted(error) or record.dispatched
         cancelled = is_cancelled_exception(error)
         self._report_end("unknown" if record.dispatched and (cancelled or failures.timed_out(error)) else "failed")
         self._interrupted = self._interrupted and cancelled
@@ -340,10 +361,11 @@ class Step(ABC):
         if not workflow.is_failure_exception(error):
             raise error
         record.error = serialize_error(error)
-        message, safe = f"{record.tool} failed: {failures.message_of(error)}", self.tool.safe or not record.dispatched
-        plain = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
-        # Somebody has cancelled that child on purpose.
-        if plain or self._abandoned or host.winding_up or (cancelled and self.kind == "child"):
+        message = f"{record.tool} failed: {failures.message_of(error)}"
+        safe = self.tool.safe or not record.dispatched
+        goes_to_code = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
+        child_was_cancelled = cancelled and self.kind == "child"  # Somebody has done that on purpose.
+        if goes_to_code or self._abandoned or host.winding_up or child_was_cancelled:
             host.step_raised(record, message, safe, failures.type_of(error))
         else:
             host.escalate(self, message, safe, failures.type_of(error))
@@ -356,6 +378,7 @@ class Step(ABC):
         )
 
     async def _await_verdict(self) -> None:
+        """Wait for a person to decide on a failed step, and carry that out."""
         host, record = self.host, self.record
         host.held[record.id] = self
         if not await self._wait(lambda: record.verdict, host.step_log.rules.hold_timeout):
@@ -366,8 +389,8 @@ class Step(ABC):
         await self._wait(lambda: host.is_free)
         verdict = record.verdict
         del host.held[record.id]
-        is_another = record.undone or record.completed or record.args != self.args or self.kind == "child"
-        if verdict == "again" and is_another:
+        needs_new_record = record.undone or record.completed or record.args != self.args or self.kind == "child"
+        if verdict == "again" and needs_new_record:
             return self._start_anew(record)
         if verdict == "done" and record.undone:
             self._journal(record)
@@ -380,7 +403,7 @@ class Step(ABC):
             self._take_as_raised()
 
     def result_from(self, answer: Stored | None) -> Stored:
-        """The step's result, from the JSON that a person gave."""
+        """Build the step's result from the JSON that a person gave."""
         return answer or "null"
 
     def _take_as_done(self, answer: Stored | None, is_new: bool) -> None:
@@ -393,8 +416,12 @@ class Step(ABC):
             return host.send_report(Reused(id=record.id))
         if not is_new:
             host.send_report(Restarted(id=record.id, empty=not record.changes))
-        record.result, record.value, record.error = self.result_from(answer), answer or "null", None
-        record.args, record.completed, record.dispatched, record.may_land = self.args, True, True, False
+        record.result = self.result_from(answer)
+        record.value = answer or "null"
+        record.error = None
+        record.args = self.args
+        record.completed = record.dispatched = True
+        record.may_land = False
         self._report_end("ok")
         self.succeeded()
 
@@ -411,11 +438,13 @@ class Step(ABC):
         if self._outcome is None:
             failed = record.error is not None and record.result is None
             self._outcome = (
-                (None, deserialize_error(record.error or "")) if failed else (self.revive(record.result), None)
+                (None, deserialize_error(record.error or ""))
+                if failed
+                else (self.deserialize_result(record.result), None)
             )
         record.seen = True
-        if self._script_id:
-            step_matching.answered(host.step_log, self._script_id)
+        if self._matched_id:
+            step_matching.answered(host.step_log, self._matched_id)
         host.trace(TraceEntry("answer", record.id, record.owner))
         result, error = self._outcome
         if error:
@@ -423,11 +452,15 @@ class Step(ABC):
         else:
             self.delivery.set_result(result)
 
-    def revive(self, result: Stored | None) -> Any:
+    def deserialize_result(self, result: Stored | None) -> Any:
         return deserialize(result, self.result_type)
 
     def _deliver_after_cancel(self) -> None:
-        """A step that finished anyway swallows a cancel only if the code asked so, and never the workflow's."""
+        """Answer code that has cancelled the step.
+
+        A step that finished anyway swallows the cancel only if the code asked for that, and never a cancel of the
+        workflow.
+        """
         finished = self._outcome and self._outcome[1] is None
         swallows = finished and (workflow.cancellation_reason() is not None or not self.on_cancel[1])
         if self.record.held and not self.context.discarded:

@@ -32,9 +32,10 @@ class ChildStep(Step):
         if framework is frameworks.PLAIN:
             call = ToolCall(input.workflow, input.args, "workflow")
         super().__init__(context, framework, call, input.ret_type)
-        self.input, self._start = input, start
+        self.input = input
+        self._start = start
         self.child: Child | None = None
-        """While it runs."""
+        """Set while the child runs."""
         self.last_child: Child | None = None
         self.told_to_hold = self.awaited = False
 
@@ -48,7 +49,7 @@ class ChildStep(Step):
 
     @property
     def is_from_journal(self) -> bool:
-        return self.entered and self.record.id == self._script_id
+        return self.entered and self.record.id == self._matched_id
 
     def describe(self, record: StepRecord) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue
@@ -68,14 +69,16 @@ class ChildStep(Step):
     async def _run(self, input: StartChildWorkflowInput, record: StepRecord) -> Any:
         self.escalates = False  # A start that is refused, as for an id in use, is the code's to handle.
         self.child = self.last_child = await self._start(input)
-        record.child_run, record.dispatched, record.seen = self.child.first_execution_run_id, True, True
-        self.escalates, self.told_to_hold = True, False
+        record.child_run = self.child.first_execution_run_id
+        record.dispatched = record.seen = True
+        self.escalates = True
+        self.told_to_hold = False
         try:
             return await self.child
         finally:
             self.child = None
 
-    def judge(self, error: BaseException) -> bool:
+    def may_have_acted(self, error: BaseException) -> bool:
         return self.record.dispatched
 
     @property
@@ -99,7 +102,7 @@ class ChildStep(Step):
 
 
 class SignalStep(Step):
-    """Journaled, so that a run that starts again does not send it twice."""
+    """A signal to another workflow. It is journaled, so that a run that starts again does not send it twice."""
 
     kind = "signal"
     escalates = False
@@ -114,7 +117,7 @@ class SignalStep(Step):
     def start_inner(self) -> "asyncio.Future[Any]":
         return asyncio.ensure_future(self._send(self._input))
 
-    def judge(self, error: BaseException) -> bool:
+    def may_have_acted(self, error: BaseException) -> bool:
         return False
 
     def cancel_error(self) -> BaseException:

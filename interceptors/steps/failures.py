@@ -1,4 +1,4 @@
-"""Reading the error of a step or a workflow."""
+"""Classifies and describes the error of a step or a workflow."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -19,18 +19,19 @@ from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean, redact
 
 
 def _layers(error: BaseException) -> Iterator[BaseException]:
-    """Down to the first error that is more than Temporal's wrapping."""
+    """Yield an error and its causes, down to the first that is more than Temporal's wrapping."""
     yield error
     if isinstance(error, ActivityError | ChildWorkflowError) and error.__cause__:
         yield from _layers(error.__cause__)
 
 
 def is_bug(error: BaseException | None) -> bool:
-    """Temporal fails only the workflow task for it, not the workflow."""
+    """Whether Temporal fails only the workflow task for this error, and not the workflow."""
     return isinstance(error, Exception) and not workflow.is_failure_exception(error)
 
 
 def is_named(error: BaseException, names: Collection[str]) -> bool:
+    """Whether the error, or a cause that Temporal has wrapped, is of one of these types."""
     for layer in _layers(error):
         own = [layer.type] if isinstance(layer, ApplicationError) and layer.type else []
         if any(name in names for name in (*own, *(base.__name__ for base in type(layer).__mro__))):
@@ -45,28 +46,28 @@ def type_of(error: BaseException) -> str:
 
 
 def message_of(error: BaseException) -> str:
+    """Describe the error in one line, with secrets redacted."""
     *_, cause = _layers(error)
     text = cause.message if isinstance(cause, FailureError) else str(cause)
     # Workers' variables may differ. That is safe in a replay, because no decision depends on these words.
     text = redact(text, secrets_in(os.environ), MESSAGE_LIMIT * 4)
-    kind = (
-        cause.type
-        if isinstance(cause, ApplicationError)
-        else None
-        if isinstance(cause, FailureError)
-        else type(cause).__name__
-    )
+    kind: str | None = type(cause).__name__
+    if isinstance(cause, FailureError):
+        kind = cause.type if isinstance(cause, ApplicationError) else None
     return f"{kind}: {text}" if kind and text else kind or text or type(cause).__name__
 
 
 def timed_out(error: BaseException) -> bool:
-    """While an attempt was at work, which may therefore go on."""
+    """Whether it timed out while an attempt was running, which may therefore still go on."""
     cause = error.__cause__ if isinstance(error, ActivityError) else error
     return isinstance(cause, TimeoutError) and cause.type != TimeoutType.SCHEDULE_TO_START
 
 
 def never_started(error: BaseException, attempts: int) -> bool:
-    """Only for a regular activity. With more attempts than one, an earlier one may have run."""
+    """Whether a regular activity is known never to have run.
+
+    With more attempts than one, an earlier one may have.
+    """
     if not isinstance(error, ActivityError) or not isinstance(error.__cause__, CancelledError | TimeoutError):
         return False
     return error.started_event_id == 0 and (attempts == 1 or error.scheduled_event_id == 0)

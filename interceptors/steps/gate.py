@@ -28,7 +28,7 @@ from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk.waiting import raise_if_evicted
 
-STAGE = 1000
+ACTIONS_PER_CHECKPOINT = 1000
 """Actions between the checkpoints that let a long rollback go in stages."""
 NAMES_LISTED = 100
 
@@ -68,29 +68,24 @@ class GatedHost(StepHost, Generic[S]):
         self.cancelling = self.ending = False
         self.main_waits = False
         """A handler's steps were undone, and the workflow starts again once the others have answered."""
-        self.woken_at = self._marked_at = workflow.info().workflow_start_time.timestamp()
+        self.woken_at = self._traced_at = workflow.info().workflow_start_time.timestamp()
         super().__init__(carryover, inbox, visibility, declared_steps.channels)
         self._list(self.step_log.unprotected, declared_steps.unseen)
 
     @property
     def is_free(self) -> bool:
-        """No person and no revert keeps the code from acting."""
+        """Whether no person and no revert keeps the code from acting."""
         state, step_log = self.state, self.step_log
-        if (
-            step_log.paused
-            or step_log.false_ground
-            or self.needs_reconcile
-            or self.ending
-            or self.recovery.has_requests
-        ):
+        is_held = step_log.paused or self.ending or self.recovery.has_requests
+        if is_held or step_log.false_ground or self.needs_reconcile:
             return False
         if step_log.parent_holds and not self.cancelling:  # The parent may be waiting for that cancel to end.
             return False
-        return state.work is None and state.follow_up is None and state.state != "taken-over" and state.agent_live
+        return self.is_between_requests and state.state != "taken-over" and state.agent_live
 
     @property
     def is_open(self) -> bool:
-        """Steps may start, and the code may have their answers."""
+        """Whether the gate is open: steps may start, and the code may have their answers."""
         state = self.state
         if state.failure or state.waiting_failures:
             return state.state == "retrying" and self.step_log.retracing and self.is_free
@@ -99,17 +94,14 @@ class GatedHost(StepHost, Generic[S]):
     def admits(self, context: CodeContext) -> bool:
         return self.is_open and not (self.main_waits and context.owner == MAIN)
 
-    def trace(self, mark: TraceEntry) -> None:
-        """With how long timers had kept the code waiting, which is what an idle workflow's new call follows."""
+    def trace(self, entry: TraceEntry) -> None:
+        """Add an entry to the trace, with how long the code had waited on timers before it."""
         now = workflow.time()
-        if (
-            mark.kind != "answer"
-            and not mark.waited
-            and not any(step.entered and step.record.id != mark.ref for step in self.steps)
-        ):
-            mark.waited = max(0, (now if mark.kind == "call" else self.woken_at) - self._marked_at)
-        self._marked_at = now
-        self.step_log.trace.append(mark)
+        needs_wait = entry.kind != "answer" and not entry.waited
+        if needs_wait and not any(step.entered and step.record.id != entry.ref for step in self.steps):
+            entry.waited = max(0, (now if entry.kind == "call" else self.woken_at) - self._traced_at)
+        self._traced_at = now
+        self.step_log.trace.append(entry)
 
     @property
     def is_unattended(self) -> bool:
@@ -121,10 +113,11 @@ class GatedHost(StepHost, Generic[S]):
 
     @property
     def winding_up(self) -> bool:
-        """Failures are no longer held."""
+        """Whether the workflow is ending, so that failures are no longer held."""
         return self.cancelling or self.ending
 
     def send_report(self, report: Report) -> None:
+        """Report to the run, unless it is passing to another history."""
         raise_if_evicted()
         if not self.inbox.transferring:
             self.report(report)
@@ -138,7 +131,7 @@ class GatedHost(StepHost, Generic[S]):
         if message and message.update_id and not message.checkpoint_id:
             self.send_report(Checkpointed(label=f"{message.name} {message.number}"))
             message.checkpoint_id = self.state.journal.base
-        elif self.step_log.steps % STAGE == 1 and self.step_log.steps > 1:
+        elif self.step_log.steps % ACTIONS_PER_CHECKPOINT == 1 and self.step_log.steps > 1:
             self.send_report(Checkpointed(automatic=True))
 
     def checkpoint(self, owner: int, label: str) -> None:
@@ -152,7 +145,10 @@ class GatedHost(StepHost, Generic[S]):
         self.step_log.trace.append(TraceEntry("checkpoint", label, owner))
 
     def reseed(self, record: StepRecord, earlier: int | None, retraced: bool) -> None:
-        """Random values repeat up to the first reverted action, so that calls match, and are new after it."""
+        """Seed the workflow's random values after a step that was matched.
+
+        They repeat up to the first reverted action, so that calls match, and are new after it.
+        """
         if retraced:
             record.seed = (
                 earlier if step_matching.retraces(self.step_log) else workflow.random_seed() + self.step_log.steps
@@ -173,20 +169,22 @@ class GatedHost(StepHost, Generic[S]):
                 listed.append(clean(name))
 
     def _is_open_failure(self, record: StepRecord) -> bool:
-        """Itself, or as the step that took the failed one's place."""
+        """Whether the run's failure is this step's, or that of the step that it replaces."""
         return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
 
     def _is_retried(self, record: StepRecord) -> bool:
         return self.state.state == "retrying" and self._is_open_failure(record)
 
     def escalate(self, step: S, message: str, safe: bool, error: str | None = None) -> None:
+        """Hold a failed step for a person, and report the failure."""
         record = step.record
-        record.held, record.verdict, self.held[record.id] = True, None, step
+        record.held, record.verdict = True, None
+        self.held[record.id] = step
         failure = _failure_of(record, message, safe, error)
-        retried_is_at_work = any(other.inner and self._is_retried(other.record) for other in self.steps)
-        in_its_way = self.state.state == "retrying" and self.step_log.retracing and not retried_is_at_work
+        retry_is_running = any(other.inner and self._is_retried(other.record) for other in self.steps)
+        blocks_retry = self.state.state == "retrying" and self.step_log.retracing and not retry_is_running
         self.send_report(
-            Superseded(failure=failure) if self._is_retried(record) or in_its_way else Failed(failure=failure)
+            Superseded(failure=failure) if self._is_retried(record) or blocks_retry else Failed(failure=failure)
         )
 
     def step_succeeded(self, record: StepRecord) -> None:
@@ -198,7 +196,7 @@ class GatedHost(StepHost, Generic[S]):
             )
 
     def step_raised(self, record: StepRecord, message: str, safe: bool, error: str) -> None:
-        """Its error goes to the code, which also ends a retry of it."""
+        """Note that a step's error goes to the code, which also ends a retry of it."""
         if self._is_retried(record):
             self.send_report(Superseded(failure=_failure_of(record, message, safe, error)))
         if self.state.failure and self._is_open_failure(record):

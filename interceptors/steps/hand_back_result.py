@@ -1,4 +1,4 @@
-"""Checking the result that a person gives at a hand-back against the type that the code expects."""
+"""Checks the result that a person gives at a hand-back against the type that the code expects."""
 
 import json
 from typing import Any
@@ -26,7 +26,9 @@ def check_step(step: Step | None, record: StepRecord, result: Any) -> Refusal | 
         return check(record.tool, declared, result)
     if step.framework is not PLAIN and (refusal := check(record.tool, declared, result)):
         return refusal
-    return _try(record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result)))
+    return _check_conversion(
+        record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result))
+    )
 
 
 def type_for_step(step: Step | None, record: StepRecord) -> Any:
@@ -35,7 +37,7 @@ def type_for_step(step: Step | None, record: StepRecord) -> Any:
 
 
 def schema_of(hint: Any) -> Json | None:
-    """A type as JSON Schema. None if there is no type, or only the user's converter knows its form."""
+    """Describe a type as JSON Schema. None if there is no type, or only the user's converter knows its form."""
     try:
         return None if hint is None else TypeAdapter(hint).json_schema()
     except Exception:  # A status must answer whatever a user's class does.
@@ -48,10 +50,10 @@ def _declared(record: StepRecord) -> Any:
 
 
 def check(name: str, hint: Any, result: Any) -> Refusal | None:
-    return None if hint is None else _try(name, hint, result, json.dumps(result))
+    return None if hint is None else _check_conversion(name, hint, result, json.dumps(result))
 
 
-def _try(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
+def _check_conversion(name: str, hint: Any, result: Any, stored: str) -> Refusal | None:
     try:
         value = deserialize(stored, hint)
         # A converter gives None for null whatever the type, and takes true for a number.

@@ -1,4 +1,4 @@
-"""What the user's code holds in place of Temporal's own handles."""
+"""The handles that the user's code gets for its steps, in place of Temporal's own."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -19,19 +19,22 @@ async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | Non
     return merge(list(await asyncio.gather(*(step.delivery for step in steps))))
 
 
-def _leave_quietly(handle: "asyncio.Task[Any]") -> None:
-    """Like Temporal's own handles, which log nothing when a worker stops. An error is in the journal anyway."""
+def _silence_logging(handle: "asyncio.Task[Any]") -> None:
+    """Keep a handle from logging when the worker stops, like Temporal's own. Its error is in the journal."""
     internals.allow_pending_at_exit(handle)
     asyncio.Task.add_done_callback(handle, lambda done: done.cancelled() or done.exception())
 
 
 class ActivityHandle(workflow.ActivityHandle[Any]):
-    """A cancel goes to the steps, which decide what the code is told. So none is lost before the first tick."""
+    """Passes a cancel to its steps, which decide what the code is told.
+
+    So no cancel is lost before the handle's task has first run.
+    """
 
     def __init__(self, steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None = None) -> None:
         super().__init__(_answer(steps, merge))
         self._steps = steps
-        _leave_quietly(self)
+        _silence_logging(self)
 
     def cancel(self, msg: Any | None = None) -> bool:
         for step in self._steps:
@@ -43,7 +46,7 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
     def __init__(self, step: ChildStep) -> None:
         super().__init__(_answer([step], None))
         self._step = step
-        _leave_quietly(self)
+        _silence_logging(self)
 
     def add_done_callback(self, *args: Any, **options: Any) -> None:
         self._step.awaited = True

@@ -1,4 +1,4 @@
-"""A call's arguments by name, and its label."""
+"""Names a step's arguments, and builds its label."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ _LONGEST_KEPT = 200
 
 
 def keyed(call: ToolCall) -> dict[Any, Any]:
-    """By name or by position."""
+    """A call's arguments, by name or by position."""
     return dict(call.args if isinstance(call.args, Mapping) else enumerate(call.args))
 
 
@@ -26,7 +26,10 @@ def named(tool: DeclaredStep, args: Mapping[Any, T]) -> dict[str, T]:
 
 
 def fingerprint(value: Stored) -> Stored:
-    """With no compensation to get it, an argument is kept only to tell calls apart."""
+    """Replace a long argument with its hash.
+
+    With no compensation to receive it, an argument is kept only to tell calls apart.
+    """
     return value if len(value) <= _LONGEST_KEPT else f'"{hashlib.sha256(digest({"": value}).encode()).hexdigest()}"'
 
 

@@ -1,4 +1,4 @@
-"""Code that calls a compensation itself, as in a saga written by hand: which step does it mean?"""
+"""Finds the step that the code means when it calls a compensation itself, as in a saga written by hand."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from takeback.workflows.sdk.payloads import serialize
 
 
 def target(step_log: StepLog, owner: int, activity: str, args: Sequence[Any]) -> StepRecord | None:
-    """The newest step that fits and still stands, else one that the run has already compensated."""
+    """Find the newest step that fits and still stands, or else one that the run has already compensated."""
     fitting = [
         record
         for record in reversed(step_log.records.values())
@@ -23,7 +23,7 @@ def target(step_log: StepLog, owner: int, activity: str, args: Sequence[Any]) ->
 
 
 def arguments(step_log: StepLog, record: StepRecord, args: Sequence[Any]) -> list[Any]:
-    """As the code gave them, but for a `Call`, which gets all that the journal knows."""
+    """The arguments as the code gave them, except that a `Call` gets all that the journal knows."""
     assert record.undo
     whole = {index for index, name in enumerate(record.undo.takes) if name == WHOLE_CALL}
     return [call_of(step_log, record) if index in whole else arg for index, arg in enumerate(args)]

@@ -1,1 +1,1 @@
-"""Turning a run's events into spans."""
+"""Passes a run's events to traces, logs and metrics."""

@@ -1,4 +1,4 @@
-"""Each event of a run, once and in order, for logs and metrics."""
+"""Passes each event of a run to listeners, once and in order, for logs and metrics."""
 
 import threading
 from collections import OrderedDict
@@ -19,7 +19,7 @@ class SeenRun:
 
     key: str
     events: int = 0
-    told: int = 0
+    last_live_event: int = 0
     """The last event that happened here. A query's replay can run ahead of it."""
     notes: dict[str, Any] = field(default_factory=dict)
     """For listeners, which may need earlier events to understand one."""
@@ -49,8 +49,12 @@ class EventSink(Interceptor):
             for number, event in enumerate(events, total - len(events) + 1):
                 if number > seen.events + 1:
                     seen.notes.clear()  # Other workers have carried it on, beyond what it retains.
-                is_new = not seen_before and number > seen.told  # Not so in a workflow task that is tried again.
+                is_new = (
+                    not seen_before and number > seen.last_live_event
+                )  # Not so in a workflow task that is tried again.
                 if is_new or number > seen.events:
-                    seen.events, seen.told = max(seen.events, number), number if is_new else seen.told
+                    seen.events = max(seen.events, number)
+                    if is_new:
+                        seen.last_live_event = number
                     for listener in self._listeners:
                         listener(seen, event, is_new)

@@ -1,4 +1,4 @@
-"""How an event becomes a span. Every id derives from the run's key, so a span sent again is the same span."""
+"""Turns a run's event into a span. Every id derives from the run's key, so a span sent again is the same span."""
 
 import hashlib
 import json
@@ -97,7 +97,7 @@ def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[s
 
 
 def _exported(event: RunEvent, with_arguments: bool, secrets: Sequence[str]) -> Json:
-    """The part of an event's payload that may leave the worker. All else in a span is made from it."""
+    """Select the part of an event's payload that may leave the worker. All else in a span is made from it."""
     # A person writes a reason for the record, and a wait's is a fixed word. The system's may quote an error.
     has_plain_reason = event.actor == "human" or event.payload.get("kind") == "wait"
     exported = {}
@@ -120,7 +120,7 @@ def _redacted(value: Any, secrets: Sequence[str]) -> Any:
 
 
 def _in_words(event: RunEvent, payload: Json, kind: str) -> str:
-    """Such as "rollback confirmed: reverted a2, a1"."""
+    """Summarize an event in a line, such as "rollback confirmed: reverted a2, a1"."""
     subject = "retry failed" if event.type == names.FAILED and event.correlation_id else _WORDS.get(kind, kind)
     head = (subject, event.run_id if kind == "started" else payload.get("phase") or payload.get("actionId"))
     details = [payload.get(name) for name in _IN_WORDS]

@@ -15,7 +15,7 @@ Sink = Callable[[str, list[RunEvent], int, bool], None]
 
 
 def listen(input: WorkflowInterceptorClassInput, sink: Sink) -> None:
-    """Workflows know of one sink, so each passes the events on to the one before it."""
+    """Add a sink for workflows' events. They know of only one, so each passes the events on to the one before it."""
     earlier = input.unsafe_extern_functions.get(names.EVENT_SINK)
 
     def both(key: str, events: list[RunEvent], total: int, seen_before: bool) -> None:
@@ -27,7 +27,10 @@ def listen(input: WorkflowInterceptorClassInput, sink: Sink) -> None:
 
 
 class EventTracing(Interceptor):
-    """At least once: the first time this worker meets a run it sends all its events, and later replays none."""
+    """Sends each event at least once.
+
+    The first time that this worker meets a run it sends all its events. Later replays send none.
+    """
 
     def __init__(self, send: Callable[[str, RunEvent], None]) -> None:
         self._send = send
@@ -38,7 +41,7 @@ class EventTracing(Interceptor):
         listen(input, self._take)
 
     def _take(self, key: str, events: list[RunEvent], total: int, seen_before: bool) -> None:
-        """`events` are the newest of the `total` that the run has had."""
+        """Send those of `events` that are new. They are the newest of the `total` that the run has had."""
         with self._lock:
             sent = self._sent.pop(key, 0)
             self._sent[key] = max(sent, total)

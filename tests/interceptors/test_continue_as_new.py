@@ -23,7 +23,7 @@ async def plugin_worker(unstarted_worker, monkeypatch):
         carryover: {"ACTIONS_CARRIED": 6},
         archiving: {"TAIL": 2, "SEGMENT_SIZE": 4, "SMALLEST_SEGMENT": 2},
         stages: {"STAGE_SIZE": 4},
-        history_limits: {"ROOMY_EVENTS": 40},
+        history_limits: {"SOFT_MAX_EVENTS": 40},
     }
     for module, values in sizes.items():
         for name, value in values.items():
@@ -65,7 +65,7 @@ async def test_what_a_failing_saga_cannot_reach_its_keeper_compensates(plugin_wo
 
 @pytest.mark.long
 async def test_shelved_steps_stay_while_the_code_runs_and_their_shelves_outlast_the_run(plugin_worker, monkeypatch):
-    monkeypatch.setattr(step_archive, "_LOOK_EVERY", 1.0)
+    monkeypatch.setattr(step_archive, "_CHECK_INTERVAL", 1.0)
     run = await plugin_worker.start("Freight", *PLAN, "wait end")
     await plugin_worker.called("load c17")
     await run.when(lambda status: status["actions"][-1]["outcome"] == "ok")

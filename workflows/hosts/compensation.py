@@ -1,4 +1,4 @@
-"""Taking one step back: by its declared activity or, for a child that is a run, by asking that run."""
+"""Compensates one step: by its declared activity or, for a child that is a run, by rolling that run back."""
 
 from contextvars import ContextVar
 from datetime import timedelta
@@ -16,18 +16,18 @@ from takeback.workflows.sdk.payloads import raw, to_json
 
 SHORTEST_TIMEOUT = 10.0
 NO_WORKER_AFTER = timedelta(minutes=10)
-CHILD_PATIENCE = 3600.0
+CHILD_ROLLBACK_TIMEOUT = 3600.0
 MAY_LAND = (
     "Its compensation ran, but the step was cut off and its outcome is unknown: it may still land. "
     "Once you know that it has ended, repeat this with --force."
 )
 
 compensating: ContextVar[StepRecord | None] = ContextVar("takeback.compensating", default=None)
-"""Tells the interceptor whose key goes with the activity that is being started."""
+"""The step whose compensation is being started, so that the interceptor can give the activity that step's key."""
 
 
 def call_of(step_log: StepLog, record: StepRecord) -> Json:
-    """A `Call`, as plain data. The worker that runs the compensation gives it its types."""
+    """Build the step's `Call` as plain data. The worker that runs the compensation gives it its types."""
     message = step_log.messages.get(record.owner)
     return {
         "args": {name: to_json(value) for name, value in record.args.items()},
@@ -71,15 +71,15 @@ async def compensate(step_log: StepLog, record: StepRecord) -> None:
     await handle
 
 
-async def ask_child(record: StepRecord, patience: float, **fields: object) -> Json | None:
-    """Its answer, or None if it had none in time."""
+async def ask_child(record: StepRecord, timeout: float, **fields: object) -> Json | None:
+    """Send a question to a child run, and return its answer, or None if there was none in time."""
     question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
-    answer: Json | None = await poll_plugin_activity(names.CHILD_ACTIVITY, question, patience)
+    answer: Json | None = await poll_plugin_activity(names.CHILD_ACTIVITY, question, timeout)
     return answer
 
 
 async def roll_back_child(record: StepRecord, attempt: int, force: bool) -> str | None:
-    """What keeps the child from being back at its start."""
+    """Roll a child run back to its start. Returns the problem, or None if it succeeded."""
     request = {"requestId": f"{record.key}/{attempt}", "force": force, "by": workflow.info().workflow_id}
-    answer = await ask_child(record, CHILD_PATIENCE, rollback=request)
+    answer = await ask_child(record, CHILD_ROLLBACK_TIMEOUT, rollback=request)
     return answer["problem"] if answer else f"Run {record.child_id} did not finish its rollback within an hour."

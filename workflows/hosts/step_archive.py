@@ -1,4 +1,4 @@
-"""Where a workflow's run keeps the steps that it cannot carry: in small workflows that stay open while the run does."""
+"""Archives the old steps of a plugin's run, in small workflows that stay open for as long as the run does."""
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -11,21 +11,22 @@ from takeback.workflows.messages.inbox import with_raw_payload
 from takeback.workflows.sdk import local_activities
 from takeback.workflows.sdk.waiting import end_workflow_task
 
-_LOOK_EVERY = 7 * 86400.0
-_PATIENCE = 600.0
-_PIECES_PER_TASK = 4
+_CHECK_INTERVAL = 7 * 86400.0
+_FETCH_TIMEOUT = 600.0
+_CHUNKS_PER_TASK = 4
 
 
 class StepArchive:
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._added = setup, 0
+        self._setup = setup
+        self._added = 0
         self._waiting: list[tuple[str, str]] = []
 
     def are_allowed(self) -> bool:
         return has_long_run_patch()
 
     def add(self, archived: ArchivedSteps) -> str:
-        """Its reference, which holds once `start` has returned."""
+        """Queue steps for archiving, and return their reference. It is valid once `start` has returned."""
         self._added += 1
         history = workflow.info().original_execution_run_id
         name = f"{names.keeper_id(self._setup.run_id)}/steps-{history}-{self._added}"
@@ -34,8 +35,10 @@ class StepArchive:
         return f"{name}:{len(chunks)}"
 
     async def start(self) -> None:
-        run_id, keys = self._setup.run_id, (None, self._setup.parent_key or self._setup.key, self._setup.key)
-        # In the order in which they hand the run on, so that a look at each in turn cannot miss it.
+        """Start a workflow for each queued chunk."""
+        run_id = self._setup.run_id
+        keys = (None, self._setup.parent_key or self._setup.key, self._setup.key)
+        # In the order in which they pass the run on, so that checking each in turn cannot miss it.
         holders = list(dict.fromkeys([run_id, *(names.keeper_id(run_id, key) for key in keys)]))
         while self._waiting:
             id, text = self._waiting.pop(0)
@@ -52,21 +55,26 @@ async def fetch(ref: str) -> ArchivedSteps:
     texts = []
     for index in range(int(chunks)):
         chunk = ChunkRef(workflow_id=f"{name}-{index}", ended="shelved")
-        if (text := await local_activities.poll_plugin_activity(names.FETCH_ACTIVITY, chunk.wire(), _PATIENCE)) is None:
+        if (
+            text := await local_activities.poll_plugin_activity(names.FETCH_ACTIVITY, chunk.wire(), _FETCH_TIMEOUT)
+        ) is None:
             raise ApplicationError(f"{chunk.workflow_id} does not answer. Has its task queue a worker?")
         texts.append(text)
-        if len(texts) % _PIECES_PER_TASK == 0:
+        if len(texts) % _CHUNKS_PER_TASK == 0:
             await end_workflow_task()
     return ArchivedSteps.model_validate_json(decompress("".join(texts)))
 
 
 async def serve_chunk(chunk: str, holders: list[str]) -> None:
-    """Temporal deletes a closed workflow after a while. So this one closes only after all that could need it."""
+    """Answer queries for a chunk until none of the `holders` is open.
+
+    Temporal deletes a closed workflow after a while, so this one must outlive all that could need it.
+    """
     local_activities.choose_local_or_regular()
     workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(lambda *_: chunk))
     is_needed = True
     while is_needed:
-        await workflow.sleep(_LOOK_EVERY)
+        await workflow.sleep(_CHECK_INTERVAL)
         is_needed = await _any_is_open(holders)
 
 

@@ -1,4 +1,4 @@
-"""The host of a run whose actions are a workflow's steps. As it stands, it serves one whose code has ended."""
+"""The host of a run whose actions are a workflow's steps."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
@@ -30,12 +30,21 @@ BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
 
 
 class StepHost(Host):
+    """Compensates steps. By itself it serves a run whose code has ended, as a keeper does.
+
+    `LiveHost` extends it for a workflow whose code still runs.
+    """
+
     def __init__(
         self, carryover: Carryover, inbox: PluginInbox, visibility: Visibility, channels: Sequence[str]
     ) -> None:
-        self.carryover, self.state, self.step_log = carryover, carryover.state, carryover.book
-        self.inbox, self.visibility, self.channels = inbox, visibility, channels
-        self._chores = 0
+        self.carryover = carryover
+        self.state = carryover.state
+        self.step_log = carryover.book
+        self.inbox = inbox
+        self.visibility = visibility
+        self.channels = channels
+        self._is_compensating_again = False
         self.step_archive = step_archive.StepArchive(self.state.setup)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
         queries.set_query_handlers(
@@ -43,19 +52,19 @@ class StepHost(Host):
         )  # In place of the plainer ones that a Recovery sets.
 
     def live_status(self) -> Json:
-        """What only the workflow's running code can add to the status."""
+        """The fields that only the workflow's running code can add to the status."""
         return {}
 
     @property
     def is_between_requests(self) -> bool:
-        """No request is being carried out."""
+        """Whether no request is being carried out. Some may be queued."""
         return self.state.work is None and self.state.follow_up is None
 
     @property
     def nothing_pending(self) -> bool:
-        """Nothing is under way that a move to another history would cut off."""
-        waiting = self.inbox.reports or self._may_heal
-        return self.recovery.is_idle and not self._chores and not waiting
+        """Whether nothing is under way that passing the run to another history would cut off."""
+        waiting = self.inbox.reports or self._late_steps_are_due
+        return self.recovery.is_idle and not self._is_compensating_again and not waiting
 
     async def hold(self, order: Hold) -> Held:
         return Held()
@@ -72,13 +81,15 @@ class StepHost(Host):
     async def revert(self, order: Revert) -> RevertReport:
         record = self.step_log.records[order.action.id]
         kind = self.state.work.request.kind if self.state.work else None
-        if kind not in (None, order.action.kind) and order.action.is_of(kind):
+        is_partial = kind not in (None, order.action.kind) and order.action.is_of(kind)
+        if is_partial:
             return await self._revert_part(record, order, kind)
+        code_has_compensated = record.released_by and order.action.problem is None and not record.effects
         if record.child_is_run:
             problem = await compensation.roll_back_child(record, order.action.moves, order.force)
             if problem is None:
                 self.mark_undone(record)
-        elif record.released_by and order.action.problem is None and not record.effects:
+        elif code_has_compensated:
             problem = None  # The code's own call of the compensation was in flight.
         else:
             problem = await self._compensate(record, order.force, order.action.moves)
@@ -87,7 +98,7 @@ class StepHost(Host):
         return RevertReport(taken=EffectPart(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
 
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
-        """One kind of a step's effects. The step still stands, so the code does not run it again."""
+        """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
         if problem := await step_effects.revert(record, kind, order.force, order.action.moves):
             return RevertReport(failed=EffectPart(), problem=problem)
         taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
@@ -99,16 +110,17 @@ class StepHost(Host):
 
     async def _compensate(self, record: StepRecord, force: bool, moves: int) -> str | None:
         while True:
-            self._read_news()
+            self._read_reports()
             before = (record.in_doubt, len(record.late_ends))
             # The step's own comes first: the others compare before they restore, and so do nothing twice.
-            if record.undo and not (record.compensated and before == (False, 0)):
+            is_compensated = record.compensated and before == (False, 0)
+            if record.undo and not is_compensated:
                 await compensation.compensate(self.step_log, record)
                 record.compensated = record.effects is not None
             if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
                 return problem
             self.mark_undone(record)
-            self._read_news()
+            self._read_reports()
             if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
                 break
         self.step_log.landed = [id for id in self.step_log.landed if id != record.id]
@@ -122,7 +134,7 @@ class StepHost(Host):
         return record is not None and (record.in_doubt or record.timed_out or record.id in self.step_log.landed)
 
     async def store_segment(self, archive: Archive) -> str:
-        """Only a keeper does. What is no longer in effect is only counted."""
+        """Archive old steps, which only a keeper does. Those that are no longer in effect are only counted."""
         ref = ""
         if any(action.in_effect for action in archive.actions):
             ref = self.step_archive.add(ArchivedSteps.of(self.step_log, archive.actions))
@@ -145,7 +157,7 @@ class StepHost(Host):
         record.undone = True
 
     def mark_ended_late(self, record: StepRecord) -> None:
-        """An attempt has ended, perhaps after the compensation that was meant for it."""
+        """Note that an attempt has ended. If that was after its compensation, it needs another."""
         if (record.undone or record.released_by) and record.id not in self.step_log.landed:
             self.step_log.landed.append(record.id)
 
@@ -160,17 +172,17 @@ class StepHost(Host):
         return host_status(self.state, self.step_log)
 
     def background_tasks(self) -> list[BackgroundTask]:
-        return [self._follow_news, self._heal]
+        return [self._follow_reports, self._compensate_late_steps]
 
     async def follow(self) -> None:
-        await asyncio.gather(*(duty() for duty in self.background_tasks()))
+        await asyncio.gather(*(task() for task in self.background_tasks()))
 
-    async def _follow_news(self) -> None:
+    async def _follow_reports(self) -> None:
         while True:
             await until(lambda: self.inbox.reports)
-            self._read_news()
+            self._read_reports()
 
-    def _read_news(self) -> None:
+    def _read_reports(self) -> None:
         while self.inbox.reports:
             name, fields = self.inbox.reports.popleft()
             record = self.step_log.records.get(str(fields.get("id")))
@@ -200,20 +212,15 @@ class StepHost(Host):
             self.mark_ended_late(record)
 
     @property
-    def _may_heal(self) -> bool:
-        state = self.state
-        return (
-            bool(self.step_log.landed)
-            and self.is_between_requests
-            and not state.closing
-            and state.state not in ("taken-over", "retrying")
-        )
+    def _late_steps_are_due(self) -> bool:
+        can_take_request = self.is_between_requests and not self.state.closing
+        return bool(self.step_log.landed) and can_take_request and self.state.state not in ("taken-over", "retrying")
 
-    async def _heal(self) -> None:
-        """Compensates once more what landed after its compensation."""
+    async def _compensate_late_steps(self) -> None:
+        """Compensate again each step that ended after its compensation."""
         while True:
-            await until(lambda: self._may_heal)
-            self._chores += 1
+            await until(lambda: self._late_steps_are_due)
+            self._is_compensating_again = True
             ids, self.step_log.landed = self.step_log.landed, []
             for id in ids:
                 self.report(EndedLate(id=id))
@@ -224,4 +231,4 @@ class StepHost(Host):
             )
             if reply.code in ("in_progress", "taken_over"):
                 self.step_log.landed += ids
-            self._chores -= 1
+            self._is_compensating_again = False

@@ -1,4 +1,4 @@
-"""The host of a supervised or attached run, whose agent and files are reached through the store."""
+"""The host of a supervised or attached run. It reaches the agent and the files through activities on the store."""
 
 import asyncio
 from datetime import timedelta
@@ -36,23 +36,24 @@ RETRY_POLICY = RetryPolicy(
 )
 HEARTBEAT_TIMEOUT = timedelta(seconds=4)
 LONGEST_ATTEMPT = timedelta(hours=12)
-WORKING: dict[str, Any] = {
+ACTIVITY_OPTIONS: dict[str, Any] = {
     "start_to_close_timeout": LONGEST_ATTEMPT,
     "heartbeat_timeout": HEARTBEAT_TIMEOUT,
     "retry_policy": RETRY_POLICY,
 }
-NOTIFYING: dict[str, Any] = {
+NOTIFY_OPTIONS: dict[str, Any] = {
     "start_to_close_timeout": timedelta(seconds=20),
     "retry_policy": RetryPolicy(maximum_attempts=NOTIFY_ATTEMPTS),
 }
 _LONGEST_PAUSE = 600
 _NOT_IN_STORE = ("not_local", "unknown_run")
-"""No word will ever come from such a run's agent, and a run that waited for one could not be closed."""
+"""Errors that mean that the agent will never report. A run that went on waiting for it could not be closed."""
 
 
 class StoreHost(Host):
     def __init__(self, state: RunState) -> None:
-        self._state, self.channels = state, state.setup.channels
+        self._state = state
+        self.channels = state.setup.channels
         self._log_grew = state.setup.attached
         workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self.note_log_grew)
 
@@ -60,7 +61,10 @@ class StoreHost(Host):
         self._log_grew = True
 
     async def follow(self) -> None:
-        """An idle run has no activity out: it is watched only while its agent has a process."""
+        """Read the run's log whenever it grows.
+
+        The log is watched only while the agent has a process, so an idle run has no pending activity.
+        """
         pause = 1
         while True:
             await workflow.wait_condition(lambda: (self._state.has_process or self._log_grew) and not self.is_archiving)
@@ -69,7 +73,7 @@ class StoreHost(Host):
                 await self._call(names.WATCH_ACTIVITY if self._state.has_process else names.READ_ACTIVITY)
                 pause = 1
             except FailureError as error:
-                if is_cancelled_exception(error):  # The run has closed, or moves to its next history.
+                if is_cancelled_exception(error):  # The run has closed, or continues as new.
                     raise asyncio.CancelledError from None
                 cause = cause_of(error)
                 if cause.code == names.MACHINE_AWAY:
@@ -127,15 +131,15 @@ class StoreHost(Host):
     async def stop(self) -> None:
         await self._call(names.STOP_ACTIVITY, {"launch": self._state.launch})
 
-    async def mark(self, order: SetCheckpoint) -> None:
+    async def set_checkpoint(self, order: SetCheckpoint) -> None:
         await self._call(names.CHECKPOINT_ACTIVITY, order.wire())
 
     async def drain(self, for_revert: bool) -> Refusal | None:
         blocker = await self._call(names.DRAIN_ACTIVITY, for_revert)
         return Refusal.model_validate(blocker) if blocker else None
 
-    async def inspect(self, question: PrecheckQuery) -> Precheck:
-        return Precheck.model_validate(await self._call(names.INSPECT_ACTIVITY, question.wire()))
+    async def inspect(self, query: PrecheckQuery) -> Precheck:
+        return Precheck.model_validate(await self._call(names.INSPECT_ACTIVITY, query.wire()))
 
     async def store_segment(self, archive: Archive) -> str:
         return str(await self._call(names.ARCHIVE_ACTIVITY, archive.wire()))
@@ -145,7 +149,7 @@ class StoreHost(Host):
 
     async def notify(self, message: Json) -> None:
         call = StoreCall(key=self._state.setup.key, log_offset=0, argument=message)
-        await workflow.execute_activity(names.NOTIFY_ACTIVITY, call.wire(), **NOTIFYING)
+        await workflow.execute_activity(names.NOTIFY_ACTIVITY, call.wire(), **NOTIFY_OPTIONS)
 
     async def end_recording(self) -> None:
         await self._call(names.END_RECORDING_ACTIVITY)
@@ -154,6 +158,7 @@ class StoreHost(Host):
         await self._call(names.CLOSE_ACTIVITY)
 
     async def _call(self, activity: str, argument: object = None) -> Any:
+        """Run an activity, report the rest of the log, and return the activity's value."""
         result = await self._execute(activity, argument)
         more = result.more and activity not in (names.WATCH_ACTIVITY, names.ARCHIVE_ACTIVITY)
         while more:
@@ -163,9 +168,9 @@ class StoreHost(Host):
 
     async def _execute(self, activity: str, argument: object) -> StoreResult:
         call = StoreCall(key=self._state.setup.key, log_offset=self._state.log_offset, argument=argument)
-        return self._take_in(await workflow.execute_activity(activity, call.wire(), **WORKING))
+        return self._report_batches(await workflow.execute_activity(activity, call.wire(), **ACTIVITY_OPTIONS))
 
-    def _take_in(self, answer: Json) -> StoreResult:
+    def _report_batches(self, answer: Json) -> StoreResult:
         result = StoreResult.model_validate(answer)
         for batch in result.batches:
             self.has_more_batches = batch is not result.batches[-1]

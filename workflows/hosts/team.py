@@ -1,4 +1,7 @@
-"""The host of a run whose workflow any worker serves. It finds out when the run's machine is away, and looks for it."""
+"""The host of a run whose workflow any worker of a team may serve.
+
+It detects that the run's machine has stopped answering. Unless that machine answers first, another takes a movable run.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -20,11 +23,20 @@ from takeback.contract.model.state import RunState
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.rules.agent import lost_machine
 from takeback.workflows.host_interface import cause_of
-from takeback.workflows.hosts.store import HEARTBEAT_TIMEOUT, LONGEST_ATTEMPT, NOTIFYING, WORKING, StoreHost
+from takeback.workflows.hosts.store import (
+    ACTIVITY_OPTIONS,
+    HEARTBEAT_TIMEOUT,
+    LONGEST_ATTEMPT,
+    NOTIFY_OPTIONS,
+    StoreHost,
+)
 from takeback.workflows.sdk.waiting import now, until
 
-SILENCES = 4
-"""Of a third of the lease each. A worker has to be up to count one, so an outage or a sleep costs only the first."""
+MAX_TIMEOUTS = 4
+"""How many timeouts, of a third of the lease each, make a machine count as away.
+
+A worker has to be up to count one, so an outage or a sleep costs only the first.
+"""
 _SLACK = 15.0
 _SEARCHES = 3
 _FIRST_TAKE_ATTEMPTS = 3
@@ -33,7 +45,7 @@ _STAND_IN = "stand-in"
 """A channel that every run has, and that is used only while its machine is away."""
 
 
-class _Silent(Exception):
+class _NoAnswer(Exception):
     """The machine does not answer for the run."""
 
 
@@ -42,127 +54,155 @@ class TeamHost(StoreHost):
         super().__init__(state)
         assert state.setup.placed
         self.channels = [*state.setup.channels, _STAND_IN]
-        self._pool, self._lease = state.setup.placed.pool, state.setup.placed.lease
-        self._patience = max(self._lease / (SILENCES - 1), 1.0)
-        self._is_sought = False
-        self._arrivals = 0
+        self._pool = state.setup.placed.pool
+        self._lease = state.setup.placed.lease
+        self._answer_timeout = max(self._lease / (MAX_TIMEOUTS - 1), 1.0)
+        self._needs_machine = False
+        self._answers = 0
+        """How often a machine has answered for the run after a wait. A change means that a wait is over."""
 
     @property
-    def _place(self) -> RunLocation:
+    def _location(self) -> RunLocation:
         assert self._state.place
         return self._state.place
 
     async def follow(self) -> None:
-        await asyncio.gather(super().follow(), self._search(), self._settle())
+        await asyncio.gather(super().follow(), self._keep_finding_machine(), self._settle())
 
     async def _execute(self, activity: str, argument: object) -> StoreResult:
+        """Run an activity on the run's machine. If that does not answer, find a machine first."""
+
         def must_wait() -> bool:
             is_early = self._state.whereabouts.unsettled and activity != names.SETTLE_ACTIVITY
-            return (self._is_sought or is_early) and not self._state.closed
+            return (self._needs_machine or is_early) and not self._state.closed
 
         searches = 0
         while not self._state.is_away:
             if must_wait():
                 await until(lambda: not must_wait() or self._state.is_away)
                 continue
-            arrivals, searches = self._arrivals, searches + 1
+            answers = self._answers
+            searches += 1
             try:
-                result = await self._reach(activity, argument, WORKING)
-            except _Silent as silence:
+                result = await self._execute_on_machine(activity, argument, ACTIVITY_OPTIONS)
+            except _NoAnswer as error:
                 if self._state.closed:
                     break
-                if arrivals != self._arrivals or self._state.is_away:
+                if answers != self._answers or self._state.is_away:
                     continue
-                if self._pool and activity == names.WATCH_ACTIVITY and self._state.state == "taken-over":
+                watches_takeover = activity == names.WATCH_ACTIVITY and self._state.state == "taken-over"
+                if self._pool and watches_takeover:
                     await self._wait_out_takeover()
                     searches = 0
                     continue
-                is_worth_a_move = not self._state.closing or activity == names.DELIVER_ACTIVITY
-                if self._pool and is_worth_a_move and searches <= _SEARCHES:
-                    self._is_sought = True
+                is_worth_failover = not self._state.closing or activity == names.DELIVER_ACTIVITY
+                if self._pool and is_worth_failover and searches <= _SEARCHES:
+                    self._needs_machine = True
                 else:
-                    self.report(MachineAway(why=str(silence)))
+                    self.report(MachineAway(why=str(error)))
                 continue
-            if self._state.is_away and arrivals == self._arrivals:
-                self._arrive(self._place)
+            if self._state.is_away and answers == self._answers:
+                self._report_answered(self._location)
             if not self._state.is_away:
-                return self._take_in(result)
+                return self._report_batches(result)
         raise ApplicationError(lost_machine.why_away(self._state), type=names.MACHINE_AWAY)
 
     async def _wait_out_takeover(self) -> None:
-        """A move would leave the person's work behind, and nothing runs meanwhile. Only a request brings one about."""
-        state, arrivals = self._state, self._arrivals
-        call = self._ask(names.ANSWER_ACTIVITY, self._place.queue)
+        """Wait for the machine to answer, for as long as the run is taken over.
+
+        To change machines would leave the person's work behind, and nothing runs meanwhile. So only a request does
+        that.
+        """
+        state = self._state
+        answers = self._answers
+        call = self._start_on_queue(names.ANSWER_ACTIVITY, self._location.queue)
         call.add_done_callback(_succeeded)
+
+        def is_over() -> bool:
+            has_answered = call.done() or answers != self._answers
+            return has_answered or state.state != "taken-over" or state.is_away
+
         try:
-            await until(
-                lambda: call.done() or arrivals != self._arrivals or state.state != "taken-over" or state.is_away
-            )
+            await until(is_over)
         finally:
             call.cancel()
 
-    async def _reach(self, activity: str, argument: object, options: dict[str, Any]) -> Any:
-        arrivals, silences, why = self._arrivals, 0, ""
-        while silences < SILENCES and arrivals == self._arrivals and not self._state.is_away:
+    async def _execute_on_machine(self, activity: str, argument: object, options: dict[str, Any]) -> Any:
+        """Run an activity on the machine's own task queue. Raises `_NoAnswer` if no worker takes it in time."""
+        answers = self._answers
+        timeouts = 0
+        why = ""
+        while timeouts < MAX_TIMEOUTS and answers == self._answers and not self._state.is_away:
             call = StoreCall(key=self._state.setup.key, log_offset=self._state.log_offset, argument=argument)
-            started, wait = workflow.time(), timedelta(seconds=self._patience)
+            started = workflow.time()
+            wait = timedelta(seconds=self._answer_timeout)
             try:
                 return await workflow.execute_activity(
-                    activity, call.wire(), task_queue=self._place.queue, schedule_to_start_timeout=wait, **options
+                    activity, call.wire(), task_queue=self._location.queue, schedule_to_start_timeout=wait, **options
                 )
             except ActivityError as error:
-                cause, took = cause_of(error), workflow.time() - started
+                cause = cause_of(error)
+                took = workflow.time() - started
                 if _found_no_worker(error):
                     # After a long attempt, or a long time with no worker at all, the count starts again.
-                    silences, why = 1 if took > self._patience + _SLACK else silences + 1, ""
+                    timeouts = 1 if took > self._answer_timeout + _SLACK else timeouts + 1
+                    why = ""
                 elif cause.code == names.STORE_UNREACHABLE:
-                    silences, why = silences + 1, cause.reason
-                    await until(lambda: arrivals != self._arrivals, self._patience - took)
+                    timeouts += 1
+                    why = cause.reason
+                    await until(lambda: answers != self._answers, self._answer_timeout - took)
                 elif cause.code == names.MOVED_AWAY or (self._pool and cause.code == "not_local"):
-                    raise _Silent(cause.reason) from None
+                    raise _NoAnswer(cause.reason) from None
                 else:
                     raise
-        raise _Silent(why or f"Its worker has not answered for over {self._lease:g} s.")
+        raise _NoAnswer(why or f"Its worker has not answered for over {self._lease:g} s.")
 
-    async def _search(self) -> None:
-        """Whichever comes first: the machine answers again, or another takes the run. The lease decides."""
+    async def _keep_finding_machine(self) -> None:
+        """Find the run a machine whenever it has none, and notify the one that it has left."""
         while True:
-            await until(lambda: (self._is_sought or self._state.is_away) and not self._state.closed)
-            left = await self._find()
+            await until(lambda: (self._needs_machine or self._state.is_away) and not self._state.closed)
+            left = await self._find_machine()
             if left:
-                await self._say_farewell(left)
+                await self._notify_lost_machine(left)
 
-    async def _find(self) -> RunLocation | None:
-        """Returns the machine that the run has left."""
-        old, arrivals = self._place, self._arrivals
-        calls = [self._ask(names.ANSWER_ACTIVITY, old.queue)]
+    async def _find_machine(self) -> RunLocation | None:
+        """Wait until the machine answers again, or another takes the run. The lease decides.
+
+        Returns the old machine if the run has left it.
+        """
+        old = self._location
+        answers = self._answers
+        calls = [self._start_on_queue(names.ANSWER_ACTIVITY, old.queue)]
 
         def is_settled() -> bool:
-            return any(map(_succeeded, calls)) or arrivals != self._arrivals or self._state.closed
+            return any(map(_succeeded, calls)) or answers != self._answers or self._state.closed
 
-        if self._is_sought and self._pool:
-            calls.append(self._ask(names.TAKE_ACTIVITY, self._pool, _FIRST_TAKE_ATTEMPTS))
+        if self._needs_machine and self._pool:
+            calls.append(self._start_on_queue(names.TAKE_ACTIVITY, self._pool, _FIRST_TAKE_ATTEMPTS))
             await until(lambda: is_settled() or calls[-1].done())
             if not is_settled():
-                self._is_sought = False
+                self._needs_machine = False
                 self.report(MachineAway(why=_why_not_taken(calls[-1].exception())))
         if self._pool and not is_settled():
-            calls.append(self._ask(names.TAKE_ACTIVITY, self._pool))
+            calls.append(self._start_on_queue(names.TAKE_ACTIVITY, self._pool))
         await until(is_settled)
-        places = [RunLocation.model_validate(call.result()) for call in calls if _succeeded(call)]
+        locations = [RunLocation.model_validate(call.result()) for call in calls if _succeeded(call)]
         for call in calls:
             call.add_done_callback(_succeeded)  # Its failure is of no interest any more.
             call.cancel()
-        if places and not self._state.closed:
-            self._arrive(max(places, key=lambda place: place.epoch))
-        return old if self._place.id != old.id else None
+        if locations and not self._state.closed:
+            self._report_answered(max(locations, key=lambda location: location.epoch))
+        return old if self._location.id != old.id else None
 
-    def _ask(self, activity: str, queue: str, attempts: int = 0) -> "asyncio.Task[Any]":
-        """With no `attempts`, it waits for as long as it takes, and adds nothing to the history meanwhile."""
-        longest_pause = timedelta(seconds=self._lease if activity == names.TAKE_ACTIVITY else self._patience)
+    def _start_on_queue(self, activity: str, queue: str, attempts: int = 0) -> "asyncio.Task[Any]":
+        """Start an activity on a queue.
+
+        With no `attempts`, it waits for as long as it takes, and adds nothing to the history meanwhile.
+        """
+        longest_pause = timedelta(seconds=self._lease if activity == names.TAKE_ACTIVITY else self._answer_timeout)
         return workflow.start_activity(
             activity,
-            {"key": self._state.setup.key, "place": self._place.wire(), "movable": bool(self._pool)},
+            {"key": self._state.setup.key, "place": self._location.wire(), "movable": bool(self._pool)},
             task_queue=queue,
             schedule_to_start_timeout=self._wait_for_any_worker if attempts else None,
             start_to_close_timeout=LONGEST_ATTEMPT,
@@ -174,25 +214,26 @@ class TeamHost(StoreHost):
 
     @property
     def _wait_for_any_worker(self) -> timedelta:
-        return timedelta(seconds=max(self._patience, _SHORTEST_WAIT_FOR_ANY_WORKER))
+        return timedelta(seconds=max(self._answer_timeout, _SHORTEST_WAIT_FOR_ANY_WORKER))
 
-    def _arrive(self, place: RunLocation) -> None:
-        self._is_sought, self._log_grew = False, not self._state.closed
-        self._arrivals += 1
-        self.report(MachineAnswered(place=place))
+    def _report_answered(self, location: RunLocation) -> None:
+        self._needs_machine = False
+        self._log_grew = not self._state.closed
+        self._answers += 1
+        self.report(MachineAnswered(place=location))
 
-    async def _say_farewell(self, place: RunLocation) -> None:
+    async def _notify_lost_machine(self, location: RunLocation) -> None:
         key = self._state.setup.key
         with suppress(FailureError):
             await workflow.start_child_workflow(
                 names.LOST_MACHINE_WORKFLOW,
-                {"key": key, "queue": place.queue, "epoch": place.epoch, "movable": bool(self._pool)},
-                id=names.lost_machine_workflow_id(key, place.epoch),
+                {"key": key, "queue": location.queue, "epoch": location.epoch, "movable": bool(self._pool)},
+                id=names.lost_machine_workflow_id(key, location.epoch),
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             )
 
     async def _launch(self, launch: int, plan: LaunchPlan | None) -> None:
-        """The order may have arrived before the machine fell silent, so the agent counts as started."""
+        """Launch the agent. If the machine stops answering, it may have got the order, so that counts as done."""
         try:
             await super()._launch(launch, plan)
         except ApplicationError as error:
@@ -200,12 +241,13 @@ class TeamHost(StoreHost):
                 raise
 
     async def _settle(self) -> None:
-        here = self._state.whereabouts
+        """Bring a machine that is back in line with what the run decided while it was away."""
+        availability = self._state.whereabouts
         while True:
-            await until(lambda: here.unsettled and not (self._state.is_away or self._state.closed))
+            await until(lambda: availability.unsettled and not (self._state.is_away or self._state.closed))
             with suppress(FailureError):
                 await self._execute(names.SETTLE_ACTIVITY, lost_machine.expected(self._state))
-            here.unsettled = False
+            availability.unsettled = False
 
     async def deliver(self, action: Action) -> Delivered:
         try:
@@ -221,9 +263,9 @@ class TeamHost(StoreHost):
             if self._state.is_away:
                 return
             try:
-                await self._reach(names.NOTIFY_ACTIVITY, message, NOTIFYING)
+                await self._execute_on_machine(names.NOTIFY_ACTIVITY, message, NOTIFY_OPTIONS)
                 return
-            except _Silent:
+            except _NoAnswer:
                 if message["channel"] != own[0]:
                     return
         elif not self._state.is_away:
@@ -239,7 +281,7 @@ class TeamHost(StoreHost):
             await super().close()
         except FailureError as error:
             if cause_of(error).code == names.MACHINE_AWAY:
-                await self._say_farewell(self._place)
+                await self._notify_lost_machine(self._location)
             if self._pool:
                 await self._on_any_worker(names.PURGE_ACTIVITY, {"key": self._state.setup.key}, self._pool)
 

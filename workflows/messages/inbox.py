@@ -1,4 +1,7 @@
-"""The signal and update handlers. They only queue, so that no malformed payload can fail a workflow task."""
+"""Registers the `recovery.*` signal and update handlers, one for each of `names.COMMANDS`.
+
+They only queue requests, so that no malformed payload can fail a workflow task.
+"""
 
 import inspect
 from collections import deque
@@ -27,16 +30,16 @@ class QueuedRequest:
     payload: object
     reply: Reply | None = None
     own: ParsedRequest | None = None
-    """The run's own request, which needs no reading."""
+    """Set for a request that the run makes of itself, which needs no parsing."""
 
 
 class Inbox:
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
         self.requests: deque[QueuedRequest] = deque()
         self.callers = 0
-        """The updates that wait for their reply."""
+        """How many updates wait for their reply."""
         self.transferring = False
-        """The run is crossing to another workflow or history, and answers nothing more here."""
+        """The run is passing to another workflow or history, and answers nothing more here."""
         self._validator = validator
         for command in names.COMMANDS:
             self._listen(command)
@@ -67,6 +70,7 @@ def with_raw_payload(handler: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def decode(payloads: tuple[object, ...]) -> object:
+    """Decode a handler's one payload. What is unreadable becomes a string, which the run refuses."""
     if not payloads:
         return None
     if len(payloads) > 1 or not isinstance(payloads[0], RawValue):

@@ -1,4 +1,4 @@
-"""The inbox of a workflow's run, which also gets word from its steps and its parent."""
+"""The inbox of a plugin's run. Besides requests, it queues the reports of its steps and its parent."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,22 +13,22 @@ from takeback.workflows.sdk.payloads import deserialize, serialize
 
 Signal = tuple[str, list[Stored]]
 
-_NEWS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.ENDED_LATE_SIGNAL, names.PARENT_HOLDS_SIGNAL)
+_REPORT_SIGNALS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.ENDED_LATE_SIGNAL, names.PARENT_HOLDS_SIGNAL)
 _COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 
 
 def is_ours(handler: str) -> bool:
-    return handler in _COMMANDS or handler in _NEWS
+    return handler in _COMMANDS or handler in _REPORT_SIGNALS
 
 
 class PluginInbox(Inbox):
     def __init__(self, validator: Callable[..., None] | None = None) -> None:
         super().__init__(validator)
         self.reports: deque[tuple[str, Json]] = deque()
-        for name in _NEWS:
-            workflow.set_signal_handler(name, self._listener(name))
+        for name in _REPORT_SIGNALS:
+            workflow.set_signal_handler(name, self._report_handler(name))
 
-    def _listener(self, name: str) -> Callable[..., None]:
+    def _report_handler(self, name: str) -> Callable[..., None]:
         def signal(*payloads: object) -> None:
             if isinstance(fields := decode(payloads), dict):
                 self.reports.append((name, fields))
@@ -36,15 +36,16 @@ class PluginInbox(Inbox):
         return with_raw_payload(signal)
 
     def take_all(self) -> list[Signal]:
-        """The signals that came too late for this history."""
+        """Remove and return the signals that came too late for this history."""
         waiting = [*self.reports, *((names.handler(queued.command), queued.payload) for queued in self.requests)]
         self.reports.clear()
         self.requests.clear()
         return [(name, [serialize(payload)]) for name, payload in waiting]
 
     def put_first(self, signals: list[Signal]) -> None:
+        """Queue the signals that the history before this one left, ahead of all others."""
         for name, args in reversed(signals):
             if name in _COMMANDS:
                 self.requests.appendleft(QueuedRequest(_COMMANDS[name], deserialize(args[0])))
-            elif name in _NEWS:
+            elif name in _REPORT_SIGNALS:
                 self.reports.appendleft((name, deserialize(args[0])))

@@ -1,4 +1,4 @@
-"""The queries of a workflow's run. They still answer once it was terminated or timed out, by a replay."""
+"""Registers the queries of a plugin's run. They still answer, by a replay, after it was terminated or timed out."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,10 @@ from takeback.workflows.sdk.waiting import now
 
 
 def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[], Json] = dict) -> None:
-    """With `{"ended": HOW}`, each answers for the run as a keeper would find it. `more` adds to the status."""
+    """Register the handlers. `current` gives the run's state, and `more` adds to its status.
+
+    A query with `{"ended": HOW}` answers for the run as a keeper would find it.
+    """
 
     def fields(query: tuple[object, ...]) -> Json:
         return asked if isinstance(asked := decode(query), dict) else {}

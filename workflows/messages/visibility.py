@@ -1,4 +1,4 @@
-"""Showing a run's state in Temporal's own lists, so that a held run does not look like a healthy one."""
+"""Shows a run's state in its memo and search attributes, so that a held run stands out in Temporal's lists."""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
@@ -24,7 +24,7 @@ class Visibility:
         self._stuck = self._not_redone = 0
 
     def attributes(self) -> TypedSearchAttributes | None:
-        """For a workflow that is to carry the run on."""
+        """The search attributes for a workflow that takes the run over."""
         if not (self._registered and self._shown):
             return None
         state, needs_person = self._shown
@@ -33,17 +33,16 @@ class Visibility:
         )
 
     def show(self, run: RunState, routine: bool = False) -> None:
-        """A `routine` step opens and closes no item, so that it costs no look at the whole journal."""
+        """Update the memo and the search attributes, if they have changed.
+
+        A `routine` report opens and closes no item, so it is spared a pass over the whole journal.
+        """
         if routine and self._shown and (run.state, run.agent) == (self._shown[0], self._agent):
             return
         current = (run.state, run.needs_person)
         stuck = len(run.open_items) - bool(run.failure) if current[1] else 0
         not_redone = self._not_redone if run.work else len(run.not_redone)
-        if (
-            (current, run.agent) == (self._shown, self._agent)
-            and (stuck == self._stuck or run.work or not workflow.patched(names.STUCK_PATCH))
-            and (not_redone == self._not_redone or not workflow.patched(names.NOT_REDONE_PATCH))
-        ):
+        if self._is_up_to_date(run, current, stuck, not_redone):
             return
         memo: Json = {
             names.STATE_ATTRIBUTE: current[0],
@@ -53,18 +52,33 @@ class Visibility:
         }
         if not self._shown:  # A keeper, or a history that continues another, started later than its run.
             memo[names.STARTED_MEMO] = run.journal.checkpoints[0].at
-        if stuck != self._stuck or (not self._shown and names.STUCK_MEMO in workflow.info().raw_memo):
+        if stuck != self._stuck or self._is_inherited(names.STUCK_MEMO):
             memo[names.STUCK_MEMO] = stuck
-        if not_redone != self._not_redone or (not self._shown and names.NOT_REDONE_MEMO in workflow.info().raw_memo):
+        if not_redone != self._not_redone or self._is_inherited(names.NOT_REDONE_MEMO):
             memo[names.NOT_REDONE_MEMO] = not_redone
         if (phase := _phase(current)) and phase != _phase(self._shown):
             memo[names.SINCE_MEMO] = workflow.now().isoformat()
         workflow.upsert_memo(memo if self._shown else {**self._first_memo, **memo})
         if self._registered and current != self._shown:
             workflow.upsert_search_attributes([_STATE.value_set(current[0]), _NEEDS_PERSON.value_set(current[1])])
-        self._shown, self._agent, self._stuck, self._not_redone = current, run.agent, stuck, not_redone
+        self._shown = current
+        self._agent = run.agent
+        self._stuck = stuck
+        self._not_redone = not_redone
+
+    def _is_up_to_date(self, run: RunState, current: tuple[str, bool], stuck: int, not_redone: int) -> bool:
+        """Whether there is nothing new to show. Each patch is consulted only where it matters, and in this order."""
+        if (current, run.agent) != (self._shown, self._agent):
+            return False
+        if stuck != self._stuck and not run.work and workflow.patched(names.STUCK_PATCH):
+            return False
+        return not_redone == self._not_redone or not workflow.patched(names.NOT_REDONE_PATCH)
+
+    def _is_inherited(self, key: str) -> bool:
+        """Whether the memo still has the key from the history before this one."""
+        return not self._shown and key in workflow.info().raw_memo
 
 
 def _phase(shown: tuple[str, bool] | None) -> str | None:
-    """What the metrics time."""
+    """The phase whose duration the metrics show, if the run is in one."""
     return shown and ("waiting" if shown[1] else "reverting" if shown[0] in REVERTING else None)

@@ -1,4 +1,4 @@
-"""Calling the plugin's own activities. As local ones they run in the workflow's own worker, and need no other."""
+"""Calls the plugin's own activities. As local activities they run in the workflow's worker, and need no other."""
 
 from contextvars import ContextVar
 from datetime import timedelta
@@ -12,16 +12,17 @@ from takeback.contract.json_type import Json
 
 TIMEOUT = timedelta(seconds=10)
 UNTIL_DONE = 0
-"""Attempts for an errand that changes nothing, and without which the run cannot go on."""
+"""Unlimited attempts, for an activity that changes nothing, and without which the run cannot go on."""
 
-_are_local: ContextVar[bool] = ContextVar("takeback.errands_are_local", default=True)
+_are_local: ContextVar[bool] = ContextVar("takeback.activities_are_local", default=True)
 
 
 def choose_local_or_regular() -> None:
-    """Once for a history, at the top of the task that all its errands descend from.
+    """Choose between local and regular activities for this history.
 
-    A worker with no workflow cache drops a local activity whenever another workflow's task comes, and the
-    workflow then stalls until its task times out. So a history that begins on one uses regular activities.
+    Call it once, at the top of the task from which all calls descend. A worker with no workflow cache drops a local
+    activity whenever another workflow's task comes, and the workflow then stalls until its task times out. So a history
+    that begins on such a worker uses regular activities.
     """
     uncached = names.UNCACHED_WORKER in workflow.extern_functions()
     _are_local.set(not ((uncached or workflow.unsafe.is_replaying()) and workflow.patched(names.UNCACHED_PATCH)))
@@ -37,10 +38,11 @@ async def run_plugin_activity(name: str, argument: object, attempts: int = 5) ->
     return await execute(name, argument, start_to_close_timeout=TIMEOUT, retry_policy=policy)
 
 
-async def poll_plugin_activity(name: str, question: Json, patience: float, attempts: int = 5) -> Any:
-    """One that answers None until it is done. So does this, once the time is up."""
+async def poll_plugin_activity(name: str, question: Json, timeout: float, attempts: int = 5) -> Any:
+    """Repeat an activity until it returns something other than None. Returns None after `timeout`."""
     question = {**question, "asked": workflow.info().get_current_history_length()}
-    deadline, pause = workflow.time() + patience, 0.1
+    deadline = workflow.time() + timeout
+    pause = 0.1
     while (answer := await run_plugin_activity(name, question, attempts)) is None and workflow.time() < deadline:
         await workflow.sleep(pause)
         pause = min(pause * 1.5, 60)

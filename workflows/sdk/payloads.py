@@ -1,4 +1,4 @@
-"""Users' values and errors as text that can cross histories, by way of their own payload converter."""
+"""Serializes users' values and errors as text that can be kept in a run's state, by their own payload converter."""
 
 import base64
 import json
@@ -41,14 +41,17 @@ def deserialize(stored: Stored | None, hint: Any = None, converter: PayloadConve
 
 
 def deserialize_leniently(stored: Stored | None, hint: Any, converter: PayloadConverter | None = None) -> Any:
-    """Plain data where the type no longer fits: a compensation may well cope with that, and cannot with an error."""
+    """Deserialize, and fall back to plain data if the type no longer fits.
+
+    A compensation may well cope with plain data, and cannot cope with an error.
+    """
     with suppress(Exception):
         return deserialize(stored, hint, converter)
     return deserialize(stored, None, converter)
 
 
 def to_json(stored: Stored | None) -> Any:
-    """Readable in a history wherever the value is."""
+    """Turn a stored value into JSON, so that it is readable in a history. Any other payload is wrapped."""
     return {_OPAQUE: stored[1:]} if stored and stored.startswith("!") else json.loads(stored or "null")
 
 
@@ -69,7 +72,10 @@ def deserialize_error(stored: str) -> BaseException:
 
 
 def header(value: object) -> Payload:
-    """Plain JSON whatever the user's converter is. A codec does not see headers, so no user data may go in."""
+    """Encode a header as plain JSON, whatever the user's converter is.
+
+    No codec sees a header, so no user data may go in.
+    """
     payload = Payload(data=json.dumps(value).encode())
     payload.metadata["encoding"] = _JSON  # As an argument, a mapping costs several times as much in the sandbox.
     return payload

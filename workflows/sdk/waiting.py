@@ -1,4 +1,4 @@
-"""Waiting in workflow code, and telling a cancel from an eviction."""
+"""Ways to wait in workflow code that tell a cancel from an eviction."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,12 +14,18 @@ def now() -> str:
 
 
 def raise_if_evicted() -> None:
-    """Raises while the worker drops the workflow from its cache, when every task seems cancelled and nothing is."""
+    """Raise if the worker is dropping the workflow from its cache.
+
+    Every task then seems cancelled, although nothing is.
+    """
     workflow.random()
 
 
 async def until(condition: Callable[[], object], timeout: float | None = None) -> bool:
-    """Whether the condition held in time. Only a cancel of this very task ends the wait, not one of the workflow."""
+    """Wait for a condition, and return whether it held in time.
+
+    Only a cancel of this very task ends the wait, not one of the workflow.
+    """
     deadline = None if timeout is None else workflow.time() + timeout
     while not condition():
         left = None if deadline is None else deadline - workflow.time()
@@ -36,7 +42,10 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
 
 
 async def yield_until(condition: Callable[[], object]) -> None:
-    """As `until`, but others go first even if it holds already. One of them may have made it false again."""
+    """Wait for a condition, but let other tasks run first even if it holds already.
+
+    One of them may have made it false again.
+    """
     try:
         await workflow.wait_condition(cast("Callable[[], bool]", condition))
     except asyncio.CancelledError:
@@ -45,7 +54,10 @@ async def yield_until(condition: Callable[[], object]) -> None:
 
 
 async def shield_from_cancel(task: "asyncio.Task[T]") -> T:
-    """For a workflow's top. The task learns of a cancel from `workflow.cancellation_reason()`, and is not cut short."""
+    """Await a workflow's main task, without passing the workflow's cancel on to it.
+
+    The task learns of a cancel from `workflow.cancellation_reason()`.
+    """
     while not task.done():
         try:
             await asyncio.wait([task])

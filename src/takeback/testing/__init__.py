@@ -46,11 +46,13 @@ async def check_recovery(
         RecoveryCheckFailed: At the first run that does not put the world back.
     """
     name = _name_of_run(workflow)
-    queue, injector = f"takeback-testing-{uuid.uuid4().hex}", FailureInjector()
+    queue = f"takeback-testing-{uuid.uuid4().hex}"
+    injector = FailureInjector()
     client, worker = _worker(client, queue, workflow, injector, worker_options)
     expected = {stays} if isinstance(stays, str) else set(stays)
     check = Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, injector)
-    serving, checking = asyncio.create_task(worker.run()), asyncio.create_task(check.everything())
+    serving = asyncio.create_task(worker.run())
+    checking = asyncio.create_task(check.run_trials())
     try:
         await asyncio.wait([serving, checking], return_when=asyncio.FIRST_COMPLETED)
         if not checking.done():
@@ -71,10 +73,11 @@ def _name_of_run(main: object) -> str:
     return name
 
 
-def _worker(
-    client: Client, queue: str, main: type, injector: "FailureInjector", options: Json
-) -> tuple[Client, Worker]:
-    """The user's own RecoveryPlugin may be off, or may page somebody. Only its declarations are kept."""
+def _worker(client: Client, queue: str, main: type, injector: FailureInjector, options: Json) -> tuple[Client, Worker]:
+    """Make the test's worker, with a RecoveryPlugin of its own.
+
+    The user's may be off, or may page somebody, so only its declarations are kept.
+    """
     config = client.config()
     given = [*config["plugins"], *options.get("plugins", ())]
     tools = {name: tool for each in given if isinstance(each, RecoveryPlugin) for name, tool in each._tools.items()}

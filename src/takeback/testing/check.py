@@ -1,4 +1,4 @@
-"""Running the trials, rolling each back, and judging what is left."""
+"""Runs the workflow once for each failure, rolls it back, and compares the world with what it was."""
 
 import asyncio
 import copy
@@ -47,10 +47,10 @@ class Check:
     def __post_init__(self) -> None:
         self.operator = Operator(self.client, patience=2 * self.timeout)
 
-    async def everything(self) -> Report:
-        first, second = await self._try(Trial("clean")), await self._try(Trial("twice"))
+    async def run_trials(self) -> Report:
+        first, second = await self._run_trial(Trial("clean")), await self._run_trial(Trial("twice"))
         calls = list(first.calls.values())
-        first.steady = {(c.name, c.args) for c in calls} & {(c.name, c.args) for c in second.calls.values()}
+        first.stable_calls = {(c.name, c.args) for c in calls} & {(c.name, c.args) for c in second.calls.values()}
         if not calls:
             raise first.failure("the workflow ran no activity on this worker, so there is no step to fail.")
         self._note_not_failed(first.idle_children())
@@ -58,18 +58,19 @@ class Check:
         for call in calls:
             moments: tuple[Moment, ...] = ("before", "after") if call.changes else ("before",)
             for moment in moments:
-                trial = await self._try(Trial(moment, call, seen[first.likeness(call)], first.steady))
+                trial = await self._run_trial(Trial(moment, call, seen[first.match_key(call)], first.stable_calls))
                 self.report.failed.append((call.label, moment))
-                self._note_not_failed([*(each.label for each in trial.beyond(first)), *trial.idle_children()])
-            seen[first.likeness(call)] += 1
+                self._note_not_failed([*(each.label for each in trial.extra_calls(first)), *trial.idle_children()])
+            seen[first.match_key(call)] += 1
         return self.report
 
     def _note_not_failed(self, steps: list[str]) -> None:
         self.report.not_failed += [step for step in dict.fromkeys(steps) if step not in self.report.not_failed]
 
-    async def _try(self, trial: Trial) -> Trial:
+    async def _run_trial(self, trial: Trial) -> Trial:
         id = f"{self.workflow}-{uuid.uuid4().hex[:12]}"
-        self.injector.trial, trial.workflows[id] = trial, None
+        self.injector.trial = trial
+        trial.workflows[id] = None
         running = asyncio.create_task(self._run(trial, id))
         deadline = asyncio.get_running_loop().time() + self.timeout
         try:
@@ -77,7 +78,7 @@ class Check:
                 if trial.bug:
                     raise trial.failure(f"the workflow's code raised {trial.bug!r}, and cannot go on.") from trial.bug
                 if asyncio.get_running_loop().time() > deadline:
-                    details = [f"still running: {name}" for name in +trial.at_work]
+                    details = [f"still running: {name}" for name in +trial.running]
                     raise trial.failure(f"{self.timeout:g} s passed while waiting for {trial.awaited}.", details)
             running.result()
         finally:
@@ -89,48 +90,49 @@ class Check:
         trial.awaited = "reset and snapshot"
         if self.reset:
             await _result_of(self.reset)
-        before = await self._look()
+        before = await self._take_snapshot()
         trial.awaited = "the workflow to end (one that waits for messages needs drive=)"
         handle = await self.client.start_workflow(self.workflow, args=self.args, id=id, task_queue=self.queue)
-        await self._until_still(trial, handle)
-        if trial.target and not trial.victim:
+        await self._wait_until_idle(trial, handle)
+        if trial.target and not trial.failed_call:
             raise trial.failure("that step was not reached. The workflow must take the same steps in each run.")
-        unmoved = trial.moment == "clean" and not differences_between(before, await self._look())
+        changed_nothing = trial.moment == "clean" and not differences_between(before, await self._take_snapshot())
         trial.awaited = "the rollback"
         await self._roll_back(id)
         journals = {run: await self._journal(run) for run in {id: None, **trial.runs}}
         trial.awaited = "snapshot"
-        differences = differences_between(before, await self._look())
+        differences = differences_between(before, await self._take_snapshot())
         statuses = [await self.operator.status(run) for run in journals]
         trial.awaited = "the workflow to close"
         await self._close(handle, statuses[0])
-        self._learn(trial, journals, statuses)
+        self._update_report(trial, journals, statuses)
         self._judge(trial, journals, statuses, differences)
         undone = (a for journal in journals.values() for a in journal.actions if a.reversible and not a.empty)
-        if unmoved and any(undone):
+        if changed_nothing and any(undone):
             raise trial.failure("the snapshot was the same after the workflow as before it, so it proves nothing.")
 
-    async def _look(self) -> object:
+    async def _take_snapshot(self) -> object:
         return copy.deepcopy(await _result_of(self.snapshot))  # It may be the very object that the steps change.
 
-    async def _until_still(self, trial: Trial, handle: WorkflowHandle[Any, Any]) -> None:
-        """Until the workflow has ended, it or a child is held, or `drive` has no more for it."""
+    async def _wait_until_idle(self, trial: Trial, handle: WorkflowHandle[Any, Any]) -> None:
+        """Wait until the workflow has ended, it or a child is held, or `drive` has no more for it."""
         driving = asyncio.ensure_future(self.drive(handle)) if self.drive else None
         if driving:
             trial.awaited = "drive to return and the steps to end"
         try:
             async for _ in polling():
                 driven = driving is not None and driving.done()
-                if driving and driven and (error := driving.exception()) and not trial.victim:
+                if driving and driven and (error := driving.exception()) and not trial.failed_call:
                     raise trial.failure(f"drive raised {error!r} before any step was failed.") from error
                 status = await self.operator.status(handle.id)
                 children = [await self.operator.status(run) for run in list(trial.runs) if run != handle.id]
                 ended = status["workflowEnded"] or status["closed"]
                 held = [each for each in children if each["failure"] and not each["workflowEnded"]]
                 failure = next((each["failure"] for each in (status, *held) if each["failure"]), None)
-                if failure and not trial.victim:
+                if failure and not trial.failed_call:
                     raise trial.failure(f"the workflow failed by itself: {failure['message']}")
-                if failure or (ended and (trial.victim or not driving)) or (driven and (ended or not _is_busy(status))):
+                has_ended_by_itself = ended and (trial.failed_call or not driving)
+                if failure or has_ended_by_itself or (driven and (ended or not _is_busy(status))):
                     return
         finally:
             if driving:
@@ -156,7 +158,10 @@ class Check:
             return
 
     async def _close(self, handle: WorkflowHandle[Any, Any], status: Json) -> None:
-        """If it were terminated, its code would stay in the worker's cache, and be torn down by the collector."""
+        """Let the workflow end in an orderly way.
+
+        If it were terminated, its code would stay in the worker's cache, and be torn down by the garbage collector.
+        """
         with suppress(TakebackError, WorkflowFailureError), warnings.catch_warnings():
             # A handler that is held ends with the workflow, and that is no fault of the user's.
             warnings.simplefilter("ignore", workflow.UnfinishedUpdateHandlersWarning)
@@ -169,7 +174,8 @@ class Check:
     async def _journal(self, run_id: str) -> Journal:
         return RunState.model_validate(await self.operator._state(run_id)).journal
 
-    def _learn(self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
+    def _update_report(self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
+        """Add what the journals say to the trial's calls and to the report."""
         self.report.unprotected = sorted(set(self.report.unprotected).union(*(s["unprotected"] for s in statuses)))
         for call in trial.calls.values():
             if call.workflow_id in journals and (action := journals[call.workflow_id].find(call.action_id)):
@@ -182,6 +188,7 @@ class Check:
     def _judge(
         self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json], differences: list[str]
     ) -> None:
+        """Fail the check if anything differs, is stuck, or has stayed unexpectedly."""
         tools = {(call.workflow_id, call.action_id): call.name for call in trial.calls.values()}
         undeclared = {name for status in statuses for name in status["undeclared"]}
         stuck, stayed = [], []
@@ -189,7 +196,7 @@ class Check:
             for action in journal.actions:
                 if action.in_effect and not action.reversible:
                     stayed.append(tools.get((run, action.id), action.label))
-                elif action.in_effect and not _told_by_child(action, journals):
+                elif action.in_effect and not _is_reported_by_child(action, journals):
                     stuck.append(f"stuck: {action.label}: {action.problem or 'It was not compensated.'}")
         self.report.stayed = sorted({*self.report.stayed, *stayed})
         unexpected = [
@@ -207,7 +214,10 @@ class Check:
             raise trial.failure("the rollback did not put everything back.", details)
 
     async def _end_workflows(self, trial: Trial) -> None:
-        """Parents come before their children, so that none starts another behind this."""
+        """Terminate the trial's workflows that still run.
+
+        Parents come before their children, so that none starts another meanwhile.
+        """
         done: set[str] = set()
         while id := next((id for id in list(trial.workflows) if id not in done), None):
             done.add(id)
@@ -228,8 +238,8 @@ def _is_busy(status: Json) -> bool:
     return bool(running or status["pending"] or status["agent"]["status"] == "starting")
 
 
-def _told_by_child(action: Action, journals: Mapping[str, Journal]) -> bool:
-    """A child is stuck for what is left in it, and its own journal says better what that is."""
+def _is_reported_by_child(action: Action, journals: Mapping[str, Journal]) -> bool:
+    """Whether the action is a child run whose own journal says what is left in effect."""
     summary = action.effect.summary if action.effect and action.kind == "child" else ""
     return any(summary.endswith(f" run {run}") and journal.anything_in_effect for run, journal in journals.items())
 

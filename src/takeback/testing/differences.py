@@ -1,4 +1,4 @@
-"""How two snapshots differ, in words."""
+"""Describes how two snapshots differ."""
 
 import dataclasses
 from collections.abc import Mapping

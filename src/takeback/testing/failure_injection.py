@@ -1,4 +1,4 @@
-"""The interceptor that fails the chosen step, and watches the rest."""
+"""The interceptor that fails the chosen step, and records the others."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,18 +52,18 @@ class _Failing(ActivityInboundInterceptor):
         if info.activity_type.startswith("takeback."):
             return await self.next.execute_activity(input)
         step = from_header(input.headers.get(names.STEP_HEADER)) or {}
-        trial.at_work[info.activity_type] += 1
+        trial.running[info.activity_type] += 1
         try:
             return await (self._compensate(input, info) if "undoes" in step else self._act(input, info, step))
         finally:
-            trial.at_work[info.activity_type] -= 1
+            trial.running[info.activity_type] -= 1
 
     async def _act(self, input: ExecuteActivityInput, info: activity.Info, step: Json) -> Any:
         _, read = frameworks.read(info.activity_type, input.args)
         label = read.name if step else f"{read.name} in {info.workflow_type}"
         call = ActivityCall(read.name, repr(read.args), info.workflow_id or "", step.get("id"), label)
         key = step.get("key") or f"{info.workflow_run_id}/{info.is_local}/{info.activity_id}"
-        if not self._trial.dooms(key, call):
+        if not self._trial.should_fail(key, call):
             return await self.next.execute_activity(input)
         if self._trial.moment == "after":
             await self.next.execute_activity(input)
@@ -80,7 +80,10 @@ class _Failing(ActivityInboundInterceptor):
 
 
 class _Watching(WorkflowInboundInterceptor):
-    """Notes what must be ended afterwards, and a bug, for which Temporal would repeat the workflow task for ever."""
+    """Notes the workflows that must be ended afterwards, and any bug in their code.
+
+    For a bug, Temporal would repeat the workflow task for ever.
+    """
 
     injector: FailureInjector
 

@@ -1,4 +1,4 @@
-"""One run of the workflow under test, and what is said of it."""
+"""One run of the workflow under test, and the report and the error that a check ends with."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -21,7 +21,10 @@ HINTS = {
 
 
 class RecoveryCheckFailed(AssertionError):
-    """`moment` is "clean", "twice", "before" or "after". With the last two, `step` is the failed step's label."""
+    """A rollback did not put the world back, or the check could not be carried out.
+
+    `moment` is "clean", "twice", "before" or "after". With the last two, `step` is the failed step's label.
+    """
 
     def __init__(self, message: str, moment: str, step: str | None = None) -> None:
         super().__init__(message)
@@ -66,43 +69,48 @@ class Trial:
     target: ActivityCall | None = None
     earlier: int = 0
     """How many calls like the target come before it."""
-    steady: Collection[tuple[str, str]] = ()
+    stable_calls: Collection[tuple[str, str]] = ()
+    """The names and arguments of the calls that are the same in every run."""
     calls: dict[str, ActivityCall] = field(default_factory=dict)
-    victim: ActivityCall | None = None
+    failed_call: ActivityCall | None = None
     workflows: dict[str, None] = field(default_factory=dict)
     runs: dict[str, None] = field(default_factory=dict)
     children: dict[str, str] = field(default_factory=dict)
     """The type of each child workflow, by its id."""
     parents: set[str] = field(default_factory=set)
-    at_work: Counter[str] = field(default_factory=Counter)
+    running: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     bug: Exception | None = None
     awaited: str = ""
 
-    def likeness(self, call: ActivityCall) -> tuple[str, str | None]:
-        """Parallel steps arrive in any order, so arguments tell them apart, unless those differ from run to run."""
-        return call.name, call.args if (call.name, call.args) in self.steady else None
+    def match_key(self, call: ActivityCall) -> tuple[str, str | None]:
+        """The key by which a call is recognised in another run.
 
-    def dooms(self, key: str, call: ActivityCall) -> bool:
+        Parallel steps arrive in any order, so arguments tell them apart, unless those differ from run to run.
+        """
+        return call.name, call.args if (call.name, call.args) in self.stable_calls else None
+
+    def should_fail(self, key: str, call: ActivityCall) -> bool:
+        """Record a call, and return whether it is the one to fail."""
         if key not in self.calls:
             self.calls[key] = call
-            if self.target and self.likeness(call) == self.likeness(self.target):
-                self.victim = call if self.earlier == 0 else self.victim
+            if self.target and self.match_key(call) == self.match_key(self.target):
+                self.failed_call = call if self.earlier == 0 else self.failed_call
                 self.earlier -= 1
-        return self.calls[key] is self.victim
+        return self.calls[key] is self.failed_call
 
-    def beyond(self, other: "Trial") -> list[ActivityCall]:
-        """Its calls that the other run has not made."""
-        left = Counter(map(other.likeness, other.calls.values()))
+    def extra_calls(self, other: "Trial") -> list[ActivityCall]:
+        """The calls that this run has made and the other has not."""
+        left = Counter(map(other.match_key, other.calls.values()))
         more = []
         for call in self.calls.values():
-            left[other.likeness(call)] -= 1
-            if left[other.likeness(call)] < 0:
+            left[other.match_key(call)] -= 1
+            if left[other.match_key(call)] < 0:
                 more.append(call)
         return more
 
     def idle_children(self) -> list[str]:
-        """The types of those that ran no activity on this worker, and started no child."""
+        """The types of the children that ran no activity on this worker, and started no child."""
         busy = self.parents | {call.workflow_id for call in self.calls.values()}
         return [type for id, type in self.children.items() if id not in busy]
 

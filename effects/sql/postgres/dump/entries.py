@@ -76,6 +76,8 @@ class Dump:
     complete: bool
     """Without `pg_dump`, it has only what is `NOT_OF_THE_SCHEMA`."""
     listed: list[DumpEntry]
+    problem: str = ""
+    """Why `pg_dump` has just failed. It is not stored."""
 
     @cached_property
     def entries(self) -> dict[str, DumpEntry]:

@@ -3,6 +3,7 @@
 import psycopg
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.sql.postgres.address import message_of
 from takeback.effects.sql.postgres.dump import extra_entries, schema_entries
 from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, Dump
 from takeback.effects.sql.postgres.query_runner import OwnRunner
@@ -29,8 +30,8 @@ def read(
         return Dump(server, True, [*(each for each in known.listed if each.kind not in NOT_OF_THE_SCHEMA), *rest])
     try:
         return Dump(server, True, [*schema_entries.read(db, schema), *rest])
-    except (TakebackError, psycopg.errors.InsufficientPrivilege):
-        return Dump(server, False, rest)
+    except (TakebackError, psycopg.errors.InsufficientPrivilege) as error:
+        return Dump(server, False, rest, error.reason if isinstance(error, TakebackError) else message_of(error))
 
 
 def schema_version(db: OwnRunner) -> str:

@@ -40,6 +40,9 @@ class DumpRebuild:
         self._expected, self._wanted = (Dump.load(store, each) for each in (delta.dumps.old, delta.dumps.new))
         self._schema = PostgresSchema.read(db)
         self._live = _dump(db, store, self._schema, self._expected)
+        if self._expected.complete and self._wanted.complete and not self._live.complete:
+            # Going on without it would pass over whatever only the dumps hold, and call that restored.
+            raise Stuck(f"It needs pg_dump, so nothing was changed. {self._live.problem}")
         self.has_schema = all(each.complete for each in (self._expected, self._wanted, self._live))
         if not self.has_schema:
             self._expected, self._wanted, self._live = (

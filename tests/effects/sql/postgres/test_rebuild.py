@@ -383,6 +383,22 @@ def test_rows_return_without_pg_dump(owned, tmp_path, monkeypatch):
     assert owned.sql("select lo_get(5000)") == [(b"picture",)]
 
 
+@pytest.mark.parametrize("force", [False, True])
+def test_a_revert_for_which_pg_dump_fails_is_not_called_done(owned, tmp_path, monkeypatch, force):
+    def find(*_, **__):
+        raise TakebackError("postgres_program", "There is none.")
+
+    owned.sql("create table notes (body text); insert into notes values ('one')")
+    owned.sql("create extension pg_buffercache", owned.superuser_url)
+    tracked = Tracked(owned, tmp_path)
+    tracked.act(RESET)
+    assert "extension pg_buffercache" in tracked.effect_run.rollback()[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(programs, "find", find)
+        assert "There is none" in " ".join(tracked.effect_run.rollback(force))
+    assert owned.sql("select * from notes") == [("one",)]
+
+
 def test_a_rollback_that_restores_all_but_one_part_exits_3_and_can_be_redone(project, owned):
     owned.sql("create table notes (body text); insert into notes values ('one')")
     owned.sql("create extension pg_buffercache", owned.superuser_url)

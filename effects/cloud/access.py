@@ -1,4 +1,4 @@
-"""How a call reached its service, so that the worker can reach it in the same way, and in no other."""
+"""Recording how a call reached its service, so that a revert reaches it in the same way, and in no other."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.proxies import proxy_for
+from takeback.effects.cloud import boto_internals
 from takeback.store.secrets.vault import Vault, how_to_renew
 
 _RENEWABLE = ("assume-role", "assume-role-with-web-identity", "sso", "login", "custom-process")
@@ -40,6 +41,8 @@ class Profile(BaseModel):
 
 
 class Access(BaseModel):
+    """The endpoint, region, credentials and options of the client that made a call."""
+
     service: str
     endpoint: str
     """Like `keys` and `proxies`, a reference where it holds a secret."""
@@ -55,8 +58,11 @@ class Access(BaseModel):
 
     @classmethod
     def of(cls, client: Any, session: Any, vault: Vault) -> Self:
-        meta, credentials = client.meta, client._request_signer._credentials
-        verify, endpoint, proxies = client._endpoint.http_session._verify, meta.endpoint_url, meta.config.proxies
+        meta = client.meta
+        endpoint = meta.endpoint_url
+        proxies = meta.config.proxies
+        credentials = boto_internals.credentials_of(client)
+        verify = boto_internals.verify_setting_of(client)
         access = cls(
             service=meta.service_model.service_name,
             endpoint=vault.conceal(endpoint) if {"@", "$"} & set(endpoint) else endpoint,
@@ -67,9 +73,10 @@ class Access(BaseModel):
             options={name: value for name in _OPTIONS if (value := getattr(meta.config, name, None))},
         )
         if credentials:
-            frozen, expiry = credentials.get_frozen_credentials(), getattr(credentials, "_expiry_time", None)
+            frozen = credentials.get_frozen_credentials()
+            expiry = boto_internals.expiry_of(credentials)
             access.keys = [vault.conceal(each) for each in (frozen.access_key, frozen.secret_key, frozen.token) if each]
-            access.expires = expiry and expiry.timestamp()
+            access.expires = expiry.timestamp() if expiry else None
             if credentials.method in _RENEWABLE or (credentials.method in _FROM_A_FILE and frozen.token):
                 access.profile = _profile_of(session, credentials)
         return access
@@ -99,12 +106,12 @@ class Access(BaseModel):
 
 
 def is_renewed(vault: Vault) -> bool:
-    """A person has given keys in the place of the calls' own."""
+    """Whether a person has given keys to use in place of the calls' own."""
     return all(map(vault.is_renewed, _KEYS[:2]))
 
 
 def shared_loader() -> Any:
-    """Reading a service's model is slow."""
+    """One loader of service models for all sessions, because reading a model is slow."""
     return _blank_session().get_component("data_loader")
 
 
@@ -122,7 +129,10 @@ def _profile_of(session: Any, credentials: Any) -> Profile:
 
 
 def _renew(profile: Profile, environment: dict[str, str]) -> list[str]:
-    """In a process of its own, because botocore and a credential_process read the environment that they are in."""
+    """Get a profile's current keys.
+
+    It takes a subprocess, because botocore and a credential_process read the environment that they are in.
+    """
     env = {name: value for name, value in environment.items() if name not in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE")}
     env |= {"AWS_CONFIG_FILE": profile.config_file, "AWS_SHARED_CREDENTIALS_FILE": profile.credentials_file}
     env |= {"AWS_EC2_METADATA_DISABLED": "true"}
@@ -152,7 +162,7 @@ def _renew(profile: Profile, environment: dict[str, str]) -> list[str]:
 
 @cache
 def _blank_session() -> Any:
-    """It reads none of this process's variables and files, and finds no credentials."""
+    """A session that reads none of this process's variables and files, and finds no credentials."""
     defaults = {name: default for name, (_, _, default, _) in BOTOCORE_DEFAUT_SESSION_VARIABLES.items()}
     defaults |= {"config_file": os.devnull, "credentials_file": os.devnull, "ignore_configured_endpoint_urls": True}
     session = botocore.session.Session({name: (None, None, default, None) for name, default in defaults.items()})

@@ -1,4 +1,4 @@
-"""S3 buckets, and multipart uploads that are under way."""
+"""Reverting the creation of an S3 bucket, and the start of a multipart upload."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -107,7 +107,10 @@ class CreatedBucket(CreatedResource):
 
 
 class Upload(ReversibleCloudEffect):
-    """Its completion is another action, which writes the object."""
+    """The start of a multipart upload, which a revert aborts.
+
+    Its completion is another action, which writes the object.
+    """
 
     kind = "cloud.upload"
 
@@ -167,7 +170,7 @@ class Upload(ReversibleCloudEffect):
 
 
 class UploadPart(CloudEffect):
-    """A step of an upload. That of an upload which is journaled needs no action of its own."""
+    """A call within a multipart upload. It needs no action of its own if that upload is journaled."""
 
     @classmethod
     def before(cls, call: CloudCall) -> Any:

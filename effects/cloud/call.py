@@ -1,4 +1,4 @@
-"""A call that may change something, and its two shapes in the journal: irreversible, or with a way back."""
+"""A boto3 call that may change something, and the base classes of its effects: irreversible, or reversible."""
 
 import math
 import re
@@ -27,11 +27,13 @@ _IDENTIFIER = re.compile(r"Bucket|Name|QueueUrl|Resources|.*(?:Name|Arn|Identifi
 
 
 class NoWayBack(Exception):
-    """The call is irreversible. The text says why."""
+    """Raised when a call turns out to be irreversible. The text says why."""
 
 
 @dataclass
 class CloudCall:
+    """A call that is about to be made, with all that is needed to journal it."""
+
     recorder: EffectRecorder
     key: str
     client: Any
@@ -58,7 +60,10 @@ class CloudCall:
 
 
 class CloudEffect(Effect):
-    """A call that nothing takes back. Its parameters' values may be secrets, so only their names are kept."""
+    """A journaled call, which is irreversible unless a subclass knows its inverse.
+
+    Its parameters' values may be secrets, so only their names are kept.
+    """
 
     kind = "cloud"
 
@@ -68,7 +73,10 @@ class CloudEffect(Effect):
 
     @classmethod
     def before(cls, call: CloudCall) -> Self | None:
-        """Look at what the call may change. None if it will change nothing; or raises `NoWayBack`."""
+        """Read what the call may change, and return its effect.
+
+        Returns None if it will change nothing. May raise `NoWayBack`.
+        """
         return cls.unrecoverable(call, "No inverse of this call is known.")
 
     @classmethod
@@ -78,7 +86,7 @@ class CloudEffect(Effect):
         )
 
     def after(self, call: CloudCall, reply: dict[str, Any] | None) -> None:
-        """Learn what it made. There is no reply if its outcome is unknown."""
+        """Record what the call made. There is no reply if its outcome is unknown."""
 
     @property
     def is_empty(self) -> bool:
@@ -103,6 +111,8 @@ class CloudEffect(Effect):
 
 
 class ReversibleCloudEffect(CloudEffect):
+    """A journaled call that has an inverse."""
+
     access: Access
     under_way_until: float = 0
     """Nobody has seen the call end, so it may yet be carried out."""
@@ -128,7 +138,7 @@ class ReversibleCloudEffect(CloudEffect):
             raise Stuck(f"{restore_markers.OTHER_MACHINE} The service here has no trace of it.")
 
     def previewed(self, site: Site, topic: str) -> dict[Any, Any]:
-        """What the checks before this one would have done at its endpoint."""
+        """What the earlier checks of this preview would have done at its endpoint."""
         name = f"cloud {self.access.endpoint} {topic}"
         return site.preview.shared(name, lambda: nullcontext({})) if site.preview else {}
 

@@ -1,4 +1,7 @@
-"""A resource that is created by its name, where "create" may as well find one, and a name may be used again."""
+"""Reverting the creation of a resource that goes by its name.
+
+A call to create one may as well find one that exists, and a name may be used again.
+"""
 
 import time
 from abc import abstractmethod
@@ -21,6 +24,8 @@ _LONGEST_TEARDOWN = 75
 
 @dataclass(frozen=True)
 class ResourceIdentity:
+    """What tells a resource from a later one of the same name."""
+
     created: float | None
     """By the service's clock. None where it may not be read, as for `tags`."""
     tags: dict[str, str] | None
@@ -50,19 +55,22 @@ class CreatedResource(ReversibleCloudEffect):
 
     @abstractmethod
     def losses(self, client: Any, site: Site) -> str:
-        """What goes with it. Raises `Stuck` if it holds what is someone else's, or is not being taken back."""
+        """Say what would be deleted with it.
+
+        Raises `Stuck` if it holds what is someone else's, or is not being taken back.
+        """
 
     @abstractmethod
     def destroy(self, client: Any, site: Site) -> None: ...
 
     @classmethod
     def read_settings(cls, client: Any, name: str) -> SettingDigests:
-        """Those that someone may change later, and that would be lost with it."""
+        """Read the settings that someone may change later, and that would be lost with it."""
         return {}
 
     @classmethod
     def alters(cls, parameters: dict[str, Any]) -> bool:
-        """Whether the call changes one that exists."""
+        """Whether the call would change a resource that exists already."""
         return False
 
     @classmethod
@@ -110,7 +118,7 @@ class CreatedResource(ReversibleCloudEffect):
         return f"{self.noun} {self.name}"
 
     def _compare_settings(self, client: Any, site: Site) -> list[str]:
-        """Those that someone has changed, which only force lets pass."""
+        """Return the settings that someone has changed. Raises `Stuck` if there are any, unless it is forced."""
         own = OwnChanges(site.recorder, self.access.endpoint, self._what)
         changed = own.others(self.settings, self.read_settings(client, self.name)) if self.settings else []
         if changed and not site.force:

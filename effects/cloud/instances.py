@@ -1,4 +1,4 @@
-"""EC2 instances."""
+"""Reverting the launch of EC2 instances, by terminating them."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -101,7 +101,10 @@ def _listed(client: Any, **parameters: Any) -> Iterable[dict[str, Any]]:
 
 
 def _of_token(client: Any, token: str) -> list[dict[str, Any]]:
-    """Not by a filter, which takes wildcards, and which other servers than AWS's lack."""
+    """List the instances that were launched with a client token.
+
+    It uses no filter, which takes wildcards, and which other servers than AWS's lack.
+    """
     return [each for each in _listed(client) if each.get("ClientToken") == token]
 
 

@@ -76,7 +76,7 @@ class ObjectReverter:
         return None if self._started.exists() else f"{self.target} was as before already."
 
     def _check_whole(self, now: ObjectState) -> None:
-        """It has its earlier contents, metadata and tags, as far as those can be read."""
+        """Raise `Stuck` unless the object has its earlier contents, metadata and tags, as far as those can be read."""
         if not self._started.exists():
             if self.change.after is None or now.etag is None:
                 self.check_absence(self.site)
@@ -87,7 +87,10 @@ class ObjectReverter:
             self._check_nothing_unread()
 
     def _check_nothing_unread(self) -> None:
-        """A copy lacks what could not be read. A version in the bucket has it all."""
+        """Raise `Stuck` if the object came back from a copy that is incomplete.
+
+        A copy lacks what could not be read. A version in the bucket has it all.
+        """
         if self.change.kept and (unread := self.change.before.unread):
             lost = f"its {' and '.join(unread)} could not be read before the call, so any that it had are lost"
             raise Stuck(f"Its contents are put back, but {lost}.")
@@ -118,7 +121,10 @@ class ObjectReverter:
         raise Stuck(f"Someone has {'changed' if now.etag else 'deleted'} it since.")
 
     def _looks_unchanged(self, now: ObjectState) -> bool:
-        """The same bytes may have been written with other grants, encryption or storage class."""
+        """Whether the call wrote what was there already.
+
+        The same bytes may have been written with other grants, encryption or storage class.
+        """
         return bool(self.change.kept and self._is_as_before(now) and self._is_ours(now))
 
     def _is_as_before(self, now: ObjectState) -> bool:
@@ -136,7 +142,10 @@ class ObjectReverter:
         return now.etag is None if change.deletes else now.etag is not None and now.etag == change.expected
 
     def _is_restored(self, now: ObjectState) -> bool:
-        """An ETag also depends on how the object was uploaded and encrypted."""
+        """Whether the object has its earlier contents.
+
+        An ETag also depends on how the object was uploaded and encrypted.
+        """
         before, kept = self.change.before, self.change.kept
         if self._is_as_before(now):
             return True
@@ -157,7 +166,7 @@ class ObjectReverter:
             raise Stuck("The version that it replaced is no longer in the bucket.")
 
     def _drop_versions(self, now: ObjectState) -> ObjectState:
-        """Without the agent's versions and delete markers, the earlier version is the current one again."""
+        """Delete the agent's versions and delete markers, so that the earlier version is the current one again."""
         before = self.change.before
         for _ in range(_MOST_REPEATS):
             own = now.lasting_version or (now.version and (before.lasting_version or not before.etag))

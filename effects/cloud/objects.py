@@ -1,4 +1,4 @@
-"""Calls that write or delete S3 objects, and what is looked at around them."""
+"""Journaling the calls that write or delete S3 objects, with what they replace."""
 
 import hashlib
 import re
@@ -106,7 +106,7 @@ class ObjectsEffect(ReversibleCloudEffect):
         return some(self._each(client, site, ObjectReverter.revert), separator=" ") or None
 
     def _each(self, client: Any, site: Site, step: Callable[[ObjectReverter], str | None]) -> list[str]:
-        """One object that is stuck stops no other."""
+        """Preview or revert each object, and return the notes. One object that is stuck stops no other."""
         lines, problems, hint = [], [], ""
         for change in self.changes:
             target = S3Object(client, self.bucket, change.key)
@@ -122,7 +122,7 @@ class ObjectsEffect(ReversibleCloudEffect):
 
 
 def _prepare(change: ObjectChange, target: S3Object, blobs: Blobs, size_left: int, call: CloudCall) -> int:
-    """Returns how much it has stored."""
+    """Read the object, and store a copy unless the bucket keeps a version. Returns how many bytes it has stored."""
     before = change.before = target.look()
 
     def versioning() -> str | None:
@@ -154,13 +154,13 @@ def _is_plain_put(call: CloudCall) -> bool:
 
 
 def _plain_mark(call: CloudCall, target: S3Object, seen: ObjectState) -> Path:
-    """The run wrote this object with no tags or grants, so there is no need to read them."""
+    """The file which says that the run wrote this object with no tags or grants, so that they need not be read."""
     name = digest_of([call.client.meta.endpoint_url, str(target), seen.state])
     return call.recorder.folder / "effects" / f"plain-{name}"
 
 
 def _expected_etag(call: CloudCall) -> str | None:
-    """What the object's ETag will be, to know it by if the reply is lost."""
+    """Work out the object's future ETag, to know it by if the reply is lost."""
     given, digest = call.parameters, hashlib.md5(usedforsecurity=False)
     with suppress(*FAILURES, AttributeError, KeyError, OSError, TypeError, ValueError):
         if call.operation == "CopyObject":

@@ -1,8 +1,12 @@
-"""What is known of each call. One that is neither a read nor in `INVERSES` is irreversible."""
+"""The table of AWS operations: which only read, and which have an inverse.
+
+One that is neither a read nor in `INVERSES` is irreversible.
+"""
 
 import re
 from typing import Any
 
+from takeback.effects.cloud import boto_internals
 from takeback.effects.cloud.buckets import CreatedBucket, Upload, UploadPart
 from takeback.effects.cloud.call import CloudEffect
 from takeback.effects.cloud.instances import Instances
@@ -44,4 +48,4 @@ _OTHER_READS = {
 
 def is_read(service: str, operation: Any) -> bool:
     named = _READ.match(operation.name) or re.fullmatch(_OTHER_READS.get(service, ""), operation.name)
-    return bool(named or operation._operation_model.get("readonly"))
+    return bool(named) or boto_internals.is_marked_read_only(operation)

@@ -1,4 +1,4 @@
-"""SQS queues."""
+"""Reverting the creation of an SQS queue, and journaling the messages sent to one."""
 
 import re
 import time
@@ -23,7 +23,10 @@ _HIDDEN_FOR = 15
 
 
 class SentMessages(CloudEffect):
-    """Irreversible, since they may have been read. It tells a queue's teardown which messages are the agent's."""
+    """Messages sent to a queue.
+
+    They may have been read, so it is irreversible. It tells the queue's revert which messages are the agent's.
+    """
 
     kind = "cloud.messages"
 
@@ -122,7 +125,7 @@ class CreatedQueue(CreatedResource):
             raise
 
     def _hold(self, client: Any, url: str, site: Site, own: set[str], held: dict[str, str]) -> None:
-        """Receive all that can be, into `held`, since only that shows whose a message is. Raises at someone else's."""
+        """Receive every visible message into `held`, since only that shows whose it is. Raises at someone else's."""
         while messages := self._receive(client, url, site):
             fresh = {each["MessageId"] for each in messages} - held.keys()
             held |= {each["MessageId"]: each["ReceiptHandle"] for each in messages}

@@ -1,4 +1,4 @@
-"""One S3 object: looking at it, keeping it in the store, and writing it back."""
+"""Reading one S3 object, copying it into the store, and writing it back."""
 
 import hashlib
 import json
@@ -34,6 +34,8 @@ _GRANTEES = (("ID", "id"), ("URI", "uri"), ("EmailAddress", "emailAddress"))
 
 
 class ObjectState(BaseModel):
+    """What an object looked like at one moment, without its contents."""
+
     etag: str | None = None
     """None where there is no object."""
     version: str | None = None
@@ -48,7 +50,7 @@ class ObjectState(BaseModel):
 
     @property
     def lasting_version(self) -> str | None:
-        """One that a later write leaves in the bucket."""
+        """Its version, if a later write leaves that in the bucket."""
         return None if self.version == "null" else self.version
 
     @property
@@ -57,12 +59,12 @@ class ObjectState(BaseModel):
 
     @property
     def comparable(self) -> SettingDigests:
-        """What a call can change without writing the object again."""
+        """The parts of it that a call can change without writing the object again."""
         return {"state": self.state} | {name: it for name, it in self.settings.items() if name == "grants"}
 
 
 class StoredObject(BaseModel):
-    """Blobs."""
+    """The blobs that hold an object's contents and its settings."""
 
     contents: str
     settings: str
@@ -81,7 +83,7 @@ class S3Object:
         return self._look(version, grants)[0]
 
     def keep(self, seen: ObjectState, blobs: Blobs, version: str | None = None) -> StoredObject:
-        """It is streamed. The caller commits. `seen` learns of the grants."""
+        """Stream the object into the store, and add its grants to `seen`. The caller commits."""
         now, settings = self._look(version, grants=True)
         seen.settings, seen.unread = now.settings, now.unread
         entry = file_entry(self._chunks(seen, version), 0, lambda chunk: blobs.put(chunk, verify=True))
@@ -90,11 +92,11 @@ class S3Object:
         return StoredObject(contents=entry.ref.hex(), settings=blobs.put_json(settings))
 
     def digest(self, seen: ObjectState, version: str | None = None) -> str:
-        """As in `Kept.contents`."""
+        """Hash the object's contents, as `StoredObject.contents` does."""
         return file_entry(self._chunks(seen, version), 0).ref.hex()
 
     def write(self, size: int, kept: StoredObject, blobs: Blobs, over: ObjectState) -> None:
-        """In one request, so that it is all or nothing."""
+        """Put a stored object back, in one request, so that it is all or nothing."""
         settings = blobs.get_json(kept.settings)
         with tempfile.TemporaryFile(dir=blobs.home.store_folder("restored")) as body:
             body.writelines(stored_chunks(blobs, Entry(FILE, 0, size, bytes.fromhex(kept.contents))))
@@ -155,7 +157,10 @@ class S3Object:
         return seen, settings | encryption
 
     def _read(self, method: str, version: str | None) -> dict[str, Any] | None:
-        """Empty where the server has no such thing, and None where it may not be read."""
+        """Call a getter for this object.
+
+        The result is empty where the server has no such thing, and None where it may not be read.
+        """
         try:
             return dict(getattr(self.client, method)(**self._at(version)))
         except ClientError as error:
@@ -187,7 +192,7 @@ class S3Object:
 
 
 def _grants(acl: dict[str, Any]) -> dict[str, str]:
-    """As parameters of PutObject. The owner's own grant needs none, and most buckets refuse any."""
+    """Turn an ACL into parameters of PutObject. The owner's own grant needs none, and most buckets refuse any."""
     grantees: dict[str, list[str]] = {}
     if any(each["Grantee"].get("ID") != acl["Owner"].get("ID", "") for each in acl["Grants"]):
         for grant in acl["Grants"]:

@@ -45,7 +45,7 @@ class OwnChanges:
             self._aliases(name).add(after[name], before[name])
 
     def others(self, left: SettingDigests, now: SettingDigests) -> list[str]:
-        """The names of those that someone else has changed."""
+        """The names of the settings that someone else has changed."""
         return sorted(name for name in left.keys() & now.keys() if left[name] not in self._aliases(name).of(now[name]))
 
     def _aliases(self, name: str) -> Aliases:

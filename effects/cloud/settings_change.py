@@ -23,7 +23,7 @@ SETTINGS_CALLS = [
 
 
 class SettingsChange(CloudEffect):
-    """It is stored as any irreversible call is."""
+    """A call that changes a resource's settings. It is stored as any irreversible call is."""
 
     _before: SettingDigests = {}  # noqa: RUF012
 

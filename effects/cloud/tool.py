@@ -1,4 +1,4 @@
-"""One call that an agent has described."""
+"""Making one AWS call that an agent has described, for the MCP server."""
 
 import base64
 import difflib
@@ -21,7 +21,7 @@ _LONGEST_BODY = 1_000_000
 
 
 def perform(service: str, operation: str, parameters: Mapping[str, Any], region: str | None = None) -> dict[str, Any]:
-    """Make it, journaled, with the endpoint and keys of the standard AWS variables. The result can be JSON."""
+    """Make a journaled call, with the endpoint and keys of the standard AWS variables. The result can be JSON."""
     session = botocore.session.Session()
     session.register_component("data_loader", shared_loader())
     try:
@@ -44,7 +44,7 @@ def perform(service: str, operation: str, parameters: Mapping[str, Any], region:
 
 
 def _method(client: Any, operation: str) -> str:
-    """It may be spelled as in the API, in boto3 or on the command line."""
+    """Find the client's method for an operation, spelled as in the API, in boto3 or on the command line."""
     methods = client.meta.method_to_api_mapping
     wanted = operation.lower().replace("_", "").replace("-", "")
     if found := next((method for method, name in methods.items() if name.lower() == wanted), None):

@@ -1,4 +1,4 @@
-"""A user's session, journaled."""
+"""`cloud.track`: journaling the calls of a user's boto3 session."""
 
 import copy
 import inspect
@@ -14,12 +14,11 @@ from typing import Any, TypeVar
 import botocore.session
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
-from botocore.client import BaseClient
-from s3transfer.futures import BoundedExecutor
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.context import Site
 from takeback.effects.base.recorder import current
+from takeback.effects.cloud import boto_internals
 from takeback.effects.cloud.call import (
     FAILURES,
     LONGEST_CALL,
@@ -39,7 +38,10 @@ _NEVER_SENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutErro
 
 @dataclass
 class _Attempts:
-    """botocore retries by itself, so a refusal may follow an attempt that was carried out."""
+    """What became of the attempts at one call.
+
+    botocore retries by itself, so a refusal may follow an attempt that was carried out.
+    """
 
     maybe_carried_out: int = 0
     timed_out: bool = False
@@ -54,46 +56,46 @@ def track(session: Session, max_size: int = MAX_SIZE) -> Session:
 
     `max_size` is the most bytes of S3 objects that are kept for one call.
     """
-    core = getattr(session, "_session", session)
+    core = boto_internals.botocore_session_of(session)
     if not isinstance(core, botocore.session.Session):
         raise TakebackError("bad_argument", f"cloud.track takes a boto3.Session, not {type(session).__name__}.")
     if type(max_size) is not int or not 0 <= max_size <= _LARGEST_PUT:
         raise TakebackError("bad_argument", "max_size must be a number of bytes, up to 5 GiB.")
+    boto_internals.check()
     core.unregister("creating-client-class", unique_id="takeback")
     core.register("creating-client-class", partial(_extend, core, max_size), unique_id="takeback")
     core.register("before-send", _on_send, unique_id="takeback.send")
     core.register("response-received", _on_reply, unique_id="takeback.reply")
-    if BoundedExecutor.EXECUTOR_CLS is ThreadPoolExecutor:
-        BoundedExecutor.EXECUTOR_CLS = _ContextCarrier
+    boto_internals.use_for_transfers(_ContextCarrier)
     return session
 
 
 class _ContextCarrier(ThreadPoolExecutor):
-    """The threads of a managed transfer must know which run they work for."""
+    """An executor that passes the caller's context on, so that a managed transfer's threads know their run."""
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
         return super().submit(copy_context().run, partial(function, *arguments, **options))
 
 
 def _extend(session: Any, max_size: int, class_attributes: dict[str, Any], base_classes: list[type], **_: Any) -> None:
-    class Journaled(BaseClient):  # type: ignore[misc]
-        def _make_api_call(self, operation_name: str, api_params: dict[str, Any]) -> Any:
-            send, model = partial(super()._make_api_call, operation_name), self.meta.service_model
-            bare = _looking.get() or is_read(model.service_name, model.operation_model(operation_name))
-            if bare or (recorder := current()) is None:
-                return _counting(None, send, api_params)
-            call = CloudCall(
-                recorder, recorder.new_site().key, self, session, operation_name, dict(api_params), max_size
-            )
-            return _journaled(call, send)
+    def intercept(client: Any, operation: str, parameters: dict[str, Any], send: boto_internals.Send) -> Any:
+        model = client.meta.service_model
+        is_not_journaled = _looking.get() or is_read(model.service_name, model.operation_model(operation))
+        if is_not_journaled or (recorder := current()) is None:
+            return _counting(None, send, parameters)
+        call = CloudCall(recorder, recorder.new_site().key, client, session, operation, dict(parameters), max_size)
+        return _journaled(call, send)
 
-    base_classes.insert(0, Journaled)
+    base_classes.insert(0, boto_internals.intercepting_client(intercept))
     for name in class_attributes.keys() & {"upload_file", "upload_fileobj", "copy"}:
         class_attributes[name] = _through_the_client(class_attributes[name])
 
 
 def _through_the_client(transfer: Callable[..., Any]) -> Callable[..., Any]:
-    """On some machines boto3 would hand the transfer to a native library, whose requests no client sees."""
+    """Make a managed transfer use the client.
+
+    On some machines boto3 would hand the transfer to a native library, whose requests no client sees.
+    """
 
     @wraps(transfer)
     def classic(*arguments: Any, **options: Any) -> Any:
@@ -105,7 +107,7 @@ def _through_the_client(transfer: Callable[..., Any]) -> Callable[..., Any]:
     return classic
 
 
-def _journaled(call: CloudCall, send: Callable[[dict[str, Any]], Any]) -> Any:
+def _journaled(call: CloudCall, send: boto_internals.Send) -> Any:
     call.recorder.check_gate()
     effect = _look(_before, call)
     if effect is None:
@@ -163,7 +165,7 @@ def _look(function: Callable[..., Any], *arguments: Any) -> Any:
         _looking.reset(token)
 
 
-def _counting(attempts: _Attempts | None, send: Callable[[dict[str, Any]], Any], parameters: dict[str, Any]) -> Any:
+def _counting(attempts: _Attempts | None, send: boto_internals.Send, parameters: dict[str, Any]) -> Any:
     token = _attempts.set(attempts)
     try:
         return send(parameters)

@@ -1,4 +1,4 @@
-"""Commands in the journal."""
+"""The effects of commands: one that takeback ran, and an outward one that it saw in a shell line."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -54,7 +54,10 @@ class Command(Effect):
         return run_protected(site.recorder.run, site.folder / f"undo-{request_of(site)}", undo)
 
     def _refuse_if_outcome_unknown(self, site: Site, undo: UndoCommand) -> None:
-        """`mkdir` fails where the folder is someone else's, and `rm -r` would then remove it."""
+        """Raise `Stuck` if the command did not succeed, unless it is forced.
+
+        `mkdir` fails where the folder is someone else's, and `rm -r` would then remove it.
+        """
         if self.status != 0 and not site.force and not undo.was_started(site):
             raise Stuck(
                 f"How much it did is not known ({self._ending}), so its undo command might take back what it never "
@@ -69,7 +72,7 @@ class Command(Effect):
 
 
 class Outward(Effect):
-    """One that was seen in a shell line. Its fields are written by `outward.note`."""
+    """An irreversible command that was seen in a shell line. Its fields are written by `outward.note`."""
 
     kind = "command.outward"
 

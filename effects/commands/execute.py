@@ -24,7 +24,10 @@ def run(
     timeout: float | None = None,
     **options: Any,
 ) -> "subprocess.CompletedProcess[Any]":
-    """As `subprocess.run`, but journaled first. To take it back, `undo` is run in the same folder."""
+    """Run a command as `subprocess.run` does, but journal it first.
+
+    To take it back, `undo` is run in the same folder.
+    """
     words, undo_words = _words(command, "command"), None if undo is None else _words(undo, "undo command")
     if options.get("shell"):
         raise _bad('shell=True is not taken. Say so in the words: ["sh", "-c", line].')

@@ -102,7 +102,10 @@ _WRITES_DOCUMENTS = re.compile(r"\.(drop|delete|remove|update|insert|replace|bul
 
 
 def client_writes(program: str, arguments: list[str], stdin: str) -> bool:
-    """A file or a pipe is not read, and is taken to write."""
+    """Whether a database's client is given anything that writes.
+
+    A file or a pipe is not read, and is taken to write.
+    """
     if program == "pg_restore":
         return bool(_values(arguments, "d", "dbname")) and not {"-l", "--list"} & {*arguments}
     if program.startswith("mongo"):
@@ -121,7 +124,7 @@ def _code(sql: str) -> str:
 
 
 def _values(arguments: list[str], letter: str, name: str) -> list[str]:
-    """Of one option, also where it ends a cluster of flags, as in `-tAc`."""
+    """The values of one option, also where it ends a cluster of flags, as in `-tAc`."""
     option = re.compile(rf"(?:--{name}(?:=|$)|-[1AtqXxabBNsvOCEc]*?{letter or '(?!)'})(.*)", re.DOTALL)
     matches = zip(map(option.fullmatch, arguments), [*arguments[1:], ""], strict=False)
     return [match[1] or following for match, following in matches if match]

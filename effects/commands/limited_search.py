@@ -1,4 +1,4 @@
-"""Looking for outward commands in a long shell line, in a process with limits on memory and CPU.
+"""Searching a long shell line for outward commands, in a subprocess with limits on memory and CPU.
 
 The grammar for bash takes time quadratic in the length of some broken lines, and it cannot be interrupted.
 """
@@ -10,12 +10,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from takeback.effects.commands.search import Finding, search
+
 CPU_SECONDS = 2
 _MOST_MEMORY = 1 << 30
 
 
-def search_in_subprocess(words: Sequence[str], stdin: str, unprotected: str) -> list[tuple[list[str], str]] | None:
-    """Return what `outward.search` finds, or None if that is beyond the limits."""
+def search_in_subprocess(words: Sequence[str], stdin: str, unprotected: str) -> list[Finding] | None:
+    """Return what `search` finds, or None if that is beyond the limits."""
     command = [sys.executable, "-P", "-m", __name__]
     try:
         done = subprocess.run(
@@ -27,8 +29,6 @@ def search_in_subprocess(words: Sequence[str], stdin: str, unprotected: str) -> 
 
 
 def _main() -> None:
-    from takeback.effects.commands.outward import search
-
     # With the hard limit as low as the soft one, the process is killed, and leaves no core file.
     for limit, most in ((resource.RLIMIT_CPU, CPU_SECONDS), (resource.RLIMIT_AS, _MOST_MEMORY)):
         with suppress(ValueError, OSError):  # It is lower already, or the system has no such limit.

@@ -1,4 +1,4 @@
-"""The simple commands in a shell line, read with tree-sitter's grammar for bash. Nothing is expanded or run."""
+"""Splitting a shell line into its simple commands, with tree-sitter's grammar for bash. Nothing is expanded or run."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _BASH = Language(tree_sitter_bash.language())
 
 
 def commands_in(line: str) -> Iterator[tuple[list[str], str]]:
-    """Each one's words, and the text that the line feeds to it."""
+    """Yield each command's words, and the text that the line gives it as standard input."""
     source = line.encode(errors="replace")
     nodes: list[tuple[Node, list[Node]]] = [(Parser(_BASH).parse(source).root_node, [])]
     while nodes:
@@ -41,7 +41,10 @@ def _piped(command: Node) -> str:
 
 
 def _by_line(source: bytes, words: list[Node]) -> list[list[str]]:
-    """After a long pipeline, the grammar may take the next lines for more words of its last command."""
+    """Split a command's words at line breaks.
+
+    After a long pipeline, the grammar may take the next lines for more words of its last command.
+    """
     parts: list[list[str]] = [[]]
     for before, word in zip([*words[:1], *words], words, strict=False):
         text = _unquoted(word)
@@ -53,7 +56,10 @@ def _by_line(source: bytes, words: list[Node]) -> list[list[str]]:
 
 
 def _with_redirects(node: Node, outer: list[Node]) -> list[tuple[Node, list[Node]]]:
-    """Its children. The grammar hangs the redirects of a list's or a pipeline's last command on the whole."""
+    """A node's children, each with the redirects that apply to it.
+
+    The grammar hangs the redirects of a list's or a pipeline's last command on the whole.
+    """
     children: list[tuple[Node, list[Node]]] = [(child, []) for child in node.named_children]
     if children and node.type == "redirected_statement":
         children[0][1].extend([*node.named_children[1:], *outer])

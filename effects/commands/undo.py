@@ -32,6 +32,8 @@ _OUTPUT_SHOWN = 300
 
 @dataclass(frozen=True)
 class _Start:
+    """The stored record of one start of an undo command."""
+
     request: str
     """The same when a revert is repeated after a crash."""
     deadline: float
@@ -62,7 +64,10 @@ class UndoCommand(BaseModel, defer_build=True):
     def keep(
         cls, recorder: EffectRecorder, line: str, words: list[str], environment: Mapping[str, str], limit: float | None
     ) -> Self:
-        """It gets the command's own variables, which may say which account or cluster is meant."""
+        """Store an undo command in the vault.
+
+        It gets the command's own variables, which may say which account or cluster is meant.
+        """
         # An attached run's variables are those of whoever acted last.
         shared = {} if recorder.run and recorder.run.attached else recorder.vault.environment
         own = {name: None if shared.get(name) == value else value for name, value in sorted(environment.items())}
@@ -148,7 +153,7 @@ def _may_repeat(start: _Start, site: Site) -> bool:
 
 
 def _wait_for_orphan(start: _Start) -> None:
-    """One that a dead worker left keeps its time limit, and no other revert overtakes it."""
+    """Wait for an undo command that a dead worker left running, and kill it at its time limit."""
     while start.process and is_alive(start.process):
         if time.time() > start.deadline:
             _kill(pid_of(start.process))
@@ -166,7 +171,7 @@ def _check_folder(folder: str) -> None:
 
 
 def _output_tail(output: IO[bytes], secrets: list[str]) -> str:
-    """Redacted before it is cut short, so that no half of a secret shows."""
+    """The end of a command's output. Redacted before it is cut short, so that no half of a secret shows."""
     output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_READ))
     text = output.read(_OUTPUT_READ).decode(errors="replace")
     for secret in secrets:

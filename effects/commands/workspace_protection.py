@@ -1,7 +1,8 @@
-"""An undo command is for what lies outside the workspace. What it does inside must lose nothing.
+"""Keeping an undo command from losing files in the workspace.
 
-So the workspace is stored before it runs. Afterwards, what it deleted comes back, and so do the paths that the run
-has changed, which are left to their own actions: those can tell a person's later edits, and can be redone.
+Such a command is meant for what lies outside. So the workspace is stored before it runs. Afterwards, what it deleted
+comes back, and so do the paths that the run has changed, which are left to their own actions: those can tell a person's
+later edits, and can be redone.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,10 @@ _LONGEST_UNDO_NOTE = 200
 
 
 def run_protected(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
-    """Returns the note of `undo`, with what was done about its writes. A repeat uses the same `folder`."""
+    """Run `undo` between two snapshots, and return its note with what was done about its writes.
+
+    A repeat uses the same `folder`.
+    """
     workspace, file = Workspace(run), folder / "snapshots.json"
     record = read_json(file)
     was_cut_off = record is not None
@@ -88,7 +92,7 @@ def _restore_workspace(workspace: Workspace, record: dict[str, Any], folder: Pat
 
 
 def _units_of(changeset: Changeset) -> dict[str, str]:
-    """Each path with what it is a part of: a repository or a database is only valid as a whole."""
+    """Map each path to the repository or database that it is part of, since those are only valid as a whole."""
     in_git = {f"{git_dir}/{name}": git_dir for git_dir, names in repositories(changeset).items() for name in names}
     return {path: in_git.get(path) or database_of(path) for path in changeset.changes}
 
@@ -107,7 +111,10 @@ def _changed_by(run: StoredRun, blobs: Blobs) -> set[str]:
 
 
 def _copy_other_versions(written: Changeset, back: Changeset, workspace: str, folder: Path) -> list[str]:
-    """Of each file, the one that does not stay. A person's edit of that moment cannot be told from the command's."""
+    """Copy into `folder` the version of each file that does not stay.
+
+    A person's edit of that moment cannot be told from the command's.
+    """
     copied = []
     for path, change in written.changes.items():
         entry = change.after if path in back.changes else change.before

@@ -32,7 +32,7 @@ class Observed(BaseModel):
 
 
 def reading(undo: StoredRequest) -> StoredRequest:
-    """The GET of its address, with the same credentials."""
+    """The GET of a compensation's address, with the same credentials."""
     headers = {
         name: value
         for name, value in undo.headers.items()
@@ -42,7 +42,10 @@ def reading(undo: StoredRequest) -> StoredRequest:
 
 
 def shows_resource(undo: StoredRequest, response: httpx.Response, body: bytes, sent_type: str | None) -> bool:
-    """Not a site's page for any address, nor the whole collection of which a query or a body names one member."""
+    """Whether a reply shows the resource itself.
+
+    A site's page for any address does not, nor the whole collection of which a query or a body names one member.
+    """
     is_page = "html" in response.headers.get("content-type", "") and "html" not in (sent_type or "")
     is_list = isinstance(parsed(body), list) and not isinstance(parsed(undo.body), list)
     is_collection = (undo.body and undo.method == "DELETE") or (is_list and (undo.body or "?" in undo.url))
@@ -50,7 +53,7 @@ def shows_resource(undo: StoredRequest, response: httpx.Response, body: bytes, s
 
 
 def previewed_writes(site: Site) -> list[str]:
-    """The addresses that the checks before this one would have changed, in ways that only the server knows."""
+    """The addresses that this preview's earlier checks would have changed, in ways that only the server knows."""
     return site.preview.shared("http.writes", lambda: nullcontext([])) if site.preview else []
 
 
@@ -67,7 +70,7 @@ class ResourceComparison:
         return str(self.undo).partition(" ")[2]
 
     def preview(self) -> str:
-        """The end of a preview's line."""
+        """Compare, and return the end of the preview's line."""
         url, bodies = self._url, previewed_bodies(self.site)
         if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in previewed_writes(self.site)):
             return ", unless it is then not as the request left it"
@@ -77,7 +80,7 @@ class ResourceComparison:
         return ". A later change is lost for good" if self.check(now, retry=False) else ""
 
     def read(self, retry: bool = True) -> tuple[bytes | None, str | None]:
-        """The body and its ETag. There is no body if it is gone, or has never been readable."""
+        """Fetch the resource's body and its ETag. There is no body if it is gone, or has never been readable."""
         after, call = self.observed.after, reading(self.undo)
         must_compare = after is not None and not self.site.force
         try:
@@ -93,7 +96,7 @@ class ResourceComparison:
         return None, None
 
     def check(self, now: bytes, retry: bool = True) -> bool:
-        """Whether the compensation would destroy an edit, which only force lets pass."""
+        """Return whether the compensation would destroy an edit. If so it raises `Stuck`, unless it is forced."""
         edited = self.edits_among(self._at_stake(self._changed(now), now))
         if edited and (again := self.read(retry)[0]) is not None:
             # What changes at every read is no edit, but what the request set may be under someone's hands right now.
@@ -121,7 +124,10 @@ class ResourceComparison:
         return edits.contradicted_fields(self.sent, now) - hidden
 
     def _at_stake(self, changed: set[edits.Field], now: bytes) -> set[edits.Field]:
-        """A PUT replaces every field and a PATCH those that it names, but what they would set anyway is not lost."""
+        """The changed fields that the compensation would overwrite.
+
+        A PUT replaces every field and a PATCH those that it names, but what they would set anyway is not lost.
+        """
         if self.undo.method == "DELETE":
             return changed
         body = as_bytes(unredact(self.site.recorder.vault, self.undo.body))

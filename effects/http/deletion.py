@@ -1,4 +1,4 @@
-"""A compensation that is a DELETE: compare first, and call the resource gone only if that has been seen."""
+"""Sending a compensation that is a DELETE: compare first, and call the resource gone only if that has been seen."""
 
 import hashlib
 import time
@@ -25,7 +25,7 @@ def listing(undo: StoredRequest) -> StoredRequest:
 
 
 def deleted_mark(site: Site, undo: StoredRequest) -> Path:
-    """It exists once a compensation of this run has deleted that resource."""
+    """The file that exists once a compensation of this run has deleted that resource."""
     name = hashlib.sha256(repr((undo.url, undo.body)).encode()).hexdigest()[:32]
     return site.recorder.folder / "effects" / f"http-deleted-{name}"
 
@@ -66,7 +66,7 @@ class Deletion(ResourceComparison):
 
     @property
     def _was_read(self) -> Path:
-        """A revert has found the resource there."""
+        """The file that exists once a revert has found the resource there."""
         return self.site.folder / "read"
 
     @property
@@ -75,7 +75,7 @@ class Deletion(ResourceComparison):
 
     @property
     def _marked(self) -> Path:
-        """The server keeps what is deleted, and has been seen to mark it so."""
+        """The file that exists once the server has been seen to keep the resource, marked as deleted."""
         return self.site.folder / "marked"
 
     def _check_not_older(self) -> None:
@@ -107,7 +107,7 @@ class Deletion(ResourceComparison):
             raise Stuck(f"{got}, {caveat}. {IF_HANDLED}")
 
     def _is_seen_missing(self, was_just_read: bool) -> bool:
-        """These very credentials have read it before and find nothing now, though they still read its collection."""
+        """Whether the credentials that once read the resource find nothing now, and still read its collection."""
         recorder = self.site.recorder
         is_renewed = any(recorder.vault.is_renewed(name) for name in credentials_of(self.undo))
         if not was_just_read and (is_renewed or not (self.observed.after or self._was_read.exists())):
@@ -117,13 +117,16 @@ class Deletion(ResourceComparison):
         return not self.observed.listed or fetch(recorder, listing(self.undo)).is_success
 
     def _check_something_was_deleted(self) -> None:
-        """Some servers accept a DELETE of what is not there. One that refuses a second has carried out the first."""
+        """Send the DELETE again, and raise `Stuck` if that is accepted too.
+
+        Some servers accept a DELETE of what is not there. One that refuses a second has carried out the first.
+        """
         if send_once(self.site, self.undo, self.key.for_another(f"again {self.site.moves}")).status_code not in GONE:
             reason = f"{self.undo} is accepted also when nothing is there, and the request may still be carried out"
             raise Stuck(f"{reason}, so try again later. {IF_HANDLED}")
 
     def _await_change(self, before: bytes, response: httpx.Response) -> None:
-        """It must be gone, or marked as deleted. A server may take a moment to show that."""
+        """Wait until the resource is gone, or marked as deleted. A server may take a moment to show that."""
         settings = settings_of(self.site.recorder)
         for attempt in range(settings.max_attempts):
             if attempt:

@@ -23,13 +23,16 @@ def changed_fields(old: bytes, new: bytes) -> set[Field]:
 
 
 def contradicted_fields(sent: bytes, now: bytes) -> set[Field]:
-    """For a resource that was never read: the fields that were sent, and now show another value."""
+    """The fields that were sent, and now show another value. This is for a resource that was never read."""
     shown = _values(now)
     return {field for field, value in _values(sent).items() if field and shown.get(field, value) != value}
 
 
 def edits_among(changed: Iterable[Field], sent: bytes, ignored: Collection[str]) -> set[Field]:
-    """A field that the request itself set is data, whatever its name."""
+    """The changed fields that the server does not set by itself.
+
+    A field that the request itself set is data, whatever its name.
+    """
     given = {field[-1] for field in _values(sent) if field}
 
     def is_volatile(field: Field) -> bool:
@@ -45,7 +48,7 @@ def fields_of(body: bytes) -> set[Field]:
 
 
 def text_at(body: bytes, field: Field) -> str:
-    """As a form would spell it."""
+    """A field's value, as a form would spell it."""
     value = _values(body).get(field, '""')
     return str(json.loads(value)) if value.startswith('"') else value
 

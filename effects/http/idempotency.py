@@ -1,7 +1,7 @@
-"""The idempotency key of a compensation.
+"""Sending a compensation at most once, under an idempotency key.
 
-A server may replay its first reply to a key for a day, a refusal too, so a refusal has to be followed by a new key.
-But a new key carries the request out again. So it is taken only when nothing can have been done under the old one.
+A server may replay its first reply to a key for a day, a refusal too, so a refusal has to be followed by a new key. But
+a new key carries the request out again. So it is taken only when nothing can have been done under the old one.
 """
 
 import hashlib
@@ -28,17 +28,17 @@ class Key:
     """It may have been sent with no record of that."""
 
     def for_another(self, request: str) -> "Key":
-        """A server refuses one key for two requests."""
+        """Derive a key for another request. A server refuses one key for two requests."""
         return Key(hashlib.sha256(f"{self.text}{request}".encode()).hexdigest()[:32], self.maybe_used)
 
 
 def is_replayed(response: httpx.Response) -> bool:
-    """The server has done nothing, and repeats what it answered to this key before."""
+    """Whether the server has done nothing, and repeats what it answered to this key before."""
     return any(_REPLAY_HEADER.fullmatch(name) and value.lower() == "true" for name, value in response.headers.items())
 
 
 def send_once(site: Site, call: StoredRequest, key: Key, content: bytes | None = None) -> httpx.Response:
-    """Send it so that it is carried out at most once, over all the calls with this key."""
+    """Send a request so that it is carried out at most once, over all the calls with this key."""
     response = _send_under_key(site, call, key, content)
     if is_replayed(response) and _is_refusal(response):  # Of an earlier try, whose cause may have been mended.
         return _send_under_key(site, call, key, content)
@@ -74,7 +74,10 @@ def _send_under_key(site: Site, call: StoredRequest, key: Key, content: bytes | 
 
 
 def _is_refusal(response: httpx.Response) -> bool:
-    """A 409 may also say that the key is still being worked on, unless it is that key's stored reply."""
+    """Whether the server has refused the request for good.
+
+    A 409 may also say that the key is still being worked on, unless it is that key's stored reply.
+    """
     code = response.status_code
     if code in _UNDER_WAY:
         return is_replayed(response) and not is_in_progress(response)
@@ -82,7 +85,10 @@ def _is_refusal(response: httpx.Response) -> bool:
 
 
 def _with_key(request: httpx.Request, placeholder: str, first: Key, refusals: int) -> httpx.Request:
-    """The key also goes wherever the undo has `{key}`. One that the undo sets in another way gets a suffix."""
+    """Put the key in the request's header, and wherever the undo has `{key}`.
+
+    One that the undo sets in another way gets a suffix.
+    """
     key = first.for_another(f"after {refusals}").text if refusals else first.text
     old, new = placeholder.encode(), key.encode()
     headers = {}

@@ -14,7 +14,7 @@ from takeback.effects.base.recorder import EffectRecorder, OpenEffect
 from takeback.effects.http import replays, rules
 from takeback.effects.http.compare import DESTRUCTIVE
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
-from takeback.effects.http.redaction import Redactor, as_bytes
+from takeback.effects.http.redaction import RequestRedactor, as_bytes
 from takeback.effects.http.request_effect import RequestEffect
 from takeback.effects.http.resource_reads import ResourceReader
 from takeback.effects.http.restore_effect import RestoreEffect
@@ -41,13 +41,16 @@ class Recording:
     ) -> None:
         self._recorder, self._client, self._request = recorder, client, request
         self._settings, self._site = settings_of(recorder), recorder.new_site()
-        self._redactor = Redactor(recorder.vault, request)
+        self._redactor = RequestRedactor(recorder.vault, request)
         self._url = request.url.copy_with(userinfo=b"", fragment=None)
         self._filler: TemplateFiller | None = None
         self._reader = ResourceReader(self._site, self._redactor, request)
 
     def sends(self, by_network: bool, may_retry: bool) -> Sends:
-        """`may_retry` if the transport below may send a request again unseen."""
+        """Journal the request, and yield each request that the client is to send for that.
+
+        Give `may_retry` if the transport below may send a request again unseen.
+        """
         request = self._request
         plan = rules.given(request.extensions.get("undo"), request.method)
         plan = plan or rules.by_rule(self._recorder.settings("http").get("rules", ()), request)
@@ -147,7 +150,7 @@ class Recording:
         return response
 
     def _adopt_replay(self, effect: RequestEffect, reply: HttpReply, may_retry: bool) -> bool:
-        """False if the replayed reply stands for nothing that this action has to take back."""
+        """Decide whether a replayed reply stands for something that this action has to take back."""
         tries = replays.tries_before(self._site, effect)
         # With no key in a header, two compensations could not be told to be one.
         if any((each.is_confirmed and not each.why_not) or (each.undo and not each.operation) for each in tries):
@@ -224,5 +227,5 @@ class Recording:
 
 
 def _is_malformed(error: BaseException) -> bool:
-    """The head of a request is checked before any of it is sent."""
+    """Whether httpx refused to send the request. The head of a request is checked before any of it is sent."""
     return isinstance(error, httpx.LocalProtocolError) and str(error).startswith("Illegal ")

@@ -1,6 +1,6 @@
-"""Text with its credentials taken out.
+"""Replacing the credentials in a text by references to the vault, and putting them back.
 
-In sealed text `${NAME}` is a reference and `$$` is a dollar sign, so nothing that an agent or a server wrote is read
+In redacted text `${NAME}` is a reference and `$$` is a dollar sign, so nothing that an agent or a server wrote is read
 as a reference. `${NAME|url}` and `${NAME|json}` say how the value is escaped.
 """
 
@@ -41,8 +41,8 @@ _ESCAPES: dict[str | None, Callable[[str], str]] = {
 }
 
 
-class Redactor:
-    """Knows the run's secrets, and those of one request."""
+class RequestRedactor:
+    """Takes the run's secrets, and those of one request, out of texts."""
 
     def __init__(self, vault: Vault, request: httpx.Request) -> None:
         self.vault, self._mark = vault, f"ref{os.urandom(8).hex()}"
@@ -54,19 +54,20 @@ class Redactor:
         self._known |= {escape(each) for each in secrets if len(each) >= _SHORTEST for escape in _ESCAPES.values()}
 
     def placeholder_for(self, name: str) -> str:
-        """Survives any escaping, and `redact` makes a reference of it."""
+        """A placeholder for a variable, which survives any escaping, and which `redact` turns into a reference."""
         return f"{self._mark}{name.encode().hex()}x"
 
     def redact(self, text: str, escape: str = "") -> str:
+        """Replace each secret by a reference, which `unredact` can resolve."""
         redacted = self._replace(text, escape == "url", self.vault.conceal, lambda plain: plain.replace("$", "$$"))
         return self._references(redacted, escape and f"|{escape}")
 
     def hide(self, text: str, is_url: bool = False) -> str:
-        """For what is only ever shown."""
+        """Remove the secrets for good, from a text that is only ever shown."""
         return self._references(self._replace(text, is_url, lambda _: REDACTED, str), "")
 
     def header(self, name: str, value: str) -> str:
-        """Any header may be a credential, whatever its name."""
+        """Redact a header's value. Any header may be a credential, whatever its name."""
         if self._mark in value or not value or _PLAIN_HEADER.fullmatch(name):
             return self.redact(value)
         return self.vault.conceal(value)
@@ -95,7 +96,10 @@ class Redactor:
 
 
 def unredact(vault: Vault, redacted: str, renewed: bool = False) -> str:
-    """In one pass, so that a value is never read as a reference. `renewed` is as in `Vault.reveal`."""
+    """Put the secrets back.
+
+    It takes one pass, so that a value is never read as a reference. `renewed` is as in `Vault.reveal`.
+    """
 
     def value(found: re.Match[str]) -> str:
         return _ESCAPES[found[2]](vault.reveal(f"${{{found[1]}}}", renewed)) if found[1] else "$"

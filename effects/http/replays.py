@@ -1,4 +1,4 @@
-"""Whose work a reply is that the server has replayed from an earlier use of the same idempotency key."""
+"""Telling whose work a reply is, when the server has replayed it from an earlier use of an idempotency key."""
 
 import time
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _CLOCKS_DIFFER_BY = 60
 
 
 def earlier_requests(site: Site) -> Iterator[RequestEffect]:
-    """The others in this recorder that may have been carried out, oldest first."""
+    """The other recorded requests that may have been carried out, oldest first."""
     for stored in effect_log.load_all(site.recorder.log) if site.recorder.log.path.exists() else ():
         if effect_log.base_kind(stored.kind) == RequestEffect.kind and not stored.empty and stored.key != site.key:
             yield RequestEffect.model_validate(stored.data)
@@ -29,13 +29,16 @@ def tries_before(site: Site, replayed: RequestEffect) -> list[RequestEffect]:
 
 
 def disown(site: Site, tries: list[RequestEffect]) -> None:
-    """Their lost replies were replays too, so their compensation would take back what is older than the run."""
+    """Mark earlier tries as having changed nothing.
+
+    Their lost replies were replays too, so their compensation would take back what is older than the run.
+    """
     for each in tries:
         write_file(each.older_mark(site), b"")
 
 
 def predates(reply: HttpReply, first: RequestEffect) -> bool:
-    """Whether it says that its resource is older than the first try, which must then have been a replay too."""
+    """Whether a reply says that its resource is older than the first try, which must then have been a replay too."""
     fields, sent = parsed(reply.body or b""), parsed(first.body)
     if not isinstance(fields, dict) or not first.at:
         return False
@@ -53,7 +56,7 @@ def _shares_key(one: RequestEffect, other: RequestEffect) -> bool:
 
 
 def _seconds(value: object) -> float | None:
-    """Only a time that cannot be misread: one with a zone, or Unix seconds of this century."""
+    """Parse a time, but only one that cannot be misread: with a zone, or in Unix seconds of this century."""
     if isinstance(value, int | float):
         return value if value > 1e9 else None
     with suppress(ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""A request in the journal, with the request that compensates it."""
+"""The effect of an HTTP request, and its revert by a compensating request."""
 
 import hashlib
 import time
@@ -49,7 +49,10 @@ class RequestEffect(Effect):
 
     @property
     def is_confirmed(self) -> bool:
-        """The server has said that it was carried out. A 302 may as well lead to a login page as to the result."""
+        """Whether the server has said that it was carried out.
+
+        A 302 may as well lead to a login page as to the result.
+        """
         return self.status == 303 or (self.status is not None and 200 <= self.status < 300)
 
     def heading(self) -> Iterable[str]:
@@ -67,7 +70,7 @@ class RequestEffect(Effect):
             yield f"Compensation, which needs the reply: {self.awaited}"
 
     def older_mark(self, site: Site) -> Path:
-        """It exists once a repeat has shown that this request only got the reply to one from before the run."""
+        """The file that exists once a repeat has shown that this request only replayed one from before the run."""
         name = hashlib.sha256(repr((self.method, self.url, self.at)).encode()).hexdigest()[:32]
         return site.recorder.folder / "effects" / f"http-older-{name}"
 
@@ -111,7 +114,7 @@ class RequestEffect(Effect):
         return f"{undo} was accepted, and the server will carry it out later." if is_queued else None
 
     def _comparison(self, site: Site) -> ResourceComparison | None:
-        """For a PUT or a PATCH that knows what to find, until it has been carried out."""
+        """The comparison before a PUT or a PATCH, if it knows what to find and has not been carried out yet."""
         recreates = (self.method, self._undo().method) == ("DELETE", "PUT") and self.is_confirmed
         if not (self.observed.after or recreates) or (site.folder / "overwritten").exists():
             return None
@@ -132,7 +135,10 @@ class RequestEffect(Effect):
         return self.undo
 
     def _identity(self, site: Site) -> str:
-        """Of its compensation, and the same for its repeats, each of which has put its own key for `{key}`."""
+        """A digest of its compensation.
+
+        It is the same for its repeats, each of which has put its own key for `{key}`.
+        """
         undo = self._undo()
         named = repr((self.operation, undo.method, undo.url, undo.body)).replace(site.key, "{key}")
         return hashlib.sha256(named.encode()).hexdigest()

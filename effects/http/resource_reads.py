@@ -1,4 +1,7 @@
-"""The reads around a request whose compensation deletes or overwrites. If they fail, the request still goes on."""
+"""Reading a resource around a request whose compensation deletes or overwrites it.
+
+If they fail, the request still goes on.
+"""
 
 import hashlib
 from collections.abc import Generator
@@ -10,7 +13,7 @@ from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.http.compare import reading, shows_resource
 from takeback.effects.http.deletion import deleted_mark, listing
-from takeback.effects.http.redaction import Redactor
+from takeback.effects.http.redaction import RequestRedactor
 from takeback.effects.http.replays import earlier_requests
 from takeback.effects.http.request_effect import RequestEffect
 from takeback.effects.http.send_protocol import Send, extensions_of
@@ -21,7 +24,7 @@ from takeback.store.system.atomic_files import read_hint, write_json
 
 
 class ResourceReader:
-    def __init__(self, site: Site, redactor: Redactor, request: httpx.Request) -> None:
+    def __init__(self, site: Site, redactor: RequestRedactor, request: httpx.Request) -> None:
         self._site, self._recorder, self._redactor, self._request = site, site.recorder, redactor, request
 
     def finds_older(self, undo: StoredRequest) -> Generator[Send, HttpReply, bool]:
@@ -45,7 +48,7 @@ class ResourceReader:
                 effect.observed.listed = yield from self._can_read(listing(undo))
 
     def _resource(self, undo: StoredRequest) -> Generator[Send, HttpReply, tuple[bytes, str | None] | None]:
-        """Its body and its type."""
+        """Read the resource's body and its content type."""
         reply = yield from self._get(reading(undo), settings_of(self._recorder).max_body_size)
         sent_type = self._request.headers.get("content-type")
         if reply and reply.body is not None and shows_resource(undo, reply.response, reply.body, sent_type):
@@ -53,7 +56,7 @@ class ResourceReader:
         return None
 
     def _can_read(self, collection: StoredRequest) -> Generator[Send, HttpReply, bool]:
-        """It is asked once in a run, since a list may be costly."""
+        """Whether the collection can be read. It is asked once in a run, since a list may be costly."""
         name = hashlib.sha256(collection.model_dump_json().encode()).hexdigest()[:32]
         known = read_hint(path := self._recorder.folder / "effects" / f"http-listed-{name}")
         if known is None and (reply := (yield from self._get(collection, 0))):

@@ -1,4 +1,4 @@
-"""A resource that was read before it was written, and is put back if nobody has changed it since."""
+"""The effect of `http.Restore`: a resource is read before it is written, and put back unless someone changed it."""
 
 import hashlib
 import json
@@ -122,7 +122,7 @@ class RestoreEffect(RequestEffect):
         return expected.fields.items() <= now.fields.items() <= {**(before.fields or {}), **expected.fields}.items()
 
     def _differences(self, site: Site, now: _State) -> list[str]:
-        """From `before`, apart from what the server sets at each write, such as a time or a version."""
+        """How the resource differs from `before`, apart from what the server sets at each write, such as a version."""
         before = self._load(site, self.before)
         if now.digest == before.digest:
             return []
@@ -141,7 +141,7 @@ class RestoreEffect(RequestEffect):
         return sorted({name for name, _ in is_now.items() ^ was.items() if not is_stamp(name)})
 
     def _check_nothing_hidden(self, site: Site) -> None:
-        """A field that can be written and not read, such as a password, cannot be put back."""
+        """Raise `Stuck` if the request set a field that cannot be read, and so not put back, such as a password."""
         sent, after = (self._load(site, kept or StoredBody()).fields for kept in (self.sent, self.after))
         if sent and after is not None and self.before.blob:
             hidden = [name for name, value in sent.items() if name not in after and value != "null"]

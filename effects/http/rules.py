@@ -1,4 +1,4 @@
-"""Which compensation a request has: its caller's, or that of the first rule that matches."""
+"""Choosing a request's compensation: its caller's, or that of the first rule in the policy that matches."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""How the journaling of a request asks its client, of either kind, to send something."""
+"""The requests that the journaling code yields, for a synchronous or an asynchronous client to send."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -22,6 +22,9 @@ Sends = Generator[Send, HttpReply, httpx.Response]
 
 
 def extensions_of(request: httpx.Request) -> dict[str, Any]:
-    """For a read that goes with it. The request's own reply may still hold the pool's only connection."""
+    """A request's extensions, for a read that goes with it.
+
+    The request's own reply may still hold the pool's only connection.
+    """
     kept = {name: value for name, value in request.extensions.items() if name not in ("undo", "target")}
     return {**kept, "timeout": {**kept.get("timeout", {}), "pool": 1.0}}

@@ -1,4 +1,4 @@
-"""Sending a stored request: only to a host that is allowed, with bounded patience."""
+"""Sending a stored request: only to a host that is allowed, and with bounded retries."""
 
 import ssl
 import time
@@ -28,11 +28,11 @@ _MOST_REDIRECTS = 5
 
 
 class RequestUnanswered(Stuck):
-    """Every attempt ended with no reply, or with a passing error."""
+    """Every attempt ended with no reply, or with a transient error."""
 
 
 class StoredRequest(BaseModel):
-    """A request, in sealed text."""
+    """A request as it is stored, with references in place of its secrets."""
 
     method: str
     url: str
@@ -44,7 +44,10 @@ class StoredRequest(BaseModel):
 
 
 def settings_of(recorder: EffectRecorder) -> Http:
-    """The table was checked when it was read, and its rules are read when one matches."""
+    """The policy's `[http]` table, without its rules.
+
+    The table was checked when it was read, and its rules are read when one matches.
+    """
     return Http.model_construct(**{**recorder.settings("http"), "rules": []})
 
 
@@ -59,7 +62,7 @@ def not_allowed(settings: Http, url: httpx.URL) -> str | None:
 
 
 def prepare(recorder: EffectRecorder, call: StoredRequest, content: bytes | None = None) -> httpx.Request:
-    """Raises unless it can be sent."""
+    """Build the request to send, with its secrets back in. Raises if it cannot be sent."""
     url = httpx.URL(unredact(recorder.vault, call.url, renewed=True))
     if why := not_allowed(settings_of(recorder), url):
         raise Stuck(why)
@@ -89,7 +92,7 @@ def refused(call: StoredRequest, response: httpx.Response, lead: str | None = No
 
 
 def fetch(recorder: EffectRecorder, call: StoredRequest, retry: bool = True) -> httpx.Response:
-    """For a read, which may be repeated freely."""
+    """Send a read, which may be repeated freely."""
     return send(recorder, call, prepare(recorder, call), retry)
 
 
@@ -100,7 +103,10 @@ def send(
     retry: bool = True,
     on_attempt: Callable[[httpx.Response | httpx.RequestError], None] = lambda _: None,
 ) -> httpx.Response:
-    """Returns the first reply that is neither a passing error nor a redirect. `on_attempt` learns of each attempt."""
+    """Send a request, and return the first reply that is neither a transient error nor a redirect.
+
+    `on_attempt` gets the outcome of each attempt.
+    """
     settings = settings_of(recorder)
     attempts, waited = settings.max_attempts if retry else 1, 0.0
     with client_for(recorder.vault.environment, request.url, settings.timeout) as client:
@@ -129,7 +135,7 @@ def send(
 
 
 def status_of(response: httpx.Response) -> str:
-    """Not the server's own words, which may repeat a credential."""
+    """A reply's status, with its standard phrase. The server's own words may repeat a credential."""
     return f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
 
 
@@ -143,7 +149,7 @@ def retry_after(response: httpx.Response) -> float | None:
 
 
 def server_time(response: httpx.Response) -> float:
-    """By the server's own clock, where it shows it."""
+    """The time by the server's own clock, if the reply shows it, and else by ours."""
     return (_date(response.headers.get("date", "")) or datetime.now(UTC)).timestamp()
 
 
@@ -155,7 +161,7 @@ def _date(text: str) -> datetime | None:
 
 
 def is_in_progress(response: httpx.Response) -> bool:
-    """A server's answer to an idempotency key that it is still working on."""
+    """Whether the server says that it is still working on this idempotency key."""
     return response.status_code == 409 and "retry-after" in response.headers
 
 
@@ -196,7 +202,7 @@ def _following(client: httpx.Client, request: httpx.Request, call: StoredRequest
 
 
 def client_for(environment: Mapping[str, str], url: httpx.URL, timeout: float) -> httpx.Client:
-    """With the run's proxy and certificates, and nothing of the worker's."""
+    """Make a client with the run's proxy and certificates, and nothing of the worker's."""
     if url.scheme == "https":
         trusted = _trust(environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None)
     else:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.recorder import EffectRecorder
-from takeback.effects.http.redaction import Redactor, as_bytes, as_text, unredact
+from takeback.effects.http.redaction import RequestRedactor, as_bytes, as_text, unredact
 from takeback.store.blobs.store import Blobs
 
 
@@ -18,7 +18,9 @@ class StoredBody(BaseModel):
     content_type: str | None = None
 
     @classmethod
-    def of(cls, recorder: EffectRecorder, redactor: Redactor, body: bytes, content_type: str | None) -> "StoredBody":
+    def of(
+        cls, recorder: EffectRecorder, redactor: RequestRedactor, body: bytes, content_type: str | None
+    ) -> "StoredBody":
         with Blobs(recorder.home) as blobs:
             digest = blobs.put(as_bytes(redactor.redact(as_text(body))), verify=True)
             blobs.commit()
@@ -36,12 +38,12 @@ class StoredBody(BaseModel):
 
 
 def previewed_bodies(site: Site) -> dict[str, bytes | None]:
-    """By address, what the checks before this one would have put there."""
+    """The bodies that this preview's earlier checks would have written, by address."""
     return site.preview.shared("http.bodies", lambda: nullcontext({})) if site.preview else {}
 
 
 def parsed(text: str | bytes) -> Any:
-    """None for what is not JSON."""
+    """Parse JSON, or return None if it is not JSON."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return None

@@ -13,7 +13,7 @@ import httpx
 
 from takeback.contract.policy.http import PLACEHOLDER, Template, is_header_text
 from takeback.contract.policy.placeholders import REFERENCE
-from takeback.effects.http.redaction import Redactor, as_text, is_secret_header
+from takeback.effects.http.redaction import RequestRedactor, as_text, is_secret_header
 from takeback.effects.http.rules import CompensationPlan
 from takeback.effects.http.sending import StoredRequest, origin
 
@@ -27,7 +27,7 @@ _FOR_ONE_REQUEST = re.compile(r"(?i)(?:digest|aws4-\S+|hawk|signature|dpop|negot
 
 
 class Unusable(Exception):
-    """The compensation cannot be made. The text says why."""
+    """Raised when the compensation cannot be made. The text says why."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class HttpReply:
 
 
 def body_of(request: httpx.Request) -> bytes | None:
-    """None for a stream, which only the transport may read."""
+    """A request's body. It is None for a stream, which only the transport may read."""
     return b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
 
 
@@ -59,16 +59,19 @@ class TemplateFiller:
     plan: CompensationPlan
     request: httpx.Request
     client: httpx.Client | httpx.AsyncClient
-    redactor: Redactor
+    redactor: RequestRedactor
     key: str
     reply: HttpReply | None = None
 
     def destination(self) -> httpx.URL:
-        """As far as the template tells."""
+        """Where the compensation will go, as far as the template tells."""
         return self.request.url if self.template.url.startswith("{") else self._absolute(self.template.url)
 
     def inherited(self, url: httpx.URL) -> dict[str, str]:
-        """Credentials go only to the origin that they went to before."""
+        """The request's headers that its compensation gets too.
+
+        Credentials go only to the origin that they went to before.
+        """
         own = {name.lower() for name in self.template.headers or {}}
         headers = carried(self.request) if origin(url) == origin(self.request.url) else {}
         check_reusable(headers := {name: value for name, value in headers.items() if name not in own})
@@ -114,7 +117,7 @@ class TemplateFiller:
         return url
 
     def _absolute(self, text: str) -> httpx.URL:
-        """A caller's path starts at its client's base_url, as the request's did."""
+        """Make an address absolute. A caller's path starts at its client's base_url, as the request's did."""
         url, base = self.request.url, self.client.base_url
         if not text.startswith("/"):
             return httpx.URL(text)
@@ -154,7 +157,10 @@ class TemplateFiller:
         return self._value(whole[1]) if whole else self._fill(value)
 
     def _fill(self, text: str, escape: Callable[[str, str], str] | None = None, references: bool = False) -> str:
-        """In one pass. Outside of headers, a caller's text may well be an agent's, so its `${NAME}` is only text."""
+        """Fill in a text's placeholders, in one pass.
+
+        Outside of headers, a caller's text may well be an agent's, so its `${NAME}` is only text.
+        """
 
         def replace(found: re.Match[str]) -> str:
             if found[2]:
@@ -221,7 +227,10 @@ def _parameter(name: str, text: str) -> str:
 
 
 def _segment(name: str, text: str) -> str:
-    """Some servers decode a slash before they route, so escaping alone is not enough."""
+    """Escape a value for a path, or refuse it.
+
+    Some servers decode a slash before they route, so escaping alone is not enough.
+    """
     parts = [part.partition(";")[0].strip() for part in re.split(r"[/\\]", unquote(text))]
     if text and ({".", ".."} & set(parts) or "" in (parts[0], parts[-1])):
         raise Unusable(f"{{{name}}} would change the path of its compensation.")

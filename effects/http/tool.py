@@ -1,4 +1,4 @@
-"""One request that an agent has described. All of its text is the agent's."""
+"""Sending one request that an agent has described, for the MCP server. All of its text is the agent's."""
 
 import os
 import re
@@ -28,7 +28,10 @@ def perform(
     body: str | bytes | None = None,
     undo: Undo | Restore | Mapping[str, Any] | None = None,
 ) -> httpx.Response:
-    """Send it, journaled, and follow no redirect. A header may have `${NAME}` only if `[http.credentials]` lets it."""
+    """Send a journaled request, and follow no redirect.
+
+    A header may have `${NAME}` only if `[http.credentials]` lets it.
+    """
     recorder, method = current(), method.strip().upper()
     settings = settings_of(recorder) if recorder else Http()
     environment = {**os.environ, **(recorder.vault.environment if recorder else {})}
@@ -86,7 +89,7 @@ def _checked(method: str, url: str, headers: Mapping[str, str], json: Any, body:
 
 
 def _without(response: httpx.Response, secrets: list[str]) -> httpx.Response:
-    """A server may repeat a header that the agent was only allowed to name."""
+    """Copy a reply without these secrets. A server may repeat a header that the agent was only allowed to name."""
 
     def hidden(data: bytes) -> bytes:
         for secret in filter(None, secrets):

@@ -1,4 +1,7 @@
-"""A user's client, journaled. It is done in the transport, which sees each request of a redirect or an auth flow."""
+"""`http.track`: journaling the requests of a user's httpx client.
+
+It is done in the transport, which sees each request of a redirect or an auth flow.
+"""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -9,6 +12,7 @@ import httpx
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.http import READS
 from takeback.effects.base.recorder import current
+from takeback.effects.http import httpx_internals
 from takeback.effects.http.recording import Recording
 from takeback.effects.http.send_protocol import Send, Sends
 from takeback.effects.http.templates import HttpReply
@@ -21,15 +25,15 @@ def track(client: Client) -> Client:
     if not isinstance(client, httpx.Client | httpx.AsyncClient):
         kind = f"{type(client).__module__}.{type(client).__name__}"
         raise TakebackError("bad_argument", f"http.track takes an httpx.Client or an httpx.AsyncClient, not {kind}.")
-    inside: Any = client
-    if not isinstance(getattr(inside._transport_for_url, "__self__", None), _Chooser):
-        inside._transport_for_url = _Chooser(client).transport_for
+    choose = httpx_internals.transport_chooser_of(client)
+    if not isinstance(getattr(choose, "__self__", None), _Chooser):
+        httpx_internals.set_transport_chooser(client, _Chooser(client, choose).transport_for)
     return client
 
 
 class _Chooser:
-    def __init__(self, client: httpx.Client | httpx.AsyncClient) -> None:
-        self._client, self._choose = client, client._transport_for_url
+    def __init__(self, client: httpx.Client | httpx.AsyncClient, choose: Callable[[httpx.URL], Any]) -> None:
+        self._client, self._choose = client, choose
 
     def transport_for(self, url: httpx.URL) -> "_Transport":
         return _Transport(self._client, self._choose)
@@ -72,7 +76,7 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             return (yield Send(request)).response
         inner = self._choose(request.url)
         in_process = isinstance(inner, httpx.ASGITransport | httpx.WSGITransport)
-        by_network = not in_process and not getattr(getattr(inner, "_pool", None), "_uds", None)
+        by_network = not in_process and not httpx_internals.uses_unix_socket(inner)
         may_retry = type(inner) not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
         return (yield from Recording(recorder, self._client, request).sends(by_network, may_retry))
 

@@ -1,4 +1,7 @@
-"""How many mails a run can hold at once. A held mail cannot be sealed, so each takes room in every history."""
+"""Limiting how many mails a run can hold at once.
+
+A held mail cannot be archived, so each takes space in every history.
+"""
 
 from pathlib import Path
 
@@ -12,7 +15,10 @@ MOST_HELD = 2000
 
 
 def check_capacity(recorder: EffectRecorder) -> None:
-    """The list keeps mails that have left or were withdrawn, until it is long enough to matter."""
+    """Raise if the run holds as many mails as it can.
+
+    The list keeps mails that have left or were withdrawn, until it is long enough to matter.
+    """
     if len(_listed(recorder)) < MOST_HELD:
         return
     with recorder.log.transaction():

@@ -1,4 +1,4 @@
-"""A message as it goes over the wire, with its envelope."""
+"""Checking a mail, writing it out for SMTP with its envelope, and showing it to a person."""
 
 import copy
 import hashlib
@@ -35,7 +35,7 @@ class PreparedMail:
 
 
 def prepare(given: EmailMessage, default_sender: str | None, key: str) -> PreparedMail:
-    """The caller's message is left as it is."""
+    """Check a message, and write it out. The caller's message is left as it is."""
     if not isinstance(given, EmailMessage) or not isinstance(given.policy, policy.EmailPolicy):
         raise _bad(f"It must be an email.message.EmailMessage with its usual policy, not a {type(given).__name__}.")
     try:
@@ -78,7 +78,10 @@ def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> Pre
 
 
 def _refuse_line_breaks(part: Message) -> None:
-    """`EmailMessage` lets one through at the end of a value, and within an encoded word."""
+    """Raise if a header has a line break.
+
+    `EmailMessage` lets one through at the end of a value, and within an encoded word.
+    """
     for name, value in part.items():
         if not re.fullmatch("[!-9;-~]+", name):
             raise _bad(f"{name!r} is not the name of a header.")
@@ -99,7 +102,10 @@ def _make_safe_for_any_server(part: Message) -> None:
 
 
 def _addresses(message: EmailMessage, name: str) -> list[str]:
-    """The parser passes over what it cannot read, which would lose a recipient without a word."""
+    """The addresses in a header, or an error if one is malformed.
+
+    The parser passes over what it cannot read, which would lose a recipient without a word.
+    """
     headers: list[AddressHeader] = message.get_all(name, [])
     for header in headers:
         defects = [defect for defect in header.defects if not isinstance(defect, _HARMLESS)]  # type: ignore[attr-defined]
@@ -109,7 +115,7 @@ def _addresses(message: EmailMessage, name: str) -> list[str]:
 
 
 def shown(data: bytes, blind: list[str]) -> Iterator[str]:
-    """Its main headers, its text and the names of its attachments."""
+    """A mail's main headers, its text and the names of its attachments, as lines."""
     message = message_from_bytes(data, policy=policy.default)
     for name in (*_ADDRESSES, "Subject", "Message-ID"):
         if value := ", ".join(blind) if name == "Bcc" else message.get(name):

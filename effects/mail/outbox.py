@@ -1,4 +1,7 @@
-"""A mail in the outbox. One file holds its fate, and `outside` lets no revert overlap a delivery."""
+"""The effect of a mail that waits in the outbox, and its delivery.
+
+One file holds its state, and a revert never overlaps a delivery.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -24,6 +27,8 @@ def when(moment: datetime | None = None) -> str:
 
 @dataclass(frozen=True)
 class Delivery:
+    """How far a mail has got. It is stored in `fate.json`."""
+
     state: Literal["held", "withdrawn", "abandoned", "leaving", "sent"] = "held"
     at: str = ""
     why: str = ""

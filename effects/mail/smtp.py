@@ -15,6 +15,7 @@ from takeback.contract.policy.mail import is_loopback
 from takeback.contract.policy.placeholders import REFERENCE
 from takeback.contract.text import clean
 from takeback.effects.base.socket_deadline import SocketDeadline
+from takeback.effects.mail import smtplib_internals
 
 TIMEOUT = 30.0
 FINAL_REPLY_TIMEOUT = 120.0
@@ -31,7 +32,7 @@ class NotSent(Exception):
 
 
 class MaybeSent(Exception):
-    """The server may have taken the mail."""
+    """Raised when the server gave no clear answer, and so may have taken the mail."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,14 @@ class Server:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], environment: Mapping[str, str]) -> Self:
-        """Raises for all that can be seen to be wrong with no connection."""
+        """Read the `[mail]` settings. Raises for all that can be seen to be wrong with no connection."""
 
         def value(match: re.Match[str]) -> str:
             if not environment.get(match[1]):
                 raise TakebackError("missing_credential", f"[mail] needs the variable {match[1]}, which is not set.")
             return environment[match[1]]
 
+        smtplib_internals.check()
         if "host" not in settings:
             reason = "No mail server is set. Put [mail] with a host in your own settings, or in the --policy file."
             raise TakebackError("bad_policy", reason)
@@ -89,7 +91,10 @@ class Envelope:
 
 
 def transmit(server: Server, envelope: Envelope, data: bytes, before_the_end: Callable[[], None]) -> dict[str, str]:
-    """Returns the recipients that were refused, with why. A server takes no mail before its closing dot."""
+    """Send a mail, and return the recipients that were refused, with why.
+
+    A server takes no mail before its closing dot.
+    """
     with ExitStack() as stack:
         try:
             connection = _connect(server, stack.enter_context(SocketDeadline(LONGEST_CONVERSATION)))
@@ -110,19 +115,11 @@ def transmit(server: Server, envelope: Envelope, data: bytes, before_the_end: Ca
 
 
 def _connect(server: Server, deadline: SocketDeadline) -> smtplib.SMTP:
-    class Plain(smtplib.SMTP):
-        def _get_socket(self, *arguments: Any) -> Any:
-            connection = super()._get_socket(*arguments)  # type: ignore[misc]
-            deadline.watch(connection)
-            return connection
-
-    class Secured(smtplib.SMTP_SSL, Plain):
-        pass
-
+    plain, secured = smtplib_internals.client_classes(on_connect=deadline.watch)
     # With a name of its own given, smtplib does not look this machine up.
     if server.security == "tls":
-        return Secured(server.host, server.port, "localhost", timeout=TIMEOUT, context=server.tls())
-    return Plain(server.host, server.port, "localhost", TIMEOUT)
+        return secured(server.host, server.port, "localhost", timeout=TIMEOUT, context=server.tls())
+    return plain(server.host, server.port, "localhost", TIMEOUT)
 
 
 def _secure_and_log_in(server: Server, connection: smtplib.SMTP) -> None:

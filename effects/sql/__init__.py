@@ -1,6 +1,5 @@
 """SQL, on PostgreSQL and SQLite. The inverse of each transaction is captured within it."""
 
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from takeback.contract.errors import TakebackError
@@ -14,21 +13,7 @@ mark_in_use()
 
 T = TypeVar("T")
 
-MOST_BYTES_KEPT = 10_000_000
-"""Once the rows of a result come to this, no more are kept."""
 _DRIVERS = {"sqlite3": "sqlite", "psycopg": "postgres", "psycopg2": "postgres", "psycopg_pool": "postgres"}
-
-
-@dataclass
-class StatementResult:
-    """Of a statement that an engine's `execute` has run."""
-
-    columns: list[str] = field(default_factory=list)
-    rows: list[list[Any]] = field(default_factory=list)
-    more: bool = False
-    """There are rows beyond the limit."""
-    changed: int | None = None
-    note: str | None = None
 
 
 def track(connection: T, *, irreversible: bool = False) -> T:
@@ -51,7 +36,7 @@ def track(connection: T, *, irreversible: bool = False) -> T:
 
 
 def _synchronous(target: Any) -> Any:
-    """SQLAlchemy's asynchronous engines and connections are fronts for ordinary ones."""
+    """The ordinary engine or connection behind an asynchronous one of SQLAlchemy's."""
     inner = getattr(target, "sync_connection", getattr(target, "sync_engine", target))
     if inner is None:
         raise TakebackError("unsupported", "This connection is not open yet. Track its engine, or open it first.")

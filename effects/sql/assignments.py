@@ -1,4 +1,4 @@
-"""The columns that a transaction is known to have set to a plain value, as in `SET n = 5` and unlike `SET n = n - 1`.
+"""Finding the columns that a transaction has set to a plain value, as in `SET n = 5` and unlike `SET n = n - 1`.
 
 What is not understood here counts as not known, which only makes `--force` ask once more.
 """
@@ -35,7 +35,7 @@ class Assignments:
 
 @lru_cache(512)
 def _assigned_by(statement: str) -> frozenset[str] | None:
-    """None if it may calculate a column."""
+    """The columns that a statement sets to plain values, or None if it may calculate one."""
     text = statement.lower()
     update = _UPDATE.match(text)
     if not update:

@@ -1,4 +1,4 @@
-"""What a forced revert takes from others: their values, for the preview, and among them what may be a running total.
+"""Showing the values of others that a forced revert overwrites, and asking again about what may be a running total.
 
 Three orders take a stock from 100 to 97, and the first is reverted. To write 100 loses two orders. To write 98 is a
 guess, since someone may as well have counted 97. So a person sees the numbers first, and the next `--force` overwrites
@@ -32,6 +32,8 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d{1,3})?")
 
 @dataclass(frozen=True)
 class TableLayout:
+    """A table's name, columns and key, with which its rows are shown."""
+
     name: str
     columns: Sequence[str]
     key: Sequence[int]
@@ -66,12 +68,12 @@ class Overwritten:
 
     @property
     def notes(self) -> list[str]:
-        """They reach the history, so they have no values."""
+        """How many rows were overwritten, by table. They reach the history, so they have no values."""
         rows = some(f"{count(number, 'row')} of {table}" for table, number in self._rows.items())
         return [f"others' later changes in {rows} were overwritten, and are stored"] if rows else []
 
     def compare(self, table: TableLayout, left: Iterable[Row], found: Iterable[Row], written: Iterable[Row]) -> None:
-        """Rows as the action left them, as the revert found them, and as it has written them."""
+        """Note what is lost, given the rows as the action left them, as the revert found them, and as it wrote them."""
         for was, now, result in _by_key(table.key, left, found, written):
             if line := self._loss(table, was, now, result):
                 self._rows[table.name] = self._rows.get(table.name, 0) + 1
@@ -84,7 +86,7 @@ class Overwritten:
             self._to_confirm.append(why)
 
     def confirm(self, site: Site) -> None:
-        """Raises `Stuck`, unless an earlier forced move was stuck over these very values."""
+        """Raise `Stuck` over possible running totals, unless an earlier forced attempt showed these very values."""
         if not self._to_confirm:
             return
         path, digest = site.folder / "shown.json", self._digest.hexdigest()
@@ -129,7 +131,10 @@ class Overwritten:
 
 
 def _by_key(key: Sequence[int], *images: Iterable[Row]) -> Iterator[list[Row | None]]:
-    """Where the first two sides differ. They are joined in a temporary file, since they may be whole tables."""
+    """Join rows by their key, and yield those where the first two images differ.
+
+    They are joined in a temporary file, since they may be whole tables.
+    """
     with closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE rows (key PRIMARY KEY, side0, side1, side2)")
         for number, rows in enumerate(images):

@@ -1,4 +1,7 @@
-"""The databases that a project names in its environment and its `.env`. None is contacted, and no name is resolved."""
+"""Finding the databases that a project names in its environment and its `.env`.
+
+None is contacted, and no name is resolved.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -31,7 +34,10 @@ class NamedDatabase:
 
 
 def discover(workspace: Path, environ: Mapping[str, str]) -> list[NamedDatabase]:
-    """Several names for one database give one. A SQLite file in the workspace is left out: it is kept as a file."""
+    """List the databases that a project names.
+
+    Several names for one database give one. A SQLite file in the workspace is left out: it is kept as a file.
+    """
     workspace = Path(os.path.realpath(workspace))
     found: dict[object, NamedDatabase] = {}
     for variables in variables_of(workspace, environ):
@@ -44,7 +50,10 @@ def discover(workspace: Path, environ: Mapping[str, str]) -> list[NamedDatabase]
 
 
 def why_not_to_contact(url: str) -> str | None:
-    """Ask before each contact with a found database: a tunnel may have taken its port."""
+    """Why a found database must not be contacted now, if so.
+
+    Ask before each contact with a found database: a tunnel may have taken its port.
+    """
     from takeback.effects.sql.discovery.addresses import parse
 
     if url.startswith("sqlite:"):  # A file that is gone has changed, and is not out of reach.
@@ -70,7 +79,10 @@ def _named_by(
 
 
 def _published(address: "Address", folders: list[Path]) -> "Address":
-    """A host such as `db` means something only among a Compose project's containers."""
+    """Turn a Compose service's address into the one that it publishes.
+
+    A host such as `db` means something only among a Compose project's containers.
+    """
     if not address.may_be_service:
         return address
     from takeback.effects.sql.discovery import containers, engines
@@ -80,7 +92,7 @@ def _published(address: "Address", folders: list[Path]) -> "Address":
 
 
 def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
-    """Also returns what is equal for all names of one database."""
+    """Decide whether a database may be protected. Also returns a key that is equal for all names of one database."""
     if address.problem:
         name = address.name or f"The database of {source}"
         return address.key if address.name else name, NamedDatabase("", name, source, address.problem)
@@ -100,7 +112,7 @@ def _judge(address: "Address", source: str) -> tuple[object, NamedDatabase]:
 
 
 def _without_secrets(database: NamedDatabase, variables: ProjectVariables, environ: Mapping[str, str]) -> NamedDatabase:
-    """Interpolation can put any variable into a name."""
+    """Redact a database's name. Interpolation can put any variable into a name."""
     from takeback.contract.secrets.names import secrets_in
 
     secrets = secrets_in({name: environ[name] for name in variables.interpolated if name in environ})

@@ -1,4 +1,4 @@
-"""A database's address, from text that nobody has vouched for.
+"""Parsing a database's address, from text that nobody has vouched for.
 
 The URL that comes out is built anew from a host, a port, a name and a login. No other option is passed on, so none can
 lead a contact elsewhere, or name a file to send.
@@ -80,7 +80,7 @@ def is_local(host: str) -> bool:
 
 
 def parse(text: str, folder: Path, defaults: Mapping[str, str], must_be_one: bool = False) -> Address | None:
-    """None if it is not a database's, or is one in memory."""
+    """Parse a URL, a libpq string or a path. Returns None if it is not a database's, or is one in memory."""
     text = re.sub(r"^(jdbc|r2dbc(:pool)?):", "", text)
     if re.match(r"(host|hostaddr|port|dbname|user|password|service|sslmode)=", text):
         try:
@@ -152,13 +152,19 @@ def of_server(engine: str, given: Mapping[str, str]) -> Address:
 
 
 def _unset(text: str) -> Address | None:
-    """With a part left out, the address would be another database's."""
+    """An address that is never contacted, if the text needs a variable that is not set.
+
+    With a part left out, the address would be another database's.
+    """
     match = re.search(r"\$\{(\w{1,80})\}", text)
     return Address("unknown", problem=f"Its address needs {match[1]}, which is not set.") if match else None
 
 
 def _split(rest: str) -> dict[str, str] | None:
-    """People leave `@`, `/`, `?` and `#` unescaped in passwords, so the login ends at the last `@` that can end it."""
+    """Split what follows a URL's `://` into its parts.
+
+    People leave `@`, `/`, `?` and `#` unescaped in passwords, so the login ends at the last `@` that can end it.
+    """
     if match := _AT_IN_AN_OPTION.fullmatch(rest):
         login, _, place = match[1].rpartition("@")
         query = match[2]
@@ -183,7 +189,10 @@ def _options(pairs: list[str]) -> dict[str, str]:
 
 
 def _default_host(port: str) -> str:
-    """Where libpq looks depends on how it was built, and other drivers take localhost."""
+    """The folder of the port's socket, or else localhost.
+
+    Where libpq looks depends on how it was built, and other drivers take localhost.
+    """
     return next((each for each in SOCKET_FOLDERS if os.path.exists(f"{each}/.s.PGSQL.{port}")), "localhost")
 
 

@@ -1,4 +1,4 @@
-"""The container behind a port or a Compose service, and whether it is PostgreSQL."""
+"""Finding the container behind a port or a Compose service, and whether it is PostgreSQL."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Container:
 
 
 def publishing(engines: list[Engine], port: int, host: str, exactly: bool = False) -> list[Container]:
-    """Those that a connection to `host` comes to, or `exactly` those that are bound to it."""
+    """The containers that a connection to `host` comes to, or `exactly` those that are bound to it."""
     for engine in engines:
         with suppress(*FAILURES):
             published = {

@@ -1,4 +1,7 @@
-"""The container engines of this machine. None on another is asked, whatever DOCKER_HOST or a context says."""
+"""Asking this machine's Docker or Podman about its containers.
+
+None on another is asked, whatever DOCKER_HOST or a context says.
+"""
 
 import glob
 import json
@@ -29,7 +32,7 @@ _TIMEOUT = 3.0
 
 @dataclass(frozen=True)
 class Docker:
-    """Its API, which Podman's service also has."""
+    """A client of Docker's API, which Podman's service also has."""
 
     path: str
 
@@ -59,7 +62,7 @@ class Docker:
 
 
 class Podman:
-    """Its command, since it usually runs with no service."""
+    """A client of the `podman` command, since Podman usually runs with no service."""
 
     def containers(self) -> list[dict[str, Any]]:
         return [

@@ -1,4 +1,4 @@
-"""The variables that a project's programs get: the environment, over its `.env` files for development."""
+"""Reading the variables that a project's programs get: the environment, over its `.env` files for development."""
 
 import codecs
 import io
@@ -39,7 +39,7 @@ class UnreadableEnvFile:
 
 
 def variables_of(workspace: Path, environ: Mapping[str, str]) -> Iterator[ProjectVariables | UnreadableEnvFile]:
-    """Those of each folder with such files. None that cannot name a database."""
+    """Yield the variables of each folder that has such files, unless they cannot name a database."""
     inherited = any(map(_MAY_NAME_ONE.search, environ))
     if inherited:
         yield _merged(workspace, {}, environ)
@@ -98,7 +98,7 @@ def _read(path: Path) -> str:
 
 
 def _parsed(text: str) -> tuple[list[tuple[str, str]], list[int]]:
-    """Its assignments, and the lines that may have been meant to name a database."""
+    """Parse a file into its assignments, and the bad lines that may have been meant to name a database."""
     from dotenv.parser import parse_stream
 
     assignments, bad_lines = [], []
@@ -124,7 +124,10 @@ def _merged(folder: Path, files: Mapping[str, list[tuple[str, str]]], environ: M
 
 
 def _expanded(value: str, variables: ProjectVariables) -> str:
-    """`dotenv_values` would take this process's variables, and let a few lines grow to gigabytes."""
+    """Expand the variables in a value.
+
+    `dotenv_values` would take this process's variables, and let a few lines grow to gigabytes.
+    """
     if "$" not in value:
         return value
     from dotenv.variables import Variable, parse_variables

@@ -1,4 +1,4 @@
-"""Whether what listens at an address is PostgreSQL itself, on this machine. It is told without connecting."""
+"""Telling, without connecting, whether what listens at an address is PostgreSQL itself, on this machine."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _accepted: dict[Socket, PortListener] = {}
 
 
 def listener_at(host: str, port: int) -> PortListener:
-    """`host` is localhost, a loopback address, or the folder of a Unix socket."""
+    """Find out what listens at an address. `host` is localhost, a loopback address, or the folder of a Unix socket."""
     path = os.path.join(host, f".s.PGSQL.{port}") if host.startswith("/") else None
     place = clean(path or f"port {port}")
     try:

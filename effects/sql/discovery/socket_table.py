@@ -1,4 +1,4 @@
-"""Linux's listening TCP sockets, by sock_diag(7). /proc/net/tcp walks all connections' slots, for 10 ms or more."""
+"""Listing Linux's listening TCP sockets, by sock_diag(7)."""
 
 import os
 import socket

@@ -25,7 +25,7 @@ class Socket:
 
 
 def reached(sockets: list[Socket], host: str) -> list[Socket]:
-    """Those of one port that a connection to `host` may come to. The most specific address wins."""
+    """Among the sockets of one port, those that a connection to `host` may come to. The most specific address wins."""
     found = []
     for target in {"localhost": ("127.0.0.1", "::1"), "0.0.0.0": ("127.0.0.1",)}.get(host, (host,)):
         ip = _plain(target)

@@ -17,7 +17,7 @@ _US = "thread-self"
 
 
 def on_port(port: int, process: int | str = _US) -> list[Socket]:
-    """In the network of that process."""
+    """The sockets that listen on a port, in the network of that process."""
     return [each for each in _listening(process) if each.port == port]
 
 
@@ -48,7 +48,7 @@ def on_path(path: str) -> list[Socket]:
 
 
 def holder_of(listening: Socket, process: int | str = _US) -> Holder | None:
-    """None if it cannot be told."""
+    """The process that holds a socket, or None if that cannot be told."""
     # A server's first process holds its sockets, and is the likeliest, so that few are searched.
     processes = sorted(_processes(), key=lambda each: (each[1] not in POSTGRES, each[0]))
     hidden = []
@@ -87,7 +87,7 @@ def _has_address(pid: int, ip: str) -> bool:
 
 
 def _network(process: int | str) -> int | None:
-    """Unlike the link to its namespace, any user can read this."""
+    """An id of a process's network namespace. Unlike the link to that namespace, any user can read it."""
     with suppress(OSError):
         return os.stat(f"/proc/{process}/net/tcp").st_ino
     return None
@@ -100,7 +100,10 @@ def _command(pid: int) -> str:
 
 
 def _inferred(listening: Socket, hidden: list[Holder], process: int | str) -> Holder | None:
-    """`hidden` are the processes of the socket's user. PgBouncer, too, commonly runs as the user `postgres`."""
+    """Infer a socket's holder among `hidden`, its user's processes whose descriptors cannot be read.
+
+    PgBouncer, too, commonly runs as the user `postgres`.
+    """
     servers = [each for each in hidden if each.program in POSTGRES]
     others = [each.program for each in hidden if each not in servers and not _NEVER_LISTENS.fullmatch(each.program)]
     if not servers:
@@ -120,7 +123,7 @@ def _inferred(listening: Socket, hidden: list[Holder], process: int | str) -> Ho
 
 
 def _is_locked(path: str, uid: int | None) -> bool:
-    """PostgreSQL keeps a lock file beside its socket. Poolers and tunnels do not."""
+    """Whether a socket has a lock file. PostgreSQL keeps a lock file beside its socket. Poolers and tunnels do not."""
     with suppress(OSError):
         return os.stat(f"{path}.lock").st_uid == uid
     return False
@@ -150,14 +153,14 @@ def _program(pid: int) -> str | None:
 
 
 def _uid(pid: int) -> int | None:
-    """The folder's owner is root for a process that has changed its user."""
+    """A process's effective user. The owner of its folder in /proc is root if it has changed its user."""
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"\nUid:")[2].split()[1])
     return None
 
 
 def _holds(pid: int, listening: Socket) -> bool | None:
-    """None if its descriptors are hidden."""
+    """Whether a process holds the socket, or None if its descriptors are hidden."""
     try:
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with suppress(FileNotFoundError):

@@ -19,7 +19,10 @@ def on_port(port: int) -> list[Socket]:
 
 
 def on_path(path: str) -> list[Socket]:
-    """Accepted connections have the same path, so of a server's processes only the first counts."""
+    """The sockets that listen at a path.
+
+    Accepted connections have the same path, so of a server's processes only the first counts.
+    """
     if not os.path.exists(path):
         return []
     holders: dict[str, Holder] = {}
@@ -37,7 +40,7 @@ def holder_of(listening: Socket) -> Holder | None:
 
 
 def behind_docker_proxy(listening: Socket) -> int | None:
-    """Containers run in a virtual machine here, out of sight."""
+    """Always None: containers run in a virtual machine here, out of sight."""
     return None
 
 

@@ -29,7 +29,7 @@ _PORTS = {"3306": "mysql", "1433": "sqlserver", "27017": "mongodb", "1521": "ora
 
 
 def addresses_in(variables: ProjectVariables) -> Iterator[tuple[str, Address]]:
-    """Each with the variable that names it."""
+    """Yield each database's address, with the variable that names it."""
     values = {name: value.strip() for name, value in variables.values.items() if value and not _THROWAWAY.search(name)}
     libpq = {key: value for key in _FOR_LIBPQ if (value := values.get(f"PG{key.upper()}"))}
     by_url = []
@@ -64,7 +64,7 @@ def _groups(values: dict[str, str]) -> dict[str, str]:
 
 
 def _parts(values: dict[str, str], prefix: str) -> dict[str, str]:
-    """POSTGRES_DB_NAME may go with POSTGRES_HOST."""
+    """The host, port, user and so on that go with a prefix. POSTGRES_DB_NAME may go with POSTGRES_HOST."""
     prefixes = (prefix, prefix.removesuffix("DB_")) if prefix.endswith(("POSTGRES_DB_", "PG_DB_")) else (prefix,)
     return {
         key: values[start + ending]

@@ -1,4 +1,4 @@
-"""PostgreSQL: tracked connections, and tracked databases."""
+"""The PostgreSQL engine: journaling tracked connections, and taking snapshots of tracked databases."""
 
 from takeback.contract.extras import needing
 
@@ -7,7 +7,7 @@ with needing("sql"):
     from takeback.effects.sql.postgres.address import absolute, name_of
     from takeback.effects.sql.postgres.drivers.detect import track, track_sqlalchemy
     from takeback.effects.sql.postgres.found import identity_at, snapshot_found, without_journaled
-    from takeback.effects.sql.postgres.snapshot_diff import changes
+    from takeback.effects.sql.postgres.snapshot_effect import changes
     from takeback.effects.sql.postgres.snapshots import snapshot
     from takeback.effects.sql.postgres.tool import execute
     from takeback.effects.sql.postgres.unrestorable import unrestorable

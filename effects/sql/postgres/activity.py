@@ -1,4 +1,4 @@
-"""What a server tells of its writes, without a table being read."""
+"""Asking a server whether a database has been written to, without reading a table."""
 
 import threading
 from concurrent.futures import Future
@@ -49,7 +49,10 @@ _refused_beside: set[str] = set()
 
 
 def activity(url: str) -> dict[str, Any]:
-    """Ask before a snapshot, for `is_unchanged`. It gives up on a slow server sooner than libpq can."""
+    """Read the server's counters before a snapshot, for `is_unchanged`.
+
+    It gives up on a slow server sooner than libpq can.
+    """
     answer: Future[dict[str, Any]] = Future()
 
     def ask() -> None:
@@ -68,10 +71,11 @@ def activity(url: str) -> dict[str, Any]:
 
 
 def _activity(url: str) -> dict[str, Any]:
-    """A login costs as much as all the rest of a tool call's journaling, so the connection is kept for a while.
+    """Read the counters, on a connection that is reused.
 
-    It is to another database, or the project's own DROP DATABASE would fail. The server ends it once it is idle, so
-    that it holds up no shutdown.
+    A login costs as much as all the rest of a tool call's journaling, so the connection is kept for a while. It is to
+    another database, or the project's own DROP DATABASE would fail. The server ends it once it is idle, so that it
+    holds up no shutdown.
     """
     if connection := _idle_connections.pop(url, None):
         with suppress(psycopg.OperationalError, psycopg.errors.IdleSessionTimeout):
@@ -114,7 +118,7 @@ def _ask(connection: "psycopg.Connection[Any]", url: str) -> dict[str, Any]:
 
 
 def is_unchanged(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
-    """No transaction of the whole server has written, or else none of this database.
+    """Whether nothing was written between two readings: on the whole server, or else in this database.
 
     A session adds to the counts only some seconds later, or as it ends. So they tell only if all have been idle.
     """
@@ -124,7 +128,7 @@ def is_unchanged(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
 
 
 def refuse_if_locked(url: str) -> None:
-    """A snapshot would wait."""
+    """Raise if another session holds an exclusive lock, for which a snapshot would wait."""
     with connect(url) as db:
         if db.run(f"{_LOCKED} limit 1"):
             raise TakebackError("busy", clean(f"Another session keeps a table of {name_of(url)} locked."))
@@ -136,7 +140,10 @@ def identity_of(url: str) -> str | None:
 
 
 def is_unwritten_since(url: str, moment: float) -> bool:
-    """Only known for a server that has made no checkpoint since then, such as one that was shut down before."""
+    """Whether the server is known to have written nothing since that moment.
+
+    Only known for a server that has made no checkpoint since then, such as one that was shut down before.
+    """
     with connect(url) as db:
         # A checkpoint's time is cut to whole seconds, and its number is of the next transaction that writes.
         return bool(

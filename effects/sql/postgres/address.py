@@ -1,4 +1,4 @@
-"""Where a database is, in a form that means the same in every process."""
+"""Connecting to a database, by a URL that means the same in every process."""
 
 import getpass
 import os
@@ -24,6 +24,8 @@ POOLER_TIMEOUT = 10.0
 IDENTITY = "(select system_identifier from pg_catalog.pg_control_system()) || '/' || pg_catalog.current_database()"
 """The same for one database, by whatever address it is reached."""
 
+STARTED = "extract(epoch from pg_catalog.pg_postmaster_start_time())::text"
+"""When the server started, which tells whether it has restarted since."""
 _USUAL_ANSWER = 1.0
 _POOLER_RETRY = 20.0
 """A little more than PgBouncer's default `server_login_retry`."""
@@ -55,7 +57,7 @@ def url_of(parameters: Mapping[str, Any]) -> str:
 
 
 def absolute(url: str) -> str:
-    """With what libpq would take from this process's environment."""
+    """Complete a URL with what libpq would take from this process's environment."""
     given = parameters_of(url)
     if "service" not in given:
         defaults = {each.keyword.decode(): each.val.decode() for each in pq.Conninfo.get_defaults() if each.val}
@@ -87,7 +89,10 @@ def open_connection(url: str, **options: Any) -> "psycopg.Connection[Any]":
 
 @contextmanager
 def connect(url: str, timeout: float | None = None, **options: Any) -> Iterator[OwnRunner]:
-    """What is not committed is rolled back at the end. `timeout` is for a pooler that has no connection free."""
+    """Open a connection of our own.
+
+    What is not committed is rolled back at the end. `timeout` is for a pooler that has no connection free.
+    """
     try:
         db = _log_in(url, timeout, options) if timeout or options else _log_in_unless_dropped(url)
     except psycopg.Error as error:
@@ -112,7 +117,10 @@ def _log_in(url: str, timeout: float | None, options: Mapping[str, Any]) -> OwnR
 
 
 def _log_in_unless_dropped(url: str) -> OwnRunner:
-    """PgBouncer lets a client wait for two minutes for a database that has been dropped."""
+    """Log in, or fail quickly if the database is gone.
+
+    PgBouncer lets a client wait for two minutes for a database that has been dropped.
+    """
     with suppress(NoConnectionFree):
         return _log_in(url, _USUAL_ANSWER, {})
     try:
@@ -126,7 +134,7 @@ def _log_in_unless_dropped(url: str) -> OwnRunner:
 
 @contextmanager
 def connect_beside(url: str, timeout: float | None = None) -> Iterator[OwnRunner]:
-    """To a database that every server has, and that is like a new one."""
+    """Connect to `template1`, which every server has, and which is like a new database."""
     with connect(url, timeout, dbname="template1") as db:
         try:
             yield db
@@ -141,7 +149,10 @@ def exists(url: str) -> bool:
 
 
 def wait_for_pooler(url: str) -> None:
-    """After a login to a dropped database, PgBouncer refuses all for a while, although it has been made again."""
+    """Wait until the pooler accepts logins again.
+
+    After a login to a dropped database, PgBouncer refuses all for a while, although it has been made again.
+    """
     deadline = time.monotonic() + _POOLER_RETRY
     while time.monotonic() < deadline:
         with suppress(TakebackError), connect(url):

@@ -20,7 +20,10 @@ from takeback.effects.sql.postgres.snapshots import Snapshot
 
 
 def ensure(url: str, store: PostgresRowStore, locale: str, key: str) -> str | None:
-    """Returns why it keeps the one that it has. Its contents stay the same either way."""
+    """Give the database that locale, or return why it keeps the one that it has.
+
+    Its contents stay the same either way.
+    """
     name, copy, replaced = identifier(parameters_of(url)["dbname"]), f"takeback_{key}_new", f"takeback_{key}_old"
     with connect(url) as db:
         has_it = extra_entries.locale(db) == locale
@@ -56,7 +59,7 @@ def _contents(store: PostgresRowStore, snapshot: Snapshot) -> object:
 
 
 def _fill(url: str, store: PostgresRowStore, original: Snapshot, copy: str) -> str:
-    """Returns the statements for the database's own properties, which hold its name."""
+    """Fill the copy from a snapshot. Returns the statements for the database's own properties, which hold its name."""
     dump = Dump.load(store, original["dump"])
     if not dump.complete or store.blobs.get_json(original["contents"])["unread"]:
         raise Stuck("not all of the database can be read, so it cannot be copied")

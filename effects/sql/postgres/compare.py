@@ -1,4 +1,4 @@
-"""The step between two catalogues."""
+"""Comparing two schemas, and making a delta of the difference."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ class SchemaComparison:
 
     @property
     def is_wipe(self) -> bool:
-        """None of the tables has lasted."""
+        """Whether none of the tables has lasted."""
         old = self.before.tables
         return not self.same_oids or (bool(old) and not any(each.id in self.after.by_id for each in old))
 
@@ -66,7 +66,7 @@ class SchemaComparison:
         return now[len(was) :] if len(now) >= len(was) else None
 
     def rewritten(self, old: SchemaObject, new: SchemaObject) -> bool:
-        """Its values may have changed with no trigger firing: a column was replaced, or converted."""
+        """Whether a table's values may have changed with no trigger firing: a column was replaced, or converted."""
         moved = old.facts["file"] != new.facts["file"]
         columns = ((each, self._partner.get(each.id)) for each in self.before.columns(old.definition.name))
         return old.id != new.id or any(
@@ -74,7 +74,7 @@ class SchemaComparison:
         )
 
     def uses_changed_type(self, table: SchemaObject) -> bool:
-        """Or a generated column's expression has changed. Either changes how rows read."""
+        """Whether a column's type, or a generated column's expression, has changed. Either changes how rows read."""
         changed = {old.id for old, _ in self.changed if old}
         return any(
             each.facts["uses"] in changed or self._is_computed_anew(each)
@@ -99,7 +99,10 @@ class SchemaComparison:
         now: dict[str, Position],
         moved: set[int] | None = None,
     ) -> Delta:
-        """`moved` has the oids of the sequences whose positions count, if not all do."""
+        """Make the delta between the two schemas.
+
+        `moved` has the oids of the sequences whose positions count, if not all do.
+        """
         delta = Delta(tables, [(definition_of(old), definition_of(new)) for old, new in self.changed])
         for old, new in self.of_kind(*SEQUENCES):
             one = (old.definition.name, was[old.definition.name]) if old and old.definition.name in was else None

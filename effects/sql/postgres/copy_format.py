@@ -17,7 +17,10 @@ def statement(image: TableImage, without: Collection[str] = ()) -> str:
 
 
 def as_csv(store: PostgresRowStore, image: TableImage, without: Collection[str] = ()) -> Iterator[bytes]:
-    """Whole lines, a chunk at a time. `without` names columns to leave out, such as the generated ones."""
+    """Yield a table's stored rows as whole lines of CSV, a chunk at a time.
+
+    `without` names columns to leave out, such as the generated ones.
+    """
     wanted = [name not in without for name in image.names]
     fields = (b"(" + _FIELD + b")" if each else _FIELD for each in wanted)
     record = None if all(wanted) else re.compile(rb"\(" + b",".join(fields) + rb"\)\0")

@@ -1,4 +1,4 @@
-"""Steps, in words."""
+"""Describing deltas to a person: as a summary, a plan or a diff."""
 
 import re
 from collections import Counter
@@ -68,7 +68,7 @@ def diff(store: PostgresRowStore, deltas: list[Delta]) -> Iterator[str]:
 
 
 def _entries(store: PostgresRowStore | None, delta: Delta) -> list[tuple[DumpEntry | None, DumpEntry | None]]:
-    """They tell a change of the schema where its `things` do not tell all of it."""
+    """The dump's entries that changed, for a delta whose own definitions do not tell all of the change."""
     if not (store and delta.dumps and (delta.dumps.needed or not delta.things)):
         return []
     return differences(store, delta) if not delta.things or Dump.load(store, delta.dumps.old).complete else []
@@ -88,7 +88,10 @@ def _rows(store: PostgresRowStore, sign: str, image: TableImage, heading: bool) 
 
 
 def _without_secrets(row: str, columns: Sequence[str]) -> str:
-    """A row is shown without its columns' names, so no pattern could tell later which of its values are secrets."""
+    """Redact the values of a row's secret columns.
+
+    A row is shown without its columns' names, so no pattern could tell later which of its values are secrets.
+    """
     cells = _CELL.findall(row)
     if len(cells) != len(columns):
         return row
@@ -120,7 +123,7 @@ def _row_counts(deltas: list[Delta], store: PostgresRowStore | None) -> dict[str
 def _beside_new_columns(
     store: PostgresRowStore, old: TableImage, new: TableImage, kept: Sequence[tuple[int, int]]
 ) -> tuple[int, int]:
-    """How many rows only one side has, in the columns that did not change. A large table's are only counted."""
+    """Count the rows that only one image has, in the columns that did not change. A large table's are only counted."""
     same = [(was, now) for was, now in kept if old.columns[was][1] == new.columns[now][1]]
     if not same or old.rows.size + new.rows.size > IN_MEMORY:
         return max(0, old.rows.count - new.rows.count), max(0, new.rows.count - old.rows.count)
@@ -130,7 +133,10 @@ def _beside_new_columns(
 
 
 def _schema_changes(deltas: list[Delta], store: PostgresRowStore | None) -> list[tuple[str, str]]:
-    """The parts of a table that comes or goes are not named, and properties only where nothing else is."""
+    """A verb and a name for each change of the schema.
+
+    The parts of a table that comes or goes are not named, and properties only where nothing else is.
+    """
     told: list[tuple[str, str]] = []
     for delta in deltas:
         if not (delta.things or delta.dumps):

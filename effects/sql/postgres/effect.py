@@ -1,4 +1,4 @@
-"""A committed transaction, or what changed in a tracked database between two snapshots."""
+"""The effect of a committed transaction, or of what changed in a tracked database between two snapshots."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,8 +14,9 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Partly, Stuck
 from takeback.effects.sql.overwritten import Overwritten
-from takeback.effects.sql.postgres import describe, triggers
+from takeback.effects.sql.postgres import change_locale, describe, triggers
 from takeback.effects.sql.postgres.address import (
+    STARTED,
     connect,
     connect_beside,
     exists,
@@ -37,11 +38,10 @@ ATTEMPTS = 3
 _MOST_TABLES_IN_THE_JOURNAL = 8
 _TRANSIENT = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
 _BEGIN = f"begin read write; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
-STARTED = "extract(epoch from pg_catalog.pg_postmaster_start_time())::text"
 
 
 class StoredDeltas(BaseModel):
-    """Steps, here or in a blob."""
+    """Deltas as they are stored: inline, or in a blob."""
 
     steps: list[Delta] = []
     """The deltas, under their stored name."""
@@ -65,7 +65,10 @@ class StoredDeltas(BaseModel):
 
 
 class PendingCommit(BaseModel):
-    """The server remembers whether a transaction was committed, so we keep nothing of our own there."""
+    """A transaction by which to ask the server about its outcome.
+
+    The server remembers whether a transaction was committed, so we keep nothing of our own there.
+    """
 
     xid: str
     server_started: str
@@ -131,7 +134,7 @@ class PostgresEffect(Effect):
             yield from describe.diff(store, self.change.read(store))
 
     def check(self, site: Site) -> Sequence[str]:
-        """It makes the move, in a transaction that is never committed."""
+        """Try the revert or redo out, in a transaction that is never committed."""
         assert site.preview
         url = site.recorder.vault.reveal(self.url)
 
@@ -223,7 +226,7 @@ class PostgresEffect(Effect):
         return bool(self.recreate or (self.locales and self.locales[0] and not self.locales[1]))
 
     def _make_database(self, site: Site, url: str, in_effect: bool) -> str:
-        """So that it is there, with its locale. Returns why it has another."""
+        """Make sure that the database is there, with its locale. Returns why it has another, if so."""
         locale = self.locales and self.locales[in_effect]
         if self._may_be_gone and not exists(url):
             with connect_beside(url) as db:
@@ -236,8 +239,6 @@ class PostgresEffect(Effect):
                 wait_for_pooler(url)
         if not locale:
             return ""
-        from takeback.effects.sql.postgres import change_locale
-
         with PostgresRowStore(site.recorder.home) as store:
             with connect(url) as db:
                 if extra_entries.locale(db) != locale:  # A move that is stuck must change nothing, so it is tried out.
@@ -251,7 +252,7 @@ class PostgresEffect(Effect):
         return f" Another locale needs a new database: {why}" if why else ""
 
     def _part(self, store: PostgresRowStore, deltas: list[Delta], in_effect: bool, stands: bool) -> "PostgresEffect":
-        """`deltas` lead to `in_effect`."""
+        """An effect for a part of this one, whose `deltas` lead to `in_effect`."""
         forward = inverse(inverse(deltas) if in_effect else deltas)
         locales = next((each.dumps.locales for each in forward if each.dumps), None)
         what = self.what if stands == in_effect else describe.summary(forward, store)
@@ -273,7 +274,7 @@ class PostgresEffect(Effect):
 
 
 class PostgresTriggers(Effect):
-    """No action: it only has our triggers removed when the run closes, even if the run changed nothing."""
+    """A record that has our triggers removed when the run closes, even if it changed nothing. It is no action."""
 
     kind = "sql.postgres.triggers"
 
@@ -303,7 +304,7 @@ def _displaced(deltas: list[Delta]) -> str:
 
 
 def _in_any_locale(delta: Delta) -> Delta:
-    """No transaction can try out a change of the locale."""
+    """The delta without its change of the locale, which no transaction can try out."""
     return replace(delta, dumps=delta.dumps and replace(delta.dumps, locales=None))
 
 

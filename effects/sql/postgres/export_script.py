@@ -132,7 +132,10 @@ class Script:
         return (self._store.blobs.get(bytes.fromhex(each)) for each in entry.data)
 
     def _things(self, kinds: tuple[str, ...]) -> Iterator[str]:
-        """For a snapshot that `pg_dump` had no part in. The catalogue has no order."""
+        """Yield the schema's statements for a snapshot that `pg_dump` had no part in.
+
+        They are not known in any order.
+        """
         schema = self._schema
         for kind in kinds:
             for definition in (each.definition for each in schema.of_kind(kind) if kind != "column"):
@@ -166,7 +169,10 @@ def _each(text: str) -> list[str]:
 
 
 def _of_this_database(text: str) -> Iterator[str]:
-    """The original may be on the same server, and must not be touched."""
+    """Turn statements about the original database into ones about the current one.
+
+    The original may be on the same server, and must not be touched.
+    """
     for statement in _each(text):
         if found := _DATABASE.fullmatch(statement):
             start, rest = map(_dollar_quoted, found.groups())
@@ -178,7 +184,7 @@ def _tried(statement: str) -> str:
 
 
 def _guarded(text: str) -> str:
-    """Within dollar quotes, psql reads nothing."""
+    """Hide a statement from psql's own parser, in dollar quotes, if it might take part of it for a command."""
     return _block(f"EXECUTE {_dollar_quoted(text)}") if _FOR_PSQL.search(text) else text.strip()
 
 

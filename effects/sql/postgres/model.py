@@ -1,4 +1,4 @@
-"""What a change is stored as. Every name in it is quoted as SQL needs it."""
+"""The stored form of a change to a PostgreSQL database. Every name in it is quoted as SQL needs it."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -9,7 +9,7 @@ Position = tuple[int, bool]
 
 @dataclass(frozen=True)
 class PostgresRows:
-    """Each is its record's text, such as `(1,"a b",)`, and ends with NUL. Their order means nothing."""
+    """A set of rows, in no order. Each is its record's text, such as `(1,"a b",)`, and ends with NUL."""
 
     count: int = 0
     size: int = 0
@@ -41,7 +41,7 @@ class Definition:
 
 @dataclass(frozen=True)
 class TableImage:
-    """A table on one side of a change."""
+    """A table's name, columns and rows, before or after a change."""
 
     name: str
     columns: tuple[tuple[str, str], ...]
@@ -68,7 +68,7 @@ class TableChange:
 
 @dataclass(frozen=True)
 class DumpPair:
-    """The blobs with a tracked database's dump on each side of a step."""
+    """The blobs with a tracked database's dump before and after a delta."""
 
     old: str
     new: str
@@ -94,7 +94,7 @@ class DumpPair:
 
 @dataclass(frozen=True)
 class Delta:
-    """A change that is made at once. Each pair is the old and the new."""
+    """A change to tables, definitions and sequences that is made at once. Each pair is the old and the new."""
 
     tables: list[TableChange] = field(default_factory=list)
     things: list[tuple[Definition | None, Definition | None]] = field(default_factory=list)

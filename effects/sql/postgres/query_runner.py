@@ -1,4 +1,4 @@
-"""Our own statements, on the user's connection or on one of ours."""
+"""Running our own statements, on the user's connection or on one of ours."""
 
 import json
 import re
@@ -10,13 +10,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from takeback.contract.extras import needing
+from takeback.effects.sql.postgres import psycopg_internals
 
 with needing("sql"):
     import psycopg
-    from psycopg.generators import execute
     from psycopg.pq import ExecStatus, TransactionStatus
     from psycopg.pq.abc import PGresult
-    from psycopg.waiting import wait
 
 IDLE, OPEN, FAILED = TransactionStatus.IDLE, TransactionStatus.INTRANS, TransactionStatus.INERROR
 
@@ -71,12 +70,12 @@ class QueryRunner(ABC):
 
     @abstractmethod
     def run(self, statements: str) -> str | None:
-        """Returns the first value of the last result."""
+        """Run statements, and return the first value of the last result."""
 
     @property
     @abstractmethod
     def status(self) -> int:
-        """Of the transaction, as libpq numbers it."""
+        """The transaction's status, as libpq numbers it."""
 
     def start(self, statements: str) -> Callable[[], str | None]:
         """Like `run`, but the caller may do other work before it asks for the value."""
@@ -103,7 +102,10 @@ class QueryRunner(ABC):
         self.run("release takeback" if keep else "rollback to takeback; release takeback")
 
     def reading(self, qualified: bool = False) -> Any:
-        """Under our settings, which end with it. With `qualified`, the server names everything with its schema."""
+        """A savepoint under our settings, which end with it.
+
+        With `qualified`, the server names everything with its schema.
+        """
         return self.savepoint(
             keep=False, first=SET_SETTINGS + "set local search_path = pg_catalog, pg_temp" * qualified
         )
@@ -120,7 +122,7 @@ class PsycopgRunner(QueryRunner):
 
     def start(self, statements: str) -> Callable[[], str | None]:
         self._pgconn.send_query(self._encoded(statements))
-        return lambda: self._value_of(wait(execute(self._pgconn), self._pgconn.socket, interval=0.1)[-1])
+        return lambda: self._value_of(psycopg_internals.wait_for_results(self._pgconn)[-1])
 
     def _encoded(self, statements: str) -> bytes:
         return statements.encode("ascii" if statements.isascii() else self._info.encoding)
@@ -138,7 +140,10 @@ class PsycopgRunner(QueryRunner):
 
 
 class OwnRunner(PsycopgRunner):
-    """Behind a pooler, each transaction may be on another of the application's connections, so nothing outlasts one."""
+    """Runs statements on a connection of our own.
+
+    Behind a pooler, each transaction may be on another of the application's connections, so nothing outlasts one.
+    """
 
     def __init__(self, connection: "psycopg.Connection[Any]", timeout: float | None = None) -> None:
         super().__init__(connection)
@@ -160,7 +165,10 @@ class OwnRunner(PsycopgRunner):
         return super().run(statements)
 
     def _run_without_queueing(self, statements: str) -> str | None:
-        """Readers queue behind whoever waits for an exclusive lock. So this only tries, until lock_timeout."""
+        """Keep trying a statement that needs an exclusive lock, until lock_timeout.
+
+        Readers would queue behind one that waits.
+        """
         run, started = super().run, time.monotonic()
         usual = run("savepoint takeback_lock; show lock_timeout") or "0"
         while True:
@@ -187,14 +195,14 @@ class OwnRunner(PsycopgRunner):
         return self.json(f"execute {name}")
 
     def discard(self) -> None:
-        """Closes it so that a pooler closes the server's connection too, as it does in the middle of a transaction."""
+        """Close the connection in a transaction, so that a pooler closes the server's connection too."""
         if self.pooled and self.status == IDLE:
             with suppress(psycopg.Error):
                 self.run("begin")
         self.connection.close()
 
     def load(self, table: str, chunks: Iterable[bytes]) -> None:
-        """Stored rows, into a table of one column."""
+        """Copy stored rows into a table of one column."""
         with self.connection.cursor() as cursor, cursor.copy(f"copy {table} from stdin".encode()) as copy:
             for chunk in chunks:
                 for raw, escaped in ((b"\\", b"\\\\"), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t")):
@@ -207,7 +215,7 @@ class NoConnectionFree(psycopg.OperationalError):
 
 
 def is_pooled(connection: "psycopg.Connection[Any]", timeout: float | None = None) -> bool:
-    """A pooler greets its client with a process id that it has made up."""
+    """Whether the connection is to a pooler. A pooler greets its client with a process id that it has made up."""
     pgconn = connection.pgconn
     pgconn.send_query(b"select pg_catalog.pg_backend_pid()")
     with selectors.DefaultSelector() as selector:

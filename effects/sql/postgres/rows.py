@@ -25,7 +25,7 @@ _NEEDS_QUOTES = re.compile(r'[",\\() \t\n\r\f\v]|^$')
 
 
 class PostgresRowStore:
-    """It opens the store only for rows that are too many for the journal."""
+    """Saves and loads sets of rows. It opens the store only for rows that are too many for the journal."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -54,7 +54,7 @@ class PostgresRowStore:
             self._blobs.commit()
 
     def put(self, parts: Iterable[bytes]) -> PostgresRows:
-        """Each part is whole rows."""
+        """Save rows. Each part is whole rows."""
         count, size, chunks, buffer = 0, 0, [], bytearray()
         for part in parts:
             count, size = count + part.count(0), size + len(part)
@@ -79,12 +79,12 @@ class PostgresRowStore:
             yield from chunk.split(b"\0")[:-1]
 
     def read(self, db: QueryRunner, table: str, row: str = "row(t.*)") -> PostgresRows:
-        """A table that nobody can write meanwhile."""
+        """Save the rows of a table that nobody can write meanwhile."""
         with db.reading():
             return self.put(b64decode(db.run(select_rows(table, span, row)) or "") for span in spans(db, table))
 
     def difference(self, one: PostgresRows, other: PostgresRows) -> tuple[PostgresRows, PostgresRows]:
-        """What only the one has, and what only the other has."""
+        """The rows that only the one has, and those that only the other has."""
         common = Counter(one.chunks) & Counter(other.chunks)
         images = [replace(each, chunks=tuple((Counter(each.chunks) - common).elements())) for each in (one, other)]
         size = min(one.size + other.size, INLINE_LIMIT + 2 * CHUNK * sum(len(each.chunks) for each in images))

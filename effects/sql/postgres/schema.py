@@ -1,4 +1,4 @@
-"""A database's schema at one moment."""
+"""A database's whole schema at one moment, as read from the system catalogs."""
 
 import re
 from collections import defaultdict
@@ -16,6 +16,8 @@ _CONSTANT = re.compile(r"""(?:'(?:[^']|'')*'|[\d.]+|true|false|NULL)(?:::(?:[\w 
 
 @dataclass(frozen=True)
 class SchemaObject:
+    """A definition, with its id on the server and what else the catalogs say of it."""
+
     definition: Definition
     id: str
     """It lasts through a rename. For an object it is its address: the catalogue, the oid, and a column's number."""
@@ -28,7 +30,7 @@ class SchemaObject:
 
     @property
     def expression(self) -> str | None:
-        """Of a generated column."""
+        """The expression of a generated column."""
         return self.facts["default"] if self.facts["computed"] else None
 
 
@@ -63,7 +65,7 @@ class PostgresSchema:
 
     @property
     def tables(self) -> list[SchemaObject]:
-        """Those that store rows."""
+        """The tables that store rows."""
         return [each for each in self.of_kind("table") if each.facts["stored"]]
 
     def parts(self, table: str, *kinds: str) -> list[SchemaObject]:
@@ -93,7 +95,7 @@ class PostgresSchema:
         return bool(found and found.facts["special"])
 
     def positions(self, db: QueryRunner) -> dict[str, Position]:
-        """Of the sequences, by name."""
+        """Read the sequences' positions, by name."""
         names = [each.definition.name for each in self.of_kind(*SEQUENCES) if each.facts["readable"]]
         found: dict[str, Position] = {}
         for at in range(0, len(names), 200):
@@ -110,5 +112,5 @@ def constant_default(default: str | None, type: str) -> str | None:
 
 
 def differs(alias: str, column: str, value: str) -> str:
-    """As text, because not every type can be compared."""
+    """An SQL test that a column differs from a value. It compares text, because not every type can be compared."""
     return f"row({alias}.{column})::text <> row({value})::text"

@@ -28,13 +28,16 @@ _OTHERS = (
 
 
 def _users(catalog: str, alias: str) -> str:
-    """Neither built in nor part of an extension."""
+    """An SQL test that an object is neither built in nor part of an extension."""
     members = f"select objid from member where classid = '{catalog}'::regclass"
     return f"{alias}.oid >= 16384 and {alias}.oid not in ({members})"
 
 
 def _things(source: str, id: str, kind: str, name: str, create: str, drop: str = "''", **more: str) -> str:
-    """`row` is the alias of the catalogue's row, whose xmin tells who wrote it. Else `writer` is that xmin."""
+    """The query for one kind of definition.
+
+    `row` is the alias of the catalog's row, whose xmin tells who wrote it. Else `writer` is that xmin.
+    """
     table, schema, short, facts = (more.get(each, "null") for each in ("table", "schema", "short", "facts"))
     parts = ", ".join(f"({each})::text" for each in (id, kind, name, create, drop, table, schema, short))
     writer = more.get("writer") or f"{more['row']}.xmin"

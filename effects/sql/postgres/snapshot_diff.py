@@ -1,42 +1,16 @@
-"""What changed between two snapshots."""
+"""Working out the delta between two snapshots."""
 
 from dataclasses import replace
 from typing import Any
 
-from takeback.effects.base.recorder import EffectRecorder
-from takeback.effects.sql.postgres import describe
-from takeback.effects.sql.postgres.address import name_of
 from takeback.effects.sql.postgres.compare import SchemaComparison
-from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, WITH_DATA, Dump, differences
-from takeback.effects.sql.postgres.effect import PostgresEffect, StoredDeltas
+from takeback.effects.sql.postgres.dump.entries import NOT_OF_THE_SCHEMA, Dump
 from takeback.effects.sql.postgres.model import Delta, DumpPair, PostgresRows, TableChange
 from takeback.effects.sql.postgres.rows import PostgresRowStore
 from takeback.effects.sql.postgres.schema import SEQUENCES, PostgresSchema, SchemaObject
 from takeback.effects.sql.postgres.snapshots import Snapshot, rows_of, same_oids
 
 Contents = dict[str, Any]
-
-
-def changes(recorder: EffectRecorder, url: str, before: Snapshot, after: Snapshot) -> PostgresEffect | None:
-    if all(before.get(each) == after.get(each) for each in ("schema", "contents", "dump", "oid")):
-        return None
-    with PostgresRowStore(recorder.home) as store:
-        delta = delta_between(store, before, after)
-        dropped = after["oid"] is None and before["oid"] is not None
-        if not (delta or dropped):
-            return None
-        assert delta.dumps
-        entries = differences(store, delta)
-        return PostgresEffect(
-            database=name_of(url),
-            url=recorder.vault.conceal(url),
-            what="dropped the database" if dropped else describe.summary([delta], store),
-            recreate=before.get("create") if dropped and not delta.dumps.locales else None,
-            locales=delta.dumps.locales,
-            schema_differs=bool(delta.things) or any(e and e.kind not in WITH_DATA for pair in entries for e in pair),
-            only_sequences=not (dropped or replace(delta, sequences=[])),
-            change=StoredDeltas.of(store, [delta]),
-        )
 
 
 def delta_between(store: PostgresRowStore, before: Snapshot, after: Snapshot) -> Delta:
@@ -105,7 +79,7 @@ def _lasted(comparison: SchemaComparison, old: SchemaObject, new: SchemaObject) 
 
 
 def _was_written(was: Contents, now: Contents, old: SchemaObject, new: SchemaObject) -> bool:
-    """The server's statistics tell, for a table that cannot be read."""
+    """Whether a table that cannot be read was written, as far as the server's statistics tell."""
     file, writes = was["unread"][old.definition.name]
     file_now, writes_now = now["unread"].get(new.definition.name, (file, writes))
     return bool(file != file_now or writes_now > writes)

@@ -1,4 +1,4 @@
-"""A tracked database's snapshots. Only the pages that have changed are read again."""
+"""Taking a tracked database's snapshots. Only the pages that have changed are read again."""
 
 from base64 import b64decode
 from typing import Any
@@ -8,10 +8,17 @@ import psycopg
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, size_text
 from takeback.effects.base.recorder import EffectRecorder
-from takeback.effects.sql.postgres.address import IDENTITY, connect, connect_beside, exists, message_of, name_of
+from takeback.effects.sql.postgres.address import (
+    IDENTITY,
+    STARTED,
+    connect,
+    connect_beside,
+    exists,
+    message_of,
+    name_of,
+)
 from takeback.effects.sql.postgres.dump import reader, schema_entries
 from takeback.effects.sql.postgres.dump.entries import Dump
-from takeback.effects.sql.postgres.effect import STARTED
 from takeback.effects.sql.postgres.model import PostgresRows
 from takeback.effects.sql.postgres.query_runner import SET_SETTINGS, OwnRunner, QueryRunner
 from takeback.effects.sql.postgres.restore import materialized_views
@@ -71,7 +78,7 @@ def take(
 
 
 def rows_of(contents: dict[str, Any], table: str) -> PostgresRows:
-    """Of a table that is `unread`, these are the last that could be read."""
+    """A table's rows in a snapshot. Of a table that is `unread`, these are the last that could be read."""
     chunks = contents["tables"].get(table, {}).get("chunks", ())
     return PostgresRows(
         sum(each[1] for each in chunks), sum(each[2] for each in chunks), chunks=tuple(each[3] for each in chunks)
@@ -83,7 +90,10 @@ def same_oids(one: Snapshot, other: Snapshot) -> bool:
 
 
 def _dropped(recorder: EffectRecorder, url: str, previous: Snapshot) -> Snapshot:
-    """It counts as a new, empty database, which a revert makes first."""
+    """The snapshot of a database that has been dropped.
+
+    It counts as a new, empty database, which a revert makes first.
+    """
     with connect_beside(url) as db, PostgresRowStore(recorder.home) as store:
         db.run("begin read only")
         listed = [each for each in PostgresSchema.read(db).listed if each[2] in ("public", "schema public")]
@@ -98,7 +108,7 @@ def _dropped(recorder: EffectRecorder, url: str, previous: Snapshot) -> Snapshot
 
 
 def _take(db: OwnRunner, store: PostgresRowStore, tables: dict[str, Any], previous: Snapshot | None) -> Snapshot | None:
-    """None if a table came or went meanwhile."""
+    """Try once to take a snapshot. Returns None if a table came or went meanwhile."""
     unread = {name: each["writes"] for name, each in tables.items() if not each["readable"]}
     # The locks come before the moment: a table that was rewritten after it would look empty.
     locks = "".join(f"lock table only {each} in access share mode;" for each in sorted(tables) if each not in unread)
@@ -133,7 +143,10 @@ def _take(db: OwnRunner, store: PostgresRowStore, tables: dict[str, Any], previo
 
 
 def _chunk(db: QueryRunner, store: PostgresRowStore, table: str, span: str, known: dict[str, list[Any]]) -> list[Any]:
-    """What tells its rows' versions, their count and size, and their blob."""
+    """Store a span of a table, unless it is known.
+
+    Returns what tells its rows' versions, their count and size, and their blob.
+    """
     versions = f"{span} {db.run(f'select concat_ws(chr(32), {_VERSIONS}) from only {table} t where {span}')}"
     if versions in known:
         return known[versions]

@@ -6,17 +6,17 @@ from typing import Any
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.generators import fetch, send
 from psycopg.pq import ExecStatus
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.interruption import interruptible_by
-from takeback.effects.sql import MOST_BYTES_KEPT, StatementResult
+from takeback.effects.sql.postgres import psycopg_internals
 from takeback.effects.sql.postgres.address import absolute, message_of, open_connection
 from takeback.effects.sql.postgres.connection.statements import PostgresStatement, split
 from takeback.effects.sql.postgres.drivers import psycopg3
 from takeback.effects.sql.postgres.query_runner import is_pooled
+from takeback.effects.sql.statement_result import MOST_BYTES_KEPT, StatementResult
 
 MOST_ROWS_READ = 1_000_000
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
@@ -27,14 +27,16 @@ _CUT_SHORT = f"The query was stopped after {MOST_ROWS_READ:,} rows, and its tran
 def execute(
     url: str, statements: str, parameters: list[Any] | None, irreversible: bool, most_rows: int
 ) -> StatementResult:
-    """Return the last statement's result. Parameters are written `%s`, or `$1`."""
+    """Run statements, and return the last one's result. Parameters are written `%s`, or `$1`."""
+    psycopg_internals.check()
     parts = split(statements)
     if any(each.kind in ("begin", "commit", "rollback") for each in parts):
         raise TakebackError("bad_statement", "The statements run as one transaction. Leave out BEGIN and COMMIT.")
     base = psycopg.RawCursor if "$1" in statements and "%s" not in statements else psycopg.Cursor
     is_query = len(parts) == 1 and parts[0].kind == "rows" and not parts[0].has("insert", "update", "delete", "merge")
     rows = _FirstRows(most_rows, may_stop=is_query)
-    connection = open_connection(absolute(url), autocommit=True, cursor_factory=rows.cursor_class(base))
+    cursor_class = psycopg_internals.cursor_receiving_by(base, rows.receive)
+    connection = open_connection(absolute(url), autocommit=True, cursor_factory=cursor_class)
     with closing(connection), interruptible_by(lambda: connection.cancel_safe(timeout=1)):
         try:
             if is_pooled(connection):
@@ -57,7 +59,10 @@ def execute(
 
 
 def _check_for_a_pooler(statements: tuple[PostgresStatement, ...]) -> None:
-    """What outlasts the transaction would stay in one of the application's connections."""
+    """Refuse statements that outlast the transaction.
+
+    Their effect would stay in one of the application's connections.
+    """
     for each in statements:
         first, second = (*each.words, "", "")[:2]
         if (
@@ -83,33 +88,19 @@ class _FirstRows:
         self.was_stopped = False
         self._begin([])
 
-    def cursor_class(self, base: type) -> type:
-        receive = self._receive
-
-        class RowByRow(base):  # type: ignore[misc]
-            __slots__ = ()
-
-            def _maybe_prepare_gen(self, query: Any, *, prepare: Any = None, binary: Any = None) -> Any:
-                self._execute_send(query, binary=binary)
-                results = yield from receive(self.connection)
-                self._check_results(results)
-                self._set_results(results)
-
-        return RowByRow
-
     def _begin(self, columns: list[str]) -> None:
         self.columns = columns
         self.kept: list[list[Any]] = []
         self.count = 0
         self._size = 0
 
-    def _receive(self, connection: "psycopg.Connection[Any]") -> Any:
+    def receive(self, connection: "psycopg.Connection[Any]") -> Any:
         """Return the result of each statement that was sent, without its rows."""
         connection.pgconn.set_single_row_mode()
-        yield from send(connection.pgconn)
+        yield from psycopg_internals.flush(connection.pgconn)
         results = []
         is_first = True
-        while (result := (yield from fetch(connection.pgconn))) is not None:
+        while (result := (yield from psycopg_internals.next_result(connection.pgconn))) is not None:
             if is_first:
                 self._begin([(result.fname(at) or b"").decode() for at in range(result.nfields)])
             is_first = result.status != ExecStatus.SINGLE_TUPLE
@@ -134,7 +125,7 @@ class _FirstRows:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
+    """Convert a value to one that JSON can hold."""
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     if isinstance(value, bytes):

@@ -1,4 +1,4 @@
-"""What we put in a database: four functions, and triggers that do nothing but in a tracked transaction.
+"""The four functions that we put in a database, and the triggers, which act only in a tracked transaction.
 
 They store nothing. They send the rows to the client as notices, each with a number. The last number is kept in a
 setting of the transaction, so the server itself tells which of them a rollback to a savepoint has undone.
@@ -40,7 +40,10 @@ def _written(table: str) -> str:
 
 
 def _counting(counter: str, catalogs: Iterable[str]) -> str:
-    """A loop, because the server would prepare one long sum anew in each transaction."""
+    """PL/pgSQL that counts the writes to these catalogs.
+
+    It is a loop, because the server would prepare one long sum anew in each transaction.
+    """
     oids = ",".join(f"pg_catalog.pg_{each}" for each in catalogs)
     return f"foreach one in array '{{{oids}}}'::regclass[] loop {counter} := {counter} + {_written('one')}; end loop;"
 
@@ -110,7 +113,10 @@ _OF_INDIRECTION = (
 
 @dataclass(frozen=True)
 class Triggers:
-    """Those made at run time are one role's, so that no role runs another's code."""
+    """One set of our functions and triggers.
+
+    Those made at run time are one role's, so that no role runs another's code.
+    """
 
     schema: str
     role: int
@@ -124,11 +130,14 @@ class Triggers:
 
     @property
     def names(self) -> str:
-        """Of a table's triggers, as an array. Release 0.3.0 had one for all the rows of a partition."""
+        """The names of a table's triggers, as an array. Release 0.3.0 had one for all the rows of a partition."""
         return f"{array(self.prefix + each for each in (*_EVENTS, 'rows'))}::name[]"
 
     def _watched(self, lenient: str) -> str:
-        """Statement triggers are quicker, but do not tell a parent's rows from its children's."""
+        """An SQL test that a table has working triggers of ours.
+
+        Statement triggers are quicker, but do not tell a parent's rows from its children's.
+        """
         return f"""(select bit_or(tgtype) & 60 = 60 and (bool_and(tgtype & 33 <> 0) or not {IN_A_HIERARCHY})
           from pg_trigger t where tgrelid = c.oid and tgname = any({self.names})
             and (tgenabled = 'A' or tgenabled = 'O' and {lenient}) and {_STILL_THERE}) is true"""
@@ -208,7 +217,10 @@ class Triggers:
               where {among} and relkind = 'r' and {USERS_SCHEMA} and not {self._watched(_NOT_OWNED)} order by 1""")
 
     def watch(self, db: QueryRunner, table: dict[str, Any], timeout: str) -> bool:
-        """False if another session is writing to it, if it is gone, or if the role may not."""
+        """Put the triggers on a table.
+
+        Returns False if another session is writing to it, if it is gone, or if the role may not.
+        """
         statements = self.creation(table["name"], table["by_row"], table["owned"])
         if f"{self.prefix}rows" in table["present"]:
             enabling = (f"alter table {table['name']} enable always trigger {each}" for each in table["present"])
@@ -247,7 +259,7 @@ def are_installed(db: QueryRunner) -> bool:
 
 
 def install(db: QueryRunner) -> Triggers:
-    """The functions, unless they are there. In a transaction."""
+    """Make the functions, unless they are there. It runs in the caller's transaction."""
     if are_installed(db):
         return INSTALLED
     db.run(f"select pg_catalog.pg_advisory_xact_lock_shared({_LOCK})")
@@ -298,9 +310,10 @@ def _whole(db: QueryRunner) -> Triggers | None:
 
 
 def remove(db: QueryRunner, timeout: float) -> None:
-    """Those made at run time. It waits in no queue, so what stays in use for `timeout` seconds stays.
+    """Remove the functions and triggers that were made at run time.
 
-    Safe at any time: it yields to a tracked transaction, and the next one puts back what it needs.
+    It waits in no queue, so what stays in use for `timeout` seconds stays. Safe at any time: it yields to a tracked
+    transaction, and the next one puts back what it needs.
     """
     wait_until(lambda: _try_to_remove(db), timeout, 0.05)
 
@@ -326,7 +339,7 @@ def _try_to_remove(db: QueryRunner) -> bool:
 
 
 def _while_unused(db: QueryRunner, tables: list[dict[str, Any]], statements: str) -> bool:
-    """False if a tracked transaction is open, or anybody uses one of the tables."""
+    """Run statements, or return False if a tracked transaction is open or anybody uses one of the tables."""
     locks = "".join(f"lock table only {each['name']} nowait;" for each in tables if each["owned"])
     try:
         if not db.run(f"begin; select 1 where pg_try_advisory_xact_lock({_LOCK})"):

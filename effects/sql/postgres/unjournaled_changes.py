@@ -1,4 +1,4 @@
-"""What two snapshots show beyond the transactions that tracked connections have journaled between them."""
+"""Finding what two snapshots show beyond the transactions that tracked connections journaled between them."""
 
 import json
 from collections import Counter
@@ -19,7 +19,7 @@ from takeback.store.runs.effect_log import StoredEffect
 def remainder(
     recorder: EffectRecorder, whole: Effect, effects: Iterable[StoredEffect], names: Sequence[str]
 ) -> tuple[Effect | None, bool]:
-    """As a change made after those transactions. Also whether there is more, which cannot be put in that order."""
+    """Return the rest as an effect that came after those transactions, and whether there is more, which did not."""
     own = (each.data for each in effects if each.kind == PostgresEffect.kind and not each.empty)
     commits = [data for data in own if data["commit"] and data["database"] in names]
     if not commits:
@@ -94,7 +94,7 @@ def _net(pairs: Iterable[tuple[Definition | None, Definition | None]]) -> dict[D
 
 
 def _canonical_names(deltas: list[Delta]) -> dict[str, str]:
-    """One name for all those that a table has had."""
+    """Map all the names that a table has had to one of them."""
     groups = [[image.name for image in _images([change])] for delta in deltas for change in delta.tables]
     groups += [
         [each.name for each in pair if each and each.kind == "table"] for delta in deltas for pair in delta.things

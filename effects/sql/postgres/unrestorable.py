@@ -1,4 +1,4 @@
-"""What a revert could not return if the database were wiped now, told before it matters."""
+"""Warning ahead of time of what a revert could not return if the database were wiped now."""
 
 import psycopg
 
@@ -46,7 +46,7 @@ _FACTS = f"""select json_build_object('role', current_user, 'superuser', rolsupe
 
 
 def unrestorable(url: str) -> list[str]:
-    """A sentence for each kind of thing. It may download `pg_dump`."""
+    """Return a sentence for each kind of object that could not return. It may download `pg_dump`."""
     try:
         with connect(url) as db:
             facts, version = db.json(f"set local lock_timeout = '10s'; {_FACTS}"), db.connection.info.server_version

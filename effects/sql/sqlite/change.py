@@ -1,4 +1,4 @@
-"""What one action did to a database. It is stored, so its fields are fixed."""
+"""The stored form of a change to a SQLite database. It is stored, so its fields are fixed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -67,7 +67,7 @@ class FileProperties:
 
 @dataclass(frozen=True)
 class DatabaseImage:
-    """Of what is not a table, only what differs from the other side."""
+    """All but a database's tables, before or after a change. It holds only what differs between the two."""
 
     items: tuple[SchemaItem, ...] = ()
     counters: Counters = field(default_factory=dict)

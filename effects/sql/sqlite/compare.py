@@ -1,4 +1,4 @@
-"""The change between two private copies of a database, by their contents."""
+"""Working out the change between two private copies of a database, by their contents."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from takeback.effects.sql.sqlite.schema import Schema
 
 
 def between(store: SqliteRowStore, before: Path, after: Path) -> SqliteChange:
-    """A copy that is not there stands for no database."""
+    """Compare two copies. A copy that is not there stands for no database."""
     was, is_ = before.exists(), after.exists()
     with opened(str(before), "rwc") as db:
         encoding = db.one("PRAGMA encoding")

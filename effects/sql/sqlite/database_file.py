@@ -1,4 +1,4 @@
-"""The file itself, which a change may have created or deleted."""
+"""Creating or deleting the database's file, where a change has deleted or created it."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ def facts(db: Handle, schema: str, mode: int) -> FileProperties:
 
 
 def stamp_of(path: str) -> list[list[int]]:
-    """Of the file and its log. Each ends with the time of the last change."""
+    """The inode, size and times of the file and of its write-ahead log. Each ends with the time of the last change."""
     stamp = []
     for each in (path, f"{path}-wal"):
         with suppress(FileNotFoundError):
@@ -30,7 +30,10 @@ def stamp_of(path: str) -> list[list[int]]:
 
 @contextmanager
 def for_restoring(path: str, change: SqliteChange, may_be_absent: bool, is_copy: bool) -> Iterator[Handle | None]:
-    """None if the change created it, and it is gone again."""
+    """Open the database, after making it if the change deleted it.
+
+    Yields None if the change created it, and it is gone again.
+    """
     deleted = change.before.file
     if not os.path.exists(path) and not deleted:
         if change and not (change.after.file and may_be_absent):
@@ -53,7 +56,7 @@ def for_restoring(path: str, change: SqliteChange, may_be_absent: bool, is_copy:
 
 
 def remove_if_new(path: str, change: SqliteChange) -> list[str]:
-    """After its contents have been reverted. Returns notes."""
+    """Delete a file that the change created, once its contents have been reverted. Returns notes."""
     if not (change.after.file and os.path.exists(path)):
         return []
     if holder := holders_of({path}).get(path):

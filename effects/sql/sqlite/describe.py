@@ -1,4 +1,4 @@
-"""A change in words."""
+"""Describing a change to a person: as a summary, or as a diff."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Working a change out from the database as it is, and logs of what its rows were.
+"""Working a change out from the database as it is, and from logs of what its rows were.
 
 A log is a temporary table with one row for each key: the fields as they first were, and whether the row was there.
 """
@@ -37,7 +37,7 @@ class RowLog:
         return f"INSERT INTO {self.name} ({self.key_slots}, had) {select} ON CONFLICT DO NOTHING"
 
     def note_fields(self, db: Handle, places: tuple[int, ...]) -> None:
-        """Of every row, in an empty log."""
+        """Log these fields of every row, in an empty log."""
         shape, places = self.shape, (*range(self.shape.keys), *places)
         slots, values = (listed(each[place] for place in places) for each in (shape.slots("f"), shape.of("t")))
         db.run(f"INSERT INTO temp.{self.name} ({slots}, had) SELECT {values}, 1 FROM {shape.table} t")
@@ -55,7 +55,7 @@ class RowLog:
         return Edit(self.shape, rows, varying=varying) if rows.count else None
 
     def copy(self, db: Handle, store: SqliteRowStore, sql: str) -> Copy:
-        """Once every row has been logged."""
+        """The table as it was, once every row has been logged."""
         values = self.shape.slots("l.f")
         return Copy(self.shape, sql, store.save(db, values, f"temp.{self.name} l WHERE had", self.shape.by_rowid))
 
@@ -82,7 +82,10 @@ def copy_of(db: Handle, store: SqliteRowStore, schema: Schema, table: str) -> Co
 
 
 def paired(old: dict[str, Copy], new: dict[str, Copy], before: Schema, after: Schema) -> tuple[TableRebuild, ...]:
-    """By name. A table that starts on the same page under another name was renamed."""
+    """Pair the tables before and after, by name.
+
+    A table that starts on the same page under another name was renamed.
+    """
     rebuilds, new = [], dict(new)
     moved_to = {name: after.roots.get(page) for page, name in before.roots.items()}
     for name, copy in old.items():

@@ -1,4 +1,4 @@
-"""The effect: one transaction, or all that changed between two snapshots.
+"""The effect of one transaction, or of all that changed between two snapshots.
 
 Each move leaves a receipt of what it wrote, and the next move reverts that. So a redo returns what force overwrote.
 """

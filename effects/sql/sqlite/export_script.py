@@ -28,7 +28,10 @@ def script(home: Home, members: Members) -> Iterator[bytes]:
 
 
 def _statements(db: Handle) -> Iterator[str]:
-    """A trigger comes after its table, and so after that table's rows."""
+    """Yield the statements that make the database again.
+
+    A trigger comes after its table, and so after that table's rows.
+    """
     schema = Schema(db)
     if any(item.is_virtual for item in schema.others):
         yield ".dbconfig defensive off"
@@ -52,7 +55,10 @@ def _statements(db: Handle) -> Iterator[str]:
 
 
 def _definition(item: SchemaItem) -> str:
-    """SQLite ignores what follows its first statement, and the shell would not. It may end in a comment."""
+    """An item's first statement, properly ended.
+
+    SQLite ignores what follows its first statement, and the shell would not. It may end in a comment.
+    """
     first = next(split(item.sql))
     return next(filter(sqlite3.complete_statement, (first + end for end in ("", ";", "\n;", "*/;"))), first)
 

@@ -1,4 +1,4 @@
-"""Our own queries on a connection, which may be the user's."""
+"""Running our own queries on a connection, which may be the user's."""
 
 import os
 import sqlite3
@@ -28,7 +28,10 @@ def _any_text(data: bytes) -> str:
 
 
 class Handle:
-    """Values come back as they are stored, whatever the connection's factories. Converters skip `+column`."""
+    """Runs queries, and returns values as they are stored, whatever the connection's factories.
+
+    Converters skip `+column`.
+    """
 
     def __init__(self, raw: sqlite3.Connection) -> None:
         self.raw = raw
@@ -79,7 +82,7 @@ def opened(path: str, mode: str = "rw") -> Iterator[Handle]:
 
 @contextmanager
 def reading(path: str) -> Iterator[Handle]:
-    """One state of a live database. Its files stay as they are."""
+    """Open a live database in one read transaction. Its files stay as they are."""
     # A writer that closes would move a log into the file, and a reader would leave a new log behind.
     with opened(path, "ro" if os.path.exists(f"{path}-wal") else "rw") as db:
         db.run("BEGIN")

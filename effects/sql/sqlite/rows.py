@@ -1,4 +1,4 @@
-"""Rows in the store, exactly and in constant memory.
+"""Saving rows in the store and loading them, exactly and in constant memory.
 
 A few are JSON inside the effect, so that one write to the log makes them durable. More go to blobs: as small SQLite
 databases, which SQLite itself fills and reads, or else as JSON.
@@ -37,12 +37,12 @@ class SqliteRows:
 
 
 def columns_for(names: list[str], by_rowid: bool) -> str:
-    """They have no type, so that each value stays what it is."""
+    """The column definitions of a table of ours. They have no type, so that each value stays what it is."""
     return listed([f"{names[0]} INTEGER PRIMARY KEY" if by_rowid else names[0], *names[1:]])
 
 
 class SqliteRowStore(ExitStack):
-    """What is saved is durable after `commit`."""
+    """Saves and loads sets of rows. What is saved is durable after `commit`."""
 
     def __init__(self, home: Home) -> None:
         super().__init__()
@@ -65,7 +65,10 @@ class SqliteRowStore(ExitStack):
             self.blobs.commit()
 
     def save(self, db: Handle, values: list[str], source: str, by_rowid: bool) -> SqliteRows:
-        """`source` is what follows FROM, up to the end of a WHERE. With `by_rowid`, the first value is one."""
+        """Save the rows of a query.
+
+        `source` is what follows FROM, up to the end of a WHERE. With `by_rowid`, the first value is one.
+        """
         query = f"SELECT {listed(f'+{value} AS v' for value in values)} FROM {source}"
         with db.streaming(query) as cursor:
             first, is_all = _take(cursor, _FEW)
@@ -82,7 +85,7 @@ class SqliteRowStore(ExitStack):
         return SqliteRows(count, tuple(pieces))
 
     def load(self, db: Handle, rows: SqliteRows, table: str, width: int) -> None:
-        """Outside a transaction."""
+        """Insert saved rows into a table, outside a transaction."""
         for chunk in rows.pieces:
             if chunk.startswith("sqlite:"):
                 with self._as_file(chunk) as path:
@@ -141,7 +144,7 @@ class SqliteRowStore(ExitStack):
 
 
 def close_scratch_db(db: Handle) -> None:
-    """After the transaction in which rows were saved."""
+    """Detach the scratch database, after the transaction in which rows were saved."""
     with suppress(sqlite3.Error):
         db.run(f"DETACH {SCRATCH_DB}")
 

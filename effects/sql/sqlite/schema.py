@@ -1,4 +1,4 @@
-"""What a database is made of."""
+"""Reading a database's schema, and building SQL that compares its rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -70,7 +70,7 @@ class Shape:
         return [f"{prefix}{index}" for index in range(len(self.fields))]
 
     def at(self, row: list[str], key: list[str]) -> str:
-        """That a row of the table has this key, byte for byte, in terms that its index serves."""
+        """An SQL test that a row of the table has this key, byte for byte, in terms that its index serves."""
         if self.by_rowid:
             return f"{row[0]} = {key[0]}"
         return " AND ".join(
@@ -79,12 +79,12 @@ class Shape:
         )
 
     def same(self, one: list[str], other: list[str], places: Iterable[int] | None = None) -> str:
-        """That two rows with one key are alike, in these fields or in all."""
+        """An SQL test that two rows with one key are alike, in these fields or in all."""
         places = range(self.by_rowid, len(self.fields)) if places is None else places
         return balanced([_alike(one[at], other[at], self.fields[at] in self.typed) for at in places])
 
     def same_key(self, slots: list[str], key: list[str]) -> str:
-        """The same for a table of ours."""
+        """An SQL test that a row in a table of ours has this key."""
         return " AND ".join(f"{own} = +{other}" for own, other in zip(slots[: self.keys], key, strict=False))
 
 
@@ -93,7 +93,7 @@ def same(one: list[str], other: list[str]) -> str:
 
 
 def _alike(one: str, other: str, is_typed: bool = False) -> str:
-    """To SQL, 1 is 1.0 and 'a' may be 'A'. Here they differ."""
+    """An SQL test that two values are the same. To SQL, 1 is 1.0 and 'a' may be 'A'. Here they differ."""
     return f"+{one} IS +{other} COLLATE BINARY" + ("" if is_typed else f" AND typeof({one}) = typeof({other})")
 
 
@@ -102,14 +102,14 @@ def _converts(declared_type: str) -> bool:
 
 
 def balanced(terms: list[str]) -> str:
-    """Their conjunction, within SQLite's limit on an expression's depth."""
+    """Join tests with AND, within SQLite's limit on an expression's depth."""
     if len(terms) <= 8:
         return f"({' AND '.join(terms) or 1})"
     return f"({balanced(terms[: len(terms) // 2])} AND {balanced(terms[len(terms) // 2 :])})"
 
 
 class Schema:
-    """At one moment. A shape is read when it is first asked for."""
+    """A database's schema at one moment. A shape is read when it is first asked for."""
 
     def __init__(self, db: Handle, name: str = "main") -> None:
         self._db, self.name = db, name
@@ -145,7 +145,7 @@ class Schema:
         return self._shapes[table]
 
     def remember(self, shape: Shape) -> None:
-        """While the table is still as this schema has it."""
+        """Cache a table's shape and foreign keys, while the table is still as this schema has it."""
         self._shapes[shape.name] = shape
         self.foreign_keys(shape.name)
 

@@ -1,4 +1,4 @@
-"""A tracked database: a copy of it goes to the store, in chunks that later copies share."""
+"""Taking a tracked database's snapshots: a copy goes to the store, in chunks that later copies share."""
 
 import os
 import sqlite3
@@ -81,7 +81,7 @@ def is_empty(url: str) -> bool:
 
 
 def _stamp(path: str) -> list[list[int]] | None:
-    """None while a write could still leave the files' times as they are."""
+    """A stamp that changes with every write, or None while a write could still leave the files' times as they are."""
     now, stamp = time.time_ns(), stamp_of(path)
     if any(now - changed < (_TICK_NS if changed % 10**9 else _COARSE_TICK_NS) for *_, changed in stamp):
         return None

@@ -1,4 +1,4 @@
-"""A change's rows, loaded into temporary tables beside the database that is to be restored."""
+"""Loading a change's rows into temporary tables, beside the database that is to be restored."""
 
 from dataclasses import dataclass
 from itertools import count

@@ -1,4 +1,4 @@
-"""What a statement is, and what it would write. SQLite's own compiler says the latter."""
+"""Parsing a statement's start, and asking SQLite's own compiler what it would write."""
 
 import re
 import sqlite3
@@ -24,7 +24,7 @@ _serial = count()
 
 
 def folded(name: str) -> str:
-    """As SQLite compares names."""
+    """A name in lower case, as SQLite compares names."""
     return name.translate(_LOWER)
 
 
@@ -105,7 +105,7 @@ _parse_cached = lru_cache(maxsize=512)(_parse)
 
 @dataclass(frozen=True)
 class Writes:
-    """Those of its triggers and cascades too."""
+    """What a statement would write, also through its triggers and cascades."""
 
     main: bool
     temp: bool
@@ -119,7 +119,7 @@ class Writes:
 
 
 def names_in_assignments(statement: SqliteStatement) -> set[str]:
-    """Of an UPDATE. Each column that it sets is among them."""
+    """The names in an UPDATE before its WHERE. Each column that it sets is among them."""
     names, depth = set(), 0
     for token in tokens(statement.text):
         depth += (token == "(") - (token == ")")

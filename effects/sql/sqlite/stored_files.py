@@ -1,4 +1,4 @@
-"""Database files on their way into the store, and out of it to a private place."""
+"""Copying a database's files into the store, and out of it to a private place."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -24,7 +24,10 @@ def stored(blobs: Blobs, path: Path) -> Entry:
 
 
 def write_database(blobs: Blobs, members: Members, path: Path) -> None:
-    """As one file, or none. SQLite first applies the log, or rolls the journal back."""
+    """Write a stored database out as one file, or as none if it was not there.
+
+    SQLite first applies the log, or rolls the journal back.
+    """
     for each in members_of(str(path)):
         Path(each).unlink(missing_ok=True)
     if members[0] is None:
@@ -42,7 +45,7 @@ def write_database(blobs: Blobs, members: Members, path: Path) -> None:
 
 
 def hold_the_same(blobs: Blobs, one: Members, other: Members) -> bool:
-    """Whatever their bytes."""
+    """Whether two stored databases have the same contents, whatever their bytes."""
     with SqliteRowStore(blobs.home) as store:
         try:
             write_database(blobs, one, store.scratch / "one")

@@ -8,7 +8,6 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.interruption import interruptible_by
-from takeback.effects.sql import MOST_BYTES_KEPT, StatementResult
 from takeback.effects.sql.sqlite.connection import admission
 from takeback.effects.sql.sqlite.connection.session import WRITING
 from takeback.effects.sql.sqlite.connection.tracked import track
@@ -16,6 +15,7 @@ from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.handle import LOCK_TIMEOUT
 from takeback.effects.sql.sqlite.statements import parse, split
 from takeback.effects.sql.sqlite.urls import name_of
+from takeback.effects.sql.statement_result import MOST_BYTES_KEPT, StatementResult
 
 _NOT_HERE = ("begin", "commit", "end", "attach")
 _left_as: dict[str, list[list[int]]] = {}
@@ -24,7 +24,7 @@ _left_as: dict[str, list[list[int]]] = {}
 def execute(
     url: str, statements: str, parameters: list[Any] | None = None, irreversible: bool = False, most_rows: int = 100
 ) -> StatementResult:
-    """Returns the last statement's rows. Foreign keys are on."""
+    """Run statements, and return the last one's rows. Foreign keys are on."""
     path, parsed = name_of(url), [each for each in map(parse, split(statements)) if each.verb]
     if not parsed or (parameters and len(parsed) > 1):
         raise TakebackError("bad_sql", "Give one statement with parameters, or several without.")

@@ -1,4 +1,4 @@
-"""What has changed in a claimed file, beyond its tracked transactions.
+"""Finding what has changed in a database's file beyond its tracked transactions.
 
 They are replayed on a copy of the file as it was. If that ends as the file is now, they are all that happened.
 """
@@ -82,7 +82,10 @@ def of(run: StoredRun, since: list[int] | None, changeset: "Changeset", path: st
 def beyond_transactions(
     recorder: EffectRecorder, path: str, offset: int, snapshots: tuple[Any, Any]
 ) -> UnjournaledChanges | None:
-    """For a found database's snapshots. None if no transaction has been journaled since that offset of the log."""
+    """What a found database's snapshots show beyond its transactions since that offset of the log.
+
+    It is None if there are no such transactions.
+    """
     assert recorder.run
     if not (effects := [effect for effect, _ in _journaled(recorder.run, [offset, 0], path)]):
         return None

@@ -1,4 +1,7 @@
-"""`sqlite:///relative.db` and `sqlite:////absolute.db`, as in SQLAlchemy; `sqlite:dev.db`; and `file:./dev.db`."""
+"""Parsing SQLite URLs.
+
+They are `sqlite:///relative.db` and `sqlite:////absolute.db`, as in SQLAlchemy; `sqlite:dev.db`; and `file:./dev.db`.
+"""
 
 import os
 from urllib.parse import quote, unquote

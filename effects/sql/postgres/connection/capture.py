@@ -1,4 +1,4 @@
-"""What one tracked transaction has done so far."""
+"""Collecting what one tracked transaction has done so far: its rows, and its changes of the schema."""
 
 import json
 import tempfile
@@ -29,7 +29,7 @@ class CapturedRows:
 
 @dataclass
 class CapturedStatement:
-    """A statement that was not just rows. Its steps stand for all that was sent since the mark before it."""
+    """A statement that changed more than rows. Its deltas stand for all that was sent since the one before it."""
 
     deltas: list[Delta]
     schema: PostgresSchema | None = None
@@ -52,7 +52,7 @@ class PostgresCapture:
         self.store.close()
 
     def receive(self, message: str) -> None:
-        """It is called by the driver, which would swallow an error."""
+        """Take in a trigger's notice. It never raises, because the driver that calls it would swallow the error."""
         try:
             for item in message.split(";"):
                 _, number, table, sign, encoded, *xid = item.split(" ")  # Release 0.3.0's triggers send no xid.
@@ -68,14 +68,14 @@ class PostgresCapture:
         self._was_marked |= isinstance(item, CapturedStatement)
 
     def rewind(self, count: int) -> None:
-        """The pieces after that many were rolled back."""
+        """Drop the items after the first `count`, which the server has rolled back."""
         if count > len(self.items):
             self.broken = "some of its rows did not arrive."
         del self.items[count:]
 
     @property
     def is_small(self) -> bool:
-        """Whether it is whole, and no more than a few rows."""
+        """Whether the capture is complete, and no more than a few rows."""
         return not (self.broken or self._spool.file or self.marks)
 
     @property
@@ -90,7 +90,7 @@ class PostgresCapture:
         return None
 
     def sent(self, start: int | None = None, end: int | None = None) -> list[CapturedRows]:
-        """Since the last mark."""
+        """The rows that the triggers sent: by default, since the last statement that changed more than rows."""
         if start is None:
             start = len(self.items)
             while start and not isinstance(self.items[start - 1], CapturedStatement):
@@ -120,7 +120,10 @@ class PostgresCapture:
 
 
 def _may_cancel(items: list[CapturedRows], gone: PostgresRows, came: PostgresRows) -> bool:
-    """No row goes after it came if all that went was sent first, as by one large update."""
+    """Whether a row may have come and then gone.
+
+    No row goes after it came if all that went was sent first, as by one large update.
+    """
     if gone.count == came.count == 1 and gone.text != came.text:
         return False
     order = [each.added for each in items]
@@ -128,7 +131,10 @@ def _may_cancel(items: list[CapturedRows], gone: PostgresRows, came: PostgresRow
 
 
 class _Spool:
-    """In memory up to a chunk. Making a `SpooledTemporaryFile` costs more than a small transaction's rows do."""
+    """A buffer that moves from memory to a file once it outgrows a chunk.
+
+    Making a `SpooledTemporaryFile` costs more than a small transaction's rows do.
+    """
 
     def __init__(self, recorder: EffectRecorder) -> None:
         self._recorder, self._held = recorder, bytearray()

@@ -45,7 +45,7 @@ def _removal(tables: Sequence[str]) -> str:
 
 
 def _chosen(tables: Sequence[str]) -> str:
-    """Those tables with their partitions and children, or else every table that the role owns."""
+    """A query for those tables with their partitions and children, or else for every table that the role owns."""
     named = ", ".join(f"{_plain(each)}::regclass::oid" for each in tables)
     among = f"""c.oid in (with recursive family (oid) as (select unnest(array[{named}])
       union select inhrelid from pg_inherits join family on inhparent = family.oid) select oid from family)"""

@@ -1,4 +1,4 @@
-"""Capturing a statement that may change the schema, by reading the catalogue before and after it."""
+"""Capturing a statement that may change the schema, by reading the schema before and after it."""
 
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
@@ -46,7 +46,7 @@ class Migration:
             self._saved[table.id] = self._read(table.definition.name)
 
     def finish(self, locked: list[dict[str, Any]]) -> CapturedStatement | None:
-        """None if it has changed nothing but rows."""
+        """Work out what the statement has changed. Returns None if it has changed nothing but rows."""
         capture, after = self._capture, PostgresSchema.read(self._db)
         comparison = SchemaComparison(without_others(self._db, self._before, after), after)
         if why := comparison.irreversible():
@@ -161,7 +161,7 @@ def _images(schema: PostgresSchema) -> dict[int, tuple[TableImage, TableImage]]:
 
 
 def without_others(db: QueryRunner, before: PostgresSchema, after: PostgresSchema) -> PostgresSchema:
-    """The earlier catalogue, with what other sessions have committed since. That is no part of our change."""
+    """The earlier schema, with what other sessions have committed since. That is no part of our change."""
     writers = {
         each.writer
         for id, each in after.by_id.items()

@@ -1,4 +1,4 @@
-"""A tracked connection's transactions, whatever the driver."""
+"""Journaling a tracked connection's transactions, whatever the driver."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -47,7 +47,10 @@ class PostgresSession:
             self._capture.receive(message)
 
     def around(self, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
-        """Yields once, for the driver's own call. `begin` starts a transaction, and is None in autocommit."""
+        """Capture one statement.
+
+        Yields once, for the driver's own call. `begin` starts a transaction, and is None in autocommit.
+        """
         idle, kind = self.db.status == IDLE, statement.kind
         if idle:
             self._forget()
@@ -85,7 +88,10 @@ class PostgresSession:
 
     @contextmanager
     def script(self, statements: tuple[PostgresStatement, ...], autocommit: bool) -> Iterator[None]:
-        """Around statements that came in one string, and are run one by one. The server would make them atomic."""
+        """Make one transaction of statements that came in one string, and are run one by one.
+
+        The server would make them atomic.
+        """
         if current() and not self.irreversible and (why := next(filter(None, (s.why for s in statements)), None)):
             raise _refusal(why)
         if not autocommit or self.db.status != IDLE or any(each.kind == "begin" for each in statements):
@@ -98,7 +104,7 @@ class PostgresSession:
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Ends a transaction that the program did not ask for."""
+        """Commit or roll back a transaction that the program did not ask for."""
         try:
             yield
         except BaseException:
@@ -108,7 +114,10 @@ class PostgresSession:
             self.db.run("COMMIT")
 
     def _around_commit(self) -> Iterator[None]:
-        """If the transaction cannot be journaled, it is rolled back."""
+        """Journal the transaction, and yield for its commit.
+
+        If the transaction cannot be journaled, it is rolled back.
+        """
         try:
             entry = self._journal() if self.db.status == OPEN else None
         except BaseException:
@@ -166,7 +175,10 @@ class PostgresSession:
     def _add_triggers(
         self, recorder: EffectRecorder, statement: PostgresStatement, missing: Missing, begin: str | None
     ) -> None:
-        """Outside the user's transaction if at all possible, because making a trigger keeps other writers out."""
+        """Put our triggers on the tables that lack them.
+
+        It does so outside the user's transaction if at all possible, because making a trigger keeps other writers out.
+        """
         watch = self._sync
         if begin:
             self._forget()
@@ -195,7 +207,10 @@ class PostgresSession:
 
     @contextmanager
     def _migrating(self, capture: PostgresCapture, statement: PostgresStatement) -> Iterator[None]:
-        """A statement that turns out to be irreversible is rolled back, and its transaction goes on."""
+        """Capture a statement that may change the schema.
+
+        A statement that turns out to be irreversible is rolled back, and its transaction goes on.
+        """
         db = self.db
         before = PostgresSchema.read(db)
         self._account(capture, before)
@@ -256,7 +271,10 @@ class PostgresSession:
         capture.counts = seen["counts"]
 
     def _schema_changed(self, capture: PostgresCapture, schema: PostgresSchema | None) -> bool:
-        """Temporary tables write to the catalogues too, and so does what has been rolled back."""
+        """Whether the schema has really changed.
+
+        Temporary tables write to the catalogs too, and so does what has been rolled back.
+        """
         known = next((mark.schema for mark in reversed(capture.marks)), capture.first_schema)
         if known is None:
             with connect(self.url, timeout=POOLER_TIMEOUT) as other:
@@ -358,12 +376,12 @@ class PostgresSession:
 
 
 def _label(*statements: str) -> str:
-    """Without their strings, which may be passwords."""
+    """An action's label: its statements' first words, without their strings, which may be passwords."""
     return "SQL: " + "; ".join(" ".join(split(each)[0].words[:8]) for each in statements or ["a transaction"])
 
 
 def _escaped(table: dict[str, Any], watched: bool) -> bool:
-    """Whether it was written with no trigger to capture that."""
+    """Whether a table was written with no trigger to capture that."""
     return bool(table["written"]) and (table["kind"] == "f" or not watched)
 
 

@@ -1,4 +1,4 @@
-"""What a piece of SQL, or a function's body, says that it writes and calls.
+"""Reading from a piece of SQL, or a function's body, which tables it writes and which functions it calls.
 
 A mistake here cannot hide a write: the server is asked at the commit, which is refused if one was missed.
 """
@@ -93,7 +93,7 @@ _remembered = lru_cache(512)(_of_statement)
 
 
 def of_code(text: str) -> Targets:
-    """Of the body of a function in SQL or PL/pgSQL, the actions of a rule, or a view's query."""
+    """The targets of a function's body in SQL or PL/pgSQL, a rule's actions, or a view's query."""
     reader = _Reader()
     reader.read(tokens_of(text), is_code=True)
     return reader.targets()
@@ -172,7 +172,7 @@ class _Reader:
             self._writes.add(Write(table, verb, columns))
 
     def _executes(self, tokens: Sequence[str], start: int) -> None:
-        """PL/pgSQL's EXECUTE, as far as its statement is written out."""
+        """Read the statement of PL/pgSQL's EXECUTE, as far as it is written out."""
         parts: list[list[str]] = [[]]
         previous = start
         for at in _outside_brackets(tokens, start, with_brackets=True):
@@ -200,7 +200,7 @@ def _leading(tokens: Sequence[str], at: int) -> str:
 
 
 def _text_of(expression: list[str], name: str = _UNKNOWN) -> str:
-    """`name` stands for what is sure to be one identifier."""
+    """The SQL that an expression builds, as far as it is known. `name` stands for what is sure to be one identifier."""
     if len(expression) == 1 and expression[0].startswith("'"):
         return expression[0][1:]
     if expression[:2] == ["format", "("] and _at(expression, 2).startswith("'") and _at(expression, 3) in (",", ")"):
@@ -222,7 +222,7 @@ def _identifier(token: str) -> str | None:
 
 
 def _name_at(tokens: Sequence[str], at: int) -> tuple[Name | None, int]:
-    """Also returns where it ends."""
+    """Read the name at a place, and return it with where it ends."""
     if _at(tokens, at) == "only":
         at += 1 + (_at(tokens, at + 1) == "(")
     schema, name = None, _identifier(_at(tokens, at))
@@ -232,7 +232,7 @@ def _name_at(tokens: Sequence[str], at: int) -> tuple[Name | None, int]:
 
 
 def _outside_brackets(tokens: Sequence[str], start: int, with_brackets: bool = False) -> Iterator[int]:
-    """To the end of the statement, or of the brackets that it is in."""
+    """The places of the tokens outside any brackets, to the end of the statement or of the enclosing brackets."""
     depth = 0
     for at in range(start, len(tokens)):
         depth -= tokens[at] == ")"

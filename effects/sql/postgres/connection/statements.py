@@ -1,4 +1,7 @@
-"""Telling statements apart. A mistake here can refuse one, but cannot hide a change: the server is asked at the end."""
+"""Splitting SQL into statements, and classifying them.
+
+A mistake here can refuse one, but cannot hide a change: the server is asked at the end.
+"""
 
 import re
 import string
@@ -53,8 +56,13 @@ def split(text: str) -> tuple[PostgresStatement, ...]:
     return _split(text)
 
 
+def can_run_together(statements: tuple[PostgresStatement, ...]) -> bool:
+    """Whether the statements of one string may be sent as it is. Otherwise each has to be captured by itself."""
+    return len(statements) == 1 or all(each.kind == "rows" for each in statements)
+
+
 def as_one(statements: tuple[PostgresStatement, ...]) -> PostgresStatement:
-    """For those that are sent together."""
+    """Join statements that are sent together."""
     first = statements[0]
     return first if len(statements) == 1 else replace(first, text="".join(each.text for each in statements))
 
@@ -83,7 +91,10 @@ def tokens_of(text: str) -> list[str]:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, int]]:
-    """Words in lower case. A name keeps its opening quote, and so does a string."""
+    """Yield each token with where it ends, words in lower case.
+
+    A name keeps its opening quote, and so does a string.
+    """
     at = 0
     while match := _TOKEN.match(text, at):
         at = match.end()

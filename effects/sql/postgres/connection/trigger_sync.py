@@ -14,12 +14,12 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.postgres import triggers
-from takeback.effects.sql.postgres.address import IDENTITY, OLDEST_SERVER, connect, name_of, too_old
+from takeback.effects.sql.postgres.address import IDENTITY, OLDEST_SERVER, STARTED, connect, name_of, too_old
 from takeback.effects.sql.postgres.connection import statement_targets
 from takeback.effects.sql.postgres.connection.statement_targets import Targets
 from takeback.effects.sql.postgres.connection.statements import PostgresStatement
 from takeback.effects.sql.postgres.connection.written_tables import WriteScope, scope_of
-from takeback.effects.sql.postgres.effect import STARTED, PostgresTriggers
+from takeback.effects.sql.postgres.effect import PostgresTriggers
 from takeback.effects.sql.postgres.query_runner import QueryRunner, array
 from takeback.effects.sql.postgres.triggers import INSTALLED, Triggers
 from takeback.store.runs import effect_log
@@ -72,7 +72,7 @@ class TriggerSync:
         self._checked.clear()
 
     def prepare(self, recorder: EffectRecorder) -> None:
-        """Before a transaction that the user begins, so that our functions need not be made within it."""
+        """Install our functions before a transaction that the user begins, so that they need not be made within it."""
         function = self._triggers and self._triggers.function("look").rpartition(".")[2]
         if function and self._db.run(f"select 1 from pg_catalog.pg_proc where proname = '{function}'"):
             return
@@ -80,7 +80,10 @@ class TriggerSync:
         self._db.run("COMMIT")
 
     def begin(self, recorder: EffectRecorder, begin: str | None, statement: PostgresStatement | None) -> str:
-        """Returns the counts of writes to the catalogues, or else a word for why this is not a new capture."""
+        """Begin a capture.
+
+        Returns the counts of writes to the catalogs, or else a word for why this is not a new capture.
+        """
         db = self._db
         self._checked.clear()
         if self._has_snapshots(recorder):
@@ -103,7 +106,10 @@ class TriggerSync:
         return answer
 
     def _try(self, begin: str | None, statement: PostgresStatement | None) -> str | None:
-        """None if our functions are not there. It checks the statement's stamp too, which saves a round trip."""
+        """Call our `begin` function, or return None if it is not there.
+
+        It checks the statement's stamp too, which saves a round trip.
+        """
         if self._triggers is None:
             return None
         found = statement_targets.of_statement(statement.text) if statement and self._stamps else Targets()
@@ -125,7 +131,7 @@ class TriggerSync:
         return counts
 
     def _install(self, apart: bool) -> None:
-        """In a transaction of its own, if the user's has not begun."""
+        """Install our functions: in a transaction of their own, if the user's has not begun."""
         self.invalidate()
         with _own_transaction(self._db) if apart else self._db.savepoint():
             self._triggers = triggers.install(self._db)
@@ -163,7 +169,10 @@ class TriggerSync:
         return f"{self._triggers.function('stamp')}({relations}, {others}, {scope.is_indirect})"
 
     def add_before(self, missing: Missing) -> set[int]:
-        """Ends the transaction, in which nothing has run yet. Returns the tables that are left without triggers."""
+        """Add the triggers before the user's transaction.
+
+        Ends the transaction, in which nothing has run yet. Returns the tables that are left without triggers.
+        """
         try:
             return self._add(self._db, missing, apart=True)
         except Exception as error:
@@ -172,7 +181,10 @@ class TriggerSync:
             return set()
 
     def add_beside(self, missing: Missing) -> Missing | None:
-        """From a second connection, so that this transaction keeps no other writer out. Returns what is left to it."""
+        """Add the triggers from a second connection, so that this transaction keeps no other writer out.
+
+        Returns the tables that are left to it.
+        """
         if not (free := missing.oids - self._held()):
             return missing
         role, isolation = self._db.json(_CIRCUMSTANCES)
@@ -193,7 +205,10 @@ class TriggerSync:
         self._add(self._db, missing, apart=False)
 
     def _add(self, db: QueryRunner, missing: Missing, apart: bool) -> set[int]:
-        """A table that may not be written after all is not worth a long wait. If it is, the commit is refused."""
+        """Add the triggers, and return the tables that stayed locked.
+
+        A table that may not be written after all is not worth a long wait. If it is, the commit is refused.
+        """
         assert self._triggers
         scope, left = missing.scope, set(missing.oids)
         names = {}
@@ -219,7 +234,7 @@ class TriggerSync:
         return {each["oid"] for each in self._triggers.unwatched(self._db)} - self._added
 
     def follow(self, locked: list[dict[str, Any]]) -> None:
-        """After a statement that has made and filled tables, or disabled our triggers."""
+        """Bring the triggers up to date after a statement that has made and filled tables, or disabled them."""
         assert self._triggers
         self.invalidate()
         if self.is_installed:
@@ -279,7 +294,7 @@ class TriggerSync:
             connections.after_migration(recorder)
 
     def note(self, recorder: EffectRecorder) -> None:
-        """So that closing the run removes the triggers."""
+        """Record that there are triggers, so that closing the run removes them."""
         if (folder := recorder.folder) not in self._noted and not self.is_installed:
             key = os.urandom(16).hex()
             fields = recorder.fields_of(PostgresTriggers(url=recorder.vault.conceal(self._url)))

@@ -1,4 +1,4 @@
-"""The tables that a statement may write: also through views, rules, partitions, cascades, triggers and functions."""
+"""Finding the tables that a statement may write: also through views, rules, cascades, triggers and functions."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -119,7 +119,7 @@ class _Search:
         self._later(self._routine, oid, path)
 
     def code(self, found: Targets, path: Path, may_write: bool = True) -> set[int]:
-        """Returns the relations that it writes by name."""
+        """Follow what a piece of SQL writes and calls. Returns the relations that it writes by name."""
         scope, db, written = self.scope, self._db, set()
         scope.anywhere |= found.dynamic and may_write
         for oid in db.json(_OF_ANY_READ) if found.reads_unnamed else ():
@@ -216,7 +216,7 @@ class _Search:
             self._cascade(reference, verb, columns, path)
 
     def _set_by(self, trigger: dict[str, Any]) -> Iterable[str]:
-        """The columns that it may change in the row that is being written."""
+        """The columns that a trigger may change in the row that is being written."""
         facts = trigger["type"] & _BEFORE_EACH_ROW == _BEFORE_EACH_ROW and self._about(_ROUTINE, trigger["routine"])
         return statement_targets.of_code(facts["body"]).words if facts else ()
 
@@ -233,7 +233,7 @@ def _may_set(columns: Columns, wanted: Iterable[str]) -> bool:
 
 
 def _meant(name: Name, candidates: list[dict[str, Any]], path: Path, only_first: bool) -> list[int]:
-    """If the path does not tell, it may be any of that name."""
+    """The objects that a name may mean. If the path does not tell, it may be any of that name."""
     found = [each for each in candidates if name.fits(each["schema"], each["name"])]
     if name.schema or name.pattern:
         return [each["oid"] for each in found]

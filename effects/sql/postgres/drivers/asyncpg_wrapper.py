@@ -10,7 +10,8 @@ from typing import Any
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import open_connection, url_of
 from takeback.effects.sql.postgres.connection.session import PostgresSession
-from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, can_run_together, split
+from takeback.effects.sql.postgres.drivers import asyncpg_internals
 from takeback.effects.sql.postgres.drivers.psycopg3_async import ReentrantTaskLock, in_a_thread
 from takeback.effects.sql.postgres.query_runner import FAILED, IDLE, OPEN, QueryRunner, literal
 from takeback.effects.sql.postgres.triggers import NOTICE, state_of
@@ -20,17 +21,18 @@ _IN_A_FAILED_TRANSACTION = "25P02"
 
 
 def track(connection: Any, irreversible: bool) -> None:
-    if isinstance(connection._protocol, _Protocol):
-        connection._protocol.session.irreversible = irreversible
+    protocol = asyncpg_internals.protocol_of(connection)
+    if isinstance(protocol, _Protocol):
+        protocol.session.irreversible = irreversible
         return
-    url = _url_of(connection)
+    url = _url_of(asyncpg_internals.login_of(connection))
     _check_login(url)
-    connection.__class__ = _tracked(connection.__class__)
-    connection._protocol = _Protocol(connection._protocol, connection._loop, url, irreversible)
+    loop = asyncpg_internals.loop_of(connection)
+    asyncpg_internals.replace_protocol(connection, _Protocol(protocol, loop, url, irreversible))
 
 
-def _url_of(connection: Any) -> str:
-    given, address = connection._params, connection._addr
+def _url_of(given: asyncpg_internals.Login) -> str:
+    address = given.address
     host, port = address.rsplit("/.s.PGSQL.", 1) if isinstance(address, str) else address[:2]
     found = {"host": host, "port": port, "dbname": given.database, "user": given.user, "sslmode": "disable"}
     found["password"] = given.password if isinstance(given.password, str) else None
@@ -44,7 +46,10 @@ def _url_of(connection: Any) -> str:
 
 @cache
 def _check_login(url: str) -> None:
-    """A revert logs in with libpq, which cannot use a password function or an SSL context."""
+    """Raise unless a revert could log in with this URL.
+
+    A revert logs in with libpq, which cannot use a password function or an SSL context.
+    """
     try:
         open_connection(url).close()
     except TakebackError as error:
@@ -52,26 +57,8 @@ def _check_login(url: str) -> None:
         raise TakebackError(error.code, f"A revert could not log in as this engine does. {advice} {error}") from None
 
 
-@cache
-def _tracked(base: type) -> type:
-    class Tracked(base):  # type: ignore[misc]
-        __slots__ = ()
-
-        def _process_log_message(self, fields: dict[str, str], last_query: str) -> None:
-            message = fields.get("M", "")
-            if message.startswith(NOTICE):
-                self._protocol.session.receive(message)
-            elif message.startswith(_VALUE):
-                self._protocol.db.value = message.removeprefix(_VALUE)
-            else:
-                super()._process_log_message(fields, last_query)
-
-    Tracked.__name__ = Tracked.__qualname__ = base.__name__
-    return Tracked
-
-
 class _Runner(QueryRunner):
-    """For a thread beside the event loop."""
+    """Runs our statements on the event loop, for a thread beside it."""
 
     def __init__(self, protocol: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._protocol, self._loop = protocol, loop
@@ -79,7 +66,10 @@ class _Runner(QueryRunner):
         self.may_have_failed = False
 
     def run(self, statements: str) -> str | None:
-        """asyncpg returns rows only from a prepared statement, so the value comes back as a notice."""
+        """Run statements, and return the first value of the last.
+
+        asyncpg returns rows only from a prepared statement, so the value comes back as a notice.
+        """
         *first, last = split(statements)
         if last.words[:1] in (("select",), ("show",), ("with",)):
             query = last.text.strip().removesuffix(";")
@@ -102,7 +92,10 @@ class _Runner(QueryRunner):
 
     @property
     def status(self) -> int:
-        """asyncpg does not tell a failed transaction from a sound one, and after a cancellation only the server can."""
+        """The transaction's status.
+
+        asyncpg does not tell a failed transaction from a sound one, and after a cancellation only the server can.
+        """
         if self.may_have_failed:
             try:
                 asyncio.run_coroutine_threadsafe(self._send("show server_version"), self._loop).result()
@@ -123,6 +116,16 @@ class _Protocol:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._protocol, name)
 
+    def takes_notice(self, message: str) -> bool:
+        """Handle a notice of ours, and return False for any other."""
+        if message.startswith(NOTICE):
+            self.session.receive(message)
+        elif message.startswith(_VALUE):
+            self.db.value = message.removeprefix(_VALUE)
+        else:
+            return False
+        return True
+
     async def _running(self, statement: PostgresStatement, send: Callable[[], Awaitable[Any]]) -> Any:
         async with self._lock, in_a_thread(self.session.running(statement, None)):
             return await self._sending(send)
@@ -136,13 +139,16 @@ class _Protocol:
 
     async def query(self, query: str, timeout: float | None) -> Any:
         statements = split(query)
-        if len(statements) == 1 or all(each.kind == "rows" for each in statements):
+        if can_run_together(statements):
             return await self._running(as_one(statements), lambda: self._protocol.query(query, timeout))
         async with self._lock, in_a_thread(self.session.script(statements, autocommit=True)):
             return [await self.query(each.text, timeout) for each in statements][-1]
 
     async def prepare(self, name: str, query: str, *arguments: Any, **options: Any) -> Any:
-        """It locks the tables already, after which no other connection could give them their triggers."""
+        """Prepare a statement, after adding the triggers that it needs.
+
+        It locks the tables already, after which no other connection could give them their triggers.
+        """
         statement = split(query)[0]
 
         def send() -> Any:

@@ -1,4 +1,4 @@
-"""The ways in: a driver's connection, a pool, and SQLAlchemy."""
+"""Choosing the wrapper for what `sql.track` is given: a driver's connection, a pool, or SQLAlchemy."""
 
 import inspect
 from typing import Any
@@ -7,6 +7,7 @@ import psycopg
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
+from takeback.effects.sql.postgres import psycopg_internals
 from takeback.effects.sql.postgres.drivers import psycopg3
 
 
@@ -27,7 +28,11 @@ def track(connection: Any, irreversible: bool = False) -> Any:
 
 
 def _track_pool(pool: Any, irreversible: bool) -> Any:
-    """Each connection as it is lent, so also those that the pool has already. `connection()` calls `getconn`."""
+    """Track each connection as it is checked out, so also those that the pool has already.
+
+    `connection()` calls `getconn`.
+    """
+    psycopg_internals.check()
     lend = type(pool).getconn
 
     def getconn(*arguments: Any, **options: Any) -> Any:
@@ -46,6 +51,12 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     driver = target.dialect.driver
     if driver not in ("psycopg", "psycopg2", "asyncpg"):
         raise _unsupported(f"an engine on {driver}")
+    if driver == "asyncpg":
+        from takeback.effects.sql.postgres.drivers import asyncpg_internals
+
+        asyncpg_internals.check()
+    elif driver == "psycopg":
+        psycopg_internals.check()
 
     def replace(connection: Any, record: Any, lent: Any) -> None:
         if driver == "asyncpg":
@@ -60,7 +71,9 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     if isinstance(target, Engine):
         event.listen(target, "checkout", replace)
     else:
-        replace(target.connection.dbapi_connection, target.connection._connection_record, target.connection)
+        from takeback.effects.sql.postgres.drivers.sqlalchemy_internals import pool_entry_of
+
+        replace(target.connection.dbapi_connection, pool_entry_of(target.connection), target.connection)
     return target
 
 

@@ -12,7 +12,7 @@ from psycopg2 import extensions, sql
 from takeback.contract.errors import TakebackError
 from takeback.effects.sql.postgres.address import url_of
 from takeback.effects.sql.postgres.connection.session import PostgresSession
-from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, can_run_together, split
 from takeback.effects.sql.postgres.query_runner import IDLE, QueryRunner
 from takeback.effects.sql.postgres.triggers import NOTICE
 
@@ -131,7 +131,7 @@ def _tracked(base: type) -> type:
         def execute(self, query: Any, vars: Any = None) -> None:
             connection = self._tracked
             statements = connection._statements(self, query)
-            if len(statements) == 1 or all(each.kind == "rows" for each in statements):
+            if can_run_together(statements):
                 with connection._running(as_one(statements)):
                     super().execute(query, vars)
                 return

@@ -11,9 +11,10 @@ from psycopg.pq import DiagnosticField
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.base import recorder
+from takeback.effects.sql.postgres import psycopg_internals
 from takeback.effects.sql.postgres.address import url_of
 from takeback.effects.sql.postgres.connection.session import PostgresSession
-from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, split
+from takeback.effects.sql.postgres.connection.statements import PostgresStatement, as_one, can_run_together, split
 from takeback.effects.sql.postgres.drivers import psycopg3_async
 from takeback.effects.sql.postgres.query_runner import OPEN, PsycopgRunner
 from takeback.effects.sql.postgres.triggers import NOTICE
@@ -22,10 +23,11 @@ _NOTICE = NOTICE.encode()
 
 
 def track(connection: Any, irreversible: bool) -> None:
-    if known := getattr(connection, "_takeback", None):
+    if known := getattr(connection, "takeback_hooks", None):
         known.session.irreversible = irreversible
     else:
-        connection._takeback = _Hooks(connection, irreversible)
+        psycopg_internals.check(connection)
+        connection.takeback_hooks = _Hooks(connection, irreversible)
 
 
 class _Hooks:
@@ -35,11 +37,12 @@ class _Hooks:
         given |= {"host": pgconn.host.decode(), "port": pgconn.port.decode(), "password": pgconn.password.decode()}
         self.session = session = PostgresSession(PsycopgRunner(connection), url_of(given), irreversible)
         self._connection, self._inside = connection, False
-        # Our statements and the user's are one turn among the threads that share the connection.
         self._is_async = isinstance(connection, psycopg.AsyncConnection)
+        # A reentrant lock, so that no other thread comes between our statements and the user's.
         connection.lock = psycopg3_async.ReentrantTaskLock() if self._is_async else threading.RLock()
-        on_notice, cursor, command = pgconn.notice_handler, connection.cursor, connection._exec_command
-        start, pipeline = connection._start_query, connection.pipeline
+        on_notice = pgconn.notice_handler
+        cursor = connection.cursor
+        pipeline = connection.pipeline
 
         def notice(result: Any) -> None:
             if (message := result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").startswith(_NOTICE):
@@ -52,9 +55,9 @@ class _Hooks:
             made.__class__ = (psycopg3_async.tracked if self._is_async else _tracked)(made.__class__)
             return made
 
-        def tracked_command(text: Any, *arguments: Any, **options: Any) -> Any:
-            """The driver's own: BEGIN, COMMIT, savepoints, and those of a server-side cursor."""
-            if self._inside or connection._pipeline:
+        def tracked_command(command: Any, text: Any, *arguments: Any, **options: Any) -> Any:
+            """Capture the driver's own statements: BEGIN, COMMIT, savepoints, and those of a server-side cursor."""
+            if self._inside or psycopg_internals.is_in_pipeline(connection):
                 return (yield from command(text, *arguments, **options))
             statement = self.statements(text)[0]
             if statement.kind == "rows":
@@ -69,19 +72,21 @@ class _Hooks:
             with session.running(statement, None):
                 return (yield from command(text, *arguments, **options))
 
-        def guarded_start() -> Any:
+        def refuse_untracked_cursor() -> None:
             if not self._inside and recorder.current():
                 reason = "This cursor is not tracked. Make it with connection.cursor(), after sql.track(connection)."
                 raise TakebackError("unsupported", reason)
-            return start()
 
-        def guarded_pipeline() -> Any:
+        def refuse_pipeline() -> Any:
             if recorder.current():
                 raise TakebackError("unsupported", "Pipeline mode cannot be tracked. executemany() can.")
             return pipeline()
 
-        pgconn.notice_handler, connection.cursor, connection._exec_command = notice, tracked_cursor, tracked_command
-        connection._start_query, connection.pipeline = guarded_start, guarded_pipeline
+        pgconn.notice_handler = notice
+        connection.cursor = tracked_cursor
+        connection.pipeline = refuse_pipeline
+        psycopg_internals.wrap_commands(connection, tracked_command)
+        psycopg_internals.before_each_query(connection, refuse_untracked_cursor)
 
     def statements(self, query: Any) -> tuple[PostgresStatement, ...]:
         if isinstance(query, bytes):
@@ -90,10 +95,7 @@ class _Hooks:
 
     @contextmanager
     def running(self, statement: PostgresStatement) -> Iterator[None]:
-        connection = self._connection
-        connection._check_connection_ok()
-        begin = None if connection.autocommit else connection._get_tx_start_command().decode()
-        with self.session.running(statement, begin):
+        with self.session.running(statement, psycopg_internals.begin_statement(self._connection)):
             self._inside = True
             try:
                 yield
@@ -107,10 +109,10 @@ def _tracked(base: type) -> type:
         __slots__ = ()
 
         def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-            hooks = self.connection._takeback
+            hooks = self.connection.takeback_hooks
             statements = hooks.statements(query)
             with self.connection.lock:
-                if len(statements) == 1 or all(each.kind == "rows" for each in statements):
+                if can_run_together(statements):
                     with hooks.running(as_one(statements)):
                         return super().execute(query, params, **options)
                 if params:
@@ -119,24 +121,23 @@ def _tracked(base: type) -> type:
                 with hooks.session.script(statements, self.connection.autocommit):
                     for statement in statements:
                         with hooks.running(statement):
-                            results += super().execute(statement.text, **options)._results
-                self._results = results  # type: ignore[misc]
-                self._select_current_result(0)
+                            results += psycopg_internals.results_of(super().execute(statement.text, **options))
+                psycopg_internals.set_results(self, results)
                 return self
 
         def executemany(self, query: Any, params_seq: Any, **options: Any) -> Any:
-            hooks = self.connection._takeback
+            hooks = self.connection.takeback_hooks
             with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
                 return super().executemany(query, params_seq, **options)
 
         def stream(self, query: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
-            hooks = self.connection._takeback
+            hooks = self.connection.takeback_hooks
             with self.connection.lock, hooks.running(as_one(hooks.statements(query))):
                 yield from super().stream(query, *arguments, **options)
 
         @contextmanager
         def copy(self, statement: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
-            hooks = self.connection._takeback
+            hooks = self.connection.takeback_hooks
             running = hooks.running(hooks.statements(statement)[0])
             with self.connection.lock, running, super().copy(statement, *arguments, **options) as copy:
                 yield copy

@@ -10,7 +10,8 @@ from typing import Any
 
 import psycopg
 
-from takeback.effects.sql.postgres.connection.statements import as_one
+from takeback.effects.sql.postgres import psycopg_internals
+from takeback.effects.sql.postgres.connection.statements import as_one, can_run_together
 
 _THREADS = ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="takeback-sql")
 """As many as are needed at once: one may wait for a lock that only another's commit frees."""
@@ -40,7 +41,10 @@ class ReentrantTaskLock:
 
 
 async def _to_its_end(work: Callable[[], object]) -> tuple["asyncio.Future[object]", bool]:
-    """Also returns whether the task was cancelled meanwhile: the connection is the thread's until it is done."""
+    """Run `work` in a thread until it is done, and also return whether the task was cancelled meanwhile.
+
+    The connection is the thread's until then.
+    """
     thread, cancelled = asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, work), False
     while not thread.done():
         try:
@@ -79,14 +83,14 @@ def tracked(base: type) -> type:
 
         @asynccontextmanager
         async def _running(self, query: Any) -> AsyncIterator[None]:
-            hooks = self.connection._takeback
+            hooks = self.connection.takeback_hooks
             async with self.connection.lock, in_a_thread(hooks.running(as_one(hooks.statements(query)))):
                 yield
 
         async def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-            connection, hooks = self.connection, self.connection._takeback
+            connection, hooks = self.connection, self.connection.takeback_hooks
             statements = hooks.statements(query)
-            if len(statements) == 1 or all(each.kind == "rows" for each in statements):
+            if can_run_together(statements):
                 async with self._running(query):
                     return await super().execute(query, params, **options)
             if params:
@@ -95,9 +99,8 @@ def tracked(base: type) -> type:
             async with connection.lock, in_a_thread(hooks.session.script(statements, connection.autocommit)):
                 for statement in statements:
                     async with self._running(statement.text):
-                        results += (await super().execute(statement.text, **options))._results
-            self._results = results  # type: ignore[misc]
-            self._select_current_result(0)
+                        results += psycopg_internals.results_of(await super().execute(statement.text, **options))
+            psycopg_internals.set_results(self, results)
             return self
 
         async def executemany(self, query: Any, params_seq: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The table of contents of a `pg_dump` archive in the custom format, as pg_backup_archiver.c writes it."""
+"""Parsing the table of contents of a `pg_dump` archive in the custom format, as pg_backup_archiver.c writes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""All that `pg_dump` knows of a database, except for the rows of its tables: entries that can be compared and made."""
+"""A dump as entries that can be compared and made: all that `pg_dump` knows, except for the tables' rows."""
 
 import re
 from dataclasses import dataclass, field
@@ -43,17 +43,21 @@ class DumpEntry:
 
     @property
     def give(self) -> str:
+        """The statement that gives it its owner."""
         return f"ALTER {self.subject} OWNER TO {identifier(self.owner)};" if self.subject else ""
 
     @property
     def settings(self) -> str:
-        """They decide where and how it is stored."""
+        """The statements that decide where and how it is stored."""
         method = f"SET LOCAL default_table_access_method = {literal(self.access_method)};" * bool(self.access_method)
         return f"SET LOCAL default_tablespace = {literal(self.tablespace)};{method}"
 
     @property
     def shown(self) -> str:
-        """Settings and foreign servers' options often hold passwords."""
+        """Its statement, or only its name where that may be secret.
+
+        Settings and foreign servers' options often hold passwords.
+        """
         is_private = self.kind in ("DATABASE SETTING", "USER MAPPING", "SUBSCRIPTION", "SERVER", *WITH_DATA)
         return self.name if is_private else re.sub("^(?=ENCODING)", "DATABASE ", self.create.strip())
 
@@ -81,7 +85,7 @@ class Dump:
 
     @cached_property
     def entries(self) -> dict[str, DumpEntry]:
-        """In an order in which they can be made."""
+        """The entries by key, in an order in which they can be made."""
         return {each.key: each for each in sorted(self.listed, key=lambda each: each.stage)}
 
     @property

@@ -41,7 +41,7 @@ UNREADABLE = "unreadable"
 
 
 def read(db: OwnRunner, store: PostgresRowStore, known: Dump | None) -> list[DumpEntry]:
-    """What `known` has stored is not fetched again."""
+    """Read those entries. What `known` has stored is not fetched again."""
     stored = {each.digest: each.data for each in known.listed if each.digest} if known else {}
     with db.reading(qualified=True):
         entries = [*_large_objects(db, store, stored), *_configuration(db, store, stored)]
@@ -82,7 +82,7 @@ def _properties(database: dict[str, Any]) -> Iterator[DumpEntry]:
 
 
 def _options(database: dict[str, Any]) -> str:
-    """Of CREATE DATABASE."""
+    """The database's options, as CREATE DATABASE takes them."""
     provider = {"i": "icu", "b": "builtin"}.get(database.get("datlocprovider", ""))
     options = {
         "ENCODING": database["encoding"],

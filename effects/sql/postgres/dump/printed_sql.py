@@ -1,4 +1,4 @@
-"""SQL as the server prints it, which is not always as it would read it back."""
+"""Handling SQL as the server prints it, which is not always as it would read it back."""
 
 import re
 
@@ -10,12 +10,15 @@ _BRACKETS = re.compile(rf"({QUOTED})|[()]")
 
 
 def as_written(statement: str) -> str:
-    """What makes the server print `statement` again."""
+    """Rewrite a printed statement so that the server, once it has run it, prints the same again."""
     return _BETWEEN.sub(r"\1 BETWEEN \2 AND \3", _VARCHAR_LIST.sub(r"\1", statement))
 
 
 def same_sql(one: str, other: str) -> bool:
-    """The server drops the brackets in `(a AND b) AND c` when it reads back what it printed."""
+    """Whether two printed statements mean the same.
+
+    The server drops the brackets in `(a AND b) AND c` when it reads back what it printed.
+    """
     return one == other or (" AND " in one and _BRACKETS.sub(r"\1", one) == _BRACKETS.sub(r"\1", other))
 
 
@@ -24,5 +27,5 @@ def identifier(name: str) -> str:
 
 
 def split(statements: str) -> list[str]:
-    """Only for those with no dollar quotes or comments."""
+    """Split statements that have no dollar quotes or comments."""
     return [each.strip() for each in re.findall(rf"(?:{QUOTED}|[^;])+", statements) if each.strip()]

@@ -40,7 +40,7 @@ def _to_stderr(line: str) -> None:
 
 
 def find(name: str, server_version: int, say: Callable[[str], None] = _to_stderr, retry: bool = False) -> Path:
-    """`server_version` is as libpq gives it, such as 160004.
+    """Find or download the program for a server's version, which is as libpq gives it, such as 160004.
 
     A download that failed is not tried again for a while, unless `retry` says that a person is asking.
     """
@@ -64,7 +64,7 @@ def find(name: str, server_version: int, say: Callable[[str], None] = _to_stderr
 
 
 def major_of(program: Path) -> int:
-    """0 if it is missing, or does not work."""
+    """A program's major version, or 0 if it is missing or does not work."""
     try:
         status = program.stat()
     except OSError:

@@ -24,7 +24,7 @@ _BY_VIEWS = """array(select m::text from pg_user_mappings m order by umid)::text
 def read(
     db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, known: Dump | None, same_schema: bool = False
 ) -> Dump:
-    """With `same_schema`, `pg_dump` need not run again."""
+    """Read the database's dump. With `same_schema`, `pg_dump` need not run again."""
     server, rest = db.connection.info.server_version // 10000, extra_entries.read(db, store, known)
     if known and known.complete and same_schema:
         return Dump(server, True, [*(each for each in known.listed if each.kind not in NOT_OF_THE_SCHEMA), *rest])
@@ -35,6 +35,6 @@ def read(
 
 
 def schema_version(db: OwnRunner) -> str:
-    """It changes with every write to the database's catalogues."""
+    """A digest that changes with every write to the database's catalogs."""
     with db.reading(qualified=True):
         return str(db.run(f"select md5(concat(array({db.run(_CATALOGS)})::text, {_BY_VIEWS}))"))

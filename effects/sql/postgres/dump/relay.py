@@ -29,7 +29,7 @@ _NULL = struct.pack("!i", -1)
 
 
 def dump_schema(db: OwnRunner, pg_dump: Path) -> bytes:
-    """An archive in the custom format."""
+    """Run `pg_dump --schema-only`, and return its archive in the custom format."""
     relay = _Relay(db)
     # A socket's path is limited to about 100 bytes, which TMPDIR may exceed.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:

@@ -44,7 +44,7 @@ _OF_A_SCHEMA = ("SCHEMA", "COMMENT", "ACL")
 
 
 def read(db: OwnRunner, schema: PostgresSchema) -> list[DumpEntry]:
-    """Raises `TakebackError` if there is no `pg_dump` that works."""
+    """Read the schema's entries. Raises `TakebackError` if there is no `pg_dump` that works."""
     pg_dump = programs.find("pg_dump", db.connection.info.server_version)
     items = [each for each in archive.items(relay.dump_schema(db, pg_dump)) if _is_wanted(each, schema)]
     keys = _keys(items)
@@ -57,7 +57,7 @@ def read(db: OwnRunner, schema: PostgresSchema) -> list[DumpEntry]:
 
 
 def public_schema(schema: PostgresSchema) -> list[DumpEntry]:
-    """`pg_dump` takes it for granted, and does not tell whether it is there."""
+    """The entries of the schema `public`. `pg_dump` takes it for granted, and does not tell whether it is there."""
     if ("schema", "public") not in schema.by_key:
         return []
     owner = schema.by_key["owner of", "schema public"].definition.create.partition(" OWNER TO ")[2]

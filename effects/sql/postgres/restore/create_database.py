@@ -17,7 +17,10 @@ def create(beside: OwnRunner, name: str, locale: str) -> None:
 
 
 def create_somehow(beside: OwnRunner, name: str, locale: str) -> str:
-    """Without its tablespace or its locale, if the server lacks them. Returns the options that it took."""
+    """Create the database, if need be without the tablespace or the locale that the server lacks.
+
+    Returns the options that it took.
+    """
     for options in (locale, locale.partition(" TABLESPACE ")[0], locale.partition(" LC_COLLATE ")[0], ""):
         try:
             create(beside, name, options)

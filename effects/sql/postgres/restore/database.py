@@ -1,4 +1,4 @@
-"""Making a step: compare, change, and read back. It runs in the caller's transaction, which a failure must end."""
+"""Applying a delta: compare, change, and read back. It runs in the caller's transaction, which a failure must end."""
 
 from dataclasses import replace
 
@@ -36,9 +36,9 @@ _GONE_ALREADY = (errors.UndefinedTable, errors.UndefinedColumn, errors.Undefined
 
 
 def apply(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> Delta:
-    """Returns what was in fact done, which has others' rows where `force` replaced them.
+    """Apply a delta, and return what was in fact done, which has others' rows where `force` replaced them.
 
-    A transaction's step is made whole or not at all. Of a tracked database's, each part that can be made is.
+    A transaction's delta is applied whole or not at all. Of a tracked database's, each part that can be applied is.
     """
     if delta.dumps is None:
         return _by_schema(db, store, delta, force)
@@ -79,7 +79,7 @@ def _by_schema(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool
 
 
 def _checked(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> Delta:
-    """`pg_dump` is the judge of whether the catalogue has carried all of it."""
+    """Apply a delta by its definitions, and have `pg_dump` judge whether they carried all of it."""
     assert delta.dumps
     expected, wanted = Dump.load(store, delta.dumps.old), Dump.load(store, delta.dumps.new)
     before = reader.read(db, store, PostgresSchema.read(db), expected)
@@ -92,7 +92,7 @@ def _checked(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) 
 
 
 def _for_the_schema(delta: Delta, missed: Missed) -> Delta:
-    """What of it can be made without `pg_dump`. Large objects are entries of the dumps even then."""
+    """The part of a delta that can be applied without `pg_dump`. Large objects are entries of the dumps even then."""
     unread, things = delta.dumps.unread if delta.dumps else (), []
     for old, new in delta.things:
         definition = new or old
@@ -117,12 +117,12 @@ def alike(one: Definition | None, other: Definition | None) -> bool:
 
 
 class _Migration:
-    """It drops what differs, with all that depends on it, and then makes whatever is missing."""
+    """Applies a delta by its definitions: it drops what differs, with its dependents, and makes what is missing."""
 
     def __init__(
         self, db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool, missed: Missed | None = None
     ) -> None:
-        """With `missed`, a part of the step that cannot be made is named there, and stops no other."""
+        """With `missed`, a part of the delta that cannot be applied is named there, and stops no other."""
         self._db, self._store, self._delta, self._force, self._missed = db, store, delta, force, missed
         self._fillings: dict[str, Filling] = {}
         self._target: dict[Key, Definition] = {}
@@ -200,7 +200,10 @@ class _Migration:
         return change
 
     def _clear(self, live: PostgresSchema, unwanted: set[str]) -> dict[Key, Definition]:
-        """Returns what is left. A table that loses a column which it is to keep has its rows put aside first."""
+        """Drop what differs from the target, and return what is left.
+
+        A table that loses a column which it is to keep has its rows put aside first.
+        """
         doomed = {
             key
             for key, each in live.by_key.items()
@@ -257,7 +260,10 @@ class _Migration:
             pass
 
     def _create(self, things: list[Definition], insist: bool) -> list[Definition]:
-        """What fails is tried again for as long as anything succeeds, which finds an order. Returns the rest."""
+        """Create these, and return the ones that failed.
+
+        What fails is tried again for as long as anything succeeds, which finds an order.
+        """
 
         def place(definition: Definition) -> tuple[int, int]:
             order = self._order.get(definition.table or "", [])

@@ -14,7 +14,10 @@ _GRANT = "GRANT SET ON PARAMETER session_replication_role TO {}"
 
 
 class DisabledTriggers:
-    """By ALTER TABLE, or else as a replica would. That takes no DDL, but the foreign keys are then ours to check."""
+    """Disables triggers and rules by ALTER TABLE, or else by acting as a replica.
+
+    That takes no DDL, but the foreign keys are then ours to check.
+    """
 
     def __init__(self, db: QueryRunner, tables: list[Exchange], avoid_ddl: bool) -> None:
         self._db, self._tables = db, tables
@@ -68,7 +71,7 @@ class DisabledTriggers:
 
 
 def _check_parents(table: Exchange, key: dict[str, Any], ask: Callable[[str], str | None]) -> None:
-    """Each row that came has the row that it refers to, which nobody can delete from here on."""
+    """Raise unless each row that came has the row that it refers to, which nobody can delete from here on."""
     if not set(key["from"]) <= set(table.image.names):
         return
     values = ", ".join(f"(r).{column}" for column in key["from"])
@@ -81,7 +84,7 @@ def _check_parents(table: Exchange, key: dict[str, Any], ask: Callable[[str], st
 
 
 def _check_children(table: Exchange, key: dict[str, Any], ask: Callable[[str], str | None]) -> None:
-    """No row refers to one that went."""
+    """Raise if a row refers to one that went."""
     if not key["stored"]:
         return
     child = row_of("t", key["from"])

@@ -1,4 +1,4 @@
-"""A domain's check that is NOT VALID may be broken by rows that are older than it, and those rows must return too."""
+"""Dropping domains' NOT VALID checks while rows are put back, since rows older than a check may break it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _NOT_VALID = """select json_agg(json_build_array(format('ALTER DOMAIN %s DROP CO
 
 @contextmanager
 def set_aside(db: QueryRunner) -> Iterator[None]:
-    """In a transaction, which a failure must roll back."""
+    """Drop those checks, and add them again afterwards. It runs in a transaction, which a failure must roll back."""
     checks = db.json(_NOT_VALID) or []
     for drop, _ in checks:
         db.run(drop)

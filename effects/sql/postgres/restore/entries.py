@@ -43,7 +43,7 @@ class EntryMaker:
 
     @property
     def usual_path(self) -> str:
-        """For the user's functions, which may name things without their schemas."""
+        """The statement that restores the search path, for the user's functions, which may leave schemas out."""
         return f"select pg_catalog.set_config('search_path', {literal(self._path)}, true);"
 
     def drop(self, entry: DumpEntry) -> bool:
@@ -54,7 +54,10 @@ class EntryMaker:
         self._not_given += [] if self._try(entry, entry.give) else [entry]
 
     def make_all(self, entries: list[DumpEntry]) -> list[DumpEntry]:
-        """What fails is tried again for as long as anything succeeds. Returns the rest."""
+        """Make these entries, and return the ones that failed.
+
+        What fails is tried again for as long as anything succeeds.
+        """
         batches = (entries[at : at + _BATCH] for at in range(0, len(entries), _BATCH))
         entries = [each for batch in batches if not self._make_at_once(batch) for each in batch if not self.make(each)]
         while len(failed := [each for each in entries if not self.make(each)]) < len(entries):
@@ -62,7 +65,7 @@ class EntryMaker:
         return failed
 
     def _make_at_once(self, entries: list[DumpEntry]) -> bool:
-        """It saves round trips, where nothing is in the way."""
+        """Try to make a batch in one round trip, which works where nothing is in the way."""
         if any(each.digest or each.columns for each in entries):
             return False
         statements = (each.settings + _as_written(each) + each.give * (each.owner != self.role) for each in entries)
@@ -72,7 +75,10 @@ class EntryMaker:
         return True
 
     def make(self, entry: DumpEntry) -> bool:
-        """One that lacks only its owner, its tablespace or a grant counts as made."""
+        """Make one entry, and return whether that worked.
+
+        One that lacks only its owner, its tablespace or a grant counts as made.
+        """
         self.refusals.pop(entry.key, None)
         create = _as_written(entry)
         if entry.digest:
@@ -89,7 +95,10 @@ class EntryMaker:
         return made
 
     def _make_in_order(self, entry: DumpEntry, create: str) -> bool:
-        """A table takes its first parent's columns first, so for a moment it has a parent that has them all."""
+        """Make a table that inherits, with its columns in their order.
+
+        A table takes its first parent's columns first, so for a moment it has a parent that has them all.
+        """
         with self._db.savepoint(keep=False):
             names = [] if attempt(self._db, create) else self._db.json(_COLUMNS.format(literal(entry.table)))
         columns = {name: each for each in entry.columns for name in names or () if each.startswith(f"{name} ")}

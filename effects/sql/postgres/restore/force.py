@@ -1,4 +1,4 @@
-"""Making steps, and telling which rows of others `--force` has overwritten by them."""
+"""Applying deltas, and noting which rows of others `--force` has overwritten by them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ _VALUE_SHOWN = 200
 def apply_noting_losses(
     db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool, overwritten: Overwritten
 ) -> Delta:
-    """Returns what was in fact done."""
+    """Apply a delta, and return what was in fact done."""
     planned = {each.old.name: each for each in delta.tables if each.old and force}
     columns = {name: db.json(_COLUMNS.format(literal(name))) for name in planned}
     done = database.apply(db, store, delta, force)

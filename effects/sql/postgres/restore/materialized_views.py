@@ -1,4 +1,4 @@
-"""Materialized views that were computed from rows which a revert takes back."""
+"""Refreshing the materialized views that were computed from rows which a revert takes back."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,7 +29,10 @@ def versions(db: QueryRunner) -> dict[str, str]:
 
 
 def around(db: QueryRunner, delta: Delta, make: Callable[[], Delta]) -> Delta:
-    """Those that were refreshed since the step's other side are computed again, or else are missed."""
+    """Call `make`, and then refresh the views that were refreshed after the delta.
+
+    One that cannot be is noted as missed.
+    """
     if not (delta.dumps and (delta.dumps.stale or (delta.dumps.views and delta.tables))):
         return make()
     before = versions(db)
@@ -55,7 +58,10 @@ def around(db: QueryRunner, delta: Delta, make: Callable[[], Delta]) -> Delta:
 
 
 def _file(version: str) -> str:
-    """The statistics may lag, so only a new file proves that someone else has refreshed it."""
+    """The file in a view's version.
+
+    The statistics may lag, so only a new file proves that someone else has refreshed it.
+    """
     return version.split()[0]
 
 

@@ -33,7 +33,7 @@ def attempt(db: QueryRunner, statements: str) -> psycopg.Error | None:
 
 
 class Missed(dict[str, str]):
-    """Why, by the name of each part."""
+    """The parts that could not be put back: the reason for each, by its name."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Missed(dict[str, str]):
 
     @property
     def lines(self) -> tuple[str, ...]:
-        """Lost data comes first, since a message has room for only a few."""
+        """A line for each part. Lost data comes first, since a message has room for only a few."""
         names = dict.fromkeys([*(name for name, _ in self.for_good), *self._of_rows, *self])
         return tuple(f"the {name} ({self[name].rstrip('. ')})" for name in names)
 
@@ -70,7 +70,7 @@ class Missed(dict[str, str]):
     def restore_rows(
         self, db: OwnRunner, store: PostgresRowStore, changes: list[TableChange], force: bool
     ) -> list[TableChange]:
-        """Of the tables that the role may write. Returns what was done."""
+        """Restore the rows of the tables that the role may write. Returns what was done."""
         try:
             with db.savepoint():
                 return RowRestorer(db, store, force).apply(changes)

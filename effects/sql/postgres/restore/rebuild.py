@@ -1,4 +1,4 @@
-"""Making a step from its dumps: drop what differs, with all that depends on it, and make whatever is then missing.
+"""Applying a delta from its dumps: drop what differs, with all that depends on it, and make what is then missing.
 
 It runs in the caller's transaction, which a failure must end.
 """
@@ -50,7 +50,7 @@ class DumpRebuild:
             )
 
     def run(self) -> Delta:
-        """Returns what was in fact done."""
+        """Apply the delta, and return what was in fact done."""
         db, delta, missed = self._db, self._delta, self._missed
         target = rebuild_plan.target_of(self._live, self._expected, self._wanted, self._force)
         positions = self._schema.positions(db)
@@ -98,7 +98,10 @@ class DumpRebuild:
         return dump if self.has_schema else dump.without_schema()
 
     def _clear(self, maker: EntryMaker, refill: Refill, target: Entries) -> Entries:
-        """Returns what is left. Where a cascade goes further than foreseen, it starts again with that in mind."""
+        """Drop what differs from the target, and return what is left.
+
+        Where a cascade goes further than foreseen, it starts again with that in mind.
+        """
         live = self._live.entries
         whole = {
             image.name for each in self._delta.tables if each.holds == "all" for image in (each.old, each.new) if image
@@ -130,7 +133,10 @@ class DumpRebuild:
         return live
 
     def _drop(self, maker: EntryMaker, entries: list[DumpEntry], pinned: set[str]) -> None:
-        """An object that the role may not drop keeps all that it needs, or a cascade would take it."""
+        """Drop these entries.
+
+        An object that the role may not drop keeps all that it needs, or a cascade would take it.
+        """
         for entry in entries:
             if entry.key not in pinned and entry.drop and not maker.drop(entry):
                 is_barred = isinstance(maker.refusals[entry.key], errors.InsufficientPrivilege)
@@ -199,7 +205,7 @@ class DumpRebuild:
 
 
 def _dump(db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, predicted: Dump) -> Dump:
-    """A database that is as empty as foreseen needs no `pg_dump`."""
+    """Read the database's dump. A database that is as empty as foreseen needs no `pg_dump`."""
     public = schema_entries.public_schema(schema)
     is_empty = all(each.definition.name in ("public", "schema public") for each in schema.by_id.values())
     if is_empty and all(each.kind in NOT_OF_THE_SCHEMA or each.key in rebuild_plan.PUBLIC for each in predicted.listed):
@@ -209,7 +215,10 @@ def _dump(db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, predic
 
 
 def _is_key_of(entry: DumpEntry, changes: list[TableChange], target: Entries) -> bool:
-    """Rows are told apart by their primary key, so it comes before they are changed."""
+    """Whether an entry is the primary key of a table whose rows change.
+
+    Rows are told apart by their primary key, so it comes before they are changed.
+    """
     tables = {each.new.name for each in changes if each.new}
     is_key = entry.kind == "CONSTRAINT" and " PRIMARY KEY " in entry.create
     return is_key and any(key in target and target[key].table in tables for key in entry.needs)

@@ -13,7 +13,7 @@ _GOES_WITH = {"TABLE ATTACH": ("TABLE", "FOREIGN TABLE"), "INDEX ATTACH": ("INDE
 
 
 def target_of(live: Dump, expected: Dump, wanted: Dump, force: bool) -> Entries:
-    """What is there, with the step's changes. Whatever others have done to the rest stays."""
+    """The entries to end with: what is there, with the delta's changes. Whatever others have done to the rest stays."""
     target = {**wanted.entries, **live.entries}
     for key in {*target, *expected.entries}:
         now, old, new = (each.entries.get(key) for each in (live, expected, wanted))
@@ -31,12 +31,15 @@ def target_of(live: Dump, expected: Dump, wanted: Dump, force: bool) -> Entries:
 
 
 def _is_only_a_place(key: str, expected: Dump) -> bool:
-    """Whoever makes the dropped database or its schema public again, to get going, has made nothing to lose."""
+    """Whether an entry only stands for an empty database or schema.
+
+    Whoever makes the dropped database or its schema public again, to get going, has made nothing to lose.
+    """
     return (key == PUBLIC[0] and key not in expected.entries) or (key in _OF_A_NEW_DATABASE and not expected.locale)
 
 
 def differing(live: Entries, target: Entries) -> set[str]:
-    """Those that must go, though perhaps only to be made again."""
+    """The keys of the entries that must go, though perhaps only to be made again."""
     doomed = {key for key, each in live.items() if key not in target or not same_but_for_owner(each, target[key])}
     given = {key for key, each in live.items() if key not in doomed and not same(each, target[key])}
     # Privileges are granted by the owner, and are listed as they differ from the owner's.

@@ -1,4 +1,4 @@
-"""The rows of the tables that a rebuild drops or makes."""
+"""Saving and refilling the rows of the tables that a rebuild drops or makes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,7 +31,7 @@ class Refill:
         self._has_moved_rows = False
 
     def put_aside(self, table: str) -> psycopg.Error | None:
-        """Before it is dropped. Returns why it may not be."""
+        """Save a table's rows before it is dropped. Returns the server's refusal, if it may not be."""
         if table in self._saved:
             return None
         if refusal := attempt(self._db, f"LOCK TABLE ONLY {table}"):
@@ -46,7 +46,7 @@ class Refill:
         return None
 
     def _plan(self, table: str) -> tuple[TableChange, Filling | None]:
-        """What is then in fact done, and what the table that takes its place is filled with."""
+        """Work out what is in fact done to a table, and what the table that takes its place is filled with."""
         change, live = self._by_old.get(table), self._live.image(table)
         if change and change.old and change.holds == "all" and sorted(change.old.columns) == sorted(live.columns):
             return Reshaper(self._db, self._store, self._live, self._force).plan(change)
@@ -87,7 +87,7 @@ class Refill:
         return replace(change, old=going), Filling(replace(new, rows=rows), merged=bool(others.count))
 
     def fill(self, stayed: set[str], missed: Missed) -> list[TableChange]:
-        """Once the tables have been made. Returns the changes that are left to make in place."""
+        """Fill the tables, once they have been made. Returns the changes that are left to make in place."""
         plans = [plan for table, plan in self._saved.items() if table not in stayed]
         filled = {filling.image.name for _, filling in plans if filling}
         in_place = [change for table, change in self._in_place.items() if table not in stayed]
@@ -184,7 +184,10 @@ class Refill:
 
 
 def _renamed(live: PostgresSchema, delta: Delta) -> Iterator[TableChange]:
-    """A table whose rows are the same has no change of its own, but they have to follow its name and its columns'."""
+    """Yield a change for each table that, or whose column, was renamed.
+
+    A table whose rows are the same has no change of its own, but they have to follow its name and its columns'.
+    """
     names = {old.key: new for old, new in delta.things if old and new and old.name != new.name}
     for table in live.tables:
         old = live.image(table.definition.name)

@@ -8,7 +8,7 @@ _WITHIN_A_TABLE = {"column": "COLUMN"} | dict.fromkeys(("constraint", "foreign k
 
 
 def rename(db: QueryRunner, live: PostgresSchema, pairs: list[tuple[SchemaObject, Definition | None]]) -> bool:
-    """Each goes by a passing name, so that two can swap. One that is to be dropped only makes way."""
+    """Rename objects, by way of temporary names so that two can swap. One that is to be dropped only makes way."""
     pairs = [(old, new) for old, new in pairs if old.definition.short and (new is None or new.short)]
     moving = [
         (old, new)

@@ -1,4 +1,4 @@
-"""The rows that a table is to have once its columns have changed, with what others wrote meanwhile."""
+"""Working out a table's rows once its columns have changed, with what others wrote meanwhile."""
 
 import json
 import re
@@ -47,7 +47,7 @@ class Reshaper:
         self._db, self._store, self._live, self._force = db, store, live, force
 
     def plan(self, change: TableChange) -> tuple[TableChange, Filling | None]:
-        """Also returns the change from the table as it is in fact."""
+        """Return the change from the table as it is in fact, and what to fill it with."""
         old, new = change.old, change.new
         if old is None:
             return change, Filling(new) if new else None

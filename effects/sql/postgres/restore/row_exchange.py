@@ -22,7 +22,7 @@ class Exchange:
 
     @property
     def shape(self) -> str:
-        """With `_go` and `_come`, it names the rows that go and those that come."""
+        """The name that, with `_go` and `_come`, stands for the rows that go and those that come."""
         return self.staged.name
 
     @property
@@ -51,7 +51,10 @@ class Exchange:
         return bool(self.key) and self.going == self.image.rows.count > MANY
 
     def statements(self, at: int, way: Way) -> list[str]:
-        """Each waits for the one before it, so that a unique value is free by the time it is needed."""
+        """The delete, the update and the insert, as parts of one WITH.
+
+        Each waits for the one before it, so that a unique value is free by the time it is needed.
+        """
         name, shape, columns = self.image.name, self.shape, self.facts["columns"]
         stored = [each for each in self.image.names if not columns[each]["generated"]]
         settable = [each for each in stored if columns[each]["identity"] != "a"]

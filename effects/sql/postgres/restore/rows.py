@@ -76,7 +76,7 @@ class RowRestorer:
         self._avoid_ddl = False
 
     def apply(self, changes: list[TableChange]) -> list[TableChange]:
-        """Returns what was in fact done."""
+        """Exchange the rows, and return what was in fact done."""
         if not changes:
             return []
         self._avoid_ddl = are_installed(self._db)
@@ -135,14 +135,17 @@ class RowRestorer:
         return Exchange(change, image, facts, staged, old.rows.count, key)
 
     def _needs_no_tables(self, size: int) -> bool:
-        """Rows in queries are held in memory, so very many go to temporary tables if the role may make those."""
+        """Whether to stage the rows in the queries themselves.
+
+        Rows in queries are held in memory, so very many go to temporary tables if the role may make those.
+        """
         if not self._avoid_ddl:
             return False
         may = "select 1 where has_database_privilege(current_database(), 'temporary')"
         return size <= MOST_BYTES_IN_QUERIES or not self._db.run(may)
 
     def _keep_their_columns(self, table: Exchange) -> bool:
-        """In a row that both have updated, what only others changed stays. Returns whether there is such a row."""
+        """In each row that both have updated, keep what only others changed. Returns whether there is such a row."""
         if not table.key:
             return False
         name, shape, staged = table.image.name, table.shape, table.staged
@@ -161,18 +164,21 @@ class RowRestorer:
         return True
 
     def _read_back(self, table: Exchange) -> None:
-        """A generated column of a merged row has a value that neither side had."""
+        """Read the merged rows back. A generated column of a merged row has a value that neither side had."""
         pairs = f"{table.shape}_come c join only {table.image.name} t on {table.matches('t', '(c.r)')}"
         table.staged.refill("come", f"select {table.live}::{table.staged.type} from {pairs}")
         table.change = replace(table.change, new=replace(table.image, rows=table.staged.read("come")))
 
     def _without(self, virtual: set[int], rows: PostgresRows) -> PostgresRows:
-        """A virtual column is NULL to a trigger, and has its value in a query. It is left out of each comparison."""
+        """These rows, with NULL for their virtual columns.
+
+        A virtual column is NULL to a trigger, and has its value in a query. It is left out of each comparison.
+        """
         fields = map(fields_of, self._store.each(rows))
         return self._store.put(record_of([None if at in virtual else v for at, v in enumerate(row)]) for row in fields)
 
     def _take_as_it_is(self, table: Exchange) -> None:
-        """What goes is then whatever is in those rows' place now."""
+        """For `--force`: let whatever is in those rows' place now be what goes."""
         name, shape, live, type = table.image.name, table.shape, table.live, table.staged.type
         if table.key:
             keys = ", ".join(f"(r).{column}" for column in table.key)
@@ -202,7 +208,7 @@ class RowRestorer:
                 raise Stuck(f"Someone else's row {row[:200]} of {name} has the key of one to put back. {FORCE}")
 
     def _check_new_columns(self, table: Exchange) -> None:
-        """A row must not take with it what was written to a column that it did not have then."""
+        """Raise if a row that goes has a value in a column that it did not have then."""
         for name, column in table.facts["columns"].items():
             default = constant_default(column["default"], column["type"])
             if name not in table.image.names and default and not column["identity"]:
@@ -212,7 +218,10 @@ class RowRestorer:
                     raise Stuck(f"The row {row[:200]} of {table.image.name} now has a value in the new column {name}.")
 
     def _check_references(self, table: Exchange, tables: list[Exchange]) -> list[str]:
-        """No cascade may reach another row. Returns the foreign keys that must be away for that to be sure."""
+        """Raise if a cascade would reach another row.
+
+        Returns the foreign keys that must be away for that to be sure.
+        """
         hazards, name, locked = [], table.image.name, False
         for reference in table.facts["references"] if table.going else ():
             if not set(reference["to"]) <= set(table.image.names):
@@ -244,7 +253,7 @@ class RowRestorer:
             raise orphaned(row, reference["child"], table.image.name)
 
     def _exchange_somehow(self, tables: list[Exchange], hazards: set[str], disabled: DisabledTriggers) -> None:
-        """The quickest way first."""
+        """Try each way to exchange the rows, the quickest first."""
         if hazards:
             disabled.try_as_replica()
         if any(each.looks_like_an_update for each in tables):
@@ -265,7 +274,10 @@ class RowRestorer:
             return self._exchange(tables, None, "anew", disabled)
 
     def _exchange(self, tables: list[Exchange], hazards: set[str] | None, way: Way, disabled: DisabledTriggers) -> None:
-        """In one statement, at whose end the foreign keys are checked: so no order of the tables is needed."""
+        """Exchange all the rows in one statement.
+
+        The foreign keys are checked at its end, so the tables need no order.
+        """
         obstacles = {found["id"]: found for table in tables for found in table.facts["obstacles"]}
         away = [found for id, found in obstacles.items() if hazards is None or id in hazards]
         away = [each for each in away if not (disabled.is_replica and each["is_foreign_key"])]

@@ -1,4 +1,4 @@
-"""Where sequences stand after a move. None may come to hand out a value that is in use."""
+"""Setting sequences after a revert or a redo. None may come to hand out a value that is in use."""
 
 from contextlib import nullcontext
 
@@ -18,7 +18,7 @@ def place(
     force: bool,
     missed: Missed | None = None,
 ) -> None:
-    """`was` has the positions from before any of them was made anew."""
+    """Set each sequence to where it belongs. `was` has the positions from before any of them was made anew."""
     planned = {new[0]: (old and old[1], new[1]) for old, new in delta.sequences if new}
     now = schema.positions(db)
     # Nobody else can see those that have just been made, so they need no care.

@@ -1,4 +1,4 @@
-"""Where the rows of an exchange are kept for its queries: `{name}_go` and `{name}_come`, each with one column `r`."""
+"""Staging the rows of an exchange for its queries, as `{name}_go` and `{name}_come`, each with one column `r`."""
 
 import os
 from abc import ABC, abstractmethod
@@ -42,7 +42,7 @@ class StagedRows(ABC):
 
 
 class InTables(StagedRows):
-    """Temporary ones, for any number of rows."""
+    """Stages any number of rows, in temporary tables."""
 
     def __init__(self, db: OwnRunner, store: PostgresRowStore, image: TableImage, going: PostgresRows) -> None:
         super().__init__(db, store, image)
@@ -68,7 +68,10 @@ class InTables(StagedRows):
 
 
 class InQueries(StagedRows):
-    """As constants of the table's own row type, which takes no DDL. A column that was added since is null in them."""
+    """Stages rows as constants of the table's own row type, which takes no DDL.
+
+    A column that was added since is null in them.
+    """
 
     def __init__(
         self, db: OwnRunner, store: PostgresRowStore, image: TableImage, going: PostgresRows, columns: list[str]

@@ -18,7 +18,10 @@ _claimed_here: set[tuple[str, str]] = set()
 
 
 def admit(recorder: EffectRecorder, path: str, is_first: bool = False) -> bool:
-    """Raises if it must not write. False if the run's snapshots of this database record the change anyway."""
+    """Raise if the connection must not write.
+
+    Returns False if the run's snapshots of this database record the change anyway.
+    """
     if recorder.run is None:
         return True
     state = recorder.log.state()

@@ -1,28 +1,23 @@
-"""SQLAlchemy on aiosqlite, which keeps a sqlite3 connection in a thread of its own."""
+"""Tracking a SQLAlchemy engine on aiosqlite, which keeps a sqlite3 connection in a thread of its own."""
 
-from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Engine, event
-from sqlalchemy.util import await_only
 
 from takeback.contract.errors import TakebackError
+from takeback.effects.sql.sqlite.connection import aiosqlite_internals
 from takeback.effects.sql.sqlite.connection.tracked import TrackedSqliteConnection, track
 
 
 def track_engine(engine: Any, irreversible: bool) -> Any:
     if not isinstance(engine, Engine):
         raise TakebackError("unsupported", "With aiosqlite, sql.track takes the engine, not one of its connections.")
+    aiosqlite_internals.check()
+    wrap = partial(aiosqlite_internals.wrap_connection, wrap=partial(track, irreversible=irreversible))
 
     def at_checkout(_: Any, record: Any, lent: Any) -> None:
-        driver = lent.driver_connection
-
-        def in_the_callers_context(function: Any, *arguments: Any, **options: Any) -> Any:
-            """Which says what run or activity this is part of."""
-            return type(driver)._execute(driver, copy_context().run, function, *arguments, **options)
-
-        driver._execute = in_the_callers_context
-        driver._connection = await_only(driver._execute(track, driver._connection, irreversible))
+        lent.dbapi_connection.run_async(wrap)
 
     event.listen(engine, "checkout", at_checkout)
     event.listen(engine, "before_cursor_execute", _refuse_untracked)
@@ -30,7 +25,8 @@ def track_engine(engine: Any, irreversible: bool) -> Any:
 
 
 def _refuse_untracked(connection: Any, *_: Any) -> None:
-    if type(connection.connection.driver_connection._connection) is not TrackedSqliteConnection:
+    in_use = aiosqlite_internals.sqlite3_connection_of(connection.connection.driver_connection)
+    if type(in_use) is not TrackedSqliteConnection:
         raise TakebackError(
             "untracked", "This connection is not tracked: it was opened before sql.track. Open another."
         )

@@ -29,7 +29,7 @@ _STATEMENTS_KEPT = 512
 
 @dataclass
 class Progress:
-    """What a rollback to a savepoint takes back along with our temporary tables and triggers."""
+    """The state of a capture, which a rollback to a savepoint takes back with our temporary tables and triggers."""
 
     armed: dict[str, bool | None] = field(default_factory=dict)
     """For each table with triggers, whether they see what REPLACE deletes. None until that matters."""
@@ -51,7 +51,7 @@ class Progress:
 
 
 class SqliteCapture:
-    """From `begin` to `change`, the connection holds the write lock."""
+    """Logs the rows that a transaction changes. From `begin` to `change`, the connection holds the write lock."""
 
     def __init__(self, db: Handle) -> None:
         self._db, self.progress = db, Progress()
@@ -73,7 +73,7 @@ class SqliteCapture:
         self._start = State(self._schema, self._schema.counters(), {})
 
     def settle(self) -> None:
-        """Just after a commit, our triggers are known to match the schema that the transaction saw."""
+        """Note that our triggers match the schema that the transaction saw, as is known just after a commit."""
         if self._unsettled:
             self._versions, self._unsettled = self._last_versions, False
 
@@ -91,7 +91,7 @@ class SqliteCapture:
         return self.progress.copy()
 
     def return_to(self, mark: Progress | None) -> None:
-        """None is a savepoint from before `begin`."""
+        """Go back to a savepoint's mark. None stands for a savepoint from before `begin`."""
         self.progress = mark.copy() if mark else Progress()
         if not mark:
             self.disarm()
@@ -130,7 +130,7 @@ class SqliteCapture:
                     self._set_aside(table)
 
     def change(self, store: SqliteRowStore) -> SqliteChange:
-        """So far. It may be asked again, if the commit fails."""
+        """Work out what the transaction has changed so far. It may be asked again, if the commit fails."""
         db, start, now, progress = self._db, self._start, self._schema, self.progress
         old: dict[str, Copy] = {}
         new: dict[str, Copy] = {}
@@ -176,11 +176,11 @@ class SqliteCapture:
         return self._now
 
     def _read_versions(self) -> tuple[int, ...]:
-        """What a statement writes depends on these."""
+        """Read the pragmas on which a statement's writes depend."""
         return tuple(self._db.one(f"PRAGMA {name}") for name in _CONDITIONS)
 
     def _deciding(self, writes: Writes) -> list[Any]:
-        """What else may say REPLACE."""
+        """The tables and triggers whose definitions may say REPLACE."""
         tables = {self._schema.roots.get(page) for page in writes.pages}
         items = self._schema.items + Schema(self._db, "temp").others
         return [item for item in items if item.type == "trigger" or item.name in tables]
@@ -233,7 +233,10 @@ class SqliteCapture:
             self._log_whole(table)
 
     def _log_fields(self, table: str, places: tuple[int, ...]) -> bool:
-        """For an update of a whole large table, this is quicker than a trigger."""
+        """Log only these fields of every row, if the table is large.
+
+        For an update of a whole large table, this is quicker than a trigger.
+        """
         shape = self._schema.shape(table)
         is_large = f"SELECT 1 FROM {shape.table} LIMIT 1 OFFSET {MANY_ROWS}"
         if table in self.progress.logs or not self._db.one(is_large):

@@ -15,7 +15,7 @@ def _assignment(statement: SqliteStatement) -> tuple[str, str, str | None]:
 
 
 def sets_a_setting(statement: SqliteStatement) -> bool:
-    """One that is stored in the file, as a migration's number is."""
+    """Whether it is a pragma that sets what is stored in the file, such as a migration's number."""
     if statement.verb != "pragma":
         return False
     schema, name, value = _assignment(statement)

@@ -1,4 +1,4 @@
-"""One connection's transactions: each that changes something is journaled before it commits."""
+"""Journaling one connection's transactions: each that changes something, before it commits."""
 
 import os
 import sqlite3
@@ -45,11 +45,11 @@ class SqliteSession:
 
     @property
     def is_legacy(self) -> bool:
-        """`isolation_level` governs transactions, as it always does before Python 3.12."""
+        """Whether `isolation_level` governs transactions, as it always does before Python 3.12."""
         return getattr(self.raw, "autocommit", _LEGACY) == _LEGACY
 
     def run(self, statement: SqliteStatement, parameters: Any, act: Act) -> None:
-        """`act` executes the statement, to its end if it writes."""
+        """Capture a statement, which `act` executes, to its end if it writes."""
         if not self.raw.in_transaction:
             self.forget_transaction()
         verb = statement.verb
@@ -93,7 +93,7 @@ class SqliteSession:
             close_scratch_db(self._db)
 
     def without_inverse(self, label: str, why: str, act: Act) -> None:
-        """For what is no part of a transaction."""
+        """Refuse, or journal as irreversible, a write that is no part of a transaction."""
         recorder = current()
         if recorder is None or not admission.admit(recorder, self.path):
             act()

@@ -1,4 +1,4 @@
-"""SQLAlchemy, by putting a tracked connection in the place of its sqlite3 one."""
+"""Tracking SQLAlchemy, by putting a tracked connection in the place of its sqlite3 one."""
 
 from typing import Any
 

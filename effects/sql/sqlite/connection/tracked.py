@@ -1,4 +1,7 @@
-"""What `track` returns. sqlite3 has no hook before a commit, so everything that can write or commit passes here."""
+"""The wrappers for a sqlite3 connection and its cursors, which `track` returns.
+
+sqlite3 has no hook before a commit, so everything that can write or commit passes here.
+"""
 
 import sqlite3
 import threading
@@ -18,7 +21,7 @@ _tracked: "WeakValueDictionary[int, TrackedSqliteConnection]" = WeakValueDiction
 
 
 class _StandIn:
-    """It passes for what it wraps, also to `isinstance`."""
+    """A proxy that passes for what it wraps, also to `isinstance`."""
 
     _raw: Any
 
@@ -176,14 +179,14 @@ def track(connection: Any, irreversible: bool = False) -> Any:
 
 
 def release(connection: TrackedSqliteConnection) -> None:
-    """Leave the connection that it wraps as it was."""
+    """Stop tracking, and leave the wrapped connection as it was."""
     with suppress(sqlite3.Error):
         connection._session.disarm()
     _tracked.pop(id(connection._raw), None)
 
 
 def _has_written(raw: sqlite3.Connection) -> bool:
-    """Python does not say, but a backup is busy exactly then."""
+    """Whether the open transaction has written. Python does not say, but a backup is busy exactly then."""
     statuses = []
 
     def stop(status: int, *_: int) -> None:

@@ -28,7 +28,10 @@ def arm(db: Handle, log: RowLog) -> None:
 
 
 def arm_for_replace(db: Handle, schema: Schema, log: RowLog) -> bool:
-    """REPLACE deletes without firing triggers, so log what is in its way first. False if that cannot be told."""
+    """Add triggers that log the rows which REPLACE would delete, since it fires none for those.
+
+    Returns False if they cannot be told.
+    """
     shape = log.shape
     columns = schema.pragma("table_xinfo", shape.name)
     computed = {column[1] for column in columns if column[6] or (column[3] and column[4] is not None)}
@@ -60,7 +63,10 @@ def check_watchable(db: Handle, schema: Schema, table: str) -> None:
 
 
 def check_plain(schema: Schema, table: str) -> None:
-    """A revert runs in another process, which has none of this program's functions and collations."""
+    """Raise `NoInverse` unless plain SQLite can write to the table.
+
+    A revert runs in another process, which has none of this program's functions and collations.
+    """
     with closing(sqlite3.connect(":memory:")) as plain:
         try:
             for item in schema.items:

@@ -1,4 +1,4 @@
-"""What others have done to the things that a change touched."""
+"""Finding what others have done to the rows and definitions that a change touched."""
 
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.restore import edits, rebuilds
@@ -47,5 +47,5 @@ class Conflicts:
 
 
 def _name(item: SchemaItem) -> tuple[bool, str]:
-    """Triggers have names of their own."""
+    """An item's name, with whether it is a trigger, since triggers have a namespace of their own."""
     return item.type == "trigger", folded(item.name)

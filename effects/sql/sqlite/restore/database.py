@@ -46,8 +46,8 @@ def revert(
     options: RestoreOptions,
     before_commit: Callable[[SqliteRestoreResult], None] | None = None,
 ) -> SqliteRestoreResult:
-    """On a connection of our own. If this raises, it must be closed, which rolls back."""
-    sqlite3_internals.turn_off(db)
+    """Revert a change, on a connection of our own. If this raises, it must be closed, which rolls back."""
+    sqlite3_internals.turn_defensive_mode_off(db)
     db.run("PRAGMA foreign_keys = OFF")
     db.run("PRAGMA temp.journal_mode = OFF")
     db.run("PRAGMA temp.secure_delete = OFF")
@@ -101,7 +101,10 @@ def _compare_and_restore(staging: StagingTables, change: SqliteChange, options: 
 
 
 def _write(staging: StagingTables, schema: Schema, found: Conflicts) -> SqliteChange:
-    """Returns the change that it has reverted, which holds whatever force overwrote."""
+    """Write the earlier schema and rows.
+
+    Returns the change that it has reverted, which holds whatever force overwrote.
+    """
     db, change, counters = staging.db, found.change, schema.counters()
     present = set(schema.others)
     leaving = (*(item for item in change.after.items if item in present), *found.others_items)
@@ -154,7 +157,7 @@ def _write(staging: StagingTables, schema: Schema, found: Conflicts) -> SqliteCh
 
 
 def _names_rows_for_certain(change: SqliteChange) -> bool:
-    """So if they look reverted, they are. A hidden rowid or a table may only have got another name."""
+    """Whether rows that look reverted are sure to be so. A hidden rowid or a table may only have got another name."""
     return change.before.order is None and not any(edit.shape.hidden_key for edit in change.edits)
 
 

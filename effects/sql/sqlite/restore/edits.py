@@ -12,7 +12,7 @@ from takeback.effects.sql.sqlite.staging import StagingTables
 
 
 def obstacle(staging: StagingTables, schema: Schema, edit: Edit) -> str | None:
-    """What force does not remove."""
+    """Why an edit cannot be reverted even by force, if so."""
     shape = edit.shape
     if shape.name not in schema.tables:
         return f"the table {shape.name} has been dropped or renamed since"
@@ -66,7 +66,7 @@ def as_it_stands(staging: StagingTables, edit: Edit) -> Edit:
 
 
 def restore(staging: StagingTables, edit: Edit) -> None:
-    """With the table's triggers out of the way."""
+    """Put an edit's rows back. The table's triggers must be out of the way."""
     db, shape, d = staging.db, edit.shape, staging.pairs(edit)
     added, removed, *changed = _what_changed(staging, edit)
     back = f"{d.had} > {d.has}"

@@ -1,4 +1,4 @@
-"""The rows of others that a forced revert has overwritten."""
+"""Noting the rows of others that a forced revert has overwritten."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from takeback.effects.sql.sqlite.schema import Shape
 
 
 def note_losses(overwritten: Overwritten, store: SqliteRowStore, found: Conflicts, actual: SqliteChange) -> None:
-    """`actual` leads from what the revert wrote to what it found."""
+    """Add them to `overwritten`. `actual` leads from what the revert wrote to what it found."""
     for planned, edit, conflict in zip(found.change.edits, actual.edits, found.of_edits, strict=True):
         if conflict:
             images = _images(store, planned, 1), _images(store, edit, 1), _images(store, edit, 0)
@@ -38,7 +38,7 @@ def _images(store: SqliteRowStore, edit: Edit, image: int) -> Iterator[Row]:
 
 
 def _rows(store: SqliteRowStore, copy: Copy | None, shape: Shape) -> Iterator[Sequence[Any]]:
-    """In the fields of the table as it was found. Its key may have had another name."""
+    """A copy's rows, in the fields of the table as it was found. Its key may have had another name."""
     if copy:
         places = {name: at for at, name in enumerate(copy.shape.fields)}
         places = dict(zip(shape.fields[: shape.keys], range(copy.shape.keys), strict=False)) | places

@@ -20,7 +20,7 @@ class Theirs:
 
 
 def compare(staging: StagingTables, schema: Schema, rebuild: TableRebuild) -> Theirs | str | None:
-    """What can be carried over, or the conflict."""
+    """Return the rows of others that can be carried over, or the conflict."""
     after = rebuild.after
     if after is None:
         return None
@@ -44,7 +44,7 @@ def as_it_stands(staging: StagingTables, schema: Schema, table: str) -> Copy | N
 
 
 def fill(staging: StagingTables, before: Copy, theirs: Theirs | None) -> None:
-    """The table has just been created."""
+    """Fill a table that has just been created, with its earlier rows and those of others."""
     shape, old = before.shape, before.shape.slots("w.f")
     insert = f"INSERT OR ABORT INTO {shape.table}"
     if theirs is None:
@@ -72,7 +72,10 @@ def _written_since(staging: StagingTables, after: Copy) -> str:
 
 
 def _carried(staging: StagingTables, before: Copy, after: Copy) -> dict[int, int] | None:
-    """Fields pair by name. Under another name, a field or a table is the same only if it held the same."""
+    """Pair the fields of the earlier table with those of the later one, by name.
+
+    Under another name, a field or a table is the same only if it held the same.
+    """
     old, new = before.shape, after.shape
     carried = {index: new.fields.index(name) for index, name in enumerate(old.fields) if name in new.fields}
     renamed = [
@@ -97,7 +100,7 @@ def _carried(staging: StagingTables, before: Copy, after: Copy) -> dict[int, int
 
 
 def _beyond_carrying(staging: StagingTables, schema: Schema, before: Copy, after: Copy, theirs: Theirs) -> str:
-    """Their rows that the action changed too, or that have something in a column that is to go."""
+    """A query's source for others' rows that the action changed too, or that use a column that is to go."""
     shape, key = after.shape, after.shape.slots("x.f")
     old, left = ([f"{a}.f{n}" for n in each] for a, each in (("w", theirs.carried), ("e", theirs.carried.values())))
     defaults = {column[1]: column[4] or "NULL" for column in schema.pragma("table_xinfo", shape.name)}

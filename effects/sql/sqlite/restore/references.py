@@ -1,4 +1,7 @@
-"""Foreign keys are off while rows are restored, so nothing cascades. What would be left dangling is found here."""
+"""Finding the rows and views that a revert would leave dangling.
+
+Foreign keys are off while rows are restored, so nothing cascades.
+"""
 
 import sqlite3
 from collections import Counter
@@ -25,7 +28,7 @@ def tables_of(change: SqliteChange) -> set[str]:
 
 
 def orphans(db: Handle, schema: Schema, around: Iterable[str]) -> Counter[Row]:
-    """In these tables, and in those that refer to them."""
+    """The rows that refer to a missing one: in these tables, and in those that refer to them."""
     names, found = set(map(folded, around)), Counter[Row]()
     for table in schema.tables:
         parents = {folded(key[2]) for key in schema.foreign_keys(table)}

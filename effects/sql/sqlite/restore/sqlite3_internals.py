@@ -1,4 +1,4 @@
-"""Turning defensive mode off, on a connection of our own.
+"""Turning defensive mode off on a connection of our own, which on Python 3.11 needs sqlite3's internals.
 
 Apple's SQLite starts every connection in it. It forbids writing the schema's table and the tables behind a virtual one,
 and no other SQL can put back a schema's order, a full-text index, or the absence of `sqlite_sequence`.
@@ -14,7 +14,7 @@ from takeback.effects.sql.sqlite.handle import Handle
 _SQLITE_DBCONFIG_DEFENSIVE = 1010
 
 
-def turn_off(db: Handle) -> None:
+def turn_defensive_mode_off(db: Handle) -> None:
     if sys.version_info >= (3, 12):
         db.raw.setconfig(_SQLITE_DBCONFIG_DEFENSIVE, False)
     elif sys.implementation.name == "cpython" and _is_on(db):

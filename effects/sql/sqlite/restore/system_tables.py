@@ -1,4 +1,4 @@
-"""SQLite's own tables: the schema's order, virtual tables' entries, statistics, and AUTOINCREMENT's counters."""
+"""Editing SQLite's own tables: the schema's order, virtual tables, statistics, and AUTOINCREMENT's counters."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ def statistics(schema: Schema, db: Handle) -> dict[str, list[Any]]:
 
 
 def restore_statistics(db: Handle, found: dict[str, list[Any]]) -> None:
-    """Those that went when a table was dropped to be made again."""
+    """Put back the statistics that went when a table was dropped to be made again."""
     names = {name for (name,) in db.all("SELECT name FROM main.sqlite_master")} if found else set()
     for table, rows in found.items():
         insert = f"INSERT OR IGNORE INTO main.{table} (rowid, tbl, idx, {_STATISTICS[table]})"
@@ -50,7 +50,7 @@ def restore_statistics(db: Handle, found: dict[str, list[Any]]) -> None:
 
 
 def put_in_order(db: Handle, order: Sequence[str]) -> None:
-    """What others have added comes last."""
+    """Put the schema's rows in that order. What others have added comes last."""
     places = {identity: place for place, identity in enumerate(order)}
     rows = db.all("SELECT rowid, type, name, tbl_name, '' FROM main.sqlite_master ORDER BY rowid")
     wanted = sorted(rows, key=lambda row: places.get(SchemaItem(*row[1:]).identity, len(places)))
@@ -62,7 +62,10 @@ def put_in_order(db: Handle, order: Sequence[str]) -> None:
 
 
 def restore_counters(db: Handle, change: SqliteChange, found: Counters) -> None:
-    """`found` is from before the rows were restored. A counter that others have advanced stays."""
+    """Put AUTOINCREMENT's counters back.
+
+    `found` is from before the rows were restored. A counter that others have advanced stays.
+    """
     schema = _with_or_without_counters(db, change.before.order)
     if not schema.has_counters:
         return
@@ -101,7 +104,10 @@ def _with_or_without_counters(db: Handle, order: Sequence[str] | None) -> Schema
 
 @contextmanager
 def _editing(db: Handle) -> Iterator[None]:
-    """The procedure in SQLite's manual for ALTER TABLE. The schema is then read anew, so a bad one never commits."""
+    """Allow edits of the schema's table, by the procedure in SQLite's manual for ALTER TABLE.
+
+    The schema is then read anew, so a bad one never commits.
+    """
     version = db.one("PRAGMA main.schema_version")
     db.run("PRAGMA writable_schema = ON")
     yield

@@ -153,10 +153,10 @@ def test_a_commit_is_resolved_after_the_server_has_crashed(tmp_path, committed):
         database.sql(BASE)
         before, agent = database.dump(), sql.track(psycopg.connect(database.url))
         agent.execute("delete from child")
-        with pytest.raises(psycopg.OperationalError), agent._takeback.session.committing():
-            agent._takeback.session.db.run("commit" * committed)
+        with pytest.raises(psycopg.OperationalError), agent.takeback_hooks.session.committing():
+            agent.takeback_hooks.session.db.run("commit" * committed)
             server.stop()
-            agent._takeback.session.db.run("select 1")
+            agent.takeback_hooks.session.db.run("select 1")
         assert "cannot be reached" in effect_run.rollback()[0]
         server.start()
         for _ in range(5):

@@ -151,7 +151,7 @@ def test_a_lost_commit_is_resolved_by_the_server(shop, committed):
     shop.person("create table notes (body text)")
     agent = shop.connect()
     agent.execute("insert into notes values ('same')")
-    session = agent._takeback.session
+    session = agent.takeback_hooks.session
     with pytest.raises(psycopg.OperationalError), session.committing():
         if committed:
             session.db.run("commit")

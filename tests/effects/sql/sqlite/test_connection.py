@@ -15,6 +15,7 @@ from support.generators.random_sqlite import dump
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
 from takeback.effects.sql import sqlite
+from takeback.effects.sql.statement_result import StatementResult
 
 pytest_plugins = ["support.in_process.sqlite_shop"]
 
@@ -283,7 +284,7 @@ def test_a_connection_from_before_its_engine_was_tracked_is_refused(shop):
 def test_execute_runs_one_transaction(shop):
     url = f"sqlite:///{shop.path}"
     result = sqlite.execute(url, "DELETE FROM users WHERE id > ? RETURNING name", [0], False, 1)
-    assert result == sql.Result(["name"], [["ann"]], more=True, changed=2)
+    assert result == StatementResult(["name"], [["ann"]], more=True, changed=2)
     for bad in ("DROP TABLE audit; nonsense", "DROP TABLE audit; COMMIT", " -- nothing"):
         with pytest.raises(TakebackError):
             sqlite.execute(url, bad, None, False, 1)

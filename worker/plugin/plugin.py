@@ -197,7 +197,10 @@ class _GuardedInbound(WorkflowInbound):
 
     async def handle_query(self, input: HandleQueryInput) -> Any:
         info = workflow.info()
-        is_takebacks = self.life is not None or info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
+        is_takebacks = self.execution is not None or info.workflow_type in (
+            names.KEEPER_WORKFLOW,
+            names.ARCHIVE_WORKFLOW,
+        )
         if is_takebacks and (guard := self.wiring.query_guard):
             guard.protect(info.workflow_id, info.run_id, info.get_current_history_length())
         return await super().handle_query(input)

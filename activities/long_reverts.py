@@ -41,7 +41,7 @@ def revert_several(run: StoredRun, fields: Json, revert_one: Callable[[StoredRun
             if order.spares:  # The agent is alive, and is paused for each write.
                 results.append(revert_one(run, single.wire()))
             else:
-                results.append(revert_status.noted(run, single, partial(reverter.result, index)).wire())
+                results.append(revert_status.announcing(run, single, partial(reverter.result, index)).wire())
             if len(results) >= len(reverter.results) and (reverter.must_stop or time.monotonic() > deadline):
                 break
     except (TakebackError, OSError):
@@ -62,7 +62,7 @@ class _BatchReverter:
         if index == len(self.results):
             together = batch.carry_out(self._workspace, self._singles[index:])
             pairs = zip(self._singles[index:], together.results, strict=False)
-            noted = [out_of_order.noted(self._workspace.run, single, result) for single, result in pairs]
+            noted = [out_of_order.record(self._workspace.run, single, result) for single, result in pairs]
             self.results += noted or [dispatch.carry_out(self._workspace, self._singles[index])]
             self.must_stop = not together.is_noted
         return self.results[index]

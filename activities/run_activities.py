@@ -91,7 +91,7 @@ def _checkpoint(run: StoredRun, order: Json) -> None:
 def _revert(run: StoredRun, fields: Json) -> Json:
     order = Revert(**fields)
     if not order.spares:
-        return revert_status.noted(run, order, lambda: dispatch.carry_out(Workspace(run), order)).wire()
+        return revert_status.announcing(run, order, lambda: dispatch.carry_out(Workspace(run), order)).wire()
     try:
         return dispatch.carry_out(Workspace(run), order, lambda: pause_for_revert.paused(run)).wire()
     finally:

@@ -1,9 +1,31 @@
-"""Each kind of effect, with its inverse. The public ones load on first use."""
+"""Each kind of effect: how a change is recorded, and how it is taken back.
+
+To add a kind of effect:
+
+1. Make a package here, beside `mail` and `http`, and list it under `packages` in pyproject.toml.
+2. Subclass `Effect` (base/effect.py) in it, with a `kind`, a `summary`, `check` and `revert`.
+3. Call `record(effect, label)` (base/recorder.py) just before the change is made.
+4. Add the kind and its module to `_BUILT_IN` in base/registry.py, so that a worker can load it.
+5. If users import the package, add it to `_PUBLIC` below.
+
+A kind in another distribution needs only steps 2 and 3, and an entry point: see "Adding a kind" in docs/effects.md.
+
+Each package imports only from those below it in this list:
+
+- `revert` carries out a run's orders to revert and redo.
+- `export` and `rebuild` copy stored files and databases out of the store.
+- `commands` is the kind for commands that have a compensation.
+- `tracking` watches a run's workspace, and turns its changes into actions.
+- `http`, `cloud`, `mail`, `files` and `sql` are the other kinds.
+- `base` has what every kind shares.
+- `agent_calls` knows which of an agent's tool calls are open, and so whose a change is.
+"""
 
 import importlib
 from types import ModuleType
 
 _PUBLIC = ("cloud", "commands", "http", "mail", "sql")
+"""The packages that users reach as `takeback.effects.NAME`. Each loads on first use."""
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -130,7 +130,7 @@ class StorePreviewRun(PreviewRun):
         return {**found_databases.private_details(self._recorder, stored), **irreversible, "summary": stored.summary}
 
     def _effect_at(self, ref: str) -> StoredEffect:
-        return self._unrecorded.get(ref) or reverter.load_when_ended(self._recorder, ref, patience=0)
+        return self._unrecorded.get(ref) or reverter.load_when_ended(self._recorder, ref, timeout=0)
 
     def _add_database_changes(self, log_state: LogState, changes: list[DatabaseChange]) -> None:
         number = log_state.actions

@@ -44,7 +44,7 @@ class WorkflowPreviewRun(PreviewRun):
         own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
         described = {**described_as(action), "notes": [f"undo: {own_undo}"] if own_undo else []}
         for found in reversed(recorder.standing(None if kind == action.kind else kind)):
-            stored = reverter.load_when_ended(recorder, found.ref, patience=0)
+            stored = reverter.load_when_ended(recorder, found.ref, timeout=0)
             if not (stored.irreversible and own_undo):
                 seen = reverter.preview_effect(recorder, stored, action.moves, False, order.force, self._preview_state)
                 if seen.lacks_credential:  # The worker has an environment of its own.

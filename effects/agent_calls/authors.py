@@ -1,4 +1,4 @@
-"""Which conversation's calls have made an action, where several may share a run."""
+"""Attributes an action to the conversations whose calls made it, where several may share a run."""
 
 import os
 from contextlib import suppress
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def of(log_state: LogState, changeset: "Changeset | None" = None) -> dict[str, object]:
-    """Whose the present changes are, as the fields of `contract.reports.Attributed`."""
+    """Return whose the present changes are, as the fields of the report `Attributed`."""
     if log_state.hooked is None:
         return {}
     state = HookState.of(log_state)
@@ -27,19 +27,19 @@ def of(log_state: LogState, changeset: "Changeset | None" = None) -> dict[str, o
 
 
 def attribute(log: LogTransaction, changeset: "Changeset | None" = None) -> None:
-    """For the action that the log has just begun, joined or ended."""
+    """Record who made the action that the log has just begun, joined or ended."""
     if fields := of(log.state, changeset):
         log.attribute(**fields)
 
 
 def attribute_to_this_process(log: LogTransaction) -> None:
-    """For an effect that this very process makes."""
+    """Attribute an effect that this very process makes to the conversation that started it."""
     if own := own_conversation(log.state):
         log.attribute(conversations=[own])
 
 
 def own_conversation(log_state: LogState) -> str | None:
-    """That of the agent which has started this process, if the agent has only one."""
+    """Return the conversation of the agent that started this process, if the agent has only one."""
     if log_state.hooked is None:
         return None
     import psutil

@@ -1,1 +1,1 @@
-"""What every kind of effect shares: the `Effect` class, and recording and reverting one."""
+"""What every kind of effect shares: the `Effect` class, the registry of kinds, and the recorder."""

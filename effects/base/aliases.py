@@ -1,4 +1,4 @@
-"""What a restored thing stands for.
+"""Remembers which earlier version a restored object stands for.
 
 A server gives what is put back a new version or time. The revert of an earlier change expects the old one, and must not
 take the new one for someone else's work.
@@ -15,7 +15,10 @@ from takeback.store.system.atomic_files import read_json, write_json
 
 @dataclass(frozen=True)
 class SharedSet:
-    """Strings for later reverts. Other runs and steps find them in the home, and a run that moves takes a copy."""
+    """A stored set of strings for later reverts.
+
+    Other runs and steps find it in the home, and a movable run takes a copy to its next machine.
+    """
 
     recorder: EffectRecorder
     name: object
@@ -38,11 +41,13 @@ class SharedSet:
 
 @dataclass(frozen=True)
 class Aliases:
+    """The versions of one object that count as the same."""
+
     recorder: EffectRecorder
     thing: str
 
     def of(self, state: str) -> list[str]:
-        """With the state itself."""
+        """Return a version, and those that it stands for."""
         return [state, *SharedSet(self.recorder, (self.thing, state)).read()]
 
     def add(self, restored: str, original: str) -> None:

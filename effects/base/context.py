@@ -1,4 +1,4 @@
-"""What an effect is given when it is described, checked or moved."""
+"""What an effect is given when it is described, previewed, reverted or redone."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,7 +15,7 @@ Outcome = Literal["running", "ok", "failed", "unknown"]
 
 
 class PreviewState(ExitStack):
-    """Lasts for one preview, so that a check can take account of those before it."""
+    """What the checks of one preview share, so that each can take account of those before it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class PreviewState(ExitStack):
         """Entered around each plan of a file action, for a kind of effect that has its own copies of files."""
 
     def shared(self, name: str, make: Callable[[], AbstractContextManager[T]]) -> T:
-        """Entered at its first use, and left when the preview ends."""
+        """Return the value of that name. It is made and entered at its first use, and left when the preview ends."""
         if name not in self._shared:
             self._shared[name] = self.enter_context(make())
         return self._shared[name]  # type: ignore[no-any-return]
@@ -43,6 +43,8 @@ class PreviewState(ExitStack):
 
 @dataclass(frozen=True)
 class Site:
+    """The context of one effect: its key, its outcome, and the options of the revert."""
+
     recorder: "EffectRecorder"
     key: str
     """This effect's own 32 hex digits, to use as an idempotency key."""
@@ -51,11 +53,11 @@ class Site:
     force: bool = False
     redoing: bool = False
     moves: int = 0
-    """Earlier reverts and redos that reported back. It is the same when one is repeated after a crash."""
+    """How many earlier reverts and redos have reported back. It is the same when one is repeated after a crash."""
     preview: PreviewState | None = None
-    """In `check`."""
+    """Set only in `check`."""
 
     @property
     def folder(self) -> Path:
-        """For what this effect has to remember between calls. It may not exist yet."""
+        """A folder for what this effect has to remember between calls. It may not exist yet."""
         return self.recorder.effects_folder / self.key

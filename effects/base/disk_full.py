@@ -1,4 +1,4 @@
-"""Finishing what a full disk has interrupted."""
+"""Retries a write that a full disk has interrupted."""
 
 from collections.abc import Callable
 from time import sleep
@@ -12,7 +12,10 @@ _AGAIN_AFTER = 0.5
 
 
 def retry_while_disk_full(work: Callable[[], T], must_finish: Callable[[], bool]) -> T:
-    """For a move that has written something. A redo that gave up would be called reverted, and be in effect."""
+    """Call `work`, and again while the disk is full and it `must_finish`.
+
+    A redo that gave up after it had written something would be called reverted, and be in effect.
+    """
     while True:
         try:
             return work()

@@ -1,4 +1,4 @@
-"""The interface of every effect outside the workspace."""
+"""`Effect`, the base class of every kind of effect but file changes. registry.py lists the built-in kinds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,14 +13,15 @@ if TYPE_CHECKING:
     from takeback.effects.base.context import Site
 
 defined: dict[str, type["Effect"]] = {}
+"""The classes that have been imported so far, by kind."""
 
 
 class Stuck(Exception):
-    """An effect stays as it is. The text says why, for a person, and holds no secret."""
+    """Raised when an effect cannot be taken back. The text says why, for a person, and holds no secret."""
 
 
 class Partly(Stuck):
-    """Some of an effect has been moved. Its two parts take its place, and each is moved by itself from now on."""
+    """Raised when only some of an effect was reverted or redone. Its two parts take its place from now on."""
 
     def __init__(self, why: str, taken: "Effect", left: "Effect") -> None:
         super().__init__(why)
@@ -28,7 +29,7 @@ class Partly(Stuck):
 
 
 class Effect(BaseModel, ABC):
-    """One change, with all that its reversal needs. Its fields are stored in the journal, so they hold no secret.
+    """One change, with all that its revert needs. Its fields are stored in the journal, so they hold no secret.
 
     It is stored before the change is made, and another process may read it back at any time after that.
     """
@@ -48,15 +49,17 @@ class Effect(BaseModel, ABC):
     @property
     @abstractmethod
     def summary(self) -> str:
-        """One line, for the status."""
+        """Describe the change in one line, for the status."""
 
     def describe(self, site: "Site") -> Iterable[str]:
-        """The lines of its diff. Those that start with + or - are coloured."""
+        """Return the lines of its diff. Those that start with + or - are coloured."""
         return [self.summary]
 
     @abstractmethod
     def check(self, site: "Site") -> Sequence[str]:
-        """What `revert` would do (`redo`, if `site.redoing`), and what that destroys for good. It changes nothing.
+        """Return what `revert` would do (`redo`, if `site.redoing`), and what that destroys for good.
+
+        It changes nothing.
 
         Raises `Stuck` where that would.
         """
@@ -69,26 +72,29 @@ class Effect(BaseModel, ABC):
         """
 
     def redo(self, site: "Site") -> str | None:
-        """Return what `revert` took, under the same rules. Only if `can_redo`."""
+        """Apply it again after a revert, under the same rules. It is called only if `can_redo`."""
         raise Stuck("It cannot be redone.")
 
     def forget(self, site: "Site") -> None:
-        """The run has closed: let go of whatever was kept elsewhere for a revert."""
+        """Release whatever was kept elsewhere for a revert. It is called when the run closes."""
         return None
 
     @property
     def irreversible(self) -> str | None:
-        """Why nothing can take it back."""
+        """Why nothing can take it back, or None if something can."""
         return None
 
     @property
     def alters_schema(self) -> bool:
-        """It changes what a program expects of a database, and not only rows."""
+        """Whether it changes what a program expects of a database, and not only rows."""
         return False
 
     @property
     def only_moves_sequences(self) -> bool:
-        """As a transaction does that is rolled back. In a database that was only found, that is no change."""
+        """Whether it only advances sequences, as a transaction does that is rolled back.
+
+        In a database that was only found, that is no change.
+        """
         return False
 
     @property
@@ -98,14 +104,17 @@ class Effect(BaseModel, ABC):
 
     @property
     def writes_files(self) -> bool:
-        """Its reversal may write in the workspace."""
+        """Whether its revert may write in the workspace."""
         return bool(self.paths)
 
     @property
     def due(self) -> datetime | None:
-        """For an effect that is held back: when to `deliver` it."""
+        """When to `deliver` it, if it is held back."""
         return None
 
     def deliver(self, site: "Site") -> str | datetime:
-        """Let it go, at most once. Returns its new summary or when to try again, or raises `Stuck` for a person."""
+        """Make the change that was held back, at most once.
+
+        Returns its new summary or when to try again, or raises `Stuck` for a person.
+        """
         return self.summary

@@ -1,4 +1,4 @@
-"""Interrupting a database's driver from another thread.
+"""Interrupts a database's driver from another thread.
 
 An exception from a signal handler ends whatever Python itself waits for. A driver waits in C, where no handler runs,
 and so has to be told in its own way.
@@ -14,7 +14,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def interruptible_by(cancel: Callable[[], None]) -> Iterator[None]:
-    """Within it, `cancel_drivers` calls `cancel`. Afterwards it does not, so the connection can be closed."""
+    """Let `cancel_drivers` call `cancel` within this block. Afterwards it does not, so the connection can be closed."""
     with _lock:
         _cancels.append(cancel)
     try:

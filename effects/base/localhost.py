@@ -1,4 +1,4 @@
-"""Effects at an address that means another service on each machine."""
+"""Recognises effects at a local address, which means another service on each machine."""
 
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
@@ -10,7 +10,10 @@ from takeback.store.secrets.vault import Vault
 
 
 def is_at_localhost(stored: StoredEffect, vault: Vault) -> bool:
-    """Or at a Unix socket. It reads the stored fields, since the kind's own libraries may not be installed."""
+    """Whether an effect's address is this machine or a Unix socket.
+
+    It reads the stored fields, since the kind's own libraries may not be installed.
+    """
     if stored.found:
         return True
     if (address := _address_of(stored)) is None:

@@ -1,4 +1,4 @@
-"""The proxy that a run's environment names. The worker's own variables do not count."""
+"""Finds the proxy that a run's environment names. The worker's own variables do not count."""
 
 from collections.abc import Mapping
 from urllib import request

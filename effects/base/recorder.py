@@ -1,4 +1,4 @@
-"""Where the code that makes a change journals it: in the run, or the step, that it is part of."""
+"""Records an effect before its change is made, in the run or the step that the calling code is part of."""
 
 import logging
 import os
@@ -32,43 +32,49 @@ Tables = Mapping[str, Mapping[str, Any]]
 Ending = Literal["ok", "failed", "unknown"]
 
 find_recorder: ContextVar[Callable[[], "EffectRecorder | None"] | None] = ContextVar("takeback.recorder", default=None)
-"""Set around an activity, or a tool of the MCP server."""
+"""Returns the current recorder. It is set around an activity, or a tool of the MCP server."""
 worker_tables: ContextVar[Tables | None] = ContextVar("takeback.tables", default=None)
 """The plugin's policy, for an activity that is no part of a run."""
 
 
 class EffectRecorder:
+    """Writes effects to the log of one run or one step."""
+
     run: StoredRun | None = None
     """None for a workflow's step."""
 
     def __init__(self, home: Home, folder: Path, environment: Mapping[str, str], tables: Tables) -> None:
-        self.home, self.folder, self._tables = home.on_behalf_of(folder), folder, tables
-        self.log, self.vault = RunLog(folder / "log"), Vault(folder, environment)
+        self.home = home.on_behalf_of(folder)
+        self.folder = folder
+        self._tables = tables
+        self.log = RunLog(folder / "log")
+        self.vault = Vault(folder, environment)
         self.effects_folder = folder / "effects"
 
     @cached_property
     def local(self) -> Self:
-        """The same recorder, but what is stored through it reaches no shared store."""
+        """The same recorder, except that what is stored through it reaches no shared store."""
         same, folder = copy(self), self.folder / LOCAL
         same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
         return same
 
     def settings(self, table: str) -> Mapping[str, Any]:
-        """A table of the policy, checked."""
+        """Return a table of the policy. Raises if that table is unusable."""
         found = self._tables.get(table, {})
         if names.UNUSABLE in found:
             raise TakebackError("bad_policy", found[names.UNUSABLE])
         return found
 
     def new_site(self) -> Site:
-        """For an effect that needs its key before it begins."""
+        """Make a site with a fresh key, for an effect that needs its key before it begins."""
         return Site(self, os.urandom(16).hex())
 
     def begin(self, effect: "Effect", label: str, site: Site | None = None) -> "OpenEffect":
         """Journal a change that is about to be made. If this raises, it must not be made."""
         site = site or self.new_site()
         self._prepare(effect)
-        label, fields = self.clean(label, LABEL_LIMIT), self.fields_of(effect, encoded=True)
+        label = self.clean(label, LABEL_LIMIT)
+        fields = self.fields_of(effect, encoded=True)
         with self.log.transaction() as log:
             self._admit(log.state)
             stored = effect_log.begin(log, label, site.key, fields)
@@ -90,16 +96,16 @@ class EffectRecorder:
         doubtful: bool = False,
         found: bool = False,
     ) -> None:
-        """For one that is known whole, by whoever holds the log already."""
+        """Journal an effect that has already ended, within a transaction that the caller holds."""
         stored = self.add(log, effect, label, self.new_site().key, found)
         effect_log.end(log, replace(stored, outcome=outcome, doubtful=doubtful))
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
-        """An effect that an earlier attempt at this step has made already. Each is found once."""
+        """Return a like effect that an earlier attempt at this step has made already. Each is returned once."""
         return None
 
     def check_gate(self) -> None:
-        """Raises where `begin` would."""
+        """Raise if the gate is closed, as `begin` would."""
         self._admit(self.log.state())
 
     def notice(self, text: str) -> None:
@@ -122,7 +128,7 @@ class EffectRecorder:
 
     @cached_property
     def _clean(self) -> "_lru_cache_wrapper[str]":
-        """Labels and summaries repeat, and looking for secrets in them is slow."""
+        """`clean` with a cache. Labels and summaries repeat, and looking for secrets in them is slow."""
         return lru_cache(64)(partial(clean, secrets=self.vault.secrets()))
 
     def _prepare(self, effect: "Effect") -> None:
@@ -133,11 +139,14 @@ class EffectRecorder:
 
 
 class RunRecorder(EffectRecorder):
+    """The recorder of a run. It refuses effects while the run's gate is closed."""
+
     run: StoredRun
 
     def __init__(self, run: StoredRun) -> None:
         super().__init__(run.home, run.folder, run.spec.environment, run.spec.effects)
-        self.run, self._lacks_environment = run, run.attached
+        self.run = run
+        self._lacks_environment = run.attached
         self._loaded: set[str] = set()
 
     def _prepare(self, effect: "Effect") -> None:
@@ -156,7 +165,8 @@ class RunRecorder(EffectRecorder):
             raise TakebackError("taken_over", f"{run} is taken over by a person, so nothing was done.")
         if state.gate == "closed":
             raise TakebackError("closed", f"{run} records nothing more, so nothing was done.")
-        if not self.run.attached and (state.stopping or state.phase != "running"):
+        is_running = state.phase == "running" and not state.stopping
+        if not (self.run.attached or is_running):
             raise TakebackError("stopped", f"{run} has stopped or ended, so nothing was done.")
 
 
@@ -183,16 +193,19 @@ class OpenEffect:
             effect_log.revise(log, self._stored)
 
     def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
-        """Only the first counts. It need not be `durable` if the effect can find its own outcome out."""
+        """Record the outcome, unless that has been done.
+
+        It need not be `durable` if the effect can find its own outcome out.
+        """
         stored = replace(self._stored, **self._recorder.fields_of(effect)) if effect else self._stored
         self._end(stored.ended(outcome), durable)
 
     def nothing_changed(self, outcome: Ending = "failed") -> None:
-        """It is certain that there is nothing to take back."""
+        """End it as one that is certain to have left nothing to take back."""
         self._end(replace(self._stored, outcome=outcome, empty=True), durable=True)
 
     def only_audit(self, outcome: Ending, effect: "Effect") -> None:
-        """There is nothing of its own to take back, but the log goes on showing its summary."""
+        """End it with nothing of its own to take back, but keep its summary in the log."""
         ended = replace(self._stored, outcome=outcome, empty=True, **self._recorder.fields_of(effect))
         self._end(ended, durable=True, audited=True)
 
@@ -205,7 +218,10 @@ class OpenEffect:
 
 
 def _encoded(effect: "Effect") -> Encoded | None:
-    """Only of SQL, where speed counts: pydantic's JSON would lose another kind's infinite number. The log is ASCII."""
+    """Encode a SQL effect directly as JSON, where speed counts.
+
+    Pydantic's JSON would lose another kind's infinite number. The log is ASCII.
+    """
     if not effect.kind.startswith("sql."):
         return None
     try:
@@ -216,7 +232,10 @@ def _encoded(effect: "Effect") -> Encoded | None:
 
 
 def current() -> EffectRecorder | None:
-    """Ask at each change: one client may serve many runs. With None there is no run, and the change is made bare."""
+    """Return the recorder of the calling code, or None outside a run, where a change is made unrecorded.
+
+    Ask at each change: one client may serve many runs.
+    """
     if find := find_recorder.get():
         return find()
     refuse_unmarked_work()

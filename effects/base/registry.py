@@ -1,4 +1,8 @@
-"""Finding the class of a stored effect: a built-in one, or another package's."""
+"""Maps each kind of effect to the module that defines its `Effect` class.
+
+To add a built-in kind, add a line to `_BUILT_IN`. The docstring of `takeback.effects` lists every step. Another
+distribution registers its kind as an entry point in the group `takeback.effects`.
+"""
 
 import importlib
 from functools import cache
@@ -19,9 +23,11 @@ _BUILT_IN = {
     "cloud": "cloud",
     "command": "commands.command",
 }
+"""A kind, or its start up to a dot, and the module under `takeback.effects` that defines it."""
 
 
 def class_of(kind: str) -> type[Effect]:
+    """Return the class of a stored effect, and load its module if need be."""
     if kind not in defined:
         load(kind)
     if kind not in defined:
@@ -31,7 +37,7 @@ def class_of(kind: str) -> type[Effect]:
 
 @cache
 def load(kind: str) -> None:
-    """As any worker would. Raises if that is not possible."""
+    """Import the module that defines a kind, as any worker would. Raises if there is none."""
     from importlib.metadata import entry_points
 
     def covers(name: str) -> bool:

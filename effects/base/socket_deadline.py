@@ -7,7 +7,7 @@ from typing import Self
 
 
 class SocketDeadline:
-    """When the time is up, it shuts down the sockets that it watches, which fails whatever waits on them."""
+    """Shuts down the sockets that it watches when the time is up, which fails whatever waits on them."""
 
     def __init__(self, seconds: float) -> None:
         self.has_passed = False

@@ -1,4 +1,4 @@
-"""A SQLite database and its side files, which are only valid together."""
+"""Recognises a SQLite database and its side files, which are only valid together."""
 
 import os
 from contextlib import suppress
@@ -21,7 +21,7 @@ def members_of(database: str) -> list[str]:
 
 
 def holds_a_database(blobs: Blobs, entry: Entry | None) -> bool:
-    """An empty file does: it is what SQLite starts with."""
+    """Whether a stored file is a SQLite database. An empty file is: it is what SQLite starts with."""
     if entry and entry.kind == FILE and entry.size % _PAGE == 0:
         with suppress(Damaged):
             return not entry.size or next(stored_chunks(blobs, entry)).startswith(_MAGIC)
@@ -29,6 +29,7 @@ def holds_a_database(blobs: Blobs, entry: Entry | None) -> bool:
 
 
 def holders_of(paths: set[str]) -> dict[str, int]:
+    """Return the id of another process that has it open, for each path that has one."""
     import psutil
 
     holders = {}

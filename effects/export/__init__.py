@@ -1,1 +1,1 @@
-"""`takeback export`: copying files and databases out of the store."""
+"""Copies files and databases out of the store, for `takeback export`."""

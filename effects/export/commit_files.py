@@ -1,4 +1,4 @@
-"""The files at a commit that was not the last of its action. No snapshot has them, but the repository does."""
+"""Reads the files at a commit that was not the last of its action. No snapshot has them, but the repository does."""
 
 import os
 from dataclasses import replace
@@ -15,7 +15,7 @@ _GIT_LINK, _GIT_EXECUTABLE, _GIT_FILE = b"120000", b"100755", b"100644"
 
 
 def files_at(commit: RunCommit, action: Changeset) -> dict[str, Entry | None]:
-    """Each path that the action's later commits changed, as this commit has it. Raises `GitFailed`."""
+    """Return each path that the action's later commits changed, as this commit has it. Raises `GitFailed`."""
     assert commit.later_head
     after, common_dir = action.after, common_dir_of(commit.git_dir)
     top = _work_tree(after, commit.git_dir, action)

@@ -18,7 +18,7 @@ _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
 class ExportFolder:
     def __init__(self, path: str, home: Home) -> None:
-        """The path is absolute, with links resolved in all but its last name."""
+        """Check the destination. The path is absolute, with links resolved in all but its last name."""
         self.path = path
         if is_within(path, str(home.path)):
             raise self._refusal("lies inside takeback's own home")
@@ -32,7 +32,7 @@ class ExportFolder:
             raise self._refusal(why, "Name a folder outside the workspace, such as ../exported.")
 
     def open(self, original: str | None) -> int:
-        """Make it, private. Returns the widest mode that it may get.
+        """Make the folder, private. Returns the widest mode that it may get.
 
         That is no wider than it was, nor than the way to the `original` folder is.
         """
@@ -59,7 +59,10 @@ class ExportFolder:
                 raise NotADirectoryError(f"{folder} is not a folder")
 
     def _is_as_hard_to_reach(self, original: str) -> bool:
-        """A project is often private only because a folder above it is, such as a home folder."""
+        """Whether the folders above the export keep out as many as those above the original.
+
+        A project is often private only because a folder above it is, such as a home folder.
+        """
         for folder in ancestors_of(original):
             if not is_within(self.path, folder) and not _is_open_to_all(folder):
                 return False
@@ -80,7 +83,7 @@ class ExportFolder:
 
 
 def _open_run_around(path: str, home: Home) -> StoredRun | None:
-    """A workspace that has gone may be exported into its own place."""
+    """Return an open run whose files include a path. A workspace that has gone may be exported into its own place."""
     for folder in filter(os.path.isdir, (path, *ancestors_of(path))):
         with suppress(TakebackError):  # Damage is no reason to withhold the last resort.
             for run in runs_of(home, folder):

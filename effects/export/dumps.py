@@ -1,4 +1,4 @@
-"""The dumps of databases in an export."""
+"""Writes the dumps of databases in an export."""
 
 import os
 import re
@@ -22,11 +22,11 @@ DUMPS = "takeback-databases"
 
 @dataclass
 class DumpWriter:
-    """Each method returns what is missing, or None."""
+    """Writes dumps. Each method returns what is missing, or None."""
 
     home: Home
     folder: ExportFolder
-    go_on: Callable[[], None]
+    check_cancelled: Callable[[], None]
     written: list[Json]
 
     def of_snapshot(self, target: str, name: str, snapshot: Any) -> str | None:
@@ -36,8 +36,8 @@ class DumpWriter:
             from takeback.effects.sql.postgres.export_script import Script
             from takeback.effects.sql.postgres.rows import PostgresRowStore
 
-            with PostgresRowStore(self.home) as shelf:
-                script = Script(shelf, snapshot)
+            with PostgresRowStore(self.home) as rows:
+                script = Script(rows, snapshot)
                 problem = self._write(target, name, script.chunks(), "psql -X -q -d EMPTY_DATABASE_URL -f {}")
                 return problem or (script.lacking and f"its dump lacks what was not stored: {script.lacking}")
         except TakebackError as error:
@@ -49,7 +49,7 @@ class DumpWriter:
         return self._write(target, name, script(self.home, members), "sqlite3 -bail NEW.db < {}")
 
     def _write(self, target: str, name: str, chunks: Iterable[bytes], command: str) -> str | None:
-        """Half a dump is removed, since it would load without a word."""
+        """Write one dump. Half of one is removed, since it would load without a word."""
         stem = re.sub(r"[^\w.-]", "_", name.rpartition("/")[2], flags=re.ASCII).lstrip(".-")[:100] or "database"
         while os.path.lexists(path := f"{target}/{stem}.sql"):
             stem += "_"
@@ -57,7 +57,7 @@ class DumpWriter:
             self.folder.make_private(target)
             with open(f"{path}.part", "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 for chunk in chunks:
-                    self.go_on()
+                    self.check_cancelled()
                     file.write(chunk)
             os.rename(f"{path}.part", path)
         except (OSError, TakebackError) as error:
@@ -69,7 +69,7 @@ class DumpWriter:
 
 
 def entry_of(snapshot: Json) -> Entry:
-    """Of a SQLite database that was there."""
+    """Return the file entry in the snapshot of a SQLite database that existed."""
     return Entry(FILE, snapshot["mode"], snapshot["size"], bytes.fromhex(snapshot["ref"]))
 
 

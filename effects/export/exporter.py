@@ -1,4 +1,4 @@
-"""Copying files and databases out of the store: as they were at a point, or what reverts replaced. No run changes."""
+"""Copies files and databases out of the store: as they were at a point, or what reverts replaced. No run changes."""
 
 import os
 import time
@@ -62,32 +62,34 @@ class Exported:
 
 
 class _Export:
-    def __init__(self, timeline: RunTimeline, blobs: Blobs, folder: ExportFolder, go_on: Callable[[], None]) -> None:
-        self.timeline, self.blobs, self.folder, self.go_on = timeline, blobs, folder, go_on
+    def __init__(
+        self, timeline: RunTimeline, blobs: Blobs, folder: ExportFolder, check_cancelled: Callable[[], None]
+    ) -> None:
+        self.timeline, self.blobs, self.folder, self.check_cancelled = timeline, blobs, folder, check_cancelled
         self.workspace = timeline.run.spec.workspace
         self.result = Exported()
-        self.dumps = DumpWriter(timeline.run.home, folder, go_on, self.result.databases)
+        self.dumps = DumpWriter(timeline.run.home, folder, check_cancelled, self.result.databases)
         self._lacking: list[str] = []
 
-    def write(self, left: TreeState, root: str, target: str, shown_under: str = "") -> None:
-        rebuild = TreeBuilder(self.blobs, left, root, target, self.go_on)
-        gaps = dict.fromkeys(left.behind, _BEHIND) | rebuild.salvage(target_exists=target == self.folder.path)
-        self.result.files += rebuild.files
-        self._lacking += (f"{path} ({why})" for path, why in sorted(rebuild.lacking.items()))
-        for path, why in gaps.items():
+    def write(self, tree: TreeState, root: str, target: str, shown_under: str = "") -> None:
+        builder = TreeBuilder(self.blobs, tree, root, target, self.check_cancelled)
+        left_out = dict.fromkeys(tree.behind, _BEHIND) | builder.salvage(target_exists=target == self.folder.path)
+        self.result.files += builder.files
+        self._lacking += (f"{path} ({why})" for path, why in sorted(builder.lacking.items()))
+        for path, why in left_out.items():
             self.result.missing[os.path.join(shown_under, relative(path, self.workspace))] = why
 
     def own_folder(self, name: str, target: str, own: TreeState) -> str:
-        """Under a name that the workspace does not use."""
+        """Return the path for a folder of the export's own, under a name that the workspace does not use."""
         stored = Snapshot(self.blobs, {self.workspace: own.root})
         with suppress(Damaged):
             while own.written.get(path := f"{self.workspace}/{name}") or stored.get(path):
                 name += "_"
         return f"{target}/{name}"
 
-    def moves_made(self, effect: Json) -> list[float]:
-        """When each revert or redo of it went through."""
-        results, read = _moves_of(self.timeline.run, effect), self.timeline.read_record
+    def revert_times(self, effect: Json) -> list[float]:
+        """Return when each revert or redo of an effect went through."""
+        results, read = _revert_results(self.timeline.run, effect), self.timeline.read_record
         return [path.stat().st_mtime for path in results if (read(path) or {}).get("taken") is not None]
 
     def note_damage(self, error: Damaged) -> None:
@@ -101,30 +103,32 @@ class _Export:
         return self.result
 
 
-def export_at(point: Point, folder: ExportFolder, go_on: Callable[[], None] = lambda: None) -> Exported:
+def export_at(point: Point, folder: ExportFolder, check_cancelled: Callable[[], None] = lambda: None) -> Exported:
     with Blobs(point.timeline.run.home) as blobs:
-        return _AtPoint(point.timeline, blobs, folder, go_on).run(point)
+        return _AtPoint(point.timeline, blobs, folder, check_cancelled).run(point)
 
 
-def export_replaced(run: StoredRun, folder: ExportFolder, go_on: Callable[[], None] = lambda: None) -> Exported:
+def export_replaced(
+    run: StoredRun, folder: ExportFolder, check_cancelled: Callable[[], None] = lambda: None
+) -> Exported:
     with Blobs(run.home) as blobs:
-        return _Replaced(RunTimeline.read(run), blobs, folder, go_on).run()
+        return _Replaced(RunTimeline.read(run), blobs, folder, check_cancelled).run()
 
 
 class _AtPoint(_Export):
     def run(self, point: Point) -> Exported:
-        lefts = self._states(point)
-        self._add_databases(point, lefts)
+        trees = self._states(point)
+        self._add_databases(point, trees)
         if point.commit and point.commit.later_head:
-            self._take_back_later_commits(point, point.commit, lefts)
+            self._take_back_later_commits(point, point.commit, trees)
         widest_mode = self.folder.open(self.workspace)
-        self._write_dumps(point, lefts)
-        own = lefts.pop(self.workspace)
+        self._write_dumps(point, trees)
+        own = trees.pop(self.workspace)
         outside = self.own_folder(OUTSIDE, self.folder.path, own)
-        for root, left in sorted(lefts.items()):
-            if left.entry_of(root):
+        for root, tree in sorted(trees.items()):
+            if tree.entry_of(root):
                 self.folder.make_private(parent_of(outside + root))
-                self.write(left, root, outside + root)
+                self.write(tree, root, outside + root)
                 self.result.outside[root] = outside + root
         # Last, since this opens the folder to others.
         if (top := own.entry_of(self.workspace)) and top.kind == FOLDER:
@@ -136,31 +140,31 @@ class _AtPoint(_Export):
     def _states(self, point: Point) -> dict[str, TreeState]:
         moments = self.timeline.moments
         tracked = moments[-1].state.get("tracked", []) if moments else []
-        lefts = {root: left for root in (self.workspace, *tracked) if (left := self._state_of(root, point))}
-        if self.workspace not in lefts:
+        trees = {root: tree for root in (self.workspace, *tracked) if (tree := self._state_of(root, point))}
+        if self.workspace not in trees:
             reason = f"The store has no readable snapshot of run {self.timeline.run.spec.run_id} from that time."
             raise TakebackError("store_damaged" if self.result.missing else "workspace_missing", reason)
-        if later := [root for root in tracked if root not in lefts]:
+        if later := [root for root in tracked if root not in trees]:
             self.result.notes.append(f"Not yet tracked at that point: {some(later)}.")
-        return lefts
+        return trees
 
     def _state_of(self, root: str, point: Point) -> TreeState | None:
-        notes = self.timeline.notes_until(point.moment, self.blobs, self.note_damage)
-        states = states_of(root, self.blobs, notes, self.note_damage)
+        records = self.timeline.records_until(point.moment, self.blobs, self.note_damage)
+        states = states_of(root, self.blobs, records, self.note_damage)
         newest = next(states, None)
         if newest is None:
             return self._as_first_tracked(root, point) if root != self.workspace else None
         if point.kind == "end" and root == self.workspace and kind_of(newest.entry_of(root)) != FOLDER:
-            earlier = next((left for left in states if kind_of(left.entry_of(root)) == FOLDER), None)
+            earlier = next((tree for tree in states if kind_of(tree.entry_of(root)) == FOLDER), None)
             return replace(earlier, vanished=True) if earlier else newest
         return newest
 
     def _as_first_tracked(self, root: str, point: Point) -> TreeState | None:
-        """A path that was tracked before the run's next change is as a rollback to the point would leave it."""
+        """Return a path that was tracked before the run's next change, as a rollback to the point would leave it."""
         for moment in self.timeline.moments[point.moment + 1 :]:
             with suppress(Damaged):
                 ref = self.blobs.get_json(moment.side[0])[moment.side[1]] if moment.side else None
-                if ref := ref or (moment.note and moment.note.snapshot):
+                if ref := ref or (moment.record and moment.record.snapshot):
                     roots = Snapshot.load(self.blobs, ref).roots
                     if root in roots:
                         return TreeState(roots[root])
@@ -168,7 +172,7 @@ class _AtPoint(_Export):
                 break
         return None
 
-    def _take_back_later_commits(self, point: Point, commit: RunCommit, lefts: dict[str, TreeState]) -> None:
+    def _take_back_later_commits(self, point: Point, commit: RunCommit, trees: dict[str, TreeState]) -> None:
         side = self.timeline.moments[point.moment].side
         assert side
         try:
@@ -176,40 +180,40 @@ class _AtPoint(_Export):
         except (GitFailed, Damaged) as error:
             self.result.missing[commit.id] = f"the files are as {commit.action} left them, at a later commit: {error}"
             return
-        for root, left in lefts.items():
-            left.written |= {path: entry for path, entry in files.items() if is_within(path, root)}
+        for root, tree in trees.items():
+            tree.written |= {path: entry for path, entry in files.items() if is_within(path, root)}
         self.result.notes.append(
             "Its action went on to other commits. What those changed is as in this one. "
             "All else, git's own state too, is as the action left it."
         )
 
-    def _add_databases(self, point: Point, lefts: dict[str, TreeState]) -> None:
+    def _add_databases(self, point: Point, trees: dict[str, TreeState]) -> None:
         moments = self.timeline.moments
         tracked, state = self._databases_at(point), moments[point.moment].state
         # Release 0.2.0 kept no snapshot of the files at the end of a command that had changed only rows.
         files_may_be_older = state.get("actions") and not (state.get("snapshot") or state.get("baseline"))
         for name, database in tracked.items():
-            if os.path.isabs(name) and (files_may_be_older or kind_of(self._members(lefts, name)[0]) != FILE):
-                self._add_tracked_database(point, lefts, database)
+            if os.path.isabs(name) and (files_may_be_older or kind_of(self._members(trees, name)[0]) != FILE):
+                self._add_tracked_database(point, trees, database)
         unstored = moments[(self.timeline.last_stored(point.moment) or 0) + 1 : point.moment + 1]
         transactions: dict[str, list[Json]] = {}
         for effect in filter(None, (moment.transaction for moment in unstored)):
             transactions.setdefault(effect["data"]["path"], []).append(effect)
         for path, effects in transactions.items():
-            self._replay(lefts, path, effects)
+            self._replay(trees, path, effects)
         for effect in self.timeline.effects.values():
             if (name := database_of(effect) or "") in ("", *self.result.missing):
                 continue
-            if name not in tracked and not any(is_within(name, root) for root in lefts):
+            if name not in tracked and not any(is_within(name, root) for root in trees):
                 self.result.missing[name] = _UNTRACKED if os.path.isabs(name) else _NO_DUMP
-            elif os.path.isabs(name) and self._was_reverted_unnoted(effect, point):
+            elif os.path.isabs(name) and self._was_reverted_unstored(effect, point):
                 self.result.missing[relative(name, self.workspace)] = _BEHIND
 
-    def _write_dumps(self, point: Point, lefts: dict[str, TreeState]) -> None:
-        target = self.own_folder(DUMPS, self.folder.path, lefts[self.workspace])
+    def _write_dumps(self, point: Point, trees: dict[str, TreeState]) -> None:
+        target = self.own_folder(DUMPS, self.folder.path, trees[self.workspace])
         for name, database in self._databases_at(point).items():
             snapshot, shown, problem = database["snapshot"], relative(name, self.workspace), None
-            members = self._members(lefts, name) if os.path.isabs(name) else [None]
+            members = self._members(trees, name) if os.path.isabs(name) else [None]
             if kind_of(members[0]) == FILE:
                 problem = self.dumps.of_sqlite(target, name, members)
             elif snapshot is None:
@@ -224,7 +228,7 @@ class _AtPoint(_Export):
                 self.result.missing.setdefault(shown, problem)
 
     def _why_behind(self, point: Point, database: Json) -> str | None:
-        """If its snapshot is known to be older than its state at the point."""
+        """Say why a database's snapshot is older than its state at the point, if it is known to be."""
         timeline, name = self.timeline, database["name"]
         if UNREAD in database:
             return f"{_UNREAD}, so its dump is from when it last could be"
@@ -238,21 +242,24 @@ class _AtPoint(_Export):
         if point.kind not in ("end", "time"):
             return None
         until = time.time() if point.kind == "end" else datetime.fromisoformat(point.name).timestamp()
-        moves = [at for effect in own.values() for at in self.moves_made(effect)]
-        moves += [each.at / 1e9 for each in replaced_in(timeline.run.folder, timeline.read_record) if each.name == name]
-        return _DUMP_BEHIND if any(timeline.moments[since].at < at <= until for at in moves) else None
+        times = [at for effect in own.values() for at in self.revert_times(effect)]
+        times += [each.at / 1e9 for each in replaced_in(timeline.run.folder, timeline.read_record) if each.name == name]
+        return _DUMP_BEHIND if any(timeline.moments[since].at < at <= until for at in times) else None
 
-    def _was_reverted_unnoted(self, effect: Json, point: Point) -> bool:
-        """Earlier releases did not store every database after a revert of its rows."""
+    def _was_reverted_unstored(self, effect: Json, point: Point) -> bool:
+        """Whether rows were reverted and the database not stored afterwards, as earlier releases left some."""
         run, moments = self.timeline.run, self.timeline.moments
         if point.kind not in ("end", "time") or any((run.folder / "reverts").glob(f"{effect['key']}-*.left")):
             return False
         until = time.time() if point.kind == "end" else datetime.fromisoformat(point.name).timestamp()
         stored_at = moments[self.timeline.last_stored(point.moment) or 0].at
-        return any(stored_at - 1 < path.stat().st_mtime <= until for path in _moves_of(run, effect))
+        return any(stored_at - 1 < path.stat().st_mtime <= until for path in _revert_results(run, effect))
 
     def _databases_at(self, point: Point) -> dict[str, Json]:
-        """As with paths, also those that were tracked before the run's next change."""
+        """Return the databases at a point.
+
+        As with paths, those that were tracked before the run's next change count.
+        """
         own, *later = self.timeline.moments[point.moment :]
         found: dict[str, Json] = {}
         for moment in [own, *takewhile(lambda each: each.state.get("actions") == own.state.get("actions"), later)]:
@@ -261,51 +268,51 @@ class _AtPoint(_Export):
                     found[database["name"]] = database
         return found
 
-    def _add_tracked_database(self, point: Point, lefts: dict[str, TreeState], database: Json) -> None:
-        """From its own snapshot, unless its rows have been reverted since that was taken."""
+    def _add_tracked_database(self, point: Point, trees: dict[str, TreeState], database: Json) -> None:
+        """Add a SQLite file from its own snapshot, unless its rows have been reverted since that was taken."""
         name, copy = database["name"], database["snapshot"]
         shown = relative(name, self.workspace)
         if copy is None:
             self.result.missing[shown] = _UNREAD
         elif copy["ref"]:
-            self._put_database(lefts, name, [entry_of(copy)])
+            self._put_database(trees, name, [entry_of(copy)])
         for moment in reversed(self.timeline.moments[: point.moment + 1]):
             if database not in (moment.state.get("databases") or ()):
                 return
-            if moment.note and name in moment.note.behind:
+            if moment.record and name in moment.record.behind:
                 self.result.missing[shown] = _BEHIND
                 return
-            if moment.note and moment.note.at and moment.note.snapshot:
+            if moment.record and moment.record.at and moment.record.snapshot:
                 with suppress(Damaged):
-                    stored = Snapshot.load(self.blobs, moment.note.snapshot).roots
+                    stored = Snapshot.load(self.blobs, moment.record.snapshot).roots
                     if name in stored:
-                        return self._put_database(lefts, name, [stored.get(path) for path in members_of(name)])
+                        return self._put_database(trees, name, [stored.get(path) for path in members_of(name)])
 
-    def _replay(self, lefts: dict[str, TreeState], path: str, effects: list[Json]) -> None:
+    def _replay(self, trees: dict[str, TreeState], path: str, effects: list[Json]) -> None:
         from takeback.effects.sql.sqlite.unjournaled_changes import after_transactions
 
-        members = self._members(lefts, path)
-        if members[0] is None and not any(is_within(path, root) for root in lefts):
+        members = self._members(trees, path)
+        if members[0] is None and not any(is_within(path, root) for root in trees):
             return
         if entry := after_transactions(self.blobs, members, effects):
-            self._put_database(lefts, path, [entry])
+            self._put_database(trees, path, [entry])
         else:
             lacking = some(effect["id"] for effect in effects)
             self.result.missing[relative(path, self.workspace)] = f"it lacks the transactions of {lacking}"
 
-    def _members(self, lefts: dict[str, TreeState], database: str) -> list[Entry | None]:
-        for root, left in lefts.items():
+    def _members(self, trees: dict[str, TreeState], database: str) -> list[Entry | None]:
+        for root, tree in trees.items():
             if is_within(database, root):
-                snapshot = Snapshot(self.blobs, {root: left.root})
+                snapshot = Snapshot(self.blobs, {root: tree.root})
                 with suppress(Damaged):
-                    return [left.written.get(path, snapshot.get(path)) for path in members_of(database)]
+                    return [tree.written.get(path, snapshot.get(path)) for path in members_of(database)]
         return [None]
 
-    def _put_database(self, lefts: dict[str, TreeState], database: str, members: list[Entry | None]) -> None:
-        """Side files that are not among the members go: a log from another moment would spoil it."""
+    def _put_database(self, trees: dict[str, TreeState], database: str, members: list[Entry | None]) -> None:
+        """Put a database in the export, and drop its other side files: a log from another moment would spoil it."""
         for path, entry in zip_longest(members_of(database), members):
-            root = next((root for root in lefts if is_within(path, root)), path)
-            lefts.setdefault(root, TreeState()).written[path] = entry
+            root = next((root for root in trees if is_within(path, root)), path)
+            trees.setdefault(root, TreeState()).written[path] = entry
 
     def _add_notes(self, point: Point, own: TreeState) -> None:
         notes, timeline = self.result.notes, self.timeline
@@ -362,9 +369,9 @@ class _Replaced(_Export):
                 }
             except Damaged as error:
                 self.result.missing[f"what was replaced for {receipt.action}"] = error.reason
-        of_single_actions = {item for each in replaced if not each.is_folded for item in replaced[each].items()}
+        of_single_actions = {item for each in replaced if not each.is_batch for item in replaced[each].items()}
         for receipt, entries in replaced.items():
-            if receipt.is_folded:
+            if receipt.is_batch:
                 entries = {path: entry for path, entry in entries.items() if (path, entry) not in of_single_actions}
             if any(entry.kind != FOLDER for entry in entries.values()):
                 yield receipt, entries
@@ -372,30 +379,33 @@ class _Replaced(_Export):
     def _write_version(self, entries: dict[str, Entry], target: str, name: str) -> None:
         private = Entry(FOLDER, 0o700)
         own: dict[str, Entry | None] = {path: e for path, e in entries.items() if is_within(path, self.workspace)}
-        left = TreeState(written=own | {self.workspace: private})
-        self.write(left, self.workspace, target, name)
+        tree = TreeState(written=own | {self.workspace: private})
+        self.write(tree, self.workspace, target, name)
         if others := {path: entry for path, entry in entries.items() if path not in own}:
-            self.write(TreeState(written={**others, "": private}), "", self.own_folder(OUTSIDE, target, left), name)
+            self.write(TreeState(written={**others, "": private}), "", self.own_folder(OUTSIDE, target, tree), name)
 
     def _databases(self, receipts: list[ReplacedFiles]) -> list[ReplacedDatabase]:
-        """Also names those of which no copy was kept. An untracked SQLite file has a receipt, unless it is large."""
+        """Return the databases that reverts replaced, and name those of which no copy was kept.
+
+        An untracked SQLite file has a receipt, unless it is large.
+        """
         timeline = self.timeline
         found = replaced_in(timeline.run.folder, timeline.read_record)
         stored = {each.action for each in found} | {receipt.action for receipt in receipts}
         for id, effect in timeline.effects.items():
             is_action = id in timeline.begun  # And not a part that a revert has split off.
             name = database_of(effect) if is_action and id not in stored else None
-            if not name or not (moves := self.moves_made(effect)):
+            if not name or not (times := self.revert_times(effect)):
                 continue
             why = "no copy was kept of it before its rows were reverted" if os.path.isabs(name) else _NO_DUMP
             # Release 0.3.0 took no snapshot before a revert.
             if snapshot := _snapshot_in(timeline.moments[timeline.actions.get(id, -1)].state, name):
-                found.append(ReplacedDatabase(int(min(moves) * 1e9), id, name, snapshot))
+                found.append(ReplacedDatabase(int(min(times) * 1e9), id, name, snapshot))
                 why = "its dump is as the action left it, without what others wrote before the revert"
             self.result.missing[relative(name, self.workspace)] = why
         for each in found:
             if each.problem:
-                why = f"it could not be stored before {each.action} was moved: {each.problem}"
+                why = f"it could not be stored before {each.action} was reverted or redone: {each.problem}"
                 self.result.missing[relative(each.name, self.workspace)] = why
         if later := some(each.action for each in found if not (each.snapshot or each.problem)):
             why = "nobody had written since the step before"
@@ -409,5 +419,5 @@ def _snapshot_in(state: Json, name: str) -> Json | None:
     return next((each["snapshot"] for each in state.get("databases") or () if each["name"] == name), None)
 
 
-def _moves_of(run: StoredRun, effect: Json) -> Iterator[Path]:
+def _revert_results(run: StoredRun, effect: Json) -> Iterator[Path]:
     return (run.folder / "reverts").glob(f"{effect['key']}-*-re*")

@@ -1,4 +1,4 @@
-"""What a person means by a POINT: a checkpoint, an action, a commit that the run made, or a time."""
+"""Resolves what a person means by a POINT: a checkpoint, an action, a commit that the run made, or a time."""
 
 import re
 import zlib
@@ -48,7 +48,10 @@ class Point:
 
 
 def find_point(text: str, runs: Iterable[StoredRun]) -> Point:
-    """Runs come newest first. Each has an `a1`, a `c1` and a `start`, so those mean the newest run's."""
+    """Find a point in some runs, newest first.
+
+    Each has an `a1`, a `c1` and a `start`, so those mean the newest run's.
+    """
     timelines: list[RunTimeline] = []
     time = parse_time(text, datetime.now(UTC))
     for run in runs:
@@ -70,7 +73,7 @@ def end_of(run: StoredRun) -> Point:
 
 
 def _checkpoint(timeline: RunTimeline, text: str) -> Point | None:
-    """As for a rollback, a label wins over an id, and the newest checkpoint of that label counts."""
+    """Find a checkpoint. As for a rollback, a label wins over an id, and the newest of that label counts."""
     by_label = (each for each in reversed(timeline.checkpoints) if each.label == text != each.id)
     by_id = (each for each in timeline.checkpoints if each.id == text)
     found = next(by_label, None) or next(by_id, None)
@@ -87,7 +90,7 @@ def _action(timeline: RunTimeline, text: str) -> Point | None:
 
 
 def _time(timelines: list[RunTimeline], time: datetime) -> Point:
-    """The last moment before it, in whichever run has that."""
+    """Find the last moment before a time, in whichever run has that."""
     before = [
         (moment.at, index, number)
         for number, timeline in enumerate(timelines)
@@ -124,14 +127,17 @@ def _commit(timeline: RunTimeline, prefix: str) -> Point | None:
 
 
 def _commits_in(changeset: Changeset, action: str, prefix: str) -> Iterator[RunCommit]:
-    """The reflog tells of a commit that git has packed at once, and its object of one that has no reflog."""
+    """Yield the commits with that prefix which an action made.
+
+    The reflog tells of a commit that git has packed at once, and its object of one that has no reflog.
+    """
     loose = []
     for git_dir, names in repositories(changeset).items():
         log = changeset.changes.get(f"{git_dir}/logs/HEAD")
         if log:
             old, new = (_reflog(changeset.blobs, side) for side in log)
-            moves = [(id.decode(), message) for id, message in new if (id, message) not in old]
-            for id, message in moves:
+            added = [(id.decode(), message) for id, message in new if (id, message) not in old]
+            for id, message in added:
                 if id.startswith(prefix) and _MAKES_A_COMMIT.match(message):
                     last = new[-1][0].decode()
                     yield RunCommit(id, git_dir, action, None if last == id else last)

@@ -1,4 +1,4 @@
-"""A tracked or found database as a revert or a redo came upon it, for an export of what was replaced."""
+"""Stores a tracked or found database before a revert or a redo writes to it, for an export of what was replaced."""
 
 import os
 import time
@@ -27,24 +27,24 @@ class ReplacedDatabase:
     action: str
     name: str
     snapshot: Any = None
-    """None if it was as the move before had left it."""
+    """None if it was as the revert or redo before had left it."""
     problem: str | None = None
 
 
 @contextmanager
-def keeping(recorder: EffectRecorder, action: str, move: int, stored: StoredEffect) -> Iterator[None]:
-    """Around a move. Of those that follow each other with no write in between, only the first takes a snapshot."""
+def keeping(recorder: EffectRecorder, action: str, number: int, stored: StoredEffect) -> Iterator[None]:
+    """Take a snapshot before a revert or redo. Of several with no other write in between, only the first takes one."""
     name = database_of(vars(stored))
     database = next((each for each in recorder.log.state().databases or () if each["name"] == name), None)
-    if database is None or stored.is_unrecorded:  # The latter's move writes nothing.
+    if database is None or stored.is_unrecorded:  # The latter's revert writes nothing.
         yield
         return
-    record, hint = _folder(recorder.folder) / f"{action}-{move}.json", _folder(recorder.folder) / _HINT
+    record, hint = _folder(recorder.folder) / f"{action}-{number}.json", _folder(recorder.folder) / _HINT
     is_repeated = record.exists()
     with suppress(OSError):  # A revert must be able to free a full disk.
         if not is_repeated:
-            left = (read_hint(hint) or {}).get(name)
-            write_json(record, vars(_as_it_is(recorder, action, database, left)))
+            last_stamp = (read_hint(hint) or {}).get(name)
+            write_json(record, vars(_as_it_is(recorder, action, database, last_stamp)))
     try:
         yield
     except (Stuck, TakebackError) as error:
@@ -63,12 +63,12 @@ def database_of(effect: Json) -> str | None:
 
 
 def replaced_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedDatabase]:
-    """Oldest first."""
+    """Return the databases that were replaced, oldest first."""
     records = filter(None, map(read, _folder(run_folder).glob("a*.json")))
     return sorted((ReplacedDatabase(**each) for each in records), key=lambda each: each.at)
 
 
-def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], left: Any) -> ReplacedDatabase:
+def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], last_stamp: Any) -> ReplacedDatabase:
     at, name = time.time_ns(), database["name"]
     try:
         url = recorder.vault.reveal(database["url"])
@@ -78,7 +78,7 @@ def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], l
             if why := why_not_to_contact(url):
                 return ReplacedDatabase(at, action, name, problem=why)
         with suppress(Exception):  # A dropped database has no stamp, and still has a snapshot.
-            if left and left == _stamp(url):
+            if last_stamp and last_stamp == _stamp(url):
                 return ReplacedDatabase(at, action, name)
         snapshot = engine_of(url).snapshot(recorder.local if FOUND in database else recorder, url, database["snapshot"])
         return ReplacedDatabase(at, action, name, snapshot)
@@ -87,7 +87,7 @@ def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], l
 
 
 def _stamp(url: str) -> Any:
-    """It changes with each write, and on PostgreSQL also with one to another database of the server."""
+    """Return a value that changes with each write. On PostgreSQL, a write to another database changes it too."""
     name = engine_of(url).name_of(url)
     if os.path.isabs(name):
         from takeback.effects.sql.sqlite.database_file import stamp_of

@@ -1,6 +1,6 @@
-"""Each moment at which a run stored its files, read from the store alone.
+"""Reads each moment at which a run stored its files, from the store alone.
 
-The log has every action and checkpoint, also those that the workflow has sealed, so Temporal is not needed.
+The log has every action and checkpoint, also those that the workflow has archived, so Temporal is not needed.
 """
 
 from collections import deque
@@ -29,8 +29,8 @@ SQLITE = "sql.sqlite"
 class Moment:
     at: float
     state: Json
-    """The log's head at the time, which has the tracked paths and databases."""
-    note: StateRecord | None = None
+    """The log's state at the time, which has the tracked paths and databases."""
+    record: StateRecord | None = None
     """A snapshot, or what a revert wrote."""
     side: tuple[str, Literal["before", "after"]] | None = None
     """Or else an action's changeset, and which of its two snapshots."""
@@ -39,7 +39,7 @@ class Moment:
 
     @property
     def stores_files(self) -> bool:
-        return bool(self.note or self.side)
+        return bool(self.record or self.side)
 
 
 @dataclass
@@ -51,7 +51,7 @@ class TimelineCheckpoint:
 
 @dataclass
 class RunTimeline:
-    """Moments are referred to by their index."""
+    """A run's moments, in order. Checkpoints and actions refer to them by their index."""
 
     run: StoredRun
     moments: list[Moment] = field(default_factory=list)
@@ -68,11 +68,11 @@ class RunTimeline:
     def read(cls, run: StoredRun) -> "RunTimeline":
         return _Reader(cls(run)).read()
 
-    def notes_until(self, moment: int, blobs: Blobs, on_damage: OnDamage) -> Iterator[StateRecord]:
-        """Newest first."""
+    def records_until(self, moment: int, blobs: Blobs, on_damage: OnDamage) -> Iterator[StateRecord]:
+        """Yield the state records up to a moment, newest first."""
         for each in reversed(self.moments[: moment + 1]):
-            if each.note:
-                yield each.note
+            if each.record:
+                yield each.record
             elif each.side:
                 ref, side = each.side
                 try:
@@ -84,7 +84,7 @@ class RunTimeline:
         return next((index for index in range(moment, -1, -1) if self.moments[index].stores_files), None)
 
     def read_record(self, path: Path) -> Any:
-        """One damaged record must not forfeit the rest."""
+        """Read a JSON file, and only note its damage: one record must not forfeit the rest."""
         try:
             return read_json(path)
         except TakebackError as error:
@@ -102,14 +102,14 @@ class _Reader:
 
     def read(self) -> RunTimeline:
         timeline, run = self._timeline, self._timeline.run
-        notes = deque(in_order(run, state_records_of(run, timeline.read_record)))
+        records = deque(in_order(run, state_records_of(run, timeline.read_record)))
         batches = list(self._batches())
         for batch, at in zip(batches, self._times_of(batches), strict=True):
-            while notes and (notes[0].batch or 0) < batch["head"]["batch"]:
-                self._add_note(notes.popleft(), self._log_state or batch["head"])
+            while records and (records[0].batch or 0) < batch["head"]["batch"]:
+                self._add_record(records.popleft(), self._log_state or batch["head"])
             self._add_batch(batch, at)
-        for note in notes:
-            self._add_note(note, self._log_state)
+        for record in records:
+            self._add_record(record, self._log_state)
         first = next((index for index, moment in enumerate(self._moments) if moment.stores_files), None)
         if first is not None:
             timeline.checkpoints.insert(0, TimelineCheckpoint(names.START_CHECKPOINT, start_label_of(run), first))
@@ -126,18 +126,21 @@ class _Reader:
                     self._timeline.damage.append(error.reason)
 
     def _times_of(self, batches: list[Json]) -> list[float]:
-        """A batch that tells no time counts as made with the next one, so that nothing seems older than it is."""
+        """Return the time of each batch.
+
+        One that tells none counts as made with the next, so that nothing seems older than it is.
+        """
         times = []
         at = self._timeline.run.log.path.stat().st_mtime if batches else 0
         for batch in reversed(batches):
-            told = [entry["at"] for entry in batch["entries"] if entry.get("at")]
-            at = datetime.fromisoformat(told[-1]).timestamp() if told else at
+            stated = [entry["at"] for entry in batch["entries"] if entry.get("at")]
+            at = datetime.fromisoformat(stated[-1]).timestamp() if stated else at
             times.append(at)
         return times[::-1]
 
-    def _add_note(self, note: StateRecord, state: Json) -> None:
+    def _add_record(self, record: StateRecord, state: Json) -> None:
         self._prompts = []
-        self._moments.append(Moment(note.at / 1e9, state, note=note))
+        self._moments.append(Moment(record.at / 1e9, state, record=record))
 
     def _add_batch(self, batch: Json, at: float) -> None:
         timeline, earlier, state = self._timeline, self._log_state, batch["head"]
@@ -173,7 +176,7 @@ class _Reader:
                     actions.append(entry["id"])
         for name in ("baseline", "snapshot"):
             if (ref := state.get(name)) and ref != earlier.get(name):
-                self._add_snapshot(Moment(at, state, note=StateRecord(state["batch"], 0, snapshot=ref)))
+                self._add_snapshot(Moment(at, state, record=StateRecord(state["batch"], 0, snapshot=ref)))
         self._moments.append(Moment(at, state))
         if _is_between_calls(state):
             self._prompts += [each for each in checkpoints if not checkpoint_note(timeline.run, each.id).exists()]
@@ -185,7 +188,10 @@ class _Reader:
             self._prompts.pop().moment = len(self._moments) - 1
 
     def _add_transaction(self, effect: Json | None, earlier: Json) -> None:
-        """One that was found by comparing snapshots is in the later of them already."""
+        """Add a moment for a SQLite transaction.
+
+        One that was found by comparing snapshots is in the later of them already.
+        """
         was_in_flight = effect is not None and effect["ref"] in (earlier.get("effects") or ())
         if effect and was_in_flight and effect["kind"] == SQLITE and not effect["empty"]:
             self._moments.append(Moment(self._at, self._log_state, transaction=effect))

@@ -27,7 +27,7 @@ class ReplacedFiles:
         return found[0] if (found := re.match(r"a\d+(?:\.\d+)*", self.name)) else "undo-command"
 
     @property
-    def is_folded(self) -> bool:
+    def is_batch(self) -> bool:
         """It is the one write of a revert of many actions, each of which has a receipt of its own too."""
         return self.name.endswith(".fold-writes")
 

@@ -1,1 +1,1 @@
-"""Rebuilding a run's workspace from the store."""
+"""Rebuilds a run's workspace from the store."""

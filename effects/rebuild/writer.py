@@ -1,4 +1,4 @@
-"""Writing a whole workspace from the store into a new folder. It follows no link, and writes over nothing."""
+"""Writes a whole workspace from the store into a new folder. It follows no link, and writes over nothing."""
 
 import os
 import stat
@@ -22,22 +22,28 @@ _HANDMADE_FOLDER = Entry(FOLDER, 0o700)
 
 
 class TreeBuilder:
-    """`go_on` is called before each path, and raises to stop."""
+    """Writes one stored tree. `check_cancelled` is called before each path, and raises to stop."""
 
-    def __init__(self, blobs: Blobs, left: TreeState, workspace: str, target: str, go_on: Callable[[], None]) -> None:
-        self._blobs, self._left, self._workspace, self._target, self._go_on = blobs, left, workspace, target, go_on
+    def __init__(
+        self, blobs: Blobs, tree: TreeState, workspace: str, target: str, check_cancelled: Callable[[], None]
+    ) -> None:
+        self._blobs = blobs
+        self._tree = tree
+        self._workspace = workspace
+        self._target = target
+        self._check_cancelled = check_cancelled
         self._written: dict[str, dict[str, Entry | None]] = {}
         self._needed: set[str] = set()
-        for path, entry in left.written.items():
+        for path, entry in tree.written.items():
             if path == workspace:
                 continue
             self._written.setdefault(parent_of(path), {})[path] = entry
             self._needed.update(ancestors_of(path) if entry else ())
-        for folder in self._needed - left.written.keys():
+        for folder in self._needed - tree.written.keys():
             self._written.setdefault(parent_of(folder), {}).setdefault(folder, _HANDMADE_FOLDER)
         self._owner: tuple[int, int] | None = None
-        self._gaps: dict[str, str] = {}
-        self._goes_on_after: tuple[type[Exception], ...] = (Damaged,)
+        self._left_out: dict[str, str] = {}
+        self._tolerated: tuple[type[Exception], ...] = (Damaged,)
         self._is_a_copy = False
         self._first_names: dict[LinkKey, str] = {}
         self.files = 0
@@ -45,29 +51,29 @@ class TreeBuilder:
         """Paths that were written without some of their metadata, and so with less access."""
 
     def run(self) -> dict[str, str]:
-        """Make the workspace's successor. Returns the paths that it had to leave out, each with the reason."""
+        """Write the new workspace. Returns the paths that it had to leave out, each with the reason."""
         around = os.stat(parent_of(self._target) or "/")
         # Root must not leave its own files in somebody's project.
         self._owner = (around.st_uid, around.st_gid) if os.geteuid() == 0 and around.st_uid else None
-        if self._left.root and self._left.root.kind == FOLDER:
-            self._blobs.get(self._left.root.ref)  # Without the list of its files, there is nothing to give.
+        if self._tree.root and self._tree.root.kind == FOLDER:
+            self._blobs.get(self._tree.root.ref)  # Without the list of its files, there is nothing to give.
         self._write_all(target_exists=False)
-        return {relative(path, self._workspace): why for path, why in self._gaps.items()}
+        return {relative(path, self._workspace): why for path, why in self._left_out.items()}
 
     def salvage(self, target_exists: bool) -> dict[str, str]:
         """Write all that can be written, whatever else fails. Returns the original paths of what is left out."""
-        self._goes_on_after = (TakebackError, OSError)
+        self._tolerated = (TakebackError, OSError)
         self._is_a_copy = True
         self._write_all(target_exists)
-        return self._gaps
+        return self._left_out
 
     def _write_all(self, target_exists: bool) -> None:
-        root = self._left.entry_of(self._workspace)
+        root = self._tree.entry_of(self._workspace)
         folders: list[tuple[str, Entry]] = []
-        pending = [(self._workspace, root, self._left.root)] if root else []
+        pending = [(self._workspace, root, self._tree.root)] if root else []
         while pending:
             path, entry, stored = pending.pop()
-            self._go_on()
+            self._check_cancelled()
             with self._noting_failure(path):
                 if entry.kind != FOLDER:
                     self._write(path, entry)
@@ -92,12 +98,12 @@ class TreeBuilder:
     def _noting_failure(self, path: str) -> Iterator[None]:
         try:
             yield
-        except self._goes_on_after as error:
+        except self._tolerated as error:
             why = f"it could not be written: {error.strerror}" if isinstance(error, OSError) else str(error)
             self._leave_out(path, why)
 
     def _children(self, folder: str, stored: Entry | None) -> dict[str, tuple[Entry, Entry | None]]:
-        """Each as it is to be, and as the snapshot has it."""
+        """Return each path in a folder, as it is to be and as the snapshot has it."""
         tree = decode_tree(self._blobs.get(stored.ref)) if stored and stored.kind == FOLDER else {}
         before = {f"{folder}/{os.fsdecode(name)}": entry for name, entry in tree.items()}
         after: dict[str, Entry | None] = dict(before)
@@ -163,11 +169,15 @@ class TreeBuilder:
                 os.chown(place, *self._owner, follow_symlinks=False)
 
     def _leave_out(self, path: str, why: str) -> None:
-        self._gaps[path] = why
+        self._left_out[path] = why
 
 
 def aside_for(run: StoredRun) -> str:
-    """Beside the workspace, so that one rename puts it in place. The same each time, so that a crash is cleared up."""
+    """Return the temporary folder for a rebuild.
+
+    It is beside the workspace, so that one rename puts it in place, and the same each time, so that a crash is cleared
+    up.
+    """
     return f"{parent_of(run.spec.workspace)}/.takeback-{run.key}.rebuilding"
 
 

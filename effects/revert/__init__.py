@@ -1,1 +1,1 @@
-"""Carrying out a run's orders to revert and redo, for every kind of effect."""
+"""Carries out a run's orders to revert and redo, for every kind of effect."""

@@ -1,4 +1,4 @@
-"""A restored run does not know what it did after the backup. It is told so, and repeats none of that by itself."""
+"""Marks the work that a run may have done since the backup it was restored from, so that none is repeated."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,10 +16,12 @@ from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.stored_run import StoredRun
 
 _COMPARE_FIRST = ("sql.", "cloud.", "http.restore")
-"""Their reversals look at the thing itself, so they find one that has been taken back already."""
+"""Their reverts look at the thing itself, so they find one that has been taken back already."""
 
 
 class AfterBackup(Unknown):
+    """Stands for whatever a run did after the backup."""
+
     kind = "restored"
 
     @property
@@ -32,22 +34,22 @@ class AfterBackup(Unknown):
 
 
 def mark_restored(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> bool:
-    """Returns whether the run may have gone on by itself."""
-    if (tenure := LocalLease(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
-        tenure.note_restored()
+    """Mark a restored run or step. Returns whether the run may have continued after the backup."""
+    if (lease := LocalLease(owner.folder)).terms:  # The shared store has what it did later, and its log must not fork.
+        lease.note_restored()
         return False
     recorder: EffectRecorder = RunRecorder(owner.run) if owner.kind == RUNS else StepRecorder(owner.home, owner.key, {})
     effects = effect_log.load_all(recorder.log) if recorder.log.path.exists() else []
     for stored in effects:
-        _doubt(site := Site(recorder.local if stored.found else recorder, stored.key), stored)
+        _mark_uncertain(site := Site(recorder.local if stored.found else recorder, stored.key), stored)
         if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, recorder.vault):
             restore_markers.note_other_machine(site.folder)
     if not (run := recorder.run):
         return False
     restore_markers.note_from_backup(run.folder)
-    since, went_on = when(datetime.fromisoformat(taken_at)), _may_have_gone_on(run, effects)
+    since, continued = when(datetime.fromisoformat(taken_at)), _may_have_continued(run, effects)
     recorder.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
-    if went_on:
+    if continued:
         gap = AfterBackup(
             why=f"This home was restored from a backup of {since}, which has no record of anything later."
         )
@@ -55,10 +57,10 @@ def mark_restored(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> boo
             recorder.add_done(log, gap, "After the backup", "unknown")
         if run.spec.job or run.spec.retry_safe:
             restore_markers.mark(run.folder)
-    return went_on
+    return continued
 
 
-def _doubt(site: Site, stored: StoredEffect) -> None:
+def _mark_uncertain(site: Site, stored: StoredEffect) -> None:
     if stored.kind == "mail":
         if Delivery.read(site).state == "held" and stored.due:
             Delivery("leaving", when(datetime.fromisoformat(stored.due)), restore_markers.IN_DOUBT).write(site)
@@ -66,7 +68,7 @@ def _doubt(site: Site, stored: StoredEffect) -> None:
         restore_markers.mark(site.folder)
 
 
-def _may_have_gone_on(run: StoredRun, effects: Sequence[StoredEffect]) -> bool:
+def _may_have_continued(run: StoredRun, effects: Sequence[StoredEffect]) -> bool:
     state = run.log.state()
     if run.attached:  # Its files are compared with its last snapshot, as ever.
         return state.gate != "closed" and bool(state.hooked or effects)

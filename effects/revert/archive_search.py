@@ -1,4 +1,4 @@
-"""Looking through a run's sealed segments where they are stored, so that no history has to hold them all."""
+"""Searches a run's archive in the store, so that no history has to hold all its segments."""
 
 from collections.abc import Iterator
 from operator import itemgetter
@@ -52,16 +52,16 @@ def _check_selectors(
             candidates.append(action.effect.ref)
     question = PrecheckQuery(actions=[], paths=request.paths, action=request.action)
     if request.names_several and wanted.revert is None:
-        sealed = [(id, ref) for _, id, ref in sorted(in_effect, key=itemgetter(0))]
-        question.actions = [*sealed, *wanted.unsealed]
+        archived = [(id, ref) for _, id, ref in sorted(in_effect, key=itemgetter(0))]
+        question.actions = [*archived, *wanted.unsealed]
     if len(request.paths) > 1:
         question.candidates = candidates[::-1]
-    findings = dispatch.inspect(workspace, question)
-    return ArchiveMatches(matched_paths=findings.matched_paths or [], dependents=findings.dependents[:MOST_DEPENDENTS])
+    precheck = dispatch.inspect(workspace, question)
+    return ArchiveMatches(matched_paths=precheck.matched_paths or [], dependents=precheck.dependents[:MOST_DEPENDENTS])
 
 
 def _holder_of_checkpoint(archives: Iterator[tuple[str, Archive]], name: str) -> str | None:
-    """As in the journal: the newest with that label, else by id."""
+    """Return the segment that has a checkpoint. As in the journal, the newest with that label wins, else the id."""
     candidates = (
         (each.label == name != each.id, each.number, ref)
         for ref, archive in archives

@@ -1,7 +1,7 @@
-"""Reverting many actions with one write.
+"""Reverts many file actions with one write.
 
-Each action is planned as it would be alone, on a disk that pretends that the earlier plans were carried out. So
-each has its own result, and its own receipt for redo. Only what the files come to in the end is written.
+Each action is planned as it would be alone, on a disk that pretends that the earlier plans were carried out. So each
+has its own result, and its own receipt for redo. Only what the files come to in the end is written.
 """
 
 import json
@@ -27,8 +27,11 @@ from takeback.store.snapshots.trees import FILE, Change
 from takeback.store.system.atomic_files import read_json, write_json
 
 
-class _NotPlain(Exception):
-    """The action concerns a folder, a link of either kind, git or a database, whose rules look at the real disk."""
+class _CannotBatch(Exception):
+    """Raised for an action that has to be reverted alone.
+
+    The action concerns a folder, a link of either kind, git or a database, whose rules look at the real disk.
+    """
 
 
 @dataclass
@@ -40,11 +43,13 @@ class BatchResult:
 
 
 def carry_out(workspace: Workspace, orders: list[Revert]) -> BatchResult:
-    """Safe to call again at any point, with the same result."""
+    """Revert as many of the first orders as can go together. Safe to call again at any point, with the same result."""
     first = orders[0].action
     alone = files.attempt_of(workspace, orders[0])
-    path, attempt = alone.with_name(f"{alone.name}.fold"), alone.with_name(f"{alone.name}.fold-writes")
-    if first.is_outside or alone.exists() or alone.with_name(f"{alone.name}.result").exists():
+    path = alone.with_name(f"{alone.name}.fold")  # "fold" is the stored name of a batch.
+    attempt = alone.with_name(f"{alone.name}.fold-writes")
+    has_begun_alone = alone.exists() or alone.with_name(f"{alone.name}.result").exists()
+    if first.is_outside or has_begun_alone:
         return BatchResult([])
     record = read_json(path)
     if record and record["orders"] != _digest(orders[: len(record["steps"])]):
@@ -64,8 +69,10 @@ def carry_out(workspace: Workspace, orders: list[Revert]) -> BatchResult:
         receipt = writes.receipt = _write(workspace, blobs, orders, record, attempt)
         try:
             blobs.commit()
-            left = state_records.stamped(workspace.run.log.state().batch, found=record["found"], receipt=receipt)
-            write_json(path, {**record, "written": True, **left})
+            state_record = state_records.new_record(
+                workspace.run.log.state().batch, found=record["found"], receipt=receipt
+            )
+            write_json(path, {**record, "written": True, **state_record})
         except (OSError, TakebackError):
             return BatchResult(_results(record), is_noted=False)
     return BatchResult(_results(record))
@@ -83,8 +90,8 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
     steps: list[Json] = []
     net: dict[str, Change] = {}
     reversals: list[Reversal] = []
-    for order, (moved, reversal) in zip(orders, _rehearsed(workspace, blobs, orders), strict=False):
-        step: Json = {"name": order.action.id, "moved": moved.wire()}
+    for order, (report, reversal) in zip(orders, _simulated(workspace, blobs, orders), strict=False):
+        step: Json = {"name": order.action.id, "moved": report.wire()}
         if reversal:
             reversals.append(reversal)
             plan = reversal.plan
@@ -102,25 +109,24 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
     return {"orders": _digest(orders[: len(steps)]), "steps": steps, "net": ref, "found": found, "written": False}
 
 
-def _rehearsed(
+def _simulated(
     workspace: Workspace, blobs: Blobs, orders: list[Revert]
 ) -> Iterator[tuple[RevertReport, Reversal | None]]:
     disk, force = Disk(blobs, workspace.scope), orders[0].force
 
     def reverse(changeset: Changeset) -> Reversal:
         sides = (entry for path, change in changeset.changes.items() for entry in (*change, disk.entry(path)))
-        if any(entry and (entry.kind != FILE or entry.links > 1) for entry in sides) or repository.repositories(
-            changeset
-        ):
-            raise _NotPlain
+        has_only_plain_files = all(entry.kind == FILE and entry.links <= 1 for entry in sides if entry)
+        if not has_only_plain_files or repository.repositories(changeset):
+            raise _CannotBatch
         reversal = simulate(changeset, disk, force)
         if reversal.plan.problems.keys() & reversal.plan.writes.keys():
-            raise _NotPlain
+            raise _CannotBatch
         if reversal.plan.units or reversal.plan.writes.keys() - changeset.changes.keys():
-            raise _NotPlain
+            raise _CannotBatch
         return reversal
 
-    with suppress(_NotPlain, Damaged):
+    with suppress(_CannotBatch, Damaged):
         for order in orders:
             if order.action.is_outside:
                 return
@@ -128,20 +134,25 @@ def _rehearsed(
 
 
 def _write(workspace: Workspace, blobs: Blobs, orders: list[Revert], record: Json, attempt: Path) -> str | None:
-    """Returns its receipt. Never by force: the plans have looked at what is there, and anything newer is a person's."""
+    """Write the net change, and return its receipt.
+
+    It never forces: the plans have looked at what is there, and anything newer is a person's.
+    """
     if record["net"] is None:
         return None
     done = revert(Changeset.load(blobs, record["net"]), workspace.scope, False, attempt)
     if problems := done.plan.problems:
         for order, step in zip(orders, record["steps"], strict=False):
             if "receipt" in step:
-                step["moved"] = _despite(workspace, blobs, order, step, problems).wire()
+                step["moved"] = _report_with_unwritten(workspace, blobs, order, step, problems).wire()
         blobs.commit()
     return done.receipt.save()
 
 
-def _despite(workspace: Workspace, blobs: Blobs, order: Revert, step: Json, unwritten: dict[str, str]) -> RevertReport:
-    """A file that could not be written stays in effect in every action that changed it."""
+def _report_with_unwritten(
+    workspace: Workspace, blobs: Blobs, order: Revert, step: Json, unwritten: dict[str, str]
+) -> RevertReport:
+    """Redo an action's report after a failed write. Such a file stays in effect in every action that changed it."""
 
     def reverse(changeset: Changeset) -> Reversal:
         own = {path: why for path, why in unwritten.items() if path in changeset.changes}

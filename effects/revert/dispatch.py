@@ -1,4 +1,4 @@
-"""A run's orders and questions, each passed to the kind of effect that it concerns."""
+"""Passes each of a run's orders and pre-checks to the kind of effect that it concerns."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -21,7 +21,7 @@ from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.system.paths import is_within
 
 Around = Callable[[], AbstractContextManager[object]]
-"""Put around a reversal that may write in what the run itself watches."""
+"""Put around a revert that may write in what the run itself watches."""
 
 
 def outside_ref(action: Action) -> str | None:
@@ -37,45 +37,43 @@ def is_selected(recorder: EffectRecorder, stored: StoredEffect, workspace: str, 
     return any(is_within(path, selector) for path in own for selector in selectors.absolute(workspace, paths))
 
 
-def inspect(
-    workspace: Workspace, question: PrecheckQuery, unrecorded: dict[str, StoredEffect] | None = None
-) -> Precheck:
-    others = {id: ref for id, ref in question.actions if ref and effect_log.is_outside(ref)}
-    own = [(id, ref) for id, ref in question.actions if id not in others]
-    findings = files.inspect(workspace, question.model_copy(update={"actions": own}))
-    if question.paths:
+def inspect(workspace: Workspace, query: PrecheckQuery, unrecorded: dict[str, StoredEffect] | None = None) -> Precheck:
+    others = {id: ref for id, ref in query.actions if ref and effect_log.is_outside(ref)}
+    own = [(id, ref) for id, ref in query.actions if id not in others]
+    precheck = files.inspect(workspace, query.model_copy(update={"actions": own}))
+    if query.paths:
         recorder = RunRecorder(workspace.run)
         for id, ref in others.items():
             stored = (unrecorded or {}).get(ref) or effect_log.load(recorder.log, ref)
-            if is_selected(recorder, stored, workspace.path, question.paths):
-                findings.matching = [*(findings.matching or []), id]
-    if question.candidates is not None:
-        findings.matched_paths = _matched_paths(workspace, question, unrecorded or {})
-    return findings
+            if is_selected(recorder, stored, workspace.path, query.paths):
+                precheck.matching = [*(precheck.matching or []), id]
+    if query.candidates is not None:
+        precheck.matched_paths = _matched_paths(workspace, query, unrecorded or {})
+    return precheck
 
 
-def _matched_paths(workspace: Workspace, question: PrecheckQuery, unrecorded: dict[str, StoredEffect]) -> list[str]:
-    recorder, left = RunRecorder(workspace.run), set(question.paths)
-    is_running = any(ref is None for _, ref in question.actions)
+def _matched_paths(workspace: Workspace, query: PrecheckQuery, unrecorded: dict[str, StoredEffect]) -> list[str]:
+    recorder, unmatched = RunRecorder(workspace.run), set(query.paths)
+    is_running = any(ref is None for _, ref in query.actions)
     with Blobs(workspace.run.home) as blobs:
-        for ref in [*(question.candidates or ()), *[None] * is_running]:
-            if not left:
+        for ref in [*(query.candidates or ()), *[None] * is_running]:
+            if not unmatched:
                 break
             if ref and effect_log.is_outside(ref):
                 stored = unrecorded.get(ref) or effect_log.load(recorder.log, ref)
-                left -= {path for path in left if is_selected(recorder, stored, workspace.path, [path])}
+                unmatched -= {path for path in unmatched if is_selected(recorder, stored, workspace.path, [path])}
             elif changeset := Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs):
-                left -= selectors.touched(changeset, workspace.path, left)
-    return [path for path in question.paths if path not in left]
+                unmatched -= selectors.touched(changeset, workspace.path, unmatched)
+    return [path for path in query.paths if path not in unmatched]
 
 
 def carry_out(workspace: Workspace, order: Revert, around: Around = nullcontext) -> RevertReport:
-    # A tool call could take a lock that the reversal of an outside effect needs.
+    # A tool call could take a lock that the revert of an outside effect needs.
     with mcp_calls.barred(workspace.run) if outside_ref(order.action) else nullcontext():
-        return out_of_order.noted(workspace.run, order, _move(workspace, order, around))
+        return out_of_order.record(workspace.run, order, _carry_out(workspace, order, around))
 
 
-def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
+def _carry_out(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
     ref = outside_ref(order.action)
     if ref is None:
         with around():
@@ -86,8 +84,8 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
         return RevertReport(kept=EffectPart())
 
     @contextmanager
-    def guard(effect: Effect) -> Iterator[None]:
-        """So that no run takes what a reversal writes for a new change."""
+    def around_effect(effect: Effect) -> Iterator[None]:
+        """Keep every run from taking what the revert writes for a new change."""
         watched = effect.writes_files or overlapping_runs.has_databases_around(workspace)
         with (
             around() if effect.writes_files or recorder.log.state().databases else nullcontext(),
@@ -102,12 +100,12 @@ def _move(workspace: Workspace, order: Revert, around: Around) -> RevertReport:
             ):
                 yield
             if effect.writes_files and not stored.found:
-                state_records.note_reversal(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
+                state_records.note_other_revert(workspace, f"{stored.key}-{order.action.moves}", effect.paths)
 
     cut_off = None if order.redo else order.action.cut_off
-    if cut_off is not None and (settled := reverter.settle_redo(recorder, stored, cut_off, order.force, guard)):
+    if cut_off is not None and (settled := reverter.settle_redo(recorder, stored, cut_off, order.force, around_effect)):
         return settled
-    return reverter.revert_or_redo(recorder, stored, order.action.moves, order.redo, order.force, guard)
+    return reverter.revert_or_redo(recorder, stored, order.action.moves, order.redo, order.force, around_effect)
 
 
 def deliver(workspace: Workspace, ref: str) -> Delivered:

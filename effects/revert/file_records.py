@@ -1,4 +1,4 @@
-"""What each revert or redo of a file action wrote, and what it left. A history holds only the reference to that."""
+"""Stores what each revert or redo of a file action wrote, and what it left. A history holds only the reference."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ class FileRevertRecord:
         ]
 
     def written(self, workspace: str, every_folder: bool = False) -> Written:
-        """Without `every_folder`, one that only came or went with its files is left out."""
+        """List what was written. Without `every_folder`, a folder that only came or went with its files is left out."""
         changes, git_dirs = describe.visible_changes(self.receipt)
         if every_folder:
             inside = repositories(self.receipt)
@@ -69,7 +69,7 @@ class FileRevertRecord:
 
 
 def combined(records: Iterable[FileRevertRecord]) -> FileRevertRecord | None:
-    """What several moves, in their order, came to."""
+    """Return the net result of several reverts and redos, in their order."""
     changes: dict[str, Change] = {}
     merged: set[str] = set()
     receipt = None
@@ -80,11 +80,12 @@ def combined(records: Iterable[FileRevertRecord]) -> FileRevertRecord | None:
             earlier = changes.pop(path, None)
             # A single change may have equal sides, as when a hard link is made. Several may come to nothing.
             is_relinked = earlier and earlier.before and written and earlier.before.links != written.links
-            if earlier is None or earlier.before != written or earlier.before == earlier.after or is_relinked:
+            cancels_out = earlier is not None and earlier.before == written and earlier.before != earlier.after
+            if is_relinked or not cancels_out:
                 changes[path] = Change(earlier.before if earlier else replaced, written)
     return FileRevertRecord(replace(receipt, changes=changes), merged) if receipt else None
 
 
 def _as_text(path: str) -> str:
-    """A script gets the real name, unless that is not UTF-8. Whoever shows it escapes it."""
+    """Return a path's real name for scripts, unless that is not UTF-8. Whoever shows it escapes it."""
     return printable(path) if any("\ud800" <= character <= "\udfff" for character in path) else path

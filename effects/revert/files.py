@@ -1,4 +1,4 @@
-"""The file effect, as a run's orders and questions reach it."""
+"""Reverts, redoes and pre-checks file actions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,19 +30,19 @@ from takeback.store.system.paths import is_within
 MOST_NAMED = 5
 
 
-def inspect(workspace: Workspace, question: PrecheckQuery) -> Precheck:
-    paths = selectors.absolute(workspace.path, question.paths)
-    findings = Precheck()
+def inspect(workspace: Workspace, query: PrecheckQuery) -> Precheck:
+    paths = selectors.absolute(workspace.path, query.paths)
+    precheck = Precheck()
     matching: list[str] = []
     with Blobs(workspace.run.home) as blobs:
-        named = read_action_ids(question.action) if question.action else None
+        named = read_action_ids(query.action) if query.action else None
         asked_for: selectors.Footprint | None = None
-        for id, ref in question.actions:
+        for id, ref in query.actions:
             if named and id not in named and asked_for is None:
                 continue
             changeset = Changeset.load(blobs, ref) if ref else workspace.changes_so_far(blobs)
             if changeset is None or not changeset.changes:
-                findings.empty.append(id)
+                precheck.empty.append(id)
                 continue
             matches = selectors.matching(changeset, paths)
             if matches:
@@ -51,23 +51,23 @@ def inspect(workspace: Workspace, question: PrecheckQuery) -> Precheck:
                 asked_for = asked_for or selectors.Footprint()
                 asked_for.add(changeset.only(matches))
             elif asked_for and asked_for.is_built_on_by(changeset):
-                findings.dependents.append(id)
-    findings.matching = matching
-    return findings
+                precheck.dependents.append(id)
+    precheck.matching = matching
+    return precheck
 
 
 def attempt_of(workspace: Workspace, order: Revert) -> Path:
-    """Where the plan of this move is kept. Its other records lie beside it."""
+    """Return the file that keeps the plan of this revert or redo. Its other records lie beside it."""
     return workspace.run.folder / "reverts" / f"{order.action.id}-{order.action.moves}"
 
 
 def carry_out(workspace: Workspace, order: Revert) -> RevertReport:
     """Revert or redo one action. Safe to call again at any point, with the same result."""
     attempt = attempt_of(workspace, order)
-    return retry_while_disk_full(lambda: _move(workspace, order, attempt), lambda: order.redo and attempt.exists())
+    return retry_while_disk_full(lambda: _carry_out(workspace, order, attempt), lambda: order.redo and attempt.exists())
 
 
-def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
+def _carry_out(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
     result = attempt.with_name(f"{attempt.name}.result")
     known = read_json(result)
     if known and known["order"] == order.wire():
@@ -78,19 +78,19 @@ def _move(workspace: Workspace, order: Revert, attempt: Path) -> RevertReport:
             if order.action.cut_off is not None:
                 clear_up_after(blobs, attempt.with_name(f"{order.action.id}-{order.action.cut_off}"))
         try:
-            moved, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
+            report, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
         except Damaged as error:
             return RevertReport(
                 failed=EffectPart(), problem=f"The record of this action cannot be read: {error.reason}"
             )
         writes.receipt = done.receipt.save() if done else None
-        wrote = state_records.of_files(workspace, done) if done else {}
+        wrote = state_records.fields_for_file_revert(workspace, done) if done else {}
         blobs.commit()
         with workspace.run.log.transaction() as log:
             workspace.note_identity(log)
-        left = state_records.stamped(log.state.batch, **wrote)
-        write_json(result, {"order": order.wire(), "moved": moved.wire(), **left})
-    return moved
+        state_record = state_records.new_record(log.state.batch, **wrote)
+        write_json(result, {"order": order.wire(), "moved": report.wire(), **state_record})
+    return report
 
 
 def apply(
@@ -104,7 +104,7 @@ def apply(
     if order.redo:
         source = Changeset.load(blobs, action.receipt) if action.receipt else effect
     else:
-        source = out_of_order.as_due_now(workspace, action, effect)
+        source = out_of_order.without_reverted_older(workspace, action, effect)
     paths = selectors.absolute(workspace.path, order.paths)
     selected = selectors.with_their_folders(source, selectors.matching(source, paths))
     meant = selected | selectors.matching(effect, paths)
@@ -113,60 +113,64 @@ def apply(
     reversal = reverse(source.only(selected))
     name_rebuilt(reversal.plan, paths)
 
-    def part(piece: Changeset, receipt: Changeset | None) -> EffectPart | None:
-        if not piece.changes and not (receipt and receipt.changes):
+    def part(changeset: Changeset, receipt: Changeset | None) -> EffectPart | None:
+        if not changeset.changes and not (receipt and receipt.changes):
             return None
-        is_whole = piece.changes == effect.changes and describe.summary(piece, workspace.path) == summary
-        divided = None if is_whole else EffectRef(**workspace.effect_of(piece))
+        is_whole = changeset.changes == effect.changes and describe.summary(changeset, workspace.path) == summary
+        divided = None if is_whole else EffectRef(**workspace.effect_of(changeset))
         return EffectPart(effect=divided, receipt=receipt.save() if receipt else None)
 
     stuck = reversal.stuck
     kept = (effect.changes.keys() | source.changes.keys()) - meant
     problems = describe.problems(reversal.plan, workspace.path)
     taken = effect.only(meant - stuck)
-    is_bare_move = not effect.changes  # What is left of a stuck move that was written all the same.
-    if order.redo and (is_bare_move or (order.force and _replaced_later_changes(reversal))):
+    is_bare_rename = not effect.changes  # What is left of a stuck rename that was written all the same.
+    forced_over_later_changes = order.redo and order.force and _replaced_later_changes(reversal)
+    if forced_over_later_changes or (order.redo and is_bare_rename):
         taken = reversal.receipt  # So that the next undo returns them.
     was_still_back = action.cut_off is not None and not reversal.receipt.changes  # Its last receipt holds.
-    moved = RevertReport(
+    report = RevertReport(
         taken=part(taken, None if order.redo or was_still_back else reversal.receipt),
         failed=part(effect.only(stuck), source.only(stuck) if order.redo else None),
         kept=part(effect.only(kept), source.only(kept) if order.redo else None),
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
-    if is_bare_move and not (moved.taken or moved.failed or moved.kept):
-        moved.taken = EffectPart()
-    elif moved.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
+    if is_bare_rename and not (report.taken or report.failed or report.kept):
+        report.taken = EffectPart()
+    elif report.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
         reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
         stay = f"{count(len(describe.visible_changes(taken.only(staying))[0]), 'rebuilt output')} left in place"
-        moved.taken.effect = EffectRef(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
-    elif moved.taken and not taken.changes and effect.altered:  # The move itself is stuck, though it was written.
-        moved.taken.effect = EffectRef(ref=taken.save(), summary="the place of ignored files")
+        report.taken.effect = EffectRef(ref=taken.save(), summary="; ".join(filter(None, [reverted, stay])))
+    elif report.taken and not taken.changes and effect.altered:  # The rename itself is stuck, though it was written.
+        report.taken.effect = EffectRef(ref=taken.save(), summary="the place of ignored files")
     record = FileRevertRecord.of(reversal, workspace.path)
-    if order.redo and moved.taken and taken is not reversal.receipt:
+    if order.redo and report.taken and taken is not reversal.receipt:
         if selected - reversal.receipt.changes.keys() or _replaced_later_changes(reversal):
-            moved.out_of_turn = True
-        if note := _leave_unclaimed(moved.taken, taken, source, reversal.plan.disk):
-            moved.note = clean("; ".join(filter(None, [moved.note, note])))
+            report.out_of_turn = True
+        if note := _drop_not_redone(report.taken, taken, source, reversal.plan.disk):
+            report.note = clean("; ".join(filter(None, [report.note, note])))
             record = replace(record, notes=[*record.notes, note])
-    moved.record = record.save()
-    return moved, reversal
+    report.record = record.save()
+    return report, reversal
 
 
-def _leave_unclaimed(part: EffectPart, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
-    """What something else had taken back before the revert came, no redo returns. Returns the note on that."""
+def _drop_not_redone(part: EffectPart, redone: Changeset, receipt: Changeset, disk: Disk) -> str | None:
+    """Leave out of a redo's summary what something else had taken back before the revert came.
+
+    No redo returns that. Returns the note on it.
+    """
     workspace, returned = disk.scope.workspace, set(map(database_of, receipt.changes))
-    unmoved = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
-    gone = sorted(path for path in unmoved if kind_of(redone.changes[path].after) != FOLDER)
-    claimed, with_refs = redone.changes.keys() - gone, repository.moved_refs(receipt)
+    unwritten = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
+    gone = sorted(path for path in unwritten if kind_of(redone.changes[path].after) != FOLDER)
+    counted, with_refs = redone.changes.keys() - gone, repository.moved_refs(receipt)
     for git_dir, refs in repository.moved_refs(redone).items():
         if git_dir not in with_refs:
             gone += refs
-            claimed -= {path for path in claimed if is_within(path, git_dir)}
+            counted -= {path for path in counted if is_within(path, git_dir)}
     if not gone:
         return None
-    part.effect = EffectRef(ref=redone.save(), summary=describe.summary(redone.only(claimed), workspace))
+    part.effect = EffectRef(ref=redone.save(), summary=describe.summary(redone.only(counted), workspace))
     outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
     names = some(relative(path, workspace) for path in gone if path not in outputs)
     return f"{names}: not redone, since the revert had found nothing to take back" if names else None

@@ -1,4 +1,7 @@
-"""Moving a change in a database that was found and not tracked, and keeping what that tells out of the history."""
+"""The extra rules for reverting a change in a database that was found and not tracked.
+
+It needs force, and what it shows of the rows is kept out of the history.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +28,7 @@ _NOTED = "There is more to know of it, which only the revert's own result shows.
 
 
 class PublicStuck(Stuck):
-    """Its text says nothing of what the database holds."""
+    """A `Stuck` that anyone may read: its text says nothing of what the database holds."""
 
 
 class NeedsForce(PublicStuck):
@@ -43,11 +46,12 @@ def check_is_here(stored: StoredEffect) -> None:
         )
 
 
-def check_may_move(site: Site, stored: StoredEffect) -> None:
+def check_may_revert(site: Site, stored: StoredEffect) -> None:
     is_found = stored.found and not stored.is_unrecorded
-    if is_found and not (site.force or site.redoing):
+    is_unforced_revert = not (site.force or site.redoing)
+    if is_found and is_unforced_revert:
         raise NeedsForce
-    if stored.doubtful and not (site.force or site.redoing):
+    if stored.doubtful and is_unforced_revert:
         raise Stuck("Nothing shows that only the run made these changes, so they may be yours. --force reverts them.")
     if is_found and (url := stored.data.get("url")):
         from takeback.effects.sql.discovery import why_not_to_contact
@@ -57,19 +61,22 @@ def check_may_move(site: Site, stored: StoredEffect) -> None:
 
 
 def for_the_history(
-    recorder: EffectRecorder, stored: StoredEffect, moved: RevertReport, error: Exception | None
+    recorder: EffectRecorder, stored: StoredEffect, report: RevertReport, error: Exception | None
 ) -> RevertReport:
-    """PostgreSQL's reasons quote rows and name objects, so they are kept here, for `private_details`."""
+    """Return a report without its reasons, which are stored for `private_details`.
+
+    PostgreSQL's reasons quote rows and name objects.
+    """
     is_public = isinstance(error, PublicStuck)
-    with suppress(OSError):  # The move stands, even on a full disk.
-        words = {"problem": None if is_public else moved.problem, "note": moved.note}
-        write_json(_told(recorder, stored), words, durable=False)
-    if moved.taken and moved.failed:
-        return moved.model_copy(update={"problem": _PARTLY})
-    if moved.taken:
-        return moved.model_copy(update={"note": moved.note and _NOTED})
+    with suppress(OSError):  # The revert stands, even on a full disk.
+        words = {"problem": None if is_public else report.problem, "note": report.note}
+        write_json(_details_path(recorder, stored), words, durable=False)
+    if report.taken and report.failed:
+        return report.model_copy(update={"problem": _PARTLY})
+    if report.taken:
+        return report.model_copy(update={"note": report.note and _NOTED})
     return RevertReport(
-        failed=stuck_part(stored, isinstance(error, NeedsForce)), problem=moved.problem if is_public else _FAILED
+        failed=stuck_part(stored, isinstance(error, NeedsForce)), problem=report.problem if is_public else _FAILED
     )
 
 
@@ -78,12 +85,15 @@ def stuck_part(stored: StoredEffect, needs_force: bool) -> EffectPart:
 
 
 def private_details(recorder: EffectRecorder, stored: StoredEffect) -> dict[str, str | None]:
-    """The `problem` and the `note` of its latest move, in full."""
-    return read_hint(_told(recorder, stored)) or {}
+    """Return the `problem` and the `note` of its latest revert or redo, in full."""
+    return read_hint(_details_path(recorder, stored)) or {}
 
 
 def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> None:
-    """The run has arrived from that machine. The same address means another database here, so none is contacted."""
+    """Stop protecting the databases that were found on the machine which the run has left.
+
+    The same address means another database here, so none is contacted.
+    """
     from takeback.effects.sql.databases.unrecorded import Unrecorded
 
     state, why = log.state, f"It was found on {machine}, and its snapshots have stayed there."
@@ -96,5 +106,5 @@ def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> N
     state.databases = [each for each in state.databases or () if each["name"] not in stuck_part] or None
 
 
-def _told(recorder: EffectRecorder, stored: StoredEffect) -> Path:
+def _details_path(recorder: EffectRecorder, stored: StoredEffect) -> Path:
     return Site(recorder.local, stored.key).folder / "told.json"

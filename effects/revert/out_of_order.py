@@ -1,7 +1,7 @@
-"""A stuck action that a revert has passed by, or one that was redone without an older one.
+"""Handles an action that is reverted out of order: after older ones, as when it was stuck, or was redone alone.
 
-What it found still holds the changes of older actions. If those have been reverted meanwhile, to restore what it
-found would bring them back, while the run calls them reverted.
+What it found still holds the changes of older actions. If those have been reverted meanwhile, to restore what it found
+would bring them back, while the run calls them reverted.
 """
 
 import json
@@ -36,33 +36,33 @@ from takeback.store.system.atomic_files import append_to, write_file
 _FILE = "taken"
 
 
-def noted(run: StoredRun, order: Revert, moved: RevertReport) -> RevertReport:
-    """For each move, once it is made. Twice does no harm."""
-    retry_while_disk_full(lambda: _note(run, order, moved), must_finish=lambda: True)
-    return _with_warning(run, order, moved)
+def record(run: StoredRun, order: Revert, report: RevertReport) -> RevertReport:
+    """Record a revert or redo once it is made, and add a warning if it was out of order. Twice does no harm."""
+    retry_while_disk_full(lambda: _append(run, order, report), must_finish=lambda: True)
+    return _with_warning(run, order, report)
 
 
-def _note(run: StoredRun, order: Revert, moved: RevertReport) -> None:
+def _append(run: StoredRun, order: Revert, report: RevertReport) -> None:
     action = order.action
-    if moved.taken and (action.status == "stuck" or moved.out_of_turn):
+    if report.taken and (action.status == "stuck" or report.out_of_turn):
         write_file(_mark(run, action), b"", durable=False)  # After a redo, its status no longer says so.
-    if effect := moved.taken and (moved.taken.effect or action.effect):
-        record = {"id": action.id, "position": action.position, "kind": action.kind, "ref": effect.ref, "at": now()}
-        append_to(run.folder / _FILE, b"\n" + json.dumps({**record, "redo": order.redo, "force": order.force}).encode())
+    if effect := report.taken and (report.taken.effect or action.effect):
+        fields = {"id": action.id, "position": action.position, "kind": action.kind, "ref": effect.ref, "at": now()}
+        append_to(run.folder / _FILE, b"\n" + json.dumps({**fields, "redo": order.redo, "force": order.force}).encode())
 
 
-def as_due_now(workspace: Workspace, action: Action, effect: Changeset) -> Changeset:
-    """The effect, going back to what its paths would be without the actions that have overtaken it."""
+def without_reverted_older(workspace: Workspace, action: Action, effect: Changeset) -> Changeset:
+    """Adjust an effect to go back to what its paths would be without the older actions that were reverted first."""
     folders = {folder for path in effect.changes for folder in ancestors_of(path)}
     undone: dict[tuple[int, str], tuple[Changeset, bool]] = {}
-    for move in _moves_past(workspace.run, action):
+    for entry in _older_reverts(workspace.run, action):
         with suppress(Damaged):
-            older = Changeset.load(effect.blobs, move["ref"])
+            older = Changeset.load(effect.blobs, entry["ref"])
             older = older.only(path for path in older.changes if path in effect.changes or path in folders)
             for path in older.changes:
-                undone.pop((move["position"], path), None)
-                if not move["redo"]:
-                    undone[move["position"], path] = older, move["force"]
+                undone.pop((entry["position"], path), None)
+                if not entry["redo"]:
+                    undone[entry["position"], path] = older, entry["force"]
     changes = dict(effect.changes)
     for (_, path), (older, force) in sorted(undone.items(), reverse=True):
         if path in effect.changes:
@@ -75,19 +75,21 @@ def as_due_now(workspace: Workspace, action: Action, effect: Changeset) -> Chang
     return replace(effect, changes=changes) if undone else effect
 
 
-def _with_warning(run: StoredRun, order: Revert, moved: RevertReport) -> RevertReport:
-    """Rows cannot be planned in that way, so the person is told."""
-    if order.redo or order.action.kind != "sql" or not moved.taken:
-        return moved
-    is_redone = {move["id"]: move["redo"] for move in _moves_past(run, order.action) if _has_rows(run, move["ref"])}
+def _with_warning(run: StoredRun, order: Revert, report: RevertReport) -> RevertReport:
+    """Warn that rows were reverted out of order, since they cannot be adjusted as files are."""
+    if order.redo or order.action.kind != "sql" or not report.taken:
+        return report
+    is_redone = {
+        entry["id"]: entry["redo"] for entry in _older_reverts(run, order.action) if _has_rows(run, entry["ref"])
+    }
     if not (older := [id for id, redone in is_redone.items() if not redone]):
-        return moved
+        return report
     warning = f"It was stuck while {some(older)} went back. Any row that both changed is now as this action found it."
-    return moved.model_copy(update={"note": " ".join(filter(None, [moved.note, warning]))})
+    return report.model_copy(update={"note": " ".join(filter(None, [report.note, warning]))})
 
 
 def _has_rows(run: StoredRun, ref: str) -> bool:
-    """What only stands for an outage has none."""
+    """Whether an effect changed rows. One that only stands for an outage did not."""
     with suppress(TakebackError):
         return not (effect_log.is_outside(ref) and effect_log.load(run.log, ref).is_unrecorded)
     return True
@@ -97,8 +99,8 @@ def _mark(run: StoredRun, action: Action) -> Path:
     return run.folder / "stuck" / action.id.partition(".")[0]
 
 
-def _moves_past(run: StoredRun, action: Action) -> Iterator[dict[str, Any]]:
-    """Of older actions of its kind, since it began."""
+def _older_reverts(run: StoredRun, action: Action) -> Iterator[dict[str, Any]]:
+    """Yield the reverts and redos of older actions of its kind, since it began."""
     if action.status != "stuck" and not _mark(run, action).exists():
         return
     began = datetime.fromisoformat(action.started_at).timestamp()
@@ -106,12 +108,15 @@ def _moves_past(run: StoredRun, action: Action) -> Iterator[dict[str, Any]]:
         index = _index_of(run.folder, os.fstat(file.fileno()).st_ino)
         for offset in index.offsets(file, action.position, began):
             file.seek(offset)
-            if (move := json.loads(file.readline()))["kind"] == action.kind:
-                yield move
+            if (entry := json.loads(file.readline()))["kind"] == action.kind:
+                yield entry
 
 
 class _Index:
-    """So that a rollback of many stuck actions reads each line once. A run's orders come one at a time."""
+    """An index of the file of reverts, so that a rollback of many stuck actions reads each line once.
+
+    A run's orders come one at a time.
+    """
 
     def __init__(self) -> None:
         self._read = 0
@@ -121,9 +126,9 @@ class _Index:
         file.seek(self._read)
         for line in file:
             with suppress(ValueError):  # A crash may have left half of one.
-                move = json.loads(line)
-                at = datetime.fromisoformat(move["at"]).timestamp()
-                insort(self._newest_first, (-move["position"], at, self._read))
+                entry = json.loads(line)
+                at = datetime.fromisoformat(entry["at"]).timestamp()
+                insort(self._newest_first, (-entry["position"], at, self._read))
             self._read += len(line)
         older = self._newest_first[bisect_left(self._newest_first, (1 - before,)) :]
         return sorted(offset for _, at, offset in older if at > since)

@@ -1,4 +1,4 @@
-"""Reverting, redoing, previewing and delivering the effects in a recorder, whatever their kind."""
+"""Reverts, redoes, previews and delivers a stored effect of any kind but file changes."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,12 +24,12 @@ from takeback.store.system.file_locks import locked
 from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import is_alive
 
-IN_FLIGHT_PATIENCE = 5.0
+IN_FLIGHT_TIMEOUT = 5.0
 LINES_IN_A_DIFF = 1000
 _LINE_LIMIT = 2000
 _IN_FLIGHT = "It is still in flight. Try again when it has ended."
 
-Guard = Callable[[Effect], AbstractContextManager[object]]
+AroundRevert = Callable[[Effect], AbstractContextManager[object]]
 
 
 @dataclass
@@ -41,21 +41,22 @@ class EffectPreview:
 
 
 @dataclass
-class _Attempt:
+class _Failure:
     error: Exception | None = None
     problem: str | None = None
     lacks_credential: bool = False
 
 
-def load_when_ended(recorder: EffectRecorder, ref: str, patience: float = IN_FLIGHT_PATIENCE) -> StoredEffect:
-    """Waits a while for one that is in flight."""
-    if not wait_until(lambda: not is_alive((recorder.log.state().effects or {}).get(ref)), patience):
+def load_when_ended(recorder: EffectRecorder, ref: str, timeout: float = IN_FLIGHT_TIMEOUT) -> StoredEffect:
+    """Load a stored effect, after waiting a while if it is still in flight."""
+    if not wait_until(lambda: not is_alive((recorder.log.state().effects or {}).get(ref)), timeout):
         return effect_log.load(recorder.log, ref)
     stored = effect_log.load(recorder.log, ref)
     return replace(stored, outcome="unknown") if stored.outcome == "running" else stored
 
 
 def load_effect(recorder: EffectRecorder, stored: StoredEffect, **how: Any) -> tuple[Effect, Site]:
+    """Turn a stored effect into an instance of its class, with its site."""
     if stored.found:
         found_databases.check_is_here(stored)
     effect = registry.class_of(stored.kind).model_validate_json(json.dumps(stored.data))
@@ -63,57 +64,62 @@ def load_effect(recorder: EffectRecorder, stored: StoredEffect, **how: Any) -> t
 
 
 def revert_or_redo(
-    recorder: EffectRecorder, stored: StoredEffect, moves: int, redo: bool, force: bool, guard: Guard | None = None
+    recorder: EffectRecorder,
+    stored: StoredEffect,
+    moves: int,
+    redo: bool,
+    force: bool,
+    around: AroundRevert | None = None,
 ) -> RevertReport:
-    """Safe to call again at any point, with the same result."""
+    """Revert or redo one effect. Safe to call again at any point, with the same result."""
     result = _result_path(recorder, stored, moves, redo, force)
     if known := read_json(result):
         return RevertReport.model_validate(known)
     if redo:
         write_json(_redo_mark(recorder, stored, moves), {})
-    moved = RevertReport(taken=EffectPart(for_good=True))
-    with _attempting(recorder) as attempt:
+    report = RevertReport(taken=EffectPart(for_good=True))
+    with _catching_failure(recorder) as attempt:
         if not stored.empty:
-            _check_movable(stored)
+            _check_reversible(stored)
             effect, site = load_effect(recorder, stored, force=force, redoing=redo, moves=moves)
-            _check_not_in_doubt(site)
-            _check_not_outrun(site, stored)
-            found_databases.check_may_move(site, stored)
-            with _turn(recorder, stored), guard(effect) if guard else nullcontext():
+            _check_not_marked_by_restore(site)
+            _check_backup_is_current(site, stored)
+            found_databases.check_may_revert(site, stored)
+            with _delivery_lock(recorder, stored), around(effect) if around else nullcontext():
                 note = effect.redo(site) if redo else effect.revert(site)
-            moved = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and recorder.clean(note))
+            report = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and recorder.clean(note))
     if attempt.problem:
-        moved = RevertReport(failed=EffectPart(), problem=attempt.problem)
+        report = RevertReport(failed=EffectPart(), problem=attempt.problem)
     if isinstance(partly := attempt.error, Partly):
         taken, stored = (_log_part(recorder, stored, each) for each in (partly.taken, partly.left))
         parts = (EffectPart.model_validate({"effect": each.reference()}) for each in (taken, stored))
-        moved = RevertReport(taken=next(parts), failed=next(parts), problem=attempt.problem)
+        report = RevertReport(taken=next(parts), failed=next(parts), problem=attempt.problem)
     if stored.found:
-        moved = found_databases.for_the_history(recorder, stored, moved, attempt.error)
-    retry_while_disk_full(lambda: write_json(result, moved.wire()), must_finish=lambda: redo and not attempt.problem)
-    return moved
+        report = found_databases.for_the_history(recorder, stored, report, attempt.error)
+    retry_while_disk_full(lambda: write_json(result, report.wire()), must_finish=lambda: redo and not attempt.problem)
+    return report
 
 
 def _log_part(recorder: EffectRecorder, whole: StoredEffect, part: Effect) -> StoredEffect:
-    """Under a key of its own, so that it shares no record of a move with the whole."""
+    """Store one part of a divided effect under its own key, so that it shares no revert's record with the whole."""
     with recorder.log.transaction() as log:
         return effect_log.add_part(log, replace(whole, key=recorder.new_site().key, **recorder.fields_of(part)))
 
 
 def settle_redo(
-    recorder: EffectRecorder, stored: StoredEffect, moves: int, force: bool, guard: Guard
+    recorder: EffectRecorder, stored: StoredEffect, moves: int, force: bool, around: AroundRevert
 ) -> RevertReport | None:
-    """Before the revert of a redo that never reported back. None once the effect is known to stand."""
+    """Finish a redo that never reported back, before it is reverted. Returns None once the effect is known to stand."""
     if not (_redo_mark(recorder, stored, moves).exists() or restore_markers.is_from_backup(recorder.folder)):
         return RevertReport(taken=EffectPart(), note="Its redo had not begun.")
     for result in (_result_path(recorder, stored, moves, True, forced) for forced in (False, True)):
         if (known := read_json(result)) and RevertReport.model_validate(known).taken:
             return None
         result.unlink(missing_ok=True)
-    moved = revert_or_redo(recorder, stored, moves, True, force, guard)
+    report = revert_or_redo(recorder, stored, moves, True, force, around)
     return (
-        RevertReport(failed=EffectPart(), problem=f"Its redo has to be finished first. {moved.problem}")
-        if moved.failed
+        RevertReport(failed=EffectPart(), problem=f"Its redo has to be finished first. {report.problem}")
+        if report.failed
         else None
     )
 
@@ -129,22 +135,22 @@ def _redo_mark(recorder: EffectRecorder, stored: StoredEffect, moves: int) -> Pa
 def preview_effect(
     recorder: EffectRecorder, stored: StoredEffect, moves: int, redo: bool, force: bool, preview: PreviewState
 ) -> EffectPreview:
-    foreseen = EffectPreview()
-    with _attempting(recorder) as attempt:
+    seen = EffectPreview()
+    with _catching_failure(recorder) as attempt:
         if not stored.empty:
-            _check_movable(stored)
+            _check_reversible(stored)
             effect, site = load_effect(recorder, stored, force=force, redoing=redo, moves=moves, preview=preview)
-            _check_not_in_doubt(site)
-            _check_not_outrun(site, stored)
-            found_databases.check_may_move(site, stored)
-            foreseen = EffectPreview([recorder.clean(line) for line in effect.check(site)])
+            _check_not_marked_by_restore(site)
+            _check_backup_is_current(site, stored)
+            found_databases.check_may_revert(site, stored)
+            seen = EffectPreview([recorder.clean(line) for line in effect.check(site)])
     needs_force = isinstance(attempt.error, found_databases.NeedsForce)
-    return EffectPreview(foreseen.will, attempt.problem, attempt.lacks_credential, needs_force)
+    return EffectPreview(seen.will, attempt.problem, attempt.lacks_credential, needs_force)
 
 
 def diff_lines(recorder: EffectRecorder, stored: StoredEffect) -> list[str]:
     lines: list[str] = []
-    with _attempting(recorder) as attempt:
+    with _catching_failure(recorder) as attempt:
         effect, site = load_effect(recorder, stored)
         lines += (recorder.clean(line, _LINE_LIMIT) for line in islice(effect.describe(site), LINES_IN_A_DIFF + 1))
     if len(lines) > LINES_IN_A_DIFF:
@@ -153,11 +159,11 @@ def diff_lines(recorder: EffectRecorder, stored: StoredEffect) -> list[str]:
 
 
 def deliver(recorder: EffectRecorder, stored: StoredEffect) -> Delivered:
-    with _attempting(recorder) as attempt:
+    with _catching_failure(recorder) as attempt:
         effect, site = load_effect(recorder, stored)
         if restore_markers.is_marked(site.folder):
             raise Stuck(f"{restore_markers.IN_DOUBT} It may have left, so it is not sent.")
-        with _turn(recorder, stored):
+        with _delivery_lock(recorder, stored):
             answer = effect.deliver(site)
         if isinstance(answer, datetime):
             return Delivered(id=stored.id, again=answer.isoformat())
@@ -166,11 +172,11 @@ def deliver(recorder: EffectRecorder, stored: StoredEffect) -> Delivered:
 
 
 def forget_all(recorder: EffectRecorder) -> None:
-    """The run is closed either way, so what cannot be reached is left."""
+    """Let each effect of a closing run release what it kept. What cannot be reached is left."""
     failed: set[str] = set()
     with suppress(FileNotFoundError):
         for stored in effect_log.load_all(recorder.log):
-            with _attempting(recorder) as attempt:
+            with _catching_failure(recorder) as attempt:
                 if stored.kind not in failed and not stored.found:
                     effect, site = load_effect(recorder, stored)
                     effect.forget(site)
@@ -178,27 +184,30 @@ def forget_all(recorder: EffectRecorder) -> None:
     recorder.vault.empty()
 
 
-def _turn(recorder: EffectRecorder, stored: StoredEffect) -> AbstractContextManager[object]:
-    """What is held back is never delivered and moved at the same time."""
+def _delivery_lock(recorder: EffectRecorder, stored: StoredEffect) -> AbstractContextManager[object]:
+    """Lock an effect that is held back, so that it is never delivered and reverted at the same time."""
     return locked(recorder.folder / "effects" / f"{stored.key}.lock") if stored.due else nullcontext()
 
 
-def _check_movable(stored: StoredEffect) -> None:
+def _check_reversible(stored: StoredEffect) -> None:
     if stored.outcome == "running":
         raise Stuck(_IN_FLIGHT)
     if stored.irreversible:
         raise Stuck(f"It is irreversible: {stored.irreversible}")
 
 
-def _check_not_in_doubt(site: Site) -> None:
+def _check_not_marked_by_restore(site: Site) -> None:
     if not site.force and restore_markers.is_of_other_machine(site.folder):
         raise Stuck(f"{restore_markers.OTHER_MACHINE} If its service is on this one now, --force goes ahead.")
     if not site.force and restore_markers.is_marked(site.folder):
         raise Stuck(f"{restore_markers.IN_DOUBT} It may have been taken back already. --force does it regardless.")
 
 
-def _check_not_outrun(site: Site, stored: StoredEffect) -> None:
-    """A move reverses the last one on record. If the workflow knows of a later one, that is the wrong way round."""
+def _check_backup_is_current(site: Site, stored: StoredEffect) -> None:
+    """Refuse if the workflow knows of a later revert or redo than the restored store does.
+
+    Each one reverses the last on record, which would then be the wrong way round.
+    """
     if not restore_markers.is_from_backup(site.recorder.folder):
         return
     earlier = product(reversed(range(site.moves)), (False, True), (False, True))
@@ -209,9 +218,9 @@ def _check_not_outrun(site: Site, stored: StoredEffect) -> None:
 
 
 @contextmanager
-def _attempting(recorder: EffectRecorder) -> Iterator[_Attempt]:
-    """Whatever goes wrong in one effect is that effect's problem, and stops no other."""
-    attempt = _Attempt()
+def _catching_failure(recorder: EffectRecorder) -> Iterator[_Failure]:
+    """Catch whatever goes wrong in one effect as that effect's problem, so that it stops no other."""
+    attempt = _Failure()
     try:
         yield attempt
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The effects that one step of a workflow has journaled. They lie in the store of the worker that ran it."""
+"""Records, reverts and delivers the effects of one step of a workflow. They lie in the store of its worker."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class StepRecorder(EffectRecorder):
 
     @classmethod
     def for_preview(cls, home: Home, key: str) -> "StepRecorder":
-        """With the policy that the step ran under."""
+        """Open a step's recorder with the policy that the step ran under."""
         return cls(home, key, read_json(cls(home, key, {}).folder / _POLICY) or {})
 
     def forget(self) -> None:
@@ -58,7 +58,7 @@ class StepRecorder(EffectRecorder):
             raise TakebackError("not_here", reason)
 
     def standing(self, kind: str | None = None) -> list[StoredEffect]:
-        """Oldest first."""
+        """Return the effects that have not been reverted, oldest first."""
         stored = effect_log.load_all(self.log) if self.log.path.exists() else []
         gone = set(os.listdir(make_folder(self.folder / "reverted")))
         return [
@@ -77,17 +77,17 @@ class StepRecorder(EffectRecorder):
         )
 
     def revert(self, kind: str | None, force: bool, moves: int, skip_irreversible: bool) -> str | None:
-        """Newest first. Returns what keeps some of them in effect."""
+        """Revert its effects, newest first. Returns what keeps some of them in effect."""
         problems = []
         for found in reversed(self.standing(kind)):
             stored = reverter.load_when_ended(self, found.ref)
             if stored.irreversible and skip_irreversible:
                 continue
-            moved = reverter.revert_or_redo(self, stored, moves, False, force)
-            if moved.taken:
+            report = reverter.revert_or_redo(self, stored, moves, False, force)
+            if report.taken:
                 write_json(self.folder / "reverted" / stored.key, None)
             else:
-                problems.append(moved.problem if stored.due else f"{stored.summary}: {moved.problem}")
+                problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
         if not problems:
             return None
         problem = self.clean(some(filter(None, problems), 3, "; "), 550)
@@ -98,14 +98,15 @@ class StepRecorder(EffectRecorder):
         return any((self.folder / "reverted").iterdir())
 
     def deliver(self, up_to: str | None) -> Delivered:
-        """Those that are due by then, or all."""
+        """Deliver the held effects that are due by then, or all."""
         delivered = self._deliveries()
         for stored in self.standing():
             due = delivered.get(stored.key, vars(stored))["due"]
             if due and (up_to is None or datetime.fromisoformat(due) <= datetime.fromisoformat(up_to)):
-                news = reverter.deliver(self, reverter.load_when_ended(self, stored.ref))
-                summary, problem = news.summary or stored.summary, news.problem and f"{stored.summary}: {news.problem}"
-                delivered[stored.key] = {"due": news.again, "summary": summary, "problem": problem, "round": up_to}
+                report = reverter.deliver(self, reverter.load_when_ended(self, stored.ref))
+                summary = report.summary or stored.summary
+                problem = report.problem and f"{stored.summary}: {report.problem}"
+                delivered[stored.key] = {"due": report.again, "summary": summary, "problem": problem, "round": up_to}
         write_json(self.folder / "deliveries.json", delivered)
         # From the file, so that an attempt after a crash reports what the last one could not.
         reported = (each for each in delivered.values() if each["round"] == up_to)
@@ -116,13 +117,20 @@ class StepRecorder(EffectRecorder):
     def _deliveries(self) -> dict[str, dict[str, Any]]:
         return read_json(self.folder / "deliveries.json") or {}
 
+    def _run_knows_of(self, effect: Effect) -> bool:
+        """Whether what the run was last told holds for this effect too."""
+        told = self.told
+        if not told or base_kind(effect.kind) not in told.kinds:
+            return False
+        is_first_reversible = told.irreversible and not effect.irreversible
+        is_first_held = effect.due and not told.due
+        return not (is_first_reversible or is_first_held)
+
     def _prepare(self, effect: Effect) -> None:
-        """The run hears of each new kind before it acts, so a step that is cut off is still taken back."""
-        told, kind = self.told, base_kind(effect.kind)
-        known = told and kind in told.kinds and (effect.irreversible or not told.irreversible)
-        if self._tell and not (known and told and (told.due or not effect.due)):
+        """Tell the run of each new kind before it acts, so that a step which is cut off is still taken back."""
+        if self._tell and not self._run_knows_of(effect):
             self.home.store_folder("steps")
-            if self._tables and not told:
+            if self._tables and not self.told:
                 write_json(self.folder / _POLICY, self._tables)
             overview = self.overview(effect_log.unlogged("", "", self.fields_of(effect)))
             self._tell(overview)

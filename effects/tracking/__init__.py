@@ -1,1 +1,1 @@
-"""Recording a run's changes as actions, and telling them from other people's."""
+"""Watches a run's workspace, decides which changes are the run's, and journals them."""

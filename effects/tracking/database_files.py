@@ -1,4 +1,7 @@
-"""A path belongs to one kind of effect: what changes in a claimed database file is SQL, not a file change."""
+"""Separates what changes in a tracked SQLite file, which is SQL, from the file changes around it.
+
+A path belongs to one kind of effect. The log lists such files under the stored name `claimed`.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -16,15 +19,17 @@ if TYPE_CHECKING:
 
 @dataclass
 class Division:
+    """A changeset, divided into file changes and SQL."""
+
     files: Changeset
     untracked: list[tuple[str, "Effect"]] = field(default_factory=list)
-    """What other clients have changed in each claimed file."""
-    mingled: list[str] = field(default_factory=list)
+    """What other clients have changed in each tracked SQLite file."""
+    mixed: list[str] = field(default_factory=list)
     """Files in which that cannot be told apart from the tracked transactions."""
 
     def journal(self, run: StoredRun, log: LogTransaction) -> None:
-        """After the file action, so that a rollback takes these back first."""
-        if not (self.untracked or self.mingled):
+        """Journal the SQL. Call it after the file action, so that a rollback takes these back first."""
+        if not (self.untracked or self.mixed):
             return
         from takeback.effects.base.recorder import RunRecorder
         from takeback.effects.sql.databases.entries import label_of
@@ -32,13 +37,13 @@ class Division:
         recorder = RunRecorder(run)
         for path, effect in self.untracked:
             recorder.add_done(log, effect, label_of(path, "a client that was not tracked"))
-        for path in self.mingled:
+        for path in self.mixed:
             text = f"The changes to {path} are more than its tracked transactions. A rollback may need --force."
             log.add("noticed", text=recorder.clean(text))
 
 
 def divide(workspace: "Workspace", state: LogState, changeset: Changeset) -> Division:
-    """Whatever is not known to be SQL stays a file change."""
+    """Divide a changeset. Whatever is not known to be SQL stays a file change."""
     division = Division(changeset)
     counted = state.databases if state.databases and workspace.counts_databases(state) else ()
     by_snapshot = {each["name"] for each in counted if each["snapshot"]}
@@ -54,7 +59,7 @@ def divide(workspace: "Workspace", state: LogState, changeset: Changeset) -> Div
 
 
 def start_counting(log: LogTransaction) -> None:
-    """The transactions journaled from here on are those that the next changeset holds."""
+    """Note the position in the log from which transactions belong to the next changeset."""
     if log.state.claimed:
         log.state.claimed_since = [log.offset, log.state.actions]
 
@@ -76,7 +81,7 @@ def _account_for(division: Division, run: StoredRun, state: LogState, path: str)
     files = division.files
     account = unjournaled_changes.of(run, state.claimed_since, files, path)
     if account.mingled:
-        division.mingled.append(path)
+        division.mixed.append(path)
     elif account.earlier:
         division.files = _ending_as(files, {**dict.fromkeys(members_of(path)), path: account.earlier})
     else:
@@ -86,7 +91,7 @@ def _account_for(division: Division, run: StoredRun, state: LogState, path: str)
 
 
 def _without(changeset: Changeset, path: str) -> Changeset:
-    """But for a change of its mode or its metadata."""
+    """Drop a database's changes from a changeset, except for a change of its mode or its metadata."""
     before, after = changeset.sides(path)
     if before and after and before.kind == after.kind == FILE:
         unwritten = after._replace(size=before.size, ref=before.ref)

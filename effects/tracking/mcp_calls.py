@@ -1,4 +1,4 @@
-"""The calls that MCP servers have in flight for a run, and making them give way to a revert.
+"""Interrupts the calls that MCP servers have in flight for a run, so that they give way to a revert.
 
 A call may hold a lock that the revert needs, or go on writing behind it. The two are in different processes, so each
 call has a file: the revert renames it to ask for the call's end, and the server removes it when all is journaled.
@@ -16,7 +16,7 @@ from takeback.store.system.process_id import is_alive, own_id
 
 GRACE = 2.0
 """Seconds that a call gets to end by itself, once a revert waits for it."""
-_PATIENCE = 15.0
+_END_TIMEOUT = 15.0
 _RUNNING = ".call"
 _ASKED_TO_END = ".call-ending"
 
@@ -39,7 +39,7 @@ def interrupt(run: StoredRun) -> None:
     for marker in markers:
         with suppress(FileNotFoundError):
             marker.rename(marker.with_suffix(_ASKED_TO_END))
-    _still_there([marker.with_suffix(_ASKED_TO_END) for marker in markers], _PATIENCE)
+    _still_there([marker.with_suffix(_ASKED_TO_END) for marker in markers], _END_TIMEOUT)
 
 
 @contextmanager
@@ -58,7 +58,7 @@ def _bar_of(run: StoredRun) -> Path:
     return _folder(run) / f"{run.key}.no-calls"
 
 
-def _still_there(markers: list[Path], patience: float) -> list[Path]:
+def _still_there(markers: list[Path], timeout: float) -> list[Path]:
     """Wait for these calls to end, and return those that have not."""
 
     def remaining() -> list[Path]:
@@ -67,9 +67,9 @@ def _still_there(markers: list[Path], patience: float) -> list[Path]:
                 marker.unlink(missing_ok=True)
         return [marker for marker in markers if marker.exists()]
 
-    return [] if wait_until(lambda: not remaining(), patience) else remaining()
+    return [] if wait_until(lambda: not remaining(), timeout) else remaining()
 
 
 def _folder(run: StoredRun) -> Path:
-    """Not the run's own, which backups and the shared store copy."""
+    """Return the markers' folder. It is not the run's own, which backups and the shared store copy."""
     return run.home.store_folder("locks")

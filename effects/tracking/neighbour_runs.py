@@ -1,4 +1,4 @@
-"""Other runs that work in a folder of this run's workspace."""
+"""Detects other runs that work in a folder of this run's workspace."""
 
 from contextlib import suppress
 

@@ -1,4 +1,7 @@
-"""Attached runs count every edit, so a run that is about to write borrows its paths from them first."""
+"""Keeps an attached run, which counts every edit, from recording what another run or a revert writes.
+
+The paths that it does not count meanwhile are stored as `lent` in its log.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,46 +18,55 @@ from takeback.store.system.process_id import identify, own_id
 
 
 def stop_counting_elsewhere(writer: Workspace, state: LogState) -> None:
-    """Call with the workspace's lock, before writing."""
-    for lender in _lenders(writer, state):
-        with lender.run.log.transaction() as log:
-            if _is_part_of_a_call(state, lender, log.state):
+    """Make overlapping attached runs stop counting the writer's paths.
+
+    Call it with the workspace's lock, before writing.
+    """
+    for other in _overlapping_attached(writer, state):
+        with other.run.log.transaction() as log:
+            if _is_part_of_a_call(state, other, log.state):
                 text = (
                     f"A call started run {writer.run.spec.run_id}. Its files count here too. Its other effects do not."
                 )
                 log.add("noticed", text=text)
                 continue
             with suppress(TakebackError):  # Its own folder has gone, which it says when it is next asked.
-                lender.record_changes(log)
+                other.record_changes(log)
             log.state.lent = sorted({*log.state.lent, *writer.covered(state)})
-            if lender.is_conversation(log.state):
+            if other.is_conversation(log.state):
                 log.state.baseline = None
-            elif lender.run.key != writer.run.key:
+            elif other.run.key != writer.run.key:
                 text = f"Run {writer.run.spec.run_id} has worked here too. Its changes are its own to undo."
                 log.add("noticed", text=text)
 
 
 def resume_counting_elsewhere(writer: Workspace, state: LogState, writes: RevertWrites | None = None) -> None:
-    """With a revert's `writes`, a conversation records what its calls have changed beside them."""
-    for lender in _lenders(writer, state):
-        # After an error or a crash, the lender takes its paths back when it next catches up.
-        with suppress(OSError, TakebackError), lender.run.log.transaction() as log:
-            if not log.state.lent and lender.is_conversation(log.state):
+    """Let overlapping attached runs count the writer's paths again.
+
+    With a revert's `writes`, a conversation records what its calls have changed beside them.
+    """
+    for other in _overlapping_attached(writer, state):
+        # After an error or a crash, that run counts its paths again when it next catches up.
+        with suppress(OSError, TakebackError), other.run.log.transaction() as log:
+            if not log.state.lent and other.is_conversation(log.state):
                 continue
-            if lender.is_conversation(log.state):
-                conversation.close_after_other_writer(lender, log, writes)
+            if other.is_conversation(log.state):
+                conversation.close_after_other_writer(other, log, writes)
             else:
-                lender.record_changes(log)
+                other.record_changes(log)
             log.state.lent = sorted({*log.state.lent} - {*writer.covered(state)})
 
 
 def supersede(successor: Workspace, state: LogState) -> None:
-    """Only one attached run counts the edits to a path. Older ones keep what they have recorded."""
+    """Close older attached runs on the same paths, since only one may count the edits.
+
+    They keep what they have recorded.
+    """
     stop_counting_elsewhere(successor, state)
-    for lender in _lenders(successor, state):
-        with lender.run.log.transaction() as log:
+    for other in _overlapping_attached(successor, state):
+        with other.run.log.transaction() as log:
             log.state.gate, log.state.snapshot, log.state.label = "closed", None, None
-        lender.run.stop_attaching()
+        other.run.stop_attaching()
 
 
 @contextmanager
@@ -72,12 +84,15 @@ def writing(workspace: Workspace) -> Iterator[RevertWrites]:
 
 
 def has_databases_around(writer: Workspace) -> bool:
-    return any(lender.run.log.state().databases for lender in _lenders(writer, writer.run.log.state()))
+    return any(other.run.log.state().databases for other in _overlapping_attached(writer, writer.run.log.state()))
 
 
-def _is_part_of_a_call(writer: LogState, lender: Workspace, theirs: LogState) -> bool:
-    """A `takeback run` in an agent's shell call belongs to that turn, whose rollback would otherwise miss it."""
-    if not lender.is_conversation(theirs) or writer.supervisor != own_id():
+def _is_part_of_a_call(writer: LogState, other: Workspace, theirs: LogState) -> bool:
+    """Whether the writer is a `takeback run` in an agent's shell call.
+
+    That belongs to the agent's turn, whose rollback would otherwise miss it.
+    """
+    if not other.is_conversation(theirs) or writer.supervisor != own_id():
         return False
     import psutil
 
@@ -87,6 +102,6 @@ def _is_part_of_a_call(writer: LogState, lender: Workspace, theirs: LogState) ->
     )
 
 
-def _lenders(writer: Workspace, state: LogState) -> list[Workspace]:
+def _overlapping_attached(writer: Workspace, state: LogState) -> list[Workspace]:
     attached = [Workspace(run) for run in open_attached_runs(writer.run.home)]
     return [other for other in attached if contend(other.roots(other.run.log.state()), writer.roots(state))]

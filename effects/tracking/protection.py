@@ -1,4 +1,4 @@
-"""Giving a run what its project tracks, and saying what is protected."""
+"""Gives a run the paths and databases that its project tracks, and lists what is protected."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,7 +44,10 @@ def project_at(home: Home, folder: str) -> ProjectTargets:
 
 
 def migrate_to_project(run: StoredRun) -> bool:
-    """What only an attached run tracks, as one of an earlier release does, becomes its project's. False if nothing."""
+    """Make what only an attached run tracks its project's, as is needed for one of an earlier release.
+
+    Returns whether there was anything.
+    """
     state = run.log.state()
     if not (run.attached and (state.tracked or state.databases)):
         return False
@@ -60,7 +63,10 @@ def migrate_to_project(run: StoredRun) -> bool:
 
 
 def protect(workspace: Workspace, log: LogTransaction, environment: Mapping[str, str]) -> None:
-    """At a run's start. What cannot be protected is named, and stops nothing."""
+    """Protect what the project tracks and names, at a run's start.
+
+    What cannot be protected is named, and stops nothing.
+    """
     state = log.state
     try:
         project = project_at(workspace.run.home, workspace.path)
@@ -76,7 +82,7 @@ def protect(workspace: Workspace, log: LogTransaction, environment: Mapping[str,
 
 
 def follow_project(workspace: Workspace, log: LogTransaction) -> None:
-    """For a run that goes on after a rest, in which `track` and `untrack` did not reach it."""
+    """Apply the `track` and `untrack` commands that a run has missed between two launches."""
     with suppress(TakebackError):  # The project's record is damaged, so the run keeps what it has.
         project = project_at(workspace.run.home, workspace.path)
         drop_untracked(workspace, log, project)
@@ -84,7 +90,7 @@ def follow_project(workspace: Workspace, log: LogTransaction) -> None:
 
 
 def planned_targets(project: ProjectTargets, environment: Mapping[str, str]) -> list[ProtectionTarget]:
-    """What a run that started now would set out to protect. No database is contacted."""
+    """List what a run that started now would set out to protect. No database is contacted."""
     targets = [ProtectionTarget(name, "tracked") for name in project.tracked]
     for named in discover(Path(project.folder), environment):
         if named.name not in project.tracked:
@@ -124,7 +130,10 @@ def _add_tracked(workspace: Workspace, log: LogTransaction, project: ProjectTarg
 
 
 def drop_untracked(workspace: Workspace, log: LogTransaction, project: ProjectTargets) -> None:
-    """Only servers, which must not be contacted again. A run needs its paths for as long as it can be reverted."""
+    """Drop the database servers that were untracked, which must not be contacted again.
+
+    Paths stay: a run needs them for as long as it can be reverted.
+    """
     off = [each["name"] for each in log.state.databases or () if each["name"] in project.untracked]
     if servers := [name for name in off if not name.startswith("/")]:
         if log.state.snapshot:
@@ -135,7 +144,10 @@ def drop_untracked(workspace: Workspace, log: LogTransaction, project: ProjectTa
 
 
 def earlier_entry(run: StoredRun, name: str, found: bool) -> DatabaseEntry:
-    """The newest that has a snapshot. Only that of an open run, whose blobs `gc` cannot be dropping."""
+    """Return the newest entry of another run that has a snapshot of this database.
+
+    Only open runs count, whose blobs `gc` cannot be dropping.
+    """
     for other in islice(runs_around(run.home, run.spec.workspace), _EARLIER_RUNS):
         try:
             databases = other.log.state().databases or () if closed_at(other.folder) is None else ()
@@ -161,6 +173,6 @@ def targets_of(state: LogState) -> list[ProtectionTarget]:
 
 
 def summary(workspace: str, targets: list[ProtectionTarget]) -> str:
-    """Of what is protected, in one line."""
+    """Say in one line what is protected."""
     names = (each.name + f" ({each.source})" * (each.how == "found") for each in targets if not each.why)
     return printable(", ".join([workspace, *names]))

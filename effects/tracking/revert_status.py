@@ -1,4 +1,4 @@
-"""What hooks have to know of a run's reverts, without asking Temporal: that one is under way, and what each did."""
+"""Tells hooks of a run's reverts without asking Temporal: that one is under way, and what each did."""
 
 import json
 import time
@@ -20,10 +20,10 @@ ABANDONED_AFTER = 600.0
 _CALLS_IN_FLIGHT = 5.0
 
 
-def noted(run: StoredRun, order: "Revert", move: Callable[[], "RevertReport"]) -> "RevertReport":
-    """Make one move of a revert."""
+def announcing(run: StoredRun, order: "Revert", carry_out: Callable[[], "RevertReport"]) -> "RevertReport":
+    """Revert or redo one action, and let the run's hooks know of it."""
     if run.log.state().hooked is None or not run.attached:
-        return move()
+        return carry_out()
     is_first = not under_way(run)
     with run.log.transaction():  # A call has either begun by now, or will see this.
         write_file(run.folder / "reverting", b"", durable=False)
@@ -32,9 +32,9 @@ def noted(run: StoredRun, order: "Revert", move: Callable[[], "RevertReport"]) -
             lambda: not any(call.is_at_work for call in HookState.of(run.log.state()).calls), _CALLS_IN_FLIGHT, 0.05
         )
     try:
-        moved = move()
-        _append(run, order, moved)
-        return moved
+        report = carry_out()
+        _append(run, order, report)
+        return report
     finally:
         if not order.more:
             note_over(run)
@@ -52,7 +52,10 @@ def under_way(run: StoredRun) -> bool:
 
 
 def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
-    """The moves from an offset on, and the next offset. One that was made again after a crash is there twice."""
+    """Return the reverts and redos from an offset on, and the next offset.
+
+    One that was repeated after a crash is there twice.
+    """
     data = b""
     with suppress(FileNotFoundError), (run.folder / "moves").open("rb") as file:
         file.seek(offset)
@@ -64,10 +67,10 @@ def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
     return found, offset + len(data)
 
 
-def _append(run: StoredRun, order: "Revert", moved: "RevertReport") -> None:
+def _append(run: StoredRun, order: "Revert", report: "RevertReport") -> None:
     action = order.action
-    taken = moved.taken and (moved.taken.effect or action.effect)
-    record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": moved.problem}
+    taken = report.taken and (report.taken.effect or action.effect)
+    record = {"id": action.id, "label": action.label, "redo": order.redo, "problem": report.problem}
     _write(run, {**record, "taken": taken and taken.summary})
     for each in order.staying:
         why = each.effect and each.effect.irreversible
@@ -75,10 +78,10 @@ def _append(run: StoredRun, order: "Revert", moved: "RevertReport") -> None:
 
 
 def note_stuck(run: StoredRun, id: str, label: str, problem: str) -> None:
-    """For what a revert has meant, and made no move for."""
+    """Record an action that a revert selected, and did not even try."""
     _write(run, {"id": id, "label": label, "redo": False, "problem": problem, "taken": None})
 
 
 def _write(run: StoredRun, record: dict[str, Any]) -> None:
-    with suppress(OSError):  # The move stands, even if nobody is told.
+    with suppress(OSError):  # The revert stands, even if nobody is told.
         append_to(run.folder / "moves", b"\n" + json.dumps(record).encode())

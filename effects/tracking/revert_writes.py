@@ -10,7 +10,7 @@ from takeback.store.snapshots.trees import Change
 
 @dataclass
 class RevertWrites:
-    """Filled in by whoever reverts."""
+    """What one revert has written. Whoever reverts fills it in."""
 
     receipt: str | None = None
     """The stored changeset of what a revert of files has replaced."""
@@ -20,7 +20,10 @@ class RevertWrites:
     """The database files that such a revert has written."""
 
     def removed_from(self, found: Changeset) -> Changeset:
-        """The changes that it does not explain. In a path that it wrote, they count from what it left."""
+        """Return the changes that the revert does not explain.
+
+        In a path that it wrote, they count from what it left.
+        """
         written = Changeset.load(found.blobs, self.receipt).changes if self.receipt else {}
         changes = {
             path: Change(written[path].after if path in written else before, after)

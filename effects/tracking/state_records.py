@@ -1,4 +1,7 @@
-"""What the log does not tell of a run's files: its first snapshot, and what each revert and redo wrote."""
+"""Records the states of a run's files that its log lacks: its first snapshot, and what each revert and redo wrote.
+
+An export and a rebuild of the workspace read them.
+"""
 
 import os
 import time
@@ -29,8 +32,10 @@ LARGEST_STORED_AGAIN = 8 << 20
 
 @dataclass(frozen=True)
 class StateRecord:
+    """A snapshot, or what one revert or redo wrote."""
+
     batch: int | None
-    """The log's last at the time. Release 0.2.0 did not say."""
+    """The log's last batch at the time. Release 0.2.0 did not say."""
     at: int
     found: str | None = None
     """A changeset that ends with what a revert came upon, where that was not what the action had left."""
@@ -41,18 +46,22 @@ class StateRecord:
     """Paths that were written, and not stored afterwards."""
 
 
-def stamped(batch: int, **fields: object) -> dict[str, Any]:
+def new_record(batch: int, **fields: object) -> dict[str, Any]:
+    """Return a `StateRecord` as it is stored, under the key `left`."""
     return {"left": {"batch": batch, "at": time.time_ns(), **fields}}
 
 
 def note_first(run: StoredRun, snapshot: str) -> None:
-    write_json(run.folder / "first.json", stamped(0, snapshot=snapshot), durable=False)
+    write_json(run.folder / "first.json", new_record(0, snapshot=snapshot), durable=False)
 
 
 def note_checkpoint(workspace: "Workspace", state: LogState) -> None:
-    """For one that is set while no changes are counted, so that an export has what a person wrote before it."""
+    """Take a snapshot for a checkpoint that is set while no changes are counted.
+
+    An export then has what a person wrote before it.
+    """
     with suppress(OSError, TakebackError):
-        note = stamped(state.batch, snapshot=workspace.snapshot_now(state))
+        note = new_record(state.batch, snapshot=workspace.snapshot_now(state))
         write_json(checkpoint_note(workspace.run, f"c{state.checkpoints}"), note, durable=False)
 
 
@@ -65,14 +74,17 @@ def note_start_label(run: StoredRun, label: str) -> None:
 
 
 def start_label_of(run: StoredRun) -> str | None:
-    """Release 0.3.0 kept it only in the run's saved state."""
+    """Return the label of the run's first checkpoint. Release 0.3.0 kept it only in the run's saved state."""
     saved = saved_state.read(run.folder) or {}
     label: str | None = read_hint(run.folder / "start-label.json")
     return label or saved.get("state", saved).get("setup", {}).get("startLabel")
 
 
 def found_by(reversals: Sequence["Reversal"]) -> str | None:
-    """A file that a person has already put back is not written, and still is no longer as the snapshot has it."""
+    """Store what reverts came upon, where that was not what the actions had left.
+
+    A file that a person has already put back is not written, and still is no longer as the snapshot has it.
+    """
     surprises = {
         path: Change(change.after, plan.disk.actual(path))
         for plan in (reversal.plan for reversal in reversals)
@@ -83,8 +95,8 @@ def found_by(reversals: Sequence["Reversal"]) -> str | None:
     return replace(reversals[0].receipt, changes=surprises, context={}).save() if surprises else None
 
 
-def of_files(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
-    """The fields of its note."""
+def fields_for_file_revert(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
+    """Return the fields of the `StateRecord` for a revert of files."""
     from takeback.effects.files.git.repository import repositories
 
     found, plan = found_by([reversal]), reversal.plan
@@ -97,7 +109,7 @@ def of_files(workspace: "Workspace", reversal: "Reversal") -> dict[str, object]:
 
 @contextmanager
 def keeping_replaced(workspace: "Workspace", action: str, databases: Sequence[str], force: bool) -> Iterator[None]:
-    """Around a reversal of rows, for an export of what was replaced.
+    """Store SQLite files before their rows are reverted, for an export of what was replaced.
 
     Force may write over a person's rows, so then a large file is stored too, unless only force has changed it since.
     """
@@ -122,8 +134,8 @@ def _stamps_of(databases: Sequence[str]) -> dict[str, int]:
     return {path: stamp(os.lstat(path)) for path in paths if os.path.lexists(path)}
 
 
-def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> None:
-    """After the reversal of an effect that is no file change, but writes these files, or if there are none, any."""
+def note_other_revert(workspace: "Workspace", name: str, paths: Sequence[str]) -> None:
+    """Record the state after a revert of another kind that writes these files, or any file if none is named."""
     state = workspace.run.log.state()
     fields: dict[str, object] = {"behind": list(paths) or [workspace.path]}
     with suppress(OSError, TakebackError):
@@ -131,21 +143,21 @@ def note_reversal(workspace: "Workspace", name: str, paths: Sequence[str]) -> No
             fields = {"snapshot": workspace.snapshot_now(state)}
         elif snapshot := _store_databases(workspace, paths):
             fields = {"snapshot": snapshot}
-    with suppress(OSError):  # The reversal stands regardless.
-        write_json(workspace.run.folder / "reverts" / f"{name}.left", stamped(state.batch, **fields))
+    with suppress(OSError):  # The revert stands regardless.
+        write_json(workspace.run.folder / "reverts" / f"{name}.left", new_record(state.batch, **fields))
 
 
 def state_records_of(run: StoredRun, read: Callable[[Path], Any] = read_json) -> list[StateRecord]:
     snapshots = [run.folder / "first.json", *(run.folder / "checkpoints").glob("c*.json")]
-    notes = [StateRecord(**record["left"]) for record in map(read_hint, snapshots) if record]
+    records = [StateRecord(**record["left"]) for record in map(read_hint, snapshots) if record]
     for file in (run.folder / "reverts").glob("[!.]*"):
         if file.suffix not in (".result", ".fold", ".left"):
             continue
-        if left := (read(file) or {}).get("left"):
-            notes.append(StateRecord(**left))
+        if stored := (read(file) or {}).get("left"):
+            records.append(StateRecord(**stored))
         elif file.suffix == ".result" and (attempt := read(file.with_suffix(""))):
-            notes.append(StateRecord(None, file.stat().st_mtime_ns, receipt=attempt["receipt"]))
-    return notes
+            records.append(StateRecord(None, file.stat().st_mtime_ns, receipt=attempt["receipt"]))
+    return records
 
 
 def _store_databases(workspace: "Workspace", databases: Sequence[str], any_size: bool = False) -> str | None:

@@ -1,4 +1,4 @@
-"""What a person should know about a workspace before trusting a rollback of it."""
+"""The warnings that a person should see before trusting a rollback of a workspace."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Changes that a file watcher was not told of: writes through a hard link from outside, or through a memory map."""
+"""Finds changes that a file watcher was not told of: writes through a hard link from outside, or a memory map."""
 
 import os
 
@@ -11,7 +11,7 @@ _COARSE_TICK_NS = 2 * 10**9
 
 
 def made_before(changeset: Changeset, moment_ns: int) -> Changeset:
-    """Of changes that were found after a moment, those that were already there. A moved folder's files only seem so."""
+    """Keep the changes that were already there at a moment. A moved folder's files only seem so."""
 
     def is_older(path: str) -> bool:
         try:

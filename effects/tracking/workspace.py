@@ -1,8 +1,8 @@
-"""A run's files: which changes are the run's, and which are the person's or another run's.
+"""Turns the changes in a run's workspace into actions, apart from those of a person or another run.
 
-The log's head holds a snapshot exactly while changes count as the run's. For a command that is while
-it runs, and for an agent during its calls. For an attached run it is always, except during a takeover, and apart from
-paths that it has lent. A conversation's run is attached too, but counts only what `open_calls` says is its agent's.
+The log's state holds a snapshot exactly while changes count as the run's. For a command that is while it runs, and for
+an agent during its calls. For an attached run it is always, except during a takeover, and apart from paths that another
+run is writing (`lent`). A conversation's run is attached too, but counts only what `agent_calls` says is its agent's.
 """
 
 import fcntl
@@ -51,8 +51,12 @@ _INODE_GENERATION = 0x80087601
 
 
 class Workspace:
+    """Takes the snapshots of one run's files and databases, and journals the differences."""
+
     def __init__(self, run: StoredRun, progress: Progress = no_progress) -> None:
-        self.run, self.path, self.progress = run, run.spec.workspace, progress
+        self.run = run
+        self.path = run.spec.workspace
+        self.progress = progress
         self.scope = self._scope_for(run.log.state() if run.spec.git_parts else LogState())
         self.watcher: Watcher | None = None
         self._looked_at_ns = self._left_at_ns = 0
@@ -64,16 +68,19 @@ class Workspace:
         return DatabaseTracker(self.run)
 
     def roots(self, log_state: LogState) -> list[str]:
-        """What this run alone may write in."""
+        """Return the paths that this run alone may write in."""
         return [self.path, *(path for path in log_state.tracked if path not in self.run.spec.repositories)]
 
     def covered(self, log_state: LogState) -> list[str]:
-        """What its snapshots hold. Runs in other worktrees share the repositories, so no lock takes those."""
+        """Return the paths that its snapshots hold.
+
+        Runs in other worktrees share the repositories, so no lock takes those.
+        """
         roots = self.roots(log_state)
         return [*roots, *(it for it in self.run.spec.repositories if not any(is_within(it, root) for root in roots))]
 
     def _scope_for(self, log_state: LogState) -> SnapshotScope:
-        """Tracking a repository adds its objects, however many they are."""
+        """Return what a snapshot takes in. Tracking a repository adds its objects, however many they are."""
         spec, roots = self.run.spec, self.roots(log_state)
         stores = {f"{path}/{name}" for path in log_state.tracked for name in ("objects", "lfs")}
         parts = (it for it in spec.git_parts if it not in stores and not any(is_within(it, root) for root in roots[1:]))
@@ -84,7 +91,7 @@ class Workspace:
         return log_state.hooked is not None and self.run.attached
 
     def take_first_snapshot(self, log: LogTransaction) -> None:
-        """The first snapshot, which refuses what is too large and names what it cannot protect."""
+        """Take the first snapshot, refuse what is too large, and name what cannot be protected."""
         for root in self.roots(log.state):
             self.refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
@@ -92,10 +99,13 @@ class Workspace:
             self._add_repositories(blobs, log.state, found)
             state_records.note_first(self.run, found.snapshot.save())
         log.state.workspace_identity = identity_of(self.path)
-        self._name_gaps(log, found)
+        self._name_unprotected(log, found)
 
     def _add_repositories(self, blobs: Blobs, log_state: LogState, found: CaptureResult) -> None:
-        """Those outside the workspace that git commands in it work on. They count towards no limit of its size."""
+        """Add the repositories outside the workspace that git commands in it work on.
+
+        They count towards no limit of its size.
+        """
         spec = self.run.spec
         own = layout.git_dirs_of(self.path, found.git_pointers, spec.environment.get("GIT_DIR"))
         if not (outer := layout.outer_repositories(own, self.path)):
@@ -109,7 +119,7 @@ class Workspace:
         blobs.commit()
 
     def start_counting(self, log: LogTransaction) -> None:
-        """From now on, changes are the run's."""
+        """Take a snapshot, from which on changes are the run's."""
         with Blobs(self.run.home) as blobs:
             snapshot = self._look_after_gap(log, blobs)
             log.state.snapshot, log.state.counted_since = snapshot.save(), file_clock_ns()
@@ -145,7 +155,8 @@ class Workspace:
             changeset = self._own_changes(blobs, log_state, log_state.snapshot, found, log, beside)
             if last_seen_ns and time.time_ns() > last_seen_ns:
                 changeset = with_doubts(changeset, last_seen_ns)
-            call, cause = log_state.action, log_state.label if log_state.action else None
+            call = log_state.action
+            cause = log_state.label if log_state.action else None
             self._journal(log, changeset, found, outcome)
             since = file_clock_ns() if keep_counting else None
             if since:
@@ -188,7 +199,10 @@ class Workspace:
             log.state.baseline = found.snapshot.save()
 
     def _look_after_gap(self, log: LogTransaction, blobs: Blobs) -> Snapshot:
-        """What has changed since the run left the files is the person's, unless it is older than that."""
+        """Take a snapshot after a time in which changes did not count.
+
+        What has changed since the run left the files is the person's, unless it is older than that.
+        """
         baseline, found = log.state.baseline, self._capture(blobs, log.state)
         if self._left_at_ns and baseline and self.watcher and self.watcher.is_watching:
             self.journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
@@ -196,14 +210,13 @@ class Workspace:
 
     def journal_missed(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, moment_ns: int) -> None:
         known = self._circumstances(log.state, moment_ns)
-        if (
-            early := ownership.own_changes(watcher_gaps.made_before(changeset, moment_ns), self.path, known)[0]
-        ).changes:
+        early = ownership.own_changes(watcher_gaps.made_before(changeset, moment_ns), self.path, known)[0]
+        if early.changes:
             log.state.label = watcher_gaps.LABEL
             self._journal(log, early, found, "ok")
 
     def summary_since(self, earlier: str | None, log_state: LogState) -> str:
-        """Of what differs between a snapshot and the one from which changes are now counted."""
+        """Summarise what differs between a snapshot and the one from which changes are now counted."""
         if earlier is None or log_state.snapshot is None:
             return ""
         with suppress(TakebackError), Blobs(self.run.home) as blobs:
@@ -247,7 +260,7 @@ class Workspace:
         log_state.workspace_identity = identity_of(self.path)
 
     def checkpoint(self, log: LogTransaction, label: str | None, **signature: str | None) -> None:
-        """Split the run here."""
+        """Record the changes so far and set a checkpoint. A running command continues as a new action."""
         splits_a_command = log.state.action is not None
         if self.run.attached:
             self.catch_up(log)
@@ -265,7 +278,8 @@ class Workspace:
 
     def catch_up(self, log: LogTransaction) -> None:
         """Record an attached run's edits so far."""
-        if log.state.gate == "open" or (log.state.gate == "held" and conversation.counts_in_takeover(self, log.state)):
+        counts_in_takeover = log.state.gate == "held" and conversation.counts_in_takeover(self, log.state)
+        if log.state.gate == "open" or counts_in_takeover:
             with self.run.lock("reading").held(self.roots(log.state)):
                 if self.is_conversation(log.state):
                     self.record_changes(log, "unknown")
@@ -276,7 +290,7 @@ class Workspace:
                 log.state.lent = []  # With the lock in hand, nobody is still writing.
 
     def obstacle(self) -> TakebackError | None:
-        """What stands in the way of writing here."""
+        """Return the error that stands in the way of writing here, if any."""
         try:
             log_state = self.run.log.state()
             self.run.lock("reading").check(self.roots(log_state))
@@ -318,10 +332,10 @@ class Workspace:
         log_state.followed = [path for path in log_state.followed or () if path not in paths] or None
         if new and self.is_conversation(log_state):
             conversation.forget_snapshots(log_state)
-        self._name_gaps(log, found)
+        self._name_unprotected(log, found)
 
     def changes_so_far(self, blobs: Blobs) -> Changeset | None:
-        """What has changed in files since the last cut, without making one."""
+        """Return the file changes that no action has yet, without recording them."""
         division = self.division_so_far(blobs)
         return division.files if division else None
 
@@ -334,15 +348,15 @@ class Workspace:
         )
 
     def record_as_sql(self, log: LogTransaction, path: str) -> None:
-        """From now on, changes within a database file are recorded as SQL. Those so far are recorded first."""
+        """Record changes within a database file as SQL from now on. Those so far are recorded first."""
         log_state = log.state
         if not any(is_within(path, root) for root in self.roots(log_state)):
             return
         if log_state.snapshot:
             with Blobs(self.run.home) as blobs:
                 changeset = self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
-                must_cut = database_files.is_unaccounted(self, log_state, changeset, path)
-            if must_cut:
+                has_unrecorded = database_files.is_unaccounted(self, log_state, changeset, path)
+            if has_unrecorded:
                 splits_a_command = log_state.action is not None
                 self.record_changes(log)
                 if splits_a_command:
@@ -379,7 +393,10 @@ class Workspace:
         log.state.workspace_identity = identity_of(self.path)
 
     def adopt_rebuilt_folder(self) -> None:
-        """Take a rebuilt folder for this run's. How it differs from the lost one is no change of the run's."""
+        """Take a rebuilt folder for this run's workspace.
+
+        How it differs from the lost one is no change of the run's.
+        """
         with self.run.log.transaction() as log:
             log_state = log.state
             self.note_identity(log)
@@ -455,7 +472,7 @@ class Workspace:
             return self.watcher.capture(blobs, self.covered(log_state), self.progress, is_after)
         return capture(blobs, self.scope, self.covered(log_state), progress=self.progress, within_room=is_after)
 
-    def _name_gaps(self, log: LogTransaction, found: CaptureResult) -> None:
+    def _name_unprotected(self, log: LogTransaction, found: CaptureResult) -> None:
         for text in warnings.about_unprotected(found.unprotected, self.path):
             log.add("noticed", text=clean(text))
 
@@ -471,7 +488,7 @@ class Workspace:
 
 
 def identity_of(folder: str) -> str | None:
-    """Tells a folder from another at the same path. Inode numbers alone get reused at once."""
+    """Return what tells a folder from another at the same path. Inode numbers alone get reused at once."""
     try:
         status = os.lstat(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -490,7 +507,7 @@ def identity_of(folder: str) -> str | None:
 
 
 def record_as_sql_in(home: str, key: str, path: str) -> None:
-    """For a tracked connection, which calls this in a process of its own."""
+    """Call `Workspace.record_as_sql` for a tracked connection, which runs this in a process of its own."""
     run = StoredRun(Home(Path(home)), key)
     with run.log.transaction() as log:
         workspace = Workspace(run)

@@ -138,10 +138,10 @@ def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_overtaken):
 def test_rows_get_a_warning(run):
     older, newer = (run.act(f"touch {name}").model_copy(update={"kind": "sql"}) for name in "ab")
     taken = RevertReport(taken=EffectPart())
-    out_of_order.noted(run.stored, Revert(action=older), taken)
-    assert out_of_order.noted(run.stored, Revert(action=newer), taken).note is None
+    out_of_order.record(run.stored, Revert(action=older), taken)
+    assert out_of_order.record(run.stored, Revert(action=newer), taken).note is None
     newer.status = "stuck"
-    assert "while a1 went back" in out_of_order.noted(run.stored, Revert(action=newer), taken).note
+    assert "while a1 went back" in out_of_order.record(run.stored, Revert(action=newer), taken).note
 
 
 def test_a_redo_that_has_written_waits_for_room_to_say_so(run, monkeypatch):

@@ -16,7 +16,7 @@ _tracked_connections: set[tuple[str, str]] = set()
 
 
 def before_writing(recorder: EffectRecorder, identity: str, name: str) -> None:
-    """For a tracked connection. What other clients have changed so far gets its place before its transactions."""
+    """Record what other clients have changed so far, so that it comes before a tracked connection's transactions."""
     if recorder.run is None or (key := (recorder.run.key, name)) in _tracked_connections:
         return
 
@@ -32,7 +32,7 @@ def before_writing(recorder: EffectRecorder, identity: str, name: str) -> None:
 
 
 def after_migration(recorder: EffectRecorder) -> None:
-    """So that what other clients write next is compared with the new tables."""
+    """Take a snapshot after a migration, so that what other clients write next is compared with the new tables."""
     if recorder.run and any(JOURNALING in each for each in recorder.log.state().databases or ()):
         with suppress(TakebackError), recorder.log.transaction() as log:  # The migration is committed either way.
             DatabaseTracker(recorder.run).record_found_changes(log)

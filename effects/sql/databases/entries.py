@@ -25,14 +25,14 @@ class DatabaseChange:
     doubtful: bool = False
     """It may be a person's, so only force reverts it."""
     found: bool = False
-    after_gap: bool = False
+    after_outage: bool = False
     is_outage: bool = False
     """It holds no change, so to revert it restores nothing."""
 
     def label(self, cause: str | None) -> str:
         if self.is_outage:
             return f"Outage of {self.database}" + (f", during: {cause}" if cause else "")
-        if self.after_gap:
+        if self.after_outage:
             return f"Changes in {self.database}, since it could last be read"
         return label_of(self.database, cause)
 
@@ -42,7 +42,7 @@ def entry_in(state: LogState, name: str) -> DatabaseEntry | None:
 
 
 def identity_of(database: DatabaseEntry) -> str | None:
-    """The same under each of its names."""
+    """Return what identifies a database under each of its names."""
     return database["snapshot"].get("identity") if database["snapshot"] else None
 
 

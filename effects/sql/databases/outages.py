@@ -1,4 +1,4 @@
-"""A time in which a database could not be read, and whose the changes are that show when it can be again."""
+"""Decides whose the changes are that show when a database can be read again after an outage."""
 
 import time
 from collections.abc import Callable
@@ -11,19 +11,21 @@ LONGEST_PAUSE = 300.0
 
 @dataclass
 class Outage:
+    """A time in which a database could not be read."""
+
     began_in_run: bool
     """It was read when the run's changes began to count, and not when they ended."""
     shared: bool = False
     """A person may have reached it between two of the run's times."""
     counted_from: float = field(default_factory=time.time)
     counted_until: float | None = None
-    """None while none of the gap has been the run's time."""
+    """None while none of the outage has been the run's time."""
     tried_at: float = field(default_factory=time.time)
     checkpoint: int | None = None
     """How many checkpoints there were when an action last stood for it."""
 
     def extend(self, counted: bool) -> None:
-        """By the time since the last try, which was the run's if it is `counted`."""
+        """Extend it by the time since the last try, which was the run's if it is `counted`."""
         now = time.time()
         if counted:
             self.shared |= self.counted_until is not None and self.tried_at - self.counted_until > LONGEST_PAUSE
@@ -35,7 +37,7 @@ class Outage:
     def whose(
         self, counted: bool, is_unwritten_since: Callable[[float], bool], is_empty: Callable[[], bool]
     ) -> Literal["run", "others", "either"]:
-        """At its end."""
+        """End it, and return who made the changes within it."""
         self.extend(counted)
         if self.counted_until is None:
             return "others"

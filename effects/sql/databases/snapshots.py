@@ -9,7 +9,7 @@ from takeback.effects.sql.databases.entries import FOUND, TOO_LARGE, UNREAD, Dat
 from takeback.effects.sql.discovery import why_not_to_contact
 from takeback.effects.sql.engines import engine_of
 
-_REST_FACTOR = 50
+_BACKOFF_FACTOR = 50
 """A try that fails is not repeated until it has been a fiftieth of the time."""
 _CHEAP = 0.1
 _UNREADABLE = "It refuses the login, or cannot be read. `takeback track` with its URL says why."
@@ -36,7 +36,7 @@ def _snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry,
         taken = engine_of(url).snapshot_found(recorder, url, database)
     except TakebackError as error:
         if (took := time.time() - began) > _CHEAP:
-            database["rests_until"] = began + took * _REST_FACTOR
+            database["rests_until"] = began + took * _BACKOFF_FACTOR
         raise error if error.code in _IN_OUR_WORDS else TakebackError(error.code, _UNREADABLE) from None
     database.pop("rests_until", None)
     database["log_offset"] = offset

@@ -30,19 +30,23 @@ if TYPE_CHECKING:
     from takeback.effects.base.effect import Effect
 
 
-_GAP = "gap"
+_OUTAGE = "gap"
+"""In an entry: the `Outage` that it is in."""
 _WARNING = "warning"
 _MIXED = "another client changed what a tracked connection changed too, and the two cannot be told apart."
 
 
 class DatabaseTracker:
-    """Each entry in the head has a `name`, a reference to its `url`, and its last readable `snapshot`, if any."""
+    """Keeps the database entries in a run's log up to date.
+
+    Each has a `name`, a reference to its `url`, and its last readable `snapshot`, if any.
+    """
 
     def __init__(self, run: StoredRun) -> None:
         self._recorder = RunRecorder(run)
 
     def track(self, log: LogTransaction, url: str) -> str:
-        """Refuses one that cannot be read, or is too large. Returns its name."""
+        """Start to track a database, and return its name. Refuses one that cannot be read, or is too large."""
         name: str = engine_of(url).name_of(url)
         known = entry_in(log.state, name)
         if known and FOUND not in known and self.url_of(known) == url:
@@ -59,19 +63,25 @@ class DatabaseTracker:
                     self.remove(log, each["name"])
                 elif is_same:
                     return str(each["name"])
-            self._enter(log.state, database)
+            self._add_entry(log.state, database)
         return name
 
     def track_unread(self, log: LogTransaction, name: str, url: str, why: str, last_snapshot: Any) -> None:
-        """One that is tracked already, and cannot be read now. An earlier run may have its `last_snapshot`."""
+        """Add a database that the project tracks, and that cannot be read now.
+
+        An earlier run may have its `last_snapshot`.
+        """
         if entry_in(log.state, name) is None:
-            gap = {UNREAD: self._recorder.clean(why), _GAP: asdict(Outage(began_in_run=False))}
-            self._enter(
-                log.state, {"name": name, "url": self._recorder.vault.conceal(url), "snapshot": last_snapshot, **gap}
+            outage = {UNREAD: self._recorder.clean(why), _OUTAGE: asdict(Outage(began_in_run=False))}
+            self._add_entry(
+                log.state, {"name": name, "url": self._recorder.vault.conceal(url), "snapshot": last_snapshot, **outage}
             )
 
     def add_found(self, log: LogTransaction, database: DatabaseEntry, url: str) -> None:
-        """It may come with an earlier run's snapshot, which only saves reading again what has not changed."""
+        """Add a database that was found.
+
+        It may come with an earlier run's snapshot, which only saves reading again what has not changed.
+        """
         database |= {"url": self._recorder.vault.conceal(url), FOUND: True}
         try:
             if self._is_known_by_another_name(log.state, url):
@@ -80,91 +90,99 @@ class DatabaseTracker:
         except Exception as error:
             if explain(error).code in TOO_LARGE:
                 return set_unprotected(log.state, database["name"], self._why(error))
-            gap = {UNREAD: self._why(error), _GAP: asdict(Outage(began_in_run=False))}
-            database |= {"snapshot": None, **gap}
-        self._enter(log.state, database)
+            outage = {UNREAD: self._why(error), _OUTAGE: asdict(Outage(began_in_run=False))}
+            database |= {"snapshot": None, **outage}
+        self._add_entry(log.state, database)
 
     def remove(self, log: LogTransaction, name: str) -> None:
-        """Cut first, where its changes count."""
+        """Stop tracking a database. Call `record_changes` first, where its changes count."""
         if database := entry_in(log.state, name):
-            if (gap := _gap_of(database)) and gap.checkpoint is not None:
-                self._add(log, [_lost(database, database[UNREAD])], None)
+            if (outage := _outage_of(database)) and outage.checkpoint is not None:
+                self._add(log, [_unrecorded_change(database, database[UNREAD])], None)
             log.state.databases = [each for each in log.state.databases or () if each is not database] or None
 
     def url_of(self, database: DatabaseEntry) -> str:
         return self._recorder.vault.reveal(database["url"])
 
     def start_counting(self, log: LogTransaction) -> None:
-        """What has changed since the last look is not the run's."""
-        self._add(log, self._look_at(log.state, log.state.databases, log.offset, counted=False), None)
+        """Take new snapshots, and count nothing that has changed since the last as the run's."""
+        self._add(log, self._refresh(log.state, log.state.databases, log.offset, counted=False), None)
 
     def record_changes(
         self, log: LogTransaction, label: str | None, call: str | None = None, doubtful: bool = False
     ) -> None:
-        self._add(log, self._look_at(log.state, log.state.databases, log.offset, True, doubtful), label, call)
+        self._add(log, self._refresh(log.state, log.state.databases, log.offset, True, doubtful), label, call)
 
     def record_found_changes(self, log: LogTransaction) -> None:
         """Record the changes in found databases, if they count as the run's now."""
         state = log.state
         if state.databases and state.snapshot and authors.counts_databases(self._recorder.run, state):
             found = [each for each in state.databases if FOUND in each]
-            self._add(log, self._look_at(state, found, log.offset, counted=True), state.label)
+            self._add(log, self._refresh(state, found, log.offset, counted=True), state.label)
 
     def close_outages(self, log: LogTransaction) -> None:
-        """While no change counts, record those that the run may have left in a database that is back."""
-        self._add(log, self._look_at(log.state, with_open_gaps(log.state), log.offset, counted=False), None)
+        """Record what the run may have changed in a database that is back. It is for times when no change counts."""
+        self._add(log, self._refresh(log.state, with_open_outages(log.state), log.offset, counted=False), None)
 
     def changes_so_far(self, state: LogState, counted: bool, doubtful: bool = False) -> list[DatabaseChange]:
-        """What `record_changes` would record, or else `close_outages`."""
+        """Return what `record_changes` would record, or else `close_outages`."""
         state = deepcopy(state)
-        return self._look_at(state, state.databases if counted else with_open_gaps(state), 0, counted, doubtful)
+        return self._refresh(state, state.databases if counted else with_open_outages(state), 0, counted, doubtful)
 
     def refuse_if_unread(self, state: LogState) -> None:
         for each in state.databases or ():
-            if FOUND not in each and (gap := _gap_of(each)) and gap.began_in_run:
+            if FOUND not in each and (outage := _outage_of(each)) and outage.began_in_run:
                 reason = f"No rollback could return {each['name']} to this point. {each[UNREAD]}"
                 raise TakebackError("unreachable", reason)
 
     def _is_known_by_another_name(self, state: LogState, url: str) -> bool:
-        """Such as a tracked one on `localhost`, which is found on 127.0.0.1."""
+        """Whether a found database is tracked already, such as on `localhost` when it is found on 127.0.0.1."""
         known = {identity_of(each) for each in state.databases or () if FOUND not in each} - {None}
         return bool(known) and not why_not_to_contact(url) and engine_of(url).identity_at(url) in known
 
-    def _enter(self, state: LogState, database: DatabaseEntry) -> None:
+    def _add_entry(self, state: LogState, database: DatabaseEntry) -> None:
         state.databases = [*(state.databases or ()), database]
         _note_protection(state, database)
 
-    def _look_at(
+    def _refresh(
         self, state: LogState, databases: list[DatabaseEntry] | None, offset: int, counted: bool, doubtful: bool = False
     ) -> list[DatabaseChange]:
-        """Brings the entries up to date. The time since the last look was the run's if it is `counted`."""
+        """Bring the entries up to date, and return the changes.
+
+        The time since the last try was the run's if it is `counted`.
+        """
         changes: list[DatabaseChange] = []
         for database in databases or ():
-            earlier, gap = dict(database), _gap_of(database)
-            if gap and doubtful:
-                gap.shared = True
+            earlier, outage = dict(database), _outage_of(database)
+            if outage and doubtful:
+                outage.shared = True
             try:
                 database["snapshot"] = snapshot_of(self._recorder, database, offset)
             except Exception as error:
                 database[UNREAD] = self._why(error)
-                changes += _missed(state, database, gap or Outage(began_in_run=counted, shared=doubtful), counted)
+                changes += _note_outage(
+                    state, database, outage or Outage(began_in_run=counted, shared=doubtful), counted
+                )
             else:
                 database.pop(UNREAD, None)
-                database.pop(_GAP, None)
-                changes += self._changes(earlier, database, gap, counted, doubtful)
+                database.pop(_OUTAGE, None)
+                changes += self._changes(earlier, database, outage, counted, doubtful)
             _note_protection(state, database)
         return changes
 
     def _changes(
-        self, earlier: DatabaseEntry, database: DatabaseEntry, gap: Outage | None, counted: bool, doubtful: bool
+        self, earlier: DatabaseEntry, database: DatabaseEntry, outage: Outage | None, counted: bool, doubtful: bool
     ) -> list[DatabaseChange]:
-        """Where they are not known, an effect stands for them, so that no rollback claims that it is back."""
+        """Return the changes between two entries.
+
+        Where they are not known, an effect stands for them, so that no rollback claims that the database is back.
+        """
         before, after, url = earlier["snapshot"], database["snapshot"], self.url_of(database)
-        if before == after or not (counted or gap):
+        if before == after or not (counted or outage):
             return []
         engine = engine_of(url)
-        if gap:
-            whose = gap.whose(
+        if outage:
+            whose = outage.whose(
                 counted,
                 lambda moment: _is_known(lambda: engine.is_unwritten_since(url, moment)),
                 lambda: _is_known(lambda: engine.is_empty(url)),
@@ -173,15 +191,16 @@ class DatabaseTracker:
                 return []
             doubtful = whose == "either"
         if before is None:
-            return [_lost(database, "It had been out of reach when these changes began.")]
+            return [_unrecorded_change(database, "It had been out of reach when these changes began.")]
         try:
             effect = engine.changes(self._recorder_for(database), url, before, after)
-            changes = [DatabaseChange(database["name"], effect, doubtful)] if effect else []
             if FOUND in database:
                 changes = self._unjournaled(earlier, database, effect)
+            else:
+                changes = [DatabaseChange(database["name"], effect, doubtful)] if effect else []
         except Exception as error:
-            return [_lost(database, self._why(error))]
-        return [replace(each, after_gap=gap is not None) for each in changes]
+            return [_unrecorded_change(database, self._why(error))]
+        return [replace(each, after_outage=outage is not None) for each in changes]
 
     def _unjournaled(
         self, earlier: DatabaseEntry, database: DatabaseEntry, effect: "Effect | None"
@@ -216,13 +235,13 @@ class DatabaseTracker:
         return self._recorder.clean(explain(error).reason)
 
 
-def with_open_gaps(state: LogState) -> list[DatabaseEntry]:
-    """Those that the run may have changed since they could last be read."""
-    return [each for each in state.databases or () if (gap := _gap_of(each)) and gap.counted_until is not None]
+def with_open_outages(state: LogState) -> list[DatabaseEntry]:
+    """Return the databases that the run may have changed since they could last be read."""
+    return [each for each in state.databases or () if (outage := _outage_of(each)) and outage.counted_until is not None]
 
 
 def warn_unprotected(log: LogTransaction, name: str, why: str) -> None:
-    """The warning is withdrawn once the database can be read."""
+    """Warn that a database is not protected. The warning is withdrawn once it can be read."""
     log.add("noticed", text=(text := clean(f"{name} is not protected: {why}")))
     if database := entry_in(log.state, name):
         database[_WARNING] = text
@@ -238,30 +257,30 @@ def _note_protection(state: LogState, database: DatabaseEntry) -> None:
     set_unprotected(state, database["name"], None if database["snapshot"] else database.get(UNREAD))
 
 
-def _gap_of(database: DatabaseEntry) -> Outage | None:
-    if _GAP in database:
-        return Outage(**database[_GAP])
+def _outage_of(database: DatabaseEntry) -> Outage | None:
+    if _OUTAGE in database:
+        return Outage(**database[_OUTAGE])
     return Outage(began_in_run=True, counted_until=0, tried_at=0, checkpoint=0) if UNREAD in database else None
 
 
-def _missed(state: LogState, database: DatabaseEntry, gap: Outage, counted: bool) -> list[DatabaseChange]:
-    """An action stands for the gap after each checkpoint, so that no rollback over a part of it is complete.
+def _note_outage(state: LogState, database: DatabaseEntry, outage: Outage, counted: bool) -> list[DatabaseChange]:
+    """Extend an outage, and add an action for it after each checkpoint, so that no rollback over a part is complete.
 
     For a found database there is one only if it went away in the run's time. Else a stopped server would fail them all.
     """
     from takeback.effects.sql.databases.unrecorded import Unread
 
     if FOUND in database:
-        is_due = gap.began_in_run and gap.checkpoint is None
+        is_due = outage.began_in_run and outage.checkpoint is None
     else:
-        is_due = counted and gap.checkpoint != state.checkpoints
-    gap.extend(counted)
-    gap.checkpoint = state.checkpoints if is_due else gap.checkpoint
-    database[_GAP] = asdict(gap)
+        is_due = counted and outage.checkpoint != state.checkpoints
+    outage.extend(counted)
+    outage.checkpoint = state.checkpoints if is_due else outage.checkpoint
+    database[_OUTAGE] = asdict(outage)
     return [DatabaseChange(database["name"], Unread(database=database["name"]), is_outage=True)] if is_due else []
 
 
-def _lost(database: DatabaseEntry, why: str) -> DatabaseChange:
+def _unrecorded_change(database: DatabaseEntry, why: str) -> DatabaseChange:
     from takeback.effects.sql.databases.unrecorded import Unrecorded
 
     return DatabaseChange(database["name"], Unrecorded(database=database["name"], why=why))

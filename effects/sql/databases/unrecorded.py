@@ -1,4 +1,4 @@
-"""What stands for the changes in a tracked database that could not be read."""
+"""The effects that stand for changes in a tracked database that could not be read."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,10 @@ class Unrecorded(Unknown):
 
 
 class Unread(Effect):
-    """It is stuck until the database can be read. Its changes then become a later action, which is reverted first."""
+    """Stands for an outage, and is stuck until the database can be read.
+
+    Its changes then become a later action, which is reverted first.
+    """
 
     kind = "sql.unrecorded.unread"
 

@@ -1,4 +1,4 @@
-"""A preview moves private copies of SQLite databases, so it takes no write lock and each check sees those before it."""
+"""Private copies of SQLite databases for a preview, so that it takes no write lock and each check sees those before."""
 
 import os
 import sqlite3

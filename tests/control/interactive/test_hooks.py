@@ -174,7 +174,7 @@ def test_a_reverts_own_writes_are_not_taken_for_those_of_a_call_beside_it(projec
         return done
 
     monkeypatch.setattr(file_effect, "revert", revert_beside_the_call)
-    revert_status.noted(run, order, lambda: file_effect.carry_out(Workspace(run), order))
+    revert_status.announcing(run, order, lambda: file_effect.carry_out(Workspace(run), order))
     assert actions(project)[-1][2] == "2 files: 1 modified, 1 added (both, other)"
     project.takeback("undo", "--action", "a3", "--force", "--yes")
     assert files(project) == ["both", "reverted"] and (project / "both").read_text() == "old\n"

@@ -1,1 +1,1 @@
-"""Changes to files: describing them, and reverting them."""
+"""File changes: a `Changeset` holds them, `reversal` plans and writes their revert, and `describe` words them."""

@@ -1,4 +1,7 @@
-"""Changes that may be a person's: recorded late, as after a crash, or beside a command in the background."""
+"""Finds changes that may be a person's: recorded late, as after a crash, or beside a command in the background.
+
+Only force reverts them. Their stored name is `doubtful`.
+"""
 
 import os
 from contextlib import suppress
@@ -11,13 +14,16 @@ from takeback.effects.files.git.reftable_conversion import is_in_tables
 from takeback.effects.files.git.repository import repositories
 from takeback.store.snapshots.trees import FOLDER, kind_of
 
-DOUBTFUL = "nothing shows that the run changed it, so the change may be yours"
+AMBIGUOUS = "nothing shows that the run changed it, so the change may be yours"
 _APART = ("refs/", "logs/refs/", "packed-refs", "config", "hooks/", "index", "worktrees")
 """These can stay while the rest of a repository goes back."""
 
 
-def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
-    """Bringing back what was deleted harms nobody, and a folder goes only when it is empty."""
+def mark_late_changes(changeset: Changeset, last_seen_ns: int) -> Changeset:
+    """Mark the files that were written after a moment as ambiguous.
+
+    Deletions and folders are not: bringing back what was deleted harms nobody, and a folder goes only when it is empty.
+    """
     late = set()
     for path, (_, after) in changeset.changes.items():
         with suppress(OSError):
@@ -30,21 +36,21 @@ def with_doubts(changeset: Changeset, last_seen_ns: int) -> Changeset:
     return replace(changeset, doubtful=changeset.doubtful | late)
 
 
-def is_all_in_doubt(changeset: Changeset) -> bool:
+def is_all_ambiguous(changeset: Changeset) -> bool:
     left = left_alone(changeset)
     rest = (change for path, change in changeset.changes.items() if path not in left)
     return bool(left) and all(kind_of(change.after or change.before) == FOLDER for change in rest)
 
 
 def left_alone(changeset: Changeset) -> dict[str, str]:
-    """The doubtful changes, with all that is only valid together with them."""
+    """Return the ambiguous changes, with all that is only valid together with them, each with the reason."""
     doubtful = changeset.doubtful & changeset.changes.keys()
     if not doubtful:
         return {}
     databases = set(map(database_of, doubtful))
-    left = {path: DOUBTFUL if path in doubtful else "" for path in changeset.changes if database_of(path) in databases}
+    left = {path: AMBIGUOUS if path in doubtful else "" for path in changeset.changes if database_of(path) in databases}
     for git_dir, names in repositories(changeset).items():
         paths = [f"{git_dir}/{name}" for name in names]
         if any(f"{git_dir}/{name}" in doubtful and not name.startswith(_APART) for name in names):
-            left |= {**dict.fromkeys(paths, ""), git_dir: DOUBTFUL}
+            left |= {**dict.fromkeys(paths, ""), git_dir: AMBIGUOUS}
     return left

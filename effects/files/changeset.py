@@ -1,4 +1,4 @@
-"""A file effect: the paths that changed, each with what it was and what it became."""
+"""`Changeset`, the effect on files: the paths that changed, each with what it was and what it became."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,10 @@ from takeback.store.snapshots.trees import Change, Entry, Snapshot, entry_from_j
 
 @dataclass(frozen=True)
 class Changeset:
-    """Reverting one moves each path from `after` to `before`. Redo is reverting a revert's own changeset."""
+    """A set of changed paths. Reverting it takes each from `after` to `before`.
+
+    A redo reverts the revert's own changeset, which is called its receipt.
+    """
 
     blobs: Blobs
     changes: dict[str, Change]
@@ -20,7 +23,7 @@ class Changeset:
     context: dict[str, Entry | None] = field(default_factory=dict)
     """Unchanged paths that are known better than the snapshots know them."""
     doubtful: frozenset[str] = frozenset()
-    """Changes that may not be the action's own."""
+    """Ambiguous changes, which may not be the action's own."""
     moved_from: dict[str, str] = field(default_factory=dict)
     """Changes that came from where no snapshot sees, each with that path, or "" if it is not known."""
     linked_from: dict[str, str] = field(default_factory=dict)
@@ -43,7 +46,8 @@ class Changeset:
         changes = {path: Change(*map(entry_from_json, sides)) for path, sides in stored["changes"].items()}
         context = {path: entry_from_json(entry) for path, entry in stored["context"].items()}
         origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {}), stored.get("altered", {})
-        doubtful, began_ns = frozenset(stored["doubtful"]), stored.get("beganNs", 0)
+        doubtful = frozenset(stored["doubtful"])
+        began_ns = stored.get("beganNs", 0)
         return cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
 
     def save(self) -> str:
@@ -77,7 +81,7 @@ class Changeset:
         return Snapshot.load(self.blobs, self.after_ref)
 
     def sides(self, path: str) -> Change:
-        """What stood at any path, changed or not."""
+        """Return what stood at any path before and after, changed or not."""
         if path in self.changes:
             return self.changes[path]
         if path in self.context:

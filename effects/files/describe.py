@@ -1,4 +1,4 @@
-"""File effects in words."""
+"""Puts file changes, and the plan for their revert, into words."""
 
 from collections import Counter
 
@@ -21,7 +21,7 @@ def verb(change: Change) -> str:
 
 
 def visible_changes(changeset: Changeset) -> tuple[dict[str, Change], list[str]]:
-    """The changes that a person would list, and the git folders that changed besides."""
+    """Return the changes that a person would list, and the git folders that changed besides."""
     inside_git = repositories(changeset)
     hidden = {f"{git_dir}/{name}" for git_dir, names in inside_git.items() for name in names} | inside_git.keys()
     implied = {parent_of(path) for path in changeset.changes}
@@ -34,15 +34,15 @@ def visible_changes(changeset: Changeset) -> tuple[dict[str, Change], list[str]]
 
 
 def summary(changeset: Changeset, workspace: str, most_named: int = 3) -> str:
-    """Such as `3 files: 2 modified, 1 deleted (a.py, b.py, .env); git state`."""
+    """Summarise a changeset, as in `3 files: 2 modified, 1 deleted (a.py, b.py, .env); git state`."""
     visible, git_dirs = visible_changes(changeset)
     parts = []
     if visible:
         verbs = Counter(map(verb, visible.values()))
-        tally = ", ".join(f"{verbs[word]:,} {word}" for word in ("modified", "added", "deleted") if verbs[word])
+        counts = ", ".join(f"{verbs[word]:,} {word}" for word in ("modified", "added", "deleted") if verbs[word])
         shallow_first = sorted(visible, key=lambda path: path.count("/"))
         examples = some((_end_of(relative(path, workspace)) for path in shallow_first), most_named)
-        parts.append(f"{count(len(visible), 'file')}: {tally} ({examples})")
+        parts.append(f"{count(len(visible), 'file')}: {counts} ({examples})")
     if git_dirs:
         parts.append("git state")
     return printable("; ".join(parts))
@@ -64,7 +64,7 @@ def notes(plan: FilePlan, workspace: str) -> list[str]:
     gone = [f"{relative(path, workspace)}: {DISCARDED}" for path in sorted(plan.discarded & plan.writes.keys())]
     if plan.rebuilt:
         kept.append(f"{some(relative(path, workspace) for path in plan.rebuilt)}: rebuilt since, so left in place")
-    for path in sorted(plan.discredited - plan.problems.keys()):
+    for path in sorted(plan.invalidated - plan.problems.keys()):
         gone.append(f"{relative(path, workspace)}: deleted, so that the next build takes nothing for up to date")
     moved = [
         f"{relative(place, workspace)}: moved back to {relative(origin, workspace)}"

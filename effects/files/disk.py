@@ -1,4 +1,4 @@
-"""The files as they are now, seen the way a snapshot sees them."""
+"""Reads the files as they are now, the way a snapshot sees them."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from copy import copy
 from functools import cached_property
 
 from takeback.effects.files.paths import ancestors_of, parent_of
-from takeback.effects.files.permissions import Powers
+from takeback.effects.files.permissions import Privileges
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import file_entry, open_for_reading, split, whole_entry
 from takeback.store.snapshots.disk_allowance import NO_ROOM, DiskAllowance
@@ -20,16 +20,17 @@ from takeback.store.system import mounts
 
 
 class Disk:
-    """Each file that is looked at is stored, and read back, so that nothing replaced is ever lost.
+    """A view of the disk, over which a plan may `assume` other entries.
 
-    No link is followed: what lies behind one counts as absent. No mount is entered that the run did not begin with.
+    Each file that is looked at is stored, and read back, so that nothing replaced is ever lost. No link is followed:
+    what lies behind one counts as absent. No mount is entered that the run did not begin with.
     """
 
     def __init__(self, blobs: Blobs, scope: SnapshotScope) -> None:
         self.blobs, self.scope = blobs, scope
-        self.pretend: dict[str, Entry | None] = {}
+        self.assumed: dict[str, Entry | None] = {}
         """What a plan is to assume in place of what is there."""
-        self._pretended_in: dict[str, set[str]] = {}
+        self._assumed_in: dict[str, set[str]] = {}
         self.statuses: dict[str, os.stat_result] = {}
         self._entries: dict[str, Entry | None] = {"": Entry(FOLDER)}
         self.mount_points = mounts.mounted()
@@ -39,10 +40,10 @@ class Disk:
         self._names: dict[int, set[str]] | None = None
 
     def entry(self, path: str) -> Entry | None:
-        if path in self.pretend:
-            return self.pretend[path]
+        if path in self.assumed:
+            return self.assumed[path]
         parent = parent_of(path)
-        if parent in self.pretend and kind_of(self.pretend[parent]) not in (FOLDER, UNPROTECTED):
+        if parent in self.assumed and kind_of(self.assumed[parent]) not in (FOLDER, UNPROTECTED):
             return None
         return self.actual(path)
 
@@ -58,27 +59,27 @@ class Disk:
         return self._entries[path]
 
     def status(self, path: str) -> os.stat_result | None:
-        """Of what is really there, without reading it."""
+        """Return the status of what is really there, without reading it."""
         if path not in self._barriers and kind_of(self.actual(parent_of(path))) == FOLDER:
             with suppress(OSError):
                 return self.statuses.get(path) or os.lstat(path)
         return None
 
     def take_as(self, path: str, entry: Entry) -> None:
-        """For what is there, and must not be read."""
-        if path not in self.pretend and (status := self.status(path)):
+        """Take what is at a path for a given entry, because it must not be read."""
+        if path not in self.assumed and (status := self.status(path)):
             self._entries[path], self.statuses[path] = entry, status
 
     def attainable(self, path: str, entry: Entry) -> Entry:
-        """The nearest to an entry that this user can put there."""
-        if self._powers.suffice_for(entry):
+        """Return the nearest to an entry that this user can put there."""
+        if self._privileges.suffice_for(entry):
             return entry
         stays = entry.kind == FOLDER == kind_of(self.entry(path))
         folder = next((self.statuses[each] for each in ancestors_of(path) if each in self.statuses), None)
-        return self._powers.attainable(entry, folder, self.statuses.get(path) if stays else None)
+        return self._privileges.attainable(entry, folder, self.statuses.get(path) if stays else None)
 
     def names_of(self, path: str, roots: Iterable[str]) -> set[str]:
-        """The protected hard links of a file. The first call lists every folder."""
+        """Return the protected hard links of a file. The first call lists every folder."""
         if self._names is None:
             self._names = self._list_by_inode(roots)
         entry = self.entry(path)
@@ -101,34 +102,34 @@ class Disk:
         return names
 
     @cached_property
-    def _powers(self) -> Powers:
-        return Powers()
+    def _privileges(self) -> Privileges:
+        return Privileges()
 
     @cached_property
     def _allowance(self) -> DiskAllowance:
         return DiskAllowance(self.blobs)
 
     def children(self, folder: str) -> list[str]:
-        found = set(self._pretended_in.get(folder, ()))
+        found = set(self._assumed_in.get(folder, ()))
         if kind_of(self.actual(folder)) == FOLDER:
             with suppress(FileNotFoundError):
                 found |= {f"{folder}/{name}" for name in os.listdir(folder)}
-        return sorted(path for path in found if self.pretend.get(path, True))
+        return sorted(path for path in found if self.assumed.get(path, True))
 
     def keep(self, data: bytes, mode: int) -> Entry:
         """Store contents that a plan made."""
         return file_entry(split(data), mode, self._put)
 
     def assume(self, entries: dict[str, Entry | None]) -> None:
-        self.pretend.update(entries)
+        self.assumed.update(entries)
         for path in entries:
-            self._pretended_in.setdefault(parent_of(path), set()).add(path)
+            self._assumed_in.setdefault(parent_of(path), set()).add(path)
 
     def with_assumed(self, entries: dict[str, Entry | None]) -> "Disk":
-        """Another view of the same disk."""
+        """Return another view of the same disk, with more entries assumed."""
         other = copy(self)
-        other.pretend, other._pretended_in = {}, {}
-        other.assume(self.pretend | entries)
+        other.assumed, other._assumed_in = {}, {}
+        other.assume(self.assumed | entries)
         return other
 
     def _put(self, data: bytes) -> bytes:

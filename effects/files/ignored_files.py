@@ -1,4 +1,4 @@
-"""The ignored files as an action found them, to tell whether it has left a copy of one that it deleted."""
+"""Lists the ignored files as an action found them, to tell whether it has left a copy of one that it deleted."""
 
 import os
 import stat
@@ -30,11 +30,11 @@ class Listed(NamedTuple):
 
 
 def list_ignored(snapshot: Snapshot, scope: SnapshotScope) -> dict[str, Listed]:
-    """The shallowest first, and only so many. No caches, packages or build outputs."""
+    """List some ignored files, the shallowest first. Caches, packages and build outputs are left out."""
     if all(pattern.startswith("!") for pattern in scope.settings.ignore):  # Those only protect.
         return {}
     due = deque(path for path, _ in snapshot.ignored_in(scope.workspace, MOST_LISTED))
-    listed, room, mount_points = {}, MOST_LISTED - len(due), mounts.mounted()
+    listed, budget, mount_points = {}, MOST_LISTED - len(due), mounts.mounted()
     while due:
         if (path := due.popleft()) in mount_points or path == scope.home:
             continue
@@ -42,12 +42,12 @@ def list_ignored(snapshot: Snapshot, scope: SnapshotScope) -> dict[str, Listed]:
             status = os.lstat(path)
             if stat.S_ISREG(status.st_mode) and status.st_size:
                 listed[path] = Listed(status.st_ino, status.st_size, checksum(path, status.st_size))
-            elif stat.S_ISDIR(status.st_mode) and room > 0 and not os.fsencode(path).endswith(_REPLACEABLE):
+            elif stat.S_ISDIR(status.st_mode) and budget > 0 and not os.fsencode(path).endswith(_REPLACEABLE):
                 with os.scandir(path) as items:
-                    names = [item.name for _, item in zip(range(room), items, strict=False)]
+                    names = [item.name for _, item in zip(range(budget), items, strict=False)]
                 if _SIGNS_OF_REPLACEABLE.isdisjoint(names):
                     due += (f"{path}/{name}" for name in names)
-                    room -= len(names)
+                    budget -= len(names)
     return listed
 
 

@@ -1,4 +1,4 @@
-"""Completing a changeset with what its snapshots cannot show: moves into and out of what is ignored.
+"""Completes a changeset with what its snapshots cannot show: files moved into and out of what is ignored.
 
 A moved file keeps its inode and its time of birth, so this has to be done while the files are as the action left them.
 """
@@ -36,7 +36,10 @@ def completed(
     run_began_ns: int,
     ignored: Mapping[str, Listed],
 ) -> Changeset:
-    """The action began at `since_ns`, by the clock of files, and found those `ignored` files."""
+    """Add those moves to a changeset.
+
+    The action began at `since_ns`, by the clock of files, and found those `ignored` files.
+    """
     changeset = _without_unmounts(_with_link_targets(changeset, found), since_ns)
     if not changeset.changes or any(entry and entry.metadata is None for entry in changeset.before.roots.values()):
         return changeset
@@ -64,7 +67,7 @@ def _with_link_targets(changeset: Changeset, found: CaptureResult) -> Changeset:
 
 
 def _without_unmounts(changeset: Changeset, since_ns: int) -> Changeset:
-    """Putting the mounts back as the run found them is no change to revert, unless something was written there."""
+    """Drop the changes that only put the mounts back as the run found them, with nothing written there."""
 
     def is_only_uncovered(top: str) -> bool:
         with suppress(OSError):
@@ -89,21 +92,22 @@ class _Moves:
     def __init__(self, changeset: Changeset, scope: SnapshotScope, since_ns: int, run_began_ns: int) -> None:
         # Where nothing is ignored, a younger file has come from outside, as one that an agent has drafted in /tmp.
         self._others_before = since_ns if scope.settings.ignore else min(since_ns, run_began_ns)
-        self._before, self._after, self._since = changeset.before, changeset.after, since_ns
+        self._before, self._after = changeset.before, changeset.after
+        self._since = since_ns
         self._scope, self._blobs = scope, changeset.blobs
         self.changes = dict(changeset.changes)
         self.moved_from: dict[str, str] = {}
         self.altered: dict[str, str] = {}
-        self._left: dict[int, tuple[str, Entry]] = {}
+        self._departed: dict[int, tuple[str, Entry]] = {}
         """By inode, what is no longer where it was."""
-        self._came: dict[str, Entry] = {}
+        self._arrived: dict[str, Entry] = {}
         differences = self._before.differences_to(self._after) if self._has_moves() else ()
         for path, old, new in differences:
             if (old and old.inode) != (new and new.inode) and path not in self._before.link_targets:
                 if old:
-                    self._left[old.inode] = path, old
+                    self._departed[old.inode] = path, old
                 if new:
-                    self._came[path] = new
+                    self._arrived[path] = new
         self._disk: Disk | None = None
 
     def _has_moves(self) -> bool:
@@ -120,20 +124,20 @@ class _Moves:
             if born is None:
                 return or_by_mtime and os.lstat(path).st_mtime_ns < self._since
             # A file server whose clock is behind makes new files look old, but makes no move look recent.
-            moved = (each for each in (path, *ancestors_of(path)) if each == path or each in self._came)
+            moved = (each for each in (path, *ancestors_of(path)) if each == path or each in self._arrived)
             is_older = born < (self._since if or_by_mtime else self._others_before)
             return is_older and any(os.lstat(each).st_ctime_ns >= self._since for each in moved)
         return False
 
     def follow_out_of_ignored(self) -> None:
-        names = Counter(entry.inode for entry in self._came.values())
-        for path, entry in sorted(self._came.items()):
+        names = Counter(entry.inode for entry in self._arrived.values())
+        for path, entry in sorted(self._arrived.items()):
             if path in self.moved_from or (path not in self.changes and entry.kind != IGNORED):
                 continue
-            origin, old = self._left.get(entry.inode, ("", None))
+            origin, old = self._departed.get(entry.inode, ("", None))
             if entry.kind == UNPROTECTED and old is None:
                 with suppress(OSError):
-                    origin, old = self._left.get(os.lstat(path).st_ino, ("", None))
+                    origin, old = self._departed.get(os.lstat(path).st_ino, ("", None))
             if old is None or kind_of(old) != IGNORED:
                 is_new_here = old is None and entry.kind in (FILE, UNPROTECTED) and entry.inode
                 if is_new_here and entry.links <= names[entry.inode] and self._is_old(path, entry.kind == UNPROTECTED):
@@ -144,12 +148,12 @@ class _Moves:
                 self._came_from_ignored(origin, path)
 
     def _carried_along(self, origin: str, path: str, entry: Entry) -> None:
-        """Ignored on both sides, so it counts only if its folder was moved."""
+        """Note a path that is ignored on both sides, if its folder was moved."""
         if origin.rpartition("/")[0] in self.changes and self._is_old(path, True):
             self._moved_unstored(origin, path, entry)
 
     def _came_from_ignored(self, origin: str, top: str) -> None:
-        del self._left[next(inode for inode, (path, _) in self._left.items() if path == origin)]
+        del self._departed[next(inode for inode, (path, _) in self._departed.items() if path == origin)]
         for path, entry in [*self._after.walk(top), *self._after.ignored_in(top)]:
             place = origin + path[len(top) :]
             if entry.kind in (IGNORED, UNPROTECTED):
@@ -181,10 +185,10 @@ class _Moves:
         self.moved_from[path] = origin
 
     def follow_into_ignored(self) -> None:
-        seen = {entry.inode for entry in self._came.values() if entry.kind != IGNORED}
+        seen = {entry.inode for entry in self._arrived.values() if entry.kind != IGNORED}
         lost = {
             inode: path
-            for inode, (path, entry) in self._left.items()
+            for inode, (path, entry) in self._departed.items()
             if inode not in seen and entry.kind not in (IGNORED, UNPROTECTED) and entry.links == 1
         }
         if not lost or not self._scope.settings.ignore:
@@ -205,7 +209,7 @@ class _Moves:
             self.changes[place] = Change(None, now)
 
     def _ignored_on_disk(self) -> Iterator[tuple[str, int]]:
-        """The shallowest first, and only so many."""
+        """Yield some ignored paths with their inodes, the shallowest first."""
         folders: deque[str] = deque()
         for path, entry in self._after.ignored_in(self._scope.workspace, MOST_SEARCHED):
             yield path, entry.inode
@@ -223,48 +227,53 @@ class _Moves:
                         folders.append(item.path)
 
     def mark_copies(self) -> None:
-        """`gzip big` and `cp -r data data.bak; rm -r data` are moves too, of which only names and times tell."""
-        followed = {*self.moved_from.values()} | {self._left[e.inode][0] for e in self._came.values() if self._was(e)}
+        """Mark moves of which only names and times tell, such as `gzip big` and `cp -r data data.bak; rm -r data`."""
+        followed = {*self.moved_from.values()} | {
+            self._departed[e.inode][0] for e in self._arrived.values() if self._was_elsewhere(e)
+        }
         gone = {
             path.rpartition("/")[2]
-            for path, entry in self._left.values()
+            for path, entry in self._departed.values()
             if entry.kind in (IGNORED, UNPROTECTED) and path not in followed and not os.path.lexists(path)
         }
         if not gone:
             return
         is_copy = LostNames(gone).suggests_backup
-        for top in [path for path in self._came if path in self.changes and is_copy(path.rpartition("/")[2])]:
+        for top in [path for path in self._arrived if path in self.changes and is_copy(path.rpartition("/")[2])]:
             for path, entry in self._after.walk(top):
-                if entry.kind != FOLDER and path in self.changes and not self._was(entry):
+                if entry.kind != FOLDER and path in self.changes and not self._was_elsewhere(entry):
                     self.moved_from.setdefault(path, "")
-        for path, entry in self._came.items():
-            if entry.kind == FILE and entry.links == 1 and path in self.changes and not self._was(entry):
+        for path, entry in self._arrived.items():
+            is_single_file = entry.kind == FILE and entry.links == 1
+            if is_single_file and path in self.changes and not self._was_elsewhere(entry):
                 with suppress(OSError):
                     if self.changes[path].before is None and os.lstat(path).st_mtime_ns < self._since:
                         self.moved_from.setdefault(path, "")  # As `cp -a`, `rsync` and `mv` between disks leave it.
 
     def mark_copies_of(self, ignored: Mapping[str, Listed]) -> None:
-        """`cp data/rows.csv saved; rm data/rows.csv`: a file went from where it is ignored, and one like it came."""
+        """Mark a new file that is like an ignored one which has gone, as after `cp data/rows.csv saved; rm data/rows.csv`."""
         written = {
             path: after
             for path, (before, after) in self.changes.items()
             if after and after.kind == FILE and (before and before.ref) != after.ref
-            if path not in self.moved_from and not self._was(after) and "/.git/" not in path
+            if path not in self.moved_from and not self._was_elsewhere(after) and "/.git/" not in path
         }
         if not written or not (lost := self._lost_of(ignored)):
             return
         names, sizes = LostNames(map(os.path.basename, lost)), {each.size for each in lost.values()}
         contents = {(each.size, each.checksum) for each in lost.values()}
         for path, entry in written.items():
-            name, is_new = os.path.basename(path), self.changes[path].before is None
+            name = os.path.basename(path)
+            is_new = self.changes[path].before is None
             is_alike = entry.size in sizes and (entry.size, checksum(path, entry.size)) in contents
             # Among many lost files, a size or a name alone would match by chance.
             signs = (is_alike, is_new and names.suggests_copy(name))
-            if (any if len(lost) <= _FEW_LOST else all)(signs) or (is_new and names.suggests_archive(name)):
+            is_copy = any(signs) if len(lost) <= _FEW_LOST else all(signs)
+            if is_copy or (is_new and names.suggests_archive(name)):
                 self.moved_from[path] = ""
 
     def _lost_of(self, ignored: Mapping[str, Listed]) -> dict[str, Listed]:
-        """Deleted or cut short, and not just moved."""
+        """Return the ignored files that were deleted or truncated, and not just moved."""
 
         def is_whole(path: str, size: int) -> bool:
             with suppress(OSError):
@@ -276,7 +285,7 @@ class _Moves:
         present = set(list_ignored(self._after, self._scope).values()) if lost else set()
         return {path: each for path, each in lost.items() if each not in present}
 
-    def _was(self, entry: Entry) -> bool:
+    def _was_elsewhere(self, entry: Entry) -> bool:
         """Whether it is something that was elsewhere before. The number alone may have been reused."""
-        _, old = self._left.get(entry.inode, ("", None))
+        _, old = self._departed.get(entry.inode, ("", None))
         return old is not None and old.kind == entry.kind and old.ref == entry.ref

@@ -1,4 +1,4 @@
-"""Comparing two texts line by line, with a bound on the work. Merges and diffs both rest on it.
+"""Compares two texts line by line, with a bound on the work. Merges and diffs both rest on it.
 
 difflib can take time cubic in the number of lines. It is tried first, since its results are those that people expect.
 If it runs out of steps, the texts are first lined up by the lines that each has only once. What even then costs too
@@ -51,7 +51,7 @@ class _Budget:
 
 
 class _CountingMatcher(SequenceMatcher[Any]):
-    """It finds no more matches once its budget is spent."""
+    """A SequenceMatcher that finds no more matches once its budget is spent."""
 
     b2j: dict[Hashable, list[int]]
 

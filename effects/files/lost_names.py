@@ -1,4 +1,4 @@
-"""Whether a new file's name suggests that it holds something unprotected which the same action deleted."""
+"""Guesses from a new file's name whether it holds something unprotected which the same action deleted."""
 
 import os
 import re
@@ -21,7 +21,7 @@ class LostNames:
         return name in self._names or os.path.splitext(name)[1] in self._formats
 
     def suggests_archive(self, name: str) -> bool:
-        """To clear the logs and then build a package is ordinary work."""
+        """Whether a name is an archive's, unless only logs were lost: to clear those and build a package is ordinary work."""
         return bool(_ARCHIVE.fullmatch(name)) and (not self._are_logs or "log" in name)
 
     def suggests_backup(self, name: str) -> bool:

@@ -14,7 +14,7 @@ class _Edit(NamedTuple):
 
 
 def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Both sides' edits to `base`. None if they touch the same or adjacent lines, or are not text."""
+    """Apply both sides' edits to `base`. Returns None if they touch the same or adjacent lines, or are not text."""
     if any(b"\0" in side for side in (base, ours, theirs)):
         return None
     lines = base.splitlines(keepends=True)

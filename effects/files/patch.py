@@ -1,4 +1,4 @@
-"""File effects as a reviewer reads them: one patch a file."""
+"""Turns file changes into patches, one a file, for `takeback diff`."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ class FilePatch:
 
 
 def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple[str, Change]]:
-    """Changes to one path join up where nobody else changed it in between."""
+    """Join the changes to each path over several changesets, where nobody else changed it in between."""
     chains: dict[str, list[Change]] = {}
     for changeset in changesets:
         selected = changeset.only(selectors.matching(changeset, paths))
@@ -52,7 +52,10 @@ def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple
 def patches(
     blobs: Blobs, changes: list[tuple[str, Change]], workspace: str, hide: Hide | None = None
 ) -> Iterator[FilePatch]:
-    """With `hide`, a file that is made for secrets has no lines, and those of the others are redacted."""
+    """Yield a patch for each change.
+
+    With `hide`, a file that is made for secrets has no lines, and the others are redacted.
+    """
     deleted = {before: path for path, (before, after) in changes if before and not after and before.size}
     renames = {
         path: deleted.pop(after) for path, (before, after) in changes if after and not before and after in deleted

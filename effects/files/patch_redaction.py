@@ -1,4 +1,4 @@
-"""A patch whose lines come from redacted versions of its files.
+"""Redacts a patch, by taking its lines from redacted versions of its files.
 
 Files are redacted whole, because a hunk can begin in the middle of a key. They are compared as they are, so that a
 changed secret still shows as a change.
@@ -15,7 +15,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
 def redacted_lines(lines: Iterable[str], old: bytes, new: bytes, hide: Hide) -> Iterator[str]:
-    """The lines of a unified diff from `old` to `new`, without their secrets."""
+    """Yield the lines of a unified diff from `old` to `new`, without their secrets."""
     old_lines: list[str] = []
     new_lines: list[str] = []
     in_old = in_new = 0

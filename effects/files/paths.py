@@ -10,7 +10,7 @@ def parent_of(path: str) -> str:
 
 
 def ancestors_of(path: str) -> Iterable[str]:
-    """Nearest first."""
+    """Yield the folders above a path, nearest first."""
     while path := parent_of(path):
         yield path
 

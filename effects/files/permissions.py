@@ -1,4 +1,4 @@
-"""Giving a file its owner, group, ACLs, extended attributes and mode. Where that fails, nobody gains access."""
+"""Gives a file its owner, group, ACLs, extended attributes and mode. Where that fails, nobody gains access."""
 
 import errno
 import os
@@ -26,13 +26,14 @@ from takeback.store.snapshots.trees import FOLDER, LINK, Entry
 
 SET_ID = stat.S_ISUID | stat.S_ISGID
 _GRANTS = (*ACCESS_ACLS, DEFAULT_ACL, CAPABILITIES)
-_ACL_HEADER, _ACL_ENTRY = 4, struct.Struct("<HHI")
+_ACL_HEADER = 4
+_ACL_ENTRY = struct.Struct("<HHI")
 _ACL_MODE_SHIFTS = {0x01: 6, 0x10: 3, 0x20: 0}
 """The owner's entry, the mask and the others' entry are the three parts of the mode."""
 _CAP_CHOWN, _CAP_SETFCAP = 0, 31
 
 
-class Powers:
+class Privileges:
     """What this process may give to a file."""
 
     def __init__(self) -> None:
@@ -44,12 +45,12 @@ class Powers:
         self._groups = {os.getegid(), *os.getgroups()}
 
     def suffice_for(self, entry: Entry) -> bool:
-        """Wherever it is to go."""
+        """Whether this process can give an entry all its metadata, wherever it is to go."""
         is_plain = entry.metadata == PLAIN and OWN_GROUP in self._groups and entry.kind != FOLDER
         return is_plain or entry.metadata is None or (self._any_owner and self._capabilities)
 
     def attainable(self, entry: Entry, folder: os.stat_result | None, present: os.stat_result | None = None) -> Entry:
-        """The nearest to it that a new file in that folder can be, or else the `present` one."""
+        """Return the nearest to an entry that a new file in that folder can be, or else the `present` one."""
         wanted = Metadata.decode(entry.metadata or b"")
         inherits = folder and (folder.st_mode & stat.S_ISGID or sys.platform == "darwin")
         owner, group = OWN_USER, folder.st_gid if folder and inherits else os.getegid()
@@ -62,8 +63,10 @@ class Powers:
 
 
 def narrowed(entry: Entry, owner: int, group: int, refused: Iterable[str] = ()) -> Entry:
-    """The entry under another owner or group, or without some attributes, and with no more access than it had."""
-    wanted, mode, lost = Metadata.decode(entry.metadata or b""), entry.mode, set(refused)
+    """Return the entry under another owner or group, or without some attributes, with no more access than it had."""
+    wanted = Metadata.decode(entry.metadata or b"")
+    mode = entry.mode
+    lost = set(refused)
     if owner != wanted.owner:
         mode &= ~stat.S_ISUID
         lost.add(CAPABILITIES)
@@ -81,7 +84,7 @@ def narrowed(entry: Entry, owner: int, group: int, refused: Iterable[str] = ()) 
 
 
 def under_mode(metadata: bytes | None, mode: int) -> bytes | None:
-    """As `chmod` would leave it."""
+    """Return the metadata as `chmod` would leave it."""
     known = Metadata.decode(metadata or b"")
     if (acl := known.attributes.get(ACCESS_ACLS[0])) is None:
         return metadata
@@ -93,8 +96,8 @@ def under_mode(metadata: bytes | None, mode: int) -> bytes | None:
     return known._replace(attributes=changed).encode()
 
 
-def inert(entry: Entry) -> Entry:
-    """Without setuid, setgid and capabilities."""
+def without_privileges(entry: Entry) -> Entry:
+    """Return the entry without setuid, setgid and capabilities."""
     if entry.metadata:
         known = Metadata.decode(entry.metadata)
         entry = narrowed(entry, known.owner, known.group, [CAPABILITIES])
@@ -102,7 +105,7 @@ def inert(entry: Entry) -> Entry:
 
 
 def shortfall(wanted: Entry, got: Entry) -> str | None:
-    """What it lacks, in words."""
+    """Say what a file lacks of the wanted mode and metadata, if anything."""
     if wanted.mode == got.mode and wanted.metadata in (None, got.metadata):
         return None
     was, now = Metadata.decode(wanted.metadata or b""), Metadata.decode(got.metadata or b"")
@@ -130,7 +133,7 @@ def differing_attributes(one: Metadata, other: Metadata) -> list[str]:
 
 
 def merged(before: Entry, after: Entry, now: Entry) -> tuple[int, bytes | None] | None:
-    """The mode and metadata without an action's changes, and with the later ones. None if they conflict.
+    """Return the mode and metadata without an action's changes and with the later ones, or None if they conflict.
 
     All that grants access counts as one: a mode that is safe under one owner or ACL may not be under another.
     """
@@ -156,7 +159,7 @@ def merged(before: Entry, after: Entry, now: Entry) -> tuple[int, bytes | None] 
 
 
 def apply_permissions(target: Target, entry: Entry) -> str | None:
-    """Returns what could not be done. A new file must be private until then."""
+    """Apply an entry's metadata and mode, and return what could not be done. A new file must be private until then."""
     return shortfall(entry, applied(target, entry))
 
 
@@ -165,7 +168,8 @@ def applied(target: Target, entry: Entry) -> Entry:
     status = _status(target)
     metadata = read_metadata(target, status)
     if entry.metadata not in (None, metadata):
-        mode, status = _set_metadata(target, entry, status), _status(target)
+        mode = _set_metadata(target, entry, status)
+        status = _status(target)
     else:
         mode = entry.mode
     if entry.kind != LINK and stat.S_IMODE(status.st_mode) != mode:
@@ -178,7 +182,10 @@ def applied(target: Target, entry: Entry) -> Entry:
 
 
 def _metadata_after(target: Target, status: os.stat_result, entry: Entry) -> bytes:
-    """A file that was given away, or closed to its owner, no longer shows its attributes."""
+    """Read the metadata back, or else assume its attributes.
+
+    A file that was given away, or closed to its owner, no longer shows its attributes.
+    """
     try:
         return read_metadata(target, status)
     except PermissionError:
@@ -186,8 +193,10 @@ def _metadata_after(target: Target, status: os.stat_result, entry: Entry) -> byt
 
 
 def _set_metadata(target: Target, entry: Entry, status: os.stat_result) -> int:
-    """Returns the mode that is safe with what it could set."""
-    wanted, present, follow = Metadata.decode(entry.metadata or b""), read_attributes(target), isinstance(target, int)
+    """Set the owner, group and attributes. Returns the mode that is safe with what it could set."""
+    wanted = Metadata.decode(entry.metadata or b"")
+    present = read_attributes(target)
+    follow = isinstance(target, int)
     if entry.kind != LINK:
         with suppress(PermissionError):
             # Between the old metadata and the new, only the owner has access. It takes write access to set attributes.
@@ -227,7 +236,10 @@ def _set_metadata(target: Target, entry: Entry, status: os.stat_result) -> int:
 
 
 def copy_label(source: str, target: Target) -> None:
-    """A new file gets its folder's SELinux label, which may not be the one that a service needs to read it."""
+    """Copy a file's SELinux label.
+
+    A new file gets its folder's SELinux label, which may not be the one that a service needs to read it.
+    """
     if HAS_ATTRIBUTES:
         with suppress(OSError):
             label = os.getxattr(source, SELINUX_LABEL, follow_symlinks=False)

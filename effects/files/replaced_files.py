@@ -1,4 +1,4 @@
-"""The files that a run's reverts and redos have written over or deleted. Each was stored first."""
+"""Keeps a list of the files that a run's reverts and redos have written over or deleted. Each was stored first."""
 
 import json
 import re
@@ -16,9 +16,11 @@ _FILE = "replaced"
 
 @dataclass(frozen=True)
 class ReplacedFiles:
+    """What one revert or redo replaced."""
+
     at: int
     name: str
-    """Of the move's records, such as `a3-0` for the first move of a3."""
+    """Of the revert's records, such as `a3-0` for the first revert of a3."""
     ref: str
     """A changeset, whose `before` sides are what was replaced."""
 
@@ -28,20 +30,20 @@ class ReplacedFiles:
 
     @property
     def is_batch(self) -> bool:
-        """It is the one write of a revert of many actions, each of which has a receipt of its own too."""
+        """Whether it is the one write of a revert of many actions, each of which has a receipt of its own too."""
         return self.name.endswith(".fold-writes")
 
 
 def note_replaced(run_folder: Path | None, name: str, ref: str) -> None:
-    """Call before the write. A move's own record will not do, since a second attempt replaces that."""
+    """Add to the list, before the write. A revert's own record will not do, since a second attempt replaces that."""
     if run_folder:
         with suppress(OSError):  # A revert must be able to free a full disk, and its own record has this too.
             append_to(run_folder / _FILE, b"\n" + json.dumps(vars(ReplacedFiles(time.time_ns(), name, ref))).encode())
 
 
 def receipts_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedFiles]:
-    """Oldest first. One changeset comes once, however many moves or attempts had it."""
-    found = sorted([*_noted(run_folder), *_of_moves(run_folder, read)], key=lambda receipt: receipt.at)
+    """Return the list, oldest first. One changeset comes once, however many reverts or attempts had it."""
+    found = sorted([*_noted(run_folder), *_in_revert_records(run_folder, read)], key=lambda receipt: receipt.at)
     first: dict[str, ReplacedFiles] = {}
     for receipt in found:
         first.setdefault(receipt.ref, receipt)
@@ -55,8 +57,11 @@ def _noted(run_folder: Path) -> Iterator[ReplacedFiles]:
                 yield ReplacedFiles(**json.loads(line))
 
 
-def _of_moves(run_folder: Path, read: Callable[[Path], Any]) -> Iterator[ReplacedFiles]:
-    """Only these tell of each action in a folded revert, and release 0.3.0 has left nothing else."""
+def _in_revert_records(run_folder: Path, read: Callable[[Path], Any]) -> Iterator[ReplacedFiles]:
+    """Read the reverts' own records.
+
+    Only these tell of each action in a batch, and release 0.3.0 has left nothing else.
+    """
     for path in (run_folder / "reverts").glob("a*-*"):
         if path.suffix in (".result", ".left") or not isinstance(record := read(path), dict):
             continue

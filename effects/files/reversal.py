@@ -1,4 +1,4 @@
-"""Reverting one changeset: plan it, record the plan, write it, and account for every path."""
+"""Reverts one changeset: plans it, records the plan, writes it, and accounts for every path."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from takeback.effects.files.plan.unstored import (
 )
 from takeback.effects.files.replaced_files import note_replaced
 from takeback.effects.files.write_in_place import is_half_overwritten
-from takeback.effects.files.writer import Writer, clear_temporary, closed_folders, set_modes
+from takeback.effects.files.writer import PlanWriter, clear_temporary, closed_folders, set_modes
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.snapshots.chunks import stored_chunks
 from takeback.store.snapshots.scope import SnapshotScope
@@ -39,6 +39,8 @@ from takeback.store.system.atomic_files import read_json, write_json
 
 @dataclass
 class Reversal:
+    """The result of reverting one changeset."""
+
     plan: FilePlan
     receipt: Changeset
     """What it replaced, with what. Reverting this is the redo."""
@@ -60,12 +62,12 @@ class Reversal:
 def make_plan(changeset: Changeset, disk: Disk, force: bool) -> FilePlan:
     sides = (entry for change in changeset.changes.values() for entry in change)
     disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
-    left = {} if force else left_alone(changeset)
-    builds = ChangedBuilds(changeset, disk, doubtful=left)
+    ambiguous = {} if force else left_alone(changeset)
+    builds = ChangedBuilds(changeset, disk, ambiguous=ambiguous)
     rebuilt = {} if force else builds.staying()
-    spared = left.keys() | rebuilt.keys() | moved_back_earlier(changeset, disk)
+    spared = ambiguous.keys() | rebuilt.keys() | moved_back_earlier(changeset, disk)
     due = changeset.only(changeset.changes.keys() - spared) if spared else changeset
-    problems = {path: why for path, why in left.items() if path not in rebuilt}
+    problems = {path: why for path, why in ambiguous.items() if path not in rebuilt}
     plan = FilePlan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt), staying=set(rebuilt))
     paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
     paths -= plan_unseen_folders(plan, paths)
@@ -86,7 +88,7 @@ def make_plan(changeset: Changeset, disk: Disk, force: bool) -> FilePlan:
 
 
 def simulate(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
-    """What `revert` would do. The disk then pretends that it was done, for the next rehearsal."""
+    """Return what `revert` would do. The disk then assumes that it was done, for the next simulation."""
     plan = make_plan(changeset, disk, force)
     for path, entry in list(plan.writes.items()):
         if entry and entry.kind == FILE:
@@ -95,7 +97,7 @@ def simulate(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
                     pass
             except Damaged as error:
                 plan.leave(path, error.reason)
-                for other in plan.resting_on(path):
+                for other in plan.depending_on(path):
                     plan.leave(other, "")
     reversal = Reversal(plan, _receipt(plan))
     disk.assume(plan.writes)
@@ -103,11 +105,14 @@ def simulate(changeset: Changeset, disk: Disk, force: bool) -> Reversal:
 
 
 def revert(changeset: Changeset, scope: SnapshotScope, force: bool, attempt: Path) -> Reversal:
-    """Called again with the same `attempt` file after a crash, it ends as the first call would have."""
+    """Revert a changeset.
+
+    Called again with the same `attempt` file after a crash, it ends as the first call would have.
+    """
     blobs = changeset.blobs
     disk = Disk(blobs, scope)
-    if unfinished := clear_up_after(blobs, attempt):
-        _look_past(disk, unfinished)
+    if unfinished := clean_up_attempt(blobs, attempt):
+        _assume_originals(disk, unfinished)
     plan = make_plan(changeset, disk, force)
     receipt = _receipt(plan)
     if plan.writes:
@@ -116,12 +121,13 @@ def revert(changeset: Changeset, scope: SnapshotScope, force: bool, attempt: Pat
         note_replaced(blobs.home.owner, attempt.name, ref)
         write_json(attempt, {"receipt": ref, "closedFolders": closed_folders(plan)})
         backdate(plan.backdated, long_ago())
-        Writer(plan).run()
-    return Reversal(plan, receipt if len(receipt.changes) == len(plan.writes) and not plan.problems else _receipt(plan))
+        PlanWriter(plan).run()
+    went_as_planned = len(receipt.changes) == len(plan.writes) and not plan.problems
+    return Reversal(plan, receipt if went_as_planned else _receipt(plan))
 
 
-def clear_up_after(blobs: Blobs, attempt: Path) -> dict[str, Change]:
-    """Returns what it meant to write."""
+def clean_up_attempt(blobs: Blobs, attempt: Path) -> dict[str, Change]:
+    """Remove a crashed attempt's temporary files and restore its folders' modes. Returns what it meant to write."""
     unfinished: dict[str, Change] = {}
     if earlier := read_json(attempt):
         with suppress(Damaged):
@@ -132,7 +138,7 @@ def clear_up_after(blobs: Blobs, attempt: Path) -> dict[str, Change]:
     return unfinished
 
 
-def _look_past(disk: Disk, unfinished: dict[str, Change]) -> None:
+def _assume_originals(disk: Disk, unfinished: dict[str, Change]) -> None:
     """Plan from what stood there before the first attempt, wherever nobody has touched its writes since."""
     originals: dict[str, Entry | None] = {}
     for path, (replaced, written) in unfinished.items():

@@ -1,4 +1,4 @@
-"""Which of an action's changes some paths mean."""
+"""Selects the changes of an action that some paths mean, as in `takeback undo PATH`."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ def absolute(workspace: str, paths: list[str]) -> list[str]:
 
 
 def matching(changeset: Changeset, selectors: list[str]) -> set[str]:
-    """The changes at or under absolute paths. A name that is not text may be given as it is shown."""
+    """Return the changes at or under absolute paths. A name that is not text may be given as it is shown."""
     if not selectors:
         return set(changeset.changes)
 
@@ -28,14 +28,14 @@ def matching(changeset: Changeset, selectors: list[str]) -> set[str]:
 
 
 def touched(changeset: Changeset, workspace: str, given: Iterable[str]) -> set[str]:
-    """Those of the given paths at or under which something changed."""
+    """Return those of the given paths at or under which something changed."""
     spellings = {spelling for path in changeset.changes for spelling in (path, database_of(path), printable(path))}
     places = spellings | {folder for path in spellings for folder in ancestors_of(path)} | {"/"}
     return {path for path in given if absolute(workspace, [path])[0] in places}
 
 
 def with_their_folders(changeset: Changeset, paths: set[str]) -> set[str]:
-    """Those changes, and the folders that have to come back for them."""
+    """Return those changes, and the folders that have to come back for them."""
     changes = changeset.changes
     if len(paths) == len(changes):
         return paths

@@ -1,4 +1,4 @@
-"""What stands for changes that could not be recorded, so that no rollback claims to have taken them back."""
+"""The effect that stands for changes to files which were not protected."""
 
 from takeback.effects.base.unknown import Unknown
 

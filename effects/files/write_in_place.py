@@ -1,4 +1,4 @@
-"""Writing into a file that must stay the same file. It is the one write that a crash can leave half done."""
+"""Writes into a file that must stay the same file. It is the one write that a crash can leave half done."""
 
 import os
 import stat
@@ -16,8 +16,11 @@ Fill = Callable[[Blobs, Entry, int], None]
 
 
 def overwrite(blobs: Blobs, path: str, now: Entry, entry: Entry, fill: Fill, finish: Callable[[int], None]) -> None:
-    """The caller applies the entry's permissions afterwards, since a write clears setuid and capabilities."""
-    for _ in stored_chunks(blobs, entry):  # Nothing is cut that cannot be filled again.
+    """Replace a file's contents.
+
+    The caller applies its permissions afterwards, since a write clears setuid and capabilities.
+    """
+    for _ in stored_chunks(blobs, entry):  # Nothing is truncated that cannot be filled again.
         pass
     if (now.mode, now.metadata) != (entry.mode, entry.metadata):
         applied(path, entry)  # The old contents must not show under the action's wider access.

@@ -1,4 +1,4 @@
-"""Carrying out a plan. Each file that is replaced is whole at every moment, and deletions come last."""
+"""Writes a revert's plan to the disk. Each file that is replaced is whole at every moment, and deletions come last."""
 
 import errno
 import os
@@ -36,12 +36,12 @@ class _Unit(NamedTuple):
 
 
 def temporary_for(path: str) -> str:
-    """The same each time, so that a second try clears what a crash left."""
+    """Return a path's temporary name. It is the same each time, so that a second try clears what a crash left."""
     return f"{parent_of(path)}/.takeback-{digest_of(os.fsencode(path)).hex()[:16]}.tmp"
 
 
 def closed_folders(plan: FilePlan) -> dict[str, int]:
-    """Read-only folders that have to be opened for the plan's writes, with their modes."""
+    """Return the read-only folders that have to be opened for the plan's writes, with their modes."""
     written_in = {*map(parent_of, plan.writes), *(folder for folder, caches in plan.caches.items() if caches)}
     folders = {folder: plan.disk.actual(folder) for folder in written_in if folder}
     return {
@@ -59,8 +59,8 @@ def set_modes(modes: dict[str, int]) -> None:
                 os.chmod(folder, mode)
 
 
-class Writer:
-    """Paths that it could not write move from the plan's `writes` to its `problems`."""
+class PlanWriter:
+    """Carries out a plan. Paths that it could not write move from the plan's `writes` to its `problems`."""
 
     def __init__(self, plan: FilePlan) -> None:
         self._plan, self._disk = plan, plan.disk
@@ -90,7 +90,7 @@ class Writer:
         sync_roots(self._roots)
 
     def _write_everything(self) -> None:
-        todo, first = self._todo, self._plan.first
+        todo = self._todo
         folders_in_the_way = {
             path for path, entry in todo.items() if entry and entry.kind != FOLDER == self._kind_now(path)
         }
@@ -98,9 +98,9 @@ class Writer:
         for path in writes:
             if kind_of(todo.get(path)) == FOLDER:
                 self._attempt(path)
-        self._attempt_in_batches([path for path in writes if path in first])
+        self._attempt_in_batches([path for path in writes if path in self._plan.first])
         for path in writes:
-            if path in self._plan.in_place and "/.git/" not in path:  # It may be what makes room for the others.
+            if path in self._plan.in_place and "/.git/" not in path:  # It may be what frees space for the others.
                 self._attempt(path)
         self._attempt_in_batches(writes)
 
@@ -118,7 +118,10 @@ class Writer:
             self._account_for(unit, self._commit(unit))
 
     def _attempt_in_batches(self, paths: list[str]) -> None:
-        """New contents reach the disk before they take a name, so that even a power cut leaves files whole."""
+        """Write paths in batches.
+
+        New contents reach the disk before they take a name, so that even a power cut leaves files whole.
+        """
         size = 0
         for path in paths:
             if unit := self._prepare(path):
@@ -149,16 +152,19 @@ class Writer:
             for member, entry in unit.entries.items():
                 if entry is not None and self._needs_a_new_one(member, entry):
                     unit.staged.append(member)
-                    if not self._stage_or_make_room(member, entry):
+                    if not self._stage_or_free_space(member, entry):
                         unit.staged.pop()
         except (OSError, TakebackError) as error:
             self._account_for(unit, error)
             return None
         return unit
 
-    def _stage_or_make_room(self, path: str, entry: Entry) -> bool:
-        """False if it is to be overwritten instead, because it has grown much and there is no room for a second one."""
-        for make_room in (self._commit_batch, self._delete_early, None):
+    def _stage_or_free_space(self, path: str, entry: Entry) -> bool:
+        """Stage a path, and free space for it if the disk is full.
+
+        Returns False if it is to be overwritten instead, because it has grown much and a second copy does not fit.
+        """
+        for free_space in (self._commit_batch, self._delete_early, None):
             try:
                 self._stage(path, entry)
                 return True
@@ -166,8 +172,8 @@ class Writer:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 clear_temporary(path)
-                if make_room:
-                    make_room()
+                if free_space:
+                    free_space()
                 elif not self._has_only_grown(path, entry):
                     raise
         self._plan.in_place.add(path)
@@ -180,13 +186,18 @@ class Writer:
         return stat.S_ISREG(now.st_mode) and now.st_nlink == 1 and now.st_size > entry.size + CHUNK
 
     def _delete_early(self) -> None:
-        """On a full disk. But not what another write needs, or what may be another's only copy outside the store."""
+        """Free space by making the deletions early.
+
+        That spares what another write needs, or what may be another's only copy outside the store.
+        """
         wanted = {entry.ref for entry in self._plan.writes.values() if entry}
         for path, entry in list(self._todo.items()):
             now = self._disk.actual(path)
-            if now is None or now.kind not in (FILE, UNPROTECTED) or path in self._units or "/.git/" in path:
+            goes_with_others = path in self._units or "/.git/" in path
+            if now is None or now.kind not in (FILE, UNPROTECTED) or goes_with_others:
                 continue
-            if entry is None and (now.ref not in wanted or not now.size) and path not in self._link_sources:
+            is_needed = (now.ref in wanted and now.size) or path in self._link_sources
+            if entry is None and not is_needed:
                 self._attempt(path)
             elif entry and self._has_only_grown(path, entry):
                 self._plan.in_place.add(path)
@@ -216,7 +227,7 @@ class Writer:
         )
         for path in paths:
             self._leave(path, why if path == paths[0] and not explained else "")
-        for path in self._plan.resting_on(paths[0]):
+        for path in self._plan.depending_on(paths[0]):
             if path in self._todo:
                 del self._todo[path]
                 self._plan.leave(path, "")
@@ -240,7 +251,8 @@ class Writer:
             plan.in_place.add(path)  # Nothing can be renamed onto it.
         if path in plan.renames or path in plan.in_place or entry.kind == FOLDER == kind_of(now):
             return False
-        if now is None or now._replace(mode=entry.mode) != entry or path in plan.mtimes or path in plan.links:
+        differs_beyond_mode = now is None or now._replace(mode=entry.mode) != entry
+        if differs_beyond_mode or path in plan.mtimes or path in plan.links:
             return True
         # Only its mode differs. A hard link shares that with a file that may lie outside.
         return self._disk.statuses[path].st_nlink > 1
@@ -267,7 +279,7 @@ class Writer:
         self._apply(path, temporary, entry)
 
     def _stage_link(self, path: str, temporary: str, entry: Entry) -> bool:
-        """False if a file of its own has to be made."""
+        """Stage a hard link. Returns False if a file of its own has to be made."""
         plan, source = self._plan, self._plan.links[path]
         was_moved = source in plan.writes and plan.writes[source] is None
         if source in self._first_names and not self._is_left(self._first_names[source]):
@@ -309,7 +321,7 @@ class Writer:
             os.utime(fd, ns=(time.time_ns(), self._disk.statuses[path].st_mtime_ns))
 
     def _apply(self, path: str, target: int | str, entry: Entry, is_last: bool = False) -> None:
-        """A folder stays open to its owner until all in it is written."""
+        """Apply an entry's permissions. A folder stays open to its owner until all in it is written."""
         if entry.kind == FOLDER and not is_last:
             mode = applied(target, entry).mode
             if mode & _OWNER_ALL != _OWNER_ALL:
@@ -327,7 +339,7 @@ class Writer:
         self._apply(path, path, entry)
 
     def _keep_owner(self, path: str, temporary: str, entry: Entry) -> None:
-        """Where no owner is recorded, root must not leave its own files in somebody's project."""
+        """Give a file with no recorded owner that of its surroundings: root must not leave its own in somebody's project."""
         if self._is_root and entry.metadata is None:
             statuses = self._disk.statuses
             like = next((statuses[known] for known in (path, *ancestors_of(path)) if known in statuses), None)
@@ -411,7 +423,10 @@ def clear_temporary(path: str) -> None:
 
 
 def sync_roots(roots: set[str]) -> None:
-    """A revert is confirmed only once it would survive a power cut. One call is far cheaper than one a file."""
+    """Flush the file systems of some roots, so that a revert would survive a power cut.
+
+    One call is far cheaper than one a file.
+    """
     if sys.platform != "linux":
         os.sync()
         return

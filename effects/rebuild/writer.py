@@ -9,7 +9,7 @@ from pathlib import Path
 from takeback.contract.errors import TakebackError
 from takeback.effects.files.builds.freshness import backdate_copied_outputs
 from takeback.effects.files.paths import ancestors_of, parent_of, relative
-from takeback.effects.files.permissions import apply_permissions, inert
+from takeback.effects.files.permissions import apply_permissions, without_privileges
 from takeback.effects.files.writer import sync_roots, write_stored
 from takeback.effects.rebuild.final_state import TreeState
 from takeback.store.blobs.store import Blobs, Damaged
@@ -153,9 +153,9 @@ class TreeBuilder:
         if entry.metadata is None:
             self._give_away(self._place(path))
         # A program may run as its owner only where that owner is known, and not from a copy.
-        is_inert = entry.kind == FILE and (self._is_a_copy or entry.metadata is None)
-        why = apply_permissions(self._place(path), inert(entry) if is_inert else entry)
-        if is_inert and inert(entry) != entry:
+        drops_privileges = entry.kind == FILE and (self._is_a_copy or entry.metadata is None)
+        why = apply_permissions(self._place(path), without_privileges(entry) if drops_privileges else entry)
+        if drops_privileges and without_privileges(entry) != entry:
             why = why or "it is not setuid or setgid again"
         if why:
             self.lacking[relative(path, self._workspace)] = why

@@ -17,7 +17,7 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import repository
 from takeback.effects.files.paths import relative
-from takeback.effects.files.reversal import Reversal, clear_up_after, revert
+from takeback.effects.files.reversal import Reversal, clean_up_attempt, revert
 from takeback.effects.revert import out_of_order
 from takeback.effects.revert.file_records import FileRevertRecord
 from takeback.effects.tracking import overlapping_runs, state_records
@@ -76,7 +76,7 @@ def _carry_out(workspace: Workspace, order: Revert, attempt: Path) -> RevertRepo
         if not attempt.exists():
             workspace.check_in_place(workspace.run.log.state())
             if order.action.cut_off is not None:
-                clear_up_after(blobs, attempt.with_name(f"{order.action.id}-{order.action.cut_off}"))
+                clean_up_attempt(blobs, attempt.with_name(f"{order.action.id}-{order.action.cut_off}"))
         try:
             report, done = apply(workspace, blobs, order, lambda p: revert(p, workspace.scope, order.force, attempt))
         except Damaged as error:
@@ -171,7 +171,7 @@ def _drop_not_redone(part: EffectPart, redone: Changeset, receipt: Changeset, di
     if not gone:
         return None
     part.effect = EffectRef(ref=redone.save(), summary=describe.summary(redone.only(counted), workspace))
-    outputs = ChangedBuilds(redone, disk, doubtful=()).paths  # The revert has said why it left those.
+    outputs = ChangedBuilds(redone, disk, ambiguous=()).paths  # The revert has said why it left those.
     names = some(relative(path, workspace) for path in gone if path not in outputs)
     return f"{names}: not redone, since the revert had found nothing to take back" if names else None
 

@@ -24,7 +24,7 @@ from takeback.contract.text import LABEL_LIMIT, clean, printable, some
 from takeback.effects.agent_calls import authors
 from takeback.effects.agent_calls.open_calls import HookState
 from takeback.effects.files import describe, ignored_files, ignored_moves
-from takeback.effects.files.ambiguous_changes import is_all_in_doubt, with_doubts
+from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late_changes
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import Circumstances
@@ -154,7 +154,7 @@ class Workspace:
             found = self._capture(blobs, log_state)
             changeset = self._own_changes(blobs, log_state, log_state.snapshot, found, log, beside)
             if last_seen_ns and time.time_ns() > last_seen_ns:
-                changeset = with_doubts(changeset, last_seen_ns)
+                changeset = mark_late_changes(changeset, last_seen_ns)
             call = log_state.action
             cause = log_state.label if log_state.action else None
             self._journal(log, changeset, found, outcome)
@@ -376,7 +376,7 @@ class Workspace:
 
     def effect_of(self, changeset: Changeset) -> dict[str, Any]:
         effect = {"ref": changeset.save(), "summary": describe.summary(changeset, self.path)}
-        return {**effect, "doubtful": True} if self.run.attached and is_all_in_doubt(changeset) else effect
+        return {**effect, "doubtful": True} if self.run.attached and is_all_ambiguous(changeset) else effect
 
     def check_in_place(self, log_state: LogState) -> None:
         identity = identity_of(self.path)

@@ -23,7 +23,7 @@ SCRIPTS = (
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_whole_rollback_leaves_the_tree_as_it_was(file_run, monkeypatch, seed):  # noqa: F811
-    dice, stage, diary = random.Random(seed), writer.Writer._stage, []
+    dice, stage, diary = random.Random(seed), writer.PlanWriter._stage, []
     write(file_run, {"text": "".join(f"line {number}\n" for number in range(100))})
     file_run.sh("git init -q --template= && git commit -q --allow-empty -m first")
 
@@ -41,7 +41,7 @@ def test_a_whole_rollback_leaves_the_tree_as_it_was(file_run, monkeypatch, seed)
         run.runs(file_run, diary[-1])
     run.exit()
     with monkeypatch.context() as faults:
-        faults.setattr(writer.Writer, "_stage", stage_or_fail)
+        faults.setattr(writer.PlanWriter, "_stage", stage_or_fail)
         faults.setattr(run, "loses", lambda: dice.choice([None] * 14 + ["the order", "the answer"]))
         for _ in range(6):
             command, fields = dice.choice(["undo", "rollback", "redo", "redo"]), {"force": dice.random() < 0.2}

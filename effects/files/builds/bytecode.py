@@ -1,4 +1,7 @@
-"""Python trusts a .pyc if it has the source's size, and its modification time in whole seconds."""
+"""Keeps Python from taking stale bytecode for a restored source's.
+
+It trusts a .pyc that has the source's size, and its modification time in whole seconds.
+"""
 
 import os
 import struct
@@ -37,7 +40,7 @@ def outdate_bytecode(plan: FilePlan) -> None:
 
 
 def _cached_in(folder: str) -> dict[str, list[str]]:
-    """The .pyc files of each module: one for each version of Python, and for pytest."""
+    """Return the .pyc files of each module: one for each version of Python, and for pytest."""
     found: dict[str, list[str]] = {}
     with suppress(OSError):
         for name in os.listdir(f"{folder}/__pycache__"):

@@ -1,7 +1,7 @@
-"""After a revert, no build tool may take a stale output for fresh.
+"""Sets the times of restored files, so that no build tool takes a stale output for fresh.
 
-A restored source gets the present time, so it is newer than every output that stays. A restored output gets a time
-long past, so it is older than every source that stays. Tools that go by records of their own need more than that.
+A restored source gets the present time, so it is newer than every output that stays. A restored output gets a time long
+past, so it is older than every source that stays. Tools that go by records of their own need more than that.
 """
 
 import os
@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from takeback.effects.files.builds.outputs import Build, Outputs
+from takeback.effects.files.builds.outputs import Build, OutputFinder
 from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, is_left_out
 from takeback.effects.files.disk import Disk
@@ -27,12 +27,15 @@ _CARGO_OUTPUT_FOLDERS = ("/incremental", "/deps", "/out", "/doc")
 
 
 def long_ago() -> int:
-    """Not a fixed time: rsync, Python and web caches would take two versions of one size for the same."""
+    """Return a time long past.
+
+    It is not fixed: rsync, Python and web caches would take two versions of one size for the same.
+    """
     return time.time_ns() - _THIRTY_YEARS_NS
 
 
 def plan_freshness(plan: FilePlan, builds: ChangedBuilds) -> None:
-    """Call when all else is planned."""
+    """Plan the times, and the deletion of stale build records. Call it when all else is planned."""
     written: dict[Build, list[str]] = {}
     blind: set[str] = set()
     old = long_ago()
@@ -51,7 +54,7 @@ def plan_freshness(plan: FilePlan, builds: ChangedBuilds) -> None:
         if build.kind == "cache":
             plan.backdated.update(_cargo_records(plan.disk, build.path, paths))
         elif (build.records or build.kind == "configured") and not _is_as_it_was(plan, builds, build, paths):
-            _discredit(plan, build)
+            _invalidate(plan, build)
     plan.mtimes.update(dict.fromkeys(plan.backdated & plan.writes.keys(), old))
     plan.backdated -= plan.writes.keys()
 
@@ -63,13 +66,13 @@ def backdate(paths: set[str], mtime_ns: int) -> None:
 
 
 def backdate_copied_outputs(folder: str) -> None:
-    """For a folder that was written from the store, where the order of writing would otherwise decide."""
+    """Backdate the outputs in a folder written from the store, where the order of writing would otherwise decide."""
     files = [f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names]
-    outputs = Outputs(ProjectFiles(), folder, (), files)
+    outputs = OutputFinder(ProjectFiles(), folder, (), files)
     backdate({path for path in files if outputs.of_file(path)}, long_ago())
 
 
-def _is_untracked_output(disk: Disk, outputs: Outputs, path: str) -> bool:
+def _is_untracked_output(disk: Disk, outputs: OutputFinder, path: str) -> bool:
     status = None if "\0" in path else disk.status(path)
     output = outputs.of_file(path) if status and stat.S_ISREG(status.st_mode) else None
     return output is not None and not output.is_tracked
@@ -93,7 +96,7 @@ def _is_as_it_was(plan: FilePlan, builds: ChangedBuilds, build: Build, written: 
     return True
 
 
-def _discredit(plan: FilePlan, build: Build) -> None:
+def _invalidate(plan: FilePlan, build: Build) -> None:
     """Have the tool build anew."""
     if build.kind == "configured":
         plan.backdated.update(path for path, _ in _files_in(plan.disk, build.path, ()))
@@ -101,11 +104,14 @@ def _discredit(plan: FilePlan, build: Build) -> None:
         is_protected = any(is_within(path, root) for root in plan.changeset.before.roots)
         if is_protected and kind_of(plan.outcome(path)) == FILE and path not in plan.problems:
             plan.write(path, None)
-            plan.discredited.add(path)
+            plan.invalidated.add(path)
 
 
 def _cargo_records(disk: Disk, target: str, written: list[str]) -> Iterator[str]:
-    """Cargo compares sources with the time of a unit's records, which a build rewrites with the same contents."""
+    """Yield cargo's records of the units that were written.
+
+    Cargo compares sources with their time, and a build rewrites them with the same contents.
+    """
     units = {unit for path in written for unit in _CARGO_UNIT.findall(path, len(target))}
     for path, siblings in _files_in(disk, target, _CARGO_OUTPUT_FOLDERS) if units else ():
         if "invoked.timestamp" in siblings and not units.isdisjoint(_CARGO_UNIT.findall(parent_of(path), len(target))):
@@ -113,7 +119,7 @@ def _cargo_records(disk: Disk, target: str, written: list[str]) -> Iterator[str]
 
 
 def _files_in(disk: Disk, top: str, skipped: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-    """Each with the names in its folder. No link is followed, and no mount entered."""
+    """Yield each file under a folder, with the names beside it. No link is followed, and no mount entered."""
     folders = [top]
     while folders:
         folder = folders.pop()

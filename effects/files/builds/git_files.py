@@ -1,4 +1,4 @@
-"""Which files git tracks, and which it ignores. Git is not run."""
+"""Tells which files git tracks, and which it ignores. Git is not run."""
 
 import os
 from contextlib import suppress
@@ -28,7 +28,7 @@ class GitFiles:
         return not tree.ignores(path) if tree.tracked is None else path in tree.tracked
 
     def tracks_files_in(self, folder: str) -> bool:
-        """A file that only keeps the folder in the repository does not count."""
+        """Whether git tracks a file in a folder. One that only keeps the folder in the repository does not count."""
         tree = self._work_tree(folder)
         if tree is None:
             return False
@@ -54,7 +54,7 @@ class _WorkTree:
 
     @cached_property
     def tracked(self) -> frozenset[str] | None:
-        """None if the index does not list them all, as a split or a sparse one does not."""
+        """The tracked paths, or None if the index does not list them all, as a split or a sparse one does not."""
         path = f"{self._git_dir}/index"
         try:
             return frozenset().union(*(_paths_in(index, self._top) for index in self._files.versions(path)))
@@ -91,5 +91,5 @@ class _WorkTree:
 
 @lru_cache(2)
 def _paths_in(index: bytes, top: str) -> frozenset[str]:
-    """A long revert asks about the same index for each action."""
+    """Return the paths in an index. It is cached, since a long revert asks about the same one for each action."""
     return frozenset(f"{top}/{os.fsdecode(name)}" for name in git_index.parse(index)[0])

@@ -1,4 +1,4 @@
-"""The files that a Makefile's rules make. It is only read: even `make -n` runs some of its commands."""
+"""Finds the files that a Makefile's rules make. It is only read: even `make -n` runs some of its commands."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _MOST_EXPANDED = 100_000
 
 @dataclass
 class MakeRules:
-    """Only those with a recipe and a prerequisite. Paths are relative to the Makefile's folder."""
+    """A Makefile's rules that have a recipe and a prerequisite. Paths are relative to its folder."""
 
     targets: dict[str, list[str]] = field(default_factory=dict)
     """Each with its prerequisites."""
@@ -30,10 +30,12 @@ class MakeRules:
     """It looks which sources there are, so no time tells it that one has gone."""
 
     def blind_to(self, path: str, is_link: bool) -> Iterator[str]:
-        """The targets that make could take for up to date after a source has gone, or a link points elsewhere."""
+        """Yield the targets that make could take for up to date after a source has gone, or a link points elsewhere."""
         for target, prerequisites in self.targets.items():
             is_computed = any("$" in each or "*" in each for each in prerequisites)
-            if (is_computed and (is_link or self.lists_files)) or (is_link and path in prerequisites):
+            misses_link = is_link and (is_computed or path in prerequisites)
+            misses_deletion = is_computed and self.lists_files
+            if misses_link or misses_deletion:
                 yield target
 
     def make(self, path: str, exists: Callable[[str], bool]) -> bool:
@@ -49,7 +51,8 @@ class MakeRules:
 
 @lru_cache(16)
 def rules_in(makefile: str) -> MakeRules:
-    rules, variables = MakeRules(lists_files=bool(_LISTING.search(makefile))), dict[str, str]()
+    rules = MakeRules(lists_files=bool(_LISTING.search(makefile)))
+    variables: dict[str, str] = {}
     rule: str | None = None
     for line in makefile.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
         if line.startswith("\t"):
@@ -78,15 +81,15 @@ def _assign(variables: dict[str, str], name: str, operator: str | None, value: s
 
 
 def _expanded(text: str, variables: dict[str, str]) -> str:
-    """Functions such as `$(wildcard)` stay as they are, and so match no path."""
+    """Expand variables. Functions such as `$(wildcard)` stay as they are, and so match no path."""
 
-    room = _MOST_EXPANDED
+    budget = _MOST_EXPANDED
 
     def value_of(reference: re.Match[str]) -> str:
-        nonlocal room
+        nonlocal budget
         name, old, new = reference.groups()
         value = variables.get(name, "")
-        if (room := room - len(value) * (1 + len(new or ""))) < 0:
+        if (budget := budget - len(value) * (1 + len(new or ""))) < 0:
             return "$?"
         if old is None or "$" in value:
             return value if old is None else "$?"

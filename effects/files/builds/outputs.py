@@ -1,4 +1,4 @@
-"""Which paths are build outputs. docs/builds.md has the same list for users."""
+"""Decides which paths are build outputs. docs/builds.md has the same list for users."""
 
 import os
 import re
@@ -65,7 +65,7 @@ class Build:
 
     @property
     def folders(self) -> Collection[str]:
-        """Those that it has to itself."""
+        """The folders that it has to itself."""
         if self.kind == "tsc":
             return sorted(self.places - self.records)
         return () if self.kind in ("ninja", "file") else (self.path,)
@@ -100,10 +100,12 @@ class _Folder:
     ninjas: tuple[Build, ...] = ()
 
 
-class Outputs:
+class OutputFinder:
     def __init__(self, files: ProjectFiles, workspace: str, roots: Collection[str], paths: Collection[str]) -> None:
-        """It will be asked about these `paths`, and maybe about others beside them."""
-        self._files, self._git, self._workspace = files, GitFiles(files), workspace
+        """Prepare to be asked about these `paths`, and maybe about others beside them."""
+        self._files = files
+        self._git = GitFiles(files)
+        self._workspace = workspace
         self._folders = {parent_of(root): _Folder() for root in (*roots, workspace)}
         self._folders = {folder: each for folder, each in self._folders.items() if not is_within(folder, workspace)}
         self._folders[""] = _Folder()
@@ -113,7 +115,7 @@ class Outputs:
             self._folder(folder)
         build_infos = [path for path in paths if path.endswith(typescript.BUILD_INFO)]
         own = [path for path in build_infos if not self._folder(parent_of(path)).is_installed]
-        self._typescript = typescript.Projects(files, self._projects, own)
+        self._typescript = typescript.TypeScriptProjects(files, self._projects, own)
 
     def of_file(self, path: str) -> BuildOutput | None:
         build = self._build_of(path, self._folder(parent_of(path)))
@@ -127,7 +129,7 @@ class Outputs:
         return self._tsc_build(project) if project else folder.build
 
     def blind_to(self, path: str, is_link: bool) -> Iterator[str]:
-        """The Makefiles' targets that no time tells of a change to this source."""
+        """Yield the Makefiles' targets that no time tells of a change to this source."""
         for top, rules in self._folder(parent_of(path)).rules:
             targets = (_joined(top, target) for target in rules.blind_to(path[len(top) + 1 :], is_link))
             yield from (target for target in targets if is_within(target, top))
@@ -230,7 +232,7 @@ class Outputs:
         return [makefiles.rules_in(_INCLUDE.sub(lambda line: included(line[0]), text)) for text in texts]
 
     def _ninja_in(self, folder: str) -> Build | None:
-        """Its log names each output, relative to where it ran."""
+        """Return a folder's ninja build, if it has one. Its log names each output, relative to where it ran."""
         if not self._has(folder, "build.ninja"):
             return None
         manifests = self._files.texts(f"{folder}/build.ninja")

@@ -1,4 +1,4 @@
-"""The files that say what a project builds, as they are on disk and on both sides of a changeset."""
+"""Reads the files that say what a project builds, as they are on disk and on both sides of a changeset."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ LARGEST_MB = 64
 
 
 class ProjectFiles:
-    """An action may have deleted a Makefile, or a person the folder with the tag, so any version counts."""
+    """Every known version of a project's files.
+
+    An action may have deleted a Makefile, or a person the folder with the tag, so any version counts.
+    """
 
     def __init__(self, changeset: Changeset | None = None) -> None:
         self._changeset = changeset
@@ -60,7 +63,10 @@ class ProjectFiles:
             yield file.read(size)
 
     def _stored(self, path: str) -> list[Entry]:
-        """Snapshots are read only for a folder that has gone, since a long revert asks this very often."""
+        """Return the stored versions of a path.
+
+        Snapshots are read only for a folder that has gone, since a long revert asks this very often.
+        """
         if path in self._changes:
             return [entry for entry in self._changes[path] if entry]
         folder = parent_of(path)

@@ -1,4 +1,4 @@
-"""The outputs that a revert leaves, because they have been built again since the action."""
+"""Finds the outputs that a revert leaves, because they have been built again since the action."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from takeback.effects.files.builds.outputs import Build, BuildOutput, Outputs, may_be_handmade
+from takeback.effects.files.builds.outputs import Build, BuildOutput, OutputFinder, may_be_handmade
 from takeback.effects.files.builds.project_files import ProjectFiles
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
@@ -23,13 +23,13 @@ _ONE_BUILD_NS = 60 * 10**9
 class ChangedBuilds:
     """The outputs among a changeset's paths, by the build that they are a part of."""
 
-    def __init__(self, changeset: Changeset, disk: Disk, doubtful: Collection[str]) -> None:
-        """A `doubtful` change may be a person's, and so their own build."""
-        self.changeset, self._disk, self._doubtful = changeset, disk, doubtful
+    def __init__(self, changeset: Changeset, disk: Disk, ambiguous: Collection[str]) -> None:
+        """Group the outputs. An `ambiguous` change may be a person's, and so counts as their own build."""
+        self.changeset, self._disk, self._ambiguous = changeset, disk, ambiguous
         roots: Collection[str] = ()
         with suppress(Damaged):
             roots = changeset.before.roots
-        self.outputs = Outputs(ProjectFiles(changeset), disk.scope.workspace, roots, changeset.changes)
+        self.outputs = OutputFinder(ProjectFiles(changeset), disk.scope.workspace, roots, changeset.changes)
         self._paths: dict[Build, list[str]] = {}
         moved = {*changeset.moved_from, *changeset.moved_from.values()}  # No build has made those.
         for path, change in sorted(changeset.changes.items()):
@@ -38,7 +38,7 @@ class ChangedBuilds:
         self.rebuilt = {
             build
             for build, paths in self._paths.items()
-            if any(path in doubtful for path in paths) or self._was_built_since(build, paths)
+            if any(path in ambiguous for path in paths) or self._was_built_since(build, paths)
         }
 
     @property
@@ -46,17 +46,20 @@ class ChangedBuilds:
         return {path for paths in self._paths.values() for path in paths}
 
     def staying(self) -> dict[str, Build]:
-        """A build stays whole: with half of it reverted, the tool's records would vouch for the wrong files."""
+        """Return the outputs that stay.
+
+        A build stays whole: with half of it reverted, the tool's records would vouch for the wrong files.
+        """
         found: dict[str, Build] = {}
         for build, paths in self._paths.items():
             for path in paths:
-                is_due = path not in self._doubtful and self._goes_back_regardless(path, build)
+                is_due = path not in self._ambiguous and self._goes_back_regardless(path, build)
                 if (build in self.rebuilt and not is_due) or self._is_cleaned_away(path, build, found):
                     found[path] = build
         return found
 
     def places_of(self, staying: dict[str, Build]) -> list[str]:
-        """The fewest paths that name what has been rebuilt. A folder ends in a slash."""
+        """Return the fewest paths that name what has been rebuilt. A folder ends in a slash."""
         places = set()
         for path, build in staying.items():
             if build in self.rebuilt and self._disk.entry(path) != self.changeset.changes[path].before:
@@ -84,7 +87,10 @@ class ChangedBuilds:
         return False
 
     def _holds_newer_outputs(self, top: str, build: Build, paths: list[str]) -> bool:
-        """The action may only have configured what a person then built. Files older than its own are not read."""
+        """Whether a folder has outputs from after the action.
+
+        The action may only have configured what a person then built. Files older than its own are not read.
+        """
         disk, changes = self._disk, self.changeset.changes
         if all(kind_of(changes[path].after) in (FOLDER, None) for path in paths):
             return top in changes and changes[top].after is None and disk.entry(top) is not None
@@ -94,7 +100,7 @@ class ChangedBuilds:
         while folders:
             with suppress(OSError):
                 for path in disk.children(folders.pop()):
-                    status = None if path in disk.pretend else os.lstat(path)
+                    status = None if path in disk.assumed else os.lstat(path)
                     is_folder = stat.S_ISDIR(status.st_mode) if status else kind_of(disk.entry(path)) == FOLDER
                     if disk.scope.leaves_out(os.fsencode(path), is_folder):
                         continue
@@ -116,7 +122,7 @@ class ChangedBuilds:
         return build.kind != "folder" or self.changeset.sides(path).after is not None
 
     def _goes_back_regardless(self, path: str, build: Build) -> bool:
-        """What no build would mend: a mode, a person's file, and a deleted one, which may have been the only copy."""
+        """Whether no build would mend a change: a mode, a person's file, or a deleted one, which may be the only copy."""
         before, after = self.changeset.changes[path]
         if before is None or self._disk.entry(path) != after:
             return False
@@ -140,7 +146,7 @@ class ChangedBuilds:
 
 
 def name_rebuilt(plan: FilePlan, asked_for: Collection[str]) -> None:
-    """Whoever asks for a rebuilt output by its path wants it back, so to leave it is to be stuck."""
+    """Make a rebuilt output a problem if it was asked for by its path. Whoever does that wants it back."""
     places = [place.rstrip("/") for place in plan.rebuilt]
     named = [path for path in asked_for if any(is_within(path, place) for place in places)]
     is_all_asked = bool(asked_for and places) and plan.staying >= plan.changeset.changes.keys()
@@ -152,7 +158,7 @@ def name_rebuilt(plan: FilePlan, asked_for: Collection[str]) -> None:
 
 
 def narrow_access(plan: FilePlan, changeset: Changeset) -> None:
-    """An output that stays loses the access that the action gave to it. Tools write into a file, and so keep that."""
+    """Take from an output that stays the access that the action gave it. Tools write into a file, and so keep that."""
     for path in plan.staying:
         before, after = changeset.changes[path]
         if not (before and after and before.kind == after.kind and before.kind in (FILE, FOLDER)):
@@ -162,10 +168,8 @@ def narrow_access(plan: FilePlan, changeset: Changeset) -> None:
             continue
         if (now := plan.disk.entry(path)) and now.kind == after.kind:
             mode = now.mode & ~gained
-            _, metadata = merged(before._replace(mode=now.mode), after._replace(mode=now.mode), now) or (
-                0,
-                before.metadata,
-            )
+            permissions = merged(before._replace(mode=now.mode), after._replace(mode=now.mode), now)
+            metadata = permissions[1] if permissions else before.metadata
             plan.write(path, now._replace(mode=mode, metadata=under_mode(metadata, mode)))
             if path in plan.writes and now.kind == FILE and (status := plan.disk.status(path)):
                 plan.mtimes[path] = status.st_mtime_ns

@@ -1,4 +1,7 @@
-"""Where tsc writes. It goes by the contents of its .tsbuildinfo, and never looks whether the outputs match that."""
+"""Finds where tsc writes.
+
+It goes by the contents of its .tsbuildinfo, and never looks whether the outputs match that.
+"""
 
 import os
 import re
@@ -23,8 +26,8 @@ class TypeScriptProject:
     build_infos: set[str] = field(default_factory=set)
 
 
-class Projects:
-    """Those above some paths. An `outDir` may lie anywhere, so all are found before any path is judged."""
+class TypeScriptProjects:
+    """The projects above some paths. An `outDir` may lie anywhere, so all are found before any path is judged."""
 
     def __init__(self, files: ProjectFiles, folders: set[str], build_infos: list[str]) -> None:
         self._files = files
@@ -46,7 +49,7 @@ class Projects:
         return None
 
     def owner_of(self, folder: str) -> TypeScriptProject | None:
-        """The project whose `outDir` is this folder, or holds it."""
+        """Return the project whose `outDir` is this folder, or holds it."""
         found = (self._by_out_dir.get(each) for each in (folder, *ancestors_of(folder))) if self._by_out_dir else ()
         return next(filter(None, found), None)
 
@@ -63,7 +66,7 @@ class Projects:
         return project
 
     def _add_build_info(self, path: str) -> None:
-        """It has the options in force, also those that a tsconfig.json elsewhere has set."""
+        """Read a .tsbuildinfo, which has the options in force, also those that a tsconfig.json elsewhere has set."""
         folder = parent_of(path)
         project = self.emitter_of(path) or self.owner_of(folder) or self._nearest(path)
         project = project or self._by_folder.setdefault(folder, TypeScriptProject(folder))

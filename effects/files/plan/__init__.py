@@ -1,1 +1,1 @@
-"""Planning a revert of files: what to write, and what conflicts."""
+"""Plans a revert of files: what to write, and what conflicts."""

@@ -29,9 +29,10 @@ def _plan_unit(plan: FilePlan, members: list[str], holder: int | None) -> None:
                 plan.restore_if_untouched(path)
         return
     why = why_unprotected(*now.values(), *(before for before, _ in deciding.values()))
+    is_untouched = all(_same(now[path], after) for path, (_, after) in deciding.items())
     if holder is not None:
         why = f"process {holder} has this database open"
-    elif not (why or plan.force or all(_same(now[path], after) for path, (_, after) in deciding.items())):
+    elif not (why or plan.force or is_untouched):
         # Reverting SQL returns the contents, but not the bytes.
         earlier, left = ([sides[index] for sides in deciding.values()] for index in (0, 1))
         if not _hold_the_same(plan, left, list(now.values())):
@@ -49,7 +50,7 @@ def _plan_unit(plan: FilePlan, members: list[str], holder: int | None) -> None:
 
 
 def _same(one: Entry | None, other: Entry | None) -> bool:
-    """An empty log, which a reader may leave or remove, says the same as none."""
+    """Whether two files are equal. An empty log, which a reader may leave or remove, says the same as none."""
     return one == other or all(entry is None or (entry.kind == FILE and not entry.size) for entry in (one, other))
 
 

@@ -1,4 +1,4 @@
-"""Making a plan fit the folders around it: a write needs its folder, and only an empty folder can go."""
+"""Makes a plan fit the folders around it: a write needs its folder, and only an empty folder can go."""
 
 import os
 
@@ -71,7 +71,7 @@ def _is_cache(plan: FilePlan, path: str) -> bool:
 
 
 def _clear(plan: FilePlan, paths: list[str]) -> None:
-    """Forced: delete what stands in the way, unless the store could not bring some of it back."""
+    """Delete what stands in the way of a forced revert, unless the store could not bring some of it back."""
     doomed = list(paths)
     for path in doomed:
         if why := why_out_of_reach(plan.disk.entry(path)):

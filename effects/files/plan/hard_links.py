@@ -1,4 +1,7 @@
-"""Hard links. Names of one file become one file again, and a file with names elsewhere is written back in place."""
+"""Plans hard links.
+
+Names of one file become one file again, and a file with names elsewhere is written back in place.
+"""
 
 from collections import defaultdict
 
@@ -20,7 +23,8 @@ def settle_links(plan: FilePlan) -> None:
     _write_back_shared(plan, earlier, later)
     for path in sorted(plan.writes):
         before = plan.changeset.sides(path).before
-        if before and before.links > 1 and before.kind != UNPROTECTED and path not in plan.in_place:
+        was_linked = before and before.links > 1 and before.kind != UNPROTECTED
+        if before and was_linked and path not in plan.in_place:
             names = [name for name in sorted(earlier.of(before, path)) if plan.outcome(name) == before]
             if path in names and len(names) > 1:
                 staying = (name for name in names if name not in plan.writes or name in plan.in_place)
@@ -28,7 +32,7 @@ def settle_links(plan: FilePlan) -> None:
     _link_to_moved(plan)
     _pin_other_names(plan)
     for path, entry in plan.writes.items():
-        # A receipt, and the next rehearsal, must not take a new file for the one that it stands in for.
+        # A receipt, and the next simulation, must not take a new file for the one that it stands in for.
         if entry and entry.links > 1 and entry.kind == FILE and not plan.keeps_inode(path):
             plan.writes[path] = entry._replace(generation=_ANOTHER_FILE)
 
@@ -62,9 +66,13 @@ def _is_one_file(one: Entry | None, other: Entry | None) -> bool:
 
 
 def _write_back_shared(plan: FilePlan, earlier: _Names, later: _Names) -> None:
-    """A new file in its place would leave the change in, say, pnpm's store, and so in every other project."""
+    """Plan to overwrite a file that has names elsewhere.
+
+    A new file in its place would leave the change in, say, pnpm's store, and so in every other project.
+    """
     for path, (before, after) in plan.changeset.changes.items():
-        if not (before and after and before != after and _is_one_file(before, after)) or path in plan.problems:
+        was_written_in_place = before != after and _is_one_file(before, after)
+        if not (before and after and was_written_in_place) or path in plan.problems:
             continue
         if before.links <= len(earlier.of(before, path)) or after.links <= len(later.of(after, path)):
             continue
@@ -80,7 +88,7 @@ def _write_back_shared(plan: FilePlan, earlier: _Names, later: _Names) -> None:
 
 
 def _link_to_moved(plan: FilePlan) -> None:
-    """A file that was only moved stays the same file, if a copy would lack its other names or its owner."""
+    """Keep a file that was only moved the same file, if a copy would lack its other names or its owner."""
     leaving = {
         (now.inode, now): path
         for path, entry in plan.writes.items()
@@ -94,7 +102,7 @@ def _link_to_moved(plan: FilePlan) -> None:
 
 
 def _pin_other_names(plan: FilePlan) -> None:
-    """So that a redo can link to them."""
+    """Record the other names of each file that goes, so that a redo can link to them."""
     going: dict[LinkKey, list[str]] = defaultdict(list)
     for path in plan.writes:
         if (now := plan.disk.entry(path)) and now.links > 1 and now.kind != UNPROTECTED:

@@ -1,4 +1,4 @@
-"""File systems that ignore case, as macOS's does. There, deleting `readme` would delete `README`."""
+"""Guards a plan on file systems that ignore case, as macOS's does. There, deleting `readme` would delete `README`."""
 
 import os
 import stat
@@ -13,10 +13,10 @@ def spare_respelled(plan: FilePlan) -> None:
     if not deletions:
         return
     returning = {
-        _folded(path): path for path, (before, after) in plan.changeset.changes.items() if before and not after
+        _caseless(path): path for path, (before, after) in plan.changeset.changes.items() if before and not after
     }
     for path in deletions if returning else ():
-        twin = returning.get(_folded(path), path)
+        twin = returning.get(_caseless(path), path)
         if twin == path or not _are_one(plan, path, twin):
             continue
         if _is_spelled_so(path, twin):
@@ -26,7 +26,7 @@ def spare_respelled(plan: FilePlan) -> None:
             del plan.writes[path]
 
 
-def _folded(path: str) -> str:
+def _caseless(path: str) -> str:
     return unicodedata.normalize("NFD", path).casefold()
 
 

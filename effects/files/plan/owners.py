@@ -1,4 +1,4 @@
-"""Making a plan's writes ones that this user can make, and naming what they will lack."""
+"""Limits a plan's writes to the owners and modes that this user can give, and names what they will lack."""
 
 import os
 
@@ -26,7 +26,7 @@ def settle_owners(plan: FilePlan) -> None:
 
 
 def _like_the_present_one(plan: FilePlan, path: str, entry: Entry, now: Entry | None) -> Entry:
-    """For an entry whose metadata is not known."""
+    """Give an entry whose metadata is not known that of the file which is there."""
     present = now if now and now.kind == entry.kind else None
     plan.writes[path] = entry = entry._replace(metadata=under_mode(present and present.metadata, entry.mode))
     if entry.kind == FILE and (unsafe := entry.mode & SET_ID & ~(present.mode if present else 0)):
@@ -36,7 +36,10 @@ def _like_the_present_one(plan: FilePlan, path: str, entry: Entry, now: Entry | 
 
 
 def _can_stay_the_same_file(path: str, entry: Entry, now: Entry | None) -> bool:
-    """Whoever may write to somebody else's file may write it back, though they could not make one like it."""
+    """Whether the file can be overwritten.
+
+    Whoever may write to another's file may write it back, though they could not make one like it.
+    """
     if now is None or (now.kind, entry.kind, now.metadata, now.links) != (FILE, FILE, entry.metadata, 1):
         return False
     is_own = Metadata.decode(now.metadata or b"").owner == os.geteuid()

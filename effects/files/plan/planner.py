@@ -1,4 +1,4 @@
-"""What a revert is going to write, decided before anything is written: compare, then restore."""
+"""`FilePlan`: what a revert is going to write. It compares each path first, and only then restores it."""
 
 from dataclasses import dataclass, field
 
@@ -51,7 +51,7 @@ class FilePlan:
     """Each change that is not taken back for that reason."""
     backdated: set[str] = field(default_factory=set)
     """Files that are not written, and must look old all the same."""
-    discredited: set[str] = field(default_factory=set)
+    invalidated: set[str] = field(default_factory=set)
     """A build tool's records that are deleted, because they would vouch for other outputs than those that are left."""
 
     def outcome(self, path: str) -> Entry | None:
@@ -69,7 +69,7 @@ class FilePlan:
         self.problems[path] = self.problems.get(path) or why
 
     def fall_short(self, path: str, entry: Entry | None, why: str | None) -> None:
-        """The path becomes what it can, and is a problem all the same."""
+        """Write what the path can become, and count it as a problem all the same."""
         if entry == self.disk.entry(path) and path not in self.links:
             self.writes.pop(path, None)
         else:
@@ -81,8 +81,8 @@ class FilePlan:
         source = self.links.get(path, path)
         return self.writes.get(source) is None or source in self.in_place
 
-    def resting_on(self, path: str) -> list[str]:
-        """The writes that must not happen without this one: refs are never pointed at missing history."""
+    def depending_on(self, path: str) -> list[str]:
+        """Return the writes that must not happen without this one: refs are never pointed at missing history."""
         folder = self.first.get(path)
         if folder is None or self.disk.entry(f"{folder}/HEAD") is None:  # Then there is nothing to spoil.
             return []
@@ -93,7 +93,7 @@ class FilePlan:
         return stored_bytes(self.disk.blobs, entry) if entry and entry.kind == FILE else None
 
     def restore(self, path: str) -> None:
-        """The rule for an ordinary path."""
+        """Plan an ordinary path: restore it if it is untouched, merge later edits, or else leave it as a problem."""
         before, after = self.changeset.sides(path)
         now = self.disk.entry(path)
         if why := why_unprotected(before) or why_out_of_reach(now):
@@ -115,7 +115,7 @@ class FilePlan:
         return any(self.disk.attainable(path, side) == now for side in same)
 
     def restore_if_untouched(self, path: str) -> None:
-        """The rule for bookkeeping that its program rewrites all the time. It never conflicts."""
+        """Plan a file that its program rewrites all the time. It is left if it has changed, and never conflicts."""
         before, after = self.changeset.sides(path)
         if self.disk.entry(path) == after and not why_unprotected(before, after):
             self.write(path, before)
@@ -146,6 +146,6 @@ def why_unprotected(*entries: Entry | None) -> str | None:
 
 
 def why_out_of_reach(*now: Entry | None) -> str | None:
-    """For what is on the disk now, which a person can put right."""
+    """Say why what is on the disk now is not protected, and how a person can put that right."""
     found = next((entry for entry in now if entry and entry.kind == UNPROTECTED), None)
     return f"{why_unprotected(found)}{_WAYS_OUT.get(found.ref.decode(), '')}" if found else None

@@ -1,4 +1,4 @@
-"""A folder that could not be looked into when its action ended, so that nobody knows what changed in it."""
+"""Plans a folder that could not be read when its action ended, so that nobody knows what changed in it."""
 
 import os
 
@@ -30,9 +30,10 @@ def _plan_whole(plan: FilePlan, top: str) -> None:
             if not disk.scope.leaves_out(os.fsencode(child), kind_of(disk.entry(child)) == FOLDER)
         ]
     differing = sorted(path for path in {*wanted, *present} if wanted.get(path) != disk.entry(path))
+    is_new_and_empty = present == [top] and not wanted
     if why := why_out_of_reach(*map(disk.entry, differing)) or why_unprotected(*map(wanted.get, differing)):
         plan.leave(top, why)
-    elif differing and not plan.force and not (present == [top] and not wanted):
+    elif differing and not plan.force and not is_new_and_empty:
         plan.leave(top, "it was not protected when the action ended, so whose changes it holds is not known")
     else:
         for path in differing:

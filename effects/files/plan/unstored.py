@@ -1,4 +1,7 @@
-"""Paths of which the store has no copy. Moved, they are moved back. None is deleted, unless it has filled the disk."""
+"""Plans paths of which the store has no copy.
+
+Moved, they are moved back. None is deleted, unless it has filled the disk.
+"""
 
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
@@ -13,7 +16,7 @@ MOVED_IN = "it seems to come from a place that is not protected, and may be the 
 
 
 def plan_unstored(plan: FilePlan) -> set[str]:
-    """Returns the paths that it has dealt with."""
+    """Plan the unprotected paths in a changeset, and return those that it has dealt with."""
     changes, dealt_with = plan.changeset.changes, set()
     unprotected = {path: change for path, change in changes.items() if UNPROTECTED in map(kind_of, change)}
     arrived = {after.inode: path for path, (_, after) in unprotected.items() if after and after.kind == UNPROTECTED}
@@ -50,9 +53,9 @@ def plan_unstored(plan: FilePlan) -> set[str]:
 
 
 def _is_at(plan: FilePlan, path: str, entry: Entry, exactly: bool = False) -> bool:
-    """`exactly` also rules out a change that has kept its size and its time."""
-    if path in plan.disk.pretend:
-        assumed = plan.disk.pretend[path]
+    """Whether an entry is at a path. `exactly` also rules out a change that has kept its size and its time."""
+    if path in plan.disk.assumed:
+        assumed = plan.disk.assumed[path]
         return assumed is not None and assumed.inode == entry.inode and (not exactly or assumed == entry)
     if exactly:
         return _is_untouched(plan, path, entry)
@@ -68,7 +71,7 @@ def _is_untouched(plan: FilePlan, path: str, entry: Entry) -> bool:
 
 
 def _can_move_back(plan: FilePlan, path: str, place: str, entry: Entry) -> bool:
-    is_free = plan.disk.pretend[path] is None if path in plan.disk.pretend else plan.disk.status(path) is None
+    is_free = plan.disk.assumed[path] is None if path in plan.disk.assumed else plan.disk.status(path) is None
     return is_free and plan.changeset.changes[place].before is None and _is_at(plan, place, entry)
 
 
@@ -77,7 +80,7 @@ def _fills_the_disk(plan: FilePlan, path: str) -> bool:
 
 
 def keep_only_copies(plan: FilePlan) -> None:
-    """What was moved in from where no snapshot sees goes only if it is back there."""
+    """Keep what was moved in from where no snapshot sees, unless it is back there."""
     changeset = plan.changeset
     for path, origin in changeset.moved_from.items():
         if path not in plan.writes or plan.disk.entry(path) is None or path in plan.renames.values():
@@ -101,7 +104,7 @@ def _is_the_one_moved(plan: FilePlan, path: str) -> bool:
 
 
 def keep_unmoved(plan: FilePlan) -> None:
-    """A path that cannot go back to where it was stays where it is."""
+    """Leave a path where it is if it cannot go back to where it was."""
     for path, place in list(plan.renames.items()):
         if path not in plan.writes or place not in plan.writes:
             del plan.renames[path]
@@ -110,7 +113,7 @@ def keep_unmoved(plan: FilePlan) -> None:
 
 
 def moves_of(changeset: Changeset) -> dict[str, str]:
-    """Where each ignored file or folder went, with where it came from. Not what it took along."""
+    """Return where each ignored file or folder went, with where it came from. What it took along is left out."""
     moved = changeset.moved_from
     return {path: origin for path, origin in moved.items() if origin and not moved.get(parent_of(path))}
 
@@ -126,13 +129,19 @@ def _parts_of(changeset: Changeset, moves: dict[str, str]) -> set[str]:
 
 
 def moved_back_earlier(changeset: Changeset, disk: Disk) -> set[str]:
-    """An altered move stays stuck. Asking again must not write over what a person has mended since."""
+    """Return the paths that an earlier revert has moved back, though they were altered and so stay stuck.
+
+    Asking again must not write over what a person has mended since.
+    """
     moves = _altered_moves(changeset).items()
     return _parts_of(changeset, {to: origin for to, origin in moves if disk.entry(origin) and not disk.entry(to)})
 
 
 def name_altered(plan: FilePlan) -> None:
-    """Such a move is stuck as a whole, so that it is still right after a redo. Call when all else is planned."""
+    """Name as problems the ignored paths that were moved and altered. Call it when all else is planned.
+
+    Such a move is stuck as a whole, so that it is still right after a redo.
+    """
     changeset, problems = plan.changeset, {}
     for path in changeset.altered.keys() & changeset.changes.keys():
         moved, outcome = changeset.changes[path].before, plan.outcome(path)

@@ -41,7 +41,7 @@ class PreviewCopies(ExitStack):
         if path not in self._copies:
             copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
             disk = self._preview.disk
-            if disk and any(each in disk.pretend for each in members_of(path)):
+            if disk and any(each in disk.assumed for each in members_of(path)):
                 write_database(disk.blobs, [disk.entry(each) for each in members_of(path)], copy)
             elif os.path.exists(path):
                 try:

@@ -12,7 +12,7 @@ import pytest
 from support.checks.trees import tree, write
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.reversal import make_plan
-from takeback.effects.files.writer import Writer
+from takeback.effects.files.writer import PlanWriter
 
 pytest_plugins = ["support.in_process.file_run"]
 
@@ -130,7 +130,7 @@ def test_a_plan_chooses_the_time_of_each_file_that_it_writes(file_run):
     action = file_run.act("echo new | tee edited other; chmod 777 opened")
     plan = make_plan(action, Disk(file_run.blobs, file_run.scope), False)
     plan.mtimes = {str(file_run / "edited"): 10**9 + 1, str(file_run / "opened"): 10**9 + 2}
-    Writer(plan).run()
+    PlanWriter(plan).run()
     assert [os.stat(file_run / name).st_mtime_ns for name in ("edited", "opened")] == [10**9 + 1, 10**9 + 2]
     assert os.stat(file_run / "other").st_mtime >= os.stat(file_run.home).st_mtime
 

@@ -233,6 +233,6 @@ def _bring_back_objects(plan: FilePlan, git_dir: str) -> None:
 
 def _is_there(plan: FilePlan, path: str) -> bool:
     # Without reading it: an object's name already says what it holds.
-    if path in plan.disk.pretend or kind_of(plan.disk.entry(parent_of(path))) != FOLDER:
+    if path in plan.disk.assumed or kind_of(plan.disk.entry(parent_of(path))) != FOLDER:
         return plan.disk.entry(path) is not None
     return os.path.lexists(path)

@@ -63,7 +63,7 @@ def _now(plan: FilePlan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
 def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
     """Every ref and log as it is to be."""
     files = {name: data for name, data in now.items() if name.startswith("logs/")}
-    for path in _in_tables(git_dir, [*view.disk.pretend, *view.writes]):
+    for path in _in_tables(git_dir, [*view.disk.assumed, *view.writes]):
         entry, name = view.outcome(path), path[len(git_dir) + 1 :]
         if kind_of(entry) == FILE:
             data = view.read(entry) or b""

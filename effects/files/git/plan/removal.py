@@ -46,7 +46,7 @@ def _folder_that_stays(plan: FilePlan, git_dir: str) -> str | None:
     if not pointer or not os.path.isfile(pointer) or git_dir_at(pointer) != git_dir:
         return None
     goes = pointer in plan.changeset.changes and plan.changeset.changes[pointer].before is None
-    is_gone = pointer in plan.disk.pretend and plan.disk.pretend[pointer] is None
+    is_gone = pointer in plan.disk.assumed and plan.disk.assumed[pointer] is None
     return None if goes or is_gone else parent_of(pointer)
 
 
